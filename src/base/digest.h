@@ -1,0 +1,23 @@
+/* SHA-256 and random names. */
+#pragma once
+
+#include <openssl/evp.h>
+#include <stddef.h>
+
+/* Lower-case hexadecimal; empty while unknown. */
+struct sha256 {
+    char hex[65];
+};
+
+struct sha256 sha256_of(const void *data, size_t size);
+
+EVP_MD_CTX *sha256_begin(void);
+void sha256_add(EVP_MD_CTX *state, const void *data, size_t size);
+/* The hash of what was added so far; the state can go on. Free it with EVP_MD_CTX_free. */
+struct sha256 sha256_peek(const EVP_MD_CTX *state);
+
+/* Writes 2 * size digits and a NUL. */
+void hex_encode(char *text, const void *data, size_t size);
+
+/* 16 hexadecimal digits from the kernel's random source. */
+char *random_name(void);

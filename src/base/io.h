@@ -1,0 +1,18 @@
+/* Whole reads and writes of local files. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define KIB INT64_C(1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+
+/* A file that ends early is ERROR_DAMAGED. */
+struct error *io_read_at(int fd, void *buffer, size_t size, int64_t offset);
+struct error *io_write_at(int fd, const void *buffer, size_t size, int64_t offset);
+
+/* Reads a file that a person typed, of at most 1 MiB: without its BOM, UTF-16 turned into UTF-8,
+ * and with "\n" for every line end. */
+struct error *io_read_typed(const char *path, char **text);

@@ -1,0 +1,75 @@
+#include "base/path.h"
+
+#include <glib.h>
+#include <limits.h>
+#include <string.h>
+
+char *path_join(const char *directory, const char *name)
+{
+    return g_strconcat(directory, *directory && *name ? "/" : "", name, NULL);
+}
+
+char *path_parent(const char *path)
+{
+    char *parent = g_strdup(path);
+    path_pop(parent);
+    return parent;
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+unsigned path_depth(const char *path)
+{
+    unsigned depth = *path != '\0';
+    for (; *path; path++)
+        depth += *path == '/';
+    return depth;
+}
+
+bool path_pop(char *path)
+{
+    char *slash = strrchr(path, '/');
+    *(slash ? slash : path) = '\0';
+    return slash != NULL;
+}
+
+bool path_within(const char *path, const char *directory)
+{
+    size_t length = strlen(directory);
+    return length == 0 ||
+           (strncmp(path, directory, length) == 0 && (path[length] == '\0' || path[length] == '/'));
+}
+
+static bool segment_is_safe(const char *name, size_t length)
+{
+    return length > 0 && length <= NAME_MAX && (length > 2 || strncmp(name, "..", length) != 0);
+}
+
+bool path_name_is_safe(const char *name)
+{
+    return !strchr(name, '/') && segment_is_safe(name, strlen(name));
+}
+
+bool path_is_safe(const char *path)
+{
+    for (;;) {
+        const char *end = strchrnul(path, '/');
+        if (!segment_is_safe(path, end - path))
+            return false;
+        if (!*end)
+            return true;
+        path = end + 1;
+    }
+}
+
+char *path_fold(const char *path)
+{
+    if (!g_utf8_validate(path, -1, NULL))
+        return g_ascii_strdown(path, -1);
+    g_autofree char *folded = g_utf8_casefold(path, -1);
+    return g_utf8_normalize(folded, -1, G_NORMALIZE_NFD);
+}

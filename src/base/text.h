@@ -1,0 +1,20 @@
+/* Text for people and from people. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Spells control characters and invalid bytes as \xNN, so that they cannot steer a terminal. */
+char *text_printable(const char *text);
+
+/* "512M", "1.5 GiB", "4096": powers of 1024, in either letter case. */
+bool text_parse_size(const char *text, int64_t *bytes);
+
+/* "30", "1.5s", "10m", "2h", "7d", "4w": a bare number is seconds. */
+bool text_parse_duration(const char *text, int64_t *nanoseconds);
+
+char *text_size(int64_t bytes);
+char *text_duration(int64_t nanoseconds);
+
+/* ISO 8601 in UTC, to the second. */
+char *text_time(int64_t time);

@@ -1,0 +1,277 @@
+/* A directory as a store. No symbolic link in it is ever followed. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "store/store.h"
+
+#define CHUNK (256 * KIB)
+#define OPEN_FLAGS (O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
+
+static struct error *failure(const char *action, const char *key)
+{
+    /* Both mean that a file or a link stands where the path needs a directory. */
+    int errnum = errno == ENOTDIR || errno == ELOOP ? ENOENT : errno;
+    return error_system(errnum, "%s %s", action, key);
+}
+
+/* The root is opened anew each time: a disk may have been mounted there since. */
+static int open_directory(const struct store *store, const char *key, int access)
+{
+    g_auto(GStrv) names = g_strsplit(key, "/", -1);
+    int fd = open(store->name, (*names ? O_PATH : access) | O_DIRECTORY | O_CLOEXEC);
+    for (char **name = names; fd >= 0 && *name; name++) {
+        AUTO_CLOSE int parent = fd;
+        fd = openat(parent, *name, (name[1] ? O_PATH : access) | O_DIRECTORY | OPEN_FLAGS);
+    }
+    return fd;
+}
+
+static int open_parent(struct store *store, const char *key, enum store_request kind)
+{
+    store->requests[kind]++;
+    if (store->cancelled || !path_is_safe(key)) {
+        errno = store->cancelled ? EINTR : EINVAL;
+        return -1;
+    }
+    g_autofree char *parent = path_parent(key);
+    return open_directory(store, parent, O_PATH);
+}
+
+static int open_file(struct store *store, const char *key, int flags, enum store_request kind)
+{
+    AUTO_CLOSE int parent = open_parent(store, key, kind);
+    return parent < 0 ? -1 : openat(parent, path_name(key), flags | OPEN_FLAGS, 0666);
+}
+
+static struct store_item describe(const struct stat *status)
+{
+    struct store_item item = {.type = STORE_OTHER, .mtime = clock_from_timespec(status->st_mtim)};
+    if (S_ISDIR(status->st_mode))
+        item.type = STORE_DIRECTORY;
+    if (S_ISREG(status->st_mode)) {
+        item.type = STORE_FILE;
+        item.size = status->st_size;
+        snprintf(item.stamp.text, sizeof item.stamp.text, "%" PRId64, item.mtime);
+    }
+    return item;
+}
+
+static struct error *dir_connect(struct store *store)
+{
+    AUTO_CLOSE int root = open_directory(store, "", O_RDONLY);
+    if (root < 0 && errno == ENOENT)
+        return error_new(ERROR_PERMANENT, ENOENT,
+                         "the directory %s does not exist: create it or correct the path",
+                         store->name);
+    return root < 0 ? error_system(errno, "open %s", store->name) : NULL;
+}
+
+static struct error *dir_stat(struct store *store, const char *key, struct store_item *item)
+{
+    AUTO_CLOSE int parent = open_parent(store, key, STORE_STAT);
+    struct stat status;
+    if (parent < 0 || fstatat(parent, path_name(key), &status, AT_SYMLINK_NOFOLLOW))
+        return failure("look at", key);
+    *item = describe(&status);
+    return NULL;
+}
+
+static struct error *read_entries(DIR *directory, const char *key, GPtrArray *entries)
+{
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (!entry)
+            return errno ? failure("list", key) : NULL;
+        struct stat status;
+        if (fstatat(dirfd(directory), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+            struct store_item item = describe(&status);
+            TRY(store_listing_add(entries, entry->d_name, &item));
+        } else if (errno != ENOENT) {
+            return failure("list", key);
+        }
+    }
+}
+
+static struct error *dir_list(struct store *store, const char *key, GPtrArray *entries)
+{
+    int fd = *key ? open_file(store, key, O_RDONLY | O_DIRECTORY, STORE_LIST)
+                  : open_directory(store, key, O_RDONLY);
+    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    if (!directory)
+        return failure("list", key);
+    struct error *error = read_entries(directory, key, entries);
+    closedir(directory);
+    return error;
+}
+
+static struct error *dir_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                             const struct store_sink *sink, struct store_item *seen)
+{
+    AUTO_CLOSE int fd = open_file(store, key, O_RDONLY, STORE_GET);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status))
+        return failure("read", key);
+    if (!S_ISREG(status.st_mode))
+        return error_new(ERROR_ABSENT, ENOENT, "read %s: not a regular file", key);
+    if (seen)
+        *seen = describe(&status);
+    int64_t end = size < 0 ? status.st_size : MIN(offset + size, status.st_size);
+    g_autofree char *buffer = g_malloc(CLAMP(end - offset, 1, CHUNK));
+    for (; offset < end; offset += CHUNK) {
+        size_t length = MIN(CHUNK, end - offset);
+        TRY(error_wrap(io_read_at(fd, buffer, length, offset), "%s", key));
+        TRY(sink->write(sink->context, buffer, length));
+    }
+    return NULL;
+}
+
+static bool all_zero(const char *data, size_t size)
+{
+    return data[0] == 0 && memcmp(data, data + 1, size - 1) == 0;
+}
+
+/* Leaves holes where the source has runs of zeros. */
+static struct error *copy_in(struct store *store, int fd, const char *key,
+                             const struct store_source *source, int64_t start)
+{
+    g_autofree char *buffer = g_malloc(CLAMP(source->size, 1, CHUNK));
+    for (int64_t offset = 0; offset < source->size; offset += CHUNK) {
+        size_t length = MIN(CHUNK, source->size - offset);
+        if (store->cancelled)
+            return error_system(EINTR, "write %s", key);
+        TRY(source->read(source->context, buffer, length, offset));
+        if (offset + CHUNK >= source->size || !all_zero(buffer, length))
+            TRY(error_wrap(io_write_at(fd, buffer, length, start + offset), "%s", key));
+    }
+    return NULL;
+}
+
+static struct error *write_file(struct store *store, const char *key, int flags,
+                                const struct store_source *source, struct store_item *stored)
+{
+    AUTO_CLOSE int fd = open_file(store, key, O_WRONLY | O_CREAT | flags, STORE_PUT);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status))
+        return failure("write", key);
+    TRY(copy_in(store, fd, key, source, status.st_size));
+    /* Some network filesystems refuse to set times, which is no reason to fail. */
+    if (source->mtime)
+        futimens(fd,
+                 (struct timespec[]){{.tv_nsec = UTIME_OMIT}, clock_to_timespec(source->mtime)});
+    /* Network filesystems report a failed write only at a close. */
+    if (close(dup(fd)) || fstat(fd, &status))
+        return failure("write", key);
+    if (stored)
+        *stored = describe(&status);
+    return NULL;
+}
+
+static struct error *dir_put(struct store *store, const char *key,
+                             const struct store_source *source,
+                             G_GNUC_UNUSED const struct store_item *expect,
+                             struct store_item *stored)
+{
+    return write_file(store, key, O_TRUNC, source, stored);
+}
+
+static struct error *dir_append(struct store *store, const char *key,
+                                const struct store_source *source, struct store_item *stored)
+{
+    return write_file(store, key, 0, source, stored);
+}
+
+static struct error *unlink_key(struct store *store, const char *key, int flags)
+{
+    AUTO_CLOSE int parent = open_parent(store, key, STORE_DELETE);
+    return parent < 0 || unlinkat(parent, path_name(key), flags) ? failure("delete", key) : NULL;
+}
+
+static struct error *dir_remove(struct store *store, const char *key)
+{
+    return unlink_key(store, key, 0);
+}
+
+static struct error *dir_rmdir(struct store *store, const char *key)
+{
+    return unlink_key(store, key, AT_REMOVEDIR);
+}
+
+static struct error *dir_mkdir(struct store *store, const char *key)
+{
+    AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
+    return parent < 0 || mkdirat(parent, path_name(key), 0777) ? failure("make directory", key)
+                                                               : NULL;
+}
+
+static struct error *dir_rename(struct store *store, const char *from, const char *to)
+{
+    AUTO_CLOSE int source = open_parent(store, from, STORE_MOVE);
+    if (source < 0)
+        return failure("rename", from);
+    AUTO_CLOSE int target = open_parent(store, to, STORE_MOVE);
+    store->requests[STORE_MOVE]--; /* two parents, one request */
+    if (target >= 0 && renameat(source, path_name(from), target, path_name(to)) == 0)
+        return NULL;
+    if (target >= 0 && (errno == EISDIR || errno == ENOTDIR))
+        errno = EEXIST;
+    return failure("rename to", to);
+}
+
+static struct error *dir_set_time(struct store *store, const char *key, int64_t mtime)
+{
+    AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(mtime)};
+    if (parent < 0 || utimensat(parent, path_name(key), times, AT_SYMLINK_NOFOLLOW))
+        return failure("set the time of", key);
+    return NULL;
+}
+
+/* One flush of the filesystem costs far less than one for each of many small files. */
+static struct error *dir_flush(struct store *store)
+{
+    AUTO_CLOSE int root = open_directory(store, "", O_RDONLY);
+    return root < 0 || syncfs(root) ? failure("flush", store->name) : NULL;
+}
+
+static void dir_close(struct store *store)
+{
+    g_free(store);
+}
+
+static const struct store_ops dir_ops = {
+    .connect = dir_connect,
+    .stat = dir_stat,
+    .list = dir_list,
+    .get = dir_get,
+    .put = dir_put,
+    .remove = dir_remove,
+    .close = dir_close,
+    .mkdir = dir_mkdir,
+    .rmdir = dir_rmdir,
+    .rename = dir_rename,
+    .append = dir_append,
+    .set_time = dir_set_time,
+    .flush = dir_flush,
+};
+
+struct error *dir_store_open(const struct store_config *config, struct store **store)
+{
+    if (!*config->url)
+        return error_new(ERROR_USAGE, EINVAL, "the store's address is empty");
+    *store = g_new0(struct store, 1);
+    (*store)->ops = &dir_ops;
+    (*store)->name = g_canonicalize_filename(config->url, NULL);
+    (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME;
+    (*store)->connections = config->connections ? config->connections : 8;
+    return NULL;
+}

@@ -1,0 +1,112 @@
+/* What is built the same way on every back end. */
+#include "store/store.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/path.h"
+
+bool stamp_is_coarse(const struct stamp *stamp)
+{
+    return g_str_has_suffix(stamp->text, "*");
+}
+
+static size_t significant_length(const struct stamp *stamp)
+{
+    return stamp_is_coarse(stamp) ? strlen(stamp->text) - 1 : sizeof stamp->text;
+}
+
+bool store_same_file(const struct store_item *a, const struct store_item *b)
+{
+    size_t length = MIN(significant_length(&a->stamp), significant_length(&b->stamp));
+    return a->type == STORE_FILE && b->type == STORE_FILE && a->size == b->size &&
+           strncmp(a->stamp.text, b->stamp.text, length) == 0;
+}
+
+struct error *store_look(struct store *store, const char *key, struct store_item *item)
+{
+    struct error *error = store->ops->stat(store, key, item);
+    if (error)
+        *item = (struct store_item){.type = STORE_NOTHING};
+    return error_ignore(error, ERROR_ABSENT);
+}
+
+struct error *store_list(struct store *store, const char *key, GPtrArray **entries)
+{
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+    TRY(store->ops->list(store, key, found));
+    *entries = g_steal_pointer(&found);
+    return NULL;
+}
+
+struct error *store_listing_add(GPtrArray *entries, const char *name, const struct store_item *item)
+{
+    if (!path_name_is_safe(name))
+        return NULL;
+    if (entries->len >= STORE_MAX_LISTING)
+        return error_new(ERROR_PERMANENT, EOVERFLOW, "a directory has more than %d names",
+                         STORE_MAX_LISTING);
+    size_t size = strlen(name) + 1;
+    struct store_entry *entry = g_malloc(sizeof *entry + size);
+    entry->item = *item;
+    memcpy(entry->name, name, size);
+    g_ptr_array_add(entries, entry);
+    return NULL;
+}
+
+struct collector {
+    GString *bytes;
+    int64_t limit;
+};
+
+static struct error *collect(void *context, const void *data, size_t size)
+{
+    struct collector *collector = context;
+    if ((int64_t)(collector->bytes->len + size) > collector->limit)
+        return error_new(ERROR_DAMAGED, EFBIG, "it is larger than the limit of %" PRId64 " bytes",
+                         collector->limit);
+    g_string_append_len(collector->bytes, data, (gssize)size);
+    return NULL;
+}
+
+struct error *store_get_bytes(struct store *store, const char *key, int64_t limit, GBytes **bytes)
+{
+    g_autoptr(GString) buffer = g_string_new(NULL);
+    struct collector collector = {buffer, limit};
+    TRY(store->ops->get(store, key, 0, -1, &(struct store_sink){collect, &collector}, NULL));
+    *bytes = g_string_free_to_bytes(g_steal_pointer(&buffer));
+    return NULL;
+}
+
+static struct error *read_memory(void *context, void *buffer, size_t size, int64_t offset)
+{
+    if (size > 0)
+        memcpy(buffer, (const char *)context + offset, size);
+    return NULL;
+}
+
+struct store_source store_source_from_memory(const void *data, size_t size)
+{
+    return (struct store_source){
+        .read = read_memory, .context = (void *)data, .size = (int64_t)size};
+}
+
+struct error *store_make_path(struct store *store, const char *key)
+{
+    if (!store_has(store, STORE_DIRECTORIES) || !*key)
+        return NULL;
+    struct error *error = store->ops->mkdir(store, key);
+    if (error_is(error, ERROR_ABSENT)) {
+        error_free(error);
+        g_autofree char *parent = path_parent(key);
+        TRY(store_make_path(store, parent));
+        error = store->ops->mkdir(store, key);
+    }
+    return error_ignore(error, ERROR_CONFLICT);
+}
+
+struct error *store_flush(struct store *store)
+{
+    return store->ops->flush ? store->ops->flush(store) : NULL;
+}

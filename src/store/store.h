@@ -1,0 +1,212 @@
+/* One interface to every kind of store.
+ *
+ * A key is a path below the store's root, as in base/path.h. Calls block, may come from many
+ * threads at once, and make one attempt: retrying is the caller's job. An error's message has the
+ * server's own words. ERROR_ABSENT is returned only for a name that certainly does not exist, and
+ * a full store or a spent quota is ERROR_PERMANENT with errnum ENOSPC. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Everything on a store that is not a user's file. */
+#define STORE_META ".stagefs"
+#define STORE_STAGE STORE_META "/stage"
+
+/* The most names that are read from one directory. */
+#define STORE_MAX_LISTING 10000000
+
+enum store_capability {
+    /* Declared by the back end. */
+    STORE_DIRECTORIES = 1 << 0, /* has mkdir, rmdir, rename and append */
+    STORE_OBJECTS = 1 << 1,     /* has copy, remove_many and uploads in parts */
+    STORE_SETS_TIME = 1 << 2,   /* has set_time */
+    STORE_CHECKS_HASH = 1 << 3, /* refuses an upload that does not match its SHA-256 */
+    /* Found by store_probe. */
+    STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
+    STORE_PUTS_IF = 1 << 5,           /* put and upload_finish honour their condition */
+    STORE_COPIES_IF = 1 << 6,         /* copy honours the condition on its target */
+    STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
+    STORE_NEEDS_PLAIN_NAMES = 1 << 8, /* refuses \ : * ? " < > | or a dot at a name's end */
+};
+
+enum store_type { STORE_NOTHING, STORE_FILE, STORE_DIRECTORY, STORE_OTHER };
+
+/* Changes when a file does: an ETag or a modification time, in printable ASCII. A rename keeps it.
+ * A stamp that ends in "*" is coarse: it is a prefix of the exact one, which stat gives. */
+struct stamp {
+    char text[80];
+};
+
+struct store_item {
+    enum store_type type;
+    int64_t size;
+    int64_t mtime; /* nanoseconds since the epoch; 0 if unknown */
+    struct stamp stamp;
+};
+
+struct store_entry {
+    struct store_item item;
+    char name[];
+};
+
+/* Bytes to upload. read fills the whole buffer, at any offset, as often as it is asked. Its error
+ * ends the upload and is returned as it is. */
+struct store_source {
+    struct error *(*read)(void *context, void *buffer, size_t size, int64_t offset);
+    void *context;
+    int64_t size;
+    const char *sha256; /* in hexadecimal; with NULL, a back end that needs it reads twice */
+    int64_t mtime;      /* set on the file where the store can; 0 leaves it to the store */
+};
+
+/* Receives a download in order. Its error ends the download and is returned as it is. */
+struct store_sink {
+    struct error *(*write)(void *context, const void *data, size_t size);
+    void *context;
+};
+
+/* A range of another object, which the server copies. */
+struct store_range {
+    const char *key;
+    struct stamp stamp; /* ERROR_CONFLICT if the object has another; empty accepts any */
+    int64_t offset, size;
+};
+
+/* An upload in parts. It is out of sight until it is finished, and outlives the process. */
+struct store_upload {
+    const char *key;
+    const char *id;
+};
+
+struct store;
+
+/* `expect` is the condition on a target: NULL for none, an item of type STORE_NOTHING for "absent",
+ * or a file with its stamp. A failed condition is ERROR_CONFLICT. Stores with STORE_DIRECTORIES
+ * never get one. */
+struct store_ops {
+    /* Proves that the root can be reached, or says what is wrong: login, bucket or path. */
+    struct error *(*connect)(struct store *);
+    /* A store without directories reports only files. */
+    struct error *(*stat)(struct store *, const char *key, struct store_item *item);
+    /* Calls store_listing_add for each name in a directory. The listing may be incomplete. A
+     * missing directory is ERROR_ABSENT, or empty on a store without directories. */
+    struct error *(*list)(struct store *, const char *key, GPtrArray *entries);
+    /* Sends `size` bytes from offset, fewer if the file ends before, or with -1 all the rest. If
+     * `seen` is not NULL, it describes the whole file before the first byte reaches the sink. */
+    struct error *(*get)(struct store *, const char *key, int64_t offset, int64_t size,
+                         const struct store_sink *sink, struct store_item *seen);
+    /* Creates or replaces a file whose parent exists. Whole or not at all only with
+     * STORE_OBJECTS. `stored` is what the store then reports; NULL saves asking. */
+    struct error *(*put)(struct store *, const char *key, const struct store_source *source,
+                         const struct store_item *expect, struct store_item *stored);
+    /* Removes a file. One that is missing already may give success or ERROR_ABSENT. */
+    struct error *(*remove)(struct store *, const char *key);
+    void (*close)(struct store *);
+
+    /* With STORE_DIRECTORIES. A missing parent or source is ERROR_ABSENT. */
+    struct error *(*mkdir)(struct store *, const char *key); /* ERROR_CONFLICT if it exists */
+    struct error *(*rmdir)(struct store *, const char *key); /* ERROR_CONFLICT unless empty */
+    /* Onto a directory that is not empty: ERROR_CONFLICT. Onto a file: replaces it, or is
+     * ERROR_CONFLICT where the server will not. */
+    struct error *(*rename)(struct store *, const char *from, const char *to);
+    /* Adds the source to the end of a file, which is created if need be. */
+    struct error *(*append)(struct store *, const char *key, const struct store_source *source,
+                            struct store_item *stored);
+
+    /* With STORE_SETS_TIME. */
+    struct error *(*set_time)(struct store *, const char *key, int64_t mtime);
+
+    /* Optional: makes all earlier changes survive a power cut of the store. */
+    struct error *(*flush)(struct store *);
+
+    /* With STORE_OBJECTS. Copies a whole object of any size: from->offset is 0. */
+    struct error *(*copy)(struct store *, const struct store_range *from, const char *to,
+                          const struct store_item *expect, struct store_item *stored);
+    /* At most 1,000 keys; "dir/" names a directory's marker. Refusals of single keys go to
+     * `refusals`, which has an element for each key. A missing key is no error. */
+    struct error *(*remove_many)(struct store *, const char *const *keys, size_t count,
+                                 struct error **refusals);
+    struct error *(*upload_begin)(struct store *, const char *key, int64_t mtime, char **id);
+    /* Sends part `number`, from 1 to 10,000, out of either source or range. */
+    struct error *(*upload_part)(struct store *, const struct store_upload *, unsigned number,
+                                 const struct store_source *source, const struct store_range *range,
+                                 struct stamp *tag);
+    /* An upload that the store no longer knows is ERROR_ABSENT. Only stored->stamp is set. */
+    struct error *(*upload_finish)(struct store *, const struct store_upload *,
+                                   const struct stamp *tags, unsigned count,
+                                   const struct store_item *expect, struct store_item *stored);
+    struct error *(*upload_abort)(struct store *, const struct store_upload *);
+};
+
+enum store_request {
+    STORE_GET,
+    STORE_PUT,
+    STORE_LIST,
+    STORE_STAT,
+    STORE_MOVE,
+    STORE_DELETE,
+    STORE_OTHER_REQUEST,
+    STORE_REQUEST_KINDS
+};
+
+/* The first member of each back end's own struct. */
+struct store {
+    const struct store_ops *ops;
+    char *name; /* the address without any secret */
+    unsigned capabilities;
+    unsigned connections;  /* how many calls are worth running at once */
+    atomic_bool cancelled; /* once set, running and new calls fail within a second */
+    atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
+};
+
+struct store_config {
+    const char *url;
+    const char *endpoint;      /* S3 */
+    const char *addressing;    /* S3: "path", "virtual" or NULL to choose */
+    const char *password_file; /* FTP */
+    unsigned connections;      /* 0 for the back end's default */
+    int64_t stall_timeout;     /* nanoseconds without progress until a call fails; 0 for 30 s */
+};
+
+/* Checks the address and finds the credentials, without any request. */
+struct error *store_open(const struct store_config *config, struct store **store);
+void store_close(struct store *store);
+
+/* Proves the rights to write, rename or copy, and delete, and completes the capabilities. */
+struct error *store_probe(struct store *store);
+
+static inline bool store_has(const struct store *store, enum store_capability capability)
+{
+    return store->capabilities & capability;
+}
+
+/* Whether two descriptions are of one state of a file, as far as their stamps can tell. */
+bool store_same_file(const struct store_item *a, const struct store_item *b);
+bool stamp_is_coarse(const struct stamp *stamp);
+
+/* Like stat, but a missing name is an item of type STORE_NOTHING. */
+struct error *store_look(struct store *store, const char *key, struct store_item *item);
+
+/* The entries of a directory, as struct store_entry. */
+struct error *store_list(struct store *store, const char *key, GPtrArray **entries);
+
+/* For back ends: drops a name that could lead elsewhere, and refuses one past the limit. */
+struct error *store_listing_add(GPtrArray *entries, const char *name,
+                                const struct store_item *item);
+
+/* Downloads a whole file; one larger than limit is ERROR_DAMAGED. */
+struct error *store_get_bytes(struct store *store, const char *key, int64_t limit, GBytes **bytes);
+
+struct store_source store_source_from_memory(const void *data, size_t size);
+
+/* Makes a directory and its missing parents, on a store that has directories. */
+struct error *store_make_path(struct store *store, const char *key);
+
+struct error *store_flush(struct store *store);
+
+struct error *dir_store_open(const struct store_config *config, struct store **store);
+struct error *ftp_store_open(const struct store_config *config, struct store **store);
+struct error *s3_store_open(const struct store_config *config, struct store **store);
