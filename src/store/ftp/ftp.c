@@ -1,8 +1,201 @@
+/* An FTP server as a store. */
 #include <errno.h>
 
-#include "store/store.h"
+#include "store/ftp/calls.h"
+#include "store/ftp/entry.h"
 
-struct error *ftp_store_open(const struct store_config *config, G_GNUC_UNUSED struct store **store)
+static struct error *about(struct error *error, const char *action, const char *key)
 {
-    return error_new(ERROR_USAGE, ENOSYS, "%s: this back end is not built yet", config->url);
+    return error_wrap(error, "%s %s", action, *key ? key : "the root");
+}
+
+static struct error *ftp_connect(struct store *store)
+{
+    AUTO_SESSION session;
+    TRY(error_wrap(ftp_session_begin(&session, store, "", STORE_OTHER_REQUEST), "%s", store->name));
+    if (session.server->time_command && !store_has(store, STORE_SETS_TIME))
+        store->capabilities |= STORE_SETS_TIME;
+    AUTO_ERROR *error = ftp_command(&session, "CWD", session.path);
+    if (!session.last.refused)
+        return error_wrap(g_steal_pointer(&error), "%s", store->name);
+    return error_new(error->kind, ENOENT,
+                     "%s: cannot enter the directory %s (%s): create it or correct the path",
+                     store->name, session.path, error->message);
+}
+
+static struct error *ftp_stat(struct store *store, const char *key, struct store_item *item)
+{
+    AUTO_SESSION session;
+    struct error *error = ftp_session_begin(&session, store, key, STORE_STAT);
+    return about(error ? error : ftp_look(&session, session.path, item), "look at", key);
+}
+
+static struct error *ftp_list(struct store *store, const char *key, GPtrArray *entries)
+{
+    AUTO_SESSION session;
+    TRY(about(ftp_session_begin(&session, store, key, STORE_LIST), "list", key));
+    struct error *error = ftp_read_directory(&session, session.path, entries);
+    return about(ftp_absent_unless(&session, session.path, STORE_DIRECTORY, error), "list", key);
+}
+
+static struct error *ftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                             const struct store_sink *sink, struct store_item *seen)
+{
+    AUTO_SESSION session;
+    TRY(about(ftp_session_begin(&session, store, key, STORE_GET), "read", key));
+    struct error *error = ftp_download(&session, offset, size, sink, seen);
+    if (!session.last.refused)
+        return error;
+    return about(ftp_absent_unless(&session, session.path, STORE_FILE, error), "read", key);
+}
+
+static struct error *send_time(struct ftp_session *session, int64_t mtime)
+{
+    if (!session->server->time_command)
+        return error_new(ERROR_PERMANENT, ENOTSUP, "the server has no command for it");
+    g_autofree char *verb =
+        g_strconcat(session->server->time_command, " ", ftp_format_time(mtime).text, NULL);
+    return ftp_command(session, verb, session->path);
+}
+
+static struct error *finish_upload(struct ftp_session *session, int64_t mtime,
+                                   struct store_item *stored)
+{
+    if (mtime && session->server->time_command) {
+        struct error *error = send_time(session, mtime);
+        if (error && session->reply.code < 450)
+            return error;
+        error_free(error);
+    }
+    return stored ? ftp_describe(session, session->path, stored) : NULL;
+}
+
+static struct error *upload(struct store *store, const char *key, const struct store_source *source,
+                            bool append, struct store_item *stored)
+{
+    AUTO_SESSION session;
+    TRY(about(ftp_session_begin(&session, store, key, STORE_PUT), "write", key));
+    struct ftp_request request = {.path = session.path, .source = source, .append = append};
+    struct error *error = ftp_perform(&session, &request);
+    if (error && session.reply.code < 400)
+        return error;
+    TRY(about(ftp_absent_without_parent(&session, session.path, error), "write", key));
+    return about(finish_upload(&session, source->mtime, stored), "write", key);
+}
+
+static struct error *ftp_put(struct store *store, const char *key,
+                             const struct store_source *source,
+                             G_GNUC_UNUSED const struct store_item *expect,
+                             struct store_item *stored)
+{
+    return upload(store, key, source, false, stored);
+}
+
+static struct error *ftp_append(struct store *store, const char *key,
+                                const struct store_source *source, struct store_item *stored)
+{
+    return upload(store, key, source, true, stored);
+}
+
+static struct error *ftp_remove(struct store *store, const char *key)
+{
+    AUTO_SESSION session;
+    TRY(about(ftp_session_begin(&session, store, key, STORE_DELETE), "delete", key));
+    struct error *error = ftp_command(&session, "DELE", session.path);
+    return about(ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, error), "delete", key);
+}
+
+static struct error *ftp_mkdir(struct store *store, const char *key)
+{
+    AUTO_SESSION session;
+    TRY(about(ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST), "make directory", key));
+    struct error *error = ftp_command(&session, "MKD", session.path);
+    error = ftp_conflict_if_taken(&session, session.path, error);
+    /* The parent was found, but another call may have made it only after the refusal. */
+    if (error_is(error, ERROR_PERMANENT) && error->errnum == EIO) {
+        error_free(error);
+        error = ftp_command(&session, "MKD", session.path);
+        error = ftp_conflict_if_taken(&session, session.path, error);
+    }
+    return about(error, "make directory", key);
+}
+
+static struct error *remove_directory(struct ftp_session *session)
+{
+    AUTO_ERROR *refusal = ftp_command(session, "RMD", session->path);
+    if (!session->last.refused)
+        return g_steal_pointer(&refusal);
+    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+    struct error *error = ftp_read_directory(session, session->path, entries);
+    TRY(ftp_absent_unless(session, session->path, STORE_DIRECTORY, error));
+    return entries->len ? error_new(ERROR_CONFLICT, ENOTEMPTY, "%s", refusal->message)
+                        : g_steal_pointer(&refusal);
+}
+
+static struct error *ftp_rmdir(struct store *store, const char *key)
+{
+    AUTO_SESSION session;
+    struct error *error = ftp_session_begin(&session, store, key, STORE_DELETE);
+    return about(error ? error : remove_directory(&session), "delete", key);
+}
+
+static struct error *ftp_rename(struct store *store, const char *from, const char *to)
+{
+    AUTO_SESSION session;
+    g_autofree char *target = NULL;
+    TRY(about(ftp_session_begin(&session, store, from, STORE_MOVE), "rename", from));
+    TRY(about(ftp_session_path(&session, to, &target), "rename to", to));
+    struct error *error = ftp_command(&session, "RNFR", session.path);
+    TRY(about(ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, error), "rename", from));
+    error = ftp_command(&session, "RNTO", target);
+    return about(ftp_conflict_if_taken(&session, target, error), "rename to", to);
+}
+
+static struct error *ftp_set_time(struct store *store, const char *key, int64_t mtime)
+{
+    AUTO_SESSION session;
+    struct error *error = ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST);
+    if (!error)
+        error = ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, send_time(&session, mtime));
+    return about(error, "set the time of", key);
+}
+
+static void ftp_close(struct store *store)
+{
+    struct ftp_store *ftp = (struct ftp_store *)store;
+    link_pool_free(ftp->links);
+    ftp_server_free(ftp->server);
+    ftp_address_clear(&ftp->address);
+    g_free(ftp);
+}
+
+static const struct store_ops ftp_ops = {
+    .connect = ftp_connect,
+    .stat = ftp_stat,
+    .list = ftp_list,
+    .get = ftp_get,
+    .put = ftp_put,
+    .remove = ftp_remove,
+    .close = ftp_close,
+    .mkdir = ftp_mkdir,
+    .rmdir = ftp_rmdir,
+    .rename = ftp_rename,
+    .append = ftp_append,
+    .set_time = ftp_set_time,
+};
+
+struct error *ftp_store_open(const struct store_config *config, struct store **store)
+{
+    __attribute__((cleanup(ftp_address_clear))) struct ftp_address address;
+    TRY(ftp_address_parse(config->url, &address));
+    TRY(ftp_find_login(&address, config->password_file));
+    struct ftp_store *ftp = g_new0(struct ftp_store, 1);
+    ftp->store.ops = &ftp_ops;
+    ftp->store.name = g_strdup(address.name);
+    ftp->store.capabilities = STORE_DIRECTORIES;
+    ftp->links = link_pool_new(&ftp->store, config, sizeof(struct ftp_link));
+    ftp->address = address;
+    address = (struct ftp_address){0};
+    *store = &ftp->store;
+    return NULL;
 }

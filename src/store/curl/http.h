@@ -1,0 +1,60 @@
+/* One HTTP request on a pool of links. Redirects are not followed. */
+#pragma once
+
+#include "base/io.h"
+#include "store/curl/link_pool.h"
+
+#define HTTP_MAX_BODY (16 * MIB) /* of a reply that is kept in memory */
+#define HTTP_MAX_HEADERS (256 * KIB)
+
+struct http_reply {
+    int status;
+    GHashTable *headers; /* by name in lower case */
+    GString *body;       /* unless it went to a sink */
+    bool repeated;       /* the request was sent twice, and the first may have taken effect */
+};
+
+/* Takes the body of a successful reply. begin sees the headers first, and may refuse. */
+struct http_download {
+    struct error *(*begin)(void *context, const struct http_reply *reply);
+    void *context;
+    const struct store_sink *sink;
+    int64_t size; /* a hint; -1 if unknown */
+};
+
+struct http_request {
+    const char *method;
+    const char *url;
+    const GPtrArray *headers;             /* "name: value" */
+    const struct store_source *body;      /* or NULL */
+    const struct http_download *download; /* or NULL */
+    int64_t extra_patience;               /* for work that the server does in silence */
+};
+
+/* Any status is a success: an error means that no whole reply came, or is a callback's own.
+ * `reply` starts zeroed or holds an earlier reply, and must be cleared in either case. */
+struct error *http_perform(struct link_pool *pool, const struct http_request *request,
+                           struct http_reply *reply);
+
+void http_reply_clear(struct http_reply *reply);
+#define AUTO_HTTP_REPLY __attribute__((cleanup(http_reply_clear))) struct http_reply
+
+static inline bool http_succeeded(const struct http_reply *reply)
+{
+    return reply->status / 100 == 2;
+}
+
+/* NULL if it is missing. */
+const char *http_header(const struct http_reply *reply, const char *name);
+
+/* Nanoseconds since the epoch; 0 if the header is missing or no date. */
+int64_t http_header_time(const struct http_reply *reply, const char *name);
+
+/* Where the body of a 200 or 206 reply lies in the whole file. */
+struct http_extent {
+    int64_t offset, size, total;
+};
+bool http_extent(const struct http_reply *reply, struct http_extent *extent);
+
+/* Takes in one line of a reply's head, without its line end. */
+void http_reply_add_line(struct http_reply *reply, const char *line);

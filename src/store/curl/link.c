@@ -1,0 +1,244 @@
+#include "store/curl/link.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/text.h"
+
+#define CONNECT_TIMEOUT (5 * SECOND)
+#define WATCH_MILLISECONDS 100
+#define MAX_IDLE_SECONDS 60L /* firewalls forget idle connections without a word */
+#define SMALL_BUFFER (64 * KIB)
+#define LARGE_BUFFER (512 * KIB)
+#define MAX_QUOTE 300
+
+static void start_libcurl(void)
+{
+    if (curl_global_init(CURL_GLOBAL_DEFAULT))
+        g_error("libcurl failed to start");
+}
+
+struct link *link_new(size_t size, const struct store *store, int64_t stall_timeout)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_libcurl);
+    struct link *link = g_malloc0(size);
+    link->store = store;
+    link->stall_timeout = stall_timeout;
+    link->socket = CURL_SOCKET_BAD;
+    return link;
+}
+
+void link_disconnect(struct link *link)
+{
+    /* libcurl would wait for the answer to its goodbye, which a stalled server never gives. */
+    if (link_is_warm(link))
+        shutdown(link->socket, SHUT_RD);
+    link->socket = CURL_SOCKET_BAD;
+    g_clear_pointer(&link->easy, curl_easy_cleanup);
+    g_clear_pointer(&link->multi, curl_multi_cleanup);
+}
+
+void link_free(struct link *link)
+{
+    link_disconnect(link);
+    error_free(link->request.failure);
+    g_free(link);
+}
+
+struct error *link_cancelled(void)
+{
+    return error_new(ERROR_RETRYABLE, EINTR, "the request was cancelled");
+}
+
+bool link_proceed(struct link *link, struct error *error)
+{
+    link->request.last_progress = clock_steady();
+    link->request.failure = error_first(link->request.failure, error);
+    return !link->request.failure;
+}
+
+static bool is_connecting(struct link *link)
+{
+    curl_off_t connected_after = 0;
+    curl_easy_getinfo(link->easy, CURLINFO_CONNECT_TIME_T, &connected_after);
+    return !link_is_warm(link) && !link->request.sends && !connected_after;
+}
+
+static bool may_go_on(struct link *link)
+{
+    if (link->request.failure)
+        return false;
+    if (link->store->cancelled)
+        return link_proceed(link, link_cancelled());
+    int64_t silence = clock_steady() - link->request.last_progress;
+    if (silence < link->request.patience && (silence < CONNECT_TIMEOUT || !is_connecting(link)))
+        return true;
+    g_autofree char *duration = text_duration(silence);
+    return link_proceed(
+        link, error_new(ERROR_RETRYABLE, ETIMEDOUT, "no answer from the server for %s", duration));
+}
+
+/* libcurl also calls this while it blocks for the last reply of an FTP transfer. */
+static int on_progress(void *context, G_GNUC_UNUSED curl_off_t download_size, curl_off_t received,
+                       G_GNUC_UNUSED curl_off_t upload_size, curl_off_t sent)
+{
+    struct link *link = context;
+    if (received + sent != link->request.bytes_moved)
+        link_proceed(link, NULL);
+    link->request.bytes_moved = received + sent;
+    return !may_go_on(link);
+}
+
+static int on_send(void *context, G_GNUC_UNUSED char *peer, G_GNUC_UNUSED char *local,
+                   G_GNUC_UNUSED int peer_port, G_GNUC_UNUSED int local_port)
+{
+    struct link *link = context;
+    link->request.sends++;
+    return CURL_PREREQFUNC_OK;
+}
+
+void link_begin(struct link *link, const char *url)
+{
+    if (!link->easy && (!(link->easy = curl_easy_init()) || !(link->multi = curl_multi_init())))
+        g_error("libcurl is out of memory");
+    error_free(link->request.failure);
+    link->request = (struct link_request){.patience = link->stall_timeout};
+    CURL *easy = link->easy;
+    curl_easy_reset(easy);
+    curl_easy_setopt(easy, CURLOPT_URL, url);
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, MAX_IDLE_SECONDS);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, link->request.detail);
+    curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(easy, CURLOPT_XFERINFODATA, link);
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_send);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, link);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* Without it, a cancelled request waits for its name lookup. */
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
+}
+
+static size_t on_read(char *buffer, size_t size, size_t count, void *context)
+{
+    struct link *link = context;
+    const struct store_source *source = link->request.source;
+    int64_t offset = link->request.source_offset;
+    size_t length = MIN((int64_t)(size * count), source->size - offset);
+    if (length && !link_proceed(link, source->read(source->context, buffer, length, offset)))
+        return CURL_READFUNC_ABORT;
+    link->request.source_offset += (int64_t)length;
+    return length;
+}
+
+static int on_seek(void *context, curl_off_t offset, int origin)
+{
+    struct link *link = context;
+    link->request.source_offset = offset;
+    return origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
+}
+
+static long buffer_for(int64_t size)
+{
+    return size < 0 || size > LARGE_BUFFER ? LARGE_BUFFER : SMALL_BUFFER;
+}
+
+void link_upload(struct link *link, const struct store_source *source)
+{
+    link->request.source = source;
+    curl_easy_setopt(link->easy, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(link->easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)source->size);
+    curl_easy_setopt(link->easy, CURLOPT_UPLOAD_BUFFERSIZE, buffer_for(source->size));
+    curl_easy_setopt(link->easy, CURLOPT_READFUNCTION, on_read);
+    curl_easy_setopt(link->easy, CURLOPT_READDATA, link);
+    curl_easy_setopt(link->easy, CURLOPT_SEEKFUNCTION, on_seek);
+    curl_easy_setopt(link->easy, CURLOPT_SEEKDATA, link);
+}
+
+void link_expect(struct link *link, int64_t size)
+{
+    curl_easy_setopt(link->easy, CURLOPT_BUFFERSIZE, buffer_for(size));
+}
+
+/* When the reply to EPSV comes at once, libcurl waits on no socket and asks for a pause of up to a
+ * second. curl_multi_wait then returns at once, and the pause is cut to a millisecond. */
+static void await_activity(CURLM *multi)
+{
+    int ready = 0;
+    long due = 0;
+    curl_multi_wait(multi, NULL, 0, WATCH_MILLISECONDS, &ready);
+    if (!ready && curl_multi_timeout(multi, &due) == CURLM_OK && due != 0)
+        g_usleep(1000);
+}
+
+static CURLcode drive(struct link *link)
+{
+    while (may_go_on(link)) {
+        int count;
+        if (curl_multi_perform(link->multi, &count))
+            return CURLE_OUT_OF_MEMORY;
+        const CURLMsg *message = curl_multi_info_read(link->multi, &count);
+        if (message)
+            return message->data.result;
+        await_activity(link->multi);
+    }
+    return CURLE_ABORTED_BY_CALLBACK;
+}
+
+CURLcode link_run(struct link *link)
+{
+    if (link->store->cancelled)
+        link_proceed(link, link_cancelled());
+    if (!link_proceed(link, NULL))
+        return CURLE_ABORTED_BY_CALLBACK;
+    if (curl_multi_add_handle(link->multi, link->easy))
+        return CURLE_OUT_OF_MEMORY;
+    CURLcode result = drive(link);
+    if (result == CURLE_ABORTED_BY_CALLBACK ||
+        curl_easy_getinfo(link->easy, CURLINFO_ACTIVESOCKET, &link->socket))
+        link->socket = CURL_SOCKET_BAD;
+    curl_multi_remove_handle(link->multi, link->easy);
+    return result;
+}
+
+bool link_was_cut(CURLcode result)
+{
+    return result == CURLE_SEND_ERROR || result == CURLE_RECV_ERROR || result == CURLE_GOT_NOTHING;
+}
+
+static bool is_permanent(CURLcode result)
+{
+    switch (result) {
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_URL_MALFORMAT:
+    case CURLE_NOT_BUILT_IN:
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+    case CURLE_USE_SSL_FAILED:
+        return true;
+    default:
+        return false;
+    }
+}
+
+struct error *link_error(struct link *link, CURLcode result)
+{
+    if (link->request.failure || result == CURLE_OK)
+        return g_steal_pointer(&link->request.failure);
+    const char *detail = link->request.detail;
+    g_autofree char *words = link_quote(*detail ? detail : curl_easy_strerror(result));
+    return error_new(is_permanent(result) ? ERROR_PERMANENT : ERROR_RETRYABLE, EIO, "%s", words);
+}
+
+char *link_quote(const char *words)
+{
+    g_autofree char *start = g_strndup(words, MAX_QUOTE);
+    return text_printable(g_strstrip(g_strdelimit(start, "\r\n", ' ')));
+}

@@ -1,0 +1,60 @@
+/* A link is a libcurl handle with at most one connection, used by one thread at a time. */
+#pragma once
+
+#include <curl/curl.h>
+
+#include "store/store.h"
+
+struct link {
+    CURL *easy;
+    CURLM *multi;
+    const struct store *store;
+    int64_t stall_timeout;
+    curl_socket_t socket; /* of the connection that the last request left open */
+
+    /* The current request. */
+    struct link_request {
+        int64_t patience; /* how long nothing may move */
+        int64_t last_progress;
+        curl_off_t bytes_moved;
+        unsigned sends; /* above 1, libcurl repeated the request on a new connection */
+        const struct store_source *source;
+        int64_t source_offset;
+        struct error *failure; /* why we ended it ourselves */
+        char detail[CURL_ERROR_SIZE];
+    } request;
+};
+
+/* size is that of a protocol's own struct, which starts with the link and is zeroed. */
+struct link *link_new(size_t size, const struct store *store, int64_t stall_timeout);
+void link_free(struct link *link);
+void link_disconnect(struct link *link);
+
+static inline bool link_is_warm(const struct link *link)
+{
+    return link->socket != CURL_SOCKET_BAD;
+}
+
+/* Resets the options of link->easy for a new request. */
+void link_begin(struct link *link, const char *url);
+void link_upload(struct link *link, const struct store_source *source);
+/* Sizes the buffer for a download of that many bytes; -1 is unknown. */
+void link_expect(struct link *link, int64_t size);
+
+/* Runs the request until it ends, stalls or the store is cancelled. */
+CURLcode link_run(struct link *link);
+
+/* For callbacks: notes progress, or with an error why the request must end. Returns whether it
+ * may go on. */
+bool link_proceed(struct link *link, struct error *error);
+
+/* The error for a result of link_run: a callback's own, or else libcurl's, classified. */
+struct error *link_error(struct link *link, CURLcode result);
+
+/* Whether the peer closed or reset the connection. */
+bool link_was_cut(CURLcode result);
+
+/* A server's words, made short and safe to print. */
+char *link_quote(const char *words);
+
+struct error *link_cancelled(void);

@@ -1,0 +1,94 @@
+#include "store/curl/link_pool.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+
+#define PAUSE_AFTER_REFUSAL (10 * SECOND)
+#define PAUSE_BETWEEN_GROWTH (200 * MILLISECOND)
+#define WATCH_INTERVAL (200 * MILLISECOND)
+
+struct link_pool {
+    const struct store *store;
+    int64_t stall_timeout;
+    size_t link_size;
+    unsigned maximum;
+
+    pthread_mutex_t lock;
+    pthread_cond_t returned;
+    GQueue idle;    /* warm links, the last used first */
+    unsigned count; /* idle and taken */
+    unsigned limit; /* what the server is believed to allow */
+    int64_t grow_at;
+};
+
+struct link_pool *link_pool_new(struct store *store, const struct store_config *config,
+                                size_t link_size)
+{
+    store->connections = config->connections ? config->connections : LINK_POOL_DEFAULT_SIZE;
+    struct link_pool *pool = g_new(struct link_pool, 1);
+    *pool = (struct link_pool){.store = store,
+                               .stall_timeout = config->stall_timeout,
+                               .link_size = link_size,
+                               .maximum = store->connections,
+                               .limit = store->connections,
+                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .returned = PTHREAD_COND_INITIALIZER};
+    return pool;
+}
+
+void link_pool_free(struct link_pool *pool)
+{
+    g_queue_clear_full(&pool->idle, (GDestroyNotify)link_free);
+    g_free(pool);
+}
+
+/* A server's limit may be shared with other clients, so it is tried again, one link at a time. */
+static bool has_room(struct link_pool *pool)
+{
+    if (pool->count == pool->limit && pool->limit < pool->maximum &&
+        clock_steady() >= pool->grow_at) {
+        pool->limit++;
+        pool->grow_at = clock_steady() + PAUSE_BETWEEN_GROWTH;
+    }
+    return pool->count < pool->limit;
+}
+
+struct error *link_pool_take(struct link_pool *pool, struct link **link)
+{
+    LOCKED(&pool->lock);
+    while (!pool->store->cancelled) {
+        if ((*link = g_queue_pop_head(&pool->idle)))
+            return NULL;
+        if (has_room(pool)) {
+            pool->count++;
+            *link = link_new(pool->link_size, pool->store, pool->stall_timeout);
+            return NULL;
+        }
+        clock_wait(&pool->returned, &pool->lock, clock_steady() + WATCH_INTERVAL);
+    }
+    return link_cancelled();
+}
+
+void link_pool_return(struct link_pool *pool, struct link *link)
+{
+    if (!link_is_warm(link))
+        g_clear_pointer(&link, link_free);
+    LOCKED(&pool->lock);
+    if (link)
+        g_queue_push_head(&pool->idle, link);
+    else
+        pool->count--;
+    pthread_cond_signal(&pool->returned);
+}
+
+bool link_pool_shrink(struct link_pool *pool, struct link *link)
+{
+    link_disconnect(link);
+    LOCKED(&pool->lock);
+    if (pool->count == 1)
+        return false;
+    link_free(link);
+    pool->limit = --pool->count;
+    pool->grow_at = clock_steady() + PAUSE_AFTER_REFUSAL;
+    return true;
+}

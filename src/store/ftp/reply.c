@@ -1,0 +1,109 @@
+#include "store/ftp/reply.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "store/curl/link.h"
+
+void ftp_reply_add_line(struct ftp_reply *reply, const char *line, size_t size)
+{
+    if (reply->code)
+        g_string_truncate(reply->text, 0);
+    size = strnlen(line, size);
+    while (size && (line[size - 1] == '\n' || line[size - 1] == '\r'))
+        size--;
+    g_string_append_c(g_string_append_len(reply->text, line, (gssize)size), '\n');
+    const char *copy = reply->text->str + reply->text->len - size - 1;
+    bool is_last = strspn(copy, "0123456789") == 3 && copy[3] == ' ';
+    reply->code = is_last ? (int)g_ascii_strtoull(copy, NULL, 10) : 0;
+}
+
+bool ftp_reply_says(const struct ftp_reply *reply, const char *phrase, const char *path)
+{
+    return strcasestr(reply->text->str, phrase) && !strcasestr(path, phrase);
+}
+
+static bool says_any(const struct ftp_reply *reply, const char *const *phrases, const char *path)
+{
+    for (; *phrases; phrases++)
+        if (ftp_reply_says(reply, *phrases, path))
+            return true;
+    return false;
+}
+
+bool ftp_reply_says_missing(const struct ftp_reply *reply, const char *path)
+{
+    static const char *const phrases[] = {": no such file or directory", "system cannot find the",
+                                          NULL};
+    return reply->code == 550 && says_any(reply, phrases, path);
+}
+
+bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path)
+{
+    static const char *const phrases[] = {
+        "permission denied", "access denied",        "access is denied", "not permitted",
+        "not allowed",       "prohibited file name", "read-only file",   NULL};
+    return says_any(reply, phrases, path);
+}
+
+bool ftp_reply_says_crowded(const struct ftp_reply *reply)
+{
+    static const char *const phrases[] = {"too many", "maximum", "limit", NULL};
+    return reply->code == 421 || (reply->code == 530 && says_any(reply, phrases, ""));
+}
+
+static bool says_full(const struct ftp_reply *reply, const char *path)
+{
+    /* The last is all that vsftpd says about a full disk. */
+    static const char *const phrases[] = {"quota exceeded",
+                                          "over quota",
+                                          "quota reached",
+                                          "exceed quota",
+                                          "no space left",
+                                          "disk full",
+                                          "not enough space",
+                                          "insufficient storage",
+                                          "failure writing to local file",
+                                          NULL};
+    return reply->code == 452 || reply->code == 552 || says_any(reply, phrases, path);
+}
+
+struct error *ftp_reply_error(const struct ftp_reply *reply, const char *path)
+{
+    g_autofree char *words = link_quote(reply->text->str);
+    if (says_full(reply, path))
+        return error_new(ERROR_PERMANENT, ENOSPC, "%s", words);
+    if (reply->code == 530 || (reply->code >= 450 && ftp_reply_says_denied(reply, path)))
+        return error_new(ERROR_PERMANENT, EACCES, "%s", words);
+    /* 503, a command out of sequence, follows a connection that was replaced in between. */
+    bool final = reply->code >= 500 && reply->code != 503;
+    return error_new(final ? ERROR_PERMANENT : ERROR_RETRYABLE, EIO, "%s", words);
+}
+
+static int64_t parse_size(const char *text, const char *ending)
+{
+    size_t digits = strspn(text, "0123456789");
+    if (digits < 1 || digits > 18 || !g_str_has_prefix(text + digits, ending))
+        return -1;
+    return g_ascii_strtoll(text, NULL, 10);
+}
+
+int64_t ftp_reply_size(const struct ftp_reply *reply)
+{
+    const char *text = reply->text->str, *bracket = strrchr(text, '(');
+    if (reply->code == 213 && g_str_has_prefix(text, "213 "))
+        return parse_size(text + 4, "\n");
+    return reply->code == 150 && bracket ? parse_size(bracket + 1, " bytes)") : -1;
+}
+
+char *ftp_reply_feature(const struct ftp_reply *reply, const char *name)
+{
+    g_auto(GStrv) lines = g_strsplit(reply->code == 211 ? reply->text->str : "", "\n", -1);
+    size_t length = strlen(name);
+    for (char **line = lines; *line; line++) {
+        const char *word = g_strstrip(*line);
+        if (g_ascii_strncasecmp(word, name, length) == 0 && (!word[length] || word[length] == ' '))
+            return g_ascii_strdown(word + length, -1);
+    }
+    return NULL;
+}

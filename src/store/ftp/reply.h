@@ -1,0 +1,30 @@
+/* What an FTP server says on the control connection, and what it means. */
+#pragma once
+
+#include "base/io.h"
+
+#define FTP_MAX_REPLY (256 * KIB) /* all replies to one request */
+
+struct ftp_reply {
+    int code;      /* 0 until the last line has come */
+    GString *text; /* all lines, each ended by "\n" */
+};
+
+/* Takes in one line; the first after a whole reply starts the next. */
+void ftp_reply_add_line(struct ftp_reply *reply, const char *line, size_t size);
+
+/* Replies repeat the path, so a phrase that is also part of the path proves nothing. */
+bool ftp_reply_says(const struct ftp_reply *reply, const char *phrase, const char *path);
+bool ftp_reply_says_missing(const struct ftp_reply *reply, const char *path);
+bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path);
+/* For a refused login: the server has too many connections. */
+bool ftp_reply_says_crowded(const struct ftp_reply *reply);
+
+/* Classifies a negative reply. Never ERROR_ABSENT or ERROR_CONFLICT: those need a second look. */
+struct error *ftp_reply_error(const struct ftp_reply *reply, const char *path);
+
+/* The size in a 213 reply to SIZE, or in vsftpd's "150 ... (N bytes)."; else -1. */
+int64_t ftp_reply_size(const struct ftp_reply *reply);
+
+/* The rest of the line that announces a feature in a reply to FEAT, in lower case; or NULL. */
+char *ftp_reply_feature(const struct ftp_reply *reply, const char *name);

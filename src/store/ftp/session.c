@@ -1,0 +1,147 @@
+/* Gets a request through in spite of dead connections and the server's connection limit. */
+#include "store/ftp/session.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+
+/* Our own last connection may count against the limit for a moment after it has closed. */
+#define CROWDED_RETRIES 4
+#define MAX_RECONNECTS 2
+
+static struct error *take_link(struct ftp_session *session)
+{
+    struct link *link = NULL;
+    struct error *error = link_pool_take(session->ftp->links, &link);
+    session->link = (struct ftp_link *)link;
+    return error;
+}
+
+struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path)
+{
+    if (*key && !path_is_safe(key))
+        return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+    if (!ftp_can_send(key))
+        return error_new(ERROR_PERMANENT, EINVAL,
+                         "FTP cannot carry a name with a control character or the byte 0xff");
+    if (session->server->trims_names && (g_str_has_suffix(key, " ") || strstr(key, " /")))
+        return error_new(ERROR_PERMANENT, EINVAL,
+                         "this server cannot keep a space at a name's end");
+    *path = g_build_path("/", session->server->root, key, NULL);
+    return NULL;
+}
+
+struct error *ftp_session_begin(struct ftp_session *session, struct store *store, const char *key,
+                                enum store_request kind)
+{
+    *session =
+        (struct ftp_session){.ftp = (struct ftp_store *)store, .reply.text = g_string_new(NULL)};
+    store->requests[kind]++;
+    TRY(take_link(session));
+    TRY(ftp_learn_server(session));
+    return ftp_session_path(session, key, &session->path);
+}
+
+void ftp_session_end(struct ftp_session *session)
+{
+    if (session->link)
+        link_pool_return(session->ftp->links, &session->link->link);
+    if (session->reply.text)
+        g_string_free(session->reply.text, TRUE);
+    g_free(session->path);
+}
+
+static struct error *login_error(struct ftp_session *session)
+{
+    const struct ftp_address *address = &session->ftp->address;
+    struct ftp_reply *reply = &session->reply;
+    bool crowded = ftp_reply_says_crowded(reply);
+    if (g_str_equal(session->last.verb, "PASS") && *address->password)
+        g_string_replace(reply->text, address->password, "***", 0);
+    g_autofree char *words = link_quote(reply->text->str);
+    if (crowded || reply->code < 500)
+        return error_new(ERROR_RETRYABLE, EAGAIN, "the server takes no login now: %s", words);
+    return error_new(ERROR_PERMANENT, EACCES,
+                     "the login as %s was refused (%s): check the user and the password",
+                     address->user, words);
+}
+
+/* libcurl's verdict is not enough: it takes 450 to LIST for success, and 421 for a timeout. */
+static struct error *judge(struct ftp_session *session, CURLcode result)
+{
+    struct link *link = &session->link->link;
+    int code = session->reply.code;
+    if (link->request.failure)
+        return link_error(link, result);
+    if (code >= 400 && session->last.logging_in)
+        return login_error(session);
+    /* After a refused EPSV libcurl tries PASV, so that refusal is not why it failed. */
+    if (code >= 400 && !g_str_equal(session->last.verb, "EPSV")) {
+        struct error *error = ftp_reply_error(&session->reply, session->request->path);
+        session->last.refused = code >= 450 && code != 503 && error->errnum != ENOSPC;
+        return error;
+    }
+    /* Downloads check their own length. libcurl's check takes any "(5 bytes)" in a name for it. */
+    if (session->request->sink && ((result == CURLE_PARTIAL_FILE && code == 226) ||
+                                   (result == CURLE_BAD_DOWNLOAD_RESUME && code == 213)))
+        return NULL;
+    return link_error(link, result);
+}
+
+static bool was_turned_away(const struct ftp_session *session, CURLcode result)
+{
+    int code = session->reply.code;
+    return session->last.logging_in && (code == 421 || code == 530 || link_was_cut(result));
+}
+
+static bool must_repeat(const struct ftp_session *session, CURLcode result)
+{
+    const struct ftp_progress *last = &session->last;
+    if (session->request->only_once || last->logging_in)
+        return false;
+    if (result == CURLE_OK) /* libcurl may have replaced the connection, and the type with it */
+        return session->request->needs_binary && !session->link->is_binary;
+    return !last->answered && (session->reply.code == 421 || link_was_cut(result));
+}
+
+struct error *ftp_perform(struct ftp_session *session, const struct ftp_request *request)
+{
+    for (unsigned waits = 0, reconnects = 0;;) {
+        if (!session->link)
+            TRY(take_link(session));
+        CURLcode result = ftp_exchange(session, request);
+        struct link *link = &session->link->link;
+        bool turned_away = was_turned_away(session, result);
+        if (link->request.failure)
+            return judge(session, result);
+        if (turned_away && link_pool_shrink(session->ftp->links, link))
+            session->link = NULL;
+        else if (turned_away && ftp_reply_says_crowded(&session->reply) && waits < CROWDED_RETRIES)
+            g_usleep(clock_backoff(waits++) / 1000);
+        else if (must_repeat(session, result) && reconnects++ < MAX_RECONNECTS)
+            link_disconnect(link);
+        else
+            return judge(session, result);
+    }
+}
+
+struct error *ftp_command(struct ftp_session *session, const char *verb, const char *path)
+{
+    g_autofree char *command = g_strconcat(verb, *path ? " " : "", path, NULL);
+    struct ftp_request request = {
+        .path = path,
+        .command = command,
+        .needs_binary = g_str_equal(verb, "SIZE") && !session->server->is_vsftpd,
+        .only_once = g_str_equal(verb, "RNTO"),
+    };
+    return ftp_perform(session, &request);
+}
+
+struct error *ftp_ask(struct ftp_session *session, const char *verb, const char *path, bool *yes)
+{
+    struct error *error = ftp_command(session, verb, path);
+    *yes = !error;
+    return session->last.refused ? error_ignore(error, ERROR_PERMANENT) : error;
+}

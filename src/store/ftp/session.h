@@ -1,0 +1,92 @@
+/* A session is one call's hold on a logged-in connection. Every path that it sends is absolute, so
+ * no name can be taken for an option, a home directory or padding. */
+#pragma once
+
+#include "store/curl/link_pool.h"
+#include "store/ftp/address.h"
+#include "store/ftp/reply.h"
+
+/* What the first login finds out. It never changes afterwards. */
+struct ftp_server {
+    char *root;
+    bool has_mlst;
+    bool is_vsftpd;
+    bool trims_names;         /* takes "a " for another name */
+    const char *time_command; /* sets a file's time; NULL if there is none */
+};
+
+struct ftp_store {
+    struct store store;
+    struct ftp_address address;
+    struct link_pool *links;
+    struct ftp_server *_Atomic server; /* NULL before the first login */
+    atomic_bool list_years_confirmed;
+};
+
+struct ftp_link {
+    struct link link;
+    struct ftp_session *session; /* while a request runs */
+    curl_socket_t newest_socket;
+    bool is_binary;
+    unsigned listed; /* hash of the directory of the last LIST */
+};
+
+struct ftp_session {
+    struct ftp_store *ftp;
+    const struct ftp_server *server;
+    struct ftp_link *link;
+    char *path; /* of the call's key */
+
+    /* The last request. */
+    const struct ftp_request *request;
+    struct ftp_reply reply;
+    struct ftp_progress {
+        char verb[5]; /* of the last command */
+        size_t reply_bytes;
+        bool logging_in;
+        bool answered;
+        bool refused;      /* the server turned the operation down; the reason may be found out */
+        int64_t file_size; /* as told in passing, or -1 */
+    } last;
+};
+
+/* One of: a command; an upload from source; a download or listing to sink. */
+struct ftp_request {
+    const char *path;
+    const char *command;
+    bool needs_binary; /* the command's answer depends on the transfer type */
+    bool only_once;    /* the command is not repeated on a new connection */
+
+    const struct store_source *source;
+    bool append;
+
+    const struct store_sink *sink;
+    int64_t offset;
+    bool skip_size;      /* saves libcurl's SIZE; only without an offset */
+    const char *listing; /* "MLSD", or a LIST command, which runs inside the directory */
+};
+
+/* Counts the call, takes a link and sets session->path. End the session after an error too. */
+struct error *ftp_session_begin(struct ftp_session *session, struct store *store, const char *key,
+                                enum store_request kind);
+void ftp_session_end(struct ftp_session *session);
+#define AUTO_SESSION __attribute__((cleanup(ftp_session_end))) struct ftp_session
+
+/* The absolute path of a key, unless the server would take it for another. */
+struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path);
+
+/* A negative reply is an error, classified by ftp_reply_error. */
+struct error *ftp_perform(struct ftp_session *session, const struct ftp_request *request);
+
+/* Sends "VERB path", or only the verb if path is "". */
+struct error *ftp_command(struct ftp_session *session, const char *verb, const char *path);
+
+/* Like ftp_command, but a refusal is an answer and not an error. */
+struct error *ftp_ask(struct ftp_session *session, const char *verb, const char *path, bool *yes);
+
+/* Runs a request once, on the session's link as it is. */
+CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *request);
+
+/* Sets session->server, asking the server if no call has yet. */
+struct error *ftp_learn_server(struct ftp_session *session);
+void ftp_server_free(struct ftp_server *server);
