@@ -1,8 +1,88 @@
+/* An S3 bucket, or a prefix in one, as a store. */
 #include <errno.h>
+#include <string.h>
 
-#include "store/store.h"
+#include "store/s3/operations.h"
 
-struct error *s3_store_open(const struct store_config *config, G_GNUC_UNUSED struct store **store)
+static struct error *s3_connect(struct store *store)
 {
-    return error_new(ERROR_USAGE, ENOSYS, "%s: this back end is not built yet", config->url);
+    struct s3_store *s3 = s3_of(store);
+    AUTO_CALL call = {.kind = STORE_LIST, .method = "GET", .result = "ListBucketResult"};
+    s3_call_parameter(&call, "delimiter", "/");
+    s3_call_parameter(&call, "encoding-type", "url");
+    s3_call_parameter(&call, "list-type", "2");
+    s3_call_parameter(&call, "max-keys", "1");
+    s3_call_parameter(&call, "prefix", s3->address.prefix);
+    struct error *error = s3_perform(s3, &call);
+    if (error && error->errnum == EPROTO && http_succeeded(&call.reply)) {
+        error_free(error);
+        error = error_new(ERROR_PERMANENT, EPROTO, "this is no S3 server: check the endpoint");
+    }
+    if (error_is(error, ERROR_ABSENT))
+        error->kind = ERROR_PERMANENT;
+    return error_wrap(error, "%s at %s", store->name, s3->address.authority ?: "AWS");
+}
+
+static struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
+                            const struct store_item *expect, struct store_item *stored)
+{
+    AUTO_CALL call = {.kind = STORE_PUT, .method = "PUT", .key = key, .body = source};
+    s3_call_expect(&call, expect);
+    s3_call_mtime(&call, source->mtime);
+    TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
+    struct store_item item = {.type = STORE_FILE,
+                              .size = source->size,
+                              .mtime = source->mtime ?: http_header_time(&call.reply, "date")};
+    /* Any web server can answer 200. The ETag shows that an object was made. */
+    TRY(error_wrap(s3_parse_stamp(http_header(&call.reply, "etag"), &item.stamp), "PUT %s", key));
+    if (stored)
+        *stored = item;
+    return NULL;
+}
+
+static void s3_close(struct store *store)
+{
+    struct s3_store *s3 = s3_of(store);
+    if (s3->links)
+        link_pool_free(s3->links);
+    s3_credentials_clear(&s3->credentials);
+    s3_address_clear(&s3->address);
+    g_free(s3);
+}
+
+static const struct store_ops s3_ops = {
+    .connect = s3_connect,
+    .stat = s3_stat,
+    .list = s3_list,
+    .get = s3_get,
+    .put = s3_put,
+    .remove = s3_remove,
+    .close = s3_close,
+    .copy = s3_copy,
+    .remove_many = s3_remove_many,
+    .upload_begin = s3_upload_begin,
+    .upload_part = s3_upload_part,
+    .upload_finish = s3_upload_finish,
+    .upload_abort = s3_upload_abort,
+};
+
+struct error *s3_store_open(const struct store_config *config, struct store **store)
+{
+    struct s3_store *s3 = g_new0(struct s3_store, 1);
+    struct error *error =
+        s3_address_parse(config, &s3->address) ?: s3_credentials_find(&s3->credentials);
+    if (error) {
+        s3_close(&s3->store);
+        return error;
+    }
+    char *name = g_strconcat("s3://", s3->address.bucket, "/", s3->address.prefix, NULL);
+    name[strlen(name) - 1] = '\0';
+    s3->store.ops = &s3_ops;
+    s3->store.name = name;
+    s3->store.capabilities = STORE_OBJECTS | STORE_CHECKS_HASH;
+    s3->links = link_pool_new(&s3->store, config, sizeof(struct link));
+    s3->region = s3->address.region;
+    pthread_mutex_init(&s3->region_lock, NULL);
+    *store = &s3->store;
+    return NULL;
 }

@@ -1,0 +1,213 @@
+#include "store/s3/call.h"
+
+#include <errno.h>
+#include <stdarg.h>
+
+#include "base/clock.h"
+#include "base/digest.h"
+#include "base/scope.h"
+#include "store/s3/sign.h"
+
+#define MAX_CORRECTIONS 2 /* the clock and the region */
+#define TOLERATED_SKEW (240 * SECOND)
+#define SLOWEST_COPY_PER_SECOND (4 * MIB)
+#define HASH_CHUNK (256 * KIB)
+
+void s3_call_clear(struct s3_call *call)
+{
+    if (call->headers)
+        g_ptr_array_unref(call->headers);
+    if (call->query)
+        g_string_free(call->query, TRUE);
+    http_reply_clear(&call->reply);
+    xml_free(call->document);
+}
+
+void s3_call_header(struct s3_call *call, const char *format, ...)
+{
+    if (!call->headers)
+        call->headers = g_ptr_array_new_with_free_func(g_free);
+    va_list arguments;
+    va_start(arguments, format);
+    g_ptr_array_add(call->headers, g_strdup_vprintf(format, arguments));
+    va_end(arguments);
+}
+
+void s3_call_parameter(struct s3_call *call, const char *name, const char *value)
+{
+    call->query = call->query ? g_string_append_c(call->query, '&') : g_string_new(NULL);
+    g_string_append_c(g_string_append(call->query, name), '=');
+    g_string_append_uri_escaped(call->query, value, NULL, FALSE);
+}
+
+void s3_call_expect(struct s3_call *call, const struct store_item *expect)
+{
+    if (expect && expect->type == STORE_NOTHING)
+        s3_call_header(call, "if-none-match: *");
+    else if (expect)
+        s3_call_header(call, "if-match: \"%s\"", expect->stamp.text);
+}
+
+void s3_call_mtime(struct s3_call *call, int64_t mtime)
+{
+    g_autofree char *text = mtime ? s3_format_mtime(mtime) : NULL;
+    if (text)
+        s3_call_header(call, "x-amz-meta-mtime: %s", text);
+}
+
+struct error *s3_call_copy_source(struct s3_call *call, const struct s3_store *s3,
+                                  const struct store_range *from)
+{
+    const struct s3_address *address = &s3->address;
+    TRY(error_wrap(s3_check_key(address, from->key), "copy %s", from->key));
+    g_autofree char *path = g_strconcat(address->bucket, "/", address->prefix, from->key, NULL);
+    g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
+    s3_call_header(call, "x-amz-copy-source: /%s", escaped);
+    if (*from->stamp.text)
+        s3_call_header(call, "x-amz-copy-source-if-match: \"%s\"", from->stamp.text);
+    call->server_work = from->size;
+    return NULL;
+}
+
+static struct error *hash_body(struct s3_store *s3, const struct store_source *body,
+                               struct sha256 *hash)
+{
+    if (body->sha256) {
+        g_strlcpy(hash->hex, body->sha256, sizeof hash->hex);
+        return NULL;
+    }
+    g_autofree char *buffer = g_malloc(MIN(body->size, HASH_CHUNK));
+    EVP_MD_CTX *state = sha256_begin();
+    struct error *error = NULL;
+    for (int64_t offset = 0; offset < body->size && !error; offset += HASH_CHUNK) {
+        size_t length = MIN(HASH_CHUNK, body->size - offset);
+        error = s3->store.cancelled ? link_cancelled()
+                                    : body->read(body->context, buffer, length, offset);
+        if (!error)
+            sha256_add(state, buffer, length);
+    }
+    *hash = sha256_peek(state);
+    EVP_MD_CTX_free(state);
+    return error;
+}
+
+static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
+                                 const struct s3_region *region, const struct sha256 *hash)
+{
+    g_autofree char *host = s3_host(&s3->address, region);
+    g_autofree char *path = s3_path(&s3->address, call->key);
+    const char *query = call->query ? call->query->str : "";
+    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+    for (unsigned i = 0; call->headers && i < call->headers->len; i++)
+        g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
+    struct s3_signing signing = {.method = call->method,
+                                 .host = host,
+                                 .path = path,
+                                 .query = query,
+                                 .payload_sha256 = hash->hex,
+                                 .region = region->name,
+                                 .time = clock_wall() + s3->clock_offset};
+    s3_sign(&s3->credentials, &signing, headers);
+
+    g_autofree char *url =
+        g_strconcat(s3->address.scheme, "://", host, path, *query ? "?" : "", query, NULL);
+    struct http_request request = {.method = call->method,
+                                   .url = url,
+                                   .headers = headers,
+                                   .body = call->body,
+                                   .download = call->download,
+                                   .extra_patience = MIN(call->server_work, 5 * GIB) /
+                                                     SLOWEST_COPY_PER_SECOND * SECOND};
+    s3->store.requests[call->kind]++;
+    g_clear_pointer(&call->document, xml_free);
+    TRY(http_perform(s3->links, &request, &call->reply));
+    call->document = xml_parse(call->reply.body->str, call->reply.body->len);
+    return NULL;
+}
+
+/* Goes by the Date header, because the reply to HEAD has no body to name the reason. */
+static bool correct_clock(struct s3_store *s3, const struct s3_call *call, int64_t used_offset)
+{
+    int64_t server_time = http_header_time(&call->reply, "date");
+    int64_t offset = server_time - clock_wall();
+    if (!server_time || server_time > INT64_MAX / 2 || ABS(offset - used_offset) < TOLERATED_SKEW)
+        return false;
+    s3->clock_offset = offset;
+    return true;
+}
+
+static bool correct_region(struct s3_store *s3, const struct s3_call *call,
+                           const struct s3_region *used)
+{
+    struct s3_region right;
+    if (!s3_region_parse(http_header(&call->reply, "x-amz-bucket-region"), &right) &&
+        !s3_region_parse(xml_text(call->document, "Region"), &right))
+        return false;
+    LOCKED(&s3->region_lock);
+    s3->region = right;
+    return !g_str_equal(right.name, used->name);
+}
+
+static struct s3_region current_region(struct s3_store *s3)
+{
+    LOCKED(&s3->region_lock);
+    return s3->region;
+}
+
+static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *call)
+{
+    struct sha256 hash;
+    TRY(hash_body(s3, call->body ? call->body : &(struct store_source){0}, &hash));
+    for (unsigned corrections = 0;; corrections++) {
+        struct s3_region region = current_region(s3);
+        int64_t offset = s3->clock_offset;
+        TRY(send_signed(s3, call, &region, &hash));
+        int status = call->reply.status;
+        if (corrections == MAX_CORRECTIONS ||
+            (status != 301 && status != 307 && status != 400 && status != 403))
+            return NULL;
+        bool clock_was_wrong = correct_clock(s3, call, offset);
+        if (!correct_region(s3, call, &region) && !clock_was_wrong)
+            return NULL;
+    }
+}
+
+/* Copy and complete send 200 before they start, so only their result proves success. */
+static struct error *judge(const struct s3_call *call)
+{
+    const struct http_reply *reply = &call->reply;
+    if (!http_succeeded(reply) || xml_is(call->document, "Error"))
+        return s3_reply_error(reply->status, call->document);
+    if (!call->result || xml_is(call->document, call->result))
+        return NULL;
+    return error_new(ERROR_RETRYABLE, EPROTO, "HTTP status %d, but no %s in the reply",
+                     reply->status, call->result);
+}
+
+struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
+{
+    struct error *error = call->key ? s3_check_key(&s3->address, call->key) : NULL;
+    if (!error) {
+        TRY(send_until_accepted(s3, call));
+        error = judge(call);
+    }
+    /* What stands in the way of a repeated write may be the first one. */
+    if (call->reply.repeated && call->body &&
+        (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_ABSENT))) {
+        error->kind = ERROR_RETRYABLE;
+        error->errnum = EIO;
+        error = error_wrap(error, "sent twice after a lost reply");
+    }
+    return call->key ? error_wrap(error, "%s %s", call->method, call->key) : error;
+}
+
+struct error *s3_conflict_if_gone(const struct s3_call *call, const struct store_item *expect,
+                                  struct error *outcome)
+{
+    if (expect && expect->type == STORE_FILE && error_is(outcome, ERROR_ABSENT) &&
+        g_str_equal(xml_text(call->document, "Code"), "NoSuchKey")) {
+        outcome->kind = ERROR_CONFLICT;
+        outcome->errnum = EEXIST;
+    }
+    return outcome;
+}

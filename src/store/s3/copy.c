@@ -1,0 +1,110 @@
+/* Copies on the server: by one request, or in parts where that is too small. */
+#include <errno.h>
+#include <string.h>
+
+#include "store/s3/operations.h"
+
+#define MAX_SINGLE_COPY INT64_C(5000000000)
+#define PART_SIZE GIB
+#define MAX_PARTS 10000
+
+static struct error *copy_at_once(struct s3_store *s3, const struct store_range *from,
+                                  const char *to, const struct store_item *expect,
+                                  struct store_item *stored)
+{
+    AUTO_CALL call = {.kind = STORE_MOVE,
+                      .method = "PUT",
+                      .key = to,
+                      .body = S3_EMPTY_BODY,
+                      .result = "CopyObjectResult"};
+    TRY(s3_call_copy_source(&call, s3, from));
+    s3_call_expect(&call, expect);
+    AUTO_ERROR *error = s3_perform(s3, &call);
+    /* "No such key" may be about the source or about the target's condition. */
+    if (error_is(error, ERROR_ABSENT) && expect && expect->type == STORE_FILE)
+        TRY(s3_stat(&s3->store, from->key, &(struct store_item){0}));
+    TRY(s3_conflict_if_gone(&call, expect, g_steal_pointer(&error)));
+    stored->mtime = s3_parse_time(xml_text(call.document, "LastModified"));
+    return s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp);
+}
+
+static bool belongs_to_object(const char *header)
+{
+    static const char *const names[] = {"cache-control",
+                                        "content-disposition",
+                                        "content-encoding",
+                                        "content-language",
+                                        "content-type",
+                                        "expires",
+                                        "x-amz-storage-class",
+                                        "x-amz-server-side-encryption",
+                                        "x-amz-server-side-encryption-aws-kms-key-id",
+                                        NULL};
+    return g_str_has_prefix(header, "x-amz-meta-") || g_strv_contains(names, header);
+}
+
+/* Parts bring no metadata with them. Sets the stamp, so that all are of one state of the source. */
+static struct error *begin_like_source(struct s3_store *s3, struct store_range *from,
+                                       const char *to, char **id)
+{
+    AUTO_CALL head = {.kind = STORE_STAT, .method = "HEAD", .key = from->key};
+    struct store_item item;
+    struct http_extent extent;
+    AUTO_ERROR *error = s3_perform(s3, &head);
+    if (error_is(error, ERROR_PERMANENT))
+        TRY(s3_stat(&s3->store, from->key, &item));
+    TRY(error ? g_steal_pointer(&error) : s3_describe(&head.reply, &item, &extent));
+    if (item.size != from->size ||
+        (*from->stamp.text && !g_str_equal(from->stamp.text, item.stamp.text)))
+        return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", from->key);
+    from->stamp = item.stamp;
+
+    AUTO_CALL begin = {.key = to};
+    GHashTableIter headers;
+    g_hash_table_iter_init(&headers, head.reply.headers);
+    for (void *name, *value; g_hash_table_iter_next(&headers, &name, &value);)
+        if (belongs_to_object(name) && *(char *)value)
+            s3_call_header(&begin, "%s: %s", (char *)name, (char *)value);
+    return s3_upload_begin_with(s3, &begin, id);
+}
+
+static struct error *send_parts(struct store *store, const struct store_range *from,
+                                const struct store_upload *upload, const struct store_item *expect,
+                                struct store_item *stored)
+{
+    int64_t part_size = MAX(PART_SIZE, from->size / MAX_PARTS + 1);
+    g_autofree struct stamp *tags = g_new(struct stamp, from->size / part_size + 1);
+    unsigned count = 0;
+    for (struct store_range part = *from; part.offset < from->size; part.offset += part_size) {
+        part.size = MIN(part_size, from->size - part.offset);
+        TRY(s3_upload_part(store, upload, count + 1, NULL, &part, &tags[count]));
+        count++;
+    }
+    return s3_upload_finish(store, upload, tags, count, expect, stored);
+}
+
+static struct error *copy_in_parts(struct s3_store *s3, struct store_range from, const char *to,
+                                   const struct store_item *expect, struct store_item *stored)
+{
+    g_autofree char *id = NULL;
+    TRY(begin_like_source(s3, &from, to, &id));
+    struct store_upload upload = {.key = to, .id = id};
+    struct error *error = send_parts(&s3->store, &from, &upload, expect, stored);
+    if (error)
+        error_free(s3_upload_abort(&s3->store, &upload));
+    /* The upload may be what is gone. If it is the source, the next attempt says so. */
+    if (error_is(error, ERROR_ABSENT))
+        error->kind = ERROR_RETRYABLE;
+    return error;
+}
+
+struct error *s3_copy(struct store *store, const struct store_range *from, const char *to,
+                      const struct store_item *expect, struct store_item *stored)
+{
+    struct store_item copy = {.type = STORE_FILE, .size = from->size};
+    TRY(from->size > MAX_SINGLE_COPY ? copy_in_parts(s3_of(store), *from, to, expect, &copy)
+                                     : copy_at_once(s3_of(store), from, to, expect, &copy));
+    if (stored)
+        *stored = copy;
+    return NULL;
+}

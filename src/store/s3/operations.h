@@ -1,0 +1,35 @@
+/* The members of the S3 back end's store_ops, which store.h describes. */
+#pragma once
+
+#include "store/s3/call.h"
+
+#define S3_LEGACY_MARKER "_$folder$"
+
+static inline struct s3_store *s3_of(struct store *store)
+{
+    return (struct s3_store *)store;
+}
+
+struct error *s3_stat(struct store *store, const char *key, struct store_item *item);
+struct error *s3_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                     const struct store_sink *sink, struct store_item *seen);
+struct error *s3_list(struct store *store, const char *key, GPtrArray *entries);
+struct error *s3_copy(struct store *store, const struct store_range *from, const char *to,
+                      const struct store_item *expect, struct store_item *stored);
+struct error *s3_remove(struct store *store, const char *key);
+struct error *s3_remove_many(struct store *store, const char *const *keys, size_t count,
+                             struct error **refusals);
+struct error *s3_upload_begin(struct store *store, const char *key, int64_t mtime, char **id);
+struct error *s3_upload_part(struct store *store, const struct store_upload *upload,
+                             unsigned number, const struct store_source *source,
+                             const struct store_range *range, struct stamp *tag);
+struct error *s3_upload_finish(struct store *store, const struct store_upload *upload,
+                               const struct stamp *tags, unsigned count,
+                               const struct store_item *expect, struct store_item *stored);
+struct error *s3_upload_abort(struct store *store, const struct store_upload *upload);
+
+/* Like s3_upload_begin, for a call that has its key and the new object's headers. */
+struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id);
+
+/* The body of a PUT or POST that has none: it still needs "Content-Length: 0". */
+#define S3_EMPTY_BODY (&(const struct store_source){0})

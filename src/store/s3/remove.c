@@ -1,0 +1,121 @@
+/* Deletes keys, one at a time or in a batch. */
+#include <errno.h>
+#include <string.h>
+
+#include "store/s3/operations.h"
+
+struct error *s3_remove(struct store *store, const char *key)
+{
+    AUTO_CALL call = {.kind = STORE_DELETE, .method = "DELETE", .key = key};
+    return s3_perform(s3_of(store), &call);
+}
+
+/* XML has no way to write most control characters, and parsers change the line ends. */
+static bool fits_in_xml(const char *text)
+{
+    for (const char *at = text; *at; at = g_utf8_next_char(at)) {
+        gunichar letter = g_utf8_get_char(at);
+        if (g_unichar_iscntrl(letter) || letter == 0xfffe || letter == 0xffff)
+            return false;
+    }
+    return true;
+}
+
+struct batch {
+    struct s3_store *s3;
+    GString *body;
+    GHashTable *refusal_by_key; /* whole key to its place in the caller's array */
+};
+
+static struct error *refuse_or_fail(struct error *error, struct error **refusal)
+{
+    if (error_is(error, ERROR_RETRYABLE))
+        return error;
+    *refusal = error_first(*refusal, error_ignore(error, ERROR_ABSENT));
+    return NULL;
+}
+
+/* Left behind, "dir_$folder$" would bring the directory back. One with content is a file. */
+static struct error *remove_legacy_marker(struct store *store, const char *marker)
+{
+    g_autofree char *key =
+        g_strdup_printf("%.*s" S3_LEGACY_MARKER, (int)strlen(marker) - 1, marker);
+    struct store_item item;
+    TRY(s3_stat(store, key, &item));
+    return item.size ? NULL : s3_remove(store, key);
+}
+
+static struct error *add_key(struct batch *batch, const char *key, struct error **refusal)
+{
+    struct s3_store *s3 = batch->s3;
+    if ((*refusal = error_wrap(s3_check_key(&s3->address, key), "DELETE %s", key)))
+        return NULL;
+    if (s3->has_legacy_markers && g_str_has_suffix(key, "/"))
+        TRY(refuse_or_fail(remove_legacy_marker(&s3->store, key), refusal));
+    g_autofree char *whole = g_strconcat(s3->address.prefix, key, NULL);
+    if (!fits_in_xml(whole) || g_hash_table_contains(batch->refusal_by_key, whole))
+        return refuse_or_fail(s3_remove(&s3->store, key), refusal);
+    g_autofree char *escaped = g_markup_escape_text(whole, -1);
+    g_string_append_printf(batch->body, "<Object><Key>%s</Key></Object>", escaped);
+    g_hash_table_insert(batch->refusal_by_key, g_steal_pointer(&whole), refusal);
+    return NULL;
+}
+
+static char *content_md5(const GString *body)
+{
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_MD5);
+    unsigned char digest[16];
+    size_t size = sizeof digest;
+    g_checksum_update(checksum, (const unsigned char *)body->str, (gssize)body->len);
+    g_checksum_get_digest(checksum, digest, &size);
+    return g_base64_encode(digest, size);
+}
+
+static struct error *note_refusal(struct batch *batch, const xml *element)
+{
+    struct error *error = error_ignore(s3_reply_error(400, element), ERROR_ABSENT);
+    const char *key = xml_text(element, "Key");
+    struct error **refusal = g_hash_table_lookup(batch->refusal_by_key, key);
+    if (!refusal)
+        return error;
+    key += strlen(batch->s3->address.prefix);
+    *refusal = error_first(*refusal, error_wrap(error, "DELETE %s", key));
+    return NULL;
+}
+
+static struct error *send_batch(struct batch *batch)
+{
+    g_string_append(batch->body, "</Delete>");
+    struct store_source body = store_source_from_memory(batch->body->str, batch->body->len);
+    AUTO_CALL call = {.kind = STORE_DELETE,
+                      .method = "POST",
+                      .body = &body,
+                      .result = "DeleteResult",
+                      .server_work = g_hash_table_size(batch->refusal_by_key) * MIB};
+    g_autofree char *md5 = content_md5(batch->body);
+    s3_call_header(&call, "content-md5: %s", md5);
+    s3_call_parameter(&call, "delete", "");
+    TRY(s3_perform(batch->s3, &call));
+    for (const xml *child = call.document->first_child; child; child = child->next)
+        if (xml_is(child, "Error"))
+            TRY(note_refusal(batch, child));
+    return NULL;
+}
+
+struct error *s3_remove_many(struct store *store, const char *const *keys, size_t count,
+                             struct error **refusals)
+{
+    g_autoptr(GString) body = g_string_new("<Delete><Quiet>true</Quiet>");
+    g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    struct batch batch = {.s3 = s3_of(store), .body = body, .refusal_by_key = places};
+    struct error *error = NULL;
+    for (size_t i = 0; i < count; i++) {
+        refusals[i] = NULL;
+        error = error ? error : add_key(&batch, keys[i], &refusals[i]);
+    }
+    if (!error && g_hash_table_size(places))
+        error = send_batch(&batch);
+    for (size_t i = 0; error && i < count; i++)
+        g_clear_pointer(&refusals[i], error_free);
+    return error_wrap(error, "delete %zu keys", count);
+}

@@ -1,0 +1,22 @@
+/* What the replies of S3 mean. */
+#pragma once
+
+#include "store/curl/http.h"
+#include "store/s3/xml.h"
+
+/* Classifies an <Error> element, or with any other or NULL the bare status. */
+struct error *s3_reply_error(int status, const xml *document);
+
+/* An ETag without its quotes. */
+struct error *s3_parse_stamp(const char *etag, struct stamp *stamp);
+
+/* ISO 8601; 0 if it is not. */
+int64_t s3_parse_time(const char *text);
+
+/* x-amz-meta-mtime: seconds since the epoch, with a fraction where there is one. */
+char *s3_format_mtime(int64_t mtime);
+bool s3_parse_mtime(const char *text, int64_t *mtime);
+
+/* The object that a reply to HEAD or GET is about, and the part of it that the reply holds. */
+struct error *s3_describe(const struct http_reply *reply, struct store_item *item,
+                          struct http_extent *extent);
