@@ -28,16 +28,20 @@ struct link *link_new(size_t size, const struct store *store, int64_t stall_time
     struct link *link = g_malloc0(size);
     link->store = store;
     link->stall_timeout = stall_timeout;
-    link->socket = CURL_SOCKET_BAD;
+    link->sockets = g_array_new(FALSE, FALSE, sizeof(curl_socket_t));
     return link;
+}
+
+static void stop_listening(struct link *link)
+{
+    for (unsigned i = 0; i < link->sockets->len; i++)
+        shutdown(g_array_index(link->sockets, curl_socket_t, i), SHUT_RD);
+    link->is_warm = false;
 }
 
 void link_disconnect(struct link *link)
 {
-    /* libcurl would wait for the answer to its goodbye, which a stalled server never gives. */
-    if (link_is_warm(link))
-        shutdown(link->socket, SHUT_RD);
-    link->socket = CURL_SOCKET_BAD;
+    stop_listening(link);
     g_clear_pointer(&link->easy, curl_easy_cleanup);
     g_clear_pointer(&link->multi, curl_multi_cleanup);
 }
@@ -45,6 +49,7 @@ void link_disconnect(struct link *link)
 void link_free(struct link *link)
 {
     link_disconnect(link);
+    g_array_unref(link->sockets);
     error_free(link->request.failure);
     g_free(link);
 }
@@ -58,6 +63,8 @@ bool link_proceed(struct link *link, struct error *error)
 {
     link->request.last_progress = clock_steady();
     link->request.failure = error_first(link->request.failure, error);
+    if (error)
+        stop_listening(link);
     return !link->request.failure;
 }
 
@@ -65,7 +72,7 @@ static bool is_connecting(struct link *link)
 {
     curl_off_t connected_after = 0;
     curl_easy_getinfo(link->easy, CURLINFO_CONNECT_TIME_T, &connected_after);
-    return !link_is_warm(link) && !link->request.sends && !connected_after;
+    return !link->is_warm && !link->request.sends && !connected_after;
 }
 
 static bool may_go_on(struct link *link)
@@ -201,9 +208,9 @@ CURLcode link_run(struct link *link)
     if (curl_multi_add_handle(link->multi, link->easy))
         return CURLE_OUT_OF_MEMORY;
     CURLcode result = drive(link);
-    if (result == CURLE_ABORTED_BY_CALLBACK ||
-        curl_easy_getinfo(link->easy, CURLINFO_ACTIVESOCKET, &link->socket))
-        link->socket = CURL_SOCKET_BAD;
+    curl_socket_t kept = CURL_SOCKET_BAD;
+    curl_easy_getinfo(link->easy, CURLINFO_ACTIVESOCKET, &kept);
+    link->is_warm = kept != CURL_SOCKET_BAD && !link->request.failure;
     curl_multi_remove_handle(link->multi, link->easy);
     return result;
 }

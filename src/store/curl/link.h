@@ -10,7 +10,10 @@ struct link {
     CURLM *multi;
     const struct store *store;
     int64_t stall_timeout;
-    curl_socket_t socket; /* of the connection that the last request left open */
+    bool is_warm; /* the last request left its connection open */
+    /* Sockets on which libcurl must not wait once the link is given up. A protocol with a goodbye
+     * lists them, because libcurl blocks for the answer, which a stalled server never gives. */
+    GArray *sockets;
 
     /* The current request. */
     struct link_request {
@@ -29,11 +32,6 @@ struct link {
 struct link *link_new(size_t size, const struct store *store, int64_t stall_timeout);
 void link_free(struct link *link);
 void link_disconnect(struct link *link);
-
-static inline bool link_is_warm(const struct link *link)
-{
-    return link->socket != CURL_SOCKET_BAD;
-}
 
 /* Resets the options of link->easy for a new request. */
 void link_begin(struct link *link, const char *url);

@@ -71,7 +71,7 @@ struct error *link_pool_take(struct link_pool *pool, struct link **link)
 
 void link_pool_return(struct link_pool *pool, struct link *link)
 {
-    if (!link_is_warm(link))
+    if (!link->is_warm)
         g_clear_pointer(&link, link_free);
     LOCKED(&pool->lock);
     if (link)

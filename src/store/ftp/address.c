@@ -37,7 +37,7 @@ static struct error *parse_server(const char *start, const char *end, struct ftp
 {
     g_autofree char *text = g_strdup_printf("ftp://%.*s", (int)(end - start), start);
     int port;
-    if (strpbrk(text, "?#% ") || !ftp_can_send(text) ||
+    if (text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS ".-_:/[]")] ||
         !g_uri_split_network(text, G_URI_FLAGS_NONE, NULL, &address->host, &port, NULL) ||
         !*address->host || port == 0)
         return malformed("host or port");

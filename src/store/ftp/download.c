@@ -84,7 +84,6 @@ struct error *ftp_download(struct ftp_session *session, int64_t offset, int64_t 
     struct error *error = ftp_perform(session, &request);
     if (download.cut_short) {
         error_free(error);
-        link_disconnect(&session->link->link);
         return NULL;
     }
     TRY(error ? error : settle_size(&download));

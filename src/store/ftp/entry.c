@@ -58,9 +58,8 @@ static bool finish(struct ftp_entry *entry, const char *name, size_t length)
 
 static void apply_fact(const char *fact, struct ftp_entry *entry)
 {
-    const char *value = strchr(fact, '=');
-    if (!value++)
-        return;
+    const char *value = strchrnul(fact, '=');
+    value += *value != '\0';
     if (g_str_has_prefix(fact, "size="))
         parse_size(value, strlen(value), &entry->item.size);
     if (g_str_has_prefix(fact, "modify="))

@@ -66,6 +66,7 @@ static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype
 {
     struct ftp_link *link = context;
     link->newest_socket = fd;
+    g_array_append_val(link->link.sockets, fd);
     if (!link->link.request.sends) {
         link->session->last.logging_in = true;
         link->is_binary = false;
@@ -95,6 +96,10 @@ static int on_close(void *context, curl_socket_t fd)
     if (session && session->request->source && session->reply.code / 100 == 1 &&
         fd != link->newest_socket && !link->link.request.failure)
         hear_last_words(session, fd);
+    GArray *sockets = link->link.sockets;
+    for (unsigned i = sockets->len; i--;)
+        if (g_array_index(sockets, curl_socket_t, i) == fd)
+            g_array_remove_index_fast(sockets, i);
     return close(fd);
 }
 

@@ -69,6 +69,11 @@ static struct error *take_lines(void *context, const void *data, size_t size)
     return NULL;
 }
 
+static bool says_empty(const struct ftp_session *session, const char *path)
+{
+    return session->last.refused && ftp_reply_says(&session->reply, "no files found", path);
+}
+
 static struct error *fetch(struct ftp_session *session, const char *path, struct listing *listing)
 {
     struct ftp_request request = {.path = path,
@@ -76,11 +81,12 @@ static struct error *fetch(struct ftp_session *session, const char *path, struct
                                   .listing = session->server->has_mlst ? "MLSD" : "LIST -a"};
     struct error *error = ftp_perform(session, &request);
     /* Some servers take "-a" for a name, and some refuse to list an empty directory. */
-    if (session->last.refused && g_str_equal(session->last.verb, "LIST") && !listing->lines) {
+    if (g_str_equal(session->last.verb, "LIST") && !listing->lines &&
+        (session->reply.code >= 500 || says_empty(session, path))) {
         error_free(error);
         request.listing = "LIST";
         error = ftp_perform(session, &request);
-        if (session->last.refused && ftp_reply_says(&session->reply, "no files found", path))
+        if (says_empty(session, path))
             g_clear_pointer(&error, error_free);
     }
     return error ? error : end_line(listing);
