@@ -564,6 +564,7 @@ CHECK(calls_need_no_connect_and_end_when_cancelled)
 static int run_checks(void)
 {
     const struct CMUnitTest checks[] = {
+        cmocka_unit_test(calls_need_no_connect_and_end_when_cancelled),
         cmocka_unit_test(files_of_any_size_come_back),
         cmocka_unit_test(line_ends_are_kept_after_a_listing),
         cmocka_unit_test(ranges_end_with_the_file),
@@ -585,7 +586,6 @@ static int run_checks(void)
         cmocka_unit_test(parts_are_hidden_until_they_are_finished),
         cmocka_unit_test(an_aborted_upload_is_absent),
         cmocka_unit_test(many_threads_fill_a_directory_past_one_page),
-        cmocka_unit_test(calls_need_no_connect_and_end_when_cancelled),
     };
     return cmocka_run_group_tests(checks, NULL, NULL);
 }
