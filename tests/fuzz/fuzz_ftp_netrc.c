@@ -1,0 +1,18 @@
+/* A .netrc file. */
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/ftp/address.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
+    struct ftp_address address = {.host = g_strdup("localhost")};
+    if (ftp_netrc_login(text, &address) && (!address.user || !address.password))
+        abort();
+    ftp_address_clear(&address);
+    return 0;
+}

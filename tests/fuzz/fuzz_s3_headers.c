@@ -1,0 +1,23 @@
+/* The head of a reply to HEAD or GET. */
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/s3/reply.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+    AUTO_HTTP_REPLY reply = {0};
+    for (char **line = lines; *line; line++)
+        http_reply_add_line(&reply, *line);
+    struct store_item item;
+    struct http_extent extent;
+    AUTO_ERROR *error = s3_describe(&reply, &item, &extent);
+    if (!error && (extent.offset + extent.size > item.size || stamp_is_coarse(&item.stamp)))
+        abort();
+    return 0;
+}
