@@ -82,8 +82,9 @@ class Directory:
 
     def __init__(self, work_dir):
         self.work_dir = Path(work_dir)
+        self.work_dir.mkdir(parents=True, exist_ok=True)
         self.home = self.work_dir / "volumes"
-        self.home.mkdir(parents=True)
+        self._make_directory(self.home)
         self.options, self.env = [], {}
         self._numbers = itertools.count(1)
         self.fresh()
