@@ -323,7 +323,7 @@ class PureFtpd(FtpServer):
             "maxclientsnumber": max_connections,
             "maxdiskusagepct": 100,
         }
-        switches = ["--chrooteveryone", "--noanonymous", "--dontresolve", "--displaydotfiles"]
+        switches = ["--chrooteveryone", "--noanonymous", "--dontresolve"]
         return switches + [f"--{key}={value}" for key, value in (base | settings).items()]
 
     def close(self):

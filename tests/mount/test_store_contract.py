@@ -164,7 +164,7 @@ def test_ftp_mistakes_are_named(serve, client, tmp_path, kind):
     assert "hush" not in outcome.text
     call = client(server, url=server.url + "-typo")
     assert_fails(call("connect"), "permanent", "correct the path")
-    assert call("stat file").kind != "ok" and call("list").kind == "permanent"
+    assert call("stat file").kind == call("list").kind == "permanent"
 
 
 def test_ftp_password_sources(serve, client, tmp_path):

@@ -28,10 +28,16 @@ static void addresses_are_taken_apart(G_GNUC_UNUSED void **state)
 
 static void bad_addresses_are_not_repeated(G_GNUC_UNUSED void **state)
 {
-    static const char *const urls[] = {"ftp://u:hush@localhost/",    "ftp://u:hush/x@localhost/",
-                                       "ftp://u:hush@x@localhost",   "ftp:///hush",
-                                       "ftp://localhost:99999/hush", "ftp://localhost/hush%0d%0a",
-                                       "ftp://hush%0a@localhost/",   "ftp://localhost/hush%",
+    static const char *const urls[] = {"ftp://u:hush@localhost/",
+                                       "ftp://u:hush/x@localhost/",
+                                       "ftp://u:hush@x@localhost",
+                                       "ftp:///hush",
+                                       "ftp://]/hush",
+                                       "ftp://a`b/hush",
+                                       "ftp://localhost:99999/hush",
+                                       "ftp://localhost/hush%0d%0a",
+                                       "ftp://hush%0a@localhost/",
+                                       "ftp://localhost/hush%",
                                        "ftp://localhost/hush%00"};
     for (size_t i = 0; i < G_N_ELEMENTS(urls); i++) {
         struct ftp_address address;

@@ -39,7 +39,7 @@ static struct error *parse_server(const char *start, const char *end, struct ftp
     int port;
     if (text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS ".-_:/[]")] ||
         !g_uri_split_network(text, G_URI_FLAGS_NONE, NULL, &address->host, &port, NULL) ||
-        !*address->host || port == 0)
+        !*address->host || strpbrk(address->host, "[]") || port == 0)
         return malformed("host or port");
     address->origin = g_uri_join(G_URI_FLAGS_NONE, "ftp", NULL, address->host,
                                  port == DEFAULT_PORT ? -1 : port, "", NULL, NULL);
