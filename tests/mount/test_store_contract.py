@@ -326,6 +326,7 @@ def test_ftp_commands_per_call(ftp, client):
         ({"EPSV": "421 Idle for too long"}, "get file 0 -1", "ok"),
         ({"EPSV": "500 Unknown"}, "get file 0 -1", "ok"),
         ({"SIZE": HANG_UP, "220": "421 Too many users"}, "stat file", "ok"),
+        ({"SIZE": HANG_UP, "220": STALL}, "stat file", "ok"),
         ({"SIZE": HANG_UP, "PASS": "530 The maximum is reached"}, "stat file", "ok"),
         ({"MDTM": "550 Permission denied."}, "put new 1", "ok"),
         ({"SIZE": "550 Permission denied."}, "stat file", "permanent"),

@@ -5,9 +5,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "store/ftp/session.h"
 
 #define LAST_WORDS_MILLISECONDS 500
+#define FIRST_GREETING_TIMEOUT (3 * SECOND)
 
 static int on_trace(G_GNUC_UNUSED CURL *easy, curl_infotype type, char *data, size_t size,
                     void *context)
@@ -45,6 +47,7 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
                             error_new(ERROR_PERMANENT, EOVERFLOW,
                                       "the server's reply is longer than the limit of %d KiB",
                                       (int)(FTP_MAX_REPLY / KIB)));
+    link->link.request.patience = link->link.stall_timeout;
     ftp_reply_add_line(&session->reply, line, size);
     if (session->reply.code)
         note_reply(session);
@@ -70,6 +73,8 @@ static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype
     if (!link->link.request.sends) {
         link->session->last.logging_in = true;
         link->is_binary = false;
+        if (link->session->server && !link->session->awaits_greeting)
+            link->link.request.patience = MIN(link->link.stall_timeout, FIRST_GREETING_TIMEOUT);
     }
     return CURL_SOCKOPT_OK;
 }

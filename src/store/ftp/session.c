@@ -96,6 +96,14 @@ static bool was_turned_away(const struct ftp_session *session, CURLcode result)
     return session->last.logging_in && (code == 421 || code == 530 || link_was_cut(result));
 }
 
+/* A burst of logins can overflow the server's backlog. Some connections then look open to us and
+ * are never greeted, while a second try gets through. */
+static bool was_overlooked(const struct ftp_session *session)
+{
+    return session->link->link.request.failure->errnum == ETIMEDOUT && session->server &&
+           session->last.logging_in && !session->last.reply_bytes && !session->awaits_greeting;
+}
+
 static bool must_repeat(const struct ftp_session *session, CURLcode result)
 {
     const struct ftp_progress *last = &session->last;
@@ -114,9 +122,11 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
         CURLcode result = ftp_exchange(session, request);
         struct link *link = &session->link->link;
         bool turned_away = was_turned_away(session, result);
-        if (link->request.failure)
+        if (link->request.failure && !was_overlooked(session))
             return judge(session, result);
-        if (turned_away && link_pool_shrink(session->ftp->links, link))
+        if (link->request.failure)
+            session->awaits_greeting = true;
+        else if (turned_away && link_pool_shrink(session->ftp->links, link))
             session->link = NULL;
         else if (turned_away && ftp_reply_says_crowded(&session->reply) && waits < CROWDED_RETRIES)
             g_usleep(clock_backoff(waits++) / 1000);

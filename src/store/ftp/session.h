@@ -35,7 +35,8 @@ struct ftp_session {
     struct ftp_store *ftp;
     const struct ftp_server *server;
     struct ftp_link *link;
-    char *path; /* of the call's key */
+    char *path;           /* of the call's key */
+    bool awaits_greeting; /* for the whole stall timeout, after a first try without one */
 
     /* The last request. */
     const struct ftp_request *request;
