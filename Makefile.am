@@ -1,13 +1,91 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -DFUSE_USE_VERSION=312 -I$(srcdir)/src -I$(srcdir) $(DEPS_CFLAGS)
-AM_CFLAGS = -std=gnu17 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(WERROR)
-LDADD = libstagefs.a $(DEPS_LIBS)
+AM_CFLAGS = -std=gnu17 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	$(WERROR)
+ARFLAGS = cr
+LDADD = libstagefs.a $(DEPS_LIBS) $(CMOCKA_LIBS)
+
+bin_PROGRAMS = stagefs
+stagefs_SOURCES = src/cli/main.c
+stagefs_LDADD = libstagefs.a $(DEPS_LIBS)
 
 noinst_LIBRARIES = libstagefs.a
 libstagefs_a_SOURCES = \
-	src/base/clock.c src/base/digest.c src/base/error.c src/base/io.c src/base/log.c \
-	src/base/path.c src/base/pool.c src/base/text.c \
-	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c
-check_PROGRAMS =
-TESTS =
-include src/store/ftp/files.am
-include src/store/s3/files.am
+	journal/apply.c journal/backlog.c journal/backlog.h journal/db.c journal/db.h \
+	journal/decode.c journal/encode.c journal/events.c journal/events.h journal/journal.h \
+	journal/lines.c journal/lines.h journal/open.c journal/places.c journal/places.h \
+	journal/record.c journal/record.h journal/settings.c journal/steps.c journal/steps.h \
+	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/watches.c \
+	journal/xattrs.c \
+	src/base/clock.c src/base/clock.h src/base/digest.c src/base/digest.h src/base/error.c \
+	src/base/error.h src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/path.c \
+	src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c src/base/pool.h \
+	src/base/scope.h src/base/text.c src/base/text.h \
+	src/cli/command.c src/cli/command.h src/cli/mount.c src/cli/progress.c src/cli/salvage.c \
+	src/cli/status.c src/cli/sync.c src/cli/unmount.c \
+	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
+	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
+	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
+	src/content/internal.h src/content/layout.c src/content/layout.h src/content/read.c \
+	src/content/recover.c src/content/seal.c src/content/space.c src/content/spill.c \
+	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
+	src/control/handlers.c src/control/request.h src/control/server.c src/control/server.h \
+	src/fs/adopt.c src/fs/alias.c src/fs/attributes.c src/fs/change.c src/fs/close.c \
+	src/fs/directory.c src/fs/file.c src/fs/fs.c src/fs/fs.h src/fs/ids.c src/fs/internal.h \
+	src/fs/listing.c src/fs/names.c src/fs/rename.c src/fs/survey.c src/fs/walk.c \
+	src/fuse/attributes.c src/fuse/caller.c src/fuse/files.c src/fuse/internal.h \
+	src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c src/fuse/session.c \
+	src/fuse/session.h \
+	src/publish/amend.c src/publish/catch_up.c src/publish/claim.c src/publish/commit.c \
+	src/publish/cut.c src/publish/delete_steps.c src/publish/execute.c src/publish/follower.c \
+	src/publish/internal.h src/publish/ledger.c src/publish/ledger.h src/publish/lookout.c \
+	src/publish/match.c src/publish/match.h src/publish/multipart.c src/publish/object_steps.c \
+	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
+	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
+	src/publish/run.h src/publish/source.c src/publish/stage.c src/publish/target.c \
+	src/publish/tidy.c src/publish/writer.c \
+	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
+	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
+	src/store/curl/link_pool.h \
+	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
+	src/store/ftp/address.c src/store/ftp/address.h src/store/ftp/calls.h \
+	src/store/ftp/download.c src/store/ftp/entry.c src/store/ftp/entry.h \
+	src/store/ftp/exchange.c src/store/ftp/ftp.c src/store/ftp/list.c src/store/ftp/login.c \
+	src/store/ftp/look.c src/store/ftp/reply.c src/store/ftp/reply.h src/store/ftp/server.c \
+	src/store/ftp/session.c src/store/ftp/session.h \
+	src/store/s3/address.c src/store/s3/address.h src/store/s3/call.c src/store/s3/call.h \
+	src/store/s3/copy.c src/store/s3/credentials.c src/store/s3/credentials.h \
+	src/store/s3/list.c src/store/s3/list.h src/store/s3/multipart.c src/store/s3/operations.h \
+	src/store/s3/read.c src/store/s3/remove.c src/store/s3/reply.c src/store/s3/reply.h \
+	src/store/s3/s3.c src/store/s3/sign.c src/store/s3/sign.h src/store/s3/xml.c \
+	src/store/s3/xml.h \
+	src/volume/config.c src/volume/config.h src/volume/status.c src/volume/volume.c \
+	src/volume/volume.h
+
+BUILT_SOURCES = journal/schema.inc
+CLEANFILES = journal/schema.inc
+journal/schema.inc: $(srcdir)/journal/schema.sql
+	$(AM_V_GEN)$(MKDIR_P) journal && sed 's/["\\]/\\&/g; s/.*/"&\\n"/' $< >$@
+
+if HAVE_CMOCKA
+TESTS = \
+	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
+	tests/unit/test_s3_reply tests/unit/test_s3_request
+check_PROGRAMS = $(TESTS) tests/unit/store_contract tests/mount/stagefs-faulty
+endif
+
+# The same program, on a store that fails where the environment tells it to.
+tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c
+tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open
+
+# These need clang and -fsanitize=fuzzer: see tools/fuzz.
+EXTRA_PROGRAMS = \
+	tests/fuzz/fuzz_ftp_address tests/fuzz/fuzz_ftp_entry tests/fuzz/fuzz_ftp_netrc \
+	tests/fuzz/fuzz_ftp_reply tests/fuzz/fuzz_s3_address tests/fuzz/fuzz_s3_headers \
+	tests/fuzz/fuzz_s3_xml
+fuzzers: $(BUILT_SOURCES)
+	$(MAKE) $(AM_MAKEFLAGS) AM_LDFLAGS=-fsanitize=fuzzer $(EXTRA_PROGRAMS)
+.PHONY: fuzzers
+
+EXTRA_DIST = README.md docs journal/schema.sql tests/fuzz/seeds tests/mount tools
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -r {} +

@@ -30,6 +30,26 @@ struct error *io_write_at(int fd, const void *buffer, size_t size, int64_t offse
     return NULL;
 }
 
+struct error *io_copy(int from, int to, struct sha256 *hash)
+{
+    g_autofree char *buffer = g_malloc(MIB);
+    EVP_MD_CTX *state = hash ? sha256_begin() : NULL;
+    struct error *error = NULL;
+    ssize_t size;
+    for (int64_t offset = 0; !error && (size = read(from, buffer, MIB)) != 0; offset += size) {
+        if (size < 0)
+            error = error_system(errno, "read");
+        else if (to >= 0)
+            error = io_write_at(to, buffer, size, offset);
+        if (!error && hash)
+            sha256_add(state, buffer, size);
+    }
+    if (hash)
+        *hash = sha256_peek(state);
+    EVP_MD_CTX_free(state);
+    return error;
+}
+
 static char *decode(const char *bytes, size_t size)
 {
     if (g_str_has_prefix(bytes, "\xff\xfe") || g_str_has_prefix(bytes, "\xfe\xff"))

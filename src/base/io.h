@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "base/digest.h"
 #include "base/error.h"
 
 #define KIB INT64_C(1024)
@@ -12,6 +13,9 @@
 /* A file that ends early is ERROR_DAMAGED. */
 struct error *io_read_at(int fd, void *buffer, size_t size, int64_t offset);
 struct error *io_write_at(int fd, const void *buffer, size_t size, int64_t offset);
+
+/* Copies from one descriptor to its end. `to` may be -1, and `hash` NULL. */
+struct error *io_copy(int from, int to, struct sha256 *hash);
 
 /* Reads a file that a person typed, of at most 1 MiB: without its BOM, UTF-16 turned into UTF-8,
  * and with "\n" for every line end. */

@@ -2,6 +2,7 @@
 
 #include <glib.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 char *path_join(const char *directory, const char *name)
@@ -72,4 +73,27 @@ char *path_fold(const char *path)
         return g_ascii_strdown(path, -1);
     g_autofree char *folded = g_utf8_casefold(path, -1);
     return g_utf8_normalize(folded, -1, G_NORMALIZE_NFD);
+}
+
+char *path_resolve(const char *path)
+{
+    char resolved[PATH_MAX];
+    if (realpath(path, resolved))
+        return g_strdup(resolved);
+    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+    g_autofree char *parent = g_path_get_dirname(absolute);
+    if (g_str_equal(parent, absolute))
+        return g_steal_pointer(&absolute);
+    g_autofree char *above = path_resolve(parent);
+    return g_build_filename(above, path_name(absolute), NULL);
+}
+
+char *path_resolve_parent(const char *path)
+{
+    g_autofree char *name = g_path_get_basename(path);
+    if (!path_name_is_safe(name) || g_str_has_suffix(path, "/"))
+        return path_resolve(path);
+    g_autofree char *parent = g_path_get_dirname(path);
+    g_autofree char *above = path_resolve(parent);
+    return g_build_filename(above, name, NULL);
 }

@@ -22,3 +22,8 @@ bool path_is_safe(const char *path);
 
 /* What is equal for all spellings that a store without letter case takes for one name. */
 char *path_fold(const char *path);
+
+/* For a local path: the absolute one, with symbolic links resolved as far as it exists. */
+char *path_resolve(const char *path);
+/* The same, but a symbolic link at the very end stays what it is. */
+char *path_resolve_parent(const char *path);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "base/io.h"
@@ -54,7 +55,9 @@ static int open_file(struct store *store, const char *key, int flags, enum store
 
 static struct store_item describe(const struct stat *status)
 {
-    struct store_item item = {.type = STORE_OTHER, .mtime = clock_from_timespec(status->st_mtim)};
+    struct store_item item = {.type = STORE_OTHER,
+                              .mtime = clock_from_timespec(status->st_mtim),
+                              .mode = status->st_mode & 0777};
     if (S_ISDIR(status->st_mode))
         item.type = STORE_DIRECTORY;
     if (S_ISREG(status->st_mode)) {
@@ -243,6 +246,16 @@ static struct error *dir_flush(struct store *store)
     return root < 0 || syncfs(root) ? failure("flush", store->name) : NULL;
 }
 
+static struct error *dir_space(struct store *store, int64_t *total, int64_t *available)
+{
+    struct statvfs disk;
+    if (statvfs(store->name, &disk))
+        return failure("measure", store->name);
+    *total = (int64_t)(disk.f_blocks * disk.f_frsize);
+    *available = (int64_t)(disk.f_bavail * disk.f_frsize);
+    return NULL;
+}
+
 static void dir_close(struct store *store)
 {
     g_free(store);
@@ -262,6 +275,7 @@ static const struct store_ops dir_ops = {
     .append = dir_append,
     .set_time = dir_set_time,
     .flush = dir_flush,
+    .space = dir_space,
 };
 
 struct error *dir_store_open(const struct store_config *config, struct store **store)
@@ -271,7 +285,7 @@ struct error *dir_store_open(const struct store_config *config, struct store **s
     *store = g_new0(struct store, 1);
     (*store)->ops = &dir_ops;
     (*store)->name = g_canonicalize_filename(config->url, NULL);
-    (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME;
+    (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES;
     (*store)->connections = config->connections ? config->connections : 8;
     return NULL;
 }

@@ -34,6 +34,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
-    g_autofree char *name = store->name;
+    char *name = store->name;
     store->ops->close(store);
+    g_free(name);
 }

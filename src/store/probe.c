@@ -52,6 +52,9 @@ static struct error *probe_names(struct probe *probe)
     outcome = put_scratch(store, odd, NULL);
     if (!outcome)
         outcome = store->ops->remove(store, odd);
+    if (!outcome && store_has(store, STORE_DIRECTORIES) &&
+        !(outcome = store->ops->mkdir(store, odd)))
+        outcome = store->ops->rmdir(store, odd);
     return note(probe, STORE_NEEDS_PLAIN_NAMES, outcome != NULL, outcome);
 }
 

@@ -20,16 +20,19 @@
 
 enum store_capability {
     /* Declared by the back end. */
-    STORE_DIRECTORIES = 1 << 0, /* has mkdir, rmdir, rename and append */
-    STORE_OBJECTS = 1 << 1,     /* has copy, remove_many and uploads in parts */
-    STORE_SETS_TIME = 1 << 2,   /* has set_time */
-    STORE_CHECKS_HASH = 1 << 3, /* refuses an upload that does not match its SHA-256 */
+    STORE_DIRECTORIES = 1 << 0,     /* has mkdir, rmdir, rename and append */
+    STORE_OBJECTS = 1 << 1,         /* has copy, remove_many and uploads in parts */
+    STORE_SETS_TIME = 1 << 2,       /* has set_time */
+    STORE_CHECKS_HASH = 1 << 3,     /* refuses an upload that does not match its SHA-256 */
+    STORE_HOLDS_ANY_BYTES = 1 << 9, /* names need not be printable UTF-8 */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_PUTS_IF = 1 << 5,           /* put and upload_finish honour their condition */
     STORE_COPIES_IF = 1 << 6,         /* copy honours the condition on its target */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
     STORE_NEEDS_PLAIN_NAMES = 1 << 8, /* refuses \ : * ? " < > | or a dot at a name's end */
+    STORE_PROBED = STORE_RENAMES_OVER | STORE_PUTS_IF | STORE_COPIES_IF | STORE_FOLDS_CASE |
+                   STORE_NEEDS_PLAIN_NAMES,
 };
 
 enum store_type { STORE_NOTHING, STORE_FILE, STORE_DIRECTORY, STORE_OTHER };
@@ -45,6 +48,7 @@ struct store_item {
     int64_t size;
     int64_t mtime; /* nanoseconds since the epoch; 0 if unknown */
     struct stamp stamp;
+    unsigned mode; /* permission bits; 0 if unknown */
 };
 
 struct store_entry {
@@ -122,6 +126,9 @@ struct store_ops {
     /* Optional: makes all earlier changes survive a power cut of the store. */
     struct error *(*flush)(struct store *);
 
+    /* Optional: the store's size and free space in bytes. */
+    struct error *(*space)(struct store *, int64_t *total, int64_t *available);
+
     /* With STORE_OBJECTS. Copies a whole object of any size: from->offset is 0. */
     struct error *(*copy)(struct store *, const struct store_range *from, const char *to,
                           const struct store_item *expect, struct store_item *stored);
@@ -156,7 +163,7 @@ enum store_request {
 struct store {
     const struct store_ops *ops;
     char *name; /* the address without any secret */
-    unsigned capabilities;
+    atomic_uint capabilities;
     unsigned connections;  /* how many calls are worth running at once */
     atomic_bool cancelled; /* once set, running and new calls fail within a second */
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */

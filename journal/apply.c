@@ -1,0 +1,71 @@
+/* The one routine that brings in a record, for a cold mount, a follower and recovery alike. */
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "journal/record.h"
+
+static void apply_version(struct journal *journal, const struct record_version *item)
+{
+    version_add(journal, &item->version, item->sums);
+    if (item->sums)
+        version_set_hashes(journal, item->version.id, &item->version.sha256, item->sums);
+}
+
+static bool has_path(const GPtrArray *places, const char *path)
+{
+    FOR_EACH(struct place, place, places)
+        if (g_str_equal(place->path, path))
+            return true;
+    return false;
+}
+
+static void clear_node(struct journal *journal, const struct record_node *item)
+{
+    if (item->node.ino == ROOT_INO)
+        tree_announce(journal, ROOT_INO, NULL);
+    tree_unlink_all(journal, item->node.ino);
+    g_autoptr(GPtrArray) known = places_of_inode(journal, item->node.ino);
+    FOR_EACH(struct place, place, known)
+        if (!has_path(item->places, place->path))
+            place_remove(journal, place->path);
+}
+
+static void apply_node(struct journal *journal, const struct record_node *item, bool folding)
+{
+    FOR_EACH(struct place, place, item->places)
+        place_put(journal, place);
+    if (item->gone)
+        return;
+    node_put(journal, &item->node);
+    if (item->target)
+        node_set_target(journal, item->node.ino, item->target);
+    xattrs_replace(journal, item->node.ino, item->xattrs);
+    FOR_EACH(struct entry, entry, item->names) {
+        /* Only what a follower found on the store by itself can still be in the way. */
+        int64_t found = entry_find(journal, entry->parent, entry->name);
+        if (found && found != item->node.ino)
+            tree_unlink_all(journal, found);
+        tree_announce(journal, entry->parent, entry->name);
+        entry_put(journal, entry, folding);
+    }
+}
+
+void record_apply(struct journal *journal, const struct record *record, bool folding)
+{
+    journal_raise_id_bound(journal, record->head.id_bound);
+    if (record->nodes->len > 0)
+        parked_clear(journal);
+    FOR_EACH(struct event, event, record->events)
+        event_add(journal, event);
+    FOR_EACH(struct record_version, item, record->versions)
+        apply_version(journal, item);
+    FOR_EACH(struct record_node, item, record->nodes)
+        clear_node(journal, item);
+    FOR_EACH(struct record_node, item, record->nodes)
+        apply_node(journal, item, folding);
+    FOR_EACH(struct step, step, record->steps)
+        if (step->staged)
+            place_put(journal, step->from);
+    /* Conflicts in another journal's history have been reported there. */
+    setting_set_number(journal, "reported", record->head.last_event);
+    record_head_put(journal, &record->head);
+}

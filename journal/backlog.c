@@ -1,0 +1,162 @@
+#include "journal/backlog.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/db.h"
+#include "journal/places.h"
+
+void dirty_mark(struct journal *journal, int64_t ino)
+{
+    DB_RUN(journal,
+           "INSERT INTO dirty VALUES (?1, ?2) ON CONFLICT DO UPDATE SET cut = ?2 WHERE cut != ?2",
+           INT(ino), INT(journal->cut));
+    journal->last_change = clock_steady();
+    if (journal->first_change)
+        return;
+    journal->first_change = journal->last_change;
+    if (journal->changed)
+        pthread_cond_broadcast(journal->changed);
+}
+
+void dirty_on_first(struct journal *journal, pthread_cond_t *condition)
+{
+    journal->changed = condition;
+}
+
+int64_t dirty_since(const struct journal *journal)
+{
+    return journal->first_change;
+}
+
+int64_t dirty_latest(const struct journal *journal)
+{
+    return journal->last_change;
+}
+
+void dirty_forget_times(struct journal *journal)
+{
+    journal->first_change = journal->last_change = 0;
+}
+
+GArray *backlog_inodes(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT ino FROM dirty UNION SELECT ino FROM parked");
+}
+
+GArray *dirty_cut(struct journal *journal, int64_t *cut)
+{
+    *cut = journal->cut++;
+    dirty_forget_times(journal);
+    return backlog_inodes(journal);
+}
+
+void dirty_prepare(struct journal *journal, int64_t cut)
+{
+    setting_set_number(journal, "prepared_cut", cut);
+}
+
+void dirty_clear_prepared(struct journal *journal)
+{
+    int64_t cut = setting_number(journal, "prepared_cut");
+    DB_RUN(journal, "DELETE FROM dirty WHERE cut <= ?", INT(cut));
+}
+
+bool dirty_any(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM dirty");
+}
+
+static bool is_published(struct journal *journal, const struct node *node)
+{
+    g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
+    FOR_EACH(struct place, place, places)
+        if (place->version == node->version && !path_within(place->path, ".stagefs"))
+            return true;
+    return false;
+}
+
+GArray *backlog_unpublished(struct journal *journal)
+{
+    GArray *inodes = backlog_inodes(journal);
+    for (unsigned i = inodes->len; i-- > 0;) {
+        struct node node;
+        node_get(journal, g_array_index(inodes, int64_t, i), &node);
+        if (!node.nlink || !(node.version || S_ISLNK(node.mode)) || is_published(journal, &node))
+            g_array_remove_index_fast(inodes, i);
+    }
+    return inodes;
+}
+
+struct backlog backlog_measure(struct journal *journal)
+{
+    struct backlog backlog = {.inodes = DB_NUMBER(journal, "SELECT count(*) FROM dirty")};
+    FOR_ROWS(
+        row, journal,
+        "SELECT count(*), sum(n.size) FROM (SELECT ino FROM dirty UNION SELECT ino FROM parked) "
+        "CROSS JOIN nodes n USING (ino) WHERE nlink > 0 AND version IS NOT NULL AND NOT EXISTS "
+        "(SELECT 1 FROM places p WHERE p.version = n.version AND p.kind = 1)") {
+        backlog.files = db_int(row, 0);
+        backlog.bytes = db_int(row, 1);
+    }
+    return backlog;
+}
+
+bool backlog_is_empty(struct journal *journal)
+{
+    return !DB_NUMBER(journal, "SELECT 1 FROM dirty UNION ALL SELECT 1 FROM parked");
+}
+
+void parked_add(struct journal *journal, const struct parked *parked)
+{
+    DB_RUN(journal,
+           "INSERT INTO parked VALUES (?1, ?2, ?3, ?4) "
+           "ON CONFLICT DO UPDATE SET path = ?2, cause = ?3, errnum = ?4 WHERE cause IS NULL",
+           INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum));
+}
+
+void parked_release(struct journal *journal, int64_t cut)
+{
+    DB_RUN(journal, "INSERT OR IGNORE INTO dirty SELECT ino, ? FROM parked", INT(cut));
+    parked_clear(journal);
+}
+
+void parked_clear(struct journal *journal)
+{
+    DB_RUN(journal, "DELETE FROM parked");
+}
+
+bool parked_for_space(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM parked WHERE errnum = ?", INT(ENOSPC));
+}
+
+int64_t parked_count(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT count(*) FROM parked");
+}
+
+static void parked_free(void *pointer)
+{
+    struct parked *parked = pointer;
+    g_free(parked->path);
+    g_free(parked->cause);
+    g_free(parked);
+}
+
+GPtrArray *parked_list(struct journal *journal, int limit)
+{
+    GPtrArray *list = g_ptr_array_new_with_free_func(parked_free);
+    FOR_ROWS(row, journal,
+             "SELECT ino, path, cause, errnum FROM parked WHERE cause IS NOT NULL "
+             "ORDER BY errnum = 0, path LIMIT ?",
+             INT(limit)) {
+        struct parked *parked = g_new(struct parked, 1);
+        *parked = (struct parked){db_int(row, 0), g_strdup(db_text(row, 1)),
+                                  g_strdup(db_text(row, 2)), (int)db_int(row, 3)};
+        g_ptr_array_add(list, parked);
+    }
+    return list;
+}

@@ -1,0 +1,53 @@
+/* What the store does not have yet: dirty inodes, and parked ones that it refused. */
+#pragma once
+
+#include "journal/journal.h"
+
+void dirty_mark(struct journal *journal, int64_t ino);
+
+/* Signals the condition when the first inode after a cut turns dirty. */
+void dirty_on_first(struct journal *journal, pthread_cond_t *condition);
+
+/* The steady times of the first and the latest change since the last cut; 0 if there was none. */
+int64_t dirty_since(const struct journal *journal);
+int64_t dirty_latest(const struct journal *journal);
+
+/* For when what was marked has been rolled back. */
+void dirty_forget_times(struct journal *journal);
+
+/* Starts a cut: returns the dirty and the parked inodes, as int64_t. They stay dirty until the
+ * cut's record is on the store, so that a cut may be dropped at any time. */
+GArray *dirty_cut(struct journal *journal, int64_t *cut);
+/* Notes which cut the prepared record holds, and later clears that cut. */
+void dirty_prepare(struct journal *journal, int64_t cut);
+void dirty_clear_prepared(struct journal *journal);
+bool dirty_any(struct journal *journal);
+
+/* The dirty and the parked inodes, without starting a cut. */
+GArray *backlog_inodes(struct journal *journal);
+
+/* Dirty and parked files and links whose content has no real name on the store, as int64_t. */
+GArray *backlog_unpublished(struct journal *journal);
+
+struct backlog {
+    int64_t inodes;       /* dirty ones */
+    int64_t files, bytes; /* of content that is not on the store */
+};
+struct backlog backlog_measure(struct journal *journal);
+bool backlog_is_empty(struct journal *journal);
+
+struct parked {
+    int64_t ino;
+    char *path;
+    char *cause; /* NULL for an inode that only waits for another */
+    int errnum;
+};
+
+void parked_add(struct journal *journal, const struct parked *parked);
+/* Turns them into dirty inodes of a cut, which may still be dropped. */
+void parked_release(struct journal *journal, int64_t cut);
+void parked_clear(struct journal *journal);
+bool parked_for_space(struct journal *journal);
+int64_t parked_count(struct journal *journal);
+/* Arrays of struct parked: those that have a cause. */
+GPtrArray *parked_list(struct journal *journal, int limit);

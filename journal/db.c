@@ -1,0 +1,174 @@
+#include "journal/db.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+
+static struct error *damage(const struct journal *journal, const char *what)
+{
+    return error_new(ERROR_DAMAGED, EIO,
+                     "the journal %s is damaged (%s). Move the state directory aside and mount "
+                     "with -o takeover to rebuild it from the store; what was not yet published "
+                     "stays in the old directory",
+                     journal->path, what);
+}
+
+struct error *db_error(struct journal *journal)
+{
+    int code = sqlite3_errcode(journal->db) & 0xff, errnum = sqlite3_system_errno(journal->db);
+    const char *text = sqlite3_errmsg(journal->db);
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+        return damage(journal, text);
+    if (code == SQLITE_FULL || (code == SQLITE_IOERR && (errnum == ENOSPC || errnum == EDQUOT)))
+        return error_new(ERROR_RETRYABLE, ENOSPC, "the disk of %s is full: free some space there",
+                         journal->path);
+    return error_new(ERROR_RETRYABLE, EIO, "%s: %s", journal->path, text);
+}
+
+void db_fail_damaged(struct journal *journal, const char *what)
+{
+    journal->failure = error_first(journal->failure, damage(journal, what));
+}
+
+static void fail(struct journal *journal)
+{
+    journal->failure = error_first(journal->failure, db_error(journal));
+}
+
+static int bind_value(sqlite3_stmt *row, int index, const struct db_value *value)
+{
+    switch (value->type) {
+    case SQLITE_INTEGER:
+        return sqlite3_bind_int64(row, index, value->number);
+    case SQLITE_TEXT:
+        return sqlite3_bind_text(row, index, value->data, -1, SQLITE_STATIC);
+    case SQLITE_BLOB:
+        return sqlite3_bind_blob64(row, index, value->data, value->number, SQLITE_STATIC);
+    default:
+        return sqlite3_bind_null(row, index);
+    }
+}
+
+sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_value *values)
+{
+    if (journal->failure)
+        return NULL;
+    sqlite3_stmt *row = g_hash_table_lookup(journal->statements, sql);
+    int code = SQLITE_OK;
+    if (!row) {
+        code = sqlite3_prepare_v3(journal->db, sql, -1, SQLITE_PREPARE_PERSISTENT, &row, NULL);
+        g_hash_table_insert(journal->statements, (void *)sql, row);
+    }
+    for (int i = 0; code == SQLITE_OK && values[i].type; i++)
+        code = bind_value(row, i + 1, &values[i]);
+    if (code != SQLITE_OK)
+        fail(journal);
+    return code == SQLITE_OK ? row : NULL;
+}
+
+bool db_next(struct journal *journal, sqlite3_stmt *row)
+{
+    if (!row || journal->failure)
+        return false;
+    int code = sqlite3_step(row);
+    if (code != SQLITE_ROW && code != SQLITE_DONE)
+        fail(journal);
+    return code == SQLITE_ROW;
+}
+
+static void execute(struct journal *journal, const char *sql, const struct db_value *values)
+{
+    sqlite3_stmt *row = db_bind(journal, sql, values);
+    db_next(journal, row);
+    sqlite3_reset(row);
+}
+
+void db_change(struct journal *journal, const char *sql, const struct db_value *values)
+{
+    if (sqlite3_get_autocommit(journal->db))
+        execute(journal, "BEGIN IMMEDIATE", DB_VALUES());
+    execute(journal, sql, values);
+}
+
+int64_t db_first_number(struct journal *journal, sqlite3_stmt *row)
+{
+    int64_t number = db_next(journal, row) ? db_int(row, 0) : 0;
+    sqlite3_reset(row);
+    return number;
+}
+
+char *db_first_text(struct journal *journal, sqlite3_stmt *row)
+{
+    char *text = db_next(journal, row) ? g_strdup(db_text(row, 0)) : NULL;
+    sqlite3_reset(row);
+    return text;
+}
+
+GArray *db_all_numbers(struct journal *journal, sqlite3_stmt *row)
+{
+    GArray *numbers = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    while (db_next(journal, row)) {
+        int64_t number = db_int(row, 0);
+        g_array_append_val(numbers, number);
+    }
+    sqlite3_reset(row);
+    return numbers;
+}
+
+GBytes *db_bytes(sqlite3_stmt *row, int column)
+{
+    const void *data = sqlite3_column_blob(row, column);
+    return g_bytes_new(data, sqlite3_column_bytes(row, column));
+}
+
+void db_forget_caches(struct journal *journal)
+{
+    g_hash_table_remove_all(journal->tree_paths);
+    g_hash_table_remove_all(journal->place_paths);
+    g_hash_table_remove_all(journal->place_ids);
+}
+
+void db_cache_put(GHashTable *cache, void *key, void *value)
+{
+    if (g_hash_table_size(cache) >= 8192)
+        g_hash_table_remove_all(cache);
+    g_hash_table_insert(cache, key, value);
+}
+
+void journal_enter(struct journal *journal)
+{
+    pthread_mutex_lock(&journal->lock);
+}
+
+struct error *journal_commit(struct journal *journal, struct error *error)
+{
+    bool open = !sqlite3_get_autocommit(journal->db);
+    if (open && !error)
+        execute(journal, "COMMIT", DB_VALUES());
+    /* The journal's failure goes first: the other is often only its symptom. */
+    bool failed = journal->failure != NULL;
+    error = error_first(g_steal_pointer(&journal->failure), error);
+    if (failed || (error && open)) {
+        if (!sqlite3_get_autocommit(journal->db))
+            sqlite3_exec(journal->db, "ROLLBACK", NULL, NULL, NULL);
+        db_forget_caches(journal);
+        journal->id_bound = 0;
+    }
+    return error;
+}
+
+struct error *journal_leave(struct journal *journal, struct error *error)
+{
+    error = journal_commit(journal, error);
+    pthread_mutex_unlock(&journal->lock);
+    return error;
+}
+
+bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t deadline)
+{
+    g_assert(sqlite3_get_autocommit(journal->db));
+    struct error *failure = g_steal_pointer(&journal->failure);
+    bool signalled = clock_wait(condition, &journal->lock, deadline);
+    journal->failure = failure;
+    return signalled;
+}

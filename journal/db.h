@@ -1,0 +1,84 @@
+/* Statements, for the files of this directory only. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "journal/tree.h"
+
+struct journal {
+    pthread_mutex_t lock;
+    char *directory, *path;
+    int lock_fd, wal_fd;
+    sqlite3 *db;
+    GHashTable *statements; /* by the address of their text */
+    struct error *failure;
+    int64_t wal_frames, checkpointed_frames;
+    pthread_cond_t *long_wal;
+    int64_t next_id, id_bound;
+
+    GHashTable *tree_paths, *place_paths, *place_ids; /* caches, for directories */
+    int64_t cut;                                      /* the number of the next cut */
+    int64_t first_change, last_change;                /* steady times; 0 while nothing is dirty */
+    pthread_cond_t *changed;
+    int64_t layout_epoch;
+    struct tree_observer observer;
+    GHashTable *busy_paths;
+    GQueue watches;
+};
+
+struct db_value {
+    int type;
+    int64_t number; /* or a blob's size */
+    const void *data;
+};
+
+#define INT(value) ((struct db_value){SQLITE_INTEGER, (value), NULL})
+#define ID(value) ((struct db_value){(value) ? SQLITE_INTEGER : SQLITE_NULL, (value), NULL})
+#define TEXT(value) ((struct db_value){SQLITE_TEXT, 0, (value)})
+#define BLOB(value, size) ((struct db_value){SQLITE_BLOB, (int64_t)(size), (value)})
+#define DB_VALUES(...) ((const struct db_value[]){{0}, ##__VA_ARGS__, {0}} + 1)
+
+/* `sql` must be a literal, and a statement must not be used inside a loop over itself. */
+sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_value *values);
+bool db_next(struct journal *journal, sqlite3_stmt *row);
+void db_change(struct journal *journal, const char *sql, const struct db_value *values);
+int64_t db_first_number(struct journal *journal, sqlite3_stmt *row);
+char *db_first_text(struct journal *journal, sqlite3_stmt *row);
+GArray *db_all_numbers(struct journal *journal, sqlite3_stmt *row);
+
+static inline void db_reset(sqlite3_stmt **row)
+{
+    sqlite3_reset(*row);
+}
+
+#define DB_QUERY(journal, sql, ...) db_bind(journal, sql, DB_VALUES(__VA_ARGS__))
+#define DB_RUN(journal, sql, ...) db_change(journal, sql, DB_VALUES(__VA_ARGS__))
+#define DB_NUMBER(journal, ...) db_first_number(journal, DB_QUERY(journal, __VA_ARGS__))
+#define DB_TEXT(journal, ...) db_first_text(journal, DB_QUERY(journal, __VA_ARGS__))
+#define DB_NUMBERS(journal, ...) db_all_numbers(journal, DB_QUERY(journal, __VA_ARGS__))
+#define FOR_ROWS(row, journal, ...)                                                                \
+    for (__attribute__((cleanup(db_reset))) sqlite3_stmt *row = DB_QUERY(journal, __VA_ARGS__);    \
+         db_next(journal, row);)
+
+static inline int64_t db_int(sqlite3_stmt *row, int column)
+{
+    return sqlite3_column_int64(row, column);
+}
+
+static inline const char *db_text(sqlite3_stmt *row, int column)
+{
+    return (const char *)sqlite3_column_text(row, column);
+}
+
+GBytes *db_bytes(sqlite3_stmt *row, int column);
+
+/* Describes SQLite's last error, with the way out. */
+struct error *db_error(struct journal *journal);
+
+/* Keeps a failure that SQLite cannot see, such as a loop in the tree. */
+void db_fail_damaged(struct journal *journal, const char *what);
+
+void db_forget_caches(struct journal *journal);
+
+/* Keeps a cache of directories small. */
+void db_cache_put(GHashTable *cache, void *key, void *value);

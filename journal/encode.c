@@ -1,0 +1,232 @@
+/* Records and notes as text. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/scope.h"
+#include "journal/lines.h"
+#include "journal/record.h"
+
+const char *const place_kind_names[] = {"directory", "file", "packed", "upload"};
+
+static json_t *line_of(const char *type, int64_t number)
+{
+    json_t *line = json_object();
+    json_object_set_new_nocheck(line, type, json_integer(number));
+    return line;
+}
+
+static json_t *encode_head(const struct record_head *head)
+{
+    json_t *line = line_of("stagefs", RECORD_FORMAT);
+    field_put_text(line, "volume", head->volume);
+    field_put_number(line, "commit", head->number);
+    field_put_number(line, "time", head->time);
+    field_put_hash(line, "previous", head->previous.hex);
+    field_put_hash(line, "previous_outcome", head->previous_outcome.hex);
+    field_put_text(line, "writer", head->writer);
+    field_put_text(line, "holder", head->holder);
+    field_put_flag(line, "claimed", head->claimed);
+    field_put_number(line, "id_bound", head->id_bound);
+    field_put_number(line, "last_event", head->last_event);
+    field_put_hash(line, "events", head->events_hash.hex);
+    return line;
+}
+
+static json_t *encode_event(const struct event *event)
+{
+    json_t *line = line_of("event", event->seq);
+    field_put_number(line, "time", event->time);
+    field_put_text(line, "op", event->op);
+    field_put_text(line, "path", event->path);
+    field_put_text(line, "to", event->to);
+    field_put_number(line, "ino", event->ino);
+    if (event->has_actor) {
+        field_put_number(line, "uid", event->actor.uid);
+        field_put_number(line, "pid", event->actor.pid);
+        field_put_text(line, "command", event->actor.command);
+    }
+    field_put_number(line, "content", event->version);
+    field_put_number(line, "size", event->size);
+    field_put_hash(line, "hash", event->sha256);
+    field_put_text(line, "detail", event->detail);
+    return line;
+}
+
+/* Each event's hash covers the hash before it and the event's line. */
+static struct sha256 encode_events(const GPtrArray *events, struct sha256 chain, GString *text)
+{
+    FOR_EACH(struct event, event, events) {
+        size_t start = text->len;
+        g_string_append(text, chain.hex);
+        size_t line = text->len;
+        lines_add(text, encode_event(event));
+        chain = sha256_of(text->str + start, text->len - start);
+        g_string_erase(text, (gssize)start, (gssize)(line - start));
+    }
+    return chain;
+}
+
+static json_t *encode_version(const struct record_version *item)
+{
+    json_t *line = line_of("version", item->version.id);
+    field_put_number(line, "size", item->version.size);
+    field_put_hash(line, "hash", item->version.sha256.hex);
+    field_put_bytes(line, "xxh3", item->sums);
+    return line;
+}
+
+static json_t *encode_place(const struct place *place)
+{
+    json_t *object = json_object();
+    field_put_text(object, "path", place->path);
+    field_put_text(object, "kind", place_kind_names[place->kind]);
+    field_put_number(object, "ino", place->ino);
+    field_put_number(object, "content", place->version);
+    field_put_number(object, "size", place->size);
+    field_put_number(object, "mtime", place->mtime);
+    field_put_text(object, "stamp", place->stamp);
+    field_put_number(object, "offset", place->pack_offset);
+    field_put_text(object, "upload", place->upload);
+    field_put_text(object, "target", place->target);
+    return object;
+}
+
+static json_t *encode_name(const void *pointer)
+{
+    const struct entry *entry = pointer;
+    json_t *object = line_of("parent", entry->parent);
+    field_put_text(object, "name", entry->name);
+    field_put_text(object, "stored", entry->alias);
+    return object;
+}
+
+static json_t *encode_xattr(const void *pointer)
+{
+    const struct xattr *xattr = pointer;
+    json_t *object = json_object();
+    field_put_text(object, "name", xattr->name);
+    field_put_bytes(object, "value", xattr->value);
+    return object;
+}
+
+static json_t *encode_any_place(const void *place)
+{
+    return encode_place(place);
+}
+
+static void put_array(json_t *line, const char *key, const GPtrArray *items,
+                      json_t *(*encode)(const void *))
+{
+    if (items->len == 0)
+        return;
+    json_t *array = json_array();
+    for (unsigned i = 0; i < items->len; i++)
+        json_array_append_new(array, encode(items->pdata[i]));
+    json_object_set_new_nocheck(line, key, array);
+}
+
+static json_t *encode_node(const struct record_node *item)
+{
+    const struct node *node = &item->node;
+    json_t *line = line_of("node", node->ino);
+    field_put_flag(line, "gone", item->gone);
+    put_array(line, "places", item->places, encode_any_place);
+    if (item->gone)
+        return line;
+    field_put_number(line, "mode", node->mode);
+    field_put_number(line, "uid", node->uid);
+    field_put_number(line, "gid", node->gid);
+    field_put_number(line, "nlink", node->nlink);
+    field_put_number(line, "rdev", node->rdev);
+    field_put_number(line, "size", node->size);
+    field_put_number(line, "atime", node->atime);
+    field_put_number(line, "mtime", node->mtime);
+    field_put_number(line, "ctime", node->ctime);
+    field_put_number(line, "content", node->version);
+    field_put_flag(line, "listed", node->listed);
+    field_put_text(line, "target", item->target);
+    put_array(line, "names", item->names, encode_name);
+    put_array(line, "xattrs", item->xattrs, encode_xattr);
+    return line;
+}
+
+static json_t *encode_step(const struct step *step, size_t seq)
+{
+    json_t *line = line_of("step", (int64_t)seq);
+    field_put_text(line, "op", step_op_names[step->op]);
+    field_put_text(line, "phase", step_phase_names[step->phase]);
+    field_put_number(line, "wave", step->wave);
+    if (step->from)
+        json_object_set_new_nocheck(line, "from", encode_place(step->from));
+    field_put_flag(line, "staged", step->staged);
+    field_put_text(line, "to", step->to);
+    if (step->replaces)
+        json_object_set_new_nocheck(line, "replaces", encode_place(step->replaces));
+    field_put_number(line, "ino", step->ino);
+    field_put_number(line, "mtime", step->mtime);
+    return line;
+}
+
+GBytes *record_encode(struct record *record, const struct sha256 *previous_events)
+{
+    GString *text = g_string_new(NULL);
+    record->head.events_hash = encode_events(record->events, *previous_events, text);
+    g_autoptr(GString) head = g_string_new(NULL);
+    lines_add(head, encode_head(&record->head));
+    g_string_prepend(text, head->str);
+    FOR_EACH(struct record_version, item, record->versions)
+        lines_add(text, encode_version(item));
+    FOR_EACH(struct record_node, item, record->nodes)
+        lines_add(text, encode_node(item));
+    for (size_t seq = 0; seq < record->steps->len; seq++)
+        lines_add(text, encode_step(record->steps->pdata[seq], seq));
+    return lines_finish(text, &record->head.hash);
+}
+
+static struct error *broken_link(const char *problem)
+{
+    return error_new(ERROR_DAMAGED, EIO, "%s", problem);
+}
+
+struct error *record_check_link(const struct record *record, const struct record_head *previous)
+{
+    const struct record_head *head = &record->head;
+    if (head->number != previous->number + 1)
+        return error_new(ERROR_DAMAGED, EIO, "it holds commit %" PRId64, head->number);
+    if (previous->number > 0 && !g_str_equal(head->volume, previous->volume))
+        return broken_link("it belongs to another volume");
+    if (!g_str_equal(head->previous.hex, previous->hash.hex))
+        return broken_link("it does not follow the record before it");
+    g_autoptr(GString) scratch = g_string_new(NULL);
+    struct sha256 chain = encode_events(record->events, previous->events_hash, scratch);
+    int64_t seq = previous->last_event;
+    FOR_EACH(struct event, event, record->events) {
+        if (event->seq <= seq || event->seq > head->last_event)
+            return broken_link("its events are out of order");
+        seq = event->seq;
+    }
+    if (head->last_event < seq || !g_str_equal(chain.hex, head->events_hash.hex))
+        return broken_link("its events do not continue the chain");
+    return NULL;
+}
+
+GBytes *note_encode(const struct record *record, struct sha256 *hash)
+{
+    GString *text = g_string_new(NULL);
+    json_t *line = line_of("stagefs", RECORD_FORMAT);
+    field_put_number(line, "commit", record->head.number);
+    field_put_hash(line, "record", record->head.hash.hex);
+    lines_add(text, line);
+    for (size_t seq = 0; seq < record->steps->len; seq++) {
+        const struct step *step = record->steps->pdata[seq];
+        if (step->outcome == STEP_PENDING)
+            continue;
+        line = line_of("step", (int64_t)seq);
+        field_put_text(line, "outcome", step_outcome_names[step->outcome]);
+        field_put_text(line, "stamp", step->stamp);
+        field_put_text(line, "checked", step->checked);
+        field_put_text(line, "cause", step->cause);
+        lines_add(text, line);
+    }
+    return lines_finish(text, hash);
+}

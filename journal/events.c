@@ -1,0 +1,108 @@
+#include "journal/events.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "journal/backlog.h"
+#include "journal/db.h"
+
+int64_t event_add(struct journal *journal, const struct event *event)
+{
+    struct db_value none = ID(0);
+    DB_RUN(journal,
+           "INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)",
+           ID(event->seq), INT(event->time ? event->time : clock_wall()), TEXT(event->op),
+           TEXT(event->path), TEXT(event->to), ID(event->ino),
+           event->has_actor ? INT(event->actor.uid) : none,
+           event->has_actor ? INT(event->actor.pid) : none,
+           event->has_actor ? TEXT(event->actor.command) : none, ID(event->version),
+           event->version ? INT(event->size) : none, TEXT(event->sha256), TEXT(event->detail));
+    return sqlite3_last_insert_rowid(journal->db);
+}
+
+void event_delete(struct journal *journal, int64_t seq)
+{
+    DB_RUN(journal, "DELETE FROM history WHERE seq = ?", INT(seq));
+}
+
+bool events_by_users_after(struct journal *journal, int64_t seq)
+{
+    return DB_NUMBER(journal,
+                     "SELECT 1 FROM history WHERE seq > ? AND command IS NOT NULL "
+                     "UNION ALL SELECT 1 FROM drafts WHERE set_aside IS NULL",
+                     INT(seq));
+}
+
+void events_delete_after(struct journal *journal, int64_t seq)
+{
+    DB_RUN(journal, "DELETE FROM history WHERE seq > ?", INT(seq));
+}
+
+int64_t event_last(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT max(seq) FROM history");
+}
+
+void event_notice(struct journal *journal, const char *op, const char *path, const char *format,
+                  ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *detail = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    g_autofree char *absolute = g_strconcat("/", path, NULL);
+    log_say(LOG_WARNING, "%s: %s: %s", op, absolute, detail);
+    event_add(journal, &(struct event){.op = op, .path = absolute, .detail = detail});
+    dirty_mark(journal, ROOT_INO); /* so that a commit follows and takes it in */
+}
+
+void events_complete(struct journal *journal, int64_t after, int64_t last)
+{
+    DB_RUN(journal,
+           "UPDATE history SET sha256 = (SELECT sha256 FROM versions WHERE id = history.version) "
+           "WHERE seq > ? AND seq <= ? AND version IS NOT NULL AND sha256 IS NULL",
+           INT(after), INT(last));
+}
+
+static void visit_rows(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
+                       void *context)
+{
+    while (db_next(journal, row)) {
+        struct event event = {.seq = db_int(row, 0),
+                              .time = db_int(row, 1),
+                              .op = db_text(row, 2),
+                              .path = db_text(row, 3),
+                              .to = db_text(row, 4),
+                              .ino = db_int(row, 5),
+                              .has_actor = db_text(row, 8) != NULL,
+                              .actor = {.uid = db_int(row, 6), .pid = db_int(row, 7)},
+                              .version = db_int(row, 9),
+                              .size = db_int(row, 10),
+                              .sha256 = db_text(row, 11),
+                              .detail = db_text(row, 12)};
+        if (event.has_actor)
+            g_strlcpy(event.actor.command, db_text(row, 8), sizeof event.actor.command);
+        visit(context, &event);
+    }
+    sqlite3_reset(row);
+}
+
+void events_visit(struct journal *journal, int64_t after, int64_t last, event_visitor *visit,
+                  void *context)
+{
+    visit_rows(journal,
+               DB_QUERY(journal, "SELECT * FROM history WHERE seq > ? AND seq <= ? ORDER BY seq",
+                        INT(after), INT(last)),
+               visit, context);
+}
+
+void notices_visit(struct journal *journal, int64_t after, int limit, event_visitor *visit,
+                   void *context)
+{
+    visit_rows(journal,
+               DB_QUERY(journal,
+                        "SELECT * FROM (SELECT * FROM history INDEXED BY history_notices "
+                        "WHERE op IN ('conflict', 'set-aside', 'damage', 'lost') AND seq > ? "
+                        "ORDER BY seq DESC LIMIT ?) ORDER BY seq",
+                        INT(after), INT(limit)),
+               visit, context);
+}

@@ -1,0 +1,46 @@
+/* History: one event for each change, linked by hashes when a commit takes them in. */
+#pragma once
+
+#include "journal/journal.h"
+
+/* Who made a change. */
+struct actor {
+    uint32_t uid, gid, pid;
+    char command[16];
+};
+
+/* The strings are borrowed. Paths start with "/". */
+struct event {
+    int64_t seq, time;
+    const char *op, *path, *to;
+    int64_t ino;
+    bool has_actor; /* not so for what stagefs noticed by itself */
+    struct actor actor;
+    int64_t version; /* the content, if the event has one */
+    int64_t size;
+    const char *sha256;
+    const char *detail;
+};
+
+/* A seq or time of 0 is filled in. Returns the seq. */
+int64_t event_add(struct journal *journal, const struct event *event);
+void event_delete(struct journal *journal, int64_t seq);
+/* Whether a user has changed anything after a seq, or is writing. */
+bool events_by_users_after(struct journal *journal, int64_t seq);
+void events_delete_after(struct journal *journal, int64_t seq);
+int64_t event_last(struct journal *journal);
+
+/* Logs and adds an event that `status` shows: "conflict", "set-aside", "damage" or "lost". The
+ * path is as in base/path.h. */
+void event_notice(struct journal *journal, const char *op, const char *path, const char *format,
+                  ...) G_GNUC_PRINTF(4, 5);
+
+typedef void event_visitor(void *context, const struct event *event);
+
+/* Gives the events in (after, last] the hashes that their content has got since. */
+void events_complete(struct journal *journal, int64_t after, int64_t last);
+void events_visit(struct journal *journal, int64_t after, int64_t last, event_visitor *visit,
+                  void *context);
+/* The latest notices after a seq, oldest first. */
+void notices_visit(struct journal *journal, int64_t after, int limit, event_visitor *visit,
+                   void *context);

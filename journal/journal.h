@@ -1,0 +1,69 @@
+/* The journal: one SQLite connection behind one lock.
+ *
+ * Invariants:
+ *  1. Every function of this directory that takes a journal is called between journal_enter and
+ *     journal_leave, unless it says otherwise.
+ *  2. They do not return errors. The first failure is kept, later reads find nothing, and
+ *     journal_commit or journal_leave rolls back and returns it. So nothing that was read may be
+ *     acted on outside the journal until one of the two has succeeded.
+ *  3. The lock is never held across a request to the store. */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define JOURNAL_FORMAT 1
+#define ROOT_INO 1
+
+/* Numbers from here up are derived from what was found on the store; those below are counted. */
+#define FIRST_FOUND_ID (INT64_C(1) << 52)
+
+struct journal;
+
+/* Takes the state directory's lock and opens or creates its journal. Called without the lock. */
+struct error *journal_open(const char *directory, struct journal **journal);
+void journal_close(struct journal *journal);
+const char *journal_directory(const struct journal *journal);
+
+void journal_enter(struct journal *journal);
+
+/* Commits if both `error` and the journal's own failure are NULL; else rolls back and returns it.
+ */
+struct error *journal_commit(struct journal *journal, struct error *error);
+struct error *journal_leave(struct journal *journal, struct error *error);
+
+/* Gives up the lock until the condition is signalled or the steady deadline passes, which returns
+ * false. Nothing may be uncommitted. */
+bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t deadline);
+
+/* Makes what is committed survive a power cut. Called without the lock. Content must be flushed
+ * first: see content_flush. */
+struct error *journal_sync(struct journal *journal);
+
+/* The length of the write-ahead log, in pages. */
+int64_t journal_wal_frames(const struct journal *journal);
+
+/* Signals the condition whenever the log has grown enough to need journal_checkpoint. */
+void journal_on_long_wal(struct journal *journal, pthread_cond_t *condition);
+bool journal_wal_is_long(const struct journal *journal);
+
+/* Moves the log into the database. No version may be unflushed, as this ends journal_rewind. */
+struct error *journal_checkpoint(struct journal *journal);
+
+/* Undoes every transaction past the given length of the log. Called without the lock. */
+struct error *journal_rewind(struct journal *journal, int64_t wal_frames);
+
+/* A number for an inode or a version that this volume has never used. */
+int64_t journal_new_id(struct journal *journal);
+
+/* An upper bound of the numbers used, and the way to honour another journal's. */
+int64_t journal_id_bound(struct journal *journal);
+void journal_raise_id_bound(struct journal *journal, int64_t bound);
+
+/* NULL or 0 if unset. */
+char *setting_text(struct journal *journal, const char *name);
+int64_t setting_number(struct journal *journal, const char *name);
+void setting_set_text(struct journal *journal, const char *name, const char *value);
+void setting_set_number(struct journal *journal, const char *name, int64_t value);

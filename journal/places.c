@@ -1,0 +1,265 @@
+#include "journal/places.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "journal/db.h"
+#include "journal/tree.h"
+
+#define ROOT_PLACE 1
+#define SELECT_PLACES                                                                              \
+    "SELECT parent, name, kind, ino, version, size, mtime, stamp, pack_offset, upload, target, "   \
+    "noted FROM places "
+
+struct place *place_copy(const struct place *place)
+{
+    struct place *copy = g_memdup2(place, sizeof *place);
+    copy->path = g_strdup(place->path);
+    copy->stamp = g_strdup(place->stamp);
+    copy->upload = g_strdup(place->upload);
+    copy->target = g_strdup(place->target);
+    return copy;
+}
+
+void place_free(void *pointer)
+{
+    struct place *place = pointer;
+    if (!place)
+        return;
+    g_free(place->path);
+    g_free(place->stamp);
+    g_free(place->upload);
+    g_free(place->target);
+    g_free(place);
+}
+
+GPtrArray *places_new(void)
+{
+    return g_ptr_array_new_with_free_func(place_free);
+}
+
+char *place_key(const struct place *place)
+{
+    const char *plus = place->kind == PLACE_PACKED ? strrchr(place->path, '+') : NULL;
+    return plus ? g_strndup(place->path, plus - place->path) : g_strdup(place->path);
+}
+
+static int64_t child_id(struct journal *journal, int64_t parent, const char *name)
+{
+    return DB_NUMBER(journal, "SELECT id FROM places WHERE parent = ? AND name = ?", INT(parent),
+                     TEXT(name));
+}
+
+static int64_t directory_id(struct journal *journal, const char *path, bool create)
+{
+    if (!*path)
+        return ROOT_PLACE;
+    int64_t id = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(journal->place_ids, path));
+    if (id)
+        return id;
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    id = ROOT_PLACE;
+    for (char **name = names; id && *name; name++) {
+        if (create)
+            DB_RUN(journal, "INSERT OR IGNORE INTO places (parent, name, kind) VALUES (?, ?, 0)",
+                   INT(id), TEXT(*name));
+        id = child_id(journal, id, *name);
+    }
+    if (id)
+        db_cache_put(journal->place_ids, g_strdup(path), GSIZE_TO_POINTER(id));
+    return id;
+}
+
+static int64_t parent_id(struct journal *journal, const char *path, bool create)
+{
+    g_autofree char *parent = path_parent(path);
+    return *path ? directory_id(journal, parent, create) : 0;
+}
+
+static const char *directory_path(struct journal *journal, int64_t id)
+{
+    const char *known = g_hash_table_lookup(journal->place_paths, GSIZE_TO_POINTER(id));
+    if (known || id <= ROOT_PLACE)
+        return known ? known : "";
+    char *path = g_strdup("");
+    int64_t at = id;
+    for (int depth = 0; at > ROOT_PLACE && depth <= 2 * TREE_MAX_DEPTH; depth++) {
+        FOR_ROWS(row, journal, "SELECT parent, name FROM places WHERE id = ?", INT(at)) {
+            g_autofree char *below = path;
+            path = path_join(db_text(row, 1), below);
+            at = db_int(row, 0);
+        }
+    }
+    if (at != ROOT_PLACE)
+        db_fail_damaged(journal, "a directory of the store has no parent");
+    db_cache_put(journal->place_paths, GSIZE_TO_POINTER(id), path);
+    return path;
+}
+
+static GPtrArray *collect(struct journal *journal, sqlite3_stmt *row)
+{
+    GPtrArray *places = places_new();
+    while (db_next(journal, row)) {
+        struct place *place = g_new(struct place, 1);
+        *place = (struct place){path_join(directory_path(journal, db_int(row, 0)), db_text(row, 1)),
+                                db_int(row, 2),
+                                db_int(row, 3),
+                                db_int(row, 4),
+                                db_int(row, 5),
+                                db_int(row, 6),
+                                g_strdup(db_text(row, 7)),
+                                db_int(row, 8),
+                                g_strdup(db_text(row, 9)),
+                                g_strdup(db_text(row, 10)),
+                                db_int(row, 11)};
+        g_ptr_array_add(places, place);
+    }
+    sqlite3_reset(row);
+    return places;
+}
+
+struct place *place_get(struct journal *journal, const char *path)
+{
+    int64_t parent = parent_id(journal, path, false);
+    g_autoptr(GPtrArray) found =
+        collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE parent = ? AND name = ?",
+                                  INT(parent), TEXT(path_name(path))));
+    return found->len ? g_ptr_array_steal_index(found, 0) : NULL;
+}
+
+static void forget_directories(struct journal *journal)
+{
+    g_hash_table_remove_all(journal->place_ids);
+    g_hash_table_remove_all(journal->place_paths);
+}
+
+/* The row at a path, and whether it is a directory. */
+static int64_t locate(struct journal *journal, int64_t parent, const char *path, bool *directory)
+{
+    *directory = false;
+    FOR_ROWS(row, journal, "SELECT id, kind FROM places WHERE parent = ? AND name = ?", INT(parent),
+             TEXT(path_name(path))) {
+        *directory = db_int(row, 1) == PLACE_DIRECTORY;
+        return db_int(row, 0);
+    }
+    return 0;
+}
+
+static void remove_tree(struct journal *journal, int64_t id)
+{
+    DB_RUN(journal,
+           "WITH RECURSIVE below (id) AS (VALUES (?) UNION "
+           "SELECT p.id FROM places p, below WHERE p.parent = below.id) "
+           "DELETE FROM places WHERE id IN below",
+           INT(id));
+    forget_directories(journal);
+}
+
+void place_remove(struct journal *journal, const char *path)
+{
+    bool directory;
+    int64_t id = locate(journal, parent_id(journal, path, false), path, &directory);
+    if (id == ROOT_PLACE)
+        return;
+    if (directory)
+        remove_tree(journal, id);
+    else if (id)
+        DB_RUN(journal, "DELETE FROM places WHERE id = ?", INT(id));
+}
+
+void place_put(struct journal *journal, const struct place *place)
+{
+    if (!*place->path)
+        return;
+    bool directory;
+    int64_t parent = parent_id(journal, place->path, true);
+    int64_t id = locate(journal, parent, place->path, &directory);
+    if (directory && place->kind != PLACE_DIRECTORY)
+        remove_tree(journal, id);
+    DB_RUN(journal, "REPLACE INTO places VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", ID(id),
+           INT(parent), TEXT(path_name(place->path)), INT(place->kind), ID(place->ino),
+           ID(place->version), INT(place->size), INT(place->mtime), TEXT(place->stamp),
+           ID(place->pack_offset), TEXT(place->upload), TEXT(place->target), INT(clock_wall()));
+}
+
+void place_refine_stamp(struct journal *journal, const struct place *place, const char *stamp)
+{
+    int64_t parent = parent_id(journal, place->path, false);
+    DB_RUN(journal, "UPDATE places SET stamp = ? WHERE parent = ? AND name = ? AND version = ?",
+           TEXT(stamp), INT(parent), TEXT(path_name(place->path)), INT(place->version));
+}
+
+void place_move_directory(struct journal *journal, const char *from, const char *to)
+{
+    if (path_within(to, from) || path_within(from, to))
+        return;
+    place_remove(journal, to);
+    int64_t source = parent_id(journal, from, false), target = parent_id(journal, to, true);
+    DB_RUN(journal, "UPDATE places SET parent = ?, name = ? WHERE parent = ? AND name = ?",
+           INT(target), TEXT(path_name(to)), INT(source), TEXT(path_name(from)));
+    forget_directories(journal);
+}
+
+GPtrArray *places_of_inode(struct journal *journal, int64_t ino)
+{
+    return collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE ino = ?", INT(ino)));
+}
+
+GPtrArray *places_of_version(struct journal *journal, int64_t version)
+{
+    return collect(
+        journal, DB_QUERY(journal, SELECT_PLACES "WHERE version = ? ORDER BY kind", INT(version)));
+}
+
+GPtrArray *places_in(struct journal *journal, const char *directory)
+{
+    int64_t id = directory_id(journal, directory, false);
+    return collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE parent = ?", ID(id)));
+}
+
+int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit)
+{
+    int64_t id = directory_id(journal, directory, false);
+    return DB_NUMBER(journal,
+                     "SELECT count(*) FROM (SELECT 1 FROM places WHERE parent = ? LIMIT ?)", ID(id),
+                     INT(limit));
+}
+
+bool version_has_place(struct journal *journal, int64_t version)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM places WHERE version = ?", INT(version));
+}
+
+bool pack_has_members(struct journal *journal, const char *pack)
+{
+    int64_t parent = parent_id(journal, pack, false);
+    return DB_NUMBER(
+        journal, "SELECT 1 FROM places WHERE parent = ?1 AND name > ?2 || '+' AND name < ?2 || ','",
+        INT(parent), TEXT(path_name(pack)));
+}
+
+void upload_remember(struct journal *journal, const char *id, const char *key)
+{
+    DB_RUN(journal, "REPLACE INTO uploads VALUES (?, ?)", TEXT(id), TEXT(key));
+}
+
+void upload_forget(struct journal *journal, const char *id)
+{
+    DB_RUN(journal, "DELETE FROM uploads WHERE id = ?", TEXT(id));
+}
+
+GPtrArray *uploads_abandoned(struct journal *journal)
+{
+    GPtrArray *uploads = places_new();
+    int64_t stage = directory_id(journal, ".stagefs/stage", false);
+    FOR_ROWS(row, journal,
+             "SELECT id, key FROM uploads WHERE id NOT IN "
+             "(SELECT upload FROM places WHERE parent = ? AND kind = 3)",
+             INT(stage)) {
+        struct place upload = {.upload = (char *)db_text(row, 0),
+                               .target = (char *)db_text(row, 1)};
+        g_ptr_array_add(uploads, place_copy(&upload));
+    }
+    return uploads;
+}

@@ -1,0 +1,71 @@
+/* A mirror of what lies on the store, by the store's own paths. Moving a directory is one row. */
+#pragma once
+
+#include "journal/journal.h"
+
+enum place_kind {
+    PLACE_DIRECTORY,
+    PLACE_FILE,
+    PLACE_PACKED, /* part of a pack; its path is the pack's, "+" and a number */
+    PLACE_UPLOAD, /* an unfinished upload in parts, which cannot be read */
+};
+
+struct place {
+    char *path;
+    enum place_kind kind;
+    int64_t ino; /* 0 for what belongs to no file, such as the attic */
+    int64_t version, size, mtime;
+    char *stamp; /* for an upload, the tags of its parts, between spaces */
+    int64_t pack_offset;
+    char *upload, *target; /* an upload's id, and the only name that it can get */
+    int64_t noted;         /* when the row was written */
+};
+
+extern const char *const place_kind_names[PLACE_UPLOAD + 1];
+
+struct place *place_copy(const struct place *place);
+void place_free(void *place);
+GPtrArray *places_new(void);
+
+typedef struct place place_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(place_t, place_free)
+
+/* The name of the object that holds its bytes. */
+char *place_key(const struct place *place);
+
+struct place *place_get(struct journal *journal, const char *path);
+/* Adds or replaces one, with any missing parents. A directory keeps what is below it. */
+void place_put(struct journal *journal, const struct place *place);
+/* Replaces a coarse stamp with the exact one, if the row is still as given. */
+void place_refine_stamp(struct journal *journal, const struct place *place, const char *stamp);
+/* These two take along everything below. */
+void place_remove(struct journal *journal, const char *path);
+void place_move_directory(struct journal *journal, const char *from, const char *to);
+
+/* Arrays of struct place. */
+GPtrArray *places_of_inode(struct journal *journal, int64_t ino);
+GPtrArray *places_of_version(struct journal *journal, int64_t version);
+GPtrArray *places_in(struct journal *journal, const char *directory);
+
+/* Counts up to a limit. */
+int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit);
+bool version_has_place(struct journal *journal, int64_t version);
+bool pack_has_members(struct journal *journal, const char *pack);
+
+void upload_remember(struct journal *journal, const char *id, const char *key);
+void upload_forget(struct journal *journal, const char *id);
+/* Those that no place names, as struct place with `upload` and `target` set. */
+GPtrArray *uploads_abandoned(struct journal *journal);
+
+/* While a step runs, the mirror and the store disagree about its paths. Such a path is busy, and
+ * whoever reads or lists the store keeps a watch to learn whether that spoiled the answer. */
+struct place_watch {
+    char *path;
+    bool spoiled;              /* the path or one of its parents was busy */
+    GHashTable *spoiled_names; /* names directly below it that were, or had busy paths below */
+};
+
+void place_set_busy(struct journal *journal, const char *path, bool busy);
+void places_clear_busy(struct journal *journal);
+struct place_watch *place_watch_begin(struct journal *journal, const char *path);
+void place_watch_end(struct journal *journal, struct place_watch *watch);

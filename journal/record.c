@@ -1,0 +1,153 @@
+/* Records in memory and in the journal's tables. */
+#include "journal/record.h"
+
+#include "journal/db.h"
+
+static void record_version_free(void *pointer)
+{
+    g_bytes_unref(((struct record_version *)pointer)->sums);
+    g_free(pointer);
+}
+
+struct record *record_new(void)
+{
+    struct record *record = g_new0(struct record, 1);
+    record->events = g_ptr_array_new_with_free_func(g_free);
+    record->strings = g_string_chunk_new(4096);
+    record->versions = g_ptr_array_new_with_free_func(record_version_free);
+    record->nodes = g_ptr_array_new_with_free_func(record_node_free);
+    record->steps = steps_new();
+    return record;
+}
+
+void record_free(struct record *record)
+{
+    if (!record)
+        return;
+    g_ptr_array_unref(record->events);
+    g_string_chunk_free(record->strings);
+    g_ptr_array_unref(record->versions);
+    g_ptr_array_unref(record->nodes);
+    g_ptr_array_unref(record->steps);
+    g_free(record);
+}
+
+void record_add_event(struct record *record, const struct event *event)
+{
+    struct event *copy = g_memdup2(event, sizeof *event);
+    const char **strings[] = {&copy->op, &copy->path, &copy->to, &copy->sha256, &copy->detail};
+    for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
+        if (*strings[i])
+            *strings[i] = g_string_chunk_insert(record->strings, *strings[i]);
+    g_ptr_array_add(record->events, copy);
+}
+
+void record_add_version(struct record *record, const struct version *version, GBytes *sums)
+{
+    struct record_version *item = g_new(struct record_version, 1);
+    *item = (struct record_version){*version, sums};
+    g_ptr_array_add(record->versions, item);
+}
+
+struct record_node *record_node_new(int64_t ino)
+{
+    struct record_node *item = g_new0(struct record_node, 1);
+    item->node.ino = ino;
+    item->names = g_ptr_array_new_with_free_func(entry_free);
+    item->xattrs = xattrs_new();
+    item->places = places_new();
+    return item;
+}
+
+struct record_node *record_node_load(struct journal *journal, int64_t ino)
+{
+    struct record_node *item = g_new0(struct record_node, 1);
+    item->gone = !node_get(journal, ino, &item->node) || item->node.nlink == 0 ||
+                 node_is_unborn(&item->node);
+    item->node.ino = ino;
+    item->target = S_ISLNK(item->node.mode) ? node_target(journal, ino) : NULL;
+    item->names = entries_of(journal, item->gone ? 0 : ino);
+    item->xattrs = xattrs_of(journal, ino);
+    item->places = places_of_inode(journal, ino);
+    return item;
+}
+
+void record_node_free(void *pointer)
+{
+    struct record_node *item = pointer;
+    g_free(item->target);
+    g_ptr_array_unref(item->names);
+    g_ptr_array_unref(item->xattrs);
+    g_ptr_array_unref(item->places);
+    g_free(item);
+}
+
+#define COPY_COLUMN(field, row, column)                                                            \
+    g_strlcpy(field, db_text(row, column) ? db_text(row, column) : "", sizeof(field))
+
+bool record_head_get(struct journal *journal, int64_t number, struct record_head *head)
+{
+    *head = (struct record_head){.state = RECORD_DONE};
+    g_autofree char *volume = setting_text(journal, "volume");
+    g_strlcpy(head->volume, volume ? volume : "", sizeof head->volume);
+    FOR_ROWS(row, journal,
+             "SELECT * FROM records WHERE number = coalesce(?, (SELECT max(number) FROM records))",
+             ID(number)) {
+        head->number = db_int(row, 0);
+        head->state = db_int(row, 1);
+        head->time = db_int(row, 2);
+        COPY_COLUMN(head->writer, row, 3);
+        COPY_COLUMN(head->holder, row, 4);
+        head->claimed = db_int(row, 5);
+        COPY_COLUMN(head->hash.hex, row, 6);
+        COPY_COLUMN(head->outcome_hash.hex, row, 7);
+        head->last_event = db_int(row, 8);
+        COPY_COLUMN(head->events_hash.hex, row, 9);
+    }
+    return head->number > 0;
+}
+
+void record_head_put(struct journal *journal, const struct record_head *head)
+{
+    if (head->number == 1)
+        setting_set_text(journal, "volume", head->volume);
+    DB_RUN(journal, "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", INT(head->number),
+           INT(head->state), INT(head->time), TEXT(head->writer), TEXT(head->holder),
+           INT(head->claimed), TEXT(head->hash.hex), TEXT(head->outcome_hash.hex),
+           INT(head->last_event), TEXT(head->events_hash.hex));
+}
+
+bool record_has_changes(struct journal *journal, const struct record_head *head)
+{
+    return head->last_event > DB_NUMBER(journal, "SELECT last_event FROM records WHERE number = ?",
+                                        INT(head->number - 1));
+}
+
+void record_head_delete(struct journal *journal, int64_t number)
+{
+    DB_RUN(journal, "DELETE FROM records WHERE number = ?", INT(number));
+    outbox_put(journal, number, NULL);
+}
+
+/* In rows of bounded size, since SQLite limits the size of one. */
+#define OUTBOX_PART (16 * MIB)
+
+void outbox_put(struct journal *journal, int64_t number, GBytes *text)
+{
+    DB_RUN(journal, "DELETE FROM outbox");
+    size_t size = 0;
+    const char *data = text ? g_bytes_get_data(text, &size) : NULL;
+    for (size_t done = 0; done < size; done += OUTBOX_PART)
+        DB_RUN(journal, "INSERT INTO outbox (number, body) VALUES (?, ?)", INT(number),
+               BLOB(data + done, MIN(size - done, OUTBOX_PART)));
+}
+
+GBytes *outbox_get(struct journal *journal, int64_t number)
+{
+    GString *text = g_string_new(NULL);
+    FOR_ROWS(row, journal, "SELECT body FROM outbox WHERE number = ? ORDER BY part", INT(number)) {
+        const char *part = sqlite3_column_blob(row, 0);
+        g_string_append_len(text, part, sqlite3_column_bytes(row, 0));
+    }
+    return g_string_free_to_bytes(text);
+}

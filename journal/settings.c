@@ -1,0 +1,45 @@
+/* Named values, and the counter that numbers inodes and versions. */
+#include "journal/db.h"
+
+char *setting_text(struct journal *journal, const char *name)
+{
+    return DB_TEXT(journal, "SELECT value FROM settings WHERE name = ?", TEXT(name));
+}
+
+int64_t setting_number(struct journal *journal, const char *name)
+{
+    return DB_NUMBER(journal, "SELECT value FROM settings WHERE name = ?", TEXT(name));
+}
+
+void setting_set_text(struct journal *journal, const char *name, const char *value)
+{
+    DB_RUN(journal, "REPLACE INTO settings VALUES (?, ?)", TEXT(name), TEXT(value));
+}
+
+void setting_set_number(struct journal *journal, const char *name, int64_t value)
+{
+    DB_RUN(journal, "REPLACE INTO settings VALUES (?, ?)", TEXT(name), INT(value));
+}
+
+int64_t journal_id_bound(struct journal *journal)
+{
+    return MAX(setting_number(journal, "id_bound"), ROOT_INO + 1);
+}
+
+void journal_raise_id_bound(struct journal *journal, int64_t bound)
+{
+    if (bound > journal_id_bound(journal))
+        setting_set_number(journal, "id_bound", bound);
+    journal->next_id = MAX(journal->next_id, bound);
+}
+
+/* Numbers are reserved in batches, so that most operations do not write the counter. */
+int64_t journal_new_id(struct journal *journal)
+{
+    if (journal->next_id >= journal->id_bound) {
+        journal->next_id = MAX(journal->next_id, journal_id_bound(journal));
+        journal->id_bound = journal->next_id + 1024;
+        setting_set_number(journal, "id_bound", journal->id_bound);
+    }
+    return journal->next_id++;
+}

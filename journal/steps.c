@@ -1,0 +1,118 @@
+#include "journal/steps.h"
+
+#include "base/path.h"
+#include "journal/backlog.h"
+#include "journal/db.h"
+#include "journal/versions.h"
+
+const char *const step_op_names[] = {"mkdir", "move", "copy", "unpack", "finish", "keep", "delete"};
+const char *const step_phase_names[] = {"gather",  "directories", "new",
+                                        "replace", "markers",     "retire"};
+const char *const step_outcome_names[] = {"pending", "done", "parked", "lost"};
+
+static void step_free(void *pointer)
+{
+    struct step *step = pointer;
+    place_free(step->from);
+    place_free(step->replaces);
+    g_free(step->to);
+    g_free(step->stamp);
+    g_free(step->checked);
+    g_free(step->cause);
+    g_free(step);
+}
+
+GPtrArray *steps_new(void)
+{
+    return g_ptr_array_new_with_free_func(step_free);
+}
+
+const char *step_path(const struct step *step)
+{
+    bool hidden = step->to && path_within(step->to, ".stagefs");
+    return step->to && !(hidden && step->from) ? step->to : step->from->path;
+}
+
+static void place_result(struct journal *journal, const struct step *step, char *path)
+{
+    place_put(journal, &(struct place){.path = path,
+                                       .kind = PLACE_FILE,
+                                       .ino = step->ino,
+                                       .version = step->from->version,
+                                       .size = step->from->size,
+                                       .mtime = step->mtime,
+                                       .stamp = step->stamp ? step->stamp : step->from->stamp});
+    if (!path_within(path, ".stagefs/stage"))
+        version_settle(journal, step->from->version);
+}
+
+static void mirror_success(struct journal *journal, const struct step *step)
+{
+    if (step->op == STEP_MKDIR) {
+        place_put(journal, &(struct place){.path = step->to, .ino = step->ino});
+    } else if (step->op == STEP_MOVE && step->from->kind == PLACE_DIRECTORY) {
+        place_move_directory(journal, step->from->path, step->to);
+    } else if (step->op == STEP_KEEP) {
+        place_result(journal, step, step->from->path);
+    } else {
+        if (step->op != STEP_COPY)
+            place_remove(journal, step->from->path);
+        if (step->op != STEP_DELETE)
+            place_result(journal, step, step->to);
+    }
+    if (step->op == STEP_FINISH)
+        upload_forget(journal, step->from->upload);
+}
+
+/* The next commit plans these inodes again, from where their content then lies. */
+static void carry_forward(struct journal *journal, const struct step *step)
+{
+    struct parked parked = {step->ino, (char *)step_path(step), step->cause, step->errnum};
+    int64_t inodes[] = {step->ino, step->from ? step->from->ino : 0,
+                        step->replaces ? step->replaces->ino : 0};
+    for (size_t i = 0; i < G_N_ELEMENTS(inodes); i++) {
+        parked.ino = inodes[i];
+        if (!parked.ino)
+            continue;
+        parked_add(journal, &parked);
+        parked.cause = NULL;
+    }
+}
+
+void step_conclude(struct journal *journal, int64_t record, size_t seq, const struct step *step)
+{
+    DB_RUN(journal, "REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", INT(record),
+           INT((int64_t)seq), TEXT(step_op_names[step->op]),
+           TEXT(step->from ? step->from->path : NULL), TEXT(step->to), INT(step->outcome),
+           TEXT(step->stamp), TEXT(step->checked), TEXT(step->cause), ID(step->errnum));
+    if (step->outcome == STEP_DONE) {
+        mirror_success(journal, step);
+        return;
+    }
+    if (step->outcome == STEP_LOST && step->from)
+        place_remove(journal, step->from->path);
+    carry_forward(journal, step);
+}
+
+void steps_load_outcomes(struct journal *journal, int64_t record, GPtrArray *steps)
+{
+    FOR_ROWS(row, journal,
+             "SELECT seq, outcome, stamp, checked, cause, errnum FROM steps "
+             "WHERE record = ? AND seq < ?",
+             INT(record), INT(steps->len)) {
+        struct step *step = steps->pdata[db_int(row, 0)];
+        step->outcome = db_int(row, 1);
+        step->stamp = g_strdup(db_text(row, 2));
+        step->checked = g_strdup(db_text(row, 3));
+        step->cause = g_strdup(db_text(row, 4));
+        step->errnum = (int)db_int(row, 5);
+    }
+}
+
+void steps_set_busy(struct journal *journal, const struct step *step, bool busy)
+{
+    place_set_busy(journal, step->to, busy);
+    /* A copy and an unpacking leave their source as it is. */
+    if (step->from && step->op != STEP_COPY && step->op != STEP_UNPACK)
+        place_set_busy(journal, step->from->path, busy);
+}

@@ -1,0 +1,242 @@
+#include "journal/tree.h"
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/db.h"
+
+bool node_get(struct journal *journal, int64_t ino, struct node *node)
+{
+    FOR_ROWS(row, journal,
+             "SELECT mode, uid, gid, nlink, rdev, size, atime, mtime, ctime, version, listed "
+             "FROM nodes WHERE ino = ?",
+             INT(ino)) {
+        *node = (struct node){ino,
+                              db_int(row, 0),
+                              db_int(row, 1),
+                              db_int(row, 2),
+                              db_int(row, 3),
+                              db_int(row, 4),
+                              db_int(row, 5),
+                              db_int(row, 6),
+                              db_int(row, 7),
+                              db_int(row, 8),
+                              db_int(row, 9),
+                              db_int(row, 10)};
+        return true;
+    }
+    *node = (struct node){0};
+    return false;
+}
+
+void node_put(struct journal *journal, const struct node *node)
+{
+    DB_RUN(journal,
+           "INSERT INTO nodes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, NULL) "
+           "ON CONFLICT DO UPDATE SET mode = ?2, uid = ?3, gid = ?4, nlink = ?5, rdev = ?6, "
+           "atime = ?7, mtime = ?8, ctime = ?9, size = ?10, version = ?11, listed = ?12",
+           INT(node->ino), INT(node->mode), INT(node->uid), INT(node->gid), INT(node->nlink),
+           INT(node->rdev), INT(node->atime), INT(node->mtime), INT(node->ctime), INT(node->size),
+           ID(node->version), INT(node->listed));
+}
+
+void node_delete(struct journal *journal, int64_t ino)
+{
+    DB_RUN(journal, "DELETE FROM nodes WHERE ino = ?", INT(ino));
+}
+
+char *node_target(struct journal *journal, int64_t ino)
+{
+    return DB_TEXT(journal, "SELECT target FROM nodes WHERE ino = ?", INT(ino));
+}
+
+void node_set_target(struct journal *journal, int64_t ino, const char *target)
+{
+    DB_RUN(journal, "UPDATE nodes SET target = ? WHERE ino = ?", TEXT(target), INT(ino));
+}
+
+GArray *nodes_unlinked(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT ino FROM nodes WHERE nlink = 0");
+}
+
+int64_t entry_find(struct journal *journal, int64_t parent, const char *name)
+{
+    return DB_NUMBER(journal, "SELECT ino FROM entries WHERE parent = ? AND name = ?", INT(parent),
+                     TEXT(name));
+}
+
+char *entry_name_for_stored(struct journal *journal, int64_t parent, const char *stored)
+{
+    return DB_TEXT(journal,
+                   "SELECT name FROM entries WHERE parent = ?1 AND name = ?2 AND alias IS NULL "
+                   "UNION ALL SELECT name FROM entries INDEXED BY entries_by_alias "
+                   "WHERE parent = ?1 AND alias = ?2",
+                   INT(parent), TEXT(stored));
+}
+
+bool entry_has_twin(struct journal *journal, int64_t parent, const char *stored)
+{
+    g_autofree char *fold = path_fold(stored);
+    return DB_NUMBER(
+        journal, "SELECT 1 FROM entries INDEXED BY entries_by_fold WHERE parent = ? AND fold = ?",
+        INT(parent), TEXT(fold));
+}
+
+void entry_put(struct journal *journal, const struct entry *entry, bool folding)
+{
+    g_autofree char *fold = folding ? path_fold(entry_stored_name(entry)) : NULL;
+    DB_RUN(journal, "REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", INT(entry->parent),
+           TEXT(entry->name), INT(entry->ino), TEXT(entry->alias), TEXT(fold));
+}
+
+/* A directory's path is cached only if its parent's is, so an uncached one has none below it. */
+static void forget_paths_through(struct journal *journal, int64_t ino)
+{
+    if (g_hash_table_contains(journal->tree_paths, GSIZE_TO_POINTER(ino)) ||
+        g_hash_table_contains(journal->tree_paths, GSIZE_TO_POINTER(-ino)))
+        g_hash_table_remove_all(journal->tree_paths);
+}
+
+void entry_delete(struct journal *journal, int64_t parent, const char *name)
+{
+    forget_paths_through(journal, entry_find(journal, parent, name));
+    DB_RUN(journal, "DELETE FROM entries WHERE parent = ? AND name = ?", INT(parent), TEXT(name));
+}
+
+void entries_delete_of(struct journal *journal, int64_t ino)
+{
+    forget_paths_through(journal, ino);
+    DB_RUN(journal, "DELETE FROM entries WHERE ino = ?", INT(ino));
+}
+
+struct entry *entry_new(int64_t parent, const char *name, const char *alias, int64_t ino)
+{
+    struct entry *entry = g_new(struct entry, 1);
+    *entry = (struct entry){parent, ino, g_strdup(name), g_strdup(alias)};
+    return entry;
+}
+
+void entry_free(void *pointer)
+{
+    struct entry *entry = pointer;
+    g_free(entry->name);
+    g_free(entry->alias);
+    g_free(entry);
+}
+
+static GPtrArray *collect_entries(struct journal *journal, sqlite3_stmt *row)
+{
+    GPtrArray *entries = g_ptr_array_new_with_free_func(entry_free);
+    while (db_next(journal, row))
+        g_ptr_array_add(
+            entries, entry_new(db_int(row, 0), db_text(row, 1), db_text(row, 2), db_int(row, 3)));
+    sqlite3_reset(row);
+    return entries;
+}
+
+GPtrArray *entries_of(struct journal *journal, int64_t ino)
+{
+    return collect_entries(
+        journal,
+        DB_QUERY(journal, "SELECT parent, name, alias, ino FROM entries WHERE ino = ?", INT(ino)));
+}
+
+GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after, int limit)
+{
+    return collect_entries(journal, DB_QUERY(journal,
+                                             "SELECT parent, name, alias, ino FROM entries "
+                                             "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?",
+                                             INT(parent), TEXT(after), INT(limit)));
+}
+
+bool tree_has_children(struct journal *journal, int64_t directory)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM entries WHERE parent = ?", INT(directory));
+}
+
+int64_t tree_parent(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal, "SELECT parent FROM entries WHERE ino = ?", INT(ino));
+}
+
+static char *first_name(struct journal *journal, int64_t ino, bool stored, int64_t *parent)
+{
+    FOR_ROWS(row, journal, "SELECT parent, name, alias FROM entries WHERE ino = ?", INT(ino)) {
+        *parent = db_int(row, 0);
+        return g_strdup(stored && db_text(row, 2) ? db_text(row, 2) : db_text(row, 1));
+    }
+    return NULL;
+}
+
+/* Stored paths are cached under the negated inode number. */
+static const char *directory_path(struct journal *journal, int64_t ino, bool stored, int depth)
+{
+    if (ino == ROOT_INO)
+        return "";
+    void *key = GSIZE_TO_POINTER(stored ? -ino : ino);
+    char *path = g_hash_table_lookup(journal->tree_paths, key);
+    if (path)
+        return path;
+    if (depth > TREE_MAX_DEPTH) {
+        db_fail_damaged(journal, "its directories form a loop");
+        return NULL;
+    }
+    if (depth == 0 && g_hash_table_size(journal->tree_paths) > 8192)
+        g_hash_table_remove_all(journal->tree_paths);
+    int64_t parent = 0;
+    g_autofree char *name = first_name(journal, ino, stored, &parent);
+    const char *above = name ? directory_path(journal, parent, stored, depth + 1) : NULL;
+    if (!above)
+        return NULL;
+    path = path_join(above, name);
+    g_hash_table_insert(journal->tree_paths, key, path);
+    return path;
+}
+
+char *tree_path(struct journal *journal, int64_t ino)
+{
+    const char *known = g_hash_table_lookup(journal->tree_paths, GSIZE_TO_POINTER(ino));
+    if (known || ino == ROOT_INO)
+        return g_strdup(known ? known : "");
+    int64_t parent = 0;
+    g_autofree char *name = first_name(journal, ino, false, &parent);
+    const char *above = name ? directory_path(journal, parent, false, 0) : NULL;
+    return above ? path_join(above, name) : NULL;
+}
+
+char *tree_stored_path(struct journal *journal, int64_t directory)
+{
+    return g_strdup(directory_path(journal, directory, true, 0));
+}
+
+int64_t tree_resolve(struct journal *journal, const char *path)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    int64_t ino = ROOT_INO;
+    for (char **name = names; ino && *name; name++)
+        ino = entry_find(journal, ino, *name);
+    return ino;
+}
+
+void tree_observe(struct journal *journal, struct tree_observer observer)
+{
+    journal->observer = observer;
+}
+
+void tree_announce(struct journal *journal, int64_t ino, const char *name)
+{
+    if (journal->observer.changing)
+        journal->observer.changing(journal->observer.context, ino, name);
+}
+
+void tree_unlink_all(struct journal *journal, int64_t ino)
+{
+    g_autoptr(GPtrArray) names = entries_of(journal, ino);
+    if (names->len == 0)
+        return;
+    tree_announce(journal, ino, NULL);
+    FOR_EACH(struct entry, entry, names)
+        tree_announce(journal, entry->parent, entry->name);
+    entries_delete_of(journal, ino);
+    DB_RUN(journal, "UPDATE nodes SET nlink = 0 WHERE ino = ?", INT(ino));
+}

@@ -1,0 +1,98 @@
+/* The tree that the mount shows: inodes, their names and their extended attributes. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "journal/journal.h"
+
+/* The deepest nesting of directories. */
+#define TREE_MAX_DEPTH 4096
+
+struct node {
+    int64_t ino;
+    uint32_t mode, uid, gid;
+    int64_t nlink, rdev, size;
+    int64_t atime, mtime, ctime;
+    int64_t version; /* 0 unless this is a regular file that has been sealed */
+    bool listed;     /* a directory whose names on the store are known */
+};
+
+struct entry {
+    int64_t parent, ino;
+    char *name;
+    char *alias; /* the name on the store, or NULL if it is the same */
+};
+
+struct xattr {
+    char *name;
+    GBytes *value;
+};
+
+/* A new regular file has no content, not even an empty one, until it is first sealed. */
+static inline bool node_is_unborn(const struct node *node)
+{
+    return S_ISREG(node->mode) && !node->version;
+}
+
+bool node_get(struct journal *journal, int64_t ino, struct node *node);
+void node_put(struct journal *journal, const struct node *node);
+void node_delete(struct journal *journal, int64_t ino);
+char *node_target(struct journal *journal, int64_t ino);
+void node_set_target(struct journal *journal, int64_t ino, const char *target);
+
+/* Inodes without a name, as int64_t. */
+GArray *nodes_unlinked(struct journal *journal);
+
+/* The inode under a name, or 0. */
+int64_t entry_find(struct journal *journal, int64_t parent, const char *name);
+/* The true name of what has the given name on the store, or NULL. */
+char *entry_name_for_stored(struct journal *journal, int64_t parent, const char *stored);
+/* Whether a name in the directory differs from `stored` in letter case alone. */
+bool entry_has_twin(struct journal *journal, int64_t parent, const char *stored);
+/* `folding` says that the store ignores letter case. */
+void entry_put(struct journal *journal, const struct entry *entry, bool folding);
+void entry_delete(struct journal *journal, int64_t parent, const char *name);
+
+struct entry *entry_new(int64_t parent, const char *name, const char *alias, int64_t ino);
+void entry_free(void *entry);
+
+static inline const char *entry_stored_name(const struct entry *entry)
+{
+    return entry->alias ? entry->alias : entry->name;
+}
+
+/* These return arrays of struct entry. entries_in goes by name; a limit of -1 is none. */
+GPtrArray *entries_of(struct journal *journal, int64_t ino);
+GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after, int limit);
+void entries_delete_of(struct journal *journal, int64_t ino);
+
+bool tree_has_children(struct journal *journal, int64_t directory);
+/* 0 for the root and for an inode without a name. */
+int64_t tree_parent(struct journal *journal, int64_t ino);
+/* A path to the inode as in base/path.h, or NULL if it has none. */
+char *tree_path(struct journal *journal, int64_t ino);
+/* The same for a directory, with each name as the store holds it. */
+char *tree_stored_path(struct journal *journal, int64_t directory);
+/* The inode at a path, or 0. */
+int64_t tree_resolve(struct journal *journal, const char *path);
+
+/* Hears of changes that do not come through the mount, just before they are made: of a name in the
+ * directory `ino`, or with a NULL name, of the inode itself. Runs under the journal's lock. */
+struct tree_observer {
+    void (*changing)(void *context, int64_t ino, const char *name);
+    void *context;
+};
+
+void tree_observe(struct journal *journal, struct tree_observer observer);
+void tree_announce(struct journal *journal, int64_t ino, const char *name);
+
+/* Takes every name from an inode, and announces it. */
+void tree_unlink_all(struct journal *journal, int64_t ino);
+
+GBytes *xattr_get(struct journal *journal, int64_t ino, const char *name);
+/* A NULL value removes it. */
+void xattr_set(struct journal *journal, int64_t ino, const char *name, GBytes *value);
+GPtrArray *xattrs_of(struct journal *journal, int64_t ino);
+void xattrs_replace(struct journal *journal, int64_t ino, const GPtrArray *xattrs);
+GPtrArray *xattrs_new(void);
+void xattrs_add(GPtrArray *xattrs, const char *name, GBytes *value);

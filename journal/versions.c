@@ -1,0 +1,228 @@
+#include "journal/versions.h"
+
+#include "journal/db.h"
+
+bool version_get(struct journal *journal, int64_t id, struct version *version)
+{
+    *version = (struct version){.id = id};
+    FOR_ROWS(row, journal,
+             "SELECT size, home, whole, base, base_size, refused, refs, sha256 "
+             "FROM versions WHERE id = ?",
+             INT(id)) {
+        *version = (struct version){id,
+                                    db_int(row, 0),
+                                    db_int(row, 1),
+                                    db_int(row, 2),
+                                    db_int(row, 3),
+                                    db_int(row, 4),
+                                    db_int(row, 5),
+                                    db_int(row, 6),
+                                    {""}};
+        if (db_text(row, 7))
+            g_strlcpy(version->sha256.hex, db_text(row, 7), sizeof version->sha256.hex);
+        return true;
+    }
+    return false;
+}
+
+static struct db_value sums_value(GBytes *sums)
+{
+    if (!sums)
+        return ID(0);
+    size_t size = g_bytes_get_size(sums);
+    return BLOB(size ? g_bytes_get_data(sums, NULL) : "", size);
+}
+
+void version_add(struct journal *journal, const struct version *version, GBytes *sums)
+{
+    DB_RUN(journal,
+           "INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, ?, ?, 0, 0, nullif(?, ''), ?)",
+           INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
+           ID(version->base), INT(version->base_size), TEXT(version->sha256.hex), sums_value(sums));
+}
+
+GBytes *version_sums(struct journal *journal, int64_t id)
+{
+    FOR_ROWS(row, journal, "SELECT sums FROM versions WHERE id = ? AND sums IS NOT NULL", INT(id))
+        return db_bytes(row, 0);
+    return NULL;
+}
+
+void version_set_hashes(struct journal *journal, int64_t id, const struct sha256 *sha256,
+                        GBytes *sums)
+{
+    DB_RUN(journal, "UPDATE versions SET sha256 = nullif(?, ''), sums = ? WHERE id = ?",
+           TEXT(sha256->hex), sums_value(sums), INT(id));
+}
+
+void version_grow(struct journal *journal, int64_t id, int64_t size, GBytes *sums)
+{
+    DB_RUN(journal, "UPDATE versions SET size = ?, sums = ? WHERE id = ?", INT(size),
+           sums_value(sums), INT(id));
+}
+
+void version_set_refused(struct journal *journal, int64_t id, bool refused)
+{
+    DB_RUN(journal, "UPDATE versions SET refused = ? WHERE id = ?", INT(refused), INT(id));
+}
+
+void version_delete(struct journal *journal, int64_t id)
+{
+    DB_RUN(journal, "DELETE FROM versions WHERE id = ?", INT(id));
+    journal->layout_epoch++;
+}
+
+void version_settle(struct journal *journal, int64_t id)
+{
+    struct version version;
+    if (!version_get(journal, id, &version) || version.home == HOME_STORE)
+        return;
+    if (version.whole) {
+        DB_RUN(journal, "UPDATE versions SET home = 0 WHERE id = ?", INT(id));
+        return;
+    }
+    DB_RUN(journal, "UPDATE versions SET home = 0, whole = 1, base = NULL WHERE id = ?", INT(id));
+    extents_replace(journal, id, NULL);
+    journal->layout_epoch++;
+}
+
+int64_t versions_epoch(const struct journal *journal)
+{
+    return journal->layout_epoch;
+}
+
+GArray *versions_unneeded(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT id FROM versions WHERE refs = 0");
+}
+
+GArray *versions_built_on(struct journal *journal, int64_t id)
+{
+    return DB_NUMBERS(journal,
+                      "SELECT id FROM versions WHERE base = ?1 UNION ALL "
+                      "SELECT version FROM extents WHERE source = ?1 AND source != version",
+                      INT(id));
+}
+
+GArray *extents_of(struct journal *journal, int64_t version)
+{
+    GArray *extents = g_array_new(FALSE, FALSE, sizeof(struct extent));
+    FOR_ROWS(row, journal,
+             "SELECT start, size, source, source_start FROM extents WHERE version = ? "
+             "ORDER BY start",
+             INT(version)) {
+        struct extent extent = {db_int(row, 0), db_int(row, 1), db_int(row, 2), db_int(row, 3)};
+        g_array_append_val(extents, extent);
+    }
+    return extents;
+}
+
+void extents_replace(struct journal *journal, int64_t version, const GArray *extents)
+{
+    DB_RUN(journal, "DELETE FROM extents WHERE version = ?", INT(version));
+    for (unsigned i = 0; extents && i < extents->len; i++) {
+        const struct extent *extent = &g_array_index(extents, struct extent, i);
+        DB_RUN(journal, "INSERT INTO extents VALUES (?, ?, ?, ?, ?)", INT(version),
+               INT(extent->start), INT(extent->size), INT(extent->source),
+               INT(extent->source_start));
+    }
+}
+
+GBytes *small_get(struct journal *journal, int64_t version)
+{
+    FOR_ROWS(row, journal, "SELECT data FROM small WHERE version = ?", INT(version))
+        return db_bytes(row, 0);
+    return NULL;
+}
+
+void small_put(struct journal *journal, int64_t version, const void *data, size_t size)
+{
+    DB_RUN(journal, "REPLACE INTO small VALUES (?, ?)", INT(version), BLOB(data, size));
+}
+
+int64_t small_size(struct journal *journal, int64_t version)
+{
+    return DB_NUMBER(journal, "SELECT length(data) FROM small WHERE version = ?", INT(version));
+}
+
+int64_t small_delete(struct journal *journal, int64_t version)
+{
+    int64_t size = small_size(journal, version);
+    if (size > 0)
+        DB_RUN(journal, "DELETE FROM small WHERE version = ?", INT(version));
+    return size;
+}
+
+int64_t small_evict(struct journal *journal, int64_t wanted)
+{
+    g_autoptr(GArray) oldest =
+        DB_NUMBERS(journal, "SELECT version FROM small CROSS JOIN versions ON id = version "
+                            "WHERE home = 0 ORDER BY version LIMIT 1024");
+    int64_t freed = 0;
+    for (unsigned i = 0; i < oldest->len && freed < wanted; i++)
+        freed += small_delete(journal, g_array_index(oldest, int64_t, i));
+    return freed;
+}
+
+int64_t small_total(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT sum(length(data)) FROM small");
+}
+
+void draft_row_put(struct journal *journal, const struct draft_row *draft)
+{
+    DB_RUN(journal, "REPLACE INTO drafts VALUES (?, ?, ?)", INT(draft->id), INT(draft->ino),
+           TEXT(draft->set_aside));
+}
+
+void draft_row_delete(struct journal *journal, int64_t id)
+{
+    DB_RUN(journal, "DELETE FROM drafts WHERE id = ?", INT(id));
+}
+
+static void draft_row_free(void *draft)
+{
+    g_free(((struct draft_row *)draft)->set_aside);
+    g_free(draft);
+}
+
+GPtrArray *draft_rows(struct journal *journal)
+{
+    GPtrArray *drafts = g_ptr_array_new_with_free_func(draft_row_free);
+    FOR_ROWS(row, journal, "SELECT id, ino, set_aside FROM drafts") {
+        struct draft_row *draft = g_new(struct draft_row, 1);
+        *draft = (struct draft_row){db_int(row, 0), db_int(row, 1), g_strdup(db_text(row, 2))};
+        g_ptr_array_add(drafts, draft);
+    }
+    return drafts;
+}
+
+void unflushed_add(struct journal *journal, int64_t version)
+{
+    DB_RUN(journal, "REPLACE INTO unflushed VALUES (?, ?)", INT(version), INT(journal->wal_frames));
+}
+
+bool unflushed_has(struct journal *journal, int64_t version)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM unflushed WHERE version = ?", INT(version));
+}
+
+GArray *unflushed_list(struct journal *journal)
+{
+    GArray *seals = g_array_new(FALSE, FALSE, sizeof(struct unflushed));
+    FOR_ROWS(row, journal, "SELECT version, wal_frames FROM unflushed ORDER BY wal_frames") {
+        struct unflushed seal = {db_int(row, 0), db_int(row, 1)};
+        g_array_append_val(seals, seal);
+    }
+    return seals;
+}
+
+/* A version that was unsealed and sealed again in the meantime has another row, which stays. */
+void unflushed_delete(struct journal *journal, const GArray *seals)
+{
+    for (unsigned i = 0; i < seals->len; i++) {
+        const struct unflushed *seal = &g_array_index(seals, struct unflushed, i);
+        DB_RUN(journal, "DELETE FROM unflushed WHERE version = ? AND wal_frames = ?",
+               INT(seal->version), INT(seal->wal_frames));
+    }
+}

@@ -1,0 +1,90 @@
+/* Versions, which are immutable content, and the drafts that become them. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/io.h"
+#include "journal/journal.h"
+
+#define BLOCK_SIZE MIB
+#define SUM_SIZE 8
+#define MAX_FILE_SIZE (5120 * GIB)
+
+static inline int64_t block_count(int64_t size)
+{
+    return (size + BLOCK_SIZE - 1) / BLOCK_SIZE;
+}
+
+/* Where a version's own bytes are kept. Once that is the store, a local copy is only a cache. */
+enum version_home { HOME_STORE, HOME_JOURNAL, HOME_SPOOL };
+
+struct version {
+    int64_t id, size;
+    enum version_home home;
+    bool whole; /* its own bytes are all of it */
+    int64_t base, base_size;
+    bool refused;
+    int64_t refs;
+    struct sha256 sha256;
+};
+
+/* In the journal, own bytes are packed in the order of their extents. In the spool they lie at
+ * their offsets in the file. */
+struct extent {
+    int64_t start, size;
+    int64_t source; /* a version, or 0 for a hole */
+    int64_t source_start;
+};
+
+bool version_get(struct journal *journal, int64_t id, struct version *version);
+/* Adds a version unless its id is there. `sums` may be NULL. */
+void version_add(struct journal *journal, const struct version *version, GBytes *sums);
+/* The checksums of its blocks, or NULL while they are unknown. */
+GBytes *version_sums(struct journal *journal, int64_t id);
+void version_set_hashes(struct journal *journal, int64_t id, const struct sha256 *sha256,
+                        GBytes *sums);
+/* For the piece of a draft that grows on the store. */
+void version_grow(struct journal *journal, int64_t id, int64_t size, GBytes *sums);
+void version_set_refused(struct journal *journal, int64_t id, bool refused);
+void version_delete(struct journal *journal, int64_t id);
+
+/* Notes that the store has all of it, which frees its base and its extents. */
+void version_settle(struct journal *journal, int64_t id);
+
+/* Changes whenever extents that were read before may no longer lead to their bytes. */
+int64_t versions_epoch(const struct journal *journal);
+
+/* Arrays of int64_t. */
+GArray *versions_unneeded(struct journal *journal);
+GArray *versions_built_on(struct journal *journal, int64_t id);
+
+/* An array of struct extent, in order. */
+GArray *extents_of(struct journal *journal, int64_t version);
+void extents_replace(struct journal *journal, int64_t version, const GArray *extents);
+
+GBytes *small_get(struct journal *journal, int64_t version);
+int64_t small_size(struct journal *journal, int64_t version);
+void small_put(struct journal *journal, int64_t version, const void *data, size_t size);
+/* These two return the number of bytes freed. small_evict takes only what the store has. */
+int64_t small_delete(struct journal *journal, int64_t version);
+int64_t small_evict(struct journal *journal, int64_t wanted);
+int64_t small_total(struct journal *journal);
+
+struct draft_row {
+    int64_t id, ino;
+    char *set_aside; /* where its bytes went after a crash, or NULL */
+};
+
+void draft_row_put(struct journal *journal, const struct draft_row *draft);
+void draft_row_delete(struct journal *journal, int64_t id);
+GPtrArray *draft_rows(struct journal *journal);
+
+/* A seal whose spool file may not have reached the disk, and the length of the log before it. */
+struct unflushed {
+    int64_t version, wal_frames;
+};
+
+void unflushed_add(struct journal *journal, int64_t version);
+bool unflushed_has(struct journal *journal, int64_t version);
+/* Arrays of struct unflushed, in the order of the seals. */
+GArray *unflushed_list(struct journal *journal);
+void unflushed_delete(struct journal *journal, const GArray *seals);

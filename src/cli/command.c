@@ -1,0 +1,76 @@
+#include "cli/command.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+#include "journal/lines.h"
+
+struct error *command_parse(const struct command *command, char **words,
+                            const GOptionEntry *options, const char *details, unsigned least,
+                            unsigned most, char ***rest)
+{
+    g_autofree char *program = g_strconcat("stagefs ", command->name, NULL);
+    g_set_prgname(program);
+    g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
+    g_option_context_set_summary(context, command->summary);
+    g_option_context_set_description(context, details);
+    g_option_context_add_main_entries(context, options, NULL);
+    const GOptionEntry others[] = {
+        {G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, rest, NULL, NULL}, {0}};
+    g_option_context_add_main_entries(context, others, NULL);
+    g_auto(GStrv) copy = g_strdupv(words);
+    g_autoptr(GError) problem = NULL;
+    if (!g_option_context_parse_strv(context, &copy, &problem))
+        return error_new(ERROR_USAGE, EINVAL, "%s: see %s --help", problem->message, program);
+    *rest = *rest ? *rest : g_new0(char *, 1);
+    if (g_strv_length(*rest) < least || g_strv_length(*rest) > most)
+        return error_new(ERROR_USAGE, EINVAL, "usage: %s [OPTION...] %s", program,
+                         command->arguments);
+    return NULL;
+}
+
+struct error *request_set_timeout(json_t *request, const char *timeout)
+{
+    int64_t time;
+    if (!timeout)
+        return NULL;
+    if (!text_parse_duration(timeout, &time))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "--timeout %s is not valid: expected seconds, or a time such as 5m",
+                         timeout);
+    json_object_set_new(request, "timeout", json_integer(time));
+    return NULL;
+}
+
+char *shown(json_t *object, const char *key)
+{
+    const char *wrong = NULL;
+    g_autofree char *text = field_text((struct fields){object, &wrong}, key);
+    return text_printable(text ? text : "");
+}
+
+void print_notices(FILE *stream, json_t *notices)
+{
+    for (size_t i = 0; i < json_array_size(notices); i++) {
+        json_t *notice = json_array_get(notices, i);
+        g_autofree char *op = shown(notice, "op"), *time = shown(notice, "time");
+        g_autofree char *path = shown(notice, "path"), *detail = shown(notice, "detail");
+        fprintf(stream, "%-11s%s %s: %s\n", op, time, path, detail);
+    }
+}
+
+void print_parked(FILE *stream, json_t *parked)
+{
+    for (size_t i = 0; i < json_array_size(parked); i++) {
+        json_t *item = json_array_get(parked, i);
+        g_autofree char *path = shown(item, "path"), *cause = shown(item, "cause"),
+                        *remedy = shown(item, "remedy");
+        fprintf(stream, "%-11s%s: %s\n%-11sto do: %s\n", "parked", path, cause, "", remedy);
+    }
+}
+
+void print_json(json_t *value)
+{
+    json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
+    putchar('\n');
+}

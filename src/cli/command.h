@@ -1,0 +1,62 @@
+/* The commands of the program, and what they share. */
+#pragma once
+
+#include <errno.h>
+
+#include "control/client.h"
+
+struct command {
+    const char *name;
+    const char *arguments; /* as in a usage line */
+    const char *summary;
+    struct error *(*run)(const struct command *command, char **words);
+};
+
+/* Parses options, and leaves between `least` and `most` other words. `details` is shown by --help
+ * and may be NULL. */
+struct error *command_parse(const struct command *command, char **words,
+                            const GOptionEntry *options, const char *details, unsigned least,
+                            unsigned most, char ***rest);
+
+#define TIMEOUT_OPTION(variable)                                                                   \
+    {                                                                                              \
+        "timeout", 't', 0, G_OPTION_ARG_FILENAME, &(variable),                                     \
+            "Exit with 75 after waiting this long", "SECONDS"                                      \
+    }
+#define FLAG_OPTION(name, variable, help)                                                          \
+    {                                                                                              \
+        name, 0, 0, G_OPTION_ARG_NONE, &(variable), help, NULL                                     \
+    }
+/* Values are bytes, like file names, and not text in the locale's encoding. */
+#define VALUE_OPTION(name, variable, help, value)                                                  \
+    {                                                                                              \
+        name, 0, 0, G_OPTION_ARG_FILENAME, &(variable), help, value                                \
+    }
+
+/* Adds --timeout, if it was given, to a request. */
+struct error *request_set_timeout(json_t *request, const char *timeout);
+
+/* Sends a request and waits for its end, with progress on a terminal. */
+struct error *call_with_progress(struct channel *channel, json_t *request, json_t **reply);
+
+static inline int64_t number_in(json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+/* A field's text, made harmless for a terminal; "" if it is missing. */
+char *shown(json_t *object, const char *key);
+void print_notices(FILE *stream, json_t *notices);
+void print_parked(FILE *stream, json_t *parked);
+void print_json(json_t *value);
+
+/* Unmounts a mountpoint, with `lazily` even if it is in use. */
+struct error *detach(const char *mountpoint, bool lazily);
+/* Whether a stagefs is mounted exactly there. */
+bool is_stagefs_mountpoint(const char *mountpoint);
+
+struct error *run_mount(const struct command *command, char **words);
+struct error *run_unmount(const struct command *command, char **words);
+struct error *run_sync(const struct command *command, char **words);
+struct error *run_status(const struct command *command, char **words);
+struct error *run_salvage(const struct command *command, char **words);

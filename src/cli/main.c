@@ -1,0 +1,58 @@
+#include <locale.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "cli/command.h"
+
+static const struct command commands[] = {
+    {"mount", "STORE MOUNTPOINT", "Mount a directory, an FTP server or an S3 bucket", run_mount},
+    {"unmount", "MOUNTPOINT", "Publish what is left, and unmount", run_unmount},
+    {"sync", "PATH", "Wait until the store has everything under its real names", run_sync},
+    {"status", "PATH", "Say what is not on the store yet, and why", run_status},
+    {"salvage", "MOUNTPOINT DIRECTORY", "Copy out the files that are not on the store",
+     run_salvage},
+};
+
+static void print_usage(FILE *stream)
+{
+    fputs("Usage: stagefs COMMAND [OPTION...]\n\n", stream);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        fprintf(stream, "  %-10s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nEach command takes --help.\n"
+          "Exit status: 0 done, 1 failed, 2 usage, 3 a check failed, 75 not yet (try again).\n",
+          stream);
+}
+
+static struct error *run(char **words)
+{
+    const char *name = g_str_equal(words[0], "umount") ? "unmount" : words[0];
+    if (g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, name)) {
+        print_usage(stdout);
+        return NULL;
+    }
+    if (g_strv_contains((const char *[]){"--version", "-V", NULL}, name)) {
+        puts(PACKAGE_STRING);
+        return NULL;
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        if (g_str_equal(name, commands[i].name))
+            return commands[i].run(&commands[i], words);
+    return error_new(ERROR_USAGE, EINVAL, "\"%.40s\" is no command: see stagefs --help", name);
+}
+
+int main(int count, char **words)
+{
+    setlocale(LC_CTYPE, "");
+    json_object_seed(0); /* before any thread starts */
+    if (count < 2) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+    }
+    struct error *error = run(words + 1);
+    if (!error && (fflush(stdout) || ferror(stdout)))
+        error = error_new(ERROR_PERMANENT, EIO, "the output could not be written");
+    int status = exit_status_of(error);
+    log_error(LOG_ERR, error);
+    return status;
+}

@@ -1,0 +1,63 @@
+/* Shows how publishing gets on: one line that is redrawn on a terminal, else only problems. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/command.h"
+
+struct meter {
+    bool terminal, drawn, warned;
+    int64_t began, sent_before, total;
+};
+
+static void erase(struct meter *meter)
+{
+    if (meter->drawn)
+        fputs("\r\033[K", stderr);
+    meter->drawn = false;
+}
+
+static void draw(struct meter *meter, json_t *status)
+{
+    json_t *backlog = json_object_get(status, "backlog");
+    if (!meter->began)
+        *meter = (struct meter){
+            true, false, meter->warned, clock_steady(), number_in(status, "bytes_sent"), 0};
+    int64_t sent = number_in(status, "bytes_sent") - meter->sent_before;
+    meter->total = MAX(MAX(meter->total, number_in(backlog, "bytes")), sent);
+    double rate = (double)sent * SECOND / (double)MAX(clock_steady() - meter->began, MILLISECOND);
+    g_autofree char *done = text_size(sent), *total = text_size(meter->total),
+                    *speed = text_size((int64_t)rate);
+    g_autofree char *left =
+        rate >= 1 ? text_duration((int64_t)MIN((double)(meter->total - sent) / rate, 1e9) * SECOND)
+                  : g_strdup("unknown time");
+    fprintf(stderr, "\r%" PRId64 " files to go, %s of %s, %s/s, %s left\033[K",
+            number_in(backlog, "files") + number_in(backlog, "steps"), done, total, speed, left);
+    meter->drawn = true;
+}
+
+static void show(void *context, json_t *status)
+{
+    struct meter *meter = context;
+    g_autofree char *problem = shown(status, "problem");
+    if (*problem && !meter->warned) {
+        erase(meter);
+        log_say(LOG_NOTICE, "waiting for the store: %s", problem);
+    }
+    meter->warned = *problem;
+    if (meter->terminal)
+        draw(meter, status);
+}
+
+struct error *call_with_progress(struct channel *channel, json_t *request, json_t **reply)
+{
+    struct meter meter = {.terminal = isatty(STDERR_FILENO)};
+    json_object_set_new(request, "progress", json_boolean(meter.terminal));
+    TRY(channel_send(channel, json_incref(request)));
+    struct error *error = client_await(channel, show, &meter, reply);
+    erase(&meter);
+    return error;
+}

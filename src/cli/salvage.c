@@ -1,0 +1,59 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "cli/command.h"
+#include "journal/lines.h"
+
+static struct error *copy_out(const char *source, const char *target)
+{
+    struct stat status;
+    g_autofree char *parent = g_path_get_dirname(target);
+    if (lstat(source, &status) || g_mkdir_with_parents(parent, 0700))
+        return error_system(errno, "copy %s", source);
+    if (S_ISLNK(status.st_mode)) {
+        g_autofree char *link = g_file_read_link(source, NULL);
+        return !link || symlink(link, target) ? error_system(errno, "%s", target) : NULL;
+    }
+    AUTO_CLOSE int from = open(source, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int to =
+        from < 0 ? -1
+                 : open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, status.st_mode & 0777);
+    if (to < 0)
+        return error_system(errno, "%s", from < 0 ? source : target);
+    struct error *error = io_copy(from, to, NULL);
+    if (!error && (futimens(to, (struct timespec[]){status.st_atim, status.st_mtim}) || fsync(to)))
+        error = error_system(errno, "write");
+    if (error)
+        unlink(target);
+    return error_wrap(error, "copy %s", source);
+}
+
+struct error *run_salvage(const struct command *command, char **words)
+{
+    g_auto(GStrv) rest = NULL;
+    TRY(command_parse(command, words, (GOptionEntry[]){{0}},
+                      "For a mount that another writer has replaced. No file is overwritten.\n", 2,
+                      2, &rest));
+    g_autofree char *mountpoint = path_resolve(rest[0]);
+    if (!is_stagefs_mountpoint(mountpoint))
+        return error_new(ERROR_USAGE, EINVAL, "%s is not the mountpoint of a stagefs", rest[0]);
+    json_auto_t *reply = NULL;
+    TRY(client_call(mountpoint, json_pack("{ss}", "op", "unpublished"), &reply));
+    const char *wrong = NULL;
+    size_t count = 0, failed = 0;
+    for (struct fields file;
+         (file = field_element((struct fields){reply, &wrong}, "files", count)).object; count++) {
+        g_autofree char *path = field_text(file, "path");
+        g_autofree char *source = g_build_filename(mountpoint, path, NULL);
+        g_autofree char *target = g_build_filename(rest[1], path, NULL);
+        struct error *error = copy_out(source, target);
+        failed += error != NULL;
+        log_error(LOG_ERR, error);
+    }
+    printf("%zu files copied\n", count - failed);
+    return failed ? error_new(ERROR_PERMANENT, EIO, "%zu files could not be copied", failed) : NULL;
+}

@@ -1,0 +1,85 @@
+/* The bytes of versions, wherever they lie: in the journal, the spool, the cache or the store.
+ * Unless a function says otherwise, it is called without the journal's lock. */
+#pragma once
+
+#include "journal/steps.h"
+#include "journal/versions.h"
+#include "store/store.h"
+
+/* Own bytes up to this size are kept in the journal. */
+#define SMALL_SIZE (64 * KIB)
+#define MIN_CACHE_SIZE (4 * MIB)
+
+struct content_options {
+    int64_t cache_size;  /* for all local content, unpublished too */
+    int64_t patience;    /* how long a read or a write waits for a store that makes no progress */
+    bool refuse_outside; /* a file that was changed on the store counts as damaged */
+};
+
+struct content_hooks {
+    /* A writer needs room that only publishing can make. */
+    void (*pressure)(void *context);
+    /* Content is not where the mirror says. A follower catches up before it returns. */
+    void (*misplaced)(void *context);
+    void *context;
+};
+
+struct content;
+
+/* Recovers from a crash or a power cut: undoes what names bytes that did not reach the disk, and
+ * sets aside interrupted writes. */
+struct error *content_open(struct journal *journal, struct store *store,
+                           const struct content_options *options, struct content **content);
+void content_close(struct content *content);
+/* Waits for running downloads, after which no hook is called and nothing may be read. */
+void content_stop_fetching(struct content *content);
+void content_set_hooks(struct content *content, struct content_hooks hooks);
+
+/* Whether the store is known to be this volume's and ours, so that drafts may spill to it. */
+void content_allow_spill(struct content *content, bool allowed);
+
+/* For a follower: steps that may be moving content on the store. Called with the lock. */
+void content_expect_steps(struct content *content, GPtrArray *steps);
+
+/* Reads a range within a version. Bytes from the store are checked. Fails with errnum ESTALE if
+ * the store has other content now, and with EAGAIN if the version itself is gone. */
+struct error *content_read(struct content *content, int64_t version, void *buffer, size_t size,
+                           int64_t offset);
+
+/* Starts to fetch the beginning of a version. Returns the number of bytes asked for. */
+int64_t content_prefetch(struct content *content, int64_t version, int64_t most);
+
+/* Whether reading it would need the store. */
+bool content_is_remote(struct content *content, int64_t version);
+
+/* Where the bytes of a range come from: a layout of versions that hold their own bytes. Called with
+ * the lock. */
+GArray *content_resolve(struct content *content, int64_t version, int64_t start, int64_t size);
+
+/* Loads a version and its block checksums, computing its fingerprints if it has none yet. */
+struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
+                                  GBytes **sums);
+
+/* Makes everything that the journal has committed survive a power cut. */
+struct error *content_flush(struct content *content);
+
+/* A pinned version counts as needed. These three are called with the lock. */
+void content_pin(struct content *content, int64_t version);
+void content_unpin(struct content *content, int64_t version);
+/* Whether anything but `replacement`, which may be 0, still depends on the version's bytes. */
+bool content_is_needed(struct content *content, int64_t version, int64_t replacement);
+
+/* Deletes versions that nothing needs, and lets go of content that the store has. Versions that a
+ * commit is about to stage must be pinned. */
+struct error *content_sweep(struct content *content);
+
+/* Tells waiting writers that publishing gets on. */
+void content_note_progress(struct content *content);
+int64_t content_last_progress(const struct content *content);
+
+struct content_usage {
+    int64_t used, unpublished, limit;
+};
+struct content_usage content_usage(struct content *content);
+
+struct store_item item_of_place(const struct place *place);

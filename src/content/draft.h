@@ -1,0 +1,47 @@
+/* A draft collects writes on top of a base version, until sealing makes it the next version.
+ *
+ * The caller runs one change at a time on a draft. Functions that are marked "in a transaction"
+ * are called with the journal's lock, and all others without it. */
+#pragma once
+
+#include "content/content.h"
+
+struct draft;
+
+/* In a transaction. `base` is 0 for an empty start. If the transaction fails, discard the draft. */
+struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, int64_t size);
+
+/* May be called at any time. */
+int64_t draft_size(const struct draft *draft);
+
+/* Whether no byte has been written or cloned into it. */
+bool draft_is_blank(struct draft *draft);
+
+/* Waits while the cache is full and the store is catching up. */
+struct error *draft_write(struct draft *draft, const void *data, size_t size, int64_t offset);
+void draft_truncate(struct draft *draft, int64_t size);
+void draft_punch(struct draft *draft, int64_t offset, int64_t size);
+
+/* Takes the range from a pinned version at the same offset, without copying. That works only where
+ * it extends a draft that holds nothing else; otherwise returns false. */
+bool draft_clone(struct draft *draft, int64_t version, int64_t offset, int64_t size);
+
+/* Reads the draft's own bytes of a range within it, and returns a layout of the rest, to be read
+ * with content_read. */
+struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t offset,
+                         GArray **rest);
+
+/* Sealing takes three steps. Until the last, it can be undone. */
+struct error *draft_prepare_seal(struct draft *draft);
+/* In a transaction. Returns the version, which for an untouched clone is the original. */
+struct version draft_seal(struct draft *draft);
+/* After that transaction has committed. Frees the draft. */
+void draft_finish(struct draft *draft);
+
+/* In a transaction: undoes a committed draft_seal, once no node names the version. */
+void draft_unseal(struct draft *draft, int64_t ino);
+/* After draft_unseal has committed, or after the seal has failed: lets writing go on. */
+struct error *draft_resume(struct draft *draft);
+
+/* Drops it with its bytes, or with `set_aside` leaves them for the next start to find. */
+void draft_discard(struct draft *draft, bool set_aside);

@@ -1,0 +1,314 @@
+/* Downloads blocks into the cache, and checks each on its way. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "content/internal.h"
+#include "journal/backlog.h"
+#include "journal/events.h"
+#include "journal/tree.h"
+
+struct fetch {
+    struct content *content;
+    struct blob *blob;
+    int64_t next, end; /* the blocks that are still to come */
+    int64_t awaited;   /* a block that a reader waits for, or -1 */
+    GBytes *sums;
+    char *buffer;
+    size_t filled;
+
+    /* Of the running download. */
+    const struct place *place;
+    struct place_watch *watch;
+    struct store_item seen;
+    bool confirmed;
+};
+
+struct store_item item_of_place(const struct place *place)
+{
+    struct store_item item = {.type = place->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE,
+                              .size = place->size,
+                              .mtime = place->mtime};
+    g_strlcpy(item.stamp.text, place->stamp ? place->stamp : "*", sizeof item.stamp.text);
+    return item;
+}
+
+static struct error *moving(const struct fetch *fetch)
+{
+    return error_new(ERROR_RETRYABLE, EIO, "%s is being moved on the store", fetch->place->path);
+}
+
+static struct error *changed(const struct fetch *fetch)
+{
+    return error_new(ERROR_CONFLICT, ESTALE, "%s has changed on the store", fetch->place->path);
+}
+
+/* Without checksums, only the stamp and the watch tell that these are the right bytes. */
+static struct error *confirm_source(struct fetch *fetch)
+{
+    struct journal *journal = fetch->content->journal;
+    struct store_item expected = item_of_place(fetch->place);
+    if (fetch->place->kind == PLACE_FILE && !store_same_file(&expected, &fetch->seen))
+        return changed(fetch);
+    journal_enter(journal);
+    struct error *error = fetch->watch->spoiled ? moving(fetch) : NULL;
+    if (!error && stamp_is_coarse(&expected.stamp))
+        place_refine_stamp(journal, fetch->place, fetch->seen.stamp.text);
+    return journal_leave(journal, error);
+}
+
+static void record_hashes(struct content *content, int64_t id, const struct hasher *hasher,
+                          GBytes *sums)
+{
+    struct sha256 sha256 = hasher_sha256(hasher);
+    journal_enter(content->journal);
+    version_set_hashes(content->journal, id, &sha256, sums);
+    g_autoptr(GPtrArray) places = places_of_version(content->journal, id);
+    FOR_EACH(struct place, place, places)
+        if (place->ino)
+            dirty_mark(content->journal, place->ino);
+    log_error(LOG_WARNING, journal_leave(content->journal, NULL));
+}
+
+/* Hashes the blocks that are next in order. One thread at a time does it, under the lock. */
+static void learn_hashes(struct fetch *fetch)
+{
+    struct content *content = fetch->content;
+    struct cached *cached = fetch->blob->cached;
+    if (!cached->learning || cached->hashing)
+        return;
+    cached->hashing = true;
+    int64_t index, count = block_count(cached->size);
+    while ((index = block_count(hasher_size(cached->learning))) < count &&
+           cached->blocks[index].state >= BLOCK_FRESH && fetch->buffer) {
+        size_t length = block_length(cached->size, index);
+        cached->blocks[index].readers++;
+        pthread_mutex_unlock(&content->lock);
+        AUTO_ERROR *error = io_read_at(fetch->blob->fd, fetch->buffer, length, index * BLOCK_SIZE);
+        if (!error)
+            hasher_add(cached->learning, fetch->buffer, length);
+        pthread_mutex_lock(&content->lock);
+        cached->blocks[index].readers--;
+        if (error)
+            break;
+    }
+    cached->hashing = false;
+    if (index < count)
+        return;
+    g_autoptr(hasher_t) hasher = g_steal_pointer(&cached->learning);
+    cached->sums = hasher_sums(hasher);
+    pthread_mutex_unlock(&content->lock);
+    record_hashes(content, fetch->blob->id, hasher, cached->sums);
+    pthread_mutex_lock(&content->lock);
+}
+
+static struct error *store_block(struct fetch *fetch)
+{
+    struct content *content = fetch->content;
+    int64_t length = (int64_t)fetch->filled;
+    if (fetch->sums && !block_matches(fetch->sums, fetch->next, fetch->buffer, length))
+        return error_new(ERROR_DAMAGED, EIO,
+                         "the block at byte %" PRId64 " of %s on the store fails its checksum",
+                         fetch->next * BLOCK_SIZE, fetch->place->path);
+    if (space_take(content, fetch->blob, length, fetch->next == fetch->awaited) != ROOM_FOUND)
+        return error_new(ERROR_RETRYABLE, ENOSPC, "there is no room in the cache");
+    struct error *error =
+        io_write_at(fetch->blob->fd, fetch->buffer, length, fetch->next * BLOCK_SIZE);
+    LOCKED(&content->lock);
+    if (error) {
+        blob_count(content, fetch->blob, -length);
+        return error;
+    }
+    fetch->blob->cached->blocks[fetch->next++].state = BLOCK_FRESH;
+    fetch->filled = 0;
+    pthread_cond_broadcast(&content->changed);
+    learn_hashes(fetch);
+    return NULL;
+}
+
+static struct error *receive(void *context, const void *data, size_t size)
+{
+    struct fetch *fetch = context;
+    struct cached *cached = fetch->blob->cached;
+    if (!fetch->sums && !fetch->confirmed)
+        TRY(confirm_source(fetch));
+    fetch->confirmed = true;
+    cached->progress = clock_steady();
+    while (size > 0 && fetch->next < fetch->end) {
+        size_t whole = block_length(cached->size, fetch->next);
+        size_t length = MIN(size, whole - fetch->filled);
+        memcpy(fetch->buffer + fetch->filled, data, length);
+        fetch->filled += length;
+        data = (const char *)data + length;
+        size -= length;
+        if (fetch->filled == whole)
+            TRY(store_block(fetch));
+    }
+    return NULL;
+}
+
+static struct error *download(struct fetch *fetch, const char *key)
+{
+    struct store *store = fetch->content->store;
+    int64_t start = fetch->next * BLOCK_SIZE;
+    int64_t size = MIN(fetch->end * BLOCK_SIZE, fetch->blob->cached->size) - start;
+    fetch->filled = 0;
+    fetch->confirmed = false;
+    TRY(store->ops->get(store, key, fetch->place->pack_offset + start, size,
+                        &(struct store_sink){receive, fetch}, fetch->sums ? NULL : &fetch->seen));
+    if (fetch->next < fetch->end)
+        return error_new(ERROR_DAMAGED, EIO, "%s on the store is cut short", key);
+    return NULL;
+}
+
+/* Wrong bytes under the old stamp are damage; under a new one they are somebody's change. */
+static struct error *download_checked(struct fetch *fetch, const char *key)
+{
+    struct error *error = download(fetch, key);
+    if (!error_is(error, ERROR_DAMAGED))
+        return error;
+    error_free(error);
+    AUTO_ERROR *damage = download(fetch, key);
+    if (!error_is(damage, ERROR_DAMAGED) || fetch->place->kind != PLACE_FILE)
+        return g_steal_pointer(&damage);
+    struct store_item found, expected = item_of_place(fetch->place);
+    TRY(store_look(fetch->content->store, key, &found));
+    return store_same_file(&found, &expected) ? g_steal_pointer(&damage) : changed(fetch);
+}
+
+static bool is_misplaced(const struct error *error)
+{
+    return error_is(error, ERROR_ABSENT) || error_is(error, ERROR_CONFLICT);
+}
+
+/* The names that the content has in turn, while a writer runs the steps that a follower expects. */
+static GPtrArray *possible_keys(const struct content *content, const struct place *place)
+{
+    GPtrArray *keys = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(keys, place_key(place));
+    if (!content->expected_steps || place->kind != PLACE_FILE)
+        return keys;
+    FOR_EACH(struct step, step, content->expected_steps) {
+        const char *key = keys->pdata[keys->len - 1];
+        if (step->from && step->to && path_within(key, step->from->path))
+            g_ptr_array_add(keys, g_strconcat(step->to, key + strlen(step->from->path), NULL));
+    }
+    return keys;
+}
+
+/* Tries the version's place of the given rank. Sets *last unless there are more. */
+static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
+{
+    struct content *content = fetch->content;
+    journal_enter(content->journal);
+    g_autoptr(GPtrArray) places = places_of_version(content->journal, fetch->blob->id);
+    fetch->place = rank < places->len ? places->pdata[rank] : NULL;
+    *last = rank + 1 >= places->len;
+    if (!fetch->place || fetch->place->kind == PLACE_UPLOAD)
+        return journal_leave(content->journal,
+                             error_new(ERROR_ABSENT, ESTALE, "its content is not on the store"));
+    g_autoptr(GPtrArray) keys = possible_keys(content, fetch->place);
+    bool following = content->expected_steps != NULL;
+    fetch->watch = place_watch_begin(content->journal, fetch->place->path);
+    fetch->watch->spoiled &= !following;
+    struct error *error = journal_leave(content->journal, NULL);
+    for (unsigned i = 0; i < keys->len && (i == 0 ? !error : is_misplaced(error)); i++) {
+        error_free(error);
+        error = download_checked(fetch, keys->pdata[i]);
+    }
+    journal_enter(content->journal);
+    if (fetch->watch->spoiled && (is_misplaced(error) || error_is(error, ERROR_DAMAGED))) {
+        error_free(error);
+        error = moving(fetch);
+    }
+    place_watch_end(content->journal, fetch->watch);
+    return journal_leave(content->journal, error);
+}
+
+static struct error *try_places(struct fetch *fetch)
+{
+    struct error *error = NULL;
+    bool last = false;
+    for (unsigned rank = 0; !last && fetch->next < fetch->end; rank++)
+        error = error_first(error, try_place(fetch, rank, &last));
+    if (fetch->next < fetch->end)
+        return error;
+    error_free(error);
+    return NULL;
+}
+
+static void report_damage(struct fetch *fetch, const struct error *error)
+{
+    struct journal *journal = fetch->content->journal;
+    if (atomic_exchange(&fetch->blob->cached->damage_reported, true))
+        return;
+    journal_enter(journal);
+    g_autoptr(GPtrArray) places = places_of_version(journal, fetch->blob->id);
+    g_autofree char *path =
+        places->len ? tree_path(journal, ((struct place *)places->pdata[0])->ino) : NULL;
+    event_notice(journal, "damage", path ? path : "", "%s; restore the file from another copy",
+                 error->message);
+    log_error(LOG_WARNING, journal_leave(journal, NULL));
+}
+
+static struct error *fetch_blocks(struct fetch *fetch)
+{
+    const struct content *content = fetch->content;
+    struct error *error = try_places(fetch);
+    if ((is_misplaced(error) || error_is(error, ERROR_DAMAGED)) && content->hooks.misplaced) {
+        error_free(error);
+        content->hooks.misplaced(content->hooks.context);
+        error = try_places(fetch);
+    }
+    if (is_misplaced(error))
+        *error = content->options.refuse_outside
+                     ? (struct error){ERROR_DAMAGED, EIO, error->message}
+                     : (struct error){ERROR_CONFLICT, ESTALE, error->message};
+    if (error_is(error, ERROR_DAMAGED))
+        report_damage(fetch, error);
+    return error;
+}
+
+static void run_fetch(void *argument)
+{
+    g_autofree struct fetch *fetch = argument;
+    struct cached *cached = fetch->blob->cached;
+    g_autofree char *buffer = fetch->buffer = g_malloc(block_length(cached->size, 0));
+    struct error *error = fetch_blocks(fetch);
+    LOCKED(&fetch->content->lock);
+    for (; fetch->next < fetch->end; fetch->next++)
+        cached->blocks[fetch->next].state = BLOCK_ABSENT;
+    if (error) {
+        error_free(cached->failure);
+        cached->failure = error;
+        cached->failures++;
+    }
+    g_bytes_unref(fetch->sums);
+    blob_release(fetch->content, fetch->blob);
+    pthread_cond_broadcast(&fetch->content->changed);
+}
+
+int64_t fetch_start(struct content *content, struct blob *blob, int64_t first, int64_t count,
+                    bool urgent)
+{
+    struct cached *cached = blob->cached;
+    int64_t end = first, limit = MIN(first + count, block_count(cached->size));
+    while (end < limit && cached->blocks[end].state == BLOCK_ABSENT)
+        cached->blocks[end++].state = BLOCK_COMING;
+    if (end == first)
+        return 0;
+    blob->users++;
+    struct fetch *fetch = g_new(struct fetch, 1);
+    *fetch = (struct fetch){.content = content,
+                            .blob = blob,
+                            .next = first,
+                            .end = end,
+                            .awaited = urgent ? first : -1,
+                            .sums = cached->sums ? g_bytes_ref(cached->sums) : NULL};
+    pool_submit(content->fetchers, run_fetch, fetch, urgent);
+    return end - first;
+}

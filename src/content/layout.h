@@ -1,0 +1,29 @@
+/* A layout is an array of struct extent, in order and without overlaps. Gaps read as zeros. */
+#pragma once
+
+#include "journal/versions.h"
+
+GArray *layout_new(void);
+
+static inline struct extent *layout_at(const GArray *layout, unsigned index)
+{
+    return &g_array_index(layout, struct extent, index);
+}
+
+static inline int64_t extent_end(const struct extent *extent)
+{
+    return extent->start + extent->size;
+}
+
+/* Lays an extent over whatever is there. */
+void layout_paint(GArray *layout, struct extent extent);
+void layout_truncate(GArray *layout, int64_t size);
+
+/* The parts of extents that lie in the range. */
+GArray *layout_cut(const GArray *layout, int64_t start, int64_t size);
+
+/* The same, with the gaps filled by holes. */
+GArray *layout_slice(const GArray *layout, int64_t start, int64_t size);
+
+/* How many bytes of the range come from `source`. */
+int64_t layout_count(const GArray *layout, int64_t start, int64_t size, int64_t source);

@@ -1,0 +1,178 @@
+/* Lets an open file outgrow the cache: its bytes move to the store as pieces, which are versions of
+ * their own under staging names. A store that can append gets one growing piece, which later
+ * becomes the staged file. Any other gets many, which the server later joins. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "base/scope.h"
+#include "content/draft_internal.h"
+
+struct piece {
+    struct draft *draft;
+    int64_t id;
+    int64_t start;   /* its size before this spill */
+    GArray *extents; /* of this spill: from the piece's offsets to the spool file's */
+    int64_t size;
+    struct hasher *hasher;
+    char *key;
+    struct store_item stored;
+};
+
+static void piece_free(void *pointer)
+{
+    struct piece *piece = pointer;
+    g_array_unref(piece->extents);
+    hasher_free(piece->hasher);
+    g_free(piece->key);
+    g_free(piece);
+}
+
+static struct piece *add_piece(struct draft *draft, GPtrArray *pieces)
+{
+    struct piece *piece = g_new0(struct piece, 1);
+    g_ptr_array_add(pieces, piece);
+    piece->draft = draft;
+    piece->extents = layout_new();
+    /* If this spill fails, nobody knows how long the growing piece is; the next starts another. */
+    piece->hasher = draft->piece_hasher ? g_steal_pointer(&draft->piece_hasher) : hasher_new(false);
+    piece->start = hasher_size(piece->hasher);
+    piece->id = piece->start ? draft->piece : 0;
+    return piece;
+}
+
+static GPtrArray *divide(struct draft *draft, int64_t piece_size)
+{
+    GPtrArray *pieces = g_ptr_array_new_with_free_func(piece_free);
+    struct piece *piece = NULL;
+    for (unsigned i = 0; i < draft->extents->len; i++) {
+        const struct extent *own = layout_at(draft->extents, i);
+        for (int64_t done = 0, size; own->source == draft->id && done < own->size; done += size) {
+            if (!piece || piece->size == piece_size)
+                piece = add_piece(draft, pieces);
+            size = MIN(own->size - done, piece_size - piece->size);
+            struct extent part = {piece->size, size, draft->id, own->start + done};
+            g_array_append_val(piece->extents, part);
+            piece->size += size;
+        }
+    }
+    return pieces;
+}
+
+static struct error *name_pieces(struct journal *journal, const GPtrArray *pieces)
+{
+    journal_enter(journal);
+    g_autofree char *writer = setting_text(journal, "writer");
+    FOR_EACH(struct piece, piece, pieces) {
+        piece->id = piece->id ? piece->id : journal_new_id(journal);
+        piece->key = g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, piece->id);
+    }
+    return journal_leave(journal, NULL);
+}
+
+static struct error *read_piece(void *context, void *buffer, size_t size, int64_t offset)
+{
+    const struct piece *piece = context;
+    g_autoptr(GArray) parts = layout_cut(piece->extents, offset, (int64_t)size);
+    for (unsigned i = 0; i < parts->len; i++) {
+        const struct extent *part = layout_at(parts, i);
+        TRY(io_read_at(piece->draft->blob->fd, (char *)buffer + part->start - offset, part->size,
+                       part->source_start));
+    }
+    content_note_progress(piece->draft->content);
+    return NULL;
+}
+
+static struct error *upload_piece(void *pieces, size_t index)
+{
+    struct piece *piece = ((GPtrArray *)pieces)->pdata[index];
+    struct store *store = piece->draft->content->store;
+    g_autofree char *block = g_malloc(BLOCK_SIZE);
+    for (int64_t i = 0; i < block_count(piece->size); i++) {
+        TRY(read_piece(piece, block, block_length(piece->size, i), i * BLOCK_SIZE));
+        hasher_add(piece->hasher, block, block_length(piece->size, i));
+    }
+    struct store_source source = {.read = read_piece, .context = piece, .size = piece->size};
+    struct error *error = piece->start
+                              ? store->ops->append(store, piece->key, &source, &piece->stored)
+                              : store->ops->put(store, piece->key, &source, NULL, &piece->stored);
+    if (!error && piece->stored.size != piece->start + piece->size)
+        error = error_new(ERROR_RETRYABLE, EIO, "the store kept only a part of %s", piece->key);
+    if (error && !piece->start)
+        error_free(store->ops->remove(store, piece->key));
+    return error;
+}
+
+static void record_piece(struct journal *journal, const struct piece *piece, GArray *layout)
+{
+    g_autoptr(GBytes) sums = hasher_sums(piece->hasher);
+    int64_t size = piece->start + piece->size;
+    version_add(journal, &(struct version){.id = piece->id, .home = HOME_STORE, .whole = true},
+                NULL);
+    version_grow(journal, piece->id, size, sums);
+    place_put(journal, &(struct place){.path = piece->key,
+                                       .kind = PLACE_FILE,
+                                       .version = piece->id,
+                                       .size = size,
+                                       .stamp = (char *)piece->stored.stamp.text});
+    for (unsigned i = 0; i < piece->extents->len; i++) {
+        const struct extent *part = layout_at(piece->extents, i);
+        layout_paint(layout, (struct extent){part->source_start, part->size, piece->id,
+                                             piece->start + part->start});
+    }
+}
+
+static void hold_pieces(const struct draft *draft, const GArray *layout)
+{
+    g_autoptr(GArray) spilled = layout_new();
+    for (unsigned i = 0; i < layout->len; i++)
+        if (layout_at(layout, i)->source && layout_at(layout, i)->source != draft->id)
+            g_array_append_val(spilled, *layout_at(layout, i));
+    extents_replace(draft->content->journal, draft->id, spilled);
+}
+
+void draft_hold_pieces(struct draft *draft)
+{
+    hold_pieces(draft, draft->extents);
+}
+
+/* A piece that the draft has overwritten or truncated away may be deleted at any time. */
+static bool uses_piece(const struct draft *draft)
+{
+    return layout_count(draft->extents, 0, draft->size, draft->piece) > 0;
+}
+
+struct error *draft_spill(struct draft *draft)
+{
+    struct content *content = draft->content;
+    bool appends = store_has(content->store, STORE_DIRECTORIES);
+    if (draft->piece_hasher && !uses_piece(draft))
+        g_clear_pointer(&draft->piece_hasher, hasher_free);
+    g_autoptr(GPtrArray) pieces =
+        divide(draft, appends ? INT64_MAX : CLAMP(draft->size / 1000, 16 * MIB, GIB));
+    TRY(name_pieces(content->journal, pieces));
+    TRY(pool_for(content->fetchers, pieces->len, upload_piece, pieces));
+    TRY(store_flush(content->store));
+
+    g_autoptr(GArray) layout = g_array_copy(draft->extents);
+    journal_enter(content->journal);
+    FOR_EACH(struct piece, piece, pieces)
+        record_piece(content->journal, piece, layout);
+    hold_pieces(draft, layout);
+    TRY(journal_leave(content->journal, NULL));
+
+    g_array_unref(draft->extents);
+    draft->extents = g_steal_pointer(&layout);
+    draft->has_spilled = true;
+    if (appends && pieces->len > 0) {
+        struct piece *growing = pieces->pdata[0];
+        draft->piece = growing->id;
+        draft->piece_hasher = g_steal_pointer(&growing->hasher);
+    }
+    struct error *error =
+        ftruncate(draft->blob->fd, 0) ? error_system(errno, "free the spool") : NULL;
+    LOCKED(&content->lock);
+    blob_count(content, draft->blob, -atomic_exchange(&draft->own_bytes, 0));
+    pthread_cond_broadcast(&content->changed);
+    return error;
+}

@@ -1,0 +1,174 @@
+/* Brings changes that were made straight on the store into the tree.
+ *
+ * Where the mount has changed the same name, nothing is adopted: the commit that publishes the
+ * name finds the other content in its way, and keeps both. */
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/path.h"
+#include "fs/internal.h"
+
+/* Derived and not counted, so that every mount of a store gives a found file the same number. */
+static int64_t derive_id(int64_t seed, const char *text)
+{
+    return FIRST_FOUND_ID +
+           (int64_t)(XXH3_64bits_withSeed(text, strlen(text), seed) % FIRST_FOUND_ID);
+}
+
+static int64_t found_ino(struct journal *journal, int64_t directory, const char *name,
+                         const char *stamp)
+{
+    struct node node;
+    g_autofree char *text = g_strconcat(name, "/", stamp, NULL);
+    int64_t ino = derive_id(directory, text);
+    for (;; ino = derive_id(ino, text)) {
+        g_autoptr(GPtrArray) places = places_of_inode(journal, ino);
+        if (!node_get(journal, ino, &node) && places->len == 0)
+            return ino;
+    }
+}
+
+/* The time makes it unique: a number that came back could meet another content's cache. */
+static int64_t found_version(struct journal *journal, int64_t ino, const struct store_item *item)
+{
+    struct version version;
+    int64_t id = derive_id(ino ^ clock_wall(), item->stamp.text);
+    while (version_get(journal, id, &version))
+        id = derive_id(id, item->stamp.text);
+    version_add(journal, &(struct version){.id = id, .size = item->size, .whole = true}, NULL);
+    return id;
+}
+
+static void touch_directory(struct fs *fs, int64_t ino, int links)
+{
+    struct node directory;
+    if (links && node_get(fs->journal, ino, &directory)) {
+        tree_announce(fs->journal, ino, NULL);
+        directory.nlink = MAX(directory.nlink + links, 2);
+        node_save(fs, &directory);
+    }
+}
+
+/* `node` brings the mode and the owner. */
+static void add_found(struct fs *fs, struct entry entry, const char *path, struct node node,
+                      const struct store_item *item, const char *op)
+{
+    bool directory = S_ISDIR(node.mode);
+    node.nlink = directory ? 2 : 1;
+    node.ino = entry.ino;
+    node.size = directory ? 0 : item->size;
+    node.atime = node.mtime = node.ctime = item->mtime ? item->mtime : clock_wall();
+    node.version = directory ? 0 : found_version(fs->journal, node.ino, item);
+    node_save(fs, &node);
+    tree_announce(fs->journal, entry.parent, entry.name);
+    entry_put(fs->journal, &entry, store_has(fs->store, STORE_FOLDS_CASE));
+    touch_directory(fs, entry.parent, directory);
+    place_put(fs->journal, &(struct place){.path = (char *)path,
+                                           .kind = directory ? PLACE_DIRECTORY : PLACE_FILE,
+                                           .ino = node.ino,
+                                           .version = node.version,
+                                           .size = node.size,
+                                           .mtime = node.mtime,
+                                           .stamp = directory ? NULL : (char *)item->stamp.text});
+    g_autofree char *event = event_path(fs, (struct fs_name){entry.parent, entry.name});
+    emit(fs, NULL, &node, (struct event){.op = op, .path = event});
+}
+
+void adopt_new(struct fs *fs, int64_t directory, const char *path, const struct store_item *item)
+{
+    char *name = (char *)path_name(path);
+    g_autofree char *owner = entry_name_for_stored(fs->journal, directory, name);
+    if (owner || entry_find(fs->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
+        return;
+    bool is_directory = item->type == STORE_DIRECTORY;
+    unsigned permissions = item->mode ? item->mode : is_directory ? 0755 : 0644;
+    struct node node = {
+        .mode = (is_directory ? S_IFDIR : S_IFREG) | permissions, .uid = getuid(), .gid = getgid()};
+    struct entry entry = {directory, found_ino(fs->journal, directory, name, ""), name, NULL};
+    add_found(fs, entry, path, node, item, "found");
+}
+
+/* The name under which the mount shows just what the place holds, or NULL if the mount has moved
+ * on or is about to. */
+static char *unchanged_name(struct fs *fs, int64_t directory, const struct place *place,
+                            struct node *node)
+{
+    g_autofree char *name = entry_name_for_stored(fs->journal, directory, path_name(place->path));
+    const struct file *file = file_find(fs, place->ino);
+    bool same = name && entry_find(fs->journal, directory, name) == place->ino &&
+                node_get(fs->journal, place->ino, node) && node->version == place->version;
+    return same && !(file && (file->writers || file->draft)) ? g_steal_pointer(&name) : NULL;
+}
+
+static void drop_name(struct fs *fs, int64_t directory, const char *name, struct node *node)
+{
+    tree_announce(fs->journal, node->ino, NULL);
+    tree_announce(fs->journal, directory, name);
+    entry_delete(fs->journal, directory, name);
+    node->nlink = S_ISDIR(node->mode) ? 0 : node->nlink - 1;
+    node_save(fs, node);
+    touch_directory(fs, directory, -S_ISDIR(node->mode));
+}
+
+static void set_refused(struct fs *fs, const struct place *known, bool refused)
+{
+    struct version version;
+    if (!version_get(fs->journal, known->version, &version) || version.refused == refused)
+        return;
+    version_set_refused(fs->journal, version.id, refused);
+    tree_announce(fs->journal, known->ino, NULL);
+    g_autofree char *path = tree_path(fs->journal, known->ino);
+    if (refused && path)
+        event_notice(fs->journal, "damage", path,
+                     "it was changed on the store; mount without outside=refuse to accept that");
+}
+
+/* The new content gets a new inode, so that whoever has the old one open never reads a mix. */
+void adopt_change(struct fs *fs, int64_t directory, const struct place *known,
+                  const struct store_item *item)
+{
+    struct node node;
+    struct store_item expected = item_of_place(known);
+    bool same = store_same_file(&expected, item);
+    if (same || fs->options.refuse_outside) {
+        set_refused(fs, known, !same);
+        return;
+    }
+    g_autofree char *name = unchanged_name(fs, directory, known, &node);
+    if (!name)
+        return;
+    g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, node.ino);
+    const char *stored = path_name(known->path);
+    struct entry entry = {directory, found_ino(fs->journal, directory, stored, item->stamp.text),
+                          name, g_str_equal(name, stored) ? NULL : (char *)stored};
+    drop_name(fs, directory, name, &node);
+    node.mode &= ~(S_ISUID | S_ISGID);
+    add_found(fs, entry, known->path, node, item, "outside-write");
+    FOR_EACH(struct xattr, xattr, xattrs)
+        if (g_str_has_prefix(xattr->name, "user."))
+            xattr_set(fs->journal, entry.ino, xattr->name, xattr->value);
+}
+
+void adopt_removal(struct fs *fs, int64_t directory, const struct place *known)
+{
+    struct node node;
+    if (fs->options.refuse_outside && known->kind == PLACE_FILE) {
+        set_refused(fs, known, true);
+        return;
+    }
+    g_autoptr(GPtrArray) below = places_in(fs->journal, known->path);
+    FOR_EACH(struct place, place, below)
+        adopt_removal(fs, known->ino, place);
+    if (fs->options.refuse_outside)
+        return;
+    place_remove(fs->journal, known->path);
+    if (known->ino)
+        dirty_mark(fs->journal, known->ino);
+    g_autofree char *name = unchanged_name(fs, directory, known, &node);
+    if (!name || tree_has_children(fs->journal, node.ino))
+        return;
+    g_autofree char *path = event_path(fs, (struct fs_name){directory, name});
+    emit(fs, NULL, &node, (struct event){.op = "outside-delete", .path = path});
+    drop_name(fs, directory, name, &node);
+}

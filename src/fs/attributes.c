@@ -1,0 +1,118 @@
+/* Modes, owners, times and extended attributes. */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/xattr.h>
+
+#include "base/text.h"
+#include "fs/internal.h"
+
+/* For all names and values of one inode, so that its line in a record stays within the limit. */
+#define MAX_XATTR_BYTES MIB
+
+static void emit_change(struct fs *fs, const struct actor *actor, const struct node *node,
+                        const char *op, char *detail)
+{
+    g_autofree char *path = event_path_of(fs, node->ino);
+    emit(fs, actor, node, (struct event){.op = op, .path = path, .detail = detail});
+    g_free(detail);
+}
+
+static struct error *set_attributes(struct fs *fs, const struct actor *actor, int64_t ino,
+                                    unsigned changes, const struct node *wanted)
+{
+    struct node node;
+    TRY(node_load(fs, ino, &node));
+    node.mode = changes & SET_MODE ? (node.mode & S_IFMT) | (wanted->mode & 07777) : node.mode;
+    node.uid = changes & SET_UID ? wanted->uid : node.uid;
+    node.gid = changes & SET_GID ? wanted->gid : node.gid;
+    node.atime = changes & SET_ATIME ? wanted->atime : node.atime;
+    node.mtime = changes & SET_MTIME ? wanted->mtime : node.mtime;
+    node.ctime = clock_wall();
+    node_save(fs, &node);
+    if (changes & SET_MODE)
+        emit_change(fs, actor, &node, "chmod", g_strdup_printf("%04o", node.mode & 07777));
+    if (changes & (SET_UID | SET_GID))
+        emit_change(fs, actor, &node, "chown", g_strdup_printf("%u:%u", node.uid, node.gid));
+    if (changes & (SET_ATIME | SET_MTIME))
+        emit_change(fs, actor, &node, "utime", text_time(node.mtime));
+    struct file *file = file_find(fs, ino);
+    if (file && (changes & SET_MTIME))
+        file->mtime = node.mtime;
+    return NULL;
+}
+
+struct error *fs_setattr(struct fs *fs, const struct actor *actor, int64_t id,
+                         struct handle *handle, unsigned changes, struct node *node)
+{
+    TRY(check_writable(fs));
+    if (changes & SET_SIZE)
+        TRY(file_truncate(fs, actor, id, handle, node->size));
+    if (changes != SET_SIZE) {
+        journal_enter(fs->journal);
+        TRY(journal_leave(fs->journal, set_attributes(fs, actor, id, changes, node)));
+    }
+    return fs_getattr(fs, id, node);
+}
+
+/* ACLs are refused and not merely stored: the kernel would not enforce them, and cp would take
+ * them for a substitute for chmod. */
+static bool is_supported(const char *name)
+{
+    return g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
+           g_str_has_prefix(name, "security.");
+}
+
+struct error *fs_getxattr(struct fs *fs, int64_t id, const char *name, GBytes **value)
+{
+    if (!is_supported(name))
+        return error_posix(EOPNOTSUPP);
+    journal_enter(fs->journal);
+    *value = xattr_get(fs->journal, id_to_ino(fs, id), name);
+    return journal_leave(fs->journal, NULL);
+}
+
+struct error *fs_listxattr(struct fs *fs, int64_t id, GBytes **names)
+{
+    journal_enter(fs->journal);
+    g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, id_to_ino(fs, id));
+    TRY(journal_leave(fs->journal, NULL));
+    GString *list = g_string_new(NULL);
+    FOR_EACH(struct xattr, xattr, xattrs)
+        g_string_append_len(list, xattr->name, (gssize)strlen(xattr->name) + 1);
+    *names = g_string_free_to_bytes(list);
+    return NULL;
+}
+
+static struct error *set_xattr(struct fs *fs, const struct actor *actor, int64_t ino,
+                               const char *name, GBytes *value, int flags)
+{
+    struct node node;
+    TRY(node_load(fs, ino, &node));
+    g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, ino);
+    size_t total = value ? strlen(name) + g_bytes_get_size(value) : 0;
+    bool exists = false;
+    FOR_EACH(struct xattr, xattr, xattrs) {
+        bool same = g_str_equal(xattr->name, name);
+        exists |= same;
+        total += same ? 0 : strlen(xattr->name) + g_bytes_get_size(xattr->value);
+    }
+    if (exists ? flags & XATTR_CREATE : !value || (flags & XATTR_REPLACE))
+        return error_posix(exists ? EEXIST : ENODATA);
+    if (value && total > MAX_XATTR_BYTES)
+        return error_posix(ENOSPC);
+    xattr_set(fs->journal, ino, name, value);
+    node.ctime = clock_wall();
+    node_save(fs, &node);
+    emit_change(fs, actor, &node, value ? "setxattr" : "removexattr", g_strdup(name));
+    return NULL;
+}
+
+struct error *fs_setxattr(struct fs *fs, const struct actor *actor, int64_t id, const char *name,
+                          GBytes *value, int flags)
+{
+    TRY(check_writable(fs));
+    if (!is_supported(name))
+        return error_posix(EOPNOTSUPP);
+    journal_enter(fs->journal);
+    return journal_leave(fs->journal, set_xattr(fs, actor, id, name, value, flags));
+}

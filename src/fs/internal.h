@@ -1,0 +1,160 @@
+/* Shared by the files of this directory. A file's lock is taken before the journal's. Functions
+ * here are called with the journal's lock, unless they say otherwise. */
+#pragma once
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "base/scope.h"
+#include "content/draft.h"
+#include "fs/fs.h"
+#include "journal/backlog.h"
+
+/* Far below TREE_MAX_DEPTH, since renames can add depths up. */
+#define MAX_NEW_DEPTH 1024
+
+#define KEY(number) GSIZE_TO_POINTER(number)
+
+/* A seal made at a close that is probably the last. The kernel tells only later, by the release;
+ * until then the seal can be withdrawn. */
+struct closing {
+    struct handle *handle; /* NULL if there is none */
+    int64_t event, previous_version, previous_size;
+    unsigned ticks;
+};
+
+/* A regular file that is open. */
+struct file {
+    struct fs *fs;
+    int64_t ino;
+    unsigned holders, writers; /* under the journal's lock */
+
+    pthread_mutex_t lock; /* one change at a time */
+    GQueue handles;
+    struct actor author;
+    /* These change under both locks. */
+    struct draft *draft;
+    struct closing closing;
+    atomic_llong mtime, ctime; /* count while there is a draft */
+};
+
+struct handle {
+    struct file *file;
+    struct actor opener;
+    bool writable;
+    bool writing; /* has written to the draft and was not closed since */
+};
+
+/* What walk.c knows of the program that is reading a tree. */
+struct walk {
+    int64_t time, opens;
+    int64_t last_read, last_read_parent; /* directories that were opened */
+    GQueue directories;                  /* still to be fetched */
+    GHashTable *seen;
+    int64_t current; /* the directory that is being fetched, and how far */
+    char *after;
+    GHashTable *ahead; /* versions that were fetched and not opened, with their bytes */
+    int64_t bytes_ahead, allowance;
+};
+
+struct fs {
+    struct journal *journal;
+    struct content *content;
+    struct store *store;
+    struct fs_options options;
+    struct fs_hooks hooks;
+    struct pool *listers;
+    atomic_bool frozen;
+
+    /* Under the journal's lock. */
+    struct fs_listener listener;
+    GHashTable *lookups;              /* inode to count */
+    GHashTable *files;                /* inode to struct file */
+    GHashTable *listings;             /* inode to struct listing */
+    GHashTable *ghosts, *generations; /* see ids.c */
+    int64_t ghost_count;
+    unsigned closings;
+    bool cutting;
+    int64_t store_slow_until;
+    pthread_cond_t changed; /* a closing was decided, a cut has ended, or a listing has */
+    struct walk walk;
+
+    pthread_t janitor;
+    pthread_cond_t janitor_wake;
+    bool janitor_sleeps, janitor_stops, stopping;
+};
+
+/* ids.c */
+int64_t id_to_ino(struct fs *fs, int64_t id);
+/* Describes an inode with its draft; `count` makes that a lookup. */
+void entry_describe(struct fs *fs, const struct node *node, struct fs_entry *entry);
+void entry_count(struct fs *fs, const struct fs_entry *entry);
+void ids_changing(void *fs, int64_t ino, const char *name);
+
+/* change.c */
+struct error *node_load(struct fs *fs, int64_t ino, struct node *node);
+void node_save(struct fs *fs, const struct node *node);
+struct error *check_writable(const struct fs *fs);
+/* Lists the directory if need be, which gives up the lock meanwhile, and checks the name. */
+struct error *visit_parent(struct fs *fs, struct fs_name name);
+/* Whether a new entry may be made there. */
+struct error *check_new_name(struct fs *fs, struct fs_name name);
+/* Adds or removes a name and updates its directory, but not the inode. */
+void name_add(struct fs *fs, struct fs_name name, const struct node *node, int64_t now);
+void name_remove(struct fs *fs, struct fs_name name, const struct node *node, int64_t now);
+/* Removes a name for good, with its event. */
+void name_unlink(struct fs *fs, const struct actor *actor, struct fs_name name, struct node *node,
+                 const char *detail);
+/* Paths for events, from "/". An inode without a name has none. */
+char *event_path(struct fs *fs, struct fs_name name);
+char *event_path_of(struct fs *fs, int64_t ino);
+/* Completes an event with its actor, which may be NULL, and with the inode's content. */
+int64_t emit(struct fs *fs, const struct actor *actor, const struct node *node, struct event event);
+
+/* rename.c. Both directories, and a directory that is replaced, must have been visited. */
+struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_name from,
+                         struct fs_name to, unsigned flags);
+
+/* alias.c. The name on the store for a new entry, or NULL if the true one will do. */
+char *alias_for(struct fs *fs, struct fs_name name);
+
+/* file.c */
+struct file *file_find(struct fs *fs, int64_t ino);
+struct file *file_hold(struct fs *fs, int64_t ino);
+struct handle *handle_new(struct file *file, const struct actor *opener, bool writable);
+/* These are called without the journal's lock. */
+void file_let_go(struct file *file);
+struct error *file_truncate(struct fs *fs, const struct actor *actor, int64_t ino,
+                            struct handle *handle, int64_t size);
+
+/* close.c. Called without the journal's lock; the first three with the file's. */
+struct error *closing_withdraw(struct file *file);
+void closing_confirm(struct file *file);
+struct error *file_seal(struct file *file);
+struct error *seal_if_open(struct fs *fs, int64_t ino);
+void *janitor_run(void *fs);
+
+/* listing.c. May give up the lock meanwhile, so nothing may be uncommitted. */
+struct error *listing_visit(struct fs *fs, int64_t directory);
+void listing_mark_fresh(struct fs *fs, int64_t directory);
+void listing_distrust(struct fs *fs, int64_t directory);
+/* Lists it in the background, if it never was. */
+void listing_prefetch(struct fs *fs, int64_t directory);
+void listing_forget(struct fs *fs, int64_t directory);
+void listing_free(void *listing);
+
+/* survey.c. Lists a directory and adopts what differs. Without the lock. */
+struct error *survey_directory(struct fs *fs, int64_t directory, int64_t previous_survey);
+
+/* adopt.c */
+void adopt_new(struct fs *fs, int64_t directory, const char *path, const struct store_item *item);
+void adopt_change(struct fs *fs, int64_t directory, const struct place *known,
+                  const struct store_item *item);
+void adopt_removal(struct fs *fs, int64_t directory, const struct place *known);
+
+/* walk.c. The first two are called without the lock. */
+void walk_note_open(struct fs *fs, int64_t ino, int64_t version);
+void walk_note_listed(struct fs *fs);
+void walk_note_reading(struct fs *fs, int64_t directory);
+void walk_reset(struct walk *walk);

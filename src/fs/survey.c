@@ -1,0 +1,196 @@
+/* Compares a directory on the store with the mirror, and makes sure of each difference. */
+#include "base/path.h"
+#include "fs/internal.h"
+
+/* A coarse stamp hides changes within its minute; this allows for clocks that differ, too. */
+#define COARSE_STAMP_DOUBT (180 * SECOND)
+
+struct survey {
+    struct fs *fs;
+    int64_t directory, previous;
+    char *path;
+    struct place_watch *watch;
+    GPtrArray *entries;
+    GHashTable *items;   /* name to struct store_item; a missing one is unknown, not gone */
+    GPtrArray *doubtful; /* struct doubt */
+};
+
+struct doubt {
+    struct place *place;
+    struct store_item item;
+};
+
+static void doubt_free(void *doubt)
+{
+    place_free(((struct doubt *)doubt)->place);
+    g_free(doubt);
+}
+
+static struct error *read_listing(struct survey *survey)
+{
+    TRY(error_ignore(store_list(survey->fs->store, survey->path, &survey->entries), ERROR_ABSENT));
+    if (!survey->entries)
+        survey->entries = g_ptr_array_new();
+    FOR_EACH(struct store_entry, entry, survey->entries) {
+        bool own = !*survey->path && g_str_equal(entry->name, STORE_META);
+        const struct store_item *twin = g_hash_table_lookup(survey->items, entry->name);
+        /* An object store may have both "a" and "a/b". The directory hides less. */
+        if (!own && entry->item.size <= MAX_FILE_SIZE && entry->item.size >= 0 &&
+            (!twin || entry->item.type == STORE_DIRECTORY))
+            g_hash_table_insert(survey->items, entry->name, &entry->item);
+    }
+    return NULL;
+}
+
+static bool has_files_below(struct journal *journal, const char *path)
+{
+    g_autoptr(GPtrArray) below = places_in(journal, path);
+    FOR_EACH(struct place, place, below)
+        if (place->kind != PLACE_DIRECTORY || has_files_below(journal, place->path))
+            return true;
+    return false;
+}
+
+static bool agrees(const struct place *place, const struct store_item *item)
+{
+    struct store_item known = item_of_place(place);
+    return place->kind == PLACE_DIRECTORY ? item->type == STORE_DIRECTORY
+                                          : store_same_file(&known, item);
+}
+
+static bool is_doubtful(const struct survey *survey, const struct place *place)
+{
+    const struct store_item *item = g_hash_table_lookup(survey->items, path_name(place->path));
+    if (!item && place->kind == PLACE_DIRECTORY && !store_has(survey->fs->store, STORE_DIRECTORIES))
+        return has_files_below(survey->fs->journal, place->path); /* else it is only in records */
+    if (!item)
+        return true;
+    if (item->type != STORE_FILE || !stamp_is_coarse(&item->stamp))
+        return false;
+    struct store_item known = item_of_place(place);
+    return !agrees(place, item) || (survey->previous && !stamp_is_coarse(&known.stamp) &&
+                                    survey->previous < place->noted + COARSE_STAMP_DOUBT);
+}
+
+/* Returns whether the listing has anything but new names to tell. */
+static bool collect_doubts(struct survey *survey, bool *has_news)
+{
+    g_autoptr(GPtrArray) known = places_in(survey->fs->journal, survey->path);
+    unsigned matched = 0;
+    bool differs = false;
+    FOR_EACH(struct place, place, known) {
+        const struct store_item *item = g_hash_table_lookup(survey->items, path_name(place->path));
+        matched += item != NULL;
+        differs |= item && !agrees(place, item);
+        if (path_within(place->path, STORE_META) || !is_doubtful(survey, place))
+            continue;
+        struct doubt doubt = {.place = place_copy(place)};
+        g_ptr_array_add(survey->doubtful, g_memdup2(&doubt, sizeof doubt));
+    }
+    *has_news = matched < g_hash_table_size(survey->items);
+    return differs;
+}
+
+/* Listings can be cut short without a word, so a missing name is asked for by itself. */
+static struct error *ask_for(void *context, size_t index)
+{
+    struct survey *survey = context;
+    struct store *store = survey->fs->store;
+    struct doubt *doubt = survey->doubtful->pdata[index];
+    if (doubt->place->kind != PLACE_DIRECTORY || store_has(store, STORE_DIRECTORIES))
+        return store_look(store, doubt->place->path, &doubt->item);
+    g_autoptr(GPtrArray) below = NULL;
+    TRY(store_list(store, doubt->place->path, &below));
+    doubt->item.type = below->len ? STORE_DIRECTORY : STORE_NOTHING;
+    return NULL;
+}
+
+static struct error *gather_evidence(struct survey *survey)
+{
+    struct fs *fs = survey->fs;
+    bool has_news;
+    TRY(read_listing(survey));
+    journal_enter(fs->journal);
+    bool differs = collect_doubts(survey, &has_news);
+    struct node node;
+    node_get(fs->journal, survey->directory, &node);
+    TRY(journal_leave(fs->journal, NULL));
+    TRY(pool_for(fs->listers, survey->doubtful->len, ask_for, survey));
+    FOR_EACH(struct doubt, doubt, survey->doubtful) {
+        g_hash_table_insert(survey->items, (char *)path_name(doubt->place->path), &doubt->item);
+        differs |= !agrees(doubt->place, &doubt->item);
+    }
+    /* An unmounted disk looks like an empty directory. */
+    differs |= !node.listed && survey->entries->len == 0;
+    if (!fs->hooks.confirm_volume || (!differs && !has_news))
+        return NULL;
+    return fs->hooks.confirm_volume(fs->hooks.context, !differs);
+}
+
+static void adopt_item(struct survey *survey, const char *name, const struct store_item *item)
+{
+    struct fs *fs = survey->fs;
+    g_autofree char *path = path_join(survey->path, name);
+    g_autoptr(place_t) known = place_get(fs->journal, path);
+    bool file = known && known->kind == PLACE_FILE && item->type == STORE_FILE;
+    if (file) {
+        adopt_change(fs, survey->directory, known, item);
+    } else if (!known || !agrees(known, item)) {
+        if (known)
+            adopt_removal(fs, survey->directory, known);
+        if (item->type == STORE_FILE || item->type == STORE_DIRECTORY)
+            adopt_new(fs, survey->directory, path, item);
+    }
+}
+
+static void mark_listed(struct fs *fs, int64_t directory)
+{
+    struct node node;
+    if (node_get(fs->journal, directory, &node) && !node.listed) {
+        node.listed = true;
+        node_save(fs, &node);
+    }
+}
+
+static struct error *adopt_all(struct survey *survey)
+{
+    struct node node;
+    if (survey->watch->spoiled)
+        return error_new(ERROR_RETRYABLE, EAGAIN, "it is being moved on the store");
+    if (!node_get(survey->fs->journal, survey->directory, &node) || node.nlink == 0)
+        return NULL;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, survey->items);
+    for (void *name, *item; g_hash_table_iter_next(&iterator, &name, &item);)
+        if (!g_hash_table_contains(survey->watch->spoiled_names, name))
+            adopt_item(survey, name, item);
+    mark_listed(survey->fs, survey->directory);
+    return NULL;
+}
+
+struct error *survey_directory(struct fs *fs, int64_t directory, int64_t previous)
+{
+    journal_enter(fs->journal);
+    g_autoptr(GPtrArray) places = places_of_inode(fs->journal, directory);
+    /* It is not on the store yet, or is being copied from one name to another. */
+    if (places->len != 1) {
+        mark_listed(fs, directory);
+        return journal_leave(fs->journal, NULL);
+    }
+    g_autoptr(GHashTable) items = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) doubtful = g_ptr_array_new_with_free_func(doubt_free);
+    struct survey survey = {.fs = fs,
+                            .directory = directory,
+                            .previous = previous,
+                            .path = ((struct place *)places->pdata[0])->path,
+                            .items = items,
+                            .doubtful = doubtful};
+    survey.watch = place_watch_begin(fs->journal, survey.path);
+    struct error *error = journal_leave(fs->journal, NULL);
+    error = error ? error : gather_evidence(&survey);
+    journal_enter(fs->journal);
+    error = error ? error : adopt_all(&survey);
+    place_watch_end(fs->journal, survey.watch);
+    g_clear_pointer(&survey.entries, g_ptr_array_unref);
+    return error_wrap(journal_leave(fs->journal, error), "list /%s", survey.path);
+}

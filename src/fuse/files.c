@@ -1,0 +1,112 @@
+/* Handlers for open files. Locks need none: without handlers, the kernel keeps them itself. */
+#include <fcntl.h>
+
+#include "fuse/internal.h"
+
+static void describe_handle(struct fuse_file_info *info, struct handle *handle)
+{
+    info->fh = GPOINTER_TO_SIZE(handle);
+    info->keep_cache = true;
+    info->noflush = (info->flags & O_ACCMODE) == O_RDONLY && !(info->flags & (O_TRUNC | O_CREAT));
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *info)
+{
+    const struct session *session = request_begin(request);
+    struct actor actor = caller_of(request);
+    struct fs_entry entry;
+    struct handle *handle = NULL;
+    struct new_node what = {.mode = S_IFREG | (mode & 07777)};
+    if (request_failed(request,
+                       fs_make(session->fs, &actor, (int64_t)parent, name, &what, &entry, &handle)))
+        return;
+    describe_handle(info, handle);
+    struct fuse_entry_param param = entry_param(session, &entry);
+    if (fuse_reply_create(request, &param, info)) {
+        fs_release(handle);
+        fs_forget(session->fs, entry.id, 1);
+    }
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    bool reads_only = (info->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY;
+    struct actor actor = reads_only ? (struct actor){0} : caller_of(request);
+    struct handle *handle = NULL;
+    if (request_failed(request, fs_open_file(request_begin(request)->fs, &actor, (int64_t)id,
+                                             info->flags, &handle)))
+        return;
+    describe_handle(info, handle);
+    if (fuse_reply_open(request, info))
+        fs_release(handle);
+}
+
+static void on_read(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *info)
+{
+    request_begin(request);
+    g_autofree char *buffer = g_malloc(size + 1);
+    if (!request_failed(request, fs_read(handle_of(info), buffer, &size, offset)))
+        fuse_reply_buf(request, buffer, size);
+}
+
+static void on_write(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, const char *data, size_t size,
+                     off_t offset, struct fuse_file_info *info)
+{
+    request_begin(request);
+    /* A mapped page is written back by the kernel, in nobody's name. */
+    struct actor actor = info->writepage ? (struct actor){0} : caller_of(request);
+    if (!request_failed(request, fs_write(handle_of(info), info->writepage ? NULL : &actor, data,
+                                          size, offset)))
+        fuse_reply_write(request, size);
+}
+
+static void on_fallocate(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, int mode, off_t offset,
+                         off_t size, struct fuse_file_info *info)
+{
+    struct actor actor = caller_of(request);
+    request_end(request, fs_fallocate(handle_of(info), &actor, mode, offset, size));
+}
+
+static void on_copy_file_range(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t from_id,
+                               off_t from_offset, struct fuse_file_info *from,
+                               G_GNUC_UNUSED fuse_ino_t to_id, off_t to_offset,
+                               struct fuse_file_info *to, size_t size, G_GNUC_UNUSED int flags)
+{
+    struct actor actor = caller_of(request);
+    size = MIN(size, (size_t)GIB); /* the reply has 32 bits for it */
+    if (!request_failed(request, fs_clone(handle_of(from), from_offset, handle_of(to), to_offset,
+                                          &actor, &size)))
+        fuse_reply_write(request, size);
+}
+
+static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
+{
+    request_end(request, fs_flush(handle_of(info), caller_still_writes, request_begin(request)));
+}
+
+static void on_fsync(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, G_GNUC_UNUSED int only_data,
+                     struct fuse_file_info *info)
+{
+    request_end(request, fs_fsync(request_begin(request)->fs, handle_of(info)));
+}
+
+static void on_release(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
+{
+    fs_release(handle_of(info));
+    fuse_reply_err(request, 0);
+}
+
+void add_file_handlers(struct fuse_lowlevel_ops *ops)
+{
+    ops->create = on_create;
+    ops->open = on_open;
+    ops->read = on_read;
+    ops->write = on_write;
+    ops->fallocate = on_fallocate;
+    ops->copy_file_range = on_copy_file_range;
+    ops->flush = on_flush;
+    ops->fsync = on_fsync;
+    ops->release = on_release;
+}

@@ -1,0 +1,27 @@
+/* A filesystem, mounted through libfuse. */
+#pragma once
+
+#include "fs/fs.h"
+
+/* Attributes that every inode has, though none lists them. */
+#define XATTR_CONTROL "system.stagefs.control" /* the name of the daemon's socket */
+#define XATTR_PATH "system.stagefs.path"       /* the inode's path from the root */
+
+struct session_options {
+    const char *source, *mountpoint;
+    const char *control;
+    const GPtrArray *fuse_options;
+};
+
+struct session;
+
+struct error *session_mount(struct fs *fs, const struct session_options *options,
+                            struct session **session);
+
+/* Serves until the filesystem is unmounted or a signal asks to stop; then unmounts it. */
+struct error *session_serve(struct session *session);
+
+/* Waits until the kernel has dropped all that has gone stale so far. */
+void session_await_invalidations(struct session *session);
+
+void session_free(struct session *session);

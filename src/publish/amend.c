@@ -1,0 +1,187 @@
+/* Fits a cut to what the store will really hold.
+ *
+ * A record names only content that is on the store. So a file that could not be staged keeps the
+ * content that its name has there, or is left out, and is parked for a later commit. And content
+ * that is about to lose its last name, while something here still needs it, goes to the attic. */
+#include <inttypes.h>
+
+#include "publish/internal.h"
+
+struct amender {
+    struct publisher *publisher;
+    struct journal *journal;
+    struct cut *cut;
+    GHashTable *wanted_versions; /* of the files that are not held */
+};
+
+static void hold_dependent_markers(struct cut *cut, GHashTable *occupants, GHashTable *held)
+{
+    g_autoptr(GHashTable) incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct held, item, cut->held) {
+        g_autofree char *above = g_strdup(item->wanted->path);
+        for (bool more = true; more;) {
+            more = path_pop(above);
+            g_hash_table_add(incomplete, g_strdup(above));
+        }
+    }
+    FOR_EACH(struct place, wanted, cut->after) {
+        const struct place *occupant = g_hash_table_lookup(occupants, wanted);
+        if (wanted->kind != PLACE_FILE || !plan_is_marker(path_name(wanted->path)) ||
+            g_hash_table_contains(held, wanted->path) ||
+            (occupant && occupant->version == wanted->version))
+            continue;
+        g_autofree char *parent = path_parent(wanted->path);
+        if (!g_hash_table_contains(incomplete, parent))
+            continue;
+        cut_hold(cut, wanted, error_new(ERROR_PERMANENT, 0, "it waits for the files beside it"));
+        struct held *item = cut->held->pdata[cut->held->len - 1];
+        g_hash_table_insert(held, item->wanted->path, item);
+    }
+}
+
+/* What the name can show for now: its present content, or the file's own earlier content. */
+static const struct place *stand_in(struct amender *amender, const struct place *wanted,
+                                    const struct place *occupant, const struct record_node *item)
+{
+    if (occupant && g_hash_table_add(amender->wanted_versions, KEY(occupant->version)))
+        return occupant;
+    for (unsigned i = 0; item && i < item->places->len; i++) {
+        const struct place *own = item->places->pdata[i];
+        if (own->kind == PLACE_FILE && own->version != wanted->version &&
+            g_hash_table_add(amender->wanted_versions, KEY(own->version)))
+            return own;
+    }
+    return NULL;
+}
+
+/* Its only copy was deleted or changed on the store, so waiting cannot help. */
+static bool is_gone(struct journal *journal, const struct held *held)
+{
+    struct version version;
+    return held->cause->errnum == ESTALE && version_get(journal, held->wanted->version, &version) &&
+           version.home == HOME_STORE && !version_has_place(journal, version.id);
+}
+
+static void give_up(struct journal *journal, const struct held *held, const struct place *fallback)
+{
+    struct node node;
+    if (!node_get(journal, held->wanted->ino, &node) || node.version != held->wanted->version)
+        return;
+    event_notice(journal, "lost", held->wanted->path,
+                 "its content was changed or deleted on the store before it got this name%s",
+                 fallback ? "; the name keeps its earlier content" : "");
+    if (fallback) {
+        tree_announce(journal, node.ino, NULL);
+        node.version = fallback->version;
+        node.size = fallback->size;
+        node_put(journal, &node);
+    } else {
+        tree_unlink_all(journal, node.ino);
+    }
+    dirty_mark(journal, node.ino);
+}
+
+/* Returns whether the name stays in the cut. */
+static bool substitute(struct amender *amender, const struct held *held, struct place *wanted,
+                       const struct place *occupant, struct record_node *item)
+{
+    const struct place *fallback = stand_in(amender, wanted, occupant, item);
+    if (is_gone(amender->journal, held))
+        give_up(amender->journal, held, fallback);
+    else
+        parked_add(amender->journal, &(struct parked){wanted->ino, wanted->path,
+                                                      held->cause->message, held->cause->errnum});
+    /* Another name may have brought the content to the store, as with a hard link. */
+    bool recorded = g_hash_table_contains(amender->wanted_versions, KEY(wanted->version));
+    if (item && !recorded && item->node.version == wanted->version) {
+        item->gone = !fallback;
+        item->node.version = fallback ? fallback->version : wanted->version;
+        item->node.size = fallback ? fallback->size : 0;
+    }
+    if (fallback) {
+        wanted->version = fallback->version;
+        wanted->size = fallback->size;
+        wanted->mtime = fallback->mtime;
+    }
+    return fallback != NULL;
+}
+
+static void substitute_held(struct amender *amender)
+{
+    struct cut *cut = amender->cut;
+    g_autoptr(GHashTable) occupants = plan_occupants(cut->before, cut->after, &cut->rules);
+    g_autoptr(GHashTable) held = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) nodes = g_hash_table_new(NULL, NULL);
+    FOR_EACH(struct held, item, cut->held)
+        g_hash_table_insert(held, item->wanted->path, item);
+    hold_dependent_markers(cut, occupants, held);
+    FOR_EACH(struct record_node, item, cut->nodes)
+        g_hash_table_insert(nodes, KEY(item->node.ino), item);
+    FOR_EACH(struct place, wanted, cut->after)
+        if (!g_hash_table_contains(held, wanted->path))
+            g_hash_table_add(amender->wanted_versions, KEY(wanted->version));
+    for (unsigned i = cut->after->len; i-- > 0;) {
+        struct place *wanted = cut->after->pdata[i];
+        const struct held *item = g_hash_table_lookup(held, wanted->path);
+        if (item && !substitute(amender, item, wanted, g_hash_table_lookup(occupants, wanted),
+                                g_hash_table_lookup(nodes, KEY(wanted->ino))))
+            g_ptr_array_remove_index_fast(cut->after, i);
+    }
+}
+
+static bool has_copy_elsewhere(struct journal *journal, int64_t version, GHashTable *leaving)
+{
+    g_autoptr(GPtrArray) places = places_of_version(journal, version);
+    FOR_EACH(struct place, place, places)
+        if (place->kind == PLACE_FILE && !g_hash_table_contains(leaving, place->path))
+            return true;
+    return false;
+}
+
+/* A layer that replaces its base under the same name stops needing it in that very step. */
+static bool must_keep(struct amender *amender, const struct place *place,
+                      const struct place *successor, GHashTable *leaving)
+{
+    struct version version;
+    return place->kind == PLACE_FILE && version_get(amender->journal, place->version, &version) &&
+           version.home == HOME_STORE &&
+           content_is_needed(amender->publisher->content, version.id,
+                             successor ? successor->version : 0) &&
+           !has_copy_elsewhere(amender->journal, version.id, leaving);
+}
+
+static void fill_attic(struct amender *amender)
+{
+    struct cut *cut = amender->cut;
+    g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct place, wanted, cut->after) {
+        g_hash_table_add(amender->wanted_versions, KEY(wanted->version));
+        g_hash_table_insert(successors, wanted->path, wanted);
+    }
+    FOR_EACH(struct place, place, cut->before)
+        g_hash_table_add(leaving, place->path);
+    FOR_EACH(struct place, place, cut->before) {
+        if (g_hash_table_contains(amender->wanted_versions, KEY(place->version)) ||
+            !must_keep(amender, place, g_hash_table_lookup(successors, place->path), leaving))
+            continue;
+        g_autofree char *path = g_strdup_printf(STORE_META "/attic/%" PRId64 "-%" PRId64,
+                                                place->version, journal_new_id(amender->journal));
+        struct place kept = *place;
+        kept.path = path;
+        kept.ino = 0;
+        g_ptr_array_add(cut->after, place_copy(&kept));
+        g_hash_table_add(amender->wanted_versions, KEY(place->version));
+    }
+}
+
+void cut_amend(struct publisher *publisher, struct cut *cut)
+{
+    g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
+    struct amender amender = {publisher, publisher->journal, cut, wanted_versions};
+    parked_release(publisher->journal, cut->number);
+    if (cut->held->len > 0)
+        substitute_held(&amender);
+    publisher->host.sweep(publisher->host.context);
+    fill_attic(&amender);
+}

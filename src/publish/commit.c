@@ -1,0 +1,176 @@
+/* One commit from its cut to its note. No real name changes before the record is on the store, and
+ * all that the record needs is there before it; so recovery only ever goes forward. */
+#include "publish/internal.h"
+
+static void begin_record(struct publisher *publisher, struct record *record,
+                         struct record_head *previous)
+{
+    struct record_head *head = &record->head;
+    record_head_get(publisher->journal, 0, previous);
+    *head = (struct record_head){.number = previous->number + 1,
+                                 .time = clock_wall(),
+                                 .claimed = true,
+                                 .id_bound = journal_id_bound(publisher->journal),
+                                 .last_event = previous->last_event,
+                                 .previous = previous->hash,
+                                 .previous_outcome = previous->outcome_hash,
+                                 .state = RECORD_PREPARED};
+    g_autofree char *volume = previous->number ? g_strdup(previous->volume) : random_name();
+    g_strlcpy(head->volume, volume, sizeof head->volume);
+    g_strlcpy(head->writer, publisher->writer, sizeof head->writer);
+    g_strlcpy(head->holder, publisher->options.holder, sizeof head->holder);
+}
+
+static struct error *set_state(struct publisher *publisher, struct record *record,
+                               enum record_state state)
+{
+    journal_enter(publisher->journal);
+    record_move_on(publisher->journal, &record->head, state);
+    return journal_leave(publisher->journal, NULL);
+}
+
+struct writing {
+    struct publisher *publisher;
+    struct record *record;
+    GBytes *text;
+};
+
+static struct error *write_record(void *context, G_GNUC_UNUSED unsigned attempt)
+{
+    const struct writing *writing = context;
+    return ledger_write(writing->publisher->store, &writing->record->head, writing->text);
+}
+
+static struct error *write_done_note(void *context, G_GNUC_UNUSED unsigned attempt)
+{
+    const struct writing *writing = context;
+    TRY(store_flush(writing->publisher->store));
+    return ledger_write_note(writing->publisher->store, writing->record, NOTE_DONE);
+}
+
+static struct error *roll_forward(struct publisher *publisher, struct record *record, GBytes *text,
+                                  bool fresh)
+{
+    struct writing writing = {publisher, record, text};
+    if (record->head.state == RECORD_PREPARED) {
+        /* After a power cut, the journal must know all that the store knows. */
+        TRY(content_flush(publisher->content));
+        TRY(with_retries(publisher, write_record, &writing));
+        TRY(set_state(publisher, record, RECORD_STORED));
+    }
+    TRY(execute(publisher, record, fresh));
+    TRY(with_retries(publisher, write_done_note, &writing));
+    TRY(set_state(publisher, record, RECORD_DONE));
+    remove_spent_files(publisher, record);
+    return NULL;
+}
+
+static struct error *commit_record(struct publisher *publisher, struct record *record,
+                                   const struct record_head *previous, int64_t cut, bool fresh)
+{
+    g_autoptr(GBytes) text = record_encode(record, &previous->events_hash);
+    if (g_bytes_get_size(text) > RECORD_MAX_SIZE)
+        return error_new(ERROR_PERMANENT, EFBIG,
+                         "the commit is larger than the limit of 2 GiB for a record: undo the "
+                         "largest rename, and do it in parts");
+    journal_enter(publisher->journal);
+    dirty_prepare(publisher->journal, cut);
+    record_head_put(publisher->journal, &record->head);
+    outbox_put(publisher->journal, record->head.number, text);
+    TRY(journal_leave(publisher->journal, NULL));
+    return roll_forward(publisher, record, text, fresh);
+}
+
+struct error *commit_claim(struct publisher *publisher, bool claimed)
+{
+    struct record_head previous;
+    g_autoptr(record_t) record = record_new();
+    journal_enter(publisher->journal);
+    begin_record(publisher, record, &previous);
+    TRY(journal_leave(publisher->journal, NULL));
+    record->head.claimed = claimed;
+    return commit_record(publisher, record, &previous, 0, true);
+}
+
+struct error *commit_resume(struct publisher *publisher)
+{
+    g_autoptr(record_t) record = NULL;
+    g_autoptr(GBytes) text = NULL;
+    TRY(load_unfinished(publisher, &record, &text));
+    return record ? roll_forward(publisher, record, text, false) : NULL;
+}
+
+static void add_event(void *record, const struct event *event)
+{
+    record_add_event(record, event);
+}
+
+static void add_version(struct journal *journal, struct record *record, GHashTable *added,
+                        int64_t id)
+{
+    struct version version;
+    if (id && g_hash_table_add(added, KEY(id)) && version_get(journal, id, &version))
+        record_add_version(record, &version, version_sums(journal, id));
+}
+
+static void add_history(struct journal *journal, struct record *record, int64_t last_event)
+{
+    g_autoptr(GHashTable) added = g_hash_table_new(NULL, NULL);
+    int64_t after = record->head.last_event;
+    record->head.last_event = MAX(after, last_event);
+    events_complete(journal, after, last_event);
+    events_visit(journal, after, last_event, add_event, record);
+    FOR_EACH(struct record_node, item, record->nodes) {
+        add_version(journal, record, added, item->gone ? 0 : item->node.version);
+        /* No earlier record may know what was found on the store and changed since. */
+        FOR_EACH(struct place, place, item->places)
+            if (place->version >= FIRST_FOUND_ID)
+                add_version(journal, record, added, place->version);
+    }
+}
+
+static void add_steps(struct publisher *publisher, struct record *record, struct cut *cut,
+                      const char *name)
+{
+    g_autofree char *prefix = g_strconcat(name, "-", NULL);
+    cut->rules.gather_prefix = prefix;
+    g_ptr_array_unref(record->steps);
+    record->steps = plan_steps(cut->before, cut->after, &cut->rules);
+    FOR_EACH(struct step, step, record->steps) {
+        step->staged = step->from && g_hash_table_contains(cut->staged, step->from->path);
+        publisher->rewrote |= step->staged && step->replaces && step->replaces->ino == step->ino;
+    }
+}
+
+struct error *commit_backlog(struct publisher *publisher)
+{
+    struct journal *journal = publisher->journal;
+    struct record_head previous;
+    g_autoptr(cut_t) cut = NULL;
+    g_autoptr(record_t) record = record_new();
+    TRY(cut_take(publisher, &cut));
+    TRY(stage_missing(publisher, cut));
+    /* An unmounted disk would make content look lost, and a long upload may have been overtaken. */
+    TRY(publisher_confirm_volume(publisher, cut->held->len == 0));
+
+    journal_enter(journal);
+    bool changed = dirty_any(journal);
+    cut_amend(publisher, cut);
+    g_autofree char *name = new_stage_name(publisher);
+    begin_record(publisher, record, &previous);
+    g_ptr_array_extend_and_steal(record->nodes, g_steal_pointer(&cut->nodes));
+    add_history(journal, record, cut->last_event);
+    TRY(journal_leave(journal, NULL));
+
+    add_steps(publisher, record, cut, name);
+    int64_t number = cut->number;
+    bool fresh = !cut->reuses_stage,
+         idle = !changed && record->steps->len == 0 && cut->held->len > 0;
+    g_clear_pointer(&cut, cut_free);
+    if (!idle)
+        return commit_record(publisher, record, &previous, number, fresh);
+    journal_enter(journal);
+    dirty_prepare(journal, number);
+    dirty_clear_prepared(journal);
+    return journal_leave(journal, NULL);
+}

@@ -1,0 +1,206 @@
+/* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. */
+#include "publish/internal.h"
+
+struct cutter {
+    struct publisher *publisher;
+    struct journal *journal;
+    struct cut *cut;
+    GHashTable *taken;
+    GArray *moved;    /* directories whose path on the store changes */
+    GArray *unlisted; /* directories that must be listed before they can be copied */
+    struct error *error;
+};
+
+static bool is_placed_at(const struct record_node *item, const char *path)
+{
+    FOR_EACH(struct place, place, item->places)
+        if (g_str_equal(place->path, path))
+            return true;
+    return false;
+}
+
+static void want_names(struct cutter *cutter, const struct record_node *item)
+{
+    const struct node *node = &item->node;
+    g_autoptr(GPtrArray) wanted = places_new();
+    FOR_EACH(struct entry, entry, item->names) {
+        g_autofree char *parent = tree_stored_path(cutter->journal, entry->parent);
+        if (!parent)
+            continue;
+        g_autofree char *path = path_join(parent, entry_stored_name(entry));
+        if (path_depth(path) > TREE_MAX_DEPTH && !cutter->error)
+            cutter->error = error_new(ERROR_PERMANENT, ENAMETOOLONG,
+                                      "directories nest deeper than the limit of %d: move %.200s",
+                                      TREE_MAX_DEPTH, path);
+        struct place place = {.path = path,
+                              .kind = S_ISDIR(node->mode) ? PLACE_DIRECTORY : PLACE_FILE,
+                              .ino = node->ino,
+                              .version = node->version,
+                              .size = node->size,
+                              .mtime = node->mtime};
+        /* Where only one name is published, it is one that is there already. */
+        g_ptr_array_insert(wanted, is_placed_at(item, path) ? 0 : -1, place_copy(&place));
+    }
+    if (cutter->publisher->options.record_links && wanted->len > 1)
+        g_ptr_array_set_size(wanted, 1);
+    if (S_ISDIR(node->mode) && wanted->len > 0 && item->places->len > 0 &&
+        (item->places->len > 1 || !is_placed_at(item, ((struct place *)wanted->pdata[0])->path)))
+        g_array_append_val(cutter->moved, node->ino);
+    g_ptr_array_extend_and_steal(cutter->cut->after, g_steal_pointer(&wanted));
+}
+
+static bool is_in_stage(const struct place *place)
+{
+    return g_str_has_prefix(place->path, STORE_STAGE "/");
+}
+
+/* An inode that has not changed itself needs no line in the record. */
+static void take(struct cutter *cutter, int64_t ino, bool changed)
+{
+    if (!ino || !g_hash_table_add(cutter->taken, KEY(ino)))
+        return;
+    struct record_node *item = record_node_load(cutter->journal, ino);
+    if (ino == ROOT_INO)
+        g_ptr_array_set_size(item->places, 0);
+    FOR_EACH(struct place, place, item->places) {
+        g_ptr_array_add(cutter->cut->before, place_copy(place));
+        cutter->cut->reuses_stage |= is_in_stage(place);
+    }
+    if (S_ISDIR(item->node.mode) || S_ISREG(item->node.mode))
+        want_names(cutter, item);
+    if (changed)
+        g_ptr_array_add(cutter->cut->nodes, item);
+    else
+        record_node_free(item);
+}
+
+/* Without renames, everything below a moved directory moves by itself. */
+static void take_contents_of_moved(struct cutter *cutter)
+{
+    for (unsigned i = 0; i < cutter->moved->len; i++) {
+        struct node directory;
+        node_get(cutter->journal, g_array_index(cutter->moved, int64_t, i), &directory);
+        if (!directory.listed)
+            g_array_append_val(cutter->unlisted, directory.ino);
+        g_autoptr(GPtrArray) entries = entries_in(cutter->journal, directory.ino, "", -1);
+        FOR_EACH(struct entry, entry, entries)
+            take(cutter, entry->ino, false);
+    }
+}
+
+/* The planner must see the markers above changed files, to keep them from arriving first. */
+static void take_markers_above(struct cutter *cutter)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    FOR_EACH(struct record_node, item, cutter->cut->nodes)
+        FOR_EACH(struct entry, entry, item->names)
+            for (int64_t above = entry->parent; above && g_hash_table_add(seen, KEY(above));
+                 above = tree_parent(cutter->journal, above))
+                for (const char *const *name = plan_marker_names; *name; name++) {
+                    struct node marker;
+                    if (node_get(cutter->journal, entry_find(cutter->journal, above, *name),
+                                 &marker) &&
+                        S_ISREG(marker.mode))
+                        take(cutter, marker.ino, false);
+                }
+}
+
+GPtrArray *spent_places(struct publisher *publisher)
+{
+    GPtrArray *spent = places_new();
+    g_autoptr(GArray) versions = versions_unneeded(publisher->journal);
+    for (unsigned i = 0; i < versions->len; i++) {
+        int64_t version = g_array_index(versions, int64_t, i);
+        g_autoptr(GPtrArray) places = places_of_version(publisher->journal, version);
+        FOR_EACH(struct place, place, places)
+            if (!place->ino && !content_is_needed(publisher->content, version, 0))
+                g_ptr_array_add(spent, place_copy(place));
+    }
+    return spent;
+}
+
+static void held_free(void *pointer)
+{
+    struct held *held = pointer;
+    place_free(held->wanted);
+    error_free(held->cause);
+    g_free(held);
+}
+
+void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause)
+{
+    struct held held = {place_copy(wanted), cause};
+    g_ptr_array_add(cut->held, g_memdup2(&held, sizeof held));
+}
+
+static struct cut *cut_new(const struct store *store)
+{
+    struct cut *cut = g_new(struct cut, 1);
+    *cut = (struct cut){.nodes = g_ptr_array_new_with_free_func(record_node_free),
+                        .before = places_new(),
+                        .after = places_new(),
+                        .staged = g_hash_table_new(g_str_hash, g_str_equal),
+                        .held = g_ptr_array_new_with_free_func(held_free),
+                        .rules = {.renames = store_has(store, STORE_DIRECTORIES),
+                                  .folds_case = store_has(store, STORE_FOLDS_CASE),
+                                  .sets_time = store_has(store, STORE_SETS_TIME)}};
+    return cut;
+}
+
+void cut_free(struct cut *cut)
+{
+    if (!cut)
+        return;
+    g_clear_pointer(&cut->nodes, g_ptr_array_unref);
+    g_hash_table_unref(cut->staged);
+    g_ptr_array_unref(cut->before);
+    g_ptr_array_unref(cut->after);
+    g_ptr_array_unref(cut->held);
+    g_free(cut);
+}
+
+static struct error *enter_between_closes(struct publisher *publisher)
+{
+    journal_enter(publisher->journal);
+    while (!publisher->host.settle_closes(publisher->host.context)) {
+        TRY(journal_leave(publisher->journal,
+                          publisher->store->cancelled ? error_posix(EINTR) : NULL));
+        g_usleep(20000);
+        journal_enter(publisher->journal);
+    }
+    return NULL;
+}
+
+static struct error *try_cut(struct publisher *publisher, struct cut *cut, GArray *unlisted)
+{
+    g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    struct cutter cutter = {publisher, publisher->journal, cut, taken, moved, unlisted, NULL};
+    TRY(enter_between_closes(publisher));
+    publisher->host.sweep(publisher->host.context);
+    cut->last_event = event_last(cutter.journal);
+    g_autoptr(GArray) inodes = dirty_cut(cutter.journal, &cut->number);
+    for (unsigned i = 0; i < inodes->len; i++)
+        take(&cutter, g_array_index(inodes, int64_t, i), true);
+    if (!cut->rules.renames)
+        take_contents_of_moved(&cutter);
+    else if (moved->len > 0)
+        take_markers_above(&cutter);
+    g_ptr_array_extend_and_steal(cut->before, spent_places(publisher));
+    return journal_leave(cutter.journal, cutter.error);
+}
+
+struct error *cut_take(struct publisher *publisher, struct cut **result)
+{
+    for (;;) {
+        g_autoptr(cut_t) cut = cut_new(publisher->store);
+        g_autoptr(GArray) unlisted = g_array_new(FALSE, FALSE, sizeof(int64_t));
+        TRY(try_cut(publisher, cut, unlisted));
+        if (unlisted->len == 0) {
+            *result = g_steal_pointer(&cut);
+            return NULL;
+        }
+        TRY(publisher->host.list(publisher->host.context, (int64_t *)unlisted->data,
+                                 unlisted->len));
+    }
+}

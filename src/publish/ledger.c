@@ -1,0 +1,168 @@
+#include "publish/ledger.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/path.h"
+#include "base/scope.h"
+
+#define LOG STORE_META "/log"
+#define RECORD_NAME "record.jsonl"
+
+char *ledger_record_key(int64_t number)
+{
+    return g_strdup_printf(LOG "/%012" PRId64 "/" RECORD_NAME, number);
+}
+
+/* With the record's hash in its name, a note's mere presence proves which volume this is. */
+char *ledger_note_key(const struct record_head *head, enum note_kind kind)
+{
+    return g_strdup_printf("%s%012" PRId64 "-%.16s.jsonl",
+                           kind == NOTE_DONE ? STORE_META "/done/" : STORE_STAGE "/gathered-",
+                           head->number, head->hash.hex);
+}
+
+struct error *ledger_blame(struct store *store, const char *key, struct error *error)
+{
+    if (!error_is(error, ERROR_DAMAGED))
+        return error_wrap(error, "%s/%s", store->name, key);
+    struct error *advice =
+        error_new(ERROR_DAMAGED, EIO,
+                  "%s/%s is damaged: %s. Restore it from a copy of the store. Or move " STORE_META
+                  " aside and mount with a new state directory: the files stay, and their history, "
+                  "modes and links are lost",
+                  store->name, key, error->message);
+    return error_first(advice, error);
+}
+
+struct error *ledger_read(struct store *store, int64_t number, struct record **record,
+                          GBytes **result)
+{
+    g_autofree char *key = ledger_record_key(number);
+    g_autoptr(GBytes) text = NULL;
+    *record = NULL;
+    struct error *error = store_get_bytes(store, key, RECORD_MAX_SIZE, &text);
+    error = error ? error_ignore(error, ERROR_ABSENT) : record_decode(text, record);
+    if (!error && result)
+        *result = g_steal_pointer(&text);
+    return ledger_blame(store, key, error);
+}
+
+struct error *put_hidden(struct store *store, const char *key, const struct store_source *source,
+                         struct store_item *stored)
+{
+    struct error *error = store->ops->put(store, key, source, NULL, stored);
+    if (error_is(error, ERROR_ABSENT) && error->errnum != EAGAIN) {
+        error_free(error);
+        g_autofree char *parent = path_parent(key);
+        TRY(store_make_path(store, parent));
+        error = store->ops->put(store, key, source, NULL, stored);
+    }
+    if (!error && stored->size != source->size)
+        error =
+            error_new(ERROR_DAMAGED, EIO,
+                      "the store kept %" PRId64 " of %" PRId64 " bytes and called that complete",
+                      stored->size, source->size);
+    if (error && error->kind != ERROR_RETRYABLE)
+        error_free(store->ops->remove(store, key));
+    return error;
+}
+
+static struct store_source source_of(GBytes *text)
+{
+    return store_source_from_memory(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+}
+
+/* A short upload of our own text is no reason to stop: it is simply sent again. */
+static struct error *put_text(struct store *store, const char *key, GBytes *text)
+{
+    struct store_source source = source_of(text);
+    struct error *error = put_hidden(store, key, &source, &(struct store_item){0});
+    if (error_is(error, ERROR_DAMAGED))
+        error->kind = ERROR_RETRYABLE;
+    return error;
+}
+
+/* A directory cannot be renamed onto a full one, even where a file could be replaced. */
+static struct error *create_by_rename(struct store *store, const struct record_head *head,
+                                      const char *key, GBytes *text)
+{
+    g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-record", head->writer);
+    g_autofree char *file = path_join(scratch, RECORD_NAME);
+    g_autofree char *target = path_parent(key);
+    TRY(store_make_path(store, scratch));
+    TRY(put_text(store, file, text));
+    if (head->number == 1)
+        TRY(store_make_path(store, LOG));
+    TRY(store_flush(store));
+    TRY(store->ops->rename(store, scratch, target));
+    return store_flush(store);
+}
+
+static struct error *create_by_condition(struct store *store, const char *key, GBytes *text)
+{
+    struct store_source source = source_of(text);
+    struct store_item found = {.type = STORE_NOTHING};
+    bool conditional = store_has(store, STORE_PUTS_IF);
+    if (!conditional)
+        TRY(store_look(store, key, &found));
+    if (found.type != STORE_NOTHING)
+        return error_new(ERROR_CONFLICT, EEXIST, "it exists");
+    return store->ops->put(store, key, &source, conditional ? &found : NULL, NULL);
+}
+
+struct error *ledger_write(struct store *store, const struct record_head *head, GBytes *text)
+{
+    g_autofree char *key = ledger_record_key(head->number);
+    AUTO_ERROR *error = store_has(store, STORE_DIRECTORIES)
+                            ? create_by_rename(store, head, key, text)
+                            : create_by_condition(store, key, text);
+    if (!error || error->kind == ERROR_RETRYABLE)
+        return error_wrap(g_steal_pointer(&error), "write %s", key);
+    /* The record in the way may be our own, from an attempt whose reply was lost. */
+    g_autoptr(record_t) found = NULL;
+    TRY(ledger_read(store, head->number, &found, NULL));
+    if (found && g_str_equal(found->head.hash.hex, head->hash.hex))
+        return store_flush(store);
+    if (found)
+        return error_new(ERROR_CONFLICT, EBUSY, "%s has written commit %" PRId64,
+                         found->head.holder, head->number);
+    error->kind = error->kind == ERROR_PERMANENT ? ERROR_PERMANENT : ERROR_RETRYABLE;
+    return error_wrap(g_steal_pointer(&error), "write %s", key);
+}
+
+struct error *ledger_read_note(struct store *store, struct record *record, enum note_kind kind)
+{
+    g_autofree char *key = ledger_note_key(&record->head, kind);
+    g_autoptr(GBytes) text = NULL;
+    struct sha256 hash;
+    TRY(store_get_bytes(store, key, RECORD_MAX_SIZE, &text));
+    TRY(note_decode(text, record, &hash));
+    if (kind == NOTE_DONE) {
+        record->head.state = RECORD_DONE;
+        record->head.outcome_hash = hash;
+    }
+    return NULL;
+}
+
+struct error *ledger_write_note(struct store *store, struct record *record, enum note_kind kind)
+{
+    g_autofree char *key = ledger_note_key(&record->head, kind);
+    g_autoptr(GBytes) text = note_encode(record, &record->head.outcome_hash);
+    return error_wrap(put_text(store, key, text), "write %s", key);
+}
+
+struct error *ledger_highest(struct store *store, int64_t *number)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    *number = 0;
+    TRY(error_ignore(store_list(store, LOG, &entries), ERROR_ABSENT));
+    if (!entries)
+        return NULL;
+    FOR_EACH(struct store_entry, entry, entries) {
+        int64_t found;
+        if (g_ascii_string_to_signed(entry->name, 10, 1, FIRST_FOUND_ID, &found, NULL))
+            *number = MAX(*number, found);
+    }
+    return NULL;
+}

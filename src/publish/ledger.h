@@ -1,0 +1,34 @@
+/* The records and notes under .stagefs on a store. Needs no journal. */
+#pragma once
+
+#include "journal/record.h"
+#include "store/store.h"
+
+enum note_kind { NOTE_GATHERED, NOTE_DONE };
+
+char *ledger_record_key(int64_t number);
+char *ledger_note_key(const struct record_head *head, enum note_kind kind);
+
+/* A record that does not exist gives NULL. `text` may be NULL. */
+struct error *ledger_read(struct store *store, int64_t number, struct record **record,
+                          GBytes **text);
+
+/* Creates a record whole and exclusively: the commit point. Another record under its number is
+ * ERROR_CONFLICT. */
+struct error *ledger_write(struct store *store, const struct record_head *head, GBytes *text);
+
+/* Fills in the record's outcomes from a note, and for NOTE_DONE its state and outcome_hash. A note
+ * that is missing is ERROR_ABSENT, and one whose upload was cut short is ERROR_DAMAGED. */
+struct error *ledger_read_note(struct store *store, struct record *record, enum note_kind kind);
+struct error *ledger_write_note(struct store *store, struct record *record, enum note_kind kind);
+
+/* The highest number that a listing of the log shows, or 0. Higher ones may exist. */
+struct error *ledger_highest(struct store *store, int64_t *number);
+
+/* Adds the file's name and the way out to an error about a record or a note. */
+struct error *ledger_blame(struct store *store, const char *key, struct error *error);
+
+/* Uploads under a name in .stagefs, making its directory if that is missing, and checks the size.
+ * What it leaves after a refusal is removed. */
+struct error *put_hidden(struct store *store, const char *key, const struct store_source *source,
+                         struct store_item *stored);

@@ -1,0 +1,241 @@
+#include "publish/match.h"
+
+#include <string.h>
+
+#include "base/path.h"
+#include "base/scope.h"
+
+const char *const plan_marker_names[] = {"_SUCCESS", "_DONE", "_READY", "_COMMITTED", NULL};
+
+bool plan_is_marker(const char *name)
+{
+    return g_strv_contains(plan_marker_names, name) || g_str_has_suffix(name, ".done") ||
+           g_str_has_suffix(name, ".ready");
+}
+
+static char *key_of(const struct match *match, const char *path)
+{
+    return match->rules->folds_case ? path_fold(path) : g_strdup(path);
+}
+
+static struct wanted *wanted_at(const struct match *match, const char *path)
+{
+    g_autofree char *key = key_of(match, path);
+    return g_hash_table_lookup(match->wanted_by_key, key);
+}
+
+static struct present *nearest_directory(GHashTable *directories, const char *path)
+{
+    g_autofree char *above = g_strdup(path);
+    while (path_pop(above)) {
+        struct present *directory = g_hash_table_lookup(directories, above);
+        if (directory)
+            return directory;
+    }
+    return NULL;
+}
+
+static void inherit(struct present *item, const struct present *above)
+{
+    const char *path = item->place->path;
+    if (!above) {
+        item->carried = g_strdup(path);
+        return;
+    }
+    item->carried = g_strconcat(above->final, path + strlen(above->place->path), NULL);
+    item->cleared = above->cleared && !above->moves;
+    item->unsettled = above->unsettled || above->moves || above->cleared;
+}
+
+/* What is wanted exactly at the item's carried path and has its type. Anything else that is wanted
+ * there clears the item. */
+static struct wanted *claim_name(const struct match *match, struct present *item)
+{
+    struct wanted *next = item->cleared ? NULL : wanted_at(match, item->carried);
+    if (next && is_directory(next->place) == is_directory(item->place) &&
+        g_str_equal(next->place->path, item->carried))
+        return next;
+    item->cleared |= next != NULL;
+    return NULL;
+}
+
+/* `movable` has the wanted directories that exist already, by inode. */
+static void match_directory(const struct match *match, struct present *item, GHashTable *movable)
+{
+    struct wanted *self = g_hash_table_lookup(movable, &item->place->ino);
+    struct wanted *next = claim_name(match, item);
+    item->final = item->carried;
+    if (self && self != next) {
+        item->moves = true;
+        item->cleared |= next != NULL;
+        item->final = self->place->path;
+        self->source = item;
+    } else if (next && (self || !g_hash_table_contains(movable, &next->place->ino))) {
+        /* A directory that was removed and made again can stay, under its new inode. */
+        item->stays = true;
+        item->successor = next;
+        next->source = next->occupant = item;
+    } else {
+        item->cleared |= next != NULL;
+    }
+}
+
+static void match_file(const struct match *match, struct present *item)
+{
+    struct wanted *next = item->place->kind == PLACE_FILE ? claim_name(match, item) : NULL;
+    if (!next)
+        return;
+    item->successor = next;
+    next->occupant = item;
+    if (next->place->version == item->place->version) {
+        item->stays = true;
+        next->source = item;
+    }
+}
+
+static GHashTable *movable_directories(const struct match *match)
+{
+    GHashTable *movable = g_hash_table_new(g_int64_hash, g_int64_equal);
+    g_autoptr(GHashTable) existing = g_hash_table_new(g_int64_hash, g_int64_equal);
+    FOR_EACH(struct present, item, match->present)
+        if (is_directory(item->place) && match->rules->renames)
+            g_hash_table_add(existing, (void *)&item->place->ino);
+    FOR_EACH(struct wanted, item, match->wanted)
+        if (is_directory(item->place) && g_hash_table_contains(existing, &item->place->ino))
+            g_hash_table_insert(movable, (void *)&item->place->ino, item);
+    return movable;
+}
+
+static void match_names(const struct match *match)
+{
+    g_autoptr(GHashTable) movable = movable_directories(match);
+    g_autoptr(GHashTable) directories = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct present, item, match->present) {
+        inherit(item, nearest_directory(directories, item->place->path));
+        if (is_directory(item->place)) {
+            match_directory(match, item, movable);
+            g_hash_table_insert(directories, item->place->path, item);
+        } else {
+            match_file(match, item);
+        }
+    }
+}
+
+/* A marker that rode along with its directory would arrive before the files that are added to
+ * that directory. It leaves and comes back after them. */
+static void hold_back_markers(const struct match *match)
+{
+    g_autoptr(GHashTable) growing = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct wanted, item, match->wanted) {
+        g_autofree char *above = g_strdup(item->place->path);
+        while (!(item->source && item->source->stays) && path_pop(above) &&
+               g_hash_table_add(growing, g_strdup(above))) {
+        }
+    }
+    FOR_EACH(struct present, item, match->present) {
+        if (!item->stays || !item->unsettled || is_directory(item->place) ||
+            !plan_is_marker(path_name(item->carried)))
+            continue;
+        g_autofree char *parent = path_parent(item->carried);
+        if (g_hash_table_contains(growing, parent)) {
+            item->stays = false;
+            item->moves = item->cleared = true;
+            item->successor->occupant = NULL;
+            item->successor = NULL;
+        }
+    }
+}
+
+static void take_source(struct wanted *item, struct present *source)
+{
+    item->source = source;
+    source->moves = true;
+}
+
+static void free_queue(void *queue)
+{
+    g_queue_free(queue);
+}
+
+/* Files that can be given a new name, by version. An upload can get only the name it was begun
+ * for, so it is handed out here. */
+static GHashTable *offer_sources(const struct match *match)
+{
+    GHashTable *offers = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_queue);
+    FOR_EACH(struct present, item, match->present) {
+        const struct place *place = item->place;
+        if (is_directory(place) || item->stays || item->moves)
+            continue;
+        if (place->kind == PLACE_UPLOAD) {
+            struct wanted *target = wanted_at(match, place->target);
+            if (target && !target->source && target->place->version == place->version &&
+                g_str_equal(target->place->path, place->target))
+                take_source(target, item);
+            continue;
+        }
+        GQueue *queue = g_hash_table_lookup(offers, &place->version);
+        if (!queue)
+            g_hash_table_insert(offers, (void *)&place->version, queue = g_queue_new());
+        g_queue_push_tail(queue, item);
+    }
+    return offers;
+}
+
+static void match_contents(const struct match *match)
+{
+    g_autoptr(GHashTable) offers = offer_sources(match);
+    FOR_EACH(struct wanted, item, match->wanted) {
+        GQueue *queue = g_hash_table_lookup(offers, &item->place->version);
+        if (is_directory(item->place) || item->source || !queue || g_queue_is_empty(queue))
+            continue;
+        struct present *source = g_queue_peek_head(queue);
+        take_source(item, source);
+        /* A copy leaves its source for the next name. */
+        if (match->rules->renames || source->place->kind != PLACE_FILE)
+            g_queue_pop_head(queue);
+    }
+}
+
+static int by_path(const void *a, const void *b)
+{
+    return strcmp((*(struct present *const *)a)->place->path,
+                  (*(struct present *const *)b)->place->path);
+}
+
+static void present_free(void *pointer)
+{
+    struct present *item = pointer;
+    g_free(item->carried);
+    place_free(item->gathered);
+    g_free(item);
+}
+
+struct match *match_new(const GPtrArray *before, const GPtrArray *after,
+                        const struct plan_rules *rules)
+{
+    struct match *match = g_new(struct match, 1);
+    *match = (struct match){rules, g_ptr_array_new_with_free_func(present_free),
+                            g_ptr_array_new_with_free_func(g_free),
+                            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    FOR_EACH(struct place, place, before)
+        g_ptr_array_add(match->present,
+                        g_memdup2(&(struct present){.place = place}, sizeof(struct present)));
+    g_ptr_array_sort(match->present, by_path);
+    FOR_EACH(struct place, place, after) {
+        struct wanted *item = g_memdup2(&(struct wanted){.place = place}, sizeof *item);
+        g_ptr_array_add(match->wanted, item);
+        g_hash_table_insert(match->wanted_by_key, key_of(match, place->path), item);
+    }
+    match_names(match);
+    hold_back_markers(match);
+    match_contents(match);
+    return match;
+}
+
+void match_free(struct match *match)
+{
+    g_ptr_array_unref(match->present);
+    g_ptr_array_unref(match->wanted);
+    g_hash_table_unref(match->wanted_by_key);
+    g_free(match);
+}

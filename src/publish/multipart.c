@@ -1,0 +1,130 @@
+/* Stages a large file as an upload in parts. Ranges that the store has already are copied there. */
+#include "content/layout.h"
+#include "publish/internal.h"
+
+#define SMALLEST_PART (16 * MIB)
+#define LARGEST_COPY GIB
+#define MOST_PARTS 9000
+
+struct part {
+    struct upload *upload;
+    unsigned number;
+    int64_t start, size;
+    struct place *origin; /* NULL for a part that is sent from here */
+    int64_t origin_start;
+};
+
+struct upload {
+    struct publisher *publisher;
+    const struct version_source *source;
+    struct store_upload handle;
+    GPtrArray *parts;
+    struct stamp *tags;
+};
+
+static void part_free(void *part)
+{
+    place_free(((struct part *)part)->origin);
+    g_free(part);
+}
+
+static struct place *copyable_place(struct journal *journal, int64_t version)
+{
+    g_autoptr(GPtrArray) places = places_of_version(journal, version);
+    const struct place *first = places->len ? places->pdata[0] : NULL;
+    return first && first->kind == PLACE_FILE && first->stamp ? place_copy(first) : NULL;
+}
+
+/* Every part but the last has at least `least` bytes, which also bounds their number. */
+static struct error *divide(struct upload *upload)
+{
+    struct journal *journal = upload->publisher->journal;
+    const struct version *version = &upload->source->version;
+    int64_t least = MAX(SMALLEST_PART, block_count(version->size / MOST_PARTS) * BLOCK_SIZE);
+    journal_enter(journal);
+    for (int64_t start = 0; start < version->size;) {
+        int64_t left = version->size - start;
+        g_autoptr(GArray) ahead = content_resolve(upload->publisher->content, version->id, start,
+                                                  MIN(left, MAX(least, LARGEST_COPY)));
+        if (!ahead)
+            return journal_leave(journal, error_posix(EAGAIN));
+        const struct extent *next = layout_at(ahead, 0);
+        struct part *part = g_new(struct part, 1);
+        *part = (struct part){upload, upload->parts->len + 1, start, MIN(left, least),
+                              NULL,   next->source_start};
+        if (next->size >= part->size && (part->origin = copyable_place(journal, next->source)))
+            part->size = next->size;
+        g_ptr_array_add(upload->parts, part);
+        start += part->size;
+    }
+    return journal_leave(journal, NULL);
+}
+
+static struct error *copy_part(const struct part *part, struct stamp *tag)
+{
+    struct store *store = part->upload->publisher->store;
+    struct store_range range = {part->origin->path, item_of_place(part->origin).stamp,
+                                part->origin_start, part->size};
+    TRY(store->ops->upload_part(store, &part->upload->handle, part->number, NULL, &range, tag));
+    part->upload->publisher->bytes_sent += part->size;
+    content_note_progress(part->upload->publisher->content);
+    return NULL;
+}
+
+static struct error *send_part(void *context, G_GNUC_UNUSED unsigned attempt)
+{
+    const struct part *part = context;
+    struct upload *upload = part->upload;
+    struct store *store = upload->publisher->store;
+    struct stamp *tag = &upload->tags[part->number - 1];
+    if (part->origin) {
+        /* If the server will not copy, or its object has changed, the cache may still have it. */
+        AUTO_ERROR *error = copy_part(part, tag);
+        if (!error || error->kind == ERROR_RETRYABLE)
+            return g_steal_pointer(&error);
+    }
+    AUTO_SOURCE slice;
+    version_source_slice(upload->source, part->start, part->size, &slice);
+    return store->ops->upload_part(store, &upload->handle, part->number, &slice.source, NULL, tag);
+}
+
+static struct error *run_part(void *context, size_t index)
+{
+    const struct upload *upload = context;
+    return with_retries(upload->publisher, send_part, upload->parts->pdata[index]);
+}
+
+struct error *upload_abort(struct publisher *publisher, const struct place *upload)
+{
+    struct store *store = publisher->store;
+    TRY(error_ignore(
+        store->ops->upload_abort(store, &(struct store_upload){upload->target, upload->upload}),
+        ERROR_ABSENT));
+    journal_enter(publisher->journal);
+    upload_forget(publisher->journal, upload->upload);
+    return journal_leave(publisher->journal, NULL);
+}
+
+struct error *stage_upload(struct publisher *publisher, const struct version_source *source,
+                           const char *target, struct place *staged)
+{
+    struct store *store = publisher->store;
+    g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(part_free);
+    struct upload upload = {.publisher = publisher, .source = source, .parts = parts};
+    TRY(divide(&upload));
+    TRY(store->ops->upload_begin(store, target, source->source.mtime, &staged->upload));
+    staged->target = g_strdup(target);
+    upload.handle = (struct store_upload){target, staged->upload};
+    g_autofree struct stamp *tags = upload.tags = g_new0(struct stamp, parts->len);
+    journal_enter(publisher->journal);
+    upload_remember(publisher->journal, staged->upload, target);
+    struct error *error = journal_leave(publisher->journal, NULL);
+    error = error ? error : pool_for(publisher->workers, parts->len, run_part, &upload);
+    if (error)
+        return error_first(error, upload_abort(publisher, staged));
+    GString *joined = g_string_new(NULL);
+    for (unsigned i = 0; i < parts->len; i++)
+        g_string_append_printf(joined, "%s%s", i ? " " : "", tags[i].text);
+    staged->stamp = g_string_free(joined, FALSE);
+    return NULL;
+}

@@ -1,0 +1,123 @@
+/* Steps that give an object its name, on a store without renames. */
+#include "publish/run.h"
+
+static struct error *copy(const struct attempt *attempt, const struct store_item *expect)
+{
+    struct store *store = attempt->run->store;
+    struct step *step = attempt->step;
+    struct store_range range = {.key = step->from->path, .size = step->from->size};
+    struct store_item stored;
+    g_strlcpy(range.stamp.text, step->from->stamp ? step->from->stamp : "",
+              sizeof range.stamp.text);
+    TRY(store->ops->copy(store, &range, step->to, expect, &stored));
+    bool same_tag = g_str_equal(stored.stamp.text, range.stamp.text);
+    if (!same_tag)
+        TRY(store->ops->stat(store, step->to, &stored));
+    if (!same_tag && stored.size != range.size)
+        return error_new(ERROR_DAMAGED, EIO, "the store's copy has another size than its source");
+    step_succeed(step, stored.stamp.text, same_tag ? "etag" : "size");
+    return NULL;
+}
+
+static struct error *unpack(const struct attempt *attempt, const struct store_item *expect)
+{
+    struct store *store = attempt->run->store;
+    struct step *step = attempt->step;
+    struct store_item stored;
+    AUTO_SOURCE source;
+    TRY(version_source_open(attempt->run->publisher, step->from->version, step->mtime, &source));
+    TRY(store->ops->put(store, step->to, &source.source, expect, &stored));
+    step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_HASH) ? "sha256" : "size");
+    return NULL;
+}
+
+static struct error *finish(const struct attempt *attempt, const struct store_item *expect)
+{
+    struct store *store = attempt->run->store;
+    struct step *step = attempt->step;
+    g_auto(GStrv) words = g_strsplit(step->from->stamp, " ", 10000);
+    unsigned count = g_strv_length(words);
+    g_autofree struct stamp *tags = g_new0(struct stamp, count + 1);
+    for (unsigned i = 0; i < count; i++)
+        g_strlcpy(tags[i].text, words[i], sizeof tags[i].text);
+    struct store_item stored;
+    TRY(store->ops->upload_finish(store, &(struct store_upload){step->to, step->from->upload}, tags,
+                                  count, expect, &stored));
+    step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_HASH) ? "sha256" : "size");
+    return NULL;
+}
+
+static struct error *verify(const struct attempt *attempt)
+{
+    struct publisher *publisher = attempt->run->publisher;
+    struct step *step = attempt->step;
+    struct version version;
+    if (!publisher->options.readback)
+        return NULL;
+    journal_enter(publisher->journal);
+    version_get(publisher->journal, step->from->version, &version);
+    struct error *error = journal_leave(publisher->journal, NULL);
+    if (!error && !*version.sha256.hex)
+        return NULL;
+    error = error ? error : read_back(publisher->store, step->to, version.sha256.hex);
+    g_free(step->checked);
+    step->checked = g_strdup("readback");
+    return error;
+}
+
+/* Decides what to do about whatever is at the target: done, or it may be replaced. */
+static struct error *meet_target(const struct attempt *attempt, struct store_item *found)
+{
+    struct step *step = attempt->step;
+    TRY(step_look(attempt, step->to, found));
+    if (found->type == STORE_NOTHING || place_matches(step->replaces, found))
+        return NULL;
+    TRY(accept_if_ours(attempt, step->to, found));
+    return step->outcome == STEP_PENDING && !path_within(step->to, STORE_META)
+               ? save_conflict(attempt, found)
+               : NULL;
+}
+
+/* Sets *gone if the step has failed for want of its source. */
+static struct error *check_source(const struct attempt *attempt, const struct error *failure,
+                                  bool *gone)
+{
+    const struct step *step = attempt->step;
+    struct store_item source;
+    *gone = failure->errnum == ESTALE ||
+            (step->op == STEP_FINISH && failure->kind == ERROR_ABSENT && attempt->retried);
+    if (step->op != STEP_COPY)
+        return NULL;
+    TRY(store_look(attempt->run->store, step->from->path, &source));
+    *gone = !place_matches(step->from, &source);
+    return NULL;
+}
+
+struct error *step_write_object(const struct attempt *given)
+{
+    struct attempt attempt = *given;
+    struct step *step = attempt.step;
+    bool conditional =
+        store_has(attempt.run->store, step->op == STEP_COPY ? STORE_COPIES_IF : STORE_PUTS_IF);
+    struct store_item target =
+        step->replaces ? item_of_place(step->replaces) : (struct store_item){0};
+    for (int round = 0;; round++, attempt.retried = true) {
+        /* A condition saves looking first. */
+        if (!conditional || attempt.retried)
+            TRY(meet_target(&attempt, &target));
+        if (step->outcome != STEP_PENDING)
+            return NULL;
+        AUTO_ERROR *error =
+            (step->op == STEP_COPY     ? copy
+             : step->op == STEP_UNPACK ? unpack
+                                       : finish)(&attempt, conditional ? &target : NULL);
+        if (!error)
+            return verify(&attempt);
+        if ((error->kind != ERROR_CONFLICT && error->kind != ERROR_ABSENT) || round == 3)
+            return g_steal_pointer(&error);
+        bool gone;
+        TRY(check_source(&attempt, error, &gone));
+        if (gone)
+            return judge_by_target(&attempt);
+    }
+}

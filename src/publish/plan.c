@@ -1,0 +1,205 @@
+/* The planner's second half: from a match to steps.
+ *
+ * Gathering uses old paths, deepest first, so that parents are still in place. Every later step
+ * uses final paths, parents first. After gathering, no step's source is another's target, and so
+ * a missing source proves that its step has run. */
+#include "publish/plan.h"
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "publish/match.h"
+#include "store/store.h"
+
+/* Files go first; then directories, deepest first. */
+enum { WAVE_MOVE_FILES = -2000000, WAVE_DELETE_FILES = -1000000 };
+
+struct planner {
+    const struct plan_rules *rules;
+    GPtrArray *steps;
+};
+
+static struct place *place_at(const struct place *place, const char *path)
+{
+    struct place moved = *place;
+    moved.path = (char *)path;
+    return place_copy(&moved);
+}
+
+static struct step *add_step(struct planner *planner, enum step_op op, enum step_phase phase,
+                             int wave)
+{
+    struct step *step = g_new(struct step, 1);
+    *step = (struct step){.op = op, .phase = phase, .wave = wave};
+    g_ptr_array_add(planner->steps, step);
+    return step;
+}
+
+static int deepest_first(const char *path)
+{
+    return -(int)path_depth(path);
+}
+
+static void add_delete(struct planner *planner, enum step_phase phase, const struct place *place,
+                       const char *path)
+{
+    int wave = is_directory(place) ? deepest_first(path) : WAVE_DELETE_FILES;
+    add_step(planner, STEP_DELETE, phase, wave)->from = place_at(place, path);
+}
+
+static enum step_op transfer_op(const struct planner *planner, const struct place *source)
+{
+    if (source->kind == PLACE_PACKED)
+        return STEP_UNPACK;
+    if (source->kind == PLACE_UPLOAD)
+        return STEP_FINISH;
+    return planner->rules->renames ? STEP_MOVE : STEP_COPY;
+}
+
+static void add_gather(struct planner *planner, struct present *item, const char *to, int64_t ino)
+{
+    const struct place *place = item->place;
+    int wave = is_directory(place) ? deepest_first(place->path) : WAVE_MOVE_FILES;
+    struct step *step = add_step(planner, transfer_op(planner, place), PHASE_GATHER, wave);
+    step->from = place_copy(place);
+    step->to = g_strdup(to);
+    step->ino = ino;
+    step->mtime = place->mtime;
+}
+
+static bool must_gather(const struct present *item)
+{
+    return item->moves && (item->unsettled || item->cleared || item->successor);
+}
+
+static bool is_hidden(const struct wanted *item)
+{
+    return path_within(item->place->path, STORE_META);
+}
+
+static void plan_gathering(struct planner *planner, const struct match *match)
+{
+    /* What goes to the attic needs no stop on the way. It is the only user of its source. */
+    FOR_EACH(struct wanted, item, match->wanted)
+        if (is_hidden(item) && must_gather(item->source))
+            add_gather(planner, item->source, item->place->path, item->place->ino);
+    FOR_EACH(struct wanted, item, match->wanted) {
+        struct present *source = item->source;
+        if (!source || is_hidden(item) || !must_gather(source) || source->gathered)
+            continue;
+        g_autofree char *name =
+            g_strdup_printf("%s%u", planner->rules->gather_prefix, planner->steps->len);
+        add_gather(planner, source, name, source->place->ino);
+        source->gathered = place_at(source->place, name);
+        if (!planner->rules->renames) /* a copy's stamp is known only once it is made */
+            g_clear_pointer(&source->gathered->stamp, g_free);
+    }
+}
+
+static void plan_directory(struct planner *planner, const struct wanted *item)
+{
+    const struct present *source = item->source;
+    if (source && source->stays && source->place->ino == item->place->ino)
+        return;
+    bool moves = source && source->moves;
+    struct step *step = add_step(planner, moves ? STEP_MOVE : STEP_MKDIR, PHASE_DIRECTORIES,
+                                 (int)path_depth(item->place->path));
+    step->to = g_strdup(item->place->path);
+    step->ino = item->place->ino;
+    if (moves)
+        step->from = place_copy(source->gathered ? source->gathered : source->place);
+    else if (source)
+        step->replaces = place_at(source->place, source->carried);
+}
+
+static void plan_transfer(struct planner *planner, const struct wanted *item)
+{
+    const struct present *source = item->source, *occupant = item->occupant;
+    if (occupant && occupant->moves && planner->rules->renames)
+        occupant = NULL;
+    enum step_phase phase = occupant ? PHASE_REPLACE : PHASE_NEW;
+    if (plan_is_marker(path_name(item->place->path)))
+        phase = PHASE_MARKERS;
+    /* A marker vouches for all that is below it, other markers too. */
+    int wave = phase == PHASE_MARKERS ? deepest_first(item->place->path) : 0;
+    struct step *step = add_step(planner, transfer_op(planner, source->place), phase, wave);
+    step->from = place_copy(source->gathered ? source->gathered : source->place);
+    step->to = g_strdup(item->place->path);
+    step->ino = item->place->ino;
+    step->mtime = source->place->mtime;
+    if (occupant)
+        step->replaces = place_at(occupant->place, occupant->carried);
+}
+
+static void plan_file(struct planner *planner, const struct wanted *item)
+{
+    const struct place *wanted = item->place, *source = item->source->place;
+    bool stays = item->source->stays;
+    if (!stays && !(is_hidden(item) && must_gather(item->source)))
+        plan_transfer(planner, item);
+    bool retime = planner->rules->sets_time && !is_hidden(item) && wanted->mtime != source->mtime;
+    if (!retime && !(stays && source->ino != wanted->ino))
+        return;
+    struct step *step = add_step(planner, STEP_KEEP, PHASE_RETIRE, WAVE_MOVE_FILES);
+    step->from = place_at(source, wanted->path);
+    step->ino = wanted->ino;
+    step->mtime = retime ? wanted->mtime : source->mtime;
+}
+
+static void plan_removal(struct planner *planner, const struct present *item)
+{
+    bool copied = item->moves && transfer_op(planner, item->place) == STEP_COPY;
+    if (copied && item->gathered)
+        add_delete(planner, PHASE_RETIRE, item->gathered, item->gathered->path);
+    if (item->stays || item->successor || (item->moves && !copied))
+        return;
+    if (item->cleared)
+        add_delete(planner, PHASE_GATHER, item->place, item->place->path);
+    else
+        add_delete(planner, PHASE_RETIRE, item->place, item->carried);
+}
+
+static int by_turn(const void *a, const void *b)
+{
+    const struct step *first = *(struct step *const *)a, *second = *(struct step *const *)b;
+    if (first->phase != second->phase)
+        return first->phase < second->phase ? -1 : 1;
+    return (first->wave > second->wave) - (first->wave < second->wave);
+}
+
+GPtrArray *plan_steps(const GPtrArray *before, const GPtrArray *after,
+                      const struct plan_rules *rules)
+{
+    g_autoptr(match_t) match = match_new(before, after, rules);
+    struct planner planner = {rules, steps_new()};
+    FOR_EACH(struct wanted, item, match->wanted)
+        g_assert(item->source || is_directory(item->place));
+    plan_gathering(&planner, match);
+    FOR_EACH(struct wanted, item, match->wanted)
+        (is_directory(item->place) ? plan_directory : plan_file)(&planner, item);
+    FOR_EACH(struct present, item, match->present)
+        plan_removal(&planner, item);
+    g_ptr_array_sort(planner.steps, by_turn);
+    return planner.steps;
+}
+
+GPtrArray *plan_missing(const GPtrArray *before, const GPtrArray *after,
+                        const struct plan_rules *rules)
+{
+    g_autoptr(match_t) match = match_new(before, after, rules);
+    GPtrArray *missing = g_ptr_array_new();
+    FOR_EACH(struct wanted, item, match->wanted)
+        if (!item->source && !is_directory(item->place))
+            g_ptr_array_add(missing, (void *)item->place);
+    return missing;
+}
+
+GHashTable *plan_occupants(const GPtrArray *before, const GPtrArray *after,
+                           const struct plan_rules *rules)
+{
+    g_autoptr(match_t) match = match_new(before, after, rules);
+    GHashTable *occupants = g_hash_table_new(NULL, NULL);
+    FOR_EACH(struct wanted, item, match->wanted)
+        if (item->occupant && !is_directory(item->place))
+            g_hash_table_insert(occupants, (void *)item->place, (void *)item->occupant->place);
+    return occupants;
+}

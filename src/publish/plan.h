@@ -1,0 +1,33 @@
+/* The planner: a pure function from two states of the store to the steps between them.
+ *
+ * Both states are arrays of struct place. They need to hold only the inodes that differ, but those
+ * completely. A directory is known by its inode and a file by its version. Where directories
+ * cannot be renamed, everything below a moved one counts as differing. */
+#pragma once
+
+#include "journal/steps.h"
+
+struct plan_rules {
+    bool renames; /* else the store copies, and has no real directories */
+    bool folds_case;
+    bool sets_time;
+    const char *gather_prefix; /* unique stage names start with it */
+};
+
+/* The files of `after` that nothing in `before` can supply. The array borrows them. */
+GPtrArray *plan_missing(const GPtrArray *before, const GPtrArray *after,
+                        const struct plan_rules *rules);
+
+/* The steps in the order in which they run. Nothing may be missing. */
+GPtrArray *plan_steps(const GPtrArray *before, const GPtrArray *after,
+                      const struct plan_rules *rules);
+
+/* For each file of `after`, the file of `before` that will lie under its name unless a step
+ * intervenes. The table borrows both. */
+GHashTable *plan_occupants(const GPtrArray *before, const GPtrArray *after,
+                           const struct plan_rules *rules);
+
+extern const char *const plan_marker_names[];
+
+/* Whether a name tells readers that its directory is complete, as _SUCCESS does. */
+bool plan_is_marker(const char *name);

@@ -1,0 +1,57 @@
+/* Keeps a journal and a store in step: a writer publishes commits, and a follower applies them.
+ * All functions are called without the journal's lock. */
+#pragma once
+
+#include "content/content.h"
+
+/* What the publisher needs from the filesystem above it. The functions are those of fs/fs.h. */
+struct publish_host {
+    void *context;
+    bool (*settle_closes)(void *context);
+    void (*sweep)(void *context);
+    void (*freeze)(void *context);
+    void (*distrust_listings)(void *context);
+    struct error *(*list)(void *context, const int64_t *directories, size_t count);
+};
+
+struct publish_options {
+    bool follow, takeover;
+    bool readback;     /* check uploads by downloading them */
+    bool record_links; /* publish one name of a hard link only */
+    int64_t refresh;   /* a follower looks for commits twice in this time */
+    const char *holder;
+};
+
+struct publisher;
+
+struct error *publisher_new(struct journal *journal, struct content *content, struct store *store,
+                            const struct publish_options *options, struct publish_host host,
+                            struct publisher **publisher);
+
+/* Catches up with the store and, for a writer, claims it; then goes on in the background. A state
+ * that knows its volume also starts while the store is down. */
+struct error *publisher_start(struct publisher *publisher);
+
+/* Asks for all changes so far to be published now, and for parked steps to be tried once more. */
+int64_t publisher_request(struct publisher *publisher);
+
+/* Waits for a request. At the steady deadline the error has errnum EINPROGRESS, and one may wait
+ * again. Steps that are still parked are ERROR_PERMANENT. */
+struct error *publisher_await(struct publisher *publisher, int64_t request, int64_t deadline);
+
+/* Gives up the claim if everything is published, waiting until the steady deadline at most, and
+ * ends the background work. Cancels the store. */
+void publisher_stop(struct publisher *publisher, int64_t deadline);
+void publisher_free(struct publisher *publisher);
+
+/* See struct fs_hooks. */
+struct error *publisher_confirm_volume(struct publisher *publisher, bool recent);
+
+struct publish_status {
+    bool fenced, committing;
+    char *problem;         /* why the store cannot be reached or written, or NULL */
+    int64_t problem_since; /* wall time */
+    int64_t bytes_sent, steps_done, steps_total;
+};
+
+struct publish_status publisher_status(struct publisher *publisher);

@@ -1,0 +1,126 @@
+/* Steps on a store that has directories and renames. */
+#include "publish/run.h"
+
+struct error *step_mkdir(const struct attempt *attempt)
+{
+    struct store *store = attempt->run->store;
+    struct step *step = attempt->step;
+    struct store_item found;
+    struct error *error = store->ops->mkdir(store, step->to);
+    if (!error)
+        lookout_note_created(attempt->run->lookout, step->to);
+    if (error_is(error, ERROR_ABSENT) || error_is(error, ERROR_CONFLICT)) {
+        error_free(g_steal_pointer(&error));
+        TRY(store_look(store, step->to, &found));
+        if (found.type == STORE_FILE || found.type == STORE_OTHER)
+            TRY(save_conflict(attempt, &found));
+        if (found.type != STORE_DIRECTORY)
+            error = make_missing_path(attempt->run, step->to);
+    }
+    if (!error)
+        step_succeed(step, NULL, NULL);
+    return error;
+}
+
+/* Where a rename cannot replace, the old file steps aside first. A crash in between leaves the name
+ * empty, and running the step again fills it. */
+static struct error *replace_in_two_steps(const struct attempt *attempt)
+{
+    struct store *store = attempt->run->store;
+    struct publisher *publisher = attempt->run->publisher;
+    const struct step *step = attempt->step;
+    journal_enter(publisher->journal);
+    g_autofree char *old = new_stage_name(publisher);
+    TRY(journal_leave(publisher->journal, NULL));
+    TRY(store->ops->rename(store, step->to, old));
+    struct error *error = store->ops->rename(store, step->from->path, step->to);
+    if (!error)
+        error_free(store->ops->remove(store, old));
+    else if (error->kind != ERROR_RETRYABLE)
+        error_free(store->ops->rename(store, old, step->to));
+    return error;
+}
+
+static struct error *rename_into_place(const struct attempt *attempt)
+{
+    struct store *store = attempt->run->store;
+    const struct step *step = attempt->step;
+    struct store_item found = {.type = STORE_NOTHING};
+    if (!path_within(step->to, STORE_META))
+        TRY(step_look(attempt, step->to, &found));
+    bool replacing = step->replaces && step->replaces->kind == PLACE_FILE &&
+                     place_matches(step->replaces, &found);
+    if (found.type != STORE_NOTHING && !replacing)
+        TRY(save_conflict(attempt, &found));
+    if (replacing && !store_has(store, STORE_RENAMES_OVER))
+        return replace_in_two_steps(attempt);
+    struct error *error = store->ops->rename(store, step->from->path, step->to);
+    if (!error_is(error, ERROR_CONFLICT) || !replacing)
+        return error;
+    error_free(error);
+    return replace_in_two_steps(attempt);
+}
+
+static struct error *check_target(const struct attempt *attempt)
+{
+    struct step *step = attempt->step;
+    struct store_item found;
+    bool readback = step->staged && attempt->run->publisher->options.readback;
+    if (step->from->kind == PLACE_DIRECTORY) {
+        step_succeed(step, NULL, NULL);
+        return NULL;
+    }
+    TRY(store_look(attempt->run->store, step->to, &found));
+    if (!place_matches(step->from, &found))
+        return judge_by_target(attempt);
+    step_succeed(step, found.stamp.text, readback ? "readback" : "size");
+    return NULL;
+}
+
+/* Sets the outcome unless the source is there as it should be. */
+static struct error *check_source(const struct attempt *attempt)
+{
+    struct store_item source;
+    TRY(store_look(attempt->run->store, attempt->step->from->path, &source));
+    return place_matches(attempt->step->from, &source) ? NULL : judge_by_target(attempt);
+}
+
+struct error *step_move(const struct attempt *attempt)
+{
+    struct step *step = attempt->step;
+    if (!attempt->first || !step->staged)
+        TRY(check_source(attempt));
+    if (step->outcome != STEP_PENDING)
+        return NULL;
+    struct error *error = rename_into_place(attempt);
+    if (error_is(error, ERROR_ABSENT)) {
+        error_free(error);
+        TRY(check_source(attempt));
+        if (step->outcome != STEP_PENDING)
+            return NULL;
+        g_autofree char *parent = path_parent(step->to);
+        TRY(make_missing_path(attempt->run, parent));
+        error = rename_into_place(&(struct attempt){attempt->run, step, .retried = true});
+    }
+    return error ? error : check_target(attempt);
+}
+
+/* The time on the store is a courtesy, so a refusal changes nothing. */
+struct error *step_keep(const struct attempt *attempt)
+{
+    struct store *store = attempt->run->store;
+    struct step *step = attempt->step;
+    struct store_item found = {.type = STORE_NOTHING};
+    if (step->mtime != step->from->mtime && store_has(store, STORE_SETS_TIME))
+        TRY(store_look(store, step->from->path, &found));
+    if (place_matches(step->from, &found)) {
+        TRY(error_ignore(store->ops->set_time(store, step->from->path, step->mtime),
+                         ERROR_PERMANENT));
+        TRY(store->ops->stat(store, step->from->path, &found));
+        step_succeed(step, found.stamp.text, NULL);
+    } else {
+        TRY(accept_if_ours(attempt, step->from->path, &found));
+    }
+    step->outcome = STEP_DONE;
+    return NULL;
+}

@@ -1,0 +1,95 @@
+/* Content on its way to the store, and back again to be checked. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "content/hasher.h"
+#include "publish/internal.h"
+
+static struct error *load_block(struct version_source *self, int64_t index)
+{
+    size_t length = MIN(BLOCK_SIZE, self->version.size - index * BLOCK_SIZE);
+    if (!self->block)
+        self->block = g_malloc(MIN(BLOCK_SIZE, self->version.size));
+    self->block_index = -1;
+    TRY(content_read(self->publisher->content, self->version.id, self->block, length,
+                     index * BLOCK_SIZE));
+    if (!block_matches(self->sums, index, self->block, length))
+        return error_new(ERROR_PERMANENT, EIO,
+                         "the local copy fails its checksum at byte %" PRId64
+                         ": check the state directory's disk, and write the file again",
+                         index * BLOCK_SIZE);
+    self->block_index = index;
+    content_note_progress(self->publisher->content);
+    return NULL;
+}
+
+static struct error *read_checked(void *context, void *buffer, size_t size, int64_t offset)
+{
+    struct version_source *self = context;
+    for (size_t done = 0, length; done < size; done += length) {
+        int64_t at = self->start + offset + (int64_t)done;
+        if (self->block_index != at / BLOCK_SIZE)
+            TRY(load_block(self, at / BLOCK_SIZE));
+        length = MIN(size - done, (size_t)(BLOCK_SIZE - at % BLOCK_SIZE));
+        memcpy((char *)buffer + done, self->block + at % BLOCK_SIZE, length);
+    }
+    /* A back end may read twice, to hash first. */
+    self->publisher->bytes_sent += MAX(offset + (int64_t)size - self->counted, 0);
+    self->counted = MAX(self->counted, offset + (int64_t)size);
+    return NULL;
+}
+
+struct error *version_source_open(struct publisher *publisher, int64_t version, int64_t mtime,
+                                  struct version_source *self)
+{
+    *self = (struct version_source){.publisher = publisher, .block_index = -1};
+    TRY(content_fingerprint(publisher->content, version, &self->version, &self->sums));
+    self->source = (struct store_source){read_checked, self, self->version.size,
+                                         self->version.sha256.hex, mtime};
+    return NULL;
+}
+
+void version_source_slice(const struct version_source *whole, int64_t start, int64_t size,
+                          struct version_source *slice)
+{
+    *slice = (struct version_source){
+        .source = {read_checked, slice, size,
+                   size == whole->version.size ? whole->source.sha256 : NULL, whole->source.mtime},
+        .publisher = whole->publisher,
+        .version = whole->version,
+        .sums = g_bytes_ref(whole->sums),
+        .start = start,
+        .block_index = -1};
+}
+
+void version_source_close(struct version_source *self)
+{
+    g_bytes_unref(self->sums);
+    g_free(self->block);
+}
+
+static struct error *add_to_hash(void *state, const void *data, size_t size)
+{
+    sha256_add(state, data, size);
+    return NULL;
+}
+
+struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash)
+{
+    EVP_MD_CTX *state = sha256_begin();
+    struct error *error =
+        store->ops->get(store, key, 0, -1, &(struct store_sink){add_to_hash, state}, NULL);
+    *hash = sha256_peek(state);
+    EVP_MD_CTX_free(state);
+    return error;
+}
+
+struct error *read_back(struct store *store, const char *key, const char *sha256)
+{
+    struct sha256 found;
+    TRY(hash_on_store(store, key, &found));
+    if (g_str_equal(found.hex, sha256))
+        return NULL;
+    return error_new(ERROR_DAMAGED, EIO, "the store holds sha256:%s where sha256:%s was sent",
+                     found.hex, sha256);
+}

@@ -1,0 +1,239 @@
+/* Puts new content on the store, out of sight, and checks it.
+ *
+ * A store that renames gets one staged file for each name. On any other, a copy costs as much as an
+ * upload, so small files wait together in packs and large ones as unfinished uploads. */
+#include "content/layout.h"
+#include "publish/internal.h"
+
+#define LARGEST_PACKED (256 * KIB)
+#define PACK_SIZE (4 * MIB)
+#define PACK_MEMBERS 2048
+
+/* One request's worth of files. The arrays run side by side. */
+struct job {
+    struct publisher *publisher;
+    bool is_pack;
+    bool settles; /* the staged file is now the only whole copy */
+    int64_t size;
+    GPtrArray *wanted;
+    struct place **staged;
+    struct error **errors;
+    char *name;
+};
+
+static void job_free(void *pointer)
+{
+    struct job *job = pointer;
+    for (unsigned i = 0; job->staged && i < job->wanted->len; i++) {
+        place_free(job->staged[i]);
+        error_free(job->errors[i]);
+    }
+    g_free(job->staged);
+    g_free(job->errors);
+    g_free(job->name);
+    g_ptr_array_unref(job->wanted);
+    g_free(job);
+}
+
+static struct place *staged_as(const struct place *wanted, const char *path, enum place_kind kind)
+{
+    struct place place = *wanted;
+    place.path = (char *)path;
+    place.kind = kind;
+    return place_copy(&place);
+}
+
+/* An upload that arrives short or wrong gets two more tries before it counts as refused. */
+static struct error *put_checked(struct publisher *publisher, const char *key,
+                                 const struct store_source *source, struct store_item *stored,
+                                 unsigned attempt)
+{
+    struct error *error = put_hidden(publisher->store, key, source, stored);
+    if (!error && publisher->options.readback &&
+        (error = read_back(publisher->store, key, source->sha256)))
+        error_free(publisher->store->ops->remove(publisher->store, key));
+    if (error_is(error, ERROR_DAMAGED) && attempt < 2)
+        error->kind = ERROR_RETRYABLE;
+    return error;
+}
+
+/* The staged piece that holds the beginning of a spilled file, if nothing else needs it. */
+static struct error *find_spilled_start(struct publisher *publisher, const struct version *version,
+                                        struct place **piece)
+{
+    journal_enter(publisher->journal);
+    g_autoptr(GArray) layout = content_resolve(publisher->content, version->id, 0, version->size);
+    const struct extent *first = layout && layout->len ? layout_at(layout, 0) : NULL;
+    g_autoptr(GPtrArray) places = places_of_version(publisher->journal, first ? first->source : 0);
+    const struct place *place = places->len == 1 ? places->pdata[0] : NULL;
+    if (place && !place->ino && path_within(place->path, STORE_STAGE) && first->source_start == 0 &&
+        first->size == place->size &&
+        !content_is_needed(publisher->content, place->version, version->id))
+        *piece = place_copy(place);
+    return journal_leave(publisher->journal, NULL);
+}
+
+/* Completes that piece into the staged file. Sets *stored unless the piece is not as it was left.
+ */
+static struct error *complete_piece(struct publisher *publisher,
+                                    const struct version_source *source, const struct place *piece,
+                                    struct store_item *stored)
+{
+    struct store *store = publisher->store;
+    struct store_item found;
+    TRY(store_look(store, piece->path, &found));
+    if (found.size != piece->size)
+        return NULL;
+    AUTO_SOURCE rest;
+    version_source_slice(source, piece->size, source->version.size - piece->size, &rest);
+    TRY(store->ops->append(store, piece->path, &rest.source, &found));
+    if (found.size != source->version.size)
+        return error_new(ERROR_RETRYABLE, EIO, "the store kept only a part of %s", piece->path);
+    if (publisher->options.readback)
+        TRY(read_back(store, piece->path, source->source.sha256));
+    *stored = found;
+    publisher->bytes_sent += piece->size;
+    return store_flush(store);
+}
+
+static struct error *stage_file(struct job *job, const struct version_source *source,
+                                unsigned attempt)
+{
+    struct publisher *publisher = job->publisher;
+    struct store_item stored = {.type = STORE_NOTHING};
+    g_autoptr(place_t) piece = NULL;
+    if (!source->version.whole)
+        TRY(find_spilled_start(publisher, &source->version, &piece));
+    if (piece)
+        TRY(complete_piece(publisher, source, piece, &stored));
+    bool completed = stored.type == STORE_FILE;
+    if (!completed)
+        TRY(put_checked(publisher, job->name, &source->source, &stored, attempt));
+    job->staged[0] =
+        staged_as(job->wanted->pdata[0], completed ? piece->path : job->name, PLACE_FILE);
+    job->staged[0]->stamp = g_strdup(stored.stamp.text);
+    job->settles = completed;
+    return NULL;
+}
+
+static struct error *stage_one(void *context, unsigned attempt)
+{
+    struct job *job = context;
+    const struct place *wanted = job->wanted->pdata[0];
+    AUTO_SOURCE source;
+    TRY(version_source_open(job->publisher, wanted->version, wanted->mtime, &source));
+    if (store_has(job->publisher->store, STORE_DIRECTORIES))
+        return stage_file(job, &source, attempt);
+    g_autoptr(place_t) staged = staged_as(wanted, job->name, PLACE_UPLOAD);
+    TRY(stage_upload(job->publisher, &source, wanted->path, staged));
+    job->staged[0] = g_steal_pointer(&staged);
+    return NULL;
+}
+
+static struct error *add_to_pack(struct job *job, unsigned index, char *pack, int64_t *size)
+{
+    const struct place *wanted = job->wanted->pdata[index];
+    AUTO_SOURCE source;
+    TRY(version_source_open(job->publisher, wanted->version, 0, &source));
+    source.counted = wanted->size; /* progress counts it when it gets its own name */
+    TRY(source.source.read(&source, pack + *size, wanted->size, 0));
+    g_autofree char *path = g_strdup_printf("%s+%u", job->name, index);
+    job->staged[index] = staged_as(wanted, path, PLACE_PACKED);
+    job->staged[index]->pack_offset = *size;
+    *size += wanted->size;
+    return NULL;
+}
+
+static struct error *stage_pack(void *context, unsigned attempt)
+{
+    struct job *job = context;
+    g_autofree char *pack = g_malloc(job->size + 1);
+    int64_t size = 0;
+    for (unsigned i = 0; i < job->wanted->len; i++) {
+        g_clear_pointer(&job->staged[i], place_free);
+        error_free(job->errors[i]);
+        job->errors[i] = add_to_pack(job, i, pack, &size);
+        if (error_is(job->errors[i], ERROR_RETRYABLE))
+            return g_steal_pointer(&job->errors[i]);
+    }
+    struct sha256 hash = sha256_of(pack, size);
+    struct store_source source = store_source_from_memory(pack, size);
+    source.sha256 = hash.hex;
+    return size ? put_checked(job->publisher, job->name, &source, &(struct store_item){0}, attempt)
+                : NULL;
+}
+
+static struct error *run_job(void *jobs, size_t index)
+{
+    struct job *job = ((GPtrArray *)jobs)->pdata[index];
+    struct journal *journal = job->publisher->journal;
+    job->staged = g_new0(struct place *, job->wanted->len);
+    job->errors = g_new0(struct error *, job->wanted->len);
+    AUTO_ERROR *error = with_retries(job->publisher, job->is_pack ? stage_pack : stage_one, job);
+    if (error_is(error, ERROR_RETRYABLE))
+        return error_wrap(g_steal_pointer(&error), "upload /%s",
+                          ((struct place *)job->wanted->pdata[0])->path);
+    journal_enter(journal);
+    for (unsigned i = 0; i < job->wanted->len; i++) {
+        job->errors[i] = error_first(job->errors[i], error_copy(error));
+        if (!job->errors[i])
+            place_put(journal, job->staged[i]);
+    }
+    if (job->settles)
+        version_settle(journal, job->staged[0]->version);
+    return journal_leave(journal, NULL);
+}
+
+static struct job *add_job(struct publisher *publisher, GPtrArray *jobs, bool is_pack)
+{
+    struct job *job = g_new(struct job, 1);
+    *job = (struct job){.publisher = publisher,
+                        .is_pack = is_pack,
+                        .wanted = g_ptr_array_new(),
+                        .name = new_stage_name(publisher)};
+    g_ptr_array_add(jobs, job);
+    return job;
+}
+
+static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrArray *jobs)
+{
+    g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
+    struct job *pack = NULL;
+    journal_enter(publisher->journal);
+    FOR_EACH(struct place, wanted, missing) {
+        const struct error *refusal =
+            g_hash_table_lookup(publisher->refusals, KEY(wanted->version));
+        bool packed = !cut->rules.renames && wanted->size <= LARGEST_PACKED;
+        if (refusal) {
+            cut_hold(cut, wanted, error_copy(refusal));
+            continue;
+        }
+        if (packed && (!pack || pack->size >= PACK_SIZE || pack->wanted->len >= PACK_MEMBERS))
+            pack = add_job(publisher, jobs, true);
+        struct job *job = packed ? pack : add_job(publisher, jobs, false);
+        g_ptr_array_add(job->wanted, wanted);
+        job->size += wanted->size;
+    }
+    return journal_leave(publisher->journal, NULL);
+}
+
+struct error *stage_missing(struct publisher *publisher, struct cut *cut)
+{
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(job_free);
+    TRY(divide(publisher, cut, jobs));
+    TRY(pool_for(publisher->workers, jobs->len, run_job, jobs));
+    FOR_EACH(struct job, job, jobs) {
+        for (unsigned i = 0; i < job->wanted->len; i++) {
+            const struct place *wanted = job->wanted->pdata[i];
+            if (job->errors[i]) {
+                g_hash_table_insert(publisher->refusals, KEY(wanted->version),
+                                    error_copy(job->errors[i]));
+                cut_hold(cut, wanted, g_steal_pointer(&job->errors[i]));
+                continue;
+            }
+            g_hash_table_add(cut->staged, job->staged[i]->path);
+            g_ptr_array_add(cut->before, g_steal_pointer(&job->staged[i]));
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,165 @@
+/* What steps have in common: outcomes, and telling our own work from somebody else's. */
+#include <limits.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "publish/run.h"
+
+void step_succeed(struct step *step, const char *stamp, const char *checked)
+{
+    step->outcome = STEP_DONE;
+    step->stamp = stamp && g_strcmp0(stamp, step->from->stamp) != 0 ? g_strdup(stamp) : NULL;
+    step->checked = g_strdup(checked);
+}
+
+void step_lose(struct step *step)
+{
+    step->outcome = STEP_LOST;
+    step->cause = g_strdup_printf("%s has vanished or changed on the store", step->from->path);
+}
+
+void step_park(struct step *step, struct error *cause)
+{
+    step->outcome = STEP_PARKED;
+    step->cause = g_strdup(cause->message);
+    step->errnum = cause->errnum;
+    error_free(cause);
+}
+
+/* A listing from before an earlier attempt says nothing about that attempt. */
+struct error *step_look(const struct attempt *attempt, const char *path, struct store_item *item)
+{
+    return attempt->retried ? store_look(attempt->run->store, path, item)
+                            : lookout_look(attempt->run->lookout, path, item);
+}
+
+bool place_matches(const struct place *place, const struct store_item *item)
+{
+    if (!place)
+        return false;
+    struct store_item expected = item_of_place(place);
+    return place->kind == PLACE_DIRECTORY ? item->type == STORE_DIRECTORY
+                                          : store_same_file(&expected, item);
+}
+
+/* Leaves the hash empty for a file that was found on the store, never read, and is gone. */
+static struct error *hash_of_source(const struct attempt *attempt, struct sha256 *hash)
+{
+    struct journal *journal = attempt->run->publisher->journal;
+    const struct step *step = attempt->step;
+    struct version version;
+    struct store_item source = {.type = STORE_NOTHING};
+    journal_enter(journal);
+    version_get(journal, step->from->version, &version);
+    TRY(journal_leave(journal, NULL));
+    *hash = version.sha256;
+    if (!*hash->hex && step->op == STEP_COPY)
+        TRY(store_look(attempt->run->store, step->from->path, &source));
+    return place_matches(step->from, &source)
+               ? hash_on_store(attempt->run->store, step->from->path, hash)
+               : NULL;
+}
+
+struct error *accept_if_ours(const struct attempt *attempt, const char *path,
+                             const struct store_item *found)
+{
+    struct step *step = attempt->step;
+    if (found->type != STORE_FILE || found->size != step->from->size)
+        return NULL;
+    bool like_source =
+        step->from->kind == PLACE_FILE && step->from->stamp && place_matches(step->from, found);
+    bool like_old = place_matches(step->replaces, found);
+    if (like_source && !like_old) {
+        step_succeed(step, found->stamp.text, "size");
+        return NULL;
+    }
+    struct sha256 expected, actual;
+    TRY(hash_of_source(attempt, &expected));
+    if (!*expected.hex) {
+        /* Nothing is left to compare. A later step of this commit may have set its time. */
+        if (like_source ||
+            (!like_old && (step->op != STEP_KEEP || found->mtime / SECOND == step->mtime / SECOND)))
+            step_succeed(step, found->stamp.text, "size");
+        return NULL;
+    }
+    TRY(hash_on_store(attempt->run->store, path, &actual));
+    if (g_str_equal(expected.hex, actual.hex))
+        step_succeed(step, found->stamp.text, "readback");
+    return NULL;
+}
+
+/* With the store's disk unmounted, everything would look lost or deleted. */
+struct error *confirm_still_there(const struct run *run)
+{
+    struct error *error = confirm_volume(run->publisher);
+    if (error)
+        error->kind = ERROR_RETRYABLE;
+    return error;
+}
+
+struct error *judge_by_target(const struct attempt *attempt)
+{
+    struct step *step = attempt->step;
+    struct store_item found;
+    TRY(store_look(attempt->run->store, step->to, &found));
+    if (step->from->kind != PLACE_DIRECTORY)
+        TRY(accept_if_ours(attempt, step->to, &found));
+    else if (found.type == STORE_DIRECTORY)
+        step_succeed(step, NULL, NULL);
+    if (step->outcome != STEP_PENDING)
+        return NULL;
+    TRY(confirm_still_there(attempt->run));
+    step_lose(step);
+    return NULL;
+}
+
+void report_conflict(const struct run *run, const char *path, const char *what)
+{
+    struct publisher *publisher = run->publisher;
+    journal_enter(publisher->journal);
+    event_notice(publisher->journal, "conflict", path, "%s", what);
+    publisher->saw_conflict = true;
+    log_error(LOG_WARNING, journal_leave(publisher->journal, NULL));
+}
+
+static char *conflict_name(const char *path, unsigned count)
+{
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
+    const char *name = path_name(path), *end = name + strnlen(name, NAME_MAX - 32);
+    while (end > name && (*end & 0xc0) == 0x80)
+        end--;
+    return g_strdup_printf("%.*s.conflict-%s%s%.0u", (int)(end - path), path, time,
+                           count ? "-" : "", count);
+}
+
+struct error *save_conflict(const struct attempt *attempt, const struct store_item *found)
+{
+    struct store *store = attempt->run->store;
+    const char *path = attempt->step->to;
+    g_autofree char *name = NULL;
+    struct store_item item = {.type = STORE_FILE};
+    for (unsigned count = 0; item.type != STORE_NOTHING; count++) {
+        if (count == 1000)
+            return error_new(ERROR_PERMANENT, EEXIST, "the store has no free name for a conflict");
+        g_free(name);
+        name = conflict_name(path, count);
+        TRY(store_look(store, name, &item));
+    }
+    if (store_has(store, STORE_DIRECTORIES))
+        TRY(store->ops->rename(store, path, name));
+    else
+        TRY(store->ops->copy(store, &(struct store_range){path, found->stamp, 0, found->size}, name,
+                             NULL, &item));
+    g_autofree char *what =
+        g_strdup_printf("it was also written on the store; that content is kept as /%s", name);
+    report_conflict(attempt->run, path, what);
+    return NULL;
+}
+
+/* The directories may be missing because the whole volume is, and then nothing may be written. */
+struct error *make_missing_path(const struct run *run, const char *path)
+{
+    TRY(confirm_still_there(run));
+    return store_make_path(run->store, path);
+}

@@ -1,0 +1,132 @@
+/* Deleting outside of a commit's steps: leftovers, and files on a store too full for a record. */
+#include "publish/internal.h"
+
+struct removal {
+    struct publisher *publisher;
+    GPtrArray *items;
+};
+
+static struct error *remove_key(void *context, size_t index)
+{
+    const struct removal *removal = context;
+    struct store *store = removal->publisher->store;
+    struct error *error =
+        error_ignore(store->ops->remove(store, removal->items->pdata[index]), ERROR_ABSENT);
+    log_error(LOG_INFO, error);
+    return NULL;
+}
+
+static void remove_keys(struct publisher *publisher, GPtrArray *keys)
+{
+    error_free(
+        pool_for(publisher->workers, keys->len, remove_key, &(struct removal){publisher, keys}));
+}
+
+void remove_spent_files(struct publisher *publisher, const struct record *record)
+{
+    g_autoptr(GHashTable) packs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+    bool gathered = false;
+    journal_enter(publisher->journal);
+    FOR_EACH(struct step, step, record->steps) {
+        gathered |= step->phase == PHASE_GATHER;
+        publisher->replan |=
+            step->op == STEP_DELETE && step->outcome == STEP_DONE && publisher->store_was_full;
+        if (!step->from || step->from->kind != PLACE_PACKED)
+            continue;
+        g_autofree char *pack = place_key(step->from);
+        if (g_hash_table_add(packs, g_strdup(pack)) && !pack_has_members(publisher->journal, pack))
+            g_ptr_array_add(keys, g_steal_pointer(&pack));
+    }
+    AUTO_ERROR *error = journal_leave(publisher->journal, NULL);
+    /* The note that the commit is done must last before the one that it replaces goes. */
+    if (gathered && !error && !(error = store_flush(publisher->store)))
+        g_ptr_array_add(keys, ledger_note_key(&record->head, NOTE_GATHERED));
+    if (!error)
+        remove_keys(publisher, keys);
+}
+
+/* Another writer's files stay: they may be all that is left of what it had not published. */
+static bool is_leftover(struct publisher *publisher, const struct store_entry *entry,
+                        const char *path)
+{
+    bool ours = g_str_has_prefix(entry->name, publisher->writer) ||
+                g_str_has_prefix(entry->name, "probe-") ||
+                g_str_has_prefix(entry->name, "gathered-");
+    g_autoptr(place_t) place = place_get(publisher->journal, path);
+    return ours && entry->item.type == STORE_FILE && !place &&
+           !pack_has_members(publisher->journal, path);
+}
+
+struct error *sweep_stage(struct publisher *publisher)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+    TRY(error_ignore(store_list(publisher->store, STORE_STAGE, &entries), ERROR_ABSENT));
+    journal_enter(publisher->journal);
+    for (unsigned i = 0; entries && i < entries->len; i++) {
+        const struct store_entry *entry = entries->pdata[i];
+        g_autofree char *path = path_join(STORE_STAGE, entry->name);
+        if (is_leftover(publisher, entry, path))
+            g_ptr_array_add(keys, g_steal_pointer(&path));
+    }
+    g_autoptr(GPtrArray) uploads = uploads_abandoned(publisher->journal);
+    TRY(journal_leave(publisher->journal, NULL));
+    remove_keys(publisher, keys);
+    FOR_EACH(struct place, upload, uploads)
+        log_error(LOG_INFO, upload_abort(publisher, upload));
+    return NULL;
+}
+
+/* Only a file that was deleted, and not replaced, may go before its record. */
+static bool is_plainly_deleted(struct publisher *publisher, const struct place *place)
+{
+    struct journal *journal = publisher->journal;
+    g_autofree char *parent_path = path_parent(place->path);
+    g_autoptr(place_t) parent = place_get(journal, parent_path);
+    g_autofree char *successor =
+        parent ? entry_name_for_stored(journal, parent->ino, path_name(place->path)) : NULL;
+    return place->kind == PLACE_FILE && !successor && !tree_resolve(journal, place->path) &&
+           !content_is_needed(publisher->content, place->version, 0);
+}
+
+static struct error *delete_early(void *context, size_t index)
+{
+    const struct removal *removal = context;
+    struct journal *journal = removal->publisher->journal;
+    struct store *store = removal->publisher->store;
+    const struct place *place = removal->items->pdata[index];
+    struct store_item found, expected = item_of_place(place);
+    TRY(store_look(store, place->path, &found));
+    if (!store_same_file(&expected, &found))
+        return NULL;
+    TRY(store->ops->remove(store, place->path));
+    journal_enter(journal);
+    place_set_busy(journal, place->path, true);
+    place_remove(journal, place->path);
+    place_set_busy(journal, place->path, false);
+    return journal_leave(journal, NULL);
+}
+
+struct error *relieve_full_store(struct publisher *publisher, bool *relieved)
+{
+    struct journal *journal = publisher->journal;
+    g_autoptr(GPtrArray) doomed = places_new();
+    journal_enter(journal);
+    publisher->host.sweep(publisher->host.context);
+    g_autoptr(GArray) inodes = backlog_inodes(journal);
+    for (unsigned i = 0; i < inodes->len; i++) {
+        struct node node;
+        int64_t ino = g_array_index(inodes, int64_t, i);
+        g_autoptr(GPtrArray) places =
+            places_of_inode(journal, node_get(journal, ino, &node) ? 0 : ino);
+        FOR_EACH(struct place, place, places)
+            if (is_plainly_deleted(publisher, place))
+                g_ptr_array_add(doomed, place_copy(place));
+    }
+    TRY(journal_leave(journal, NULL));
+    *relieved = doomed->len > 0;
+    TRY(content_flush(publisher->content));
+    return pool_for(publisher->workers, doomed->len, delete_early,
+                    &(struct removal){publisher, doomed});
+}

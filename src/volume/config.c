@@ -1,0 +1,197 @@
+#include "volume/config.h"
+
+#include <errno.h>
+#include <stddef.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "content/content.h"
+
+enum option_type { FLAG, CHOICE, TEXT, PATH, SIZE, DURATION, COUNT, LEVEL };
+
+static const struct option {
+    const char *name;
+    enum option_type type;
+    size_t offset;
+    const char *values; /* for CHOICE, the default and the other */
+    const char *help;
+} options[] = {
+#define AT(field) offsetof(struct config, field)
+    {"state", PATH, AT(state), "DIR", "journal and cache (under $XDG_STATE_HOME/stagefs)"},
+    {"ro", FLAG, AT(read_only), NULL, "follow the writer and change nothing"},
+    {"takeover", FLAG, AT(takeover), NULL, "replace a writer that did not unmount"},
+    {"sync", CHOICE, AT(sync_store), "local|store", "what fsync waits for"},
+    {"verify", CHOICE, AT(readback), "auto|readback", "how uploads are checked"},
+    {"outside", CHOICE, AT(refuse_outside), "adopt|refuse", "files changed on the store"},
+    {"links", CHOICE, AT(record_links), "copy|record", "publish each name of a hard link, or one"},
+    {"cache_size", SIZE, AT(cache_size), "SIZE",
+     "limit of local content (a tenth of the disk, at most 10G)"},
+    {"refresh", DURATION, AT(refresh), "SECONDS", "how soon outside changes appear (60)"},
+    {"timeout", DURATION, AT(timeout), "SECONDS", "how long a read waits for a silent store (30)"},
+    {"drain", DURATION, AT(drain), "SECONDS", "how long stopping waits for the store (30)"},
+    {"connections", COUNT, AT(connections), "N", "parallel requests (32; 8 for a directory)"},
+    {"endpoint", TEXT, AT(endpoint), "URL", "an S3 server other than AWS"},
+    {"addressing", TEXT, AT(addressing), "path|virtual", "where an S3 request names its bucket"},
+    {"password_file", PATH, AT(password_file), "FILE", "a file with the password"},
+    {"log_level", LEVEL, AT(log_level), "LEVEL", "error, warning, notice, info or debug (notice)"},
+#undef AT
+};
+
+static const char *const fuse_options[] = {
+    "allow_other", "allow_root", "auto_unmount", "debug",       "dev",     "nodev",    "suid",
+    "nosuid",      "exec",       "noexec",       "noatime",     "dirsync", "max_read", "fsname",
+    "context",     "fscontext",  "defcontext",   "rootcontext", NULL};
+
+/* These ask for what is so anyway, or are meant for mount(8). */
+static const char *const ignored_options[] = {
+    "",        "rw",     "defaults", "default_permissions",
+    "async",   "atime",  "relatime", "nodiratime",
+    "_netdev", "nofail", "noauto",   "auto",
+    "user",    "users",  "nouser",   NULL};
+
+void config_init(struct config *config)
+{
+    *config = (struct config){.refresh = 60 * SECOND,
+                              .timeout = 30 * SECOND,
+                              .drain = 30 * SECOND,
+                              .log_level = LOG_NOTICE,
+                              .fuse_options = g_ptr_array_new_with_free_func(g_free)};
+}
+
+void config_clear(struct config *config)
+{
+    g_free(config->store);
+    g_free(config->mountpoint);
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        if (options[i].type == TEXT || options[i].type == PATH)
+            g_free(G_STRUCT_MEMBER(char *, config, options[i].offset));
+    g_ptr_array_unref(config->fuse_options);
+}
+
+static int index_among(const char *choices, const char *value)
+{
+    g_auto(GStrv) words = g_strsplit(choices, "|", -1);
+    for (int i = 0; words[i]; i++)
+        if (g_ascii_strcasecmp(words[i], value) == 0)
+            return i;
+    return -1;
+}
+
+/* Returns what was expected if the value is not that. */
+static const char *store_value(const struct option *option, const char *value, void *field)
+{
+    int index;
+    switch (option->type) {
+    case FLAG:
+        index = index_among("no|yes|false|true|0|1|off|on", value);
+        *(bool *)field = index % 2 != 0;
+        return index >= 0 || !*value ? NULL : "yes or no";
+    case CHOICE:
+        index = index_among(option->values, value);
+        *(bool *)field = index == 1;
+        return index >= 0 ? NULL : option->values;
+    case LEVEL:
+        *(int *)field = LOG_ERR + (index = index_among("error|warning|notice|info|debug", value));
+        return index >= 0 ? NULL : "error, warning, notice, info or debug";
+    case SIZE:
+        return text_parse_size(value, field) && *(int64_t *)field >= MIN_CACHE_SIZE
+                   ? NULL
+                   : "a size of at least 4M, such as 512M or 10G";
+    case DURATION:
+        return text_parse_duration(value, field) ? NULL : "seconds, or a time such as 5m or 2h";
+    case COUNT:
+        return g_ascii_string_to_signed(value, 10, 1, 256, field, NULL) ? NULL
+                                                                        : "a number from 1 to 256";
+    default:
+        g_free(*(char **)field);
+        *(char **)field =
+            option->type == PATH ? g_canonicalize_filename(value, NULL) : g_strdup(value);
+        return *value ? NULL : option->values;
+    }
+}
+
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t length = strlen(b);
+    g_autofree size_t *row = g_new(size_t, length + 1);
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (size_t i = 0; a[i]; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t best = MIN(MIN(row[j], row[j - 1]) + 1, diagonal + (a[i] != b[j - 1]));
+            diagonal = row[j];
+            row[j] = best;
+        }
+    }
+    return row[length];
+}
+
+/* The value is not repeated, since it may be a password under a guessed name. */
+static struct error *unknown_option(const char *name)
+{
+    const char *nearest = fuse_options[0];
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        if (edit_distance(name, options[i].name) < edit_distance(name, nearest))
+            nearest = options[i].name;
+    return error_new(
+        ERROR_USAGE, EINVAL,
+        "unknown option \"%.64s\": the nearest is \"%s\", and `stagefs mount --help` lists all",
+        name, nearest);
+}
+
+struct error *config_set(struct config *config, const char *spelling, const char *value)
+{
+    g_autofree char *name = g_ascii_strdown(spelling, (gssize)strnlen(spelling, 64));
+    if (g_strv_contains(ignored_options, name) || g_str_has_prefix(name, "x-"))
+        return NULL;
+    g_strdelimit(name, "-", '_');
+    if (g_strv_contains(fuse_options, name)) {
+        config->allow_other |= g_str_equal(name, "allow_other");
+        g_ptr_array_add(config->fuse_options, g_strconcat(name, *value ? "=" : "", value, NULL));
+        return NULL;
+    }
+    for (const struct option *option = options; option < options + G_N_ELEMENTS(options);
+         option++) {
+        if (!g_str_equal(name, option->name))
+            continue;
+        const char *expected =
+            store_value(option, value, G_STRUCT_MEMBER_P(config, option->offset));
+        return expected ? error_new(ERROR_USAGE, EINVAL, "%s=%.64s is not valid: expected %s", name,
+                                    value, expected)
+                        : NULL;
+    }
+    return unknown_option(name);
+}
+
+struct error *config_parse(struct config *config, const char *text)
+{
+    g_autoptr(GString) word = g_string_new(NULL);
+    for (;; text++) {
+        if (*text && *text != ',') {
+            text += *text == '\\' && text[1];
+            g_string_append_c(word, *text);
+            continue;
+        }
+        g_auto(GStrv) parts = g_strsplit(word->str, "=", 2);
+        if (parts[0])
+            TRY(config_set(config, g_strstrip(parts[0]), parts[1] ? parts[1] : ""));
+        if (!*text)
+            return NULL;
+        g_string_truncate(word, 0);
+    }
+}
+
+char *config_help(void)
+{
+    GString *help = g_string_new("Options after -o (of two choices, the first is the default):\n");
+    for (const struct option *option = options; option < options + G_N_ELEMENTS(options);
+         option++) {
+        g_autofree char *form = g_strjoin("=", option->name, option->values, NULL);
+        g_string_append_printf(help, "  %-26s%s\n", form, option->help);
+    }
+    g_string_append(help, "  and FUSE's own, such as allow_other, auto_unmount and noexec\n");
+    return g_string_free(help, FALSE);
+}

@@ -1,0 +1,176 @@
+/* What a volume says about itself. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "journal/backlog.h"
+#include "journal/lines.h"
+#include "journal/record.h"
+#include "volume/volume.h"
+
+#define MOST_LISTED 100
+
+static json_t *printable(const char *text)
+{
+    if (!text)
+        return json_null();
+    json_t *string = json_string(text);
+    g_autofree char *escaped = string ? NULL : text_printable(text);
+    return string ? string : json_string(escaped);
+}
+
+static json_t *time_or_null(int64_t time)
+{
+    g_autofree char *text = time ? text_time(time) : NULL;
+    return printable(text);
+}
+
+static void add_notice(void *notices, const struct event *event)
+{
+    json_array_append_new(notices,
+                          json_pack("{so so so so}", "op", printable(event->op), "time",
+                                    time_or_null(event->time), "path", printable(event->path),
+                                    "detail", printable(event->detail)));
+}
+
+static const char *remedy(const struct parked *parked)
+{
+    if (parked->errnum == 0)
+        return "mend the refused files, then run stagefs sync";
+    if (parked->errnum == ENOSPC)
+        return "free space on the store or delete files here, then run stagefs sync";
+    return "grant the right on the store, or rename or delete the file here, then run stagefs sync";
+}
+
+static json_t *list_parked(struct journal *journal)
+{
+    json_t *list = json_array();
+    g_autoptr(GPtrArray) parked = parked_list(journal, MOST_LISTED);
+    FOR_EACH(struct parked, item, parked) {
+        g_autofree char *path = g_strconcat("/", item->path, NULL);
+        json_array_append_new(list, json_pack("{so so ss}", "path", printable(path), "cause",
+                                              printable(item->cause), "remedy", remedy(item)));
+    }
+    return list;
+}
+
+static json_t *count_requests(const struct store *store)
+{
+    static const char *const names[STORE_REQUEST_KINDS] = {"get",  "put",    "list", "stat",
+                                                           "move", "delete", "other"};
+    json_t *requests = json_object();
+    for (int kind = 0; kind < STORE_REQUEST_KINDS; kind++)
+        json_object_set_new(requests, names[kind], json_integer(store->requests[kind]));
+    return requests;
+}
+
+static void keep_first_time(void *time, const struct event *event)
+{
+    *(int64_t *)time = *(int64_t *)time ? *(int64_t *)time : event->time;
+}
+
+/* With the journal's lock. */
+static json_t *describe_backlog(struct volume *volume, const struct record_head *head,
+                                const struct publish_status *publishing)
+{
+    struct journal *journal = volume->journal;
+    struct backlog backlog =
+        volume->config->read_only ? (struct backlog){0} : backlog_measure(journal);
+    struct record_head done = *head;
+    if (head->state != RECORD_DONE && head->number > 1)
+        record_head_get(journal, head->number - 1, &done);
+    int64_t since = 0, steps = head->state == RECORD_DONE
+                                   ? 0
+                                   : publishing->steps_total - publishing->steps_done;
+    if (!volume->config->read_only)
+        events_visit(journal, done.last_event, done.last_event + 100, keep_first_time, &since);
+    return json_pack("{sI sI sI sI sI so}", "inodes", backlog.inodes, "files", backlog.files,
+                     "bytes", backlog.bytes, "steps", MAX(steps, 0), "parked",
+                     parked_count(journal), "since", time_or_null(since));
+}
+
+struct error *volume_status(struct volume *volume, bool names, json_t **result)
+{
+    struct journal *journal = volume->journal;
+    struct publish_status publishing = publisher_status(volume->publisher);
+    g_autofree char *problem = publishing.problem;
+    struct content_usage cache = content_usage(volume->content);
+    const char *role = volume->config->read_only ? "follower"
+                       : publishing.fenced       ? "fenced"
+                                                 : "writer";
+    struct record_head head;
+    journal_enter(journal);
+    record_head_get(journal, 0, &head);
+    bool published =
+        volume->config->read_only || (head.state == RECORD_DONE && backlog_is_empty(journal));
+    json_auto_t *status = json_pack(
+        "{ss sb sI so so so sI s{sI sI sI} so}", "role", role, "published", published, "commit",
+        head.number - (head.state != RECORD_DONE), "backlog",
+        describe_backlog(volume, &head, &publishing), "problem",
+        printable(problem && !names ? "ask the mount's owner" : problem), "problem_since",
+        time_or_null(problem ? publishing.problem_since : 0), "bytes_sent", publishing.bytes_sent,
+        "cache", "used", cache.used, "unpublished", cache.unpublished, "limit", cache.limit,
+        "requests", count_requests(volume->store));
+    if (names) {
+        json_t *notices = json_array();
+        notices_visit(journal, 0, MOST_LISTED, add_notice, notices);
+        json_object_update_new(status, json_pack("{so so so so so}", "store",
+                                                 printable(volume->store->name), "mountpoint",
+                                                 printable(volume->config->mountpoint), "state",
+                                                 printable(journal_directory(journal)), "parked",
+                                                 list_parked(journal), "notices", notices));
+    }
+    TRY(journal_leave(journal, NULL));
+    *result = json_incref(status);
+    return NULL;
+}
+
+char *volume_describe_backlog(struct volume *volume)
+{
+    struct record_head head;
+    journal_enter(volume->journal);
+    record_head_get(volume->journal, 0, &head);
+    bool empty = backlog_is_empty(volume->journal) &&
+                 (head.state == RECORD_DONE || !record_has_changes(volume->journal, &head));
+    struct backlog backlog = backlog_measure(volume->journal);
+    AUTO_ERROR *error = journal_leave(volume->journal, NULL);
+    if (volume->config->read_only || (empty && !error))
+        return NULL;
+    g_autofree char *size = text_size(backlog.bytes);
+    return g_strdup_printf("%" PRId64 " files (%s) and %" PRId64 " other changes%s", backlog.files,
+                           size, MAX(backlog.inodes - backlog.files, 0),
+                           head.state == RECORD_DONE ? "" : ", and an unfinished commit,");
+}
+
+static void add_conflict(void *notices, const struct event *event)
+{
+    if (g_str_equal(event->op, "conflict") || g_str_equal(event->op, "lost"))
+        add_notice(notices, event);
+}
+
+struct error *volume_take_conflicts(struct volume *volume, json_t **notices)
+{
+    struct journal *journal = volume->journal;
+    *notices = json_array();
+    journal_enter(journal);
+    notices_visit(journal, setting_number(journal, "reported"), MOST_LISTED, add_conflict,
+                  *notices);
+    if (json_array_size(*notices) > 0)
+        setting_set_number(journal, "reported", event_last(journal));
+    return journal_leave(journal, NULL);
+}
+
+struct error *volume_unpublished(struct volume *volume, json_t **paths)
+{
+    *paths = json_array();
+    journal_enter(volume->journal);
+    g_autoptr(GArray) inodes = backlog_unpublished(volume->journal);
+    for (unsigned i = 0; i < inodes->len; i++) {
+        g_autofree char *path = tree_path(volume->journal, g_array_index(inodes, int64_t, i));
+        json_t *item = json_object();
+        field_put_text(item, "path", path);
+        json_array_append_new(*paths, item);
+    }
+    return journal_leave(volume->journal, NULL);
+}

@@ -1,0 +1,165 @@
+#include "volume/volume.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/patience.h"
+
+static bool settle_closes(void *fs)
+{
+    return fs_settle_closes(fs);
+}
+
+static void sweep(void *fs)
+{
+    fs_sweep(fs);
+}
+
+static void freeze(void *fs)
+{
+    fs_freeze(fs);
+}
+
+static void distrust_listings(void *fs)
+{
+    fs_distrust_listings(fs);
+}
+
+static struct error *list(void *fs, const int64_t *directories, size_t count)
+{
+    return fs_list(fs, directories, count);
+}
+
+static struct error *confirm_volume(void *context, bool recent)
+{
+    return publisher_confirm_volume(((struct volume *)context)->publisher, recent);
+}
+
+/* Waits for as long as publishing gets on. */
+static struct error *sync_store(void *context)
+{
+    const struct volume *volume = context;
+    int64_t request = publisher_request(volume->publisher);
+    struct patience patience = patience_begin(volume->config->timeout);
+    for (;;) {
+        AUTO_ERROR *error = publisher_await(volume->publisher, request, patience_next_check());
+        if (!error)
+            return NULL;
+        patience.progress = MAX(patience.progress, content_last_progress(volume->content));
+        AUTO_ERROR *end =
+            error->errnum == EINPROGRESS ? patience_check(&patience) : error_copy(error);
+        if (end)
+            return error_new(ERROR_PERMANENT,
+                             end->errnum == EINTR || end->errnum == ENOSPC ? end->errnum : EIO,
+                             "fsync: %s", error->message);
+    }
+}
+
+/* One for each store and role, so that the same command finds its state again. */
+static char *default_state(const struct volume *volume)
+{
+    const struct config *config = volume->config;
+    g_autofree char *identity =
+        g_strjoin("\n", volume->store->name, config->endpoint ? config->endpoint : "",
+                  config->read_only ? config->mountpoint : "", NULL);
+    g_autofree char *label = g_path_get_basename(volume->store->name);
+    g_strcanon(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-", '_');
+    return g_strdup_printf("%s/stagefs/%.40s-%.12s", g_get_user_state_dir(), label,
+                           sha256_of(identity, strlen(identity)).hex);
+}
+
+static struct error *check_apart(const char *what, const char *path, const char *other_what,
+                                 const char *other)
+{
+    g_autofree char *first = path_resolve(path);
+    g_autofree char *second = path_resolve(other);
+    if (!path_within(first + 1, second + 1) && !path_within(second + 1, first + 1))
+        return NULL;
+    return error_new(ERROR_USAGE, EINVAL, "the %s %s and the %s %s must not lie inside each other",
+                     what, path, other_what, other);
+}
+
+static struct error *open_state(struct volume *volume)
+{
+    const struct config *config = volume->config;
+    const char *store = volume->store->name;
+    g_autofree char *state = config->state ? g_strdup(config->state) : default_state(volume);
+    TRY(check_apart("state directory", state, "mountpoint", config->mountpoint));
+    if (*store == '/') {
+        TRY(check_apart("store", store, "mountpoint", config->mountpoint));
+        TRY(check_apart("store", store, "state directory", state));
+    }
+    TRY(journal_open(state, &volume->journal));
+    struct statvfs disk;
+    if (statvfs(state, &disk))
+        return error_system(errno, "%s", state);
+    int64_t tenth = (int64_t)(disk.f_blocks * disk.f_frsize) / 10;
+    struct content_options options = {config->cache_size ? config->cache_size
+                                                         : CLAMP(tenth, 256 * MIB, 10 * GIB),
+                                      config->timeout, config->refuse_outside};
+    return content_open(volume->journal, volume->store, &options, &volume->content);
+}
+
+static struct error *open_publisher(struct volume *volume)
+{
+    const struct config *config = volume->config;
+    g_autofree char *holder =
+        g_strdup_printf("%s@%s:%s", g_get_user_name(), g_get_host_name(), config->mountpoint);
+    volume->holder = g_strndup(holder, 255);
+    struct publish_options options = {config->read_only,
+                                      config->takeover,
+                                      config->readback,
+                                      config->record_links,
+                                      MAX(config->refresh, 200 * MILLISECOND),
+                                      volume->holder};
+    struct publish_host host = {volume->fs, settle_closes, sweep, freeze, distrust_listings, list};
+    TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
+                      &volume->publisher));
+    fs_set_hooks(volume->fs,
+                 (struct fs_hooks){confirm_volume, config->sync_store ? sync_store : NULL, volume});
+    return publisher_start(volume->publisher);
+}
+
+struct error *volume_open(struct volume *volume, const struct config *config)
+{
+    *volume = (struct volume){.config = config};
+    struct store_config store = {.url = config->store,
+                                 .endpoint = config->endpoint,
+                                 .addressing = config->addressing,
+                                 .password_file = config->password_file,
+                                 .connections = config->connections,
+                                 .stall_timeout = MAX(config->timeout, SECOND)};
+    TRY(store_open(&store, &volume->store));
+    TRY(open_state(volume));
+    struct fs_options options = {config->read_only, config->refresh, config->timeout,
+                                 config->refuse_outside};
+    TRY(fs_open(volume->journal, volume->content, volume->store, &options, &volume->fs));
+    TRY(open_publisher(volume));
+    /* With the root listed, new files can be written even if the store goes down. */
+    struct fs_entry entry;
+    return fs_lookup(volume->fs, ROOT_INO, STORE_META, &entry);
+}
+
+void volume_stop(struct volume *volume, int64_t deadline)
+{
+    if (volume->publisher)
+        publisher_stop(volume->publisher, deadline);
+}
+
+void volume_close(struct volume *volume)
+{
+    volume_stop(volume, 0);
+    fs_stop(volume->fs);
+    if (volume->content)
+        content_stop_fetching(volume->content);
+    publisher_free(volume->publisher);
+    fs_close(volume->fs);
+    content_close(volume->content);
+    journal_close(volume->journal);
+    store_close(volume->store);
+    g_free(volume->holder);
+    *volume = (struct volume){0};
+}
