@@ -69,7 +69,7 @@ journal/schema.inc: $(srcdir)/journal/schema.sql
 if HAVE_CMOCKA
 TESTS = \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
-	tests/unit/test_s3_reply tests/unit/test_s3_request
+	tests/unit/test_plan tests/unit/test_s3_reply tests/unit/test_s3_request
 check_PROGRAMS = $(TESTS) tests/unit/store_contract tests/mount/stagefs-faulty
 endif
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <semaphore.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -27,6 +28,8 @@ struct publisher {
     atomic_llong confirmed; /* the steady time of the last proof that the store is this volume */
     atomic_llong bytes_sent, steps_done, steps_total;
     atomic_bool ready; /* caught up and, for a writer, holding the claim */
+
+    sem_t preloads;
 
     /* Only the publishing thread uses these. */
     bool probed, swept, store_was_full;
@@ -116,6 +119,7 @@ struct version_source {
     int64_t start, counted;
     char *block;
     int64_t block_index;
+    char *preloaded;
 };
 
 struct error *version_source_open(struct publisher *publisher, int64_t version, int64_t mtime,
@@ -123,6 +127,12 @@ struct error *version_source_open(struct publisher *publisher, int64_t version, 
 /* A source of its own for a range of another. */
 void version_source_slice(const struct version_source *whole, int64_t start, int64_t size,
                           struct version_source *slice);
+/* An upload holds a connection, and must not wait for a download that needs another. So what may
+ * have to be fetched is first read into memory, in chunks of about this size and a few at a time.
+ */
+#define PRELOAD_SIZE (16 * MIB)
+bool version_source_may_fetch(const struct version_source *source);
+struct error *version_source_preload(struct version_source *source);
 void version_source_close(struct version_source *source);
 #define AUTO_SOURCE __attribute__((cleanup(version_source_close))) struct version_source
 

@@ -85,6 +85,7 @@ static struct error *send_part(void *context, G_GNUC_UNUSED unsigned attempt)
     }
     AUTO_SOURCE slice;
     version_source_slice(upload->source, part->start, part->size, &slice);
+    TRY(version_source_preload(&slice));
     return store->ops->upload_part(store, &upload->handle, part->number, &slice.source, NULL, tag);
 }
 

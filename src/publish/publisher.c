@@ -75,6 +75,7 @@ struct error *publisher_new(struct journal *journal, struct content *content, st
                                     .catching_up = PTHREAD_MUTEX_INITIALIZER,
                                     .wake = PTHREAD_COND_INITIALIZER,
                                     .answered = PTHREAD_COND_INITIALIZER};
+    sem_init(&publisher->preloads, 0, 4);
     content_set_hooks(content, options->follow
                                    ? (struct content_hooks){NULL, on_misplaced, publisher}
                                    : (struct content_hooks){on_pressure, NULL, publisher});

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "content/hasher.h"
+#include "content/layout.h"
 #include "publish/internal.h"
 
 static struct error *load_block(struct version_source *self, int64_t index)
@@ -23,9 +24,9 @@ static struct error *load_block(struct version_source *self, int64_t index)
     return NULL;
 }
 
-static struct error *read_checked(void *context, void *buffer, size_t size, int64_t offset)
+static struct error *read_blocks(struct version_source *self, void *buffer, size_t size,
+                                 int64_t offset)
 {
-    struct version_source *self = context;
     for (size_t done = 0, length; done < size; done += length) {
         int64_t at = self->start + offset + (int64_t)done;
         if (self->block_index != at / BLOCK_SIZE)
@@ -33,6 +34,16 @@ static struct error *read_checked(void *context, void *buffer, size_t size, int6
         length = MIN(size - done, (size_t)(BLOCK_SIZE - at % BLOCK_SIZE));
         memcpy((char *)buffer + done, self->block + at % BLOCK_SIZE, length);
     }
+    return NULL;
+}
+
+static struct error *read_checked(void *context, void *buffer, size_t size, int64_t offset)
+{
+    struct version_source *self = context;
+    if (self->preloaded)
+        memcpy(buffer, self->preloaded + offset, size);
+    else
+        TRY(read_blocks(self, buffer, size, offset));
     /* A back end may read twice, to hash first. */
     self->publisher->bytes_sent += MAX(offset + (int64_t)size - self->counted, 0);
     self->counted = MAX(self->counted, offset + (int64_t)size);
@@ -62,8 +73,46 @@ void version_source_slice(const struct version_source *whole, int64_t start, int
         .block_index = -1};
 }
 
+bool version_source_may_fetch(const struct version_source *self)
+{
+    struct journal *journal = self->publisher->journal;
+    /* Whole blocks are read, to check them. */
+    int64_t start = self->start / BLOCK_SIZE * BLOCK_SIZE;
+    int64_t end =
+        MIN(block_count(self->start + self->source.size) * BLOCK_SIZE, self->version.size);
+    bool remote = false;
+    journal_enter(journal);
+    g_autoptr(GArray) layout =
+        content_resolve(self->publisher->content, self->version.id, start, end - start);
+    for (unsigned i = 0; layout && i < layout->len && !remote; i++) {
+        struct version layer;
+        remote =
+            version_get(journal, layout_at(layout, i)->source, &layer) && layer.home == HOME_STORE;
+    }
+    AUTO_ERROR *error = journal_leave(journal, NULL);
+    return remote || error;
+}
+
+static bool needs_slot(const struct version_source *self)
+{
+    return self->source.size > BLOCK_SIZE;
+}
+
+struct error *version_source_preload(struct version_source *self)
+{
+    if (!version_source_may_fetch(self))
+        return NULL;
+    while (needs_slot(self) && sem_wait(&self->publisher->preloads)) {
+    }
+    self->preloaded = g_malloc(self->source.size + 1);
+    return read_blocks(self, self->preloaded, self->source.size, 0);
+}
+
 void version_source_close(struct version_source *self)
 {
+    if (self->preloaded && needs_slot(self))
+        sem_post(&self->publisher->preloads);
+    g_free(self->preloaded);
     g_bytes_unref(self->sums);
     g_free(self->block);
 }

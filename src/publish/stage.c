@@ -44,17 +44,53 @@ static struct place *staged_as(const struct place *wanted, const char *path, enu
 }
 
 /* An upload that arrives short or wrong gets two more tries before it counts as refused. */
-static struct error *put_checked(struct publisher *publisher, const char *key,
-                                 const struct store_source *source, struct store_item *stored,
-                                 unsigned attempt)
+static struct error *check_upload(const struct job *job, const char *sha256, unsigned attempt,
+                                  struct error *error)
 {
-    struct error *error = put_hidden(publisher->store, key, source, stored);
-    if (!error && publisher->options.readback &&
-        (error = read_back(publisher->store, key, source->sha256)))
-        error_free(publisher->store->ops->remove(publisher->store, key));
+    struct store *store = job->publisher->store;
+    if (!error && job->publisher->options.readback)
+        error = read_back(store, job->name, sha256);
+    if (error && error->kind != ERROR_RETRYABLE)
+        error_free(store->ops->remove(store, job->name));
     if (error_is(error, ERROR_DAMAGED) && attempt < 2)
         error->kind = ERROR_RETRYABLE;
     return error;
+}
+
+/* Writes a file from `start` on; what comes before is on the store already. */
+static struct error *send_from(const struct version_source *source, const char *key, int64_t start,
+                               struct store_item *stored)
+{
+    struct store *store = source->publisher->store;
+    do {
+        AUTO_SOURCE rest;
+        AUTO_SOURCE chunk;
+        int64_t size = source->version.size - start;
+        version_source_slice(source, start, size, &rest);
+        version_source_slice(source, start,
+                             version_source_may_fetch(&rest) ? MIN(size, PRELOAD_SIZE) : size,
+                             &chunk);
+        TRY(version_source_preload(&chunk));
+        TRY(start ? store->ops->append(store, key, &chunk.source, stored)
+                  : put_hidden(store, key, &chunk.source, stored));
+        start += chunk.source.size;
+        if (stored->size != start)
+            return error_new(ERROR_DAMAGED, EIO, "the store kept only a part of %s", key);
+    } while (start < source->version.size);
+    return NULL;
+}
+
+static struct error *send_file(const struct version_source *source, const char *key,
+                               struct store_item *stored)
+{
+    struct error *error = send_from(source, key, 0, stored);
+    if (!error_is(error, ERROR_PERMANENT) || stored->type != STORE_FILE || error->errnum == ENOSPC)
+        return error;
+    /* The server takes uploads but will not append. */
+    error_free(error);
+    AUTO_SOURCE whole;
+    version_source_slice(source, 0, source->version.size, &whole);
+    return put_hidden(source->publisher->store, key, &whole.source, stored);
 }
 
 /* The staged piece that holds the beginning of a spilled file, if nothing else needs it. */
@@ -84,11 +120,10 @@ static struct error *complete_piece(struct publisher *publisher,
     TRY(store_look(store, piece->path, &found));
     if (found.size != piece->size)
         return NULL;
-    AUTO_SOURCE rest;
-    version_source_slice(source, piece->size, source->version.size - piece->size, &rest);
-    TRY(store->ops->append(store, piece->path, &rest.source, &found));
-    if (found.size != source->version.size)
-        return error_new(ERROR_RETRYABLE, EIO, "the store kept only a part of %s", piece->path);
+    AUTO_ERROR *error = send_from(source, piece->path, piece->size, &found);
+    if (error)
+        return error->kind == ERROR_RETRYABLE || error->errnum == ENOSPC ? g_steal_pointer(&error)
+                                                                         : NULL;
     if (publisher->options.readback)
         TRY(read_back(store, piece->path, source->source.sha256));
     *stored = found;
@@ -108,7 +143,8 @@ static struct error *stage_file(struct job *job, const struct version_source *so
         TRY(complete_piece(publisher, source, piece, &stored));
     bool completed = stored.type == STORE_FILE;
     if (!completed)
-        TRY(put_checked(publisher, job->name, &source->source, &stored, attempt));
+        TRY(check_upload(job, source->source.sha256, attempt,
+                         send_file(source, job->name, &stored)));
     job->staged[0] =
         staged_as(job->wanted->pdata[0], completed ? piece->path : job->name, PLACE_FILE);
     job->staged[0]->stamp = g_strdup(stored.stamp.text);
@@ -159,8 +195,11 @@ static struct error *stage_pack(void *context, unsigned attempt)
     struct sha256 hash = sha256_of(pack, size);
     struct store_source source = store_source_from_memory(pack, size);
     source.sha256 = hash.hex;
-    return size ? put_checked(job->publisher, job->name, &source, &(struct store_item){0}, attempt)
-                : NULL;
+    if (size == 0)
+        return NULL;
+    return check_upload(
+        job, hash.hex, attempt,
+        put_hidden(job->publisher->store, job->name, &source, &(struct store_item){0}));
 }
 
 static struct error *run_job(void *jobs, size_t index)

@@ -1,0 +1,108 @@
+"""Fails each store call of a commit in turn. STAGEFS_SWEEP_STRIDE=N takes only every Nth."""
+
+import contextlib
+import os
+import shutil
+
+import pytest
+
+from mounts import EXCHANGE, hidden, published, read, renameat2, stagefs, write
+
+STRIDE = int(os.environ.get("STAGEFS_SWEEP_STRIDE", 1))
+FOUND = {"found/unread": b"was on the store"}
+BEFORE = {
+    **{name: name.encode() for name in ["a/1", "b/2", "x", "y", "file", "dir/z", "old", "held"]},
+    "changed": b"first",
+    "tmp/part": b"part",
+}
+# Between them these need every kind of step: a move, a swap, a gathering and an early deletion,
+# a replacement, a large upload, a marker, the attic, a new time and a late deletion.
+OPERATIONS = [
+    lambda root: renameat2(root / "a", root / "b", EXCHANGE),
+    lambda root: renameat2(root / "x", root / "y", EXCHANGE),
+    lambda root: os.unlink(root / "file"),
+    lambda root: os.mkdir(root / "file"),
+    lambda root: os.rename(root / "dir/z", root / "file/z"),
+    lambda root: os.rmdir(root / "dir"),
+    lambda root: (root / "dir").write_bytes(b"now a file"),
+    lambda root: (root / "changed").write_bytes(b"later"),
+    lambda root: (root / "tmp/large").write_bytes(bytes(range(256)) * 1200),
+    lambda root: (root / "tmp/_SUCCESS").write_bytes(b""),
+    lambda root: os.rename(root / "tmp", root / "out"),
+    lambda root: os.rename(root / "found/unread", root / "moved"),
+    lambda root: os.utime(root / "moved", (10**9, 10**9)),
+    lambda root: os.unlink(root / "held"),
+    lambda root: os.unlink(root / "old"),
+]
+
+
+def prefixes(local):
+    write(local, FOUND | BEFORE)
+    states = [read(local)]
+    for operation in OPERATIONS:
+        operation(local)
+        states.append(read(local))
+    return states
+
+
+def prepare(mount):
+    mount.store.fresh()
+    for key, data in FOUND.items():
+        mount.store.put(key, data)
+    shutil.rmtree(mount.state, ignore_errors=True)
+    write(mount.start().path, BEFORE)
+    os.listdir(mount.path / "found")
+    mount.sync()
+
+
+def change(mount):
+    """Returns how many operations were acknowledged."""
+    done = 0
+    with contextlib.suppress(OSError), open(mount.path / "held", "rb"):
+        for operation in OPERATIONS:
+            operation(mount.path)
+            done += 1
+        stagefs("sync", mount.path)
+    return done
+
+
+def sweep(mount, action, prepare, change, check):
+    """Runs change() with each of its store calls failing in turn. Returns how many there were."""
+    for nth in range(1, 1000, STRIDE):
+        prepare(mount)
+        mount.inject(action.split("-")[0], nth=nth)
+        outcome = change(mount)
+        fired = len(mount.calls()) >= nth
+        mount.heal()
+        try:
+            if action.startswith("die"):
+                mount.kill()
+                if action == "die-and-forget":
+                    mount.forget()
+                mount.start("takeover")
+            mount.sync()
+            check(outcome)
+        except AssertionError as error:
+            raise AssertionError(f"{action} at call {nth}: {mount.calls()[-3:]}") from error
+        mount.stop()
+        if not fired:
+            return nth // STRIDE
+    pytest.fail("the calls never ended")
+
+
+@pytest.mark.stores("dir", "s3")
+@pytest.mark.parametrize("action", ["fail", "lose", "refuse", "die", "die-and-forget"])
+def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_property):
+    mount, states = new_mount("connections=1", faulty=True), prefixes(tmp_path / "local")
+
+    def check(done):
+        found = read(mount.path)
+        assert found in (states if action == "die-and-forget" else states[done : done + 2])
+        assert published(store) == found
+        assert mount.status()["notices"] == []
+        assert read(mount.cold().path) == found
+        assert hidden(store, "attic") == []
+
+    points = sweep(mount, action, prepare, change, check)
+    assert points * STRIDE > 40
+    record_property("fault points", points)
