@@ -79,8 +79,9 @@ tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open
 
 # These need clang and -fsanitize=fuzzer: see tools/fuzz.
 EXTRA_PROGRAMS = \
-	tests/fuzz/fuzz_ftp_address tests/fuzz/fuzz_ftp_entry tests/fuzz/fuzz_ftp_netrc \
-	tests/fuzz/fuzz_ftp_reply tests/fuzz/fuzz_s3_address tests/fuzz/fuzz_s3_headers \
+	tests/fuzz/fuzz_control tests/fuzz/fuzz_ftp_address tests/fuzz/fuzz_ftp_entry \
+	tests/fuzz/fuzz_ftp_netrc tests/fuzz/fuzz_ftp_reply tests/fuzz/fuzz_options \
+	tests/fuzz/fuzz_record tests/fuzz/fuzz_s3_address tests/fuzz/fuzz_s3_headers \
 	tests/fuzz/fuzz_s3_xml
 fuzzers: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) AM_LDFLAGS=-fsanitize=fuzzer $(EXTRA_PROGRAMS)

@@ -109,12 +109,22 @@ bool backlog_is_empty(struct journal *journal)
     return !DB_NUMBER(journal, "SELECT 1 FROM dirty UNION ALL SELECT 1 FROM parked");
 }
 
+bool backlog_has_own_changes(struct journal *journal, int64_t last_event)
+{
+    return DB_NUMBER(journal,
+                     "SELECT 1 FROM history WHERE seq > ? AND command IS NOT NULL "
+                     "UNION ALL SELECT 1 FROM drafts WHERE set_aside IS NULL "
+                     "UNION ALL SELECT 1 FROM parked WHERE held",
+                     INT(last_event));
+}
+
 void parked_add(struct journal *journal, const struct parked *parked)
 {
     DB_RUN(journal,
-           "INSERT INTO parked VALUES (?1, ?2, ?3, ?4) "
+           "INSERT INTO parked VALUES (?1, ?2, ?3, ?4, ?5) "
            "ON CONFLICT DO UPDATE SET path = ?2, cause = ?3, errnum = ?4 WHERE cause IS NULL",
-           INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum));
+           INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum),
+           INT(parked->held));
 }
 
 void parked_release(struct journal *journal, int64_t cut)
@@ -150,12 +160,12 @@ GPtrArray *parked_list(struct journal *journal, int limit)
 {
     GPtrArray *list = g_ptr_array_new_with_free_func(parked_free);
     FOR_ROWS(row, journal,
-             "SELECT ino, path, cause, errnum FROM parked WHERE cause IS NOT NULL "
+             "SELECT ino, path, cause, errnum, held FROM parked WHERE cause IS NOT NULL "
              "ORDER BY errnum = 0, path LIMIT ?",
              INT(limit)) {
         struct parked *parked = g_new(struct parked, 1);
         *parked = (struct parked){db_int(row, 0), g_strdup(db_text(row, 1)),
-                                  g_strdup(db_text(row, 2)), (int)db_int(row, 3)};
+                                  g_strdup(db_text(row, 2)), (int)db_int(row, 3), db_int(row, 4)};
         g_ptr_array_add(list, parked);
     }
     return list;

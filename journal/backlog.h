@@ -35,12 +35,16 @@ struct backlog {
 };
 struct backlog backlog_measure(struct journal *journal);
 bool backlog_is_empty(struct journal *journal);
+/* Whether users have done anything that no record up to this event has. What was only found on the
+ * store does not count. */
+bool backlog_has_own_changes(struct journal *journal, int64_t last_event);
 
 struct parked {
     int64_t ino;
     char *path;
     char *cause; /* NULL for an inode that only waits for another */
     int errnum;
+    bool held; /* no record has its present state */
 };
 
 void parked_add(struct journal *journal, const struct parked *parked);

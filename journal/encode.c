@@ -183,6 +183,17 @@ GBytes *record_encode(struct record *record, const struct sha256 *previous_event
     return lines_finish(text, &record->head.hash);
 }
 
+bool record_fits_limits(GBytes *text)
+{
+    size_t size;
+    const char *line = g_bytes_get_data(text, &size), *end = line + size;
+    while (line && line < end) {
+        line = memchr(line, '\n', MIN(end - line, RECORD_MAX_LINE));
+        line = line ? line + 1 : NULL;
+    }
+    return line && size <= RECORD_MAX_SIZE;
+}
+
 static struct error *broken_link(const char *problem)
 {
     return error_new(ERROR_DAMAGED, EIO, "%s", problem);

@@ -24,14 +24,6 @@ void event_delete(struct journal *journal, int64_t seq)
     DB_RUN(journal, "DELETE FROM history WHERE seq = ?", INT(seq));
 }
 
-bool events_by_users_after(struct journal *journal, int64_t seq)
-{
-    return DB_NUMBER(journal,
-                     "SELECT 1 FROM history WHERE seq > ? AND command IS NOT NULL "
-                     "UNION ALL SELECT 1 FROM drafts WHERE set_aside IS NULL",
-                     INT(seq));
-}
-
 void events_delete_after(struct journal *journal, int64_t seq)
 {
     DB_RUN(journal, "DELETE FROM history WHERE seq > ?", INT(seq));

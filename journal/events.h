@@ -25,8 +25,7 @@ struct event {
 /* A seq or time of 0 is filled in. Returns the seq. */
 int64_t event_add(struct journal *journal, const struct event *event);
 void event_delete(struct journal *journal, int64_t seq);
-/* Whether a user has changed anything after a seq, or is writing. */
-bool events_by_users_after(struct journal *journal, int64_t seq);
+
 void events_delete_after(struct journal *journal, int64_t seq);
 int64_t event_last(struct journal *journal);
 

@@ -45,10 +45,17 @@ char *place_key(const struct place *place)
     return plus ? g_strndup(place->path, plus - place->path) : g_strdup(place->path);
 }
 
-static int64_t child_id(struct journal *journal, int64_t parent, const char *name)
+static int64_t subdirectory_id(struct journal *journal, int64_t parent, const char *name,
+                               bool create)
 {
-    return DB_NUMBER(journal, "SELECT id FROM places WHERE parent = ? AND name = ?", INT(parent),
-                     TEXT(name));
+    int64_t id =
+        DB_NUMBER(journal, "SELECT id FROM places WHERE parent = ? AND name = ? AND kind = 0",
+                  INT(parent), TEXT(name));
+    if (id || !create)
+        return id;
+    DB_RUN(journal, "REPLACE INTO places (parent, name, kind) VALUES (?, ?, 0)", INT(parent),
+           TEXT(name));
+    return subdirectory_id(journal, parent, name, false);
 }
 
 static int64_t directory_id(struct journal *journal, const char *path, bool create)
@@ -60,12 +67,8 @@ static int64_t directory_id(struct journal *journal, const char *path, bool crea
         return id;
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     id = ROOT_PLACE;
-    for (char **name = names; id && *name; name++) {
-        if (create)
-            DB_RUN(journal, "INSERT OR IGNORE INTO places (parent, name, kind) VALUES (?, ?, 0)",
-                   INT(id), TEXT(*name));
-        id = child_id(journal, id, *name);
-    }
+    for (char **name = names; id && *name; name++)
+        id = subdirectory_id(journal, id, *name, create);
     if (id)
         db_cache_put(journal->place_ids, g_strdup(path), GSIZE_TO_POINTER(id));
     return id;

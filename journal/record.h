@@ -64,6 +64,9 @@ void record_node_free(void *node);
 /* Sets head.events_hash, going on from `previous_events`, and head.hash. Needs no journal. */
 GBytes *record_encode(struct record *record, const struct sha256 *previous_events);
 
+/* Whether a reader would accept its size and that of each line. */
+bool record_fits_limits(GBytes *text);
+
 /* Checks every field, since a store is untrusted. Needs no journal. */
 struct error *record_decode(GBytes *text, struct record **record);
 

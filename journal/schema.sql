@@ -108,7 +108,7 @@ CREATE INDEX places_by_version ON places (version) WHERE version IS NOT NULL;
 CREATE TABLE uploads (id TEXT PRIMARY KEY, key TEXT) WITHOUT ROWID;
 
 -- Inodes that the store refused. Every commit carries them forward.
-CREATE TABLE parked (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER);
+CREATE TABLE parked (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER, held);
 
 -- History.
 

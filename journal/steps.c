@@ -1,6 +1,7 @@
 #include "journal/steps.h"
 
 #include "base/path.h"
+#include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
 #include "journal/versions.h"
@@ -67,7 +68,7 @@ static void mirror_success(struct journal *journal, const struct step *step)
 /* The next commit plans these inodes again, from where their content then lies. */
 static void carry_forward(struct journal *journal, const struct step *step)
 {
-    struct parked parked = {step->ino, (char *)step_path(step), step->cause, step->errnum};
+    struct parked parked = {step->ino, (char *)step_path(step), step->cause, step->errnum, false};
     int64_t inodes[] = {step->ino, step->from ? step->from->ino : 0,
                         step->replaces ? step->replaces->ino : 0};
     for (size_t i = 0; i < G_N_ELEMENTS(inodes); i++) {
@@ -76,6 +77,17 @@ static void carry_forward(struct journal *journal, const struct step *step)
             continue;
         parked_add(journal, &parked);
         parked.cause = NULL;
+    }
+}
+
+static void carry_contents_forward(struct journal *journal, const char *directory)
+{
+    g_autoptr(GPtrArray) places = places_in(journal, directory);
+    FOR_EACH(struct place, place, places) {
+        if (place->ino)
+            parked_add(journal, &(struct parked){.ino = place->ino, .path = place->path});
+        if (place->kind == PLACE_DIRECTORY)
+            carry_contents_forward(journal, place->path);
     }
 }
 
@@ -89,8 +101,10 @@ void step_conclude(struct journal *journal, int64_t record, size_t seq, const st
         mirror_success(journal, step);
         return;
     }
-    if (step->outcome == STEP_LOST && step->from)
+    if (step->outcome == STEP_LOST && step->from) {
+        carry_contents_forward(journal, step->from->path);
         place_remove(journal, step->from->path);
+    }
     carry_forward(journal, step);
 }
 

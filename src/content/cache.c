@@ -48,14 +48,23 @@ static struct error *use_blob(struct content *content, const struct version *ver
         blob_drop(content, blob); /* the piece of a draft has grown */
         blob = NULL;
     }
-    if (!loaded && !(blob && blob->cached))
+    if (!loaded && !(blob && blob->cached && blob->clean))
         return NULL;
     blob = blob ? blob : blob_add(content, version->id, true, 0);
+    if (!blob->clean)
+        blob_make_clean(content, blob);
     TRY(blob_use(content, blob, true));
     if (!blob->cached)
         blob->cached = cached_new(blob, version->size, sums ? g_bytes_ref(sums) : NULL);
     *result = blob;
     return NULL;
+}
+
+static bool is_in_spool(struct content *content, int64_t id)
+{
+    LOCKED(&content->lock);
+    const struct blob *blob = blob_find(content, id);
+    return blob && !blob->clean;
 }
 
 struct error *cache_open(struct content *content, const struct version *version, struct blob **blob)
@@ -71,6 +80,9 @@ struct error *cache_open(struct content *content, const struct version *version,
     TRY(journal_leave(content->journal, NULL));
     if (!exists || current.size != version->size)
         return error_posix(EAGAIN);
+    /* A spool file may turn into a cache only once no power cut can make it the sole copy again. */
+    if (is_in_spool(content, version->id))
+        TRY(content_flush(content));
     return use_blob(content, version, true, sums, blob);
 }
 

@@ -193,7 +193,7 @@ struct error *content_sweep(struct content *content)
         blob_drop(content, blob_find(content, g_array_index(deleted, int64_t, i)));
     for (unsigned i = 0; i < settled->len && !error; i++) {
         struct blob *blob = blob_find(content, g_array_index(settled, int64_t, i));
-        if (blob)
+        if (blob && !blob->clean)
             blob_make_clean(content, blob);
     }
     if (deleted->len || settled->len)

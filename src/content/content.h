@@ -60,6 +60,10 @@ GArray *content_resolve(struct content *content, int64_t version, int64_t start,
 struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
                                   GBytes **sums);
 
+/* Copies what can still be read of a file whose content is partly gone. Gives the copy's path, or
+ * NULL if nothing is left. */
+struct error *content_set_aside(struct content *content, const struct place *file, char **path);
+
 /* Makes everything that the journal has committed survive a power cut. */
 struct error *content_flush(struct content *content);
 

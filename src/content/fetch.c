@@ -123,6 +123,7 @@ static struct error *store_block(struct fetch *fetch)
         blob_count(content, fetch->blob, -length);
         return error;
     }
+    fetch->blob->cached->blocks[fetch->next].reached = 0;
     fetch->blob->cached->blocks[fetch->next++].state = BLOCK_FRESH;
     fetch->filled = 0;
     pthread_cond_broadcast(&content->changed);
@@ -137,7 +138,6 @@ static struct error *receive(void *context, const void *data, size_t size)
     if (!fetch->sums && !fetch->confirmed)
         TRY(confirm_source(fetch));
     fetch->confirmed = true;
-    cached->progress = clock_steady();
     while (size > 0 && fetch->next < fetch->end) {
         size_t whole = block_length(cached->size, fetch->next);
         size_t length = MIN(size, whole - fetch->filled);
@@ -145,6 +145,10 @@ static struct error *receive(void *context, const void *data, size_t size)
         fetch->filled += length;
         data = (const char *)data + length;
         size -= length;
+        if (fetch->filled > cached->blocks[fetch->next].reached) {
+            cached->blocks[fetch->next].reached = fetch->filled;
+            cached->progress = clock_steady();
+        }
         if (fetch->filled == whole)
             TRY(store_block(fetch));
     }

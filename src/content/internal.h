@@ -19,6 +19,7 @@ enum block_state {
 struct block {
     uint8_t state;
     uint16_t readers;
+    uint32_t reached; /* how far any download of it has got; only going further is progress */
 };
 
 /* What a blob needs to serve as the cache of a version on the store. */

@@ -88,7 +88,8 @@ static struct error *read_spool(struct content *content, int64_t id, void *buffe
 static struct error *read_from_journal(struct content *content, struct extent *extent, char *buffer,
                                        struct version *source)
 {
-    if (!version_get(content->journal, extent->source, source))
+    if (!version_get(content->journal, extent->source, source) ||
+        extent->source_start + extent->size > source->size)
         return error_new(ERROR_DAMAGED, EIO, "the journal has lost a part of the content");
     if (source->refused)
         return error_new(ERROR_DAMAGED, EIO, "it was changed on the store, and outside=refuse");
@@ -150,19 +151,17 @@ struct error *content_read(struct content *content, int64_t version, void *buffe
                            int64_t offset)
 {
     int64_t epoch = -1;
-    for (int attempt = 0;; attempt++) {
+    for (int attempt = 0; attempt < 16; attempt++) {
         bool gone;
         struct error *error = read_once(content, version, buffer, size, offset, &gone);
         if (!error || gone || (error->errnum != EAGAIN && error->errnum != ESTALE))
             return error;
         int64_t previous = epoch;
         epoch = current_epoch(content);
-        if (error->errnum == EAGAIN && attempt >= 8)
-            *error =
-                (struct error){ERROR_DAMAGED, EIO,
-                               (g_free(error->message), g_strdup("its spool file is missing"))};
-        if (error->errnum != EAGAIN && (error->errnum != ESTALE || epoch == previous))
+        if (error->errnum == ESTALE && (epoch == previous || attempt > 2))
             return error;
         error_free(error);
     }
+    return error_new(ERROR_DAMAGED, EIO, "its file in %s/spool is missing",
+                     journal_directory(content->journal));
 }

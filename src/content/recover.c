@@ -67,21 +67,66 @@ static char *describe_spilled(struct journal *journal, int64_t draft)
         ((struct place *)places->pdata[0])->path);
 }
 
+static char *set_aside_path(const struct content *content, int64_t id, const char *path)
+{
+    return g_strdup_printf("%s/set-aside/%" PRId64 "-%.200s", journal_directory(content->journal),
+                           id, path_name(path));
+}
+
+static int make_parent(const char *path)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    return g_mkdir_with_parents(parent, 0700);
+}
+
+static struct error *copy_readable(struct content *content, int64_t id, const struct extent *extent,
+                                   int fd, bool *any)
+{
+    g_autofree char *data = g_malloc(BLOCK_SIZE);
+    for (int64_t at = extent->start; at < extent_end(extent); at += BLOCK_SIZE) {
+        size_t size = MIN(BLOCK_SIZE, extent_end(extent) - at);
+        AUTO_ERROR *error = content_read(content, id, data, size, at);
+        if (error)
+            return error->errnum == ESTALE ? NULL : g_steal_pointer(&error);
+        TRY(io_write_at(fd, data, size, at));
+        *any = true;
+    }
+    return NULL;
+}
+
+struct error *content_set_aside(struct content *content, const struct place *file, char **result)
+{
+    journal_enter(content->journal);
+    g_autoptr(GArray) layout = content_resolve(content, file->version, 0, file->size);
+    TRY(journal_leave(content->journal, NULL));
+    g_autofree char *path = set_aside_path(content, file->version, file->path);
+    AUTO_CLOSE int fd = make_parent(path) ? -1 : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_system(errno, "set aside %s", path);
+    bool any = false;
+    for (unsigned i = 0; layout && i < layout->len; i++)
+        if (layout_at(layout, i)->source)
+            TRY(copy_readable(content, file->version, layout_at(layout, i), fd, &any));
+    if (any ? fsync(fd) : unlink(path))
+        return error_system(errno, "set aside %s", path);
+    *result = any ? g_steal_pointer(&path) : NULL;
+    return NULL;
+}
+
 static struct error *set_aside(struct content *content, struct draft_row *draft)
 {
     struct journal *journal = content->journal;
     struct blob_name name = blob_name(draft->id);
     g_autofree char *path = tree_path(journal, draft->ino);
-    g_autofree char *folder = g_build_filename(journal_directory(journal), "set-aside", NULL);
-    g_autofree char *target =
-        g_strdup_printf("%s/%s-%.200s", folder, name.text, path ? path_name(path) : "");
+    g_autofree char *target = set_aside_path(content, draft->id, path ? path : "");
+    g_autofree char *spilled = describe_spilled(journal, draft->id);
     struct stat status;
-    if (path && fstatat(content->spool_fd, name.text, &status, 0) == 0 && status.st_size > 0 &&
-        (g_mkdir_with_parents(folder, 0700) ||
-         renameat(content->spool_fd, name.text, AT_FDCWD, target)))
+    if (path && fstatat(content->spool_fd, name.text, &status, 0) == 0 &&
+        (status.st_size > 0 || *spilled) &&
+        (make_parent(target) || renameat(content->spool_fd, name.text, AT_FDCWD, target)))
         return error_system(errno, "set aside %s", target);
     if (path && access(target, F_OK) == 0) {
-        g_autofree char *spilled = describe_spilled(journal, draft->id);
+
         event_notice(journal, "set-aside", path,
                      "a write was interrupted; its bytes are at their offsets in %s%s", target,
                      spilled);

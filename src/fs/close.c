@@ -139,16 +139,16 @@ static bool is_unlinked(struct file *file)
     return !error && node.nlink == 0;
 }
 
-struct error *fs_flush(struct handle *handle, bool (*still_open)(uint32_t pid, int64_t ino, void *),
-                       void *context)
+struct error *fs_flush(struct handle *handle, fs_still_writes *still_writes, void *context)
 {
     struct file *file = handle->file;
     LOCKED(&file->lock);
     if (!handle->writing)
         return NULL;
     uint32_t opener = handle->opener.pid, author = file->author.pid;
-    if (still_open && (still_open(opener, file->ino, context) ||
-                       (author != opener && still_open(author, file->ino, context))))
+    /* The search goes further where a wrong guess would cost earlier content. */
+    if (still_writes && (still_writes(context, opener, file->had_content, file->ino) ||
+                         (author != opener && still_writes(context, author, false, file->ino))))
         return NULL;
     handle->writing = false;
     if (is_being_written(file) || is_unlinked(file))

@@ -54,6 +54,7 @@ static struct error *begin_draft(struct file *file)
     error = journal_commit(fs->journal, error);
     if (!error) {
         file->draft = draft;
+        file->had_content = node.size > 0;
         file->mtime = node.mtime;
     }
     error = journal_leave(fs->journal, error);

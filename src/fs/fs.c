@@ -78,6 +78,7 @@ unsigned fs_end_handles(struct fs *fs)
     stop_janitor(fs);
     journal_enter(fs->journal);
     g_autoptr(GList) files = g_hash_table_get_values(fs->files);
+    g_hash_table_remove_all(fs->lookups);
     error_free(journal_leave(fs->journal, NULL));
     unsigned interrupted = 0;
     for (GList *link = files; link; link = link->next)

@@ -135,9 +135,11 @@ struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int
 struct error *fs_clone(struct handle *from, int64_t from_offset, struct handle *to,
                        int64_t to_offset, const struct actor *actor, size_t *size);
 
-/* A descriptor is being closed. `still_open` says whether a process has another for writing. */
-struct error *fs_flush(struct handle *handle, bool (*still_open)(uint32_t pid, int64_t ino, void *),
-                       void *context);
+/* Whether a process, or if asked one of its children, has the inode open for writing. */
+typedef bool fs_still_writes(void *context, uint32_t pid, bool children, int64_t ino);
+
+/* A descriptor is being closed. `still_writes` may be NULL. */
+struct error *fs_flush(struct handle *handle, fs_still_writes *still_writes, void *context);
 /* With a NULL handle, for a directory. */
 struct error *fs_fsync(struct fs *fs, struct handle *handle);
 /* The last descriptor and mapping are gone. Frees the handle. */

@@ -14,6 +14,9 @@
 /* Far below TREE_MAX_DEPTH, since renames can add depths up. */
 #define MAX_NEW_DEPTH 1024
 
+/* As on ext4. All names of an inode share one line of a record. */
+#define MAX_LINKS 65000
+
 #define KEY(number) GSIZE_TO_POINTER(number)
 
 /* A seal made at a close that is probably the last. The kernel tells only later, by the release;
@@ -33,6 +36,7 @@ struct file {
     pthread_mutex_t lock; /* one change at a time */
     GQueue handles;
     struct actor author;
+    bool had_content; /* before the draft */
     /* These change under both locks. */
     struct draft *draft;
     struct closing closing;

@@ -121,6 +121,8 @@ static struct error *link_node(struct fs *fs, const struct actor *actor, int64_t
     TRY(node_load(fs, ino, node));
     if (S_ISDIR(node->mode) || node->nlink == 0)
         return error_posix(node->nlink ? EPERM : ENOENT);
+    if (node->nlink >= MAX_LINKS)
+        return error_posix(EMLINK);
     g_autofree char *path = event_path_of(fs, ino);
     g_autofree char *to = event_path(fs, name);
     node->nlink++;

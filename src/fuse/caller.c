@@ -105,9 +105,8 @@ static bool writes_to(int descriptors, const char *name, dev_t device, int64_t i
            fstatat(descriptors, name, &link, AT_SYMLINK_NOFOLLOW) == 0 && (link.st_mode & S_IWUSR);
 }
 
-bool caller_still_writes(uint32_t pid, int64_t ino, void *context)
+static bool process_writes(const struct session *session, uint32_t pid, int64_t ino)
 {
-    const struct session *session = context;
     AUTO_CLOSE int descriptors = open_proc((pid_t)pid, "fd");
     _Alignas(struct dirent64) char buffer[MOST_DESCRIPTORS * 24];
     ssize_t size = getdents64(descriptors, buffer, sizeof buffer);
@@ -117,5 +116,21 @@ bool caller_still_writes(uint32_t pid, int64_t ino, void *context)
             return true;
         at += entry->d_reclen;
     }
+    return false;
+}
+
+bool caller_still_writes(void *session, uint32_t pid, bool children, int64_t ino)
+{
+    if (process_writes(session, pid, ino))
+        return true;
+    char name[48], list[512] = "";
+    snprintf(name, sizeof name, "task/%u/children", pid);
+    AUTO_CLOSE int fd = children ? open_proc((pid_t)pid, name) : -1;
+    if (fd < 0 || read(fd, list, sizeof list - 1) <= 0)
+        return false;
+    uint32_t child;
+    for (char *next = list; (child = g_ascii_strtoull(next, &next, 10));)
+        if (process_writes(session, child, ino))
+            return true;
     return false;
 }

@@ -38,7 +38,7 @@ struct fuse_entry_param entry_param(const struct session *session, const struct 
 struct actor caller_of(fuse_req_t request);
 bool caller_has_signal(pid_t thread);
 /* For fs_flush; the context is the session. */
-bool caller_still_writes(uint32_t pid, int64_t ino, void *session);
+fs_still_writes caller_still_writes;
 
 /* invalidate.c */
 void invalidator_start(struct session *session);

@@ -54,22 +54,17 @@ static const struct place *stand_in(struct amender *amender, const struct place 
     return NULL;
 }
 
-/* Its only copy was deleted or changed on the store, so waiting cannot help. */
-static bool is_gone(struct journal *journal, const struct held *held)
-{
-    struct version version;
-    return held->cause->errnum == ESTALE && version_get(journal, held->wanted->version, &version) &&
-           version.home == HOME_STORE && !version_has_place(journal, version.id);
-}
-
 static void give_up(struct journal *journal, const struct held *held, const struct place *fallback)
 {
     struct node node;
+    dirty_mark(journal, held->wanted->ino);
     if (!node_get(journal, held->wanted->ino, &node) || node.version != held->wanted->version)
         return;
     event_notice(journal, "lost", held->wanted->path,
-                 "its content was changed or deleted on the store before it got this name%s",
-                 fallback ? "; the name keeps its earlier content" : "");
+                 "it was built on content that has been changed or deleted on the store%s%s%s",
+                 fallback ? "; the name keeps its earlier content" : "",
+                 held->remains ? "; what is left of it is at its offsets in " : "",
+                 held->remains ? held->remains : "");
     if (fallback) {
         tree_announce(journal, node.ino, NULL);
         node.version = fallback->version;
@@ -78,7 +73,6 @@ static void give_up(struct journal *journal, const struct held *held, const stru
     } else {
         tree_unlink_all(journal, node.ino);
     }
-    dirty_mark(journal, node.ino);
 }
 
 /* Returns whether the name stays in the cut. */
@@ -86,11 +80,16 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
                        const struct place *occupant, struct record_node *item)
 {
     const struct place *fallback = stand_in(amender, wanted, occupant, item);
-    if (is_gone(amender->journal, held))
+    /* A lost file's own earlier content is the very thing that has gone. */
+    if (held_is_lost(held) && fallback && fallback->ino == wanted->ino)
+        fallback = NULL;
+    amender->publisher->saw_conflict |= held_is_lost(held);
+    if (held_is_lost(held))
         give_up(amender->journal, held, fallback);
     else
-        parked_add(amender->journal, &(struct parked){wanted->ino, wanted->path,
-                                                      held->cause->message, held->cause->errnum});
+        parked_add(amender->journal,
+                   &(struct parked){wanted->ino, wanted->path, held->cause->message,
+                                    held->cause->errnum, true});
     /* Another name may have brought the content to the store, as with a hard link. */
     bool recorded = g_hash_table_contains(amender->wanted_versions, KEY(wanted->version));
     if (item && !recorded && item->node.version == wanted->version) {

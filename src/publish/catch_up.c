@@ -11,15 +11,37 @@ static struct error *read_head(struct publisher *publisher, int64_t number,
     return journal_leave(publisher->journal, NULL);
 }
 
+struct proof {
+    struct store *store;
+    char *keys[2];
+};
+
+static struct error *look_for_proof(void *context, size_t index)
+{
+    const struct proof *proof = context;
+    return proof->store->ops->stat(proof->store, proof->keys[index], &(struct store_item){0});
+}
+
+/* The newest record is there, and so is the note whose name tells this volume from any other. */
+static struct error *confirm_by_names(struct publisher *publisher, const struct record_head *head)
+{
+    struct record_head done = *head;
+    if (head->state != RECORD_DONE && head->number > 1)
+        TRY(read_head(publisher, head->number - 1, &done));
+    g_autofree char *record = ledger_record_key(head->number),
+                    *note = ledger_note_key(&done, NOTE_DONE);
+    return pool_for(publisher->workers, 2, look_for_proof,
+                    &(struct proof){publisher->store, {record, note}});
+}
+
 static struct error *confirm_record(struct publisher *publisher, const struct record_head *head)
 {
     struct store *store = publisher->store;
-    struct store_item note = {.type = STORE_NOTHING};
-    g_autofree char *key = ledger_note_key(head, NOTE_DONE);
-    if (head->state == RECORD_DONE)
-        TRY(store_look(store, key, &note));
-    if (note.type == STORE_FILE)
-        return NULL;
+    if (head->state == RECORD_DONE || publisher->ready) {
+        AUTO_ERROR *error = confirm_by_names(publisher, head);
+        if (!error_is(error, ERROR_ABSENT))
+            return g_steal_pointer(&error);
+    }
     g_autoptr(record_t) record = NULL;
     TRY(ledger_read(store, head->number, &record, NULL));
     if (!record || !g_str_equal(record->head.hash.hex, head->hash.hex))
@@ -41,16 +63,13 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
 struct error *confirm_volume(struct publisher *publisher)
 {
     struct record_head head;
-    int64_t began = clock_steady();
+
     TRY(read_head(publisher, 0, &head));
     if (head.state == RECORD_PREPARED && head.number == 1)
         return NULL;
     if (head.state == RECORD_PREPARED)
         TRY(read_head(publisher, head.number - 1, &head));
-    if (head.number > 0)
-        TRY(confirm_record(publisher, &head));
-    publisher->confirmed = began;
-    return NULL;
+    return head.number > 0 ? confirm_record(publisher, &head) : NULL;
 }
 
 void record_move_on(struct journal *journal, struct record_head *head, enum record_state state)
@@ -212,7 +231,7 @@ static struct error *apply(struct publisher *publisher, struct download *item,
     struct journal *journal = publisher->journal;
     struct record *record = item->record;
     bool empty = record->nodes->len + record->events->len + record->steps->len == 0;
-    if (!empty && events_by_users_after(journal, previous->last_event))
+    if (!empty && backlog_has_own_changes(journal, previous->last_event))
         return diverged_from(publisher, &record->head, diverged);
     if (publisher->options.follow) {
         expect(publisher, item->note_error ? g_steal_pointer(&item->record) : NULL);

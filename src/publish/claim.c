@@ -62,7 +62,10 @@ static struct error *try_to_claim(struct publisher *publisher)
 
 struct error *become_ready(struct publisher *publisher)
 {
-    TRY(publisher->store->ops->connect(publisher->store));
+    struct store *store = publisher->store;
+    if (publisher->options.create && store_has(store, STORE_DIRECTORIES))
+        error_free(store->ops->mkdir(store, ""));
+    TRY(store->ops->connect(store));
     struct error *error = try_to_claim(publisher);
     /* Another writer took the number first: catch up with it, and see who holds the claim. */
     for (int round = 0; round < 20 && error && error->errnum == EBUSY && !publisher->fence;
@@ -71,7 +74,7 @@ struct error *become_ready(struct publisher *publisher)
         error = try_to_claim(publisher);
     }
     TRY(error);
-    publisher->options.takeover = false;
+    publisher->options.takeover = publisher->options.create = false;
     if (!publisher->swept)
         TRY(sweep_stage(publisher));
     publisher->swept = publisher->ready = true;
@@ -105,13 +108,17 @@ struct error *publisher_confirm_volume(struct publisher *publisher, bool recent)
 {
     if (publisher->options.follow)
         return follow_once(publisher, false);
-    if (recent && publisher->ready && clock_steady() - publisher->confirmed < 3 * SECOND)
+    int64_t began = clock_wall();
+    if (recent && ABS(began - publisher->confirmed) < 3 * SECOND)
         return NULL;
     struct error *error = pool_for(publisher->workers, 2, confirm_part, publisher);
+    if (!error)
+        publisher->confirmed = began;
     if (error_is(error, ERROR_CONFLICT)) {
         content_allow_spill(publisher->content, false);
         journal_enter(publisher->journal);
         publisher->ready = false;
+        publisher->confirmed = 0;
         pthread_cond_broadcast(&publisher->wake);
         error_free(journal_leave(publisher->journal, NULL));
     }

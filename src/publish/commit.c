@@ -69,10 +69,11 @@ static struct error *commit_record(struct publisher *publisher, struct record *r
                                    const struct record_head *previous, int64_t cut, bool fresh)
 {
     g_autoptr(GBytes) text = record_encode(record, &previous->events_hash);
-    if (g_bytes_get_size(text) > RECORD_MAX_SIZE)
-        return error_new(ERROR_PERMANENT, EFBIG,
-                         "the commit is larger than the limit of 2 GiB for a record: undo the "
-                         "largest rename, and do it in parts");
+    if (!record_fits_limits(text))
+        return error_new(
+            ERROR_PERMANENT, EFBIG,
+            "the commit is beyond the limits of a record, 2 GiB and 64 MiB for one inode: "
+            "undo the largest rename and do it in parts, or remove hard links");
     journal_enter(publisher->journal);
     dirty_prepare(publisher->journal, cut);
     record_head_put(publisher->journal, &record->head);
@@ -152,6 +153,9 @@ struct error *commit_backlog(struct publisher *publisher)
     TRY(stage_missing(publisher, cut));
     /* An unmounted disk would make content look lost, and a long upload may have been overtaken. */
     TRY(publisher_confirm_volume(publisher, cut->held->len == 0));
+    FOR_EACH(struct held, held, cut->held)
+        if (held_is_lost(held))
+            TRY(content_set_aside(publisher->content, held->wanted, &held->remains));
 
     journal_enter(journal);
     bool changed = dirty_any(journal);

@@ -124,12 +124,13 @@ static void held_free(void *pointer)
     struct held *held = pointer;
     place_free(held->wanted);
     error_free(held->cause);
+    g_free(held->remains);
     g_free(held);
 }
 
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause)
 {
-    struct held held = {place_copy(wanted), cause};
+    struct held held = {place_copy(wanted), cause, NULL};
     g_ptr_array_add(cut->held, g_memdup2(&held, sizeof held));
 }
 

@@ -43,6 +43,13 @@ static struct error *perform(const struct attempt *attempt)
     }
 }
 
+/* One step at a time asks, and the others wait for the answer. */
+static struct error *confirm_now_and_then(const struct run *run)
+{
+    LOCKED(run->confirming);
+    return confirm_still_there(run, true);
+}
+
 struct turn {
     const struct wave *wave;
     struct step *step;
@@ -55,6 +62,7 @@ static struct error *try_step(void *context, unsigned number)
     struct attempt attempt = {turn->wave->run, turn->step, turn->wave->fresh && number == 0,
                               number > 0};
     reset(turn->step);
+    TRY(confirm_now_and_then(turn->wave->run));
     return turn->to_delete ? step_check_delete(&attempt, turn->to_delete) : perform(&attempt);
 }
 
@@ -236,12 +244,13 @@ struct error *execute(struct publisher *publisher, struct record *record, bool f
     }
     publisher->steps_done = 0;
     publisher->steps_total = record->steps->len;
-    struct run run = {publisher, publisher->store, record, lookout_new(publisher)};
+    struct run run = {publisher, publisher->store, record, lookout_new(publisher),
+                      &(pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER};
     struct obstacles *obstacles = obstacles_new(store_has(run.store, STORE_FOLDS_CASE));
-    int64_t began = clock_steady();
+
     struct error *error = run_waves(&run, obstacles, fresh);
     obstacles_free(obstacles);
     lookout_free(run.lookout);
     /* A deletion also succeeds where the whole volume has gone missing meanwhile. */
-    return error || clock_steady() - began < SECOND ? error : confirm_still_there(&run);
+    return error || record->steps->len == 0 ? error : confirm_still_there(&run, true);
 }

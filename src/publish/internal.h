@@ -25,7 +25,8 @@ struct publisher {
     struct pool *workers;
     char *writer; /* this state directory's name on the store */
 
-    atomic_llong confirmed; /* the steady time of the last proof that the store is this volume */
+    atomic_llong
+        confirmed; /* when the store was last proved ours; wall time, as that counts sleep */
     atomic_llong bytes_sent, steps_done, steps_total;
     atomic_bool ready; /* caught up and, for a writer, holding the claim */
 
@@ -93,6 +94,7 @@ struct cut {
 struct held {
     struct place *wanted;
     struct error *cause;
+    char *remains; /* where what is left of lost content was set aside */
 };
 
 struct error *cut_take(struct publisher *publisher, struct cut **cut);
@@ -103,6 +105,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 GPtrArray *spent_places(struct publisher *publisher);
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);
+
+/* Content that it needs was deleted or changed on the store, so waiting cannot help. */
+static inline bool held_is_lost(const struct held *held)
+{
+    return held->cause->errnum == ESTALE;
+}
 
 /* amend.c. With the journal's lock: fits the cut to what the store will really hold. */
 void cut_amend(struct publisher *publisher, struct cut *cut);

@@ -48,6 +48,23 @@ struct error *ledger_read(struct store *store, int64_t number, struct record **r
     return ledger_blame(store, key, error);
 }
 
+/* Never makes .stagefs itself: where that is missing, so is the volume. */
+static struct error *make_hidden_directory(struct store *store, const char *key)
+{
+    g_autofree char *parent = path_parent(key);
+    if (!store_has(store, STORE_DIRECTORIES))
+        return NULL;
+    struct error *error = error_ignore(store->ops->mkdir(store, key), ERROR_CONFLICT);
+    if (error_is(error, ERROR_ABSENT) && !g_str_equal(parent, STORE_META)) {
+        error_free(error);
+        TRY(make_hidden_directory(store, parent));
+        error = error_ignore(store->ops->mkdir(store, key), ERROR_CONFLICT);
+    }
+    if (error_is(error, ERROR_ABSENT))
+        error->kind = ERROR_RETRYABLE;
+    return error;
+}
+
 struct error *put_hidden(struct store *store, const char *key, const struct store_source *source,
                          struct store_item *stored)
 {
@@ -55,7 +72,7 @@ struct error *put_hidden(struct store *store, const char *key, const struct stor
     if (error_is(error, ERROR_ABSENT) && error->errnum != EAGAIN) {
         error_free(error);
         g_autofree char *parent = path_parent(key);
-        TRY(store_make_path(store, parent));
+        TRY(make_hidden_directory(store, parent));
         error = store->ops->put(store, key, source, NULL, stored);
     }
     if (!error && stored->size != source->size)
@@ -90,10 +107,10 @@ static struct error *create_by_rename(struct store *store, const struct record_h
     g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-record", head->writer);
     g_autofree char *file = path_join(scratch, RECORD_NAME);
     g_autofree char *target = path_parent(key);
-    TRY(store_make_path(store, scratch));
+    TRY(make_hidden_directory(store, scratch));
     TRY(put_text(store, file, text));
     if (head->number == 1)
-        TRY(store_make_path(store, LOG));
+        TRY(make_hidden_directory(store, LOG));
     TRY(store_flush(store));
     TRY(store->ops->rename(store, scratch, target));
     return store_flush(store);

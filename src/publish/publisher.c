@@ -53,6 +53,7 @@ static struct error *load_identity(struct publisher *publisher)
     if (!publisher->writer)
         setting_set_text(journal, "writer", publisher->writer = random_name());
     publisher->store->capabilities |= setting_number(journal, "capabilities") & STORE_PROBED;
+    publisher->options.create &= !record_head_get(journal, 0, &(struct record_head){0});
     if (unfinished)
         mark_unfinished_busy(journal, unfinished);
     if (!publisher->options.follow)
@@ -97,7 +98,7 @@ static bool can_do_without(struct publisher *publisher, const struct error *erro
     struct record_head head;
     record_head_get(publisher->journal, 0, &head);
     if (publisher->fence) /* to hand out what it has not published */
-        return events_by_users_after(publisher->journal, head.last_event) ||
+        return backlog_has_own_changes(publisher->journal, head.last_event) ||
                (head.state == RECORD_PREPARED && dirty_any(publisher->journal));
     return error->kind == ERROR_RETRYABLE ? known : error->errnum == ENOSPC && head.number > 1;
 }

@@ -41,6 +41,41 @@ static struct error *replace_in_two_steps(const struct attempt *attempt)
     return error;
 }
 
+/* Somebody may have made a directory anew after it was moved. What it held tells the two apart. */
+static struct error *has_directory_moved(const struct attempt *attempt, bool *moved)
+{
+    struct journal *journal = attempt->run->publisher->journal;
+    const struct step *step = attempt->step;
+    struct store_item found;
+    TRY(store_look(attempt->run->store, step->to, &found));
+    *moved = found.type == STORE_DIRECTORY;
+    if (!*moved)
+        return NULL;
+    journal_enter(journal);
+    g_autoptr(GPtrArray) known = places_in(journal, step->from->path);
+    TRY(journal_leave(journal, NULL));
+    for (unsigned i = 0; i < MIN(known->len, 8); i++) {
+        const struct place *child = known->pdata[i];
+        g_autofree char *path = path_join(step->to, path_name(child->path));
+        TRY(store_look(attempt->run->store, path, &found));
+        if ((*moved = place_matches(child, &found)))
+            break;
+    }
+    return NULL;
+}
+
+/* Sets the outcome unless the source is there as it should be. */
+static struct error *check_source(const struct attempt *attempt)
+{
+    const struct step *step = attempt->step;
+    struct store_item source;
+    bool moved = false;
+    TRY(store_look(attempt->run->store, step->from->path, &source));
+    if (!attempt->first && step->from->kind == PLACE_DIRECTORY && source.type == STORE_DIRECTORY)
+        TRY(has_directory_moved(attempt, &moved));
+    return place_matches(step->from, &source) && !moved ? NULL : judge_by_target(attempt);
+}
+
 static struct error *rename_into_place(const struct attempt *attempt)
 {
     struct store *store = attempt->run->store;
@@ -50,8 +85,12 @@ static struct error *rename_into_place(const struct attempt *attempt)
         TRY(step_look(attempt, step->to, &found));
     bool replacing = step->replaces && step->replaces->kind == PLACE_FILE &&
                      place_matches(step->replaces, &found);
-    if (found.type != STORE_NOTHING && !replacing)
+    if (found.type != STORE_NOTHING && !replacing) {
+        TRY(check_source(attempt));
+        if (step->outcome != STEP_PENDING)
+            return NULL;
         TRY(save_conflict(attempt, &found));
+    }
     if (replacing && !store_has(store, STORE_RENAMES_OVER))
         return replace_in_two_steps(attempt);
     struct error *error = store->ops->rename(store, step->from->path, step->to);
@@ -77,14 +116,6 @@ static struct error *check_target(const struct attempt *attempt)
     return NULL;
 }
 
-/* Sets the outcome unless the source is there as it should be. */
-static struct error *check_source(const struct attempt *attempt)
-{
-    struct store_item source;
-    TRY(store_look(attempt->run->store, attempt->step->from->path, &source));
-    return place_matches(attempt->step->from, &source) ? NULL : judge_by_target(attempt);
-}
-
 struct error *step_move(const struct attempt *attempt)
 {
     struct step *step = attempt->step;
@@ -102,7 +133,7 @@ struct error *step_move(const struct attempt *attempt)
         TRY(make_missing_path(attempt->run, parent));
         error = rename_into_place(&(struct attempt){attempt->run, step, .retried = true});
     }
-    return error ? error : check_target(attempt);
+    return error || step->outcome != STEP_PENDING ? error : check_target(attempt);
 }
 
 /* The time on the store is a courtesy, so a refusal changes nothing. */

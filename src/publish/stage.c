@@ -13,7 +13,8 @@
 struct job {
     struct publisher *publisher;
     bool is_pack;
-    bool settles; /* the staged file is now the only whole copy */
+    bool may_append; /* no earlier job has the same version, and so the same spilled piece */
+    bool settles;    /* the staged file is now the only whole copy */
     int64_t size;
     GPtrArray *wanted;
     struct place **staged;
@@ -137,7 +138,7 @@ static struct error *stage_file(struct job *job, const struct version_source *so
     struct publisher *publisher = job->publisher;
     struct store_item stored = {.type = STORE_NOTHING};
     g_autoptr(place_t) piece = NULL;
-    if (!source->version.whole)
+    if (!source->version.whole && job->may_append)
         TRY(find_spilled_start(publisher, &source->version, &piece));
     if (piece)
         TRY(complete_piece(publisher, source, piece, &stored));
@@ -237,6 +238,7 @@ static struct job *add_job(struct publisher *publisher, GPtrArray *jobs, bool is
 static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrArray *jobs)
 {
     g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
+    g_autoptr(GHashTable) versions = g_hash_table_new(NULL, NULL);
     struct job *pack = NULL;
     journal_enter(publisher->journal);
     FOR_EACH(struct place, wanted, missing) {
@@ -252,6 +254,7 @@ static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrAr
         struct job *job = packed ? pack : add_job(publisher, jobs, false);
         g_ptr_array_add(job->wanted, wanted);
         job->size += wanted->size;
+        job->may_append = g_hash_table_add(versions, KEY(wanted->version));
     }
     return journal_leave(publisher->journal, NULL);
 }
@@ -265,8 +268,9 @@ struct error *stage_missing(struct publisher *publisher, struct cut *cut)
         for (unsigned i = 0; i < job->wanted->len; i++) {
             const struct place *wanted = job->wanted->pdata[i];
             if (job->errors[i]) {
-                g_hash_table_insert(publisher->refusals, KEY(wanted->version),
-                                    error_copy(job->errors[i]));
+                if (job->errors[i]->errnum != ESTALE)
+                    g_hash_table_insert(publisher->refusals, KEY(wanted->version),
+                                        error_copy(job->errors[i]));
                 cut_hold(cut, wanted, g_steal_pointer(&job->errors[i]));
                 continue;
             }

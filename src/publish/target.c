@@ -88,10 +88,11 @@ struct error *accept_if_ours(const struct attempt *attempt, const char *path,
     return NULL;
 }
 
-/* With the store's disk unmounted, everything would look lost or deleted. */
-struct error *confirm_still_there(const struct run *run)
+/* With the store's disk unmounted, everything would look lost or deleted. After a takeover, the new
+ * writer's files would look like conflicts. */
+struct error *confirm_still_there(const struct run *run, bool recent)
 {
-    struct error *error = confirm_volume(run->publisher);
+    struct error *error = publisher_confirm_volume(run->publisher, recent);
     if (error)
         error->kind = ERROR_RETRYABLE;
     return error;
@@ -108,7 +109,7 @@ struct error *judge_by_target(const struct attempt *attempt)
         step_succeed(step, NULL, NULL);
     if (step->outcome != STEP_PENDING)
         return NULL;
-    TRY(confirm_still_there(attempt->run));
+    TRY(confirm_still_there(attempt->run, false));
     step_lose(step);
     return NULL;
 }
@@ -139,6 +140,7 @@ struct error *save_conflict(const struct attempt *attempt, const struct store_it
     const char *path = attempt->step->to;
     g_autofree char *name = NULL;
     struct store_item item = {.type = STORE_FILE};
+    TRY(confirm_still_there(attempt->run, false));
     for (unsigned count = 0; item.type != STORE_NOTHING; count++) {
         if (count == 1000)
             return error_new(ERROR_PERMANENT, EEXIST, "the store has no free name for a conflict");
@@ -160,6 +162,6 @@ struct error *save_conflict(const struct attempt *attempt, const struct store_it
 /* The directories may be missing because the whole volume is, and then nothing may be written. */
 struct error *make_missing_path(const struct run *run, const char *path)
 {
-    TRY(confirm_still_there(run));
+    TRY(confirm_still_there(run, false));
     return store_make_path(run->store, path);
 }

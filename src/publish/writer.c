@@ -80,6 +80,7 @@ static struct error *take_turn(struct publisher *publisher, bool with_parked, bo
         log_error(LOG_WARNING, relieve_full_store(publisher, &again));
     if (error) {
         publisher->ready = false;
+        publisher->confirmed = 0;
         content_allow_spill(publisher->content, false);
     }
     if (!again)

@@ -211,6 +211,8 @@ static struct error *dir_rmdir(struct store *store, const char *key)
 
 static struct error *dir_mkdir(struct store *store, const char *key)
 {
+    if (!*key)
+        return mkdir(store->name, 0777) ? failure("make directory", store->name) : NULL;
     AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
     return parent < 0 || mkdirat(parent, path_name(key), 0777) ? failure("make directory", key)
                                                                : NULL;

@@ -22,6 +22,7 @@ static const struct option {
     {"state", PATH, AT(state), "DIR", "journal and cache (under $XDG_STATE_HOME/stagefs)"},
     {"ro", FLAG, AT(read_only), NULL, "follow the writer and change nothing"},
     {"takeover", FLAG, AT(takeover), NULL, "replace a writer that did not unmount"},
+    {"create", FLAG, AT(create), NULL, "make the store's directory at the first mount"},
     {"sync", CHOICE, AT(sync_store), "local|store", "what fsync waits for"},
     {"verify", CHOICE, AT(readback), "auto|readback", "how uploads are checked"},
     {"outside", CHOICE, AT(refuse_outside), "adopt|refuse", "files changed on the store"},

@@ -8,7 +8,7 @@
 struct config {
     char *store, *mountpoint;
     char *state, *endpoint, *addressing, *password_file;
-    bool read_only, takeover;
+    bool read_only, takeover, create;
     bool sync_store, readback, refuse_outside, record_links;
     bool allow_other;
     int64_t cache_size; /* 0 to choose one */

@@ -101,6 +101,7 @@ def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_prope
         assert published(store) == found
         assert mount.status()["notices"] == []
         assert read(mount.cold().path) == found
+        mount.sync()
         assert hidden(store, "attic") == []
 
     points = sweep(mount, action, prepare, change, check)
