@@ -223,6 +223,9 @@ static void decode_step(struct fields line, struct record *record)
     step->ino = field_id(line, "ino");
     step->mtime = field_time(line, "mtime");
     field_require(line, "from", source_fits(step->op, step->from) && (step->from || !step->staged));
+    field_require(line, "to",
+                  step->op != STEP_FINISH || !step->from ||
+                      g_strcmp0(step->to, step->from->target) == 0);
     field_require(line, "to", !step->to == (step->op == STEP_KEEP || step->op == STEP_DELETE));
 }
 

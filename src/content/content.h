@@ -11,16 +11,18 @@
 #define MIN_CACHE_SIZE (4 * MIB)
 
 struct content_options {
-    int64_t cache_size;  /* for all local content, unpublished too */
-    int64_t patience;    /* how long a read or a write waits for a store that makes no progress */
+    int64_t cache_size; /* for all local content, unpublished too */
+    int64_t patience;   /* how long a read or a write waits for a store that makes no progress */
+    bool following;
     bool refuse_outside; /* a file that was changed on the store counts as damaged */
 };
 
 struct content_hooks {
     /* A writer needs room that only publishing can make. */
     void (*pressure)(void *context);
-    /* Content is not where the mirror says. A follower catches up before it returns. */
-    void (*misplaced)(void *context);
+    /* Content is not where the mirror says. Fails if the whole volume is missing. A follower
+     * catches up before it returns. */
+    struct error *(*misplaced)(void *context);
     void *context;
 };
 

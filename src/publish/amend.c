@@ -62,7 +62,7 @@ static void give_up(struct journal *journal, const struct held *held, const stru
         return;
     event_notice(journal, "lost", held->wanted->path,
                  "it was built on content that has been changed or deleted on the store%s%s%s",
-                 fallback ? "; the name keeps its earlier content" : "",
+                 fallback ? "; the name shows what the store has" : "",
                  held->remains ? "; what is left of it is at its offsets in " : "",
                  held->remains ? held->remains : "");
     if (fallback) {
@@ -80,9 +80,7 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
                        const struct place *occupant, struct record_node *item)
 {
     const struct place *fallback = stand_in(amender, wanted, occupant, item);
-    /* A lost file's own earlier content is the very thing that has gone. */
-    if (held_is_lost(held) && fallback && fallback->ino == wanted->ino)
-        fallback = NULL;
+
     amender->publisher->saw_conflict |= held_is_lost(held);
     if (held_is_lost(held))
         give_up(amender->journal, held, fallback);

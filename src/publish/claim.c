@@ -75,6 +75,9 @@ struct error *become_ready(struct publisher *publisher)
     }
     TRY(error);
     publisher->options.takeover = publisher->options.create = false;
+    /* What the recovered commit has lost is settled before anybody looks at it. */
+    if (publisher->replan && !publisher->swept)
+        TRY(commit_backlog(publisher));
     if (!publisher->swept)
         TRY(sweep_stage(publisher));
     publisher->swept = publisher->ready = true;

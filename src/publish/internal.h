@@ -151,6 +151,11 @@ struct error *read_back(struct store *store, const char *key, const char *sha256
 /* multipart.c. Uploads all parts for a name, and leaves the upload open. */
 struct error *stage_upload(struct publisher *publisher, const struct version_source *source,
                            const char *target, struct place *staged);
+struct error *upload_finish(struct store *store, const struct place *upload,
+                            const struct store_item *expect, struct store_item *stored);
+/* Both of these, for a name in staging. */
+struct error *upload_in_parts(struct publisher *publisher, const struct version_source *source,
+                              const char *key, struct store_item *stored);
 struct error *upload_abort(struct publisher *publisher, const struct place *upload);
 
 /* commit.c */

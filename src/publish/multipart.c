@@ -129,3 +129,30 @@ struct error *stage_upload(struct publisher *publisher, const struct version_sou
     staged->stamp = g_string_free(joined, FALSE);
     return NULL;
 }
+
+struct error *upload_finish(struct store *store, const struct place *upload,
+                            const struct store_item *expect, struct store_item *stored)
+{
+    g_auto(GStrv) words = g_strsplit(upload->stamp, " ", 10000);
+    unsigned count = g_strv_length(words);
+    g_autofree struct stamp *tags = g_new0(struct stamp, count + 1);
+    for (unsigned i = 0; i < count; i++)
+        g_strlcpy(tags[i].text, words[i], sizeof tags[i].text);
+    return store->ops->upload_finish(store, &(struct store_upload){upload->target, upload->upload},
+                                     tags, count, expect, stored);
+}
+
+struct error *upload_in_parts(struct publisher *publisher, const struct version_source *source,
+                              const char *key, struct store_item *stored)
+{
+    g_autoptr(place_t) upload = g_new0(struct place, 1);
+    TRY(stage_upload(publisher, source, key, upload));
+    struct error *error = upload_finish(publisher->store, upload, NULL, stored);
+    if (error_is(error, ERROR_ABSENT))
+        error->kind = ERROR_RETRYABLE;
+    if (error)
+        return error_first(error, upload_abort(publisher, upload));
+    journal_enter(publisher->journal);
+    upload_forget(publisher->journal, upload->upload);
+    return journal_leave(publisher->journal, NULL);
+}

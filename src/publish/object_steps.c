@@ -36,14 +36,8 @@ static struct error *finish(const struct attempt *attempt, const struct store_it
 {
     struct store *store = attempt->run->store;
     struct step *step = attempt->step;
-    g_auto(GStrv) words = g_strsplit(step->from->stamp, " ", 10000);
-    unsigned count = g_strv_length(words);
-    g_autofree struct stamp *tags = g_new0(struct stamp, count + 1);
-    for (unsigned i = 0; i < count; i++)
-        g_strlcpy(tags[i].text, words[i], sizeof tags[i].text);
     struct store_item stored;
-    TRY(store->ops->upload_finish(store, &(struct store_upload){step->to, step->from->upload}, tags,
-                                  count, expect, &stored));
+    TRY(upload_finish(store, step->from, expect, &stored));
     step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_HASH) ? "sha256" : "size");
     return NULL;
 }

@@ -33,9 +33,9 @@ static void on_pressure(void *context)
     error_free(journal_leave(publisher->journal, NULL));
 }
 
-static void on_misplaced(void *publisher)
+static struct error *on_misplaced(void *publisher)
 {
-    log_error(LOG_INFO, follow_once(publisher, false));
+    return publisher_confirm_volume(publisher, false);
 }
 
 static void free_error(void *error)
@@ -77,9 +77,7 @@ struct error *publisher_new(struct journal *journal, struct content *content, st
                                     .wake = PTHREAD_COND_INITIALIZER,
                                     .answered = PTHREAD_COND_INITIALIZER};
     sem_init(&publisher->preloads, 0, 4);
-    content_set_hooks(content, options->follow
-                                   ? (struct content_hooks){NULL, on_misplaced, publisher}
-                                   : (struct content_hooks){on_pressure, NULL, publisher});
+    content_set_hooks(content, (struct content_hooks){on_pressure, on_misplaced, publisher});
     return load_identity(publisher);
 }
 

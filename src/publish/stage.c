@@ -1,7 +1,11 @@
 /* Puts new content on the store, out of sight, and checks it.
  *
  * A store that renames gets one staged file for each name. On any other, a copy costs as much as an
- * upload, so small files wait together in packs and large ones as unfinished uploads. */
+ * upload, so small files wait together in packs. Large ones wait as staged objects.
+ *
+ * An unfinished upload under the real name would save the copy, but it is fragile: MinIO destroys
+ * one whose client dies while finishing it. It is used only for a commit's sole file, where losing
+ * it together with the machine still leaves a prefix of what was done. */
 #include "content/layout.h"
 #include "publish/internal.h"
 
@@ -14,6 +18,7 @@ struct job {
     struct publisher *publisher;
     bool is_pack;
     bool may_append; /* no earlier job has the same version, and so the same spilled piece */
+    bool alone;      /* nothing else in the commit touches a file */
     bool settles;    /* the staged file is now the only whole copy */
     int64_t size;
     GPtrArray *wanted;
@@ -153,18 +158,34 @@ static struct error *stage_file(struct job *job, const struct version_source *so
     return NULL;
 }
 
+static struct error *stage_object(struct job *job, struct version_source *source, unsigned attempt)
+{
+    const struct place *wanted = job->wanted->pdata[0];
+    struct store_item stored = {0};
+    g_autoptr(place_t) staged =
+        staged_as(wanted, job->name, job->alone ? PLACE_UPLOAD : PLACE_FILE);
+    if (job->alone) {
+        TRY(stage_upload(job->publisher, source, wanted->path, staged));
+    } else {
+        struct error *error = wanted->size > PRELOAD_SIZE
+                                  ? upload_in_parts(job->publisher, source, job->name, &stored)
+                                  : send_from(source, job->name, 0, &stored);
+        TRY(check_upload(job, source->source.sha256, attempt, error));
+        staged->stamp = g_strdup(stored.stamp.text);
+    }
+    job->staged[0] = g_steal_pointer(&staged);
+    return NULL;
+}
+
 static struct error *stage_one(void *context, unsigned attempt)
 {
     struct job *job = context;
     const struct place *wanted = job->wanted->pdata[0];
     AUTO_SOURCE source;
     TRY(version_source_open(job->publisher, wanted->version, wanted->mtime, &source));
-    if (store_has(job->publisher->store, STORE_DIRECTORIES))
-        return stage_file(job, &source, attempt);
-    g_autoptr(place_t) staged = staged_as(wanted, job->name, PLACE_UPLOAD);
-    TRY(stage_upload(job->publisher, &source, wanted->path, staged));
-    job->staged[0] = g_steal_pointer(&staged);
-    return NULL;
+    return store_has(job->publisher->store, STORE_DIRECTORIES)
+               ? stage_file(job, &source, attempt)
+               : stage_object(job, &source, attempt);
 }
 
 static struct error *add_to_pack(struct job *job, unsigned index, char *pack, int64_t *size)
@@ -235,6 +256,17 @@ static struct job *add_job(struct publisher *publisher, GPtrArray *jobs, bool is
     return job;
 }
 
+static bool is_only_file(const struct cut *cut, const struct place *file)
+{
+    FOR_EACH(struct place, place, cut->after)
+        if (place != file && place->kind != PLACE_DIRECTORY)
+            return false;
+    FOR_EACH(struct place, place, cut->before)
+        if (place->ino && place->kind != PLACE_DIRECTORY && !g_str_equal(place->path, file->path))
+            return false;
+    return true;
+}
+
 static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrArray *jobs)
 {
     g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
@@ -254,6 +286,7 @@ static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrAr
         struct job *job = packed ? pack : add_job(publisher, jobs, false);
         g_ptr_array_add(job->wanted, wanted);
         job->size += wanted->size;
+        job->alone = missing->len == 1 && !publisher->options.readback && is_only_file(cut, wanted);
         job->may_append = g_hash_table_add(versions, KEY(wanted->version));
     }
     return journal_leave(publisher->journal, NULL);

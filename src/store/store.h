@@ -141,7 +141,8 @@ struct store_ops {
     struct error *(*upload_part)(struct store *, const struct store_upload *, unsigned number,
                                  const struct store_source *source, const struct store_range *range,
                                  struct stamp *tag);
-    /* An upload that the store no longer knows is ERROR_ABSENT. Only stored->stamp is set. */
+    /* An upload that the store has lost, or lost parts of, is ERROR_ABSENT. Only stored->stamp is
+     * set. */
     struct error *(*upload_finish)(struct store *, const struct store_upload *,
                                    const struct stamp *tags, unsigned count,
                                    const struct store_item *expect, struct store_item *stored);

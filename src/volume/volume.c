@@ -99,7 +99,7 @@ static struct error *open_state(struct volume *volume)
     int64_t tenth = (int64_t)(disk.f_blocks * disk.f_frsize) / 10;
     struct content_options options = {config->cache_size ? config->cache_size
                                                          : CLAMP(tenth, 256 * MIB, 10 * GIB),
-                                      config->timeout, config->refuse_outside};
+                                      config->timeout, config->read_only, config->refuse_outside};
     return content_open(volume->journal, volume->store, &options, &volume->content);
 }
 

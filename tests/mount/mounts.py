@@ -87,6 +87,7 @@ class Mount:
         self.path, self.state, self.log = work / "mount", work / "state", work / "log"
         self.faults, self.fault_log = work / "faults", work / "faults.log"
         self.program = BUILD / "tests" / "mount" / "stagefs-faulty" if faulty else STAGEFS
+        self.url = None  # the store's present one
         self.path.mkdir(parents=True)
 
     def is_mounted(self):
@@ -94,7 +95,7 @@ class Mount:
 
     def arguments(self, *options):
         everything = [f"state={self.state}", *self.store.options, *self.options, *options]
-        return ["mount", self.store.url, str(self.path), "-o", ",".join(everything)]
+        return ["mount", self.url or self.store.url, str(self.path), "-o", ",".join(everything)]
 
     def try_start(self, *options):
         """Returns None once mounted, or the exit status."""

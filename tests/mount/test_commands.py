@@ -221,4 +221,4 @@ def test_the_demonstration(store, tmp_path, kind):
     done = subprocess.run([ROOT / "tools/demo", *words], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "all 30 files" in done.stdout
-    assert published(store) == {}
+    assert all("/.stagefs/" in key for key in store.keys())

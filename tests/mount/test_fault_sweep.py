@@ -9,6 +9,7 @@ import pytest
 from mounts import EXCHANGE, hidden, published, read, renameat2, stagefs, write
 
 STRIDE = int(os.environ.get("STAGEFS_SWEEP_STRIDE", 1))
+ACTIONS = ["fail", "lose", "refuse", "die", "die-and-forget"]
 FOUND = {"found/unread": b"was on the store"}
 BEFORE = {
     **{name: name.encode() for name in ["a/1", "b/2", "x", "y", "file", "dir/z", "old", "held"]},
@@ -91,7 +92,7 @@ def sweep(mount, action, prepare, change, check):
 
 
 @pytest.mark.stores("dir", "s3")
-@pytest.mark.parametrize("action", ["fail", "lose", "refuse", "die", "die-and-forget"])
+@pytest.mark.parametrize("action", ACTIONS)
 def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_property):
     mount, states = new_mount("connections=1", faulty=True), prefixes(tmp_path / "local")
 
@@ -107,3 +108,20 @@ def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_prope
     points = sweep(mount, action, prepare, change, check)
     assert points * STRIDE > 40
     record_property("fault points", points)
+
+
+@pytest.mark.stores("s3")
+@pytest.mark.parametrize("action", ACTIONS)
+def test_every_call_for_one_large_file(new_mount, store, action, record_property):
+    mount, data = new_mount("connections=1", faulty=True), bytes(range(256)) * 1200
+
+    def change(mount):
+        write(mount.path, {"changed": data})
+        stagefs("sync", mount.path)
+
+    def check(_):
+        found = read(mount.path)
+        lost = action == "die-and-forget" and found == FOUND | BEFORE
+        assert published(store) == found and (lost or found == FOUND | BEFORE | {"changed": data})
+
+    record_property("fault points", sweep(mount, action, prepare, change, check))

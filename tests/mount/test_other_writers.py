@@ -104,12 +104,12 @@ def test_another_store_under_the_same_name_is_left_alone(new_mount, store, other
     mount = new_mount("refresh=0").start()
     write(mount.path, {"ours": b"1"})
     mount.sync()
-    address = store.root
+    address, mount.url = store.root, store.url
     store.stop()
     address.mkdir()
     if other_volume:
         stranger = new_mount()
-        stranger.store = type("Stranger", (), {"url": str(address), "options": [], "env": {}})
+        stranger.url = mount.url
         write(stranger.start().path, {"theirs": b"2"})
         stranger.stop()
     before = read(address)

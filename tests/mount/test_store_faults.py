@@ -303,3 +303,32 @@ def test_a_record_that_overstates_a_size_gives_eio(mount, store):
     store.put(key, reseal(store.get(key).replace(b'"size":77,"atime"', b'"size":9999999,"atime"')))
     with open(mount.start("takeover").path / "f", "rb") as file:
         assert errno_of(os.pread, file.fileno(), 1, 9 * MIB) == errno.EIO
+
+
+@pytest.mark.stores("s3")
+def test_an_upload_that_the_store_drops_is_sent_again(faulty, store):
+    faulty.inject("stall", "upload_finish")
+    write(faulty.path, {"f": DATA})
+    wait_until(faulty.calls)
+    (upload,) = store.client.list_multipart_uploads(Bucket=store.bucket, Prefix="f")["Uploads"]
+    where = dict(Bucket=store.bucket, Key="f", UploadId=upload["UploadId"])
+    store.client.upload_part(**where, PartNumber=1, Body=b"spoils the part")
+    faulty.heal()
+    faulty.sync()
+    assert published(store) == {"f": DATA}
+
+
+@pytest.mark.stores("s3")
+def test_losing_an_upload_and_the_machine_leaves_the_old_content(faulty, store):
+    write(faulty.path, {"f": b"old"})
+    faulty.sync()
+    faulty.inject("stall", "upload_finish")
+    write(faulty.path, {"f": DATA})
+    wait_until(faulty.calls)
+    faulty.kill()
+    faulty.forget()
+    faulty.heal()
+    (upload,) = store.client.list_multipart_uploads(Bucket=store.bucket, Prefix="f")["Uploads"]
+    store.client.abort_multipart_upload(Bucket=store.bucket, Key="f", UploadId=upload["UploadId"])
+    assert read(faulty.start("takeover").path) == published(store) == {"f": b"old"}
+    assert faulty.notices("lost")

@@ -19,6 +19,7 @@ struct meaning {
 static const struct meaning meanings[] = {
     {"NoSuchKey", ERROR_ABSENT, ENOENT, NULL},
     {"NoSuchUpload", ERROR_ABSENT, ENOENT, NULL},
+    {"InvalidPart", ERROR_ABSENT, ENOENT, NULL},
     {"NoSuchBucket", ERROR_PERMANENT, ENXIO, "create the bucket or correct its name"},
     {"PreconditionFailed", ERROR_CONFLICT, EEXIST, NULL},
     {"InvalidAccessKeyId", ERROR_PERMANENT, EACCES, CHECK_KEY},
