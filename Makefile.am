@@ -10,9 +10,10 @@ stagefs_LDADD = libstagefs.a $(DEPS_LIBS)
 
 noinst_LIBRARIES = libstagefs.a
 libstagefs_a_SOURCES = \
-	journal/apply.c journal/backlog.c journal/backlog.h journal/db.c journal/db.h \
-	journal/decode.c journal/encode.c journal/events.c journal/events.h journal/journal.h \
-	journal/lines.c journal/lines.h journal/open.c journal/places.c journal/places.h \
+	journal/apply.c journal/backlog.c journal/backlog.h journal/clones.c journal/clones.h \
+	journal/db.c journal/db.h journal/decode.c journal/encode.c journal/events.c \
+	journal/events.h journal/journal.h journal/lines.c journal/lines.h journal/open.c \
+	journal/operations.c journal/operations.h journal/places.c journal/places.h \
 	journal/record.c journal/record.h journal/settings.c journal/steps.c journal/steps.h \
 	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/watches.c \
 	journal/xattrs.c \
@@ -20,18 +21,23 @@ libstagefs_a_SOURCES = \
 	src/base/error.h src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/path.c \
 	src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c src/base/pool.h \
 	src/base/scope.h src/base/text.c src/base/text.h \
-	src/cli/command.c src/cli/command.h src/cli/mount.c src/cli/progress.c src/cli/salvage.c \
-	src/cli/status.c src/cli/sync.c src/cli/unmount.c \
+	src/cli/apply.c src/cli/command.c src/cli/command.h src/cli/inventory.c \
+	src/cli/inventory.h src/cli/mount.c src/cli/operation.c src/cli/operation.h \
+	src/cli/progress.c src/cli/promote.c src/cli/promotion.c src/cli/promotion.h src/cli/run.c \
+	src/cli/salvage.c src/cli/status.c src/cli/sync.c src/cli/tx.c src/cli/unmount.c \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
 	src/content/internal.h src/content/layout.c src/content/layout.h src/content/read.c \
 	src/content/recover.c src/content/seal.c src/content/space.c src/content/spill.c \
+	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
-	src/control/handlers.c src/control/request.h src/control/server.c src/control/server.h \
-	src/fs/adopt.c src/fs/alias.c src/fs/attributes.c src/fs/change.c src/fs/close.c \
-	src/fs/directory.c src/fs/file.c src/fs/fs.c src/fs/fs.h src/fs/ids.c src/fs/internal.h \
-	src/fs/listing.c src/fs/names.c src/fs/rename.c src/fs/survey.c src/fs/walk.c \
+	src/control/handlers.c src/control/operations.c src/control/request.h src/control/server.c \
+	src/control/server.h \
+	src/fs/adopt.c src/fs/alias.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c \
+	src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c \
+	src/fs/fs.h src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
+	src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
 	src/fuse/attributes.c src/fuse/caller.c src/fuse/files.c src/fuse/internal.h \
 	src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c src/fuse/session.c \
 	src/fuse/session.h \
@@ -42,7 +48,7 @@ libstagefs_a_SOURCES = \
 	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
 	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
 	src/publish/run.h src/publish/source.c src/publish/stage.c src/publish/target.c \
-	src/publish/tidy.c src/publish/writer.c \
+	src/publish/tidy.c src/publish/verify.c src/publish/writer.c \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
 	src/store/curl/link_pool.h \
@@ -79,10 +85,10 @@ tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open
 
 # These need clang and -fsanitize=fuzzer: see tools/fuzz.
 EXTRA_PROGRAMS = \
-	tests/fuzz/fuzz_control tests/fuzz/fuzz_ftp_address tests/fuzz/fuzz_ftp_entry \
-	tests/fuzz/fuzz_ftp_netrc tests/fuzz/fuzz_ftp_reply tests/fuzz/fuzz_options \
-	tests/fuzz/fuzz_record tests/fuzz/fuzz_s3_address tests/fuzz/fuzz_s3_headers \
-	tests/fuzz/fuzz_s3_xml
+	tests/fuzz/fuzz_batch tests/fuzz/fuzz_control tests/fuzz/fuzz_ftp_address \
+	tests/fuzz/fuzz_ftp_entry tests/fuzz/fuzz_ftp_netrc tests/fuzz/fuzz_ftp_reply \
+	tests/fuzz/fuzz_manifest tests/fuzz/fuzz_options tests/fuzz/fuzz_record \
+	tests/fuzz/fuzz_s3_address tests/fuzz/fuzz_s3_headers tests/fuzz/fuzz_s3_xml
 fuzzers: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) AM_LDFLAGS=-fsanitize=fuzzer $(EXTRA_PROGRAMS)
 .PHONY: fuzzers

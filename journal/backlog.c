@@ -78,6 +78,26 @@ static bool is_published(struct journal *journal, const struct node *node)
     return false;
 }
 
+static bool is_in_place(struct journal *journal, const struct node *node)
+{
+    g_autoptr(GPtrArray) names = entries_of(journal, node->ino);
+    FOR_EACH(struct entry, entry, names) {
+        g_autofree char *parent = tree_stored_path(journal, entry->parent);
+        g_autofree char *path = path_join(parent ? parent : "", entry_stored_name(entry));
+        g_autoptr(place_t) place = place_get(journal, path);
+        if (place && place->ino == node->ino && place->version == node->version)
+            return true;
+    }
+    return node->ino == ROOT_INO;
+}
+
+const char *backlog_state_of(struct journal *journal, const struct node *node)
+{
+    if (DB_NUMBER(journal, "SELECT 1 FROM parked WHERE ino = ?", INT(node->ino)))
+        return "parked";
+    return is_in_place(journal, node) ? "published" : "pending";
+}
+
 GArray *backlog_unpublished(struct journal *journal)
 {
     GArray *inodes = backlog_inodes(journal);

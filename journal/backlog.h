@@ -1,7 +1,7 @@
 /* What the store does not have yet: dirty inodes, and parked ones that it refused. */
 #pragma once
 
-#include "journal/journal.h"
+#include "journal/tree.h"
 
 void dirty_mark(struct journal *journal, int64_t ino);
 
@@ -28,6 +28,10 @@ GArray *backlog_inodes(struct journal *journal);
 
 /* Dirty and parked files and links whose content has no real name on the store, as int64_t. */
 GArray *backlog_unpublished(struct journal *journal);
+
+/* "published", "pending" or "parked": whether the inode is on the store as it is, and where it is.
+ */
+const char *backlog_state_of(struct journal *journal, const struct node *node);
 
 struct backlog {
     int64_t inodes;       /* dirty ones */

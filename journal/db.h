@@ -70,6 +70,8 @@ static inline const char *db_text(sqlite3_stmt *row, int column)
     return (const char *)sqlite3_column_text(row, column);
 }
 
+/* For rows of parent, name, alias and ino. */
+GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row);
 GBytes *db_bytes(sqlite3_stmt *row, int column);
 
 /* Describes SQLite's last error, with the way out. */

@@ -10,7 +10,7 @@
 #define ROOT_PLACE 1
 #define SELECT_PLACES                                                                              \
     "SELECT parent, name, kind, ino, version, size, mtime, stamp, pack_offset, upload, target, "   \
-    "noted FROM places "
+    "noted, checked FROM places "
 
 struct place *place_copy(const struct place *place)
 {
@@ -115,7 +115,8 @@ static GPtrArray *collect(struct journal *journal, sqlite3_stmt *row)
                                 db_int(row, 8),
                                 g_strdup(db_text(row, 9)),
                                 g_strdup(db_text(row, 10)),
-                                db_int(row, 11)};
+                                db_int(row, 11),
+                                g_strcmp0(db_text(row, 12), "sha256") == 0};
         g_ptr_array_add(places, place);
     }
     sqlite3_reset(row);
@@ -180,10 +181,11 @@ void place_put(struct journal *journal, const struct place *place)
     int64_t id = locate(journal, parent, place->path, &directory);
     if (directory && place->kind != PLACE_DIRECTORY)
         remove_tree(journal, id);
-    DB_RUN(journal, "REPLACE INTO places VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", ID(id),
+    DB_RUN(journal, "REPLACE INTO places VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", ID(id),
            INT(parent), TEXT(path_name(place->path)), INT(place->kind), ID(place->ino),
            ID(place->version), INT(place->size), INT(place->mtime), TEXT(place->stamp),
-           ID(place->pack_offset), TEXT(place->upload), TEXT(place->target), INT(clock_wall()));
+           ID(place->pack_offset), TEXT(place->upload), TEXT(place->target), INT(clock_wall()),
+           TEXT(place->hash_checked ? "sha256" : NULL));
 }
 
 void place_refine_stamp(struct journal *journal, const struct place *place, const char *stamp)

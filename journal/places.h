@@ -19,6 +19,7 @@ struct place {
     int64_t pack_offset;
     char *upload, *target; /* an upload's id, and the only name that it can get */
     int64_t noted;         /* when the row was written */
+    bool hash_checked;     /* by the step that put it there */
 };
 
 extern const char *const place_kind_names[PLACE_UPLOAD + 1];

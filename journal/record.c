@@ -62,7 +62,7 @@ struct record_node *record_node_new(int64_t ino)
 struct record_node *record_node_load(struct journal *journal, int64_t ino)
 {
     struct record_node *item = g_new0(struct record_node, 1);
-    item->gone = !node_get(journal, ino, &item->node) || item->node.nlink == 0 ||
+    item->gone = !node_get(journal, ino, &item->node) || item->node.nlink == 0 || item->node.tx ||
                  node_is_unborn(&item->node);
     item->node.ino = ino;
     item->target = S_ISLNK(item->node.mode) ? node_target(journal, ino) : NULL;

@@ -9,8 +9,10 @@ CREATE TABLE nodes (
     mode, uid, gid, nlink, rdev, atime, mtime, ctime, size,
     version INTEGER, -- NULL unless this is a regular file that has been sealed
     listed,          -- for a directory: its names on the store are known
+    tx INTEGER,      -- the private clone that it belongs to; NULL in the published tree
     target TEXT      -- for a symbolic link
 );
+CREATE INDEX nodes_by_tx ON nodes (tx) WHERE tx IS NOT NULL;
 CREATE INDEX nodes_unlinked ON nodes (ino) WHERE nlink = 0;
 
 CREATE TABLE entries (
@@ -37,6 +39,7 @@ CREATE TABLE versions (
     whole,                 -- its own bytes are all of it: no base and no extents
     base INTEGER, base_size,
     refused,               -- changed on the store under outside=refuse
+    strict,                -- to be read back before any source is dropped
     refs INTEGER NOT NULL DEFAULT 0, -- nodes and versions that need it
     sha256 TEXT,
     sums BLOB              -- XXH3-64 of each MiB, big-endian
@@ -99,6 +102,7 @@ CREATE TABLE places (
     ino INTEGER, version INTEGER, size, mtime, stamp TEXT,
     pack_offset, upload TEXT, target TEXT,
     noted,                 -- when this row was written
+    checked TEXT,          -- how the step that put it there checked it
     UNIQUE (parent, name)
 );
 CREATE INDEX places_by_ino ON places (ino);
@@ -136,6 +140,28 @@ CREATE TABLE steps (
     op TEXT, source TEXT, target TEXT,
     outcome INTEGER, stamp TEXT, checked TEXT, cause TEXT, errnum INTEGER,
     PRIMARY KEY (record, seq)
+) WITHOUT ROWID;
+
+CREATE INDEX history_keys ON history (detail) WHERE op = 'apply';
+
+-- Promotions, batches and transactions, which commands ask about by their ids.
+CREATE TABLE operations (
+    id INTEGER PRIMARY KEY,
+    kind TEXT, key TEXT, plan TEXT,
+    first_event, last_event, -- NULL until its changes are in the tree
+    outcome TEXT, cause TEXT -- NULL until it has ended
+);
+CREATE INDEX operations_by_key ON operations (key) WHERE key IS NOT NULL;
+CREATE INDEX operations_by_event ON operations (last_event);
+
+-- Private clones, and what they held at first. All inode numbers but `origin` are the clone's.
+CREATE TABLE clones (id INTEGER PRIMARY KEY, path TEXT, last INTEGER, began, temporary);
+CREATE TABLE clone_nodes (
+    ino INTEGER PRIMARY KEY, origin INTEGER, ctime, version, mode, uid, gid,
+    xattrs_set -- the clone has changed them
+);
+CREATE TABLE clone_entries (
+    parent INTEGER, name TEXT, ino INTEGER, PRIMARY KEY (parent, name)
 ) WITHOUT ROWID;
 
 INSERT INTO places (id, parent, name, kind, ino) VALUES (1, 0, '', 0, 1);

@@ -42,6 +42,8 @@ static void place_result(struct journal *journal, const struct step *step, char 
                                        .version = step->from->version,
                                        .size = step->from->size,
                                        .mtime = step->mtime,
+                                       .hash_checked = g_strcmp0(step->checked, "sha256") == 0 ||
+                                                       g_strcmp0(step->checked, "readback") == 0,
                                        .stamp = step->stamp ? step->stamp : step->from->stamp});
     if (!path_within(path, ".stagefs/stage"))
         version_settle(journal, step->from->version);

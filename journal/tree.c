@@ -7,7 +7,7 @@
 bool node_get(struct journal *journal, int64_t ino, struct node *node)
 {
     FOR_ROWS(row, journal,
-             "SELECT mode, uid, gid, nlink, rdev, size, atime, mtime, ctime, version, listed "
+             "SELECT mode, uid, gid, nlink, rdev, size, atime, mtime, ctime, version, listed, tx "
              "FROM nodes WHERE ino = ?",
              INT(ino)) {
         *node = (struct node){ino,
@@ -21,7 +21,8 @@ bool node_get(struct journal *journal, int64_t ino, struct node *node)
                               db_int(row, 7),
                               db_int(row, 8),
                               db_int(row, 9),
-                              db_int(row, 10)};
+                              db_int(row, 10),
+                              db_int(row, 11)};
         return true;
     }
     *node = (struct node){0};
@@ -30,13 +31,14 @@ bool node_get(struct journal *journal, int64_t ino, struct node *node)
 
 void node_put(struct journal *journal, const struct node *node)
 {
-    DB_RUN(journal,
-           "INSERT INTO nodes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, NULL) "
-           "ON CONFLICT DO UPDATE SET mode = ?2, uid = ?3, gid = ?4, nlink = ?5, rdev = ?6, "
-           "atime = ?7, mtime = ?8, ctime = ?9, size = ?10, version = ?11, listed = ?12",
-           INT(node->ino), INT(node->mode), INT(node->uid), INT(node->gid), INT(node->nlink),
-           INT(node->rdev), INT(node->atime), INT(node->mtime), INT(node->ctime), INT(node->size),
-           ID(node->version), INT(node->listed));
+    DB_RUN(
+        journal,
+        "INSERT INTO nodes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, NULL) "
+        "ON CONFLICT DO UPDATE SET mode = ?2, uid = ?3, gid = ?4, nlink = ?5, rdev = ?6, "
+        "atime = ?7, mtime = ?8, ctime = ?9, size = ?10, version = ?11, listed = ?12, tx = ?13",
+        INT(node->ino), INT(node->mode), INT(node->uid), INT(node->gid), INT(node->nlink),
+        INT(node->rdev), INT(node->atime), INT(node->mtime), INT(node->ctime), INT(node->size),
+        ID(node->version), INT(node->listed), ID(node->tx));
 }
 
 void node_delete(struct journal *journal, int64_t ino)
@@ -124,7 +126,7 @@ void entry_free(void *pointer)
     g_free(entry);
 }
 
-static GPtrArray *collect_entries(struct journal *journal, sqlite3_stmt *row)
+GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row)
 {
     GPtrArray *entries = g_ptr_array_new_with_free_func(entry_free);
     while (db_next(journal, row))
@@ -136,17 +138,17 @@ static GPtrArray *collect_entries(struct journal *journal, sqlite3_stmt *row)
 
 GPtrArray *entries_of(struct journal *journal, int64_t ino)
 {
-    return collect_entries(
+    return db_entries(
         journal,
         DB_QUERY(journal, "SELECT parent, name, alias, ino FROM entries WHERE ino = ?", INT(ino)));
 }
 
 GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after, int limit)
 {
-    return collect_entries(journal, DB_QUERY(journal,
-                                             "SELECT parent, name, alias, ino FROM entries "
-                                             "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?",
-                                             INT(parent), TEXT(after), INT(limit)));
+    return db_entries(journal, DB_QUERY(journal,
+                                        "SELECT parent, name, alias, ino FROM entries "
+                                        "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?",
+                                        INT(parent), TEXT(after), INT(limit)));
 }
 
 bool tree_has_children(struct journal *journal, int64_t directory)

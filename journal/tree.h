@@ -15,6 +15,7 @@ struct node {
     int64_t atime, mtime, ctime;
     int64_t version; /* 0 unless this is a regular file that has been sealed */
     bool listed;     /* a directory whose names on the store are known */
+    int64_t tx;      /* the private clone that it belongs to, or 0 */
 };
 
 struct entry {

@@ -6,7 +6,7 @@ bool version_get(struct journal *journal, int64_t id, struct version *version)
 {
     *version = (struct version){.id = id};
     FOR_ROWS(row, journal,
-             "SELECT size, home, whole, base, base_size, refused, refs, sha256 "
+             "SELECT size, home, whole, base, base_size, refused, refs, sha256, strict "
              "FROM versions WHERE id = ?",
              INT(id)) {
         *version = (struct version){id,
@@ -17,7 +17,8 @@ bool version_get(struct journal *journal, int64_t id, struct version *version)
                                     db_int(row, 4),
                                     db_int(row, 5),
                                     db_int(row, 6),
-                                    {""}};
+                                    {""},
+                                    db_int(row, 8)};
         if (db_text(row, 7))
             g_strlcpy(version->sha256.hex, db_text(row, 7), sizeof version->sha256.hex);
         return true;
@@ -36,7 +37,7 @@ static struct db_value sums_value(GBytes *sums)
 void version_add(struct journal *journal, const struct version *version, GBytes *sums)
 {
     DB_RUN(journal,
-           "INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, ?, ?, 0, 0, nullif(?, ''), ?)",
+           "INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, nullif(?, ''), ?)",
            INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
            ID(version->base), INT(version->base_size), TEXT(version->sha256.hex), sums_value(sums));
 }
@@ -64,6 +65,11 @@ void version_grow(struct journal *journal, int64_t id, int64_t size, GBytes *sum
 void version_set_refused(struct journal *journal, int64_t id, bool refused)
 {
     DB_RUN(journal, "UPDATE versions SET refused = ? WHERE id = ?", INT(refused), INT(id));
+}
+
+void version_set_strict(struct journal *journal, int64_t id)
+{
+    DB_RUN(journal, "UPDATE versions SET strict = 1 WHERE id = ?", INT(id));
 }
 
 void version_delete(struct journal *journal, int64_t id)

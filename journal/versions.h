@@ -25,6 +25,7 @@ struct version {
     bool refused;
     int64_t refs;
     struct sha256 sha256;
+    bool strict; /* its uploads and copies are read back, as under verify=readback */
 };
 
 /* In the journal, own bytes are packed in the order of their extents. In the spool they lie at
@@ -45,6 +46,7 @@ void version_set_hashes(struct journal *journal, int64_t id, const struct sha256
 /* For the piece of a draft that grows on the store. */
 void version_grow(struct journal *journal, int64_t id, int64_t size, GBytes *sums);
 void version_set_refused(struct journal *journal, int64_t id, bool refused);
+void version_set_strict(struct journal *journal, int64_t id);
 void version_delete(struct journal *journal, int64_t id);
 
 /* Notes that the store has all of it, which frees its base and its extents. */

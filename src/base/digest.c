@@ -52,6 +52,14 @@ struct sha256 sha256_of(const void *data, size_t size)
     return finish(state);
 }
 
+bool sha256_parse(const char *text, struct sha256 *hash)
+{
+    g_autofree char *lower = g_ascii_strdown(text, -1);
+    const char *hex = lower + (g_str_has_prefix(lower, "sha256:") ? strlen("sha256:") : 0);
+    g_strlcpy(hash->hex, hex, sizeof hash->hex);
+    return strlen(hex) == 64 && strspn(hex, "0123456789abcdef") == 64;
+}
+
 void hex_encode(char *text, const void *data, size_t size)
 {
     const unsigned char *bytes = data;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/evp.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Lower-case hexadecimal; empty while unknown. */
@@ -15,6 +16,9 @@ EVP_MD_CTX *sha256_begin(void);
 void sha256_add(EVP_MD_CTX *state, const void *data, size_t size);
 /* The hash of what was added so far; the state can go on. Free it with EVP_MD_CTX_free. */
 struct sha256 sha256_peek(const EVP_MD_CTX *state);
+
+/* Takes 64 digits in either case, with or without "sha256:" before them. */
+bool sha256_parse(const char *text, struct sha256 *hash);
 
 /* Writes 2 * size digits and a NUL. */
 void hex_encode(char *text, const void *data, size_t size);

@@ -59,25 +59,38 @@ static char *decode(const char *bytes, size_t size)
     return g_strdup(bytes + (g_str_has_prefix(bytes, "\xef\xbb\xbf") ? 3 : 0));
 }
 
-struct error *io_read_typed(const char *path, char **text)
+static struct error *read_all(int fd, const char *path, int64_t limit, GString *bytes)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return error_system(errno, "%s", path);
-    g_autofree char *bytes = g_malloc0(MIB + 2);
-    size_t size = 0;
-    for (ssize_t got = 1; got != 0 && size <= MIB; size += got) {
-        got = read(fd, bytes + size, MIB + 1 - size);
+    char buffer[16384];
+    for (ssize_t got; (got = read(fd, buffer, sizeof buffer)) != 0;) {
         if (got < 0)
             return error_system(errno, "%s", path);
+        if ((int64_t)g_string_append_len(bytes, buffer, got)->len > limit)
+            return error_new(ERROR_USAGE, EFBIG, "%s is larger than the limit of %d MiB", path,
+                             (int)(limit / MIB));
     }
-    if (size > MIB)
-        return error_new(ERROR_USAGE, EFBIG, "%s is larger than the limit of 1 MiB", path);
-    g_autofree char *decoded = decode(bytes, size);
-    if (!decoded)
-        return error_new(ERROR_USAGE, EINVAL, "%s is not text: save it as UTF-8", path);
-    GString *lines = g_string_new(decoded);
-    g_string_replace(lines, "\r\n", "\n", 0);
-    *text = g_strdelimit(g_string_free(lines, FALSE), "\r", '\n');
     return NULL;
+}
+
+struct error *io_read_typed_up_to(const char *path, int64_t limit, char **text)
+{
+    AUTO_CLOSE int fd =
+        g_str_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_system(errno, "%s", path);
+    g_autoptr(GString) bytes = g_string_new(NULL);
+    TRY(read_all(fd, path, limit, bytes));
+    char *end = *text = decode(bytes->str, bytes->len);
+    if (!*text)
+        return error_new(ERROR_USAGE, EINVAL, "%s is not text: save it as UTF-8", path);
+    for (const char *next = *text; *next; next++)
+        if (*next != '\r' || next[1] != '\n')
+            *end++ = *next == '\r' ? '\n' : *next;
+    *end = '\0';
+    return NULL;
+}
+
+struct error *io_read_typed(const char *path, char **text)
+{
+    return io_read_typed_up_to(path, MIB, text);
 }

@@ -20,3 +20,5 @@ struct error *io_copy(int from, int to, struct sha256 *hash);
 /* Reads a file that a person typed, of at most 1 MiB: without its BOM, UTF-16 turned into UTF-8,
  * and with "\n" for every line end. */
 struct error *io_read_typed(const char *path, char **text);
+/* The same with another limit; "-" is standard input. */
+struct error *io_read_typed_up_to(const char *path, int64_t limit, char **text);

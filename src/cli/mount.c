@@ -12,6 +12,7 @@
 #include "base/scope.h"
 #include "cli/command.h"
 #include "control/server.h"
+#include "fuse/session.h"
 
 #define RELEASE_TIME (10 * SECOND)
 
@@ -106,7 +107,7 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
     struct session_options options = {volume->store->name, config->mountpoint, server_name(server),
                                       config->fuse_options};
     TRY(session_mount(volume->fs, &options, session));
-    server_start(server, *session);
+    server_start(server);
     log_error(LOG_ERR, announce_ready(parent));
     struct error *error = session_serve(*session);
     unsigned interrupted = fs_end_handles(volume->fs);

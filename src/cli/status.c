@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/operation.h"
 
 static void print_line(const char *label, json_t *status, const char *key)
 {
@@ -45,7 +45,9 @@ struct error *run_status(const struct command *command, char **words)
     gboolean json = FALSE;
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {FLAG_OPTION("json", json, "Print one JSON object"), {0}};
-    TRY(command_parse(command, words, options, NULL, 1, 1, &rest));
+    TRY(command_parse(command, words, options, NULL, 1, 2, &rest));
+    if (rest[1])
+        return show_operation(rest[0], rest[1], json);
     json_auto_t *reply = NULL;
     TRY(client_call(rest[0], json_pack("{ss}", "op", "status"), &reply));
     json_t *status = json_object_get(reply, "status");

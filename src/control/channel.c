@@ -108,3 +108,10 @@ bool channel_is_closed(const struct channel *channel)
     struct pollfd watched = {.fd = channel->fd, .events = POLLRDHUP};
     return poll(&watched, 1, 0) > 0;
 }
+
+void channel_await_close(const struct channel *channel)
+{
+    while (poll(&(struct pollfd){.fd = channel->fd, .events = POLLRDHUP}, 1, -1) < 0 &&
+           errno == EINTR) {
+    }
+}

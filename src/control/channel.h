@@ -35,3 +35,4 @@ struct error *channel_send(const struct channel *channel, json_t *message);
 /* Gives NULL once the other side has closed. */
 struct error *channel_receive(struct channel *channel, size_t limit, json_t **message);
 bool channel_is_closed(const struct channel *channel);
+void channel_await_close(const struct channel *channel);

@@ -55,7 +55,10 @@ static struct error *error_of(json_t *reply)
                            : status == EXIT_CHECK ? ERROR_CONFLICT
                            : status == EXIT_LATER ? ERROR_RETRYABLE
                                                   : ERROR_PERMANENT;
-    return status == EXIT_DONE ? NULL : error_new(kind, EIO, "%s", message ? message : "it failed");
+    return status == EXIT_DONE
+               ? NULL
+               : error_new(kind, (int)json_integer_value(json_object_get(reply, "errnum")), "%s",
+                           message ? message : "it failed");
 }
 
 struct error *client_await(struct channel *channel, void (*progress)(void *context, json_t *status),

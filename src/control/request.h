@@ -6,11 +6,12 @@
 
 #include "control/server.h"
 #include "journal/lines.h"
+#include "journal/operations.h"
 
 struct request {
     struct server *server;
     struct volume *volume;
-    struct session *session;
+
     struct channel channel;
     struct ucred peer;
     bool privileged; /* root, or the mount's owner */
@@ -28,3 +29,20 @@ struct error *request_publish(struct request *request);
 struct error *handle_sync(struct request *request);
 struct error *handle_status(struct request *request);
 struct error *handle_unpublished(struct request *request);
+
+/* The one that the request names by "id" or "key". */
+struct error *request_operation(const struct request *request, struct operation *operation);
+
+/* The peer, as the author of changes. */
+struct actor request_actor(const struct request *request);
+
+struct error *handle_batch(struct request *request);
+struct error *handle_verify(struct request *request);
+struct error *handle_operation_new(struct request *request);
+struct error *handle_operation_get(struct request *request);
+struct error *handle_operation_await(struct request *request);
+struct error *handle_operation_end(struct request *request);
+struct error *handle_tx_begin(struct request *request);
+struct error *handle_tx_commit(struct request *request);
+struct error *handle_tx_abort(struct request *request);
+struct error *handle_tx_list(struct request *request);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/patience.h"
 #include "base/pool.h"
 #include "base/scope.h"
 #include "base/text.h"
@@ -14,7 +15,6 @@
 
 struct server {
     struct volume *volume;
-    struct session *session;
     char *name;
     int fd;
     pthread_t acceptor;
@@ -56,7 +56,23 @@ static const struct {
     {"status", handle_status, true},
     {"unpublished", handle_unpublished, false},
     {"unmount", handle_unmount, false},
+    {"batch", handle_batch, false},
+    {"verify", handle_verify, false},
+    {"operation-new", handle_operation_new, false},
+    {"operation-get", handle_operation_get, false},
+    {"operation-await", handle_operation_await, false},
+    {"operation-end", handle_operation_end, false},
+    {"tx-begin", handle_tx_begin, false},
+    {"tx-commit", handle_tx_commit, false},
+    {"tx-abort", handle_tx_abort, false},
+    {"tx-list", handle_tx_list, false},
 };
+
+static bool has_ended(void *request)
+{
+    AUTO_ERROR *error = request_check(request);
+    return error != NULL;
+}
 
 static struct error *dispatch(struct request *request)
 {
@@ -76,7 +92,10 @@ static struct error *dispatch(struct request *request)
         if (!request->privileged &&
             !(handlers[i].for_guests && request->volume->config->allow_other))
             return error_new(ERROR_PERMANENT, EPERM, "only root and the mount's owner may do that");
-        return handlers[i].handle(request);
+        patience_watch(has_ended, request);
+        struct error *error = handlers[i].handle(request);
+        patience_watch(NULL, NULL);
+        return error;
     }
     return error_new(ERROR_USAGE, EINVAL,
                      "the daemon does not know this request: mount again with this version");
@@ -87,6 +106,7 @@ static void answer_and_free(struct request *request, const struct error *error)
     json_t *reply = request->reply ? request->reply : json_object();
     json_object_set_new(reply, "exit", json_integer(exit_status_of(error)));
     field_put_text(reply, "message", error ? error->message : NULL);
+    field_put_number(reply, "errnum", error ? error->errnum : 0);
     error_free(channel_send(&request->channel, reply));
     channel_close(&request->channel);
     g_free(request);
@@ -110,7 +130,7 @@ static void admit(struct server *server, int fd)
     struct request *request = g_new(struct request, 1);
     *request = (struct request){.server = server,
                                 .volume = server->volume,
-                                .session = server->session,
+
                                 .channel.fd = fd,
                                 .reply = json_object()};
     socklen_t size = sizeof request->peer;
@@ -158,9 +178,9 @@ const char *server_name(const struct server *server)
     return server->name;
 }
 
-void server_start(struct server *server, struct session *session)
+void server_start(struct server *server)
 {
-    server->session = session;
+
     server->handlers = pool_new(MAX_CLIENTS);
     server->acceptor = thread_start(accept_clients, server);
 }

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "control/channel.h"
-#include "fuse/session.h"
+
 #include "volume/volume.h"
 
 struct server;
 
 struct error *server_open(struct volume *volume, struct server **server);
 const char *server_name(const struct server *server);
-void server_start(struct server *server, struct session *session);
+void server_start(struct server *server);
 
 /* How long to drain: what `unmount` has asked for, or else the mount's own setting. */
 int64_t server_drain_time(struct server *server);

@@ -95,10 +95,10 @@ static char *unchanged_name(struct fs *fs, int64_t directory, const struct place
                             struct node *node)
 {
     g_autofree char *name = entry_name_for_stored(fs->journal, directory, path_name(place->path));
-    const struct file *file = file_find(fs, place->ino);
+
     bool same = name && entry_find(fs->journal, directory, name) == place->ino &&
                 node_get(fs->journal, place->ino, node) && node->version == place->version;
-    return same && !(file && (file->writers || file->draft)) ? g_steal_pointer(&name) : NULL;
+    return same && !is_being_changed(fs, place->ino) ? g_steal_pointer(&name) : NULL;
 }
 
 static void drop_name(struct fs *fs, int64_t directory, const char *name, struct node *node)

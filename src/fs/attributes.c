@@ -62,10 +62,39 @@ static bool is_supported(const char *name)
            g_str_has_prefix(name, "security.");
 }
 
+static const char *publication_state(struct fs *fs, const struct node *node)
+{
+    const struct file *file = file_find(fs, node->ino);
+    if (file && file->draft && !file->closing.handle)
+        return "writing";
+    return node->tx ? "private" : backlog_state_of(fs->journal, node);
+}
+
+static struct error *get_computed(struct fs *fs, int64_t id, const char *name, GBytes **value)
+{
+    struct node node;
+    struct version version;
+    g_autoptr(GBytes) sums = NULL;
+    journal_enter(fs->journal);
+    struct error *error = node_load(fs, id_to_ino(fs, id), &node);
+    const char *text = publication_state(fs, &node);
+    TRY(journal_leave(fs->journal, error));
+    if (!g_str_equal(name, XATTR_STATE)) {
+        if (!g_str_equal(name, XATTR_SHA256) || !node.version || g_str_equal(text, "writing"))
+            return NULL;
+        TRY(content_fingerprint(fs->content, node.version, &version, &sums));
+        text = version.sha256.hex;
+    }
+    *value = g_bytes_new(text, strlen(text));
+    return NULL;
+}
+
 struct error *fs_getxattr(struct fs *fs, int64_t id, const char *name, GBytes **value)
 {
     if (!is_supported(name))
         return error_posix(EOPNOTSUPP);
+    if (g_str_has_prefix(name, XATTR_PREFIX))
+        return get_computed(fs, id, name, value);
     journal_enter(fs->journal);
     *value = xattr_get(fs->journal, id_to_ino(fs, id), name);
     return journal_leave(fs->journal, NULL);
@@ -101,6 +130,8 @@ static struct error *set_xattr(struct fs *fs, const struct actor *actor, int64_t
     if (value && total > MAX_XATTR_BYTES)
         return error_posix(ENOSPC);
     xattr_set(fs->journal, ino, name, value);
+    if (node.tx)
+        clone_note_own_xattrs(fs->journal, ino);
     node.ctime = clock_wall();
     node_save(fs, &node);
     emit_change(fs, actor, &node, value ? "setxattr" : "removexattr", g_strdup(name));
@@ -113,6 +144,8 @@ struct error *fs_setxattr(struct fs *fs, const struct actor *actor, int64_t id, 
     TRY(check_writable(fs));
     if (!is_supported(name))
         return error_posix(EOPNOTSUPP);
+    if (g_str_has_prefix(name, XATTR_PREFIX))
+        return error_posix(EPERM);
     journal_enter(fs->journal);
     return journal_leave(fs->journal, set_xattr(fs, actor, id, name, value, flags));
 }

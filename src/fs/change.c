@@ -13,7 +13,8 @@ struct error *node_load(struct fs *fs, int64_t ino, struct node *node)
 void node_save(struct fs *fs, const struct node *node)
 {
     node_put(fs->journal, node);
-    dirty_mark(fs->journal, node->ino);
+    if (!node->tx)
+        dirty_mark(fs->journal, node->ino);
 }
 
 struct error *check_writable(const struct fs *fs)
@@ -30,13 +31,26 @@ struct error *visit_parent(struct fs *fs, struct fs_name name)
     return listing_visit(fs, name.parent);
 }
 
+bool is_reserved(struct fs_name name)
+{
+    return name.parent == CLONES_INO ||
+           (name.parent == ROOT_INO && g_str_equal(name.name, STORE_META));
+}
+
+struct error *check_same_tree(struct fs *fs, const struct node *node, int64_t directory)
+{
+    struct node parent;
+    TRY(node_load(fs, directory, &parent));
+    return parent.tx == node->tx ? NULL : error_posix(EXDEV);
+}
+
 struct error *check_new_name(struct fs *fs, struct fs_name name)
 {
     struct node parent;
     TRY(node_load(fs, name.parent, &parent));
     if (!S_ISDIR(parent.mode))
         return error_posix(ENOTDIR);
-    if (name.parent == ROOT_INO && g_str_equal(name.name, STORE_META))
+    if (is_reserved(name))
         return error_posix(EPERM);
     g_autofree char *path = parent.nlink ? tree_path(fs->journal, name.parent) : NULL;
     if (!path)
@@ -54,8 +68,18 @@ static void touch_parent(struct fs *fs, int64_t ino, int links, int64_t now)
     node_save(fs, &parent);
 }
 
+static void announce(struct fs *fs, struct fs_name name, const struct node *node)
+{
+    if (!fs->behind_kernel)
+        return;
+    tree_announce(fs->journal, name.parent, name.name);
+    tree_announce(fs->journal, name.parent, NULL);
+    tree_announce(fs->journal, node->ino, NULL);
+}
+
 void name_add(struct fs *fs, struct fs_name name, const struct node *node, int64_t now)
 {
+    announce(fs, name, node);
     bool on_store = S_ISREG(node->mode) || S_ISDIR(node->mode);
     g_autofree char *alias = on_store ? alias_for(fs, name) : NULL;
     entry_put(fs->journal, &(struct entry){name.parent, node->ino, (char *)name.name, alias},
@@ -65,6 +89,7 @@ void name_add(struct fs *fs, struct fs_name name, const struct node *node, int64
 
 void name_remove(struct fs *fs, struct fs_name name, const struct node *node, int64_t now)
 {
+    announce(fs, name, node);
     entry_delete(fs->journal, name.parent, name.name);
     touch_parent(fs, name.parent, -S_ISDIR(node->mode), now);
 }
@@ -96,7 +121,7 @@ char *event_path_of(struct fs *fs, int64_t ino)
 
 int64_t emit(struct fs *fs, const struct actor *actor, const struct node *node, struct event event)
 {
-    if (!event.path)
+    if (!event.path || node->tx)
         return 0;
     struct version version = {0};
     if (node->version)

@@ -70,9 +70,9 @@ static void read_entries(struct reading *reading)
         const char *after =
             reading->offset == DOTS ? "" : cursor->names->pdata[reading->offset - 1 - DOTS];
         g_autoptr(GPtrArray) entries = entries_in(journal, cursor->ino, after, BATCH);
-        more = entries->len == BATCH;
+        more = entries->len == BATCH; /* the hidden name is read again, and skipped again */
         FOR_EACH(struct entry, entry, entries)
-            if (!offer(reading, entry->name, entry->ino))
+            if (entry->ino != CLONES_INO && !offer(reading, entry->name, entry->ino))
                 return;
     }
 }

@@ -43,6 +43,7 @@ struct error *fs_open(struct journal *journal, struct content *content, struct s
     fs->janitor = thread_start(janitor_run, fs);
     journal_enter(journal);
     tree_observe(journal, (struct tree_observer){ids_changing, fs});
+    clones_drop_temporary(journal);
     fs_sweep(fs);
     return journal_leave(journal, NULL);
 }

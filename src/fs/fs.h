@@ -31,6 +31,9 @@ struct fs_hooks {
  * NULL name the inode. Called under the journal's lock. */
 struct fs_listener {
     void (*stale)(void *context, int64_t id, const char *name);
+    /* These two are called without it. Until as many calls with false, no name is cached. */
+    void (*stop_caching)(void *context, bool stop);
+    void (*await_dropped)(void *context);
     void *context;
 };
 
@@ -112,6 +115,11 @@ enum fs_change {
 /* Takes the fields that `changes` names from *node, and leaves the result there. */
 struct error *fs_setattr(struct fs *fs, const struct actor *actor, int64_t id,
                          struct handle *handle, unsigned changes, struct node *node);
+
+/* Computed, and not listed. A file that is being written has no fingerprint. */
+#define XATTR_PREFIX "user.stagefs."
+#define XATTR_SHA256 XATTR_PREFIX "sha256"
+#define XATTR_STATE XATTR_PREFIX "state"
 
 /* A missing attribute gives NULL. */
 struct error *fs_getxattr(struct fs *fs, int64_t id, const char *name, GBytes **value);

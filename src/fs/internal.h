@@ -8,8 +8,9 @@
 #include "base/pool.h"
 #include "base/scope.h"
 #include "content/draft.h"
-#include "fs/fs.h"
+#include "fs/batch.h"
 #include "journal/backlog.h"
+#include "journal/clones.h"
 
 /* Far below TREE_MAX_DEPTH, since renames can add depths up. */
 #define MAX_NEW_DEPTH 1024
@@ -80,6 +81,7 @@ struct fs {
     int64_t ghost_count;
     unsigned closings;
     bool cutting;
+    bool behind_kernel; /* the running change does not come through the mount */
     int64_t store_slow_until;
     pthread_cond_t changed; /* a closing was decided, a cut has ended, or a listing has */
     struct walk walk;
@@ -102,6 +104,9 @@ void node_save(struct fs *fs, const struct node *node);
 struct error *check_writable(const struct fs *fs);
 /* Lists the directory if need be, which gives up the lock meanwhile, and checks the name. */
 struct error *visit_parent(struct fs *fs, struct fs_name name);
+bool is_reserved(struct fs_name name);
+/* A clone and the published tree share no inode. */
+struct error *check_same_tree(struct fs *fs, const struct node *node, int64_t directory);
 /* Whether a new entry may be made there. */
 struct error *check_new_name(struct fs *fs, struct fs_name name);
 /* Adds or removes a name and updates its directory, but not the inode. */
@@ -116,6 +121,38 @@ char *event_path_of(struct fs *fs, int64_t ino);
 /* Completes an event with its actor, which may be NULL, and with the inode's content. */
 int64_t emit(struct fs *fs, const struct actor *actor, const struct node *node, struct event event);
 
+/* names.c. The directory must have been visited. */
+const char *op_of_making(uint32_t mode);
+struct error *make_now(struct fs *fs, const struct actor *actor, struct fs_name name,
+                       const struct new_node *what, struct node *node);
+
+/* atomic.c. Runs `change` as one transaction that the kernel shows at one instant. It is run
+ * several times, and all but the last are rolled back. Called without the lock. */
+struct needs {
+    bool for_good;             /* this run counts unless it needs something */
+    GArray *listings, *hashes; /* directories and versions that `change` must know first */
+};
+struct error *change_atomically(struct fs *fs,
+                                struct error *(*change)(void *context, struct needs *needs),
+                                void *context);
+/* The same without regard to the kernel, and for good only with `commit`. */
+struct error *change_when_informed(struct fs *fs,
+                                   struct error *(*change)(void *context, struct needs *needs),
+                                   void *context, bool commit);
+void await_kernel(struct fs *fs);
+/* Visits each directory on the way, as far as it exists. Without the lock. */
+void visit_path(struct fs *fs, const char *path, bool fresh);
+/* Concludes an operation, which has made the events after `before`, with an event of its own. */
+void operation_applied(struct fs *fs, const struct actor *actor, struct operation *operation,
+                       int64_t before, struct event event);
+struct error *resolve_directory(struct fs *fs, const char *path, struct needs *needs, int64_t *ino);
+struct error *require_listed_below(struct fs *fs, const struct node *node, struct needs *needs);
+bool is_being_changed(struct fs *fs, int64_t ino);
+
+/* transaction.c */
+struct error *no_such_clone(int64_t id);
+
+bool lies_below(struct fs *fs, int64_t directory, int64_t ancestor);
 /* rename.c. Both directories, and a directory that is replaced, must have been visited. */
 struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_name from,
                          struct fs_name to, unsigned flags);

@@ -130,7 +130,7 @@ struct error *listing_visit(struct fs *fs, int64_t directory)
     int64_t age = listing && listing->steady_time ? now - listing->steady_time : NEVER;
     struct node node;
     if (age < fs->options.refresh / 2 || !node_get(fs->journal, directory, &node) ||
-        !S_ISDIR(node.mode) || node.nlink == 0)
+        !S_ISDIR(node.mode) || node.nlink == 0 || node.tx)
         return NULL;
     listing = listing_of(fs, directory);
     struct error *error = NULL;

@@ -34,18 +34,17 @@ struct error *fs_readlink(struct fs *fs, int64_t id, char **target)
 static struct error *check_free_name(struct fs *fs, struct fs_name name)
 {
     TRY(check_writable(fs));
-    TRY(visit_parent(fs, name));
     TRY(check_new_name(fs, name));
     return entry_find(fs->journal, name.parent, name.name) ? error_posix(EEXIST) : NULL;
 }
 
-static const char *op_of_making(uint32_t mode)
+const char *op_of_making(uint32_t mode)
 {
     return S_ISREG(mode) ? "create" : S_ISDIR(mode) ? "mkdir" : S_ISLNK(mode) ? "symlink" : "mknod";
 }
 
-static struct error *make_node(struct fs *fs, const struct actor *actor, struct fs_name name,
-                               const struct new_node *what, struct node *node)
+struct error *make_now(struct fs *fs, const struct actor *actor, struct fs_name name,
+                       const struct new_node *what, struct node *node)
 {
     struct node parent;
     TRY(check_free_name(fs, name));
@@ -62,7 +61,8 @@ static struct error *make_node(struct fs *fs, const struct actor *actor, struct 
                           .atime = now,
                           .mtime = now,
                           .ctime = now,
-                          .listed = directory};
+                          .listed = directory,
+                          .tx = parent.tx};
     node_save(fs, node);
     if (what->target)
         node_set_target(fs->journal, node->ino, what->target);
@@ -93,7 +93,8 @@ struct error *fs_make(struct fs *fs, const struct actor *actor, int64_t parent, 
     struct node node = {0};
     struct handle *handle = NULL;
     journal_enter(fs->journal);
-    struct error *error = make_node(fs, actor, (struct fs_name){parent, name}, what, &node);
+    struct error *error = visit_parent(fs, (struct fs_name){parent, name});
+    error = error ? error : make_now(fs, actor, (struct fs_name){parent, name}, what, &node);
     struct draft *draft =
         !error && S_ISREG(node.mode) ? draft_begin(fs->content, node.ino, 0, 0) : NULL;
     error = journal_commit(fs->journal, error);
@@ -117,8 +118,10 @@ struct error *fs_make(struct fs *fs, const struct actor *actor, int64_t parent, 
 static struct error *link_node(struct fs *fs, const struct actor *actor, int64_t ino,
                                struct fs_name name, struct node *node)
 {
+    TRY(visit_parent(fs, name));
     TRY(check_free_name(fs, name));
     TRY(node_load(fs, ino, node));
+    TRY(check_same_tree(fs, node, name.parent));
     if (S_ISDIR(node->mode) || node->nlink == 0)
         return error_posix(node->nlink ? EPERM : ENOENT);
     if (node->nlink >= MAX_LINKS)
@@ -154,6 +157,8 @@ static struct error *remove_name(struct fs *fs, const struct actor *actor, struc
     struct node node;
     TRY(check_writable(fs));
     TRY(visit_parent(fs, name));
+    if (is_reserved(name))
+        return error_posix(EPERM);
     if (directory)
         TRY(listing_visit(fs, entry_find(fs->journal, name.parent, name.name)));
     if (!node_get(fs->journal, entry_find(fs->journal, name.parent, name.name), &node))

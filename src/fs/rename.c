@@ -3,7 +3,7 @@
 
 #include "fs/internal.h"
 
-static bool lies_below(struct fs *fs, int64_t directory, int64_t ancestor)
+bool lies_below(struct fs *fs, int64_t directory, int64_t ancestor)
 {
     for (int depth = 0; directory && depth <= TREE_MAX_DEPTH; depth++) {
         if (directory == ancestor)
@@ -44,6 +44,9 @@ struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_nam
     if (source.ino == target.ino)
         return NULL;
     TRY(check_new_name(fs, to));
+    if (is_reserved(from) && !fs->behind_kernel)
+        return error_posix(EPERM);
+    TRY(check_same_tree(fs, &source, to.parent));
     if ((S_ISDIR(source.mode) && lies_below(fs, to.parent, source.ino)) ||
         (exchange && S_ISDIR(target.mode) && lies_below(fs, from.parent, target.ino)))
         return error_posix(EINVAL);

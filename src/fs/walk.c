@@ -55,7 +55,7 @@ static void consider(struct fs *fs, const struct entry *entry, GArray *versions)
 {
     struct walk *walk = &fs->walk;
     struct node node;
-    if (!node_get(fs->journal, entry->ino, &node))
+    if (entry->ino == CLONES_INO || !node_get(fs->journal, entry->ino, &node))
         return;
     if (S_ISDIR(node.mode) && walk->directories.length < MAX_DIRECTORIES_AHEAD) {
         queue_directory(walk, node.ino, false);

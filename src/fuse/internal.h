@@ -20,6 +20,7 @@ struct session {
     GQueue stale;
     uint64_t queued, delivered;
     bool invalidating;
+    atomic_int not_caching;
     pthread_t invalidator;
 };
 

@@ -50,8 +50,14 @@ static void *deliver(void *argument)
     return NULL;
 }
 
-void session_await_invalidations(struct session *session)
+static void stop_caching(void *context, bool stop)
 {
+    ((struct session *)context)->not_caching += stop ? 1 : -1;
+}
+
+static void await_dropped(void *context)
+{
+    struct session *session = context;
     LOCKED(&session->lock);
     for (uint64_t wanted = session->queued; session->invalidating && session->delivered < wanted;)
         pthread_cond_wait(&session->changed, &session->lock);
@@ -61,7 +67,8 @@ void invalidator_start(struct session *session)
 {
     session->invalidating = true;
     session->invalidator = thread_start(deliver, session);
-    fs_set_listener(session->fs, (struct fs_listener){note_stale, session});
+    fs_set_listener(session->fs,
+                    (struct fs_listener){note_stale, stop_caching, await_dropped, session});
 }
 
 void invalidator_stop(struct session *session)

@@ -57,5 +57,6 @@ struct fuse_entry_param entry_param(const struct session *session, const struct 
     return (struct fuse_entry_param){.ino = entry->id,
                                      .attr = stat_of(&entry->node),
                                      .attr_timeout = session->attr_timeout,
-                                     .entry_timeout = session->entry_timeout};
+                                     .entry_timeout =
+                                         session->not_caching ? 0 : session->entry_timeout};
 }

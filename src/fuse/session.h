@@ -21,7 +21,4 @@ struct error *session_mount(struct fs *fs, const struct session_options *options
 /* Serves until the filesystem is unmounted or a signal asks to stop; then unmounts it. */
 struct error *session_serve(struct session *session);
 
-/* Waits until the kernel has dropped all that has gone stale so far. */
-void session_await_invalidations(struct session *session);
-
 void session_free(struct session *session);

@@ -3,8 +3,6 @@
  * A record names only content that is on the store. So a file that could not be staged keeps the
  * content that its name has there, or is left out, and is parked for a later commit. And content
  * that is about to lose its last name, while something here still needs it, goes to the attic. */
-#include <inttypes.h>
-
 #include "publish/internal.h"
 
 struct amender {
@@ -82,6 +80,8 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
     const struct place *fallback = stand_in(amender, wanted, occupant, item);
 
     amender->publisher->saw_conflict |= held_is_lost(held);
+    if (!wanted->ino) /* it was only to make room in the cache */
+        return false;
     if (held_is_lost(held))
         give_up(amender->journal, held, fallback);
     else
@@ -162,12 +162,8 @@ static void fill_attic(struct amender *amender)
         if (g_hash_table_contains(amender->wanted_versions, KEY(place->version)) ||
             !must_keep(amender, place, g_hash_table_lookup(successors, place->path), leaving))
             continue;
-        g_autofree char *path = g_strdup_printf(STORE_META "/attic/%" PRId64 "-%" PRId64,
-                                                place->version, journal_new_id(amender->journal));
-        struct place kept = *place;
-        kept.path = path;
-        kept.ino = 0;
-        g_ptr_array_add(cut->after, place_copy(&kept));
+        g_ptr_array_add(cut->after,
+                        attic_place(amender->journal, place->version, place->size, place->mtime));
         g_hash_table_add(amender->wanted_versions, KEY(place->version));
     }
 }

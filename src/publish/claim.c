@@ -80,7 +80,8 @@ struct error *become_ready(struct publisher *publisher)
         TRY(commit_backlog(publisher));
     if (!publisher->swept)
         TRY(sweep_stage(publisher));
-    publisher->swept = publisher->ready = true;
+    publisher->swept = true;
+    publisher->ready = true;
     content_allow_spill(publisher->content, true);
     return NULL;
 }

@@ -1,5 +1,6 @@
 /* One commit from its cut to its note. No real name changes before the record is on the store, and
  * all that the record needs is there before it; so recovery only ever goes forward. */
+#include "journal/operations.h"
 #include "publish/internal.h"
 
 static void begin_record(struct publisher *publisher, struct record *record,
@@ -143,6 +144,23 @@ static void add_steps(struct publisher *publisher, struct record *record, struct
     }
 }
 
+/* A transaction is recorded whole or not at all, and no later change may pass it. */
+static struct error *check_transactions_whole(struct journal *journal, const struct cut *cut)
+{
+    struct record_head head;
+    struct error *error = NULL;
+    journal_enter(journal);
+    record_head_get(journal, 0, &head);
+    g_autoptr(GHashTable) bound = operations_inodes_after(journal, head.last_event);
+    FOR_EACH(struct held, held, cut->held)
+        if (!error && !held_is_lost(held) && g_hash_table_contains(bound, KEY(held->wanted->ino)))
+            error = error_new(
+                ERROR_PERMANENT, held->cause->errnum == ENOSPC ? ENOSPC : EIO,
+                "the store refused /%s, and its transaction and all later changes wait for it: %s",
+                held->wanted->path, held->cause->message);
+    return journal_leave(journal, error);
+}
+
 struct error *commit_backlog(struct publisher *publisher)
 {
     struct journal *journal = publisher->journal;
@@ -153,6 +171,8 @@ struct error *commit_backlog(struct publisher *publisher)
     TRY(stage_missing(publisher, cut));
     /* An unmounted disk would make content look lost, and a long upload may have been overtaken. */
     TRY(publisher_confirm_volume(publisher, cut->held->len == 0));
+    if (cut->held->len > 0)
+        TRY(check_transactions_whole(journal, cut));
     FOR_EACH(struct held, held, cut->held)
         if (held_is_lost(held))
             TRY(content_set_aside(publisher->content, held->wanted, &held->remains));

@@ -1,4 +1,7 @@
 /* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. */
+#include <inttypes.h>
+
+#include "journal/clones.h"
 #include "publish/internal.h"
 
 struct cutter {
@@ -105,6 +108,42 @@ static void take_markers_above(struct cutter *cutter)
                 }
 }
 
+/* Content that gets a name again comes out of the attic. */
+static void take_from_attic(struct cutter *cutter)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    if (places_count_in(cutter->journal, STORE_META "/attic", 1) == 0)
+        return;
+    FOR_EACH(struct place, wanted, cutter->cut->after) {
+        if (!wanted->version || !g_hash_table_add(seen, KEY(wanted->version)))
+            continue;
+        g_autoptr(GPtrArray) places = places_of_version(cutter->journal, wanted->version);
+        FOR_EACH(struct place, place, places)
+            if (!place->ino && path_within(place->path, STORE_META "/attic"))
+                g_ptr_array_add(cutter->cut->before, place_copy(place));
+    }
+}
+
+struct place *attic_place(struct journal *journal, int64_t version, int64_t size, int64_t mtime)
+{
+    g_autofree char *path =
+        g_strdup_printf(STORE_META "/attic/%" PRId64 "-%" PRId64, version, journal_new_id(journal));
+    return place_copy(&(struct place){
+        .path = path, .kind = PLACE_FILE, .version = version, .size = size, .mtime = mtime});
+}
+
+/* What a private clone holds has no name to be published under, yet it must leave a full cache. */
+static void evacuate_clones(struct cutter *cutter)
+{
+    g_autoptr(GArray) inodes = clones_local_files(cutter->journal);
+    for (unsigned i = 0; i < inodes->len; i++) {
+        struct node node;
+        node_get(cutter->journal, g_array_index(inodes, int64_t, i), &node);
+        g_ptr_array_add(cutter->cut->after,
+                        attic_place(cutter->journal, node.version, node.size, node.mtime));
+    }
+}
+
 GPtrArray *spent_places(struct publisher *publisher)
 {
     GPtrArray *spent = places_new();
@@ -187,6 +226,9 @@ static struct error *try_cut(struct publisher *publisher, struct cut *cut, GArra
         take_contents_of_moved(&cutter);
     else if (moved->len > 0)
         take_markers_above(&cutter);
+    take_from_attic(&cutter);
+    if (publisher->evacuating)
+        evacuate_clones(&cutter);
     g_ptr_array_extend_and_steal(cut->before, spent_places(publisher));
     return journal_leave(cutter.journal, cutter.error);
 }

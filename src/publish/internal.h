@@ -34,6 +34,7 @@ struct publisher {
 
     /* Only the publishing thread uses these. */
     bool probed, swept, store_was_full;
+    bool evacuating;      /* the cache is full, and clones hold some of it */
     bool left_spent;      /* the last turn left unneeded files in staging or the attic */
     bool replan;          /* a source was lost, or room was made for what is parked */
     bool rewrote;         /* the last commit uploaded files that were on the store before */
@@ -46,7 +47,7 @@ struct publisher {
     /* Under the journal's lock. */
     pthread_t thread;
     pthread_cond_t wake, answered;
-    bool started, running, stopping, committing, pressed, saw_conflict;
+    bool store_answered, started, running, stopping, committing, pressed, saw_conflict;
     unsigned waiters;
     int64_t requested, served, refused; /* numbers of requests */
     struct error *problem, *fence;
@@ -56,6 +57,9 @@ struct publisher {
 /* Runs a request, and again a few times after pauses while it fails with ERROR_RETRYABLE. */
 struct error *with_retries(struct publisher *publisher,
                            struct error *(*attempt)(void *context, unsigned number), void *context);
+
+/* Whether uploads and copies of a version are to be read back. Without the journal's lock. */
+bool wants_readback(struct publisher *publisher, int64_t version);
 
 /* A name in the staging directory that was never used. With the journal's lock. */
 char *new_stage_name(struct publisher *publisher);
@@ -103,6 +107,8 @@ typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 /* With the journal's lock: what lies in staging or the attic for content that nothing needs. */
 GPtrArray *spent_places(struct publisher *publisher);
+/* With the journal's lock. */
+struct place *attic_place(struct journal *journal, int64_t version, int64_t size, int64_t mtime);
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);
 

@@ -47,7 +47,8 @@ static struct error *verify(const struct attempt *attempt)
     struct publisher *publisher = attempt->run->publisher;
     struct step *step = attempt->step;
     struct version version;
-    if (!publisher->options.readback)
+    if (!publisher->options.readback &&
+        (step->op != STEP_COPY || !wants_readback(publisher, step->from->version)))
         return NULL;
     journal_enter(publisher->journal);
     version_get(publisher->journal, step->from->version, &version);

@@ -4,6 +4,7 @@
 #include "publish/internal.h"
 
 #define RETRIES 4
+#define SILENCE_AT_START (4 * SECOND)
 
 struct error *with_retries(struct publisher *publisher,
                            struct error *(*attempt)(void *context, unsigned number), void *context)
@@ -16,6 +17,15 @@ struct error *with_retries(struct publisher *publisher,
         log_error(LOG_INFO, error);
         g_usleep(clock_backoff(number) / 1000);
     }
+}
+
+bool wants_readback(struct publisher *publisher, int64_t id)
+{
+    struct version version;
+    journal_enter(publisher->journal);
+    version_get(publisher->journal, id, &version);
+    AUTO_ERROR *error = journal_leave(publisher->journal, NULL);
+    return publisher->options.readback || version.strict || error;
 }
 
 char *new_stage_name(struct publisher *publisher)
@@ -90,6 +100,33 @@ static struct error *first_contact(void *context, G_GNUC_UNUSED unsigned number)
     return follow_once(publisher, true);
 }
 
+static void knock(void *argument)
+{
+    struct publisher *publisher = argument;
+    error_free(publisher->store->ops->connect(publisher->store));
+    journal_enter(publisher->journal);
+    publisher->store_answered = true;
+    pthread_cond_broadcast(&publisher->answered);
+    error_free(journal_leave(publisher->journal, NULL));
+}
+
+/* A state that knows its volume does not wait long for a server that says nothing. */
+static struct error *contact_unless_silent(struct publisher *publisher)
+{
+    int64_t deadline = clock_steady() + SILENCE_AT_START;
+    pool_submit(publisher->workers, knock, publisher, true);
+    journal_enter(publisher->journal);
+    while (!publisher->store_answered &&
+           journal_wait(publisher->journal, &publisher->answered, deadline)) {
+    }
+    TRY(journal_leave(
+        publisher->journal,
+        publisher->store_answered
+            ? NULL
+            : error_new(ERROR_RETRYABLE, ETIMEDOUT, "%s does not answer", publisher->store->name)));
+    return first_contact(publisher, 0);
+}
+
 /* With the journal's lock. Whether a mount is of use although the first contact has failed. */
 static bool can_do_without(struct publisher *publisher, const struct error *error, bool known)
 {
@@ -107,8 +144,8 @@ struct error *publisher_start(struct publisher *publisher)
     journal_enter(journal);
     bool known = setting_number(journal, "mounted");
     TRY(journal_leave(journal, NULL));
-    struct error *error =
-        known ? first_contact(publisher, 0) : with_retries(publisher, first_contact, publisher);
+    struct error *error = known ? contact_unless_silent(publisher)
+                                : with_retries(publisher, first_contact, publisher);
     journal_enter(journal);
     if (error && !can_do_without(publisher, error, known))
         return journal_leave(journal, error);
@@ -174,6 +211,7 @@ struct publish_status publisher_status(struct publisher *publisher)
     const struct error *problem = publisher->fence ? publisher->fence : publisher->problem;
     struct publish_status status = {.fenced = publisher->fence != NULL,
                                     .committing = publisher->committing,
+                                    .refused = problem && problem->kind != ERROR_RETRYABLE,
                                     .problem = problem ? g_strdup(problem->message) : NULL,
                                     .problem_since = publisher->problem_since,
                                     .bytes_sent = publisher->bytes_sent,

@@ -45,11 +45,17 @@ struct error *publisher_await(struct publisher *publisher, int64_t request, int6
 void publisher_stop(struct publisher *publisher, int64_t deadline);
 void publisher_free(struct publisher *publisher);
 
+/* Proves by SHA-256 that the store holds this content under a path of the tree. A check that a step
+ * made after the wall time `since` counts, if the file is unchanged; else it is read back. */
+struct error *publisher_verify(struct publisher *publisher, const char *path, const char *sha256,
+                               int64_t since);
+
 /* See struct fs_hooks. */
 struct error *publisher_confirm_volume(struct publisher *publisher, bool recent);
 
 struct publish_status {
     bool fenced, committing;
+    bool refused;          /* the problem will not go away by itself */
     char *problem;         /* why the store cannot be reached or written, or NULL */
     int64_t problem_since; /* wall time */
     int64_t bytes_sent, steps_done, steps_total;

@@ -54,7 +54,9 @@ static struct error *check_upload(const struct job *job, const char *sha256, uns
                                   struct error *error)
 {
     struct store *store = job->publisher->store;
-    if (!error && job->publisher->options.readback)
+    bool by_server = store_has(store, STORE_CHECKS_HASH) && !job->publisher->options.readback;
+    if (!error && !by_server &&
+        wants_readback(job->publisher, ((struct place *)job->wanted->pdata[0])->version))
         error = read_back(store, job->name, sha256);
     if (error && error->kind != ERROR_RETRYABLE)
         error_free(store->ops->remove(store, job->name));
@@ -130,7 +132,7 @@ static struct error *complete_piece(struct publisher *publisher,
     if (error)
         return error->kind == ERROR_RETRYABLE || error->errnum == ENOSPC ? g_steal_pointer(&error)
                                                                          : NULL;
-    if (publisher->options.readback)
+    if (wants_readback(publisher, source->version.id))
         TRY(read_back(store, piece->path, source->source.sha256));
     *stored = found;
     publisher->bytes_sent += piece->size;

@@ -1,4 +1,5 @@
 /* Deleting outside of a commit's steps: leftovers, and files on a store too full for a record. */
+#include "journal/operations.h"
 #include "publish/internal.h"
 
 struct removal {
@@ -115,13 +116,18 @@ struct error *relieve_full_store(struct publisher *publisher, bool *relieved)
     journal_enter(journal);
     publisher->host.sweep(publisher->host.context);
     g_autoptr(GArray) inodes = backlog_inodes(journal);
+    struct record_head head;
+    record_head_get(journal, 0, &head);
+    if (head.state == RECORD_PREPARED)
+        record_head_get(journal, head.number - 1, &head);
+    g_autoptr(GHashTable) bound = operations_inodes_after(journal, head.last_event);
     for (unsigned i = 0; i < inodes->len; i++) {
         struct node node;
         int64_t ino = g_array_index(inodes, int64_t, i);
         g_autoptr(GPtrArray) places =
             places_of_inode(journal, node_get(journal, ino, &node) ? 0 : ino);
         FOR_EACH(struct place, place, places)
-            if (is_plainly_deleted(publisher, place))
+            if (!g_hash_table_contains(bound, KEY(ino)) && is_plainly_deleted(publisher, place))
                 g_ptr_array_add(doomed, place_copy(place));
     }
     TRY(journal_leave(journal, NULL));

@@ -1,4 +1,5 @@
 /* The writer's thread: when to commit, and what to do when that fails. */
+#include "journal/clones.h"
 #include "publish/internal.h"
 
 /* A commit waits for a pause in the changes, but not for ever. */
@@ -33,12 +34,16 @@ void note_problem(struct publisher *publisher, const struct error *problem)
     publisher->problem = error_copy(problem);
 }
 
-static struct error *has_work(struct publisher *publisher, bool with_parked, bool *result)
+static struct error *has_work(struct publisher *publisher, bool with_parked, bool pressed,
+                              bool *result)
 {
     struct journal *journal = publisher->journal;
     journal_enter(journal);
     publisher->host.sweep(publisher->host.context);
-    *result = with_parked ? !backlog_is_empty(journal) : dirty_any(journal);
+    g_autoptr(GArray) in_clones = pressed ? clones_local_files(journal) : NULL;
+    publisher->evacuating = in_clones && in_clones->len > 0;
+    *result =
+        publisher->evacuating || (with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
     if (!*result) {
         g_autoptr(GPtrArray) spent = spent_places(publisher);
         if (spent->len > 0)
@@ -57,11 +62,11 @@ static struct error *publish(struct publisher *publisher, bool with_parked, bool
         TRY(become_ready(publisher));
     for (int round = 0; round < 4 && (round == 0 || publisher->replan); round++) {
         bool work;
-        with_parked |= publisher->replan;
+        with_parked |= publisher->replan || publisher->problem;
         publisher->replan = false;
         if (with_parked)
             g_hash_table_remove_all(publisher->refusals);
-        TRY(has_work(publisher, with_parked, &work));
+        TRY(has_work(publisher, with_parked, pressed, &work));
         if (work || pressed)
             TRY(publisher_confirm_volume(publisher, !work));
         if (work)
@@ -177,7 +182,7 @@ static struct error *release_claim(struct publisher *publisher)
     bool work;
     if (!publisher->ready || publisher->fence)
         return NULL;
-    TRY(has_work(publisher, false, &work));
+    TRY(has_work(publisher, false, false, &work));
     TRY(publisher_confirm_volume(publisher, true));
     if (work)
         TRY(commit_backlog(publisher));

@@ -26,7 +26,7 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "kind" in metafunc.fixturenames:
+    if "running" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("stores")
         metafunc.parametrize("kind", mark.args if mark else ["dir", "ftp", "s3"])
 

@@ -1,6 +1,7 @@
 """Fails each store call of a commit in turn. STAGEFS_SWEEP_STRIDE=N takes only every Nth."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 
@@ -123,5 +124,48 @@ def test_every_call_for_one_large_file(new_mount, store, action, record_property
         found = read(mount.path)
         lost = action == "die-and-forget" and found == FOUND | BEFORE
         assert published(store) == found and (lost or found == FOUND | BEFORE | {"changed": data})
+
+    record_property("fault points", sweep(mount, action, prepare, change, check))
+
+
+def with_commands(mount, local):
+    """For each command: its words, its input, and the files once it is done."""
+    start, here = FOUND | BEFORE, mount.path
+    rest = {name: data for name, data in start.items() if name not in ("x", "old")}
+    batch = '{"op":"rename","path":"x","to":"changed"}\n{"op":"remove","path":"old"}'
+    sha256 = hashlib.sha256(b"x").hexdigest()
+    promoted = rest | {"old": b"old", "new/x": b"x"}
+    return {
+        "promote": (["promote", here / "x", here / "new/x", "--sha256", sha256], None, promoted),
+        "import": (["promote", local, here / "new/x"], None, start | {"new/x": b"x"}),
+        "remove": (["remove", local, "--after", here / "x"], None, start),
+        "apply": (["apply", here, "--key", "k"], batch, rest | {"changed": b"x"}),
+        "run": (
+            ["run", here, "--", "sh", "-c", "rm -f x old; printf x >changed"],
+            None,
+            rest | {"changed": b"x"},
+        ),
+    }
+
+
+@pytest.mark.stores("dir", "s3")
+@pytest.mark.parametrize("action", ["lose", "die", "die-and-forget"])
+@pytest.mark.parametrize("command", ["promote", "import", "remove", "apply", "run"])
+def test_every_call_of_a_command(new_mount, store, tmp_path, action, command, record_property):
+    mount, local = new_mount("connections=1", faulty=True), tmp_path / "input"
+    words, text, after = with_commands(mount, local)[command]
+
+    def change(_):
+        local.write_bytes(b"x")
+        return stagefs(*words, input=text).returncode
+
+    def check(status):
+        found = read(mount.path)
+        assert found == published(store) and found in (after, FOUND | BEFORE)
+        assert found == after or (status != 0 and local.exists())
+        again = stagefs(*words, input=text)
+        assert again.returncode == 0, again.stderr
+        assert read(mount.path) == published(store) == after
+        assert local.exists() == (command not in ("import", "remove"))
 
     record_property("fault points", sweep(mount, action, prepare, change, check))

@@ -15,28 +15,20 @@ import socketserver
 import subprocess
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
 import servers
+from mounts import BUILD, MIB, clean_environment
 
-BUILD = Path(os.environ.get("STAGEFS_BUILD") or Path(__file__).resolve().parents[2] / "build")
 CONTRACT = BUILD / "tests" / "unit" / "store_contract"
 FTP_SERVERS = [servers.Vsftpd, servers.PureFtpd, servers.Proftpd]
 S3_SERVERS = [servers.Minio, servers.Garage]
-MIB = 1 << 20
-
 Outcome = collections.namedtuple("Outcome", "kind errnum text")
 
 
 def environment(url, options, env):
-    """Leaves out whatever could send a request elsewhere or bring other credentials."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("AWS_", "STAGEFS_")) and not name.lower().endswith("_proxy")
-    }
+    kept = clean_environment()
     return {**kept, **env, "STAGEFS_TEST_URL": url, "STAGEFS_TEST_OPTIONS": ",".join(options)}
 
 

@@ -332,3 +332,12 @@ def test_losing_an_upload_and_the_machine_leaves_the_old_content(faulty, store):
     store.client.abort_multipart_upload(Bucket=store.bucket, Key="f", UploadId=upload["UploadId"])
     assert read(faulty.start("takeover").path) == published(store) == {"f": b"old"}
     assert faulty.notices("lost")
+
+
+@on_dir
+def test_a_known_volume_mounts_while_its_store_is_silent(faulty):
+    write(faulty.path, {"f": b"1"})
+    faulty.kill()
+    faulty.inject("stall")
+    assert read(faulty.start().path) == {"f": b"1"}
+    assert "does not answer" in faulty.status()["problem"]

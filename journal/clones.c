@@ -1,0 +1,219 @@
+#include "journal/clones.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "journal/db.h"
+
+/* The directories from ?1 down, without the one that holds the clones. */
+#define DIRECTORIES_BELOW                                                                          \
+    "WITH RECURSIVE below (ino, listed) AS (SELECT ino, listed FROM nodes WHERE ino = ?1 UNION "   \
+    "ALL "                                                                                         \
+    "SELECT n.ino, n.listed FROM below CROSS JOIN entries e ON e.parent = below.ino "              \
+    "CROSS JOIN nodes n ON n.ino = e.ino WHERE n.mode & 61440 = 16384 AND n.tx IS NULL) "
+
+/* A clone's inodes have consecutive numbers, from its id up to its last. */
+#define OF_CLONE(column) column " BETWEEN ?1 AND (SELECT last FROM clones WHERE id = ?1)"
+
+char *clone_location(int64_t id)
+{
+    return g_strdup_printf(".stagefs/tx-%" PRId64, id);
+}
+
+GArray *tree_unlisted_below(struct journal *journal, int64_t directory)
+{
+    return DB_NUMBERS(journal, DIRECTORIES_BELOW "SELECT ino FROM below WHERE NOT listed",
+                      INT(directory));
+}
+
+static void make_holder(struct journal *journal)
+{
+    struct node root;
+    if (entry_find(journal, ROOT_INO, ".stagefs") || !node_get(journal, ROOT_INO, &root))
+        return;
+    /* Only the mount's owner gets in: a clone has none of its original's parents to guard it. */
+    node_put(journal, &(struct node){.ino = CLONES_INO,
+                                     .mode = S_IFDIR | 0700,
+                                     .uid = getuid(),
+                                     .gid = getgid(),
+                                     .nlink = 1,
+                                     .listed = true,
+                                     .tx = CLONES_INO});
+    tree_announce(journal, ROOT_INO, ".stagefs");
+    entry_put(journal, &(struct entry){ROOT_INO, CLONES_INO, ".stagefs", NULL}, false);
+}
+
+/* Returns the last number used. The root gets the first. */
+static int64_t copy_tree(struct journal *journal, int64_t id, int64_t origin)
+{
+    DB_RUN(journal, "CREATE TEMP TABLE IF NOT EXISTS numbering (number INTEGER PRIMARY KEY, origin "
+                    "INTEGER UNIQUE)");
+    DB_RUN(journal, "INSERT INTO numbering VALUES (?, ?)", INT(id), INT(origin));
+    DB_RUN(journal,
+           DIRECTORIES_BELOW "INSERT OR IGNORE INTO numbering (origin) SELECT e.ino FROM below "
+                             "CROSS JOIN entries e ON e.parent = below.ino WHERE e.ino != ?2",
+           INT(origin), INT(CLONES_INO));
+    DB_RUN(journal,
+           "INSERT INTO nodes SELECT number, mode, uid, gid, CASE WHEN mode & 61440 = 16384 OR "
+           "nlink = 1 THEN nlink ELSE "
+           "(SELECT count(*) FROM entries e JOIN numbering p ON p.origin = e.parent WHERE e.ino = "
+           "n.ino) END, "
+           "rdev, atime, mtime, ctime, size, version, listed, ?, target FROM numbering CROSS JOIN "
+           "nodes n ON n.ino = origin "
+           "WHERE version IS NOT NULL OR mode & 61440 != 32768",
+           INT(id));
+    DB_RUN(journal, "INSERT INTO clone_nodes SELECT ino, origin, ctime, version, mode, uid, gid, 0 "
+                    "FROM numbering CROSS JOIN nodes ON ino = number");
+    DB_RUN(journal, "INSERT INTO xattrs SELECT number, name, value FROM xattrs CROSS JOIN "
+                    "numbering ON origin = ino");
+    DB_RUN(journal,
+           "INSERT INTO clone_entries SELECT p.ino, name, number FROM clone_nodes p CROSS JOIN "
+           "entries e ON e.parent = p.origin "
+           "CROSS JOIN numbering c ON c.origin = e.ino CROSS JOIN clone_nodes sealed ON sealed.ino "
+           "= number "
+           "WHERE p.ino >= ? AND p.ino <= (SELECT max(number) FROM numbering) AND p.mode & 61440 = "
+           "16384",
+           INT(id));
+    int64_t last = DB_NUMBER(journal, "SELECT max(number) FROM numbering");
+    DB_RUN(journal,
+           "INSERT INTO entries (parent, name, ino) SELECT * FROM clone_entries WHERE parent "
+           "BETWEEN ? AND ?",
+           INT(id), INT(last));
+    DB_RUN(journal, "DELETE FROM numbering");
+    return last;
+}
+
+void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
+                  const struct node *empty)
+{
+    make_holder(journal);
+    int64_t last = clone->id = clone->root = journal_new_id(journal);
+    clone->began = clock_wall();
+    if (origin) {
+        last = copy_tree(journal, clone->id, origin);
+        journal_raise_id_bound(journal, last + 1);
+    } else {
+        struct node root = *empty;
+        root.ino = root.tx = clone->id;
+        node_put(journal, &root);
+    }
+    DB_RUN(journal, "INSERT INTO clones VALUES (?, ?, ?, ?, ?)", INT(clone->id), TEXT(clone->path),
+           INT(last), INT(clone->began), INT(clone->temporary));
+    g_autofree char *location = clone_location(clone->id);
+    tree_announce(journal, CLONES_INO, path_name(location));
+    entry_put(journal, &(struct entry){CLONES_INO, clone->root, (char *)path_name(location), NULL},
+              false);
+}
+
+bool clone_get(struct journal *journal, int64_t id, struct clone *clone)
+{
+    *clone = (struct clone){0};
+    FOR_ROWS(row, journal, "SELECT path, began, temporary FROM clones WHERE id = ?", INT(id))
+        *clone = (struct clone){id, g_strdup(db_text(row, 0)), id, db_int(row, 1), db_int(row, 2)};
+    return clone->id != 0;
+}
+
+GArray *clone_ids(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT id FROM clones");
+}
+
+void clone_keep(struct journal *journal, int64_t id)
+{
+    DB_RUN(journal, "UPDATE clones SET temporary = 0 WHERE id = ?", INT(id));
+}
+
+void clone_drop(struct journal *journal, int64_t id)
+{
+    tree_unlink_all(journal, id);
+    DB_RUN(journal,
+           "DELETE FROM entries WHERE parent IN (SELECT ino FROM nodes WHERE tx = ? AND mode & "
+           "61440 = 16384)",
+           INT(id));
+    DB_RUN(journal, "UPDATE nodes SET nlink = 0 WHERE tx = ?", INT(id));
+    DB_RUN(journal, "DELETE FROM clone_entries WHERE " OF_CLONE("parent"), INT(id));
+    DB_RUN(journal, "DELETE FROM clone_nodes WHERE " OF_CLONE("ino"), INT(id));
+    DB_RUN(journal, "DELETE FROM clones WHERE id = ?", INT(id));
+    db_forget_caches(journal);
+}
+
+void clones_drop_temporary(struct journal *journal)
+{
+    g_autoptr(GArray) ids = DB_NUMBERS(journal, "SELECT id FROM clones WHERE temporary");
+    for (unsigned i = 0; i < ids->len; i++)
+        clone_drop(journal, g_array_index(ids, int64_t, i));
+}
+
+void clone_note_own_xattrs(struct journal *journal, int64_t ino)
+{
+    DB_RUN(journal, "UPDATE clone_nodes SET xattrs_set = 1 WHERE ino = ?", INT(ino));
+}
+
+bool clone_has_own_xattrs(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal, "SELECT xattrs_set FROM clone_nodes WHERE ino = ?", INT(ino));
+}
+
+bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin *origin)
+{
+    *origin = (struct clone_origin){0};
+    FOR_ROWS(row, journal,
+             "SELECT origin, ctime, version, mode, uid, gid FROM clone_nodes WHERE ino = ?",
+             INT(ino))
+        *origin = (struct clone_origin){db_int(row, 0), db_int(row, 1), db_int(row, 2),
+                                        db_int(row, 3), db_int(row, 4), db_int(row, 5)};
+    return origin->origin != 0;
+}
+
+GPtrArray *clone_lost_names(struct journal *journal, int64_t id)
+{
+    return db_entries(
+        journal, DB_QUERY(journal,
+                          "SELECT parent, name, NULL, ino FROM clone_entries old WHERE " OF_CLONE(
+                              "parent") " AND NOT EXISTS "
+                                        "(SELECT 1 FROM entries e CROSS JOIN nodes n USING (ino) "
+                                        "CROSS JOIN clone_nodes c USING (ino) "
+                                        "WHERE e.parent = old.parent AND e.name = old.name AND "
+                                        "e.ino = old.ino AND n.version IS c.version)",
+                          INT(id)));
+}
+
+GPtrArray *clone_gained_names(struct journal *journal, int64_t id)
+{
+    return db_entries(
+        journal, DB_QUERY(journal,
+                          "SELECT parent, name, NULL, e.ino FROM nodes n CROSS JOIN entries e "
+                          "USING (ino) WHERE tx = ?1 AND n.ino != ?1 AND NOT EXISTS "
+                          "(SELECT 1 FROM clone_entries old CROSS JOIN clone_nodes c USING (ino) "
+                          "WHERE e.parent = old.parent AND e.name = old.name AND e.ino = old.ino "
+                          "AND n.version IS c.version)",
+                          INT(id)));
+}
+
+GArray *clone_touched_inodes(struct journal *journal, int64_t id)
+{
+    return DB_NUMBERS(
+        journal,
+        "SELECT ino FROM clone_nodes c CROSS JOIN nodes n USING (ino) WHERE " OF_CLONE(
+            "ino") " AND n.ctime != c.ctime AND n.version IS c.version AND nlink > 0",
+        INT(id));
+}
+
+GPtrArray *clone_first_directories(struct journal *journal, int64_t id)
+{
+    return db_entries(journal, DB_QUERY(journal,
+                                        "SELECT parent, name, NULL, ino FROM clone_entries CROSS "
+                                        "JOIN clone_nodes USING (ino) WHERE " OF_CLONE(
+                                            "parent") " AND mode & 61440 = 16384",
+                                        INT(id)));
+}
+
+GArray *clones_local_files(struct journal *journal)
+{
+    return DB_NUMBERS(
+        journal, "SELECT min(ino) FROM nodes n CROSS JOIN versions v ON v.id = n.version WHERE tx "
+                 "IS NOT NULL "
+                 "AND nlink > 0 AND home != 0 AND v.size > 0 GROUP BY v.id HAVING count(*) = refs");
+}

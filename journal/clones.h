@@ -1,0 +1,54 @@
+/* Private clones of directories. They hang under the unlisted name .stagefs in the root, share
+ * their content with the original, and are never published. */
+#pragma once
+
+#include "journal/tree.h"
+
+/* The directory that holds them. No counted or derived number is this large. */
+#define CLONES_INO (3 * FIRST_FOUND_ID)
+
+struct clone {
+    int64_t id;
+    char *path;   /* of the original */
+    int64_t root; /* the clone's own */
+    int64_t began;
+    bool temporary; /* it ends with the command that made it */
+};
+
+/* An inode of a clone as it was at first. */
+struct clone_origin {
+    int64_t origin, ctime, version;
+    uint32_t mode, uid, gid;
+};
+
+/* The name under which the mount shows it, from the root. */
+char *clone_location(int64_t id);
+
+/* Copies a directory's tree, or with an origin of 0 makes an empty one. Sets id, root and began. */
+void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
+                  const struct node *empty);
+/* The caller frees the path. */
+bool clone_get(struct journal *journal, int64_t id, struct clone *clone);
+GArray *clone_ids(struct journal *journal);
+void clone_keep(struct journal *journal, int64_t id);
+/* Unlinks what still belongs to it. */
+void clone_drop(struct journal *journal, int64_t id);
+void clones_drop_temporary(struct journal *journal);
+
+void clone_note_own_xattrs(struct journal *journal, int64_t ino);
+bool clone_has_own_xattrs(struct journal *journal, int64_t ino);
+bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin *origin);
+/* Names as struct entry: those that the clone has lost, and those that it has gained. A file whose
+ * content has changed has lost and gained all its names. */
+GPtrArray *clone_lost_names(struct journal *journal, int64_t id);
+GPtrArray *clone_gained_names(struct journal *journal, int64_t id);
+/* Inodes that were there at first, and have been changed in any way but their content. */
+GArray *clone_touched_inodes(struct journal *journal, int64_t id);
+/* The names that its directories had at first. */
+GPtrArray *clone_first_directories(struct journal *journal, int64_t id);
+
+/* Directories at or below one that were never listed. */
+GArray *tree_unlisted_below(struct journal *journal, int64_t directory);
+
+/* One file for each version that only clones hold and only this machine has. */
+GArray *clones_local_files(struct journal *journal);

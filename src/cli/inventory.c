@@ -1,0 +1,266 @@
+#include "cli/inventory.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/limits.h>
+#include <sys/xattr.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/scope.h"
+
+#include "fuse/session.h"
+
+char *text_in(json_t *object, const char *key)
+{
+    const char *wrong = NULL;
+    return field_text((struct fields){object, &wrong}, key);
+}
+
+static bool has_type(json_t *item, const char *type)
+{
+    return g_strcmp0(json_string_value(json_object_get(item, "type")), type) == 0;
+}
+
+static char *path_of(const char *top, json_t *item)
+{
+    g_autofree char *path = text_in(item, "path");
+    return path_join(top, path ? path : "");
+}
+
+/* A mount knows the hash without a read. Elsewhere the attribute could be anybody's. */
+static struct error *hash_file(const char *path, struct sha256 *hash)
+{
+    *hash = (struct sha256){""};
+    if (lgetxattr(path, XATTR_CONTROL, NULL, 0) > 0 &&
+        lgetxattr(path, XATTR_SHA256, hash->hex, 64) == 64)
+        return NULL;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    return fd < 0 ? error_system(errno, "%s", path) : error_wrap(io_copy(fd, -1, hash), "%s", path);
+}
+
+static struct error *add_item(json_t *inventory, const char *top, const char *name);
+
+static struct error *add_children(json_t *inventory, const char *top, const char *name,
+                                  const char *path)
+{
+    struct dirent **entries;
+    int count = scandir(path, &entries, NULL, alphasort);
+    struct error *error = count < 0 ? error_system(errno, "%s", path) : NULL;
+    for (int i = 0; i < count; i++) {
+        g_autofree char *child = path_join(name, entries[i]->d_name);
+        if (!error && path_name_is_safe(entries[i]->d_name))
+            error = add_item(inventory, top, child);
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+    return error;
+}
+
+static struct error *add_item(json_t *inventory, const char *top, const char *name)
+{
+    g_autofree char *path = path_join(top, name);
+    struct stat status;
+    struct sha256 hash;
+    if (lstat(path, &status))
+        return errno == ENOENT ? NULL : error_system(errno, "%s", path);
+    if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode))
+        return error_new(ERROR_PERMANENT, EINVAL,
+                         "%s is a special file, which has no fingerprint: move it away", path);
+    json_t *item = json_pack("{ss}", "type",
+                             S_ISREG(status.st_mode)   ? "file"
+                             : S_ISDIR(status.st_mode) ? "directory"
+                                                       : "link");
+    json_array_append_new(inventory, item);
+    field_put_text(item, "path", name);
+    if (S_ISDIR(status.st_mode))
+        return add_children(inventory, top, name, path);
+    field_put_number(item, "size", status.st_size);
+    field_put_number(item, "mtime", clock_from_timespec(status.st_mtim));
+    field_put_number(item, "ino", (int64_t)status.st_ino);
+    g_autofree char *target = S_ISLNK(status.st_mode) ? g_file_read_link(path, NULL) : NULL;
+    field_put_text(item, "target", target);
+    if (S_ISREG(status.st_mode)) {
+        TRY(hash_file(path, &hash));
+        field_put_hash(item, "hash", hash.hex);
+    }
+    return NULL;
+}
+
+struct error *inventory_take(const char *path, json_t **inventory)
+{
+    *inventory = json_array();
+    return add_item(*inventory, path, "");
+}
+
+/* sha256sum starts a line with a backslash if it has escaped the name. */
+static bool parse_manifest_line(const char *line, json_t *item)
+{
+    bool escaped = *line == '\\';
+    g_autofree char *hex = g_strndup(line += escaped, 64);
+    struct sha256 hash;
+    if (!sha256_parse(hex, &hash) || (line[64] != ' ' && line[64] != '\t') || !line[65])
+        return false;
+    const char *name = line + 65 + (line[65] == ' ' || line[65] == '*');
+    while (g_str_has_prefix(name, "./"))
+        name += 2;
+    for (const char *at = name; escaped && (at = strchr(at, '\\')); at += 2)
+        if (!at[1] || !strchr("\\nr", at[1]))
+            return false;
+    g_autofree char *path = escaped ? g_strcompress(name) : g_strdup(name);
+    field_put_text(item, "path", path);
+    field_put_hash(item, "hash", hash.hex);
+    return path_is_safe(path);
+}
+
+struct error *inventory_parse_manifest(char *text, json_t **inventory)
+{
+    *inventory = json_array();
+    int64_t number = 1;
+    for (char *rest = text, *line; (line = strsep(&rest, "\n")); number++) {
+        if (!*g_strchug(line) || *line == '#')
+            continue;
+        json_t *item = json_pack("{ss}", "type", "file");
+        json_array_append_new(*inventory, item);
+        if (!parse_manifest_line(line, item))
+            return error_new(ERROR_USAGE, EINVAL,
+                             "line %" PRId64
+                             ": expected sha256sum's output, with names relative to the tree",
+                             number);
+    }
+    return NULL;
+}
+
+static char *fingerprint_of(json_t *item)
+{
+    g_autofree char *target = text_in(item, "target");
+    if (!item)
+        return g_strdup("nothing");
+    return has_type(item, "file") ? text_in(item, "hash")
+           : target               ? g_strconcat("a link to ", target, NULL)
+                                  : g_strdup("a directory");
+}
+
+static char *compare(const char *path, json_t *expected, json_t *found)
+{
+    g_autofree char *one = fingerprint_of(expected), *other = fingerprint_of(found);
+    return g_strcmp0(one, other) ? g_strdup_printf("%s: expected %s, found %s", path, one, other)
+                                 : NULL;
+}
+
+char *inventory_difference(json_t *expected, json_t *found, enum comparison how, const char *name)
+{
+    g_autoptr(GHashTable) unmatched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    char *difference = NULL;
+    size_t index;
+    json_t *item;
+    json_array_foreach(expected, index, item)
+        g_hash_table_insert(unmatched, path_of(name, item), item);
+    json_array_foreach(found, index, item)
+    {
+        g_autofree char *path = path_of(name, item);
+        json_t *twin = g_hash_table_lookup(unmatched, path);
+        if ((twin || how != COMPARE_FILES || has_type(item, "file")) &&
+            (difference = compare(path, twin, item)))
+            return difference;
+        g_hash_table_remove(unmatched, path);
+    }
+    json_array_foreach(expected, index, item)
+    {
+        g_autofree char *path = path_of(name, item);
+        if (how != COMPARE_REST && g_hash_table_contains(unmatched, path))
+            return compare(path, item, NULL);
+    }
+    return NULL;
+}
+
+void inventory_add_conditions(json_t *inventory, const char *top, const char *flag, json_t *items)
+{
+    size_t index;
+    json_t *item;
+    json_array_foreach(inventory, index, item)
+    {
+        g_autofree char *path = path_of(top, item);
+        json_t *condition =
+            json_pack("{ss sO*}", "op", "present", "sha256", json_object_get(item, "hash"));
+        field_put_text(condition, "path", path);
+        if (index == 0)
+            json_object_set_new(condition, "count",
+                                json_integer((json_int_t)json_array_size(inventory) - 1));
+        if (flag)
+            json_object_update_new(condition, json_pack("{sb sb}", "source", true, flag, true));
+        json_array_append_new(items, condition);
+    }
+}
+
+static void copy_xattrs(const char *from, const char *to)
+{
+    g_autofree char *names = g_malloc(XATTR_LIST_MAX), *value = g_malloc(XATTR_SIZE_MAX);
+    ssize_t size = llistxattr(from, names, XATTR_LIST_MAX), length;
+    for (const char *name = names; name < names + size; name += strlen(name) + 1)
+        if ((length = lgetxattr(from, name, value, XATTR_SIZE_MAX)) >= 0)
+            lsetxattr(to, name, value, length, 0);
+}
+
+/* As for mv, an owner that cannot be kept is no failure, but costs the setuid bits. */
+static struct error *copy_attributes(const char *from, const char *to)
+{
+    struct stat status;
+    if (lstat(from, &status))
+        return error_system(errno, "%s", from);
+    mode_t mode = status.st_mode & (lchown(to, status.st_uid, status.st_gid) ? 01777 : 07777);
+    copy_xattrs(from, to);
+    if ((!S_ISLNK(status.st_mode) && chmod(to, mode)) ||
+        utimensat(AT_FDCWD, to, (struct timespec[]){status.st_atim, status.st_mtim},
+                  AT_SYMLINK_NOFOLLOW))
+        return error_system(errno, "copy %s", from);
+    return NULL;
+}
+
+static struct error *copy_item(json_t *item, const char *from, const char *to)
+{
+    g_autofree char *target = text_in(item, "target");
+    if (!has_type(item, "file"))
+        return (target ? symlink(target, to) : mkdir(to, 0700))
+                   ? error_system(errno, "copy %s", from)
+                   : NULL;
+    AUTO_CLOSE int source = open(from, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    int copy = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    struct error *error =
+        copy < 0 ? NULL : error_wrap(io_copy(source, copy, NULL), "copy %s", from);
+    return copy < 0 || close(copy) ? error_first(error, error_system(errno, "copy %s", from))
+                                   : error;
+}
+
+struct error *inventory_copy(json_t *inventory, const char *from, const char *to)
+{
+    size_t count = json_array_size(inventory);
+    /* Attributes come last and children first, since filling a directory changes its time. */
+    for (size_t turn = 0; turn < 2 * count; turn++) {
+        json_t *item = json_array_get(inventory, turn < count ? turn : 2 * count - 1 - turn);
+        g_autofree char *source = path_of(from, item), *target = path_of(to, item);
+        TRY(turn < count ? copy_item(item, source, target) : copy_attributes(source, target));
+    }
+    return NULL;
+}
+
+struct error *inventory_delete(json_t *inventory, const char *top)
+{
+    for (size_t index = json_array_size(inventory); index-- > 0;) {
+        json_t *item = json_array_get(inventory, index);
+        g_autofree char *path = path_of(top, item);
+        struct stat status;
+        if (lstat(path, &status) == 0 && !has_type(item, "directory") &&
+            (status.st_size != number_in(item, "size") ||
+             (int64_t)status.st_ino != number_in(item, "ino") ||
+             clock_from_timespec(status.st_mtim) != number_in(item, "mtime")))
+            return error_new(ERROR_CONFLICT, ESTALE, "%s has changed, so it stays", path);
+        if (remove(path) && errno != ENOENT)
+            return errno == ENOTEMPTY
+                       ? error_new(ERROR_CONFLICT, ESTALE, "%s has new files, so it stays", path)
+                       : error_system(errno, "delete %s", path);
+    }
+    return NULL;
+}

@@ -1,0 +1,33 @@
+/* What a file or a tree holds, on any filesystem.
+ *
+ * An inventory is a JSON array, parents first. Each item has "path", which is "" for the top, and
+ * "type": "file" with "hash", "size" and "mtime"; "link" with "target"; or "directory". */
+#pragma once
+
+#include "cli/operation.h"
+
+/* A path that does not exist gives an empty one. */
+struct error *inventory_take(const char *path, json_t **inventory);
+
+/* Regular files only, from the output of sha256sum, which it cuts up. */
+struct error *inventory_parse_manifest(char *text, json_t **inventory);
+
+enum comparison {
+    COMPARE_ALL,
+    COMPARE_FILES, /* only regular files count */
+    COMPARE_REST,  /* `found` may lack items, as a tree that is half deleted does */
+};
+
+/* Describes the first difference in content, or gives NULL. `name` is the top's, for the text. */
+char *inventory_difference(json_t *expected, json_t *found, enum comparison how, const char *name);
+
+/* Adds the batch items that require all of it at a path. `flag`, unless NULL, is set on each. */
+void inventory_add_conditions(json_t *inventory, const char *path, const char *flag, json_t *items);
+
+/* Copies what the inventory names, with modes, times and attributes. */
+struct error *inventory_copy(json_t *inventory, const char *from, const char *to);
+
+/* Deletes what a fresh inventory of a local path names, sparing what has changed since. */
+struct error *inventory_delete(json_t *inventory, const char *path);
+
+char *text_in(json_t *object, const char *key);

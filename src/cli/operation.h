@@ -1,0 +1,55 @@
+/* What promote, run and apply share: ids, waiting, and the outcome. */
+#pragma once
+
+#include "cli/command.h"
+#include "journal/lines.h"
+
+struct job {
+    const char *mount; /* any path on the mount that keeps the operation */
+    int64_t id;        /* 0 until there is one */
+    int64_t deadline;  /* steady */
+    json_t *details;   /* further keys for --json; may be NULL */
+
+    char *timeout;
+    gboolean json, no_wait;
+};
+
+#define WAITING_OPTIONS(job)                                                                       \
+    TIMEOUT_OPTION((job).timeout), FLAG_OPTION("json", (job).json, "Print the outcome as JSON")
+#define JOB_OPTIONS(job)                                                                           \
+    WAITING_OPTIONS(job),                                                                          \
+        FLAG_OPTION("no-wait", (job).no_wait, "Print an id for stagefs wait, and return")
+
+void job_clear(struct job *job);
+#define AUTO_JOB __attribute__((cleanup(job_clear))) struct job
+
+/* Starts the clock of --timeout. */
+struct error *job_start(struct job *job, const char *mount);
+
+/* Sends a request, which it takes, to the mount that holds `path`. Where the request has a "path",
+ * that becomes the one within the mount. `reply` may be NULL. */
+struct error *job_call(const struct job *job, const char *path, json_t *request, json_t **reply);
+json_t *request_about(const char *op, int64_t id);
+json_t *request_at_path(const char *op);
+
+/* Waits until the job's changes are on the store, unless --no-wait was given. */
+struct error *job_await(const struct job *job);
+
+/* Prints the id or the JSON, as asked, and returns the error. */
+struct error *job_report(const struct job *job, struct error *error);
+
+const char *outcome_of(const struct error *error);
+struct error *parse_id(const char *text, int64_t *id);
+
+/* The root of the mount that holds a path, and the path within it. `inside` may be NULL. */
+struct error *find_mount(const char *path, char **root, char **inside);
+
+struct error *show_operation(const char *path, const char *id, bool json);
+/* Goes on with a promotion from wherever it has got to. */
+struct error *promotion_resume(struct job *job, json_t *operation);
+
+/* Clones a directory, or with `empty` makes scratch space, for as long as the holder is open. */
+struct error *begin_temporary(const char *path, bool empty, struct channel *holder, json_t **clone);
+/* Waits until the clone is gone, unless it has been kept. */
+void end_temporary(struct channel *holder);
+struct error *commit_clone(struct job *job, int64_t id, const char *command, bool dry_run);

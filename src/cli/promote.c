@@ -1,0 +1,279 @@
+/* The commands promote and remove: they fix which version is meant, and hand over to promotion.c.
+ */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "cli/promotion.h"
+
+struct wishes {
+    char *sha256, *size, *mtime, *manifest, *after, *replace_sha256;
+    gboolean replace, keep;
+};
+
+static void wishes_clear(struct wishes *wishes)
+{
+    char *strings[] = {wishes->sha256,   wishes->size,  wishes->mtime,
+                       wishes->manifest, wishes->after, wishes->replace_sha256};
+    for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
+        g_free(strings[i]);
+}
+
+static struct error *put_hash(json_t *object, const char *key, const char *text)
+{
+    struct sha256 hash;
+    if (text && !sha256_parse(text, &hash))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "\"%.80s\" is not a SHA-256, which has 64 hexadecimal digits", text);
+    field_put_hash(object, key, text ? hash.hex : NULL);
+    return NULL;
+}
+
+/* Seconds since the epoch or ISO 8601. It must match to as many digits as it has. */
+static bool parse_mtime(const char *text, int64_t *time, int64_t *precision)
+{
+    g_autoptr(GTimeZone) zone = g_time_zone_new_local();
+    g_autoptr(GDateTime) date = g_date_time_new_from_iso8601(text, zone);
+    char *end = NULL;
+    int64_t seconds =
+        date ? g_date_time_to_unix(date) : g_ascii_strtoll(text + (*text == '@'), &end, 10);
+    const char *fraction = strchr(text, '.');
+    *time = clock_from_timespec((struct timespec){.tv_sec = seconds});
+    *precision = SECOND;
+    while (fraction && g_ascii_isdigit(*++fraction))
+        *time += (*fraction - '0') * (*precision >= 10 ? *precision /= 10 : 0);
+    return date || (end != text && (fraction ? !*fraction && *end == '.' : !*end));
+}
+
+static struct error *check_size_and_time(const struct wishes *wishes, json_t *top, const char *name)
+{
+    int64_t size, time, precision, found = number_in(top, "mtime");
+    if (!wishes->size || !wishes->mtime ||
+        !g_ascii_string_to_signed(wishes->size, 10, 0, INT64_MAX, &size, NULL) ||
+        !parse_mtime(wishes->mtime, &time, &precision))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "--size BYTES goes with --mtime, in seconds since 1970 or ISO 8601");
+    /* A time that has passed through a floating-point number is exact to a microsecond at best. */
+    bool close =
+        precision <= 1000 ? ABS(found - time) < 1000 : found >= time && found < time + precision;
+    if (json_object_get(top, "hash") && size == number_in(top, "size") && close)
+        return NULL;
+    return error_new(ERROR_CONFLICT, ESTALE,
+                     "%s: expected size %s and mtime %s, found size %" PRId64 " and mtime %" PRId64
+                     ".%09" PRId64,
+                     name, wishes->size, wishes->mtime, number_in(top, "size"), found / SECOND,
+                     ABS(found % SECOND));
+}
+
+static struct error *check_version(const struct wishes *wishes, json_t *items, const char *name)
+{
+    json_auto_t *file = json_pack("[{ss ss}]", "path", "", "type", "file"), *manifest = NULL;
+    TRY(put_hash(json_array_get(file, 0), "hash", wishes->sha256));
+    if (wishes->manifest) {
+        g_autofree char *text = NULL;
+        TRY(io_read_typed_up_to(wishes->manifest, 128 * MIB, &text));
+        TRY(error_wrap(inventory_parse_manifest(text, &manifest), "%s", wishes->manifest));
+    }
+    if (wishes->size || wishes->mtime)
+        TRY(check_size_and_time(wishes, json_array_get(items, 0), name));
+    g_autofree char *difference =
+        wishes->sha256 ? inventory_difference(file, items, COMPARE_ALL, name) : NULL;
+    if (!difference && manifest)
+        difference = inventory_difference(manifest, items, COMPARE_FILES, name);
+    return difference ? error_new(ERROR_CONFLICT, ESTALE, "%s", difference) : NULL;
+}
+
+/* With the source gone, the target must be what was meant: by the options, or by an earlier run. */
+static struct error *take_target_instead(const struct wishes *wishes, json_t *plan, json_t *earlier)
+{
+    g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
+    json_auto_t *items = NULL;
+    TRY(inventory_take(target, &items));
+    bool named = wishes->sha256 || wishes->manifest || wishes->size;
+    if (json_array_size(items) == 0 || (!named && !earlier))
+        return error_new(
+            ERROR_CONFLICT, ESTALE, "%s does not exist%s", source,
+            json_array_size(items)
+                ? ", and without --sha256 or --manifest nothing tells that the target is it"
+                : "");
+    TRY(error_wrap(check_version(wishes, items, target), "%s is gone, and the target is not it",
+                   source));
+    g_autofree char *difference =
+        named ? NULL
+              : inventory_difference(json_object_get(earlier, "items"), items, COMPARE_ALL, target);
+    if (difference)
+        return error_new(ERROR_CONFLICT, EEXIST, "%s is gone, and the target is not it: %s", source,
+                         difference);
+    json_object_update_new(plan, json_pack("{sO sb}", "items", items, "keep", true));
+    json_object_del(plan, "after");
+    return NULL;
+}
+
+/* An interrupted promotion may have deleted half of its source. */
+static bool is_remnant(json_t *operation, json_t *earlier, json_t *items)
+{
+    g_autofree char *outcome = text_in(operation, "outcome");
+    g_autofree char *difference =
+        inventory_difference(json_object_get(earlier, "items"), items, COMPARE_REST, "");
+    return earlier && !difference && g_strcmp0(outcome, "done") != 0 &&
+           json_array_size(items) < json_array_size(json_object_get(earlier, "items"));
+}
+
+static struct error *capture(struct job *job, const struct wishes *wishes, json_t *plan,
+                             const char *key)
+{
+    g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
+    json_auto_t *operation = NULL, *items = NULL, *present = NULL;
+    json_t *request = json_pack("{ss ss}", "op", "operation-get", "key", key);
+    error_free(job_call(job, job->mount, request, &operation));
+    g_autofree char *text = text_in(operation, "plan");
+    json_auto_t *earlier = text ? json_loads(text, 0, NULL) : NULL;
+    TRY(inventory_take(source, &items));
+    if (json_array_size(items) == 0)
+        return take_target_instead(wishes, plan, earlier);
+    json_t *meant = items;
+    if (is_remnant(operation, earlier, items)) {
+        TRY(inventory_take(target, &present));
+        g_autofree char *difference =
+            inventory_difference(json_object_get(earlier, "items"), present, COMPARE_ALL, target);
+        meant = difference ? items : json_object_get(earlier, "items");
+    }
+    json_object_set(plan, "items", meant);
+    return check_version(wishes, meant, source);
+}
+
+static struct error *go_on_alone(struct job *job, json_t *plan)
+{
+    pid_t child = fork();
+    if (child != 0)
+        return child < 0 ? error_system(errno, "go on in the background") : NULL;
+    int nothing = open("/dev/null", O_RDWR);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    closefrom(STDERR_FILENO + 1);
+    setsid();
+    job->deadline = NEVER;
+    _exit(chdir("/") ? EXIT_FAILED : exit_status_of(promotion_run(job, plan)));
+}
+
+static struct error *promote(struct job *job, const struct wishes *wishes, const char *source,
+                             const char *target)
+{
+    json_auto_t *plan = json_pack("{sI sb sb}", "began", clock_wall(), "keep", wishes->keep,
+                                  "replace", wishes->replace || wishes->replace_sha256);
+    g_autofree char *after = wishes->after ? path_resolve_parent(wishes->after) : NULL,
+                    *pair = g_strconcat(source, "\n", target, NULL);
+    field_put_text(plan, "source", source);
+    field_put_text(plan, "target", target);
+    field_put_text(plan, "after", after);
+    TRY(put_hash(plan, "replace_hash", wishes->replace_sha256));
+    struct sha256 key = sha256_of(pair, strlen(pair));
+    TRY(capture(job, wishes, plan, key.hex));
+    char *text = json_dumps(plan, JSON_COMPACT);
+    json_auto_t *reply = NULL;
+    json_t *request = json_pack("{ss ss ss ss}", "op", "operation-new", "kind", "promote", "key",
+                                key.hex, "plan", text);
+    free(text);
+    TRY(job_call(job, job->mount, request, &reply));
+    job->id = number_in(reply, "id");
+    return job->no_wait ? go_on_alone(job, plan) : promotion_run(job, plan);
+}
+
+/* A file in the very directory that a mount publishes to is no second copy. */
+static struct error *check_outside_store(const char *source, const char *on_mount)
+{
+    json_auto_t *reply = NULL;
+    g_autofree char *root = NULL;
+    TRY(find_mount(on_mount, &root, NULL));
+    TRY(client_call(root, json_pack("{ss}", "op", "status"), &reply));
+    g_autofree char *name = text_in(json_object_get(reply, "status"), "store");
+    g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
+    if (store && (path_within(source, store) || path_within(store, source)))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "%s is part of the mount's own store: name it through the mount", source);
+    return NULL;
+}
+
+/* Otherwise a file could vouch for itself, and be deleted. Bind mounts can give it two names. */
+static struct error *check_apart(const char *one, const char *other)
+{
+    struct stat first, second;
+    g_autofree char *first_parent = g_path_get_dirname(one),
+                    *second_parent = g_path_get_dirname(other);
+    bool same = stat(first_parent, &first) == 0 && stat(second_parent, &second) == 0 &&
+                first.st_dev == second.st_dev && first.st_ino == second.st_ino &&
+                g_str_equal(path_name(one), path_name(other));
+    if (same || path_within(one, other) || path_within(other, one))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "%s and %s are the same, or one lies inside the other", one, other);
+    return check_outside_store(one, other);
+}
+
+struct error *run_promote(const struct command *command, char **words)
+{
+    AUTO_JOB job = {0};
+    __attribute__((cleanup(wishes_clear))) struct wishes wishes = {0};
+    g_auto(GStrv) rest = NULL;
+    const GOptionEntry options[] = {
+        VALUE_OPTION("sha256", wishes.sha256, "The source must have this hash", "HEX"),
+        VALUE_OPTION("size", wishes.size, "The source must have this size", "BYTES"),
+        VALUE_OPTION("mtime", wishes.mtime, "and this modification time", "TIME"),
+        VALUE_OPTION("manifest", wishes.manifest,
+                     "The tree must have just the files of this sha256sum output", "FILE"),
+        FLAG_OPTION("replace", wishes.replace, "Replace a target that has other content"),
+        VALUE_OPTION("replace-sha256", wishes.replace_sha256,
+                     "Replace the target only if it has this hash", "HEX"),
+        FLAG_OPTION("keep-source", wishes.keep, "Leave the source"),
+        VALUE_OPTION("after", wishes.after,
+                     "First wait until this path has the same content on its store", "PATH"),
+        JOB_OPTIONS(job),
+        {0}};
+    /* --replace=HEX is the short way to say --replace-sha256. */
+    g_auto(GStrv) spelled = g_strdupv(words);
+    for (char **word = spelled; *word; word++) {
+        g_autofree char *given = g_str_has_prefix(*word, "--replace=") ? *word : NULL;
+        *word = given ? g_strconcat("--replace-sha256", strchr(given, '='), NULL) : *word;
+    }
+    TRY(command_parse(
+        command, spelled, options,
+        "TARGET is on a stagefs mount, and SOURCE anywhere. It is safe to run again.\n", 2, 2,
+        &rest));
+    g_autofree char *source = path_resolve_parent(rest[0]), *target = path_resolve_parent(rest[1]),
+                    *root = NULL;
+    struct error *error = find_mount(target, &root, NULL);
+    error = error ? error : job_start(&job, root);
+    error = error ? error : check_apart(source, target);
+    return job_report(&job, error ? error : promote(&job, &wishes, source, target));
+}
+
+static struct error *remove_after(struct job *job, const char *file, const char *after)
+{
+    json_auto_t *items = NULL;
+    TRY(job_start(job, after));
+    TRY(check_apart(file, after));
+    TRY(inventory_take(file, &items));
+    if (json_array_size(items) == 0)
+        return NULL;
+    TRY(await_safe_copy(job, after, items));
+    return delete_source(job, file, items);
+}
+
+struct error *run_remove(const struct command *command, char **words)
+{
+    AUTO_JOB job = {0};
+    g_autofree char *after = NULL;
+    g_auto(GStrv) rest = NULL;
+    const GOptionEntry options[] = {
+        VALUE_OPTION("after", after, "The copy, on a stagefs mount", "PATH"),
+        WAITING_OPTIONS(job),
+        {0}};
+    TRY(command_parse(command, words, options, NULL, 1, 1, &rest));
+    if (!after)
+        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs remove FILE --after PATH");
+    g_autofree char *file = path_resolve_parent(rest[0]), *copy = path_resolve_parent(after);
+    return job_report(&job, remove_after(&job, file, copy));
+}

@@ -1,0 +1,266 @@
+/* The conditional batch. Its items run in order, and each sees what the earlier ones did. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/path.h"
+#include "fs/internal.h"
+
+struct applier {
+    struct fs *fs;
+    const struct actor *actor;
+    const struct batch *batch;
+    struct operation *operation;
+    struct needs *needs;
+};
+
+struct location {
+    struct fs_name name;
+    struct node node; /* with an ino of 0 if there is none */
+};
+
+static struct error *locate(const struct applier *applier, const char *path, struct location *found)
+{
+    g_autofree char *parent = path_parent(path);
+    *found = (struct location){.name.name = path_name(path)};
+    TRY(resolve_directory(applier->fs, parent, applier->needs, &found->name.parent));
+    node_get(applier->fs->journal,
+             *path ? entry_find(applier->fs->journal, found->name.parent, found->name.name)
+                   : ROOT_INO,
+             &found->node);
+    return NULL;
+}
+
+static GPtrArray *children_of(struct fs *fs, const struct node *node)
+{
+    return entries_in(fs->journal, S_ISDIR(node->mode) ? node->ino : 0, "", -1);
+}
+
+static int64_t count_below(struct fs *fs, const struct node *node)
+{
+    g_autoptr(GPtrArray) entries = children_of(fs, node);
+    int64_t count = entries->len;
+    FOR_EACH(struct entry, entry, entries) {
+        struct node child;
+        node_get(fs->journal, entry->ino, &child);
+        count += count_below(fs, &child);
+    }
+    return count;
+}
+
+static struct error *check_content(const struct applier *applier, const struct batch_item *item,
+                                   const struct node *node, int errnum)
+{
+    struct fs *fs = applier->fs;
+    struct version version;
+    const struct file *file = file_find(fs, node->ino);
+    if (file && file->draft)
+        return error_new(ERROR_CONFLICT, errnum, "/%s is being written", item->path);
+    if (!version_get(fs->journal, node->version, &version))
+        return error_new(ERROR_CONFLICT, errnum, "/%s is not a regular file", item->path);
+    if (!*version.sha256.hex)
+        g_array_append_val(applier->needs->hashes, version.id);
+    else if (!g_str_equal(version.sha256.hex, item->sha256.hex))
+        return error_new(ERROR_CONFLICT, errnum, "/%s: expected sha256:%s, found sha256:%s",
+                         item->path, item->sha256.hex, version.sha256.hex);
+    if (item->strict)
+        version_set_strict(fs->journal, version.id);
+    return NULL;
+}
+
+static struct error *check_conditions(const struct applier *applier, const struct batch_item *item,
+                                      const struct node *node)
+{
+    int errnum = item->is_source ? ESTALE : EEXIST;
+    if (item->verb == BATCH_ABSENT)
+        return node->ino ? error_new(ERROR_CONFLICT, errnum, "/%s exists", item->path) : NULL;
+    if (!node->ino)
+        return error_new(ERROR_CONFLICT, errnum, "/%s does not exist", item->path);
+    if (item->count >= 0) {
+        TRY(require_listed_below(applier->fs, node, applier->needs));
+        if (count_below(applier->fs, node) != item->count)
+            return error_new(ERROR_CONFLICT, errnum, "files have come or gone below /%s",
+                             item->path);
+    }
+    return *item->sha256.hex ? check_content(applier, item, node, errnum) : NULL;
+}
+
+static struct error *make_directories(const struct applier *applier, const char *path)
+{
+    struct location found;
+    g_autofree char *parent = path_parent(path);
+    struct error *error = locate(applier, path, &found);
+    if (error_is(error, ERROR_ABSENT)) {
+        error_free(error);
+        TRY(make_directories(applier, parent));
+        error = locate(applier, path, &found);
+    }
+    if (error || found.node.ino)
+        return error || S_ISDIR(found.node.mode) ? error : error_system(EEXIST, "/%s", path);
+    return make_now(applier->fs, applier->actor, found.name,
+                    &(struct new_node){.mode = S_IFDIR | applier->batch->directory_mode},
+                    &found.node);
+}
+
+static struct error *remove_tree(const struct applier *applier, struct fs_name name,
+                                 struct node *node)
+{
+    struct fs *fs = applier->fs;
+    g_autoptr(GPtrArray) entries = children_of(fs, node);
+    FOR_EACH(struct entry, entry, entries) {
+        struct node child;
+        node_get(fs->journal, entry->ino, &child);
+        TRY(remove_tree(applier, (struct fs_name){node->ino, entry->name}, &child));
+    }
+    const struct file *file = file_find(fs, node->ino);
+    if (file && file->draft)
+        return error_new(ERROR_CONFLICT, EEXIST, "%s is being written", name.name);
+    TRY(node_load(fs, node->ino, node));
+    name_unlink(fs, applier->actor, name, node, NULL);
+    return NULL;
+}
+
+static struct error *copy_tree(const struct applier *applier, const struct node *source,
+                               struct fs_name to, bool owners)
+{
+    struct fs *fs = applier->fs;
+    struct node copy;
+    g_autofree char *target = S_ISLNK(source->mode) ? node_target(fs->journal, source->ino) : NULL;
+    g_autoptr(GPtrArray) entries = children_of(fs, source),
+                         xattrs = xattrs_of(fs->journal, source->ino);
+    if (node_is_unborn(source))
+        return NULL;
+    /* A copy with a new owner must not run with that owner's rights. */
+    uint32_t mode =
+        owners || S_ISDIR(source->mode) ? source->mode : source->mode & ~(S_ISUID | S_ISGID);
+    TRY(make_now(fs, applier->actor, to, &(struct new_node){mode, source->rdev, target}, &copy));
+    FOR_EACH(struct entry, entry, entries) {
+        struct node child;
+        node_get(fs->journal, entry->ino, &child);
+        TRY(copy_tree(applier, &child, (struct fs_name){copy.ino, entry->name}, owners));
+    }
+    TRY(node_load(fs, copy.ino, &copy));
+    copy.uid = owners ? source->uid : copy.uid;
+    copy.gid = owners ? source->gid : copy.gid;
+    copy.version = source->version;
+    copy.size = source->size;
+    copy.mtime = source->mtime;
+    node_save(fs, &copy);
+    xattrs_replace(fs->journal, copy.ino, xattrs);
+    g_autofree char *path = copy.version ? event_path(fs, to) : NULL;
+    emit(fs, applier->actor, &copy, (struct event){.op = "write", .path = path});
+    return NULL;
+}
+
+static struct error *copy(const struct applier *applier, const struct location *from,
+                          struct location *to)
+{
+    struct fs *fs = applier->fs;
+    TRY(require_listed_below(fs, &from->node, applier->needs));
+    if (from->node.ino == to->node.ino ||
+        (S_ISDIR(from->node.mode) && lies_below(fs, to->name.parent, from->node.ino)))
+        return error_posix(EINVAL);
+    if (to->node.ino && !S_ISDIR(to->node.mode) && !S_ISDIR(from->node.mode))
+        TRY(remove_tree(applier, to->name, &to->node));
+    return copy_tree(applier, &from->node, to->name, applier->actor->uid == 0);
+}
+
+static struct error *transfer(const struct applier *applier, const struct batch_item *item,
+                              const struct location *from)
+{
+    struct location to;
+    const struct file *file = file_find(applier->fs, from->node.ino);
+    TRY(locate(applier, item->to, &to));
+    if (file && file->draft)
+        return error_new(ERROR_CONFLICT, ESTALE, "/%s is being written", item->path);
+    if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
+        TRY(require_listed_below(applier->fs, &to.node, applier->needs));
+    return error_wrap(item->verb == BATCH_COPY
+                          ? copy(applier, from, &to)
+                          : rename_now(applier->fs, applier->actor, from->name, to.name,
+                                       item->verb == BATCH_EXCHANGE ? RENAME_EXCHANGE : 0),
+                      "/%s to /%s", item->path, item->to);
+}
+
+static struct error *apply_item(const struct applier *applier, const struct batch_item *item)
+{
+    struct location from;
+    if (item->verb == BATCH_MKDIR)
+        return make_directories(applier, item->path);
+    struct error *error = locate(applier, item->path, &from);
+    if (error && error->errnum != ENOENT && error->errnum != ENOTDIR)
+        return error;
+    error_free(error);
+    TRY(check_conditions(applier, item, &from.node));
+    if (item->verb == BATCH_ABSENT || item->verb == BATCH_PRESENT)
+        return NULL;
+    if (!*item->path)
+        return error_system(EBUSY, "the mount's root");
+    if (item->verb != BATCH_REMOVE)
+        return transfer(applier, item, &from);
+    TRY(require_listed_below(applier->fs, &from.node, applier->needs));
+    if (!item->recursive && tree_has_children(applier->fs->journal, from.node.ino))
+        return error_system(ENOTEMPTY, "/%s", item->path);
+    return remove_tree(applier, from.name, &from.node);
+}
+
+/* Sets *repeated if the key has been used for this very batch. */
+static struct error *check_key(const struct applier *applier, bool *repeated)
+{
+    struct journal *journal = applier->fs->journal;
+    const struct event *event = &applier->batch->event;
+    g_autofree char *sha256 = NULL;
+    int64_t seq = event->detail && g_str_equal(event->op, "apply")
+                      ? operation_event_for_key(journal, event->detail, &sha256)
+                      : 0;
+    *repeated = seq != 0;
+    if (!seq)
+        return NULL;
+    if (g_strcmp0(sha256, event->sha256) != 0)
+        return error_new(ERROR_CONFLICT, EEXIST, "the key \"%s\" was used for another batch",
+                         event->detail);
+    struct operation *operation = applier->operation;
+    operation->id = operation_with_event(journal, seq);
+    operation->first_event = operation->last_event = seq;
+    if (!operation->id)
+        operation_put(journal, operation);
+    return NULL;
+}
+
+static struct error *apply_all(void *context, struct needs *needs)
+{
+    struct applier *applier = context;
+    bool repeated;
+    applier->needs = needs;
+    TRY(check_key(applier, &repeated));
+    if (repeated)
+        return NULL;
+    int64_t before = event_last(applier->fs->journal);
+    FOR_EACH(struct batch_item, item, applier->batch->items) {
+        AUTO_ERROR *error = apply_item(applier, item);
+        /* Going on finds all that is needed in one pass. */
+        if (!error || needs->listings->len + needs->hashes->len > 0)
+            continue;
+        if (error->kind == ERROR_ABSENT)
+            error->kind = ERROR_CONFLICT;
+        return item->line ? error_wrap(g_steal_pointer(&error), "line %" PRId64, item->line)
+                          : g_steal_pointer(&error);
+    }
+    operation_applied(applier->fs, applier->actor, applier->operation, before,
+                      applier->batch->event);
+    return NULL;
+}
+
+struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct batch *batch,
+                       struct operation *operation)
+{
+    g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct batch_item, item, batch->items) {
+        const char *paths[] = {item->path, item->to};
+        for (size_t i = 0; i < G_N_ELEMENTS(paths) && paths[i]; i++) {
+            g_autofree char *parent = path_parent(paths[i]);
+            if (g_hash_table_add(visited, g_strdup(parent)))
+                visit_path(fs, parent, batch->fresh);
+        }
+    }
+    return change_atomically(fs, apply_all, &(struct applier){fs, actor, batch, operation, NULL});
+}

@@ -1,0 +1,57 @@
+/* Many changes that happen at one instant or not at all. Paths are from the root, as in
+ * base/path.h. A failed condition is ERROR_CONFLICT, with errnum ESTALE if it is about a source. */
+#pragma once
+
+#include "fs/fs.h"
+#include "journal/clones.h"
+#include "journal/operations.h"
+
+enum batch_verb {
+    BATCH_ABSENT,
+    BATCH_PRESENT,
+    BATCH_RENAME,
+    BATCH_EXCHANGE,
+    BATCH_REMOVE,
+    BATCH_MKDIR, /* with its parents, and content if it exists */
+    BATCH_COPY,
+    BATCH_VERBS
+};
+
+struct batch_item {
+    enum batch_verb verb;
+    char *path, *to;
+    struct sha256 sha256; /* that `path` must have, unless empty */
+    int64_t count;        /* of the names that must lie below `path`, unless -1 */
+    bool recursive;
+    bool is_source; /* a failed condition makes the batch stale, and not a conflict */
+    bool strict;    /* see struct version */
+    int64_t line;   /* for messages, unless 0 */
+};
+
+struct batch {
+    GPtrArray *items;
+    struct event event; /* concludes the batch in history; an "apply" has its key as the detail */
+    unsigned directory_mode;
+    bool fresh; /* list the directories first, however young their listings are */
+};
+
+/* Fills in and stores the operation. A batch whose key was applied before changes nothing. */
+struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct batch *batch,
+                       struct operation *operation);
+
+/* Clones clone->path, or with `empty` makes a directory of scratch space. */
+struct error *fs_begin(struct fs *fs, const struct actor *actor, struct clone *clone, bool empty);
+
+/* One line of what a commit does, or of what stands in its way. */
+struct difference {
+    const char *what; /* "added", "changed", "removed", "renamed" or "conflict" */
+    char *path, *to;
+};
+
+/* Makes a clone's changes in the original. After a conflict the clone is kept. With a NULL
+ * operation, only the differences are found. */
+struct error *fs_commit(struct fs *fs, const struct actor *actor, int64_t clone,
+                        struct operation *operation, GPtrArray **differences);
+
+/* With `if_temporary`, a clone that is kept or gone already is no error. */
+struct error *fs_abort(struct fs *fs, int64_t clone, bool if_temporary);

@@ -1,0 +1,336 @@
+/* Makes a clone's changes in its original. The first to commit wins.
+ *
+ * A file whose content has changed takes the original's place as a new inode, as after a rename, so
+ * that whoever is reading the old one can finish. */
+#include "base/path.h"
+#include "fs/internal.h"
+
+struct merge {
+    struct fs *fs;
+    struct journal *journal;
+    const struct actor *actor;
+    int64_t id;
+    struct operation *operation;
+    GPtrArray *differences;
+
+    /* Of one attempt. */
+    const char *path;
+    GPtrArray *lost, *gained;
+    GArray *touched;
+    GHashTable *first_names; /* a directory to the entry that it had at first */
+    GHashTable *old_paths;   /* an inode to the first path that it has lost */
+    GHashTable *conflicts;
+};
+
+static void difference_free(void *pointer)
+{
+    struct difference *difference = pointer;
+    g_free(difference->path);
+    g_free(difference->to);
+    g_free(difference);
+}
+
+static void note(const struct merge *merge, const char *what, const char *path, const char *to)
+{
+    struct difference difference = {what, g_strdup(path), g_strdup(to)};
+    g_ptr_array_add(merge->differences, g_memdup2(&difference, sizeof difference));
+}
+
+static void note_conflict(const struct merge *merge, const char *path)
+{
+    if (path && g_hash_table_add(merge->conflicts, g_strdup(path)))
+        note(merge, "conflict", path, NULL);
+}
+
+static char *first_path(const struct merge *merge, int64_t directory, const char *name)
+{
+    const struct entry *entry = g_hash_table_lookup(merge->first_names, KEY(directory));
+    g_autofree char *above = entry ? first_path(merge, entry->parent, entry->name)
+                                   : g_strconcat(*merge->path ? "/" : "", merge->path, NULL);
+    return name ? g_strconcat(above, "/", name, NULL) : g_strdup(*above ? above : "/");
+}
+
+static char *path_after(const struct merge *merge, int64_t ino, const char *name)
+{
+    g_autofree char *root = clone_location(merge->id), *inside = tree_path(merge->journal, ino);
+    return g_build_filename("/", merge->path, inside ? inside + strlen(root) : "", name, NULL);
+}
+
+/* The inode that stands for a clone's in the published tree. */
+static int64_t counterpart(const struct merge *merge, int64_t ino)
+{
+    struct clone_origin first;
+    struct node node;
+    node_get(merge->journal, ino, &node);
+    return clone_origin_get(merge->journal, ino, &first) && node.version == first.version
+               ? first.origin
+               : ino;
+}
+
+static int64_t origin_of(const struct merge *merge, int64_t ino)
+{
+    struct clone_origin first;
+    clone_origin_get(merge->journal, ino, &first);
+    return first.origin;
+}
+
+/* Whether the original of a directory is still where it was. A new one has nothing to miss. */
+static bool is_in_place(const struct merge *merge, int64_t directory)
+{
+    int64_t origin = origin_of(merge, directory);
+    g_autofree char *expected = first_path(merge, directory, NULL),
+                    *found = origin ? event_path_of(merge->fs, origin) : NULL;
+    return !origin || g_strcmp0(expected, found) == 0;
+}
+
+static bool has_changed_outside(const struct merge *merge, int64_t ino)
+{
+    struct clone_origin first;
+    struct node now;
+    clone_origin_get(merge->journal, ino, &first);
+    if (!node_get(merge->journal, first.origin, &now) || now.nlink == 0)
+        return true;
+    return !S_ISDIR(now.mode) && (now.ctime != first.ctime || now.version != first.version ||
+                                  is_being_changed(merge->fs, now.ino));
+}
+
+static void check_originals(const struct merge *merge)
+{
+    FOR_EACH(struct entry, entry, merge->lost) {
+        g_autofree char *path = first_path(merge, entry->parent, entry->name);
+        if (!is_in_place(merge, entry->parent) || has_changed_outside(merge, entry->ino) ||
+            entry_find(merge->journal, origin_of(merge, entry->parent), entry->name) !=
+                origin_of(merge, entry->ino))
+            note_conflict(merge, path);
+        if (!g_hash_table_contains(merge->old_paths, KEY(entry->ino)))
+            g_hash_table_insert(merge->old_paths, KEY(entry->ino), g_steal_pointer(&path));
+    }
+    FOR_EACH(struct entry, entry, merge->gained) {
+        g_autofree char *path = path_after(merge, entry->parent, entry->name);
+        if (!is_in_place(merge, entry->parent))
+            note_conflict(merge, path);
+    }
+    for (unsigned i = 0; i < merge->touched->len; i++) {
+        int64_t ino = g_array_index(merge->touched, int64_t, i);
+        g_autofree char *path = path_after(merge, ino, NULL);
+        if (has_changed_outside(merge, ino) && !g_hash_table_contains(merge->first_names, KEY(ino)))
+            note_conflict(merge, path);
+    }
+}
+
+/* Whether an inode that loses a name lives on under another that it gains. */
+static bool is_renamed(const struct merge *merge, int64_t ino, GHashTable *gainers)
+{
+    return g_hash_table_contains(gainers, KEY(ino)) && counterpart(merge, ino) != ino;
+}
+
+static void remove_lost(const struct merge *merge, GHashTable *gainers, GHashTable *new_paths)
+{
+    struct fs *fs = merge->fs;
+    int64_t now = clock_wall();
+    FOR_EACH(struct entry, entry, merge->lost) {
+        struct node node;
+        g_autofree char *path = first_path(merge, entry->parent, entry->name);
+        struct fs_name name = {origin_of(merge, entry->parent), entry->name};
+        if (g_hash_table_contains(merge->conflicts, path) ||
+            !node_get(merge->journal, origin_of(merge, entry->ino), &node))
+            continue;
+        name_remove(fs, name, &node, now);
+        node_get(merge->journal, node.ino, &node);
+        node.nlink -= !S_ISDIR(node.mode);
+        node.ctime = now;
+        node_save(fs, &node);
+        if (is_renamed(merge, entry->ino, gainers) &&
+            g_str_equal(path, g_hash_table_lookup(merge->old_paths, KEY(entry->ino))))
+            continue;
+        bool replaced = g_hash_table_contains(new_paths, path);
+        emit(fs, merge->actor, &node,
+             (struct event){.op = S_ISDIR(node.mode) ? "rmdir" : "unlink",
+                            .path = path,
+                            .detail = replaced ? "replaced" : NULL});
+        if (!replaced)
+            note(merge, "removed", path, NULL);
+    }
+}
+
+/* A directory that the clone has removed must not have been given anything outside. */
+static void end_removed_directories(const struct merge *merge, GHashTable *gainers)
+{
+    FOR_EACH(struct entry, entry, merge->lost) {
+        struct node node;
+        if (g_hash_table_contains(gainers, KEY(entry->ino)) ||
+            !node_get(merge->journal, origin_of(merge, entry->ino), &node) || !S_ISDIR(node.mode))
+            continue;
+        if (tree_has_children(merge->journal, node.ino))
+            note_conflict(merge, g_hash_table_lookup(merge->old_paths, KEY(entry->ino)));
+        node.nlink = 0;
+        node_save(merge->fs, &node);
+    }
+}
+
+/* An inode that the clone has made or rewritten leaves the clone, without any name yet. */
+static void release_from_clone(const struct merge *merge, int64_t ino)
+{
+    struct node node;
+    if (counterpart(merge, ino) != ino || !node_get(merge->journal, ino, &node) || !node.tx)
+        return;
+    tree_unlink_all(merge->journal, ino);
+    node.tx = 0;
+    node.nlink = S_ISDIR(node.mode) ? 2 : 0;
+    node_put(merge->journal, &node);
+}
+
+static void add_gained(const struct merge *merge, const struct entry *entry, const char *path,
+                       GHashTable *lost_paths)
+{
+    struct node node;
+    struct fs_name name = {counterpart(merge, entry->parent), entry->name};
+    node_get(merge->journal, counterpart(merge, entry->ino), &node);
+    if (entry_find(merge->journal, name.parent, name.name) ||
+        (S_ISDIR(node.mode) && lies_below(merge->fs, name.parent, node.ino))) {
+        note_conflict(merge, path);
+        return;
+    }
+    g_autofree char *old_path = NULL;
+    g_hash_table_steal_extended(merge->old_paths, KEY(entry->ino), NULL, (void **)&old_path);
+    bool renamed = old_path && node.ino != entry->ino;
+    node.nlink += !S_ISDIR(node.mode);
+    node_save(merge->fs, &node);
+    name_add(merge->fs, name, &node, 0);
+    emit(merge->fs, merge->actor, &node,
+         (struct event){.op = renamed        ? "rename"
+                              : node.version ? "write"
+                                             : op_of_making(node.mode),
+                        .path = renamed ? old_path : path,
+                        .to = renamed ? path : NULL});
+    if (renamed)
+        note(merge, "renamed", old_path, path);
+    else
+        note(merge, g_hash_table_contains(lost_paths, path) ? "changed" : "added", path, NULL);
+}
+
+static void move_names(const struct merge *merge)
+{
+    g_autoptr(GHashTable) gainers = g_hash_table_new(NULL, NULL),
+                          new_paths = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) lost_paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    FOR_EACH(struct entry, entry, merge->gained) {
+        g_ptr_array_add(paths, path_after(merge, entry->parent, entry->name));
+        g_hash_table_add(new_paths, paths->pdata[paths->len - 1]);
+        g_hash_table_add(gainers, KEY(entry->ino));
+    }
+    FOR_EACH(struct entry, entry, merge->lost)
+        g_hash_table_add(lost_paths, first_path(merge, entry->parent, entry->name));
+    remove_lost(merge, gainers, new_paths);
+    end_removed_directories(merge, gainers);
+    FOR_EACH(struct entry, entry, merge->gained) {
+        entry_delete(merge->journal, entry->parent, entry->name);
+        release_from_clone(merge, entry->ino);
+    }
+    for (unsigned i = 0; i < merge->gained->len; i++)
+        add_gained(merge, merge->gained->pdata[i], paths->pdata[i], lost_paths);
+}
+
+static bool same_xattrs(const GPtrArray *a, const GPtrArray *b)
+{
+    for (unsigned i = 0; a->len == b->len && i < a->len; i++) {
+        const struct xattr *one = a->pdata[i], *other = b->pdata[i];
+        if (!g_str_equal(one->name, other->name) || !g_bytes_equal(one->value, other->value))
+            return false;
+    }
+    return a->len == b->len;
+}
+
+/* A directory is also touched by its names, so only what the clone has changed is taken over. */
+static void copy_attributes(const struct merge *merge, int64_t ino)
+{
+    struct clone_origin first;
+    struct node ours, node;
+    clone_origin_get(merge->journal, ino, &first);
+    node_get(merge->journal, ino, &ours);
+    if (!node_get(merge->journal, first.origin, &node) || node.nlink == 0)
+        return;
+    g_autoptr(GPtrArray) xattrs = xattrs_of(merge->journal, ino),
+                         present = xattrs_of(merge->journal, node.ino);
+    g_autofree char *path = event_path_of(merge->fs, node.ino);
+    bool access = ours.mode != first.mode || ours.uid != first.uid || ours.gid != first.gid;
+    bool notes = clone_has_own_xattrs(merge->journal, ino) && !same_xattrs(xattrs, present);
+    if (access && (node.mode != first.mode || node.uid != first.uid || node.gid != first.gid))
+        note_conflict(merge, path);
+    bool visible = access || notes || (!S_ISDIR(node.mode) && node.mtime != ours.mtime);
+    tree_announce(merge->journal, node.ino, NULL);
+    if (notes)
+        xattrs_replace(merge->journal, node.ino, xattrs);
+    node.mode = access ? ours.mode : node.mode;
+    node.uid = access ? ours.uid : node.uid;
+    node.gid = access ? ours.gid : node.gid;
+    node.atime = ours.atime;
+    node.mtime = ours.mtime;
+    node.ctime = clock_wall();
+    node_save(merge->fs, &node);
+    if (visible && path) {
+        emit(merge->fs, merge->actor, &node,
+             (struct event){.op = access  ? "chmod"
+                                  : notes ? "setxattr"
+                                          : "utime",
+                            .path = path});
+        note(merge, "changed", path, NULL);
+    }
+}
+
+static struct error *merge_all(void *context, struct needs *needs)
+{
+    struct merge *merge = context;
+    struct clone clone;
+    if (!clone_get(merge->journal, merge->id, &clone))
+        return no_such_clone(merge->id);
+    g_autofree char *path = clone.path;
+    g_autoptr(GPtrArray) lost = merge->lost = clone_lost_names(merge->journal, clone.id);
+    g_autoptr(GPtrArray) gained = merge->gained = clone_gained_names(merge->journal, clone.id);
+    g_autoptr(GArray) touched = merge->touched = clone_touched_inodes(merge->journal, clone.id);
+    g_autoptr(GPtrArray) directories = clone_first_directories(merge->journal, clone.id);
+    g_autoptr(GHashTable) first_names = merge->first_names = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) old_paths = merge->old_paths =
+        g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) conflicts = merge->conflicts =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct entry, entry, directories)
+        g_hash_table_insert(first_names, KEY(entry->ino), entry);
+    merge->path = path;
+    g_ptr_array_set_size(merge->differences, 0);
+    int64_t before = event_last(merge->journal);
+    check_originals(merge);
+    move_names(merge);
+    for (unsigned i = 0; i < touched->len; i++)
+        copy_attributes(merge, g_array_index(touched, int64_t, i));
+    g_autofree char *root = first_path(merge, clone.id, NULL);
+    if (g_hash_table_size(conflicts) > 0)
+        return error_new(ERROR_CONFLICT, EEXIST, "%u of its paths were also changed outside",
+                         g_hash_table_size(conflicts));
+    if (merge->operation)
+        operation_applied(merge->fs, merge->actor, merge->operation, before,
+                          (struct event){.op = "commit", .path = root});
+    if (needs->for_good)
+        clone_drop(merge->journal, clone.id);
+    return NULL;
+}
+
+struct error *fs_commit(struct fs *fs, const struct actor *actor, int64_t clone,
+                        struct operation *operation, GPtrArray **differences)
+{
+    *differences = g_ptr_array_new_with_free_func(difference_free);
+    struct merge merge = {.fs = fs,
+                          .journal = fs->journal,
+                          .actor = actor,
+                          .id = clone,
+                          .operation = operation,
+                          .differences = *differences};
+    struct error *error = operation ? change_atomically(fs, merge_all, &merge)
+                                    : change_when_informed(fs, merge_all, &merge, false);
+    if (!operation || !error_is(error, ERROR_CONFLICT))
+        return error;
+    journal_enter(fs->journal);
+    clone_keep(fs->journal, clone);
+    return error_first(journal_leave(fs->journal, NULL), error);
+}
