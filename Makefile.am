@@ -14,17 +14,19 @@ libstagefs_a_SOURCES = \
 	journal/db.c journal/db.h journal/decode.c journal/encode.c journal/events.c \
 	journal/events.h journal/journal.h journal/lines.c journal/lines.h journal/open.c \
 	journal/operations.c journal/operations.h journal/places.c journal/places.h \
-	journal/record.c journal/record.h journal/settings.c journal/steps.c journal/steps.h \
-	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/watches.c \
-	journal/xattrs.c \
+	journal/queries.c journal/queries.h journal/record.c journal/record.h journal/settings.c \
+	journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h journal/tree.c \
+	journal/tree.h journal/versions.c journal/versions.h journal/watches.c journal/xattrs.c \
 	src/base/clock.c src/base/clock.h src/base/digest.c src/base/digest.h src/base/error.c \
 	src/base/error.h src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/path.c \
 	src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c src/base/pool.h \
 	src/base/scope.h src/base/text.c src/base/text.h \
-	src/cli/apply.c src/cli/command.c src/cli/command.h src/cli/inventory.c \
-	src/cli/inventory.h src/cli/mount.c src/cli/operation.c src/cli/operation.h \
-	src/cli/progress.c src/cli/promote.c src/cli/promotion.c src/cli/promotion.h src/cli/run.c \
-	src/cli/salvage.c src/cli/status.c src/cli/sync.c src/cli/tx.c src/cli/unmount.c \
+	src/cli/apply.c src/cli/archive.c src/cli/archive.h src/cli/command.c src/cli/command.h \
+	src/cli/events.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c src/cli/mount.c \
+	src/cli/operation.c src/cli/operation.h src/cli/progress.c src/cli/promote.c \
+	src/cli/promotion.c src/cli/promotion.h src/cli/run.c src/cli/salvage.c src/cli/snapshot.c \
+	src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c src/cli/unmount.c \
+	src/cli/verify.c \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
@@ -32,15 +34,16 @@ libstagefs_a_SOURCES = \
 	src/content/recover.c src/content/seal.c src/content/space.c src/content/spill.c \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
-	src/control/handlers.c src/control/operations.c src/control/request.h src/control/server.c \
-	src/control/server.h \
+	src/control/handlers.c src/control/history.c src/control/operations.c \
+	src/control/request.h src/control/server.c src/control/server.h \
 	src/fs/adopt.c src/fs/alias.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c \
 	src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c \
 	src/fs/fs.h src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
-	src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
+	src/fs/past.c src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
 	src/fuse/attributes.c src/fuse/caller.c src/fuse/files.c src/fuse/internal.h \
 	src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c src/fuse/session.c \
 	src/fuse/session.h \
+	src/inspect/audit.c src/inspect/audit.h src/inspect/replay.c src/inspect/replay.h \
 	src/publish/amend.c src/publish/catch_up.c src/publish/claim.c src/publish/commit.c \
 	src/publish/cut.c src/publish/delete_steps.c src/publish/execute.c src/publish/follower.c \
 	src/publish/internal.h src/publish/ledger.c src/publish/ledger.h src/publish/lookout.c \

@@ -2,6 +2,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/record.h"
+#include "journal/snapshots.h"
 
 static void apply_version(struct journal *journal, const struct record_version *item)
 {
@@ -65,6 +66,8 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
     FOR_EACH(struct step, step, record->steps)
         if (step->staged)
             place_put(journal, step->from);
+    if (record->events->len > 0)
+        snapshots_follow_events(journal, ((struct event *)record->events->pdata[0])->seq - 1);
     /* Conflicts in another journal's history have been reported there. */
     setting_set_number(journal, "reported", record->head.last_event);
     record_head_put(journal, &record->head);

@@ -112,7 +112,9 @@ GArray *backlog_unpublished(struct journal *journal)
 
 struct backlog backlog_measure(struct journal *journal)
 {
-    struct backlog backlog = {.inodes = DB_NUMBER(journal, "SELECT count(*) FROM dirty")};
+    struct backlog backlog = {
+        .inodes = DB_NUMBER(
+            journal, "SELECT count(*) FROM (SELECT ino FROM dirty UNION SELECT ino FROM parked)")};
     FOR_ROWS(
         row, journal,
         "SELECT count(*), sum(n.size) FROM (SELECT ino FROM dirty UNION SELECT ino FROM parked) "

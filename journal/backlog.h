@@ -34,7 +34,7 @@ GArray *backlog_unpublished(struct journal *journal);
 const char *backlog_state_of(struct journal *journal, const struct node *node);
 
 struct backlog {
-    int64_t inodes;       /* dirty ones */
+    int64_t inodes;       /* dirty or parked */
     int64_t files, bytes; /* of content that is not on the store */
 };
 struct backlog backlog_measure(struct journal *journal);

@@ -28,25 +28,23 @@ GArray *tree_unlisted_below(struct journal *journal, int64_t directory)
                       INT(directory));
 }
 
-static void make_holder(struct journal *journal)
+/* Only the mount's owner gets in: a clone has none of its original's parents to guard it. */
+void clones_make_directory(struct journal *journal, int64_t parent, const char *name, int64_t ino)
 {
-    struct node root;
-    if (entry_find(journal, ROOT_INO, ".stagefs") || !node_get(journal, ROOT_INO, &root))
+    if (entry_find(journal, parent, name))
         return;
-    /* Only the mount's owner gets in: a clone has none of its original's parents to guard it. */
-    node_put(journal, &(struct node){.ino = CLONES_INO,
+    node_put(journal, &(struct node){.ino = ino,
                                      .mode = S_IFDIR | 0700,
                                      .uid = getuid(),
                                      .gid = getgid(),
                                      .nlink = 1,
                                      .listed = true,
                                      .tx = CLONES_INO});
-    tree_announce(journal, ROOT_INO, ".stagefs");
-    entry_put(journal, &(struct entry){ROOT_INO, CLONES_INO, ".stagefs", NULL}, false);
+    tree_announce(journal, parent, name);
+    entry_put(journal, &(struct entry){parent, ino, (char *)name, NULL}, false);
 }
 
-/* Returns the last number used. The root gets the first. */
-static int64_t copy_tree(struct journal *journal, int64_t id, int64_t origin)
+int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin)
 {
     DB_RUN(journal, "CREATE TEMP TABLE IF NOT EXISTS numbering (number INTEGER PRIMARY KEY, origin "
                     "INTEGER UNIQUE)");
@@ -88,11 +86,11 @@ static int64_t copy_tree(struct journal *journal, int64_t id, int64_t origin)
 void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
                   const struct node *empty)
 {
-    make_holder(journal);
+    clones_make_directory(journal, ROOT_INO, ".stagefs", CLONES_INO);
     int64_t last = clone->id = clone->root = journal_new_id(journal);
     clone->began = clock_wall();
     if (origin) {
-        last = copy_tree(journal, clone->id, origin);
+        last = clone_copy_tree(journal, clone->id, origin);
         journal_raise_id_bound(journal, last + 1);
     } else {
         struct node root = *empty;
@@ -213,7 +211,7 @@ GPtrArray *clone_first_directories(struct journal *journal, int64_t id)
 GArray *clones_local_files(struct journal *journal)
 {
     return DB_NUMBERS(
-        journal, "SELECT min(ino) FROM nodes n CROSS JOIN versions v ON v.id = n.version WHERE tx "
+        journal, "SELECT min(ino) FROM nodes n CROSS JOIN contents v ON v.id = n.version WHERE tx "
                  "IS NOT NULL "
                  "AND nlink > 0 AND home != 0 AND v.size > 0 GROUP BY v.id HAVING count(*) = refs");
 }

@@ -27,6 +27,10 @@ char *clone_location(int64_t id);
 /* Copies a directory's tree, or with an origin of 0 makes an empty one. Sets id, root and began. */
 void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
                   const struct node *empty);
+/* For snapshots, which are made of the same parts. The copy's inodes are numbered from `id` on, and
+ * the last number is returned. */
+int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin);
+void clones_make_directory(struct journal *journal, int64_t parent, const char *name, int64_t ino);
 /* The caller frees the path. */
 bool clone_get(struct journal *journal, int64_t id, struct clone *clone);
 GArray *clone_ids(struct journal *journal);

@@ -3,6 +3,7 @@
 
 #include <sqlite3.h>
 
+#include "journal/events.h"
 #include "journal/tree.h"
 
 struct journal {
@@ -72,6 +73,9 @@ static inline const char *db_text(sqlite3_stmt *row, int column)
 
 /* For rows of parent, name, alias and ino. */
 GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row);
+/* For whole rows of history. */
+void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
+                     void *context);
 GBytes *db_bytes(sqlite3_stmt *row, int column);
 
 /* Describes SQLite's last error, with the way out. */

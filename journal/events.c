@@ -50,13 +50,13 @@ void event_notice(struct journal *journal, const char *op, const char *path, con
 void events_complete(struct journal *journal, int64_t after, int64_t last)
 {
     DB_RUN(journal,
-           "UPDATE history SET sha256 = (SELECT sha256 FROM versions WHERE id = history.version) "
+           "UPDATE history SET sha256 = (SELECT sha256 FROM contents WHERE id = history.version) "
            "WHERE seq > ? AND seq <= ? AND version IS NOT NULL AND sha256 IS NULL",
            INT(after), INT(last));
 }
 
-static void visit_rows(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
-                       void *context)
+void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
+                     void *context)
 {
     while (db_next(journal, row)) {
         struct event event = {.seq = db_int(row, 0),
@@ -81,20 +81,21 @@ static void visit_rows(struct journal *journal, sqlite3_stmt *row, event_visitor
 void events_visit(struct journal *journal, int64_t after, int64_t last, event_visitor *visit,
                   void *context)
 {
-    visit_rows(journal,
-               DB_QUERY(journal, "SELECT * FROM history WHERE seq > ? AND seq <= ? ORDER BY seq",
-                        INT(after), INT(last)),
-               visit, context);
+    db_visit_events(journal,
+                    DB_QUERY(journal,
+                             "SELECT * FROM history WHERE seq > ? AND seq <= ? ORDER BY seq",
+                             INT(after), INT(last)),
+                    visit, context);
 }
 
 void notices_visit(struct journal *journal, int64_t after, int limit, event_visitor *visit,
                    void *context)
 {
-    visit_rows(journal,
-               DB_QUERY(journal,
-                        "SELECT * FROM (SELECT * FROM history INDEXED BY history_notices "
-                        "WHERE op IN ('conflict', 'set-aside', 'damage', 'lost') AND seq > ? "
-                        "ORDER BY seq DESC LIMIT ?) ORDER BY seq",
-                        INT(after), INT(limit)),
-               visit, context);
+    db_visit_events(journal,
+                    DB_QUERY(journal,
+                             "SELECT * FROM (SELECT * FROM history INDEXED BY history_notices "
+                             "WHERE op IN ('conflict', 'set-aside', 'damage', 'lost') AND seq > ? "
+                             "ORDER BY seq DESC LIMIT ?) ORDER BY seq",
+                             INT(after), INT(limit)),
+                    visit, context);
 }

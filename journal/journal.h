@@ -24,6 +24,8 @@ struct journal;
 
 /* Takes the state directory's lock and opens or creates its journal. Called without the lock. */
 struct error *journal_open(const char *directory, struct journal **journal);
+/* Changes no byte of the journal, whether a daemon is using it or not. */
+struct error *journal_open_to_read(const char *directory, struct journal **journal);
 void journal_close(struct journal *journal);
 const char *journal_directory(const struct journal *journal);
 

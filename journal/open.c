@@ -151,9 +151,8 @@ static void finalize(void *statement)
     sqlite3_finalize(statement);
 }
 
-struct error *journal_open(const char *directory, struct journal **result)
+static struct journal *journal_new(const char *directory)
 {
-    TRY(prepare_directory(directory));
     struct journal *journal = g_new(struct journal, 1);
     *journal = (struct journal){
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -167,13 +166,55 @@ struct error *journal_open(const char *directory, struct journal **result)
         .place_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .busy_paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
-    struct error *error = take_lock(journal);
-    error = error ? error : connect_database(journal);
+    return journal;
+}
+
+static struct error *hand_over(struct journal *journal, struct error *error,
+                               struct journal **result)
+{
     if (error)
         journal_close(journal);
     else
         *result = journal;
     return error;
+}
+
+struct error *journal_open(const char *directory, struct journal **result)
+{
+    TRY(prepare_directory(directory));
+    struct journal *journal = journal_new(directory);
+    struct error *error = take_lock(journal);
+    return hand_over(journal, error ? error : connect_database(journal), result);
+}
+
+/* Beside a daemon, SQLite's shared index keeps reads consistent. Without one, that index would be
+ * rebuilt on the disk, so it is kept in memory, and the lock keeps a daemon from starting. */
+static struct error *connect_to_read(struct journal *journal)
+{
+    g_autofree char *lock = g_build_filename(journal->directory, "lock", NULL),
+                    *wal = g_strconcat(journal->path, "-wal", NULL);
+    journal->lock_fd = open(lock, O_RDONLY | O_CLOEXEC);
+    bool in_use = journal->lock_fd >= 0 && flock(journal->lock_fd, LOCK_SH | LOCK_NB), empty;
+    g_autofree char *escaped = g_uri_escape_string(journal->path, "/", FALSE);
+    g_autofree char *uri = g_strconcat("file:", escaped,
+                                       in_use              ? ""
+                                       : access(wal, F_OK) ? "?immutable=1"
+                                                           : "?vfs=unix-none",
+                                       NULL);
+    if (sqlite3_open_v2(uri, &journal->db,
+                        SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL))
+        return db_error(journal);
+    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_busy_timeout(journal->db, 10000);
+    if (!in_use)
+        TRY(run_script(journal, "PRAGMA locking_mode = EXCLUSIVE"));
+    return check_format(journal, &empty);
+}
+
+struct error *journal_open_to_read(const char *directory, struct journal **result)
+{
+    struct journal *journal = journal_new(directory);
+    return hand_over(journal, connect_to_read(journal), result);
 }
 
 void journal_close(struct journal *journal)

@@ -32,7 +32,7 @@ CREATE TABLE dirty (ino INTEGER PRIMARY KEY, cut INTEGER);
 
 -- Content. A version is the first base_size bytes of its base, overlaid with its extents.
 
-CREATE TABLE versions (
+CREATE TABLE contents (
     id INTEGER PRIMARY KEY,
     size INTEGER NOT NULL,
     home INTEGER NOT NULL, -- where its own bytes are: 0 store, 1 table small, 2 spool
@@ -44,8 +44,8 @@ CREATE TABLE versions (
     sha256 TEXT,
     sums BLOB              -- XXH3-64 of each MiB, big-endian
 );
-CREATE INDEX versions_unneeded ON versions (id) WHERE refs = 0;
-CREATE INDEX versions_by_base ON versions (base) WHERE base IS NOT NULL;
+CREATE INDEX versions_unneeded ON contents (id) WHERE refs = 0;
+CREATE INDEX versions_by_base ON contents (base) WHERE base IS NOT NULL;
 
 CREATE TABLE extents (
     version INTEGER, start INTEGER, size INTEGER,
@@ -64,33 +64,33 @@ CREATE TABLE drafts (id INTEGER PRIMARY KEY, ino INTEGER, set_aside TEXT);
 CREATE TABLE unflushed (version INTEGER PRIMARY KEY, wal_frames INTEGER);
 
 CREATE TRIGGER node_added AFTER INSERT ON nodes WHEN new.version IS NOT NULL BEGIN
-    UPDATE versions SET refs = refs + 1 WHERE id = new.version;
+    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
 END;
 CREATE TRIGGER node_changed AFTER UPDATE OF version ON nodes
 WHEN old.version IS NOT new.version BEGIN
-    UPDATE versions SET refs = refs + 1 WHERE id = new.version;
-    UPDATE versions SET refs = refs - 1 WHERE id = old.version;
+    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
+    UPDATE contents SET refs = refs - 1 WHERE id = old.version;
 END;
 CREATE TRIGGER node_removed AFTER DELETE ON nodes BEGIN
-    UPDATE versions SET refs = refs - 1 WHERE id = old.version;
+    UPDATE contents SET refs = refs - 1 WHERE id = old.version;
     DELETE FROM xattrs WHERE ino = old.ino;
 END;
-CREATE TRIGGER version_added AFTER INSERT ON versions WHEN new.base IS NOT NULL BEGIN
-    UPDATE versions SET refs = refs + 1 WHERE id = new.base;
+CREATE TRIGGER version_added AFTER INSERT ON contents WHEN new.base IS NOT NULL BEGIN
+    UPDATE contents SET refs = refs + 1 WHERE id = new.base;
 END;
-CREATE TRIGGER version_flattened AFTER UPDATE OF base ON versions WHEN new.base IS NULL BEGIN
-    UPDATE versions SET refs = refs - 1 WHERE id = old.base;
+CREATE TRIGGER version_flattened AFTER UPDATE OF base ON contents WHEN new.base IS NULL BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.base;
 END;
-CREATE TRIGGER version_removed AFTER DELETE ON versions BEGIN
-    UPDATE versions SET refs = refs - 1 WHERE id = old.base;
+CREATE TRIGGER version_removed AFTER DELETE ON contents BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.base;
     DELETE FROM extents WHERE version = old.id;
     DELETE FROM unflushed WHERE version = old.id;
 END;
 CREATE TRIGGER extent_added AFTER INSERT ON extents WHEN new.source != new.version BEGIN
-    UPDATE versions SET refs = refs + 1 WHERE id = new.source;
+    UPDATE contents SET refs = refs + 1 WHERE id = new.source;
 END;
 CREATE TRIGGER extent_removed AFTER DELETE ON extents WHEN old.source != old.version BEGIN
-    UPDATE versions SET refs = refs - 1 WHERE id = old.source;
+    UPDATE contents SET refs = refs - 1 WHERE id = old.source;
 END;
 
 -- What lies on the store, staging and attic included, as a tree of its own.
@@ -165,3 +165,37 @@ CREATE TABLE clone_entries (
 ) WITHOUT ROWID;
 
 INSERT INTO places (id, parent, name, kind, ino) VALUES (1, 0, '', 0, 1);
+
+-- Named, read-only clones of the whole tree, each as of one commit.
+CREATE TABLE snapshots (name TEXT PRIMARY KEY, root INTEGER, event INTEGER) WITHOUT ROWID;
+CREATE INDEX records_by_event ON records (last_event);
+
+-- These views are documented, and keep their columns in later formats.
+
+CREATE VIEW events AS
+SELECT seq, strftime('%Y-%m-%dT%H:%M:%fZ', time / 1e9, 'unixepoch') AS time, op, path, to_path,
+       ino, uid, pid, command, size, sha256, detail,
+       (SELECT number FROM records WHERE last_event >= seq ORDER BY last_event, number LIMIT 1)
+           AS commit_number
+FROM history;
+
+CREATE VIEW commits AS
+SELECT number, strftime('%Y-%m-%dT%H:%M:%fZ', time / 1e9, 'unixepoch') AS time, holder,
+       state = 3 AS done, last_event, hash AS sha256
+FROM records;
+
+CREATE VIEW files AS
+WITH RECURSIVE named (ino, path) AS (
+    VALUES (1, '')
+    UNION ALL
+    SELECT e.ino, path || '/' || name FROM named CROSS JOIN entries e ON parent = named.ino
+    WHERE parent != 1 OR name != '.stagefs'
+)
+SELECT path, ino, mode, uid, gid, n.size,
+       strftime('%Y-%m-%dT%H:%M:%fZ', mtime / 1e9, 'unixepoch') AS mtime, target, version, sha256
+FROM named CROSS JOIN nodes n USING (ino) LEFT JOIN contents c ON c.id = version WHERE ino != 1;
+
+CREATE VIEW versions AS
+SELECT id AS version, size, sha256,
+       EXISTS (SELECT 1 FROM places WHERE version = contents.id AND kind = 1) AS on_store
+FROM contents;

@@ -7,7 +7,7 @@ bool version_get(struct journal *journal, int64_t id, struct version *version)
     *version = (struct version){.id = id};
     FOR_ROWS(row, journal,
              "SELECT size, home, whole, base, base_size, refused, refs, sha256, strict "
-             "FROM versions WHERE id = ?",
+             "FROM contents WHERE id = ?",
              INT(id)) {
         *version = (struct version){id,
                                     db_int(row, 0),
@@ -37,14 +37,14 @@ static struct db_value sums_value(GBytes *sums)
 void version_add(struct journal *journal, const struct version *version, GBytes *sums)
 {
     DB_RUN(journal,
-           "INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, nullif(?, ''), ?)",
+           "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, nullif(?, ''), ?)",
            INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
            ID(version->base), INT(version->base_size), TEXT(version->sha256.hex), sums_value(sums));
 }
 
 GBytes *version_sums(struct journal *journal, int64_t id)
 {
-    FOR_ROWS(row, journal, "SELECT sums FROM versions WHERE id = ? AND sums IS NOT NULL", INT(id))
+    FOR_ROWS(row, journal, "SELECT sums FROM contents WHERE id = ? AND sums IS NOT NULL", INT(id))
         return db_bytes(row, 0);
     return NULL;
 }
@@ -52,29 +52,29 @@ GBytes *version_sums(struct journal *journal, int64_t id)
 void version_set_hashes(struct journal *journal, int64_t id, const struct sha256 *sha256,
                         GBytes *sums)
 {
-    DB_RUN(journal, "UPDATE versions SET sha256 = nullif(?, ''), sums = ? WHERE id = ?",
+    DB_RUN(journal, "UPDATE contents SET sha256 = nullif(?, ''), sums = ? WHERE id = ?",
            TEXT(sha256->hex), sums_value(sums), INT(id));
 }
 
 void version_grow(struct journal *journal, int64_t id, int64_t size, GBytes *sums)
 {
-    DB_RUN(journal, "UPDATE versions SET size = ?, sums = ? WHERE id = ?", INT(size),
+    DB_RUN(journal, "UPDATE contents SET size = ?, sums = ? WHERE id = ?", INT(size),
            sums_value(sums), INT(id));
 }
 
 void version_set_refused(struct journal *journal, int64_t id, bool refused)
 {
-    DB_RUN(journal, "UPDATE versions SET refused = ? WHERE id = ?", INT(refused), INT(id));
+    DB_RUN(journal, "UPDATE contents SET refused = ? WHERE id = ?", INT(refused), INT(id));
 }
 
 void version_set_strict(struct journal *journal, int64_t id)
 {
-    DB_RUN(journal, "UPDATE versions SET strict = 1 WHERE id = ?", INT(id));
+    DB_RUN(journal, "UPDATE contents SET strict = 1 WHERE id = ?", INT(id));
 }
 
 void version_delete(struct journal *journal, int64_t id)
 {
-    DB_RUN(journal, "DELETE FROM versions WHERE id = ?", INT(id));
+    DB_RUN(journal, "DELETE FROM contents WHERE id = ?", INT(id));
     journal->layout_epoch++;
 }
 
@@ -84,10 +84,10 @@ void version_settle(struct journal *journal, int64_t id)
     if (!version_get(journal, id, &version) || version.home == HOME_STORE)
         return;
     if (version.whole) {
-        DB_RUN(journal, "UPDATE versions SET home = 0 WHERE id = ?", INT(id));
+        DB_RUN(journal, "UPDATE contents SET home = 0 WHERE id = ?", INT(id));
         return;
     }
-    DB_RUN(journal, "UPDATE versions SET home = 0, whole = 1, base = NULL WHERE id = ?", INT(id));
+    DB_RUN(journal, "UPDATE contents SET home = 0, whole = 1, base = NULL WHERE id = ?", INT(id));
     extents_replace(journal, id, NULL);
     journal->layout_epoch++;
 }
@@ -99,13 +99,13 @@ int64_t versions_epoch(const struct journal *journal)
 
 GArray *versions_unneeded(struct journal *journal)
 {
-    return DB_NUMBERS(journal, "SELECT id FROM versions WHERE refs = 0");
+    return DB_NUMBERS(journal, "SELECT id FROM contents WHERE refs = 0");
 }
 
 GArray *versions_built_on(struct journal *journal, int64_t id)
 {
     return DB_NUMBERS(journal,
-                      "SELECT id FROM versions WHERE base = ?1 UNION ALL "
+                      "SELECT id FROM contents WHERE base = ?1 UNION ALL "
                       "SELECT version FROM extents WHERE source = ?1 AND source != version",
                       INT(id));
 }
@@ -162,7 +162,7 @@ int64_t small_delete(struct journal *journal, int64_t version)
 int64_t small_evict(struct journal *journal, int64_t wanted)
 {
     g_autoptr(GArray) oldest =
-        DB_NUMBERS(journal, "SELECT version FROM small CROSS JOIN versions ON id = version "
+        DB_NUMBERS(journal, "SELECT version FROM small CROSS JOIN contents ON id = version "
                             "WHERE home = 0 ORDER BY version LIMIT 1024");
     int64_t freed = 0;
     for (unsigned i = 0; i < oldest->len && freed < wanted; i++)

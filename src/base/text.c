@@ -64,6 +64,38 @@ bool text_parse_duration(const char *text, int64_t *nanoseconds)
     return parse_quantity(text, units, nanoseconds);
 }
 
+bool text_parse_time(const char *text, int64_t *time, int64_t *span)
+{
+    g_autofree char *words = g_strstrip(g_ascii_strup(text, -1));
+    int64_t ago = 0, length = 0;
+    bool relative = g_str_has_suffix(words, "AGO");
+    if (relative)
+        words[strlen(words) - strlen("AGO")] = '\0';
+    *time = clock_wall();
+    if (relative || g_str_equal(words, "NOW")) {
+        bool valid = !relative || text_parse_duration(words, &ago);
+        *time -= ago;
+        return valid;
+    }
+    g_autoptr(GString) full = g_string_new(words);
+    size_t date = strlen("2026-03-01"), minute = strlen("2026-03-01T12:00");
+    if (full->len == date) {
+        g_string_append(full, "T00:00:00");
+        length = 86400 * SECOND;
+    } else if (full->len >= minute && full->str[minute] != ':' && full->str[minute - 3] == ':') {
+        g_string_insert(full, (gssize)minute, ":00");
+        length = 60 * SECOND;
+    }
+    g_autoptr(GTimeZone) zone = g_time_zone_new_local();
+    g_autoptr(GDateTime) parsed = g_date_time_new_from_iso8601(full->str, zone);
+    if (parsed)
+        *time = clock_from_timespec((struct timespec){g_date_time_to_unix(parsed),
+                                                      g_date_time_get_microsecond(parsed) * 1000L});
+    if (span)
+        *span = length;
+    return parsed != NULL;
+}
+
 char *text_size(int64_t bytes)
 {
     return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);

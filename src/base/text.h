@@ -13,6 +13,10 @@ bool text_parse_size(const char *text, int64_t *bytes);
 /* "30", "1.5s", "10m", "2h", "7d", "4w": a bare number is seconds. */
 bool text_parse_duration(const char *text, int64_t *nanoseconds);
 
+/* "now", "2h ago", or ISO 8601 down to a date alone; local time unless it has a zone. `span`,
+ * unless NULL, gets the length of a day or a minute if the text says no more than that, else 0. */
+bool text_parse_time(const char *text, int64_t *time, int64_t *span);
+
 char *text_size(int64_t bytes);
 char *text_duration(int64_t nanoseconds);
 

@@ -53,3 +53,5 @@ struct error *begin_temporary(const char *path, bool empty, struct channel *hold
 /* Waits until the clone is gone, unless it has been kept. */
 void end_temporary(struct channel *holder);
 struct error *commit_clone(struct job *job, int64_t id, const char *command, bool dry_run);
+/* Prints objects that have "what", "path", and perhaps "to" or "detail". */
+void print_changes(FILE *stream, json_t *changes);

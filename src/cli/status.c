@@ -33,6 +33,9 @@ static void print_costs(json_t *status)
     json_t *cache = json_object_get(status, "cache"), *count;
     g_autofree char *used = text_size(number_in(cache, "used")),
                     *limit = text_size(number_in(cache, "limit"));
+    g_autofree char *attic = text_size(number_in(status, "attic_bytes"));
+    if (number_in(status, "attic_bytes") > 0)
+        printf("%-11s%s\n", "attic", attic);
     printf("%-11s%s of %s\n%-10s", "cache", used, limit, "requests");
     const char *kind;
     json_object_foreach(json_object_get(status, "requests"), kind, count)

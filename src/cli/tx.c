@@ -24,13 +24,15 @@ void end_temporary(struct channel *holder)
     error_free(client_await(holder, NULL, NULL, NULL));
 }
 
-static void print_changes(FILE *stream, json_t *changes)
+void print_changes(FILE *stream, json_t *changes)
 {
     for (size_t i = 0; i < json_array_size(changes); i++) {
         json_t *change = json_array_get(changes, i);
         g_autofree char *what = shown(change, "what"), *path = shown(change, "path"),
                         *to = shown(change, "to");
-        fprintf(stream, "%-10s%s%s%s\n", what, path, *to ? " -> " : "", to);
+        g_autofree char *detail = shown(change, "detail");
+        fprintf(stream, "%-10s%s%s%s%s%s\n", what, path, *to ? " -> " : "", to, *detail ? ": " : "",
+                detail);
     }
 }
 

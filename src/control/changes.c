@@ -16,7 +16,7 @@ struct actor request_actor(const struct request *request)
     return actor;
 }
 
-static struct error *request_path(const struct request *request, char **path)
+struct error *request_path(const struct request *request, char **path)
 {
     *path = field_text(request->fields, "path");
     if (!*path || (**path && !path_is_safe(*path)))

@@ -33,6 +33,8 @@ struct error *handle_unpublished(struct request *request);
 /* The one that the request names by "id" or "key". */
 struct error *request_operation(const struct request *request, struct operation *operation);
 
+struct error *request_path(const struct request *request, char **path);
+
 /* The peer, as the author of changes. */
 struct actor request_actor(const struct request *request);
 
@@ -46,3 +48,7 @@ struct error *handle_tx_begin(struct request *request);
 struct error *handle_tx_commit(struct request *request);
 struct error *handle_tx_abort(struct request *request);
 struct error *handle_tx_list(struct request *request);
+struct error *handle_audit(struct request *request);
+struct error *handle_replay(struct request *request);
+struct error *handle_snapshot(struct request *request);
+struct error *handle_restore(struct request *request);

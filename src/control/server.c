@@ -66,6 +66,10 @@ static const struct {
     {"tx-commit", handle_tx_commit, false},
     {"tx-abort", handle_tx_abort, false},
     {"tx-list", handle_tx_list, false},
+    {"audit", handle_audit, false},
+    {"replay", handle_replay, false},
+    {"snapshot", handle_snapshot, false},
+    {"restore", handle_restore, false},
 };
 
 static bool has_ended(void *request)

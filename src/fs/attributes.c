@@ -21,7 +21,7 @@ static struct error *set_attributes(struct fs *fs, const struct actor *actor, in
                                     unsigned changes, const struct node *wanted)
 {
     struct node node;
-    TRY(node_load(fs, ino, &node));
+    TRY(node_load_to_change(fs, ino, &node));
     node.mode = changes & SET_MODE ? (node.mode & S_IFMT) | (wanted->mode & 07777) : node.mode;
     node.uid = changes & SET_UID ? wanted->uid : node.uid;
     node.gid = changes & SET_GID ? wanted->gid : node.gid;
@@ -116,7 +116,7 @@ static struct error *set_xattr(struct fs *fs, const struct actor *actor, int64_t
                                const char *name, GBytes *value, int flags)
 {
     struct node node;
-    TRY(node_load(fs, ino, &node));
+    TRY(node_load_to_change(fs, ino, &node));
     g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, ino);
     size_t total = value ? strlen(name) + g_bytes_get_size(value) : 0;
     bool exists = false;

@@ -11,6 +11,7 @@ struct applier {
     const struct batch *batch;
     struct operation *operation;
     struct needs *needs;
+    GHashTable *links; /* where hard links are kept: an inode to its copy */
 };
 
 struct location {
@@ -102,20 +103,45 @@ static struct error *make_directories(const struct applier *applier, const char 
 }
 
 static struct error *remove_tree(const struct applier *applier, struct fs_name name,
+                                 struct node *node);
+
+static struct error *empty_directory(const struct applier *applier, const struct node *directory)
+{
+    g_autoptr(GPtrArray) entries = children_of(applier->fs, directory);
+    FOR_EACH(struct entry, entry, entries) {
+        struct node child;
+        node_get(applier->fs->journal, entry->ino, &child);
+        if (entry->ino != CLONES_INO)
+            TRY(remove_tree(applier, (struct fs_name){directory->ino, entry->name}, &child));
+    }
+    return NULL;
+}
+
+static struct error *remove_tree(const struct applier *applier, struct fs_name name,
                                  struct node *node)
 {
     struct fs *fs = applier->fs;
-    g_autoptr(GPtrArray) entries = children_of(fs, node);
-    FOR_EACH(struct entry, entry, entries) {
-        struct node child;
-        node_get(fs->journal, entry->ino, &child);
-        TRY(remove_tree(applier, (struct fs_name){node->ino, entry->name}, &child));
-    }
+    TRY(empty_directory(applier, node));
     const struct file *file = file_find(fs, node->ino);
     if (file && file->draft)
         return error_new(ERROR_CONFLICT, EEXIST, "%s is being written", name.name);
-    TRY(node_load(fs, node->ino, node));
+    TRY(node_load_to_change(fs, node->ino, node));
     name_unlink(fs, applier->actor, name, node, NULL);
+    return NULL;
+}
+
+static struct error *copy_tree(const struct applier *applier, const struct node *source,
+                               struct fs_name to, bool owners);
+
+static struct error *copy_children(const struct applier *applier, const struct node *source,
+                                   int64_t to, bool owners)
+{
+    g_autoptr(GPtrArray) entries = children_of(applier->fs, source);
+    FOR_EACH(struct entry, entry, entries) {
+        struct node child;
+        node_get(applier->fs->journal, entry->ino, &child);
+        TRY(copy_tree(applier, &child, (struct fs_name){to, entry->name}, owners));
+    }
     return NULL;
 }
 
@@ -125,24 +151,26 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     struct fs *fs = applier->fs;
     struct node copy;
     g_autofree char *target = S_ISLNK(source->mode) ? node_target(fs->journal, source->ino) : NULL;
-    g_autoptr(GPtrArray) entries = children_of(fs, source),
-                         xattrs = xattrs_of(fs->journal, source->ino);
+    g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, source->ino);
+    void *twin = applier->links ? g_hash_table_lookup(applier->links, KEY(source->ino)) : NULL;
+    if (twin)
+        return link_now(fs, applier->actor, (int64_t)GPOINTER_TO_SIZE(twin), to, &copy);
     if (node_is_unborn(source))
         return NULL;
     /* A copy with a new owner must not run with that owner's rights. */
     uint32_t mode =
         owners || S_ISDIR(source->mode) ? source->mode : source->mode & ~(S_ISUID | S_ISGID);
     TRY(make_now(fs, applier->actor, to, &(struct new_node){mode, source->rdev, target}, &copy));
-    FOR_EACH(struct entry, entry, entries) {
-        struct node child;
-        node_get(fs->journal, entry->ino, &child);
-        TRY(copy_tree(applier, &child, (struct fs_name){copy.ino, entry->name}, owners));
-    }
+    if (applier->links && source->nlink > 1 && !S_ISDIR(source->mode))
+        g_hash_table_insert(applier->links, KEY(source->ino), KEY(copy.ino));
+    TRY(copy_children(applier, source, copy.ino, owners));
     TRY(node_load(fs, copy.ino, &copy));
     copy.uid = owners ? source->uid : copy.uid;
     copy.gid = owners ? source->gid : copy.gid;
     copy.version = source->version;
     copy.size = source->size;
+    copy.mode = applier->links ? source->mode : copy.mode;
+    copy.atime = source->atime;
     copy.mtime = source->mtime;
     node_save(fs, &copy);
     xattrs_replace(fs->journal, copy.ino, xattrs);
@@ -164,6 +192,23 @@ static struct error *copy(const struct applier *applier, const struct location *
     return copy_tree(applier, &from->node, to->name, applier->actor->uid == 0);
 }
 
+/* The root cannot be replaced, so it gets the children. */
+static struct error *restore(const struct applier *given, const struct location *from,
+                             struct location *to)
+{
+    g_autoptr(GHashTable) links = g_hash_table_new(NULL, NULL);
+    struct applier applier = *given;
+    applier.links = links;
+    TRY(require_listed_below(applier.fs, &to->node, applier.needs));
+    if (to->node.ino == ROOT_INO) {
+        TRY(empty_directory(&applier, &to->node));
+        return copy_children(&applier, &from->node, ROOT_INO, true);
+    }
+    if (to->node.ino)
+        TRY(remove_tree(&applier, to->name, &to->node));
+    return copy_tree(&applier, &from->node, to->name, true);
+}
+
 static struct error *transfer(const struct applier *applier, const struct batch_item *item,
                               const struct location *from)
 {
@@ -172,6 +217,8 @@ static struct error *transfer(const struct applier *applier, const struct batch_
     TRY(locate(applier, item->to, &to));
     if (file && file->draft)
         return error_new(ERROR_CONFLICT, ESTALE, "/%s is being written", item->path);
+    if (item->verb == BATCH_RESTORE)
+        return restore(applier, from, &to);
     if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
         TRY(require_listed_below(applier->fs, &to.node, applier->needs));
     return error_wrap(item->verb == BATCH_COPY
@@ -262,5 +309,6 @@ struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct ba
                 visit_path(fs, parent, batch->fresh);
         }
     }
-    return change_atomically(fs, apply_all, &(struct applier){fs, actor, batch, operation, NULL});
+    return change_atomically(fs, apply_all,
+                             &(struct applier){fs, actor, batch, operation, NULL, NULL});
 }

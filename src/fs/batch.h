@@ -14,7 +14,8 @@ enum batch_verb {
     BATCH_REMOVE,
     BATCH_MKDIR, /* with its parents, and content if it exists */
     BATCH_COPY,
-    BATCH_VERBS
+    BATCH_VERBS,   /* how many users can name */
+    BATCH_RESTORE, /* a copy that replaces anything, and keeps owners and hard links */
 };
 
 struct batch_item {
@@ -55,3 +56,12 @@ struct error *fs_commit(struct fs *fs, const struct actor *actor, int64_t clone,
 
 /* With `if_temporary`, a clone that is kept or gone already is no error. */
 struct error *fs_abort(struct fs *fs, int64_t clone, bool if_temporary);
+
+/* Asks the next commit to take or to drop a snapshot. */
+struct error *fs_snapshot(struct fs *fs, const struct actor *actor, const char *name, bool create,
+                          struct operation *operation);
+
+/* Copies a path of another journal of this volume into a clone, under `name`. Fails if any content
+ * is no longer kept, and adds those paths to `missing`. */
+struct error *fs_import(struct fs *fs, struct journal *past, const char *path, int64_t clone,
+                        const char *name, GPtrArray *missing);

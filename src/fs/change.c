@@ -10,6 +10,12 @@ struct error *node_load(struct fs *fs, int64_t ino, struct node *node)
     return node_get(fs->journal, ino, node) ? NULL : error_posix(ESTALE);
 }
 
+struct error *node_load_to_change(struct fs *fs, int64_t ino, struct node *node)
+{
+    TRY(node_load(fs, ino, node));
+    return node_is_frozen(node) ? error_posix(EROFS) : NULL;
+}
+
 void node_save(struct fs *fs, const struct node *node)
 {
     node_put(fs->journal, node);
@@ -47,7 +53,7 @@ struct error *check_same_tree(struct fs *fs, const struct node *node, int64_t di
 struct error *check_new_name(struct fs *fs, struct fs_name name)
 {
     struct node parent;
-    TRY(node_load(fs, name.parent, &parent));
+    TRY(node_load_to_change(fs, name.parent, &parent));
     if (!S_ISDIR(parent.mode))
         return error_posix(ENOTDIR);
     if (is_reserved(name))

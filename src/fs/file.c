@@ -104,7 +104,8 @@ struct error *fs_open_file(struct fs *fs, const struct actor *actor, int64_t id,
     if (writable)
         TRY(check_writable(fs));
     journal_enter(fs->journal);
-    struct error *error = journal_commit(fs->journal, node_load(fs, id_to_ino(fs, id), &node));
+    struct error *error = journal_commit(
+        fs->journal, (writable ? node_load_to_change : node_load)(fs, id_to_ino(fs, id), &node));
     if (error || !S_ISREG(node.mode))
         return journal_leave(fs->journal, error ? error : error_posix(EISDIR));
     struct file *file = file_hold(fs, node.ino);

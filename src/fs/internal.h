@@ -10,7 +10,7 @@
 #include "content/draft.h"
 #include "fs/batch.h"
 #include "journal/backlog.h"
-#include "journal/clones.h"
+#include "journal/snapshots.h"
 
 /* Far below TREE_MAX_DEPTH, since renames can add depths up. */
 #define MAX_NEW_DEPTH 1024
@@ -100,6 +100,8 @@ void ids_changing(void *fs, int64_t ino, const char *name);
 
 /* change.c */
 struct error *node_load(struct fs *fs, int64_t ino, struct node *node);
+/* The same for one that is about to be changed. */
+struct error *node_load_to_change(struct fs *fs, int64_t ino, struct node *node);
 void node_save(struct fs *fs, const struct node *node);
 struct error *check_writable(const struct fs *fs);
 /* Lists the directory if need be, which gives up the lock meanwhile, and checks the name. */
@@ -122,6 +124,8 @@ char *event_path_of(struct fs *fs, int64_t ino);
 int64_t emit(struct fs *fs, const struct actor *actor, const struct node *node, struct event event);
 
 /* names.c. The directory must have been visited. */
+struct error *link_now(struct fs *fs, const struct actor *actor, int64_t ino, struct fs_name name,
+                       struct node *node);
 const char *op_of_making(uint32_t mode);
 struct error *make_now(struct fs *fs, const struct actor *actor, struct fs_name name,
                        const struct new_node *what, struct node *node);

@@ -115,10 +115,9 @@ struct error *fs_make(struct fs *fs, const struct actor *actor, int64_t parent, 
     return error;
 }
 
-static struct error *link_node(struct fs *fs, const struct actor *actor, int64_t ino,
-                               struct fs_name name, struct node *node)
+struct error *link_now(struct fs *fs, const struct actor *actor, int64_t ino, struct fs_name name,
+                       struct node *node)
 {
-    TRY(visit_parent(fs, name));
     TRY(check_free_name(fs, name));
     TRY(node_load(fs, ino, node));
     TRY(check_same_tree(fs, node, name.parent));
@@ -142,7 +141,8 @@ struct error *fs_link(struct fs *fs, const struct actor *actor, int64_t id, int6
     struct node node;
     TRY(seal_if_open(fs, id));
     journal_enter(fs->journal);
-    struct error *error = link_node(fs, actor, id, (struct fs_name){parent, name}, &node);
+    struct error *error = visit_parent(fs, (struct fs_name){parent, name});
+    error = error ? error : link_now(fs, actor, id, (struct fs_name){parent, name}, &node);
     error = journal_commit(fs->journal, error);
     if (!error) {
         entry_describe(fs, &node, entry);
@@ -163,6 +163,8 @@ static struct error *remove_name(struct fs *fs, const struct actor *actor, struc
         TRY(listing_visit(fs, entry_find(fs->journal, name.parent, name.name)));
     if (!node_get(fs->journal, entry_find(fs->journal, name.parent, name.name), &node))
         return error_posix(ENOENT);
+    if (node_is_frozen(&node))
+        return error_posix(EROFS);
     if (S_ISDIR(node.mode) != directory)
         return error_posix(directory ? ENOTDIR : EISDIR);
     if (directory && (!node.listed || tree_has_children(fs->journal, node.ino)))

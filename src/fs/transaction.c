@@ -24,7 +24,8 @@ static struct error *begin(void *context, struct needs *needs)
         TRY(resolve_directory(fs, beginning->clone->path, needs, &node.ino));
         TRY(node_load(fs, node.ino, &node));
         if (node.tx)
-            return error_new(ERROR_USAGE, EINVAL, "transactions cannot be nested");
+            return error_new(ERROR_USAGE, EINVAL,
+                             "a transaction cannot begin inside a clone or a snapshot");
         TRY(require_listed_below(fs, &node, needs));
     }
     clone_create(fs->journal, beginning->clone, node.ino, &node);

@@ -140,10 +140,12 @@ static bool must_keep(struct amender *amender, const struct place *place,
                       const struct place *successor, GHashTable *leaving)
 {
     struct version version;
+    bool by_time = amender->publisher->options.keep && place->size > 0 &&
+                   !path_within(place->path, STORE_META);
     return place->kind == PLACE_FILE && version_get(amender->journal, place->version, &version) &&
            version.home == HOME_STORE &&
-           content_is_needed(amender->publisher->content, version.id,
-                             successor ? successor->version : 0) &&
+           (by_time || content_is_needed(amender->publisher->content, version.id,
+                                         successor ? successor->version : 0)) &&
            !has_copy_elsewhere(amender->journal, version.id, leaving);
 }
 
@@ -163,7 +165,7 @@ static void fill_attic(struct amender *amender)
             !must_keep(amender, place, g_hash_table_lookup(successors, place->path), leaving))
             continue;
         g_ptr_array_add(cut->after,
-                        attic_place(amender->journal, place->version, place->size, place->mtime));
+                        attic_place(amender->journal, place, amender->publisher->options.keep));
         g_hash_table_add(amender->wanted_versions, KEY(place->version));
     }
 }

@@ -1,8 +1,10 @@
 /* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. */
 #include <inttypes.h>
 
-#include "journal/clones.h"
+#include "journal/snapshots.h"
 #include "publish/internal.h"
+
+#define UNTIL "-until-"
 
 struct cutter {
     struct publisher *publisher;
@@ -124,12 +126,23 @@ static void take_from_attic(struct cutter *cutter)
     }
 }
 
-struct place *attic_place(struct journal *journal, int64_t version, int64_t size, int64_t mtime)
+/* The name holds the end of `keep`, so that every later mount honours it, whatever its options. */
+struct place *attic_place(struct journal *journal, const struct place *content, int64_t keep)
 {
     g_autofree char *path =
-        g_strdup_printf(STORE_META "/attic/%" PRId64 "-%" PRId64, version, journal_new_id(journal));
-    return place_copy(&(struct place){
-        .path = path, .kind = PLACE_FILE, .version = version, .size = size, .mtime = mtime});
+        g_strdup_printf(STORE_META "/attic/%" PRId64 "-%" PRId64 UNTIL "%" PRId64, content->version,
+                        journal_new_id(journal), keep ? (clock_wall() + keep) / SECOND + 1 : 0);
+    return place_copy(&(struct place){.path = path,
+                                      .kind = PLACE_FILE,
+                                      .version = content->version,
+                                      .size = content->size,
+                                      .mtime = content->mtime});
+}
+
+static bool is_still_kept(const struct place *place)
+{
+    const char *until = strstr(place->path, UNTIL);
+    return until && g_ascii_strtoll(until + strlen(UNTIL), NULL, 10) > clock_wall() / SECOND;
 }
 
 /* What a private clone holds has no name to be published under, yet it must leave a full cache. */
@@ -139,8 +152,11 @@ static void evacuate_clones(struct cutter *cutter)
     for (unsigned i = 0; i < inodes->len; i++) {
         struct node node;
         node_get(cutter->journal, g_array_index(inodes, int64_t, i), &node);
-        g_ptr_array_add(cutter->cut->after,
-                        attic_place(cutter->journal, node.version, node.size, node.mtime));
+        g_ptr_array_add(cutter->cut->after, attic_place(cutter->journal,
+                                                        &(struct place){.version = node.version,
+                                                                        .size = node.size,
+                                                                        .mtime = node.mtime},
+                                                        0));
     }
 }
 
@@ -152,7 +168,8 @@ GPtrArray *spent_places(struct publisher *publisher)
         int64_t version = g_array_index(versions, int64_t, i);
         g_autoptr(GPtrArray) places = places_of_version(publisher->journal, version);
         FOR_EACH(struct place, place, places)
-            if (!place->ino && !content_is_needed(publisher->content, version, 0))
+            if (!place->ino && !is_still_kept(place) &&
+                !content_is_needed(publisher->content, version, 0))
                 g_ptr_array_add(spent, place_copy(place));
     }
     return spent;
@@ -218,6 +235,9 @@ static struct error *try_cut(struct publisher *publisher, struct cut *cut, GArra
     struct cutter cutter = {publisher, publisher->journal, cut, taken, moved, unlisted, NULL};
     TRY(enter_between_closes(publisher));
     publisher->host.sweep(publisher->host.context);
+    struct record_head head;
+    record_head_get(cutter.journal, 0, &head);
+    snapshots_follow_events(cutter.journal, head.last_event);
     cut->last_event = event_last(cutter.journal);
     g_autoptr(GArray) inodes = dirty_cut(cutter.journal, &cut->number);
     for (unsigned i = 0; i < inodes->len; i++)

@@ -108,7 +108,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 /* With the journal's lock: what lies in staging or the attic for content that nothing needs. */
 GPtrArray *spent_places(struct publisher *publisher);
 /* With the journal's lock. */
-struct place *attic_place(struct journal *journal, int64_t version, int64_t size, int64_t mtime);
+struct place *attic_place(struct journal *journal, const struct place *content, int64_t keep);
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);
 
@@ -150,7 +150,6 @@ struct error *version_source_preload(struct version_source *source);
 void version_source_close(struct version_source *source);
 #define AUTO_SOURCE __attribute__((cleanup(version_source_close))) struct version_source
 
-struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash);
 /* ERROR_DAMAGED unless the file has this hash. */
 struct error *read_back(struct store *store, const char *key, const char *sha256);
 

@@ -20,7 +20,8 @@ struct publish_options {
     bool record_links; /* publish one name of a hard link only */
     int64_t refresh;   /* a follower looks for commits twice in this time */
     const char *holder;
-    bool create; /* make the store's root directory, unless the state knows a volume */
+    bool create;  /* make the store's root directory, unless the state knows a volume */
+    int64_t keep; /* how long content stays in the attic after losing its last name */
 };
 
 struct publisher;

@@ -116,6 +116,24 @@ static struct error *check_target(const struct attempt *attempt)
     return NULL;
 }
 
+/* Not every server says why a rename has failed. */
+static struct error *retry_with_parent(const struct attempt *attempt, struct error *given)
+{
+    AUTO_ERROR *failure = given;
+    struct step *step = attempt->step;
+    struct store_item found = {.type = STORE_DIRECTORY};
+    g_autofree char *parent = path_parent(step->to);
+    TRY(check_source(attempt));
+    if (step->outcome != STEP_PENDING)
+        return NULL;
+    if (*parent)
+        TRY(store_look(attempt->run->store, parent, &found));
+    if (found.type == STORE_DIRECTORY)
+        return g_steal_pointer(&failure);
+    TRY(make_missing_path(attempt->run, parent));
+    return rename_into_place(&(struct attempt){attempt->run, step, .retried = true});
+}
+
 struct error *step_move(const struct attempt *attempt)
 {
     struct step *step = attempt->step;
@@ -124,16 +142,15 @@ struct error *step_move(const struct attempt *attempt)
     if (step->outcome != STEP_PENDING)
         return NULL;
     struct error *error = rename_into_place(attempt);
-    if (error_is(error, ERROR_ABSENT)) {
-        error_free(error);
-        TRY(check_source(attempt));
-        if (step->outcome != STEP_PENDING)
-            return NULL;
-        g_autofree char *parent = path_parent(step->to);
-        TRY(make_missing_path(attempt->run, parent));
-        error = rename_into_place(&(struct attempt){attempt->run, step, .retried = true});
-    }
-    return error || step->outcome != STEP_PENDING ? error : check_target(attempt);
+    if (error && error->kind != ERROR_RETRYABLE)
+        error = retry_with_parent(attempt, error);
+    if (error || step->outcome != STEP_PENDING)
+        return error;
+    /* Parking would leave the mirror believing that the rename has not happened. */
+    error = error_ignore(check_target(attempt), ERROR_PERMANENT);
+    if (!error && step->outcome == STEP_PENDING)
+        step_succeed(step, NULL, NULL);
+    return error;
 }
 
 /* The time on the store is a courtesy, so a refusal changes nothing. */

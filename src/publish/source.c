@@ -117,22 +117,6 @@ void version_source_close(struct version_source *self)
     g_free(self->block);
 }
 
-static struct error *add_to_hash(void *state, const void *data, size_t size)
-{
-    sha256_add(state, data, size);
-    return NULL;
-}
-
-struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash)
-{
-    EVP_MD_CTX *state = sha256_begin();
-    struct error *error =
-        store->ops->get(store, key, 0, -1, &(struct store_sink){add_to_hash, state}, NULL);
-    *hash = sha256_peek(state);
-    EVP_MD_CTX_free(state);
-    return error;
-}
-
 struct error *read_back(struct store *store, const char *key, const char *sha256)
 {
     struct sha256 found;

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "base/digest.h"
 #include "base/error.h"
 
 /* Everything on a store that is not a user's file. */
@@ -207,6 +208,8 @@ struct error *store_listing_add(GPtrArray *entries, const char *name,
 
 /* Downloads a whole file; one larger than limit is ERROR_DAMAGED. */
 struct error *store_get_bytes(struct store *store, const char *key, int64_t limit, GBytes **bytes);
+
+struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash);
 
 struct store_source store_source_from_memory(const void *data, size_t size);
 

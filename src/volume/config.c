@@ -29,6 +29,8 @@ static const struct option {
     {"links", CHOICE, AT(record_links), "copy|record", "publish each name of a hard link, or one"},
     {"cache_size", SIZE, AT(cache_size), "SIZE",
      "limit of local content (a tenth of the disk, at most 10G)"},
+    {"keep", DURATION, AT(keep), "DURATION",
+     "how long replaced and deleted content stays in the attic (0)"},
     {"refresh", DURATION, AT(refresh), "SECONDS", "how soon outside changes appear (60)"},
     {"timeout", DURATION, AT(timeout), "SECONDS", "how long a read waits for a silent store (30)"},
     {"drain", DURATION, AT(drain), "SECONDS", "how long stopping waits for the store (30)"},

@@ -12,7 +12,7 @@ struct config {
     bool sync_store, readback, refuse_outside, record_links;
     bool allow_other;
     int64_t cache_size; /* 0 to choose one */
-    int64_t refresh, timeout, drain;
+    int64_t refresh, timeout, drain, keep;
     int64_t connections;
     int log_level;
     GPtrArray *fuse_options;

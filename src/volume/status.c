@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "journal/backlog.h"
 #include "journal/lines.h"
+#include "journal/queries.h"
 #include "journal/record.h"
 #include "volume/volume.h"
 
@@ -115,6 +116,7 @@ struct error *volume_status(struct volume *volume, bool names, json_t **result)
     if (names) {
         json_t *notices = json_array();
         notices_visit(journal, 0, MOST_LISTED, add_notice, notices);
+        json_object_set_new(status, "attic_bytes", json_integer(attic_bytes(journal)));
         json_object_update_new(status, json_pack("{so so so so so}", "store",
                                                  printable(volume->store->name), "mountpoint",
                                                  printable(volume->config->mountpoint), "state",

@@ -115,7 +115,8 @@ static struct error *open_publisher(struct volume *volume)
                                       config->record_links,
                                       MAX(config->refresh, 200 * MILLISECOND),
                                       volume->holder,
-                                      config->create};
+                                      config->create,
+                                      config->keep};
     struct publish_host host = {volume->fs, settle_closes, sweep, freeze, distrust_listings, list};
     TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
                       &volume->publisher));

@@ -63,9 +63,9 @@ def test_a_wrong_password_is_not_repeated(new_mount, store, tmp_path, kind):
 
 
 @on_dir
-@pytest.mark.parametrize("command,right", [("STOR", "write"), ("RNFR", "rename"), ("DELE", "delete")])
-def test_a_missing_right_is_named(new_mount, tmp_path, command, right):
-    server = servers.Vsftpd(tmp_path / "server", cmds_denied=command)
+@pytest.mark.parametrize("verb,right", [("STOR", "write"), ("RNFR", "rename"), ("DELE", "delete")])
+def test_a_missing_right_is_named(new_mount, tmp_path, verb, right):
+    server = servers.Vsftpd(tmp_path / "server", cmds_denied=verb)
     try:
         one_line(stagefs(*new_mount(on=server).arguments()), 1, f"this user {right}")
     finally:

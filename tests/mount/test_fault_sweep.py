@@ -133,11 +133,11 @@ def with_commands(mount, local):
     start, here = FOUND | BEFORE, mount.path
     rest = {name: data for name, data in start.items() if name not in ("x", "old")}
     batch = '{"op":"rename","path":"x","to":"changed"}\n{"op":"remove","path":"old"}'
-    sha256 = hashlib.sha256(b"x").hexdigest()
+    words = [here / "new/x", "--sha256", hashlib.sha256(b"x").hexdigest()]
     promoted = rest | {"old": b"old", "new/x": b"x"}
     return {
-        "promote": (["promote", here / "x", here / "new/x", "--sha256", sha256], None, promoted),
-        "import": (["promote", local, here / "new/x"], None, start | {"new/x": b"x"}),
+        "promote": (["promote", here / "x", *words], None, promoted),
+        "import": (["promote", local, *words], None, start | {"new/x": b"x"}),
         "remove": (["remove", local, "--after", here / "x"], None, start),
         "apply": (["apply", here, "--key", "k"], batch, rest | {"changed": b"x"}),
         "run": (

@@ -1,0 +1,145 @@
+#include "journal/queries.h"
+
+#include <string.h>
+
+#include "base/path.h"
+#include "journal/db.h"
+#include "journal/steps.h"
+
+/* Each followed name costs time at every rename in history. */
+#define MOST_FOLLOWED 64
+
+struct search {
+    const struct event_filter *filter;
+    event_visitor *visit;
+    void *context;
+    GHashTable *inodes; /* that the path has meant, each with its latest name; NULL for all */
+};
+
+static bool passes(const struct event_filter *filter, const struct event *event)
+{
+    return event->seq > filter->after && event->time >= filter->since &&
+           (!filter->until || event->time <= filter->until) &&
+           (filter->uid < 0 || (event->has_actor && event->actor.uid == filter->uid)) &&
+           (!filter->command || g_str_equal(filter->command, event->actor.command)) &&
+           (!filter->op || g_ascii_strcasecmp(filter->op, event->op) == 0) &&
+           (!filter->sha256 || (event->sha256 && g_str_has_prefix(event->sha256, filter->sha256)));
+}
+
+static char *moved_name(const char *name, const char *from, const char *to)
+{
+    return name && from && to && path_within(name, from)
+               ? g_strconcat(to, name + strlen(from), NULL)
+               : NULL;
+}
+
+/* Whether a rename carries one of the followed inodes along. */
+static bool follow_rename(const struct search *search, const struct event *event)
+{
+    bool exchange = g_str_equal(event->op, "exchange"), carried = false;
+    if (g_hash_table_size(search->inodes) > MOST_FOLLOWED ||
+        (!exchange && !g_str_equal(event->op, "rename")))
+        return false;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, search->inodes);
+    for (void *name; g_hash_table_iter_next(&iterator, NULL, &name);) {
+        char *next = moved_name(name, event->path, event->to);
+        next = next || !exchange ? next : moved_name(name, event->to, event->path);
+        if (next)
+            g_hash_table_iter_replace(&iterator, next);
+        carried |= next != NULL;
+    }
+    return carried;
+}
+
+static void consider(void *context, const struct event *event)
+{
+    const struct search *search = context;
+    bool concerns = !search->inodes || follow_rename(search, event);
+    if (search->inodes && g_hash_table_contains(search->inodes, GSIZE_TO_POINTER(event->ino))) {
+        bool gone =
+            g_strv_contains((const char *[]){"unlink", "rmdir", "outside-delete", NULL}, event->op);
+        g_hash_table_insert(search->inodes, GSIZE_TO_POINTER(event->ino),
+                            gone ? NULL : g_strdup(event->to ? event->to : event->path));
+        concerns = true;
+    }
+    if ((concerns ||
+         (!event->ino && event->path && path_within(event->path, search->filter->path))) &&
+        passes(search->filter, event))
+        search->visit(search->context, event);
+}
+
+void events_search(struct journal *journal, const struct event_filter *filter, event_visitor *visit,
+                   void *context)
+{
+    struct search search = {filter, visit, context, NULL};
+    if (!filter->path || g_str_equal(filter->path, "/")) {
+        events_visit(journal, filter->after, INT64_MAX, consider, &search);
+        return;
+    }
+    g_autoptr(GHashTable) inodes = search.inodes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autofree char *low = g_strconcat(filter->path, "/", NULL),
+                    *high = g_strconcat(filter->path, "0", NULL);
+    int64_t present = tree_resolve(journal, filter->path + 1);
+    g_autoptr(GString) list = g_string_new("[0");
+    FOR_ROWS(row, journal,
+             "WITH RECURSIVE below (ino) AS (VALUES (?2) UNION SELECT e.ino FROM below CROSS JOIN "
+             "entries e ON parent = below.ino) "
+             "SELECT ino FROM below UNION SELECT ino FROM history WHERE path = ?1 OR to_path = ?1 "
+             "OR (path > ?3 AND path < ?4) OR (to_path > ?3 AND to_path < ?4)",
+             TEXT(filter->path), INT(present), TEXT(low), TEXT(high)) {
+        if (db_int(row, 0) && g_hash_table_insert(inodes, GSIZE_TO_POINTER(db_int(row, 0)), NULL))
+            g_string_append_printf(list, ",%" G_GINT64_FORMAT, db_int(row, 0));
+    }
+    g_string_append_c(list, ']');
+    db_visit_events(journal,
+                    DB_QUERY(journal,
+                             "SELECT * FROM history WHERE ino IS NULL OR to_path IS NOT NULL "
+                             "OR ino IN (SELECT value FROM json_each(?)) ORDER BY seq",
+                             TEXT(list->str)),
+                    consider, &search);
+}
+
+int64_t commit_of_event(struct journal *journal, int64_t seq)
+{
+    return DB_NUMBER(journal,
+                     "SELECT number FROM records WHERE last_event >= ? ORDER BY last_event, number",
+                     INT(seq));
+}
+
+int64_t commit_at_time(struct journal *journal, int64_t time)
+{
+    return DB_NUMBER(journal,
+                     "SELECT max(number) FROM records r LEFT JOIN history h ON seq = last_event "
+                     "WHERE state = 3 AND coalesce(h.time, r.time) <= ?",
+                     INT(time));
+}
+
+void steps_visit(struct journal *journal, int64_t commit,
+                 void (*visit)(void *, const struct step_row *), void *context)
+{
+    FOR_ROWS(row, journal,
+             "SELECT op, source, target, outcome, checked, cause FROM steps WHERE record = ?",
+             INT(commit))
+        visit(context,
+              &(struct step_row){db_text(row, 0), db_text(row, 1), db_text(row, 2),
+                                 step_outcome_names[(uint64_t)db_int(row, 3) % STEP_OUTCOMES],
+                                 db_text(row, 4), db_text(row, 5)});
+}
+
+void files_visit(struct journal *journal, void (*visit)(void *, const struct file_row *),
+                 void *context)
+{
+    FOR_ROWS(row, journal,
+             "SELECT path, mode, uid, gid, version, sha256, target FROM files ORDER BY path")
+        visit(context,
+              &(struct file_row){db_text(row, 0), db_int(row, 1), db_int(row, 2), db_int(row, 3),
+                                 db_int(row, 4), db_text(row, 5), db_text(row, 6)});
+}
+
+int64_t attic_bytes(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT sum(f.size) FROM places m, places a, places f WHERE m.parent "
+                              "= 1 AND m.name = '.stagefs' "
+                              "AND a.parent = m.id AND a.name = 'attic' AND f.parent = a.id");
+}

@@ -1,0 +1,39 @@
+/* Questions about history, for the commands that inspect a journal. */
+#pragma once
+
+#include "journal/events.h"
+
+/* What is 0 or NULL lets every event through, and so does a uid of -1. */
+struct event_filter {
+    int64_t after;        /* a seq */
+    int64_t since, until; /* times, inclusive */
+    int64_t uid;
+    const char *command, *op, *sha256;
+    const char *path; /* from "/": whatever has had this name or one below it, under any name */
+};
+
+void events_search(struct journal *journal, const struct event_filter *filter, event_visitor *visit,
+                   void *context);
+
+/* The commit that holds an event, or 0. */
+int64_t commit_of_event(struct journal *journal, int64_t seq);
+/* The last commit that is done and holds no later event, or 0. */
+int64_t commit_at_time(struct journal *journal, int64_t time);
+
+/* Each string may be NULL. */
+struct step_row {
+    const char *op, *source, *target, *outcome, *checked, *cause;
+};
+void steps_visit(struct journal *journal, int64_t commit,
+                 void (*visit)(void *context, const struct step_row *step), void *context);
+
+struct file_row {
+    const char *path; /* from "/" */
+    int64_t mode, uid, gid, version;
+    const char *sha256, *target;
+};
+/* In the order of their paths' bytes. */
+void files_visit(struct journal *journal, void (*visit)(void *context, const struct file_row *file),
+                 void *context);
+
+int64_t attic_bytes(struct journal *journal);

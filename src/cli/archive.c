@@ -1,0 +1,81 @@
+#include "cli/archive.h"
+
+#include "base/path.h"
+#include "inspect/replay.h"
+#include "volume/config.h"
+
+static bool holds(const char *directory, const char *name)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+static struct error *open_store(const char *source, const char *options, struct archive *archive)
+{
+    __attribute__((cleanup(config_clear))) struct config config;
+    config_init(&config);
+    TRY(config_parse(&config, options ? options : ""));
+    struct store_config settings = {
+        source,        config.endpoint, config.addressing, config.password_file, config.connections,
+        config.timeout};
+    TRY(store_open(&settings, &archive->store));
+    TRY(archive->store->ops->connect(archive->store));
+    TRY(replay_store(archive->store, 0, &archive->scratch));
+    return journal_open_to_read(archive->scratch, &archive->journal);
+}
+
+struct error *archive_open(const char *source, const char *options, struct archive *archive)
+{
+    json_auto_t *reply = NULL;
+    *archive = (struct archive){0};
+    if (strstr(source, "://"))
+        return open_store(source, options, archive);
+    g_autofree char *path =
+        g_file_test(source, G_FILE_TEST_IS_DIR) ? path_resolve(source) : g_strdup(source);
+    AUTO_ERROR *elsewhere = find_mount(path, &archive->mount, &archive->inside);
+    if (elsewhere && elsewhere->errnum != ENODEV)
+        return g_steal_pointer(&elsewhere);
+    if (elsewhere && holds(source, STORE_META))
+        return open_store(source, options, archive);
+    if (elsewhere && holds(source, "journal.db"))
+        return journal_open_to_read(path, &archive->journal);
+    if (elsewhere)
+        return error_new(ERROR_PERMANENT, ENOENT,
+                         "%s is no mounted path, state directory or store of stagefs", source);
+    TRY(client_call(archive->mount, json_pack("{ss}", "op", "status"), &reply));
+    g_autofree char *state = text_in(json_object_get(reply, "status"), "state");
+    if (!state)
+        return error_new(ERROR_PERMANENT, EPERM,
+                         "only root and the mount's owner may read its history");
+    return journal_open_to_read(state, &archive->journal);
+}
+
+struct error *archive_open_at(const struct archive *present, const char *moment,
+                              struct archive *past)
+{
+    json_auto_t *reply = NULL;
+    int64_t commit;
+    *past = (struct archive){0};
+    TRY(moment_resolve(present->journal, moment, &commit));
+    if (present->store) {
+        TRY(replay_store(present->store, commit, &past->scratch));
+    } else if (present->mount) {
+        TRY(client_call(present->mount, json_pack("{ss sI}", "op", "replay", "commit", commit),
+                        &reply));
+        past->scratch = text_in(reply, "directory");
+    } else {
+        return error_new(ERROR_PERMANENT, ENOENT,
+                         "a state directory has only the present tree: name the store instead");
+    }
+    return journal_open_to_read(past->scratch, &past->journal);
+}
+
+void archive_close(struct archive *archive)
+{
+    journal_close(archive->journal);
+    store_close(archive->store);
+    replay_remove(archive->scratch);
+    g_free(archive->scratch);
+    g_free(archive->mount);
+    g_free(archive->inside);
+}

@@ -1,0 +1,96 @@
+/* The commands snapshot and restore. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/archive.h"
+#include "journal/queries.h"
+#include "journal/snapshots.h"
+
+struct listing {
+    struct journal *journal;
+    bool json;
+};
+
+static void print_snapshot(void *context, const char *name, int64_t event, int64_t time)
+{
+    const struct listing *listing = context;
+    int64_t commit = commit_of_event(listing->journal, event);
+    g_autofree char *when = text_time(time), *harmless = text_printable(name);
+    json_auto_t *line = json_pack("{sI ss}", "commit", commit, "time", when);
+    put_readable(line, "name", name);
+    if (listing->json)
+        print_json(line);
+    else
+        printf("%s\t%s\tcommit %" PRId64 "\n", harmless, when, commit);
+}
+
+static struct error *list(const char *source, const char *settings, bool json)
+{
+    AUTO_ARCHIVE archive;
+    TRY(archive_open(source, settings, &archive));
+    journal_enter(archive.journal);
+    snapshots_visit(archive.journal, print_snapshot, &(struct listing){archive.journal, json});
+    return journal_leave(archive.journal, NULL);
+}
+
+/* Sends a request that starts an operation, and sees that through. */
+static struct error *carry_out(struct job *job, const char *path, json_t *request)
+{
+    json_auto_t *reply = NULL;
+    struct error *error = job_call(job, path, request, &reply);
+    job->id = number_in(reply, "id");
+    job->details = json_pack("{sO*}", "changes", error ? json_object_get(reply, "changes") : NULL);
+    if (!job->json)
+        print_changes(stderr, json_object_get(reply, "changes"));
+    return job_report(job, error ? error : job_await(job));
+}
+
+struct error *run_snapshot(const struct command *command, char **words)
+{
+    AUTO_JOB job = {0};
+    g_autofree char *settings = NULL;
+    g_auto(GStrv) rest = NULL;
+    const GOptionEntry options[] = {WAITING_OPTIONS(job), STORE_OPTIONS(settings), {0}};
+    TRY(command_parse(
+        command, words, options,
+        "A snapshot is of the whole mount, and appears in .stagefs/snapshots/NAME there.\n", 2, 3,
+        &rest));
+    bool create = g_str_equal(rest[0], "create");
+    if (g_str_equal(rest[0], "list") && !rest[2])
+        return list(rest[1], settings, job.json);
+    if (!rest[2] || (!create && !g_str_equal(rest[0], "delete")))
+        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs snapshot %s", command->arguments);
+    g_autofree char *path = path_resolve(rest[1]);
+    TRY(job_start(&job, path));
+    json_t *request = json_pack("{ss sb}", "op", "snapshot", "create", create);
+    field_put_text(request, "name", rest[2]);
+    return carry_out(&job, path, request);
+}
+
+struct error *run_restore(const struct command *command, char **words)
+{
+    AUTO_JOB job = {0};
+    g_autofree char *moment = NULL, *to = NULL, *root = NULL, *other_root = NULL, *inside = NULL;
+    g_auto(GStrv) rest = NULL;
+    const GOptionEntry options[] = {
+        VALUE_OPTION("at", moment, "The moment to go back to", "SNAPSHOT|COMMIT|TIME"),
+        VALUE_OPTION("to", to, "Leave PATH, and restore to this new name on the mount", "PATH"),
+        JOB_OPTIONS(job),
+        {0}};
+    TRY(command_parse(command, words, options,
+                      "If any content is no longer kept, nothing is changed.\n", 1, 1, &rest));
+    if (!moment)
+        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs restore %s", command->arguments);
+    TRY(find_mount(rest[0], &root, NULL));
+    TRY(job_start(&job, root));
+    error_free(to ? find_mount(to, &other_root, &inside) : NULL);
+    if (to && g_strcmp0(root, other_root) != 0)
+        return error_new(ERROR_USAGE, EXDEV,
+                         "--to must be on the same mount: restore there, then copy it out");
+    json_t *request = request_at_path("restore");
+    field_put_text(request, "at", moment);
+    field_put_text(request, "to", inside);
+    return carry_out(&job, rest[0], request);
+}

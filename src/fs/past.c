@@ -1,0 +1,121 @@
+/* The way back: asking for snapshots, and bringing in a tree from another journal. */
+#include "base/path.h"
+#include "fs/internal.h"
+
+struct snapshotting {
+    struct fs *fs;
+    const struct actor *actor;
+    const char *name;
+    bool create;
+    struct operation *operation;
+};
+
+static struct error *ask_for_snapshot(void *context, struct needs *needs)
+{
+    const struct snapshotting *asked = context;
+    struct fs *fs = asked->fs;
+    struct node root;
+    if (snapshot_is_wanted(fs->journal, asked->name) == asked->create)
+        return error_new(asked->create ? ERROR_CONFLICT : ERROR_PERMANENT, EINVAL,
+                         "the snapshot \"%s\" %s", asked->name,
+                         asked->create ? "exists: delete it first, or choose another name"
+                                       : "does not exist");
+    TRY(node_load(fs, ROOT_INO, &root));
+    if (asked->create)
+        TRY(require_listed_below(fs, &root, needs));
+    operation_applied(fs, asked->actor, asked->operation, event_last(fs->journal),
+                      (struct event){.op = asked->create ? "snapshot" : "snapshot-delete",
+                                     .path = "/",
+                                     .detail = asked->name});
+    return NULL;
+}
+
+struct error *fs_snapshot(struct fs *fs, const struct actor *actor, const char *name, bool create,
+                          struct operation *operation)
+{
+    return change_when_informed(fs, ask_for_snapshot,
+                                &(struct snapshotting){fs, actor, name, create, operation}, true);
+}
+
+struct importer {
+    struct fs *fs;
+    struct journal *past;
+    int64_t clone;
+    GHashTable *copies; /* an inode of the past to its copy */
+    GPtrArray *missing;
+};
+
+static bool is_kept(struct journal *journal, int64_t id)
+{
+    struct version version;
+    return version_get(journal, id, &version) &&
+           (version.home != HOME_STORE || version_has_place(journal, id));
+}
+
+/* Empty content is always at hand. */
+static int64_t add_empty_version(struct journal *journal)
+{
+    g_autoptr(GBytes) sums = g_bytes_new(NULL, 0);
+    struct version version = {.id = journal_new_id(journal),
+                              .home = HOME_JOURNAL,
+                              .whole = true,
+                              .sha256 = sha256_of("", 0)};
+    version_add(journal, &version, sums);
+    return version.id;
+}
+
+static void import(const struct importer *importer, int64_t ino, struct fs_name name,
+                   const char *path)
+{
+    struct journal *journal = importer->fs->journal;
+    struct node node, copy;
+    node_get(importer->past, ino, &node);
+    if ((node.version && node.size && !is_kept(journal, node.version)) ||
+        (S_ISDIR(node.mode) && !node.listed))
+        g_ptr_array_add(importer->missing, g_strconcat("/", path, NULL));
+    if (node_get(journal,
+                 (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(importer->copies, KEY(ino))),
+                 &copy)) {
+        copy.nlink++;
+    } else {
+        copy = node;
+        copy.ino = journal_new_id(journal);
+        copy.nlink = S_ISDIR(node.mode) ? node.nlink : 1;
+        copy.tx = importer->clone;
+        if (node.version && !node.size)
+            copy.version = add_empty_version(journal);
+        g_hash_table_insert(importer->copies, KEY(ino), KEY(copy.ino));
+    }
+    g_autofree char *target = node_target(importer->past, ino);
+    g_autoptr(GPtrArray) xattrs = xattrs_of(importer->past, ino),
+                         entries = entries_in(importer->past, ino, "", -1);
+    node_put(journal, &copy);
+    node_set_target(journal, copy.ino, target);
+    xattrs_replace(journal, copy.ino, xattrs);
+    entry_put(journal, &(struct entry){name.parent, copy.ino, (char *)name.name, NULL}, false);
+    FOR_EACH(struct entry, entry, entries) {
+        g_autofree char *below = path_join(path, entry->name);
+        if (entry->ino != CLONES_INO)
+            import(importer, entry->ino, (struct fs_name){copy.ino, entry->name}, below);
+    }
+}
+
+struct error *fs_import(struct fs *fs, struct journal *past, const char *path, int64_t clone,
+                        const char *name, GPtrArray *missing)
+{
+    g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
+    journal_enter(fs->journal);
+    journal_enter(past);
+    int64_t ino = tree_resolve(past, path);
+    if (ino)
+        import(&(struct importer){fs, past, clone, copies, missing}, ino,
+               (struct fs_name){clone, name}, path);
+    struct error *error =
+        !ino ? error_new(ERROR_PERMANENT, ENOENT, "/%s did not exist then", path)
+        : missing->len
+            ? error_new(ERROR_CONFLICT, ENOENT,
+                        "nothing is restored, since the content of %u paths is no longer kept",
+                        missing->len)
+            : NULL;
+    return journal_leave(fs->journal, journal_leave(past, error));
+}
