@@ -22,11 +22,11 @@ libstagefs_a_SOURCES = \
 	src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c src/base/pool.h \
 	src/base/scope.h src/base/text.c src/base/text.h \
 	src/cli/apply.c src/cli/archive.c src/cli/archive.h src/cli/command.c src/cli/command.h \
-	src/cli/events.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c src/cli/mount.c \
-	src/cli/operation.c src/cli/operation.h src/cli/progress.c src/cli/promote.c \
-	src/cli/promotion.c src/cli/promotion.h src/cli/run.c src/cli/salvage.c src/cli/snapshot.c \
-	src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c src/cli/unmount.c \
-	src/cli/verify.c \
+	src/cli/events.c src/cli/gc.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c \
+	src/cli/mount.c src/cli/operation.c src/cli/operation.h src/cli/progress.c \
+	src/cli/promote.c src/cli/promotion.c src/cli/promotion.h src/cli/run.c src/cli/salvage.c \
+	src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c \
+	src/cli/unmount.c src/cli/verify.c \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \

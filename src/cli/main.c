@@ -26,6 +26,7 @@ static const struct command commands[] = {
     {"snapshot", "create|list|delete PATH [NAME]", "Keep the present tree under a name",
      run_snapshot},
     {"restore", "PATH --at MOMENT", "Bring back a file or a tree as it was", run_restore},
+    {"gc", "PATH", "Free what has expired in the attic or was left in staging", run_gc},
     {"salvage", "MOUNTPOINT DIRECTORY", "Copy out the files that are not on the store",
      run_salvage},
 };

@@ -103,3 +103,24 @@ struct error *handle_restore(struct request *request)
     error = error ? error : put_in_place(request, scratch.id, to ? to : path, !to);
     return error_first(error, fs_abort(request->volume->fs, scratch.id, true));
 }
+
+struct error *handle_gc(struct request *request)
+{
+    struct publisher *publisher = request->volume->publisher;
+    g_autoptr(GPtrArray) garbage = NULL;
+    bool trial = field_flag(request->fields, "dry_run");
+    if (request->volume->config->read_only)
+        return error_new(ERROR_PERMANENT, EROFS, "only the writer can free anything");
+    TRY(publisher_find_garbage(publisher, &garbage));
+    json_t *list = json_array();
+    json_object_set_new(request->reply, "changes", list);
+    FOR_EACH(char, name, garbage) {
+        json_t *line = json_pack("{ss}", "what", "unneeded");
+        field_put_text(line, "path", name);
+        json_array_append_new(list, line);
+    }
+    if (trial)
+        return NULL;
+    publisher_plan_sweep(publisher);
+    return request_publish(request);
+}

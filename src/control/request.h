@@ -52,3 +52,4 @@ struct error *handle_audit(struct request *request);
 struct error *handle_replay(struct request *request);
 struct error *handle_snapshot(struct request *request);
 struct error *handle_restore(struct request *request);
+struct error *handle_gc(struct request *request);

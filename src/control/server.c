@@ -70,6 +70,7 @@ static const struct {
     {"replay", handle_replay, false},
     {"snapshot", handle_snapshot, false},
     {"restore", handle_restore, false},
+    {"gc", handle_gc, false},
 };
 
 static bool has_ended(void *request)

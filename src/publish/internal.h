@@ -14,6 +14,8 @@
 #include "publish/plan.h"
 #include "publish/publisher.h"
 
+#define SWEEP_INTERVAL (6 * 3600 * SECOND)
+
 #define KEY(number) GSIZE_TO_POINTER(number)
 
 struct publisher {
@@ -30,10 +32,13 @@ struct publisher {
     atomic_llong bytes_sent, steps_done, steps_total;
     atomic_bool ready; /* caught up and, for a writer, holding the claim */
 
+    atomic_bool swept;      /* staging has been, at least once */
+    atomic_llong sweep_due; /* the steady time of the next */
+
     sem_t preloads;
 
     /* Only the publishing thread uses these. */
-    bool probed, swept, store_was_full;
+    bool probed, store_was_full;
     bool evacuating;      /* the cache is full, and clones hold some of it */
     bool left_spent;      /* the last turn left unneeded files in staging or the attic */
     bool replan;          /* a source was lost, or room was made for what is parked */

@@ -51,6 +51,11 @@ void publisher_free(struct publisher *publisher);
 struct error *publisher_verify(struct publisher *publisher, const char *path, const char *sha256,
                                int64_t since);
 
+/* Names what has expired in the attic and what was left in staging. */
+struct error *publisher_find_garbage(struct publisher *publisher, GPtrArray **garbage);
+/* Makes the next request sweep staging too. Every request frees what has expired. */
+void publisher_plan_sweep(struct publisher *publisher);
+
 /* See struct fs_hooks. */
 struct error *publisher_confirm_volume(struct publisher *publisher, bool recent);
 

@@ -116,10 +116,10 @@ static struct error *check_target(const struct attempt *attempt)
     return NULL;
 }
 
-/* Not every server says why a rename has failed. */
-static struct error *retry_with_parent(const struct attempt *attempt, struct error *given)
+/* Not every server says why a rename has failed, and a parallel step may have made the parent
+ * since. */
+static struct error *retry_with_parent(const struct attempt *attempt)
 {
-    AUTO_ERROR *failure = given;
     struct step *step = attempt->step;
     struct store_item found = {.type = STORE_DIRECTORY};
     g_autofree char *parent = path_parent(step->to);
@@ -128,9 +128,8 @@ static struct error *retry_with_parent(const struct attempt *attempt, struct err
         return NULL;
     if (*parent)
         TRY(store_look(attempt->run->store, parent, &found));
-    if (found.type == STORE_DIRECTORY)
-        return g_steal_pointer(&failure);
-    TRY(make_missing_path(attempt->run, parent));
+    if (found.type != STORE_DIRECTORY)
+        TRY(make_missing_path(attempt->run, parent));
     return rename_into_place(&(struct attempt){attempt->run, step, .retried = true});
 }
 
@@ -142,8 +141,10 @@ struct error *step_move(const struct attempt *attempt)
     if (step->outcome != STEP_PENDING)
         return NULL;
     struct error *error = rename_into_place(attempt);
-    if (error && error->kind != ERROR_RETRYABLE)
-        error = retry_with_parent(attempt, error);
+    if (error && error->kind != ERROR_RETRYABLE) {
+        error_free(error);
+        error = retry_with_parent(attempt);
+    }
     if (error || step->outcome != STEP_PENDING)
         return error;
     /* Parking would leave the mirror believing that the rename has not happened. */

@@ -54,15 +54,18 @@ static bool is_leftover(struct publisher *publisher, const struct store_entry *e
     bool ours = g_str_has_prefix(entry->name, publisher->writer) ||
                 g_str_has_prefix(entry->name, "probe-") ||
                 g_str_has_prefix(entry->name, "gathered-");
+    /* Once drafts may spill, a piece can be on its way that the mirror does not have yet. */
+    ours &= !publisher->swept || !strstr(entry->name, "-piece-");
     g_autoptr(place_t) place = place_get(publisher->journal, path);
     return ours && entry->item.type == STORE_FILE && !place &&
            !pack_has_members(publisher->journal, path);
 }
 
-struct error *sweep_stage(struct publisher *publisher)
+/* Gives keys, and places that describe uploads. */
+static struct error *find_leftovers(struct publisher *publisher, GPtrArray *keys,
+                                    GPtrArray **uploads)
 {
     g_autoptr(GPtrArray) entries = NULL;
-    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
     TRY(error_ignore(store_list(publisher->store, STORE_STAGE, &entries), ERROR_ABSENT));
     journal_enter(publisher->journal);
     for (unsigned i = 0; entries && i < entries->len; i++) {
@@ -71,12 +74,38 @@ struct error *sweep_stage(struct publisher *publisher)
         if (is_leftover(publisher, entry, path))
             g_ptr_array_add(keys, g_steal_pointer(&path));
     }
-    g_autoptr(GPtrArray) uploads = uploads_abandoned(publisher->journal);
-    TRY(journal_leave(publisher->journal, NULL));
+    *uploads = uploads_abandoned(publisher->journal);
+    return journal_leave(publisher->journal, NULL);
+}
+
+struct error *sweep_stage(struct publisher *publisher)
+{
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), uploads = NULL;
+    TRY(find_leftovers(publisher, keys, &uploads));
+    publisher->sweep_due = clock_steady() + SWEEP_INTERVAL;
     remove_keys(publisher, keys);
     FOR_EACH(struct place, upload, uploads)
         log_error(LOG_INFO, upload_abort(publisher, upload));
     return NULL;
+}
+
+struct error *publisher_find_garbage(struct publisher *publisher, GPtrArray **garbage)
+{
+    g_autoptr(GPtrArray) uploads = NULL;
+    *garbage = g_ptr_array_new_with_free_func(g_free);
+    TRY(find_leftovers(publisher, *garbage, &uploads));
+    FOR_EACH(struct place, upload, uploads)
+        g_ptr_array_add(*garbage, g_strconcat("an unfinished upload of ", upload->target, NULL));
+    journal_enter(publisher->journal);
+    g_autoptr(GPtrArray) spent = spent_places(publisher);
+    FOR_EACH(struct place, place, spent)
+        g_ptr_array_add(*garbage, g_strdup(place->path));
+    return journal_leave(publisher->journal, NULL);
+}
+
+void publisher_plan_sweep(struct publisher *publisher)
+{
+    publisher->sweep_due = 0;
 }
 
 /* Only a file that was deleted, and not replaced, may go before its record. */

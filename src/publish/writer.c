@@ -74,7 +74,10 @@ static struct error *publish(struct publisher *publisher, bool with_parked, bool
         else if (pressed && !publisher->store->cancelled)
             TRY(store_make_path(publisher->store, STORE_STAGE)); /* for drafts to spill to */
     }
-    return NULL;
+    if (clock_steady() < publisher->sweep_due)
+        return NULL;
+    TRY(publisher_confirm_volume(publisher, true));
+    return sweep_stage(publisher);
 }
 
 static struct error *take_turn(struct publisher *publisher, bool with_parked, bool pressed)
@@ -110,7 +113,7 @@ static int64_t next_turn(const struct publisher *publisher, const struct schedul
     if (publisher->pressed)
         return schedule->ended + 50 * MILLISECOND;
     if (!dirty_since(publisher->journal))
-        return schedule->parked_at;
+        return MIN(schedule->parked_at, publisher->sweep_due);
     int64_t quiet = MIN(dirty_latest(publisher->journal) + QUIET,
                         dirty_since(publisher->journal) + LONGEST_DELAY);
     return MAX(quiet, schedule->rest_until);

@@ -60,7 +60,15 @@ static struct rule consult(const char *call, const char *key, const char *other)
     if (!log || fprintf(log, "%s %s %s\n", call, key, other) < 0 || fclose(log))
         abort();
     int64_t nth = g_ascii_strtoll(rule.nth, NULL, 10);
-    return ++count == nth || nth == 0 ? rule : (struct rule){0};
+    /* A refusal lasts for the same call, since a refused rename gets a second try. */
+    static char *refused;
+    g_autofree char *identity = g_strjoin(" ", call, key, other, NULL);
+    if (++count == nth && g_str_equal(rule.action, "refuse")) {
+        g_free(refused);
+        refused = g_strdup(identity);
+    }
+    bool again = count > nth && g_str_equal(call, "rename") && g_strcmp0(refused, identity) == 0;
+    return count == nth || nth == 0 || again ? rule : (struct rule){0};
 }
 
 static bool is(const struct rule *rule, const char *action)

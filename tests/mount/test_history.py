@@ -204,7 +204,10 @@ def test_content_is_kept_for_a_time_and_then_named_as_missing(new_mount, store):
     mount.sync()
     assert any(b".stagefs/attic/" in store.get(key) for key in hidden(store, "log"))
     time.sleep(1.2)
-    mount.sync()
+    leftover = ".stagefs/stage/probe-left-behind"
+    store.put(leftover, b"1")
+    assert leftover in output("gc", mount.path, "--dry-run") and store.get(leftover)
+    assert leftover in output("gc", mount.path) and not store.get(leftover)
     done = stagefs("restore", mount.path / "d", "--at", commit)
     assert done.returncode == 3 and "/d/f" in done.stderr and "/d/same" not in done.stderr
     assert published(store) == {"d/f": b"new", "d/same": b"1"} and hidden(store, "attic") == []
