@@ -49,10 +49,23 @@ static int bind_value(sqlite3_stmt *row, int index, const struct db_value *value
     }
 }
 
+static const char begin[] = "BEGIN";
+
+static void execute(struct journal *journal, const char *sql, const struct db_value *values)
+{
+    sqlite3_stmt *row = db_bind(journal, sql, values);
+    db_next(journal, row);
+    sqlite3_reset(row);
+}
+
 sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_value *values)
 {
     if (journal->failure)
         return NULL;
+    /* Each transaction costs several file locks. As the only writer, this connection can stay in
+     * one until it has something to commit. */
+    if (journal->sole_writer && sqlite3_get_autocommit(journal->db) && sql != begin)
+        execute(journal, begin, DB_VALUES());
     sqlite3_stmt *row = g_hash_table_lookup(journal->statements, sql);
     int code = SQLITE_OK;
     if (!row) {
@@ -76,17 +89,9 @@ bool db_next(struct journal *journal, sqlite3_stmt *row)
     return code == SQLITE_ROW;
 }
 
-static void execute(struct journal *journal, const char *sql, const struct db_value *values)
-{
-    sqlite3_stmt *row = db_bind(journal, sql, values);
-    db_next(journal, row);
-    sqlite3_reset(row);
-}
-
 void db_change(struct journal *journal, const char *sql, const struct db_value *values)
 {
-    if (sqlite3_get_autocommit(journal->db))
-        execute(journal, "BEGIN IMMEDIATE", DB_VALUES());
+    journal->changing = true;
     execute(journal, sql, values);
 }
 
@@ -142,7 +147,8 @@ void journal_enter(struct journal *journal)
 
 struct error *journal_commit(struct journal *journal, struct error *error)
 {
-    bool open = !sqlite3_get_autocommit(journal->db);
+    bool open = journal->changing;
+    journal->changing = false;
     if (open && !error)
         execute(journal, "COMMIT", DB_VALUES());
     /* The journal's failure goes first: the other is often only its symptom. */
@@ -166,7 +172,7 @@ struct error *journal_leave(struct journal *journal, struct error *error)
 
 bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t deadline)
 {
-    g_assert(sqlite3_get_autocommit(journal->db));
+    g_assert(!journal->changing);
     struct error *failure = g_steal_pointer(&journal->failure);
     bool signalled = clock_wait(condition, &journal->lock, deadline);
     journal->failure = failure;

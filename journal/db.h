@@ -12,6 +12,7 @@ struct journal {
     int lock_fd, wal_fd;
     sqlite3 *db;
     GHashTable *statements; /* by the address of their text */
+    bool sole_writer, changing;
     struct error *failure;
     int64_t wal_frames, checkpointed_frames;
     pthread_cond_t *long_wal;

@@ -134,11 +134,13 @@ static struct error *connect_database(struct journal *journal)
     if (waiting)
         journal->first_change = journal->last_change = clock_steady();
     TRY(journal_commit(journal, NULL));
+    journal->sole_writer = true;
     return open_wal(journal);
 }
 
 static void disconnect_database(struct journal *journal)
 {
+    journal->sole_writer = false;
     g_hash_table_remove_all(journal->statements);
     db_forget_caches(journal);
     sqlite3_close(g_steal_pointer(&journal->db));
@@ -151,8 +153,16 @@ static void finalize(void *statement)
     sqlite3_finalize(statement);
 }
 
+/* Counting memory takes a global lock at every allocation. */
+static void configure_sqlite(void)
+{
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+}
+
 static struct journal *journal_new(const char *directory)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, configure_sqlite);
     struct journal *journal = g_new(struct journal, 1);
     *journal = (struct journal){
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -261,6 +271,8 @@ bool journal_wal_is_long(const struct journal *journal)
 struct error *journal_checkpoint(struct journal *journal)
 {
     journal->checkpointed_frames = journal->wal_frames;
+    if (!sqlite3_get_autocommit(journal->db))
+        TRY(run_script(journal, "COMMIT"));
     if (sqlite3_wal_checkpoint_v2(journal->db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL))
         return db_error(journal);
     /* The next write may start the log afresh. Do it now, so that wal_frames is true again. */
