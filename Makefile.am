@@ -18,9 +18,9 @@ libstagefs_a_SOURCES = \
 	journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h journal/tree.c \
 	journal/tree.h journal/versions.c journal/versions.h journal/watches.c journal/xattrs.c \
 	src/base/clock.c src/base/clock.h src/base/digest.c src/base/digest.h src/base/error.c \
-	src/base/error.h src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/path.c \
-	src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c src/base/pool.h \
-	src/base/scope.h src/base/text.c src/base/text.h \
+	src/base/error.h src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/pace.c \
+	src/base/pace.h src/base/path.c src/base/path.h src/base/patience.c src/base/patience.h \
+	src/base/pool.c src/base/pool.h src/base/scope.h src/base/text.c src/base/text.h \
 	src/cli/apply.c src/cli/archive.c src/cli/archive.h src/cli/command.c src/cli/command.h \
 	src/cli/events.c src/cli/gc.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c \
 	src/cli/mount.c src/cli/operation.c src/cli/operation.h src/cli/progress.c \
@@ -52,10 +52,10 @@ libstagefs_a_SOURCES = \
 	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
 	src/publish/run.h src/publish/source.c src/publish/stage.c src/publish/target.c \
 	src/publish/tidy.c src/publish/verify.c src/publish/writer.c \
+	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
 	src/store/curl/link_pool.h \
-	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
 	src/store/ftp/address.c src/store/ftp/address.h src/store/ftp/calls.h \
 	src/store/ftp/download.c src/store/ftp/entry.c src/store/ftp/entry.h \
 	src/store/ftp/exchange.c src/store/ftp/ftp.c src/store/ftp/list.c src/store/ftp/login.c \
@@ -97,5 +97,10 @@ fuzzers: $(BUILT_SOURCES)
 .PHONY: fuzzers
 
 EXTRA_DIST = README.md docs journal/schema.sql tests/fuzz/seeds tests/mount tools
+
+include src/store/tls.am
+include src/store/cloud.am
+include src/cli/service.am
+
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -r {} +

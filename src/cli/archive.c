@@ -15,10 +15,8 @@ static struct error *open_store(const char *source, const char *options, struct 
     __attribute__((cleanup(config_clear))) struct config config;
     config_init(&config);
     TRY(config_parse(&config, options ? options : ""));
-    struct store_config settings = {
-        source,        config.endpoint, config.addressing, config.password_file, config.connections,
-        config.timeout};
-    TRY(store_open(&settings, &archive->store));
+    config.store.url = g_strdup(source);
+    TRY(config_open_store(&config, &archive->store));
     TRY(archive->store->ops->connect(archive->store));
     TRY(replay_store(archive->store, 0, &archive->scratch));
     return journal_open_to_read(archive->scratch, &archive->journal);

@@ -172,7 +172,7 @@ struct error *run_mount(const struct command *command, char **words)
     TRY(command_parse(command, words, options, details, 2, 2, &rest));
     __attribute__((cleanup(config_clear))) struct config config;
     config_init(&config);
-    config.store = g_strdup(rest[0]);
+    config.store.url = g_strdup(rest[0]);
     config.mountpoint = path_resolve(rest[1]);
     for (char **list = lists; list && *list; list++)
         TRY(config_parse(&config, *list));

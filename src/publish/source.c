@@ -45,8 +45,11 @@ static struct error *read_checked(void *context, void *buffer, size_t size, int6
     else
         TRY(read_blocks(self, buffer, size, offset));
     /* A back end may read twice, to hash first. */
-    self->publisher->bytes_sent += MAX(offset + (int64_t)size - self->counted, 0);
-    self->counted = MAX(self->counted, offset + (int64_t)size);
+    int64_t fresh = MAX(offset + (int64_t)size - self->counted, 0);
+    struct store *store = self->publisher->store;
+    pace_wait(&store->uploads, fresh, &store->cancelled);
+    self->publisher->bytes_sent += fresh;
+    self->counted += fresh;
     return NULL;
 }
 

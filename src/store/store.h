@@ -11,6 +11,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/pace.h"
 
 /* Everything on a store that is not a user's file. */
 #define STORE_META ".stagefs"
@@ -168,16 +169,26 @@ struct store {
     atomic_uint capabilities;
     unsigned connections;  /* how many calls are worth running at once */
     atomic_bool cancelled; /* once set, running and new calls fail within a second */
+    struct pace uploads;   /* back ends need not heed it: sources do */
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
 };
 
 struct store_config {
     const char *url;
-    const char *endpoint;      /* S3 */
-    const char *addressing;    /* S3: "path", "virtual" or NULL to choose */
-    const char *password_file; /* FTP */
-    unsigned connections;      /* 0 for the back end's default */
-    int64_t stall_timeout;     /* nanoseconds without progress until a call fails; 0 for 30 s */
+    const char *password_file; /* FTP and WebDAV */
+    const char *ca_file;       /* trusted in place of the system's authorities */
+    const char *tls_max;       /* "1.2" or "1.3" */
+    const char *ssh_command;   /* SFTP: split into words as a shell would */
+    /* S3 */
+    const char *endpoint;
+    const char *addressing; /* "path", "virtual" or NULL to choose */
+    const char *profile, *region;
+    const char *role; /* "container" or "instance" */
+    const char *storage_class;
+    const char *sse, *sse_key; /* "aes256" or "kms", and the id of a KMS key */
+
+    int64_t connections;   /* 0 for the back end's default */
+    int64_t stall_timeout; /* nanoseconds without progress until a call fails; 0 for 30 s */
 };
 
 /* Checks the address and finds the credentials, without any request. */
@@ -221,3 +232,5 @@ struct error *store_flush(struct store *store);
 struct error *dir_store_open(const struct store_config *config, struct store **store);
 struct error *ftp_store_open(const struct store_config *config, struct store **store);
 struct error *s3_store_open(const struct store_config *config, struct store **store);
+struct error *sftp_store_open(const struct store_config *config, struct store **store);
+struct error *webdav_store_open(const struct store_config *config, struct store **store);

@@ -34,10 +34,23 @@ static const struct option {
     {"refresh", DURATION, AT(refresh), "SECONDS", "how soon outside changes appear (60)"},
     {"timeout", DURATION, AT(timeout), "SECONDS", "how long a read waits for a silent store (30)"},
     {"drain", DURATION, AT(drain), "SECONDS", "how long stopping waits for the store (30)"},
-    {"connections", COUNT, AT(connections), "N", "parallel requests (32; 8 for a directory)"},
-    {"endpoint", TEXT, AT(endpoint), "URL", "an S3 server other than AWS"},
-    {"addressing", TEXT, AT(addressing), "path|virtual", "where an S3 request names its bucket"},
-    {"password_file", PATH, AT(password_file), "FILE", "a file with the password"},
+    {"connections", COUNT, AT(store.connections), "N", "parallel requests (32; 8 for a directory)"},
+    {"endpoint", TEXT, AT(store.endpoint), "URL", "an S3 server other than AWS"},
+    {"addressing", TEXT, AT(store.addressing), "path|virtual",
+     "where an S3 request names its bucket"},
+    {"password_file", PATH, AT(store.password_file), "FILE", "a file with the password"},
+    {"ca_file", PATH, AT(store.ca_file), "FILE", "trust this certificate authority, and no other"},
+    {"tls_max", TEXT, AT(store.tls_max), "1.3|1.2", "the newest TLS version to use"},
+    {"ssh_command", TEXT, AT(store.ssh_command), "COMMAND", "how SFTP reaches the server (ssh)"},
+    {"profile", TEXT, AT(store.profile), "NAME", "a profile in ~/.aws"},
+    {"region", TEXT, AT(store.region), "REGION", "the bucket's region (found by itself)"},
+    {"role", TEXT, AT(store.role), "container|instance",
+     "take S3 credentials from this role (none)"},
+    {"storage_class", TEXT, AT(store.storage_class), "CLASS", "the storage class of files on S3"},
+    {"sse", TEXT, AT(store.sse), "aes256|kms", "server-side encryption on S3 (the bucket's own)"},
+    {"sse_key", TEXT, AT(store.sse_key), "ID", "the KMS key for sse=kms"},
+    {"sign_key", PATH, AT(sign_key), "FILE", "sign records with this Ed25519 key"},
+    {"at", TEXT, AT(at), "MOMENT", "show a snapshot, commit or time, read-only"},
     {"log_level", LEVEL, AT(log_level), "LEVEL", "error, warning, notice, info or debug (notice)"},
 #undef AT
 };
@@ -65,7 +78,7 @@ void config_init(struct config *config)
 
 void config_clear(struct config *config)
 {
-    g_free(config->store);
+    g_free((char *)config->store.url);
     g_free(config->mountpoint);
     for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
         if (options[i].type == TEXT || options[i].type == PATH)
@@ -185,6 +198,15 @@ struct error *config_parse(struct config *config, const char *text)
             return NULL;
         g_string_truncate(word, 0);
     }
+}
+
+struct error *config_open_store(const struct config *config, struct store **store)
+{
+    struct store_config settings = config->store;
+    settings.stall_timeout = MAX(config->timeout, SECOND);
+    TRY(store_open(&settings, store));
+    (*store)->uploads.limit = config->bwlimit;
+    return NULL;
 }
 
 char *config_help(void)

@@ -63,7 +63,7 @@ static char *default_state(const struct volume *volume)
 {
     const struct config *config = volume->config;
     g_autofree char *identity =
-        g_strjoin("\n", volume->store->name, config->endpoint ? config->endpoint : "",
+        g_strjoin("\n", volume->store->name, config->store.endpoint ? config->store.endpoint : "",
                   config->read_only ? config->mountpoint : "", NULL);
     g_autofree char *label = g_path_get_basename(volume->store->name);
     g_strcanon(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-", '_');
@@ -128,13 +128,7 @@ static struct error *open_publisher(struct volume *volume)
 struct error *volume_open(struct volume *volume, const struct config *config)
 {
     *volume = (struct volume){.config = config};
-    struct store_config store = {.url = config->store,
-                                 .endpoint = config->endpoint,
-                                 .addressing = config->addressing,
-                                 .password_file = config->password_file,
-                                 .connections = config->connections,
-                                 .stall_timeout = MAX(config->timeout, SECOND)};
-    TRY(store_open(&store, &volume->store));
+    TRY(config_open_store(config, &volume->store));
     TRY(open_state(volume));
     struct fs_options options = {config->read_only, config->refresh, config->timeout,
                                  config->refuse_outside};

@@ -8,6 +8,8 @@ import subprocess
 import pytest
 
 import servers
+import servers_cloud
+import servers_tls
 from mounts import Mount
 
 KINDS = {
@@ -17,18 +19,31 @@ KINDS = {
     "proftpd": servers.Proftpd,
     "pure-ftpd": servers.PureFtpd,
     "garage": servers.Garage,
+    **servers_cloud.KINDS,
+    **servers_tls.KINDS,
 }
+USUAL = ["dir", "ftp", "s3"]
+CHOSEN = [kind for kind in os.environ.get("STAGEFS_STORES", "").split(",") if kind]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*kinds): the stores to run on")
+    config.addinivalue_line("markers", "everywhere: runs on every kind of store")
     config.addinivalue_line("markers", "concurrent: runs under ThreadSanitizer too")
+
+
+def kinds_for(test):
+    """STAGEFS_STORES replaces the stores of every test that is not written for a single one."""
+    mark = test.get_closest_marker("stores")
+    kinds = list(KINDS) if test.get_closest_marker("everywhere") else mark.args if mark else USUAL
+    if not CHOSEN:
+        return kinds
+    return CHOSEN if len(kinds) > 1 else [kind for kind in kinds if kind in CHOSEN]
 
 
 def pytest_generate_tests(metafunc):
     if "running" in metafunc.fixturenames:
-        mark = metafunc.definition.get_closest_marker("stores")
-        metafunc.parametrize("kind", mark.args if mark else ["dir", "ftp", "s3"])
+        metafunc.parametrize("kind", kinds_for(metafunc.definition))
 
 
 def pytest_terminal_summary(terminalreporter):

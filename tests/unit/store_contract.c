@@ -1,7 +1,7 @@
 /* Checks the promises of store.h on the empty store that the environment names:
  *
  *   STAGEFS_TEST_URL      its address
- *   STAGEFS_TEST_OPTIONS  endpoint=, addressing=, password_file=, connections= and stall_ms=,
+ *   STAGEFS_TEST_OPTIONS  mount options and stall_ms=,
  *                         separated by commas
  *
  * With --calls it makes single calls instead, one for each line of input, so that a test can script
@@ -21,7 +21,7 @@
 #include "base/io.h"
 #include "base/pool.h"
 #include "base/scope.h"
-#include "store/store.h"
+#include "volume/config.h"
 
 #define SOME_TIME (INT64_C(1600000001) * SECOND)
 #define NOISE_SIZE (6 * MIB + 17)
@@ -62,23 +62,16 @@ static void need(enum store_capability capability)
 
 static struct error *open_from_environment(struct store **opened)
 {
-    struct store_config config = {.url = g_getenv("STAGEFS_TEST_URL") ?: ""};
+    __attribute__((cleanup(config_clear))) struct config config;
+    config_init(&config);
+    config.store.url = g_strdup(g_getenv("STAGEFS_TEST_URL") ?: "");
     g_auto(GStrv) options = g_strsplit(g_getenv("STAGEFS_TEST_OPTIONS") ?: "", ",", -1);
-    for (char **option = options; *option; option++) {
-        char *value = *option;
-        const char *name = strsep(&value, "=");
-        if (g_str_equal(name, "endpoint"))
-            config.endpoint = value;
-        else if (g_str_equal(name, "addressing"))
-            config.addressing = value;
-        else if (g_str_equal(name, "password_file"))
-            config.password_file = value;
-        else if (g_str_equal(name, "connections"))
-            config.connections = atoi(value);
-        else if (g_str_equal(name, "stall_ms"))
-            config.stall_timeout = atoi(value) * MILLISECOND;
-    }
-    return store_open(&config, opened);
+    for (char **option = options; *option; option++)
+        if (g_str_has_prefix(*option, "stall_ms="))
+            config.store.stall_timeout = atoi(strchr(*option, '=') + 1) * MILLISECOND;
+        else
+            TRY(config_parse(&config, *option));
+    return store_open(&config.store, opened);
 }
 
 static struct error *put_if(const char *key, const char *text, const struct store_item *expect,
