@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "store/store.h"
+#include "store/curl/tls.h"
 
 static const struct {
     const char *scheme;
@@ -15,6 +15,7 @@ static const struct {
 
 struct error *store_open(const struct store_config *config, struct store **store)
 {
+    TRY(tls_check_config(config));
     struct store_config complete = *config;
     if (!complete.stall_timeout)
         complete.stall_timeout = 30 * SECOND;

@@ -21,12 +21,14 @@ static void start_libcurl(void)
         g_error("libcurl failed to start");
 }
 
-struct link *link_new(size_t size, const struct store *store, int64_t stall_timeout)
+struct link *link_new(size_t size, const struct store *store, const struct tls *tls,
+                      int64_t stall_timeout)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libcurl);
     struct link *link = g_malloc0(size);
     link->store = store;
+    link->tls = tls;
     link->stall_timeout = stall_timeout;
     link->sockets = g_array_new(FALSE, FALSE, sizeof(curl_socket_t));
     return link;
@@ -116,6 +118,7 @@ void link_begin(struct link *link, const char *url)
     link->request = (struct link_request){.patience = link->stall_timeout};
     CURL *easy = link->easy;
     curl_easy_reset(easy);
+    tls_apply(link->tls, easy);
     curl_easy_setopt(easy, CURLOPT_URL, url);
     curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
@@ -226,8 +229,6 @@ static bool is_permanent(CURLcode result)
     case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_URL_MALFORMAT:
     case CURLE_NOT_BUILT_IN:
-    case CURLE_PEER_FAILED_VERIFICATION:
-    case CURLE_SSL_CACERT_BADFILE:
     case CURLE_USE_SSL_FAILED:
         return true;
     default:
@@ -241,6 +242,9 @@ struct error *link_error(struct link *link, CURLcode result)
         return g_steal_pointer(&link->request.failure);
     const char *detail = link->request.detail;
     g_autofree char *words = link_quote(*detail ? detail : curl_easy_strerror(result));
+    const char *remedy = tls_remedy(result, detail);
+    if (remedy)
+        return error_new(ERROR_PERMANENT, EIO, "%s: %s", words, remedy);
     return error_new(is_permanent(result) ? ERROR_PERMANENT : ERROR_RETRYABLE, EIO, "%s", words);
 }
 

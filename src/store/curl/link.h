@@ -3,12 +3,13 @@
 
 #include <curl/curl.h>
 
-#include "store/store.h"
+#include "store/curl/tls.h"
 
 struct link {
     CURL *easy;
     CURLM *multi;
     const struct store *store;
+    const struct tls *tls;
     int64_t stall_timeout;
     bool is_warm; /* the last request left its connection open */
     /* Sockets on which libcurl must not wait once the link is given up. A protocol with a goodbye
@@ -29,7 +30,8 @@ struct link {
 };
 
 /* size is that of a protocol's own struct, which starts with the link and is zeroed. */
-struct link *link_new(size_t size, const struct store *store, int64_t stall_timeout);
+struct link *link_new(size_t size, const struct store *store, const struct tls *tls,
+                      int64_t stall_timeout);
 void link_free(struct link *link);
 void link_disconnect(struct link *link);
 

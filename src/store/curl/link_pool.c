@@ -9,6 +9,7 @@
 
 struct link_pool {
     const struct store *store;
+    struct tls tls;
     int64_t stall_timeout;
     size_t link_size;
     unsigned maximum;
@@ -27,6 +28,7 @@ struct link_pool *link_pool_new(struct store *store, const struct store_config *
     store->connections = config->connections ? config->connections : LINK_POOL_DEFAULT_SIZE;
     struct link_pool *pool = g_new(struct link_pool, 1);
     *pool = (struct link_pool){.store = store,
+                               .tls = tls_from_config(config),
                                .stall_timeout = config->stall_timeout,
                                .link_size = link_size,
                                .maximum = store->connections,
@@ -39,6 +41,7 @@ struct link_pool *link_pool_new(struct store *store, const struct store_config *
 void link_pool_free(struct link_pool *pool)
 {
     g_queue_clear_full(&pool->idle, (GDestroyNotify)link_free);
+    g_free(pool->tls.ca_file);
     g_free(pool);
 }
 
@@ -61,7 +64,7 @@ struct error *link_pool_take(struct link_pool *pool, struct link **link)
             return NULL;
         if (has_room(pool)) {
             pool->count++;
-            *link = link_new(pool->link_size, pool->store, pool->stall_timeout);
+            *link = link_new(pool->link_size, pool->store, &pool->tls, pool->stall_timeout);
             return NULL;
         }
         clock_wait(&pool->returned, &pool->lock, clock_steady() + WATCH_INTERVAL);
