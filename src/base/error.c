@@ -54,7 +54,7 @@ struct error *error_system(int errnum, const char *format, ...)
                 g_strconcat(context, ": ", g_strerror(errnum), NULL));
 }
 
-struct error *error_posix(int errnum)
+struct error *(error_posix)(int errnum)
 {
     return make(classify(errnum), errnum, g_strdup(g_strerror(errnum)));
 }

@@ -30,6 +30,17 @@ struct error *error_system(int errnum, const char *format, ...) G_GNUC_PRINTF(2,
 /* A plain POSIX answer such as ENOENT, which is nothing to log. */
 struct error *error_posix(int errnum) __attribute__((returns_nonnull));
 
+#ifdef __clang_analyzer__
+/* The analyser ignores returns_nonnull, and would follow every failure as a success too. */
+static inline struct error *error_certain(struct error *error)
+{
+    if (!error)
+        __builtin_unreachable();
+    return error;
+}
+#define error_posix(errnum) error_certain(error_posix(errnum))
+#endif
+
 /* Prefixes context, as in "publish a.csv: upload: connection reset". NULL stays NULL. */
 struct error *error_wrap(struct error *cause, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

@@ -62,7 +62,7 @@ const char *outcome_of(const struct error *error)
     case EXIT_DONE:
         return "done";
     case EXIT_CHECK:
-        return error->errnum == ESTALE ? "stale" : "conflict";
+        return error && error->errnum == ESTALE ? "stale" : "conflict";
     case EXIT_LATER:
         return "retryable";
     default:

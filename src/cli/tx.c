@@ -89,7 +89,7 @@ static struct error *run_verb(struct job *job, char **rest, const char *director
                               const char *inside, bool dry_run)
 {
     json_auto_t *reply = NULL;
-    int64_t id;
+    int64_t id = 0;
     if (g_str_equal(rest[0], "begin")) {
         TRY(job_call(job, directory, request_at_path("tx-begin"), &reply));
         print_clone(job->mount, reply, job->json, false);

@@ -29,7 +29,7 @@ static void copy_block(struct content *content, struct blob *blob, const char *d
 static struct error *hash_all(struct content *content, const struct version *version,
                               struct hasher *hasher)
 {
-    g_autofree char *data = g_malloc(CLAMP(version->size, 1, BLOCK_SIZE));
+    g_autofree char *data = g_malloc0(CLAMP(version->size, 1, BLOCK_SIZE));
     struct blob *copy = begin_copy(content, version);
     struct error *error = NULL;
     for (int64_t block = 0; block < block_count(version->size) && !error; block++) {

@@ -68,7 +68,7 @@ static struct error *pack_own_bytes(struct draft *draft)
 {
     g_autofree char *data = g_malloc(draft->own_bytes + 1);
     int64_t packed = 0;
-    for (unsigned i = 0; i < draft->sealed_extents->len; i++) {
+    for (unsigned i = 0; draft->sealed_extents && i < draft->sealed_extents->len; i++) {
         struct extent *extent = layout_at(draft->sealed_extents, i);
         if (extent->source != draft->id)
             continue;

@@ -131,6 +131,7 @@ struct error *file_truncate(struct fs *fs, const struct actor *actor, int64_t in
     if (handle)
         return truncate_handle(handle, actor, size);
     TRY(fs_open_file(fs, actor, ino, O_WRONLY, &handle));
+    g_assert(handle);
     struct error *error = truncate_handle(handle, actor, size);
     error = error ? error : fs_flush(handle, NULL, NULL);
     fs_release(handle);
@@ -252,7 +253,7 @@ struct error *fs_clone(struct handle *from, int64_t from_offset, struct handle *
                        int64_t to_offset, const struct actor *actor, size_t *size)
 {
     struct fs *fs = from->file->fs;
-    struct node source;
+    struct node source = {0};
     if (from_offset != to_offset || from->file == to->file)
         return error_posix(EOPNOTSUPP);
     TRY(pin_content(from->file, &source));

@@ -98,7 +98,8 @@ static struct error *await_first(struct fs *fs, struct listing *listing)
         if (listing->runs != runs && listing->failure) {
             if (listing->failure->kind != ERROR_RETRYABLE)
                 return error_new(ERROR_PERMANENT, EIO, "%s", listing->failure->message);
-            next_try = clock_steady() + MIN(clock_backoff(attempt++), 2 * SECOND);
+            int64_t pause = clock_backoff(attempt++);
+            next_try = clock_steady() + MIN(pause, 2 * SECOND);
         }
         runs = listing->runs;
         if (clock_steady() >= next_try)

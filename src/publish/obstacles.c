@@ -77,7 +77,7 @@ bool obstacles_block(const struct obstacles *obstacles, const struct step *step)
         (leads_through(obstacles, step->from->path) || has_below(obstacles, step->from->path)))
         return true;
     /* A file's old content stays until its new content has a name. */
-    if (step->op == STEP_DELETE)
+    if (step->op == STEP_DELETE && step->from)
         return g_hash_table_contains(obstacles->inodes, GSIZE_TO_POINTER(step->from->ino));
     g_autofree char *parent =
         step->phase == PHASE_MARKERS && step->to ? path_parent(step->to) : NULL;

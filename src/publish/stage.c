@@ -110,8 +110,8 @@ static struct error *find_spilled_start(struct publisher *publisher, const struc
     const struct extent *first = layout && layout->len ? layout_at(layout, 0) : NULL;
     g_autoptr(GPtrArray) places = places_of_version(publisher->journal, first ? first->source : 0);
     const struct place *place = places->len == 1 ? places->pdata[0] : NULL;
-    if (place && !place->ino && path_within(place->path, STORE_STAGE) && first->source_start == 0 &&
-        first->size == place->size &&
+    if (first && place && !place->ino && path_within(place->path, STORE_STAGE) &&
+        first->source_start == 0 && first->size == place->size &&
         !content_is_needed(publisher->content, place->version, version->id))
         *piece = place_copy(place);
     return journal_leave(publisher->journal, NULL);

@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct config config;
     config_init(&config);
     AUTO_ERROR *error = config_parse(&config, text);
-    if (!error && (config.cache_size < 0 || config.refresh < 0 || config.connections > 256))
+    if (!error && (config.cache_size < 0 || config.refresh < 0 || config.store.connections > 256))
         abort();
     config_clear(&config);
     return 0;

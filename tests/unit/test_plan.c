@@ -181,7 +181,7 @@ static void check_target(const struct world *world, GHashTable *store, const str
     if (*parent && !path_within(parent, ".stagefs"))
         assert_true(above && above->kind == PLACE_DIRECTORY);
     assert_int_equal(found != NULL, step->replaces != NULL);
-    if (found) {
+    if (found && step->replaces) {
         assert_string_equal(found->path, step->to);
         assert_int_equal(found->version, step->replaces->version);
         assert_int_equal(found->kind, step->replaces->kind);
@@ -203,17 +203,17 @@ static void run_step(const struct world *world, GHashTable *store, const struct 
         check_target(world, store, step);
     if (step->op == STEP_DELETE)
         assert_int_equal(source->len, 1);
-    if (step->op == STEP_FINISH)
+    if (step->from && step->op == STEP_FINISH)
         assert_string_equal(step->to, step->from->target);
     if (step->from && step->to)
         assert_int_equal(step->op == STEP_MOVE, world->rules.renames);
     if (step->from && step->op != STEP_COPY)
         g_ptr_array_unref(take_subtree(store, step->from->path));
-    if (step->op == STEP_MOVE)
+    if (step->from && step->op == STEP_MOVE)
         graft(store, source, step->from->path, step->to);
     result.ino = step->ino;
     if (step->op != STEP_DELETE)
-        tree_put(store, &result, step->to ? step->to : step->from->path);
+        tree_put(store, &result, step->to ? step->to : result.path);
 }
 
 /* What makes steps safe to run again and in parallel, and what direct readers are promised. */
