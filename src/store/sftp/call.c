@@ -1,0 +1,151 @@
+#include "store/sftp/call.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/path.h"
+
+#define SEND_THRESHOLD (128 * KIB)
+
+static void send_queued(struct sftp_call *call)
+{
+    if (call->unsent->len)
+        sftp_connection_send(call->connection, call->unsent);
+    g_byte_array_set_size(call->unsent, 0);
+}
+
+void sftp_ask(struct sftp_call *call, enum sftp_type type, const char *fields, ...)
+{
+    struct sftp_ticket *ticket =
+        sftp_ticket_new(call->connection, &call->wake, call->extra_patience);
+    call->extra_patience = 0;
+    g_queue_push_tail(&call->tickets, ticket);
+    va_list values;
+    va_start(values, fields);
+    sftp_encode_list(call->unsent, type, ticket->id, fields, values);
+    va_end(values);
+    if (call->unsent->len >= SEND_THRESHOLD)
+        send_queued(call);
+}
+
+struct error *sftp_await(struct sftp_call *call, enum sftp_type wanted)
+{
+    send_queued(call);
+    g_clear_pointer(&call->packet, g_bytes_unref);
+    TRY(sftp_ticket_redeem(call->connection, g_queue_pop_head(&call->tickets), &call->packet));
+    call->reply = sftp_reader_of(call->packet);
+    return sftp_parse_reply(&call->reply, wanted);
+}
+
+struct error *sftp_await_item(struct sftp_call *call, struct store_item *item)
+{
+    TRY(sftp_await(call, SFTP_ATTRS));
+    return sftp_parse_item(&call->reply, item);
+}
+
+struct error *sftp_await_handle(struct sftp_call *call)
+{
+    TRY(sftp_await(call, SFTP_HANDLE));
+    struct sftp_bytes handle = sftp_take_bytes(&call->reply);
+    if (call->reply.broken || handle.size > sizeof call->handle_data)
+        return sftp_malformed();
+    call->handle =
+        (struct sftp_bytes){memcpy(call->handle_data, handle.data, handle.size), handle.size};
+    return NULL;
+}
+
+void sftp_await_rest(struct sftp_call *call)
+{
+    while (call->tickets.length)
+        error_free(sftp_await(call, SFTP_STATUS));
+}
+
+void sftp_ask_to_close(struct sftp_call *call)
+{
+    if (call->handle.data)
+        sftp_ask(call, SFTP_CLOSE, "b", &call->handle);
+    call->handle.data = NULL;
+}
+
+static void leave_connection(struct sftp_call *call)
+{
+    if (!call->connection)
+        return;
+    sftp_ask_to_close(call);
+    send_queued(call);
+    while (call->tickets.length)
+        sftp_ticket_abandon(call->connection, g_queue_pop_head(&call->tickets));
+    sftp_pool_return(call->sftp->pool, g_steal_pointer(&call->connection));
+}
+
+void sftp_call_end(struct sftp_call *call)
+{
+    leave_connection(call);
+    g_byte_array_unref(call->unsent);
+    g_bytes_unref(call->packet);
+    g_free(call->path);
+}
+
+static struct error *require(const struct store_item *item, enum store_type type, const char *what)
+{
+    if (item->type == type)
+        return NULL;
+    if (item->type == STORE_NOTHING)
+        return error_new(ERROR_ABSENT, ENOENT, "%s does not exist", what);
+    return error_new(ERROR_ABSENT, ENOENT, "%s is not a %s", what,
+                     type == STORE_FILE ? "regular file" : "directory");
+}
+
+struct error *sftp_require(const struct sftp_call *call, enum store_type type)
+{
+    return require(&call->found, type, "it");
+}
+
+static struct error *await_finding(struct sftp_call *call, struct store_item *found)
+{
+    *found = (struct store_item){.type = STORE_NOTHING};
+    return error_ignore(sftp_await_item(call, found), ERROR_ABSENT);
+}
+
+struct error *sftp_look(struct sftp_call *call, const char *key, struct store_item *found)
+{
+    if (*key && !path_is_safe(key))
+        return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+    g_autofree char *path = sftp_path(&call->sftp->address, key);
+    for (char *slash = path + strlen(path) - strlen(key); (slash = strchr(slash, '/')); slash++)
+        sftp_ask(call, SFTP_LSTAT, "b", &(struct sftp_bytes){path, slash - path});
+    /* The root is the user's choice, and may be a link. */
+    sftp_ask(call, *key ? SFTP_LSTAT : SFTP_STAT, "s", path);
+    while (call->tickets.length > 1) {
+        TRY(await_finding(call, found));
+        TRY(require(found, STORE_DIRECTORY, "a parent"));
+    }
+    return await_finding(call, found);
+}
+
+struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const char *key)
+{
+    *call = (struct sftp_call){.sftp = sftp_of(store),
+                               .path = sftp_path(&sftp_of(store)->address, key),
+                               .wake = PTHREAD_COND_INITIALIZER,
+                               .unsent = g_byte_array_new()};
+    if (store->cancelled)
+        return error_new(ERROR_RETRYABLE, EINTR, "the request was cancelled");
+    /* A connection may have died unnoticed, and looking changes nothing. */
+    for (bool again = false;; again = true) {
+        TRY(sftp_pool_take(call->sftp->pool, &call->connection));
+        call->features = sftp_connection_features(call->connection);
+        struct error *error = sftp_look(call, key, &call->found);
+        if (!error || error->errnum != ECONNRESET || again)
+            return error;
+        error_free(error);
+        leave_connection(call);
+    }
+}
+
+struct error *sftp_about(struct error *error, const char *action, const char *key)
+{
+    if (error && (error->errnum == SFTP_UNEXPLAINED || error->errnum == SFTP_AT_END))
+        error->errnum = EIO;
+    return error_wrap(error, "%s %s", action, *key ? key : "the root");
+}

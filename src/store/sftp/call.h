@@ -1,0 +1,63 @@
+/* The requests of one call to the store. Many may be under way; replies are taken in order. */
+#pragma once
+
+#include "store/sftp/address.h"
+#include "store/sftp/pool.h"
+
+struct sftp_store {
+    struct store store;
+    struct sftp_address address;
+    struct sftp_pool *pool;
+    struct pool *helpers;
+    struct sftp_unflushed *unflushed;
+    struct sftp_gauge *gauge;
+};
+
+static inline struct sftp_store *sftp_of(struct store *store)
+{
+    return (struct sftp_store *)store;
+}
+
+struct sftp_call {
+    struct sftp_store *sftp;
+    struct sftp_connection *connection;
+    const struct sftp_features *features;
+    char *path;              /* of the key, on the server */
+    struct store_item found; /* what was there when the call began, if anything */
+
+    pthread_cond_t wake;
+    GByteArray *unsent;
+    GQueue tickets;
+    int64_t extra_patience; /* for the next request */
+    GBytes *packet;
+    struct sftp_reader reply; /* the rest of the last packet */
+    struct sftp_bytes handle; /* its data is NULL unless something is open */
+    uint8_t handle_data[SFTP_MAX_HANDLE];
+};
+
+/* Closes what is open, and does not wait for that or for any other reply. */
+void sftp_call_end(struct sftp_call *call);
+#define AUTO_SFTP_CALL __attribute__((cleanup(sftp_call_end))) struct sftp_call
+
+/* Looks at the key. The server follows symbolic links, so each directory on the way is looked at
+ * too, in the same round trip: where one is missing or is anything else, this is ERROR_ABSENT. */
+struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const char *key);
+/* The same for a further key. */
+struct error *sftp_look(struct sftp_call *call, const char *key, struct store_item *found);
+
+/* Queues a request, as sftp_encode describes it. sftp_await sends it. */
+void sftp_ask(struct sftp_call *call, enum sftp_type type, const char *fields, ...);
+/* The reply to the oldest request. Its body is then in call->reply. */
+struct error *sftp_await(struct sftp_call *call, enum sftp_type wanted);
+struct error *sftp_await_item(struct sftp_call *call, struct store_item *item);
+struct error *sftp_await_handle(struct sftp_call *call);
+/* Waits for all replies and ignores them. */
+void sftp_await_rest(struct sftp_call *call);
+
+void sftp_ask_to_close(struct sftp_call *call);
+
+/* ERROR_ABSENT unless the call has found that type. */
+struct error *sftp_require(const struct sftp_call *call, enum store_type type);
+
+/* Names the action and the key in an error. */
+struct error *sftp_about(struct error *error, const char *action, const char *key);

@@ -1,0 +1,211 @@
+#include "store/sftp/connection.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "base/scope.h"
+#include "base/text.h"
+#include "store/sftp/ssh.h"
+
+#define WATCH_INTERVAL (200 * MILLISECOND)
+
+struct sftp_connection {
+    const struct store *store;
+    int64_t stall_timeout;
+    struct sftp_features features;
+    pthread_t reader;
+    pthread_mutex_t send_lock; /* keeps packets whole */
+
+    pthread_mutex_t lock;
+    pthread_cond_t login_ended;
+    enum sftp_state state;
+    struct error *failure;
+    GHashTable *unanswered; /* tickets by id */
+    uint32_t last_id;
+    int64_t extra_patience; /* of all those: the server may work on one at a time */
+
+    struct ssh ssh;
+};
+
+static void ticket_free(struct sftp_ticket *ticket)
+{
+    g_bytes_unref(ticket->reply);
+    g_free(ticket);
+}
+
+/* With the lock held. */
+static void give_up(struct sftp_connection *connection, struct error *cause)
+{
+    if (connection->failure) {
+        error_free(cause);
+        return;
+    }
+    connection->failure = cause;
+    connection->state = connection->state == SFTP_READY ? SFTP_LOST : SFTP_TURNED_AWAY;
+    ssh_hang_up(&connection->ssh);
+    pthread_cond_broadcast(&connection->login_ended);
+    GHashTableIter tickets;
+    g_hash_table_iter_init(&tickets, connection->unanswered);
+    for (struct sftp_ticket *ticket; g_hash_table_iter_next(&tickets, NULL, (void **)&ticket);)
+        if (ticket->wake)
+            pthread_cond_signal(ticket->wake);
+}
+
+/* With the lock held, for a thread that has waited since the given time. */
+static bool may_go_on(struct sftp_connection *connection, int64_t since)
+{
+    int64_t silence = clock_steady() - MAX(since, connection->ssh.last_progress);
+    if (connection->store->cancelled) {
+        give_up(connection, error_new(ERROR_RETRYABLE, EINTR, "the request was cancelled"));
+    } else if (connection->state == SFTP_READY &&
+               silence > connection->stall_timeout + connection->extra_patience) {
+        g_autofree char *duration = text_duration(silence);
+        give_up(connection, error_new(ERROR_RETRYABLE, ETIMEDOUT,
+                                      "no answer from the server for %s", duration));
+    }
+    return !connection->failure;
+}
+
+static struct error *hand_out_reply(struct sftp_connection *connection)
+{
+    g_autoptr(GBytes) reply = NULL;
+    TRY(ssh_receive(&connection->ssh, NEVER, &reply));
+    struct sftp_reader reader = sftp_reader_of(reply);
+    sftp_take_number(&reader, 1);
+    void *id = GUINT_TO_POINTER(sftp_take_number(&reader, 4));
+    LOCKED(&connection->lock);
+    struct sftp_ticket *ticket = g_hash_table_lookup(connection->unanswered, id);
+    if (!ticket || reader.broken)
+        return error_new(ERROR_RETRYABLE, EPROTO, "the server answered what was not asked");
+    g_hash_table_steal(connection->unanswered, id);
+    connection->extra_patience -= ticket->extra_patience;
+    ticket->reply = g_steal_pointer(&reply);
+    if (ticket->wake)
+        pthread_cond_signal(ticket->wake);
+    else
+        ticket_free(ticket);
+    return NULL;
+}
+
+static struct error *log_in(struct sftp_connection *connection)
+{
+    TRY(ssh_log_in(&connection->ssh, clock_steady() + connection->stall_timeout,
+                   &connection->features));
+    LOCKED(&connection->lock);
+    if (!connection->failure)
+        connection->state = SFTP_READY;
+    pthread_cond_broadcast(&connection->login_ended);
+    return NULL;
+}
+
+static void *read_replies(void *argument)
+{
+    struct sftp_connection *connection = argument;
+    struct error *error = log_in(connection);
+    while (!error)
+        error = hand_out_reply(connection);
+    LOCKED(&connection->lock);
+    give_up(connection, error);
+    return NULL;
+}
+
+struct error *sftp_connection_start(char *const *command, const struct store *store,
+                                    int64_t stall_timeout, struct sftp_connection **connection)
+{
+    struct child child;
+    TRY(child_start(command, &child));
+    *connection = g_new(struct sftp_connection, 1);
+    **connection = (struct sftp_connection){
+        .store = store,
+        .stall_timeout = stall_timeout,
+        .send_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .login_ended = PTHREAD_COND_INITIALIZER,
+        .unanswered = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ticket_free),
+        .ssh.child = child};
+    (*connection)->reader = thread_start(read_replies, *connection);
+    return NULL;
+}
+
+void sftp_connection_free(struct sftp_connection *connection)
+{
+    ssh_hang_up(&connection->ssh);
+    pthread_join(connection->reader, NULL);
+    child_clear(&connection->ssh.child);
+    g_hash_table_unref(connection->unanswered);
+    error_free(connection->failure);
+    g_free(connection);
+}
+
+enum sftp_state sftp_connection_state(struct sftp_connection *connection)
+{
+    LOCKED(&connection->lock);
+    return connection->state;
+}
+
+struct error *sftp_connection_await_login(struct sftp_connection *connection)
+{
+    LOCKED(&connection->lock);
+    while (connection->state == SFTP_LOGGING_IN && may_go_on(connection, 0))
+        clock_wait(&connection->login_ended, &connection->lock, clock_steady() + WATCH_INTERVAL);
+    return connection->state == SFTP_TURNED_AWAY ? error_copy(connection->failure) : NULL;
+}
+
+const struct sftp_features *sftp_connection_features(const struct sftp_connection *connection)
+{
+    return &connection->features;
+}
+
+struct sftp_ticket *sftp_ticket_new(struct sftp_connection *connection, pthread_cond_t *wake,
+                                    int64_t extra_patience)
+{
+    struct sftp_ticket *ticket = g_new(struct sftp_ticket, 1);
+    LOCKED(&connection->lock);
+    while (g_hash_table_contains(connection->unanswered, GUINT_TO_POINTER(++connection->last_id)))
+        continue;
+    *ticket = (struct sftp_ticket){connection->last_id, extra_patience, wake, NULL};
+    g_hash_table_insert(connection->unanswered, GUINT_TO_POINTER(ticket->id), ticket);
+    connection->extra_patience += extra_patience;
+    return ticket;
+}
+
+struct error *sftp_ticket_redeem(struct sftp_connection *connection, struct sftp_ticket *ticket,
+                                 GBytes **reply)
+{
+    int64_t since = clock_steady();
+    LOCKED(&connection->lock);
+    while (may_go_on(connection, since) && !ticket->reply)
+        clock_wait(ticket->wake, &connection->lock, clock_steady() + WATCH_INTERVAL);
+    if (!ticket->reply) {
+        ticket->wake = NULL;
+        return error_copy(connection->failure);
+    }
+    *reply = ticket->reply;
+    g_free(ticket);
+    return NULL;
+}
+
+void sftp_ticket_abandon(struct sftp_connection *connection, struct sftp_ticket *ticket)
+{
+    LOCKED(&connection->lock);
+    if (ticket->reply)
+        ticket_free(ticket);
+    else
+        ticket->wake = NULL;
+}
+
+static bool may_send(struct sftp_connection *connection, int64_t since)
+{
+    LOCKED(&connection->lock);
+    return may_go_on(connection, since);
+}
+
+void sftp_connection_send(struct sftp_connection *connection, const GByteArray *packets)
+{
+    struct sftp_bytes rest = {packets->data, packets->len};
+    int64_t since = clock_steady();
+    LOCKED(&connection->send_lock);
+    while (rest.size && may_send(connection, since))
+        ssh_send_some(&connection->ssh, &rest);
+}

@@ -1,0 +1,33 @@
+/* The larger members of the SFTP back end's store_ops, which store.h describes. */
+#pragma once
+
+#include "store/sftp/call.h"
+
+/* The bytes that one transfer keeps under way. ssh lets no more through at once. */
+#define SFTP_WINDOW (2 * MIB)
+
+struct error *sftp_list(struct store *store, const char *key, GPtrArray *entries);
+struct error *sftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                       const struct store_sink *sink, struct store_item *seen);
+struct error *sftp_put(struct store *store, const char *key, const struct store_source *source,
+                       const struct store_item *expect, struct store_item *stored);
+struct error *sftp_append(struct store *store, const char *key, const struct store_source *source,
+                          struct store_item *stored);
+
+/* What has changed on the server and may not be on its disk yet. */
+struct sftp_unflushed *sftp_unflushed_new(void);
+void sftp_unflushed_free(struct sftp_unflushed *unflushed);
+void sftp_note_change(struct sftp_store *sftp, const char *key);
+void sftp_note_change_of_parent(struct sftp_store *sftp, const char *key);
+/* These two enclose a rename, whatever comes of it. */
+void sftp_begin_rename(struct sftp_store *sftp, enum store_type type);
+void sftp_end_rename(struct sftp_store *sftp, enum store_type type, const char *from,
+                     const char *to);
+struct error *sftp_flush(struct store *store);
+
+/* The last that the server has said about its disk. */
+struct sftp_gauge *sftp_gauge_new(void);
+void sftp_gauge_free(struct sftp_gauge *gauge);
+struct error *sftp_space(struct store *store, int64_t *total, int64_t *available);
+/* Replaces a bare "Failure" by its cause, if the server's disk is full or read-only. */
+struct error *sftp_blame_disk(struct sftp_call *call, struct error *error);

@@ -1,0 +1,12 @@
+/* The few connections to one server. Calls share them. */
+#pragma once
+
+#include "store/sftp/connection.h"
+
+struct sftp_pool *sftp_pool_new(char *const *command, const struct store *store,
+                                int64_t stall_timeout);
+void sftp_pool_free(struct sftp_pool *pool);
+
+/* The least busy connection. Waits for a login only if there is none. */
+struct error *sftp_pool_take(struct sftp_pool *pool, struct sftp_connection **connection);
+void sftp_pool_return(struct sftp_pool *pool, struct sftp_connection *connection);

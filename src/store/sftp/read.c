@@ -1,0 +1,139 @@
+/* Downloads and listings, with many requests under way. */
+#include <errno.h>
+
+#include "store/sftp/operations.h"
+
+#define MAX_PAGES_UNDER_WAY 32
+
+struct download {
+    struct sftp_call *call;
+    const char *key;
+    const struct store_sink *sink;
+    int64_t delivered, asked, end; /* offsets */
+    int64_t step;
+    GQueue sizes; /* of the reads that are under way */
+};
+
+static void download_clear(struct download *download)
+{
+    g_queue_clear(&download->sizes);
+}
+
+static void ask_ahead(struct download *download)
+{
+    while (download->asked < download->end && download->asked - download->delivered < SFTP_WINDOW) {
+        unsigned size = MIN(download->step, download->end - download->asked);
+        sftp_ask(download->call, SFTP_READ, "b84", &download->call->handle, download->asked, size);
+        g_queue_push_tail(&download->sizes, GUINT_TO_POINTER(size));
+        download->asked += size;
+    }
+}
+
+static void start_over(struct download *download)
+{
+    sftp_await_rest(download->call);
+    g_queue_clear(&download->sizes);
+    download->asked = download->delivered;
+}
+
+static struct error *await_data(struct sftp_call *call, size_t wanted, struct sftp_bytes *data)
+{
+    struct error *error = sftp_await(call, SFTP_DATA);
+    if (error && error->errnum == SFTP_AT_END)
+        return error_first(error_new(ERROR_RETRYABLE, EIO, "it shrank while it was read"), error);
+    TRY(error);
+    *data = sftp_take_bytes(&call->reply);
+    return data->size && data->size <= wanted ? NULL : sftp_malformed();
+}
+
+static struct error *deliver_next(struct download *download)
+{
+    size_t wanted = GPOINTER_TO_UINT(g_queue_pop_head(&download->sizes));
+    struct sftp_bytes data = {0};
+    TRY(sftp_about(await_data(download->call, wanted, &data), "read", download->key));
+    TRY(download->sink->write(download->sink->context, data.data, data.size));
+    download->delivered += (int64_t)data.size;
+    /* A server may send less than it is asked for, and will probably do so again. */
+    if (data.size < wanted) {
+        download->step = (int64_t)MAX(data.size, KIB);
+        start_over(download);
+    }
+    return NULL;
+}
+
+/* Looking first also keeps the server from blocking on a named pipe. */
+static struct error *open_for_reading(struct sftp_call *call, struct store *store, const char *key)
+{
+    TRY(sftp_call_begin(call, store, key));
+    TRY(sftp_require(call, STORE_FILE));
+    sftp_ask(call, SFTP_OPEN, "s44", call->path, SFTP_FOR_READING, 0);
+    return sftp_await_handle(call);
+}
+
+static int64_t end_of_range(const struct store_item *file, int64_t offset, int64_t size)
+{
+    return size < 0 || size > file->size - offset ? file->size : offset + size;
+}
+
+struct error *sftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                       const struct store_sink *sink, struct store_item *seen)
+{
+    store->requests[STORE_GET]++;
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(open_for_reading(&call, store, key), "read", key));
+    __attribute__((cleanup(download_clear))) struct download download = {
+        .call = &call,
+        .key = key,
+        .sink = sink,
+        .delivered = offset,
+        .asked = offset,
+        .end = end_of_range(&call.found, offset, size),
+        .step = call.features->read_size};
+    sftp_ask(&call, SFTP_FSTAT, "b", &call.handle);
+    ask_ahead(&download);
+    /* The name may have been given to another file since it was looked at. */
+    TRY(sftp_about(sftp_await_item(&call, &call.found) ?: sftp_require(&call, STORE_FILE), "read",
+                   key));
+    if (download.end != end_of_range(&call.found, offset, size))
+        start_over(&download);
+    download.end = end_of_range(&call.found, offset, size);
+    if (seen)
+        *seen = call.found;
+    while (download.delivered < download.end) {
+        ask_ahead(&download);
+        TRY(deliver_next(&download));
+    }
+    return NULL;
+}
+
+/* Most directories end after one page, so the pages under way start at two and double. */
+static struct error *read_pages(struct sftp_call *call, GPtrArray *entries)
+{
+    for (int64_t pages = 0, names = 0; names <= STORE_MAX_LISTING + 2; pages++) {
+        while (call->tickets.length < (pages < 2 ? 2 - pages : MIN(pages, MAX_PAGES_UNDER_WAY)))
+            sftp_ask(call, SFTP_READDIR, "b", &call->handle);
+        AUTO_ERROR *error = sftp_await(call, SFTP_NAME);
+        if (error)
+            return error->errnum == SFTP_AT_END ? NULL : g_steal_pointer(&error);
+        uint32_t count;
+        TRY(sftp_parse_names(&call->reply, entries, &count));
+        names += count ?: STORE_MAX_LISTING / 1000; /* empty pages must end too */
+    }
+    return error_new(ERROR_PERMANENT, EOVERFLOW, "the listing does not end");
+}
+
+static struct error *read_directory(struct store *store, const char *key, GPtrArray *entries)
+{
+    AUTO_SFTP_CALL call;
+    TRY(sftp_call_begin(&call, store, key));
+    TRY(sftp_require(&call, STORE_DIRECTORY));
+    sftp_ask(&call, SFTP_OPENDIR, "s", call.path);
+    TRY(sftp_await_handle(&call));
+    return read_pages(&call, entries);
+}
+
+struct error *sftp_list(struct store *store, const char *key, GPtrArray *entries)
+{
+    store->requests[STORE_LIST]++;
+    return sftp_about(read_directory(store, key, entries), "list", key);
+}

@@ -1,0 +1,214 @@
+/* An SFTP server as a store, reached through the user's ssh. */
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "store/sftp/operations.h"
+
+#define DEFAULT_CALLS 32
+
+static struct error *sftp_connect(struct store *store)
+{
+    store->requests[STORE_OTHER_REQUEST]++;
+    AUTO_SFTP_CALL call;
+    TRY(error_wrap(sftp_call_begin(&call, store, ""), "%s", store->name));
+    if (call.found.type == STORE_DIRECTORY)
+        return NULL;
+    return error_new(ERROR_PERMANENT, ENOENT,
+                     "%s: there is no directory %s%s: create it or correct the path", store->name,
+                     call.path, *call.path == '/' ? "" : " in the login directory");
+}
+
+static struct error *require_something(const struct sftp_call *call)
+{
+    return call->found.type == STORE_NOTHING ? sftp_require(call, STORE_FILE) : NULL;
+}
+
+static struct error *sftp_stat(struct store *store, const char *key, struct store_item *item)
+{
+    store->requests[STORE_STAT]++;
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(sftp_call_begin(&call, store, key) ?: require_something(&call), "look at", key));
+    *item = call.found;
+    return NULL;
+}
+
+static struct error *await_change(struct sftp_call *call, const char *key)
+{
+    struct error *error = sftp_await(call, SFTP_STATUS);
+    sftp_note_change_of_parent(call->sftp, key);
+    return error;
+}
+
+static struct error *sftp_remove(struct store *store, const char *key)
+{
+    store->requests[STORE_DELETE]++;
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(sftp_call_begin(&call, store, key) ?: require_something(&call), "delete", key));
+    if (call.found.type == STORE_DIRECTORY)
+        return error_system(EISDIR, "delete %s", key);
+    sftp_ask(&call, SFTP_REMOVE, "s", call.path);
+    return sftp_about(await_change(&call, key), "delete", key);
+}
+
+static struct error *as_conflict(struct error *error, int errnum)
+{
+    return error_first(error_new(ERROR_CONFLICT, errnum, "%s (%s)", error->message,
+                                 errnum == EEXIST ? "the name is taken" : "it is not empty"),
+                       error);
+}
+
+/* Version 3 has no status for a name that is taken, so a refusal is followed by a look. */
+static struct error *explain_refusal(struct sftp_call *call, const char *key, struct error *error)
+{
+    if (!error || error->errnum != SFTP_UNEXPLAINED)
+        return error;
+    struct store_item found;
+    struct error *unknown = sftp_look(call, key, &found);
+    if (unknown)
+        return error_first(unknown, error);
+    return found.type == STORE_NOTHING ? sftp_blame_disk(call, error) : as_conflict(error, EEXIST);
+}
+
+static struct error *make_directory(struct store *store, const char *key)
+{
+    AUTO_SFTP_CALL call;
+    TRY(sftp_call_begin(&call, store, key));
+    if (call.found.type != STORE_NOTHING)
+        return error_posix(EEXIST);
+    sftp_ask(&call, SFTP_MKDIR, "s4", call.path, 0);
+    return explain_refusal(&call, key, await_change(&call, key));
+}
+
+static struct error *sftp_mkdir(struct store *store, const char *key)
+{
+    store->requests[STORE_OTHER_REQUEST]++;
+    return sftp_about(make_directory(store, key), "make directory", key);
+}
+
+static struct error *remove_directory(struct store *store, const char *key)
+{
+    AUTO_SFTP_CALL call;
+    TRY(sftp_call_begin(&call, store, key) ?: sftp_require(&call, STORE_DIRECTORY));
+    sftp_ask(&call, SFTP_RMDIR, "s", call.path);
+    AUTO_ERROR *refusal = await_change(&call, key);
+    if (!refusal || refusal->errnum != SFTP_UNEXPLAINED)
+        return g_steal_pointer(&refusal);
+    g_autoptr(GPtrArray) entries = NULL;
+    TRY(store_list(store, key, &entries));
+    return entries->len ? as_conflict(g_steal_pointer(&refusal), ENOTEMPTY)
+                        : g_steal_pointer(&refusal);
+}
+
+static struct error *sftp_rmdir(struct store *store, const char *key)
+{
+    store->requests[STORE_DELETE]++;
+    return sftp_about(remove_directory(store, key), "delete", key);
+}
+
+static struct error *send_rename(struct sftp_call *call, const char *target, bool replacing)
+{
+    if (call->features->posix_rename) {
+        sftp_ask(call, SFTP_EXTENDED, "sss", SFTP_POSIX_RENAME, call->path, target);
+        struct error *error = sftp_await(call, SFTP_STATUS);
+        /* Older servers offer the extension even where their configuration forbids it. */
+        if (!error || (error->errnum != EACCES && error->errnum != ENOTSUP))
+            return error;
+        error_free(error);
+    }
+    /* Some servers would replace the target in two steps. */
+    if (replacing && !call->features->posix_rename)
+        return error_posix(EEXIST);
+    sftp_ask(call, SFTP_RENAME, "ss", call->path, target);
+    return sftp_await(call, SFTP_STATUS);
+}
+
+static struct error *rename_to(struct sftp_call *call, const char *from, const char *to)
+{
+    struct store_item old;
+    enum store_type type = call->found.type;
+    TRY(sftp_look(call, to, &old));
+    if (old.type != STORE_NOTHING && (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY))
+        return error_posix(EEXIST);
+    g_autofree char *target = sftp_path(&call->sftp->address, to);
+    sftp_begin_rename(call->sftp, type);
+    struct error *error = send_rename(call, target, old.type != STORE_NOTHING);
+    sftp_end_rename(call->sftp, type, from, to);
+    return explain_refusal(call, to, error);
+}
+
+static struct error *sftp_rename(struct store *store, const char *from, const char *to)
+{
+    store->requests[STORE_MOVE]++;
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(sftp_call_begin(&call, store, from) ?: require_something(&call), "rename",
+                   from));
+    return sftp_about(rename_to(&call, from, to), "rename to", to);
+}
+
+static struct error *set_time(struct store *store, const char *key, int64_t mtime)
+{
+    AUTO_SFTP_CALL call;
+    TRY(sftp_call_begin(&call, store, key));
+    if (call.found.type != STORE_DIRECTORY)
+        TRY(sftp_require(&call, STORE_FILE));
+    sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, SFTP_HAS_TIMES, sftp_seconds(clock_wall()),
+             sftp_seconds(mtime));
+    struct error *error = sftp_await(&call, SFTP_STATUS);
+    sftp_note_change(call.sftp, key);
+    return error;
+}
+
+static struct error *sftp_set_time(struct store *store, const char *key, int64_t mtime)
+{
+    store->requests[STORE_OTHER_REQUEST]++;
+    return sftp_about(set_time(store, key, mtime), "set the time of", key);
+}
+
+static void sftp_close(struct store *store)
+{
+    struct sftp_store *sftp = sftp_of(store);
+    store->cancelled = true; /* a helper may still wait for statvfs */
+    pool_free(sftp->helpers);
+    sftp_pool_free(sftp->pool);
+    sftp_gauge_free(sftp->gauge);
+    sftp_unflushed_free(sftp->unflushed);
+    sftp_address_clear(&sftp->address);
+    g_free(sftp);
+}
+
+static const struct store_ops sftp_ops = {
+    .connect = sftp_connect,
+    .stat = sftp_stat,
+    .list = sftp_list,
+    .get = sftp_get,
+    .put = sftp_put,
+    .remove = sftp_remove,
+    .close = sftp_close,
+    .mkdir = sftp_mkdir,
+    .rmdir = sftp_rmdir,
+    .rename = sftp_rename,
+    .append = sftp_append,
+    .set_time = sftp_set_time,
+    .flush = sftp_flush,
+    .space = sftp_space,
+};
+
+struct error *sftp_store_open(const struct store_config *config, struct store **store)
+{
+    __attribute__((cleanup(sftp_address_clear))) struct sftp_address address;
+    TRY(sftp_address_parse(config, &address));
+    struct sftp_store *sftp = g_new0(struct sftp_store, 1);
+    sftp->store.ops = &sftp_ops;
+    sftp->store.name = g_strdup(address.name);
+    sftp->store.capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES;
+    sftp->store.connections = config->connections ?: DEFAULT_CALLS;
+    sftp->address = address;
+    address = (struct sftp_address){0};
+    sftp->pool = sftp_pool_new(sftp->address.command, &sftp->store, config->stall_timeout);
+    sftp->helpers = pool_new(sftp->store.connections);
+    sftp->unflushed = sftp_unflushed_new();
+    sftp->gauge = sftp_gauge_new();
+    *store = &sftp->store;
+    return NULL;
+}
