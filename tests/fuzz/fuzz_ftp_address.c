@@ -10,12 +10,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
-    struct ftp_address address, again = {0};
+    struct remote address, again = {0};
     AUTO_ERROR *error = ftp_address_parse(text, &address);
-    if (!error && (!ftp_can_send(address.path) || ftp_address_parse(address.name, &again) ||
+    if (!error && (!remote_can_send(address.path) || ftp_address_parse(address.name, &again) ||
                    strcmp(address.path, again.path) != 0))
         abort();
-    ftp_address_clear(&address);
-    ftp_address_clear(&again);
+    remote_clear(&address);
+    remote_clear(&again);
     return 0;
 }

@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/ftp/address.h"
+#include "store/curl/remote.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
-    struct ftp_address address = {.host = g_strdup("localhost")};
-    if (ftp_netrc_login(text, &address) && (!address.user || !address.password))
+    struct remote address = {.host = g_strdup("localhost")};
+    if (remote_netrc_login(text, &address) && (!address.user || !address.password))
         abort();
-    ftp_address_clear(&address);
+    remote_clear(&address);
     return 0;
 }

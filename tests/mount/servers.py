@@ -202,7 +202,7 @@ class FtpServer(Server, Directory):
     """max_connections limits the logins. Other settings go into the server's configuration."""
 
     name = None
-    user = USER
+    scheme, user = "ftp", USER
 
     def __init__(self, work_dir, max_connections=200, **settings):
         self._prepare(self.name)
@@ -215,7 +215,7 @@ class FtpServer(Server, Directory):
 
     @property
     def url(self):
-        return f"ftp://{self.user}@{HOST}:{self.port}/{self.root.name}"
+        return f"{self.scheme}://{self.user}@{HOST}:{self.port}/{self.root.name}"
 
     def _write_config(self, settings, separator):
         path = self.work_dir / "server.conf"

@@ -422,6 +422,55 @@ CHECK(append_creates_and_extends)
     expect_state("grown", &stored);
 }
 
+CHECK(a_failed_append_keeps_what_was_there)
+{
+    need(STORE_DIRECTORIES);
+    struct store_source source = {.read = refuse_to_read, .size = 2 * MIB};
+    OK(put("half grown", "start"));
+    expect_own_error(ops->append(store, "half grown", &source, NULL));
+    /* The server may still be writing what it has received. */
+    struct error *error = NULL;
+    for (unsigned attempt = 0; attempt == 0 || (attempt < 6 && error_is(error, ERROR_RETRYABLE));
+         attempt++) {
+        error_free(error);
+        g_usleep(clock_backoff(attempt) / 1000);
+        error = get("half grown", 0, 5, "start", 5, NULL);
+    }
+    OK(error);
+}
+
+static struct error *race_for_name(void *winners, size_t index)
+{
+    g_autofree char *own = g_strdup_printf("racer-%zu", index);
+    struct error *error = ops->rename(store, own, "prize");
+    if (error_is(error, ERROR_RETRYABLE)) {
+        error_free(error);
+        error = ops->rename(store, own, "prize");
+    }
+    *(atomic_int *)winners += !error;
+    g_autofree char *record = g_strconcat(error ? own : "prize", "/record", NULL);
+    TRY(error_ignore(error, ERROR_CONFLICT));
+    return holds(record, own);
+}
+
+CHECK(one_of_many_directories_wins_a_name)
+{
+    need(STORE_DIRECTORIES);
+    const unsigned count = 8;
+    for (unsigned i = 0; i < count; i++) {
+        g_autofree char *own = g_strdup_printf("racer-%u", i);
+        g_autofree char *record = g_strconcat(own, "/record", NULL);
+        OK(ops->mkdir(store, own));
+        OK(put(record, own));
+    }
+    atomic_int winners = 0;
+    struct pool *pool = pool_new(count);
+    struct error *error = pool_for(pool, count, race_for_name, &winners);
+    pool_free(pool);
+    OK(error);
+    assert_int_equal(winners, 1);
+}
+
 CHECK(a_wrong_hash_is_refused)
 {
     need(STORE_CHECKS_HASH);
@@ -572,6 +621,8 @@ static int run_checks(void)
         cmocka_unit_test(files_are_renamed),
         cmocka_unit_test(a_full_directory_is_never_replaced),
         cmocka_unit_test(append_creates_and_extends),
+        cmocka_unit_test(a_failed_append_keeps_what_was_there),
+        cmocka_unit_test(one_of_many_directories_wins_a_name),
         cmocka_unit_test(a_wrong_hash_is_refused),
         cmocka_unit_test(put_honours_its_condition),
         cmocka_unit_test(copies_keep_content_and_time),
@@ -600,8 +651,8 @@ static struct error *put_dated(const char *key, int64_t size, const struct store
     return ops->put(store, key, &source, expect, stored);
 }
 
-/* Lines are: connect; probe; stat, list, mkdir or remove KEY; put or create KEY SIZE;
- * get KEY OFFSET SIZE; rename KEY TO; copy KEY TO SIZE; batch KEY. */
+/* Lines are: connect; probe; stat, list, mkdir, rmdir or remove KEY; put, create or append KEY
+ * SIZE; get KEY OFFSET SIZE; rename KEY TO; copy KEY TO SIZE; batch KEY. */
 static struct error *make_call(const char *line, GString *out, struct store_item *item)
 {
     char verb[16] = "", key[256] = "", word[256] = "";
@@ -620,6 +671,12 @@ static struct error *make_call(const char *line, GString *out, struct store_item
         return list_stamps(key, out);
     if (g_str_equal(verb, "mkdir"))
         return ops->mkdir(store, key);
+    if (g_str_equal(verb, "rmdir"))
+        return ops->rmdir(store, key);
+    if (g_str_equal(verb, "append")) {
+        struct store_source source = store_source_from_memory(noise, MIN(atoll(word), NOISE_SIZE));
+        return ops->append(store, key, &source, item);
+    }
     if (g_str_equal(verb, "remove"))
         return ops->remove(store, key);
     if (g_str_equal(verb, "put") || g_str_equal(verb, "create"))

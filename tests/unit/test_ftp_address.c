@@ -13,16 +13,19 @@ static void addresses_are_taken_apart(G_GNUC_UNUSED void **state)
         {"FTP://u@localhost:21/a//b/./", "ftp://localhost", "a/b", "ftp://u@localhost/a/b"},
         {"ftp://u@localhost:2121//a", "ftp://localhost:2121", "/a", "ftp://u@localhost:2121//a"},
         {"ftp://u@localhost/%2Fa%20b", "ftp://localhost", "/a b", "ftp://u@localhost//a b"},
+        {"FTPES://u@localhost:21", "ftp://localhost", "", "ftpes://u@localhost/"},
+        {"ftps://u@localhost:990", "ftps://localhost", "", "ftps://u@localhost/"},
+        {"ftps://u@localhost:21", "ftps://localhost:21", "", "ftps://u@localhost:21/"},
         {"ftp://u@localhost//", "ftp://localhost", "/", "ftp://u@localhost//"},
         {"ftp://u@x@[::1]:99/a#b?", "ftp://[::1]:99", "a#b?", "ftp://u%40x@[::1]:99/a%23b%3F"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
-        struct ftp_address address;
+        struct remote address;
         assert_null(ftp_address_parse(examples[i][0], &address));
         assert_string_equal(address.origin, examples[i][1]);
         assert_string_equal(address.path, examples[i][2]);
         assert_string_equal(address.name, examples[i][3]);
-        ftp_address_clear(&address);
+        remote_clear(&address);
     }
 }
 
@@ -40,11 +43,11 @@ static void bad_addresses_are_not_repeated(G_GNUC_UNUSED void **state)
                                        "ftp://localhost/hush%",
                                        "ftp://localhost/hush%00"};
     for (size_t i = 0; i < G_N_ELEMENTS(urls); i++) {
-        struct ftp_address address;
+        struct remote address;
         AUTO_ERROR *error = ftp_address_parse(urls[i], &address);
         assert_true(error_is(error, ERROR_USAGE));
         assert_null(strstr(error->message, "hush"));
-        ftp_address_clear(&address);
+        remote_clear(&address);
     }
 }
 
@@ -61,12 +64,12 @@ static void netrc_entries_match_host_and_user(G_GNUC_UNUSED void **state)
                                               {"ftp://third.localhost", "eve", "fallback"},
                                               {"ftp://joe@localhost", "joe", NULL}};
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
-        struct ftp_address address;
+        struct remote address;
         assert_null(ftp_address_parse(examples[i][0], &address));
-        assert_int_equal(ftp_netrc_login(text, &address), examples[i][2] != NULL);
+        assert_int_equal(remote_netrc_login(text, &address), examples[i][2] != NULL);
         assert_string_equal(address.user, examples[i][1]);
         assert_int_equal(g_strcmp0(address.password, examples[i][2]), 0);
-        ftp_address_clear(&address);
+        remote_clear(&address);
     }
 }
 

@@ -74,6 +74,15 @@ static struct curl_slist *header_list(const struct http_request *request)
     return list;
 }
 
+static void set_login(CURL *easy, const struct remote *login)
+{
+    curl_easy_setopt(easy, CURLOPT_USERNAME, login->user);
+    curl_easy_setopt(easy, CURLOPT_PASSWORD, login->password);
+    /* A proxy from the environment would carry the password off this machine. */
+    if (remote_is_loopback(login))
+        curl_easy_setopt(easy, CURLOPT_PROXY, "");
+}
+
 static void configure(struct exchange *exchange, struct curl_slist *headers)
 {
     const struct http_request *request = exchange->request;
@@ -85,6 +94,8 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
     if (request->download)
         link_expect(link, request->download->size);
     CURL *easy = link->easy;
+    if (request->login)
+        set_login(easy, request->login);
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);

@@ -3,6 +3,7 @@
 
 #include "base/io.h"
 #include "store/curl/link_pool.h"
+#include "store/curl/remote.h"
 
 #define HTTP_MAX_BODY (16 * MIB) /* of a reply that is kept in memory */
 #define HTTP_MAX_HEADERS (256 * KIB)
@@ -29,6 +30,7 @@ struct http_request {
     const struct store_source *body;      /* or NULL */
     const struct http_download *download; /* or NULL */
     int64_t extra_patience;               /* for work that the server does in silence */
+    const struct remote *login;           /* for Basic authentication, or NULL */
 };
 
 /* Any status is a success: an error means that no whole reply came, or is a callback's own.

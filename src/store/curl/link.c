@@ -9,7 +9,6 @@
 #include "base/text.h"
 
 #define CONNECT_TIMEOUT (5 * SECOND)
-#define WATCH_MILLISECONDS 100
 #define MAX_IDLE_SECONDS 60L /* firewalls forget idle connections without a word */
 #define SMALL_BUFFER (64 * KIB)
 #define LARGE_BUFFER (512 * KIB)
@@ -77,7 +76,7 @@ static bool is_connecting(struct link *link)
     return !link->is_warm && !link->request.sends && !connected_after;
 }
 
-static bool may_go_on(struct link *link)
+bool link_may_go_on(struct link *link)
 {
     if (link->request.failure)
         return false;
@@ -99,7 +98,7 @@ static int on_progress(void *context, G_GNUC_UNUSED curl_off_t download_size, cu
     if (received + sent != link->request.bytes_moved)
         link_proceed(link, NULL);
     link->request.bytes_moved = received + sent;
-    return !may_go_on(link);
+    return !link_may_go_on(link);
 }
 
 static int on_send(void *context, G_GNUC_UNUSED char *peer, G_GNUC_UNUSED char *local,
@@ -183,21 +182,24 @@ static void await_activity(CURLM *multi)
 {
     int ready = 0;
     long due = 0;
-    curl_multi_wait(multi, NULL, 0, WATCH_MILLISECONDS, &ready);
+    curl_multi_wait(multi, NULL, 0, LINK_WATCH_MILLISECONDS, &ready);
     if (!ready && curl_multi_timeout(multi, &due) == CURLM_OK && due != 0)
         g_usleep(1000);
 }
 
 static CURLcode drive(struct link *link)
 {
-    while (may_go_on(link)) {
+    while (link_may_go_on(link)) {
         int count;
+        int64_t last_progress = link->request.last_progress;
         if (curl_multi_perform(link->multi, &count))
             return CURLE_OUT_OF_MEMORY;
         const CURLMsg *message = curl_multi_info_read(link->multi, &count);
         if (message)
             return message->data.result;
-        await_activity(link->multi);
+        /* libcurl takes one FTP reply at a time, and the next may be in its buffer already. */
+        if (link->request.last_progress == last_progress)
+            await_activity(link->multi);
     }
     return CURLE_ABORTED_BY_CALLBACK;
 }

@@ -5,6 +5,8 @@
 
 #include "store/curl/tls.h"
 
+#define LINK_WATCH_MILLISECONDS 100
+
 struct link {
     CURL *easy;
     CURLM *multi;
@@ -47,6 +49,10 @@ CURLcode link_run(struct link *link);
 /* For callbacks: notes progress, or with an error why the request must end. Returns whether it
  * may go on. */
 bool link_proceed(struct link *link, struct error *error);
+
+/* For a callback that waits: asked every LINK_WATCH_MILLISECONDS, it ends a request that has
+ * stalled or is cancelled. */
+bool link_may_go_on(struct link *link);
 
 /* The error for a result of link_run: a callback's own, or else libcurl's, classified. */
 struct error *link_error(struct link *link, CURLcode result);

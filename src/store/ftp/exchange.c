@@ -1,25 +1,27 @@
 /* Turns one request into libcurl's options, and follows the conversation that libcurl then has. */
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "store/ftp/session.h"
 
-#define LAST_WORDS_MILLISECONDS 500
-#define FIRST_GREETING_TIMEOUT (3 * SECOND)
+static void note_command(struct ftp_link *link, const char *line, size_t size)
+{
+    if (size >= 4)
+        memcpy(link->session->last.verb, line, 4);
+    if (size >= 6 && memcmp(line, "TYPE ", 5) == 0)
+        link->is_binary = line[5] == 'I';
+}
 
 static int on_trace(G_GNUC_UNUSED CURL *easy, curl_infotype type, char *data, size_t size,
                     void *context)
 {
     struct ftp_link *link = context;
-    if (type != CURLINFO_HEADER_OUT || !link->session || size < 4)
+    if (!link->session)
         return 0;
-    memcpy(link->session->last.verb, data, 4);
-    if (size >= 6 && memcmp(data, "TYPE ", 5) == 0)
-        link->is_binary = data[5] == 'I';
+    if (type == CURLINFO_HEADER_OUT)
+        note_command(link, data, size);
+    else if (type == CURLINFO_SSL_DATA_IN)
+        ftp_note_tls_input(link->session, data, size);
     return 0;
 }
 
@@ -64,51 +66,7 @@ static size_t on_data(char *data, G_GNUC_UNUSED size_t one, size_t size, void *c
     return link_proceed(&link->link, sink->write(sink->context, data, size)) ? size : 0;
 }
 
-/* A socket that is opened before libcurl starts on the request is a new control connection. */
-static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype purpose)
-{
-    struct ftp_link *link = context;
-    link->newest_socket = fd;
-    g_array_append_val(link->link.sockets, fd);
-    if (!link->link.request.sends) {
-        link->session->last.logging_in = true;
-        link->is_binary = false;
-        if (link->session->server && !link->session->awaits_greeting)
-            link->link.request.patience = MIN(link->link.stall_timeout, FIRST_GREETING_TIMEOUT);
-    }
-    return CURL_SOCKOPT_OK;
-}
-
-/* A server whose disk is full cuts the data connection and then says why. libcurl gives up at the
- * cut, so the reason is read here, just before it closes the control connection. */
-static void hear_last_words(struct ftp_session *session, int fd)
-{
-    char words[1024];
-    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, LAST_WORDS_MILLISECONDS) != 1)
-        return;
-    ssize_t size = recv(fd, words, sizeof words - 1, MSG_DONTWAIT);
-    words[MAX(size, 0)] = '\0';
-    for (char *rest = words; rest && *rest;) {
-        const char *line = strsep(&rest, "\n");
-        ftp_reply_add_line(&session->reply, line, strlen(line));
-    }
-}
-
-static int on_close(void *context, curl_socket_t fd)
-{
-    struct ftp_link *link = context;
-    struct ftp_session *session = link->session;
-    if (session && session->request->source && session->reply.code / 100 == 1 &&
-        fd != link->newest_socket && !link->link.request.failure)
-        hear_last_words(session, fd);
-    GArray *sockets = link->link.sockets;
-    for (unsigned i = sockets->len; i--;)
-        if (g_array_index(sockets, curl_socket_t, i) == fd)
-            g_array_remove_index_fast(sockets, i);
-    return close(fd);
-}
-
-static void set_common_options(struct ftp_link *link, const struct ftp_address *address)
+static void set_common_options(struct ftp_link *link, const struct remote *address)
 {
     CURL *easy = link->link.easy;
     curl_easy_setopt(easy, CURLOPT_USERNAME, address->user);
@@ -123,10 +81,9 @@ static void set_common_options(struct ftp_link *link, const struct ftp_address *
     curl_easy_setopt(easy, CURLOPT_HEADERDATA, link);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, link);
-    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket);
-    curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, link);
-    curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, on_close);
-    curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, link);
+    ftp_watch_sockets(link);
+    if (remote_is_encrypted(address))
+        ftp_require_tls(&link->link);
 }
 
 /* "*" makes libcurl keep the connection after a refusal. */
@@ -172,7 +129,7 @@ static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_reques
 }
 
 /* All is escaped, so that libcurl sees neither ";type=" nor a relative path. */
-static char *url_for(const struct ftp_address *address, const struct ftp_request *request)
+static char *url_for(const struct remote *address, const struct ftp_request *request)
 {
     const char *path = request->command ? "/" : request->path;
     g_autofree char *escaped = g_uri_escape_string(path, NULL, FALSE);
@@ -195,6 +152,8 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
     curl_easy_setopt(link->link.easy, CURLOPT_QUOTE, commands);
     link->session = session;
     CURLcode result = link_run(&link->link);
+    session->last.was_cut =
+        !link->link.request.failure && link->link.request.source_offset && link_was_cut(result);
     link->session = NULL;
     curl_slist_free_all(commands);
     return result;

@@ -78,7 +78,7 @@ static struct error *upload(struct store *store, const char *key, const struct s
     struct ftp_request request = {.path = session.path, .source = source, .append = append};
     struct error *error = ftp_perform(&session, &request);
     if (error && session.reply.code < 400)
-        return error;
+        return ftp_explain_cut(&session, error);
     TRY(about(ftp_absent_without_parent(&session, session.path, error), "write", key));
     return about(finish_upload(&session, source->mtime, stored), "write", key);
 }
@@ -165,7 +165,7 @@ static void ftp_close(struct store *store)
     struct ftp_store *ftp = (struct ftp_store *)store;
     link_pool_free(ftp->links);
     ftp_server_free(ftp->server);
-    ftp_address_clear(&ftp->address);
+    remote_clear(&ftp->address);
     g_free(ftp);
 }
 
@@ -186,7 +186,7 @@ static const struct store_ops ftp_ops = {
 
 struct error *ftp_store_open(const struct store_config *config, struct store **store)
 {
-    __attribute__((cleanup(ftp_address_clear))) struct ftp_address address;
+    AUTO_REMOTE address;
     TRY(ftp_address_parse(config->url, &address));
     TRY(ftp_find_login(&address, config->password_file));
     struct ftp_store *ftp = g_new0(struct ftp_store, 1);
@@ -195,7 +195,7 @@ struct error *ftp_store_open(const struct store_config *config, struct store **s
     ftp->store.capabilities = STORE_DIRECTORIES;
     ftp->links = link_pool_new(&ftp->store, config, sizeof(struct ftp_link));
     ftp->address = address;
-    address = (struct ftp_address){0};
+    address = (struct remote){0};
     *store = &ftp->store;
     return NULL;
 }

@@ -52,6 +52,12 @@ bool ftp_reply_says_crowded(const struct ftp_reply *reply)
     return reply->code == 421 || (reply->code == 530 && says_any(reply, phrases, ""));
 }
 
+bool ftp_reply_says_encrypt(const struct ftp_reply *reply)
+{
+    static const char *const phrases[] = {"encryption", "tls", "ssl", "cleartext", NULL};
+    return says_any(reply, phrases, "");
+}
+
 static bool says_full(const struct ftp_reply *reply, const char *path)
 {
     /* The last is all that vsftpd says about a full disk. */

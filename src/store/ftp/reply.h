@@ -19,6 +19,8 @@ bool ftp_reply_says_missing(const struct ftp_reply *reply, const char *path);
 bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path);
 /* For a refused login: the server has too many connections. */
 bool ftp_reply_says_crowded(const struct ftp_reply *reply);
+/* For a refused login: the server takes none without TLS. */
+bool ftp_reply_says_encrypt(const struct ftp_reply *reply);
 
 /* Classifies a negative reply. Never ERROR_ABSENT or ERROR_CONFLICT: those need a second look. */
 struct error *ftp_reply_error(const struct ftp_reply *reply, const char *path);

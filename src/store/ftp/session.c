@@ -23,7 +23,7 @@ struct error *ftp_session_path(const struct ftp_session *session, const char *ke
 {
     if (*key && !path_is_safe(key))
         return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
-    if (!ftp_can_send(key))
+    if (!remote_can_send(key))
         return error_new(ERROR_PERMANENT, EINVAL,
                          "FTP cannot carry a name with a control character or the byte 0xff");
     if (session->server->trims_names && (g_str_has_suffix(key, " ") || strstr(key, " /")))
@@ -53,21 +53,6 @@ void ftp_session_end(struct ftp_session *session)
     g_free(session->path);
 }
 
-static struct error *login_error(struct ftp_session *session)
-{
-    const struct ftp_address *address = &session->ftp->address;
-    struct ftp_reply *reply = &session->reply;
-    bool crowded = ftp_reply_says_crowded(reply);
-    if (g_str_equal(session->last.verb, "PASS") && *address->password)
-        g_string_replace(reply->text, address->password, "***", 0);
-    g_autofree char *words = link_quote(reply->text->str);
-    if (crowded || reply->code < 500)
-        return error_new(ERROR_RETRYABLE, EAGAIN, "the server takes no login now: %s", words);
-    return error_new(ERROR_PERMANENT, EACCES,
-                     "the login as %s was refused (%s): check the user and the password",
-                     address->user, words);
-}
-
 /* libcurl's verdict is not enough: it takes 450 to LIST for success, and 421 for a timeout. */
 static struct error *judge(struct ftp_session *session, CURLcode result)
 {
@@ -76,7 +61,7 @@ static struct error *judge(struct ftp_session *session, CURLcode result)
     if (link->request.failure)
         return link_error(link, result);
     if (code >= 400 && session->last.logging_in)
-        return login_error(session);
+        return ftp_login_error(session);
     /* After a refused EPSV libcurl tries PASV, so that refusal is not why it failed. */
     if (code >= 400 && !g_str_equal(session->last.verb, "EPSV")) {
         struct error *error = ftp_reply_error(&session->reply, session->request->path);
@@ -93,7 +78,8 @@ static struct error *judge(struct ftp_session *session, CURLcode result)
 static bool was_turned_away(const struct ftp_session *session, CURLcode result)
 {
     int code = session->reply.code;
-    return session->last.logging_in && (code == 421 || code == 530 || link_was_cut(result));
+    return session->last.logging_in && (code == 421 || code == 530 || link_was_cut(result) ||
+                                        result == CURLE_SSL_CONNECT_ERROR);
 }
 
 /* A burst of logins can overflow the server's backlog. Some connections then look open to us and
@@ -104,11 +90,20 @@ static bool was_overlooked(const struct ftp_session *session)
            session->last.logging_in && !session->last.reply_bytes && !session->awaits_greeting;
 }
 
+/* A session can become unfit for resuming, and only a new login brings another. */
+static bool has_lost_tls_session(const struct ftp_session *session)
+{
+    return remote_is_encrypted(&session->ftp->address) && !session->request->command &&
+           (session->reply.code == 522 || session->reply.code == 425);
+}
+
 static bool must_repeat(const struct ftp_session *session, CURLcode result)
 {
     const struct ftp_progress *last = &session->last;
     if (session->request->only_once || last->logging_in)
         return false;
+    if (has_lost_tls_session(session))
+        return true;
     if (result == CURLE_OK) /* libcurl may have replaced the connection, and the type with it */
         return session->request->needs_binary && !session->link->is_binary;
     return !last->answered && (session->reply.code == 421 || link_was_cut(result));

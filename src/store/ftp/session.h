@@ -17,7 +17,7 @@ struct ftp_server {
 
 struct ftp_store {
     struct store store;
-    struct ftp_address address;
+    struct remote address;
     struct link_pool *links;
     struct ftp_server *_Atomic server; /* NULL before the first login */
     atomic_bool list_years_confirmed;
@@ -46,6 +46,7 @@ struct ftp_session {
         size_t reply_bytes;
         bool logging_in;
         bool answered;
+        bool was_cut;      /* in the middle of an upload */
         bool refused;      /* the server turned the operation down; the reason may be found out */
         int64_t file_size; /* as told in passing, or -1 */
     } last;
@@ -85,8 +86,19 @@ struct error *ftp_command(struct ftp_session *session, const char *verb, const c
 /* Like ftp_command, but a refusal is an answer and not an error. */
 struct error *ftp_ask(struct ftp_session *session, const char *verb, const char *path, bool *yes);
 
+/* For a negative reply while session->last.logging_in. */
+struct error *ftp_login_error(struct ftp_session *session);
+
 /* Runs a request once, on the session's link as it is. */
 CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *request);
+
+/* Takes the error of an upload that got no last reply, and looks for a better one. */
+struct error *ftp_explain_cut(struct ftp_session *session, struct error *outcome);
+
+/* Parts of ftp_exchange. */
+void ftp_require_tls(struct link *link);
+void ftp_note_tls_input(struct ftp_session *session, const char *data, size_t size);
+void ftp_watch_sockets(struct ftp_link *link);
 
 /* Sets session->server, asking the server if no call has yet. */
 struct error *ftp_learn_server(struct ftp_session *session);

@@ -1,0 +1,155 @@
+#include "store/webdav/call.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/path.h"
+
+#define MAX_BODY_QUOTED 4096
+
+char *webdav_path(const struct webdav_store *dav, const char *key)
+{
+    g_autofree char *path = g_build_path("/", "/", dav->address.path, key, NULL);
+    return g_uri_escape_string(path, "/", FALSE);
+}
+
+static char *url_for(const struct webdav_store *dav, const char *key, bool is_directory)
+{
+    g_autofree char *path = webdav_path(dav, key);
+    bool add_slash = is_directory && !g_str_has_suffix(path, "/");
+    return g_strconcat(dav->address.origin, path, add_slash ? "/" : "", NULL);
+}
+
+/* The words of an error page, without its markup. */
+static char *words_of(const char *page)
+{
+    const char *body = strcasestr(page, "<body");
+    g_autoptr(GString) words = g_string_new(NULL);
+    bool in_tag = false;
+    for (const char *at = body ? body : page; *at && words->len < MAX_BODY_QUOTED; at++) {
+        in_tag |= *at == '<';
+        if (!in_tag && !g_ascii_isspace(*at))
+            g_string_append_c(words, *at);
+        else if (words->len && words->str[words->len - 1] != ' ')
+            g_string_append_c(words, ' ');
+        in_tag &= *at != '>';
+    }
+    return link_quote(words->str);
+}
+
+static const struct meaning {
+    int status;
+    enum error_kind kind;
+    int errnum;
+} meanings[] = {
+    {401, ERROR_PERMANENT, EACCES},    {403, ERROR_PERMANENT, EACCES},
+    {404, ERROR_ABSENT, ENOENT},       {405, ERROR_PERMANENT, ENOTSUP},
+    {408, ERROR_RETRYABLE, ETIMEDOUT}, {412, ERROR_CONFLICT, EEXIST},
+    {413, ERROR_PERMANENT, EFBIG},     {414, ERROR_PERMANENT, ENAMETOOLONG},
+    {423, ERROR_RETRYABLE, EAGAIN},    {425, ERROR_RETRYABLE, EAGAIN},
+    {429, ERROR_RETRYABLE, EAGAIN},    {501, ERROR_PERMANENT, ENOTSUP},
+    {507, ERROR_PERMANENT, ENOSPC},
+};
+
+struct error *webdav_status_error(int status, const char *body)
+{
+    struct meaning meaning = {status, status >= 500 ? ERROR_RETRYABLE : ERROR_PERMANENT, EIO};
+    for (size_t i = 0; i < G_N_ELEMENTS(meanings); i++)
+        if (meanings[i].status == status)
+            meaning = meanings[i];
+    g_autofree char *words = words_of(body);
+    return error_new(meaning.kind, meaning.errnum, "HTTP %d%s%s", status, *words ? " " : "", words);
+}
+
+bool webdav_is_vague(const struct webdav_call *call)
+{
+    int status = call->reply.status;
+    return status == 400 || status == 403 || status == 405 || status == 409 || status == 500 ||
+           status / 100 == 3;
+}
+
+static struct error *login_error(const struct webdav_store *dav, const struct http_reply *reply)
+{
+    const char *methods = http_header(reply, "www-authenticate");
+    g_autofree char *words = link_quote(methods ? methods : "");
+    if (!dav->address.user)
+        return error_new(ERROR_PERMANENT, EACCES,
+                         "the server asks for a login (HTTP 401): write %s://user@host/path",
+                         dav->address.scheme->name);
+    return error_new(ERROR_PERMANENT, EACCES, "the login as %s was refused (HTTP 401 %s): %s",
+                     dav->address.user, words,
+                     !methods || strcasestr(methods, "basic")
+                         ? "check the user and the password"
+                         : "check the password, and that the server allows Basic authentication");
+}
+
+/* It is not followed, since the password would go along. */
+static struct error *redirection_error(const struct http_reply *reply, const char *location)
+{
+    g_autoptr(GUri) uri =
+        g_uri_parse(location, G_URI_FLAGS_HAS_PASSWORD | G_URI_FLAGS_ENCODED, NULL);
+    g_autofree char *masked =
+        uri ? g_uri_to_string_partial(uri, G_URI_HIDE_PASSWORD | G_URI_HIDE_QUERY) : NULL;
+    g_autofree char *words = link_quote(masked ? masked : "another path");
+    return error_new(ERROR_PERMANENT, EIO,
+                     "the server redirects to %s (HTTP %d): correct the address, with webdavs:// "
+                     "for https://",
+                     words, reply->status);
+}
+
+static struct error *judge(const struct webdav_store *dav, const struct webdav_call *call)
+{
+    const struct http_reply *reply = &call->reply;
+    const char *location = http_header(reply, "location");
+    if (http_succeeded(reply) && (reply->status != 207 || call->download))
+        return NULL;
+    if (reply->status == 401)
+        return login_error(dav, reply);
+    if (reply->status / 100 == 3 && location)
+        return redirection_error(reply, location);
+    return webdav_status_error(reply->status, reply->body->str);
+}
+
+static struct error *send_once(struct webdav_store *dav, struct webdav_call *call)
+{
+    g_autofree char *url = url_for(dav, call->key, call->is_directory);
+    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < G_N_ELEMENTS(call->headers) && call->headers[i]; i++)
+        g_ptr_array_add(headers, g_strdup(call->headers[i]));
+    if (call->destination) {
+        g_autofree char *destination = url_for(dav, call->destination, call->is_directory);
+        g_ptr_array_add(headers, g_strconcat("Destination: ", destination, NULL));
+    }
+    struct http_request request = {.method = call->method,
+                                   .url = url,
+                                   .headers = headers,
+                                   .body = call->body,
+                                   .download = call->download,
+                                   .login = &dav->address};
+    struct error *error = http_perform(dav->links, &request, &call->reply);
+    if (error)
+        http_reply_clear(&call->reply);
+    return error;
+}
+
+/* Only for the methods that are meant for files and directories alike. */
+static bool is_asked_for_slash(const struct webdav_call *call)
+{
+    const char *location = http_header(&call->reply, "location");
+    return !call->is_directory && call->reply.status / 100 == 3 && location &&
+           g_str_has_suffix(location, "/") &&
+           (call->destination || g_str_equal(call->method, "PROPFIND"));
+}
+
+struct error *webdav_perform(struct webdav_store *dav, struct webdav_call *call)
+{
+    if ((*call->key && !path_is_safe(call->key)) ||
+        (call->destination && !path_is_safe(call->destination)))
+        return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+    TRY(send_once(dav, call));
+    if (is_asked_for_slash(call)) {
+        call->is_directory = true;
+        TRY(send_once(dav, call));
+    }
+    return judge(dav, call);
+}

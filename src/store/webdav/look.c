@@ -1,0 +1,170 @@
+/* Describes and lists names by PROPFIND, and finds out what a refusal meant. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "store/webdav/multistatus.h"
+#include "store/webdav/operations.h"
+#include "store/webdav/spelling.h"
+
+static const char question[] = "<?xml version=\"1.0\" encoding=\"utf-8\"?>"
+                               "<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>"
+                               "<getlastmodified/><getetag/></prop></propfind>";
+
+struct survey {
+    GStrv names; /* of the path that was asked for */
+    struct store_item *item;
+    GPtrArray *entries; /* NULL if only the item is wanted */
+    size_t responses;
+};
+
+/* How many names deeper than the path an href lies; -1 if it lies elsewhere. A server that ignores
+ * letter case may answer in its own. */
+static int depth_below(GStrv path, GStrv href)
+{
+    for (; *path; path++, href++) {
+        if (!*href)
+            return -1;
+        g_autofree char *asked = path_fold(*path), *told = path_fold(*href);
+        if (!g_str_equal(asked, told))
+            return -1;
+    }
+    return (int)g_strv_length(href);
+}
+
+static struct error *take_response(void *context, const struct webdav_response *response)
+{
+    struct survey *survey = context;
+    if (++survey->responses > STORE_MAX_LISTING + 1)
+        return error_new(ERROR_PERMANENT, EOVERFLOW, "the listing has more than %d entries",
+                         STORE_MAX_LISTING);
+    g_auto(GStrv) names = webdav_href_names(response->href);
+    int depth = depth_below(survey->names, names);
+    bool described = response->status / 100 == 2;
+    if (depth == 0) {
+        *survey->item = response->item;
+        return described ? NULL : webdav_status_error(response->status, "");
+    }
+    if (depth != 1 || !survey->entries || !described)
+        return NULL;
+    return store_listing_add(survey->entries, names[g_strv_length(names) - 1], &response->item);
+}
+
+static struct error *require_multistatus(G_GNUC_UNUSED void *context,
+                                         const struct http_reply *reply)
+{
+    if (reply->status == 207)
+        return NULL;
+    return error_new(
+        ERROR_PERMANENT, EPROTO,
+        "the server answers with a page (HTTP %d) and not with WebDAV: correct the path",
+        reply->status);
+}
+
+static struct error *propfind(struct webdav_store *dav, const char *key, struct store_item *item,
+                              GPtrArray *entries)
+{
+    g_autofree char *path = webdav_path(dav, key);
+    g_auto(GStrv) names = webdav_href_names(path);
+    struct survey survey = {.names = names, .item = item, .entries = entries};
+    g_autoptr(multistatus) parser = multistatus_new(take_response, &survey);
+    struct store_source body = store_source_from_memory(question, strlen(question));
+    struct http_download download = {.begin = require_multistatus,
+                                     .sink = &(struct store_sink){multistatus_feed, parser}};
+    AUTO_WEBDAV_CALL call = {
+        .method = "PROPFIND",
+        .key = key,
+        .is_directory = entries || !*key,
+        .headers = {entries ? "Depth: 1" : "Depth: 0", "Content-Type: application/xml"},
+        .body = &body,
+        .download = &download};
+    *item = (struct store_item){.type = STORE_NOTHING};
+    struct error *error = webdav_perform(dav, &call);
+    /* Apache calls it a bad request when the path leads through a file. */
+    if (call.reply.status == 400 && *key)
+        return entries ? webdav_absent_unless(dav, &call, key, STORE_DIRECTORY, error)
+                       : webdav_absent_without_parent(dav, &call, key, error);
+    TRY(error ? error : multistatus_finish(parser));
+    if (item->type != STORE_NOTHING)
+        return NULL;
+    return error_new(ERROR_PERMANENT, EPROTO,
+                     "the server describes other paths than %s: a proxy must not rewrite them",
+                     path);
+}
+
+/* Nothing is certain about the names of a store whose root is missing. */
+static struct error *insist_on_root(const char *key, struct error *error)
+{
+    if (!*key && error_is(error, ERROR_ABSENT))
+        error->kind = ERROR_PERMANENT;
+    return error;
+}
+
+struct error *webdav_stat(struct webdav_store *dav, const char *key, struct store_item *item)
+{
+    return insist_on_root(key, propfind(dav, key, item, NULL));
+}
+
+struct error *webdav_list(struct webdav_store *dav, const char *key, GPtrArray *entries)
+{
+    struct store_item item;
+    struct error *error = propfind(dav, key, &item, entries);
+    if (!error && item.type != STORE_DIRECTORY)
+        error = error_new(ERROR_ABSENT, ENOTDIR, "it is not a directory");
+    return insist_on_root(key, error);
+}
+
+static struct error *reclassify(struct error *error, enum error_kind kind)
+{
+    error->kind = kind;
+    error->errnum = kind == ERROR_ABSENT ? ENOENT : EEXIST;
+    return error;
+}
+
+static bool is_in_doubt(const struct webdav_call *call, const struct error *outcome)
+{
+    return outcome && webdav_is_vague(call) && outcome->kind != ERROR_ABSENT &&
+           outcome->kind != ERROR_CONFLICT;
+}
+
+/* A second look that gets no answer leaves the matter open; one that is refused adds nothing. */
+static struct error *unsettled(struct error *outcome, struct error *second_look)
+{
+    return second_look->kind == ERROR_RETRYABLE ? error_first(second_look, outcome)
+                                                : error_first(outcome, second_look);
+}
+
+struct error *webdav_absent_unless(struct webdav_store *dav, const struct webdav_call *call,
+                                   const char *key, enum store_type type, struct error *outcome)
+{
+    if (!is_in_doubt(call, outcome))
+        return outcome;
+    struct store_item found;
+    struct error *error = error_ignore(webdav_stat(dav, key, &found), ERROR_ABSENT);
+    if (error)
+        return unsettled(outcome, error);
+    bool fits = found.type == type || found.type == STORE_OTHER || type == WEBDAV_ANY_TYPE;
+    return found.type != STORE_NOTHING && fits ? outcome : reclassify(outcome, ERROR_ABSENT);
+}
+
+struct error *webdav_absent_without_parent(struct webdav_store *dav, const struct webdav_call *call,
+                                           const char *key, struct error *outcome)
+{
+    g_autofree char *parent = path_parent(key);
+    return webdav_absent_unless(dav, call, parent, STORE_DIRECTORY, outcome);
+}
+
+struct error *webdav_conflict_if_taken(struct webdav_store *dav, const struct webdav_call *call,
+                                       const char *key, struct error *outcome)
+{
+    /* With a slash at its end, the name of a file is not found. */
+    if (!is_in_doubt(call, outcome) && !(error_is(outcome, ERROR_ABSENT) && call->is_directory))
+        return outcome;
+    struct error *error = webdav_stat(dav, key, &(struct store_item){0});
+    if (!error)
+        return reclassify(outcome, ERROR_CONFLICT);
+    if (error->kind != ERROR_ABSENT)
+        return unsettled(outcome, error);
+    error_free(error);
+    return webdav_absent_without_parent(dav, call, key, outcome);
+}

@@ -1,0 +1,84 @@
+/* Makes, moves and removes names. WebDAV would rather delete a whole tree than refuse, so nothing
+ * here lets it overwrite, or delete what was not looked at. */
+#include <errno.h>
+
+#include "base/log.h"
+#include "store/webdav/operations.h"
+
+struct error *webdav_mkdir(struct webdav_store *dav, const char *key)
+{
+    AUTO_WEBDAV_CALL call = {.method = "MKCOL", .key = key, .is_directory = true};
+    struct error *error = webdav_conflict_if_taken(dav, &call, key, webdav_perform(dav, &call));
+    /* The parent was found, but another call may have made it only after the refusal. */
+    if (!error_is(error, ERROR_PERMANENT) || !webdav_is_vague(&call))
+        return error;
+    error_free(error);
+    return webdav_conflict_if_taken(dav, &call, key, webdav_perform(dav, &call));
+}
+
+/* An overwriting MOVE deletes its target first, whatever that is, and may then fail. */
+static struct error *move(struct webdav_store *dav, const char *from, const char *to,
+                          bool is_directory)
+{
+    AUTO_WEBDAV_CALL call = {.method = "MOVE",
+                             .key = from,
+                             .is_directory = is_directory,
+                             .destination = to,
+                             .headers = {"Overwrite: F"}};
+    struct error *error = webdav_perform(dav, &call);
+    if (error && call.reply.repeated) {
+        error->kind = ERROR_RETRYABLE;
+        return error_wrap(error, "the request was sent twice");
+    }
+    error = webdav_absent_unless(dav, &call, from, WEBDAV_ANY_TYPE, error);
+    return webdav_conflict_if_taken(dav, &call, to, error);
+}
+
+struct error *webdav_move(struct webdav_store *dav, const char *from, const char *to)
+{
+    return move(dav, from, to, false);
+}
+
+struct error *webdav_remove(struct webdav_store *dav, const char *key)
+{
+    struct store_item item;
+    TRY(webdav_stat(dav, key, &item));
+    if (item.type == STORE_DIRECTORY)
+        return error_new(ERROR_PERMANENT, EISDIR, "it is a directory");
+    /* With this depth, Apache also refuses a directory that has taken the file's place since. */
+    AUTO_WEBDAV_CALL call = {.method = "DELETE", .key = key, .headers = {"Depth: 0"}};
+    return webdav_absent_unless(dav, &call, key, WEBDAV_ANY_TYPE, webdav_perform(dav, &call));
+}
+
+static struct error *require_empty(struct webdav_store *dav, const char *key)
+{
+    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+    TRY(webdav_list(dav, key, entries));
+    return entries->len ? error_new(ERROR_CONFLICT, ENOTEMPTY, "it is not empty") : NULL;
+}
+
+static struct error *put_back(struct webdav_store *dav, const char *aside, const char *key,
+                              struct error *reason)
+{
+    struct error *error = move(dav, aside, key, true);
+    if (!error)
+        return reason;
+    log_say(LOG_WARNING, "the directory /%s was about to be removed, and is kept as /%s: %s", key,
+            aside, reason->message);
+    return error_first(error, reason);
+}
+
+/* DELETE takes along whatever somebody has put in since the listing. So the directory first moves
+ * out of everybody's way, to a place that is never swept, and is listed again there. */
+struct error *webdav_rmdir(struct webdav_store *dav, const char *key)
+{
+    TRY(require_empty(dav, key));
+    g_autofree char *name = random_name();
+    g_autofree char *aside = g_strconcat(STORE_META "/removed-", name, NULL);
+    TRY(move(dav, key, aside, true));
+    struct error *error = require_empty(dav, aside);
+    if (error)
+        return put_back(dav, aside, key, error);
+    AUTO_WEBDAV_CALL call = {.method = "DELETE", .key = aside, .is_directory = true};
+    return error_ignore(webdav_perform(dav, &call), ERROR_ABSENT);
+}
