@@ -9,8 +9,9 @@ static const struct back_end {
     const char *scheme;
     struct error *(*open)(const struct store_config *, struct store **);
 } back_ends[] = {
-    {"ftp", ftp_store_open}, {"ftpes", ftp_store_open},     {"ftps", ftp_store_open},
-    {"s3", s3_store_open},   {"webdav", webdav_store_open}, {"webdavs", webdav_store_open},
+    {"ftp", ftp_store_open},        {"ftpes", ftp_store_open}, {"ftps", ftp_store_open},
+    {"s3", s3_store_open},          {"sftp", sftp_store_open}, {"webdav", webdav_store_open},
+    {"webdavs", webdav_store_open},
 };
 
 static const struct back_end *find_back_end(const char *scheme)

@@ -92,7 +92,8 @@ class Webdav(Server, Directory):
 
     def _configure(self, directives):
         folder = Path(self.program).parents[1] / "lib/apache2/modules"
-        loads = (f"LoadModule {name}_module {folder}/mod_{name}.so" for name in self.modules.split())
+        names = self.modules.split()
+        loads = (f"LoadModule {name}_module {folder}/mod_{name}.so" for name in names)
         return "\n".join(loads) + f"""
             ServerRoot {self.work_dir}
             ServerName {HOST}
