@@ -10,23 +10,28 @@ stagefs_LDADD = libstagefs.a $(DEPS_LIBS)
 
 noinst_LIBRARIES = libstagefs.a
 libstagefs_a_SOURCES = \
-	journal/apply.c journal/backlog.c journal/backlog.h journal/clones.c journal/clones.h \
-	journal/db.c journal/db.h journal/decode.c journal/encode.c journal/events.c \
-	journal/events.h journal/journal.h journal/lines.c journal/lines.h journal/open.c \
-	journal/operations.c journal/operations.h journal/places.c journal/places.h \
-	journal/queries.c journal/queries.h journal/record.c journal/record.h journal/settings.c \
-	journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h journal/tree.c \
-	journal/tree.h journal/versions.c journal/versions.h journal/watches.c journal/xattrs.c \
-	src/base/clock.c src/base/clock.h src/base/digest.c src/base/digest.h src/base/error.c \
-	src/base/error.h src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/pace.c \
-	src/base/pace.h src/base/path.c src/base/path.h src/base/patience.c src/base/patience.h \
-	src/base/pool.c src/base/pool.h src/base/scope.h src/base/text.c src/base/text.h \
+	journal/apply.c journal/attempts.c journal/attic.c journal/attic.h journal/backlog.c \
+	journal/backlog.h journal/checkpoint.c journal/checkpoint.h journal/clones.c \
+	journal/clones.h journal/db.c journal/db.h journal/decode.c journal/encode.c \
+	journal/events.c journal/events.h journal/export.c journal/journal.h journal/lines.c \
+	journal/lines.h journal/open.c journal/operations.c journal/operations.h journal/places.c \
+	journal/places.h journal/queries.c journal/queries.h journal/record.c journal/record.h \
+	journal/settings.c journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h \
+	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/watches.c \
+	journal/xattrs.c \
+	src/base/clock.c src/base/clock.h src/base/compress.c src/base/compress.h \
+	src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h src/base/io.c \
+	src/base/io.h src/base/log.c src/base/log.h src/base/pace.c src/base/pace.h \
+	src/base/path.c src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c \
+	src/base/pool.h src/base/scope.h src/base/signature.c src/base/signature.h src/base/text.c \
+	src/base/text.h \
 	src/cli/apply.c src/cli/archive.c src/cli/archive.h src/cli/command.c src/cli/command.h \
 	src/cli/events.c src/cli/gc.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c \
 	src/cli/mount.c src/cli/operation.c src/cli/operation.h src/cli/progress.c \
-	src/cli/promote.c src/cli/promotion.c src/cli/promotion.h src/cli/run.c src/cli/salvage.c \
-	src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c \
-	src/cli/unmount.c src/cli/verify.c \
+	src/cli/progress.h src/cli/promote.c src/cli/promotion.c src/cli/promotion.h \
+	src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/show.c src/cli/snapshot.c \
+	src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c src/cli/unmount.c \
+	src/cli/verify.c \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
@@ -35,7 +40,7 @@ libstagefs_a_SOURCES = \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/operations.c \
-	src/control/request.h src/control/server.c src/control/server.h \
+	src/control/request.h src/control/server.c src/control/server.h src/control/upkeep.c \
 	src/fs/adopt.c src/fs/alias.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c \
 	src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c \
 	src/fs/fs.h src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
@@ -43,15 +48,18 @@ libstagefs_a_SOURCES = \
 	src/fuse/attributes.c src/fuse/caller.c src/fuse/files.c src/fuse/internal.h \
 	src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c src/fuse/session.c \
 	src/fuse/session.h \
-	src/inspect/audit.c src/inspect/audit.h src/inspect/replay.c src/inspect/replay.h \
-	src/publish/amend.c src/publish/catch_up.c src/publish/claim.c src/publish/commit.c \
-	src/publish/cut.c src/publish/delete_steps.c src/publish/execute.c src/publish/follower.c \
-	src/publish/internal.h src/publish/ledger.c src/publish/ledger.h src/publish/lookout.c \
-	src/publish/match.c src/publish/match.h src/publish/multipart.c src/publish/object_steps.c \
-	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
-	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
-	src/publish/run.h src/publish/source.c src/publish/stage.c src/publish/target.c \
-	src/publish/tidy.c src/publish/verify.c src/publish/writer.c \
+	src/inspect/audit.c src/inspect/audit.h src/inspect/auditor.h src/inspect/chain.c \
+	src/inspect/replay.c src/inspect/replay.h src/inspect/summary.c src/inspect/summary.h \
+	src/publish/amend.c src/publish/attic.c src/publish/catch_up.c \
+	src/publish/checkpoint_files.c src/publish/checkpoint_files.h src/publish/checkpoints.c \
+	src/publish/claim.c src/publish/commit.c src/publish/cut.c src/publish/delete_steps.c \
+	src/publish/execute.c src/publish/follower.c src/publish/internal.h src/publish/ledger.c \
+	src/publish/ledger.h src/publish/lookout.c src/publish/match.c src/publish/match.h \
+	src/publish/multipart.c src/publish/object_steps.c src/publish/obstacles.c \
+	src/publish/obstacles.h src/publish/plan.c src/publish/plan.h src/publish/publisher.c \
+	src/publish/publisher.h src/publish/rename_steps.c src/publish/repair.c src/publish/run.h \
+	src/publish/source.c src/publish/stage.c src/publish/target.c src/publish/tidy.c \
+	src/publish/verify.c src/publish/writer.c \
 	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
@@ -70,10 +78,13 @@ libstagefs_a_SOURCES = \
 	src/volume/config.c src/volume/config.h src/volume/status.c src/volume/volume.c \
 	src/volume/volume.h
 
-BUILT_SOURCES = journal/schema.inc
-CLEANFILES = journal/schema.inc
+BUILT_SOURCES = journal/schema.inc src/cli/report.inc
+CLEANFILES = $(BUILT_SOURCES)
+AS_C_STRING = $(MKDIR_P) $(@D) && sed 's/["?\\]/\\&/g; s/.*/"&\\n"/'
 journal/schema.inc: $(srcdir)/journal/schema.sql
-	$(AM_V_GEN)$(MKDIR_P) journal && sed 's/["\\]/\\&/g; s/.*/"&\\n"/' $< >$@
+	$(AM_V_GEN)$(AS_C_STRING) $< >$@
+src/cli/report.inc: $(srcdir)/src/cli/report.html
+	$(AM_V_GEN)$(AS_C_STRING) $< >$@
 
 if HAVE_CMOCKA
 TESTS = \
@@ -96,7 +107,7 @@ fuzzers: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) AM_LDFLAGS=-fsanitize=fuzzer $(EXTRA_PROGRAMS)
 .PHONY: fuzzers
 
-EXTRA_DIST = README.md docs journal/schema.sql tests/fuzz/seeds tests/mount tools
+EXTRA_DIST = README.md docs journal/schema.sql src/cli/report.html tests/fuzz/seeds tests/mount tools
 
 include src/store/tls.am
 include src/store/cloud.am

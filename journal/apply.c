@@ -1,6 +1,7 @@
 /* The one routine that brings in a record, for a cold mount, a follower and recovery alike. */
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/checkpoint.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 
@@ -19,23 +20,28 @@ static bool has_path(const GPtrArray *places, const char *path)
     return false;
 }
 
-static void clear_node(struct journal *journal, const struct record_node *item)
+static void clear_places(struct journal *journal, const struct record_node *item)
 {
-    if (item->node.ino == ROOT_INO)
-        tree_announce(journal, ROOT_INO, NULL);
-    tree_unlink_all(journal, item->node.ino);
     g_autoptr(GPtrArray) known = places_of_inode(journal, item->node.ino);
     FOR_EACH(struct place, place, known)
         if (!has_path(item->places, place->path))
             place_remove(journal, place->path);
 }
 
+static void apply_places(struct journal *journal, const struct record *record)
+{
+    FOR_EACH(struct record_node, item, record->nodes)
+        clear_places(journal, item);
+    FOR_EACH(struct record_node, item, record->nodes)
+        FOR_EACH(struct place, place, item->places)
+            place_put(journal, place);
+    FOR_EACH(struct step, step, record->steps)
+        if (step->staged)
+            place_put(journal, step->from);
+}
+
 static void apply_node(struct journal *journal, const struct record_node *item, bool folding)
 {
-    FOR_EACH(struct place, place, item->places)
-        place_put(journal, place);
-    if (item->gone)
-        return;
     node_put(journal, &item->node);
     if (item->target)
         node_set_target(journal, item->node.ino, item->target);
@@ -50,8 +56,23 @@ static void apply_node(struct journal *journal, const struct record_node *item, 
     }
 }
 
+static void apply_tree(struct journal *journal, const struct record *record, bool folding)
+{
+    FOR_EACH(struct record_node, item, record->nodes) {
+        if (item->node.ino == ROOT_INO)
+            tree_announce(journal, ROOT_INO, NULL);
+        tree_unlink_all(journal, item->node.ino);
+    }
+    FOR_EACH(struct record_node, item, record->nodes)
+        if (!item->gone)
+            apply_node(journal, item, folding);
+    if (record->events->len > 0)
+        snapshots_follow_events(journal, ((struct event *)record->events->pdata[0])->seq - 1);
+}
+
 void record_apply(struct journal *journal, const struct record *record, bool folding)
 {
+    int64_t at = setting_number(journal, "at");
     journal_raise_id_bound(journal, record->head.id_bound);
     if (record->nodes->len > 0)
         parked_clear(journal);
@@ -59,16 +80,12 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
         event_add(journal, event);
     FOR_EACH(struct record_version, item, record->versions)
         apply_version(journal, item);
-    FOR_EACH(struct record_node, item, record->nodes)
-        clear_node(journal, item);
-    FOR_EACH(struct record_node, item, record->nodes)
-        apply_node(journal, item, folding);
-    FOR_EACH(struct step, step, record->steps)
-        if (step->staged)
-            place_put(journal, step->from);
-    if (record->events->len > 0)
-        snapshots_follow_events(journal, ((struct event *)record->events->pdata[0])->seq - 1);
+    apply_places(journal, record);
+    if (!at || record->head.number <= at)
+        apply_tree(journal, record, folding);
     /* Conflicts in another journal's history have been reported there. */
     setting_set_number(journal, "reported", record->head.last_event);
     record_head_put(journal, &record->head);
+    record_save_attempts(journal, record);
+    history_follow_pruning(journal);
 }

@@ -25,6 +25,14 @@ struct error *db_error(struct journal *journal)
     return error_new(ERROR_RETRYABLE, EIO, "%s: %s", journal->path, text);
 }
 
+struct error *db_script(struct journal *journal, const char *script)
+{
+    if (!sqlite3_get_autocommit(journal->db) &&
+        sqlite3_exec(journal->db, "COMMIT", NULL, NULL, NULL))
+        return db_error(journal);
+    return sqlite3_exec(journal->db, script, NULL, NULL, NULL) ? db_error(journal) : NULL;
+}
+
 void db_fail_damaged(struct journal *journal, const char *what)
 {
     journal->failure = error_first(journal->failure, damage(journal, what));

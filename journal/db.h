@@ -79,6 +79,9 @@ void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *
                      void *context);
 GBytes *db_bytes(sqlite3_stmt *row, int column);
 
+/* Runs statements outside of any transaction. Nothing may be uncommitted. */
+struct error *db_script(struct journal *journal, const char *script);
+
 /* Describes SQLite's last error, with the way out. */
 struct error *db_error(struct journal *journal);
 

@@ -254,7 +254,7 @@ struct error *record_decode(GBytes *text, struct record **result)
 }
 
 struct note_reader {
-    const struct record *record;
+    struct record *record;
     GPtrArray *outcomes; /* struct step, with `wave` holding its place in the record */
 };
 
@@ -266,6 +266,12 @@ static void decode_note_line(void *context, struct fields line, size_t index)
         field_require(line, "record", g_str_equal(hash.hex, reader->record->head.hash.hex));
         return;
     }
+    if (json_object_get(line.object, "attempt")) {
+        g_autofree char *error = field_text(line, "error");
+        record_add_attempt(reader->record, field_time(line, "time"), error);
+    }
+    if (!json_object_get(line.object, "step"))
+        return;
     struct step *step = g_new0(struct step, 1);
     g_ptr_array_add(reader->outcomes, step);
     step->wave = (int)field_number(line, "step", 0, (int64_t)reader->record->steps->len - 1);
@@ -278,6 +284,7 @@ static void decode_note_line(void *context, struct fields line, size_t index)
 struct error *note_decode(GBytes *text, struct record *record, struct sha256 *hash)
 {
     g_autoptr(GPtrArray) outcomes = steps_new();
+    g_array_set_size(record->attempts, 0);
     TRY(lines_read(text, hash, decode_note_line, &(struct note_reader){record, outcomes}));
     FOR_EACH(struct step, noted, outcomes) {
         struct step *step = record->steps->pdata[noted->wave];

@@ -167,7 +167,7 @@ static json_t *encode_step(const struct step *step, size_t seq)
     return line;
 }
 
-GBytes *record_encode(struct record *record, const struct sha256 *previous_events)
+GBytes *record_encode(struct record *record, const struct sha256 *previous_events, EVP_PKEY *key)
 {
     GString *text = g_string_new(NULL);
     record->head.events_hash = encode_events(record->events, *previous_events, text);
@@ -180,6 +180,8 @@ GBytes *record_encode(struct record *record, const struct sha256 *previous_event
         lines_add(text, encode_node(item));
     for (size_t seq = 0; seq < record->steps->len; seq++)
         lines_add(text, encode_step(record->steps->pdata[seq], seq));
+    if (key)
+        lines_sign(text, key);
     return lines_finish(text, &record->head.hash);
 }
 
@@ -237,6 +239,14 @@ GBytes *note_encode(const struct record *record, struct sha256 *hash)
         field_put_text(line, "stamp", step->stamp);
         field_put_text(line, "checked", step->checked);
         field_put_text(line, "cause", step->cause);
+        lines_add(text, line);
+    }
+    for (unsigned i = 0; i < record->attempts->len; i++) {
+        const struct failed_attempt *attempt =
+            &g_array_index(record->attempts, struct failed_attempt, i);
+        line = line_of("attempt", i);
+        field_put_number(line, "time", attempt->time);
+        field_put_text(line, "error", attempt->error);
         lines_add(text, line);
     }
     return lines_finish(text, hash);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/signature.h"
 #include "journal/record.h"
 
 #define HASH_PREFIX "sha256:"
@@ -62,6 +63,29 @@ void lines_add(GString *text, json_t *object)
     json_dump_callback(object, append, text, JSON_COMPACT);
     g_string_append_c(text, '\n');
     json_decref(object);
+}
+
+void lines_sign(GString *text, EVP_PKEY *key)
+{
+    struct sha256 hash = sha256_of(text->str, text->len);
+    g_autoptr(GBytes) signature = signature_make(key, &hash);
+    json_t *line = json_object();
+    field_put_bytes(line, "ed25519", signature);
+    lines_add(text, line);
+}
+
+bool lines_are_signed(GBytes *text, EVP_PKEY *key)
+{
+    size_t size;
+    const char *start = g_bytes_get_data(text, &size), *wrong = NULL;
+    const char *before = size > TRAILER_SIZE ? memrchr(start, '\n', size - TRAILER_SIZE - 1) : NULL;
+    if (!before)
+        return false;
+    size_t covered = before + 1 - start;
+    json_auto_t *line = json_loadb(start + covered, size - TRAILER_SIZE - covered, 0, NULL);
+    g_autoptr(GBytes) signature = field_bytes((struct fields){line, &wrong}, "ed25519");
+    struct sha256 hash = sha256_of(start, covered);
+    return signature && json_object_size(line) == 1 && signature_holds(key, &hash, signature);
 }
 
 GBytes *lines_finish(GString *text, struct sha256 *hash)

@@ -68,11 +68,6 @@ static int note_wal_length(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUS
     return SQLITE_OK;
 }
 
-static struct error *run_script(struct journal *journal, const char *script)
-{
-    return sqlite3_exec(journal->db, script, NULL, NULL, NULL) ? db_error(journal) : NULL;
-}
-
 static struct error *check_format(struct journal *journal, bool *empty)
 {
     int64_t application = DB_NUMBER(journal, "PRAGMA application_id");
@@ -98,7 +93,7 @@ static struct error *create_schema(struct journal *journal)
     g_autofree char *script =
         g_strdup_printf("BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
                         schema, APPLICATION_ID, JOURNAL_FORMAT);
-    return run_script(journal, script);
+    return db_script(journal, script);
 }
 
 /* SQLite holds no lock on the log, so a second descriptor is safe. It lets a flush run while other
@@ -115,7 +110,7 @@ static struct error *open_wal(struct journal *journal)
 
 static struct error *connect_database(struct journal *journal)
 {
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
     if (sqlite3_open_v2(journal->path, &journal->db, flags, NULL))
         return db_error(journal);
     /* Checkpoints happen only once content is flushed: see journal_checkpoint. */
@@ -124,9 +119,9 @@ static struct error *connect_database(struct journal *journal)
     sqlite3_busy_timeout(journal->db, 10000);
     bool empty;
     TRY(check_format(journal, &empty));
-    TRY(run_script(journal, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                            "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
-                            "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
+    TRY(db_script(journal, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                           "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
+                           "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
     if (empty)
         TRY(create_schema(journal));
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM dirty");
@@ -217,7 +212,7 @@ static struct error *connect_to_read(struct journal *journal)
     sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_busy_timeout(journal->db, 10000);
     if (!in_use)
-        TRY(run_script(journal, "PRAGMA locking_mode = EXCLUSIVE"));
+        TRY(db_script(journal, "PRAGMA locking_mode = EXCLUSIVE"));
     return check_format(journal, &empty);
 }
 
@@ -271,8 +266,7 @@ bool journal_wal_is_long(const struct journal *journal)
 struct error *journal_checkpoint(struct journal *journal)
 {
     journal->checkpointed_frames = journal->wal_frames;
-    if (!sqlite3_get_autocommit(journal->db))
-        TRY(run_script(journal, "COMMIT"));
+    TRY(db_script(journal, ""));
     if (sqlite3_wal_checkpoint_v2(journal->db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL))
         return db_error(journal);
     /* The next write may start the log afresh. Do it now, so that wal_frames is true again. */

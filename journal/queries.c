@@ -100,6 +100,14 @@ void events_search(struct journal *journal, const struct event_filter *filter, e
                     consider, &search);
 }
 
+void events_span(struct journal *journal, int64_t *first, int64_t *last)
+{
+    FOR_ROWS(row, journal, "SELECT min(time), max(time) FROM history") {
+        *first = db_int(row, 0);
+        *last = db_int(row, 1);
+    }
+}
+
 int64_t commit_of_event(struct journal *journal, int64_t seq)
 {
     return DB_NUMBER(journal,
@@ -137,9 +145,30 @@ void files_visit(struct journal *journal, void (*visit)(void *, const struct fil
                                  db_int(row, 4), db_text(row, 5), db_text(row, 6)});
 }
 
-int64_t attic_bytes(struct journal *journal)
+void hashed_files_measure(struct journal *journal, int64_t *files, int64_t *bytes)
 {
-    return DB_NUMBER(journal, "SELECT sum(f.size) FROM places m, places a, places f WHERE m.parent "
-                              "= 1 AND m.name = '.stagefs' "
-                              "AND a.parent = m.id AND a.name = 'attic' AND f.parent = a.id");
+    FOR_ROWS(row, journal,
+             "SELECT count(*), sum(p.size) FROM places p CROSS JOIN contents c ON c.id = version "
+             "WHERE kind = 1 AND sha256 IS NOT NULL") {
+        *files = db_int(row, 0);
+        *bytes = db_int(row, 1);
+    }
+}
+
+int64_t oldest_snapshot_commit(struct journal *journal)
+{
+    int64_t event = DB_NUMBER(journal, "SELECT min(event) FROM snapshots");
+    return event ? commit_of_event(journal, event) : 0;
+}
+
+void failures_visit(struct journal *journal, int limit,
+                    void (*visit)(void *, int64_t, int64_t, const char *, const char *),
+                    void *context)
+{
+    FOR_ROWS(row, journal,
+             "SELECT record, time, NULL, error FROM attempts UNION ALL "
+             "SELECT record, time, coalesce(target, source), cause FROM steps "
+             "CROSS JOIN records ON number = record WHERE outcome != 1 ORDER BY 2 DESC LIMIT ?",
+             INT(limit))
+        visit(context, db_int(row, 0), db_int(row, 1), db_text(row, 2), db_text(row, 3));
 }

@@ -1,6 +1,7 @@
 /* Questions about history, for the commands that inspect a journal. */
 #pragma once
 
+#include "journal/attic.h"
 #include "journal/events.h"
 
 /* What is 0 or NULL lets every event through, and so does a uid of -1. */
@@ -14,6 +15,9 @@ struct event_filter {
 
 void events_search(struct journal *journal, const struct event_filter *filter, event_visitor *visit,
                    void *context);
+
+/* The earliest and the latest time of any event. */
+void events_span(struct journal *journal, int64_t *first, int64_t *last);
 
 /* The commit that holds an event, or 0. */
 int64_t commit_of_event(struct journal *journal, int64_t seq);
@@ -36,4 +40,14 @@ struct file_row {
 void files_visit(struct journal *journal, void (*visit)(void *context, const struct file_row *file),
                  void *context);
 
-int64_t attic_bytes(struct journal *journal);
+/* The files on the store whose hash is known. */
+void hashed_files_measure(struct journal *journal, int64_t *files, int64_t *bytes);
+
+/* The commit of the oldest snapshot, or 0. */
+int64_t oldest_snapshot_commit(struct journal *journal);
+
+/* Failed requests and steps that were not done, the latest first. `path` is NULL for a request. */
+void failures_visit(struct journal *journal, int limit,
+                    void (*visit)(void *context, int64_t commit, int64_t time, const char *path,
+                                  const char *cause),
+                    void *context);

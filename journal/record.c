@@ -1,6 +1,7 @@
 /* Records in memory and in the journal's tables. */
 #include "journal/record.h"
 
+#include "base/compress.h"
 #include "journal/db.h"
 
 static void record_version_free(void *pointer)
@@ -17,6 +18,7 @@ struct record *record_new(void)
     record->versions = g_ptr_array_new_with_free_func(record_version_free);
     record->nodes = g_ptr_array_new_with_free_func(record_node_free);
     record->steps = steps_new();
+    record->attempts = g_array_new(FALSE, FALSE, sizeof(struct failed_attempt));
     return record;
 }
 
@@ -29,6 +31,7 @@ void record_free(struct record *record)
     g_ptr_array_unref(record->versions);
     g_ptr_array_unref(record->nodes);
     g_ptr_array_unref(record->steps);
+    g_array_unref(record->attempts);
     g_free(record);
 }
 
@@ -126,28 +129,42 @@ bool record_has_changes(struct journal *journal, const struct record_head *head)
 void record_head_delete(struct journal *journal, int64_t number)
 {
     DB_RUN(journal, "DELETE FROM records WHERE number = ?", INT(number));
-    outbox_put(journal, number, NULL);
+    record_text_put(journal, number, NULL);
 }
 
 /* In rows of bounded size, since SQLite limits the size of one. */
-#define OUTBOX_PART (16 * MIB)
+#define TEXT_PART (16 * MIB)
 
-void outbox_put(struct journal *journal, int64_t number, GBytes *text)
+static void free_part(void *part)
 {
-    DB_RUN(journal, "DELETE FROM outbox");
-    size_t size = 0;
-    const char *data = text ? g_bytes_get_data(text, &size) : NULL;
-    for (size_t done = 0; done < size; done += OUTBOX_PART)
-        DB_RUN(journal, "INSERT INTO outbox (number, body) VALUES (?, ?)", INT(number),
-               BLOB(data + done, MIN(size - done, OUTBOX_PART)));
+    g_bytes_unref(part);
 }
 
-GBytes *outbox_get(struct journal *journal, int64_t number)
+GPtrArray *record_text_pack(GBytes *text)
 {
-    GString *text = g_string_new(NULL);
-    FOR_ROWS(row, journal, "SELECT body FROM outbox WHERE number = ? ORDER BY part", INT(number)) {
+    GPtrArray *parts = g_ptr_array_new_with_free_func(free_part);
+    size_t size;
+    const char *data = g_bytes_get_data(text, &size);
+    for (size_t done = 0; done < size; done += TEXT_PART)
+        g_ptr_array_add(parts, compress_bytes(data + done, MIN(size - done, TEXT_PART)));
+    return parts;
+}
+
+void record_text_put(struct journal *journal, int64_t number, const GPtrArray *packed)
+{
+    DB_RUN(journal, "DELETE FROM texts WHERE record = ?", INT(number));
+    for (unsigned i = 0; packed && i < packed->len; i++)
+        DB_RUN(journal, "INSERT INTO texts VALUES (?, ?, ?)", INT(number), INT(i),
+               BLOB(g_bytes_get_data(packed->pdata[i], NULL), g_bytes_get_size(packed->pdata[i])));
+}
+
+GBytes *record_text_get(struct journal *journal, int64_t number)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    FOR_ROWS(row, journal, "SELECT body FROM texts WHERE record = ? ORDER BY part", INT(number)) {
         const char *part = sqlite3_column_blob(row, 0);
-        g_string_append_len(text, part, sqlite3_column_bytes(row, 0));
+        if (!expand_bytes(part, sqlite3_column_bytes(row, 0), TEXT_PART, text))
+            db_fail_damaged(journal, "its copy of a record cannot be unpacked");
     }
-    return g_string_free_to_bytes(text);
+    return text->len ? g_string_free_to_bytes(g_steal_pointer(&text)) : NULL;
 }

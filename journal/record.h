@@ -41,11 +41,17 @@ struct record_version {
     GBytes *sums;
 };
 
+struct failed_attempt {
+    int64_t time;
+    const char *error;
+};
+
 struct record {
     struct record_head head;
     GPtrArray *events; /* struct event, with its strings in `strings` */
     GStringChunk *strings;
     GPtrArray *versions, *nodes, *steps;
+    GArray *attempts; /* struct failed_attempt, from its note; the errors are in `strings` */
 };
 
 struct record *record_new(void);
@@ -61,8 +67,9 @@ struct record_node *record_node_new(int64_t ino);
 struct record_node *record_node_load(struct journal *journal, int64_t ino);
 void record_node_free(void *node);
 
-/* Sets head.events_hash, going on from `previous_events`, and head.hash. Needs no journal. */
-GBytes *record_encode(struct record *record, const struct sha256 *previous_events);
+/* Sets head.events_hash, going on from `previous_events`, and head.hash. Signs it unless `key` is
+ * NULL. Needs no journal. */
+GBytes *record_encode(struct record *record, const struct sha256 *previous_events, EVP_PKEY *key);
 
 /* Whether a reader would accept its size and that of each line. */
 bool record_fits_limits(GBytes *text);
@@ -79,7 +86,8 @@ GBytes *note_encode(const struct record *record, struct sha256 *hash);
 struct error *note_decode(GBytes *text, struct record *record, struct sha256 *hash);
 
 /* Brings in a record that another journal wrote: history, tree, versions and the mirror as it was
- * before the steps. `folding` is as for entry_put. */
+ * before the steps. `folding` is as for entry_put. Records past the setting "at" leave the tree
+ * as it is, and only tell where its content has gone. */
 void record_apply(struct journal *journal, const struct record *record, bool folding);
 
 /* The table of records. A number of 0 asks for the newest. With none, head->number is 0. */
@@ -90,6 +98,16 @@ void record_head_put(struct journal *journal, const struct record_head *head);
 bool record_has_changes(struct journal *journal, const struct record_head *head);
 void record_head_delete(struct journal *journal, int64_t number);
 
-/* The text of the one record that is not done. NULL removes it. */
-void outbox_put(struct journal *journal, int64_t number, GBytes *text);
-GBytes *outbox_get(struct journal *journal, int64_t number);
+/* A record's text is kept compressed. Packing it needs no journal. */
+GPtrArray *record_text_pack(GBytes *text);
+void record_text_put(struct journal *journal, int64_t number, const GPtrArray *packed);
+/* NULL if the journal does not have it. */
+GBytes *record_text_get(struct journal *journal, int64_t number);
+
+/* Notes a failed request under the commit that it holds up. Each commit takes a limited number. */
+void attempt_add(struct journal *journal, const char *error);
+/* Its note is about to be written, so later ones belong to the next commit. */
+void attempts_close(struct journal *journal, int64_t number);
+void record_add_attempt(struct record *record, int64_t time, const char *error);
+void record_load_attempts(struct journal *journal, struct record *record);
+void record_save_attempts(struct journal *journal, const struct record *record);

@@ -41,10 +41,11 @@ CREATE TABLE contents (
     refused,               -- changed on the store under outside=refuse
     strict,                -- to be read back before any source is dropped
     refs INTEGER NOT NULL DEFAULT 0, -- nodes and versions that need it
+    kept_until INTEGER NOT NULL DEFAULT 0, -- the second up to which the attic holds it anyway
     sha256 TEXT,
     sums BLOB              -- XXH3-64 of each MiB, big-endian
 );
-CREATE INDEX versions_unneeded ON contents (id) WHERE refs = 0;
+CREATE INDEX versions_unneeded ON contents (kept_until) WHERE refs = 0;
 CREATE INDEX versions_by_base ON contents (base) WHERE base IS NOT NULL;
 
 CREATE TABLE extents (
@@ -132,8 +133,13 @@ CREATE TABLE records (
     last_event INTEGER, events_hash TEXT -- the head of the chain of events
 );
 
--- The text of the record that is not done yet.
-CREATE TABLE outbox (part INTEGER PRIMARY KEY, number INTEGER, body BLOB);
+-- The records as they lie on the store, in compressed parts. Those that a checkpoint has stood in
+-- for are missing.
+CREATE TABLE texts (record INTEGER, part INTEGER, body BLOB, PRIMARY KEY (record, part));
+
+-- Requests to the store that failed and were made again, and the commit that they held up.
+CREATE TABLE attempts (record INTEGER, time, error TEXT);
+CREATE INDEX attempts_by_record ON attempts (record);
 
 CREATE TABLE steps (
     record INTEGER, seq INTEGER,
@@ -142,6 +148,7 @@ CREATE TABLE steps (
     PRIMARY KEY (record, seq)
 ) WITHOUT ROWID;
 
+CREATE INDEX history_checkpoints ON history (seq) WHERE op IN ('checkpoint', 'prune');
 CREATE INDEX history_keys ON history (detail) WHERE op = 'apply';
 
 -- Promotions, batches and transactions, which commands ask about by their ids.

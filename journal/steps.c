@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
 #include "journal/versions.h"
@@ -99,15 +100,14 @@ void step_conclude(struct journal *journal, int64_t record, size_t seq, const st
            INT((int64_t)seq), TEXT(step_op_names[step->op]),
            TEXT(step->from ? step->from->path : NULL), TEXT(step->to), INT(step->outcome),
            TEXT(step->stamp), TEXT(step->checked), TEXT(step->cause), ID(step->errnum));
-    if (step->outcome == STEP_DONE) {
-        mirror_success(journal, step);
-        return;
-    }
     if (step->outcome == STEP_LOST && step->from) {
         carry_contents_forward(journal, step->from->path);
         place_remove(journal, step->from->path);
     }
-    carry_forward(journal, step);
+    (step->outcome == STEP_DONE ? mirror_success : carry_forward)(journal, step);
+    if (step->from && (path_within(step->from->path, ATTIC) ||
+                       (step->to && path_within(step->to, ATTIC)) || step->op == STEP_DELETE))
+        attic_note_change(journal, step->from->version);
 }
 
 void steps_load_outcomes(struct journal *journal, int64_t record, GPtrArray *steps)

@@ -1,5 +1,6 @@
 #include "journal/versions.h"
 
+#include "base/clock.h"
 #include "journal/db.h"
 
 bool version_get(struct journal *journal, int64_t id, struct version *version)
@@ -37,7 +38,7 @@ static struct db_value sums_value(GBytes *sums)
 void version_add(struct journal *journal, const struct version *version, GBytes *sums)
 {
     DB_RUN(journal,
-           "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, nullif(?, ''), ?)",
+           "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, 0, nullif(?, ''), ?)",
            INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
            ID(version->base), INT(version->base_size), TEXT(version->sha256.hex), sums_value(sums));
 }
@@ -99,7 +100,8 @@ int64_t versions_epoch(const struct journal *journal)
 
 GArray *versions_unneeded(struct journal *journal)
 {
-    return DB_NUMBERS(journal, "SELECT id FROM contents WHERE refs = 0");
+    return DB_NUMBERS(journal, "SELECT id FROM contents WHERE refs = 0 AND kept_until <= ?",
+                      INT(clock_wall() / SECOND));
 }
 
 GArray *versions_built_on(struct journal *journal, int64_t id)
@@ -108,6 +110,15 @@ GArray *versions_built_on(struct journal *journal, int64_t id)
                       "SELECT id FROM contents WHERE base = ?1 UNION ALL "
                       "SELECT version FROM extents WHERE source = ?1 AND source != version",
                       INT(id));
+}
+
+GHashTable *versions_on_store_by_hash(struct journal *journal)
+{
+    GHashTable *table = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_ROWS(row, journal,
+             "SELECT sha256, version FROM versions WHERE sha256 IS NOT NULL AND on_store")
+        g_hash_table_insert(table, g_strdup(db_text(row, 0)), GSIZE_TO_POINTER(db_int(row, 1)));
+    return table;
 }
 
 GArray *extents_of(struct journal *journal, int64_t version)

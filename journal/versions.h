@@ -55,9 +55,12 @@ void version_settle(struct journal *journal, int64_t id);
 /* Changes whenever extents that were read before may no longer lead to their bytes. */
 int64_t versions_epoch(const struct journal *journal);
 
-/* Arrays of int64_t. */
+/* Arrays of int64_t. What the attic keeps for a time counts as needed. */
 GArray *versions_unneeded(struct journal *journal);
 GArray *versions_built_on(struct journal *journal, int64_t id);
+
+/* From SHA-256 to the id of a version that has a file on the store. Reads them all. */
+GHashTable *versions_on_store_by_hash(struct journal *journal);
 
 /* An array of struct extent, in order. */
 GArray *extents_of(struct journal *journal, int64_t version);

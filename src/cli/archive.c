@@ -18,7 +18,7 @@ static struct error *open_store(const char *source, const char *options, struct 
     config.store.url = g_strdup(source);
     TRY(config_open_store(&config, &archive->store));
     TRY(archive->store->ops->connect(archive->store));
-    TRY(replay_store(archive->store, 0, &archive->scratch));
+    TRY(replay(NULL, archive->store, 0, &archive->scratch));
     return journal_open_to_read(archive->scratch, &archive->journal);
 }
 
@@ -55,15 +55,12 @@ struct error *archive_open_at(const struct archive *present, const char *moment,
     int64_t commit;
     *past = (struct archive){0};
     TRY(moment_resolve(present->journal, moment, &commit));
-    if (present->store) {
-        TRY(replay_store(present->store, commit, &past->scratch));
-    } else if (present->mount) {
+    if (present->mount) {
         TRY(client_call(present->mount, json_pack("{ss sI}", "op", "replay", "commit", commit),
                         &reply));
         past->scratch = text_in(reply, "directory");
     } else {
-        return error_new(ERROR_PERMANENT, ENOENT,
-                         "a state directory has only the present tree: name the store instead");
+        TRY(replay(present->journal, present->store, commit, &past->scratch));
     }
     return journal_open_to_read(past->scratch, &past->journal);
 }

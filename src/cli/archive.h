@@ -26,6 +26,18 @@ struct error *archive_open_at(const struct archive *present, const char *moment,
 void archive_close(struct archive *archive);
 #define AUTO_ARCHIVE __attribute__((cleanup(archive_close))) struct archive
 
+struct verification {
+    gboolean deep, repair;
+    char *head, *key; /* as typed, or NULL */
+};
+
+/* verify.c. The report has "commit", "head" and "findings", and perhaps "signed_from" and
+ * "repaired". */
+struct error *archive_verify(const struct archive *archive, const struct verification *what,
+                             json_t **report);
+
+struct error *run_report(const struct command *command, char **words);
+
 enum event_format { EVENTS_TABLE, EVENTS_JSON, EVENTS_CSV };
 struct event;
 /* The context points to an enum event_format. */

@@ -1,19 +1,36 @@
+#include "base/text.h"
 #include "cli/operation.h"
 
 struct error *run_gc(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
-    gboolean dry_run = FALSE;
+    gboolean dry_run = FALSE, any_writer = FALSE, checkpoint = FALSE;
+    g_autofree char *history = NULL;
+    int64_t age = 0;
     g_auto(GStrv) rest = NULL;
     json_auto_t *reply = NULL;
     const GOptionEntry options[] = {
         FLAG_OPTION("dry-run", dry_run, "Only print what would be freed"),
+        VALUE_OPTION("history", history,
+                     "Also prune the records that are older than this, for good", "DURATION"),
+        FLAG_OPTION("any-writer", any_writer,
+                    "Also sweep what earlier writers have left in staging"),
+        FLAG_OPTION("checkpoint", checkpoint,
+                    "Also write a checkpoint, for a quick mount on a new machine"),
         TIMEOUT_OPTION(job.timeout),
         {0}};
     TRY(command_parse(command, words, options,
-                      "A mount also does this by itself, every six hours.\n", 1, 1, &rest));
+                      "Without options, a mount does this by itself every six hours.\n", 1, 1,
+                      &rest));
+    if (history && !text_parse_duration(history, &age))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "--history %.64s is not valid: expected a time such as 90d", history);
     TRY(job_start(&job, rest[0]));
-    TRY(job_call(&job, rest[0], json_pack("{ss sb}", "op", "gc", "dry_run", dry_run), &reply));
+    json_t *request = json_pack("{ss sb sb sb}", "op", "gc", "dry_run", dry_run, "any_writer",
+                                any_writer, "checkpoint", checkpoint);
+    if (history)
+        json_object_set_new(request, "history", json_integer(age));
+    TRY(job_call(&job, rest[0], request, &reply));
     print_changes(stdout, json_object_get(reply, "changes"));
     return NULL;
 }

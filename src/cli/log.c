@@ -1,13 +1,9 @@
-/* The commands log and show. */
-#include <inttypes.h>
 #include <pwd.h>
 #include <stdio.h>
 
 #include "base/text.h"
 #include "cli/archive.h"
-#include "inspect/replay.h"
 #include "journal/queries.h"
-#include "journal/record.h"
 
 /* A date alone stands for its whole day. */
 static struct error *parse_bound(const char *text, bool end, int64_t *time)
@@ -104,67 +100,4 @@ struct error *run_log(const struct command *command, char **words)
                      : csv ? EVENTS_CSV
                            : EVENTS_TABLE,
                      follow);
-}
-
-static void add_event(void *list, const struct event *event)
-{
-    json_array_append_new(list, event_as_json(event));
-}
-
-static void add_step(void *list, const struct step_row *step)
-{
-    json_t *line = json_object();
-    const char *keys[] = {"op", "from", "to", "outcome", "checked", "cause"};
-    const char *values[] = {step->op,      step->source,  step->target,
-                            step->outcome, step->checked, step->cause};
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-        put_readable(line, keys[i], values[i]);
-    json_array_append_new(list, line);
-}
-
-static void print_step(G_GNUC_UNUSED void *context, const struct step_row *step)
-{
-    g_autofree char *line = g_strdup_printf(
-        "%-7s%-7s%-9s%s%s%s%s%s", step->op, step->outcome, step->checked ? step->checked : "",
-        step->source ? step->source : "", step->source && step->target ? " -> " : "",
-        step->target ? step->target : "", step->cause ? ": " : "", step->cause ? step->cause : "");
-    g_autofree char *harmless = text_printable(line);
-    puts(harmless);
-}
-
-struct error *run_show(const struct command *command, char **words)
-{
-    g_autofree char *settings = NULL;
-    gboolean json = FALSE;
-    g_auto(GStrv) rest = NULL;
-    const GOptionEntry options[] = {
-        FLAG_OPTION("json", json, "Print one JSON object"), STORE_OPTIONS(settings), {0}};
-    TRY(command_parse(command, words, options, ARCHIVE_HELP, 2, 2, &rest));
-    AUTO_ARCHIVE archive;
-    int64_t commit;
-    struct record_head head, previous = {0};
-    TRY(archive_open(rest[0], settings, &archive));
-    TRY(moment_resolve(archive.journal, rest[1], &commit));
-    journal_enter(archive.journal);
-    record_head_get(archive.journal, commit, &head);
-    if (commit > 1)
-        record_head_get(archive.journal, commit - 1, &previous);
-    g_autofree char *time = text_time(head.time), *holder = text_printable(head.holder),
-                    *hash = text_printable(head.hash.hex);
-    json_auto_t *all = json_pack("{sI ss ss ss s[] s[]}", "commit", commit, "time", time, "holder",
-                                 holder, "sha256", hash, "events", "steps");
-    if (json) {
-        events_visit(archive.journal, previous.last_event, head.last_event, add_event,
-                     json_object_get(all, "events"));
-        steps_visit(archive.journal, commit, add_step, json_object_get(all, "steps"));
-        print_json(all);
-    } else {
-        printf("commit %" PRId64 " at %s by %s\nsha256:%s\n\nEvents:\n", commit, time, holder,
-               hash);
-        events_visit(archive.journal, previous.last_event, head.last_event, print_event,
-                     &(enum event_format){EVENTS_TABLE});
-        puts("\nSteps on the store, with their outcomes and checks:");
-        steps_visit(archive.journal, commit, print_step, NULL);
-    }
-    return journal_leave(archive.journal, NULL);
 }

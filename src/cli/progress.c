@@ -1,4 +1,5 @@
-/* Shows how publishing gets on: one line that is redrawn on a terminal, else only problems. */
+#include "cli/progress.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -8,12 +9,12 @@
 #include "base/text.h"
 #include "cli/command.h"
 
-struct meter {
-    bool terminal, drawn, warned;
-    int64_t began, sent_before, total;
-};
+struct meter meter_new(void)
+{
+    return (struct meter){.terminal = isatty(STDERR_FILENO)};
+}
 
-static void erase(struct meter *meter)
+void meter_erase(struct meter *meter)
 {
     if (meter->drawn)
         fputs("\r\033[K", stderr);
@@ -39,12 +40,12 @@ static void draw(struct meter *meter, json_t *status)
     meter->drawn = true;
 }
 
-static void show(void *context, json_t *status)
+void meter_show(void *context, json_t *status)
 {
     struct meter *meter = context;
     g_autofree char *problem = shown(status, "problem");
     if (*problem && !meter->warned) {
-        erase(meter);
+        meter_erase(meter);
         log_say(LOG_NOTICE, "waiting for the store: %s", problem);
     }
     meter->warned = *problem;
@@ -54,10 +55,10 @@ static void show(void *context, json_t *status)
 
 struct error *call_with_progress(struct channel *channel, json_t *request, json_t **reply)
 {
-    struct meter meter = {.terminal = isatty(STDERR_FILENO)};
+    struct meter meter = meter_new();
     json_object_set_new(request, "progress", json_boolean(meter.terminal));
     TRY(channel_send(channel, json_incref(request)));
-    struct error *error = client_await(channel, show, &meter, reply);
-    erase(&meter);
+    struct error *error = client_await(channel, meter_show, &meter, reply);
+    meter_erase(&meter);
     return error;
 }

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "content/internal.h"
+#include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/events.h"
 #include "journal/tree.h"
@@ -209,7 +210,7 @@ static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
 {
     struct content *content = fetch->content;
     journal_enter(content->journal);
-    g_autoptr(GPtrArray) places = places_of_version(content->journal, fetch->blob->id);
+    g_autoptr(GPtrArray) places = places_with_content(content->journal, fetch->blob->id);
     fetch->place = rank < places->len ? places->pdata[rank] : NULL;
     *last = rank + 1 >= places->len;
     if (!fetch->place || fetch->place->kind == PLACE_UPLOAD)

@@ -3,24 +3,14 @@
 #include "base/scope.h"
 #include "control/batch_text.h"
 #include "control/request.h"
-#include "inspect/audit.h"
 #include "inspect/replay.h"
-
-struct error *handle_audit(struct request *request)
-{
-    json_t *findings = json_array();
-    json_object_set_new(request->reply, "findings", findings);
-    struct sha256 head = field_hash(request->fields, "head");
-    return audit(request->volume->journal, request->volume->store,
-                 field_flag(request->fields, "deep"), *head.hex ? head.hex : NULL, findings);
-}
 
 /* The client removes the directory. */
 struct error *handle_replay(struct request *request)
 {
     g_autofree char *directory = NULL;
-    TRY(replay_store(request->volume->store, field_number(request->fields, "commit", 0, INT64_MAX),
-                     &directory));
+    TRY(replay(request->volume->journal, request->volume->store,
+               field_number(request->fields, "commit", 1, INT64_MAX), &directory));
     field_put_text(request->reply, "directory", directory);
     return NULL;
 }
@@ -48,7 +38,7 @@ static struct error *import_past(struct request *request, const char *path, int6
     struct journal *past = NULL;
     int64_t commit;
     TRY(moment_resolve(volume->journal, moment ? moment : "", &commit));
-    TRY(replay_store(volume->store, commit, &directory));
+    TRY(replay(volume->journal, volume->store, commit, &directory));
     struct error *error = journal_open(directory, &past);
     error = error ? error : fs_import(volume->fs, past, path, clone, "item", missing);
     journal_close(past);
@@ -102,25 +92,4 @@ struct error *handle_restore(struct request *request)
     struct error *error = import_past(request, path, scratch.id);
     error = error ? error : put_in_place(request, scratch.id, to ? to : path, !to);
     return error_first(error, fs_abort(request->volume->fs, scratch.id, true));
-}
-
-struct error *handle_gc(struct request *request)
-{
-    struct publisher *publisher = request->volume->publisher;
-    g_autoptr(GPtrArray) garbage = NULL;
-    bool trial = field_flag(request->fields, "dry_run");
-    if (request->volume->config->read_only)
-        return error_new(ERROR_PERMANENT, EROFS, "only the writer can free anything");
-    TRY(publisher_find_garbage(publisher, &garbage));
-    json_t *list = json_array();
-    json_object_set_new(request->reply, "changes", list);
-    FOR_EACH(char, name, garbage) {
-        json_t *line = json_pack("{ss}", "what", "unneeded");
-        field_put_text(line, "path", name);
-        json_array_append_new(list, line);
-    }
-    if (trial)
-        return NULL;
-    publisher_plan_sweep(publisher);
-    return request_publish(request);
 }

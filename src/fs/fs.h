@@ -16,6 +16,7 @@ struct fs_options {
     int64_t refresh;  /* how old a directory's listing may get */
     int64_t patience; /* how long an operation waits for a store that makes no progress */
     bool refuse_outside;
+    bool past; /* the tree is that of an earlier commit, which no listing can tell about */
 };
 
 struct fs_hooks {

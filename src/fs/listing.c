@@ -77,7 +77,7 @@ static void run_listing(void *argument)
 
 static void start(struct listing *listing, bool urgent)
 {
-    if (listing->running || listing->fs->stopping)
+    if (listing->running || listing->fs->stopping || listing->fs->options.past)
         return;
     listing->running = true;
     pool_submit(listing->fs->listers, run_listing, listing, urgent);
@@ -133,6 +133,12 @@ struct error *listing_visit(struct fs *fs, int64_t directory)
     if (age < fs->options.refresh / 2 || !node_get(fs->journal, directory, &node) ||
         !S_ISDIR(node.mode) || node.nlink == 0 || node.tx)
         return NULL;
+    if (fs->options.past)
+        return node.listed || directory == ROOT_INO
+                   ? NULL
+                   : error_new(ERROR_PERMANENT, EIO,
+                               "a directory had not been listed yet at that moment, so its names "
+                               "are unknown");
     listing = listing_of(fs, directory);
     struct error *error = NULL;
     listing->waiters++;

@@ -1,6 +1,7 @@
 /* The way back: asking for snapshots, and bringing in a tree from another journal. */
 #include "base/path.h"
 #include "fs/internal.h"
+#include "journal/attic.h"
 
 struct snapshotting {
     struct fs *fs;
@@ -43,13 +44,25 @@ struct importer {
     int64_t clone;
     GHashTable *copies; /* an inode of the past to its copy */
     GPtrArray *missing;
+    GHashTable *by_hash; /* every version on the store; made when it is first needed */
 };
 
-static bool is_kept(struct journal *journal, int64_t id)
+/* The version, or else another with the same content, if any is still at hand. */
+static int64_t find_kept(struct importer *importer, int64_t id)
 {
+    struct journal *journal = importer->fs->journal;
     struct version version;
-    return version_get(journal, id, &version) &&
-           (version.home != HOME_STORE || version_has_place(journal, id));
+    if (version_get(journal, id, &version) &&
+        (version.home != HOME_STORE || version_has_place(journal, id)))
+        return id;
+    if (!*version.sha256.hex)
+        version_get(importer->past, id, &version);
+    g_autoptr(place_t) twin = attic_find(journal, version.sha256.hex);
+    if (twin)
+        return twin->version;
+    if (!importer->by_hash)
+        importer->by_hash = versions_on_store_by_hash(journal);
+    return (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(importer->by_hash, version.sha256.hex));
 }
 
 /* Empty content is always at hand. */
@@ -64,13 +77,12 @@ static int64_t add_empty_version(struct journal *journal)
     return version.id;
 }
 
-static void import(const struct importer *importer, int64_t ino, struct fs_name name,
-                   const char *path)
+static void import(struct importer *importer, int64_t ino, struct fs_name name, const char *path)
 {
     struct journal *journal = importer->fs->journal;
     struct node node, copy;
     node_get(importer->past, ino, &node);
-    if ((node.version && node.size && !is_kept(journal, node.version)) ||
+    if ((node.version && node.size && !(node.version = find_kept(importer, node.version))) ||
         (S_ISDIR(node.mode) && !node.listed))
         g_ptr_array_add(importer->missing, g_strconcat("/", path, NULL));
     if (node_get(journal,
@@ -107,9 +119,10 @@ struct error *fs_import(struct fs *fs, struct journal *past, const char *path, i
     journal_enter(fs->journal);
     journal_enter(past);
     int64_t ino = tree_resolve(past, path);
+    struct importer importer = {fs, past, clone, copies, missing, NULL};
     if (ino)
-        import(&(struct importer){fs, past, clone, copies, missing}, ino,
-               (struct fs_name){clone, name}, path);
+        import(&importer, ino, (struct fs_name){clone, name}, path);
+    g_clear_pointer(&importer.by_hash, g_hash_table_unref);
     struct error *error =
         !ino ? error_new(ERROR_PERMANENT, ENOENT, "/%s did not exist then", path)
         : missing->len

@@ -1,108 +1,62 @@
-#include "inspect/audit.h"
-
+/* Checks the files on a store against the mirror. */
 #include <errno.h>
 
+#include "base/clock.h"
 #include "base/path.h"
-#include "base/pool.h"
 #include "base/scope.h"
 #include "content/content.h"
+#include "inspect/auditor.h"
 #include "journal/lines.h"
-#include "publish/ledger.h"
+#include "journal/queries.h"
+#include "journal/tree.h"
 
-struct auditor {
-    struct journal *journal;
-    struct store *store;
-    bool deep;
-    struct pool *pool;
-    pthread_mutex_t lock;
-    json_t *findings;
-};
+#define PROGRESS_INTERVAL (250 * MILLISECOND)
 
-static void add_finding(struct auditor *auditor, const char *what, const char *path,
-                        const char *detail)
+void audit_add_finding(struct auditor *auditor, const char *what, const char *path,
+                       const char *detail)
 {
     json_t *finding = json_pack("{ss}", "what", what);
     field_put_text(finding, "path", path);
     field_put_text(finding, "detail", detail);
     LOCKED(&auditor->lock);
-    json_array_append_new(auditor->findings, finding);
+    json_array_append_new(json_object_get(auditor->report, "findings"), finding);
 }
 
-/* Damage is a finding; any other error ends the audit. */
-static struct error *note_damage(struct auditor *auditor, const char *path, struct error *error)
+static struct error *advance(struct auditor *auditor, int64_t files, int64_t bytes)
 {
-    if (!error_is(error, ERROR_DAMAGED) && !error_is(error, ERROR_ABSENT))
-        return error;
-    add_finding(auditor, error->kind == ERROR_ABSENT ? "missing" : "damaged", path, error->message);
-    error_free(error);
-    return NULL;
-}
-
-static struct error *check_stored_record(struct auditor *auditor, const struct record_head *head)
-{
-    g_autofree char *key = ledger_record_key(head->number),
-                    *note = ledger_note_key(head, NOTE_DONE);
-    g_autoptr(record_t) record = NULL;
-    struct error *error = ledger_read(auditor->store, head->number, &record, NULL);
-    if (error)
-        return note_damage(auditor, key, error);
-    if (!record || !g_str_equal(record->head.hash.hex, head->hash.hex)) {
-        add_finding(auditor, record ? "damaged" : "missing", key,
-                    record ? "it is not the record that the journal knows" : NULL);
+    LOCKED(&auditor->lock);
+    auditor->files_left -= files;
+    auditor->bytes_read += bytes;
+    if (!auditor->options->progress || clock_steady() < auditor->next_progress)
         return NULL;
-    }
-    error = ledger_read_note(auditor->store, record, NOTE_DONE);
-    if (!error && !g_str_equal(record->head.outcome_hash.hex, head->outcome_hash.hex))
-        add_finding(auditor, "damaged", note, "it is not the note that the journal knows");
-    return note_damage(auditor, note, error);
+    auditor->next_progress = clock_steady() + PROGRESS_INTERVAL;
+    json_auto_t *status =
+        json_pack("{s{sI sI} sI}", "backlog", "files", MAX(auditor->files_left, 0), "bytes",
+                  auditor->bytes, "bytes_sent", auditor->bytes_read);
+    return auditor->options->progress(auditor->options->context, status);
 }
 
-static void add_event(void *record, const struct event *event)
+struct hashing {
+    struct auditor *auditor;
+    EVP_MD_CTX *state;
+};
+
+static struct error *add_to_hash(void *context, const void *data, size_t size)
 {
-    record_add_event(record, event);
+    const struct hashing *hashing = context;
+    sha256_add(hashing->state, data, size);
+    return advance(hashing->auditor, 0, (int64_t)size);
 }
 
-static struct error *check_commit(void *context, size_t index)
+static struct error *hash_with_progress(struct auditor *auditor, const char *key,
+                                        struct sha256 *hash)
 {
-    struct auditor *auditor = context;
-    g_autoptr(record_t) record = record_new();
-    struct record_head previous = {0};
-    journal_enter(auditor->journal);
-    bool known = record_head_get(auditor->journal, (int64_t)index + 1, &record->head);
-    if (index > 0)
-        record_head_get(auditor->journal, (int64_t)index, &previous);
-    events_visit(auditor->journal, previous.last_event, record->head.last_event, add_event, record);
-    TRY(journal_leave(auditor->journal, NULL));
-    record->head.previous = previous.hash;
-    g_autofree char *name = g_strdup_printf("commit %zu in the journal", index + 1);
-    TRY(note_damage(auditor, name,
-                    known ? record_check_link(record, &previous) : error_posix(ENOENT)));
-    return known && auditor->store && record->head.state == RECORD_DONE
-               ? check_stored_record(auditor, &record->head)
-               : NULL;
-}
-
-static struct error *check_chain(struct auditor *auditor, const char *wanted)
-{
-    struct record_head head, each;
-    int64_t highest = 0;
-    if (auditor->store)
-        TRY(ledger_highest(auditor->store, &highest));
-    bool found = !wanted;
-    journal_enter(auditor->journal);
-    record_head_get(auditor->journal, 0, &head);
-    for (int64_t number = head.number; number > 0 && !found; number--)
-        found =
-            record_head_get(auditor->journal, number, &each) && g_str_equal(each.hash.hex, wanted);
-    TRY(journal_leave(auditor->journal, NULL));
-    if (!found)
-        add_finding(auditor, "missing", wanted,
-                    "no record has this hash: the chain was rewritten or shortened");
-    /* A follower, or a reader of the bare store, may be one commit behind. */
-    g_autofree char *key = ledger_record_key(highest);
-    if (highest > head.number + 1)
-        add_finding(auditor, "unknown", key, "the journal ends before it");
-    return pool_for(auditor->pool, head.number, check_commit, auditor);
+    struct hashing hashing = {auditor, sha256_begin()};
+    struct error *error = auditor->store->ops->get(
+        auditor->store, key, 0, -1, &(struct store_sink){add_to_hash, &hashing}, NULL);
+    *hash = sha256_peek(hashing.state);
+    EVP_MD_CTX_free(hashing.state);
+    return error ? error : advance(auditor, 1, 0);
 }
 
 struct folder {
@@ -131,8 +85,8 @@ static struct error *compare_file(const struct folder *folder, const struct plac
     TRY(journal_leave(auditor->journal, NULL));
     bool same = store_same_file(&expected, &found);
     /* The hash outranks the stamp, which copying a store changes. */
-    if (auditor->deep && *version.sha256.hex && found.type == STORE_FILE) {
-        TRY(hash_on_store(auditor->store, place->path, &hash));
+    if (auditor->options->deep && *version.sha256.hex && found.type == STORE_FILE) {
+        TRY(hash_with_progress(auditor, place->path, &hash));
         same = g_str_equal(hash.hex, version.sha256.hex);
     }
     *what = same ? NULL : found.type == STORE_NOTHING ? "missing" : "changed";
@@ -148,7 +102,7 @@ static struct error *report_unless_busy(const struct folder *folder, const char 
                 g_hash_table_contains(folder->watch->spoiled_names, path_name(path));
     TRY(journal_leave(folder->auditor->journal, NULL));
     if (what && !busy)
-        add_finding(folder->auditor, what, path, NULL);
+        audit_add_finding(folder->auditor, what, path, NULL);
     return NULL;
 }
 
@@ -199,13 +153,21 @@ static struct error *check_directory(struct auditor *auditor, const struct place
     return journal_leave(auditor->journal, error);
 }
 
-struct error *audit(struct journal *journal, struct store *store, bool deep, const char *head,
-                    json_t *findings)
+struct error *audit(struct journal *journal, struct store *store,
+                    const struct audit_options *options, json_t *report)
 {
-    struct auditor auditor = {
-        journal, store, deep, pool_new(store ? store->connections : 1), PTHREAD_MUTEX_INITIALIZER,
-        findings};
-    struct error *error = check_chain(&auditor, head);
+    struct auditor auditor = {.journal = journal,
+                              .store = store,
+                              .options = options,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .report = report};
+    json_object_set_new(report, "findings", json_array());
+    journal_enter(journal);
+    if (options->deep)
+        hashed_files_measure(journal, &auditor.files_left, &auditor.bytes);
+    TRY(journal_leave(journal, NULL));
+    auditor.pool = pool_new(store ? store->connections : 1);
+    struct error *error = audit_chain(&auditor);
     if (!error && store)
         error = check_directory(&auditor, &(struct place){.path = "", .ino = ROOT_INO});
     pool_free(auditor.pool);

@@ -3,11 +3,21 @@
 
 #include <jansson.h>
 
+#include "base/digest.h"
 #include "journal/journal.h"
 #include "store/store.h"
 
-/* Adds an object with "what", "path" and "detail" to `findings` for each thing that is wrong. With
- * a NULL store only the journal's own chain is checked. `head`, unless NULL, is the hash of a
- * record that must be in the chain. Called without the journal's lock. */
-struct error *audit(struct journal *journal, struct store *store, bool deep, const char *head,
-                    json_t *findings);
+struct audit_options {
+    bool deep;
+    const char *head; /* the hash of a record that must be in the chain, or NULL */
+    EVP_PKEY *key;    /* must have signed the newest record, and all since the first that it has */
+    /* Hears how far a deep check is, in the form of a mount's status. An error ends the audit. */
+    struct error *(*progress)(void *context, json_t *status);
+    void *context;
+};
+
+/* Adds an object with "what", "path" and "detail" to the report's "findings" for each thing that is
+ * wrong, and sets "signed_from". With a NULL store only the journal's own chain is checked. Called
+ * without the journal's lock. */
+struct error *audit(struct journal *journal, struct store *store,
+                    const struct audit_options *options, json_t *report);

@@ -7,67 +7,148 @@
 #include "base/text.h"
 #include "journal/queries.h"
 #include "journal/snapshots.h"
+#include "publish/checkpoint_files.h"
 #include "publish/ledger.h"
 
-/* Sets *more unless the log ends here. */
-static struct error *replay_next(struct store *store, struct journal *journal,
-                                 struct record_head *head, bool *more)
+struct player {
+    struct journal *known, *scratch;
+    struct store *store;
+    struct record_head head;
+};
+
+static struct error *needs_store(int64_t number)
 {
+    return error_new(ERROR_PERMANENT, ENOENT,
+                     "this state directory has no copy of commit %" PRId64
+                     ", since it began with a "
+                     "checkpoint or was pruned: name the store instead",
+                     number);
+}
+
+/* Gives NULL unless the known journal has the record, and that is done. */
+static struct error *read_known(struct journal *known, int64_t number, struct record **record,
+                                GBytes **text)
+{
+    struct record_head head;
+    journal_enter(known);
+    bool done = record_head_get(known, number, &head) && head.state == RECORD_DONE;
+    *text = done ? record_text_get(known, number) : NULL;
+    TRY(journal_leave(known, NULL));
+    if (!*text)
+        return NULL;
+    TRY(error_wrap(record_decode(*text, record), "commit %" PRId64 " in %s", number,
+                   journal_directory(known)));
+    (*record)->head.state = RECORD_DONE;
+    (*record)->head.outcome_hash = head.outcome_hash;
+    journal_enter(known);
+    steps_load_outcomes(known, number, (*record)->steps);
+    return journal_leave(known, NULL);
+}
+
+static struct error *read_next(const struct player *player, struct record **record, GBytes **text)
+{
+    int64_t number = player->head.number + 1;
+    if (player->known)
+        TRY(read_known(player->known, number, record, text));
+    if (*record)
+        return error_wrap(record_check_link(*record, &player->head),
+                          "commit %" PRId64 " in the journal", number);
+    if (!player->store)
+        return needs_store(number);
+    TRY(ledger_read(player->store, number, record, text));
+    if (!*record)
+        return NULL;
+    g_autofree char *key = ledger_record_key(number);
+    TRY(ledger_blame(player->store, key, record_check_link(*record, &player->head)));
+    return error_ignore(
+        error_ignore(ledger_read_note(player->store, *record, NOTE_DONE), ERROR_ABSENT),
+        ERROR_DAMAGED);
+}
+
+/* Sets *more unless the log ends here. */
+static struct error *replay_next(struct player *player, bool *more)
+{
+    struct journal *journal = player->scratch;
     g_autoptr(record_t) record = NULL;
-    g_autofree char *key = ledger_record_key(head->number + 1);
-    TRY(ledger_read(store, head->number + 1, &record, NULL));
-    if (record) {
-        TRY(ledger_blame(store, key, record_check_link(record, head)));
-        TRY(error_ignore(error_ignore(ledger_read_note(store, record, NOTE_DONE), ERROR_ABSENT),
-                         ERROR_DAMAGED));
-    }
+    g_autoptr(GBytes) text = NULL;
+    TRY(read_next(player, &record, &text));
     *more = record && record->head.state == RECORD_DONE;
     if (!*more)
         return NULL;
-    *head = record->head;
+    player->head = record->head;
+    /* So that a second replay, to an earlier commit, need not download it again. */
+    g_autoptr(GPtrArray) packed = player->known ? NULL : record_text_pack(text);
     journal_enter(journal);
     record_apply(journal, record, false);
+    record_text_put(journal, record->head.number, packed);
     for (size_t seq = 0; seq < record->steps->len; seq++)
         if (((struct step *)record->steps->pdata[seq])->outcome != STEP_PENDING)
-            step_conclude(journal, head->number, seq, record->steps->pdata[seq]);
+            step_conclude(journal, record->head.number, seq, record->steps->pdata[seq]);
     struct error *error = journal_commit(journal, NULL);
     return journal_leave(
         journal, error || !journal_wal_is_long(journal) ? error : journal_checkpoint(journal));
 }
 
-static struct error *replay_into(struct store *store, struct journal *journal, int64_t commit)
+/* Only a base is taken on trust, as `verify` checks it against the record that has announced it. */
+static struct error *start(struct player *player, bool from_checkpoint)
 {
-    struct record_head head = {0};
+    bool has_first = false;
+    if (player->known) {
+        journal_enter(player->known);
+        g_autoptr(GBytes) first = record_text_get(player->known, 1);
+        has_first = first != NULL;
+        TRY(journal_leave(player->known, NULL));
+    }
+    if (player->store && !has_first)
+        TRY(from_checkpoint ? checkpoint_load_newest(player->store, player->scratch, INT64_MAX)
+                            : checkpoint_load_base(player->store, player->scratch));
+    journal_enter(player->scratch);
+    record_head_get(player->scratch, 0, &player->head);
+    return journal_leave(player->scratch, NULL);
+}
+
+static struct error *play(struct player *player, int64_t commit, bool from_checkpoint)
+{
     int64_t highest = commit;
     if (!commit)
-        TRY(ledger_highest(store, &highest));
-    for (bool more = true; more && (!commit || head.number < commit);)
-        TRY(replay_next(store, journal, &head, &more));
+        TRY(ledger_highest(player->store, &highest));
+    TRY(start(player, from_checkpoint));
+    if (commit && commit < player->head.number)
+        return error_new(ERROR_PERMANENT, ENOENT,
+                         "history up to commit %" PRId64 " has been pruned", player->head.number);
+    for (bool more = true; more && (!commit || player->head.number < commit);)
+        TRY(replay_next(player, &more));
     /* The very last commit may still be running. */
-    if (head.number >= highest - !commit)
-        return head.number
-                   ? NULL
-                   : error_new(ERROR_PERMANENT, ENOENT, "%s has no stagefs history", store->name);
-    g_autofree char *key = ledger_record_key(head.number + 1);
-    return ledger_blame(store, key,
+    if (player->head.number >= highest - !commit)
+        return player->head.number ? NULL
+                                   : error_new(ERROR_PERMANENT, ENOENT, "%s has no stagefs history",
+                                               player->store->name);
+    g_autofree char *key = ledger_record_key(player->head.number + 1);
+    return ledger_blame(player->store, key,
                         error_new(ERROR_DAMAGED, EIO, "it or its note is missing or incomplete"));
 }
 
-struct error *replay_store(struct store *store, int64_t commit, char **result)
+static struct error *play_in_scratch(struct player player, int64_t commit, bool from_checkpoint,
+                                     char **result)
 {
     g_autofree char *directory = g_dir_make_tmp("stagefs-XXXXXX", NULL);
-    struct journal *journal = NULL;
     if (!directory)
         return error_new(ERROR_PERMANENT, EIO, "cannot make a scratch directory in %s: set TMPDIR",
                          g_get_tmp_dir());
-    struct error *error = journal_open(directory, &journal);
-    error = error ? error : replay_into(store, journal, commit);
-    journal_close(journal);
+    struct error *error = journal_open(directory, &player.scratch);
+    error = error ? error : play(&player, commit, from_checkpoint);
+    journal_close(player.scratch);
     if (error)
         replay_remove(directory);
     else
         *result = g_steal_pointer(&directory);
     return error;
+}
+
+struct error *replay(struct journal *known, struct store *store, int64_t commit, char **directory)
+{
+    return play_in_scratch((struct player){.known = known, .store = store}, commit, false,
+                           directory);
 }
 
 void replay_remove(const char *directory)
@@ -103,4 +184,16 @@ struct error *moment_resolve(struct journal *journal, const char *text, int64_t 
     return done ? NULL
                 : error_new(ERROR_PERMANENT, ENOENT, "there is no finished commit for \"%.64s\"",
                             text);
+}
+
+struct error *moment_resolve_on_store(struct store *store, const char *text, int64_t *commit)
+{
+    g_autofree char *directory = NULL;
+    struct journal *journal = NULL;
+    TRY(play_in_scratch((struct player){.store = store}, 0, true, &directory));
+    struct error *error = journal_open_to_read(directory, &journal);
+    error = error ? error : moment_resolve(journal, text, commit);
+    journal_close(journal);
+    replay_remove(directory);
+    return error;
 }

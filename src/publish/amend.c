@@ -1,8 +1,7 @@
 /* Fits a cut to what the store will really hold.
  *
  * A record names only content that is on the store. So a file that could not be staged keeps the
- * content that its name has there, or is left out, and is parked for a later commit. And content
- * that is about to lose its last name, while something here still needs it, goes to the attic. */
+ * content that its name has there, or is left out, and is parked for a later commit. */
 #include "publish/internal.h"
 
 struct amender {
@@ -126,50 +125,6 @@ static void substitute_held(struct amender *amender)
     }
 }
 
-static bool has_copy_elsewhere(struct journal *journal, int64_t version, GHashTable *leaving)
-{
-    g_autoptr(GPtrArray) places = places_of_version(journal, version);
-    FOR_EACH(struct place, place, places)
-        if (place->kind == PLACE_FILE && !g_hash_table_contains(leaving, place->path))
-            return true;
-    return false;
-}
-
-/* A layer that replaces its base under the same name stops needing it in that very step. */
-static bool must_keep(struct amender *amender, const struct place *place,
-                      const struct place *successor, GHashTable *leaving)
-{
-    struct version version;
-    bool by_time = amender->publisher->options.keep && place->size > 0 &&
-                   !path_within(place->path, STORE_META);
-    return place->kind == PLACE_FILE && version_get(amender->journal, place->version, &version) &&
-           version.home == HOME_STORE &&
-           (by_time || content_is_needed(amender->publisher->content, version.id,
-                                         successor ? successor->version : 0)) &&
-           !has_copy_elsewhere(amender->journal, version.id, leaving);
-}
-
-static void fill_attic(struct amender *amender)
-{
-    struct cut *cut = amender->cut;
-    g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
-    FOR_EACH(struct place, wanted, cut->after) {
-        g_hash_table_add(amender->wanted_versions, KEY(wanted->version));
-        g_hash_table_insert(successors, wanted->path, wanted);
-    }
-    FOR_EACH(struct place, place, cut->before)
-        g_hash_table_add(leaving, place->path);
-    FOR_EACH(struct place, place, cut->before) {
-        if (g_hash_table_contains(amender->wanted_versions, KEY(place->version)) ||
-            !must_keep(amender, place, g_hash_table_lookup(successors, place->path), leaving))
-            continue;
-        g_ptr_array_add(cut->after,
-                        attic_place(amender->journal, place, amender->publisher->options.keep));
-        g_hash_table_add(amender->wanted_versions, KEY(place->version));
-    }
-}
-
 void cut_amend(struct publisher *publisher, struct cut *cut)
 {
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
@@ -178,5 +133,5 @@ void cut_amend(struct publisher *publisher, struct cut *cut)
     if (cut->held->len > 0)
         substitute_held(&amender);
     publisher->host.sweep(publisher->host.context);
-    fill_attic(&amender);
+    cut_fill_attic(publisher, cut);
 }

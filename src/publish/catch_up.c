@@ -1,6 +1,7 @@
 /* Brings a journal up to the store's newest record. */
 #include <inttypes.h>
 
+#include "publish/checkpoint_files.h"
 #include "publish/internal.h"
 
 static struct error *read_head(struct publisher *publisher, int64_t number,
@@ -48,7 +49,8 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
         return error_new(ERROR_CONFLICT, ENODEV,
                          "%s is not the volume that the state directory %s belongs to: commit "
                          "%" PRId64 " is %s there. Check that its disk is mounted and its address "
-                         "is right; to use it as it is, mount with a new state directory",
+                         "is right; to use it as it is, or if its history has been pruned past "
+                         "that commit, mount with a new state directory",
                          store->name, journal_directory(publisher->journal), head->number,
                          record ? "different" : "missing");
     if (head->state != RECORD_DONE || publisher->options.follow)
@@ -56,15 +58,34 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
     /* The store has lost the note, as a power cut there can make it. */
     journal_enter(publisher->journal);
     steps_load_outcomes(publisher->journal, head->number, record->steps);
+    record_load_attempts(publisher->journal, record);
     TRY(journal_leave(publisher->journal, NULL));
     return ledger_write_note(store, record, NOTE_DONE);
+}
+
+/* A journal that has just been filled from a base has no record of its own on the store. The next
+ * must be there, and is checked against the base when it is applied. */
+static struct error *confirm_base(struct publisher *publisher, int64_t number, bool *confirmed)
+{
+    journal_enter(publisher->journal);
+    bool at_base = number > 0 && setting_number(publisher->journal, "began_at_base") == number;
+    TRY(journal_leave(publisher->journal, NULL));
+    g_autofree char *key = ledger_record_key(number + 1);
+    struct store_item next = {.type = STORE_NOTHING};
+    if (at_base)
+        TRY(store_look(publisher->store, key, &next));
+    *confirmed = next.type == STORE_FILE;
+    return NULL;
 }
 
 struct error *confirm_volume(struct publisher *publisher)
 {
     struct record_head head;
-
+    bool confirmed = false;
     TRY(read_head(publisher, 0, &head));
+    TRY(confirm_base(publisher, head.number, &confirmed));
+    if (confirmed)
+        return NULL;
     if (head.state == RECORD_PREPARED && head.number == 1)
         return NULL;
     if (head.state == RECORD_PREPARED)
@@ -78,10 +99,8 @@ void record_move_on(struct journal *journal, struct record_head *head, enum reco
         dirty_clear_prepared(journal);
     head->state = state;
     record_head_put(journal, head);
-    if (state == RECORD_DONE) {
-        outbox_put(journal, head->number, NULL);
+    if (state == RECORD_DONE)
         places_clear_busy(journal);
-    }
 }
 
 struct error *load_unfinished(struct publisher *publisher, struct record **result, GBytes **body)
@@ -91,10 +110,12 @@ struct error *load_unfinished(struct publisher *publisher, struct record **resul
     *result = NULL;
     journal_enter(journal);
     record_head_get(journal, 0, &head);
-    g_autoptr(GBytes) text = head.state == RECORD_DONE ? NULL : outbox_get(journal, head.number);
+    g_autoptr(GBytes) text =
+        head.state == RECORD_DONE ? NULL : record_text_get(journal, head.number);
     TRY(journal_leave(journal, NULL));
-    if (!text)
+    if (head.state == RECORD_DONE)
         return NULL;
+    text = text ? text : g_bytes_new(NULL, 0);
     g_autoptr(record_t) record = NULL;
     TRY(error_wrap(record_decode(text, &record),
                    "the journal in %s is damaged; move it aside and mount with -o takeover. Its "
@@ -137,6 +158,8 @@ struct error *adopt_note(struct publisher *publisher, struct record *record, enu
     for (size_t seq = 0; seq < record->steps->len; seq++)
         if (pending[seq])
             conclude_noted(publisher->journal, record, seq);
+    if (kind == NOTE_DONE)
+        record_save_attempts(publisher->journal, record);
     record_move_on(publisher->journal, &record->head,
                    kind == NOTE_DONE ? RECORD_DONE : RECORD_GATHERED);
     return journal_leave(publisher->journal, NULL);
@@ -177,7 +200,7 @@ static struct error *settle_prepared(struct publisher *publisher, struct record 
 
 struct download {
     struct record *record;
-    GBytes *text;
+    GPtrArray *packed; /* its text */
     struct error *error, *note_error;
 };
 
@@ -193,7 +216,9 @@ static struct error *download(void *context, size_t index)
     const struct batch *batch = context;
     struct store *store = batch->publisher->store;
     struct download *item = &batch->downloads[index];
-    item->error = ledger_read(store, batch->first + (int64_t)index, &item->record, &item->text);
+    g_autoptr(GBytes) text = NULL;
+    item->error = ledger_read(store, batch->first + (int64_t)index, &item->record, &text);
+    item->packed = item->record ? record_text_pack(text) : g_ptr_array_new();
     if (item->record)
         item->note_error = ledger_read_note(store, item->record, NOTE_DONE);
     if (item->note_error && !is_unusable_note(item->note_error))
@@ -205,7 +230,7 @@ static void batch_clear(struct batch *batch)
 {
     for (size_t i = 0; i < batch->count; i++) {
         record_free(batch->downloads[i].record);
-        g_bytes_unref(batch->downloads[i].text);
+        g_clear_pointer(&batch->downloads[i].packed, g_ptr_array_unref);
         error_free(batch->downloads[i].error);
         error_free(batch->downloads[i].note_error);
     }
@@ -243,8 +268,7 @@ static struct error *apply(struct publisher *publisher, struct download *item,
     record_apply(journal, record, store_has(publisher->store, STORE_FOLDS_CASE));
     for (size_t seq = 0; seq < record->steps->len; seq++)
         conclude_noted(journal, record, seq);
-    if (item->note_error)
-        outbox_put(journal, record->head.number, item->text);
+    record_text_put(journal, record->head.number, item->packed);
     return NULL;
 }
 
@@ -299,14 +323,28 @@ static struct error *check_complete(struct publisher *publisher, int64_t highest
                                   highest));
 }
 
+/* A journal that has shown anything, even without records, is no longer new. */
+static struct error *start_from_checkpoint(struct publisher *publisher)
+{
+    struct journal *journal = publisher->journal;
+    journal_enter(journal);
+    bool is_new = !record_head_get(journal, 0, &(struct record_head){0}) &&
+                  !setting_number(journal, "mounted");
+    int64_t at = setting_number(journal, "at");
+    TRY(journal_leave(journal, NULL));
+    return is_new ? checkpoint_load_newest(publisher->store, journal, at ? at : INT64_MAX) : NULL;
+}
+
 struct error *catch_up(struct publisher *publisher, bool thorough, bool *diverged)
 {
     LOCKED(&publisher->catching_up);
     int64_t highest = 0;
     g_autoptr(record_t) unfinished = NULL;
-    TRY(confirm_volume(publisher));
     if (thorough)
         TRY(ledger_highest(publisher->store, &highest));
+    if (highest > 0)
+        TRY(start_from_checkpoint(publisher));
+    TRY(confirm_volume(publisher));
     TRY(load_unfinished(publisher, &unfinished, NULL));
     if (unfinished && unfinished->head.state == RECORD_PREPARED)
         TRY(settle_prepared(publisher, unfinished, diverged));

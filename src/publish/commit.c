@@ -60,25 +60,33 @@ static struct error *roll_forward(struct publisher *publisher, struct record *re
         TRY(set_state(publisher, record, RECORD_STORED));
     }
     TRY(execute(publisher, record, fresh));
+    journal_enter(publisher->journal);
+    attempts_close(publisher->journal, record->head.number);
+    record_load_attempts(publisher->journal, record);
+    TRY(journal_leave(publisher->journal, NULL));
     TRY(with_retries(publisher, write_done_note, &writing));
     TRY(set_state(publisher, record, RECORD_DONE));
     remove_spent_files(publisher, record);
+    FOR_EACH(struct event, event, record->events)
+        if (g_str_equal(event->op, "checkpoint") || g_str_equal(event->op, "prune"))
+            publisher->sweep_due = 0;
     return NULL;
 }
 
 static struct error *commit_record(struct publisher *publisher, struct record *record,
                                    const struct record_head *previous, int64_t cut, bool fresh)
 {
-    g_autoptr(GBytes) text = record_encode(record, &previous->events_hash);
+    g_autoptr(GBytes) text = record_encode(record, &previous->events_hash, publisher->options.key);
     if (!record_fits_limits(text))
         return error_new(
             ERROR_PERMANENT, EFBIG,
             "the commit is beyond the limits of a record, 2 GiB and 64 MiB for one inode: "
             "undo the largest rename and do it in parts, or remove hard links");
+    g_autoptr(GPtrArray) packed = record_text_pack(text);
     journal_enter(publisher->journal);
     dirty_prepare(publisher->journal, cut);
     record_head_put(publisher->journal, &record->head);
-    outbox_put(publisher->journal, record->head.number, text);
+    record_text_put(publisher->journal, record->head.number, packed);
     TRY(journal_leave(publisher->journal, NULL));
     return roll_forward(publisher, record, text, fresh);
 }

@@ -1,10 +1,6 @@
 /* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. */
-#include <inttypes.h>
-
 #include "journal/snapshots.h"
 #include "publish/internal.h"
-
-#define UNTIL "-until-"
 
 struct cutter {
     struct publisher *publisher;
@@ -114,35 +110,16 @@ static void take_markers_above(struct cutter *cutter)
 static void take_from_attic(struct cutter *cutter)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    if (places_count_in(cutter->journal, STORE_META "/attic", 1) == 0)
+    if (places_count_in(cutter->journal, ATTIC, 1) == 0)
         return;
     FOR_EACH(struct place, wanted, cutter->cut->after) {
         if (!wanted->version || !g_hash_table_add(seen, KEY(wanted->version)))
             continue;
         g_autoptr(GPtrArray) places = places_of_version(cutter->journal, wanted->version);
         FOR_EACH(struct place, place, places)
-            if (!place->ino && path_within(place->path, STORE_META "/attic"))
+            if (!place->ino && path_within(place->path, ATTIC))
                 g_ptr_array_add(cutter->cut->before, place_copy(place));
     }
-}
-
-/* The name holds the end of `keep`, so that every later mount honours it, whatever its options. */
-struct place *attic_place(struct journal *journal, const struct place *content, int64_t keep)
-{
-    g_autofree char *path =
-        g_strdup_printf(STORE_META "/attic/%" PRId64 "-%" PRId64 UNTIL "%" PRId64, content->version,
-                        journal_new_id(journal), keep ? (clock_wall() + keep) / SECOND + 1 : 0);
-    return place_copy(&(struct place){.path = path,
-                                      .kind = PLACE_FILE,
-                                      .version = content->version,
-                                      .size = content->size,
-                                      .mtime = content->mtime});
-}
-
-static bool is_still_kept(const struct place *place)
-{
-    const char *until = strstr(place->path, UNTIL);
-    return until && g_ascii_strtoll(until + strlen(UNTIL), NULL, 10) > clock_wall() / SECOND;
 }
 
 /* What a private clone holds has no name to be published under, yet it must leave a full cache. */
@@ -168,7 +145,7 @@ GPtrArray *spent_places(struct publisher *publisher)
         int64_t version = g_array_index(versions, int64_t, i);
         g_autoptr(GPtrArray) places = places_of_version(publisher->journal, version);
         FOR_EACH(struct place, place, places)
-            if (!place->ino && !is_still_kept(place) &&
+            if (!place->ino && attic_until(place) <= clock_wall() / SECOND &&
                 !content_is_needed(publisher->content, version, 0))
                 g_ptr_array_add(spent, place_copy(place));
     }

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/pool.h"
 #include "base/scope.h"
+#include "journal/attic.h"
 #include "journal/backlog.h"
 #include "publish/ledger.h"
 #include "publish/plan.h"
@@ -34,15 +35,18 @@ struct publisher {
 
     atomic_bool swept;      /* staging has been, at least once */
     atomic_llong sweep_due; /* the steady time of the next */
+    atomic_bool sweep_all;  /* the next takes other writers' leftovers too */
 
     sem_t preloads;
 
     /* Only the publishing thread uses these. */
     bool probed, store_was_full;
-    bool evacuating;      /* the cache is full, and clones hold some of it */
-    bool left_spent;      /* the last turn left unneeded files in staging or the attic */
-    bool replan;          /* a source was lost, or room was made for what is parked */
-    bool rewrote;         /* the last commit uploaded files that were on the store before */
+    bool evacuating; /* the cache is full, and clones hold some of it */
+    bool left_spent; /* the last turn left unneeded files in staging or the attic */
+    bool replan;     /* a source was lost, or room was made for what is parked */
+    bool rewrote;    /* the last commit uploaded files that were on the store before */
+    bool has_checkpointer;
+    pthread_t checkpointer;
     GHashTable *refusals; /* version to the error of staging it, until it is due again */
 
     /* One catch-up at a time. */
@@ -53,6 +57,8 @@ struct publisher {
     pthread_t thread;
     pthread_cond_t wake, answered;
     bool store_answered, started, running, stopping, committing, pressed, saw_conflict;
+    bool checkpointing;
+    int64_t next_checkpoint; /* the earliest steady time */
     unsigned waiters;
     int64_t requested, served, refused; /* numbers of requests */
     struct error *problem, *fence;
@@ -62,6 +68,9 @@ struct publisher {
 /* Runs a request, and again a few times after pauses while it fails with ERROR_RETRYABLE. */
 struct error *with_retries(struct publisher *publisher,
                            struct error *(*attempt)(void *context, unsigned number), void *context);
+
+/* Keeps the error for `show`, if it has held up a commit. Without the journal's lock. */
+void note_attempt(struct publisher *publisher, const struct error *error);
 
 /* Whether uploads and copies of a version are to be read back. Without the journal's lock. */
 bool wants_readback(struct publisher *publisher, int64_t version);
@@ -74,10 +83,10 @@ void publisher_thread_ends(struct publisher *publisher);
 /* catch_up.c */
 
 /* Applies the records that the journal lacks. A writer also applies one that is not done, and
- * leaves it in the outbox. Sets *diverged if local changes stand in the way. */
+ * leaves it to be finished. Sets *diverged if local changes stand in the way. */
 struct error *catch_up(struct publisher *publisher, bool thorough, bool *diverged);
 struct error *confirm_volume(struct publisher *publisher);
-/* Loads the record in the outbox, with the outcomes so far, or gives NULL. */
+/* Loads the record that is not done, with the outcomes so far, or gives NULL. */
 struct error *load_unfinished(struct publisher *publisher, struct record **record, GBytes **text);
 /* Reads a note, if it is there and whole, and concludes the steps that it has settled. */
 struct error *adopt_note(struct publisher *publisher, struct record *record, enum note_kind kind);
@@ -112,8 +121,6 @@ typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 /* With the journal's lock: what lies in staging or the attic for content that nothing needs. */
 GPtrArray *spent_places(struct publisher *publisher);
-/* With the journal's lock. */
-struct place *attic_place(struct journal *journal, const struct place *content, int64_t keep);
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);
 
@@ -125,6 +132,9 @@ static inline bool held_is_lost(const struct held *held)
 
 /* amend.c. With the journal's lock: fits the cut to what the store will really hold. */
 void cut_amend(struct publisher *publisher, struct cut *cut);
+
+/* attic.c. The same, for content that is about to lose its last name and must not be lost. */
+void cut_fill_attic(struct publisher *publisher, struct cut *cut);
 
 /* stage.c */
 struct error *stage_missing(struct publisher *publisher, struct cut *cut);
@@ -184,6 +194,11 @@ void mark_unfinished_busy(struct journal *journal, const struct record *record);
 struct error *sweep_stage(struct publisher *publisher);
 void remove_spent_files(struct publisher *publisher, const struct record *record);
 struct error *relieve_full_store(struct publisher *publisher, bool *relieved);
+
+/* checkpoints.c. The first is called with the journal's lock. */
+void checkpoint_if_due(struct publisher *publisher);
+void checkpoint_join(struct publisher *publisher);
+struct error *sweep_history(struct publisher *publisher);
 
 /* follower.c */
 struct error *follow_once(struct publisher *publisher, bool thorough);

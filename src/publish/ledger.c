@@ -7,6 +7,7 @@
 #include "base/scope.h"
 
 #define LOG STORE_META "/log"
+#define NOTES STORE_META "/done"
 #define RECORD_NAME "record.jsonl"
 
 char *ledger_record_key(int64_t number)
@@ -18,8 +19,8 @@ char *ledger_record_key(int64_t number)
 char *ledger_note_key(const struct record_head *head, enum note_kind kind)
 {
     return g_strdup_printf("%s%012" PRId64 "-%.16s.jsonl",
-                           kind == NOTE_DONE ? STORE_META "/done/" : STORE_STAGE "/gathered-",
-                           head->number, head->hash.hex);
+                           kind == NOTE_DONE ? NOTES "/" : STORE_STAGE "/gathered-", head->number,
+                           head->hash.hex);
 }
 
 struct error *ledger_blame(struct store *store, const char *key, struct error *error)
@@ -182,4 +183,58 @@ struct error *ledger_highest(struct store *store, int64_t *number)
             *number = MAX(*number, found);
     }
     return NULL;
+}
+
+struct pruning {
+    struct store *store;
+    GPtrArray *keys;
+};
+
+static struct error *remove_record_or_note(void *context, size_t index)
+{
+    const struct pruning *pruning = context;
+    struct store *store = pruning->store;
+    const char *key = pruning->keys->pdata[index];
+    bool is_record = path_within(key, LOG);
+    g_autofree char *file = is_record ? path_join(key, RECORD_NAME) : g_strdup(key);
+    TRY(error_ignore(store->ops->remove(store, file), ERROR_ABSENT));
+    return is_record && store_has(store, STORE_DIRECTORIES)
+               ? error_ignore(error_ignore(store->ops->rmdir(store, key), ERROR_ABSENT),
+                              ERROR_CONFLICT)
+               : NULL;
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* Listings may be cut short, so it goes on for as long as one shows something new. */
+static struct error *prune_directory(struct store *store, struct pool *workers,
+                                     const char *directory, int64_t commit)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (;;) {
+        g_autoptr(GPtrArray) entries = NULL, keys = g_ptr_array_new_with_free_func(g_free);
+        TRY(store_list(store, directory, &entries));
+        FOR_EACH(struct store_entry, entry, entries) {
+            int64_t number = g_ascii_strtoll(entry->name, NULL, 10);
+            if (number > 0 && number <= commit && g_hash_table_add(seen, g_strdup(entry->name)))
+                g_ptr_array_add(keys, path_join(directory, entry->name));
+        }
+        if (keys->len == 0)
+            return NULL;
+        g_ptr_array_sort(keys, by_text);
+        TRY(pool_for(workers, keys->len, remove_record_or_note, &(struct pruning){store, keys}));
+    }
+}
+
+/* While the first record is there, a reader expects all the others. */
+struct error *ledger_prune(struct store *store, struct pool *workers, int64_t commit)
+{
+    g_autofree char *first = ledger_record_key(1);
+    TRY(error_ignore(store->ops->remove(store, first), ERROR_ABSENT));
+    TRY(store_flush(store));
+    TRY(prune_directory(store, workers, LOG, commit));
+    return prune_directory(store, workers, NOTES, commit);
 }

@@ -1,6 +1,7 @@
 /* The records and notes under .stagefs on a store. Needs no journal. */
 #pragma once
 
+#include "base/pool.h"
 #include "journal/record.h"
 #include "store/store.h"
 
@@ -24,6 +25,9 @@ struct error *ledger_write_note(struct store *store, struct record *record, enum
 
 /* The highest number that a listing of the log shows, or 0. Higher ones may exist. */
 struct error *ledger_highest(struct store *store, int64_t *number);
+
+/* Deletes the records and notes up to and including a commit, the oldest first. */
+struct error *ledger_prune(struct store *store, struct pool *workers, int64_t commit);
 
 /* Adds the file's name and the way out to an error about a record or a note. */
 struct error *ledger_blame(struct store *store, const char *key, struct error *error);

@@ -6,6 +6,14 @@
 #define RETRIES 4
 #define SILENCE_AT_START (4 * SECOND)
 
+void note_attempt(struct publisher *publisher, const struct error *error)
+{
+    journal_enter(publisher->journal);
+    if (error && publisher->committing && !publisher->store->cancelled)
+        attempt_add(publisher->journal, error->message);
+    log_error(LOG_WARNING, journal_leave(publisher->journal, NULL));
+}
+
 struct error *with_retries(struct publisher *publisher,
                            struct error *(*attempt)(void *context, unsigned number), void *context)
 {
@@ -14,6 +22,7 @@ struct error *with_retries(struct publisher *publisher,
         if (!error_is(error, ERROR_RETRYABLE) || number == RETRIES || publisher->store->cancelled ||
             error->errnum == ETIMEDOUT)
             return error;
+        note_attempt(publisher, error);
         log_error(LOG_INFO, error);
         g_usleep(clock_backoff(number) / 1000);
     }
@@ -244,6 +253,7 @@ void publisher_stop(struct publisher *publisher, int64_t deadline)
     error_free(journal_leave(publisher->journal, NULL));
     if (started)
         pthread_join(publisher->thread, NULL);
+    checkpoint_join(publisher);
 }
 
 void publisher_free(struct publisher *publisher)

@@ -20,8 +20,9 @@ struct publish_options {
     bool record_links; /* publish one name of a hard link only */
     int64_t refresh;   /* a follower looks for commits twice in this time */
     const char *holder;
-    bool create;  /* make the store's root directory, unless the state knows a volume */
-    int64_t keep; /* how long content stays in the attic after losing its last name */
+    bool create;   /* make the store's root directory, unless the state knows a volume */
+    int64_t keep;  /* how long content stays in the attic after losing its last name */
+    EVP_PKEY *key; /* signs records, unless NULL */
 };
 
 struct publisher;
@@ -51,10 +52,19 @@ void publisher_free(struct publisher *publisher);
 struct error *publisher_verify(struct publisher *publisher, const char *path, const char *sha256,
                                int64_t since);
 
-/* Names what has expired in the attic and what was left in staging. */
-struct error *publisher_find_garbage(struct publisher *publisher, GPtrArray **garbage);
+/* Uploads a file again that is missing or changed under a path of the store, from the cache or from
+ * another copy, with the next request. Sets *ino unless there is no such copy. */
+struct error *publisher_repair(struct publisher *publisher, const char *path, int64_t *ino);
+
+/* Names what has expired in the attic and what was left in staging, by this writer or by any. */
+struct error *publisher_find_garbage(struct publisher *publisher, bool any_writer,
+                                     GPtrArray **garbage);
 /* Makes the next request sweep staging too. Every request frees what has expired. */
-void publisher_plan_sweep(struct publisher *publisher);
+void publisher_plan_sweep(struct publisher *publisher, bool any_writer);
+
+/* Writes a checkpoint of the present, or a base from the journal of a past commit. The next request
+ * announces it, and deletes what it replaces. */
+struct error *publisher_write_checkpoint(struct publisher *publisher, struct journal *base);
 
 /* See struct fs_hooks. */
 struct error *publisher_confirm_volume(struct publisher *publisher, bool recent);

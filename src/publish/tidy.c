@@ -47,22 +47,24 @@ void remove_spent_files(struct publisher *publisher, const struct record *record
         remove_keys(publisher, keys);
 }
 
-/* Another writer's files stay: they may be all that is left of what it had not published. */
+/* Unless the user says so, another writer's files stay: they may be all that is left of what it had
+ * not published. */
 static bool is_leftover(struct publisher *publisher, const struct store_entry *entry,
-                        const char *path)
+                        const char *path, bool any_writer)
 {
-    bool ours = g_str_has_prefix(entry->name, publisher->writer) ||
-                g_str_has_prefix(entry->name, "probe-") ||
-                g_str_has_prefix(entry->name, "gathered-");
-    /* Once drafts may spill, a piece can be on its way that the mirror does not have yet. */
-    ours &= !publisher->swept || !strstr(entry->name, "-piece-");
+    bool ours = g_str_has_prefix(entry->name, publisher->writer);
+    /* These two can be on their way without a place in the mirror. */
+    bool coming = ours && publisher->swept &&
+                  (strstr(entry->name, "-piece-") || g_str_has_suffix(entry->name, "-checkpoint"));
+    bool wanted = ours || any_writer || g_str_has_prefix(entry->name, "probe-") ||
+                  g_str_has_prefix(entry->name, "gathered-");
     g_autoptr(place_t) place = place_get(publisher->journal, path);
-    return ours && entry->item.type == STORE_FILE && !place &&
+    return wanted && !coming && entry->item.type == STORE_FILE && !place &&
            !pack_has_members(publisher->journal, path);
 }
 
 /* Gives keys, and places that describe uploads. */
-static struct error *find_leftovers(struct publisher *publisher, GPtrArray *keys,
+static struct error *find_leftovers(struct publisher *publisher, bool any_writer, GPtrArray *keys,
                                     GPtrArray **uploads)
 {
     g_autoptr(GPtrArray) entries = NULL;
@@ -71,7 +73,7 @@ static struct error *find_leftovers(struct publisher *publisher, GPtrArray *keys
     for (unsigned i = 0; entries && i < entries->len; i++) {
         const struct store_entry *entry = entries->pdata[i];
         g_autofree char *path = path_join(STORE_STAGE, entry->name);
-        if (is_leftover(publisher, entry, path))
+        if (is_leftover(publisher, entry, path, any_writer))
             g_ptr_array_add(keys, g_steal_pointer(&path));
     }
     *uploads = uploads_abandoned(publisher->journal);
@@ -81,7 +83,7 @@ static struct error *find_leftovers(struct publisher *publisher, GPtrArray *keys
 struct error *sweep_stage(struct publisher *publisher)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), uploads = NULL;
-    TRY(find_leftovers(publisher, keys, &uploads));
+    TRY(find_leftovers(publisher, atomic_exchange(&publisher->sweep_all, false), keys, &uploads));
     publisher->sweep_due = clock_steady() + SWEEP_INTERVAL;
     remove_keys(publisher, keys);
     FOR_EACH(struct place, upload, uploads)
@@ -89,11 +91,12 @@ struct error *sweep_stage(struct publisher *publisher)
     return NULL;
 }
 
-struct error *publisher_find_garbage(struct publisher *publisher, GPtrArray **garbage)
+struct error *publisher_find_garbage(struct publisher *publisher, bool any_writer,
+                                     GPtrArray **garbage)
 {
     g_autoptr(GPtrArray) uploads = NULL;
     *garbage = g_ptr_array_new_with_free_func(g_free);
-    TRY(find_leftovers(publisher, *garbage, &uploads));
+    TRY(find_leftovers(publisher, any_writer, *garbage, &uploads));
     FOR_EACH(struct place, upload, uploads)
         g_ptr_array_add(*garbage, g_strconcat("an unfinished upload of ", upload->target, NULL));
     journal_enter(publisher->journal);
@@ -103,8 +106,9 @@ struct error *publisher_find_garbage(struct publisher *publisher, GPtrArray **ga
     return journal_leave(publisher->journal, NULL);
 }
 
-void publisher_plan_sweep(struct publisher *publisher)
+void publisher_plan_sweep(struct publisher *publisher, bool any_writer)
 {
+    publisher->sweep_all = any_writer;
     publisher->sweep_due = 0;
 }
 

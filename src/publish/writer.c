@@ -77,7 +77,10 @@ static struct error *publish(struct publisher *publisher, bool with_parked, bool
     if (clock_steady() < publisher->sweep_due)
         return NULL;
     TRY(publisher_confirm_volume(publisher, true));
-    return sweep_stage(publisher);
+    TRY(sweep_stage(publisher));
+    log_error(LOG_WARNING,
+              error_wrap(sweep_history(publisher), "delete old records and checkpoints"));
+    return NULL;
 }
 
 static struct error *take_turn(struct publisher *publisher, bool with_parked, bool pressed)
@@ -153,6 +156,7 @@ static void turn(struct publisher *publisher, struct schedule *schedule)
     publisher->committing = true;
     error_free(journal_leave(journal, NULL));
     AUTO_ERROR *error = take_turn(publisher, with_parked, pressed);
+    note_attempt(publisher, error);
 
     journal_enter(journal);
     publisher->committing = false;
@@ -177,6 +181,8 @@ static void turn(struct publisher *publisher, struct schedule *schedule)
         dirty_mark(journal, ROOT_INO);
     publisher->left_spent = spent->len > 0;
     log_error(LOG_WARNING, journal_commit(journal, NULL));
+    if (!error && !publisher->stopping)
+        checkpoint_if_due(publisher);
 }
 
 /* A state that has unpublished changes keeps the claim, so that nobody writes past them. */

@@ -1,12 +1,15 @@
 #include "volume/volume.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/patience.h"
+#include "base/signature.h"
+#include "inspect/replay.h"
 
 static bool settle_closes(void *fs)
 {
@@ -82,6 +85,31 @@ static struct error *check_apart(const char *what, const char *path, const char 
                      what, path, other_what, other);
 }
 
+/* Each past moment has a journal of its own, in which the tree stops at its commit. */
+static struct error *open_past(struct volume *volume, const char *state)
+{
+    int64_t commit;
+    TRY(volume->store->ops->connect(volume->store));
+    TRY(moment_resolve_on_store(volume->store, volume->config->at, &commit));
+    g_autofree char *directory = g_strdup_printf("%s/at-%" PRId64, state, commit);
+    TRY(journal_open(directory, &volume->journal));
+    journal_enter(volume->journal);
+    setting_set_number(volume->journal, "at", commit);
+    return journal_leave(volume->journal, NULL);
+}
+
+static struct error *open_present(struct volume *volume, const char *state)
+{
+    TRY(journal_open(state, &volume->journal));
+    journal_enter(volume->journal);
+    return journal_leave(
+        volume->journal,
+        setting_number(volume->journal, "at")
+            ? error_new(ERROR_USAGE, EINVAL,
+                        "the state directory %s holds a past moment: choose another", state)
+            : NULL);
+}
+
 static struct error *open_state(struct volume *volume)
 {
     const struct config *config = volume->config;
@@ -92,7 +120,7 @@ static struct error *open_state(struct volume *volume)
         TRY(check_apart("store", store, "mountpoint", config->mountpoint));
         TRY(check_apart("store", store, "state directory", state));
     }
-    TRY(journal_open(state, &volume->journal));
+    TRY((config->at ? open_past : open_present)(volume, state));
     struct statvfs disk;
     if (statvfs(state, &disk))
         return error_system(errno, "%s", state);
@@ -116,7 +144,8 @@ static struct error *open_publisher(struct volume *volume)
                                       MAX(config->refresh, 200 * MILLISECOND),
                                       volume->holder,
                                       config->create,
-                                      config->keep};
+                                      config->keep,
+                                      volume->key};
     struct publish_host host = {volume->fs, settle_closes, sweep, freeze, distrust_listings, list};
     TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
                       &volume->publisher));
@@ -128,10 +157,12 @@ static struct error *open_publisher(struct volume *volume)
 struct error *volume_open(struct volume *volume, const struct config *config)
 {
     *volume = (struct volume){.config = config};
+    if (config->sign_key)
+        TRY(key_load(config->sign_key, true, &volume->key));
     TRY(config_open_store(config, &volume->store));
     TRY(open_state(volume));
     struct fs_options options = {config->read_only, config->refresh, config->timeout,
-                                 config->refuse_outside};
+                                 config->refuse_outside, config->at != NULL};
     TRY(fs_open(volume->journal, volume->content, volume->store, &options, &volume->fs));
     TRY(open_publisher(volume));
     /* With the root listed, new files can be written even if the store goes down. */
@@ -157,5 +188,6 @@ void volume_close(struct volume *volume)
     journal_close(volume->journal);
     store_close(volume->store);
     g_free(volume->holder);
+    EVP_PKEY_free(volume->key);
     *volume = (struct volume){0};
 }

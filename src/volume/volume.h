@@ -10,6 +10,7 @@
 struct volume {
     const struct config *config;
     char *holder;
+    EVP_PKEY *key;
     struct store *store;
     struct journal *journal;
     struct content *content;

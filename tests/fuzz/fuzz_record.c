@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     error_free(record_check_link(record, &(struct record_head){0}));
     /* Whatever is accepted can be written, and is accepted again. */
-    g_autoptr(GBytes) copy = record_encode(record, &hash);
+    g_autoptr(GBytes) copy = record_encode(record, &hash, NULL);
     if (record_decode(copy, &again) || again->steps->len != record->steps->len)
         abort();
     return 0;

@@ -213,6 +213,80 @@ def test_content_is_kept_for_a_time_and_then_named_as_missing(new_mount, store):
     assert published(store) == {"d/f": b"new", "d/same": b"1"} and hidden(store, "attic") == []
 
 
+def test_the_attic_holds_each_hash_once(new_mount, store):
+    mount, commits = new_mount("keep=1d").start(), []
+    for content in (b"one", b"two", b"one", b"two", b"three"):
+        write(mount.path, {"a": content, "b": content})
+        mount.sync()
+        commits.append(mount.status()["commit"])
+        if len(commits) == 1:
+            output("snapshot", "create", mount.path, "first")
+    assert read(mount.cold().path / ".stagefs/snapshots/first") == {"a": b"one", "b": b"one"}
+    output("snapshot", "delete", mount.path, "first")
+    for content in (b"one", b"three"):
+        write(mount.path, {"a": content, "b": content})
+        mount.sync()
+    attic = [store.get(key) for key in hidden(store, "attic")]
+    assert attic.count(b"two") == attic.count(b"three") == 1
+    for commit, content in zip(commits, (b"one", b"two", b"one", b"two")):
+        output("restore", mount.path, "--at", commit)
+        assert published(store) == read(mount.path) == {"a": content, "b": content}
+    output("verify", mount.path, "--deep")
+
+
+def test_repair_uploads_what_the_cache_or_the_attic_has(new_mount, store):
+    mount, large = new_mount("keep=1d").start(), bytes(range(256)) * 9000
+    files = {"missing": b"1", "changed": large, "twin": b"same", "beyond": b"3"}
+    write(mount.path, files | {"old": b"same"})
+    mount.sync()
+    os.unlink(mount.path / "old")
+    assert (mount.cold().path / "missing").read_bytes() and (mount.path / "changed").read_bytes()
+    for name in ("missing", "twin", "beyond"):
+        store.delete(name)
+    store.put("changed", b"theirs")
+    (report,) = objects("verify", mount.path, "--repair", status=3)
+    assert sorted(line["path"] for line in report["repaired"]) == ["changed", "missing", "twin"]
+    assert [line["path"] for line in report["findings"]] == ["beyond"]
+    found = published(store)
+    (conflict,) = [name for name in found if name.startswith("changed.conflict-")]
+    assert found | {"beyond": b"3"} == files | {conflict: b"theirs"}
+    output("verify", *bare(store), "--repair", status=2, env=store.env)
+
+
+@on_dir
+@pytest.mark.parametrize("mounted", [True, False])
+def test_a_deep_check_shows_progress_on_a_terminal(mount, store, mounted):
+    write(mount.path, {"f": bytes(3 << 20)})
+    mount.sync()
+    screen, terminal = os.openpty()
+    command = [STAGEFS, "verify", mount.path if mounted else store.url, "--deep"]
+    subprocess.run(command, stderr=terminal, stdout=subprocess.DEVNULL, check=True)
+    os.close(terminal)
+    assert b"1 files to go" in (said := os.read(screen, 9999)) and b"of 3.0" in said
+    os.close(screen)
+
+
+def test_show_has_each_failed_attempt(faulty, store):
+    faulty.inject("fail", "put", "/stage/", 1)
+    write(faulty.path, {"f": b"1"})
+    faulty.sync()
+    faulty.heal()
+    commits = range(1, faulty.status()["commit"] + 1)
+    for source in ([faulty.path], bare(store)):
+        shown = [objects("show", *source, number, env=store.env)[0] for number in commits]
+        ((attempt,),) = [commit["attempts"] for commit in shown if commit["attempts"]]
+        assert "injected" in attempt["error"]
+    output("verify", faulty.cold().path)
+
+
+@on_dir
+def test_other_writers_leftovers_go_only_when_asked(mount, store):
+    leftover = ".stagefs/stage/0123456789abcdef-7"
+    store.put(leftover, b"1")
+    assert output("gc", mount.path) == "" and store.get(leftover)
+    assert leftover in output("gc", mount.path, "--any-writer") and not store.get(leftover)
+
+
 def test_the_investigation(new_mount, store, tmp_path):
     mount, files = new_mount("keep=30d").start(), {"plan.txt": b"plan", "sub/notes": b"notes"}
     write(mount.path / "docs", files)

@@ -1,0 +1,76 @@
+#include "journal/attic.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/db.h"
+#include "journal/versions.h"
+
+#define UNTIL "-until-"
+#define HASH_DIGITS 16
+#define ATTIC_ID                                                                                   \
+    "(SELECT a.id FROM places m, places a WHERE m.parent = 1 AND m.name = '.stagefs' "             \
+    "AND a.parent = m.id AND a.name = 'attic')"
+
+struct place *attic_place(struct journal *journal, const struct place *content, int64_t until)
+{
+    struct version version;
+    version_get(journal, content->version, &version);
+    g_autofree char *path = g_strdup_printf(ATTIC "/%.*s-%" PRId64 UNTIL "%" PRId64, HASH_DIGITS,
+                                            *version.sha256.hex ? version.sha256.hex : "unread",
+                                            journal_new_id(journal), until);
+    return place_copy(&(struct place){.path = path,
+                                      .kind = PLACE_FILE,
+                                      .version = content->version,
+                                      .size = content->size,
+                                      .mtime = content->mtime});
+}
+
+int64_t attic_until(const struct place *place)
+{
+    const char *until = path_within(place->path, ATTIC) ? strstr(place->path, UNTIL) : NULL;
+    return until ? g_ascii_strtoll(until + strlen(UNTIL), NULL, 10) : 0;
+}
+
+void attic_note_change(struct journal *journal, int64_t version)
+{
+    g_autoptr(GPtrArray) places = places_of_version(journal, version);
+    int64_t until = places->len ? INT64_MAX : 0;
+    /* It is due for a look as soon as any of its places may go. */
+    FOR_EACH(struct place, place, places) {
+        int64_t own = attic_until(place);
+        until = MIN(until, own);
+    }
+    DB_RUN(journal, "UPDATE contents SET kept_until = ? WHERE id = ?", INT(until), INT(version));
+}
+
+struct place *attic_find(struct journal *journal, const char *sha256)
+{
+    g_autofree char *name =
+        DB_TEXT(journal,
+                "SELECT name FROM places p CROSS JOIN contents c ON c.id = p.version "
+                "WHERE parent = " ATTIC_ID " AND name > substr(?1, 1, ?2) "
+                "AND name < substr(?1, 1, ?2) || '.' AND kind = 1 AND sha256 = ?1",
+                TEXT(sha256), INT(HASH_DIGITS));
+    g_autofree char *path = name ? path_join(ATTIC, name) : NULL;
+    return path ? place_get(journal, path) : NULL;
+}
+
+GPtrArray *places_with_content(struct journal *journal, int64_t id)
+{
+    struct version version;
+    GPtrArray *places = places_of_version(journal, id);
+    g_autoptr(place_t) twin = version_get(journal, id, &version) && *version.sha256.hex
+                                  ? attic_find(journal, version.sha256.hex)
+                                  : NULL;
+    if (twin && twin->version != id)
+        g_ptr_array_add(places, g_steal_pointer(&twin));
+    return places;
+}
+
+int64_t attic_bytes(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT sum(size) FROM places WHERE parent = " ATTIC_ID);
+}

@@ -1,0 +1,21 @@
+/* The attic: content on the store that has lost its name. A place's own name there has the
+ * content's hash and the end of `keep`, so every later mount honours that, whatever its options. */
+#pragma once
+
+#include "journal/places.h"
+
+#define ATTIC ".stagefs/attic"
+
+/* A new place for the content, to be kept at least up to the given second. */
+struct place *attic_place(struct journal *journal, const struct place *content, int64_t until);
+/* That second, or 0 for any other place. */
+int64_t attic_until(const struct place *place);
+/* To be called after the version has gained or lost a place in the attic. */
+void attic_note_change(struct journal *journal, int64_t version);
+
+/* A place in the attic with this hash, or NULL. */
+struct place *attic_find(struct journal *journal, const char *sha256);
+/* The version's own places, and then the attic's copy of equal content. */
+GPtrArray *places_with_content(struct journal *journal, int64_t version);
+
+int64_t attic_bytes(struct journal *journal);

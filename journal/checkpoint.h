@@ -1,0 +1,43 @@
+/* Checkpoints: all that the records up to one commit say, as one flat SQLite database. A base is a
+ * checkpoint without history, which stands in for records that were pruned. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "journal/journal.h"
+
+struct checkpoint_name {
+    int64_t commit; /* 0 for none */
+    bool is_base;
+    char sha256[65]; /* of the compressed file */
+};
+
+char *checkpoint_name_text(const struct checkpoint_name *name);
+bool checkpoint_name_parse(const char *text, struct checkpoint_name *name);
+
+/* Whether the journal holds just what its records say, so that it can be exported. */
+bool checkpoint_is_possible(struct journal *journal);
+/* Whether applying the records since the newest checkpoint has become slow enough. */
+bool checkpoint_is_due(struct journal *journal);
+
+struct export;
+
+/* Fixes the state to export, which is quick. Nothing may be uncommitted. */
+struct error *export_begin(struct journal *journal, const char *path, struct export **export);
+/* Writes the file and frees `export`. Called without the lock. */
+struct error *export_finish(struct export *export, const atomic_bool *cancelled);
+
+/* Fills a new journal from an untrusted file, all or nothing. Nothing may be uncommitted. */
+struct error *checkpoint_import(struct journal *journal, const char *path, int64_t commit);
+
+/* History announces a checkpoint by the event "checkpoint", and a base by "prune". */
+void checkpoint_announce(struct journal *journal, const struct checkpoint_name *name);
+/* Those announced in (after, last], oldest first, as struct checkpoint_name. */
+GArray *checkpoints_announced(struct journal *journal, int64_t after, int64_t last);
+/* The newest base that a record has announced. */
+struct checkpoint_name checkpoint_base(struct journal *journal);
+
+/* Forgets the history up to and including a commit. Its row stays, as the chain's first link. */
+void history_prune(struct journal *journal, int64_t commit);
+/* Does so up to checkpoint_base. */
+void history_follow_pruning(struct journal *journal);

@@ -1,0 +1,120 @@
+/* The report command: report.html, with the history's data as JSON in place of its marker. */
+#include <pwd.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "cli/archive.h"
+#include "inspect/summary.h"
+#include "journal/queries.h"
+
+#define MARKER "@DATA@"
+#define USUAL_EVENTS 20000
+#define MOST_PROBLEMS 200
+
+static const char page[] =
+#include "src/cli/report.inc"
+    ;
+
+static void add_event(void *list, const struct event *event)
+{
+    json_array_append_new(list, event_as_json(event));
+}
+
+static void add_failure(void *list, int64_t commit, int64_t time, const char *path,
+                        const char *cause)
+{
+    g_autofree char *when = text_time(time);
+    json_t *line = json_pack("{sI ss}", "commit", commit, "time", when);
+    put_readable(line, "path", path);
+    put_readable(line, "detail", cause);
+    json_array_append_new(list, line);
+}
+
+/* Only a mount is known to run on the machine whose users these are. */
+static void name_users(json_t *users)
+{
+    for (size_t i = 0; i < json_array_size(users); i++) {
+        json_t *user = json_array_get(users, i);
+        const struct passwd *account =
+            number_in(user, "uid") >= 0 ? getpwuid(number_in(user, "uid")) : NULL;
+        put_readable(user, "name", account ? account->pw_name : NULL);
+    }
+}
+
+static struct error *collect(const struct archive *archive, int64_t most_events, json_t **result)
+{
+    struct journal *journal = archive->journal;
+    g_autofree char *now = text_time(clock_wall());
+    journal_enter(journal);
+    json_t *data = *result = summarize_history(journal);
+    json_object_update_new(
+        data, json_pack("{ss s[] s[] s[]}", "made", now, "events", "notices", "failures"));
+    events_visit(journal, event_last(journal) - most_events, INT64_MAX, add_event,
+                 json_object_get(data, "events"));
+    notices_visit(journal, 0, MOST_PROBLEMS, add_event, json_object_get(data, "notices"));
+    failures_visit(journal, MOST_PROBLEMS, add_failure, json_object_get(data, "failures"));
+    if (archive->mount)
+        name_users(json_object_get(data, "users"));
+    put_readable(data, "source",
+                 archive->store   ? archive->store->name
+                 : archive->mount ? archive->mount
+                                  : journal_directory(journal));
+    return journal_leave(journal, NULL);
+}
+
+/* With every "<" escaped, no name can end the script element that holds the data. */
+static int write_escaped(const char *text, size_t size, void *stream)
+{
+    for (size_t i = 0; i < size; i++)
+        if (text[i] == '<')
+            fputs("\\u003c", stream);
+        else
+            putc(text[i], stream);
+    return 0;
+}
+
+static struct error *write_page(json_t *data, const char *path)
+{
+    const char *marker = strstr(page, MARKER);
+    FILE *stream = path ? fopen(path, "we") : stdout;
+    if (!stream)
+        return error_system(errno, "%s", path);
+    fwrite(page, 1, marker - page, stream);
+    json_dump_callback(data, write_escaped, stream, JSON_COMPACT | JSON_ENSURE_ASCII);
+    fputs(marker + strlen(MARKER), stream);
+    return path && (ferror(stream) | fclose(stream)) ? error_system(errno, "%s", path) : NULL;
+}
+
+struct error *run_report(const struct command *command, char **words)
+{
+    g_autofree char *settings = NULL, *output = NULL, *head = NULL, *key = NULL;
+    gboolean deep = FALSE;
+    gint64 most_events = USUAL_EVENTS;
+    g_auto(GStrv) rest = NULL;
+    const GOptionEntry options[] = {
+        VALUE_OPTION("output", output, "Write to this file, and not to standard output", "FILE"),
+        {"events", 0, 0, G_OPTION_ARG_INT64, &most_events,
+         "How many of the latest events the table has (20000)", "N"},
+        FLAG_OPTION("deep", deep, "As for verify"),
+        VALUE_OPTION("head", head, "As for verify", "HASH"),
+        VALUE_OPTION("key", key, "As for verify", "FILE"),
+        STORE_OPTIONS(settings),
+        {0}};
+    TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
+    if (most_events < 0)
+        return error_new(ERROR_USAGE, EINVAL, "--events takes a number from 0 up");
+    AUTO_ARCHIVE archive;
+    json_auto_t *data = NULL, *checked = NULL;
+    TRY(archive_open(rest[0], settings, &archive));
+    /* A store that is down is a result too. */
+    AUTO_ERROR *failure =
+        archive_verify(&archive, &(struct verification){deep, FALSE, head, key}, &checked);
+    if (error_is(failure, ERROR_USAGE))
+        return g_steal_pointer(&failure);
+    TRY(collect(&archive, most_events, &data));
+    put_readable(data, "verify_error", failure ? failure->message : NULL);
+    json_object_update_new(data, json_pack("{sO* sb sb}", "verify", checked, "deep", deep,
+                                           "with_store", archive.mount || archive.store));
+    return write_page(data, output);
+}

@@ -1,0 +1,10 @@
+/* What a whole history comes to, in one pass and bounded memory. */
+#pragma once
+
+#include <jansson.h>
+
+#include "journal/events.h"
+
+/* Gives an object with "count", "activity", "commands", "users" and "bursts". Times in it are
+ * milliseconds since the epoch. With the journal's lock. */
+json_t *summarize_history(struct journal *journal);

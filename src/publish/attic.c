@@ -1,0 +1,94 @@
+/* Sends content to the attic that is about to lose its last name, while something here still needs
+ * it or `keep` holds it. What only `keep` holds lies there once for each hash. */
+#include "publish/internal.h"
+
+struct keeper {
+    struct publisher *publisher;
+    struct journal *journal;
+    struct cut *cut;
+    int64_t until;
+    GHashTable *wanted;     /* versions that have a place after the commit */
+    GHashTable *leaving;    /* the paths of cut->before */
+    GHashTable *successors; /* path to what lies there after the commit */
+    GHashTable *hashes;     /* that this commit has put in the attic */
+};
+
+static bool has_copy_elsewhere(const struct keeper *keeper, int64_t version)
+{
+    g_autoptr(GPtrArray) places = places_of_version(keeper->journal, version);
+    FOR_EACH(struct place, place, places)
+        if (place->kind == PLACE_FILE && !g_hash_table_contains(keeper->leaving, place->path))
+            return true;
+    return false;
+}
+
+static void add_to_attic(struct keeper *keeper, const struct place *place, int64_t until)
+{
+    g_ptr_array_add(keeper->cut->after, attic_place(keeper->journal, place, until));
+    g_hash_table_add(keeper->wanted, KEY(place->version));
+}
+
+/* The attic's copy of equal content, unless this commit gives it a name again. */
+static struct place *find_twin(const struct keeper *keeper, const char *sha256)
+{
+    g_autoptr(place_t) twin = *sha256 ? attic_find(keeper->journal, sha256) : NULL;
+    return twin && !g_hash_table_contains(keeper->wanted, KEY(twin->version))
+               ? g_steal_pointer(&twin)
+               : NULL;
+}
+
+/* Of two equal contents the newer is kept, unless only the older is needed. */
+static void keep(struct keeper *keeper, const struct place *place, const char *sha256, bool needed)
+{
+    bool first = !*sha256 || g_hash_table_add(keeper->hashes, g_strdup(sha256));
+    if (!first && !needed)
+        return;
+    g_autoptr(place_t) twin = first ? find_twin(keeper, sha256) : NULL;
+    bool twin_needed = twin && content_is_needed(keeper->publisher->content, twin->version, 0);
+    int64_t until = twin ? attic_until(twin) : 0;
+    add_to_attic(keeper, twin_needed && !needed ? twin : place, MAX(until, keeper->until));
+    if (twin && !(twin_needed && needed) && !g_hash_table_contains(keeper->leaving, twin->path)) {
+        g_hash_table_add(keeper->leaving, twin->path);
+        g_ptr_array_add(keeper->cut->before, g_steal_pointer(&twin));
+    }
+}
+
+static void consider(struct keeper *keeper, const struct place *place)
+{
+    struct version version;
+    if (place->kind != PLACE_FILE || g_hash_table_contains(keeper->wanted, KEY(place->version)) ||
+        !version_get(keeper->journal, place->version, &version) || version.home != HOME_STORE)
+        return;
+    /* A layer that replaces its base under the same name stops needing it in that very step. */
+    const struct place *successor = g_hash_table_lookup(keeper->successors, place->path);
+    bool needed = content_is_needed(keeper->publisher->content, version.id,
+                                    successor ? successor->version : 0);
+    bool hidden = path_within(place->path, STORE_META);
+    if (!(needed || (keeper->until && place->size > 0 && !hidden)) ||
+        has_copy_elsewhere(keeper, version.id))
+        return;
+    if (keeper->until && !hidden)
+        keep(keeper, place, version.sha256.hex, needed);
+    else
+        add_to_attic(keeper, place, keeper->until);
+}
+
+void cut_fill_attic(struct publisher *publisher, struct cut *cut)
+{
+    g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) hashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    int64_t time = publisher->options.keep;
+    struct keeper keeper = {
+        publisher, publisher->journal, cut,   time ? (clock_wall() + time) / SECOND + 1 : 0, wanted,
+        leaving,   successors,         hashes};
+    FOR_EACH(struct place, place, cut->after) {
+        g_hash_table_add(wanted, KEY(place->version));
+        g_hash_table_insert(successors, place->path, place);
+    }
+    FOR_EACH(struct place, place, cut->before)
+        g_hash_table_add(leaving, place->path);
+    FOR_EACH(struct place, place, cut->before)
+        consider(&keeper, place);
+}

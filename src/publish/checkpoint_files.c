@@ -1,0 +1,207 @@
+#include "publish/checkpoint_files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/statvfs.h>
+
+#include "base/compress.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "publish/ledger.h"
+
+#define LARGEST_PACKED (4 * GIB)
+#define LARGEST_UNPACKED (64 * GIB)
+
+char *checkpoint_key(const struct checkpoint_name *name)
+{
+    g_autofree char *text = checkpoint_name_text(name);
+    return path_join(CHECKPOINTS, text);
+}
+
+static int by_commit(const void *a, const void *b)
+{
+    const struct checkpoint_name *first = a, *second = b;
+    return (first->commit > second->commit) - (first->commit < second->commit);
+}
+
+struct error *checkpoints_list(struct store *store, GArray **names)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    struct checkpoint_name name;
+    *names = g_array_new(FALSE, FALSE, sizeof name);
+    TRY(error_ignore(store_list(store, CHECKPOINTS, &entries), ERROR_ABSENT));
+    for (unsigned i = 0; entries && i < entries->len; i++)
+        if (checkpoint_name_parse(((struct store_entry *)entries->pdata[i])->name, &name))
+            g_array_append_val(*names, name);
+    g_array_sort(*names, by_commit);
+    return NULL;
+}
+
+/* It has no name, so that no crash leaves it behind. */
+static struct error *open_nameless(const char *beside, int *fd)
+{
+    g_autofree char *path = g_strconcat(beside, ".zst", NULL);
+    *fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    return *fd < 0 || unlink(path) ? error_system(errno, "%s", path) : NULL;
+}
+
+struct packed {
+    struct store *store;
+    int fd;
+    int64_t size;
+};
+
+static struct error *read_packed(void *context, void *buffer, size_t size, int64_t offset)
+{
+    const struct packed *packed = context;
+    pace_wait(&packed->store->uploads, (int64_t)size, &packed->store->cancelled);
+    return io_read_at(packed->fd, buffer, size, offset);
+}
+
+static struct error *write_packed(void *context, const void *data, size_t size)
+{
+    struct packed *packed = context;
+    packed->size += (int64_t)size;
+    return packed->size > LARGEST_PACKED
+               ? error_new(ERROR_DAMAGED, EFBIG, "it is larger than the limit of 4 GiB")
+               : io_write_at(packed->fd, data, size, packed->size - (int64_t)size);
+}
+
+static struct error *hash_file(int fd, struct sha256 *hash)
+{
+    lseek(fd, 0, SEEK_SET);
+    struct error *error = io_copy(fd, -1, hash);
+    lseek(fd, 0, SEEK_SET);
+    return error;
+}
+
+/* Records are pruned on the strength of a base, so that is read back whatever the store. */
+static struct error *put_whole(struct store *store, const struct store_source *source,
+                               const char *scratch, const struct checkpoint_name *name)
+{
+    g_autofree char *key = checkpoint_key(name);
+    bool renames = store_has(store, STORE_DIRECTORIES);
+    struct sha256 found;
+    TRY(put_hidden(store, renames ? scratch : key, source, &(struct store_item){0}));
+    if (name->is_base)
+        TRY(hash_on_store(store, renames ? scratch : key, &found));
+    if (name->is_base && !g_str_equal(found.hex, name->sha256))
+        return error_new(ERROR_RETRYABLE, EIO, "the store has not kept %s as it was sent", key);
+    if (!renames)
+        return NULL;
+    TRY(error_ignore(store->ops->mkdir(store, CHECKPOINTS), ERROR_CONFLICT));
+    TRY(store_flush(store));
+    TRY(error_ignore(store->ops->rename(store, scratch, key), ERROR_CONFLICT));
+    return store_flush(store);
+}
+
+struct error *checkpoint_upload(struct store *store, const char *path, const char *scratch,
+                                struct checkpoint_name *name)
+{
+    AUTO_CLOSE int plain = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = -1;
+    struct sha256 hash;
+    if (plain < 0 || unlink(path))
+        return error_system(errno, "%s", path);
+    TRY(open_nameless(path, &fd));
+    TRY(compress_file(plain, fd, &store->cancelled));
+    struct packed packed = {store, fd, lseek(fd, 0, SEEK_END)};
+    if (packed.size > LARGEST_PACKED)
+        return error_new(ERROR_PERMANENT, EFBIG,
+                         "it is larger than the limit of 4 GiB: prune with stagefs gc --history");
+    TRY(hash_file(fd, &hash));
+    g_strlcpy(name->sha256, hash.hex, sizeof name->sha256);
+    return put_whole(store, &(struct store_source){read_packed, &packed, packed.size, hash.hex, 0},
+                     scratch, name);
+}
+
+static struct error *download(struct store *store, const struct checkpoint_name *name,
+                              const char *path)
+{
+    g_autofree char *key = checkpoint_key(name);
+    AUTO_CLOSE int fd = -1;
+    AUTO_CLOSE int plain = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    struct statvfs disk;
+    struct sha256 hash;
+    if (plain < 0 || fstatvfs(plain, &disk))
+        return error_system(errno, "%s", path);
+    TRY(open_nameless(path, &fd));
+    TRY(store->ops->get(store, key, 0, -1,
+                        &(struct store_sink){write_packed, &(struct packed){store, fd, 0}}, NULL));
+    TRY(hash_file(fd, &hash));
+    if (!g_str_equal(hash.hex, name->sha256))
+        return error_new(ERROR_DAMAGED, EIO, "it does not match the SHA-256 in its name");
+    return expand_file(fd, plain,
+                       MIN(LARGEST_UNPACKED, (int64_t)(disk.f_bavail * disk.f_frsize) / 2));
+}
+
+static struct error *load(struct store *store, struct journal *journal,
+                          const struct checkpoint_name *name)
+{
+    g_autofree char *path = g_build_filename(journal_directory(journal), "checkpoint", NULL);
+    struct error *error = download(store, name, path);
+    journal_enter(journal);
+    error = error ? error : checkpoint_import(journal, path, name->commit);
+    if (name->is_base)
+        setting_set_number(journal, "began_at_base", name->commit);
+    error = journal_leave(journal, error);
+    unlink(path);
+    return error;
+}
+
+static struct error *has_record(struct store *store, int64_t number, bool *exists)
+{
+    g_autofree char *key = ledger_record_key(number);
+    struct store_item item;
+    struct error *error = store_look(store, key, &item);
+    *exists = item.type == STORE_FILE;
+    return error;
+}
+
+/* A base counts only once the records before it are going: until then its pruning may not be
+ * recorded. So the oldest start from which the records go on is the right one. */
+static struct error *load_base_among(struct store *store, struct journal *journal,
+                                     const GArray *names)
+{
+    bool goes_on = true;
+    if (names->len > 0)
+        TRY(has_record(store, 1, &goes_on));
+    for (unsigned i = 0; i < names->len && !goes_on; i++) {
+        const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
+        g_autofree char *key = checkpoint_key(name);
+        if (name->is_base)
+            TRY(has_record(store, name->commit + 1, &goes_on));
+        if (goes_on)
+            TRY(ledger_blame(store, key, load(store, journal, name)));
+    }
+    return NULL;
+}
+
+struct error *checkpoint_load_base(struct store *store, struct journal *journal)
+{
+    g_autoptr(GArray) names = NULL;
+    TRY(checkpoints_list(store, &names));
+    return load_base_among(store, journal, names);
+}
+
+/* One whose record is gone belongs to a log that was pruned past it, or started anew. */
+struct error *checkpoint_load_newest(struct store *store, struct journal *journal, int64_t commit)
+{
+    g_autoptr(GArray) names = NULL;
+    TRY(checkpoints_list(store, &names));
+    for (unsigned i = names->len; i-- > 0;) {
+        const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
+        bool usable = false;
+        if (!name->is_base && name->commit <= commit)
+            TRY(has_record(store, name->commit, &usable));
+        if (!usable)
+            continue;
+        struct error *error = load(store, journal, name);
+        if (!error_is(error, ERROR_DAMAGED) && !error_is(error, ERROR_ABSENT))
+            return error;
+        g_autofree char *key = checkpoint_key(name);
+        log_error(LOG_WARNING, error_wrap(error, "going on without the checkpoint %s", key));
+    }
+    return load_base_among(store, journal, names);
+}

@@ -1,0 +1,22 @@
+/* The checkpoints under .stagefs on a store. Called without any journal's lock. */
+#pragma once
+
+#include "journal/checkpoint.h"
+#include "store/store.h"
+
+#define CHECKPOINTS STORE_META "/checkpoint"
+
+char *checkpoint_key(const struct checkpoint_name *name);
+
+/* As struct checkpoint_name, by commit. */
+struct error *checkpoints_list(struct store *store, GArray **names);
+
+/* Compresses and uploads an exported file, which it removes, and fills in name->sha256. The upload
+ * goes by way of the key `scratch`. */
+struct error *checkpoint_upload(struct store *store, const char *path, const char *scratch,
+                                struct checkpoint_name *name);
+
+/* Fills a new journal from the base, if records have been pruned. */
+struct error *checkpoint_load_base(struct store *store, struct journal *journal);
+/* Fills it from the newest sound checkpoint up to a commit, if there is any. */
+struct error *checkpoint_load_newest(struct store *store, struct journal *journal, int64_t commit);

@@ -1,0 +1,212 @@
+"""Checkpoints, pruning, signatures and past moments."""
+
+import errno
+import hashlib
+import os
+import shutil
+import sqlite3
+import subprocess
+
+import pytest
+
+from mounts import errno_of, hidden, published, read, stagefs, wait_until, write
+from test_history import bare, objects, on_dir, output
+from test_posix import shell
+from test_random_operations import describe
+
+
+def fill(mount):
+    shell("mkdir -p d/e; echo 1 >d/f; ln d/f d/g; ln -s f d/l; mkfifo p; : >empty", mount.path)
+    write(mount.path, {"large": bytes(range(256)) * 9000, "odd\n": b"name"})
+    os.setxattr(mount.path / "d/f", "user.note", b"hi")
+    mount.sync()
+
+
+def inodes(root):
+    return {name: (root / name).stat().st_ino for name in read(root)}
+
+
+def test_a_cold_mount_starts_from_the_checkpoint(new_mount, store):
+    mount = new_mount(faulty=True).start()
+    fill(mount)
+    output("snapshot", "create", mount.path, "kept")
+    shell("echo 2 >d/f", mount.path)
+    output("tx", "begin", mount.path / "d")
+    with open(mount.path / "unborn", "w"):
+        output("gc", mount.path, "--checkpoint")
+        os.unlink(mount.path / "unborn")
+    shell("mv d moved", mount.path)
+    mount.sync()
+    before = describe(mount.path), inodes(mount.path), objects("log", mount.path)
+    mount.stop()
+    mount.forget()
+    mount.inject("fail", "get", "/log/000000000002/")
+    assert (describe(mount.start().path), inodes(mount.path), objects("log", mount.path)) == before
+    mount.heal()
+    assert (mount.path / ".stagefs/snapshots/kept/d/f").read_text() == "1\n"
+    assert os.listdir(mount.path / ".stagefs") == ["snapshots"]
+    output("restore", mount.path / "d", "--at", "kept")
+    output("gc", mount.path, "--checkpoint")
+    assert len(hidden(store, "checkpoint")) == 1 and published(store)["d/f"] == b"1\n"
+    output("verify", mount.path, "--deep")
+    output("verify", *bare(store), env=store.env)
+
+
+@on_dir
+def test_a_long_history_gets_a_checkpoint_by_itself(mount, store):
+    write(mount.path, {"f": b"1"})
+    for number in range(50000):
+        os.utime(mount.path / "f", (number, number))
+    mount.sync()
+    wait_until(lambda: objects("log", mount.path, "--op", "checkpoint"))
+    assert len(hidden(store, "checkpoint")) == 1
+    assert (mount.cold().path / "f").stat().st_mtime == 49999
+
+
+def rewrite_checkpoint(store, work, script):
+    (key,) = hidden(store, "checkpoint")
+    plain = work / "plain.db"
+    plain.write_bytes(subprocess.check_output(["zstd", "-d"], input=store.get(key)))
+    with sqlite3.connect(plain) as database:
+        database.executescript(script)
+    database.close()
+    packed = subprocess.check_output(["zstd"], input=plain.read_bytes())
+    store.delete(key)
+    key = f"{key.rsplit('-', 1)[0]}-{hashlib.sha256(packed).hexdigest()}.sqlite.zst"
+    store.put(key, packed)
+    return key
+
+
+@on_dir
+@pytest.mark.parametrize(
+    "script",
+    [
+        "UPDATE entries SET name = '../out' WHERE name = 'f'",
+        "UPDATE places SET name = '..' WHERE name = 'd'",
+        "INSERT INTO entries SELECT ino, 'loop', ino, NULL, NULL FROM entries WHERE name = 'e'",
+        "UPDATE contents SET sums = x'00'",
+        "UPDATE history SET op = NULL",
+        "DROP TABLE steps",
+        "DROP TABLE attempts; CREATE VIEW attempts AS WITH RECURSIVE r (record, time, error) AS "
+        "(VALUES (1, 1, 1) UNION ALL SELECT * FROM r) SELECT * FROM r",
+    ],
+)
+def test_a_forged_checkpoint_is_passed_over_and_named(mount, store, tmp_path, script):
+    fill(mount)
+    output("gc", mount.path, "--checkpoint")
+    tree = describe(mount.path)
+    key = rewrite_checkpoint(store, tmp_path, script)
+    assert describe(mount.cold().path) == tree and key in mount.said()
+    assert key in output("verify", store.url, status=3)
+
+
+@on_dir
+def test_a_newer_checkpoint_format_is_refused(mount, store, tmp_path):
+    output("gc", mount.path, "--checkpoint")
+    mount.stop()
+    mount.forget()
+    rewrite_checkpoint(store, tmp_path, "PRAGMA user_version = 2")
+    assert mount.try_start() == 1 and "has format 2" in mount.said()
+
+
+def test_pruning_keeps_the_tree_and_is_recorded(mount, store):
+    fill(mount)
+    output("gc", mount.path, "--checkpoint")
+    old = mount.status()["commit"]
+    shell("echo 2 >second", mount.path)
+    output("snapshot", "create", mount.path, "kept")
+    records = hidden(store, "log")
+    assert output("gc", mount.path, "--history", "1d") == ""
+    assert "commits 1 to" in output("gc", mount.path, "--history", 0, "--dry-run")
+    assert hidden(store, "log") == records
+    output("gc", mount.path, "--history", 0)
+    assert records[old - 1] not in hidden(store, "log") and records[-1] in hidden(store, "log")
+    assert len(hidden(store, "done")) == len(hidden(store, "log"))
+    assert ["-base-" in key for key in hidden(store, "checkpoint")] == [True]
+    events, tree = objects("log", mount.path), describe(mount.path)
+    assert events[-1]["op"] == "prune" and "/large" not in [event["path"] for event in events]
+    assert objects("log", *bare(store), env=store.env) == events
+    assert describe(mount.cold().path) == tree and objects("log", mount.path) == events
+    shell("rm second", mount.path)
+    output("restore", mount.path / "second", "--at", "kept")
+    output("manifest", mount.path, "--at", 2, status=1)
+    output("snapshot", "delete", mount.path, "kept")
+    output("gc", mount.path, "--history", 0)
+    assert len(hidden(store, "log")) == len(hidden(store, "checkpoint")) == 1
+    output("verify", mount.path, "--deep")
+    output("verify", *bare(store), env=store.env)
+    assert read(mount.cold().path) == published(store) and published(store)["second"] == b"2\n"
+
+
+@on_dir
+def test_records_that_vanish_behind_a_checkpoint_are_no_pruning(mount, store):
+    fill(mount)
+    output("gc", mount.path, "--checkpoint")
+    (key,) = hidden(store, "checkpoint")
+    store.put(key.replace("-full-", "-base-"), store.get(key))
+    shutil.rmtree((store.root / hidden(store, "log")[0]).parent)
+    assert "-base-" in output("verify", store.url, status=3)
+
+
+def make_key(path):
+    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", path], check=True)
+    public = subprocess.check_output(["openssl", "pkey", "-in", path, "-pubout"])
+    path.with_suffix(".pub").write_bytes(b"\xef\xbb\xbf\r\n" + public.replace(b"\n", b"\r\n"))
+    return path, path.with_suffix(".pub")
+
+
+def test_signatures_catch_a_chain_that_was_rewritten_or_continued(mount, store, tmp_path):
+    (secret, public), (_, other) = make_key(tmp_path / "a.pem"), make_key(tmp_path / "b.pem")
+    write(mount.path, {"unsigned": b"1"})
+    mount.stop()
+    assert "signed no record" in output("verify", mount.state, "--key", public, status=3)
+    write(mount.start(f"sign_key={secret}").path, {"signed": b"2"})
+    mount.sync()
+    for source in ([mount.path], [mount.state], bare(store)):
+        (report,) = objects("verify", *source, "--key", public, env=store.env)
+        assert 1 < report["signed_from"] < report["commit"]
+        output("verify", *source, "--key", other, status=3, env=store.env)
+    shell("rm signed", mount.cold().path)
+    mount.sync()
+    said = output("verify", *bare(store), "--key", public, status=3, env=store.env)
+    assert hidden(store, "log")[-1] in said
+
+
+@on_dir
+def test_a_key_of_the_wrong_kind_is_refused(new_mount, tmp_path):
+    _, public = make_key(tmp_path / "a.pem")
+    mount = new_mount(f"sign_key={public}")
+    assert mount.try_start() == 2 and "no private Ed25519 key" in mount.said()
+
+
+def test_a_mount_shows_a_past_moment(new_mount, store):
+    mount = new_mount("keep=1d").start()
+    fill(mount)
+    tree, commit = describe(mount.path), mount.status()["commit"]
+    shell("echo 2 >d/f; rm large; echo 3 >new", mount.path)
+    output("gc", mount.path, "--checkpoint")
+    past = new_mount(f"at={commit}", "ro").start()
+    shell("mv d later; rm later/g", mount.path)
+    mount.sync()
+    store.put("outside", b"4")
+    keys = store.keys()
+    assert describe(past.path) == tree
+    assert errno_of(os.mkdir, past.path / "x") == errno.EROFS
+    past.stop()
+    assert store.keys() == keys
+    assert new_mount("at=nonsense", "ro").try_start() == 2
+
+
+@on_dir
+def test_a_state_directory_alone_has_past_trees(mount, store, tmp_path):
+    write(mount.path, {"f": b"1"})
+    mount.sync()
+    commit, manifest = mount.status()["commit"], output("manifest", mount.path)
+    write(mount.path, {"f": b"2"})
+    output("gc", mount.path, "--checkpoint")
+    mount.stop()
+    assert output("manifest", mount.state, "--at", commit) == manifest
+    assert output("diff", mount.state, commit, "now").split() == ["changed", "/f"]
+    mount.forget()
+    assert output("manifest", mount.start().path, "--at", commit) == manifest
+    assert "name the store" in stagefs("manifest", mount.state, "--at", commit).stderr
