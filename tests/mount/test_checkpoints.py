@@ -135,7 +135,7 @@ def test_pruning_keeps_the_tree_and_is_recorded(mount, store):
     assert len(hidden(store, "log")) == len(hidden(store, "checkpoint")) == 1
     output("verify", mount.path, "--deep")
     output("verify", *bare(store), env=store.env)
-    assert read(mount.cold().path) == published(store) and published(store)["second"] == b"2\n"
+    assert describe(mount.cold().path) == tree and published(store)["second"] == b"2\n"
 
 
 @on_dir
