@@ -28,8 +28,11 @@ NEED([JANSSON], [jansson >= 2.14], [libjansson-dev])
 NEED([EXPAT], [expat], [libexpat1-dev])
 NEED([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 NEED([INIH], [inih], [libinih-dev])
+NEED([MOUNT], [mount], [libmount-dev])
 NEED([ZSTD], [libzstd], [libzstd-dev])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([libraries are missing. On Debian: apt-get install$missing])])
+dnl Debian's inih can take lines of more than 200 bytes.
+AC_CHECK_DECLS([ini_max_line], [], [], [[#include <ini.h>]])
 AC_SUBST([DEPS_CFLAGS])
 AC_SUBST([DEPS_LIBS])
 

@@ -33,6 +33,14 @@ struct error *command_parse(const struct command *command, char **words,
         name, 0, 0, G_OPTION_ARG_FILENAME, &(variable), help, value                                \
     }
 
+#define MOUNT_OPTIONS(variable)                                                                    \
+    {                                                                                              \
+        "options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &(variable), "Mount options", "OPTION,..." \
+    }
+#define STORE_HELP                                                                                 \
+    "STORE is a volume from stagefs.conf(5), /directory, s3://bucket[/prefix], or\n"               \
+    "SCHEME://user@host[:port]/path with ftp, ftps, ftpes, sftp, webdav or webdavs.\n"
+
 /* Adds --timeout, if it was given, to a request. */
 struct error *request_set_timeout(json_t *request, const char *timeout);
 
@@ -50,6 +58,14 @@ void print_notices(FILE *stream, json_t *notices);
 void print_parked(FILE *stream, json_t *parked);
 void print_json(json_t *value);
 
+/* Mounts on the volume's own mountpoint if `mountpoint` is NULL. The daemon returns from this too,
+ * when it ends. */
+struct config;
+struct error *mount_volume(struct config *config, const char *mountpoint, bool foreground);
+/* Unmounts, and waits for the daemon's end. With `leniently`, it also unmounts where the daemon
+ * cannot be asked, and only waits for the store if the volume stays mounted elsewhere. */
+struct error *unmount_volume(const char *path, const char *timeout, bool leniently);
+
 /* Unmounts a mountpoint, with `lazily` even if it is in use. */
 struct error *detach(const char *mountpoint, bool lazily);
 /* Whether a stagefs is mounted exactly there. */
@@ -57,6 +73,11 @@ bool is_stagefs_mountpoint(const char *mountpoint);
 
 struct error *run_mount(const struct command *command, char **words);
 struct error *run_unmount(const struct command *command, char **words);
+struct error *run_mount_helper(char **words);
+struct error *run_umount_helper(char **words);
+struct error *run_doctor(const struct command *command, char **words);
+struct error *run_volumes(const struct command *command, char **words);
+struct error *run_set(const struct command *command, char **words);
 struct error *run_sync(const struct command *command, char **words);
 struct error *run_status(const struct command *command, char **words);
 struct error *run_salvage(const struct command *command, char **words);

@@ -3,14 +3,19 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "base/path.h"
 #include "cli/command.h"
 
 static const struct command commands[] = {
-    {"mount", "STORE MOUNTPOINT", "Mount a directory, an FTP server or an S3 bucket", run_mount},
+    {"mount", "STORE [MOUNTPOINT]", "Mount a named volume, a directory, a server or a bucket",
+     run_mount},
     {"unmount", "MOUNTPOINT", "Publish what is left, and unmount", run_unmount},
     {"sync", "PATH", "Wait until the store has everything under its real names", run_sync},
     {"status", "PATH [ID]", "Say what is not on the store yet and why, or how far an operation is",
      run_status},
+    {"set", "PATH OPTION=VALUE...", "Change bwlimit or log_level while mounted", run_set},
+    {"doctor", "STORE", "Test a store, and say which guarantees it can keep", run_doctor},
+    {"volumes", "[NAME]", "List and check the named volumes", run_volumes},
     {"promote", "SOURCE TARGET", "Move a file or a tree to its final name, checked by SHA-256",
      run_promote},
     {"remove", "FILE --after PATH", "Delete a file once a copy of it is on a store", run_remove},
@@ -55,6 +60,9 @@ static struct error *run(char **words)
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         if (g_str_equal(name, commands[i].name))
             return commands[i].run(&commands[i], words);
+    /* This is how mount.fuse3 calls a filesystem: SOURCE MOUNTPOINT -o OPTIONS. */
+    if (g_strv_length(words) == 4 && g_str_equal(words[2], "-o"))
+        return run_mount_helper(words - 1);
     return error_new(ERROR_USAGE, EINVAL, "\"%.40s\" is no command: see stagefs --help", name);
 }
 
@@ -66,7 +74,10 @@ int main(int count, char **words)
         print_usage(stderr);
         return EXIT_USAGE;
     }
-    struct error *error = run(words + 1);
+    const char *program = path_name(words[0]);
+    struct error *error = g_str_has_prefix(program, "mount.")    ? run_mount_helper(words)
+                          : g_str_has_prefix(program, "umount.") ? run_umount_helper(words)
+                                                                 : run(words + 1);
     if (!error && (fflush(stdout) || ferror(stdout)))
         error = error_new(ERROR_PERMANENT, EIO, "the output could not be written");
     int status = exit_status_of(error);

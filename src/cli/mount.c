@@ -11,16 +11,20 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "cli/command.h"
+#include "cli/notify.h"
+#include "cli/utab.h"
 #include "control/server.h"
 #include "fuse/session.h"
+#include "volume/exporter.h"
 
 #define RELEASE_TIME (10 * SECOND)
 
-static volatile sig_atomic_t impatient;
+/* Only the second ends the drain: at shutdown, SIGTERM may come just after an unmount. */
+static volatile sig_atomic_t signals;
 
-static void on_second_signal(G_GNUC_UNUSED int number)
+static void count_signal(G_GNUC_UNUSED int number)
 {
-    impatient = true;
+    signals++;
 }
 
 static struct error *prepare_mountpoint(const char *mountpoint)
@@ -59,11 +63,13 @@ static void prepare_process(void)
     mallopt(M_ARENA_MAX, 4);
 }
 
-/* Lets the parent return, and leaves the terminal. */
+/* Lets the parent return, and leaves the terminal. The process group must stay until now: autofs
+ * lets no other one near a mountpoint while that is being mounted. */
 static struct error *announce_ready(int parent)
 {
     if (parent < 0)
-        return NULL;
+        return notify_ready();
+    setsid();
     AUTO_CLOSE int pipe = parent;
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     log_to_syslog();
@@ -74,8 +80,6 @@ static struct error *announce_ready(int parent)
 
 static struct error *drain(struct volume *volume, int64_t time)
 {
-    signal(SIGINT, on_second_signal);
-    signal(SIGTERM, on_second_signal);
     if (volume->config->read_only)
         return NULL;
     int64_t request = publisher_request(volume->publisher), deadline = clock_steady() + time;
@@ -84,7 +88,7 @@ static struct error *drain(struct volume *volume, int64_t time)
         error_free(error);
         error = publisher_await(volume->publisher, request,
                                 MIN(deadline, clock_steady() + 100 * MILLISECOND));
-    } while (error && error->errnum == EINPROGRESS && !impatient && clock_steady() < deadline);
+    } while (error && error->errnum == EINPROGRESS && signals < 2 && clock_steady() < deadline);
     bool out_of_time = error && error->errnum == EINPROGRESS;
     volume_stop(volume, out_of_time ? 0 : clock_steady() + RELEASE_TIME);
     g_autofree char *backlog = volume_describe_backlog(volume);
@@ -108,29 +112,45 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
                                       config->fuse_options};
     TRY(session_mount(volume->fs, &options, session));
     server_start(server);
+    utab_add(config->mountpoint);
     log_error(LOG_ERR, announce_ready(parent));
-    struct error *error = session_serve(*session);
+    log_say(LOG_INFO, "%s is mounted on %s", volume->store->name, config->mountpoint);
+    bool signalled;
+    struct error *error = session_serve(*session, &signalled);
+    signals = signalled;
+    signal(SIGINT, count_signal);
+    signal(SIGTERM, count_signal);
+    utab_remove(config->mountpoint);
+    int64_t time = server_drain_time(server);
+    if (parent < 0)
+        log_error(LOG_WARNING, notify_stopping(time + 3 * RELEASE_TIME));
     unsigned interrupted = fs_end_handles(volume->fs);
     if (interrupted)
         log_say(LOG_WARNING,
                 "%u files were still being written; the next mount sets those bytes aside",
                 interrupted);
-    return error_first(error, drain(volume, server_drain_time(server)));
+    return error_first(error, drain(volume, time));
 }
 
 static struct error *run_daemon(const struct config *config, int parent)
 {
-    struct volume volume;
+    struct volume volume = {0};
+    struct exporter *exporter = NULL;
     struct server *server = NULL;
     struct session *session = NULL;
     prepare_process();
-    struct error *error = volume_open(&volume, config);
+    struct error *error = exporter_open(config, &exporter);
+    error = error ? error : volume_open(&volume, config);
+    error = error ? error : exporter_start(exporter, &volume);
     error = error ? error : server_open(&volume, &server);
     error = error ? error : serve(&volume, server, &session, parent);
     server_stop(server);
     volume_stop(&volume, clock_steady() + RELEASE_TIME);
+    exporter_close(exporter);
     session_free(session);
     volume_close(&volume);
+    if (!error)
+        log_say(LOG_INFO, "%s is unmounted, and nothing is left to publish", config->mountpoint);
     server_close(server, error);
     return error;
 }
@@ -143,10 +163,8 @@ static struct error *run_in_background(const struct config *config)
     if (child < 0)
         return error_system(errno, "start the daemon");
     close(ready[child == 0 ? 0 : 1]);
-    if (child == 0) {
-        setsid();
+    if (child == 0)
         return run_daemon(config, ready[1]);
-    }
     char byte;
     int status = 0;
     if (read(ready[0], &byte, 1) == 1)
@@ -156,27 +174,34 @@ static struct error *run_in_background(const struct config *config)
     return error_new(ERROR_PERMANENT, EIO, "the daemon was killed while it started");
 }
 
+struct error *mount_volume(struct config *config, const char *mountpoint, bool foreground)
+{
+    g_autofree char *usual = g_steal_pointer(&config->mountpoint);
+    if (!mountpoint && !usual)
+        return error_new(ERROR_USAGE, EINVAL, "usage: name the mountpoint after the store%s",
+                         config->volume ? ", or give the volume a line mountpoint = DIRECTORY"
+                                        : "");
+    config->mountpoint = path_resolve(mountpoint ? mountpoint : usual);
+    config->read_only |= config->at != NULL;
+    log_set_level(config->log_level);
+    log_detect_journal();
+    TRY(prepare_mountpoint(config->mountpoint));
+    return foreground ? run_daemon(config, -1) : run_in_background(config);
+}
+
 struct error *run_mount(const struct command *command, char **words)
 {
     gboolean foreground = FALSE;
     g_auto(GStrv) lists = NULL, rest = NULL;
-    const GOptionEntry options[] = {
-        {"foreground", 'f', 0, G_OPTION_ARG_NONE, &foreground,
-         "Stay in the foreground and log to standard error", NULL},
-        {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, "Mount options", "OPTION,..."},
-        {0}};
+    const GOptionEntry options[] = {{"foreground", 'f', 0, G_OPTION_ARG_NONE, &foreground,
+                                     "Stay in the foreground and log to standard error", NULL},
+                                    MOUNT_OPTIONS(lists),
+                                    {0}};
     g_autofree char *listed = config_help();
-    g_autofree char *details =
-        g_strconcat("STORE is /directory, ftp://user@host[:port]/path or s3://bucket[/prefix].\n\n",
-                    listed, NULL);
-    TRY(command_parse(command, words, options, details, 2, 2, &rest));
-    __attribute__((cleanup(config_clear))) struct config config;
+    g_autofree char *details = g_strconcat(STORE_HELP "\n", listed, NULL);
+    TRY(command_parse(command, words, options, details, 1, 2, &rest));
+    AUTO_CONFIG config;
     config_init(&config);
-    config.store.url = g_strdup(rest[0]);
-    config.mountpoint = path_resolve(rest[1]);
-    for (char **list = lists; list && *list; list++)
-        TRY(config_parse(&config, *list));
-    log_set_level(config.log_level);
-    TRY(prepare_mountpoint(config.mountpoint));
-    return foreground ? run_daemon(&config, -1) : run_in_background(&config);
+    TRY(config_load(&config, rest[0], (const char *const *)lists));
+    return mount_volume(&config, rest[1], foreground);
 }

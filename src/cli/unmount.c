@@ -1,10 +1,19 @@
+#include <fcntl.h>
 #include <mntent.h>
+#include <poll.h>
 #include <stdio.h>
+#include <sys/inotify.h>
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/path.h"
+#include "base/scope.h"
 #include "cli/command.h"
+
+/* For a short-lived mount namespace to end. */
+#define LEAST_WAIT (30 * SECOND)
 
 bool is_stagefs_mountpoint(const char *mountpoint)
 {
@@ -35,6 +44,104 @@ struct error *detach(const char *mountpoint, bool lazily)
     return status ? error_new(ERROR_PERMANENT, EBUSY, "%s", g_strchomp(complaint)) : NULL;
 }
 
+static struct error *announce_unmount(const char *mountpoint, json_t *request,
+                                      struct channel *channel)
+{
+    json_auto_t *answer = NULL;
+    TRY(client_connect(mountpoint, channel, NULL));
+    TRY(channel_send(channel, json_incref(request)));
+    TRY(channel_receive(channel, MIB, &answer));
+    if (json_object_get(answer, "ready"))
+        return NULL;
+    g_autofree char *message = shown(answer, "message");
+    return error_new(ERROR_PERMANENT, EPERM, "the daemon declines: %s", message);
+}
+
+/* A descriptor that turns readable when the filesystem's last mount is gone, or -1. */
+static int watch_for_end(const char *mountpoint)
+{
+    AUTO_CLOSE int fd = inotify_init1(IN_CLOEXEC);
+    return fd >= 0 && inotify_add_watch(fd, mountpoint, IN_UNMOUNT) >= 0
+               ? fcntl(fd, F_DUPFD_CLOEXEC, 0)
+               : -1;
+}
+
+static bool ends_within(int watch, int64_t time)
+{
+    struct pollfd watched = {.fd = watch, .events = POLLIN};
+    return watch < 0 || poll(&watched, 1, (int)MIN(time / MILLISECOND, INT_MAX)) != 0;
+}
+
+static struct error *ask_patience(const char *mountpoint, json_t *request, int64_t *time)
+{
+    json_auto_t *reply = NULL;
+    *time = number_in(request, "timeout");
+    if (json_object_get(request, "timeout"))
+        return NULL;
+    TRY(client_call(mountpoint, json_pack("{ss}", "op", "status"), &reply));
+    json_t *settings = json_object_get(json_object_get(reply, "status"), "settings");
+    *time = (int64_t)(json_number_value(json_object_get(settings, "drain")) * SECOND);
+    return NULL;
+}
+
+/* A bind mount or another mount namespace keeps the daemon serving, and its end never comes. */
+static struct error *detach_and_await(const char *mountpoint, json_t *request,
+                                      struct channel *ending, bool leniently)
+{
+    int64_t time = 0;
+    AUTO_CHANNEL syncing = {.fd = -1};
+    /* A daemon whose journal has failed has no status, and must be unmounted all the same. */
+    error_free(ask_patience(mountpoint, request, &time));
+    if (leniently)
+        TRY(client_connect(mountpoint, &syncing, NULL));
+    AUTO_CLOSE int watch = watch_for_end(mountpoint);
+    TRY(detach(mountpoint, false));
+    if (ends_within(watch, leniently ? 0 : MAX(time, LEAST_WAIT))) {
+        channel_close(&syncing);
+        return client_await(ending, NULL, NULL, NULL);
+    }
+    if (!leniently)
+        return error_new(ERROR_RETRYABLE, EBUSY,
+                         "%s is unmounted, but a bind mount or another mount namespace still has "
+                         "the volume: its daemon goes on until that is gone too",
+                         mountpoint);
+    TRY(channel_send(&syncing, json_pack("{ss sI}", "op", "sync", "timeout", time)));
+    json_auto_t *reply = NULL;
+    struct error *error = client_await(&syncing, NULL, NULL, &reply);
+    print_notices(stderr, json_object_get(reply, "conflicts"));
+    /* The last mount may have gone meanwhile, which ends the request. */
+    if (!error || !ends_within(watch, 0))
+        return error;
+    error_free(error);
+    return client_await(ending, NULL, NULL, NULL);
+}
+
+struct error *unmount_volume(const char *path, const char *timeout, bool leniently)
+{
+    json_auto_t *request = json_pack("{ss}", "op", "unmount");
+    TRY(request_set_timeout(request, timeout));
+    g_autofree char *mountpoint = path_resolve(path);
+    if (!is_stagefs_mountpoint(mountpoint))
+        return error_new(ERROR_PERMANENT, EINVAL, "%s is not the mountpoint of a stagefs", path);
+    AUTO_CHANNEL channel;
+    AUTO_ERROR *error = announce_unmount(mountpoint, request, &channel);
+    if (!error)
+        return detach_and_await(mountpoint, request, &channel, leniently);
+    if (!leniently && error->errnum != ENOTCONN)
+        return g_steal_pointer(&error);
+    TRY(detach(mountpoint, error->errnum == ENOTCONN));
+    error = error->errnum != ENOTCONN
+                ? error_wrap(error, "%s is unmounted, without waiting for its daemon", path)
+                : error_first(error_new(ERROR_RETRYABLE, ENOTCONN,
+                                        "%s is unmounted, but its daemon had died: mount again to "
+                                        "publish what it left",
+                                        path),
+                              error);
+    if (leniently)
+        log_error(LOG_WARNING, g_steal_pointer(&error));
+    return g_steal_pointer(&error);
+}
+
 struct error *run_unmount(const struct command *command, char **words)
 {
     g_autofree char *timeout = NULL;
@@ -45,27 +152,5 @@ struct error *run_unmount(const struct command *command, char **words)
         "Without --timeout it waits as long as the mount's drain= says, by default 30 s.\n"
         "What is left then stays in the journal, and the next mount publishes it.\n",
         1, 1, &rest));
-    json_auto_t *request = json_pack("{ss}", "op", "unmount"), *answer = NULL;
-    TRY(request_set_timeout(request, timeout));
-    g_autofree char *mountpoint = path_resolve(rest[0]);
-    if (!is_stagefs_mountpoint(mountpoint))
-        return error_new(ERROR_PERMANENT, EINVAL, "%s is not the mountpoint of a stagefs", rest[0]);
-    AUTO_CHANNEL channel;
-    AUTO_ERROR *error = client_connect(mountpoint, &channel, NULL);
-    if (error && error->errnum == ENOTCONN) {
-        TRY(detach(mountpoint, true));
-        return error_new(
-            ERROR_RETRYABLE, ENOTCONN,
-            "%s is unmounted, but its daemon had died: mount again to publish what it left",
-            rest[0]);
-    }
-    TRY(g_steal_pointer(&error));
-    TRY(channel_send(&channel, json_incref(request)));
-    TRY(channel_receive(&channel, MIB, &answer));
-    if (!json_object_get(answer, "ready")) {
-        g_autofree char *message = shown(answer, "message");
-        return error_new(ERROR_PERMANENT, EPERM, "the daemon declines: %s", message);
-    }
-    TRY(detach(mountpoint, false));
-    return client_await(&channel, NULL, NULL, NULL);
+    return unmount_volume(rest[0], timeout, false);
 }

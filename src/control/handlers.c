@@ -1,5 +1,6 @@
 /* Requests about the mount as a whole. */
 #include "base/clock.h"
+#include "base/log.h"
 #include "control/request.h"
 
 #define PROGRESS_INTERVAL (500 * MILLISECOND)
@@ -67,9 +68,29 @@ struct error *handle_sync(struct request *request)
     return g_steal_pointer(&error);
 }
 
+static struct error *change_settings(struct request *request, struct fields settings)
+{
+    if (!request->privileged)
+        return error_new(ERROR_PERMANENT, EPERM, "only root and the mount's owner may do that");
+    int64_t rate = field_number(settings, "bwlimit", 0, INT64_MAX);
+    int64_t level = field_number(settings, "log_level", 0, LOG_DEBUG);
+    if (*settings.wrong)
+        return error_new(ERROR_USAGE, EINVAL, "%s is not valid", *settings.wrong);
+    if (json_object_get(settings.object, "bwlimit"))
+        request->volume->store->uploads.limit = rate;
+    if (level)
+        log_set_level((int)level);
+    field_put_flag(request->reply, "changed", true);
+    return NULL;
+}
+
+/* With "set", it is the status after those changes. */
 struct error *handle_status(struct request *request)
 {
     json_t *status;
+    struct fields settings = field_object(request->fields, "set");
+    if (settings.object)
+        TRY(change_settings(request, settings));
     TRY(volume_status(request->volume, request->privileged, &status));
     json_object_set_new(request->reply, "status", status);
     return NULL;

@@ -87,7 +87,7 @@ static void unmount(struct session *session)
     session->mounted = false;
 }
 
-struct error *session_serve(struct session *session)
+struct error *session_serve(struct session *session, bool *signalled)
 {
     struct fuse_loop_config *loop = fuse_loop_cfg_create();
     fuse_loop_cfg_set_max_threads(loop, MAX_THREADS);
@@ -95,6 +95,7 @@ struct error *session_serve(struct session *session)
     invalidator_start(session);
     int outcome = fuse_session_loop_mt(session->fuse, loop);
     fuse_loop_cfg_destroy(loop);
+    *signalled = outcome > 0;
     /* Unmounting first fails the requests that an invalidation may be waiting for. */
     unmount(session);
     invalidator_stop(session);

@@ -19,6 +19,6 @@ struct error *session_mount(struct fs *fs, const struct session_options *options
                             struct session **session);
 
 /* Serves until the filesystem is unmounted or a signal asks to stop; then unmounts it. */
-struct error *session_serve(struct session *session);
+struct error *session_serve(struct session *session, bool *signalled);
 
 void session_free(struct session *session);

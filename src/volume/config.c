@@ -8,8 +8,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "content/content.h"
+#include "volume/nearest.h"
 
-enum option_type { FLAG, CHOICE, TEXT, PATH, SIZE, DURATION, COUNT, LEVEL };
+enum option_type { FLAG, CHOICE, TEXT, PATH, SIZE, RATE, DURATION, COUNT, PORT, LEVEL };
 
 static const struct option {
     const char *name;
@@ -35,6 +36,7 @@ static const struct option {
     {"timeout", DURATION, AT(timeout), "SECONDS", "how long a read waits for a silent store (30)"},
     {"drain", DURATION, AT(drain), "SECONDS", "how long stopping waits for the store (30)"},
     {"connections", COUNT, AT(store.connections), "N", "parallel requests (32; 8 for a directory)"},
+    {"bwlimit", RATE, AT(bwlimit), "RATE|off", "bytes a second for all uploads together (off)"},
     {"endpoint", TEXT, AT(store.endpoint), "URL", "an S3 server other than AWS"},
     {"addressing", TEXT, AT(store.addressing), "path|virtual",
      "where an S3 request names its bucket"},
@@ -51,21 +53,44 @@ static const struct option {
     {"sse_key", TEXT, AT(store.sse_key), "ID", "the KMS key for sse=kms"},
     {"sign_key", PATH, AT(sign_key), "FILE", "sign records with this Ed25519 key"},
     {"at", TEXT, AT(at), "MOMENT", "show a snapshot, commit or time, read-only"},
+    {"metrics_file", PATH, AT(metrics_file), "FILE", "keep Prometheus metrics in this file"},
+    {"metrics_port", PORT, AT(metrics_port), "PORT", "serve them on 127.0.0.1; 0 for no port (0)"},
     {"log_level", LEVEL, AT(log_level), "LEVEL", "error, warning, notice, info or debug (notice)"},
 #undef AT
 };
 
-static const char *const fuse_options[] = {
-    "allow_other", "allow_root", "auto_unmount", "debug",       "dev",     "nodev",    "suid",
-    "nosuid",      "exec",       "noexec",       "noatime",     "dirsync", "max_read", "fsname",
-    "context",     "fscontext",  "defcontext",   "rootcontext", NULL};
+static const char *const fuse_flags[] = {
+    "allow_other", "allow_root", "auto_unmount", "debug",   "dev",     "nodev", "suid",
+    "nosuid",      "exec",       "noexec",       "noatime", "dirsync", NULL};
+static const char *const fuse_values[] = {"max_read",   "fsname",      "context", "fscontext",
+                                          "defcontext", "rootcontext", NULL};
 
 /* These ask for what is so anyway, or are meant for mount(8). */
-static const char *const ignored_options[] = {
-    "",        "rw",     "defaults", "default_permissions",
-    "async",   "atime",  "relatime", "nodiratime",
-    "_netdev", "nofail", "noauto",   "auto",
-    "user",    "users",  "nouser",   NULL};
+static const char *const ignored_options[] = {"",
+                                              "rw",
+                                              "defaults",
+                                              "default_permissions",
+                                              "async",
+                                              "atime",
+                                              "relatime",
+                                              "nodiratime",
+                                              "_netdev",
+                                              "nofail",
+                                              "noauto",
+                                              "auto",
+                                              "user",
+                                              "users",
+                                              "nouser",
+                                              "owner",
+                                              "group",
+                                              "comment",
+                                              "lazytime",
+                                              "nolazytime",
+                                              "strictatime",
+                                              "norelatime",
+                                              "diratime",
+                                              "silent",
+                                              NULL};
 
 void config_init(struct config *config)
 {
@@ -80,6 +105,7 @@ void config_clear(struct config *config)
 {
     g_free((char *)config->store.url);
     g_free(config->mountpoint);
+    g_free(config->volume);
     for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
         if (options[i].type == TEXT || options[i].type == PATH)
             g_free(G_STRUCT_MEMBER(char *, config, options[i].offset));
@@ -95,15 +121,24 @@ static int index_among(const char *choices, const char *value)
     return -1;
 }
 
+static bool parse_rate(const char *value, int64_t *rate)
+{
+    size_t length = strlen(value);
+    bool per_second = length > 2 && g_ascii_strcasecmp(value + length - 2, "/s") == 0;
+    g_autofree char *size = g_strndup(value, per_second ? length - 2 : length);
+    *rate = 0;
+    return index_among("off|0", size) >= 0 || (text_parse_size(size, rate) && *rate >= KIB);
+}
+
 /* Returns what was expected if the value is not that. */
 static const char *store_value(const struct option *option, const char *value, void *field)
 {
     int index;
     switch (option->type) {
     case FLAG:
-        index = index_among("no|yes|false|true|0|1|off|on", value);
+        index = index_among("no|yes|false|true|0|1|off|on", *value ? value : "yes");
         *(bool *)field = index % 2 != 0;
-        return index >= 0 || !*value ? NULL : "yes or no";
+        return index >= 0 ? NULL : "yes or no";
     case CHOICE:
         index = index_among(option->values, value);
         *(bool *)field = index == 1;
@@ -115,6 +150,11 @@ static const char *store_value(const struct option *option, const char *value, v
         return text_parse_size(value, field) && *(int64_t *)field >= MIN_CACHE_SIZE
                    ? NULL
                    : "a size of at least 4M, such as 512M or 10G";
+    case RATE:
+        return parse_rate(value, field) ? NULL : "off, or bytes a second from 1K up, such as 2M";
+    case PORT:
+        return g_ascii_string_to_signed(value, 10, 0, 65535, field, NULL) ? NULL
+                                                                          : "a port up to 65535";
     case DURATION:
         return text_parse_duration(value, field) ? NULL : "seconds, or a time such as 5m or 2h";
     case COUNT:
@@ -128,58 +168,90 @@ static const char *store_value(const struct option *option, const char *value, v
     }
 }
 
-static size_t edit_distance(const char *a, const char *b)
+static struct error *not_valid(const char *name, const char *value, const char *expected)
 {
-    size_t length = strlen(b);
-    g_autofree size_t *row = g_new(size_t, length + 1);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (size_t i = 0; a[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t best = MIN(MIN(row[j], row[j - 1]) + 1, diagonal + (a[i] != b[j - 1]));
-            diagonal = row[j];
-            row[j] = best;
-        }
-    }
-    return row[length];
+    return error_new(ERROR_USAGE, EINVAL, "%s=%.64s is not valid: expected %s", name, value,
+                     expected);
+}
+
+/* Either letter case will do, and "-" for "_". */
+static char *usual_spelling(const char *spelling)
+{
+    return g_strdelimit(g_ascii_strdown(spelling, (gssize)strnlen(spelling, 64)), "-", '_');
+}
+
+static const struct option *find_option(const char *spelling)
+{
+    g_autofree char *name = usual_spelling(spelling);
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        if (g_str_equal(name, options[i].name))
+            return &options[i];
+    return NULL;
+}
+
+bool config_takes_path(const char *name)
+{
+    const struct option *option = find_option(name);
+    return option && option->type == PATH;
+}
+
+void config_offer_names(struct nearest *nearest)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        nearest_offer(nearest, options[i].name);
+    for (const char *const *name = fuse_flags; *name; name++)
+        nearest_offer(nearest, *name);
+    for (const char *const *name = fuse_values; *name; name++)
+        nearest_offer(nearest, *name);
 }
 
 /* The value is not repeated, since it may be a password under a guessed name. */
 static struct error *unknown_option(const char *name)
 {
-    const char *nearest = fuse_options[0];
-    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
-        if (edit_distance(name, options[i].name) < edit_distance(name, nearest))
-            nearest = options[i].name;
+    struct nearest nearest = {.typed = name};
+    config_offer_names(&nearest);
     return error_new(
-        ERROR_USAGE, EINVAL,
+        ERROR_USAGE, ENOENT,
         "unknown option \"%.64s\": the nearest is \"%s\", and `stagefs mount --help` lists all",
-        name, nearest);
+        name, nearest.best);
+}
+
+/* FUSE takes its flags bare, so one that is turned off must leave the list. */
+static struct error *set_fuse_option(struct config *config, const char *name, const char *value)
+{
+    bool on = true;
+    if (g_strv_contains(fuse_values, name)) {
+        g_ptr_array_add(config->fuse_options, g_strconcat(name, "=", value, NULL));
+        return NULL;
+    }
+    const char *expected = store_value(&(struct option){.type = FLAG}, value, &on);
+    if (expected)
+        return not_valid(name, value, expected);
+    for (unsigned at;
+         g_ptr_array_find_with_equal_func(config->fuse_options, name, g_str_equal, &at);)
+        g_ptr_array_remove_index(config->fuse_options, at);
+    if (on)
+        g_ptr_array_add(config->fuse_options, g_strdup(name));
+    if (g_str_equal(name, "allow_other"))
+        config->allow_other = on;
+    return NULL;
 }
 
 struct error *config_set(struct config *config, const char *spelling, const char *value)
 {
-    g_autofree char *name = g_ascii_strdown(spelling, (gssize)strnlen(spelling, 64));
-    if (g_strv_contains(ignored_options, name) || g_str_has_prefix(name, "x-"))
+    g_autofree char *name = usual_spelling(spelling);
+    if (g_strv_contains(ignored_options, name) || g_str_has_prefix(name, "x_"))
         return NULL;
-    g_strdelimit(name, "-", '_');
-    if (g_strv_contains(fuse_options, name)) {
-        config->allow_other |= g_str_equal(name, "allow_other");
-        g_ptr_array_add(config->fuse_options, g_strconcat(name, *value ? "=" : "", value, NULL));
-        return NULL;
-    }
-    for (const struct option *option = options; option < options + G_N_ELEMENTS(options);
-         option++) {
-        if (!g_str_equal(name, option->name))
-            continue;
-        const char *expected =
-            store_value(option, value, G_STRUCT_MEMBER_P(config, option->offset));
-        return expected ? error_new(ERROR_USAGE, EINVAL, "%s=%.64s is not valid: expected %s", name,
-                                    value, expected)
-                        : NULL;
-    }
-    return unknown_option(name);
+    if (g_str_equal(name, "remount"))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "remount is not supported: use `stagefs set`, or unmount and mount");
+    if (g_strv_contains(fuse_flags, name) || g_strv_contains(fuse_values, name))
+        return set_fuse_option(config, name, value);
+    const struct option *option = find_option(name);
+    if (!option)
+        return unknown_option(name);
+    const char *expected = store_value(option, value, G_STRUCT_MEMBER_P(config, option->offset));
+    return expected ? not_valid(name, value, expected) : NULL;
 }
 
 struct error *config_parse(struct config *config, const char *text)

@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "journal/backlog.h"
@@ -11,6 +13,7 @@
 #include "volume/volume.h"
 
 #define MOST_LISTED 100
+#define RECENT (86400 * SECOND)
 
 static json_t *printable(const char *text)
 {
@@ -25,6 +28,17 @@ static json_t *time_or_null(int64_t time)
 {
     g_autofree char *text = time ? text_time(time) : NULL;
     return printable(text);
+}
+
+/* In seconds. A clock that was set back gives 0. */
+static int64_t age_of(int64_t time)
+{
+    return time ? MAX(clock_wall() - time, 0) / SECOND : 0;
+}
+
+static void count_recent(void *count, const struct event *event)
+{
+    *(int64_t *)count += event->time > clock_wall() - RECENT;
 }
 
 static void add_notice(void *notices, const struct event *event)
@@ -71,31 +85,59 @@ static void keep_first_time(void *time, const struct event *event)
     *(int64_t *)time = *(int64_t *)time ? *(int64_t *)time : event->time;
 }
 
+/* A parked file's events may be in a commit that is done, so its own time counts too. */
+static int64_t oldest_change(struct journal *journal, const struct record_head *head)
+{
+    struct record_head done = *head;
+    struct node node;
+    int64_t since = 0;
+    if (head->state != RECORD_DONE && head->number > 1)
+        record_head_get(journal, head->number - 1, &done);
+    events_visit(journal, done.last_event, done.last_event + 100, keep_first_time, &since);
+    g_autoptr(GPtrArray) parked = parked_list(journal, MOST_LISTED);
+    FOR_EACH(struct parked, item, parked)
+        if (node_get(journal, item->ino, &node) && (!since || node.ctime < since))
+            since = node.ctime;
+    return since;
+}
+
 /* With the journal's lock. */
 static json_t *describe_backlog(struct volume *volume, const struct record_head *head,
-                                const struct publish_status *publishing)
+                                const struct publish_status *publishing, bool published)
 {
     struct journal *journal = volume->journal;
     struct backlog backlog =
         volume->config->read_only ? (struct backlog){0} : backlog_measure(journal);
-    struct record_head done = *head;
-    if (head->state != RECORD_DONE && head->number > 1)
-        record_head_get(journal, head->number - 1, &done);
-    int64_t since = 0, steps = head->state == RECORD_DONE
-                                   ? 0
-                                   : publishing->steps_total - publishing->steps_done;
-    if (!volume->config->read_only)
-        events_visit(journal, done.last_event, done.last_event + 100, keep_first_time, &since);
-    return json_pack("{sI sI sI sI sI so}", "inodes", backlog.inodes, "files", backlog.files,
+    int64_t since = published ? 0 : oldest_change(journal, head);
+    int64_t steps =
+        head->state == RECORD_DONE ? 0 : publishing->steps_total - publishing->steps_done;
+    return json_pack("{sI sI sI sI sI so sI}", "inodes", backlog.inodes, "files", backlog.files,
                      "bytes", backlog.bytes, "steps", MAX(steps, 0), "parked",
-                     parked_count(journal), "since", time_or_null(since));
+                     parked_count(journal), "since", time_or_null(since), "age", age_of(since));
+}
+
+static json_t *describe_problem(const struct publish_status *publishing, bool names)
+{
+    const char *problem = publishing->problem;
+    int64_t since = problem ? publishing->problem_since : 0;
+    return json_pack("{so so sI sb}", "problem",
+                     printable(problem && !names ? "ask the mount's owner" : problem),
+                     "problem_since", time_or_null(since), "problem_age", age_of(since), "refused",
+                     publishing->refused);
+}
+
+static json_t *describe_settings(const struct volume *volume)
+{
+    return json_pack("{sI sI sf}", "bwlimit", (json_int_t)volume->store->uploads.limit,
+                     "connections", (json_int_t)volume->store->connections, "drain",
+                     (double)volume->config->drain / SECOND);
 }
 
 struct error *volume_status(struct volume *volume, bool names, json_t **result)
 {
     struct journal *journal = volume->journal;
     struct publish_status publishing = publisher_status(volume->publisher);
-    g_autofree char *problem = publishing.problem;
+    G_GNUC_UNUSED g_autofree char *problem = publishing.problem;
     struct content_usage cache = content_usage(volume->content);
     const char *role = volume->config->read_only ? "follower"
                        : publishing.fenced       ? "fenced"
@@ -105,14 +147,19 @@ struct error *volume_status(struct volume *volume, bool names, json_t **result)
     record_head_get(journal, 0, &head);
     bool published =
         volume->config->read_only || (head.state == RECORD_DONE && backlog_is_empty(journal));
-    json_auto_t *status = json_pack(
-        "{ss sb sI so so so sI s{sI sI sI} so}", "role", role, "published", published, "commit",
-        head.number - (head.state != RECORD_DONE), "backlog",
-        describe_backlog(volume, &head, &publishing), "problem",
-        printable(problem && !names ? "ask the mount's owner" : problem), "problem_since",
-        time_or_null(problem ? publishing.problem_since : 0), "bytes_sent", publishing.bytes_sent,
-        "cache", "used", cache.used, "unpublished", cache.unpublished, "limit", cache.limit,
-        "requests", count_requests(volume->store));
+    int64_t recent = 0;
+    notices_visit(journal, 0, MOST_LISTED, count_recent, &recent);
+    json_auto_t *status =
+        json_pack("{ss sb sI so sI sI s{sI sI sI} so so}", "role", role, "published", published,
+                  "commit", head.number - (head.state != RECORD_DONE), "backlog",
+                  describe_backlog(volume, &head, &publishing, published), "recent_notices", recent,
+                  "bytes_sent", publishing.bytes_sent, "cache", "used", cache.used, "unpublished",
+                  cache.unpublished, "limit", cache.limit, "requests",
+                  count_requests(volume->store), "settings", describe_settings(volume));
+    json_object_update_new(status, describe_problem(&publishing, names));
+    json_object_set_new(
+        status, "errors",
+        json_pack("{sI sI}", "error", log_count(LOG_ERR), "warning", log_count(LOG_WARNING)));
     if (names) {
         json_t *notices = json_array();
         notices_visit(journal, 0, MOST_LISTED, add_notice, notices);

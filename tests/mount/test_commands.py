@@ -6,6 +6,7 @@ import pty
 import signal
 import sqlite3
 import subprocess
+import time
 
 import pytest
 
@@ -28,7 +29,7 @@ def test_every_command_has_help():
     assert {"mount", "unmount", "sync", "status"} <= set(commands)
     for command in commands:
         assert f"stagefs {command}" in stagefs(command, "--help").stdout
-        one_line(stagefs(command), 2, "usage")
+        one_line(stagefs(command, *["a", "b"] * (command == "volumes")), 2, "usage")
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,22 @@ def test_a_signal_publishes_what_is_closed(mount, store):
 
 
 @on_dir
+@pytest.mark.parametrize("first", ["umount", "signal"])
+def test_only_a_second_signal_ends_the_drain(new_mount, first):
+    mount = new_mount("drain=1h", faulty=True).start()
+    mount.inject("stall", "put")
+    write(mount.path, {"f": b"1"})
+    if first == "umount":
+        subprocess.run(["fusermount3", "-u", mount.path], check=True)
+        time.sleep(0.2)  # so that the signal is likely to meet the drain
+    mount.daemon.terminate()
+    with pytest.raises(subprocess.TimeoutExpired):
+        mount.daemon.wait(0.5)
+    wait_until(lambda: mount.daemon.terminate() or mount.daemon.poll() is not None)
+    assert "stay in the journal" in mount.said()
+
+
+@on_dir
 def test_sync_shows_progress_on_a_terminal(faulty):
     faulty.inject("stall", "put")
     write(faulty.path, {"f": bytes(MIB)})
@@ -179,8 +196,9 @@ def test_other_users_learn_no_names(root, new_mount, tmp_path):
     synced, status = as_nobody("sync", "."), as_nobody("status", ".", "--json")
     assert synced.returncode == 1 and json.loads(status.stdout)["published"] is False
     assert "secret" not in synced.stderr + status.stdout
-    for words in (["unmount", "."], ["salvage", ".", "x"]):
+    for words in (["unmount", "."], ["salvage", ".", "x"], ["set", ".", "bwlimit=1K"]):
         assert "only root and the mount's owner" in as_nobody(*words).stderr
+    assert mount.status()["settings"]["bwlimit"] == 0
 
 
 @on_dir
