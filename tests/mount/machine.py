@@ -29,8 +29,6 @@ SET_UP = f"""{UNMOUNT_ALL}
     make -s -C "$0" install prefix=/usr/local >/dev/null
     : >/etc/fstab
     : >/etc/stagefs.conf
-    # mount(8) passes no HOME to its helper.
-    sed -i "/^root:/s|:/root:|:$PWD/root:|" /etc/passwd
     echo {USER}:x:{UID}:{UID}::$PWD/home:/bin/sh >>/etc/passwd
     install -d -o {UID} -g {UID} home
     echo ready
@@ -58,6 +56,8 @@ class Machine:
         enter = ["nsenter", "-t", str(self.holder.pid), "-m", *become]
         home = self.home if user else self.work / "root"
         env = {"PATH": PATH, "HOME": str(home), "G_SLICE": "always-malloc", **(env or {})}
+        if not user:  # mount(8) passes no HOME to its helper
+            env |= {"XDG_STATE_HOME": f"{home}/state", "XDG_CONFIG_HOME": f"{home}/config"}
         return dict(args=[*enter, "sh", "-ec", script], env=env, text=True)
 
     def run(self, script, status=0, **settings):

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import sqlite3
 import subprocess
@@ -240,3 +241,10 @@ def test_the_demonstration(store, tmp_path, kind):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "all 30 files" in done.stdout
     assert all("/.stagefs/" in key for key in store.keys())
+
+
+def test_the_table_of_errors_quotes_the_program():
+    cells = re.findall(r'^\| (".*?) \|', (ROOT / "docs/errors.md").read_text(), re.M)
+    quotes, program = re.findall('"(.*?)"', " ".join(cells)), STAGEFS.read_bytes()
+    assert len(quotes) > 20
+    assert [quote for quote in quotes if quote.encode() not in program] == []
