@@ -92,6 +92,7 @@ struct error *run_show(const struct command *command, char **words);
 struct error *run_manifest(const struct command *command, char **words);
 struct error *run_diff(const struct command *command, char **words);
 struct error *run_verify(const struct command *command, char **words);
+struct error *run_report(const struct command *command, char **words);
 struct error *run_snapshot(const struct command *command, char **words);
 struct error *run_restore(const struct command *command, char **words);
 struct error *run_gc(const struct command *command, char **words);

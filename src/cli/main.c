@@ -28,6 +28,7 @@ static const struct command commands[] = {
     {"diff", "SOURCE A B", "List what differs between two moments", run_diff},
     {"manifest", "SOURCE", "Print the tree in sha256sum's format", run_manifest},
     {"verify", "SOURCE", "Check the history, and the store against it", run_verify},
+    {"report", "SOURCE", "Write the history as one HTML page", run_report},
     {"snapshot", "create|list|delete PATH [NAME]", "Keep the present tree under a name",
      run_snapshot},
     {"restore", "PATH --at MOMENT", "Bring back a file or a tree as it was", run_restore},
