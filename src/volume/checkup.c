@@ -180,7 +180,7 @@ static struct error *try_writing(struct checkup *checkup)
     return error;
 }
 
-/* An empty .stagefs must not stay behind: it would look like a volume. */
+/* Where there was no .stagefs, it goes again if the store can remove it. */
 static struct error *check_writing(struct checkup *checkup)
 {
     struct store *store = checkup->store;
