@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct store_config config = {.url = strsep(&endpoint, "\n")};
     config.endpoint = endpoint;
     struct s3_address address;
-    AUTO_ERROR *error = s3_address_parse(&config, &address);
+    AUTO_ERROR *error = s3_address_parse(&config, &(struct s3_profile){0}, &address);
     g_autofree char *host = error ? NULL : s3_host(&address, &address.region);
     g_autofree char *path = error ? NULL : s3_path(&address, "key");
     if (!error && (strpbrk(host, "/@ \r\n") || *path != '/'))

@@ -19,7 +19,7 @@ static int clear_environment(G_GNUC_UNUSED void **state)
 static void expect_url(struct store_config config, const char *key, const char *url)
 {
     struct s3_address address;
-    assert_null(s3_address_parse(&config, &address));
+    assert_null(s3_address_parse(&config, &(struct s3_profile){0}, &address));
     g_autofree char *host = s3_host(&address, &address.region), *path = s3_path(&address, key);
     g_autofree char *built = g_strconcat(address.scheme, "://", host, path, NULL);
     assert_string_equal(built, url);
@@ -73,7 +73,7 @@ static void bad_settings_are_not_repeated(G_GNUC_UNUSED void **state)
     };
     for (size_t i = 0; i < G_N_ELEMENTS(configs); i++) {
         struct s3_address address;
-        AUTO_ERROR *error = s3_address_parse(&configs[i], &address);
+        AUTO_ERROR *error = s3_address_parse(&configs[i], &(struct s3_profile){0}, &address);
         assert_true(error_is(error, ERROR_USAGE));
         assert_null(strstr(error->message, "hush"));
         s3_address_clear(&address);

@@ -70,21 +70,23 @@ static struct error *parse_endpoint(const char *endpoint, struct s3_address *add
 
 static struct error *choose_addressing(const char *addressing, struct s3_address *address)
 {
-    if (addressing && !g_str_equal(addressing, "path") && !g_str_equal(addressing, "virtual"))
-        return error_new(ERROR_USAGE, EINVAL, "addressing is path or virtual, not %s", addressing);
+    g_autofree char *style = g_ascii_strdown(addressing, -1);
+    if (!g_strv_contains((const char *[]){"auto", "path", "virtual", NULL}, style))
+        return error_new(ERROR_USAGE, EINVAL, "addressing is path or virtual, not %.64s",
+                         addressing);
     /* A dot in the bucket's name would not match AWS's certificate. */
-    address->virtual_host =
-        addressing ? g_str_equal(addressing, "virtual")
-                   : !address->authority && consists_of(address->bucket, LOWER_AND_DIGITS "-");
+    bool suits = !address->authority && consists_of(address->bucket, LOWER_AND_DIGITS "-");
+    address->virtual_host = g_str_equal(style, "virtual") || (g_str_equal(style, "auto") && suits);
     return NULL;
 }
 
-struct error *s3_address_parse(const struct store_config *config, struct s3_address *address)
+struct error *s3_address_parse(const struct store_config *config, const struct s3_profile *profile,
+                               struct s3_address *address)
 {
     *address = (struct s3_address){0};
     TRY(parse_url(config->url, address));
     const char *endpoint =
-        config->endpoint ?: s3_variable("AWS_ENDPOINT_URL_S3") ?: s3_variable("AWS_ENDPOINT_URL");
+        config->endpoint ?: s3_variable("AWS_ENDPOINT_URL_S3") ?: s3_variable("AWS_ENDPOINT_URL") ?: s3_profile_endpoint(profile);
     if (endpoint) {
         TRY(parse_endpoint(endpoint, address));
     } else {
@@ -92,10 +94,16 @@ struct error *s3_address_parse(const struct store_config *config, struct s3_addr
         address->base_path = g_strdup("");
     }
     const char *region =
-        s3_variable("AWS_REGION") ?: s3_variable("AWS_DEFAULT_REGION") ?: "us-east-1";
+        config->region ?: s3_variable("AWS_REGION") ?: s3_variable("AWS_DEFAULT_REGION");
+    region = region ?: s3_profile_get(profile, "region") ?: "us-east-1";
     if (!s3_region_parse(region, &address->region))
-        return error_new(ERROR_USAGE, EINVAL, "%s is no region: correct AWS_REGION", region);
-    return choose_addressing(config->addressing, address);
+        return error_new(
+            ERROR_USAGE, EINVAL,
+            "%.64s is no region: correct region= or AWS_REGION to one such as eu-west-1", region);
+    /* AWS knows its regions in lower case only; those of other servers may have capitals. */
+    for (char *letter = address->region.name; *letter && !endpoint; letter++)
+        *letter = g_ascii_tolower(*letter);
+    return choose_addressing(config->addressing ?: s3_profile_get(profile, "s3.addressing_style") ?: "auto", address);
 }
 
 void s3_address_clear(struct s3_address *address)

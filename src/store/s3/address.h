@@ -1,6 +1,7 @@
 /* Where an S3 store is, and the URLs of its keys. */
 #pragma once
 
+#include "store/s3/profile.h"
 #include "store/store.h"
 
 #define S3_MAX_KEY 1024
@@ -19,8 +20,10 @@ struct s3_address {
     struct s3_region region; /* to try first */
 };
 
-/* Also reads the AWS_* variables. The caller clears the address after an error too. */
-struct error *s3_address_parse(const struct store_config *config, struct s3_address *address);
+/* What the options leave open comes from the AWS_* variables, and then from the profile, which may
+ * be zeroed. The caller clears the address after an error too. */
+struct error *s3_address_parse(const struct store_config *config, const struct s3_profile *profile,
+                               struct s3_address *address);
 void s3_address_clear(struct s3_address *address);
 
 /* Refuses what could not be part of a host name. */

@@ -4,14 +4,13 @@
 #include <stdarg.h>
 
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/scope.h"
+#include "store/s3/operations.h"
 #include "store/s3/sign.h"
 
-#define MAX_CORRECTIONS 2 /* the clock and the region */
+#define MAX_CORRECTIONS 4 /* the clock, the region, the keys and the checksum */
 #define TOLERATED_SKEW (240 * SECOND)
 #define SLOWEST_COPY_PER_SECOND (4 * MIB)
-#define HASH_CHUNK (256 * KIB)
 
 void s3_call_clear(struct s3_call *call)
 {
@@ -69,45 +68,46 @@ struct error *s3_call_copy_source(struct s3_call *call, const struct s3_store *s
     return NULL;
 }
 
-static struct error *hash_body(struct s3_store *s3, const struct store_source *body,
-                               struct sha256 *hash)
+/* What one sending of a call is signed with. The server's reply may correct each of these. */
+struct attempt {
+    struct s3_region region;
+    int64_t clock_offset;
+    struct s3_credentials credentials;
+    struct s3_payload payload;
+};
+
+/* MinIO hangs up without notice after it has refused a body. The next request would be sent twice,
+ * and its own refusal could then not be believed. The pool gives its last link out first. */
+static void drop_last_connection(struct s3_store *s3)
 {
-    if (body->sha256) {
-        g_strlcpy(hash->hex, body->sha256, sizeof hash->hex);
-        return NULL;
-    }
-    g_autofree char *buffer = g_malloc(MIN(body->size, HASH_CHUNK));
-    EVP_MD_CTX *state = sha256_begin();
-    struct error *error = NULL;
-    for (int64_t offset = 0; offset < body->size && !error; offset += HASH_CHUNK) {
-        size_t length = MIN(HASH_CHUNK, body->size - offset);
-        error = s3->store.cancelled ? link_cancelled()
-                                    : body->read(body->context, buffer, length, offset);
-        if (!error)
-            sha256_add(state, buffer, length);
-    }
-    *hash = sha256_peek(state);
-    EVP_MD_CTX_free(state);
-    return error;
+    struct link *link;
+    AUTO_ERROR *cancelled = link_pool_take(s3->links, &link);
+    if (cancelled)
+        return;
+    link_disconnect(link);
+    link_pool_return(s3->links, link);
 }
 
 static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
-                                 const struct s3_region *region, const struct sha256 *hash)
+                                 const struct attempt *attempt)
 {
+    const struct s3_region *region = &attempt->region;
     g_autofree char *host = s3_host(&s3->address, region);
     g_autofree char *path = s3_path(&s3->address, call->key);
     const char *query = call->query ? call->query->str : "";
     g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
     for (unsigned i = 0; call->headers && i < call->headers->len; i++)
         g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
+    if (*attempt->payload.md5)
+        g_ptr_array_add(headers, g_strconcat("content-md5: ", attempt->payload.md5, NULL));
     struct s3_signing signing = {.method = call->method,
                                  .host = host,
                                  .path = path,
                                  .query = query,
-                                 .payload_sha256 = hash->hex,
+                                 .payload_sha256 = attempt->payload.sha256.hex,
                                  .region = region->name,
-                                 .time = clock_wall() + s3->clock_offset};
-    s3_sign(&s3->credentials, &signing, headers);
+                                 .time = clock_wall() + attempt->clock_offset};
+    s3_sign(&attempt->credentials, &signing, headers);
 
     g_autofree char *url =
         g_strconcat(s3->address.scheme, "://", host, path, *query ? "?" : "", query, NULL);
@@ -121,6 +121,9 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
     s3->store.requests[call->kind]++;
     g_clear_pointer(&call->document, xml_free);
     TRY(http_perform(s3->links, &request, &call->reply));
+    if (call->body && call->reply.status >= 300)
+        drop_last_connection(s3);
+    s3_watch_for_ghosts(s3, &call->reply);
     call->document = xml_parse(call->reply.body->str, call->reply.body->len);
     return NULL;
 }
@@ -154,22 +157,72 @@ static struct s3_region current_region(struct s3_store *s3)
     return s3->region;
 }
 
+static bool correct_keys(struct s3_store *s3, const struct s3_call *call,
+                         const struct s3_credentials *used)
+{
+    return s3_reply_blames_keys(call->document) && s3_keyring_doubt(s3, used);
+}
+
+/* A bucket with Object Lock takes no upload without it. */
+static bool correct_payload(struct s3_store *s3, const struct s3_call *call,
+                            const struct s3_payload *used)
+{
+    if (!call->body || *used->md5 || call->claimed || !s3_reply_demands_md5(call->document))
+        return false;
+    s3->needs_md5 = true;
+    return true;
+}
+
+static bool correct(struct s3_store *s3, const struct s3_call *call, const struct attempt *used)
+{
+    int status = call->reply.status;
+    if (status != 301 && status != 307 && status != 400 && status != 403)
+        return false;
+    bool clock_was_wrong = correct_clock(s3, call, used->clock_offset);
+    return correct_region(s3, call, &used->region) || clock_was_wrong ||
+           correct_keys(s3, call, &used->credentials) || correct_payload(s3, call, &used->payload);
+}
+
+static struct error *hash_payload(struct s3_store *s3, const struct s3_call *call,
+                                  struct s3_payload *payload)
+{
+    bool uploads = call->kind == STORE_PUT || call->kind == STORE_OTHER_REQUEST;
+    bool with_md5 =
+        call->with_md5 || (s3->needs_md5 && uploads && g_str_equal(call->method, "PUT"));
+    if (call->claimed)
+        *payload = *call->claimed;
+    else if (!*payload->sha256.hex || (with_md5 && !*payload->md5))
+        return s3_payload_hash(&s3->store, call->body, with_md5, payload);
+    return NULL;
+}
+
 static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *call)
 {
-    struct sha256 hash;
-    TRY(hash_body(s3, call->body ? call->body : &(struct store_source){0}, &hash));
+    struct attempt attempt = {0};
+    bool repeated = false;
     for (unsigned corrections = 0;; corrections++) {
-        struct s3_region region = current_region(s3);
-        int64_t offset = s3->clock_offset;
-        TRY(send_signed(s3, call, &region, &hash));
-        int status = call->reply.status;
-        if (corrections == MAX_CORRECTIONS ||
-            (status != 301 && status != 307 && status != 400 && status != 403))
-            return NULL;
-        bool clock_was_wrong = correct_clock(s3, call, offset);
-        if (!correct_region(s3, call, &region) && !clock_was_wrong)
+        TRY(hash_payload(s3, call, &attempt.payload));
+        AUTO_CREDENTIALS credentials = {0};
+        TRY(s3_keyring_get(s3, &credentials));
+        attempt.credentials = credentials;
+        attempt.region = current_region(s3);
+        attempt.clock_offset = s3->clock_offset;
+        TRY(send_signed(s3, call, &attempt));
+        repeated = call->reply.repeated |= repeated;
+        if (corrections == MAX_CORRECTIONS || !correct(s3, call, &attempt))
             return NULL;
     }
+}
+
+/* Keys that can be renewed will be, and what was refused should then go on by itself. */
+static struct error *name_keys(const struct s3_store *s3, const struct s3_call *call,
+                               struct error *error)
+{
+    if (!error || error->errnum != EACCES || !s3->keyring.origin)
+        return error;
+    if (s3_reply_says_expired(call->document))
+        error->kind = ERROR_RETRYABLE;
+    return error_wrap(error, "with the keys from %s", s3->keyring.origin);
 }
 
 /* Copy and complete send 200 before they start, so only their result proves success. */
@@ -189,7 +242,7 @@ struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
     struct error *error = call->key ? s3_check_key(&s3->address, call->key) : NULL;
     if (!error) {
         TRY(send_until_accepted(s3, call));
-        error = judge(call);
+        error = name_keys(s3, call, judge(call));
     }
     /* What stands in the way of a repeated write may be the first one. */
     if (call->reply.repeated && call->body &&

@@ -4,15 +4,25 @@
 #include <pthread.h>
 
 #include "store/s3/address.h"
-#include "store/s3/credentials.h"
+#include "store/s3/keyring.h"
+#include "store/s3/payload.h"
+#include "store/s3/placement.h"
 #include "store/s3/reply.h"
 
 struct s3_store {
     struct store store;
     struct s3_address address;
-    struct s3_credentials credentials;
+    struct s3_keyring keyring;
+    struct s3_placement placement;
     struct link_pool *links;
+    struct pool *helpers;
+    atomic_bool lists_ghosts;
     atomic_bool has_legacy_markers; /* a listing showed a "dir_$folder$" */
+
+    /* Found by trials.c. */
+    atomic_bool was_tried;
+    atomic_bool needs_md5; /* the server ignores the SHA-256, or Object Lock demands more */
+    _Atomic enum { S3_BACKSLASH_UNTRIED, S3_BACKSLASH_KEPT, S3_BACKSLASH_LOST } backslash;
 
     /* Corrected from the server's replies. */
     atomic_llong clock_offset;
@@ -25,6 +35,8 @@ struct s3_call {
     const char *method;
     const char *key; /* NULL for the bucket */
     const struct store_source *body;
+    bool with_md5;                    /* whatever the server is known to need */
+    const struct s3_payload *claimed; /* for trials: sent in place of the true hashes */
     const struct http_download *download;
     const char *result;  /* the root element that means success; NULL if the status does */
     int64_t server_work; /* bytes that the server copies before it answers */

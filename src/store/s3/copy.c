@@ -17,11 +17,14 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
                       .key = to,
                       .body = S3_EMPTY_BODY,
                       .result = "CopyObjectResult"};
+    TRY(s3_prepare_object(s3, &call));
     TRY(s3_call_copy_source(&call, s3, from));
     s3_call_expect(&call, expect);
     AUTO_ERROR *error = s3_perform(s3, &call);
-    /* "No such key" may be about the source or about the target's condition. */
-    if (error_is(error, ERROR_ABSENT) && expect && expect->type == STORE_FILE)
+    /* "No such key" may be about the source or about the target's condition. SeaweedFS calls a
+     * missing source an invalid argument. */
+    if ((error_is(error, ERROR_ABSENT) && expect && expect->type == STORE_FILE) ||
+        g_str_equal(xml_text(call.document, "Code"), "InvalidArgument"))
         TRY(s3_stat(&s3->store, from->key, &(struct store_item){0}));
     TRY(s3_conflict_if_gone(&call, expect, g_steal_pointer(&error)));
     stored->mtime = s3_parse_time(xml_text(call.document, "LastModified"));
@@ -60,10 +63,12 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
     from->stamp = item.stamp;
 
     AUTO_CALL begin = {.key = to};
+    TRY(s3_prepare_object(s3, &begin));
     GHashTableIter headers;
     g_hash_table_iter_init(&headers, head.reply.headers);
     for (void *name, *value; g_hash_table_iter_next(&headers, &name, &value);)
-        if (belongs_to_object(name) && *(char *)value)
+        if (belongs_to_object(name) && *(char *)value &&
+            !s3_placement_overrides(&s3->placement, to, name))
             s3_call_header(&begin, "%s: %s", (char *)name, (char *)value);
     return s3_upload_begin_with(s3, &begin, id);
 }

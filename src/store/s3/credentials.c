@@ -1,31 +1,17 @@
 #include "store/s3/credentials.h"
 
 #include <errno.h>
+#include <jansson.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include "base/child.h"
+#include "base/clock.h"
+#include "base/io.h"
+#include "store/curl/link.h"
 #include "store/s3/address.h"
 
-/* A value from a file with Windows line ends has a carriage return at its end. */
-static struct error *read_variable(const char *name, char **value)
-{
-    const char *text = s3_variable(name);
-    *value = text ? g_strstrip(g_strdup(text)) : NULL;
-    for (const char *letter = text ? *value : ""; *letter; letter++)
-        if (g_ascii_iscntrl(*letter))
-            return error_new(ERROR_USAGE, EINVAL, "%s holds a control character", name);
-    return NULL;
-}
-
-struct error *s3_credentials_find(struct s3_credentials *credentials)
-{
-    *credentials = (struct s3_credentials){0};
-    TRY(read_variable("AWS_ACCESS_KEY_ID", &credentials->key_id));
-    TRY(read_variable("AWS_SECRET_ACCESS_KEY", &credentials->secret));
-    TRY(read_variable("AWS_SESSION_TOKEN", &credentials->session_token));
-    if (!credentials->key_id || !credentials->secret)
-        return error_new(ERROR_USAGE, EINVAL,
-                         "no keys for S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-    return NULL;
-}
+#define WATCH_INTERVAL (200 * MILLISECOND)
 
 void s3_credentials_clear(struct s3_credentials *credentials)
 {
@@ -33,4 +19,139 @@ void s3_credentials_clear(struct s3_credentials *credentials)
     g_free(credentials->secret);
     g_free(credentials->session_token);
     *credentials = (struct s3_credentials){0};
+}
+
+struct s3_credentials s3_credentials_copy(const struct s3_credentials *credentials)
+{
+    return (struct s3_credentials){g_strdup(credentials->key_id), g_strdup(credentials->secret),
+                                   g_strdup(credentials->session_token), credentials->expires};
+}
+
+bool s3_credentials_equal(const struct s3_credentials *a, const struct s3_credentials *b)
+{
+    return g_strcmp0(a->key_id, b->key_id) == 0 && g_strcmp0(a->secret, b->secret) == 0 &&
+           g_strcmp0(a->session_token, b->session_token) == 0;
+}
+
+/* A value from a file with Windows line ends has a carriage return at its end. */
+struct error *s3_header_value(const char *what, const char *text, char **value)
+{
+    g_autofree char *trimmed = g_strstrip(g_strdup(text ?: ""));
+    for (const char *letter = trimmed; *letter; letter++)
+        if (g_ascii_iscntrl(*letter))
+            return error_new(ERROR_USAGE, EINVAL, "%s holds a control character", what);
+    *value = *trimmed ? g_steal_pointer(&trimmed) : NULL;
+    return NULL;
+}
+
+/* Takes the id, the secret and the token, by their three names. */
+static struct error *collect(const char *const names[3],
+                             const char *(*get)(const void *source, const char *name),
+                             const void *source, struct s3_credentials *credentials)
+{
+    TRY(s3_header_value(names[0], get(source, names[0]), &credentials->key_id));
+    TRY(s3_header_value(names[1], get(source, names[1]), &credentials->secret));
+    TRY(s3_header_value(names[2], get(source, names[2]), &credentials->session_token));
+    if (credentials->key_id && credentials->secret)
+        return NULL;
+    return error_new(ERROR_USAGE, EINVAL, "no keys for S3: set %s and %s", names[0], names[1]);
+}
+
+static const char *get_variable(G_GNUC_UNUSED const void *nothing, const char *name)
+{
+    return s3_variable(name);
+}
+
+struct error *s3_credentials_from_environment(struct s3_credentials *credentials)
+{
+    const char *names[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"};
+    return collect(names, get_variable, NULL, credentials);
+}
+
+/* All three come from one file, so that an old token in the other cannot spoil new keys. */
+static const char *get_setting(const void *profile, const char *name)
+{
+    return s3_profile_get_from_credentials(profile, "aws_access_key_id")
+               ? s3_profile_get_from_credentials(profile, name)
+               : s3_profile_get(profile, name);
+}
+
+struct error *s3_credentials_from_profile(const struct s3_profile *profile,
+                                          struct s3_credentials *credentials)
+{
+    const char *names[] = {"aws_access_key_id", "aws_secret_access_key", "aws_session_token"};
+    return collect(names, get_setting, profile, credentials);
+}
+
+static const char *get_member(const void *object, const char *name)
+{
+    return json_string_value(json_object_get(object, name));
+}
+
+static struct error *parse_expiration(const json_t *value, int64_t *expires)
+{
+    if (!value || json_is_null(value))
+        return NULL;
+    g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
+    g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(json_string_value(value) ?: "", utc);
+    if (!time)
+        return error_new(ERROR_USAGE, EINVAL, "Expiration is not like 2030-01-31T12:00:00Z");
+    *expires = clock_from_timespec((struct timespec){.tv_sec = MAX(g_date_time_to_unix(time), 1)});
+    return NULL;
+}
+
+/* The parser's own message would quote the text, and with it a secret. */
+struct error *s3_credentials_from_json(const char *text, size_t size,
+                                       struct s3_credentials *credentials)
+{
+    json_auto_t *object = json_loadb(text, size, 0, NULL);
+    if (!json_is_object(object))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "the answer is not a JSON object with AccessKeyId and SecretAccessKey");
+    const json_t *version = json_object_get(object, "Version");
+    if (version && json_integer_value(version) != 1)
+        return error_new(ERROR_USAGE, EINVAL, "the answer has another Version than 1");
+    const char *names[] = {"AccessKeyId", "SecretAccessKey",
+                           get_member(object, "Token") ? "Token" : "SessionToken"};
+    TRY(collect(names, get_member, object, credentials));
+    return parse_expiration(json_object_get(object, "Expiration"), &credentials->expires);
+}
+
+static struct error *read_output(struct child *child, const struct store *store, int64_t deadline,
+                                 GString *output)
+{
+    char buffer[4096];
+    while (output->len <= S3_MAX_CREDENTIALS_TEXT) {
+        if (store->cancelled)
+            return link_cancelled();
+        if (clock_steady() >= deadline)
+            return error_new(ERROR_RETRYABLE, ETIMEDOUT, "it did not finish within timeout=");
+        if (!child_await_output(child, clock_steady() + WATCH_INTERVAL))
+            continue;
+        ssize_t size = read(child->channel, buffer, sizeof buffer);
+        if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
+            return NULL;
+        g_string_append_len(output, buffer, MAX(size, 0));
+    }
+    return error_new(ERROR_USAGE, EFBIG, "it printed more than the limit of 64 KiB");
+}
+
+struct error *s3_credentials_from_process(const char *command, const struct store *store,
+                                          int64_t timeout, struct s3_credentials *credentials)
+{
+    g_auto(GStrv) words = NULL;
+    if (!g_shell_parse_argv(command, NULL, &words, NULL))
+        return error_new(ERROR_USAGE, EINVAL, "the command has an open quote");
+    struct child started;
+    TRY(child_start(words, &started));
+    __attribute__((cleanup(child_clear))) struct child child = started;
+    shutdown(child.channel, SHUT_WR);
+    g_autoptr(GString) output = g_string_new(NULL);
+    TRY(read_output(&child, store, clock_steady() + timeout, output));
+    int status = child_await_exit(&child, clock_steady() + SECOND);
+    if (status == 0)
+        return s3_credentials_from_json(output->str, output->len, credentials);
+    g_autofree char *complaint = child_last_words(&child);
+    return error_new(ERROR_PERMANENT, EACCES, "%s failed%s%s", words[0], *complaint ? ": " : "",
+                     complaint);
 }

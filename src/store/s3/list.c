@@ -106,7 +106,7 @@ static struct error *read_pages(struct s3_store *s3, const char *key, GPtrArray 
         if (listing.has_legacy_markers)
             s3->has_legacy_markers = true;
         if (!token)
-            return NULL;
+            return s3_drop_ghosts(s3, key, entries);
     }
     return senseless("does not end");
 }

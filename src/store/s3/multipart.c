@@ -26,6 +26,7 @@ struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, ch
 struct error *s3_upload_begin(struct store *store, const char *key, int64_t mtime, char **id)
 {
     AUTO_CALL call = {.key = key};
+    TRY(s3_prepare_object(s3_of(store), &call));
     s3_call_mtime(&call, mtime);
     return s3_upload_begin_with(s3_of(store), &call, id);
 }

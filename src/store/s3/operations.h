@@ -28,6 +28,14 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
                                const struct store_item *expect, struct store_item *stored);
 struct error *s3_upload_abort(struct store *store, const struct store_upload *upload);
 
+/* For a call that makes an object under its key: adds the storage class and the encryption, and
+ * refuses what this server would get wrong. */
+struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call);
+
+/* Where a server may list directories that hold nothing, each is asked for its first object. */
+void s3_watch_for_ghosts(struct s3_store *s3, const struct http_reply *reply);
+struct error *s3_drop_ghosts(struct s3_store *s3, const char *directory, GPtrArray *entries);
+
 /* Like s3_upload_begin, for a call that has its key and the new object's headers. */
 struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id);
 

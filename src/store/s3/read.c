@@ -16,6 +16,10 @@ static struct error *check_headers(void *context, const struct http_reply *reply
     struct download *download = context;
     struct store_item item;
     struct http_extent extent;
+    /* SeaweedFS answers for a directory as for an empty object whose ETag is empty too. */
+    if (g_strcmp0(http_header(reply, "etag"), "\"\"") == 0 && http_extent(reply, &extent) &&
+        !extent.total)
+        return error_new(ERROR_ABSENT, ENOENT, "the key is a directory");
     TRY(s3_describe(reply, &item, &extent));
     int64_t rest = MAX(extent.total - download->offset, 0);
     int64_t wanted = download->size < 0 ? rest : MIN(download->size, rest);

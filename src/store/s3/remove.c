@@ -61,16 +61,6 @@ static struct error *add_key(struct batch *batch, const char *key, struct error 
     return NULL;
 }
 
-static char *content_md5(const GString *body)
-{
-    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_MD5);
-    unsigned char digest[16];
-    size_t size = sizeof digest;
-    g_checksum_update(checksum, (const unsigned char *)body->str, (gssize)body->len);
-    g_checksum_get_digest(checksum, digest, &size);
-    return g_base64_encode(digest, size);
-}
-
 static struct error *note_refusal(struct batch *batch, const xml *element)
 {
     struct error *error = error_ignore(s3_reply_error(400, element), ERROR_ABSENT);
@@ -90,10 +80,9 @@ static struct error *send_batch(struct batch *batch)
     AUTO_CALL call = {.kind = STORE_DELETE,
                       .method = "POST",
                       .body = &body,
+                      .with_md5 = true,
                       .result = "DeleteResult",
                       .server_work = g_hash_table_size(batch->refusal_by_key) * MIB};
-    g_autofree char *md5 = content_md5(batch->body);
-    s3_call_header(&call, "content-md5: %s", md5);
     s3_call_parameter(&call, "delete", "");
     TRY(s3_perform(batch->s3, &call));
     for (const xml *child = call.document->first_child; child; child = child->next)

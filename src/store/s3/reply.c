@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 
-#define CHECK_KEY "check AWS_ACCESS_KEY_ID"
-#define CHECK_TOKEN "renew AWS_SESSION_TOKEN"
+#define CHECK_KEY "check AWS_ACCESS_KEY_ID or the profile"
+#define CHECK_TOKEN "renew AWS_SESSION_TOKEN or the profile"
 
 struct meaning {
     const char *code;
@@ -23,9 +23,13 @@ static const struct meaning meanings[] = {
     {"NoSuchBucket", ERROR_PERMANENT, ENXIO, "create the bucket or correct its name"},
     {"PreconditionFailed", ERROR_CONFLICT, EEXIST, NULL},
     {"InvalidAccessKeyId", ERROR_PERMANENT, EACCES, CHECK_KEY},
-    {"SignatureDoesNotMatch", ERROR_PERMANENT, EACCES, "check AWS_SECRET_ACCESS_KEY"},
+    {"SignatureDoesNotMatch", ERROR_PERMANENT, EACCES,
+     "check AWS_SECRET_ACCESS_KEY or the profile"},
     {"ExpiredToken", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
     {"InvalidToken", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
+    {"InvalidTokenId", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
+    {"TokenRefreshRequired", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
+    {"InvalidStorageClass", ERROR_PERMANENT, EINVAL, "correct storage_class="},
     {"AccessDenied", ERROR_PERMANENT, EACCES, "check the keys and their rights"},
     {"InvalidObjectState", ERROR_PERMANENT, EIO, "restore the object from its archive"},
     {"NotImplemented", ERROR_PERMANENT, ENOTSUP, NULL},
@@ -96,6 +100,28 @@ struct error *s3_reply_error(int status, const xml *document)
     if (meaning.advice)
         return error_new(meaning.kind, meaning.errnum, "%s (%s)", words, meaning.advice);
     return error_new(meaning.kind, meaning.errnum, "%s", words);
+}
+
+bool s3_reply_says_expired(const xml *document)
+{
+    const char *code = xml_text(document, "Code");
+    return g_str_equal(code, "ExpiredToken") || g_str_equal(code, "TokenRefreshRequired");
+}
+
+/* MinIO forgets a key when it expires. */
+bool s3_reply_blames_keys(const xml *document)
+{
+    static const char *const codes[] = {"InvalidToken", "InvalidTokenId", "InvalidAccessKeyId",
+                                        "SignatureDoesNotMatch", NULL};
+    return s3_reply_says_expired(document) || g_strv_contains(codes, xml_text(document, "Code"));
+}
+
+bool s3_reply_demands_md5(const xml *document)
+{
+    const char *code = xml_text(document, "Code");
+    return g_str_equal(code, "MissingContentMD5") ||
+           (g_str_equal(code, "InvalidRequest") &&
+            strcasestr(xml_text(document, "Message"), "Content-MD5"));
 }
 
 struct error *s3_parse_stamp(const char *etag, struct stamp *stamp)

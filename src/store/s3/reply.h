@@ -7,6 +7,11 @@
 /* Classifies an <Error> element, or with any other or NULL the bare status. */
 struct error *s3_reply_error(int status, const xml *document);
 
+/* Questions to an <Error> element. They accept any other, and NULL. */
+bool s3_reply_says_expired(const xml *document);
+bool s3_reply_blames_keys(const xml *document);
+bool s3_reply_demands_md5(const xml *document);
+
 /* An ETag without its quotes. */
 struct error *s3_parse_stamp(const char *etag, struct stamp *stamp);
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/pool.h"
 #include "store/s3/operations.h"
 
 static struct error *s3_connect(struct store *store)
@@ -27,6 +28,7 @@ static struct error *s3_put(struct store *store, const char *key, const struct s
                             const struct store_item *expect, struct store_item *stored)
 {
     AUTO_CALL call = {.kind = STORE_PUT, .method = "PUT", .key = key, .body = source};
+    TRY(s3_prepare_object(s3_of(store), &call));
     s3_call_expect(&call, expect);
     s3_call_mtime(&call, source->mtime);
     TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
@@ -43,9 +45,10 @@ static struct error *s3_put(struct store *store, const char *key, const struct s
 static void s3_close(struct store *store)
 {
     struct s3_store *s3 = s3_of(store);
-    if (s3->links)
-        link_pool_free(s3->links);
-    s3_credentials_clear(&s3->credentials);
+    g_clear_pointer(&s3->helpers, pool_free);
+    g_clear_pointer(&s3->links, link_pool_free);
+    s3_keyring_clear(&s3->keyring);
+    s3_placement_clear(&s3->placement);
     s3_address_clear(&s3->address);
     g_free(s3);
 }
@@ -66,11 +69,19 @@ static const struct store_ops s3_ops = {
     .upload_abort = s3_upload_abort,
 };
 
+static struct error *read_settings(const struct store_config *config, struct s3_store *s3)
+{
+    /* A mistake in the address is named first, although a profile may have to complete it. */
+    AUTO_ERROR *without_keys = s3_keyring_open(config, &s3->keyring);
+    TRY(s3_address_parse(config, &s3->keyring.profile, &s3->address));
+    TRY(s3_placement_parse(config, &s3->placement));
+    return g_steal_pointer(&without_keys);
+}
+
 struct error *s3_store_open(const struct store_config *config, struct store **store)
 {
     struct s3_store *s3 = g_new0(struct s3_store, 1);
-    struct error *error =
-        s3_address_parse(config, &s3->address) ?: s3_credentials_find(&s3->credentials);
+    struct error *error = read_settings(config, s3);
     if (error) {
         s3_close(&s3->store);
         return error;
@@ -81,6 +92,8 @@ struct error *s3_store_open(const struct store_config *config, struct store **st
     s3->store.name = name;
     s3->store.capabilities = STORE_OBJECTS | STORE_CHECKS_HASH;
     s3->links = link_pool_new(&s3->store, config, sizeof(struct link));
+    s3->helpers = pool_new(s3->store.connections);
+    s3->needs_md5 = true;
     s3->region = s3->address.region;
     pthread_mutex_init(&s3->region_lock, NULL);
     *store = &s3->store;

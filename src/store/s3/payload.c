@@ -1,0 +1,62 @@
+#include "store/s3/payload.h"
+
+#include <errno.h>
+
+#include "base/io.h"
+#include "store/curl/link.h"
+
+#define CHUNK (256 * KIB)
+#define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+
+static EVP_MD_CTX *md5_begin(void)
+{
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    /* It guards against accidents only, so a policy that bans MD5 does not apply. */
+    EVP_MD *algorithm = EVP_MD_fetch(NULL, "MD5", "-fips");
+    if (!state || !algorithm || !EVP_DigestInit_ex(state, algorithm, NULL))
+        g_error("OpenSSL has no MD5");
+    EVP_MD_free(algorithm);
+    return state;
+}
+
+static void md5_end(EVP_MD_CTX *state, char *base64)
+{
+    unsigned char digest[16];
+    EVP_DigestFinal_ex(state, digest, NULL);
+    EVP_EncodeBlock((unsigned char *)base64, digest, sizeof digest);
+    EVP_MD_CTX_free(state);
+}
+
+static struct error *feed(const struct store *store, const struct store_source *body,
+                          EVP_MD_CTX *sha256, EVP_MD_CTX *md5)
+{
+    g_autofree char *buffer = g_malloc(MIN(body->size, CHUNK));
+    for (int64_t offset = 0; offset < body->size; offset += CHUNK) {
+        size_t length = MIN(CHUNK, body->size - offset);
+        TRY(store->cancelled ? link_cancelled()
+                             : body->read(body->context, buffer, length, offset));
+        sha256_add(sha256, buffer, length);
+        if (md5)
+            EVP_DigestUpdate(md5, buffer, length);
+    }
+    return NULL;
+}
+
+struct error *s3_payload_hash(const struct store *store, const struct store_source *body,
+                              bool with_md5, struct s3_payload *payload)
+{
+    *payload = (struct s3_payload){.sha256 = {SHA256_OF_NOTHING}};
+    if (body && body->sha256)
+        g_strlcpy(payload->sha256.hex, body->sha256, sizeof payload->sha256.hex);
+    if (!body || (!with_md5 && (body->sha256 || !body->size)))
+        return NULL;
+    EVP_MD_CTX *sha256 = sha256_begin(), *md5 = with_md5 ? md5_begin() : NULL;
+    struct error *error = feed(store, body, sha256, md5);
+    payload->sha256 = sha256_peek(sha256);
+    EVP_MD_CTX_free(sha256);
+    if (md5)
+        md5_end(md5, payload->md5);
+    if (error || !body->sha256 || g_str_equal(body->sha256, payload->sha256.hex))
+        return error;
+    return error_new(ERROR_DAMAGED, EIO, "the bytes to upload do not have sha256:%s", body->sha256);
+}

@@ -1,0 +1,67 @@
+#include "store/s3/placement.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "store/s3/call.h"
+
+#define ENCRYPTION_HEADER "x-amz-server-side-encryption"
+
+/* Providers have classes of their own, so the server has the last word: see trials.c. */
+static struct error *parse_class(const char *text, char **storage_class)
+{
+    *storage_class = g_strdelimit(g_ascii_strup(text, -1), "-", '_');
+    if (strlen(text) > 64 ||
+        (*storage_class)[strspn(*storage_class, G_CSET_A_2_Z G_CSET_DIGITS "_")])
+        return error_new(ERROR_USAGE, EINVAL,
+                         "storage_class is not valid: expected a name such as STANDARD_IA");
+    if (g_str_equal(*storage_class, "GLACIER") || g_str_equal(*storage_class, "DEEP_ARCHIVE"))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "files in storage_class=%s could not be read, checked or renamed: use "
+                         "GLACIER_IR",
+                         *storage_class);
+    return NULL;
+}
+
+struct error *s3_placement_parse(const struct store_config *config, struct s3_placement *placement)
+{
+    *placement = (struct s3_placement){0};
+    if (config->storage_class)
+        TRY(parse_class(config->storage_class, &placement->storage_class));
+    g_autofree char *sse = g_ascii_strdown(config->sse ?: "", -1);
+    bool uses_kms = g_str_equal(sse, "kms") || g_str_equal(sse, "aws:kms");
+    if (*sse && !uses_kms && !g_str_equal(sse, "aes256"))
+        return error_new(ERROR_USAGE, EINVAL, "sse is not valid: expected aes256 or kms");
+    if (config->sse_key && !uses_kms)
+        return error_new(ERROR_USAGE, EINVAL, "sse_key names a KMS key, and needs sse=kms");
+    placement->encryption = uses_kms ? "aws:kms" : *sse ? "AES256" : NULL;
+    return s3_header_value("sse_key", config->sse_key, &placement->kms_key);
+}
+
+void s3_placement_clear(struct s3_placement *placement)
+{
+    g_free(placement->storage_class);
+    g_free(placement->kms_key);
+    *placement = (struct s3_placement){0};
+}
+
+/* What stagefs keeps for itself is small and short-lived, and colder classes charge for both. */
+void s3_placement_apply(const struct s3_placement *placement, struct s3_call *call)
+{
+    if (placement->storage_class)
+        s3_call_header(call, "x-amz-storage-class: %s",
+                       path_within(call->key, STORE_META) ? "STANDARD" : placement->storage_class);
+    if (placement->encryption)
+        s3_call_header(call, ENCRYPTION_HEADER ": %s", placement->encryption);
+    if (placement->kms_key)
+        s3_call_header(call, ENCRYPTION_HEADER "-aws-kms-key-id: %s", placement->kms_key);
+}
+
+bool s3_placement_overrides(const struct s3_placement *placement, const char *key,
+                            const char *header)
+{
+    if (g_str_equal(header, "x-amz-storage-class"))
+        return placement->storage_class || path_within(key, STORE_META);
+    return placement->encryption && g_str_has_prefix(header, ENCRYPTION_HEADER);
+}

@@ -1,0 +1,116 @@
+/* Finds out, on scratch keys, where a server would quietly do something other than it is told. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "store/s3/operations.h"
+
+#define WRONG_MD5 "AAAAAAAAAAAAAAAAAAAAAA=="
+
+static char *scratch_key(const char *ending)
+{
+    g_autofree char *name = random_name();
+    return g_strconcat(STORE_STAGE "/probe-", name, ending, NULL);
+}
+
+/* Sends five bytes under these hashes. */
+static struct error *put_scratch(struct s3_store *s3, const char *key,
+                                 const struct s3_payload *payload)
+{
+    struct store_source body = store_source_from_memory("probe", 5);
+    AUTO_CALL call = {.kind = STORE_OTHER_REQUEST,
+                      .method = "PUT",
+                      .key = key,
+                      .body = &body,
+                      .claimed = payload};
+    s3_placement_apply(&s3->placement, &call);
+    return s3_perform(s3, &call);
+}
+
+/* Only a missing answer is an error. */
+static struct error *offer_damage(struct s3_store *s3, const struct s3_payload *payload,
+                                  bool *accepted, bool *noticed)
+{
+    g_autofree char *key = scratch_key("");
+    AUTO_ERROR *error = put_scratch(s3, key, payload);
+    *accepted = !error;
+    *noticed = error_is(error, ERROR_DAMAGED);
+    if (!error)
+        error_free(s3_remove(&s3->store, key));
+    return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
+}
+
+/* Uploads carry an MD5 too, until the server has shown that it checks the SHA-256. */
+static struct error *try_hashes(struct s3_store *s3)
+{
+    bool accepted, noticed;
+    TRY(offer_damage(s3, &(struct s3_payload){.sha256 = sha256_of("other", 5)}, &accepted,
+                     &noticed));
+    s3->needs_md5 = !noticed;
+    if (!accepted)
+        return NULL;
+    TRY(offer_damage(s3, &(struct s3_payload){sha256_of("probe", 5), WRONG_MD5}, &accepted,
+                     &noticed));
+    if (accepted) {
+        s3->store.capabilities &= ~STORE_CHECKS_HASH;
+        log_say(LOG_WARNING, "%s accepts damaged uploads: mount with -o verify=readback",
+                s3->store.name);
+    }
+    return NULL;
+}
+
+/* An upload that is never finished costs nothing, in any class. */
+static struct error *try_storage_class(struct s3_store *s3)
+{
+    g_autofree char *key = scratch_key(""), *id = NULL;
+    struct s3_placement encryption = s3->placement;
+    encryption.storage_class = NULL;
+    AUTO_CALL call = {.key = key};
+    s3_placement_apply(&encryption, &call);
+    s3_call_header(&call, "x-amz-storage-class: %s", s3->placement.storage_class);
+    AUTO_ERROR *error = s3_upload_begin_with(s3, &call, &id);
+    if (!error)
+        error_free(s3_upload_abort(&s3->store, &(struct store_upload){key, id}));
+    bool matters = error_is(error, ERROR_RETRYABLE) ||
+                   g_str_equal(xml_text(call.document, "Code"), "InvalidStorageClass");
+    return matters ? g_steal_pointer(&error) : NULL;
+}
+
+static struct error *try_once(struct s3_store *s3)
+{
+    if (atomic_exchange(&s3->was_tried, true))
+        return NULL;
+    struct error *error = s3->placement.storage_class ? try_storage_class(s3) : NULL;
+    error = error ?: try_hashes(s3);
+    s3->was_tried = !error;
+    return error;
+}
+
+/* SeaweedFS takes a backslash for a slash, and would put the file under another name. */
+static struct error *try_backslash(struct s3_store *s3)
+{
+    g_autofree char *key = scratch_key("\\x");
+    g_autofree char *twin = g_strdelimit(g_strdup(key), "\\", '/');
+    struct store_item found;
+    TRY(put_scratch(s3, key, NULL));
+    struct error *error = store_look(&s3->store, twin, &found);
+    error_free(s3_remove(&s3->store, key));
+    if (!error)
+        s3->backslash = found.type == STORE_FILE ? S3_BACKSLASH_LOST : S3_BACKSLASH_KEPT;
+    return error;
+}
+
+struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call)
+{
+    /* A writer starts with what is hidden, and only then is writing known to be wanted. */
+    if (path_within(call->key, STORE_META))
+        TRY(try_once(s3));
+    if (strchr(call->key, '\\') && s3->backslash == S3_BACKSLASH_UNTRIED)
+        TRY(try_backslash(s3));
+    if (strchr(call->key, '\\') && s3->backslash == S3_BACKSLASH_LOST)
+        return error_new(ERROR_PERMANENT, EINVAL,
+                         "PUT %s: the server would turn the backslash into a slash", call->key);
+    s3_placement_apply(&s3->placement, call);
+    return NULL;
+}
