@@ -252,14 +252,19 @@ STALL, HANG_UP = "stall", "hang up"
 
 class FtpRelay(socketserver.StreamRequestHandler):
     """Passes the control connection on to a real server. The script replaces, once each, the
-    answer to a verb or a reply with some code."""
+    answer to a verb or a reply with some code. Unless `batches` is set, it answers an empty line
+    as an old vsftpd does, so that commands come one by one."""
+
+    disable_nagle_algorithm = True
 
     def handle(self):
         with socket.create_connection((servers.HOST, self.server.real_port)) as real:
             threading.Thread(target=self.pass_replies, args=(real,), daemon=True).start()
             with contextlib.suppress(OSError):
                 for line in self.rfile:
-                    verb = line.split()[0].decode()
+                    if not line.strip() and not self.server.batches:
+                        line = b"UNKNOWN\r\n"
+                    verb = (line.split() or [b"-"])[0].decode()
                     self.server.requests.append(verb)
                     if not self.scripted(verb):
                         real.sendall(line)
@@ -290,7 +295,7 @@ def ftp(serve, stack):
     mock = stack.enter_context(contextlib.closing(Mock(FtpRelay)))
     mock.real, mock.real_port, mock.script = real, real.port, {}
     mock.url = real.url.replace(f":{real.port}/", f":{mock.port}/")
-    mock.options, mock.env = real.options, {}
+    mock.options, mock.env, mock.batches = real.options, {}, False
     return mock
 
 
@@ -308,6 +313,63 @@ def test_ftp_commands_per_call(ftp, client):
     ]:
         ftp.requests.clear()
         assert (call(line).kind, " ".join(ftp.requests)) == (kind, commands)
+
+
+def test_ftp_commands_go_in_batches(ftp, client):
+    """Each "-" is an empty line, which stands for a round trip that was saved."""
+    ftp.batches = True
+    call = client(ftp)
+    assert call("put warm 1").kind == "ok"
+    for line, kind, commands in [
+        ("put new 5", "ok", "EPSV STOR MDTM SIZE MDTM - -"),
+        ("rename new other", "ok", "RNFR RNTO -"),
+        ("stat file", "ok", "SIZE MDTM CWD CWD - - -"),
+        ("stat missing", "absent", "SIZE MDTM CWD CWD - - -"),
+    ]:
+        ftp.requests.clear()
+        assert call(line).kind == kind and call("remove warm").kind in ("ok", "absent")
+        assert " ".join(ftp.requests).split(" DELE")[0] == commands
+
+
+@pytest.mark.parametrize(
+    "script, line, kind",
+    [
+        ({"SIZE": HANG_UP}, "stat file", "ok"),
+        ({"213": "421 Idle for too long"}, "stat file", "ok"),
+        ({"213": "550 Permission denied."}, "stat file", "permanent"),
+        ({"213": "550 Permission denied."}, "put new 1", "ok"),
+        ({"MDTM": STALL}, "stat file", "retryable"),
+        ({"250": HANG_UP}, "rename new other", "retryable"),
+        ({"350": HANG_UP}, "rename new other", "retryable"),
+    ],
+    ids=str,
+)
+def test_ftp_trouble_within_a_batch(ftp, client, script, line, kind):
+    ftp.batches = True
+    ftp.real.put("new", b"new")
+    call = client(ftp, "stall_ms=2000")
+    assert call("connect").kind == "ok"
+    ftp.script.update(script)
+    outcome = call(line)
+    assert outcome.kind == kind and not ftp.script, outcome
+    assert call("get file 0 -1").text == "content" and ftp.requests.count("RNTO") <= 1
+
+
+def test_a_swallowed_batch_is_not_tried_again(ftp, client):
+    ftp.batches, ftp.script["SYST"] = True, STALL
+    call = client(ftp)
+    assert call("connect").kind == "ok" and not ftp.script
+    assert call("stat file").kind == "ok" and ftp.requests[-2:] == ["SIZE", "MDTM"]
+
+
+def test_a_refused_rename_does_not_lend_its_source_to_the_next(serve, client):
+    server = serve(servers.Vsftpd, deny_file="forbidden")
+    server.put("file", b"content")
+    call = client(server)
+    for source in "missing", "forbidden":
+        assert call("rename file forbidden").kind == "permanent"
+        assert call(f"rename {source} other").kind != "ok"
+    assert server.keys() == ["file"]
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,16 @@ static void note_reply(struct ftp_session *session)
         last->logging_in = false;
     else if (!last->logging_in && code != 421)
         last->answered = true;
+    if (last->answered && code != 421)
+        ftp_keep_answer(session);
     if (g_str_equal(last->verb, "SIZE") ||
         (code == 150 && session->request->skip_size && session->server->is_vsftpd))
         last->file_size = ftp_reply_size(&session->reply);
+}
+
+static int64_t patience_for(const struct link *link, const struct ftp_request *request)
+{
+    return MIN(link->stall_timeout, request->patience ?: INT64_MAX);
 }
 
 static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, void *context)
@@ -49,7 +56,7 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
                             error_new(ERROR_PERMANENT, EOVERFLOW,
                                       "the server's reply is longer than the limit of %d KiB",
                                       (int)(FTP_MAX_REPLY / KIB)));
-    link->link.request.patience = link->link.stall_timeout;
+    link->link.request.patience = patience_for(&link->link, session->request);
     ftp_reply_add_line(&session->reply, line, size);
     if (session->reply.code)
         note_reply(session);
@@ -91,6 +98,8 @@ static struct curl_slist *prepare_command(struct ftp_link *link, const struct ft
 {
     g_autofree char *tolerant = g_strconcat("*", request->command, NULL);
     curl_easy_setopt(link->link.easy, CURLOPT_NOBODY, 1L);
+    if (request->batch)
+        return ftp_batch_pieces(request, tolerant);
     bool switch_type = request->needs_binary && !link->is_binary;
     return curl_slist_append(switch_type ? curl_slist_append(NULL, "TYPE I") : NULL, tolerant);
 }
@@ -142,11 +151,13 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
     struct ftp_link *link = session->link;
     session->request = request;
     session->last = (struct ftp_progress){.file_size = -1};
+    ftp_forget_answers(session);
     session->reply.code = 0;
     g_string_truncate(session->reply.text, 0);
 
     g_autofree char *url = url_for(&session->ftp->address, request);
     link_begin(&link->link, url);
+    link->link.request.patience = patience_for(&link->link, request);
     set_common_options(link, &session->ftp->address);
     struct curl_slist *commands = prepare(link, request);
     curl_easy_setopt(link->link.easy, CURLOPT_QUOTE, commands);

@@ -49,19 +49,36 @@ static struct error *ftp_get(struct store *store, const char *key, int64_t offse
     return about(ftp_absent_unless(&session, session.path, STORE_FILE, error), "read", key);
 }
 
+static char *time_verb(const struct ftp_session *session, int64_t mtime)
+{
+    return g_strconcat(session->server->time_command, " ", ftp_format_time(mtime).text, NULL);
+}
+
 static struct error *send_time(struct ftp_session *session, int64_t mtime)
 {
     if (!session->server->time_command)
         return error_new(ERROR_PERMANENT, ENOTSUP, "the server has no command for it");
-    g_autofree char *verb =
-        g_strconcat(session->server->time_command, " ", ftp_format_time(mtime).text, NULL);
+    g_autofree char *verb = time_verb(session, mtime);
     return ftp_command(session, verb, session->path);
+}
+
+static struct error *finish_ahead(struct ftp_session *session, int64_t mtime)
+{
+    g_autofree char *verb = mtime ? time_verb(session, mtime) : NULL;
+    g_autofree char *set_time = verb ? ftp_spell(verb, session->path) : NULL;
+    g_autofree char *size = ftp_spell("SIZE", session->path);
+    g_autofree char *time = ftp_spell("MDTM", session->path);
+    const char *commands[] = {set_time, size, time, NULL};
+    return ftp_send_ahead(session, set_time ? commands : commands + 1);
 }
 
 static struct error *finish_upload(struct ftp_session *session, int64_t mtime,
                                    struct store_item *stored)
 {
-    if (mtime && session->server->time_command) {
+    mtime = session->server->time_command ? mtime : 0;
+    if (stored)
+        TRY(finish_ahead(session, mtime));
+    if (mtime) {
         struct error *error = send_time(session, mtime);
         if (error && session->reply.code < 450)
             return error;
@@ -145,6 +162,9 @@ static struct error *ftp_rename(struct store *store, const char *from, const cha
     g_autofree char *target = NULL;
     TRY(about(ftp_session_begin(&session, store, from, STORE_MOVE), "rename", from));
     TRY(about(ftp_session_path(&session, to, &target), "rename to", to));
+    /* A refused RNFR also drops any earlier one, so the RNTO behind it can move nothing. */
+    g_autofree char *first = ftp_spell("RNFR", session.path), *second = ftp_spell("RNTO", target);
+    TRY(about(ftp_send_ahead(&session, (const char *[]){first, second, NULL}), "rename", from));
     struct error *error = ftp_command(&session, "RNFR", session.path);
     TRY(about(ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, error), "rename", from));
     error = ftp_command(&session, "RNTO", target);

@@ -117,10 +117,22 @@ static struct error *find_parent(struct ftp_session *session, const char *path, 
                           exists);
 }
 
+/* All that ftp_look may want to know without MLST, whatever the name turns out to be. */
+static struct error *ask_ahead(struct ftp_session *session, const char *path)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    g_autofree char *size = ftp_spell("SIZE", path), *time = ftp_spell("MDTM", path);
+    g_autofree char *enter = ftp_spell("CWD", path), *enter_parent = ftp_spell("CWD", parent);
+    bool is_root = g_str_equal(path, session->server->root);
+    return ftp_send_ahead(session,
+                          (const char *[]){size, time, enter, is_root ? NULL : enter_parent, NULL});
+}
+
 /* Describing a name needs no right but that to enter its directory. So where that can be entered,
  * or is missing itself, a refusal means that the name is absent. */
 struct error *ftp_look(struct ftp_session *session, const char *path, struct store_item *item)
 {
+    TRY(ask_ahead(session, path));
     AUTO_ERROR *refusal = ftp_describe(session, path, item);
     if (!refusal || session->reply.code != 550 || ftp_reply_says_denied(&session->reply, path))
         return g_steal_pointer(&refusal);

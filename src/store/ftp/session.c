@@ -50,7 +50,16 @@ void ftp_session_end(struct ftp_session *session)
         link_pool_return(session->ftp->links, &session->link->link);
     if (session->reply.text)
         g_string_free(session->reply.text, TRUE);
+    ftp_forget_answers(session);
     g_free(session->path);
+}
+
+static struct error *refusal(struct ftp_session *session, const char *path)
+{
+    int code = session->reply.code;
+    struct error *error = ftp_reply_error(&session->reply, path);
+    session->last.refused = code >= 450 && code != 503 && error->errnum != ENOSPC;
+    return error;
 }
 
 /* libcurl's verdict is not enough: it takes 450 to LIST for success, and 421 for a timeout. */
@@ -63,11 +72,9 @@ static struct error *judge(struct ftp_session *session, CURLcode result)
     if (code >= 400 && session->last.logging_in)
         return ftp_login_error(session);
     /* After a refused EPSV libcurl tries PASV, so that refusal is not why it failed. */
-    if (code >= 400 && !g_str_equal(session->last.verb, "EPSV")) {
-        struct error *error = ftp_reply_error(&session->reply, session->request->path);
-        session->last.refused = code >= 450 && code != 503 && error->errnum != ENOSPC;
-        return error;
-    }
+    if (code >= 400 && !g_str_equal(session->last.verb, "EPSV") &&
+        (!session->request->batch || code == 421))
+        return refusal(session, session->request->path);
     /* Downloads check their own length. libcurl's check takes any "(5 bytes)" in a name for it. */
     if (session->request->sink && ((result == CURLE_PARTIAL_FILE && code == 226) ||
                                    (result == CURLE_BAD_DOWNLOAD_RESUME && code == 213)))
@@ -132,9 +139,16 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
     }
 }
 
+char *ftp_spell(const char *verb, const char *path)
+{
+    return g_strconcat(verb, *path ? " " : "", path, NULL);
+}
+
 struct error *ftp_command(struct ftp_session *session, const char *verb, const char *path)
 {
-    g_autofree char *command = g_strconcat(verb, *path ? " " : "", path, NULL);
+    g_autofree char *command = ftp_spell(verb, path);
+    if (ftp_recall_answer(session, command))
+        return session->reply.code >= 400 ? refusal(session, path) : NULL;
     struct ftp_request request = {
         .path = path,
         .command = command,

@@ -11,6 +11,7 @@ struct ftp_server {
     char *root;
     bool has_mlst;
     bool is_vsftpd;
+    bool takes_batches;       /* see pipeline.c */
     bool trims_names;         /* takes "a " for another name */
     const char *time_command; /* sets a file's time; NULL if there is none */
 };
@@ -37,6 +38,7 @@ struct ftp_session {
     struct ftp_link *link;
     char *path;           /* of the call's key */
     bool awaits_greeting; /* for the whole stall timeout, after a first try without one */
+    GQueue answers;       /* to commands that were sent ahead */
 
     /* The last request. */
     const struct ftp_request *request;
@@ -56,8 +58,10 @@ struct ftp_session {
 struct ftp_request {
     const char *path;
     const char *command;
-    bool needs_binary; /* the command's answer depends on the transfer type */
-    bool only_once;    /* the command is not repeated on a new connection */
+    const char *const *batch; /* the single commands, if `command` has several lines */
+    int64_t patience;         /* for each reply, if less than the stall timeout will do */
+    bool needs_binary;        /* the command's answer depends on the transfer type */
+    bool only_once;           /* the command is not repeated on a new connection */
 
     const struct store_source *source;
     bool append;
@@ -80,11 +84,20 @@ struct error *ftp_session_path(const struct ftp_session *session, const char *ke
 /* A negative reply is an error, classified by ftp_reply_error. */
 struct error *ftp_perform(struct ftp_session *session, const struct ftp_request *request);
 
-/* Sends "VERB path", or only the verb if path is "". */
+/* "VERB path", or only the verb if path is "". */
+char *ftp_spell(const char *verb, const char *path);
 struct error *ftp_command(struct ftp_session *session, const char *verb, const char *path);
 
 /* Like ftp_command, but a refusal is an answer and not an error. */
 struct error *ftp_ask(struct ftp_session *session, const char *verb, const char *path, bool *yes);
+
+/* Where the server allows it, sends commands together that ftp_command will be asked for next, in
+ * this order; some may be skipped. Each must be harmless after a refusal of those before it. */
+struct error *ftp_send_ahead(struct ftp_session *session, const char *const *commands);
+bool ftp_try_batch(struct ftp_session *session);
+/* Makes the answer to a command that was sent ahead the session's reply. */
+bool ftp_recall_answer(struct ftp_session *session, const char *command);
+void ftp_forget_answers(struct ftp_session *session);
 
 /* For a negative reply while session->last.logging_in. */
 struct error *ftp_login_error(struct ftp_session *session);
@@ -99,6 +112,8 @@ struct error *ftp_explain_cut(struct ftp_session *session, struct error *outcome
 void ftp_require_tls(struct link *link);
 void ftp_note_tls_input(struct ftp_session *session, const char *data, size_t size);
 void ftp_watch_sockets(struct ftp_link *link);
+struct curl_slist *ftp_batch_pieces(const struct ftp_request *request, const char *text);
+void ftp_keep_answer(struct ftp_session *session);
 
 /* Sets session->server, asking the server if no call has yet. */
 struct error *ftp_learn_server(struct ftp_session *session);
