@@ -326,9 +326,9 @@ def test_ftp_commands_go_in_batches(ftp, client):
         ("stat file", "ok", "SIZE MDTM CWD CWD - - -"),
         ("stat missing", "absent", "SIZE MDTM CWD CWD - - -"),
     ]:
-        ftp.requests.clear()
-        assert call(line).kind == kind and call("remove warm").kind in ("ok", "absent")
-        assert " ".join(ftp.requests).split(" DELE")[0] == commands
+        assert call("mkdir mark").kind == "ok"
+        assert (call(line).kind, call("rmdir mark").kind) == (kind, "ok")
+        assert " ".join(ftp.requests).endswith(f" MKD {commands} RMD")
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,14 @@ def test_rmdir_keeps_a_file_that_arrives_late(relay, client):
     assert relay.real.keys() == ["folder/late"]
 
 
+@pytest.mark.parametrize("name", ["folder", ".stagefs"])
+def test_rmdir_needs_no_volume(serve, client, name):
+    server = serve(Webdav)
+    call = client(server)
+    assert [call(f"{verb} {name}").kind for verb in ("mkdir", "rmdir")] == ["ok", "ok"]
+    assert list(server.root.iterdir()) == []
+
+
 def test_remove_keeps_a_directory_that_arrives_late(relay, client):
     def replace():
         relay.real.delete("name")

@@ -1,6 +1,7 @@
 /* Makes, moves and removes names. WebDAV would rather delete a whole tree than refuse, so nothing
  * here lets it overwrite, or delete what was not looked at. */
 #include <errno.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "store/webdav/operations.h"
@@ -57,6 +58,21 @@ static struct error *require_empty(struct webdav_store *dav, const char *key)
     return entries->len ? error_new(ERROR_CONFLICT, ENOTEMPTY, "it is not empty") : NULL;
 }
 
+/* Into STORE_META, or beside it if that is missing or is the directory in question. */
+static struct error *move_aside(struct webdav_store *dav, const char *key, char **aside)
+{
+    g_autofree char *name = random_name();
+    *aside = g_strconcat(STORE_META "/removed-", name, NULL);
+    if (!g_str_equal(key, STORE_META)) {
+        struct error *error = move(dav, key, *aside, true);
+        if (!error_is(error, ERROR_ABSENT))
+            return error;
+        error_free(error);
+    }
+    (*aside)[strlen(STORE_META)] = '-';
+    return move(dav, key, *aside, true);
+}
+
 static struct error *put_back(struct webdav_store *dav, const char *aside, const char *key,
                               struct error *reason)
 {
@@ -73,9 +89,8 @@ static struct error *put_back(struct webdav_store *dav, const char *aside, const
 struct error *webdav_rmdir(struct webdav_store *dav, const char *key)
 {
     TRY(require_empty(dav, key));
-    g_autofree char *name = random_name();
-    g_autofree char *aside = g_strconcat(STORE_META "/removed-", name, NULL);
-    TRY(move(dav, key, aside, true));
+    g_autofree char *aside = NULL;
+    TRY(move_aside(dav, key, &aside));
     struct error *error = require_empty(dav, aside);
     if (error)
         return put_back(dav, aside, key, error);
