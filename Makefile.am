@@ -17,8 +17,8 @@ libstagefs_a_SOURCES = \
 	journal/lines.h journal/open.c journal/operations.c journal/operations.h journal/places.c \
 	journal/places.h journal/queries.c journal/queries.h journal/record.c journal/record.h \
 	journal/settings.c journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h \
-	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/watches.c \
-	journal/xattrs.c \
+	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/wal_batch.c \
+	journal/watches.c journal/xattrs.c \
 	src/base/clock.c src/base/clock.h src/base/compress.c src/base/compress.h \
 	src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h src/base/io.c \
 	src/base/io.h src/base/log.c src/base/log.h src/base/pace.c src/base/pace.h \
@@ -36,7 +36,8 @@ libstagefs_a_SOURCES = \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
 	src/content/internal.h src/content/layout.c src/content/layout.h src/content/read.c \
-	src/content/recover.c src/content/seal.c src/content/space.c src/content/spill.c \
+	src/content/recover.c src/content/seal.c src/content/slots.c src/content/space.c \
+	src/content/spill.c src/content/stream.c \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/operations.c \

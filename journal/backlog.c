@@ -13,11 +13,12 @@ void dirty_mark(struct journal *journal, int64_t ino)
     DB_RUN(journal,
            "INSERT INTO dirty VALUES (?1, ?2) ON CONFLICT DO UPDATE SET cut = ?2 WHERE cut != ?2",
            INT(ino), INT(journal->cut));
+    bool first = !journal->first_change, counts = sqlite3_changes(journal->db) > 0;
+    journal->uncut += counts;
     journal->last_change = clock_steady();
-    if (journal->first_change)
-        return;
-    journal->first_change = journal->last_change;
-    if (journal->changed)
+    if (first)
+        journal->first_change = journal->last_change;
+    if (journal->changed && (first || (counts && journal->uncut == DIRTY_MANY)))
         pthread_cond_broadcast(journal->changed);
 }
 
@@ -36,9 +37,14 @@ int64_t dirty_latest(const struct journal *journal)
     return journal->last_change;
 }
 
+int64_t dirty_uncut(const struct journal *journal)
+{
+    return journal->uncut;
+}
+
 void dirty_forget_times(struct journal *journal)
 {
-    journal->first_change = journal->last_change = 0;
+    journal->first_change = journal->last_change = journal->uncut = 0;
 }
 
 GArray *backlog_inodes(struct journal *journal)

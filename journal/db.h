@@ -21,6 +21,7 @@ struct journal {
     GHashTable *tree_paths, *place_paths, *place_ids; /* caches, for directories */
     int64_t cut;                                      /* the number of the next cut */
     int64_t first_change, last_change;                /* steady times; 0 while nothing is dirty */
+    int64_t uncut; /* inodes that have turned dirty since the last cut */
     pthread_cond_t *changed;
     int64_t layout_epoch;
     struct tree_observer observer;
@@ -92,3 +93,6 @@ void db_forget_caches(struct journal *journal);
 
 /* Keeps a cache of directories small. */
 void db_cache_put(GHashTable *cache, void *key, void *value);
+
+#define WAL_BATCH_VFS "stagefs"
+void wal_batch_register(void);

@@ -12,7 +12,7 @@
 #include "journal/db.h"
 
 #define APPLICATION_ID 1400129139 /* "StFs" */
-#define LONG_WAL_FRAMES 8192
+#define LONG_WAL_FRAMES 16384
 #define WAL_HEADER 32
 #define WAL_FRAME_HEADER 24
 
@@ -111,7 +111,7 @@ static struct error *open_wal(struct journal *journal)
 static struct error *connect_database(struct journal *journal)
 {
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
-    if (sqlite3_open_v2(journal->path, &journal->db, flags, NULL))
+    if (sqlite3_open_v2(journal->path, &journal->db, flags, WAL_BATCH_VFS))
         return db_error(journal);
     /* Checkpoints happen only once content is flushed: see journal_checkpoint. */
     sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
@@ -119,9 +119,10 @@ static struct error *connect_database(struct journal *journal)
     sqlite3_busy_timeout(journal->db, 10000);
     bool empty;
     TRY(check_format(journal, &empty));
-    TRY(db_script(journal, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                           "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
-                           "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
+    TRY(db_script(journal,
+                  "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                  "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
+                  "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
     if (empty)
         TRY(create_schema(journal));
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM dirty");
@@ -152,6 +153,7 @@ static void finalize(void *statement)
 static void configure_sqlite(void)
 {
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+    wal_batch_register();
 }
 
 static struct journal *journal_new(const char *directory)

@@ -36,8 +36,6 @@ struct verification {
 struct error *archive_verify(const struct archive *archive, const struct verification *what,
                              json_t **report);
 
-struct error *run_report(const struct command *command, char **words);
-
 enum event_format { EVENTS_TABLE, EVENTS_JSON, EVENTS_CSV };
 struct event;
 /* The context points to an enum event_format. */

@@ -71,10 +71,12 @@ static void blob_free(struct blob *blob)
     g_free(blob);
 }
 
-void blob_release(G_GNUC_UNUSED struct content *content, struct blob *blob)
+void blob_release(struct content *content, struct blob *blob)
 {
     if (--blob->users > 0)
         return;
+    if (blob->slot)
+        slot_take_back(content, blob);
     scope_close(&blob->fd);
     blob->fd = -1;
     if (blob->dropped)
@@ -84,6 +86,7 @@ void blob_release(G_GNUC_UNUSED struct content *content, struct blob *blob)
 void blob_make_clean(struct content *content, struct blob *blob)
 {
     int64_t bytes = blob->bytes;
+    stream_abandon(content, blob);
     blob_count(content, blob, -bytes);
     g_queue_unlink(queue_of(content, blob), &blob->link);
     blob->clean = true;
@@ -95,7 +98,9 @@ void blob_drop(struct content *content, struct blob *blob)
 {
     if (!blob || blob->dropped)
         return;
-    unlinkat(content->spool_fd, blob_name(blob->id).text, 0);
+    stream_abandon(content, blob);
+    if (!blob->slot)
+        unlinkat(content->spool_fd, blob_name(blob->id).text, 0);
     blob_count(content, blob, -blob->bytes);
     g_queue_unlink(queue_of(content, blob), &blob->link);
     g_hash_table_remove(content->blobs, &blob->id);

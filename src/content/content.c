@@ -44,10 +44,11 @@ struct error *content_open(struct journal *journal, struct store *store,
     return NULL;
 }
 
-static void free_blobs(GQueue *queue)
+static void free_blobs(struct content *content, GQueue *queue)
 {
     for (GList *link; (link = g_queue_pop_head_link(queue));) {
         struct blob *blob = link->data;
+        stream_abandon(content, blob);
         cached_free(blob->cached);
         g_free(blob);
     }
@@ -55,6 +56,9 @@ static void free_blobs(GQueue *queue)
 
 void content_stop_fetching(struct content *content)
 {
+    pthread_mutex_lock(&content->lock);
+    content->cannot_stream = content->closing = true;
+    pthread_mutex_unlock(&content->lock);
     g_clear_pointer(&content->fetchers, pool_free);
 }
 
@@ -64,8 +68,9 @@ void content_close(struct content *content)
         return;
     content_stop_fetching(content);
     keeper_stop(content);
-    free_blobs(&content->clean);
-    free_blobs(&content->unclean);
+    free_blobs(content, &content->clean);
+    free_blobs(content, &content->unclean);
+    slots_close(content);
     g_hash_table_unref(content->blobs);
     g_hash_table_unref(content->layouts);
     g_hash_table_unref(content->pins);

@@ -62,6 +62,10 @@ GArray *content_resolve(struct content *content, int64_t version, int64_t start,
 struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
                                   GBytes **sums);
 
+/* The beginning of a version that went to staging while it was written, if that matches the block
+ * checksums; else NULL. The file is then the caller's, and in no journal. */
+struct place *content_take_stream(struct content *content, int64_t version, GBytes *sums);
+
 /* Copies what can still be read of a file whose content is partly gone. Gives the copy's path, or
  * NULL if nothing is left. */
 struct error *content_set_aside(struct content *content, const struct place *file, char **path);

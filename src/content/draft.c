@@ -40,6 +40,8 @@ void draft_free(struct draft *draft, bool keep_file)
         content_unpin(content, draft->base);
         error_free(journal_leave(content->journal, NULL));
     }
+    if (keep_file)
+        log_error(LOG_WARNING, draft_leave_slot(draft));
     if (draft->blob) {
         LOCKED(&content->lock);
         if (!keep_file)
@@ -78,18 +80,62 @@ bool draft_is_blank(struct draft *draft)
     return draft->extents->len == 0 && draft->base_size == 0;
 }
 
-static struct error *open_blob(struct draft *draft)
+static struct error *open_blob(struct draft *draft, bool small)
 {
-    if (draft->blob)
-        return NULL;
     LOCKED(&draft->content->lock);
     struct blob *blob = blob_add(draft->content, draft->id, false, 0);
-    struct error *error = blob_use(draft->content, blob, true);
+    struct error *error =
+        small && slot_lend(draft->content, blob) ? NULL : blob_use(draft->content, blob, true);
     if (error)
         blob_drop(draft->content, blob);
     else
         draft->blob = blob;
     return error;
+}
+
+struct error *draft_leave_slot(struct draft *draft)
+{
+    return draft->blob && draft->blob->slot
+               ? slot_give_away(draft->content, draft->blob, draft->slot_size)
+               : NULL;
+}
+
+static struct error *prepare_blob(struct draft *draft, int64_t offset, int64_t size)
+{
+    bool small = !draft->base && offset <= draft->slot_size && offset + size <= SMALL_SIZE;
+    if (!draft->blob)
+        return open_blob(draft, small);
+    return small ? NULL : draft_leave_slot(draft);
+}
+
+static struct error *write_blob(struct draft *draft, const void *data, size_t size, int64_t offset)
+{
+    TRY(io_write_at(draft->blob->fd, data, size, offset));
+    if (!draft->blob->slot || offset + (int64_t)size <= draft->slot_size)
+        return NULL;
+    TRY(slot_note_size(draft->blob, offset + (int64_t)size));
+    draft->slot_size = offset + (int64_t)size;
+    return NULL;
+}
+
+/* Bytes that have been hashed, and perhaps streamed, are changing or out of order. */
+static void lose_order(struct draft *draft)
+{
+    g_clear_pointer(&draft->hasher, hasher_free);
+    LOCKED(&draft->content->lock);
+    if (draft->blob)
+        stream_abandon(draft->content, draft->blob);
+}
+
+static void hash_in_order(struct draft *draft, const void *data, size_t size)
+{
+    int64_t before = hasher_size(draft->hasher);
+    hasher_add(draft->hasher, data, size);
+    if (before / STREAM_STEP == (before + (int64_t)size) / STREAM_STEP || draft->has_spilled)
+        return;
+    LOCKED(&draft->content->lock);
+    stream_offer(draft->content, draft->blob,
+                 hasher_size(draft->hasher) / STREAM_STEP * STREAM_STEP);
 }
 
 /* Locks the draft with the most local bytes, unless that is `own` or it is in use. */
@@ -172,18 +218,18 @@ static int64_t own_bytes_in(const struct draft *draft, int64_t offset, int64_t s
 struct error *draft_write(struct draft *draft, const void *data, size_t size, int64_t offset)
 {
     LOCKED(&draft->lock);
-    TRY(open_blob(draft));
+    TRY(prepare_blob(draft, offset, (int64_t)size));
     TRY(make_room(draft, (int64_t)size));
-    struct error *error = io_write_at(draft->blob->fd, data, size, offset);
+    struct error *error = write_blob(draft, data, size, offset);
     int64_t overwritten = own_bytes_in(draft, offset, (int64_t)size);
     if (error || overwritten)
         give_back(draft, error ? (int64_t)size : overwritten);
     if (draft->hasher && (error ? overwritten > 0 : offset != hasher_size(draft->hasher)))
-        g_clear_pointer(&draft->hasher, hasher_free);
+        lose_order(draft);
     if (error)
         return error_wrap(error, "%s/spool", journal_directory(draft->content->journal));
     if (draft->hasher)
-        hasher_add(draft->hasher, data, size);
+        hash_in_order(draft, data, size);
     layout_paint(draft->extents, (struct extent){offset, (int64_t)size, draft->id, offset});
     draft->own_bytes += (int64_t)size - overwritten;
     draft->size = MAX(draft->size, offset + (int64_t)size);
@@ -199,7 +245,7 @@ static void drop_own_bytes(struct draft *draft, int64_t offset, int64_t size)
         draft->own_bytes -= bytes;
     }
     if (draft->hasher && offset < hasher_size(draft->hasher))
-        g_clear_pointer(&draft->hasher, hasher_free);
+        lose_order(draft);
 }
 
 void draft_truncate(struct draft *draft, int64_t size)

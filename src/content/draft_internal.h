@@ -14,6 +14,7 @@ struct draft {
     int64_t base, base_size;
     GArray *extents;
     struct blob *blob;     /* NULL until the first write */
+    int64_t slot_size;     /* how much of a slot it has written */
     struct hasher *hasher; /* NULL once a write has come out of order */
 
     /* The piece on the store that spilled bytes are appended to. */
@@ -33,6 +34,7 @@ struct error *draft_read_own(struct draft *draft, void *buffer, size_t size, int
                              GArray **rest);
 /* Moves the draft's own bytes to the store, out of sight, and frees their room. */
 struct error *draft_spill(struct draft *draft);
+struct error *draft_leave_slot(struct draft *draft);
 void draft_forget_seal(struct draft *draft);
 
 /* In a transaction: keeps the spilled pieces from being swept while no version names them. */

@@ -49,6 +49,8 @@ struct blob {
     int64_t last_used;
     GList link; /* in `clean` or `unclean` */
     struct cached *cached;
+    struct slot *slot;     /* its file is a borrowed one: see slots.c */
+    struct stream *stream; /* its beginning is on the way to the store */
 };
 
 struct content {
@@ -75,6 +77,9 @@ struct content {
     GHashTable *blobs;
     GQueue clean, unclean; /* least recently used first */
     GQueue drafts;
+    GQueue free_slots;
+    unsigned slot_count, streams_running;
+    bool cannot_stream, closing;
     int64_t clean_bytes, unclean_bytes, small_bytes;
     int64_t disk_room; /* what may be written before the disk's free space is looked at again */
 
@@ -104,6 +109,37 @@ static inline size_t block_length(int64_t size, int64_t block)
 {
     return MIN(BLOCK_SIZE, size - block * BLOCK_SIZE);
 }
+
+/* slots.c. The first two need the content's lock. slot_lend is a first use, unless none is free. */
+bool slot_lend(struct content *content, struct blob *blob);
+void slot_take_back(struct content *content, struct blob *blob);
+/* After each write: notes how many bytes of the file are the blob's. */
+struct error *slot_note_size(const struct blob *blob, int64_t size);
+/* Turns it into a file of the blob's own. */
+struct error *slot_give_away(struct content *content, struct blob *blob, int64_t size);
+/* At start-up: does so for the drafts that were interrupted in one. */
+void slots_recover(struct content *content);
+void slots_close(struct content *content);
+
+#define STREAM_STEP (8 * MIB)
+
+/* stream.c. These need the content's lock. The first says that so many bytes of a spool file will
+ * not change; if they do after all, or are no longer needed, the stream is to be abandoned. */
+void stream_offer(struct content *content, struct blob *blob, int64_t size);
+void stream_abandon(struct content *content, struct blob *blob);
+
+/* What a stream has put on the store. */
+struct streamed {
+    int64_t id; /* unused otherwise, so it can be the piece's version */
+    struct place place;
+    struct hasher *hasher;
+};
+/* Ends the stream. Returns false if nothing came of it. Takes the lock itself. */
+bool stream_finish(struct content *content, int64_t blob, struct streamed *streamed);
+void streamed_clear(struct streamed *streamed);
+
+/* spill.c. With the journal's lock. */
+char *piece_key(struct journal *journal, int64_t id);
 
 /* space.c. Counts bytes against a blob if room can be made by eviction. `greedy` also evicts what
  * was fetched ahead and not read yet. Takes the locks itself. */

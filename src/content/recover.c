@@ -196,6 +196,7 @@ struct error *content_recover(struct content *content)
     TRY(undo_torn_seals(content));
     g_autoptr(GPtrArray) strays = g_ptr_array_new_with_free_func(g_free);
     journal_enter(content->journal);
+    slots_recover(content);
     struct error *error = end_drafts(content);
     error = error ? error : count_spool(content, strays);
     error = error ? error : refuse_orphans(content, strays);

@@ -59,13 +59,18 @@ static GPtrArray *divide(struct draft *draft, int64_t piece_size)
     return pieces;
 }
 
+char *piece_key(struct journal *journal, int64_t id)
+{
+    g_autofree char *writer = setting_text(journal, "writer");
+    return g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, id);
+}
+
 static struct error *name_pieces(struct journal *journal, const GPtrArray *pieces)
 {
     journal_enter(journal);
-    g_autofree char *writer = setting_text(journal, "writer");
     FOR_EACH(struct piece, piece, pieces) {
         piece->id = piece->id ? piece->id : journal_new_id(journal);
-        piece->key = g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, piece->id);
+        piece->key = piece_key(journal, piece->id);
     }
     return journal_leave(journal, NULL);
 }
@@ -83,6 +88,13 @@ static struct error *read_piece(void *context, void *buffer, size_t size, int64_
     return NULL;
 }
 
+static struct error *read_piece_paced(void *context, void *buffer, size_t size, int64_t offset)
+{
+    struct store *store = ((struct piece *)context)->draft->content->store;
+    pace_wait(&store->uploads, (int64_t)size, &store->cancelled);
+    return read_piece(context, buffer, size, offset);
+}
+
 static struct error *upload_piece(void *pieces, size_t index)
 {
     struct piece *piece = ((GPtrArray *)pieces)->pdata[index];
@@ -92,7 +104,7 @@ static struct error *upload_piece(void *pieces, size_t index)
         TRY(read_piece(piece, block, block_length(piece->size, i), i * BLOCK_SIZE));
         hasher_add(piece->hasher, block, block_length(piece->size, i));
     }
-    struct store_source source = {.read = read_piece, .context = piece, .size = piece->size};
+    struct store_source source = {.read = read_piece_paced, .context = piece, .size = piece->size};
     struct error *error = piece->start
                               ? store->ops->append(store, piece->key, &source, &piece->stored)
                               : store->ops->put(store, piece->key, &source, NULL, &piece->stored);
@@ -142,8 +154,46 @@ static bool uses_piece(const struct draft *draft)
     return layout_count(draft->extents, 0, draft->size, draft->piece) > 0;
 }
 
+/* What has been streamed becomes the growing piece, and leaves the spool without being sent again.
+ */
+static struct error *adopt_stream(struct draft *draft)
+{
+    struct content *content = draft->content;
+    __attribute__((cleanup(streamed_clear))) struct streamed streamed;
+    if (!stream_finish(content, draft->id, &streamed))
+        return NULL;
+    int64_t size = streamed.place.size;
+    g_autoptr(GArray) whole = layout_new(), layout = g_array_copy(draft->extents);
+    layout_paint(whole, (struct extent){0, size, draft->id, 0});
+    struct piece piece = {draft,
+                          streamed.id,
+                          0,
+                          whole,
+                          size,
+                          streamed.hasher,
+                          streamed.place.path,
+                          item_of_place(&streamed.place)};
+    TRY(store_flush(content->store));
+    journal_enter(content->journal);
+    record_piece(content->journal, &piece, layout);
+    hold_pieces(draft, layout);
+    TRY(journal_leave(content->journal, NULL));
+    g_array_unref(draft->extents);
+    draft->extents = g_steal_pointer(&layout);
+    draft->has_spilled = true;
+    draft->piece = streamed.id;
+    draft->piece_hasher = g_steal_pointer(&streamed.hasher);
+    fallocate(draft->blob->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, size);
+    draft->own_bytes -= size;
+    LOCKED(&content->lock);
+    blob_count(content, draft->blob, -size);
+    return NULL;
+}
+
 struct error *draft_spill(struct draft *draft)
 {
+    TRY(draft_leave_slot(draft));
+    TRY(adopt_stream(draft));
     struct content *content = draft->content;
     bool appends = store_has(content->store, STORE_DIRECTORIES);
     if (draft->piece_hasher && !uses_piece(draft))

@@ -8,6 +8,7 @@
 
 /* For all names and values of one inode, so that its line in a record stays within the limit. */
 #define MAX_XATTR_BYTES MIB
+#define CAPABILITY "security.capability"
 
 static void emit_change(struct fs *fs, const struct actor *actor, const struct node *node,
                         const char *op, char *detail)
@@ -38,6 +39,8 @@ static struct error *set_attributes(struct fs *fs, const struct actor *actor, in
     struct file *file = file_find(fs, ino);
     if (file && (changes & SET_MTIME))
         file->mtime = node.mtime;
+    if (file && (node.mode & (S_ISUID | S_ISGID)))
+        file->privileged = true;
     return NULL;
 }
 
@@ -49,6 +52,7 @@ struct error *fs_setattr(struct fs *fs, const struct actor *actor, int64_t id,
         TRY(file_truncate(fs, actor, id, handle, node->size));
     if (changes != SET_SIZE) {
         journal_enter(fs->journal);
+        await_publisher(fs);
         TRY(journal_leave(fs->journal, set_attributes(fs, actor, id, changes, node)));
     }
     return fs_getattr(fs, id, node);
@@ -130,6 +134,8 @@ static struct error *set_xattr(struct fs *fs, const struct actor *actor, int64_t
     if (value && total > MAX_XATTR_BYTES)
         return error_posix(ENOSPC);
     xattr_set(fs->journal, ino, name, value);
+    if (file_find(fs, ino) && g_str_equal(name, CAPABILITY))
+        file_find(fs, ino)->privileged = true;
     if (node.tx)
         clone_note_own_xattrs(fs->journal, ino);
     node.ctime = clock_wall();
@@ -148,4 +154,18 @@ struct error *fs_setxattr(struct fs *fs, const struct actor *actor, int64_t id, 
         return error_posix(EPERM);
     journal_enter(fs->journal);
     return journal_leave(fs->journal, set_xattr(fs, actor, id, name, value, flags));
+}
+
+struct error *drop_privileges(struct fs *fs, const struct actor *writer, int64_t ino)
+{
+    struct node node;
+    journal_enter(fs->journal);
+    g_autoptr(GBytes) capability = xattr_get(fs->journal, ino, CAPABILITY);
+    struct error *error = capability ? set_xattr(fs, writer, ino, CAPABILITY, NULL, 0) : NULL;
+    node_get(fs->journal, ino, &node);
+    uint32_t doomed =
+        writer->uid == 0 ? 0 : node.mode & (S_ISUID | (node.mode & S_IXGRP ? S_ISGID : 0));
+    node.mode &= ~doomed;
+    return journal_leave(
+        fs->journal, error || !doomed ? error : set_attributes(fs, writer, ino, SET_MODE, &node));
 }

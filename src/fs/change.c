@@ -3,7 +3,11 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "base/patience.h"
 #include "fs/internal.h"
+
+/* A store that is down or stalled holds no writer up: the backlog then grows on. */
+#define STALLED_AFTER (3 * SECOND)
 
 struct error *node_load(struct fs *fs, int64_t ino, struct node *node)
 {
@@ -26,6 +30,18 @@ void node_save(struct fs *fs, const struct node *node)
 struct error *check_writable(const struct fs *fs)
 {
     return fs->frozen ? error_posix(EROFS) : NULL;
+}
+
+void await_publisher(struct fs *fs)
+{
+    if (dirty_uncut(fs->journal) < DIRTY_TOO_MANY)
+        return;
+    struct patience patience = patience_begin(NEVER);
+    AUTO_ERROR *interrupted = NULL;
+    while (dirty_uncut(fs->journal) >= DIRTY_TOO_MANY && !fs->frozen &&
+           clock_steady() - content_last_progress(fs->content) < STALLED_AFTER &&
+           !(interrupted = patience_check(&patience)))
+        journal_wait(fs->journal, &fs->changed, patience_next_check());
 }
 
 struct error *visit_parent(struct fs *fs, struct fs_name name)

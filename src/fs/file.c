@@ -110,6 +110,7 @@ struct error *fs_open_file(struct fs *fs, const struct actor *actor, int64_t id,
         return journal_leave(fs->journal, error ? error : error_posix(EISDIR));
     struct file *file = file_hold(fs, node.ino);
     file->writers += writable;
+    file->reopened = true;
     error_free(journal_leave(fs->journal, NULL));
 
     pthread_mutex_lock(&file->lock);
@@ -138,13 +139,23 @@ struct error *file_truncate(struct fs *fs, const struct actor *actor, int64_t in
     return error;
 }
 
-struct error *fs_write(struct handle *handle, const struct actor *actor, const void *data,
-                       size_t size, int64_t offset)
+void fs_bypass_cache(struct handle *handle)
 {
+    handle->direct = true;
+}
+
+struct error *fs_write(struct handle *handle, const struct actor *actor, const void *data,
+                       size_t size, int64_t offset, bool *stale)
+{
+    struct file *file = handle->file;
     TRY(check_range(offset, (int64_t)size));
-    LOCKED(&handle->file->lock);
+    LOCKED(&file->lock);
+    if (handle->direct && file->privileged)
+        TRY(drop_privileges(file->fs, actor ? actor : &handle->opener, file->ino));
     TRY(begin_change(handle, actor));
-    return draft_write(handle->file->draft, data, size, offset);
+    struct error *error = draft_write(file->draft, data, size, offset);
+    *stale = handle->direct && (file->reopened || file->privileged);
+    return error;
 }
 
 struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int mode,

@@ -135,9 +135,13 @@ struct error *fs_open_file(struct fs *fs, const struct actor *actor, int64_t id,
                            struct handle **handle);
 /* *size is the buffer's size, and then the number of bytes read. */
 struct error *fs_read(struct handle *handle, void *buffer, size_t *size, int64_t offset);
-/* Here a NULL actor stands for whoever opened the handle. */
+/* For a new file: the kernel passes this handle's writes straight on. It then neither updates its
+ * cache nor takes privileges from the file, so fs_write sees to both. */
+void fs_bypass_cache(struct handle *handle);
+/* Here a NULL actor stands for whoever opened the handle. Sets *stale if the kernel must drop the
+ * range and the attributes before the write returns. */
 struct error *fs_write(struct handle *handle, const struct actor *actor, const void *data,
-                       size_t size, int64_t offset);
+                       size_t size, int64_t offset, bool *stale);
 struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int mode,
                            int64_t offset, int64_t size);
 /* Shares the content if it can, and else fails with EOPNOTSUPP. *size is as for fs_read. */

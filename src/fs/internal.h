@@ -33,6 +33,8 @@ struct file {
     struct fs *fs;
     int64_t ino;
     unsigned holders, writers; /* under the journal's lock */
+    atomic_bool reopened;      /* so the kernel may have pages of it */
+    atomic_bool privileged;    /* it has got a set-id bit or a capability while it was open */
 
     pthread_mutex_t lock; /* one change at a time */
     GQueue handles;
@@ -47,7 +49,7 @@ struct file {
 struct handle {
     struct file *file;
     struct actor opener;
-    bool writable;
+    bool writable, direct;
     bool writing; /* has written to the draft and was not closed since */
 };
 
@@ -104,6 +106,8 @@ struct error *node_load(struct fs *fs, int64_t ino, struct node *node);
 struct error *node_load_to_change(struct fs *fs, int64_t ino, struct node *node);
 void node_save(struct fs *fs, const struct node *node);
 struct error *check_writable(const struct fs *fs);
+/* Waits while the backlog is long and shrinking. Gives up the lock meanwhile. */
+void await_publisher(struct fs *fs);
 /* Lists the directory if need be, which gives up the lock meanwhile, and checks the name. */
 struct error *visit_parent(struct fs *fs, struct fs_name name);
 bool is_reserved(struct fs_name name);
@@ -122,6 +126,9 @@ char *event_path(struct fs *fs, struct fs_name name);
 char *event_path_of(struct fs *fs, int64_t ino);
 /* Completes an event with its actor, which may be NULL, and with the inode's content. */
 int64_t emit(struct fs *fs, const struct actor *actor, const struct node *node, struct event event);
+
+/* attributes.c. Does what the kernel does at any other write. Without the lock. */
+struct error *drop_privileges(struct fs *fs, const struct actor *writer, int64_t ino);
 
 /* names.c. The directory must have been visited. */
 struct error *link_now(struct fs *fs, const struct actor *actor, int64_t ino, struct fs_name name,

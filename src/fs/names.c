@@ -93,6 +93,7 @@ struct error *fs_make(struct fs *fs, const struct actor *actor, int64_t parent, 
     struct node node = {0};
     struct handle *handle = NULL;
     journal_enter(fs->journal);
+    await_publisher(fs);
     struct error *error = visit_parent(fs, (struct fs_name){parent, name});
     error = error ? error : make_now(fs, actor, (struct fs_name){parent, name}, what, &node);
     struct draft *draft =
@@ -141,6 +142,7 @@ struct error *fs_link(struct fs *fs, const struct actor *actor, int64_t id, int6
     struct node node;
     TRY(seal_if_open(fs, id));
     journal_enter(fs->journal);
+    await_publisher(fs);
     struct error *error = visit_parent(fs, (struct fs_name){parent, name});
     error = error ? error : link_now(fs, actor, id, (struct fs_name){parent, name}, &node);
     error = journal_commit(fs->journal, error);
@@ -156,6 +158,7 @@ static struct error *remove_name(struct fs *fs, const struct actor *actor, struc
 {
     struct node node;
     TRY(check_writable(fs));
+    await_publisher(fs);
     TRY(visit_parent(fs, name));
     if (is_reserved(name))
         return error_posix(EPERM);

@@ -76,6 +76,10 @@ static struct error *visit_both(struct fs *fs, struct fs_name from, struct fs_na
         return error_posix(EINVAL);
     TRY(check_writable(fs));
     TRY(visit_parent(fs, from));
+    struct node source;
+    if (node_get(fs->journal, entry_find(fs->journal, from.parent, from.name), &source) &&
+        !S_ISDIR(source.mode))
+        await_publisher(fs);
     TRY(visit_parent(fs, to));
     return flags ? NULL : listing_visit(fs, entry_find(fs->journal, to.parent, to.name));
 }

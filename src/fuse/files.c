@@ -22,6 +22,10 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
                        fs_make(session->fs, &actor, (int64_t)parent, name, &what, &entry, &handle)))
         return;
     describe_handle(info, handle);
+    /* Nothing can map or read it through this handle, so the page cache would only be a detour. */
+    info->direct_io = (info->flags & O_ACCMODE) == O_WRONLY && !(mode & (S_ISUID | S_ISGID));
+    if (info->direct_io)
+        fs_bypass_cache(handle);
     struct fuse_entry_param param = entry_param(session, &entry);
     if (fuse_reply_create(request, &param, info)) {
         fs_release(handle);
@@ -51,14 +55,19 @@ static void on_read(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, size_t size
         fuse_reply_buf(request, buffer, size);
 }
 
-static void on_write(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, const char *data, size_t size,
-                     off_t offset, struct fuse_file_info *info)
+static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
+                     struct fuse_file_info *info)
 {
-    request_begin(request);
+    const struct session *session = request_begin(request);
     /* A mapped page is written back by the kernel, in nobody's name. */
     struct actor actor = info->writepage ? (struct actor){0} : caller_of(request);
-    if (!request_failed(request, fs_write(handle_of(info), info->writepage ? NULL : &actor, data,
-                                          size, offset)))
+    bool stale = false;
+    struct error *error =
+        fs_write(handle_of(info), info->writepage ? NULL : &actor, data, size, offset, &stale);
+    /* A write that bypasses the cache holds no page, so this cannot wait for it. */
+    if (stale)
+        fuse_lowlevel_notify_inval_inode(session->fuse, id, offset, (off_t)size);
+    if (!request_failed(request, error))
         fuse_reply_write(request, size);
 }
 

@@ -27,15 +27,20 @@ struct job {
     char *name;
 };
 
-static void job_free(void *pointer)
+static void job_reset(struct job *job)
 {
-    struct job *job = pointer;
     for (unsigned i = 0; job->staged && i < job->wanted->len; i++) {
         place_free(job->staged[i]);
         error_free(job->errors[i]);
     }
-    g_free(job->staged);
-    g_free(job->errors);
+    g_clear_pointer(&job->staged, g_free);
+    g_clear_pointer(&job->errors, g_free);
+}
+
+static void job_free(void *pointer)
+{
+    struct job *job = pointer;
+    job_reset(job);
     g_free(job->name);
     g_ptr_array_unref(job->wanted);
     g_free(job);
@@ -147,16 +152,22 @@ static struct error *stage_file(struct job *job, const struct version_source *so
     g_autoptr(place_t) piece = NULL;
     if (!source->version.whole && job->may_append)
         TRY(find_spilled_start(publisher, &source->version, &piece));
-    if (piece)
-        TRY(complete_piece(publisher, source, piece, &stored));
-    bool completed = stored.type == STORE_FILE;
+    bool spilled = piece != NULL;
+    piece =
+        spilled ? piece : content_take_stream(publisher->content, source->version.id, source->sums);
+    AUTO_ERROR *error = piece ? complete_piece(publisher, source, piece, &stored) : NULL;
+    bool completed = !error && stored.type == STORE_FILE;
+    if (piece && !spilled && !completed)
+        error_free(publisher->store->ops->remove(publisher->store, piece->path));
+    if (error && (spilled || error->kind != ERROR_DAMAGED))
+        return g_steal_pointer(&error);
     if (!completed)
         TRY(check_upload(job, source->source.sha256, attempt,
                          send_file(source, job->name, &stored)));
     job->staged[0] =
         staged_as(job->wanted->pdata[0], completed ? piece->path : job->name, PLACE_FILE);
     job->staged[0]->stamp = g_strdup(stored.stamp.text);
-    job->settles = completed;
+    job->settles = completed && spilled;
     return NULL;
 }
 
@@ -230,6 +241,7 @@ static struct error *run_job(void *jobs, size_t index)
 {
     struct job *job = ((GPtrArray *)jobs)->pdata[index];
     struct journal *journal = job->publisher->journal;
+    job_reset(job);
     job->staged = g_new0(struct place *, job->wanted->len);
     job->errors = g_new0(struct error *, job->wanted->len);
     AUTO_ERROR *error = with_retries(job->publisher, job->is_pack ? stage_pack : stage_one, job);
@@ -294,11 +306,39 @@ static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrAr
     return journal_leave(publisher->journal, NULL);
 }
 
+static bool found_no_room(const struct job *job)
+{
+    return job->errors[0] && job->errors[0]->errnum == ENOSPC;
+}
+
+static int smallest_first(const void *a, const void *b)
+{
+    int64_t first = (*(struct job *const *)a)->size, second = (*(struct job *const *)b)->size;
+    return (first > second) - (first < second);
+}
+
+/* A file that does not fit fills the store for a moment, and must not take down others that do. */
+static struct error *retry_without_crowding(const GPtrArray *jobs)
+{
+    g_autoptr(GPtrArray) refused = g_ptr_array_new();
+    FOR_EACH(struct job, job, jobs)
+        if (found_no_room(job))
+            g_ptr_array_add(refused, job);
+    g_ptr_array_sort(refused, smallest_first);
+    for (unsigned i = 0; i + 1 < refused->len; i++) {
+        TRY(run_job(refused, i));
+        if (found_no_room(refused->pdata[i]))
+            break;
+    }
+    return NULL;
+}
+
 struct error *stage_missing(struct publisher *publisher, struct cut *cut)
 {
     g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(job_free);
     TRY(divide(publisher, cut, jobs));
     TRY(pool_for(publisher->workers, jobs->len, run_job, jobs));
+    TRY(retry_without_crowding(jobs));
     FOR_EACH(struct job, job, jobs) {
         for (unsigned i = 0; i < job->wanted->len; i++) {
             const struct place *wanted = job->wanted->pdata[i];

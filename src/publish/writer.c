@@ -115,6 +115,8 @@ static int64_t next_turn(const struct publisher *publisher, const struct schedul
         return 0;
     if (publisher->pressed)
         return schedule->ended + 50 * MILLISECOND;
+    if (dirty_uncut(publisher->journal) >= DIRTY_MANY)
+        return 0;
     if (!dirty_since(publisher->journal))
         return MIN(schedule->parked_at, publisher->sweep_due);
     int64_t quiet = MIN(dirty_latest(publisher->journal) + QUIET,

@@ -127,7 +127,9 @@ def cut_power(mount, image):
     os.close(disk)
     mount.kill()
     subprocess.run(["umount", mount.state], check=True)
-    subprocess.run(["mount", "-o", "loop", image, mount.state], check=True)
+    # A copy, since another test's mount namespace may still hold the old filesystem.
+    subprocess.run(["cp", "--sparse=always", image, f"{image}.after"], check=True)
+    subprocess.run(["mount", "-o", "loop", f"{image}.after", mount.state], check=True)
 
 
 @on_dir

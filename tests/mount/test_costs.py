@@ -1,0 +1,147 @@
+"""What must not reach the store, and the short cuts that large and small writes take."""
+
+import os
+import random
+import sqlite3
+import stat
+import subprocess
+import time
+
+import pytest
+
+from mounts import MIB, hidden, published, read, wait_until, write
+from test_history import objects, on_dir
+from test_posix import shell
+
+LARGE = random.Random(1).randbytes(MIB) * 26 + b"tail"
+
+
+def bytes_sent(mount):
+    mount.sync()
+    return mount.status()["bytes_sent"]
+
+
+def test_metadata_uploads_no_content_and_idling_asks_nothing(mount):
+    write(mount.path, {"d/f": LARGE[:MIB]})
+    before = bytes_sent(mount)
+    shell("chmod 600 d/f; chown $(id -u) d/f; touch -d 2001-02-03 d/f; mv d e", mount.path)
+    assert bytes_sent(mount) == before
+    requests = mount.status()["requests"]
+    time.sleep(1)
+    assert mount.status()["requests"] == requests
+
+
+def test_a_second_link_dest_backup_uploads_no_content(new_mount, store, tmp_path):
+    mount, files = new_mount("links=record").start(), {f"d{n % 3}/f{n}": b"x" * n for n in range(30)}
+    write(tmp_path / "source", files)
+    shell(f"rsync -a {tmp_path}/source/ monday", mount.path)
+    before = bytes_sent(mount)
+    shell(f"rsync -a --link-dest=../monday {tmp_path}/source/ tuesday", mount.path)
+    assert bytes_sent(mount) == before and len(published(store)) == len(files)
+    assert read(mount.cold().path / "tuesday") == files
+
+
+@pytest.mark.stores("s3")
+def test_unchanged_ranges_are_copied_on_the_server(faulty, store):
+    write(faulty.path, {"f": LARGE * 2})
+    faulty.sync()
+    faulty.inject("none", "upload_part")
+    with open(faulty.path / "f", "r+b") as file:
+        file.write(b"new")
+    faulty.sync()
+    assert store.get("f") == b"new" + (LARGE * 2)[3:]
+    assert len(faulty.calls()) == 2  # 16 MiB sent, and one copy where three parts would be sent
+
+
+@on_dir
+def test_a_busy_database_is_not_uploaded_at_each_change(mount):
+    database = sqlite3.connect(mount.path / "db", isolation_level=None)
+    database.execute("CREATE TABLE t (x)")
+    for number in range(200):
+        database.execute("INSERT INTO t VALUES (?)", [number])
+    database.close()
+    mount.sync()
+    assert mount.status()["commit"] * 5 < len(objects("log", mount.path / "db", "--op", "write"))
+
+
+def open_streamed(mount, name):
+    file = open(mount.path / name, "wb", buffering=0)
+    file.write(LARGE)
+    stage = mount.store.root / ".stagefs/stage"
+    wait_until(lambda: [path.stat().st_size for path in stage.glob("*-piece-*")] == [24 * MIB])
+    return file
+
+
+@pytest.mark.concurrent
+@pytest.mark.stores("dir", "ftp")
+@pytest.mark.parametrize("then", ["close", "overwrite", "truncate", "unlink", "kill", "spill"])
+def test_a_large_file_goes_to_staging_while_it_is_written(new_mount, store, then):
+    mount = new_mount("cache_size=40M", faulty=True).start()
+    expected = {"close": LARGE, "overwrite": b"new" + LARGE[3:], "spill": LARGE * 3}
+    expected["truncate"] = LARGE[:MIB] + bytes(len(LARGE) - MIB)
+    file = open_streamed(mount, "f")
+    assert published(store) == {}
+    mount.inject("none", "put", "/stage/")
+    if then == "overwrite":
+        os.pwrite(file.fileno(), b"new", 0)
+    elif then == "truncate":
+        file.truncate(MIB)
+        file.truncate(len(LARGE))
+    elif then == "spill":
+        file.write(LARGE * 2)
+    elif then == "unlink":
+        os.unlink(mount.path / "f")
+    elif then == "kill":
+        mount.kill()
+    if then == "kill":
+        pytest.raises(OSError, file.close)
+        mount.start()
+    file.close()
+    mount.sync()
+    assert published(store) == ({"f": expected[then]} if then in expected else {})
+    uploads = [call for call in mount.calls() if "record" not in call and "probe" not in call]
+    assert len(uploads) == (then in ("overwrite", "truncate"))
+    wait_until(lambda: hidden(store, "stage") == [])
+
+
+@on_dir
+def test_a_stream_that_was_cut_short_on_the_store_is_not_promoted(mount, store):
+    with open_streamed(mount, "f"):
+        (piece,) = hidden(store, "stage")
+        os.truncate(store.root / piece, MIB)
+    mount.sync()
+    assert published(store) == {"f": LARGE}
+
+
+@on_dir
+def test_small_interrupted_writes_are_set_aside_exactly(mount):
+    write(mount.path, {"earlier": b"another file's bytes" * 100})
+    files = [os.open(mount.path / f"f{n}", os.O_WRONLY | os.O_CREAT) for n in range(12)]
+    for number, file in enumerate(files):
+        os.write(file, b"%d" % number)
+    os.pwrite(files[0], b"far", 10)
+    mount.kill()
+    for file in files:
+        pytest.raises(OSError, os.close, file)
+    found = read(mount.start().state / "set-aside")
+    expected = {f"f{n}": b"%d" % n for n in range(12)} | {"f0": b"0" + bytes(9) + b"far"}
+    assert {name.split("-")[1]: data for name, data in found.items()} == expected
+
+
+@on_dir
+def test_a_reader_sees_writes_that_bypass_the_page_cache(mount):
+    with open(mount.path / "f", "wb", buffering=0) as file, open(mount.path / "f", "rb") as reader:
+        for part in (b"one", b"two", b"x" * 5000):
+            file.write(part)
+            assert reader.read() == part
+        os.pwrite(file.fileno(), b"ONE", 0)
+        assert os.pread(reader.fileno(), 6, 0) == b"ONEtwo"
+
+
+@on_dir
+def test_a_write_takes_the_setuid_bit_from_a_file_that_was_open_before(root, new_mount):
+    mount = new_mount("allow_other").start()
+    with open(mount.path / "f", "wb") as file:
+        os.chmod(mount.path / "f", 0o6755)
+        subprocess.run(["echo", "payload"], stdout=file, user=65534, check=True)
+        assert stat.S_IMODE((mount.path / "f").stat().st_mode) == 0o755
