@@ -32,7 +32,8 @@ def test_metadata_uploads_no_content_and_idling_asks_nothing(mount):
 
 
 def test_a_second_link_dest_backup_uploads_no_content(new_mount, store, tmp_path):
-    mount, files = new_mount("links=record").start(), {f"d{n % 3}/f{n}": b"x" * n for n in range(30)}
+    mount = new_mount("links=record").start()
+    files = {f"d{n % 3}/f{n}": b"x" * n for n in range(30)}
     write(tmp_path / "source", files)
     shell(f"rsync -a {tmp_path}/source/ monday", mount.path)
     before = bytes_sent(mount)

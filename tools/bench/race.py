@@ -130,8 +130,11 @@ def measure(
     system: type[Mount], workload: Workload, setting: tuple[str, int, int], runs: int
 ) -> Result:
     results = [run_once(system, workload, *setting) for _ in range(runs)]
-    columns = zip(*((result.app, result.store, result.requests) for result in results))
-    median = Result(*map(statistics.median, columns))
+    median = Result(
+        statistics.median(result.app for result in results),
+        statistics.median(result.store for result in results),
+        statistics.median(result.requests for result in results),
+    )
     print(*setting, workload.__name__, system.__name__, median, file=sys.stderr)
     return median
 
@@ -189,4 +192,5 @@ def race(runs: int) -> tuple[str, str]:
     local = measure(Bindfs, small, ("dir", 0, 1000), runs)
     head = ["Store", "Workload", "stagefs, application", "stagefs", "rclone", "s3fs", "Ratio"]
     text = table(head, rows) + f"\n`small` takes {local.app:.3f} s on bindfs over a local disk.\n\n"
-    return text + table(["Requests for each file", "Workload", "stagefs", "rclone"], costs), chart(ratios)
+    text += table(["Requests for each file", "Workload", "stagefs", "rclone"], costs)
+    return text, chart(ratios)

@@ -90,7 +90,8 @@ def log_cost(mount: Stagefs, *words: str) -> list[str]:
     """/usr/bin/time is the parent, since a child's peak memory starts at its parent's."""
     command = ["/usr/bin/time", "-f%M", str(STAGEFS), "log", str(mount.path), "--json", *words]
     with Watch() as watch:
-        done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
+        done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    done.check_returncode()
     return [f"{watch.seconds:.2f} s", f"{int(done.stderr) / 1024:.0f} MiB"]
 
 
@@ -148,7 +149,8 @@ def database(size: int) -> list[str]:
 
 
 def large(size: int) -> str:
-    head = [f"{size / 1024:g} GiB, `cache_size=512M`", "Write", "Rename", "Peak memory", "Cold read"]
+    title = f"{size / 1024:g} GiB, `cache_size=512M`"
+    head = [title, "Write", "Rename", "Peak memory", "Cold read"]
     files = table(head, [large_file(kind, size) for kind in ("s3", "ftp")])
     head = ["SQLite database on S3", "One update, with its fsyncs", "Publishing 101 of them"]
     return files + "\n" + table(head, [database(1), database(min(size, 1024))])
