@@ -84,7 +84,7 @@ def test_umount_in_every_state(machine, store):
     assert published(store) == {"f": CONTENT}
     assert "in use" in machine.run("cd /mnt/nas; umount -c /mnt/nas", 1).stderr
     assert "stagefs set" in machine.run("mount -t stagefs -o remount nas /mnt/nas", 2).stderr
-    machine.run("cd /mnt/nas; umount -l /mnt/nas; ! findmnt /mnt/nas; echo late >g")
+    machine.run("cd /mnt/nas; umount -l /mnt/nas; echo late >g; ! findmnt /mnt/nas")
     wait_until(lambda: "last written" in machine.run("stagefs doctor nas").stdout)
     assert store.get("g") == b"late\n"
 
