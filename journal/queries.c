@@ -145,6 +145,21 @@ void files_visit(struct journal *journal, void (*visit)(void *, const struct fil
                                  db_int(row, 4), db_text(row, 5), db_text(row, 6)});
 }
 
+void stored_files_visit(struct journal *journal, void (*visit)(void *, const struct file_row *),
+                        void *context)
+{
+    FOR_ROWS(row, journal,
+             "WITH RECURSIVE named (id, path, version) AS (VALUES (1, '', NULL) UNION ALL "
+             "SELECT p.id, path || '/' || name, p.version FROM named CROSS JOIN places p ON parent "
+             "= named.id "
+             "WHERE parent != 1 OR name != '.stagefs') "
+             "SELECT path, version, sha256 FROM named CROSS JOIN contents c ON c.id = version "
+             "ORDER BY path")
+        visit(context, &(struct file_row){.path = db_text(row, 0),
+                                          .version = db_int(row, 1),
+                                          .sha256 = db_text(row, 2)});
+}
+
 void hashed_files_measure(struct journal *journal, int64_t *files, int64_t *bytes)
 {
     FOR_ROWS(row, journal,

@@ -40,6 +40,10 @@ struct file_row {
 void files_visit(struct journal *journal, void (*visit)(void *context, const struct file_row *file),
                  void *context);
 
+/* The same for the names that the store has, without modes and owners. */
+void stored_files_visit(struct journal *journal,
+                        void (*visit)(void *context, const struct file_row *file), void *context);
+
 /* The files on the store whose hash is known. */
 void hashed_files_measure(struct journal *journal, int64_t *files, int64_t *bytes);
 

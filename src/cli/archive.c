@@ -14,8 +14,7 @@ static struct error *open_store(const char *source, const char *options, struct 
 {
     __attribute__((cleanup(config_clear))) struct config config;
     config_init(&config);
-    TRY(config_parse(&config, options ? options : ""));
-    config.store.url = g_strdup(source);
+    TRY(config_load(&config, source, (const char *[]){options, NULL}));
     TRY(config_open_store(&config, &archive->store));
     TRY(archive->store->ops->connect(archive->store));
     TRY(replay(NULL, archive->store, 0, &archive->scratch));
@@ -26,7 +25,7 @@ struct error *archive_open(const char *source, const char *options, struct archi
 {
     json_auto_t *reply = NULL;
     *archive = (struct archive){0};
-    if (strstr(source, "://"))
+    if (strstr(source, "://") || config_is_volume(source))
         return open_store(source, options, archive);
     g_autofree char *path =
         g_file_test(source, G_FILE_TEST_IS_DIR) ? path_resolve(source) : g_strdup(source);

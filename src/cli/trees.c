@@ -34,9 +34,12 @@ static void print_checksum(void *context, const struct file_row *file)
 struct error *run_manifest(const struct command *command, char **words)
 {
     g_autofree char *settings = NULL, *moment = NULL;
+    gboolean stored = FALSE;
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         VALUE_OPTION("at", moment, "The tree as it was then", "SNAPSHOT|COMMIT|TIME"),
+        FLAG_OPTION("stored", stored,
+                    "The names as the store has them: escaped ones, and one for links=record"),
         STORE_OPTIONS(settings),
         {0}};
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
@@ -48,7 +51,7 @@ struct error *run_manifest(const struct command *command, char **words)
     struct journal *journal = moment ? past.journal : present.journal;
     struct listing listing = {.top = present.inside ? present.inside : ""};
     journal_enter(journal);
-    files_visit(journal, print_checksum, &listing);
+    (stored ? stored_files_visit : files_visit)(journal, print_checksum, &listing);
     TRY(journal_leave(journal, NULL));
     if (listing.unhashed)
         return error_new(ERROR_PERMANENT, ENODATA,

@@ -35,7 +35,9 @@ static struct piece *add_piece(struct draft *draft, GPtrArray *pieces)
     piece->draft = draft;
     piece->extents = layout_new();
     /* If this spill fails, nobody knows how long the growing piece is; the next starts another. */
-    piece->hasher = draft->piece_hasher ? g_steal_pointer(&draft->piece_hasher) : hasher_new(false);
+    piece->hasher = draft->piece_hasher
+                        ? g_steal_pointer(&draft->piece_hasher)
+                        : hasher_new(store_has(draft->content->store, STORE_CHECKS_HASH));
     piece->start = hasher_size(piece->hasher);
     piece->id = piece->start ? draft->piece : 0;
     return piece;
@@ -104,7 +106,9 @@ static struct error *upload_piece(void *pieces, size_t index)
         TRY(read_piece(piece, block, block_length(piece->size, i), i * BLOCK_SIZE));
         hasher_add(piece->hasher, block, block_length(piece->size, i));
     }
-    struct store_source source = {.read = read_piece_paced, .context = piece, .size = piece->size};
+    struct sha256 hash = hasher_sha256(piece->hasher);
+    struct store_source source = {read_piece_paced, piece, piece->size,
+                                  *hash.hex && !piece->start ? hash.hex : NULL, 0};
     struct error *error = piece->start
                               ? store->ops->append(store, piece->key, &source, &piece->stored)
                               : store->ops->put(store, piece->key, &source, NULL, &piece->stored);

@@ -43,7 +43,7 @@ struct publisher {
     bool probed, store_was_full;
     bool evacuating; /* the cache is full, and clones hold some of it */
     bool left_spent; /* the last turn left unneeded files in staging or the attic */
-    bool replan;     /* a source was lost, or room was made for what is parked */
+    bool replan;     /* this turn needs another commit, as when a source was lost */
     bool rewrote;    /* the last commit uploaded files that were on the store before */
     bool has_checkpointer;
     pthread_t checkpointer;

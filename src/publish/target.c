@@ -119,7 +119,7 @@ void report_conflict(const struct run *run, const char *path, const char *what)
     struct publisher *publisher = run->publisher;
     journal_enter(publisher->journal);
     event_notice(publisher->journal, "conflict", path, "%s", what);
-    publisher->saw_conflict = true;
+    publisher->saw_conflict = publisher->replan = true; /* a sync then publishes the notice too */
     log_error(LOG_WARNING, journal_leave(publisher->journal, NULL));
 }
 

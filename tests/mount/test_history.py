@@ -58,6 +58,17 @@ def test_every_source_tells_the_same_and_stays_as_it_is(mount, store, tmp_path):
     subprocess.run(["sha256sum", "-c"], input=manifest.encode(), cwd=tmp_path / "plain", check=True)
 
 
+def test_the_stored_manifest_checks_escaped_names_and_recorded_links(new_mount, store, tmp_path):
+    mount = new_mount("links=record").start()
+    write(mount.path, {"d/line\nbreak": b"1", "f": b"2"})
+    os.link(mount.path / "f", mount.path / "g")
+    mount.sync()
+    manifest = output("manifest", mount.path, "--stored")
+    assert len(manifest.splitlines()) == len(published(store)) == 2
+    write(tmp_path / "plain", published(store))
+    subprocess.run(["sha256sum", "-c"], input=manifest.encode(), cwd=tmp_path / "plain", check=True)
+
+
 @on_dir
 def test_filters_and_formats(mount):
     name = "=cmd|'\x1b[2J\",\n"

@@ -51,7 +51,6 @@ def test_the_report_shows_an_attack_and_keeps_names_as_text(mount, store, tmp_pa
     store.delete("lost")
     write(mount.path, {"both": b"ours"})
     output("sync", mount.path, status=3)
-    mount.sync()
     output("report", store.url, "--output", tmp_path / "report.html")
     seen = browse(tmp_path / "report.html")
     assert "Failed checks" in seen["verdict"] and ["missing", "lost", ""] in seen["findings"]
