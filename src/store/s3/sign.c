@@ -12,7 +12,7 @@
 
 static EVP_MAC_CTX *blank_hmac;
 
-/* Looking the algorithms up costs more than the five short HMACs of a signature. */
+/* Looking the algorithms up costs more than a short HMAC. */
 static void prepare_hmac(void)
 {
     EVP_MAC *algorithm = EVP_MAC_fetch(NULL, "HMAC", NULL);
@@ -24,23 +24,41 @@ static void prepare_hmac(void)
     EVP_MAC_free(algorithm);
 }
 
+struct mac {
+    unsigned char bytes[MAC_SIZE];
+};
+
 /* Each message is signed with the result for the one before it. */
-static struct sha256 chain_hmac(const char *first_key, const char *const *messages)
+static struct mac chain_hmac(const void *key, size_t size, const char *const *messages)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_hmac);
     EVP_MAC_CTX *state = EVP_MAC_CTX_dup(blank_hmac);
-    unsigned char mac[MAC_SIZE];
-    const unsigned char *key = (const unsigned char *)first_key;
-    for (size_t size = strlen(first_key); *messages; messages++, key = mac)
+    struct mac mac;
+    for (; *messages; messages++, key = mac.bytes)
         if (!state || !EVP_MAC_init(state, key, size, NULL) ||
             !EVP_MAC_update(state, (const unsigned char *)*messages, strlen(*messages)) ||
-            !EVP_MAC_final(state, mac, &size, sizeof mac))
+            !EVP_MAC_final(state, mac.bytes, &size, MAC_SIZE))
             g_error("OpenSSL failed to sign");
     EVP_MAC_CTX_free(state);
-    struct sha256 result;
-    hex_encode(result.hex, mac, sizeof mac);
-    return result;
+    return mac;
+}
+
+/* Four of a signature's five HMACs are the same all day, so each thread keeps their result. */
+static struct mac signing_key(const char *secret, const char *day, const char *region)
+{
+    static _Thread_local struct {
+        char inputs[256]; /* longer ones are cut, and so never match */
+        struct mac key;
+    } last;
+    g_autofree char *inputs = g_strconcat(day, "/", region, "/", secret, NULL);
+    if (!g_str_equal(inputs, last.inputs) || strlen(inputs) == sizeof last.inputs - 1) {
+        g_autofree char *first = g_strconcat("AWS4", secret, NULL);
+        last.key = chain_hmac(first, strlen(first),
+                              (const char *[]){day, region, "s3", "aws4_request", NULL});
+        g_strlcpy(last.inputs, inputs, sizeof last.inputs);
+    }
+    return last.key;
 }
 
 /* A name sorts before every longer name that starts with it, although "-" is less than ":". */
@@ -61,10 +79,15 @@ static struct sha256 hash_request(const struct s3_signing *request, GPtrArray *h
     FOR_EACH(const char, header, headers) {
         g_string_append_len(g_string_append(names, names->len ? ";" : ""), header,
                             (gssize)strcspn(header, ":"));
-        const char *after_colon = strchr(header, ':') + 1;
-        for (const char *at = header; *at; at++)
-            if (*at != ' ' || (at != after_colon && at[-1] != ' '))
-                g_string_append_c(text, *at);
+        const char *value = strchr(header, ':') + 1;
+        g_string_append_len(text, header, value - header);
+        /* Spaces go from the start of the value, and each run of them within it becomes one. */
+        while (*(value += strspn(value, " "))) {
+            size_t length = strcspn(value, " ");
+            length += value[length] == ' ';
+            g_string_append_len(text, value, (gssize)length);
+            value += length;
+        }
         g_string_append_c(text, '\n');
     }
     g_string_append_printf(text, "\n%s\n%s", names->str, request->payload_sha256);
@@ -90,9 +113,10 @@ void s3_sign(const struct s3_credentials *credentials, const struct s3_signing *
     struct sha256 hash = hash_request(request, headers, names);
     g_autofree char *scope = g_strconcat(day, "/", request->region, "/s3/aws4_request", NULL);
     g_autofree char *text = g_strjoin("\n", ALGORITHM, moment, scope, hash.hex, NULL);
-    g_autofree char *key = g_strconcat("AWS4", credentials->secret, NULL);
-    struct sha256 signature =
-        chain_hmac(key, (const char *[]){day, request->region, "s3", "aws4_request", text, NULL});
+    struct mac key = signing_key(credentials->secret, day, request->region);
+    struct sha256 signature;
+    struct mac mac = chain_hmac(key.bytes, MAC_SIZE, (const char *[]){text, NULL});
+    hex_encode(signature.hex, mac.bytes, MAC_SIZE);
     g_ptr_array_add(headers,
                     g_strconcat("authorization: " ALGORITHM " Credential=", credentials->key_id,
                                 "/", scope, ",SignedHeaders=", names->str,
