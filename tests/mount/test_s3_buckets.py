@@ -35,7 +35,7 @@ def test_contract_on_seaweedfs(store):
 
 
 @on_seaweedfs
-def test_what_seaweedfs_would_get_wrong(mount, store):
+def test_what_seaweedfs_would_get_wrong(mount, store, client):
     write(mount.path, {"a\\b": b"1", "d/inner/file": b"2", "f": b"3"})
     mount.sync()
     shutil.rmtree(mount.path / "d")
@@ -44,6 +44,21 @@ def test_what_seaweedfs_would_get_wrong(mount, store):
     files = read(mount.path)
     assert read(mount.cold().path) == files
     assert "a/b" not in store.keys() and store.get("d") == b"now a file"
+    assert client(store)("batch d/").kind == "ok" and store.get("d") == b"now a file"
+    write(mount.path, {"in parts": LARGE})
+    mount.sync()
+    os.rename(mount.path / "in parts", mount.path / "copied")
+    mount.sync()
+    assert store.get("copied") == LARGE and "Allow-Empty-Folders" in mount.said()
+
+
+@on_minio
+def test_a_marker_beside_a_file_is_deleted_alone(store, client):
+    store.put("d/", b"")
+    store.put("d", b"file")
+    call = client(store)
+    assert call("batch d/").kind == "ok"
+    assert store.get("d") == b"file" and store.get("d/") is None
 
 
 def make_every_kind_of_object(mount):

@@ -54,20 +54,6 @@ void s3_call_mtime(struct s3_call *call, int64_t mtime)
         s3_call_header(call, "x-amz-meta-mtime: %s", text);
 }
 
-struct error *s3_call_copy_source(struct s3_call *call, const struct s3_store *s3,
-                                  const struct store_range *from)
-{
-    const struct s3_address *address = &s3->address;
-    TRY(error_wrap(s3_check_key(address, from->key), "copy %s", from->key));
-    g_autofree char *path = g_strconcat(address->bucket, "/", address->prefix, from->key, NULL);
-    g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
-    s3_call_header(call, "x-amz-copy-source: /%s", escaped);
-    if (*from->stamp.text)
-        s3_call_header(call, "x-amz-copy-source-if-match: \"%s\"", from->stamp.text);
-    call->server_work = from->size;
-    return NULL;
-}
-
 /* What one sending of a call is signed with. The server's reply may correct each of these. */
 struct attempt {
     struct s3_region region;

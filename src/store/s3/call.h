@@ -56,8 +56,6 @@ void s3_call_header(struct s3_call *call, const char *format, ...) G_GNUC_PRINTF
 void s3_call_parameter(struct s3_call *call, const char *name, const char *value);
 void s3_call_expect(struct s3_call *call, const struct store_item *expect);
 void s3_call_mtime(struct s3_call *call, int64_t mtime);
-struct error *s3_call_copy_source(struct s3_call *call, const struct s3_store *s3,
-                                  const struct store_range *from);
 
 /* The server's errors name the method and the key. A source's or sink's come back as they are. */
 struct error *s3_perform(struct s3_store *s3, struct s3_call *call);

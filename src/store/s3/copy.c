@@ -8,6 +8,38 @@
 #define PART_SIZE GIB
 #define MAX_PARTS 10000
 
+static struct error *has_stamp(struct s3_store *s3, const struct store_range *from)
+{
+    struct store_item item;
+    TRY(s3_stat(&s3->store, from->key, &item));
+    if (g_str_equal(item.stamp.text, from->stamp.text))
+        return NULL;
+    return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", from->key);
+}
+
+struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
+                              const struct store_range *from)
+{
+    const struct s3_address *address = &s3->address;
+    TRY(error_wrap(s3_check_key(address, from->key), "copy %s", from->key));
+    g_autofree char *path = g_strconcat(address->bucket, "/", address->prefix, from->key, NULL);
+    g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
+    s3_call_header(call, "x-amz-copy-source: /%s", escaped);
+    if (*from->stamp.text)
+        s3_call_header(call, "x-amz-copy-source-if-match: \"%s\"", from->stamp.text);
+    call->server_work = from->size;
+    struct error *error = s3_perform(s3, call);
+    if (!error_is(error, ERROR_CONFLICT) || !strchr(from->stamp.text, '-'))
+        return error;
+    /* SeaweedFS never matches the ETag of a source that was uploaded in parts. A look before and
+     * after stands in for that condition, and the one on the target stays. */
+    error_free(error);
+    TRY(has_stamp(s3, from));
+    g_ptr_array_remove_index(call->headers, call->headers->len - 1);
+    TRY(s3_perform(s3, call));
+    return has_stamp(s3, from);
+}
+
 static struct error *copy_at_once(struct s3_store *s3, const struct store_range *from,
                                   const char *to, const struct store_item *expect,
                                   struct store_item *stored)
@@ -18,9 +50,8 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
                       .body = S3_EMPTY_BODY,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3, &call));
-    TRY(s3_call_copy_source(&call, s3, from));
     s3_call_expect(&call, expect);
-    AUTO_ERROR *error = s3_perform(s3, &call);
+    AUTO_ERROR *error = s3_perform_copy(s3, &call, from);
     /* "No such key" may be about the source or about the target's condition. SeaweedFS calls a
      * missing source an invalid argument. */
     if ((error_is(error, ERROR_ABSENT) && expect && expect->type == STORE_FILE) ||

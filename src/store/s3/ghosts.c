@@ -10,7 +10,7 @@ struct search {
     const GPtrArray *entries;
 };
 
-static struct error *holds_an_object(struct s3_store *s3, const char *key, bool *found)
+struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found)
 {
     g_autofree char *prefix = g_strconcat(s3->address.prefix, key, "/", NULL);
     AUTO_CALL call = {.kind = STORE_LIST, .method = "GET", .result = "ListBucketResult"};
@@ -36,7 +36,7 @@ static struct error *examine(void *context, size_t index)
     bool is_real = true;
     struct store_item item = {.type = STORE_NOTHING};
     /* A directory that may not be listed is there all the same. */
-    TRY(error_ignore(holds_an_object(search->s3, key, &is_real), ERROR_PERMANENT));
+    TRY(error_ignore(s3_holds_an_object(search->s3, key, &is_real), ERROR_PERMANENT));
     if (!is_real && search->s3->has_legacy_markers)
         TRY(error_ignore(store_look(&search->s3->store, marker, &item), ERROR_PERMANENT));
     if (!is_real && item.type == STORE_NOTHING)

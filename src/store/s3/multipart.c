@@ -43,12 +43,10 @@ struct error *s3_upload_part(struct store *store, const struct store_upload *upl
     g_autofree char *digits = g_strdup_printf("%u", number);
     s3_call_parameter(&call, "partNumber", digits);
     s3_call_parameter(&call, "uploadId", upload->id);
-    if (!source) {
-        TRY(s3_call_copy_source(&call, s3_of(store), range));
+    if (!source)
         s3_call_header(&call, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, range->offset,
                        range->offset + range->size - 1);
-    }
-    TRY(s3_perform(s3_of(store), &call));
+    TRY(source ? s3_perform(s3_of(store), &call) : s3_perform_copy(s3_of(store), &call, range));
     return s3_parse_stamp(
         source ? http_header(&call.reply, "etag") : xml_text(call.document, "ETag"), tag);
 }

@@ -32,6 +32,13 @@ struct error *s3_upload_abort(struct store *store, const struct store_upload *up
  * refuses what this server would get wrong. */
 struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call);
 
+/* Whether any key starts with the key and a slash. */
+struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found);
+
+/* Performs a call that copies `from`, whose headers it adds. */
+struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
+                              const struct store_range *from);
+
 /* Where a server may list directories that hold nothing, each is asked for its first object. */
 void s3_watch_for_ghosts(struct s3_store *s3, const struct http_reply *reply);
 struct error *s3_drop_ghosts(struct s3_store *s3, const char *directory, GPtrArray *entries);

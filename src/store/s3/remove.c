@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/pool.h"
 #include "store/s3/operations.h"
 
 struct error *s3_remove(struct store *store, const char *key)
@@ -24,6 +25,8 @@ static bool fits_in_xml(const char *text)
 struct batch {
     struct s3_store *s3;
     GString *body;
+    const char *const *keys;
+    bool *spared;               /* for each key */
     GHashTable *refusal_by_key; /* whole key to its place in the caller's array */
 };
 
@@ -43,6 +46,24 @@ static struct error *remove_legacy_marker(struct store *store, const char *marke
     struct store_item item;
     TRY(s3_stat(store, key, &item));
     return item.size ? NULL : s3_remove(store, key);
+}
+
+/* SeaweedFS takes "a/" for "a". Deleting a directory's marker a second time, as recovery may, would
+ * delete the file that has since got its name. */
+static struct error *spare_namesake(void *context, size_t index)
+{
+    const struct batch *batch = context;
+    const char *marker = batch->keys[index];
+    if (!g_str_has_suffix(marker, "/"))
+        return NULL;
+    g_autofree char *key = g_strndup(marker, strlen(marker) - 1);
+    struct store_item file;
+    bool has_marker = true;
+    TRY(error_ignore(store_look(&batch->s3->store, key, &file), ERROR_PERMANENT));
+    if (file.type == STORE_FILE)
+        TRY(s3_holds_an_object(batch->s3, key, &has_marker));
+    batch->spared[index] = !has_marker;
+    return NULL;
 }
 
 static struct error *add_key(struct batch *batch, const char *key, struct error **refusal)
@@ -96,11 +117,13 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
 {
     g_autoptr(GString) body = g_string_new("<Delete><Quiet>true</Quiet>");
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct batch batch = {.s3 = s3_of(store), .body = body, .refusal_by_key = places};
-    struct error *error = NULL;
+    g_autofree bool *spared = g_new0(bool, count);
+    struct batch batch = {s3_of(store), body, keys, spared, places};
+    struct error *error = pool_for(batch.s3->helpers, count, spare_namesake, &batch);
     for (size_t i = 0; i < count; i++) {
         refusals[i] = NULL;
-        error = error ? error : add_key(&batch, keys[i], &refusals[i]);
+        if (!error && !spared[i])
+            error = add_key(&batch, keys[i], &refusals[i]);
     }
     if (!error && g_hash_table_size(places))
         error = send_batch(&batch);
