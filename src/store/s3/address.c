@@ -23,7 +23,7 @@ bool s3_region_parse(const char *text, struct s3_region *region)
     if (!text || strlen(text) >= sizeof region->name ||
         !consists_of(text, LOWER_AND_DIGITS G_CSET_A_2_Z "-_"))
         return false;
-    strcpy(region->name, text);
+    g_strlcpy(region->name, text, sizeof region->name);
     return true;
 }
 
