@@ -87,7 +87,7 @@ struct checkpoint_name checkpoint_base(struct journal *journal)
     return checkpoint_name_parse(text, &base) ? base : (struct checkpoint_name){0};
 }
 
-void history_prune(struct journal *journal, int64_t commit)
+static void history_prune(struct journal *journal, int64_t commit)
 {
     DB_RUN(journal,
            "DELETE FROM history WHERE seq <= (SELECT last_event FROM records WHERE number = ?)",

@@ -23,7 +23,8 @@ bool checkpoint_is_due(struct journal *journal);
 struct export;
 
 /* Fixes the state to export, which is quick. Nothing may be uncommitted. */
-struct error *export_begin(struct journal *journal, const char *path, struct export **export);
+struct error *export_begin(struct journal *journal, const char *path, bool is_base,
+                           struct export **export);
 /* Writes the file and frees `export`. Called without the lock. */
 struct error *export_finish(struct export *export, const atomic_bool *cancelled);
 
@@ -37,7 +38,5 @@ GArray *checkpoints_announced(struct journal *journal, int64_t after, int64_t la
 /* The newest base that a record has announced. */
 struct checkpoint_name checkpoint_base(struct journal *journal);
 
-/* Forgets the history up to and including a commit. Its row stays, as the chain's first link. */
-void history_prune(struct journal *journal, int64_t commit);
-/* Does so up to checkpoint_base. */
+/* Forgets the history up to and including that base. Its row stays, as the chain's first link. */
 void history_follow_pruning(struct journal *journal);

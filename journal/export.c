@@ -25,7 +25,7 @@ static const char export_script[] =
     "CREATE TABLE main.nodes AS SELECT ino, mode, uid, gid, nlink, rdev, atime, mtime, ctime, "
     "size, "
     "version, listed, tx, target FROM j.nodes WHERE " RECORDED ";"
-    "CREATE TABLE main.entries AS SELECT parent, name, ino, alias, fold FROM j.entries e "
+    "CREATE TABLE main.entries AS SELECT parent, name, ino, alias FROM j.entries e "
     "WHERE " IS_RECORDED(
         "e.ino") ";"
                  "CREATE TABLE main.xattrs AS SELECT ino, name, value FROM j.xattrs x "
@@ -44,15 +44,16 @@ static const char export_script[] =
                               "j.snapshots;"
                               "CREATE TABLE main.history AS SELECT seq, time, op, path, to_path, "
                               "ino, uid, pid, command, "
-                              "version, size, sha256, detail FROM j.history;"
+                              "version, size, sha256, detail FROM j.history WHERE NOT is_base();"
                               "CREATE TABLE main.records AS SELECT number, time, writer, holder, "
                               "claimed, hash, outcome_hash, "
-                              "last_event, events_hash FROM j.records;"
+                              "last_event, events_hash FROM j.records WHERE NOT is_base() OR "
+                              "number = (SELECT max(number) FROM j.records);"
                               "CREATE TABLE main.steps AS SELECT record, seq, op, source, target, "
                               "outcome, stamp, checked, "
-                              "cause FROM j.steps;"
+                              "cause FROM j.steps WHERE NOT is_base();"
                               "CREATE TABLE main.attempts AS SELECT record, time, error FROM "
-                              "j.attempts;"
+                              "j.attempts WHERE NOT is_base();"
                               "COMMIT";
 
 struct export
@@ -78,8 +79,15 @@ static char *attach_to_read(const char *path, const char *flags, const char *nam
     return g_strdup_printf("ATTACH 'file:%s?%s' AS %s", escaped, flags, name);
 }
 
+static void answer_flag(sqlite3_context *call, G_GNUC_UNUSED int count,
+                        G_GNUC_UNUSED sqlite3_value **values)
+{
+    sqlite3_result_int(call, sqlite3_user_data(call) != NULL);
+}
+
 /* A second connection keeps the state of its first read while the journal goes on. */
-struct error *export_begin(struct journal *journal, const char *path, struct export **result)
+struct error *export_begin(struct journal *journal, const char *path, bool is_base,
+                           struct export **result)
 {
     struct export *export = g_new0(struct export, 1);
     export->path = g_strdup(path);
@@ -89,6 +97,8 @@ struct error *export_begin(struct journal *journal, const char *path, struct exp
     int code = sqlite3_open_v2(path, &export->db,
                                SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_URI, NULL);
     sqlite3_db_config(export->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_create_function(export->db, "is_base", 0, SQLITE_UTF8 | SQLITE_DETERMINISTIC,
+                            is_base ? export : NULL, answer_flag, NULL, NULL);
     code = code ? code : sqlite3_exec(export->db, script, NULL, NULL, NULL);
     if (code)
         return end_export(export, code);
@@ -152,7 +162,7 @@ static const char import_script[] =
     "0, 1, "
     "coalesce(count, 0), kept_until, sha256, sums FROM c.contents LEFT JOIN uses USING (id);"
     "DROP TABLE uses;"
-    "INSERT INTO entries SELECT parent, name, ino, alias, fold FROM c.entries;"
+    "INSERT INTO entries SELECT parent, name, ino, alias, NULL FROM c.entries;"
     "INSERT INTO xattrs SELECT ino, name, value FROM c.xattrs;"
     "INSERT INTO places SELECT id, parent, name, kind, ino, version, size, mtime, stamp, "
     "pack_offset, "

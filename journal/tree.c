@@ -91,6 +91,18 @@ void entry_put(struct journal *journal, const struct entry *entry, bool folding)
            TEXT(entry->name), INT(entry->ino), TEXT(entry->alias), TEXT(fold));
 }
 
+static void fold_name(sqlite3_context *call, G_GNUC_UNUSED int count, sqlite3_value **values)
+{
+    sqlite3_result_text(call, path_fold((const char *)sqlite3_value_text(*values)), -1, g_free);
+}
+
+void entries_fold_all(struct journal *journal)
+{
+    sqlite3_create_function(journal->db, "fold_name", 1, SQLITE_UTF8, NULL, fold_name, NULL, NULL);
+    DB_RUN(journal, "UPDATE entries SET fold = fold_name(coalesce(alias, name)) WHERE fold IS NULL "
+                    "AND (SELECT mode >> 12 IN (4, 8) FROM nodes WHERE ino = entries.ino)");
+}
+
 /* A directory's path is cached only if its parent's is, so an uncached one has none below it. */
 static void forget_paths_through(struct journal *journal, int64_t ino)
 {

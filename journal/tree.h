@@ -52,6 +52,8 @@ char *entry_name_for_stored(struct journal *journal, int64_t parent, const char 
 bool entry_has_twin(struct journal *journal, int64_t parent, const char *stored);
 /* `folding` says that the store ignores letter case. */
 void entry_put(struct journal *journal, const struct entry *entry, bool folding);
+/* Catches up with the names that were put before that was known. */
+void entries_fold_all(struct journal *journal);
 void entry_delete(struct journal *journal, int64_t parent, const char *name);
 
 struct entry *entry_new(int64_t parent, const char *name, const char *alias, int64_t ino);

@@ -93,6 +93,15 @@ void version_settle(struct journal *journal, int64_t id)
     journal->layout_epoch++;
 }
 
+void version_lay_on_copy(struct journal *journal, int64_t id, int64_t copy)
+{
+    DB_RUN(journal,
+           "UPDATE contents SET home = 1, whole = 0, base = ?, base_size = size WHERE id = ?",
+           INT(copy), INT(id));
+    DB_RUN(journal, "UPDATE contents SET refs = refs + 1 WHERE id = ?", INT(copy));
+    journal->layout_epoch++;
+}
+
 int64_t versions_epoch(const struct journal *journal)
 {
     return journal->layout_epoch;

@@ -52,6 +52,9 @@ void version_delete(struct journal *journal, int64_t id);
 /* Notes that the store has all of it, which frees its base and its extents. */
 void version_settle(struct journal *journal, int64_t id);
 
+/* The reverse: until it is settled again, its bytes are those of a local version. */
+void version_lay_on_copy(struct journal *journal, int64_t id, int64_t copy);
+
 /* Changes whenever extents that were read before may no longer lead to their bytes. */
 int64_t versions_epoch(const struct journal *journal);
 

@@ -240,7 +240,8 @@ static void drop_own_bytes(struct draft *draft, int64_t offset, int64_t size)
 {
     int64_t bytes = own_bytes_in(draft, offset, size);
     if (bytes > 0) {
-        fallocate(draft->blob->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+        if (!draft->blob->slot) /* whose trailer must stay */
+            fallocate(draft->blob->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
         give_back(draft, bytes);
         draft->own_bytes -= bytes;
     }

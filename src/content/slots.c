@@ -62,7 +62,7 @@ struct error *slot_note_size(const struct blob *blob, int64_t size)
 /* Renaming comes first: a crash before the cut leaves too many bytes, but loses none. */
 static int rename_and_cut(int spool_fd, int fd, const char *name, struct trailer trailer)
 {
-    return renameat2(spool_fd, name, spool_fd, blob_name(trailer.id).text, RENAME_NOREPLACE)
+    return renameat(spool_fd, name, spool_fd, blob_name(trailer.id).text)
                ?: ftruncate(fd, trailer.size);
 }
 
@@ -88,7 +88,8 @@ void slots_recover(struct content *content)
         AUTO_CLOSE int fd = openat(content->spool_fd, name.text, O_RDWR | O_CLOEXEC);
         if (pread(fd, &trailer, sizeof trailer, SMALL_SIZE) == sizeof trailer &&
             trailer.size >= 0 && trailer.size <= SMALL_SIZE &&
-            !version_get(content->journal, trailer.id, &version))
+            !version_get(content->journal, trailer.id, &version) &&
+            faccessat(content->spool_fd, blob_name(trailer.id).text, F_OK, 0) != 0)
             rename_and_cut(content->spool_fd, fd, name.text, trailer);
     }
 }

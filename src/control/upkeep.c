@@ -39,11 +39,14 @@ static struct error *repair(struct request *request)
 {
     json_auto_t *findings = json_incref(json_object_get(request->reply, "findings"));
     g_autofree int64_t *inodes = g_new0(int64_t, json_array_size(findings) + 1);
-    for (size_t i = 0; i < json_array_size(findings); i++) {
+    /* What is cached goes first, before a download can evict it. */
+    for (size_t turn = 0, count = json_array_size(findings); turn < 2 * count; turn++) {
+        size_t i = turn % count;
         g_autofree char *path =
             field_text((struct fields){json_array_get(findings, i), request->fields.wrong}, "path");
         TRY(request_check(request));
-        TRY(publisher_repair(request->volume->publisher, path, &inodes[i]));
+        if (!inodes[i])
+            TRY(publisher_repair(request->volume->publisher, path, turn < count, &inodes[i]));
     }
     TRY(request_publish(request));
     json_object_update_new(request->reply, json_pack("{s[] s[]}", "findings", "repaired"));
@@ -97,18 +100,18 @@ static struct error *choose_base(struct request *request, int64_t *commit)
     return journal_leave(journal, NULL);
 }
 
+/* The present needs no replay, so it can also replace a base that the store has damaged. */
 static struct error *write_base(struct volume *volume, int64_t commit)
 {
     g_autofree char *directory = NULL;
     struct journal *past = NULL;
+    struct error *error = publisher_write_checkpoint(volume->publisher, volume->journal, commit);
+    if (!error || error->errnum != EAGAIN)
+        return error;
+    error_free(error);
     TRY(replay(volume->journal, volume->store, commit, &directory));
-    struct error *error = journal_open(directory, &past);
-    if (!error) {
-        journal_enter(past);
-        history_prune(past, commit);
-        error = journal_leave(past, NULL);
-    }
-    error = error ? error : publisher_write_checkpoint(volume->publisher, past);
+    error = journal_open(directory, &past);
+    error = error ? error : publisher_write_checkpoint(volume->publisher, past, commit);
     journal_close(past);
     replay_remove(directory);
     return error;
@@ -138,6 +141,6 @@ struct error *handle_gc(struct request *request)
     }
     if (trial || !field_flag(request->fields, "checkpoint"))
         return NULL;
-    TRY(publisher_write_checkpoint(publisher, NULL));
+    TRY(publisher_write_checkpoint(publisher, request->volume->journal, 0));
     return request_publish(request);
 }

@@ -130,6 +130,20 @@ static void judge_signatures(const struct chain *chain)
     field_put_number(chain->auditor->report, "signed_from", first);
 }
 
+/* The next mount would finish a commit that is not done, whoever has written it. */
+static struct error *check_unfinished_signed(struct auditor *auditor, int64_t first, int64_t last)
+{
+    for (int64_t number = first; number <= last; number++) {
+        g_autofree char *key = ledger_record_key(number);
+        g_autoptr(record_t) record = NULL;
+        g_autoptr(GBytes) text = NULL;
+        TRY(note_damage(auditor, key, ledger_read(auditor->store, number, &record, &text)));
+        if (text && !lines_are_signed(text, auditor->options->key))
+            audit_add_finding(auditor, "unsigned", key, "the next mount would carry it out");
+    }
+    return NULL;
+}
+
 static bool is_among(const struct checkpoint_name *name, const GArray *names)
 {
     for (unsigned i = 0; i < names->len; i++) {
@@ -161,7 +175,7 @@ static struct error *check_checkpoints(struct auditor *auditor, const struct che
         g_autofree char *key = checkpoint_key(name);
         if (!is_among(name, announced) && (name->commit != head.number || auditor->options->key))
             audit_add_finding(auditor, "unknown", key, "no record has announced it: delete it");
-        if (!auditor->options->deep)
+        if (!auditor->options->deep && !name->is_base)
             continue;
         AUTO_ERROR *error = hash_on_store(auditor->store, key, &hash);
         if (error && error->kind != ERROR_ABSENT)
@@ -209,5 +223,8 @@ struct error *audit_chain(struct auditor *auditor)
     TRY(pool_for(auditor->pool, count, check_commit, &chain));
     if (auditor->options->key)
         judge_signatures(&chain);
+    if (auditor->options->key && auditor->store)
+        TRY(check_unfinished_signed(auditor, head.number + (head.state == RECORD_DONE),
+                                    head.number + 1));
     return auditor->store ? check_checkpoints(auditor, &base) : NULL;
 }

@@ -89,22 +89,46 @@ static struct error *replay_next(struct player *player, bool *more)
         journal, error || !journal_wal_is_long(journal) ? error : journal_checkpoint(journal));
 }
 
-/* Only a base is taken on trust, as `verify` checks it against the record that has announced it. */
-static struct error *start(struct player *player, bool from_checkpoint)
+/* A known journal names its base by hash. Any other is taken on trust, and left to `verify`. */
+static struct error *load_base(const struct player *player)
 {
-    bool has_first = false;
+    struct checkpoint_name base;
     if (player->known) {
         journal_enter(player->known);
-        g_autoptr(GBytes) first = record_text_get(player->known, 1);
-        has_first = first != NULL;
+        base = checkpoint_base(player->known);
         TRY(journal_leave(player->known, NULL));
+    } else {
+        TRY(checkpoint_find_base(player->store, &base));
     }
-    if (player->store && !has_first)
-        TRY(from_checkpoint ? checkpoint_load_newest(player->store, player->scratch, INT64_MAX)
-                            : checkpoint_load_base(player->store, player->scratch));
+    if (!base.commit)
+        return NULL;
+    return player->store ? checkpoint_load(player->store, player->scratch, &base)
+                         : needs_store(base.commit);
+}
+
+static struct error *start(struct player *player, bool from_checkpoint)
+{
+    TRY(from_checkpoint ? checkpoint_load_newest(player->store, player->scratch, INT64_MAX)
+                        : load_base(player));
     journal_enter(player->scratch);
     record_head_get(player->scratch, 0, &player->head);
     return journal_leave(player->scratch, NULL);
+}
+
+/* Each record names the one before it, so the last vouches for all that came from the store. */
+static struct error *check_against_known(const struct player *player)
+{
+    struct record_head head;
+    journal_enter(player->known);
+    record_head_get(player->known, player->head.number, &head);
+    TRY(journal_leave(player->known, NULL));
+    return g_str_equal(head.hash.hex, player->head.hash.hex)
+               ? NULL
+               : error_new(
+                     ERROR_DAMAGED, EIO,
+                     "commit %" PRId64
+                     " on the store is not the one that the journal knows: run stagefs verify",
+                     player->head.number);
 }
 
 static struct error *play(struct player *player, int64_t commit, bool from_checkpoint)
@@ -118,6 +142,8 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
                          "history up to commit %" PRId64 " has been pruned", player->head.number);
     for (bool more = true; more && (!commit || player->head.number < commit);)
         TRY(replay_next(player, &more));
+    if (player->known && player->head.number == commit)
+        return check_against_known(player);
     /* The very last commit may still be running. */
     if (player->head.number >= highest - !commit)
         return player->head.number ? NULL

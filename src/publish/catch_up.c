@@ -45,6 +45,12 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
     }
     g_autoptr(record_t) record = NULL;
     TRY(ledger_read(store, head->number, &record, NULL));
+    /* Where it has been pruned, its successor tells as much. */
+    g_autoptr(record_t) next = NULL;
+    if (!record && head->state == RECORD_DONE)
+        TRY(ledger_read(store, head->number + 1, &next, NULL));
+    if (next && g_str_equal(next->head.previous.hex, head->hash.hex))
+        return NULL;
     if (!record || !g_str_equal(record->head.hash.hex, head->hash.hex))
         return error_new(ERROR_CONFLICT, ENODEV,
                          "%s is not the volume that the state directory %s belongs to: commit "
@@ -63,29 +69,10 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
     return ledger_write_note(store, record, NOTE_DONE);
 }
 
-/* A journal that has just been filled from a base has no record of its own on the store. The next
- * must be there, and is checked against the base when it is applied. */
-static struct error *confirm_base(struct publisher *publisher, int64_t number, bool *confirmed)
-{
-    journal_enter(publisher->journal);
-    bool at_base = number > 0 && setting_number(publisher->journal, "began_at_base") == number;
-    TRY(journal_leave(publisher->journal, NULL));
-    g_autofree char *key = ledger_record_key(number + 1);
-    struct store_item next = {.type = STORE_NOTHING};
-    if (at_base)
-        TRY(store_look(publisher->store, key, &next));
-    *confirmed = next.type == STORE_FILE;
-    return NULL;
-}
-
 struct error *confirm_volume(struct publisher *publisher)
 {
     struct record_head head;
-    bool confirmed = false;
     TRY(read_head(publisher, 0, &head));
-    TRY(confirm_base(publisher, head.number, &confirmed));
-    if (confirmed)
-        return NULL;
     if (head.state == RECORD_PREPARED && head.number == 1)
         return NULL;
     if (head.state == RECORD_PREPARED)

@@ -142,10 +142,7 @@ static struct error *load(struct store *store, struct journal *journal,
     g_autofree char *path = g_build_filename(journal_directory(journal), "checkpoint", NULL);
     struct error *error = download(store, name, path);
     journal_enter(journal);
-    error = error ? error : checkpoint_import(journal, path, name->commit);
-    if (name->is_base)
-        setting_set_number(journal, "began_at_base", name->commit);
-    error = journal_leave(journal, error);
+    error = journal_leave(journal, error ? error : checkpoint_import(journal, path, name->commit));
     unlink(path);
     return error;
 }
@@ -159,49 +156,75 @@ static struct error *has_record(struct store *store, int64_t number, bool *exist
     return error;
 }
 
+struct error *checkpoint_load(struct store *store, struct journal *journal,
+                              const struct checkpoint_name *name)
+{
+    g_autofree char *key = checkpoint_key(name);
+    return ledger_blame(store, key, load(store, journal, name));
+}
+
 /* A base counts only once the records before it are going: until then its pruning may not be
  * recorded. So the oldest start from which the records go on is the right one. */
-static struct error *load_base_among(struct store *store, struct journal *journal,
-                                     const GArray *names)
+static struct error *find_base(struct store *store, const GArray *names,
+                               struct checkpoint_name *base)
 {
     bool goes_on = true;
+    *base = (struct checkpoint_name){0};
     if (names->len > 0)
         TRY(has_record(store, 1, &goes_on));
     for (unsigned i = 0; i < names->len && !goes_on; i++) {
         const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
-        g_autofree char *key = checkpoint_key(name);
         if (name->is_base)
             TRY(has_record(store, name->commit + 1, &goes_on));
         if (goes_on)
-            TRY(ledger_blame(store, key, load(store, journal, name)));
+            *base = *name;
     }
     return NULL;
 }
 
-struct error *checkpoint_load_base(struct store *store, struct journal *journal)
+struct error *checkpoint_find_base(struct store *store, struct checkpoint_name *base)
 {
     g_autoptr(GArray) names = NULL;
     TRY(checkpoints_list(store, &names));
-    return load_base_among(store, journal, names);
+    return find_base(store, names, base);
 }
 
-/* One whose record is gone belongs to a log that was pruned past it, or started anew. */
+/* A mount builds on what it loads, so that must be as much a part of the chain as any record. */
+static struct error *check_announced(struct store *store, const struct checkpoint_name *name)
+{
+    g_autofree char *text = checkpoint_name_text(name);
+    for (int64_t number = name->commit + 1;; number++) {
+        g_autoptr(record_t) record = NULL;
+        TRY(ledger_read(store, number, &record, NULL));
+        if (!record)
+            return error_new(ERROR_DAMAGED, EIO, "no record has announced it");
+        FOR_EACH(struct event, event, record->events)
+            if (g_str_equal(event->op, name->is_base ? "prune" : "checkpoint") &&
+                g_strcmp0(event->detail, text) == 0)
+                return NULL;
+    }
+}
+
 struct error *checkpoint_load_newest(struct store *store, struct journal *journal, int64_t commit)
 {
     g_autoptr(GArray) names = NULL;
+    struct checkpoint_name base;
     TRY(checkpoints_list(store, &names));
     for (unsigned i = names->len; i-- > 0;) {
         const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
-        bool usable = false;
-        if (!name->is_base && name->commit <= commit)
-            TRY(has_record(store, name->commit, &usable));
-        if (!usable)
+        if (name->is_base || name->commit > commit)
             continue;
-        struct error *error = load(store, journal, name);
+        struct error *error = check_announced(store, name);
+        error = error ? error : load(store, journal, name);
         if (!error_is(error, ERROR_DAMAGED) && !error_is(error, ERROR_ABSENT))
             return error;
         g_autofree char *key = checkpoint_key(name);
         log_error(LOG_WARNING, error_wrap(error, "going on without the checkpoint %s", key));
     }
-    return load_base_among(store, journal, names);
+    TRY(find_base(store, names, &base));
+    if (!base.commit)
+        return NULL;
+    g_autofree char *key = checkpoint_key(&base);
+    TRY(ledger_blame(store, key, check_announced(store, &base)));
+    return checkpoint_load(store, journal, &base);
 }

@@ -16,7 +16,11 @@ struct error *checkpoints_list(struct store *store, GArray **names);
 struct error *checkpoint_upload(struct store *store, const char *path, const char *scratch,
                                 struct checkpoint_name *name);
 
-/* Fills a new journal from the base, if records have been pruned. */
-struct error *checkpoint_load_base(struct store *store, struct journal *journal);
-/* Fills it from the newest sound checkpoint up to a commit, if there is any. */
+/* The base from which the store's records go on, if they have been pruned. */
+struct error *checkpoint_find_base(struct store *store, struct checkpoint_name *base);
+
+/* Fills a new journal. */
+struct error *checkpoint_load(struct store *store, struct journal *journal,
+                              const struct checkpoint_name *name);
+/* Fills it from the newest sound and announced checkpoint up to a commit, if there is any. */
 struct error *checkpoint_load_newest(struct store *store, struct journal *journal, int64_t commit);

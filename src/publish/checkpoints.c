@@ -32,20 +32,20 @@ static struct error *check_room(const struct journal *journal)
 }
 
 /* With the locks of both journals, which may be one. */
-static struct error *begin(struct publisher *publisher, struct journal *source,
+static struct error *begin(struct publisher *publisher, struct journal *source, bool is_base,
                            struct making *making)
 {
     struct record_head head;
     record_head_get(source, 0, &head);
     *making = (struct making){
         .publisher = publisher,
-        .name = {.commit = head.number, .is_base = source != publisher->journal},
+        .name = {.commit = head.number, .is_base = is_base},
         .path = g_build_filename(journal_directory(source), "checkpoint", NULL),
         .scratch = g_strdup_printf(STORE_STAGE "/%s-checkpoint", publisher->writer)};
     publisher->checkpointing = true;
     unlink(making->path);
     TRY(journal_commit(source, check_room(source)));
-    return export_begin(source, making->path, &making->export);
+    return export_begin(source, making->path, is_base, &making->export);
 }
 
 static struct error *finish(struct making *making, struct error *error)
@@ -92,28 +92,31 @@ void checkpoint_if_due(struct publisher *publisher)
         return;
     checkpoint_join(publisher);
     struct making *making = g_new(struct making, 1);
-    struct error *error = begin(publisher, journal, making);
+    struct error *error = begin(publisher, journal, false, making);
     making->failure = error;
     publisher->checkpointer = thread_start(finish_in_background, making);
     publisher->has_checkpointer = true;
 }
 
-struct error *publisher_write_checkpoint(struct publisher *publisher, struct journal *base)
+struct error *publisher_write_checkpoint(struct publisher *publisher, struct journal *source,
+                                         int64_t base)
 {
     struct journal *journal = publisher->journal;
     struct making making;
+    struct record_head head;
     journal_enter(journal);
     while (publisher->checkpointing)
         journal_wait(journal, &publisher->answered, NEVER);
-    if (!base && !checkpoint_is_possible(journal))
+    record_head_get(journal, 0, &head);
+    if (source == journal && (!checkpoint_is_possible(journal) || (base && base != head.number)))
         return journal_leave(
             journal, error_new(ERROR_RETRYABLE, EAGAIN,
                                "a checkpoint needs a moment at which everything is on the store"));
-    if (base)
-        journal_enter(base);
-    struct error *error = begin(publisher, base ? base : journal, &making);
-    if (base)
-        error = journal_leave(base, error);
+    if (source != journal)
+        journal_enter(source);
+    struct error *error = begin(publisher, source, base > 0, &making);
+    if (source != journal)
+        error = journal_leave(source, error);
     error_free(journal_leave(journal, NULL));
     return finish(&making, error);
 }

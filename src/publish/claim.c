@@ -39,6 +39,9 @@ static struct error *probe(struct publisher *publisher)
         return error->errnum == ENOSPC ? NULL : g_steal_pointer(&error);
     publisher->probed = true;
     journal_enter(publisher->journal);
+    if (store->capabilities & ~setting_number(publisher->journal, "capabilities") &
+        STORE_FOLDS_CASE)
+        entries_fold_all(publisher->journal);
     setting_set_number(publisher->journal, "capabilities", store->capabilities & STORE_PROBED);
     return journal_leave(publisher->journal, NULL);
 }

@@ -54,7 +54,8 @@ struct error *publisher_verify(struct publisher *publisher, const char *path, co
 
 /* Uploads a file again that is missing or changed under a path of the store, from the cache or from
  * another copy, with the next request. Sets *ino unless there is no such copy. */
-struct error *publisher_repair(struct publisher *publisher, const char *path, int64_t *ino);
+struct error *publisher_repair(struct publisher *publisher, const char *path, bool only_cached,
+                               int64_t *ino);
 
 /* Names what has expired in the attic and what was left in staging, by this writer or by any. */
 struct error *publisher_find_garbage(struct publisher *publisher, bool any_writer,
@@ -62,9 +63,11 @@ struct error *publisher_find_garbage(struct publisher *publisher, bool any_write
 /* Makes the next request sweep staging too. Every request frees what has expired. */
 void publisher_plan_sweep(struct publisher *publisher, bool any_writer);
 
-/* Writes a checkpoint of the present, or a base from the journal of a past commit. The next request
+/* Writes a checkpoint from the publisher's journal or a replayed one: a full one, or else the base
+ * of the given commit. Fails with EAGAIN if the journal holds more than that. The next request
  * announces it, and deletes what it replaces. */
-struct error *publisher_write_checkpoint(struct publisher *publisher, struct journal *base);
+struct error *publisher_write_checkpoint(struct publisher *publisher, struct journal *source,
+                                         int64_t base);
 
 /* See struct fs_hooks. */
 struct error *publisher_confirm_volume(struct publisher *publisher, bool recent);

@@ -1,14 +1,8 @@
-/* Puts a file back that the store has lost or spoiled. The mirror forgets it, so the next commit
+/* Puts a file back that the store has lost or spoiled. Its bytes are first copied into the spool,
+ * where nothing evicts them. Only then does the mirror forget the file, so that the next commit
  * uploads it, and keeps whatever it finds under the name as a conflict. */
+#include "content/draft.h"
 #include "publish/internal.h"
-
-static struct error *read_all(struct content *content, const struct version *version)
-{
-    g_autofree char *block = g_malloc(BLOCK_SIZE);
-    for (int64_t at = 0; at < version->size; at += BLOCK_SIZE)
-        TRY(content_read(content, version->id, block, MIN(BLOCK_SIZE, version->size - at), at));
-    return NULL;
-}
 
 /* With the journal's lock. Gives the place if a name in the tree still shows its content. */
 static struct place *find_shown(struct journal *journal, const char *path, struct version *version)
@@ -20,53 +14,127 @@ static struct place *find_shown(struct journal *journal, const char *path, struc
     return shown && *version->sha256.hex ? g_steal_pointer(&place) : NULL;
 }
 
-static void set_refused(struct journal *journal, const struct place *place, bool refused)
+/* Takes the journal's lock at a moment when no commit is planning with the place. Returns whether
+ * that is still as it was. */
+static bool enter_between_commits(struct publisher *publisher, const struct place *place,
+                                  struct version *version)
 {
-    version_set_refused(journal, place->version, refused);
-    tree_announce(journal, place->ino, NULL);
+    journal_enter(publisher->journal);
+    while (publisher->committing)
+        journal_wait(publisher->journal, &publisher->answered, NEVER);
+    g_autoptr(place_t) now = find_shown(publisher->journal, place->path, version);
+    return now && now->version == place->version && now->noted == place->noted;
 }
 
-static void forget(struct journal *journal, const struct place *place,
-                   const struct version *version)
+static void note_repair(struct journal *journal, const struct place *place,
+                        const struct version *version, const char *detail)
 {
     g_autofree char *path = tree_path(journal, place->ino),
                     *absolute = g_strconcat("/", path, NULL);
     place_set_busy(journal, place->path, true);
-    place_remove(journal, place->path);
     place_set_busy(journal, place->path, false);
+    version_set_refused(journal, version->id, false);
+    tree_announce(journal, place->ino, NULL);
     dirty_mark(journal, place->ino);
     event_add(journal, &(struct event){.op = "repair",
                                        .path = absolute,
                                        .ino = place->ino,
                                        .version = version->id,
                                        .size = version->size,
-                                       .sha256 = version->sha256.hex});
+                                       .sha256 = version->sha256.hex,
+                                       .detail = detail});
 }
 
-struct error *publisher_repair(struct publisher *publisher, const char *path, int64_t *ino)
+/* Copying a store changes its stamps, and nothing else. */
+static struct error *accept_if_intact(struct publisher *publisher, const struct place *place,
+                                      struct version *version, bool *intact)
+{
+    struct store_item found, again;
+    struct sha256 hash;
+    TRY(store_look(publisher->store, place->path, &found));
+    if (found.type != STORE_FILE || found.size != version->size)
+        return NULL;
+    TRY(hash_on_store(publisher->store, place->path, &hash));
+    TRY(store_look(publisher->store, place->path, &again));
+    if (!g_str_equal(hash.hex, version->sha256.hex) || !store_same_file(&found, &again))
+        return NULL;
+    struct place renewed = *place;
+    renewed.stamp = found.stamp.text;
+    if ((*intact = enter_between_commits(publisher, place, version))) {
+        place_put(publisher->journal, &renewed);
+        note_repair(publisher->journal, place, version, "only its stamp had changed");
+    }
+    return journal_leave(publisher->journal, NULL);
+}
+
+static struct error *copy_all(struct content *content, const struct version *version,
+                              struct draft *draft)
+{
+    g_autofree char *block = g_malloc(BLOCK_SIZE);
+    for (int64_t at = 0; at < version->size; at += BLOCK_SIZE) {
+        size_t length = MIN(BLOCK_SIZE, version->size - at);
+        TRY(content_read(content, version->id, block, length, at));
+        TRY(draft_write(draft, block, length, at));
+    }
+    return draft_prepare_seal(draft);
+}
+
+static struct error *seal_copy(struct publisher *publisher, const struct place *place,
+                               struct draft *draft, bool *sealed)
 {
     struct journal *journal = publisher->journal;
-    struct version version = {0}, now = {0};
-    *ino = 0;
-    journal_enter(journal);
-    g_autoptr(place_t) place = find_shown(journal, path, &version);
-    if (place && version.refused)
-        set_refused(journal, place, false);
-    TRY(journal_leave(journal, NULL));
-    if (!place)
-        return NULL;
-    AUTO_ERROR *unreadable = read_all(publisher->content, &version);
-    journal_enter(journal);
-    /* A running commit has planned with the place. */
-    while (publisher->committing && !unreadable)
-        journal_wait(journal, &publisher->answered, NEVER);
-    g_autoptr(place_t) still = unreadable ? NULL : find_shown(journal, path, &now);
-    if (still && now.id == version.id) {
-        forget(journal, still, &version);
-        *ino = still->ino;
-    } else if (version.refused) {
-        set_refused(journal, place, true);
+    struct version version = {0};
+    if ((*sealed = enter_between_commits(publisher, place, &version))) {
+        struct version copy = draft_seal(draft);
+        if (version.home == HOME_STORE)
+            version_lay_on_copy(journal, version.id, copy.id);
+        place_remove(journal, place->path);
+        note_repair(journal, place, &version, NULL);
     }
-    return journal_leave(
-        journal, error_is(unreadable, ERROR_RETRYABLE) ? g_steal_pointer(&unreadable) : NULL);
+    struct error *error = journal_leave(journal, NULL);
+    *sealed &= !error;
+    return error;
+}
+
+static struct error *set_refused(struct journal *journal, int64_t version, bool refused)
+{
+    journal_enter(journal);
+    version_set_refused(journal, version, refused);
+    return journal_leave(journal, NULL);
+}
+
+static struct error *restore_copy(struct publisher *publisher, const struct place *place,
+                                  const struct version *version, bool *done)
+{
+    journal_enter(publisher->journal);
+    struct draft *draft = draft_begin(publisher->content, 0, 0, 0);
+    version_set_refused(publisher->journal, version->id, false);
+    struct error *error = journal_leave(publisher->journal, NULL);
+    error = error ? error : copy_all(publisher->content, version, draft);
+    error = error ? error : seal_copy(publisher, place, draft, done);
+    if (*done) {
+        draft_finish(draft);
+        return NULL;
+    }
+    draft_discard(draft, false);
+    error = error_ignore(error_ignore(error, ERROR_CONFLICT),
+                         ERROR_DAMAGED); /* there is no good copy */
+    return error_first(error, set_refused(publisher->journal, version->id, version->refused));
+}
+
+struct error *publisher_repair(struct publisher *publisher, const char *path, bool only_cached,
+                               int64_t *ino)
+{
+    struct version version = {0};
+    bool done = false;
+    journal_enter(publisher->journal);
+    g_autoptr(place_t) place = find_shown(publisher->journal, path, &version);
+    TRY(journal_leave(publisher->journal, NULL));
+    if (!place || (only_cached && content_is_remote(publisher->content, version.id)))
+        return NULL;
+    TRY(accept_if_intact(publisher, place, &version, &done));
+    if (!done)
+        TRY(restore_copy(publisher, place, &version, &done));
+    *ino = done ? place->ino : 0;
+    return NULL;
 }

@@ -9,6 +9,7 @@
  *   stall                      it waits until the rule changes
  *   lose, die                  it is made, and then its reply is lost or the process is killed
  *   short, flip                an upload loses its last byte, or has its first one changed
+ *   fold                       the probe finds that letter case is ignored
  *   hide                       a listing keeps only its first name */
 #include <errno.h>
 #include <signal.h>
@@ -119,7 +120,10 @@ static struct error *f_flush(struct store *store)
 
 static struct error *f_stat(struct store *store, const char *key, struct store_item *item)
 {
-    FORWARD(stat, key, "", key, item);
+    struct rule now = read_rule();
+    g_autofree char *lower =
+        is(&now, "fold") && strstr(key, "Probe-") ? g_ascii_strdown(key, -1) : NULL;
+    FORWARD(stat, key, "", lower ? lower : key, item);
 }
 
 static struct error *f_list(struct store *store, const char *key, GPtrArray *entries)

@@ -83,30 +83,65 @@ def rewrite_checkpoint(store, work, script):
     [
         "UPDATE entries SET name = '../out' WHERE name = 'f'",
         "UPDATE places SET name = '..' WHERE name = 'd'",
-        "INSERT INTO entries SELECT ino, 'loop', ino, NULL, NULL FROM entries WHERE name = 'e'",
+        "INSERT INTO entries SELECT ino, 'loop', ino, NULL FROM entries WHERE name = 'e'",
         "UPDATE contents SET sums = x'00'",
-        "UPDATE history SET op = NULL",
+        "INSERT INTO history (seq) VALUES (1)",
         "DROP TABLE steps",
         "DROP TABLE attempts; CREATE VIEW attempts AS WITH RECURSIVE r (record, time, error) AS "
         "(VALUES (1, 1, 1) UNION ALL SELECT * FROM r) SELECT * FROM r",
     ],
 )
-def test_a_forged_checkpoint_is_passed_over_and_named(mount, store, tmp_path, script):
+def test_an_unsafe_checkpoint_is_refused(mount, store, tmp_path, script):
+    fill(mount)
+    output("gc", mount.path, "--history", 0)
+    key = rewrite_checkpoint(store, tmp_path, script)
+    done = stagefs("log", store.url)
+    assert done.returncode == 3 and f"{key} is damaged" in done.stderr
+
+
+@on_dir
+def test_a_newer_checkpoint_format_is_refused(mount, store, tmp_path):
+    output("gc", mount.path, "--history", 0)
+    rewrite_checkpoint(store, tmp_path, "PRAGMA user_version = 2")
+    assert "has format 2" in stagefs("log", store.url).stderr
+
+
+@on_dir
+def test_a_forged_checkpoint_is_passed_over_and_named(mount, store, tmp_path):
     fill(mount)
     output("gc", mount.path, "--checkpoint")
     tree = describe(mount.path)
-    key = rewrite_checkpoint(store, tmp_path, script)
+    key = rewrite_checkpoint(store, tmp_path, "UPDATE nodes SET mode = mode | 2559")
     assert describe(mount.cold().path) == tree and key in mount.said()
     assert key in output("verify", store.url, status=3)
 
 
 @on_dir
-def test_a_newer_checkpoint_format_is_refused(mount, store, tmp_path):
-    output("gc", mount.path, "--checkpoint")
-    mount.stop()
-    mount.forget()
-    rewrite_checkpoint(store, tmp_path, "PRAGMA user_version = 2")
-    assert mount.try_start() == 1 and "has format 2" in mount.said()
+@pytest.mark.parametrize("harm", ["forge", "cut"])
+def test_a_bad_base_is_never_built_on_and_can_be_replaced(new_mount, mount, store, tmp_path, harm):
+    fill(mount)
+    output("gc", mount.path, "--history", 0)
+    tree, (key,) = describe(mount.path), hidden(store, "checkpoint")
+    if harm == "forge":
+        rewrite_checkpoint(store, tmp_path, "UPDATE nodes SET mode = mode | 2559")
+    else:
+        store.put(key, store.get(key)[:-1])
+    assert key in output("verify", mount.path, status=3)
+    assert stagefs("restore", mount.path, "--at", "now").returncode != 0
+    assert new_mount("ro").try_start() == 3
+    output("gc", mount.path, "--history", 0)
+    assert describe(mount.cold().path) == tree
+
+
+@on_dir
+def test_a_follower_that_is_up_to_date_outlives_pruning(new_mount, mount):
+    fill(mount)
+    follower = new_mount("ro").start()
+    output("gc", mount.path, "--history", 0)
+    write(mount.path, {"new": b"1"})
+    mount.sync()
+    follower.sync()
+    assert describe(follower.path) == describe(mount.path)
 
 
 def test_pruning_keeps_the_tree_and_is_recorded(mount, store):
@@ -173,6 +208,16 @@ def test_signatures_catch_a_chain_that_was_rewritten_or_continued(mount, store, 
 
 
 @on_dir
+def test_an_unsigned_commit_that_is_not_done_is_found(mount, store, tmp_path):
+    secret, public = make_key(tmp_path / "a.pem")
+    mount.stop()
+    mount.start(f"sign_key={secret}").stop()
+    mount.start().kill()
+    store.delete(hidden(store, "done")[-1])
+    assert "carry it out" in output("verify", store.url, "--key", public, status=3)
+
+
+@on_dir
 def test_a_key_of_the_wrong_kind_is_refused(new_mount, tmp_path):
     _, public = make_key(tmp_path / "a.pem")
     mount = new_mount(f"sign_key={public}")
@@ -210,3 +255,16 @@ def test_a_state_directory_alone_has_past_trees(mount, store, tmp_path):
     mount.forget()
     assert output("manifest", mount.start().path, "--at", commit) == manifest
     assert "name the store" in stagefs("manifest", mount.state, "--at", commit).stderr
+
+
+@on_dir
+@pytest.mark.parametrize("gc", [[], ["--checkpoint"], ["--history", 0]])
+def test_a_cold_mount_knows_twins_in_letter_case(new_mount, store, gc):
+    mount = new_mount(faulty=True)
+    mount.inject("fold")
+    write(mount.start().path, {"readme": b"1"})
+    output("gc", mount.path, *gc)
+    write(mount.cold().path, {"README": b"2"})
+    mount.sync()
+    (twin,) = set(published(store)) - {"readme"}
+    assert twin.lower().startswith("readme~") and published(store)["readme"] == b"1"

@@ -108,7 +108,7 @@ def test_a_large_file_goes_to_staging_while_it_is_written(new_mount, store, then
 @on_dir
 def test_a_stream_that_was_cut_short_on_the_store_is_not_promoted(mount, store):
     with open_streamed(mount, "f"):
-        (piece,) = hidden(store, "stage")
+        (piece,) = [key for key in hidden(store, "stage") if "-piece-" in key]
         os.truncate(store.root / piece, MIB)
     mount.sync()
     assert published(store) == {"f": LARGE}
@@ -121,11 +121,15 @@ def test_small_interrupted_writes_are_set_aside_exactly(mount):
     for number, file in enumerate(files):
         os.write(file, b"%d" % number)
     os.pwrite(files[0], b"far", 10)
+    os.ftruncate(files[1], MIB)
+    os.write(files[1], b"cut")
+    os.ftruncate(files[1], 1)
     mount.kill()
     for file in files:
         pytest.raises(OSError, os.close, file)
     found = read(mount.start().state / "set-aside")
     expected = {f"f{n}": b"%d" % n for n in range(12)} | {"f0": b"0" + bytes(9) + b"far"}
+    expected["f1"] = b"1cut"
     assert {name.split("-")[1]: data for name, data in found.items()} == expected
 
 

@@ -265,6 +265,24 @@ def test_repair_uploads_what_the_cache_or_the_attic_has(new_mount, store):
 
 
 @on_dir
+def test_repair_loses_nothing_to_a_small_cache(new_mount, store):
+    mount, large = new_mount("cache_size=8M").start(), os.urandom(20 << 20)
+    files = {"touched": large, "one": large[1:], "cached": large[: 2 << 20]}
+    write(mount.path, files)
+    shell("chmod 600 touched; ln one other", mount.path)
+    output("snapshot", "create", mount.path, "kept")
+    assert (mount.path / "cached").read_bytes()
+    os.utime(store.root / "touched", (1, 1))
+    store.delete("one")
+    store.delete("cached")
+    assert len(objects("verify", mount.path, "--repair")[0]["repaired"]) == 3
+    files["other"] = files["one"]
+    assert published(store) == read(mount.cold().path / ".stagefs/snapshots/kept") == files
+    assert (mount.path / "touched").stat().st_mode & 0o777 == 0o600
+    assert mount.status()["notices"] == []
+
+
+@on_dir
 @pytest.mark.parametrize("mounted", [True, False])
 def test_a_deep_check_shows_progress_on_a_terminal(mount, store, mounted):
     write(mount.path, {"f": bytes(3 << 20)})
