@@ -76,8 +76,7 @@ static struct error *put_in_pieces(struct webdav_store *dav, const char *key,
                                    const struct store_source *source, int64_t offset)
 {
     struct piece piece = {.whole = source};
-    for (;;) {
-        int64_t largest = dav->largest_body;
+    for (int64_t largest = dav->largest_body;;) {
         struct store_source part = {.read = read_piece,
                                     .context = &piece,
                                     .size = MIN(source->size - piece.start, largest)};
@@ -86,10 +85,14 @@ static struct error *put_in_pieces(struct webdav_store *dav, const char *key,
         if (too_large && part.size > SMALLEST_PIECE) {
             AUTO_ERROR *refusal = error;
             TRY(error_wrap(require_ranges(dav), "%s", refusal->message));
-            dav->largest_body = part.size / 2;
-        } else if (error || (piece.start += part.size) == source->size) {
-            return error;
+            largest = part.size / 2;
+            continue;
         }
+        TRY(error);
+        if (largest < dav->largest_body)
+            dav->largest_body = largest;
+        if ((piece.start += part.size) == source->size)
+            return NULL;
     }
 }
 
