@@ -131,7 +131,8 @@ static void set_coarse_time(struct store_item *item, struct tm time, size_t digi
     char expected[64];
     snprintf(expected, sizeof expected, "%d%02d%02d", time.tm_year + 1900, time.tm_mon + 1,
              time.tm_mday);
-    strcpy(item->stamp.text + (g_str_has_prefix(item->stamp.text, expected) ? digits : 0), "*");
+    size_t kept = g_str_has_prefix(item->stamp.text, expected) ? digits : 0;
+    g_strlcpy(item->stamp.text + kept, "*", sizeof item->stamp.text - kept);
 }
 
 /* ls leaves out the year for the past six months. Anything else means that clocks disagree. */

@@ -151,7 +151,7 @@ struct error *ftp_look(struct ftp_session *session, const char *path, struct sto
 static struct error *look_or_nothing(struct ftp_session *session, const char *path,
                                      enum store_type *type)
 {
-    struct store_item item;
+    struct store_item item = {0};
     struct error *error = ftp_look(session, path, &item);
     *type = error ? STORE_NOTHING : item.type;
     return error_ignore(error, ERROR_ABSENT);
