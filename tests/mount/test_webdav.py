@@ -226,16 +226,7 @@ TROUBLE = {
     "rewritten paths": ("list", [multistatus(found("/other/"))], "permanent"),
     "half a listing": ("list", [reply(207, multistatus(ROOT)[1][:-5])], "permanent"),
     "endless entry": ("list", [multistatus(ROOT + " " * MIB)], "permanent"),
-    "other range": (
-        "get a 2 2",
-        [reply(206, "co", etag="e", content_range="bytes 0-1/7")],
-        "permanent",
-    ),
-    "cut body": (
-        "get a 0 -1",
-        [reply(200, "con", etag="e", content_length=7, connection="close")],
-        "retryable",
-    ),
+    **{case: contract.S3_TROUBLE[case] for case in ("other range", "cut body")},
     "page for a directory": (
         "get a 0 -1",
         [reply(200, "index"), multistatus(ROOT.replace("/root/", "/root/a/"))],

@@ -581,7 +581,8 @@ static struct error *write_and_read(G_GNUC_UNUSED void *context, size_t index)
 
 CHECK(many_threads_fill_a_directory_past_one_page)
 {
-    const unsigned count = 1010;
+    /* S3 lists 1,000 keys at a time. The others fill their buffers much sooner. */
+    const unsigned count = store_has(store, STORE_OBJECTS) ? 1010 : 300;
     long long puts_before = store->requests[STORE_PUT];
     struct pool *pool = pool_new(THREADS);
     struct error *error = pool_for(pool, count, write_and_read, NULL);
