@@ -29,12 +29,12 @@ CHECK(profiles_are_read_as_people_write_them)
     const char *text = "# a comment\n[profile " LONG_NAME "a]\nregion = a\n"
                        "[ Profile  '" LONG_NAME "b' ] ; a comment\n"
                        "  s3 =\n    region = nested\n\n    # why\n    addressing_style = path\n"
-                       "  Region=b\n  credential_process = sh -c 'x ; y'\n  empty =\n"
+                       "  Region='b'\n  credential_process = 'sh' -c 'x ; y'\n  empty =\n"
                        "[profile " LONG_NAME "c]\nregion = c";
     AUTO_PROFILE profile = configured(LONG_NAME "b", text);
     assert_string_equal(s3_profile_get(&profile, "region"), "b");
     assert_string_equal(s3_profile_get(&profile, "s3.addressing_style"), "path");
-    assert_string_equal(s3_profile_get(&profile, "credential_process"), "sh -c 'x ; y'");
+    assert_string_equal(s3_profile_get(&profile, "credential_process"), "'sh' -c 'x ; y'");
     assert_null(s3_profile_get(&profile, "empty"));
     AUTO_PROFILE other = configured(LONG_NAME, text);
     assert_false(s3_profile_exists(&other));

@@ -51,6 +51,14 @@ static char *next_line(char *line, int room, void *context)
     return line;
 }
 
+/* Values that were copied from a shell script keep its quotes. */
+static char *without_quotes(const char *value)
+{
+    size_t length = strlen(value);
+    bool quoted = length > 1 && strchr("\"'", *value) && value[length - 1] == *value;
+    return quoted ? g_strndup(value + 1, length - 2) : g_strdup(value);
+}
+
 static int take_setting(void *context, G_GNUC_UNUSED const char *section, const char *name,
                         const char *value)
 {
@@ -60,7 +68,8 @@ static int take_setting(void *context, G_GNUC_UNUSED const char *section, const 
     g_autofree char *lower = g_ascii_strdown(name, -1);
     char *key = g_strconcat(parser->section, "\n", parser->is_nested ? parser->parent : "",
                             parser->is_nested ? "." : "", lower, NULL);
-    g_hash_table_insert(parser->values, key, g_strdup(value));
+    bool is_command = g_str_equal(lower, "credential_process");
+    g_hash_table_insert(parser->values, key, is_command ? g_strdup(value) : without_quotes(value));
     if (!parser->is_nested) {
         g_free(parser->parent);
         parser->parent = *value ? NULL : g_steal_pointer(&lower);
