@@ -16,6 +16,10 @@ from certificates import make_certificates
 from servers import CACHE, HOST, NOBODY, USER, Directory, Minio, S3Server, Server
 from servers import install, program, unavailable
 
+# boto3 would read the user's own ~/.aws.
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+os.environ.pop("AWS_PROFILE", None)
+
 
 def make_ssh_key(path):
     """Returns the public half."""
