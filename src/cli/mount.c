@@ -60,6 +60,7 @@ static void prepare_process(void)
     /* Buffers of a block or a request are to be reused, not mapped and zeroed each time. */
     mallopt(M_MMAP_THRESHOLD, 4 * MIB);
     mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+    mallopt(M_TOP_PAD, MIB);
     mallopt(M_ARENA_MAX, 4);
 }
 

@@ -117,6 +117,20 @@ static struct error *write_base(struct volume *volume, int64_t commit)
     return error;
 }
 
+/* Something may come between, such as the announcement of a checkpoint that was being made. */
+static struct error *write_checkpoint(struct request *request)
+{
+    for (int round = 0;; round++) {
+        AUTO_ERROR *error =
+            publisher_write_checkpoint(request->volume->publisher, request->volume->journal, 0);
+        if (error && (error->errnum != EAGAIN || round == 4))
+            return g_steal_pointer(&error);
+        TRY(request_publish(request));
+        if (!error)
+            return NULL;
+    }
+}
+
 struct error *handle_gc(struct request *request)
 {
     struct publisher *publisher = request->volume->publisher;
@@ -139,8 +153,5 @@ struct error *handle_gc(struct request *request)
         TRY(write_base(request->volume, base));
         TRY(request_publish(request));
     }
-    if (trial || !field_flag(request->fields, "checkpoint"))
-        return NULL;
-    TRY(publisher_write_checkpoint(publisher, request->volume->journal, 0));
-    return request_publish(request);
+    return trial || !field_flag(request->fields, "checkpoint") ? NULL : write_checkpoint(request);
 }

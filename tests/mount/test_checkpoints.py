@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from mounts import errno_of, hidden, published, read, stagefs, wait_until, write
+from mounts import errno_of, hidden, published, read, stagefs, write
 from test_history import bare, objects, on_dir, output
 from test_posix import shell
 from test_random_operations import describe
@@ -58,7 +58,8 @@ def test_a_long_history_gets_a_checkpoint_by_itself(mount, store):
     for number in range(50000):
         os.utime(mount.path / "f", (number, number))
     mount.sync()
-    wait_until(lambda: objects("log", mount.path, "--op", "checkpoint"))
+    output("gc", mount.path, "--checkpoint")  # while the other is being made
+    assert len(objects("log", mount.path, "--op", "checkpoint")) == 2
     assert len(hidden(store, "checkpoint")) == 1
     assert (mount.cold().path / "f").stat().st_mtime == 49999
 
