@@ -54,9 +54,9 @@ def test_what_seaweedfs_would_get_wrong(mount, store, client):
 
 @on_minio
 def test_a_marker_beside_a_file_is_deleted_alone(store, client):
-    store.put("d/", b"")
-    store.put("d", b"file")
     call = client(store)
+    assert call("put d/ 0").kind == "ok"
+    store.put("d", b"file")
     assert call("batch d/").kind == "ok"
     assert store.get("d") == b"file" and store.get("d/") is None
 
