@@ -192,7 +192,14 @@ int64_t small_evict(struct journal *journal, int64_t wanted)
 
 int64_t small_total(struct journal *journal)
 {
-    return DB_NUMBER(journal, "SELECT sum(length(data)) FROM small");
+    int64_t noted = setting_number(journal, "small_total");
+    small_note_total(journal, 0);
+    return noted ? noted : DB_NUMBER(journal, "SELECT sum(length(data)) FROM small");
+}
+
+void small_note_total(struct journal *journal, int64_t total)
+{
+    setting_set_number(journal, "small_total", total);
 }
 
 void draft_row_put(struct journal *journal, const struct draft_row *draft)

@@ -75,7 +75,9 @@ void small_put(struct journal *journal, int64_t version, const void *data, size_
 /* These two return the number of bytes freed. small_evict takes only what the store has. */
 int64_t small_delete(struct journal *journal, int64_t version);
 int64_t small_evict(struct journal *journal, int64_t wanted);
+/* Adding them up takes long, so a clean end notes the sum, and the next start uses that once. */
 int64_t small_total(struct journal *journal);
+void small_note_total(struct journal *journal, int64_t total);
 
 struct draft_row {
     int64_t id, ino;

@@ -8,6 +8,9 @@
 #include "base/scope.h"
 #include "content/internal.h"
 
+/* Each cached file takes memory, and time at start-up. */
+#define MOST_CACHED 50000
+
 struct blob_name blob_name(int64_t id)
 {
     struct blob_name name;
@@ -25,8 +28,19 @@ struct blob *blob_find(struct content *content, int64_t id)
     return g_hash_table_lookup(content->blobs, &id);
 }
 
+static void forget_oldest(struct content *content)
+{
+    for (GList *link = content->clean.head; link && content->clean.length >= MOST_CACHED;) {
+        struct blob *blob = link->data;
+        link = link->next;
+        if (blob->users == 0)
+            blob_drop(content, blob);
+    }
+}
+
 struct blob *blob_add(struct content *content, int64_t id, bool clean, int64_t bytes)
 {
+    forget_oldest(content);
     struct blob *blob = g_new(struct blob, 1);
     *blob = (struct blob){.id = id, .fd = -1, .clean = clean, .link.data = blob};
     g_hash_table_insert(content->blobs, &blob->id, blob);

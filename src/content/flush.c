@@ -99,6 +99,9 @@ static void *keep(void *argument)
         log_error(LOG_ERR, error);
         journal_enter(journal);
     }
+    pthread_mutex_lock(&content->lock);
+    small_note_total(journal, content->small_bytes);
+    pthread_mutex_unlock(&content->lock);
     error_free(journal_leave(journal, NULL));
     log_error(LOG_ERR, checkpoint(content));
     return NULL;
