@@ -8,6 +8,7 @@
 struct cursor {
     struct fs *fs;
     int64_t ino;
+    int64_t end;      /* the offset at which a read has found no more names, or 0 */
     GPtrArray *names; /* those handed out so far; the one at index i has offset i + DOTS */
 };
 
@@ -17,7 +18,7 @@ struct error *fs_open_directory(struct fs *fs, int64_t id, struct cursor **curso
     walk_note_reading(fs, id);
     TRY(journal_leave(fs->journal, listing_visit(fs, id)));
     *cursor = g_new(struct cursor, 1);
-    **cursor = (struct cursor){fs, id, g_ptr_array_new_with_free_func(g_free)};
+    **cursor = (struct cursor){fs, id, 0, g_ptr_array_new_with_free_func(g_free)};
     return NULL;
 }
 
@@ -60,9 +61,13 @@ static bool offer(struct reading *reading, const char *name, int64_t ino)
 
 static void read_entries(struct reading *reading)
 {
-    const struct cursor *cursor = reading->cursor;
+    struct cursor *cursor = reading->cursor;
     struct journal *journal = cursor->fs->journal;
     int64_t parent = tree_parent(journal, cursor->ino);
+    /* A reader asks once more after the last name, and must not get one that was renamed since. */
+    if (cursor->end && reading->offset == cursor->end)
+        return;
+    cursor->end = 0;
     if ((reading->offset == 0 && !offer(reading, ".", cursor->ino)) ||
         (reading->offset == 1 && !offer(reading, "..", parent ? parent : cursor->ino)))
         return;
@@ -75,6 +80,7 @@ static void read_entries(struct reading *reading)
             if (entry->ino != CLONES_INO && !offer(reading, entry->name, entry->ino))
                 return;
     }
+    cursor->end = reading->offset;
 }
 
 struct error *fs_read_directory(struct cursor *cursor, int64_t offset, bool count_lookups,

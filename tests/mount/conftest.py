@@ -32,13 +32,19 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "concurrent: runs under ThreadSanitizer too")
 
 
+def has_objects(kind):
+    return issubclass(KINDS[kind], servers.S3Server)
+
+
 def kinds_for(test):
     """STAGEFS_STORES replaces the stores of every test that is not written for a single one."""
     mark = test.get_closest_marker("stores")
     kinds = list(KINDS) if test.get_closest_marker("everywhere") else mark.args if mark else USUAL
     if not CHOSEN:
         return kinds
-    return CHOSEN if len(kinds) > 1 else [kind for kind in kinds if kind in CHOSEN]
+    if len(kinds) == 1:
+        return [kind for kind in kinds if kind in CHOSEN]
+    return [kind for kind in CHOSEN if has_objects(kind) in map(has_objects, kinds)]
 
 
 def pytest_generate_tests(metafunc):

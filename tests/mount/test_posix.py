@@ -197,3 +197,12 @@ def test_events_name_who_did_it(mount):
         ("write", "/doc.tmp", None, os.getuid(), "sh", 7),
         ("rename", "/doc.tmp", "/doc", os.getuid(), "mv", 7),
     ]
+
+
+@pytest.mark.stores("dir")
+def test_a_finished_listing_does_not_show_a_renamed_file_again(mount):
+    write(mount.path, {"a": b"1"})
+    with os.scandir(mount.path) as listing:
+        assert next(listing).name == "a"
+        os.rename(mount.path / "a", mount.path / "b")
+        assert list(listing) == []

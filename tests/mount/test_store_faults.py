@@ -61,7 +61,7 @@ def test_a_stalled_read_blocks_no_other_file_and_can_be_interrupted(new_mount, s
 
 
 def test_a_refused_name_is_parked_and_others_go_on(faulty, store, kind):
-    faulty.inject("refuse", "put" if kind == "s3" else "rename", "forbidden")
+    faulty.inject("refuse", "put" if hasattr(faulty.store, "bucket") else "rename", "forbidden")
     files = {"job/forbidden": b"1", "job/fine": b"2", "job/_SUCCESS": b"", "other/_SUCCESS": b""}
     write(faulty.path, files)
     done = stagefs("sync", faulty.path)

@@ -143,7 +143,7 @@ def test_after_waits_for_the_other_copy(mount, store, tmp_path):
 def test_an_operation_is_known_across_a_restart(faulty, store, kind):
     write(faulty.path, {"a": b"1", "b": b"2"})
     faulty.sync()
-    faulty.inject("refuse", "copy" if kind == "s3" else "rename", "forbidden")
+    faulty.inject("refuse", "copy" if hasattr(faulty.store, "bucket") else "rename", "forbidden")
     ids = [
         int(stagefs("apply", faulty.path, "--no-wait", input=lines(item)).stdout)
         for item in [dict(op="rename", path="a", to="forbidden"), dict(op="remove", path="b")]
