@@ -190,7 +190,17 @@ class Server:
         if self.process and self.process.poll() is None:
             kill_tree(self.process.pid)
             self.process.wait()
+            self._await_closed_port()
         self.process = None
+
+    def _await_closed_port(self):
+        """A dying child may still listen, and would pass for the next server being ready."""
+        deadline = time.monotonic() + 10
+        with contextlib.suppress(ConnectionRefusedError):
+            while time.monotonic() < deadline:
+                with contextlib.suppress(ConnectionResetError, TimeoutError):
+                    socket.create_connection((HOST, self.port), timeout=1).close()
+                time.sleep(0.005)
 
     def close(self):
         self.stop()
