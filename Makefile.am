@@ -19,19 +19,21 @@ libstagefs_a_SOURCES = \
 	journal/settings.c journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h \
 	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/wal_batch.c \
 	journal/watches.c journal/xattrs.c \
-	src/base/clock.c src/base/clock.h src/base/compress.c src/base/compress.h \
-	src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h src/base/io.c \
-	src/base/io.h src/base/log.c src/base/log.h src/base/pace.c src/base/pace.h \
+	src/base/child.c src/base/child.h src/base/clock.c src/base/clock.h src/base/compress.c \
+	src/base/compress.h src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h \
+	src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/pace.c src/base/pace.h \
 	src/base/path.c src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c \
 	src/base/pool.h src/base/scope.h src/base/signature.c src/base/signature.h src/base/text.c \
 	src/base/text.h \
-	src/cli/apply.c src/cli/archive.c src/cli/archive.h src/cli/command.c src/cli/command.h \
-	src/cli/events.c src/cli/gc.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c \
-	src/cli/mount.c src/cli/operation.c src/cli/operation.h src/cli/progress.c \
-	src/cli/progress.h src/cli/promote.c src/cli/promotion.c src/cli/promotion.h \
-	src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/show.c src/cli/snapshot.c \
-	src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c src/cli/unmount.c \
-	src/cli/verify.c \
+	src/cli/apply.c src/cli/archive.c src/cli/archive.h src/cli/check.c src/cli/check.h \
+	src/cli/command.c src/cli/command.h src/cli/doctor.c src/cli/events.c src/cli/gc.c \
+	src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c src/cli/mount.c \
+	src/cli/notify.c src/cli/notify.h src/cli/operation.c src/cli/operation.h \
+	src/cli/progress.c src/cli/progress.h src/cli/promote.c src/cli/promotion.c \
+	src/cli/promotion.h src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/set.c \
+	src/cli/show.c src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c \
+	src/cli/tx.c src/cli/unmount.c src/cli/utab.c src/cli/utab.h src/cli/verify.c \
+	src/cli/volumes.c \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
@@ -64,19 +66,37 @@ libstagefs_a_SOURCES = \
 	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
-	src/store/curl/link_pool.h \
+	src/store/curl/link_pool.h src/store/curl/password.c src/store/curl/remote.c \
+	src/store/curl/remote.h src/store/curl/tls.c src/store/curl/tls.h \
 	src/store/ftp/address.c src/store/ftp/address.h src/store/ftp/calls.h \
-	src/store/ftp/download.c src/store/ftp/entry.c src/store/ftp/entry.h \
-	src/store/ftp/exchange.c src/store/ftp/ftp.c src/store/ftp/list.c src/store/ftp/login.c \
-	src/store/ftp/look.c src/store/ftp/reply.c src/store/ftp/reply.h src/store/ftp/server.c \
-	src/store/ftp/session.c src/store/ftp/session.h \
+	src/store/ftp/download.c src/store/ftp/encryption.c src/store/ftp/entry.c \
+	src/store/ftp/entry.h src/store/ftp/exchange.c src/store/ftp/ftp.c src/store/ftp/list.c \
+	src/store/ftp/login.c src/store/ftp/look.c src/store/ftp/pipeline.c src/store/ftp/reply.c \
+	src/store/ftp/reply.h src/store/ftp/server.c src/store/ftp/session.c \
+	src/store/ftp/session.h src/store/ftp/sockets.c \
 	src/store/s3/address.c src/store/s3/address.h src/store/s3/call.c src/store/s3/call.h \
 	src/store/s3/copy.c src/store/s3/credentials.c src/store/s3/credentials.h \
-	src/store/s3/list.c src/store/s3/list.h src/store/s3/multipart.c src/store/s3/operations.h \
-	src/store/s3/read.c src/store/s3/remove.c src/store/s3/reply.c src/store/s3/reply.h \
-	src/store/s3/s3.c src/store/s3/sign.c src/store/s3/sign.h src/store/s3/xml.c \
-	src/store/s3/xml.h \
-	src/volume/config.c src/volume/config.h src/volume/status.c src/volume/volume.c \
+	src/store/s3/ghosts.c src/store/s3/keyring.c src/store/s3/keyring.h src/store/s3/list.c \
+	src/store/s3/list.h src/store/s3/multipart.c src/store/s3/operations.h \
+	src/store/s3/payload.c src/store/s3/payload.h src/store/s3/placement.c \
+	src/store/s3/placement.h src/store/s3/profile.c src/store/s3/profile.h src/store/s3/read.c \
+	src/store/s3/remove.c src/store/s3/reply.c src/store/s3/reply.h src/store/s3/role.c \
+	src/store/s3/role.h src/store/s3/s3.c src/store/s3/sign.c src/store/s3/sign.h \
+	src/store/s3/trials.c src/store/s3/xml.c src/store/s3/xml.h \
+	src/store/sftp/address.c src/store/sftp/address.h src/store/sftp/call.c \
+	src/store/sftp/call.h src/store/sftp/connection.c src/store/sftp/connection.h \
+	src/store/sftp/flush.c src/store/sftp/operations.h src/store/sftp/packet.c \
+	src/store/sftp/packet.h src/store/sftp/pool.c src/store/sftp/pool.h src/store/sftp/read.c \
+	src/store/sftp/reply.c src/store/sftp/sftp.c src/store/sftp/space.c src/store/sftp/ssh.c \
+	src/store/sftp/ssh.h src/store/sftp/write.c \
+	src/store/webdav/call.c src/store/webdav/call.h src/store/webdav/download.c \
+	src/store/webdav/look.c src/store/webdav/multistatus.c src/store/webdav/multistatus.h \
+	src/store/webdav/names.c src/store/webdav/operations.h src/store/webdav/spelling.c \
+	src/store/webdav/spelling.h src/store/webdav/upload.c src/store/webdav/webdav.c \
+	src/volume/catalog.c src/volume/catalog.h src/volume/checkup.c src/volume/checkup.h \
+	src/volume/config.c src/volume/config.h src/volume/exporter.c src/volume/exporter.h \
+	src/volume/guarantees.c src/volume/metrics.c src/volume/metrics.h src/volume/named.c \
+	src/volume/nearest.c src/volume/nearest.h src/volume/status.c src/volume/volume.c \
 	src/volume/volume.h
 
 BUILT_SOURCES = journal/schema.inc src/cli/report.inc
@@ -90,7 +110,8 @@ src/cli/report.inc: $(srcdir)/src/cli/report.html
 if HAVE_CMOCKA
 TESTS = \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
-	tests/unit/test_plan tests/unit/test_s3_reply tests/unit/test_s3_request
+	tests/unit/test_plan tests/unit/test_s3_reply tests/unit/test_s3_request \
+	tests/unit/test_s3_settings tests/unit/test_sftp_address tests/unit/test_webdav_listing
 check_PROGRAMS = $(TESTS) tests/unit/store_contract tests/mount/stagefs-faulty
 endif
 
@@ -103,16 +124,61 @@ EXTRA_PROGRAMS = \
 	tests/fuzz/fuzz_batch tests/fuzz/fuzz_control tests/fuzz/fuzz_ftp_address \
 	tests/fuzz/fuzz_ftp_entry tests/fuzz/fuzz_ftp_netrc tests/fuzz/fuzz_ftp_reply \
 	tests/fuzz/fuzz_manifest tests/fuzz/fuzz_options tests/fuzz/fuzz_record \
-	tests/fuzz/fuzz_s3_address tests/fuzz/fuzz_s3_headers tests/fuzz/fuzz_s3_xml
+	tests/fuzz/fuzz_s3_address tests/fuzz/fuzz_s3_credentials tests/fuzz/fuzz_s3_headers \
+	tests/fuzz/fuzz_s3_xml tests/fuzz/fuzz_sftp_address tests/fuzz/fuzz_sftp_reply \
+	tests/fuzz/fuzz_volumes tests/fuzz/fuzz_webdav_listing
 fuzzers: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) AM_LDFLAGS=-fsanitize=fuzzer $(EXTRA_PROGRAMS)
 .PHONY: fuzzers
 
-EXTRA_DIST = README.md docs journal/schema.sql src/cli/report.html tests/fuzz/seeds tests/mount tools
+EXTRA_DIST = README.md docs journal/schema.sql src/cli/report.html src/service \
+	tests/fuzz/seeds tests/mount tools
 
-include src/store/tls.am
-include src/store/cloud.am
-include src/cli/service.am
+FILL_IN = sed 's|@bindir[@]|$(bindir)|g; s|@docdir[@]|$(docdir)|g'
+
+# The pages are made from the program's own help.
+nodist_man_MANS = stagefs.1 stagefs.conf.5
+CLEANFILES += $(nodist_man_MANS)
+$(nodist_man_MANS): stagefs$(EXEEXT) $(srcdir)/tools/fill-manual \
+		$(srcdir)/docs/man/stagefs.1.in $(srcdir)/docs/man/stagefs.conf.5.in
+	$(AM_V_GEN)$(srcdir)/tools/fill-manual ./stagefs$(EXEEXT) $(srcdir)/docs/man/$@.in >$@.new && \
+		mv $@.new $@
+
+# mount(8) looks for helpers only in /sbin. A private prefix leaves that alone.
+HELPERS = mount.stagefs mount.fuse.stagefs umount.fuse.stagefs
+FIND_HELPER_DIR = case '$(prefix)' in /usr | /usr/local) dir=/sbin ;; *) dir='$(sbindir)' ;; esac
+
+install-exec-hook:
+	$(FIND_HELPER_DIR); $(MKDIR_P) "$(DESTDIR)$$dir" && for name in $(HELPERS); do \
+		ln -sf '$(bindir)/stagefs' "$(DESTDIR)$$dir/$$name" || exit 1; \
+	done
+
+# Files that get another name or the final paths when they are installed, as SOURCE:TARGET.
+FILLED = \
+	'$(srcdir)/src/service/system.service.in:$(prefix)/lib/systemd/system/stagefs@.service' \
+	'$(srcdir)/src/service/user.service.in:$(datadir)/systemd/user/stagefs@.service' \
+	'$(srcdir)/src/service/completion.bash:$(datadir)/bash-completion/completions/stagefs' \
+	'$(srcdir)/src/service/completion.zsh:$(zshdir)/_stagefs' \
+	'stagefs.1:$(mandir)/man1/stagefs.1'
+zshdir = $(datadir)/zsh/site-functions
+
+install-data-hook:
+	for pair in $(FILLED); do \
+		target="$(DESTDIR)$${pair#*:}" && $(MKDIR_P) "$${target%/*}" && \
+		$(FILL_IN) "$${pair%%:*}" >"$$target" && chmod 644 "$$target" || exit 1; \
+	done
+	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs'
+	$(INSTALL_DATA) $(srcdir)/README.md '$(DESTDIR)$(docdir)'
+	$(INSTALL_DATA) $(srcdir)/docs/*.md '$(DESTDIR)$(docdir)/docs'
+
+uninstall-local:
+	$(FIND_HELPER_DIR); for name in $(HELPERS); do rm -f "$(DESTDIR)$$dir/$$name"; done
+	for pair in $(FILLED); do rm -f "$(DESTDIR)$${pair#*:}"; done
+	rm -f '$(DESTDIR)$(docdir)'/README.md '$(DESTDIR)$(docdir)'/docs/*.md
+
+# Mounts, so it needs FUSE. `make distcheck` runs it on what the tarball installs.
+installcheck-local:
+	tools='$(abs_srcdir)/tools' && cd / && STAGEFS='$(bindir)/stagefs' "$$tools/demo"
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -r {} +

@@ -21,7 +21,7 @@ AC_DEFUN([NEED], [PKG_CHECK_MODULES([$1], [$2],
   [missing="$missing $3"])])
 NEED([FUSE], [fuse3 >= 3.12], [libfuse3-dev])
 NEED([SQLITE], [sqlite3 >= 3.37], [libsqlite3-dev])
-NEED([CRYPTO], [libcrypto >= 3.0], [libssl-dev])
+NEED([CRYPTO], [libssl >= 3.0 libcrypto >= 3.0], [libssl-dev])
 NEED([CURL], [libcurl >= 7.85], [libcurl4-openssl-dev])
 NEED([GLIB], [glib-2.0 >= 2.70], [libglib2.0-dev])
 NEED([JANSSON], [jansson >= 2.14], [libjansson-dev])

@@ -158,7 +158,14 @@ void parked_add(struct journal *journal, const struct parked *parked)
 void parked_release(struct journal *journal, int64_t cut)
 {
     DB_RUN(journal, "INSERT OR IGNORE INTO dirty SELECT ino, ? FROM parked", INT(cut));
+    DB_RUN(journal, "REPLACE INTO retried SELECT *, ? FROM parked", INT(cut));
     parked_clear(journal);
+}
+
+void parked_end_retry(struct journal *journal)
+{
+    DB_RUN(journal, "DELETE FROM retried WHERE cut <= ?",
+           INT(setting_number(journal, "prepared_cut")));
 }
 
 void parked_clear(struct journal *journal)
@@ -188,8 +195,10 @@ GPtrArray *parked_list(struct journal *journal, int limit)
 {
     GPtrArray *list = g_ptr_array_new_with_free_func(parked_free);
     FOR_ROWS(row, journal,
-             "SELECT ino, path, cause, errnum, held FROM parked WHERE cause IS NOT NULL "
-             "ORDER BY errnum = 0, path LIMIT ?",
+             "SELECT * FROM (SELECT * FROM parked UNION ALL SELECT ino, path, cause, errnum, held "
+             "FROM retried "
+             "WHERE ino NOT IN (SELECT ino FROM parked)) WHERE cause IS NOT NULL ORDER BY errnum = "
+             "0, path LIMIT ?",
              INT(limit)) {
         struct parked *parked = g_new(struct parked, 1);
         *parked = (struct parked){db_int(row, 0), g_strdup(db_text(row, 1)),

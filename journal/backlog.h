@@ -62,8 +62,10 @@ struct parked {
 void parked_add(struct journal *journal, const struct parked *parked);
 /* Turns them into dirty inodes of a cut, which may still be dropped. */
 void parked_release(struct journal *journal, int64_t cut);
+/* The prepared cut is done with. */
+void parked_end_retry(struct journal *journal);
 void parked_clear(struct journal *journal);
 bool parked_for_space(struct journal *journal);
 int64_t parked_count(struct journal *journal);
-/* Arrays of struct parked: those that have a cause. */
+/* Arrays of struct parked: those that have a cause, also while they are tried again. */
 GPtrArray *parked_list(struct journal *journal, int limit);

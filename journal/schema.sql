@@ -115,6 +115,9 @@ CREATE TABLE uploads (id TEXT PRIMARY KEY, key TEXT) WITHOUT ROWID;
 -- Inodes that the store refused. Every commit carries them forward.
 CREATE TABLE parked (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER, held);
 
+-- Those that a commit is trying again. They count as refused until that is done.
+CREATE TABLE retried (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER, held, cut);
+
 -- History.
 
 CREATE TABLE history (

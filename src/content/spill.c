@@ -107,8 +107,9 @@ static struct error *upload_piece(void *pieces, size_t index)
         hasher_add(piece->hasher, block, block_length(piece->size, i));
     }
     struct sha256 hash = hasher_sha256(piece->hasher);
-    struct store_source source = {read_piece_paced, piece, piece->size,
-                                  *hash.hex && !piece->start ? hash.hex : NULL, 0};
+    struct store_source source = {
+        read_piece_paced, piece, piece->size, *hash.hex && !piece->start ? hash.hex : NULL, 0,
+        read_piece};
     struct error *error = piece->start
                               ? store->ops->append(store, piece->key, &source, &piece->stored)
                               : store->ops->put(store, piece->key, &source, NULL, &piece->stored);

@@ -86,8 +86,10 @@ void record_move_on(struct journal *journal, struct record_head *head, enum reco
         dirty_clear_prepared(journal);
     head->state = state;
     record_head_put(journal, head);
-    if (state == RECORD_DONE)
+    if (state == RECORD_DONE) {
+        parked_end_retry(journal);
         places_clear_busy(journal);
+    }
 }
 
 struct error *load_unfinished(struct publisher *publisher, struct record **result, GBytes **body)

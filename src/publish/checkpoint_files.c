@@ -112,8 +112,11 @@ struct error *checkpoint_upload(struct store *store, const char *path, const cha
                          "it is larger than the limit of 4 GiB: prune with stagefs gc --history");
     TRY(hash_file(fd, &hash));
     g_strlcpy(name->sha256, hash.hex, sizeof name->sha256);
-    return put_whole(store, &(struct store_source){read_packed, &packed, packed.size, hash.hex, 0},
-                     scratch, name);
+    return put_whole(
+        store,
+        &(struct store_source){
+            .read = read_packed, .context = &packed, .size = packed.size, .sha256 = hash.hex},
+        scratch, name);
 }
 
 static struct error *download(struct store *store, const struct checkpoint_name *name,
@@ -147,15 +150,6 @@ static struct error *load(struct store *store, struct journal *journal,
     return error;
 }
 
-static struct error *has_record(struct store *store, int64_t number, bool *exists)
-{
-    g_autofree char *key = ledger_record_key(number);
-    struct store_item item;
-    struct error *error = store_look(store, key, &item);
-    *exists = item.type == STORE_FILE;
-    return error;
-}
-
 struct error *checkpoint_load(struct store *store, struct journal *journal,
                               const struct checkpoint_name *name)
 {
@@ -171,11 +165,11 @@ static struct error *find_base(struct store *store, const GArray *names,
     bool goes_on = true;
     *base = (struct checkpoint_name){0};
     if (names->len > 0)
-        TRY(has_record(store, 1, &goes_on));
+        TRY(ledger_has(store, 1, &goes_on));
     for (unsigned i = 0; i < names->len && !goes_on; i++) {
         const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
         if (name->is_base)
-            TRY(has_record(store, name->commit + 1, &goes_on));
+            TRY(ledger_has(store, name->commit + 1, &goes_on));
         if (goes_on)
             *base = *name;
     }

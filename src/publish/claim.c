@@ -92,16 +92,15 @@ struct error *become_ready(struct publisher *publisher)
 static struct error *confirm_no_successor(struct publisher *publisher)
 {
     struct record_head before, after;
-    struct store_item next;
+    bool exists = false;
     journal_enter(publisher->journal);
     record_head_get(publisher->journal, 0, &before);
     TRY(journal_leave(publisher->journal, NULL));
-    g_autofree char *key = ledger_record_key(before.number + 1);
-    TRY(store_look(publisher->store, key, &next));
+    TRY(ledger_has(publisher->store, before.number + 1, &exists));
     journal_enter(publisher->journal);
     record_head_get(publisher->journal, 0, &after);
     TRY(journal_leave(publisher->journal, NULL));
-    if (next.type == STORE_NOTHING || after.number > before.number)
+    if (!exists || after.number > before.number)
         return NULL;
     return error_new(ERROR_CONFLICT, EBUSY, "another writer has committed to the store");
 }

@@ -204,5 +204,6 @@ struct error *commit_backlog(struct publisher *publisher)
     journal_enter(journal);
     dirty_prepare(journal, number);
     dirty_clear_prepared(journal);
+    parked_end_retry(journal);
     return journal_leave(journal, NULL);
 }

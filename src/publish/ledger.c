@@ -36,6 +36,20 @@ struct error *ledger_blame(struct store *store, const char *key, struct error *e
     return error_first(advice, error);
 }
 
+/* Its directory comes first: an FTP server may have to list the whole log to be sure that a name
+ * in a missing directory is missing. */
+struct error *ledger_has(struct store *store, int64_t number, bool *exists)
+{
+    g_autofree char *key = ledger_record_key(number), *directory = path_parent(key);
+    struct store_item item = {.type = STORE_DIRECTORY};
+    if (store_has(store, STORE_DIRECTORIES))
+        TRY(store_look(store, directory, &item));
+    if (item.type != STORE_NOTHING)
+        TRY(store_look(store, key, &item));
+    *exists = item.type != STORE_NOTHING;
+    return NULL;
+}
+
 struct error *ledger_read(struct store *store, int64_t number, struct record **record,
                           GBytes **result)
 {

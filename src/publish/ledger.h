@@ -10,6 +10,9 @@ enum note_kind { NOTE_GATHERED, NOTE_DONE };
 char *ledger_record_key(int64_t number);
 char *ledger_note_key(const struct record_head *head, enum note_kind kind);
 
+/* Cheap where it does not. */
+struct error *ledger_has(struct store *store, int64_t number, bool *exists);
+
 /* A record that does not exist gives NULL. `text` may be NULL. */
 struct error *ledger_read(struct store *store, int64_t number, struct record **record,
                           GBytes **text);

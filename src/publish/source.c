@@ -37,14 +37,20 @@ static struct error *read_blocks(struct version_source *self, void *buffer, size
     return NULL;
 }
 
+static struct error *peek_checked(void *context, void *buffer, size_t size, int64_t offset)
+{
+    struct version_source *self = context;
+    if (!self->preloaded)
+        return read_blocks(self, buffer, size, offset);
+    memcpy(buffer, self->preloaded + offset, size);
+    return NULL;
+}
+
 static struct error *read_checked(void *context, void *buffer, size_t size, int64_t offset)
 {
     struct version_source *self = context;
-    if (self->preloaded)
-        memcpy(buffer, self->preloaded + offset, size);
-    else
-        TRY(read_blocks(self, buffer, size, offset));
-    /* A back end may read twice, to hash first. */
+    TRY(peek_checked(self, buffer, size, offset));
+    /* A back end may start again. */
     int64_t fresh = MAX(offset + (int64_t)size - self->counted, 0);
     struct store *store = self->publisher->store;
     pace_wait(&store->uploads, fresh, &store->cancelled);
@@ -58,8 +64,8 @@ struct error *version_source_open(struct publisher *publisher, int64_t version, 
 {
     *self = (struct version_source){.publisher = publisher, .block_index = -1};
     TRY(content_fingerprint(publisher->content, version, &self->version, &self->sums));
-    self->source = (struct store_source){read_checked, self, self->version.size,
-                                         self->version.sha256.hex, mtime};
+    self->source = (struct store_source){
+        read_checked, self, self->version.size, self->version.sha256.hex, mtime, peek_checked};
     return NULL;
 }
 
@@ -68,7 +74,8 @@ void version_source_slice(const struct version_source *whole, int64_t start, int
 {
     *slice = (struct version_source){
         .source = {read_checked, slice, size,
-                   size == whole->version.size ? whole->source.sha256 : NULL, whole->source.mtime},
+                   size == whole->version.size ? whole->source.sha256 : NULL, whole->source.mtime,
+                   peek_checked},
         .publisher = whole->publisher,
         .version = whole->version,
         .sums = g_bytes_ref(whole->sums),

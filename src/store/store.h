@@ -66,6 +66,8 @@ struct store_source {
     int64_t size;
     const char *sha256; /* in hexadecimal; with NULL, a back end that needs it reads twice */
     int64_t mtime;      /* set on the file where the store can; 0 leaves it to the store */
+    /* Optional: the same as read, for bytes that are only hashed and so count against no limit. */
+    struct error *(*peek)(void *context, void *buffer, size_t size, int64_t offset);
 };
 
 /* Receives a download in order. Its error ends the download and is returned as it is. */

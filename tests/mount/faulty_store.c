@@ -159,11 +159,11 @@ static struct error *f_put(struct store *store, const char *key, const struct st
     TRY(before(store, &rule));
     struct store_source sent = *source;
     if (is(&rule, "short"))
-        sent = (struct store_source){source->read, source->context, MAX(source->size - 1, 0), NULL,
-                                     source->mtime};
+        sent = (struct store_source){source->read, source->context, MAX(source->size - 1, 0),
+                                     NULL,         source->mtime,   NULL};
     if (is(&rule, "flip"))
-        sent = (struct store_source){read_flipped, (void *)source, source->size, source->sha256,
-                                     source->mtime};
+        sent = (struct store_source){read_flipped,   (void *)source, source->size,
+                                     source->sha256, source->mtime,  NULL};
     depth++;
     return after(&rule, real->put(store, key, &sent, expect, stored));
 }

@@ -60,7 +60,7 @@ def test_a_wrong_password_is_not_repeated(new_mount, store, tmp_path, kind):
     (tmp_path / "wrong").write_text("not-the-word\n")
     words = new_mount().arguments(f"password_file={tmp_path}/wrong")
     done = stagefs(*words, env=store.env | {"AWS_SECRET_ACCESS_KEY": "not-the-word"})
-    one_line(done, 1, "password" if kind == "ftp" else "AWS_SECRET_ACCESS_KEY")
+    one_line(done, 1, "AWS_SECRET_ACCESS_KEY" if hasattr(store, "bucket") else "password")
     assert "not-the-word" not in done.stderr
 
 

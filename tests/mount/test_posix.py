@@ -151,6 +151,8 @@ def test_metadata_changes_and_recorded_links_upload_nothing(new_mount, store):
 
 @pytest.mark.stores("dir", "ftp")
 def test_modification_times_reach_the_store(mount, store):
+    if store.url.startswith("webdav"):
+        pytest.skip("WebDAV sets no times")
     shell("echo 1 >early; touch -d @1000000000 early; echo 2 >late", mount.path)
     mount.sync()
     os.utime(mount.path / "late", (0, 1100000000))

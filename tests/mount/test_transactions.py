@@ -140,6 +140,22 @@ def test_after_waits_for_the_other_copy(mount, store, tmp_path):
     assert not (tmp_path / "one").exists() and not (tmp_path / "two").exists()
 
 
+@on_dir
+def test_an_operation_is_not_done_while_its_refused_step_is_tried_again(faulty, store):
+    write(faulty.path, {"a": b"1"})
+    faulty.sync()
+    faulty.inject("refuse", "rename", "forbidden")
+    batch = '{"op":"rename","path":"a","to":"forbidden"}'
+    number = stagefs("apply", faulty.path, "--no-wait", input=batch).stdout.strip()
+    assert stagefs("wait", faulty.path, number).returncode == 1
+    faulty.inject("stall", "rename", "forbidden")
+    stagefs("sync", faulty.path, "--timeout", 0)
+    wait_until(faulty.calls)
+    assert stagefs("wait", faulty.path, number, "--timeout", 0).returncode != 0
+    faulty.heal()
+    assert stagefs("wait", faulty.path, number).returncode == 0 and store.get("forbidden") == b"1"
+
+
 def test_an_operation_is_known_across_a_restart(faulty, store, kind):
     write(faulty.path, {"a": b"1", "b": b"2"})
     faulty.sync()

@@ -100,9 +100,8 @@ def test_the_doctor_leaves_no_trace(store, kind):
     assert float(found["latency"]["text"].split()[0]) >= 0
     assert [topic for topic in found if topic[0] == "G"] == [f"G{n}" for n in range(1, 10)]
     assert store.keys() == ["f"]
-    if hasattr(store, "root"):  # WebDAV deletes a directory by way of .stagefs, so that one stays
-        left = {path.name for path in store.root.rglob("*")} - {"f"}
-        assert left <= ({".stagefs"} if kind.startswith("webdav") else set())
+    if hasattr(store, "root"):
+        assert [path.name for path in store.root.rglob("*")] == ["f"]
     limited = {"dir": "G4 G6", "ftp": "G3 G4 G6", "s3": "G6", "garage": "G6 G9"}
     if kind in limited:
         weak = [topic for topic, item in found.items() if topic[0] == "G" and item["grade"] != "ok"]

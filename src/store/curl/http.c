@@ -122,6 +122,10 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
         result = CURLE_OK;
     struct error *error = link_error(exchange.link, result);
     reply->repeated = exchange.link->request.sends > 1;
+    /* MinIO hangs up without notice after it has refused a body. The next request would be sent
+     * twice, and its own refusal could then not be believed. */
+    if (request->body && reply->status >= 300)
+        link_disconnect(exchange.link);
     link_pool_return(pool, exchange.link);
     curl_slist_free_all(headers);
     return error ? error : take_body(&exchange, "", 0);

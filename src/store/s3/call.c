@@ -62,18 +62,6 @@ struct attempt {
     struct s3_payload payload;
 };
 
-/* MinIO hangs up without notice after it has refused a body. The next request would be sent twice,
- * and its own refusal could then not be believed. The pool gives its last link out first. */
-static void drop_last_connection(struct s3_store *s3)
-{
-    struct link *link;
-    AUTO_ERROR *cancelled = link_pool_take(s3->links, &link);
-    if (cancelled)
-        return;
-    link_disconnect(link);
-    link_pool_return(s3->links, link);
-}
-
 static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
                                  const struct attempt *attempt)
 {
@@ -107,8 +95,6 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
     s3->store.requests[call->kind]++;
     g_clear_pointer(&call->document, xml_free);
     TRY(http_perform(s3->links, &request, &call->reply));
-    if (call->body && call->reply.status >= 300)
-        drop_last_connection(s3);
     s3_watch_for_ghosts(s3, &call->reply);
     call->document = xml_parse(call->reply.body->str, call->reply.body->len);
     return NULL;

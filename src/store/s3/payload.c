@@ -34,7 +34,7 @@ static struct error *feed(const struct store *store, const struct store_source *
     for (int64_t offset = 0; offset < body->size; offset += CHUNK) {
         size_t length = MIN(CHUNK, body->size - offset);
         TRY(store->cancelled ? link_cancelled()
-                             : body->read(body->context, buffer, length, offset));
+                             : (body->peek ?: body->read)(body->context, buffer, length, offset));
         sha256_add(sha256, buffer, length);
         if (md5)
             EVP_DigestUpdate(md5, buffer, length);
