@@ -45,7 +45,7 @@ def test_metadata_comes_back_from_the_store_alone(root, mount):
     assert [os.getxattr(file, name) for name in os.listxattr(file)] == [b"\0\xff", b""]
 
 
-@pytest.mark.stores("dir", "ftp", "s3", "proftpd", "pure-ftpd")
+@pytest.mark.everywhere
 def test_odd_names_survive(mount, store):
     plain = ["a b", "50%+#&=", "-rf", "é日本🙂", "a;type=a", "Case", "case"]
     odd = [" lead", "trail ", "line\nbreak", "cr\rx", "\x13", "caf\udce9", "b\\s", "[x]*?", "~t"]

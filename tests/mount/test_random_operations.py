@@ -131,7 +131,7 @@ def play_both(mount, folder, local, seed, rounds, compare):
         theirs.close()
 
 
-@pytest.mark.stores("dir", "ftp", "s3", "proftpd", "pure-ftpd", "garage")
+@pytest.mark.everywhere
 @pytest.mark.parametrize("seed,cache", [(1, "1G"), (2, "4M"), (3, "6M")])
 def test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, seed, cache):
     mount, local = new_mount(f"cache_size={cache}", "refresh=0.4").start(), tmp_path / "local"
