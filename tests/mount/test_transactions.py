@@ -342,6 +342,7 @@ def test_a_transaction_is_not_recorded_in_part(disk, new_mount, store):
     disk(store.root, "8M")
     mount = new_mount().start()
     write(mount.path, {"old": b"1"})
+    mount.sync()
     script = "rm old; echo 2 >small; head -c 9M /dev/urandom >large"
     expect(1, "failed", "run", mount.path, "--", "sh", "-c", script, cause="No space")
     assert published(store) == {"old": b"1"}
@@ -357,7 +358,7 @@ def test_run_works_for_an_ordinary_user(root, store, tmp_path):
     shutil.copy(STAGEFS, home)
     tmp_path.chmod(0o711)
     subprocess.run(["chown", "-R", f"{servers.NOBODY}:{servers.NOBODY}", home], check=True)
-    script = """./stagefs mount ./store mount -o state=state,create; trap './stagefs unmount mount' 0
+    script = """./stagefs mount ./store mount -o state=st,create; trap './stagefs unmount mount' 0
         ./stagefs run mount -- sh -c "id -u >$PWD/mount/f; test ! -e $PWD/store/f" """
     # Without udev, /dev/fuse is root's alone. The user gets Debian's usual mode in a namespace.
     as_user = f"""mkdir dev; mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229
