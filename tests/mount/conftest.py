@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import subprocess
+import zlib
 
 import pytest
 
@@ -42,6 +43,8 @@ def kinds_for(test):
     kinds = list(KINDS) if test.get_closest_marker("everywhere") else mark.args if mark else USUAL
     if not CHOSEN:
         return kinds
+    if CHOSEN == ["any"]:
+        return [kinds[zlib.crc32(test.name.encode()) % len(kinds)]]
     if len(kinds) == 1:
         return [kind for kind in kinds if kind in CHOSEN]
     return [kind for kind in CHOSEN if has_objects(kind) in map(has_objects, kinds)]
