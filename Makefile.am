@@ -37,9 +37,9 @@ libstagefs_a_SOURCES = \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
-	src/content/internal.h src/content/layout.c src/content/layout.h src/content/read.c \
-	src/content/recover.c src/content/seal.c src/content/slots.c src/content/space.c \
-	src/content/spill.c src/content/stream.c \
+	src/content/internal.h src/content/layout.c src/content/layout.h src/content/passing.c \
+	src/content/read.c src/content/recover.c src/content/seal.c src/content/slots.c \
+	src/content/space.c src/content/spill.c src/content/stream.c \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/operations.c \

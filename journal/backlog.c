@@ -18,7 +18,8 @@ void dirty_mark(struct journal *journal, int64_t ino)
     journal->last_change = clock_steady();
     if (first)
         journal->first_change = journal->last_change;
-    if (journal->changed && (first || (counts && journal->uncut == DIRTY_MANY)))
+    if (journal->changed &&
+        (first || (counts && (journal->uncut == DIRTY_SOME || journal->uncut == DIRTY_MANY))))
         pthread_cond_broadcast(journal->changed);
 }
 

@@ -5,6 +5,9 @@
 
 void dirty_mark(struct journal *journal, int64_t ino);
 
+/* So many dirty inodes are worth all connections. */
+#define DIRTY_SOME 16
+
 /* A commit is planned in memory. At the first number of dirty inodes one is due at once, and at
  * the second, changes wait for as long as the one before gets on. */
 #define DIRTY_MANY 4000
@@ -13,7 +16,8 @@ void dirty_mark(struct journal *journal, int64_t ino);
 /* How many inodes have turned dirty since the last cut. */
 int64_t dirty_uncut(const struct journal *journal);
 
-/* Signals the condition when the first inode after a cut turns dirty, and at DIRTY_MANY. */
+/* Signals the condition when the first inode after a cut turns dirty, and at DIRTY_SOME and
+ * DIRTY_MANY. */
 void dirty_on_first(struct journal *journal, pthread_cond_t *condition);
 
 /* The steady times of the first and the latest change since the last cut; 0 if there was none. */

@@ -79,8 +79,9 @@ struct error *blob_use(struct content *content, struct blob *blob, bool create)
     return NULL;
 }
 
-static void blob_free(struct blob *blob)
+static void blob_free(struct content *content, struct blob *blob)
 {
+    passing_end(content, blob);
     cached_free(blob->cached);
     g_free(blob);
 }
@@ -94,7 +95,7 @@ void blob_release(struct content *content, struct blob *blob)
     scope_close(&blob->fd);
     blob->fd = -1;
     if (blob->dropped)
-        blob_free(blob);
+        blob_free(content, blob);
 }
 
 void blob_make_clean(struct content *content, struct blob *blob)
@@ -120,5 +121,5 @@ void blob_drop(struct content *content, struct blob *blob)
     g_hash_table_remove(content->blobs, &blob->id);
     blob->dropped = true;
     if (blob->users == 0)
-        blob_free(blob);
+        blob_free(content, blob);
 }

@@ -9,7 +9,6 @@
 #include "base/scope.h"
 #include "content/internal.h"
 
-#define MAX_WINDOW 128 /* blocks */
 #define PARALLEL_FETCHES 4
 
 void cached_free(struct cached *cached)
@@ -94,7 +93,7 @@ static void read_ahead(struct content *content, struct blob *blob, int64_t block
     int64_t step = block - cached->last_block;
     if (step <= 0 && step >= -2)
         return;
-    int64_t most = CLAMP(content->options.cache_size / 4 / BLOCK_SIZE, 1, MAX_WINDOW);
+    int64_t most = CLAMP(content->options.cache_size / 4 / BLOCK_SIZE, 1, PASSING_WINDOW);
     bool forward = step > 0 && step <= 2 && block > 0;
     cached->window = forward ? MIN(MAX(4 * cached->window, 4), most) : 0;
     cached->last_block = block;
@@ -184,11 +183,16 @@ static struct error *read_in_block(struct content *content, struct blob *blob, v
     if (!error) {
         if ((offset + size) % BLOCK_SIZE == 0 || offset + (int64_t)size == blob->cached->size)
             block->state = BLOCK_USED;
+        const char *data = block->data;
         pthread_mutex_unlock(&content->lock);
-        error = io_read_at(blob->fd, buffer, size, offset);
+        if (data)
+            memcpy(buffer, data + offset % BLOCK_SIZE, size);
+        else
+            error = io_read_at(blob->fd, buffer, size, offset);
         pthread_mutex_lock(&content->lock);
     }
     block->readers--;
+    passing_advance(content, blob);
     return error;
 }
 

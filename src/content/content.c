@@ -26,6 +26,7 @@ struct error *content_open(struct journal *journal, struct store *store,
         .options = *options,
         .spool_fd = spool_fd,
         .fetchers = pool_new(store->connections),
+        .hashers = pool_new(MAX(g_get_num_processors(), 2)),
         .pins = g_hash_table_new(NULL, NULL),
         .layouts = g_hash_table_new_full(NULL, NULL, NULL, free_layout),
         .keeper_wake = PTHREAD_COND_INITIALIZER,
@@ -49,6 +50,7 @@ static void free_blobs(struct content *content, GQueue *queue)
     for (GList *link; (link = g_queue_pop_head_link(queue));) {
         struct blob *blob = link->data;
         stream_abandon(content, blob);
+        passing_end(content, blob);
         cached_free(blob->cached);
         g_free(blob);
     }
@@ -67,6 +69,7 @@ void content_close(struct content *content)
     if (!content)
         return;
     content_stop_fetching(content);
+    pool_free(content->hashers);
     keeper_stop(content);
     free_blobs(content, &content->clean);
     free_blobs(content, &content->unclean);

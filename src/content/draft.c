@@ -127,15 +127,34 @@ static void lose_order(struct draft *draft)
         stream_abandon(draft->content, draft->blob);
 }
 
-static void hash_in_order(struct draft *draft, const void *data, size_t size)
+struct writing {
+    struct draft *draft;
+    const void *data;
+    size_t size;
+    int64_t offset;
+};
+
+static struct error *write_or_hash(void *context, size_t index)
 {
-    int64_t before = hasher_size(draft->hasher);
-    hasher_add(draft->hasher, data, size);
-    if (before / STREAM_STEP == (before + (int64_t)size) / STREAM_STEP || draft->has_spilled)
-        return;
+    const struct writing *writing = context;
+    if (index == 0)
+        return write_blob(writing->draft, writing->data, writing->size, writing->offset);
+    hasher_add(writing->draft->hasher, writing->data, writing->size);
+    return NULL;
+}
+
+/* Hashing takes about as long as writing, so for a large write the two run side by side. */
+static struct error *write_in_order(struct writing *writing)
+{
+    struct draft *draft = writing->draft;
+    int64_t end = writing->offset + (int64_t)writing->size;
+    TRY(writing->size >= 128 * KIB ? pool_for(draft->content->hashers, 2, write_or_hash, writing)
+                                   : (write_or_hash(writing, 0) ?: write_or_hash(writing, 1)));
+    if (writing->offset / STREAM_STEP == end / STREAM_STEP || draft->has_spilled)
+        return NULL;
     LOCKED(&draft->content->lock);
-    stream_offer(draft->content, draft->blob,
-                 hasher_size(draft->hasher) / STREAM_STEP * STREAM_STEP);
+    stream_offer(draft->content, draft->blob, end / STREAM_STEP * STREAM_STEP);
+    return NULL;
 }
 
 /* Locks the draft with the most local bytes, unless that is `own` or it is in use. */
@@ -220,16 +239,16 @@ struct error *draft_write(struct draft *draft, const void *data, size_t size, in
     LOCKED(&draft->lock);
     TRY(prepare_blob(draft, offset, (int64_t)size));
     TRY(make_room(draft, (int64_t)size));
-    struct error *error = write_blob(draft, data, size, offset);
+    bool in_order = draft->hasher && offset == hasher_size(draft->hasher);
+    struct error *error = in_order ? write_in_order(&(struct writing){draft, data, size, offset})
+                                   : write_blob(draft, data, size, offset);
     int64_t overwritten = own_bytes_in(draft, offset, (int64_t)size);
     if (error || overwritten)
         give_back(draft, error ? (int64_t)size : overwritten);
-    if (draft->hasher && (error ? overwritten > 0 : offset != hasher_size(draft->hasher)))
+    if (draft->hasher && (error || !in_order))
         lose_order(draft);
     if (error)
         return error_wrap(error, "%s/spool", journal_directory(draft->content->journal));
-    if (draft->hasher)
-        hash_in_order(draft, data, size);
     layout_paint(draft->extents, (struct extent){offset, (int64_t)size, draft->id, offset});
     draft->own_bytes += (int64_t)size - overwritten;
     draft->size = MAX(draft->size, offset + (int64_t)size);

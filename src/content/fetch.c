@@ -87,15 +87,19 @@ static void learn_hashes(struct fetch *fetch)
     while ((index = block_count(hasher_size(cached->learning))) < count &&
            cached->blocks[index].state >= BLOCK_FRESH && fetch->buffer) {
         size_t length = block_length(cached->size, index);
+        const char *data = cached->blocks[index].data;
         cached->blocks[index].readers++;
         pthread_mutex_unlock(&content->lock);
-        AUTO_ERROR *error = io_read_at(fetch->blob->fd, fetch->buffer, length, index * BLOCK_SIZE);
+        AUTO_ERROR *error =
+            data ? NULL : io_read_at(fetch->blob->fd, fetch->buffer, length, index * BLOCK_SIZE);
         if (!error)
-            hasher_add(cached->learning, fetch->buffer, length);
+            hasher_add(cached->learning, data ? data : fetch->buffer, length);
         pthread_mutex_lock(&content->lock);
         cached->blocks[index].readers--;
         if (error)
             break;
+        cached->hashed = index + 1;
+        passing_advance(content, fetch->blob);
     }
     cached->hashing = false;
     if (index < count)
@@ -107,6 +111,26 @@ static void learn_hashes(struct fetch *fetch)
     pthread_mutex_lock(&content->lock);
 }
 
+/* Needs the content's lock. */
+static void announce_block(struct fetch *fetch)
+{
+    fetch->blob->cached->blocks[fetch->next].reached = 0;
+    fetch->blob->cached->blocks[fetch->next++].state = BLOCK_FRESH;
+    fetch->filled = 0;
+    pthread_cond_broadcast(&fetch->content->changed);
+    learn_hashes(fetch);
+}
+
+static bool let_pass(struct fetch *fetch)
+{
+    LOCKED(&fetch->content->lock);
+    if (!passing_take(fetch->content, fetch->blob, fetch->next, fetch->buffer))
+        return false;
+    fetch->buffer = g_malloc(BLOCK_SIZE);
+    announce_block(fetch);
+    return true;
+}
+
 static struct error *store_block(struct fetch *fetch)
 {
     struct content *content = fetch->content;
@@ -115,6 +139,8 @@ static struct error *store_block(struct fetch *fetch)
         return error_new(ERROR_DAMAGED, EIO,
                          "the block at byte %" PRId64 " of %s on the store fails its checksum",
                          fetch->next * BLOCK_SIZE, fetch->place->path);
+    if (let_pass(fetch))
+        return NULL;
     if (space_take(content, fetch->blob, length, fetch->next == fetch->awaited) != ROOM_FOUND)
         return error_new(ERROR_RETRYABLE, ENOSPC, "there is no room in the cache");
     struct error *error =
@@ -124,11 +150,7 @@ static struct error *store_block(struct fetch *fetch)
         blob_count(content, fetch->blob, -length);
         return error;
     }
-    fetch->blob->cached->blocks[fetch->next].reached = 0;
-    fetch->blob->cached->blocks[fetch->next++].state = BLOCK_FRESH;
-    fetch->filled = 0;
-    pthread_cond_broadcast(&content->changed);
-    learn_hashes(fetch);
+    announce_block(fetch);
     return NULL;
 }
 
@@ -286,8 +308,9 @@ static void run_fetch(void *argument)
 {
     g_autofree struct fetch *fetch = argument;
     struct cached *cached = fetch->blob->cached;
-    g_autofree char *buffer = fetch->buffer = g_malloc(block_length(cached->size, 0));
+    fetch->buffer = g_malloc(block_length(cached->size, 0));
     struct error *error = fetch_blocks(fetch);
+    g_free(fetch->buffer);
     LOCKED(&fetch->content->lock);
     for (; fetch->next < fetch->end; fetch->next++)
         cached->blocks[fetch->next].state = BLOCK_ABSENT;

@@ -20,6 +20,7 @@ struct block {
     uint8_t state;
     uint16_t readers;
     uint32_t reached; /* how far any download of it has got; only going further is progress */
+    char *data;       /* its bytes, if it only passes through memory: see passing.c */
 };
 
 /* What a blob needs to serve as the cache of a version on the store. */
@@ -29,12 +30,15 @@ struct cached {
     struct block *blocks;
     struct hasher *learning; /* for such a file */
     bool hashing;
+    int64_t hashed;             /* blocks */
     int64_t last_block, window; /* of read-ahead */
     atomic_llong progress;      /* the steady time at which bytes last arrived */
     struct error *failure;      /* of the latest fetch that failed */
     unsigned failures;
     int64_t given_up_until;
     atomic_bool damage_reported;
+    int64_t first_passing, end_passing; /* no block outside of these has `data` */
+    int64_t passed;                     /* the blocks before this have had their one pass */
 };
 
 /* A file in the spool directory, named after its version. Bytes lie at their own offsets. */
@@ -59,7 +63,7 @@ struct content {
     struct content_options options;
     struct content_hooks hooks;
     int spool_fd;
-    struct pool *fetchers;
+    struct pool *fetchers, *hashers;
     atomic_bool may_spill;
     atomic_llong progress; /* the steady time at which publishing last got on */
 
@@ -77,6 +81,8 @@ struct content {
     GHashTable *blobs;
     GQueue clean, unclean; /* least recently used first */
     GQueue drafts;
+    GQueue passing; /* the blobs that may have blocks in memory */
+    int64_t passing_blocks;
     GQueue free_slots;
     unsigned slot_count, streams_running;
     bool cannot_stream, closing;
@@ -153,6 +159,17 @@ void cached_free(struct cached *cached);
 /* Makes a use of the version's blob, ready for caching. Takes the locks itself. */
 struct error *cache_open(struct content *content, const struct version *version,
                          struct blob **blob);
+
+/* passing.c. These need the content's lock. The first takes a checked block's buffer if that is to
+ * stay in memory, and returns whether it has. */
+bool passing_take(struct content *content, struct blob *blob, int64_t index, char *data);
+/* Frees the blocks that reading and hashing have left behind. */
+void passing_advance(struct content *content, struct blob *blob);
+/* For a blob that has no users. */
+void passing_end(struct content *content, struct blob *blob);
+
+/* The most blocks that are fetched ahead. A file passes once it has got this far. */
+#define PASSING_WINDOW 64
 
 /* fetch.c. Fetches absent blocks from `first` on, at most `count`, and returns how many. An urgent
  * fetch has a reader waiting. Needs the content's lock. */

@@ -36,7 +36,7 @@ static int64_t evict_blocks(struct content *content, struct blob *blob, int64_t 
         struct block *block = &cached->blocks[i];
         bool spare = block->state == BLOCK_USED || block->state == BLOCK_UNCHECKED ||
                      (block->state == BLOCK_FRESH && greedy);
-        if (!spare || block->readers ||
+        if (!spare || block->readers || block->data ||
             fallocate(blob->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, i * BLOCK_SIZE,
                       BLOCK_SIZE))
             continue;

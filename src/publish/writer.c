@@ -9,6 +9,7 @@
 #define REST_FACTOR 8
 #define SHORTEST_REST (3 * SECOND)
 #define LONGEST_REST (600 * SECOND)
+#define WARM_FOR (60 * SECOND)
 #define FIRST_PARKED_RETRY (15 * SECOND)
 #define LAST_PARKED_RETRY (600 * SECOND)
 
@@ -18,6 +19,7 @@ struct schedule {
     int64_t rest_until;
     int64_t parked_at, parked_pause; /* NEVER while nothing is parked */
     int64_t tried;                   /* the latest request that a turn has taken on */
+    int64_t warmed;                  /* connections were last opened ahead */
     int64_t ended;                   /* the last turn */
 };
 
@@ -203,6 +205,26 @@ static struct error *release_claim(struct publisher *publisher)
     return empty ? commit_claim(publisher, false) : NULL;
 }
 
+static void open_connection(void *argument)
+{
+    struct store *store = argument;
+    error_free(store->ops->connect(store));
+}
+
+/* A login takes several round trips, which can pass while the commit still waits for its cut. On an
+ * object store it would save one, and cost a request. */
+static void warm_up(struct publisher *publisher, struct schedule *schedule)
+{
+    struct store *store = publisher->store;
+    if (dirty_uncut(publisher->journal) < DIRTY_SOME || !store_has(store, STORE_DIRECTORIES) ||
+        !publisher->ready ||
+        (schedule->warmed && clock_steady() - MAX(schedule->warmed, schedule->ended) < WARM_FOR))
+        return;
+    schedule->warmed = clock_steady();
+    for (unsigned i = 1; i < store->connections; i++)
+        pool_submit(publisher->workers, open_connection, store, false);
+}
+
 void *writer_run(void *argument)
 {
     struct publisher *publisher = argument;
@@ -210,6 +232,7 @@ void *writer_run(void *argument)
     struct schedule schedule = {.parked_pause = FIRST_PARKED_RETRY};
     journal_enter(journal);
     while (!publisher->stopping) {
+        warm_up(publisher, &schedule);
         int64_t due = next_turn(publisher, &schedule);
         if (due > clock_steady())
             journal_wait(journal, &publisher->wake, due);

@@ -6,6 +6,7 @@ import sqlite3
 import stat
 import subprocess
 import time
+from hashlib import sha256
 
 import pytest
 
@@ -112,6 +113,25 @@ def test_a_stream_that_was_cut_short_on_the_store_is_not_promoted(mount, store):
         os.truncate(store.root / piece, MIB)
     mount.sync()
     assert published(store) == {"f": LARGE}
+
+
+@pytest.mark.concurrent
+@on_dir
+def test_a_large_file_is_cached_from_its_second_reading_on(mount, store):
+    data = b"".join(number.to_bytes(8) * (MIB // 8) for number in range(200))
+    store.put("f", data)
+
+    def read_uncached():
+        with open(mount.path / "f", "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            assert b"".join(iter(lambda: file.read(MIB), b"")) == data
+        return mount.status()["cache"]["used"]
+
+    mount.cold()
+    assert read_uncached() < 180 * MIB < read_uncached()
+    assert os.getxattr(mount.path / "f", "user.stagefs.sha256").decode() == sha256(data).hexdigest()
+    store.stop()
+    read_uncached()
 
 
 @on_dir
