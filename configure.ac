@@ -33,6 +33,8 @@ NEED([ZSTD], [libzstd], [libzstd-dev])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([libraries are missing. On Debian: apt-get install$missing])])
 dnl Debian's inih can take lines of more than 200 bytes.
 AC_CHECK_DECLS([ini_max_line], [], [], [[#include <ini.h>]])
+dnl Where it has them, xxHash chooses the processor's widest instructions at run time.
+AC_CHECK_LIB([xxhash], [XXH3_64bits_update_dispatch], [AC_CHECK_HEADERS([xxh_x86dispatch.h])])
 AC_SUBST([DEPS_CFLAGS])
 AC_SUBST([DEPS_LIBS])
 

@@ -97,12 +97,20 @@ static void read_ahead(struct content *content, struct blob *blob, int64_t block
     bool forward = step > 0 && step <= 2 && block > 0;
     cached->window = forward ? MIN(MAX(4 * cached->window, 4), most) : 0;
     cached->last_block = block;
+    if (cached->flow_end)
+        pthread_cond_broadcast(&content->changed);
+    if (cached->flow_end >= block && cached->flow_end <= block + most + 1)
+        return;
     int64_t range = MAX(cached->window / PARALLEL_FETCHES, 1);
     int64_t end = MIN(block + cached->window, block_count(cached->size));
-    for (int64_t next = block; next < end; next++)
-        if (cached->blocks[next].state == BLOCK_ABSENT &&
-            (next + range <= end || end == block_count(cached->size)))
+    for (int64_t next = block; next < end; next++) {
+        if (cached->blocks[next].state != BLOCK_ABSENT)
+            continue;
+        if (cached->window > 0 && fetch_start_flow(content, blob, next))
+            return;
+        if (next + range <= end || end == block_count(cached->size))
             fetch_start(content, blob, next, range, next == block);
+    }
 }
 
 static void check_block(struct content *content, struct blob *blob, int64_t index)

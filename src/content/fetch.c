@@ -13,11 +13,17 @@
 #include "journal/events.h"
 #include "journal/tree.h"
 
+/* A download that flows holds a connection, so there are few, and each ends now and then. */
+#define CONNECTIONS_PER_FLOW 8
+#define LONGEST_FLOW 1024 /* blocks */
+#define FLOW_PATIENCE (500 * MILLISECOND)
+
 struct fetch {
     struct content *content;
     struct blob *blob;
     int64_t next, end; /* the blocks that are still to come */
     int64_t awaited;   /* a block that a reader waits for, or -1 */
+    int64_t last_end;  /* up to which `end` may grow, if it flows; else 0 */
     GBytes *sums;
     char *buffer;
     size_t filled;
@@ -154,6 +160,24 @@ static struct error *store_block(struct fetch *fetch)
     return NULL;
 }
 
+/* Claims the blocks that the reader's window has come to. With none left, waits for that. */
+static void flow_on(struct fetch *fetch)
+{
+    struct content *content = fetch->content;
+    struct cached *cached = fetch->blob->cached;
+    int64_t deadline = clock_steady() + FLOW_PATIENCE;
+    LOCKED(&content->lock);
+    while (fetch->end < fetch->last_end && cached->blocks[fetch->end].state == BLOCK_ABSENT &&
+           cached->last_block <= fetch->end) {
+        if (fetch->end <= cached->last_block + cached->window)
+            cached->blocks[fetch->end++].state = BLOCK_COMING;
+        else if (fetch->next < fetch->end ||
+                 !clock_wait(&content->changed, &content->lock, deadline))
+            break;
+        cached->flow_end = fetch->end;
+    }
+}
+
 static struct error *receive(void *context, const void *data, size_t size)
 {
     struct fetch *fetch = context;
@@ -172,10 +196,13 @@ static struct error *receive(void *context, const void *data, size_t size)
             cached->blocks[fetch->next].reached = fetch->filled;
             cached->progress = clock_steady();
         }
-        if (fetch->filled == whole)
-            TRY(store_block(fetch));
+        if (fetch->filled < whole)
+            continue;
+        TRY(store_block(fetch));
+        if (fetch->last_end)
+            flow_on(fetch);
     }
-    return NULL;
+    return fetch->last_end && size > 0 ? error_posix(ECANCELED) : NULL;
 }
 
 static struct error *download(struct fetch *fetch, const char *key)
@@ -185,11 +212,13 @@ static struct error *download(struct fetch *fetch, const char *key)
     int64_t size = MIN(fetch->end * BLOCK_SIZE, fetch->blob->cached->size) - start;
     fetch->filled = 0;
     fetch->confirmed = false;
-    TRY(store->ops->get(store, key, fetch->place->pack_offset + start, size,
-                        &(struct store_sink){receive, fetch}, fetch->sums ? NULL : &fetch->seen));
-    if (fetch->next < fetch->end)
-        return error_new(ERROR_DAMAGED, EIO, "%s on the store is cut short", key);
-    return NULL;
+    AUTO_ERROR *error =
+        store->ops->get(store, key, fetch->place->pack_offset + start, fetch->last_end ? -1 : size,
+                        &(struct store_sink){receive, fetch}, fetch->sums ? NULL : &fetch->seen);
+    if (fetch->next == fetch->end)
+        return NULL;
+    return error ? g_steal_pointer(&error)
+                 : error_new(ERROR_DAMAGED, EIO, "%s on the store is cut short", key);
 }
 
 /* Wrong bytes under the old stamp are damage; under a new one they are somebody's change. */
@@ -314,6 +343,10 @@ static void run_fetch(void *argument)
     LOCKED(&fetch->content->lock);
     for (; fetch->next < fetch->end; fetch->next++)
         cached->blocks[fetch->next].state = BLOCK_ABSENT;
+    if (fetch->last_end) {
+        cached->flow_end = 0;
+        fetch->content->flows--;
+    }
     if (error) {
         error_free(cached->failure);
         cached->failure = error;
@@ -324,8 +357,8 @@ static void run_fetch(void *argument)
     pthread_cond_broadcast(&fetch->content->changed);
 }
 
-int64_t fetch_start(struct content *content, struct blob *blob, int64_t first, int64_t count,
-                    bool urgent)
+static int64_t start(struct content *content, struct blob *blob, int64_t first, int64_t count,
+                     bool urgent, int64_t last_end)
 {
     struct cached *cached = blob->cached;
     int64_t end = first, limit = MIN(first + count, block_count(cached->size));
@@ -340,7 +373,27 @@ int64_t fetch_start(struct content *content, struct blob *blob, int64_t first, i
                             .next = first,
                             .end = end,
                             .awaited = urgent ? first : -1,
+                            .last_end = last_end,
                             .sums = cached->sums ? g_bytes_ref(cached->sums) : NULL};
     pool_submit(content->fetchers, run_fetch, fetch, urgent);
     return end - first;
+}
+
+int64_t fetch_start(struct content *content, struct blob *blob, int64_t first, int64_t count,
+                    bool urgent)
+{
+    return start(content, blob, first, count, urgent, 0);
+}
+
+bool fetch_start_flow(struct content *content, struct blob *blob, int64_t first)
+{
+    struct cached *cached = blob->cached;
+    if (!store_has(content->store, STORE_READS_TO_END) || cached->flow_end ||
+        content->flows >= content->store->connections / CONNECTIONS_PER_FLOW)
+        return false;
+    content->flows++;
+    cached->flow_end =
+        first + start(content, blob, first, cached->last_block + cached->window - first, true,
+                      MIN(first + LONGEST_FLOW, block_count(cached->size)));
+    return true;
 }

@@ -32,6 +32,7 @@ struct cached {
     bool hashing;
     int64_t hashed;             /* blocks */
     int64_t last_block, window; /* of read-ahead */
+    int64_t flow_end;           /* how far a fetch that flows has got with its claims, or 0 */
     atomic_llong progress;      /* the steady time at which bytes last arrived */
     struct error *failure;      /* of the latest fetch that failed */
     unsigned failures;
@@ -84,7 +85,7 @@ struct content {
     GQueue passing; /* the blobs that may have blocks in memory */
     int64_t passing_blocks;
     GQueue free_slots;
-    unsigned slot_count, streams_running;
+    unsigned slot_count, streams_running, flows;
     bool cannot_stream, closing;
     int64_t clean_bytes, unclean_bytes, small_bytes;
     int64_t disk_room; /* what may be written before the disk's free space is looked at again */
@@ -175,6 +176,10 @@ void passing_end(struct content *content, struct blob *blob);
  * fetch has a reader waiting. Needs the content's lock. */
 int64_t fetch_start(struct content *content, struct blob *blob, int64_t first, int64_t count,
                     bool urgent);
+
+/* Where ranges are costly: starts one download from `first` on, which goes on for as long as the
+ * reader keeps up with it. Returns false if it may not. Needs the content's lock. */
+bool fetch_start_flow(struct content *content, struct blob *blob, int64_t first);
 
 /* flush.c */
 void keeper_start(struct content *content);

@@ -27,6 +27,7 @@ enum store_capability {
     STORE_SETS_TIME = 1 << 2,       /* has set_time */
     STORE_CHECKS_HASH = 1 << 3,     /* refuses an upload that does not match its SHA-256 */
     STORE_HOLDS_ANY_BYTES = 1 << 9, /* names need not be printable UTF-8 */
+    STORE_READS_TO_END = 1 << 10,   /* a download that ends before the file costs a connection */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_PUTS_IF = 1 << 5,           /* put and upload_finish honour their condition */

@@ -134,6 +134,18 @@ def test_a_large_file_is_cached_from_its_second_reading_on(mount, store):
     read_uncached()
 
 
+@pytest.mark.concurrent
+@pytest.mark.stores("ftp")
+def test_reading_on_needs_no_new_download_and_seeking_still_works(mount, store):
+    store.put("f", data := LARGE * 6)
+    with open(mount.cold().path / "f", "rb", buffering=0) as file:
+        before = mount.status()["requests"]["get"]
+        assert file.read(100 * MIB) == data[: 100 * MIB]
+        assert mount.status()["requests"]["get"] - before < 10  # separate ranges take 20
+        for start in (150 * MIB, 5, 120 * MIB + 7, 40 * MIB):
+            assert os.pread(file.fileno(), 9 * MIB, start) == data[start : start + 9 * MIB]
+
+
 @on_dir
 def test_small_interrupted_writes_are_set_aside_exactly(mount):
     write(mount.path, {"earlier": b"another file's bytes" * 100})

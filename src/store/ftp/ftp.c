@@ -212,7 +212,7 @@ struct error *ftp_store_open(const struct store_config *config, struct store **s
     struct ftp_store *ftp = g_new0(struct ftp_store, 1);
     ftp->store.ops = &ftp_ops;
     ftp->store.name = g_strdup(address.name);
-    ftp->store.capabilities = STORE_DIRECTORIES;
+    ftp->store.capabilities = STORE_DIRECTORIES | STORE_READS_TO_END;
     ftp->links = link_pool_new(&ftp->store, config, sizeof(struct ftp_link));
     ftp->address = address;
     address = (struct remote){0};
