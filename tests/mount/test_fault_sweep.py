@@ -169,3 +169,29 @@ def test_every_call_of_a_command(new_mount, store, tmp_path, action, command, re
         assert local.exists() == (command not in ("import", "remove"))
 
     record_property("fault points", sweep(mount, action, prepare, change, check))
+
+
+@pytest.mark.stores("dir", "s3")
+@pytest.mark.parametrize("action", ["lose", "die-and-forget"])
+def test_every_call_of_a_pruning(new_mount, store, action, record_property):
+    mount, files = new_mount("connections=1", faulty=True), {"f": b"1", "d/g": b"2"}
+
+    def prune(_):
+        return stagefs("gc", mount.path, "--history", 0)
+
+    def prepare(_):
+        store.fresh()
+        shutil.rmtree(mount.state, ignore_errors=True)
+        write(mount.start().path, files)
+        assert prune(mount).returncode == 0
+        os.chmod(mount.path / "f", 0o600)
+        mount.sync()
+
+    def check(_):
+        assert read(mount.cold().path) == published(store) == files
+        assert (mount.path / "f").stat().st_mode & 0o777 == 0o600
+        assert prune(mount).returncode == 0
+        assert len(hidden(store, "log")) == len(hidden(store, "checkpoint")) == 1
+        assert stagefs("verify", mount.path).returncode == 0
+
+    record_property("fault points", sweep(mount, action, prepare, prune, check))
