@@ -169,12 +169,12 @@ install-data-hook:
 	done
 	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs'
 	$(INSTALL_DATA) $(srcdir)/README.md '$(DESTDIR)$(docdir)'
-	$(INSTALL_DATA) $(srcdir)/docs/*.md '$(DESTDIR)$(docdir)/docs'
+	$(INSTALL_DATA) $(srcdir)/docs/*.md $(srcdir)/docs/*.svg '$(DESTDIR)$(docdir)/docs'
 
 uninstall-local:
 	$(FIND_HELPER_DIR); for name in $(HELPERS); do rm -f "$(DESTDIR)$$dir/$$name"; done
 	for pair in $(FILLED); do rm -f "$(DESTDIR)$${pair#*:}"; done
-	rm -f '$(DESTDIR)$(docdir)'/README.md '$(DESTDIR)$(docdir)'/docs/*.md
+	rm -f '$(DESTDIR)$(docdir)'/README.md '$(DESTDIR)$(docdir)'/docs/*.md '$(DESTDIR)$(docdir)'/docs/*.svg
 
 # Mounts, so it needs FUSE. `make distcheck` runs it on what the tarball installs.
 installcheck-local:
