@@ -188,7 +188,8 @@ def test_every_call_of_a_pruning(new_mount, store, action, record_property):
         mount.sync()
 
     def check(_):
-        assert read(mount.cold().path) == published(store) == files
+        # A writer whose last request has failed unmounts at once, and keeps its claim.
+        assert read(mount.cold("takeover").path) == published(store) == files
         assert (mount.path / "f").stat().st_mode & 0o777 == 0o600
         assert prune(mount).returncode == 0
         assert len(hidden(store, "log")) == len(hidden(store, "checkpoint")) == 1
