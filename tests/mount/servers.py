@@ -249,6 +249,9 @@ class Vsftpd(FtpServer):
             **dict.fromkeys(switched_off.split(), "NO"),
             "listen_address": HOST,
             "listen_port": self.port,
+            # The account and the directory that its package would have made are not there.
+            "ftp_username": "nobody",
+            "secure_chroot_dir": self.work_dir,
             "anon_root": self.home,
             "anon_umask": "022",
             "email_password_file": self.work_dir / "password",
