@@ -45,6 +45,16 @@ void record_add_event(struct record *record, const struct event *event)
     g_ptr_array_add(record->events, copy);
 }
 
+static void add_event(void *record, const struct event *event)
+{
+    record_add_event(record, event);
+}
+
+void record_load_events(struct journal *journal, int64_t after, int64_t last, struct record *record)
+{
+    events_visit(journal, after, last, add_event, record);
+}
+
 void record_add_version(struct record *record, const struct version *version, GBytes *sums)
 {
     struct record_version *item = g_new(struct record_version, 1);

@@ -60,6 +60,9 @@ typedef struct record record_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(record_t, record_free)
 
 void record_add_event(struct record *record, const struct event *event);
+/* Adds the events in (after, last]. */
+void record_load_events(struct journal *journal, int64_t after, int64_t last,
+                        struct record *record);
 /* Takes `sums`, which may be NULL. */
 void record_add_version(struct record *record, const struct version *version, GBytes *sums);
 

@@ -40,6 +40,7 @@ enum event_format { EVENTS_TABLE, EVENTS_JSON, EVENTS_CSV };
 struct event;
 /* The context points to an enum event_format. */
 void print_event(void *format, const struct event *event);
-json_t *event_as_json(const struct event *event);
+/* The context is a JSON array. */
+void append_event(void *list, const struct event *event);
 /* Text that is not UTF-8 is spelled with \xNN. NULL is left out. */
 void put_readable(json_t *object, const char *key, const char *text);

@@ -21,7 +21,7 @@ static char *exact_time(int64_t time)
                            clock_to_timespec(time).tv_nsec);
 }
 
-json_t *event_as_json(const struct event *event)
+static json_t *event_as_json(const struct event *event)
 {
     g_autofree char *time = exact_time(event->time);
     json_t *line = json_pack("{sI ss}", "seq", event->seq, "time", time);
@@ -40,6 +40,11 @@ json_t *event_as_json(const struct event *event)
     }
     put_readable(line, "detail", event->detail);
     return line;
+}
+
+void append_event(void *list, const struct event *event)
+{
+    json_array_append_new(list, event_as_json(event));
 }
 
 /* A spreadsheet would run a cell that starts like a formula. */

@@ -16,11 +16,6 @@ static const char page[] =
 #include "src/cli/report.inc"
     ;
 
-static void add_event(void *list, const struct event *event)
-{
-    json_array_append_new(list, event_as_json(event));
-}
-
 static void add_failure(void *list, int64_t commit, int64_t time, const char *path,
                         const char *cause)
 {
@@ -50,9 +45,9 @@ static struct error *collect(const struct archive *archive, int64_t most_events,
     json_t *data = *result = summarize_history(journal);
     json_object_update_new(
         data, json_pack("{ss s[] s[] s[]}", "made", now, "events", "notices", "failures"));
-    events_visit(journal, event_last(journal) - most_events, INT64_MAX, add_event,
+    events_visit(journal, event_last(journal) - most_events, INT64_MAX, append_event,
                  json_object_get(data, "events"));
-    notices_visit(journal, 0, MOST_PROBLEMS, add_event, json_object_get(data, "notices"));
+    notices_visit(journal, 0, MOST_PROBLEMS, append_event, json_object_get(data, "notices"));
     failures_visit(journal, MOST_PROBLEMS, add_failure, json_object_get(data, "failures"));
     if (archive->mount)
         name_users(json_object_get(data, "users"));

@@ -7,11 +7,6 @@
 #include "journal/queries.h"
 #include "journal/record.h"
 
-static void add_event(void *list, const struct event *event)
-{
-    json_array_append_new(list, event_as_json(event));
-}
-
 static void add_step(void *list, const struct step_row *step)
 {
     json_t *line = json_object();
@@ -95,7 +90,7 @@ struct error *run_show(const struct command *command, char **words)
                   head.state == RECORD_DONE, "time", time, "holder", holder, "sha256", hash,
                   "events", "steps", "attempts", list_attempts(archive.journal, commit));
     if (json) {
-        events_visit(archive.journal, previous.last_event, head.last_event, add_event,
+        events_visit(archive.journal, previous.last_event, head.last_event, append_event,
                      json_object_get(all, "events"));
         steps_visit(archive.journal, commit, add_step, json_object_get(all, "steps"));
         print_json(all);

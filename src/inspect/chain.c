@@ -73,11 +73,6 @@ static struct error *check_copy(GBytes *text, const struct record_head *head,
                : error_new(ERROR_DAMAGED, EIO, "it differs from the journal's copy of its record");
 }
 
-static void add_event(void *record, const struct event *event)
-{
-    record_add_event(record, event);
-}
-
 static struct error *check_rows(struct auditor *auditor, int64_t number, struct record_head *head,
                                 struct record_head *previous, GBytes **text)
 {
@@ -86,7 +81,7 @@ static struct error *check_rows(struct auditor *auditor, int64_t number, struct 
     bool known = record_head_get(auditor->journal, number, head);
     if (number > 1)
         record_head_get(auditor->journal, number - 1, previous);
-    events_visit(auditor->journal, previous->last_event, head->last_event, add_event, record);
+    record_load_events(auditor->journal, previous->last_event, head->last_event, record);
     *text = auditor->store ? NULL : record_text_get(auditor->journal, number);
     TRY(journal_leave(auditor->journal, NULL));
     record->head = *head;

@@ -35,11 +35,6 @@ static void tally_free(void *pointer)
     g_free(tally);
 }
 
-static bool is_one_of(const char *op, const char *const *ops)
-{
-    return g_strv_contains(ops, op);
-}
-
 static enum effect effect_of(struct summary *summary, const struct event *event)
 {
     void *ino = GSIZE_TO_POINTER(event->ino);
@@ -47,16 +42,18 @@ static enum effect effect_of(struct summary *summary, const struct event *event)
         g_hash_table_add(summary->unwritten, ino);
     if (g_str_equal(event->op, "write"))
         return g_hash_table_remove(summary->unwritten, ino) ? OTHER : OVERWRITTEN;
-    if (is_one_of(event->op,
-                  (const char *[]){"create", "mkdir", "symlink", "mknod", "link", "found", NULL}))
+    if (g_strv_contains(
+            (const char *[]){"create", "mkdir", "symlink", "mknod", "link", "found", NULL},
+            event->op))
         return ADDED;
-    if (is_one_of(event->op, (const char *[]){"unlink", "rmdir", "outside-delete", NULL})) {
+    if (g_strv_contains((const char *[]){"unlink", "rmdir", "outside-delete", NULL}, event->op)) {
         g_hash_table_remove(summary->unwritten, ino);
         return g_strcmp0(event->detail, "replaced") == 0 ? OVERWRITTEN : DELETED;
     }
     if (g_str_equal(event->op, "outside-write"))
         return OVERWRITTEN;
-    return is_one_of(event->op, (const char *[]){"rename", "exchange", NULL}) ? RENAMED : OTHER;
+    return g_strv_contains((const char *[]){"rename", "exchange", NULL}, event->op) ? RENAMED
+                                                                                    : OTHER;
 }
 
 static const char *command_of(const struct event *event)

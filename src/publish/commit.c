@@ -110,11 +110,6 @@ struct error *commit_resume(struct publisher *publisher)
     return record ? roll_forward(publisher, record, text, false) : NULL;
 }
 
-static void add_event(void *record, const struct event *event)
-{
-    record_add_event(record, event);
-}
-
 static void add_version(struct journal *journal, struct record *record, GHashTable *added,
                         int64_t id)
 {
@@ -129,7 +124,7 @@ static void add_history(struct journal *journal, struct record *record, int64_t 
     int64_t after = record->head.last_event;
     record->head.last_event = MAX(after, last_event);
     events_complete(journal, after, last_event);
-    events_visit(journal, after, last_event, add_event, record);
+    record_load_events(journal, after, last_event, record);
     FOR_EACH(struct record_node, item, record->nodes) {
         add_version(journal, record, added, item->gone ? 0 : item->node.version);
         /* No earlier record may know what was found on the store and changed since. */

@@ -14,7 +14,7 @@ import test_store_contract
 from mounts import MIB, published, read, wait_until, write
 from servers import HOST, USER
 from servers_cloud import Sshd, make_ssh_key
-from test_store_contract import assert_fails, check_contract
+from test_store_contract import assert_fails, check_contract, check_recovery
 
 stack, serve = test_store_contract.stack, test_store_contract.serve
 client = test_store_contract.client
@@ -97,13 +97,7 @@ def test_calls_recover_from_an_outage(serve, client):
     server.stop()
     call = client(server)
     assert_fails(call("connect"), "retryable", f"port {server.port}: Connection refused")
-    server.start()
-    assert call("get file 0 -1").text == "content"
-    server.stop()
-    server.start()
-    assert call("put new 3").kind == "ok"
-    server.stop()
-    assert call("stat missing").kind == "retryable"
+    check_recovery(server, call)
 
 
 def test_a_silent_connection_is_given_up_or_cancelled(serve, client):

@@ -131,13 +131,8 @@ def assert_fails(outcome, kind, words):
     assert outcome.kind == kind and words in outcome.text, outcome
 
 
-@pytest.mark.parametrize("kind", FTP_SERVERS + S3_SERVERS)
-def test_calls_recover_from_an_outage(serve, client, kind):
-    server = serve(kind)
-    server.put("file", b"content")
-    server.stop()
-    call = client(server)
-    assert call("connect").kind == "retryable"
+def check_recovery(server, call):
+    """The server is stopped, and holds "file"."""
     server.start()
     assert call("get file 0 -1").text == "content"
     server.stop()
@@ -145,6 +140,16 @@ def test_calls_recover_from_an_outage(serve, client, kind):
     assert call("put new 3").kind == "ok"
     server.stop()
     assert call("stat missing").kind == "retryable"
+
+
+@pytest.mark.parametrize("kind", FTP_SERVERS + S3_SERVERS)
+def test_calls_recover_from_an_outage(serve, client, kind):
+    server = serve(kind)
+    server.put("file", b"content")
+    server.stop()
+    call = client(server)
+    assert call("connect").kind == "retryable"
+    check_recovery(server, call)
 
 
 @pytest.mark.parametrize("kind", FTP_SERVERS)
