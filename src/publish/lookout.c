@@ -1,8 +1,12 @@
+#include "publish/lookout.h"
+
 #include "publish/run.h"
 
 /* The window in which an outside change can go unseen. */
 #define TRUSTED_FOR (3 * SECOND)
 #define FEWEST_QUESTIONS 8
+/* From here on, a new trial of a condition costs much less than a look for each step. */
+#define FEWEST_FOR_TRIAL 32
 #define NAMES_PER_QUESTION 50
 /* Some FTP servers cut longer listings short without an error. */
 #define SURELY_COMPLETE 1000
@@ -19,6 +23,7 @@ struct lookout {
     GHashTable *views; /* by directory; changes only between waves */
     pthread_mutex_t lock;
     GHashTable *created; /* directory to the steady time at which this commit made it */
+    unsigned tried;      /* the conditions that were tried for this wave */
 };
 
 static void view_free(void *pointer)
@@ -34,7 +39,7 @@ struct lookout *lookout_new(struct publisher *publisher)
     struct lookout *lookout = g_new(struct lookout, 1);
     *lookout = (struct lookout){
         publisher, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, view_free),
-        PTHREAD_MUTEX_INITIALIZER, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+        PTHREAD_MUTEX_INITIALIZER, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL), 0};
     return lookout;
 }
 
@@ -66,10 +71,39 @@ static gboolean is_not_worth_listing(void *directory, void *value, void *journal
     return questions < FEWEST_QUESTIONS || places_count_in(journal, directory, most) >= most;
 }
 
+static struct error *try_condition(void *context, size_t index)
+{
+    const struct lookout *lookout = context;
+    unsigned capability = lookout->tried & (1U << index);
+    return capability ? store_try(lookout->publisher->store, capability) : NULL;
+}
+
+/* A server can change between two commits without any sign, so an older trial does not count. */
+static struct error *try_conditions(struct lookout *lookout, struct step **steps, size_t count)
+{
+    struct store *store = lookout->publisher->store;
+    size_t copies = 0, puts = 0;
+    for (size_t i = 0; i < count; i++) {
+        copies += steps[i]->op == STEP_COPY;
+        puts += steps[i]->op == STEP_UNPACK;
+    }
+    lookout->tried = (copies >= FEWEST_FOR_TRIAL ? STORE_COPIES_IF | STORE_COPIES_FROM_IF : 0) |
+                     (puts >= FEWEST_FOR_TRIAL ? STORE_PUTS_IF : 0);
+    store_doubt(store, lookout->tried & store->capabilities);
+    return pool_for(lookout->publisher->workers, lookout->tried ? g_bit_storage(lookout->tried) : 0,
+                    try_condition, lookout);
+}
+
+bool lookout_relies_on(const struct lookout *lookout, enum store_capability condition)
+{
+    return (lookout->tried & condition) && store_proved(lookout->publisher->store, condition);
+}
+
 struct error *lookout_prepare(struct lookout *lookout, struct step **steps, size_t count)
 {
     struct journal *journal = lookout->publisher->journal;
     g_hash_table_remove_all(lookout->views);
+    TRY(try_conditions(lookout, steps, count));
     /* A listing cannot tell which other spelling a name would meet. */
     if (store_has(lookout->publisher->store, STORE_FOLDS_CASE))
         return NULL;

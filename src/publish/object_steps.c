@@ -1,4 +1,5 @@
 /* Steps that give an object its name, on a store without renames. */
+#include "publish/lookout.h"
 #include "publish/run.h"
 
 static struct error *copy(const struct attempt *attempt, const struct store_item *expect)
@@ -9,6 +10,12 @@ static struct error *copy(const struct attempt *attempt, const struct store_item
     struct store_item stored;
     g_strlcpy(range.stamp.text, step->from->stamp ? step->from->stamp : "",
               sizeof range.stamp.text);
+    if (!path_within(range.key, STORE_META) &&
+        !lookout_relies_on(attempt->run->lookout, STORE_COPIES_FROM_IF)) {
+        TRY(store->ops->stat(store, range.key, &stored));
+        if (!place_matches(step->from, &stored))
+            return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", range.key);
+    }
     TRY(store->ops->copy(store, &range, step->to, expect, &stored));
     bool same_tag = g_str_equal(stored.stamp.text, range.stamp.text);
     if (!same_tag)
@@ -89,31 +96,53 @@ static struct error *check_source(const struct attempt *attempt, const struct er
     return NULL;
 }
 
+static enum store_capability condition_of(const struct step *step)
+{
+    return step->op == STEP_COPY     ? STORE_COPIES_IF
+           : step->op == STEP_UNPACK ? STORE_PUTS_IF
+                                     : STORE_FINISHES_IF;
+}
+
+/* The store has refused a write although a look says that its condition holds. */
+static struct error *try_condition_again(const struct attempt *attempt)
+{
+    store_doubt(attempt->run->store, condition_of(attempt->step));
+    return store_try(attempt->run->store, condition_of(attempt->step));
+}
+
+static struct error *write_object(const struct attempt *attempt, const struct store_item *target)
+{
+    const struct step *step = attempt->step;
+    /* A condition that was never tried can only help, as long as nothing relies on it. */
+    bool useless = store_disproved(attempt->run->store, condition_of(step));
+    return (step->op == STEP_COPY     ? copy
+            : step->op == STEP_UNPACK ? unpack
+                                      : finish)(attempt, useless ? NULL : target);
+}
+
 struct error *step_write_object(const struct attempt *given)
 {
     struct attempt attempt = *given;
     struct step *step = attempt.step;
-    bool conditional =
-        store_has(attempt.run->store, step->op == STEP_COPY ? STORE_COPIES_IF : STORE_PUTS_IF);
     struct store_item target =
         step->replaces ? item_of_place(step->replaces) : (struct store_item){0};
     for (int round = 0;; round++, attempt.retried = true) {
-        /* A condition saves looking first. */
-        if (!conditional || attempt.retried)
+        if (attempt.retried || !lookout_relies_on(attempt.run->lookout, condition_of(step)))
             TRY(meet_target(&attempt, &target));
         if (step->outcome != STEP_PENDING)
             return NULL;
-        AUTO_ERROR *error =
-            (step->op == STEP_COPY     ? copy
-             : step->op == STEP_UNPACK ? unpack
-                                       : finish)(&attempt, conditional ? &target : NULL);
+        AUTO_ERROR *error = write_object(&attempt, &target);
         if (!error)
             return verify(&attempt);
-        if ((error->kind != ERROR_CONFLICT && error->kind != ERROR_ABSENT) || round == 3)
+        bool unsupported = error->errnum == ENOTSUP;
+        if ((error->kind != ERROR_CONFLICT && error->kind != ERROR_ABSENT && !unsupported) ||
+            round == 3)
             return g_steal_pointer(&error);
         bool gone;
         TRY(check_source(&attempt, error, &gone));
         if (gone)
             return judge_by_target(&attempt);
+        if (unsupported ? round == 0 : round == 1)
+            TRY(try_condition_again(&attempt));
     }
 }

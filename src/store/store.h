@@ -30,12 +30,19 @@ enum store_capability {
     STORE_READS_TO_END = 1 << 10,   /* a download that ends before the file costs a connection */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
-    STORE_PUTS_IF = 1 << 5,           /* put and upload_finish honour their condition */
-    STORE_COPIES_IF = 1 << 6,         /* copy honours the condition on its target */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
     STORE_NEEDS_PLAIN_NAMES = 1 << 8, /* refuses \ : * ? " < > | or a dot at a name's end */
-    STORE_PROBED = STORE_RENAMES_OVER | STORE_PUTS_IF | STORE_COPIES_IF | STORE_FOLDS_CASE |
-                   STORE_NEEDS_PLAIN_NAMES,
+    /* How names are spelled. Only this may be remembered for a later mount, which needs it offline,
+     * so the values never change. */
+    STORE_PROBED = STORE_FOLDS_CASE | STORE_NEEDS_PLAIN_NAMES,
+    /* Found by store_try, each by a trial of that very call in this process. */
+    STORE_PUTS_IF = 1 << 5,         /* put honours both conditions; store_probe tries it too */
+    STORE_PUTS_IF_ABSENT = 1 << 11, /* put honours "absent" at least; tried with STORE_PUTS_IF */
+    STORE_COPIES_IF = 1 << 6,       /* copy honours both conditions on its target */
+    STORE_COPIES_FROM_IF = 1 << 12, /* copy honours the stamp of its source */
+    STORE_FINISHES_IF = 1 << 13,    /* upload_finish honours both conditions */
+    STORE_CHECKS_PARTS = 1 << 14,   /* upload_part refuses bytes that do not match their hash */
+    STORE_APPENDS = 1 << 15,        /* append keeps what the file had */
 };
 
 enum store_type { STORE_NOTHING, STORE_FILE, STORE_DIRECTORY, STORE_OTHER };
@@ -152,6 +159,8 @@ struct store_ops {
                                    const struct stamp *tags, unsigned count,
                                    const struct store_item *expect, struct store_item *stored);
     struct error *(*upload_abort)(struct store *, const struct store_upload *);
+    /* For store_try: tries one call on scratch keys, and adds what it honours to *found. */
+    struct error *(*trial)(struct store *, enum store_capability capability, unsigned *found);
 };
 
 enum store_request {
@@ -170,6 +179,7 @@ struct store {
     const struct store_ops *ops;
     char *name; /* the address without any secret */
     atomic_uint capabilities;
+    atomic_uint tried;     /* the capabilities whose trial still counts */
     unsigned connections;  /* how many calls are worth running at once */
     atomic_bool cancelled; /* once set, running and new calls fail within a second */
     struct pace uploads;   /* back ends need not heed it: sources do */
@@ -205,6 +215,31 @@ static inline bool store_has(const struct store *store, enum store_capability ca
 {
     return store->capabilities & capability;
 }
+
+/* Sets or clears one capability by a trial, unless its last trial still counts. A store that is too
+ * full for the trial lacks the capability until the next call. */
+struct error *store_try(struct store *store, enum store_capability capability);
+
+/* After an outage, or a reply that contradicts a trial: it no longer counts. store_has keeps its
+ * answer until store_try has a new one. */
+static inline void store_doubt(struct store *store, unsigned capabilities)
+{
+    store->tried &= ~capabilities;
+}
+
+/* Whether a trial that still counts has shown that the store has the capability, or lacks it. */
+static inline bool store_proved(const struct store *store, enum store_capability capability)
+{
+    return store->tried & store->capabilities & capability;
+}
+
+static inline bool store_disproved(const struct store *store, enum store_capability capability)
+{
+    return store->tried & ~store->capabilities & capability;
+}
+
+/* A new key in the staging directory, which any writer may sweep away. */
+char *store_scratch_key(const char *ending);
 
 /* Whether two descriptions are of one state of a file, as far as their stamps can tell. */
 bool store_same_file(const struct store_item *a, const struct store_item *b);

@@ -153,7 +153,7 @@ static void remove_full_directory(struct store *store, const char *key)
 static struct error *check_exclusion(struct checkup *checkup, const char *stem)
 {
     struct store *store = checkup->store;
-    checkup->exclusive = store_has(store, STORE_PUTS_IF);
+    checkup->exclusive = store_has(store, STORE_PUTS_IF_ABSENT);
     if (!store_has(store, STORE_DIRECTORIES))
         return NULL;
     g_autofree char *first = g_strconcat(stem, "-a", NULL), *second = g_strconcat(stem, "-b", NULL);
@@ -169,9 +169,12 @@ static struct error *check_exclusion(struct checkup *checkup, const char *stem)
 static struct error *try_writing(struct checkup *checkup)
 {
     struct store *store = checkup->store;
-    g_autofree char *name = random_name();
-    g_autofree char *key = g_strconcat(STORE_STAGE "/probe-", name, NULL);
+    g_autofree char *key = store_scratch_key("");
     TRY(under(checkup, "rights", store_probe(store)));
+    static const enum store_capability later[] = {STORE_COPIES_IF, STORE_FINISHES_IF,
+                                                  STORE_APPENDS};
+    for (size_t i = 0; i < G_N_ELEMENTS(later); i++)
+        TRY(under(checkup, "rights", store_try(store, later[i])));
     TRY(under(checkup, "rights", check_exclusion(checkup, key)));
     checkup_say(checkup, GRADE_OK, "rights", "list, read, write, %s and delete",
                 store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");

@@ -6,10 +6,15 @@ static const struct {
     enum store_capability capability;
     const char *words;
 } abilities[] = {
-    {STORE_DIRECTORIES, "renames"},          {STORE_RENAMES_OVER, "renames over a file"},
-    {STORE_OBJECTS, "copies on the server"}, {STORE_CHECKS_HASH, "checks SHA-256"},
-    {STORE_PUTS_IF, "conditional writes"},   {STORE_COPIES_IF, "conditional copies"},
+    {STORE_DIRECTORIES, "renames"},
+    {STORE_RENAMES_OVER, "renames over a file"},
+    {STORE_OBJECTS, "copies on the server"},
+    {STORE_CHECKS_HASH, "checks SHA-256"},
+    {STORE_PUTS_IF, "conditional writes"},
+    {STORE_COPIES_IF, "conditional copies"},
     {STORE_SETS_TIME, "sets times"},
+    {STORE_APPENDS, "appends"},
+    {STORE_FINISHES_IF, "conditional uploads in parts"},
 };
 
 void checkup_capabilities(const struct checkup *checkup)
@@ -65,7 +70,7 @@ static const char *order_limit(const struct store *store)
 
 static const char *outside_limit(const struct store *store)
 {
-    if (!store_has(store, STORE_PUTS_IF))
+    if (!store_has(store, STORE_PUTS_IF) || !store_has(store, STORE_FINISHES_IF))
         return "an outside write in the seconds before ours to the same name can be lost";
     return store_has(store, STORE_COPIES_IF)
                ? "an outside write in the seconds before we delete that name can be lost"

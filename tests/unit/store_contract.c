@@ -504,6 +504,7 @@ CHECK(copies_keep_content_and_time)
     struct store_range from = {.key = "original", .stamp = stored.stamp, .size = 6};
     OK(ops->copy(store, &from, "copy", NULL, &copy));
     expect_state("copy", &copy);
+    OK(store_try(store, STORE_COPIES_IF));
     if (store_has(store, STORE_COPIES_IF))
         EXPECT(conflict, ops->copy(store, &from, "copy", &absent, &copy));
     OK(get("copy", 0, -1, "copied", 6, &copy));
@@ -546,7 +547,8 @@ CHECK(parts_are_hidden_until_they_are_finished)
     OK(ops->upload_part(store, &upload, 2, &rest, NULL, &tags[1]));
     OK(ops->upload_part(store, &upload, 1, NULL, &start, &tags[0]));
     EXPECT(absent, stat_only("joined"));
-    if (store_has(store, STORE_PUTS_IF)) {
+    OK(store_try(store, STORE_FINISHES_IF));
+    if (store_has(store, STORE_FINISHES_IF)) {
         OK(put("joined", "in the way"));
         EXPECT(conflict, ops->upload_finish(store, &upload, tags, 2, &absent, &stored));
     }

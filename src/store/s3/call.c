@@ -209,12 +209,24 @@ static struct error *judge(const struct s3_call *call)
                      reply->status, call->result);
 }
 
+/* What answers after an outage may be another server. */
+static struct error *watch_for_outage(struct s3_store *s3, const struct s3_call *call,
+                                      struct error *error)
+{
+    if (error_is(error, ERROR_RETRYABLE) &&
+        !g_str_equal(xml_text(call->document, "Code"), "SlowDown")) {
+        store_doubt(&s3->store, ~0U);
+        s3->was_tried = false;
+    }
+    return error;
+}
+
 struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
 {
     struct error *error = call->key ? s3_check_key(&s3->address, call->key) : NULL;
     if (!error) {
-        TRY(send_until_accepted(s3, call));
-        error = name_keys(s3, call, judge(call));
+        TRY(watch_for_outage(s3, call, send_until_accepted(s3, call)));
+        error = name_keys(s3, call, watch_for_outage(s3, call, judge(call)));
     }
     /* What stands in the way of a repeated write may be the first one. */
     if (call->reply.repeated && call->body &&

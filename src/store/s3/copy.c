@@ -17,18 +17,34 @@ static struct error *has_stamp(struct s3_store *s3, const struct store_range *fr
     return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", from->key);
 }
 
-struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
-                              const struct store_range *from)
+static bool reply_has_stamp(const struct s3_call *call, const struct stamp *stamp)
+{
+    struct stamp told;
+    AUTO_ERROR *error = s3_parse_stamp(xml_text(call->document, "ETag"), &told);
+    return !error && g_str_equal(told.text, stamp->text);
+}
+
+void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call,
+                         const struct store_range *from)
 {
     const struct s3_address *address = &s3->address;
-    TRY(error_wrap(s3_check_key(address, from->key), "copy %s", from->key));
     g_autofree char *path = g_strconcat(address->bucket, "/", address->prefix, from->key, NULL);
     g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
     s3_call_header(call, "x-amz-copy-source: /%s", escaped);
     if (*from->stamp.text)
         s3_call_header(call, "x-amz-copy-source-if-match: \"%s\"", from->stamp.text);
     call->server_work = from->size;
+}
+
+struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
+                              const struct store_range *from)
+{
+    TRY(error_wrap(s3_check_key(&s3->address, from->key), "copy %s", from->key));
+    s3_call_copy_source(s3, call, from);
     struct error *error = s3_perform(s3, call);
+    /* The server may have ignored the condition. Either of two ETags shows what it has copied. */
+    if (!error && *from->stamp.text && !reply_has_stamp(call, &from->stamp))
+        return has_stamp(s3, from);
     if (!error_is(error, ERROR_CONFLICT) || !strchr(from->stamp.text, '-'))
         return error;
     /* SeaweedFS never matches the ETag of a source that was uploaded in parts. A look before and

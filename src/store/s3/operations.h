@@ -14,6 +14,8 @@ struct error *s3_stat(struct store *store, const char *key, struct store_item *i
 struct error *s3_get(struct store *store, const char *key, int64_t offset, int64_t size,
                      const struct store_sink *sink, struct store_item *seen);
 struct error *s3_list(struct store *store, const char *key, GPtrArray *entries);
+struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
+                     const struct store_item *expect, struct store_item *stored);
 struct error *s3_copy(struct store *store, const struct store_range *from, const char *to,
                       const struct store_item *expect, struct store_item *stored);
 struct error *s3_remove(struct store *store, const char *key);
@@ -27,6 +29,7 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
                                const struct stamp *tags, unsigned count,
                                const struct store_item *expect, struct store_item *stored);
 struct error *s3_upload_abort(struct store *store, const struct store_upload *upload);
+struct error *s3_trial(struct store *store, enum store_capability capability, unsigned *found);
 
 /* For a call that makes an object under its key: adds the storage class and the encryption, and
  * refuses what this server would get wrong. */
@@ -35,6 +38,8 @@ struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call);
 /* Whether any key starts with the key and a slash. */
 struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found);
 
+void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call,
+                         const struct store_range *from);
 /* Performs a call that copies `from`, whose headers it adds. */
 struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
                               const struct store_range *from);

@@ -24,8 +24,8 @@ static struct error *s3_connect(struct store *store)
     return error_wrap(error, "%s at %s", store->name, s3->address.authority ?: "AWS");
 }
 
-static struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
-                            const struct store_item *expect, struct store_item *stored)
+struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
+                     const struct store_item *expect, struct store_item *stored)
 {
     AUTO_CALL call = {.kind = STORE_PUT, .method = "PUT", .key = key, .body = source};
     TRY(s3_prepare_object(s3_of(store), &call));
@@ -67,6 +67,7 @@ static const struct store_ops s3_ops = {
     .upload_part = s3_upload_part,
     .upload_finish = s3_upload_finish,
     .upload_abort = s3_upload_abort,
+    .trial = s3_trial,
 };
 
 static struct error *read_settings(const struct store_config *config, struct s3_store *s3)

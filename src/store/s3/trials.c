@@ -8,12 +8,6 @@
 
 #define WRONG_MD5 "AAAAAAAAAAAAAAAAAAAAAA=="
 
-static char *scratch_key(const char *ending)
-{
-    g_autofree char *name = random_name();
-    return g_strconcat(STORE_STAGE "/probe-", name, ending, NULL);
-}
-
 /* Sends five bytes under these hashes. */
 static struct error *put_scratch(struct s3_store *s3, const char *key,
                                  const struct s3_payload *payload)
@@ -28,17 +22,18 @@ static struct error *put_scratch(struct s3_store *s3, const char *key,
     return s3_perform(s3, &call);
 }
 
-/* Only a missing answer is an error. */
+/* Only a missing answer or a full store is an error. */
 static struct error *offer_damage(struct s3_store *s3, const struct s3_payload *payload,
                                   bool *accepted, bool *noticed)
 {
-    g_autofree char *key = scratch_key("");
+    g_autofree char *key = store_scratch_key("");
     AUTO_ERROR *error = put_scratch(s3, key, payload);
     *accepted = !error;
     *noticed = error_is(error, ERROR_DAMAGED);
     if (!error)
         error_free(s3_remove(&s3->store, key));
-    return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
+    bool unanswered = error_is(error, ERROR_RETRYABLE) || (error && error->errnum == ENOSPC);
+    return unanswered ? g_steal_pointer(&error) : NULL;
 }
 
 /* Uploads carry an MD5 too, until the server has shown that it checks the SHA-256. */
@@ -63,7 +58,7 @@ static struct error *try_hashes(struct s3_store *s3)
 /* An upload that is never finished costs nothing, in any class. */
 static struct error *try_storage_class(struct s3_store *s3)
 {
-    g_autofree char *key = scratch_key(""), *id = NULL;
+    g_autofree char *key = store_scratch_key(""), *id = NULL;
     struct s3_placement encryption = s3->placement;
     encryption.storage_class = NULL;
     AUTO_CALL call = {.key = key};
@@ -101,7 +96,7 @@ static void beware_of_seaweedfs(struct s3_store *s3)
 /* SeaweedFS takes a backslash for a slash, and would put the file under another name. */
 static struct error *try_backslash(struct s3_store *s3)
 {
-    g_autofree char *key = scratch_key("\\x");
+    g_autofree char *key = store_scratch_key("\\x");
     g_autofree char *twin = g_strdelimit(g_strdup(key), "\\", '/');
     struct store_item found;
     TRY(put_scratch(s3, key, NULL));
