@@ -57,12 +57,12 @@ libstagefs_a_SOURCES = \
 	src/publish/checkpoint_files.c src/publish/checkpoint_files.h src/publish/checkpoints.c \
 	src/publish/claim.c src/publish/commit.c src/publish/cut.c src/publish/delete_steps.c \
 	src/publish/execute.c src/publish/follower.c src/publish/internal.h src/publish/ledger.c \
-	src/publish/ledger.h src/publish/lookout.c src/publish/match.c src/publish/match.h \
-	src/publish/multipart.c src/publish/object_steps.c src/publish/obstacles.c \
-	src/publish/obstacles.h src/publish/plan.c src/publish/plan.h src/publish/publisher.c \
-	src/publish/publisher.h src/publish/rename_steps.c src/publish/repair.c src/publish/run.h \
-	src/publish/source.c src/publish/stage.c src/publish/target.c src/publish/tidy.c \
-	src/publish/verify.c src/publish/writer.c \
+	src/publish/ledger.h src/publish/lookout.c src/publish/lookout.h src/publish/match.c \
+	src/publish/match.h src/publish/multipart.c src/publish/object_steps.c \
+	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
+	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
+	src/publish/repair.c src/publish/run.h src/publish/source.c src/publish/stage.c \
+	src/publish/target.c src/publish/tidy.c src/publish/verify.c src/publish/writer.c \
 	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
@@ -75,14 +75,15 @@ libstagefs_a_SOURCES = \
 	src/store/ftp/reply.h src/store/ftp/server.c src/store/ftp/session.c \
 	src/store/ftp/session.h src/store/ftp/sockets.c \
 	src/store/s3/address.c src/store/s3/address.h src/store/s3/call.c src/store/s3/call.h \
-	src/store/s3/copy.c src/store/s3/credentials.c src/store/s3/credentials.h \
-	src/store/s3/ghosts.c src/store/s3/keyring.c src/store/s3/keyring.h src/store/s3/list.c \
-	src/store/s3/list.h src/store/s3/multipart.c src/store/s3/operations.h \
-	src/store/s3/payload.c src/store/s3/payload.h src/store/s3/placement.c \
-	src/store/s3/placement.h src/store/s3/profile.c src/store/s3/profile.h src/store/s3/read.c \
-	src/store/s3/remove.c src/store/s3/reply.c src/store/s3/reply.h src/store/s3/role.c \
-	src/store/s3/role.h src/store/s3/s3.c src/store/s3/sign.c src/store/s3/sign.h \
-	src/store/s3/trials.c src/store/s3/xml.c src/store/s3/xml.h \
+	src/store/s3/conditions.c src/store/s3/copy.c src/store/s3/credentials.c \
+	src/store/s3/credentials.h src/store/s3/ghosts.c src/store/s3/keyring.c \
+	src/store/s3/keyring.h src/store/s3/list.c src/store/s3/list.h src/store/s3/multipart.c \
+	src/store/s3/operations.h src/store/s3/payload.c src/store/s3/payload.h \
+	src/store/s3/placement.c src/store/s3/placement.h src/store/s3/profile.c \
+	src/store/s3/profile.h src/store/s3/read.c src/store/s3/remove.c src/store/s3/reply.c \
+	src/store/s3/reply.h src/store/s3/role.c src/store/s3/role.h src/store/s3/s3.c \
+	src/store/s3/sign.c src/store/s3/sign.h src/store/s3/trials.c src/store/s3/xml.c \
+	src/store/s3/xml.h \
 	src/store/sftp/address.c src/store/sftp/address.h src/store/sftp/call.c \
 	src/store/sftp/call.h src/store/sftp/connection.c src/store/sftp/connection.h \
 	src/store/sftp/flush.c src/store/sftp/operations.h src/store/sftp/packet.c \
