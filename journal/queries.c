@@ -16,10 +16,16 @@ struct search {
     GHashTable *inodes; /* that the path has meant, each with its latest name; NULL for all */
 };
 
+static bool is_in_period(const struct event_filter *filter, const struct event *event)
+{
+    return (event->time >= filter->since ||
+            (event->seq > filter->since_after && event->seq <= filter->since_last)) &&
+           (!filter->until || event->time <= filter->until || event->seq <= filter->until_last);
+}
+
 static bool passes(const struct event_filter *filter, const struct event *event)
 {
-    return event->seq > filter->after && event->time >= filter->since &&
-           (!filter->until || event->time <= filter->until) &&
+    return event->seq > filter->after && is_in_period(filter, event) &&
            (filter->uid < 0 || (event->has_actor && event->actor.uid == filter->uid)) &&
            (!filter->command || g_str_equal(filter->command, event->actor.command)) &&
            (!filter->op || g_ascii_strcasecmp(filter->op, event->op) == 0) &&
@@ -113,14 +119,6 @@ int64_t commit_of_event(struct journal *journal, int64_t seq)
     return DB_NUMBER(journal,
                      "SELECT number FROM records WHERE last_event >= ? ORDER BY last_event, number",
                      INT(seq));
-}
-
-int64_t commit_at_time(struct journal *journal, int64_t time)
-{
-    return DB_NUMBER(journal,
-                     "SELECT max(number) FROM records r LEFT JOIN history h ON seq = last_event "
-                     "WHERE state = 3 AND coalesce(h.time, r.time) <= ?",
-                     INT(time));
 }
 
 void steps_visit(struct journal *journal, int64_t commit,

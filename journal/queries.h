@@ -8,6 +8,9 @@
 struct event_filter {
     int64_t after;        /* a seq */
     int64_t since, until; /* times, inclusive */
+    /* A wrong clock may have stamped events, so those in (since_after, since_last] pass `since`
+     * whatever their time, and those up to until_last pass `until`. */
+    int64_t since_after, since_last, until_last;
     int64_t uid;
     const char *command, *op, *sha256;
     const char *path; /* from "/": whatever has had this name or one below it, under any name */
@@ -21,8 +24,6 @@ void events_span(struct journal *journal, int64_t *first, int64_t *last);
 
 /* The commit that holds an event, or 0. */
 int64_t commit_of_event(struct journal *journal, int64_t seq);
-/* The last commit that is done and holds no later event, or 0. */
-int64_t commit_at_time(struct journal *journal, int64_t time);
 
 /* Each string may be NULL. */
 struct step_row {

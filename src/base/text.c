@@ -1,6 +1,6 @@
 #include "base/text.h"
 
-#include <glib.h>
+#include <errno.h>
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -26,22 +26,33 @@ struct unit {
     int64_t factor;
 };
 
-static bool parse_quantity(const char *text, const struct unit *units, int64_t *result)
+#define DIGITS "0123456789"
+#define HOUR (3600 * SECOND)
+#define DAY (24 * HOUR)
+#define YEAR (365 * DAY + 6 * HOUR)
+
+/* Decimal only: strtod would also take "0x1d" and "1e3". */
+static int number_length(const char *text)
 {
-    if (!g_ascii_isdigit(*text))
-        return false;
-    char *rest;
-    double number = g_ascii_strtod(text, &rest);
-    g_autofree char *suffix = g_strstrip(g_ascii_strdown(rest, -1));
-    g_autofree char *wanted = g_strconcat("|", suffix, "|", NULL);
-    for (; units->spellings; units++) {
-        double value = number * (double)units->factor;
-        if (strstr(units->spellings, wanted) && value < 4e18) {
-            *result = (int64_t)value;
-            return true;
-        }
-    }
-    return false;
+    size_t whole = strspn(text, DIGITS);
+    return (int)(whole && text[whole] == '.' ? whole + 1 + strspn(text + whole + 1, DIGITS)
+                                             : whole);
+}
+
+static char *unit_of(const char *text)
+{
+    return g_strstrip(g_strdup(text + number_length(text)));
+}
+
+static bool parse_quantity(const char *text, const struct unit *units, double *result)
+{
+    g_autofree char *number = g_strndup(text, number_length(text)), *unit = unit_of(text),
+                    *lower = g_ascii_strdown(unit, -1),
+                    *wanted = g_strconcat("|", lower, "|", NULL);
+    while (units->spellings && !strstr(units->spellings, wanted))
+        units++;
+    *result = g_ascii_strtod(number, NULL) * (double)units->factor;
+    return *number && units->spellings && !strchr(unit, '|');
 }
 
 bool text_parse_size(const char *text, int64_t *bytes)
@@ -49,51 +60,101 @@ bool text_parse_size(const char *text, int64_t *bytes)
     static const struct unit units[] = {
         {"||b|", 1},         {"|k|kb|kib|", KIB},        {"|m|mb|mib|", MIB},
         {"|g|gb|gib|", GIB}, {"|t|tb|tib|", 1024 * GIB}, {NULL, 0}};
-    return parse_quantity(text, units, bytes);
+    double value;
+    if (!parse_quantity(text, units, &value) || value >= 4e18)
+        return false;
+    *bytes = (int64_t)value;
+    return true;
 }
 
-bool text_parse_duration(const char *text, int64_t *nanoseconds)
+static struct error *ambiguous(const char *text, const char *one, const char *other)
+{
+    int length = MIN(number_length(text), 32);
+    return error_new(ERROR_USAGE, EINVAL, "its unit is ambiguous: write %.*s%s or %.*s%s", length,
+                     text, one, length, text, other);
+}
+
+struct error *text_parse_duration(const char *text, int64_t *nanoseconds)
 {
     static const struct unit units[] = {{"|ms|", MILLISECOND},
-                                        {"||s|sec|second|seconds|", SECOND},
-                                        {"|m|min|minute|minutes|", 60 * SECOND},
-                                        {"|h|hour|hours|", 3600 * SECOND},
-                                        {"|d|day|days|", 86400 * SECOND},
-                                        {"|w|week|weeks|", 604800 * SECOND},
+                                        {"||s|sec|secs|second|seconds|", SECOND},
+                                        {"|m|min|mins|minute|minutes|", 60 * SECOND},
+                                        {"|h|hr|hrs|hour|hours|", HOUR},
+                                        {"|d|day|days|", DAY},
+                                        {"|w|wk|wks|week|weeks|", 7 * DAY},
+                                        {"|mo|mon|month|months|", YEAR / 12},
+                                        {"|y|yr|yrs|year|years|", YEAR},
                                         {NULL, 0}};
-    return parse_quantity(text, units, nanoseconds);
+    double value;
+    g_autofree char *unit = unit_of(text);
+    if (!parse_quantity(text, units, &value))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "expected seconds, or a number with one of the units ms, s, m, h, d, w, "
+                         "mo and y, such as 5m");
+    if (g_str_equal(unit, "M"))
+        return ambiguous(text, "m for minutes", "mo for months");
+    if (value > 100 * YEAR)
+        return error_new(ERROR_USAGE, EINVAL, "the longest duration is 100y");
+    *nanoseconds = (int64_t)value;
+    return NULL;
 }
 
-bool text_parse_time(const char *text, int64_t *time, int64_t *span)
+struct error *text_parse_age(const char *text, int64_t *nanoseconds)
 {
-    g_autofree char *words = g_strstrip(g_ascii_strup(text, -1));
-    int64_t ago = 0, length = 0;
-    bool relative = g_str_has_suffix(words, "AGO");
-    if (relative)
-        words[strlen(words) - strlen("AGO")] = '\0';
-    *time = clock_wall();
-    if (relative || g_str_equal(words, "NOW")) {
-        bool valid = !relative || text_parse_duration(words, &ago);
-        *time -= ago;
-        return valid;
-    }
-    g_autoptr(GString) full = g_string_new(words);
+    g_autofree char *unit = unit_of(text);
+    TRY(text_parse_duration(text, nanoseconds));
+    return !*unit && *nanoseconds > 0 && *nanoseconds < HOUR
+               ? ambiguous(text, "s for seconds", "d for days")
+               : NULL;
+}
+
+/* The hour before summer time ends is followed by another of the same name. */
+static bool occurs_twice(const char *text, GTimeZone *zone, GDateTime *parsed)
+{
+    g_autoptr(GDateTime) zoned = g_date_time_new_from_iso8601(text, NULL);
+    int64_t local = g_date_time_to_unix(parsed) + g_date_time_get_utc_offset(parsed) / 1000000;
+    return !zoned && g_time_zone_find_interval(zone, G_TIME_TYPE_STANDARD, local) !=
+                         g_time_zone_find_interval(zone, G_TIME_TYPE_DAYLIGHT, local);
+}
+
+static struct error *parse_iso8601(const char *text, int64_t *time, int64_t *span)
+{
+    g_autoptr(GString) full = g_string_ascii_up(g_string_new(text));
     size_t date = strlen("2026-03-01"), minute = strlen("2026-03-01T12:00");
     if (full->len == date) {
         g_string_append(full, "T00:00:00");
-        length = 86400 * SECOND;
+        *span = DAY;
     } else if (full->len >= minute && full->str[minute] != ':' && full->str[minute - 3] == ':') {
         g_string_insert(full, (gssize)minute, ":00");
-        length = 60 * SECOND;
+        *span = 60 * SECOND;
     }
     g_autoptr(GTimeZone) zone = g_time_zone_new_local();
     g_autoptr(GDateTime) parsed = g_date_time_new_from_iso8601(full->str, zone);
-    if (parsed)
-        *time = clock_from_timespec((struct timespec){g_date_time_to_unix(parsed),
-                                                      g_date_time_get_microsecond(parsed) * 1000L});
-    if (span)
-        *span = length;
-    return parsed != NULL;
+    if (!parsed)
+        return error_new(ERROR_USAGE, EINVAL,
+                         "expected a time such as 2026-03-01, 2026-03-01T12:00 or \"2h ago\"");
+    if (*span != DAY && occurs_twice(full->str, zone, parsed))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "the local clock showed that time twice, as summer time ended: add the "
+                         "zone, such as +01:00");
+    *time = clock_from_timespec(
+        (struct timespec){g_date_time_to_unix(parsed), g_date_time_get_microsecond(parsed) * 1000L});
+    return NULL;
+}
+
+struct error *text_parse_time(const char *text, int64_t *time, int64_t *span)
+{
+    g_autofree char *words = g_strstrip(g_strdup(text)), *lower = g_ascii_strdown(words, -1);
+    int64_t ago = 0;
+    *span = 0;
+    if (g_str_has_suffix(lower, "ago")) {
+        words[strlen(words) - strlen("ago")] = '\0';
+        TRY(text_parse_age(words, &ago));
+    } else if (!g_str_equal(lower, "now")) {
+        return parse_iso8601(words, time, span);
+    }
+    *time = clock_wall() - ago;
+    return NULL;
 }
 
 char *text_size(int64_t bytes)

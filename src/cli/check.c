@@ -42,10 +42,9 @@ static void *watch_the_time(void *timeout)
 static int64_t read_limit(const char *option, const char *text, int64_t usual)
 {
     int64_t time = usual;
-    if (text && !text_parse_duration(text, &time))
-        check_give_up(error_new(ERROR_USAGE, EINVAL,
-                                "%s %s is not valid: expected seconds, or a time such as 5m",
-                                option, text));
+    struct error *error = text ? text_parse_duration(text, &time) : NULL;
+    if (error)
+        check_give_up(error_wrap(error, "%s %.64s is not valid", option, text));
     return time;
 }
 

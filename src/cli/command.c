@@ -34,10 +34,7 @@ struct error *request_set_timeout(json_t *request, const char *timeout)
     int64_t time;
     if (!timeout)
         return NULL;
-    if (!text_parse_duration(timeout, &time))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "--timeout %s is not valid: expected seconds, or a time such as 5m",
-                         timeout);
+    TRY(error_wrap(text_parse_duration(timeout, &time), "--timeout %.64s is not valid", timeout));
     json_object_set_new(request, "timeout", json_integer(time));
     return NULL;
 }

@@ -22,9 +22,8 @@ struct error *run_gc(const struct command *command, char **words)
     TRY(command_parse(command, words, options,
                       "Without options, a mount does this by itself every six hours.\n", 1, 1,
                       &rest));
-    if (history && !text_parse_duration(history, &age))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "--history %.64s is not valid: expected a time such as 90d", history);
+    if (history)
+        TRY(error_wrap(text_parse_age(history, &age), "--history %.64s is not valid", history));
     TRY(job_start(&job, rest[0]));
     json_t *request = json_pack("{ss sb sb sb}", "op", "gc", "dry_run", dry_run, "any_writer",
                                 any_writer, "checkpoint", checkpoint);

@@ -1,20 +1,40 @@
 #include <pwd.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/archive.h"
 #include "journal/queries.h"
+#include "journal/timeline.h"
 
 /* A date alone stands for its whole day. */
 static struct error *parse_bound(const char *text, bool end, int64_t *time)
 {
     int64_t span = 0;
-    if (text && !text_parse_time(text, time, &span))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "\"%.64s\" is no time such as 2026-03-01, 2026-03-01T12:00 or \"2h ago\"",
-                         text);
+    if (text)
+        TRY(error_wrap(text_parse_time(text, time, &span), "\"%.64s\" is not valid", text));
     *time += end && span ? span - 1 : 0;
     return NULL;
+}
+
+/* An investigation must not miss an event because a wrong clock has stamped it. */
+static struct error *allow_for_wrong_clocks(struct journal *journal, struct event_filter *filter)
+{
+    struct position since = {0}, until = {0};
+    journal_enter(journal);
+    if (filter->since) {
+        since = timeline_position(journal, filter->since - 1);
+        filter->since_after = since.surely;
+        filter->since_last = event_last(journal);
+    }
+    if (filter->until) {
+        until = timeline_position(journal, filter->until);
+        filter->until_last = until.perhaps;
+    }
+    if (since.surely != since.perhaps || until.surely != until.perhaps)
+        log_say(LOG_WARNING, "a writer's clock was wrong around that time, so all events that may "
+                             "belong to the period are listed");
+    return journal_leave(journal, NULL);
 }
 
 static struct error *parse_user(const char *text, int64_t *uid)
@@ -95,6 +115,7 @@ struct error *run_log(const struct command *command, char **words)
     g_autofree char *rooted = g_build_filename("/", path ? path : archive.inside, NULL),
                     *wanted = g_canonicalize_filename(rooted, "/");
     filter.path = wanted;
+    TRY(allow_for_wrong_clocks(archive.journal, &filter));
     return print_log(archive.journal, &filter,
                      json  ? EVENTS_JSON
                      : csv ? EVENTS_CSV

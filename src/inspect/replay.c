@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "journal/queries.h"
 #include "journal/snapshots.h"
+#include "journal/timeline.h"
 #include "publish/checkpoint_files.h"
 #include "publish/ledger.h"
 
@@ -188,28 +189,42 @@ void replay_remove(const char *directory)
         rmdir(directory);
 }
 
-struct error *moment_resolve(struct journal *journal, const char *text, int64_t *commit)
+static struct error *resolve_time(struct journal *journal, const char *text, int64_t *commit)
+{
+    int64_t time, span;
+    TRY(error_wrap(text_parse_time(text, &time, &span),
+                   "\"%.64s\" is no snapshot, commit number or time", text));
+    struct position position = timeline_position(journal, time);
+    int64_t latest = commit_up_to(journal, position.perhaps);
+    *commit = commit_up_to(journal, position.surely);
+    if (*commit == latest)
+        return NULL;
+    return error_new(ERROR_PERMANENT, EINVAL,
+                     "a writer's clock was wrong around \"%.64s\", so that may mean any commit from "
+                     "%" PRId64 " to %" PRId64 ": choose one with stagefs show, and give its number",
+                     text, MAX(*commit, 1), latest);
+}
+
+static struct error *resolve(struct journal *journal, const char *text, int64_t *commit)
 {
     struct record_head head;
-    int64_t time;
-    journal_enter(journal);
     int64_t event = snapshot_event(journal, text);
-    bool valid = event || g_ascii_string_to_signed(text, 10, 1, INT64_MAX, commit, NULL);
     if (event)
         *commit = commit_of_event(journal, event);
-    else if (!valid && (valid = text_parse_time(text, &time, NULL)))
-        *commit = commit_at_time(journal, time);
-    bool done =
-        valid && *commit && record_head_get(journal, *commit, &head) && head.state == RECORD_DONE;
-    TRY(journal_leave(journal, NULL));
-    if (!valid)
-        return error_new(ERROR_USAGE, EINVAL,
-                         "\"%.64s\" is no snapshot, commit number or time such as 2026-03-01T12:00 "
-                         "or \"2h ago\"",
-                         text);
-    return done ? NULL
-                : error_new(ERROR_PERMANENT, ENOENT, "there is no finished commit for \"%.64s\"",
-                            text);
+    else if (g_ascii_strcasecmp(text, "now") == 0)
+        *commit = commit_up_to(journal, INT64_MAX);
+    else if (!g_ascii_string_to_signed(text, 10, 1, INT64_MAX, commit, NULL))
+        TRY(resolve_time(journal, text, commit));
+    return *commit && record_head_get(journal, *commit, &head) && head.state == RECORD_DONE
+               ? NULL
+               : error_new(ERROR_PERMANENT, ENOENT, "there is no finished commit for \"%.64s\"",
+                           text);
+}
+
+struct error *moment_resolve(struct journal *journal, const char *text, int64_t *commit)
+{
+    journal_enter(journal);
+    return journal_leave(journal, resolve(journal, text, commit));
 }
 
 struct error *moment_resolve_on_store(struct store *store, const char *text, int64_t *commit)

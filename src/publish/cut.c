@@ -1,5 +1,6 @@
 /* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. */
 #include "journal/snapshots.h"
+#include "journal/timeline.h"
 #include "publish/internal.h"
 
 struct cutter {
@@ -137,17 +138,30 @@ static void evacuate_clones(struct cutter *cutter)
     }
 }
 
+/* What a slow clock has put in the attic is due too early, by an amount that nobody knows. So
+ * nothing expires until `keep` has passed since the clock was last slow. */
+static int64_t expired_up_to(struct publisher *publisher)
+{
+    int64_t now = clock_wall(), keep = publisher->options.keep;
+    return keep && now - keep < timeline_slow_until(publisher->journal) ? 0 : now / SECOND;
+}
+
 GPtrArray *spent_places(struct publisher *publisher)
 {
     GPtrArray *spent = places_new();
     g_autoptr(GArray) versions = versions_unneeded(publisher->journal);
+    int64_t expired = -1; /* not asked yet */
     for (unsigned i = 0; i < versions->len; i++) {
         int64_t version = g_array_index(versions, int64_t, i);
         g_autoptr(GPtrArray) places = places_of_version(publisher->journal, version);
-        FOR_EACH(struct place, place, places)
-            if (!place->ino && attic_until(place) <= clock_wall() / SECOND &&
+        FOR_EACH(struct place, place, places) {
+            int64_t until = attic_until(place);
+            if (until && expired < 0)
+                expired = expired_up_to(publisher);
+            if (!place->ino && until <= MAX(expired, 0) &&
                 !content_is_needed(publisher->content, version, 0))
                 g_ptr_array_add(spent, place_copy(place));
+        }
     }
     return spent;
 }

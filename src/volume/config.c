@@ -10,7 +10,7 @@
 #include "content/content.h"
 #include "volume/nearest.h"
 
-enum option_type { FLAG, CHOICE, TEXT, PATH, SIZE, RATE, DURATION, COUNT, PORT, LEVEL };
+enum option_type { FLAG, CHOICE, TEXT, PATH, SIZE, RATE, DURATION, AGE, COUNT, PORT, LEVEL };
 
 static const struct option {
     const char *name;
@@ -30,7 +30,7 @@ static const struct option {
     {"links", CHOICE, AT(record_links), "copy|record", "publish each name of a hard link, or one"},
     {"cache_size", SIZE, AT(cache_size), "SIZE",
      "limit of local content (a tenth of the disk, at most 10G)"},
-    {"keep", DURATION, AT(keep), "DURATION",
+    {"keep", AGE, AT(keep), "DURATION",
      "how long replaced and deleted content stays in the attic (0)"},
     {"refresh", DURATION, AT(refresh), "SECONDS", "how soon outside changes appear (60)"},
     {"timeout", DURATION, AT(timeout), "SECONDS", "how long a read waits for a silent store (30)"},
@@ -155,8 +155,6 @@ static const char *store_value(const struct option *option, const char *value, v
     case PORT:
         return g_ascii_string_to_signed(value, 10, 0, 65535, field, NULL) ? NULL
                                                                           : "a port up to 65535";
-    case DURATION:
-        return text_parse_duration(value, field) ? NULL : "seconds, or a time such as 5m or 2h";
     case COUNT:
         return g_ascii_string_to_signed(value, 10, 1, 256, field, NULL) ? NULL
                                                                         : "a number from 1 to 256";
@@ -250,7 +248,11 @@ struct error *config_set(struct config *config, const char *spelling, const char
     const struct option *option = find_option(name);
     if (!option)
         return unknown_option(name);
-    const char *expected = store_value(option, value, G_STRUCT_MEMBER_P(config, option->offset));
+    void *field = G_STRUCT_MEMBER_P(config, option->offset);
+    if (option->type == DURATION || option->type == AGE)
+        return error_wrap((option->type == AGE ? text_parse_age : text_parse_duration)(value, field),
+                          "%s=%.64s is not valid", name, value);
+    const char *expected = store_value(option, value, field);
     return expected ? not_valid(name, value, expected) : NULL;
 }
 
