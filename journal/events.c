@@ -47,6 +47,11 @@ void event_notice(struct journal *journal, const char *op, const char *path, con
     dirty_mark(journal, ROOT_INO); /* so that a commit follows and takes it in */
 }
 
+void event_set_inode(struct journal *journal, int64_t seq, int64_t ino)
+{
+    DB_RUN(journal, "UPDATE history SET ino = ? WHERE seq = ?", INT(ino), INT(seq));
+}
+
 void events_complete(struct journal *journal, int64_t after, int64_t last)
 {
     DB_RUN(journal,

@@ -33,6 +33,8 @@ int64_t event_last(struct journal *journal);
  * path is as in base/path.h. */
 void event_notice(struct journal *journal, const char *op, const char *path, const char *format,
                   ...) G_GNUC_PRINTF(4, 5);
+/* Says which file a notice is about. */
+void event_set_inode(struct journal *journal, int64_t seq, int64_t ino);
 
 typedef void event_visitor(void *context, const struct event *event);
 

@@ -39,18 +39,28 @@ static char *moved_name(const char *name, const char *from, const char *to)
                : NULL;
 }
 
+static bool is_rename(const struct event *event)
+{
+    return g_str_equal(event->op, "rename") || g_str_equal(event->op, "exchange");
+}
+
+char *event_moves_name(const struct event *event, const char *name)
+{
+    char *next = is_rename(event) ? moved_name(name, event->path, event->to) : NULL;
+    return next || !g_str_equal(event->op, "exchange") ? next
+                                                       : moved_name(name, event->to, event->path);
+}
+
 /* Whether a rename carries one of the followed inodes along. */
 static bool follow_rename(const struct search *search, const struct event *event)
 {
-    bool exchange = g_str_equal(event->op, "exchange"), carried = false;
-    if (g_hash_table_size(search->inodes) > MOST_FOLLOWED ||
-        (!exchange && !g_str_equal(event->op, "rename")))
+    bool carried = false;
+    if (g_hash_table_size(search->inodes) > MOST_FOLLOWED || !is_rename(event))
         return false;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, search->inodes);
     for (void *name; g_hash_table_iter_next(&iterator, NULL, &name);) {
-        char *next = moved_name(name, event->path, event->to);
-        next = next || !exchange ? next : moved_name(name, event->to, event->path);
+        char *next = event_moves_name(event, name);
         if (next)
             g_hash_table_iter_replace(&iterator, next);
         carried |= next != NULL;
@@ -166,6 +176,18 @@ void hashed_files_measure(struct journal *journal, int64_t *files, int64_t *byte
         *files = db_int(row, 0);
         *bytes = db_int(row, 1);
     }
+}
+
+GArray *directories_all(struct journal *journal)
+{
+    return DB_NUMBERS(
+        journal, "SELECT ino FROM nodes WHERE mode & 61440 = 16384 AND nlink > 0 AND tx IS NULL");
+}
+
+GArray *files_never_read(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT ino FROM nodes CROSS JOIN contents c ON c.id = version "
+                               "WHERE nlink > 0 AND tx IS NULL AND home = 0 AND sha256 IS NULL");
 }
 
 int64_t oldest_snapshot_commit(struct journal *journal)

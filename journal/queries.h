@@ -19,6 +19,9 @@ struct event_filter {
 void events_search(struct journal *journal, const struct event_filter *filter, event_visitor *visit,
                    void *context);
 
+/* What a rename or an exchange makes of a path, or NULL if the event leaves it alone. */
+char *event_moves_name(const struct event *event, const char *name);
+
 /* The earliest and the latest time of any event. */
 void events_span(struct journal *journal, int64_t *first, int64_t *last);
 
@@ -47,6 +50,11 @@ void stored_files_visit(struct journal *journal,
 
 /* The files on the store whose hash is known. */
 void hashed_files_measure(struct journal *journal, int64_t *files, int64_t *bytes);
+
+/* The inodes of all directories in the published tree, as int64_t. */
+GArray *directories_all(struct journal *journal);
+/* The same for the files there that were found on the store and have no hash yet. */
+GArray *files_never_read(struct journal *journal);
 
 /* The commit of the oldest snapshot, or 0. */
 int64_t oldest_snapshot_commit(struct journal *journal);

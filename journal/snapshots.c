@@ -66,3 +66,74 @@ void snapshots_follow_events(struct journal *journal, int64_t after)
             take(journal, event->name, event->ino);
     }
 }
+
+GArray *snapshots_between(struct journal *journal, int64_t after, int64_t last)
+{
+    return DB_NUMBERS(journal, "SELECT event FROM snapshots WHERE event > ? AND event <= ?",
+                      INT(after), INT(last));
+}
+
+GPtrArray *snapshot_lacking(struct journal *journal, int64_t event)
+{
+    g_autoptr(GArray) inodes = DB_NUMBERS(
+        journal,
+        "SELECT ino FROM snapshots CROSS JOIN nodes n ON tx = root "
+        "LEFT JOIN contents c ON c.id = version WHERE event = ? AND nlink > 0 AND "
+        "iif(mode & 61440 = 16384, NOT listed, version IS NOT NULL AND n.size > 0 AND (refused OR "
+        "NOT EXISTS (SELECT 1 FROM places p WHERE p.version = n.version AND kind IN (1, 2))))",
+        INT(event));
+    GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+    for (unsigned i = 0; i < inodes->len; i++) {
+        char *path = tree_path(journal, g_array_index(inodes, int64_t, i));
+        if (path)
+            g_ptr_array_add(paths, path);
+    }
+    return paths;
+}
+
+char *snapshot_describe_gap(struct journal *journal, int64_t event)
+{
+    g_autoptr(GPtrArray) lacking = snapshot_lacking(journal, event);
+    if (lacking->len == 0)
+        return NULL;
+    g_auto(GStrv) parts = g_strsplit(lacking->pdata[0], "/", 4); /* .stagefs/snapshots/NAME/... */
+    return g_strdup_printf("the store lacks the content of /%s",
+                           g_strv_length(parts) == 4 ? parts[3] : "");
+}
+
+GHashTable *snapshots_versions(struct journal *journal)
+{
+    GHashTable *versions = g_hash_table_new(NULL, NULL);
+    FOR_ROWS(row, journal,
+             "SELECT version FROM nodes WHERE tx > ? AND nlink > 0 AND version IS NOT NULL",
+             INT(SNAPSHOTS_INO))
+        g_hash_table_add(versions, GSIZE_TO_POINTER(db_int(row, 0)));
+    return versions;
+}
+
+void snapshot_fail_operation(struct journal *journal, int64_t event, const char *cause)
+{
+    DB_RUN(journal,
+           "UPDATE operations SET first_event = NULL, last_event = NULL, outcome = 'failed', "
+           "cause = ? WHERE last_event = ?",
+           TEXT(cause), INT(event));
+}
+
+bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause)
+{
+    if (event <= setting_number(journal, "snapshots_confirmed") ||
+        DB_NUMBER(journal, "SELECT 1 FROM records WHERE last_event >= ?", INT(event)))
+        return false;
+    g_autofree char *taken =
+        DB_TEXT(journal, "SELECT name FROM snapshots WHERE event = ?", INT(event));
+    if (taken)
+        drop(journal, taken);
+    DB_RUN(journal, "UPDATE history SET op = 'snapshot-refused' WHERE seq = ?", INT(event));
+    snapshot_fail_operation(journal, event, cause);
+    return true;
+}
+
+void snapshots_confirm(struct journal *journal, int64_t last)
+{
+    setting_set_number(journal, "snapshots_confirmed", last);
+}

@@ -24,3 +24,24 @@ bool snapshot_is_wanted(struct journal *journal, const char *name);
 void snapshots_visit(struct journal *journal,
                      void (*visit)(void *context, const char *name, int64_t event, int64_t time),
                      void *context);
+
+/* The events that made the snapshots, as far as they are in (after, last], as int64_t. */
+GArray *snapshots_between(struct journal *journal, int64_t after, int64_t last);
+
+/* The paths in the snapshot of that event whose content cannot be read from the store, each from
+ * the mount's root. */
+GPtrArray *snapshot_lacking(struct journal *journal, int64_t event);
+/* The first of them in a sentence, or NULL if the snapshot is whole. */
+char *snapshot_describe_gap(struct journal *journal, int64_t event);
+
+/* The versions that any snapshot shows, as a set. */
+GHashTable *snapshots_versions(struct journal *journal);
+
+/* Makes the operation that has asked for a snapshot one that failed and changed nothing. */
+void snapshot_fail_operation(struct journal *journal, int64_t event, const char *cause);
+
+/* Until its event goes into a record, a snapshot can be withdrawn: the event becomes a
+ * "snapshot-refused", and the operation fails with this cause. Returns whether it was in time. */
+bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause);
+/* The events up to this one are going into a record. */
+void snapshots_confirm(struct journal *journal, int64_t last);

@@ -137,8 +137,8 @@ static struct error *parse_iso8601(const char *text, int64_t *time, int64_t *spa
         return error_new(ERROR_USAGE, EINVAL,
                          "the local clock showed that time twice, as summer time ended: add the "
                          "zone, such as +01:00");
-    *time = clock_from_timespec(
-        (struct timespec){g_date_time_to_unix(parsed), g_date_time_get_microsecond(parsed) * 1000L});
+    *time = clock_from_timespec((struct timespec){g_date_time_to_unix(parsed),
+                                                  g_date_time_get_microsecond(parsed) * 1000L});
     return NULL;
 }
 

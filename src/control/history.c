@@ -4,6 +4,7 @@
 #include "control/batch_text.h"
 #include "control/request.h"
 #include "inspect/replay.h"
+#include "journal/unrecorded.h"
 
 /* The client removes the directory. */
 struct error *handle_replay(struct request *request)
@@ -15,19 +16,30 @@ struct error *handle_replay(struct request *request)
     return NULL;
 }
 
-struct error *handle_snapshot(struct request *request)
+static void list_obstacle(struct request *request, const char *what, const char *path)
 {
-    struct actor actor = request_actor(request);
-    g_autofree char *name = field_text(request->fields, "name");
-    AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
-    if (!name || !path_name_is_safe(name) || !name[strspn(name, "0123456789")])
-        return error_new(
-            ERROR_USAGE, EINVAL,
-            "a snapshot's name is a file name, and not a number, which would mean a commit");
-    TRY(fs_snapshot(request->volume->fs, &actor, name, field_flag(request->fields, "create"),
-                    &operation));
-    field_put_number(request->reply, "id", operation.id);
-    return NULL;
+    json_t *line = json_pack("{ss}", "what", what);
+    field_put_text(line, "path", path);
+    json_array_append_new(json_object_get(request->reply, "changes"), line);
+}
+
+static struct error *refuse_unrecorded(struct request *request, struct journal *past,
+                                       const char *path)
+{
+    unsigned count = 0;
+    journal_enter(past);
+    g_autoptr(GPtrArray) paths = unrecorded_paths(past);
+    TRY(journal_leave(past, NULL));
+    FOR_EACH(char, name, paths)
+        if (*name == '/' && path_within(name + 1, path)) {
+            list_obstacle(request, "parked", name);
+            count++;
+        }
+    return count ? error_new(ERROR_CONFLICT, ENOENT,
+                             "nothing is restored, since the store did not have the content of %u "
+                             "paths then: choose another moment, or restore other paths",
+                             count)
+                 : NULL;
 }
 
 static struct error *import_past(struct request *request, const char *path, int64_t clone)
@@ -37,19 +49,16 @@ static struct error *import_past(struct request *request, const char *path, int6
     g_autoptr(GPtrArray) missing = g_ptr_array_new_with_free_func(g_free);
     struct journal *past = NULL;
     int64_t commit;
+    json_object_set_new(request->reply, "changes", json_array());
     TRY(moment_resolve(volume->journal, moment ? moment : "", &commit));
     TRY(replay(volume->journal, volume->store, commit, &directory));
     struct error *error = journal_open(directory, &past);
+    error = error ? error : refuse_unrecorded(request, past, path);
     error = error ? error : fs_import(volume->fs, past, path, clone, "item", missing);
     journal_close(past);
     replay_remove(directory);
-    json_t *list = json_array();
-    FOR_EACH(char, name, missing) {
-        json_t *line = json_pack("{ss}", "what", "not kept");
-        field_put_text(line, "path", name);
-        json_array_append_new(list, line);
-    }
-    json_object_set_new(request->reply, "changes", list);
+    FOR_EACH(char, name, missing)
+        list_obstacle(request, "not kept", name);
     return error;
 }
 

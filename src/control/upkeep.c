@@ -89,8 +89,8 @@ static struct error *choose_base(struct request *request, int64_t *commit)
     int64_t age = field_number(request->fields, "history", 0, NEVER / 2);
     journal_enter(journal);
     int64_t snapshot = oldest_snapshot_commit(journal), base = checkpoint_base(journal).commit;
-    *commit = commit_up_to(journal, age ? timeline_position(journal, clock_wall() - age).surely
-                                        : INT64_MAX);
+    *commit = commit_up_to(journal,
+                           age ? timeline_position(journal, clock_wall() - age).surely : INT64_MAX);
     if (snapshot && *commit >= snapshot)
         *commit = snapshot - 1;
     if (*commit <= base)

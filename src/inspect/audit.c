@@ -8,7 +8,8 @@
 #include "inspect/auditor.h"
 #include "journal/lines.h"
 #include "journal/queries.h"
-#include "journal/tree.h"
+#include "journal/record.h"
+#include "journal/snapshots.h"
 
 #define PROGRESS_INTERVAL (250 * MILLISECOND)
 
@@ -48,12 +49,12 @@ static struct error *add_to_hash(void *context, const void *data, size_t size)
     return advance(hashing->auditor, 0, (int64_t)size);
 }
 
-static struct error *hash_with_progress(struct auditor *auditor, const char *key,
-                                        struct sha256 *hash)
+static struct error *hash_with_progress(struct auditor *auditor, const char *key, int64_t offset,
+                                        int64_t size, struct sha256 *hash)
 {
     struct hashing hashing = {auditor, sha256_begin()};
     struct error *error = auditor->store->ops->get(
-        auditor->store, key, 0, -1, &(struct store_sink){add_to_hash, &hashing}, NULL);
+        auditor->store, key, offset, size, &(struct store_sink){add_to_hash, &hashing}, NULL);
     *hash = sha256_peek(hashing.state);
     EVP_MD_CTX_free(hashing.state);
     return error ? error : advance(auditor, 1, 0);
@@ -85,11 +86,31 @@ static struct error *compare_file(const struct folder *folder, const struct plac
     TRY(journal_leave(auditor->journal, NULL));
     bool same = store_same_file(&expected, &found);
     /* The hash outranks the stamp, which copying a store changes. */
-    if (auditor->options->deep && *version.sha256.hex && found.type == STORE_FILE) {
-        TRY(hash_with_progress(auditor, place->path, &hash));
+    bool in_question = auditor->options->deep || (!same && found.size == place->size);
+    if (in_question && *version.sha256.hex && found.type == STORE_FILE) {
+        TRY(hash_with_progress(auditor, place->path, 0, -1, &hash));
         same = g_str_equal(hash.hex, version.sha256.hex);
     }
     *what = same ? NULL : found.type == STORE_NOTHING ? "missing" : "changed";
+    return NULL;
+}
+
+static struct error *compare_packed(struct auditor *auditor, const struct place *place,
+                                    const char **what)
+{
+    g_autofree char *pack = place_key(place);
+    struct store_item found;
+    struct version version;
+    TRY(store_look(auditor->store, pack, &found));
+    journal_enter(auditor->journal);
+    version_get(auditor->journal, place->version, &version);
+    TRY(journal_leave(auditor->journal, NULL));
+    bool whole = found.type == STORE_FILE && found.size >= place->pack_offset + place->size;
+    struct sha256 hash = version.sha256;
+    if (whole && auditor->options->deep)
+        TRY(hash_with_progress(auditor, pack, place->pack_offset, place->size, &hash));
+    if (!whole || !g_str_equal(hash.hex, version.sha256.hex))
+        *what = found.type == STORE_NOTHING ? "missing" : "changed";
     return NULL;
 }
 
@@ -112,9 +133,10 @@ static struct error *check_place(void *context, size_t index)
     const struct place *place = folder->places->pdata[index];
     const char *what = NULL;
     if (place->kind == PLACE_DIRECTORY)
-        return g_str_equal(place->path, STORE_STAGE) ? NULL
-                                                     : check_directory(folder->auditor, place);
-    TRY(error_ignore(compare_file(folder, place, &what), ERROR_ABSENT));
+        return check_directory(folder->auditor, place);
+    TRY(error_ignore(place->kind == PLACE_PACKED ? compare_packed(folder->auditor, place, &what)
+                                                 : compare_file(folder, place, &what),
+                     ERROR_ABSENT));
     return report_unless_busy(folder, what, place->path);
 }
 
@@ -138,12 +160,27 @@ static struct error *compare_directory(struct folder *folder, const char *path, 
     return NULL;
 }
 
+/* The writer can put anything in staging again, except what only a snapshot needs. */
+static void keep_only_frozen(struct journal *journal, GPtrArray *places)
+{
+    g_autoptr(GHashTable) frozen = places->len ? snapshots_versions(journal) : NULL;
+    for (unsigned i = places->len; i-- > 0;) {
+        const struct place *place = places->pdata[i];
+        if (place->kind != PLACE_DIRECTORY &&
+            (place->kind == PLACE_UPLOAD || place->size == 0 ||
+             !g_hash_table_contains(frozen, GSIZE_TO_POINTER(place->version))))
+            g_ptr_array_remove_index_fast(places, i);
+    }
+}
+
 static struct error *check_directory(struct auditor *auditor, const struct place *directory)
 {
     struct node node;
     journal_enter(auditor->journal);
     node_get(auditor->journal, directory->ino, &node);
     g_autoptr(GPtrArray) places = places_in(auditor->journal, directory->path);
+    if (path_within(directory->path, STORE_STAGE))
+        keep_only_frozen(auditor->journal, places);
     struct folder folder = {auditor, places, NULL,
                             place_watch_begin(auditor->journal, directory->path)};
     struct error *error = journal_leave(auditor->journal, NULL);
@@ -151,6 +188,25 @@ static struct error *check_directory(struct auditor *auditor, const struct place
     journal_enter(auditor->journal);
     place_watch_end(auditor->journal, folder.watch);
     return journal_leave(auditor->journal, error);
+}
+
+/* The mirror forgets what an outside writer has replaced or deleted, and a snapshot does not. */
+static struct error *check_snapshots(struct auditor *auditor)
+{
+    struct journal *journal = auditor->journal;
+    struct record_head head;
+    journal_enter(journal);
+    record_head_get(journal, 0, &head);
+    /* The snapshots of a past moment may have been deleted since. */
+    g_autoptr(GArray) events =
+        snapshots_between(journal, 0, setting_number(journal, "at") ? 0 : head.last_event);
+    for (unsigned i = 0; i < events->len; i++) {
+        g_autoptr(GPtrArray) lacking = snapshot_lacking(journal, g_array_index(events, int64_t, i));
+        FOR_EACH(char, path, lacking)
+            audit_add_finding(auditor, "missing", path,
+                              "the store no longer has this content of the snapshot");
+    }
+    return journal_leave(journal, NULL);
 }
 
 struct error *audit(struct journal *journal, struct store *store,
@@ -171,5 +227,5 @@ struct error *audit(struct journal *journal, struct store *store,
     if (!error && store)
         error = check_directory(&auditor, &(struct place){.path = "", .ino = ROOT_INO});
     pool_free(auditor.pool);
-    return error;
+    return error || !store ? error : check_snapshots(&auditor);
 }

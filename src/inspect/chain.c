@@ -2,10 +2,13 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/path.h"
+#include "base/scope.h"
 #include "inspect/auditor.h"
 #include "journal/lines.h"
 #include "publish/checkpoint_files.h"
 #include "publish/ledger.h"
+#include "publish/traces.h"
 
 enum signing { NOT_SEEN, NOT_SIGNED, SIGNED };
 
@@ -181,6 +184,49 @@ static struct error *check_checkpoints(struct auditor *auditor, const struct che
     return NULL;
 }
 
+/* A note of another record than the log has shows that history was cut back and written again. */
+static struct error *check_notes_belong(struct auditor *auditor, const GPtrArray *traces)
+{
+    struct record_head head;
+    journal_enter(auditor->journal);
+    FOR_EACH(struct trace, trace, traces) {
+        if (!trace->commit || path_within(trace->key, CHECKPOINTS) ||
+            !record_head_get(auditor->journal, trace->commit, &head) || head.state != RECORD_DONE)
+            continue;
+        g_autofree char *own = ledger_note_key(
+            &head, path_within(trace->key, STORE_STAGE) ? NOTE_GATHERED : NOTE_DONE);
+        if (!g_str_equal(own, trace->key))
+            audit_add_finding(auditor, "unknown", trace->key,
+                              "it is the note of a record that another has replaced");
+    }
+    return journal_leave(auditor->journal, NULL);
+}
+
+/* A chain that has lost its end is still a chain, so only other traces can tell. */
+static struct error *check_end(struct auditor *auditor, const struct record_head *head,
+                               int64_t highest)
+{
+    g_autoptr(GPtrArray) traces = NULL;
+    int64_t stored = head->number - (head->state == RECORD_PREPARED), newest = MAX(highest, stored);
+    bool exists = true;
+    g_autofree char *key = ledger_record_key(newest);
+    /* A follower, or a reader of the bare store, may be one commit behind. */
+    if (highest > head->number + 1)
+        audit_add_finding(auditor, "unknown", key, "the journal ends before it");
+    if (newest > stored || (newest && head->state != RECORD_DONE))
+        TRY(ledger_has(auditor->store, newest, &exists));
+    if (!exists)
+        audit_add_finding(auditor, "missing", key, NULL);
+    TRY(traces_list(auditor->store, &traces));
+    AUTO_ERROR *lost = traces_check(auditor->store, traces, newest);
+    if (lost && lost->kind != ERROR_DAMAGED)
+        return g_steal_pointer(&lost);
+    g_autofree char *next = ledger_record_key(newest + 1);
+    if (lost)
+        audit_add_finding(auditor, "missing", next, lost->message);
+    return check_notes_belong(auditor, traces);
+}
+
 static bool has_record_with_hash(struct journal *journal, int64_t newest, const char *hash)
 {
     struct record_head head;
@@ -208,10 +254,8 @@ struct error *audit_chain(struct auditor *auditor)
             base.commit
                 ? "no record has this hash: the chain was rewritten or shortened, or pruned past it"
                 : "no record has this hash: the chain was rewritten or shortened");
-    /* A follower, or a reader of the bare store, may be one commit behind. */
-    g_autofree char *key = ledger_record_key(highest);
-    if (highest > head.number + 1)
-        audit_add_finding(auditor, "unknown", key, "the journal ends before it");
+    if (auditor->store)
+        TRY(check_end(auditor, &head, highest));
     int64_t count = MAX(head.number - base.commit, 0);
     g_autofree uint8_t *signings = g_malloc0(count + 1);
     struct chain chain = {auditor, base.commit, count, signings};

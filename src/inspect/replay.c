@@ -10,6 +10,7 @@
 #include "journal/timeline.h"
 #include "publish/checkpoint_files.h"
 #include "publish/ledger.h"
+#include "publish/traces.h"
 
 struct player {
     struct journal *known, *scratch;
@@ -145,6 +146,8 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
         TRY(replay_next(player, &more));
     if (player->known && player->head.number == commit)
         return check_against_known(player);
+    if (!player->head.number && player->store)
+        TRY(traces_refuse_lost_end(player->store, highest));
     /* The very last commit may still be running. */
     if (player->head.number >= highest - !commit)
         return player->head.number ? NULL
@@ -199,10 +202,11 @@ static struct error *resolve_time(struct journal *journal, const char *text, int
     *commit = commit_up_to(journal, position.surely);
     if (*commit == latest)
         return NULL;
-    return error_new(ERROR_PERMANENT, EINVAL,
-                     "a writer's clock was wrong around \"%.64s\", so that may mean any commit from "
-                     "%" PRId64 " to %" PRId64 ": choose one with stagefs show, and give its number",
-                     text, MAX(*commit, 1), latest);
+    return error_new(
+        ERROR_PERMANENT, EINVAL,
+        "a writer's clock was wrong around \"%.64s\", so that may mean any commit from "
+        "%" PRId64 " to %" PRId64 ": choose one with stagefs show, and give its number",
+        text, MAX(*commit, 1), latest);
 }
 
 static struct error *resolve(struct journal *journal, const char *text, int64_t *commit)

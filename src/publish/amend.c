@@ -2,6 +2,7 @@
  *
  * A record names only content that is on the store. So a file that could not be staged keeps the
  * content that its name has there, or is left out, and is parked for a later commit. */
+#include "journal/snapshots.h"
 #include "publish/internal.h"
 
 struct amender {
@@ -62,6 +63,7 @@ static void give_up(struct journal *journal, const struct held *held, const stru
                  fallback ? "; the name shows what the store has" : "",
                  held->remains ? "; what is left of it is at its offsets in " : "",
                  held->remains ? held->remains : "");
+    event_set_inode(journal, event_last(journal), node.ino);
     if (fallback) {
         tree_announce(journal, node.ino, NULL);
         node.version = fallback->version;
@@ -125,6 +127,31 @@ static void substitute_held(struct amender *amender)
     }
 }
 
+/* Why the store would not hold all of a snapshot after this commit, or NULL. */
+static char *find_gap(struct journal *journal, const struct cut *cut, int64_t snapshot)
+{
+    FOR_EACH(struct held, held, cut->held)
+        if (held->wanted->ino)
+            return g_strdup_printf("the store lacks /%s: %s", held->wanted->path,
+                                   held->cause->message);
+    return snapshot_describe_gap(journal, snapshot);
+}
+
+/* A snapshot is the record's tree, so it cannot wait for a later commit as a parked file does. */
+static void refuse_incomplete_snapshots(struct journal *journal, const struct cut *cut)
+{
+    struct record_head head;
+    record_head_get(journal, 0, &head);
+    g_autoptr(GArray) events = snapshots_between(journal, head.last_event, cut->last_event);
+    snapshots_confirm(journal, 0); /* an earlier attempt may have ended without a record */
+    for (unsigned i = 0; i < events->len; i++) {
+        g_autofree char *gap = find_gap(journal, cut, g_array_index(events, int64_t, i));
+        if (gap)
+            snapshot_withdraw(journal, g_array_index(events, int64_t, i), gap);
+    }
+    snapshots_confirm(journal, cut->last_event);
+}
+
 void cut_amend(struct publisher *publisher, struct cut *cut)
 {
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
@@ -132,6 +159,7 @@ void cut_amend(struct publisher *publisher, struct cut *cut)
     parked_release(publisher->journal, cut->number);
     if (cut->held->len > 0)
         substitute_held(&amender);
+    refuse_incomplete_snapshots(publisher->journal, cut);
     publisher->host.sweep(publisher->host.context);
     cut_fill_attic(publisher, cut);
 }

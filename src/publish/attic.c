@@ -1,5 +1,6 @@
 /* Sends content to the attic that is about to lose its last name, while something here still needs
  * it or `keep` holds it. What only `keep` holds lies there once for each hash. */
+#include "journal/snapshots.h"
 #include "publish/internal.h"
 
 struct keeper {
@@ -11,6 +12,7 @@ struct keeper {
     GHashTable *leaving;    /* the paths of cut->before */
     GHashTable *successors; /* path to what lies there after the commit */
     GHashTable *hashes;     /* that this commit has put in the attic */
+    GHashTable *frozen;     /* versions that snapshots show; made when it is first needed */
 };
 
 static bool has_copy_elsewhere(const struct keeper *keeper, int64_t version)
@@ -53,12 +55,28 @@ static void keep(struct keeper *keeper, const struct place *place, const char *s
     }
 }
 
+/* Content whose name the store has refused lies in staging. This machine may still have it, but a
+ * snapshot must outlast the machine. */
+static void consider_staged(struct keeper *keeper, const struct place *place)
+{
+    if (!keeper->frozen)
+        keeper->frozen = snapshots_versions(keeper->journal);
+    if (g_hash_table_contains(keeper->frozen, KEY(place->version)) &&
+        !has_copy_elsewhere(keeper, place->version))
+        add_to_attic(keeper, place, keeper->until);
+}
+
 static void consider(struct keeper *keeper, const struct place *place)
 {
     struct version version;
-    if (place->kind != PLACE_FILE || g_hash_table_contains(keeper->wanted, KEY(place->version)) ||
-        !version_get(keeper->journal, place->version, &version) || version.home != HOME_STORE)
+    if ((place->kind != PLACE_FILE && place->kind != PLACE_PACKED) ||
+        g_hash_table_contains(keeper->wanted, KEY(place->version)) ||
+        !version_get(keeper->journal, place->version, &version))
         return;
+    if (place->kind == PLACE_PACKED || version.home != HOME_STORE) {
+        consider_staged(keeper, place);
+        return;
+    }
     /* A layer that replaces its base under the same name stops needing it in that very step. */
     const struct place *successor = g_hash_table_lookup(keeper->successors, place->path);
     bool needed = content_is_needed(keeper->publisher->content, version.id,
@@ -80,9 +98,14 @@ void cut_fill_attic(struct publisher *publisher, struct cut *cut)
     g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) hashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     int64_t time = publisher->options.keep;
-    struct keeper keeper = {
-        publisher, publisher->journal, cut,   time ? (clock_wall() + time) / SECOND + 1 : 0, wanted,
-        leaving,   successors,         hashes};
+    struct keeper keeper = {.publisher = publisher,
+                            .journal = publisher->journal,
+                            .cut = cut,
+                            .until = time ? (clock_wall() + time) / SECOND + 1 : 0,
+                            .wanted = wanted,
+                            .leaving = leaving,
+                            .successors = successors,
+                            .hashes = hashes};
     FOR_EACH(struct place, place, cut->after) {
         g_hash_table_add(wanted, KEY(place->version));
         g_hash_table_insert(successors, place->path, place);
@@ -91,4 +114,5 @@ void cut_fill_attic(struct publisher *publisher, struct cut *cut)
         g_hash_table_add(leaving, place->path);
     FOR_EACH(struct place, place, cut->before)
         consider(&keeper, place);
+    g_clear_pointer(&keeper.frozen, g_hash_table_unref);
 }

@@ -35,6 +35,8 @@ static const struct option {
     {"refresh", DURATION, AT(refresh), "SECONDS", "how soon outside changes appear (60)"},
     {"timeout", DURATION, AT(timeout), "SECONDS", "how long a read waits for a silent store (30)"},
     {"drain", DURATION, AT(drain), "SECONDS", "how long stopping waits for the store (30)"},
+    {"lease", DURATION, AT(lease), "SECONDS",
+     "how long a takeover waits for a commit of this mount (10)"},
     {"connections", COUNT, AT(store.connections), "N", "parallel requests (32; 8 for a directory)"},
     {"bwlimit", RATE, AT(bwlimit), "RATE|off", "bytes a second for all uploads together (off)"},
     {"endpoint", TEXT, AT(store.endpoint), "URL", "an S3 server other than AWS"},
@@ -97,6 +99,7 @@ void config_init(struct config *config)
     *config = (struct config){.refresh = 60 * SECOND,
                               .timeout = 30 * SECOND,
                               .drain = 30 * SECOND,
+                              .lease = 10 * SECOND,
                               .log_level = LOG_NOTICE,
                               .fuse_options = g_ptr_array_new_with_free_func(g_free)};
 }
@@ -164,6 +167,15 @@ static const char *store_value(const struct option *option, const char *value, v
             option->type == PATH ? g_canonicalize_filename(value, NULL) : g_strdup(value);
         return *value ? NULL : option->values;
     }
+}
+
+static struct error *store_duration(const struct option *option, const char *value, int64_t *field)
+{
+    TRY((option->type == AGE ? text_parse_age : text_parse_duration)(value, field));
+    bool is_lease = option->offset == offsetof(struct config, lease);
+    return is_lease && (*field < 100 * MILLISECOND || *field > 600 * SECOND)
+               ? error_new(ERROR_USAGE, EINVAL, "expected a time from 0.1s to 10m")
+               : NULL;
 }
 
 static struct error *not_valid(const char *name, const char *value, const char *expected)
@@ -250,8 +262,8 @@ struct error *config_set(struct config *config, const char *spelling, const char
         return unknown_option(name);
     void *field = G_STRUCT_MEMBER_P(config, option->offset);
     if (option->type == DURATION || option->type == AGE)
-        return error_wrap((option->type == AGE ? text_parse_age : text_parse_duration)(value, field),
-                          "%s=%.64s is not valid", name, value);
+        return error_wrap(store_duration(option, value, field), "%s=%.64s is not valid", name,
+                          value);
     const char *expected = store_value(option, value, field);
     return expected ? not_valid(name, value, expected) : NULL;
 }

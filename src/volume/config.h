@@ -14,7 +14,7 @@ struct config {
     bool sync_store, readback, refuse_outside, record_links;
     bool allow_other;
     int64_t cache_size; /* 0 to choose one */
-    int64_t refresh, timeout, drain, keep;
+    int64_t refresh, timeout, drain, lease, keep;
     int64_t bwlimit; /* bytes a second; 0 for no limit */
     char *metrics_file;
     int64_t metrics_port;

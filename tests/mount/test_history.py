@@ -207,7 +207,7 @@ def test_a_snapshot_outlives_changes_and_the_machine(mount, store):
 
 @on_dir
 def test_content_is_kept_for_a_time_and_then_named_as_missing(new_mount, store):
-    mount = new_mount("keep=0.1").start()
+    mount = new_mount("keep=0.1s").start()
     write(mount.path, {"d/f": b"old", "d/same": b"1"})
     mount.sync()
     commit = mount.status()["commit"]
