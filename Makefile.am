@@ -17,7 +17,8 @@ libstagefs_a_SOURCES = \
 	journal/lines.h journal/open.c journal/operations.c journal/operations.h journal/places.c \
 	journal/places.h journal/queries.c journal/queries.h journal/record.c journal/record.h \
 	journal/settings.c journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h \
-	journal/tree.c journal/tree.h journal/versions.c journal/versions.h journal/wal_batch.c \
+	journal/timeline.c journal/timeline.h journal/tree.c journal/tree.h journal/unrecorded.c \
+	journal/unrecorded.h journal/versions.c journal/versions.h journal/wal_batch.c \
 	journal/watches.c journal/xattrs.c \
 	src/base/child.c src/base/child.h src/base/clock.c src/base/clock.h src/base/compress.c \
 	src/base/compress.h src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h \
@@ -43,7 +44,8 @@ libstagefs_a_SOURCES = \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/operations.c \
-	src/control/request.h src/control/server.c src/control/server.h src/control/upkeep.c \
+	src/control/request.h src/control/server.c src/control/server.h src/control/snapshots.c \
+	src/control/upkeep.c \
 	src/fs/adopt.c src/fs/alias.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c \
 	src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c \
 	src/fs/fs.h src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
@@ -62,7 +64,8 @@ libstagefs_a_SOURCES = \
 	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
 	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
 	src/publish/repair.c src/publish/run.h src/publish/source.c src/publish/stage.c \
-	src/publish/target.c src/publish/tidy.c src/publish/verify.c src/publish/writer.c \
+	src/publish/target.c src/publish/tidy.c src/publish/traces.c src/publish/traces.h \
+	src/publish/verify.c src/publish/writer.c \
 	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
