@@ -78,18 +78,6 @@ static void on_fallocate(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, int mo
     request_end(request, fs_fallocate(handle_of(info), &actor, mode, offset, size));
 }
 
-static void on_copy_file_range(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t from_id,
-                               off_t from_offset, struct fuse_file_info *from,
-                               G_GNUC_UNUSED fuse_ino_t to_id, off_t to_offset,
-                               struct fuse_file_info *to, size_t size, G_GNUC_UNUSED int flags)
-{
-    struct actor actor = caller_of(request);
-    size = MIN(size, (size_t)GIB); /* the reply has 32 bits for it */
-    if (!request_failed(request, fs_clone(handle_of(from), from_offset, handle_of(to), to_offset,
-                                          &actor, &size)))
-        fuse_reply_write(request, size);
-}
-
 static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
 {
     request_end(request, fs_flush(handle_of(info), caller_still_writes, request_begin(request)));
@@ -114,7 +102,6 @@ void add_file_handlers(struct fuse_lowlevel_ops *ops)
     ops->read = on_read;
     ops->write = on_write;
     ops->fallocate = on_fallocate;
-    ops->copy_file_range = on_copy_file_range;
     ops->flush = on_flush;
     ops->fsync = on_fsync;
     ops->release = on_release;
