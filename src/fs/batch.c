@@ -11,7 +11,8 @@ struct applier {
     const struct batch *batch;
     struct operation *operation;
     struct needs *needs;
-    GHashTable *links; /* where hard links are kept: an inode to its copy */
+    GHashTable *links; /* while a tree is copied: an inode with several names to its copy */
+    bool restoring;
 };
 
 struct location {
@@ -152,7 +153,7 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     struct node copy;
     g_autofree char *target = S_ISLNK(source->mode) ? node_target(fs->journal, source->ino) : NULL;
     g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, source->ino);
-    void *twin = applier->links ? g_hash_table_lookup(applier->links, KEY(source->ino)) : NULL;
+    void *twin = g_hash_table_lookup(applier->links, KEY(source->ino));
     if (twin)
         return link_now(fs, applier->actor, (int64_t)GPOINTER_TO_SIZE(twin), to, &copy);
     if (node_is_unborn(source))
@@ -161,7 +162,7 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     uint32_t mode =
         owners || S_ISDIR(source->mode) ? source->mode : source->mode & ~(S_ISUID | S_ISGID);
     TRY(make_now(fs, applier->actor, to, &(struct new_node){mode, source->rdev, target}, &copy));
-    if (applier->links && source->nlink > 1 && !S_ISDIR(source->mode))
+    if (source->nlink > 1 && !S_ISDIR(source->mode))
         g_hash_table_insert(applier->links, KEY(source->ino), KEY(copy.ino));
     TRY(copy_children(applier, source, copy.ino, owners));
     TRY(node_load(fs, copy.ino, &copy));
@@ -169,7 +170,7 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     copy.gid = owners ? source->gid : copy.gid;
     copy.version = source->version;
     copy.size = source->size;
-    copy.mode = applier->links ? source->mode : copy.mode;
+    copy.mode = applier->restoring ? source->mode : copy.mode;
     copy.atime = source->atime;
     copy.mtime = source->mtime;
     node_save(fs, &copy);
@@ -179,12 +180,17 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     return NULL;
 }
 
+static bool is_same_name(const struct location *one, const struct location *other)
+{
+    return one->name.parent == other->name.parent && g_str_equal(one->name.name, other->name.name);
+}
+
 static struct error *copy(const struct applier *applier, const struct location *from,
                           struct location *to)
 {
     struct fs *fs = applier->fs;
     TRY(require_listed_below(fs, &from->node, applier->needs));
-    if (from->node.ino == to->node.ino ||
+    if (is_same_name(from, to) ||
         (S_ISDIR(from->node.mode) && lies_below(fs, to->name.parent, from->node.ino)))
         return error_posix(EINVAL);
     if (to->node.ino && !S_ISDIR(to->node.mode) && !S_ISDIR(from->node.mode))
@@ -193,38 +199,48 @@ static struct error *copy(const struct applier *applier, const struct location *
 }
 
 /* The root cannot be replaced, so it gets the children. */
-static struct error *restore(const struct applier *given, const struct location *from,
+static struct error *restore(const struct applier *applier, const struct location *from,
                              struct location *to)
 {
-    g_autoptr(GHashTable) links = g_hash_table_new(NULL, NULL);
-    struct applier applier = *given;
-    applier.links = links;
-    TRY(require_listed_below(applier.fs, &to->node, applier.needs));
+    TRY(require_listed_below(applier->fs, &to->node, applier->needs));
     if (to->node.ino == ROOT_INO) {
-        TRY(empty_directory(&applier, &to->node));
-        return copy_children(&applier, &from->node, ROOT_INO, true);
+        TRY(empty_directory(applier, &to->node));
+        return copy_children(applier, &from->node, ROOT_INO, true);
     }
     if (to->node.ino)
-        TRY(remove_tree(&applier, to->name, &to->node));
-    return copy_tree(&applier, &from->node, to->name, true);
+        TRY(remove_tree(applier, to->name, &to->node));
+    return copy_tree(applier, &from->node, to->name, true);
 }
 
-static struct error *transfer(const struct applier *applier, const struct batch_item *item,
+static struct error *move(const struct applier *applier, const struct location *from,
+                          struct location *to, bool exchange)
+{
+    /* Between two links of one file, rename(2) does nothing. Here the old name must go. */
+    if (!exchange && from->node.ino == to->node.ino && !is_same_name(from, to))
+        return remove_tree(applier, from->name, &to->node);
+    return rename_now(applier->fs, applier->actor, from->name, to->name,
+                      exchange ? RENAME_EXCHANGE : 0);
+}
+
+static struct error *transfer(const struct applier *given, const struct batch_item *item,
                               const struct location *from)
 {
     struct location to;
-    const struct file *file = file_find(applier->fs, from->node.ino);
-    TRY(locate(applier, item->to, &to));
+    g_autoptr(GHashTable) links = g_hash_table_new(NULL, NULL);
+    struct applier applier = *given;
+    applier.links = links;
+    applier.restoring = item->verb == BATCH_RESTORE;
+    const struct file *file = file_find(applier.fs, from->node.ino);
+    TRY(locate(&applier, item->to, &to));
     if (file && file->draft)
         return error_new(ERROR_CONFLICT, ESTALE, "/%s is being written", item->path);
-    if (item->verb == BATCH_RESTORE)
-        return restore(applier, from, &to);
+    if (applier.restoring)
+        return restore(&applier, from, &to);
     if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
-        TRY(require_listed_below(applier->fs, &to.node, applier->needs));
+        TRY(require_listed_below(applier.fs, &to.node, applier.needs));
     return error_wrap(item->verb == BATCH_COPY
-                          ? copy(applier, from, &to)
-                          : rename_now(applier->fs, applier->actor, from->name, to.name,
-                                       item->verb == BATCH_EXCHANGE ? RENAME_EXCHANGE : 0),
+                          ? copy(&applier, from, &to)
+                          : move(&applier, from, &to, item->verb == BATCH_EXCHANGE),
                       "/%s to /%s", item->path, item->to);
 }
 
@@ -309,6 +325,7 @@ struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct ba
                 visit_path(fs, parent, batch->fresh);
         }
     }
-    return change_atomically(fs, apply_all,
-                             &(struct applier){fs, actor, batch, operation, NULL, NULL});
+    return change_atomically(
+        fs, apply_all,
+        &(struct applier){.fs = fs, .actor = actor, .batch = batch, .operation = operation});
 }

@@ -15,7 +15,7 @@ enum batch_verb {
     BATCH_MKDIR, /* with its parents, and content if it exists */
     BATCH_COPY,
     BATCH_VERBS,   /* how many users can name */
-    BATCH_RESTORE, /* a copy that replaces anything, and keeps owners and hard links */
+    BATCH_RESTORE, /* a copy that replaces anything, and keeps owners and modes */
 };
 
 struct batch_item {

@@ -242,6 +242,18 @@ static bool same_xattrs(const GPtrArray *a, const GPtrArray *b)
     return a->len == b->len;
 }
 
+/* A file may have other names outside of the transaction's directory, which were not meant. */
+static char *path_in_directory(const struct merge *merge, int64_t ino)
+{
+    g_autoptr(GPtrArray) names = entries_of(merge->journal, ino);
+    FOR_EACH(struct entry, entry, names) {
+        g_autofree char *path = event_path(merge->fs, (struct fs_name){entry->parent, entry->name});
+        if (path && path_within(path + 1, merge->path))
+            return g_steal_pointer(&path);
+    }
+    return event_path_of(merge->fs, ino);
+}
+
 /* A directory is also touched by its names, so only what the clone has changed is taken over. */
 static void copy_attributes(const struct merge *merge, int64_t ino)
 {
@@ -253,7 +265,7 @@ static void copy_attributes(const struct merge *merge, int64_t ino)
         return;
     g_autoptr(GPtrArray) xattrs = xattrs_of(merge->journal, ino),
                          present = xattrs_of(merge->journal, node.ino);
-    g_autofree char *path = event_path_of(merge->fs, node.ino);
+    g_autofree char *path = path_in_directory(merge, node.ino);
     bool access = ours.mode != first.mode || ours.uid != first.uid || ours.gid != first.gid;
     bool notes = clone_has_own_xattrs(merge->journal, ino) && !same_xattrs(xattrs, present);
     if (access && (node.mode != first.mode || node.uid != first.uid || node.gid != first.gid))
