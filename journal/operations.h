@@ -4,6 +4,12 @@
 #include "journal/backlog.h"
 #include "journal/events.h"
 
+/* Outcomes that the journal gives. The others are a promotion's own, and count only as long as it
+ * has not been applied. */
+#define OUTCOME_DONE "done"           /* for good */
+#define OUTCOME_LOST "lost"           /* for good: a part of it will never reach the store */
+#define OUTCOME_PUBLISHED "published" /* a promotion that has yet to check or to delete */
+
 struct operation {
     int64_t id;
     char *kind, *key, *plan;
@@ -28,8 +34,23 @@ int64_t operation_with_event(struct journal *journal, int64_t seq);
 /* The set of inodes that operations after an event have changed. */
 GHashTable *operations_inodes_after(struct journal *journal, int64_t seq);
 
-/* A parked file that is part of the operation, or lies below a part of it; or NULL. The array owns
- * it. */
+bool operation_is_published(const struct operation *operation);
+bool operation_is_lost(const struct operation *operation);
+void operation_set_outcome(struct operation *operation, const char *outcome, const char *cause);
+
+/* A parked file that is part of the operation, or lies below a directory that it has moved; or
+ * NULL. The array owns it. */
 const struct parked *operation_find_parked(struct journal *journal,
                                            const struct operation *operation,
                                            const GPtrArray *parked);
+
+/* Stores the outcome once the operation's commit is done and none of its files is parked, and
+ * returns whether it has one. An outside change that it has met becomes its cause. */
+bool operation_settle(struct journal *journal, struct operation *operation,
+                      const GPtrArray *parked);
+/* The same for all, whenever a commit is done: later commits must not change their outcomes. */
+void operations_settle(struct journal *journal);
+
+/* Whether the content at a path has been changed through the mount since the operation. */
+bool operation_is_superseded(struct journal *journal, const struct operation *operation,
+                             const char *path);

@@ -7,15 +7,14 @@
 static struct error *apply(struct job *job, const char *file, const char *key)
 {
     g_autofree char *text = NULL;
-    json_auto_t *items = NULL, *reply = NULL;
+    json_auto_t *items = NULL;
     TRY(io_read_typed_up_to(file, BATCH_MAX_SIZE, &text));
     TRY(batch_read_lines(text, &items));
     json_t *request = request_at_path("batch");
     json_object_set(request, "items", items);
     field_put_text(request, "kind", "apply");
     field_put_text(request, "key", key);
-    TRY(job_call(job, job->mount, request, &reply));
-    job->id = number_in(reply, "id");
+    TRY(job_apply(job, job->mount, request, NULL));
     return job_await(job);
 }
 

@@ -29,7 +29,10 @@ struct error *archive_open(const char *source, const char *options, struct archi
         return open_store(source, options, archive);
     g_autofree char *path =
         g_file_test(source, G_FILE_TEST_IS_DIR) ? path_resolve(source) : g_strdup(source);
-    AUTO_ERROR *elsewhere = find_mount(path, &archive->mount, &archive->inside);
+    AUTO_LOCATION location;
+    AUTO_ERROR *elsewhere = location_find(path, &location);
+    archive->mount = g_strdup(location.anchor);
+    archive->inside = g_strdup(location.inside);
     if (elsewhere && elsewhere->errnum != ENODEV)
         return g_steal_pointer(&elsewhere);
     if (elsewhere && holds(source, STORE_META))
@@ -45,6 +48,17 @@ struct error *archive_open(const char *source, const char *options, struct archi
         return error_new(ERROR_PERMANENT, EPERM,
                          "only root and the mount's owner may read its history");
     return journal_open_to_read(state, &archive->journal);
+}
+
+struct error *archive_open_tree(const char *source, const char *options, struct archive *archive)
+{
+    TRY(archive_open(source, options, archive));
+    if (archive->inside && path_within(archive->inside, STORE_META))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "%s lies in a clone or a snapshot, which has no history of its own: name "
+                         "the original, from outside of stagefs run",
+                         source);
+    return NULL;
 }
 
 struct error *archive_open_at(const struct archive *present, const char *moment,

@@ -6,9 +6,9 @@
 
 struct archive {
     struct journal *journal; /* read-only */
-    char *mount, *inside;    /* for a mounted path: its mount's root, and its path from there */
-    struct store *store;     /* for a store */
-    char *scratch;           /* holds the journal if that was built from records */
+    char *mount, *inside; /* for a mounted path: a path on its mount, and its own from the root */
+    struct store *store;  /* for a store */
+    char *scratch;        /* holds the journal if that was built from records */
 };
 
 #define ARCHIVE_HELP                                                                               \
@@ -20,6 +20,8 @@ struct archive {
     }
 
 struct error *archive_open(const char *source, const char *options, struct archive *archive);
+/* For a command that looks only at what lies below a mounted path. */
+struct error *archive_open_tree(const char *source, const char *options, struct archive *archive);
 /* The same as of a snapshot, a commit or a time. */
 struct error *archive_open_at(const struct archive *present, const char *moment,
                               struct archive *past);

@@ -9,8 +9,9 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
-
-#include "fuse/session.h"
+#include "control/scratch.h"
+#include "fs/fs.h"
+#include "fuse/attributes.h"
 
 char *text_in(json_t *object, const char *key)
 {
@@ -18,12 +19,12 @@ char *text_in(json_t *object, const char *key)
     return field_text((struct fields){object, &wrong}, key);
 }
 
-static bool has_type(json_t *item, const char *type)
+bool inventory_is(json_t *item, const char *type)
 {
     return g_strcmp0(json_string_value(json_object_get(item, "type")), type) == 0;
 }
 
-static char *path_of(const char *top, json_t *item)
+char *inventory_path(const char *top, json_t *item)
 {
     g_autofree char *path = text_in(item, "path");
     return path_join(top, path ? path : "");
@@ -50,7 +51,8 @@ static struct error *add_children(json_t *inventory, const char *top, const char
     struct error *error = count < 0 ? error_system(errno, "%s", path) : NULL;
     for (int i = 0; i < count; i++) {
         g_autofree char *child = path_join(name, entries[i]->d_name);
-        if (!error && path_name_is_safe(entries[i]->d_name))
+        if (!error && path_name_is_safe(entries[i]->d_name) &&
+            !g_str_has_prefix(entries[i]->d_name, SCRATCH_PREFIX))
             error = add_item(inventory, top, child);
         free(entries[i]);
     }
@@ -138,9 +140,9 @@ static char *fingerprint_of(json_t *item)
     g_autofree char *target = text_in(item, "target");
     if (!item)
         return g_strdup("nothing");
-    return has_type(item, "file") ? text_in(item, "hash")
-           : target               ? g_strconcat("a link to ", target, NULL)
-                                  : g_strdup("a directory");
+    return inventory_is(item, "file") ? text_in(item, "hash")
+           : target                   ? g_strconcat("a link to ", target, NULL)
+                                      : g_strdup("a directory");
 }
 
 static char *compare(const char *path, json_t *expected, json_t *found)
@@ -157,19 +159,19 @@ char *inventory_difference(json_t *expected, json_t *found, enum comparison how,
     size_t index;
     json_t *item;
     json_array_foreach(expected, index, item)
-        g_hash_table_insert(unmatched, path_of(name, item), item);
+        g_hash_table_insert(unmatched, inventory_path(name, item), item);
     json_array_foreach(found, index, item)
     {
-        g_autofree char *path = path_of(name, item);
+        g_autofree char *path = inventory_path(name, item);
         json_t *twin = g_hash_table_lookup(unmatched, path);
-        if ((twin || how != COMPARE_FILES || has_type(item, "file")) &&
+        if ((twin || how != COMPARE_FILES || inventory_is(item, "file")) &&
             (difference = compare(path, twin, item)))
             return difference;
         g_hash_table_remove(unmatched, path);
     }
     json_array_foreach(expected, index, item)
     {
-        g_autofree char *path = path_of(name, item);
+        g_autofree char *path = inventory_path(name, item);
         if (how != COMPARE_REST && g_hash_table_contains(unmatched, path))
             return compare(path, item, NULL);
     }
@@ -182,7 +184,7 @@ void inventory_add_conditions(json_t *inventory, const char *top, const char *fl
     json_t *item;
     json_array_foreach(inventory, index, item)
     {
-        g_autofree char *path = path_of(top, item);
+        g_autofree char *path = inventory_path(top, item);
         json_t *condition =
             json_pack("{ss sO*}", "op", "present", "sha256", json_object_get(item, "hash"));
         field_put_text(condition, "path", path);
@@ -222,7 +224,7 @@ static struct error *copy_attributes(const char *from, const char *to)
 static struct error *copy_item(json_t *item, const char *from, const char *to)
 {
     g_autofree char *target = text_in(item, "target");
-    if (!has_type(item, "file"))
+    if (!inventory_is(item, "file"))
         return (target ? symlink(target, to) : mkdir(to, 0700))
                    ? error_system(errno, "copy %s", from)
                    : NULL;
@@ -240,27 +242,67 @@ struct error *inventory_copy(json_t *inventory, const char *from, const char *to
     /* Attributes come last and children first, since filling a directory changes its time. */
     for (size_t turn = 0; turn < 2 * count; turn++) {
         json_t *item = json_array_get(inventory, turn < count ? turn : 2 * count - 1 - turn);
-        g_autofree char *source = path_of(from, item), *target = path_of(to, item);
+        g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
         TRY(turn < count ? copy_item(item, source, target) : copy_attributes(source, target));
     }
     return NULL;
 }
 
-struct error *inventory_delete(json_t *inventory, const char *top)
+/* Whatever is mounted there may be a view of the copy, and its name cannot be deleted anyway. */
+static struct error *check_no_mounts_below(json_t *inventory, const char *top)
 {
-    for (size_t index = json_array_size(inventory); index-- > 0;) {
+    for (size_t index = 1; index < json_array_size(inventory); index++) {
+        g_autofree char *path = inventory_path(top, json_array_get(inventory, index));
+        struct statx status;
+        if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+            (status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+            return error_new(ERROR_PERMANENT, EBUSY, "%s is a mount point: unmount it first", path);
+    }
+    return NULL;
+}
+
+void inventory_remove_scratch(const char *path)
+{
+    g_autofree char *file = path_join(path, SCRATCH_FILE);
+    unlink(file);
+    rmdir(path);
+}
+
+/* A command that was killed may have left some. */
+static void sweep_scratch(const char *path)
+{
+    g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+    for (const char *name; directory && (name = g_dir_read_name(directory));) {
+        g_autofree char *child = path_join(path, name);
+        if (g_str_has_prefix(name, SCRATCH_PREFIX))
+            inventory_remove_scratch(child);
+    }
+}
+
+static struct error *delete_item(json_t *item, const char *path)
+{
+    struct stat status;
+    if (inventory_is(item, "directory"))
+        sweep_scratch(path);
+    else if (lstat(path, &status) == 0 &&
+             (status.st_size != number_in(item, "size") ||
+              (int64_t)status.st_ino != number_in(item, "ino") ||
+              clock_from_timespec(status.st_mtim) != number_in(item, "mtime")))
+        return error_new(ERROR_CONFLICT, ESTALE, "%s has changed, so it stays", path);
+    if (remove(path) == 0 || errno == ENOENT)
+        return NULL;
+    return errno == ENOTEMPTY
+               ? error_new(ERROR_CONFLICT, ESTALE, "%s has new files, so it stays", path)
+               : error_system(errno, "delete %s", path);
+}
+
+struct error *inventory_delete(json_t *inventory, const char *top, bool *began)
+{
+    TRY(check_no_mounts_below(inventory, top));
+    for (size_t index = json_array_size(inventory); index-- > 0; *began = true) {
         json_t *item = json_array_get(inventory, index);
-        g_autofree char *path = path_of(top, item);
-        struct stat status;
-        if (lstat(path, &status) == 0 && !has_type(item, "directory") &&
-            (status.st_size != number_in(item, "size") ||
-             (int64_t)status.st_ino != number_in(item, "ino") ||
-             clock_from_timespec(status.st_mtim) != number_in(item, "mtime")))
-            return error_new(ERROR_CONFLICT, ESTALE, "%s has changed, so it stays", path);
-        if (remove(path) && errno != ENOENT)
-            return errno == ENOTEMPTY
-                       ? error_new(ERROR_CONFLICT, ESTALE, "%s has new files, so it stays", path)
-                       : error_system(errno, "delete %s", path);
+        g_autofree char *path = inventory_path(top, item);
+        TRY(delete_item(item, path));
     }
     return NULL;
 }

@@ -27,7 +27,13 @@ void inventory_add_conditions(json_t *inventory, const char *path, const char *f
 /* Copies what the inventory names, with modes, times and attributes. */
 struct error *inventory_copy(json_t *inventory, const char *from, const char *to);
 
-/* Deletes what a fresh inventory of a local path names, sparing what has changed since. */
-struct error *inventory_delete(json_t *inventory, const char *path);
+/* Deletes what a fresh inventory of a local path names, sparing what has changed since. Sets *began
+ * once anything is gone. */
+struct error *inventory_delete(json_t *inventory, const char *path, bool *began);
 
+/* Removes a local scratch entry, which no inventory lists: see control/scratch.h. */
+void inventory_remove_scratch(const char *path);
+
+bool inventory_is(json_t *item, const char *type);
+char *inventory_path(const char *top, json_t *item);
 char *text_in(json_t *object, const char *key);

@@ -5,12 +5,16 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/path.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "cli/inventory.h"
+#include "journal/operations.h"
 
 void job_clear(struct job *job)
 {
     g_free(job->timeout);
+    g_free(job->control);
+    g_free(job->remark);
     json_decref(job->details);
 }
 
@@ -35,25 +39,93 @@ json_t *request_at_path(const char *op)
     return json_pack("{ss ss si}", "op", op, "path", "", "umask", mask);
 }
 
-struct error *job_call(const struct job *job, const char *path, json_t *given, json_t **reply)
+struct error *job_send(const struct job *job, const char *control, json_t *given, json_t **reply)
 {
     json_auto_t *request = given;
-    g_autofree char *inside = NULL;
     AUTO_CHANNEL channel;
-    TRY(client_connect(path, &channel, &inside));
-    if (json_object_get(request, "path"))
-        field_put_text(request, "path", inside);
+    TRY(channel_connect(control, &channel));
     if (job->deadline != NEVER)
         json_object_set_new(request, "timeout",
                             json_integer(MAX(job->deadline - clock_steady(), 0)));
     return call_with_progress(&channel, request, reply);
 }
 
-struct error *job_await(const struct job *job)
+static struct error *address(const char *path, json_t *request, struct location *location)
 {
-    return job->no_wait
-               ? NULL
-               : job_call(job, job->mount, request_about("operation-await", job->id), NULL);
+    TRY(location_find(path, location));
+    if (json_object_get(request, "path"))
+        field_put_text(request, "path", location->inside);
+    return NULL;
+}
+
+struct error *job_call(const struct job *job, const char *path, json_t *given, json_t **reply)
+{
+    json_auto_t *request = given;
+    AUTO_LOCATION location;
+    TRY(address(path, request, &location));
+    return job_send(job, location.control, json_incref(request), reply);
+}
+
+/* The journal of a daemon that has died tells whether it made the change. If that cannot be read,
+ * nobody may be told that nothing has changed. */
+static bool may_be_applied(json_t *announcement)
+{
+    g_autofree char *state = text_in(announcement, "state");
+    struct journal *journal = NULL;
+    AUTO_OPERATION operation = {0};
+    AUTO_ERROR *error = journal_open_to_read(state, &journal);
+    if (!error) {
+        journal_enter(journal);
+        operation_get(journal, number_in(announcement, "announced"), NULL, &operation);
+        error = journal_leave(journal, NULL);
+    }
+    journal_close(journal);
+    return error || operation.last_event;
+}
+
+struct error *job_apply_on(struct job *job, const char *control, json_t *request, json_t **reply)
+{
+    json_auto_t *answer = NULL;
+    struct error *error = job_send(job, control, request, &answer);
+    int64_t id = number_in(answer, "id");
+    if (number_in(answer, "announced") && may_be_applied(answer))
+        id = number_in(answer, "announced");
+    if (id) {
+        job->id = id;
+        job->applied = true;
+        g_free(job->control);
+        job->control = g_strdup(control);
+    }
+    if (reply)
+        *reply = g_steal_pointer(&answer);
+    return error;
+}
+
+struct error *job_apply(struct job *job, const char *path, json_t *given, json_t **reply)
+{
+    json_auto_t *request = given;
+    AUTO_LOCATION location;
+    TRY(address(path, request, &location));
+    return job_apply_on(job, location.control, json_incref(request), reply);
+}
+
+void job_remark(struct job *job, const char *text)
+{
+    if (!text)
+        return;
+    g_free(job->remark);
+    job->remark = g_strdup(text);
+}
+
+struct error *job_await(struct job *job)
+{
+    json_auto_t *operation = NULL;
+    if (job->no_wait)
+        return NULL;
+    TRY(job_send(job, job->control, request_about("operation-await", job->id), &operation));
+    g_autofree char *cause = text_in(operation, "cause");
+    job_remark(job, cause);
+    return NULL;
 }
 
 const char *outcome_of(const struct error *error)
@@ -70,24 +142,42 @@ const char *outcome_of(const struct error *error)
     }
 }
 
-struct error *job_report(const struct job *job, struct error *error)
+struct error *job_judge(const struct job *job, struct error *error)
+{
+    if (error && job->applied)
+        error->kind = ERROR_RETRYABLE;
+    return error;
+}
+
+static void print_outcome(const struct job *job, const struct error *error)
 {
     bool pending = job->no_wait && job->id && !error;
-    if (!job->json) {
-        if (pending)
-            printf("%" PRId64 "\n", job->id);
-        return job->id && error_is(error, ERROR_RETRYABLE)
-                   ? error_wrap(error, "operation %" PRId64, job->id)
-                   : error;
-    }
-    g_autofree char *cause = error ? g_utf8_make_valid(error->message, -1) : NULL;
-    json_auto_t *report =
-        json_pack("{ss ss? so}", "outcome", pending ? "retryable" : outcome_of(error), "cause",
-                  pending ? "it was not waited for" : cause, "id",
-                  job->id ? json_integer(job->id) : json_null());
+    const char *said = pending ? "it was not waited for" : error ? error->message : job->remark;
+    g_autofree char *cause = said ? g_utf8_make_valid(said, -1) : NULL;
+    json_auto_t *report = json_pack(
+        "{ss ss? so sb}", "outcome", pending ? "retryable" : outcome_of(error), "cause", cause,
+        "id", job->id ? json_integer(job->id) : json_null(), "applied", job->applied);
     json_object_update(report, job->details);
     print_json(report);
-    return error;
+}
+
+struct error *job_report(const struct job *job, struct error *error)
+{
+    error = job_judge(job, error);
+    if (job->json)
+        print_outcome(job, error);
+    else if (!error && job->no_wait && job->id)
+        printf("%" PRId64 "\n", job->id);
+    else if (!error && job->remark)
+        log_say(LOG_NOTICE, "done, but %s", job->remark);
+    if (!error && job->id && (fflush(stdout) || ferror(stdout)))
+        return error_new(ERROR_RETRYABLE, EIO,
+                         "the outcome of operation %" PRId64 " could not be written", job->id);
+    if (job->json || !error_is(error, ERROR_RETRYABLE))
+        return error;
+    if (job->applied)
+        error = error_wrap(error, "applied, but not done");
+    return job->id ? error_wrap(error, "operation %" PRId64, job->id) : error;
 }
 
 struct error *parse_id(const char *text, int64_t *id)
@@ -97,40 +187,47 @@ struct error *parse_id(const char *text, int64_t *id)
     return error_new(ERROR_USAGE, EINVAL, "\"%.40s\" is not an id, which is a number", text);
 }
 
-struct error *find_mount(const char *path, char **root, char **inside)
+/* The outcomes of a promotion that has ended before it changed anything. */
+static struct error *refusal_of(const char *outcome, const char *cause)
 {
-    g_autofree char *within = NULL, *above = path_resolve_parent(path);
-    AUTO_CHANNEL channel;
-    TRY(client_connect(path, &channel, &within));
-    for (unsigned depth = path_depth(within); depth > 0; depth--)
-        path_pop(above);
-    *root = g_steal_pointer(&above);
-    if (inside)
-        *inside = g_steal_pointer(&within);
-    return NULL;
+    if (g_str_equal(outcome, "stale") || g_str_equal(outcome, "conflict"))
+        return error_new(ERROR_CONFLICT, *outcome == 's' ? ESTALE : EEXIST, "%s", cause);
+    return g_str_equal(outcome, "failed") ? error_new(ERROR_PERMANENT, EIO, "%s", cause) : NULL;
 }
 
-/* How an operation has ended, or what it is waiting for. Sets *operation if there is one. */
-static struct error *look_up(struct job *job, json_t **operation)
+struct error *job_look_up(struct job *job, json_t **operation)
 {
     AUTO_ERROR *publishing =
-        job_call(job, job->mount, request_about("operation-get", job->id), operation);
+        job_send(job, job->control, request_about("operation-get", job->id), operation);
     if (!number_in(*operation, "id")) {
         g_clear_pointer(operation, json_decref);
         return g_steal_pointer(&publishing);
     }
+    job->applied |= json_is_true(json_object_get(*operation, "applied"));
     g_autofree char *outcome = shown(*operation, "outcome"), *cause = shown(*operation, "cause");
-    if (g_str_equal(outcome, "stale") || g_str_equal(outcome, "conflict"))
-        return error_new(ERROR_CONFLICT, *outcome == 's' ? ESTALE : EEXIST, "%s", cause);
-    if (g_str_equal(outcome, "done"))
+    if (g_str_equal(outcome, OUTCOME_DONE)) {
+        job_remark(job, *cause ? cause : NULL);
         return NULL;
-    if (*cause && (!publishing || !json_object_get(*operation, "applied")))
-        return error_new(g_str_equal(outcome, "failed") ? ERROR_PERMANENT : ERROR_RETRYABLE, EIO,
-                         "%s", cause);
-    if (!publishing && json_object_get(*operation, "plan"))
-        return error_new(ERROR_RETRYABLE, EINPROGRESS,
-                         "its target has not been checked yet; stagefs wait does that");
-    return g_steal_pointer(&publishing);
+    }
+    if (!job->applied)
+        TRY(refusal_of(outcome, cause));
+    if (publishing && (job->applied || !*cause))
+        return job_judge(job, g_steal_pointer(&publishing));
+    return error_new(ERROR_RETRYABLE, EINPROGRESS, "%s",
+                     *cause ? cause
+                            : "its target has not been checked yet; stagefs wait does that");
+}
+
+/* Without an answer about the operation there is no outcome to tell, and least of all "failed". */
+static struct error *find_operation(struct job *job, const char *path, json_t **operation)
+{
+    AUTO_LOCATION location;
+    struct error *error = location_find(path, &location);
+    job->control = g_strdup(location.control);
+    error = error ? error : job_look_up(job, operation);
+    if (!*operation && error && (error->errnum == ENOTCONN || error->errnum == ECONNREFUSED))
+        error->kind = ERROR_RETRYABLE;
+    return error;
 }
 
 struct error *show_operation(const char *path, const char *id, bool json)
@@ -139,14 +236,15 @@ struct error *show_operation(const char *path, const char *id, bool json)
     json_auto_t *operation = NULL;
     TRY(parse_id(id, &job.id));
     TRY(job_start(&job, path));
-    AUTO_ERROR *state = look_up(&job, &operation);
+    AUTO_ERROR *state = find_operation(&job, path, &operation);
     if (!operation)
         return g_steal_pointer(&state);
-    g_autofree char *cause = text_printable(state ? state->message : "");
+    g_autofree char *cause = text_printable(state ? state->message : job.remark ? job.remark : "");
     if (json)
-        state = job_report(&job, state);
+        print_outcome(&job, state);
     else
-        printf("%s%s%s\n", outcome_of(state), state ? ": " : "", cause);
+        printf("%s%s%s%s\n", outcome_of(state), *cause ? ": " : "",
+               state && job.applied ? "applied, but not done: " : "", cause);
     return NULL;
 }
 
@@ -161,8 +259,10 @@ struct error *run_wait(const struct command *command, char **words)
                       &rest));
     TRY(parse_id(rest[1], &job.id));
     TRY(job_start(&job, rest[0]));
-    AUTO_ERROR *state = look_up(&job, &operation);
-    if (!operation || !state || state->kind == ERROR_CONFLICT)
+    AUTO_ERROR *state = find_operation(&job, rest[0], &operation);
+    if (!operation)
+        return g_steal_pointer(&state);
+    if (!error_is(state, ERROR_RETRYABLE))
         return job_report(&job, g_steal_pointer(&state));
     return job_report(&job, json_object_get(operation, "plan") ? promotion_resume(&job, operation)
                                                                : job_await(&job));

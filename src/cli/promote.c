@@ -1,14 +1,14 @@
-/* The commands promote and remove: they fix which version is meant, and hand over to promotion.c.
- */
+/* The command promote: it fixes which version is meant, and hands over to promotion.c. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "cli/apart.h"
 #include "cli/promotion.h"
+#include "journal/operations.h"
 
 struct wishes {
     char *sha256, *size, *mtime, *manifest, *after, *replace_sha256;
@@ -108,42 +108,52 @@ static struct error *take_target_instead(const struct wishes *wishes, json_t *pl
     if (difference)
         return error_new(ERROR_CONFLICT, EEXIST, "%s is gone, and the target is not it: %s", source,
                          difference);
-    json_object_update_new(plan, json_pack("{sO sb}", "items", items, "keep", true));
+    json_object_update_new(plan, json_pack("{sO sb}", "items", items, "gone", true));
     json_object_del(plan, "after");
     return NULL;
 }
 
-/* An interrupted promotion may have deleted half of its source. */
-static bool is_remnant(json_t *operation, json_t *earlier, json_t *items)
-{
-    g_autofree char *outcome = text_in(operation, "outcome");
-    g_autofree char *difference =
-        inventory_difference(json_object_get(earlier, "items"), items, COMPARE_REST, "");
-    return earlier && !difference && g_strcmp0(outcome, "done") != 0 &&
-           json_array_size(items) < json_array_size(json_object_get(earlier, "items"));
-}
-
+/* Sets *unfinished if an earlier run has applied this very promotion, and is not done. */
 static struct error *capture(struct job *job, const struct wishes *wishes, json_t *plan,
-                             const char *key)
+                             const char *key, bool *unfinished)
 {
     g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
     json_auto_t *operation = NULL, *items = NULL, *present = NULL;
     json_t *request = json_pack("{ss ss}", "op", "operation-get", "key", key);
-    error_free(job_call(job, job->mount, request, &operation));
-    g_autofree char *text = text_in(operation, "plan");
+    error_free(job_send(job, job->control, request, &operation));
+    g_autofree char *text = text_in(operation, "plan"), *outcome = text_in(operation, "outcome");
     json_auto_t *earlier = text ? json_loads(text, 0, NULL) : NULL;
+    json_t *before = json_object_get(earlier, "items");
+    bool is_open = earlier && g_strcmp0(outcome, OUTCOME_DONE) != 0;
+    if (is_open)
+        TRY(inventory_take(target, &present));
+    g_autofree char *missing = inventory_difference(before, present, COMPARE_ALL, target);
     TRY(inventory_take(source, &items));
+    g_autofree char *change = inventory_difference(before, items, COMPARE_REST, source);
+    /* An interrupted promotion may have deleted any part of its source. */
+    bool goes_on = is_open && !missing && !change;
+    *unfinished = goes_on && json_object_get(operation, "applied");
     if (json_array_size(items) == 0)
         return take_target_instead(wishes, plan, earlier);
-    json_t *meant = items;
-    if (is_remnant(operation, earlier, items)) {
-        TRY(inventory_take(target, &present));
-        g_autofree char *difference =
-            inventory_difference(json_object_get(earlier, "items"), present, COMPARE_ALL, target);
-        meant = difference ? items : json_object_get(earlier, "items");
-    }
+    json_t *meant = goes_on && json_array_size(items) < json_array_size(before) ? before : items;
     json_object_set(plan, "items", meant);
     return check_version(wishes, meant, source);
+}
+
+/* A later run may see other mounts at the same paths. */
+static struct error *note_names(struct job *job, json_t *plan, const char *source,
+                                const char *target)
+{
+    AUTO_LOCATION from = {0};
+    AUTO_LOCATION to;
+    TRY(location_find(target, &to));
+    error_free(location_find(source, &from));
+    job->control = g_strdup(to.control);
+    field_put_text(plan, "source", source);
+    field_put_text(plan, "source_inside", from.inside);
+    field_put_text(plan, "target", target);
+    field_put_text(plan, "target_inside", to.inside);
+    return NULL;
 }
 
 static struct error *go_on_alone(struct job *job, json_t *plan)
@@ -167,50 +177,26 @@ static struct error *promote(struct job *job, const struct wishes *wishes, const
                                   "replace", wishes->replace || wishes->replace_sha256);
     g_autofree char *after = wishes->after ? path_resolve_parent(wishes->after) : NULL,
                     *pair = g_strconcat(source, "\n", target, NULL);
-    field_put_text(plan, "source", source);
-    field_put_text(plan, "target", target);
+    TRY(note_names(job, plan, source, target));
+    TRY(check_names_apart(job, source, target, wishes->keep));
+    if (after && !wishes->keep)
+        TRY(check_names_apart(job, source, after, false));
     field_put_text(plan, "after", after);
     TRY(put_hash(plan, "replace_hash", wishes->replace_sha256));
     struct sha256 key = sha256_of(pair, strlen(pair));
-    TRY(capture(job, wishes, plan, key.hex));
+    bool unfinished = false;
+    TRY(capture(job, wishes, plan, key.hex, &unfinished));
+    job->applied = unfinished;
     char *text = json_dumps(plan, JSON_COMPACT);
     json_auto_t *reply = NULL;
     json_t *request = json_pack("{ss ss ss ss}", "op", "operation-new", "kind", "promote", "key",
                                 key.hex, "plan", text);
     free(text);
-    TRY(job_call(job, job->mount, request, &reply));
+    TRY(job_send(job, job->control, request, &reply));
     job->id = number_in(reply, "id");
+    if (unfinished)
+        TRY(promotion_count_as_applied(job));
     return job->no_wait ? go_on_alone(job, plan) : promotion_run(job, plan);
-}
-
-/* A file in the very directory that a mount publishes to is no second copy. */
-static struct error *check_outside_store(const char *source, const char *on_mount)
-{
-    json_auto_t *reply = NULL;
-    g_autofree char *root = NULL;
-    TRY(find_mount(on_mount, &root, NULL));
-    TRY(client_call(root, json_pack("{ss}", "op", "status"), &reply));
-    g_autofree char *name = text_in(json_object_get(reply, "status"), "store");
-    g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
-    if (store && (path_within(source, store) || path_within(store, source)))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "%s is part of the mount's own store: name it through the mount", source);
-    return NULL;
-}
-
-/* Otherwise a file could vouch for itself, and be deleted. Bind mounts can give it two names. */
-static struct error *check_apart(const char *one, const char *other)
-{
-    struct stat first, second;
-    g_autofree char *first_parent = g_path_get_dirname(one),
-                    *second_parent = g_path_get_dirname(other);
-    bool same = stat(first_parent, &first) == 0 && stat(second_parent, &second) == 0 &&
-                first.st_dev == second.st_dev && first.st_ino == second.st_ino &&
-                g_str_equal(path_name(one), path_name(other));
-    if (same || path_within(one, other) || path_within(other, one))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "%s and %s are the same, or one lies inside the other", one, other);
-    return check_outside_store(one, other);
 }
 
 struct error *run_promote(const struct command *command, char **words)
@@ -242,38 +228,7 @@ struct error *run_promote(const struct command *command, char **words)
         command, spelled, options,
         "TARGET is on a stagefs mount, and SOURCE anywhere. It is safe to run again.\n", 2, 2,
         &rest));
-    g_autofree char *source = path_resolve_parent(rest[0]), *target = path_resolve_parent(rest[1]),
-                    *root = NULL;
-    struct error *error = find_mount(target, &root, NULL);
-    error = error ? error : job_start(&job, root);
-    error = error ? error : check_apart(source, target);
+    g_autofree char *source = path_resolve_parent(rest[0]), *target = path_resolve_parent(rest[1]);
+    struct error *error = job_start(&job, target);
     return job_report(&job, error ? error : promote(&job, &wishes, source, target));
-}
-
-static struct error *remove_after(struct job *job, const char *file, const char *after)
-{
-    json_auto_t *items = NULL;
-    TRY(job_start(job, after));
-    TRY(check_apart(file, after));
-    TRY(inventory_take(file, &items));
-    if (json_array_size(items) == 0)
-        return NULL;
-    TRY(await_safe_copy(job, after, items));
-    return delete_source(job, file, items);
-}
-
-struct error *run_remove(const struct command *command, char **words)
-{
-    AUTO_JOB job = {0};
-    g_autofree char *after = NULL;
-    g_auto(GStrv) rest = NULL;
-    const GOptionEntry options[] = {
-        VALUE_OPTION("after", after, "The copy, on a stagefs mount", "PATH"),
-        WAITING_OPTIONS(job),
-        {0}};
-    TRY(command_parse(command, words, options, NULL, 1, 1, &rest));
-    if (!after)
-        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs remove FILE --after PATH");
-    g_autofree char *file = path_resolve_parent(rest[0]), *copy = path_resolve_parent(after);
-    return job_report(&job, remove_after(&job, file, copy));
 }

@@ -3,80 +3,70 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-
-static struct error *verify(const struct job *job, const char *path, json_t *items, int64_t since)
-{
-    json_t *request = request_at_path("verify");
-    json_object_set(request, "files", items);
-    field_put_number(request, "since", since);
-    return job_call(job, path, request, NULL);
-}
-
-struct error *await_safe_copy(const struct job *job, const char *path, json_t *items)
-{
-    g_autofree char *root = NULL;
-    TRY(find_mount(path, &root, NULL));
-    for (unsigned round = 0;; round++) {
-        json_auto_t *found = NULL;
-        TRY(inventory_take(path, &found));
-        g_autofree char *difference = inventory_difference(items, found, COMPARE_ALL, path);
-        if (!difference)
-            return verify(job, path, items, clock_wall());
-        if (clock_steady() >= job->deadline)
-            return error_new(ERROR_RETRYABLE, ETIMEDOUT, "still waiting for %s", difference);
-        if (round == 5)
-            log_say(LOG_NOTICE, "waiting for %s", difference);
-        g_usleep(CLAMP(job->deadline - clock_steady(), 0, MIN(clock_backoff(round), 2 * SECOND)) /
-                 1000);
-    }
-}
-
-static void add_item(json_t *items, const char *op, const char *path, const char *to)
-{
-    json_t *item = json_pack("{ss sb}", "op", op, "recursive", true);
-    field_put_text(item, "path", path);
-    field_put_text(item, "to", to);
-    json_array_append_new(items, item);
-}
-
-/* Takes the items. */
-static json_t *batch_request(const char *kind, const char *about, json_t *items)
-{
-    json_t *request = request_at_path("batch");
-    json_object_update_new(request,
-                           json_pack("{ss so sb}", "kind", kind, "items", items, "fresh", true));
-    field_put_text(request, "about", about);
-    return request;
-}
-
-struct error *delete_source(const struct job *job, const char *source, json_t *items)
-{
-    json_auto_t *left = NULL, *reply = NULL;
-    TRY(inventory_take(source, &left));
-    g_autofree char *difference = inventory_difference(items, left, COMPARE_REST, source),
-                    *root = NULL, *inside = NULL;
-    if (difference)
-        return error_new(ERROR_CONFLICT, ESTALE, "the source has changed, so it stays: %s",
-                         difference);
-    AUTO_ERROR *elsewhere = find_mount(source, &root, &inside);
-    if (elsewhere || json_array_size(left) == 0)
-        return inventory_delete(left, source);
-    json_t *batch = json_array();
-    inventory_add_conditions(left, inside, "source", batch);
-    add_item(batch, "remove", inside, NULL);
-    TRY(job_call(job, root, batch_request("remove", inside, batch), &reply));
-    return job_call(job, root, request_about("operation-await", number_in(reply, "id")), NULL);
-}
+#include "cli/removal.h"
+#include "journal/operations.h"
+#include "store/store.h"
 
 struct promotion {
     struct job *job;
     json_t *plan, *items;
     char *source, *target;
-    char *root, *inside; /* of the target */
+    struct location from, to; /* `from` is empty for a source on another filesystem */
+    bool placed;              /* its own batch has put the target there */
 };
+
+static void promotion_clear(struct promotion *promotion)
+{
+    g_free(promotion->source);
+    g_free(promotion->target);
+    location_clear(&promotion->from);
+    location_clear(&promotion->to);
+}
+
+static bool plans(const struct promotion *promotion, const char *flag)
+{
+    return json_is_true(json_object_get(promotion->plan, flag));
+}
+
+static bool is_within_mount(const struct promotion *promotion)
+{
+    return g_strcmp0(promotion->from.control, promotion->to.control) == 0;
+}
+
+/* Whether the source goes with the batch that places the target. Nothing is renamed out of a clone.
+ */
+static bool is_rename(const struct promotion *promotion)
+{
+    return is_within_mount(promotion) && !plans(promotion, "keep") &&
+           !g_str_has_prefix(promotion->from.inside, STORE_META "/tx-");
+}
+
+static struct error *find_as_planned(const struct promotion *promotion, const char *path,
+                                     const char *key, struct location *location)
+{
+    g_autofree char *planned = text_in(promotion->plan, key);
+    location_clear(location);
+    AUTO_ERROR *error = location_find(path, location);
+    if (error && error->errnum != ENODEV)
+        return g_steal_pointer(&error);
+    if (planned && g_strcmp0(planned, location->inside) != 0)
+        return error_new(ERROR_RETRYABLE, ENODEV,
+                         "%s is no longer /%s of its mount: mount that as before", path, planned);
+    return NULL;
+}
+
+static struct error *find_ends(struct promotion *promotion)
+{
+    TRY(find_as_planned(promotion, promotion->target, "target_inside", &promotion->to));
+    if (g_strcmp0(promotion->to.control, promotion->job->control) != 0)
+        return error_new(ERROR_RETRYABLE, ENODEV,
+                         "%s is no longer on the mount that has begun this: run stagefs wait where "
+                         "it is",
+                         promotion->target);
+    return find_as_planned(promotion, promotion->source, "source_inside", &promotion->from);
+}
 
 static struct error *check_replacement(const struct promotion *promotion, json_t *present,
                                        const char *difference)
@@ -87,7 +77,7 @@ static struct error *check_replacement(const struct promotion *promotion, json_t
         return error_new(ERROR_CONFLICT, EEXIST,
                          "%s is not what it may replace: expected %s, found %s", promotion->target,
                          expected, found ? found : "no file");
-    if (json_array_size(present) > 0 && !json_is_true(json_object_get(promotion->plan, "replace")))
+    if (json_array_size(present) > 0 && !plans(promotion, "replace"))
         return error_new(ERROR_CONFLICT, EEXIST,
                          "the target exists, and only --replace replaces it: %s", difference);
     return NULL;
@@ -97,16 +87,16 @@ static struct error *move_in(const struct promotion *promotion, json_t *present,
                              const char *from)
 {
     json_t *batch = json_array();
-    g_autofree char *parent = path_parent(promotion->inside);
+    g_autofree char *parent = path_parent(promotion->to.inside);
     inventory_add_conditions(promotion->items, from, "strict", batch);
-    inventory_add_conditions(present, promotion->inside, NULL, batch);
-    add_item(batch, json_array_size(present) ? "remove" : "absent", promotion->inside, NULL);
-    add_item(batch, "mkdir", parent, NULL);
-    add_item(batch, op, from, promotion->inside);
-    json_t *request = batch_request("promote", promotion->inside, batch);
+    inventory_add_conditions(present, promotion->to.inside, NULL, batch);
+    batch_add(batch, json_array_size(present) ? "remove" : "absent", promotion->to.inside, NULL);
+    batch_add(batch, "mkdir", parent, NULL);
+    batch_add(batch, op, from, promotion->to.inside);
+    json_t *request = batch_request("promote", promotion->to.inside, batch);
     field_put_number(request, "id", promotion->job->id);
     field_put_text(request, "key", promotion->source);
-    return job_call(promotion->job, promotion->root, request, NULL);
+    return job_apply_on(promotion->job, promotion->to.control, request, NULL);
 }
 
 /* The copy is made in a temporary clone, so that nobody sees it half done. */
@@ -114,9 +104,11 @@ static struct error *import(const struct promotion *promotion, json_t *present)
 {
     AUTO_CHANNEL holder;
     json_auto_t *clone = NULL;
-    TRY(begin_temporary(promotion->root, true, &holder, &clone));
+    g_autofree char *root = NULL;
+    TRY(location_root(promotion->target, &root));
+    TRY(begin_temporary(root, true, &holder, &clone));
     g_autofree char *location = text_in(clone, "clone"), *scratch = path_join(location, "item");
-    g_autofree char *path = path_join(promotion->root, scratch);
+    g_autofree char *path = path_join(root, scratch);
     struct error *error = inventory_copy(promotion->items, promotion->source, path);
     if (error_is(error, ERROR_ABSENT))
         *error = (struct error){ERROR_CONFLICT, ESTALE, error->message};
@@ -126,47 +118,132 @@ static struct error *import(const struct promotion *promotion, json_t *present)
                                             : error;
 }
 
-/* Sets *moved if the source has gone with it. */
-static struct error *place_target(const struct promotion *promotion, bool *moved)
+/* Refuses an overlap before anything changes. The proof that counts comes just before the source is
+ * deleted, so missing evidence is no obstacle yet. */
+static struct error *refuse_overlap(const struct promotion *promotion, struct tree other)
+{
+    AUTO_ERROR *error =
+        check_apart(promotion->job, (struct tree){promotion->source, promotion->items}, other);
+    return error_is(error, ERROR_USAGE) ? g_steal_pointer(&error) : NULL;
+}
+
+static struct error *await_other_copy(const struct promotion *promotion)
+{
+    g_autofree char *after = text_in(promotion->plan, "after");
+    struct tree copy = {after, promotion->items};
+    if (!after)
+        return NULL;
+    TRY(await_safe_copy(promotion->job, copy));
+    return plans(promotion, "keep") ? NULL : refuse_overlap(promotion, copy);
+}
+
+static struct error *place_target(struct promotion *promotion)
 {
     json_auto_t *present = NULL;
     TRY(inventory_take(promotion->target, &present));
     g_autofree char *difference =
         inventory_difference(promotion->items, present, COMPARE_ALL, promotion->target);
+    if (difference)
+        TRY(check_replacement(promotion, present, difference));
+    bool exists = json_array_size(present) > 0;
+    bool at_risk = plans(promotion, "keep") ? exists && difference
+                                            : exists || json_array_size(promotion->items) > 1;
+    if (at_risk && !plans(promotion, "gone") && !is_within_mount(promotion))
+        TRY(refuse_overlap(promotion, (struct tree){promotion->target, present}));
     if (!difference)
         return NULL;
-    TRY(check_replacement(promotion, present, difference));
-    g_autofree char *root = NULL, *inside = NULL;
-    error_free(find_mount(promotion->source, &root, &inside));
-    if (g_strcmp0(root, promotion->root) != 0)
-        return import(promotion, present);
-    *moved = !json_is_true(json_object_get(promotion->plan, "keep"));
-    return move_in(promotion, present, *moved ? "rename" : "copy", inside);
+    promotion->placed = true;
+    return is_within_mount(promotion)
+               ? move_in(promotion, present, is_rename(promotion) ? "rename" : "copy",
+                         promotion->from.inside)
+               : import(promotion, present);
 }
 
-static struct error *run_steps(const struct promotion *promotion, bool applied)
+static bool is_superseded(const struct promotion *promotion)
 {
-    const struct job *job = promotion->job;
-    g_autofree char *after = text_in(promotion->plan, "after"), *root = NULL;
-    bool moved = false;
-    if (after && !applied)
-        TRY(await_safe_copy(job, after, promotion->items));
-    if (!applied)
-        TRY(place_target(promotion, &moved));
+    json_auto_t *state = NULL;
+    json_t *request = request_about("operation-get", promotion->job->id);
+    field_put_text(request, "target", promotion->to.inside);
+    error_free(job_send(promotion->job, promotion->to.control, request, &state));
+    return json_object_get(state, "superseded");
+}
+
+/* Sets *superseded if the target was published, and a later change has replaced it before the
+ * check.
+ */
+static struct error *check_target(const struct promotion *promotion, bool *superseded)
+{
+    struct job *job = promotion->job;
+    int64_t began = number_in(promotion->plan, "began");
+    if (promotion->placed)
+        TRY(job_send(job, job->control, request_about("operation-await", job->id), NULL));
+    AUTO_ERROR *error = verify_copy(job, &promotion->to, promotion->items, began);
+    if (!error || !is_superseded(promotion))
+        return g_steal_pointer(&error);
+    /* Only a check that began after that change can tell it from damage. */
+    AUTO_ERROR *again = verify_copy(job, &promotion->to, promotion->items, began);
+    *superseded = again && again->errnum == EEXIST;
+    return *superseded ? NULL : g_steal_pointer(&again);
+}
+
+/* The version that was meant has arrived, so a source that is newer by now is no failure. */
+static struct error *drop_source(const struct promotion *promotion)
+{
+    AUTO_JOB deletion = {.deadline = promotion->job->deadline};
+    AUTO_ERROR *error = plans(promotion, "gone")
+                            ? await_deletion(&deletion, promotion->source)
+                            : delete_source(&deletion, promotion->source,
+                                            (struct tree){promotion->target, promotion->items});
+    bool changed = error_is(error, ERROR_CONFLICT) && error->errnum == ESTALE;
+    if (error && !changed)
+        return error_wrap(g_steal_pointer(&error), "the target is safe, but its source remains");
+    const char *how = error ? error->message : deletion.remark;
+    g_autofree char *remark =
+        how ? g_strconcat("the source has changed since, so it stays: ", how, NULL) : NULL;
+    job_remark(promotion->job, remark);
+    return NULL;
+}
+
+static struct error *record_end(const struct job *job, const char *outcome, const char *cause)
+{
+    json_t *request = request_about("operation-end", job->id);
+    field_put_text(request, "outcome", outcome);
+    field_put_text(request, "cause", cause);
+    return job_send(job, job->control, request, NULL);
+}
+
+struct error *promotion_count_as_applied(struct job *job)
+{
+    job->applied = true;
+    return record_end(job, OUTCOME_PUBLISHED, NULL);
+}
+
+static struct error *run_steps(struct promotion *promotion)
+{
+    struct job *job = promotion->job;
+    bool superseded = false;
+    if (!job->applied)
+        TRY(await_other_copy(promotion));
+    TRY(find_ends(promotion));
+    if (!job->applied)
+        TRY(place_target(promotion));
+    TRY(check_target(promotion, &superseded));
+    if (!job->applied)
+        TRY(promotion_count_as_applied(job));
     /* A file that has the source's name after the move is another one. */
-    error_free(applied ? find_mount(promotion->source, &root, NULL) : NULL);
-    moved |= g_strcmp0(root, promotion->root) == 0;
-    TRY(verify(job, promotion->target, promotion->items, number_in(promotion->plan, "began")));
-    if (moved || json_is_true(json_object_get(promotion->plan, "keep")))
+    if (plans(promotion, "keep") || (promotion->placed && is_rename(promotion)))
         return NULL;
-    return delete_source(job, promotion->source, promotion->items);
+    if (!superseded)
+        return drop_source(promotion);
+    job_remark(job, "the target has been changed since, so the source stays");
+    return NULL;
 }
 
 /* Only one process at a time works on a promotion. A socket's name is a lock that ends with it. */
-static struct error *take_turn(const struct job *job, const char *root, int *lock)
+static struct error *take_turn(const struct job *job, int64_t began, int *lock)
 {
-    g_autofree char *name = g_strdup_printf("stagefs-promotion-%.16s-%" PRId64,
-                                            sha256_of(root, strlen(root)).hex, job->id);
+    g_autofree char *name =
+        g_strdup_printf("stagefs-promotion-%" PRId64 "-%" PRId64, began, job->id);
     for (;;) {
         AUTO_ERROR *taken = channel_listen(name, lock);
         if (!taken || taken->errnum != EADDRINUSE)
@@ -179,26 +256,35 @@ static struct error *take_turn(const struct job *job, const char *root, int *loc
     }
 }
 
+/* An outcome that is not in the journal is not final, since stagefs wait would go on from here. */
+static struct error *not_final(struct error *error)
+{
+    if (error)
+        error->kind = ERROR_RETRYABLE;
+    return error;
+}
+
 struct error *promotion_run(struct job *job, json_t *plan)
 {
-    g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target"),
-                    *root = NULL, *inside = NULL;
     json_auto_t *state = NULL;
     AUTO_CLOSE int lock = -1;
-    TRY(find_mount(target, &root, &inside));
-    TRY(take_turn(job, root, &lock));
-    AUTO_ERROR *asking = job_call(job, root, request_about("operation-get", job->id), &state);
-    if (!number_in(state, "id"))
-        return g_steal_pointer(&asking);
-    if (g_strcmp0(json_string_value(json_object_get(state, "outcome")), "done") == 0)
-        return NULL;
-    struct promotion promotion = {job,  plan,  json_object_get(plan, "items"), source, target,
-                                  root, inside};
-    struct error *error = run_steps(&promotion, json_object_get(state, "applied"));
-    json_t *end = request_about("operation-end", job->id);
-    field_put_text(end, "outcome", outcome_of(error));
-    field_put_text(end, "cause", error ? error->message : NULL);
-    return error_first(error, job_call(job, root, end, NULL));
+    AUTO_ERROR *busy = take_turn(job, number_in(plan, "began"), &lock);
+    AUTO_ERROR *so_far = job_look_up(job, &state);
+    if (state && !error_is(so_far, ERROR_RETRYABLE))
+        return g_steal_pointer(&so_far);
+    if (!state || busy)
+        return not_final(state ? g_steal_pointer(&busy) : g_steal_pointer(&so_far));
+    __attribute__((cleanup(promotion_clear))) struct promotion promotion = {
+        .job = job,
+        .plan = plan,
+        .items = json_object_get(plan, "items"),
+        .source = text_in(plan, "source"),
+        .target = text_in(plan, "target"),
+        .placed = json_object_get(state, "placed")};
+    struct error *error = job_judge(job, run_steps(&promotion));
+    struct error *unrecorded =
+        record_end(job, outcome_of(error), error ? error->message : job->remark);
+    return unrecorded ? not_final(error_first(error, unrecorded)) : error;
 }
 
 struct error *promotion_resume(struct job *job, json_t *operation)

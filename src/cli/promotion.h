@@ -3,12 +3,10 @@
 
 #include "cli/inventory.h"
 
-/* A plan is a JSON object: "source", "target" and "after" as absolute paths; "items", the source's
- * inventory at the start; "began"; and "replace", "replace_hash" and "keep". */
+/* A plan is a JSON object: "source", "target" and "after" as absolute paths; "source_inside" and
+ * "target_inside", what they meant on their mounts; "items", the source's inventory at the start;
+ * "began"; "replace", "replace_hash" and "keep"; and "gone" if there was no source any more. */
 struct error *promotion_run(struct job *job, json_t *plan);
 
-/* Waits until a path on a stagefs mount has this content on its store. */
-struct error *await_safe_copy(const struct job *job, const char *path, json_t *items);
-
-/* Deletes what is left of a source, unless it has changed. */
-struct error *delete_source(const struct job *job, const char *source, json_t *items);
+/* Records that the target is in the volume although this promotion has not put it there. */
+struct error *promotion_count_as_applied(struct job *job);

@@ -129,7 +129,7 @@ struct error *run_run(const struct command *command, char **words)
         return error_new(ERROR_USAGE, EINVAL, "usage: stagefs run [OPTION...] %s",
                          command->arguments);
     g_autofree char *directory = path_resolve(rest[0]), *root = NULL;
-    struct error *error = find_mount(directory, &root, NULL);
+    struct error *error = location_root(directory, &root);
     error = error ? error : job_start(&job, root);
     return job_report(
         &job, error ? error : run_in_clone(&job, words + count + 1, directory, relative, dry_run));

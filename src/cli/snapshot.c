@@ -39,8 +39,7 @@ static struct error *list(const char *source, const char *settings, bool json)
 static struct error *carry_out(struct job *job, const char *path, json_t *request)
 {
     json_auto_t *reply = NULL;
-    struct error *error = job_call(job, path, request, &reply);
-    job->id = number_in(reply, "id");
+    struct error *error = job_apply(job, path, request, &reply);
     job->details = json_pack("{sO*}", "changes", error ? json_object_get(reply, "changes") : NULL);
     if (!job->json)
         print_changes(stderr, json_object_get(reply, "changes"));
@@ -72,7 +71,9 @@ struct error *run_snapshot(const struct command *command, char **words)
 struct error *run_restore(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
-    g_autofree char *moment = NULL, *to = NULL, *root = NULL, *other_root = NULL, *inside = NULL;
+    g_autofree char *moment = NULL, *to = NULL;
+    AUTO_LOCATION from = {0};
+    AUTO_LOCATION destination = {0};
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         VALUE_OPTION("at", moment, "The moment to go back to", "SNAPSHOT|COMMIT|TIME"),
@@ -83,14 +84,15 @@ struct error *run_restore(const struct command *command, char **words)
                       "If any content is no longer kept, nothing is changed.\n", 1, 1, &rest));
     if (!moment)
         return error_new(ERROR_USAGE, EINVAL, "usage: stagefs restore %s", command->arguments);
-    TRY(find_mount(rest[0], &root, NULL));
-    TRY(job_start(&job, root));
-    error_free(to ? find_mount(to, &other_root, &inside) : NULL);
-    if (to && g_strcmp0(root, other_root) != 0)
+    TRY(location_find(rest[0], &from));
+    TRY(job_start(&job, from.anchor));
+    if (to)
+        TRY(error_ignore(location_find(to, &destination), ERROR_PERMANENT));
+    if (to && (!destination.inside || !g_str_equal(from.control, destination.control)))
         return error_new(ERROR_USAGE, EXDEV,
                          "--to must be on the same mount: restore there, then copy it out");
     json_t *request = request_at_path("restore");
     field_put_text(request, "at", moment);
-    field_put_text(request, "to", inside);
+    field_put_text(request, "to", destination.inside);
     return carry_out(&job, rest[0], request);
 }

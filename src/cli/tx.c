@@ -42,12 +42,12 @@ struct error *commit_clone(struct job *job, int64_t id, const char *command, boo
     json_t *request = request_about("tx-commit", id);
     field_put_flag(request, "dry_run", dry_run);
     field_put_text(request, "command", command);
-    struct error *error = job_call(job, job->mount, request, &reply);
+    struct error *error = job_apply(job, job->mount, request, &reply);
     json_t *changes = json_object_get(reply, "changes");
     job->details = json_pack("{sO*}", "changes", error || dry_run ? changes : NULL);
     if (!job->json)
         print_changes(dry_run ? stdout : stderr, changes);
-    if (dry_run || (error && error->kind != ERROR_CONFLICT))
+    if (dry_run || (error && (job->applied || error->kind != ERROR_CONFLICT)))
         return error;
     job->id = id;
     if (!error)
@@ -123,8 +123,10 @@ struct error *run_tx(const struct command *command, char **words)
         2, 3, &rest));
     if (!g_strv_contains((const char *[]){"begin", "commit", "abort", "list", NULL}, rest[0]))
         return error_new(ERROR_USAGE, EINVAL, "usage: stagefs tx %s", command->arguments);
-    g_autofree char *directory = path_resolve(rest[1]), *root = NULL, *inside = NULL;
-    TRY(find_mount(directory, &root, &inside));
+    g_autofree char *directory = path_resolve(rest[1]), *root = NULL;
+    AUTO_LOCATION location;
+    TRY(location_find(directory, &location));
+    TRY(location_root(directory, &root));
     TRY(job_start(&job, root));
-    return run_verb(&job, rest, directory, inside, dry_run);
+    return run_verb(&job, rest, directory, location.inside, dry_run);
 }

@@ -43,12 +43,16 @@ struct error *handle_batch(struct request *request)
     g_autofree char *about = field_text(fields, "about");
     g_autoptr(GPtrArray) items = NULL;
     AUTO_OPERATION operation = {0};
-    TRY(request_path(request, &base));
+    if (json_object_get(fields.object, "path"))
+        TRY(request_path(request, &base));
+    else
+        base = g_strdup("");
     TRY(batch_parse(json_object_get(fields.object, "items"), base, &items));
     if (json_object_get(fields.object, "id"))
         TRY(request_operation(request, &operation));
     else
-        operation.kind = g_strdup(kind);
+        operation = (struct operation){.kind = g_strdup(kind), .key = field_text(fields, "name")};
+    TRY(request_announce(request, &operation));
     struct sha256 hash = hash_items(items);
     g_autofree char *path = g_strconcat("/", about ? about : base, NULL);
     struct batch batch = {.items = items,
@@ -94,6 +98,14 @@ struct error *handle_tx_begin(struct request *request)
     return fs_abort(request->volume->fs, clone.id, true);
 }
 
+/* Whoever has missed the answer may ask again. */
+static bool was_committed(const struct request *request)
+{
+    AUTO_OPERATION operation = {0};
+    AUTO_ERROR *unknown = request_operation(request, &operation);
+    return !unknown && g_strcmp0(operation.kind, "commit") == 0;
+}
+
 struct error *handle_tx_commit(struct request *request)
 {
     struct actor actor = request_actor(request);
@@ -101,6 +113,12 @@ struct error *handle_tx_commit(struct request *request)
     AUTO_OPERATION operation = {.id = id, .kind = g_strdup("commit")};
     g_autoptr(GPtrArray) differences = NULL;
     bool trial = field_flag(request->fields, "dry_run");
+    if (!trial && was_committed(request)) {
+        field_put_number(request->reply, "id", id);
+        return NULL;
+    }
+    if (!trial)
+        TRY(request_announce(request, &operation));
     struct error *error =
         fs_commit(request->volume->fs, &actor, id, trial ? NULL : &operation, &differences);
     json_t *list = json_array();
@@ -113,7 +131,10 @@ struct error *handle_tx_commit(struct request *request)
         json_array_append_new(list, line);
     }
     json_object_set_new(request->reply, "changes", list);
-    return error || trial ? error : content_flush(request->volume->content);
+    if (error || trial)
+        return error;
+    field_put_number(request->reply, "id", id);
+    return content_flush(request->volume->content);
 }
 
 struct error *handle_tx_abort(struct request *request)

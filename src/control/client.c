@@ -1,49 +1,18 @@
 #include "control/client.h"
 
 #include <errno.h>
-#include <linux/limits.h>
-#include <string.h>
-#include <sys/xattr.h>
 
-#include "base/path.h"
-#include "fuse/session.h"
+#include "control/location.h"
 #include "journal/lines.h"
-
-static char *read_attribute(const char *path, const char *name)
-{
-    g_autofree char *value = g_malloc(XATTR_SIZE_MAX + 1);
-    ssize_t size = lgetxattr(path, name, value, XATTR_SIZE_MAX);
-    return size < 0 ? NULL : g_strndup(value, size);
-}
-
-static struct error *not_mounted(const char *path, int errnum)
-{
-    if (errnum == ENOTCONN || errnum == ECONNABORTED)
-        return error_new(ERROR_PERMANENT, ENOTCONN,
-                         "the daemon of %s has died: run stagefs mount again, which recovers it",
-                         path);
-    if (errnum == EOPNOTSUPP || errnum == ENODATA)
-        return error_new(ERROR_PERMANENT, ENODEV, "%s is not on a stagefs mount", path);
-    return error_system(errnum, "%s", path);
-}
 
 struct error *client_connect(const char *path, struct channel *channel, char **inside)
 {
-    g_autofree char *whole = inside ? path_resolve_parent(path) : path_resolve(path);
-    g_autofree char *existing = g_strdup(whole);
-    g_autofree char *name = NULL;
+    AUTO_LOCATION location = {0};
     *channel = (struct channel){.fd = -1};
-    while (!(name = read_attribute(*existing ? existing : "/", XATTR_CONTROL)))
-        if (!inside || (errno != ENOENT && errno != ENOTDIR) || !path_pop(existing))
-            return not_mounted(path, errno);
-    if (inside) {
-        g_autofree char *known = read_attribute(existing, XATTR_PATH);
-        if (!known)
-            return not_mounted(path, errno);
-        const char *rest = whole + strlen(existing);
-        *inside = path_join(known, rest + (*rest == '/'));
-    }
-    return channel_connect(name, channel);
+    TRY(inside ? location_find(path, &location) : location_control(path, &location.control));
+    if (inside)
+        *inside = g_steal_pointer(&location.inside);
+    return channel_connect(location.control, channel);
 }
 
 static struct error *error_of(json_t *reply)
@@ -74,11 +43,13 @@ struct error *client_await(struct channel *channel, void (*progress)(void *conte
         json_t *status = json_object_get(message, "progress");
         if (status && progress)
             progress(context, status);
-        if (!json_object_get(message, "exit"))
-            continue;
-        if (reply)
+        bool last = json_object_get(message, "exit");
+        if (reply && (last || json_object_get(message, "announced"))) {
+            json_decref(*reply);
             *reply = json_incref(message);
-        return error_of(message);
+        }
+        if (last)
+            return error_of(message);
     }
 }
 

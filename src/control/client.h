@@ -7,8 +7,9 @@
  * NULL, gets the path from the mount's root. A dead mount gives errnum ENOTCONN. */
 struct error *client_connect(const char *path, struct channel *channel, char **inside);
 
-/* Reads messages until the last, whose failure becomes the error. `reply` may be NULL, and is set
- * after an error too if there is one. `progress` may be NULL. */
+/* Reads messages until the last, whose failure becomes the error. `reply` may be NULL, and else
+ * must point to NULL. It gets the last message, also after an error, or if that never comes, the
+ * one that has "announced" a change. `progress` may be NULL. */
 struct error *client_await(struct channel *channel, void (*progress)(void *context, json_t *status),
                            void *context, json_t **reply);
 

@@ -33,6 +33,10 @@ struct error *handle_unpublished(struct request *request);
 /* The one that the request names by "id" or "key". */
 struct error *request_operation(const struct request *request, struct operation *operation);
 
+/* Gives a change its id, and tells the client before it is made. If the daemon then dies without an
+ * answer, the client can look that id up in the journal. */
+struct error *request_announce(struct request *request, struct operation *operation);
+
 struct error *request_path(const struct request *request, char **path);
 
 /* The peer, as the author of changes. */
@@ -40,6 +44,9 @@ struct actor request_actor(const struct request *request);
 
 struct error *handle_batch(struct request *request);
 struct error *handle_verify(struct request *request);
+struct error *handle_footprint(struct request *request);
+struct error *handle_scratch_make(struct request *request);
+struct error *handle_scratch_find(struct request *request);
 struct error *handle_operation_new(struct request *request);
 struct error *handle_operation_get(struct request *request);
 struct error *handle_operation_await(struct request *request);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "fuse/attributes.h"
 #include "fuse/internal.h"
 
 static void reply_attributes(fuse_req_t request, struct error *error, const struct node *node)

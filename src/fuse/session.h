@@ -3,10 +3,6 @@
 
 #include "fs/fs.h"
 
-/* Attributes that every inode has, though none lists them. */
-#define XATTR_CONTROL "system.stagefs.control" /* the name of the daemon's socket */
-#define XATTR_PATH "system.stagefs.path"       /* the inode's path from the root */
-
 struct session_options {
     const char *source, *mountpoint;
     const char *control;

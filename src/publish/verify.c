@@ -1,7 +1,29 @@
 /* Proof that a file is on the store, for those who are about to delete its source. */
+#include "journal/footprint.h"
 #include "publish/internal.h"
 
-/* The place that holds a path's content. Under links=record that may have another name. */
+static bool is_in_backlog(struct journal *journal, int64_t ino)
+{
+    g_autoptr(GArray) inodes = backlog_inodes(journal);
+    for (unsigned i = 0; i < inodes->len; i++)
+        if (g_array_index(inodes, int64_t, i) == ino)
+            return true;
+    return false;
+}
+
+/* A link that is published and has no place of its own was published under links=record. A mount
+ * of the past cannot tell that from a link that has been deleted since. */
+static struct place *place_of_other_link(struct journal *journal, const struct node *node)
+{
+    if (node->nlink < 2 || setting_number(journal, "at") || is_in_backlog(journal, node->ino))
+        return NULL;
+    g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
+    FOR_EACH(struct place, place, places)
+        if (place->version == node->version && !path_within(place->path, STORE_META))
+            return place_copy(place);
+    return NULL;
+}
+
 static struct error *find_place(struct journal *journal, const char *path, const char *sha256,
                                 struct place **result)
 {
@@ -13,21 +35,13 @@ static struct error *find_place(struct journal *journal, const char *path, const
         return error_new(ERROR_CONFLICT, EEXIST, "/%s has changed: expected sha256:%s, found %s%s",
                          path, sha256, *version.sha256.hex ? "sha256:" : "other content or none",
                          version.sha256.hex);
-    g_autofree char *above = path_parent(path);
-    g_autofree char *stored_above = tree_stored_path(journal, tree_resolve(journal, above));
-    g_autoptr(GPtrArray) places = places_of_inode(journal, node.ino);
-    const struct place *best = NULL;
-    FOR_EACH(struct place, place, places) {
-        g_autofree char *parent = path_parent(place->path);
-        bool beside = g_strcmp0(parent, stored_above) == 0;
-        if (place->version == node.version && !path_within(place->path, STORE_META) &&
-            (beside || node.nlink > 1) && (!best || g_str_equal(place->path, path)))
-            best = place;
-    }
-    if (!best || !g_str_equal(backlog_state_of(journal, &node), "published"))
-        return error_new(ERROR_PERMANENT, EINPROGRESS, "/%s is not on the store", path);
-    *result = place_copy(best);
-    return NULL;
+    *result = footprint_own_place(journal, path);
+    *result = *result ? *result : place_of_other_link(journal, &node);
+    if (*result)
+        return NULL;
+    if (setting_number(journal, "at"))
+        return error_new(ERROR_CONFLICT, ENOENT, "/%s is no longer on the store", path);
+    return error_new(ERROR_PERMANENT, EINPROGRESS, "/%s is not on the store", path);
 }
 
 struct proof {

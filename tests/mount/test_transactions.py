@@ -32,7 +32,14 @@ def outcome(*words, **more):
 def expect(status, name, *words, cause="", **more):
     found, report = outcome(*words, **more)
     assert (found, report["outcome"]) == (status, name), report
-    assert cause in (report["cause"] or "")
+    assert cause in (report["cause"] or ""), report
+    assert not report["applied"] or name in ("done", "retryable"), report
+    return report
+
+
+def expect_applied(*words, status=75, **more):
+    report = expect(status, "retryable", *words, **more)
+    assert report["applied"], report
     return report
 
 
@@ -87,7 +94,7 @@ def test_a_bad_target_never_costs_the_source(faulty, store, tmp_path):
     write(tmp_path, {"input": b"data"})
     faulty.sync()
     faulty.inject("flip", "put", "stage/")
-    report = expect(1, "failed", "promote", tmp_path / "input", faulty.path / "f", cause="expected")
+    report = expect_applied("promote", tmp_path / "input", faulty.path / "f", cause="expected")
     assert published(store) == {} and (tmp_path / "input").exists()
     faulty.heal()
     expect(0, "done", "wait", faulty.path, report["id"])
@@ -122,7 +129,7 @@ def test_a_source_that_changes_meanwhile_stays(faulty, tmp_path):
     wait_until(faulty.calls)
     write(tmp_path, {"input": b"second"})
     faulty.heal()
-    expect(3, "stale", "wait", faulty.path, int(number), cause="stays")
+    expect(0, "done", "wait", faulty.path, int(number), cause="stays")
     assert (tmp_path / "input").read_bytes() == b"second"
 
 
@@ -147,7 +154,7 @@ def test_an_operation_is_not_done_while_its_refused_step_is_tried_again(faulty, 
     faulty.inject("refuse", "rename", "forbidden")
     batch = '{"op":"rename","path":"a","to":"forbidden"}'
     number = stagefs("apply", faulty.path, "--no-wait", input=batch).stdout.strip()
-    assert stagefs("wait", faulty.path, number).returncode == 1
+    assert stagefs("wait", faulty.path, number).returncode == 75
     faulty.inject("stall", "rename", "forbidden")
     stagefs("sync", faulty.path, "--timeout", 0)
     wait_until(faulty.calls)
@@ -164,9 +171,9 @@ def test_an_operation_is_known_across_a_restart(faulty, store, kind):
         int(stagefs("apply", faulty.path, "--no-wait", input=lines(item)).stdout)
         for item in [dict(op="rename", path="a", to="forbidden"), dict(op="remove", path="b")]
     ]
-    expect(1, "failed", "wait", faulty.path, ids[0], cause="550 not allowed")
+    expect_applied("wait", faulty.path, ids[0], cause="550 not allowed")
     faulty.kill()
-    expect(0, "failed", "status", faulty.start().path, ids[0], cause="550 not allowed")
+    expect_applied("status", faulty.start().path, ids[0], status=0, cause="550 not allowed")
     expect(0, "done", "wait", faulty.path, ids[1])
     faulty.heal()
     expect(0, "done", "wait", faulty.path, ids[0])
@@ -344,7 +351,7 @@ def test_a_transaction_is_not_recorded_in_part(disk, new_mount, store):
     write(mount.path, {"old": b"1"})
     mount.sync()
     script = "rm old; echo 2 >small; head -c 9M /dev/urandom >large"
-    expect(1, "failed", "run", mount.path, "--", "sh", "-c", script, cause="No space")
+    expect_applied("run", mount.path, "--", "sh", "-c", script, cause="No space")
     assert published(store) == {"old": b"1"}
     os.unlink(mount.path / "large")
     mount.sync()

@@ -1,0 +1,280 @@
+/* Paths, devices and addresses all differ between two views of one directory. What counts is the
+ * name on one mount, the place on one volume, or else a scratch entry that is made beside the
+ * source and looked for beside the copy on its store. */
+#include "cli/apart.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "base/text.h"
+#include "control/scratch.h"
+#include "store/store.h"
+
+struct side {
+    struct tree tree;
+    struct location location; /* empty for a local one */
+    json_t *facts;            /* the daemon's footprint of it */
+    json_t *spots;            /* as in control/scratch.c; local ones have local paths */
+};
+
+static void side_clear(struct side *side)
+{
+    location_clear(&side->location);
+    json_decref(side->facts);
+    json_decref(side->spots);
+}
+#define AUTO_SIDE __attribute__((cleanup(side_clear))) struct side
+
+static void add_spot(json_t *spots, const char *directory, const char *name)
+{
+    json_t *spot = json_object();
+    field_put_text(spot, "directory", directory);
+    field_put_text(spot, "name", name);
+    json_array_append_new(spots, spot);
+}
+
+static json_t *local_spots(struct tree tree)
+{
+    json_t *spots = json_array();
+    for (size_t i = 0; i < json_array_size(tree.items); i++) {
+        g_autofree char *path = inventory_path(tree.path, json_array_get(tree.items, i));
+        if (inventory_is(json_array_get(tree.items, i), "directory"))
+            add_spot(spots, path, NULL);
+    }
+    g_autofree char *parent = g_path_get_dirname(tree.path);
+    if (json_array_size(spots) == 0)
+        add_spot(spots, parent, path_name(tree.path));
+    return spots;
+}
+
+static struct error *side_load(const struct job *job, struct side *side)
+{
+    AUTO_ERROR *elsewhere = location_find(side->tree.path, &side->location);
+    if (elsewhere && elsewhere->errnum != ENODEV)
+        return g_steal_pointer(&elsewhere);
+    if (!elsewhere)
+        TRY(job_call(job, side->tree.path, request_at_path("footprint"), &side->facts));
+    side->spots =
+        elsewhere ? local_spots(side->tree) : json_incref(json_object_get(side->facts, "spots"));
+    return NULL;
+}
+
+static bool may_be_one_name(const char *one, const char *other, bool folds)
+{
+    if (!folds && g_str_is_ascii(one) && g_str_is_ascii(other))
+        return g_str_equal(one, other);
+    g_autofree char *first = path_fold(one), *second = path_fold(other);
+    return g_str_equal(first, second);
+}
+
+/* Whether two sets of spots would overlap if they were in one directory. */
+static bool names_meet(json_t *these, json_t *those, bool folds)
+{
+    for (size_t i = 0; i < json_array_size(these); i++)
+        for (size_t k = 0; k < json_array_size(those); k++) {
+            g_autofree char *one = text_in(json_array_get(these, i), "name"),
+                            *other = text_in(json_array_get(those, k), "name");
+            if (!one || !other || may_be_one_name(one, other, folds))
+                return true;
+        }
+    return false;
+}
+
+static bool either_folds(const struct side *one, const struct side *other)
+{
+    return json_object_get(one->facts, "folds") || json_object_get(other->facts, "folds");
+}
+
+static struct error *overlap(const struct side *one, const struct side *other)
+{
+    return error_new(ERROR_USAGE, EINVAL, "%s and %s are the same, or one lies inside the other",
+                     one->tree.path, other->tree.path);
+}
+
+static bool on_one_volume(const struct side *one, const struct side *other)
+{
+    return json_equal(json_object_get(one->facts, "volume"),
+                      json_object_get(other->facts, "volume"));
+}
+
+static bool places_meet(const struct side *source, const struct side *copy)
+{
+    g_autoptr(GHashTable) keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    json_auto_t *shared = json_array();
+    for (size_t i = 0; i < json_array_size(source->spots); i++)
+        g_hash_table_add(keys, text_in(json_array_get(source->spots, i), "directory"));
+    for (size_t i = 0; i < json_array_size(copy->spots); i++) {
+        g_autofree char *key = text_in(json_array_get(copy->spots, i), "directory");
+        if (g_hash_table_contains(keys, key))
+            json_array_append(shared, json_array_get(copy->spots, i));
+    }
+    return names_meet(source->spots, shared, either_folds(source, copy));
+}
+
+/* A file that is mounted by itself shares no directory with its other view. */
+static bool is_stored_file(const char *path, const char *store, json_t *spot)
+{
+    struct stat ours, theirs;
+    g_autofree char *directory = text_in(spot, "directory"), *name = text_in(spot, "name");
+    g_autofree char *stored = g_build_filename(store, directory, name, NULL);
+    return lstat(path, &ours) == 0 && lstat(stored, &theirs) == 0 && ours.st_nlink == 1 &&
+           ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+}
+
+static struct error *check_outside_store(const struct side *source, const struct side *copy)
+{
+    const char *path = source->tree.path;
+    g_autofree char *name = text_in(copy->facts, "store");
+    g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
+    if (store && (path_within(path, store) || path_within(store, path) ||
+                  is_stored_file(path, store, json_array_get(copy->spots, 0))))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "%s is part of the mount's own store: name it through the mount", path);
+    return NULL;
+}
+
+static struct error *compare(const struct job *job, struct side *source, struct side *copy,
+                             bool kept)
+{
+    TRY(location_find(copy->tree.path, &copy->location));
+    if (path_within(copy->location.inside, STORE_META))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "%s lies in a clone or a snapshot, which is no copy on the store: name a "
+                         "path outside of it, or inside stagefs run use mv",
+                         copy->tree.path);
+    location_clear(&copy->location);
+    TRY(side_load(job, copy));
+    TRY(side_load(job, source));
+    if (g_strcmp0(source->location.control, copy->location.control) == 0) {
+        g_autofree char *original = text_in(source->facts, "original");
+        const char *one = kept ? source->location.inside : original, *other = copy->location.inside;
+        return path_within(one, other) || path_within(other, one) ? overlap(source, copy) : NULL;
+    }
+    if (path_within(source->tree.path, copy->tree.path) ||
+        path_within(copy->tree.path, source->tree.path) ||
+        (!kept && on_one_volume(source, copy) && places_meet(source, copy)))
+        return overlap(source, copy);
+    return check_outside_store(source, copy);
+}
+
+struct error *check_names_apart(const struct job *job, const char *source, const char *copy,
+                                bool kept)
+{
+    AUTO_SIDE one = {.tree.path = source};
+    AUTO_SIDE other = {.tree.path = copy};
+    return compare(job, &one, &other, kept);
+}
+
+static char *local_scratch(json_t *spot, const char *name)
+{
+    g_autofree char *directory = text_in(spot, "directory");
+    return g_build_filename(directory, name, NULL);
+}
+
+static json_t *find_locally(json_t *spots, const char *name)
+{
+    json_t *found = json_array();
+    for (size_t i = 0; i < json_array_size(spots); i++) {
+        g_autofree char *path = local_scratch(json_array_get(spots, i), name);
+        if (access(path, F_OK) == 0)
+            json_array_append(found, json_array_get(spots, i));
+    }
+    return found;
+}
+
+static json_t *scratch_request(const char *op, const struct side *side, const char *name)
+{
+    return json_pack("{ss sO ss}", "op", op, "spots", side->spots, "name", name);
+}
+
+/* Looks on the store, and on the mount for a view of that which hides its attributes. */
+static struct error *search(const struct job *job, const struct side *maker,
+                            const struct side *finder, const char *name)
+{
+    json_auto_t *reply = NULL, *in_sight = local_spots(finder->tree);
+    json_auto_t *found = find_locally(in_sight, name);
+    if (finder->facts)
+        TRY(job_send(job, finder->location.control, scratch_request("scratch-find", finder, name),
+                     &reply));
+    json_array_extend(found, json_object_get(reply, "spots"));
+    return names_meet(maker->spots, found, either_folds(maker, finder)) ? overlap(maker, finder)
+                                                                        : NULL;
+}
+
+/* Nothing can be deleted from a directory that is read-only, so that needs none. */
+static struct error *make_locally(const char *path)
+{
+    g_autofree char *file = path_join(path, SCRATCH_FILE);
+    if (mkdir(path, 0755))
+        return errno == EROFS ? NULL : error_system(errno, "make %s", path);
+    /* The server may run as another user, who must be able to look inside. */
+    chmod(path, 0755);
+    AUTO_CLOSE int fd = open(file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    return fd < 0 ? error_system(errno, "make %s", file) : NULL;
+}
+
+/* The directories of a tree get their times back, since those may be copied yet. */
+static struct error *mark_locally(const struct job *job, const struct side *maker,
+                                  const struct side *finder, const char *name, bool *made)
+{
+    size_t count = 0;
+    g_autofree struct stat *before = g_new0(struct stat, json_array_size(maker->spots));
+    struct error *error = NULL;
+    for (; !error && count < json_array_size(maker->spots); count++) {
+        g_autofree char *path = local_scratch(json_array_get(maker->spots, count), name),
+                        *directory = g_path_get_dirname(path);
+        error = stat(directory, &before[count]) ? error_system(errno, "%s", directory)
+                                                : make_locally(path);
+    }
+    *made = !error;
+    error = error ? error : search(job, maker, finder, name);
+    while (count-- > 0) {
+        json_t *spot = json_array_get(maker->spots, count);
+        g_autofree char *path = local_scratch(spot, name), *directory = g_path_get_dirname(path);
+        inventory_remove_scratch(path);
+        if (!json_object_get(spot, "name") && before[count].st_mode)
+            utimensat(AT_FDCWD, directory,
+                      (struct timespec[]){before[count].st_atim, before[count].st_mtim}, 0);
+    }
+    return error;
+}
+
+/* Makes the entries on one side and searches the other. Sets *made if it got as far as that. */
+static struct error *mark(const struct job *job, const struct side *maker,
+                          const struct side *finder, bool *made)
+{
+    g_autofree char *unique = random_name(), *name = g_strconcat(SCRATCH_PREFIX, unique, NULL);
+    if (!maker->facts)
+        return mark_locally(job, maker, finder, name, made);
+    AUTO_CHANNEL holder;
+    TRY(channel_connect(maker->location.control, &holder));
+    TRY(channel_send(&holder, scratch_request("scratch-make", maker, name)));
+    TRY(client_await(&holder, NULL, NULL, NULL));
+    *made = true;
+    struct error *error = search(job, maker, finder, name);
+    end_temporary(&holder);
+    return error;
+}
+
+struct error *check_apart(const struct job *job, struct tree source, struct tree copy)
+{
+    AUTO_SIDE one = {.tree = source};
+    AUTO_SIDE other = {.tree = copy};
+    bool made = false;
+    TRY(compare(job, &one, &other, false));
+    if (on_one_volume(&one, &other) ||
+        !names_meet(one.spots, other.spots, either_folds(&one, &other)))
+        return NULL;
+    AUTO_ERROR *error = mark(job, &one, &other, &made);
+    if (made || !error)
+        return g_steal_pointer(&error);
+    if (error->errnum == EROFS)
+        return NULL;
+    /* Direct readers of the copy's store can see the entries, so that side is the last resort. */
+    AUTO_ERROR *second = mark(job, &other, &one, &made);
+    return made ? g_steal_pointer(&second)
+                : error_wrap(g_steal_pointer(&error), "nothing shows that %s is not %s itself",
+                             source.path, copy.path);
+}

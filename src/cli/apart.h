@@ -1,0 +1,18 @@
+/* Whether a source and its copy are different files. If they were one, the source would vouch for
+ * itself, and be deleted. */
+#pragma once
+
+#include "cli/inventory.h"
+
+struct tree {
+    const char *path;
+    json_t *items; /* its inventory */
+};
+
+/* What can be told without the store. With `kept`, the source is not going to be deleted. */
+struct error *check_names_apart(const struct job *job, const char *source, const char *copy,
+                                bool kept);
+
+/* The proof. The copy is on a stagefs mount. Trees that overlap are ERROR_USAGE, and any other
+ * error means that the evidence is missing. */
+struct error *check_apart(const struct job *job, struct tree source, struct tree copy);
