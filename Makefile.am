@@ -13,28 +13,28 @@ libstagefs_a_SOURCES = \
 	journal/apply.c journal/attempts.c journal/attic.c journal/attic.h journal/backlog.c \
 	journal/backlog.h journal/checkpoint.c journal/checkpoint.h journal/clones.c \
 	journal/clones.h journal/db.c journal/db.h journal/decode.c journal/encode.c \
-	journal/events.c journal/events.h journal/export.c journal/journal.h journal/lines.c \
-	journal/lines.h journal/open.c journal/operations.c journal/operations.h journal/places.c \
-	journal/places.h journal/queries.c journal/queries.h journal/record.c journal/record.h \
-	journal/settings.c journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h \
-	journal/timeline.c journal/timeline.h journal/tree.c journal/tree.h journal/unrecorded.c \
-	journal/unrecorded.h journal/versions.c journal/versions.h journal/wal_batch.c \
-	journal/watches.c journal/xattrs.c \
+	journal/events.c journal/events.h journal/export.c journal/footprint.c journal/footprint.h \
+	journal/journal.h journal/lines.c journal/lines.h journal/open.c journal/operations.c \
+	journal/operations.h journal/places.c journal/places.h journal/queries.c journal/queries.h \
+	journal/record.c journal/record.h journal/settings.c journal/snapshots.c \
+	journal/snapshots.h journal/steps.c journal/steps.h journal/timeline.c journal/timeline.h \
+	journal/tree.c journal/tree.h journal/unrecorded.c journal/unrecorded.h journal/versions.c \
+	journal/versions.h journal/wal_batch.c journal/watches.c journal/xattrs.c \
 	src/base/child.c src/base/child.h src/base/clock.c src/base/clock.h src/base/compress.c \
 	src/base/compress.h src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h \
 	src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/pace.c src/base/pace.h \
 	src/base/path.c src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c \
 	src/base/pool.h src/base/scope.h src/base/signature.c src/base/signature.h src/base/text.c \
 	src/base/text.h \
-	src/cli/apply.c src/cli/archive.c src/cli/archive.h src/cli/check.c src/cli/check.h \
-	src/cli/command.c src/cli/command.h src/cli/doctor.c src/cli/events.c src/cli/gc.c \
-	src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c src/cli/mount.c \
-	src/cli/notify.c src/cli/notify.h src/cli/operation.c src/cli/operation.h \
-	src/cli/progress.c src/cli/progress.h src/cli/promote.c src/cli/promotion.c \
-	src/cli/promotion.h src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/set.c \
-	src/cli/show.c src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c \
-	src/cli/tx.c src/cli/unmount.c src/cli/utab.c src/cli/utab.h src/cli/verify.c \
-	src/cli/volumes.c \
+	src/cli/apart.c src/cli/apart.h src/cli/apply.c src/cli/archive.c src/cli/archive.h \
+	src/cli/check.c src/cli/check.h src/cli/command.c src/cli/command.h src/cli/doctor.c \
+	src/cli/events.c src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h \
+	src/cli/log.c src/cli/mount.c src/cli/notify.c src/cli/notify.h src/cli/operation.c \
+	src/cli/operation.h src/cli/progress.c src/cli/progress.h src/cli/promote.c \
+	src/cli/promotion.c src/cli/promotion.h src/cli/removal.c src/cli/removal.h \
+	src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/set.c src/cli/show.c \
+	src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c \
+	src/cli/unmount.c src/cli/utab.c src/cli/utab.h src/cli/verify.c src/cli/volumes.c \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
@@ -43,16 +43,16 @@ libstagefs_a_SOURCES = \
 	src/content/space.c src/content/spill.c src/content/stream.c \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
-	src/control/handlers.c src/control/history.c src/control/operations.c \
-	src/control/request.h src/control/server.c src/control/server.h src/control/snapshots.c \
-	src/control/upkeep.c \
+	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
+	src/control/operations.c src/control/request.h src/control/scratch.c src/control/scratch.h \
+	src/control/server.c src/control/server.h src/control/snapshots.c src/control/upkeep.c \
 	src/fs/adopt.c src/fs/alias.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c \
 	src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c \
 	src/fs/fs.h src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
 	src/fs/past.c src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
-	src/fuse/attributes.c src/fuse/caller.c src/fuse/files.c src/fuse/internal.h \
-	src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c src/fuse/session.c \
-	src/fuse/session.h \
+	src/fuse/attributes.c src/fuse/attributes.h src/fuse/caller.c src/fuse/files.c \
+	src/fuse/internal.h src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c \
+	src/fuse/session.c src/fuse/session.h \
 	src/inspect/audit.c src/inspect/audit.h src/inspect/auditor.h src/inspect/chain.c \
 	src/inspect/replay.c src/inspect/replay.h src/inspect/summary.c src/inspect/summary.h \
 	src/publish/amend.c src/publish/attic.c src/publish/catch_up.c \
