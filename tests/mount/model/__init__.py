@@ -1,0 +1,8 @@
+"""Seeded runs that draw from all features at once, and compare a real mount with a model.
+
+tree, clones    the model: what the manual says that a volume holds
+world, checks   a real volume beside its model, and the guarantees that tie the two together
+table           the table of operations, and the dice that draw their arguments
+posix, commands, history, outsiders, faults    the operations
+runs, soak      playing, replaying and shrinking a run; the program behind tools/soak
+"""

@@ -1,0 +1,184 @@
+"""Outages, refusals, kills, and mounts that have nothing but the store."""
+
+import shutil
+
+from mounts import errno_of, published, stagefs
+
+from .checks import differences, observe, require, require_one_of, require_same, stamps
+from .history import check_snapshots
+from .table import REFUSED_NAME, need, operation
+from .tree import FILE, files_of, tree_of
+from .world import PATIENCE
+
+CALLS = [0, 0, *range(1, 30)]
+
+
+def _has_objects(store):
+    return hasattr(store, "bucket")
+
+
+@operation(5, "G3")
+def sync(world):
+    if not world.trouble:
+        world.settle()
+    elif world.sync(0.4).returncode == 0:
+        world.end_trouble()
+        world.check_published("G10", "sync succeeds, but the store differs")
+
+
+@operation(1.5, "G3", ["requests", "requests", "server"])
+def outage(world, of):
+    need(not world.trouble)
+    world.trouble = "outage"
+    world.store.stop() if of == "server" else world.mount.inject("fail")
+
+
+@operation(2, "G3", ["name", "name", "staging", "room"])
+def refusal(world, of):
+    """The store refuses files under one name, or new content, so that they are parked."""
+    need(not world.trouble)
+    world.trouble, world.may_have_parked = "refusal", True
+    if of == "name":
+        world.mount.inject("refuse", "put" if _has_objects(world.store) else "rename", REFUSED_NAME)
+    else:
+        world.mount.inject("full" if of == "room" else "refuse", "put", ".stagefs/stage/")
+
+
+@operation(6, "G3")
+def mend(world):
+    need(world.trouble)
+    world.end_trouble()
+
+
+@operation(1.5, "G3", ["fail", "lose"], CALLS[2:])
+def hiccup(world, action, nth):
+    """One store call fails, or loses its reply."""
+    need(not world.trouble)
+    world.mount.inject(action, nth=nth)
+    world.settle()
+    world.mount.heal()
+
+
+@operation(1.5, "G1", CALLS[2:])
+def doom_next_command(world, nth):
+    world.fatal_call = nth
+
+
+def _kill_at(world, nth):
+    """Kills the daemon at once, or at the nth store call of the commit that is due."""
+    if nth and not world.trouble:
+        world.mount.inject("die", nth=nth)
+        if world.sync().returncode == 0:
+            world.check_published("G10", "sync succeeds, but the store differs")
+    drafts = world.kill()
+    world.end_trouble()
+    world.check_store()
+    return drafts
+
+
+@operation(2.5, "G3", CALLS)
+def kill(world, nth):
+    """The state directory survives, and with it every finished operation."""
+    drafts = _kill_at(world, nth)
+    world.start(world.mount, "G3")
+    if any(draft and draft != files_of(world.history[-1]).get(p) for p, draft in drafts.items()):
+        require(world.mount.notices("set-aside"), "G2", f"nothing is set aside of {list(drafts)}")
+
+
+def _unmount(world):
+    world.close_files()
+    world.end_trouble()
+    done = stagefs("unmount", world.mount.path, "--timeout", PATIENCE)
+    require(done.returncode == 0, "G3", f"unmount exits with {done.returncode}: {done.stderr}")
+    world.mount.daemon.wait(PATIENCE)
+    world.check_published("G3", "after unmount, the store differs")
+
+
+def _copy_store(world):
+    """Moves on to a copy that has the same bytes under new stamps."""
+    world.drop_follower()
+    store = world.store
+    if _has_objects(store):
+        objects = {key: store.get(key) for key in store.keys()}
+        store.fresh()
+        for key, data in objects.items():
+            store.put(key, data)
+        return
+    old = store.root
+    store.fresh()
+    for path in sorted(old.rglob("*")):
+        copy = store.root / path.relative_to(old)
+        copy.mkdir() if path.is_dir() else shutil.copyfile(path, copy)
+        store._hand_over(copy)
+
+
+@operation(2.5, "G7", ["state", "store", "store", "copy"])
+def remount(world, with_only):
+    """After a clean unmount, mounts with the old state, with the store alone, or with its copy."""
+    world.close_files()
+    before = stamps(world.mount.path)
+    _unmount(world)
+    if with_only == "copy":
+        _copy_store(world)
+    world.start(world.mount, "G3") if with_only == "state" else world.move_to_new_machine()
+    require_same(before, stamps(world.mount.path), "G7", "inodes, link counts or times differ")
+    check_snapshots(world, "G7", world.reads_everything)
+
+
+def _without_parked(history, found):
+    """Each view, with the files that may have been parked as the mount shows them.
+
+    The store then holds everything but their new content: they are as they once were, or absent.
+    """
+    stored = set(files_of(history[0]).values())
+    for number, view in enumerate(history):
+        earlier = {data for past in history[: number + 1] for data in files_of(past).values()}
+        view = dict(view)
+        for path, entry in list(view.items()):
+            if entry.kind != FILE or entry.data in stored and history[0].get(path) == entry:
+                continue
+            if path in found and found[path].data in earlier:
+                view[path] = found[path]
+            elif path not in found and not any(
+                old.identity == entry.identity for old in history[0].values()
+            ):
+                del view[path]
+        yield view
+
+
+def _take_over(world):
+    """The new writer must show a prefix of what was done, which the model then goes on with."""
+    world.move_to_new_machine("takeover")
+    done = world.sync()
+    require(done.returncode == 0, "G7", f"sync exits with {done.returncode}: {done.stderr}")
+    found, permitted = observe(world.mount.path), world.history
+    if world.may_have_parked and all(differences(view, found) for view in permitted):
+        permitted = list(_without_parked(permitted, found))
+    view = require_one_of(permitted, found, "G1", "the store holds no prefix of what was done")
+    world.model.tree = tree_of(view)
+    world.settle()
+    check_snapshots(world, "G7")
+
+
+@operation(1.5, "G7", CALLS, [False, False, False, True])
+def lose_machine(world, nth, copied):
+    _kill_at(world, nth)
+    if copied:
+        _copy_store(world)
+    _take_over(world)
+
+
+@operation(0.5, "G9")
+def replace_writer(world):
+    """The writer is cut off and replaced. When it comes back, it must change nothing."""
+    world.close_files()
+    world.end_trouble()
+    old = world.mount
+    old.inject("fail")
+    _take_over(world)
+    old.heal()
+    errno_of((old.path / "late").write_bytes, b"late")
+    done = stagefs("sync", old.path, "--timeout", PATIENCE)
+    require(done.returncode == 3, "G9", f"the old writer's sync exits with {done.returncode}")
+    require_same(files_of(world.history[0]), published(world.store), "G9", "it is not fenced")
+    old.kill()

@@ -1,0 +1,214 @@
+"""Others who use the store: direct readers and writers, followers, and a second writer."""
+
+import contextlib
+import errno
+import os
+import re
+
+from mounts import published, read, stagefs
+
+from . import posix, tree
+from .checks import brief, observe, require, require_one_of, require_same
+from .table import THEIRS, Dice, content, need, need_place, operation
+from .tree import FILE, Node, files_of, view_of
+from .world import eventually
+
+
+@operation(4, "G4")
+def read_store(world):
+    need(world.trouble != "outage")
+    world.check_store()
+
+
+def _need_unshared_file(world, path):
+    """An open file or a transaction loses what an outside writer destroys, which is no fault."""
+    need_place(world, path)
+    node = world.node(path)
+    cloned = any(node in clone.origins.values() for clone in world.model.clones.values())
+    need(not node or (node.kind == FILE and not node.is_held and not cloned))
+    return node
+
+
+def _their_content(blob, *others):
+    """It gets a size of its own, since a store's times may be too coarse to tell it apart."""
+    data = THEIRS + content(blob)
+    while any(other is not None and len(other) == len(data) for other in others):
+        data += b"+"
+    return data
+
+
+def _await_files(world, files):
+    """Takes the files that differ into the model, once the mount shows them."""
+    root = world.model.tree
+    ours = files_of(view_of(root))
+    drafts = {path: node.draft for path, node in tree.walk(root) if node.draft is not None}
+
+    def check():
+        found = files_of(observe(world.mount.path, contents=False))
+        sizes = {path: len(data) for path, data in (files | drafts).items()}
+        require_same(sizes, found, "G6", "the mount does not show the store's files; by size")
+
+    eventually(check)
+    found = observe(world.mount.path, contents=False)
+    for path in ours.keys() | files.keys():
+        if ours.get(path) == files.get(path):
+            continue
+        if path in ours:
+            tree.remove(root, path)
+        if path in files:  # the manual leaves its mode and attributes open
+            tree.add(root, path, Node(FILE, found[path].mode, files[path], found[path].xattrs))
+
+
+def _act_outside(world, path, data):
+    world.destroyed.add(world.store.get(path))
+    world.store.delete(path) if data is None else world.store.put(path, data)
+
+
+@operation(3, "G6", Dice.target, lambda dice: dice.choice([dice.blob(), dice.blob(), None]))
+def change_outside(world, path, blob):
+    """Writes straight to the store. None deletes."""
+    node = _need_unshared_file(world, path)
+    need(node or blob)
+    world.settle()
+    _act_outside(world, path, blob and _their_content(blob, node and node.data))
+    _await_files(world, published(world.store))
+    world.settle()
+
+
+@operation(2, "G6", lambda dice: f"found-{dice.randrange(100)}", Dice.blob)
+def drop_in(world, name, blob):
+    """A new file arrives while the mount is in the middle of its own work."""
+    need(not world.trouble and not world.node(name))
+    need(not any(name in view for view in world.history))
+    data = _their_content(blob)
+    world.store.put(name, data)
+    _await_files(world, files_of(view_of(world.model.tree)) | {name: data})
+    entry = view_of(world.model.tree)[name]
+    world.history = [view | {name: entry} for view in world.history]
+
+
+OUR_MOVES = {
+    "write": lambda world, path, other, blob: posix.write(world, path, blob),
+    "append": lambda world, path, other, blob: posix.append(world, path, (blob[0], blob[1] + 1)),
+    "delete": lambda world, path, other, blob: posix.delete(world, path),
+    "rename": lambda world, path, other, blob: posix.rename(world, path, other, 0),
+    "copy": lambda world, path, other, blob: posix.shared_copy(world, path, other, True),
+}
+
+
+def _results_of_race(ours, move, path, other, theirs):
+    """The sets of files that the manual permits. `ours` are those that the mount has made."""
+    their_name = {path: theirs} if theirs else {}
+    theirs_win = {name: data for name, data in ours.items() if name != path} | their_name
+    both = ours | ({f"{path}.conflict": theirs} if theirs else {})
+    if move == "write":
+        return [both]
+    if move == "append":  # the rest of the file may not have been cached
+        return [both, theirs_win]
+    if move == "rename":  # likewise
+        return [theirs_win, {name: data for name, data in theirs_win.items() if name != other}]
+    return [theirs_win]
+
+
+@operation(3, "G6", ["write", *OUR_MOVES], Dice.file, Dice.name, Dice.blob, [True, True, False])
+def race(world, move, path, other, blob, they_write):
+    """The mount changes a file, and before that is published, an outsider changes it too."""
+    node = _need_unshared_file(world, path)
+    need_place(world, other)
+    need((node or (move == "write" and they_write)) and not world.node(other))
+    need(not node or len(view_of(world.model.tree)[path].names) == 1)
+    world.settle()
+    old = node and node.data
+    world.mount.inject("fail", "*", ".stagefs/log")
+    OUR_MOVES[move](world, path, other, blob)
+    ours = files_of(view_of(world.model.tree))
+    theirs = _their_content(blob, old, ours.get(path)) if they_write else None
+    _act_outside(world, path, theirs)
+    world.mount.heal()
+    done = world.sync()
+    require(done.returncode in (0, 3), "G6", f"sync exits with {done.returncode}: {done.stderr}")
+    files = published(world.store)
+    found = {re.sub(r"\.conflict-[^/]*$", ".conflict", key): data for key, data in files.items()}
+    require_one_of(_results_of_race(ours, move, path, other, theirs), found, "G6", "after the race")
+    if any(found.get(name) != ours.get(name) for name in ours if name != path or move == "append"):
+        require(done.returncode == 3, "G10", "sync says nothing of a change that is lost")
+    if move == "append" and found.get(path) != ours[path]:
+        aside = read(world.mount.state / "set-aside").values()
+        require(
+            any(data.endswith(ours[path][len(old) :]) for data in aside), "G6", "bytes are lost"
+        )
+    _await_files(world, files)
+    for name in files.keys() - found.keys():  # it has the time in it, so no step could name it
+        require((world.mount.path / name).read_bytes() == theirs, "G6", f"{name} differs")
+        posix.delete(world, name)
+    world.settle()
+
+
+@operation(1, "G9")
+def follow(world):
+    """From now on, this follower must catch up whenever the store has everything."""
+    need(not world.follower and not world.trouble)
+    world.follower = world.start(world.new_mount("ro"), "G9")
+
+
+@contextlib.contextmanager
+def _visitor(world):
+    """A new follower, with nothing in its cache."""
+    mount = world.start(world.new_mount("ro", "refresh=3600"), "G9")
+    yield mount
+    mount.kill()
+
+
+def _steady_view(mount):
+    """A walk can span a commit, but then the next one differs from it."""
+    first, second = (observe(mount.path, contents=False) for _ in range(2))
+    require(first == second, "G9", "a follower's tree does not come to rest")
+    return first
+
+
+@operation(1.5, "G9")
+def visit(world):
+    need(not world.trouble and not world.may_have_parked)
+    with _visitor(world) as mount:
+        found = eventually(lambda: _steady_view(mount))
+    # It need not show a file that the writer has found, but not recorded yet.
+    unseen = {name for name in world.history[0] if name.startswith("found-") and name not in found}
+    views = [{p: entry for p, entry in view.items() if p not in unseen} for view in world.history]
+    require_one_of(views + world.history, found, "G9", "a follower shows no state of the writer")
+
+
+@operation(0.7, "G9")
+def second_writer(world):
+    world.settle()
+    mount = world.new_mount()
+    status = mount.try_start()
+    require(status == 3, "G9", f"a second writer is not refused: {status} {mount.said()}")
+
+
+@operation(0.7, "G8", Dice.file)
+def rot(world, path):
+    """A bit flips on the store's disk, which leaves the stamp as it was. Then it flips back."""
+    node = need(world.node(path))
+    need(node.kind == FILE and node.data and not node.data.startswith(THEIRS))
+    need(hasattr(world.store, "root") and len(view_of(world.model.tree)[path].names) == 1)
+    world.settle()
+    with _flipped(world.store.root / path), _visitor(world) as mount:
+        found = observe(mount.path)[path].data
+        failed = isinstance(found, OSError) and found.errno == errno.EIO
+        require(failed or found == node.data, "G8", f"damaged bytes are read: {brief(found)}")
+        done = stagefs("verify", mount.path, "--deep")
+        require(done.returncode == 3, "G10", f"verify passes a damaged file: {done.stdout}")
+
+
+@contextlib.contextmanager
+def _flipped(path):
+    def flip():
+        with open(path, "r+b") as file:
+            first = file.read(1)[0]
+            os.pwrite(file.fileno(), bytes([first ^ 1]), 0)
+        os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))
+
+    info = path.stat()
+    flip()
+    yield
+    flip()
