@@ -1,6 +1,7 @@
 /* A commit's record: in memory, as text on the store (see docs/format.md), and in the journal. */
 #pragma once
 
+#include "base/clock.h"
 #include "journal/events.h"
 #include "journal/steps.h"
 #include "journal/tree.h"
@@ -10,6 +11,8 @@
 #define RECORD_MAX_SIZE (2 * GIB)
 #define RECORD_MAX_LINE (64 * MIB)
 #define RECORD_MAX_NESTING 8
+#define RECORD_USUAL_LEASE (10 * SECOND)
+#define RECORD_MAX_LEASE (600 * SECOND)
 
 enum record_state { RECORD_PREPARED, RECORD_STORED, RECORD_GATHERED, RECORD_DONE };
 
@@ -19,6 +22,7 @@ struct record_head {
     char writer[33];  /* the state directory that wrote it */
     char holder[256]; /* the same for people: user@host:mountpoint */
     bool claimed;     /* the writer goes on writing after it */
+    int64_t lease;    /* under which its steps are sent; the table of records does not keep it */
     int64_t id_bound, last_event;
     struct sha256 previous, previous_outcome; /* empty in the first record */
     struct sha256 events_hash;

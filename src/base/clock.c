@@ -20,6 +20,11 @@ int64_t clock_steady(void)
     return read_clock(CLOCK_MONOTONIC);
 }
 
+int64_t clock_boot(void)
+{
+    return read_clock(CLOCK_BOOTTIME);
+}
+
 int64_t clock_from_timespec(struct timespec time)
 {
     const int64_t limit = INT64_MAX / SECOND - 1;

@@ -12,6 +12,8 @@
 
 int64_t clock_wall(void);
 int64_t clock_steady(void);
+/* As clock_steady, but it also counts the time for which the machine was suspended. */
+int64_t clock_boot(void);
 
 /* Clamps to what 64 bits hold, the years 1677 to 2262. */
 int64_t clock_from_timespec(struct timespec time);

@@ -1,4 +1,5 @@
-/* Who may write. The claim is a flag in the newest record, so the log's numbers are the fence. */
+/* Who may write. The claim is a flag in the newest record: see also fencing.h. */
+#include "publish/fencing.h"
 #include "publish/internal.h"
 
 void fence(struct publisher *publisher, const struct error *cause)
@@ -13,23 +14,21 @@ void fence(struct publisher *publisher, const struct error *cause)
     error_free(journal_leave(publisher->journal, NULL));
 }
 
-static bool is_ours(const struct publisher *publisher, const struct record_head *head)
+static struct error *check_holder(const struct publisher *publisher, const struct record_head *head,
+                                  const char *successor)
 {
-    return g_str_equal(head->writer, publisher->writer);
-}
-
-static struct error *check_holder(const struct publisher *publisher, const struct record_head *head)
-{
-    if (!head->claimed || is_ours(publisher, head) || publisher->options.takeover)
+    if (!head->claimed || g_str_equal(successor ?: head->writer, publisher->writer) ||
+        publisher->options.takeover)
         return NULL;
     return error_new(ERROR_CONFLICT, EBUSY,
-                     "%s is being written by %s. Unmount it there or mount with -o ro; if that "
+                     "%s is being written by %s%s. Unmount it there or mount with -o ro; if that "
                      "mount is gone for good, use -o takeover",
-                     publisher->store->name, head->holder);
+                     publisher->store->name, successor ? "a mount that has taken over from " : "",
+                     head->holder);
 }
 
 /* A full store must still mount, so that files can be deleted from it. */
-static struct error *probe(struct publisher *publisher)
+struct error *probe_once(struct publisher *publisher)
 {
     struct store *store = publisher->store;
     if (publisher->probed)
@@ -46,21 +45,51 @@ static struct error *probe(struct publisher *publisher)
     return journal_leave(publisher->journal, NULL);
 }
 
-static struct error *try_to_claim(struct publisher *publisher)
+/* Gives the newest record, and the writer that has taken over from its author, if any has. */
+static struct error *find_holder(struct publisher *publisher, struct record_head *head,
+                                 char **successor)
 {
-    struct record_head head;
     bool diverged = false;
     struct error *error = catch_up(publisher, true, &diverged);
     journal_enter(publisher->journal);
-    record_head_get(publisher->journal, 0, &head);
+    record_head_get(publisher->journal, 0, head);
     error = journal_leave(publisher->journal, error);
-    bool refused = !error && (error = check_holder(publisher, &head));
+    if (!error && head->state != RECORD_PREPARED)
+        error = ledger_read_successor(publisher->store, head->number, successor);
+    bool refused = !error && (error = check_holder(publisher, head, *successor));
     if (diverged || refused)
         fence(publisher, error);
-    TRY(error);
-    TRY(probe(publisher));
+    return error;
+}
+
+/* A writer whose commit is done has no step left to send, and the next number fences it. */
+static struct error *displace_holder(struct publisher *publisher, const struct record_head *head,
+                                     const char *successor)
+{
+    const char *holder = successor ?: head->writer;
+    bool foreign = head->number && !g_str_equal(holder, publisher->writer);
+    bool unfinished = head->state != RECORD_DONE;
+    if (foreign && (unfinished || successor))
+        TRY(fencing_displace(publisher, head, holder));
+    else if (foreign)
+        TRY(trash_close(publisher->store, holder));
+    if (!unfinished || !(foreign || successor) || publisher->awaited_commit == head->number)
+        return NULL;
+    TRY(fencing_await_lease(publisher));
+    return error_new(ERROR_CONFLICT, EBUSY, "%s goes on writing to the store", head->holder);
+}
+
+static struct error *try_to_claim(struct publisher *publisher)
+{
+    struct record_head head;
+    g_autofree char *successor = NULL;
+    TRY(find_holder(publisher, &head, &successor));
+    TRY(probe_once(publisher));
+    TRY(displace_holder(publisher, &head, successor));
+    TRY(trash_open(publisher));
     TRY(commit_resume(publisher));
-    return head.claimed && is_ours(publisher, &head) ? NULL : commit_claim(publisher, true);
+    bool ours = head.claimed && g_str_equal(head.writer, publisher->writer);
+    return ours ? NULL : commit_claim(publisher, true);
 }
 
 struct error *become_ready(struct publisher *publisher)
@@ -70,7 +99,7 @@ struct error *become_ready(struct publisher *publisher)
         error_free(store->ops->mkdir(store, ""));
     TRY(store->ops->connect(store));
     struct error *error = try_to_claim(publisher);
-    /* Another writer took the number first: catch up with it, and see who holds the claim. */
+    /* Another writer was at work: catch up with it, and see who holds the claim. */
     for (int round = 0; round < 20 && error && error->errnum == EBUSY && !publisher->fence;
          round++) {
         error_free(error);
@@ -87,46 +116,4 @@ struct error *become_ready(struct publisher *publisher)
     publisher->ready = true;
     content_allow_spill(publisher->content, true);
     return NULL;
-}
-
-static struct error *confirm_no_successor(struct publisher *publisher)
-{
-    struct record_head before, after;
-    bool exists = false;
-    journal_enter(publisher->journal);
-    record_head_get(publisher->journal, 0, &before);
-    TRY(journal_leave(publisher->journal, NULL));
-    TRY(ledger_has(publisher->store, before.number + 1, &exists));
-    journal_enter(publisher->journal);
-    record_head_get(publisher->journal, 0, &after);
-    TRY(journal_leave(publisher->journal, NULL));
-    if (!exists || after.number > before.number)
-        return NULL;
-    return error_new(ERROR_CONFLICT, EBUSY, "another writer has committed to the store");
-}
-
-static struct error *confirm_part(void *publisher, size_t index)
-{
-    return index ? confirm_no_successor(publisher) : confirm_volume(publisher);
-}
-
-struct error *publisher_confirm_volume(struct publisher *publisher, bool recent)
-{
-    if (publisher->options.follow)
-        return follow_once(publisher, false);
-    int64_t began = clock_wall();
-    if (recent && ABS(began - publisher->confirmed) < 3 * SECOND)
-        return NULL;
-    struct error *error = pool_for(publisher->workers, 2, confirm_part, publisher);
-    if (!error)
-        publisher->confirmed = began;
-    if (error_is(error, ERROR_CONFLICT)) {
-        content_allow_spill(publisher->content, false);
-        journal_enter(publisher->journal);
-        publisher->ready = false;
-        publisher->confirmed = 0;
-        pthread_cond_broadcast(&publisher->wake);
-        error_free(journal_leave(publisher->journal, NULL));
-    }
-    return error;
 }

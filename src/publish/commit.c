@@ -1,6 +1,7 @@
 /* One commit from its cut to its note. No real name changes before the record is on the store, and
  * all that the record needs is there before it; so recovery only ever goes forward. */
 #include "journal/operations.h"
+#include "publish/fencing.h"
 #include "publish/internal.h"
 
 static void begin_record(struct publisher *publisher, struct record *record,
@@ -11,6 +12,7 @@ static void begin_record(struct publisher *publisher, struct record *record,
     *head = (struct record_head){.number = previous->number + 1,
                                  .time = clock_wall(),
                                  .claimed = true,
+                                 .lease = fencing_next_lease(publisher),
                                  .id_bound = journal_id_bound(publisher->journal),
                                  .last_event = previous->last_event,
                                  .previous = previous->hash,
@@ -49,14 +51,17 @@ static struct error *write_done_note(void *context, G_GNUC_UNUSED unsigned attem
     return ledger_write_note(writing->publisher->store, writing->record, NOTE_DONE);
 }
 
+/* The record needs the lease because pruning frees old numbers, and the note because a late one
+ * would replace that on which a successor has built. */
 static struct error *roll_forward(struct publisher *publisher, struct record *record, GBytes *text,
                                   bool fresh)
 {
     struct writing writing = {publisher, record, text};
+    publisher->lease.length = record->head.lease;
     if (record->head.state == RECORD_PREPARED) {
         /* After a power cut, the journal must know all that the store knows. */
         TRY(content_flush(publisher->content));
-        TRY(with_retries(publisher, write_record, &writing));
+        TRY(with_leased_retries(publisher, write_record, &writing));
         TRY(set_state(publisher, record, RECORD_STORED));
     }
     TRY(execute(publisher, record, fresh));
@@ -64,7 +69,7 @@ static struct error *roll_forward(struct publisher *publisher, struct record *re
     attempts_close(publisher->journal, record->head.number);
     record_load_attempts(publisher->journal, record);
     TRY(journal_leave(publisher->journal, NULL));
-    TRY(with_retries(publisher, write_done_note, &writing));
+    TRY(with_leased_retries(publisher, write_done_note, &writing));
     TRY(set_state(publisher, record, RECORD_DONE));
     remove_spent_files(publisher, record);
     FOR_EACH(struct event, event, record->events)
@@ -170,6 +175,7 @@ struct error *commit_backlog(struct publisher *publisher)
     struct record_head previous;
     g_autoptr(cut_t) cut = NULL;
     g_autoptr(record_t) record = record_new();
+    TRY(probe_once(publisher));
     TRY(cut_take(publisher, &cut));
     TRY(stage_missing(publisher, cut));
     /* An unmounted disk would make content look lost, and a long upload may have been overtaken. */

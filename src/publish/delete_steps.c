@@ -1,5 +1,6 @@
 /* Steps that delete. What somebody else has changed or added stays, and the next listing finds it.
  */
+#include "publish/fencing.h"
 #include "publish/run.h"
 
 struct error *step_check_delete(const struct attempt *attempt, bool *needed)
@@ -34,7 +35,7 @@ struct error *step_delete(const struct attempt *attempt)
         return NULL;
     struct error *error = place->kind == PLACE_DIRECTORY
                               ? error_ignore(store->ops->rmdir(store, place->path), ERROR_CONFLICT)
-                              : store->ops->remove(store, place->path);
+                              : trash_file(attempt->run->publisher, place->path);
     TRY(error_ignore(error, ERROR_ABSENT));
     step_succeed(attempt->step, NULL, NULL);
     return NULL;
@@ -48,10 +49,6 @@ struct error *steps_delete_many(const struct run *run, struct step **steps, size
         g_ptr_array_add(keys,
                         g_strconcat(place->path, place->kind == PLACE_DIRECTORY ? "/" : "", NULL));
     }
-    /* Other programs mark directories in a second way. */
-    for (size_t i = 0; i < count; i++)
-        if (steps[i]->from->kind == PLACE_DIRECTORY && steps[i]->from->ino >= FIRST_FOUND_ID)
-            g_ptr_array_add(keys, g_strconcat(steps[i]->from->path, "_$folder$", NULL));
     g_autofree struct error **refusals = g_new0(struct error *, keys->len);
     AUTO_ERROR *failure = run->store->ops->remove_many(run->store, (const char *const *)keys->pdata,
                                                        keys->len, refusals);

@@ -1,4 +1,5 @@
 /* Runs a record's steps: wave after wave, and those of one wave in parallel. */
+#include "publish/fencing.h"
 #include "publish/obstacles.h"
 #include "publish/run.h"
 
@@ -43,13 +44,6 @@ static struct error *perform(const struct attempt *attempt)
     }
 }
 
-/* One step at a time asks, and the others wait for the answer. */
-static struct error *confirm_now_and_then(const struct run *run)
-{
-    LOCKED(run->confirming);
-    return confirm_still_there(run, true);
-}
-
 struct turn {
     const struct wave *wave;
     struct step *step;
@@ -62,7 +56,7 @@ static struct error *try_step(void *context, unsigned number)
     struct attempt attempt = {turn->wave->run, turn->step, turn->wave->fresh && number == 0,
                               number > 0};
     reset(turn->step);
-    TRY(confirm_now_and_then(turn->wave->run));
+
     return turn->to_delete ? step_check_delete(&attempt, turn->to_delete) : perform(&attempt);
 }
 
@@ -85,7 +79,7 @@ static struct error *repeat_step(const struct wave *wave, const struct step *ste
     struct step copy = *step;
     copy.stamp = copy.checked = copy.cause = NULL;
     struct error *error =
-        with_retries(wave->run->publisher, try_step, &(struct turn){wave, &copy, NULL});
+        with_leased_retries(wave->run->publisher, try_step, &(struct turn){wave, &copy, NULL});
     reset(&copy);
     return error_is(error, ERROR_RETRYABLE) ? error : error_ignore(error, error ? error->kind : 0);
 }
@@ -106,7 +100,7 @@ static struct error *run_step(void *context, size_t index)
     struct error *error =
         obstacles_block(wave->obstacles, step)
             ? error_new(ERROR_PERMANENT, 0, "it waits for a step that the store has refused")
-            : with_retries(wave->run->publisher, try_step, &turn);
+            : with_leased_retries(wave->run->publisher, try_step, &turn);
     if (error_is(error, ERROR_RETRYABLE))
         return error_wrap(error, "publish /%s", step_path(step));
     if (error) {
@@ -154,7 +148,7 @@ static struct error *run_batch(void *context, size_t number)
         batch->count += wave.steps[i]->outcome == STEP_PENDING;
     }
     if (batch->count > 0)
-        TRY(with_retries(publisher, try_batch, batch));
+        TRY(with_leased_retries(publisher, try_batch, batch));
     journal_enter(publisher->journal);
     for (size_t i = 0; i < batch->count; i++)
         conclude(&wave, batch->indexes[i]);
@@ -191,7 +185,7 @@ static struct error *write_gather_note(void *context, G_GNUC_UNUSED unsigned num
 static struct error *end_gathering(struct run *run)
 {
     struct journal *journal = run->publisher->journal;
-    TRY(with_retries(run->publisher, write_gather_note, run));
+    TRY(with_leased_retries(run->publisher, write_gather_note, run));
     journal_enter(journal);
     record_move_on(journal, &run->record->head, RECORD_GATHERED);
     return journal_leave(journal, NULL);
@@ -244,13 +238,12 @@ struct error *execute(struct publisher *publisher, struct record *record, bool f
     }
     publisher->steps_done = 0;
     publisher->steps_total = record->steps->len;
-    struct run run = {publisher, publisher->store, record, lookout_new(publisher),
-                      &(pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER};
+    struct run run = {publisher, publisher->store, record, lookout_new(publisher)};
     struct obstacles *obstacles = obstacles_new(store_has(run.store, STORE_FOLDS_CASE));
 
     struct error *error = run_waves(&run, obstacles, fresh);
     obstacles_free(obstacles);
     lookout_free(run.lookout);
     /* A deletion also succeeds where the whole volume has gone missing meanwhile. */
-    return error || record->steps->len == 0 ? error : confirm_still_there(&run, true);
+    return error || record->steps->len == 0 ? error : confirm_still_there(publisher, true);
 }

@@ -5,6 +5,7 @@
 #include <semaphore.h>
 
 #include "base/clock.h"
+#include "base/lease.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/pool.h"
@@ -28,8 +29,10 @@ struct publisher {
     struct pool *workers;
     char *writer; /* this state directory's name on the store */
 
-    atomic_llong
-        confirmed; /* when the store was last proved ours; wall time, as that counts sleep */
+    struct lease lease; /* renewed whenever the store is proved ours */
+    atomic_llong renewal_took;
+    pthread_mutex_t renewing;
+    atomic_bool has_trash;
     atomic_llong bytes_sent, steps_done, steps_total;
     atomic_bool ready; /* caught up and, for a writer, holding the claim */
 
@@ -41,10 +44,11 @@ struct publisher {
 
     /* Only the publishing thread uses these. */
     bool probed, store_was_full;
-    bool evacuating; /* the cache is full, and clones hold some of it */
-    bool left_spent; /* the last turn left unneeded files in staging or the attic */
-    bool replan;     /* this turn needs another commit, as when a source was lost */
-    bool rewrote;    /* the last commit uploaded files that were on the store before */
+    bool evacuating;        /* the cache is full, and clones hold some of it */
+    bool left_spent;        /* the last turn left unneeded files in staging or the attic */
+    bool replan;            /* this turn needs another commit, as when a source was lost */
+    bool rewrote;           /* the last commit uploaded files that were on the store before */
+    int64_t awaited_commit; /* another writer's, whose lease has been waited out */
     bool has_checkpointer;
     pthread_t checkpointer;
     GHashTable *refusals; /* version to the error of staging it, until it is due again */
@@ -95,7 +99,11 @@ void record_move_on(struct journal *journal, struct record_head *head, enum reco
 
 /* claim.c */
 struct error *become_ready(struct publisher *publisher);
+struct error *probe_once(struct publisher *publisher);
 void fence(struct publisher *publisher, const struct error *cause);
+
+/* fencing.c. As publisher_confirm_volume, for a commit under way: its errors are retryable. */
+struct error *confirm_still_there(struct publisher *publisher, bool recent);
 
 /* cut.c */
 struct cut {

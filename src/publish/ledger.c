@@ -5,10 +5,12 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "publish/turn.h"
 
 #define LOG STORE_META "/log"
 #define NOTES STORE_META "/done"
 #define RECORD_NAME "record.jsonl"
+#define SUCCESSOR_NAME "successor"
 
 char *ledger_record_key(int64_t number)
 {
@@ -131,24 +133,39 @@ static struct error *create_by_rename(struct store *store, const struct record_h
     return store_flush(store);
 }
 
-static struct error *create_by_condition(struct store *store, const char *key, GBytes *text)
+struct creation {
+    struct store *store;
+    const struct record_head *head;
+    const char *key;
+    GBytes *text;
+};
+
+static struct error *create(const struct creation *creation, const struct store_item *expect)
 {
-    struct store_source source = source_of(text);
-    struct store_item found = {.type = STORE_NOTHING};
-    bool conditional = store_has(store, STORE_PUTS_IF);
-    if (!conditional)
-        TRY(store_look(store, key, &found));
-    if (found.type != STORE_NOTHING)
-        return error_new(ERROR_CONFLICT, EEXIST, "it exists");
-    return store->ops->put(store, key, &source, conditional ? &found : NULL, NULL);
+    struct store *store = creation->store;
+    struct store_source source = source_of(creation->text);
+    return store_has(store, STORE_DIRECTORIES)
+               ? create_by_rename(store, creation->head, creation->key, creation->text)
+               : store->ops->put(store, creation->key, &source, expect, NULL);
+}
+
+static struct error *create_unless_there(void *context)
+{
+    const struct creation *creation = context;
+    bool exists;
+    TRY(ledger_has(creation->store, creation->head->number, &exists));
+    return exists ? error_new(ERROR_CONFLICT, EEXIST, "it exists") : create(creation, NULL);
 }
 
 struct error *ledger_write(struct store *store, const struct record_head *head, GBytes *text)
 {
     g_autofree char *key = ledger_record_key(head->number);
-    AUTO_ERROR *error = store_has(store, STORE_DIRECTORIES)
-                            ? create_by_rename(store, head, key, text)
-                            : create_by_condition(store, key, text);
+    struct creation creation = {store, head, key, text};
+    TRY(store_try(store, STORE_PUTS_IF));
+    AUTO_ERROR *error = store_has(store, STORE_DIRECTORIES | STORE_PUTS_IF_ABSENT)
+                            ? create(&creation, &(struct store_item){.type = STORE_NOTHING})
+                            : turn_take(store, head, (int64_t)g_bytes_get_size(text),
+                                        create_unless_there, &creation);
     if (!error || error->kind == ERROR_RETRYABLE)
         return error_wrap(g_steal_pointer(&error), "write %s", key);
     /* The record in the way may be our own, from an attempt whose reply was lost. */
@@ -159,6 +176,8 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
     if (found)
         return error_new(ERROR_CONFLICT, EBUSY, "%s has written commit %" PRId64,
                          found->head.holder, head->number);
+    if (error->kind == ERROR_CONFLICT || error->errnum == ENOTSUP)
+        store_doubt(store, STORE_PUTS_IF);
     error->kind = error->kind == ERROR_PERMANENT ? ERROR_PERMANENT : ERROR_RETRYABLE;
     return error_wrap(g_steal_pointer(&error), "write %s", key);
 }
@@ -181,6 +200,35 @@ struct error *ledger_write_note(struct store *store, struct record *record, enum
 {
     g_autofree char *key = ledger_note_key(&record->head, kind);
     g_autoptr(GBytes) text = note_encode(record, &record->head.outcome_hash);
+    return error_wrap(put_text(store, key, text), "write %s", key);
+}
+
+static char *successor_key(int64_t number)
+{
+    return g_strdup_printf(LOG "/%012" PRId64 "/" SUCCESSOR_NAME, number);
+}
+
+/* Looking costs less than a download, and there is seldom one. */
+struct error *ledger_read_successor(struct store *store, int64_t number, char **writer)
+{
+    g_autofree char *key = successor_key(number);
+    g_autoptr(GBytes) text = NULL;
+    struct store_item item = {.type = STORE_NOTHING};
+    if (number > 0)
+        TRY(store_look(store, key, &item));
+    if (item.type == STORE_NOTHING)
+        return NULL;
+    TRY(error_ignore(store_get_bytes(store, key, 32, &text), ERROR_DAMAGED));
+    size_t size = 0;
+    const char *name = text ? g_bytes_get_data(text, &size) : NULL;
+    *writer = g_strndup(name ?: "", size);
+    return NULL;
+}
+
+struct error *ledger_write_successor(struct store *store, int64_t number, const char *writer)
+{
+    g_autofree char *key = successor_key(number);
+    g_autoptr(GBytes) text = g_bytes_new(writer, strlen(writer));
     return error_wrap(put_text(store, key, text), "write %s", key);
 }
 
@@ -210,7 +258,10 @@ static struct error *remove_record_or_note(void *context, size_t index)
     struct store *store = pruning->store;
     const char *key = pruning->keys->pdata[index];
     bool is_record = path_within(key, LOG);
-    g_autofree char *file = is_record ? path_join(key, RECORD_NAME) : g_strdup(key);
+    g_autofree char *file = is_record ? path_join(key, RECORD_NAME) : g_strdup(key),
+                    *successor = path_join(key, SUCCESSOR_NAME);
+    if (is_record)
+        TRY(error_ignore(store->ops->remove(store, successor), ERROR_ABSENT));
     TRY(error_ignore(store->ops->remove(store, file), ERROR_ABSENT));
     return is_record && store_has(store, STORE_DIRECTORIES)
                ? error_ignore(error_ignore(store->ops->rmdir(store, key), ERROR_ABSENT),

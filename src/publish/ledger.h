@@ -26,6 +26,11 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
 struct error *ledger_read_note(struct store *store, struct record *record, enum note_kind kind);
 struct error *ledger_write_note(struct store *store, struct record *record, enum note_kind kind);
 
+/* The mark of the writer that has taken over from a record's author. Without one, *writer is left
+ * as it is; one that is cut short names nobody. */
+struct error *ledger_read_successor(struct store *store, int64_t number, char **writer);
+struct error *ledger_write_successor(struct store *store, int64_t number, const char *writer);
+
 /* The highest number that a listing of the log shows, or 0. Higher ones may exist. */
 struct error *ledger_highest(struct store *store, int64_t *number);
 

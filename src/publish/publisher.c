@@ -1,6 +1,7 @@
 /* The publisher's life, and how other threads talk to it. */
 #include <inttypes.h>
 
+#include "publish/fencing.h"
 #include "publish/internal.h"
 
 #define RETRIES 4
@@ -92,6 +93,8 @@ struct error *publisher_new(struct journal *journal, struct content *content, st
                                     .host = host,
                                     .workers = pool_new(store->connections),
                                     .refusals = g_hash_table_new_full(NULL, NULL, NULL, free_error),
+                                    .lease = {0, options->lease, fencing_renew, publisher},
+                                    .renewing = PTHREAD_MUTEX_INITIALIZER,
                                     .catching_up = PTHREAD_MUTEX_INITIALIZER,
                                     .wake = PTHREAD_COND_INITIALIZER,
                                     .answered = PTHREAD_COND_INITIALIZER};

@@ -23,6 +23,7 @@ struct publish_options {
     bool create;   /* make the store's root directory, unless the state knows a volume */
     int64_t keep;  /* how long content stays in the attic after losing its last name */
     EVP_PKEY *key; /* signs records, unless NULL */
+    int64_t lease; /* see fencing.h */
 };
 
 struct publisher;

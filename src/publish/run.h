@@ -11,7 +11,6 @@ struct run {
     struct store *store;
     struct record *record;
     struct lookout *lookout;
-    pthread_mutex_t *confirming;
 };
 
 struct attempt {
@@ -50,7 +49,7 @@ struct error *accept_if_ours(const struct attempt *attempt, const char *path,
 struct error *judge_by_target(const struct attempt *attempt);
 /* Keeps somebody else's content at the target under a conflict name. */
 struct error *save_conflict(const struct attempt *attempt, const struct store_item *found);
-struct error *confirm_still_there(const struct run *run, bool recent);
+
 struct error *make_missing_path(const struct run *run, const char *path);
 void report_conflict(const struct run *run, const char *path, const char *what);
 

@@ -88,16 +88,6 @@ struct error *accept_if_ours(const struct attempt *attempt, const char *path,
     return NULL;
 }
 
-/* With the store's disk unmounted, everything would look lost or deleted. After a takeover, the new
- * writer's files would look like conflicts. */
-struct error *confirm_still_there(const struct run *run, bool recent)
-{
-    struct error *error = publisher_confirm_volume(run->publisher, recent);
-    if (error)
-        error->kind = ERROR_RETRYABLE;
-    return error;
-}
-
 struct error *judge_by_target(const struct attempt *attempt)
 {
     struct step *step = attempt->step;
@@ -109,7 +99,7 @@ struct error *judge_by_target(const struct attempt *attempt)
         step_succeed(step, NULL, NULL);
     if (step->outcome != STEP_PENDING)
         return NULL;
-    TRY(confirm_still_there(attempt->run, false));
+    TRY(confirm_still_there(attempt->run->publisher, false));
     step_lose(step);
     return NULL;
 }
@@ -140,7 +130,7 @@ struct error *save_conflict(const struct attempt *attempt, const struct store_it
     const char *path = attempt->step->to;
     g_autofree char *name = NULL;
     struct store_item item = {.type = STORE_FILE};
-    TRY(confirm_still_there(attempt->run, false));
+    TRY(confirm_still_there(attempt->run->publisher, false));
     for (unsigned count = 0; item.type != STORE_NOTHING; count++) {
         if (count == 1000)
             return error_new(ERROR_PERMANENT, EEXIST, "the store has no free name for a conflict");
@@ -162,6 +152,6 @@ struct error *save_conflict(const struct attempt *attempt, const struct store_it
 /* The directories may be missing because the whole volume is, and then nothing may be written. */
 struct error *make_missing_path(const struct run *run, const char *path)
 {
-    TRY(confirm_still_there(run, false));
+    TRY(confirm_still_there(run->publisher, false));
     return store_make_path(run->store, path);
 }

@@ -1,5 +1,6 @@
 /* Deleting outside of a commit's steps: leftovers, and files on a store too full for a record. */
 #include "journal/operations.h"
+#include "publish/fencing.h"
 #include "publish/internal.h"
 
 struct removal {
@@ -84,6 +85,10 @@ struct error *sweep_stage(struct publisher *publisher)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), uploads = NULL;
     TRY(find_leftovers(publisher, atomic_exchange(&publisher->sweep_all, false), keys, &uploads));
+    /* A writer that was replaced before its listing would take its successor's files for waste. */
+    if (keys->len > 0)
+        TRY(publisher_confirm_volume(publisher, false));
+    TRY(trash_empty(publisher->store, publisher->writer));
     publisher->sweep_due = clock_steady() + SWEEP_INTERVAL;
     remove_keys(publisher, keys);
     FOR_EACH(struct place, upload, uploads)
@@ -134,7 +139,9 @@ static struct error *delete_early(void *context, size_t index)
     TRY(store_look(store, place->path, &found));
     if (!store_same_file(&expected, &found))
         return NULL;
-    TRY(store->ops->remove(store, place->path));
+    /* With no commit under way, a successor waits for no lease. */
+    TRY(publisher_confirm_volume(removal->publisher, false));
+    TRY(trash_file(removal->publisher, place->path));
     journal_enter(journal);
     place_set_busy(journal, place->path, true);
     place_remove(journal, place->path);

@@ -1,5 +1,6 @@
 /* The writer's thread: when to commit, and what to do when that fails. */
 #include "journal/clones.h"
+#include "publish/fencing.h"
 #include "publish/internal.h"
 
 /* A commit waits for a pause in the changes, but not for ever. */
@@ -93,7 +94,7 @@ static struct error *take_turn(struct publisher *publisher, bool with_parked, bo
         log_error(LOG_WARNING, relieve_full_store(publisher, &again));
     if (error) {
         publisher->ready = false;
-        publisher->confirmed = 0;
+        publisher->lease.renewed = 0;
         content_allow_spill(publisher->content, false);
     }
     if (!again)
@@ -202,7 +203,10 @@ static struct error *release_claim(struct publisher *publisher)
     journal_enter(publisher->journal);
     bool empty = backlog_is_empty(publisher->journal);
     TRY(journal_leave(publisher->journal, NULL));
-    return empty ? commit_claim(publisher, false) : NULL;
+    if (!empty)
+        return NULL;
+    log_error(LOG_INFO, trash_close(publisher->store, publisher->writer));
+    return commit_claim(publisher, false);
 }
 
 static void open_connection(void *argument)

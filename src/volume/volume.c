@@ -145,7 +145,8 @@ static struct error *open_publisher(struct volume *volume)
                                       volume->holder,
                                       config->create,
                                       config->keep,
-                                      volume->key};
+                                      volume->key,
+                                      config->lease};
     struct publish_host host = {volume->fs, settle_closes, sweep, freeze, distrust_listings, list};
     TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
                       &volume->publisher));

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/lease.h"
 #include "base/text.h"
 
 #define CONNECT_TIMEOUT (5 * SECOND)
@@ -82,6 +83,11 @@ bool link_may_go_on(struct link *link)
         return false;
     if (link->store->cancelled)
         return link_proceed(link, link_cancelled());
+    /* FTP takes several round trips until it opens the file, which empties that. */
+    struct error *expired =
+        link->request.source && link->request.source->size ? lease_check() : NULL;
+    if (expired)
+        return link_proceed(link, expired);
     int64_t silence = clock_steady() - link->request.last_progress;
     if (silence < link->request.patience && (silence < CONNECT_TIMEOUT || !is_connecting(link)))
         return true;
@@ -98,6 +104,8 @@ static int on_progress(void *context, G_GNUC_UNUSED curl_off_t download_size, cu
     if (received + sent != link->request.bytes_moved)
         link_proceed(link, NULL);
     link->request.bytes_moved = received + sent;
+    if (received + sent > 0)
+        lease_spare_call();
     return !link_may_go_on(link);
 }
 
@@ -106,7 +114,8 @@ static int on_send(void *context, G_GNUC_UNUSED char *peer, G_GNUC_UNUSED char *
 {
     struct link *link = context;
     link->request.sends++;
-    return CURL_PREREQFUNC_OK;
+    struct error *expired = lease_check();
+    return expired && !link_proceed(link, expired) ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 void link_begin(struct link *link, const char *url)

@@ -1,6 +1,7 @@
 #include "store/curl/link_pool.h"
 
 #include "base/clock.h"
+#include "base/lease.h"
 #include "base/scope.h"
 
 #define PAUSE_AFTER_REFUSAL (10 * SECOND)
@@ -58,6 +59,7 @@ static bool has_room(struct link_pool *pool)
 
 struct error *link_pool_take(struct link_pool *pool, struct link **link)
 {
+    TRY(lease_begin_call());
     LOCKED(&pool->lock);
     while (!pool->store->cancelled) {
         if ((*link = g_queue_pop_head(&pool->idle)))

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/lease.h"
 #include "base/path.h"
 
 #define SEND_THRESHOLD (128 * KIB)
@@ -19,6 +20,8 @@ void sftp_ask(struct sftp_call *call, enum sftp_type type, const char *fields, .
     struct sftp_ticket *ticket =
         sftp_ticket_new(call->connection, &call->wake, call->extra_patience);
     call->extra_patience = 0;
+    if (type == SFTP_READ || type == SFTP_WRITE)
+        lease_spare_call();
     g_queue_push_tail(&call->tickets, ticket);
     va_list values;
     va_start(values, fields);
@@ -131,6 +134,7 @@ struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const
                                .unsent = g_byte_array_new()};
     if (store->cancelled)
         return error_new(ERROR_RETRYABLE, EINTR, "the request was cancelled");
+    TRY(lease_begin_call());
     /* A connection may have died unnoticed, and looking changes nothing. */
     for (bool again = false;; again = true) {
         TRY(sftp_pool_take(call->sftp->pool, &call->connection));

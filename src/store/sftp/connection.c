@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "base/lease.h"
 #include "base/pool.h"
 #include "base/scope.h"
 #include "base/text.h"
@@ -195,9 +196,13 @@ void sftp_ticket_abandon(struct sftp_connection *connection, struct sftp_ticket 
         ticket->wake = NULL;
 }
 
+/* Half a packet cannot be taken back, so the end of a lease ends the connection. */
 static bool may_send(struct sftp_connection *connection, int64_t since)
 {
     LOCKED(&connection->lock);
+    struct error *expired = lease_check();
+    if (expired)
+        give_up(connection, expired);
     return may_go_on(connection, since);
 }
 
