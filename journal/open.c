@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/nested.h"
 
 #define APPLICATION_ID 1400129139 /* "StFs" */
 #define LONG_WAL_FRAMES 16384
@@ -125,6 +126,7 @@ static struct error *connect_database(struct journal *journal)
                   "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
     if (empty)
         TRY(create_schema(journal));
+    error_free(db_script(journal, NESTED_INDEX));
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM dirty");
     journal->cut = MAX(waiting, setting_number(journal, "prepared_cut")) + 1;
     if (waiting)

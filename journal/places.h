@@ -37,7 +37,7 @@ char *place_key(const struct place *place);
 struct place *place_get(struct journal *journal, const char *path);
 /* Adds or replaces one, with any missing parents. A directory keeps what is below it. */
 void place_put(struct journal *journal, const struct place *place);
-/* Replaces a coarse stamp with the exact one, if the row is still as given. */
+/* Replaces a coarse or outdated stamp, if the row still has that version. */
 void place_refine_stamp(struct journal *journal, const struct place *place, const char *stamp);
 /* These two take along everything below. */
 void place_remove(struct journal *journal, const char *path);

@@ -62,6 +62,12 @@ GArray *content_resolve(struct content *content, int64_t version, int64_t start,
 struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
                                   GBytes **sums);
 
+/* A new stamp raises the question whether a file has changed, and the hash answers it. The place,
+ * which may be NULL, gets the stamp of what was found under `path` if that is its content. */
+struct error *content_recognise(struct content *content, struct place *place, const char *path,
+                                const struct store_item *found);
+bool only_stamp_differs(const struct place *place, const struct store_item *found);
+
 /* The beginning of a version that went to staging while it was written, if that matches the block
  * checksums; else NULL. The file is then the caller's, and in no journal. */
 struct place *content_take_stream(struct content *content, int64_t version, GBytes *sums);

@@ -74,12 +74,6 @@ int64_t draft_size(const struct draft *draft)
     return draft->size;
 }
 
-bool draft_is_blank(struct draft *draft)
-{
-    LOCKED(&draft->lock);
-    return draft->extents->len == 0 && draft->base_size == 0;
-}
-
 static struct error *open_blob(struct draft *draft, bool small)
 {
     LOCKED(&draft->content->lock);
@@ -288,22 +282,6 @@ void draft_punch(struct draft *draft, int64_t offset, int64_t size)
         return;
     drop_own_bytes(draft, offset, size);
     layout_paint(draft->extents, (struct extent){.start = offset, .size = size});
-}
-
-bool draft_clone(struct draft *draft, int64_t version, int64_t offset, int64_t size)
-{
-    LOCKED(&draft->lock);
-    if (draft->extents->len > 0 || offset != draft->base_size || (offset && draft->base != version))
-        return false;
-    journal_enter(draft->content->journal);
-    content_pin(draft->content, version);
-    content_unpin(draft->content, draft->base);
-    error_free(journal_leave(draft->content->journal, NULL));
-    g_clear_pointer(&draft->hasher, hasher_free);
-    draft->base = version;
-    draft->base_size = offset + size;
-    draft->size = MAX(draft->size, draft->base_size);
-    return true;
 }
 
 struct error *draft_read_own(struct draft *draft, void *buffer, size_t size, int64_t offset,

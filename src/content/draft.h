@@ -14,17 +14,10 @@ struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, in
 /* May be called at any time. */
 int64_t draft_size(const struct draft *draft);
 
-/* Whether no byte has been written or cloned into it. */
-bool draft_is_blank(struct draft *draft);
-
 /* Waits while the cache is full and the store is catching up. */
 struct error *draft_write(struct draft *draft, const void *data, size_t size, int64_t offset);
 void draft_truncate(struct draft *draft, int64_t size);
 void draft_punch(struct draft *draft, int64_t offset, int64_t size);
-
-/* Takes the range from a pinned version at the same offset, without copying. That works only where
- * it extends a draft that holds nothing else; otherwise returns false. */
-bool draft_clone(struct draft *draft, int64_t version, int64_t offset, int64_t size);
 
 /* Reads the draft's own bytes of a range within it, and returns a layout of the rest, to be read
  * with content_read. */
@@ -33,7 +26,7 @@ struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t
 
 /* Sealing takes three steps. Until the last, it can be undone. */
 struct error *draft_prepare_seal(struct draft *draft);
-/* In a transaction. Returns the version, which for an untouched clone is the original. */
+/* In a transaction. Returns the version, which is the base if nothing has changed. */
 struct version draft_seal(struct draft *draft);
 /* After that transaction has committed. Frees the draft. */
 void draft_finish(struct draft *draft);

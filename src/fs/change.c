@@ -17,7 +17,7 @@ struct error *node_load(struct fs *fs, int64_t ino, struct node *node)
 struct error *node_load_to_change(struct fs *fs, int64_t ino, struct node *node)
 {
     TRY(node_load(fs, ino, node));
-    return node_is_frozen(node) ? error_posix(EROFS) : NULL;
+    return node_is_frozen(node) ? error_posix(EROFS) : check_outside_nested(fs, ino);
 }
 
 void node_save(struct fs *fs, const struct node *node)

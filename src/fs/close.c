@@ -167,7 +167,7 @@ struct error *fs_fsync(struct fs *fs, struct handle *handle)
     TRY(content_flush(fs->content));
     if (fs->frozen)
         return error_new(ERROR_CONFLICT, EIO, "fsync: this mount can no longer publish");
-    return fs->hooks.sync_store ? fs->hooks.sync_store(fs->hooks.context) : NULL;
+    return fs->hooks.sync_store(fs->hooks.context, handle ? handle->file->ino : 0);
 }
 
 /* With the file's lock, once no closing is undecided. */

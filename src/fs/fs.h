@@ -23,8 +23,8 @@ struct fs_hooks {
     /* Proves that the store is still this volume, before a listing is believed. `recent` accepts a
      * proof of the last few seconds. */
     struct error *(*confirm_volume)(void *context, bool recent);
-    /* If set, fsync also waits for this. */
-    struct error *(*sync_store)(void *context);
+    /* What fsync of a file, or with 0 of a directory, needs from the store. */
+    struct error *(*sync_store)(void *context, int64_t ino);
     void *context;
 };
 
@@ -144,10 +144,6 @@ struct error *fs_write(struct handle *handle, const struct actor *actor, const v
                        size_t size, int64_t offset, bool *stale);
 struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int mode,
                            int64_t offset, int64_t size);
-/* Shares the content if it can, and else fails with EOPNOTSUPP. *size is as for fs_read. */
-struct error *fs_clone(struct handle *from, int64_t from_offset, struct handle *to,
-                       int64_t to_offset, const struct actor *actor, size_t *size);
-
 /* Whether a process, or if asked one of its children, has the inode open for writing. */
 typedef bool fs_still_writes(void *context, uint32_t pid, bool children, int64_t ino);
 

@@ -168,6 +168,11 @@ bool lies_below(struct fs *fs, int64_t directory, int64_t ancestor);
 struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_name from,
                          struct fs_name to, unsigned flags);
 
+/* nested.c. Both fail for what belongs to another volume, and the second also for what holds one.
+ */
+struct error *check_outside_nested(struct fs *fs, int64_t ino);
+struct error *check_movable(struct fs *fs, const struct node *node);
+
 /* alias.c. The name on the store for a new entry, or NULL if the true one will do. */
 char *alias_for(struct fs *fs, struct fs_name name);
 

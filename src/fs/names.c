@@ -122,6 +122,7 @@ struct error *link_now(struct fs *fs, const struct actor *actor, int64_t ino, st
     TRY(check_free_name(fs, name));
     TRY(node_load(fs, ino, node));
     TRY(check_same_tree(fs, node, name.parent));
+    TRY(check_outside_nested(fs, ino));
     if (S_ISDIR(node->mode) || node->nlink == 0)
         return error_posix(node->nlink ? EPERM : ENOENT);
     if (node->nlink >= MAX_LINKS)
@@ -166,8 +167,7 @@ static struct error *remove_name(struct fs *fs, const struct actor *actor, struc
         TRY(listing_visit(fs, entry_find(fs->journal, name.parent, name.name)));
     if (!node_get(fs->journal, entry_find(fs->journal, name.parent, name.name), &node))
         return error_posix(ENOENT);
-    if (node_is_frozen(&node))
-        return error_posix(EROFS);
+    TRY(node_load_to_change(fs, node.ino, &node));
     if (S_ISDIR(node.mode) != directory)
         return error_posix(directory ? ENOTDIR : EISDIR);
     if (directory && (!node.listed || tree_has_children(fs->journal, node.ino)))

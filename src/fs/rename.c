@@ -47,6 +47,9 @@ struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_nam
     if (is_reserved(from) && !fs->behind_kernel)
         return error_posix(EPERM);
     TRY(check_same_tree(fs, &source, to.parent));
+    TRY(check_movable(fs, &source));
+    if (exists)
+        TRY(check_movable(fs, &target));
     if ((S_ISDIR(source.mode) && lies_below(fs, to.parent, source.ino)) ||
         (exchange && S_ISDIR(target.mode) && lies_below(fs, from.parent, target.ino)))
         return error_posix(EINVAL);

@@ -63,7 +63,7 @@ static bool is_doubtful(const struct survey *survey, const struct place *place)
     const struct store_item *item = g_hash_table_lookup(survey->items, path_name(place->path));
     if (!item && place->kind == PLACE_DIRECTORY && !store_has(survey->fs->store, STORE_DIRECTORIES))
         return has_files_below(survey->fs->journal, place->path); /* else it is only in records */
-    if (!item)
+    if (!item || only_stamp_differs(place, item))
         return true;
     if (item->type != STORE_FILE || !stamp_is_coarse(&item->stamp))
         return false;
@@ -72,7 +72,7 @@ static bool is_doubtful(const struct survey *survey, const struct place *place)
                                     survey->previous < place->noted + COARSE_STAMP_DOUBT);
 }
 
-/* Returns whether the listing has anything but new names to tell. */
+/* Returns whether the listing differs beyond doubt. */
 static bool collect_doubts(struct survey *survey, bool *has_news)
 {
     g_autoptr(GPtrArray) known = places_in(survey->fs->journal, survey->path);
@@ -81,14 +81,30 @@ static bool collect_doubts(struct survey *survey, bool *has_news)
     FOR_EACH(struct place, place, known) {
         const struct store_item *item = g_hash_table_lookup(survey->items, path_name(place->path));
         matched += item != NULL;
-        differs |= item && !agrees(place, item);
-        if (path_within(place->path, STORE_META) || !is_doubtful(survey, place))
+        if (path_within(place->path, STORE_META) || !is_doubtful(survey, place)) {
+            differs |= item && !agrees(place, item);
             continue;
-        struct doubt doubt = {.place = place_copy(place)};
+        }
+        struct doubt doubt = {place_copy(place), item ? *item : (struct store_item){0}};
         g_ptr_array_add(survey->doubtful, g_memdup2(&doubt, sizeof doubt));
     }
     *has_news = matched < g_hash_table_size(survey->items);
     return differs;
+}
+
+/* Each file is noted at once, so that an interrupted survey of a large copy loses no work. */
+static struct error *renew_stamp(struct survey *survey, struct doubt *doubt)
+{
+    struct journal *journal = survey->fs->journal;
+    struct place *place = doubt->place;
+    TRY(content_recognise(survey->fs->content, place, place->path, &doubt->item));
+    journal_enter(journal);
+    if (agrees(place, &doubt->item) && !survey->watch->spoiled &&
+        !g_hash_table_contains(survey->watch->spoiled_names, path_name(place->path))) {
+        place_refine_stamp(journal, place, place->stamp);
+        dirty_mark(journal, place->ino);
+    }
+    return journal_leave(journal, NULL);
 }
 
 /* Listings can be cut short without a word, so a missing name is asked for by itself. */
@@ -97,12 +113,15 @@ static struct error *ask_for(void *context, size_t index)
     struct survey *survey = context;
     struct store *store = survey->fs->store;
     struct doubt *doubt = survey->doubtful->pdata[index];
-    if (doubt->place->kind != PLACE_DIRECTORY || store_has(store, STORE_DIRECTORIES))
-        return store_look(store, doubt->place->path, &doubt->item);
-    g_autoptr(GPtrArray) below = NULL;
-    TRY(store_list(store, doubt->place->path, &below));
-    doubt->item.type = below->len ? STORE_DIRECTORY : STORE_NOTHING;
-    return NULL;
+    if (doubt->place->kind == PLACE_DIRECTORY && !store_has(store, STORE_DIRECTORIES)) {
+        g_autoptr(GPtrArray) below = NULL;
+        TRY(store_list(store, doubt->place->path, &below));
+        doubt->item.type = below->len ? STORE_DIRECTORY : STORE_NOTHING;
+        return NULL;
+    }
+    if (doubt->item.type != STORE_FILE || stamp_is_coarse(&doubt->item.stamp))
+        TRY(store_look(store, doubt->place->path, &doubt->item));
+    return only_stamp_differs(doubt->place, &doubt->item) ? renew_stamp(survey, doubt) : NULL;
 }
 
 static struct error *gather_evidence(struct survey *survey)

@@ -169,6 +169,23 @@ static struct error *check_transactions_whole(struct journal *journal, const str
     return journal_leave(journal, error);
 }
 
+/* A name that is only in records needs its content's hash to be known again on a copy of the store.
+ * What cannot be read keeps its names without one. */
+static struct error *hash_linked_files(struct publisher *publisher, const struct cut *cut)
+{
+    FOR_EACH(struct record_node, item, cut->nodes) {
+        struct version version;
+        g_autoptr(GBytes) sums = NULL;
+        if (item->gone || !item->node.version || item->node.nlink < 2)
+            continue;
+        AUTO_ERROR *error =
+            content_fingerprint(publisher->content, item->node.version, &version, &sums);
+        if (error_is(error, ERROR_RETRYABLE))
+            return g_steal_pointer(&error);
+    }
+    return NULL;
+}
+
 struct error *commit_backlog(struct publisher *publisher)
 {
     struct journal *journal = publisher->journal;
@@ -178,6 +195,8 @@ struct error *commit_backlog(struct publisher *publisher)
     TRY(probe_once(publisher));
     TRY(cut_take(publisher, &cut));
     TRY(stage_missing(publisher, cut));
+    if (publisher->options.record_links)
+        TRY(hash_linked_files(publisher, cut));
     /* An unmounted disk would make content look lost, and a long upload may have been overtaken. */
     TRY(publisher_confirm_volume(publisher, cut->held->len == 0));
     if (cut->held->len > 0)

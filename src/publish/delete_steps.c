@@ -15,6 +15,7 @@ struct error *step_check_delete(const struct attempt *attempt, bool *needed)
         TRY(upload_abort(attempt->run->publisher, place));
     if (place->kind == PLACE_FILE && !*needed) {
         TRY(step_look(attempt, place->path, &found));
+        TRY(step_recognise(attempt, step->from, place->path, &found));
         *needed = place_matches(place, &found);
         if (!*needed && found.type == STORE_FILE)
             report_conflict(attempt->run, place->path,

@@ -53,6 +53,18 @@ void publisher_free(struct publisher *publisher);
 struct error *publisher_verify(struct publisher *publisher, const char *path, const char *sha256,
                                int64_t since);
 
+/* A file whose bytes lie only under another name on the store, where an outside writer could
+ * replace them. Publishing ends that, so none is found while the store is known to take nothing. */
+struct exposure {
+    int64_t ino, version; /* the version is 0 if it is not exposed */
+    int64_t event;        /* the latest at the time */
+};
+struct error *publisher_find_exposure(struct publisher *publisher, int64_t ino,
+                                      struct exposure *exposure);
+/* Fails if its content has been lost since. */
+struct error *publisher_check_exposure(struct publisher *publisher,
+                                       const struct exposure *exposure);
+
 /* Uploads a file again that is missing or changed under a path of the store, from the cache or from
  * another copy, with the next request. Sets *ino unless there is no such copy. */
 struct error *publisher_repair(struct publisher *publisher, const char *path, bool only_cached,

@@ -55,9 +55,10 @@ static struct error *has_directory_moved(const struct attempt *attempt, bool *mo
     g_autoptr(GPtrArray) known = places_in(journal, step->from->path);
     TRY(journal_leave(journal, NULL));
     for (unsigned i = 0; i < MIN(known->len, 8); i++) {
-        const struct place *child = known->pdata[i];
+        struct place *child = known->pdata[i];
         g_autofree char *path = path_join(step->to, path_name(child->path));
         TRY(store_look(attempt->run->store, path, &found));
+        TRY(step_recognise(attempt, child, path, &found));
         if ((*moved = place_matches(child, &found)))
             break;
     }
@@ -71,6 +72,7 @@ static struct error *check_source(const struct attempt *attempt)
     struct store_item source;
     bool moved = false;
     TRY(store_look(attempt->run->store, step->from->path, &source));
+    TRY(step_recognise(attempt, step->from, step->from->path, &source));
     if (!attempt->first && step->from->kind == PLACE_DIRECTORY && source.type == STORE_DIRECTORY)
         TRY(has_directory_moved(attempt, &moved));
     return place_matches(step->from, &source) && !moved ? NULL : judge_by_target(attempt);
@@ -83,6 +85,7 @@ static struct error *rename_into_place(const struct attempt *attempt)
     struct store_item found = {.type = STORE_NOTHING};
     if (!path_within(step->to, STORE_META))
         TRY(step_look(attempt, step->to, &found));
+    TRY(step_recognise(attempt, step->replaces, step->to, &found));
     bool replacing = step->replaces && step->replaces->kind == PLACE_FILE &&
                      place_matches(step->replaces, &found);
     if (found.type != STORE_NOTHING && !replacing) {
@@ -162,6 +165,7 @@ struct error *step_keep(const struct attempt *attempt)
     struct store_item found = {.type = STORE_NOTHING};
     if (step->mtime != step->from->mtime && store_has(store, STORE_SETS_TIME))
         TRY(store_look(store, step->from->path, &found));
+    TRY(step_recognise(attempt, step->from, step->from->path, &found));
     if (place_matches(step->from, &found)) {
         TRY(error_ignore(store->ops->set_time(store, step->from->path, step->mtime),
                          ERROR_PERMANENT));

@@ -41,6 +41,9 @@ void step_lose(struct step *step);
 /* Takes the error. */
 void step_park(struct step *step, struct error *cause);
 struct error *step_look(const struct attempt *attempt, const char *path, struct store_item *item);
+/* To be called before a place is compared with what was found: see content_recognise. */
+struct error *step_recognise(const struct attempt *attempt, struct place *place, const char *path,
+                             const struct store_item *found);
 bool place_matches(const struct place *place, const struct store_item *item);
 /* Makes the step succeed if `found`, at its target, is its own result. */
 struct error *accept_if_ours(const struct attempt *attempt, const char *path,

@@ -33,6 +33,12 @@ struct error *step_look(const struct attempt *attempt, const char *path, struct 
                             : lookout_look(attempt->run->lookout, path, item);
 }
 
+struct error *step_recognise(const struct attempt *attempt, struct place *place, const char *path,
+                             const struct store_item *found)
+{
+    return content_recognise(attempt->run->publisher->content, place, path, found);
+}
+
 bool place_matches(const struct place *place, const struct store_item *item)
 {
     if (!place)

@@ -134,9 +134,11 @@ static struct error *delete_early(void *context, size_t index)
     const struct removal *removal = context;
     struct journal *journal = removal->publisher->journal;
     struct store *store = removal->publisher->store;
-    const struct place *place = removal->items->pdata[index];
-    struct store_item found, expected = item_of_place(place);
+    struct place *place = removal->items->pdata[index];
+    struct store_item found;
     TRY(store_look(store, place->path, &found));
+    TRY(content_recognise(removal->publisher->content, place, place->path, &found));
+    struct store_item expected = item_of_place(place);
     if (!store_same_file(&expected, &found))
         return NULL;
     /* With no commit under way, a successor waits for no lease. */

@@ -6,6 +6,7 @@
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/patience.h"
 #include "base/signature.h"
@@ -42,9 +43,8 @@ static struct error *confirm_volume(void *context, bool recent)
 }
 
 /* Waits for as long as publishing gets on. */
-static struct error *sync_store(void *context)
+static struct error *await_store(const struct volume *volume)
 {
-    const struct volume *volume = context;
     int64_t request = publisher_request(volume->publisher);
     struct patience patience = patience_begin(volume->config->timeout);
     for (;;) {
@@ -59,6 +59,19 @@ static struct error *sync_store(void *context)
                              end->errnum == EINTR || end->errnum == ENOSPC ? end->errnum : EIO,
                              "fsync: %s", error->message);
     }
+}
+
+/* Without sync=store, a store that takes nothing fails no fsync: the bytes are still on it. */
+static struct error *sync_store(void *context, int64_t ino)
+{
+    const struct volume *volume = context;
+    struct exposure exposure;
+    TRY(publisher_find_exposure(volume->publisher, ino, &exposure));
+    if (volume->config->sync_store)
+        TRY(await_store(volume));
+    else if (exposure.version)
+        log_error(LOG_INFO, await_store(volume));
+    return exposure.version ? publisher_check_exposure(volume->publisher, &exposure) : NULL;
 }
 
 /* One for each store and role, so that the same command finds its state again. */
@@ -150,8 +163,7 @@ static struct error *open_publisher(struct volume *volume)
     struct publish_host host = {volume->fs, settle_closes, sweep, freeze, distrust_listings, list};
     TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
                       &volume->publisher));
-    fs_set_hooks(volume->fs,
-                 (struct fs_hooks){confirm_volume, config->sync_store ? sync_store : NULL, volume});
+    fs_set_hooks(volume->fs, (struct fs_hooks){confirm_volume, sync_store, volume});
     return publisher_start(volume->publisher);
 }
 
