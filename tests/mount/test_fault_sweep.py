@@ -11,6 +11,7 @@ from mounts import EXCHANGE, hidden, published, read, renameat2, stagefs, write
 
 STRIDE = int(os.environ.get("STAGEFS_SWEEP_STRIDE", 1))
 ACTIONS = ["fail", "lose", "refuse", "die", "die-and-forget"]
+OPTIONS = ["connections=1", "lease=0.3"]  # each takeover waits for the lease
 FOUND = {"found/unread": b"was on the store"}
 BEFORE = {
     **{name: name.encode() for name in ["a/1", "b/2", "x", "y", "file", "dir/z", "old", "held"]},
@@ -95,7 +96,7 @@ def sweep(mount, action, prepare, change, check):
 @pytest.mark.stores("dir", "s3")
 @pytest.mark.parametrize("action", ACTIONS)
 def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_property):
-    mount, states = new_mount("connections=1", faulty=True), prefixes(tmp_path / "local")
+    mount, states = new_mount(*OPTIONS, faulty=True), prefixes(tmp_path / "local")
 
     def check(done):
         found = read(mount.path)
@@ -114,7 +115,7 @@ def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_prope
 @pytest.mark.stores("s3")
 @pytest.mark.parametrize("action", ACTIONS)
 def test_every_call_for_one_large_file(new_mount, store, action, record_property):
-    mount, data = new_mount("connections=1", faulty=True), bytes(range(256)) * 1200
+    mount, data = new_mount(*OPTIONS, faulty=True), bytes(range(256)) * 1200
 
     def change(mount):
         write(mount.path, {"changed": data})
@@ -152,7 +153,7 @@ def with_commands(mount, local):
 @pytest.mark.parametrize("action", ["lose", "die", "die-and-forget"])
 @pytest.mark.parametrize("command", ["promote", "import", "remove", "apply", "run"])
 def test_every_call_of_a_command(new_mount, store, tmp_path, action, command, record_property):
-    mount, local = new_mount("connections=1", faulty=True), tmp_path / "input"
+    mount, local = new_mount(*OPTIONS, faulty=True), tmp_path / "input"
     words, text, after = with_commands(mount, local)[command]
 
     def change(_):
@@ -174,7 +175,7 @@ def test_every_call_of_a_command(new_mount, store, tmp_path, action, command, re
 @pytest.mark.stores("dir", "s3")
 @pytest.mark.parametrize("action", ["lose", "die-and-forget"])
 def test_every_call_of_a_pruning(new_mount, store, action, record_property):
-    mount, files = new_mount("connections=1", faulty=True), {"f": b"1", "d/g": b"2"}
+    mount, files = new_mount(*OPTIONS, faulty=True), {"f": b"1", "d/g": b"2"}
 
     def prune(_):
         return stagefs("gc", mount.path, "--history", 0)

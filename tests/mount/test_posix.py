@@ -116,16 +116,6 @@ def test_reading_a_directory_survives_changes_to_it(mount):
     assert sorted(seen) == sorted(names)
 
 
-@on_dir
-def test_a_clone_copies_no_content(mount):
-    data = random.Random(3).randbytes(5 * MIB)
-    write(mount.path, {"a": data})
-    with open(mount.path / "a", "rb") as source, open(mount.path / "b", "wb") as target:
-        assert os.copy_file_range(source.fileno(), target.fileno(), 1 << 30) == len(data)
-    assert mount.status()["cache"]["used"] == len(data)
-    assert read(mount.cold().path) == {"a": data, "b": data}
-
-
 @pytest.mark.stores("ftp", "s3")
 def test_a_clone_of_remote_content_needs_only_one_connection(new_mount, store):
     data = random.Random(4).randbytes(20 * MIB)

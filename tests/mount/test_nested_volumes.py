@@ -1,0 +1,68 @@
+"""A volume that lies inside another volume's directory."""
+
+import errno
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from mounts import errno_of, read, stagefs, write
+
+
+def inner_volume(new_mount, store):
+    store.put("top/inner/kept", b"monday")
+    inner = new_mount()
+    inner.url = f"{store.url}/top/inner"
+    write(inner.start().path, {"changed": b"monday"})
+    assert stagefs("snapshot", "create", inner.path, "monday").returncode == 0
+    write(inner.path, {"changed": b"tuesday"})
+    inner.stop()
+    return inner
+
+
+def everything_below(store, prefix):
+    return {key: store.get(key) for key in store.keys() if key.startswith(prefix)}
+
+
+def test_a_volume_inside_another_is_read_only_there(new_mount, store):
+    inner = inner_volume(new_mount, store)
+    before, outer = everything_below(store, "top/inner/"), new_mount().start()
+    write(outer.path, {"top/beside": b"1", "file": b"2"})
+    scripts = [
+        "rm -rf top/inner",
+        "mv top/inner moved",
+        "mv top moved",
+        "mv top/inner/.stagefs top/history",
+        "mv top/inner/kept taken",
+        "mv file top/inner/kept",
+        "ln top/inner/kept link",
+        "echo 1 >top/inner/kept",
+        "echo 1 >top/inner/.stagefs/log/new",
+    ]
+    for script in scripts:
+        assert subprocess.run(script, shell=True, cwd=outer.path).returncode, script
+        assert stagefs("run", outer.path, "--", "sh", "-c", script).returncode, script
+    batch = '{"op": "remove", "path": "top", "recursive": true}'
+    done = stagefs("apply", outer.path, input=batch)
+    assert done.returncode == 1 and "/top/inner is another stagefs volume" in done.stderr
+    os.unlink(outer.path / "top/beside")
+    assert errno_of(os.unlink, outer.cold().path / "top/inner/kept") == errno.EROFS
+    assert everything_below(store, "top/") == before
+    monday = read(inner.start().path / ".stagefs/snapshots/monday")
+    assert monday == {"kept": b"monday", "changed": b"monday"}
+
+
+@pytest.mark.stores("dir")
+def test_a_store_that_was_copied_in_is_plain_data_until_it_is_written(new_mount, store, tmp_path):
+    inner = inner_volume(new_mount, store)
+    shutil.move(store.root / "top/inner", tmp_path / "elsewhere")
+    outer = new_mount("refresh=0").start()
+    shutil.copytree(tmp_path / "elsewhere", outer.path / "top/backup")
+    shutil.rmtree(outer.path / "top/backup")
+    shutil.copytree(tmp_path / "elsewhere", outer.path / "top/inner")
+    outer.sync()
+    write(inner.start().path, {"later": b"1"})
+    inner.stop()
+    os.listdir(outer.path / "top/inner/.stagefs/log")
+    assert errno_of(shutil.rmtree, outer.path / "top/inner") == errno.EROFS
