@@ -172,7 +172,9 @@ struct error *sweep_history(struct publisher *publisher)
     TRY(remove_superseded(publisher->store, &base, announced));
     if (pruned)
         return NULL;
-    TRY(ledger_prune(publisher->store, publisher->workers, base.commit));
+    while (clock_boot() < publisher->prune_after && !publisher->store->cancelled)
+ g_usleep(50000);
+ TRY(ledger_prune(publisher->store, publisher->workers, base.commit));
     journal_enter(journal);
     setting_set_number(journal, "pruned", base.commit);
     return journal_leave(journal, NULL);

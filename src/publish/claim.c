@@ -1,6 +1,7 @@
 /* Who may write. The claim is a flag in the newest record: see also fencing.h. */
 #include "publish/fencing.h"
 #include "publish/internal.h"
+#include "publish/traces.h"
 
 void fence(struct publisher *publisher, const struct error *cause)
 {
@@ -69,7 +70,9 @@ static struct error *displace_holder(struct publisher *publisher, const struct r
     const char *holder = successor ?: head->writer;
     bool foreign = head->number && !g_str_equal(holder, publisher->writer);
     bool unfinished = head->state != RECORD_DONE;
-    if (foreign && (unfinished || successor))
+    if (foreign && head->claimed)
+ publisher->prune_after = clock_boot() + publisher->options.lease;
+ if (foreign && (unfinished || successor))
         TRY(fencing_displace(publisher, head, holder));
     else if (foreign)
         TRY(trash_close(publisher->store, holder));
@@ -84,11 +87,13 @@ static struct error *try_to_claim(struct publisher *publisher)
     struct record_head head;
     g_autofree char *successor = NULL;
     TRY(find_holder(publisher, &head, &successor));
+    bool ours = head.claimed && g_str_equal(head.writer, publisher->writer);
+    if (!ours)
+        TRY(traces_refuse_lost_end(publisher->store, head.number));
     TRY(probe_once(publisher));
     TRY(displace_holder(publisher, &head, successor));
     TRY(trash_open(publisher));
     TRY(commit_resume(publisher));
-    bool ours = head.claimed && g_str_equal(head.writer, publisher->writer);
     return ours ? NULL : commit_claim(publisher, true);
 }
 

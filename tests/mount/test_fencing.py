@@ -70,7 +70,7 @@ def gated(new_mount, store):
 
 
 def replace_writer(new_mount, store):
-    heir = new_mount("takeover").start()
+    heir = new_mount("takeover", "lease=1").start()
     write(heir.path, THEIRS)
     heir.sync()
     return heir, published(store)
@@ -120,7 +120,7 @@ def test_a_writer_that_was_stopped_between_two_requests(gated, new_mount, store,
 def test_a_deletion_that_is_delayed_on_its_way_is_refused(gated, new_mount, store):
     write(gated.start().path, OLD)
     gated.sync()
-    gated.gate.wanted = f"RNFR /{store.root.name}/d0/old-0".encode()
+    gated.gate.wanted = b"old-0\r\nRNTO"
     os.unlink(gated.path / "d0/old-0")
     assert gated.gate.reached.wait(60)
     heir, expected = replace_writer(new_mount, store)
