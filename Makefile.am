@@ -14,18 +14,19 @@ libstagefs_a_SOURCES = \
 	journal/backlog.h journal/checkpoint.c journal/checkpoint.h journal/clones.c \
 	journal/clones.h journal/db.c journal/db.h journal/decode.c journal/encode.c \
 	journal/events.c journal/events.h journal/export.c journal/footprint.c journal/footprint.h \
-	journal/journal.h journal/lines.c journal/lines.h journal/open.c journal/operations.c \
-	journal/operations.h journal/places.c journal/places.h journal/queries.c journal/queries.h \
-	journal/record.c journal/record.h journal/settings.c journal/snapshots.c \
-	journal/snapshots.h journal/steps.c journal/steps.h journal/timeline.c journal/timeline.h \
-	journal/tree.c journal/tree.h journal/unrecorded.c journal/unrecorded.h journal/versions.c \
-	journal/versions.h journal/wal_batch.c journal/watches.c journal/xattrs.c \
+	journal/journal.h journal/lines.c journal/lines.h journal/nested.c journal/nested.h \
+	journal/open.c journal/operations.c journal/operations.h journal/places.c journal/places.h \
+	journal/queries.c journal/queries.h journal/record.c journal/record.h journal/settings.c \
+	journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h journal/timeline.c \
+	journal/timeline.h journal/tree.c journal/tree.h journal/unrecorded.c journal/unrecorded.h \
+	journal/versions.c journal/versions.h journal/wal_batch.c journal/watches.c \
+	journal/xattrs.c \
 	src/base/child.c src/base/child.h src/base/clock.c src/base/clock.h src/base/compress.c \
 	src/base/compress.h src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h \
-	src/base/io.c src/base/io.h src/base/log.c src/base/log.h src/base/pace.c src/base/pace.h \
-	src/base/path.c src/base/path.h src/base/patience.c src/base/patience.h src/base/pool.c \
-	src/base/pool.h src/base/scope.h src/base/signature.c src/base/signature.h src/base/text.c \
-	src/base/text.h \
+	src/base/io.c src/base/io.h src/base/lease.c src/base/lease.h src/base/log.c \
+	src/base/log.h src/base/pace.c src/base/pace.h src/base/path.c src/base/path.h \
+	src/base/patience.c src/base/patience.h src/base/pool.c src/base/pool.h src/base/scope.h \
+	src/base/signature.c src/base/signature.h src/base/text.c src/base/text.h \
 	src/cli/apart.c src/cli/apart.h src/cli/apply.c src/cli/archive.c src/cli/archive.h \
 	src/cli/check.c src/cli/check.h src/cli/command.c src/cli/command.h src/cli/doctor.c \
 	src/cli/events.c src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h \
@@ -39,8 +40,8 @@ libstagefs_a_SOURCES = \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
 	src/content/internal.h src/content/layout.c src/content/layout.h src/content/passing.c \
-	src/content/read.c src/content/recover.c src/content/seal.c src/content/slots.c \
-	src/content/space.c src/content/spill.c src/content/stream.c \
+	src/content/read.c src/content/recognise.c src/content/recover.c src/content/seal.c \
+	src/content/slots.c src/content/space.c src/content/spill.c src/content/stream.c \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
@@ -49,7 +50,8 @@ libstagefs_a_SOURCES = \
 	src/fs/adopt.c src/fs/alias.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c \
 	src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c \
 	src/fs/fs.h src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
-	src/fs/past.c src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
+	src/fs/nested.c src/fs/past.c src/fs/rename.c src/fs/survey.c src/fs/transaction.c \
+	src/fs/walk.c \
 	src/fuse/attributes.c src/fuse/attributes.h src/fuse/caller.c src/fuse/files.c \
 	src/fuse/internal.h src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c \
 	src/fuse/session.c src/fuse/session.h \
@@ -58,14 +60,15 @@ libstagefs_a_SOURCES = \
 	src/publish/amend.c src/publish/attic.c src/publish/catch_up.c \
 	src/publish/checkpoint_files.c src/publish/checkpoint_files.h src/publish/checkpoints.c \
 	src/publish/claim.c src/publish/commit.c src/publish/cut.c src/publish/delete_steps.c \
-	src/publish/execute.c src/publish/follower.c src/publish/internal.h src/publish/ledger.c \
-	src/publish/ledger.h src/publish/lookout.c src/publish/lookout.h src/publish/match.c \
-	src/publish/match.h src/publish/multipart.c src/publish/object_steps.c \
-	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
-	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
-	src/publish/repair.c src/publish/run.h src/publish/source.c src/publish/stage.c \
-	src/publish/target.c src/publish/tidy.c src/publish/traces.c src/publish/traces.h \
-	src/publish/verify.c src/publish/writer.c \
+	src/publish/execute.c src/publish/exposure.c src/publish/fencing.c src/publish/fencing.h \
+	src/publish/follower.c src/publish/internal.h src/publish/ledger.c src/publish/ledger.h \
+	src/publish/lookout.c src/publish/lookout.h src/publish/match.c src/publish/match.h \
+	src/publish/multipart.c src/publish/object_steps.c src/publish/obstacles.c \
+	src/publish/obstacles.h src/publish/plan.c src/publish/plan.h src/publish/publisher.c \
+	src/publish/publisher.h src/publish/rename_steps.c src/publish/repair.c src/publish/run.h \
+	src/publish/source.c src/publish/stage.c src/publish/target.c src/publish/tidy.c \
+	src/publish/traces.c src/publish/traces.h src/publish/trash.c src/publish/turn.c \
+	src/publish/turn.h src/publish/verify.c src/publish/writer.c \
 	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
