@@ -76,14 +76,6 @@ char *entry_name_for_stored(struct journal *journal, int64_t parent, const char 
                    INT(parent), TEXT(stored));
 }
 
-bool entry_has_twin(struct journal *journal, int64_t parent, const char *stored)
-{
-    g_autofree char *fold = path_fold(stored);
-    return DB_NUMBER(
-        journal, "SELECT 1 FROM entries INDEXED BY entries_by_fold WHERE parent = ? AND fold = ?",
-        INT(parent), TEXT(fold));
-}
-
 void entry_put(struct journal *journal, const struct entry *entry, bool folding)
 {
     g_autofree char *fold = folding ? path_fold(entry_stored_name(entry)) : NULL;
@@ -99,8 +91,8 @@ static void fold_name(sqlite3_context *call, G_GNUC_UNUSED int count, sqlite3_va
 void entries_fold_all(struct journal *journal)
 {
     sqlite3_create_function(journal->db, "fold_name", 1, SQLITE_UTF8, NULL, fold_name, NULL, NULL);
-    DB_RUN(journal, "UPDATE entries SET fold = fold_name(coalesce(alias, name)) WHERE fold IS NULL "
-                    "AND (SELECT mode >> 12 IN (4, 8) FROM nodes WHERE ino = entries.ino)");
+    DB_RUN(journal, "UPDATE entries SET fold = fold_name(coalesce(alias, name)) "
+                    "WHERE (SELECT mode >> 12 IN (4, 8) FROM nodes WHERE ino = entries.ino)");
 }
 
 /* A directory's path is cached only if its parent's is, so an uncached one has none below it. */
@@ -153,6 +145,15 @@ GPtrArray *entries_of(struct journal *journal, int64_t ino)
     return db_entries(
         journal,
         DB_QUERY(journal, "SELECT parent, name, alias, ino FROM entries WHERE ino = ?", INT(ino)));
+}
+
+GPtrArray *entries_like(struct journal *journal, int64_t parent, const char *stored)
+{
+    g_autofree char *fold = path_fold(stored);
+    return db_entries(journal, DB_QUERY(journal,
+                                        "SELECT parent, name, alias, ino FROM entries "
+                                        "INDEXED BY entries_by_fold WHERE parent = ? AND fold = ?",
+                                        INT(parent), TEXT(fold)));
 }
 
 GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after, int limit)

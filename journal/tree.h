@@ -48,9 +48,9 @@ GArray *nodes_unlinked(struct journal *journal);
 int64_t entry_find(struct journal *journal, int64_t parent, const char *name);
 /* The true name of what has the given name on the store, or NULL. */
 char *entry_name_for_stored(struct journal *journal, int64_t parent, const char *stored);
-/* Whether a name in the directory differs from `stored` in letter case alone. */
-bool entry_has_twin(struct journal *journal, int64_t parent, const char *stored);
-/* `folding` says that the store ignores letter case. */
+/* The entries whose names on the store have the same path_fold as `stored`. */
+GPtrArray *entries_like(struct journal *journal, int64_t parent, const char *stored);
+/* `folding` says that the store takes several spellings for one name. */
 void entry_put(struct journal *journal, const struct entry *entry, bool folding);
 /* Catches up with the names that were put before that was known. */
 void entries_fold_all(struct journal *journal);

@@ -67,12 +67,35 @@ bool path_is_safe(const char *path)
     }
 }
 
-char *path_fold(const char *path)
+/* HFS+ overlooks these when it compares names. */
+static bool is_invisible(gunichar letter)
+{
+    return g_unichar_type(letter) == G_UNICODE_FORMAT;
+}
+
+char *path_fold_form(const char *path)
 {
     if (!g_utf8_validate(path, -1, NULL))
+        return g_strdup(path);
+    g_autofree char *plain = g_utf8_normalize(path, -1, G_NORMALIZE_NFKD);
+    GString *visible = g_string_new(NULL);
+    for (const char *at = plain; *at; at = g_utf8_next_char(at))
+        if (!is_invisible(g_utf8_get_char(at)))
+            g_string_append_unichar(visible, g_utf8_get_char(at));
+    return g_string_free(visible, FALSE);
+}
+
+char *path_fold(const char *path)
+{
+    if (g_str_is_ascii(path) || !g_utf8_validate(path, -1, NULL))
         return g_ascii_strdown(path, -1);
-    g_autofree char *folded = g_utf8_casefold(path, -1);
-    return g_utf8_normalize(folded, -1, G_NORMALIZE_NFD);
+    /* Windows compares capitals, which makes twins that folding alone does not. */
+    g_autofree char *plain = path_fold_form(path);
+    g_autoptr(GString) capitals = g_string_new(NULL);
+    for (const char *at = plain; *at; at = g_utf8_next_char(at))
+        g_string_append_unichar(capitals, g_unichar_toupper(g_utf8_get_char(at)));
+    g_autofree char *folded = g_utf8_casefold(capitals->str, -1);
+    return path_fold_form(folded);
 }
 
 char *path_resolve(const char *path)
@@ -80,12 +103,15 @@ char *path_resolve(const char *path)
     char resolved[PATH_MAX];
     if (realpath(path, resolved))
         return g_strdup(resolved);
-    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
-    g_autofree char *parent = g_path_get_dirname(absolute);
-    if (g_str_equal(parent, absolute))
-        return g_steal_pointer(&absolute);
+    /* ".." is left to the kernel as far as the path exists, because it may follow a link. */
+    g_autofree char *name = g_path_get_basename(path), *trimmed = g_strdup(path);
+    for (size_t length = strlen(trimmed); length > 1 && trimmed[length - 1] == '/';)
+        trimmed[--length] = '\0';
+    g_autofree char *parent = g_path_get_dirname(trimmed);
+    if (g_str_equal(parent, trimmed))
+        return g_canonicalize_filename(path, NULL);
     g_autofree char *above = path_resolve(parent);
-    return g_build_filename(above, path_name(absolute), NULL);
+    return g_canonicalize_filename(name, above);
 }
 
 char *path_resolve_parent(const char *path)

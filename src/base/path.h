@@ -20,7 +20,9 @@ bool path_name_is_safe(const char *name);
 /* Every name of the path is safe. */
 bool path_is_safe(const char *path);
 
-/* What is equal for all spellings that a store without letter case takes for one name. */
+/* Equal for all paths that some store takes for one: in spite of their Unicode form, and with
+ * path_fold also in spite of letter case. */
+char *path_fold_form(const char *path);
 char *path_fold(const char *path);
 
 /* For a local path: the absolute one, with symbolic links resolved as far as it exists. */

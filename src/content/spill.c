@@ -1,12 +1,14 @@
 /* Lets an open file outgrow the cache: its bytes move to the store as pieces, which are versions of
  * their own under staging names. A store that can append gets one growing piece, which later
- * becomes the staged file. Any other gets many, which the server later joins. */
+ * becomes the staged file. Any other gets many, which are joined later. No byte leaves the spool
+ * before the store has proved that it has it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/scope.h"
 #include "content/draft_internal.h"
+#include "content/readback.h"
 
 struct piece {
     struct draft *draft;
@@ -97,6 +99,16 @@ static struct error *read_piece_paced(void *context, void *buffer, size_t size, 
     return read_piece(context, buffer, size, offset);
 }
 
+/* After an append: what it has added, and the first block, to see that the rest is still there. */
+static struct error *read_piece_back(const struct piece *piece)
+{
+    struct content *content = piece->draft->content;
+    g_autoptr(GBytes) sums = hasher_sums(piece->hasher);
+    int64_t start = piece->start / BLOCK_SIZE * BLOCK_SIZE;
+    TRY(read_back_blocks(content, piece->key, sums, start, piece->start + piece->size));
+    return start ? read_back_blocks(content, piece->key, sums, 0, BLOCK_SIZE) : NULL;
+}
+
 static struct error *upload_piece(void *pieces, size_t index)
 {
     struct piece *piece = ((GPtrArray *)pieces)->pdata[index];
@@ -115,6 +127,10 @@ static struct error *upload_piece(void *pieces, size_t index)
                               : store->ops->put(store, piece->key, &source, NULL, &piece->stored);
     if (!error && piece->stored.size != piece->start + piece->size)
         error = error_new(ERROR_RETRYABLE, EIO, "the store kept only a part of %s", piece->key);
+    if (!error && !store_has(store, STORE_CHECKS_HASH))
+        error = read_piece_back(piece);
+    if (error_is(error, ERROR_DAMAGED) && piece->start)
+        store_disprove(store, STORE_APPENDS);
     if (error && !piece->start)
         error_free(store->ops->remove(store, piece->key));
     return error;
@@ -178,7 +194,13 @@ static struct error *adopt_stream(struct draft *draft)
                           streamed.hasher,
                           streamed.place.path,
                           item_of_place(&streamed.place)};
-    TRY(store_flush(content->store));
+    struct error *error = read_piece_back(&piece) ?: store_flush(content->store);
+    if (error_is(error, ERROR_DAMAGED))
+        store_disprove(content->store, STORE_APPENDS);
+    if (error) {
+        error_free(content->store->ops->remove(content->store, piece.key));
+        return error;
+    }
     journal_enter(content->journal);
     record_piece(content->journal, &piece, layout);
     hold_pieces(draft, layout);
@@ -201,7 +223,10 @@ struct error *draft_spill(struct draft *draft)
     TRY(adopt_stream(draft));
     struct content *content = draft->content;
     bool appends = store_has(content->store, STORE_DIRECTORIES);
-    if (draft->piece_hasher && !uses_piece(draft))
+    /* The growing piece is the only copy of its bytes, and a wrong append would destroy it. */
+    if (draft->piece_hasher)
+        TRY(store_try_again(content->store, STORE_APPENDS));
+    if (draft->piece_hasher && (!uses_piece(draft) || !store_has(content->store, STORE_APPENDS)))
         g_clear_pointer(&draft->piece_hasher, hasher_free);
     g_autoptr(GPtrArray) pieces =
         divide(draft, appends ? INT64_MAX : CLAMP(draft->size / 1000, 16 * MIB, GIB));

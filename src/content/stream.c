@@ -1,8 +1,8 @@
 /* Works behind the writer of a large file, so that little is left when it closes: hands the spool
  * file to the disk, and where the store can append, sends it to staging.
  *
- * A stream is in no journal. It counts only once the publisher has taken it and compared its
- * checksums with the version's; after a crash it is a leftover like any other. */
+ * A stream is in no journal. It counts only once the publisher has taken it and read it
+ * back; after a crash it is a leftover like any other. */
 #include <errno.h>
 #include <fcntl.h>
 
@@ -65,6 +65,9 @@ static struct error *send_up_to(struct stream *stream, int64_t end)
         .read = read_and_hash, .context = stream, .size = end - place->size};
     struct store_item stored;
     if (!place->path) {
+        TRY(store_try(store, STORE_APPENDS));
+        if (!store_has(store, STORE_APPENDS))
+            return error_new(ERROR_PERMANENT, ENOTSUP, "the store cannot append");
         journal_enter(journal);
         place->path = piece_key(journal, stream->sent.id = journal_new_id(journal));
         TRY(journal_leave(journal, NULL));
@@ -142,7 +145,8 @@ void stream_offer(struct content *content, struct blob *blob, int64_t size)
     struct writeback job = {fcntl(blob->fd, F_DUPFD_CLOEXEC, 0), size - STREAM_STEP};
     pool_submit(content->fetchers, write_back, g_memdup2(&job, sizeof job), false);
     if (content->cannot_stream || !content->may_spill ||
-        !store_has(content->store, STORE_DIRECTORIES))
+        !store_has(content->store, STORE_DIRECTORIES) ||
+        store_disproved(content->store, STORE_APPENDS))
         return;
     if (!blob->stream) {
         blob->stream = g_new(struct stream, 1);

@@ -75,13 +75,14 @@ static struct error *try_condition(void *context, size_t index)
 {
     const struct lookout *lookout = context;
     unsigned capability = lookout->tried & (1U << index);
-    return capability ? store_try(lookout->publisher->store, capability) : NULL;
+    if (capability) /* without an answer, the steps look */
+        log_error(LOG_INFO, store_try_again(lookout->publisher->store, capability));
+    return NULL;
 }
 
 /* A server can change between two commits without any sign, so an older trial does not count. */
 static struct error *try_conditions(struct lookout *lookout, struct step **steps, size_t count)
 {
-    struct store *store = lookout->publisher->store;
     size_t copies = 0, puts = 0;
     for (size_t i = 0; i < count; i++) {
         copies += steps[i]->op == STEP_COPY;
@@ -89,7 +90,6 @@ static struct error *try_conditions(struct lookout *lookout, struct step **steps
     }
     lookout->tried = (copies >= FEWEST_FOR_TRIAL ? STORE_COPIES_IF | STORE_COPIES_FROM_IF : 0) |
                      (puts >= FEWEST_FOR_TRIAL ? STORE_PUTS_IF : 0);
-    store_doubt(store, lookout->tried & store->capabilities);
     return pool_for(lookout->publisher->workers, lookout->tried ? g_bit_storage(lookout->tried) : 0,
                     try_condition, lookout);
 }
@@ -105,7 +105,7 @@ struct error *lookout_prepare(struct lookout *lookout, struct step **steps, size
     g_hash_table_remove_all(lookout->views);
     TRY(try_conditions(lookout, steps, count));
     /* A listing cannot tell which other spelling a name would meet. */
-    if (store_has(lookout->publisher->store, STORE_FOLDS_CASE))
+    if (store_has(lookout->publisher->store, STORE_FOLDS))
         return NULL;
     for (size_t i = 0; i < count; i++)
         expect_question(lookout, steps[i]->to ? steps[i]->to : steps[i]->from->path);

@@ -21,7 +21,8 @@ static char *key_of(const struct match *match, const char *path)
 static struct wanted *wanted_at(const struct match *match, const char *path)
 {
     g_autofree char *key = key_of(match, path);
-    return g_hash_table_lookup(match->wanted_by_key, key);
+    return g_hash_table_lookup(match->wanted_by_key, path)
+               ?: g_hash_table_lookup(match->wanted_by_key, key);
 }
 
 static struct present *nearest_directory(GHashTable *directories, const char *path)
@@ -226,6 +227,10 @@ struct match *match_new(const GPtrArray *before, const GPtrArray *after,
         g_ptr_array_add(match->wanted, item);
         g_hash_table_insert(match->wanted_by_key, key_of(match, place->path), item);
     }
+    /* The store may tell twins apart after all, and then each has its own place. */
+    if (rules->folds_case)
+        FOR_EACH(struct wanted, item, match->wanted)
+            g_hash_table_insert(match->wanted_by_key, g_strdup(item->place->path), item);
     match_names(match);
     hold_back_markers(match);
     match_contents(match);

@@ -1,6 +1,7 @@
 /* Stages a large file as an upload in parts. Ranges that the store has already are copied there. */
+#include "publish/multipart.h"
+
 #include "content/layout.h"
-#include "publish/internal.h"
 
 #define SMALLEST_PART (16 * MIB)
 #define LARGEST_COPY GIB
@@ -58,6 +59,21 @@ static struct error *divide(struct upload *upload)
         start += part->size;
     }
     return journal_leave(journal, NULL);
+}
+
+struct error *upload_is_checked(struct publisher *publisher, const struct version_source *source,
+                                bool *checked)
+{
+    g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(part_free);
+    TRY(divide(&(struct upload){.publisher = publisher, .source = source, .parts = parts}));
+    *checked = true;
+    FOR_EACH(struct part, part, parts)
+        *checked &= !part->origin;
+    /* Some servers answer damage with an internal error, which must not hold the upload up. */
+    if (*checked)
+        log_error(LOG_INFO, store_try(publisher->store, STORE_CHECKS_PARTS));
+    *checked &= store_proved(publisher->store, STORE_CHECKS_PARTS);
+    return NULL;
 }
 
 static struct error *copy_part(const struct part *part, struct stamp *tag)
@@ -138,14 +154,25 @@ struct error *upload_finish(struct store *store, const struct place *upload,
     g_autofree struct stamp *tags = g_new0(struct stamp, count + 1);
     for (unsigned i = 0; i < count; i++)
         g_strlcpy(tags[i].text, words[i], sizeof tags[i].text);
-    return store->ops->upload_finish(store, &(struct store_upload){upload->target, upload->upload},
-                                     tags, count, expect, stored);
+    TRY(store->ops->upload_finish(store, &(struct store_upload){upload->target, upload->upload},
+                                  tags, count, expect, stored));
+    if (count == 1)
+        return NULL;
+    struct store_item found;
+    TRY(store->ops->stat(store, upload->target, &found));
+    /* Under another stamp, somebody else has replaced it since. */
+    if (found.size == upload->size || !g_str_equal(found.stamp.text, stored->stamp.text))
+        return NULL;
+    error_free(store->ops->remove(store, upload->target));
+    return error_new(ERROR_DAMAGED, EIO,
+                     "the store has joined the parts to a file of another size");
 }
 
 struct error *upload_in_parts(struct publisher *publisher, const struct version_source *source,
                               const char *key, struct store_item *stored)
 {
     g_autoptr(place_t) upload = g_new0(struct place, 1);
+    upload->size = source->version.size;
     TRY(stage_upload(publisher, source, key, upload));
     struct error *error = upload_finish(publisher->store, upload, NULL, stored);
     if (error_is(error, ERROR_ABSENT))

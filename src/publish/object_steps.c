@@ -45,7 +45,7 @@ static struct error *finish(const struct attempt *attempt, const struct store_it
     struct step *step = attempt->step;
     struct store_item stored;
     TRY(upload_finish(store, step->from, expect, &stored));
-    step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_HASH) ? "sha256" : "size");
+    step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_PARTS) ? "sha256" : "size");
     return NULL;
 }
 

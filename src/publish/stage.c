@@ -7,7 +7,10 @@
  * one whose client dies while finishing it. It is used only for a commit's sole file, where losing
  * it together with the machine still leaves a prefix of what was done. */
 #include "content/layout.h"
+#include "content/readback.h"
+#include "journal/snapshots.h"
 #include "publish/internal.h"
+#include "publish/multipart.h"
 
 #define LARGEST_PACKED (256 * KIB)
 #define PACK_SIZE (4 * MIB)
@@ -70,7 +73,21 @@ static struct error *check_upload(const struct job *job, const char *sha256, uns
     return error;
 }
 
-/* Writes a file from `start` on; what comes before is on the store already. */
+static struct error *send_whole(const struct version_source *source, const char *key, bool preload,
+                                struct store_item *stored)
+{
+    AUTO_SOURCE whole;
+    version_source_slice(source, 0, source->version.size, &whole);
+    TRY(preload ? version_source_preload(&whole) : NULL);
+    return put_hidden(source->publisher->store, key, &whole.source, stored);
+}
+
+static struct error *read_back_whole(const struct version_source *source, const char *key)
+{
+    return read_back_blocks(source->publisher->content, key, source->sums, 0, source->version.size);
+}
+
+/* Writes a file from `start` on, by appending; what comes before is on the store already. */
 static struct error *send_from(const struct version_source *source, const char *key, int64_t start,
                                struct store_item *stored)
 {
@@ -90,20 +107,26 @@ static struct error *send_from(const struct version_source *source, const char *
         if (stored->size != start)
             return error_new(ERROR_DAMAGED, EIO, "the store kept only a part of %s", key);
     } while (start < source->version.size);
-    return NULL;
+    return read_back_whole(source, key);
 }
 
+/* Bytes that must be fetched first go in chunks, so that no upload waits for a download. */
 static struct error *send_file(const struct version_source *source, const char *key,
                                struct store_item *stored)
 {
-    struct error *error = send_from(source, key, 0, stored);
-    if (!error_is(error, ERROR_PERMANENT) || stored->type != STORE_FILE || error->errnum == ENOSPC)
-        return error;
-    /* The server takes uploads but will not append. */
-    error_free(error);
-    AUTO_SOURCE whole;
-    version_source_slice(source, 0, source->version.size, &whole);
-    return put_hidden(source->publisher->store, key, &whole.source, stored);
+    struct store *store = source->publisher->store;
+    bool fits = source->version.size <= PRELOAD_SIZE;
+    if (fits || !version_source_may_fetch(source))
+        return send_whole(source, key, fits, stored);
+    TRY(store_try(store, STORE_APPENDS));
+    if (store_has(store, STORE_APPENDS)) {
+        struct error *error = send_from(source, key, 0, stored);
+        if (!error || error->kind == ERROR_RETRYABLE || error->errnum == ENOSPC ||
+            stored->type != STORE_FILE)
+            return error;
+        error_free(error);
+    }
+    return send_whole(source, key, false, stored);
 }
 
 /* The staged piece that holds the beginning of a spilled file, if nothing else needs it. */
@@ -126,12 +149,13 @@ static struct error *find_spilled_start(struct publisher *publisher, const struc
  */
 static struct error *complete_piece(struct publisher *publisher,
                                     const struct version_source *source, const struct place *piece,
-                                    struct store_item *stored)
+                                    bool spilled, struct store_item *stored)
 {
     struct store *store = publisher->store;
     struct store_item found;
+    TRY(spilled ? store_try_again(store, STORE_APPENDS) : NULL);
     TRY(store_look(store, piece->path, &found));
-    if (found.size != piece->size)
+    if (found.size != piece->size || !store_has(store, STORE_APPENDS))
         return NULL;
     AUTO_ERROR *error = send_from(source, piece->path, piece->size, &found);
     if (error)
@@ -155,7 +179,7 @@ static struct error *stage_file(struct job *job, const struct version_source *so
     bool spilled = piece != NULL;
     piece =
         spilled ? piece : content_take_stream(publisher->content, source->version.id, source->sums);
-    AUTO_ERROR *error = piece ? complete_piece(publisher, source, piece, &stored) : NULL;
+    AUTO_ERROR *error = piece ? complete_piece(publisher, source, piece, spilled, &stored) : NULL;
     bool completed = !error && stored.type == STORE_FILE;
     if (piece && !spilled && !completed)
         error_free(publisher->store->ops->remove(publisher->store, piece->path));
@@ -175,14 +199,19 @@ static struct error *stage_object(struct job *job, struct version_source *source
 {
     const struct place *wanted = job->wanted->pdata[0];
     struct store_item stored = {0};
-    g_autoptr(place_t) staged =
-        staged_as(wanted, job->name, job->alone ? PLACE_UPLOAD : PLACE_FILE);
-    if (job->alone) {
+    bool checked = true; /* by the store, part by part */
+    if (wanted->size > PRELOAD_SIZE || job->alone)
+        TRY(upload_is_checked(job->publisher, source, &checked));
+    bool in_place = job->alone && checked;
+    g_autoptr(place_t) staged = staged_as(wanted, job->name, in_place ? PLACE_UPLOAD : PLACE_FILE);
+    if (in_place) {
         TRY(stage_upload(job->publisher, source, wanted->path, staged));
     } else {
         struct error *error = wanted->size > PRELOAD_SIZE
                                   ? upload_in_parts(job->publisher, source, job->name, &stored)
-                                  : send_from(source, job->name, 0, &stored);
+                                  : send_whole(source, job->name, true, &stored);
+        if (!error && !checked)
+            error = read_back_whole(source, job->name);
         TRY(check_upload(job, source->source.sha256, attempt, error));
         staged->stamp = g_strdup(stored.stamp.text);
     }
@@ -281,6 +310,15 @@ static bool is_only_file(const struct cut *cut, const struct place *file)
     return true;
 }
 
+/* A snapshot needs content that can be read, and an unfinished upload cannot. */
+static bool takes_snapshot(struct journal *journal, const struct cut *cut)
+{
+    struct record_head head;
+    record_head_get(journal, 0, &head);
+    g_autoptr(GArray) snapshots = snapshots_between(journal, head.last_event, cut->last_event);
+    return snapshots->len > 0;
+}
+
 static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrArray *jobs)
 {
     g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
@@ -300,7 +338,8 @@ static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrAr
         struct job *job = packed ? pack : add_job(publisher, jobs, false);
         g_ptr_array_add(job->wanted, wanted);
         job->size += wanted->size;
-        job->alone = missing->len == 1 && !publisher->options.readback && is_only_file(cut, wanted);
+        job->alone = missing->len == 1 && !publisher->options.readback &&
+                     is_only_file(cut, wanted) && !takes_snapshot(publisher->journal, cut);
         job->may_append = g_hash_table_add(versions, KEY(wanted->version));
     }
     return journal_leave(publisher->journal, NULL);

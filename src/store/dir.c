@@ -12,10 +12,15 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "store/store.h"
+#include "store/unflushed.h"
 
 #define CHUNK (256 * KIB)
 #define OPEN_FLAGS (O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
+
+struct dir_store {
+    struct store store;
+    struct pool *helpers;
+};
 
 static struct error *failure(const char *action, const char *key)
 {
@@ -159,6 +164,16 @@ static struct error *copy_in(struct store *store, int fd, const char *key,
     return NULL;
 }
 
+/* syncfs would be one call for everything, but it does nothing on many shares. */
+static int flush_descriptor(int fd)
+{
+    if (fsync(fd) == 0)
+        return 0;
+    return errno == EINVAL || errno == ENOTSUP || errno == ENOSYS ? syncfs(fd) : -1;
+}
+
+/* Only the first fsync tells of a failed write, so it is made here, where the caller can still send
+ * the bytes again. */
 static struct error *write_file(struct store *store, const char *key, int flags,
                                 const struct store_source *source, struct store_item *stored)
 {
@@ -172,8 +187,9 @@ static struct error *write_file(struct store *store, const char *key, int flags,
         futimens(fd,
                  (struct timespec[]){{.tv_nsec = UTIME_OMIT}, clock_to_timespec(source->mtime)});
     /* Network filesystems report a failed write only at a close. */
-    if (close(dup(fd)) || fstat(fd, &status))
+    if (flush_descriptor(fd) || close(dup(fd)) || fstat(fd, &status))
         return failure("write", key);
+    unflushed_note_parent(store->unflushed, key);
     if (stored)
         *stored = describe(&status);
     return NULL;
@@ -193,10 +209,18 @@ static struct error *dir_append(struct store *store, const char *key,
     return write_file(store, key, 0, source, stored);
 }
 
+/* Also after a failure: on a share, the change may have been made all the same. */
+static struct error *changed_name(struct store *store, const char *key, struct error *outcome)
+{
+    unflushed_note_parent(store->unflushed, key);
+    return outcome;
+}
+
 static struct error *unlink_key(struct store *store, const char *key, int flags)
 {
     AUTO_CLOSE int parent = open_parent(store, key, STORE_DELETE);
-    return parent < 0 || unlinkat(parent, path_name(key), flags) ? failure("delete", key) : NULL;
+    bool failed = parent < 0 || unlinkat(parent, path_name(key), flags);
+    return changed_name(store, key, failed ? failure("delete", key) : NULL);
 }
 
 static struct error *dir_remove(struct store *store, const char *key)
@@ -209,27 +233,51 @@ static struct error *dir_rmdir(struct store *store, const char *key)
     return unlink_key(store, key, AT_REMOVEDIR);
 }
 
+static struct error *make_root(const struct store *store)
+{
+    g_autofree char *above = g_path_get_dirname(store->name);
+    if (mkdir(store->name, 0777))
+        return failure("make directory", store->name);
+    AUTO_CLOSE int parent = open(above, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return parent >= 0 && flush_descriptor(parent) ? failure("flush", above) : NULL;
+}
+
 static struct error *dir_mkdir(struct store *store, const char *key)
 {
     if (!*key)
-        return mkdir(store->name, 0777) ? failure("make directory", store->name) : NULL;
+        return make_root(store);
     AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
-    return parent < 0 || mkdirat(parent, path_name(key), 0777) ? failure("make directory", key)
-                                                               : NULL;
+    bool failed = parent < 0 || mkdirat(parent, path_name(key), 0777);
+    struct error *error = failed ? failure("make directory", key) : NULL;
+    if (!failed)
+        unflushed_note(store->unflushed, key);
+    return changed_name(store, key, error);
+}
+
+static struct error *rename_between(int source, const char *from, int target, const char *to)
+{
+    if (renameat(source, path_name(from), target, path_name(to)) == 0)
+        return NULL;
+    if (errno == EISDIR || errno == ENOTDIR)
+        errno = EEXIST;
+    return failure("rename to", to);
 }
 
 static struct error *dir_rename(struct store *store, const char *from, const char *to)
 {
+    struct stat status;
     AUTO_CLOSE int source = open_parent(store, from, STORE_MOVE);
-    if (source < 0)
+    if (source < 0 || fstatat(source, path_name(from), &status, AT_SYMLINK_NOFOLLOW))
         return failure("rename", from);
     AUTO_CLOSE int target = open_parent(store, to, STORE_MOVE);
     store->requests[STORE_MOVE]--; /* two parents, one request */
-    if (target >= 0 && renameat(source, path_name(from), target, path_name(to)) == 0)
-        return NULL;
-    if (target >= 0 && (errno == EISDIR || errno == ENOTDIR))
-        errno = EEXIST;
-    return failure("rename to", to);
+    if (target < 0)
+        return failure("rename to", to);
+    enum store_type type = describe(&status).type;
+    unflushed_begin_rename(store->unflushed, type);
+    struct error *error = rename_between(source, from, target, to);
+    unflushed_end_rename(store->unflushed, type, from, to);
+    return error;
 }
 
 static struct error *dir_set_time(struct store *store, const char *key, int64_t mtime)
@@ -238,14 +286,44 @@ static struct error *dir_set_time(struct store *store, const char *key, int64_t 
     struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(mtime)};
     if (parent < 0 || utimensat(parent, path_name(key), times, AT_SYMLINK_NOFOLLOW))
         return failure("set the time of", key);
+    unflushed_note(store->unflushed, key);
     return NULL;
 }
 
-/* One flush of the filesystem costs far less than one for each of many small files. */
+static int open_to_flush(const struct store *store, const char *key)
+{
+    g_autofree char *above = path_parent(key);
+    AUTO_CLOSE int parent = open_directory(store, above, O_PATH);
+    return parent < 0 ? -1 : openat(parent, *key ? path_name(key) : ".", O_RDONLY | OPEN_FLAGS);
+}
+
+static struct error *flush_key(struct store *store, const char *key)
+{
+    const char *shown = *key ? key : store->name;
+    AUTO_CLOSE int fd = open_to_flush(store, key);
+    /* What may not be opened can only be flushed with its whole filesystem. */
+    if (fd < 0 && errno == EACCES) {
+        AUTO_CLOSE int root = open_directory(store, "", O_RDONLY);
+        return root < 0 || syncfs(root) ? failure("flush", shown) : NULL;
+    }
+    if (fd < 0)
+        return error_ignore(failure("flush", shown), ERROR_ABSENT);
+    if (flush_descriptor(fd) == 0)
+        return NULL;
+    struct error *error = failure("flush", shown);
+    struct stat status;
+    /* A directory that met an outage or a full disk has lost nothing by it. */
+    bool lost = error->errnum == EIO || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode));
+    return lost ? unflushed_give_up(store->unflushed, error) : error;
+}
+
 static struct error *dir_flush(struct store *store)
 {
-    AUTO_CLOSE int root = open_directory(store, "", O_RDONLY);
-    return root < 0 || syncfs(root) ? failure("flush", store->name) : NULL;
+    /* Without the root, every name would look deleted, and so in no need of a flush. */
+    AUTO_CLOSE int root = open_directory(store, "", O_PATH);
+    if (root < 0)
+        return failure("flush", store->name);
+    return unflushed_flush(store, ((struct dir_store *)store)->helpers, flush_key);
 }
 
 static struct error *dir_space(struct store *store, int64_t *total, int64_t *available)
@@ -260,6 +338,8 @@ static struct error *dir_space(struct store *store, int64_t *total, int64_t *ava
 
 static void dir_close(struct store *store)
 {
+    pool_free(((struct dir_store *)store)->helpers);
+    unflushed_free(store->unflushed);
     g_free(store);
 }
 
@@ -284,10 +364,13 @@ struct error *dir_store_open(const struct store_config *config, struct store **s
 {
     if (!*config->url)
         return error_new(ERROR_USAGE, EINVAL, "the store's address is empty");
-    *store = g_new0(struct store, 1);
+    struct dir_store *dir = g_new0(struct dir_store, 1);
+    *store = &dir->store;
     (*store)->ops = &dir_ops;
     (*store)->name = g_canonicalize_filename(config->url, NULL);
     (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES;
     (*store)->connections = config->connections ? config->connections : 8;
+    (*store)->unflushed = unflushed_new();
+    dir->helpers = pool_new((*store)->connections);
     return NULL;
 }

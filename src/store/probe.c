@@ -3,13 +3,15 @@
 #include <string.h>
 
 #include "base/digest.h"
+#include "base/path.h"
 #include "base/pool.h"
+#include "base/scope.h"
 #include "store/store.h"
 
 struct probe {
     struct store *store;
     char *first, *second;
-    unsigned found;
+    atomic_uint found;
 };
 
 char *store_scratch_key(const char *ending)
@@ -43,18 +45,66 @@ static struct error *lacking(struct error *error, const char *right)
                       right);
 }
 
+/* Notes the capability if a scratch file is also found under another name. */
+static struct error *look_for_twin(struct probe *probe, const char *twin,
+                                   enum store_capability capability)
+{
+    struct error *outcome = probe->store->ops->stat(probe->store, twin, &(struct store_item){0});
+    return note(probe, capability, !outcome, outcome);
+}
+
+/* One name has both spellings of a letter, so the listing shows which one the store prefers. */
+#define COMPOSED "\xc3\xa9"
+#define DECOMPOSED "e\xcc\x81"
+
+static struct error *find_form(struct probe *probe, const char *stem)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    g_autofree char *twin = g_strconcat(stem, DECOMPOSED COMPOSED, NULL);
+    const char *start = path_name(stem);
+    TRY(store_list(probe->store, STORE_STAGE, &entries));
+    FOR_EACH(struct store_entry, entry, entries) {
+        const char *rest = g_str_has_prefix(entry->name, start) ? entry->name + strlen(start) : "";
+        if (g_str_equal(rest, COMPOSED COMPOSED))
+            probe->found |= STORE_FOLDS_FORM | STORE_COMPOSES;
+        if (g_str_equal(rest, DECOMPOSED DECOMPOSED))
+            probe->found |= STORE_FOLDS_FORM | STORE_DECOMPOSES;
+    }
+    return look_for_twin(probe, twin, STORE_FOLDS_FORM);
+}
+
+static struct error *probe_unicode(struct probe *probe)
+{
+    g_autofree char *stem = store_scratch_key("-");
+    g_autofree char *key = g_strconcat(stem, COMPOSED DECOMPOSED, NULL);
+    struct error *refusal = put_scratch(probe->store, key);
+    if (refusal)
+        return note(probe, STORE_FOLDS_FORM, false, refusal);
+    struct error *error = find_form(probe, stem);
+    /* An FTP server that answers from its listings finds it only in its own spelling. */
+    g_autofree char *kept =
+        probe->found & STORE_COMPOSES     ? g_strconcat(stem, COMPOSED COMPOSED, NULL)
+        : probe->found & STORE_DECOMPOSES ? g_strconcat(stem, DECOMPOSED DECOMPOSED, NULL)
+                                          : NULL;
+    error_free(probe->store->ops->remove(probe->store, kept ?: key));
+    return error;
+}
+
 static struct error *probe_names(struct probe *probe)
 {
     struct store *store = probe->store;
-    g_autofree char *twin = g_strdup(probe->first);
-    strstr(twin, "probe-")[0] = 'P';
-    struct store_item item;
-    TRY(lacking(store->ops->stat(store, probe->first, &item), "read files"));
-    struct error *outcome = store->ops->stat(store, twin, &item);
-    TRY(note(probe, STORE_FOLDS_CASE, !outcome, outcome));
+    g_autofree char *capital = g_strdup(probe->first);
+    g_autofree char *dotted = g_strconcat(probe->first, ".", NULL);
+    g_autofree char *spaced = g_strconcat(probe->first, " ", NULL);
+    strstr(capital, "probe-")[0] = 'P';
+    TRY(lacking(store->ops->stat(store, probe->first, &(struct store_item){0}), "read files"));
+    TRY(look_for_twin(probe, capital, STORE_FOLDS_CASE));
+    TRY(look_for_twin(probe, dotted, STORE_NEEDS_PLAIN_NAMES));
+    if (store_has(store, STORE_HOLDS_ANY_BYTES)) /* elsewhere it is escaped in any case */
+        TRY(look_for_twin(probe, spaced, STORE_NEEDS_PLAIN_NAMES));
 
     g_autofree char *odd = g_strconcat(probe->first, "\\:*?\"<>|.", NULL);
-    outcome = put_scratch(store, odd);
+    struct error *outcome = put_scratch(store, odd);
     if (!outcome)
         outcome = store->ops->remove(store, odd);
     if (!outcome && store_has(store, STORE_DIRECTORIES) &&
@@ -79,11 +129,9 @@ static struct error *probe_copy(struct probe *probe)
     return lacking(store->ops->copy(store, &whole, probe->second, NULL, NULL), "copy objects");
 }
 
-static struct error *run_trials(struct probe *probe)
+static struct error *probe_rights_and_names(struct probe *probe)
 {
     struct store *store = probe->store;
-    TRY(lacking(store_make_path(store, STORE_STAGE), "make directories"));
-    TRY(lacking(put_scratch(store, probe->first), "write files"));
     TRY(store_has(store, STORE_DIRECTORIES) ? probe_rename(probe) : probe_copy(probe));
     TRY(lacking(store->ops->remove(store, probe->second), "delete files"));
     if (probe->found & STORE_RENAMES_OVER)
@@ -91,71 +139,36 @@ static struct error *run_trials(struct probe *probe)
     return probe_names(probe);
 }
 
-static struct error *probe_rights_and_names(struct store *store)
+static struct error *probe_part(void *context, size_t index)
 {
-    g_autofree char *first = store_scratch_key("-1"), *second = store_scratch_key("-2");
-    struct probe probe = {.store = store, .first = first, .second = second};
-    struct error *error = run_trials(&probe);
-    if (!error_is(error, ERROR_RETRYABLE))
-        error_free(store->ops->remove(store, first));
-    if (!error)
-        store->capabilities |= probe.found;
-    return error;
+    struct probe *probe = context;
+    return index == 0   ? probe_rights_and_names(probe)
+           : index == 1 ? probe_unicode(probe)
+                        : store_try(probe->store, store_has(probe->store, STORE_OBJECTS)
+                                                      ? STORE_PUTS_IF
+                                                      : STORE_SPARES_FULL_DIRECTORY);
 }
 
-static struct error *probe_part(void *store, size_t index)
+static struct error *run_parts(struct probe *probe)
 {
-    return index ? store_try(store, STORE_PUTS_IF) : probe_rights_and_names(store);
+    TRY(lacking(store_make_path(probe->store, STORE_STAGE), "make directories"));
+    TRY(lacking(put_scratch(probe->store, probe->first), "write files"));
+    struct pool *helpers = pool_new(2);
+    struct error *error = pool_for(helpers, 3, probe_part, probe);
+    pool_free(helpers);
+    return error;
 }
 
 struct error *store_probe(struct store *store)
 {
-    if (!store_has(store, STORE_OBJECTS))
-        return probe_rights_and_names(store);
-    struct pool *helper = pool_new(1);
-    struct error *error = pool_for(helper, 2, probe_part, store);
-    pool_free(helper);
-    return error;
-}
-
-/* A wrong append can keep the size right, so the bytes are read. */
-static struct error *try_appending(struct store *store, const char *key, unsigned *found)
-{
-    struct store_source rest = store_source_from_memory("-end", 4);
-    g_autoptr(GBytes) bytes = NULL, expected = g_bytes_new_static("probe-end", 9);
-    TRY(put_scratch(store, key));
-    TRY(store->ops->append(store, key, &rest, NULL));
-    TRY(store_get_bytes(store, key, 100, &bytes));
-    *found |= g_bytes_equal(bytes, expected) ? STORE_APPENDS : 0;
-    return NULL;
-}
-
-static struct error *run_trial(struct store *store, enum store_capability capability,
-                               unsigned *found)
-{
-    if (capability != STORE_APPENDS)
-        return store->ops->trial ? store->ops->trial(store, capability, found) : NULL;
-    if (!store_has(store, STORE_DIRECTORIES))
-        return NULL;
-    g_autofree char *key = store_scratch_key("");
-    struct error *error = try_appending(store, key, found);
-    error_free(store->ops->remove(store, key));
-    return error;
-}
-
-struct error *store_try(struct store *store, enum store_capability capability)
-{
-    if (store->tried & capability)
-        return NULL;
-    unsigned asked = capability | (capability == STORE_PUTS_IF ? STORE_PUTS_IF_ABSENT : 0);
-    unsigned found = 0;
-    AUTO_ERROR *error = run_trial(store, capability, &found);
-    if (error_is(error, ERROR_RETRYABLE))
-        return g_steal_pointer(&error);
-    store->capabilities &= ~asked | found;
-    store->capabilities |= found;
-    /* Any other refusal is an answer. A scratch file that is gone was swept away. */
-    if (!error || (error->errnum != ENOSPC && error->kind != ERROR_ABSENT))
-        store->tried |= asked;
+    g_autofree char *first = store_scratch_key("-1"), *second = store_scratch_key("-2");
+    struct probe probe = {.store = store, .first = first, .second = second};
+    struct error *error = run_parts(&probe);
+    if (!error_is(error, ERROR_RETRYABLE))
+        error_free(store->ops->remove(store, first));
+    TRY(error);
+    /* Twins that an earlier probe has found stay apart, which does no harm. */
+    store->capabilities &= probe.found | ~(STORE_RENAMES_OVER | STORE_COMPOSES | STORE_DECOMPOSES);
+    store->capabilities |= probe.found;
     return NULL;
 }

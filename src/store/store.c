@@ -89,7 +89,7 @@ static struct error *read_memory(void *context, void *buffer, size_t size, int64
 struct store_source store_source_from_memory(const void *data, size_t size)
 {
     return (struct store_source){
-        .read = read_memory, .context = (void *)data, .size = (int64_t)size};
+        .read = read_memory, .context = (void *)data, .size = (int64_t)size, .peek = read_memory};
 }
 
 struct error *store_make_path(struct store *store, const char *key)

@@ -31,10 +31,14 @@ enum store_capability {
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
-    STORE_NEEDS_PLAIN_NAMES = 1 << 8, /* refuses \ : * ? " < > | or a dot at a name's end */
+    STORE_NEEDS_PLAIN_NAMES = 1 << 8, /* refuses \:*?"<>|, or drops a final dot or space */
+    STORE_FOLDS_FORM = 1 << 16,       /* Unicode's spellings of one letter are one name */
+    STORE_COMPOSES = 1 << 17,         /* and it keeps the name in the form NFC */
+    STORE_DECOMPOSES = 1 << 18,       /* or in NFD */
+    STORE_FOLDS = STORE_FOLDS_CASE | STORE_FOLDS_FORM,
     /* How names are spelled. Only this may be remembered for a later mount, which needs it offline,
      * so the values never change. */
-    STORE_PROBED = STORE_FOLDS_CASE | STORE_NEEDS_PLAIN_NAMES,
+    STORE_PROBED = STORE_FOLDS | STORE_NEEDS_PLAIN_NAMES | STORE_COMPOSES | STORE_DECOMPOSES,
     /* Found by store_try, each by a trial of that very call in this process. */
     STORE_PUTS_IF = 1 << 5,         /* put honours both conditions; store_probe tries it too */
     STORE_PUTS_IF_ABSENT = 1 << 11, /* put honours "absent" at least; tried with STORE_PUTS_IF */
@@ -42,7 +46,8 @@ enum store_capability {
     STORE_COPIES_FROM_IF = 1 << 12, /* copy honours the stamp of its source */
     STORE_FINISHES_IF = 1 << 13,    /* upload_finish honours both conditions */
     STORE_CHECKS_PARTS = 1 << 14,   /* upload_part refuses bytes that do not match their hash */
-    STORE_APPENDS = 1 << 15,        /* append keeps what the file had */
+    STORE_SPARES_FULL_DIRECTORY = 1 << 19, /* refuses to rename onto one; store_probe tries it */
+    STORE_APPENDS = 1 << 15,               /* append keeps what the file had */
 };
 
 enum store_type { STORE_NOTHING, STORE_FILE, STORE_DIRECTORY, STORE_OTHER };
@@ -144,8 +149,9 @@ struct store_ops {
     /* With STORE_OBJECTS. Copies a whole object of any size: from->offset is 0. */
     struct error *(*copy)(struct store *, const struct store_range *from, const char *to,
                           const struct store_item *expect, struct store_item *stored);
-    /* At most 1,000 keys; "dir/" names a directory's marker. Refusals of single keys go to
-     * `refusals`, which has an element for each key. A missing key is no error. */
+    /* At most 1,000 keys; "dir/" names a directory's markers, and spares an object with bytes under
+     * such a key. Refusals of single keys go to `refusals`, which has an element for each key. A
+     * missing key is no error. */
     struct error *(*remove_many)(struct store *, const char *const *keys, size_t count,
                                  struct error **refusals);
     struct error *(*upload_begin)(struct store *, const char *key, int64_t mtime, char **id);
@@ -179,10 +185,11 @@ struct store {
     const struct store_ops *ops;
     char *name; /* the address without any secret */
     atomic_uint capabilities;
-    atomic_uint tried;     /* the capabilities whose trial still counts */
-    unsigned connections;  /* how many calls are worth running at once */
-    atomic_bool cancelled; /* once set, running and new calls fail within a second */
-    struct pace uploads;   /* back ends need not heed it: sources do */
+    atomic_uint tried;           /* the capabilities whose trial still counts */
+    unsigned connections;        /* how many calls are worth running at once */
+    atomic_bool cancelled;       /* once set, running and new calls fail within a second */
+    struct unflushed *unflushed; /* with ops->flush */
+    struct pace uploads;         /* back ends need not heed it: sources do */
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
 };
 
@@ -227,6 +234,20 @@ static inline void store_doubt(struct store *store, unsigned capabilities)
     store->tried &= ~capabilities;
 }
 
+/* Real work has shown that the store lacks a capability, whatever its trial said. */
+static inline void store_disprove(struct store *store, enum store_capability capability)
+{
+    store->capabilities &= ~capability;
+    store->tried |= capability;
+}
+
+/* Like store_try, but a trial that the store has passed is repeated. */
+static inline struct error *store_try_again(struct store *store, enum store_capability capability)
+{
+    store_doubt(store, capability & store->capabilities);
+    return store_try(store, capability);
+}
+
 /* Whether a trial that still counts has shown that the store has the capability, or lacks it. */
 static inline bool store_proved(const struct store *store, enum store_capability capability)
 {
@@ -265,7 +286,11 @@ struct store_source store_source_from_memory(const void *data, size_t size);
 /* Makes a directory and its missing parents, on a store that has directories. */
 struct error *store_make_path(struct store *store, const char *key);
 
+/* Makes what this process has changed on the store survive a power cut there. */
 struct error *store_flush(struct store *store);
+
+/* Has the next flush cover a file that another process wrote, and the directories above it. */
+void store_flush_later(struct store *store, const char *key);
 
 struct error *dir_store_open(const struct store_config *config, struct store **store);
 struct error *ftp_store_open(const struct store_config *config, struct store **store);

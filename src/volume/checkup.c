@@ -134,38 +134,6 @@ static struct error *check_transfer(const struct checkup *checkup, const char *k
     return check_latency(checkup, key);
 }
 
-static struct error *make_full_directory(struct store *store, const char *key)
-{
-    struct store_source source = store_source_from_memory("probe", 5);
-    g_autofree char *file = path_join(key, "file");
-    TRY(store->ops->mkdir(store, key));
-    return store->ops->put(store, file, &source, NULL, NULL);
-}
-
-static void remove_full_directory(struct store *store, const char *key)
-{
-    g_autofree char *file = path_join(key, "file");
-    error_free(store->ops->remove(store, file));
-    error_free(store->ops->rmdir(store, key));
-}
-
-/* With directories, the commit point is a rename that must fail if its target is there. */
-static struct error *check_exclusion(struct checkup *checkup, const char *stem)
-{
-    struct store *store = checkup->store;
-    checkup->exclusive = store_has(store, STORE_PUTS_IF_ABSENT);
-    if (!store_has(store, STORE_DIRECTORIES))
-        return NULL;
-    g_autofree char *first = g_strconcat(stem, "-a", NULL), *second = g_strconcat(stem, "-b", NULL);
-    struct error *error = make_full_directory(store, first);
-    error = error ? error : make_full_directory(store, second);
-    error = error ? error : store->ops->rename(store, first, second);
-    checkup->exclusive = error_is(error, ERROR_CONFLICT);
-    remove_full_directory(store, first);
-    remove_full_directory(store, second);
-    return error_ignore(error, ERROR_CONFLICT);
-}
-
 static struct error *try_writing(struct checkup *checkup)
 {
     struct store *store = checkup->store;
@@ -175,7 +143,7 @@ static struct error *try_writing(struct checkup *checkup)
                                                   STORE_APPENDS};
     for (size_t i = 0; i < G_N_ELEMENTS(later); i++)
         TRY(under(checkup, "rights", store_try(store, later[i])));
-    TRY(under(checkup, "rights", check_exclusion(checkup, key)));
+    checkup->exclusive = store_has(store, STORE_PUTS_IF_ABSENT | STORE_SPARES_FULL_DIRECTORY);
     checkup_say(checkup, GRADE_OK, "rights", "list, read, write, %s and delete",
                 store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");
     struct error *error = under(checkup, "transfer", check_transfer(checkup, key));

@@ -28,6 +28,9 @@ void checkup_capabilities(const struct checkup *checkup)
     if (store_has(store, STORE_FOLDS_CASE))
         checkup_say(checkup, GRADE_NOTE, "names",
                     "letter case is ignored, so twins are published escaped");
+    if (store_has(store, STORE_FOLDS_FORM))
+        checkup_say(checkup, GRADE_NOTE, "names",
+                    "Unicode's spellings of a letter are one name, so twins are published escaped");
     if (store_has(store, STORE_NEEDS_PLAIN_NAMES))
         checkup_say(checkup, GRADE_NOTE, "names",
                     "those with \\ : * ? \" < > | are published escaped");

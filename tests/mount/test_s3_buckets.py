@@ -171,10 +171,11 @@ def test_a_copy_in_parts_is_placed_like_any_object(s3, client, target, wanted):
     old = {"x_amz_storage_class": "ONEZONE_IA", "x_amz_server_side_encryption": "aws:kms"}
     s3.script.append(reply(etag='"source"', content_length=size, **old))
     s3.script += [begun, reply(204), *NOTICED] if target != "b" else []
-    s3.script += [begun, *[result("CopyPartResult")] * 6, result("CompleteMultipartUploadResult")]
+    s3.script += [begun, *[result("CopyPartResult")] * 6, s3.script[0]]
+    s3.script.append(result("CompleteMultipartUploadResult"))
     call = client(s3, "storage_class=STANDARD_IA", "sse=aes256")
     assert call(f"copy a {target} {size}").kind == "ok"
-    headers = s3.requests[-8][2]
+    headers = s3.requests[-9][2]
     assert headers.get_all("x-amz-storage-class") == [wanted]
     assert headers.get_all("x-amz-server-side-encryption") == ["AES256"]
 

@@ -579,6 +579,7 @@ def test_a_large_copy_goes_in_parts(s3, client, finishes):
         reply(etag='"source"', content_length=size, x_amz_meta_mtime="7"),
         result("InitiateMultipartUploadResult", "<UploadId>id</UploadId>"),
         *[result("CopyPartResult")] * 6,
+        reply(etag='"source"', content_length=size),
     ]
     failure = [refusal(200, "InternalError"), reply(204)]
     s3.script += [result("CompleteMultipartUploadResult")] if finishes else failure

@@ -17,13 +17,6 @@ static struct error *has_stamp(struct s3_store *s3, const struct store_range *fr
     return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", from->key);
 }
 
-static bool reply_has_stamp(const struct s3_call *call, const struct stamp *stamp)
-{
-    struct stamp told;
-    AUTO_ERROR *error = s3_parse_stamp(xml_text(call->document, "ETag"), &told);
-    return !error && g_str_equal(told.text, stamp->text);
-}
-
 void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call,
                          const struct store_range *from)
 {
@@ -42,9 +35,6 @@ struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
     TRY(error_wrap(s3_check_key(&s3->address, from->key), "copy %s", from->key));
     s3_call_copy_source(s3, call, from);
     struct error *error = s3_perform(s3, call);
-    /* The server may have ignored the condition. Either of two ETags shows what it has copied. */
-    if (!error && *from->stamp.text && !reply_has_stamp(call, &from->stamp))
-        return has_stamp(s3, from);
     if (!error_is(error, ERROR_CONFLICT) || !strchr(from->stamp.text, '-'))
         return error;
     /* SeaweedFS never matches the ETag of a source that was uploaded in parts. A look before and
@@ -75,7 +65,10 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
         TRY(s3_stat(&s3->store, from->key, &(struct store_item){0}));
     TRY(s3_conflict_if_gone(&call, expect, g_steal_pointer(&error)));
     stored->mtime = s3_parse_time(xml_text(call.document, "LastModified"));
-    return s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp);
+    TRY(s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp));
+    /* The server may have ignored the source's stamp. Either ETag shows what it has copied. */
+    bool proved = !*from->stamp.text || g_str_equal(stored->stamp.text, from->stamp.text);
+    return proved ? NULL : has_stamp(s3, from);
 }
 
 static bool belongs_to_object(const char *header)
@@ -132,6 +125,7 @@ static struct error *send_parts(struct store *store, const struct store_range *f
         TRY(s3_upload_part(store, upload, count + 1, NULL, &part, &tags[count]));
         count++;
     }
+    TRY(has_stamp(s3_of(store), from)); /* the server may have ignored that condition */
     return s3_upload_finish(store, upload, tags, count, expect, stored);
 }
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/pool.h"
 #include "store/s3/operations.h"
 
@@ -26,6 +27,7 @@ struct batch {
     struct s3_store *s3;
     GString *body;
     const char *const *keys;
+    struct error **refusals;
     bool *spared;               /* for each key */
     GHashTable *refusal_by_key; /* whole key to its place in the caller's array */
 };
@@ -38,32 +40,51 @@ static struct error *refuse_or_fail(struct error *error, struct error **refusal)
     return NULL;
 }
 
-/* Left behind, "dir_$folder$" would bring the directory back. One with content is a file. */
-static struct error *remove_legacy_marker(struct store *store, const char *marker)
+/* A marker is empty. An object with bytes under such a key is somebody's data. */
+static struct error *is_marker(struct store *store, const char *key, bool *result)
 {
-    g_autofree char *key =
-        g_strdup_printf("%.*s" S3_LEGACY_MARKER, (int)strlen(marker) - 1, marker);
     struct store_item item;
-    TRY(s3_stat(store, key, &item));
-    return item.size ? NULL : s3_remove(store, key);
+    TRY(store_look(store, key, &item));
+    *result = item.type == STORE_FILE && item.size == 0;
+    if (item.size && g_str_has_suffix(key, "/"))
+        log_say(LOG_WARNING, "the object %s holds bytes, so it stays, and its directory with it",
+                key);
+    return NULL;
+}
+
+/* Left behind, "dir_$folder$" would bring the directory back. */
+static struct error *remove_legacy_marker(struct s3_store *s3, const char *directory)
+{
+    g_autofree char *key = g_strconcat(directory, S3_LEGACY_MARKER, NULL);
+    bool found = false;
+    /* The key may be longer than the server allows. */
+    TRY(error_ignore(is_marker(&s3->store, key, &found), ERROR_PERMANENT));
+    return found ? s3_remove(&s3->store, key) : NULL;
 }
 
 /* SeaweedFS takes "a/" for "a". Deleting a directory's marker a second time, as recovery may, would
  * delete the file that has since got its name. */
-static struct error *spare_namesake(void *context, size_t index)
+static struct error *check_marker(struct s3_store *s3, const char *marker, bool *deletable)
 {
-    const struct batch *batch = context;
-    const char *marker = batch->keys[index];
-    if (!g_str_has_suffix(marker, "/"))
-        return NULL;
     g_autofree char *key = g_strndup(marker, strlen(marker) - 1);
     struct store_item file;
-    bool has_marker = true;
-    TRY(error_ignore(store_look(&batch->s3->store, key, &file), ERROR_PERMANENT));
-    if (file.type == STORE_FILE)
-        TRY(s3_holds_an_object(batch->s3, key, &has_marker));
-    batch->spared[index] = !has_marker;
-    return NULL;
+    TRY(remove_legacy_marker(s3, key));
+    TRY(is_marker(&s3->store, marker, deletable));
+    if (!*deletable)
+        return NULL;
+    TRY(error_ignore(store_look(&s3->store, key, &file), ERROR_PERMANENT));
+    return file.type == STORE_FILE ? s3_holds_an_object(s3, key, deletable) : NULL;
+}
+
+static struct error *spare_unless_marker(void *context, size_t index)
+{
+    const struct batch *batch = context;
+    if (!g_str_has_suffix(batch->keys[index], "/"))
+        return NULL;
+    bool deletable = false;
+    struct error *error = check_marker(batch->s3, batch->keys[index], &deletable);
+    batch->spared[index] = error || !deletable;
+    return refuse_or_fail(error, &batch->refusals[index]);
 }
 
 static struct error *add_key(struct batch *batch, const char *key, struct error **refusal)
@@ -71,8 +92,6 @@ static struct error *add_key(struct batch *batch, const char *key, struct error 
     struct s3_store *s3 = batch->s3;
     if ((*refusal = error_wrap(s3_check_key(&s3->address, key), "DELETE %s", key)))
         return NULL;
-    if (s3->has_legacy_markers && g_str_has_suffix(key, "/"))
-        TRY(refuse_or_fail(remove_legacy_marker(&s3->store, key), refusal));
     g_autofree char *whole = g_strconcat(s3->address.prefix, key, NULL);
     if (!fits_in_xml(whole) || g_hash_table_contains(batch->refusal_by_key, whole))
         return refuse_or_fail(s3_remove(&s3->store, key), refusal);
@@ -118,13 +137,13 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
     g_autoptr(GString) body = g_string_new("<Delete><Quiet>true</Quiet>");
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree bool *spared = g_new0(bool, count);
-    struct batch batch = {s3_of(store), body, keys, spared, places};
-    struct error *error = pool_for(batch.s3->helpers, count, spare_namesake, &batch);
-    for (size_t i = 0; i < count; i++) {
+    struct batch batch = {s3_of(store), body, keys, refusals, spared, places};
+    for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
-        if (!error && !spared[i])
+    struct error *error = pool_for(batch.s3->helpers, count, spare_unless_marker, &batch);
+    for (size_t i = 0; i < count && !error; i++)
+        if (!spared[i])
             error = add_key(&batch, keys[i], &refusals[i]);
-    }
     if (!error && g_hash_table_size(places))
         error = send_batch(&batch);
     for (size_t i = 0; error && i < count; i++)

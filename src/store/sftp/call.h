@@ -9,7 +9,7 @@ struct sftp_store {
     struct sftp_address address;
     struct sftp_pool *pool;
     struct pool *helpers;
-    struct sftp_unflushed *unflushed;
+    atomic_bool flushes_files, flushes_directories; /* an fsync of one has succeeded */
     struct sftp_gauge *gauge;
 };
 

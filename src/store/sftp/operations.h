@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/sftp/call.h"
+#include "store/unflushed.h"
 
 /* The bytes that one transfer keeps under way. ssh lets no more through at once. */
 #define SFTP_WINDOW (2 * MIB)
@@ -14,15 +15,6 @@ struct error *sftp_put(struct store *store, const char *key, const struct store_
 struct error *sftp_append(struct store *store, const char *key, const struct store_source *source,
                           struct store_item *stored);
 
-/* What has changed on the server and may not be on its disk yet. */
-struct sftp_unflushed *sftp_unflushed_new(void);
-void sftp_unflushed_free(struct sftp_unflushed *unflushed);
-void sftp_note_change(struct sftp_store *sftp, const char *key);
-void sftp_note_change_of_parent(struct sftp_store *sftp, const char *key);
-/* These two enclose a rename, whatever comes of it. */
-void sftp_begin_rename(struct sftp_store *sftp, enum store_type type);
-void sftp_end_rename(struct sftp_store *sftp, enum store_type type, const char *from,
-                     const char *to);
 struct error *sftp_flush(struct store *store);
 
 /* The last that the server has said about its disk. */

@@ -36,7 +36,7 @@ static struct error *sftp_stat(struct store *store, const char *key, struct stor
 static struct error *await_change(struct sftp_call *call, const char *key)
 {
     struct error *error = sftp_await(call, SFTP_STATUS);
-    sftp_note_change_of_parent(call->sftp, key);
+    unflushed_note_parent(call->sftp->store.unflushed, key);
     return error;
 }
 
@@ -131,9 +131,9 @@ static struct error *rename_to(struct sftp_call *call, const char *from, const c
     if (old.type != STORE_NOTHING && (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY))
         return error_posix(EEXIST);
     g_autofree char *target = sftp_path(&call->sftp->address, to);
-    sftp_begin_rename(call->sftp, type);
+    unflushed_begin_rename(call->sftp->store.unflushed, type);
     struct error *error = send_rename(call, target, old.type != STORE_NOTHING);
-    sftp_end_rename(call->sftp, type, from, to);
+    unflushed_end_rename(call->sftp->store.unflushed, type, from, to);
     return explain_refusal(call, to, error);
 }
 
@@ -155,7 +155,7 @@ static struct error *set_time(struct store *store, const char *key, int64_t mtim
     sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, SFTP_HAS_TIMES, sftp_seconds(clock_wall()),
              sftp_seconds(mtime));
     struct error *error = sftp_await(&call, SFTP_STATUS);
-    sftp_note_change(call.sftp, key);
+    unflushed_note(call.sftp->store.unflushed, key);
     return error;
 }
 
@@ -172,7 +172,7 @@ static void sftp_close(struct store *store)
     pool_free(sftp->helpers);
     sftp_pool_free(sftp->pool);
     sftp_gauge_free(sftp->gauge);
-    sftp_unflushed_free(sftp->unflushed);
+    unflushed_free(sftp->store.unflushed);
     sftp_address_clear(&sftp->address);
     g_free(sftp);
 }
@@ -207,7 +207,7 @@ struct error *sftp_store_open(const struct store_config *config, struct store **
     address = (struct sftp_address){0};
     sftp->pool = sftp_pool_new(sftp->address.command, &sftp->store, config->stall_timeout);
     sftp->helpers = pool_new(sftp->store.connections);
-    sftp->unflushed = sftp_unflushed_new();
+    sftp->store.unflushed = unflushed_new();
     sftp->gauge = sftp_gauge_new();
     *store = &sftp->store;
     return NULL;

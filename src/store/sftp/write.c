@@ -55,6 +55,8 @@ static struct error *send_content(struct sftp_call *call, const char *key,
 static struct error *await_fsync(struct sftp_call *call)
 {
     AUTO_ERROR *error = await_written(call);
+    if (!error)
+        call->sftp->flushes_files = true;
     bool lacking =
         error && (error->errnum == ENOTSUP || error->errnum == EINVAL || error->errnum == EACCES);
     return lacking ? NULL : g_steal_pointer(&error);
@@ -95,7 +97,7 @@ static struct error *upload(struct store *store, const char *key, const struct s
     /* The caller's next request may take another connection, and must not overtake these. */
     sftp_ask_to_close(&call);
     sftp_await_rest(&call);
-    sftp_note_change_of_parent(call.sftp, key);
+    unflushed_note_parent(call.sftp->store.unflushed, key);
     return error;
 }
 

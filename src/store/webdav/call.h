@@ -11,7 +11,7 @@ struct webdav_store {
     struct remote address;
     struct link_pool *links;
     /* Found out on the way. */
-    _Atomic enum webdav_answer writes_ranges;
+    _Atomic enum webdav_answer writes_ranges, lists_dot_names;
     atomic_llong largest_body;   /* that is worth sending; INT64_MAX until one is refused */
     atomic_bool describes_first; /* the head of a download lacks the size or the ETag */
 };

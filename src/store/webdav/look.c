@@ -14,8 +14,8 @@ static const char question[] = "<?xml version=\"1.0\" encoding=\"utf-8\"?>"
 struct survey {
     GStrv names; /* of the path that was asked for */
     struct store_item *item;
-    GPtrArray *entries; /* NULL if only the item is wanted */
-    size_t responses;
+    GPtrArray *entries;        /* NULL if only the item is wanted */
+    size_t responses, members; /* members count even if they cannot be shown */
 };
 
 /* How many names deeper than the path an href lies; -1 if it lies elsewhere. A server that ignores
@@ -45,6 +45,7 @@ static struct error *take_response(void *context, const struct webdav_response *
         *survey->item = response->item;
         return described ? NULL : webdav_status_error(response->status, "");
     }
+    survey->members++;
     if (depth != 1 || !survey->entries || !described)
         return NULL;
     return store_listing_add(survey->entries, names[g_strv_length(names) - 1], &response->item);
@@ -62,7 +63,7 @@ static struct error *require_multistatus(G_GNUC_UNUSED void *context,
 }
 
 static struct error *propfind(struct webdav_store *dav, const char *key, struct store_item *item,
-                              GPtrArray *entries)
+                              GPtrArray *entries, size_t *members)
 {
     g_autofree char *path = webdav_path(dav, key);
     g_auto(GStrv) names = webdav_href_names(path);
@@ -85,6 +86,7 @@ static struct error *propfind(struct webdav_store *dav, const char *key, struct 
         return entries ? webdav_absent_unless(dav, &call, key, STORE_DIRECTORY, error)
                        : webdav_absent_without_parent(dav, &call, key, error);
     TRY(error ? error : multistatus_finish(parser));
+    *members = survey.members;
     if (item->type != STORE_NOTHING)
         return NULL;
     return error_new(ERROR_PERMANENT, EPROTO,
@@ -102,16 +104,28 @@ static struct error *insist_on_root(const char *key, struct error *error)
 
 struct error *webdav_stat(struct webdav_store *dav, const char *key, struct store_item *item)
 {
-    return insist_on_root(key, propfind(dav, key, item, NULL));
+    return insist_on_root(key, propfind(dav, key, item, NULL, &(size_t){0}));
+}
+
+static struct error *list(struct webdav_store *dav, const char *key, GPtrArray *entries,
+                          size_t *members)
+{
+    struct store_item item;
+    struct error *error = propfind(dav, key, &item, entries, members);
+    if (!error && item.type != STORE_DIRECTORY)
+        error = error_new(ERROR_ABSENT, ENOTDIR, "it is not a directory");
+    return insist_on_root(key, error);
 }
 
 struct error *webdav_list(struct webdav_store *dav, const char *key, GPtrArray *entries)
 {
-    struct store_item item;
-    struct error *error = propfind(dav, key, &item, entries);
-    if (!error && item.type != STORE_DIRECTORY)
-        error = error_new(ERROR_ABSENT, ENOTDIR, "it is not a directory");
-    return insist_on_root(key, error);
+    return list(dav, key, entries, &(size_t){0});
+}
+
+struct error *webdav_count(struct webdav_store *dav, const char *key, size_t *members)
+{
+    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+    return list(dav, key, entries, members);
 }
 
 static struct error *reclassify(struct error *error, enum error_kind kind)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/path.h"
 #include "store/webdav/operations.h"
 
 struct error *webdav_mkdir(struct webdav_store *dav, const char *key)
@@ -53,9 +54,9 @@ struct error *webdav_remove(struct webdav_store *dav, const char *key)
 
 static struct error *require_empty(struct webdav_store *dav, const char *key)
 {
-    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
-    TRY(webdav_list(dav, key, entries));
-    return entries->len ? error_new(ERROR_CONFLICT, ENOTEMPTY, "it is not empty") : NULL;
+    size_t members = 0;
+    TRY(webdav_count(dav, key, &members));
+    return members ? error_new(ERROR_CONFLICT, ENOTEMPTY, "it is not empty") : NULL;
 }
 
 /* Into STORE_META, or beside it if that is missing or is the directory in question. */
@@ -84,6 +85,18 @@ static struct error *put_back(struct webdav_store *dav, const char *aside, const
     return error_first(error, reason);
 }
 
+/* nginx leaves names that begin with a dot out of its listings. */
+static struct error *try_dot_name(struct webdav_store *dav, const char *empty)
+{
+    g_autofree char *name = random_name(), *key = g_strconcat(empty, "/.probe-", name, NULL);
+    struct store_source nothing = store_source_from_memory("", 0);
+    size_t members = 0;
+    TRY(webdav_put(dav, key, &nothing));
+    TRY(webdav_count(dav, empty, &members));
+    dav->lists_dot_names = members ? WEBDAV_YES : WEBDAV_NO;
+    return webdav_remove(dav, key);
+}
+
 /* DELETE takes along whatever somebody has put in since the listing. So the directory first moves
  * out of everybody's way, to a place that is never swept, and is listed again there. */
 struct error *webdav_rmdir(struct webdav_store *dav, const char *key)
@@ -94,6 +107,13 @@ struct error *webdav_rmdir(struct webdav_store *dav, const char *key)
     struct error *error = require_empty(dav, aside);
     if (error)
         return put_back(dav, aside, key, error);
+    bool is_ours = path_within(key, STORE_META);
+    if (!is_ours && dav->lists_dot_names == WEBDAV_NOT_TRIED)
+        log_error(LOG_INFO, try_dot_name(dav, aside));
+    if (!is_ours && dav->lists_dot_names != WEBDAV_YES) {
+        log_say(LOG_NOTICE, "the server may hide names in /%s, so it is kept as /%s", key, aside);
+        return NULL;
+    }
     AUTO_WEBDAV_CALL call = {.method = "DELETE", .key = aside, .is_directory = true};
     return error_ignore(webdav_perform(dav, &call), ERROR_ABSENT);
 }

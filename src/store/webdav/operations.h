@@ -5,6 +5,8 @@
 
 struct error *webdav_stat(struct webdav_store *dav, const char *key, struct store_item *item);
 struct error *webdav_list(struct webdav_store *dav, const char *key, GPtrArray *entries);
+/* All that the server reports in a directory, also what a listing leaves out. */
+struct error *webdav_count(struct webdav_store *dav, const char *key, size_t *members);
 
 /* Take the outcome of a call, which may be NULL, and refine a vague one by a second look. */
 struct error *webdav_absent_unless(struct webdav_store *dav, const struct webdav_call *call,

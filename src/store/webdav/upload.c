@@ -40,14 +40,14 @@ static struct error *try_range(struct webdav_store *dav, const char *scratch, bo
 {
     struct store_source start = store_source_from_memory("ab", 2);
     struct store_source end = store_source_from_memory("c", 1);
-    struct store_item item;
+    struct sha256 found;
     bool too_large;
     TRY(put_at(dav, scratch, &start, 0, &too_large));
     struct error *error = put_at(dav, scratch, &end, start.size, &too_large);
     if (error)
         return error->errnum == ENOSPC ? error : error_ignore(error, ERROR_PERMANENT);
-    TRY(webdav_stat(dav, scratch, &item));
-    *works = item.size == start.size + end.size;
+    TRY(hash_on_store(&dav->store, scratch, &found));
+    *works = g_str_equal(found.hex, sha256_of("abc", 3).hex);
     return NULL;
 }
 
@@ -56,8 +56,7 @@ static struct error *try_range(struct webdav_store *dav, const char *scratch, bo
 static struct error *require_ranges(struct webdav_store *dav)
 {
     if (dav->writes_ranges == WEBDAV_NOT_TRIED) {
-        g_autofree char *name = random_name();
-        g_autofree char *scratch = g_strconcat(STORE_STAGE "/probe-", name, NULL);
+        g_autofree char *scratch = store_scratch_key("");
         bool works = false;
         struct error *error = try_range(dav, scratch, &works);
         error_free(webdav_remove(dav, scratch));
@@ -69,6 +68,37 @@ static struct error *require_ranges(struct webdav_store *dav)
     return error_new(ERROR_PERMANENT, ENOTSUP,
                      "the server cannot append (PUT with Content-Range), so a file must fit into "
                      "one request and into the cache: raise the server's limit or cache_size=");
+}
+
+static struct error *hash_source(const struct store_source *source, struct sha256 *hash)
+{
+    g_autofree char *buffer = g_malloc(SMALLEST_PIECE);
+    EVP_MD_CTX *state = sha256_begin();
+    struct error *error = NULL;
+    for (int64_t offset = 0; !error && offset < source->size; offset += SMALLEST_PIECE) {
+        size_t length = MIN(SMALLEST_PIECE, source->size - offset);
+        if (!(error = source->peek(source->context, buffer, length, offset)))
+            sha256_add(state, buffer, length);
+    }
+    *hash = sha256_peek(state);
+    EVP_MD_CTX_free(state);
+    return error;
+}
+
+/* The caller of a put takes it for one piece, and so goes by its size. A source with neither a hash
+ * nor peek is the start of a growing file, which the caller reads back. */
+static struct error *read_back_pieces(struct webdav_store *dav, const char *key,
+                                      const struct store_source *source)
+{
+    struct sha256 sent, found;
+    if (!source->sha256 && !source->peek)
+        return NULL;
+    TRY(source->sha256 ? NULL : hash_source(source, &sent));
+    TRY(hash_on_store(&dav->store, key, &found));
+    if (g_str_equal(found.hex, source->sha256 ?: sent.hex))
+        return NULL;
+    return error_new(ERROR_DAMAGED, EIO,
+                     "the server has joined the pieces wrongly: raise its limit on a request");
 }
 
 /* Servers limit the size of a request, Apache to 1 GiB. What is refused goes in smaller pieces. */
@@ -92,7 +122,7 @@ static struct error *put_in_pieces(struct webdav_store *dav, const char *key,
         if (largest < dav->largest_body)
             dav->largest_body = largest;
         if ((piece.start += part.size) == source->size)
-            return NULL;
+            return !offset && part.size < source->size ? read_back_pieces(dav, key, source) : NULL;
     }
 }
 
