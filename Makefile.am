@@ -40,8 +40,9 @@ libstagefs_a_SOURCES = \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
 	src/content/internal.h src/content/layout.c src/content/layout.h src/content/passing.c \
-	src/content/read.c src/content/recognise.c src/content/recover.c src/content/seal.c \
-	src/content/slots.c src/content/space.c src/content/spill.c src/content/stream.c \
+	src/content/read.c src/content/readback.c src/content/readback.h src/content/recognise.c \
+	src/content/recover.c src/content/seal.c src/content/slots.c src/content/space.c \
+	src/content/spill.c src/content/stream.c \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
@@ -63,13 +64,16 @@ libstagefs_a_SOURCES = \
 	src/publish/execute.c src/publish/exposure.c src/publish/fencing.c src/publish/fencing.h \
 	src/publish/follower.c src/publish/internal.h src/publish/ledger.c src/publish/ledger.h \
 	src/publish/lookout.c src/publish/lookout.h src/publish/match.c src/publish/match.h \
-	src/publish/multipart.c src/publish/object_steps.c src/publish/obstacles.c \
-	src/publish/obstacles.h src/publish/plan.c src/publish/plan.h src/publish/publisher.c \
-	src/publish/publisher.h src/publish/rename_steps.c src/publish/repair.c src/publish/run.h \
-	src/publish/source.c src/publish/stage.c src/publish/target.c src/publish/tidy.c \
-	src/publish/traces.c src/publish/traces.h src/publish/trash.c src/publish/turn.c \
-	src/publish/turn.h src/publish/verify.c src/publish/writer.c \
+	src/publish/multipart.c src/publish/multipart.h src/publish/object_steps.c \
+	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
+	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
+	src/publish/repair.c src/publish/run.h src/publish/source.c src/publish/stage.c \
+	src/publish/target.c src/publish/tidy.c src/publish/traces.c src/publish/traces.h \
+	src/publish/trash.c src/publish/turn.c src/publish/turn.h src/publish/verify.c \
+	src/publish/writer.c \
+	src/spelling/spelling.c src/spelling/spelling.h \
 	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
+	src/store/trial.c src/store/unflushed.c src/store/unflushed.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
 	src/store/curl/link_pool.h src/store/curl/password.c src/store/curl/remote.c \
