@@ -18,9 +18,9 @@ struct search {
 
 static bool is_in_period(const struct event_filter *filter, const struct event *event)
 {
-    return (event->time >= filter->since ||
-            (event->seq > filter->since_after && event->seq <= filter->since_last)) &&
-           (!filter->until || event->time <= filter->until || event->seq <= filter->until_last);
+    if (event->seq <= filter->placed)
+        return event->seq > filter->period_after && event->seq <= filter->period_last;
+    return event->time >= filter->since && (!filter->until || event->time <= filter->until);
 }
 
 static bool passes(const struct event_filter *filter, const struct event *event)

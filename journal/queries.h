@@ -8,9 +8,9 @@
 struct event_filter {
     int64_t after;        /* a seq */
     int64_t since, until; /* times, inclusive */
-    /* A wrong clock may have stamped events, so those in (since_after, since_last] pass `since`
-     * whatever their time, and those up to until_last pass `until`. */
-    int64_t since_after, since_last, until_last;
+    /* A wrong clock may have stamped events. So those up to the seq `placed` go by their order, and
+     * pass both times if they are in (period_after, period_last]. */
+    int64_t placed, period_after, period_last;
     int64_t uid;
     const char *command, *op, *sha256;
     const char *path; /* from "/": whatever has had this name or one below it, under any name */

@@ -20,17 +20,15 @@ static struct error *parse_bound(const char *text, bool end, int64_t *time)
 /* An investigation must not miss an event because a wrong clock has stamped it. */
 static struct error *allow_for_wrong_clocks(struct journal *journal, struct event_filter *filter)
 {
-    struct position since = {0}, until = {0};
     journal_enter(journal);
-    if (filter->since) {
+    filter->placed = event_last(journal);
+    struct position since = {0}, until = {filter->placed, filter->placed};
+    if (filter->since)
         since = timeline_position(journal, filter->since - 1);
-        filter->since_after = since.surely;
-        filter->since_last = event_last(journal);
-    }
-    if (filter->until) {
+    if (filter->until)
         until = timeline_position(journal, filter->until);
-        filter->until_last = until.perhaps;
-    }
+    filter->period_after = since.surely;
+    filter->period_last = until.perhaps;
     if (since.surely != since.perhaps || until.surely != until.perhaps)
         log_say(LOG_WARNING, "a writer's clock was wrong around that time, so all events that may "
                              "belong to the period are listed");

@@ -1,0 +1,50 @@
+"""What earlier releases have stored opens whole, from the state directory and from the store."""
+
+import json
+
+import pytest
+
+from compat import FIXTURES, describe, unpack
+from mounts import write
+from test_history import bare, objects, output
+
+
+def contents(tree):
+    return {path: facts.get("sha256") for path, facts in tree.items()}
+
+
+def assert_history(mount, expected, source):
+    """The store alone lacks the events of a backlog, and either may have new ones."""
+    known = [json.loads(line) for line in expected["events"]]
+    shown = objects("log", mount.path)[: len(known)]
+    if expected[source] != expected["state"]:
+        known = known[: len(shown)]
+    assert shown and len(shown) == len(known)
+    for event, original in zip(shown, known):
+        assert original.items() <= event.items()
+
+
+@pytest.mark.stores("dir", "s3")
+@pytest.mark.parametrize("source", ["state", "store"])
+@pytest.mark.parametrize("case", ["clean", "backlog", "killed"])
+def test_a_volume_of_format_1_opens_whole(new_mount, store, tmp_path, case, source):
+    stem = FIXTURES / "format-1" / f"{case}-{'s3' if hasattr(store, 'bucket') else 'dir'}"
+    state, expected = unpack(stem, store, tmp_path / "fixture")
+    mount = new_mount()
+    if source == "state":
+        state.rename(mount.state)
+    mount.start(*["takeover"] * (source == "store" and case != "clean"))
+    assert describe(mount.path) == expected[source]
+    mount.sync()
+    assert_history(mount, expected, source)
+    for moment, tree in expected.get("past", {}).items():
+        assert describe(new_mount(f"at={moment}").start().path) == tree
+
+    if source == "state" and (transaction := expected.get("transaction")):
+        output("tx", "commit", mount.path, transaction["id"])
+        assert contents(describe(mount.path / transaction["path"])) == contents(transaction["tree"])
+    write(mount.path, {"drop/later": b"written by this build"})
+    tree = describe(mount.path)
+    assert mount.status()["notices"] == []
+    assert describe(mount.cold().path) == tree
+    output("verify", *bare(store), "--deep", env=store.env)
