@@ -1,5 +1,6 @@
 #include "journal/unrecorded.h"
 
+#include "base/path.h"
 #include "journal/db.h"
 #include "journal/queries.h"
 
@@ -42,7 +43,7 @@ static void track(void *context, const struct event *event)
     }
 }
 
-GPtrArray *unrecorded_paths(struct journal *past)
+GPtrArray *unrecorded_paths(struct journal *past, const char *top)
 {
     /* What an earlier writer had not published, its successor never showed. */
     int64_t after = DB_NUMBER(past, "SELECT max(last_event) FROM records WHERE writer != "
@@ -59,5 +60,10 @@ GPtrArray *unrecorded_paths(struct journal *past)
     struct tracker tracker = {inodes, g_ptr_array_new_with_free_func(g_free)};
     if (g_hash_table_size(inodes) > 0)
         events_visit(past, after, INT64_MAX, track, &tracker);
+    for (unsigned i = tracker.paths->len; top && i-- > 0;) {
+        const char *path = tracker.paths->pdata[i];
+        if (!path_within(path + (*path == '/'), top))
+            g_ptr_array_remove_index_fast(tracker.paths, i);
+    }
     return tracker.paths;
 }

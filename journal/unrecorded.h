@@ -5,5 +5,5 @@
 #include "journal/journal.h"
 
 /* For a journal that was built from records: the paths, from "/", of the files that the writer's
- * mount showed otherwise at the last commit. */
-GPtrArray *unrecorded_paths(struct journal *past);
+ * mount showed otherwise at the last commit. Unless `top` is NULL, only those at or below it. */
+GPtrArray *unrecorded_paths(struct journal *past, const char *top);

@@ -107,7 +107,7 @@ struct error *run_log(const struct command *command, char **words)
     TRY(parse_bound(until, true, &filter.until));
     TRY(parse_user(user, &filter.uid));
     AUTO_ARCHIVE archive;
-    TRY(archive_open(rest[0], settings, &archive));
+    TRY(archive_open_tree(rest[0], settings, &archive));
     if (follow && archive.store)
         return error_new(ERROR_USAGE, EINVAL, "--follow needs a mount: mount the store with -o ro");
     g_autofree char *rooted = g_build_filename("/", path ? path : archive.inside, NULL),

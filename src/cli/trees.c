@@ -6,15 +6,29 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "base/scope.h"
 #include "base/text.h"
 #include "cli/archive.h"
 #include "journal/queries.h"
+#include "journal/unrecorded.h"
 
 struct listing {
     char *top; /* only what lies below it counts */
     int64_t unhashed;
     GTree *files; /* path to a description that changes with the file */
 };
+
+static struct error *open_past(const struct archive *present, const char *moment,
+                               struct archive *past)
+{
+    TRY(archive_open_at(present, moment, past));
+    journal_enter(past->journal);
+    g_autoptr(GPtrArray) parked = unrecorded_paths(past->journal, present->inside);
+    FOR_EACH(char, path, parked)
+        log_say(LOG_WARNING, "%s was parked at \"%.64s\", and counts as the store had it", path,
+                moment);
+    return journal_leave(past->journal, NULL);
+}
 
 static void print_checksum(void *context, const struct file_row *file)
 {
@@ -45,9 +59,9 @@ struct error *run_manifest(const struct command *command, char **words)
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
     AUTO_ARCHIVE present;
     AUTO_ARCHIVE past = {0};
-    TRY(archive_open(rest[0], settings, &present));
+    TRY(archive_open_tree(rest[0], settings, &present));
     if (moment)
-        TRY(archive_open_at(&present, moment, &past));
+        TRY(open_past(&present, moment, &past));
     struct journal *journal = moment ? past.journal : present.journal;
     struct listing listing = {.top = present.inside ? present.inside : ""};
     journal_enter(journal);
@@ -91,7 +105,7 @@ static struct error *load_tree(const struct archive *present, const char *moment
     AUTO_ARCHIVE past;
     struct listing listing = {.top = present->inside ? present->inside : "",
                               .files = *files = g_tree_new_full(by_name, NULL, g_free, release)};
-    TRY(archive_open_at(present, moment, &past));
+    TRY(open_past(present, moment, &past));
     journal_enter(past.journal);
     files_visit(past.journal, describe, &listing);
     return journal_leave(past.journal, NULL);
@@ -135,7 +149,7 @@ struct error *run_diff(const struct command *command, char **words)
                       3, 3, &rest));
     AUTO_ARCHIVE archive;
     g_autoptr(GTree) old = NULL, new = NULL;
-    TRY(archive_open(rest[0], settings, &archive));
+    TRY(archive_open_tree(rest[0], settings, &archive));
     TRY(load_tree(&archive, rest[1], &old));
     TRY(load_tree(&archive, rest[2], &new));
     for (GTreeNode *a = g_tree_node_first(old), *b = g_tree_node_first(new); a || b;) {

@@ -26,20 +26,17 @@ static void list_obstacle(struct request *request, const char *what, const char 
 static struct error *refuse_unrecorded(struct request *request, struct journal *past,
                                        const char *path)
 {
-    unsigned count = 0;
     journal_enter(past);
-    g_autoptr(GPtrArray) paths = unrecorded_paths(past);
+    g_autoptr(GPtrArray) paths = unrecorded_paths(past, path);
     TRY(journal_leave(past, NULL));
+    if (paths->len == 0)
+        return NULL;
     FOR_EACH(char, name, paths)
-        if (*name == '/' && path_within(name + 1, path)) {
-            list_obstacle(request, "parked", name);
-            count++;
-        }
-    return count ? error_new(ERROR_CONFLICT, ENOENT,
-                             "nothing is restored, since the store did not have the content of %u "
-                             "paths then: choose another moment, or restore other paths",
-                             count)
-                 : NULL;
+        list_obstacle(request, "parked", name);
+    return error_new(ERROR_CONFLICT, ENOENT,
+                     "nothing is restored, since the store did not have the content of %u paths "
+                     "then: choose another moment, or restore other paths",
+                     paths->len);
 }
 
 static struct error *import_past(struct request *request, const char *path, int64_t clone)
@@ -84,6 +81,7 @@ static struct error *put_in_place(struct request *request, int64_t clone, const 
                           .directory_mode =
                               0777 & ~field_number(request->fields, "umask", 0, 0777)};
     AUTO_OPERATION operation = {.kind = g_strdup("restore")};
+    TRY(request_announce(request, &operation));
     TRY(fs_apply(request->volume->fs, &actor, &batch, &operation));
     field_put_number(request->reply, "id", operation.id);
     return content_flush(request->volume->content);

@@ -119,19 +119,25 @@ static struct error *delete_unless_whole(struct request *request, const char *na
     return error_new(ERROR_PERMANENT, EIO, "%s", gap);
 }
 
-static struct error *create(struct request *request, const char *name, struct operation *operation)
+static struct error *ask(struct request *request, const char *name, bool create,
+                         struct operation *operation)
 {
     struct actor actor = request_actor(request);
+    TRY(request_announce(request, operation));
+    return fs_snapshot(request->volume->fs, &actor, name, create, operation);
+}
+
+static struct error *create(struct request *request, const char *name, struct operation *operation)
+{
     if (!request->volume->config->read_only)
         TRY(catch_up_with_store(request));
-    TRY(fs_snapshot(request->volume->fs, &actor, name, true, operation));
+    TRY(ask(request, name, true, operation));
     TRY(await_record(request, operation));
     return delete_unless_whole(request, name, operation);
 }
 
 struct error *handle_snapshot(struct request *request)
 {
-    struct actor actor = request_actor(request);
     g_autofree char *name = field_text(request->fields, "name");
     AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
     if (!name || !path_name_is_safe(name) || !name[strspn(name, "0123456789")])
@@ -141,7 +147,7 @@ struct error *handle_snapshot(struct request *request)
     struct error *error =
         field_flag(request->fields, "create")
             ? error_wrap(create(request, name, &operation), "no snapshot was made")
-            : fs_snapshot(request->volume->fs, &actor, name, false, &operation);
+            : ask(request, name, false, &operation);
     if (error_is(error, ERROR_RETRYABLE))
         error->kind = ERROR_PERMANENT; /* nothing will follow */
     if (!error)

@@ -49,6 +49,7 @@ def unpack(stem, store, work):
     if hasattr(store, "bucket"):
         for path in filter(os.path.isfile, walk(work / "store")):
             store.put(str(path.relative_to(work / "store")), path.read_bytes())
+            store.client.close()  # MinIO stalls the request that follows an empty upload
     else:
         shutil.copytree(work / "store", store.root, dirs_exist_ok=True)
     return work / "state", json.loads(stem.with_suffix(".json").read_text())

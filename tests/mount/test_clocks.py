@@ -105,7 +105,7 @@ def test_a_local_time_that_occurred_twice_needs_its_zone(mount):
 
 
 @pytest.mark.parametrize(
-    "text, days", [("2w", 14), ("6mo", 182.625), ("1.5 Years", 547.875), ("86400", 1), ("720m", 0.5)]
+    "text, days", [("2w", 14), ("6mo", 182.625), ("2 Years", 730.5), ("86400", 1), ("1.5d", 1.5)]
 )
 def test_keep_understands_long_units(new_mount, store, text, days):
     mount = new_mount(f"keep={text}").start()

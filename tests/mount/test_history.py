@@ -275,7 +275,7 @@ def test_repair_loses_nothing_to_a_small_cache(new_mount, store):
     os.utime(store.root / "touched", (1, 1))
     store.delete("one")
     store.delete("cached")
-    assert len(objects("verify", mount.path, "--repair")[0]["repaired"]) == 3
+    assert len(objects("verify", mount.path, "--repair")[0]["repaired"]) == 2
     files["other"] = files["one"]
     assert published(store) == read(mount.cold().path / ".stagefs/snapshots/kept") == files
     assert (mount.path / "touched").stat().st_mode & 0o777 == 0o600

@@ -210,6 +210,7 @@ def test_restore_refuses_a_commit_that_lacks_a_parked_file(new_mount):
     for _ in ("warm", "cold"):
         (outcome,) = objects("restore", mount.path, "--at", parked, status=3)
         assert sorted(line["path"] for line in outcome["changes"]) == ["/e/new", "/e/old"]
+        assert "/e/new was parked" in stagefs("diff", mount.path, parked, whole).stderr
         output("restore", mount.path / "other", "--at", parked)
         output("restore", mount.path, "--at", whole)
         assert read(mount.cold().path) == files
