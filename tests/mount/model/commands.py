@@ -138,10 +138,18 @@ def _copy(root, source, target):
     tree.add(root, target, copied)
 
 
+def _move(root, source, target):
+    """Unlike rename(2), this takes the old name away if the new one is a link to the same file."""
+    if source != target and find(root, source) and find(root, source) is find(root, target):
+        tree.remove(root, source)
+    else:
+        tree.rename(root, source, target)
+
+
 BATCH_VERBS = {
     "absent": lambda root, path: find(root, path) and refuse(errno.EEXIST),
     "present": lambda root, path: find(root, path) or refuse(errno.ENOENT),
-    "rename": tree.rename,
+    "rename": _move,
     "exchange": lambda root, path, to: tree.rename(root, path, to, EXCHANGE),
     "copy": _copy,
     "mkdir": tree.make_directories,
@@ -159,27 +167,31 @@ def _hash_condition(world, path, which):
 HASHES = [None, None, "right", "right", "wrong"]
 
 
-@operation(5, "G1", _batch, HASHES)
-def apply(world, batch, first_hash):
+def _batch_text(batch, first_hash):
     lines = [dict(zip(["op", "path", "to"], line)) for line in batch]
     for line in lines:
         line.update({"recursive": True} if line["op"] == "remove" else {})
-    wanted = batch[0][0] not in ("mkdir", "absent") and _hash_condition(
-        world, batch[0][1], first_hash
-    )
-    lines[0].update({"sha256": wanted} if wanted else {})
+    lines[0].update({"sha256": first_hash} if first_hash else {})
+    return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+@operation(5, "G1", _batch, HASHES, [False, False, True])
+def apply(world, batch, which_hash, twice):
+    """The hash is a condition of the first line. A second time, its key must make it do nothing."""
+    verb, path, *_ = batch[0]
+    wanted = verb not in ("mkdir", "absent") and _hash_condition(world, path, which_hash)
 
     def change(model):
-        if wanted and first_hash == "wrong":
+        if wanted and which_hash == "wrong":
             refuse(errno.ESTALE)
         for verb, *paths in batch:
             BATCH_VERBS[verb](model.tree, *paths)
 
-    nodes = [[world.node(path) for path in paths] for _, *paths in batch]
-    busy = any(has_drafts(node) for pair in nodes for node in pair)
-    onto_itself = any(len(pair) == 2 and pair[0] is pair[1] for pair in nodes)
-    text = "".join(json.dumps(line) + "\n" for line in lines)
-    carry_out(world, ["apply", world.mount.path], change, busy or onto_itself, input=text)
+    busy = any(has_drafts(world.node(path)) for _, *paths in batch for path in paths)
+    words = ["apply", world.mount.path, "--key", next(world.numbers)]
+    text = _batch_text(batch, wanted)
+    if carry_out(world, words, change, busy, input=text).applied and twice:
+        carry_out(world, words, lambda model: None, input=text)
 
 
 def _substance(node):
@@ -216,6 +228,7 @@ def promote(world, source, target, replace, keep, which_hash):
     is_there = _substance(world.node(source)) == _substance(world.node(target))
     if is_there:  # only the source's deletion is left, and that waits for the store
         world.end_trouble()
+        world.fatal_call = 0
 
     def change(model):
         if wanted and which_hash == "wrong":
@@ -261,9 +274,15 @@ def promote_local(world, files, target, replace):
     answer = carry_out(world, words, change)
     if answer.status == DONE:
         require(os.listdir(local) == [], "G10", "it says done, but the source is still there")
-    if read(local) != written:
-        require(answer.applied, "G10", f"the source has changed after: {answer.text}")
-        _require_on_store(world, target, source)
+
+    def check_source():
+        if read(local) != written:
+            require(answer.applied, "G10", f"the source has changed after: {answer.text}")
+            _require_on_store(world, target, source)
+
+    check_source()
+    if read(local) == written:
+        answer.after_waiting = check_source
 
 
 def _file_and_twin(dice):
@@ -284,3 +303,15 @@ def remove_after(world, paths):
     elif carry_out(world, words, lambda m: tree.remove(m.tree, path, recursive=True)).applied:
         if world.trouble != "outage":
             _require_on_store(world, proof, world.node(proof))
+
+
+@operation(3, "G10")
+def wait(world):
+    """Sees through what was applied, but not done. It changes nothing more in the volume."""
+    pending = need([each for each in world.answers if each.status == LATER and each.applied])
+    world.settle()
+    for answer in pending:
+        now = ask(world, "wait", world.mount.path, answer.id)
+        require(now.status == DONE and now.applied, "G10", f"{answer.text} ends as {now.text}")
+        world.answers[world.answers.index(answer)] = now
+        answer.after_waiting()

@@ -10,7 +10,7 @@ from . import tree
 from .checks import observe, require, require_same
 from .commands import sha256
 from .outcomes import DONE, LATER, ask, carry_out, check_answers, check_form
-from .table import THEIRS, Dice, need, operation
+from .table import THEIRS, need, operation
 from .tree import files_of, find, has_drafts, parent_of, refuse, tree_of, view_of
 
 SNAPSHOTS = ["S1", "S2"]

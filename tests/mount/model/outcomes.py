@@ -19,7 +19,8 @@ class Answer:
         lines = done.stdout.splitlines()
         self.fields = json.loads(lines[-1]) if lines else {}
         self.outcome, self.id = self.fields.get("outcome"), self.fields.get("id")
-        self.applied = self.fields.get("applied", self.status in (DONE, LATER))
+        self.applied = self.fields.get("applied")
+        self.after_waiting = lambda: None  # checks what `stagefs wait` has done
 
 
 def ask(world, *words, command=(), **more):
@@ -30,6 +31,7 @@ def ask(world, *words, command=(), **more):
 def check_form(world, answer):
     fits = answer.status in STATUSES.get(answer.outcome, [])
     require(fits, "G10", f"the outcome and the exit status disagree: {answer.text}")
+    require(answer.applied is not None, "G10", f"the answer lacks `applied`: {answer.text}")
     if answer.status == LATER:
         require(world.trouble, "G10", f"not yet, although nothing is in the way: {answer.text}")
     else:
@@ -39,7 +41,7 @@ def check_form(world, answer):
 def carry_out(world, words, change, may_refuse=False, **more):
     """`change` does to a model what the command should do, or raises OSError if it should refuse.
 
-    Returns the answer, whose `applied` is then the truth.
+    Returns the answer.
     """
     trial = copy.deepcopy(world.model)
     must_refuse = errno_of(change, trial)
@@ -71,9 +73,8 @@ def _ask_and_die(world, words, before, after, **more):
     world.start(world.mount, "G3")
     found = observe(world.mount.path)
     applied = require_one_of([before, after], found, "G1", "a kill leaves half of it") is after
-    if answer.status != LATER or answer.applied:
-        require(applied == answer.applied, "G10", f"applied is {applied} after: {answer.text}")
-    answer.applied = applied
+    require(applied == answer.applied, "G10", f"applied is {applied} after: {answer.text}")
+    require(not applied or answer.status in (DONE, LATER), "G10", f"it is half: {answer.text}")
     return answer
 
 

@@ -9,6 +9,8 @@ from mounts import published, read, stagefs
 
 from . import posix, tree
 from .checks import brief, observe, require, require_one_of, require_same
+from .commands import apply
+from .outcomes import LATER
 from .table import THEIRS, Dice, content, need, need_place, operation
 from .tree import FILE, Node, files_of, view_of
 from .world import eventually
@@ -92,7 +94,9 @@ OUR_MOVES = {
     "append": lambda world, path, other, blob: posix.append(world, path, (blob[0], blob[1] + 1)),
     "delete": lambda world, path, other, blob: posix.delete(world, path),
     "rename": lambda world, path, other, blob: posix.rename(world, path, other, 0),
+    "link": lambda world, path, other, blob: posix.link(world, path, other),
     "copy": lambda world, path, other, blob: posix.shared_copy(world, path, other, True),
+    "apply": lambda world, path, other, blob: apply(world, [("copy", path, other)], None, False),
 }
 
 
@@ -105,7 +109,7 @@ def _results_of_race(ours, move, path, other, theirs):
         return [both]
     if move == "append":  # the rest of the file may not have been cached
         return [both, theirs_win]
-    if move == "rename":  # likewise
+    if move in ("rename", "link", "apply"):  # likewise
         return [theirs_win, {name: data for name, data in theirs_win.items() if name != other}]
     return [theirs_win]
 
@@ -117,14 +121,17 @@ def race(world, move, path, other, blob, they_write):
     need_place(world, other)
     need((node or (move == "write" and they_write)) and not world.node(other))
     need(not node or len(view_of(world.model.tree)[path].names) == 1)
+    need(path != other)
     world.settle()
     old = node and node.data
+    world.trouble = "refusal"
     world.mount.inject("fail", "*", ".stagefs/log")
     OUR_MOVES[move](world, path, other, blob)
     ours = files_of(view_of(world.model.tree))
     theirs = _their_content(blob, old, ours.get(path)) if they_write else None
     _act_outside(world, path, theirs)
-    world.mount.heal()
+    world.end_trouble()
+    world.answers = [answer for answer in world.answers if answer.status != LATER]  # may be lost
     done = world.sync()
     require(done.returncode in (0, 3), "G6", f"sync exits with {done.returncode}: {done.stderr}")
     files = published(world.store)
