@@ -143,7 +143,7 @@ fuzzers: $(BUILT_SOURCES)
 .PHONY: fuzzers
 
 EXTRA_DIST = README.md docs journal/schema.sql src/cli/report.html src/service \
-	tests/fuzz/seeds tests/mount tools
+	tests/compat tests/fuzz/seeds tests/mount tools
 
 FILL_IN = sed 's|@bindir[@]|$(bindir)|g; s|@docdir[@]|$(docdir)|g'
 

@@ -62,7 +62,7 @@ static void add_found(struct fs *fs, struct entry entry, const char *path, struc
     node.version = directory ? 0 : found_version(fs->journal, node.ino, item);
     node_save(fs, &node);
     tree_announce(fs->journal, entry.parent, entry.name);
-    entry_put(fs->journal, &entry, store_has(fs->store, STORE_FOLDS_CASE));
+    entry_put(fs->journal, &entry, store_has(fs->store, STORE_FOLDS));
     touch_directory(fs, entry.parent, directory);
     place_put(fs->journal, &(struct place){.path = (char *)path,
                                            .kind = directory ? PLACE_DIRECTORY : PLACE_FILE,

@@ -177,8 +177,10 @@ static struct error *settle_prepared(struct publisher *publisher, struct record 
     bool same = g_str_equal(found->head.hash.hex, ours->head.hash.hex);
     if (!same && ours->nodes->len + ours->steps->len > 0)
         return diverged_from(publisher, &found->head, diverged);
-    if (same)
-        TRY(store_flush(publisher->store));
+    if (same) {
+ ledger_flush_later(publisher->store, &ours->head);
+ TRY(store_flush(publisher->store));
+}
     journal_enter(journal);
     if (same)
         record_move_on(journal, &ours->head, RECORD_STORED);
@@ -254,7 +256,7 @@ static struct error *apply(struct publisher *publisher, struct download *item,
     }
     if (!empty)
         events_delete_after(journal, previous->last_event);
-    record_apply(journal, record, store_has(publisher->store, STORE_FOLDS_CASE));
+    record_apply(journal, record, store_has(publisher->store, STORE_FOLDS));
     for (size_t seq = 0; seq < record->steps->len; seq++)
         conclude_noted(journal, record, seq);
     record_text_put(journal, record->head.number, item->packed);

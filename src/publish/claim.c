@@ -2,6 +2,7 @@
 #include "publish/fencing.h"
 #include "publish/internal.h"
 #include "publish/traces.h"
+#include "spelling/spelling.h"
 
 void fence(struct publisher *publisher, const struct error *cause)
 {
@@ -39,10 +40,7 @@ struct error *probe_once(struct publisher *publisher)
         return error->errnum == ENOSPC ? NULL : g_steal_pointer(&error);
     publisher->probed = true;
     journal_enter(publisher->journal);
-    if (store->capabilities & ~setting_number(publisher->journal, "capabilities") &
-        STORE_FOLDS_CASE)
-        entries_fold_all(publisher->journal);
-    setting_set_number(publisher->journal, "capabilities", store->capabilities & STORE_PROBED);
+    spelling_learn(publisher->journal, store);
     return journal_leave(publisher->journal, NULL);
 }
 
@@ -93,6 +91,7 @@ static struct error *try_to_claim(struct publisher *publisher)
     TRY(probe_once(publisher));
     TRY(displace_holder(publisher, &head, successor));
     TRY(trash_open(publisher));
+    ledger_flush_later(publisher->store, &head);
     TRY(commit_resume(publisher));
     return ours ? NULL : commit_claim(publisher, true);
 }

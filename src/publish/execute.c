@@ -227,6 +227,19 @@ static bool has_gathering(const struct record *record)
            ((struct step *)record->steps->pdata[0])->phase == PHASE_GATHER;
 }
 
+/* A killed process has flushed none of the steps that it ran. A directory's move changes where they
+ * lie, so this is done before and after the rest. */
+static struct error *flush_earlier_steps(struct store *store, const struct record *record)
+{
+    FOR_EACH(struct step, step, record->steps) {
+        if (step->from)
+            store_flush_later(store, step->from->path);
+        if (step->to)
+            store_flush_later(store, step->to);
+    }
+    return store_flush(store);
+}
+
 struct error *execute(struct publisher *publisher, struct record *record, bool fresh)
 {
     if (!fresh && has_gathering(record) && record->head.state < RECORD_GATHERED)
@@ -235,15 +248,18 @@ struct error *execute(struct publisher *publisher, struct record *record, bool f
         journal_enter(publisher->journal);
         mark_unfinished_busy(publisher->journal, record);
         TRY(journal_leave(publisher->journal, NULL));
-    }
-    publisher->steps_done = 0;
+ TRY(flush_earlier_steps(publisher->store, record));
+ }
+ publisher->steps_done = 0;
     publisher->steps_total = record->steps->len;
     struct run run = {publisher, publisher->store, record, lookout_new(publisher)};
-    struct obstacles *obstacles = obstacles_new(store_has(run.store, STORE_FOLDS_CASE));
+    struct obstacles *obstacles = obstacles_new(store_has(run.store, STORE_FOLDS));
 
     struct error *error = run_waves(&run, obstacles, fresh);
     obstacles_free(obstacles);
     lookout_free(run.lookout);
+ if (!error && !fresh)
+ error = flush_earlier_steps(run.store, record);
     /* A deletion also succeeds where the whole volume has gone missing meanwhile. */
     return error || record->steps->len == 0 ? error : confirm_still_there(publisher, true);
 }

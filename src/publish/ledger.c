@@ -133,6 +133,16 @@ static struct error *create_by_rename(struct store *store, const struct record_h
     return store_flush(store);
 }
 
+void ledger_flush_later(struct store *store, const struct record_head *head)
+{
+    g_autofree char *record = ledger_record_key(head->number),
+                    *gathered = ledger_note_key(head, NOTE_GATHERED),
+                    *done = ledger_note_key(head, NOTE_DONE);
+    store_flush_later(store, record);
+    store_flush_later(store, gathered);
+    store_flush_later(store, done);
+}
+
 struct creation {
     struct store *store;
     const struct record_head *head;
@@ -161,8 +171,10 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
 {
     g_autofree char *key = ledger_record_key(head->number);
     struct creation creation = {store, head, key, text};
-    TRY(store_try(store, STORE_PUTS_IF));
-    AUTO_ERROR *error = store_has(store, STORE_DIRECTORIES | STORE_PUTS_IF_ABSENT)
+    enum store_capability trial =
+        store_has(store, STORE_DIRECTORIES) ? STORE_SPARES_FULL_DIRECTORY : STORE_PUTS_IF;
+    TRY(store_try(store, trial));
+    AUTO_ERROR *error = store_has(store, STORE_SPARES_FULL_DIRECTORY | STORE_PUTS_IF_ABSENT)
                             ? create(&creation, &(struct store_item){.type = STORE_NOTHING})
                             : turn_take(store, head, (int64_t)g_bytes_get_size(text),
                                         create_unless_there, &creation);
@@ -171,13 +183,15 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
     /* The record in the way may be our own, from an attempt whose reply was lost. */
     g_autoptr(record_t) found = NULL;
     TRY(ledger_read(store, head->number, &found, NULL));
-    if (found && g_str_equal(found->head.hash.hex, head->hash.hex))
-        return store_flush(store);
+    if (found && g_str_equal(found->head.hash.hex, head->hash.hex)) {
+ ledger_flush_later(store, head);
+ return store_flush(store);
+}
     if (found)
         return error_new(ERROR_CONFLICT, EBUSY, "%s has written commit %" PRId64,
                          found->head.holder, head->number);
     if (error->kind == ERROR_CONFLICT || error->errnum == ENOTSUP)
-        store_doubt(store, STORE_PUTS_IF);
+        store_doubt(store, trial);
     error->kind = error->kind == ERROR_PERMANENT ? ERROR_PERMANENT : ERROR_RETRYABLE;
     return error_wrap(g_steal_pointer(&error), "write %s", key);
 }

@@ -26,6 +26,10 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
 struct error *ledger_read_note(struct store *store, struct record *record, enum note_kind kind);
 struct error *ledger_write_note(struct store *store, struct record *record, enum note_kind kind);
 
+/* Has the next flush cover a record and its notes, which a process may have written just before it
+ * was killed. */
+void ledger_flush_later(struct store *store, const struct record_head *head);
+
 /* The mark of the writer that has taken over from a record's author. Without one, *writer is left
  * as it is; one that is cut short names nobody. */
 struct error *ledger_read_successor(struct store *store, int64_t number, char **writer);

@@ -12,8 +12,11 @@ static struct error *remove_key(void *context, size_t index)
 {
     const struct removal *removal = context;
     struct store *store = removal->publisher->store;
-    struct error *error =
-        error_ignore(store->ops->remove(store, removal->items->pdata[index]), ERROR_ABSENT);
+        const char *key = removal->items->pdata[index];
+    g_autofree char *parent = path_parent(key);
+    struct error *error = error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
+    if (!error && store_has(store, STORE_DIRECTORIES) && g_str_has_prefix(parent, STORE_STAGE "/probe-"))
+        error = store->ops->rmdir(store, parent);
     log_error(LOG_INFO, error);
     return NULL;
 }
@@ -76,6 +79,9 @@ static struct error *find_leftovers(struct publisher *publisher, bool any_writer
         g_autofree char *path = path_join(STORE_STAGE, entry->name);
         if (is_leftover(publisher, entry, path, any_writer))
             g_ptr_array_add(keys, g_steal_pointer(&path));
+        else if (entry->item.type == STORE_DIRECTORY && g_str_has_prefix(entry->name, "probe-") &&
+                 store_has(publisher->store, STORE_DIRECTORIES))
+            g_ptr_array_add(keys, path_join(path, "file")); /* of the trial of renames */
     }
     *uploads = uploads_abandoned(publisher->journal);
     return journal_leave(publisher->journal, NULL);

@@ -10,7 +10,7 @@ from hashlib import sha256
 
 import pytest
 
-from mounts import MIB, hidden, published, read, wait_until, write
+from mounts import MIB, hidden, published, read, stagefs, wait_until, write
 from test_history import objects, on_dir
 from test_posix import shell
 
@@ -128,7 +128,9 @@ def test_a_large_file_is_cached_from_its_second_reading_on(mount, store):
         return mount.status()["cache"]["used"]
 
     mount.cold()
-    assert read_uncached() < 180 * MIB < read_uncached()
+    assert read_uncached() < 180 * MIB
+    wait_until(lambda: stagefs("manifest", mount.path).returncode == 0)  # hashing may lag behind
+    assert read_uncached() > 180 * MIB
     assert os.getxattr(mount.path / "f", "user.stagefs.sha256").decode() == sha256(data).hexdigest()
     store.stop()
     read_uncached()
