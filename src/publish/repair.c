@@ -27,7 +27,7 @@ static bool enter_between_commits(struct publisher *publisher, const struct plac
 }
 
 static void note_repair(struct journal *journal, const struct place *place,
-                        const struct version *version, const char *detail)
+                        const struct version *version)
 {
     g_autofree char *path = tree_path(journal, place->ino),
                     *absolute = g_strconcat("/", path, NULL);
@@ -41,30 +41,7 @@ static void note_repair(struct journal *journal, const struct place *place,
                                        .ino = place->ino,
                                        .version = version->id,
                                        .size = version->size,
-                                       .sha256 = version->sha256.hex,
-                                       .detail = detail});
-}
-
-/* Copying a store changes its stamps, and nothing else. */
-static struct error *accept_if_intact(struct publisher *publisher, const struct place *place,
-                                      struct version *version, bool *intact)
-{
-    struct store_item found, again;
-    struct sha256 hash;
-    TRY(store_look(publisher->store, place->path, &found));
-    if (found.type != STORE_FILE || found.size != version->size)
-        return NULL;
-    TRY(hash_on_store(publisher->store, place->path, &hash));
-    TRY(store_look(publisher->store, place->path, &again));
-    if (!g_str_equal(hash.hex, version->sha256.hex) || !store_same_file(&found, &again))
-        return NULL;
-    struct place renewed = *place;
-    renewed.stamp = found.stamp.text;
-    if ((*intact = enter_between_commits(publisher, place, version))) {
-        place_put(publisher->journal, &renewed);
-        note_repair(publisher->journal, place, version, "only its stamp had changed");
-    }
-    return journal_leave(publisher->journal, NULL);
+                                       .sha256 = version->sha256.hex});
 }
 
 static struct error *copy_all(struct content *content, const struct version *version,
@@ -89,7 +66,7 @@ static struct error *seal_copy(struct publisher *publisher, const struct place *
         if (version.home == HOME_STORE)
             version_lay_on_copy(journal, version.id, copy.id);
         place_remove(journal, place->path);
-        note_repair(journal, place, &version, NULL);
+        note_repair(journal, place, &version);
     }
     struct error *error = journal_leave(journal, NULL);
     *sealed &= !error;
@@ -132,9 +109,7 @@ struct error *publisher_repair(struct publisher *publisher, const char *path, bo
     TRY(journal_leave(publisher->journal, NULL));
     if (!place || (only_cached && content_is_remote(publisher->content, version.id)))
         return NULL;
-    TRY(accept_if_intact(publisher, place, &version, &done));
-    if (!done)
-        TRY(restore_copy(publisher, place, &version, &done));
+    TRY(restore_copy(publisher, place, &version, &done));
     *ino = done ? place->ino : 0;
     return NULL;
 }
