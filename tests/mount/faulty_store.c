@@ -9,12 +9,18 @@
  *   stall                      it waits until the rule changes
  *   lose, die                  it is made, and then its reply is lost or the process is killed
  *   short, flip                an upload loses its last byte, or has its first one changed
+ *   wipe                       an append turns what the file had into zeros
  *   fold                       the probe finds that letter case is ignored
- *   hide                       a listing keeps only its first name */
+ *   hide                       a listing keeps only its first name
+ *
+ * The call "fsync" is the system's, with a local path as its key. It takes none and fail, and "*"
+ * leaves it out. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/scope.h"
 #include "store/store.h"
@@ -188,10 +194,23 @@ static struct error *f_rename(struct store *store, const char *from, const char 
     FORWARD(rename, from, to, from, to);
 }
 
+static struct error *wipe(struct store *store, const char *key)
+{
+    struct store_item found;
+    TRY(real->stat(store, key, &found));
+    g_autofree char *zeros = g_malloc0(found.size);
+    struct store_source source = store_source_from_memory(zeros, found.size);
+    return real->put(store, key, &source, NULL, NULL);
+}
+
 static struct error *f_append(struct store *store, const char *key,
                               const struct store_source *source, struct store_item *stored)
 {
-    FORWARD(append, key, "", key, source, stored);
+    struct rule rule = consult("append", key, "");
+    TRY(before(store, &rule));
+    depth++;
+    struct error *error = is(&rule, "wipe") ? wipe(store, key) : NULL;
+    return after(&rule, error ?: real->append(store, key, source, stored));
 }
 
 static struct error *f_set_time(struct store *store, const char *key, int64_t mtime)
@@ -234,6 +253,21 @@ static struct error *f_upload_finish(struct store *store, const struct store_upl
 static struct error *f_upload_abort(struct store *store, const struct store_upload *upload)
 {
     FORWARD(upload_abort, upload->key, "", upload);
+}
+
+int fsync(int fd)
+{
+    struct rule rule = read_rule();
+    if (!g_str_equal(rule.call, "fsync"))
+        return (int)syscall(SYS_fsync, fd);
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+    g_autofree char *path = g_file_read_link(link, NULL);
+    int outer = depth;
+    depth = 0;
+    rule = consult("fsync", path ?: "", "");
+    depth = outer;
+    errno = EIO;
+    return is(&rule, "fail") ? -1 : (int)syscall(SYS_fsync, fd);
 }
 
 #define WRAP(call) faulty.call = real->call ? f_##call : NULL

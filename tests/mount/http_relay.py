@@ -1,0 +1,90 @@
+"""Stands between stagefs and a real HTTP server, and lets a test change what passes."""
+
+import copy
+import http.client
+import http.server
+import threading
+from urllib.parse import urlsplit
+
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+from servers import HOST, S3Server
+
+
+class Signer(S3SigV4Auth):
+    def payload(self, request):
+        return request.context["claimed"]
+
+
+class Exchange(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def __getattr__(self, name):
+        if name.startswith("do_"):
+            return self.answer
+        raise AttributeError(name)
+
+    def log_message(self, *words):
+        pass
+
+    def sign_again(self, real, fields):
+        claimed = fields.pop("x-amz-content-sha256")
+        for name in "authorization", "x-amz-date":
+            del fields[name]
+        request = AWSRequest(self.command, real.endpoint + self.path, fields)
+        request.context["claimed"] = claimed
+        Signer(Credentials(real.key_id, real.secret), "s3", real.region).add_auth(request)
+        return dict(request.headers.items())
+
+    def pass_on(self):
+        """Returns the real server's status, header fields and body."""
+        real = self.server.real
+        fields = self.fields | {"content-length": str(len(self.body))}
+        if "destination" in fields:
+            target = urlsplit(fields["destination"]).path
+            fields["destination"] = f"http://{HOST}:{real.port}{target}"
+        if isinstance(real, S3Server):
+            fields = self.sign_again(real, fields)
+        connection = http.client.HTTPConnection(HOST, real.port)
+        try:
+            connection.request(self.command, self.path, self.body, fields)
+            reply = connection.getresponse()
+            return reply.status, {k.lower(): v for k, v in reply.getheaders()}, reply.read()
+        finally:
+            connection.close()
+
+    def answer(self):
+        self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.fields = {name.lower(): value for name, value in self.headers.items()}
+        for name in "host", "expect":
+            self.fields.pop(name, None)
+        status, fields, body = self.server.bend(self) or self.pass_on()
+        fields.pop("transfer-encoding", None)
+        if self.command != "HEAD":
+            fields["content-length"] = len(body)
+        self.send_response_only(status)
+        for name, value in fields.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+class Relay(http.server.ThreadingHTTPServer):
+    """bend(exchange) may change the request, and may return a reply. Mount `self.store`."""
+
+    request_queue_size = 128
+
+    def __init__(self, real, bend=lambda exchange: None):
+        super().__init__((HOST, 0), Exchange)
+        self.real, self.bend, self.store = real, bend, copy.copy(real)
+        self.store.port = self.server_port
+        if isinstance(real, S3Server):
+            self.store.options = [f"endpoint=http://{HOST}:{self.server_port}"]
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *failure):
+        self.shutdown()
+        self.server_close()

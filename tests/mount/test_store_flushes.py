@@ -1,0 +1,49 @@
+"""A directory store may be a share, where only fsync reaches the disk."""
+
+import os
+
+import pytest
+
+from mounts import published, stagefs, write
+
+pytestmark = pytest.mark.stores("dir")
+
+
+def flushed(mount, store):
+    paths = (call.split()[1] for call in mount.calls())
+    return [os.path.relpath(path, store.root) for path in paths]
+
+
+def test_each_file_and_each_changed_directory_is_flushed(faulty, store):
+    write(faulty.path, {"from/moved": b"1", "emptied/gone": b"2", "untouched/f": b"3"})
+    faulty.sync()
+    faulty.inject("none", "fsync", str(store.root))
+    write(faulty.path, {"new/inner/f": b"4"})
+    os.rename(faulty.path / "from/moved", faulty.path / "new/moved")
+    os.unlink(faulty.path / "emptied/gone")
+    faulty.sync()
+    seen = flushed(faulty, store)
+    assert {".", "from", "emptied", "new", "new/inner", ".stagefs/log"} <= set(seen)
+    assert "untouched" not in seen
+    staged = [path for path in seen if path.startswith(".stagefs/stage/") and "record" not in path]
+    assert staged and seen.index(staged[0]) < seen.index(".stagefs/log")
+
+
+def test_a_file_whose_flush_failed_is_written_again(faulty, store):
+    faulty.inject("fail", "fsync", "/stage/", 1)
+    write(faulty.path, {"f": b"content"})
+    faulty.sync()
+    assert published(store) == {"f": b"content"}
+    assert faulty.status()["bytes_sent"] == 2 * len(b"content")
+
+
+def test_a_failed_flush_of_a_directory_is_not_forgotten(faulty, store):
+    faulty.inject("fail", "fsync", f"{store.root}/d", 1)
+    write(faulty.path, {"d/f": b"content"})
+    for _ in range(2):
+        done = stagefs("sync", faulty.path, "--timeout", 20)
+        assert done.returncode != 0 and "mount again" in done.stderr
+    faulty.kill()
+    faulty.inject("none", "fsync", f"{store.root}/d")
+    faulty.start().sync()
+    assert published(store) == {"d/f": b"content"} and "d" in flushed(faulty, store)
