@@ -73,6 +73,7 @@ static struct error *meet_target(const struct attempt *attempt, struct store_ite
 {
     struct step *step = attempt->step;
     TRY(step_look(attempt, step->to, found));
+    TRY(step_recognise(attempt, step->replaces, step->to, found));
     if (found->type == STORE_NOTHING || place_matches(step->replaces, found))
         return NULL;
     TRY(accept_if_ours(attempt, step->to, found));
@@ -92,6 +93,7 @@ static struct error *check_source(const struct attempt *attempt, const struct er
     if (step->op != STEP_COPY)
         return NULL;
     TRY(store_look(attempt->run->store, step->from->path, &source));
+    TRY(step_recognise(attempt, step->from, step->from->path, &source));
     *gone = !place_matches(step->from, &source);
     return NULL;
 }

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/lease.h"
 #include "base/path.h"
 #include "base/scope.h"
 #include "store/unflushed.h"
@@ -177,6 +178,7 @@ static int flush_descriptor(int fd)
 static struct error *write_file(struct store *store, const char *key, int flags,
                                 const struct store_source *source, struct store_item *stored)
 {
+    TRY(lease_begin_call());
     AUTO_CLOSE int fd = open_file(store, key, O_WRONLY | O_CREAT | flags, STORE_PUT);
     struct stat status;
     if (fd < 0 || fstat(fd, &status))
@@ -218,6 +220,7 @@ static struct error *changed_name(struct store *store, const char *key, struct e
 
 static struct error *unlink_key(struct store *store, const char *key, int flags)
 {
+    TRY(lease_begin_call());
     AUTO_CLOSE int parent = open_parent(store, key, STORE_DELETE);
     bool failed = parent < 0 || unlinkat(parent, path_name(key), flags);
     return changed_name(store, key, failed ? failure("delete", key) : NULL);
@@ -244,6 +247,7 @@ static struct error *make_root(const struct store *store)
 
 static struct error *dir_mkdir(struct store *store, const char *key)
 {
+    TRY(lease_begin_call());
     if (!*key)
         return make_root(store);
     AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
@@ -275,13 +279,14 @@ static struct error *dir_rename(struct store *store, const char *from, const cha
         return failure("rename to", to);
     enum store_type type = describe(&status).type;
     unflushed_begin_rename(store->unflushed, type);
-    struct error *error = rename_between(source, from, target, to);
+    struct error *error = lease_begin_call() ?: rename_between(source, from, target, to);
     unflushed_end_rename(store->unflushed, type, from, to);
     return error;
 }
 
 static struct error *dir_set_time(struct store *store, const char *key, int64_t mtime)
 {
+    TRY(lease_begin_call());
     AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
     struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(mtime)};
     if (parent < 0 || utimensat(parent, path_name(key), times, AT_SYMLINK_NOFOLLOW))

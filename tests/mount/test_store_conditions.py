@@ -43,7 +43,7 @@ def write_on_both_sides(mount, store, data, count=1):
         store.put(name, b"theirs")
     for file in files:
         file.close()
-    mount.sync()
+    assert stagefs("sync", mount.path, "--timeout", 60).returncode == 3
     kept = list(published(store).values())
     assert (kept.count(b"theirs"), kept.count(data)) == (count, count)
 
