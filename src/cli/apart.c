@@ -82,9 +82,10 @@ static bool names_meet(json_t *these, json_t *those, bool folds)
     return false;
 }
 
-static bool either_folds(const struct side *one, const struct side *other)
+/* A follower has not tried how its store spells names. */
+static bool may_fold(const struct side *side)
 {
-    return json_object_get(one->facts, "folds") || json_object_get(other->facts, "folds");
+    return json_object_get(side->facts, "folds") || json_object_get(side->facts, "follows");
 }
 
 static struct error *overlap(const struct side *one, const struct side *other)
@@ -110,7 +111,7 @@ static bool places_meet(const struct side *source, const struct side *copy)
         if (g_hash_table_contains(keys, key))
             json_array_append(shared, json_array_get(copy->spots, i));
     }
-    return names_meet(source->spots, shared, either_folds(source, copy));
+    return names_meet(source->spots, shared, may_fold(source) || may_fold(copy));
 }
 
 /* A file that is mounted by itself shares no directory with its other view. */
@@ -199,8 +200,9 @@ static struct error *search(const struct job *job, const struct side *maker,
         TRY(job_send(job, finder->location.control, scratch_request("scratch-find", finder, name),
                      &reply));
     json_array_extend(found, json_object_get(reply, "spots"));
-    return names_meet(maker->spots, found, either_folds(maker, finder)) ? overlap(maker, finder)
-                                                                        : NULL;
+    return names_meet(maker->spots, found, may_fold(maker) || may_fold(finder))
+               ? overlap(maker, finder)
+               : NULL;
 }
 
 /* Nothing can be deleted from a directory that is read-only, so that needs none. */
@@ -249,26 +251,29 @@ static struct error *mark(const struct job *job, const struct side *maker,
     if (!maker->facts)
         return mark_locally(job, maker, finder, name, made);
     AUTO_CHANNEL holder;
-    TRY(channel_connect(maker->location.control, &holder));
-    TRY(channel_send(&holder, scratch_request("scratch-make", maker, name)));
-    TRY(client_await(&holder, NULL, NULL, NULL));
+    TRY(job_hold(job, maker->location.control, scratch_request("scratch-make", maker, name),
+                 &holder, NULL));
     *made = true;
     struct error *error = search(job, maker, finder, name);
     end_temporary(&holder);
     return error;
 }
 
-struct error *check_apart(const struct job *job, struct tree source, struct tree copy)
+struct error *check_apart(const struct job *job, struct tree source, struct tree copy,
+                          bool *one_tree)
 {
     AUTO_SIDE one = {.tree = source};
     AUTO_SIDE other = {.tree = copy};
     bool made = false;
     TRY(compare(job, &one, &other, false));
+    if (one_tree)
+        *one_tree = g_strcmp0(one.location.control, other.location.control) == 0 ||
+                    (on_one_volume(&one, &other) && json_object_get(other.facts, "follows"));
     if (on_one_volume(&one, &other) ||
-        !names_meet(one.spots, other.spots, either_folds(&one, &other)))
+        !names_meet(one.spots, other.spots, may_fold(&one) || may_fold(&other)))
         return NULL;
     AUTO_ERROR *error = mark(job, &one, &other, &made);
-    if (made || !error)
+    if (made || !error || error->kind == ERROR_RETRYABLE)
         return g_steal_pointer(&error);
     if (error->errnum == EROFS)
         return NULL;

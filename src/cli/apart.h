@@ -14,5 +14,7 @@ struct error *check_names_apart(const struct job *job, const char *source, const
                                 bool kept);
 
 /* The proof. The copy is on a stagefs mount. Trees that overlap are ERROR_USAGE, and any other
- * error means that the evidence is missing. */
-struct error *check_apart(const struct job *job, struct tree source, struct tree copy);
+ * error means that the evidence is missing. *one_tree, unless NULL, tells whether the source's
+ * mount has the say over the copy too. */
+struct error *check_apart(const struct job *job, struct tree source, struct tree copy,
+                          bool *one_tree);

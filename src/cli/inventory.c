@@ -43,6 +43,13 @@ static struct error *hash_file(const char *path, struct sha256 *hash)
 
 static struct error *add_item(json_t *inventory, const char *top, const char *name);
 
+/* What a mount shows is all part of its tree, and a batch counts it. */
+static bool is_scratch(const char *directory, const char *name)
+{
+    return g_str_has_prefix(name, SCRATCH_PREFIX) &&
+           lgetxattr(directory, XATTR_CONTROL, NULL, 0) < 0;
+}
+
 static struct error *add_children(json_t *inventory, const char *top, const char *name,
                                   const char *path)
 {
@@ -52,7 +59,7 @@ static struct error *add_children(json_t *inventory, const char *top, const char
     for (int i = 0; i < count; i++) {
         g_autofree char *child = path_join(name, entries[i]->d_name);
         if (!error && path_name_is_safe(entries[i]->d_name) &&
-            !g_str_has_prefix(entries[i]->d_name, SCRATCH_PREFIX))
+            !is_scratch(path, entries[i]->d_name))
             error = add_item(inventory, top, child);
         free(entries[i]);
     }

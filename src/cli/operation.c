@@ -39,15 +39,21 @@ json_t *request_at_path(const char *op)
     return json_pack("{ss ss si}", "op", op, "path", "", "umask", mask);
 }
 
-struct error *job_send(const struct job *job, const char *control, json_t *given, json_t **reply)
+struct error *job_hold(const struct job *job, const char *control, json_t *given,
+                       struct channel *holder, json_t **reply)
 {
     json_auto_t *request = given;
-    AUTO_CHANNEL channel;
-    TRY(channel_connect(control, &channel));
+    TRY(channel_connect(control, holder));
     if (job->deadline != NEVER)
         json_object_set_new(request, "timeout",
                             json_integer(MAX(job->deadline - clock_steady(), 0)));
-    return call_with_progress(&channel, request, reply);
+    return call_with_progress(holder, request, reply);
+}
+
+struct error *job_send(const struct job *job, const char *control, json_t *request, json_t **reply)
+{
+    AUTO_CHANNEL channel;
+    return job_hold(job, control, request, &channel, reply);
 }
 
 static struct error *address(const char *path, json_t *request, struct location *location)

@@ -35,6 +35,9 @@ struct error *job_start(struct job *job, const char *mount);
 struct error *job_call(const struct job *job, const char *path, json_t *request, json_t **reply);
 /* The same for a daemon that is known already. The request goes as it is. */
 struct error *job_send(const struct job *job, const char *control, json_t *request, json_t **reply);
+/* The same, but the channel stays open until end_temporary. */
+struct error *job_hold(const struct job *job, const char *control, json_t *request,
+                       struct channel *holder, json_t **reply);
 /* These two send a request that makes a change, and note its id if it is applied, whatever error
  * follows. */
 struct error *job_apply(struct job *job, const char *path, json_t *request, json_t **reply);

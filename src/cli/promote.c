@@ -133,6 +133,10 @@ static struct error *capture(struct job *job, const struct wishes *wishes, json_
     /* An interrupted promotion may have deleted any part of its source. */
     bool goes_on = is_open && !missing && !change;
     *unfinished = goes_on && json_object_get(operation, "applied");
+    if (*unfinished)
+        field_put_number(plan, "placed_by",
+                         json_object_get(operation, "placed") ? number_in(operation, "id")
+                                                              : number_in(earlier, "placed_by"));
     if (json_array_size(items) == 0)
         return take_target_instead(wishes, plan, earlier);
     json_t *meant = goes_on && json_array_size(items) < json_array_size(before) ? before : items;

@@ -122,8 +122,9 @@ static struct error *import(const struct promotion *promotion, json_t *present)
  * deleted, so missing evidence is no obstacle yet. */
 static struct error *refuse_overlap(const struct promotion *promotion, struct tree other)
 {
-    AUTO_ERROR *error =
-        check_apart(promotion->job, (struct tree){promotion->source, promotion->items}, other);
+    struct job without_waiting = {.deadline = 0};
+    AUTO_ERROR *error = check_apart(
+        &without_waiting, (struct tree){promotion->source, promotion->items}, other, NULL);
     return error_is(error, ERROR_USAGE) ? g_steal_pointer(&error) : NULL;
 }
 
@@ -159,10 +160,16 @@ static struct error *place_target(struct promotion *promotion)
                : import(promotion, present);
 }
 
+/* The operation whose batch has put the target there, or 0. */
+static int64_t placer_of(const struct promotion *promotion)
+{
+    return promotion->placed ? promotion->job->id : number_in(promotion->plan, "placed_by");
+}
+
 static bool is_superseded(const struct promotion *promotion)
 {
     json_auto_t *state = NULL;
-    json_t *request = request_about("operation-get", promotion->job->id);
+    json_t *request = request_about("operation-get", placer_of(promotion));
     field_put_text(request, "target", promotion->to.inside);
     error_free(job_send(promotion->job, promotion->to.control, request, &state));
     return json_object_get(state, "superseded");
@@ -175,10 +182,11 @@ static struct error *check_target(const struct promotion *promotion, bool *super
 {
     struct job *job = promotion->job;
     int64_t began = number_in(promotion->plan, "began");
-    if (promotion->placed)
-        TRY(job_send(job, job->control, request_about("operation-await", job->id), NULL));
+    if (placer_of(promotion))
+        TRY(job_send(job, job->control, request_about("operation-await", placer_of(promotion)),
+                     NULL));
     AUTO_ERROR *error = verify_copy(job, &promotion->to, promotion->items, began);
-    if (!error || !is_superseded(promotion))
+    if (!error || !placer_of(promotion) || !is_superseded(promotion))
         return g_steal_pointer(&error);
     /* Only a check that began after that change can tell it from damage. */
     AUTO_ERROR *again = verify_copy(job, &promotion->to, promotion->items, began);
@@ -222,7 +230,7 @@ static struct error *run_steps(struct promotion *promotion)
 {
     struct job *job = promotion->job;
     bool superseded = false;
-    if (!job->applied)
+    if (!promotion->placed)
         TRY(await_other_copy(promotion));
     TRY(find_ends(promotion));
     if (!job->applied)

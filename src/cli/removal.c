@@ -72,17 +72,19 @@ struct error *await_deletion(struct job *job, const char *source)
     return !job->id && error && error->errnum == ENOENT ? NULL : g_steal_pointer(&error);
 }
 
-/* On one mount the copy is a condition too, or two commands could each delete the other's proof. */
+/* A copy in the same tree is a condition too. Otherwise two commands could each delete the other's
+ * proof, or a follower could vouch with a file that its writer has deleted. */
 static struct error *delete_on_mount(struct job *job, const struct location *source, json_t *left,
-                                     struct tree copy)
+                                     const struct tree *copy)
 {
-    AUTO_LOCATION proof;
-    error_free(location_find(copy.path, &proof));
+    AUTO_LOCATION proof = {0};
+    if (copy)
+        TRY(location_find(copy->path, &proof));
     json_t *batch = json_array();
     inventory_add_conditions(left, source->inside, "source", batch);
-    if (proof.inside && g_str_equal(proof.control, source->control)) {
+    if (copy) {
         size_t top = json_array_size(batch);
-        inventory_add_conditions(copy.items, proof.inside, NULL, batch);
+        inventory_add_conditions(copy->items, proof.inside, NULL, batch);
         json_object_del(json_array_get(batch, top), "count"); /* it may have gained files */
     }
     batch_add(batch, "remove", source->inside, NULL);
@@ -101,11 +103,12 @@ struct error *delete_source(struct job *job, const char *source, struct tree cop
     g_autofree char *difference = inventory_difference(copy.items, left, COMPARE_REST, source);
     if (difference)
         return error_new(ERROR_CONFLICT, ESTALE, "%s", difference);
-    TRY(check_apart(job, (struct tree){source, left}, copy));
+    bool one_tree = false;
+    TRY(check_apart(job, (struct tree){source, left}, copy, &one_tree));
     AUTO_LOCATION location;
     AUTO_ERROR *elsewhere = location_find(source, &location);
     if (!elsewhere)
-        return delete_on_mount(job, &location, left, copy);
+        return delete_on_mount(job, &location, left, one_tree ? &copy : NULL);
     return elsewhere->errnum == ENODEV ? inventory_delete(left, source, &job->applied)
                                        : g_steal_pointer(&elsewhere);
 }

@@ -41,6 +41,37 @@ static char *directory_inside(const char *directory, const char *control)
     return g_strcmp0(found, control) == 0 ? read_attribute(directory, XATTR_PATH) : NULL;
 }
 
+static bool is_root(const char *directory, const char *control)
+{
+    g_autofree char *inside = directory_inside(directory, control);
+    return inside && !*inside;
+}
+
+/* Other filesystems are not touched, since any of them may hang. */
+static char *find_whole_mount(const char *path, const char *control)
+{
+    struct stat status;
+    g_autoptr(mount_table) mounts = mnt_new_table_from_file("/proc/self/mountinfo");
+    g_autoptr(mount_iterator) iterator = mnt_new_iter(MNT_ITER_FORWARD);
+    if (!mounts || stat(path, &status))
+        return NULL;
+    for (struct libmnt_fs *each; mnt_table_next_fs(mounts, iterator, &each) == 0;)
+        if (mnt_fs_get_devno(each) == status.st_dev && is_root(mnt_fs_get_target(each), control))
+            return g_strdup(mnt_fs_get_target(each));
+    return NULL;
+}
+
+/* The kernel's name for a bound file is out of date once a batch has moved a directory above it. */
+static bool still_has_name(const char *path, const char *control, const char *name, uint64_t ino)
+{
+    struct stat status;
+    g_autofree char *any_name = read_attribute(path, XATTR_PATH),
+                    *root = find_whole_mount(path, control);
+    g_autofree char *whole = root ? path_join(root, name) : NULL;
+    return g_strcmp0(any_name, name) == 0 ||
+           (whole && lstat(whole, &status) == 0 && status.st_ino == ino);
+}
+
 /* A file that is mounted by itself has no parent in sight, but the kernel knows what was bound. */
 static char *bound_name(const char *path, const struct statx *status)
 {
@@ -60,13 +91,15 @@ static char *bound_name(const char *path, const struct statx *status)
 static struct error *find_inside(const char *path, const char *control, char **inside)
 {
     struct statx status;
-    if (statx(AT_FDCWD, *path ? path : "/", AT_SYMLINK_NOFOLLOW, STATX_TYPE | STATX_MNT_ID,
-              &status))
+    if (statx(AT_FDCWD, *path ? path : "/", AT_SYMLINK_NOFOLLOW,
+              STATX_TYPE | STATX_INO | STATX_MNT_ID, &status))
         return not_mounted(path, errno);
     if (S_ISDIR(status.stx_mode)) {
         *inside = directory_inside(path, control);
     } else if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) {
         *inside = bound_name(path, &status);
+        if (*inside && !still_has_name(path, control, *inside, status.stx_ino))
+            g_clear_pointer(inside, g_free);
     } else {
         g_autofree char *parent = path_parent(path), *above = directory_inside(parent, control);
         *inside = above ? path_join(above, path_name(path)) : NULL;
@@ -119,33 +152,13 @@ struct error *location_control(const char *path, char **control)
     return *control ? NULL : not_mounted(path, errno);
 }
 
-static bool is_root(const char *directory, const char *control)
-{
-    g_autofree char *inside = directory_inside(directory, control);
-    return inside && !*inside;
-}
-
-/* Other filesystems are not touched, since any of them may hang. */
-static char *find_whole_mount(const struct location *location)
-{
-    struct stat status;
-    g_autoptr(mount_table) mounts = mnt_new_table_from_file("/proc/self/mountinfo");
-    g_autoptr(mount_iterator) iterator = mnt_new_iter(MNT_ITER_FORWARD);
-    if (!mounts || stat(location->anchor, &status))
-        return NULL;
-    for (struct libmnt_fs *each; mnt_table_next_fs(mounts, iterator, &each) == 0;)
-        if (mnt_fs_get_devno(each) == status.st_dev &&
-            is_root(mnt_fs_get_target(each), location->control))
-            return g_strdup(mnt_fs_get_target(each));
-    return NULL;
-}
-
 struct error *location_root(const char *path, char **root)
 {
     AUTO_LOCATION location;
     TRY(location_find(path, &location));
-    *root = is_root(location.anchor, location.control) ? g_strdup(location.anchor)
-                                                       : find_whole_mount(&location);
+    *root = is_root(location.anchor, location.control)
+                ? g_strdup(location.anchor)
+                : find_whole_mount(location.anchor, location.control);
     return *root ? NULL
                  : error_new(ERROR_PERMANENT, ENOTSUP,
                              "%s shows only a part of its mount, and this needs the whole: run it "

@@ -2,6 +2,7 @@
  * with "directory", a key on the store, and "name" if only one name in it counts. */
 #include "control/scratch.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/pool.h"
@@ -48,10 +49,8 @@ struct error *handle_footprint(struct request *request)
     }
     field_put_text(request->reply, "original", original);
     field_put_text(request->reply, "volume", head.volume);
-    /* A follower has not tried how the store spells names. */
-    field_put_flag(request->reply, "folds",
-                   request->volume->config->read_only ||
-                       store_has(request->volume->store, STORE_FOLDS_CASE));
+    field_put_flag(request->reply, "follows", request->volume->config->read_only);
+    field_put_flag(request->reply, "folds", store_has(request->volume->store, STORE_FOLDS_CASE));
     field_put_text(request->reply, "store", request->volume->store->name);
     return journal_leave(journal, NULL);
 }
@@ -93,6 +92,20 @@ static struct error *for_each_key(struct scratch *scratch, struct error *(*run)(
     return error;
 }
 
+/* Waits for a store that is down, for as long as the request may. */
+static struct error *persist(const struct request *request, struct scratch *scratch,
+                             struct error *(*run)(void *, size_t))
+{
+    for (unsigned attempt = 0;; attempt++) {
+        AUTO_ERROR *error = for_each_key(scratch, run);
+        AUTO_ERROR *end = request_check(request);
+        if (!error_is(error, ERROR_RETRYABLE) || end)
+            return g_steal_pointer(&error);
+        int64_t pause = clock_backoff(attempt);
+        g_usleep(MIN(pause, SECOND) / 1000);
+    }
+}
+
 /* A listing must not take it for a user's directory. */
 static void set_busy(const struct scratch *scratch, bool busy)
 {
@@ -112,6 +125,7 @@ static struct error *make_one(void *context, size_t index)
     struct error *error = store_has(store, STORE_DIRECTORIES)
                               ? store->ops->mkdir(store, scratch->keys->pdata[index])
                               : NULL;
+    error = error_ignore(error, ERROR_CONFLICT); /* from an earlier attempt */
     return error ? error_ignore(error, ERROR_ABSENT)
                  : store->ops->put(store, file, &empty, NULL, NULL);
 }
@@ -138,7 +152,7 @@ struct error *handle_scratch_make(struct request *request)
     if (request->volume->config->read_only || status.fenced)
         return error_system(EROFS, "write to %s", request->volume->store->name);
     set_busy(&scratch, true);
-    struct error *error = for_each_key(&scratch, make_one);
+    struct error *error = persist(request, &scratch, make_one);
     error = error ? error : channel_send(&request->channel, json_pack("{si}", "exit", EXIT_DONE));
     if (!error)
         channel_await_close(&request->channel);
@@ -165,7 +179,7 @@ struct error *handle_scratch_find(struct request *request)
     __attribute__((cleanup(scratch_clear))) struct scratch scratch;
     TRY(scratch_parse(request, &scratch));
     set_busy(&scratch, true);
-    struct error *error = for_each_key(&scratch, find_one);
+    struct error *error = persist(request, &scratch, find_one);
     set_busy(&scratch, false);
     json_t *found = json_array();
     for (size_t i = 0; i < scratch.keys->len; i++)

@@ -244,6 +244,17 @@ static struct error *transfer(const struct applier *given, const struct batch_it
                       "/%s to /%s", item->path, item->to);
 }
 
+/* A batch follows no symbolic links, so it cannot tell what is or is not behind one. */
+static struct error *check_no_link_above(struct fs *fs, const char *path)
+{
+    struct node node;
+    for (g_autofree char *above = path_parent(path); *above; path_pop(above))
+        if (node_get(fs->journal, tree_resolve(fs->journal, above), &node) && S_ISLNK(node.mode))
+            return error_new(ERROR_CONFLICT, ENOTDIR,
+                             "/%s is a symbolic link: name the directory that it leads to", above);
+    return NULL;
+}
+
 static struct error *apply_item(const struct applier *applier, const struct batch_item *item)
 {
     struct location from;
@@ -253,6 +264,8 @@ static struct error *apply_item(const struct applier *applier, const struct batc
     if (error && error->errnum != ENOENT && error->errnum != ENOTDIR)
         return error;
     error_free(error);
+    if (!from.node.ino)
+        TRY(check_no_link_above(applier->fs, item->path));
     TRY(check_conditions(applier, item, &from.node));
     if (item->verb == BATCH_ABSENT || item->verb == BATCH_PRESENT)
         return NULL;

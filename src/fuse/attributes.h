@@ -2,4 +2,4 @@
 #pragma once
 
 #define XATTR_CONTROL "system.stagefs.control" /* the name of the daemon's socket */
-#define XATTR_PATH "system.stagefs.path"       /* for a directory, its path from the root */
+#define XATTR_PATH "system.stagefs.path"       /* a path from the root; any one, for a hard link */
