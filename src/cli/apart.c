@@ -266,11 +266,12 @@ struct error *check_apart(const struct job *job, struct tree source, struct tree
     AUTO_SIDE other = {.tree = copy};
     bool made = false;
     TRY(compare(job, &one, &other, false));
+    bool one_mount = g_strcmp0(one.location.control, other.location.control) == 0;
     if (one_tree)
-        *one_tree = g_strcmp0(one.location.control, other.location.control) == 0 ||
-                    (on_one_volume(&one, &other) && json_object_get(other.facts, "follows"));
-    if (on_one_volume(&one, &other) ||
-        !names_meet(one.spots, other.spots, may_fold(&one) || may_fold(&other)))
+        *one_tree =
+            one_mount || (on_one_volume(&one, &other) && json_object_get(other.facts, "follows"));
+    /* Other places on one volume prove nothing: a copy of its store may lie within that store. */
+    if (one_mount || !names_meet(one.spots, other.spots, may_fold(&one) || may_fold(&other)))
         return NULL;
     AUTO_ERROR *error = mark(job, &one, &other, &made);
     if (made || !error || error->kind == ERROR_RETRYABLE)

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-import servers
 from mounts import published, read, stagefs, write
 from test_transactions import expect, expect_applied, on_dir
 from views import BIND, PLAIN_SHARE, READ_ONLY, SHARE, view
@@ -104,11 +103,10 @@ def test_a_view_of_the_one_stored_link(root, new_mount, store, tmp_path):
     assert published(store) == FILES
 
 
-@pytest.mark.stores("dir", "ftp")
-def test_a_volume_within_the_store(mount, new_mount, store, tmp_path):
-    outer, part = filled(mount), servers.Directory(tmp_path / "part")
-    part.root = store.root / "d"
-    inner = new_mount(on=part).start().path
+def test_a_volume_within_the_store(mount, new_mount, store):
+    outer, inner = filled(mount), new_mount()
+    inner.url = f"{store.url.rstrip('/')}/d"
+    inner = inner.start().path
     for source, target in ((inner, outer / "d"), (outer / "d", inner)):
         for name in ("f", "sub"):
             expect(2, "failed", "promote", source / name, target / name)
