@@ -232,7 +232,8 @@ struct error *run_promote(const struct command *command, char **words)
         command, spelled, options,
         "TARGET is on a stagefs mount, and SOURCE anywhere. It is safe to run again.\n", 2, 2,
         &rest));
-    g_autofree char *source = path_resolve_parent(rest[0]), *target = path_resolve_parent(rest[1]);
+    g_autofree char *source = location_lasting_path(rest[0]),
+                    *target = location_lasting_path(rest[1]);
     struct error *error = job_start(&job, target);
     return job_report(&job, error ? error : promote(&job, &wishes, source, target));
 }

@@ -165,3 +165,20 @@ struct error *location_root(const char *path, char **root)
                              "where the mount's root can be reached",
                              location.anchor);
 }
+
+char *location_lasting_path(const char *path)
+{
+    AUTO_LOCATION given;
+    AUTO_LOCATION other = {0};
+    g_autofree char *whole = path_resolve_parent(path);
+    AUTO_ERROR *error = location_find(whole, &given);
+    bool bound =
+        !error && g_str_equal(given.anchor, whole) && !g_file_test(whole, G_FILE_TEST_IS_DIR);
+    g_autofree char *root = bound ? find_whole_mount(whole, given.control) : NULL;
+    g_autofree char *lasting = root ? path_join(root, given.inside) : NULL;
+    if (lasting)
+        error = location_find(lasting, &other);
+    bool same = lasting && !error && g_str_equal(given.control, other.control) &&
+                g_str_equal(given.inside, other.inside);
+    return same ? g_steal_pointer(&lasting) : g_steal_pointer(&whole);
+}

@@ -22,3 +22,7 @@ struct error *location_control(const char *path, char **control);
 /* A local path to the mount's root, below which its clones lie. A bind mount of a part of the mount
  * does not show that, so it is looked for among all mounts. */
 struct error *location_root(const char *path, char **root);
+
+/* The same name by an absolute path that still leads to it after its file has been replaced, which
+ * a bind mount of that file does not. Any other path is only resolved up to its parent. */
+char *location_lasting_path(const char *path);

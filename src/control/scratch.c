@@ -50,7 +50,7 @@ struct error *handle_footprint(struct request *request)
     field_put_text(request->reply, "original", original);
     field_put_text(request->reply, "volume", head.volume);
     field_put_flag(request->reply, "follows", request->volume->config->read_only);
-    field_put_flag(request->reply, "folds", store_has(request->volume->store, STORE_FOLDS_CASE));
+    field_put_flag(request->reply, "folds", store_has(request->volume->store, STORE_FOLDS));
     field_put_text(request->reply, "store", request->volume->store->name);
     return journal_leave(journal, NULL);
 }

@@ -70,6 +70,8 @@ struct error *publisher_verify(struct publisher *publisher, const char *path, co
     TRY(journal_leave(publisher->journal, find_place(publisher->journal, path, sha256, &place)));
     struct error *error =
         with_retries(publisher, prove, &(struct proof){publisher, place, sha256, since});
+    if (!error)
+        store_flush_later(publisher->store, place->path);
     if (error_is(error, ERROR_ABSENT))
         error->kind = ERROR_DAMAGED;
     return error_wrap(error, "check /%s", path);

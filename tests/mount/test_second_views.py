@@ -86,11 +86,11 @@ def test_another_mount_of_the_volume(mount, new_mount, store):
 def test_a_follower_that_lags_behind_its_writer(faulty, new_mount, store):
     top = filled(faulty)
     follower = new_mount("ro").start().path
-    faulty.inject("stall", "put")
+    faulty.inject("stall", "put", "stage/")
     os.rename(top / "d/f", top / "e")
     expect(2, "failed", "remove", top / "e", "--after", follower / "d/f")
     os.unlink(top / "d/sub/f")
-    expect(3, "conflict", "remove", top / "e", "--after", follower / "d/sub/f")
+    expect(3, "conflict", "remove", top / "e", "--after", follower / "d/sub/f", "--timeout", 30)
 
 
 @on_dir
