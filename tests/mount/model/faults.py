@@ -99,10 +99,11 @@ def _copy_store(world):
     world.drop_follower()
     store = world.store
     if _has_objects(store):
-        objects = {key: store.get(key) for key in store.keys()}
+        old, keys = store.bucket, store.keys()
         store.fresh()
-        for key, data in objects.items():
-            store.put(key, data)
+        for key in keys:
+            source = {"Bucket": old, "Key": key}
+            store.client.copy_object(Bucket=store.bucket, Key=key, CopySource=source)
         return
     old = store.root
     store.fresh()

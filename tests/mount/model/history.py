@@ -12,6 +12,7 @@ from .commands import sha256
 from .outcomes import DONE, LATER, ask, carry_out, check_answers, check_form
 from .table import THEIRS, need, operation
 from .tree import files_of, find, has_drafts, parent_of, refuse, tree_of, view_of
+from .world import eventually
 
 SNAPSHOTS = ["S1", "S2"]
 
@@ -23,6 +24,15 @@ def check_snapshots(world, guarantee, contents=True):
     for name, view in world.snapshots.items():
         found = observe(folder / name, contents)
         require_same(view, found, guarantee, f"snapshot {name} differs", world.destroyed)
+
+
+def _check_snapshot_on_store(world, name):
+    """The content of a parked file may lie under another name, where a new mount finds it."""
+    what = "the snapshot is done, but the store lacks a part of it"
+    if not world.may_have_parked:
+        return world.check_published("G10", what)
+    with world.visitor(f"at={name}") as mount:
+        eventually(lambda: require_same(world.snapshots[name], observe(mount.path), "G10", what))
 
 
 @operation(3, "G10", SNAPSHOTS)
@@ -39,7 +49,7 @@ def snapshot(world, name):
     if answer.status == LATER:  # it is the tree of a later commit, so nothing may change till then
         world.settle()
     if answer.status == DONE and verb == "create" and world.trouble != "outage":
-        world.check_published("G10", "the snapshot is done, but the store lacks a part of it")
+        _check_snapshot_on_store(world, name)
 
 
 @operation(2, "G7")

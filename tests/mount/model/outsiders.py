@@ -8,7 +8,7 @@ import re
 from mounts import published, read, stagefs
 
 from . import posix, tree
-from .checks import brief, observe, require, require_one_of, require_same
+from .checks import Broken, brief, observe, require, require_one_of, require_same
 from .commands import apply
 from .outcomes import LATER
 from .table import THEIRS, Dice, content, need, need_place, operation
@@ -114,16 +114,19 @@ def _results_of_race(ours, move, path, other, theirs):
     return [theirs_win]
 
 
-@operation(3, "G6", ["write", *OUR_MOVES], Dice.file, Dice.name, Dice.blob, [True, True, False])
-def race(world, move, path, other, blob, they_write):
-    """The mount changes a file, and before that is published, an outsider changes it too."""
-    node = _need_unshared_file(world, path)
-    need_place(world, other)
-    need((node or (move == "write" and they_write)) and not world.node(other))
-    need(not node or len(view_of(world.model.tree)[path].names) == 1)
-    need(path != other)
-    world.settle()
-    old = node and node.data
+def _sync_through_conflicts(world):
+    """Returns whether it has reported any. A loss and its conflict may be told one by one."""
+    for turn in range(3):
+        done = world.sync()
+        if done.returncode == 0:
+            return turn > 0
+        require(done.returncode == 3, "G6", f"sync exits with {done.returncode}: {done.stderr}")
+    raise Broken("G6", f"the conflicts do not end: {done.stderr}")
+
+
+def _race_on_store(world, move, path, other, blob, they_write):
+    """Returns the files that the mount has made, and their content."""
+    old = world.node(path) and world.node(path).data
     world.trouble = "refusal"
     world.mount.inject("fail", "*", ".stagefs/log")
     OUR_MOVES[move](world, path, other, blob)
@@ -132,18 +135,29 @@ def race(world, move, path, other, blob, they_write):
     _act_outside(world, path, theirs)
     world.end_trouble()
     world.answers = [answer for answer in world.answers if answer.status != LATER]  # may be lost
-    done = world.sync()
-    require(done.returncode in (0, 3), "G6", f"sync exits with {done.returncode}: {done.stderr}")
+    return ours, theirs
+
+
+@operation(3, "G6", ["write", *OUR_MOVES], Dice.file, Dice.name, Dice.blob, [True, True, False])
+def race(world, move, path, other, blob, they_write):
+    """The mount changes a file, and before that is published, an outsider changes it too."""
+    node = _need_unshared_file(world, path)
+    need_place(world, other)
+    need(path != other and not world.node(other))
+    need(len(view_of(world.model.tree)[path].names) == 1 if node else move == "write")
+    world.settle()
+    ours, theirs = _race_on_store(world, move, path, other, blob, they_write)
+    reported = _sync_through_conflicts(world)
     files = published(world.store)
     found = {re.sub(r"\.conflict-[^/]*$", ".conflict", key): data for key, data in files.items()}
     require_one_of(_results_of_race(ours, move, path, other, theirs), found, "G6", "after the race")
-    if any(found.get(name) != ours.get(name) for name in ours if name != path or move == "append"):
-        require(done.returncode == 3, "G10", "sync says nothing of a change that is lost")
+    changed = path if move in ("write", "append") else other
+    if found.get(changed) != ours.get(changed):
+        require(reported, "G10", f"sync says nothing of the change to {changed} that is lost")
     if move == "append" and found.get(path) != ours[path]:
         aside = read(world.mount.state / "set-aside").values()
-        require(
-            any(data.endswith(ours[path][len(old) :]) for data in aside), "G6", "bytes are lost"
-        )
+        kept = any(data.endswith(ours[path][-blob[1] - 1 :]) for data in aside)
+        require(kept, "G6", "the appended bytes are not set aside")
     _await_files(world, files)
     for name in files.keys() - found.keys():  # it has the time in it, so no step could name it
         require((world.mount.path / name).read_bytes() == theirs, "G6", f"{name} differs")
@@ -158,14 +172,6 @@ def follow(world):
     world.follower = world.start(world.new_mount("ro"), "G9")
 
 
-@contextlib.contextmanager
-def _visitor(world):
-    """A new follower, with nothing in its cache."""
-    mount = world.start(world.new_mount("ro", "refresh=3600"), "G9")
-    yield mount
-    mount.kill()
-
-
 def _steady_view(mount):
     """A walk can span a commit, but then the next one differs from it."""
     first, second = (observe(mount.path, contents=False) for _ in range(2))
@@ -176,7 +182,7 @@ def _steady_view(mount):
 @operation(1.5, "G9")
 def visit(world):
     need(not world.trouble and not world.may_have_parked)
-    with _visitor(world) as mount:
+    with world.visitor() as mount:
         found = eventually(lambda: _steady_view(mount))
     # It need not show a file that the writer has found, but not recorded yet.
     unseen = {name for name in world.history[0] if name.startswith("found-") and name not in found}
@@ -199,7 +205,7 @@ def rot(world, path):
     need(node.kind == FILE and node.data and not node.data.startswith(THEIRS))
     need(hasattr(world.store, "root") and len(view_of(world.model.tree)[path].names) == 1)
     world.settle()
-    with _flipped(world.store.root / path), _visitor(world) as mount:
+    with _flipped(world.store.root / path), world.visitor() as mount:
         found = observe(mount.path)[path].data
         failed = isinstance(found, OSError) and found.errno == errno.EIO
         require(failed or found == node.data, "G8", f"damaged bytes are read: {brief(found)}")

@@ -35,7 +35,7 @@ def eventually(check):
 
 class World:
     def __init__(self, store, work):
-        self.store, self.work, self.options = store, work, ["refresh=0.3"]
+        self.store, self.work, self.options = store, work, ["refresh=0.3", "lease=0.5"]
         self.mounts, self.numbers = [], itertools.count(1)
         self.mount = self.follower = None
         self.reads_everything = True  # after each step; if not, content stays uncached
@@ -189,6 +189,13 @@ class World:
         """Goes on with a mount that has nothing but the store."""
         self.model.clones, self.clone_paths, self.answers = {}, {}, []
         self.mount = self.start(self.new_mount(), "G7", *options)
+
+    @contextlib.contextmanager
+    def visitor(self, *options):
+        """A new follower, with nothing in its cache."""
+        mount = self.start(self.new_mount("ro", "refresh=3600", *options), "G9")
+        yield mount
+        mount.kill()
 
     def drop_follower(self):
         if self.follower:
