@@ -8,6 +8,9 @@ from compat import FIXTURES, describe, unpack
 from mounts import write
 from test_history import bare, objects, output
 
+each_case = pytest.mark.parametrize("case", ["clean", "backlog", "killed"])
+each_source = pytest.mark.parametrize("source", ["state", "store"])
+
 
 def contents(tree):
     return {path: facts.get("sha256") for path, facts in tree.items()}
@@ -24,11 +27,8 @@ def assert_history(mount, expected, source):
         assert original.items() <= event.items()
 
 
-@pytest.mark.stores("dir", "s3")
-@pytest.mark.parametrize("source", ["state", "store"])
-@pytest.mark.parametrize("case", ["clean", "backlog", "killed"])
-def test_a_volume_of_format_1_opens_whole(new_mount, store, tmp_path, case, source):
-    stem = FIXTURES / "format-1" / f"{case}-{'s3' if hasattr(store, 'bucket') else 'dir'}"
+def assert_opens_whole(new_mount, store, tmp_path, case, kind, source):
+    stem = FIXTURES / "format-1" / f"{case}-{kind}"
     state, expected = unpack(stem, store, tmp_path / "fixture")
     mount = new_mount()
     if source == "state":
@@ -48,3 +48,17 @@ def test_a_volume_of_format_1_opens_whole(new_mount, store, tmp_path, case, sour
     assert mount.status()["notices"] == []
     assert describe(mount.cold().path) == tree
     output("verify", *bare(store), "--deep", env=store.env)
+
+
+@pytest.mark.stores("dir")
+@each_case
+@each_source
+def test_format_1_in_a_directory(new_mount, store, tmp_path, case, source):
+    assert_opens_whole(new_mount, store, tmp_path, case, "dir", source)
+
+
+@pytest.mark.stores("s3")
+@each_case
+@each_source
+def test_format_1_in_a_bucket(new_mount, store, tmp_path, case, source):
+    assert_opens_whole(new_mount, store, tmp_path, case, "s3", source)

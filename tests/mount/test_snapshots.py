@@ -195,6 +195,17 @@ def test_a_snapshot_is_refused_if_its_own_commit_loses_a_file(faulty, store):
 
 
 @on_s3
+def test_a_large_file_in_the_commit_of_a_snapshot_is_in_it(new_mount, faulty):
+    faulty.inject("stall", "list", "*")
+    with subprocess.Popen([STAGEFS, "snapshot", "create", faulty.path, "good"]) as create:
+        wait_until(faulty.calls)
+        write(faulty.path, {"large": LARGE})
+        faulty.inject("refuse", "*", "large")
+    assert create.returncode == 0
+    assert_holds(new_mount, faulty, {"large": LARGE})
+
+
+@on_s3
 def test_restore_refuses_a_commit_that_lacks_a_parked_file(new_mount):
     mount = new_mount("keep=1d", faulty=True).start()
     write(mount.path, {"d/old": b"monday", "other/f": b"1"})
