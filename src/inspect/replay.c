@@ -146,7 +146,7 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
         TRY(replay_next(player, &more));
     if (player->known && player->head.number == commit)
         return check_against_known(player);
-    if (!player->head.number && player->store)
+    if (!player->head.number)
         TRY(traces_refuse_lost_end(player->store, highest));
     /* The very last commit may still be running. */
     if (player->head.number >= highest - !commit)
