@@ -48,9 +48,9 @@ libstagefs_a_SOURCES = \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
 	src/control/operations.c src/control/request.h src/control/scratch.c src/control/scratch.h \
 	src/control/server.c src/control/server.h src/control/snapshots.c src/control/upkeep.c \
-	src/fs/adopt.c src/fs/alias.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c \
-	src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c \
-	src/fs/fs.h src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
+	src/fs/adopt.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c src/fs/batch.h \
+	src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c src/fs/fs.h \
+	src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \
 	src/fs/nested.c src/fs/past.c src/fs/rename.c src/fs/survey.c src/fs/transaction.c \
 	src/fs/walk.c \
 	src/fuse/attributes.c src/fuse/attributes.h src/fuse/caller.c src/fuse/files.c \

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/patience.h"
 #include "fs/internal.h"
+#include "spelling/spelling.h"
 
 /* A store that is down or stalled holds no writer up: the backlog then grows on. */
 #define STALLED_AFTER (3 * SECOND)
@@ -103,7 +104,7 @@ void name_add(struct fs *fs, struct fs_name name, const struct node *node, int64
 {
     announce(fs, name, node);
     bool on_store = S_ISREG(node->mode) || S_ISDIR(node->mode);
-    g_autofree char *alias = on_store ? alias_for(fs, name) : NULL;
+    g_autofree char *alias = on_store ? spelling_alias(fs->journal, fs->store, name.parent, name.name) : NULL;
     entry_put(fs->journal, &(struct entry){name.parent, node->ino, (char *)name.name, alias},
               on_store && store_has(fs->store, STORE_FOLDS));
     touch_parent(fs, name.parent, S_ISDIR(node->mode), now);

@@ -173,9 +173,6 @@ struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_nam
 struct error *check_outside_nested(struct fs *fs, int64_t ino);
 struct error *check_movable(struct fs *fs, const struct node *node);
 
-/* alias.c. The name on the store for a new entry, or NULL if the true one will do. */
-char *alias_for(struct fs *fs, struct fs_name name);
-
 /* file.c */
 struct file *file_find(struct fs *fs, int64_t ino);
 struct file *file_hold(struct fs *fs, int64_t ino);

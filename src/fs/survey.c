@@ -1,6 +1,7 @@
 /* Compares a directory on the store with the mirror, and makes sure of each difference. */
 #include "base/path.h"
 #include "fs/internal.h"
+#include "spelling/spelling.h"
 
 /* A coarse stamp hides changes within its minute; this allows for clocks that differ, too. */
 #define COARSE_STAMP_DOUBT (180 * SECOND)
@@ -157,8 +158,9 @@ static void adopt_item(struct survey *survey, const char *name, const struct sto
     } else if (!known || !agrees(known, item)) {
         if (known)
             adopt_removal(fs, survey->directory, known);
-        if (item->type == STORE_FILE || item->type == STORE_DIRECTORY)
-            adopt_new(fs, survey->directory, path, item);
+        /* Adopted under the store's spelling, a known file would have two names, and lose both with one. */
+if ((item->type == STORE_FILE || item->type == STORE_DIRECTORY) &&
+            !spelling_is_of_known(fs->journal, fs->store, survey->directory, name, survey->entries)) adopt_new(fs, survey->directory, path, item);
     }
 }
 

@@ -1,6 +1,7 @@
 /* Brings a journal up to the store's newest record. */
 #include <inttypes.h>
 
+#include "journal/operations.h"
 #include "publish/checkpoint_files.h"
 #include "publish/internal.h"
 
@@ -88,6 +89,7 @@ void record_move_on(struct journal *journal, struct record_head *head, enum reco
     record_head_put(journal, head);
     if (state == RECORD_DONE) {
         parked_end_retry(journal);
+        operations_settle(journal);
         places_clear_busy(journal);
     }
 }
