@@ -49,7 +49,8 @@ def test_a_copy_of_the_store_is_as_good_as_the_store(new_mount, store, state, ou
         mount.forget()
     mount.start(*["outside=refuse"] * (outside == "refuse"))
     assert metadata(mount.path) == before
-    everything = FILES | {"a/large.link": LARGE, "found": b"never read", "found.link": b"never read"}
+    everything = FILES | dict.fromkeys(["found", "found.link"], b"never read")
+    everything["a/large.link"] = LARGE
     assert read(mount.path / ".stagefs/snapshots/then") == everything
     assert stagefs("restore", mount.path / "doomed", "--at", "then").returncode == 0
     assert read(mount.path) == everything

@@ -25,7 +25,7 @@ SCRIPTS = {
 
 
 class Gate:
-    """Passes a mount's connections on, and holds back what it sends while it has the wanted text."""
+    """Passes a mount's connections on, and holds back requests that have the wanted text."""
 
     def __init__(self, port):
         self.port, self.wanted = port, None
