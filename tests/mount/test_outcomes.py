@@ -111,6 +111,27 @@ def test_a_daemon_that_dies_after_the_change(faulty, store):
 
 
 @on_dir
+@pytest.mark.parametrize("fault", ["signal=KILL", "error=EIO"])
+def test_a_change_whose_flush_fails_or_kills_the_daemon(root, mount, tmp_path, fault):
+    if not servers.installed("strace"):
+        servers.unavailable("strace is missing")
+    write(mount.path, {"a": b"1"})
+    expect(0, "done", "apply", mount.path, input="")
+    rule = ["-e", "trace=fsync,fdatasync", "-e", f"inject=fsync,fdatasync:{fault}"]
+    command = ["strace", "-f", "-o", tmp_path / "trace", "-p", str(mount.daemon.pid), *rule]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as tracer:
+        try:
+            assert b"attached" in tracer.stderr.readline()
+            number = expect_applied("apply", mount.path, input=rename("a", "b"))["id"]
+        finally:
+            tracer.terminate()
+            tracer.communicate()
+    mount.kill()
+    expect(0, "done", "wait", mount.start().path, number)
+    assert read(mount.path) == {"b": b"1"}
+
+
+@on_dir
 def test_a_daemon_that_dies_before_the_change(new_mount, store):
     store.put("unlisted/a", b"1")
     mount = new_mount(faulty=True)
@@ -179,9 +200,9 @@ def test_no_source_goes_before_a_target_that_was_there_is_flushed(faulty, store,
     write(tmp_path, {"input": b"1"})
     faulty.sync()
     faulty.inject("fail", "flush")
-    for words in (["promote"], ["remove", "--after"]):
-        report = expect(75, "retryable", words[0], tmp_path / "input", *words[1:], faulty.path / "copy")
-        assert not report["applied"] and (tmp_path / "input").exists()
+    source, copy = tmp_path / "input", faulty.path / "copy"
+    for words in (["promote", source, copy], ["remove", source, "--after", copy]):
+        assert not expect(75, "retryable", *words)["applied"] and source.exists()
 
 
 @pytest.mark.stores("s3")

@@ -112,6 +112,8 @@ def test_a_volume_within_the_store(mount, new_mount, store):
             expect(2, "failed", "promote", source / name, target / name)
             expect(2, "failed", "remove", source / name, "--after", target / name)
     assert {key: store.get(key) for key in FILES} == FILES
+    expect(0, "done", "promote", inner / "f", outer / "f")
+    assert (store.get("d/f"), store.get("f")) == (None, b"1")
 
 
 @on_dir
