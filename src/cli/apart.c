@@ -100,17 +100,24 @@ static bool on_one_volume(const struct side *one, const struct side *other)
                       json_object_get(other->facts, "volume"));
 }
 
-static bool places_meet(const struct side *source, const struct side *copy)
+/* The copy's spots whose directory has the key of one of the source's, or else the others. */
+static json_t *select_spots(const struct side *source, const struct side *copy, bool shared)
 {
     g_autoptr(GHashTable) keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    json_auto_t *shared = json_array();
+    json_t *selected = json_array();
     for (size_t i = 0; i < json_array_size(source->spots); i++)
         g_hash_table_add(keys, text_in(json_array_get(source->spots, i), "directory"));
     for (size_t i = 0; i < json_array_size(copy->spots); i++) {
         g_autofree char *key = text_in(json_array_get(copy->spots, i), "directory");
-        if (g_hash_table_contains(keys, key))
-            json_array_append(shared, json_array_get(copy->spots, i));
+        if (g_hash_table_contains(keys, key) == shared)
+            json_array_append(selected, json_array_get(copy->spots, i));
     }
+    return selected;
+}
+
+static bool places_meet(const struct side *source, const struct side *copy)
+{
+    json_auto_t *shared = select_spots(source, copy, true);
     return names_meet(source->spots, shared, may_fold(source) || may_fold(copy));
 }
 
@@ -259,28 +266,41 @@ static struct error *mark(const struct job *job, const struct side *maker,
     return error;
 }
 
-struct error *check_apart(const struct job *job, struct tree source, struct tree copy,
-                          bool *one_tree)
+static struct error *check_by_scratch(const struct job *job, const struct side *source,
+                                      const struct side *copy)
 {
-    AUTO_SIDE one = {.tree = source};
-    AUTO_SIDE other = {.tree = copy};
     bool made = false;
-    TRY(compare(job, &one, &other, false));
-    bool one_mount = g_strcmp0(one.location.control, other.location.control) == 0;
-    if (one_tree)
-        *one_tree =
-            one_mount || (on_one_volume(&one, &other) && json_object_get(other.facts, "follows"));
-    /* Other places on one volume prove nothing: a copy of its store may lie within that store. */
-    if (one_mount || !names_meet(one.spots, other.spots, may_fold(&one) || may_fold(&other)))
+    if (!names_meet(source->spots, copy->spots, may_fold(source) || may_fold(copy)))
         return NULL;
-    AUTO_ERROR *error = mark(job, &one, &other, &made);
+    AUTO_ERROR *error = mark(job, source, copy, &made);
     if (made || !error || error->kind == ERROR_RETRYABLE)
         return g_steal_pointer(&error);
     if (error->errnum == EROFS)
         return NULL;
     /* Direct readers of the copy's store can see the entries, so that side is the last resort. */
-    AUTO_ERROR *second = mark(job, &other, &one, &made);
+    AUTO_ERROR *second = mark(job, copy, source, &made);
     return made ? g_steal_pointer(&second)
                 : error_wrap(g_steal_pointer(&error), "nothing shows that %s is not %s itself",
-                             source.path, copy.path);
+                             source->tree.path, copy->tree.path);
+}
+
+/* Other places on one volume are no proof by themselves: a server may show one directory twice, and
+ * a copy of a store may lie within that store. */
+struct error *check_apart(const struct job *job, struct tree source, struct tree copy,
+                          bool *one_tree)
+{
+    AUTO_SIDE one = {.tree = source};
+    AUTO_SIDE other = {.tree = copy};
+    TRY(compare(job, &one, &other, false));
+    bool one_mount = g_strcmp0(one.location.control, other.location.control) == 0;
+    if (one_tree)
+        *one_tree =
+            one_mount || (on_one_volume(&one, &other) && json_object_get(other.facts, "follows"));
+    if (!one_mount)
+        return check_by_scratch(job, &one, &other);
+    json_t *elsewhere = select_spots(&one, &other, false);
+    json_decref(other.spots);
+    other.spots = elsewhere;
+    /* A store that is too full for an entry must still let files be deleted. */
+    return error_ignore(check_by_scratch(job, &one, &other), ERROR_PERMANENT);
 }

@@ -149,7 +149,7 @@ static struct error *place_target(struct promotion *promotion)
     bool exists = json_array_size(present) > 0;
     bool at_risk = plans(promotion, "keep") ? exists && difference
                                             : exists || json_array_size(promotion->items) > 1;
-    if (at_risk && !plans(promotion, "gone") && !is_within_mount(promotion))
+    if (at_risk && !plans(promotion, "gone") && (!is_within_mount(promotion) || !difference))
         TRY(refuse_overlap(promotion, (struct tree){promotion->target, present}));
     if (!difference)
         return NULL;

@@ -182,7 +182,8 @@ def test_a_source_that_was_replaced_on_its_store(mount, inbox, store):
 @pytest.mark.parametrize("command", ["promote", "remove"])
 def test_a_source_whose_deletion_is_parked(mount, inbox, command):
     write(mount.path, {"copy": b"first"})
-    words = [command, inbox.path / "orders", *["--after"] * (command == "remove"), mount.path / "copy"]
+    option = ["--after"] if command == "remove" else []
+    words = [command, inbox.path / "orders", *option, mount.path / "copy"]
     assert read(inbox.path) == {"orders": b"first"}
     inbox.inject("refuse", "*", "orders")
     for _ in range(2):

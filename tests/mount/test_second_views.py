@@ -67,6 +67,16 @@ def test_a_mount_point_within_the_source(root, mount, store, tmp_path):
     assert published(store) == FILES and read(source) == {"f": b"1"}
 
 
+@pytest.mark.stores("dir", "ftp")
+def test_a_directory_that_the_store_shows_twice(root, new_mount, store):
+    store.put("d/f", b"1")
+    with view(BIND, store.root / "d", store.root / "again"):
+        top = new_mount().start().path
+        expect(2, "failed", "remove", top / "d/f", "--after", top / "again/f")
+        expect(2, "failed", "promote", top / "again", top / "d")
+    assert published(store) == {"d/f": b"1"}
+
+
 def test_another_mount_of_the_volume(mount, new_mount, store):
     top = filled(mount)
     follower = new_mount("ro").start().path
