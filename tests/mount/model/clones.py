@@ -2,7 +2,7 @@
 
 import errno
 
-from .tree import DIRECTORY, copy_of, find, join, refuse, walk
+from .tree import DIRECTORY, FILE, copy_of, find, join, refuse, walk
 
 
 def _entries(root):
@@ -27,6 +27,7 @@ class Clone:
         self.first_paths = {node: join(path, below) for below, node in walk(self.root)}
         self.first_paths[self.root] = path
         self.first_facts = {node: _facts(node) for pair in copies.items() for node in pair}
+        self.first_contents = {node.data for node in copies if node.kind == FILE}
         self.first_edits = {original: original.edits for original in copies}
 
     def _is_in_place(self, tree, node):

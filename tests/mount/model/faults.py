@@ -2,11 +2,11 @@
 
 import shutil
 
-from mounts import errno_of, published, stagefs
+from mounts import errno_of, published, read, stagefs
 
 from .checks import differences, observe, require, require_one_of, require_same, stamps
 from .history import check_snapshots
-from .table import REFUSED_NAME, need, operation
+from .table import REFUSED_NAME, THEIRS, need, operation
 from .tree import FILE, files_of, tree_of
 from .world import PATIENCE
 
@@ -94,6 +94,14 @@ def _unmount(world):
     world.check_published("G3", "after unmount, the store differs")
 
 
+def _hash_found_files(world):
+    """One that was never read has no hash, and so counts as changed on a copy of the store."""
+    if any(data.startswith(THEIRS) for view in world.history for data in files_of(view).values()):
+        world.end_trouble()
+        read(world.mount.path)
+        world.settle()
+
+
 def _copy_store(world):
     """Moves on to a copy that has the same bytes under new stamps."""
     world.drop_follower()
@@ -117,6 +125,8 @@ def _copy_store(world):
 def remount(world, with_only):
     """After a clean unmount, mounts with the old state, with the store alone, or with its copy."""
     world.close_files()
+    if with_only == "copy":
+        _hash_found_files(world)
     before = stamps(world.mount.path)
     _unmount(world)
     if with_only == "copy":
@@ -163,6 +173,8 @@ def _take_over(world):
 
 @operation(1.5, "G7", CALLS, [False, False, False, True])
 def lose_machine(world, nth, copied):
+    if copied:
+        _hash_found_files(world)
     _kill_at(world, nth)
     if copied:
         _copy_store(world)

@@ -26,8 +26,11 @@ def _need_unshared_file(world, path):
     """An open file or a transaction loses what an outside writer destroys, which is no fault."""
     need_place(world, path)
     node = world.node(path)
-    cloned = any(node in clone.origins.values() for clone in world.model.clones.values())
-    need(not node or (node.kind == FILE and not node.is_held and not cloned))
+    shared = {held.data for _, held in world.held.values()}
+    for clone in world.model.clones.values():
+        need(node not in clone.origins.values())
+        shared |= clone.first_contents
+    need(not node or (node.kind == FILE and node.data not in shared))
     return node
 
 

@@ -1,5 +1,6 @@
 """A run is a list of steps. This draws, replays and shrinks one."""
 
+import contextlib
 import os
 
 from . import commands, faults, history, outsiders, posix  # noqa: F401 (they fill the table)
@@ -45,19 +46,19 @@ def _take(world, step):
 
 def _play(store, work, steps_for):
     """Returns the steps that were taken, or raises Failure."""
-    world, taken, umask = World(store, work), [], os.umask(0o022)
+    taken, umask = [], os.umask(0o022)
     try:
-        for step in steps_for(world):
-            taken.append(step)
-            try:
-                _take(world, step)
-            except Skip:
-                taken.pop()
+        with contextlib.closing(World(store, work)) as world:
+            for step in steps_for(world):
+                taken.append(step)
+                try:
+                    _take(world, step)
+                except Skip:
+                    taken.pop()
     except Exception as error:
         raise Failure(taken, error) from error
     finally:
         os.umask(umask)
-        world.close()
     return taken
 
 

@@ -65,7 +65,7 @@ def soak(kind, seconds, first_seed, output):
                     print(
                         f"{folder}: step {len(steps)}: {str(failure).splitlines()[0]}", flush=True
                     )
-                if time.monotonic() >= deadline:
+                if failure or time.monotonic() >= deadline:  # a failure may be the server's
                     break
     print(", ".join(f"{name} {count}" for name, count in counts.most_common()))
     print(f"{kind}: {runs} seeds from {first_seed}, {counts.total()} steps, {failures} failed")

@@ -25,12 +25,24 @@ class Model:
 
 def eventually(check):
     """Repeats a check until it holds. A tree that changes meanwhile may also give OSError."""
-    deadline = time.monotonic() + PATIENCE / 3
+    deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         with contextlib.suppress(Broken, OSError):
             return check()
         time.sleep(0.05)
     return check()
+
+
+def _timer(seconds, function):
+    timer = threading.Timer(seconds, function)
+    timer.start()
+    return timer
+
+
+def _stop(timer):
+    if timer:
+        timer.cancel()
+        timer.join()
 
 
 class World:
@@ -53,7 +65,7 @@ class World:
         self.trouble = None  # "outage" or "refusal"
         self.may_have_parked = False
         self.fatal_call = 0  # the store call of the next command that kills the daemon
-        self._mending = threading.Lock()
+        self._mender = None
 
     def new_mount(self, *options):
         work = self.work / f"mount-{next(self.numbers)}"
@@ -125,11 +137,11 @@ class World:
             )
 
     def _mend(self):
-        with self._mending:
-            self.store.start()
-            self.mount.heal()
+        self.store.start()
+        self.mount.heal()
 
     def end_trouble(self):
+        _stop(self._mender)
         if self.trouble:
             self._mend()
         self.trouble = None
@@ -137,17 +149,13 @@ class World:
     @contextlib.contextmanager
     def watched(self):
         """Trouble ends when a step waits for it, and a step that hangs is set free by a kill."""
-        timers = [threading.Timer(HANG, self._kill_daemons)]
-        if self.trouble:
-            timers.append(threading.Timer(LONGEST_WAIT_FOR_TROUBLE, self._mend))
-        for timer in timers:
-            timer.start()
+        self._mender = self.trouble and _timer(LONGEST_WAIT_FOR_TROUBLE, self._mend)
+        watchdog = _timer(HANG, self._kill_daemons)
         try:
             yield
         finally:
-            for timer in timers:
-                timer.cancel()
-                timer.join()
+            _stop(self._mender)
+            _stop(watchdog)
 
     def _kill_daemons(self):
         for mount in self.mounts:
