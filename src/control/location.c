@@ -125,7 +125,8 @@ static char *highest_on_mount(const char *path, const char *control)
 
 struct error *location_find(const char *path, struct location *location)
 {
-    g_autofree char *whole = path_resolve_parent(path), *existing = g_strdup(whole), *known = NULL;
+    g_autofree char *whole = path_resolve_parent(path), *existing = path_join(whole, ""),
+                    *known = NULL;
     *location = (struct location){0};
     while (!(location->control = read_attribute(existing, XATTR_CONTROL)))
         if ((errno != ENOENT && errno != ENOTDIR) || !path_pop(existing))
@@ -173,7 +174,7 @@ char *location_lasting_path(const char *path)
     g_autofree char *whole = path_resolve_parent(path);
     AUTO_ERROR *error = location_find(whole, &given);
     bool bound =
-        !error && g_str_equal(given.anchor, whole) && !g_file_test(whole, G_FILE_TEST_IS_DIR);
+        !error && g_strcmp0(given.anchor, whole) == 0 && !g_file_test(whole, G_FILE_TEST_IS_DIR);
     g_autofree char *root = bound ? find_whole_mount(whole, given.control) : NULL;
     g_autofree char *lasting = root ? path_join(root, given.inside) : NULL;
     if (lasting)

@@ -56,6 +56,7 @@ static struct error *prove(void *context, G_GNUC_UNUSED unsigned attempt)
     const struct proof *proof = context;
     struct store *store = proof->publisher->store;
     struct store_item found = {0}, expected = item_of_place(proof->place);
+    store_flush_later(store, proof->place->path); /* somebody else may have written it */
     if (proof->place->hash_checked && proof->place->noted >= proof->since)
         TRY(store_look(store, proof->place->path, &found));
     return store_same_file(&expected, &found) ? NULL
@@ -70,8 +71,6 @@ struct error *publisher_verify(struct publisher *publisher, const char *path, co
     TRY(journal_leave(publisher->journal, find_place(publisher->journal, path, sha256, &place)));
     struct error *error =
         with_retries(publisher, prove, &(struct proof){publisher, place, sha256, since});
-    if (!error)
-        store_flush_later(publisher->store, place->path);
     if (error_is(error, ERROR_ABSENT))
         error->kind = ERROR_DAMAGED;
     return error_wrap(error, "check /%s", path);
