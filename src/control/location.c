@@ -125,8 +125,7 @@ static char *highest_on_mount(const char *path, const char *control)
 
 struct error *location_find(const char *path, struct location *location)
 {
-    g_autofree char *whole = path_resolve_parent(path), *existing = path_join(whole, ""),
-                    *known = NULL;
+    g_autofree char *whole = path_resolve_parent(path), *existing = g_strdup(whole), *known = NULL;
     *location = (struct location){0};
     while (!(location->control = read_attribute(existing, XATTR_CONTROL)))
         if ((errno != ENOENT && errno != ENOTDIR) || !path_pop(existing))
@@ -156,7 +155,9 @@ struct error *location_control(const char *path, char **control)
 struct error *location_root(const char *path, char **root)
 {
     AUTO_LOCATION location;
-    TRY(location_find(path, &location));
+    struct error *error = location_find(path, &location);
+    if (!location.anchor)
+        return error;
     *root = is_root(location.anchor, location.control)
                 ? g_strdup(location.anchor)
                 : find_whole_mount(location.anchor, location.control);
