@@ -30,7 +30,7 @@ FOUND_FAULTS = {
     "an fsynced copy outlives its original": [
         ("write", "a", (1, 70000)),
         ("remount", "store"),
-        ("race", "copy", "a", "b", (2, 30), True),
+        ("race", "copy", "a", "b", (2, 30), True, 0),
     ],
 }
 

@@ -25,7 +25,7 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-@operation(3, "G1", CLONES, Dice.directory)
+@operation(5, "G1", CLONES, Dice.directory)
 def begin(world, name, path):
     need(name not in world.model.clones and need(world.node(path)).kind == DIRECTORY)
     need(world.trouble != "outage")
@@ -35,7 +35,11 @@ def begin(world, name, path):
     world.model.clones[name] = Clone(world.model.tree, path)
 
 
-@operation(3, "G1", CLONES)
+def _open_clone(dice):
+    return dice.choice(sorted(dice.world.model.clones) or CLONES)
+
+
+@operation(5, "G1", _open_clone)
 def commit(world, name):
     clone = need(world.model.clones.get(name))
     words = ["tx", "commit", world.clone_paths[name]]
@@ -45,7 +49,7 @@ def commit(world, name):
         world.answers.remove(answer)  # the transaction stays open under its id
 
 
-@operation(1, "G1", CLONES)
+@operation(1, "G1", _open_clone)
 def abort(world, name):
     need(world.model.clones.pop(name, None))
     done = stagefs("tx", "abort", world.clone_paths[name])

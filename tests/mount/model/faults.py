@@ -97,6 +97,7 @@ def _unmount(world):
 def _hash_found_files(world):
     """One that was never read has no hash, and so counts as changed on a copy of the store."""
     if any(data.startswith(THEIRS) for view in world.history for data in files_of(view).values()):
+        world.close_files()
         world.end_trouble()
         read(world.mount.path)
         world.settle()

@@ -148,6 +148,9 @@ def _check_manifest(world):
     done = stagefs("manifest", world.mount.path)
     found = {line[66:]: line[:64] for line in done.stdout.splitlines()}
     expected = {path: sha256(data) for path, data in files_of(world.history[0]).items()}
+    for path in expected.keys() - found.keys():
+        if has_drafts(world.node(path)):  # its sealed content was not read, and may have no hash
+            del expected[path]
     require_same(expected, found, "G8", f"the manifest differs {done.stderr}")
 
 

@@ -3,14 +3,11 @@
 import contextlib
 import errno
 import os
-import re
 
-from mounts import published, read, stagefs
+from mounts import published, stagefs
 
-from . import posix, tree
-from .checks import Broken, brief, observe, require, require_one_of, require_same
-from .commands import apply
-from .outcomes import LATER
+from . import tree
+from .checks import brief, observe, require, require_one_of, require_same
 from .table import THEIRS, Dice, content, need, need_place, operation
 from .tree import FILE, Node, files_of, view_of
 from .world import eventually
@@ -22,7 +19,7 @@ def read_store(world):
     world.check_store()
 
 
-def _need_unshared_file(world, path):
+def need_unshared_file(world, path):
     """An open file or a transaction loses what an outside writer destroys, which is no fault."""
     need_place(world, path)
     node = world.node(path)
@@ -34,7 +31,7 @@ def _need_unshared_file(world, path):
     return node
 
 
-def _their_content(blob, *others):
+def their_content(blob, *others):
     """It gets a size of its own, since a store's times may be too coarse to tell it apart."""
     data = THEIRS + content(blob)
     while any(other is not None and len(other) == len(data) for other in others):
@@ -42,7 +39,7 @@ def _their_content(blob, *others):
     return data
 
 
-def _await_files(world, files):
+def await_files(world, files):
     """Takes the files that differ into the model, once the mount shows them."""
     root = world.model.tree
     ours = files_of(view_of(root))
@@ -61,10 +58,11 @@ def _await_files(world, files):
         if path in ours:
             tree.remove(root, path)
         if path in files:  # the manual leaves its mode and attributes open
+            tree.make_directories(root, tree.parent_of(path))
             tree.add(root, path, Node(FILE, found[path].mode, files[path], found[path].xattrs))
 
 
-def _act_outside(world, path, data):
+def act_outside(world, path, data):
     world.destroyed.add(world.store.get(path))
     world.store.delete(path) if data is None else world.store.put(path, data)
 
@@ -72,11 +70,11 @@ def _act_outside(world, path, data):
 @operation(3, "G6", Dice.target, lambda dice: dice.choice([dice.blob(), dice.blob(), None]))
 def change_outside(world, path, blob):
     """Writes straight to the store. None deletes."""
-    node = _need_unshared_file(world, path)
+    node = need_unshared_file(world, path)
     need(node or blob)
     world.settle()
-    _act_outside(world, path, blob and _their_content(blob, node and node.data))
-    _await_files(world, published(world.store))
+    act_outside(world, path, blob and their_content(blob, node and node.data))
+    await_files(world, published(world.store))
     world.settle()
 
 
@@ -85,87 +83,11 @@ def drop_in(world, name, blob):
     """A new file arrives while the mount is in the middle of its own work."""
     need(not world.trouble and not world.node(name))
     need(not any(name in view for view in world.history))
-    data = _their_content(blob)
+    data = their_content(blob)
     world.store.put(name, data)
-    _await_files(world, files_of(view_of(world.model.tree)) | {name: data})
+    await_files(world, files_of(view_of(world.model.tree)) | {name: data})
     entry = view_of(world.model.tree)[name]
     world.history = [view | {name: entry} for view in world.history]
-
-
-OUR_MOVES = {
-    "write": lambda world, path, other, blob: posix.write(world, path, blob),
-    "append": lambda world, path, other, blob: posix.append(world, path, (blob[0], blob[1] + 1)),
-    "delete": lambda world, path, other, blob: posix.delete(world, path),
-    "rename": lambda world, path, other, blob: posix.rename(world, path, other, 0),
-    "link": lambda world, path, other, blob: posix.link(world, path, other),
-    "copy": lambda world, path, other, blob: posix.shared_copy(world, path, other, True),
-    "apply": lambda world, path, other, blob: apply(world, [("copy", path, other)], None, False),
-}
-
-
-def _results_of_race(ours, move, path, other, theirs):
-    """The sets of files that the manual permits. `ours` are those that the mount has made."""
-    their_name = {path: theirs} if theirs else {}
-    theirs_win = {name: data for name, data in ours.items() if name != path} | their_name
-    both = ours | ({f"{path}.conflict": theirs} if theirs else {})
-    if move == "write":
-        return [both]
-    if move == "append":  # the rest of the file may not have been cached
-        return [both, theirs_win]
-    if move in ("rename", "link", "apply"):  # likewise
-        return [theirs_win, {name: data for name, data in theirs_win.items() if name != other}]
-    return [theirs_win]
-
-
-def _sync_through_conflicts(world):
-    """Returns whether it has reported any. A loss and its conflict may be told one by one."""
-    for turn in range(3):
-        done = world.sync()
-        if done.returncode == 0:
-            return turn > 0
-        require(done.returncode == 3, "G6", f"sync exits with {done.returncode}: {done.stderr}")
-    raise Broken("G6", f"the conflicts do not end: {done.stderr}")
-
-
-def _race_on_store(world, move, path, other, blob, they_write):
-    """Returns the files that the mount has made, and their content."""
-    old = world.node(path) and world.node(path).data
-    world.trouble = "refusal"
-    world.mount.inject("fail", "*", ".stagefs/log")
-    OUR_MOVES[move](world, path, other, blob)
-    ours = files_of(view_of(world.model.tree))
-    theirs = _their_content(blob, old, ours.get(path)) if they_write else None
-    _act_outside(world, path, theirs)
-    world.end_trouble()
-    world.answers = [answer for answer in world.answers if answer.status != LATER]  # may be lost
-    return ours, theirs
-
-
-@operation(3, "G6", ["write", *OUR_MOVES], Dice.file, Dice.name, Dice.blob, [True, True, False])
-def race(world, move, path, other, blob, they_write):
-    """The mount changes a file, and before that is published, an outsider changes it too."""
-    node = _need_unshared_file(world, path)
-    need_place(world, other)
-    need(path != other and not world.node(other))
-    need(len(view_of(world.model.tree)[path].names) == 1 if node else move == "write")
-    world.settle()
-    ours, theirs = _race_on_store(world, move, path, other, blob, they_write)
-    reported = _sync_through_conflicts(world)
-    files = published(world.store)
-    found = {re.sub(r"\.conflict-[^/]*$", ".conflict", key): data for key, data in files.items()}
-    require_one_of(_results_of_race(ours, move, path, other, theirs), found, "G6", "after the race")
-    changed = path if move in ("write", "append") else other
-    if found.get(changed) != ours.get(changed):
-        require(reported, "G10", f"sync says nothing of the change to {changed} that is lost")
-    if move == "append" and found.get(path) != ours[path]:
-        aside = read(world.mount.state / "set-aside").values()
-        kept = any(data.endswith(ours[path][-blob[1] - 1 :]) for data in aside)
-        require(kept, "G6", "the appended bytes are not set aside")
-    _await_files(world, files)
-    for name in files.keys() - found.keys():  # it has the time in it, so no step could name it
-        require((world.mount.path / name).read_bytes() == theirs, "G6", f"{name} differs")
-        posix.delete(world, name)
-    world.settle()
 
 
 @operation(1, "G9")

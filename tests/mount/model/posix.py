@@ -100,31 +100,35 @@ def shared_copy(world, source, target, fsync):
                 os.fsync(fd)
 
 
-@operation(3, "G2", HANDLES, Dice.target, [False, False, True])
+def _open_handle(dice):
+    return dice.choice(sorted(dice.world.held) or HANDLES)
+
+
+@operation(5, "G2", HANDLES, Dice.target, [False, False, True])
 def hold(world, handle, path, emptied):
     need(handle not in world.held)
     fd, node = _open(world, path, os.O_CREAT | (os.O_TRUNC if emptied else 0))
     world.held[handle], node.is_held = (fd, node), True
 
 
-@operation(5, "G2", HANDLES, Dice.offset, Dice.blob)
+@operation(8, "G2", _open_handle, Dice.offset, Dice.blob)
 def write_held(world, handle, offset, blob):
     _write_at(*need(world.held.get(handle)), offset, content(blob))
 
 
-@operation(1, "G2", HANDLES, Dice.offset)
+@operation(1, "G2", _open_handle, Dice.offset)
 def truncate_held(world, handle, size):
     _resize(*need(world.held.get(handle)), size)
 
 
-@operation(2, "G2", HANDLES)
+@operation(2, "G2", _open_handle)
 def fsync(world, handle):
     fd, node = need(world.held.get(handle))
     os.fsync(fd)
     node.seal()
 
 
-@operation(3, "G2", HANDLES)
+@operation(3, "G2", _open_handle)
 def close(world, handle):
     need(handle in world.held)
     world.close_file(handle)

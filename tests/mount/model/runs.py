@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from . import commands, faults, history, outsiders, posix  # noqa: F401 (they fill the table)
+from . import commands, faults, history, outsiders, posix, races  # noqa: F401 (they fill the table)
 from .checks import Broken
 from .table import OPERATIONS, Dice, Skip, need, operation
 from .world import World

@@ -69,7 +69,7 @@ class Dice(random.Random):
 
     def step(self, name=None):
         name = name or self.choices(list(self.weights), self.weights.values())[0]
-        in_clone = OPERATIONS[name].guarantee == "POSIX" and self.random() < 0.4
+        in_clone = OPERATIONS[name].guarantee == "POSIX" and self.random() < 0.5
         clones = sorted(self.world.model.clones)
         self.area = self.choice(clones) + ":" if clones and in_clone else ""
         draws = OPERATIONS[name].draws
