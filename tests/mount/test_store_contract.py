@@ -320,6 +320,12 @@ def test_ftp_commands_per_call(ftp, client):
         assert (call(line).kind, " ".join(ftp.requests)) == (kind, commands)
 
 
+def test_ftp_asks_again_for_a_file_that_has_just_appeared(ftp, client):
+    ftp.script["RETR"] = "550 Failed to open file."
+    assert client(ftp)("get file 0 -1").kind == "ok"
+    assert ftp.requests.count("RETR") == 2
+
+
 def test_ftp_commands_go_in_batches(ftp, client):
     """Each "-" is an empty line, which stands for a round trip that was saved."""
     ftp.batches = True
@@ -389,7 +395,6 @@ def test_a_refused_rename_does_not_lend_its_source_to_the_next(serve, client):
         ({"SIZE": HANG_UP, "PASS": "530 The maximum is reached"}, "stat file", "ok"),
         ({"MDTM": "550 Permission denied."}, "put new 1", "ok"),
         ({"SIZE": "550 Permission denied."}, "stat file", "permanent"),
-        ({"RETR": "550 Failed to open file."}, "get file 0 -1", "permanent"),
         ({"DELE": "550 Failed."}, "remove file", "permanent"),
         ({"RNTO": HANG_UP}, "rename file other", "retryable"),
         ({"150": "150 Opening (8 bytes)."}, "get file 0 -1", "retryable"),

@@ -30,23 +30,56 @@ static struct error *ftp_stat(struct store *store, const char *key, struct store
     return about(error ? error : ftp_look(&session, session.path, item), "look at", key);
 }
 
+/* A name that was refused and is there at the look afterwards may have appeared in between, so only
+ * a second refusal counts. */
+static bool may_have_appeared(const struct error *outcome)
+{
+    return error_is(outcome, ERROR_PERMANENT);
+}
+
 static struct error *ftp_list(struct store *store, const char *key, GPtrArray *entries)
 {
     AUTO_SESSION session;
     TRY(about(ftp_session_begin(&session, store, key, STORE_LIST), "list", key));
-    struct error *error = ftp_read_directory(&session, session.path, entries);
-    return about(ftp_absent_unless(&session, session.path, STORE_DIRECTORY, error), "list", key);
+    for (bool first = true;; first = false) {
+        struct error *error = ftp_read_directory(&session, session.path, entries);
+        bool at_once = session.last.refused && session.reply.code == 550 && !entries->len;
+        error = ftp_absent_unless(&session, session.path, STORE_DIRECTORY, error);
+        if (!first || !at_once || !may_have_appeared(error))
+            return about(error, "list", key);
+        error_free(error);
+    }
+}
+
+struct delivery {
+    const struct store_sink *sink;
+    bool begun;
+};
+
+static struct error *deliver(void *context, const void *data, size_t size)
+{
+    struct delivery *delivery = context;
+    delivery->begun = true;
+    return delivery->sink->write(delivery->sink->context, data, size);
 }
 
 static struct error *ftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
                              const struct store_sink *sink, struct store_item *seen)
 {
     AUTO_SESSION session;
+    struct delivery delivery = {sink, false};
     TRY(about(ftp_session_begin(&session, store, key, STORE_GET), "read", key));
-    struct error *error = ftp_download(&session, offset, size, sink, seen);
-    if (!session.last.refused)
-        return error;
-    return about(ftp_absent_unless(&session, session.path, STORE_FILE, error), "read", key);
+    for (bool first = true;; first = false) {
+        struct error *error =
+            ftp_download(&session, offset, size, &(struct store_sink){deliver, &delivery}, seen);
+        if (!session.last.refused)
+            return error;
+        bool at_once = session.reply.code == 550 && !delivery.begun;
+        error = ftp_absent_unless(&session, session.path, STORE_FILE, error);
+        if (!first || !at_once || !may_have_appeared(error))
+            return about(error, "read", key);
+        error_free(error);
+    }
 }
 
 static char *time_verb(const struct ftp_session *session, int64_t mtime)
