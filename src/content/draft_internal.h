@@ -19,6 +19,7 @@ struct draft {
 
     /* The piece on the store that spilled bytes are appended to. */
     bool has_spilled;
+    int64_t lost_piece; /* one that an append has destroyed */
     int64_t piece;
     struct hasher *piece_hasher;
 
@@ -34,6 +35,8 @@ struct error *draft_read_own(struct draft *draft, void *buffer, size_t size, int
                              GArray **rest);
 /* Moves the draft's own bytes to the store, out of sight, and frees their room. */
 struct error *draft_spill(struct draft *draft);
+/* Fails once spilled bytes are lost, so that no write or seal pretends otherwise. */
+struct error *draft_check_intact(const struct draft *draft);
 struct error *draft_leave_slot(struct draft *draft);
 void draft_forget_seal(struct draft *draft);
 

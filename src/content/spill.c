@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "base/scope.h"
 #include "content/draft_internal.h"
 #include "content/readback.h"
@@ -15,7 +16,7 @@ struct piece {
     int64_t id;
     int64_t start;   /* its size before this spill */
     GArray *extents; /* of this spill: from the piece's offsets to the spool file's */
-    int64_t size;
+    int64_t size, sent;
     struct hasher *hasher;
     char *key;
     struct store_item stored;
@@ -92,11 +93,16 @@ static struct error *read_piece(void *context, void *buffer, size_t size, int64_
     return NULL;
 }
 
-static struct error *read_piece_paced(void *context, void *buffer, size_t size, int64_t offset)
+static struct error *read_unsent(void *context, void *buffer, size_t size, int64_t offset)
+{
+    return read_piece(context, buffer, size, ((struct piece *)context)->sent + offset);
+}
+
+static struct error *read_unsent_paced(void *context, void *buffer, size_t size, int64_t offset)
 {
     struct store *store = ((struct piece *)context)->draft->content->store;
     pace_wait(&store->uploads, (int64_t)size, &store->cancelled);
-    return read_piece(context, buffer, size, offset);
+    return read_unsent(context, buffer, size, offset);
 }
 
 /* After an append: what it has added, and the first block, to see that the rest is still there. */
@@ -109,31 +115,70 @@ static struct error *read_piece_back(const struct piece *piece)
     return start ? read_back_blocks(content, piece->key, sums, 0, BLOCK_SIZE) : NULL;
 }
 
+static struct error *send_bytes(struct piece *piece, int64_t size)
+{
+    struct store *store = piece->draft->content->store;
+    struct sha256 hash = hasher_sha256(piece->hasher);
+    int64_t start = piece->start + piece->sent;
+    bool whole = !start && size == piece->size;
+    struct store_source source = {
+        read_unsent_paced, piece, size, *hash.hex && whole ? hash.hex : NULL, 0, read_unsent};
+    TRY(start ? store->ops->append(store, piece->key, &source, &piece->stored)
+              : store->ops->put(store, piece->key, &source, NULL, &piece->stored));
+    piece->sent += size;
+    if (piece->stored.size == start + size)
+        return NULL;
+    return error_new(ERROR_DAMAGED, EIO, "the store kept only a part of %s", piece->key);
+}
+
+static struct error *send_piece(struct piece *piece)
+{
+    struct store *store = piece->draft->content->store;
+    /* The first append to a piece is made while the spool still has all of it. */
+    if (!piece->start && piece->size > 1 && store_has(store, STORE_APPENDS))
+        TRY(send_bytes(piece, piece->size / 2));
+    TRY(send_bytes(piece, piece->size - piece->sent));
+    return store_has(store, STORE_CHECKS_HASH) ? NULL : read_piece_back(piece);
+}
+
+/* After an append that went wrong: has it also destroyed what the piece had before? */
+static void check_earlier_bytes(const struct piece *piece, GBytes *sums)
+{
+    struct draft *draft = piece->draft;
+    struct error *error = read_back_blocks(draft->content, piece->key, sums, 0, piece->start);
+    if (error_is(error, ERROR_DAMAGED))
+        draft->lost_piece = piece->id;
+    log_error(LOG_WARNING, error);
+}
+
 static struct error *upload_piece(void *pieces, size_t index)
 {
     struct piece *piece = ((GPtrArray *)pieces)->pdata[index];
     struct store *store = piece->draft->content->store;
     g_autofree char *block = g_malloc(BLOCK_SIZE);
+    g_autoptr(GBytes) earlier = hasher_sums(piece->hasher);
     for (int64_t i = 0; i < block_count(piece->size); i++) {
         TRY(read_piece(piece, block, block_length(piece->size, i), i * BLOCK_SIZE));
         hasher_add(piece->hasher, block, block_length(piece->size, i));
     }
-    struct sha256 hash = hasher_sha256(piece->hasher);
-    struct store_source source = {
-        read_piece_paced, piece, piece->size, *hash.hex && !piece->start ? hash.hex : NULL, 0,
-        read_piece};
-    struct error *error = piece->start
-                              ? store->ops->append(store, piece->key, &source, &piece->stored)
-                              : store->ops->put(store, piece->key, &source, NULL, &piece->stored);
-    if (!error && piece->stored.size != piece->start + piece->size)
-        error = error_new(ERROR_RETRYABLE, EIO, "the store kept only a part of %s", piece->key);
-    if (!error && !store_has(store, STORE_CHECKS_HASH))
-        error = read_piece_back(piece);
-    if (error_is(error, ERROR_DAMAGED) && piece->start)
+    struct error *error = send_piece(piece);
+    if (error_is(error, ERROR_DAMAGED))
         store_disprove(store, STORE_APPENDS);
+    if (error_is(error, ERROR_DAMAGED) && piece->start)
+        check_earlier_bytes(piece, earlier);
     if (error && !piece->start)
         error_free(store->ops->remove(store, piece->key));
     return error;
+}
+
+struct error *draft_check_intact(const struct draft *draft)
+{
+    bool lost =
+        draft->lost_piece && layout_count(draft->extents, 0, draft->size, draft->lost_piece);
+    return lost ? error_new(ERROR_PERMANENT, EIO,
+                            "the store has destroyed the start of a file that outgrew the "
+                            "cache: write it again")
+                : NULL;
 }
 
 static void record_piece(struct journal *journal, const struct piece *piece, GArray *layout)
@@ -186,14 +231,13 @@ static struct error *adopt_stream(struct draft *draft)
     int64_t size = streamed.place.size;
     g_autoptr(GArray) whole = layout_new(), layout = g_array_copy(draft->extents);
     layout_paint(whole, (struct extent){0, size, draft->id, 0});
-    struct piece piece = {draft,
-                          streamed.id,
-                          0,
-                          whole,
-                          size,
-                          streamed.hasher,
-                          streamed.place.path,
-                          item_of_place(&streamed.place)};
+    struct piece piece = {.draft = draft,
+                          .id = streamed.id,
+                          .extents = whole,
+                          .size = size,
+                          .hasher = streamed.hasher,
+                          .key = streamed.place.path,
+                          .stored = item_of_place(&streamed.place)};
     struct error *error = read_piece_back(&piece) ?: store_flush(content->store);
     if (error_is(error, ERROR_DAMAGED))
         store_disprove(content->store, STORE_APPENDS);
@@ -224,7 +268,7 @@ struct error *draft_spill(struct draft *draft)
     struct content *content = draft->content;
     bool appends = store_has(content->store, STORE_DIRECTORIES);
     /* The growing piece is the only copy of its bytes, and a wrong append would destroy it. */
-    if (draft->piece_hasher)
+    if (appends)
         TRY(store_try_again(content->store, STORE_APPENDS));
     if (draft->piece_hasher && (!uses_piece(draft) || !store_has(content->store, STORE_APPENDS)))
         g_clear_pointer(&draft->piece_hasher, hasher_free);

@@ -118,7 +118,8 @@ static void run(void *argument)
     LOCKED(&content->lock);
     while (stream->sent.place.size < stream->offered && !stream->ending && !stream->failed &&
            content->may_spill) {
-        int64_t end = stream->offered;
+        /* Every stream that counts has been appended to while the spool still had all of it. */
+        int64_t end = stream->sent.place.size ? stream->offered : STREAM_STEP / 2;
         pthread_mutex_unlock(&content->lock);
         struct error *error = send_up_to(stream, end);
         if (error) /* at once, as it may be what has filled the store */
@@ -187,7 +188,7 @@ bool stream_finish(struct content *content, int64_t id, struct streamed *streame
     stream->ending = true;
     while (stream->running)
         pthread_cond_wait(&content->changed, &content->lock);
-    if (stream->failed || stream->sent.place.size == 0) {
+    if (stream->failed || stream->sent.place.size < STREAM_STEP) {
         discard(stream);
         return false;
     }

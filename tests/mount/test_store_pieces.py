@@ -1,5 +1,6 @@
 """What goes up in several pieces is not believed for its size."""
 
+import errno
 import hashlib
 import os
 import random
@@ -9,7 +10,7 @@ import pytest
 
 import test_store_contract
 from http_relay import Relay
-from mounts import MIB, published, stagefs, wait_until, write
+from mounts import MIB, errno_of, published, stagefs, wait_until, write
 from servers_tls import Webdav
 
 stack, serve = test_store_contract.stack, test_store_contract.serve
@@ -59,6 +60,29 @@ def test_a_server_that_changes_does_not_get_to_append_to_the_only_copy(new_mount
         file.write(DATA[: 13 * MIB])
         mount.inject("wipe", "append")
         file.write(DATA[13 * MIB :])
+    mount.sync()
+    assert published(store) == {"f": DATA}
+
+
+@appending
+def test_a_server_that_empties_only_large_files_keeps_the_only_copy(new_mount, store):
+    mount = new_mount("cache_size=4M", faulty=True).start()
+    mount.inject("wipe", "append", "-piece-")
+    write(mount.path, {"f": DATA})
+    mount.sync()
+    assert published(store) == {"f": DATA} and len(mount.calls()) == 1
+
+
+@pytest.mark.stores("dir")
+def test_an_append_that_destroys_spilled_bytes_fails_the_write(new_mount, store):
+    mount = new_mount("cache_size=4M", faulty=True).start()
+    write(mount.path, {"f": b"old"})
+    mount.sync()
+    mount.inject("wipe", "append", "-piece-", 3)
+    assert errno_of(write, mount.path, {"f": DATA}) == errno.EIO
+    stagefs("sync", mount.path, "--timeout", 10)
+    assert published(store) == {"f": b"old"}
+    write(mount.path, {"f": DATA})
     mount.sync()
     assert published(store) == {"f": DATA}
 
