@@ -27,6 +27,12 @@ FOUND_FAULTS = {
         ("link", "a", "b"),
         ("remount", "copy"),
     ],
+    "verify notices that a snapshot has lost a file": [
+        ("write", "a", (3, 5000)),
+        ("snapshot", "S1"),
+        ("change_outside", "a", None),
+        ("audit",),
+    ],
     "an fsynced copy outlives its original": [
         ("write", "a", (1, 70000)),
         ("remount", "store"),
