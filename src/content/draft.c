@@ -231,6 +231,7 @@ static int64_t own_bytes_in(const struct draft *draft, int64_t offset, int64_t s
 struct error *draft_write(struct draft *draft, const void *data, size_t size, int64_t offset)
 {
     LOCKED(&draft->lock);
+    TRY(draft_check_intact(draft));
     TRY(prepare_blob(draft, offset, (int64_t)size));
     TRY(make_room(draft, (int64_t)size));
     bool in_order = draft->hasher && offset == hasher_size(draft->hasher);

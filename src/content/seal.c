@@ -83,6 +83,7 @@ static struct error *pack_own_bytes(struct draft *draft)
 struct error *draft_prepare_seal(struct draft *draft)
 {
     LOCKED(&draft->lock);
+    TRY(draft_check_intact(draft));
     draft_forget_seal(draft);
     draft->sealing = true;
     draft->was_flushed = false;

@@ -190,7 +190,7 @@ static struct cut *cut_new(const struct store *store)
                         .staged = g_hash_table_new(g_str_hash, g_str_equal),
                         .held = g_ptr_array_new_with_free_func(held_free),
                         .rules = {.renames = store_has(store, STORE_DIRECTORIES),
-                                  .folds_case = store_has(store, STORE_FOLDS_CASE),
+                                  .folds_case = store_has(store, STORE_FOLDS),
                                   .sets_time = store_has(store, STORE_SETS_TIME)}};
     return cut;
 }
