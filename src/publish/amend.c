@@ -10,6 +10,7 @@ struct amender {
     struct journal *journal;
     struct cut *cut;
     GHashTable *wanted_versions; /* of the files that are not held */
+    GHashTable *spare;           /* a version to how many of its places no name has claimed */
 };
 
 static void hold_dependent_markers(struct cut *cut, GHashTable *occupants, GHashTable *held)
@@ -37,16 +38,28 @@ static void hold_dependent_markers(struct cut *cut, GHashTable *occupants, GHash
     }
 }
 
+static int add_spare(struct amender *amender, int64_t version, int more)
+{
+    int count = GPOINTER_TO_INT(g_hash_table_lookup(amender->spare, KEY(version))) + more;
+    g_hash_table_insert(amender->spare, KEY(version), GINT_TO_POINTER(count));
+    return count;
+}
+
+/* Nothing more is staged for this commit, so each place can serve only one name. */
+static bool borrow(struct amender *amender, const struct place *place)
+{
+    return place->kind == PLACE_FILE && add_spare(amender, place->version, -1) >= 0;
+}
+
 /* What the name can show for now: its present content, or the file's own earlier content. */
 static const struct place *stand_in(struct amender *amender, const struct place *wanted,
                                     const struct place *occupant, const struct record_node *item)
 {
-    if (occupant && g_hash_table_add(amender->wanted_versions, KEY(occupant->version)))
+    if (occupant && borrow(amender, occupant))
         return occupant;
     for (unsigned i = 0; item && i < item->places->len; i++) {
         const struct place *own = item->places->pdata[i];
-        if (own->kind == PLACE_FILE && own->version != wanted->version &&
-            g_hash_table_add(amender->wanted_versions, KEY(own->version)))
+        if (own->version != wanted->version && borrow(amender, own))
             return own;
     }
     return NULL;
@@ -74,6 +87,20 @@ static void give_up(struct journal *journal, const struct held *held, const stru
     }
 }
 
+/* A hard link that the store will not have must not be in the record either. */
+static void leave_out_name(struct journal *journal, struct record_node *item, const char *path)
+{
+    for (unsigned i = item->names->len; item->names->len > 1 && i-- > 0;) {
+        const struct entry *entry = item->names->pdata[i];
+        g_autofree char *parent = tree_stored_path(journal, entry->parent);
+        g_autofree char *stored = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+        if (g_strcmp0(stored, path) == 0) {
+            g_ptr_array_remove_index(item->names, i);
+            item->node.nlink--;
+        }
+    }
+}
+
 /* Returns whether the name stays in the cut. */
 static bool substitute(struct amender *amender, const struct held *held, struct place *wanted,
                        const struct place *occupant, struct record_node *item)
@@ -96,12 +123,26 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
         item->node.version = fallback ? fallback->version : wanted->version;
         item->node.size = fallback ? fallback->size : 0;
     }
+    if (item && !fallback)
+        leave_out_name(amender->journal, item, wanted->path);
     if (fallback) {
         wanted->version = fallback->version;
         wanted->size = fallback->size;
         wanted->mtime = fallback->mtime;
     }
     return fallback != NULL;
+}
+
+static void count_versions(struct amender *amender, GHashTable *held)
+{
+    FOR_EACH(struct place, place, amender->cut->before)
+        add_spare(amender, place->version, place->kind == PLACE_FILE);
+    FOR_EACH(struct place, wanted, amender->cut->after) {
+        if (g_hash_table_contains(held, wanted->path))
+            continue;
+        g_hash_table_add(amender->wanted_versions, KEY(wanted->version));
+        add_spare(amender, wanted->version, -1);
+    }
 }
 
 static void substitute_held(struct amender *amender)
@@ -115,15 +156,15 @@ static void substitute_held(struct amender *amender)
     hold_dependent_markers(cut, occupants, held);
     FOR_EACH(struct record_node, item, cut->nodes)
         g_hash_table_insert(nodes, KEY(item->node.ino), item);
-    FOR_EACH(struct place, wanted, cut->after)
-        if (!g_hash_table_contains(held, wanted->path))
-            g_hash_table_add(amender->wanted_versions, KEY(wanted->version));
-    for (unsigned i = cut->after->len; i-- > 0;) {
-        struct place *wanted = cut->after->pdata[i];
+    count_versions(amender, held);
+    /* Names that are on the store already come first, and so keep their places. */
+    g_autoptr(GPtrArray) all = g_steal_pointer(&cut->after);
+    cut->after = places_new();
+    FOR_EACH(struct place, wanted, all) {
         const struct held *item = g_hash_table_lookup(held, wanted->path);
-        if (item && !substitute(amender, item, wanted, g_hash_table_lookup(occupants, wanted),
+        if (!item || substitute(amender, item, wanted, g_hash_table_lookup(occupants, wanted),
                                 g_hash_table_lookup(nodes, KEY(wanted->ino))))
-            g_ptr_array_remove_index_fast(cut->after, i);
+            g_ptr_array_add(cut->after, place_copy(wanted));
     }
 }
 
@@ -155,7 +196,8 @@ static void refuse_incomplete_snapshots(struct journal *journal, const struct cu
 void cut_amend(struct publisher *publisher, struct cut *cut)
 {
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
-    struct amender amender = {publisher, publisher->journal, cut, wanted_versions};
+    g_autoptr(GHashTable) spare = g_hash_table_new(NULL, NULL);
+    struct amender amender = {publisher, publisher->journal, cut, wanted_versions, spare};
     parked_release(publisher->journal, cut->number);
     if (cut->held->len > 0)
         substitute_held(&amender);

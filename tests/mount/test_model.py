@@ -31,12 +31,34 @@ FOUND_FAULTS = {
         ("write", "a", (3, 5000)),
         ("snapshot", "S1"),
         ("change_outside", "a", None),
+        ("remount", "store"),
         ("audit",),
     ],
     "an fsynced copy outlives its original": [
         ("write", "a", (1, 70000)),
         ("remount", "store"),
         ("race", "copy", "a", "b", (2, 30), True, 0),
+    ],
+}
+# A directory or an FTP server that refuses staging also refuses the record.
+FOUND_ON_S3 = {
+    "both names of a parked file keep its old content": [
+        ("write", "a", (1, 700)),
+        ("link", "a", "b"),
+        ("sync",),
+        ("refusal", "staging"),
+        ("append", "a", (2, 30)),
+        ("sync",),
+        ("lose_machine", 0, False),
+    ],
+    "a new link to a parked file is not recorded": [
+        ("write", "a", (1, 700)),
+        ("sync",),
+        ("refusal", "staging"),
+        ("append", "a", (2, 30)),
+        ("link", "a", "b"),
+        ("sync",),
+        ("lose_machine", 0, False),
     ],
 }
 
@@ -46,8 +68,17 @@ def test_all_features_together_keep_the_guarantees(store, tmp_path, kind, seed):
     explore(store, tmp_path, f"{kind}-{seed}", 60)
 
 
+def replay_whole(store, work, steps):
+    assert replay(store, work, [MOUNT, *steps]) == [MOUNT, *steps], "a step was skipped"
+
+
 @pytest.mark.stores("dir")
 @pytest.mark.parametrize("name", FOUND_FAULTS)
 def test_a_run_that_once_failed(store, tmp_path, name):
-    steps = [MOUNT, *FOUND_FAULTS[name]]
-    assert replay(store, tmp_path, steps) == steps, "a step was skipped"
+    replay_whole(store, tmp_path, FOUND_FAULTS[name])
+
+
+@pytest.mark.stores("s3")
+@pytest.mark.parametrize("name", FOUND_ON_S3)
+def test_a_run_that_once_failed_on_s3(store, tmp_path, name):
+    replay_whole(store, tmp_path, FOUND_ON_S3[name])

@@ -7,7 +7,7 @@ from mounts import errno_of, published, read, stagefs
 from .checks import differences, observe, require, require_one_of, require_same, stamps
 from .history import check_snapshots
 from .table import REFUSED_NAME, THEIRS, need, operation
-from .tree import FILE, files_of, tree_of
+from .tree import files_of, tree_of
 from .world import PATIENCE
 
 CALLS = [0, 0, *range(1, 30)]
@@ -140,20 +140,19 @@ def remount(world, with_only):
 def _without_parked(history, found):
     """Each view, with the files that may have been parked as the mount shows them.
 
-    The store then holds everything but their new content: they are as they once were, or absent.
+    The store holds everything but their new content. So they have earlier content, or are absent
+    if they are new or if another name has their published content.
     """
-    stored = set(files_of(history[0]).values())
-    for number, view in enumerate(history):
-        earlier = {data for past in history[: number + 1] for data in files_of(past).values()}
-        view = dict(view)
-        for path, entry in list(view.items()):
-            if entry.kind != FILE or entry.data in stored and history[0].get(path) == entry:
+    published_as = {entry.identity: entry.data for entry in history[0].values()}
+    shown, earlier = {None, *files_of(found).values()}, set()
+    for view in map(dict, history):
+        earlier.update(files_of(view).values())
+        for path in files_of(view):
+            if history[0].get(path) == view[path]:
                 continue
             if path in found and found[path].data in earlier:
                 view[path] = found[path]
-            elif path not in found and not any(
-                old.identity == entry.identity for old in history[0].values()
-            ):
+            elif path not in found and published_as.get(view[path].identity) in shown:
                 del view[path]
         yield view
 
