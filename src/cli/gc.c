@@ -1,3 +1,4 @@
+#include "base/path.h"
 #include "base/text.h"
 #include "cli/operation.h"
 
@@ -24,12 +25,13 @@ struct error *run_gc(const struct command *command, char **words)
                       &rest));
     if (history)
         TRY(error_wrap(text_parse_age(history, &age), "--history %.64s is not valid", history));
-    TRY(job_start(&job, rest[0]));
+    g_autofree char *path = path_resolve(rest[0]);
+    TRY(job_start(&job, path));
     json_t *request = json_pack("{ss sb sb sb}", "op", "gc", "dry_run", dry_run, "any_writer",
                                 any_writer, "checkpoint", checkpoint);
     if (history)
         json_object_set_new(request, "history", json_integer(age));
-    TRY(job_call(&job, rest[0], request, &reply));
+    TRY(job_call(&job, path, request, &reply));
     print_changes(stdout, json_object_get(reply, "changes"));
     return NULL;
 }

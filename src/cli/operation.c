@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "cli/inventory.h"
 #include "journal/operations.h"
@@ -228,7 +229,8 @@ struct error *job_look_up(struct job *job, json_t **operation)
 static struct error *find_operation(struct job *job, const char *path, json_t **operation)
 {
     AUTO_LOCATION location;
-    struct error *error = location_find(path, &location);
+    g_autofree char *resolved = path_resolve(path);
+    struct error *error = location_find(resolved, &location);
     job->control = g_strdup(location.control);
     error = error ? error : job_look_up(job, operation);
     if (!*operation && error && (error->errnum == ENOTCONN || error->errnum == ECONNREFUSED))

@@ -165,3 +165,13 @@ def test_a_link_that_the_store_refused_is_no_proof(faulty, tmp_path):
     os.link(faulty.path / "f", faulty.path / "forbidden")
     expect(1, "failed", "remove", tmp_path / "input", "--after", faulty.path / "forbidden")
     assert (tmp_path / "input").exists()
+
+
+@on_dir
+def test_an_id_is_known_through_a_symbolic_link_to_the_mount(mount, tmp_path):
+    link = tmp_path / "link"
+    link.symlink_to(mount.path)
+    number = expect(0, "done", "apply", link, input=lines({"op": "mkdir", "path": "d"}))["id"]
+    expect(0, "done", "wait", link, number)
+    expect(0, "done", "status", link, number)
+    assert stagefs("gc", link).returncode == 0
