@@ -4,7 +4,9 @@
 #include "cli/apart.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "base/path.h"
 #include "base/scope.h"
@@ -143,6 +145,23 @@ static struct error *check_outside_store(const struct side *source, const struct
     return NULL;
 }
 
+/* Put in its place, a symbolic link would be all that is left of what it leads to. */
+static bool leads_into(const struct side *source, const struct side *copy)
+{
+    if (!g_file_test(source->tree.path, G_FILE_TEST_IS_SYMLINK))
+        return false;
+    AUTO_LOCATION end;
+    g_autofree char *path = path_resolve(source->tree.path);
+    AUTO_ERROR *elsewhere = location_find(path, &end);
+    if (!elsewhere)
+        return g_str_equal(end.control, copy->location.control) &&
+               path_within(end.inside, copy->location.inside);
+    g_autofree char *name = text_in(copy->facts, "store");
+    g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
+    g_autofree char *stored = store ? path_join(store, copy->location.inside) : NULL;
+    return stored && path_within(path, stored);
+}
+
 static struct error *compare(const struct job *job, struct side *source, struct side *copy,
                              bool kept)
 {
@@ -155,6 +174,10 @@ static struct error *compare(const struct job *job, struct side *source, struct 
     location_clear(&copy->location);
     TRY(side_load(job, copy));
     TRY(side_load(job, source));
+    if (leads_into(source, copy))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "%s is only a symbolic link that leads to %s: name the file itself",
+                         source->tree.path, copy->tree.path);
     if (g_strcmp0(source->location.control, copy->location.control) == 0) {
         g_autofree char *original = text_in(source->facts, "original");
         const char *one = kept ? source->location.inside : original, *other = copy->location.inside;
@@ -197,31 +220,68 @@ static json_t *scratch_request(const char *op, const struct side *side, const ch
     return json_pack("{ss sO ss}", "op", op, "spots", side->spots, "name", name);
 }
 
-/* Looks on the store, and on the mount for a view of that which hides its attributes. */
+/* On a mount, the daemon looks on the store, and in its tree for a view that hides its attributes.
+ * A look through the mount would list each directory in turn. */
 static struct error *search(const struct job *job, const struct side *maker,
                             const struct side *finder, const char *name)
 {
-    json_auto_t *reply = NULL, *in_sight = local_spots(finder->tree);
-    json_auto_t *found = find_locally(in_sight, name);
-    if (finder->facts)
-        TRY(job_send(job, finder->location.control, scratch_request("scratch-find", finder, name),
-                     &reply));
-    json_array_extend(found, json_object_get(reply, "spots"));
+    json_auto_t *reply = NULL;
+    if (finder->facts) {
+        json_t *request = scratch_request("scratch-find", finder, name);
+        json_object_set_new(
+            request, "shown",
+            local_spots((struct tree){finder->location.inside, finder->tree.items}));
+        TRY(job_send(job, finder->location.control, request, &reply));
+    }
+    json_auto_t *found =
+        reply ? json_incref(json_object_get(reply, "spots")) : find_locally(finder->spots, name);
     return names_meet(maker->spots, found, may_fold(maker) || may_fold(finder))
                ? overlap(maker, finder)
                : NULL;
 }
 
+/* A FUSE view of a bucket sends no directory, and may hold a new file back. But it has to ask the
+ * bucket what a directory holds that it has never read, so there the file comes the other way. */
+static struct error *search_unread(const struct job *job, const struct side *maker,
+                                   const struct side *finder, const char *name)
+{
+    struct statfs filesystem;
+    g_autofree char *top = text_in(json_array_get(maker->spots, 0), "directory");
+    if (!json_object_get(finder->facts, "flat") || statfs(top, &filesystem) ||
+        filesystem.f_type != FUSE_SUPER_MAGIC)
+        return NULL;
+    AUTO_CHANNEL holder;
+    struct error *error = job_hold(job, finder->location.control,
+                                   scratch_request("scratch-make", finder, name), &holder, NULL);
+    if (error)
+        return error_ignore(error, ERROR_PERMANENT);
+    g_autofree char *file = path_join(name, SCRATCH_FILE);
+    error = search(job, finder, maker, file);
+    end_temporary(&holder);
+    return error;
+}
+
 /* Nothing can be deleted from a directory that is read-only, so that needs none. */
 static struct error *make_locally(const char *path)
 {
-    g_autofree char *file = path_join(path, SCRATCH_FILE);
     if (mkdir(path, 0755))
         return errno == EROFS ? NULL : error_system(errno, "make %s", path);
     /* The server may run as another user, who must be able to look inside. */
     chmod(path, 0755);
-    AUTO_CLOSE int fd = open(file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    return fd < 0 ? error_system(errno, "make %s", file) : NULL;
+    return NULL;
+}
+
+static struct error *fill_locally(json_t *spots, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(spots); i++) {
+        g_autofree char *path = local_scratch(json_array_get(spots, i), name),
+                        *file = path_join(path, SCRATCH_FILE);
+        AUTO_CLOSE int fd = open(file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+        /* In a read-only directory, none was made. */
+        if (fd < 0 && errno != ENOENT && errno != EROFS)
+            return error_system(errno, "make %s", file);
+    }
+    return NULL;
 }
 
 /* The directories of a tree get their times back, since those may be copied yet. */
@@ -237,7 +297,9 @@ static struct error *mark_locally(const struct job *job, const struct side *make
         error = stat(directory, &before[count]) ? error_system(errno, "%s", directory)
                                                 : make_locally(path);
     }
-    *made = !error;
+    error = error ? error : search_unread(job, maker, finder, name);
+    error = error ? error : fill_locally(maker->spots, name);
+    *made = !error || error->kind == ERROR_USAGE;
     error = error ? error : search(job, maker, finder, name);
     while (count-- > 0) {
         json_t *spot = json_array_get(maker->spots, count);

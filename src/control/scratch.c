@@ -51,6 +51,7 @@ struct error *handle_footprint(struct request *request)
     field_put_text(request->reply, "volume", head.volume);
     field_put_flag(request->reply, "follows", request->volume->config->read_only);
     field_put_flag(request->reply, "folds", store_has(request->volume->store, STORE_FOLDS));
+    field_put_flag(request->reply, "flat", !store_has(request->volume->store, STORE_DIRECTORIES));
     field_put_text(request->reply, "store", request->volume->store->name);
     return journal_leave(journal, NULL);
 }
@@ -173,6 +174,22 @@ static struct error *find_one(void *context, size_t index)
     return NULL;
 }
 
+/* The spots under "shown" have paths in the tree for their directories. */
+static struct error *find_in_tree(const struct request *request, json_t *found)
+{
+    struct journal *journal = request->volume->journal;
+    g_autofree char *name = field_text(request->fields, "name");
+    journal_enter(journal);
+    for (size_t i = 0; i < json_array_size(json_object_get(request->fields.object, "shown")); i++) {
+        struct fields spot = field_element(request->fields, "shown", i);
+        g_autofree char *directory = field_text(spot, "directory"),
+                        *path = g_canonicalize_filename(directory ? directory : "", "/");
+        if (name && entry_find(journal, tree_resolve(journal, path + 1), name))
+            json_array_append(found, spot.object);
+    }
+    return journal_leave(journal, NULL);
+}
+
 /* Answers with the spots that have the entry. */
 struct error *handle_scratch_find(struct request *request)
 {
@@ -186,5 +203,5 @@ struct error *handle_scratch_find(struct request *request)
         if (scratch.found[i])
             json_array_append(found, field_element(request->fields, "spots", i).object);
     json_object_set_new(request->reply, "spots", found);
-    return error;
+    return error ? error : find_in_tree(request, found);
 }

@@ -7,7 +7,7 @@ import pytest
 
 from mounts import published, read, stagefs, write
 from test_transactions import expect, expect_applied, on_dir
-from views import BIND, PLAIN_SHARE, READ_ONLY, SHARE, view
+from views import BIND, PLAIN_SHARE, READ_ONLY, SHARE, cached_view, view
 
 FILES = {"d/f": b"1", "d/sub/f": b"1", "d/sub/sub/f": b"1"}
 
@@ -46,7 +46,41 @@ def test_a_view_of_the_store(root, mount, store, tmp_path, command):
     assert published(store) == {"d/F": b"1", "d/sub/sub/f": b"1"}
 
 
+@pytest.mark.stores("s3")
+def test_a_view_of_the_bucket_that_holds_writes_back(mount, store, tmp_path):
+    top = filled(mount)
+    with cached_view(store, tmp_path / "view") as other:
+        refuses_each_overlap(other / "d", top / "d")
+        assert published(store) == FILES
+        expect(0, "done", "remove", other / "d/sub/f", "--after", top / "d/f")
+        expect(0, "done", "promote", other / "d/sub", top / "e")
+    assert published(store) == {"d/f": b"1", "e/sub/f": b"1"}
+
+
 @on_dir
+def test_a_symbolic_link_does_not_replace_what_it_leads_to(mount, store, tmp_path):
+    top = filled(mount)
+    for link, end, target in (
+        (top / "latest", "d/f", "d/f"),
+        (tmp_path / "file", top / "d/f", "d/f"),
+        (tmp_path / "below", top / "d/sub/f", "d"),
+        (tmp_path / "stored", store.root / "d/f", "d/f"),
+    ):
+        link.symlink_to(end)
+        expect(2, "failed", "promote", link, top / target, "--replace", cause="symbolic link")
+    expect(0, "done", "promote", tmp_path / "file", top / "d/link")
+    assert published(store) == FILES and os.readlink(top / "d/link") == str(top / "d/f")
+
+
+def test_the_search_for_a_second_view_lists_no_directory(mount, tmp_path):
+    write(tmp_path / "tree", {f"d{number}/f": b"1" for number in range(20)})
+    mount.sync()
+    before = mount.status()["requests"]["list"]
+    expect(0, "done", "promote", tmp_path / "tree", mount.path / "tree")
+    assert mount.status()["requests"]["list"] - before < 10
+
+
+@pytest.mark.stores("dir", "s3")
 @pytest.mark.parametrize("command", [BIND, SHARE, PLAIN_SHARE], ids=["bind", "share", "plain"])
 def test_a_view_of_the_mount(root, mount, store, tmp_path, command):
     top = filled(mount)
