@@ -68,6 +68,10 @@ struct error *content_recognise(struct content *content, struct place *place, co
                                 const struct store_item *found);
 bool only_stamp_differs(const struct place *place, const struct store_item *found);
 
+/* For content that has no hash. Outside writers have no business in the attic, so a new stamp there
+ * comes from copying the store. */
+bool is_same_unhashed(const struct place *place, const struct store_item *found);
+
 /* The beginning of a version that went to staging while it was written, if that matches the block
  * checksums; else NULL. The file is then the caller's, and in no journal. */
 struct place *content_take_stream(struct content *content, int64_t version, GBytes *sums);

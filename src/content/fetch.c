@@ -59,7 +59,7 @@ static struct error *confirm_source(struct fetch *fetch)
 {
     struct journal *journal = fetch->content->journal;
     struct store_item expected = item_of_place(fetch->place);
-    if (fetch->place->kind == PLACE_FILE && !store_same_file(&expected, &fetch->seen))
+    if (fetch->place->kind == PLACE_FILE && !is_same_unhashed(fetch->place, &fetch->seen))
         return changed(fetch);
     journal_enter(journal);
     struct error *error = fetch->watch->spoiled ? moving(fetch) : NULL;

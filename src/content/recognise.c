@@ -2,7 +2,9 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "content/internal.h"
+#include "journal/attic.h"
 
 /* The block checksums end the download at the first difference. */
 struct comparison {
@@ -56,6 +58,13 @@ bool only_stamp_differs(const struct place *place, const struct store_item *foun
     return found->size == place->size && !store_same_file(&expected, found);
 }
 
+bool is_same_unhashed(const struct place *place, const struct store_item *found)
+{
+    struct store_item expected = item_of_place(place);
+    return store_same_file(&expected, found) ||
+           (path_within(place->path, ATTIC) && only_stamp_differs(place, found));
+}
+
 struct error *content_recognise(struct content *content, struct place *place, const char *path,
                                 const struct store_item *found)
 {
@@ -66,7 +75,7 @@ struct error *content_recognise(struct content *content, struct place *place, co
     version_get(content->journal, place->version, &version);
     g_autoptr(GBytes) sums = version_sums(content->journal, place->version);
     TRY(journal_leave(content->journal, NULL));
-    bool same = place->size == 0;
+    bool same = place->size == 0 || (!*version.sha256.hex && is_same_unhashed(place, found));
     if (!same && *version.sha256.hex && version.size == place->size)
         TRY(has_hash(content->store, path, &version, sums, &same));
     if (same) {

@@ -191,6 +191,8 @@ void *janitor_run(void *fs);
 
 /* listing.c. May give up the lock meanwhile, so nothing may be uncommitted. */
 struct error *listing_visit(struct fs *fs, int64_t directory);
+/* As a visit, but the wait is always brief, so a store that is down fails nothing. */
+void listing_glance(struct fs *fs, int64_t directory);
 void listing_mark_fresh(struct fs *fs, int64_t directory);
 void listing_distrust(struct fs *fs, int64_t directory);
 /* Lists it in the background, if it never was. */

@@ -124,7 +124,7 @@ static void await_briefly(struct fs *fs, const struct listing *listing)
         }
 }
 
-struct error *listing_visit(struct fs *fs, int64_t directory)
+static struct error *visit(struct fs *fs, int64_t directory, bool needs_names)
 {
     struct listing *listing = g_hash_table_lookup(fs->listings, KEY(directory));
     int64_t now = clock_steady();
@@ -142,7 +142,7 @@ struct error *listing_visit(struct fs *fs, int64_t directory)
     listing = listing_of(fs, directory);
     struct error *error = NULL;
     listing->waiters++;
-    if (!node.listed) {
+    if (!node.listed && needs_names) {
         error = await_first(fs, listing);
     } else if (now >= fs->store_slow_until) {
         start(listing, true);
@@ -151,6 +151,16 @@ struct error *listing_visit(struct fs *fs, int64_t directory)
     }
     listing->waiters--;
     return error;
+}
+
+struct error *listing_visit(struct fs *fs, int64_t directory)
+{
+    return visit(fs, directory, true);
+}
+
+void listing_glance(struct fs *fs, int64_t directory)
+{
+    error_free(visit(fs, directory, false));
 }
 
 void listing_prefetch(struct fs *fs, int64_t directory)

@@ -84,6 +84,10 @@ static struct error *visit_both(struct fs *fs, struct fs_name from, struct fs_na
         !S_ISDIR(source.mode))
         await_publisher(fs);
     TRY(visit_parent(fs, to));
+    /* Only its listing shows that a directory is another volume. */
+    listing_glance(fs, entry_find(fs->journal, from.parent, from.name));
+    if (flags & RENAME_EXCHANGE)
+        listing_glance(fs, entry_find(fs->journal, to.parent, to.name));
     return flags ? NULL : listing_visit(fs, entry_find(fs->journal, to.parent, to.name));
 }
 

@@ -84,7 +84,8 @@ static struct error *compare_file(const struct folder *folder, const struct plac
     journal_enter(auditor->journal);
     version_get(auditor->journal, place->version, &version);
     TRY(journal_leave(auditor->journal, NULL));
-    bool same = store_same_file(&expected, &found);
+    bool same =
+        *version.sha256.hex ? store_same_file(&expected, &found) : is_same_unhashed(place, &found);
     /* The hash outranks the stamp, which copying a store changes. */
     bool in_question = auditor->options->deep || (!same && found.size == place->size);
     if (in_question && *version.sha256.hex && found.type == STORE_FILE) {

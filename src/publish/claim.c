@@ -93,7 +93,11 @@ static struct error *try_to_claim(struct publisher *publisher)
     TRY(trash_open(publisher));
     ledger_flush_later(publisher->store, &head);
     TRY(commit_resume(publisher));
-    return ours ? NULL : commit_claim(publisher, true);
+    if (ours)
+        return NULL;
+    /* The claim's lease must be long enough for this store, so a renewal is timed first. */
+    TRY(publisher_confirm_volume(publisher, true));
+    return commit_claim(publisher, true);
 }
 
 struct error *become_ready(struct publisher *publisher)

@@ -60,6 +60,20 @@ def test_a_copy_of_the_store_is_as_good_as_the_store(new_mount, store, state, ou
     assert "outside" not in stagefs("log", mount.path).stdout
 
 
+def test_kept_content_that_was_never_read_outlives_a_copy(new_mount, store):
+    store.put("found", b"never read")
+    mount = new_mount("keep=1d").start()
+    write(mount.path, {"other": b"1"})
+    mount.sync()
+    moment = mount.status()["commit"]
+    os.unlink(mount.path / "found")
+    mount.stop()
+    restamp(store)
+    assert stagefs("verify", mount.start().path).returncode == 0
+    assert stagefs("restore", mount.path / "found", "--at", moment).returncode == 0
+    assert store.get("found") == (mount.path / "found").read_bytes() == b"never read"
+
+
 def change_everything(root):
     renameat2(root / "a", root / "b", EXCHANGE)
     os.rename(root / "b/large", root / "large")

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,7 +29,7 @@ class Gate:
     """Passes a mount's connections on, and holds back requests that have the wanted text."""
 
     def __init__(self, port):
-        self.port, self.wanted = port, None
+        self.port, self.wanted, self.delay = port, None, 0
         self.reached, self.opened = threading.Event(), threading.Event()
         self.listener = socket.create_server((HOST, 0))
         self.address = f"{HOST}:{self.listener.getsockname()[1]}"
@@ -49,6 +50,7 @@ class Gate:
                 if is_request and self.wanted and self.wanted in piece:
                     self.reached.set()
                     self.opened.wait()
+                time.sleep(self.delay * is_request)
                 sink.sendall(piece)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
@@ -230,3 +232,11 @@ def test_a_step_may_take_longer_than_the_lease(new_mount, store):
     write(mount.path, files)
     mount.sync()
     assert published(store) == files
+
+
+@pytest.mark.stores("s3")
+def test_a_store_may_answer_more_slowly_than_the_lease_lasts(gated, store):
+    gated.gate.delay = 0.1
+    write(gated.start("lease=0.1").path, {"file": b"1"})
+    gated.sync()
+    assert published(store) == {"file": b"1"}

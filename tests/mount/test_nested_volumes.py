@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from mounts import errno_of, read, stagefs, write
+from mounts import EXCHANGE, errno_of, read, renameat2, stagefs, write
 
 
 def inner_volume(new_mount, store):
@@ -66,3 +66,12 @@ def test_a_store_that_was_copied_in_is_plain_data_until_it_is_written(new_mount,
     inner.stop()
     os.listdir(outer.path / "top/inner/.stagefs/log")
     assert errno_of(shutil.rmtree, outer.path / "top/inner") == errno.EROFS
+
+
+@pytest.mark.parametrize("flags", [0, EXCHANGE])
+def test_a_volume_that_nobody_has_looked_into_stays_in_its_place(new_mount, store, flags):
+    inner_volume(new_mount, store)
+    outer = new_mount().start()
+    os.mkdir(outer.path / "other")
+    names = [outer.path / "top/inner", outer.path / "other"]
+    assert errno_of(renameat2, *(reversed(names) if flags else names), flags) == errno.EROFS
