@@ -1,5 +1,6 @@
 /* Requests about the past. They are served here because the daemon has the store's credentials. */
 #include "base/path.h"
+#include "base/pool.h"
 #include "base/scope.h"
 #include "control/batch_text.h"
 #include "control/request.h"
@@ -39,6 +40,79 @@ static struct error *refuse_unrecorded(struct request *request, struct journal *
                      paths->len);
 }
 
+/* The files to be restored that rest on one object in the attic or in staging. */
+struct kept {
+    struct request *request;
+    GPtrArray *paths, *places;
+    bool *gone;
+};
+
+/* With the journal's lock. */
+static void collect_kept(const struct kept *kept, int64_t ino, const char *path)
+{
+    struct journal *journal = kept->request->volume->journal;
+    struct node node;
+    node_get(journal, ino, &node);
+    g_autoptr(GPtrArray) places = places_of_version(journal, node.version),
+                         entries = entries_in(journal, S_ISDIR(node.mode) ? ino : 0, "", -1);
+    const struct place *only = node.version && places->len == 1 ? places->pdata[0] : NULL;
+    if (only && only->kind == PLACE_FILE && path_within(only->path, STORE_META)) {
+        g_ptr_array_add(kept->paths, g_strconcat("/", path, NULL));
+        g_ptr_array_add(kept->places, place_copy(only));
+    }
+    FOR_EACH(struct entry, entry, entries) {
+        g_autofree char *below = path_join(path, entry->name);
+        collect_kept(kept, entry->ino, below);
+    }
+}
+
+static struct error *look_for_kept(void *context, size_t index)
+{
+    const struct kept *kept = context;
+    const struct volume *volume = kept->request->volume;
+    const struct place *place = kept->places->pdata[index];
+    struct store_item found;
+    TRY(request_check(kept->request));
+    if (!content_is_remote(volume->content, place->version))
+        return NULL;
+    journal_enter(volume->journal);
+    struct place_watch *watch = place_watch_begin(volume->journal, place->path);
+    g_autoptr(place_t) still = place_get(volume->journal, place->path);
+    struct error *error = journal_leave(volume->journal, NULL);
+    error = error ? error : store_look(volume->store, place->path, &found);
+    journal_enter(volume->journal);
+    kept->gone[index] = !error && still && !watch->spoiled &&
+                        (found.type != STORE_FILE || found.size != place->size);
+    place_watch_end(volume->journal, watch);
+    return journal_leave(volume->journal, error);
+}
+
+/* Nothing lists the attic, so the journal does not know what has vanished from it. If the store
+ * cannot be asked, the restore goes on, and its commit finds out. */
+static struct error *refuse_vanished(struct request *request, const char *path, int64_t clone,
+                                     GPtrArray *missing)
+{
+    struct journal *journal = request->volume->journal;
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free), places = places_new();
+    struct kept kept = {request, paths, places, NULL};
+    journal_enter(journal);
+    collect_kept(&kept, entry_find(journal, clone, "item"), path);
+    TRY(journal_leave(journal, NULL));
+    g_autofree bool *gone = kept.gone = g_new0(bool, paths->len);
+    struct pool *pool = pool_new(request->volume->store->connections);
+    error_free(pool_for(pool, paths->len, look_for_kept, &kept));
+    pool_free(pool);
+    for (unsigned i = 0; i < paths->len; i++)
+        if (gone[i])
+            g_ptr_array_add(missing, g_strdup(paths->pdata[i]));
+    return missing->len == 0
+               ? NULL
+               : error_new(ERROR_CONFLICT, ENOENT,
+                           "nothing is restored, since the content of %u paths has vanished from "
+                           "the store: stagefs verify names it",
+                           missing->len);
+}
+
 static struct error *import_past(struct request *request, const char *path, int64_t clone)
 {
     struct volume *volume = request->volume;
@@ -54,6 +128,7 @@ static struct error *import_past(struct request *request, const char *path, int6
     error = error ? error : fs_import(volume->fs, past, path, clone, "item", missing);
     journal_close(past);
     replay_remove(directory);
+    error = error ? error : refuse_vanished(request, path, clone, missing);
     FOR_EACH(char, name, missing)
         list_obstacle(request, "not kept", name);
     return error;

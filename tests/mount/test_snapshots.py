@@ -166,6 +166,19 @@ def test_verify_misses_no_content_of_a_snapshot(new_mount, store):
     output("verify", mount.path)
 
 
+def test_restore_changes_nothing_if_the_attic_has_lost_a_file(mount, store):
+    write(mount.path, {"d/lost": b"old", "d/fine": b"older"})
+    output("snapshot", "create", mount.path, "good")
+    shell("rm d/*; echo today >d/work", mount.path)
+    mount.cold()
+    store.delete(next(key for key in hidden(store, "attic") if store.get(key) == b"old"))
+    (report,) = objects("restore", mount.path / "d", "--at", "good", status=3)
+    assert report["changes"] == [{"what": "not kept", "path": "/d/lost"}]
+    assert not report["applied"] and read(mount.path) == {"d/work": b"today\n"}
+    output("restore", mount.path / "d/fine", "--at", "good")
+    assert store.get("d/fine") == b"older"
+
+
 def test_verify_checks_what_a_snapshot_has_in_staging(faulty, store):
     refuse_name(faulty, "odd")
     park(faulty, {"odd": b"precious"})
