@@ -84,9 +84,7 @@ class Clone:
         original = self.origins[node]
         if self.origins[parent].children.pop(name, None) is not original:
             _conflict()
-        if node.kind != DIRECTORY and (
-            original.draft is not None or original.seals != (self.first_facts[original]["seals"])
-        ):
+        if node.kind != DIRECTORY and (original.draft is not None or self._changes(original)):
             _conflict()
         original.edits += 1
 
