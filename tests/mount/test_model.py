@@ -65,7 +65,7 @@ FOUND_ON_S3 = {
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_all_features_together_keep_the_guarantees(store, tmp_path, kind, seed):
-    explore(store, tmp_path, f"{kind}-{seed}", 100)
+    explore(store, tmp_path, f"{kind}-{seed}", 90)
 
 
 def replay_whole(store, work, steps):

@@ -28,6 +28,10 @@ def need_unshared_file(world, path):
         need(node not in clone.origins.values())
         shared |= clone.first_contents
     need(not node or (node.kind == FILE and node.data not in shared))
+    # On S3, a directory that an outside writer has made goes with its last file.
+    parent = tree.parent_of(path)
+    beside = files_of(view_of(world.node(parent))).keys() - {path.rpartition("/")[2]}
+    need(beside or not parent or not world.has_found_directories)
     return node
 
 
@@ -58,6 +62,7 @@ def await_files(world, files):
         if path in ours:
             tree.remove(root, path)
         if path in files:  # the manual leaves its mode and attributes open
+            world.has_found_directories |= not world.node(tree.parent_of(path))
             tree.make_directories(root, tree.parent_of(path))
             tree.add(root, path, Node(FILE, found[path].mode, files[path], found[path].xattrs))
 

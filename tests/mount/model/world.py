@@ -57,6 +57,7 @@ class World:
         self.commits = []  # the number and the view of each commit that was seen to be done
         self.snapshots = {}  # views by name
         self.destroyed = set()  # contents that an outside writer has taken from the store
+        self.has_found_directories = False
         self.logged = set()  # contents that were published since the history was last pruned
         self.held = {}  # the descriptor and the node of open files, by the run's name for them
         self.clone_paths = {}
