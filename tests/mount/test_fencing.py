@@ -234,7 +234,7 @@ def test_a_step_may_take_longer_than_the_lease(new_mount, store):
     assert published(store) == files
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.stores("s3", "garage")
 def test_a_store_may_answer_more_slowly_than_the_lease_lasts(gated, store):
     gated.gate.delay = 0.1
     write(gated.start("lease=0.1").path, {"file": b"1"})
