@@ -69,8 +69,8 @@ static struct error *displace_holder(struct publisher *publisher, const struct r
     bool foreign = head->number && !g_str_equal(holder, publisher->writer);
     bool unfinished = head->state != RECORD_DONE;
     if (foreign && head->claimed)
- publisher->prune_after = clock_boot() + publisher->options.lease;
- if (foreign && (unfinished || successor))
+        publisher->prune_after = clock_boot() + publisher->options.lease;
+    if (foreign && (unfinished || successor))
         TRY(fencing_displace(publisher, head, holder));
     else if (foreign)
         TRY(trash_close(publisher->store, holder));
