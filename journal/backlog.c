@@ -85,12 +85,50 @@ static bool is_published(struct journal *journal, const struct node *node)
     return false;
 }
 
+static char *stored_path_of(struct journal *journal, const struct entry *entry)
+{
+    g_autofree char *parent = tree_stored_path(journal, entry->parent);
+    return path_join(parent ? parent : "", entry_stored_name(entry));
+}
+
+static bool has_name_at(struct journal *journal, int64_t ino, const char *path)
+{
+    g_autoptr(GPtrArray) names = entries_of(journal, ino);
+    FOR_EACH(struct entry, entry, names) {
+        g_autofree char *stored = stored_path_of(journal, entry);
+        if (g_str_equal(stored, path))
+            return true;
+    }
+    return false;
+}
+
+static void inherit_links_of(struct journal *journal, const struct node *node)
+{
+    g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
+    FOR_EACH(struct place, place, places)
+        if (place->version != node->version && !has_name_at(journal, node->ino, place->path))
+            place_remove(journal, place->path);
+    dirty_mark(journal, node->ino);
+}
+
+void backlog_inherit_links(struct journal *journal)
+{
+    g_autoptr(GArray) inodes = DB_NUMBERS(
+        journal, "SELECT DISTINCT ino FROM places p CROSS JOIN nodes n USING (ino) WHERE kind = 1 "
+                 "AND p.version != n.version AND nlink > 0 "
+                 "AND ino NOT IN (SELECT ino FROM dirty UNION SELECT ino FROM parked)");
+    for (unsigned i = 0; i < inodes->len; i++) {
+        struct node node;
+        node_get(journal, g_array_index(inodes, int64_t, i), &node);
+        inherit_links_of(journal, &node);
+    }
+}
+
 static bool is_in_place(struct journal *journal, const struct node *node)
 {
     g_autoptr(GPtrArray) names = entries_of(journal, node->ino);
     FOR_EACH(struct entry, entry, names) {
-        g_autofree char *parent = tree_stored_path(journal, entry->parent);
-        g_autofree char *path = path_join(parent ? parent : "", entry_stored_name(entry));
+        g_autofree char *path = stored_path_of(journal, entry);
         g_autoptr(place_t) place = place_get(journal, path);
         if (place && place->ino == node->ino && place->version == node->version)
             return true;

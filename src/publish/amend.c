@@ -87,7 +87,7 @@ static void give_up(struct journal *journal, const struct held *held, const stru
     }
 }
 
-/* A hard link that the store will not have must not be in the record either. */
+/* A record gives all names of a file one content, so a link with none or another stays out. */
 static void leave_out_name(struct journal *journal, struct record_node *item, const char *path)
 {
     for (unsigned i = item->names->len; item->names->len > 1 && i-- > 0;) {
@@ -123,7 +123,7 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
         item->node.version = fallback ? fallback->version : wanted->version;
         item->node.size = fallback ? fallback->size : 0;
     }
-    if (item && !fallback)
+    if (item && (!fallback || (!recorded && fallback->version != item->node.version)))
         leave_out_name(amender->journal, item, wanted->path);
     if (fallback) {
         wanted->version = fallback->version;

@@ -1,0 +1,42 @@
+"""What a new machine finds of a file with several names whose new content was parked."""
+
+import os
+
+import pytest
+
+from mounts import published, read, stagefs, write
+
+
+def take_over(mount):
+    mount.kill()
+    mount.heal()
+    mount.forget()
+    mount.start("takeover").sync()
+
+
+@pytest.mark.stores("s3")
+@pytest.mark.parametrize("kept, replaced", ["ab", "ba"])
+def test_a_parked_link_over_another_file(faulty, store, kept, replaced):
+    before = {kept: b"its own", replaced: b"another file's"}
+    write(faulty.path, before)
+    faulty.sync()
+    faulty.inject("refuse", "put", ".stagefs/stage/")
+    write(faulty.path, {kept: b"parked"})
+    os.link(faulty.path / kept, faulty.path / "link")
+    os.rename(faulty.path / "link", faulty.path / replaced)
+    assert stagefs("sync", faulty.path).returncode == 1
+    take_over(faulty)
+    assert read(faulty.path) == published(store) == before
+
+
+@pytest.mark.stores("dir")
+def test_a_link_that_was_left_behind_catches_up(faulty, store):
+    write(faulty.path, {"a": b"old"})
+    os.link(faulty.path / "a", faulty.path / "b")
+    faulty.sync()
+    faulty.inject("refuse", "put", ".stagefs/stage/", nth=1)
+    write(faulty.path, {"a": b"new"})
+    assert stagefs("sync", faulty.path).returncode == 1
+    assert sorted(published(store).values()) == [b"new", b"old"]
+    take_over(faulty)
+    assert read(faulty.path) == published(store) == {"a": b"new", "b": b"new"}
