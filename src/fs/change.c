@@ -104,7 +104,8 @@ void name_add(struct fs *fs, struct fs_name name, const struct node *node, int64
 {
     announce(fs, name, node);
     bool on_store = S_ISREG(node->mode) || S_ISDIR(node->mode);
-    g_autofree char *alias = on_store ? spelling_alias(fs->journal, fs->store, name.parent, name.name) : NULL;
+    g_autofree char *alias =
+        on_store ? spelling_alias(fs->journal, fs->store, name.parent, name.name) : NULL;
     entry_put(fs->journal, &(struct entry){name.parent, node->ino, (char *)name.name, alias},
               on_store && store_has(fs->store, STORE_FOLDS));
     touch_parent(fs, name.parent, S_ISDIR(node->mode), now);

@@ -158,9 +158,11 @@ static void adopt_item(struct survey *survey, const char *name, const struct sto
     } else if (!known || !agrees(known, item)) {
         if (known)
             adopt_removal(fs, survey->directory, known);
-        /* Adopted under the store's spelling, a known file would have two names, and lose both with one. */
-if ((item->type == STORE_FILE || item->type == STORE_DIRECTORY) &&
-            !spelling_is_of_known(fs->journal, fs->store, survey->directory, name, survey->entries)) adopt_new(fs, survey->directory, path, item);
+        /* Adopted under the store's spelling, a known file would have two names, and lose both with
+         * one. */
+        if ((item->type == STORE_FILE || item->type == STORE_DIRECTORY) &&
+            !spelling_is_of_known(fs->journal, fs->store, survey->directory, name, survey->entries))
+            adopt_new(fs, survey->directory, path, item);
     }
 }
 

@@ -180,9 +180,9 @@ static struct error *settle_prepared(struct publisher *publisher, struct record 
     if (!same && ours->nodes->len + ours->steps->len > 0)
         return diverged_from(publisher, &found->head, diverged);
     if (same) {
- ledger_flush_later(publisher->store, &ours->head);
- TRY(store_flush(publisher->store));
-}
+        ledger_flush_later(publisher->store, &ours->head);
+        TRY(store_flush(publisher->store));
+    }
     journal_enter(journal);
     if (same)
         record_move_on(journal, &ours->head, RECORD_STORED);

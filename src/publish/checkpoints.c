@@ -173,8 +173,8 @@ struct error *sweep_history(struct publisher *publisher)
     if (pruned)
         return NULL;
     while (clock_boot() < publisher->prune_after && !publisher->store->cancelled)
- g_usleep(50000);
- TRY(ledger_prune(publisher->store, publisher->workers, base.commit));
+        g_usleep(50000);
+    TRY(ledger_prune(publisher->store, publisher->workers, base.commit));
     journal_enter(journal);
     setting_set_number(journal, "pruned", base.commit);
     return journal_leave(journal, NULL);

@@ -102,10 +102,10 @@ struct error *commit_claim(struct publisher *publisher, bool claimed)
     g_autoptr(record_t) record = record_new();
     journal_enter(publisher->journal);
     begin_record(publisher, record, &previous);
- if (claimed && previous.claimed)
- backlog_inherit_links(publisher->journal);
- TRY(journal_leave(publisher->journal, NULL));
- record->head.claimed = claimed;
+    if (claimed && previous.claimed)
+        backlog_inherit_links(publisher->journal);
+    TRY(journal_leave(publisher->journal, NULL));
+    record->head.claimed = claimed;
     return commit_record(publisher, record, &previous, 0, true);
 }
 

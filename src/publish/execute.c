@@ -248,9 +248,9 @@ struct error *execute(struct publisher *publisher, struct record *record, bool f
         journal_enter(publisher->journal);
         mark_unfinished_busy(publisher->journal, record);
         TRY(journal_leave(publisher->journal, NULL));
- TRY(flush_earlier_steps(publisher->store, record));
- }
- publisher->steps_done = 0;
+        TRY(flush_earlier_steps(publisher->store, record));
+    }
+    publisher->steps_done = 0;
     publisher->steps_total = record->steps->len;
     struct run run = {publisher, publisher->store, record, lookout_new(publisher)};
     struct obstacles *obstacles = obstacles_new(store_has(run.store, STORE_FOLDS));
@@ -258,8 +258,8 @@ struct error *execute(struct publisher *publisher, struct record *record, bool f
     struct error *error = run_waves(&run, obstacles, fresh);
     obstacles_free(obstacles);
     lookout_free(run.lookout);
- if (!error && !fresh)
- error = flush_earlier_steps(run.store, record);
+    if (!error && !fresh)
+        error = flush_earlier_steps(run.store, record);
     /* A deletion also succeeds where the whole volume has gone missing meanwhile. */
     return error || record->steps->len == 0 ? error : confirm_still_there(publisher, true);
 }

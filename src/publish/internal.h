@@ -49,7 +49,7 @@ struct publisher {
     bool replan;            /* this turn needs another commit, as when a source was lost */
     bool rewrote;           /* the last commit uploaded files that were on the store before */
     int64_t awaited_commit; /* another writer's, whose lease has been waited out */
-    int64_t prune_after; /* by clock_boot: until then, a replaced writer may send a record */
+    int64_t prune_after;    /* by clock_boot: until then, a replaced writer may send a record */
     bool has_checkpointer;
     pthread_t checkpointer;
     GHashTable *refusals; /* version to the error of staging it, until it is due again */

@@ -184,9 +184,9 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
     g_autoptr(record_t) found = NULL;
     TRY(ledger_read(store, head->number, &found, NULL));
     if (found && g_str_equal(found->head.hash.hex, head->hash.hex)) {
- ledger_flush_later(store, head);
- return store_flush(store);
-}
+        ledger_flush_later(store, head);
+        return store_flush(store);
+    }
     if (found)
         return error_new(ERROR_CONFLICT, EBUSY, "%s has written commit %" PRId64,
                          found->head.holder, head->number);

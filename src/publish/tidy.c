@@ -12,10 +12,11 @@ static struct error *remove_key(void *context, size_t index)
 {
     const struct removal *removal = context;
     struct store *store = removal->publisher->store;
-        const char *key = removal->items->pdata[index];
+    const char *key = removal->items->pdata[index];
     g_autofree char *parent = path_parent(key);
     struct error *error = error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
-    if (!error && store_has(store, STORE_DIRECTORIES) && g_str_has_prefix(parent, STORE_STAGE "/probe-"))
+    if (!error && store_has(store, STORE_DIRECTORIES) &&
+        g_str_has_prefix(parent, STORE_STAGE "/probe-"))
         error = store->ops->rmdir(store, parent);
     log_error(LOG_INFO, error);
     return NULL;
