@@ -43,7 +43,7 @@ static struct error *carry_out(struct job *job, const char *path, json_t *reques
     job->details = json_pack("{sO*}", "changes", error ? json_object_get(reply, "changes") : NULL);
     if (!job->json)
         print_changes(stderr, json_object_get(reply, "changes"));
-    return job_report(job, error ? error : job_await(job));
+    return error ? error : job_await(job);
 }
 
 struct error *run_snapshot(const struct command *command, char **words)
@@ -65,7 +65,24 @@ struct error *run_snapshot(const struct command *command, char **words)
     TRY(job_start(&job, path));
     json_t *request = json_pack("{ss sb}", "op", "snapshot", "create", create);
     field_put_text(request, "name", rest[2]);
-    return carry_out(&job, path, request);
+    return job_report(&job, carry_out(&job, path, request));
+}
+
+static struct error *restore(struct job *job, const char *path, const struct location *from,
+                             const char *moment, const char *to)
+{
+    AUTO_LOCATION destination = {0};
+    TRY(job_start(job, from->anchor));
+    AUTO_ERROR *error = to ? location_find(to, &destination) : NULL;
+    if (error && error->errnum != ENODEV)
+        return g_steal_pointer(&error);
+    if (to && (!destination.inside || !g_str_equal(from->control, destination.control)))
+        return error_new(ERROR_USAGE, EXDEV,
+                         "--to must be on the same mount: restore there, then copy it out");
+    json_t *request = request_at_path("restore");
+    field_put_text(request, "at", moment);
+    field_put_text(request, "to", destination.inside);
+    return carry_out(job, path, request);
 }
 
 struct error *run_restore(const struct command *command, char **words)
@@ -73,7 +90,7 @@ struct error *run_restore(const struct command *command, char **words)
     AUTO_JOB job = {0};
     g_autofree char *moment = NULL, *to = NULL;
     AUTO_LOCATION from = {0};
-    AUTO_LOCATION destination = {0};
+    
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         VALUE_OPTION("at", moment, "The moment to go back to", "SNAPSHOT|COMMIT|TIME"),
@@ -84,15 +101,6 @@ struct error *run_restore(const struct command *command, char **words)
                       "If any content is no longer kept, nothing is changed.\n", 1, 1, &rest));
     if (!moment)
         return error_new(ERROR_USAGE, EINVAL, "usage: stagefs restore %s", command->arguments);
-    TRY(location_find(rest[0], &from));
-    TRY(job_start(&job, from.anchor));
-    if (to)
-        TRY(error_ignore(location_find(to, &destination), ERROR_PERMANENT));
-    if (to && (!destination.inside || !g_str_equal(from.control, destination.control)))
-        return error_new(ERROR_USAGE, EXDEV,
-                         "--to must be on the same mount: restore there, then copy it out");
-    json_t *request = request_at_path("restore");
-    field_put_text(request, "at", moment);
-    field_put_text(request, "to", destination.inside);
-    return carry_out(&job, rest[0], request);
+    struct error *error = location_find(rest[0], &from);
+    return job_report(&job, error ? error : restore(&job, rest[0], &from, moment, to));
 }

@@ -125,8 +125,10 @@ struct error *run_tx(const struct command *command, char **words)
         return error_new(ERROR_USAGE, EINVAL, "usage: stagefs tx %s", command->arguments);
     g_autofree char *directory = path_resolve(rest[1]), *root = NULL;
     AUTO_LOCATION location;
-    TRY(location_find(directory, &location));
-    TRY(location_root(directory, &root));
+    struct error *error = location_find(directory, &location) ?: location_root(directory, &root);
+    bool has_outcome = g_str_equal(rest[0], "commit") || g_str_equal(rest[0], "abort");
+    if (error)
+        return has_outcome ? job_report(&job, error) : error;
     TRY(job_start(&job, root));
     return run_verb(&job, rest, directory, location.inside, dry_run);
 }

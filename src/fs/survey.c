@@ -59,12 +59,21 @@ static bool agrees(const struct place *place, const struct store_item *item)
                                           : store_same_file(&known, item);
 }
 
+/* The listing of an object store may have had both, and a file that is known stays. */
+static bool may_hide_behind_directory(const struct store *store, const struct place *place,
+                                      const struct store_item *item)
+{
+    return place->kind == PLACE_FILE && item->type == STORE_DIRECTORY &&
+           store_has(store, STORE_OBJECTS);
+}
+
 static bool is_doubtful(const struct survey *survey, const struct place *place)
 {
     const struct store_item *item = g_hash_table_lookup(survey->items, path_name(place->path));
     if (!item && place->kind == PLACE_DIRECTORY && !store_has(survey->fs->store, STORE_DIRECTORIES))
         return has_files_below(survey->fs->journal, place->path); /* else it is only in records */
-    if (!item || only_stamp_differs(place, item))
+    if (!item || only_stamp_differs(place, item) ||
+ may_hide_behind_directory(survey->fs->store, place, item))
         return true;
     if (item->type != STORE_FILE || !stamp_is_coarse(&item->stamp))
         return false;
@@ -120,8 +129,11 @@ static struct error *ask_for(void *context, size_t index)
         doubt->item.type = below->len ? STORE_DIRECTORY : STORE_NOTHING;
         return NULL;
     }
-    if (doubt->item.type != STORE_FILE || stamp_is_coarse(&doubt->item.stamp))
+    struct store_item listed = doubt->item;
+    if (listed.type != STORE_FILE || stamp_is_coarse(&listed.stamp))
         TRY(store_look(store, doubt->place->path, &doubt->item));
+    if (doubt->item.type == STORE_NOTHING && may_hide_behind_directory(store, doubt->place, &listed))
+        doubt->item = listed;
     return only_stamp_differs(doubt->place, &doubt->item) ? renew_stamp(survey, doubt) : NULL;
 }
 

@@ -215,3 +215,23 @@ def test_a_rerun_is_not_done_while_the_old_name_is_parked(faulty):
         expect_applied("promote", faulty.path / "source", faulty.path / "target", cause="550")
     faulty.heal()
     expect(0, "done", "promote", faulty.path / "source", faulty.path / "target")
+
+
+@pytest.mark.parametrize("command", ["restore", "tx", "apply", "run", "promote", "snapshot"])
+@on_dir
+def test_a_dead_mount_gives_an_outcome_and_its_cause(mount, tmp_path, command):
+    top = mount.path
+    write(tmp_path, {"local": b"1"})
+    words = {
+        "restore": [top / "a", "--at", 1, "--to", top / "b"],
+        "tx": ["commit", top, 1],
+        "apply": [top],
+        "run": [top, "--", "true"],
+        "promote": [tmp_path / "local", top / "a"],
+        "snapshot": ["create", top, "name"],
+    }[command]
+    mount.daemon.kill()
+    mount.daemon.wait()
+    report = json.loads(stagefs(command, "--json", *words, input=rename("a", "b")).stdout)
+    assert (report["outcome"], report["applied"]) == ("failed", False)
+    assert "has died" in report["cause"]

@@ -168,3 +168,5 @@ def test_objects_that_look_like_markers_but_hold_bytes(new_mount, store, action)
     mount.sync()
     assert {key: store.get(key) for key in theirs} == theirs
     assert store.get("d/empty/") is None
+    if action == "replace":
+        assert (mount.cold("refresh=0").path / "d").read_bytes() == b"now a file"
