@@ -150,7 +150,14 @@ void adopt_change(struct fs *fs, int64_t directory, const struct place *known,
             xattr_set(fs->journal, entry.ino, xattr->name, xattr->value);
 }
 
-void adopt_removal(struct fs *fs, int64_t directory, const struct place *known)
+/* An object store has no empty directories, so one that was made here was never seen to go. */
+static bool outlives_its_files(const struct fs *fs, const struct place *known)
+{
+    return known->kind == PLACE_DIRECTORY && known->ino < FIRST_FOUND_ID &&
+           store_has(fs->store, STORE_OBJECTS);
+}
+
+void adopt_removal(struct fs *fs, int64_t directory, const struct place *known, bool replaced)
 {
     struct node node;
     if (fs->options.refuse_outside && known->kind == PLACE_FILE) {
@@ -159,14 +166,14 @@ void adopt_removal(struct fs *fs, int64_t directory, const struct place *known)
     }
     g_autoptr(GPtrArray) below = places_in(fs->journal, known->path);
     FOR_EACH(struct place, place, below)
-        adopt_removal(fs, known->ino, place);
+        adopt_removal(fs, known->ino, place, replaced);
     if (fs->options.refuse_outside)
         return;
     place_remove(fs->journal, known->path);
     if (known->ino)
         dirty_mark(fs->journal, known->ino);
     g_autofree char *name = unchanged_name(fs, directory, known, &node);
-    if (!name || tree_has_children(fs->journal, node.ino))
+    if (!name || tree_has_children(fs->journal, node.ino) || (!replaced && outlives_its_files(fs, known)))
         return;
     g_autofree char *path = event_path(fs, (struct fs_name){directory, name});
     emit(fs, NULL, &node, (struct event){.op = "outside-delete", .path = path});

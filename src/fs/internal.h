@@ -207,7 +207,8 @@ struct error *survey_directory(struct fs *fs, int64_t directory, int64_t previou
 void adopt_new(struct fs *fs, int64_t directory, const char *path, const struct store_item *item);
 void adopt_change(struct fs *fs, int64_t directory, const struct place *known,
                   const struct store_item *item);
-void adopt_removal(struct fs *fs, int64_t directory, const struct place *known);
+/* `replaced` says that something of another type has its name now. */
+void adopt_removal(struct fs *fs, int64_t directory, const struct place *known, bool replaced);
 
 /* walk.c. The first two are called without the lock. */
 void walk_note_open(struct fs *fs, int64_t ino, int64_t version);

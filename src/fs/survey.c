@@ -169,7 +169,7 @@ static void adopt_item(struct survey *survey, const char *name, const struct sto
         adopt_change(fs, survey->directory, known, item);
     } else if (!known || !agrees(known, item)) {
         if (known)
-            adopt_removal(fs, survey->directory, known);
+            adopt_removal(fs, survey->directory, known, item->type != STORE_NOTHING);
         /* Adopted under the store's spelling, a known file would have two names, and lose both with
          * one. */
         if ((item->type == STORE_FILE || item->type == STORE_DIRECTORY) &&

@@ -39,6 +39,13 @@ FOUND_FAULTS = {
         ("remount", "store"),
         ("race", "copy", "a", "b", (2, 30), True, 0),
     ],
+    "restore gives an outcome although the daemon dies": [
+        ("write", "a", (1, 700)),
+        ("snapshot", "S1"),
+        ("write", "c", (2, 30)),
+        ("doom_next_command", 2),
+        ("restore", "S1", "a", "b"),
+    ],
 }
 # A directory or an FTP server that refuses staging also refuses the record.
 FOUND_ON_S3 = {
@@ -59,6 +66,13 @@ FOUND_ON_S3 = {
         ("link", "a", "b"),
         ("sync",),
         ("lose_machine", 0, False),
+    ],
+    "a directory outlives the files that an outside writer deletes": [
+        ("mkdir", "a"),
+        ("write", "a/b", (1, 700)),
+        ("remount", "store"),
+        ("change_outside", "a/b", None),
+        ("remount", "store"),
     ],
 }
 

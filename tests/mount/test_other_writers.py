@@ -323,3 +323,18 @@ def test_a_parked_file_counts_as_unpublished_after_a_takeover(disk, new_mount, s
     assert stagefs("sync", first.start().path).returncode == 3
     assert stagefs("salvage", first.path, tmp_path / "out").returncode == 0
     assert read(tmp_path / "out") == {"big": b"1" * 9 * MIB}
+
+
+@pytest.mark.stores("s3")
+def test_a_directory_stays_without_its_files_unless_a_file_takes_its_name(new_mount, store):
+    mount = new_mount("refresh=0").start()
+    write(mount.path, {"emptied/deep/f": b"1", "replaced/deep/f": b"2"})
+    mount.stop()
+    for key in published(store):
+        store.delete(key)
+    store.put("replaced", b"theirs")
+    assert read(mount.start().path) == {"replaced": b"theirs"}
+    mount.sync()
+    store.put("emptied/deep/new", b"3")
+    assert read(mount.cold().path) == {"replaced": b"theirs", "emptied/deep/new": b"3"}
+    assert "/emptied\n" not in stagefs("log", mount.path, "--op", "outside-delete").stdout

@@ -110,6 +110,7 @@ def test_the_doctor_leaves_no_trace(store, kind):
 
 @on_dir
 def test_the_doctor_leaves_a_writer_alone(mount, store):
+    mount.sync()
     before = hidden(store, "log")
     assert "being written by" in doctor(store)["volume"]["text"]
     assert hidden(store, "log") == before

@@ -316,6 +316,9 @@ def wait(world):
     world.settle()
     for answer in pending:
         now = ask(world, "wait", world.mount.path, answer.id)
+        if answer.target_may_be_spoiled and now.status == LATER and "has changed: exp" in now.text:
+            require(now.applied, "G10", f"{answer.text} ends as {now.text}")
+            continue
         require(now.status == DONE and now.applied, "G10", f"{answer.text} ends as {now.text}")
         world.answers[world.answers.index(answer)] = now
         answer.after_waiting()

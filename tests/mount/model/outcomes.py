@@ -21,6 +21,7 @@ class Answer:
         self.outcome, self.id = self.fields.get("outcome"), self.fields.get("id")
         self.applied = self.fields.get("applied")
         self.after_waiting = lambda: None  # checks what `stagefs wait` has done
+        self.target_may_be_spoiled = False  # by an outside writer, before it was checked
 
 
 def ask(world, *words, command=(), **more):

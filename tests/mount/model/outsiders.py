@@ -69,6 +69,8 @@ def await_files(world, files):
 
 def act_outside(world, path, data):
     world.destroyed.add(world.store.get(path))
+    for answer in world.answers:
+        answer.target_may_be_spoiled |= world.store.get(path) is not None
     world.store.delete(path) if data is None else world.store.put(path, data)
 
 
