@@ -90,7 +90,7 @@ struct error *run_restore(const struct command *command, char **words)
     AUTO_JOB job = {0};
     g_autofree char *moment = NULL, *to = NULL;
     AUTO_LOCATION from = {0};
-    
+
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         VALUE_OPTION("at", moment, "The moment to go back to", "SNAPSHOT|COMMIT|TIME"),

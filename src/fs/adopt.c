@@ -173,7 +173,8 @@ void adopt_removal(struct fs *fs, int64_t directory, const struct place *known, 
     if (known->ino)
         dirty_mark(fs->journal, known->ino);
     g_autofree char *name = unchanged_name(fs, directory, known, &node);
-    if (!name || tree_has_children(fs->journal, node.ino) || (!replaced && outlives_its_files(fs, known)))
+    if (!name || tree_has_children(fs->journal, node.ino) ||
+        (!replaced && outlives_its_files(fs, known)))
         return;
     g_autofree char *path = event_path(fs, (struct fs_name){directory, name});
     emit(fs, NULL, &node, (struct event){.op = "outside-delete", .path = path});

@@ -73,7 +73,7 @@ static bool is_doubtful(const struct survey *survey, const struct place *place)
     if (!item && place->kind == PLACE_DIRECTORY && !store_has(survey->fs->store, STORE_DIRECTORIES))
         return has_files_below(survey->fs->journal, place->path); /* else it is only in records */
     if (!item || only_stamp_differs(place, item) ||
- may_hide_behind_directory(survey->fs->store, place, item))
+        may_hide_behind_directory(survey->fs->store, place, item))
         return true;
     if (item->type != STORE_FILE || !stamp_is_coarse(&item->stamp))
         return false;
@@ -132,7 +132,8 @@ static struct error *ask_for(void *context, size_t index)
     struct store_item listed = doubt->item;
     if (listed.type != STORE_FILE || stamp_is_coarse(&listed.stamp))
         TRY(store_look(store, doubt->place->path, &doubt->item));
-    if (doubt->item.type == STORE_NOTHING && may_hide_behind_directory(store, doubt->place, &listed))
+    if (doubt->item.type == STORE_NOTHING &&
+        may_hide_behind_directory(store, doubt->place, &listed))
         doubt->item = listed;
     return only_stamp_differs(doubt->place, &doubt->item) ? renew_stamp(survey, doubt) : NULL;
 }
