@@ -81,7 +81,8 @@ def kill(world, nth):
     """The state directory survives, and with it every finished operation."""
     drafts = _kill_at(world, nth)
     world.start(world.mount, "G3")
-    if any(draft and draft != files_of(world.history[-1]).get(p) for p, draft in drafts.items()):
+    sealed = files_of(world.history[-1])  # a truncation alone leaves no bytes to set aside
+    if not all(sealed.get(p, b"").startswith(draft.rstrip(b"\0")) for p, draft in drafts.items()):
         require(world.mount.notices("set-aside"), "G2", f"nothing is set aside of {list(drafts)}")
 
 
