@@ -14,6 +14,7 @@ struct comparison {
     int64_t at, end; /* `at` is where the block begins that is being filled */
     char *block;
     size_t filled;
+    EVP_MD_CTX *sha256; /* unless NULL */
 };
 
 static struct error *differs(const struct comparison *self)
@@ -36,6 +37,8 @@ static struct error *compare(void *context, const void *data, size_t size)
             continue;
         if (!block_matches(self->sums, self->at / BLOCK_SIZE, self->block, length))
             return differs(self);
+        if (self->sha256)
+            sha256_add(self->sha256, self->block, length);
         self->at += (int64_t)length;
         self->filled = 0;
     }
@@ -43,13 +46,28 @@ static struct error *compare(void *context, const void *data, size_t size)
     return NULL;
 }
 
+static struct error *download(struct comparison *self)
+{
+    struct store *store = self->content->store;
+    g_autofree char *block = self->block = g_malloc(BLOCK_SIZE);
+    TRY(store->ops->get(store, self->key, self->at, self->end - self->at,
+                        &(struct store_sink){compare, self}, NULL));
+    return self->at == self->end ? NULL : differs(self);
+}
+
 struct error *read_back_blocks(struct content *content, const char *key, GBytes *sums,
                                int64_t start, int64_t end)
 {
-    struct store *store = content->store;
-    g_autofree char *block = g_malloc(BLOCK_SIZE);
-    struct comparison comparison = {content, key, sums, start, end, block, 0};
-    TRY(store->ops->get(store, key, start, end - start, &(struct store_sink){compare, &comparison},
-                        NULL));
-    return comparison.at == end ? NULL : differs(&comparison);
+    return download(&(struct comparison){content, key, sums, start, end, NULL, 0, NULL});
+}
+
+struct error *read_back_version(struct content *content, const char *key, GBytes *sums,
+                                const struct version *version)
+{
+    struct comparison comparison = {content, key, sums, 0, version->size, NULL, 0, sha256_begin()};
+    struct error *error = download(&comparison);
+    if (!error && !g_str_equal(sha256_peek(comparison.sha256).hex, version->sha256.hex))
+        error = error_new(ERROR_DAMAGED, EIO, "%s has another SHA-256", key);
+    EVP_MD_CTX_free(comparison.sha256);
+    return error;
 }
