@@ -16,11 +16,11 @@ libstagefs_a_SOURCES = \
 	journal/events.c journal/events.h journal/export.c journal/footprint.c journal/footprint.h \
 	journal/journal.h journal/lines.c journal/lines.h journal/nested.c journal/nested.h \
 	journal/open.c journal/operations.c journal/operations.h journal/places.c journal/places.h \
-	journal/queries.c journal/queries.h journal/record.c journal/record.h journal/settings.c \
-	journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h journal/timeline.c \
-	journal/timeline.h journal/tree.c journal/tree.h journal/unrecorded.c journal/unrecorded.h \
-	journal/versions.c journal/versions.h journal/wal_batch.c journal/watches.c \
-	journal/xattrs.c \
+	journal/queries.c journal/queries.h journal/record.c journal/record.h journal/scratch.c \
+	journal/scratch.h journal/settings.c journal/snapshots.c journal/snapshots.h \
+	journal/steps.c journal/steps.h journal/timeline.c journal/timeline.h journal/tree.c \
+	journal/tree.h journal/unrecorded.c journal/unrecorded.h journal/versions.c \
+	journal/versions.h journal/wal_batch.c journal/watches.c journal/xattrs.c \
 	src/base/child.c src/base/child.h src/base/clock.c src/base/clock.h src/base/compress.c \
 	src/base/compress.h src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h \
 	src/base/io.c src/base/io.h src/base/lease.c src/base/lease.h src/base/log.c \
@@ -46,8 +46,8 @@ libstagefs_a_SOURCES = \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
-	src/control/operations.c src/control/request.h src/control/scratch.c src/control/scratch.h \
-	src/control/server.c src/control/server.h src/control/snapshots.c src/control/upkeep.c \
+	src/control/operations.c src/control/request.h src/control/scratch.c src/control/server.c \
+	src/control/server.h src/control/snapshots.c src/control/upkeep.c \
 	src/fs/adopt.c src/fs/atomic.c src/fs/attributes.c src/fs/batch.c src/fs/batch.h \
 	src/fs/change.c src/fs/close.c src/fs/directory.c src/fs/file.c src/fs/fs.c src/fs/fs.h \
 	src/fs/ids.c src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c \

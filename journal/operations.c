@@ -215,7 +215,7 @@ void operations_settle(struct journal *journal)
     g_autoptr(GPtrArray) parked = parked_list(journal, -1);
     bool all = true;
     for (unsigned i = 0; i < ids->len; i++) {
-        AUTO_OPERATION operation;
+        AUTO_OPERATION operation = {0};
         operation_get(journal, g_array_index(ids, int64_t, i), NULL, &operation);
         all &= operation_settle(journal, &operation, parked);
         settled = all ? operation.last_event : settled;

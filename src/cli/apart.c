@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "base/text.h"
-#include "control/scratch.h"
+#include "journal/scratch.h"
 #include "store/store.h"
 
 struct side {
@@ -150,7 +150,7 @@ static bool leads_into(const struct side *source, const struct side *copy)
 {
     if (!g_file_test(source->tree.path, G_FILE_TEST_IS_SYMLINK))
         return false;
-    AUTO_LOCATION end;
+    AUTO_LOCATION end = {0};
     g_autofree char *path = path_resolve(source->tree.path);
     AUTO_ERROR *elsewhere = location_find(path, &end);
     if (!elsewhere)
@@ -250,7 +250,7 @@ static struct error *search_unread(const struct job *job, const struct side *mak
     if (!json_object_get(finder->facts, "flat") || statfs(top, &filesystem) ||
         filesystem.f_type != FUSE_SUPER_MAGIC)
         return NULL;
-    AUTO_CHANNEL holder;
+    AUTO_CHANNEL holder = {.fd = -1};
     struct error *error = job_hold(job, finder->location.control,
                                    scratch_request("scratch-make", finder, name), &holder, NULL);
     if (error)
@@ -319,7 +319,7 @@ static struct error *mark(const struct job *job, const struct side *maker,
     g_autofree char *unique = random_name(), *name = g_strconcat(SCRATCH_PREFIX, unique, NULL);
     if (!maker->facts)
         return mark_locally(job, maker, finder, name, made);
-    AUTO_CHANNEL holder;
+    AUTO_CHANNEL holder = {.fd = -1};
     TRY(job_hold(job, maker->location.control, scratch_request("scratch-make", maker, name),
                  &holder, NULL));
     *made = true;

@@ -29,7 +29,7 @@ struct error *archive_open(const char *source, const char *options, struct archi
         return open_store(source, options, archive);
     g_autofree char *path =
         g_file_test(source, G_FILE_TEST_IS_DIR) ? path_resolve(source) : g_strdup(source);
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     AUTO_ERROR *elsewhere = location_find(path, &location);
     archive->mount = g_strdup(location.anchor);
     archive->inside = g_strdup(location.inside);

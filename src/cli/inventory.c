@@ -9,9 +9,9 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "control/scratch.h"
 #include "fs/fs.h"
 #include "fuse/attributes.h"
+#include "journal/scratch.h"
 
 char *text_in(json_t *object, const char *key)
 {

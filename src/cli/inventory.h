@@ -31,7 +31,7 @@ struct error *inventory_copy(json_t *inventory, const char *from, const char *to
  * once anything is gone. */
 struct error *inventory_delete(json_t *inventory, const char *path, bool *began);
 
-/* Removes a local scratch entry, which no inventory lists: see control/scratch.h. */
+/* Removes a local scratch entry, which no inventory lists: see journal/scratch.h. */
 void inventory_remove_scratch(const char *path);
 
 bool inventory_is(json_t *item, const char *type);

@@ -106,7 +106,7 @@ struct error *run_log(const struct command *command, char **words)
     TRY(parse_bound(since, false, &filter.since));
     TRY(parse_bound(until, true, &filter.until));
     TRY(parse_user(user, &filter.uid));
-    AUTO_ARCHIVE archive;
+    AUTO_ARCHIVE archive = {0};
     TRY(archive_open_tree(rest[0], settings, &archive));
     if (follow && archive.store)
         return error_new(ERROR_USAGE, EINVAL, "--follow needs a mount: mount the store with -o ro");

@@ -53,7 +53,7 @@ struct error *job_hold(const struct job *job, const char *control, json_t *given
 
 struct error *job_send(const struct job *job, const char *control, json_t *request, json_t **reply)
 {
-    AUTO_CHANNEL channel;
+    AUTO_CHANNEL channel = {.fd = -1};
     return job_hold(job, control, request, &channel, reply);
 }
 
@@ -68,7 +68,7 @@ static struct error *address(const char *path, json_t *request, struct location 
 struct error *job_call(const struct job *job, const char *path, json_t *given, json_t **reply)
 {
     json_auto_t *request = given;
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     TRY(address(path, request, &location));
     return job_send(job, location.control, json_incref(request), reply);
 }
@@ -111,7 +111,7 @@ struct error *job_apply_on(struct job *job, const char *control, json_t *request
 struct error *job_apply(struct job *job, const char *path, json_t *given, json_t **reply)
 {
     json_auto_t *request = given;
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     TRY(address(path, request, &location));
     return job_apply_on(job, location.control, json_incref(request), reply);
 }
@@ -228,7 +228,7 @@ struct error *job_look_up(struct job *job, json_t **operation)
 /* Without an answer about the operation there is no outcome to tell, and least of all "failed". */
 static struct error *find_operation(struct job *job, const char *path, json_t **operation)
 {
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     g_autofree char *resolved = path_resolve(path);
     struct error *error = location_find(resolved, &location);
     job->control = g_strdup(location.control);

@@ -149,7 +149,7 @@ static struct error *note_names(struct job *job, json_t *plan, const char *sourc
                                 const char *target)
 {
     AUTO_LOCATION from = {0};
-    AUTO_LOCATION to;
+    AUTO_LOCATION to = {0};
     TRY(location_find(target, &to));
     error_free(location_find(source, &from));
     job->control = g_strdup(to.control);

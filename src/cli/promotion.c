@@ -102,7 +102,7 @@ static struct error *move_in(const struct promotion *promotion, json_t *present,
 /* The copy is made in a temporary clone, so that nobody sees it half done. */
 static struct error *import(const struct promotion *promotion, json_t *present)
 {
-    AUTO_CHANNEL holder;
+    AUTO_CHANNEL holder = {.fd = -1};
     json_auto_t *clone = NULL;
     g_autofree char *root = NULL;
     TRY(location_root(promotion->target, &root));

@@ -16,7 +16,7 @@ struct error *await_safe_copy(const struct job *job, struct tree copy)
 {
     for (unsigned round = 0;; round++) {
         json_auto_t *found = NULL;
-        AUTO_LOCATION location;
+        AUTO_LOCATION location = {0};
         TRY(location_find(copy.path, &location));
         TRY(inventory_take(copy.path, &found));
         g_autofree char *difference =
@@ -59,7 +59,7 @@ static void put_deletion_key(json_t *request, const char *field, const struct lo
 
 struct error *await_deletion(struct job *job, const char *source)
 {
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     json_auto_t *operation = NULL;
     AUTO_ERROR *error = location_find(source, &location);
     if (error)
@@ -105,7 +105,7 @@ struct error *delete_source(struct job *job, const char *source, struct tree cop
         return error_new(ERROR_CONFLICT, ESTALE, "%s", difference);
     bool one_tree = false;
     TRY(check_apart(job, (struct tree){source, left}, copy, &one_tree));
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     AUTO_ERROR *elsewhere = location_find(source, &location);
     if (!elsewhere)
         return delete_on_mount(job, &location, left, one_tree ? &copy : NULL);

@@ -85,7 +85,7 @@ static int run_command(char **command, const char *directory, const char *clone,
 static struct error *run_in_clone(struct job *job, char **command, const char *directory,
                                   bool relative, bool dry_run)
 {
-    AUTO_CHANNEL holder;
+    AUTO_CHANNEL holder = {.fd = -1};
     json_auto_t *clone = NULL;
     TRY(begin_temporary(directory, false, &holder, &clone));
     g_autofree char *location = text_in(clone, "clone"), *path = path_join(job->mount, location);

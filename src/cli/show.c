@@ -74,7 +74,7 @@ struct error *run_show(const struct command *command, char **words)
     const GOptionEntry options[] = {
         FLAG_OPTION("json", json, "Print one JSON object"), STORE_OPTIONS(settings), {0}};
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 2, 2, &rest));
-    AUTO_ARCHIVE archive;
+    AUTO_ARCHIVE archive = {0};
     int64_t commit;
     struct record_head head, previous = {0};
     TRY(archive_open(rest[0], settings, &archive));

@@ -28,7 +28,7 @@ static void print_snapshot(void *context, const char *name, int64_t event, int64
 
 static struct error *list(const char *source, const char *settings, bool json)
 {
-    AUTO_ARCHIVE archive;
+    AUTO_ARCHIVE archive = {0};
     TRY(archive_open(source, settings, &archive));
     journal_enter(archive.journal);
     snapshots_visit(archive.journal, print_snapshot, &(struct listing){archive.journal, json});

@@ -14,7 +14,7 @@ struct error *run_sync(const struct command *command, char **words)
         1, 1, &rest));
     json_auto_t *request = json_pack("{ss}", "op", "sync"), *reply = NULL;
     TRY(request_set_timeout(request, timeout));
-    AUTO_CHANNEL channel;
+    AUTO_CHANNEL channel = {.fd = -1};
     TRY(client_connect(rest[0], &channel, NULL));
     struct error *error = call_with_progress(&channel, request, &reply);
     print_notices(stderr, json_object_get(reply, "conflicts"));

@@ -57,7 +57,7 @@ struct error *run_manifest(const struct command *command, char **words)
         STORE_OPTIONS(settings),
         {0}};
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
-    AUTO_ARCHIVE present;
+    AUTO_ARCHIVE present = {0};
     AUTO_ARCHIVE past = {0};
     TRY(archive_open_tree(rest[0], settings, &present));
     if (moment)
@@ -102,7 +102,7 @@ static void release(void *facts)
 
 static struct error *load_tree(const struct archive *present, const char *moment, GTree **files)
 {
-    AUTO_ARCHIVE past;
+    AUTO_ARCHIVE past = {0};
     struct listing listing = {.top = present->inside ? present->inside : "",
                               .files = *files = g_tree_new_full(by_name, NULL, g_free, release)};
     TRY(open_past(present, moment, &past));
@@ -147,7 +147,7 @@ struct error *run_diff(const struct command *command, char **words)
     TRY(command_parse(command, words, options,
                       ARCHIVE_HELP "A and B are snapshots, commit numbers or times, such as now.\n",
                       3, 3, &rest));
-    AUTO_ARCHIVE archive;
+    AUTO_ARCHIVE archive = {0};
     g_autoptr(GTree) old = NULL, new = NULL;
     TRY(archive_open_tree(rest[0], settings, &archive));
     TRY(load_tree(&archive, rest[1], &old));

@@ -124,7 +124,7 @@ struct error *run_tx(const struct command *command, char **words)
     if (!g_strv_contains((const char *[]){"begin", "commit", "abort", "list", NULL}, rest[0]))
         return error_new(ERROR_USAGE, EINVAL, "usage: stagefs tx %s", command->arguments);
     g_autofree char *directory = path_resolve(rest[1]), *root = NULL;
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     struct error *error = location_find(directory, &location) ?: location_root(directory, &root);
     bool has_outcome = g_str_equal(rest[0], "commit") || g_str_equal(rest[0], "abort");
     if (error)

@@ -123,7 +123,7 @@ struct error *unmount_volume(const char *path, const char *timeout, bool lenient
     g_autofree char *mountpoint = path_resolve(path);
     if (!is_stagefs_mountpoint(mountpoint))
         return error_new(ERROR_PERMANENT, EINVAL, "%s is not the mountpoint of a stagefs", path);
-    AUTO_CHANNEL channel;
+    AUTO_CHANNEL channel = {.fd = -1};
     AUTO_ERROR *error = announce_unmount(mountpoint, request, &channel);
     if (!error)
         return detach_and_await(mountpoint, request, &channel, leniently);

@@ -33,7 +33,7 @@ static struct error *audit_by_daemon(const char *mount, const struct audit_optio
     g_autoptr(GBytes) key = options->key ? key_to_bytes(options->key) : NULL;
     field_put_hash(request, "head", options->head);
     field_put_bytes(request, "key", key);
-    AUTO_CHANNEL channel;
+    AUTO_CHANNEL channel = {.fd = -1};
     TRY(client_connect(mount, &channel, NULL));
     TRY(call_with_progress(&channel, request, &reply));
     json_object_del(reply, "exit");
@@ -107,7 +107,7 @@ struct error *run_verify(const struct command *command, char **words)
         STORE_OPTIONS(settings),
         {0}};
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
-    AUTO_ARCHIVE archive;
+    AUTO_ARCHIVE archive = {0};
     json_auto_t *report = NULL;
     TRY(archive_open(rest[0], settings, &archive));
     TRY(archive_verify(&archive, &(struct verification){deep, repair, head, key}, &report));

@@ -56,7 +56,7 @@ struct error *client_await(struct channel *channel, void (*progress)(void *conte
 struct error *client_call(const char *path, json_t *request, json_t **reply)
 {
     json_auto_t *owned = request;
-    AUTO_CHANNEL channel;
+    AUTO_CHANNEL channel = {.fd = -1};
     TRY(client_connect(path, &channel, NULL));
     TRY(channel_send(&channel, json_incref(owned)));
     return client_await(&channel, NULL, NULL, reply);

@@ -154,7 +154,7 @@ struct error *location_control(const char *path, char **control)
 
 struct error *location_root(const char *path, char **root)
 {
-    AUTO_LOCATION location;
+    AUTO_LOCATION location = {0};
     struct error *error = location_find(path, &location);
     if (!location.anchor)
         return error;
@@ -170,7 +170,7 @@ struct error *location_root(const char *path, char **root)
 
 char *location_lasting_path(const char *path)
 {
-    AUTO_LOCATION given;
+    AUTO_LOCATION given = {0};
     AUTO_LOCATION other = {0};
     g_autofree char *whole = path_resolve_parent(path);
     AUTO_ERROR *error = location_find(whole, &given);

@@ -63,7 +63,7 @@ static void end(struct journal *journal, struct operation *operation, struct fie
 struct error *handle_operation_end(struct request *request)
 {
     struct journal *journal = request->volume->journal;
-    AUTO_OPERATION operation;
+    AUTO_OPERATION operation = {0};
     journal_enter(journal);
     if (operation_get(journal, field_number(request->fields, "id", 1, INT64_MAX), NULL, &operation))
         end(journal, &operation, request->fields);

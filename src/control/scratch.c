@@ -1,6 +1,6 @@
 /* The daemon's half of telling a source from its copy; see cli/apart.c. A spot is a JSON object
  * with "directory", a key on the store, and "name" if only one name in it counts. */
-#include "control/scratch.h"
+#include "journal/scratch.h"
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -134,12 +134,8 @@ static struct error *make_one(void *context, size_t index)
 static struct error *remove_one(void *context, size_t index)
 {
     const struct scratch *scratch = context;
-    struct store *store = scratch->volume->store;
-    g_autofree char *file = path_join(scratch->keys->pdata[index], SCRATCH_FILE);
-    log_error(LOG_WARNING, error_ignore(store->ops->remove(store, file), ERROR_ABSENT));
-    if (store_has(store, STORE_DIRECTORIES))
-        log_error(LOG_WARNING, error_ignore(store->ops->rmdir(store, scratch->keys->pdata[index]),
-                                            ERROR_ABSENT));
+    log_error(LOG_WARNING,
+              publisher_remove_scratch(scratch->volume->publisher, scratch->keys->pdata[index]));
     return NULL;
 }
 
@@ -152,6 +148,10 @@ struct error *handle_scratch_make(struct request *request)
     g_free(status.problem);
     if (request->volume->config->read_only || status.fenced)
         return error_system(EROFS, "write to %s", request->volume->store->name);
+    journal_enter(request->volume->journal);
+    FOR_EACH(char, key, scratch.keys)
+        scratch_remember(request->volume->journal, key);
+    TRY(journal_leave(request->volume->journal, NULL));
     set_busy(&scratch, true);
     struct error *error = persist(request, &scratch, make_one);
     error = error ? error : channel_send(&request->channel, json_pack("{si}", "exit", EXIT_DONE));

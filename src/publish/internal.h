@@ -52,7 +52,8 @@ struct publisher {
     int64_t prune_after;    /* by clock_boot: until then, a replaced writer may send a record */
     bool has_checkpointer;
     pthread_t checkpointer;
-    GHashTable *refusals; /* version to the error of staging it, until it is due again */
+    GPtrArray *old_scratch; /* keys that an earlier process has left */
+    GHashTable *refusals;   /* version to the error of staging it, until it is due again */
 
     /* One catch-up at a time. */
     pthread_mutex_t catching_up;

@@ -1,6 +1,7 @@
 /* The publisher's life, and how other threads talk to it. */
 #include <inttypes.h>
 
+#include "journal/scratch.h"
 #include "publish/fencing.h"
 #include "publish/internal.h"
 
@@ -69,6 +70,7 @@ static struct error *load_identity(struct publisher *publisher)
     g_autoptr(record_t) unfinished = NULL;
     TRY(load_unfinished(publisher, &unfinished, NULL));
     journal_enter(journal);
+    publisher->old_scratch = scratch_remembered(journal);
     publisher->writer = setting_text(journal, "writer");
     if (!publisher->writer)
         setting_set_text(journal, "writer", publisher->writer = random_name());
@@ -265,6 +267,7 @@ void publisher_free(struct publisher *publisher)
         return;
     pool_free(publisher->workers);
     g_hash_table_unref(publisher->refusals);
+    g_clear_pointer(&publisher->old_scratch, g_ptr_array_unref);
     record_free(publisher->expected);
     error_free(publisher->problem);
     error_free(publisher->fence);

@@ -73,6 +73,9 @@ struct error *publisher_repair(struct publisher *publisher, const char *path, bo
 /* Names what has expired in the attic and what was left in staging, by this writer or by any. */
 struct error *publisher_find_garbage(struct publisher *publisher, bool any_writer,
                                      GPtrArray **garbage);
+/* Removes a scratch entry from the store, and then forgets it: see journal/scratch.h. */
+struct error *publisher_remove_scratch(struct publisher *publisher, const char *key);
+
 /* Makes the next request sweep staging too. Every request frees what has expired. */
 void publisher_plan_sweep(struct publisher *publisher, bool any_writer);
 

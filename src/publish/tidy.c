@@ -1,5 +1,6 @@
 /* Deleting outside of a commit's steps: leftovers, and files on a store too full for a record. */
 #include "journal/operations.h"
+#include "journal/scratch.h"
 #include "publish/fencing.h"
 #include "publish/internal.h"
 
@@ -88,6 +89,18 @@ static struct error *find_leftovers(struct publisher *publisher, bool any_writer
     return journal_leave(publisher->journal, NULL);
 }
 
+struct error *publisher_remove_scratch(struct publisher *publisher, const char *key)
+{
+    struct store *store = publisher->store;
+    g_autofree char *file = path_join(key, SCRATCH_FILE);
+    TRY(error_ignore(store->ops->remove(store, file), ERROR_ABSENT));
+    if (store_has(store, STORE_DIRECTORIES))
+        TRY(error_ignore(store->ops->rmdir(store, key), ERROR_ABSENT));
+    journal_enter(publisher->journal);
+    scratch_forget(publisher->journal, key);
+    return journal_leave(publisher->journal, NULL);
+}
+
 struct error *sweep_stage(struct publisher *publisher)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), uploads = NULL;
@@ -96,6 +109,9 @@ struct error *sweep_stage(struct publisher *publisher)
     if (keys->len > 0)
         TRY(publisher_confirm_volume(publisher, false));
     TRY(trash_empty(publisher->store, publisher->writer));
+    FOR_EACH(char, key, publisher->old_scratch)
+        log_error(LOG_INFO, publisher_remove_scratch(publisher, key));
+    g_ptr_array_set_size(publisher->old_scratch, 0);
     publisher->sweep_due = clock_steady() + SWEEP_INTERVAL;
     remove_keys(publisher, keys);
     FOR_EACH(struct place, upload, uploads)

@@ -46,6 +46,21 @@ FOUND_FAULTS = {
         ("doom_next_command", 2),
         ("restore", "S1", "a", "b"),
     ],
+    "a kill during a removal leaves no scratch directory": [
+        ("mkdir", "b"),
+        ("write", "a", (1, 700)),
+        ("write", "b/a", (1, 700)),
+        ("sync",),
+        ("doom_next_command", 3),
+        ("remove_after", ("a", "b/a")),
+    ],
+    "promote gives an outcome although the daemon dies before the copy": [
+        ("mkdir", "b"),
+        ("write", "b/c", (1, 700)),
+        ("sync",),
+        ("doom_next_command", 1),
+        ("promote_local", {"a": (2, 30), "b/c": (3, 1)}, "b", True),
+    ],
 }
 # A directory or an FTP server that refuses staging also refuses the record.
 FOUND_ON_S3 = {

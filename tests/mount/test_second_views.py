@@ -186,3 +186,16 @@ def test_awkward_sources_are_still_promoted(disk, mount, store, tmp_path):
         expect(0, "done", "promote", fixed / "tree", mount.path / "kept", "--keep-source")
         expect_applied("promote", fixed / "tree", mount.path / "tree", cause="Read-only")
     assert published(store) == {"a": b"1", "kept/b": b"2", "tree/b": b"2"}
+
+
+@pytest.mark.stores("dir", "s3")
+def test_a_scratch_entry_does_not_outlive_a_crash(faulty, store):
+    write(faulty.path, FILES)
+    faulty.sync()
+    faulty.inject("die", "put", ".stagefs-scratch-")
+    stagefs("remove", faulty.path / "d/f", "--after", faulty.path / "d/sub/f")
+    assert faulty.daemon.wait(60) < 0 and published(store) != FILES
+    faulty.kill()
+    faulty.heal()
+    assert read(faulty.start().path) == published(store) == FILES
+    assert sorted(os.listdir(faulty.path / "d")) == ["f", "sub"]
