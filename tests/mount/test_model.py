@@ -51,7 +51,7 @@ FOUND_FAULTS = {
         ("write", "a", (1, 700)),
         ("write", "b/a", (1, 700)),
         ("sync",),
-        ("doom_next_command", 3),
+        ("doom_next_command", 6),
         ("remove_after", ("a", "b/a")),
     ],
     "promote gives an outcome although the daemon dies before the copy": [
