@@ -99,15 +99,23 @@ static struct error *await_record(struct request *request, const struct operatio
     return now.last_event ? NULL : error_new(ERROR_PERMANENT, EIO, "%s", now.cause);
 }
 
-/* The commit's own steps can find that content has vanished from the store. */
+static void describe_loss(void *text, const struct event *event)
+{
+    if (g_str_equal(event->op, "lost") && !*(char **)text)
+        *(char **)text = g_strconcat("the store has lost the content of ", event->path, NULL);
+}
+
+/* A commit can find that content has vanished from the store. If that is so for any commit since
+ * the event `began`, the snapshot lacks a file that the mount showed when it was asked for. */
 static struct error *delete_unless_whole(struct request *request, const char *name,
-                                         const struct operation *asked)
+                                         const struct operation *asked, int64_t began)
 {
     struct volume *volume = request->volume;
     struct actor actor = request_actor(request);
     AUTO_OPERATION deletion = {.kind = g_strdup("snapshot")};
     journal_enter(volume->journal);
     g_autofree char *gap = snapshot_describe_gap(volume->journal, asked->last_event);
+    notices_visit(volume->journal, began, -1, describe_loss, &gap);
     if (gap)
         snapshot_fail_operation(volume->journal, asked->last_event, gap);
     TRY(journal_leave(volume->journal, NULL));
@@ -129,11 +137,14 @@ static struct error *ask(struct request *request, const char *name, bool create,
 
 static struct error *create(struct request *request, const char *name, struct operation *operation)
 {
+    journal_enter(request->volume->journal);
+    int64_t began = event_last(request->volume->journal);
+    TRY(journal_leave(request->volume->journal, NULL));
     if (!request->volume->config->read_only)
         TRY(catch_up_with_store(request));
     TRY(ask(request, name, true, operation));
     TRY(await_record(request, operation));
-    return delete_unless_whole(request, name, operation);
+    return delete_unless_whole(request, name, operation, began);
 }
 
 struct error *handle_snapshot(struct request *request)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from mounts import published, read, stagefs, write
+from mounts import published, read, stagefs, wait_until, write
 
 
 def take_over(mount):
@@ -30,13 +30,14 @@ def test_a_parked_link_over_another_file(faulty, store, kept, replaced):
 
 
 @pytest.mark.stores("dir")
-def test_a_link_that_was_left_behind_catches_up(faulty, store):
+def test_a_link_that_was_left_behind_catches_up(new_mount, store):
+    faulty = new_mount("lease=1", faulty=True).start()
     write(faulty.path, {"a": b"old"})
     os.link(faulty.path / "a", faulty.path / "b")
     faulty.sync()
     faulty.inject("refuse", "put", ".stagefs/stage/", nth=1)
     write(faulty.path, {"a": b"new"})
-    assert stagefs("sync", faulty.path).returncode == 1
+    wait_until(lambda: b"new" in (store.get("a"), store.get("b")))  # sync would try again
     assert sorted(published(store).values()) == [b"new", b"old"]
     take_over(faulty)
     assert read(faulty.path) == published(store) == {"a": b"new", "b": b"new"}

@@ -193,15 +193,21 @@ def test_verify_checks_what_a_snapshot_has_in_staging(faulty, store):
 
 
 @on_dir
-def test_a_snapshot_is_refused_if_its_own_commit_loses_a_file(faulty, store):
+@pytest.mark.parametrize("commit", ["its own", "an earlier"])
+def test_a_snapshot_is_refused_if_a_commit_loses_a_file(faulty, store, commit):
     write(faulty.path, {"f": LARGE})
     faulty.cold().inject("stall", "list", "*")
     with subprocess.Popen([STAGEFS, "snapshot", "create", faulty.path, "good"]) as create:
         wait_until(faulty.calls)
-        shell("mv f moved", faulty.path)
-        faulty.inject("stall", "rename", "log/")
-        wait_until(faulty.calls)
-        store.delete("f")
+        if commit == "its own":
+            shell("mv f moved", faulty.path)
+            faulty.inject("stall", "rename", "log/")
+            wait_until(faulty.calls)
+            store.delete("f")
+        else:
+            store.delete("f")
+            shell("mv f moved", faulty.path)
+            wait_until(lambda: faulty.notices("lost"))
         faulty.heal()
     assert create.returncode == 1
     assert snapshots(faulty.path) == snapshots(faulty.cold().path) == []
