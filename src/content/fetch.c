@@ -316,13 +316,14 @@ static struct error *fetch_blocks(struct fetch *fetch)
     const struct content *content = fetch->content;
     struct error *error = try_places(fetch);
     if ((is_misplaced(error) || error_is(error, ERROR_DAMAGED)) && content->hooks.misplaced) {
-        AUTO_ERROR *first = error;
+        error_free(error);
         error = content->hooks.misplaced(content->hooks.context);
         if (error) {
             *error = (struct error){ERROR_RETRYABLE, EIO, error->message};
             return error;
         }
-        error = content->options.following ? try_places(fetch) : g_steal_pointer(&first);
+        /* A follower has caught up, or the store's disk may just have come back. */
+        error = try_places(fetch);
     }
     if (is_misplaced(error))
         *error = content->options.refuse_outside

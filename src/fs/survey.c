@@ -148,6 +148,13 @@ static struct error *gather_evidence(struct survey *survey)
     struct node node;
     node_get(fs->journal, survey->directory, &node);
     TRY(journal_leave(fs->journal, NULL));
+    /* A disk that was away for the listing may be back by the check after it. So a name is missing
+     * only if it still is between two checks. */
+    bool misses = false;
+    FOR_EACH(struct doubt, doubt, survey->doubtful)
+        misses |= doubt->item.type == STORE_NOTHING;
+    if (misses && fs->hooks.confirm_volume)
+        TRY(fs->hooks.confirm_volume(fs->hooks.context, false));
     TRY(pool_for(fs->listers, survey->doubtful->len, ask_for, survey));
     FOR_EACH(struct doubt, doubt, survey->doubtful) {
         g_hash_table_insert(survey->items, (char *)path_name(doubt->place->path), &doubt->item);

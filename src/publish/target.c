@@ -106,6 +106,14 @@ struct error *judge_by_target(const struct attempt *attempt)
     if (step->outcome != STEP_PENDING)
         return NULL;
     TRY(confirm_still_there(attempt->run->publisher, false));
+    /* The store's disk may have been away, and come back just before that check. */
+    if (found.type == STORE_NOTHING && step->op == STEP_MOVE) {
+        struct store_item source;
+        TRY(store_look(attempt->run->store, step->from->path, &source));
+        TRY(store_look(attempt->run->store, step->to, &found));
+        if (place_matches(step->from, &source) || found.type != STORE_NOTHING)
+            return error_new(ERROR_RETRYABLE, EIO, "%s was out of sight", step->from->path);
+    }
     step_lose(step);
     return NULL;
 }

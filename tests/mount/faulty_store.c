@@ -85,7 +85,8 @@ static bool is(const struct rule *rule, const char *action)
 
 static struct error *before(struct store *store, const struct rule *rule)
 {
-    for (struct rule now = *rule; is(&now, "stall"); now = read_rule()) {
+    for (struct rule now = *rule; is(&now, "stall") && memcmp(&now, rule, sizeof now) == 0;
+         now = read_rule()) {
         if (store->cancelled)
             return error_posix(EINTR);
         g_usleep(20000);

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import subprocess
 import threading
 import time
 
@@ -338,3 +339,28 @@ def test_a_directory_stays_without_its_files_unless_a_file_takes_its_name(new_mo
     store.put("emptied/deep/new", b"3")
     assert read(mount.cold().path) == {"replaced": b"theirs", "emptied/deep/new": b"3"}
     assert "/emptied\n" not in stagefs("log", mount.path, "--op", "outside-delete").stdout
+
+
+@on_dir
+@pytest.mark.parametrize("work", ["list", "link", "move"])
+def test_a_disk_that_is_back_just_in_time_for_the_check_has_lost_nothing(new_mount, store, work):
+    mount = new_mount(f"refresh={0 if work == 'list' else 3600}", faulty=True).start()
+    write(mount.path, {"d/f": b"1" * MIB})
+    os.chmod(mount.path / "d/f", 0o600)
+    inode = (mount.cold().path / "d/f").stat().st_ino
+    mount.sync()
+    if work != "list":
+        mount.inject("stall", "stat" if work == "move" else "get", "d/f")
+        (os.rename if work == "move" else os.link)(mount.path / "d/f", mount.path / "d/g")
+        wait_until(mount.calls)
+    store.stop()
+    mount.inject("stall", "stat", ".stagefs/")
+    with subprocess.Popen(["ls", "-R", mount.path], stdout=subprocess.DEVNULL):
+        wait_until(mount.calls)
+        store.start()
+        mount.heal()
+    mount.sync()
+    names = {"list": ["d/f"], "link": ["d/f", "d/g"], "move": ["d/g"]}[work]
+    assert read(mount.cold().path) == published(store) == dict.fromkeys(names, b"1" * MIB)
+    found = (mount.path / names[-1]).stat()
+    assert (found.st_ino, found.st_mode) == (inode, 0o100600)
