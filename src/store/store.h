@@ -28,6 +28,7 @@ enum store_capability {
     STORE_CHECKS_HASH = 1 << 3,     /* refuses an upload that does not match its SHA-256 */
     STORE_HOLDS_ANY_BYTES = 1 << 9, /* names need not be printable UTF-8 */
     STORE_READS_TO_END = 1 << 10,   /* a download that ends before the file costs a connection */
+    STORE_SECURE_CHANNEL = 1 << 20, /* uploads travel over TLS or SSH, or stay on this machine */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
