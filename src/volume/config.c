@@ -10,13 +10,13 @@
 #include "content/content.h"
 #include "volume/nearest.h"
 
-enum option_type { FLAG, CHOICE, TEXT, PATH, SIZE, RATE, DURATION, AGE, COUNT, PORT, LEVEL };
+enum option_type { FLAG, CHOICE, MODE, TEXT, PATH, SIZE, RATE, DURATION, AGE, COUNT, PORT, LEVEL };
 
 static const struct option {
     const char *name;
     enum option_type type;
     size_t offset;
-    const char *values; /* for CHOICE, the default and the other */
+    const char *values; /* for CHOICE and MODE, the default comes first */
     const char *help;
 } options[] = {
 #define AT(field) offsetof(struct config, field)
@@ -25,7 +25,7 @@ static const struct option {
     {"takeover", FLAG, AT(takeover), NULL, "replace a writer that did not unmount"},
     {"create", FLAG, AT(create), NULL, "make the store's directory at the first mount"},
     {"sync", CHOICE, AT(sync_store), "local|store", "what fsync waits for"},
-    {"verify", CHOICE, AT(readback), "auto|readback", "how uploads are checked"},
+    {"verify", MODE, AT(verify), "auto|readback|size", "how uploads are checked"},
     {"outside", CHOICE, AT(refuse_outside), "adopt|refuse", "files changed on the store"},
     {"links", CHOICE, AT(record_links), "copy|record", "publish each name of a hard link, or one"},
     {"cache_size", SIZE, AT(cache_size), "SIZE",
@@ -145,6 +145,9 @@ static const char *store_value(const struct option *option, const char *value, v
     case CHOICE:
         index = index_among(option->values, value);
         *(bool *)field = index == 1;
+        return index >= 0 ? NULL : option->values;
+    case MODE:
+        *(int *)field = index = index_among(option->values, value);
         return index >= 0 ? NULL : option->values;
     case LEVEL:
         *(int *)field = LOG_ERR + (index = index_among("error|warning|notice|info|debug", value));
@@ -297,7 +300,7 @@ struct error *config_open_store(const struct config *config, struct store **stor
 
 char *config_help(void)
 {
-    GString *help = g_string_new("Options after -o (of two choices, the first is the default):\n");
+    GString *help = g_string_new("Options after -o (of the choices, the first is the default):\n");
     for (const struct option *option = options; option < options + G_N_ELEMENTS(options);
          option++) {
         g_autofree char *form = g_strjoin("=", option->name, option->values, NULL);

@@ -5,13 +5,16 @@
 
 #include "store/store.h"
 
+enum verify_mode { VERIFY_AUTO, VERIFY_READBACK, VERIFY_SIZE };
+
 struct config {
     struct store_config store; /* its strings are owned here */
     char *volume;              /* its name, if it is a named one */
     char *mountpoint, *state;
     char *sign_key, *at;
     bool read_only, takeover, create;
-    bool sync_store, readback, refuse_outside, record_links;
+    bool sync_store, refuse_outside, record_links;
+    enum verify_mode verify;
     bool allow_other;
     int64_t cache_size; /* 0 to choose one */
     int64_t refresh, timeout, drain, lease, keep;

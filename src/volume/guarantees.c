@@ -59,7 +59,8 @@ static const char *durability_limit(const struct store *store)
 
 static const char *promotion_limit(const struct checkup *checkup)
 {
-    return store_has(checkup->store, STORE_CHECKS_HASH) || checkup->config->readback
+    return store_has(checkup->store, STORE_CHECKS_HASH) ||
+                   checkup->config->verify == VERIFY_READBACK
                ? NULL
                : "uploads are checked by size; verify=readback checks their bytes";
 }

@@ -152,7 +152,7 @@ static struct error *open_publisher(struct volume *volume)
     volume->holder = g_strndup(holder, 255);
     struct publish_options options = {config->read_only,
                                       config->takeover,
-                                      config->readback,
+                                      config->verify == VERIFY_READBACK,
                                       config->record_links,
                                       MAX(config->refresh, 200 * MILLISECOND),
                                       volume->holder,
