@@ -21,12 +21,13 @@ libstagefs_a_SOURCES = \
 	journal/steps.c journal/steps.h journal/timeline.c journal/timeline.h journal/tree.c \
 	journal/tree.h journal/unrecorded.c journal/unrecorded.h journal/versions.c \
 	journal/versions.h journal/wal_batch.c journal/watches.c journal/xattrs.c \
-	src/base/child.c src/base/child.h src/base/clock.c src/base/clock.h src/base/compress.c \
-	src/base/compress.h src/base/digest.c src/base/digest.h src/base/error.c src/base/error.h \
-	src/base/io.c src/base/io.h src/base/lease.c src/base/lease.h src/base/log.c \
-	src/base/log.h src/base/pace.c src/base/pace.h src/base/path.c src/base/path.h \
-	src/base/patience.c src/base/patience.h src/base/pool.c src/base/pool.h src/base/scope.h \
-	src/base/signature.c src/base/signature.h src/base/text.c src/base/text.h \
+	src/base/acl.c src/base/acl.h src/base/child.c src/base/child.h src/base/clock.c \
+	src/base/clock.h src/base/compress.c src/base/compress.h src/base/digest.c \
+	src/base/digest.h src/base/error.c src/base/error.h src/base/io.c src/base/io.h \
+	src/base/lease.c src/base/lease.h src/base/log.c src/base/log.h src/base/pace.c \
+	src/base/pace.h src/base/path.c src/base/path.h src/base/patience.c src/base/patience.h \
+	src/base/pool.c src/base/pool.h src/base/scope.h src/base/signature.c src/base/signature.h \
+	src/base/text.c src/base/text.h \
 	src/cli/apart.c src/cli/apart.h src/cli/apply.c src/cli/archive.c src/cli/archive.h \
 	src/cli/check.c src/cli/check.h src/cli/command.c src/cli/command.h src/cli/doctor.c \
 	src/cli/events.c src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h \
