@@ -1,6 +1,7 @@
 #include "journal/clones.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -146,12 +147,39 @@ void clones_drop_temporary(struct journal *journal)
 
 void clone_note_own_xattrs(struct journal *journal, int64_t ino)
 {
-    DB_RUN(journal, "UPDATE clone_nodes SET xattrs_set = 1 WHERE ino = ?", INT(ino));
+    uint64_t first[XATTR_SETS] = {xattrs_fingerprint(journal, ino, XATTRS_ACLS),
+                                  xattrs_fingerprint(journal, ino, XATTRS_OTHERS)};
+    DB_RUN(journal, "UPDATE clone_nodes SET xattrs_set = ? WHERE ino = ? AND xattrs_set = 0",
+           BLOB(first, sizeof first), INT(ino));
+}
+
+/* xattrs_set is 0 while the clone has changed none, and then holds the first fingerprints. An
+ * earlier release wrote 1 there, which leaves only the original to compare with. */
+static uint64_t first_xattrs(struct journal *journal, int64_t ino, enum xattr_set set)
+{
+    int64_t witness = ino;
+    FOR_ROWS(row, journal,
+             "SELECT xattrs_set, origin FROM clone_nodes WHERE ino = ? AND xattrs_set != 0",
+             INT(ino)) {
+        uint64_t first[XATTR_SETS];
+        g_autoptr(GBytes) noted = db_bytes(row, 0);
+        witness = db_int(row, 1);
+        if (g_bytes_get_size(noted) == sizeof first) {
+            memcpy(first, g_bytes_get_data(noted, NULL), sizeof first);
+            return first[set];
+        }
+    }
+    return xattrs_fingerprint(journal, witness, set);
+}
+
+bool clone_xattrs_differ(struct journal *journal, int64_t ino, int64_t other, enum xattr_set set)
+{
+    return first_xattrs(journal, ino, set) != xattrs_fingerprint(journal, other, set);
 }
 
 bool clone_has_own_xattrs(struct journal *journal, int64_t ino)
 {
-    return DB_NUMBER(journal, "SELECT xattrs_set FROM clone_nodes WHERE ino = ?", INT(ino));
+    return DB_NUMBER(journal, "SELECT xattrs_set != 0 FROM clone_nodes WHERE ino = ?", INT(ino));
 }
 
 bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin *origin)

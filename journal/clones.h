@@ -3,6 +3,7 @@
 #pragma once
 
 #include "journal/tree.h"
+#include "journal/xattrs.h"
 
 /* The directory that holds them. No counted or derived number is this large. */
 #define CLONES_INO (3 * FIRST_FOUND_ID)
@@ -39,7 +40,10 @@ void clone_keep(struct journal *journal, int64_t id);
 void clone_drop(struct journal *journal, int64_t id);
 void clones_drop_temporary(struct journal *journal);
 
+/* Called before an extended attribute of a clone's inode changes. */
 void clone_note_own_xattrs(struct journal *journal, int64_t ino);
+/* Whether the inode `other` has another set than the clone's inode had at first. */
+bool clone_xattrs_differ(struct journal *journal, int64_t ino, int64_t other, enum xattr_set set);
 bool clone_has_own_xattrs(struct journal *journal, int64_t ino);
 bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin *origin);
 /* Names as struct entry: those that the clone has lost, and those that it has gained. A file whose

@@ -147,10 +147,10 @@ void files_visit(struct journal *journal, void (*visit)(void *, const struct fil
                  void *context)
 {
     FOR_ROWS(row, journal,
-             "SELECT path, mode, uid, gid, version, sha256, target FROM files ORDER BY path")
+             "SELECT path, mode, uid, gid, version, sha256, target, ino FROM files ORDER BY path")
         visit(context,
               &(struct file_row){db_text(row, 0), db_int(row, 1), db_int(row, 2), db_int(row, 3),
-                                 db_int(row, 4), db_text(row, 5), db_text(row, 6)});
+                                 db_int(row, 4), db_text(row, 5), db_text(row, 6), db_int(row, 7)});
 }
 
 void stored_files_visit(struct journal *journal, void (*visit)(void *, const struct file_row *),

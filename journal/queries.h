@@ -39,6 +39,7 @@ struct file_row {
     const char *path; /* from "/" */
     int64_t mode, uid, gid, version;
     const char *sha256, *target;
+    int64_t ino;
 };
 /* In the order of their paths' bytes. */
 void files_visit(struct journal *journal, void (*visit)(void *context, const struct file_row *file),

@@ -1,3 +1,9 @@
+#include "journal/xattrs.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/acl.h"
 #include "base/scope.h"
 #include "journal/db.h"
 #include "journal/tree.h"
@@ -52,4 +58,32 @@ void xattrs_replace(struct journal *journal, int64_t ino, const GPtrArray *xattr
     DB_RUN(journal, "DELETE FROM xattrs WHERE ino = ?", INT(ino));
     FOR_EACH(struct xattr, xattr, xattrs)
         xattr_set(journal, ino, xattr->name, xattr->value);
+}
+
+static bool is_in_set(const struct xattr *xattr, enum xattr_set set)
+{
+    return acl_is_name(xattr->name) == (set == XATTRS_ACLS);
+}
+
+uint64_t xattrs_fingerprint(struct journal *journal, int64_t ino, enum xattr_set set)
+{
+    g_autoptr(GPtrArray) xattrs = xattrs_of(journal, ino);
+    uint64_t sum = 0;
+    FOR_EACH(struct xattr, xattr, xattrs)
+        if (is_in_set(xattr, set))
+            sum += XXH3_64bits_withSeed(g_bytes_get_data(xattr->value, NULL),
+                                        g_bytes_get_size(xattr->value),
+                                        XXH3_64bits(xattr->name, strlen(xattr->name)));
+    return sum;
+}
+
+void xattrs_copy(struct journal *journal, int64_t from, int64_t to, enum xattr_set set)
+{
+    g_autoptr(GPtrArray) old = xattrs_of(journal, to), wanted = xattrs_of(journal, from);
+    FOR_EACH(struct xattr, xattr, old)
+        if (is_in_set(xattr, set))
+            xattr_set(journal, to, xattr->name, NULL);
+    FOR_EACH(struct xattr, xattr, wanted)
+        if (is_in_set(xattr, set))
+            xattr_set(journal, to, xattr->name, xattr->value);
 }

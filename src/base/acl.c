@@ -93,10 +93,13 @@ uint32_t acl_mode(GBytes *acl)
            rule_at(acl, count - 1).rights;
 }
 
+/* The mask makes it more than a mode, so that ls shows it and setfacl -b removes it. */
 static GBytes *owner_only(uint32_t rights)
 {
-    struct rule rules[] = {
-        {ACL_USER_OBJ, rights, NO_ID}, {ACL_GROUP_OBJ, 0, NO_ID}, {ACL_OTHER, 0, NO_ID}};
+    struct rule rules[] = {{ACL_USER_OBJ, rights, NO_ID},
+                           {ACL_GROUP_OBJ, 0, NO_ID},
+                           {ACL_MASK, 0, NO_ID},
+                           {ACL_OTHER, 0, NO_ID}};
     return encode(rules, G_N_ELEMENTS(rules));
 }
 

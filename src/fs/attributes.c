@@ -18,8 +18,8 @@ static void emit_change(struct fs *fs, const struct actor *actor, const struct n
     g_free(detail);
 }
 
-static struct error *set_attributes(struct fs *fs, const struct actor *actor, int64_t ino,
-                                    unsigned changes, const struct node *wanted)
+struct error *set_attributes(struct fs *fs, const struct actor *actor, int64_t ino,
+                             unsigned changes, const struct node *wanted)
 {
     struct node node;
     TRY(node_load_to_change(fs, ino, &node));
@@ -58,8 +58,7 @@ struct error *fs_setattr(struct fs *fs, const struct actor *actor, int64_t id,
     return fs_getattr(fs, id, node);
 }
 
-/* ACLs are refused and not merely stored: the kernel would not enforce them, and cp would take
- * them for a substitute for chmod. */
+/* ACLs have functions of their own. */
 static bool is_supported(const char *name)
 {
     return g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
@@ -116,6 +115,17 @@ struct error *fs_listxattr(struct fs *fs, int64_t id, GBytes **names)
     return NULL;
 }
 
+void store_xattr(struct fs *fs, const struct actor *actor, struct node *node, const char *name,
+                 GBytes *value)
+{
+    if (node->tx)
+        clone_note_own_xattrs(fs->journal, node->ino);
+    xattr_set(fs->journal, node->ino, name, value);
+    node->ctime = clock_wall();
+    node_save(fs, node);
+    emit_change(fs, actor, node, value ? "setxattr" : "removexattr", g_strdup(name));
+}
+
 static struct error *set_xattr(struct fs *fs, const struct actor *actor, int64_t ino,
                                const char *name, GBytes *value, int flags)
 {
@@ -133,14 +143,9 @@ static struct error *set_xattr(struct fs *fs, const struct actor *actor, int64_t
         return error_posix(exists ? EEXIST : ENODATA);
     if (value && total > MAX_XATTR_BYTES)
         return error_posix(ENOSPC);
-    xattr_set(fs->journal, ino, name, value);
     if (file_find(fs, ino) && g_str_equal(name, CAPABILITY))
         file_find(fs, ino)->privileged = true;
-    if (node.tx)
-        clone_note_own_xattrs(fs->journal, ino);
-    node.ctime = clock_wall();
-    node_save(fs, &node);
-    emit_change(fs, actor, &node, value ? "setxattr" : "removexattr", g_strdup(name));
+    store_xattr(fs, actor, &node, name, value);
     return NULL;
 }
 

@@ -85,6 +85,7 @@ struct new_node {
     uint32_t mode;
     int64_t rdev;
     const char *target; /* of a symbolic link */
+    uint32_t umask;     /* counts unless the parent has a default ACL */
 };
 
 /* A regular file is opened for writing if `handle` is not NULL. */

@@ -82,6 +82,9 @@ static void leave_ghost(struct fs *fs, struct node node)
     node.ino = FIRST_GHOST + ++fs->ghost_count;
     node.nlink = 0;
     node_put(fs->journal, &node);
+    /* Without its ACL, the mask in its mode would count as the group's rights. */
+    g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, ino);
+    xattrs_replace(fs->journal, node.ino, xattrs);
     g_hash_table_insert(fs->ghosts, KEY(ino_to_id(fs, ino)), KEY(node.ino));
     g_hash_table_insert(fs->generations, KEY(ino), KEY((generation + 1) % GENERATIONS));
     move_key(fs->lookups, ino, node.ino);

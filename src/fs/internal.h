@@ -127,7 +127,13 @@ char *event_path_of(struct fs *fs, int64_t ino);
 /* Completes an event with its actor, which may be NULL, and with the inode's content. */
 int64_t emit(struct fs *fs, const struct actor *actor, const struct node *node, struct event event);
 
-/* attributes.c. Does what the kernel does at any other write. Without the lock. */
+/* attributes.c. Takes the fields that `changes` names from *wanted. */
+struct error *set_attributes(struct fs *fs, const struct actor *actor, int64_t ino,
+                             unsigned changes, const struct node *wanted);
+/* A NULL value removes it. Saves the node, with the event. */
+void store_xattr(struct fs *fs, const struct actor *actor, struct node *node, const char *name,
+                 GBytes *value);
+/* Does what the kernel does at any other write. Without the lock. */
 struct error *drop_privileges(struct fs *fs, const struct actor *writer, int64_t ino);
 
 /* names.c. The directory must have been visited. */

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "fs/acls.h"
 #include "fs/internal.h"
 
 static struct error *look_up(struct fs *fs, struct fs_name name, struct fs_entry *entry)
@@ -63,6 +64,7 @@ struct error *make_now(struct fs *fs, const struct actor *actor, struct fs_name 
                           .ctime = now,
                           .listed = directory,
                           .tx = parent.tx};
+    acls_inherit(fs->journal, parent.ino, node, what->umask);
     node_save(fs, node);
     if (what->target)
         node_set_target(fs->journal, node->ino, what->target);

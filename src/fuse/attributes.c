@@ -1,7 +1,9 @@
 /* Handlers for attributes, plain and extended. */
+#include <limits.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "fs/acls.h"
 #include "fuse/attributes.h"
 #include "fuse/internal.h"
 
@@ -73,6 +75,8 @@ static struct error *get_value(const struct session *session, int64_t id, const 
         text = g_strdup(session->control);
     else if (g_str_equal(name, XATTR_PATH))
         TRY(fs_path(session->fs, id, &text));
+    else if (acl_is_name(name))
+        return fs_get_acl(session->fs, id, name, value);
     else
         return fs_getxattr(session->fs, id, name, value);
     *value = g_bytes_new_take(text, strlen(text));
@@ -93,20 +97,47 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t room)
         reply_value(request, names, room);
 }
 
+/* The kernel knows this, but libfuse does not pass it on. Groups that cannot be read count as none.
+ */
+static bool may_keep_setgid(fuse_req_t request, gid_t group)
+{
+    const struct fuse_ctx *caller = fuse_req_ctx(request);
+    if (caller->uid == 0 || caller->gid == group)
+        return true;
+    g_autofree gid_t *groups = g_new(gid_t, NGROUPS_MAX);
+    for (int count = MIN(fuse_req_getgroups(request, NGROUPS_MAX, groups), NGROUPS_MAX); count > 0;
+         count--)
+        if (groups[count - 1] == group)
+            return true;
+    return false;
+}
+
+/* A NULL value removes it. */
+static struct error *set_value(fuse_req_t request, int64_t id, const char *name, GBytes *value,
+                               int flags)
+{
+    const struct session *session = request_begin(request);
+    struct actor actor = caller_of(request);
+    if (!acl_is_name(name))
+        return fs_setxattr(session->fs, &actor, id, name, value, flags);
+    if (!session->enforces_acls)
+        return error_posix(EOPNOTSUPP);
+    struct node node;
+    TRY(fs_getattr(session->fs, id, &node));
+    return fs_set_acl(session->fs, &actor, id, name, value,
+                      (node.mode & S_ISGID) && may_keep_setgid(request, node.gid));
+}
+
 static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *data,
                         size_t size, int flags)
 {
-    struct actor actor = caller_of(request);
     g_autoptr(GBytes) value = g_bytes_new(data, size);
-    request_end(request,
-                fs_setxattr(request_begin(request)->fs, &actor, (int64_t)id, name, value, flags));
+    request_end(request, set_value(request, (int64_t)id, name, value, flags));
 }
 
 static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)
 {
-    struct actor actor = caller_of(request);
-    request_end(request,
-                fs_setxattr(request_begin(request)->fs, &actor, (int64_t)id, name, NULL, 0));
+    request_end(request, set_value(request, (int64_t)id, name, NULL, 0));
 }
 
 void add_attribute_handlers(struct fuse_lowlevel_ops *ops)

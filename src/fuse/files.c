@@ -17,7 +17,8 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     struct actor actor = caller_of(request);
     struct fs_entry entry;
     struct handle *handle = NULL;
-    struct new_node what = {.mode = S_IFREG | (mode & 07777)};
+    struct new_node what = {.mode = S_IFREG | (mode & 07777),
+                            .umask = fuse_req_ctx(request)->umask};
     if (request_failed(request,
                        fs_make(session->fs, &actor, (int64_t)parent, name, &what, &entry, &handle)))
         return;

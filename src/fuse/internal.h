@@ -12,7 +12,7 @@ struct session {
     char *control, *mountpoint;
     double entry_timeout, attr_timeout;
     dev_t device;
-    bool mounted;
+    bool mounted, enforces_acls;
 
     /* invalidate.c */
     pthread_mutex_t lock;

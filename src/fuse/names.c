@@ -26,6 +26,7 @@ static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count)
 
 static void make(fuse_req_t request, fuse_ino_t parent, const char *name, struct new_node what)
 {
+    what.umask = fuse_req_ctx(request)->umask;
     struct actor actor = caller_of(request);
     struct fs_entry entry;
     reply_entry(
@@ -37,17 +38,17 @@ static void make(fuse_req_t request, fuse_ino_t parent, const char *name, struct
 static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
                      dev_t device)
 {
-    make(request, parent, name, (struct new_node){mode, (int64_t)device, NULL});
+    make(request, parent, name, (struct new_node){.mode = mode, .rdev = (int64_t)device});
 }
 
 static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode)
 {
-    make(request, parent, name, (struct new_node){S_IFDIR | mode, 0, NULL});
+    make(request, parent, name, (struct new_node){.mode = S_IFDIR | mode});
 }
 
 static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
 {
-    make(request, parent, name, (struct new_node){S_IFLNK | 0777, 0, target});
+    make(request, parent, name, (struct new_node){.mode = S_IFLNK | 0777, .target = target});
 }
 
 static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char *name)

@@ -11,13 +11,16 @@
 #define MAX_THREADS 1024
 #define MAX_BACKGROUND 512
 
-static void on_init(G_GNUC_UNUSED void *session, struct fuse_conn_info *connection)
+static void on_init(void *session, struct fuse_conn_info *connection)
 {
     /* The kernel is to clear setuid bits itself. Nothing but this daemon changes content, so a
      * new modification time is no reason to drop cached pages. */
     connection->want &=
         ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO);
     connection->want |= connection->capable & (FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_PARALLEL_DIROPS);
+    /* Only the daemon can tell whether a default ACL takes the umask's place. */
+    connection->want |= connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK);
+    ((struct session *)session)->enforces_acls = connection->want & FUSE_CAP_POSIX_ACL;
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND / 4 * 3;
 }
