@@ -1,12 +1,30 @@
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
+#include "base/acl.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
 #include "cli/command.h"
 #include "journal/lines.h"
+
+/* The copy starts with a mode that is safe by itself, since its disk may have no ACLs. */
+static int create_like(int source, uint32_t mode, const char *target)
+{
+    g_autofree char *value = g_malloc(XATTR_SIZE_MAX);
+    ssize_t size = fgetxattr(source, XATTR_ACL_ACCESS, value, XATTR_SIZE_MAX);
+    if (size < 0 && errno != ENODATA && errno != EOPNOTSUPP)
+        return -1;
+    g_autoptr(GBytes) acl = size < 0 ? NULL : g_bytes_new_static(value, size);
+    int fd = open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                  acl_plain_mode(acl, mode & ACCESSPERMS));
+    if (fd >= 0 && acl)
+        fsetxattr(fd, XATTR_ACL_ACCESS, value, size, 0);
+    return fd;
+}
 
 static struct error *copy_out(const char *source, const char *target)
 {
@@ -19,9 +37,7 @@ static struct error *copy_out(const char *source, const char *target)
         return !link || symlink(link, target) ? error_system(errno, "%s", target) : NULL;
     }
     AUTO_CLOSE int from = open(source, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    AUTO_CLOSE int to =
-        from < 0 ? -1
-                 : open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, status.st_mode & 0777);
+    AUTO_CLOSE int to = from < 0 ? -1 : create_like(from, status.st_mode, target);
     if (to < 0)
         return error_system(errno, "%s", from < 0 ? source : target);
     struct error *error = io_copy(from, to, NULL);

@@ -11,10 +11,12 @@
 #include "cli/archive.h"
 #include "journal/queries.h"
 #include "journal/unrecorded.h"
+#include "journal/xattrs.h"
 
 struct listing {
     char *top; /* only what lies below it counts */
     int64_t unhashed;
+    struct journal *journal;
     GTree *files; /* path to a description that changes with the file */
 };
 
@@ -83,7 +85,8 @@ static void describe(void *context, const struct file_row *file)
     /* Equal versions have equal content, even where only one side knows its hash. */
     json_t *facts = json_pack("{sI}", "version", file->version);
     g_autofree char *attributes =
-        g_strdup_printf("%" PRIo64 " %" PRId64 ":%" PRId64 " %s", file->mode, file->uid, file->gid,
+        g_strdup_printf("%" PRIo64 " %" PRId64 ":%" PRId64 " %" PRIx64 " %s", file->mode, file->uid,
+                        file->gid, xattrs_fingerprint(listing->journal, file->ino, XATTRS_ACLS),
                         file->target ? file->target : "");
     field_put_text(facts, "attributes", attributes);
     field_put_text(facts, "sha256", file->sha256);
@@ -106,6 +109,7 @@ static struct error *load_tree(const struct archive *present, const char *moment
     struct listing listing = {.top = present->inside ? present->inside : "",
                               .files = *files = g_tree_new_full(by_name, NULL, g_free, release)};
     TRY(open_past(present, moment, &past));
+    listing.journal = past.journal;
     journal_enter(past.journal);
     files_visit(past.journal, describe, &listing);
     return journal_leave(past.journal, NULL);
