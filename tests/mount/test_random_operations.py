@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import acls
 from mounts import EXCHANGE, MIB, NOREPLACE, errno_of, hidden, published, read, renameat2, walk
 
 NAMES = ["a", "b", "c", "d e", "_SUCCESS"]
@@ -72,6 +73,11 @@ class Player:
             while os.copy_file_range(source.fileno(), target.fileno(), 1 << 30):
                 pass
 
+    def set_acl(self):
+        path, name = self.path(), self.random.choice([acls.ACCESS, acls.DEFAULT])
+        rules = self.random.choice([None, *acls.SAMPLES])
+        os.setxattr(path, name, acls.encode(rules)) if rules else os.removexattr(path, name)
+
     def uncached_read(self, fd):
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
         return os.pread(fd, 2 * MIB, self.offset())
@@ -87,6 +93,7 @@ class Player:
                 *[lambda: with_file(self.uncached_read), lambda: os.rmdir(path())] * 2,
                 lambda: self.write("ab"),
                 self.clone,
+                *[self.set_acl] * 3,
                 lambda: renameat2(path(), path(), NOREPLACE),
                 lambda: os.link(path(), path(), follow_symlinks=False),
                 lambda: os.symlink("no/where", path()),

@@ -25,8 +25,8 @@ def _open(world, path, flags):
     root, below, real = world.locate(path)
     node = world.node(path)
     need(node.kind == FILE and not node.is_held if node else flags & os.O_CREAT)
-    fd = os.open(real, os.O_RDWR | flags, 0o644)
-    node = node or tree.add(root, below, Node(FILE, 0o644, None, draft=b""))
+    fd = os.open(real, os.O_RDWR | flags, 0o666)
+    node = node or tree.create(root, below, FILE, data=None, draft=b"")
     if flags & os.O_TRUNC:
         node.draft = b""
     return fd, node
@@ -138,7 +138,7 @@ def close(world, handle):
 def mkdir(world, path):
     need_place(world, path)
     root, below, real = world.locate(path)
-    _both(errno_of(tree.add, root, below, Node(DIRECTORY, 0o755)), errno_of(os.mkdir, real))
+    _both(errno_of(tree.create, root, below, DIRECTORY), errno_of(os.mkdir, real))
 
 
 @operation(1, "POSIX", Dice.name)
@@ -185,7 +185,7 @@ def chmod(world, path, mode):
     node = need(world.node(path))
     need(node.kind != SYMLINK)
     os.chmod(world.locate(path)[2], mode)
-    node.mode = mode
+    node.chmod(mode)
     node.edits += 1
 
 

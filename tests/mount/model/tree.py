@@ -5,9 +5,11 @@ import itertools
 import os
 from dataclasses import dataclass, field
 
+import acls
 from mounts import EXCHANGE, NOREPLACE
 
 FILE, DIRECTORY, SYMLINK = "file", "directory", "symlink"
+ACL_NAMES = {acls.ACCESS, acls.DEFAULT}
 
 
 @dataclass(eq=False)
@@ -26,6 +28,35 @@ class Node:
     @property
     def visible(self):
         return self.data if self.draft is None else self.draft
+
+    @property
+    def access(self):
+        """The mode and the ACLs, which change together."""
+        return self.mode, {name: self.xattrs[name] for name in self.xattrs.keys() & ACL_NAMES}
+
+    @access.setter
+    def access(self, access):
+        self.mode, self.xattrs = access[0], self.notes | access[1]
+
+    @property
+    def notes(self):
+        """The other extended attributes."""
+        return {name: self.xattrs[name] for name in self.xattrs.keys() - ACL_NAMES}
+
+    @notes.setter
+    def notes(self, notes):
+        self.xattrs = self.access[1] | notes
+
+    def chmod(self, mode):
+        self.mode = mode
+        if acls.ACCESS in self.xattrs:
+            self.xattrs[acls.ACCESS] = acls.with_mode(self.xattrs[acls.ACCESS], mode)
+
+    def set_access_acl(self, acl):
+        self.mode = acls.mode_of(acl)
+        self.xattrs.pop(acls.ACCESS, None)
+        if acls.is_extended(acl):
+            self.xattrs[acls.ACCESS] = acl
 
     def seal(self):
         if self.draft is not None:
@@ -137,6 +168,19 @@ def add(root, path, node):
     return node
 
 
+def create(root, path, kind, **content):
+    """Adds a new file or directory, under the parent's default ACL or else the umask 022."""
+    asked = 0o777 if kind == DIRECTORY else 0o666
+    node = Node(kind, asked & ~0o022, **content)
+    inherited = _place(root, path)[0].xattrs.get(acls.DEFAULT)
+    if inherited:
+        node.set_access_acl(inherited)
+        node.chmod(node.mode & asked)
+        if kind == DIRECTORY:
+            node.xattrs[acls.DEFAULT] = inherited
+    return add(root, path, node)
+
+
 def remove(root, path, recursive=False):
     parent, name = _place(root, path)
     node = parent.children.get(name) or refuse(errno.ENOENT)
@@ -150,7 +194,7 @@ def remove(root, path, recursive=False):
 def make_directories(root, path):
     if not find(root, path):
         make_directories(root, parent_of(path))
-        add(root, path, Node(DIRECTORY, 0o755))
+        create(root, path, DIRECTORY)
     if find(root, path).kind != DIRECTORY:
         refuse(errno.ENOTDIR)
 
