@@ -13,6 +13,7 @@
 #include "base/lease.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "store/dir_acl.h"
 #include "store/unflushed.h"
 
 #define CHUNK (256 * KIB)
@@ -42,10 +43,16 @@ static int open_directory(const struct store *store, const char *key, int access
     return fd;
 }
 
+/* Within what open_parent gives. */
+static const char *name_of(const char *key)
+{
+    return *key ? path_name(key) : ".";
+}
+
 static int open_parent(struct store *store, const char *key, enum store_request kind)
 {
     store->requests[kind]++;
-    if (store->cancelled || !path_is_safe(key)) {
+    if (store->cancelled || (*key && !path_is_safe(key))) {
         errno = store->cancelled ? EINTR : EINVAL;
         return -1;
     }
@@ -63,7 +70,11 @@ static struct store_item describe(const struct stat *status)
 {
     struct store_item item = {.type = STORE_OTHER,
                               .mtime = clock_from_timespec(status->st_mtim),
-                              .mode = status->st_mode & 0777};
+                              .has_mode = true,
+                              .has_owner = true,
+                              .mode = status->st_mode & (S_ISDIR(status->st_mode) ? 01777 : 0777),
+                              .uid = status->st_uid,
+                              .gid = status->st_gid};
     if (S_ISDIR(status->st_mode))
         item.type = STORE_DIRECTORY;
     if (S_ISREG(status->st_mode)) {
@@ -72,6 +83,16 @@ static struct store_item describe(const struct stat *status)
         snprintf(item.stamp.text, sizeof item.stamp.text, "%" PRId64, item.mtime);
     }
     return item;
+}
+
+static int describe_at(int parent, const char *name, struct store_item *item)
+{
+    struct stat status;
+    if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW))
+        return -1;
+    *item = describe(&status);
+    item->has_acl = dir_acl_matters(parent, name, item->mode);
+    return 0;
 }
 
 static struct error *dir_connect(struct store *store)
@@ -87,11 +108,7 @@ static struct error *dir_connect(struct store *store)
 static struct error *dir_stat(struct store *store, const char *key, struct store_item *item)
 {
     AUTO_CLOSE int parent = open_parent(store, key, STORE_STAT);
-    struct stat status;
-    if (parent < 0 || fstatat(parent, path_name(key), &status, AT_SYMLINK_NOFOLLOW))
-        return failure("look at", key);
-    *item = describe(&status);
-    return NULL;
+    return parent < 0 || describe_at(parent, name_of(key), item) ? failure("look at", key) : NULL;
 }
 
 static struct error *read_entries(DIR *directory, const char *key, GPtrArray *entries)
@@ -101,13 +118,11 @@ static struct error *read_entries(DIR *directory, const char *key, GPtrArray *en
         const struct dirent *entry = readdir(directory);
         if (!entry)
             return errno ? failure("list", key) : NULL;
-        struct stat status;
-        if (fstatat(dirfd(directory), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
-            struct store_item item = describe(&status);
+        struct store_item item;
+        if (describe_at(dirfd(directory), entry->d_name, &item) == 0)
             TRY(store_listing_add(entries, entry->d_name, &item));
-        } else if (errno != ENOENT) {
+        else if (errno != ENOENT)
             return failure("list", key);
-        }
     }
 }
 
@@ -245,17 +260,22 @@ static struct error *make_root(const struct store *store)
     return parent >= 0 && flush_descriptor(parent) ? failure("flush", above) : NULL;
 }
 
-static struct error *dir_mkdir(struct store *store, const char *key)
+static struct error *dir_mkdir_with_mode(struct store *store, const char *key, unsigned mode)
 {
     TRY(lease_begin_call());
     if (!*key)
         return make_root(store);
     AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
-    bool failed = parent < 0 || mkdirat(parent, path_name(key), 0777);
+    bool failed = parent < 0 || mkdirat(parent, path_name(key), mode);
     struct error *error = failed ? failure("make directory", key) : NULL;
     if (!failed)
         unflushed_note(store->unflushed, key);
     return changed_name(store, key, error);
+}
+
+static struct error *dir_mkdir(struct store *store, const char *key)
+{
+    return dir_mkdir_with_mode(store, key, store_directory_mode(key));
 }
 
 static struct error *rename_between(int source, const char *from, int target, const char *to)
@@ -295,11 +315,55 @@ static struct error *dir_set_time(struct store *store, const char *key, int64_t 
     return NULL;
 }
 
+static int adjust_acl(struct store *store, int parent, const char *key, unsigned mode,
+                      const char *acl_of)
+{
+    if (!acl_of)
+        return dir_acl_confine(parent, name_of(key), mode);
+    if (g_str_equal(acl_of, key))
+        return 0;
+    AUTO_CLOSE int other = open_parent(store, acl_of, STORE_STAT);
+    return other < 0 ? -1 : dir_acl_copy(other, name_of(acl_of), parent, name_of(key));
+}
+
+static struct error *dir_set_mode(struct store *store, const char *key, unsigned mode,
+                                  const char *acl_of)
+{
+    TRY(lease_begin_call());
+    AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
+    struct stat status;
+    if (parent < 0 || fstatat(parent, name_of(key), &status, AT_SYMLINK_NOFOLLOW))
+        return failure("set the mode of", key);
+    mode |= S_ISDIR(status.st_mode) ? status.st_mode & S_ISGID : 0;
+    if (adjust_acl(store, parent, key, mode, acl_of) ||
+        fchmodat(parent, name_of(key), mode, AT_SYMLINK_NOFOLLOW))
+        return failure("set the mode of", key);
+    unflushed_note(store->unflushed, key);
+    return NULL;
+}
+
+static struct error *dir_set_owner(struct store *store, const char *key, uint32_t uid, uint32_t gid)
+{
+    TRY(lease_begin_call());
+    AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
+    AUTO_CLOSE int fd = parent < 0 ? -1 : openat(parent, name_of(key), O_PATH | OPEN_FLAGS);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status))
+        return failure("set the owner of", key);
+    /* Whoever owns a directory here could have linked any file into it. */
+    if (!S_ISDIR(status.st_mode) && status.st_nlink > 1)
+        return error_new(ERROR_PERMANENT, EMLINK, "set the owner of %s: it has other names", key);
+    if (fchownat(fd, "", uid, gid, AT_EMPTY_PATH))
+        return failure("set the owner of", key);
+    unflushed_note(store->unflushed, key);
+    return NULL;
+}
+
 static int open_to_flush(const struct store *store, const char *key)
 {
     g_autofree char *above = path_parent(key);
     AUTO_CLOSE int parent = open_directory(store, above, O_PATH);
-    return parent < 0 ? -1 : openat(parent, *key ? path_name(key) : ".", O_RDONLY | OPEN_FLAGS);
+    return parent < 0 ? -1 : openat(parent, name_of(key), O_RDONLY | OPEN_FLAGS);
 }
 
 static struct error *flush_key(struct store *store, const char *key)
@@ -361,6 +425,9 @@ static const struct store_ops dir_ops = {
     .rename = dir_rename,
     .append = dir_append,
     .set_time = dir_set_time,
+    .mkdir_with_mode = dir_mkdir_with_mode,
+    .set_mode = dir_set_mode,
+    .set_owner = dir_set_owner,
     .flush = dir_flush,
     .space = dir_space,
 };
@@ -373,7 +440,8 @@ struct error *dir_store_open(const struct store_config *config, struct store **s
     *store = &dir->store;
     (*store)->ops = &dir_ops;
     (*store)->name = g_canonicalize_filename(config->url, NULL);
-    (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES;
+    (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
+                             STORE_SETS_MODES | STORE_MIRRORS_MODES | STORE_LOCAL_OWNERS;
     (*store)->connections = config->connections ? config->connections : 8;
     (*store)->unflushed = unflushed_new();
     dir->helpers = pool_new((*store)->connections);

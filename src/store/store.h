@@ -29,6 +29,9 @@ enum store_capability {
     STORE_HOLDS_ANY_BYTES = 1 << 9, /* names need not be printable UTF-8 */
     STORE_READS_TO_END = 1 << 10,   /* a download that ends before the file costs a connection */
     STORE_SECURE_CHANNEL = 1 << 20, /* uploads travel over TLS or SSH, or stay on this machine */
+    STORE_SETS_MODES = 1 << 21,     /* has set_mode, which it may yet refuse or ignore */
+    STORE_MIRRORS_MODES = 1 << 22,  /* public files get their modes too */
+    STORE_LOCAL_OWNERS = 1 << 23,   /* its user and group numbers are this machine's */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
@@ -64,7 +67,11 @@ struct store_item {
     int64_t size;
     int64_t mtime; /* nanoseconds since the epoch; 0 if unknown */
     struct stamp stamp;
-    unsigned mode; /* permission bits; 0 if unknown */
+    bool has_mode, has_owner;
+    bool has_acl;   /* and by it the group's bits may admit more than the group */
+    bool is_setgid; /* a directory, for back ends that must say so again at a chmod */
+    unsigned mode;  /* the permission bits, and a directory's sticky bit */
+    uint32_t uid, gid;
 };
 
 struct store_entry {
@@ -141,6 +148,16 @@ struct store_ops {
     /* With STORE_SETS_TIME. */
     struct error *(*set_time)(struct store *, const char *key, int64_t mtime);
 
+    /* With STORE_SETS_MODES. Leaves the stamp and a directory's setgid bit as they are. The key may
+     * be "". It gets the ACL of `acl_of`, which may be the key itself; with NULL, no ACL admits
+     * more than the mode. */
+    struct error *(*set_mode)(struct store *, const char *key, unsigned mode, const char *acl_of);
+
+    /* With STORE_MIRRORS_MODES. A umask may narrow the mode. For mkdir it is store_directory_mode.
+     */
+    struct error *(*mkdir_with_mode)(struct store *, const char *key, unsigned mode);
+    struct error *(*set_owner)(struct store *, const char *key, uint32_t uid, uint32_t gid);
+
     /* Optional: makes all earlier changes survive a power cut of the store. */
     struct error *(*flush)(struct store *);
 
@@ -198,6 +215,9 @@ struct store_config {
     const char *url;
     const char *password_file; /* FTP and WebDAV */
     const char *ca_file;       /* trusted in place of the system's authorities */
+    const char *pin_file;      /* the server's own certificate, trusted in place of any authority */
+    const char *state;         /* a directory that remembers that the server has had TLS, or NULL */
+    bool tls_off;              /* ftp:// and webdav:// send the password without asking for TLS */
     const char *tls_max;       /* "1.2" or "1.3" */
     const char *ssh_command;   /* SFTP: split into words as a shell would */
     /* S3 */
@@ -283,6 +303,12 @@ struct error *store_get_bytes(struct store *store, const char *key, int64_t limi
 struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash);
 
 struct store_source store_source_from_memory(const void *data, size_t size);
+
+/* All that lies in STORE_META is private because nobody else can enter it. */
+static inline unsigned store_directory_mode(const char *key)
+{
+    return g_str_equal(key, STORE_META) ? 0700 : 0777;
+}
 
 /* Makes a directory and its missing parents, on a store that has directories. */
 struct error *store_make_path(struct store *store, const char *key);

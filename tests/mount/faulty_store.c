@@ -11,6 +11,7 @@
  *   short, flip                an upload loses its last byte, or has its first one changed
  *   wipe                       an append turns what the file had into zeros
  *   fold                       the probe finds that letter case is ignored
+ *   ignore                     set_mode does nothing and reports success
  *   hide                       a listing keeps only its first name
  *
  * The call "fsync" is the system's, with a local path as its key. It takes none and fail, and "*"
@@ -185,6 +186,28 @@ static struct error *f_mkdir(struct store *store, const char *key)
     FORWARD(mkdir, key, "", key);
 }
 
+static struct error *f_mkdir_with_mode(struct store *store, const char *key, unsigned mode)
+{
+    struct rule rule = consult("mkdir", key, "");
+    TRY(before(store, &rule));
+    depth++;
+    return after(&rule, real->mkdir_with_mode(store, key, mode));
+}
+
+static struct error *f_set_mode(struct store *store, const char *key, unsigned mode,
+                                const char *acl_of)
+{
+    struct rule rule = consult("set_mode", key, "");
+    TRY(before(store, &rule));
+    depth++;
+    return after(&rule, is(&rule, "ignore") ? NULL : real->set_mode(store, key, mode, acl_of));
+}
+
+static struct error *f_set_owner(struct store *store, const char *key, uint32_t uid, uint32_t gid)
+{
+    FORWARD(set_owner, key, "", key, uid, gid);
+}
+
 static struct error *f_rmdir(struct store *store, const char *key)
 {
     FORWARD(rmdir, key, "", key);
@@ -281,6 +304,7 @@ struct error *__wrap_store_open(const struct store_config *config, struct store 
     WRAP(connect), WRAP(flush), WRAP(stat), WRAP(list), WRAP(get), WRAP(put), WRAP(remove);
     WRAP(mkdir), WRAP(rmdir), WRAP(rename), WRAP(append), WRAP(set_time), WRAP(copy),
         WRAP(remove_many);
+    WRAP(mkdir_with_mode), WRAP(set_mode), WRAP(set_owner);
     WRAP(upload_begin), WRAP(upload_part), WRAP(upload_finish), WRAP(upload_abort);
     (*store)->ops = &faulty;
     return NULL;

@@ -46,11 +46,15 @@ static bool parse_size(const char *text, size_t length, int64_t *size)
     return true;
 }
 
-/* Only files have a size and a stamp. */
+/* Only files have a size and a stamp. The owner's bits need not tell what this login may do. */
 static bool finish(struct ftp_entry *entry, const char *name, size_t length)
 {
-    if (entry->item.type != STORE_FILE)
-        entry->item = (struct store_item){.type = entry->item.type, .mtime = entry->item.mtime};
+    if (entry->item.type != STORE_FILE) {
+        entry->item.size = 0;
+        entry->item.stamp = (struct stamp){0};
+    }
+    if (entry->item.has_mode)
+        entry->item.mode |= entry->item.type == STORE_DIRECTORY ? 0700 : 0600;
     entry->name = name;
     entry->name_length = length;
     return length > 0 && entry->item.type != STORE_NOTHING && entry->item.size >= 0;
@@ -64,6 +68,12 @@ static void apply_fact(const char *fact, struct ftp_entry *entry)
         parse_size(value, strlen(value), &entry->item.size);
     if (g_str_has_prefix(fact, "modify="))
         ftp_parse_time(value, &entry->item);
+    if (g_str_has_prefix(fact, "unix.mode=")) {
+        const char *digits = value + (g_str_has_prefix(value, "0o") ? 2 : 0);
+        guint64 mode = 0;
+        entry->item.has_mode = g_ascii_string_to_unsigned(digits, 8, 0, 0177777, &mode, NULL);
+        entry->item.mode = mode & 0777;
+    }
     if (!g_str_has_prefix(fact, "type="))
         return;
     entry->name = g_str_equal(value, "cdir") ? "." : g_str_equal(value, "pdir") ? ".." : NULL;
@@ -163,6 +173,14 @@ static bool parse_unix_date(const struct field *at, int64_t now, struct ftp_entr
     return true;
 }
 
+/* Reads "rwxr-x---". A server that has no modes shows none or all, which tells nothing. */
+static void parse_unix_mode(const char *letters, struct store_item *item)
+{
+    for (unsigned i = 0; i < 9; i++)
+        item->mode = item->mode << 1 | (strchr("rwxst", letters[i]) != NULL);
+    item->has_mode = item->mode && (item->mode & 0666) != 0666;
+}
+
 /* Owner, group and link count may each be missing, so the date is the anchor. */
 static bool parse_unix(const struct field *fields, unsigned count, int64_t now,
                        struct ftp_entry *entry)
@@ -171,6 +189,7 @@ static bool parse_unix(const struct field *fields, unsigned count, int64_t now,
     if (fields[0].end - fields[0].start < 10 || !strchr("-dlbcpsD", kind))
         return false;
     entry->item.type = kind == '-' ? STORE_FILE : kind == 'd' ? STORE_DIRECTORY : STORE_OTHER;
+    parse_unix_mode(fields[0].start + 1, &entry->item);
     for (unsigned i = 1; i + 3 < count; i++) {
         if (!*fields[i + 3].end || !parse_unix_date(fields + i, now, entry))
             continue;

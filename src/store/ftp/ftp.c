@@ -213,6 +213,20 @@ static struct error *ftp_set_time(struct store *store, const char *key, int64_t 
     return about(error, "set the time of", key);
 }
 
+static struct error *ftp_set_mode(struct store *store, const char *key, unsigned mode,
+                                  G_GNUC_UNUSED const char *acl_of)
+{
+    AUTO_SESSION session;
+    TRY(about(ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST), "set the mode of",
+              key));
+    g_autofree char *verb = g_strdup_printf("SITE CHMOD %03o", mode & 0777);
+    struct error *error = ftp_command(&session, verb, session.path);
+    int code = session.reply.code;
+    if (code == 202 || code == 500 || code == 502 || code == 504) /* it has no such command */
+        store->capabilities &= ~STORE_SETS_MODES;
+    return about(error, "set the mode of", key);
+}
+
 static void ftp_close(struct store *store)
 {
     struct ftp_store *ftp = (struct ftp_store *)store;
@@ -235,6 +249,7 @@ static const struct store_ops ftp_ops = {
     .rename = ftp_rename,
     .append = ftp_append,
     .set_time = ftp_set_time,
+    .set_mode = ftp_set_mode,
 };
 
 struct error *ftp_store_open(const struct store_config *config, struct store **store)
@@ -245,7 +260,7 @@ struct error *ftp_store_open(const struct store_config *config, struct store **s
     struct ftp_store *ftp = g_new0(struct ftp_store, 1);
     ftp->store.ops = &ftp_ops;
     ftp->store.name = g_strdup(address.name);
-    ftp->store.capabilities = STORE_DIRECTORIES | STORE_READS_TO_END;
+    ftp->store.capabilities = STORE_DIRECTORIES | STORE_READS_TO_END | STORE_SETS_MODES;
     ftp->links = link_pool_new(&ftp->store, config, sizeof(struct ftp_link));
     ftp->address = address;
     address = (struct remote){0};

@@ -90,7 +90,8 @@ struct error *sftp_parse_item(struct sftp_reader *reader, struct store_item *ite
 {
     uint32_t has = sftp_take_number(reader, 4);
     uint64_t size = sftp_take_number(reader, has & SFTP_HAS_SIZE ? 8 : 0);
-    sftp_take_number(reader, has & SFTP_HAS_OWNER ? 8 : 0);
+    uint32_t uid = sftp_take_number(reader, has & SFTP_HAS_OWNER ? 4 : 0);
+    uint32_t gid = sftp_take_number(reader, has & SFTP_HAS_OWNER ? 4 : 0);
     uint32_t mode = sftp_take_number(reader, has & SFTP_HAS_MODE ? 4 : 0);
     uint32_t mtime = sftp_take_number(reader, has & SFTP_HAS_TIMES ? 8 : 0) & UINT32_MAX;
     uint64_t strings = 2 * sftp_take_number(reader, has & HAS_EXTENSIONS ? 4 : 0);
@@ -103,7 +104,12 @@ struct error *sftp_parse_item(struct sftp_reader *reader, struct store_item *ite
 
     *item = (struct store_item){.type = S_ISDIR(mode) ? STORE_DIRECTORY : STORE_OTHER,
                                 .mtime = mtime * SECOND,
-                                .mode = mode & 0777};
+                                .has_mode = true,
+                                .has_owner = has & SFTP_HAS_OWNER,
+                                .mode = mode & (S_ISDIR(mode) ? 01777 : 0777),
+                                .is_setgid = S_ISDIR(mode) && (mode & S_ISGID),
+                                .uid = uid,
+                                .gid = gid};
     if (S_ISREG(mode)) {
         item->type = STORE_FILE;
         item->size = (int64_t)size;

@@ -1,5 +1,6 @@
 /* An SFTP server as a store, reached through the user's ssh. */
 #include <errno.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/pool.h"
@@ -70,20 +71,29 @@ static struct error *explain_refusal(struct sftp_call *call, const char *key, st
     return found.type == STORE_NOTHING ? sftp_blame_disk(call, error) : as_conflict(error, EEXIST);
 }
 
-static struct error *make_directory(struct store *store, const char *key)
+static struct error *make_directory(struct store *store, const char *key, unsigned mode)
 {
     AUTO_SFTP_CALL call;
     TRY(sftp_call_begin(&call, store, key));
     if (call.found.type != STORE_NOTHING)
         return error_posix(EEXIST);
-    sftp_ask(&call, SFTP_MKDIR, "s4", call.path, 0);
+    /* Some servers apply no umask to a mode that they are given. */
+    if (mode == 0777)
+        sftp_ask(&call, SFTP_MKDIR, "s4", call.path, 0);
+    else
+        sftp_ask(&call, SFTP_MKDIR, "s44", call.path, SFTP_HAS_MODE, mode);
     return explain_refusal(&call, key, await_change(&call, key));
+}
+
+static struct error *sftp_mkdir_with_mode(struct store *store, const char *key, unsigned mode)
+{
+    store->requests[STORE_OTHER_REQUEST]++;
+    return sftp_about(make_directory(store, key, mode), "make directory", key);
 }
 
 static struct error *sftp_mkdir(struct store *store, const char *key)
 {
-    store->requests[STORE_OTHER_REQUEST]++;
-    return sftp_about(make_directory(store, key), "make directory", key);
+    return sftp_mkdir_with_mode(store, key, store_directory_mode(key));
 }
 
 static struct error *remove_directory(struct store *store, const char *key)
@@ -146,23 +156,48 @@ static struct error *sftp_rename(struct store *store, const char *from, const ch
     return sftp_about(rename_to(&call, from, to), "rename to", to);
 }
 
-static struct error *set_time(struct store *store, const char *key, int64_t mtime)
+/* The server would follow a symbolic link. */
+static struct error *begin_setting(struct sftp_call *call, struct store *store, const char *key)
 {
-    AUTO_SFTP_CALL call;
-    TRY(sftp_call_begin(&call, store, key));
-    if (call.found.type != STORE_DIRECTORY)
-        TRY(sftp_require(&call, STORE_FILE));
-    sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, SFTP_HAS_TIMES, sftp_seconds(clock_wall()),
-             sftp_seconds(mtime));
-    struct error *error = sftp_await(&call, SFTP_STATUS);
-    unflushed_note(call.sftp->store.unflushed, key);
-    return error;
+    store->requests[STORE_OTHER_REQUEST]++;
+    TRY(sftp_call_begin(call, store, key));
+    return call->found.type == STORE_DIRECTORY ? NULL : sftp_require(call, STORE_FILE);
+}
+
+static struct error *await_setting(struct sftp_call *call, const char *what, const char *key)
+{
+    struct error *error = sftp_await(call, SFTP_STATUS);
+    unflushed_note(call->sftp->store.unflushed, key);
+    return sftp_about(error, what, key);
 }
 
 static struct error *sftp_set_time(struct store *store, const char *key, int64_t mtime)
 {
-    store->requests[STORE_OTHER_REQUEST]++;
-    return sftp_about(set_time(store, key, mtime), "set the time of", key);
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(begin_setting(&call, store, key), "set the time of", key));
+    sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, SFTP_HAS_TIMES, sftp_seconds(clock_wall()),
+             sftp_seconds(mtime));
+    return await_setting(&call, "set the time of", key);
+}
+
+/* The protocol knows no ACLs. */
+static struct error *sftp_set_mode(struct store *store, const char *key, unsigned mode,
+                                   G_GNUC_UNUSED const char *acl_of)
+{
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(begin_setting(&call, store, key), "set the mode of", key));
+    sftp_ask(&call, SFTP_SETSTAT, "s44", call.path, SFTP_HAS_MODE,
+             mode | (call.found.is_setgid ? S_ISGID : 0));
+    return await_setting(&call, "set the mode of", key);
+}
+
+static struct error *sftp_set_owner(struct store *store, const char *key, uint32_t uid,
+                                    uint32_t gid)
+{
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(begin_setting(&call, store, key), "set the owner of", key));
+    sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, SFTP_HAS_OWNER, uid, gid);
+    return await_setting(&call, "set the owner of", key);
 }
 
 static void sftp_close(struct store *store)
@@ -190,6 +225,9 @@ static const struct store_ops sftp_ops = {
     .rename = sftp_rename,
     .append = sftp_append,
     .set_time = sftp_set_time,
+    .mkdir_with_mode = sftp_mkdir_with_mode,
+    .set_mode = sftp_set_mode,
+    .set_owner = sftp_set_owner,
     .flush = sftp_flush,
     .space = sftp_space,
 };
@@ -201,7 +239,8 @@ struct error *sftp_store_open(const struct store_config *config, struct store **
     struct sftp_store *sftp = g_new0(struct sftp_store, 1);
     sftp->store.ops = &sftp_ops;
     sftp->store.name = g_strdup(address.name);
-    sftp->store.capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES;
+    sftp->store.capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
+                               STORE_SETS_MODES | STORE_MIRRORS_MODES;
     sftp->store.connections = config->connections ?: DEFAULT_CALLS;
     sftp->address = address;
     address = (struct sftp_address){0};
