@@ -73,8 +73,9 @@ libstagefs_a_SOURCES = \
 	src/publish/trash.c src/publish/turn.c src/publish/turn.h src/publish/verify.c \
 	src/publish/writer.c \
 	src/spelling/spelling.c src/spelling/spelling.h \
-	src/store/dir.c src/store/open.c src/store/probe.c src/store/store.c src/store/store.h \
-	src/store/trial.c src/store/unflushed.c src/store/unflushed.h \
+	src/store/dir.c src/store/dir_acl.c src/store/dir_acl.h src/store/open.c src/store/probe.c \
+	src/store/store.c src/store/store.h src/store/trial.c src/store/unflushed.c \
+	src/store/unflushed.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
 	src/store/curl/link_pool.h src/store/curl/password.c src/store/curl/remote.c \
