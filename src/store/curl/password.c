@@ -127,10 +127,14 @@ struct error *remote_find_password(struct remote *remote, const char *password_f
                          remote->name);
     if (strpbrk(remote->password, "\r\n") || !remote_can_send(remote->user))
         return error_new(ERROR_USAGE, EINVAL, "the user or password holds a control character");
-    if (!remote_is_encrypted(remote) && !remote_is_loopback(remote))
-        log_say(LOG_WARNING,
-                "the password for %s crosses the network in clear text: use %s:// if the server "
-                "offers it",
-                remote->name, remote->scheme->safer);
     return NULL;
+}
+
+void remote_warn_of_clear_text(const struct remote *remote)
+{
+    if (!remote_is_loopback(remote))
+        log_say(LOG_WARNING,
+                "the password for %s crosses the network in clear text: switch TLS on at the "
+                "server, and use %s://",
+                remote->name, remote->scheme->safer);
 }

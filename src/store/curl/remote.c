@@ -119,3 +119,12 @@ bool remote_is_loopback(const struct remote *remote)
     g_autofree char *name = g_ascii_strdown(remote->host, -1);
     return g_str_equal(name, "localhost") || g_str_has_suffix(name, ".localhost");
 }
+
+struct error *remote_check_tls_off(const struct remote *remote, bool tls_off)
+{
+    if (!tls_off || !remote_is_encrypted(remote))
+        return NULL;
+    return error_new(ERROR_USAGE, EINVAL,
+                     "%s:// always uses TLS: drop tls=off, or change the scheme",
+                     remote->scheme->name);
+}

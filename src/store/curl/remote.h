@@ -38,9 +38,15 @@ static inline bool remote_is_encrypted(const struct remote *remote)
 /* Judged by the spelling alone: no name is looked up. */
 bool remote_is_loopback(const struct remote *remote);
 
-/* Completes user and password from password_file, STAGEFS_PASSWORD or ~/.netrc, in that order, and
- * warns if the password will cross a network in clear text. Without any user both stay NULL. */
+/* Completes user and password from password_file, STAGEFS_PASSWORD or ~/.netrc, in that order.
+ * Without any user both stay NULL. */
 struct error *remote_find_password(struct remote *remote, const char *password_file);
+
+/* Says nothing if the password stays on this machine. */
+void remote_warn_of_clear_text(const struct remote *remote);
+
+/* Refuses tls=off beside an address that demands TLS. */
+struct error *remote_check_tls_off(const struct remote *remote, bool tls_off);
 
 /* Completes user and password from the text of a .netrc file, if it has an entry that fits. */
 bool remote_netrc_login(const char *text, struct remote *remote);

@@ -7,7 +7,7 @@ struct error *ftp_address_parse(const char *url, struct remote *address)
     return remote_parse(url, schemes, address);
 }
 
-static bool is_anonymous(const char *user)
+bool ftp_is_anonymous(const char *user)
 {
     return user && (!g_ascii_strcasecmp(user, "anonymous") || !g_ascii_strcasecmp(user, "ftp"));
 }
@@ -15,7 +15,7 @@ static bool is_anonymous(const char *user)
 /* A password that was meant for other servers is not given away in an anonymous login. */
 struct error *ftp_find_login(struct remote *address, const char *password_file)
 {
-    if (password_file || !is_anonymous(address->user))
+    if (password_file || !ftp_is_anonymous(address->user))
         TRY(remote_find_password(address, password_file));
     if (!address->user)
         address->user = g_strdup("anonymous");

@@ -16,18 +16,29 @@ struct ftp_server {
     const char *time_command; /* sets a file's time; NULL if there is none */
 };
 
+enum ftp_tls {
+    FTP_TLS_UNKNOWN,
+    FTP_TLS_ABSENT, /* so far: the next login asks again */
+    FTP_TLS_REQUIRED,
+    FTP_TLS_OFF,
+};
+
 struct ftp_store {
     struct store store;
     struct remote address;
     struct link_pool *links;
     struct ftp_server *_Atomic server; /* NULL before the first login */
     atomic_bool list_years_confirmed;
+    _Atomic enum ftp_tls tls;
+    GStrv tls_marks; /* files that say that the server has offered TLS */
+    atomic_bool tls_remembered;
 };
 
 struct ftp_link {
     struct link link;
     struct ftp_session *session; /* while a request runs */
     curl_socket_t newest_socket;
+    bool is_encrypted;
     bool is_binary;
     unsigned listed; /* hash of the directory of the last LIST */
 };
@@ -47,6 +58,7 @@ struct ftp_session {
         char verb[5]; /* of the last command */
         size_t reply_bytes;
         bool logging_in;
+        bool must_encrypt; /* the login was broken off, to be made again under TLS */
         bool answered;
         bool was_cut;      /* in the middle of an upload */
         bool refused;      /* the server turned the operation down; the reason may be found out */
@@ -108,8 +120,15 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
 /* Takes the error of an upload that got no last reply, and looks for a better one. */
 struct error *ftp_explain_cut(struct ftp_session *session, struct error *outcome);
 
+/* Sets ftp->tls from the address, the options and what is remembered. */
+void ftp_choose_tls(struct ftp_store *ftp, const struct store_config *config);
+/* Adds that way out to a failure of TLS, unless the address itself demands TLS. */
+struct error *ftp_offer_clear_text(const struct ftp_session *session, struct error *error);
+
 /* Parts of ftp_exchange. */
 void ftp_require_tls(struct link *link);
+/* Takes the reply to AUTH. With an error, the login must not go on. */
+struct error *ftp_note_tls_reply(struct ftp_session *session);
 void ftp_note_tls_input(struct ftp_session *session, const char *data, size_t size);
 void ftp_watch_sockets(struct ftp_link *link);
 struct curl_slist *ftp_batch_pieces(const struct ftp_request *request, const char *text);

@@ -12,6 +12,7 @@ struct webdav_store {
     struct link_pool *links;
     /* Found out on the way. */
     _Atomic enum webdav_answer writes_ranges, lists_dot_names;
+    atomic_bool may_log_in;      /* there is TLS, or the server has been asked and has none */
     atomic_llong largest_body;   /* that is worth sending; INT64_MAX until one is refused */
     atomic_bool describes_first; /* the head of a download lacks the size or the ETag */
 };
