@@ -85,7 +85,7 @@ libstagefs_a_SOURCES = \
 	src/store/ftp/entry.h src/store/ftp/exchange.c src/store/ftp/ftp.c src/store/ftp/list.c \
 	src/store/ftp/login.c src/store/ftp/look.c src/store/ftp/pipeline.c src/store/ftp/reply.c \
 	src/store/ftp/reply.h src/store/ftp/server.c src/store/ftp/session.c \
-	src/store/ftp/session.h src/store/ftp/sockets.c \
+	src/store/ftp/session.h src/store/ftp/sockets.c src/store/ftp/upgrade.c \
 	src/store/s3/address.c src/store/s3/address.h src/store/s3/call.c src/store/s3/call.h \
 	src/store/s3/conditions.c src/store/s3/copy.c src/store/s3/credentials.c \
 	src/store/s3/credentials.h src/store/s3/ghosts.c src/store/s3/keyring.c \
