@@ -6,7 +6,9 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/acl.h"
 #include "base/path.h"
+#include "fs/found.h"
 #include "fs/internal.h"
 
 /* Derived and not counted, so that every mount of a store gives a found file the same number. */
@@ -81,12 +83,8 @@ void adopt_new(struct fs *fs, int64_t directory, const char *path, const struct 
     g_autofree char *owner = entry_name_for_stored(fs->journal, directory, name);
     if (owner || entry_find(fs->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
         return;
-    bool is_directory = item->type == STORE_DIRECTORY;
-    unsigned permissions = item->mode ? item->mode : is_directory ? 0755 : 0644;
-    struct node node = {
-        .mode = (is_directory ? S_IFDIR : S_IFREG) | permissions, .uid = getuid(), .gid = getgid()};
     struct entry entry = {directory, found_ino(fs->journal, directory, name, ""), name, NULL};
-    add_found(fs, entry, path, node, item, "found");
+    add_found(fs, entry, path, found_permissions(fs->journal, &entry, item), item, "found");
 }
 
 /* The name under which the mount shows just what the place holds, or NULL if the mount has moved
@@ -146,7 +144,7 @@ void adopt_change(struct fs *fs, int64_t directory, const struct place *known,
     node.mode &= ~(S_ISUID | S_ISGID);
     add_found(fs, entry, known->path, node, item, "outside-write");
     FOR_EACH(struct xattr, xattr, xattrs)
-        if (g_str_has_prefix(xattr->name, "user."))
+        if (g_str_has_prefix(xattr->name, "user.") || acl_is_name(xattr->name))
             xattr_set(fs->journal, entry.ino, xattr->name, xattr->value);
 }
 
