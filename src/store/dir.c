@@ -278,16 +278,30 @@ static struct error *dir_mkdir(struct store *store, const char *key)
     return dir_mkdir_with_mode(store, key, store_directory_mode(key));
 }
 
-static struct error *rename_between(int source, const char *from, int target, const char *to)
+/* Network filesystems lack the flag, and there only a look is left. */
+static int rename_unless_taken(int source, const char *from, int target, const char *to)
 {
-    if (renameat(source, path_name(from), target, path_name(to)) == 0)
+    int result = renameat2(source, from, target, to, RENAME_NOREPLACE);
+    if (result == 0 || (errno != EINVAL && errno != ENOSYS))
+        return result;
+    if (fstatat(target, to, &(struct stat){0}, AT_SYMLINK_NOFOLLOW))
+        return renameat(source, from, target, to);
+    errno = EEXIST;
+    return -1;
+}
+
+static struct error *rename_between(int source, const char *from, int target, const char *to,
+                                    bool over)
+{
+    if ((over ? renameat : rename_unless_taken)(source, path_name(from), target, path_name(to)) ==
+        0)
         return NULL;
     if (errno == EISDIR || errno == ENOTDIR)
         errno = EEXIST;
     return failure("rename to", to);
 }
 
-static struct error *dir_rename(struct store *store, const char *from, const char *to)
+static struct error *rename_key(struct store *store, const char *from, const char *to, bool over)
 {
     struct stat status;
     AUTO_CLOSE int source = open_parent(store, from, STORE_MOVE);
@@ -299,9 +313,31 @@ static struct error *dir_rename(struct store *store, const char *from, const cha
         return failure("rename to", to);
     enum store_type type = describe(&status).type;
     unflushed_begin_rename(store->unflushed, type);
-    struct error *error = lease_begin_call() ?: rename_between(source, from, target, to);
+    struct error *error = lease_begin_call() ?: rename_between(source, from, target, to, over);
     unflushed_end_rename(store->unflushed, type, from, to);
     return error;
+}
+
+static struct error *dir_rename(struct store *store, const char *from, const char *to)
+{
+    return rename_key(store, from, to, true);
+}
+
+static struct error *dir_rename_new(struct store *store, const char *from, const char *to)
+{
+    return rename_key(store, from, to, false);
+}
+
+static struct error *dir_link(struct store *store, const char *from, const char *to)
+{
+    TRY(lease_begin_call());
+    AUTO_CLOSE int source = open_parent(store, from, STORE_OTHER_REQUEST);
+    if (source < 0)
+        return failure("link", from);
+    AUTO_CLOSE int target = open_parent(store, to, STORE_OTHER_REQUEST);
+    store->requests[STORE_OTHER_REQUEST]--; /* two parents, one request */
+    bool failed = target < 0 || linkat(source, path_name(from), target, path_name(to), 0);
+    return changed_name(store, to, failed ? failure("link", from) : NULL);
 }
 
 static struct error *dir_set_time(struct store *store, const char *key, int64_t mtime)
@@ -423,6 +459,8 @@ static const struct store_ops dir_ops = {
     .mkdir = dir_mkdir,
     .rmdir = dir_rmdir,
     .rename = dir_rename,
+    .rename_new = dir_rename_new,
+    .link = dir_link,
     .append = dir_append,
     .set_time = dir_set_time,
     .mkdir_with_mode = dir_mkdir_with_mode,

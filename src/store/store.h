@@ -145,6 +145,11 @@ struct store_ops {
     struct error *(*append)(struct store *, const char *key, const struct store_source *source,
                             struct store_item *stored);
 
+    /* Optional: as rename, for a file, but ERROR_CONFLICT if `to` exists. */
+    struct error *(*rename_new)(struct store *, const char *from, const char *to);
+    /* Optional: gives a file a second name. Any store may refuse. */
+    struct error *(*link)(struct store *, const char *from, const char *to);
+
     /* With STORE_SETS_TIME. */
     struct error *(*set_time)(struct store *, const char *key, int64_t mtime);
 
@@ -198,6 +203,13 @@ enum store_request {
     STORE_REQUEST_KINDS
 };
 
+/* What store/clock.c has measured. All is 0 before that. */
+struct store_clock {
+    atomic_llong read_at;     /* by clock_boot */
+    atomic_llong least, most; /* by which it was ahead of clock_boot */
+    atomic_llong tick;        /* of its stamps, if that is known */
+};
+
 /* The first member of each back end's own struct. */
 struct store {
     const struct store_ops *ops;
@@ -208,6 +220,7 @@ struct store {
     atomic_bool cancelled;       /* once set, running and new calls fail within a second */
     struct unflushed *unflushed; /* with ops->flush */
     struct pace uploads;         /* back ends need not heed it: sources do */
+    struct store_clock clock;
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
 };
 

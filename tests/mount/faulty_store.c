@@ -218,6 +218,19 @@ static struct error *f_rename(struct store *store, const char *from, const char 
     FORWARD(rename, from, to, from, to);
 }
 
+static struct error *f_rename_new(struct store *store, const char *from, const char *to)
+{
+    struct rule rule = consult("rename", from, to);
+    TRY(before(store, &rule));
+    depth++;
+    return after(&rule, real->rename_new(store, from, to));
+}
+
+static struct error *f_link(struct store *store, const char *from, const char *to)
+{
+    FORWARD(link, from, to, from, to);
+}
+
 static struct error *wipe(struct store *store, const char *key)
 {
     struct store_item found;
@@ -305,6 +318,7 @@ struct error *__wrap_store_open(const struct store_config *config, struct store 
     WRAP(mkdir), WRAP(rmdir), WRAP(rename), WRAP(append), WRAP(set_time), WRAP(copy),
         WRAP(remove_many);
     WRAP(mkdir_with_mode), WRAP(set_mode), WRAP(set_owner);
+    WRAP(rename_new), WRAP(link);
     WRAP(upload_begin), WRAP(upload_part), WRAP(upload_finish), WRAP(upload_abort);
     (*store)->ops = &faulty;
     return NULL;

@@ -133,27 +133,63 @@ static struct error *send_rename(struct sftp_call *call, const char *target, boo
     return sftp_await(call, SFTP_STATUS);
 }
 
-static struct error *rename_to(struct sftp_call *call, const char *from, const char *to)
+/* The protocol's own rename refuses a name that is taken. */
+static struct error *send_rename_new(struct sftp_call *call, const char *target)
+{
+    sftp_ask(call, SFTP_RENAME, "ss", call->path, target);
+    struct error *error = sftp_await(call, SFTP_STATUS);
+    if (!error || (error->errnum != EACCES && error->errnum != ENOTSUP))
+        return error;
+    error_free(error);
+    return send_rename(call, target, false);
+}
+
+static struct error *rename_to(struct sftp_call *call, const char *from, const char *to, bool over)
 {
     struct store_item old;
     enum store_type type = call->found.type;
     TRY(sftp_look(call, to, &old));
-    if (old.type != STORE_NOTHING && (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY))
+    if (old.type != STORE_NOTHING &&
+        (!over || (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY)))
         return error_posix(EEXIST);
     g_autofree char *target = sftp_path(&call->sftp->address, to);
     unflushed_begin_rename(call->sftp->store.unflushed, type);
-    struct error *error = send_rename(call, target, old.type != STORE_NOTHING);
+    struct error *error =
+        over ? send_rename(call, target, old.type != STORE_NOTHING) : send_rename_new(call, target);
     unflushed_end_rename(call->sftp->store.unflushed, type, from, to);
     return explain_refusal(call, to, error);
 }
 
-static struct error *sftp_rename(struct store *store, const char *from, const char *to)
+static struct error *rename_key(struct store *store, const char *from, const char *to, bool over)
 {
     store->requests[STORE_MOVE]++;
     AUTO_SFTP_CALL call;
     TRY(sftp_about(sftp_call_begin(&call, store, from) ?: require_something(&call), "rename",
                    from));
-    return sftp_about(rename_to(&call, from, to), "rename to", to);
+    return sftp_about(rename_to(&call, from, to, over), "rename to", to);
+}
+
+static struct error *sftp_rename(struct store *store, const char *from, const char *to)
+{
+    return rename_key(store, from, to, true);
+}
+
+static struct error *sftp_rename_new(struct store *store, const char *from, const char *to)
+{
+    return rename_key(store, from, to, false);
+}
+
+/* A server without the extension answers that it lacks it. */
+static struct error *sftp_link(struct store *store, const char *from, const char *to)
+{
+    store->requests[STORE_OTHER_REQUEST]++;
+    AUTO_SFTP_CALL call;
+    TRY(sftp_about(sftp_call_begin(&call, store, from) ?: sftp_require(&call, STORE_FILE), "link",
+                   from));
+    TRY(sftp_about(sftp_look(&call, to, &(struct store_item){0}), "link to", to));
+    g_autofree char *target = sftp_path(&call.sftp->address, to);
+    sftp_ask(&call, SFTP_EXTENDED, "sss", "hardlink@openssh.com", call.path, target);
+    return sftp_about(await_change(&call, to), "link", from);
 }
 
 /* The server would follow a symbolic link. */
@@ -223,6 +259,8 @@ static const struct store_ops sftp_ops = {
     .mkdir = sftp_mkdir,
     .rmdir = sftp_rmdir,
     .rename = sftp_rename,
+    .rename_new = sftp_rename_new,
+    .link = sftp_link,
     .append = sftp_append,
     .set_time = sftp_set_time,
     .mkdir_with_mode = sftp_mkdir_with_mode,
