@@ -7,6 +7,8 @@
 #include "content/hasher.h"
 #include "content/internal.h"
 
+#define MOST_READINGS 4
+
 struct comparison {
     struct content *content;
     const char *key;
@@ -14,11 +16,13 @@ struct comparison {
     int64_t at, end; /* `at` is where the block begins that is being filled */
     char *block;
     size_t filled;
-    EVP_MD_CTX *sha256; /* unless NULL */
+    EVP_MD_CTX *sha256;  /* unless NULL */
+    struct sha256 wrong; /* of the block that differs */
 };
 
-static struct error *differs(const struct comparison *self)
+static struct error *differs(struct comparison *self)
 {
+    self->wrong = sha256_of(self->block, self->filled);
     return error_new(ERROR_DAMAGED, EIO,
                      "the store holds other bytes than were sent, from byte %" PRId64 " of %s",
                      self->at, self->key);
@@ -50,24 +54,57 @@ static struct error *download(struct comparison *self)
 {
     struct store *store = self->content->store;
     g_autofree char *block = self->block = g_malloc(BLOCK_SIZE);
+    self->filled = 0;
     TRY(store->ops->get(store, self->key, self->at, self->end - self->at,
                         &(struct store_sink){compare, self}, NULL));
     return self->at == self->end ? NULL : differs(self);
 }
 
+/* The way back can do damage too, so the store is blamed only for what it sends twice. */
+static struct error *download_until_sure(struct comparison *self)
+{
+    for (int reading = 0; reading < MOST_READINGS; reading++) {
+        struct comparison before = *self;
+        struct error *error = download(self);
+        if (!error_is(error, ERROR_DAMAGED) || self->at == self->end ||
+            (self->at == before.at && g_str_equal(self->wrong.hex, before.wrong.hex)))
+            return error;
+        error_free(error);
+    }
+    return error_new(ERROR_RETRYABLE, EIO,
+                     "%s comes back with other bytes each time: the connection damages data",
+                     self->key);
+}
+
+static struct error *compare_whole(struct comparison *self, const char *sha256,
+                                   struct error *(*read_all)(struct comparison *))
+{
+    self->sha256 = sha256 ? sha256_begin() : NULL;
+    struct error *error = read_all(self);
+    if (!error && sha256 && !g_str_equal(sha256_peek(self->sha256).hex, sha256))
+        error = error_new(ERROR_DAMAGED, EIO, "%s has another SHA-256", self->key);
+    EVP_MD_CTX_free(self->sha256);
+    return error;
+}
+
 struct error *read_back_blocks(struct content *content, const char *key, GBytes *sums,
                                int64_t start, int64_t end)
 {
-    return download(&(struct comparison){content, key, sums, start, end, NULL, 0, NULL});
+    return download_until_sure(&(struct comparison){
+        .content = content, .key = key, .sums = sums, .at = start, .end = end});
+}
+
+struct error *read_back_upload(struct content *content, const char *key, GBytes *sums, int64_t size,
+                               const char *sha256)
+{
+    struct comparison comparison = {.content = content, .key = key, .sums = sums, .end = size};
+    return size ? compare_whole(&comparison, sha256, download_until_sure) : NULL;
 }
 
 struct error *read_back_version(struct content *content, const char *key, GBytes *sums,
                                 const struct version *version)
 {
-    struct comparison comparison = {content, key, sums, 0, version->size, NULL, 0, sha256_begin()};
-    struct error *error = download(&comparison);
-    if (!error && !g_str_equal(sha256_peek(comparison.sha256).hex, version->sha256.hex))
-        error = error_new(ERROR_DAMAGED, EIO, "%s has another SHA-256", key);
-    EVP_MD_CTX_free(comparison.sha256);
-    return error;
+    struct comparison comparison = {
+        .content = content, .key = key, .sums = sums, .end = version->size};
+    return compare_whole(&comparison, version->sha256.hex, download);
 }

@@ -5,11 +5,15 @@
 #include "content/content.h"
 
 /* Compares the bytes from `start`, where a block begins, up to `end` with the checksums of the
- * whole file. A difference is ERROR_DAMAGED. */
+ * whole file. A block that differs is read again. The same difference twice is ERROR_DAMAGED, and
+ * one that keeps changing is ERROR_RETRYABLE. */
 struct error *read_back_blocks(struct content *content, const char *key, GBytes *sums,
                                int64_t start, int64_t end);
 
-/* The same for a whole version, and by its SHA-256 too. It stops at the first block that differs.
- */
+/* The same for a whole file whose size is known to be right, and by `sha256` too unless NULL. */
+struct error *read_back_upload(struct content *content, const char *key, GBytes *sums, int64_t size,
+                               const char *sha256);
+
+/* For a file that may well have other content: it stops at the first block that differs. */
 struct error *read_back_version(struct content *content, const char *key, GBytes *sums,
                                 const struct version *version);

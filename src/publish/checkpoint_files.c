@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "publish/checks.h"
 #include "publish/ledger.h"
 
 #define LARGEST_PACKED (4 * GIB)
@@ -77,17 +78,25 @@ static struct error *hash_file(int fd, struct sha256 *hash)
 }
 
 /* Records are pruned on the strength of a base, so that is read back whatever the store. */
+static struct error *check_arrival(struct store *store, const char *key,
+                                   const struct checkpoint_name *name)
+{
+    if (!name->is_base && store_guards_uploads(store))
+        return NULL;
+    AUTO_ERROR *error = read_back(store, key, name->sha256);
+    if (!error_is(error, ERROR_DAMAGED))
+        return g_steal_pointer(&error);
+    error_free(store->ops->remove(store, key));
+    return error_new(ERROR_RETRYABLE, EIO, "the store has not kept %s as it was sent", key);
+}
+
 static struct error *put_whole(struct store *store, const struct store_source *source,
                                const char *scratch, const struct checkpoint_name *name)
 {
     g_autofree char *key = checkpoint_key(name);
     bool renames = store_has(store, STORE_DIRECTORIES);
-    struct sha256 found;
     TRY(put_hidden(store, renames ? scratch : key, source, &(struct store_item){0}));
-    if (name->is_base)
-        TRY(hash_on_store(store, renames ? scratch : key, &found));
-    if (name->is_base && !g_str_equal(found.hex, name->sha256))
-        return error_new(ERROR_RETRYABLE, EIO, "the store has not kept %s as it was sent", key);
+    TRY(check_arrival(store, renames ? scratch : key, name));
     if (!renames)
         return NULL;
     TRY(error_ignore(store->ops->mkdir(store, CHECKPOINTS), ERROR_CONFLICT));

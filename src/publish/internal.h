@@ -12,6 +12,7 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "publish/checks.h"
 #include "publish/ledger.h"
 #include "publish/plan.h"
 #include "publish/publisher.h"
@@ -77,9 +78,6 @@ struct error *with_retries(struct publisher *publisher,
 
 /* Keeps the error for `show`, if it has held up a commit. Without the journal's lock. */
 void note_attempt(struct publisher *publisher, const struct error *error);
-
-/* Whether uploads and copies of a version are to be read back. Without the journal's lock. */
-bool wants_readback(struct publisher *publisher, int64_t version);
 
 /* A name in the staging directory that was never used. With the journal's lock. */
 char *new_stage_name(struct publisher *publisher);
@@ -174,9 +172,6 @@ bool version_source_may_fetch(const struct version_source *source);
 struct error *version_source_preload(struct version_source *source);
 void version_source_close(struct version_source *source);
 #define AUTO_SOURCE __attribute__((cleanup(version_source_close))) struct version_source
-
-/* ERROR_DAMAGED unless the file has this hash. */
-struct error *read_back(struct store *store, const char *key, const char *sha256);
 
 /* multipart.c. Uploads all parts for a name, and leaves the upload open. */
 struct error *stage_upload(struct publisher *publisher, const struct version_source *source,

@@ -17,6 +17,10 @@ struct error *ledger_has(struct store *store, int64_t number, bool *exists);
 struct error *ledger_read(struct store *store, int64_t number, struct record **record,
                           GBytes **text);
 
+/* Whether the store itself lets only one of two writers create a record. If not, they take turns.
+ */
+bool ledger_is_exclusive(const struct store *store);
+
 /* Creates a record whole and exclusively: the commit point. Another record under its number is
  * ERROR_CONFLICT. */
 struct error *ledger_write(struct store *store, const struct record_head *head, GBytes *text);

@@ -30,15 +30,6 @@ struct error *with_retries(struct publisher *publisher,
     }
 }
 
-bool wants_readback(struct publisher *publisher, int64_t id)
-{
-    struct version version;
-    journal_enter(publisher->journal);
-    version_get(publisher->journal, id, &version);
-    AUTO_ERROR *error = journal_leave(publisher->journal, NULL);
-    return publisher->options.readback || version.strict || error;
-}
-
 char *new_stage_name(struct publisher *publisher)
 {
     return g_strdup_printf(STORE_STAGE "/%s-%" PRId64, publisher->writer,

@@ -20,10 +20,11 @@ struct publish_options {
     bool record_links; /* publish one name of a hard link only */
     int64_t refresh;   /* a follower looks for commits twice in this time */
     const char *holder;
-    bool create;   /* make the store's root directory, unless the state knows a volume */
-    int64_t keep;  /* how long content stays in the attic after losing its last name */
-    EVP_PKEY *key; /* signs records, unless NULL */
-    int64_t lease; /* see fencing.h */
+    bool create;      /* make the store's root directory, unless the state knows a volume */
+    int64_t keep;     /* how long content stays in the attic after losing its last name */
+    EVP_PKEY *key;    /* signs records, unless NULL */
+    int64_t lease;    /* see fencing.h */
+    bool trust_sizes; /* the size proves an upload in one piece, whatever the channel */
 };
 
 struct publisher;

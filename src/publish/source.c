@@ -1,4 +1,4 @@
-/* Content on its way to the store, and back again to be checked. */
+/* Content on its way to the store. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -125,14 +125,4 @@ void version_source_close(struct version_source *self)
     g_free(self->preloaded);
     g_bytes_unref(self->sums);
     g_free(self->block);
-}
-
-struct error *read_back(struct store *store, const char *key, const char *sha256)
-{
-    struct sha256 found;
-    TRY(hash_on_store(store, key, &found));
-    if (g_str_equal(found.hex, sha256))
-        return NULL;
-    return error_new(ERROR_DAMAGED, EIO, "the store holds sha256:%s where sha256:%s is expected",
-                     found.hex, sha256);
 }

@@ -54,23 +54,27 @@ static struct place *staged_as(const struct place *wanted, const char *path, enu
     struct place place = *wanted;
     place.path = (char *)path;
     place.kind = kind;
+    place.hash_checked = false;
     return place_copy(&place);
 }
 
 /* An upload that arrives short or wrong gets two more tries before it counts as refused. */
-static struct error *check_upload(const struct job *job, const char *sha256, unsigned attempt,
-                                  struct error *error)
+static struct error *judge_upload(const struct job *job, unsigned attempt, struct error *error)
 {
     struct store *store = job->publisher->store;
-    bool by_server = store_has(store, STORE_CHECKS_HASH) && !job->publisher->options.readback;
-    if (!error && !by_server &&
-        wants_readback(job->publisher, ((struct place *)job->wanted->pdata[0])->version))
-        error = read_back(store, job->name, sha256);
     if (error && error->kind != ERROR_RETRYABLE)
         error_free(store->ops->remove(store, job->name));
     if (error_is(error, ERROR_DAMAGED) && attempt < 2)
         error->kind = ERROR_RETRYABLE;
     return error;
+}
+
+/* For an upload in one piece, or in parts that the store has checked. */
+static bool must_read_back(struct publisher *publisher, int64_t version)
+{
+    if (store_has(publisher->store, STORE_CHECKS_HASH))
+        return publisher->options.readback;
+    return uploads_lack_proof(publisher) || wants_readback(publisher, version);
 }
 
 static struct error *send_whole(const struct version_source *source, const char *key, bool preload,
@@ -82,9 +86,12 @@ static struct error *send_whole(const struct version_source *source, const char 
     return put_hidden(source->publisher->store, key, &whole.source, stored);
 }
 
+/* The checksums of the blocks find damage as well as the SHA-256 does, and cost far less. */
 static struct error *read_back_whole(const struct version_source *source, const char *key)
 {
-    return read_back_blocks(source->publisher->content, key, source->sums, 0, source->version.size);
+    bool asked = wants_readback(source->publisher, source->version.id);
+    return read_back_upload(source->publisher->content, key, source->sums, source->version.size,
+                            asked ? source->source.sha256 : NULL);
 }
 
 /* Writes a file from `start` on, by appending; what comes before is on the store already. */
@@ -110,23 +117,31 @@ static struct error *send_from(const struct version_source *source, const char *
     return read_back_whole(source, key);
 }
 
+static struct error *send_at_once(const struct version_source *source, const char *key,
+                                  struct store_item *stored, bool *was_read)
+{
+    *was_read = must_read_back(source->publisher, source->version.id);
+    TRY(send_whole(source, key, source->version.size <= PRELOAD_SIZE, stored));
+    return *was_read ? read_back_whole(source, key) : NULL;
+}
+
 /* Bytes that must be fetched first go in chunks, so that no upload waits for a download. */
 static struct error *send_file(const struct version_source *source, const char *key,
-                               struct store_item *stored)
+                               struct store_item *stored, bool *was_read)
 {
     struct store *store = source->publisher->store;
-    bool fits = source->version.size <= PRELOAD_SIZE;
-    if (fits || !version_source_may_fetch(source))
-        return send_whole(source, key, fits, stored);
+    if (source->version.size <= PRELOAD_SIZE || !version_source_may_fetch(source))
+        return send_at_once(source, key, stored, was_read);
     TRY(store_try(store, STORE_APPENDS));
     if (store_has(store, STORE_APPENDS)) {
         struct error *error = send_from(source, key, 0, stored);
+        *was_read = true;
         if (!error || error->kind == ERROR_RETRYABLE || error->errnum == ENOSPC ||
             stored->type != STORE_FILE)
             return error;
         error_free(error);
     }
-    return send_whole(source, key, false, stored);
+    return send_at_once(source, key, stored, was_read);
 }
 
 /* The staged piece that holds the beginning of a spilled file, if nothing else needs it. */
@@ -161,8 +176,6 @@ static struct error *complete_piece(struct publisher *publisher,
     if (error)
         return error->kind == ERROR_RETRYABLE || error->errnum == ENOSPC ? g_steal_pointer(&error)
                                                                          : NULL;
-    if (wants_readback(publisher, source->version.id))
-        TRY(read_back(store, piece->path, source->source.sha256));
     *stored = found;
     publisher->bytes_sent += piece->size;
     return store_flush(store);
@@ -185,12 +198,13 @@ static struct error *stage_file(struct job *job, const struct version_source *so
         error_free(publisher->store->ops->remove(publisher->store, piece->path));
     if (error && (spilled || error->kind != ERROR_DAMAGED))
         return g_steal_pointer(&error);
+    bool was_read = completed;
     if (!completed)
-        TRY(check_upload(job, source->source.sha256, attempt,
-                         send_file(source, job->name, &stored)));
+        TRY(judge_upload(job, attempt, send_file(source, job->name, &stored, &was_read)));
     job->staged[0] =
         staged_as(job->wanted->pdata[0], completed ? piece->path : job->name, PLACE_FILE);
     job->staged[0]->stamp = g_strdup(stored.stamp.text);
+    job->staged[0]->hash_checked = was_read;
     job->settles = completed && spilled;
     return NULL;
 }
@@ -199,20 +213,20 @@ static struct error *stage_object(struct job *job, struct version_source *source
 {
     const struct place *wanted = job->wanted->pdata[0];
     struct store_item stored = {0};
+    bool in_parts = wanted->size > PRELOAD_SIZE;
     bool checked = true; /* by the store, part by part */
-    if (wanted->size > PRELOAD_SIZE || job->alone)
+    if (in_parts || job->alone)
         TRY(upload_is_checked(job->publisher, source, &checked));
     bool in_place = job->alone && checked;
     g_autoptr(place_t) staged = staged_as(wanted, job->name, in_place ? PLACE_UPLOAD : PLACE_FILE);
     if (in_place) {
         TRY(stage_upload(job->publisher, source, wanted->path, staged));
     } else {
-        struct error *error = wanted->size > PRELOAD_SIZE
-                                  ? upload_in_parts(job->publisher, source, job->name, &stored)
-                                  : send_whole(source, job->name, true, &stored);
-        if (!error && !checked)
+        struct error *error = in_parts ? upload_in_parts(job->publisher, source, job->name, &stored)
+                                       : send_whole(source, job->name, true, &stored);
+        if (!error && (!checked || must_read_back(job->publisher, wanted->version)))
             error = read_back_whole(source, job->name);
-        TRY(check_upload(job, source->source.sha256, attempt, error));
+        TRY(judge_upload(job, attempt, error));
         staged->stamp = g_strdup(stored.stamp.text);
     }
     job->staged[0] = g_steal_pointer(&staged);
@@ -261,9 +275,11 @@ static struct error *stage_pack(void *context, unsigned attempt)
     source.sha256 = hash.hex;
     if (size == 0)
         return NULL;
-    return check_upload(
-        job, hash.hex, attempt,
-        put_hidden(job->publisher->store, job->name, &source, &(struct store_item){0}));
+    struct store *store = job->publisher->store;
+    struct error *error = put_hidden(store, job->name, &source, &(struct store_item){0});
+    if (!error && must_read_back(job->publisher, ((struct place *)job->wanted->pdata[0])->version))
+        error = read_back(store, job->name, hash.hex);
+    return judge_upload(job, attempt, error);
 }
 
 static struct error *run_job(void *jobs, size_t index)
@@ -323,12 +339,14 @@ static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrAr
 {
     g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
     g_autoptr(GHashTable) versions = g_hash_table_new(NULL, NULL);
+    /* A member of a pack is sent again under its real name, where a check would come too late. */
+    bool packs = !cut->rules.renames && !uploads_lack_proof(publisher);
     struct job *pack = NULL;
     journal_enter(publisher->journal);
     FOR_EACH(struct place, wanted, missing) {
         const struct error *refusal =
             g_hash_table_lookup(publisher->refusals, KEY(wanted->version));
-        bool packed = !cut->rules.renames && wanted->size <= LARGEST_PACKED;
+        bool packed = packs && wanted->size <= LARGEST_PACKED;
         if (refusal) {
             cut_hold(cut, wanted, error_copy(refusal));
             continue;
@@ -339,7 +357,8 @@ static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrAr
         g_ptr_array_add(job->wanted, wanted);
         job->size += wanted->size;
         job->alone = missing->len == 1 && !publisher->options.readback &&
-                     is_only_file(cut, wanted) && !takes_snapshot(publisher->journal, cut);
+                     wanted->size > LARGEST_PACKED && is_only_file(cut, wanted) &&
+                     !takes_snapshot(publisher->journal, cut);
         job->may_append = g_hash_table_add(versions, KEY(wanted->version));
     }
     return journal_leave(publisher->journal, NULL);

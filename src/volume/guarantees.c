@@ -1,5 +1,6 @@
 /* What a store's capabilities mean for the guarantees in docs/semantics.md. */
 #include "base/text.h"
+#include "publish/checks.h"
 #include "volume/checkup.h"
 
 static const struct {
@@ -57,12 +58,21 @@ static const char *durability_limit(const struct store *store)
                  "seen";
 }
 
-static const char *promotion_limit(const struct checkup *checkup)
+static void judge_promotion(const struct checkup *checkup)
 {
-    return store_has(checkup->store, STORE_CHECKS_HASH) ||
-                   checkup->config->verify == VERIFY_READBACK
-               ? NULL
-               : "uploads are checked by size; verify=readback checks their bytes";
+    const struct store *store = checkup->store;
+    enum verify_mode verify = checkup->config->verify;
+    if (verify == VERIFY_SIZE && !store_guards_uploads(store)) {
+        judge(checkup, "G4", "checked promotion", GRADE_WARNING,
+              "verify=size lets an upload through that this connection has damaged");
+        return;
+    }
+    bool reads = verify == VERIFY_READBACK || !store_guards_uploads(store);
+    checkup_say(checkup, GRADE_OK, "G4", "checked promotion: %s",
+                reads ? "uploads are read back"
+                : store_has(store, STORE_CHECKS_HASH)
+                    ? "the store checks the hash of each upload"
+                    : "nothing can damage an upload on its way, and its size is checked");
 }
 
 static const char *order_limit(const struct store *store)
@@ -88,12 +98,13 @@ void checkup_guarantees(const struct checkup *checkup)
     judge(checkup, "G1", "atomic namespace", GRADE_OK, NULL);
     judge(checkup, "G2", "whole files", GRADE_OK, NULL);
     judge(checkup, "G3", "durability", GRADE_NOTE, durability_limit(store));
-    judge(checkup, "G4", "checked promotion", GRADE_NOTE, promotion_limit(checkup));
+    judge_promotion(checkup);
     judge(checkup, "G5", "order for direct readers", GRADE_NOTE, order_limit(store));
     judge(checkup, "G6", "outside writers lose nothing", GRADE_NOTE, outside_limit(store));
     judge(checkup, "G7", "the store is enough", GRADE_OK, NULL);
     judge(checkup, "G8", "checked reads and history", GRADE_OK, NULL);
-    judge(checkup, "G9", "one writer", GRADE_WARNING,
+    judge(checkup, "G9", "one writer", GRADE_NOTE,
           checkup->exclusive ? NULL
-                             : "two writers that commit in the same moment can both succeed");
+                             : "the store cannot create a record exclusively, so each is announced "
+                               "first, which costs three more requests");
 }

@@ -159,7 +159,8 @@ static struct error *open_publisher(struct volume *volume)
                                       config->create,
                                       config->keep,
                                       volume->key,
-                                      config->lease};
+                                      config->lease,
+                                      config->verify == VERIFY_SIZE};
     struct publish_host host = {volume->fs, settle_closes, sweep, freeze, distrust_listings, list};
     TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
                       &volume->publisher));

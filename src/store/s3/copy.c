@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <string.h>
 
+#include "store/limits.h"
 #include "store/s3/operations.h"
 
-#define MAX_SINGLE_COPY INT64_C(5000000000)
 #define PART_SIZE GIB
 #define MAX_PARTS 10000
 
@@ -148,8 +148,8 @@ struct error *s3_copy(struct store *store, const struct store_range *from, const
                       const struct store_item *expect, struct store_item *stored)
 {
     struct store_item copy = {.type = STORE_FILE, .size = from->size};
-    TRY(from->size > MAX_SINGLE_COPY ? copy_in_parts(s3_of(store), *from, to, expect, &copy)
-                                     : copy_at_once(s3_of(store), from, to, expect, &copy));
+    TRY(from->size > STORE_LARGEST_COPY ? copy_in_parts(s3_of(store), *from, to, expect, &copy)
+                                        : copy_at_once(s3_of(store), from, to, expect, &copy));
     if (stored)
         *stored = copy;
     return NULL;

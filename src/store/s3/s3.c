@@ -92,6 +92,8 @@ struct error *s3_store_open(const struct store_config *config, struct store **st
     s3->store.ops = &s3_ops;
     s3->store.name = name;
     s3->store.capabilities = STORE_OBJECTS | STORE_CHECKS_HASH;
+    if (g_str_equal(s3->address.scheme, "https"))
+        s3->store.capabilities |= STORE_SECURE_CHANNEL;
     s3->links = link_pool_new(&s3->store, config, sizeof(struct link));
     s3->helpers = pool_new(s3->store.connections);
     s3->needs_md5 = true;

@@ -47,11 +47,8 @@ static struct error *try_hashes(struct s3_store *s3)
         return NULL;
     TRY(offer_damage(s3, &(struct s3_payload){sha256_of("probe", 5), WRONG_MD5}, &accepted,
                      &noticed));
-    if (accepted) {
+    if (accepted)
         s3->store.capabilities &= ~STORE_CHECKS_HASH;
-        log_say(LOG_WARNING, "%s accepts damaged uploads: mount with -o verify=readback",
-                s3->store.name);
-    }
     return NULL;
 }
 

@@ -123,6 +123,9 @@ struct error *webdav_store_open(const struct store_config *config, struct store 
     dav->store.ops = &webdav_ops;
     dav->store.name = g_strdup(address.name);
     dav->store.capabilities = STORE_DIRECTORIES;
+    /* A proxy on the way only passes the encrypted bytes on. */
+    if (remote_is_encrypted(&address))
+        dav->store.capabilities |= STORE_SECURE_CHANNEL;
     dav->links = link_pool_new(&dav->store, config, sizeof(struct link));
     dav->largest_body = INT64_MAX;
     dav->address = address;
