@@ -61,21 +61,21 @@ libstagefs_a_SOURCES = \
 	src/inspect/replay.c src/inspect/replay.h src/inspect/summary.c src/inspect/summary.h \
 	src/publish/amend.c src/publish/attic.c src/publish/catch_up.c \
 	src/publish/checkpoint_files.c src/publish/checkpoint_files.h src/publish/checkpoints.c \
-	src/publish/claim.c src/publish/commit.c src/publish/cut.c src/publish/delete_steps.c \
-	src/publish/execute.c src/publish/exposure.c src/publish/fencing.c src/publish/fencing.h \
-	src/publish/follower.c src/publish/internal.h src/publish/ledger.c src/publish/ledger.h \
-	src/publish/lookout.c src/publish/lookout.h src/publish/match.c src/publish/match.h \
-	src/publish/multipart.c src/publish/multipart.h src/publish/object_steps.c \
-	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
-	src/publish/publisher.c src/publish/publisher.h src/publish/rename_steps.c \
-	src/publish/repair.c src/publish/run.h src/publish/source.c src/publish/stage.c \
-	src/publish/target.c src/publish/tidy.c src/publish/traces.c src/publish/traces.h \
-	src/publish/trash.c src/publish/turn.c src/publish/turn.h src/publish/verify.c \
-	src/publish/writer.c \
+	src/publish/checks.c src/publish/checks.h src/publish/claim.c src/publish/commit.c \
+	src/publish/cut.c src/publish/delete_steps.c src/publish/execute.c src/publish/exposure.c \
+	src/publish/fencing.c src/publish/fencing.h src/publish/follower.c src/publish/internal.h \
+	src/publish/ledger.c src/publish/ledger.h src/publish/lookout.c src/publish/lookout.h \
+	src/publish/match.c src/publish/match.h src/publish/multipart.c src/publish/multipart.h \
+	src/publish/object_steps.c src/publish/obstacles.c src/publish/obstacles.h \
+	src/publish/plan.c src/publish/plan.h src/publish/publisher.c src/publish/publisher.h \
+	src/publish/rename_steps.c src/publish/repair.c src/publish/run.h src/publish/source.c \
+	src/publish/stage.c src/publish/target.c src/publish/tidy.c src/publish/traces.c \
+	src/publish/traces.h src/publish/trash.c src/publish/turn.c src/publish/turn.h \
+	src/publish/verify.c src/publish/writer.c \
 	src/spelling/spelling.c src/spelling/spelling.h \
-	src/store/dir.c src/store/dir_acl.c src/store/dir_acl.h src/store/open.c src/store/probe.c \
-	src/store/store.c src/store/store.h src/store/trial.c src/store/unflushed.c \
-	src/store/unflushed.h \
+	src/store/dir.c src/store/dir_acl.c src/store/dir_acl.h src/store/limits.h \
+	src/store/open.c src/store/probe.c src/store/store.c src/store/store.h src/store/trial.c \
+	src/store/unflushed.c src/store/unflushed.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
 	src/store/curl/link_pool.h src/store/curl/password.c src/store/curl/remote.c \
