@@ -118,6 +118,7 @@ struct error *webdav_store_open(const struct store_config *config, struct store 
         {"webdav", "http", 80, "webdavs"}, {"webdavs", "https", 443, NULL}, {0}};
     AUTO_REMOTE address;
     TRY(remote_parse(config->url, schemes, &address));
+    TRY(remote_check_tls_off(&address, config->tls_off));
     TRY(remote_find_password(&address, config->password_file));
     struct webdav_store *dav = g_new0(struct webdav_store, 1);
     dav->store.ops = &webdav_ops;
@@ -127,6 +128,7 @@ struct error *webdav_store_open(const struct store_config *config, struct store 
     if (remote_is_encrypted(&address))
         dav->store.capabilities |= STORE_SECURE_CHANNEL;
     dav->links = link_pool_new(&dav->store, config, sizeof(struct link));
+    dav->may_log_in = remote_is_encrypted(&address) || !address.user || config->tls_off;
     dav->largest_body = INT64_MAX;
     dav->address = address;
     address = (struct remote){0};
