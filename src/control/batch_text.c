@@ -110,6 +110,8 @@ static struct error *parse_item(json_t *object, const char *base, struct batch_i
     item->recursive = field_flag(fields, "recursive");
     item->is_source = field_flag(fields, "source");
     item->strict = field_flag(fields, "strict");
+    item->closed = field_flag(fields, "closed");
+    item->exact = field_flag(fields, "exact");
     field_require(fields, "to", !item->to || *item->to);
     return wrong ? malformed("\"%s\" is not valid", wrong) : NULL;
 }

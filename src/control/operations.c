@@ -6,6 +6,7 @@
 #include "base/scope.h"
 #include "control/request.h"
 #include "journal/record.h"
+#include "publish/presence.h"
 
 struct error *request_operation(const struct request *request, struct operation *operation)
 {
@@ -139,6 +140,7 @@ struct verification {
     char *base;
     int64_t since;
     bool all_published;
+    bool presence; /* it has been verified, and must only still be there */
 };
 
 /* A directory or a symbolic link may exist only in a record, so its commit must be done. */
@@ -167,9 +169,22 @@ static struct error *verify_file(void *context, size_t index)
     g_autofree char *name = field_text(file, "path"),
                     *path = path_join(verification->base, name ? name : "");
     struct sha256 hash = field_hash(file, "hash");
+    if (verification->presence)
+        return *hash.hex ? publisher_check_present(volume->publisher, path, hash.hex) : NULL;
     if (*hash.hex)
         return publisher_verify(volume->publisher, path, hash.hex, verification->since);
     return verification->all_published ? NULL : check_recorded(volume->journal, path);
+}
+
+static struct error *verify_files(struct verification *verification)
+{
+    const struct request *request = verification->request;
+    struct pool *pool = pool_new(request->volume->store->connections);
+    struct error *error =
+        pool_for(pool, json_array_size(json_object_get(request->fields.object, "files")),
+                 verify_file, verification);
+    pool_free(pool);
+    return error;
 }
 
 /* Reading a file back may be answered from the store's memory, so a flush ends the proof. */
@@ -177,16 +192,15 @@ struct error *handle_verify(struct request *request)
 {
     g_autofree char *base = NULL;
     TRY(request_path(request, &base));
+    if (field_flag(request->fields, "presence"))
+        return verify_files(&(struct verification){request, base, .presence = true});
     AUTO_ERROR *publishing = request_publish(request);
     if (publishing && publishing->kind != ERROR_PERMANENT)
         return g_steal_pointer(&publishing);
-    struct verification verification = {
-        request, base, field_number(request->fields, "since", 0, INT64_MAX), !publishing};
-    struct pool *pool = pool_new(request->volume->store->connections);
-    struct error *error =
-        pool_for(pool, json_array_size(json_object_get(request->fields.object, "files")),
-                 verify_file, &verification);
-    pool_free(pool);
+    struct verification verification = {request, base,
+                                        field_number(request->fields, "since", 0, INT64_MAX),
+                                        .all_published = !publishing};
+    struct error *error = verify_files(&verification);
     if (!error)
         return error_wrap(store_flush(request->volume->store), "flush /%s", base);
     if (error->errnum == EINPROGRESS && !publishing)

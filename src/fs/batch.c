@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/path.h"
+#include "fs/in_use.h"
 #include "fs/internal.h"
 
 struct applier {
@@ -12,7 +13,7 @@ struct applier {
     struct operation *operation;
     struct needs *needs;
     GHashTable *links; /* while a tree is copied: an inode with several names to its copy */
-    bool restoring;
+    bool exact;        /* copies keep owners and modes */
 };
 
 struct location {
@@ -55,6 +56,8 @@ static struct error *check_content(const struct applier *applier, const struct b
     struct fs *fs = applier->fs;
     struct version version;
     const struct file *file = file_find(fs, node->ino);
+    if (item->closed && file && file->writers)
+        return error_open_for_writing(item->path);
     if (file && file->draft)
         return error_new(ERROR_CONFLICT, errnum, "/%s is being written", item->path);
     if (!version_get(fs->journal, node->version, &version))
@@ -122,6 +125,7 @@ static struct error *remove_tree(const struct applier *applier, struct fs_name n
                                  struct node *node)
 {
     struct fs *fs = applier->fs;
+    TRY(check_no_run_below(fs, node));
     TRY(empty_directory(applier, node));
     const struct file *file = file_find(fs, node->ino);
     if (file && file->draft)
@@ -170,7 +174,7 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     copy.gid = owners ? source->gid : copy.gid;
     copy.version = source->version;
     copy.size = source->size;
-    copy.mode = applier->restoring ? source->mode : copy.mode;
+    copy.mode = applier->exact ? source->mode : copy.mode;
     copy.atime = source->atime;
     copy.mtime = source->mtime;
     node_save(fs, &copy);
@@ -195,7 +199,7 @@ static struct error *copy(const struct applier *applier, const struct location *
         return error_posix(EINVAL);
     if (to->node.ino && !S_ISDIR(to->node.mode) && !S_ISDIR(from->node.mode))
         TRY(remove_tree(applier, to->name, &to->node));
-    return copy_tree(applier, &from->node, to->name, applier->actor->uid == 0);
+    return copy_tree(applier, &from->node, to->name, applier->exact || applier->actor->uid == 0);
 }
 
 /* The root cannot be replaced, so it gets the children. */
@@ -229,12 +233,12 @@ static struct error *transfer(const struct applier *given, const struct batch_it
     g_autoptr(GHashTable) links = g_hash_table_new(NULL, NULL);
     struct applier applier = *given;
     applier.links = links;
-    applier.restoring = item->verb == BATCH_RESTORE;
+    applier.exact = item->exact || item->verb == BATCH_RESTORE;
     const struct file *file = file_find(applier.fs, from->node.ino);
     TRY(locate(&applier, item->to, &to));
     if (file && file->draft)
         return error_new(ERROR_CONFLICT, ESTALE, "/%s is being written", item->path);
-    if (applier.restoring)
+    if (item->verb == BATCH_RESTORE)
         return restore(&applier, from, &to);
     if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
         TRY(require_listed_below(applier.fs, &to.node, applier.needs));
@@ -338,7 +342,7 @@ struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct ba
                 visit_path(fs, parent, batch->fresh);
         }
     }
-    return change_atomically(
+    return change_once_closed(
         fs, apply_all,
         &(struct applier){.fs = fs, .actor = actor, .batch = batch, .operation = operation});
 }

@@ -26,6 +26,8 @@ struct batch_item {
     bool recursive;
     bool is_source; /* a failed condition makes the batch stale, and not a conflict */
     bool strict;    /* see struct version */
+    bool closed;    /* the file must not be open for writing, or errnum is ETXTBSY */
+    bool exact;     /* a copy keeps owners and modes, whoever makes it */
     int64_t line;   /* for messages, unless 0 */
 };
 

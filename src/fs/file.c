@@ -108,6 +108,9 @@ struct error *fs_open_file(struct fs *fs, const struct actor *actor, int64_t id,
         fs->journal, (writable ? node_load_to_change : node_load)(fs, id_to_ino(fs, id), &node));
     if (error || !S_ISREG(node.mode))
         return journal_leave(fs->journal, error ? error : error_posix(EISDIR));
+    /* It was deleted since the kernel looked its name up, which this makes it do again. */
+    if (writable && node.nlink == 0 && !file_find(fs, node.ino))
+        return journal_leave(fs->journal, error_posix(ESTALE));
     struct file *file = file_hold(fs, node.ino);
     file->writers += writable;
     file->reopened = true;

@@ -3,6 +3,7 @@
  * A file whose content has changed takes the original's place as a new inode, as after a rename, so
  * that whoever is reading the old one can finish. */
 #include "base/path.h"
+#include "fs/in_use.h"
 #include "fs/internal.h"
 
 struct merge {
@@ -94,11 +95,20 @@ static bool has_changed_outside(const struct merge *merge, int64_t ino)
                                   is_being_changed(merge->fs, now.ino));
 }
 
+static bool is_in_use(const struct merge *merge, int64_t ino)
+{
+    struct node original;
+    node_get(merge->journal, origin_of(merge, ino), &original);
+    AUTO_ERROR *busy = check_no_run_below(merge->fs, &original);
+    return busy;
+}
+
 static void check_originals(const struct merge *merge)
 {
     FOR_EACH(struct entry, entry, merge->lost) {
         g_autofree char *path = first_path(merge, entry->parent, entry->name);
         if (!is_in_place(merge, entry->parent) || has_changed_outside(merge, entry->ino) ||
+            is_in_use(merge, entry->ino) ||
             entry_find(merge->journal, origin_of(merge, entry->parent), entry->name) !=
                 origin_of(merge, entry->ino))
             note_conflict(merge, path);
@@ -116,6 +126,27 @@ static void check_originals(const struct merge *merge)
         if (has_changed_outside(merge, ino) && !g_hash_table_contains(merge->first_names, KEY(ino)))
             note_conflict(merge, path);
     }
+}
+
+/* A file that has its original's content still ends with the clone, and so would all that its
+ * writer has yet to finish. One that is new or rewritten lives on, with its writer. */
+static struct error *check_no_writers(const struct merge *merge)
+{
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, merge->fs->files);
+    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+        int64_t ino = ((const struct file *)value)->ino;
+        struct node node;
+        if (!is_being_changed(merge->fs, ino) || !node_get(merge->journal, ino, &node) ||
+            node.tx != merge->id || node.nlink == 0 || counterpart(merge, ino) == ino)
+            continue;
+        g_autofree char *path = path_after(merge, ino, NULL);
+        note_conflict(merge, path);
+        struct error *error = error_open_for_writing(path + 1);
+        error->kind = ERROR_CONFLICT;
+        return error;
+    }
+    return NULL;
 }
 
 /* Whether an inode that loses a name lives on under another that it gains. */
@@ -209,6 +240,30 @@ static void add_gained(const struct merge *merge, const struct entry *entry, con
         note(merge, g_hash_table_contains(lost_paths, path) ? "changed" : "added", path, NULL);
 }
 
+/* The names that the original of a rewritten file still has are its hard links from outside of the
+ * transaction's directory. They stay links of that file. */
+static void relink_outside(const struct merge *merge, int64_t ino)
+{
+    struct fs *fs = merge->fs;
+    int64_t origin = origin_of(merge, ino);
+    if (!origin || counterpart(merge, ino) != ino)
+        return;
+    g_autoptr(GPtrArray) names = entries_of(merge->journal, origin);
+    FOR_EACH(struct entry, entry, names) {
+        struct node node;
+        struct fs_name name = {entry->parent, entry->name};
+        g_autofree char *path = event_path(fs, name);
+        node_get(merge->journal, origin, &node);
+        name_unlink(fs, merge->actor, name, &node, "replaced");
+        node_get(merge->journal, ino, &node);
+        node.nlink++;
+        node_save(fs, &node);
+        name_add(fs, name, &node, 0);
+        emit(fs, merge->actor, &node, (struct event){.op = "write", .path = path});
+        note(merge, "changed", path, NULL);
+    }
+}
+
 static void move_names(const struct merge *merge)
 {
     g_autoptr(GHashTable) gainers = g_hash_table_new(NULL, NULL),
@@ -230,6 +285,9 @@ static void move_names(const struct merge *merge)
     }
     for (unsigned i = 0; i < merge->gained->len; i++)
         add_gained(merge, merge->gained->pdata[i], paths->pdata[i], lost_paths);
+    FOR_EACH(struct entry, entry, merge->gained)
+        if (g_hash_table_size(merge->conflicts) == 0)
+            relink_outside(merge, entry->ino);
 }
 
 static bool same_xattrs(const GPtrArray *a, const GPtrArray *b)
@@ -312,6 +370,8 @@ static struct error *merge_all(void *context, struct needs *needs)
     merge->path = path;
     g_ptr_array_set_size(merge->differences, 0);
     int64_t before = event_last(merge->journal);
+    if (merge->operation)
+        TRY(check_no_writers(merge));
     check_originals(merge);
     move_names(merge);
     for (unsigned i = 0; i < touched->len; i++)
@@ -338,7 +398,7 @@ struct error *fs_commit(struct fs *fs, const struct actor *actor, int64_t clone,
                           .id = clone,
                           .operation = operation,
                           .differences = *differences};
-    struct error *error = operation ? change_atomically(fs, merge_all, &merge)
+    struct error *error = operation ? change_once_closed(fs, merge_all, &merge)
                                     : change_when_informed(fs, merge_all, &merge, false);
     if (!operation || !error_is(error, ERROR_CONFLICT))
         return error;

@@ -1,7 +1,7 @@
 /* Keeps this volume's writer out of another volume that lies inside it. All of that directory is
  * read-only, since its snapshots share their content with its plain files. */
 #include "journal/nested.h"
-#include "fs/internal.h"
+#include "fs/in_use.h"
 
 static struct error *belongs_to_other(struct fs *fs, int64_t volume)
 {
@@ -33,5 +33,6 @@ struct error *check_movable(struct fs *fs, const struct node *node)
     for (unsigned i = 0; volumes && i < volumes->len; i++)
         if (lies_below(fs, g_array_index(volumes, int64_t, i), node->ino))
             return belongs_to_other(fs, g_array_index(volumes, int64_t, i));
+    TRY(check_no_run_below(fs, node));
     return check_outside_nested(fs, node->ino);
 }
