@@ -349,15 +349,18 @@ static struct error *check_by_scratch(const struct job *job, const struct side *
 /* Other places on one volume are no proof by themselves: a server may show one directory twice, and
  * a copy of a store may lie within that store. */
 struct error *check_apart(const struct job *job, struct tree source, struct tree copy,
-                          bool *one_tree)
+                          struct relation *relation)
 {
     AUTO_SIDE one = {.tree = source};
     AUTO_SIDE other = {.tree = copy};
     TRY(compare(job, &one, &other, false));
     bool one_mount = g_strcmp0(one.location.control, other.location.control) == 0;
-    if (one_tree)
-        *one_tree =
-            one_mount || (on_one_volume(&one, &other) && json_object_get(other.facts, "follows"));
+    bool follows = json_object_get(other.facts, "follows");
+    bool has_links = !json_object_get(one.facts, "flat") && !json_object_get(other.facts, "flat");
+    if (relation) {
+        relation->one_tree = one_mount || (follows && on_one_volume(&one, &other));
+        relation->may_vanish = has_links || (follows && !relation->one_tree);
+    }
     if (!one_mount)
         return check_by_scratch(job, &one, &other);
     json_t *elsewhere = select_spots(&one, &other, false);

@@ -13,8 +13,14 @@ struct tree {
 struct error *check_names_apart(const struct job *job, const char *source, const char *copy,
                                 bool kept);
 
+struct relation {
+    bool one_tree; /* the source's mount has the say over the copy too */
+    /* Only the deletion can show whether the copy outlives it: its server may show a link to the
+     * source as a plain file, or its writer, on another machine, may be relying on the source. */
+    bool may_vanish;
+};
+
 /* The proof. The copy is on a stagefs mount. Trees that overlap are ERROR_USAGE, and any other
- * error means that the evidence is missing. *one_tree, unless NULL, tells whether the source's
- * mount has the say over the copy too. */
+ * error means that the evidence is missing. `relation` may be NULL. */
 struct error *check_apart(const struct job *job, struct tree source, struct tree copy,
-                          bool *one_tree);
+                          struct relation *relation);

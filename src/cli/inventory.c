@@ -41,7 +41,13 @@ static struct error *hash_file(const char *path, struct sha256 *hash)
     return fd < 0 ? error_system(errno, "%s", path) : error_wrap(io_copy(fd, -1, hash), "%s", path);
 }
 
-static struct error *add_item(json_t *inventory, const char *top, const char *name);
+struct taking {
+    json_t *inventory;
+    const char *top;
+    GHashTable *known; /* a path to its item in an earlier inventory */
+};
+
+static struct error *add_item(const struct taking *taking, const char *name);
 
 /* What a mount shows is all part of its tree, and a batch counts it. */
 static bool is_scratch(const char *directory, const char *name)
@@ -50,8 +56,7 @@ static bool is_scratch(const char *directory, const char *name)
            lgetxattr(directory, XATTR_CONTROL, NULL, 0) < 0;
 }
 
-static struct error *add_children(json_t *inventory, const char *top, const char *name,
-                                  const char *path)
+static struct error *add_children(const struct taking *taking, const char *name, const char *path)
 {
     struct dirent **entries;
     int count = scandir(path, &entries, NULL, alphasort);
@@ -60,7 +65,7 @@ static struct error *add_children(json_t *inventory, const char *top, const char
         g_autofree char *child = path_join(name, entries[i]->d_name);
         if (!error && path_name_is_safe(entries[i]->d_name) &&
             !is_scratch(path, entries[i]->d_name))
-            error = add_item(inventory, top, child);
+            error = add_item(taking, child);
         free(entries[i]);
     }
     if (count >= 0)
@@ -68,9 +73,16 @@ static struct error *add_children(json_t *inventory, const char *top, const char
     return error;
 }
 
-static struct error *add_item(json_t *inventory, const char *top, const char *name)
+static bool looks_like(json_t *item, const struct stat *status)
 {
-    g_autofree char *path = path_join(top, name);
+    return item && status->st_size == number_in(item, "size") &&
+           (int64_t)status->st_ino == number_in(item, "ino") &&
+           clock_from_timespec(status->st_mtim) == number_in(item, "mtime");
+}
+
+static struct error *add_item(const struct taking *taking, const char *name)
+{
+    g_autofree char *path = path_join(taking->top, name);
     struct stat status;
     struct sha256 hash;
     if (lstat(path, &status))
@@ -82,26 +94,38 @@ static struct error *add_item(json_t *inventory, const char *top, const char *na
                              S_ISREG(status.st_mode)   ? "file"
                              : S_ISDIR(status.st_mode) ? "directory"
                                                        : "link");
-    json_array_append_new(inventory, item);
+    json_array_append_new(taking->inventory, item);
     field_put_text(item, "path", name);
     if (S_ISDIR(status.st_mode))
-        return add_children(inventory, top, name, path);
+        return add_children(taking, name, path);
     field_put_number(item, "size", status.st_size);
     field_put_number(item, "mtime", clock_from_timespec(status.st_mtim));
     field_put_number(item, "ino", (int64_t)status.st_ino);
     g_autofree char *target = S_ISLNK(status.st_mode) ? g_file_read_link(path, NULL) : NULL;
     field_put_text(item, "target", target);
-    if (S_ISREG(status.st_mode)) {
+    json_t *earlier = g_hash_table_lookup(taking->known, name);
+    if (S_ISREG(status.st_mode) && looks_like(earlier, &status)) {
+        json_object_set(item, "hash", json_object_get(earlier, "hash"));
+    } else if (S_ISREG(status.st_mode)) {
         TRY(hash_file(path, &hash));
         field_put_hash(item, "hash", hash.hex);
     }
     return NULL;
 }
 
+struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory)
+{
+    g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (size_t i = 0; i < json_array_size(earlier); i++)
+        g_hash_table_insert(known, inventory_path("", json_array_get(earlier, i)),
+                            json_array_get(earlier, i));
+    *inventory = json_array();
+    return add_item(&(struct taking){*inventory, path, known}, "");
+}
+
 struct error *inventory_take(const char *path, json_t **inventory)
 {
-    *inventory = json_array();
-    return add_item(*inventory, path, "");
+    return inventory_retake(path, NULL, inventory);
 }
 
 /* sha256sum starts a line with a backslash if it has escaped the name. */
@@ -204,23 +228,44 @@ void inventory_add_conditions(json_t *inventory, const char *top, const char *fl
     }
 }
 
-static void copy_xattrs(const char *from, const char *to)
+/* Labels and the like belong to their filesystem, or need rights. These two kinds are the user's.
+ */
+static bool must_be_kept(const char *xattr)
 {
-    g_autofree char *names = g_malloc(XATTR_LIST_MAX), *value = g_malloc(XATTR_SIZE_MAX);
-    ssize_t size = llistxattr(from, names, XATTR_LIST_MAX), length;
-    for (const char *name = names; name < names + size; name += strlen(name) + 1)
-        if ((length = lgetxattr(from, name, value, XATTR_SIZE_MAX)) >= 0)
-            lsetxattr(to, name, value, length, 0);
+    return g_str_has_prefix(xattr, "user.") || g_str_has_prefix(xattr, "system.posix_acl_");
 }
 
-/* As for mv, an owner that cannot be kept is no failure, but costs the setuid bits. */
-static struct error *copy_attributes(const char *from, const char *to)
+static struct error *copy_xattrs(const char *from, const char *to)
+{
+    g_autofree char *names = g_malloc(XATTR_LIST_MAX), *value = g_malloc(XATTR_SIZE_MAX);
+    ssize_t size = llistxattr(from, names, XATTR_LIST_MAX);
+    if (size < 0 && errno != ENOTSUP)
+        return error_system(errno, "list the attributes of %s", from);
+    for (const char *name = names; name < names + size; name += strlen(name) + 1) {
+        ssize_t length = lgetxattr(from, name, value, XATTR_SIZE_MAX);
+        if ((length < 0 || lsetxattr(to, name, value, length, 0)) && must_be_kept(name))
+            return error_system(errno, "copy the attribute %s of %s", name, from);
+    }
+    return NULL;
+}
+
+/* As for mv, an owner or a group that cannot be kept is no failure. But the new ones must not gain
+ * by it, so this returns the mode that is safe. */
+static mode_t copy_owners(const struct stat *status, const char *to)
+{
+    if (lchown(to, status->st_uid, status->st_gid) == 0)
+        return status->st_mode & 07777;
+    mode_t group = lchown(to, -1, status->st_gid) ? (status->st_mode & S_IRWXO) << 3 : S_IRWXG;
+    return status->st_mode & (S_ISVTX | S_IRWXU | group | S_IRWXO);
+}
+
+struct error *inventory_copy_attributes(const char *from, const char *to)
 {
     struct stat status;
     if (lstat(from, &status))
         return error_system(errno, "%s", from);
-    mode_t mode = status.st_mode & (lchown(to, status.st_uid, status.st_gid) ? 01777 : 07777);
-    copy_xattrs(from, to);
+    mode_t mode = copy_owners(&status, to);
+    TRY(copy_xattrs(from, to));
     if ((!S_ISLNK(status.st_mode) && chmod(to, mode)) ||
         utimensat(AT_FDCWD, to, (struct timespec[]){status.st_atim, status.st_mtim},
                   AT_SYMLINK_NOFOLLOW))
@@ -228,8 +273,25 @@ static struct error *copy_attributes(const char *from, const char *to)
     return NULL;
 }
 
-static struct error *copy_item(json_t *item, const char *from, const char *to)
+/* Where an earlier name of the same file was copied to. If there is none, this one is noted. */
+static const char *first_copy(GHashTable *copies, const char *from, const char *to)
 {
+    struct stat status;
+    if (lstat(from, &status) || S_ISDIR(status.st_mode) || status.st_nlink < 2)
+        return NULL;
+    g_autofree char *key =
+        g_strdup_printf("%" PRIu64 " %" PRIu64, (uint64_t)status.st_dev, (uint64_t)status.st_ino);
+    const char *first = g_hash_table_lookup(copies, key);
+    if (!first)
+        g_hash_table_insert(copies, g_steal_pointer(&key), g_strdup(to));
+    return first;
+}
+
+static struct error *copy_item(GHashTable *copies, json_t *item, const char *from, const char *to)
+{
+    const char *first = first_copy(copies, from, to);
+    if (first)
+        return link(first, to) ? error_system(errno, "copy %s", from) : NULL;
     g_autofree char *target = text_in(item, "target");
     if (!inventory_is(item, "file"))
         return (target ? symlink(target, to) : mkdir(to, 0700))
@@ -246,17 +308,19 @@ static struct error *copy_item(json_t *item, const char *from, const char *to)
 struct error *inventory_copy(json_t *inventory, const char *from, const char *to)
 {
     size_t count = json_array_size(inventory);
+    g_autoptr(GHashTable) copies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     /* Attributes come last and children first, since filling a directory changes its time. */
     for (size_t turn = 0; turn < 2 * count; turn++) {
         json_t *item = json_array_get(inventory, turn < count ? turn : 2 * count - 1 - turn);
         g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
-        TRY(turn < count ? copy_item(item, source, target) : copy_attributes(source, target));
+        TRY(turn < count ? copy_item(copies, item, source, target)
+                         : inventory_copy_attributes(source, target));
     }
     return NULL;
 }
 
 /* Whatever is mounted there may be a view of the copy, and its name cannot be deleted anyway. */
-static struct error *check_no_mounts_below(json_t *inventory, const char *top)
+struct error *inventory_check_no_mounts(json_t *inventory, const char *top)
 {
     for (size_t index = 1; index < json_array_size(inventory); index++) {
         g_autofree char *path = inventory_path(top, json_array_get(inventory, index));
@@ -286,26 +350,28 @@ static void sweep_scratch(const char *path)
     }
 }
 
-static struct error *delete_item(json_t *item, const char *path)
+struct error *inventory_remove_directory(const char *path)
 {
-    struct stat status;
-    if (inventory_is(item, "directory"))
-        sweep_scratch(path);
-    else if (lstat(path, &status) == 0 &&
-             (status.st_size != number_in(item, "size") ||
-              (int64_t)status.st_ino != number_in(item, "ino") ||
-              clock_from_timespec(status.st_mtim) != number_in(item, "mtime")))
-        return error_new(ERROR_CONFLICT, ESTALE, "%s has changed, so it stays", path);
-    if (remove(path) == 0 || errno == ENOENT)
+    sweep_scratch(path);
+    if (rmdir(path) == 0 || errno == ENOENT)
         return NULL;
     return errno == ENOTEMPTY
                ? error_new(ERROR_CONFLICT, ESTALE, "%s has new files, so it stays", path)
                : error_system(errno, "delete %s", path);
 }
 
+static struct error *delete_item(json_t *item, const char *path)
+{
+    struct stat status;
+    if (inventory_is(item, "directory"))
+        return inventory_remove_directory(path);
+    if (lstat(path, &status) == 0 && !looks_like(item, &status))
+        return error_new(ERROR_CONFLICT, ESTALE, "%s has changed, so it stays", path);
+    return unlink(path) && errno != ENOENT ? error_system(errno, "delete %s", path) : NULL;
+}
+
 struct error *inventory_delete(json_t *inventory, const char *top, bool *began)
 {
-    TRY(check_no_mounts_below(inventory, top));
     for (size_t index = json_array_size(inventory); index-- > 0; *began = true) {
         json_t *item = json_array_get(inventory, index);
         g_autofree char *path = inventory_path(top, item);

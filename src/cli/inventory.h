@@ -8,6 +8,9 @@
 
 /* A path that does not exist gives an empty one. */
 struct error *inventory_take(const char *path, json_t **inventory);
+/* The same, but a file with the inode, size and time of an earlier one is not read. That is no
+ * proof of its content. */
+struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory);
 
 /* Regular files only, from the output of sha256sum, which it cuts up. */
 struct error *inventory_parse_manifest(char *text, json_t **inventory);
@@ -24,12 +27,17 @@ char *inventory_difference(json_t *expected, json_t *found, enum comparison how,
 /* Adds the batch items that require all of it at a path. `flag`, unless NULL, is set on each. */
 void inventory_add_conditions(json_t *inventory, const char *path, const char *flag, json_t *items);
 
-/* Copies what the inventory names, with modes, times and attributes. */
+/* Copies what the inventory names, with hard links, owners, modes, times and attributes. */
 struct error *inventory_copy(json_t *inventory, const char *from, const char *to);
+struct error *inventory_copy_attributes(const char *from, const char *to);
+
+struct error *inventory_check_no_mounts(json_t *inventory, const char *path);
 
 /* Deletes what a fresh inventory of a local path names, sparing what has changed since. Sets *began
  * once anything is gone. */
 struct error *inventory_delete(json_t *inventory, const char *path, bool *began);
+/* One that is not empty gives errnum ESTALE. */
+struct error *inventory_remove_directory(const char *path);
 
 /* Removes a local scratch entry, which no inventory lists: see journal/scratch.h. */
 void inventory_remove_scratch(const char *path);

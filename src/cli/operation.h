@@ -65,8 +65,10 @@ struct error *show_operation(const char *path, const char *id, bool json);
 /* Goes on with a promotion from wherever it has got to. */
 struct error *promotion_resume(struct job *job, json_t *operation);
 
-/* Clones a directory, or with `empty` makes scratch space, for as long as the holder is open. */
-struct error *begin_temporary(const char *path, bool empty, struct channel *holder, json_t **clone);
+/* These clone a directory, or make an empty clone, for as long as the holder is open. */
+struct error *begin_temporary(const char *path, struct channel *holder, json_t **clone);
+struct error *begin_scratch_space(const struct job *job, const char *control,
+                                  struct channel *holder, json_t **clone);
 /* Waits until what the holder has held is gone, unless it has been kept. */
 void end_temporary(struct channel *holder);
 struct error *commit_clone(struct job *job, int64_t id, const char *command, bool dry_run);

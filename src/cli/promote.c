@@ -6,13 +6,14 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/apart.h"
+#include "cli/aside.h"
 #include "cli/promotion.h"
+#include "cli/removal.h"
 #include "journal/operations.h"
 
 struct wishes {
     char *sha256, *size, *mtime, *manifest, *after, *replace_sha256;
-    gboolean replace, keep;
+    gboolean replace, keep, assume_closed;
 };
 
 static void wishes_clear(struct wishes *wishes)
@@ -186,9 +187,11 @@ static struct error *promote(struct job *job, const struct wishes *wishes, const
     if (after && !wishes->keep)
         TRY(check_names_apart(job, source, after, false));
     field_put_text(plan, "after", after);
+    field_put_flag(plan, "assume_closed", wishes->assume_closed);
     TRY(put_hash(plan, "replace_hash", wishes->replace_sha256));
     struct sha256 key = sha256_of(pair, strlen(pair));
     bool unfinished = false;
+    TRY(aside_recover(job, source, NULL));
     TRY(capture(job, wishes, plan, key.hex, &unfinished));
     job->applied = unfinished;
     char *text = json_dumps(plan, JSON_COMPACT);
@@ -218,6 +221,7 @@ struct error *run_promote(const struct command *command, char **words)
         VALUE_OPTION("replace-sha256", wishes.replace_sha256,
                      "Replace the target only if it has this hash", "HEX"),
         FLAG_OPTION("keep-source", wishes.keep, "Leave the source"),
+        ASSUME_CLOSED_OPTION(wishes.assume_closed),
         VALUE_OPTION("after", wishes.after,
                      "First wait until this path has the same content on its store", "PATH"),
         JOB_OPTIONS(job),

@@ -5,7 +5,10 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "cli/deletion.h"
 #include "cli/removal.h"
+#include "cli/turn.h"
+#include "cli/writers.h"
 #include "journal/operations.h"
 #include "store/store.h"
 
@@ -99,6 +102,15 @@ static struct error *move_in(const struct promotion *promotion, json_t *present,
     return job_apply_on(promotion->job, promotion->to.control, request, NULL);
 }
 
+/* Refused before anything changes, an unfinished file never shows under its final name, and the
+ * next run needs no --replace. The check that counts comes when the source is deleted. */
+static struct error *refuse_open_source(const struct promotion *promotion)
+{
+    AUTO_ERROR *error =
+        writers_check((struct tree){promotion->source, promotion->items}, promotion->source);
+    return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
+}
+
 /* The copy is made in a temporary clone, so that nobody sees it half done. */
 static struct error *import(const struct promotion *promotion, json_t *present)
 {
@@ -106,7 +118,7 @@ static struct error *import(const struct promotion *promotion, json_t *present)
     json_auto_t *clone = NULL;
     g_autofree char *root = NULL;
     TRY(location_root(promotion->target, &root));
-    TRY(begin_temporary(root, true, &holder, &clone));
+    TRY(begin_scratch_space(promotion->job, promotion->to.control, &holder, &clone));
     g_autofree char *location = text_in(clone, "clone"), *scratch = path_join(location, "item");
     g_autofree char *path = path_join(root, scratch);
     struct error *error = inventory_copy(promotion->items, promotion->source, path);
@@ -134,7 +146,7 @@ static struct error *await_other_copy(const struct promotion *promotion)
     struct tree copy = {after, promotion->items};
     if (!after)
         return NULL;
-    TRY(await_safe_copy(promotion->job, copy));
+    TRY(await_safe_copy(promotion->job, copy, false));
     return plans(promotion, "keep") ? NULL : refuse_overlap(promotion, copy);
 }
 
@@ -154,6 +166,8 @@ static struct error *place_target(struct promotion *promotion)
     if (!difference)
         return NULL;
     promotion->placed = true;
+    if (!plans(promotion, "keep") && !is_rename(promotion))
+        TRY(refuse_open_source(promotion));
     return is_within_mount(promotion)
                ? move_in(promotion, present, is_rename(promotion) ? "rename" : "copy",
                          promotion->from.inside)
@@ -194,20 +208,27 @@ static struct error *check_target(const struct promotion *promotion, bool *super
     return *superseded ? NULL : g_steal_pointer(&again);
 }
 
-/* The version that was meant has arrived, so a source that is newer by now is no failure. */
-static struct error *drop_source(const struct promotion *promotion)
+/* The version that was meant has arrived. So a source that is newer by now is no failure, and
+ * neither is one that no later try could prove to be closed. */
+static struct error *drop_source(const struct promotion *promotion, bool *superseded)
 {
-    AUTO_JOB deletion = {.deadline = promotion->job->deadline};
-    AUTO_ERROR *error = plans(promotion, "gone")
-                            ? await_deletion(&deletion, promotion->source)
-                            : delete_source(&deletion, promotion->source,
-                                            (struct tree){promotion->target, promotion->items});
+    AUTO_JOB job = {.deadline = promotion->job->deadline};
+    struct deletion deletion = {.source = promotion->source,
+                                .copy = {promotion->target, promotion->items},
+                                .copy_is_new = placer_of(promotion) && !plans(promotion, "replace"),
+                                .assume_closed = plans(promotion, "assume_closed")};
+    AUTO_ERROR *error = plans(promotion, "gone") ? await_deletion(&job, promotion->source)
+                                                 : delete_source(&job, &deletion);
     bool changed = error_is(error, ERROR_CONFLICT) && error->errnum == ESTALE;
-    if (error && !changed)
+    bool unproven = error && error->errnum == ENOLCK;
+    *superseded = error && !changed && error->kind == ERROR_CONFLICT && placer_of(promotion) &&
+                  is_superseded(promotion);
+    if (error && !changed && !unproven && !*superseded)
         return error_wrap(g_steal_pointer(&error), "the target is safe, but its source remains");
-    const char *how = error ? error->message : deletion.remark;
-    g_autofree char *remark =
-        how ? g_strconcat("the source has changed since, so it stays: ", how, NULL) : NULL;
+    const char *how = error ? error->message : job.remark;
+    const char *why =
+        unproven ? "the source stays: " : "the source has changed since, so it stays: ";
+    g_autofree char *remark = how ? g_strconcat(why, how, NULL) : NULL;
     job_remark(promotion->job, remark);
     return NULL;
 }
@@ -242,26 +263,10 @@ static struct error *run_steps(struct promotion *promotion)
     if (plans(promotion, "keep") || (promotion->placed && is_rename(promotion)))
         return NULL;
     if (!superseded)
-        return drop_source(promotion);
-    job_remark(job, "the target has been changed since, so the source stays");
+        TRY(drop_source(promotion, &superseded));
+    if (superseded)
+        job_remark(job, "the target has been changed since, so the source stays");
     return NULL;
-}
-
-/* Only one process at a time works on a promotion. A socket's name is a lock that ends with it. */
-static struct error *take_turn(const struct job *job, int64_t began, int *lock)
-{
-    g_autofree char *name =
-        g_strdup_printf("stagefs-promotion-%" PRId64 "-%" PRId64, began, job->id);
-    for (;;) {
-        AUTO_ERROR *taken = channel_listen(name, lock);
-        if (!taken || taken->errnum != EADDRINUSE)
-            return g_steal_pointer(&taken);
-        close(*lock);
-        *lock = -1;
-        if (clock_steady() >= job->deadline)
-            return error_new(ERROR_RETRYABLE, ETIMEDOUT, "another process is still working on it");
-        g_usleep(50000);
-    }
 }
 
 /* An outcome that is not in the journal is not final, since stagefs wait would go on from here. */
@@ -276,7 +281,9 @@ struct error *promotion_run(struct job *job, json_t *plan)
 {
     json_auto_t *state = NULL;
     AUTO_CLOSE int lock = -1;
-    AUTO_ERROR *busy = take_turn(job, number_in(plan, "began"), &lock);
+    g_autofree char *name =
+        g_strdup_printf("promotion %" PRId64 " %" PRId64, number_in(plan, "began"), job->id);
+    AUTO_ERROR *busy = turn_take(job, name, &lock);
     AUTO_ERROR *so_far = job_look_up(job, &state);
     if (state && !error_is(so_far, ERROR_RETRYABLE))
         return g_steal_pointer(&so_far);

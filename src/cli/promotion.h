@@ -5,8 +5,8 @@
 
 /* A plan is a JSON object: "source", "target" and "after" as absolute paths; "source_inside" and
  * "target_inside", what they meant on their mounts; "items", the source's inventory at the start;
- * "began"; "replace", "replace_hash" and "keep"; "gone" if there was no source any more; and
- * "placed_by", the id of an earlier run that has put the target there and is not done. */
+ * "began"; "replace", "replace_hash", "keep" and "assume_closed"; "gone" if there was no source any
+ * more; and "placed_by", the id of an earlier run that has put the target there and is not done. */
 struct error *promotion_run(struct job *job, json_t *plan);
 
 /* Records that the target is in the volume although this promotion has not put it there. */

@@ -1,4 +1,4 @@
-/* Deleting a source on the strength of a copy: the command remove, and the end of a promotion. */
+/* The command remove, and what a promotion shares with it. */
 #pragma once
 
 #include "cli/apart.h"
@@ -7,16 +7,13 @@
 struct error *verify_copy(const struct job *job, const struct location *copy, json_t *items,
                           int64_t since);
 
-/* Waits until a path on a stagefs mount has this content on its store. */
-struct error *await_safe_copy(const struct job *job, struct tree copy);
+/* Waits until a path on a stagefs mount has this content on its store. If the items are `partial`,
+ * it may have more. */
+struct error *await_safe_copy(const struct job *job, struct tree copy, bool partial);
 
-/* Deletes what is left of a source whose copy has been verified. A source that has changed stays,
- * with errnum ESTALE. The job is applied once anything is deleted. */
-struct error *delete_source(struct job *job, const char *source, struct tree copy);
-
-/* For a source that is gone from its mount: waits until an earlier deletion has reached the store.
- */
-struct error *await_deletion(struct job *job, const char *source);
+#define ASSUME_CLOSED_OPTION(variable)                                                             \
+    FLAG_OPTION("assume-closed", variable,                                                         \
+                "Delete a source even if the kernel will not say whether it is being written")
 
 /* A batch whose paths are from the mount's root. The request takes the items. */
 json_t *batch_request(const char *kind, const char *about, json_t *items);

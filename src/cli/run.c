@@ -87,7 +87,7 @@ static struct error *run_in_clone(struct job *job, char **command, const char *d
 {
     AUTO_CHANNEL holder = {.fd = -1};
     json_auto_t *clone = NULL;
-    TRY(begin_temporary(directory, false, &holder, &clone));
+    TRY(begin_temporary(directory, &holder, &clone));
     g_autofree char *location = text_in(clone, "clone"), *path = path_join(job->mount, location);
     int status = run_command(command, directory, path, relative);
     struct error *error =

@@ -8,14 +8,22 @@
 #include "journal/clones.h"
 #include "store/store.h"
 
-struct error *begin_temporary(const char *path, bool empty, struct channel *holder, json_t **clone)
+struct error *begin_temporary(const char *path, struct channel *holder, json_t **clone)
 {
     g_autofree char *inside = NULL;
     TRY(client_connect(path, holder, &inside));
-    json_t *request = json_pack("{ss sb sb}", "op", "tx-begin", "temporary", true, "empty", empty);
+    json_t *request = json_pack("{ss sb}", "op", "tx-begin", "temporary", true);
     field_put_text(request, "path", inside);
     TRY(channel_send(holder, request));
     return client_await(holder, NULL, NULL, clone);
+}
+
+struct error *begin_scratch_space(const struct job *job, const char *control,
+                                  struct channel *holder, json_t **clone)
+{
+    json_t *request =
+        json_pack("{ss ss sb sb}", "op", "tx-begin", "path", "", "temporary", true, "empty", true);
+    return job_hold(job, control, request, holder, clone);
 }
 
 void end_temporary(struct channel *holder)

@@ -1,6 +1,7 @@
 /* Proof that a file is on the store, for those who are about to delete its source. */
 #include "journal/footprint.h"
 #include "publish/internal.h"
+#include "publish/presence.h"
 
 static bool is_in_backlog(struct journal *journal, int64_t ino)
 {
@@ -74,4 +75,24 @@ struct error *publisher_verify(struct publisher *publisher, const char *path, co
     if (error_is(error, ERROR_ABSENT))
         error->kind = ERROR_DAMAGED;
     return error_wrap(error, "check /%s", path);
+}
+
+static struct error *look_for(void *context, G_GNUC_UNUSED unsigned attempt)
+{
+    const struct proof *proof = context;
+    struct store_item found;
+    TRY(store_look(proof->publisher->store, proof->place->path, &found));
+    return found.type == STORE_FILE && found.size == item_of_place(proof->place).size
+               ? NULL
+               : error_new(ERROR_CONFLICT, EEXIST, "it is no longer on the store");
+}
+
+struct error *publisher_check_present(struct publisher *publisher, const char *path,
+                                      const char *sha256)
+{
+    g_autoptr(place_t) place = NULL;
+    journal_enter(publisher->journal);
+    TRY(journal_leave(publisher->journal, find_place(publisher->journal, path, sha256, &place)));
+    return error_wrap(with_retries(publisher, look_for, &(struct proof){publisher, .place = place}),
+                      "check /%s", path);
 }

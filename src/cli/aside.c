@@ -1,0 +1,175 @@
+#include "cli/aside.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "cli/turn.h"
+
+/* A name that leaves no room for the suffix ends in a part of its hash. */
+static char *with_suffix(const char *path, const char *suffix)
+{
+    const char *name = path_name(path);
+    if (strlen(name) + strlen(suffix) <= NAME_MAX)
+        return g_strconcat(path, suffix, NULL);
+    const char *cut = g_utf8_find_prev_char(name, name + 200) ?: name;
+    return g_strdup_printf("%.*s-%.16s%s", (int)(cut - path), path,
+                           sha256_of(name, strlen(name)).hex, suffix);
+}
+
+char *aside_path(const char *source)
+{
+    return with_suffix(source, ".stagefs-aside");
+}
+
+/* Returns an errno. NFS and many FUSE filesystems lack the flag, but a link replaces nothing
+ * either. */
+static int rename_to_free_name(const char *from, const char *to)
+{
+    struct stat status;
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+        return 0;
+    if (errno != EINVAL)
+        return errno;
+    if (link(from, to) == 0)
+        return unlink(from) ? errno : 0;
+    if (lstat(to, &status) == 0)
+        return EEXIST;
+    return rename(from, to) ? errno : 0;
+}
+
+/* Whether a directory had to move as a whole: its disk is full, or it is a subvolume. */
+static bool lacks_twin(const char *directory, const char *twin)
+{
+    struct stat ours, theirs;
+    if (mkdir(twin, 0700))
+        return true;
+    return !lstat(directory, &ours) && !lstat(twin, &theirs) && ours.st_dev != theirs.st_dev &&
+           !rmdir(twin);
+}
+
+static struct error *cannot_move(const char *path, int errnum)
+{
+    if (errnum != ENOSPC && errnum != EDQUOT && errnum != ENOSYS && errnum != ENOTSUP &&
+        errnum != EXDEV)
+        return error_system(errnum, "delete %s", path);
+    return error_new(ERROR_PERMANENT, ENOLCK,
+                     "%s cannot be renamed (%s), so nothing keeps writers from it. If you know "
+                     "that there are none, run the command again with --assume-closed",
+                     path, g_strerror(errnum));
+}
+
+struct error *aside_move(struct tree source)
+{
+    g_autofree char *aside = aside_path(source.path), *moved = NULL;
+    for (size_t i = 0; i < json_array_size(source.items); i++) {
+        json_t *item = json_array_get(source.items, i);
+        g_autofree char *from = inventory_path(source.path, item),
+                        *to = inventory_path(aside, item);
+        if ((moved && path_within(from, moved)) ||
+            (inventory_is(item, "directory") && !lacks_twin(from, to)))
+            continue;
+        if (rename(from, to) && errno != ENOENT)
+            return cannot_move(from, errno);
+        g_free(moved);
+        moved = g_steal_pointer(&from);
+    }
+    return NULL;
+}
+
+struct error *aside_remove_emptied(struct tree source)
+{
+    g_autofree char *aside = aside_path(source.path);
+    for (size_t i = json_array_size(source.items); i-- > 0;) {
+        json_t *item = json_array_get(source.items, i);
+        g_autofree char *path = inventory_path(source.path, item),
+                        *twin = inventory_path(aside, item);
+        if (!inventory_is(item, "directory"))
+            continue;
+        /* The twin takes its place if the tree is put back after all. */
+        error_free(inventory_copy_attributes(path, twin));
+        TRY(inventory_remove_directory(path));
+    }
+    return NULL;
+}
+
+static struct error *keep_as_conflict(const char *from, const char *to)
+{
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *suffix = g_date_time_format(now, ".conflict-%Y%m%dT%H%M%S.%fZ"),
+                    *kept = with_suffix(to, suffix);
+    int failure = rename_to_free_name(from, kept);
+    return failure ? error_system(failure, "rename %s to %s", from, kept)
+                   : error_new(ERROR_CONFLICT, ESTALE,
+                               "%s was made anew, and what it held before is kept as %s", to, kept);
+}
+
+static struct error *put_back(const char *from, const char *to);
+
+static struct error *put_back_children(const char *from, const char *to)
+{
+    struct dirent **entries;
+    int count = scandir(from, &entries, NULL, NULL);
+    if (count < 0)
+        return error_system(errno, "%s", from);
+    struct error *error = NULL;
+    for (int i = 0; i < count; i++) {
+        g_autofree char *child = path_join(from, entries[i]->d_name),
+                        *home = path_join(to, entries[i]->d_name);
+        if (path_name_is_safe(entries[i]->d_name))
+            error = error_first(error, put_back(child, home));
+        free(entries[i]);
+    }
+    free(entries);
+    return rmdir(from) ? error_first(error_system(errno, "%s remains", from), error) : error;
+}
+
+static struct error *put_back(const char *from, const char *to)
+{
+    struct stat ours, theirs;
+    if (lstat(from, &ours))
+        return errno == ENOENT ? NULL : error_system(errno, "%s", from);
+    /* In a shared directory, anybody could have made something of that name. */
+    if (S_ISDIR(ours.st_mode) && lstat(to, &theirs) == 0 && S_ISDIR(theirs.st_mode) &&
+        (ours.st_uid == geteuid() || ours.st_uid == theirs.st_uid || ours.st_uid == 0))
+        return put_back_children(from, to);
+    int failure = rename_to_free_name(from, to);
+    if (failure == EEXIST)
+        return keep_as_conflict(from, to);
+    return failure ? error_system(failure, "rename %s back to %s", from, to) : NULL;
+}
+
+struct error *aside_put_back(const char *source)
+{
+    g_autofree char *aside = aside_path(source);
+    return put_back(aside, source);
+}
+
+struct error *aside_claim(const struct job *job, const char *source, int *lock, bool *recovered)
+{
+    struct stat status;
+    AUTO_LOCATION location = {0};
+    AUTO_ERROR *elsewhere = location_find(source, &location);
+    g_autofree char *parent = g_path_get_dirname(source), *aside = aside_path(source);
+    if (!elsewhere || elsewhere->errnum != ENODEV || stat(parent, &status))
+        return NULL;
+    g_autofree char *name =
+        g_strdup_printf("aside %" PRIu64 " %" PRIu64 " %s", (uint64_t)status.st_dev,
+                        (uint64_t)status.st_ino, path_name(source));
+    TRY(turn_take(job, name, lock));
+    if (lstat(aside, &status))
+        return NULL;
+    if (recovered)
+        *recovered = true;
+    return put_back(aside, source);
+}
+
+struct error *aside_recover(const struct job *job, const char *source, bool *recovered)
+{
+    AUTO_CLOSE int lock = -1;
+    return aside_claim(job, source, &lock, recovered);
+}

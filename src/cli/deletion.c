@@ -1,0 +1,203 @@
+/* A check before a deletion is out of date when the deletion comes. So the source first goes where
+ * nobody can write to it and from where it can return, and the checks that count come after that.
+ * If the copy is only a link to the source, or another command is deleting it, that shows too. */
+#include "cli/deletion.h"
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "cli/aside.h"
+#include "cli/removal.h"
+#include "cli/turn.h"
+#include "cli/writers.h"
+#include "store/store.h"
+
+static struct error *check_unchanged(const struct deletion *deletion, json_t *left)
+{
+    g_autofree char *difference =
+        inventory_difference(deletion->copy.items, left, COMPARE_REST, deletion->source);
+    return difference ? error_new(ERROR_CONFLICT, ESTALE, "%s", difference) : NULL;
+}
+
+static struct error *check_copy_present(const struct job *job, const struct deletion *deletion)
+{
+    json_t *request =
+        json_pack("{ss ss sO}", "op", "verify", "path", "", "files", deletion->copy.items);
+    field_put_flag(request, "presence", true);
+    struct error *error = job_call(job, deletion->copy.path, request, NULL);
+    return error_is(error, ERROR_CONFLICT)
+               ? error_wrap(error,
+                            "the copy is only a link to the source, or was changed meanwhile")
+               : error;
+}
+
+static struct error *check_closed(const struct deletion *deletion, struct tree tree)
+{
+    AUTO_ERROR *error = writers_check(tree, deletion->source);
+    return error && error->errnum == ENOLCK && deletion->assume_closed ? NULL
+                                                                       : g_steal_pointer(&error);
+}
+
+/* `place` is where the source lies by now. *found gets what may be deleted there. */
+static struct error *check_at(const struct job *job, const struct deletion *deletion,
+                              struct tree place, json_t **found)
+{
+    TRY(check_copy_present(job, deletion));
+    TRY(check_closed(deletion, place));
+    TRY(inventory_take(place.path, found));
+    TRY(check_unchanged(deletion, *found));
+    /* Hashing takes long, and the name is no secret. */
+    return check_closed(deletion, (struct tree){place.path, *found});
+}
+
+static struct error *delete_aside(struct job *job, const struct deletion *deletion,
+                                  struct tree source)
+{
+    json_auto_t *found = NULL;
+    g_autofree char *aside = aside_path(source.path);
+    TRY(aside_move(source));
+    TRY(check_at(job, deletion, (struct tree){aside, source.items}, &found));
+    TRY(aside_remove_emptied(source));
+    return inventory_delete(found, aside, &job->applied);
+}
+
+static struct error *delete_locally(struct job *job, const struct deletion *deletion, json_t *left)
+{
+    json_auto_t *found = NULL;
+    struct tree source = {deletion->source, left};
+    TRY(inventory_check_no_mounts(left, source.path));
+    TRY(check_closed(deletion, source));
+    AUTO_ERROR *error = delete_aside(job, deletion, source);
+    TRY(aside_put_back(source.path));
+    if (!error || error->errnum != ENOLCK || !deletion->assume_closed)
+        return g_steal_pointer(&error);
+    TRY(check_at(job, deletion, source, &found));
+    return inventory_delete(found, source.path, &job->applied);
+}
+
+/* Names the latest deletion of a path among the operations of its mount. */
+static void put_deletion_key(json_t *request, const char *field, const struct location *source)
+{
+    g_autofree char *key = g_strconcat("remove /", source->inside, NULL);
+    field_put_text(request, field, key);
+}
+
+struct error *await_deletion(struct job *job, const char *source)
+{
+    AUTO_LOCATION location = {0};
+    json_auto_t *operation = NULL;
+    AUTO_ERROR *error = location_find(source, &location);
+    if (error)
+        return error->errnum == ENODEV ? NULL : g_steal_pointer(&error);
+    json_t *request = request_about("operation-await", 0);
+    put_deletion_key(request, "key", &location);
+    error = job_send(job, location.control, request, &operation);
+    job->id = number_in(operation, "id");
+    job->applied = job->id != 0;
+    return !job->id && error && error->errnum == ENOENT ? NULL : g_steal_pointer(&error);
+}
+
+struct mounted {
+    const struct deletion *deletion;
+    struct location source, copy;
+    json_t *left;
+    struct relation relation;
+};
+
+static void mounted_clear(struct mounted *mounted)
+{
+    location_clear(&mounted->source);
+    location_clear(&mounted->copy);
+}
+
+/* Two commands must not each delete the other's proof. A batch cannot ask about another mount, so
+ * commands take turns on both, in the order of their names. */
+static struct error *hold_copy(const struct job *job, const struct mounted *mounted, int *first,
+                               int *second)
+{
+    const char *one = mounted->source.control, *other = mounted->copy.control;
+    TRY(turn_take(job, strcmp(one, other) < 0 ? one : other, first));
+    if (!g_str_equal(one, other))
+        TRY(turn_take(job, strcmp(one, other) < 0 ? other : one, second));
+    return mounted->relation.one_tree ? NULL : check_copy_present(job, mounted->deletion);
+}
+
+/* A copy in the same tree is a condition of the batch, or a follower could vouch with a file that
+ * its writer has deleted. `spare`, unless NULL, is a path in a clone that gets the source. */
+static struct error *apply_deletion(struct job *job, const struct mounted *mounted,
+                                    const char *spare)
+{
+    const char *source = mounted->source.inside;
+    AUTO_CLOSE int first = -1;
+    AUTO_CLOSE int second = -1;
+    TRY(hold_copy(job, mounted, &first, &second));
+    json_t *batch = json_array();
+    inventory_add_conditions(mounted->left, source, "closed", batch);
+    if (mounted->relation.one_tree) {
+        size_t top = json_array_size(batch);
+        inventory_add_conditions(mounted->deletion->copy.items, mounted->copy.inside, NULL, batch);
+        json_object_del(json_array_get(batch, top), "count"); /* it may have gained files */
+    }
+    if (spare)
+        batch_add(batch, "copy", source, spare);
+    batch_add(batch, "remove", source, NULL);
+    json_t *request = batch_request("remove", source, batch);
+    put_deletion_key(request, "name", &mounted->source);
+    return job_apply_on(job, mounted->source.control, request, NULL);
+}
+
+static struct error *bring_back(struct job *job, const struct mounted *mounted, const char *spare)
+{
+    AUTO_JOB undoing = {.deadline = job->deadline};
+    const char *source = mounted->source.inside;
+    json_t *batch = json_array();
+    batch_add(batch, "absent", source, NULL);
+    batch_add(batch, "copy", spare, source);
+    TRY(job_apply_on(&undoing, mounted->source.control, batch_request("restore", source, batch),
+                     NULL));
+    job->applied = false;
+    job->id = 0;
+    return job_await(&undoing);
+}
+
+/* A clone keeps the content, in the attic, until the copy is seen to outlive the source. */
+static struct error *delete_with_spare(struct job *job, const struct mounted *mounted)
+{
+    AUTO_CHANNEL holder = {.fd = -1};
+    json_auto_t *clone = NULL;
+    TRY(begin_scratch_space(job, mounted->source.control, &holder, &clone));
+    g_autofree char *location = text_in(clone, "clone"), *spare = path_join(location, "item");
+    struct error *error = apply_deletion(job, mounted, spare);
+    error = error ? error : job_await(job);
+    if (!error && (error = check_copy_present(job, mounted->deletion)))
+        error = error_first(bring_back(job, mounted, spare), error);
+    end_temporary(&holder);
+    return error;
+}
+
+static struct error *delete_on_mount(struct job *job, const struct mounted *mounted)
+{
+    bool may_vanish = mounted->relation.may_vanish && !mounted->deletion->copy_is_new;
+    if (may_vanish && !path_within(mounted->source.inside, STORE_META))
+        return delete_with_spare(job, mounted);
+    TRY(apply_deletion(job, mounted, NULL));
+    return job_await(job);
+}
+
+struct error *delete_source(struct job *job, const struct deletion *deletion)
+{
+    json_auto_t *left = NULL;
+    AUTO_CLOSE int lock = -1;
+    TRY(aside_claim(job, deletion->source, &lock, NULL));
+    TRY(inventory_retake(deletion->source, deletion->copy.items, &left));
+    if (json_array_size(left) == 0)
+        return await_deletion(job, deletion->source);
+    TRY(check_unchanged(deletion, left));
+    __attribute__((cleanup(mounted_clear))) struct mounted mounted = {deletion, .left = left};
+    TRY(check_apart(job, (struct tree){deletion->source, left}, deletion->copy, &mounted.relation));
+    AUTO_ERROR *elsewhere = location_find(deletion->source, &mounted.source);
+    if (elsewhere)
+        return elsewhere->errnum == ENODEV ? delete_locally(job, deletion, left)
+                                           : g_steal_pointer(&elsewhere);
+    TRY(location_find(deletion->copy.path, &mounted.copy));
+    return delete_on_mount(job, &mounted);
+}

@@ -1,0 +1,20 @@
+/* Deleting a source on the strength of a copy, and no byte that the copy lacks. */
+#pragma once
+
+#include "cli/apart.h"
+
+struct deletion {
+    const char *source;
+    struct tree copy;   /* has been verified */
+    bool copy_is_new;   /* this command has written all of it, so it is no link to the source */
+    bool assume_closed; /* the user vouches for files about which the kernel will not say */
+};
+
+/* Deletes what is left of the source. It stays if it has changed, with errnum ESTALE; if it is or
+ * may be open for writing, as in cli/writers.h; or if the copy has gone, with errnum EEXIST. The
+ * job is applied once anything is deleted. */
+struct error *delete_source(struct job *job, const struct deletion *deletion);
+
+/* For a source that is gone from its mount: waits until an earlier deletion has reached the store.
+ */
+struct error *await_deletion(struct job *job, const char *source);
