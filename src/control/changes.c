@@ -60,7 +60,7 @@ struct error *handle_batch(struct request *request)
                                     .path = path,
                                     .detail = key,
                                     .sha256 = g_strcmp0(kind, "apply") ? NULL : hash.hex},
-                          .directory_mode = 0777 & ~field_number(fields, "umask", 0, 0777),
+                          .umask = field_number(fields, "umask", 0, 0777),
                           .fresh = field_flag(fields, "fresh")};
     TRY(fs_apply(request->volume->fs, &actor, &batch, &operation));
     field_put_number(request->reply, "id", operation.id);

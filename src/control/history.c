@@ -153,8 +153,7 @@ static struct error *put_in_place(struct request *request, int64_t clone, const 
         g_ptr_array_add(items, &steps[i]);
     struct batch batch = {.items = items,
                           .event = {.op = "restore", .path = path, .detail = moment},
-                          .directory_mode =
-                              0777 & ~field_number(request->fields, "umask", 0, 0777)};
+                          .umask = field_number(request->fields, "umask", 0, 0777)};
     AUTO_OPERATION operation = {.kind = g_strdup("restore")};
     TRY(request_announce(request, &operation));
     TRY(fs_apply(request->volume->fs, &actor, &batch, &operation));

@@ -101,9 +101,10 @@ static struct error *make_directories(const struct applier *applier, const char 
     }
     if (error || found.node.ino)
         return error || S_ISDIR(found.node.mode) ? error : error_system(EEXIST, "/%s", path);
-    return make_now(applier->fs, applier->actor, found.name,
-                    &(struct new_node){.mode = S_IFDIR | applier->batch->directory_mode},
-                    &found.node);
+    return make_now(
+        applier->fs, applier->actor, found.name,
+        &(struct new_node){.mode = S_IFDIR | ACCESSPERMS, .umask = applier->batch->umask},
+        &found.node);
 }
 
 static struct error *remove_tree(const struct applier *applier, struct fs_name name,
@@ -165,7 +166,8 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     /* A copy with a new owner must not run with that owner's rights. */
     uint32_t mode =
         owners || S_ISDIR(source->mode) ? source->mode : source->mode & ~(S_ISUID | S_ISGID);
-    TRY(make_now(fs, applier->actor, to, &(struct new_node){mode, source->rdev, target}, &copy));
+    TRY(make_now(fs, applier->actor, to,
+                 &(struct new_node){.mode = mode, .rdev = source->rdev, .target = target}, &copy));
     if (source->nlink > 1 && !S_ISDIR(source->mode))
         g_hash_table_insert(applier->links, KEY(source->ino), KEY(copy.ino));
     TRY(copy_children(applier, source, copy.ino, owners));
@@ -174,7 +176,8 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     copy.gid = owners ? source->gid : copy.gid;
     copy.version = source->version;
     copy.size = source->size;
-    copy.mode = applier->exact ? source->mode : copy.mode;
+    /* As with cp -a, the source's mode and ACLs replace what a default ACL has given it. */
+    copy.mode = applier->exact ? source->mode : mode | (copy.mode & S_ISGID);
     copy.atime = source->atime;
     copy.mtime = source->mtime;
     node_save(fs, &copy);
@@ -202,13 +205,32 @@ static struct error *copy(const struct applier *applier, const struct location *
     return copy_tree(applier, &from->node, to->name, applier->exact || applier->actor->uid == 0);
 }
 
-/* The root cannot be replaced, so it gets the children. */
+/* A past in which nothing was recorded yet has no root. */
+static struct error *restore_root_attributes(struct fs *fs, const struct node *past)
+{
+    struct node root;
+    if (!S_ISDIR(past->mode))
+        return NULL;
+    TRY(node_load(fs, ROOT_INO, &root));
+    g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, past->ino);
+    tree_announce(fs->journal, ROOT_INO, NULL);
+    xattrs_replace(fs->journal, ROOT_INO, xattrs);
+    root.mode = past->mode;
+    root.uid = past->uid;
+    root.gid = past->gid;
+    root.ctime = clock_wall();
+    node_save(fs, &root);
+    return NULL;
+}
+
+/* The root cannot be replaced, so it gets the attributes and the children. */
 static struct error *restore(const struct applier *applier, const struct location *from,
                              struct location *to)
 {
     TRY(require_listed_below(applier->fs, &to->node, applier->needs));
     if (to->node.ino == ROOT_INO) {
         TRY(empty_directory(applier, &to->node));
+        TRY(restore_root_attributes(applier->fs, &from->node));
         return copy_children(applier, &from->node, ROOT_INO, true);
     }
     if (to->node.ino)

@@ -34,8 +34,8 @@ struct batch_item {
 struct batch {
     GPtrArray *items;
     struct event event; /* concludes the batch in history; an "apply" has its key as the detail */
-    unsigned directory_mode;
-    bool fresh; /* list the directories first, however young their listings are */
+    unsigned umask;     /* for the directories that it makes */
+    bool fresh;         /* list the directories first, however young their listings are */
 };
 
 /* Fills in and stores the operation. A batch whose key was applied before changes nothing. */

@@ -290,14 +290,13 @@ static void move_names(const struct merge *merge)
             relink_outside(merge, entry->ino);
 }
 
-static bool same_xattrs(const GPtrArray *a, const GPtrArray *b)
+/* Whether a node has another mode, owner or ACL than the clone's inode had at first. */
+static bool access_differs(const struct merge *merge, int64_t ino, const struct node *node)
 {
-    for (unsigned i = 0; a->len == b->len && i < a->len; i++) {
-        const struct xattr *one = a->pdata[i], *other = b->pdata[i];
-        if (!g_str_equal(one->name, other->name) || !g_bytes_equal(one->value, other->value))
-            return false;
-    }
-    return a->len == b->len;
+    struct clone_origin first;
+    clone_origin_get(merge->journal, ino, &first);
+    return node->mode != first.mode || node->uid != first.uid || node->gid != first.gid ||
+           clone_xattrs_differ(merge->journal, ino, node->ino, XATTRS_ACLS);
 }
 
 /* A file may have other names outside of the transaction's directory, which were not meant. */
@@ -321,17 +320,18 @@ static void copy_attributes(const struct merge *merge, int64_t ino)
     node_get(merge->journal, ino, &ours);
     if (!node_get(merge->journal, first.origin, &node) || node.nlink == 0)
         return;
-    g_autoptr(GPtrArray) xattrs = xattrs_of(merge->journal, ino),
-                         present = xattrs_of(merge->journal, node.ino);
     g_autofree char *path = path_in_directory(merge, node.ino);
-    bool access = ours.mode != first.mode || ours.uid != first.uid || ours.gid != first.gid;
-    bool notes = clone_has_own_xattrs(merge->journal, ino) && !same_xattrs(xattrs, present);
-    if (access && (node.mode != first.mode || node.uid != first.uid || node.gid != first.gid))
+    bool access = access_differs(merge, ino, &ours);
+    bool notes = clone_xattrs_differ(merge->journal, ino, ino, XATTRS_OTHERS);
+    if ((access && access_differs(merge, ino, &node)) ||
+        (notes && clone_xattrs_differ(merge->journal, ino, node.ino, XATTRS_OTHERS)))
         note_conflict(merge, path);
     bool visible = access || notes || (!S_ISDIR(node.mode) && node.mtime != ours.mtime);
     tree_announce(merge->journal, node.ino, NULL);
+    if (access)
+        xattrs_copy(merge->journal, ino, node.ino, XATTRS_ACLS);
     if (notes)
-        xattrs_replace(merge->journal, node.ino, xattrs);
+        xattrs_copy(merge->journal, ino, node.ino, XATTRS_OTHERS);
     node.mode = access ? ours.mode : node.mode;
     node.uid = access ? ours.uid : node.uid;
     node.gid = access ? ours.gid : node.gid;

@@ -11,7 +11,7 @@ def _entries(root):
 
 
 def _facts(node):
-    return {"mode": node.mode, "xattrs": dict(node.xattrs), "seals": node.seals}
+    return {"access": node.access, "notes": node.notes, "seals": node.seals}
 
 
 def _conflict():

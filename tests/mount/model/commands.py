@@ -68,14 +68,14 @@ def _script_line(world, root, verb, name, other):
     """Does a line to the model, and returns it for the shell."""
     node = find(root, name)
     if verb == "write" and (not node or node.kind == FILE):
-        node = node or tree.add(root, name, Node(FILE, 0o644))
+        node = node or tree.create(root, name, FILE)
         node.draft = content(other)
         node.seal()
         source = world.work / f"input-{other[0]}-{other[1]}"
         source.write_bytes(node.data)
         return f"cat {shlex.quote(str(source))} >{shlex.quote(name)}"
     if verb == "mkdir" and not node:
-        tree.add(root, name, Node(DIRECTORY, 0o755))
+        tree.create(root, name, DIRECTORY)
         return shlex.join(["mkdir", name])
     if verb == "rm" and node:
         tree.remove(root, name, recursive=True)
