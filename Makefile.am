@@ -29,14 +29,16 @@ libstagefs_a_SOURCES = \
 	src/base/pool.c src/base/pool.h src/base/scope.h src/base/signature.c src/base/signature.h \
 	src/base/text.c src/base/text.h \
 	src/cli/apart.c src/cli/apart.h src/cli/apply.c src/cli/archive.c src/cli/archive.h \
-	src/cli/check.c src/cli/check.h src/cli/command.c src/cli/command.h src/cli/doctor.c \
-	src/cli/events.c src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h \
-	src/cli/log.c src/cli/mount.c src/cli/notify.c src/cli/notify.h src/cli/operation.c \
-	src/cli/operation.h src/cli/progress.c src/cli/progress.h src/cli/promote.c \
-	src/cli/promotion.c src/cli/promotion.h src/cli/removal.c src/cli/removal.h \
-	src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/set.c src/cli/show.c \
-	src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c src/cli/tx.c \
+	src/cli/aside.c src/cli/aside.h src/cli/check.c src/cli/check.h src/cli/command.c \
+	src/cli/command.h src/cli/deletion.c src/cli/deletion.h src/cli/doctor.c src/cli/events.c \
+	src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c \
+	src/cli/mount.c src/cli/notify.c src/cli/notify.h src/cli/operation.c src/cli/operation.h \
+	src/cli/progress.c src/cli/progress.h src/cli/promote.c src/cli/promotion.c \
+	src/cli/promotion.h src/cli/removal.c src/cli/removal.h src/cli/report.c src/cli/run.c \
+	src/cli/salvage.c src/cli/set.c src/cli/show.c src/cli/snapshot.c src/cli/status.c \
+	src/cli/sync.c src/cli/trees.c src/cli/turn.c src/cli/turn.h src/cli/tx.c \
 	src/cli/unmount.c src/cli/utab.c src/cli/utab.h src/cli/verify.c src/cli/volumes.c \
+	src/cli/writers.c src/cli/writers.h \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
@@ -52,8 +54,9 @@ libstagefs_a_SOURCES = \
 	src/fs/acls.c src/fs/acls.h src/fs/adopt.c src/fs/atomic.c src/fs/attributes.c \
 	src/fs/batch.c src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c \
 	src/fs/file.c src/fs/found.c src/fs/found.h src/fs/fs.c src/fs/fs.h src/fs/ids.c \
-	src/fs/internal.h src/fs/listing.c src/fs/merge.c src/fs/names.c src/fs/nested.c \
-	src/fs/past.c src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
+	src/fs/in_use.c src/fs/in_use.h src/fs/internal.h src/fs/listing.c src/fs/merge.c \
+	src/fs/names.c src/fs/nested.c src/fs/past.c src/fs/rename.c src/fs/survey.c \
+	src/fs/transaction.c src/fs/walk.c \
 	src/fuse/attributes.c src/fuse/attributes.h src/fuse/caller.c src/fuse/files.c \
 	src/fuse/internal.h src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c \
 	src/fuse/session.c src/fuse/session.h \
@@ -67,11 +70,11 @@ libstagefs_a_SOURCES = \
 	src/publish/ledger.c src/publish/ledger.h src/publish/lookout.c src/publish/lookout.h \
 	src/publish/match.c src/publish/match.h src/publish/multipart.c src/publish/multipart.h \
 	src/publish/object_steps.c src/publish/obstacles.c src/publish/obstacles.h \
-	src/publish/plan.c src/publish/plan.h src/publish/publisher.c src/publish/publisher.h \
-	src/publish/rename_steps.c src/publish/repair.c src/publish/run.h src/publish/source.c \
-	src/publish/stage.c src/publish/target.c src/publish/tidy.c src/publish/traces.c \
-	src/publish/traces.h src/publish/trash.c src/publish/turn.c src/publish/turn.h \
-	src/publish/verify.c src/publish/writer.c \
+	src/publish/plan.c src/publish/plan.h src/publish/presence.h src/publish/publisher.c \
+	src/publish/publisher.h src/publish/rename_steps.c src/publish/repair.c src/publish/run.h \
+	src/publish/source.c src/publish/stage.c src/publish/target.c src/publish/tidy.c \
+	src/publish/traces.c src/publish/traces.h src/publish/trash.c src/publish/turn.c \
+	src/publish/turn.h src/publish/verify.c src/publish/writer.c \
 	src/spelling/spelling.c src/spelling/spelling.h \
 	src/store/dir.c src/store/dir_acl.c src/store/dir_acl.h src/store/limits.h \
 	src/store/open.c src/store/probe.c src/store/store.c src/store/store.h src/store/trial.c \
