@@ -103,8 +103,18 @@ static GBytes *owner_only(uint32_t rights)
     return encode(rules, G_N_ELEMENTS(rules));
 }
 
+static GBytes *of_mode(uint32_t mode)
+{
+    struct rule rules[] = {{ACL_USER_OBJ, mode >> 6 & ALL_RIGHTS, NO_ID},
+                           {ACL_GROUP_OBJ, mode >> 3 & ALL_RIGHTS, NO_ID},
+                           {ACL_OTHER, mode & ALL_RIGHTS, NO_ID}};
+    return encode(rules, G_N_ELEMENTS(rules));
+}
+
 GBytes *acl_for_access(GBytes *stored, uint32_t mode)
 {
+    if (!stored)
+        return of_mode(mode);
     if (!acl_is_valid(stored))
         return owner_only(mode >> 6 & ALL_RIGHTS);
     size_t count = rule_count(stored);

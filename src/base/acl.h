@@ -19,7 +19,7 @@ bool acl_is_extended(GBytes *acl);
 /* The nine permission bits that stand for it. */
 uint32_t acl_mode(GBytes *acl);
 
-/* The access ACL that holds for an inode with this mode. */
+/* The access ACL that holds for an inode with this mode. For NULL it says what the mode does. */
 GBytes *acl_for_access(GBytes *stored, uint32_t mode);
 /* The default ACL that holds for a directory. */
 GBytes *acl_for_default(GBytes *stored);

@@ -65,7 +65,8 @@ void fs_freeze(struct fs *fs);
 /* For a cut, with the journal's lock, which it may give up meanwhile: returns true once no close
  * is undecided. That holds until the lock is released. */
 bool fs_settle_closes(struct fs *fs);
-/* Deletes unlinked inodes that the kernel has forgotten. With the journal's lock. */
+/* Deletes unlinked inodes that the kernel has forgotten. With the journal's lock, which a follower
+ * may give up meanwhile. */
 void fs_sweep(struct fs *fs);
 /* Lists directories that were never listed. */
 struct error *fs_list(struct fs *fs, const int64_t *directories, size_t count);

@@ -80,6 +80,7 @@ struct fs {
     GHashTable *files;                /* inode to struct file */
     GHashTable *listings;             /* inode to struct listing */
     GHashTable *ghosts, *generations; /* see ids.c */
+    GHashTable *fading;               /* see fading.h */
     int64_t ghost_count;
     unsigned closings;
     bool cutting;
