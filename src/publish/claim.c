@@ -1,6 +1,7 @@
 /* Who may write. The claim is a flag in the newest record: see also fencing.h. */
 #include "publish/fencing.h"
 #include "publish/internal.h"
+#include "publish/modes.h"
 #include "publish/traces.h"
 #include "spelling/spelling.h"
 
@@ -89,6 +90,7 @@ static struct error *try_to_claim(struct publisher *publisher)
     if (!ours)
         TRY(traces_refuse_lost_end(publisher->store, head.number));
     TRY(probe_once(publisher));
+    TRY(mode_pass_begin(publisher));
     TRY(displace_holder(publisher, &head, successor));
     TRY(trash_open(publisher));
     ledger_flush_later(publisher->store, &head);

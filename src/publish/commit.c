@@ -1,5 +1,6 @@
 /* One commit from its cut to its note. No real name changes before the record is on the store, and
  * all that the record needs is there before it; so recovery only ever goes forward. */
+#include "journal/modes.h"
 #include "journal/operations.h"
 #include "publish/fencing.h"
 #include "publish/internal.h"
@@ -195,6 +196,9 @@ struct error *commit_backlog(struct publisher *publisher)
     g_autoptr(cut_t) cut = NULL;
     g_autoptr(record_t) record = record_new();
     TRY(probe_once(publisher));
+    journal_enter(journal);
+    mode_debts_park(journal);
+    TRY(journal_leave(journal, NULL));
     TRY(cut_take(publisher, &cut));
     TRY(stage_missing(publisher, cut));
     if (publisher->options.record_links)

@@ -1,7 +1,9 @@
 /* The writer's thread: when to commit, and what to do when that fails. */
 #include "journal/clones.h"
+#include "journal/modes.h"
 #include "publish/fencing.h"
 #include "publish/internal.h"
+#include "publish/modes.h"
 
 /* A commit waits for a pause in the changes, but not for ever. */
 #define QUIET (200 * MILLISECOND)
@@ -77,6 +79,7 @@ static struct error *publish(struct publisher *publisher, bool with_parked, bool
         else if (pressed && !publisher->store->cancelled)
             TRY(store_make_path(publisher->store, STORE_STAGE)); /* for drafts to spill to */
     }
+    TRY(mode_pass_continue(publisher));
     if (clock_steady() < publisher->sweep_due)
         return NULL;
     TRY(publisher_confirm_volume(publisher, true));
@@ -114,7 +117,7 @@ static int64_t next_turn(const struct publisher *publisher, const struct schedul
     bool awaited = publisher->pressed || publisher->waiters > 0;
     if (schedule->failures > 0)
         return schedule->failed_at + (awaited ? MIN(schedule->pause, SECOND) : schedule->pause);
-    if (!publisher->ready)
+    if (!publisher->ready || mode_pass_is_running(publisher->journal))
         return 0;
     if (publisher->pressed)
         return schedule->ended + 50 * MILLISECOND;
