@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "publish/checks.h"
 #include "publish/turn.h"
 
 #define LOG STORE_META "/log"
@@ -107,11 +108,12 @@ static struct store_source source_of(GBytes *text)
     return store_source_from_memory(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
 }
 
-/* A short upload of our own text is no reason to stop: it is simply sent again. */
+/* A short or damaged upload of our own text is no reason to stop: it is sent again. */
 static struct error *put_text(struct store *store, const char *key, GBytes *text)
 {
     struct store_source source = source_of(text);
     struct error *error = put_hidden(store, key, &source, &(struct store_item){0});
+    error = error ?: check_text(store, key, text);
     if (error_is(error, ERROR_DAMAGED))
         error->kind = ERROR_RETRYABLE;
     return error;
@@ -150,12 +152,26 @@ struct creation {
     GBytes *text;
 };
 
+/* Where an upload can arrive damaged, the record is checked out of sight and then copied. */
+static struct error *create_by_copy(const struct creation *creation)
+{
+    struct store *store = creation->store;
+    g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-record", creation->head->writer);
+    struct store_range whole = {.key = scratch, .size = (int64_t)g_bytes_get_size(creation->text)};
+    TRY(put_text(store, scratch, creation->text));
+    TRY(store->ops->copy(store, &whole, creation->key, NULL, NULL));
+    error_free(store->ops->remove(store, scratch));
+    return NULL;
+}
+
 static struct error *create(const struct creation *creation, const struct store_item *expect)
 {
     struct store *store = creation->store;
     struct store_source source = source_of(creation->text);
     return store_has(store, STORE_DIRECTORIES)
                ? create_by_rename(store, creation->head, creation->key, creation->text)
+           : !store_guards_uploads(store)
+               ? create_by_copy(creation)
                : store->ops->put(store, creation->key, &source, expect, NULL);
 }
 
@@ -167,6 +183,12 @@ static struct error *create_unless_there(void *context)
     return exists ? error_new(ERROR_CONFLICT, EEXIST, "it exists") : create(creation, NULL);
 }
 
+bool ledger_is_exclusive(const struct store *store)
+{
+    return store_has(store, STORE_SPARES_FULL_DIRECTORY) ||
+           (store_has(store, STORE_PUTS_IF_ABSENT) && store_guards_uploads(store));
+}
+
 struct error *ledger_write(struct store *store, const struct record_head *head, GBytes *text)
 {
     g_autofree char *key = ledger_record_key(head->number);
@@ -174,7 +196,7 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
     enum store_capability trial =
         store_has(store, STORE_DIRECTORIES) ? STORE_SPARES_FULL_DIRECTORY : STORE_PUTS_IF;
     TRY(store_try(store, trial));
-    AUTO_ERROR *error = store_has(store, STORE_SPARES_FULL_DIRECTORY | STORE_PUTS_IF_ABSENT)
+    AUTO_ERROR *error = ledger_is_exclusive(store)
                             ? create(&creation, &(struct store_item){.type = STORE_NOTHING})
                             : turn_take(store, head, (int64_t)g_bytes_get_size(text),
                                         create_unless_there, &creation);

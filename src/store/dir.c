@@ -479,7 +479,8 @@ struct error *dir_store_open(const struct store_config *config, struct store **s
     (*store)->ops = &dir_ops;
     (*store)->name = g_canonicalize_filename(config->url, NULL);
     (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
-                             STORE_SETS_MODES | STORE_MIRRORS_MODES | STORE_LOCAL_OWNERS;
+                             STORE_SECURE_CHANNEL | STORE_SETS_MODES | STORE_MIRRORS_MODES |
+                             STORE_LOCAL_OWNERS;
     (*store)->connections = config->connections ? config->connections : 8;
     (*store)->unflushed = unflushed_new();
     dir->helpers = pool_new((*store)->connections);

@@ -143,7 +143,7 @@ static struct error *try_writing(struct checkup *checkup)
                                                   STORE_APPENDS};
     for (size_t i = 0; i < G_N_ELEMENTS(later); i++)
         TRY(under(checkup, "rights", store_try(store, later[i])));
-    checkup->exclusive = store_has(store, STORE_PUTS_IF_ABSENT | STORE_SPARES_FULL_DIRECTORY);
+    checkup->exclusive = ledger_is_exclusive(store);
     checkup_say(checkup, GRADE_OK, "rights", "list, read, write, %s and delete",
                 store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");
     struct error *error = under(checkup, "transfer", check_transfer(checkup, key));

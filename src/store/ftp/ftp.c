@@ -233,6 +233,7 @@ static void ftp_close(struct store *store)
     link_pool_free(ftp->links);
     ftp_server_free(ftp->server);
     remote_clear(&ftp->address);
+    g_strfreev(ftp->tls_marks);
     g_free(ftp);
 }
 
@@ -256,6 +257,7 @@ struct error *ftp_store_open(const struct store_config *config, struct store **s
 {
     AUTO_REMOTE address;
     TRY(ftp_address_parse(config->url, &address));
+    TRY(remote_check_tls_off(&address, config->tls_off));
     TRY(ftp_find_login(&address, config->password_file));
     struct ftp_store *ftp = g_new0(struct ftp_store, 1);
     ftp->store.ops = &ftp_ops;
@@ -264,6 +266,7 @@ struct error *ftp_store_open(const struct store_config *config, struct store **s
     ftp->links = link_pool_new(&ftp->store, config, sizeof(struct ftp_link));
     ftp->address = address;
     address = (struct remote){0};
+    ftp_choose_tls(ftp, config);
     *store = &ftp->store;
     return NULL;
 }

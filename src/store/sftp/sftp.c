@@ -278,7 +278,7 @@ struct error *sftp_store_open(const struct store_config *config, struct store **
     sftp->store.ops = &sftp_ops;
     sftp->store.name = g_strdup(address.name);
     sftp->store.capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
-                               STORE_SETS_MODES | STORE_MIRRORS_MODES;
+                               STORE_SECURE_CHANNEL | STORE_SETS_MODES | STORE_MIRRORS_MODES;
     sftp->store.connections = config->connections ?: DEFAULT_CALLS;
     sftp->address = address;
     address = (struct sftp_address){0};
