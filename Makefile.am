@@ -14,13 +14,14 @@ libstagefs_a_SOURCES = \
 	journal/backlog.h journal/checkpoint.c journal/checkpoint.h journal/clones.c \
 	journal/clones.h journal/db.c journal/db.h journal/decode.c journal/encode.c \
 	journal/events.c journal/events.h journal/export.c journal/footprint.c journal/footprint.h \
-	journal/journal.h journal/lines.c journal/lines.h journal/nested.c journal/nested.h \
-	journal/open.c journal/operations.c journal/operations.h journal/places.c journal/places.h \
-	journal/queries.c journal/queries.h journal/record.c journal/record.h journal/scratch.c \
-	journal/scratch.h journal/settings.c journal/snapshots.c journal/snapshots.h \
-	journal/steps.c journal/steps.h journal/timeline.c journal/timeline.h journal/tree.c \
-	journal/tree.h journal/unrecorded.c journal/unrecorded.h journal/versions.c \
-	journal/versions.h journal/wal_batch.c journal/watches.c journal/xattrs.c journal/xattrs.h \
+	journal/journal.h journal/lines.c journal/lines.h journal/modes.c journal/modes.h \
+	journal/nested.c journal/nested.h journal/open.c journal/operations.c journal/operations.h \
+	journal/places.c journal/places.h journal/queries.c journal/queries.h journal/record.c \
+	journal/record.h journal/scratch.c journal/scratch.h journal/settings.c \
+	journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h journal/timeline.c \
+	journal/timeline.h journal/tree.c journal/tree.h journal/unrecorded.c journal/unrecorded.h \
+	journal/versions.c journal/versions.h journal/wal_batch.c journal/watches.c \
+	journal/xattrs.c journal/xattrs.h \
 	src/base/acl.c src/base/acl.h src/base/child.c src/base/child.h src/base/clock.c \
 	src/base/clock.h src/base/compress.c src/base/compress.h src/base/digest.c \
 	src/base/digest.h src/base/error.c src/base/error.h src/base/io.c src/base/io.h \
@@ -68,17 +69,20 @@ libstagefs_a_SOURCES = \
 	src/publish/cut.c src/publish/delete_steps.c src/publish/execute.c src/publish/exposure.c \
 	src/publish/fencing.c src/publish/fencing.h src/publish/follower.c src/publish/internal.h \
 	src/publish/ledger.c src/publish/ledger.h src/publish/lookout.c src/publish/lookout.h \
-	src/publish/match.c src/publish/match.h src/publish/multipart.c src/publish/multipart.h \
-	src/publish/object_steps.c src/publish/obstacles.c src/publish/obstacles.h \
-	src/publish/plan.c src/publish/plan.h src/publish/presence.h src/publish/publisher.c \
-	src/publish/publisher.h src/publish/rename_steps.c src/publish/repair.c src/publish/run.h \
-	src/publish/source.c src/publish/stage.c src/publish/target.c src/publish/tidy.c \
-	src/publish/traces.c src/publish/traces.h src/publish/trash.c src/publish/turn.c \
-	src/publish/turn.h src/publish/verify.c src/publish/writer.c \
+	src/publish/match.c src/publish/match.h src/publish/mode_pass.c src/publish/mode_steps.c \
+	src/publish/modes.c src/publish/modes.h src/publish/modes_internal.h \
+	src/publish/multipart.c src/publish/multipart.h src/publish/object_steps.c \
+	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
+	src/publish/presence.h src/publish/publisher.c src/publish/publisher.h \
+	src/publish/rename_steps.c src/publish/repair.c src/publish/run.h src/publish/source.c \
+	src/publish/stage.c src/publish/target.c src/publish/tidy.c src/publish/traces.c \
+	src/publish/traces.h src/publish/trash.c src/publish/turn.c src/publish/turn.h \
+	src/publish/verify.c src/publish/wanted_access.c src/publish/writer.c \
 	src/spelling/spelling.c src/spelling/spelling.h \
-	src/store/dir.c src/store/dir_acl.c src/store/dir_acl.h src/store/limits.h \
-	src/store/open.c src/store/probe.c src/store/store.c src/store/store.h src/store/trial.c \
-	src/store/unflushed.c src/store/unflushed.h \
+	src/store/access.c src/store/access.h src/store/dir.c src/store/dir_acl.c \
+	src/store/dir_acl.h src/store/limits.h src/store/open.c src/store/probe.c \
+	src/store/store.c src/store/store.h src/store/trial.c src/store/unflushed.c \
+	src/store/unflushed.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
 	src/store/curl/link_pool.h src/store/curl/password.c src/store/curl/remote.c \
