@@ -44,6 +44,8 @@ static const struct option {
      "where an S3 request names its bucket"},
     {"password_file", PATH, AT(store.password_file), "FILE", "a file with the password"},
     {"ca_file", PATH, AT(store.ca_file), "FILE", "trust this certificate authority, and no other"},
+    {"pin_file", PATH, AT(store.pin_file), "FILE", "trust this server certificate, and no other"},
+    {"tls", CHOICE, AT(store.tls_off), "auto|off", "whether ftp:// uses TLS where it is on offer"},
     {"tls_max", TEXT, AT(store.tls_max), "1.3|1.2", "the newest TLS version to use"},
     {"ssh_command", TEXT, AT(store.ssh_command), "COMMAND", "how SFTP reaches the server (ssh)"},
     {"profile", TEXT, AT(store.profile), "NAME", "a profile in ~/.aws"},
@@ -293,6 +295,7 @@ struct error *config_open_store(const struct config *config, struct store **stor
 {
     struct store_config settings = config->store;
     settings.stall_timeout = MAX(config->timeout, SECOND);
+    settings.state = config->state;
     TRY(store_open(&settings, store));
     (*store)->uploads.limit = config->bwlimit;
     return NULL;

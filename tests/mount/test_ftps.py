@@ -8,7 +8,6 @@ import resource
 import signal
 import socket
 import socketserver
-import subprocess
 import threading
 import time
 
@@ -129,6 +128,9 @@ def test_certificates_are_checked(serve, client, tmp_path, kind):
     make_certificates(server.work_dir / "tls", names="DNS:other.invalid")
     server.start()
     assert_fails(client(server)("connect"), "permanent", "use the host name")
+    for pinned, kind in (server.certificates, "ok"), (stranger, "permanent"):
+        call = client(server, f"pin_file={pinned.certificate}", options=server.options[:1])
+        assert call("put file 5").kind == call("get file 0 -1").kind == kind
 
 
 def test_tls_max_is_a_cap(serve, client):
@@ -142,16 +144,22 @@ def test_tls_settings_are_checked_at_once(serve, client, tmp_path):
     assert_fails(client(server, "tls_max=1.1").opened, "usage", "expected 1.3 or 1.2")
     assert_fails(client(server, f"ca_file={tmp_path}/missing").opened, "usage", "ca_file")
     assert_fails(client(server, f"ca_file={server.certificates.key}").opened, "usage", "PEM")
-    typed = "\ufeff" + server.certificates.ca.read_text().replace("\n", "\r\n")
-    (tmp_path / "typed").write_text(typed, encoding="utf-8")
-    assert client(server, f"ca_file={tmp_path}/typed")("connect").kind == "ok"
+    made, password = server.certificates, server.options[:1]
+    assert_fails(client(server, f"pin_file={made.certificate}").opened, "usage", "not both")
+    assert_fails(client(server, f"pin_file={made.key}", options=password).opened, "usage", "PEM")
+    for option, file in ("ca_file", made.ca), ("pin_file", made.certificate):
+        typed = "\ufeff" + file.read_text().replace("\n", "\r\n")
+        (tmp_path / "typed").write_text(typed, encoding="utf-8")
+        assert client(server, f"{option}={tmp_path}/typed", options=password)("connect").kind == "ok"
 
 
 def test_a_wrong_scheme_is_named(serve, client):
     server = serve(ExplicitFtps)
-    for scheme, words in ("ftp:", "use ftpes://"), ("ftps:", "check the scheme and the port"):
-        call = client(server, url=server.url.replace("ftpes:", scheme))
-        assert_fails(call("connect"), "permanent", words)
+    call = client(server, url=server.url.replace("ftpes:", "ftps:"))
+    assert_fails(call("connect"), "permanent", "check the scheme and the port")
+    call = client(server, "tls=off", url=server.url.replace("ftpes:", "ftp:"))
+    assert_fails(call("connect"), "permanent", "use ftpes://")
+    assert_fails(client(server, "tls=off").opened, "usage", "always uses TLS")
 
 
 def test_there_is_no_fallback_to_clear_text(ftp, client):
@@ -170,30 +178,6 @@ def test_a_stalled_handshake_ends(stack):
     assert connection.recv(100) == b"AUTH TLS\r\n"
     connection.sendall(b"234 Go on\r\n")
     assert call.outcome().kind == "retryable"
-
-
-@pytest.mark.parametrize(
-    "url, safer",
-    [
-        ("ftp://ann@nas.invalid/", "ftpes://"),
-        ("webdav://ann@192.0.2.1/", "webdavs://"),
-        ("webdav://ann@127.0.0.1.invalid/", "webdavs://"),
-        ("ftp://nas.invalid/", None),
-        ("ftpes://ann@nas.invalid/", None),
-        ("ftps://ann@nas.invalid/", None),
-        ("webdavs://ann@nas.invalid/", None),
-        ("ftp://ann@127.8.0.1/", None),
-        ("ftp://ann@[::1]/", None),
-        ("webdav://ann@LocalHost/", None),
-    ],
-)
-def test_a_password_in_clear_text_gets_one_warning(tmp_path, url, safer):
-    """The store is opened and gets no call, so nothing is looked up or contacted."""
-    env = contract.environment(url, [], {"STAGEFS_PASSWORD": "hush", "HOME": str(tmp_path)})
-    command = [contract.CONTRACT, "--calls"]
-    done = subprocess.run(command, env=env, input="", capture_output=True, text=True, check=True)
-    assert done.stderr.count("clear text") == len(done.stderr.splitlines()) == bool(safer)
-    assert (safer or "") in done.stderr and "hush" not in done.stderr
 
 
 @pytest.mark.parametrize("start", ["ftp://", "ftpes://", "webdavs://", "https://", "ftps:/"])

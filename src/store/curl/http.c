@@ -74,10 +74,10 @@ static struct curl_slist *header_list(const struct http_request *request)
     return list;
 }
 
-static void set_login(CURL *easy, const struct remote *login)
+static void set_login(CURL *easy, const struct remote *login, bool anonymous)
 {
-    curl_easy_setopt(easy, CURLOPT_USERNAME, login->user);
-    curl_easy_setopt(easy, CURLOPT_PASSWORD, login->password);
+    curl_easy_setopt(easy, CURLOPT_USERNAME, anonymous ? NULL : login->user);
+    curl_easy_setopt(easy, CURLOPT_PASSWORD, anonymous ? NULL : login->password);
     /* A proxy from the environment would carry the password off this machine. */
     if (remote_is_loopback(login))
         curl_easy_setopt(easy, CURLOPT_PROXY, "");
@@ -95,7 +95,7 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
         link_expect(link, request->download->size);
     CURL *easy = link->easy;
     if (request->login)
-        set_login(easy, request->login);
+        set_login(easy, request->login, request->anonymous);
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);

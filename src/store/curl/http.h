@@ -31,6 +31,7 @@ struct http_request {
     const struct http_download *download; /* or NULL */
     int64_t extra_patience;               /* for work that the server does in silence */
     const struct remote *login;           /* for Basic authentication, or NULL */
+    bool anonymous;                       /* goes the login's way, but without it */
 };
 
 /* Any status is a success: an error means that no whole reply came, or is a callback's own.

@@ -42,7 +42,7 @@ struct link_pool *link_pool_new(struct store *store, const struct store_config *
 void link_pool_free(struct link_pool *pool)
 {
     g_queue_clear_full(&pool->idle, (GDestroyNotify)link_free);
-    g_free(pool->tls.ca_file);
+    tls_clear(&pool->tls);
     g_free(pool);
 }
 

@@ -46,7 +46,7 @@ void ftp_note_tls_input(struct ftp_session *session, const char *data, size_t si
 struct error *ftp_explain_cut(struct ftp_session *session, struct error *outcome)
 {
     static const char record[SSL3_RT_MAX_PLAIN_LENGTH];
-    if (!remote_is_encrypted(&session->ftp->address) || !session->last.was_cut)
+    if (session->ftp->tls != FTP_TLS_REQUIRED || !session->last.was_cut)
         return outcome;
     g_autofree char *name = random_name();
     g_autofree char *path = g_build_path("/", session->server->root, STORE_STAGE, name, NULL);

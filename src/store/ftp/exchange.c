@@ -60,8 +60,10 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
     ftp_reply_add_line(&session->reply, line, size);
     if (session->reply.code)
         note_reply(session);
-    link_proceed(&link->link, NULL);
-    return size;
+    bool answers_auth = session->reply.code && g_str_equal(session->last.verb, "AUTH");
+    struct error *error = answers_auth ? ftp_note_tls_reply(session) : NULL;
+    link_proceed(&link->link, error);
+    return error ? 0 : size;
 }
 
 static size_t on_data(char *data, G_GNUC_UNUSED size_t one, size_t size, void *context)
@@ -73,8 +75,9 @@ static size_t on_data(char *data, G_GNUC_UNUSED size_t one, size_t size, void *c
     return link_proceed(&link->link, sink->write(sink->context, data, size)) ? size : 0;
 }
 
-static void set_common_options(struct ftp_link *link, const struct remote *address)
+static void set_common_options(struct ftp_link *link, const struct ftp_store *ftp)
 {
+    const struct remote *address = &ftp->address;
     CURL *easy = link->link.easy;
     curl_easy_setopt(easy, CURLOPT_USERNAME, address->user);
     curl_easy_setopt(easy, CURLOPT_PASSWORD, address->password);
@@ -89,8 +92,12 @@ static void set_common_options(struct ftp_link *link, const struct remote *addre
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, link);
     ftp_watch_sockets(link);
-    if (remote_is_encrypted(address))
+    if (link->is_encrypted) {
         ftp_require_tls(&link->link);
+    } else if (ftp->tls != FTP_TLS_OFF) {
+        curl_easy_setopt(easy, CURLOPT_USE_SSL, (long)CURLUSESSL_TRY);
+        curl_easy_setopt(easy, CURLOPT_FTPSSLAUTH, (long)CURLFTPAUTH_TLS);
+    }
 }
 
 /* "*" makes libcurl keep the connection after a refusal. */
@@ -155,10 +162,14 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
     session->reply.code = 0;
     g_string_truncate(session->reply.text, 0);
 
+    if (!link->is_encrypted && session->ftp->tls == FTP_TLS_REQUIRED) {
+        link_disconnect(&link->link);
+        link->is_encrypted = true;
+    }
     g_autofree char *url = url_for(&session->ftp->address, request);
     link_begin(&link->link, url);
     link->link.request.patience = patience_for(&link->link, request);
-    set_common_options(link, &session->ftp->address);
+    set_common_options(link, session->ftp);
     struct curl_slist *commands = prepare(link, request);
     curl_easy_setopt(link->link.easy, CURLOPT_QUOTE, commands);
     link->session = session;

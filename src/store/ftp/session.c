@@ -79,7 +79,10 @@ static struct error *judge(struct ftp_session *session, CURLcode result)
     if (session->request->sink && ((result == CURLE_PARTIAL_FILE && code == 226) ||
                                    (result == CURLE_BAD_DOWNLOAD_RESUME && code == 213)))
         return NULL;
-    return link_error(link, result);
+    struct error *error = link_error(link, result);
+    return session->last.logging_in && g_str_equal(session->last.verb, "AUTH")
+               ? ftp_offer_clear_text(session, error)
+               : error;
 }
 
 static bool was_turned_away(const struct ftp_session *session, CURLcode result)
@@ -100,7 +103,7 @@ static bool was_overlooked(const struct ftp_session *session)
 /* A session can become unfit for resuming, and only a new login brings another. */
 static bool has_lost_tls_session(const struct ftp_session *session)
 {
-    return remote_is_encrypted(&session->ftp->address) && !session->request->command &&
+    return session->link->is_encrypted && !session->request->command &&
            (session->reply.code == 522 || session->reply.code == 425);
 }
 
@@ -122,6 +125,8 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
         if (!session->link)
             TRY(take_link(session));
         CURLcode result = ftp_exchange(session, request);
+        if (session->last.must_encrypt)
+            continue;
         struct link *link = &session->link->link;
         bool turned_away = was_turned_away(session, result);
         if (link->request.failure && !was_overlooked(session))

@@ -74,10 +74,9 @@ static void before_close(struct ftp_link *link, curl_socket_t fd)
         link->link.request.failure)
         return;
     bool is_data = fd == link->newest_socket;
-    bool encrypted = remote_is_encrypted(&session->ftp->address);
-    if (is_data && encrypted)
+    if (is_data && link->is_encrypted)
         let_server_close_first(link);
-    else if (!is_data && !encrypted)
+    else if (!is_data && !link->is_encrypted)
         hear_last_words(session, fd);
 }
 

@@ -125,7 +125,8 @@ static struct error *send_once(struct webdav_store *dav, struct webdav_call *cal
                                    .headers = headers,
                                    .body = call->body,
                                    .download = call->download,
-                                   .login = &dav->address};
+                                   .login = &dav->address,
+                                   .anonymous = !dav->may_log_in};
     struct error *error = http_perform(dav->links, &request, &call->reply);
     if (error)
         http_reply_clear(&call->reply);
@@ -141,11 +142,30 @@ static bool is_asked_for_slash(const struct webdav_call *call)
            (call->destination || g_str_equal(call->method, "PROPFIND"));
 }
 
+/* A server that has TLS tells so in its reply to a request without the password. */
+static struct error *ask_for_tls(struct webdav_store *dav)
+{
+    AUTO_WEBDAV_CALL call = {.method = "OPTIONS", .key = "", .is_directory = true};
+    TRY(send_once(dav, &call));
+    const char *location = http_header(&call.reply, "location");
+    int status = call.reply.status;
+    if (status / 100 == 3 && location && g_strcmp0(g_uri_peek_scheme(location), "https") == 0)
+        return redirection_error(&call.reply, location);
+    if (status == 426)
+        return error_new(ERROR_PERMANENT, EACCES,
+                         "the server asks for TLS (HTTP 426): use webdavs://");
+    if (!atomic_exchange(&dav->may_log_in, true))
+        remote_warn_of_clear_text(&dav->address);
+    return NULL;
+}
+
 struct error *webdav_perform(struct webdav_store *dav, struct webdav_call *call)
 {
     if ((*call->key && !path_is_safe(call->key)) ||
         (call->destination && !path_is_safe(call->destination)))
         return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+    if (!dav->may_log_in)
+        TRY(ask_for_tls(dav));
     TRY(send_once(dav, call));
     if (is_asked_for_slash(call)) {
         call->is_directory = true;
