@@ -1,10 +1,10 @@
 """Servers are shared by the tests of a process, and each test gets a new volume."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 import subprocess
-import zlib
 
 import pytest
 
@@ -43,8 +43,6 @@ def kinds_for(test):
     kinds = list(KINDS) if test.get_closest_marker("everywhere") else mark.args if mark else USUAL
     if not CHOSEN:
         return kinds
-    if CHOSEN == ["any"]:
-        return [kinds[zlib.crc32(test.name.encode()) % len(kinds)]]
     if len(kinds) == 1:
         return [kind for kind in kinds if kind in CHOSEN]
     return [kind for kind in CHOSEN if has_objects(kind) in map(has_objects, kinds)]
@@ -55,11 +53,28 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("kind", kinds_for(metafunc.definition))
 
 
+def pytest_collection_modifyitems(items):
+    """STAGEFS_SAMPLE=N keeps one in N of each test's cases, and at least one."""
+    share = int(os.environ.get("STAGEFS_SAMPLE") or 1)
+    kept = []
+    for _, group in itertools.groupby(items, lambda item: (item.path, item.originalname)):
+        cases = list(group)
+        drawn = sorted(cases, key=lambda case: hashlib.sha256(case.name.encode()).digest())
+        kept += [case for case in cases if case in drawn[: max(1, len(cases) // share)]]
+    items[:] = kept
+
+
 def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.stats.get("passed", [])
     points = sum(dict(report.user_properties).get("fault points", 0) for report in reports)
     if points:
         terminalreporter.write_line(f"fault points survived: {points}")
+
+
+@pytest.fixture(autouse=True)
+def own_state_home(tmp_path, monkeypatch):
+    """stagefs remembers there which addresses have had TLS, and ports are used again."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
 
 
 @pytest.fixture(scope="session")
