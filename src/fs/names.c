@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "fs/acls.h"
+#include "fs/in_use.h"
 #include "fs/internal.h"
 
 static struct error *look_up(struct fs *fs, struct fs_name name, struct fs_entry *entry)
@@ -174,6 +175,7 @@ static struct error *remove_name(struct fs *fs, const struct actor *actor, struc
         return error_posix(directory ? ENOTDIR : EISDIR);
     if (directory && (!node.listed || tree_has_children(fs->journal, node.ino)))
         return error_posix(ENOTEMPTY);
+    TRY(check_no_run_below(fs, &node));
     name_unlink(fs, actor, name, &node, NULL);
     return NULL;
 }
