@@ -177,11 +177,6 @@ bool clone_xattrs_differ(struct journal *journal, int64_t ino, int64_t other, en
     return first_xattrs(journal, ino, set) != xattrs_fingerprint(journal, other, set);
 }
 
-bool clone_has_own_xattrs(struct journal *journal, int64_t ino)
-{
-    return DB_NUMBER(journal, "SELECT xattrs_set != 0 FROM clone_nodes WHERE ino = ?", INT(ino));
-}
-
 bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin *origin)
 {
     *origin = (struct clone_origin){0};
