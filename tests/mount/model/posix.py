@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 
+import acls
 from mounts import EXCHANGE, NOREPLACE, errno_of, renameat2
 
 from . import tree
@@ -200,6 +201,23 @@ def xattr(world, path, name, value):
     else:
         os.setxattr(world.locate(path)[2], name, value)
         node.xattrs[name] = value
+    node.edits += 1
+
+
+@operation(4, "POSIX", Dice.existing, [acls.ACCESS, acls.DEFAULT], [*acls.SAMPLES, None])
+def set_acl(world, path, name, rules):
+    """None removes it."""
+    node, real = need(world.node(path)), world.locate(path)[2]
+    need(node.kind == DIRECTORY or (node.kind == FILE and name == acls.ACCESS))
+    if not rules:
+        os.removexattr(real, name)
+        node.xattrs.pop(name, None)
+    else:
+        os.setxattr(real, name, acls.encode(rules))
+        if name == acls.ACCESS:
+            node.set_access_acl(acls.encode(rules))
+        else:
+            node.xattrs[name] = acls.encode(rules)
     node.edits += 1
 
 
