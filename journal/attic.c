@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/rescues.h"
 #include "journal/versions.h"
 
 #define UNTIL "-until-"
@@ -42,6 +43,8 @@ void attic_note_change(struct journal *journal, int64_t version)
     FOR_EACH(struct place, place, places) {
         int64_t own = attic_until(place);
         until = MIN(until, own);
+        if (own)
+            rescues_end(journal, version, own);
     }
     DB_RUN(journal, "UPDATE contents SET kept_until = ? WHERE id = ?", INT(until), INT(version));
 }

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "journal/db.h"
 #include "journal/queries.h"
+#include "journal/rescues.h"
 
 struct tracker {
     GHashTable *inodes; /* whose last event has other content than the tree */
@@ -52,7 +53,8 @@ GPtrArray *unrecorded_paths(struct journal *past, const char *top)
     FOR_ROWS(row, past,
              "SELECT ino FROM (SELECT ino, version, max(seq), "
              "1 + sum(op = 'link') - sum(op IN ('unlink', 'outside-delete')) AS names "
-             "FROM history WHERE seq > ? AND version IS NOT NULL GROUP BY ino) last "
+             "FROM history WHERE seq > ? AND version IS NOT NULL "
+             "AND op NOT IN ('" RESCUE_NOTICE "', '" RESCUE_QUIET "') GROUP BY ino) last "
              "LEFT JOIN nodes n USING (ino) "
              "WHERE iif(n.nlink > 0, n.version != last.version, names > 0)",
              INT(after))

@@ -53,6 +53,9 @@ void print_notices(FILE *stream, json_t *notices)
         g_autofree char *op = shown(notice, "op"), *time = shown(notice, "time");
         g_autofree char *path = shown(notice, "path"), *detail = shown(notice, "detail");
         fprintf(stream, "%-11s%s %s: %s\n", op, time, path, detail);
+        g_autofree char *restore = shown(notice, "restore");
+        if (*restore)
+            fprintf(stream, "%-11s%s\n", "", restore);
     }
 }
 

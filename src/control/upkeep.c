@@ -9,6 +9,7 @@
 #include "inspect/replay.h"
 #include "journal/checkpoint.h"
 #include "journal/queries.h"
+#include "journal/rescues.h"
 #include "journal/timeline.h"
 
 static struct error *require_writer(const struct request *request)
@@ -82,7 +83,8 @@ static void list_unneeded(struct request *request, const char *name)
     json_array_append_new(json_object_get(request->reply, "changes"), line);
 }
 
-/* Gives 0 if there is nothing to prune. A snapshot is restored from its commit, so that stays. */
+/* Gives 0 if there is nothing to prune. A snapshot is restored from its commit, and what a killed
+ * writer replaced from its event, so those stay. */
 static struct error *choose_base(struct request *request, int64_t *commit)
 {
     struct journal *journal = request->volume->journal;
@@ -93,6 +95,9 @@ static struct error *choose_base(struct request *request, int64_t *commit)
                            age ? timeline_position(journal, clock_wall() - age).surely : INT64_MAX);
     if (snapshot && *commit >= snapshot)
         *commit = snapshot - 1;
+    int64_t rescue = oldest_rescue_commit(journal);
+    if (rescue && *commit >= rescue)
+        *commit = rescue - 1;
     if (*commit <= base)
         *commit = 0;
     g_autofree char *name =

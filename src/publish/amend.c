@@ -3,7 +3,7 @@
  * A record names only content that is on the store. So a file that could not be staged keeps the
  * content that its name has there, or is left out, and is parked for a later commit. */
 #include "journal/snapshots.h"
-#include "publish/internal.h"
+#include "publish/rescue.h"
 
 struct amender {
     struct publisher *publisher;
@@ -199,8 +199,10 @@ void cut_amend(struct publisher *publisher, struct cut *cut)
     g_autoptr(GHashTable) spare = g_hash_table_new(NULL, NULL);
     struct amender amender = {publisher, publisher->journal, cut, wanted_versions, spare};
     parked_release(publisher->journal, cut->number);
+    g_autoptr(GPtrArray) rescues = cut_withdraw_rescues(cut);
     if (cut->held->len > 0)
         substitute_held(&amender);
+    cut_admit_rescues(publisher, cut, rescues);
     refuse_incomplete_snapshots(publisher->journal, cut);
     publisher->host.sweep(publisher->host.context);
     cut_fill_attic(publisher, cut);

@@ -19,7 +19,8 @@ static bool has_copy_elsewhere(const struct keeper *keeper, int64_t version)
 {
     g_autoptr(GPtrArray) places = places_of_version(keeper->journal, version);
     FOR_EACH(struct place, place, places)
-        if (place->kind == PLACE_FILE && !g_hash_table_contains(keeper->leaving, place->path))
+        if (place->kind == PLACE_FILE && !g_hash_table_contains(keeper->leaving, place->path) &&
+            (!path_within(place->path, ATTIC) || attic_until(place) >= keeper->until))
             return true;
     return false;
 }

@@ -4,15 +4,18 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "journal/backlog.h"
 #include "journal/lines.h"
 #include "journal/queries.h"
 #include "journal/record.h"
+#include "journal/rescues.h"
 #include "volume/volume.h"
 
 #define MOST_LISTED 100
+#define MOST_OLDER_RESCUES 1000
 #define RECENT (86400 * SECOND)
 
 static json_t *printable(const char *text)
@@ -47,6 +50,68 @@ static void add_notice(void *notices, const struct event *event)
                           json_pack("{so so so so}", "op", printable(event->op), "time",
                                     time_or_null(event->time), "path", printable(event->path),
                                     "detail", printable(event->detail)));
+}
+
+static bool is_printable(const char *text)
+{
+    g_autofree char *harmless = text_printable(text);
+    return g_str_equal(harmless, text);
+}
+
+/* No quoting gets every byte through every shell on one line. A name that a terminal must not see
+ * is left out, since `restore` takes a directory above it too. */
+static char *quoted_location(const char *mountpoint, const char *path)
+{
+    static const char plain[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "/._-";
+    g_autofree char *inside = g_strdup(path + 1);
+    while (!is_printable(inside))
+        path_pop(inside);
+    g_autofree char *location = g_build_filename(mountpoint, inside, NULL);
+    return location[strspn(location, plain)] ? g_shell_quote(location) : g_steal_pointer(&location);
+}
+
+/* The command that brings back what a killed writer has replaced, or NULL. */
+static char *restore_command(const struct volume *volume, const struct event *event)
+{
+    struct journal *journal = volume->journal;
+    struct node node;
+    int64_t version = event->version ? rescued_version(journal, event) : 0;
+    if (!version || volume->config->read_only || !event->path || event->path[0] != '/' ||
+        (node_get(journal, tree_resolve(journal, event->path + 1), &node) &&
+         node.version == version))
+        return NULL;
+    g_autofree char *location = quoted_location(volume->config->mountpoint, event->path);
+    return g_strdup_printf("stagefs restore %s --event %" PRId64, location, event->seq);
+}
+
+struct notice_list {
+    const struct volume *volume;
+    json_t *notices;
+};
+
+static void add_with_command(void *context, const struct event *event)
+{
+    const struct notice_list *list = context;
+    g_autofree char *command = restore_command(list->volume, event);
+    add_notice(list->notices, event);
+    if (command)
+        json_object_set_new(json_array_get(list->notices, json_array_size(list->notices) - 1),
+                            "restore", printable(command));
+}
+
+static void add_if_lasting(void *context, const struct event *event)
+{
+    if (rescue_lasts(((const struct notice_list *)context)->volume->journal, event))
+        add_with_command(context, event);
+}
+
+/* Newer notices must not crowd out the way to content that is still kept. */
+static json_t *list_notices(const struct volume *volume)
+{
+    struct notice_list list = {volume, json_array()};
+    rescue_notices_visit(volume->journal, MOST_LISTED, MOST_OLDER_RESCUES, add_if_lasting, &list);
+    notices_visit(volume->journal, 0, MOST_LISTED, add_with_command, &list);
+    return list.notices;
 }
 
 static const char *remedy(const struct parked *parked)
@@ -161,8 +226,7 @@ struct error *volume_status(struct volume *volume, bool names, json_t **result)
         status, "errors",
         json_pack("{sI sI}", "error", log_count(LOG_ERR), "warning", log_count(LOG_WARNING)));
     if (names) {
-        json_t *notices = json_array();
-        notices_visit(journal, 0, MOST_LISTED, add_notice, notices);
+        json_t *notices = list_notices(volume);
         json_object_set_new(status, "attic_bytes", json_integer(attic_bytes(journal)));
         json_object_update_new(status, json_pack("{so so so so so}", "store",
                                                  printable(volume->store->name), "mountpoint",

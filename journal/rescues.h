@@ -1,0 +1,57 @@
+/* Content that a killed writer has replaced, on its way to the attic.
+ *
+ * A rescue is an inode without a name. It keeps its version alive across crashes, and ends when
+ * that lies in the attic under a name that keeps it long enough. */
+#pragma once
+
+#include "base/clock.h"
+#include "journal/events.h"
+#include "journal/places.h"
+
+#define RESCUE_DAYS 30
+#define RESCUE_PERIOD (RESCUE_DAYS * (86400 * SECOND))
+
+/* The events that name such content. Only the first is a notice. */
+#define RESCUE_NOTICE "set-aside"
+#define RESCUE_QUIET "kept"
+/* The detail of the write that was unsealed at the kill. */
+#define WRITE_OF_KILLED "killed"
+
+struct rescue {
+    int64_t id;
+    int64_t ino; /* the file that had the content */
+    int64_t version, size, mtime;
+    int64_t until; /* in seconds; 0 while the writer lives, when it only lets a full cache spill */
+    int64_t clone; /* it counts only once this is committed */
+};
+
+/* The `until` of a rescue that begins now. */
+static inline int64_t rescue_end(void)
+{
+    return (clock_wall() + RESCUE_PERIOD) / SECOND + 1;
+}
+
+/* Adds it, or with an id replaces it. Returns the id. */
+int64_t rescue_put(struct journal *journal, const struct rescue *rescue);
+void rescue_delete(struct journal *journal, int64_t id);
+/* Those of a clone, or with 0 those that the attic is to get, as struct rescue. */
+GArray *rescues_of(struct journal *journal, int64_t clone);
+bool rescue_is_pending(struct journal *journal, int64_t version);
+/* Ends those of a version that ask for no later second than this. */
+void rescues_end(struct journal *journal, int64_t version, int64_t until);
+/* For start-up, when no writer is left. */
+void rescues_end_idle(struct journal *journal);
+
+/* The version that has an event's content and is still at hand, or 0. */
+int64_t rescued_version(struct journal *journal, const struct event *event);
+/* The modification time that goes with such a version, or 0 if none is known. */
+int64_t rescued_mtime(struct journal *journal, int64_t version);
+/* Whether an event's content is still promised to be kept. */
+bool rescue_lasts(struct journal *journal, const struct event *event);
+/* The commit of the oldest event for which that holds, or 0. */
+int64_t oldest_rescue_commit(struct journal *journal);
+/* Of the notices that come before the latest `skipped`, the last for each content, oldest first. */
+void rescue_notices_visit(struct journal *journal, int skipped, int limit, event_visitor *visit,
+                          void *context);
+/* If the file's present version is what a killed writer left, the one kept from before; else 0. */
+int64_t rescued_before(struct journal *journal, int64_t ino, int64_t version);
