@@ -17,11 +17,11 @@ libstagefs_a_SOURCES = \
 	journal/journal.h journal/lines.c journal/lines.h journal/modes.c journal/modes.h \
 	journal/nested.c journal/nested.h journal/open.c journal/operations.c journal/operations.h \
 	journal/places.c journal/places.h journal/queries.c journal/queries.h journal/record.c \
-	journal/record.h journal/scratch.c journal/scratch.h journal/settings.c \
-	journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h journal/timeline.c \
-	journal/timeline.h journal/tree.c journal/tree.h journal/unrecorded.c journal/unrecorded.h \
-	journal/versions.c journal/versions.h journal/wal_batch.c journal/watches.c \
-	journal/xattrs.c journal/xattrs.h \
+	journal/record.h journal/rescues.c journal/rescues.h journal/scratch.c journal/scratch.h \
+	journal/settings.c journal/snapshots.c journal/snapshots.h journal/steps.c journal/steps.h \
+	journal/timeline.c journal/timeline.h journal/tree.c journal/tree.h journal/unrecorded.c \
+	journal/unrecorded.h journal/versions.c journal/versions.h journal/wal_batch.c \
+	journal/watches.c journal/xattrs.c journal/xattrs.h \
 	src/base/acl.c src/base/acl.h src/base/child.c src/base/child.h src/base/clock.c \
 	src/base/clock.h src/base/compress.c src/base/compress.h src/base/digest.c \
 	src/base/digest.h src/base/error.c src/base/error.h src/base/io.c src/base/io.h \
@@ -50,17 +50,19 @@ libstagefs_a_SOURCES = \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
-	src/control/operations.c src/control/request.h src/control/scratch.c src/control/server.c \
-	src/control/server.h src/control/snapshots.c src/control/upkeep.c \
+	src/control/operations.c src/control/request.h src/control/restore.c src/control/restore.h \
+	src/control/scratch.c src/control/server.c src/control/server.h src/control/snapshots.c \
+	src/control/upkeep.c \
 	src/fs/acls.c src/fs/acls.h src/fs/adopt.c src/fs/atomic.c src/fs/attributes.c \
 	src/fs/batch.c src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c \
 	src/fs/fading.c src/fs/fading.h src/fs/file.c src/fs/found.c src/fs/found.h src/fs/fs.c \
-	src/fs/fs.h src/fs/ids.c src/fs/in_use.c src/fs/in_use.h src/fs/internal.h \
-	src/fs/listing.c src/fs/merge.c src/fs/names.c src/fs/nested.c src/fs/past.c \
-	src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
-	src/fuse/attributes.c src/fuse/attributes.h src/fuse/caller.c src/fuse/files.c \
-	src/fuse/internal.h src/fuse/invalidate.c src/fuse/names.c src/fuse/request.c \
-	src/fuse/session.c src/fuse/session.h \
+	src/fs/fs.h src/fs/ids.c src/fs/in_use.c src/fs/in_use.h src/fs/internal.h src/fs/killed.c \
+	src/fs/killed.h src/fs/listing.c src/fs/merge.c src/fs/names.c src/fs/nested.c \
+	src/fs/past.c src/fs/rename.c src/fs/revive.c src/fs/revive.h src/fs/survey.c \
+	src/fs/transaction.c src/fs/walk.c \
+	src/fuse/attributes.c src/fuse/attributes.h src/fuse/caller.c src/fuse/fate.c \
+	src/fuse/fate.h src/fuse/files.c src/fuse/internal.h src/fuse/invalidate.c \
+	src/fuse/names.c src/fuse/request.c src/fuse/session.c src/fuse/session.h \
 	src/inspect/audit.c src/inspect/audit.h src/inspect/auditor.h src/inspect/chain.c \
 	src/inspect/replay.c src/inspect/replay.h src/inspect/summary.c src/inspect/summary.h \
 	src/publish/amend.c src/publish/attic.c src/publish/catch_up.c \
@@ -74,10 +76,11 @@ libstagefs_a_SOURCES = \
 	src/publish/multipart.c src/publish/multipart.h src/publish/object_steps.c \
 	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
 	src/publish/presence.h src/publish/publisher.c src/publish/publisher.h \
-	src/publish/rename_steps.c src/publish/repair.c src/publish/run.h src/publish/source.c \
-	src/publish/stage.c src/publish/target.c src/publish/tidy.c src/publish/traces.c \
-	src/publish/traces.h src/publish/trash.c src/publish/turn.c src/publish/turn.h \
-	src/publish/verify.c src/publish/wanted_access.c src/publish/writer.c \
+	src/publish/rename_steps.c src/publish/repair.c src/publish/rescue.c src/publish/rescue.h \
+	src/publish/run.h src/publish/source.c src/publish/stage.c src/publish/target.c \
+	src/publish/tidy.c src/publish/traces.c src/publish/traces.h src/publish/trash.c \
+	src/publish/turn.c src/publish/turn.h src/publish/verify.c src/publish/wanted_access.c \
+	src/publish/writer.c \
 	src/spelling/spelling.c src/spelling/spelling.h \
 	src/store/access.c src/store/access.h src/store/dir.c src/store/dir_acl.c \
 	src/store/dir_acl.h src/store/limits.h src/store/open.c src/store/probe.c \
