@@ -1,4 +1,5 @@
 /* The report command: report.html, with the history's data as JSON in place of its marker. */
+#include <fcntl.h>
 #include <pwd.h>
 #include <stdio.h>
 
@@ -72,7 +73,9 @@ static int write_escaped(const char *text, size_t size, void *stream)
 static struct error *write_page(json_t *data, const char *path)
 {
     const char *marker = strstr(page, MARKER);
-    FILE *stream = path ? fopen(path, "we") : stdout;
+    /* It tells the names of private files too. */
+    int fd = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
+    FILE *stream = path ? fd < 0 ? NULL : fdopen(fd, "w") : stdout;
     if (!stream)
         return error_system(errno, "%s", path);
     fwrite(page, 1, marker - page, stream);

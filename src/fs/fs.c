@@ -1,6 +1,7 @@
 /* The filesystem as a whole. */
 #include <limits.h>
 
+#include "fs/fading.h"
 #include "fs/internal.h"
 
 static struct error *create_root(struct journal *journal)
@@ -36,6 +37,7 @@ struct error *fs_open(struct journal *journal, struct content *content, struct s
                       .listings = g_hash_table_new_full(NULL, NULL, NULL, listing_free),
                       .ghosts = g_hash_table_new(NULL, NULL),
                       .generations = g_hash_table_new(NULL, NULL),
+                      .fading = g_hash_table_new_full(NULL, NULL, NULL, g_free),
                       .changed = PTHREAD_COND_INITIALIZER,
                       .walk.seen = g_hash_table_new(NULL, NULL),
                       .walk.ahead = g_hash_table_new(NULL, NULL),
@@ -105,8 +107,8 @@ void fs_close(struct fs *fs)
     fs_stop(fs);
     tree_observe(fs->journal, (struct tree_observer){0});
     walk_reset(&fs->walk);
-    GHashTable *tables[] = {fs->lookups,     fs->files,     fs->listings,  fs->ghosts,
-                            fs->generations, fs->walk.seen, fs->walk.ahead};
+    GHashTable *tables[] = {fs->lookups,     fs->files,  fs->listings,  fs->ghosts,
+                            fs->generations, fs->fading, fs->walk.seen, fs->walk.ahead};
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         g_hash_table_unref(tables[i]);
     g_free(fs);
@@ -136,6 +138,8 @@ void fs_freeze(struct fs *fs)
 
 void fs_sweep(struct fs *fs)
 {
+    if (fs->options.read_only)
+        fading_finish(fs);
     g_autoptr(GArray) unlinked = nodes_unlinked(fs->journal);
     for (unsigned i = 0; i < unlinked->len; i++) {
         int64_t ino = g_array_index(unlinked, int64_t, i);

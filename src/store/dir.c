@@ -254,7 +254,7 @@ static struct error *dir_rmdir(struct store *store, const char *key)
 static struct error *make_root(const struct store *store)
 {
     g_autofree char *above = g_path_get_dirname(store->name);
-    if (mkdir(store->name, 0777))
+    if (mkdir(store->name, store_directory_mode("")))
         return failure("make directory", store->name);
     AUTO_CLOSE int parent = open(above, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return parent >= 0 && flush_descriptor(parent) ? failure("flush", above) : NULL;

@@ -320,7 +320,7 @@ struct store_source store_source_from_memory(const void *data, size_t size);
 /* All that lies in STORE_META is private because nobody else can enter it. */
 static inline unsigned store_directory_mode(const char *key)
 {
-    return g_str_equal(key, STORE_META) ? 0700 : 0777;
+    return g_str_equal(key, STORE_META) ? 0700 : *key ? 0777 : 0755;
 }
 
 /* Makes a directory and its missing parents, on a store that has directories. */

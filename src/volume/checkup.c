@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "publish/ledger.h"
+#include "store/access.h"
 
 #define LATENCY_SAMPLES 7
 #define TOLERATED_SKEW (60 * SECOND)
@@ -134,6 +135,23 @@ static struct error *check_transfer(const struct checkup *checkup, const char *k
     return check_latency(checkup, key);
 }
 
+static struct error *check_modes(const struct checkup *checkup, const struct store_item *meta)
+{
+    struct store *store = checkup->store;
+    bool works;
+    TRY(access_try(store, &works));
+    if (!works)
+        checkup_say(checkup, store_has(store, STORE_MIRRORS_MODES) ? GRADE_WARNING : GRADE_NOTE,
+                    "modes",
+                    "the store takes none, so its own permissions decide who can read there");
+    else if (meta->has_mode && (meta->mode & 007))
+        checkup_say(checkup, GRADE_WARNING, "modes",
+                    "other users can read " STORE_META "; the next mount that writes closes it");
+    else
+        checkup_say(checkup, GRADE_OK, "modes", "a scratch file could be closed to other users");
+    return NULL;
+}
+
 static struct error *try_writing(struct checkup *checkup)
 {
     struct store *store = checkup->store;
@@ -157,7 +175,8 @@ static struct error *check_writing(struct checkup *checkup)
     struct store *store = checkup->store;
     struct store_item meta;
     TRY(under(checkup, "rights", store_look(store, STORE_META, &meta)));
-    struct error *error = try_writing(checkup);
+    struct error *error =
+        try_writing(checkup) ?: under(checkup, "modes", check_modes(checkup, &meta));
     if (meta.type == STORE_NOTHING && store_has(store, STORE_DIRECTORIES)) {
         error_free(store->ops->rmdir(store, STORE_STAGE));
         error_free(store->ops->rmdir(store, STORE_META));
