@@ -228,22 +228,19 @@ void inventory_add_conditions(json_t *inventory, const char *top, const char *fl
     }
 }
 
-/* Labels and the like belong to their filesystem, or need rights. These two kinds are the user's.
- */
-static bool must_be_kept(const char *xattr)
-{
-    return g_str_has_prefix(xattr, "user.") || g_str_has_prefix(xattr, "system.posix_acl_");
-}
-
-static struct error *copy_xattrs(const char *from, const char *to)
+/* Labels and the like belong to their filesystem, or need rights, so those may be left behind. */
+static struct error *copy_xattrs(const char *from, const char *to, bool acls)
 {
     g_autofree char *names = g_malloc(XATTR_LIST_MAX), *value = g_malloc(XATTR_SIZE_MAX);
     ssize_t size = llistxattr(from, names, XATTR_LIST_MAX);
     if (size < 0 && errno != ENOTSUP)
         return error_system(errno, "list the attributes of %s", from);
     for (const char *name = names; name < names + size; name += strlen(name) + 1) {
+        if (g_str_has_prefix(name, "system.posix_acl_") != acls)
+            continue;
         ssize_t length = lgetxattr(from, name, value, XATTR_SIZE_MAX);
-        if ((length < 0 || lsetxattr(to, name, value, length, 0)) && must_be_kept(name))
+        if ((length < 0 || lsetxattr(to, name, value, length, 0)) &&
+            (acls || g_str_has_prefix(name, "user.")))
             return error_system(errno, "copy the attribute %s of %s", name, from);
     }
     return NULL;
@@ -265,7 +262,8 @@ struct error *inventory_copy_attributes(const char *from, const char *to)
     if (lstat(from, &status))
         return error_system(errno, "%s", from);
     mode_t mode = copy_owners(&status, to);
-    TRY(copy_xattrs(from, to));
+    TRY(copy_xattrs(from, to, false));
+    TRY(copy_xattrs(from, to, true)); /* last, since they may take the right to write away */
     if ((!S_ISLNK(status.st_mode) && chmod(to, mode)) ||
         utimensat(AT_FDCWD, to, (struct timespec[]){status.st_atim, status.st_mtim},
                   AT_SYMLINK_NOFOLLOW))
@@ -287,11 +285,8 @@ static const char *first_copy(GHashTable *copies, const char *from, const char *
     return first;
 }
 
-static struct error *copy_item(GHashTable *copies, json_t *item, const char *from, const char *to)
+static struct error *copy_item(json_t *item, const char *from, const char *to)
 {
-    const char *first = first_copy(copies, from, to);
-    if (first)
-        return link(first, to) ? error_system(errno, "copy %s", from) : NULL;
     g_autofree char *target = text_in(item, "target");
     if (!inventory_is(item, "file"))
         return (target ? symlink(target, to) : mkdir(to, 0700))
@@ -307,14 +302,24 @@ static struct error *copy_item(GHashTable *copies, json_t *item, const char *fro
 
 struct error *inventory_copy(json_t *inventory, const char *from, const char *to)
 {
-    size_t count = json_array_size(inventory);
     g_autoptr(GHashTable) copies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    /* Attributes come last and children first, since filling a directory changes its time. */
-    for (size_t turn = 0; turn < 2 * count; turn++) {
-        json_t *item = json_array_get(inventory, turn < count ? turn : 2 * count - 1 - turn);
+    json_auto_t *made = json_array();
+    for (size_t i = 0; i < json_array_size(inventory); i++) {
+        json_t *item = json_array_get(inventory, i);
         g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
-        TRY(turn < count ? copy_item(copies, item, source, target)
-                         : inventory_copy_attributes(source, target));
+        const char *first = first_copy(copies, source, target);
+        if (first && link(first, target))
+            return error_system(errno, "copy %s", source);
+        if (first)
+            continue;
+        TRY(copy_item(item, source, target));
+        json_array_append(made, item);
+    }
+    /* Attributes come last and children first, since filling a directory changes its time. */
+    for (size_t i = json_array_size(made); i-- > 0;) {
+        json_t *item = json_array_get(made, i);
+        g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
+        TRY(inventory_copy_attributes(source, target));
     }
     return NULL;
 }

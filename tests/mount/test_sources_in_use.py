@@ -253,3 +253,19 @@ def test_the_directory_of_a_run_keeps_its_name(mount):
         expect(3, "conflict", "run", top, "--", "rm", "-r", "above")
     assert read(top) == {}
     os.rename(site, top / "moved")
+
+
+@on_dir
+def test_a_source_that_is_replaced_on_its_store_stays(mount, new_mount, tmp_path):
+    inbox = new_mount(on=servers.Directory(tmp_path / "inbox"), faulty=True)
+    inbox.store.put("f", b"1")
+    write(mount.path, {"copy": b"1"})
+    assert read(inbox.start().path) == {"f": b"1"}
+    inbox.sync()
+    inbox.inject("stall", "rename", "log/")
+    with in_background("remove", inbox.path / "f", "--after", mount.path / "copy") as command:
+        wait_until(inbox.calls)
+        inbox.store.put("f", b"the second")
+        inbox.heal()
+    assert command.report["outcome"] == "done" and "stays" in command.report["cause"]
+    assert published(inbox.store) == {"f": b"the second"}

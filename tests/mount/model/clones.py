@@ -60,6 +60,8 @@ class Clone:
             _conflict()
         alive = {self.root, *(node for _, _, node in entries)}
         for node in alive & self.origins.keys():
+            if node.is_held and not node.seals:
+                _conflict()
             self._merge_attributes(tree, node)
         for entry in lost:
             self._take_name(*entry)

@@ -215,6 +215,10 @@ def _need_apart(world, source, target):
     need(not has_drafts(world.node(source)) and not has_drafts(world.node(target)))
 
 
+def _is_open(node):
+    return any(each.is_held for each in [node, *dict(tree.walk(node)).values()])
+
+
 def _require_on_store(world, path, node):
     wanted = {
         tree.join(path, below): n.data
@@ -231,6 +235,7 @@ def promote(world, source, target, replace, keep, which_hash):
     wanted = _hash_condition(world, source, which_hash)
     is_there = _substance(world.node(source)) == _substance(world.node(target))
     if is_there:  # only the source's deletion is left, and that waits for the store
+        need(keep or not _is_open(world.node(source)))
         world.end_trouble()
         world.fatal_call = 0
 
@@ -289,6 +294,19 @@ def promote_local(world, files, target, replace):
         answer.after_waiting = check_source
 
 
+@operation(1, "G4", Dice.blob, Dice.target)
+def promote_open(world, blob, target):
+    """A local source that is still open for writing is refused, and nothing changes."""
+    need_place(world, target)
+    need(not world.node(target))
+    source = world.work / f"open-{next(world.numbers)}"
+    source.write_bytes(content(blob))
+    with open(source, "ab"):
+        answer = ask(world, "promote", source, world.mount.path / target)
+    stays = answer.status and not answer.applied and source.exists()
+    require(stays, "G4", f"an open source goes: {answer.text}")
+
+
 def _file_and_twin(dice):
     """Two files, with the same content if there are such."""
     files = tree.files_of(tree.view_of(dice.world.model.tree))
@@ -304,6 +322,9 @@ def remove_after(world, paths):
     if _substance(world.node(path)) != _substance(world.node(proof)):
         done = stagefs(*words, "--timeout", 0.1)
         require(done.returncode == LATER, "G4", f"without a copy, it exits with {done.returncode}")
+    elif _is_open(world.node(path)):
+        answer = ask(world, *words)
+        require(answer.status and not answer.applied, "G4", f"an open file goes: {answer.text}")
     elif carry_out(world, words, lambda m: tree.remove(m.tree, path, recursive=True)).applied:
         if world.trouble != "outage":
             _require_on_store(world, proof, world.node(proof))
