@@ -206,13 +206,18 @@ static struct error *copy(const struct applier *applier, const struct location *
 }
 
 /* A past in which nothing was recorded yet has no root. */
-static struct error *restore_root_attributes(struct fs *fs, const struct node *past)
+static struct error *restore_root_attributes(const struct applier *applier, const struct node *past)
 {
+    struct fs *fs = applier->fs;
     struct node root;
     if (!S_ISDIR(past->mode))
         return NULL;
     TRY(node_load(fs, ROOT_INO, &root));
     g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, past->ino);
+    if (root.mode != past->mode || root.uid != past->uid || root.gid != past->gid ||
+        xattrs_fingerprint(fs->journal, ROOT_INO, XATTRS_ACLS) !=
+            xattrs_fingerprint(fs->journal, past->ino, XATTRS_ACLS))
+        emit(fs, applier->actor, &root, (struct event){.op = "chmod", .path = "/"});
     tree_announce(fs->journal, ROOT_INO, NULL);
     xattrs_replace(fs->journal, ROOT_INO, xattrs);
     root.mode = past->mode;
@@ -230,7 +235,7 @@ static struct error *restore(const struct applier *applier, const struct locatio
     TRY(require_listed_below(applier->fs, &to->node, applier->needs));
     if (to->node.ino == ROOT_INO) {
         TRY(empty_directory(applier, &to->node));
-        TRY(restore_root_attributes(applier->fs, &from->node));
+        TRY(restore_root_attributes(applier, &from->node));
         return copy_children(applier, &from->node, ROOT_INO, true);
     }
     if (to->node.ino)
