@@ -46,6 +46,7 @@ struct error *fs_open(struct journal *journal, struct content *content, struct s
     journal_enter(journal);
     tree_observe(journal, (struct tree_observer){ids_changing, fs});
     clones_drop_temporary(journal);
+    rescues_end_idle(journal);
     fs_sweep(fs);
     return journal_leave(journal, NULL);
 }

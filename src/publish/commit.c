@@ -2,6 +2,7 @@
  * all that the record needs is there before it; so recovery only ever goes forward. */
 #include "journal/modes.h"
 #include "journal/operations.h"
+#include "journal/rescues.h"
 #include "publish/fencing.h"
 #include "publish/internal.h"
 
@@ -126,10 +127,10 @@ static void add_version(struct journal *journal, struct record *record, GHashTab
         record_add_version(record, &version, version_sums(journal, id));
 }
 
-static void add_history(struct journal *journal, struct record *record, int64_t last_event)
+static void add_history(struct journal *journal, struct record *record, const struct cut *cut)
 {
     g_autoptr(GHashTable) added = g_hash_table_new(NULL, NULL);
-    int64_t after = record->head.last_event;
+    int64_t after = record->head.last_event, last_event = cut->last_event;
     record->head.last_event = MAX(after, last_event);
     events_complete(journal, after, last_event);
     record_load_events(journal, after, last_event, record);
@@ -140,6 +141,10 @@ static void add_history(struct journal *journal, struct record *record, int64_t 
             if (place->version >= FIRST_FOUND_ID)
                 add_version(journal, record, added, place->version);
     }
+    /* What a killed writer replaced may never have had a name on the store. */
+    FOR_EACH(struct place, place, cut->after)
+        if (attic_until(place) && rescue_is_pending(journal, place->version))
+            add_version(journal, record, added, place->version);
 }
 
 static void add_steps(struct publisher *publisher, struct record *record, struct cut *cut,
@@ -217,7 +222,7 @@ struct error *commit_backlog(struct publisher *publisher)
     g_autofree char *name = new_stage_name(publisher);
     begin_record(publisher, record, &previous);
     g_ptr_array_extend_and_steal(record->nodes, g_steal_pointer(&cut->nodes));
-    add_history(journal, record, cut->last_event);
+    add_history(journal, record, cut);
     TRY(journal_leave(journal, NULL));
 
     add_steps(publisher, record, cut, name);

@@ -1,7 +1,7 @@
 /* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. */
 #include "journal/snapshots.h"
 #include "journal/timeline.h"
-#include "publish/internal.h"
+#include "publish/rescue.h"
 
 struct cutter {
     struct publisher *publisher;
@@ -107,7 +107,16 @@ static void take_markers_above(struct cutter *cutter)
                 }
 }
 
-/* Content that gets a name again comes out of the attic. */
+static bool has_named_place(const GPtrArray *places)
+{
+    FOR_EACH(struct place, place, places)
+        if (!path_within(place->path, STORE_META))
+            return true;
+    return false;
+}
+
+/* Content that gets a name again comes out of the attic. A copy that is kept there beside one that
+ * has a name stays. */
 static void take_from_attic(struct cutter *cutter)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
@@ -118,7 +127,8 @@ static void take_from_attic(struct cutter *cutter)
             continue;
         g_autoptr(GPtrArray) places = places_of_version(cutter->journal, wanted->version);
         FOR_EACH(struct place, place, places)
-            if (!place->ino && path_within(place->path, ATTIC))
+            if (!place->ino && path_within(place->path, ATTIC) &&
+                !(attic_until(place) && has_named_place(places)))
                 g_ptr_array_add(cutter->cut->before, place_copy(place));
     }
 }
@@ -240,6 +250,7 @@ static struct error *try_cut(struct publisher *publisher, struct cut *cut, GArra
     take_from_attic(&cutter);
     if (publisher->evacuating)
         evacuate_clones(&cutter);
+    cut_want_rescues(publisher, cut);
     g_ptr_array_extend_and_steal(cut->before, spent_places(publisher));
     return journal_leave(cutter.journal, cutter.error);
 }
