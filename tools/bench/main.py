@@ -6,7 +6,7 @@ from pathlib import Path
 import race
 import scale
 
-PARTS = ["race", "scale", "history", "large"]
+PARTS = ["race", "readback", "scale", "history", "large"]
 
 
 def main() -> None:
@@ -27,6 +27,8 @@ def main() -> None:
             text, chart = race.race(chosen.runs)
             if chosen.chart:
                 chosen.chart.write_text(chart)
+        elif part == "readback":
+            text = race.readback(chosen.runs)
         elif part == "scale":
             text = scale.scale(chosen.files)
         else:

@@ -109,9 +109,12 @@ class Result:
     requests: float  # for each file
 
 
-def run_once(system: type[Mount], workload: Workload, kind: str, rtt: int, count: int) -> Result:
+def run_once(
+    system: type[Mount], workload: Workload, setting: tuple[str, int, int], *options: str
+) -> Result:
+    kind, rtt, count = setting
     with fresh_store(kind, rtt) as (store, exits):
-        mount = system(store)
+        mount = system(store, *options)
         exits.callback(mount.close)
         work, expected = workload(mount, count)
         os.sync()
@@ -127,9 +130,9 @@ def run_once(system: type[Mount], workload: Workload, kind: str, rtt: int, count
 
 
 def measure(
-    system: type[Mount], workload: Workload, setting: tuple[str, int, int], runs: int
+    system: type[Mount], workload: Workload, setting: tuple[str, int, int], runs: int, *options: str
 ) -> Result:
-    results = [run_once(system, workload, *setting) for _ in range(runs)]
+    results = [run_once(system, workload, setting, *options) for _ in range(runs)]
     median = Result(
         statistics.median(result.app for result in results),
         statistics.median(result.store for result in results),
@@ -168,6 +171,20 @@ def chart(ratios: dict[str, dict[str, float]]) -> str:
                 label(10, y + 32, workload)
     head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 480" font-size="13"'
     return "\n".join([f'{head} font-family="sans-serif">', *parts, "</svg>\n"])
+
+
+def readback(runs: int) -> str:
+    """What it costs to read uploads back on plain FTP."""
+    rows = []
+    for setting in (each for each in SETTINGS if each[0] == "ftp"):
+        for workload in small, safe_save, big_write:
+            size, auto = (
+                measure(Stagefs, workload, setting, runs, f"verify={how}").store
+                for how in ("size", "auto")
+            )
+            times = [f"{size:.2f}", f"{auto:.2f}", f"{auto / size:.1f}"]
+            rows.append([f"FTP, {setting[1]} ms", workload.__name__, *times])
+    return table(["Store", "Workload", "`verify=size`", "Default", "Ratio"], rows)
 
 
 def race(runs: int) -> tuple[str, str]:
