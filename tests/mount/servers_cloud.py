@@ -1,7 +1,5 @@
 """OpenSSH's sshd, SeaweedFS, and MinIO over HTTPS. servers.py says what a server offers."""
 
-import contextlib
-import http.client
 import json
 import os
 import shlex
@@ -133,7 +131,6 @@ class SeaweedFs(S3Server):
         self._socket_dir = tempfile.TemporaryDirectory()  # work_dir may be too long for a socket
         # Each bucket gets volumes of its own: seven, unless this says otherwise.
         self._server_env.update(HOME=str(self.work_dir), WEED_MASTER_VOLUME_GROWTH_COPY_1="1")
-        self._filer_port = self._new_port()
         self._grpc_ports = {name: self._new_port() for name in ("master", "volume", "filer", "s3")}
         settings = {
             "ip": HOST,
@@ -141,7 +138,7 @@ class SeaweedFs(S3Server):
             "dir": self.work_dir / "data",
             "master.port": self._new_port(),
             "volume.port": self._new_port(),
-            "filer.port": self._filer_port,
+            "filer.port": self._new_port(),
             **{f"{name}.port.grpc": port for name, port in self._grpc_ports.items()},
             "master.telemetry": "false",
             "master.peers": "none",
@@ -157,15 +154,6 @@ class SeaweedFs(S3Server):
         }
         options = [f"-{name}={value}" for name, value in settings.items()]
         return ["-logtostderr=true", "server", *options]
-
-    def fresh(self):
-        """Switches the cleaner of empty folders off, as docs/s3.md asks."""
-        super().fresh()
-        with contextlib.closing(http.client.HTTPConnection(HOST, self._filer_port)) as filer:
-            setting = {"Seaweed-X-Amz-Allow-Empty-Folders": "true"}
-            filer.request("PUT", f"/buckets/{self.bucket}?tagging", headers=setting)
-            assert filer.getresponse().status == 202
-        return self
 
     def close(self):
         super().close()

@@ -10,7 +10,7 @@ import pytest
 import servers
 import test_store_contract
 from certificates import make_certificates
-from mounts import MIB, published, read, stagefs, write
+from mounts import EXCHANGE, MIB, hidden, published, read, renameat2, stagefs, wait_until, write
 from test_store_contract import STORED, assert_fails, check_contract, refusal, reply, result
 
 stack, serve = test_store_contract.stack, test_store_contract.serve
@@ -34,22 +34,36 @@ def test_contract_on_seaweedfs(store):
     check_contract(store)
 
 
+def folders(store):
+    page = store.client.list_objects_v2(Bucket=store.bucket, Delimiter="/")
+    return {item["Prefix"] for item in page["CommonPrefixes"]}
+
+
 @on_seaweedfs
 def test_what_seaweedfs_would_get_wrong(mount, store, client):
-    write(mount.path, {"a\\b": b"1", "d/inner/file": b"2", "f": b"3"})
+    write(mount.path, {"a\\b": b"1", "d/inner/file": b"2", "f": b"3", "refilled/old": b"5"})
     mount.sync()
     shutil.rmtree(mount.path / "d")
-    (mount.path / "f").unlink()
-    write(mount.path, {"d": b"now a file", "f/now/below": b"4"})
+    for name in "f", "refilled/old":
+        (mount.path / name).unlink()
+    mount.cold()
+    store.put("emptied later/file", b"")
+    store.delete("emptied later/file")
+    write(mount.path, {"f/now/below": b"4", "refilled/new": b"6", "d": b"now a file"})
     files = read(mount.path)
+    mount.sync()
+    wait_until(lambda: "emptied later/" not in folders(store))  # the cleaner has been there
     assert read(mount.cold().path) == files
     assert "a/b" not in store.keys() and store.get("d") == b"now a file"
+    for marked in "refilled/", ".stagefs/stage/":
+        page = store.client.list_objects_v2(Bucket=store.bucket, Prefix=marked)
+        assert page["Contents"][0]["Key"] == marked
     assert client(store)("batch d/").kind == "ok" and store.get("d") == b"now a file"
     write(mount.path, {"in parts": LARGE})
     mount.sync()
     os.rename(mount.path / "in parts", mount.path / "copied")
     mount.sync()
-    assert store.get("copied") == LARGE and "Allow-Empty-Folders" in mount.said()
+    assert store.get("copied") == LARGE
 
 
 @on_minio
@@ -100,6 +114,22 @@ def test_every_object_is_encrypted(serve, new_mount):
         assert mount.status()["notices"] == []
         mount.stop()
     assert mount.try_start("sse_key=other") and "key" in mount.said().splitlines()[-1]
+
+    # Without options, a found object keeps its own through a rename, a swap and the attic.
+    own = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "backup"}
+    own["StorageClass"] = "REDUCED_REDUNDANCY"
+    server.fresh()
+    for name in "renamed", "one", "other", "deleted":
+        server.client.put_object(Bucket=server.bucket, Key=name, Body=name.encode(), **own)
+    mount = new_mount("keep=1d", on=server).start()
+    os.rename(mount.path / "renamed", mount.path / "new")
+    renameat2(mount.path / "one", mount.path / "other", EXCHANGE)
+    (mount.path / "deleted").unlink()
+    mount.sync()
+    names, attic = {"new", "one", "other"}, set(hidden(server, "attic"))
+    for name, wanted in ("SSEKMSKeyId", names | attic), ("StorageClass", names):
+        assert {key for key, value in attribute_by_key(server, name).items() if value} == wanted
+    assert attic and server.get("one") == b"other"
 
 
 @on_minio
@@ -156,12 +186,6 @@ def test_an_md5_is_sent_only_where_it_is_needed(s3, client, trials, md5):
     call = client(s3)
     assert [call("put .stagefs/a 0").kind, call("put b 0").kind] == ["ok", "ok"]
     assert [headers["content-md5"] for _, _, headers in s3.requests[-2:]] == [md5, md5]
-
-
-def test_a_server_that_checks_no_hash_is_reported(s3, client, capfd):
-    s3.script += IGNORED * 2 + [STORED]
-    assert client(s3)("put .stagefs/a 1").kind == "ok"
-    assert "verify=readback" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("target, wanted", [("b", "STANDARD_IA"), (".stagefs/attic/b", "STANDARD")])

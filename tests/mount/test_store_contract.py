@@ -500,10 +500,11 @@ def s3(stack):
     return mock
 
 
+SOURCE = reply(etag="e", content_length=1)
 S3_TROUBLE = {
-    "error inside 200": ("copy a b 1", [refusal(200, "InternalError")], "retryable"),
-    "condition inside 200": ("copy a b 1", [refusal(200, "PreconditionFailed")], "conflict"),
-    "200 without a result": ("copy a b 1", [reply(body="   ")], "retryable"),
+    "error inside 200": ("copy a b 1", [SOURCE, refusal(200, "InternalError")], "retryable"),
+    "condition inside 200": ("copy a b 1", [SOURCE, refusal(200, "PreconditionFailed")], "conflict"),
+    "200 without a result": ("copy a b 1", [SOURCE, reply(body="   ")], "retryable"),
     "slow down": ("put a 1", [refusal(503, "SlowDown")], "retryable"),
     "racing conditions": ("create a 1", [refusal(409, "ConditionalRequestConflict")], "retryable"),
     "no conditions": ("create a 1", [refusal(501, "NotImplemented")], "permanent"),

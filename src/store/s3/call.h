@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "store/s3/address.h"
+#include "store/s3/cleaner.h"
 #include "store/s3/keyring.h"
 #include "store/s3/payload.h"
 #include "store/s3/placement.h"
@@ -14,6 +15,7 @@ struct s3_store {
     struct s3_address address;
     struct s3_keyring keyring;
     struct s3_placement placement;
+    struct s3_cleaner cleaner;
     struct link_pool *links;
     struct pool *helpers;
     atomic_bool lists_ghosts;

@@ -46,6 +46,31 @@ struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
     return has_stamp(s3, from);
 }
 
+/* As s3_stat of head->key, and leaves the reply in the call. */
+static struct error *look_at_source(struct s3_store *s3, struct s3_call *head,
+                                    struct store_item *item)
+{
+    struct http_extent extent;
+    head->kind = STORE_STAT;
+    head->method = "HEAD";
+    AUTO_ERROR *error = s3_perform(s3, head);
+    if (error_is(error, ERROR_PERMANENT))
+        TRY(s3_stat(&s3->store, head->key, item));
+    return error ? g_steal_pointer(&error) : s3_describe(&head->reply, item, &extent);
+}
+
+/* A copy would get the bucket's storage class and encryption in place of its source's. */
+static struct error *place_like_source(struct s3_store *s3, const char *source,
+                                       struct s3_call *call)
+{
+    AUTO_CALL head = {.key = source};
+    if (s3->placement.storage_class && s3->placement.encryption)
+        return NULL;
+    TRY(look_at_source(s3, &head, &(struct store_item){0}));
+    s3_placement_inherit(&s3->placement, &head.reply, call);
+    return NULL;
+}
+
 static struct error *copy_at_once(struct s3_store *s3, const struct store_range *from,
                                   const char *to, const struct store_item *expect,
                                   struct store_item *stored)
@@ -56,6 +81,7 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
                       .body = S3_EMPTY_BODY,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3, &call));
+    TRY(place_like_source(s3, from->key, &call));
     s3_call_expect(&call, expect);
     AUTO_ERROR *error = s3_perform_copy(s3, &call, from);
     /* "No such key" may be about the source or about the target's condition. SeaweedFS calls a
@@ -71,7 +97,7 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
     return proved ? NULL : has_stamp(s3, from);
 }
 
-static bool belongs_to_object(const char *header)
+static bool describes_content(const char *header)
 {
     static const char *const names[] = {"cache-control",
                                         "content-disposition",
@@ -79,9 +105,6 @@ static bool belongs_to_object(const char *header)
                                         "content-language",
                                         "content-type",
                                         "expires",
-                                        "x-amz-storage-class",
-                                        "x-amz-server-side-encryption",
-                                        "x-amz-server-side-encryption-aws-kms-key-id",
                                         NULL};
     return g_str_has_prefix(header, "x-amz-meta-") || g_strv_contains(names, header);
 }
@@ -90,13 +113,9 @@ static bool belongs_to_object(const char *header)
 static struct error *begin_like_source(struct s3_store *s3, struct store_range *from,
                                        const char *to, char **id)
 {
-    AUTO_CALL head = {.kind = STORE_STAT, .method = "HEAD", .key = from->key};
+    AUTO_CALL head = {.key = from->key};
     struct store_item item;
-    struct http_extent extent;
-    AUTO_ERROR *error = s3_perform(s3, &head);
-    if (error_is(error, ERROR_PERMANENT))
-        TRY(s3_stat(&s3->store, from->key, &item));
-    TRY(error ? g_steal_pointer(&error) : s3_describe(&head.reply, &item, &extent));
+    TRY(look_at_source(s3, &head, &item));
     if (item.size != from->size ||
         (*from->stamp.text && !g_str_equal(from->stamp.text, item.stamp.text)))
         return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", from->key);
@@ -104,11 +123,11 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
 
     AUTO_CALL begin = {.key = to};
     TRY(s3_prepare_object(s3, &begin));
+    s3_placement_inherit(&s3->placement, &head.reply, &begin);
     GHashTableIter headers;
     g_hash_table_iter_init(&headers, head.reply.headers);
     for (void *name, *value; g_hash_table_iter_next(&headers, &name, &value);)
-        if (belongs_to_object(name) && *(char *)value &&
-            !s3_placement_overrides(&s3->placement, to, name))
+        if (describes_content(name) && *(char *)value)
             s3_call_header(&begin, "%s: %s", (char *)name, (char *)value);
     return s3_upload_begin_with(s3, &begin, id);
 }
@@ -147,6 +166,7 @@ static struct error *copy_in_parts(struct s3_store *s3, struct store_range from,
 struct error *s3_copy(struct store *store, const struct store_range *from, const char *to,
                       const struct store_item *expect, struct store_item *stored)
 {
+    TRY(s3_cleaner_before_write(s3_of(store), to));
     struct store_item copy = {.type = STORE_FILE, .size = from->size};
     TRY(from->size > STORE_LARGEST_COPY ? copy_in_parts(s3_of(store), *from, to, expect, &copy)
                                         : copy_at_once(s3_of(store), from, to, expect, &copy));

@@ -46,8 +46,9 @@ static struct error *examine(void *context, size_t index)
 
 void s3_watch_for_ghosts(struct s3_store *s3, const struct http_reply *reply)
 {
-    if (http_header(reply, "x-amz-version-id") ||
-        g_str_has_prefix(http_header(reply, "server") ?: "", "SeaweedFS"))
+    if (g_str_has_prefix(http_header(reply, "server") ?: "", "SeaweedFS"))
+        s3->cleaner.may_run = true;
+    if (http_header(reply, "x-amz-version-id") || s3->cleaner.may_run)
         s3->lists_ghosts = true;
 }
 

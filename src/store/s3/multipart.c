@@ -66,6 +66,7 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
                                const struct stamp *tags, unsigned count,
                                const struct store_item *expect, struct store_item *stored)
 {
+    TRY(s3_cleaner_before_write(s3_of(store), upload->key));
     g_autoptr(GString) parts = list_parts(tags, count);
     struct store_source body = store_source_from_memory(parts->str, parts->len);
     AUTO_CALL call = {.kind = STORE_OTHER_REQUEST,

@@ -6,7 +6,13 @@
 #include "base/path.h"
 #include "store/s3/call.h"
 
+#define CLASS_HEADER "x-amz-storage-class"
 #define ENCRYPTION_HEADER "x-amz-server-side-encryption"
+
+static bool is_archive(const char *storage_class)
+{
+    return g_str_equal(storage_class, "GLACIER") || g_str_equal(storage_class, "DEEP_ARCHIVE");
+}
 
 /* Providers have classes of their own, so the server has the last word: see trials.c. */
 static struct error *parse_class(const char *text, char **storage_class)
@@ -16,7 +22,7 @@ static struct error *parse_class(const char *text, char **storage_class)
         (*storage_class)[strspn(*storage_class, G_CSET_A_2_Z G_CSET_DIGITS "_")])
         return error_new(ERROR_USAGE, EINVAL,
                          "storage_class is not valid: expected a name such as STANDARD_IA");
-    if (g_str_equal(*storage_class, "GLACIER") || g_str_equal(*storage_class, "DEEP_ARCHIVE"))
+    if (is_archive(*storage_class))
         return error_new(ERROR_USAGE, EINVAL,
                          "files in storage_class=%s could not be read, checked or renamed: use "
                          "GLACIER_IR",
@@ -50,7 +56,7 @@ void s3_placement_clear(struct s3_placement *placement)
 void s3_placement_apply(const struct s3_placement *placement, struct s3_call *call)
 {
     if (placement->storage_class)
-        s3_call_header(call, "x-amz-storage-class: %s",
+        s3_call_header(call, CLASS_HEADER ": %s",
                        path_within(call->key, STORE_META) ? "STANDARD" : placement->storage_class);
     if (placement->encryption)
         s3_call_header(call, ENCRYPTION_HEADER ": %s", placement->encryption);
@@ -58,10 +64,24 @@ void s3_placement_apply(const struct s3_placement *placement, struct s3_call *ca
         s3_call_header(call, ENCRYPTION_HEADER "-aws-kms-key-id: %s", placement->kms_key);
 }
 
-bool s3_placement_overrides(const struct s3_placement *placement, const char *key,
-                            const char *header)
+static void pass_on(const struct http_reply *source, const char *header, struct s3_call *call)
 {
-    if (g_str_equal(header, "x-amz-storage-class"))
-        return placement->storage_class || path_within(key, STORE_META);
-    return placement->encryption && g_str_has_prefix(header, ENCRYPTION_HEADER);
+    const char *value = http_header(source, header);
+    if (value && *value)
+        s3_call_header(call, "%s: %s", header, value);
+}
+
+/* Staging keeps the class, because a file passes through it when names are swapped. */
+void s3_placement_inherit(const struct s3_placement *placement, const struct http_reply *source,
+                          struct s3_call *call)
+{
+    bool in_attic = path_within(call->key, STORE_META) && !path_within(call->key, STORE_STAGE);
+    if (!placement->storage_class && !in_attic &&
+        !is_archive(http_header(source, CLASS_HEADER) ?: ""))
+        pass_on(source, CLASS_HEADER, call);
+    if (placement->encryption)
+        return;
+    pass_on(source, ENCRYPTION_HEADER, call);
+    pass_on(source, ENCRYPTION_HEADER "-aws-kms-key-id", call);
+    pass_on(source, ENCRYPTION_HEADER "-bucket-key-enabled", call);
 }

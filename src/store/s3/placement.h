@@ -13,11 +13,12 @@ struct s3_placement {
 struct error *s3_placement_parse(const struct store_config *config, struct s3_placement *placement);
 void s3_placement_clear(struct s3_placement *placement);
 
+struct http_reply;
 struct s3_call;
 
 /* Adds the headers to a call that makes an object under call->key. */
 void s3_placement_apply(const struct s3_placement *placement, struct s3_call *call);
 
-/* Whether a header of a copy's source must stay behind, because the placement decides. */
-bool s3_placement_overrides(const struct s3_placement *placement, const char *key,
-                            const char *header);
+/* For a copy: adds the headers of its source for whatever the options leave open. */
+void s3_placement_inherit(const struct s3_placement *placement, const struct http_reply *source,
+                          struct s3_call *call);

@@ -140,7 +140,8 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
     struct batch batch = {s3_of(store), body, keys, refusals, spared, places};
     for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
-    struct error *error = pool_for(batch.s3->helpers, count, spare_unless_marker, &batch);
+    struct error *error = s3_cleaner_before_delete(batch.s3, keys, count);
+    error = error ?: pool_for(batch.s3->helpers, count, spare_unless_marker, &batch);
     for (size_t i = 0; i < count && !error; i++)
         if (!spared[i])
             error = add_key(&batch, keys[i], &refusals[i]);

@@ -29,6 +29,7 @@ struct error *s3_put(struct store *store, const char *key, const struct store_so
 {
     AUTO_CALL call = {.kind = STORE_PUT, .method = "PUT", .key = key, .body = source};
     TRY(s3_prepare_object(s3_of(store), &call));
+    TRY(s3_cleaner_before_write(s3_of(store), key));
     s3_call_expect(&call, expect);
     s3_call_mtime(&call, source->mtime);
     TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
@@ -47,6 +48,7 @@ static void s3_close(struct store *store)
     struct s3_store *s3 = s3_of(store);
     g_clear_pointer(&s3->helpers, pool_free);
     g_clear_pointer(&s3->links, link_pool_free);
+    s3_cleaner_clear(&s3->cleaner);
     s3_keyring_clear(&s3->keyring);
     s3_placement_clear(&s3->placement);
     s3_address_clear(&s3->address);
@@ -99,6 +101,7 @@ struct error *s3_store_open(const struct store_config *config, struct store **st
     s3->needs_md5 = true;
     s3->region = s3->address.region;
     pthread_mutex_init(&s3->region_lock, NULL);
+    pthread_mutex_init(&s3->cleaner.lock, NULL);
     *store = &s3->store;
     return NULL;
 }

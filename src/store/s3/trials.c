@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/path.h"
 #include "store/s3/operations.h"
 
@@ -79,17 +78,6 @@ static struct error *try_once(struct s3_store *s3)
     return error;
 }
 
-/* Nothing in the S3 interface shows whether that cleaner runs, or can stop it. */
-static void beware_of_seaweedfs(struct s3_store *s3)
-{
-    s3->lists_ghosts = true; /* a proxy may have hidden the server's name */
-    log_say(LOG_WARNING,
-            "%s is on SeaweedFS, whose cleaner of empty folders can delete a file that replaces a "
-            "directory: make sure that the bucket has Seaweed-X-Amz-Allow-Empty-Folders: true (see "
-            "docs/s3.md)",
-            s3->store.name);
-}
-
 /* SeaweedFS takes a backslash for a slash, and would put the file under another name. */
 static struct error *try_backslash(struct s3_store *s3)
 {
@@ -101,8 +89,8 @@ static struct error *try_backslash(struct s3_store *s3)
     error_free(s3_remove(&s3->store, key));
     if (!error)
         s3->backslash = found.type == STORE_FILE ? S3_BACKSLASH_LOST : S3_BACKSLASH_KEPT;
-    if (found.type == STORE_FILE)
-        beware_of_seaweedfs(s3);
+    if (found.type == STORE_FILE) /* a proxy may have hidden the server's name */
+        s3->lists_ghosts = s3->cleaner.may_run = true;
     return error;
 }
 
