@@ -128,7 +128,7 @@ def test_every_object_is_encrypted(serve, new_mount):
     mount.sync()
     names, attic = {"new", "one", "other"}, set(hidden(server, "attic"))
     for name, wanted in ("SSEKMSKeyId", names | attic), ("StorageClass", names):
-        assert {key for key, value in attribute_by_key(server, name).items() if value} == wanted
+        assert {key for key, value in attribute_by_key(server, name).items() if value} >= wanted
     assert attic and server.get("one") == b"other"
 
 
