@@ -102,10 +102,12 @@ def test_the_doctor_leaves_no_trace(store, kind):
     assert store.keys() == ["f"]
     if hasattr(store, "root"):
         assert [path.name for path in store.root.rglob("*")] == ["f"]
-    limited = {"dir": "G4 G6", "ftp": "G3 G4 G6", "s3": "G6", "garage": "G6 G9"}
+    limited = {"dir": "G6", "ftp": "G3 G6", "s3": "G6", "garage": "G6 G9"}
     if kind in limited:
         weak = [topic for topic, item in found.items() if topic[0] == "G" and item["grade"] != "ok"]
         assert weak == limited[kind].split()
+    if kind == "ftp":
+        assert doctor(store, "verify=size")["G4"]["grade"] == "warning"
 
 
 @on_dir
@@ -117,7 +119,7 @@ def test_the_doctor_leaves_a_writer_alone(mount, store):
     write(mount.path, {"f": b"1"})
     mount.stop()
     assert published(store) == {"f": b"1"}
-    assert doctor(store, "verify=readback")["G4"]["grade"] == "ok"
+    assert "read back" in doctor(store, "verify=readback")["G4"]["text"]
 
 
 @pytest.mark.stores("ftp")

@@ -1,0 +1,106 @@
+"""A connection that damages bytes and keeps their number, and what proves that they arrived."""
+
+import base64
+import contextlib
+import hashlib
+import json
+import os
+
+import pytest
+
+from http_relay import Relay
+from mounts import MIB, hidden, published, read, stagefs, wait_until, write
+
+SOUND, SPOILT = b"<sound>", b"<wrong>"
+
+
+class Line:
+    """Spoils uploads that have `victim` in them. On S3 it hides that from the server's checks."""
+
+    def __init__(self):
+        self.victim, self.hits, self.bad_downloads = None, 0, 0
+        self.uploads, self.downloads = [], []
+
+    def __call__(self, exchange):
+        victim = self.victim
+        if exchange.command == "PUT" and victim and victim in exchange.body:
+            exchange.body = exchange.body.replace(victim, victim.swapcase())
+            self.hits += 1
+        if exchange.command == "PUT" and SOUND in exchange.body:
+            self.uploads.append(exchange.path)
+        if "x-amz-content-sha256" in exchange.fields:
+            exchange.fields["x-amz-content-sha256"] = hashlib.sha256(exchange.body).hexdigest()
+        if "content-md5" in exchange.fields:
+            exchange.fields["content-md5"] = base64.b64encode(
+                hashlib.md5(exchange.body).digest()
+            ).decode()
+        status, fields, body = exchange.pass_on()
+        if exchange.command == "GET" and SOUND in body:
+            self.downloads.append(exchange.path)
+            if self.bad_downloads:
+                self.bad_downloads -= 1
+                body = body.replace(SOUND, SPOILT)
+        return status, fields, body
+
+
+@pytest.fixture
+def line(store):
+    with contextlib.ExitStack() as exits:
+        line = Line()
+        line.store = exits.enter_context(Relay(store, line)).store
+        yield line
+
+
+def checks_in_notes(store):
+    notes = (store.get(key) for key in hidden(store, "done"))
+    lines = (json.loads(line) for note in notes for line in note.splitlines())
+    return {line["checked"] for line in lines if "checked" in line}
+
+
+@pytest.mark.stores("webdav", "s3")
+def test_nothing_damaged_gets_its_name_and_the_volume_heals(line, new_mount, store, kind):
+    mount = new_mount(on=line.store).start()
+    write(mount.path, {"small": b"old"})
+    mount.sync()
+    files = {"small": SOUND, "large": os.urandom(MIB) + SOUND}
+    line.victim = SOUND
+    write(mount.path, files)
+    os.link(mount.path / "small", mount.path / "link")
+    assert stagefs("sync", mount.path).returncode == 1
+    assert published(store) == {"small": b"old"}
+
+    # The record, and then its note.
+    for victim in b'"holder"', b'"outcome"':
+        records, line.hits, line.victim = hidden(store, "log"), 0, victim
+        stagefs("sync", mount.path, "--timeout", 0.2)
+        wait_until(lambda: line.hits >= 2)
+        assert victim != b'"holder"' or hidden(store, "log") == records
+    line.victim = None
+    files["link"] = SOUND
+    assert read(mount.cold().path) == published(store) == files
+    assert stagefs("verify", mount.path, "--deep").returncode == 0
+    assert checks_in_notes(store) == ({"etag"} if kind == "s3" else {"readback"})
+
+    line.bad_downloads, line.uploads = 1, []
+    write(mount.path, {"damaged on the way back": b"only " + SOUND})
+    mount.sync()
+    assert (line.bad_downloads, len(line.uploads)) == (0, 1)
+
+
+@pytest.mark.stores("webdav")
+def test_verify_size_reads_no_file_back(line, new_mount, store):
+    mount = new_mount("verify=size", on=line.store).start()
+    write(mount.path, {"f": SOUND})
+    mount.sync()
+    assert line.uploads and not line.downloads and checks_in_notes(store) == {"size"}
+
+
+@pytest.mark.stores("dir", "ftp", "ftpes", "sftp", "webdavs")
+def test_only_a_plain_connection_is_read_back(faulty, store, kind):
+    faulty.sync()
+    faulty.inject("none", "get", ".stagefs/")
+    write(faulty.path, {"f": SOUND})
+    faulty.sync()
+    plain = kind == "ftp"
+    assert len(faulty.calls()) == (3 if plain else 0)  # the file, the record and the note
+    assert checks_in_notes(store) == {"readback" if plain else "size"}
