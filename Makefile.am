@@ -95,15 +95,15 @@ libstagefs_a_SOURCES = \
 	src/store/ftp/reply.h src/store/ftp/server.c src/store/ftp/session.c \
 	src/store/ftp/session.h src/store/ftp/sockets.c src/store/ftp/upgrade.c \
 	src/store/s3/address.c src/store/s3/address.h src/store/s3/call.c src/store/s3/call.h \
-	src/store/s3/conditions.c src/store/s3/copy.c src/store/s3/credentials.c \
-	src/store/s3/credentials.h src/store/s3/ghosts.c src/store/s3/keyring.c \
-	src/store/s3/keyring.h src/store/s3/list.c src/store/s3/list.h src/store/s3/multipart.c \
-	src/store/s3/operations.h src/store/s3/payload.c src/store/s3/payload.h \
-	src/store/s3/placement.c src/store/s3/placement.h src/store/s3/profile.c \
-	src/store/s3/profile.h src/store/s3/read.c src/store/s3/remove.c src/store/s3/reply.c \
-	src/store/s3/reply.h src/store/s3/role.c src/store/s3/role.h src/store/s3/s3.c \
-	src/store/s3/sign.c src/store/s3/sign.h src/store/s3/trials.c src/store/s3/xml.c \
-	src/store/s3/xml.h \
+	src/store/s3/cleaner.c src/store/s3/cleaner.h src/store/s3/conditions.c \
+	src/store/s3/copy.c src/store/s3/credentials.c src/store/s3/credentials.h \
+	src/store/s3/ghosts.c src/store/s3/keyring.c src/store/s3/keyring.h src/store/s3/list.c \
+	src/store/s3/list.h src/store/s3/multipart.c src/store/s3/operations.h \
+	src/store/s3/payload.c src/store/s3/payload.h src/store/s3/placement.c \
+	src/store/s3/placement.h src/store/s3/profile.c src/store/s3/profile.h src/store/s3/read.c \
+	src/store/s3/remove.c src/store/s3/reply.c src/store/s3/reply.h src/store/s3/role.c \
+	src/store/s3/role.h src/store/s3/s3.c src/store/s3/sign.c src/store/s3/sign.h \
+	src/store/s3/trials.c src/store/s3/xml.c src/store/s3/xml.h \
 	src/store/sftp/address.c src/store/sftp/address.h src/store/sftp/call.c \
 	src/store/sftp/call.h src/store/sftp/connection.c src/store/sftp/connection.h \
 	src/store/sftp/flush.c src/store/sftp/operations.h src/store/sftp/packet.c \
