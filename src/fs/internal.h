@@ -9,6 +9,7 @@
 #include "base/scope.h"
 #include "content/draft.h"
 #include "fs/batch.h"
+#include "fs/killed.h"
 #include "journal/backlog.h"
 #include "journal/snapshots.h"
 
@@ -40,6 +41,7 @@ struct file {
     GQueue handles;
     struct actor author;
     bool had_content; /* before the draft */
+    bool killed;      /* a writer of the draft was */
     /* These change under both locks. */
     struct draft *draft;
     struct closing closing;
@@ -51,6 +53,7 @@ struct handle {
     struct actor opener;
     bool writable, direct;
     bool writing; /* has written to the draft and was not closed since */
+    struct replacement replacement;
 };
 
 /* What walk.c knows of the program that is reading a tree. */
@@ -88,6 +91,7 @@ struct fs {
     int64_t store_slow_until;
     pthread_cond_t changed; /* a closing was decided, a cut has ended, or a listing has */
     struct walk walk;
+    struct unproven_kill unproven_kills[UNPROVEN_KILLS]; /* by inode number */
 
     pthread_t janitor;
     pthread_cond_t janitor_wake;
