@@ -11,19 +11,23 @@
 #include "cli/command.h"
 #include "journal/lines.h"
 
-/* The copy starts with a mode that is safe by itself, since its disk may have no ACLs. */
-static int create_like(int source, uint32_t mode, const char *target)
+/* Admits nobody whom the source shuts out, although the copy may not get its group or its ACL. A
+ * disk that takes neither them nor modes is no reason to leave the bytes behind. */
+static struct error *copy_permissions(int from, const struct stat *status, int to)
 {
     g_autofree char *value = g_malloc(XATTR_SIZE_MAX);
-    ssize_t size = fgetxattr(source, XATTR_ACL_ACCESS, value, XATTR_SIZE_MAX);
+    ssize_t size = fgetxattr(from, XATTR_ACL_ACCESS, value, XATTR_SIZE_MAX);
     if (size < 0 && errno != ENODATA && errno != EOPNOTSUPP)
-        return -1;
+        return error_system(errno, "read the ACL");
     g_autoptr(GBytes) acl = size < 0 ? NULL : g_bytes_new_static(value, size);
-    int fd = open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                  acl_plain_mode(acl, mode & ACCESSPERMS));
-    if (fd >= 0 && acl)
-        fsetxattr(fd, XATTR_ACL_ACCESS, value, size, 0);
-    return fd;
+    mode_t mode = acl_plain_mode(acl, status->st_mode & ACCESSPERMS);
+    mode_t common = mode >> 3 & mode & S_IRWXO;
+    bool same_group = fchown(to, -1, status->st_gid) == 0;
+    fremovexattr(to, XATTR_ACL_ACCESS); /* an inherited one */
+    fchmod(to, same_group ? mode : (mode & S_IRWXU) | common << 3 | common);
+    if (acl && same_group)
+        fsetxattr(to, XATTR_ACL_ACCESS, value, size, 0);
+    return NULL;
 }
 
 static struct error *copy_out(const char *source, const char *target)
@@ -37,10 +41,11 @@ static struct error *copy_out(const char *source, const char *target)
         return !link || symlink(link, target) ? error_system(errno, "%s", target) : NULL;
     }
     AUTO_CLOSE int from = open(source, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    AUTO_CLOSE int to = from < 0 ? -1 : create_like(from, status.st_mode, target);
+    AUTO_CLOSE int to = from < 0 ? -1 : open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (to < 0)
         return error_system(errno, "%s", from < 0 ? source : target);
     struct error *error = io_copy(from, to, NULL);
+    error = error ? error : copy_permissions(from, &status, to);
     if (!error && (futimens(to, (struct timespec[]){status.st_atim, status.st_mtim}) || fsync(to)))
         error = error_system(errno, "write");
     if (error)
