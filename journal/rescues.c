@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/attic.h"
+#include "journal/backlog.h"
 #include "journal/db.h"
 #include "journal/queries.h"
 #include "journal/versions.h"
@@ -61,8 +62,34 @@ void rescues_end(struct journal *journal, int64_t version, int64_t until)
            INT(NO_CLONE), INT(version), INT(until));
 }
 
+static void keep_unproven(struct journal *journal, int64_t id)
+{
+    struct node rescue, file;
+    struct version version;
+    node_get(journal, id, &rescue);
+    g_autofree char *path = tree_path(journal, rescue.rdev);
+    if (!path || !node_get(journal, rescue.rdev, &file) || file.tx ||
+        file.version == rescue.version || !version_get(journal, rescue.version, &version))
+        return;
+    g_autofree char *absolute = g_strconcat("/", path, NULL);
+    rescue.atime = rescue_end();
+    node_put(journal, &rescue);
+    event_add(journal, &(struct event){.op = RESCUE_QUIET,
+                                       .path = absolute,
+                                       .ino = file.ino,
+                                       .version = version.id,
+                                       .size = version.size,
+                                       .sha256 = version.sha256.hex,
+                                       .detail = RESCUE_UNPROVEN});
+    dirty_mark(journal, ROOT_INO); /* so that a commit follows */
+}
+
 void rescues_end_idle(struct journal *journal)
 {
+    g_autoptr(GArray) idle =
+        DB_NUMBERS(journal, "SELECT ino FROM nodes WHERE tx = ? AND atime = 0", INT(NO_CLONE));
+    for (unsigned i = 0; i < idle->len; i++)
+        keep_unproven(journal, g_array_index(idle, int64_t, i));
     DB_RUN(journal, "DELETE FROM nodes WHERE tx = ? AND atime = 0", INT(NO_CLONE));
 }
 

@@ -14,6 +14,8 @@
 /* The events that name such content. Only the first is a notice. */
 #define RESCUE_NOTICE "set-aside"
 #define RESCUE_QUIET "kept"
+#define RESCUE_KEPT_FOR "is kept for at least " G_STRINGIFY(RESCUE_DAYS) " days"
+#define RESCUE_UNPROVEN "its writer may have been killed; the content from before " RESCUE_KEPT_FOR
 /* The detail of the write that was unsealed at the kill. */
 #define WRITE_OF_KILLED "killed"
 
@@ -21,7 +23,7 @@ struct rescue {
     int64_t id;
     int64_t ino; /* the file that had the content */
     int64_t version, size, mtime;
-    int64_t until; /* in seconds; 0 while the writer lives, when it only lets a full cache spill */
+    int64_t until; /* in seconds; 0 while it is idle, which is as long as the writer lives */
     int64_t clone; /* it counts only once this is committed */
 };
 
@@ -39,7 +41,7 @@ GArray *rescues_of(struct journal *journal, int64_t clone);
 bool rescue_is_pending(struct journal *journal, int64_t version);
 /* Ends those of a version that ask for no later second than this. */
 void rescues_end(struct journal *journal, int64_t version, int64_t until);
-/* For start-up, when no writer is left. */
+/* For start-up. Nobody has seen those writers end, so what they have replaced is kept. */
 void rescues_end_idle(struct journal *journal);
 
 /* The version that has an event's content and is still at hand, or 0. */

@@ -29,6 +29,7 @@ static void finish_draft(struct file *file)
     error_free(journal_leave(file->fs->journal, NULL));
     for (GList *link = file->handles.head; link; link = link->next)
         ((struct handle *)link->data)->writing = false;
+    file->killed = false;
     draft_finish(draft);
 }
 
@@ -73,7 +74,9 @@ static struct error *write_seal(struct file *file, struct closing *closing)
     node.ctime = MAX(node.ctime, file->ctime);
     node_save(fs, &node);
     g_autofree char *path = event_path_of(fs, file->ino);
-    closing->event = emit(fs, &file->author, &node, (struct event){.op = "write", .path = path});
+    struct event event = {
+        .op = "write", .path = path, .detail = file->killed ? WRITE_OF_KILLED : NULL};
+    closing->event = emit(fs, &file->author, &node, event);
     return NULL;
 }
 
@@ -102,6 +105,8 @@ struct error *file_seal(struct file *file)
 {
     if (!file->draft)
         return NULL;
+    for (GList *link = file->handles.head; link; link = link->next)
+        replacement_outlast_seal(link->data);
     if (!file->closing.handle)
         TRY(seal(file, NULL));
     finish_draft(file);
@@ -191,6 +196,7 @@ void fs_release(struct handle *handle)
     struct file *file = handle->file;
     pthread_mutex_lock(&file->lock);
     g_queue_remove(&file->handles, handle);
+    replacement_end(handle);
     if (file->closing.handle == handle)
         closing_confirm(file);
     else if (!file->closing.handle)

@@ -92,6 +92,7 @@ static struct error *truncate_handle(struct handle *handle, const struct actor *
     TRY(check_range(0, size));
     LOCKED(&handle->file->lock);
     TRY(begin_change(handle, actor));
+    replacement_note(handle, size, true);
     draft_truncate(handle->file->draft, size);
     return NULL;
 }
@@ -156,6 +157,7 @@ struct error *fs_write(struct handle *handle, const struct actor *actor, const v
     if (handle->direct && file->privileged)
         TRY(drop_privileges(file->fs, actor ? actor : &handle->opener, file->ino));
     TRY(begin_change(handle, actor));
+    replacement_note(handle, offset, false);
     struct error *error = draft_write(file->draft, data, size, offset);
     *stale = handle->direct && (file->reopened || file->privileged);
     return error;
@@ -173,6 +175,7 @@ struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int
     struct file *file = handle->file;
     LOCKED(&file->lock);
     TRY(begin_change(handle, actor));
+    replacement_note(handle, mode & zeroing ? offset : INT64_MAX, false);
     if (mode & zeroing)
         draft_punch(file->draft, offset, size);
     if (!(mode & FALLOC_FL_KEEP_SIZE) && offset + size > draft_size(file->draft))

@@ -1,6 +1,7 @@
 /* Handlers for open files. Locks need none: without handlers, the kernel keeps them itself. */
 #include <fcntl.h>
 
+#include "fuse/fate.h"
 #include "fuse/internal.h"
 
 static void describe_handle(struct fuse_file_info *info, struct handle *handle)
@@ -65,6 +66,8 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     bool stale = false;
     struct error *error =
         fs_write(handle_of(info), info->writepage ? NULL : &actor, data, size, offset, &stale);
+    if (info->writepage)
+        fs_watch_mapping(handle_of(info), true, fate_of);
     /* A write that bypasses the cache holds no page, so this cannot wait for it. */
     if (stale)
         fuse_lowlevel_notify_inval_inode(session->fuse, id, offset, (off_t)size);
@@ -81,6 +84,11 @@ static void on_fallocate(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, int mo
 
 static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
 {
+    if (fs_has_replaced(handle_of(info))) {
+        enum fate fate = fate_of(fuse_req_ctx(request)->pid);
+        struct actor closer = fate == FATE_KILLED ? caller_of(request) : (struct actor){0};
+        fs_note_closer(handle_of(info), &closer, fate);
+    }
     request_end(request, fs_flush(handle_of(info), caller_still_writes, request_begin(request)));
 }
 
@@ -92,6 +100,7 @@ static void on_fsync(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, G_GNUC_UNU
 
 static void on_release(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
 {
+    fs_watch_mapping(handle_of(info), false, fate_of);
     fs_release(handle_of(info));
     fuse_reply_err(request, 0);
 }
