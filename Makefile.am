@@ -50,14 +50,16 @@ libstagefs_a_SOURCES = \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
-	src/control/operations.c src/control/request.h src/control/restore.h src/control/scratch.c \
-	src/control/server.c src/control/server.h src/control/snapshots.c src/control/upkeep.c \
+	src/control/operations.c src/control/request.h src/control/restore.c src/control/restore.h \
+	src/control/scratch.c src/control/server.c src/control/server.h src/control/snapshots.c \
+	src/control/upkeep.c \
 	src/fs/acls.c src/fs/acls.h src/fs/adopt.c src/fs/atomic.c src/fs/attributes.c \
 	src/fs/batch.c src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c \
 	src/fs/fading.c src/fs/fading.h src/fs/file.c src/fs/found.c src/fs/found.h src/fs/fs.c \
-	src/fs/fs.h src/fs/ids.c src/fs/in_use.c src/fs/in_use.h src/fs/internal.h src/fs/killed.h \
-	src/fs/listing.c src/fs/merge.c src/fs/names.c src/fs/nested.c src/fs/past.c \
-	src/fs/rename.c src/fs/survey.c src/fs/transaction.c src/fs/walk.c \
+	src/fs/fs.h src/fs/ids.c src/fs/in_use.c src/fs/in_use.h src/fs/internal.h src/fs/killed.c \
+	src/fs/killed.h src/fs/listing.c src/fs/merge.c src/fs/names.c src/fs/nested.c \
+	src/fs/past.c src/fs/rename.c src/fs/revive.c src/fs/revive.h src/fs/survey.c \
+	src/fs/transaction.c src/fs/walk.c \
 	src/fuse/attributes.c src/fuse/attributes.h src/fuse/caller.c src/fuse/fate.c \
 	src/fuse/fate.h src/fuse/files.c src/fuse/internal.h src/fuse/invalidate.c \
 	src/fuse/names.c src/fuse/request.c src/fuse/session.c src/fuse/session.h \
