@@ -1,0 +1,116 @@
+#include "fs/revive.h"
+
+#include "base/path.h"
+#include "fs/in_use.h"
+
+#define CAPABILITY "security.capability"
+
+static struct error *take_content(struct journal *journal, const struct event *event,
+                                  struct node *node)
+{
+    struct version version;
+    if (!version_get(journal, rescued_version(journal, event), &version))
+        return error_new(ERROR_CONFLICT, ENOENT,
+                         "nothing is restored, since that content of %s is no longer kept",
+                         event->path);
+    node->version = version.id;
+    node->size = version.size;
+    node->ctime = clock_wall();
+    node->mtime = rescued_mtime(journal, version.id) ?: event->time;
+    /* As after any write: these rights may have been given to other content. */
+    node->mode &= ~(S_ISUID | S_ISGID);
+    return NULL;
+}
+
+struct revival {
+    struct fs *fs;
+    const struct actor *actor;
+    const struct event *event;
+    struct event conclusion;
+    struct operation *operation;
+};
+
+static struct error *find_occupant(struct fs *fs, const char *path, struct needs *needs,
+                                   struct node *node)
+{
+    g_autofree char *parent = path_parent(path);
+    int64_t directory;
+    AUTO_ERROR *missing = resolve_directory(fs, parent, needs, &directory);
+    node_get(fs->journal, missing ? 0 : entry_find(fs->journal, directory, path_name(path)), node);
+    if (S_ISDIR(node->mode))
+        return error_new(ERROR_CONFLICT, EEXIST, "/%s is a directory now: restore with --to", path);
+    if (is_being_changed(fs, node->ino))
+        return error_open_for_writing(path);
+    return node->ino ? node_load_to_change(fs, node->ino, node) : NULL;
+}
+
+static struct error *revive(void *context, struct needs *needs)
+{
+    const struct revival *revival = context;
+    const struct event *event = revival->event;
+    struct fs *fs = revival->fs;
+    struct node occupant;
+    revival->operation->last_event = 0;
+    TRY(find_occupant(fs, event->path + 1, needs, &occupant));
+    struct node node = occupant;
+    TRY(take_content(fs->journal, event, &node));
+    if (occupant.version != node.version)
+        replacement_by_restore(fs, revival->actor, &occupant);
+    if (!S_ISREG(node.mode) || node.ino != event->ino)
+        return NULL;
+    int64_t before = event_last(fs->journal);
+    tree_announce(fs->journal, node.ino, NULL);
+    node_save(fs, &node);
+    xattr_set(fs->journal, node.ino, CAPABILITY, NULL);
+    emit(fs, revival->actor, &node, (struct event){.op = "write", .path = event->path});
+    operation_applied(fs, revival->actor, revival->operation, before, revival->conclusion);
+    return NULL;
+}
+
+struct error *fs_revive_in_place(struct fs *fs, const struct actor *actor,
+                                 const struct event *event, struct event conclusion,
+                                 struct operation *operation)
+{
+    g_autofree char *parent = path_parent(event->path + 1);
+    visit_path(fs, parent, false);
+    return change_once_closed(fs, revive,
+                              &(struct revival){fs, actor, event, conclusion, operation});
+}
+
+/* Returns its extended attributes, or NULL if the journal has no such file. */
+static GPtrArray *load_file(struct journal *journal, int64_t ino, struct node *node)
+{
+    journal_enter(journal);
+    GPtrArray *xattrs =
+        node_get(journal, ino, node) && S_ISREG(node->mode) ? xattrs_of(journal, ino) : NULL;
+    error_free(journal_leave(journal, NULL));
+    return xattrs;
+}
+
+struct error *fs_revive_in_clone(struct fs *fs, const struct event *event, struct journal *past,
+                                 int64_t clone, const char *name)
+{
+    struct node node;
+    g_autoptr(GPtrArray) xattrs = load_file(fs->journal, event->ino, &node);
+    if (!xattrs && past)
+        xattrs = load_file(past, event->ino, &node);
+    if (!xattrs) {
+        xattrs = xattrs_new();
+        node = (struct node){.mode = S_IFREG | 0600,
+                             .uid = event->has_actor ? event->actor.uid : getuid(),
+                             .gid = getgid(),
+                             .atime = event->time};
+    }
+    journal_enter(fs->journal);
+    struct error *error = take_content(fs->journal, event, &node);
+    if (error)
+        return journal_leave(fs->journal, error);
+    node.ino = journal_new_id(fs->journal);
+    node.nlink = 1;
+    node.tx = clone;
+    node_put(fs->journal, &node);
+    xattrs_replace(fs->journal, node.ino, xattrs);
+    xattr_set(fs->journal, node.ino, CAPABILITY, NULL);
+    entry_put(fs->journal, &(struct entry){clone, node.ino, (char *)name, NULL}, false);
+    return journal_leave(fs->journal, NULL);
+}
