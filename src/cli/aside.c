@@ -8,7 +8,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/turn.h"
+#include "cli/lock.h"
 
 /* A name that leaves no room for the suffix ends in a part of its hash. */
 static char *with_suffix(const char *path, const char *suffix)
@@ -160,7 +160,7 @@ struct error *aside_claim(const struct job *job, const char *source, int *lock, 
     g_autofree char *name =
         g_strdup_printf("aside %" PRIu64 " %" PRIu64 " %s", (uint64_t)status.st_dev,
                         (uint64_t)status.st_ino, path_name(source));
-    TRY(turn_take(job, name, lock));
+    TRY(lock_take(job, name, lock));
     if (lstat(aside, &status))
         return NULL;
     if (recovered)

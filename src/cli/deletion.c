@@ -6,8 +6,8 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "cli/aside.h"
+#include "cli/lock.h"
 #include "cli/removal.h"
-#include "cli/turn.h"
 #include "cli/writers.h"
 #include "store/store.h"
 
@@ -115,9 +115,9 @@ static struct error *hold_copy(const struct job *job, const struct mounted *moun
                                int *second)
 {
     const char *one = mounted->source.control, *other = mounted->copy.control;
-    TRY(turn_take(job, strcmp(one, other) < 0 ? one : other, first));
+    TRY(lock_take(job, strcmp(one, other) < 0 ? one : other, first));
     if (!g_str_equal(one, other))
-        TRY(turn_take(job, strcmp(one, other) < 0 ? other : one, second));
+        TRY(lock_take(job, strcmp(one, other) < 0 ? other : one, second));
     return mounted->relation.one_tree ? NULL : check_copy_present(job, mounted->deletion);
 }
 

@@ -6,8 +6,8 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "cli/deletion.h"
+#include "cli/lock.h"
 #include "cli/removal.h"
-#include "cli/turn.h"
 #include "cli/writers.h"
 #include "journal/operations.h"
 #include "store/store.h"
@@ -283,7 +283,7 @@ struct error *promotion_run(struct job *job, json_t *plan)
     AUTO_CLOSE int lock = -1;
     g_autofree char *name =
         g_strdup_printf("promotion %" PRId64 " %" PRId64, number_in(plan, "began"), job->id);
-    AUTO_ERROR *busy = turn_take(job, name, &lock);
+    AUTO_ERROR *busy = lock_take(job, name, &lock);
     AUTO_ERROR *so_far = job_look_up(job, &state);
     if (state && !error_is(so_far, ERROR_RETRYABLE))
         return g_steal_pointer(&so_far);

@@ -1,9 +1,9 @@
-#include "cli/turn.h"
+#include "cli/lock.h"
 
 #include "base/clock.h"
 #include "base/scope.h"
 
-struct error *turn_take(const struct job *job, const char *name, int *lock)
+struct error *lock_take(const struct job *job, const char *name, int *lock)
 {
     g_autofree char *address = g_strconcat("stagefs-", sha256_of(name, strlen(name)).hex, NULL);
     for (;;) {

@@ -4,4 +4,4 @@
 #include "cli/operation.h"
 
 /* Waits until no other process has the name, for as long as the job may. Closing *lock frees it. */
-struct error *turn_take(const struct job *job, const char *name, int *lock);
+struct error *lock_take(const struct job *job, const char *name, int *lock);
