@@ -4,6 +4,7 @@
  * and runs again once that is known. Its last trial also tells the kernel which names to drop. As
  * none is cached again until the change is made, nobody sees old and new names side by side. */
 #include "base/log.h"
+#include "fs/fading.h"
 #include "fs/internal.h"
 
 struct hashing {
@@ -84,6 +85,9 @@ struct error *change_atomically(struct fs *fs, struct error *(*change)(void *, s
     error = error ? error : change_when_informed(fs, change, context, true);
     await_kernel(fs);
     kernel.stop_caching(kernel.context, false);
+    journal_enter(fs->journal);
+    fading_finish(fs);
+    error_free(journal_leave(fs->journal, NULL));
     return error;
 }
 
