@@ -32,14 +32,14 @@ libstagefs_a_SOURCES = \
 	src/cli/apart.c src/cli/apart.h src/cli/apply.c src/cli/archive.c src/cli/archive.h \
 	src/cli/aside.c src/cli/aside.h src/cli/check.c src/cli/check.h src/cli/command.c \
 	src/cli/command.h src/cli/deletion.c src/cli/deletion.h src/cli/doctor.c src/cli/events.c \
-	src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h src/cli/log.c \
-	src/cli/mount.c src/cli/notify.c src/cli/notify.h src/cli/operation.c src/cli/operation.h \
-	src/cli/progress.c src/cli/progress.h src/cli/promote.c src/cli/promotion.c \
-	src/cli/promotion.h src/cli/removal.c src/cli/removal.h src/cli/report.c src/cli/run.c \
-	src/cli/salvage.c src/cli/set.c src/cli/show.c src/cli/snapshot.c src/cli/status.c \
-	src/cli/sync.c src/cli/trees.c src/cli/turn.c src/cli/turn.h src/cli/tx.c \
-	src/cli/unmount.c src/cli/utab.c src/cli/utab.h src/cli/verify.c src/cli/volumes.c \
-	src/cli/writers.c src/cli/writers.h \
+	src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h src/cli/lock.c \
+	src/cli/lock.h src/cli/log.c src/cli/mount.c src/cli/notify.c src/cli/notify.h \
+	src/cli/operation.c src/cli/operation.h src/cli/progress.c src/cli/progress.h \
+	src/cli/promote.c src/cli/promotion.c src/cli/promotion.h src/cli/removal.c \
+	src/cli/removal.h src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/set.c \
+	src/cli/show.c src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c \
+	src/cli/tx.c src/cli/unmount.c src/cli/utab.c src/cli/utab.h src/cli/verify.c \
+	src/cli/volumes.c src/cli/writers.c src/cli/writers.h \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
@@ -50,9 +50,8 @@ libstagefs_a_SOURCES = \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
-	src/control/operations.c src/control/request.h src/control/restore.c src/control/restore.h \
-	src/control/scratch.c src/control/server.c src/control/server.h src/control/snapshots.c \
-	src/control/upkeep.c \
+	src/control/operations.c src/control/request.h src/control/restore.h src/control/scratch.c \
+	src/control/server.c src/control/server.h src/control/snapshots.c src/control/upkeep.c \
 	src/fs/acls.c src/fs/acls.h src/fs/adopt.c src/fs/atomic.c src/fs/attributes.c \
 	src/fs/batch.c src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c \
 	src/fs/fading.c src/fs/fading.h src/fs/file.c src/fs/found.c src/fs/found.h src/fs/fs.c \
