@@ -7,9 +7,11 @@ import subprocess
 
 import pytest
 
+import acls
 from mounts import BUILD, ROOT, clean_environment, published, read, stagefs, write
 
 FILES = {"letters/a.txt": b"Dear diary\n" * 99, "photo.raw": bytes(range(256)) * 2000}
+ACL = acls.encode(f"u::6,u:{acls.ANNA}:6,g::0,m::6,o::0")
 PAGE = (ROOT / "docs/recipes.md").read_text()
 
 
@@ -21,6 +23,7 @@ class Kitchen:
         write(self.data, FILES)
         (self.data / "link").symlink_to("photo.raw")
         (self.data / "photo.raw").chmod(0o600)
+        os.setxattr(self.data / "letters/a.txt", acls.ACCESS, ACL)
         settings = "\n".join(["[nas]", f"store = {store.url}", *store.options])
         write(home, {"key": b"open sesame\n", "volumes": settings.encode()})
         (home / "plain").mkdir()
@@ -75,6 +78,7 @@ def test_rsync_and_recovery(new_mount, store, kitchen):
     assert read(kitchen.data) == FILES | {"new": b"1"}
     assert os.readlink(kitchen.data / "link") == "photo.raw"
     assert (kitchen.data / "photo.raw").stat().st_mode & 0o777 == 0o600
+    assert os.getxattr(kitchen.data / "letters/a.txt", acls.ACCESS) == ACL
 
 
 @pytest.mark.stores("s3")
@@ -109,5 +113,6 @@ def test_gocryptfs(mount, store, kitchen):
     seen = repr({key: store.get(key) for key in store.keys()}) + repr(read(mount.state))
     assert "Dear diary" not in seen and "photo.raw" not in seen
     kitchen.download(store)
-    kitchen.run('gocryptfs -ro -passfile "$KEY" copy/vault "$PLAIN"')
+    kitchen.run('gocryptfs -ro -acl -passfile "$KEY" copy/vault "$PLAIN"')
     assert read(kitchen.home / "plain") == FILES
+    assert os.getxattr(kitchen.home / "plain/letters/a.txt", acls.ACCESS) == ACL
