@@ -69,7 +69,7 @@ struct error *run_snapshot(const struct command *command, char **words)
 }
 
 static struct error *restore(struct job *job, const char *path, const struct location *from,
-                             const char *moment, const char *to)
+                             const char *moment, int64_t event, const char *to)
 {
     AUTO_LOCATION destination = {0};
     TRY(job_start(job, from->anchor));
@@ -80,7 +80,9 @@ static struct error *restore(struct job *job, const char *path, const struct loc
         return error_new(ERROR_USAGE, EXDEV,
                          "--to must be on the same mount: restore there, then copy it out");
     json_t *request = request_at_path("restore");
-    field_put_text(request, "at", moment);
+    g_autofree char *at = moment ? g_strdup(moment) : g_strdup_printf("event %" PRId64, event);
+    field_put_text(request, "at", at);
+    field_put_number(request, "event", event);
     field_put_text(request, "to", destination.inside);
     return carry_out(job, path, request);
 }
@@ -88,19 +90,27 @@ static struct error *restore(struct job *job, const char *path, const struct loc
 struct error *run_restore(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
-    g_autofree char *moment = NULL, *to = NULL;
+    g_autofree char *moment = NULL, *number = NULL, *to = NULL;
+    int64_t event = 0;
     AUTO_LOCATION from = {0};
 
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         VALUE_OPTION("at", moment, "The moment to go back to", "SNAPSHOT|COMMIT|TIME"),
+        VALUE_OPTION("event", number, "Or the event whose content to bring back, as status says",
+                     "NUMBER"),
         VALUE_OPTION("to", to, "Leave PATH, and restore to this new name on the mount", "PATH"),
         JOB_OPTIONS(job),
         {0}};
     TRY(command_parse(command, words, options,
                       "If any content is no longer kept, nothing is changed.\n", 1, 1, &rest));
-    if (!moment)
-        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs restore %s", command->arguments);
+    if (!moment == !number)
+        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs restore %s, or PATH --event NUMBER",
+                         command->arguments);
+    if (number && !g_ascii_string_to_signed(number, 10, 1, INT64_MAX, &event, NULL))
+        return error_new(ERROR_USAGE, EINVAL,
+                         "\"%.64s\" is no event's number: stagefs log --json shows them as seq",
+                         number);
     struct error *error = location_find(rest[0], &from);
-    return job_report(&job, error ? error : restore(&job, rest[0], &from, moment, to));
+    return job_report(&job, error ? error : restore(&job, rest[0], &from, moment, event, to));
 }

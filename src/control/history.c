@@ -3,7 +3,7 @@
 #include "base/pool.h"
 #include "base/scope.h"
 #include "control/batch_text.h"
-#include "control/request.h"
+#include "control/restore.h"
 #include "inspect/replay.h"
 #include "journal/unrecorded.h"
 
@@ -134,8 +134,8 @@ static struct error *import_past(struct request *request, const char *path, int6
     return error;
 }
 
-static struct error *put_in_place(struct request *request, int64_t clone, const char *target,
-                                  bool in_place)
+struct error *restore_put_in_place(struct request *request, int64_t clone, const char *target,
+                                   bool in_place)
 {
     struct actor actor = request_actor(request);
     g_autofree char *location = clone_location(clone), *source = path_join(location, "item"),
@@ -168,9 +168,11 @@ struct error *handle_restore(struct request *request)
     TRY(request_path(request, &path));
     if (path_within(path, STORE_META) || (to && (!path_is_safe(to) || path_within(to, STORE_META))))
         return error_new(ERROR_USAGE, EINVAL, "that path cannot be restored, or restored to");
+    if (json_object_get(request->fields.object, "event"))
+        return restore_event(request, path, to);
     struct clone scratch = {.path = "", .temporary = true};
     TRY(fs_begin(request->volume->fs, &actor, &scratch, true));
     struct error *error = import_past(request, path, scratch.id);
-    error = error ? error : put_in_place(request, scratch.id, to ? to : path, !to);
+    error = error ? error : restore_put_in_place(request, scratch.id, to ? to : path, !to);
     return error_first(error, fs_abort(request->volume->fs, scratch.id, true));
 }

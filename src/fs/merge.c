@@ -374,6 +374,7 @@ static struct error *merge_all(void *context, struct needs *needs)
         TRY(check_no_writers(merge));
     check_originals(merge);
     move_names(merge);
+    replacements_follow_commit(merge->fs, clone.id);
     for (unsigned i = 0; i < touched->len; i++)
         copy_attributes(merge, g_array_index(touched, int64_t, i));
     g_autofree char *root = first_path(merge, clone.id, NULL);

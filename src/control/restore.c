@@ -1,0 +1,133 @@
+/* Restores the content that one event names. That needs no past tree, so it works for content that
+ * no commit has, and while the store is down. */
+#include "control/restore.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "fs/revive.h"
+#include "inspect/replay.h"
+#include "journal/queries.h"
+#include "journal/rescues.h"
+#include "journal/timeline.h"
+
+/* An event that owns the strings which a restore needs. */
+struct source {
+    struct event event;
+    char *path, *sha256;
+    int64_t version; /* that has its content now */
+    int64_t commit_before;
+    bool file_is_gone;
+};
+
+static void source_clear(struct source *source)
+{
+    g_free(source->path);
+    g_free(source->sha256);
+}
+
+static void copy_event(void *context, const struct event *event)
+{
+    struct source *source = context;
+    source->event = *event;
+    source->event.op = source->event.to = source->event.detail = NULL;
+    source->event.path = source->path = g_strdup(event->to ? event->to : event->path);
+    source->event.sha256 = source->sha256 = g_strdup(event->sha256);
+}
+
+/* With the journal's lock. A number alone is not trusted: that of an event which was lost with its
+ * machine is given out again. */
+static struct error *find_source(struct journal *journal, int64_t seq, const char *path,
+                                 struct source *source)
+{
+    struct node node;
+    events_visit(journal, seq - 1, seq, copy_event, source);
+    const char *name = source->path && source->path[0] == '/' ? source->path + 1 : "";
+    if (!source->event.version || !*name || !path_is_safe(name) || path_within(name, STORE_META) ||
+        !path_within(name, path))
+        return error_new(ERROR_PERMANENT, ENOENT,
+                         "there is no event %" PRId64 " with content at or below /%s: "
+                         "stagefs status and stagefs log --json give the numbers",
+                         seq, path);
+    int64_t commit = commit_of_event(journal, seq);
+    source->commit_before = commit ? commit - 1 : commit_up_to(journal, INT64_MAX);
+    source->version = rescued_version(journal, &source->event);
+    source->file_is_gone = !node_get(journal, source->event.ino, &node);
+    return NULL;
+}
+
+/* The past gives only attributes, so the content comes back without it too. */
+static struct error *make_item(struct volume *volume, const struct source *source, int64_t clone)
+{
+    g_autofree char *directory = NULL;
+    struct journal *past = NULL;
+    if (source->file_is_gone && source->commit_before) {
+        struct error *error =
+            replay(volume->journal, volume->store, source->commit_before, &directory);
+        log_error(LOG_INFO, error ? error : journal_open(directory, &past));
+    }
+    struct error *error = fs_revive_in_clone(volume->fs, &source->event, past, clone, "item");
+    journal_close(past);
+    replay_remove(directory);
+    return error;
+}
+
+static struct error *restore_as_new_file(struct request *request, const struct source *source,
+                                         const char *to)
+{
+    struct actor actor = request_actor(request);
+    struct clone scratch = {.path = "", .temporary = true};
+    TRY(fs_begin(request->volume->fs, &actor, &scratch, true));
+    struct error *error = make_item(request->volume, source, scratch.id);
+    if (!error)
+        error = restore_put_in_place(request, scratch.id, to ? to : source->path + 1, !to);
+    return error_first(error, fs_abort(request->volume->fs, scratch.id, true));
+}
+
+static struct error *restore_under_own_name(struct request *request, const struct source *source)
+{
+    struct actor actor = request_actor(request);
+    g_autofree char *moment = field_text(request->fields, "at");
+    AUTO_OPERATION operation = {.kind = g_strdup("restore")};
+    TRY(request_announce(request, &operation));
+    TRY(fs_revive_in_place(request->volume->fs, &actor, &source->event,
+                           (struct event){.op = "restore", .path = source->path, .detail = moment},
+                           &operation));
+    if (!operation.last_event)
+        return restore_as_new_file(request, source, NULL);
+    field_put_number(request->reply, "id", operation.id);
+    return content_flush(request->volume->content);
+}
+
+/* Content leaves the attic when it gets a name, but a copy may be made only to be looked at. */
+static void renew_rescue(struct journal *journal, const struct source *source)
+{
+    struct version version;
+    if (rescue_lasts(journal, &source->event) && version_get(journal, source->version, &version))
+        rescue_put(journal, &(struct rescue){.ino = source->event.ino,
+                                             .version = version.id,
+                                             .size = version.size,
+                                             .mtime = rescued_mtime(journal, version.id),
+                                             .until = rescue_end()});
+}
+
+struct error *restore_event(struct request *request, const char *path, const char *to)
+{
+    struct journal *journal = request->volume->journal;
+    __attribute__((cleanup(source_clear))) struct source source = {0};
+    int64_t seq = field_number(request->fields, "event", 1, INT64_MAX);
+    journal_enter(journal);
+    struct error *error = find_source(journal, seq, path, &source);
+    if (!error && to && !request->volume->config->read_only)
+        renew_rescue(journal, &source);
+    TRY(journal_leave(journal, error));
+    if (to)
+        return restore_as_new_file(request, &source, to);
+    TRY(restore_under_own_name(request, &source));
+    /* The damage is undone, and deleting the file must free a full store. */
+    journal_enter(journal);
+    rescues_end(journal, source.version, INT64_MAX);
+    return journal_leave(journal, NULL);
+}
