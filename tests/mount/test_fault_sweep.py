@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from killed import bring_back, commands, kill_writer
 from mounts import EXCHANGE, hidden, published, read, renameat2, stagefs, write
 
 STRIDE = int(os.environ.get("STAGEFS_SWEEP_STRIDE", 1))
@@ -125,6 +126,32 @@ def test_every_call_for_one_large_file(new_mount, store, action, record_property
         found = read(mount.path)
         lost = action == "die-and-forget" and found == FOUND | BEFORE
         assert published(store) == found and (lost or found == FOUND | BEFORE | {"changed": data})
+
+    record_property("fault points", sweep(mount, action, prepare, change, check))
+
+
+@pytest.mark.stores("dir", "s3")
+def test_every_call_after_a_killed_writer(new_mount, store, kind, record_property):
+    action = "die-and-forget" if kind == "dir" else "refuse"
+    mount, good = new_mount(*OPTIONS, faulty=True), {"old": b"published", "new": b"only local"}
+
+    def prepare(mount):
+        store.fresh()
+        shutil.rmtree(mount.state, ignore_errors=True)
+        write(mount.start().path, {"old": good["old"]})
+        mount.sync()
+
+    def change(mount):
+        with contextlib.suppress(OSError, AssertionError):
+            write(mount.path, {"new": good["new"]})
+            for name in good:
+                kill_writer(mount.path / name)
+            stagefs("sync", mount.path)
+
+    def check(_):
+        bring_back(*commands(mount.cold()).values())
+        found = published(store)
+        assert found == good or (action == "die-and-forget" and found == {"old": good["old"]})
 
     record_property("fault points", sweep(mount, action, prepare, change, check))
 
