@@ -50,8 +50,9 @@ libstagefs_a_SOURCES = \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
-	src/control/operations.c src/control/request.h src/control/restore.h src/control/scratch.c \
-	src/control/server.c src/control/server.h src/control/snapshots.c src/control/upkeep.c \
+	src/control/operations.c src/control/request.h src/control/restore.c src/control/restore.h \
+	src/control/scratch.c src/control/server.c src/control/server.h src/control/snapshots.c \
+	src/control/upkeep.c \
 	src/fs/acls.c src/fs/acls.h src/fs/adopt.c src/fs/atomic.c src/fs/attributes.c \
 	src/fs/batch.c src/fs/batch.h src/fs/change.c src/fs/close.c src/fs/directory.c \
 	src/fs/fading.c src/fs/fading.h src/fs/file.c src/fs/found.c src/fs/found.h src/fs/fs.c \
