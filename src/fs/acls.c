@@ -1,15 +1,24 @@
 #include "fs/acls.h"
 
+#include "fs/fading.h"
 #include "fs/internal.h"
+
+static GBytes *acl_of(struct fs *fs, int64_t ino, const char *name)
+{
+    struct node node;
+    g_autoptr(GBytes) stored = xattr_get(fs->journal, ino, name);
+    if (g_str_equal(name, XATTR_ACL_DEFAULT))
+        return stored ? acl_for_default(stored) : NULL;
+    if (!stored && !acl_is_fading(fs, ino))
+        return NULL;
+    node_get(fs->journal, ino, &node);
+    return acl_for_access(stored, node.mode);
+}
 
 struct error *fs_get_acl(struct fs *fs, int64_t id, const char *name, GBytes **acl)
 {
-    struct node node;
     journal_enter(fs->journal);
-    g_autoptr(GBytes) stored = xattr_get(fs->journal, id_to_ino(fs, id), name);
-    if (stored && node_get(fs->journal, id_to_ino(fs, id), &node))
-        *acl = g_str_equal(name, XATTR_ACL_ACCESS) ? acl_for_access(stored, node.mode)
-                                                   : acl_for_default(stored);
+    *acl = acl_of(fs, id_to_ino(fs, id), name);
     return journal_leave(fs->journal, NULL);
 }
 
@@ -33,6 +42,7 @@ static struct error *set_access_acl(struct fs *fs, const struct actor *actor, st
 {
     g_autoptr(GBytes) stored = beyond_mode(acl);
     store_acl(fs, actor, node, XATTR_ACL_ACCESS, stored);
+    fading_forget(fs, node->ino);
     uint32_t old_mode = node->mode;
     if (acl)
         node->mode = (old_mode & ~(ACCESSPERMS | (keep_setgid ? 0 : S_ISGID))) | acl_mode(acl);

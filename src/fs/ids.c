@@ -4,6 +4,7 @@
  * a follower, a file that a commit changes gets a new id: its number with a generation in the high
  * bits. The old id leads to a ghost, an unlinked copy of the inode, and its readers never see a
  * mix of two contents. */
+#include "fs/fading.h"
 #include "fs/internal.h"
 
 #define GENERATION_SHIFT 54
@@ -54,6 +55,7 @@ void fs_forget(struct fs *fs, int64_t id, uint64_t count)
         g_hash_table_remove(fs->lookups, KEY(ino));
         g_hash_table_remove(fs->ghosts, KEY(id));
         listing_forget(fs, ino);
+        fading_forget(fs, ino);
     }
     error_free(journal_leave(fs->journal, NULL));
 }
@@ -104,8 +106,12 @@ void ids_changing(void *context, int64_t ino, const char *name)
     /* Lookups wait for a directory's first listing, so the kernel knows no name in it before. */
     if (name && !node.listed)
         return;
-    if (!name && fs->options.read_only && S_ISREG(node.mode))
+    if (!name && fs->options.read_only && S_ISREG(node.mode)) {
         leave_ghost(fs, node);
-    else if (fs->listener.stale)
+        return;
+    }
+    if (!name)
+        fading_note(fs, ino);
+    if (fs->listener.stale)
         fs->listener.stale(fs->listener.context, ino, name);
 }
