@@ -6,7 +6,7 @@
 #include "base/path.h"
 #include "base/pool.h"
 #include "base/scope.h"
-#include "store/store.h"
+#include "store/clock.h"
 
 struct probe {
     struct store *store;
@@ -152,7 +152,7 @@ static struct error *probe_part(void *context, size_t index)
 static struct error *run_parts(struct probe *probe)
 {
     TRY(lacking(store_make_path(probe->store, STORE_STAGE), "make directories"));
-    TRY(lacking(put_scratch(probe->store, probe->first), "write files"));
+    TRY(lacking(store_clock_measure(probe->store, probe->first), "write files"));
     struct pool *helpers = pool_new(2);
     struct error *error = pool_for(helpers, 3, probe_part, probe);
     pool_free(helpers);

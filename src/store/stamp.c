@@ -1,0 +1,108 @@
+#include "store/stamp.h"
+
+#include <string.h>
+
+#include "store/clock.h"
+
+/* A time that is further ahead was chosen, or the clocks differ too much to hide it. */
+#define MOST_BACKDATING (10 * SECOND)
+/* A write sets the time first, and then copies its bytes, at no less than 100 MB/s. */
+#define NANOSECONDS_PER_BYTE 10
+#define LONGEST_WRITE (2 * SECOND)
+
+static bool tells_nothing(const struct store_item *item)
+{
+    return g_str_equal(item->stamp.text, "*");
+}
+
+/* FAT has only even seconds, and may lie below any server. */
+static int64_t tick_length(const struct store *store, int64_t mtime)
+{
+    if (mtime % SECOND)
+        return FINE_TICK;
+    if (store->clock.tick == FINE_TICK) /* a WebDAV server shows only seconds all the same */
+        return store_has(store, STORE_SETS_TIME) ? FINE_TICK : SECOND + FINE_TICK;
+    return store->clock.tick || mtime / SECOND % 2 ? SECOND : LONGEST_TICK;
+}
+
+static enum tick tick_at(const struct store *store, int64_t mtime, struct store_time now)
+{
+    int64_t length = tick_length(store, mtime);
+    if (mtime <= now.earliest - length)
+        return TICK_OVER;
+    return mtime > now.latest + length ? TICK_AHEAD : TICK_RUNNING;
+}
+
+enum tick stamp_tick(struct store *store, const struct store_item *item)
+{
+    /* An object's ETag changes with every write. */
+    if (item->type != STORE_FILE || store_has(store, STORE_OBJECTS))
+        return TICK_OVER;
+    if (tells_nothing(item))
+        return TICK_UNKNOWN;
+    if (!stamp_is_coarse(&item->stamp) && item->mtime / SECOND % 2)
+        atomic_compare_exchange_strong(&store->clock.tick, &(long long){0}, SECOND);
+    return tick_at(store, item->mtime, store_clock_now(store));
+}
+
+int64_t stamp_time_to_rest(struct store *store, const struct store_item *item)
+{
+    enum tick tick = stamp_tick(store, item);
+    if (tick == TICK_AHEAD || item->mtime <= 0 || store_has(store, STORE_OBJECTS))
+        return 0;
+    int64_t copying = MIN(item->size, LONGEST_WRITE / NANOSECONDS_PER_BYTE) * NANOSECONDS_PER_BYTE;
+    int64_t longest = tick_length(store, item->mtime) + copying;
+    /* The stamp has been given by now, whatever the clock seems to say. */
+    return CLAMP(item->mtime - store_clock_now(store).earliest + longest, 0, longest);
+}
+
+bool stamp_is_recent(struct store *store, const struct store_item *listed)
+{
+    return tells_nothing(listed) ||
+           listed->mtime > store_clock_now(store).earliest - 60 * SECOND - LONGEST_TICK;
+}
+
+int64_t stamp_safe_time(struct store *store, int64_t mtime)
+{
+    struct store_time now = store_clock_now(store);
+    if (!store_has(store, STORE_SETS_TIME) || mtime <= 0 || mtime > now.earliest + MOST_BACKDATING)
+        return mtime;
+    if (store->clock.tick == FINE_TICK) {
+        int64_t left = mtime + FINE_TICK - now.earliest;
+        if (left > 2 * FINE_TICK)
+            return now.earliest - FINE_TICK;
+        g_usleep(left > 0 ? left / 1000 + 1 : 0); /* that little is worth the exact time */
+        return mtime;
+    }
+    int64_t second = mtime / SECOND * SECOND, safe = second;
+    while (tick_at(store, safe, now) != TICK_OVER)
+        safe -= SECOND;
+    return safe == second ? mtime : safe;
+}
+
+bool stamp_stands_for(const struct store_item *item, int64_t mtime)
+{
+    int64_t earlier = mtime / SECOND - item->mtime / SECOND;
+    return earlier >= 0 && earlier <= (MOST_BACKDATING + 2 * LONGEST_TICK) / SECOND;
+}
+
+char *stamp_to_keep(const struct store_item *item, enum tick tick)
+{
+    bool proven = tick == TICK_OVER || item->size == 0;
+    return g_strconcat(item->stamp.text, proven ? "" : STAMP_UNPROVEN, NULL);
+}
+
+bool stamp_is_unproven(const char *kept)
+{
+    return kept && g_str_has_suffix(kept, STAMP_UNPROVEN);
+}
+
+struct stamp stamp_of_kept(const char *kept)
+{
+    struct stamp stamp = {"*"};
+    if (kept) {
+        size_t length = strlen(kept) - (stamp_is_unproven(kept) ? strlen(STAMP_UNPROVEN) : 0);
+        g_strlcpy(stamp.text, kept, MIN(length + 1, sizeof stamp.text));
+    }
+    return stamp;
+}
