@@ -195,6 +195,15 @@ void place_refine_stamp(struct journal *journal, const struct place *place, cons
            TEXT(stamp), INT(parent), TEXT(path_name(place->path)), INT(place->version));
 }
 
+void place_note_seen(struct journal *journal, const struct place *place)
+{
+    int64_t parent = parent_id(journal, place->path, false);
+    DB_RUN(journal,
+           "UPDATE places SET noted = ?, checked = NULL WHERE parent = ? AND name = ? AND "
+           "version = ?",
+           INT(clock_wall()), INT(parent), TEXT(path_name(place->path)), INT(place->version));
+}
+
 void place_move_directory(struct journal *journal, const char *from, const char *to)
 {
     if (path_within(to, from) || path_within(from, to))
@@ -221,6 +230,28 @@ GPtrArray *places_in(struct journal *journal, const char *directory)
 {
     int64_t id = directory_id(journal, directory, false);
     return collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE parent = ?", ID(id)));
+}
+
+/* A found file was looked at when its event was made. Any other got its name after the first record
+ * that has its event. Where history is pruned, the inode's last change stands in. */
+GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own)
+{
+    return collect(
+        journal,
+        DB_QUERY(journal,
+                 "WITH merged AS (SELECT seq, version, time, NULL AS recorded FROM history "
+                 "WHERE version IS NOT NULL UNION ALL "
+                 "SELECT last_event, NULL, NULL, time FROM records), "
+                 "timed AS (SELECT version, time, min(recorded) OVER (ORDER BY seq DESC) AS later "
+                 "FROM merged), "
+                 "taken AS (SELECT version AS content, "
+                 "min(iif(version >= ?3, time, coalesce(later, time))) AS moment "
+                 "FROM timed GROUP BY version) " SELECT_PLACES
+                 "LEFT JOIN taken ON content = version WHERE kind = 1 AND ino AND size > 0 AND "
+                 "(SELECT sha256 FROM contents c WHERE c.id = version) IS NOT NULL AND "
+                 "((?2 AND version < ?3) OR mtime + ?1 > "
+                 "coalesce(moment, (SELECT ctime FROM nodes n WHERE n.ino = places.ino)))",
+                 INT(margin), INT(all_own), INT(FIRST_FOUND_ID)));
 }
 
 int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit)

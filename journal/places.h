@@ -39,6 +39,9 @@ struct place *place_get(struct journal *journal, const char *path);
 void place_put(struct journal *journal, const struct place *place);
 /* Replaces a coarse or outdated stamp, if the row still has that version. */
 void place_refine_stamp(struct journal *journal, const struct place *place, const char *stamp);
+/* Renews `noted`, if the row still has that version. An earlier check by hash does not count then.
+ */
+void place_note_seen(struct journal *journal, const struct place *place);
 /* These two take along everything below. */
 void place_remove(struct journal *journal, const char *path);
 void place_move_directory(struct journal *journal, const char *from, const char *to);
@@ -47,6 +50,10 @@ void place_move_directory(struct journal *journal, const char *from, const char 
 GPtrArray *places_of_inode(struct journal *journal, int64_t ino);
 GPtrArray *places_of_version(struct journal *journal, int64_t version);
 GPtrArray *places_in(struct journal *journal, const char *directory);
+
+/* The published files with a hash whose time is less than `margin` before the moment at which their
+ * stamp was taken, as far as history tells. With `all_own`, also all that the mount wrote. */
+GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own);
 
 /* Counts up to a limit. */
 int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit);

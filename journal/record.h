@@ -19,10 +19,11 @@ enum record_state { RECORD_PREPARED, RECORD_STORED, RECORD_GATHERED, RECORD_DONE
 struct record_head {
     int64_t number, time;
     char volume[33];
-    char writer[33];  /* the state directory that wrote it */
-    char holder[256]; /* the same for people: user@host:mountpoint */
-    bool claimed;     /* the writer goes on writing after it */
-    int64_t lease;    /* under which its steps are sent; the table of records does not keep it */
+    char writer[33];   /* the state directory that wrote it */
+    char holder[256];  /* the same for people: user@host:mountpoint */
+    bool claimed;      /* the writer goes on writing after it */
+    int64_t lease;     /* under which its steps are sent; the table of records does not keep it */
+    bool marks_stamps; /* its writer marks unproven stamps; the table does not keep this either */
     int64_t id_bound, last_event;
     struct sha256 previous, previous_outcome; /* empty in the first record */
     struct sha256 events_hash;

@@ -62,11 +62,14 @@ GArray *content_resolve(struct content *content, int64_t version, int64_t start,
 struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
                                   GBytes **sums);
 
-/* A new stamp raises the question whether a file has changed, and the hash answers it. The place,
- * which may be NULL, gets the stamp of what was found under `path` if that is its content. */
+/* A new or an unproven stamp raises the question whether a file has changed, and the hash answers
+ * it. Afterwards the place, which may be NULL, has the stamp of what was found under `path` if and
+ * only if that is its content. */
 struct error *content_recognise(struct content *content, struct place *place, const char *path,
                                 const struct store_item *found);
 bool only_stamp_differs(const struct place *place, const struct store_item *found);
+bool stamp_may_hide_change(struct store *store, const struct place *place,
+                           const struct store_item *found);
 
 /* For content that has no hash. Outside writers have no business in the attic, so a new stamp there
  * comes from copying the store. */

@@ -1,4 +1,5 @@
-/* Downloads blocks into the cache, and checks each on its way. */
+/* Downloads blocks into the cache, and checks each on its way: by its checksum, or else by looking
+ * at the file after the block has arrived. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -8,15 +9,20 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "content/internal.h"
+#include "content/steady.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/events.h"
 #include "journal/tree.h"
+#include "store/stamp.h"
 
 /* A download that flows holds a connection, so there are few, and each ends now and then. */
 #define CONNECTIONS_PER_FLOW 8
 #define LONGEST_FLOW 1024 /* blocks */
 #define FLOW_PATIENCE (500 * MILLISECOND)
+/* Blocks without checksums wait in memory for the look, which so many of them share. */
+#define MOST_HELD 8
+#define LOOK_PATIENCE (2 * SECOND)
 
 struct fetch {
     struct content *content;
@@ -27,20 +33,24 @@ struct fetch {
     GBytes *sums;
     char *buffer;
     size_t filled;
+    GQueue held; /* whole blocks from `next` on, which nobody may see yet */
 
     /* Of the running download. */
-    const struct place *place;
+    const char *key;
+    struct place *place;
     struct place_watch *watch;
     struct store_item seen;
     bool confirmed;
+    bool needs_look, needs_second_read;
+    struct steady_look *look; /* one that got no answer in time */
 };
 
 struct store_item item_of_place(const struct place *place)
 {
     struct store_item item = {.type = place->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE,
                               .size = place->size,
-                              .mtime = place->mtime};
-    g_strlcpy(item.stamp.text, place->stamp ? place->stamp : "*", sizeof item.stamp.text);
+                              .mtime = place->mtime,
+                              .stamp = stamp_of_kept(place->stamp)};
     return item;
 }
 
@@ -54,18 +64,34 @@ static struct error *changed(const struct fetch *fetch)
     return error_new(ERROR_CONFLICT, ESTALE, "%s has changed on the store", fetch->place->path);
 }
 
+/* Downloads that run side by side must agree on the exact stamp, so the first one's counts. Needs
+ * the journal's lock. */
+static void refine_stamp(struct journal *journal, struct place *place, const struct stamp *exact)
+{
+    g_autoptr(place_t) now = place_get(journal, place->path);
+    if (!now || now->version != place->version)
+        return;
+    struct stamp known = stamp_of_kept(now->stamp);
+    bool is_first = stamp_is_coarse(&known) && !stamp_is_coarse(exact);
+    g_free(place->stamp);
+    place->stamp = g_strdup(is_first ? exact->text : now->stamp);
+    if (is_first)
+        place_refine_stamp(journal, place, place->stamp);
+}
+
 /* Without checksums, only the stamp and the watch tell that these are the right bytes. */
-static struct error *confirm_source(struct fetch *fetch)
+static struct error *confirm_source(struct fetch *fetch, const struct store_item *found)
 {
     struct journal *journal = fetch->content->journal;
     struct store_item expected = item_of_place(fetch->place);
-    if (fetch->place->kind == PLACE_FILE && !is_same_unhashed(fetch->place, &fetch->seen))
-        return changed(fetch);
     journal_enter(journal);
     struct error *error = fetch->watch->spoiled ? moving(fetch) : NULL;
-    if (!error && stamp_is_coarse(&expected.stamp))
-        place_refine_stamp(journal, fetch->place, fetch->seen.stamp.text);
-    return journal_leave(journal, error);
+    if (!error && stamp_is_coarse(&expected.stamp) && store_same_file(&expected, found))
+        refine_stamp(journal, fetch->place, &found->stamp);
+    TRY(journal_leave(journal, error));
+    return fetch->place->kind != PLACE_FILE || is_same_unhashed(fetch->place, found)
+               ? NULL
+               : changed(fetch);
 }
 
 static void record_hashes(struct content *content, int64_t id, const struct hasher *hasher,
@@ -160,6 +186,60 @@ static struct error *store_block(struct fetch *fetch)
     return NULL;
 }
 
+static int64_t arriving_block(const struct fetch *fetch)
+{
+    return fetch->next + fetch->held.length;
+}
+
+/* Stores the blocks that are held, or drops them if the file may have changed under them. It was
+ * `found` after they had arrived. */
+static struct error *release_held(struct fetch *fetch, const struct store_item *found)
+{
+    struct error *error = confirm_source(fetch, found);
+    while (!error && fetch->held.length) {
+        g_free(fetch->buffer);
+        fetch->buffer = g_queue_pop_head(&fetch->held);
+        fetch->filled = block_length(fetch->blob->cached->size, fetch->next);
+        error = store_block(fetch);
+    }
+    g_queue_clear_full(&fetch->held, g_free);
+    return error;
+}
+
+static struct error *look_after_download(struct fetch *fetch)
+{
+    struct store *store = fetch->content->store;
+    struct store_item found;
+    if (fetch->held.length == 0)
+        return NULL;
+    if (fetch->needs_second_read)
+        TRY(steady_read_again(store, fetch->key, fetch->held.head->data, fetch->place->size));
+    TRY(store_look(store, fetch->key, &found));
+    return release_held(fetch, &found);
+}
+
+/* The server may allow no second connection. Then the download must end, and free its own. */
+static struct error *look_during_flow(struct fetch *fetch)
+{
+    struct store_item found;
+    fetch->look = steady_look_begin(fetch->content->store, fetch->key);
+    if (!steady_look_await(fetch->look, LOOK_PATIENCE)) {
+        fetch->blob->cached->cannot_flow = true;
+        return error_new(ERROR_RETRYABLE, EIO, "there is no connection to check %s", fetch->key);
+    }
+    TRY(steady_look_end(g_steal_pointer(&fetch->look), &found));
+    return release_held(fetch, &found);
+}
+
+static struct error *hold_block(struct fetch *fetch)
+{
+    g_queue_push_tail(&fetch->held, fetch->buffer);
+    fetch->buffer = g_malloc(block_length(fetch->blob->cached->size, 0));
+    fetch->filled = 0;
+    bool is_due = fetch->held.length >= MOST_HELD || arriving_block(fetch) == fetch->end;
+    return fetch->last_end && is_due ? look_during_flow(fetch) : NULL;
+}
+
 /* Claims the blocks that the reader's window has come to. With none left, waits for that. */
 static void flow_on(struct fetch *fetch)
 {
@@ -183,22 +263,23 @@ static struct error *receive(void *context, const void *data, size_t size)
     struct fetch *fetch = context;
     struct cached *cached = fetch->blob->cached;
     if (!fetch->sums && !fetch->confirmed)
-        TRY(confirm_source(fetch));
+        TRY(confirm_source(fetch, &fetch->seen));
     fetch->confirmed = true;
-    while (size > 0 && fetch->next < fetch->end) {
-        size_t whole = block_length(cached->size, fetch->next);
+    while (size > 0 && arriving_block(fetch) < fetch->end) {
+        struct block *block = &cached->blocks[arriving_block(fetch)];
+        size_t whole = block_length(cached->size, arriving_block(fetch));
         size_t length = MIN(size, whole - fetch->filled);
         memcpy(fetch->buffer + fetch->filled, data, length);
         fetch->filled += length;
         data = (const char *)data + length;
         size -= length;
-        if (fetch->filled > cached->blocks[fetch->next].reached) {
-            cached->blocks[fetch->next].reached = fetch->filled;
+        if (fetch->filled > block->reached) {
+            block->reached = fetch->filled;
             cached->progress = clock_steady();
         }
         if (fetch->filled < whole)
             continue;
-        TRY(store_block(fetch));
+        TRY(fetch->needs_look ? hold_block(fetch) : store_block(fetch));
         if (fetch->last_end)
             flow_on(fetch);
     }
@@ -212,16 +293,25 @@ static struct error *download(struct fetch *fetch, const char *key)
     int64_t size = MIN(fetch->end * BLOCK_SIZE, fetch->blob->cached->size) - start;
     fetch->filled = 0;
     fetch->confirmed = false;
+    fetch->key = key;
+    fetch->needs_look = !fetch->sums && steady_may_be_rewritten(store, fetch->place);
+    fetch->needs_second_read =
+        fetch->needs_look && !steady_await(store, fetch->place, fetch->blob->cached);
     AUTO_ERROR *error =
         store->ops->get(store, key, fetch->place->pack_offset + start, fetch->last_end ? -1 : size,
                         &(struct store_sink){receive, fetch}, fetch->sums ? NULL : &fetch->seen);
+    if (fetch->look)
+        error_free(steady_look_end(g_steal_pointer(&fetch->look), &(struct store_item){0}));
+    struct error *unconfirmed = look_after_download(fetch);
+    g_queue_clear_full(&fetch->held, g_free);
+    TRY(unconfirmed);
     if (fetch->next == fetch->end)
         return NULL;
     return error ? g_steal_pointer(&error)
                  : error_new(ERROR_DAMAGED, EIO, "%s on the store is cut short", key);
 }
 
-/* Wrong bytes under the old stamp are damage; under a new one they are somebody's change. */
+/* Wrong bytes under a proven stamp are damage; under any other they are somebody's change. */
 static struct error *download_checked(struct fetch *fetch, const char *key)
 {
     struct error *error = download(fetch, key);
@@ -233,7 +323,9 @@ static struct error *download_checked(struct fetch *fetch, const char *key)
         return g_steal_pointer(&damage);
     struct store_item found, expected = item_of_place(fetch->place);
     TRY(store_look(fetch->content->store, key, &found));
-    return store_same_file(&found, &expected) ? g_steal_pointer(&damage) : changed(fetch);
+    bool same = store_same_file(&found, &expected) &&
+                !stamp_may_hide_change(fetch->content->store, fetch->place, &found);
+    return same ? g_steal_pointer(&damage) : changed(fetch);
 }
 
 static bool is_misplaced(const struct error *error)
@@ -383,13 +475,14 @@ static int64_t start(struct content *content, struct blob *blob, int64_t first, 
 int64_t fetch_start(struct content *content, struct blob *blob, int64_t first, int64_t count,
                     bool urgent)
 {
-    return start(content, blob, first, count, urgent, 0);
+    bool holds = !blob->cached->sums && !store_has(content->store, STORE_OBJECTS);
+    return start(content, blob, first, holds ? MIN(count, MOST_HELD) : count, urgent, 0);
 }
 
 bool fetch_start_flow(struct content *content, struct blob *blob, int64_t first)
 {
     struct cached *cached = blob->cached;
-    if (!store_has(content->store, STORE_READS_TO_END) || cached->flow_end ||
+    if (!store_has(content->store, STORE_READS_TO_END) || cached->flow_end || cached->cannot_flow ||
         content->flows >= content->store->connections / CONNECTIONS_PER_FLOW)
         return false;
     content->flows++;

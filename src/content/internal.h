@@ -38,6 +38,7 @@ struct cached {
     unsigned failures;
     int64_t given_up_until;
     atomic_bool damage_reported;
+    atomic_bool rested, cannot_flow;    /* of a file without checksums: see steady.h and fetch.c */
     int64_t first_passing, end_passing; /* no block outside of these has `data` */
     int64_t passed;                     /* the blocks before this have had their one pass */
 };

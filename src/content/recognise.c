@@ -1,9 +1,14 @@
-/* Tells a file that only has a new stamp, as in a copy of the store, from one that has changed. */
+/* Tells by the hash what a stamp cannot: whether a file has changed that only has a new stamp, as
+ * in a copy of the store, or that still has an unproven one. */
 
 #include "base/path.h"
 #include "content/internal.h"
 #include "content/readback.h"
 #include "journal/attic.h"
+#include "store/stamp.h"
+
+/* No file has this stamp. */
+#define OUTDATED "out of date"
 
 /* What cannot be read is not recognised. */
 static struct error *has_hash(struct content *content, const char *path,
@@ -22,6 +27,15 @@ bool only_stamp_differs(const struct place *place, const struct store_item *foun
     return found->size == place->size && !store_same_file(&expected, found);
 }
 
+bool stamp_may_hide_change(struct store *store, const struct place *place,
+                           const struct store_item *found)
+{
+    if (!place || place->kind != PLACE_FILE || !stamp_is_unproven(place->stamp))
+        return false;
+    struct store_item expected = item_of_place(place);
+    return store_same_file(&expected, found) && stamp_tick(store, found) != TICK_AHEAD;
+}
+
 bool is_same_unhashed(const struct place *place, const struct store_item *found)
 {
     struct store_item expected = item_of_place(place);
@@ -33,8 +47,10 @@ struct error *content_recognise(struct content *content, struct place *place, co
                                 const struct store_item *found)
 {
     struct version version;
-    if (!only_stamp_differs(place, found))
+    bool unproven = stamp_may_hide_change(content->store, place, found);
+    if (!unproven && !only_stamp_differs(place, found))
         return NULL;
+    enum tick tick = stamp_tick(content->store, found); /* before the bytes are read */
     journal_enter(content->journal);
     version_get(content->journal, place->version, &version);
     g_autoptr(GBytes) sums = version_sums(content->journal, place->version);
@@ -42,9 +58,9 @@ struct error *content_recognise(struct content *content, struct place *place, co
     bool same = place->size == 0 || (!*version.sha256.hex && is_same_unhashed(place, found));
     if (!same && *version.sha256.hex && sums && version.size == place->size)
         TRY(has_hash(content, path, &version, sums, &same));
-    if (same) {
+    if (same || unproven) {
         g_free(place->stamp);
-        place->stamp = g_strdup(found->stamp.text);
+        place->stamp = same ? stamp_to_keep(found, tick) : g_strdup(OUTDATED);
     }
     return NULL;
 }

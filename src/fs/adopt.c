@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "fs/found.h"
 #include "fs/internal.h"
+#include "store/stamp.h"
 
 /* Derived and not counted, so that every mount of a store gives a found file the same number. */
 static int64_t derive_id(int64_t seed, const char *text)
@@ -52,6 +53,13 @@ static void touch_directory(struct fs *fs, int64_t ino, int links)
     }
 }
 
+/* A file of several blocks is read only once its tick is over, so nothing can contradict it. */
+static char *found_stamp(struct store *store, const struct store_item *item)
+{
+    enum tick tick = stamp_tick(store, item);
+    return stamp_to_keep(item, tick == TICK_RUNNING && item->size > BLOCK_SIZE ? TICK_OVER : tick);
+}
+
 /* `node` brings the mode and the owner. */
 static void add_found(struct fs *fs, struct entry entry, const char *path, struct node node,
                       const struct store_item *item, const char *op)
@@ -66,13 +74,14 @@ static void add_found(struct fs *fs, struct entry entry, const char *path, struc
     tree_announce(fs->journal, entry.parent, entry.name);
     entry_put(fs->journal, &entry, store_has(fs->store, STORE_FOLDS));
     touch_directory(fs, entry.parent, directory);
+    g_autofree char *stamp = directory ? NULL : found_stamp(fs->store, item);
     place_put(fs->journal, &(struct place){.path = (char *)path,
                                            .kind = directory ? PLACE_DIRECTORY : PLACE_FILE,
                                            .ino = node.ino,
                                            .version = node.version,
                                            .size = node.size,
                                            .mtime = node.mtime,
-                                           .stamp = directory ? NULL : (char *)item->stamp.text});
+                                           .stamp = stamp});
     g_autofree char *event = event_path(fs, (struct fs_name){entry.parent, entry.name});
     emit(fs, NULL, &node, (struct event){.op = op, .path = event});
 }

@@ -2,6 +2,8 @@
 #include "base/path.h"
 #include "fs/internal.h"
 #include "spelling/spelling.h"
+#include "store/clock.h"
+#include "store/stamp.h"
 
 /* A coarse stamp hides changes within its minute; this allows for clocks that differ, too. */
 #define COARSE_STAMP_DOUBT (180 * SECOND)
@@ -14,6 +16,8 @@ struct survey {
     GPtrArray *entries;
     GHashTable *items;   /* name to struct store_item; a missing one is unknown, not gone */
     GPtrArray *doubtful; /* struct doubt */
+    GPtrArray *fresh;    /* struct store_entry, of new files that were written lately */
+    GPtrArray *unproven; /* struct place, of files that were adopted within their tick */
 };
 
 struct doubt {
@@ -67,19 +71,40 @@ static bool may_hide_behind_directory(const struct store *store, const struct pl
            store_has(store, STORE_OBJECTS);
 }
 
+/* While its tick runs, a download proves nothing for later. So only a first or a demanded survey
+ * makes one then. */
+static bool is_due_for_proof(const struct survey *survey, const struct place *place,
+                             const struct store_item *item)
+{
+    if (!stamp_may_hide_change(survey->fs->store, place, item))
+        return false;
+    enum tick tick = stamp_tick(survey->fs->store, item);
+    return tick == TICK_OVER || (tick == TICK_RUNNING && !survey->previous);
+}
+
+/* Whether the file may have changed within its minute since its exact stamp was last seen. */
+static bool is_minute_in_doubt(const struct survey *survey, const struct place *place,
+                               const struct store_item *item)
+{
+    if (survey->previous)
+        return survey->previous < place->noted + COARSE_STAMP_DOUBT;
+    int64_t noted_there = place->noted - clock_wall() + store_clock_now(survey->fs->store).earliest;
+    return item->mtime > noted_there - COARSE_STAMP_DOUBT;
+}
+
 static bool is_doubtful(const struct survey *survey, const struct place *place)
 {
     const struct store_item *item = g_hash_table_lookup(survey->items, path_name(place->path));
     if (!item && place->kind == PLACE_DIRECTORY && !store_has(survey->fs->store, STORE_DIRECTORIES))
         return has_files_below(survey->fs->journal, place->path); /* else it is only in records */
-    if (!item || only_stamp_differs(place, item) ||
+    if (!item || only_stamp_differs(place, item) || is_due_for_proof(survey, place, item) ||
         may_hide_behind_directory(survey->fs->store, place, item))
         return true;
     if (item->type != STORE_FILE || !stamp_is_coarse(&item->stamp))
         return false;
     struct store_item known = item_of_place(place);
-    return !agrees(place, item) || (survey->previous && !stamp_is_coarse(&known.stamp) &&
-                                    survey->previous < place->noted + COARSE_STAMP_DOUBT);
+    return !agrees(place, item) || stamp_is_unproven(place->stamp) ||
+           (!stamp_is_coarse(&known.stamp) && is_minute_in_doubt(survey, place, item));
 }
 
 /* Returns whether the listing differs beyond doubt. */
@@ -107,14 +132,26 @@ static struct error *renew_stamp(struct survey *survey, struct doubt *doubt)
 {
     struct journal *journal = survey->fs->journal;
     struct place *place = doubt->place;
+    g_autofree char *before = g_strdup(place->stamp);
     TRY(content_recognise(survey->fs->content, place, place->path, &doubt->item));
     journal_enter(journal);
-    if (agrees(place, &doubt->item) && !survey->watch->spoiled &&
+    if (g_strcmp0(before, place->stamp) != 0 && !survey->watch->spoiled &&
         !g_hash_table_contains(survey->watch->spoiled_names, path_name(place->path))) {
         place_refine_stamp(journal, place, place->stamp);
         dirty_mark(journal, place->ino);
     }
     return journal_leave(journal, NULL);
+}
+
+/* Spares the next mount the look at a file whose minute is over. */
+static struct error *note_seen(const struct survey *survey, const struct doubt *doubt)
+{
+    if (survey->previous || !agrees(doubt->place, &doubt->item) ||
+        doubt->place->noted > clock_wall() - COARSE_STAMP_DOUBT)
+        return NULL;
+    journal_enter(survey->fs->journal);
+    place_note_seen(survey->fs->journal, doubt->place);
+    return journal_leave(survey->fs->journal, NULL);
 }
 
 /* Listings can be cut short without a word, so a missing name is asked for by itself. */
@@ -135,7 +172,43 @@ static struct error *ask_for(void *context, size_t index)
     if (doubt->item.type == STORE_NOTHING &&
         may_hide_behind_directory(store, doubt->place, &listed))
         doubt->item = listed;
-    return only_stamp_differs(doubt->place, &doubt->item) ? renew_stamp(survey, doubt) : NULL;
+    if (only_stamp_differs(doubt->place, &doubt->item) ||
+        is_due_for_proof(survey, doubt->place, &doubt->item))
+        return renew_stamp(survey, doubt);
+    return stamp_is_coarse(&listed.stamp) ? note_seen(survey, doubt) : NULL;
+}
+
+/* A new file needs its exact stamp while another write could still get its coarse one. */
+static struct error *sharpen(void *context, size_t index)
+{
+    const struct survey *survey = context;
+    struct store *store = survey->fs->store;
+    struct store_entry *entry = survey->fresh->pdata[index];
+    struct store_item exact;
+    if (!stamp_is_coarse(&entry->item.stamp) || !stamp_is_recent(store, &entry->item))
+        return NULL;
+    g_autofree char *path = path_join(survey->path, entry->name);
+    TRY(error_ignore(store_look(store, path, &exact), ERROR_PERMANENT));
+    if (exact.type == STORE_FILE && exact.size <= MAX_FILE_SIZE && !stamp_is_coarse(&exact.stamp)) {
+        entry->item.size = exact.size;
+        entry->item.mtime = exact.mtime;
+        entry->item.stamp = exact.stamp;
+    }
+    return NULL;
+}
+
+static void collect_fresh(struct survey *survey)
+{
+    struct store *store = survey->fs->store;
+    FOR_EACH(struct store_entry, entry, survey->entries) {
+        if (entry->item.type != STORE_FILE || store_has(store, STORE_OBJECTS) ||
+            !stamp_is_recent(store, &entry->item))
+            continue;
+        g_autofree char *path = path_join(survey->path, entry->name);
+        g_autoptr(place_t) known = place_get(survey->fs->journal, path);
+        if (!known)
+            g_ptr_array_add(survey->fresh, entry);
+    }
 }
 
 static struct error *gather_evidence(struct survey *survey)
@@ -145,6 +218,8 @@ static struct error *gather_evidence(struct survey *survey)
     TRY(read_listing(survey));
     journal_enter(fs->journal);
     bool differs = collect_doubts(survey, &has_news);
+    if (has_news)
+        collect_fresh(survey);
     struct node node;
     node_get(fs->journal, survey->directory, &node);
     TRY(journal_leave(fs->journal, NULL));
@@ -156,6 +231,7 @@ static struct error *gather_evidence(struct survey *survey)
     if (misses && fs->hooks.confirm_volume)
         TRY(fs->hooks.confirm_volume(fs->hooks.context, false));
     TRY(pool_for(fs->listers, survey->doubtful->len, ask_for, survey));
+    TRY(pool_for(fs->listers, survey->fresh->len, sharpen, survey));
     FOR_EACH(struct doubt, doubt, survey->doubtful) {
         g_hash_table_insert(survey->items, (char *)path_name(doubt->place->path), &doubt->item);
         differs |= !agrees(doubt->place, &doubt->item);
@@ -186,6 +262,29 @@ static void adopt_item(struct survey *survey, const char *name, const struct sto
     }
 }
 
+static void collect_unproven(struct survey *survey, const char *name, const struct store_item *item)
+{
+    if (item->size > BLOCK_SIZE || stamp_tick(survey->fs->store, item) != TICK_RUNNING)
+        return;
+    g_autofree char *path = path_join(survey->path, name);
+    g_autoptr(place_t) place = place_get(survey->fs->journal, path);
+    if (place && place->version >= FIRST_FOUND_ID && stamp_is_unproven(place->stamp))
+        g_ptr_array_add(survey->unproven, g_steal_pointer(&place));
+}
+
+/* Only a hash can show a second write within the tick. Once that is over, none is needed. */
+static struct error *hash_unproven(void *context, size_t index)
+{
+    const struct survey *survey = context;
+    const struct place *place = survey->unproven->pdata[index];
+    struct store_item item = item_of_place(place);
+    struct version version;
+    g_autoptr(GBytes) sums = NULL;
+    if (stamp_tick(survey->fs->store, &item) == TICK_RUNNING)
+        error_free(content_fingerprint(survey->fs->content, place->version, &version, &sums));
+    return NULL;
+}
+
 static void mark_listed(struct fs *fs, int64_t directory)
 {
     struct node node;
@@ -205,8 +304,10 @@ static struct error *adopt_all(struct survey *survey)
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, survey->items);
     for (void *name, *item; g_hash_table_iter_next(&iterator, &name, &item);)
-        if (!g_hash_table_contains(survey->watch->spoiled_names, name))
+        if (!g_hash_table_contains(survey->watch->spoiled_names, name)) {
             adopt_item(survey, name, item);
+            collect_unproven(survey, name, item);
+        }
     mark_listed(survey->fs, survey->directory);
     return NULL;
 }
@@ -222,12 +323,15 @@ struct error *survey_directory(struct fs *fs, int64_t directory, int64_t previou
     }
     g_autoptr(GHashTable) items = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) doubtful = g_ptr_array_new_with_free_func(doubt_free);
+    g_autoptr(GPtrArray) fresh = g_ptr_array_new(), unproven = places_new();
     struct survey survey = {.fs = fs,
                             .directory = directory,
                             .previous = previous,
                             .path = ((struct place *)places->pdata[0])->path,
                             .items = items,
-                            .doubtful = doubtful};
+                            .doubtful = doubtful,
+                            .fresh = fresh,
+                            .unproven = unproven};
     survey.watch = place_watch_begin(fs->journal, survey.path);
     struct error *error = journal_leave(fs->journal, NULL);
     error = error ? error : gather_evidence(&survey);
@@ -235,5 +339,6 @@ struct error *survey_directory(struct fs *fs, int64_t directory, int64_t previou
     error = error ? error : adopt_all(&survey);
     place_watch_end(fs->journal, survey.watch);
     g_clear_pointer(&survey.entries, g_ptr_array_unref);
-    return error_wrap(journal_leave(fs->journal, error), "list /%s", survey.path);
+    TRY(error_wrap(journal_leave(fs->journal, error), "list /%s", survey.path));
+    return pool_for(fs->listers, unproven->len, hash_unproven, &survey);
 }

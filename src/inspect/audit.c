@@ -87,7 +87,8 @@ static struct error *compare_file(const struct folder *folder, const struct plac
     bool same =
         *version.sha256.hex ? store_same_file(&expected, &found) : is_same_unhashed(place, &found);
     /* The hash outranks the stamp, which copying a store changes. */
-    bool in_question = auditor->options->deep || (!same && found.size == place->size);
+    bool in_question = auditor->options->deep || (!same && found.size == place->size) ||
+                       stamp_may_hide_change(auditor->store, place, &found);
     if (in_question && *version.sha256.hex && found.type == STORE_FILE) {
         TRY(hash_with_progress(auditor, place->path, 0, -1, &hash));
         same = g_str_equal(hash.hex, version.sha256.hex);

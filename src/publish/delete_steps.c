@@ -1,6 +1,5 @@
 /* Steps that delete. What somebody else has changed or added stays, and the next listing finds it.
  */
-#include "publish/fencing.h"
 #include "publish/run.h"
 
 struct error *step_check_delete(const struct attempt *attempt, bool *needed)
@@ -29,14 +28,17 @@ struct error *step_check_delete(const struct attempt *attempt, bool *needed)
 struct error *step_delete(const struct attempt *attempt)
 {
     struct store *store = attempt->run->store;
-    const struct place *place = attempt->step->from;
+    struct place *place = attempt->step->from;
+    g_autofree char *slot = displaced_slot(attempt);
     bool needed;
+    if (!attempt->first && place->kind == PLACE_FILE)
+        TRY(displaced_settle(attempt->run, slot, place));
     TRY(step_check_delete(attempt, &needed));
     if (!needed)
         return NULL;
     struct error *error = place->kind == PLACE_DIRECTORY
                               ? error_ignore(store->ops->rmdir(store, place->path), ERROR_CONFLICT)
-                              : trash_file(attempt->run->publisher, place->path);
+                              : displaced_delete(attempt->run, slot, place);
     TRY(error_ignore(error, ERROR_ABSENT));
     step_succeed(attempt->step, NULL, NULL);
     return NULL;

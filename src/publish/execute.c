@@ -252,7 +252,7 @@ struct error *execute(struct publisher *publisher, struct record *record, bool f
     }
     publisher->steps_done = 0;
     publisher->steps_total = record->steps->len;
-    struct run run = {publisher, publisher->store, record, lookout_new(publisher)};
+    struct run run = {publisher, publisher->store, record, lookout_new(publisher), clock_steady()};
     struct obstacles *obstacles = obstacles_new(store_has(run.store, STORE_FOLDS));
 
     struct error *error = run_waves(&run, obstacles, fresh);

@@ -133,7 +133,7 @@ struct error *fencing_displace(struct publisher *publisher, const struct record_
 {
     publisher->awaited_commit = 0;
     TRY(ledger_write_successor(publisher->store, head->number, publisher->writer));
-    return trash_close(publisher->store, holder);
+    return trash_inherit(publisher, holder);
 }
 
 /* A writer that is alive may finish its commit meanwhile, which ends the wait too. */

@@ -34,6 +34,10 @@ struct error *fencing_await_lease(struct publisher *publisher);
 struct error *trash_open(struct publisher *publisher);
 struct error *trash_empty(struct store *store, const char *writer);
 struct error *trash_close(struct store *store, const char *writer);
+/* Closes that of a writer whose commit is unfinished, and takes over what is in it. */
+struct error *trash_inherit(struct publisher *publisher, const char *writer);
 
-/* Deletes a file by way of the trash. */
-struct error *trash_file(struct publisher *publisher, const char *path);
+/* The key of a name in this writer's trash. A store that is too full has it beside the trash. */
+char *trash_slot(const struct publisher *publisher, const char *name);
+/* Moves a file there. The error is ERROR_RETRYABLE if the trash is gone. */
+struct error *trash_move(struct publisher *publisher, const char *path, const char *slot);

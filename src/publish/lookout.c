@@ -2,8 +2,8 @@
 
 #include "publish/run.h"
 
-/* The window in which an outside change can go unseen. */
-#define TRUSTED_FOR (3 * SECOND)
+/* Only a deletion on an object store relies on a listing alone, so this is its window. */
+#define TRUSTED_FOR SECOND
 #define FEWEST_QUESTIONS 8
 /* From here on, a new trial of a condition costs much less than a look for each step. */
 #define FEWEST_FOR_TRIAL 32

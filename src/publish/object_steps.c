@@ -8,8 +8,8 @@ static struct error *copy(const struct attempt *attempt, const struct store_item
     struct step *step = attempt->step;
     struct store_range range = {.key = step->from->path, .size = step->from->size};
     struct store_item stored;
-    g_strlcpy(range.stamp.text, step->from->stamp ? step->from->stamp : "",
-              sizeof range.stamp.text);
+    if (step->from->stamp)
+        range.stamp = stamp_of_kept(step->from->stamp);
     if (!path_within(range.key, STORE_META) &&
         !lookout_relies_on(attempt->run->lookout, STORE_COPIES_FROM_IF)) {
         TRY(store->ops->stat(store, range.key, &stored));
@@ -68,11 +68,20 @@ static struct error *verify(const struct attempt *attempt)
     return error;
 }
 
+static enum store_capability condition_of(const struct step *step)
+{
+    return step->op == STEP_COPY     ? STORE_COPIES_IF
+           : step->op == STEP_UNPACK ? STORE_PUTS_IF
+                                     : STORE_FINISHES_IF;
+}
+
 /* Decides what to do about whatever is at the target: done, or it may be replaced. */
 static struct error *meet_target(const struct attempt *attempt, struct store_item *found)
 {
     struct step *step = attempt->step;
-    TRY(step_look(attempt, step->to, found));
+    TRY(store_proved(attempt->run->store, condition_of(step))
+            ? step_look(attempt, step->to, found)
+            : store_look(attempt->run->store, step->to, found));
     TRY(step_recognise(attempt, step->replaces, step->to, found));
     if (found->type == STORE_NOTHING || place_matches(step->replaces, found))
         return NULL;
@@ -96,13 +105,6 @@ static struct error *check_source(const struct attempt *attempt, const struct er
     TRY(step_recognise(attempt, step->from, step->from->path, &source));
     *gone = !place_matches(step->from, &source);
     return NULL;
-}
-
-static enum store_capability condition_of(const struct step *step)
-{
-    return step->op == STEP_COPY     ? STORE_COPIES_IF
-           : step->op == STEP_UNPACK ? STORE_PUTS_IF
-                                     : STORE_FINISHES_IF;
 }
 
 /* The store has refused a write although a look says that its condition holds. */

@@ -1,5 +1,7 @@
 /* Steps on a store that has directories and renames. */
+#include "publish/fencing.h"
 #include "publish/run.h"
+#include "store/clock.h"
 
 struct error *step_mkdir(const struct attempt *attempt)
 {
@@ -24,21 +26,37 @@ struct error *step_mkdir(const struct attempt *attempt)
 
 /* Where a rename cannot replace, the old file steps aside first. A crash in between leaves the name
  * empty, and running the step again fills it. */
-static struct error *replace_in_two_steps(const struct attempt *attempt)
+static struct error *replace_in_two_steps(const struct attempt *attempt, const char *slot)
 {
     struct store *store = attempt->run->store;
-    struct publisher *publisher = attempt->run->publisher;
     const struct step *step = attempt->step;
-    journal_enter(publisher->journal);
-    g_autofree char *old = new_stage_name(publisher);
-    TRY(journal_leave(publisher->journal, NULL));
-    TRY(store->ops->rename(store, step->to, old));
-    struct error *error = store->ops->rename(store, step->from->path, step->to);
-    if (!error)
-        error_free(store->ops->remove(store, old));
-    else if (error->kind != ERROR_RETRYABLE)
-        error_free(store->ops->rename(store, old, step->to));
+    TRY(trash_move(attempt->run->publisher, step->to, slot));
+    struct error *error = rename_to_free_name(store, step->from->path, step->to);
+    if (error && error->kind != ERROR_RETRYABLE)
+        error_free(rename_to_free_name(store, slot, step->to));
     return error;
+}
+
+/* A second name keeps what is written to the old file up to the last moment. */
+static struct error *replace(const struct attempt *attempt, bool *displaced)
+{
+    struct store *store = attempt->run->store;
+    const struct step *step = attempt->step;
+    g_autofree char *slot = displaced_slot(attempt);
+    if (store_has(store, STORE_RENAMES_OVER)) {
+        *displaced = store->ops->link != NULL;
+        AUTO_ERROR *refusal = *displaced ? store->ops->link(store, step->to, slot) : NULL;
+        if (error_is(refusal, ERROR_RETRYABLE))
+            return g_steal_pointer(&refusal);
+        struct error *error = store->ops->rename(store, step->from->path, step->to);
+        if (!error_is(error, ERROR_CONFLICT))
+            return error;
+        error_free(error);
+        if (*displaced)
+            TRY(displaced_settle(attempt->run, slot, step->replaces));
+    }
+    *displaced = true;
+    return replace_in_two_steps(attempt, slot);
 }
 
 /* Somebody may have made a directory anew after it was moved. What it held tells the two apart. */
@@ -78,13 +96,25 @@ static struct error *check_source(const struct attempt *attempt)
     return place_matches(step->from, &source) && !moved ? NULL : judge_by_target(attempt);
 }
 
-static struct error *rename_into_place(const struct attempt *attempt)
+/* A listing will do where the rename itself refuses a name that has been taken since. */
+static struct error *look_at_target(const struct attempt *attempt, struct store_item *found)
+{
+    struct store *store = attempt->run->store;
+    const struct step *step = attempt->step;
+    bool refuses = store->ops->rename_new || !store_has(store, STORE_RENAMES_OVER) ||
+                   step->from->kind == PLACE_DIRECTORY;
+    return refuses && !step->replaces ? step_look(attempt, step->to, found)
+                                      : store_look(store, step->to, found);
+}
+
+static struct error *rename_into_place(const struct attempt *attempt, bool *displaced)
 {
     struct store *store = attempt->run->store;
     const struct step *step = attempt->step;
     struct store_item found = {.type = STORE_NOTHING};
-    if (!path_within(step->to, STORE_META))
-        TRY(step_look(attempt, step->to, &found));
+    bool hidden = path_within(step->to, STORE_META);
+    if (!hidden)
+        TRY(look_at_target(attempt, &found));
     TRY(step_recognise(attempt, step->replaces, step->to, &found));
     bool replacing = step->replaces && step->replaces->kind == PLACE_FILE &&
                      place_matches(step->replaces, &found);
@@ -94,13 +124,11 @@ static struct error *rename_into_place(const struct attempt *attempt)
             return NULL;
         TRY(save_conflict(attempt, &found));
     }
-    if (replacing && !store_has(store, STORE_RENAMES_OVER))
-        return replace_in_two_steps(attempt);
-    struct error *error = store->ops->rename(store, step->from->path, step->to);
-    if (!error_is(error, ERROR_CONFLICT) || !replacing)
-        return error;
-    error_free(error);
-    return replace_in_two_steps(attempt);
+    if (replacing)
+        return replace(attempt, displaced);
+    return hidden || step->from->kind == PLACE_DIRECTORY
+               ? store->ops->rename(store, step->from->path, step->to)
+               : rename_to_free_name(store, step->from->path, step->to);
 }
 
 static struct error *check_target(const struct attempt *attempt)
@@ -113,15 +141,19 @@ static struct error *check_target(const struct attempt *attempt)
         return NULL;
     }
     TRY(store_look(attempt->run->store, step->to, &found));
+    TRY(lose_if_taken_along(attempt, &found));
+    if (step->outcome != STEP_PENDING)
+        return NULL;
     if (!place_matches(step->from, &found))
         return judge_by_target(attempt);
-    step_succeed(step, found.stamp.text, readback ? "readback" : "size");
+    step_succeed_as(step, &found, stamp_tick(attempt->run->store, &found),
+                    readback ? "readback" : "size");
     return NULL;
 }
 
 /* Not every server says why a rename has failed, and a parallel step may have made the parent
  * since. */
-static struct error *retry_with_parent(const struct attempt *attempt)
+static struct error *retry_with_parent(const struct attempt *attempt, bool *displaced)
 {
     struct step *step = attempt->step;
     struct store_item found = {.type = STORE_DIRECTORY};
@@ -133,20 +165,20 @@ static struct error *retry_with_parent(const struct attempt *attempt)
         TRY(store_look(attempt->run->store, parent, &found));
     if (found.type != STORE_DIRECTORY)
         TRY(make_missing_path(attempt->run, parent));
-    return rename_into_place(&(struct attempt){attempt->run, step, .retried = true});
+    return rename_into_place(&(struct attempt){attempt->run, step, .retried = true}, displaced);
 }
 
-struct error *step_move(const struct attempt *attempt)
+static struct error *move(const struct attempt *attempt, bool *displaced)
 {
     struct step *step = attempt->step;
     if (!attempt->first || !step->staged)
         TRY(check_source(attempt));
     if (step->outcome != STEP_PENDING)
         return NULL;
-    struct error *error = rename_into_place(attempt);
+    struct error *error = rename_into_place(attempt, displaced);
     if (error && error->kind != ERROR_RETRYABLE) {
         error_free(error);
-        error = retry_with_parent(attempt);
+        error = retry_with_parent(attempt, displaced);
     }
     if (error || step->outcome != STEP_PENDING)
         return error;
@@ -155,6 +187,67 @@ struct error *step_move(const struct attempt *attempt)
     if (!error && step->outcome == STEP_PENDING)
         step_succeed(step, NULL, NULL);
     return error;
+}
+
+/* A staged file that the store has stamped itself is proven if its tick ends before it has a real
+ * name. Only a fine tick is worth waiting for. */
+static bool outlasts_tick(const struct attempt *attempt)
+{
+    struct store *store = attempt->run->store;
+    const struct step *step = attempt->step;
+    struct stamp stamp = stamp_of_kept(step->from->stamp);
+    if (!step->staged || !attempt->first || !stamp_is_unproven(step->from->stamp) ||
+        stamp_is_coarse(&stamp) || store_has(store, STORE_SETS_TIME))
+        return false;
+    int64_t waited = clock_steady() - attempt->run->began;
+    if (store->clock.tick != FINE_TICK)
+        return waited >= LONGEST_TICK;
+    g_usleep(waited < FINE_TICK ? (FINE_TICK - waited) / 1000 : 0);
+    return true;
+}
+
+/* An earlier attempt may have moved the old file aside, and the new one may now be unable to come.
+ */
+static struct error *settle_replaced(const struct attempt *attempt)
+{
+    struct store *store = attempt->run->store;
+    const struct step *step = attempt->step;
+    g_autofree char *slot = displaced_slot(attempt);
+    struct store_item target = {.type = STORE_FILE};
+    if (step->outcome != STEP_DONE)
+        TRY(store_look(store, step->to, &target));
+    if (target.type == STORE_NOTHING)
+        error_free(rename_to_free_name(store, slot, step->to));
+    return displaced_settle(attempt->run, slot, step->replaces);
+}
+
+struct error *step_move(const struct attempt *attempt)
+{
+    struct step *step = attempt->step;
+    bool proven = outlasts_tick(attempt), displaced = false;
+    struct error *error = move(attempt, &displaced);
+    if (proven && step->outcome == STEP_DONE && !step->stamp)
+        step->stamp = g_strdup(stamp_of_kept(step->from->stamp).text);
+    if (error_is(error, ERROR_RETRYABLE) || !step->replaces || step->replaces->kind != PLACE_FILE ||
+        (attempt->first && !displaced))
+        return error;
+    return error_first(settle_replaced(attempt), error);
+}
+
+/* A doubt about the old stamp passes to the new one. */
+static struct error *set_time(const struct attempt *attempt)
+{
+    struct store *store = attempt->run->store;
+    struct step *step = attempt->step;
+    struct store_item found;
+    TRY(error_ignore(
+        store->ops->set_time(store, step->from->path, stamp_safe_time(store, step->mtime)),
+        ERROR_PERMANENT));
+    TRY(store->ops->stat(store, step->from->path, &found));
+    step_succeed_as(step, &found,
+                    stamp_is_unproven(step->from->stamp) ? TICK_RUNNING : stamp_tick(store, &found),
+                    NULL);
+    return NULL;
 }
 
 /* The time on the store is a courtesy, so a refusal changes nothing. */
@@ -166,14 +259,8 @@ struct error *step_keep(const struct attempt *attempt)
     if (step->mtime != step->from->mtime && store_has(store, STORE_SETS_TIME))
         TRY(store_look(store, step->from->path, &found));
     TRY(step_recognise(attempt, step->from, step->from->path, &found));
-    if (place_matches(step->from, &found)) {
-        TRY(error_ignore(store->ops->set_time(store, step->from->path, step->mtime),
-                         ERROR_PERMANENT));
-        TRY(store->ops->stat(store, step->from->path, &found));
-        step_succeed(step, found.stamp.text, NULL);
-    } else {
-        TRY(accept_if_ours(attempt, step->from->path, &found));
-    }
+    TRY(place_matches(step->from, &found) ? set_time(attempt)
+                                          : accept_if_ours(attempt, step->from->path, &found));
     step->outcome = STEP_DONE;
     return NULL;
 }

@@ -5,12 +5,14 @@
 #pragma once
 
 #include "publish/internal.h"
+#include "store/stamp.h"
 
 struct run {
     struct publisher *publisher;
     struct store *store;
     struct record *record;
     struct lookout *lookout;
+    int64_t began; /* the steady time */
 };
 
 struct attempt {
@@ -37,9 +39,13 @@ struct error *steps_delete_many(const struct run *run, struct step **steps, size
 
 /* target.c */
 void step_succeed(struct step *step, const char *stamp, const char *checked);
+/* The same with the stamp of what was found, whose content was seen at that tick. */
+void step_succeed_as(struct step *step, const struct store_item *found, enum tick tick,
+                     const char *checked);
 void step_lose(struct step *step);
 /* Takes the error. */
 void step_park(struct step *step, struct error *cause);
+/* May answer from a listing, so it is only for a step that is safe if the answer is out of date. */
 struct error *step_look(const struct attempt *attempt, const char *path, struct store_item *item);
 /* To be called before a place is compared with what was found: see content_recognise. */
 struct error *step_recognise(const struct attempt *attempt, struct place *place, const char *path,
@@ -52,6 +58,21 @@ struct error *accept_if_ours(const struct attempt *attempt, const char *path,
 struct error *judge_by_target(const struct attempt *attempt);
 /* Keeps somebody else's content at the target under a conflict name. */
 struct error *save_conflict(const struct attempt *attempt, const struct store_item *found);
+/* For a file. It refuses a name that is taken, where the store can. */
+struct error *rename_to_free_name(struct store *store, const char *from, const char *to);
+/* Moves what lies at `key` to a conflict name beside `path`. */
+struct error *keep_as_conflict(const struct run *run, const char *key, const char *path,
+                               const struct store_item *found);
+/* For a move out of sight that has taken somebody else's content along: keeps that, and loses. */
+struct error *lose_if_taken_along(const struct attempt *attempt, const struct store_item *found);
+
+/* displaced.c, for stores with directories. What a step deletes or replaces goes to a slot in the
+ * writer's trash, and is destroyed only once it has been seen there to be what was expected. */
+char *displaced_slot(const struct attempt *attempt);
+/* Empties the slot, if it holds anything. `expected` has the path that it came from. */
+struct error *displaced_settle(const struct run *run, const char *slot, struct place *expected);
+/* Deletes a file in that way. */
+struct error *displaced_delete(const struct run *run, const char *slot, struct place *expected);
 
 struct error *make_missing_path(const struct run *run, const char *path);
 void report_conflict(const struct run *run, const char *path, const char *what);

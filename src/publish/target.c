@@ -12,6 +12,14 @@ void step_succeed(struct step *step, const char *stamp, const char *checked)
     step->checked = g_strdup(checked);
 }
 
+void step_succeed_as(struct step *step, const struct store_item *found, enum tick tick,
+                     const char *checked)
+{
+    bool kept = g_str_equal(stamp_of_kept(step->from->stamp).text, found->stamp.text);
+    g_autofree char *stamp = kept ? NULL : stamp_to_keep(found, tick);
+    step_succeed(step, stamp, checked);
+}
+
 void step_lose(struct step *step)
 {
     step->outcome = STEP_LOST;
@@ -36,7 +44,18 @@ struct error *step_look(const struct attempt *attempt, const char *path, struct 
 struct error *step_recognise(const struct attempt *attempt, struct place *place, const char *path,
                              const struct store_item *found)
 {
-    return content_recognise(attempt->run->publisher->content, place, path, found);
+    struct store *store = attempt->run->store;
+    struct store_item now;
+    if (!only_stamp_differs(place, found) && !stamp_may_hide_change(store, place, found))
+        return NULL;
+    TRY(content_recognise(attempt->run->publisher->content, place, path, found));
+    if (!place_matches(place, found))
+        return NULL;
+    /* The download took its time. */
+    TRY(store_look(store, path, &now));
+    return store_same_file(&now, found)
+               ? NULL
+               : error_new(ERROR_RETRYABLE, EIO, "%s changed while it was checked", path);
 }
 
 bool place_matches(const struct place *place, const struct store_item *item)
@@ -72,11 +91,12 @@ struct error *accept_if_ours(const struct attempt *attempt, const char *path,
     struct step *step = attempt->step;
     if (found->type != STORE_FILE || found->size != step->from->size)
         return NULL;
+    enum tick tick = stamp_tick(attempt->run->store, found);
     bool like_source =
         step->from->kind == PLACE_FILE && step->from->stamp && place_matches(step->from, found);
     bool like_old = place_matches(step->replaces, found);
     if (like_source && !like_old) {
-        step_succeed(step, found->stamp.text, "size");
+        step_succeed_as(step, found, tick, "size");
         return NULL;
     }
     struct sha256 expected, actual;
@@ -84,13 +104,32 @@ struct error *accept_if_ours(const struct attempt *attempt, const char *path,
     if (!*expected.hex) {
         /* Nothing is left to compare. A later step of this commit may have set its time. */
         if (like_source ||
-            (!like_old && (step->op != STEP_KEEP || found->mtime / SECOND == step->mtime / SECOND)))
-            step_succeed(step, found->stamp.text, "size");
+            (!like_old && (step->op != STEP_KEEP || stamp_stands_for(found, step->mtime))))
+            step_succeed_as(step, found, tick, "size");
         return NULL;
     }
     TRY(hash_on_store(attempt->run->store, path, &actual));
     if (g_str_equal(expected.hex, actual.hex))
-        step_succeed(step, found->stamp.text, "readback");
+        step_succeed_as(step, found, tick, "readback");
+    return NULL;
+}
+
+static bool goes_out_of_sight(const struct step *step)
+{
+    return step->op == STEP_MOVE && step->from->kind == PLACE_FILE &&
+           path_within(step->to, STORE_META) && !path_within(step->from->path, STORE_META);
+}
+
+struct error *lose_if_taken_along(const struct attempt *attempt, const struct store_item *found)
+{
+    struct step *step = attempt->step;
+    if (!goes_out_of_sight(step) || found->type == STORE_NOTHING)
+        return NULL;
+    TRY(step_recognise(attempt, step->from, step->to, found));
+    if (place_matches(step->from, found))
+        return NULL;
+    TRY(keep_as_conflict(attempt->run, step->to, step->from->path, found));
+    step_lose(step);
     return NULL;
 }
 
@@ -99,6 +138,9 @@ struct error *judge_by_target(const struct attempt *attempt)
     struct step *step = attempt->step;
     struct store_item found;
     TRY(store_look(attempt->run->store, step->to, &found));
+    TRY(lose_if_taken_along(attempt, &found));
+    if (step->outcome != STEP_PENDING)
+        return NULL;
     if (step->from->kind != PLACE_DIRECTORY)
         TRY(accept_if_ours(attempt, step->to, &found));
     else if (found.type == STORE_DIRECTORY)
@@ -138,13 +180,18 @@ static char *conflict_name(const char *path, unsigned count)
                            count ? "-" : "", count);
 }
 
-struct error *save_conflict(const struct attempt *attempt, const struct store_item *found)
+struct error *rename_to_free_name(struct store *store, const char *from, const char *to)
 {
-    struct store *store = attempt->run->store;
-    const char *path = attempt->step->to;
+    return (store->ops->rename_new ?: store->ops->rename)(store, from, to);
+}
+
+struct error *keep_as_conflict(const struct run *run, const char *key, const char *path,
+                               const struct store_item *found)
+{
+    struct store *store = run->store;
     g_autofree char *name = NULL;
     struct store_item item = {.type = STORE_FILE};
-    TRY(confirm_still_there(attempt->run->publisher, false));
+    TRY(confirm_still_there(run->publisher, false));
     for (unsigned count = 0; item.type != STORE_NOTHING; count++) {
         if (count == 1000)
             return error_new(ERROR_PERMANENT, EEXIST, "the store has no free name for a conflict");
@@ -153,14 +200,20 @@ struct error *save_conflict(const struct attempt *attempt, const struct store_it
         TRY(store_look(store, name, &item));
     }
     if (store_has(store, STORE_DIRECTORIES))
-        TRY(store->ops->rename(store, path, name));
+        TRY(found->type == STORE_FILE ? rename_to_free_name(store, key, name)
+                                      : store->ops->rename(store, key, name));
     else
-        TRY(store->ops->copy(store, &(struct store_range){path, found->stamp, 0, found->size}, name,
+        TRY(store->ops->copy(store, &(struct store_range){key, found->stamp, 0, found->size}, name,
                              NULL, &item));
     g_autofree char *what =
         g_strdup_printf("it was also written on the store; that content is kept as /%s", name);
-    report_conflict(attempt->run, path, what);
+    report_conflict(run, path, what);
     return NULL;
+}
+
+struct error *save_conflict(const struct attempt *attempt, const struct store_item *found)
+{
+    return keep_as_conflict(attempt->run, attempt->step->to, attempt->step->to, found);
 }
 
 /* The directories may be missing because the whole volume is, and then nothing may be written. */

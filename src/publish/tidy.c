@@ -2,7 +2,7 @@
 #include "journal/operations.h"
 #include "journal/scratch.h"
 #include "publish/fencing.h"
-#include "publish/internal.h"
+#include "publish/run.h"
 
 struct removal {
     struct publisher *publisher;
@@ -166,7 +166,9 @@ static struct error *delete_early(void *context, size_t index)
         return NULL;
     /* With no commit under way, a successor waits for no lease. */
     TRY(publisher_confirm_volume(removal->publisher, false));
-    TRY(trash_file(removal->publisher, place->path));
+    g_autofree char *name = random_name(), *slot = trash_slot(removal->publisher, name);
+    TRY(displaced_delete(&(struct run){.publisher = removal->publisher, .store = store}, slot,
+                         place));
     journal_enter(journal);
     place_set_busy(journal, place->path, true);
     place_remove(journal, place->path);

@@ -10,6 +10,12 @@ static char *trash_of(const char *writer)
     return g_strconcat(STORE_STAGE "/", name, "-trash", NULL);
 }
 
+char *trash_slot(const struct publisher *publisher, const char *name)
+{
+    g_autofree char *trash = trash_of(publisher->writer);
+    return g_strconcat(trash, publisher->has_trash ? "/" : "-", name, NULL);
+}
+
 /* A store that is too full for a directory must still take deletions. */
 struct error *trash_open(struct publisher *publisher)
 {
@@ -21,24 +27,34 @@ struct error *trash_open(struct publisher *publisher)
     return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
 }
 
-struct error *trash_empty(struct store *store, const char *writer)
+/* With an heir, the files go to its trash. Without one, they are deleted. */
+static struct error *clear_out(struct store *store, const char *trash, const struct publisher *heir)
 {
-    g_autofree char *trash = trash_of(writer);
     g_autoptr(GPtrArray) entries = NULL;
     if (store_has(store, STORE_DIRECTORIES))
         TRY(error_ignore(store_list(store, trash, &entries), ERROR_ABSENT));
     for (unsigned i = 0; entries && i < entries->len; i++) {
         const struct store_entry *entry = entries->pdata[i];
         g_autofree char *path = path_join(trash, entry->name);
-        if (entry->item.type == STORE_FILE)
-            TRY(error_ignore(error_ignore(store->ops->remove(store, path), ERROR_ABSENT),
-                             ERROR_PERMANENT));
+        g_autofree char *slot = heir ? trash_slot(heir, entry->name) : NULL;
+        AUTO_ERROR *error = heir                             ? store->ops->rename(store, path, slot)
+                            : entry->item.type == STORE_FILE ? store->ops->remove(store, path)
+                                                             : NULL;
+        if (error_is(error, ERROR_RETRYABLE))
+            return g_steal_pointer(&error);
     }
     return NULL;
 }
 
+struct error *trash_empty(struct store *store, const char *writer)
+{
+    g_autofree char *trash = trash_of(writer);
+    return clear_out(store, trash, NULL);
+}
+
 /* What cannot be emptied is renamed, which closes it just as well. */
-struct error *trash_close(struct store *store, const char *writer)
+static struct error *close_trash(struct store *store, const char *writer,
+                                 const struct publisher *heir)
 {
     g_autofree char *trash = trash_of(writer), *tag = random_name(),
                     *closed = g_strconcat(trash, "-", tag, NULL);
@@ -47,7 +63,7 @@ struct error *trash_close(struct store *store, const char *writer)
     struct error *error = store->ops->rmdir(store, trash);
     if (error_is(error, ERROR_CONFLICT)) {
         error_free(error);
-        TRY(trash_empty(store, writer));
+        TRY(clear_out(store, trash, heir));
         error = store->ops->rmdir(store, trash);
     }
     if (error && error->kind != ERROR_ABSENT && error->kind != ERROR_RETRYABLE) {
@@ -57,28 +73,27 @@ struct error *trash_close(struct store *store, const char *writer)
     return error_ignore(error, ERROR_ABSENT);
 }
 
-/* The store may refuse the rename alone: for want of room, or across its own mounts. */
-static struct error *remove_directly(struct store *store, const char *trash, const char *path)
+struct error *trash_close(struct store *store, const char *writer)
 {
-    struct store_item found;
-    TRY(store_look(store, trash, &found));
-    if (found.type != STORE_DIRECTORY)
-        return error_new(ERROR_RETRYABLE, EIO, "%s is gone, as after a takeover", trash);
-    return store->ops->remove(store, path);
+    return close_trash(store, writer, NULL);
 }
 
-struct error *trash_file(struct publisher *publisher, const char *path)
+struct error *trash_inherit(struct publisher *publisher, const char *writer)
+{
+    TRY(trash_open(publisher));
+    return close_trash(publisher->store, writer, publisher);
+}
+
+struct error *trash_move(struct publisher *publisher, const char *path, const char *slot)
 {
     struct store *store = publisher->store;
-    g_autofree char *trash = trash_of(publisher->writer), *name = random_name(),
-                    *doomed = path_join(trash, name);
-    if (!publisher->has_trash)
-        return store->ops->remove(store, path);
-    AUTO_ERROR *error = store->ops->rename(store, path, doomed);
-    if (error && error->kind != ERROR_RETRYABLE)
-        return remove_directly(store, trash, path);
-    AUTO_ERROR *left = error ? NULL : store->ops->remove(store, doomed);
-    if (error || left)
-        publisher->sweep_due = 0;
-    return g_steal_pointer(&error);
+    g_autofree char *trash = trash_of(publisher->writer);
+    struct store_item found;
+    AUTO_ERROR *error = store->ops->rename(store, path, slot);
+    if (!error || error->kind == ERROR_RETRYABLE || !publisher->has_trash)
+        return g_steal_pointer(&error);
+    TRY(store_look(store, trash, &found));
+    return found.type == STORE_DIRECTORY
+               ? g_steal_pointer(&error)
+               : error_new(ERROR_RETRYABLE, EIO, "%s is gone, as after a takeover", trash);
 }
