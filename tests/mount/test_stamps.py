@@ -1,0 +1,231 @@
+"""Outside writes that come at the worst moment: within a stamp's tick, or between look and act."""
+
+import errno
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+
+import pytest
+
+from mounts import MIB, errno_of, hidden, published, read, stagefs, wait_until, write
+from test_other_writers import shows
+from test_store_faults import reseal
+
+
+def put_at(store, key, data, second):
+    store.put(key, data)
+    os.utime(store.root / key, (second, second))
+
+
+def put_unnoticed(store, key, data):
+    put_at(store, key, data, (store.root / key).stat().st_mtime)
+
+
+def downloads(mount, prefix):
+    return [call.split()[1] for call in mount.calls() if call.startswith(f"get {prefix}")]
+
+
+def conflicts(store):
+    found = published(store).items()
+    return {key.partition(".conflict-")[0]: data for key, data in found if ".conflict-" in key}
+
+
+@pytest.mark.stores("dir", "ftp", "sftp", "webdav")
+def test_what_the_mount_publishes_has_a_proven_stamp(new_mount, store):
+    mount = new_mount("refresh=0", faulty=True).start()
+    write(mount.path, dict.fromkeys(["f-edited", "f-touched", "f-alone", "f-old"], b"first"))
+    os.utime(mount.path / "f-old", (10**9, 10**9))
+    mount.sync()
+    os.utime(mount.path / "f-touched")
+    mount.sync()
+    mount.inject("none", "get")
+    theirs = dict.fromkeys(["f-edited", "f-touched"], b"their")
+    for key, data in theirs.items():
+        store.put(key, data)
+    wait_until(lambda: shows(mount, theirs | {"f-alone": b"first", "f-old": b"first"}))
+    assert set(downloads(mount, "f-")) == set(theirs)
+
+
+@pytest.mark.stores("ftp", "sftp")
+def test_an_unproven_stamp_is_settled_by_the_hash(new_mount, store):
+    mount = new_mount("refresh=0", faulty=True).start()
+    names = [f"d/{name}" for name in ("replaced", "deleted", "moved", "seen", "same")]
+    write(mount.path, {"d/other": b""})
+    mount.sync()
+    second = int(time.time()) + 2
+    for name in names:
+        put_at(store, name, b"first", second)
+    assert read(mount.path) == dict.fromkeys(names, b"first") | {"d/other": b""}
+    mount.stop()
+    mount.forget()
+    for name in names[:-1]:
+        put_unnoticed(store, name, b"their")
+    time.sleep(max(second + 3.2 - time.time(), 0))
+
+    follower = new_mount("ro").start()
+    wait_until(lambda: errno_of((follower.path / "d/seen").read_bytes) == 0)
+    assert (follower.path / "d/seen").read_bytes() == b"their"
+
+    mount.inject("refuse", "list", "d")  # so that the steps must notice by themselves
+    mount.start()
+    write(mount.path, {"d/replaced": b"ours"})
+    os.unlink(mount.path / "d/deleted")
+    os.rename(mount.path / "d/moved", mount.path / "target")
+    mount.inject("none", "get")
+    assert stagefs("sync", mount.path).returncode == 3
+    assert conflicts(store) == {"d/replaced": b"their"}
+    assert store.get("d/deleted") == store.get("d/moved") == b"their" and not store.get("target")
+
+    wait_until(lambda: errno_of((mount.path / "d/seen").read_bytes) == 0)
+    assert (mount.path / "d/seen").read_bytes() == b"their"
+    wait_until(lambda: "d/same" in downloads(mount, "d/"))
+    mount.cold().inject("none", "get")
+    os.listdir(mount.path / "d")
+    assert "d/same" not in downloads(mount, "d/")
+    assert stagefs("verify", mount.path).returncode == 0
+    put_at(store, "d/same", b"r0tt3", second)
+    assert errno_of((mount.path / "d/same").read_bytes) == errno.EIO
+
+
+@pytest.mark.stores("ftp")
+def test_a_found_file_that_nobody_has_read_is_watched_too(new_mount, store):
+    mount = new_mount("refresh=0").start()
+    mount.sync()
+    second = int(time.time()) + 1
+    put_at(store, "tick", b"first", second)
+    minute = (second - 30) // 60 * 60
+    put_at(store, "minute", b"first", minute + 30 * (second - minute > 35))
+    before = {name: (mount.path / name).stat().st_ino for name in ("tick", "minute")}
+    mount.sync()
+    assert stagefs("verify", mount.path).returncode == 0
+    put_unnoticed(store, "tick", b"their")
+    put_at(store, "minute", b"their", minute + 31)
+    wait_until(lambda: all((mount.path / n).stat().st_ino != ino for n, ino in before.items()))
+    assert read(mount.path) == {"tick": b"their", "minute": b"their"}
+
+
+def as_the_first_release_left_it(store):
+    key = hidden(store, "log")[-1]
+    old, note = store.get(key), hidden(store, "done")[-1]
+    new = reseal(old.replace(b'"marks_stamps":true,', b""))
+    before, after = (sha256(text[: text.rindex(b'{"end"')]).hexdigest() for text in (old, new))
+    assert before != after
+    store.put(key, new)
+    text = reseal(store.get(note).replace(before.encode(), after.encode()))
+    store.delete(note)
+    store.put(note.replace(before[:16], after[:16]), text)
+
+
+@pytest.mark.stores("ftp")
+def test_the_first_release_left_unproven_stamps(new_mount, store):
+    mount = new_mount("refresh=0", faulty=True).start()
+    write(mount.path, {"f-new": b"first", "f-old": b"first"})
+    os.utime(mount.path / "f-old", (10**9, 10**9))
+    os.utime(mount.path / "f-new", (time.time() + 1,) * 2)
+    mount.stop()
+    mount.forget()
+    as_the_first_release_left_it(store)
+    put_unnoticed(store, "f-new", b"their")
+    mount.inject("none", "get")
+    mount.start().sync()
+    os.listdir(mount.path)
+    wait_until(lambda: "outside-write" in stagefs("log", mount.path).stdout)
+    assert (mount.path / "f-new").read_bytes() == b"their"
+    assert "f-old" not in downloads(mount, "f-")
+
+
+def rewrite_in_place(store, key, data):
+    with open(store.root / key, "r+b") as file:
+        file.write(data)
+
+
+@pytest.mark.concurrent
+@pytest.mark.stores("dir", "ftp", "sftp", "webdav")
+def test_bytes_without_checksums_wait_for_a_look_after_them(new_mount, store):
+    sizes = {"f-small": 10, "f-large": 12 * MIB}
+    for name, size in sizes.items():
+        put_at(store, name, b"o" * size, 10**9)
+    mount = new_mount(faulty=True).start()
+    os.listdir(mount.path)
+    mount.sync()
+    with ThreadPoolExecutor() as pool:
+        for name, size in sizes.items():
+            with open(mount.path / name, "rb", buffering=0) as file:
+                assert size < MIB or file.read(10) == b"o" * 10
+                mount.inject("stall", "stat", name)
+                try:
+                    failure = pool.submit(errno_of, file.read)
+                    wait_until(lambda: mount.calls() or failure.done())
+                    rewrite_in_place(store, name, b"n" * size)
+                finally:
+                    mount.heal()
+                assert failure.result() in (errno.ESTALE, errno.EIO)
+    wait_until(lambda: shows(mount, {name: b"n" * size for name, size in sizes.items()}))
+
+
+@pytest.mark.stores("sftp")
+def test_a_large_file_is_not_read_within_its_tick(new_mount, store):
+    mount = new_mount("refresh=0").start()
+    mount.sync()
+    second = int(time.time())
+    put_at(store, "f", b"o" * 2 * MIB, second)
+    with open(mount.path / "f", "rb", buffering=0) as file:
+        assert file.read(1) == b"o"
+    assert time.time() >= second + 1
+
+
+def act_in_the_window(mount, store, name, action):
+    """Writes the name from outside after the look at it, and before the rename."""
+    mount.inject("stall", "rename", name)
+    action()
+    wait_until(mount.calls)
+    store.put(name, b"theirs")
+
+
+@pytest.mark.stores("dir", "ftp", "sftp", "webdav")
+def test_a_write_between_look_and_rename_is_kept(new_mount, store, kind):
+    mount = new_mount(faulty=True).start()
+    write(mount.path, {"deleted": b"1", "replaced": b"1"})
+    mount.sync()
+    actions = {"deleted": lambda: os.unlink(mount.path / "deleted")}
+    if kind != "ftp":  # its rename overwrites, and nothing else keeps the old file
+        actions["replaced"] = lambda: write(mount.path, {"replaced": b"ours"})
+        actions["created"] = lambda: write(mount.path, {"created": b"ours"})
+    for name, action in actions.items():
+        act_in_the_window(mount, store, name, action)
+        mount.heal()
+        assert stagefs("sync", mount.path).returncode == 3
+        assert store.get(name) == (None if name == "deleted" else b"ours")
+    assert conflicts(store) == dict.fromkeys(actions, b"theirs")
+    assert hidden(store, "stage") == []
+
+
+@pytest.mark.stores("dir")
+def test_a_write_just_before_a_move_to_the_attic_is_kept(new_mount, store):
+    mount = new_mount("keep=1d", faulty=True).start()
+    write(mount.path, {"doomed": b"1"})
+    mount.sync()
+    act_in_the_window(mount, store, "doomed", lambda: os.unlink(mount.path / "doomed"))
+    mount.heal()
+    assert stagefs("sync", mount.path).returncode == 3
+    assert conflicts(store) == {"doomed": b"theirs"}
+
+
+@pytest.mark.stores("dir")
+@pytest.mark.parametrize("takeover", [False, True])
+@pytest.mark.parametrize("ours", [None, b"ours"])
+def test_what_was_displaced_is_examined_after_a_crash(new_mount, store, takeover, ours):
+    mount = new_mount("lease=1", faulty=True).start()
+    write(mount.path, {"doc": b"1"})
+    mount.sync()
+    path = mount.path / "doc"
+    act_in_the_window(mount, store, "doc", lambda: path.write_bytes(ours) if ours else path.unlink())
+    mount.inject("stall", "stat", "-trash/")
+    wait_until(mount.calls)
+    mount.kill()
+    mount.heal()
+    if takeover:
+        mount.forget()
+    stagefs("sync", mount.start(*["takeover"] * takeover).path)
+    assert conflicts(store) == {"doc": b"theirs"} and store.get("doc") == ours
