@@ -2,6 +2,17 @@
 #include "publish/lookout.h"
 #include "publish/run.h"
 
+/* It is empty for a file that was found on the store and never read. */
+static struct error *known_hash(const struct attempt *attempt, struct sha256 *hash)
+{
+    struct journal *journal = attempt->run->publisher->journal;
+    struct version version = {0};
+    journal_enter(journal);
+    version_get(journal, attempt->step->from->version, &version);
+    *hash = version.sha256;
+    return journal_leave(journal, NULL);
+}
+
 static struct error *copy(const struct attempt *attempt, const struct store_item *expect)
 {
     struct store *store = attempt->run->store;
@@ -22,7 +33,12 @@ static struct error *copy(const struct attempt *attempt, const struct store_item
         TRY(store->ops->stat(store, step->to, &stored));
     if (!same_tag && stored.size != range.size)
         return error_new(ERROR_DAMAGED, EIO, "the store's copy has another size than its source");
-    step_succeed(step, stored.stamp.text, same_tag ? "etag" : "size");
+    struct sha256 hash = {0};
+    bool was_read = false;
+    TRY(same_tag ? NULL : known_hash(attempt, &hash));
+    TRY(same_tag ? NULL
+                 : check_copy(attempt->run->publisher, &range, hash.hex, step->to, &was_read));
+    step_succeed(step, stored.stamp.text, same_tag ? "etag" : was_read ? "readback" : "size");
     return NULL;
 }
 
@@ -53,16 +69,18 @@ static struct error *verify(const struct attempt *attempt)
 {
     struct publisher *publisher = attempt->run->publisher;
     struct step *step = attempt->step;
-    struct version version;
-    if (!publisher->options.readback &&
-        (step->op != STEP_COPY || !wants_readback(publisher, step->from->version)))
+    struct sha256 hash;
+    /* A pack may be from a mount that had other options or another connection. */
+    bool wanted = step->op == STEP_COPY
+                      ? wants_readback(publisher, step->from->version)
+                      : publisher->options.readback ||
+                            (step->op == STEP_UNPACK && uploads_lack_proof(publisher));
+    if (!wanted || g_strcmp0(step->checked, "readback") == 0)
         return NULL;
-    journal_enter(publisher->journal);
-    version_get(publisher->journal, step->from->version, &version);
-    struct error *error = journal_leave(publisher->journal, NULL);
-    if (!error && !*version.sha256.hex)
+    TRY(known_hash(attempt, &hash));
+    if (!*hash.hex)
         return NULL;
-    error = error ? error : read_back(publisher->store, step->to, version.sha256.hex);
+    struct error *error = read_back(publisher->store, step->to, hash.hex);
     g_free(step->checked);
     step->checked = g_strdup("readback");
     return error;

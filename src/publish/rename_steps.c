@@ -135,7 +135,7 @@ static struct error *check_target(const struct attempt *attempt)
 {
     struct step *step = attempt->step;
     struct store_item found;
-    bool readback = step->staged && wants_readback(attempt->run->publisher, step->from->version);
+    bool readback = step->staged && step->from->hash_checked;
     if (step->from->kind == PLACE_DIRECTORY) {
         step_succeed(step, NULL, NULL);
         return NULL;

@@ -199,12 +199,14 @@ struct error *keep_as_conflict(const struct run *run, const char *key, const cha
         name = conflict_name(path, count);
         TRY(store_look(store, name, &item));
     }
-    if (store_has(store, STORE_DIRECTORIES))
-        TRY(found->type == STORE_FILE ? rename_to_free_name(store, key, name)
-                                      : store->ops->rename(store, key, name));
-    else
-        TRY(store->ops->copy(store, &(struct store_range){key, found->stamp, 0, found->size}, name,
-                             NULL, &item));
+    if (store_has(store, STORE_DIRECTORIES)) {
+        TRY((found->type == STORE_FILE ? rename_to_free_name : store->ops->rename)(store, key,
+                                                                                   name));
+    } else {
+        struct store_range whole = {key, found->stamp, 0, found->size};
+        TRY(store->ops->copy(store, &whole, name, NULL, &item));
+        TRY(check_copy(run->publisher, &whole, "", name, &(bool){false}));
+    }
     g_autofree char *what =
         g_strdup_printf("it was also written on the store; that content is kept as /%s", name);
     report_conflict(run, path, what);
