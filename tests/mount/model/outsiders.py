@@ -35,10 +35,12 @@ def need_unshared_file(world, path):
     return node
 
 
-def their_content(blob, *others):
-    """It gets a size of its own, since a store's times may be too coarse to tell it apart."""
+def their_content(blob, old=None, ours=None):
+    """Every other one keeps the size of the old content, so that only stamp and hash can tell."""
     data = THEIRS + content(blob)
-    while any(other is not None and len(other) == len(data) for other in others):
+    if old and len(old) > len(THEIRS) and len(data) % 2:
+        data = data[: len(old)].ljust(len(old), b"+")
+    while data in (old, ours):
         data += b"+"
     return data
 
@@ -53,6 +55,10 @@ def await_files(world, files):
         found = files_of(observe(world.mount.path, contents=False))
         sizes = {path: len(data) for path, data in (files | drafts).items()}
         require_same(sizes, found, "G6", "the mount does not show the store's files; by size")
+        for path, data in files.items():
+            if data != ours.get(path, data) and len(data) == len(ours[path]) and path not in drafts:
+                shown = observe(world.mount.path)[path].data
+                require(shown == data, "G6", f"the mount does not show the store's {path}")
 
     eventually(check)
     found = observe(world.mount.path, contents=False)
