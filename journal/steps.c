@@ -5,6 +5,7 @@
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
+#include "journal/rescues.h"
 #include "journal/versions.h"
 
 const char *const step_op_names[] = {"mkdir", "move", "copy", "unpack", "finish", "keep", "delete"};
@@ -72,8 +73,10 @@ static void mirror_success(struct journal *journal, const struct step *step)
 static void carry_forward(struct journal *journal, const struct step *step)
 {
     struct parked parked = {step->ino, (char *)step_path(step), step->cause, step->errnum, false};
+    /* The root stands for what a killed writer replaced, which has no inode any more. */
+    bool rescues = step->from && rescue_is_pending(journal, step->from->version);
     int64_t inodes[] = {step->ino, step->from ? step->from->ino : 0,
-                        step->replaces ? step->replaces->ino : 0};
+                        step->replaces ? step->replaces->ino : 0, rescues ? ROOT_INO : 0};
     for (size_t i = 0; i < G_N_ELEMENTS(inodes); i++) {
         parked.ino = inodes[i];
         if (!parked.ino)
