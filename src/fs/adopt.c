@@ -93,7 +93,8 @@ void adopt_new(struct fs *fs, int64_t directory, const char *path, const struct 
     if (owner || entry_find(fs->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
         return;
     struct entry entry = {directory, found_ino(fs->journal, directory, name, ""), name, NULL};
-    add_found(fs, entry, path, found_permissions(fs->journal, &entry, item), item, "found");
+    add_found(fs, entry, path, found_permissions(fs->journal, fs->store, &entry, item), item,
+              "found");
 }
 
 /* The name under which the mount shows just what the place holds, or NULL if the mount has moved
@@ -150,7 +151,7 @@ void adopt_change(struct fs *fs, int64_t directory, const struct place *known,
     struct entry entry = {directory, found_ino(fs->journal, directory, stored, item->stamp.text),
                           name, g_str_equal(name, stored) ? NULL : (char *)stored};
     drop_name(fs, directory, name, &node);
-    node.mode &= ~(S_ISUID | S_ISGID);
+    node = changed_permissions(fs->journal, fs->store, node, item);
     add_found(fs, entry, known->path, node, item, "outside-write");
     FOR_EACH(struct xattr, xattr, xattrs)
         if (g_str_has_prefix(xattr->name, "user.") || acl_is_name(xattr->name))
