@@ -252,10 +252,14 @@ struct error *execute(struct publisher *publisher, struct record *record, bool f
     }
     publisher->steps_done = 0;
     publisher->steps_total = record->steps->len;
-    struct run run = {publisher, publisher->store, record, lookout_new(publisher), clock_steady()};
+    struct run run = {publisher, publisher->store, record, lookout_new(publisher),
+                      NULL,      clock_steady()};
+    run.modes = modes_new(&run, fresh);
     struct obstacles *obstacles = obstacles_new(store_has(run.store, STORE_FOLDS));
 
-    struct error *error = run_waves(&run, obstacles, fresh);
+    struct error *error =
+        modes_close(run.modes) ?: run_waves(&run, obstacles, fresh) ?: modes_open(run.modes);
+    modes_free(run.modes);
     obstacles_free(obstacles);
     lookout_free(run.lookout);
     if (!error && !fresh)

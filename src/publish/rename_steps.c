@@ -8,8 +8,9 @@ struct error *step_mkdir(const struct attempt *attempt)
     struct store *store = attempt->run->store;
     struct step *step = attempt->step;
     struct store_item found;
-    struct error *error = store->ops->mkdir(store, step->to);
-    if (!error)
+    struct error *error = modes_mkdir(attempt->run->modes, attempt);
+    bool made = !error;
+    if (made)
         lookout_note_created(attempt->run->lookout, step->to);
     if (error_is(error, ERROR_ABSENT) || error_is(error, ERROR_CONFLICT)) {
         error_free(g_steal_pointer(&error));
@@ -19,9 +20,9 @@ struct error *step_mkdir(const struct attempt *attempt)
         if (found.type != STORE_DIRECTORY)
             error = make_missing_path(attempt->run, step->to);
     }
-    if (!error)
-        step_succeed(step, NULL, NULL);
-    return error;
+    TRY(error ?: modes_finish_mkdir(attempt->run->modes, attempt, made));
+    step_succeed(step, NULL, NULL);
+    return NULL;
 }
 
 /* Where a rename cannot replace, the old file steps aside first. A crash in between leaves the name
@@ -175,6 +176,7 @@ static struct error *move(const struct attempt *attempt, bool *displaced)
         TRY(check_source(attempt));
     if (step->outcome != STEP_PENDING)
         return NULL;
+    TRY(modes_prepare_step(attempt->run->modes, attempt));
     struct error *error = rename_into_place(attempt, displaced);
     if (error && error->kind != ERROR_RETRYABLE) {
         error_free(error);
@@ -256,6 +258,7 @@ struct error *step_keep(const struct attempt *attempt)
     struct store *store = attempt->run->store;
     struct step *step = attempt->step;
     struct store_item found = {.type = STORE_NOTHING};
+    TRY(modes_prepare_step(attempt->run->modes, attempt));
     if (step->mtime != step->from->mtime && store_has(store, STORE_SETS_TIME))
         TRY(store_look(store, step->from->path, &found));
     TRY(step_recognise(attempt, step->from, step->from->path, &found));

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "publish/internal.h"
+#include "publish/modes.h"
 #include "store/stamp.h"
 
 struct run {
@@ -12,6 +13,7 @@ struct run {
     struct store *store;
     struct record *record;
     struct lookout *lookout;
+    struct modes *modes;
     int64_t began; /* the steady time */
 };
 

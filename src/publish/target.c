@@ -222,5 +222,5 @@ struct error *save_conflict(const struct attempt *attempt, const struct store_it
 struct error *make_missing_path(const struct run *run, const char *path)
 {
     TRY(confirm_still_there(run->publisher, false));
-    return store_make_path(run->store, path);
+    return modes_make_path(run->modes, path);
 }
