@@ -66,15 +66,18 @@ static struct error *changed(const struct fetch *fetch)
 
 /* Downloads that run side by side must agree on the exact stamp, so the first one's counts. Needs
  * the journal's lock. */
-static void refine_stamp(struct journal *journal, struct place *place, const struct stamp *exact)
+static void refine_stamp(struct content *content, struct place *place,
+                         const struct store_item *found)
 {
+    struct journal *journal = content->journal;
     g_autoptr(place_t) now = place_get(journal, place->path);
     if (!now || now->version != place->version)
         return;
     struct stamp known = stamp_of_kept(now->stamp);
-    bool is_first = stamp_is_coarse(&known) && !stamp_is_coarse(exact);
+    bool is_first = stamp_is_coarse(&known) && !stamp_is_coarse(&found->stamp);
     g_free(place->stamp);
-    place->stamp = g_strdup(is_first ? exact->text : now->stamp);
+    place->stamp =
+        is_first ? stamp_to_keep(found, stamp_tick(content->store, found)) : g_strdup(now->stamp);
     if (is_first)
         place_refine_stamp(journal, place, place->stamp);
 }
@@ -87,7 +90,7 @@ static struct error *confirm_source(struct fetch *fetch, const struct store_item
     journal_enter(journal);
     struct error *error = fetch->watch->spoiled ? moving(fetch) : NULL;
     if (!error && stamp_is_coarse(&expected.stamp) && store_same_file(&expected, found))
-        refine_stamp(journal, fetch->place, &found->stamp);
+        refine_stamp(fetch->content, fetch->place, found);
     TRY(journal_leave(journal, error));
     return fetch->place->kind != PLACE_FILE || is_same_unhashed(fetch->place, found)
                ? NULL

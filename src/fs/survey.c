@@ -185,8 +185,6 @@ static struct error *sharpen(void *context, size_t index)
     struct store *store = survey->fs->store;
     struct store_entry *entry = survey->fresh->pdata[index];
     struct store_item exact;
-    if (!stamp_is_coarse(&entry->item.stamp) || !stamp_is_recent(store, &entry->item))
-        return NULL;
     g_autofree char *path = path_join(survey->path, entry->name);
     TRY(error_ignore(store_look(store, path, &exact), ERROR_PERMANENT));
     if (exact.type == STORE_FILE && exact.size <= MAX_FILE_SIZE && !stamp_is_coarse(&exact.stamp)) {
@@ -201,8 +199,7 @@ static void collect_fresh(struct survey *survey)
 {
     struct store *store = survey->fs->store;
     FOR_EACH(struct store_entry, entry, survey->entries) {
-        if (entry->item.type != STORE_FILE || store_has(store, STORE_OBJECTS) ||
-            !stamp_is_recent(store, &entry->item))
+        if (entry->item.type != STORE_FILE || !stamp_is_recent(store, &entry->item))
             continue;
         g_autofree char *path = path_join(survey->path, entry->name);
         g_autoptr(place_t) known = place_get(survey->fs->journal, path);

@@ -58,8 +58,11 @@ int64_t stamp_time_to_rest(struct store *store, const struct store_item *item)
 
 bool stamp_is_recent(struct store *store, const struct store_item *listed)
 {
-    return tells_nothing(listed) ||
-           listed->mtime > store_clock_now(store).earliest - 60 * SECOND - LONGEST_TICK;
+    /* A listing gives only the day of a file that is old, or dated in the future. */
+    bool has_minute = strlen(listed->stamp.text) >= strlen("YYYYMMDDhhmm*");
+    int64_t span = (has_minute ? 60 : 24 * 3600) * SECOND + LONGEST_TICK;
+    return stamp_is_coarse(&listed->stamp) &&
+           (tells_nothing(listed) || listed->mtime > store_clock_now(store).earliest - span);
 }
 
 int64_t stamp_safe_time(struct store *store, int64_t mtime)

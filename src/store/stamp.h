@@ -23,7 +23,7 @@ enum tick stamp_tick(struct store *store, const struct store_item *item);
 /* How long from now, at most, a write may be going on that has or gets this stamp. */
 int64_t stamp_time_to_rest(struct store *store, const struct store_item *item);
 
-/* Whether a write could hide behind a coarse stamp from a listing, now or later. */
+/* Whether a stamp from a listing is coarse, and another write could still get it. */
 bool stamp_is_recent(struct store *store, const struct store_item *listed);
 
 /* The time to give a file on the store: `mtime`, or the moment before the running tick if a write
