@@ -155,6 +155,11 @@ struct error *judge_by_target(const struct attempt *attempt)
         TRY(store_look(attempt->run->store, step->to, &found));
         if (place_matches(step->from, &source) || found.type != STORE_NOTHING)
             return error_new(ERROR_RETRYABLE, EIO, "%s was out of sight", step->from->path);
+        /* A move to the attic is a deletion, and is reported like one. */
+        if (source.type == STORE_FILE && step->from->ino && goes_out_of_sight(step) &&
+            path_within(step->to, ATTIC))
+            report_conflict(attempt->run, step->from->path,
+                            "it was deleted here, but changed on the store, so it stays");
     }
     step_lose(step);
     return NULL;
