@@ -46,7 +46,7 @@ libstagefs_a_SOURCES = \
 	src/content/internal.h src/content/layout.c src/content/layout.h src/content/passing.c \
 	src/content/read.c src/content/readback.c src/content/readback.h src/content/recognise.c \
 	src/content/recover.c src/content/seal.c src/content/slots.c src/content/space.c \
-	src/content/spill.c src/content/stream.c \
+	src/content/spill.c src/content/steady.c src/content/steady.h src/content/stream.c \
 	src/control/batch_text.c src/control/batch_text.h src/control/changes.c \
 	src/control/channel.c src/control/channel.h src/control/client.c src/control/client.h \
 	src/control/handlers.c src/control/history.c src/control/location.c src/control/location.h \
@@ -68,8 +68,9 @@ libstagefs_a_SOURCES = \
 	src/publish/amend.c src/publish/attic.c src/publish/catch_up.c \
 	src/publish/checkpoint_files.c src/publish/checkpoint_files.h src/publish/checkpoints.c \
 	src/publish/checks.c src/publish/checks.h src/publish/claim.c src/publish/commit.c \
-	src/publish/cut.c src/publish/delete_steps.c src/publish/execute.c src/publish/exposure.c \
-	src/publish/fencing.c src/publish/fencing.h src/publish/follower.c src/publish/internal.h \
+	src/publish/cut.c src/publish/delete_steps.c src/publish/displaced.c src/publish/execute.c \
+	src/publish/exposure.c src/publish/fencing.c src/publish/fencing.h src/publish/follower.c \
+	src/publish/inherited.c src/publish/inherited.h src/publish/internal.h \
 	src/publish/ledger.c src/publish/ledger.h src/publish/lookout.c src/publish/lookout.h \
 	src/publish/match.c src/publish/match.h src/publish/mode_pass.c src/publish/mode_steps.c \
 	src/publish/modes.c src/publish/modes.h src/publish/modes_internal.h \
@@ -82,10 +83,10 @@ libstagefs_a_SOURCES = \
 	src/publish/turn.c src/publish/turn.h src/publish/verify.c src/publish/wanted_access.c \
 	src/publish/writer.c \
 	src/spelling/spelling.c src/spelling/spelling.h \
-	src/store/access.c src/store/access.h src/store/dir.c src/store/dir_acl.c \
-	src/store/dir_acl.h src/store/limits.h src/store/open.c src/store/probe.c \
-	src/store/store.c src/store/store.h src/store/trial.c src/store/unflushed.c \
-	src/store/unflushed.h \
+	src/store/access.c src/store/access.h src/store/clock.c src/store/clock.h src/store/dir.c \
+	src/store/dir_acl.c src/store/dir_acl.h src/store/limits.h src/store/open.c \
+	src/store/probe.c src/store/stamp.c src/store/stamp.h src/store/store.c src/store/store.h \
+	src/store/trial.c src/store/unflushed.c src/store/unflushed.h \
 	src/store/curl/http.c src/store/curl/http.h src/store/curl/http_reply.c \
 	src/store/curl/link.c src/store/curl/link.h src/store/curl/link_pool.c \
 	src/store/curl/link_pool.h src/store/curl/password.c src/store/curl/remote.c \
