@@ -88,6 +88,19 @@ def test_nothing_damaged_gets_its_name_and_the_volume_heals(line, new_mount, sto
 
 
 @pytest.mark.stores("webdav")
+def test_bad_downloads_do_not_lose_a_file_that_outgrew_the_cache(line, new_mount, store):
+    mount = new_mount("cache_size=16M", on=line.store).start()
+    data = SOUND + os.urandom(18 * MIB)
+    with open(mount.path / "f", "wb", buffering=0) as file:
+        file.write(data)
+        line.bad_downloads = 1000
+    assert stagefs("sync", mount.path).returncode == 1 and published(store) == {}
+    line.bad_downloads = 0
+    mount.sync()
+    assert published(store) == {"f": data}
+
+
+@pytest.mark.stores("webdav")
 def test_verify_size_reads_no_file_back(line, new_mount, store):
     mount = new_mount("verify=size", on=line.store).start()
     write(mount.path, {"f": SOUND})
