@@ -11,6 +11,7 @@
 #include "journal/snapshots.h"
 #include "publish/internal.h"
 #include "publish/multipart.h"
+#include "store/stamp.h"
 
 #define LARGEST_PACKED (256 * KIB)
 #define PACK_SIZE (4 * MIB)
@@ -203,7 +204,7 @@ static struct error *stage_file(struct job *job, const struct version_source *so
         TRY(judge_upload(job, attempt, send_file(source, job->name, &stored, &was_read)));
     job->staged[0] =
         staged_as(job->wanted->pdata[0], completed ? piece->path : job->name, PLACE_FILE);
-    job->staged[0]->stamp = g_strdup(stored.stamp.text);
+    job->staged[0]->stamp = stamp_to_keep(&stored, stamp_tick(publisher->store, &stored));
     job->staged[0]->hash_checked = was_read;
     job->settles = completed && spilled;
     return NULL;
@@ -238,7 +239,8 @@ static struct error *stage_one(void *context, unsigned attempt)
     struct job *job = context;
     const struct place *wanted = job->wanted->pdata[0];
     AUTO_SOURCE source;
-    TRY(version_source_open(job->publisher, wanted->version, wanted->mtime, &source));
+    TRY(version_source_open(job->publisher, wanted->version,
+                            stamp_safe_time(job->publisher->store, wanted->mtime), &source));
     return store_has(job->publisher->store, STORE_DIRECTORIES)
                ? stage_file(job, &source, attempt)
                : stage_object(job, &source, attempt);
