@@ -2,6 +2,7 @@
 #include "journal/footprint.h"
 #include "publish/internal.h"
 #include "publish/presence.h"
+#include "store/stamp.h"
 
 static bool is_in_backlog(struct journal *journal, int64_t ino)
 {
@@ -58,7 +59,8 @@ static struct error *prove(void *context, G_GNUC_UNUSED unsigned attempt)
     struct store *store = proof->publisher->store;
     struct store_item found = {0}, expected = item_of_place(proof->place);
     store_flush_later(store, proof->place->path); /* somebody else may have written it */
-    if (proof->place->hash_checked && proof->place->noted >= proof->since)
+    if (proof->place->hash_checked && proof->place->noted >= proof->since &&
+        !stamp_is_unproven(proof->place->stamp))
         TRY(store_look(store, proof->place->path, &found));
     return store_same_file(&expected, &found) ? NULL
                                               : read_back(store, proof->place->path, proof->sha256);
