@@ -105,12 +105,16 @@ static struct error *prepare_hidden_file(struct modes *modes, const struct attem
 {
     struct store *store = attempt->run->store;
     const struct step *step = attempt->step;
-    struct store_item old, found = {.type = STORE_FILE};
+    struct store_item old = {0}, found = {.type = STORE_FILE};
     struct access access;
     g_autofree char *predecessor = NULL;
     if (step->ino >= FIRST_FOUND_ID)
         TRY(find_predecessor(attempt, &predecessor, &old));
     TRY(modes_wanted(modes, step->ino, predecessor, &access));
+    /* The mount guards it more closely than its writer did, as with a conflict copy. */
+    if (access.acl_of && (old.mode & ~access.mode & S_IROTH) &&
+        !g_hash_table_contains(modes->changes, KEY(step->ino)))
+        TRY(modes_wanted(modes, step->ino, NULL, &access));
     /* 0644 is also what the mount shows for a found file whose mode it was not told. */
     bool has_own_mode = access.acl_of && (old.has_mode || access.mode != 0644);
     if (access.acl_of)
@@ -221,7 +225,8 @@ static struct error *wanted_at(struct modes *modes, const char *path, struct acc
     struct journal *journal = run->publisher->journal;
     journal_enter(journal);
     g_autoptr(place_t) place = place_get(journal, path);
-    int64_t ino = place && place->ino ? place->ino : tree_resolve(journal, path);
+    bool mirrored = place && place->ino && place->kind == PLACE_DIRECTORY;
+    int64_t ino = mirrored ? place->ino : tree_resolve(journal, path);
     TRY(journal_leave(journal, NULL));
     return modes_wanted(modes, ino, NULL, access);
 }
