@@ -54,6 +54,7 @@ static void decode_head(struct fields line, struct record_head *head)
     head->previous_outcome = field_hash(line, "previous_outcome");
     head->claimed = field_flag(line, "claimed");
     head->lease = field_number(line, "lease", 0, RECORD_MAX_LEASE) ?: RECORD_USUAL_LEASE;
+    head->marks_stamps = field_flag(line, "marks_stamps");
     head->id_bound = field_number(line, "id_bound", 0, FIRST_FOUND_ID / 2);
     head->last_event = field_id(line, "last_event");
     head->events_hash = field_hash(line, "events");

@@ -27,6 +27,7 @@ static json_t *encode_head(const struct record_head *head)
     field_put_text(line, "holder", head->holder);
     field_put_flag(line, "claimed", head->claimed);
     field_put_number(line, "lease", head->lease);
+    field_put_flag(line, "marks_stamps", true);
     field_put_number(line, "id_bound", head->id_bound);
     field_put_number(line, "last_event", head->last_event);
     field_put_hash(line, "events", head->events_hash.hex);

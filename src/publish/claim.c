@@ -1,9 +1,11 @@
 /* Who may write. The claim is a flag in the newest record: see also fencing.h. */
 #include "publish/fencing.h"
+#include "publish/inherited.h"
 #include "publish/internal.h"
 #include "publish/modes.h"
 #include "publish/traces.h"
 #include "spelling/spelling.h"
+#include "store/clock.h"
 
 void fence(struct publisher *publisher, const struct error *cause)
 {
@@ -35,7 +37,7 @@ struct error *probe_once(struct publisher *publisher)
 {
     struct store *store = publisher->store;
     if (publisher->probed)
-        return NULL;
+        return store_clock_refresh(store);
     AUTO_ERROR *error = store_probe(store);
     if (error)
         return error->errnum == ENOSPC ? NULL : g_steal_pointer(&error);
@@ -95,6 +97,7 @@ static struct error *try_to_claim(struct publisher *publisher)
     TRY(trash_open(publisher));
     ledger_flush_later(publisher->store, &head);
     TRY(commit_resume(publisher));
+    TRY(inherited_mark_stamps(publisher));
     if (ours)
         return NULL;
     /* The claim's lease must be long enough for this store, so a renewal is timed first. */
