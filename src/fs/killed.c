@@ -210,12 +210,14 @@ void fs_note_closer(struct handle *handle, const struct actor *closer, enum fate
     LOCKED(&handle->file->lock);
     replacement->mapped = false;
     replacement->unseen |= fate == FATE_UNSEEN;
-    if (fate != FATE_KILLED || !is_undecided(replacement))
+    if (!fate_is_signal(fate) || !is_undecided(replacement))
         return;
     if (closer->pid == handle->opener.pid || closer->pid == replacement->latest_writer) {
         report_kill(handle, closer);
         return;
     }
+    if (fate == FATE_BROKEN_PIPE)
+        return;
     /* Either it was to write the file, or it was a helper of one who will go on. */
     if (!replacement->heir_killed)
         rescue(handle, EVIDENCE_AWAITED, closer);
@@ -231,7 +233,7 @@ void fs_watch_mapping(struct handle *handle, bool wrote, enum fate (*fate_of)(ui
         return;
     enum fate fate = fate_of(handle->opener.pid);
     replacement->mapped = fate == FATE_UNSEEN || (wrote && fate == FATE_ALIVE);
-    if (fate == FATE_KILLED)
+    if (fate_is_signal(fate))
         report_kill(handle, &handle->opener);
 }
 

@@ -12,12 +12,18 @@ enum fate {
     FATE_ALIVE,
     FATE_EXITING, /* of its own accord */
     FATE_KILLED,
+    FATE_BROKEN_PIPE, /* killed too, but that is the usual end of a stage in a pipeline */
     FATE_UNSEEN,
 };
 
+static inline bool fate_is_signal(enum fate fate)
+{
+    return fate == FATE_KILLED || fate == FATE_BROKEN_PIPE;
+}
+
 /* Whether the fate of those who close the handle matters. */
 bool fs_has_replaced(struct handle *handle);
-/* Before the flush. The actor counts only for FATE_KILLED. */
+/* Before the flush. The actor counts only after a signal. */
 void fs_note_closer(struct handle *handle, const struct actor *closer, enum fate fate);
 
 /* A mapping outlives its descriptor, and then no flush tells of its process's end. So the opener

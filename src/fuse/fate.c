@@ -46,6 +46,8 @@ static enum fate fate_of_exiting(uint32_t pid)
     if (!fields || g_strv_length(fields) <= STAT_EXIT_CODE)
         return FATE_UNSEEN;
     int code = (int)g_ascii_strtoll(fields[STAT_EXIT_CODE], NULL, 10);
+    if (WIFSIGNALED(code) && WTERMSIG(code) == SIGPIPE)
+        return FATE_BROKEN_PIPE;
     bool signalled = g_ascii_strtoull(fields[STAT_FLAGS], NULL, 10) & PF_SIGNALED;
     return WIFSIGNALED(code) || (signalled && !code && hides_exit_code(pid)) ? FATE_KILLED
                                                                              : FATE_EXITING;

@@ -86,7 +86,7 @@ static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fus
 {
     if (fs_has_replaced(handle_of(info))) {
         enum fate fate = fate_of(fuse_req_ctx(request)->pid);
-        struct actor closer = fate == FATE_KILLED ? caller_of(request) : (struct actor){0};
+        struct actor closer = fate_is_signal(fate) ? caller_of(request) : (struct actor){0};
         fs_note_closer(handle_of(info), &closer, fate);
     }
     request_end(request, fs_flush(handle_of(info), caller_still_writes, request_begin(request)));
