@@ -328,6 +328,9 @@ static struct error *download_checked(struct fetch *fetch, const char *key)
     TRY(store_look(fetch->content->store, key, &found));
     bool same = store_same_file(&found, &expected) &&
                 !stamp_may_hide_change(fetch->content->store, fetch->place, &found);
+    /* Nobody else writes in staging, and a spilled piece grows by our own appends. It is the only
+     * copy and the damage may be the connection's, so it must not be given up. */
+    same |= path_within(key, STORE_STAGE) && found.size >= expected.size;
     return same ? g_steal_pointer(&damage) : changed(fetch);
 }
 
