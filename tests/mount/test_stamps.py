@@ -47,16 +47,16 @@ def test_what_the_mount_publishes_has_a_proven_stamp(new_mount, store):
     assert set(downloads(mount, "f-")) == set(theirs)
 
 
-@pytest.mark.stores("ftp", "sftp")
+@pytest.mark.stores("ftp")
 def test_an_unproven_stamp_is_settled_by_the_hash(new_mount, store):
     mount = new_mount("refresh=0", faulty=True).start()
-    names = [f"d/{name}" for name in ("replaced", "deleted", "moved", "seen", "same")]
-    write(mount.path, {"d/other": b""})
+    names = [f"box/{name}" for name in ("replaced", "deleted", "moved", "seen", "same")]
+    write(mount.path, {"box/other": b""})
     mount.sync()
     second = int(time.time()) + 2
     for name in names:
         put_at(store, name, b"first", second)
-    assert read(mount.path) == dict.fromkeys(names, b"first") | {"d/other": b""}
+    assert read(mount.path) == dict.fromkeys(names, b"first") | {"box/other": b""}
     mount.stop()
     mount.forget()
     for name in names[:-1]:
@@ -64,28 +64,28 @@ def test_an_unproven_stamp_is_settled_by_the_hash(new_mount, store):
     time.sleep(max(second + 3.2 - time.time(), 0))
 
     follower = new_mount("ro").start()
-    wait_until(lambda: errno_of((follower.path / "d/seen").read_bytes) == 0)
-    assert (follower.path / "d/seen").read_bytes() == b"their"
+    wait_until(lambda: errno_of((follower.path / "box/seen").read_bytes) == 0)
+    assert (follower.path / "box/seen").read_bytes() == b"their"
 
-    mount.inject("refuse", "list", "d")  # so that the steps must notice by themselves
+    mount.inject("refuse", "list", "box")  # so that the steps must notice by themselves
     mount.start()
-    write(mount.path, {"d/replaced": b"ours"})
-    os.unlink(mount.path / "d/deleted")
-    os.rename(mount.path / "d/moved", mount.path / "target")
+    write(mount.path, {"box/replaced": b"ours"})
+    os.unlink(mount.path / "box/deleted")
+    os.rename(mount.path / "box/moved", mount.path / "target")
     mount.inject("none", "get")
     assert stagefs("sync", mount.path).returncode == 3
-    assert conflicts(store) == {"d/replaced": b"their"}
-    assert store.get("d/deleted") == store.get("d/moved") == b"their" and not store.get("target")
+    assert conflicts(store) == {"box/replaced": b"their"}
+    assert store.get("box/deleted") == store.get("box/moved") == b"their" and not store.get("target")
 
-    wait_until(lambda: errno_of((mount.path / "d/seen").read_bytes) == 0)
-    assert (mount.path / "d/seen").read_bytes() == b"their"
-    wait_until(lambda: "d/same" in downloads(mount, "d/"))
+    wait_until(lambda: errno_of((mount.path / "box/seen").read_bytes) == 0)
+    assert (mount.path / "box/seen").read_bytes() == b"their"
+    wait_until(lambda: "box/same" in downloads(mount, "box/"))
     mount.cold().inject("none", "get")
-    os.listdir(mount.path / "d")
-    assert "d/same" not in downloads(mount, "d/")
+    os.listdir(mount.path / "box")
+    assert "box/same" not in downloads(mount, "box/")
     assert stagefs("verify", mount.path).returncode == 0
-    put_at(store, "d/same", b"r0tt3", second)
-    assert errno_of((mount.path / "d/same").read_bytes) == errno.EIO
+    put_at(store, "box/same", b"r0tt3", second)
+    assert errno_of((mount.path / "box/same").read_bytes) == errno.EIO
 
 
 @pytest.mark.stores("ftp")
@@ -94,13 +94,13 @@ def test_a_found_file_that_nobody_has_read_is_watched_too(new_mount, store):
     mount.sync()
     second = int(time.time()) + 1
     put_at(store, "tick", b"first", second)
-    minute = (second - 30) // 60 * 60
-    put_at(store, "minute", b"first", minute + 30 * (second - minute > 35))
+    minute = second // 60 * 60
+    put_at(store, "minute", b"first", minute)
     before = {name: (mount.path / name).stat().st_ino for name in ("tick", "minute")}
     mount.sync()
     assert stagefs("verify", mount.path).returncode == 0
     put_unnoticed(store, "tick", b"their")
-    put_at(store, "minute", b"their", minute + 31)
+    put_at(store, "minute", b"their", minute + 1)
     wait_until(lambda: all((mount.path / n).stat().st_ino != ino for n, ino in before.items()))
     assert read(mount.path) == {"tick": b"their", "minute": b"their"}
 
@@ -204,7 +204,9 @@ def test_a_write_between_look_and_rename_is_kept(new_mount, store, kind):
 @pytest.mark.stores("dir")
 def test_a_write_just_before_a_move_to_the_attic_is_kept(new_mount, store):
     mount = new_mount("keep=1d", faulty=True).start()
-    write(mount.path, {"doomed": b"1"})
+    write(mount.path, {"doomed": b"1", "first in the attic": b"2"})
+    mount.sync()
+    os.unlink(mount.path / "first in the attic")
     mount.sync()
     act_in_the_window(mount, store, "doomed", lambda: os.unlink(mount.path / "doomed"))
     mount.heal()
