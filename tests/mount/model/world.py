@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from mounts import Mount, errno_of, published, stagefs
 
 from .checks import Broken, check_direct_reader, observe, require, require_same
+from .modes import check_store_modes
 from .tree import DIRECTORY, Node, files_of, find, remove, view_of, walk
 
 PATIENCE = 60  # seconds for what must happen by itself
@@ -118,6 +119,7 @@ class World:
         """The product has said that the store has everything."""
         view = view_of(self.model.tree)
         require_same(files_of(view), published(self.store), guarantee, what)
+        check_store_modes(self, view)
         self.logged |= set(files_of(view).values()) - set(files_of(self.history[0]).values())
         self.history, self.may_have_parked = [view], self.trouble == "refusal"
 
