@@ -240,30 +240,6 @@ static void add_gained(const struct merge *merge, const struct entry *entry, con
         note(merge, g_hash_table_contains(lost_paths, path) ? "changed" : "added", path, NULL);
 }
 
-/* The names that the original of a rewritten file still has are its hard links from outside of the
- * transaction's directory. They stay links of that file. */
-static void relink_outside(const struct merge *merge, int64_t ino)
-{
-    struct fs *fs = merge->fs;
-    int64_t origin = origin_of(merge, ino);
-    if (!origin || counterpart(merge, ino) != ino)
-        return;
-    g_autoptr(GPtrArray) names = entries_of(merge->journal, origin);
-    FOR_EACH(struct entry, entry, names) {
-        struct node node;
-        struct fs_name name = {entry->parent, entry->name};
-        g_autofree char *path = event_path(fs, name);
-        node_get(merge->journal, origin, &node);
-        name_unlink(fs, merge->actor, name, &node, "replaced");
-        node_get(merge->journal, ino, &node);
-        node.nlink++;
-        node_save(fs, &node);
-        name_add(fs, name, &node, 0);
-        emit(fs, merge->actor, &node, (struct event){.op = "write", .path = path});
-        note(merge, "changed", path, NULL);
-    }
-}
-
 static void move_names(const struct merge *merge)
 {
     g_autoptr(GHashTable) gainers = g_hash_table_new(NULL, NULL),
@@ -285,9 +261,6 @@ static void move_names(const struct merge *merge)
     }
     for (unsigned i = 0; i < merge->gained->len; i++)
         add_gained(merge, merge->gained->pdata[i], paths->pdata[i], lost_paths);
-    FOR_EACH(struct entry, entry, merge->gained)
-        if (g_hash_table_size(merge->conflicts) == 0)
-            relink_outside(merge, entry->ino);
 }
 
 /* Whether a node has another mode, owner or ACL than the clone's inode had at first. */

@@ -226,7 +226,7 @@ def test_a_promotion_keeps_links_and_attributes(root, mount, tmp_path):
 
 
 @on_dir
-def test_a_commit_loses_no_writer_and_splits_no_link(mount, store):
+def test_a_commit_loses_no_writer_and_changes_no_content_outside(mount, store):
     write(mount.path, {"site/f": b"1"})
     os.link(mount.path / "site/f", mount.path / "outside")
     clone = mount.path / stagefs("tx", "begin", mount.path / "site").stdout.strip()
@@ -234,8 +234,7 @@ def test_a_commit_loses_no_writer_and_splits_no_link(mount, store):
         writer.write(b"2")
         expect(3, "conflict", "tx", "commit", clone, cause=f"/site/f {OPEN}")
     expect(0, "done", "tx", "commit", clone)
-    assert published(store) == read(mount.path) == {"site/f": b"12", "outside": b"12"}
-    assert (mount.cold().path / "outside").samefile(mount.path / "site/f")
+    assert published(store) == read(mount.path) == {"site/f": b"12", "outside": b"1"}
 
 
 @on_dir

@@ -71,9 +71,6 @@ class Clone:
             node.children = {}
         for entry in gained:
             self._give_name(*entry)
-        rewritten = {self.origins[node]: node for node in alive & self.origins.keys() if node.seals}
-        for parent, name, node in _entries(tree):
-            parent.children[name] = rewritten.get(node, node)
 
     def _merge_attributes(self, tree, node):
         original, changes = self.origins[node], self._changes(node)
