@@ -28,8 +28,8 @@ struct error *s3_put(struct store *store, const char *key, const struct store_so
                      const struct store_item *expect, struct store_item *stored)
 {
     AUTO_CALL call = {.kind = STORE_PUT, .method = "PUT", .key = key, .body = source};
-    TRY(s3_prepare_object(s3_of(store), &call));
     TRY(s3_cleaner_before_write(s3_of(store), key));
+    TRY(s3_prepare_object(s3_of(store), &call));
     s3_call_expect(&call, expect);
     s3_call_mtime(&call, source->mtime);
     TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
