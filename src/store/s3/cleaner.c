@@ -198,7 +198,7 @@ static struct error *ask_whether_queued(struct s3_store *s3, const char *key, bo
 
 static struct error *await_cleaner(struct s3_store *s3, const char *key)
 {
-    for (bool is_queued;; g_usleep(POLL / 1000)) {
+    for (bool is_queued = true;; g_usleep(POLL / 1000)) {
         TRY(s3->store.cancelled ? link_cancelled() : ask_whether_queued(s3, key, &is_queued));
         if (!is_queued)
             return NULL;
