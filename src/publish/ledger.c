@@ -272,9 +272,12 @@ struct error *ledger_highest(struct store *store, int64_t *number)
 {
     g_autoptr(GPtrArray) entries = NULL;
     *number = 0;
-    TRY(error_ignore(store_list(store, LOG, &entries), ERROR_ABSENT));
+    struct error *error = error_ignore(store_list(store, LOG, &entries), ERROR_ABSENT);
+    if (error && error->errnum == EACCES && store_has(store, STORE_SETS_MODES))
+        return error_wrap(error, STORE_META " is private: use the account that writes the volume, "
+                                            "or let your group in with chgrp and chmod 750");
     if (!entries)
-        return NULL;
+        return error;
     FOR_EACH(struct store_entry, entry, entries) {
         int64_t found;
         if (g_ascii_string_to_signed(entry->name, 10, 1, FIRST_FOUND_ID, &found, NULL))

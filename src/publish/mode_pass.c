@@ -9,8 +9,9 @@
 #include "publish/modes.h"
 
 #define DIRECTORIES_AT_ONCE 32
-/* Then waiting changes get their turn. */
-#define SLICE (2 * SECOND)
+/* Then changes that wait get their turn, and after the second time, so does a sync. */
+#define SHORT_SLICE (2 * SECOND)
+#define LONG_SLICE (10 * SECOND)
 #define ROOT_MODE_AT_FIRST 0755
 
 static struct error *move_pass(struct publisher *publisher, int64_t position)
@@ -191,15 +192,21 @@ static struct error *close_directory(void *context, size_t index)
     return NULL;
 }
 
-static struct error *close_next_batch(struct publisher *publisher, bool *more)
+static struct error *close_next_batch(struct publisher *publisher, int64_t spent, bool *more)
 {
     journal_enter(publisher->journal);
-    *more = mode_pass_is_running(publisher->journal);
+    bool awaited = dirty_any(publisher->journal) || publisher->pressed || publisher->stopping;
+    *more =
+        mode_pass_is_running(publisher->journal) && spent < (awaited ? SHORT_SLICE : LONG_SLICE);
+    if (*more)
+        content_note_progress(publisher->content);
     g_autoptr(GArray) inodes =
         *more ? mode_pass_next(publisher->journal, DIRECTORIES_AT_ONCE) : NULL;
     TRY(journal_leave(publisher->journal, NULL));
     if (!inodes)
         return NULL;
+    if (!store_has(publisher->store, STORE_SETS_MODES))
+        return move_pass(publisher, MODE_PASS_BLOCKED);
     TRY(publisher_confirm_volume(publisher, true));
     TRY(pool_for(publisher->workers, inodes->len, close_directory,
                  &(struct batch){publisher, inodes}));
@@ -209,13 +216,14 @@ static struct error *close_next_batch(struct publisher *publisher, bool *more)
     if (inodes->len == DIRECTORIES_AT_ONCE)
         return move_pass(publisher, g_array_index(inodes, int64_t, inodes->len - 1));
     TRY(set_meta_mode(publisher->store, 0700, &(bool){false}));
+    log_say(LOG_NOTICE, "the pass that closes private files on %s is done", publisher->store->name);
     return move_pass(publisher, MODE_PASS_OVER);
 }
 
 struct error *mode_pass_continue(struct publisher *publisher)
 {
     bool more = true;
-    for (int64_t end = clock_steady() + SLICE; more && clock_steady() < end;)
-        TRY(close_next_batch(publisher, &more));
+    for (int64_t began = clock_steady(); more;)
+        TRY(close_next_batch(publisher, clock_steady() - began, &more));
     return NULL;
 }

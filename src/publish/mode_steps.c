@@ -101,6 +101,42 @@ static struct error *look_at_staged(struct modes *modes, const struct attempt *a
     return store_look(attempt->run->store, step->from->path, found);
 }
 
+/* Editors write a new file and rename it over the old. On a server, that one's group is then the
+ * one which the mount shows as the daemon's. */
+static struct error *take_over_group(const struct modes *modes, const struct attempt *attempt,
+                                     struct access *access)
+{
+    const struct step *step = attempt->step;
+    const struct record_node *item = g_hash_table_lookup(modes->nodes, KEY(step->ino));
+    struct store_item old;
+    if (access->gid != ACCESS_NO_GROUP || !step->replaces || !item || item->node.gid != getgid() ||
+        step->replaces->ino == step->ino || !store_has(attempt->run->store, STORE_MIRRORS_MODES))
+        return NULL;
+    TRY(store_look(attempt->run->store, step->to, &old));
+    if (place_matches(step->replaces, &old) && old.has_owner && old.mode == access->mode)
+        access->gid = old.gid;
+    return NULL;
+}
+
+/* `old` gets the file whose mode and owners it takes over, if there is one. */
+static struct error *wanted_for_file(struct modes *modes, const struct attempt *attempt,
+                                     char **predecessor, struct store_item *old,
+                                     struct access *access)
+{
+    int64_t ino = attempt->step->ino;
+    if (ino >= FIRST_FOUND_ID)
+        TRY(find_predecessor(attempt, predecessor, old));
+    TRY(modes_wanted(modes, ino, *predecessor, access));
+    /* The mount guards it more closely than its writer did, as with a conflict copy. */
+    if (access->acl_of && (old->mode & ~access->mode & S_IROTH) &&
+        !g_hash_table_contains(modes->changes, KEY(ino)))
+        return modes_wanted(modes, ino, NULL, access);
+    if (!access->acl_of)
+        return take_over_group(modes, attempt, access);
+    inherit(modes, attempt, old, access);
+    return NULL;
+}
+
 static struct error *prepare_hidden_file(struct modes *modes, const struct attempt *attempt)
 {
     struct store *store = attempt->run->store;
@@ -108,19 +144,14 @@ static struct error *prepare_hidden_file(struct modes *modes, const struct attem
     struct store_item old = {0}, found = {.type = STORE_FILE};
     struct access access;
     g_autofree char *predecessor = NULL;
-    if (step->ino >= FIRST_FOUND_ID)
-        TRY(find_predecessor(attempt, &predecessor, &old));
-    TRY(modes_wanted(modes, step->ino, predecessor, &access));
-    /* The mount guards it more closely than its writer did, as with a conflict copy. */
-    if (access.acl_of && (old.mode & ~access.mode & S_IROTH) &&
-        !g_hash_table_contains(modes->changes, KEY(step->ino)))
-        TRY(modes_wanted(modes, step->ino, NULL, &access));
+    TRY(wanted_for_file(modes, attempt, &predecessor, &old, &access));
     /* 0644 is also what the mount shows for a found file whose mode it was not told. */
     bool has_own_mode = access.acl_of && (old.has_mode || access.mode != 0644);
-    if (access.acl_of)
-        inherit(modes, attempt, &old, &access);
     if (step->staged && !has_own_mode && is_left_to_server(store, &access, STORE_FILE))
         return NULL;
+    /* A share may show root's files as another user's. */
+    if (step->staged && !access.acl_of && access.uid == geteuid())
+        access.uid = ACCESS_ANY_ID;
     if (store_has(store, STORE_MIRRORS_MODES))
         TRY(look_at_staged(modes, attempt, &access, &found));
     struct error *error = found.type == STORE_FILE

@@ -90,10 +90,10 @@ struct error *access_restrict(struct store *store, const char *key, const struct
 {
     if (!item->has_mode && access_is_public(access, item->type))
         return NULL;
-    if (is_with_wrong_user(access, item)) {
-        TRY(store->ops->set_owner(store, key, geteuid(), item->gid));
-        item->uid = geteuid();
-    }
+    /* Where a share shows root's files as another user's, it refuses this. */
+    if (is_with_wrong_user(access, item))
+        TRY(error_ignore(store->ops->set_owner(store, key, geteuid(), item->gid), ERROR_PERMANENT)
+                ?: store->ops->stat(store, key, item));
     unsigned allowed = mode_for(access, item), now = item->has_mode ? item->mode : allowed;
     unsigned mode = (now & allowed) | ((now | allowed) & S_ISVTX) | (now & S_IRWXU) |
                     (access->mode & own_rights(item->type));

@@ -132,6 +132,10 @@ def test_owners_groups_and_acls(root, new_mount, store):
         os.chown(mount.path / name, 0, STAFF)
     mount.sync()
     assert mode(store.root / "for-staff") == mode(store.root / "not-for-staff") == 0o600
+    (mount.path / "annas").chmod(0o440)
+    os.chown(mount.path / "annas", 0, 0)
+    mount.sync()
+    assert not can_read(store.root / "annas", ANNA, STAFF)
 
 
 @mirroring
@@ -154,7 +158,9 @@ def test_found_files_keep_what_they_have(root, new_mount, store, kind):
     assert {path: access(path) for path in before} == before
     assert os.getxattr(store.root / "listed", acls.ACCESS) == acl
     (mount.path / "team").chmod(0o770)
+    subprocess.run(["sed", "-i", "s/ed/ED/", mount.path / "shared"], check=True)
     mount.sync()
+    assert access(store.root / "shared") == (0o660, *owner)
     assert access(store.root / "team") == (0o2770, *owner)
 
 
@@ -187,6 +193,14 @@ def test_nothing_opens_while_old_content_is_parked(faulty, store):
     faulty.heal()
     faulty.sync()
     assert open_contents(store.root) == {b"harmless"}
+
+    faulty.inject("refuse", "put", "stage/", nth=1)
+    write(faulty.path, {"safe/draft": b"final"})
+    (faulty.path / "safe/draft").rename(faulty.path / "final")
+    wait_until(lambda: store.get("final"))
+    assert b"safe/draft" not in open_contents(store.root)
+    faulty.sync()
+    assert open_contents(store.root) == {b"harmless", b"final"}
 
 
 @on_dir
