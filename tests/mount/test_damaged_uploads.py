@@ -57,9 +57,7 @@ def checks_in_notes(store):
     return {line["checked"] for line in lines if "checked" in line}
 
 
-@pytest.mark.stores("webdav", "s3")
-def test_nothing_damaged_gets_its_name_and_the_volume_heals(line, new_mount, store, kind):
-    mount = new_mount(on=line.store).start()
+def check_that_nothing_damaged_gets_its_name(line, mount, store, checked):
     write(mount.path, {"small": b"old"})
     mount.sync()
     files = {"small": SOUND, "large": os.urandom(MIB) + SOUND}
@@ -79,12 +77,24 @@ def test_nothing_damaged_gets_its_name_and_the_volume_heals(line, new_mount, sto
     files["link"] = SOUND
     assert read(mount.cold().path) == published(store) == files
     assert stagefs("verify", mount.path, "--deep").returncode == 0
-    assert checks_in_notes(store) == ({"etag"} if kind == "s3" else {"readback"})
+    assert checks_in_notes(store) == {checked}
 
     line.bad_downloads, line.uploads = 1, []
     write(mount.path, {"damaged on the way back": b"only " + SOUND})
     mount.sync()
     assert (line.bad_downloads, len(line.uploads)) == (0, 1)
+
+
+@pytest.mark.stores("webdav")
+def test_damage_on_a_store_that_renames(line, new_mount, store):
+    mount = new_mount(on=line.store).start()
+    check_that_nothing_damaged_gets_its_name(line, mount, store, "readback")
+
+
+@pytest.mark.stores("s3")
+def test_damage_on_a_bucket_that_checks_no_hash(line, new_mount, store):
+    mount = new_mount(on=line.store).start()
+    check_that_nothing_damaged_gets_its_name(line, mount, store, "etag")
 
 
 @pytest.mark.stores("webdav")
@@ -109,11 +119,11 @@ def test_verify_size_reads_no_file_back(line, new_mount, store):
 
 
 @pytest.mark.stores("dir", "ftp", "ftpes", "sftp", "webdavs")
-def test_only_a_plain_connection_is_read_back(faulty, store, kind):
+def test_only_a_plain_connection_is_read_back(faulty, store):
     faulty.sync()
     faulty.inject("none", "get", ".stagefs/")
     write(faulty.path, {"f": SOUND})
     faulty.sync()
-    plain = kind == "ftp"
+    plain = store.url.startswith(("ftp:", "webdav:"))
     assert len(faulty.calls()) == (3 if plain else 0)  # the file, the record and the note
     assert checks_in_notes(store) == {"readback" if plain else "size"}
