@@ -85,17 +85,17 @@ static void inherit(struct modes *modes, const struct attempt *attempt,
     access->keeps_owner_bits = true;
 }
 
-/* One look serves for all public files of a commit. */
+/* One look serves for all small files of a commit. A private one is closed whatever that says. */
 static struct error *look_at_staged(struct modes *modes, const struct attempt *attempt,
                                     const struct access *access, struct store_item *found)
 {
     const struct step *step = attempt->step;
-    if (attempt->first && step->staged && step->from->size <= SURELY_STAGED_AT_ONCE &&
-        access_is_public(access, STORE_FILE)) {
+    if (attempt->first && step->staged && step->from->size <= SURELY_STAGED_AT_ONCE) {
         LOCKED(&modes->lock);
         if (modes->usual.type != STORE_FILE)
             TRY(store_look(attempt->run->store, step->from->path, &modes->usual));
         *found = modes->usual;
+        found->has_mode &= access_is_public(access, STORE_FILE);
         return NULL;
     }
     return store_look(attempt->run->store, step->from->path, found);
