@@ -61,6 +61,8 @@ GArray *content_resolve(struct content *content, int64_t version, int64_t start,
 /* Loads a version and its block checksums, computing its fingerprints if it has none yet. */
 struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
                                   GBytes **sums);
+/* Computes them for a version that nobody has read, and leaves nothing of it in the cache. */
+struct error *content_fingerprint_remote(struct content *content, int64_t id);
 
 /* A new or an unproven stamp raises the question whether a file has changed, and the hash answers
  * it. Afterwards the place, which may be NULL, has the stamp of what was found under `path` if and

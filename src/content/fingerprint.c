@@ -69,3 +69,17 @@ struct error *content_fingerprint(struct content *content, int64_t id, struct ve
     version_set_hashes(content->journal, id, &version->sha256, *sums);
     return journal_leave(content->journal, NULL);
 }
+
+struct error *content_fingerprint_remote(struct content *content, int64_t id)
+{
+    struct version version;
+    g_autoptr(GBytes) sums = NULL;
+    if (!content_is_remote(content, id))
+        return NULL;
+    struct error *error = content_fingerprint(content, id, &version, &sums);
+    LOCKED(&content->lock);
+    struct blob *blob = blob_find(content, id);
+    if (blob && blob->clean && blob->users <= 1) /* the fetch may not have ended yet */
+        blob_drop(content, blob);
+    return error;
+}

@@ -275,10 +275,8 @@ static struct error *hash_unproven(void *context, size_t index)
     const struct survey *survey = context;
     const struct place *place = survey->unproven->pdata[index];
     struct store_item item = item_of_place(place);
-    struct version version;
-    g_autoptr(GBytes) sums = NULL;
     if (stamp_tick(survey->fs->store, &item) == TICK_RUNNING)
-        error_free(content_fingerprint(survey->fs->content, place->version, &version, &sums));
+        error_free(content_fingerprint_remote(survey->fs->content, place->version));
     return NULL;
 }
 

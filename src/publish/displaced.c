@@ -21,6 +21,8 @@ static struct error *keep_in_stage(const struct run *run, const char *slot, cons
 {
     g_autofree char *name = random_name(), *key = g_strconcat(STORE_STAGE "/kept-", name, NULL);
     struct error *error = run->store->ops->rename(run->store, slot, key);
+    if (error_is(error, ERROR_ABSENT))
+        return error_ignore(error, ERROR_ABSENT);
     if (error) {
         error->kind = ERROR_RETRYABLE;
         return error_wrap(error, "keep what was written to /%s on the store", path);
