@@ -27,8 +27,8 @@ static struct error *keep_in_stage(const struct run *run, const char *slot, cons
         error->kind = ERROR_RETRYABLE;
         return error_wrap(error, "keep what was written to /%s on the store", path);
     }
-    g_autofree char *what =
-        g_strdup_printf("it was also written on the store; that content is kept there as %s", key);
+    g_autofree char *what = g_strdup_printf(
+        "it may have been written on the store too, so its old content is kept there as %s", key);
     report_conflict(run, path, what);
     return NULL;
 }
@@ -55,6 +55,10 @@ struct error *displaced_settle(const struct run *run, const char *slot, struct p
     if (path_within(expected->path, STORE_META))
         return NULL;
     AUTO_ERROR *error = examine(run, slot, expected, &found);
+    if (error_is(error, ERROR_PERMANENT)) { /* one refusal is too little to bother the user */
+        error_free(error);
+        error = examine(run, slot, expected, &found);
+    }
     if (!error && found.type == STORE_NOTHING)
         return NULL;
     if (!error && place_matches(expected, &found)) {
