@@ -20,7 +20,7 @@ import subprocess
 import sys
 import threading
 
-VERSION, OPEN, READ, WRITE, HANDLE, DATA, EXTENDED = 2, 3, 5, 6, 102, 103, 200
+VERSION, OPEN, READ, WRITE, RENAME, HANDLE, DATA, EXTENDED = 2, 3, 5, 6, 18, 102, 103, 200
 trick, log_path, *command = sys.argv[1:]
 ssh = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 paths = {}  # by the id of an open request, and then by its handle
@@ -57,6 +57,8 @@ def note(packet):
     if packet[0] == OPEN:
         paths[packet[1:5]] = next(strings(packet[5:]))
     words = {WRITE: [b"write"], EXTENDED: strings(packet[5:])}.get(packet[0])
+    if packet[0] == RENAME:
+        words = [b"rename", *strings(packet[5:])]
     if words:
         with open(log_path, "ab") as log:
             log.write(b" ".join(paths.get(("handle", word), word) for word in words) + b"\n")

@@ -75,7 +75,8 @@ def test_an_unproven_stamp_is_settled_by_the_hash(new_mount, store):
     mount.inject("none", "get")
     assert stagefs("sync", mount.path).returncode == 3
     assert conflicts(store) == {"box/replaced": b"their"}
-    assert store.get("box/deleted") == store.get("box/moved") == b"their" and not store.get("target")
+    assert store.get("box/deleted") == store.get("box/moved") == b"their"
+    assert store.get("target") is None
 
     wait_until(lambda: errno_of((mount.path / "box/seen").read_bytes) == 0)
     assert (mount.path / "box/seen").read_bytes() == b"their"
@@ -221,8 +222,8 @@ def test_what_was_displaced_is_examined_after_a_crash(new_mount, store, takeover
     mount = new_mount("lease=1", faulty=True).start()
     write(mount.path, {"doc": b"1"})
     mount.sync()
-    path = mount.path / "doc"
-    act_in_the_window(mount, store, "doc", lambda: path.write_bytes(ours) if ours else path.unlink())
+    doc = mount.path / "doc"
+    act_in_the_window(mount, store, "doc", lambda: doc.write_bytes(ours) if ours else doc.unlink())
     mount.inject("stall", "stat", "-trash/")
     wait_until(mount.calls)
     mount.kill()
