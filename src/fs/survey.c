@@ -208,6 +208,19 @@ static void collect_fresh(struct survey *survey)
     }
 }
 
+/* A copy of a directory that shows only some of its files would pass for a whole one. One that is
+ * known already has all that was written through the mount. */
+static struct error *refuse_part(const struct survey *survey, const struct node *directory)
+{
+    unsigned limit = survey->fs->store->listing_limit;
+    if (directory->listed || !limit || survey->entries->len < limit)
+        return NULL;
+    return error_new(ERROR_PERMANENT, EIO,
+                     "the server lists only %u of its names: raise that limit, which is "
+                     "LimitRecursion on Pure-FTPd, or move files into other directories there",
+                     survey->entries->len);
+}
+
 static struct error *gather_evidence(struct survey *survey)
 {
     struct fs *fs = survey->fs;
@@ -220,6 +233,7 @@ static struct error *gather_evidence(struct survey *survey)
     struct node node;
     node_get(fs->journal, survey->directory, &node);
     TRY(journal_leave(fs->journal, NULL));
+    TRY(refuse_part(survey, &node));
     /* A disk that was away for the listing may be back by the check after it. So a name is missing
      * only if it still is between two checks. */
     bool misses = false;

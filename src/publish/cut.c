@@ -2,6 +2,7 @@
 #include "journal/snapshots.h"
 #include "journal/timeline.h"
 #include "publish/rescue.h"
+#include "store/clock.h"
 
 struct cutter {
     struct publisher *publisher;
@@ -148,15 +149,29 @@ static void evacuate_clones(struct cutter *cutter)
     }
 }
 
-/* What a slow clock has put in the attic is due too early, by an amount that nobody knows. So
- * nothing expires until `keep` has passed since the clock was last slow. */
-static int64_t expired_up_to(struct publisher *publisher)
+/* A clock that has jumped ahead looks like time that has passed, so the store's must agree. */
+static int64_t time_for_expiry(const struct publisher *publisher)
 {
-    int64_t now = clock_wall(), keep = publisher->options.keep;
-    return keep && now - keep < timeline_slow_until(publisher->journal) ? 0 : now / SECOND;
+    int64_t agreed = MAX(store_clock_now(publisher->store).latest, publisher->vouched_time);
+    return MIN(clock_wall(), agreed);
+}
+
+/* What a slow clock has put in the attic is due too early, by an amount that nobody knows. So
+ * nothing expires until the longest promise has passed since the clock was last slow. */
+static int64_t expired_up_to(struct publisher *publisher, int64_t now)
+{
+    int64_t since_slow = now - timeline_slow_until(publisher->journal);
+    bool too_soon = since_slow < publisher->options.keep ||
+                    (since_slow < RESCUE_PERIOD && oldest_rescue_commit(publisher->journal));
+    return too_soon ? 0 : now / SECOND;
 }
 
 GPtrArray *spent_places(struct publisher *publisher)
+{
+    return places_spent_by(publisher, time_for_expiry(publisher));
+}
+
+GPtrArray *places_spent_by(struct publisher *publisher, int64_t now)
 {
     GPtrArray *spent = places_new();
     g_autoptr(GArray) versions = versions_unneeded(publisher->journal);
@@ -167,7 +182,7 @@ GPtrArray *spent_places(struct publisher *publisher)
         FOR_EACH(struct place, place, places) {
             int64_t until = attic_until(place);
             if (until && expired < 0)
-                expired = expired_up_to(publisher);
+                expired = expired_up_to(publisher, now);
             if (!place->ino && until <= MAX(expired, 0) &&
                 !content_is_needed(publisher->content, version, 0))
                 g_ptr_array_add(spent, place_copy(place));

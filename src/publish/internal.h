@@ -37,9 +37,10 @@ struct publisher {
     atomic_llong bytes_sent, steps_done, steps_total;
     atomic_bool ready; /* caught up and, for a writer, holding the claim */
 
-    atomic_bool swept;      /* staging has been, at least once */
-    atomic_llong sweep_due; /* the steady time of the next */
-    atomic_bool sweep_all;  /* the next takes other writers' leftovers too */
+    atomic_bool swept;         /* staging has been, at least once */
+    atomic_llong sweep_due;    /* the steady time of the next */
+    atomic_bool sweep_all;     /* the next takes other writers' leftovers too */
+    atomic_llong vouched_time; /* of the last gc, by which the user stands for our clock */
 
     sem_t preloads;
 
@@ -129,6 +130,7 @@ typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 /* With the journal's lock: what lies in staging or the attic for content that nothing needs. */
 GPtrArray *spent_places(struct publisher *publisher);
+GPtrArray *places_spent_by(struct publisher *publisher, int64_t now);
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);
 

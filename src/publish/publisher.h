@@ -77,7 +77,8 @@ struct error *publisher_find_garbage(struct publisher *publisher, bool any_write
 /* Removes a scratch entry from the store, and then forgets it: see journal/scratch.h. */
 struct error *publisher_remove_scratch(struct publisher *publisher, const char *key);
 
-/* Makes the next request sweep staging too. Every request frees what has expired. */
+/* Makes the next request sweep staging too, and free what has expired by this machine's clock
+ * alone. */
 void publisher_plan_sweep(struct publisher *publisher, bool any_writer);
 
 /* Writes a checkpoint from the publisher's journal or a replayed one: a full one, or else the base

@@ -128,7 +128,7 @@ struct error *publisher_find_garbage(struct publisher *publisher, bool any_write
     FOR_EACH(struct place, upload, uploads)
         g_ptr_array_add(*garbage, g_strconcat("an unfinished upload of ", upload->target, NULL));
     journal_enter(publisher->journal);
-    g_autoptr(GPtrArray) spent = spent_places(publisher);
+    g_autoptr(GPtrArray) spent = places_spent_by(publisher, clock_wall());
     FOR_EACH(struct place, place, spent)
         g_ptr_array_add(*garbage, g_strdup(place->path));
     return journal_leave(publisher->journal, NULL);
@@ -136,6 +136,7 @@ struct error *publisher_find_garbage(struct publisher *publisher, bool any_write
 
 void publisher_plan_sweep(struct publisher *publisher, bool any_writer)
 {
+    publisher->vouched_time = clock_wall();
     publisher->sweep_all = any_writer;
     publisher->sweep_due = 0;
 }

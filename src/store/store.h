@@ -217,6 +217,7 @@ struct store {
     atomic_uint capabilities;
     atomic_uint tried;           /* the capabilities whose trial still counts */
     unsigned connections;        /* how many calls are worth running at once */
+    atomic_uint listing_limit;   /* names at which the server has said that it stops; or 0 */
     atomic_bool cancelled;       /* once set, running and new calls fail within a second */
     struct unflushed *unflushed; /* with ops->flush */
     struct pace uploads;         /* back ends need not heed it: sources do */

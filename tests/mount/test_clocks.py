@@ -96,6 +96,27 @@ def test_a_slow_clock_ages_neither_history_nor_the_attic(session, store):
     assert hidden(store, "attic") == []
 
 
+def test_a_fast_clock_empties_no_attic_by_itself(session, store):
+    session(None, b"good", b"spoilt")
+    (kept,) = hidden(store, "attic")
+    mount = session("+1y", b"later")
+    assert kept in output("gc", mount.path, "--dry-run")
+    mount.sync()
+    assert kept in hidden(store, "attic")
+    output("gc", mount.path)
+    assert kept not in hidden(store, "attic")
+
+
+def test_a_slow_clock_does_not_shorten_a_killed_writers_30_days(session, store):
+    session(None, b"good")
+    mount = session("-40d")
+    subprocess.run(["sh", "-c", "exec >doc; kill -KILL $$"], cwd=mount.path)
+    mount.sync()
+    session(None)
+    output("gc", session("+2h").path)
+    assert [store.get(key) for key in hidden(store, "attic")] == [b"good"]
+
+
 def test_a_local_time_that_occurred_twice_needs_its_zone(mount):
     berlin = {"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}
     done = stagefs("log", mount.path, "--since", "2025-10-26T02:30", env=berlin)

@@ -1,5 +1,6 @@
 """Programs that write straight to the store, second writers, and followers."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -9,6 +10,7 @@ import time
 
 import pytest
 
+import servers
 from mounts import MIB, errno_of, hidden, published, read, stagefs, wait_until, write
 
 on_dir = pytest.mark.stores("dir")
@@ -364,3 +366,18 @@ def test_a_disk_that_is_back_just_in_time_for_the_check_has_lost_nothing(new_mou
     assert read(mount.cold().path) == published(store) == dict.fromkeys(names, b"1" * MIB)
     found = (mount.path / names[-1]).stat()
     assert (found.st_ino, found.st_mode) == (inode, 0o100600)
+
+
+@pytest.mark.stores("dir")
+def test_a_listing_that_the_server_cuts_short_passes_for_no_directory(new_mount, tmp_path):
+    files = {str(i): b"x" for i in range(30)}
+    with contextlib.closing(servers.PureFtpd(tmp_path / "server", limitrecursion="20:5")) as server:
+        for name, data in files.items():
+            server.put(f"found/{name}", data)
+        mount = new_mount("refresh=0", on=server).start()
+        assert errno_of(os.listdir, mount.path / "found") == errno.EIO
+        assert "LimitRecursion" in mount.said()
+        write(mount.path / "ours", files)
+        mount.sync()
+        assert read(mount.path / "ours") == read(mount.cold().path / "ours") == files
+        mount.stop()

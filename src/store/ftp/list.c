@@ -93,14 +93,20 @@ static struct error *fetch(struct ftp_session *session, const char *path, struct
 }
 
 /* Servers report these two with the code for success. */
-static struct error *check_last_reply(const struct ftp_reply *reply, const char *path)
+static struct error *check_last_reply(const struct ftp_session *session, const char *path,
+                                      unsigned names)
 {
+    const struct ftp_reply *reply = &session->reply;
+    struct store *store = &session->ftp->store;
     g_autofree char *words = link_quote(reply->text->str);
     if (ftp_reply_says(reply, "failed to open directory", path))
         return error_new(ERROR_PERMANENT, EACCES, "%s", words);
-    if (ftp_reply_says(reply, "truncated", path))
-        log_say(LOG_WARNING, "the server cut the listing of %s short (%s): raise its limit", path,
-                words);
+    if (!ftp_reply_says(reply, "truncated", path))
+        return NULL;
+    log_say(LOG_WARNING, "the server cut the listing of %s short (%s): raise its limit", path,
+            words);
+    if (!store->listing_limit || names < store->listing_limit)
+        store->listing_limit = names;
     return NULL;
 }
 
@@ -129,7 +135,7 @@ struct error *ftp_read_directory(struct ftp_session *session, const char *path, 
     struct listing listing = {
         .server = session->server, .entries = entries, .now = clock_wall(), .line = line};
     TRY(fetch(session, path, &listing));
-    TRY(check_last_reply(&session->reply, path));
+    TRY(check_last_reply(session, path, entries->len));
     if (listing.puzzling && !listing.understood)
         return error_new(ERROR_PERMANENT, EPROTO,
                          "the server's listing is neither in Unix nor in DOS style");
