@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "cli/aside.h"
 #include "cli/deletion.h"
 #include "cli/lock.h"
 #include "cli/removal.h"
@@ -256,7 +257,9 @@ static struct error *run_steps(struct promotion *promotion)
     TRY(find_ends(promotion));
     if (!job->applied)
         TRY(place_target(promotion));
-    TRY(check_target(promotion, &superseded));
+    struct error *error = check_target(promotion, &superseded);
+    if (error || superseded) /* a deletion that was interrupted will not go on */
+        TRY(error_first(error, aside_recover(job, promotion->source, NULL)));
     if (!job->applied)
         TRY(promotion_count_as_applied(job));
     /* A file that has the source's name after the move is another one. */

@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 import servers
+from killed import python
 from mounts import STAGEFS, errno_of, hidden, published, read, stagefs, wait_until, write
 from test_transactions import expect, expect_applied, lines, on_dir
 from views import view
@@ -78,6 +79,28 @@ def test_a_mapping_and_another_link_count_as_open(mount, tmp_path):
             number = expect_applied("promote", home / "f", mount.path / "copy", cause=OPEN)["id"]
         expect(0, "done", "wait", mount.path, number)
         assert read(home) == {"link": b"1"}
+
+
+@on_dir
+def test_a_mapping_on_overlayfs_counts_as_open(root, mount, tmp_path):
+    layers, top = tmp_path / "layers", tmp_path / "overlay"
+    write(layers, {"lower/old": b"12345", "upper/new": b"12345"})
+    for directory in (layers / "work", top):
+        directory.mkdir()
+    options = f"lowerdir={layers}/lower,upperdir={layers}/upper,workdir={layers}/work"
+    if subprocess.run(["mount", "-t", "overlay", "overlay", "-o", options, top]).returncode:
+        pytest.skip("overlayfs cannot be mounted here")
+    try:
+        for name in ("old", "new"):
+            words = ["promote", top / name, mount.path / name]
+            code = python("map_and_close(); print(flush=True); sys.stdin.read()", top / name)
+            with subprocess.Popen(code, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+                writer.stdout.readline()
+                expect(75, "retryable", *words, cause=OPEN)
+            expect(0, "done", *words)
+        assert os.listdir(top) == []
+    finally:
+        subprocess.run(["umount", top], check=True)
 
 
 @on_dir
@@ -171,6 +194,15 @@ def test_a_command_that_is_killed_while_its_source_is_aside(faulty, tmp_path):
     assert not source.exists() and list(read(home).values()) == [b"1"]
     expect(0, "done", "wait", faulty.path, number)
     assert os.listdir(home) == []
+
+    source.write_bytes(b"1")
+    with open(source, "ab"):
+        number = expect_applied("promote", source, copy / "a")["id"]
+    with held_at(faulty, "tree/a", "wait", faulty.path, number) as command:
+        command.kill()
+    (copy / "a").unlink()
+    expect_applied("wait", faulty.path, number)
+    assert read(home) == {source.name: b"1"}
 
 
 @on_dir
