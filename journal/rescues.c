@@ -31,6 +31,17 @@ int64_t rescue_put(struct journal *journal, const struct rescue *rescue)
     return node.ino;
 }
 
+void rescue_renew(struct journal *journal, int64_t ino, int64_t id)
+{
+    struct version version;
+    if (version_get(journal, id, &version))
+        rescue_put(journal, &(struct rescue){.ino = ino,
+                                             .version = id,
+                                             .size = version.size,
+                                             .mtime = rescued_mtime(journal, id),
+                                             .until = rescue_end()});
+}
+
 void rescue_delete(struct journal *journal, int64_t id)
 {
     node_delete(journal, id);
@@ -171,7 +182,7 @@ int64_t rescued_before(struct journal *journal, int64_t ino, int64_t version)
         return 0;
     bool rewritten = DB_NUMBER(journal,
                                "SELECT detail IS NOT ? FROM history WHERE seq > ? AND op = 'write' "
-                               "AND ino = ? ORDER BY seq DESC LIMIT 1",
-                               TEXT(WRITE_OF_KILLED), INT(notice.seq), INT(ino));
+                               "AND ino = ? AND version = ? ORDER BY seq DESC LIMIT 1",
+                               TEXT(WRITE_OF_KILLED), INT(notice.seq), INT(ino), INT(version));
     return rewritten ? 0 : notice.version;
 }

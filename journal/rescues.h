@@ -35,6 +35,8 @@ static inline int64_t rescue_end(void)
 
 /* Adds it, or with an id replaces it. Returns the id. */
 int64_t rescue_put(struct journal *journal, const struct rescue *rescue);
+/* Keeps a version that a file has had for the whole period from now on. */
+void rescue_renew(struct journal *journal, int64_t ino, int64_t version);
 void rescue_delete(struct journal *journal, int64_t id);
 /* Those of a clone, or with 0 those that the attic is to get, as struct rescue. */
 GArray *rescues_of(struct journal *journal, int64_t clone);
@@ -55,5 +57,5 @@ int64_t oldest_rescue_commit(struct journal *journal);
 /* Of the notices that come before the latest `skipped`, the last for each content, oldest first. */
 void rescue_notices_visit(struct journal *journal, int skipped, int limit, event_visitor *visit,
                           void *context);
-/* If the file's present version is what a killed writer left, the one kept from before; else 0. */
+/* If this version of the file is what a killed writer left, the one kept from before; else 0. */
 int64_t rescued_before(struct journal *journal, int64_t ino, int64_t version);

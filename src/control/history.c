@@ -113,7 +113,8 @@ static struct error *refuse_vanished(struct request *request, const char *path, 
                            missing->len);
 }
 
-static struct error *import_past(struct request *request, const char *path, int64_t clone)
+static struct error *import_past(struct request *request, const char *path, int64_t clone,
+                                 enum restore_way *way)
 {
     struct volume *volume = request->volume;
     g_autofree char *moment = field_text(request->fields, "at"), *directory = NULL;
@@ -126,6 +127,7 @@ static struct error *import_past(struct request *request, const char *path, int6
     struct error *error = journal_open(directory, &past);
     error = error ? error : refuse_unrecorded(request, past, path);
     error = error ? error : fs_import(volume->fs, past, path, clone, "item", missing);
+    *way = restore_way_back(volume->journal, past, path);
     journal_close(past);
     replay_remove(directory);
     error = error ? error : refuse_vanished(request, path, clone, missing);
@@ -135,8 +137,9 @@ static struct error *import_past(struct request *request, const char *path, int6
 }
 
 struct error *restore_put_in_place(struct request *request, int64_t clone, const char *target,
-                                   bool in_place)
+                                   enum restore_way way)
 {
+    bool in_place = way != RESTORE_AS_COPY;
     struct actor actor = request_actor(request);
     g_autofree char *location = clone_location(clone), *source = path_join(location, "item"),
                     *parent = path_parent(target);
@@ -154,6 +157,7 @@ struct error *restore_put_in_place(struct request *request, int64_t clone, const
     struct batch batch = {.items = items,
                           .event = {.op = "restore", .path = path, .detail = moment},
                           .umask = field_number(request->fields, "umask", 0, 0777)};
+    batch.umask |= way == RESTORE_IN_PRIVATE ? S_IRWXG | S_IRWXO : 0;
     AUTO_OPERATION operation = {.kind = g_strdup("restore")};
     TRY(request_announce(request, &operation));
     TRY(fs_apply(request->volume->fs, &actor, &batch, &operation));
@@ -172,7 +176,10 @@ struct error *handle_restore(struct request *request)
         return restore_event(request, path, to);
     struct clone scratch = {.path = "", .temporary = true};
     TRY(fs_begin(request->volume->fs, &actor, &scratch, true));
-    struct error *error = import_past(request, path, scratch.id);
-    error = error ? error : restore_put_in_place(request, scratch.id, to ? to : path, !to);
+    enum restore_way way = RESTORE_IN_PLACE;
+    struct error *error = import_past(request, path, scratch.id, &way);
+    if (!error)
+        error =
+            restore_put_in_place(request, scratch.id, to ? to : path, to ? RESTORE_AS_COPY : way);
     return error_first(error, fs_abort(request->volume->fs, scratch.id, true));
 }

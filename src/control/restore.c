@@ -19,7 +19,7 @@ struct source {
     char *path, *sha256;
     int64_t version; /* that has its content now */
     int64_t commit_before;
-    bool file_is_gone;
+    bool needs_past; /* the file or its directory is gone */
 };
 
 static void source_clear(struct source *source)
@@ -54,21 +54,45 @@ static struct error *find_source(struct journal *journal, int64_t seq, const cha
     int64_t commit = commit_of_event(journal, seq);
     source->commit_before = commit ? commit - 1 : commit_up_to(journal, INT64_MAX);
     source->version = rescued_version(journal, &source->event);
-    source->file_is_gone = !node_get(journal, source->event.ino, &node);
+    g_autofree char *parent = path_parent(name);
+    source->needs_past =
+        !node_get(journal, source->event.ino, &node) || !tree_resolve(journal, parent);
     return NULL;
 }
 
+static bool was_public(struct journal *past, const char *directory)
+{
+    struct node node;
+    journal_enter(past);
+    node_get(past, tree_resolve(past, directory), &node);
+    error_free(journal_leave(past, NULL));
+    return (node.mode & S_IROTH) && (node.mode & S_IXOTH);
+}
+
+enum restore_way restore_way_back(struct journal *journal, struct journal *past, const char *path)
+{
+    g_autofree char *above = g_strdup(path);
+    bool guarded = false;
+    journal_enter(journal);
+    while (!guarded && path_pop(above) && !tree_resolve(journal, above))
+        guarded = !past || !was_public(past, above);
+    error_free(journal_leave(journal, NULL));
+    return guarded ? RESTORE_IN_PRIVATE : RESTORE_IN_PLACE;
+}
+
 /* The past gives only attributes, so the content comes back without it too. */
-static struct error *make_item(struct volume *volume, const struct source *source, int64_t clone)
+static struct error *make_item(struct volume *volume, const struct source *source, int64_t clone,
+                               enum restore_way *way)
 {
     g_autofree char *directory = NULL;
     struct journal *past = NULL;
-    if (source->file_is_gone && source->commit_before) {
+    if (source->needs_past && source->commit_before) {
         struct error *error =
             replay(volume->journal, volume->store, source->commit_before, &directory);
         log_error(LOG_INFO, error ? error : journal_open(directory, &past));
     }
     struct error *error = fs_revive_in_clone(volume->fs, &source->event, past, clone, "item");
+    *way = restore_way_back(volume->journal, past, source->path + 1);
     journal_close(past);
     replay_remove(directory);
     return error;
@@ -80,9 +104,11 @@ static struct error *restore_as_new_file(struct request *request, const struct s
     struct actor actor = request_actor(request);
     struct clone scratch = {.path = "", .temporary = true};
     TRY(fs_begin(request->volume->fs, &actor, &scratch, true));
-    struct error *error = make_item(request->volume, source, scratch.id);
+    enum restore_way way;
+    struct error *error = make_item(request->volume, source, scratch.id, &way);
     if (!error)
-        error = restore_put_in_place(request, scratch.id, to ? to : source->path + 1, !to);
+        error = restore_put_in_place(request, scratch.id, to ? to : source->path + 1,
+                                     to ? RESTORE_AS_COPY : way);
     return error_first(error, fs_abort(request->volume->fs, scratch.id, true));
 }
 
@@ -101,18 +127,6 @@ static struct error *restore_under_own_name(struct request *request, const struc
     return content_flush(request->volume->content);
 }
 
-/* Content leaves the attic when it gets a name, but a copy may be made only to be looked at. */
-static void renew_rescue(struct journal *journal, const struct source *source)
-{
-    struct version version;
-    if (rescue_lasts(journal, &source->event) && version_get(journal, source->version, &version))
-        rescue_put(journal, &(struct rescue){.ino = source->event.ino,
-                                             .version = version.id,
-                                             .size = version.size,
-                                             .mtime = rescued_mtime(journal, version.id),
-                                             .until = rescue_end()});
-}
-
 struct error *restore_event(struct request *request, const char *path, const char *to)
 {
     struct journal *journal = request->volume->journal;
@@ -120,8 +134,9 @@ struct error *restore_event(struct request *request, const char *path, const cha
     int64_t seq = field_number(request->fields, "event", 1, INT64_MAX);
     journal_enter(journal);
     struct error *error = find_source(journal, seq, path, &source);
-    if (!error && to && !request->volume->config->read_only)
-        renew_rescue(journal, &source);
+    /* Content leaves the attic when it gets a name, but a copy may be made only to be looked at. */
+    if (!error && to && !request->volume->config->read_only && rescue_lasts(journal, &source.event))
+        rescue_renew(journal, source.event.ino, source.version);
     TRY(journal_leave(journal, error));
     if (to)
         return restore_as_new_file(request, &source, to);

@@ -157,7 +157,7 @@ struct error *fs_write(struct handle *handle, const struct actor *actor, const v
     if (handle->direct && file->privileged)
         TRY(drop_privileges(file->fs, actor ? actor : &handle->opener, file->ino));
     TRY(begin_change(handle, actor));
-    replacement_note(handle, offset, false);
+    replacement_note_write(handle, offset, data, size);
     struct error *error = draft_write(file->draft, data, size, offset);
     *stale = handle->direct && (file->reopened || file->privileged);
     return error;

@@ -1,5 +1,7 @@
 #include "fs/killed.h"
 
+#include <signal.h>
+
 #include "base/log.h"
 #include "fs/internal.h"
 
@@ -53,6 +55,24 @@ void replacement_note(struct handle *handle, int64_t offset, bool truncates)
     }
 }
 
+/* After `prog >file 2>&1`, dash says "Killed" in the file itself. */
+static bool is_word_of_death(const char *data, size_t size)
+{
+    g_autofree char *text = size < 64 ? g_strndup(data, size) : NULL;
+    for (int number = 1; text && number <= SIGSYS; number++)
+        if (g_str_has_prefix(text, strsignal(number)))
+            return true;
+    return false;
+}
+
+void replacement_note_write(struct handle *handle, int64_t offset, const void *data, size_t size)
+{
+    struct actor heir = handle->replacement.heir;
+    replacement_note(handle, offset, false);
+    if (heir.pid && is_word_of_death(data, size))
+        handle->replacement.heir = heir;
+}
+
 /* A pin would neither outlast a crash, nor let content that has no name leave a full cache. */
 void replacement_outlast_seal(struct handle *handle)
 {
@@ -80,9 +100,11 @@ static void tell_of_kill(struct fs *fs, const struct replacement *replacement,
 {
     int64_t ino = replacement->content.ino, version = replacement->content.version;
     int64_t first = replacement->emptied ? rescued_before(fs->journal, ino, version) : 0;
-    if (first)
+    if (first) {
+        rescue_renew(fs->journal, ino, first);
         tell(fs, killed, ino, version,
              (struct event){.op = RESCUE_QUIET, .detail = LEFT_BY_KILLED});
+    }
     tell(fs, killed, ino, first ? first : version,
          (struct event){.op = RESCUE_NOTICE, .detail = first ? KILLED_AGAIN : KILLED});
 }
@@ -97,7 +119,7 @@ static void keep(struct fs *fs, struct rescue rescue)
 
 void replacement_by_restore(struct fs *fs, const struct actor *actor, const struct node *node)
 {
-    if (!node->version || node->size == 0 || rescued_before(fs->journal, node->ino, node->version))
+    if (!node->version || node->size == 0)
         return;
     keep(fs, content_of(node));
     tell(fs, actor, node->ino, node->version,

@@ -51,16 +51,17 @@ struct unproven_kill {
 };
 #define UNPROVEN_KILLS 512
 
-/* These three are called with the file's lock. The first, once the handle is about to change the
+/* These four are called with the file's lock. The first two, once the handle is about to change the
  * draft from `offset` on. */
 void replacement_note(struct handle *handle, int64_t offset, bool truncates);
+void replacement_note_write(struct handle *handle, int64_t offset, const void *data, size_t size);
 /* The draft is sealed while the handle stays open. */
 void replacement_outlast_seal(struct handle *handle);
 /* At the release, before the seal. */
 void replacement_end(struct handle *handle);
 
 /* With the journal's lock, before a restore takes a file's place. The command that `status` prints
- * may be run weeks later, so the file is kept in turn, unless a killed writer has left it. */
+ * may be run weeks later, and a killed writer may have left weeks of work, so that is kept too. */
 void replacement_by_restore(struct fs *fs, const struct actor *actor, const struct node *node);
 /* With the journal's lock, once a clone's files have taken the places of their originals. */
 void replacements_follow_commit(struct fs *fs, int64_t clone);

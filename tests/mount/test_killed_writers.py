@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import stat
 import subprocess
 import time
@@ -33,6 +34,7 @@ FATAL = {
 FATAL_IN_SHELL = {
     "child": 'sh -c "echo half; kill -KILL \\$\\$" >"$0"; true',
     "silent-child": '{ echo header; sh -c "kill -KILL \\$\\$"; } >"$0"; true',
+    "reported-child": 'sh -c "/bin/echo half; kill -TERM \\$\\$" >"$0" 2>&1; true',
     "parent": 'exec >"$0"; sh -c "kill -KILL $$; echo half"; true',
 }
 HARMLESS = {
@@ -76,12 +78,42 @@ def test_every_way_to_die_keeps_the_content(mount, store, tmp_path):
         subprocess.run([shell, "-c", script, mount.path / name], capture_output=True)
     mount.sync()
     assert sorted(notice["path"][1:] for notice in mount.status()["notices"]) == sorted(files)
-    assert not read(mount.path).items() & files.items()
+    left = read(mount.path)
+    assert not left.items() & files.items()
     assert days_kept(store) == [30] * len(files)
     assert stagefs("status", mount.path, "--check").returncode == 1
     bring_back(*commands(mount).values())
     assert read(mount.path) == published(store) == files
-    assert commands(mount) == {} and hidden(store, "attic") == []
+    assert commands(mount) == {}
+    assert {store.get(key) for key in hidden(store, "attic")} == set(left.values()) - {b""}
+
+
+@pytest.mark.stores("dir")
+def test_two_kills_with_fsync_lead_to_the_content_from_before_both(mount):
+    write(mount.path, good("doc"))
+    for data in (b"one", b"two"):
+        subprocess.run(python(f"os.fsync(rewrite({data})); die()", mount.path / "doc"))
+    bring_back(commands(mount)["doc"])
+    assert read(mount.path) == good("doc")
+
+
+@pytest.mark.stores("dir")
+def test_a_restore_makes_no_parent_more_readable_than_it_was(mount):
+    names = ["public/doc", "renamed/sub/doc", "deleted/doc"]
+    write(mount.path, good(*names))
+    for name, mode in {"public": 0o755, "renamed": 0o700, "deleted": 0o700}.items():
+        os.chmod(mount.path / name, mode)
+    mount.sync()
+    before = mount.status()["commit"]
+    for name in names:
+        kill_writer(mount.path / name)
+    os.rename(mount.path / "renamed", mount.path / "moved")
+    for name in ("public", "deleted"):
+        shutil.rmtree(mount.path / name)
+    at = f"stagefs restore {mount.path}/deleted/doc --at {before}"
+    bring_back(*(f"umask 022; {text}" for text in [at, *map(commands(mount).get, names[:2])]))
+    modes = [(mount.path / name.split("/")[0]).stat().st_mode & 0o777 for name in names]
+    assert modes == [0o755, 0o700, 0o700] and read(mount.path).items() > good(*names).items()
 
 
 @pytest.mark.stores("dir")
@@ -303,3 +335,13 @@ def test_the_content_expires_after_thirty_days(session, store):  # noqa: F811
     assert "no longer kept" in run_printed(expired).stderr
     bring_back(commands(mount)["doc"])
     assert store.get("doc") == b"stays"
+
+
+@pytest.mark.stores("dir")
+def test_a_second_kill_begins_the_thirty_days_anew(session, store):  # noqa: F811
+    mount = session("-29d", b"good")
+    kill_writer(mount.path / "doc")
+    session(None)
+    kill_writer(mount.path / "doc", b"again")
+    mount.sync()
+    assert dict(zip(map(store.get, hidden(store, "attic")), days_kept(store)))[b"good"] == 30
