@@ -33,13 +33,13 @@ libstagefs_a_SOURCES = \
 	src/cli/aside.c src/cli/aside.h src/cli/check.c src/cli/check.h src/cli/command.c \
 	src/cli/command.h src/cli/deletion.c src/cli/deletion.h src/cli/doctor.c src/cli/events.c \
 	src/cli/gc.c src/cli/helpers.c src/cli/inventory.c src/cli/inventory.h src/cli/lock.c \
-	src/cli/lock.h src/cli/log.c src/cli/mount.c src/cli/notify.c src/cli/notify.h \
-	src/cli/operation.c src/cli/operation.h src/cli/progress.c src/cli/progress.h \
-	src/cli/promote.c src/cli/promotion.c src/cli/promotion.h src/cli/removal.c \
-	src/cli/removal.h src/cli/report.c src/cli/run.c src/cli/salvage.c src/cli/set.c \
-	src/cli/show.c src/cli/snapshot.c src/cli/status.c src/cli/sync.c src/cli/trees.c \
-	src/cli/tx.c src/cli/unmount.c src/cli/utab.c src/cli/utab.h src/cli/verify.c \
-	src/cli/volumes.c src/cli/writers.c src/cli/writers.h \
+	src/cli/lock.h src/cli/log.c src/cli/mappings.c src/cli/mappings.h src/cli/mount.c \
+	src/cli/notify.c src/cli/notify.h src/cli/operation.c src/cli/operation.h \
+	src/cli/progress.c src/cli/progress.h src/cli/promote.c src/cli/promotion.c \
+	src/cli/promotion.h src/cli/removal.c src/cli/removal.h src/cli/report.c src/cli/run.c \
+	src/cli/salvage.c src/cli/set.c src/cli/show.c src/cli/snapshot.c src/cli/status.c \
+	src/cli/sync.c src/cli/trees.c src/cli/tx.c src/cli/unmount.c src/cli/utab.c \
+	src/cli/utab.h src/cli/verify.c src/cli/volumes.c src/cli/writers.c src/cli/writers.h \
 	src/content/blob.c src/content/cache.c src/content/content.c src/content/content.h \
 	src/content/draft.c src/content/draft.h src/content/draft_internal.h src/content/fetch.c \
 	src/content/fingerprint.c src/content/flush.c src/content/hasher.c src/content/hasher.h \
