@@ -68,9 +68,10 @@ struct store_item {
     int64_t mtime; /* nanoseconds since the epoch; 0 if unknown */
     struct stamp stamp;
     bool has_mode, has_owner;
-    bool has_acl;   /* and by it the group's bits may admit more than the group */
-    bool is_setgid; /* a directory, for back ends that must say so again at a chmod */
-    unsigned mode;  /* the permission bits, and a directory's sticky bit */
+    bool has_acl;        /* and by it the group's bits may admit more than the group */
+    bool is_setgid;      /* a directory, for back ends that must say so again at a chmod */
+    bool may_be_planted; /* a root daemon sees it where others than its owner can make names */
+    unsigned mode;       /* the permission bits, and a directory's sticky bit */
     uint32_t uid, gid;
 };
 
