@@ -84,6 +84,8 @@ static const char *order_limit(const struct store *store)
 
 static const char *outside_limit(const struct store *store)
 {
+    if (store_has(store, STORE_DIRECTORIES))
+        return "an outside write in the very moment of ours to the same name can be lost";
     if (!store_has(store, STORE_PUTS_IF) || !store_has(store, STORE_FINISHES_IF))
         return "an outside write in the seconds before ours to the same name can be lost";
     return store_has(store, STORE_COPIES_IF)
