@@ -46,8 +46,7 @@ void replacement_note(struct handle *handle, int64_t offset, bool truncates)
     replacement->emptied |= truncates && offset == 0;
     replacement->began |= !file->had_content;
     pin_if_replaced(handle, offset);
-    /* A process may cut a file by its name, or through one descriptor, and write through another.
-     */
+    /* A process may cut a file by name or through one descriptor, and write through another. */
     for (GList *link = file->handles.head; truncates && link; link = link->next) {
         struct handle *other = link->data;
         if (other->writable && other->opener.pid == file->author.pid)
@@ -157,8 +156,7 @@ void replacements_follow_commit(struct fs *fs, int64_t clone)
 
 enum evidence { EVIDENCE_AWAITED, EVIDENCE_MISSING, EVIDENCE_OF_KILL };
 
-/* With the journal's lock. A file that has lost its last name was given up with all its contents.
- */
+/* With the journal's lock. A file without a name was given up with all its contents. */
 static void keep_and_tell(struct fs *fs, const struct replacement *replacement,
                           const struct node *node, enum evidence evidence,
                           const struct actor *actor)
