@@ -58,6 +58,8 @@ class Clone:
         lost, gained = self.first_entries - kept, entries - kept
         if not all(self._is_in_place(tree, parent) for parent, _, _ in lost | gained):
             _conflict()
+        if any(self._is_changed_outside(node) for _, _, node in lost):
+            _conflict()
         alive = {self.root, *(node for _, _, node in entries)}
         for node in alive & self.origins.keys():
             if node.is_held and not node.seals:
@@ -82,11 +84,14 @@ class Clone:
             setattr(original, key, _facts(node)[key])
         original.edits += 1
 
+    def _is_changed_outside(self, node):
+        """To be asked before the clone's own attributes reach the original."""
+        original = self.origins[node]
+        return node.kind != DIRECTORY and (original.draft is not None or self._changes(original))
+
     def _take_name(self, parent, name, node):
         original = self.origins[node]
         if self.origins[parent].children.pop(name, None) is not original:
-            _conflict()
-        if node.kind != DIRECTORY and (original.draft is not None or self._changes(original)):
             _conflict()
         original.edits += 1
 
