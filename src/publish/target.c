@@ -102,9 +102,9 @@ struct error *accept_if_ours(const struct attempt *attempt, const char *path,
     struct sha256 expected, actual;
     TRY(hash_of_source(attempt, &expected));
     if (!*expected.hex) {
-        /* Nothing is left to compare. A later step of this commit may have set its time. */
-        if (like_source ||
-            (!like_old && (step->op != STEP_KEEP || stamp_stands_for(found, step->mtime))))
+        /* Nothing is left to compare. An earlier attempt at this commit may have set its time. */
+        bool time_was_set = !attempt->first && stamp_stands_for(found, step->mtime);
+        if (like_source || (!like_old && (step->op != STEP_KEEP || time_was_set)))
             step_succeed_as(step, found, tick, "size");
         return NULL;
     }
