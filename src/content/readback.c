@@ -76,6 +76,16 @@ static struct error *download_until_sure(struct comparison *self)
                      self->key);
 }
 
+/* A file that is being written differs in a new way each time, and is no reason to go on. */
+static struct error *download_with_second_chance(struct comparison *self)
+{
+    struct error *error = download(self);
+    if (!error_is(error, ERROR_DAMAGED) || self->at == self->end)
+        return error;
+    error_free(error);
+    return download(self);
+}
+
 static struct error *compare_whole(struct comparison *self, const char *sha256,
                                    struct error *(*read_all)(struct comparison *))
 {
@@ -106,5 +116,5 @@ struct error *read_back_version(struct content *content, const char *key, GBytes
 {
     struct comparison comparison = {
         .content = content, .key = key, .sums = sums, .end = version->size};
-    return compare_whole(&comparison, version->sha256.hex, download);
+    return compare_whole(&comparison, version->sha256.hex, download_with_second_chance);
 }

@@ -14,6 +14,6 @@ struct error *read_back_blocks(struct content *content, const char *key, GBytes 
 struct error *read_back_upload(struct content *content, const char *key, GBytes *sums, int64_t size,
                                const char *sha256);
 
-/* For a file that may well have other content: it stops at the first block that differs. */
+/* For a file that may well have other content: it stops at a block that differs twice. */
 struct error *read_back_version(struct content *content, const char *key, GBytes *sums,
                                 const struct version *version);

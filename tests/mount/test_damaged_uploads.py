@@ -127,3 +127,15 @@ def test_only_a_plain_connection_is_read_back(faulty, store):
     plain = store.url.startswith(("ftp:", "webdav:"))
     assert len(faulty.calls()) == (3 if plain else 0)  # the file, the record and the note
     assert checks_in_notes(store) == {"readback" if plain else "size"}
+
+
+@pytest.mark.stores("webdav")
+def test_a_damaged_download_is_not_taken_for_an_outside_write(line, new_mount, store):
+    mount = new_mount("refresh=0", on=line.store).start()
+    write(mount.path, {"f": SOUND})
+    mount.sync()
+    os.utime(store.root / "f", (10**9, 10**9))
+    line.bad_downloads = 1
+    wait_until(lambda: os.listdir(mount.path) and not line.bad_downloads)
+    assert read(mount.path) == {"f": SOUND}
+    assert "outside-write" not in stagefs("log", mount.path).stdout
