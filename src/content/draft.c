@@ -9,6 +9,9 @@
 #include "base/text.h"
 #include "content/draft_internal.h"
 
+/* From then on the bytes that go to the store are no progress, and the wait for room can end. */
+#define MOST_DAMAGED_SPILLS 3
+
 struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, int64_t size)
 {
     struct draft *draft = g_new(struct draft, 1);
@@ -167,8 +170,9 @@ static bool try_spill(struct draft *draft, int64_t at_least)
     if (!draft->content->may_spill || draft->sealing || draft->own_bytes < at_least)
         return false;
     struct error *error = draft_spill(draft);
-    bool spilled = !error;
-    log_error(LOG_INFO, error);
+    bool spilled = !error, damaged = error_is(error, ERROR_DAMAGED);
+    draft->content->damaged_spills += damaged;
+    log_error(damaged ? LOG_WARNING : LOG_INFO, error);
     return spilled;
 }
 
@@ -199,11 +203,13 @@ static struct error *make_room(struct draft *draft, int64_t bytes)
 {
     struct content *content = draft->content;
     struct patience patience = {0};
+    unsigned damaged_before = content->damaged_spills;
     for (enum room room; (room = space_take(content, draft->blob, bytes, true)) != ROOM_FOUND;) {
         /* A full disk is seldom ours to mend, so it gets less time. */
         patience.limit =
             MIN(content->options.patience, room == ROOM_DISK_FULL ? 3 * SECOND : NEVER);
-        patience.progress = MAX(patience.progress ?: clock_steady(), content->progress);
+        if (content->damaged_spills - damaged_before < MOST_DAMAGED_SPILLS || !patience.progress)
+            patience.progress = MAX(patience.progress ?: clock_steady(), content->progress);
         if (content->hooks.pressure)
             content->hooks.pressure(content->hooks.context);
         if (spill_something(draft, clock_steady() - patience.progress > SECOND))

@@ -68,6 +68,7 @@ struct content {
     struct pool *fetchers, *hashers;
     atomic_bool may_spill;
     atomic_llong progress; /* the steady time at which publishing last got on */
+    atomic_uint damaged_spills;
 
     /* Under the journal's lock. */
     GHashTable *pins, *layouts;

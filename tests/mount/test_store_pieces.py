@@ -54,6 +54,21 @@ def test_a_spilled_piece_that_arrives_wrong_is_sent_again(new_mount, store):
 
 
 @pytest.mark.stores("dir")
+def test_a_write_does_not_wait_for_ever_while_its_spills_arrive_wrong(new_mount, store):
+    mount = new_mount("cache_size=4M", "timeout=1", faulty=True).start()
+    mount.inject("flip", "put", "-piece-")
+    with open(mount.path / "f", "wb", buffering=0) as file:
+        with pytest.raises(OSError) as failure:
+            while file.tell() < 7 * MIB:
+                file.write(DATA[file.tell() : 7 * MIB])
+        assert failure.value.errno == errno.ENOSPC and "other bytes" in mount.said()
+        mount.heal()
+        file.write(DATA[file.tell() : 7 * MIB])
+    mount.sync()
+    assert published(store) == {"f": DATA[: 7 * MIB]}
+
+
+@pytest.mark.stores("dir")
 def test_a_server_that_changes_does_not_get_to_append_to_the_only_copy(new_mount, store):
     mount = new_mount("cache_size=4M", faulty=True).start()
     with open(mount.path / "f", "wb", buffering=0) as file:
