@@ -51,6 +51,8 @@ struct store_item item_of_place(const struct place *place)
                               .size = place->size,
                               .mtime = place->mtime,
                               .stamp = stamp_of_kept(place->stamp)};
+    if (g_strcmp0(place->stamp, STAMP_DISPROVEN) == 0)
+        item.type = STORE_OTHER; /* or it would match a file whose stamp tells nothing */
     return item;
 }
 
@@ -314,6 +316,16 @@ static struct error *download(struct fetch *fetch, const char *key)
                  : error_new(ERROR_DAMAGED, EIO, "%s on the store is cut short", key);
 }
 
+/* Where the store tells no times, no listing would ever question the stamp. */
+static struct error *disprove_stamp(const struct fetch *fetch)
+{
+    struct journal *journal = fetch->content->journal;
+    journal_enter(journal);
+    if (fetch->sums && !fetch->watch->spoiled)
+        place_refine_stamp(journal, fetch->place, STAMP_DISPROVEN);
+    return journal_leave(journal, NULL) ?: changed(fetch);
+}
+
 /* Wrong bytes under a proven stamp are damage; under any other they are somebody's change. */
 static struct error *download_checked(struct fetch *fetch, const char *key)
 {
@@ -326,12 +338,13 @@ static struct error *download_checked(struct fetch *fetch, const char *key)
         return g_steal_pointer(&damage);
     struct store_item found, expected = item_of_place(fetch->place);
     TRY(store_look(fetch->content->store, key, &found));
-    bool same = store_same_file(&found, &expected) &&
-                !stamp_may_hide_change(fetch->content->store, fetch->place, &found);
     /* Nobody else writes in staging, and a spilled piece grows by our own appends. It is the only
      * copy and the damage may be the connection's, so it must not be given up. */
-    same |= path_within(key, STORE_STAGE) && found.size >= expected.size;
-    return same ? g_steal_pointer(&damage) : changed(fetch);
+    if (path_within(key, STORE_STAGE) && found.size >= expected.size)
+        return g_steal_pointer(&damage);
+    if (stamp_may_hide_change(fetch->content->store, fetch->place, &found))
+        return disprove_stamp(fetch);
+    return store_same_file(&found, &expected) ? g_steal_pointer(&damage) : changed(fetch);
 }
 
 static bool is_misplaced(const struct error *error)

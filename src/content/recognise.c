@@ -7,9 +7,6 @@
 #include "journal/attic.h"
 #include "store/stamp.h"
 
-/* No file has this stamp. */
-#define OUTDATED "out of date"
-
 /* What cannot be read is not recognised. */
 static struct error *has_hash(struct content *content, const char *path,
                               const struct version *version, GBytes *sums, bool *same)
@@ -60,7 +57,7 @@ struct error *content_recognise(struct content *content, struct place *place, co
         TRY(has_hash(content, path, &version, sums, &same));
     if (same || unproven) {
         g_free(place->stamp);
-        place->stamp = same ? stamp_to_keep(found, tick) : g_strdup(OUTDATED);
+        place->stamp = same ? stamp_to_keep(found, tick) : g_strdup(STAMP_DISPROVEN);
     }
     return NULL;
 }

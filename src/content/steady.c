@@ -17,7 +17,7 @@ bool steady_may_be_rewritten(const struct store *store, const struct place *plac
 bool steady_await(struct store *store, const struct place *place, struct cached *cached)
 {
     struct store_item item = item_of_place(place);
-    int64_t rest = cached->rested ? 0 : stamp_time_to_rest(store, &item);
+    int64_t rest = cached->rested ? 0 : stamp_time_to_rest(store, &item, place->noted);
     if (cached->size <= BLOCK_SIZE &&
         (rest > SHORT_WAIT || stamp_tick(store, &item) == TICK_UNKNOWN))
         return false;

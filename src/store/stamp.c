@@ -9,6 +9,8 @@
 /* A write sets the time first, and then copies its bytes, at no less than 100 MB/s. */
 #define NANOSECONDS_PER_BYTE 10
 #define LONGEST_WRITE (2 * SECOND)
+/* More than any time zone. */
+#define MOST_SKEW (16 * 3600 * SECOND)
 
 static bool tells_nothing(const struct store_item *item)
 {
@@ -45,15 +47,27 @@ enum tick stamp_tick(struct store *store, const struct store_item *item)
     return tick_at(store, item->mtime, store_clock_now(store));
 }
 
-int64_t stamp_time_to_rest(struct store *store, const struct store_item *item)
+/* A mount that writes nothing cannot read the store's clock, which may be hours from its own. */
+static int64_t rest_without_clock(const struct store *store, int64_t mtime, int64_t noted)
+{
+    int64_t now = clock_wall(), length = tick_length(store, mtime);
+    if (store_clock_is_known(store) || mtime < now - MOST_SKEW || mtime > now + MOST_SKEW)
+        return 0;
+    return CLAMP(noted + length - now, 0, length);
+}
+
+int64_t stamp_time_to_rest(struct store *store, const struct store_item *item, int64_t noted)
 {
     enum tick tick = stamp_tick(store, item);
-    if (tick == TICK_AHEAD || item->mtime <= 0 || store_has(store, STORE_OBJECTS))
+    if (item->mtime <= 0 || store_has(store, STORE_OBJECTS))
         return 0;
+    int64_t least = rest_without_clock(store, item->mtime, noted);
+    if (tick == TICK_AHEAD)
+        return least;
     int64_t copying = MIN(item->size, LONGEST_WRITE / NANOSECONDS_PER_BYTE) * NANOSECONDS_PER_BYTE;
     int64_t longest = tick_length(store, item->mtime) + copying;
     /* The stamp has been given by now, whatever the clock seems to say. */
-    return CLAMP(item->mtime - store_clock_now(store).earliest + longest, 0, longest);
+    return CLAMP(item->mtime - store_clock_now(store).earliest + longest, least, longest);
 }
 
 bool stamp_is_recent(struct store *store, const struct store_item *listed)

@@ -9,6 +9,8 @@
 
 /* No stamp has a space of its own. */
 #define STAMP_UNPROVEN " ?"
+/* Takes the place of a stamp under which other content has been seen. It matches no file. */
+#define STAMP_DISPROVEN "out of date"
 
 /* Where the store's clock stands, seen from the tick of a file's stamp. */
 enum tick {
@@ -20,8 +22,9 @@ enum tick {
 
 enum tick stamp_tick(struct store *store, const struct store_item *item);
 
-/* How long from now, at most, a write may be going on that has or gets this stamp. */
-int64_t stamp_time_to_rest(struct store *store, const struct store_item *item);
+/* How long from now, at most, a write may be going on that has or gets this stamp, which was seen
+ * at `noted` by this machine's clock. */
+int64_t stamp_time_to_rest(struct store *store, const struct store_item *item, int64_t noted);
 
 /* Whether a stamp from a listing is coarse, and another write could still get it. */
 bool stamp_is_recent(struct store *store, const struct store_item *listed);

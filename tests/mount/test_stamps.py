@@ -1,14 +1,21 @@
 """Outside writes that come at the worst moment: within a stamp's tick, or between look and act."""
 
+import contextlib
 import errno
 import os
+import socket
+import socketserver
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
+from urllib.parse import urlsplit
 
 import pytest
 
+import servers
 from mounts import MIB, errno_of, hidden, published, read, stagefs, wait_until, write
+from test_ftps import Listener
 from test_other_writers import shows
 from test_store_faults import reseal
 
@@ -106,6 +113,49 @@ def test_a_found_file_that_nobody_has_read_is_watched_too(new_mount, store):
     assert read(mount.path) == {"tick": b"their", "minute": b"their"}
 
 
+class WithoutMdtm(socketserver.StreamRequestHandler):
+    """Relays FTP commands, and turns MDTM into one that the server does not know."""
+
+    def handle(self):
+        with socket.create_connection(self.server.real) as real, contextlib.suppress(OSError):
+            threading.Thread(target=self.pass_replies, args=[real], daemon=True).start()
+            for line in self.rfile:
+                real.sendall(line.replace(b"MDTM ", b"XXXX "))
+            real.shutdown(socket.SHUT_RDWR)
+
+    def pass_replies(self, real):
+        with contextlib.suppress(OSError):
+            while data := real.recv(MIB):
+                self.request.sendall(data)
+
+
+@pytest.fixture
+def url_without_times(store):
+    with Listener((servers.HOST, 0), WithoutMdtm) as relay:
+        port = urlsplit(store.url).port
+        relay.real = servers.HOST, port
+        threading.Thread(target=relay.serve_forever, args=[0.02], daemon=True).start()
+        yield store.url.replace(f":{port}", f":{relay.server_address[1]}")
+        relay.shutdown()
+
+
+@pytest.mark.stores("ftp")
+def test_a_server_that_tells_no_times(url_without_times, new_mount, store):
+    mount = new_mount()
+    mount.url = url_without_times
+    names = "replaced", "deleted", "read"
+    write(mount.start().path, dict.fromkeys(names, b"first"))
+    mount.cold()
+    for name in names:
+        store.put(name, b"their")
+    write(mount.path, {"replaced": b"ours"})
+    os.unlink(mount.path / "deleted")
+    assert stagefs("sync", mount.path).returncode == 3
+    assert conflicts(store) == {"replaced": b"their"} and store.get("deleted") == b"their"
+    wait_until(lambda: errno_of((mount.path / "read").read_bytes) == 0)
+    assert (mount.path / "read").read_bytes() == b"their"
+
+
 def as_the_first_release_left_it(store):
     key = hidden(store, "log")[-1]
     old, note = store.get(key), hidden(store, "done")[-1]
@@ -174,6 +224,31 @@ def test_a_large_file_is_not_read_within_its_tick(new_mount, store):
     with open(mount.path / "f", "rb", buffering=0) as file:
         assert file.read(1) == b"o"
     assert time.time() >= second + 1
+
+
+@pytest.mark.stores("sftp")
+def test_a_follower_waits_for_the_tick_of_a_clock_that_it_cannot_read(new_mount, store):
+    new_mount().start().stop()
+    follower = new_mount("ro", "refresh=0").start()
+    put_at(store, "f", b"o" * 2 * MIB, int(time.time()) - 3600 | 1)
+    began = time.time()
+    with open(follower.path / "f", "rb", buffering=0) as file:
+        assert file.read(1) == b"o"
+    assert time.time() >= began + 1
+
+
+@pytest.mark.stores("dir")
+def test_an_outside_write_is_not_taken_for_a_touch(new_mount, store):
+    put_at(store, "f", b"o" * 2 * MIB, 10**9)
+    mount = new_mount().start()
+    before = (mount.path / "f").stat().st_ino
+    mount.sync()
+    rewrite_in_place(store, "f", b"n" * 2 * MIB)
+    os.utime(mount.path / "f")
+    mount.sync()
+    with contextlib.suppress(OSError), open(mount.path / "f", "rb") as file:
+        assert os.fstat(file.fileno()).st_ino != before or file.read(1) != b"n"
+    wait_until(lambda: shows(mount, {"f": b"n" * 2 * MIB}))
 
 
 def act_in_the_window(mount, store, name, action):
