@@ -4,7 +4,7 @@
 
 #include "store/clock.h"
 
-/* A time that is further ahead was chosen, or the clocks differ too much to hide it. */
+/* A time that is further ahead of both clocks was chosen. */
 #define MOST_BACKDATING (10 * SECOND)
 /* A write sets the time first, and then copies its bytes, at no less than 100 MB/s. */
 #define NANOSECONDS_PER_BYTE 10
@@ -82,7 +82,12 @@ bool stamp_is_recent(struct store *store, const struct store_item *listed)
 int64_t stamp_safe_time(struct store *store, int64_t mtime)
 {
     struct store_time now = store_clock_now(store);
-    if (!store_has(store, STORE_SETS_TIME) || mtime <= 0 || mtime > now.earliest + MOST_BACKDATING)
+    /* A server that is behind would reach our present later, and each file would need a download
+     * then. One that is further behind than any time zone may never reach it. */
+    int64_t present = clock_wall();
+    if (present < now.earliest || present > now.earliest + MOST_SKEW)
+        present = now.earliest;
+    if (!store_has(store, STORE_SETS_TIME) || mtime <= 0 || mtime > present + MOST_BACKDATING)
         return mtime;
     if (store->clock.tick == FINE_TICK) {
         int64_t left = mtime + FINE_TICK - now.earliest;
@@ -91,7 +96,7 @@ int64_t stamp_safe_time(struct store *store, int64_t mtime)
         g_usleep(left > 0 ? left / 1000 + 1 : 0); /* that little is worth the exact time */
         return mtime;
     }
-    int64_t second = mtime / SECOND * SECOND, safe = second;
+    int64_t second = mtime / SECOND * SECOND, safe = MIN(second, now.earliest / SECOND * SECOND);
     while (tick_at(store, safe, now) != TICK_OVER)
         safe -= SECOND;
     return safe == second ? mtime : safe;

@@ -54,6 +54,17 @@ def test_what_the_mount_publishes_has_a_proven_stamp(new_mount, store):
     assert set(downloads(mount, "f-")) == set(theirs)
 
 
+@pytest.mark.stores("dir")
+def test_a_server_that_is_behind_gets_no_time_of_its_future(new_mount, tmp_path, monkeypatch):
+    monkeypatch.setenv("TZ", "WEST5")
+    with contextlib.closing(servers.Vsftpd(tmp_path / "server", use_localtime="YES")) as server:
+        mount = new_mount(on=server).start()
+        write(mount.path, {"f": b"first"})
+        mount.stop()
+        assert (server.root / "f").stat().st_mtime < time.time()
+        assert not any(b' ?"' in server.get(key) for key in hidden(server, "log"))
+
+
 @pytest.mark.stores("ftp")
 def test_an_unproven_stamp_is_settled_by_the_hash(new_mount, store):
     mount = new_mount("refresh=0", faulty=True).start()
