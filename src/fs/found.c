@@ -43,11 +43,25 @@ static uint32_t mode_after_change(struct journal *journal, const struct node *ol
     return mode & ~(S_IRWXO | (item->mode & S_IRGRP ? 0 : S_IRWXG));
 }
 
+/* Nobody gets to read another's private file by linking or moving it to a name of their own on the
+ * store. `node` has the permissions of the inode `model`. */
+static void leave_with_owner(struct journal *journal, int64_t model, const struct store_item *item,
+                             struct node *node)
+{
+    if (!item->may_be_planted || item->uid == node->uid || (item->mode & S_IROTH))
+        return;
+    bool has_acl = item->has_acl || xattrs_fingerprint(journal, model, XATTRS_ACLS);
+    node->mode &= S_IFMT | S_IRWXU | (has_acl ? 0 : item->mode);
+    node->uid = item->uid;
+    node->gid = item->gid;
+}
+
 /* An ACL keeps its meaning only under the same owner and group. */
 struct node changed_permissions(struct journal *journal, struct store *store, struct node old,
                                 const struct store_item *item)
 {
     old.mode = mode_after_change(journal, &old, item);
+    leave_with_owner(journal, old.ino, item, &old);
     if (!xattrs_fingerprint(journal, old.ino, XATTRS_ACLS))
         take_owners(store, item, item->mode >> 3 & ~item->mode & S_IRWXO, &old);
     return old;
@@ -68,6 +82,7 @@ static void guard_like(struct journal *journal, int64_t directory, const char *s
     copy->mode = mode_after_change(journal, &original, item);
     copy->uid = original.uid;
     copy->gid = original.gid;
+    leave_with_owner(journal, original.ino, item, copy);
     xattrs_copy(journal, original.ino, copy->ino, XATTRS_ACLS);
 }
 

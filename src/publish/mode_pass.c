@@ -116,9 +116,8 @@ static struct error *close_name(void *context, G_GNUC_UNUSED unsigned number)
     struct access access;
     bool known;
     TRY(wanted_at(name->publisher, name->path, name->item.type, &access, &known));
-    if (!known ||
-        (!store_has(store, STORE_MIRRORS_MODES) &&
-         (!store_has(store, STORE_SETS_MODES) || !access_is_exceeded(&access, &name->item))))
+    /* Rights to write were given on the store, as for an inbox, and show nothing. */
+    if (!known || !store_has(store, STORE_SETS_MODES) || !access_is_exceeded(&access, &name->item))
         return NULL;
     struct error *error = access_restrict(store, name->path, &access, &name->item);
     if (error_is(error, ERROR_RETRYABLE))

@@ -145,6 +145,7 @@ static struct error *prepare_hidden_file(struct modes *modes, const struct attem
     struct access access;
     g_autofree char *predecessor = NULL;
     TRY(wanted_for_file(modes, attempt, &predecessor, &old, &access));
+    TRY(open_root_narrow(modes, step->to, &access));
     /* 0644 is also what the mount shows for a found file whose mode it was not told. */
     bool has_own_mode = access.acl_of && (old.has_mode || access.mode != 0644);
     if (step->staged && !has_own_mode && is_left_to_server(store, &access, STORE_FILE))
@@ -162,13 +163,18 @@ static struct error *prepare_hidden_file(struct modes *modes, const struct attem
     return modes_judge(modes, &access, &found, error);
 }
 
+static bool changes_directory(const struct step *step)
+{
+    if (step->op != STEP_MOVE || is_hidden(step->to))
+        return false;
+    g_autofree char *from = path_parent(step->from->path), *to = path_parent(step->to);
+    return !g_str_equal(from, to);
+}
+
 /* Older content that stands in for a parked file was never shown in the file's new directory. */
 static bool moves_stand_in(const struct modes *modes, const struct step *step)
 {
-    if (step->op != STEP_MOVE || !g_hash_table_contains(modes->held, KEY(step->ino)))
-        return false;
-    g_autofree char *from = path_parent(step->from->path), *to = path_parent(step->to);
-    return !g_str_equal(from, to) && !is_hidden(step->to);
+    return g_hash_table_contains(modes->held, KEY(step->ino)) && changes_directory(step);
 }
 
 static struct error *restrict_source(struct modes *modes, const struct attempt *attempt)
@@ -180,8 +186,10 @@ static struct error *restrict_source(struct modes *modes, const struct attempt *
     TRY(modes_wanted(modes, step->ino, step->from->path, &access));
     if (g_hash_table_contains(modes->held, KEY(step->ino)))
         access.mode &= S_IRWXU;
+    TRY(open_root_narrow(modes, result_of(step), &access));
     TRY(store_look(store, step->from->path, &found));
-    if (found.type != (step->from->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE))
+    if (found.type != (step->from->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE) ||
+        !access_is_exceeded(&access, &found))
         return NULL;
     return modes_judge(modes, &access, &found,
                        access_restrict(store, step->from->path, &access, &found));
@@ -198,7 +206,9 @@ struct error *modes_prepare_step(struct modes *modes, const struct attempt *atte
         return prepare_hidden_file(modes, attempt);
     /* A pass may be done with the directory that it goes to. */
     bool escapes_pass = modes->passing && step->to && !is_hidden(step->to);
-    return escapes_pass || moves_stand_in(modes, step) || modes_step_hands_over(step)
+    bool escapes_cover = modes->root_stays_open && changes_directory(step);
+    return escapes_pass || escapes_cover || moves_stand_in(modes, step) ||
+                   modes_step_hands_over(step)
                ? restrict_source(modes, attempt)
                : NULL;
 }
@@ -229,6 +239,12 @@ static struct error *finish_directory(struct modes *modes, const char *path,
     return modes_judge(modes, access, &found, error);
 }
 
+static struct error *wanted_for_directory(const struct modes *modes, int64_t ino, const char *path,
+                                          struct access *access)
+{
+    return modes_wanted(modes, ino, NULL, access) ?: open_root_narrow(modes, path, access);
+}
+
 struct error *modes_mkdir(struct modes *modes, const struct attempt *attempt)
 {
     const struct step *step = attempt->step;
@@ -236,7 +252,7 @@ struct error *modes_mkdir(struct modes *modes, const struct attempt *attempt)
     if (!modes_apply_here(modes))
         return attempt->run->store->ops->mkdir(attempt->run->store, step->to);
     TRY(refuse_unclosed_directory(modes, step->to));
-    TRY(modes_wanted(modes, step->ino, NULL, &access));
+    TRY(wanted_for_directory(modes, step->ino, step->to, &access));
     return make_directory(attempt->run->store, step->to, &access);
 }
 
@@ -246,7 +262,7 @@ struct error *modes_finish_mkdir(struct modes *modes, const struct attempt *atte
 {
     const struct step *step = attempt->step;
     struct access access;
-    TRY(modes_wanted(modes, step->ino, NULL, &access));
+    TRY(wanted_for_directory(modes, step->ino, step->to, &access));
     return finish_directory(modes, step->to, &access, made || (!attempt->first && !step->replaces));
 }
 
@@ -259,7 +275,7 @@ static struct error *wanted_at(struct modes *modes, const char *path, struct acc
     bool mirrored = place && place->ino && place->kind == PLACE_DIRECTORY;
     int64_t ino = mirrored ? place->ino : tree_resolve(journal, path);
     TRY(journal_leave(journal, NULL));
-    return modes_wanted(modes, ino, NULL, access);
+    return wanted_for_directory(modes, ino, path, access);
 }
 
 /* One that is there by now may come from a parallel step that has not closed it yet. */

@@ -7,9 +7,14 @@
 /* The bits that were taken from the store's root, which are all that it can get back. */
 #define ROOT_BITS "root_bits"
 
+static enum access_change noted_change(const struct modes *modes, int64_t ino)
+{
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(modes->changes, KEY(ino)));
+}
+
 static void note_change(struct modes *modes, int64_t ino, enum access_change change)
 {
-    if (ino && change > GPOINTER_TO_SIZE(g_hash_table_lookup(modes->changes, KEY(ino))))
+    if (ino && change > noted_change(modes, ino))
         g_hash_table_insert(modes->changes, KEY(ino), KEY(change));
 }
 
@@ -17,7 +22,7 @@ static void note_change(struct modes *modes, int64_t ino, enum access_change cha
 static enum access_change change_of(const struct event *event)
 {
     if (g_str_equal(event->op, "chown"))
-        return CHANGED_OWNER;
+        return event->has_actor && event->actor.uid == 0 ? GIVEN_BY_ROOT : CHANGED_OWNER;
     if (g_str_equal(event->op, "chmod"))
         return event->detail ? CHANGED_MODE : CHANGED_OWNER;
     bool of_xattr = g_str_equal(event->op, "setxattr") || g_str_equal(event->op, "removexattr");
@@ -87,10 +92,14 @@ struct error *modes_wanted(const struct modes *modes, int64_t ino, const char *p
         acl = xattr_get(journal, ino, XATTR_ACL_ACCESS);
         TRY(journal_leave(journal, NULL));
     }
-    bool found = ino >= FIRST_FOUND_ID &&
-                 GPOINTER_TO_SIZE(g_hash_table_lookup(modes->changes, KEY(ino))) != CHANGED_OWNER;
+    bool chowned = noted_change(modes, ino) >= CHANGED_OWNER;
+    bool found = ino >= FIRST_FOUND_ID && !chowned;
     *access = ino == ROOT_INO ? wanted_root_access(modes->run->store, &node, acl)
                               : wanted_access(modes->run->store, &node, acl, found ? path : NULL);
+    /* What is public stays with the group that a setgid directory on the store has given it. */
+    if (!chowned && access->gid == getgid() &&
+        access_is_public(access, S_ISDIR(node.mode) ? STORE_DIRECTORY : STORE_FILE))
+        access->gid = ACCESS_ANY_ID;
     return NULL;
 }
 
@@ -177,6 +186,14 @@ static struct error *change_root(const struct change *change, struct access *acc
     return remember_root_bits(journal, 0, found->mode, &bits);
 }
 
+/* Its owner on the mount may have moved it there on the store, to have it opened or given away. */
+static bool may_be_anothers(const struct change *change, const struct store_item *found)
+{
+    const struct node *node = &change->item->node;
+    return found->may_be_planted && node->uid != 0 && found->uid != node->uid &&
+           noted_change(change->modes, node->ino) != GIVEN_BY_ROOT;
+}
+
 /* What somebody else has written is closed too, since the mount will show it with this mode. But it
  * is never opened, and stays as it is if it is about to become a conflict copy. */
 static struct error *change_place(void *context, G_GNUC_UNUSED unsigned number)
@@ -197,9 +214,14 @@ static struct error *change_place(void *context, G_GNUC_UNUSED unsigned number)
     bool ours = place_matches(place, &found);
     if (!ours && place->version != change->item->node.version)
         return NULL;
-    struct error *error = *place->path ? access_restrict(run->store, place->path, &access, &found)
-                                       : change_root(change, &access, &found);
-    if (!error && *place->path && change->opening && ours)
+    if (!*place->path) /* open_root.c makes up for a refusal */
+        return modes_judge(change->modes, &access, &found,
+                           error_ignore(change_root(change, &access, &found), ERROR_PERMANENT));
+    bool opens = change->opening && ours && !may_be_anothers(change, &found);
+    if (opens)
+        TRY(open_root_narrow(change->modes, place->path, &access));
+    struct error *error = access_restrict(run->store, place->path, &access, &found);
+    if (!error && opens)
         error = access_apply(run->store, place->path, &access, &found);
     return modes_judge(change->modes, &access, &found, error);
 }
@@ -288,10 +310,11 @@ struct error *modes_close(struct modes *modes)
         return NULL;
     TRY(load_backlog(modes));
     if (modes->run->record->head.state >= RECORD_GATHERED || g_hash_table_size(modes->changes) == 0)
-        return NULL;
+        return open_root_cover(modes);
     TRY(run_round(&(struct round){.modes = modes}));
     TRY(store_flush(modes->run->store));
-    return load_backlog(modes);
+    TRY(load_backlog(modes));
+    return open_root_cover(modes);
 }
 
 static struct error *find_parked_paths(struct journal *journal, GHashTable *paths)
@@ -311,14 +334,15 @@ static struct error *find_parked_paths(struct journal *journal, GHashTable *path
 /* A power cut at the store may have undone the modes of an earlier attempt. */
 static void review_step(struct modes *modes, const struct step *step, GHashTable *finished)
 {
-    bool reveals = modes_step_reveals(modes, step);
+    bool reveals = modes_step_reveals(modes, step), hands_over = modes_step_hands_over(step);
     bool held = step->op == STEP_MOVE && g_hash_table_contains(modes->held, KEY(step->ino));
     if (step->outcome != STEP_DONE)
         return;
     bool doubtful = reveals && !modes->fresh && step->ino < FIRST_FOUND_ID &&
                     store_has(modes->run->store, STORE_MIRRORS_MODES);
-    if (held || doubtful || modes_step_hands_over(step))
-        note_change(modes, step->ino, CHANGED_MODE);
+    if (held || doubtful || hands_over)
+        note_change(modes, step->ino,
+                    hands_over && step->ino < FIRST_FOUND_ID ? CHANGED_OWNER : CHANGED_MODE);
     else if (reveals)
         g_hash_table_add(finished, step->to);
 }
@@ -332,9 +356,10 @@ struct error *modes_open(struct modes *modes)
     FOR_EACH(struct step, step, modes->run->record->steps)
         review_step(modes, step, finished);
     if (g_hash_table_size(modes->changes) == 0)
-        return NULL;
+        return open_root_uncover(modes);
     TRY(find_parked_paths(modes->run->publisher->journal, parked));
     /* What was deleted from a directory must not come back in it once it is open. */
     TRY(store_flush(modes->run->store));
-    return run_round(&(struct round){modes, NULL, true, finished, parked});
+    TRY(run_round(&(struct round){modes, NULL, true, finished, parked}));
+    return open_root_uncover(modes);
 }

@@ -4,11 +4,12 @@
 #include "publish/modes.h"
 #include "publish/run.h"
 
-enum access_change { CHANGED_NOTHING, CHANGED_MODE, CHANGED_OWNER };
+enum access_change { CHANGED_NOTHING, CHANGED_MODE, CHANGED_OWNER, GIVEN_BY_ROOT };
 
 struct modes {
     const struct run *run;
     bool fresh, passing;
+    bool root_stays_open; /* on the store, though it is closed on the mount */
     GHashTable *nodes;    /* inode to the record's struct record_node */
     GHashTable *changes;  /* inode to enum access_change */
     GHashTable *gathered; /* the paths in staging through which files only pass */
@@ -43,3 +44,10 @@ struct error *modes_judge(struct modes *modes, const struct access *access,
 bool modes_step_reveals(const struct modes *modes, const struct step *step);
 /* Whether it hands something that is in sight over to another inode. */
 bool modes_step_hands_over(const struct step *step);
+
+/* open_root.c. After the closing: sets root_stays_open, and closes what the root should hide. */
+struct error *open_root_cover(struct modes *modes);
+/* After the opening: once the root is as on the mount, its content is owed its own modes again. */
+struct error *open_root_uncover(struct modes *modes);
+/* Takes from `access` what only the root's mode withholds at that path. */
+struct error *open_root_narrow(const struct modes *modes, const char *path, struct access *access);

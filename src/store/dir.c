@@ -85,6 +85,13 @@ static struct store_item describe(const struct stat *status)
     return item;
 }
 
+static bool may_be_planted(int parent, const struct stat *status)
+{
+    struct stat directory;
+    return geteuid() == 0 && (fstat(parent, &directory) || (directory.st_mode & 022) ||
+                              (directory.st_uid != 0 && directory.st_uid != status->st_uid));
+}
+
 static int describe_at(int parent, const char *name, struct store_item *item)
 {
     struct stat status;
@@ -92,6 +99,7 @@ static int describe_at(int parent, const char *name, struct store_item *item)
         return -1;
     *item = describe(&status);
     item->has_acl = dir_acl_matters(parent, name, item->mode);
+    item->may_be_planted = may_be_planted(parent, &status);
     return 0;
 }
 
@@ -340,12 +348,23 @@ static struct error *dir_link(struct store *store, const char *from, const char 
     return changed_name(store, to, failed ? failure("link", from) : NULL);
 }
 
+/* Whoever can write to the directory may have linked any file of this disk into it. */
+static int look_before_change(int parent, const char *key, struct stat *status)
+{
+    if (parent < 0 || fstatat(parent, name_of(key), status, AT_SYMLINK_NOFOLLOW))
+        return -1;
+    errno = EMLINK;
+    return !S_ISDIR(status->st_mode) && status->st_nlink > 1 && may_be_planted(parent, status) ? -1
+                                                                                               : 0;
+}
+
 static struct error *dir_set_time(struct store *store, const char *key, int64_t mtime)
 {
     TRY(lease_begin_call());
     AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
     struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(mtime)};
-    if (parent < 0 || utimensat(parent, path_name(key), times, AT_SYMLINK_NOFOLLOW))
+    if (look_before_change(parent, key, &(struct stat){0}) ||
+        utimensat(parent, path_name(key), times, AT_SYMLINK_NOFOLLOW))
         return failure("set the time of", key);
     unflushed_note(store->unflushed, key);
     return NULL;
@@ -368,7 +387,7 @@ static struct error *dir_set_mode(struct store *store, const char *key, unsigned
     TRY(lease_begin_call());
     AUTO_CLOSE int parent = open_parent(store, key, STORE_OTHER_REQUEST);
     struct stat status;
-    if (parent < 0 || fstatat(parent, name_of(key), &status, AT_SYMLINK_NOFOLLOW))
+    if (look_before_change(parent, key, &status))
         return failure("set the mode of", key);
     mode |= S_ISDIR(status.st_mode) ? status.st_mode & S_ISGID : 0;
     if (adjust_acl(store, parent, key, mode, acl_of) ||
@@ -386,7 +405,7 @@ static struct error *dir_set_owner(struct store *store, const char *key, uint32_
     struct stat status;
     if (fd < 0 || fstat(fd, &status))
         return failure("set the owner of", key);
-    /* Whoever owns a directory here could have linked any file into it. */
+    /* Its other names may be a backup's, or lead to a file that is not the store's at all. */
     if (!S_ISDIR(status.st_mode) && status.st_nlink > 1)
         return error_new(ERROR_PERMANENT, EMLINK, "set the owner of %s: it has other names", key);
     if (fchownat(fd, "", uid, gid, AT_EMPTY_PATH))

@@ -108,6 +108,7 @@ def test_owners_groups_and_acls(root, new_mount, store):
     store.root.chmod(0o2775)
     mount = new_mount(faulty=True).start()
     make(mount.path, {"staff": 0o640, "annas": 0o400, "barred": 0o644, "team/": 0o750})
+    make(mount.path, {"inbox/": 0o775})
     os.chown(mount.path / "staff", 0, STAFF)
     os.chown(mount.path / "annas", ANNA, STAFF)
     mount.sync()
@@ -116,6 +117,7 @@ def test_owners_groups_and_acls(root, new_mount, store):
     assert access(store.root / "staff") == (0o640, 0, STAFF)
     assert access(store.root / "annas") == (0o400, ANNA, STAFF)
     assert access(store.root / "team") == (0o2750, 0, 0)
+    assert access(store.root / "inbox") == (0o2775, 0, GUESTS)
     assert acls.ACCESS not in os.listxattr(store.root / "team")
     assert can_read(store.root / "staff", ANNA, STAFF)
     assert not any(can_read(store.root / name, BEN, GUESTS) for name in ["staff", "barred"])
@@ -223,6 +225,56 @@ def test_a_directory_that_cannot_be_closed_gets_no_content(faulty, store):
     assert open_contents(store.root) == {b"other"}
 
 
+@pytest.mark.stores("sftp")
+def test_a_root_that_cannot_be_closed_has_its_content_closed(root, new_mount, store):
+    store.put("theirs/found", b"found")
+    os.chown(store.root, 0, store.gid)
+    store.root.chmod(0o775)
+    mount = new_mount().start()
+    make(mount.path, {"old": 0o644, "theirs/old": 0o644, "d/": 0o755, "d/moved": 0o644})
+    mount.sync()
+    mount.path.chmod(0o700)
+    make(mount.path, {"new": 0o644, "theirs/new": 0o644, "e/": 0o755, "e/in": 0o644})
+    (mount.path / "d/moved").rename(mount.path / "moved")
+    mount.sync()
+    assert open_contents(store.root) == {b"found"}
+    write(mount.cold().path, {"cold": b"cold"})
+    (mount.path / "old").chmod(0o664)
+    mount.sync()
+    assert open_contents(store.root) == {b"found"} and published(store) == read(mount.path)
+    mount.path.chmod(0o755)
+    wait_until(lambda: open_contents(store.root) == set(published(store).values()))
+
+
+@on_dir
+def test_an_owner_gains_nothing_by_links_on_the_store(root, new_mount, store, tmp_path):
+    mount = new_mount("allow_other").start()
+    home, stored = mount.path / "home", store.root / "home"
+    names = ["linked", "moved", "symbolic", "read"]
+    make(mount.path, {"home/": 0o700} | {f"home/{name}": 0o600 for name in names})
+    for path in home, *walk(home):
+        os.chown(path, ANNA, STAFF)
+    mount.sync()
+    make(tmp_path, {"home/": 0o700} | {f"home/{name}": 0o600 for name in names})
+    for name, plant in zip(names, [os.link, os.rename, os.symlink, os.link]):
+        stamp = (stored / name).stat().st_mtime_ns + (name == "read")
+        write(tmp_path, {f"home/{name}": f"HOME/{name}".encode()})
+        os.utime(tmp_path / "home" / name, ns=(stamp, stamp))
+        (stored / name).unlink()
+        plant(tmp_path / "home" / name, stored / name)
+    before = {name: (access(stored / name), (stored / name).stat().st_mtime) for name in names}
+    for name in names[:3]:
+        (home / name).chmod(0o666)
+    os.utime(home / "linked", (1, 1))
+    mount.sync()
+    assert before == {
+        name: (access(stored / name), (stored / name).stat().st_mtime) for name in names
+    }
+    assert {access(path) for path in walk(tmp_path / "home")} == {(0o600, 0, 0)}
+    assert "read" in os.listdir(mount.cold().path / "home")
+    assert access(home / "read") == (0o600, 0, 0)
+
+
 @on_dir
 @pytest.mark.parametrize("action", ["refuse", "ignore"])
 def test_a_store_without_modes_works(new_mount, store, action):
@@ -251,6 +303,7 @@ def test_an_open_volume_is_closed_once(new_mount, store):
     (store.root / "edited").chmod(0o600)
     mount = new_mount("keep=1d", faulty=True).start()
     make(mount.path, {"key": 0o600, "old": 0o600, "home/": 0o700, "home/diary": 0o644})
+    (mount.path / "inbox").mkdir()
     write(mount.path, {"readme": b"readme", "edited": b"edited"})
     mount.sync()
     (mount.path / "old").unlink()
@@ -259,6 +312,7 @@ def test_an_open_volume_is_closed_once(new_mount, store):
     mount.stop()
     subprocess.run(["chmod", "-R", "go+rX", store.root], check=True)
     (store.root / "found").chmod(0o666)
+    (store.root / "inbox").chmod(0o777)
     mount.inject("stall", "set_mode", "key")
     mount.start()
     wait_until(mount.calls)
@@ -269,6 +323,7 @@ def test_an_open_volume_is_closed_once(new_mount, store):
     mount.start("takeover").sync()
     assert open_contents(store.root) == {b"found", b"readme"}
     assert mode(store.root / "found") == 0o666 and mode(store.root / ".stagefs") == 0o700
+    assert mode(store.root / "inbox") == 0o777
 
     mount.stop()
     (store.root / ".stagefs").chmod(0o750)
