@@ -72,12 +72,14 @@ static struct error *find_predecessor(const struct attempt *attempt, char **path
     return NULL;
 }
 
-/* The mount does not follow a chmod on the store, so the narrower of the two modes holds. */
+/* The mount does not follow a chmod on the store, so the narrower of the two modes holds, unless
+ * the mount has nothing to hide. */
 static void inherit(struct modes *modes, const struct attempt *attempt,
                     const struct store_item *old, struct access *access)
 {
     if (old->has_mode && !g_hash_table_contains(modes->changes, KEY(attempt->step->ino)))
-        access->mode &= old->mode;
+        access->mode =
+            old->mode & (access_is_public(access, STORE_FILE) ? ACCESSPERMS : access->mode);
     if (old->has_owner && access->uid == ACCESS_ANY_ID)
         access->uid = old->uid;
     if (old->has_owner && access->gid == ACCESS_ANY_ID)

@@ -170,14 +170,20 @@ static struct error *remember_root_bits(struct journal *journal, unsigned taken,
     return journal_leave(journal, NULL);
 }
 
+/* The mount never shows the root's own mode, so a public one, as from cp -a, is no wish to shut out
+ * those who may write there. */
 static struct error *change_root(const struct change *change, struct access *access,
                                  struct store_item *found)
 {
     struct store *store = change->modes->run->store;
     struct journal *journal = change->modes->run->publisher->journal;
     unsigned bits;
+    bool is_public = access_is_public(access, STORE_DIRECTORY);
     TRY(remember_root_bits(journal, found->mode & 077, 0, &bits));
-    TRY(access_restrict(store, "", access, found));
+    if (is_public)
+        *access = (struct access){found->mode | bits, ACCESS_ANY_ID, ACCESS_ANY_ID, "", false};
+    else
+        TRY(access_restrict(store, "", access, found));
     if (!change->opening || !found->has_mode)
         return NULL;
     access->mode &= found->mode | bits;

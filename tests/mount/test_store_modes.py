@@ -109,6 +109,7 @@ def test_owners_groups_and_acls(root, new_mount, store):
     mount = new_mount(faulty=True).start()
     make(mount.path, {"staff": 0o640, "annas": 0o400, "barred": 0o644, "team/": 0o750})
     make(mount.path, {"inbox/": 0o775})
+    mount.path.chmod(0o755)
     os.chown(mount.path / "staff", 0, STAFF)
     os.chown(mount.path / "annas", ANNA, STAFF)
     mount.sync()
@@ -117,7 +118,7 @@ def test_owners_groups_and_acls(root, new_mount, store):
     assert access(store.root / "staff") == (0o640, 0, STAFF)
     assert access(store.root / "annas") == (0o400, ANNA, STAFF)
     assert access(store.root / "team") == (0o2750, 0, 0)
-    assert access(store.root / "inbox") == (0o2775, 0, GUESTS)
+    assert access(store.root / "inbox") == access(store.root) == (0o2775, 0, GUESTS)
     assert acls.ACCESS not in os.listxattr(store.root / "team")
     assert can_read(store.root / "staff", ANNA, STAFF)
     assert not any(can_read(store.root / name, BEN, GUESTS) for name in ["staff", "barred"])
@@ -143,7 +144,7 @@ def test_owners_groups_and_acls(root, new_mount, store):
 @mirroring
 def test_found_files_keep_what_they_have(root, new_mount, store, kind):
     names = {"key": 0o600, "shared": 0o660, "script": 0o555, "none": 0, "later": 0o644}
-    make(store.root, names | {"team/": 0o2775, "listed": 0o640})
+    make(store.root, names | {"team/": 0o2775, "listed": 0o640, "tool": 0o644})
     owner = (ANNA, STAFF) if kind == "dir" else (store.uid, store.gid)
     for path in walk(store.root):
         os.chown(path, *owner)
@@ -153,8 +154,9 @@ def test_found_files_keep_what_they_have(root, new_mount, store, kind):
     mount = new_mount().start()
     assert {name: mode(mount.path / name) for name in names} == names
     (store.root / "later").chmod(0o600)
+    (store.root / "tool").chmod(0o775)
     before = {path: access(path) for path in walk(store.root) if ".stagefs" not in path.parts}
-    edited = ["key", "shared", "script", "later", "team/new"] + ["listed"] * (kind == "dir")
+    edited = ["key", "shared", "script", "later", "tool", "team/new"] + ["listed"] * (kind == "dir")
     write(mount.path, dict.fromkeys(edited, b"edited"))
     mount.sync()
     assert {path: access(path) for path in before} == before
