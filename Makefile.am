@@ -75,8 +75,8 @@ libstagefs_a_SOURCES = \
 	src/publish/match.c src/publish/match.h src/publish/mode_pass.c src/publish/mode_steps.c \
 	src/publish/modes.c src/publish/modes.h src/publish/modes_internal.h \
 	src/publish/multipart.c src/publish/multipart.h src/publish/object_steps.c \
-	src/publish/obstacles.c src/publish/obstacles.h src/publish/plan.c src/publish/plan.h \
-	src/publish/presence.h src/publish/publisher.c src/publish/publisher.h \
+	src/publish/obstacles.c src/publish/obstacles.h src/publish/open_root.c src/publish/plan.c \
+	src/publish/plan.h src/publish/presence.h src/publish/publisher.c src/publish/publisher.h \
 	src/publish/rename_steps.c src/publish/repair.c src/publish/rescue.c src/publish/rescue.h \
 	src/publish/run.h src/publish/source.c src/publish/stage.c src/publish/target.c \
 	src/publish/tidy.c src/publish/traces.c src/publish/traces.h src/publish/trash.c \
