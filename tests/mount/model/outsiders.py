@@ -45,6 +45,17 @@ def their_content(blob, old=None, ours=None):
     return data
 
 
+def _take_directories(world, path, found):
+    """One that the mount has deleted, and their file has kept, has its old mode on the store."""
+    if world.node(path):
+        return
+    _take_directories(world, tree.parent_of(path), found)
+    tree.make_directories(world.model.tree, path)
+    directory = world.node(path)
+    directory.mode, directory.xattrs = found[path].mode, found[path].xattrs
+    world.has_found_directories = True
+
+
 def await_files(world, files):
     """Takes the files that differ into the model, once the mount shows them."""
     root = world.model.tree
@@ -68,8 +79,7 @@ def await_files(world, files):
         if path in ours:
             tree.remove(root, path)
         if path in files:  # the manual leaves its mode and attributes open
-            world.has_found_directories |= not world.node(tree.parent_of(path))
-            tree.make_directories(root, tree.parent_of(path))
+            _take_directories(world, tree.parent_of(path), found)
             tree.add(root, path, Node(FILE, found[path].mode, files[path], found[path].xattrs))
 
 
