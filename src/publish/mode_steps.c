@@ -103,20 +103,26 @@ static struct error *look_at_staged(struct modes *modes, const struct attempt *a
     return store_look(attempt->run->store, step->from->path, found);
 }
 
-/* Editors write a new file and rename it over the old. On a server, that one's group is then the
- * one which the mount shows as the daemon's. */
-static struct error *take_over_group(const struct modes *modes, const struct attempt *attempt,
-                                     struct access *access)
+/* Editors write a new file and rename it over the old, so whoever could write that one on the store
+ * can write this. On a server, its group is the one which the mount shows as the daemon's. */
+static struct error *succeed_replaced(const struct modes *modes, const struct attempt *attempt,
+                                      struct access *access)
 {
     const struct step *step = attempt->step;
     const struct record_node *item = g_hash_table_lookup(modes->nodes, KEY(step->ino));
     struct store_item old;
-    if (access->gid != ACCESS_NO_GROUP || !step->replaces || !item || item->node.gid != getgid() ||
-        step->replaces->ino == step->ino || !store_has(attempt->run->store, STORE_MIRRORS_MODES))
+    if (!step->replaces || !item || !store_has(attempt->run->store, STORE_MIRRORS_MODES))
+        return NULL;
+    bool lacks_group = access->gid == ACCESS_NO_GROUP && item->node.gid == getgid();
+    if (!lacks_group && access->uid <= 0 && !(access->mode & (S_IWGRP | S_IWOTH)))
         return NULL;
     TRY(store_look(attempt->run->store, step->to, &old));
-    if (place_matches(step->replaces, &old) && old.has_owner && old.mode == access->mode)
+    if (!place_matches(step->replaces, &old) || !old.has_owner || old.mode != access->mode)
+        return NULL;
+    if (lacks_group)
         access->gid = old.gid;
+    if ((access->uid < 0 || access->uid == old.uid) && (access->gid < 0 || access->gid == old.gid))
+        access->adds_no_writers = false;
     return NULL;
 }
 
@@ -134,7 +140,7 @@ static struct error *wanted_for_file(struct modes *modes, const struct attempt *
         !g_hash_table_contains(modes->changes, KEY(ino)))
         return modes_wanted(modes, ino, NULL, access);
     if (!access->acl_of)
-        return take_over_group(modes, attempt, access);
+        return succeed_replaced(modes, attempt, access);
     inherit(modes, attempt, old, access);
     return NULL;
 }
@@ -153,7 +159,7 @@ static struct error *prepare_hidden_file(struct modes *modes, const struct attem
     if (step->staged && !has_own_mode && is_left_to_server(store, &access, STORE_FILE))
         return NULL;
     /* A share may show root's files as another user's. */
-    if (step->staged && !access.acl_of && access.uid == geteuid())
+    if (step->staged && !access.acl_of && (access.uid == geteuid() || access.adds_no_writers))
         access.uid = ACCESS_ANY_ID;
     if (store_has(store, STORE_MIRRORS_MODES))
         TRY(look_at_staged(modes, attempt, &access, &found));
@@ -221,7 +227,9 @@ static struct error *make_directory(struct store *store, const char *path,
     if (!store_has(store, STORE_MIRRORS_MODES))
         return store->ops->mkdir(store, path);
     unsigned mode = access_mode_for_any_group(access, STORE_DIRECTORY);
-    return store->ops->mkdir_with_mode(store, path, mode & 0755);
+    /* The umask decides who else may write there, and a server may apply none. */
+    bool has_umask = store_has(store, STORE_LOCAL_OWNERS) && access->gid == ACCESS_ANY_ID;
+    return store->ops->mkdir_with_mode(store, path, has_umask ? mode | access->mode : mode & 0755);
 }
 
 static struct error *finish_directory(struct modes *modes, const char *path,

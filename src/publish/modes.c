@@ -181,7 +181,7 @@ static struct error *change_root(const struct change *change, struct access *acc
     bool is_public = access_is_public(access, STORE_DIRECTORY);
     TRY(remember_root_bits(journal, found->mode & 077, 0, &bits));
     if (is_public)
-        *access = (struct access){found->mode | bits, ACCESS_ANY_ID, ACCESS_ANY_ID, "", false};
+        *access = (struct access){found->mode | bits, ACCESS_ANY_ID, ACCESS_ANY_ID, .acl_of = ""};
     else
         TRY(access_restrict(store, "", access, found));
     if (!change->opening || !found->has_mode)

@@ -4,9 +4,7 @@
 #include "base/acl.h"
 #include "publish/modes.h"
 
-/* For what was found, the mount shows the daemon's own numbers in place of those that it cannot
- * use.
- */
+/* For what was found, the mount shows the daemon's own numbers where it cannot use the store's. */
 static int64_t wanted_user(const struct store *store, const struct node *node, bool found)
 {
     bool can_give = store_has(store, STORE_LOCAL_OWNERS) && geteuid() == 0;
@@ -28,13 +26,17 @@ struct access wanted_access(const struct store *store, const struct node *node, 
 {
     unsigned mode = (acl_plain_mode(acl, node->mode) & ACCESSPERMS) |
                     (S_ISDIR(node->mode) ? node->mode & S_ISVTX : 0);
-    return (struct access){mode, wanted_user(store, node, found_at),
-                           wanted_group(store, node, mode, found_at), found_at, false};
+    return (struct access){.mode = mode,
+                           .uid = wanted_user(store, node, found_at),
+                           .gid = wanted_group(store, node, mode, found_at),
+                           .acl_of = found_at,
+                           .adds_no_writers = node->ino < FIRST_FOUND_ID};
 }
 
 struct access wanted_root_access(const struct store *store, const struct node *node, GBytes *acl)
 {
     struct access access = wanted_access(store, node, acl, NULL);
     access.uid = ACCESS_ANY_ID;
+    access.adds_no_writers = false; /* it gets back only what it had */
     return access;
 }

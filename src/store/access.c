@@ -34,10 +34,17 @@ static bool has_id(const struct store_item *item, uint32_t id, int64_t wanted)
     return wanted == ACCESS_ANY_ID || (item->has_owner && id == wanted);
 }
 
+static uint32_t user_for(const struct access *access, const struct store_item *item)
+{
+    if (access->uid < 0 || access->uid == item->uid)
+        return item->uid;
+    return access->adds_no_writers ? geteuid() : access->uid;
+}
+
 static bool needs_other_ids(const struct access *access, const struct store_item *item)
 {
-    return item->has_owner && ((access->uid >= 0 && item->uid != access->uid) ||
-                               (access->gid >= 0 && item->gid != access->gid));
+    return item->has_owner &&
+           (item->uid != user_for(access, item) || (access->gid >= 0 && item->gid != access->gid));
 }
 
 /* Only root can be asked to give a name to a user of this machine. */
@@ -57,6 +64,8 @@ static unsigned final_mode(const struct access *access, const struct store_item 
 {
     bool given_away = geteuid() == 0 && access->uid > 0 && item->uid == access->uid;
     unsigned mode = mode_for(access, item);
+    if (access->adds_no_writers)
+        mode &= item->mode | ~(S_IWGRP | S_IWOTH);
     if (!given_away && !access->keeps_owner_bits)
         return mode;
     return (mode & ~S_IRWXU) | (access->mode & S_IRWXU) | (access->keeps_owner_bits ? S_IRUSR : 0);
@@ -106,7 +115,7 @@ struct error *access_restrict(struct store *store, const char *key, const struct
 static struct error *try_ids(struct store *store, const char *key, const struct access *access,
                              struct store_item *item)
 {
-    uint32_t uid = access->uid < 0 ? item->uid : access->uid;
+    uint32_t uid = user_for(access, item);
     uint32_t gid = access->gid < 0 ? item->gid : access->gid;
     struct error *error = store->ops->set_owner(store, key, uid, gid);
     if (error_is(error, ERROR_PERMANENT) && uid != item->uid && gid != item->gid) {

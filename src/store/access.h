@@ -13,6 +13,9 @@ struct access {
     /* The key whose ACL on the store it is to have, as for set_mode. */
     const char *acl_of;
     bool keeps_owner_bits; /* it replaces a file that the store's user could do with as it was */
+    /* It is given to nobody, and gets no right to write that it lacks. Whoever can write on the
+     * store goes round the history, the snapshots and the mount's checks of names. */
+    bool adds_no_writers;
 };
 
 /* What everybody may read needs no protection from anybody. */

@@ -80,6 +80,7 @@ def test_the_store_follows_the_mount(root, new_mount, store, umask, kind):
     mount.sync()
     expected = {name.rstrip("/"): bits for name, bits in names.items()} | {"tool": 0o755}
     expected |= {"none": 0o600, "locked": 0o700, "locked/in": 0o600, "open/link": 0o644}
+    expected["drop"] = 0o1777 if kind == "dir" else 0o1755  # as the umask lets others write
     assert modes(store.root) == expected
     assert mode(store.root / ".stagefs") == 0o700
 
@@ -116,7 +117,7 @@ def test_owners_groups_and_acls(root, new_mount, store):
     os.setxattr(mount.path / "barred", acls.ACCESS, acls.encode(f"u::6,u:{BEN}:0,g::4,m::4,o::4"))
     mount.sync()
     assert access(store.root / "staff") == (0o640, 0, STAFF)
-    assert access(store.root / "annas") == (0o400, ANNA, STAFF)
+    assert access(store.root / "annas") == (0o600, 0, STAFF)
     assert access(store.root / "team") == (0o2750, 0, 0)
     assert access(store.root / "inbox") == access(store.root) == (0o2775, 0, GUESTS)
     assert acls.ACCESS not in os.listxattr(store.root / "team")
@@ -126,7 +127,7 @@ def test_owners_groups_and_acls(root, new_mount, store):
     os.chown(mount.path / "annas", BEN, STAFF)
     os.removexattr(mount.path / "barred", acls.ACCESS)
     mount.sync()
-    assert access(store.root / "annas") == (0o400, BEN, STAFF)
+    assert access(store.root / "annas") == (0o600, 0, STAFF)
     assert mode(store.root / "barred") == 0o644
 
     mount.inject("refuse", "set_owner")
@@ -139,6 +140,21 @@ def test_owners_groups_and_acls(root, new_mount, store):
     os.chown(mount.path / "annas", 0, 0)
     mount.sync()
     assert not can_read(store.root / "annas", ANNA, STAFF)
+
+
+@on_dir
+def test_nobody_gains_the_right_to_write_on_the_store(root, new_mount, store, umask):
+    """That would go round the history and the snapshots."""
+    mount = new_mount().start()
+    make(mount.path, {"home/": 0o775, "home/file": 0o664, "drop/": 0o777, "later": 0o644})
+    for path in walk(mount.path):
+        os.chown(path, ANNA, STAFF)
+    mount.sync()
+    (mount.path / "later").chmod(0o666)
+    write(mount.path, {"home/file": b"edited"})
+    mount.sync()
+    assert modes(store.root) == {"home": 0o755, "home/file": 0o644, "drop": 0o755, "later": 0o644}
+    assert {path.stat().st_uid for path in walk(store.root)} == {0}
 
 
 @mirroring
@@ -250,12 +266,14 @@ def test_a_root_that_cannot_be_closed_has_its_content_closed(root, new_mount, st
 
 @on_dir
 def test_an_owner_gains_nothing_by_links_on_the_store(root, new_mount, store, tmp_path):
-    mount = new_mount("allow_other").start()
-    home, stored = mount.path / "home", store.root / "home"
-    names = ["linked", "moved", "symbolic", "read"]
-    make(mount.path, {"home/": 0o700} | {f"home/{name}": 0o600 for name in names})
-    for path in home, *walk(home):
+    stored, names = store.root / "home", ["linked", "moved", "symbolic", "read"]
+    make(store.root, {"home/": 0o700} | {f"home/{name}": 0o600 for name in names})
+    for path in walk(store.root):
         os.chown(path, ANNA, STAFF)
+        os.utime(path, (10**9, 10**9))
+    mount = new_mount("allow_other").start()
+    home = mount.path / "home"
+    read(home)
     mount.sync()
     make(tmp_path, {"home/": 0o700} | {f"home/{name}": 0o600 for name in names})
     for name, plant in zip(names, [os.link, os.rename, os.symlink, os.link]):
