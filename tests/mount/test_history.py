@@ -101,7 +101,7 @@ def test_follow_prints_new_events(mount):
         follower.kill()
 
 
-def test_show_and_diff(mount):
+def test_show_and_diff(mount, kind):
     write(mount.path, {"same": b"1", "changed": b"2", "removed": b"3", "mode": b"4"})
     mount.sync()
     first = mount.status()["commit"]
@@ -117,7 +117,8 @@ def test_show_and_diff(mount):
     assert len(output("manifest", mount.path, "--at", first).splitlines()) == 4
     commits = [objects("show", mount.path, n)[0] for n in range(1, mount.status()["commit"] + 1)]
     (step,) = [step for commit in commits for step in commit["steps"] if step.get("to") == "added"]
-    assert step["outcome"] == "done" and step["checked"] in ("size", "sha256")
+    check = {"dir": "size", "ftp": "readback", "s3": "sha256"}.get(kind, step["checked"])
+    assert (step["outcome"], step["checked"]) == ("done", check)
     assert [e for commit in commits for e in commit["events"]] == objects("log", mount.path)
 
 

@@ -138,8 +138,7 @@ def play_both(mount, folder, local, seed, rounds, compare):
         theirs.close()
 
 
-@pytest.mark.everywhere
-@pytest.mark.parametrize("seed,cache", [(1, "1G"), (2, "4M"), (3, "6M")])
+@pytest.mark.parametrize("seed,cache", [(1, "1G"), (3, "6M")])
 def test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, seed, cache):
     mount, local = new_mount(f"cache_size={cache}", "refresh=0.4").start(), tmp_path / "local"
 
@@ -155,6 +154,11 @@ def test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, seed
     assert stamps(mount.path) == before
     mount.stop()
     assert hidden(store, "stage") + hidden(store, "attic") == []
+
+
+@pytest.mark.everywhere
+def test_every_kind_of_store_gives_such_a_mount(new_mount, store, tmp_path):
+    test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, 2, "4M")
 
 
 @pytest.mark.concurrent

@@ -30,7 +30,7 @@ def through_relay(server, trick):
 def requests(server):
     """Those since the last call of this function."""
     log = server.work_dir / "requests"
-    lines = log.read_text().splitlines()
+    lines = log.read_text(errors="replace").splitlines()
     log.write_text("")
     return lines
 

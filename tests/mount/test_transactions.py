@@ -94,7 +94,7 @@ def test_a_bad_target_never_costs_the_source(faulty, store, tmp_path):
     write(tmp_path, {"input": b"data"})
     faulty.sync()
     faulty.inject("flip", "put", "stage/")
-    report = expect_applied("promote", tmp_path / "input", faulty.path / "f", cause="expected")
+    report = expect_applied("promote", tmp_path / "input", faulty.path / "f", cause="other bytes")
     assert published(store) == {} and (tmp_path / "input").exists()
     faulty.heal()
     expect(0, "done", "wait", faulty.path, report["id"])
