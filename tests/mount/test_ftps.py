@@ -150,7 +150,8 @@ def test_tls_settings_are_checked_at_once(serve, client, tmp_path):
     for option, file in ("ca_file", made.ca), ("pin_file", made.certificate):
         typed = "\ufeff" + file.read_text().replace("\n", "\r\n")
         (tmp_path / "typed").write_text(typed, encoding="utf-8")
-        assert client(server, f"{option}={tmp_path}/typed", options=password)("connect").kind == "ok"
+        store = client(server, f"{option}={tmp_path}/typed", options=password)
+        assert store("connect").kind == "ok"
 
 
 def test_a_wrong_scheme_is_named(serve, client):

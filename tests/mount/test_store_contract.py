@@ -503,7 +503,7 @@ def s3(stack):
 SOURCE = reply(etag="e", content_length=1)
 S3_TROUBLE = {
     "error inside 200": ("copy a b 1", [SOURCE, refusal(200, "InternalError")], "retryable"),
-    "condition inside 200": ("copy a b 1", [SOURCE, refusal(200, "PreconditionFailed")], "conflict"),
+    "unmet inside 200": ("copy a b 1", [SOURCE, refusal(200, "PreconditionFailed")], "conflict"),
     "200 without a result": ("copy a b 1", [SOURCE, reply(body="   ")], "retryable"),
     "slow down": ("put a 1", [refusal(503, "SlowDown")], "retryable"),
     "racing conditions": ("create a 1", [refusal(409, "ConditionalRequestConflict")], "retryable"),
