@@ -65,6 +65,7 @@ static struct error *load_identity(struct publisher *publisher)
     publisher->writer = setting_text(journal, "writer");
     if (!publisher->writer)
         setting_set_text(journal, "writer", publisher->writer = random_name());
+    g_strlcpy(publisher->store->owner, publisher->writer, sizeof publisher->store->owner);
     publisher->store->capabilities |= setting_number(journal, "capabilities") & STORE_PROBED;
     publisher->options.create &= !record_head_get(journal, 0, &(struct record_head){0});
     if (unfinished)

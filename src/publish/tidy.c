@@ -3,6 +3,9 @@
 #include "journal/scratch.h"
 #include "publish/fencing.h"
 #include "publish/run.h"
+#include "store/clock.h"
+
+#define LONGEST_TRIAL (3600 * SECOND)
 
 struct removal {
     struct publisher *publisher;
@@ -17,7 +20,7 @@ static struct error *remove_key(void *context, size_t index)
     g_autofree char *parent = path_parent(key);
     struct error *error = error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
     if (!error && store_has(store, STORE_DIRECTORIES) &&
-        g_str_has_prefix(parent, STORE_STAGE "/probe-"))
+        g_str_has_prefix(parent, STORE_STAGE "/" STORE_SCRATCH))
         error = store->ops->rmdir(store, parent);
     log_error(LOG_INFO, error);
     return NULL;
@@ -53,6 +56,18 @@ void remove_spent_files(struct publisher *publisher, const struct record *record
         remove_keys(publisher, keys);
 }
 
+/* A trial that lost its file would fail, or draw a wrong conclusion about the store. It may be that
+ * of a mount which is starting, or of `doctor`. None of ours runs before our first sweep. */
+static bool is_spent_scratch(const struct publisher *publisher, const struct store_entry *entry,
+                             bool any_writer)
+{
+    if (!g_str_has_prefix(entry->name, STORE_SCRATCH))
+        return false;
+    bool ours = g_str_has_prefix(entry->name + strlen(STORE_SCRATCH), publisher->writer);
+    return (ours ? !publisher->swept : any_writer) ||
+           entry->item.mtime < store_clock_now(publisher->store).earliest - LONGEST_TRIAL;
+}
+
 /* Unless the user says so, another writer's files stay: they may be all that is left of what it had
  * not published. */
 static bool is_leftover(struct publisher *publisher, const struct store_entry *entry,
@@ -62,8 +77,9 @@ static bool is_leftover(struct publisher *publisher, const struct store_entry *e
     /* These two can be on their way without a place in the mirror. */
     bool coming = ours && publisher->swept &&
                   (strstr(entry->name, "-piece-") || g_str_has_suffix(entry->name, "-checkpoint"));
-    bool wanted = ours || any_writer || g_str_has_prefix(entry->name, "probe-") ||
-                  g_str_has_prefix(entry->name, "gathered-");
+    bool wanted = g_str_has_prefix(entry->name, STORE_SCRATCH)
+                      ? is_spent_scratch(publisher, entry, any_writer)
+                      : ours || any_writer || g_str_has_prefix(entry->name, "gathered-");
     g_autoptr(place_t) place = place_get(publisher->journal, path);
     return wanted && !coming && entry->item.type == STORE_FILE && !place &&
            !pack_has_members(publisher->journal, path);
@@ -81,7 +97,8 @@ static struct error *find_leftovers(struct publisher *publisher, bool any_writer
         g_autofree char *path = path_join(STORE_STAGE, entry->name);
         if (is_leftover(publisher, entry, path, any_writer))
             g_ptr_array_add(keys, g_steal_pointer(&path));
-        else if (entry->item.type == STORE_DIRECTORY && g_str_has_prefix(entry->name, "probe-") &&
+        else if (entry->item.type == STORE_DIRECTORY &&
+                 is_spent_scratch(publisher, entry, any_writer) &&
                  store_has(publisher->store, STORE_DIRECTORIES))
             g_ptr_array_add(keys, path_join(path, "file")); /* of the trial of renames */
     }

@@ -153,7 +153,7 @@ static struct error *try_mode(struct store *store, const char *key, unsigned mod
 
 struct error *access_try(struct store *store, bool *works)
 {
-    g_autofree char *key = store_scratch_key("");
+    g_autofree char *key = store_scratch_key(store, "");
     struct store_source source = store_source_from_memory("probe", 5);
     *works = false;
     if (!store_has(store, STORE_SETS_MODES))

@@ -59,7 +59,7 @@ struct error *store_clock_refresh(struct store *store)
 {
     if (!store_clock_is_known(store) || clock_boot() - store->clock.read_at < FRESH_FOR)
         return NULL;
-    g_autofree char *key = store_scratch_key("");
+    g_autofree char *key = store_scratch_key(store, "");
     AUTO_ERROR *error = store_clock_measure(store, key);
     if (error_is(error, ERROR_RETRYABLE))
         return g_steal_pointer(&error);

@@ -14,10 +14,10 @@ struct probe {
     atomic_uint found;
 };
 
-char *store_scratch_key(const char *ending)
+char *store_scratch_key(const struct store *store, const char *ending)
 {
     g_autofree char *name = random_name();
-    return g_strconcat(STORE_STAGE "/probe-", name, ending, NULL);
+    return g_strconcat(STORE_STAGE "/" STORE_SCRATCH, store->owner, name, ending, NULL);
 }
 
 static struct error *put_scratch(struct store *store, const char *key)
@@ -75,7 +75,7 @@ static struct error *find_form(struct probe *probe, const char *stem)
 
 static struct error *probe_unicode(struct probe *probe)
 {
-    g_autofree char *stem = store_scratch_key("-");
+    g_autofree char *stem = store_scratch_key(probe->store, "-");
     g_autofree char *key = g_strconcat(stem, COMPOSED DECOMPOSED, NULL);
     struct error *refusal = put_scratch(probe->store, key);
     if (refusal)
@@ -96,7 +96,7 @@ static struct error *probe_names(struct probe *probe)
     g_autofree char *capital = g_strdup(probe->first);
     g_autofree char *dotted = g_strconcat(probe->first, ".", NULL);
     g_autofree char *spaced = g_strconcat(probe->first, " ", NULL);
-    strstr(capital, "probe-")[0] = 'P';
+    strstr(capital, STORE_SCRATCH)[0] = 'P';
     TRY(lacking(store->ops->stat(store, probe->first, &(struct store_item){0}), "read files"));
     TRY(look_for_twin(probe, capital, STORE_FOLDS_CASE));
     TRY(look_for_twin(probe, dotted, STORE_NEEDS_PLAIN_NAMES));
@@ -161,7 +161,8 @@ static struct error *run_parts(struct probe *probe)
 
 struct error *store_probe(struct store *store)
 {
-    g_autofree char *first = store_scratch_key("-1"), *second = store_scratch_key("-2");
+    g_autofree char *first = store_scratch_key(store, "-1"),
+                    *second = store_scratch_key(store, "-2");
     struct probe probe = {.store = store, .first = first, .second = second};
     struct error *error = run_parts(&probe);
     if (!error_is(error, ERROR_RETRYABLE))

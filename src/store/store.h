@@ -214,7 +214,8 @@ struct store_clock {
 /* The first member of each back end's own struct. */
 struct store {
     const struct store_ops *ops;
-    char *name; /* the address without any secret */
+    char *name;     /* the address without any secret */
+    char owner[32]; /* the writer that uses it, if any does */
     atomic_uint capabilities;
     atomic_uint tried;           /* the capabilities whose trial still counts */
     unsigned connections;        /* how many calls are worth running at once */
@@ -295,8 +296,10 @@ static inline bool store_disproved(const struct store *store, enum store_capabil
     return store->tried & ~store->capabilities & capability;
 }
 
-/* A new key in the staging directory, which any writer may sweep away. */
-char *store_scratch_key(const char *ending);
+/* A new key in the staging directory, whose name starts with this and the store's `owner`. Any
+ * writer may sweep it away once it is too old to be in use. */
+#define STORE_SCRATCH "probe-"
+char *store_scratch_key(const struct store *store, const char *ending);
 
 /* Whether two descriptions are of one state of a file, as far as their stamps can tell. */
 bool store_same_file(const struct store_item *a, const struct store_item *b);

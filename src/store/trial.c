@@ -34,7 +34,7 @@ static void remove_full_directory(struct store *store, const char *key)
 
 static struct error *try_full_directory(struct store *store, unsigned *found)
 {
-    g_autofree char *first = store_scratch_key(""), *second = store_scratch_key("");
+    g_autofree char *first = store_scratch_key(store, ""), *second = store_scratch_key(store, "");
     struct error *error = make_full_directory(store, first) ?: make_full_directory(store, second);
     if (!error) {
         error = store->ops->rename(store, first, second);
@@ -57,7 +57,7 @@ static struct error *run_trial(struct store *store, enum store_capability capabi
         return store->ops->trial(store, capability, found);
     if (capability == STORE_SPARES_FULL_DIRECTORY)
         return try_full_directory(store, found);
-    g_autofree char *key = store_scratch_key("");
+    g_autofree char *key = store_scratch_key(store, "");
     struct error *error = try_appending(store, key, found);
     error_free(store->ops->remove(store, key));
     return error;

@@ -155,7 +155,7 @@ static struct error *check_modes(const struct checkup *checkup, const struct sto
 static struct error *try_writing(struct checkup *checkup)
 {
     struct store *store = checkup->store;
-    g_autofree char *key = store_scratch_key("");
+    g_autofree char *key = store_scratch_key(store, "");
     TRY(under(checkup, "rights", store_probe(store)));
     static const enum store_capability later[] = {STORE_COPIES_IF, STORE_FINISHES_IF,
                                                   STORE_APPENDS};

@@ -225,6 +225,31 @@ def test_of_many_writers_without_conditions_only_one_mounts(mount, new_mount, st
     assert hidden(store, "turn") == []
 
 
+def test_a_sweep_spares_the_trials_of_a_mount_that_is_starting(mount, new_mount, store):
+    mount.stop()
+    slow = new_mount(faulty=True)
+    slow.inject("stall", "remove", "probe-")
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(slow.try_start)
+        try:
+            wait_until(lambda: any("-2 " in call for call in slow.calls()))
+            trial = next(call.split()[1] for call in slow.calls() if "-2 " in call)
+            assert stagefs("gc", mount.start().path).returncode == 0
+            assert store.get(trial)
+        finally:
+            slow.heal()
+    assert starting.result() == 3, slow.said()
+
+
+def test_the_next_mount_sweeps_the_trials_of_one_that_died(new_mount, store):
+    mount = new_mount(faulty=True)
+    mount.inject("die", "put", "probe-")
+    assert mount.try_start() == -signal.SIGKILL and hidden(store, "stage")
+    mount.heal()
+    mount.start().stop()
+    assert hidden(store, "stage") == []
+
+
 @pytest.mark.stores("s3")
 def test_a_step_may_take_longer_than_the_lease(new_mount, store):
     mount = new_mount("lease=0.3", "connections=1", "verify=readback", "bwlimit=200K").start()

@@ -218,6 +218,7 @@ def test_content_is_kept_for_a_time_and_then_named_as_missing(new_mount, store):
     time.sleep(1.2)
     leftover = ".stagefs/stage/probe-left-behind"
     store.put(leftover, b"1")
+    os.utime(store.root / leftover, (1e9, 1e9))
     assert leftover in output("gc", mount.path, "--dry-run") and store.get(leftover)
     assert leftover in output("gc", mount.path) and not store.get(leftover)
     done = stagefs("restore", mount.path / "d", "--at", commit)

@@ -158,7 +158,7 @@ struct error *s3_cleaner_before_delete(struct s3_store *s3, const char *const *k
 
 static struct error *lay_decoy(struct s3_store *s3)
 {
-    g_autofree char *folder = store_scratch_key(""), *file = path_join(folder, "file");
+    g_autofree char *folder = store_scratch_key(&s3->store, ""), *file = path_join(folder, "file");
     TRY(put_text(s3, file, ""));
     TRY(s3_remove(&s3->store, file));
     s3->cleaner.decoy = g_steal_pointer(&folder);

@@ -125,7 +125,8 @@ static struct error *run_trial(const struct trial *trial, enum store_capability 
 struct error *s3_trial(struct store *store, enum store_capability capability, unsigned *found)
 {
     bool copies = capability == STORE_COPIES_IF || capability == STORE_COPIES_FROM_IF;
-    g_autofree char *key = store_scratch_key(""), *other = copies ? store_scratch_key("") : NULL;
+    g_autofree char *key = store_scratch_key(store, ""),
+                    *other = copies ? store_scratch_key(store, "") : NULL;
     struct trial trial = {store, key, other, store_source_from_memory("probe", 5)};
     struct error *error = run_trial(&trial, capability, found);
     *found |= error ? 0 : capability;

@@ -25,7 +25,7 @@ static struct error *put_scratch(struct s3_store *s3, const char *key,
 static struct error *offer_damage(struct s3_store *s3, const struct s3_payload *payload,
                                   bool *accepted, bool *noticed)
 {
-    g_autofree char *key = store_scratch_key("");
+    g_autofree char *key = store_scratch_key(&s3->store, "");
     AUTO_ERROR *error = put_scratch(s3, key, payload);
     *accepted = !error;
     *noticed = error_is(error, ERROR_DAMAGED);
@@ -54,7 +54,7 @@ static struct error *try_hashes(struct s3_store *s3)
 /* An upload that is never finished costs nothing, in any class. */
 static struct error *try_storage_class(struct s3_store *s3)
 {
-    g_autofree char *key = store_scratch_key(""), *id = NULL;
+    g_autofree char *key = store_scratch_key(&s3->store, ""), *id = NULL;
     struct s3_placement encryption = s3->placement;
     encryption.storage_class = NULL;
     AUTO_CALL call = {.key = key};
@@ -81,7 +81,7 @@ static struct error *try_once(struct s3_store *s3)
 /* SeaweedFS takes a backslash for a slash, and would put the file under another name. */
 static struct error *try_backslash(struct s3_store *s3)
 {
-    g_autofree char *key = store_scratch_key("\\x");
+    g_autofree char *key = store_scratch_key(&s3->store, "\\x");
     g_autofree char *twin = g_strdelimit(g_strdup(key), "\\", '/');
     struct store_item found;
     TRY(put_scratch(s3, key, NULL));

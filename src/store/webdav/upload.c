@@ -56,7 +56,7 @@ static struct error *try_range(struct webdav_store *dav, const char *scratch, bo
 static struct error *require_ranges(struct webdav_store *dav)
 {
     if (dav->writes_ranges == WEBDAV_NOT_TRIED) {
-        g_autofree char *scratch = store_scratch_key("");
+        g_autofree char *scratch = store_scratch_key(&dav->store, "");
         bool works = false;
         struct error *error = try_range(dav, scratch, &works);
         error_free(webdav_remove(dav, scratch));
