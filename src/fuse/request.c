@@ -24,9 +24,10 @@ bool request_failed(fuse_req_t request, struct error *error)
     if (!error)
         return false;
     int errnum = error->errnum;
+    /* Whoever gets the error must find its cause in the log. */
+    log_error(g_str_equal(error->message, g_strerror(errnum)) ? LOG_DEBUG : LOG_WARNING, error);
     /* ENOSYS would make the kernel skip this kind of request from now on. */
     fuse_reply_err(request, errnum <= 0 || errnum == ENOSYS || errnum == ETIMEDOUT ? EIO : errnum);
-    log_error(g_str_equal(error->message, g_strerror(errnum)) ? LOG_DEBUG : LOG_WARNING, error);
     return true;
 }
 
