@@ -236,6 +236,18 @@ bool content_is_remote(struct content *content, int64_t id)
     return lies_only_on_store(content, id, &version);
 }
 
+bool content_is_cached(struct content *content, int64_t id)
+{
+    struct version version;
+    journal_enter(content->journal);
+    bool published = version_get(content->journal, id, &version) && version.home == HOME_STORE;
+    int64_t small = small_size(content->journal, id);
+    AUTO_ERROR *error = journal_leave(content->journal, NULL);
+    LOCKED(&content->lock);
+    const struct blob *blob = blob_find(content, id);
+    return published && !error && MAX(small, blob ? blob->bytes : 0) >= version.size;
+}
+
 int64_t content_prefetch(struct content *content, int64_t id, int64_t most)
 {
     struct version version;

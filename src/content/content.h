@@ -53,6 +53,8 @@ int64_t content_prefetch(struct content *content, int64_t version, int64_t most)
 
 /* Whether reading it would need the store. */
 bool content_is_remote(struct content *content, int64_t version);
+/* Whether it is published, and the cache still has all of it. */
+bool content_is_cached(struct content *content, int64_t version);
 
 /* Where the bytes of a range come from: a layout of versions that hold their own bytes. Called with
  * the lock. */

@@ -154,6 +154,8 @@ char *piece_key(struct journal *journal, int64_t id);
  * was fetched ahead and not read yet. Takes the locks itself. */
 enum room { ROOM_FOUND, ROOM_OVER_LIMIT, ROOM_DISK_FULL };
 enum room space_take(struct content *content, struct blob *blob, int64_t bytes, bool greedy);
+/* Counts them even beyond the limit and evicts nothing, unless the disk lacks the room. */
+bool space_borrow(struct content *content, struct blob *blob, int64_t bytes);
 
 /* cache.c. Reads a version that the store has. */
 struct error *cache_read(struct content *content, const struct version *version, void *buffer,

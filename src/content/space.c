@@ -109,6 +109,16 @@ enum room space_take(struct content *content, struct blob *blob, int64_t bytes, 
     return room;
 }
 
+bool space_borrow(struct content *content, struct blob *blob, int64_t bytes)
+{
+    LOCKED(&content->lock);
+    if (missing_on_disk(content, bytes) > 0)
+        return false;
+    content->disk_room -= bytes;
+    blob_count(content, blob, bytes);
+    return true;
+}
+
 struct content_usage content_usage(struct content *content)
 {
     LOCKED(&content->lock);

@@ -80,13 +80,16 @@ static struct error *set_refused(struct journal *journal, int64_t version, bool 
     return journal_leave(journal, NULL);
 }
 
+/* The cache may hold the last copies of other files that wait for their repair. */
 static struct error *restore_copy(struct publisher *publisher, const struct place *place,
-                                  const struct version *version, bool *done)
+                                  const struct version *version, bool from_cache, bool *done)
 {
     journal_enter(publisher->journal);
     struct draft *draft = draft_begin(publisher->content, 0, 0, 0);
     version_set_refused(publisher->journal, version->id, false);
     struct error *error = journal_leave(publisher->journal, NULL);
+    if (from_cache)
+        draft_spare_cache(draft);
     error = error ? error : copy_all(publisher->content, version, draft);
     error = error ? error : seal_copy(publisher, place, draft, done);
     if (*done) {
@@ -107,9 +110,9 @@ struct error *publisher_repair(struct publisher *publisher, const char *path, bo
     journal_enter(publisher->journal);
     g_autoptr(place_t) place = find_shown(publisher->journal, path, &version);
     TRY(journal_leave(publisher->journal, NULL));
-    if (!place || (only_cached && content_is_remote(publisher->content, version.id)))
+    if (!place || (only_cached && !content_is_cached(publisher->content, version.id)))
         return NULL;
-    TRY(restore_copy(publisher, place, &version, &done));
+    TRY(restore_copy(publisher, place, &version, only_cached, &done));
     *ino = done ? place->ino : 0;
     return NULL;
 }

@@ -13,7 +13,8 @@ import time
 
 import pytest
 
-from mounts import BUILD, ROOT, STAGEFS, errno_of, hidden, published, read, stagefs, walk, write
+from mounts import BUILD, ROOT, STAGEFS, errno_of, hidden, published, read, stagefs, wait_until
+from mounts import walk, write
 from test_posix import shell
 from test_random_operations import describe
 
@@ -282,6 +283,21 @@ def test_repair_loses_nothing_to_a_small_cache(new_mount, store):
     assert published(store) == read(mount.cold().path / ".stagefs/snapshots/kept") == files
     assert (mount.path / "touched").stat().st_mode & 0o777 == 0o600
     assert mount.status()["notices"] == []
+
+
+@on_dir
+@pytest.mark.parametrize("count,size", [(3, 2_600_000), (90, 60_000)])
+def test_repair_evicts_no_file_that_waits_for_its_own(new_mount, store, count, size):
+    mount = new_mount("cache_size=8M").start()
+    files = {f"{n:02}": os.urandom(size) for n in reversed(range(count))}
+    for name, data in files.items():
+        write(mount.path, {name: data})
+        mount.sync()
+    for name in files:
+        store.delete(name)
+    assert len(objects("verify", mount.path, "--repair")[0]["repaired"]) == count
+    assert published(store) == files
+    wait_until(lambda: mount.status()["cache"]["used"] <= 8 << 20)
 
 
 @on_dir
