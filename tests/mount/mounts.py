@@ -114,7 +114,7 @@ class Mount:
         return self.log.read_text(errors="replace")
 
     def sync(self):
-        done = stagefs("sync", self.path, "--timeout", 200)
+        done = stagefs("sync", self.path, "--timeout", 290)  # SeaweedFS can take 200 s
         assert done.returncode == 0, done.stderr + self.said()
 
     def status(self):

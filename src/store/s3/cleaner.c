@@ -160,6 +160,8 @@ static struct error *lay_decoy(struct s3_store *s3)
 {
     g_autofree char *folder = store_scratch_key(&s3->store, ""), *file = path_join(folder, "file");
     TRY(put_text(s3, file, ""));
+    /* The cleaner passes a folder over if it hears of the upload only after the deletion. */
+    g_usleep(POLL / 1000);
     TRY(s3_remove(&s3->store, file));
     s3->cleaner.decoy = g_steal_pointer(&folder);
     s3->cleaner.decoy_since = clock_steady();
