@@ -104,6 +104,10 @@ struct error *content_sweep(struct content *content);
 void content_note_progress(struct content *content);
 int64_t content_last_progress(const struct content *content);
 
+/* For as long as the cache holds last copies that are being copied: its limit doubles, and a full
+ * disk evicts nothing. Calls nest. */
+void content_guard_cache(struct content *content, bool guard);
+
 struct content_usage {
     int64_t used, unpublished, limit;
 };

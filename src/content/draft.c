@@ -30,11 +30,6 @@ struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, in
     return draft;
 }
 
-void draft_spare_cache(struct draft *draft)
-{
-    draft->spares_cache = true;
-}
-
 void draft_free(struct draft *draft, bool keep_file)
 {
     struct content *content = draft->content;
@@ -209,8 +204,6 @@ static struct error *make_room(struct draft *draft, int64_t bytes)
     struct content *content = draft->content;
     struct patience patience = {0};
     unsigned damaged_before = content->damaged_spills;
-    if (draft->spares_cache && space_borrow(content, draft->blob, bytes))
-        return NULL;
     for (enum room room; (room = space_take(content, draft->blob, bytes, true)) != ROOM_FOUND;) {
         /* A full disk is seldom ours to mend, so it gets less time. */
         patience.limit =

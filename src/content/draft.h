@@ -11,9 +11,6 @@ struct draft;
 /* In a transaction. `base` is 0 for an empty start. If the transaction fails, discard the draft. */
 struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, int64_t size);
 
-/* Before its first write: it evicts nothing, and exceeds cache_size instead. */
-void draft_spare_cache(struct draft *draft);
-
 /* May be called at any time. */
 int64_t draft_size(const struct draft *draft);
 

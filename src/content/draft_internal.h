@@ -17,8 +17,6 @@ struct draft {
     int64_t slot_size;     /* how much of a slot it has written */
     struct hasher *hasher; /* NULL once a write has come out of order */
 
-    bool spares_cache;
-
     /* The piece on the store that spilled bytes are appended to. */
     bool has_spilled;
     int64_t lost_piece; /* one that an append has destroyed */

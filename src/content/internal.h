@@ -89,6 +89,7 @@ struct content {
     GQueue free_slots;
     unsigned slot_count, streams_running, flows;
     bool cannot_stream, closing;
+    int guards; /* see content_guard_cache */
     int64_t clean_bytes, unclean_bytes, small_bytes;
     int64_t disk_room; /* what may be written before the disk's free space is looked at again */
 
@@ -154,8 +155,6 @@ char *piece_key(struct journal *journal, int64_t id);
  * was fetched ahead and not read yet. Takes the locks itself. */
 enum room { ROOM_FOUND, ROOM_OVER_LIMIT, ROOM_DISK_FULL };
 enum room space_take(struct content *content, struct blob *blob, int64_t bytes, bool greedy);
-/* Counts them even beyond the limit and evicts nothing, unless the disk lacks the room. */
-bool space_borrow(struct content *content, struct blob *blob, int64_t bytes);
 
 /* cache.c. Reads a version that the store has. */
 struct error *cache_read(struct content *content, const struct version *version, void *buffer,

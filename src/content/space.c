@@ -75,9 +75,11 @@ static enum room try_take(struct content *content, struct blob *blob, int64_t by
     /* Writers leave a share of the limit to readers, who cannot wait for the store to catch up. */
     int64_t limit = content->options.cache_size;
     int64_t share = blob->clean ? 0 : MAX(limit / 8, 2 * BLOCK_SIZE);
+    limit *= content->guards ? 2 : 1;
     if (!blob->clean && content->unclean_bytes + content->small_bytes + bytes > limit - share)
         return ROOM_OVER_LIMIT;
-    int64_t wanted = MAX(total(content) + bytes - limit, missing_on_disk(content, bytes));
+    int64_t for_disk = content->guards ? 0 : missing_on_disk(content, bytes);
+    int64_t wanted = MAX(total(content) + bytes - limit, for_disk);
     if (wanted > 0 && evict(content, wanted, false) < wanted && greedy)
         evict(content, wanted, true);
     if (total(content) + bytes > limit)
@@ -109,14 +111,10 @@ enum room space_take(struct content *content, struct blob *blob, int64_t bytes, 
     return room;
 }
 
-bool space_borrow(struct content *content, struct blob *blob, int64_t bytes)
+void content_guard_cache(struct content *content, bool guard)
 {
     LOCKED(&content->lock);
-    if (missing_on_disk(content, bytes) > 0)
-        return false;
-    content->disk_room -= bytes;
-    blob_count(content, blob, bytes);
-    return true;
+    content->guards += guard ? 1 : -1;
 }
 
 struct content_usage content_usage(struct content *content)

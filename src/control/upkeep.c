@@ -36,20 +36,39 @@ static bool is_published(struct journal *journal, int64_t ino)
     return published && !error;
 }
 
+static struct error *repair_from(struct request *request, json_t *findings,
+                                 enum repair_source source, int64_t *inodes)
+{
+    for (size_t i = 0; i < json_array_size(findings); i++) {
+        g_autofree char *path =
+            field_text((struct fields){json_array_get(findings, i), request->fields.wrong}, "path");
+        TRY(request_check(request));
+        if (!inodes[i])
+            TRY(publisher_repair(request->volume->publisher, path, source, &inodes[i]));
+    }
+    return NULL;
+}
+
+/* These go first, before a download can evict them. Publishing frees the room of their copies. */
+static struct error *repair_what_is_cached(struct request *request, json_t *findings,
+                                           int64_t *inodes)
+{
+    TRY(repair_from(request, findings, REPAIR_FROM_CACHE, inodes));
+    TRY(repair_from(request, findings, REPAIR_FROM_BOTH, inodes));
+    error_free(request_publish(request)); /* the last one, after the rest, gives the outcome */
+    return content_sweep(request->volume->content);
+}
+
 /* Moves what has been put back from "findings" to "repaired". */
 static struct error *repair(struct request *request)
 {
     json_auto_t *findings = json_incref(json_object_get(request->reply, "findings"));
     g_autofree int64_t *inodes = g_new0(int64_t, json_array_size(findings) + 1);
-    /* What is cached goes first, before a download can evict it. */
-    for (size_t turn = 0, count = json_array_size(findings); turn < 2 * count; turn++) {
-        size_t i = turn % count;
-        g_autofree char *path =
-            field_text((struct fields){json_array_get(findings, i), request->fields.wrong}, "path");
-        TRY(request_check(request));
-        if (!inodes[i])
-            TRY(publisher_repair(request->volume->publisher, path, turn < count, &inodes[i]));
-    }
+    content_guard_cache(request->volume->content, true);
+    struct error *error = repair_what_is_cached(request, findings, inodes);
+    content_guard_cache(request->volume->content, false);
+    TRY(error);
+    TRY(repair_from(request, findings, REPAIR_FROM_STORE, inodes));
     TRY(request_publish(request));
     json_object_update_new(request->reply, json_pack("{s[] s[]}", "findings", "repaired"));
     for (size_t i = 0; i < json_array_size(findings); i++) {

@@ -66,10 +66,12 @@ struct error *publisher_find_exposure(struct publisher *publisher, int64_t ino,
 struct error *publisher_check_exposure(struct publisher *publisher,
                                        const struct exposure *exposure);
 
+enum repair_source { REPAIR_FROM_CACHE, REPAIR_FROM_BOTH, REPAIR_FROM_STORE };
+
 /* Uploads a file again that is missing or changed under a path of the store, from the cache or from
  * another copy, with the next request. Sets *ino unless there is no such copy. */
-struct error *publisher_repair(struct publisher *publisher, const char *path, bool only_cached,
-                               int64_t *ino);
+struct error *publisher_repair(struct publisher *publisher, const char *path,
+                               enum repair_source furthest, int64_t *ino);
 
 /* Names what has expired in the attic and what was left in staging, by this writer or by any. */
 struct error *publisher_find_garbage(struct publisher *publisher, bool any_writer,

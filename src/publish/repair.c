@@ -80,16 +80,13 @@ static struct error *set_refused(struct journal *journal, int64_t version, bool 
     return journal_leave(journal, NULL);
 }
 
-/* The cache may hold the last copies of other files that wait for their repair. */
 static struct error *restore_copy(struct publisher *publisher, const struct place *place,
-                                  const struct version *version, bool from_cache, bool *done)
+                                  const struct version *version, bool *done)
 {
     journal_enter(publisher->journal);
     struct draft *draft = draft_begin(publisher->content, 0, 0, 0);
     version_set_refused(publisher->journal, version->id, false);
     struct error *error = journal_leave(publisher->journal, NULL);
-    if (from_cache)
-        draft_spare_cache(draft);
     error = error ? error : copy_all(publisher->content, version, draft);
     error = error ? error : seal_copy(publisher, place, draft, done);
     if (*done) {
@@ -102,17 +99,24 @@ static struct error *restore_copy(struct publisher *publisher, const struct plac
     return error_first(error, set_refused(publisher->journal, version->id, version->refused));
 }
 
-struct error *publisher_repair(struct publisher *publisher, const char *path, bool only_cached,
-                               int64_t *ino)
+static enum repair_source source_of(struct content *content, int64_t version)
+{
+    return content_is_cached(content, version)   ? REPAIR_FROM_CACHE
+           : content_is_remote(content, version) ? REPAIR_FROM_STORE
+                                                 : REPAIR_FROM_BOTH;
+}
+
+struct error *publisher_repair(struct publisher *publisher, const char *path,
+                               enum repair_source furthest, int64_t *ino)
 {
     struct version version = {0};
     bool done = false;
     journal_enter(publisher->journal);
     g_autoptr(place_t) place = find_shown(publisher->journal, path, &version);
     TRY(journal_leave(publisher->journal, NULL));
-    if (!place || (only_cached && !content_is_cached(publisher->content, version.id)))
+    if (!place || source_of(publisher->content, version.id) > furthest)
         return NULL;
-    TRY(restore_copy(publisher, place, &version, only_cached, &done));
+    TRY(restore_copy(publisher, place, &version, &done));
     *ino = done ? place->ino : 0;
     return NULL;
 }

@@ -301,6 +301,20 @@ def test_repair_evicts_no_file_that_waits_for_its_own(new_mount, store, count, s
 
 
 @on_dir
+def test_repair_evicts_nothing_for_a_disk_that_is_short(disk, new_mount, store, tmp_path):
+    disk(tmp_path / "disk", "20M")
+    mount = new_mount("cache_size=64M", f"state={tmp_path}/disk/state").start()
+    files = {str(n): os.urandom(1_100_000) for n in reversed(range(7))}
+    for name, data in files.items():
+        write(mount.path, {name: data})
+        mount.sync()
+    for name in files:
+        store.delete(name)
+    assert len(objects("verify", mount.path, "--repair")[0]["repaired"]) == len(files)
+    assert published(store) == files
+
+
+@on_dir
 @pytest.mark.parametrize("mounted", [True, False])
 def test_a_deep_check_shows_progress_on_a_terminal(mount, store, mounted):
     write(mount.path, {"f": bytes(3 << 20)})
