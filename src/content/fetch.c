@@ -400,8 +400,13 @@ static struct error *try_places(struct fetch *fetch)
 {
     struct error *error = NULL;
     bool last = false;
-    for (unsigned rank = 0; !last && fetch->next < fetch->end; rank++)
-        error = error_first(error, try_place(fetch, rank, &last));
+    for (unsigned rank = 0; !last && fetch->next < fetch->end; rank++) {
+        struct error *latest = try_place(fetch, rank, &last);
+        /* The content is not gone while one of its places may yet answer. */
+        error = is_misplaced(error) && error_is(latest, ERROR_RETRYABLE)
+                    ? error_first(latest, error)
+                    : error_first(error, latest);
+    }
     if (fetch->next < fetch->end)
         return error;
     error_free(error);

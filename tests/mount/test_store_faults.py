@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -341,3 +341,18 @@ def test_a_known_volume_mounts_while_its_store_is_silent(faulty):
     faulty.inject("stall")
     assert read(faulty.start().path) == {"f": b"1"}
     assert "does not answer" in faulty.status()["problem"]
+
+
+@on_dir
+@pytest.mark.parametrize("lost,other", [("name-a", "name-b"), ("name-b", "name-a")])
+def test_a_repair_waits_for_another_name_that_fails_for_now(faulty, store, lost, other):
+    write(faulty.path, {lost: DATA})
+    os.link(faulty.path / lost, faulty.path / other)
+    faulty.cold().inject("fail", "get", other)
+    store.delete(lost)
+    with ThreadPoolExecutor() as pool:
+        repair = pool.submit(stagefs, "verify", faulty.path, "--repair")
+        wait_until(faulty.calls)
+        wait([repair], timeout=1)
+        faulty.heal()
+    assert repair.result().returncode == 0 and published(store) == {lost: DATA, other: DATA}
