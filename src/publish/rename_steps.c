@@ -245,7 +245,11 @@ static struct error *set_time(const struct attempt *attempt)
     TRY(error_ignore(
         store->ops->set_time(store, step->from->path, stamp_safe_time(store, step->mtime)),
         ERROR_PERMANENT));
-    TRY(store->ops->stat(store, step->from->path, &found));
+    /* Only another attempt at this commit would know the new stamp for its own. */
+    struct error *unseen = store->ops->stat(store, step->from->path, &found);
+    if (error_is(unseen, ERROR_PERMANENT))
+        unseen->kind = ERROR_RETRYABLE;
+    TRY(unseen);
     step_succeed_as(step, &found,
                     stamp_is_unproven(step->from->stamp) ? TICK_RUNNING : stamp_tick(store, &found),
                     NULL);

@@ -356,3 +356,18 @@ def test_a_repair_waits_for_another_name_that_fails_for_now(faulty, store, lost,
         wait([repair], timeout=1)
         faulty.heal()
     assert repair.result().returncode == 0 and published(store) == {lost: DATA, other: DATA}
+
+
+@on_dir
+def test_a_refused_look_after_a_new_time_is_no_outside_change(new_mount, store):
+    store.put("unread", b"found")
+    os.utime(store.root / "unread", (9e8, 9e8))
+    mount = new_mount(faulty=True).start()
+    inode = (mount.path / "unread").stat().st_ino
+    mount.inject("refuse", "stat", "unread", 2)
+    os.utime(mount.path / "unread", (1e9, 1e9))
+    stagefs("sync", mount.path)
+    assert len(mount.calls()) >= 2
+    mount.sync()
+    assert read(mount.path) == {"unread": b"found"}
+    assert (mount.path / "unread").stat().st_ino == inode
