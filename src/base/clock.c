@@ -46,6 +46,11 @@ bool clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadl
     return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
 }
 
+void clock_sleep(int64_t duration)
+{
+    g_usleep(MAX(duration, 0) / 1000);
+}
+
 int64_t clock_backoff(unsigned attempt)
 {
     int64_t pause = MIN((50 * MILLISECOND) << MIN(attempt, 10), 15 * SECOND);

@@ -22,5 +22,7 @@ struct timespec clock_to_timespec(int64_t time);
 /* Waits for a signal or the steady deadline. Returns false once the deadline has passed. */
 bool clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
 
+void clock_sleep(int64_t duration);
+
 /* The pause before the given retry, from 0: it doubles from 50 ms to 15 s, with jitter. */
 int64_t clock_backoff(unsigned attempt);
