@@ -6,9 +6,9 @@
 #include "base/scope.h"
 #include "inspect/auditor.h"
 #include "journal/lines.h"
-#include "publish/checkpoint_files.h"
-#include "publish/ledger.h"
-#include "publish/traces.h"
+#include "remote/checkpoint_files.h"
+#include "remote/records.h"
+#include "remote/sidecars.h"
 
 enum signing { NOT_SEEN, NOT_SIGNED, SIGNED };
 
@@ -32,8 +32,8 @@ static struct error *note_damage(struct auditor *auditor, const char *path, stru
 static struct error *check_note(struct auditor *auditor, struct record *record,
                                 const struct record_head *known)
 {
-    g_autofree char *key = ledger_note_key(known, NOTE_DONE);
-    struct error *error = ledger_read_note(auditor->store, record, NOTE_DONE);
+    g_autofree char *key = records_note_key(known, NOTE_DONE);
+    struct error *error = records_read_note(auditor->store, record, NOTE_DONE);
     if (!error && !g_str_equal(record->head.outcome_hash.hex, known->outcome_hash.hex))
         audit_add_finding(auditor, "damaged", key, "it is not the note that the journal knows");
     return note_damage(auditor, key, error);
@@ -43,11 +43,11 @@ static struct error *check_note(struct auditor *auditor, struct record *record,
 static struct error *check_stored(struct auditor *auditor, const struct record_head *head,
                                   const struct record_head *previous, GBytes **result)
 {
-    g_autofree char *key = ledger_record_key(head->number),
-                    *earlier_note = ledger_note_key(previous, NOTE_DONE);
+    g_autofree char *key = records_key(head->number),
+                    *earlier_note = records_note_key(previous, NOTE_DONE);
     g_autoptr(record_t) record = NULL;
     g_autoptr(GBytes) text = NULL;
-    struct error *error = ledger_read(auditor->store, head->number, &record, &text);
+    struct error *error = records_read(auditor->store, head->number, &record, &text);
     if (error)
         return note_damage(auditor, key, error);
     if (!record || !g_str_equal(record->head.hash.hex, head->hash.hex)) {
@@ -114,7 +114,7 @@ static void judge_signatures(const struct chain *chain)
 {
     int64_t first = 0;
     for (int64_t i = 0; i < chain->count; i++) {
-        g_autofree char *key = ledger_record_key(chain->base + 1 + i);
+        g_autofree char *key = records_key(chain->base + 1 + i);
         if (!first && chain->signings[i] == SIGNED)
             first = chain->base + 1 + i;
         if (first && chain->signings[i] == NOT_SIGNED)
@@ -132,10 +132,10 @@ static void judge_signatures(const struct chain *chain)
 static struct error *check_unfinished_signed(struct auditor *auditor, int64_t first, int64_t last)
 {
     for (int64_t number = first; number <= last; number++) {
-        g_autofree char *key = ledger_record_key(number);
+        g_autofree char *key = records_key(number);
         g_autoptr(record_t) record = NULL;
         g_autoptr(GBytes) text = NULL;
-        TRY(note_damage(auditor, key, ledger_read(auditor->store, number, &record, &text)));
+        TRY(note_damage(auditor, key, records_read(auditor->store, number, &record, &text)));
         if (text && !lines_are_signed(text, auditor->options->key))
             audit_add_finding(auditor, "unsigned", key, "the next mount would carry it out");
     }
@@ -185,46 +185,46 @@ static struct error *check_checkpoints(struct auditor *auditor, const struct che
 }
 
 /* A note of another record than the log has shows that history was cut back and written again. */
-static struct error *check_notes_belong(struct auditor *auditor, const GPtrArray *traces)
+static struct error *check_notes_belong(struct auditor *auditor, const GPtrArray *sidecars)
 {
     struct record_head head;
     journal_enter(auditor->journal);
-    FOR_EACH(struct trace, trace, traces) {
-        if (!trace->commit || path_within(trace->key, CHECKPOINTS) ||
-            !record_head_get(auditor->journal, trace->commit, &head) || head.state != RECORD_DONE)
+    FOR_EACH(struct sidecar, sidecar, sidecars) {
+        if (!sidecar->commit || path_within(sidecar->key, CHECKPOINTS) ||
+            !record_head_get(auditor->journal, sidecar->commit, &head) || head.state != RECORD_DONE)
             continue;
-        g_autofree char *own = ledger_note_key(
-            &head, path_within(trace->key, STORE_STAGE) ? NOTE_GATHERED : NOTE_DONE);
-        if (!g_str_equal(own, trace->key))
-            audit_add_finding(auditor, "unknown", trace->key,
+        g_autofree char *own = records_note_key(
+            &head, path_within(sidecar->key, STORE_STAGE) ? NOTE_GATHERED : NOTE_DONE);
+        if (!g_str_equal(own, sidecar->key))
+            audit_add_finding(auditor, "unknown", sidecar->key,
                               "it is the note of a record that another has replaced");
     }
     return journal_leave(auditor->journal, NULL);
 }
 
-/* A chain that has lost its end is still a chain, so only other traces can tell. */
+/* A chain that has lost its end is still a chain, so only sidecars can tell. */
 static struct error *check_end(struct auditor *auditor, const struct record_head *head,
                                int64_t highest)
 {
-    g_autoptr(GPtrArray) traces = NULL;
+    g_autoptr(GPtrArray) sidecars = NULL;
     int64_t stored = head->number - (head->state == RECORD_PREPARED), newest = MAX(highest, stored);
     bool exists = true;
-    g_autofree char *key = ledger_record_key(newest);
+    g_autofree char *key = records_key(newest);
     /* A follower, or a reader of the bare store, may be one commit behind. */
     if (highest > head->number + 1)
         audit_add_finding(auditor, "unknown", key, "the journal ends before it");
     if (newest > stored || (newest && head->state != RECORD_DONE))
-        TRY(ledger_has(auditor->store, newest, &exists));
+        TRY(records_has(auditor->store, newest, &exists));
     if (!exists)
         audit_add_finding(auditor, "missing", key, NULL);
-    TRY(traces_list(auditor->store, &traces));
-    AUTO_ERROR *lost = traces_check(auditor->store, traces, newest);
+    TRY(sidecars_list(auditor->store, &sidecars));
+    AUTO_ERROR *lost = sidecars_check(auditor->store, sidecars, newest);
     if (lost && lost->kind != ERROR_DAMAGED)
         return g_steal_pointer(&lost);
-    g_autofree char *next = ledger_record_key(newest + 1);
+    g_autofree char *next = records_key(newest + 1);
     if (lost)
         audit_add_finding(auditor, "missing", next, lost->message);
-    return check_notes_belong(auditor, traces);
+    return check_notes_belong(auditor, sidecars);
 }
 
 static bool has_record_with_hash(struct journal *journal, int64_t newest, const char *hash)
@@ -242,7 +242,7 @@ struct error *audit_chain(struct auditor *auditor)
     struct record_head head;
     int64_t highest = 0;
     if (auditor->store)
-        TRY(ledger_highest(auditor->store, &highest));
+        TRY(records_highest(auditor->store, &highest));
     journal_enter(auditor->journal);
     record_head_get(auditor->journal, 0, &head);
     struct checkpoint_name base = checkpoint_base(auditor->journal);

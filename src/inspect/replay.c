@@ -8,9 +8,9 @@
 #include "journal/queries.h"
 #include "journal/snapshots.h"
 #include "journal/timeline.h"
-#include "publish/checkpoint_files.h"
-#include "publish/ledger.h"
-#include "publish/traces.h"
+#include "remote/checkpoint_files.h"
+#include "remote/records.h"
+#include "remote/sidecars.h"
 
 struct player {
     struct journal *known, *scratch;
@@ -57,13 +57,13 @@ static struct error *read_next(const struct player *player, struct record **reco
                           "commit %" PRId64 " in the journal", number);
     if (!player->store)
         return needs_store(number);
-    TRY(ledger_read(player->store, number, record, text));
+    TRY(records_read(player->store, number, record, text));
     if (!*record)
         return NULL;
-    g_autofree char *key = ledger_record_key(number);
-    TRY(ledger_blame(player->store, key, record_check_link(*record, &player->head)));
+    g_autofree char *key = records_key(number);
+    TRY(records_blame(player->store, key, record_check_link(*record, &player->head)));
     return error_ignore(
-        error_ignore(ledger_read_note(player->store, *record, NOTE_DONE), ERROR_ABSENT),
+        error_ignore(records_read_note(player->store, *record, NOTE_DONE), ERROR_ABSENT),
         ERROR_DAMAGED);
 }
 
@@ -137,7 +137,7 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
 {
     int64_t highest = commit;
     if (!commit)
-        TRY(ledger_highest(player->store, &highest));
+        TRY(records_highest(player->store, &highest));
     TRY(start(player, from_checkpoint));
     if (commit && commit < player->head.number)
         return error_new(ERROR_PERMANENT, ENOENT,
@@ -147,15 +147,15 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
     if (player->known && player->head.number == commit)
         return check_against_known(player);
     if (!player->head.number)
-        TRY(traces_refuse_lost_end(player->store, highest));
+        TRY(sidecars_refuse_lost_end(player->store, highest));
     /* The very last commit may still be running. */
     if (player->head.number >= highest - !commit)
         return player->head.number ? NULL
                                    : error_new(ERROR_PERMANENT, ENOENT, "%s has no stagefs history",
                                                player->store->name);
-    g_autofree char *key = ledger_record_key(player->head.number + 1);
-    return ledger_blame(player->store, key,
-                        error_new(ERROR_DAMAGED, EIO, "it or its note is missing or incomplete"));
+    g_autofree char *key = records_key(player->head.number + 1);
+    return records_blame(player->store, key,
+                         error_new(ERROR_DAMAGED, EIO, "it or its note is missing or incomplete"));
 }
 
 static struct error *play_in_scratch(struct player player, int64_t commit, bool from_checkpoint,

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "journal/operations.h"
-#include "publish/checkpoint_files.h"
 #include "publish/internal.h"
+#include "remote/checkpoint_files.h"
 
 static struct error *read_head(struct publisher *publisher, int64_t number,
                                struct record_head *head)
@@ -30,8 +30,7 @@ static struct error *confirm_by_names(struct publisher *publisher, const struct 
     struct record_head done = *head;
     if (head->state != RECORD_DONE && head->number > 1)
         TRY(read_head(publisher, head->number - 1, &done));
-    g_autofree char *record = ledger_record_key(head->number),
-                    *note = ledger_note_key(&done, NOTE_DONE);
+    g_autofree char *record = records_key(head->number), *note = records_note_key(&done, NOTE_DONE);
     return pool_for(publisher->workers, 2, look_for_proof,
                     &(struct proof){publisher->store, {record, note}});
 }
@@ -45,11 +44,11 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
             return g_steal_pointer(&error);
     }
     g_autoptr(record_t) record = NULL;
-    TRY(ledger_read(store, head->number, &record, NULL));
+    TRY(records_read(store, head->number, &record, NULL));
     /* Where it has been pruned, its successor tells as much. */
     g_autoptr(record_t) next = NULL;
     if (!record && head->state == RECORD_DONE)
-        TRY(ledger_read(store, head->number + 1, &next, NULL));
+        TRY(records_read(store, head->number + 1, &next, NULL));
     if (next && g_str_equal(next->head.previous.hex, head->hash.hex))
         return NULL;
     if (!record || !g_str_equal(record->head.hash.hex, head->hash.hex))
@@ -67,7 +66,7 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
     steps_load_outcomes(publisher->journal, head->number, record->steps);
     record_load_attempts(publisher->journal, record);
     TRY(journal_leave(publisher->journal, NULL));
-    return ledger_write_note(store, record, NOTE_DONE);
+    return records_write_note(store, record, NOTE_DONE);
 }
 
 struct error *confirm_volume(struct publisher *publisher)
@@ -142,7 +141,7 @@ struct error *adopt_note(struct publisher *publisher, struct record *record, enu
     g_autofree bool *pending = g_new0(bool, record->steps->len + 1);
     for (size_t seq = 0; seq < record->steps->len; seq++)
         pending[seq] = ((struct step *)record->steps->pdata[seq])->outcome == STEP_PENDING;
-    AUTO_ERROR *error = ledger_read_note(publisher->store, record, kind);
+    AUTO_ERROR *error = records_read_note(publisher->store, record, kind);
     if (error)
         return is_unusable_note(error) ? NULL : g_steal_pointer(&error);
     journal_enter(publisher->journal);
@@ -173,14 +172,14 @@ static struct error *settle_prepared(struct publisher *publisher, struct record 
 {
     struct journal *journal = publisher->journal;
     g_autoptr(record_t) found = NULL;
-    TRY(ledger_read(publisher->store, ours->head.number, &found, NULL));
+    TRY(records_read(publisher->store, ours->head.number, &found, NULL));
     if (!found)
         return NULL;
     bool same = g_str_equal(found->head.hash.hex, ours->head.hash.hex);
     if (!same && ours->nodes->len + ours->steps->len > 0)
         return diverged_from(publisher, &found->head, diverged);
     if (same) {
-        ledger_flush_later(publisher->store, &ours->head);
+        records_flush_later(publisher->store, &ours->head);
         TRY(store_flush(publisher->store));
     }
     journal_enter(journal);
@@ -210,10 +209,10 @@ static struct error *download(void *context, size_t index)
     struct store *store = batch->publisher->store;
     struct download *item = &batch->downloads[index];
     g_autoptr(GBytes) text = NULL;
-    item->error = ledger_read(store, batch->first + (int64_t)index, &item->record, &text);
+    item->error = records_read(store, batch->first + (int64_t)index, &item->record, &text);
     item->packed = item->record ? record_text_pack(text) : g_ptr_array_new();
     if (item->record)
-        item->note_error = ledger_read_note(store, item->record, NOTE_DONE);
+        item->note_error = records_read_note(store, item->record, NOTE_DONE);
     if (item->note_error && !is_unusable_note(item->note_error))
         item->error = g_steal_pointer(&item->note_error);
     return NULL;
@@ -274,8 +273,8 @@ static struct error *take_download(struct publisher *publisher, struct download 
     if (item->error || !item->record)
         return g_steal_pointer(&item->error);
     TRY(read_head(publisher, 0, &previous));
-    g_autofree char *key = ledger_record_key(previous.number + 1);
-    TRY(ledger_blame(publisher->store, key, record_check_link(item->record, &previous)));
+    g_autofree char *key = records_key(previous.number + 1);
+    TRY(records_blame(publisher->store, key, record_check_link(item->record, &previous)));
     journal_enter(publisher->journal);
     return journal_leave(publisher->journal, apply(publisher, item, &previous, diverged));
 }
@@ -308,12 +307,12 @@ static struct error *check_complete(struct publisher *publisher, int64_t highest
         head = publisher->expected->head;
     if (highest <= head.number)
         return NULL;
-    g_autofree char *key = head.state == RECORD_DONE ? ledger_record_key(head.number + 1)
-                                                     : ledger_note_key(&head, NOTE_DONE);
-    return ledger_blame(publisher->store, key,
-                        error_new(ERROR_DAMAGED, EIO,
-                                  "it is missing or incomplete, although commit %" PRId64 " exists",
-                                  highest));
+    g_autofree char *key = head.state == RECORD_DONE ? records_key(head.number + 1)
+                                                     : records_note_key(&head, NOTE_DONE);
+    return records_blame(
+        publisher->store, key,
+        error_new(ERROR_DAMAGED, EIO,
+                  "it is missing or incomplete, although commit %" PRId64 " exists", highest));
 }
 
 /* A journal that has shown anything, even without records, is no longer new. */
@@ -334,7 +333,7 @@ struct error *catch_up(struct publisher *publisher, bool thorough, bool *diverge
     int64_t highest = 0;
     g_autoptr(record_t) unfinished = NULL;
     if (thorough)
-        TRY(ledger_highest(publisher->store, &highest));
+        TRY(records_highest(publisher->store, &highest));
     if (highest > 0)
         TRY(start_from_checkpoint(publisher));
     TRY(confirm_volume(publisher));

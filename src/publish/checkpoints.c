@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#include "publish/checkpoint_files.h"
 #include "publish/internal.h"
+#include "remote/checkpoint_files.h"
 
 #define PAUSE_AFTER_FAILURE (3600 * SECOND)
 
@@ -174,7 +174,7 @@ struct error *sweep_history(struct publisher *publisher)
         return NULL;
     while (clock_boot() < publisher->prune_after && !publisher->store->cancelled)
         g_usleep(50000);
-    TRY(ledger_prune(publisher->store, publisher->workers, base.commit));
+    TRY(records_prune(publisher->store, publisher->workers, base.commit));
     journal_enter(journal);
     setting_set_number(journal, "pruned", base.commit);
     return journal_leave(journal, NULL);

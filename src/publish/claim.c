@@ -3,7 +3,7 @@
 #include "publish/inherited.h"
 #include "publish/internal.h"
 #include "publish/modes.h"
-#include "publish/traces.h"
+#include "remote/sidecars.h"
 #include "spelling/spelling.h"
 #include "store/clock.h"
 
@@ -57,7 +57,7 @@ static struct error *find_holder(struct publisher *publisher, struct record_head
     record_head_get(publisher->journal, 0, head);
     error = journal_leave(publisher->journal, error);
     if (!error && head->state != RECORD_PREPARED)
-        error = ledger_read_successor(publisher->store, head->number, successor);
+        error = records_read_successor(publisher->store, head->number, successor);
     bool refused = !error && (error = check_holder(publisher, head, *successor));
     if (diverged || refused)
         fence(publisher, error);
@@ -90,12 +90,12 @@ static struct error *try_to_claim(struct publisher *publisher)
     TRY(find_holder(publisher, &head, &successor));
     bool ours = head.claimed && g_str_equal(head.writer, publisher->writer);
     if (!ours)
-        TRY(traces_refuse_lost_end(publisher->store, head.number));
+        TRY(sidecars_refuse_lost_end(publisher->store, head.number));
     TRY(probe_once(publisher));
     TRY(mode_pass_begin(publisher));
     TRY(displace_holder(publisher, &head, successor));
     TRY(trash_open(publisher));
-    ledger_flush_later(publisher->store, &head);
+    records_flush_later(publisher->store, &head);
     TRY(commit_resume(publisher));
     TRY(inherited_mark_stamps(publisher));
     if (ours)

@@ -43,14 +43,14 @@ struct writing {
 static struct error *write_record(void *context, G_GNUC_UNUSED unsigned attempt)
 {
     const struct writing *writing = context;
-    return ledger_write(writing->publisher->store, &writing->record->head, writing->text);
+    return records_write(writing->publisher->store, &writing->record->head, writing->text);
 }
 
 static struct error *write_done_note(void *context, G_GNUC_UNUSED unsigned attempt)
 {
     const struct writing *writing = context;
     TRY(store_flush(writing->publisher->store));
-    return ledger_write_note(writing->publisher->store, writing->record, NOTE_DONE);
+    return records_write_note(writing->publisher->store, writing->record, NOTE_DONE);
 }
 
 /* The record needs the lease because pruning frees old numbers, and the note because a late one

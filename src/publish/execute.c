@@ -1,6 +1,6 @@
 /* Runs a record's steps: wave after wave, and those of one wave in parallel. */
+#include "plan/obstacles.h"
 #include "publish/fencing.h"
-#include "publish/obstacles.h"
 #include "publish/run.h"
 
 #define DELETES_PER_REQUEST 500
@@ -177,7 +177,7 @@ static struct error *write_gather_note(void *context, G_GNUC_UNUSED unsigned num
 {
     const struct run *run = context;
     TRY(store_flush(run->store));
-    TRY(ledger_write_note(run->store, run->record, NOTE_GATHERED));
+    TRY(records_write_note(run->store, run->record, NOTE_GATHERED));
     return store_flush(run->store);
 }
 

@@ -34,7 +34,7 @@ static struct error *confirm_no_later_record(struct publisher *publisher)
     struct record_head before, after;
     bool exists = false;
     TRY(read_newest(publisher, &before));
-    TRY(ledger_has(publisher->store, before.number + 1, &exists));
+    TRY(records_has(publisher->store, before.number + 1, &exists));
     TRY(read_newest(publisher, &after));
     return exists && after.number == before.number ? replaced() : NULL;
 }
@@ -46,11 +46,11 @@ static struct error *confirm_no_successor(struct publisher *publisher)
     g_autoptr(record_t) found = NULL;
     TRY(read_newest(publisher, &head));
     if (head.state == RECORD_PREPARED)
-        TRY(ledger_read(publisher->store, head.number, &found, NULL));
+        TRY(records_read(publisher->store, head.number, &found, NULL));
     if (found && !g_str_equal(found->head.hash.hex, head.hash.hex))
         return replaced();
     if (head.state != RECORD_PREPARED || found)
-        TRY(ledger_read_successor(publisher->store, head.number, &successor));
+        TRY(records_read_successor(publisher->store, head.number, &successor));
     return successor && !g_str_equal(successor, publisher->writer) ? replaced() : NULL;
 }
 
@@ -132,7 +132,7 @@ struct error *fencing_displace(struct publisher *publisher, const struct record_
                                const char *holder)
 {
     publisher->awaited_commit = 0;
-    TRY(ledger_write_successor(publisher->store, head->number, publisher->writer));
+    TRY(records_write_successor(publisher->store, head->number, publisher->writer));
     return trash_inherit(publisher, holder);
 }
 

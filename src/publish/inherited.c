@@ -35,7 +35,7 @@ struct error *inherited_mark_stamps(struct publisher *publisher)
     if (done)
         return NULL;
     if (head.number)
-        TRY(ledger_read(store, head.number, &newest, NULL));
+        TRY(records_read(store, head.number, &newest, NULL));
     journal_enter(journal);
     if (newest && !newest->head.marks_stamps)
         mark(journal, store);

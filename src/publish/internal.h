@@ -12,10 +12,10 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "plan/plan.h"
 #include "publish/checks.h"
-#include "publish/ledger.h"
-#include "publish/plan.h"
 #include "publish/publisher.h"
+#include "remote/records.h"
 
 #define SWEEP_INTERVAL (6 * 3600 * SECOND)
 

@@ -51,7 +51,7 @@ void remove_spent_files(struct publisher *publisher, const struct record *record
     AUTO_ERROR *error = journal_leave(publisher->journal, NULL);
     /* The note that the commit is done must last before the one that it replaces goes. */
     if (gathered && !error && !(error = store_flush(publisher->store)))
-        g_ptr_array_add(keys, ledger_note_key(&record->head, NOTE_GATHERED));
+        g_ptr_array_add(keys, records_note_key(&record->head, NOTE_GATHERED));
     if (!error)
         remove_keys(publisher, keys);
 }

@@ -8,7 +8,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "publish/ledger.h"
+#include "remote/records.h"
 #include "store/access.h"
 
 #define LATENCY_SAMPLES 7
@@ -60,9 +60,9 @@ static struct error *check_volume(const struct checkup *checkup)
 {
     g_autoptr(record_t) record = NULL;
     int64_t newest;
-    TRY(ledger_highest(checkup->store, &newest));
+    TRY(records_highest(checkup->store, &newest));
     if (newest)
-        TRY(ledger_read(checkup->store, newest, &record, NULL));
+        TRY(records_read(checkup->store, newest, &record, NULL));
     if (!record)
         checkup_say(checkup, GRADE_OK, "volume",
                     "none yet; the first mount adopts the files that are there");
@@ -161,7 +161,7 @@ static struct error *try_writing(struct checkup *checkup)
                                                   STORE_APPENDS};
     for (size_t i = 0; i < G_N_ELEMENTS(later); i++)
         TRY(under(checkup, "rights", store_try(store, later[i])));
-    checkup->exclusive = ledger_is_exclusive(store);
+    checkup->exclusive = records_are_exclusive(store);
     checkup_say(checkup, GRADE_OK, "rights", "list, read, write, %s and delete",
                 store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");
     struct error *error = under(checkup, "transfer", check_transfer(checkup, key));

@@ -1,6 +1,6 @@
 /* What a store's capabilities mean for the guarantees in docs/semantics.md. */
 #include "base/text.h"
-#include "publish/checks.h"
+#include "remote/checks.h"
 #include "volume/checkup.h"
 
 static const struct {

@@ -8,7 +8,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "publish/plan.h"
+#include "plan/plan.h"
 
 #define SEEDS 4000
 

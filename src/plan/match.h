@@ -1,7 +1,7 @@
 /* The planner's first half: which old thing becomes which new one, and what stands in the way. */
 #pragma once
 
-#include "publish/plan.h"
+#include "plan/plan.h"
 
 struct wanted;
 

@@ -3,11 +3,11 @@
  * Gathering uses old paths, deepest first, so that parents are still in place. Every later step
  * uses final paths, parents first. After gathering, no step's source is another's target, and so
  * a missing source proves that its step has run. */
-#include "publish/plan.h"
+#include "plan/plan.h"
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "publish/match.h"
+#include "plan/match.h"
 #include "store/store.h"
 
 /* Files go first; then directories, deepest first. */

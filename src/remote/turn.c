@@ -1,4 +1,4 @@
-#include "publish/turn.h"
+#include "remote/turn.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -9,7 +9,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 
-#include "publish/ledger.h"
+#include "remote/records.h"
 
 /* An announcement is named NUMBER-LEASE-WRITER-TAG. */
 #define TURNS STORE_META "/turn"

@@ -1,32 +1,32 @@
-#include "publish/ledger.h"
+#include "remote/records.h"
 
 #include <errno.h>
 #include <inttypes.h>
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "publish/checks.h"
-#include "publish/turn.h"
+#include "remote/checks.h"
+#include "remote/turn.h"
 
 #define LOG STORE_META "/log"
 #define NOTES STORE_META "/done"
 #define RECORD_NAME "record.jsonl"
 #define SUCCESSOR_NAME "successor"
 
-char *ledger_record_key(int64_t number)
+char *records_key(int64_t number)
 {
     return g_strdup_printf(LOG "/%012" PRId64 "/" RECORD_NAME, number);
 }
 
 /* With the record's hash in its name, a note's mere presence proves which volume this is. */
-char *ledger_note_key(const struct record_head *head, enum note_kind kind)
+char *records_note_key(const struct record_head *head, enum note_kind kind)
 {
     return g_strdup_printf("%s%012" PRId64 "-%.16s.jsonl",
                            kind == NOTE_DONE ? NOTES "/" : STORE_STAGE "/gathered-", head->number,
                            head->hash.hex);
 }
 
-struct error *ledger_blame(struct store *store, const char *key, struct error *error)
+struct error *records_blame(struct store *store, const char *key, struct error *error)
 {
     if (!error_is(error, ERROR_DAMAGED))
         return error_wrap(error, "%s/%s", store->name, key);
@@ -41,9 +41,9 @@ struct error *ledger_blame(struct store *store, const char *key, struct error *e
 
 /* Its directory comes first: an FTP server may have to list the whole log to be sure that a name
  * in a missing directory is missing. */
-struct error *ledger_has(struct store *store, int64_t number, bool *exists)
+struct error *records_has(struct store *store, int64_t number, bool *exists)
 {
-    g_autofree char *key = ledger_record_key(number), *directory = path_parent(key);
+    g_autofree char *key = records_key(number), *directory = path_parent(key);
     struct store_item item = {.type = STORE_DIRECTORY};
     if (store_has(store, STORE_DIRECTORIES))
         TRY(store_look(store, directory, &item));
@@ -53,17 +53,17 @@ struct error *ledger_has(struct store *store, int64_t number, bool *exists)
     return NULL;
 }
 
-struct error *ledger_read(struct store *store, int64_t number, struct record **record,
-                          GBytes **result)
+struct error *records_read(struct store *store, int64_t number, struct record **record,
+                           GBytes **result)
 {
-    g_autofree char *key = ledger_record_key(number);
+    g_autofree char *key = records_key(number);
     g_autoptr(GBytes) text = NULL;
     *record = NULL;
     struct error *error = store_get_bytes(store, key, RECORD_MAX_SIZE, &text);
     error = error ? error_ignore(error, ERROR_ABSENT) : record_decode(text, record);
     if (!error && result)
         *result = g_steal_pointer(&text);
-    return ledger_blame(store, key, error);
+    return records_blame(store, key, error);
 }
 
 /* Never makes .stagefs itself: where that is missing, so is the volume. */
@@ -135,11 +135,11 @@ static struct error *create_by_rename(struct store *store, const struct record_h
     return store_flush(store);
 }
 
-void ledger_flush_later(struct store *store, const struct record_head *head)
+void records_flush_later(struct store *store, const struct record_head *head)
 {
-    g_autofree char *record = ledger_record_key(head->number),
-                    *gathered = ledger_note_key(head, NOTE_GATHERED),
-                    *done = ledger_note_key(head, NOTE_DONE);
+    g_autofree char *record = records_key(head->number),
+                    *gathered = records_note_key(head, NOTE_GATHERED),
+                    *done = records_note_key(head, NOTE_DONE);
     store_flush_later(store, record);
     store_flush_later(store, gathered);
     store_flush_later(store, done);
@@ -179,24 +179,24 @@ static struct error *create_unless_there(void *context)
 {
     const struct creation *creation = context;
     bool exists;
-    TRY(ledger_has(creation->store, creation->head->number, &exists));
+    TRY(records_has(creation->store, creation->head->number, &exists));
     return exists ? error_new(ERROR_CONFLICT, EEXIST, "it exists") : create(creation, NULL);
 }
 
-bool ledger_is_exclusive(const struct store *store)
+bool records_are_exclusive(const struct store *store)
 {
     return store_has(store, STORE_SPARES_FULL_DIRECTORY) ||
            (store_has(store, STORE_PUTS_IF_ABSENT) && store_guards_uploads(store));
 }
 
-struct error *ledger_write(struct store *store, const struct record_head *head, GBytes *text)
+struct error *records_write(struct store *store, const struct record_head *head, GBytes *text)
 {
-    g_autofree char *key = ledger_record_key(head->number);
+    g_autofree char *key = records_key(head->number);
     struct creation creation = {store, head, key, text};
     enum store_capability trial =
         store_has(store, STORE_DIRECTORIES) ? STORE_SPARES_FULL_DIRECTORY : STORE_PUTS_IF;
     TRY(store_try(store, trial));
-    AUTO_ERROR *error = ledger_is_exclusive(store)
+    AUTO_ERROR *error = records_are_exclusive(store)
                             ? create(&creation, &(struct store_item){.type = STORE_NOTHING})
                             : turn_take(store, head, (int64_t)g_bytes_get_size(text),
                                         create_unless_there, &creation);
@@ -204,9 +204,9 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
         return error_wrap(g_steal_pointer(&error), "write %s", key);
     /* The record in the way may be our own, from an attempt whose reply was lost. */
     g_autoptr(record_t) found = NULL;
-    TRY(ledger_read(store, head->number, &found, NULL));
+    TRY(records_read(store, head->number, &found, NULL));
     if (found && g_str_equal(found->head.hash.hex, head->hash.hex)) {
-        ledger_flush_later(store, head);
+        records_flush_later(store, head);
         return store_flush(store);
     }
     if (found)
@@ -218,9 +218,9 @@ struct error *ledger_write(struct store *store, const struct record_head *head, 
     return error_wrap(g_steal_pointer(&error), "write %s", key);
 }
 
-struct error *ledger_read_note(struct store *store, struct record *record, enum note_kind kind)
+struct error *records_read_note(struct store *store, struct record *record, enum note_kind kind)
 {
-    g_autofree char *key = ledger_note_key(&record->head, kind);
+    g_autofree char *key = records_note_key(&record->head, kind);
     g_autoptr(GBytes) text = NULL;
     struct sha256 hash;
     TRY(store_get_bytes(store, key, RECORD_MAX_SIZE, &text));
@@ -232,9 +232,9 @@ struct error *ledger_read_note(struct store *store, struct record *record, enum 
     return NULL;
 }
 
-struct error *ledger_write_note(struct store *store, struct record *record, enum note_kind kind)
+struct error *records_write_note(struct store *store, struct record *record, enum note_kind kind)
 {
-    g_autofree char *key = ledger_note_key(&record->head, kind);
+    g_autofree char *key = records_note_key(&record->head, kind);
     g_autoptr(GBytes) text = note_encode(record, &record->head.outcome_hash);
     return error_wrap(put_text(store, key, text), "write %s", key);
 }
@@ -245,7 +245,7 @@ static char *successor_key(int64_t number)
 }
 
 /* Looking costs less than a download, and there is seldom one. */
-struct error *ledger_read_successor(struct store *store, int64_t number, char **writer)
+struct error *records_read_successor(struct store *store, int64_t number, char **writer)
 {
     g_autofree char *key = successor_key(number);
     g_autoptr(GBytes) text = NULL;
@@ -261,14 +261,14 @@ struct error *ledger_read_successor(struct store *store, int64_t number, char **
     return NULL;
 }
 
-struct error *ledger_write_successor(struct store *store, int64_t number, const char *writer)
+struct error *records_write_successor(struct store *store, int64_t number, const char *writer)
 {
     g_autofree char *key = successor_key(number);
     g_autoptr(GBytes) text = g_bytes_new(writer, strlen(writer));
     return error_wrap(put_text(store, key, text), "write %s", key);
 }
 
-struct error *ledger_highest(struct store *store, int64_t *number)
+struct error *records_highest(struct store *store, int64_t *number)
 {
     g_autoptr(GPtrArray) entries = NULL;
     *number = 0;
@@ -334,9 +334,9 @@ static struct error *prune_directory(struct store *store, struct pool *workers,
 }
 
 /* While the first record is there, a reader expects all the others. */
-struct error *ledger_prune(struct store *store, struct pool *workers, int64_t commit)
+struct error *records_prune(struct store *store, struct pool *workers, int64_t commit)
 {
-    g_autofree char *first = ledger_record_key(1);
+    g_autofree char *first = records_key(1);
     TRY(error_ignore(store->ops->remove(store, first), ERROR_ABSENT));
     TRY(store_flush(store));
     TRY(prune_directory(store, workers, LOG, commit));

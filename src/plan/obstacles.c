@@ -1,4 +1,4 @@
-#include "publish/obstacles.h"
+#include "plan/obstacles.h"
 
 #include "base/path.h"
 

@@ -1,4 +1,4 @@
-#include "publish/match.h"
+#include "plan/match.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "publish/checkpoint_files.h"
+#include "remote/checkpoint_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "publish/checks.h"
-#include "publish/ledger.h"
+#include "remote/checks.h"
+#include "remote/records.h"
 
 #define LARGEST_PACKED (4 * GIB)
 #define LARGEST_UNPACKED (64 * GIB)
@@ -163,7 +163,7 @@ struct error *checkpoint_load(struct store *store, struct journal *journal,
                               const struct checkpoint_name *name)
 {
     g_autofree char *key = checkpoint_key(name);
-    return ledger_blame(store, key, load(store, journal, name));
+    return records_blame(store, key, load(store, journal, name));
 }
 
 /* A base counts only once the records before it are going: until then its pruning may not be
@@ -174,11 +174,11 @@ static struct error *find_base(struct store *store, const GArray *names,
     bool goes_on = true;
     *base = (struct checkpoint_name){0};
     if (names->len > 0)
-        TRY(ledger_has(store, 1, &goes_on));
+        TRY(records_has(store, 1, &goes_on));
     for (unsigned i = 0; i < names->len && !goes_on; i++) {
         const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
         if (name->is_base)
-            TRY(ledger_has(store, name->commit + 1, &goes_on));
+            TRY(records_has(store, name->commit + 1, &goes_on));
         if (goes_on)
             *base = *name;
     }
@@ -198,7 +198,7 @@ static struct error *check_announced(struct store *store, const struct checkpoin
     g_autofree char *text = checkpoint_name_text(name);
     for (int64_t number = name->commit + 1;; number++) {
         g_autoptr(record_t) record = NULL;
-        TRY(ledger_read(store, number, &record, NULL));
+        TRY(records_read(store, number, &record, NULL));
         if (!record)
             return error_new(ERROR_DAMAGED, EIO, "no record has announced it");
         FOR_EACH(struct event, event, record->events)
@@ -228,6 +228,6 @@ struct error *checkpoint_load_newest(struct store *store, struct journal *journa
     if (!base.commit)
         return NULL;
     g_autofree char *key = checkpoint_key(&base);
-    TRY(ledger_blame(store, key, check_announced(store, &base)));
+    TRY(records_blame(store, key, check_announced(store, &base)));
     return checkpoint_load(store, journal, &base);
 }
