@@ -23,13 +23,6 @@ void attempts_close(struct journal *journal, int64_t number)
     setting_set_number(journal, "attempts_closed", number);
 }
 
-void record_add_attempt(struct record *record, int64_t time, const char *error)
-{
-    struct failed_attempt attempt = {time,
-                                     g_string_chunk_insert(record->strings, error ? error : "")};
-    g_array_append_val(record->attempts, attempt);
-}
-
 void record_load_attempts(struct journal *journal, struct record *record)
 {
     g_array_set_size(record->attempts, 0);

@@ -4,8 +4,6 @@
 
 #include "journal/places.h"
 
-#define ATTIC ".stagefs/attic"
-
 /* A new place for the content, to be kept at least up to the given second. */
 struct place *attic_place(struct journal *journal, const struct place *content, int64_t until);
 /* That second, or 0 for any other place. */

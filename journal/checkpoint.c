@@ -1,9 +1,6 @@
 /* The names of checkpoints, and their part in history. */
 #include "journal/checkpoint.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "journal/backlog.h"
 #include "journal/db.h"
 #include "journal/record.h"
@@ -13,24 +10,6 @@
 #define LEAST_COST 50000
 /* Each checkpoint is written whole, so they get rarer as the volume grows. */
 #define GROWTH_BETWEEN 8
-
-char *checkpoint_name_text(const struct checkpoint_name *name)
-{
-    return g_strdup_printf("%012" PRId64 "-%s-%s.sqlite.zst", name->commit,
-                           name->is_base ? "base" : "full", name->sha256);
-}
-
-bool checkpoint_name_parse(const char *text, struct checkpoint_name *name)
-{
-    char digits[16] = "", kind[5] = "";
-    *name = (struct checkpoint_name){0};
-    if (!text || sscanf(text, "%15[0-9]-%4[a-z]-%64[0-9a-f]", digits, kind, name->sha256) != 3)
-        return false;
-    name->commit = g_ascii_strtoll(digits, NULL, 10);
-    name->is_base = g_str_equal(kind, "base");
-    g_autofree char *again = checkpoint_name_text(name);
-    return name->commit > 0 && strlen(name->sha256) == 64 && g_str_equal(text, again);
-}
 
 bool checkpoint_is_possible(struct journal *journal)
 {

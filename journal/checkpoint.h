@@ -4,16 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "format/checkpoint_name.h"
 #include "journal/journal.h"
-
-struct checkpoint_name {
-    int64_t commit; /* 0 for none */
-    bool is_base;
-    char sha256[65]; /* of the compressed file */
-};
-
-char *checkpoint_name_text(const struct checkpoint_name *name);
-bool checkpoint_name_parse(const char *text, struct checkpoint_name *name);
 
 /* Whether the journal holds just what its records say, so that it can be exported. */
 bool checkpoint_is_possible(struct journal *journal);

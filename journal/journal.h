@@ -13,12 +13,9 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "model/node.h"
 
 #define JOURNAL_FORMAT 1
-#define ROOT_INO 1
-
-/* Numbers from here up are derived from what was found on the store; those below are counted. */
-#define FIRST_FOUND_ID (INT64_C(1) << 52)
 
 struct journal;
 

@@ -2,37 +2,7 @@
 #pragma once
 
 #include "journal/journal.h"
-
-enum place_kind {
-    PLACE_DIRECTORY,
-    PLACE_FILE,
-    PLACE_PACKED, /* part of a pack; its path is the pack's, "+" and a number */
-    PLACE_UPLOAD, /* an unfinished upload in parts, which cannot be read */
-};
-
-struct place {
-    char *path;
-    enum place_kind kind;
-    int64_t ino; /* 0 for what belongs to no file, such as the attic */
-    int64_t version, size, mtime;
-    char *stamp; /* for an upload, the tags of its parts, between spaces */
-    int64_t pack_offset;
-    char *upload, *target; /* an upload's id, and the only name that it can get */
-    int64_t noted;         /* when the row was written */
-    bool hash_checked;     /* by the step that put it there */
-};
-
-extern const char *const place_kind_names[PLACE_UPLOAD + 1];
-
-struct place *place_copy(const struct place *place);
-void place_free(void *place);
-GPtrArray *places_new(void);
-
-typedef struct place place_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(place_t, place_free)
-
-/* The name of the object that holds its bytes. */
-char *place_key(const struct place *place);
+#include "model/place.h"
 
 struct place *place_get(struct journal *journal, const char *path);
 /* Adds or replaces one, with any missing parents. A directory keeps what is below it. */

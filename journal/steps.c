@@ -8,34 +8,6 @@
 #include "journal/rescues.h"
 #include "journal/versions.h"
 
-const char *const step_op_names[] = {"mkdir", "move", "copy", "unpack", "finish", "keep", "delete"};
-const char *const step_phase_names[] = {"gather",  "directories", "new",
-                                        "replace", "markers",     "retire"};
-const char *const step_outcome_names[] = {"pending", "done", "parked", "lost"};
-
-static void step_free(void *pointer)
-{
-    struct step *step = pointer;
-    place_free(step->from);
-    place_free(step->replaces);
-    g_free(step->to);
-    g_free(step->stamp);
-    g_free(step->checked);
-    g_free(step->cause);
-    g_free(step);
-}
-
-GPtrArray *steps_new(void)
-{
-    return g_ptr_array_new_with_free_func(step_free);
-}
-
-const char *step_path(const struct step *step)
-{
-    bool hidden = step->to && path_within(step->to, ".stagefs");
-    return step->to && !(hidden && step->from) ? step->to : step->from->path;
-}
-
 static void place_result(struct journal *journal, const struct step *step, char *path)
 {
     place_put(journal, &(struct place){.path = path,

@@ -115,21 +115,6 @@ void entries_delete_of(struct journal *journal, int64_t ino)
     DB_RUN(journal, "DELETE FROM entries WHERE ino = ?", INT(ino));
 }
 
-struct entry *entry_new(int64_t parent, const char *name, const char *alias, int64_t ino)
-{
-    struct entry *entry = g_new(struct entry, 1);
-    *entry = (struct entry){parent, ino, g_strdup(name), g_strdup(alias)};
-    return entry;
-}
-
-void entry_free(void *pointer)
-{
-    struct entry *entry = pointer;
-    g_free(entry->name);
-    g_free(entry->alias);
-    g_free(entry);
-}
-
 GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row)
 {
     GPtrArray *entries = g_ptr_array_new_with_free_func(entry_free);

@@ -1,39 +1,7 @@
 /* The tree that the mount shows: inodes, their names and their extended attributes. */
 #pragma once
 
-#include <sys/stat.h>
-
 #include "journal/journal.h"
-
-/* The deepest nesting of directories. */
-#define TREE_MAX_DEPTH 4096
-
-struct node {
-    int64_t ino;
-    uint32_t mode, uid, gid;
-    int64_t nlink, rdev, size;
-    int64_t atime, mtime, ctime;
-    int64_t version; /* 0 unless this is a regular file that has been sealed */
-    bool listed;     /* a directory whose names on the store are known */
-    int64_t tx;      /* the private clone that it belongs to, or 0 */
-};
-
-struct entry {
-    int64_t parent, ino;
-    char *name;
-    char *alias; /* the name on the store, or NULL if it is the same */
-};
-
-struct xattr {
-    char *name;
-    GBytes *value;
-};
-
-/* A new regular file has no content, not even an empty one, until it is first sealed. */
-static inline bool node_is_unborn(const struct node *node)
-{
-    return S_ISREG(node->mode) && !node->version;
-}
 
 bool node_get(struct journal *journal, int64_t ino, struct node *node);
 void node_put(struct journal *journal, const struct node *node);
@@ -55,14 +23,6 @@ void entry_put(struct journal *journal, const struct entry *entry, bool folding)
 /* Catches up with the names that were put before that was known. */
 void entries_fold_all(struct journal *journal);
 void entry_delete(struct journal *journal, int64_t parent, const char *name);
-
-struct entry *entry_new(int64_t parent, const char *name, const char *alias, int64_t ino);
-void entry_free(void *entry);
-
-static inline const char *entry_stored_name(const struct entry *entry)
-{
-    return entry->alias ? entry->alias : entry->name;
-}
 
 /* These return arrays of struct entry. entries_in goes by name; a limit of -1 is none. */
 GPtrArray *entries_of(struct journal *journal, int64_t ino);
@@ -97,5 +57,3 @@ GBytes *xattr_get(struct journal *journal, int64_t ino, const char *name);
 void xattr_set(struct journal *journal, int64_t ino, const char *name, GBytes *value);
 GPtrArray *xattrs_of(struct journal *journal, int64_t ino);
 void xattrs_replace(struct journal *journal, int64_t ino, const GPtrArray *xattrs);
-GPtrArray *xattrs_new(void);
-void xattrs_add(GPtrArray *xattrs, const char *name, GBytes *value);

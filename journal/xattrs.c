@@ -25,26 +25,6 @@ void xattr_set(struct journal *journal, int64_t ino, const char *name, GBytes *v
         DB_RUN(journal, "DELETE FROM xattrs WHERE ino = ? AND name = ?", INT(ino), TEXT(name));
 }
 
-static void xattr_free(void *pointer)
-{
-    struct xattr *xattr = pointer;
-    g_free(xattr->name);
-    g_bytes_unref(xattr->value);
-    g_free(xattr);
-}
-
-GPtrArray *xattrs_new(void)
-{
-    return g_ptr_array_new_with_free_func(xattr_free);
-}
-
-void xattrs_add(GPtrArray *xattrs, const char *name, GBytes *value)
-{
-    struct xattr *xattr = g_new(struct xattr, 1);
-    *xattr = (struct xattr){g_strdup(name), value};
-    g_ptr_array_add(xattrs, xattr);
-}
-
 GPtrArray *xattrs_of(struct journal *journal, int64_t ino)
 {
     GPtrArray *xattrs = xattrs_new();

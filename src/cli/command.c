@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "journal/lines.h"
+#include "format/lines.h"
 
 struct error *command_parse(const struct command *command, char **words,
                             const GOptionEntry *options, const char *details, unsigned least,

@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "control/location.h"
-#include "journal/lines.h"
+#include "format/lines.h"
 
 struct job {
     const char *mount; /* any path on the mount that keeps the operation */

@@ -9,7 +9,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "cli/command.h"
-#include "journal/lines.h"
+#include "format/lines.h"
 
 /* Admits nobody whom the source shuts out, although the copy may not get its group or its ACL. A
  * disk that takes neither them nor modes is no reason to leave the bytes behind. */

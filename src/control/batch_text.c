@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "journal/lines.h"
+#include "format/lines.h"
 
 #define MAX_LINE (64 * KIB)
 

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "control/location.h"
-#include "journal/lines.h"
+#include "format/lines.h"
 
 struct error *client_connect(const char *path, struct channel *channel, char **inside)
 {

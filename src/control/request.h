@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "control/server.h"
-#include "journal/lines.h"
+#include "format/lines.h"
 #include "journal/operations.h"
 
 struct request {

@@ -4,8 +4,8 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "format/lines.h"
 #include "inspect/auditor.h"
-#include "journal/lines.h"
 #include "remote/checkpoint_files.h"
 #include "remote/records.h"
 #include "remote/sidecars.h"

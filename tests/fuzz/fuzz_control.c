@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "control/channel.h"
-#include "journal/lines.h"
+#include "format/lines.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,11 +1,11 @@
-#include "journal/lines.h"
+#include "format/lines.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/signature.h"
-#include "journal/record.h"
+#include "format/record.h"
 
 #define HASH_PREFIX "sha256:"
 #define TRAILER_FORMAT "{\"end\":\"" HASH_PREFIX "%s\"}\n"

@@ -3,10 +3,8 @@
 #include <inttypes.h>
 
 #include "base/scope.h"
-#include "journal/lines.h"
-#include "journal/record.h"
-
-const char *const place_kind_names[] = {"directory", "file", "packed", "upload"};
+#include "format/lines.h"
+#include "format/record.h"
 
 static json_t *line_of(const char *type, int64_t number)
 {

@@ -4,8 +4,8 @@
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "journal/lines.h"
-#include "journal/record.h"
+#include "format/lines.h"
+#include "format/record.h"
 
 #define MAX_ID (2 * FIRST_FOUND_ID - 1)
 

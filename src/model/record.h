@@ -1,0 +1,69 @@
+/* A commit's record in memory. */
+#pragma once
+
+#include "base/clock.h"
+#include "model/event.h"
+#include "model/node.h"
+#include "model/step.h"
+#include "model/version.h"
+
+#define RECORD_USUAL_LEASE (10 * SECOND)
+#define RECORD_MAX_LEASE (600 * SECOND)
+
+enum record_state { RECORD_PREPARED, RECORD_STORED, RECORD_GATHERED, RECORD_DONE };
+
+struct record_head {
+    int64_t number, time;
+    char volume[33];
+    char writer[33];   /* the state directory that wrote it */
+    char holder[256];  /* the same for people: user@host:mountpoint */
+    bool claimed;      /* the writer goes on writing after it */
+    int64_t lease;     /* under which its steps are sent; the table of records does not keep it */
+    bool marks_stamps; /* its writer marks unproven stamps; the table does not keep this either */
+    int64_t id_bound, last_event;
+    struct sha256 previous, previous_outcome; /* empty in the first record */
+    struct sha256 events_hash;
+
+    /* Not part of the text. */
+    struct sha256 hash, outcome_hash;
+    enum record_state state;
+};
+
+/* All of one inode at the cut, and where it lay on the store before the commit's steps. */
+struct record_node {
+    struct node node; /* only `ino` counts if it is gone */
+    bool gone;
+    char *target;
+    GPtrArray *names, *xattrs, *places;
+};
+
+struct record_version {
+    struct version version;
+    GBytes *sums;
+};
+
+struct failed_attempt {
+    int64_t time;
+    const char *error;
+};
+
+struct record {
+    struct record_head head;
+    GPtrArray *events; /* struct event, with its strings in `strings` */
+    GStringChunk *strings;
+    GPtrArray *versions, *nodes, *steps;
+    GArray *attempts; /* struct failed_attempt, from its note; the errors are in `strings` */
+};
+
+struct record *record_new(void);
+void record_free(struct record *record);
+typedef struct record record_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(record_t, record_free)
+
+void record_add_event(struct record *record, const struct event *event);
+/* Takes `sums`, which may be NULL. */
+void record_add_version(struct record *record, const struct version *version, GBytes *sums);
+void record_add_attempt(struct record *record, int64_t time, const char *error);
+
+struct record_node *record_node_new(int64_t ino);
+void record_node_free(void *node);
