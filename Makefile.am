@@ -11,10 +11,12 @@ stagefs_LDADD = libstagefs.a $(DEPS_LIBS)
 noinst_LIBRARIES = libstagefs.a
 include $(srcdir)/src/sources.am
 
-BUILT_SOURCES = journal/schema.inc src/cli/report.inc
+BUILT_SOURCES = journal/schema.inc journal/from_format_1.inc src/cli/report.inc
 CLEANFILES = $(BUILT_SOURCES)
 AS_C_STRING = $(MKDIR_P) $(@D) && sed 's/["?\\]/\\&/g; s/.*/"&\\n"/'
 journal/schema.inc: $(srcdir)/journal/schema.sql
+	$(AM_V_GEN)$(AS_C_STRING) $< >$@
+journal/from_format_1.inc: $(srcdir)/journal/from_format_1.sql
 	$(AM_V_GEN)$(AS_C_STRING) $< >$@
 src/cli/report.inc: $(srcdir)/src/cli/report.html
 	$(AM_V_GEN)$(AS_C_STRING) $< >$@
@@ -22,10 +24,13 @@ src/cli/report.inc: $(srcdir)/src/cli/report.html
 if HAVE_CMOCKA
 TESTS = \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
+	tests/unit/test_migration \
 	tests/unit/test_plan tests/unit/test_s3_reply tests/unit/test_s3_request \
 	tests/unit/test_s3_settings tests/unit/test_sftp_address tests/unit/test_webdav_listing
 check_PROGRAMS = $(TESTS) tests/unit/store_contract tests/mount/stagefs-faulty
 endif
+
+tests_unit_test_migration_CPPFLAGS = $(AM_CPPFLAGS) -DCOMPAT='"$(abs_srcdir)/tests/compat"'
 
 # The same program, on a store that fails where the environment tells it to.
 tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c
@@ -43,8 +48,8 @@ fuzzers: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) AM_LDFLAGS=-fsanitize=fuzzer $(EXTRA_PROGRAMS)
 .PHONY: fuzzers
 
-EXTRA_DIST = README.md docs journal/schema.sql src/cli/report.html src/service \
-	tests/compat tests/fuzz/seeds tests/mount tools
+EXTRA_DIST = README.md docs journal/schema.sql journal/from_format_1.sql src/cli/report.html \
+	src/service tests/unit/journals.h tests/compat tests/fuzz/seeds tests/mount tools
 
 FILL_IN = sed 's|@bindir[@]|$(bindir)|g; s|@docdir[@]|$(docdir)|g'
 

@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "model/node.h"
 
-#define JOURNAL_FORMAT 1
+#define JOURNAL_FORMAT 2
 
 struct journal;
 

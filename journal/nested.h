@@ -3,10 +3,6 @@
 
 #include "journal/journal.h"
 
-/* Journals of any age get this when they are opened. Without it the question is only slower. */
-#define NESTED_INDEX                                                                               \
-    "CREATE INDEX IF NOT EXISTS entries_nested ON entries (parent) WHERE name = '.stagefs'"
-
 /* The directories, as int64_t, whose .stagefs or its newest record was found on the store, and
  * their twins in clones. One that was only copied in through the mount is the user's own data. */
 GArray *nested_volumes(struct journal *journal);

@@ -10,16 +10,11 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "journal/db.h"
-#include "journal/nested.h"
+#include "journal/schema.h"
 
-#define APPLICATION_ID 1400129139 /* "StFs" */
 #define LONG_WAL_FRAMES 16384
 #define WAL_HEADER 32
 #define WAL_FRAME_HEADER 24
-
-static const char schema[] =
-#include "journal/schema.inc"
-    ;
 
 static struct error *prepare_directory(const char *directory)
 {
@@ -69,32 +64,25 @@ static int note_wal_length(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUS
     return SQLITE_OK;
 }
 
-static struct error *check_format(struct journal *journal, bool *empty)
+/* Gives 0 for a database that is still empty. */
+static struct error *check_format(struct journal *journal, int64_t *format)
 {
     int64_t application = DB_NUMBER(journal, "PRAGMA application_id");
-    int64_t format = DB_NUMBER(journal, "PRAGMA user_version");
-    *empty = DB_NUMBER(journal, "SELECT count(*) FROM sqlite_schema") == 0;
+    *format = DB_NUMBER(journal, "PRAGMA user_version");
+    bool empty = DB_NUMBER(journal, "SELECT count(*) FROM sqlite_schema") == 0;
     TRY(journal_commit(journal, NULL));
-    if (*empty)
+    if (empty && *format == 0)
         return NULL;
-    if (application != APPLICATION_ID)
+    if (application != JOURNAL_APPLICATION_ID || *format < 1)
         return error_new(ERROR_DAMAGED, EINVAL,
                          "%s is not a stagefs journal: choose another directory with -o state=DIR",
                          journal->path);
-    if (format > JOURNAL_FORMAT)
+    if (*format > JOURNAL_FORMAT)
         return error_new(ERROR_PERMANENT, EINVAL,
                          "%s has format %" PRId64 ", and this stagefs knows formats up to %d: "
                          "upgrade stagefs",
-                         journal->path, format, JOURNAL_FORMAT);
+                         journal->path, *format, JOURNAL_FORMAT);
     return NULL;
-}
-
-static struct error *create_schema(struct journal *journal)
-{
-    g_autofree char *script =
-        g_strdup_printf("BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
-                        schema, APPLICATION_ID, JOURNAL_FORMAT);
-    return db_script(journal, script);
 }
 
 /* SQLite holds no lock on the log, so a second descriptor is safe. It lets a flush run while other
@@ -118,15 +106,14 @@ static struct error *connect_database(struct journal *journal)
     sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_wal_hook(journal->db, note_wal_length, journal);
     sqlite3_busy_timeout(journal->db, 10000);
-    bool empty;
-    TRY(check_format(journal, &empty));
+    int64_t format;
+    TRY(check_format(journal, &format));
     TRY(db_script(journal,
                   "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                   "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
                   "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
-    if (empty)
-        TRY(create_schema(journal));
-    error_free(db_script(journal, NESTED_INDEX));
+    if (format < JOURNAL_FORMAT)
+        TRY(format ? schema_migrate(journal) : schema_create(journal));
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM dirty");
     journal->cut = MAX(waiting, setting_number(journal, "prepared_cut")) + 1;
     if (waiting)
@@ -203,7 +190,7 @@ static struct error *connect_to_read(struct journal *journal)
     g_autofree char *lock = g_build_filename(journal->directory, "lock", NULL),
                     *wal = g_strconcat(journal->path, "-wal", NULL);
     journal->lock_fd = open(lock, O_RDONLY | O_CLOEXEC);
-    bool in_use = journal->lock_fd >= 0 && flock(journal->lock_fd, LOCK_SH | LOCK_NB), empty;
+    bool in_use = journal->lock_fd >= 0 && flock(journal->lock_fd, LOCK_SH | LOCK_NB);
     g_autofree char *escaped = g_uri_escape_string(journal->path, "/", FALSE);
     g_autofree char *uri = g_strconcat("file:", escaped,
                                        in_use              ? ""
@@ -217,7 +204,9 @@ static struct error *connect_to_read(struct journal *journal)
     sqlite3_busy_timeout(journal->db, 10000);
     if (!in_use)
         TRY(db_script(journal, "PRAGMA locking_mode = EXCLUSIVE"));
-    return check_format(journal, &empty);
+    int64_t format;
+    TRY(check_format(journal, &format));
+    return format && format < JOURNAL_FORMAT ? schema_migrate_copy(journal) : NULL;
 }
 
 struct error *journal_open_to_read(const char *directory, struct journal **result)

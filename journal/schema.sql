@@ -1,4 +1,5 @@
 -- The journal. Times are nanoseconds since the epoch; names are bytes and need not be UTF-8.
+-- A journal of format 1 becomes this one by schema.c and from_format_1.sql.
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 
@@ -24,6 +25,7 @@ CREATE TABLE entries (
 CREATE INDEX entries_by_ino ON entries (ino);
 CREATE INDEX entries_by_alias ON entries (parent, alias) WHERE alias IS NOT NULL;
 CREATE INDEX entries_by_fold ON entries (parent, fold) WHERE fold IS NOT NULL;
+CREATE INDEX entries_nested ON entries (parent) WHERE name = '.stagefs';
 
 CREATE TABLE xattrs (ino INTEGER, name TEXT, value BLOB, PRIMARY KEY (ino, name)) WITHOUT ROWID;
 
@@ -108,6 +110,9 @@ CREATE TABLE places (
 );
 CREATE INDEX places_by_ino ON places (ino);
 CREATE INDEX places_by_version ON places (version) WHERE version IS NOT NULL;
+
+-- Scratch entries that the daemon has made on the store, to remove what a crash leaves behind.
+CREATE TABLE scratch (key TEXT PRIMARY KEY) WITHOUT ROWID;
 
 -- Uploads in parts that were begun, to abort those that a crash leaves behind.
 CREATE TABLE uploads (id TEXT PRIMARY KEY, key TEXT) WITHOUT ROWID;

@@ -1,11 +1,13 @@
 """What earlier releases have stored opens whole, from the state directory and from the store."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from compat import FIXTURES, describe, unpack
-from mounts import write
+from mounts import read, write
 from test_history import bare, objects, output
 
 each_case = pytest.mark.parametrize("case", ["clean", "backlog", "killed"])
@@ -62,3 +64,24 @@ def test_format_1_in_a_directory(new_mount, store, tmp_path, case, source):
 @each_source
 def test_format_1_in_a_bucket(new_mount, store, tmp_path, case, source):
     assert_opens_whole(new_mount, store, tmp_path, case, "s3", source)
+
+
+def schema_of(state):
+    with closing(sqlite3.connect(f"file:{state}/journal.db?mode=ro", uri=True)) as journal:
+        query = "SELECT type, name, sql, user_version FROM sqlite_schema, pragma_user_version"
+        return set(journal.execute(query))
+
+
+@pytest.mark.stores("dir")
+@each_case
+def test_only_a_mount_migrates_the_journal(new_mount, store, tmp_path, case):
+    state, expected = unpack(FIXTURES / "format-1" / f"{case}-dir", store, tmp_path / "fixture")
+    before = read(state)
+    assert objects("log", state)[0].items() >= json.loads(expected["events"][0]).items()
+    output("verify", state)
+    assert read(state) == before
+
+    migrated, new = new_mount(), new_mount("ro")
+    state.rename(migrated.state)
+    migrated.start().sync()
+    assert schema_of(migrated.state) == schema_of(new.start().state)

@@ -1,0 +1,121 @@
+/* schema.sql is the only description of the tables. A migration compares the journal with it, so a
+ * table that has not changed is not copied, and the result cannot differ from a new journal. */
+#include "journal/schema.h"
+
+#include <errno.h>
+
+#include "journal/db.h"
+
+static const char schema[] =
+#include "journal/schema.inc"
+    ;
+
+static const char from_format_1[] =
+#include "journal/from_format_1.inc"
+    ;
+
+#define SET_FORMAT "PRAGMA user_version = " G_STRINGIFY(JOURNAL_FORMAT) ";"
+#define SET_APPLICATION "PRAGMA application_id = " G_STRINGIFY(JOURNAL_APPLICATION_ID) ";"
+
+#define PRESENT "FROM main.sqlite_schema WHERE name NOT GLOB 'sqlite_*' AND "
+#define CHANGED_TABLES PRESENT "type = 'table' AND sql NOT IN (SELECT sql FROM wanted)"
+#define MISSING "FROM wanted WHERE name NOT IN (SELECT name FROM main.sqlite_schema) AND "
+
+/* The rows of each of these queries are statements. */
+static const char *const before_script[] = {
+    "SELECT format('DROP %s \"%w\"', type, name) " PRESENT "type != 'table' AND (type != 'index' "
+    "OR sql NOT IN (SELECT sql FROM wanted) OR tbl_name IN (SELECT name " CHANGED_TABLES ")) "
+    "ORDER BY type",
+    "SELECT format('ALTER TABLE \"%w\" RENAME TO \"old_%w\"', name, name) " CHANGED_TABLES,
+    "SELECT sql " MISSING "type = 'table'",
+    "SELECT format('INSERT INTO %s (%s) SELECT %s FROM old_%s', name, shared, shared, name) FROM "
+    "(SELECT w.name, group_concat(c.name) AS shared FROM wanted w, pragma_table_info(w.name) c "
+    "WHERE c.name IN (SELECT name FROM pragma_table_info('old_' || w.name)) GROUP BY w.name)",
+    "SELECT sql " MISSING "type = 'index'",
+    NULL};
+static const char *const after_script[] = {
+    "SELECT format('DROP TABLE \"%w\"', name) " CHANGED_TABLES,
+    "SELECT sql " MISSING "type IN ('trigger', 'view')", NULL};
+
+static int add_statement(void *script, G_GNUC_UNUSED int count, char **values,
+                         G_GNUC_UNUSED char **names)
+{
+    g_string_append_printf(script, "%s;", *values);
+    return 0;
+}
+
+static struct error *run(struct journal *journal, const char *script)
+{
+    return sqlite3_exec(journal->db, script, NULL, NULL, NULL) ? db_error(journal) : NULL;
+}
+
+static struct error *run_generated(struct journal *journal, const char *const *queries)
+{
+    for (; *queries; queries++) {
+        g_autoptr(GString) script = g_string_new(NULL);
+        if (sqlite3_exec(journal->db, *queries, add_statement, script, NULL))
+            return db_error(journal);
+        TRY(run(journal, script->str));
+    }
+    return NULL;
+}
+
+/* Fills the temporary table `wanted` with the sqlite_schema of a new journal. */
+static struct error *describe_wanted(struct journal *journal)
+{
+    sqlite3 *fresh = NULL;
+    g_autoptr(GString) script = g_string_new("CREATE TEMP TABLE wanted (type, name, sql);");
+    int code = sqlite3_open(":memory:", &fresh) ?: sqlite3_exec(fresh, schema, NULL, NULL, NULL);
+    code = code
+               ?: sqlite3_exec(fresh,
+                               "SELECT format('INSERT INTO wanted VALUES (%Q, %Q, %Q)', type, "
+                               "name, sql) FROM sqlite_schema WHERE sql IS NOT NULL",
+                               add_statement, script, NULL);
+    sqlite3_close(fresh);
+    return code ? error_new(ERROR_RETRYABLE, EIO, "%s: %s", journal->path, sqlite3_errstr(code))
+                : run(journal, script->str);
+}
+
+static struct error *migrate(struct journal *journal)
+{
+    TRY(describe_wanted(journal));
+    TRY(run_generated(journal, before_script));
+    TRY(run(journal, from_format_1));
+    TRY(run_generated(journal, after_script));
+    return run(journal, "DROP TABLE wanted");
+}
+
+static struct error *finish(struct journal *journal, struct error *error)
+{
+    journal->changing = true;
+    return journal_commit(journal, error ? error : run(journal, SET_APPLICATION SET_FORMAT));
+}
+
+struct error *schema_create(struct journal *journal)
+{
+    TRY(db_script(journal, "BEGIN"));
+    return finish(journal, run(journal, schema));
+}
+
+struct error *schema_migrate(struct journal *journal)
+{
+    TRY(db_script(journal, "BEGIN"));
+    return error_wrap(finish(journal, migrate(journal)), "migrate the journal to format %d",
+                      JOURNAL_FORMAT);
+}
+
+struct error *schema_migrate_copy(struct journal *journal)
+{
+    sqlite3 *original = journal->db;
+    g_hash_table_remove_all(journal->statements);
+    int code = sqlite3_open("", &journal->db);
+    sqlite3_backup *backup =
+        code ? NULL : sqlite3_backup_init(journal->db, "main", original, "main");
+    code = backup ? sqlite3_backup_step(backup, -1) : SQLITE_ERROR;
+    sqlite3_backup_finish(backup);
+    sqlite3_close(original);
+    if (code != SQLITE_DONE)
+        return error_wrap(db_error(journal), "copy the journal to a temporary file");
+    TRY(schema_migrate(journal));
+    return run(journal, "PRAGMA query_only = ON");
+}

@@ -1,0 +1,211 @@
+-- The journal. Times are nanoseconds since the epoch; names are bytes and need not be UTF-8.
+
+CREATE TABLE settings (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+-- The tree that the mount shows.
+
+CREATE TABLE nodes (
+    ino INTEGER PRIMARY KEY,
+    mode, uid, gid, nlink, rdev, atime, mtime, ctime, size,
+    version INTEGER, -- NULL unless this is a regular file that has been sealed
+    listed,          -- for a directory: its names on the store are known
+    tx INTEGER,      -- the private clone that it belongs to; NULL in the published tree
+    target TEXT      -- for a symbolic link
+);
+CREATE INDEX nodes_by_tx ON nodes (tx) WHERE tx IS NOT NULL;
+CREATE INDEX nodes_unlinked ON nodes (ino) WHERE nlink = 0;
+
+CREATE TABLE entries (
+    parent INTEGER, name TEXT, ino INTEGER NOT NULL,
+    alias TEXT, -- the name on the store, if that cannot hold the true one
+    fold TEXT,  -- the name on the store without letter case, if the store ignores that
+    PRIMARY KEY (parent, name)
+) WITHOUT ROWID;
+CREATE INDEX entries_by_ino ON entries (ino);
+CREATE INDEX entries_by_alias ON entries (parent, alias) WHERE alias IS NOT NULL;
+CREATE INDEX entries_by_fold ON entries (parent, fold) WHERE fold IS NOT NULL;
+
+CREATE TABLE xattrs (ino INTEGER, name TEXT, value BLOB, PRIMARY KEY (ino, name)) WITHOUT ROWID;
+
+-- Inodes that the next commit looks at, with the number of the cut that they wait for.
+CREATE TABLE dirty (ino INTEGER PRIMARY KEY, cut INTEGER);
+
+-- Content. A version is the first base_size bytes of its base, overlaid with its extents.
+
+CREATE TABLE contents (
+    id INTEGER PRIMARY KEY,
+    size INTEGER NOT NULL,
+    home INTEGER NOT NULL, -- where its own bytes are: 0 store, 1 table small, 2 spool
+    whole,                 -- its own bytes are all of it: no base and no extents
+    base INTEGER, base_size,
+    refused,               -- changed on the store under outside=refuse
+    strict,                -- to be read back before any source is dropped
+    refs INTEGER NOT NULL DEFAULT 0, -- nodes and versions that need it
+    kept_until INTEGER NOT NULL DEFAULT 0, -- the second up to which the attic holds it anyway
+    sha256 TEXT,
+    sums BLOB              -- XXH3-64 of each MiB, big-endian
+);
+CREATE INDEX versions_unneeded ON contents (kept_until) WHERE refs = 0;
+CREATE INDEX versions_by_base ON contents (base) WHERE base IS NOT NULL;
+
+CREATE TABLE extents (
+    version INTEGER, start INTEGER, size INTEGER,
+    source INTEGER, -- the version itself for its own bytes, 0 for a hole, or another version
+    source_start INTEGER,
+    PRIMARY KEY (version, start)
+) WITHOUT ROWID;
+CREATE INDEX extents_by_source ON extents (source) WHERE source != version;
+
+CREATE TABLE small (version INTEGER PRIMARY KEY, data BLOB);
+
+-- Writes in progress. A row that is found at start-up marks an interrupted one.
+CREATE TABLE drafts (id INTEGER PRIMARY KEY, ino INTEGER, set_aside TEXT);
+
+-- Spool files that may not have reached the disk, with the length of the WAL before their seal.
+CREATE TABLE unflushed (version INTEGER PRIMARY KEY, wal_frames INTEGER);
+
+CREATE TRIGGER node_added AFTER INSERT ON nodes WHEN new.version IS NOT NULL BEGIN
+    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
+END;
+CREATE TRIGGER node_changed AFTER UPDATE OF version ON nodes
+WHEN old.version IS NOT new.version BEGIN
+    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
+    UPDATE contents SET refs = refs - 1 WHERE id = old.version;
+END;
+CREATE TRIGGER node_removed AFTER DELETE ON nodes BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.version;
+    DELETE FROM xattrs WHERE ino = old.ino;
+END;
+CREATE TRIGGER version_added AFTER INSERT ON contents WHEN new.base IS NOT NULL BEGIN
+    UPDATE contents SET refs = refs + 1 WHERE id = new.base;
+END;
+CREATE TRIGGER version_flattened AFTER UPDATE OF base ON contents WHEN new.base IS NULL BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.base;
+END;
+CREATE TRIGGER version_removed AFTER DELETE ON contents BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.base;
+    DELETE FROM extents WHERE version = old.id;
+    DELETE FROM unflushed WHERE version = old.id;
+END;
+CREATE TRIGGER extent_added AFTER INSERT ON extents WHEN new.source != new.version BEGIN
+    UPDATE contents SET refs = refs + 1 WHERE id = new.source;
+END;
+CREATE TRIGGER extent_removed AFTER DELETE ON extents WHEN old.source != old.version BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.source;
+END;
+
+-- What lies on the store, staging and attic included, as a tree of its own.
+
+CREATE TABLE places (
+    id INTEGER PRIMARY KEY,
+    parent INTEGER NOT NULL, name TEXT NOT NULL,
+    kind INTEGER NOT NULL, -- 0 directory, 1 file, 2 member of a pack, 3 unfinished upload
+    ino INTEGER, version INTEGER, size, mtime, stamp TEXT,
+    pack_offset, upload TEXT, target TEXT,
+    noted,                 -- when this row was written
+    checked TEXT,          -- how the step that put it there checked it
+    UNIQUE (parent, name)
+);
+CREATE INDEX places_by_ino ON places (ino);
+CREATE INDEX places_by_version ON places (version) WHERE version IS NOT NULL;
+
+-- Uploads in parts that were begun, to abort those that a crash leaves behind.
+CREATE TABLE uploads (id TEXT PRIMARY KEY, key TEXT) WITHOUT ROWID;
+
+-- Inodes that the store refused. Every commit carries them forward.
+CREATE TABLE parked (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER, held);
+
+-- Those that a commit is trying again. They count as refused until that is done.
+CREATE TABLE retried (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER, held, cut);
+
+-- History.
+
+CREATE TABLE history (
+    seq INTEGER PRIMARY KEY,
+    time, op TEXT, path TEXT, to_path TEXT, ino, uid, pid, command TEXT,
+    version, size, sha256 TEXT, detail TEXT
+);
+CREATE INDEX history_notices ON history (seq)
+WHERE op IN ('conflict', 'set-aside', 'damage', 'lost');
+
+CREATE TABLE records (
+    number INTEGER PRIMARY KEY,
+    state INTEGER NOT NULL, -- 0 prepared, 1 on the store, 2 gathered, 3 done
+    time, writer TEXT, holder TEXT, claimed,
+    hash TEXT, outcome_hash TEXT,
+    last_event INTEGER, events_hash TEXT -- the head of the chain of events
+);
+
+-- The records as they lie on the store, in compressed parts. Those that a checkpoint has stood in
+-- for are missing.
+CREATE TABLE texts (record INTEGER, part INTEGER, body BLOB, PRIMARY KEY (record, part));
+
+-- Requests to the store that failed and were made again, and the commit that they held up.
+CREATE TABLE attempts (record INTEGER, time, error TEXT);
+CREATE INDEX attempts_by_record ON attempts (record);
+
+CREATE TABLE steps (
+    record INTEGER, seq INTEGER,
+    op TEXT, source TEXT, target TEXT,
+    outcome INTEGER, stamp TEXT, checked TEXT, cause TEXT, errnum INTEGER,
+    PRIMARY KEY (record, seq)
+) WITHOUT ROWID;
+
+CREATE INDEX history_checkpoints ON history (seq) WHERE op IN ('checkpoint', 'prune');
+CREATE INDEX history_keys ON history (detail) WHERE op = 'apply';
+
+-- Promotions, batches and transactions, which commands ask about by their ids.
+CREATE TABLE operations (
+    id INTEGER PRIMARY KEY,
+    kind TEXT, key TEXT, plan TEXT,
+    first_event, last_event, -- NULL until its changes are in the tree
+    outcome TEXT, cause TEXT -- NULL until it has ended
+);
+CREATE INDEX operations_by_key ON operations (key) WHERE key IS NOT NULL;
+CREATE INDEX operations_by_event ON operations (last_event);
+
+-- Private clones, and what they held at first. All inode numbers but `origin` are the clone's.
+CREATE TABLE clones (id INTEGER PRIMARY KEY, path TEXT, last INTEGER, began, temporary);
+CREATE TABLE clone_nodes (
+    ino INTEGER PRIMARY KEY, origin INTEGER, ctime, version, mode, uid, gid,
+    xattrs_set -- the clone has changed them
+);
+CREATE TABLE clone_entries (
+    parent INTEGER, name TEXT, ino INTEGER, PRIMARY KEY (parent, name)
+) WITHOUT ROWID;
+
+INSERT INTO places (id, parent, name, kind, ino) VALUES (1, 0, '', 0, 1);
+
+-- Named, read-only clones of the whole tree, each as of one commit.
+CREATE TABLE snapshots (name TEXT PRIMARY KEY, root INTEGER, event INTEGER) WITHOUT ROWID;
+CREATE INDEX records_by_event ON records (last_event);
+
+-- These views are documented, and keep their columns in later formats.
+
+CREATE VIEW events AS
+SELECT seq, strftime('%Y-%m-%dT%H:%M:%fZ', time / 1e9, 'unixepoch') AS time, op, path, to_path,
+       ino, uid, pid, command, size, sha256, detail,
+       (SELECT number FROM records WHERE last_event >= seq ORDER BY last_event, number LIMIT 1)
+           AS commit_number
+FROM history;
+
+CREATE VIEW commits AS
+SELECT number, strftime('%Y-%m-%dT%H:%M:%fZ', time / 1e9, 'unixepoch') AS time, holder,
+       state = 3 AS done, last_event, hash AS sha256
+FROM records;
+
+CREATE VIEW files AS
+WITH RECURSIVE named (ino, path) AS (
+    VALUES (1, '')
+    UNION ALL
+    SELECT e.ino, path || '/' || name FROM named CROSS JOIN entries e ON parent = named.ino
+    WHERE parent != 1 OR name != '.stagefs'
+)
+SELECT path, ino, mode, uid, gid, n.size,
+       strftime('%Y-%m-%dT%H:%M:%fZ', mtime / 1e9, 'unixepoch') AS mtime, target, version, sha256
+FROM named CROSS JOIN nodes n USING (ino) LEFT JOIN contents c ON c.id = version WHERE ino != 1;
+
+CREATE VIEW versions AS
+SELECT id AS version, size, sha256,
+       EXISTS (SELECT 1 FROM places WHERE version = contents.id AND kind = 1) AS on_store
+FROM contents;

@@ -1,0 +1,128 @@
+/* A journal of format 1 becomes a new one's equal, or stays as it was. */
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "journals.h"
+
+#define SCHEMA "PRAGMA user_version; SELECT type, name, sql FROM sqlite_schema ORDER BY name;"
+#define EVERYTHING SCHEMA "SELECT * FROM nodes; SELECT * FROM settings; PRAGMA integrity_check"
+
+static const char rows[] = "INSERT INTO contents (id, size, home, whole) VALUES (3, 0, 1, 1);"
+                           "INSERT INTO nodes (ino, mode, nlink, size, version) "
+                           "VALUES (1, 16877, 2, 0, NULL), (2, 33188, 1, 0, 3);"
+                           "INSERT INTO entries (parent, name, ino) VALUES (1, 'file', 2);"
+                           "INSERT INTO settings VALUES ('scratch a/b', 'a/b');";
+
+static void make_format_1(const char *state, const char *more)
+{
+    g_autofree char *schema = NULL;
+    assert_true(g_file_get_contents(COMPAT "/format-1/schema.sql", &schema, NULL, NULL));
+    g_autofree char *script =
+        g_strconcat("PRAGMA synchronous = OFF; PRAGMA page_size = 2048; PRAGMA journal_mode = WAL;"
+                    "BEGIN; PRAGMA application_id = 1400129139; PRAGMA user_version = 1;",
+                    schema, rows, more, "; COMMIT", NULL);
+    g_free(sql_on(state, script));
+}
+
+static void open_and_close(const char *state)
+{
+    struct journal *journal = NULL;
+    succeeds(journal_open(state, &journal));
+    journal_close(journal);
+}
+
+static void a_migrated_journal_has_the_schema_of_a_new_one(G_GNUC_UNUSED void **unused)
+{
+    /* Later releases of format 1 added the index whenever they opened a journal. */
+    const char *additions[] = {
+        "",
+        "CREATE INDEX IF NOT EXISTS entries_nested ON entries (parent) WHERE name = '.stagefs'"};
+    AUTO_STATE(new);
+    open_and_close(new);
+    g_autofree char *wanted = sql_on(new, SCHEMA);
+    for (size_t i = 0; i < G_N_ELEMENTS(additions); i++) {
+        AUTO_STATE(old);
+        make_format_1(old, additions[i]);
+        open_and_close(old);
+        assert_rows(old, SCHEMA, wanted);
+        assert_rows(old, "SELECT path, version FROM files; SELECT * FROM scratch",
+                    "/file|3\na/b\n");
+    }
+}
+
+static int steps_left;
+static bool kills;
+
+static int count_step(G_GNUC_UNUSED void *context)
+{
+    if (--steps_left == 0 && kills)
+        raise(SIGKILL);
+    return steps_left == 0;
+}
+
+static int watch_connection(sqlite3 *db)
+{
+    sqlite3_progress_handler(db, 1, count_step, NULL);
+    return SQLITE_OK;
+}
+
+/* Whether the fault at that step of SQLite's has ended the attempt. */
+static bool open_with_fault(const char *state, int step)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        struct journal *journal;
+        steps_left = step;
+        sqlite3_auto_extension((void (*)(void))watch_connection);
+        _exit(journal_open(state, &journal) != NULL);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status) || (kills && WTERMSIG(status) == SIGKILL));
+    return status != 0;
+}
+
+static void sweep_faults(void)
+{
+    AUTO_STATE(state);
+    make_format_1(state, "");
+    g_autofree char *before = sql_on(state, EVERYTHING);
+    int faults = 0;
+    for (int step = 1; open_with_fault(state, step); step += 7 + step / 16, faults++) {
+        g_autofree char *after = sql_on(state, EVERYTHING);
+        if (g_str_has_prefix(after, "2\n"))
+            break; /* it came after the commit */
+        assert_string_equal(after, before);
+    }
+    assert_true(faults > 50);
+    open_and_close(state);
+    assert_rows(state, "PRAGMA user_version; SELECT path FROM files", "2\n/file\n");
+}
+
+static void a_failed_migration_leaves_format_1(G_GNUC_UNUSED void **unused)
+{
+    kills = false;
+    sweep_faults();
+}
+
+static void a_killed_migration_leaves_format_1(G_GNUC_UNUSED void **unused)
+{
+    kills = true;
+    sweep_faults();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_migrated_journal_has_the_schema_of_a_new_one),
+        cmocka_unit_test(a_failed_migration_leaves_format_1),
+        cmocka_unit_test(a_killed_migration_leaves_format_1),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
