@@ -1,7 +1,7 @@
 #include "cli/archive.h"
 
 #include "base/path.h"
-#include "inspect/replay.h"
+#include "ops/replay.h"
 #include "volume/config.h"
 
 static bool holds(const char *directory, const char *name)

@@ -15,7 +15,7 @@
 #include "cli/utab.h"
 #include "control/server.h"
 #include "fuse/session.h"
-#include "volume/exporter.h"
+#include "metrics/exporter.h"
 
 #define RELEASE_TIME (10 * SECOND)
 

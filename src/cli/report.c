@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/archive.h"
-#include "inspect/summary.h"
 #include "journal/queries.h"
+#include "ops/summary.h"
 
 #define MARKER "@DATA@"
 #define USUAL_EVENTS 20000

@@ -3,9 +3,9 @@
 
 #include "base/text.h"
 #include "cli/archive.h"
-#include "inspect/replay.h"
 #include "journal/queries.h"
 #include "journal/record.h"
+#include "ops/replay.h"
 
 static void add_step(void *list, const struct step_row *step)
 {

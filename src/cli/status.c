@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/check.h"
 #include "cli/operation.h"
-#include "volume/metrics.h"
+#include "metrics/metrics.h"
 
 static void print_line(const char *label, json_t *status, const char *key)
 {

@@ -4,8 +4,8 @@
 #include "base/signature.h"
 #include "cli/archive.h"
 #include "cli/progress.h"
-#include "inspect/audit.h"
 #include "journal/record.h"
+#include "ops/audit.h"
 
 static struct error *show_progress(void *meter, json_t *status)
 {

@@ -4,8 +4,8 @@
 #include "base/scope.h"
 #include "control/batch_text.h"
 #include "control/restore.h"
-#include "inspect/replay.h"
 #include "journal/unrecorded.h"
+#include "ops/replay.h"
 
 /* The client removes the directory. */
 struct error *handle_replay(struct request *request)

@@ -8,10 +8,10 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "fs/revive.h"
-#include "inspect/replay.h"
 #include "journal/queries.h"
 #include "journal/rescues.h"
 #include "journal/timeline.h"
+#include "ops/replay.h"
 
 /* An event that owns the strings which a restore needs. */
 struct source {

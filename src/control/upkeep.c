@@ -5,12 +5,12 @@
 #include "base/scope.h"
 #include "base/signature.h"
 #include "control/request.h"
-#include "inspect/audit.h"
-#include "inspect/replay.h"
 #include "journal/checkpoint.h"
 #include "journal/queries.h"
 #include "journal/rescues.h"
 #include "journal/timeline.h"
+#include "ops/audit.h"
+#include "ops/replay.h"
 
 static struct error *require_writer(const struct request *request)
 {

@@ -10,7 +10,7 @@
 #include "base/path.h"
 #include "base/patience.h"
 #include "base/signature.h"
-#include "inspect/replay.h"
+#include "ops/replay.h"
 
 static bool settle_closes(void *fs)
 {

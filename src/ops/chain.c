@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "format/lines.h"
-#include "inspect/auditor.h"
+#include "ops/auditor.h"
 #include "remote/checkpoint_files.h"
 #include "remote/records.h"
 #include "remote/sidecars.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/pool.h"
-#include "inspect/audit.h"
+#include "ops/audit.h"
 
 struct auditor {
     struct journal *journal;

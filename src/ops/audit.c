@@ -6,10 +6,11 @@
 #include "base/scope.h"
 #include "content/content.h"
 #include "format/lines.h"
-#include "inspect/auditor.h"
+#include "ops/auditor.h"
 #include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
+#include "ops/auditor.h"
 
 #define PROGRESS_INTERVAL (250 * MILLISECOND)
 

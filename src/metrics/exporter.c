@@ -1,4 +1,4 @@
-#include "volume/exporter.h"
+#include "metrics/exporter.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -12,7 +12,7 @@
 #include "base/path.h"
 #include "base/pool.h"
 #include "base/scope.h"
-#include "volume/metrics.h"
+#include "metrics/metrics.h"
 
 #define FILE_INTERVAL (15 * SECOND)
 /* Any local user can reach the port, and must not be able to keep the journal busy. */

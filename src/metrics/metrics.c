@@ -1,4 +1,4 @@
-#include "volume/metrics.h"
+#include "metrics/metrics.h"
 
 #include <glib.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "inspect/summary.h"
+#include "ops/summary.h"
 
 #include "base/clock.h"
 #include "base/text.h"

@@ -1,4 +1,4 @@
-#include "inspect/replay.h"
+#include "ops/replay.h"
 
 #include <errno.h>
 #include <inttypes.h>
