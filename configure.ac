@@ -29,6 +29,8 @@ NEED([EXPAT], [expat], [libexpat1-dev])
 NEED([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 NEED([INIH], [inih], [libinih-dev])
 NEED([MOUNT], [mount], [libmount-dev])
+NEED([MICROHTTPD], [libmicrohttpd >= 0.9.71], [libmicrohttpd-dev])
+NEED([SYSTEMD], [libsystemd], [libsystemd-dev])
 NEED([ZSTD], [libzstd], [libzstd-dev])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([libraries are missing. On Debian: apt-get install$missing])])
 dnl Debian's inih can take lines of more than 200 bytes.

@@ -1,17 +1,18 @@
 /* The mount command, which becomes the daemon. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
+#include <systemd/sd-daemon.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
 #include "cli/command.h"
-#include "cli/notify.h"
 #include "cli/utab.h"
 #include "control/server.h"
 #include "fuse/session.h"
@@ -64,12 +65,18 @@ static void prepare_process(void)
     mallopt(M_ARENA_MAX, 4);
 }
 
+/* Without NOTIFY_SOCKET, nothing is sent. */
+static struct error *notified(int result)
+{
+    return result < 0 ? error_system(-result, "notify systemd") : NULL;
+}
+
 /* Lets the parent return, and leaves the terminal. The process group must stay until now: autofs
  * lets no other one near a mountpoint while that is being mounted. */
 static struct error *announce_ready(int parent)
 {
     if (parent < 0)
-        return notify_ready();
+        return notified(sd_notify(0, "READY=1\nSTATUS=Mounted"));
     setsid();
     AUTO_CLOSE int pipe = parent;
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -124,7 +131,10 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
     utab_remove(config->mountpoint);
     int64_t time = server_drain_time(server);
     if (parent < 0)
-        log_error(LOG_WARNING, notify_stopping(time + 3 * RELEASE_TIME));
+        log_error(LOG_WARNING,
+                  notified(sd_notifyf(
+                      0, "STOPPING=1\nSTATUS=Publishing what is left\nEXTEND_TIMEOUT_USEC=%" PRId64,
+                      (time + 3 * RELEASE_TIME) / 1000)));
     unsigned interrupted = fs_end_handles(volume->fs);
     if (interrupted)
         log_say(LOG_WARNING,

@@ -1,11 +1,9 @@
 #include "metrics/exporter.h"
 
 #include <errno.h>
+#include <microhttpd.h>
 #include <netinet/in.h>
-#include <poll.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -17,26 +15,34 @@
 #define FILE_INTERVAL (15 * SECOND)
 /* Any local user can reach the port, and must not be able to keep the journal busy. */
 #define LEAST_INTERVAL (250 * MILLISECOND)
-#define CLIENT_TIME (2 * SECOND)
+#define CLIENT_SECONDS 2U
+#define MOST_CLIENTS 32U
 
 struct exporter {
     const struct config *config;
-    struct volume *volume; /* NULL until the thread runs */
-    int listener, stop;
-    pthread_t thread;
+    struct volume *volume; /* NULL until it has started */
+    int listener;          /* until the HTTP server has taken it */
+    struct MHD_Daemon *http;
+    pthread_t writer;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool closing;
     char *text;
     int64_t taken;
 };
 
-static const char *current_text(struct exporter *exporter, struct volume *volume)
+static char *current_text(struct exporter *exporter, struct volume *volume)
 {
     json_auto_t *status = NULL;
-    if (exporter->text && clock_steady() < exporter->taken + LEAST_INTERVAL)
-        return exporter->text;
-    log_error(LOG_DEBUG, volume_status(volume, false, &status));
-    g_free(exporter->text);
-    exporter->taken = clock_steady();
-    return exporter->text = metrics_text(exporter->config->mountpoint, status);
+    LOCKED(&exporter->lock);
+    if (!exporter->text || clock_steady() >= exporter->taken + LEAST_INTERVAL) {
+        log_error(LOG_DEBUG, volume_status(volume, false, &status));
+        g_free(exporter->text);
+        exporter->text = metrics_text(exporter->config->mountpoint, status);
+        exporter->taken = clock_steady();
+    }
+    return g_strdup(exporter->text);
 }
 
 /* By a rename, so that a collector never reads half of it. */
@@ -50,72 +56,58 @@ static struct error *write_file(const struct config *config, const char *text)
     return error_new(ERROR_PERMANENT, EIO, "metrics_file: %s", problem->message);
 }
 
-enum wake { WAKE_TIME, WAKE_INPUT, WAKE_STOP };
-
-static enum wake await_input(const struct exporter *exporter, int fd, int64_t deadline)
+static bool await_next_write(struct exporter *exporter)
 {
-    struct pollfd watched[] = {{.fd = exporter->stop, .events = POLLIN},
-                               {.fd = fd, .events = POLLIN}};
-    int64_t left = deadline - clock_steady();
-    if (left <= 0 || poll(watched, 2, (int)(left / MILLISECOND) + 1) <= 0)
-        return WAKE_TIME;
-    return watched[0].revents ? WAKE_STOP : WAKE_INPUT;
-}
-
-static bool read_request(const struct exporter *exporter, int client, char *head, size_t size)
-{
-    int64_t deadline = clock_steady() + CLIENT_TIME;
-    for (size_t length = 0; !strstr(head, "\r\n\r\n") && !strstr(head, "\n\n");) {
-        if (await_input(exporter, client, deadline) != WAKE_INPUT)
-            return false;
-        ssize_t got = read(client, head + length, size - 1 - length);
-        if (got <= 0)
-            return false;
-        length += got;
+    LOCKED(&exporter->lock);
+    int64_t due = clock_steady() + FILE_INTERVAL;
+    while (!exporter->closing && clock_wait(&exporter->changed, &exporter->lock, due)) {
     }
-    return true;
+    return !exporter->closing;
 }
 
-static void answer_client(struct exporter *exporter)
-{
-    char head[8192] = "";
-    AUTO_CLOSE int client = accept4(exporter->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (client < 0)
-        g_usleep(50000); /* out of descriptors, the listener stays readable */
-    if (client < 0 || !read_request(exporter, client, head, sizeof head))
-        return;
-    bool known = g_str_has_prefix(head, "GET /metrics ") || g_str_has_prefix(head, "GET /metrics?");
-    const char *body =
-        known ? current_text(exporter, exporter->volume) : "There is only /metrics.\n";
-    g_autofree char *reply =
-        g_strdup_printf("HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-                        "Content-Length: %zu\r\nConnection: close\r\n\r\n%s",
-                        known ? "200 OK" : "404 Not Found", strlen(body), body);
-    /* With room for all of it, a client that does not read holds nothing up. */
-    int room = (int)strlen(reply);
-    setsockopt(client, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
-    send(client, reply, room, MSG_NOSIGNAL);
-}
-
-static void *export_metrics(void *argument)
+static void *keep_file(void *argument)
 {
     struct exporter *exporter = argument;
-    int64_t due = clock_steady() + FILE_INTERVAL;
-    bool failed = false;
-    for (enum wake wake; (wake = await_input(exporter, exporter->listener, due)) != WAKE_STOP;) {
-        if (wake == WAKE_INPUT) {
-            answer_client(exporter);
-            continue;
-        }
-        due = clock_steady() + FILE_INTERVAL;
-        if (!exporter->config->metrics_file)
-            continue;
-        struct error *error =
-            write_file(exporter->config, current_text(exporter, exporter->volume));
+    for (bool failed = false; exporter->config->metrics_file && await_next_write(exporter);) {
+        g_autofree char *text = current_text(exporter, exporter->volume);
+        struct error *error = write_file(exporter->config, text);
         int level = failed ? LOG_DEBUG : LOG_WARNING;
         failed = error != NULL;
         log_error(level, error);
     }
+    return NULL;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
+                              const char *method, G_GNUC_UNUSED const char *version,
+                              G_GNUC_UNUSED const char *data, G_GNUC_UNUSED size_t *size,
+                              G_GNUC_UNUSED void **state)
+{
+    struct exporter *exporter = context;
+    bool known = g_str_equal(method, MHD_HTTP_METHOD_GET) && g_str_equal(url, "/metrics");
+    g_autofree char *body =
+        known ? current_text(exporter, exporter->volume) : g_strdup("There is only /metrics.\n");
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(body), body, MHD_RESPMEM_MUST_COPY);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    enum MHD_Result result =
+        MHD_queue_response(connection, known ? MHD_HTTP_OK : MHD_HTTP_NOT_FOUND, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* On a thread of thread_start, so that the server's own thread inherits its blocked signals. */
+static void *start_http(void *argument)
+{
+    struct exporter *exporter = argument;
+    exporter->http = MHD_start_daemon(
+        MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, exporter,
+        MHD_OPTION_LISTEN_SOCKET, exporter->listener, MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_SECONDS,
+        MHD_OPTION_CONNECTION_LIMIT, MOST_CLIENTS, MHD_OPTION_END);
+    exporter->listener = -1;
     return NULL;
 }
 
@@ -144,7 +136,10 @@ static struct error *check_file(const struct config *config)
 struct error *exporter_open(const struct config *config, struct exporter **result)
 {
     struct exporter *exporter = *result = g_new(struct exporter, 1);
-    *exporter = (struct exporter){.config = config, .listener = -1, .stop = -1};
+    *exporter = (struct exporter){.config = config,
+                                  .listener = -1,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .changed = PTHREAD_COND_INITIALIZER};
     if (config->metrics_file)
         TRY(check_file(config));
     return config->metrics_port ? listen_on_loopback((int)config->metrics_port, &exporter->listener)
@@ -155,25 +150,30 @@ struct error *exporter_start(struct exporter *exporter, struct volume *volume)
 {
     if (!exporter->config->metrics_file && !exporter->config->metrics_port)
         return NULL;
-    TRY(write_file(exporter->config, current_text(exporter, volume)));
-    exporter->stop = eventfd(0, EFD_CLOEXEC);
-    if (exporter->stop < 0)
-        return error_system(errno, "export metrics");
+    g_autofree char *text = current_text(exporter, volume);
+    TRY(write_file(exporter->config, text));
     exporter->volume = volume;
-    exporter->thread = thread_start(export_metrics, exporter);
-    return NULL;
+    exporter->writer = thread_start(keep_file, exporter);
+    if (exporter->listener < 0)
+        return NULL;
+    pthread_join(thread_start(start_http, exporter), NULL);
+    return exporter->http ? NULL : error_system(EIO, "serve metrics_port");
 }
 
 void exporter_close(struct exporter *exporter)
 {
+    if (exporter->http)
+        MHD_stop_daemon(exporter->http);
     if (exporter->volume) {
-        eventfd_write(exporter->stop, 1);
-        pthread_join(exporter->thread, NULL);
+        pthread_mutex_lock(&exporter->lock);
+        exporter->closing = true;
+        pthread_cond_signal(&exporter->changed);
+        pthread_mutex_unlock(&exporter->lock);
+        pthread_join(exporter->writer, NULL);
         g_autofree char *text = metrics_text(exporter->config->mountpoint, NULL);
         log_error(LOG_WARNING, write_file(exporter->config, text));
     }
     scope_close(&exporter->listener);
-    scope_close(&exporter->stop);
     g_free(exporter->text);
     g_free(exporter);
 }

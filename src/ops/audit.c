@@ -6,7 +6,6 @@
 #include "base/scope.h"
 #include "content/content.h"
 #include "format/lines.h"
-#include "ops/auditor.h"
 #include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
