@@ -6,7 +6,7 @@
 
 static struct error *damage(const struct journal *journal, const char *what)
 {
-    return error_new(ERROR_DAMAGED, EIO,
+    return error_new(ERROR_DAMAGED,
                      "the journal %s is damaged (%s). Move the state directory aside and mount "
                      "with -o takeover to rebuild it from the store; what was not yet published "
                      "stays in the old directory",
@@ -20,9 +20,9 @@ struct error *db_error(struct journal *journal)
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
         return damage(journal, text);
     if (code == SQLITE_FULL || (code == SQLITE_IOERR && (errnum == ENOSPC || errnum == EDQUOT)))
-        return error_new(ERROR_RETRYABLE, ENOSPC, "the disk of %s is full: free some space there",
+        return error_new(ERROR_DISK_FULL, "the disk of %s is full: free some space there",
                          journal->path);
-    return error_new(ERROR_RETRYABLE, EIO, "%s: %s", journal->path, text);
+    return error_new(ERROR_RETRYABLE, "%s: %s", journal->path, text);
 }
 
 struct error *db_script(struct journal *journal, const char *script)

@@ -65,8 +65,8 @@ struct export
 static struct error *end_export(struct export *export, int code)
 {
     struct error *error = code == SQLITE_OK ? NULL
-                                            : error_new(ERROR_RETRYABLE, EIO, "%s: %s",
-                                                        export->path, sqlite3_errmsg(export->db));
+                                            : error_new(ERROR_RETRYABLE, "%s: %s", export->path,
+                                                        sqlite3_errmsg(export->db));
     sqlite3_close(export->db);
     g_free(export->path);
     g_free(export);
@@ -193,7 +193,7 @@ static struct error *blame(struct journal *journal)
     int code = sqlite3_errcode(journal->db) & 0xff;
     return code == SQLITE_FULL || code == SQLITE_IOERR
                ? db_error(journal)
-               : error_new(ERROR_DAMAGED, EIO, "%s", sqlite3_errmsg(journal->db));
+               : error_new(ERROR_DAMAGED, "%s", sqlite3_errmsg(journal->db));
 }
 
 static int take_number(void *number, G_GNUC_UNUSED int count, char **values,
@@ -216,7 +216,7 @@ static struct error *check_plain(struct journal *journal)
     int64_t number;
     TRY(ask(journal, "PRAGMA c.user_version", &number));
     if (number > CHECKPOINT_FORMAT)
-        return error_new(ERROR_PERMANENT, EINVAL,
+        return error_new(ERROR_INVALID,
                          "it has format %" PRId64
                          ", and this stagefs knows formats up to %d: upgrade stagefs",
                          number, CHECKPOINT_FORMAT);
@@ -225,7 +225,7 @@ static struct error *check_plain(struct journal *journal)
             "TABLE *' "
             "AND sql NOT GLOB '*(*(*', 0)",
             &number));
-    return number ? error_new(ERROR_DAMAGED, EIO, "it holds more than plain tables") : NULL;
+    return number ? error_new(ERROR_DAMAGED, "it holds more than plain tables") : NULL;
 }
 
 static struct error *import_attached(struct journal *journal, int64_t commit)
@@ -237,11 +237,11 @@ static struct error *import_attached(struct journal *journal, int64_t commit)
         g_autofree char *query = g_strconcat(faults[i].query, " LIMIT 1", NULL);
         TRY(ask(journal, query, &found));
         if (found)
-            return error_new(ERROR_DAMAGED, EIO, "%s in it is not valid", faults[i].what);
+            return error_new(ERROR_DAMAGED, "%s in it is not valid", faults[i].what);
     }
     TRY(ask(journal, "SELECT max(number) FROM records", &found));
     if (found != commit)
-        return error_new(ERROR_DAMAGED, EIO, "it does not hold commit %" PRId64, commit);
+        return error_new(ERROR_DAMAGED, "it does not hold commit %" PRId64, commit);
     return ask(journal, "COMMIT", &found);
 }
 

@@ -30,8 +30,9 @@ void journal_enter(struct journal *journal);
 
 /* Commits if both `error` and the journal's own failure are NULL; else rolls back and returns it.
  */
-struct error *journal_commit(struct journal *journal, struct error *error);
-struct error *journal_leave(struct journal *journal, struct error *error);
+struct error *journal_commit(struct journal *journal,
+                             struct error *error) G_GNUC_WARN_UNUSED_RESULT;
+struct error *journal_leave(struct journal *journal, struct error *error) G_GNUC_WARN_UNUSED_RESULT;
 
 /* Gives up the lock until the condition is signalled or the steady deadline passes, which returns
  * false. Nothing may be uncommitted. */

@@ -24,7 +24,7 @@ static struct error *prepare_directory(const char *directory)
     unsigned type = filesystem.f_type;
     if (type == NFS_SUPER_MAGIC || type == CIFS_SUPER_MAGIC || type == SMB2_SUPER_MAGIC ||
         type == FUSE_SUPER_MAGIC)
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "the state directory %s is on a network or FUSE filesystem, where the "
                          "journal is not safe: choose a local disk with -o state=DIR",
                          directory);
@@ -43,7 +43,7 @@ static struct error *take_lock(struct journal *journal)
     /* A daemon that was just killed or unmounted may need a moment to let go. */
     for (int tries = 0; flock(journal->lock_fd, LOCK_EX | LOCK_NB); tries++) {
         if (tries == 100)
-            return error_new(ERROR_CONFLICT, EBUSY,
+            return error_new(ERROR_IN_USE,
                              "another stagefs is using the state directory %s: unmount it, or "
                              "choose another with -o state=DIR",
                              journal->directory);
@@ -74,11 +74,11 @@ static struct error *check_format(struct journal *journal, int64_t *format)
     if (empty && *format == 0)
         return NULL;
     if (application != JOURNAL_APPLICATION_ID || *format < 1)
-        return error_new(ERROR_DAMAGED, EINVAL,
+        return error_new(ERROR_DAMAGED,
                          "%s is not a stagefs journal: choose another directory with -o state=DIR",
                          journal->path);
     if (*format > JOURNAL_FORMAT)
-        return error_new(ERROR_PERMANENT, EINVAL,
+        return error_new(ERROR_INVALID,
                          "%s has format %" PRId64 ", and this stagefs knows formats up to %d: "
                          "upgrade stagefs",
                          journal->path, *format, JOURNAL_FORMAT);

@@ -72,7 +72,7 @@ static struct error *describe_wanted(struct journal *journal)
                                "name, sql) FROM sqlite_schema WHERE sql IS NOT NULL",
                                add_statement, script, NULL);
     sqlite3_close(fresh);
-    return code ? error_new(ERROR_RETRYABLE, EIO, "%s: %s", journal->path, sqlite3_errstr(code))
+    return code ? error_new(ERROR_RETRYABLE, "%s: %s", journal->path, sqlite3_errstr(code))
                 : run(journal, script->str);
 }
 

@@ -57,8 +57,8 @@ struct error *child_start(char *const *words, struct child *child)
         return NULL;
     child_clear(child);
     struct error *error = error_system(failure, "run %s", words[0]);
-    if (error->kind != ERROR_RETRYABLE)
-        *error = (struct error){ERROR_PERMANENT, ENOEXEC, error->message};
+    if (!error_is(error, ERROR_RETRYABLE))
+        error_recode(error, ERROR_CANNOT_RUN);
     return error;
 }
 

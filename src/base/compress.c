@@ -52,13 +52,13 @@ struct error *compress_file(int from, int to, const atomic_bool *cancelled)
         size_t left =
             ZSTD_compressStream2(state, &output, &input, input.size ? ZSTD_e_continue : ZSTD_e_end);
         if (ZSTD_isError(left))
-            return error_new(ERROR_PERMANENT, EIO, "compress: %s", ZSTD_getErrorName(left));
+            return error_new(ERROR_PERMANENT, "compress: %s", ZSTD_getErrorName(left));
         TRY(io_write_at(to, output.dst, output.pos, written));
         written += (int64_t)output.pos;
         if (!input.size && !left)
             return NULL;
     }
-    return error_posix(EINTR);
+    return error_plain(ERROR_INTERRUPTED);
 }
 
 struct error *expand_file(int from, int to, int64_t limit)
@@ -72,10 +72,9 @@ struct error *expand_file(int from, int to, int64_t limit)
         ZSTD_outBuffer output = {buffers + MIB, MIB, 0};
         size_t left = ZSTD_decompressStream(state, &output, &input);
         if (ZSTD_isError(left) || (left && !input.size && !output.pos))
-            return error_new(ERROR_DAMAGED, EIO, "it is no whole Zstandard frame");
+            return error_new(ERROR_DAMAGED, "it is no whole Zstandard frame");
         if ((int64_t)output.pos > limit - written)
-            return error_new(ERROR_DAMAGED, EFBIG, "it unpacks to more than %" PRId64 " bytes",
-                             limit);
+            return error_new(ERROR_DAMAGED, "it unpacks to more than %" PRId64 " bytes", limit);
         TRY(io_write_at(to, output.dst, output.pos, written));
         written += (int64_t)output.pos;
         if (!left)

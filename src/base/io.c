@@ -11,7 +11,7 @@ struct error *io_read_at(int fd, void *buffer, size_t size, int64_t offset)
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(fd, (char *)buffer + done, size - done, offset + (int64_t)done);
         if (got == 0)
-            return error_new(ERROR_DAMAGED, EIO, "the file is shorter than it should be");
+            return error_new(ERROR_DAMAGED, "the file is shorter than it should be");
         if (got < 0 && errno != EINTR)
             return error_system(errno, "read");
         done += MAX(got, 0);
@@ -66,7 +66,7 @@ static struct error *read_all(int fd, const char *path, int64_t limit, GString *
         if (got < 0)
             return error_system(errno, "%s", path);
         if ((int64_t)g_string_append_len(bytes, buffer, got)->len > limit)
-            return error_new(ERROR_USAGE, EFBIG, "%s is larger than the limit of %d MiB", path,
+            return error_new(ERROR_USAGE, "%s is larger than the limit of %d MiB", path,
                              (int)(limit / MIB));
     }
     return NULL;
@@ -82,7 +82,7 @@ struct error *io_read_typed_up_to(const char *path, int64_t limit, char **text)
     TRY(read_all(fd, path, limit, bytes));
     char *end = *text = decode(bytes->str, bytes->len);
     if (!*text)
-        return error_new(ERROR_USAGE, EINVAL, "%s is not text: save it as UTF-8", path);
+        return error_new(ERROR_USAGE, "%s is not text: save it as UTF-8", path);
     for (const char *next = *text; *next; next++)
         if (*next != '\r' || next[1] != '\n')
             *end++ = *next == '\r' ? '\n' : *next;

@@ -29,7 +29,7 @@ struct error *lease_check(void)
     int64_t renewed = bound->renewed;
     if (renewed && clock_boot() - renewed < bound->length)
         return NULL;
-    return error_new(ERROR_RETRYABLE, ETIME, "the right to write was not renewed in time");
+    return error_new(ERROR_LEASE_EXPIRED, "the right to write was not renewed in time");
 }
 
 void lease_spare_call(void)

@@ -28,10 +28,10 @@ struct error *patience_check(const struct patience *patience)
 {
     int64_t waited = clock_steady() - patience->progress;
     if (waited > patience->limit)
-        return error_new(ERROR_RETRYABLE, ETIMEDOUT, "the store made no progress for %" PRId64 " s",
+        return error_new(ERROR_TIMED_OUT, "the store made no progress for %" PRId64 " s",
                          patience->limit / SECOND);
     if (waited > 2 * SECOND && is_interrupted && is_interrupted(interrupt_context))
-        return error_posix(EINTR);
+        return error_plain(ERROR_INTERRUPTED);
     return NULL;
 }
 

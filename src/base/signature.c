@@ -28,7 +28,7 @@ struct error *key_load(const char *path, bool to_sign, EVP_PKEY **result)
         key = parse(text, false);
     OPENSSL_cleanse(text, strlen(text));
     if (!key || !EVP_PKEY_is_a(key, "ED25519"))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "%s holds no %sEd25519 key in PEM form without a passphrase: make one "
                          "with `openssl genpkey -algorithm ed25519`",
                          path, to_sign ? "private " : "");

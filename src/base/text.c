@@ -70,8 +70,8 @@ bool text_parse_size(const char *text, int64_t *bytes)
 static struct error *ambiguous(const char *text, const char *one, const char *other)
 {
     int length = MIN(number_length(text), 32);
-    return error_new(ERROR_USAGE, EINVAL, "its unit is ambiguous: write %.*s%s or %.*s%s", length,
-                     text, one, length, text, other);
+    return error_new(ERROR_USAGE, "its unit is ambiguous: write %.*s%s or %.*s%s", length, text,
+                     one, length, text, other);
 }
 
 struct error *text_parse_duration(const char *text, int64_t *nanoseconds)
@@ -88,13 +88,13 @@ struct error *text_parse_duration(const char *text, int64_t *nanoseconds)
     double value;
     g_autofree char *unit = unit_of(text);
     if (!parse_quantity(text, units, &value))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "expected seconds, or a number with one of the units ms, s, m, h, d, w, "
                          "mo and y, such as 5m");
     if (g_str_equal(unit, "M"))
         return ambiguous(text, "m for minutes", "mo for months");
     if (value > 100 * YEAR)
-        return error_new(ERROR_USAGE, EINVAL, "the longest duration is 100y");
+        return error_new(ERROR_USAGE, "the longest duration is 100y");
     *nanoseconds = (int64_t)value;
     return NULL;
 }
@@ -131,10 +131,10 @@ static struct error *parse_iso8601(const char *text, int64_t *time, int64_t *spa
     g_autoptr(GTimeZone) zone = g_time_zone_new_local();
     g_autoptr(GDateTime) parsed = g_date_time_new_from_iso8601(full->str, zone);
     if (!parsed)
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "expected a time such as 2026-03-01, 2026-03-01T12:00 or \"2h ago\"");
     if (*span != DAY && occurs_twice(full->str, zone, parsed))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "the local clock showed that time twice, as summer time ended: add the "
                          "zone, such as +01:00");
     *time = clock_from_timespec((struct timespec){g_date_time_to_unix(parsed),

@@ -54,7 +54,7 @@ static json_t *local_spots(struct tree tree)
 static struct error *side_load(const struct job *job, struct side *side)
 {
     AUTO_ERROR *elsewhere = location_find(side->tree.path, &side->location);
-    if (elsewhere && elsewhere->errnum != ENODEV)
+    if (elsewhere && !error_is(elsewhere, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&elsewhere);
     if (!elsewhere)
         TRY(job_call(job, side->tree.path, request_at_path("footprint"), &side->facts));
@@ -92,7 +92,7 @@ static bool may_fold(const struct side *side)
 
 static struct error *overlap(const struct side *one, const struct side *other)
 {
-    return error_new(ERROR_USAGE, EINVAL, "%s and %s are the same, or one lies inside the other",
+    return error_new(ERROR_USAGE, "%s and %s are the same, or one lies inside the other",
                      one->tree.path, other->tree.path);
 }
 
@@ -140,7 +140,7 @@ static struct error *check_outside_store(const struct side *source, const struct
     g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
     if (store && (path_within(path, store) || path_within(store, path) ||
                   is_stored_file(path, store, json_array_get(copy->spots, 0))))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "%s is part of the mount's own store: name it through the mount", path);
     return NULL;
 }
@@ -167,7 +167,7 @@ static struct error *compare(const struct job *job, struct side *source, struct 
 {
     TRY(location_find(copy->tree.path, &copy->location));
     if (path_within(copy->location.inside, STORE_META))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "%s lies in a clone or a snapshot, which is no copy on the store: name a "
                          "path outside of it, or inside stagefs run use mv",
                          copy->tree.path);
@@ -175,7 +175,7 @@ static struct error *compare(const struct job *job, struct side *source, struct 
     TRY(side_load(job, copy));
     TRY(side_load(job, source));
     if (leads_into(source, copy))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "%s is only a symbolic link that leads to %s: name the file itself",
                          source->tree.path, copy->tree.path);
     if (g_strcmp0(source->location.control, copy->location.control) == 0) {
@@ -299,7 +299,7 @@ static struct error *mark_locally(const struct job *job, const struct side *make
     }
     error = error ? error : search_unread(job, maker, finder, name);
     error = error ? error : fill_locally(maker->spots, name);
-    *made = !error || error->kind == ERROR_USAGE;
+    *made = !error || error_is(error, ERROR_USAGE);
     error = error ? error : search(job, maker, finder, name);
     while (count-- > 0) {
         json_t *spot = json_array_get(maker->spots, count);
@@ -335,9 +335,9 @@ static struct error *check_by_scratch(const struct job *job, const struct side *
     if (!names_meet(source->spots, copy->spots, may_fold(source) || may_fold(copy)))
         return NULL;
     AUTO_ERROR *error = mark(job, source, copy, &made);
-    if (made || !error || error->kind == ERROR_RETRYABLE)
+    if (made || !error || error_is(error, ERROR_RETRYABLE))
         return g_steal_pointer(&error);
-    if (error->errnum == EROFS)
+    if (error_is(error, ERROR_READ_ONLY))
         return NULL;
     /* Direct readers of the copy's store can see the entries, so that side is the last resort. */
     AUTO_ERROR *second = mark(job, copy, source, &made);

@@ -33,19 +33,19 @@ struct error *archive_open(const char *source, const char *options, struct archi
     AUTO_ERROR *elsewhere = location_find(path, &location);
     archive->mount = g_strdup(location.anchor);
     archive->inside = g_strdup(location.inside);
-    if (elsewhere && elsewhere->errnum != ENODEV)
+    if (elsewhere && !error_is(elsewhere, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&elsewhere);
     if (elsewhere && holds(source, STORE_META))
         return open_store(source, options, archive);
     if (elsewhere && holds(source, "journal.db"))
         return journal_open_to_read(path, &archive->journal);
     if (elsewhere)
-        return error_new(ERROR_PERMANENT, ENOENT,
+        return error_new(ERROR_NOT_FOUND,
                          "%s is no mounted path, state directory or store of stagefs", source);
     TRY(client_call(archive->mount, json_pack("{ss}", "op", "status"), &reply));
     g_autofree char *state = text_in(json_object_get(reply, "status"), "state");
     if (!state)
-        return error_new(ERROR_PERMANENT, EPERM,
+        return error_new(ERROR_NOT_PERMITTED,
                          "only root and the mount's owner may read its history");
     return journal_open_to_read(state, &archive->journal);
 }
@@ -54,7 +54,7 @@ struct error *archive_open_tree(const char *source, const char *options, struct 
 {
     TRY(archive_open(source, options, archive));
     if (archive->inside && path_within(archive->inside, STORE_META))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "%s lies in a clone or a snapshot, which has no history of its own: name "
                          "the original, from outside of stagefs run",
                          source);

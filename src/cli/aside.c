@@ -57,7 +57,7 @@ static struct error *cannot_move(const char *path, int errnum)
     if (errnum != ENOSPC && errnum != EDQUOT && errnum != ENOSYS && errnum != ENOTSUP &&
         errnum != EXDEV)
         return error_system(errnum, "delete %s", path);
-    return error_new(ERROR_PERMANENT, ENOLCK,
+    return error_new(ERROR_WRITERS_UNKNOWN,
                      "%s cannot be renamed (%s), so nothing keeps writers from it. If you know "
                      "that there are none, run the command again with --assume-closed",
                      path, g_strerror(errnum));
@@ -104,7 +104,7 @@ static struct error *keep_as_conflict(const char *from, const char *to)
                     *kept = with_suffix(to, suffix);
     int failure = rename_to_free_name(from, kept);
     return failure ? error_system(failure, "rename %s to %s", from, kept)
-                   : error_new(ERROR_CONFLICT, ESTALE,
+                   : error_new(ERROR_SOURCE_CHANGED,
                                "%s was made anew, and what it held before is kept as %s", to, kept);
 }
 
@@ -155,7 +155,7 @@ struct error *aside_claim(const struct job *job, const char *source, int *lock, 
     AUTO_LOCATION location = {0};
     AUTO_ERROR *elsewhere = location_find(source, &location);
     g_autofree char *parent = g_path_get_dirname(source), *aside = aside_path(source);
-    if (!elsewhere || elsewhere->errnum != ENODEV || stat(parent, &status))
+    if (!error_is(elsewhere, ERROR_NOT_MOUNTED) || stat(parent, &status))
         return NULL;
     g_autofree char *name =
         g_strdup_printf("aside %" PRIu64 " %" PRIu64 " %s", (uint64_t)status.st_dev,

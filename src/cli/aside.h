@@ -15,11 +15,13 @@ struct error *aside_claim(const struct job *job, const char *source, int *lock, 
 /* The same without keeping the lock. */
 struct error *aside_recover(const struct job *job, const char *source, bool *recovered);
 
-/* A filesystem that has no room or no call for it gives errnum ENOLCK. */
+/* A filesystem that has no room or no call for it gives ERROR_WRITERS_UNKNOWN. */
 struct error *aside_move(struct tree source);
 
-/* Removes the directories that the move has emptied. One that has new files gives errnum ESTALE. */
+/* Removes the directories that the move has emptied. One that has new files gives
+ * ERROR_SOURCE_CHANGED. */
 struct error *aside_remove_emptied(struct tree source);
 
-/* Replaces nothing. A file whose name is taken becomes NAME.conflict-<time>, with errnum ESTALE. */
+/* Replaces nothing. A file whose name is taken becomes NAME.conflict-<time>, with
+ * ERROR_SOURCE_CHANGED. */
 struct error *aside_put_back(const char *source);

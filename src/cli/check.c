@@ -115,7 +115,7 @@ void check_and_exit(const char *path, const struct check_options *options)
     thread_start(watch_the_time, &limits.timeout);
     json_t *reply = NULL;
     struct error *error = client_call(path, json_pack("{ss}", "op", "status"), &reply);
-    if (error && (error->errnum == EACCES || error->errnum == EPERM))
+    if (error && (error_is(error, ERROR_DENIED) || error_is(error, ERROR_NOT_PERMITTED)))
         check_give_up(error_wrap(error, "check as the mount's owner, or mount with allow_other"));
     if (error)
         conclude(CRITICAL, error->message, "");

@@ -21,11 +21,10 @@ struct error *command_parse(const struct command *command, char **words,
     g_auto(GStrv) copy = g_strdupv(words);
     g_autoptr(GError) problem = NULL;
     if (!g_option_context_parse_strv(context, &copy, &problem))
-        return error_new(ERROR_USAGE, EINVAL, "%s: see %s --help", problem->message, program);
+        return error_new(ERROR_USAGE, "%s: see %s --help", problem->message, program);
     *rest = *rest ? *rest : g_new0(char *, 1);
     if (g_strv_length(*rest) < least || g_strv_length(*rest) > most)
-        return error_new(ERROR_USAGE, EINVAL, "usage: %s [OPTION...] %s", program,
-                         command->arguments);
+        return error_new(ERROR_USAGE, "usage: %s [OPTION...] %s", program, command->arguments);
     return NULL;
 }
 

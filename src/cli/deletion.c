@@ -15,7 +15,7 @@ static struct error *check_unchanged(const struct deletion *deletion, json_t *le
 {
     g_autofree char *difference =
         inventory_difference(deletion->copy.items, left, COMPARE_REST, deletion->source);
-    return difference ? error_new(ERROR_CONFLICT, ESTALE, "%s", difference) : NULL;
+    return difference ? error_new(ERROR_SOURCE_CHANGED, "%s", difference) : NULL;
 }
 
 static struct error *check_copy_present(const struct job *job, const struct deletion *deletion)
@@ -33,8 +33,9 @@ static struct error *check_copy_present(const struct job *job, const struct dele
 static struct error *check_closed(const struct deletion *deletion, struct tree tree)
 {
     AUTO_ERROR *error = writers_check(tree, deletion->source);
-    return error && error->errnum == ENOLCK && deletion->assume_closed ? NULL
-                                                                       : g_steal_pointer(&error);
+    return error_is(error, ERROR_WRITERS_UNKNOWN) && deletion->assume_closed
+               ? NULL
+               : g_steal_pointer(&error);
 }
 
 /* `place` is where the source lies by now. *found gets what may be deleted there. */
@@ -68,7 +69,7 @@ static struct error *delete_locally(struct job *job, const struct deletion *dele
     TRY(check_closed(deletion, source));
     AUTO_ERROR *error = delete_aside(job, deletion, source);
     TRY(aside_put_back(source.path));
-    if (!error || error->errnum != ENOLCK || !deletion->assume_closed)
+    if (!error_is(error, ERROR_WRITERS_UNKNOWN) || !deletion->assume_closed)
         return g_steal_pointer(&error);
     TRY(check_at(job, deletion, source, &found));
     return inventory_delete(found, source.path, &job->applied);
@@ -87,13 +88,13 @@ struct error *await_deletion(struct job *job, const char *source)
     json_auto_t *operation = NULL;
     AUTO_ERROR *error = location_find(source, &location);
     if (error)
-        return error->errnum == ENODEV ? NULL : g_steal_pointer(&error);
+        return error_is(error, ERROR_NOT_MOUNTED) ? NULL : g_steal_pointer(&error);
     json_t *request = request_about("operation-await", 0);
     put_deletion_key(request, "key", &location);
     error = job_send(job, location.control, request, &operation);
     job->id = number_in(operation, "id");
     job->applied = job->id != 0;
-    return !job->id && error && error->errnum == ENOENT ? NULL : g_steal_pointer(&error);
+    return !job->id && error_is(error, ERROR_NOT_FOUND) ? NULL : g_steal_pointer(&error);
 }
 
 struct mounted {
@@ -196,8 +197,8 @@ struct error *delete_source(struct job *job, const struct deletion *deletion)
     TRY(check_apart(job, (struct tree){deletion->source, left}, deletion->copy, &mounted.relation));
     AUTO_ERROR *elsewhere = location_find(deletion->source, &mounted.source);
     if (elsewhere)
-        return elsewhere->errnum == ENODEV ? delete_locally(job, deletion, left)
-                                           : g_steal_pointer(&elsewhere);
+        return error_is(elsewhere, ERROR_NOT_MOUNTED) ? delete_locally(job, deletion, left)
+                                                      : g_steal_pointer(&elsewhere);
     TRY(location_find(deletion->copy.path, &mounted.copy));
     return delete_on_mount(job, &mounted);
 }

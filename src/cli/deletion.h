@@ -10,9 +10,9 @@ struct deletion {
     bool assume_closed; /* the user vouches for files about which the kernel will not say */
 };
 
-/* Deletes what is left of the source. It stays if it has changed, with errnum ESTALE; if it is or
- * may be open for writing, as in cli/writers.h; or if the copy has gone, with errnum EEXIST. The
- * job is applied once anything is deleted. */
+/* Deletes what is left of the source. It stays if it has changed, with ERROR_SOURCE_CHANGED; if it
+ * is or may be open for writing, as in cli/writers.h; or if the copy has gone, with
+ * ERROR_TARGET_CHANGED. The job is applied once anything is deleted. */
 struct error *delete_source(struct job *job, const struct deletion *deletion);
 
 /* For a source that is gone from its mount: waits until an earlier deletion has reached the store.

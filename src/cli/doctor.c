@@ -37,5 +37,5 @@ struct error *run_doctor(const struct command *command, char **words)
     signal(SIGPIPE, SIG_IGN);
     AUTO_ERROR *error = checkup_run(
         &(struct checkup){.config = &config, .report = print_finding, .context = &json});
-    return error ? error_new(error->kind, error->errnum, "the store has failed a test") : NULL;
+    return error_reword(g_steal_pointer(&error), "the store has failed a test");
 }

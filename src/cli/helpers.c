@@ -28,7 +28,7 @@ static struct error *recover_name(const char *source, const char *mountpoint, co
     *meant = name;
     return g_str_equal(source, mountpoint)
                ? NULL
-               : error_new(ERROR_USAGE, EINVAL,
+               : error_new(ERROR_USAGE,
                            "this may be the directory %s or the volume %s: write \"%s:\" for the "
                            "volume, or rename the volume",
                            source, name, name);

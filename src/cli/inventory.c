@@ -88,7 +88,7 @@ static struct error *add_item(const struct taking *taking, const char *name)
     if (lstat(path, &status))
         return errno == ENOENT ? NULL : error_system(errno, "%s", path);
     if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode))
-        return error_new(ERROR_PERMANENT, EINVAL,
+        return error_new(ERROR_INVALID,
                          "%s is a special file, which has no fingerprint: move it away", path);
     json_t *item = json_pack("{ss}", "type",
                              S_ISREG(status.st_mode)   ? "file"
@@ -158,7 +158,7 @@ struct error *inventory_parse_manifest(char *text, json_t **inventory)
         json_t *item = json_pack("{ss}", "type", "file");
         json_array_append_new(*inventory, item);
         if (!parse_manifest_line(line, item))
-            return error_new(ERROR_USAGE, EINVAL,
+            return error_new(ERROR_USAGE,
                              "line %" PRId64
                              ": expected sha256sum's output, with names relative to the tree",
                              number);
@@ -332,7 +332,7 @@ struct error *inventory_check_no_mounts(json_t *inventory, const char *top)
         struct statx status;
         if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
             (status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
-            return error_new(ERROR_PERMANENT, EBUSY, "%s is a mount point: unmount it first", path);
+            return error_new(ERROR_MOUNT_BUSY, "%s is a mount point: unmount it first", path);
     }
     return NULL;
 }
@@ -361,7 +361,7 @@ struct error *inventory_remove_directory(const char *path)
     if (rmdir(path) == 0 || errno == ENOENT)
         return NULL;
     return errno == ENOTEMPTY
-               ? error_new(ERROR_CONFLICT, ESTALE, "%s has new files, so it stays", path)
+               ? error_new(ERROR_SOURCE_CHANGED, "%s has new files, so it stays", path)
                : error_system(errno, "delete %s", path);
 }
 
@@ -371,7 +371,7 @@ static struct error *delete_item(json_t *item, const char *path)
     if (inventory_is(item, "directory"))
         return inventory_remove_directory(path);
     if (lstat(path, &status) == 0 && !looks_like(item, &status))
-        return error_new(ERROR_CONFLICT, ESTALE, "%s has changed, so it stays", path);
+        return error_new(ERROR_SOURCE_CHANGED, "%s has changed, so it stays", path);
     return unlink(path) && errno != ENOENT ? error_system(errno, "delete %s", path) : NULL;
 }
 

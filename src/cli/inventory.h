@@ -36,7 +36,7 @@ struct error *inventory_check_no_mounts(json_t *inventory, const char *path);
 /* Deletes what a fresh inventory of a local path names, sparing what has changed since. Sets *began
  * once anything is gone. */
 struct error *inventory_delete(json_t *inventory, const char *path, bool *began);
-/* One that is not empty gives errnum ESTALE. */
+/* One that is not empty gives ERROR_SOURCE_CHANGED. */
 struct error *inventory_remove_directory(const char *path);
 
 /* Removes a local scratch entry, which no inventory lists: see journal/scratch.h. */

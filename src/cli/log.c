@@ -40,8 +40,7 @@ static struct error *parse_user(const char *text, int64_t *uid)
     const struct passwd *account = text ? getpwnam(text) : NULL;
     *uid = account ? (int64_t)account->pw_uid : -1;
     if (text && !account && !g_ascii_string_to_signed(text, 10, 0, UINT32_MAX, uid, NULL))
-        return error_new(ERROR_USAGE, EINVAL, "there is no user \"%.64s\" here: give the uid",
-                         text);
+        return error_new(ERROR_USAGE, "there is no user \"%.64s\" here: give the uid", text);
     return NULL;
 }
 
@@ -109,7 +108,7 @@ struct error *run_log(const struct command *command, char **words)
     AUTO_ARCHIVE archive = {0};
     TRY(archive_open_tree(rest[0], settings, &archive));
     if (follow && archive.store)
-        return error_new(ERROR_USAGE, EINVAL, "--follow needs a mount: mount the store with -o ro");
+        return error_new(ERROR_USAGE, "--follow needs a mount: mount the store with -o ro");
     g_autofree char *rooted = g_build_filename("/", path ? path : archive.inside, NULL),
                     *wanted = g_canonicalize_filename(rooted, "/");
     filter.path = wanted;

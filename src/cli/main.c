@@ -64,7 +64,7 @@ static struct error *run(char **words)
     /* This is how mount.fuse3 calls a filesystem: SOURCE MOUNTPOINT -o OPTIONS. */
     if (g_strv_length(words) == 4 && g_str_equal(words[2], "-o"))
         return run_mount_helper(words - 1);
-    return error_new(ERROR_USAGE, EINVAL, "\"%.40s\" is no command: see stagefs --help", name);
+    return error_new(ERROR_USAGE, "\"%.40s\" is no command: see stagefs --help", name);
 }
 
 int main(int count, char **words)
@@ -80,7 +80,7 @@ int main(int count, char **words)
                           : g_str_has_prefix(program, "umount.") ? run_umount_helper(words)
                                                                  : run(words + 1);
     if (!error && (fflush(stdout) || ferror(stdout)))
-        error = error_new(ERROR_PERMANENT, EIO, "the output could not be written");
+        error = error_new(ERROR_PERMANENT, "the output could not be written");
     int status = exit_status_of(error);
     log_error(LOG_ERR, error);
     return status;

@@ -34,18 +34,16 @@ static struct error *prepare_mountpoint(const char *mountpoint)
     struct stat status;
     while (is_stagefs_mountpoint(mountpoint)) {
         if (statfs(mountpoint, &filesystem) == 0 || (errno != ENOTCONN && errno != ECONNABORTED))
-            return error_new(ERROR_PERMANENT, EBUSY, "a stagefs is mounted on %s already",
-                             mountpoint);
+            return error_new(ERROR_MOUNT_BUSY, "a stagefs is mounted on %s already", mountpoint);
         TRY(error_wrap(detach(mountpoint, true), "clear the dead mount"));
     }
     if (stat(mountpoint, &status))
         return errno == ENOENT
-                   ? error_new(ERROR_PERMANENT, ENOENT,
-                               "the mountpoint %s does not exist: create it", mountpoint)
+                   ? error_new(ERROR_NOT_FOUND, "the mountpoint %s does not exist: create it",
+                               mountpoint)
                    : error_system(errno, "mountpoint %s", mountpoint);
     if (!S_ISDIR(status.st_mode))
-        return error_new(ERROR_PERMANENT, ENOTDIR, "the mountpoint %s is not a directory",
-                         mountpoint);
+        return error_new(ERROR_NOT_DIRECTORY, "the mountpoint %s is not a directory", mountpoint);
     return NULL;
 }
 
@@ -96,8 +94,8 @@ static struct error *drain(struct volume *volume, int64_t time)
         error_free(error);
         error = publisher_await(volume->publisher, request,
                                 MIN(deadline, clock_steady() + 100 * MILLISECOND));
-    } while (error && error->errnum == EINPROGRESS && signals < 2 && clock_steady() < deadline);
-    bool out_of_time = error && error->errnum == EINPROGRESS;
+    } while (error_is(error, ERROR_IN_PROGRESS) && signals < 2 && clock_steady() < deadline);
+    bool out_of_time = error_is(error, ERROR_IN_PROGRESS);
     volume_stop(volume, out_of_time ? 0 : clock_steady() + RELEASE_TIME);
     g_autofree char *backlog = volume_describe_backlog(volume);
     if (!backlog)
@@ -105,9 +103,9 @@ static struct error *drain(struct volume *volume, int64_t time)
     struct publish_status status = publisher_status(volume->publisher);
     g_free(status.problem);
     if (status.fenced)
-        return error_new(ERROR_CONFLICT, EBUSY, "%s were not published: %s", backlog,
+        return error_new(ERROR_IN_USE, "%s were not published: %s", backlog,
                          error ? error->message : "");
-    return error_new(ERROR_RETRYABLE, EAGAIN,
+    return error_new(ERROR_UNPUBLISHED,
                      "%s stay in the journal, and the next mount publishes them (%s)", backlog,
                      error ? error->message : "they came late");
 }
@@ -182,14 +180,14 @@ static struct error *run_in_background(const struct config *config)
         return NULL;
     if (waitpid(child, &status, 0) == child && WIFEXITED(status))
         _exit(WEXITSTATUS(status));
-    return error_new(ERROR_PERMANENT, EIO, "the daemon was killed while it started");
+    return error_new(ERROR_PERMANENT, "the daemon was killed while it started");
 }
 
 struct error *mount_volume(struct config *config, const char *mountpoint, bool foreground)
 {
     g_autofree char *usual = g_steal_pointer(&config->mountpoint);
     if (!mountpoint && !usual)
-        return error_new(ERROR_USAGE, EINVAL, "usage: name the mountpoint after the store%s",
+        return error_new(ERROR_USAGE, "usage: name the mountpoint after the store%s",
                          config->volume ? ", or give the volume a line mountpoint = DIRECTORY"
                                         : "");
     config->mountpoint = path_resolve(mountpoint ? mountpoint : usual);

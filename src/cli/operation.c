@@ -141,7 +141,7 @@ const char *outcome_of(const struct error *error)
     case EXIT_DONE:
         return "done";
     case EXIT_CHECK:
-        return error && error->errnum == ESTALE ? "stale" : "conflict";
+        return error_is(error, ERROR_SOURCE_CHANGED) ? "stale" : "conflict";
     case EXIT_LATER:
         return "retryable";
     default:
@@ -152,7 +152,7 @@ const char *outcome_of(const struct error *error)
 struct error *job_judge(const struct job *job, struct error *error)
 {
     if (error && job->applied)
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 
@@ -178,7 +178,7 @@ struct error *job_report(const struct job *job, struct error *error)
     else if (!error && job->remark)
         log_say(LOG_NOTICE, "done, but %s", job->remark);
     if (!error && job->id && (fflush(stdout) || ferror(stdout)))
-        return error_new(ERROR_RETRYABLE, EIO,
+        return error_new(ERROR_RETRYABLE,
                          "the outcome of operation %" PRId64 " could not be written", job->id);
     if (job->json || !error_is(error, ERROR_RETRYABLE))
         return error;
@@ -191,15 +191,15 @@ struct error *parse_id(const char *text, int64_t *id)
 {
     if (g_ascii_string_to_signed(text, 10, 1, INT64_MAX, id, NULL))
         return NULL;
-    return error_new(ERROR_USAGE, EINVAL, "\"%.40s\" is not an id, which is a number", text);
+    return error_new(ERROR_USAGE, "\"%.40s\" is not an id, which is a number", text);
 }
 
 /* The outcomes of a promotion that has ended before it changed anything. */
 static struct error *refusal_of(const char *outcome, const char *cause)
 {
     if (g_str_equal(outcome, "stale") || g_str_equal(outcome, "conflict"))
-        return error_new(ERROR_CONFLICT, *outcome == 's' ? ESTALE : EEXIST, "%s", cause);
-    return g_str_equal(outcome, "failed") ? error_new(ERROR_PERMANENT, EIO, "%s", cause) : NULL;
+        return error_new(*outcome == 's' ? ERROR_SOURCE_CHANGED : ERROR_CONFLICT, "%s", cause);
+    return g_str_equal(outcome, "failed") ? error_new(ERROR_PERMANENT, "%s", cause) : NULL;
 }
 
 struct error *job_look_up(struct job *job, json_t **operation)
@@ -220,7 +220,7 @@ struct error *job_look_up(struct job *job, json_t **operation)
         TRY(refusal_of(outcome, cause));
     if (publishing && (job->applied || !*cause))
         return job_judge(job, g_steal_pointer(&publishing));
-    return error_new(ERROR_RETRYABLE, EINPROGRESS, "%s",
+    return error_new(ERROR_IN_PROGRESS, "%s",
                      *cause ? cause
                             : "its target has not been checked yet; stagefs wait does that");
 }
@@ -233,8 +233,8 @@ static struct error *find_operation(struct job *job, const char *path, json_t **
     struct error *error = location_find(resolved, &location);
     job->control = g_strdup(location.control);
     error = error ? error : job_look_up(job, operation);
-    if (!*operation && error && (error->errnum == ENOTCONN || error->errnum == ECONNREFUSED))
-        error->kind = ERROR_RETRYABLE;
+    if (!*operation && (error_is(error, ERROR_DAEMON_DEAD) || error_is(error, ERROR_NO_LISTENER)))
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 

@@ -28,8 +28,8 @@ static struct error *put_hash(json_t *object, const char *key, const char *text)
 {
     struct sha256 hash;
     if (text && !sha256_parse(text, &hash))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "\"%.80s\" is not a SHA-256, which has 64 hexadecimal digits", text);
+        return error_new(ERROR_USAGE, "\"%.80s\" is not a SHA-256, which has 64 hexadecimal digits",
+                         text);
     field_put_hash(object, key, text ? hash.hex : NULL);
     return NULL;
 }
@@ -56,14 +56,14 @@ static struct error *check_size_and_time(const struct wishes *wishes, json_t *to
     if (!wishes->size || !wishes->mtime ||
         !g_ascii_string_to_signed(wishes->size, 10, 0, INT64_MAX, &size, NULL) ||
         !parse_mtime(wishes->mtime, &time, &precision))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "--size BYTES goes with --mtime, in seconds since 1970 or ISO 8601");
     /* A time that has passed through a floating-point number is exact to a microsecond at best. */
     bool close =
         precision <= 1000 ? ABS(found - time) < 1000 : found >= time && found < time + precision;
     if (json_object_get(top, "hash") && size == number_in(top, "size") && close)
         return NULL;
-    return error_new(ERROR_CONFLICT, ESTALE,
+    return error_new(ERROR_SOURCE_CHANGED,
                      "%s: expected size %s and mtime %s, found size %" PRId64 " and mtime %" PRId64
                      ".%09" PRId64,
                      name, wishes->size, wishes->mtime, number_in(top, "size"), found / SECOND,
@@ -85,7 +85,7 @@ static struct error *check_version(const struct wishes *wishes, json_t *items, c
         wishes->sha256 ? inventory_difference(file, items, COMPARE_ALL, name) : NULL;
     if (!difference && manifest)
         difference = inventory_difference(manifest, items, COMPARE_FILES, name);
-    return difference ? error_new(ERROR_CONFLICT, ESTALE, "%s", difference) : NULL;
+    return difference ? error_new(ERROR_SOURCE_CHANGED, "%s", difference) : NULL;
 }
 
 /* With the source gone, the target must be what was meant: by the options, or by an earlier run. */
@@ -97,7 +97,7 @@ static struct error *take_target_instead(const struct wishes *wishes, json_t *pl
     bool named = wishes->sha256 || wishes->manifest || wishes->size;
     if (json_array_size(items) == 0 || (!named && !earlier))
         return error_new(
-            ERROR_CONFLICT, ESTALE, "%s does not exist%s", source,
+            ERROR_SOURCE_CHANGED, "%s does not exist%s", source,
             json_array_size(items)
                 ? ", and without --sha256 or --manifest nothing tells that the target is it"
                 : "");
@@ -107,7 +107,7 @@ static struct error *take_target_instead(const struct wishes *wishes, json_t *pl
         named ? NULL
               : inventory_difference(json_object_get(earlier, "items"), items, COMPARE_ALL, target);
     if (difference)
-        return error_new(ERROR_CONFLICT, EEXIST, "%s is gone, and the target is not it: %s", source,
+        return error_new(ERROR_CONFLICT, "%s is gone, and the target is not it: %s", source,
                          difference);
     json_object_update_new(plan, json_pack("{sO sb}", "items", items, "gone", true));
     json_object_del(plan, "after");

@@ -53,11 +53,11 @@ static struct error *find_as_planned(const struct promotion *promotion, const ch
     g_autofree char *planned = text_in(promotion->plan, key);
     location_clear(location);
     AUTO_ERROR *error = location_find(path, location);
-    if (error && error->errnum != ENODEV)
+    if (error && !error_is(error, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&error);
     if (planned && g_strcmp0(planned, location->inside) != 0)
-        return error_new(ERROR_RETRYABLE, ENODEV,
-                         "%s is no longer /%s of its mount: mount that as before", path, planned);
+        return error_new(ERROR_RETRYABLE, "%s is no longer /%s of its mount: mount that as before",
+                         path, planned);
     return NULL;
 }
 
@@ -65,7 +65,7 @@ static struct error *find_ends(struct promotion *promotion)
 {
     TRY(find_as_planned(promotion, promotion->target, "target_inside", &promotion->to));
     if (g_strcmp0(promotion->to.control, promotion->job->control) != 0)
-        return error_new(ERROR_RETRYABLE, ENODEV,
+        return error_new(ERROR_RETRYABLE,
                          "%s is no longer on the mount that has begun this: run stagefs wait where "
                          "it is",
                          promotion->target);
@@ -78,12 +78,11 @@ static struct error *check_replacement(const struct promotion *promotion, json_t
     g_autofree char *expected = text_in(promotion->plan, "replace_hash"),
                     *found = text_in(json_array_get(present, 0), "hash");
     if (expected && g_strcmp0(expected, found) != 0)
-        return error_new(ERROR_CONFLICT, EEXIST,
-                         "%s is not what it may replace: expected %s, found %s", promotion->target,
-                         expected, found ? found : "no file");
+        return error_new(ERROR_CONFLICT, "%s is not what it may replace: expected %s, found %s",
+                         promotion->target, expected, found ? found : "no file");
     if (json_array_size(present) > 0 && !plans(promotion, "replace"))
-        return error_new(ERROR_CONFLICT, EEXIST,
-                         "the target exists, and only --replace replaces it: %s", difference);
+        return error_new(ERROR_CONFLICT, "the target exists, and only --replace replaces it: %s",
+                         difference);
     return NULL;
 }
 
@@ -124,11 +123,12 @@ static struct error *import(const struct promotion *promotion, json_t *present)
     g_autofree char *path = path_join(root, scratch);
     struct error *error = inventory_copy(promotion->items, promotion->source, path);
     if (error_is(error, ERROR_ABSENT))
-        *error = (struct error){ERROR_CONFLICT, ESTALE, error->message};
+        error_recode(error, ERROR_SOURCE_CHANGED);
     error = error ? error : move_in(promotion, present, "copy", scratch);
     end_temporary(&holder);
-    return error && error->errnum == ESTALE ? error_wrap(error, "%s has changed", promotion->source)
-                                            : error;
+    return error_is(error, ERROR_SOURCE_CHANGED)
+               ? error_wrap(error, "%s has changed", promotion->source)
+               : error;
 }
 
 /* Refuses an overlap before anything changes. The proof that counts comes just before the source is
@@ -205,7 +205,7 @@ static struct error *check_target(const struct promotion *promotion, bool *super
         return g_steal_pointer(&error);
     /* Only a check that began after that change can tell it from damage. */
     AUTO_ERROR *again = verify_copy(job, &promotion->to, promotion->items, began);
-    *superseded = again && again->errnum == EEXIST;
+    *superseded = error_is(again, ERROR_TARGET_CHANGED);
     return *superseded ? NULL : g_steal_pointer(&again);
 }
 
@@ -220,9 +220,9 @@ static struct error *drop_source(const struct promotion *promotion, bool *supers
                                 .assume_closed = plans(promotion, "assume_closed")};
     AUTO_ERROR *error = plans(promotion, "gone") ? await_deletion(&job, promotion->source)
                                                  : delete_source(&job, &deletion);
-    bool changed = error_is(error, ERROR_CONFLICT) && error->errnum == ESTALE;
-    bool unproven = error && error->errnum == ENOLCK;
-    *superseded = error && !changed && error->kind == ERROR_CONFLICT && placer_of(promotion) &&
+    bool changed = error_is(error, ERROR_SOURCE_CHANGED);
+    bool unproven = error_is(error, ERROR_WRITERS_UNKNOWN);
+    *superseded = error && !changed && error_is(error, ERROR_CONFLICT) && placer_of(promotion) &&
                   is_superseded(promotion);
     if (error && !changed && !unproven && !*superseded)
         return error_wrap(g_steal_pointer(&error), "the target is safe, but its source remains");
@@ -276,7 +276,7 @@ static struct error *run_steps(struct promotion *promotion)
 static struct error *not_final(struct error *error)
 {
     if (error)
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 
@@ -310,5 +310,5 @@ struct error *promotion_resume(struct job *job, json_t *operation)
     g_autofree char *text = text_in(operation, "plan");
     json_auto_t *plan = json_loads(text, 0, NULL);
     return plan ? promotion_run(job, plan)
-                : error_new(ERROR_DAMAGED, EIO, "the journal's plan for it is damaged");
+                : error_new(ERROR_DAMAGED, "the journal's plan for it is damaged");
 }

@@ -27,7 +27,7 @@ struct error *await_safe_copy(const struct job *job, struct tree copy, bool part
         if (!difference)
             return verify_copy(job, &location, copy.items, clock_wall());
         if (clock_steady() >= job->deadline)
-            return error_new(ERROR_RETRYABLE, ETIMEDOUT, "still waiting for %s", difference);
+            return error_new(ERROR_TIMED_OUT, "still waiting for %s", difference);
         if (round == 5)
             log_say(LOG_NOTICE, "waiting for %s", difference);
         g_usleep(CLAMP(job->deadline - clock_steady(), 0, MIN(clock_backoff(round), 2 * SECOND)) /
@@ -82,7 +82,7 @@ struct error *run_remove(const struct command *command, char **words)
         {0}};
     TRY(command_parse(command, words, options, NULL, 1, 1, &rest));
     if (!after)
-        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs remove FILE --after PATH");
+        return error_new(ERROR_USAGE, "usage: stagefs remove FILE --after PATH");
     g_autofree char *file = path_resolve_parent(rest[0]), *copy = path_resolve_parent(after);
     return job_report(&job, remove_after(&job, file, copy, assume_closed));
 }

@@ -101,7 +101,7 @@ struct error *run_report(const struct command *command, char **words)
         {0}};
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
     if (most_events < 0)
-        return error_new(ERROR_USAGE, EINVAL, "--events takes a number from 0 up");
+        return error_new(ERROR_USAGE, "--events takes a number from 0 up");
     AUTO_ARCHIVE archive = {0};
     json_auto_t *data = NULL, *checked = NULL;
     TRY(archive_open(rest[0], settings, &archive));

@@ -35,7 +35,7 @@ static struct error *enter_clone(const char *directory, const char *clone, bool 
 {
     if (!relative && (enter_namespace() || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) ||
                       mount(clone, directory, NULL, MS_BIND, NULL)))
-        return error_new(ERROR_PERMANENT, errno,
+        return error_new(ERROR_PERMANENT,
                          "the command cannot have a mount namespace (%s). With --relative it runs "
                          "inside the clone, and "
                          "must not name %s by an absolute path",
@@ -91,8 +91,8 @@ static struct error *run_in_clone(struct job *job, char **command, const char *d
     g_autofree char *location = text_in(clone, "clone"), *path = path_join(job->mount, location);
     int status = run_command(command, directory, path, relative);
     struct error *error =
-        status ? error_new(ERROR_PERMANENT, ECANCELED,
-                           "%s ended with status %d, so nothing is committed", command[0], status)
+        status ? error_new(ERROR_CANCELLED, "%s ended with status %d, so nothing is committed",
+                           command[0], status)
                : NULL;
     error = error
                 ? error
@@ -126,8 +126,7 @@ struct error *run_run(const struct command *command, char **words)
     TRY(command_parse(command, own, options,
                       "The command starts in DIR and sees a private copy there.\n", 1, 1, &rest));
     if (!words[count] || !words[count + 1])
-        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs run [OPTION...] %s",
-                         command->arguments);
+        return error_new(ERROR_USAGE, "usage: stagefs run [OPTION...] %s", command->arguments);
     g_autofree char *directory = path_resolve(rest[0]), *root = NULL;
     struct error *error = location_root(directory, &root);
     error = error ? error : job_start(&job, root);

@@ -61,7 +61,7 @@ struct error *run_salvage(const struct command *command, char **words)
                       2, &rest));
     g_autofree char *mountpoint = path_resolve(rest[0]);
     if (!is_stagefs_mountpoint(mountpoint))
-        return error_new(ERROR_USAGE, EINVAL, "%s is not the mountpoint of a stagefs", rest[0]);
+        return error_new(ERROR_USAGE, "%s is not the mountpoint of a stagefs", rest[0]);
     json_auto_t *reply = NULL;
     TRY(client_call(mountpoint, json_pack("{ss}", "op", "unpublished"), &reply));
     const char *wrong = NULL;
@@ -76,5 +76,5 @@ struct error *run_salvage(const struct command *command, char **words)
         log_error(LOG_ERR, error);
     }
     printf("%zu files copied\n", count - failed);
-    return failed ? error_new(ERROR_PERMANENT, EIO, "%zu files could not be copied", failed) : NULL;
+    return failed ? error_new(ERROR_PERMANENT, "%zu files could not be copied", failed) : NULL;
 }

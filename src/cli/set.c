@@ -14,7 +14,7 @@ static struct error *add_setting(json_t *settings, const char *word)
     else if (config.log_level >= 0)
         json_object_set_new(settings, "log_level", json_integer(config.log_level));
     else
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "only bwlimit and log_level change while mounted: for \"%.64s\", unmount "
                          "and mount",
                          parts[0] ? parts[0] : "");
@@ -35,6 +35,6 @@ struct error *run_set(const struct command *command, char **words)
     TRY(client_call(rest[0], json_pack("{ss sO}", "op", "status", "set", settings), &reply));
     return json_object_get(reply, "changed")
                ? NULL
-               : error_new(ERROR_PERMANENT, ENOTSUP,
+               : error_new(ERROR_UNSUPPORTED,
                            "the daemon is too old for this: mount again with this version");
 }

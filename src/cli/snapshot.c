@@ -60,7 +60,7 @@ struct error *run_snapshot(const struct command *command, char **words)
     if (g_str_equal(rest[0], "list") && !rest[2])
         return list(rest[1], settings, job.json);
     if (!rest[2] || (!create && !g_str_equal(rest[0], "delete")))
-        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs snapshot %s", command->arguments);
+        return error_new(ERROR_USAGE, "usage: stagefs snapshot %s", command->arguments);
     g_autofree char *path = path_resolve(rest[1]);
     TRY(job_start(&job, path));
     json_t *request = json_pack("{ss sb}", "op", "snapshot", "create", create);
@@ -74,10 +74,10 @@ static struct error *restore(struct job *job, const char *path, const struct loc
     AUTO_LOCATION destination = {0};
     TRY(job_start(job, from->anchor));
     AUTO_ERROR *error = to ? location_find(to, &destination) : NULL;
-    if (error && error->errnum != ENODEV)
+    if (error && !error_is(error, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&error);
     if (to && (!destination.inside || !g_str_equal(from->control, destination.control)))
-        return error_new(ERROR_USAGE, EXDEV,
+        return error_new(ERROR_USAGE,
                          "--to must be on the same mount: restore there, then copy it out");
     json_t *request = request_at_path("restore");
     g_autofree char *at = moment ? g_strdup(moment) : g_strdup_printf("event %" PRId64, event);
@@ -105,10 +105,10 @@ struct error *run_restore(const struct command *command, char **words)
     TRY(command_parse(command, words, options,
                       "If any content is no longer kept, nothing is changed.\n", 1, 1, &rest));
     if (!moment == !number)
-        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs restore %s, or PATH --event NUMBER",
+        return error_new(ERROR_USAGE, "usage: stagefs restore %s, or PATH --event NUMBER",
                          command->arguments);
     if (number && !g_ascii_string_to_signed(number, 10, 1, INT64_MAX, &event, NULL))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "\"%.64s\" is no event's number: stagefs log --json shows them as seq",
                          number);
     struct error *error = location_find(rest[0], &from);

@@ -116,15 +116,14 @@ struct error *run_status(const struct command *command, char **words)
         "With --check it exits with 0 (OK), 1 (WARNING), 2 (CRITICAL) or 3 (UNKNOWN).\n", 1,
         monitored ? 1 : 2, &rest);
     if (!error && json + prometheus + check > 1)
-        error = error_new(ERROR_USAGE, EINVAL, "give only one of --json, --prometheus and --check");
+        error = error_new(ERROR_USAGE, "give only one of --json, --prometheus and --check");
     if (error && monitored)
         check_give_up(error);
     TRY(error);
     if (check)
         check_and_exit(rest[0], &(struct check_options){warning, critical, timeout, quiet});
     if (warning || critical || timeout || quiet)
-        return error_new(ERROR_USAGE, EINVAL,
-                         "--warning, --critical, --timeout and --quiet need --check");
+        return error_new(ERROR_USAGE, "--warning, --critical, --timeout and --quiet need --check");
     return rest[1] ? show_operation(rest[0], rest[1], json)
                    : show_status(rest[0], json, prometheus);
 }

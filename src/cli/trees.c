@@ -70,7 +70,7 @@ struct error *run_manifest(const struct command *command, char **words)
     (stored ? stored_files_visit : files_visit)(journal, print_checksum, &listing);
     TRY(journal_leave(journal, NULL));
     if (listing.unhashed)
-        return error_new(ERROR_PERMANENT, ENODATA,
+        return error_new(ERROR_LOST,
                          "%" PRId64 " files are left out, as they have no hash yet: read them once "
                          "through the mount, and sync",
                          listing.unhashed);

@@ -55,7 +55,7 @@ struct error *commit_clone(struct job *job, int64_t id, const char *command, boo
     job->details = json_pack("{sO*}", "changes", error || dry_run ? changes : NULL);
     if (!job->json)
         print_changes(dry_run ? stdout : stderr, changes);
-    if (dry_run || (error && (job->applied || error->kind != ERROR_CONFLICT)))
+    if (dry_run || (error && (job->applied || !error_is(error, ERROR_CONFLICT))))
         return error;
     job->id = id;
     if (!error)
@@ -88,7 +88,7 @@ static struct error *identify(const char *inside, const char *given, int64_t *id
 {
     const char *prefix = STORE_META "/tx-";
     if (!given && !g_str_has_prefix(inside, prefix))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "name the directory that stagefs tx begin has printed, or add an id");
     return parse_id(given ? given : inside + strlen(prefix), id);
 }
@@ -130,7 +130,7 @@ struct error *run_tx(const struct command *command, char **words)
         "  stagefs tx list PATH\n",
         2, 3, &rest));
     if (!g_strv_contains((const char *[]){"begin", "commit", "abort", "list", NULL}, rest[0]))
-        return error_new(ERROR_USAGE, EINVAL, "usage: stagefs tx %s", command->arguments);
+        return error_new(ERROR_USAGE, "usage: stagefs tx %s", command->arguments);
     g_autofree char *directory = path_resolve(rest[1]), *root = NULL;
     AUTO_LOCATION location = {0};
     struct error *error = location_find(directory, &location) ?: location_root(directory, &root);

@@ -32,16 +32,15 @@ struct error *detach(const char *mountpoint, bool lazily)
     if (umount2(mountpoint, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
         return NULL;
     if (errno == EBUSY)
-        return error_new(ERROR_PERMANENT, EBUSY, "%s is in use: `fuser -vm %s` shows by whom",
-                         mountpoint, mountpoint);
+        return error_new(ERROR_MOUNT_BUSY, "%s is in use: `fuser -vm %s` shows by whom", mountpoint,
+                         mountpoint);
     const char *words[] = {"fusermount3", lazily ? "-uz" : "-u", "--", mountpoint, NULL};
     g_autofree char *complaint = NULL;
     int status = 0;
     if (!g_spawn_sync(NULL, (char **)words, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, &complaint,
                       &status, NULL))
-        return error_new(ERROR_PERMANENT, ENOENT,
-                         "fusermount3 is missing: install the package fuse3");
-    return status ? error_new(ERROR_PERMANENT, EBUSY, "%s", g_strchomp(complaint)) : NULL;
+        return error_new(ERROR_NOT_FOUND, "fusermount3 is missing: install the package fuse3");
+    return status ? error_new(ERROR_MOUNT_BUSY, "%s", g_strchomp(complaint)) : NULL;
 }
 
 static struct error *announce_unmount(const char *mountpoint, json_t *request,
@@ -54,7 +53,7 @@ static struct error *announce_unmount(const char *mountpoint, json_t *request,
     if (json_object_get(answer, "ready"))
         return NULL;
     g_autofree char *message = shown(answer, "message");
-    return error_new(ERROR_PERMANENT, EPERM, "the daemon declines: %s", message);
+    return error_new(ERROR_NOT_PERMITTED, "the daemon declines: %s", message);
 }
 
 /* A descriptor that turns readable when the filesystem's last mount is gone, or -1. */
@@ -101,7 +100,7 @@ static struct error *detach_and_await(const char *mountpoint, json_t *request,
         return client_await(ending, NULL, NULL, NULL);
     }
     if (!leniently)
-        return error_new(ERROR_RETRYABLE, EBUSY,
+        return error_new(ERROR_BUSY,
                          "%s is unmounted, but a bind mount or another mount namespace still has "
                          "the volume: its daemon goes on until that is gone too",
                          mountpoint);
@@ -122,17 +121,18 @@ struct error *unmount_volume(const char *path, const char *timeout, bool lenient
     TRY(request_set_timeout(request, timeout));
     g_autofree char *mountpoint = path_resolve(path);
     if (!is_stagefs_mountpoint(mountpoint))
-        return error_new(ERROR_PERMANENT, EINVAL, "%s is not the mountpoint of a stagefs", path);
+        return error_new(ERROR_INVALID, "%s is not the mountpoint of a stagefs", path);
     AUTO_CHANNEL channel = {.fd = -1};
     AUTO_ERROR *error = announce_unmount(mountpoint, request, &channel);
     if (!error)
         return detach_and_await(mountpoint, request, &channel, leniently);
-    if (!leniently && error->errnum != ENOTCONN)
+    bool dead = error_is(error, ERROR_DAEMON_DEAD) || error_is(error, ERROR_DISCONNECTED);
+    if (!leniently && !dead)
         return g_steal_pointer(&error);
-    TRY(detach(mountpoint, error->errnum == ENOTCONN));
-    error = error->errnum != ENOTCONN
+    TRY(detach(mountpoint, dead));
+    error = !dead
                 ? error_wrap(error, "%s is unmounted, without waiting for its daemon", path)
-                : error_first(error_new(ERROR_RETRYABLE, ENOTCONN,
+                : error_first(error_new(ERROR_DISCONNECTED,
                                         "%s is unmounted, but its daemon had died: mount again to "
                                         "publish what it left",
                                         path),

@@ -48,13 +48,11 @@ struct error *archive_verify(const struct archive *archive, const struct verific
     struct record_head head;
     g_autoptr(EVP_PKEY) key = NULL;
     if (what->head && !sha256_parse(what->head, &hash))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "--head takes the 64 digits that verify has printed before");
+        return error_new(ERROR_USAGE, "--head takes the 64 digits that verify has printed before");
     if (what->deep && !archive->mount && !archive->store)
-        return error_new(ERROR_USAGE, EINVAL, "--deep reads the store: name that, or a mount");
+        return error_new(ERROR_USAGE, "--deep reads the store: name that, or a mount");
     if (what->repair && !archive->mount)
-        return error_new(ERROR_USAGE, EINVAL,
-                         "--repair writes to the store: mount it, and name the mount");
+        return error_new(ERROR_USAGE, "--repair writes to the store: mount it, and name the mount");
     if (what->key)
         TRY(key_load(what->key, false, &key));
     journal_enter(archive->journal);
@@ -116,5 +114,5 @@ struct error *run_verify(const struct command *command, char **words)
     else
         print_report(&archive, report);
     size_t failed = json_array_size(json_object_get(report, "findings"));
-    return failed ? error_new(ERROR_DAMAGED, EIO, "%zu checks have failed", failed) : NULL;
+    return failed ? error_new(ERROR_DAMAGED, "%zu checks have failed", failed) : NULL;
 }

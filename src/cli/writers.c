@@ -23,7 +23,7 @@ static bool is_leased_by_server(int fd)
 
 static struct error *in_use(const char *name)
 {
-    return error_new(ERROR_RETRYABLE, ETXTBSY,
+    return error_new(ERROR_OPEN_FOR_WRITING,
                      "%s is open for writing: try again once its writer has closed it", name);
 }
 
@@ -47,7 +47,7 @@ static struct error *check_file(const char *path, const char *name, GArray **map
     /* The open would block if a file server, such as Samba, has leased it for a writer. */
     if (fd < 0 || (refusal == EAGAIN && !is_leased_by_server(fd)))
         return in_use(name);
-    return error_new(ERROR_PERMANENT, ENOLCK,
+    return error_new(ERROR_WRITERS_UNKNOWN,
                      "nothing shows that no program is writing %s, since %s. If you know that none "
                      "is, run the command again with --assume-closed",
                      name,
@@ -66,7 +66,7 @@ struct error *writers_check(struct tree tree, const char *name)
                         *shown_path = inventory_path(name, item);
         struct error *error =
             inventory_is(item, "file") ? check_file(path, shown_path, &mappings) : NULL;
-        if (error && error->errnum != ENOLCK)
+        if (error && !error_is(error, ERROR_WRITERS_UNKNOWN))
             return error;
         unknown = error_first(unknown, error);
     }

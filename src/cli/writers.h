@@ -4,6 +4,7 @@
 
 #include "cli/apart.h"
 
-/* Fails with errnum ETXTBSY for a file that is open, or else with ENOLCK for one about which the
- * kernel will not say. The files lie at `tree.path`, and messages call that `name`. */
+/* Fails with ERROR_OPEN_FOR_WRITING for a file that is open, or else with ERROR_WRITERS_UNKNOWN for
+ * one about which the kernel will not say. The files lie at `tree.path`, and messages call that
+ * `name`. */
 struct error *writers_check(struct tree tree, const char *name);

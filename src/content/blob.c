@@ -67,8 +67,8 @@ struct error *blob_use(struct content *content, struct blob *blob, bool create)
         if (blob->fd < 0) {
             struct error *error =
                 error_system(errno, "%s/spool/%s", journal_directory(content->journal), name.text);
-            if (error->kind == ERROR_ABSENT)
-                *error = (struct error){ERROR_DAMAGED, EIO, error->message};
+            if (error_is(error, ERROR_ABSENT))
+                error_recode(error, ERROR_DAMAGED);
             return error;
         }
     }

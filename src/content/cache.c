@@ -78,7 +78,7 @@ struct error *cache_open(struct content *content, const struct version *version,
     g_autoptr(GBytes) sums = version_sums(content->journal, version->id);
     TRY(journal_leave(content->journal, NULL));
     if (!exists || current.size != version->size)
-        return error_posix(EAGAIN);
+        return error_reclassify(error_plain(ERROR_VERSION_GONE), ERROR_RETRYABLE);
     /* A spool file may turn into a cache only once no power cut can make it the sole copy again. */
     if (is_in_spool(content, version->id))
         TRY(content_flush(content));
@@ -130,7 +130,7 @@ static void check_block(struct content *content, struct blob *blob, int64_t inde
 /* The kernel repeats a failed read at once; that must not double the wait. */
 static struct error *give_up(struct cached *cached, struct error *error)
 {
-    if (error->errnum != ETIMEDOUT)
+    if (!error_is(error, ERROR_TIMED_OUT))
         return error;
     cached->given_up_until = clock_steady() + SECOND;
     if (cached->failure)
@@ -142,7 +142,7 @@ static struct error *give_up(struct cached *cached, struct error *error)
 static struct error *after_failure(struct content *content, struct cached *cached,
                                    const struct patience *patience, unsigned attempt)
 {
-    if (cached->failure->kind != ERROR_RETRYABLE)
+    if (!error_is(cached->failure, ERROR_RETRYABLE))
         return error_copy(cached->failure);
     pthread_mutex_unlock(&content->lock);
     struct error *error = patience_back_off(patience, attempt);
@@ -161,7 +161,7 @@ static struct error *await_block(struct content *content, struct blob *blob, int
         if (block->state == BLOCK_UNCHECKED) {
             check_block(content, blob, index);
         } else if (clock_steady() < cached->given_up_until) {
-            return error_new(ERROR_RETRYABLE, ETIMEDOUT, "the store does not answer");
+            return error_new(ERROR_TIMED_OUT, "the store does not answer");
         } else if (block->state == BLOCK_COMING) {
             clock_wait(&content->changed, &content->lock, patience_next_check());
             struct error *error = block->state == BLOCK_COMING ? patience_check(&patience) : NULL;

@@ -43,8 +43,8 @@ void content_allow_spill(struct content *content, bool allowed);
 /* For a follower: steps that may be moving content on the store. Called with the lock. */
 void content_expect_steps(struct content *content, GPtrArray *steps);
 
-/* Reads a range within a version. Bytes from the store are checked. Fails with errnum ESTALE if
- * the store has other content now, and with EAGAIN if the version itself is gone. */
+/* Reads a range within a version. Bytes from the store are checked. Fails with ERROR_SOURCE_CHANGED
+ * if the store has other content now, and with ERROR_VERSION_GONE if the version itself is gone. */
 struct error *content_read(struct content *content, int64_t version, void *buffer, size_t size,
                            int64_t offset);
 

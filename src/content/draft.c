@@ -191,9 +191,9 @@ static struct error *no_room(const struct content *content, enum room room)
 {
     g_autofree char *limit = text_size(content->options.cache_size);
     if (room == ROOM_DISK_FULL)
-        return error_new(ERROR_PERMANENT, ENOSPC, "the disk of %s is full",
+        return error_new(ERROR_SPOOL_FULL, "the disk of %s is full",
                          journal_directory(content->journal));
-    return error_new(ERROR_PERMANENT, ENOSPC,
+    return error_new(ERROR_SPOOL_FULL,
                      "unpublished content fills cache_size (%s) and the store takes none: see "
                      "stagefs status",
                      limit);
@@ -216,7 +216,8 @@ static struct error *make_room(struct draft *draft, int64_t bytes)
             continue;
         struct error *error = patience_check(&patience);
         if (error)
-            return error->errnum == EINTR ? error : error_first(no_room(content, room), error);
+            return error_is(error, ERROR_INTERRUPTED) ? error
+                                                      : error_first(no_room(content, room), error);
         LOCKED(&content->lock);
         clock_wait(&content->changed, &content->lock, patience_next_check());
     }

@@ -58,12 +58,12 @@ struct store_item item_of_place(const struct place *place)
 
 static struct error *moving(const struct fetch *fetch)
 {
-    return error_new(ERROR_RETRYABLE, EIO, "%s is being moved on the store", fetch->place->path);
+    return error_new(ERROR_RETRYABLE, "%s is being moved on the store", fetch->place->path);
 }
 
 static struct error *changed(const struct fetch *fetch)
 {
-    return error_new(ERROR_CONFLICT, ESTALE, "%s has changed on the store", fetch->place->path);
+    return error_new(ERROR_SOURCE_CHANGED, "%s has changed on the store", fetch->place->path);
 }
 
 /* Downloads that run side by side must agree on the exact stamp, so the first one's counts. Needs
@@ -173,13 +173,13 @@ static struct error *store_block(struct fetch *fetch)
     struct content *content = fetch->content;
     int64_t length = (int64_t)fetch->filled;
     if (fetch->sums && !block_matches(fetch->sums, fetch->next, fetch->buffer, length))
-        return error_new(ERROR_DAMAGED, EIO,
+        return error_new(ERROR_DAMAGED,
                          "the block at byte %" PRId64 " of %s on the store fails its checksum",
                          fetch->next * BLOCK_SIZE, fetch->place->path);
     if (let_pass(fetch))
         return NULL;
     if (space_take(content, fetch->blob, length, fetch->next == fetch->awaited) != ROOM_FOUND)
-        return error_new(ERROR_RETRYABLE, ENOSPC, "there is no room in the cache");
+        return error_new(ERROR_DISK_FULL, "there is no room in the cache");
     struct error *error =
         io_write_at(fetch->blob->fd, fetch->buffer, length, fetch->next * BLOCK_SIZE);
     LOCKED(&content->lock);
@@ -230,7 +230,7 @@ static struct error *look_during_flow(struct fetch *fetch)
     fetch->look = steady_look_begin(fetch->content->store, fetch->key);
     if (!steady_look_await(fetch->look, LOOK_PATIENCE)) {
         fetch->blob->cached->cannot_flow = true;
-        return error_new(ERROR_RETRYABLE, EIO, "there is no connection to check %s", fetch->key);
+        return error_new(ERROR_RETRYABLE, "there is no connection to check %s", fetch->key);
     }
     TRY(steady_look_end(g_steal_pointer(&fetch->look), &found));
     return release_held(fetch, &found);
@@ -288,7 +288,7 @@ static struct error *receive(void *context, const void *data, size_t size)
         if (fetch->last_end)
             flow_on(fetch);
     }
-    return fetch->last_end && size > 0 ? error_posix(ECANCELED) : NULL;
+    return fetch->last_end && size > 0 ? error_plain(ERROR_CANCELLED) : NULL;
 }
 
 static struct error *download(struct fetch *fetch, const char *key)
@@ -313,7 +313,7 @@ static struct error *download(struct fetch *fetch, const char *key)
     if (fetch->next == fetch->end)
         return NULL;
     return error ? g_steal_pointer(&error)
-                 : error_new(ERROR_DAMAGED, EIO, "%s on the store is cut short", key);
+                 : error_new(ERROR_DAMAGED, "%s on the store is cut short", key);
 }
 
 /* Where the store tells no times, no listing would ever question the stamp. */
@@ -377,7 +377,7 @@ static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
     *last = rank + 1 >= places->len;
     if (!fetch->place || fetch->place->kind == PLACE_UPLOAD)
         return journal_leave(content->journal,
-                             error_new(ERROR_ABSENT, ESTALE, "its content is not on the store"));
+                             error_new(ERROR_ABSENT, "its content is not on the store"));
     g_autoptr(GPtrArray) keys = possible_keys(content, fetch->place);
     bool following = content->expected_steps != NULL;
     fetch->watch = place_watch_begin(content->journal, fetch->place->path);
@@ -435,16 +435,14 @@ static struct error *fetch_blocks(struct fetch *fetch)
         error_free(error);
         error = content->hooks.misplaced(content->hooks.context);
         if (error) {
-            *error = (struct error){ERROR_RETRYABLE, EIO, error->message};
+            error_recode(error, ERROR_RETRYABLE);
             return error;
         }
         /* A follower has caught up, or the store's disk may just have come back. */
         error = try_places(fetch);
     }
     if (is_misplaced(error))
-        *error = content->options.refuse_outside
-                     ? (struct error){ERROR_DAMAGED, EIO, error->message}
-                     : (struct error){ERROR_CONFLICT, ESTALE, error->message};
+        error_recode(error, content->options.refuse_outside ? ERROR_DAMAGED : ERROR_SOURCE_CHANGED);
     if (error_is(error, ERROR_DAMAGED))
         report_damage(fetch, error);
     return error;

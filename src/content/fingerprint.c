@@ -14,7 +14,7 @@ static struct blob *begin_copy(struct content *content, const struct version *ve
     LOCKED(&content->lock);
     struct blob *blob = blob_find(content, version->id);
     blob = blob ? blob : blob_add(content, version->id, true, 0);
-    AUTO_ERROR *error = blob->cached ? error_posix(EBUSY) : blob_use(content, blob, true);
+    AUTO_ERROR *error = blob->cached ? error_plain(ERROR_PERMANENT) : blob_use(content, blob, true);
     return error ? NULL : blob;
 }
 
@@ -35,7 +35,7 @@ static struct error *hash_all(struct content *content, const struct version *ver
     for (int64_t block = 0; block < block_count(version->size) && !error; block++) {
         size_t length = block_length(version->size, block);
         error = content->store->cancelled
-                    ? error_posix(EINTR)
+                    ? error_plain(ERROR_INTERRUPTED)
                     : content_read(content, version->id, data, length, block * BLOCK_SIZE);
         if (!error)
             hasher_add(hasher, data, length);
@@ -57,7 +57,7 @@ struct error *content_fingerprint(struct content *content, int64_t id, struct ve
     *sums = version_sums(content->journal, id);
     TRY(journal_leave(content->journal, NULL));
     if (!exists)
-        return error_new(ERROR_CONFLICT, ESTALE, "its content is gone");
+        return error_new(ERROR_SOURCE_CHANGED, "its content is gone");
     if (*sums && *version->sha256.hex)
         return NULL;
     g_autoptr(hasher_t) hasher = hasher_new(true);

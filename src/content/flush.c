@@ -57,7 +57,7 @@ struct error *content_flush(struct content *content)
     int64_t number = ++content->flushes_begun;
     struct error *error = flush_everything(content);
     /* The kernel reports a lost write only once, so a later success would prove nothing. */
-    if (error && error->errnum == EIO)
+    if (error && error_errno(error) == EIO)
         content->flush_failure = error_copy(error);
     if (!error)
         content->flushes_done = number;

@@ -62,7 +62,7 @@ GArray *content_resolve(struct content *content, int64_t id, int64_t start, int6
 
 static struct error *try_again(void)
 {
-    return error_new(ERROR_ABSENT, EAGAIN, "the content has been replaced");
+    return error_new(ERROR_VERSION_GONE, "the content has been replaced");
 }
 
 static struct error *read_spool(struct content *content, int64_t id, void *buffer, size_t size,
@@ -90,9 +90,9 @@ static struct error *read_from_journal(struct content *content, struct extent *e
 {
     if (!version_get(content->journal, extent->source, source) ||
         extent->source_start + extent->size > source->size)
-        return error_new(ERROR_DAMAGED, EIO, "the journal has lost a part of the content");
+        return error_new(ERROR_DAMAGED, "the journal has lost a part of the content");
     if (source->refused)
-        return error_new(ERROR_DAMAGED, EIO, "it was changed on the store, and outside=refuse");
+        return error_new(ERROR_DAMAGED, "it was changed on the store, and outside=refuse");
     if (source->home == HOME_SPOOL || (source->home == HOME_STORE && source->size > SMALL_SIZE))
         return NULL;
     g_autoptr(GBytes) small = small_get(content->journal, source->id);
@@ -102,7 +102,7 @@ static struct error *read_from_journal(struct content *content, struct extent *e
     const void *data =
         small ? g_bytes_get_region(small, 1, extent->source_start, extent->size) : NULL;
     if (!data)
-        return error_new(ERROR_DAMAGED, EIO, "the journal has lost a part of the content");
+        return error_new(ERROR_DAMAGED, "the journal has lost a part of the content");
     memcpy(buffer, data, extent->size);
     extent->size = 0;
     return NULL;
@@ -154,14 +154,15 @@ struct error *content_read(struct content *content, int64_t version, void *buffe
     for (int attempt = 0; attempt < 16; attempt++) {
         bool gone;
         struct error *error = read_once(content, version, buffer, size, offset, &gone);
-        if (!error || gone || (error->errnum != EAGAIN && error->errnum != ESTALE))
+        if (!error || gone ||
+            (!error_is(error, ERROR_VERSION_GONE) && !error_is(error, ERROR_SOURCE_CHANGED)))
             return error;
         int64_t previous = epoch;
         epoch = current_epoch(content);
-        if (error->errnum == ESTALE && (epoch == previous || attempt > 2))
+        if (error_is(error, ERROR_SOURCE_CHANGED) && (epoch == previous || attempt > 2))
             return error;
         error_free(error);
     }
-    return error_new(ERROR_DAMAGED, EIO, "its file in %s/spool is missing",
+    return error_new(ERROR_DAMAGED, "its file in %s/spool is missing",
                      journal_directory(content->journal));
 }

@@ -23,7 +23,7 @@ struct comparison {
 static struct error *differs(struct comparison *self)
 {
     self->wrong = sha256_of(self->block, self->filled);
-    return error_new(ERROR_DAMAGED, EIO,
+    return error_new(ERROR_DAMAGED,
                      "the store holds other bytes than were sent, from byte %" PRId64 " of %s",
                      self->at, self->key);
 }
@@ -71,7 +71,7 @@ static struct error *download_until_sure(struct comparison *self)
             return error;
         error_free(error);
     }
-    return error_new(ERROR_RETRYABLE, EIO,
+    return error_new(ERROR_RETRYABLE,
                      "%s comes back with other bytes each time: the connection damages data",
                      self->key);
 }
@@ -92,7 +92,7 @@ static struct error *compare_whole(struct comparison *self, const char *sha256,
     self->sha256 = sha256 ? sha256_begin() : NULL;
     struct error *error = read_all(self);
     if (!error && sha256 && !g_str_equal(sha256_peek(self->sha256).hex, sha256))
-        error = error_new(ERROR_DAMAGED, EIO, "%s has another SHA-256", self->key);
+        error = error_new(ERROR_DAMAGED, "%s has another SHA-256", self->key);
     EVP_MD_CTX_free(self->sha256);
     return error;
 }

@@ -87,7 +87,7 @@ static struct error *copy_readable(struct content *content, int64_t id, const st
         size_t size = MIN(BLOCK_SIZE, extent_end(extent) - at);
         AUTO_ERROR *error = content_read(content, id, data, size, at);
         if (error)
-            return error->errnum == ESTALE ? NULL : g_steal_pointer(&error);
+            return error_is(error, ERROR_SOURCE_CHANGED) ? NULL : g_steal_pointer(&error);
         TRY(io_write_at(fd, data, size, at));
         *any = true;
     }
@@ -184,7 +184,7 @@ static struct error *refuse_orphans(struct content *content, const GPtrArray *st
     if (strays->len == 0 || setting_number(content->journal, "id_bound") > 0 ||
         setting_number(content->journal, "opened"))
         return NULL;
-    return error_new(ERROR_DAMAGED, EIO,
+    return error_new(ERROR_DAMAGED,
                      "%s has a spool but has lost its journal.db. Move the directory aside, as the "
                      "spool may hold unpublished files, and mount with -o takeover to rebuild from "
                      "the store",

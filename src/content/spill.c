@@ -128,7 +128,7 @@ static struct error *send_bytes(struct piece *piece, int64_t size)
     piece->sent += size;
     if (piece->stored.size == start + size)
         return NULL;
-    return error_new(ERROR_DAMAGED, EIO, "the store kept only a part of %s", piece->key);
+    return error_new(ERROR_DAMAGED, "the store kept only a part of %s", piece->key);
 }
 
 static struct error *send_piece(struct piece *piece)
@@ -175,7 +175,7 @@ struct error *draft_check_intact(const struct draft *draft)
 {
     bool lost =
         draft->lost_piece && layout_count(draft->extents, 0, draft->size, draft->lost_piece);
-    return lost ? error_new(ERROR_PERMANENT, EIO,
+    return lost ? error_new(ERROR_PERMANENT,
                             "the store has destroyed the start of a file that outgrew the "
                             "cache: write it again")
                 : NULL;

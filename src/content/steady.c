@@ -37,7 +37,7 @@ struct error *steady_read_again(struct store *store, const char *key, const void
     TRY(store_get_bytes(store, key, size, &second));
     return g_bytes_equal(first, second)
                ? NULL
-               : error_new(ERROR_RETRYABLE, EIO, "%s is being written on the store", key);
+               : error_new(ERROR_RETRYABLE, "%s is being written on the store", key);
 }
 
 struct steady_look {

@@ -48,7 +48,7 @@ static struct error *read_and_hash(void *context, void *buffer, size_t size, int
     struct store *store = stream->content->store;
     offset += stream->sent.place.size;
     if (stream->abandoned || offset != hasher_size(stream->sent.hasher))
-        return error_posix(ECANCELED);
+        return error_plain(ERROR_CANCELLED);
     TRY(io_read_at(stream->blob->fd, buffer, size, offset));
     hasher_add(stream->sent.hasher, buffer, size);
     pace_wait(&store->uploads, (int64_t)size, &store->cancelled);
@@ -67,7 +67,7 @@ static struct error *send_up_to(struct stream *stream, int64_t end)
     if (!place->path) {
         TRY(store_try(store, STORE_APPENDS));
         if (!store_has(store, STORE_APPENDS))
-            return error_new(ERROR_PERMANENT, ENOTSUP, "the store cannot append");
+            return error_new(ERROR_UNSUPPORTED, "the store cannot append");
         journal_enter(journal);
         place->path = piece_key(journal, stream->sent.id = journal_new_id(journal));
         TRY(journal_leave(journal, NULL));
@@ -75,7 +75,7 @@ static struct error *send_up_to(struct stream *stream, int64_t end)
     TRY(place->size ? store->ops->append(store, place->path, &source, &stored)
                     : store->ops->put(store, place->path, &source, NULL, &stored));
     if (stored.size != end || hasher_size(stream->sent.hasher) != end)
-        return error_new(ERROR_RETRYABLE, EIO, "the store kept only a part of %s", place->path);
+        return error_new(ERROR_RETRYABLE, "the store kept only a part of %s", place->path);
     place->size = end;
     g_free(place->stamp);
     place->stamp = g_strdup(stored.stamp.text);
@@ -128,7 +128,8 @@ static void run(void *argument)
         stream->failed = error != NULL;
         /* The server takes uploads but will not append. */
         content->cannot_stream |= error_is(error, ERROR_PERMANENT) && stream->sent.place.size > 0 &&
-                                  error->errnum != ENOSPC && error->errnum != ECANCELED;
+                                  !error_is(error, ERROR_STORE_FULL) &&
+                                  !error_is(error, ERROR_CANCELLED);
         log_error(LOG_DEBUG, error);
     }
     stream->running = false;

@@ -15,7 +15,7 @@ static const char *const verbs[BATCH_VERBS] = {"absent", "present", "rename", "e
 static struct error *malformed(const char *format, const char *word)
 {
     g_autofree char *text = g_strdup_printf(format, word);
-    return error_new(ERROR_USAGE, EINVAL, "%s", text);
+    return error_new(ERROR_USAGE, "%s", text);
 }
 
 static struct error *read_line(const char *line, size_t size, json_t *item)

@@ -20,7 +20,7 @@ struct error *request_path(const struct request *request, char **path)
 {
     *path = field_text(request->fields, "path");
     if (!*path || (**path && !path_is_safe(*path)))
-        return error_new(ERROR_USAGE, EINVAL, "the request has no valid path");
+        return error_new(ERROR_USAGE, "the request has no valid path");
     return NULL;
 }
 

@@ -67,7 +67,7 @@ struct error *channel_send(const struct channel *channel, json_t *message)
     char *text = json_dumps(message, JSON_COMPACT);
     json_decref(message);
     if (!text)
-        return error_new(ERROR_PERMANENT, EINVAL, "a message cannot be written as JSON");
+        return error_new(ERROR_INVALID, "a message cannot be written as JSON");
     size_t size = strlen(text) + 1, done = 0;
     text[size - 1] = '\n';
     for (ssize_t sent = 0; done < size && (sent >= 0 || errno == EINTR); done += MAX(sent, 0))
@@ -86,8 +86,7 @@ struct error *channel_receive(struct channel *channel, size_t limit, json_t **me
         char buffer[16384];
         searched = text->len;
         if (text->len > limit)
-            return error_new(ERROR_USAGE, E2BIG, "a message is larger than the limit of %zu bytes",
-                             limit);
+            return error_new(ERROR_USAGE, "a message is larger than the limit of %zu bytes", limit);
         ssize_t size = read(channel->fd, buffer, sizeof buffer);
         if (size == 0 || (size < 0 && errno == ECONNRESET))
             return NULL;
@@ -98,7 +97,7 @@ struct error *channel_receive(struct channel *channel, size_t limit, json_t **me
     json_auto_t *parsed = json_loadb(text->str, end - text->str, 0, NULL);
     g_string_erase(text, 0, end - text->str + 1);
     if (!json_is_object(parsed))
-        return error_new(ERROR_USAGE, EINVAL, "a message is not a JSON object");
+        return error_new(ERROR_USAGE, "a message is not a JSON object");
     *message = json_incref(parsed);
     return NULL;
 }

@@ -4,7 +4,7 @@
 #include "control/channel.h"
 
 /* Connects to the daemon of the mount that holds `path`, which need not exist. `inside`, unless
- * NULL, gets the path from the mount's root. A dead mount gives errnum ENOTCONN. */
+ * NULL, gets the path from the mount's root. A dead mount gives ERROR_DAEMON_DEAD. */
 struct error *client_connect(const char *path, struct channel *channel, char **inside);
 
 /* Reads messages until the last, whose failure becomes the error. `reply` may be NULL, and else

@@ -23,9 +23,7 @@ static struct error *censor(const struct request *request, struct error *error)
 {
     if (!error || request->privileged)
         return error;
-    return error_first(error_new(error->kind, error->errnum,
-                                 "not everything is on the store; the mount's owner can see why"),
-                       error);
+    return error_reword(error, "not everything is on the store; the mount's owner can see why");
 }
 
 struct error *request_publish(struct request *request)
@@ -38,7 +36,7 @@ struct error *request_publish(struct request *request)
     for (;;) {
         AUTO_ERROR *error = publisher_await(
             publisher, number, MIN(clock_steady() + PROGRESS_INTERVAL, request->deadline));
-        if (!error || error->errnum != EINPROGRESS)
+        if (!error_is(error, ERROR_IN_PROGRESS))
             return censor(request, g_steal_pointer(&error));
         AUTO_ERROR *end = request_check(request);
         if (end) {
@@ -63,7 +61,7 @@ struct error *handle_sync(struct request *request)
     error = volume_take_conflicts(request->volume, &conflicts);
     json_object_set_new(request->reply, "conflicts", conflicts);
     if (!error && json_array_size(conflicts) > 0)
-        return error_new(ERROR_CONFLICT, EEXIST,
+        return error_new(ERROR_CONFLICT,
                          "everything is on the store, but the names above were also changed there");
     return g_steal_pointer(&error);
 }
@@ -71,11 +69,11 @@ struct error *handle_sync(struct request *request)
 static struct error *change_settings(struct request *request, struct fields settings)
 {
     if (!request->privileged)
-        return error_new(ERROR_PERMANENT, EPERM, "only root and the mount's owner may do that");
+        return error_new(ERROR_NOT_PERMITTED, "only root and the mount's owner may do that");
     int64_t rate = field_number(settings, "bwlimit", 0, INT64_MAX);
     int64_t level = field_number(settings, "log_level", 0, LOG_DEBUG);
     if (*settings.wrong)
-        return error_new(ERROR_USAGE, EINVAL, "%s is not valid", *settings.wrong);
+        return error_new(ERROR_USAGE, "%s is not valid", *settings.wrong);
     if (json_object_get(settings.object, "bwlimit"))
         request->volume->store->uploads.limit = rate;
     if (level)

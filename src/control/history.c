@@ -34,7 +34,7 @@ static struct error *refuse_unrecorded(struct request *request, struct journal *
         return NULL;
     FOR_EACH(char, name, paths)
         list_obstacle(request, "parked", name);
-    return error_new(ERROR_CONFLICT, ENOENT,
+    return error_new(ERROR_NO_LONGER_THERE,
                      "nothing is restored, since the store did not have the content of %u paths "
                      "then: choose another moment, or restore other paths",
                      paths->len);
@@ -107,7 +107,7 @@ static struct error *refuse_vanished(struct request *request, const char *path, 
             g_ptr_array_add(missing, g_strdup(paths->pdata[i]));
     return missing->len == 0
                ? NULL
-               : error_new(ERROR_CONFLICT, ENOENT,
+               : error_new(ERROR_NO_LONGER_THERE,
                            "nothing is restored, since the content of %u paths has vanished from "
                            "the store: stagefs verify names it",
                            missing->len);
@@ -171,7 +171,7 @@ struct error *handle_restore(struct request *request)
     g_autofree char *path = NULL, *to = field_text(request->fields, "to");
     TRY(request_path(request, &path));
     if (path_within(path, STORE_META) || (to && (!path_is_safe(to) || path_within(to, STORE_META))))
-        return error_new(ERROR_USAGE, EINVAL, "that path cannot be restored, or restored to");
+        return error_new(ERROR_USAGE, "that path cannot be restored, or restored to");
     if (json_object_get(request->fields.object, "event"))
         return restore_event(request, path, to);
     struct clone scratch = {.path = "", .temporary = true};

@@ -26,11 +26,11 @@ static char *read_attribute(const char *path, const char *name)
 static struct error *not_mounted(const char *path, int errnum)
 {
     if (errnum == ENOTCONN || errnum == ECONNABORTED)
-        return error_new(ERROR_PERMANENT, ENOTCONN,
+        return error_new(ERROR_DAEMON_DEAD,
                          "the daemon of %s has died: run stagefs mount again, which recovers it",
                          path);
     if (errnum == EOPNOTSUPP || errnum == ENODATA)
-        return error_new(ERROR_PERMANENT, ENODEV, "%s is not on a stagefs mount", path);
+        return error_new(ERROR_NOT_MOUNTED, "%s is not on a stagefs mount", path);
     return error_system(errnum, "%s", path);
 }
 
@@ -105,7 +105,7 @@ static struct error *find_inside(const char *path, const char *control, char **i
         *inside = above ? path_join(above, path_name(path)) : NULL;
     }
     return *inside ? NULL
-                   : error_new(ERROR_PERMANENT, ENOENT,
+                   : error_new(ERROR_NOT_FOUND,
                                "%s has no name on its mount that can be told from here: name it "
                                "through the mount itself",
                                path);
@@ -162,7 +162,7 @@ struct error *location_root(const char *path, char **root)
                 ? g_strdup(location.anchor)
                 : find_whole_mount(location.anchor, location.control);
     return *root ? NULL
-                 : error_new(ERROR_PERMANENT, ENOTSUP,
+                 : error_new(ERROR_UNSUPPORTED,
                              "%s shows only a part of its mount, and this needs the whole: run it "
                              "where the mount's root can be reached",
                              location.anchor);

@@ -10,8 +10,9 @@ struct location {
     char *anchor;  /* a local path on the mount that outlives the name: the highest in sight */
 };
 
-/* The path need not exist, and a symbolic link at its end is not followed. Gives errnum ENODEV for
- * another filesystem, and ENOTCONN for a dead mount. Clear the location after an error too. */
+/* The path need not exist, and a symbolic link at its end is not followed. Gives ERROR_NOT_MOUNTED
+ * for another filesystem, and ERROR_DAEMON_DEAD for a dead mount. Clear the location after an error
+ * too. */
 struct error *location_find(const char *path, struct location *location);
 void location_clear(struct location *location);
 #define AUTO_LOCATION __attribute__((cleanup(location_clear))) struct location

@@ -17,7 +17,7 @@ struct error *request_operation(const struct request *request, struct operation 
     bool found = operation_get(journal, id, key, operation);
     return journal_leave(
         journal, found ? NULL
-                       : error_new(ERROR_PERMANENT, ENOENT,
+                       : error_new(ERROR_NOT_FOUND,
                                    "this mount's state directory knows no operation %" PRId64, id));
 }
 
@@ -79,14 +79,13 @@ static struct error *find_obstacle(struct journal *journal, struct operation *op
     g_autoptr(GPtrArray) parked = parked_list(journal, -1);
     if (operation_settle(journal, operation, parked))
         return operation_is_lost(operation)
-                   ? error_new(ERROR_PERMANENT, ENODATA,
-                               "a part of it is lost, so it will never be done: %s",
+                   ? error_new(ERROR_LOST, "a part of it is lost, so it will never be done: %s",
                                operation->cause)
                    : NULL;
     const struct parked *own = operation_find_parked(journal, operation, parked);
     if (own)
-        return error_new(ERROR_PERMANENT, EIO, "the store refused /%s: %s", own->path, own->cause);
-    return error_new(ERROR_RETRYABLE, EINPROGRESS, "%s",
+        return error_new(ERROR_PERMANENT, "the store refused /%s: %s", own->path, own->cause);
+    return error_new(ERROR_IN_PROGRESS, "%s",
                      status->problem         ? status->problem
                      : operation->last_event ? "it is still being published"
                                              : "it has not been applied yet");
@@ -126,13 +125,12 @@ struct error *handle_operation_get(struct request *request)
 struct error *handle_operation_await(struct request *request)
 {
     AUTO_ERROR *before = handle_operation_get(request);
-    if (!before || before->errnum == ENOENT || before->errnum == ENODATA)
+    if (!before || error_is(before, ERROR_NOT_FOUND) || error_is(before, ERROR_LOST))
         return g_steal_pointer(&before);
     AUTO_ERROR *error = request_publish(request);
     struct error *after = handle_operation_get(request);
-    return after && after->errnum == EINPROGRESS && error
-               ? error_first(g_steal_pointer(&error), after)
-               : after;
+    return error_is(after, ERROR_IN_PROGRESS) && error ? error_first(g_steal_pointer(&error), after)
+                                                       : after;
 }
 
 struct verification {
@@ -155,8 +153,7 @@ static struct error *check_recorded(struct journal *journal, const char *path)
     for (unsigned i = 0; i < waiting->len; i++)
         recorded &= g_array_index(waiting, int64_t, i) != ino;
     return journal_leave(
-        journal,
-        recorded ? NULL : error_new(ERROR_PERMANENT, EINPROGRESS, "/%s is not on the store", path));
+        journal, recorded ? NULL : error_new(ERROR_NOT_ON_STORE, "/%s is not on the store", path));
 }
 
 static struct error *verify_file(void *context, size_t index)
@@ -195,7 +192,7 @@ struct error *handle_verify(struct request *request)
     if (field_flag(request->fields, "presence"))
         return verify_files(&(struct verification){request, base, .presence = true});
     AUTO_ERROR *publishing = request_publish(request);
-    if (publishing && publishing->kind != ERROR_PERMANENT)
+    if (publishing && !error_is(publishing, ERROR_PERMANENT))
         return g_steal_pointer(&publishing);
     struct verification verification = {request, base,
                                         field_number(request->fields, "since", 0, INT64_MAX),
@@ -203,9 +200,9 @@ struct error *handle_verify(struct request *request)
     struct error *error = verify_files(&verification);
     if (!error)
         return error_wrap(store_flush(request->volume->store), "flush /%s", base);
-    if (error->errnum == EINPROGRESS && !publishing)
-        error->kind = ERROR_RETRYABLE;
-    return error->errnum == EINPROGRESS && publishing
+    if (error_is(error, ERROR_NOT_ON_STORE) && !publishing)
+        error_reclassify(error, ERROR_RETRYABLE);
+    return error_is(error, ERROR_NOT_ON_STORE) && publishing
                ? error_first(g_steal_pointer(&publishing), error)
                : error;
 }

@@ -47,7 +47,7 @@ static struct error *find_source(struct journal *journal, int64_t seq, const cha
     const char *name = source->path && source->path[0] == '/' ? source->path + 1 : "";
     if (!source->event.version || !*name || !path_is_safe(name) || path_within(name, STORE_META) ||
         !path_within(name, path))
-        return error_new(ERROR_PERMANENT, ENOENT,
+        return error_new(ERROR_NOT_FOUND,
                          "there is no event %" PRId64 " with content at or below /%s: "
                          "stagefs status and stagefs log --json give the numbers",
                          seq, path);

@@ -80,7 +80,7 @@ static struct error *scratch_parse(const struct request *request, struct scratch
         g_ptr_array_add(scratch->keys, path_join(directory ? directory : "", name ? name : ""));
         if (!path_is_safe(scratch->keys->pdata[i]) ||
             !g_str_has_prefix(path_name(scratch->keys->pdata[i]), SCRATCH_PREFIX))
-            return error_new(ERROR_USAGE, EINVAL, "the request has no valid scratch name");
+            return error_new(ERROR_USAGE, "the request has no valid scratch name");
     }
     return NULL;
 }

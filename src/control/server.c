@@ -30,13 +30,11 @@ struct server {
 struct error *request_check(const struct request *request)
 {
     if (request->server->stopping)
-        return error_new(ERROR_RETRYABLE, EINTR,
+        return error_new(ERROR_INTERRUPTED,
                          "the mount is stopping; its next start goes on from here");
     if (channel_is_closed(&request->channel))
-        return error_new(ERROR_RETRYABLE, EINTR, "the client has gone");
-    return clock_steady() < request->deadline
-               ? NULL
-               : error_new(ERROR_RETRYABLE, ETIMEDOUT, "the time is up");
+        return error_new(ERROR_INTERRUPTED, "the client has gone");
+    return clock_steady() < request->deadline ? NULL : error_new(ERROR_TIMED_OUT, "the time is up");
 }
 
 static struct error *handle_unmount(struct request *request)
@@ -99,13 +97,13 @@ static struct error *dispatch(struct request *request)
             continue;
         if (!request->privileged &&
             !(handlers[i].for_guests && request->volume->config->allow_other))
-            return error_new(ERROR_PERMANENT, EPERM, "only root and the mount's owner may do that");
+            return error_new(ERROR_NOT_PERMITTED, "only root and the mount's owner may do that");
         patience_watch(has_ended, request);
         struct error *error = handlers[i].handle(request);
         patience_watch(NULL, NULL);
         return error;
     }
-    return error_new(ERROR_USAGE, EINVAL,
+    return error_new(ERROR_USAGE,
                      "the daemon does not know this request: mount again with this version");
 }
 
@@ -114,7 +112,7 @@ static void answer_and_free(struct request *request, const struct error *error)
     json_t *reply = request->reply ? request->reply : json_object();
     json_object_set_new(reply, "exit", json_integer(exit_status_of(error)));
     field_put_text(reply, "message", error ? error->message : NULL);
-    field_put_number(reply, "errnum", error ? error->errnum : 0);
+    field_put_number(reply, "errnum", error ? error_errno(error) : 0);
     error_free(channel_send(&request->channel, reply));
     channel_close(&request->channel);
     g_free(request);
@@ -149,7 +147,7 @@ static void admit(struct server *server, int fd)
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
     LOCKED(&server->lock);
     if (!known || (!request->privileged && server->guests >= MAX_GUESTS)) {
-        AUTO_ERROR *busy = error_new(ERROR_RETRYABLE, EBUSY, "the daemon has too many requests");
+        AUTO_ERROR *busy = error_new(ERROR_BUSY, "the daemon has too many requests");
         answer_and_free(request, busy);
         return;
     }

@@ -96,7 +96,7 @@ static struct error *await_record(struct request *request, const struct operatio
         TRY(content_flush(request->volume->content));
         return publishing ? g_steal_pointer(&publishing) : error_posix(EIO);
     }
-    return now.last_event ? NULL : error_new(ERROR_PERMANENT, EIO, "%s", now.cause);
+    return now.last_event ? NULL : error_new(ERROR_PERMANENT, "%s", now.cause);
 }
 
 static void describe_loss(void *text, const struct event *event)
@@ -124,7 +124,7 @@ static struct error *delete_unless_whole(struct request *request, const char *na
     TRY(fs_snapshot(volume->fs, &actor, name, false, &deletion));
     TRY(content_flush(volume->content));
     error_free(request_publish(request));
-    return error_new(ERROR_PERMANENT, EIO, "%s", gap);
+    return error_new(ERROR_PERMANENT, "%s", gap);
 }
 
 static struct error *ask(struct request *request, const char *name, bool create,
@@ -153,14 +153,14 @@ struct error *handle_snapshot(struct request *request)
     AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
     if (!name || !path_name_is_safe(name) || !name[strspn(name, "0123456789")])
         return error_new(
-            ERROR_USAGE, EINVAL,
+            ERROR_USAGE,
             "a snapshot's name is a file name, and not a number, which would mean a commit");
     struct error *error =
         field_flag(request->fields, "create")
             ? error_wrap(create(request, name, &operation), "no snapshot was made")
             : ask(request, name, false, &operation);
     if (error_is(error, ERROR_RETRYABLE))
-        error->kind = ERROR_PERMANENT; /* nothing will follow */
+        error_reclassify(error, ERROR_PERMANENT); /* nothing will follow */
     if (!error)
         field_put_number(request->reply, "id", operation.id);
     return error;

@@ -15,7 +15,7 @@
 static struct error *require_writer(const struct request *request)
 {
     return request->volume->config->read_only
-               ? error_new(ERROR_PERMANENT, EROFS, "only the writer's mount can change the store")
+               ? error_new(ERROR_READ_ONLY, "only the writer's mount can change the store")
                : NULL;
 }
 
@@ -86,7 +86,7 @@ struct error *handle_audit(struct request *request)
     g_autoptr(EVP_PKEY) key = bytes ? key_from_bytes(bytes) : NULL;
     bool repairs = field_flag(request->fields, "repair");
     if (bytes && !key)
-        return error_new(ERROR_USAGE, EINVAL, "that is no Ed25519 key");
+        return error_new(ERROR_USAGE, "that is no Ed25519 key");
     if (repairs)
         TRY(require_writer(request));
     struct audit_options options = {field_flag(request->fields, "deep"),
@@ -132,7 +132,7 @@ static struct error *write_base(struct volume *volume, int64_t commit)
     g_autofree char *directory = NULL;
     struct journal *past = NULL;
     struct error *error = publisher_write_checkpoint(volume->publisher, volume->journal, commit);
-    if (!error || error->errnum != EAGAIN)
+    if (!error_is(error, ERROR_UNPUBLISHED))
         return error;
     error_free(error);
     TRY(replay(volume->journal, volume->store, commit, &directory));
@@ -149,7 +149,7 @@ static struct error *write_checkpoint(struct request *request)
     for (int round = 0;; round++) {
         AUTO_ERROR *error =
             publisher_write_checkpoint(request->volume->publisher, request->volume->journal, 0);
-        if (error && (error->errnum != EAGAIN || round == 4))
+        if (error && (!error_is(error, ERROR_UNPUBLISHED) || round == 4))
             return g_steal_pointer(&error);
         TRY(request_publish(request));
         if (!error)

@@ -198,14 +198,14 @@ bool record_fits_limits(GBytes *text)
 
 static struct error *broken_link(const char *problem)
 {
-    return error_new(ERROR_DAMAGED, EIO, "%s", problem);
+    return error_new(ERROR_DAMAGED, "%s", problem);
 }
 
 struct error *record_check_link(const struct record *record, const struct record_head *previous)
 {
     const struct record_head *head = &record->head;
     if (head->number != previous->number + 1)
-        return error_new(ERROR_DAMAGED, EIO, "it holds commit %" PRId64, head->number);
+        return error_new(ERROR_DAMAGED, "it holds commit %" PRId64, head->number);
     if (previous->number > 0 && !g_str_equal(head->volume, previous->volume))
         return broken_link("it belongs to another volume");
     if (!g_str_equal(head->previous.hex, previous->hash.hex))

@@ -203,14 +203,14 @@ static struct error *parse_line(const char **cursor, const char *end, json_t **o
 {
     const char *line = *cursor, *stop = memchr(line, '\n', MIN(end - line, RECORD_MAX_LINE));
     if (!stop)
-        return error_new(ERROR_DAMAGED, EIO, "it has no end within the limit of 64 MiB");
+        return error_new(ERROR_DAMAGED, "it has no end within the limit of 64 MiB");
     if (nests_too_deep(line, stop - line))
-        return error_new(ERROR_DAMAGED, EIO, "it nests deeper than the limit of %d levels",
+        return error_new(ERROR_DAMAGED, "it nests deeper than the limit of %d levels",
                          RECORD_MAX_NESTING);
     json_error_t problem;
     *object = json_loadb(line, stop - line, 0, &problem);
     *cursor = stop + 1;
-    return *object ? NULL : error_new(ERROR_DAMAGED, EIO, "it is not JSON (%s)", problem.text);
+    return *object ? NULL : error_new(ERROR_DAMAGED, "it is not JSON (%s)", problem.text);
 }
 
 /* Comes first, since a newer format may end in another way. */
@@ -220,11 +220,11 @@ static struct error *check_format(const char *text, const char *end)
     TRY(error_wrap(parse_line(&text, end, &first), "line 1"));
     int64_t format = json_integer_value(json_object_get(first, "stagefs"));
     if (format > RECORD_FORMAT)
-        return error_new(ERROR_PERMANENT, EINVAL,
+        return error_new(ERROR_INVALID,
                          "it has format %" PRId64 ", and this stagefs knows formats up to %d: "
                          "upgrade stagefs",
                          format, RECORD_FORMAT);
-    return format > 0 ? NULL : error_new(ERROR_DAMAGED, EIO, "line 1 names no format");
+    return format > 0 ? NULL : error_new(ERROR_DAMAGED, "line 1 names no format");
 }
 
 struct error *lines_read(GBytes *text, struct sha256 *hash,
@@ -234,20 +234,20 @@ struct error *lines_read(GBytes *text, struct sha256 *hash,
     size_t size;
     const char *cursor = g_bytes_get_data(text, &size);
     if (size <= TRAILER_SIZE)
-        return error_new(ERROR_DAMAGED, EIO, "it is cut short");
+        return error_new(ERROR_DAMAGED, "it is cut short");
     TRY(check_format(cursor, cursor + size));
     const char *end = cursor + size - TRAILER_SIZE;
     *hash = sha256_of(cursor, end - cursor);
     g_autofree char *trailer = g_strdup_printf(TRAILER_FORMAT, hash->hex);
     if (memcmp(end, trailer, TRAILER_SIZE) != 0)
-        return error_new(ERROR_DAMAGED, EIO, "it does not match the SHA-256 in its last line");
+        return error_new(ERROR_DAMAGED, "it does not match the SHA-256 in its last line");
     for (size_t index = 0; cursor < end; index++) {
         json_auto_t *object = NULL;
         const char *wrong = NULL;
         TRY(error_wrap(parse_line(&cursor, end, &object), "line %zu", index + 1));
         visit(context, (struct fields){object, &wrong}, index);
         if (wrong)
-            return error_new(ERROR_DAMAGED, EIO, "line %zu: \"%s\" is not valid", index + 1, wrong);
+            return error_new(ERROR_DAMAGED, "line %zu: \"%s\" is not valid", index + 1, wrong);
     }
     return NULL;
 }

@@ -36,8 +36,8 @@ static struct error *try_change(struct fs *fs, struct error *(*change)(void *, s
         return journal_leave(fs->journal, error);
     /* What failed for want of knowledge has not failed. */
     error_free(error);
-    error = journal_leave(fs->journal, error_posix(ECANCELED));
-    return error->errnum == ECANCELED ? error_ignore(error, error->kind) : error;
+    error = journal_leave(fs->journal, error_plain(ERROR_CANCELLED));
+    return error_ignore(error, ERROR_CANCELLED);
 }
 
 struct error *change_when_informed(struct fs *fs, struct error *(*change)(void *, struct needs *),
@@ -118,7 +118,7 @@ struct error *resolve_directory(struct fs *fs, const char *path, struct needs *n
             return error_system(*ino ? ENOTDIR : ENOENT, "/%s", path);
         if (!node.listed) {
             g_array_append_val(needs->listings, *ino);
-            return error_posix(EAGAIN);
+            return error_plain(ERROR_NEEDS_LISTING);
         }
         if (!*name)
             return NULL;
@@ -132,7 +132,7 @@ struct error *require_listed_below(struct fs *fs, const struct node *node, struc
         return NULL;
     g_autoptr(GArray) unlisted = tree_unlisted_below(fs->journal, node->ino);
     g_array_append_vals(needs->listings, unlisted->data, unlisted->len);
-    return unlisted->len ? error_posix(EAGAIN) : NULL;
+    return unlisted->len ? error_plain(ERROR_NEEDS_LISTING) : NULL;
 }
 
 void visit_path(struct fs *fs, const char *path, bool fresh)

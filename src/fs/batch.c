@@ -51,7 +51,7 @@ static int64_t count_below(struct fs *fs, const struct node *node)
 }
 
 static struct error *check_content(const struct applier *applier, const struct batch_item *item,
-                                   const struct node *node, int errnum)
+                                   const struct node *node, enum error_code code)
 {
     struct fs *fs = applier->fs;
     struct version version;
@@ -59,14 +59,14 @@ static struct error *check_content(const struct applier *applier, const struct b
     if (item->closed && file && file->writers)
         return error_open_for_writing(item->path);
     if (file && file->draft)
-        return error_new(ERROR_CONFLICT, errnum, "/%s is being written", item->path);
+        return error_new(code, "/%s is being written", item->path);
     if (!version_get(fs->journal, node->version, &version))
-        return error_new(ERROR_CONFLICT, errnum, "/%s is not a regular file", item->path);
+        return error_new(code, "/%s is not a regular file", item->path);
     if (!*version.sha256.hex)
         g_array_append_val(applier->needs->hashes, version.id);
     else if (!g_str_equal(version.sha256.hex, item->sha256.hex))
-        return error_new(ERROR_CONFLICT, errnum, "/%s: expected sha256:%s, found sha256:%s",
-                         item->path, item->sha256.hex, version.sha256.hex);
+        return error_new(code, "/%s: expected sha256:%s, found sha256:%s", item->path,
+                         item->sha256.hex, version.sha256.hex);
     if (item->strict)
         version_set_strict(fs->journal, version.id);
     return NULL;
@@ -75,18 +75,17 @@ static struct error *check_content(const struct applier *applier, const struct b
 static struct error *check_conditions(const struct applier *applier, const struct batch_item *item,
                                       const struct node *node)
 {
-    int errnum = item->is_source ? ESTALE : EEXIST;
+    enum error_code code = item->is_source ? ERROR_SOURCE_CHANGED : ERROR_CONFLICT;
     if (item->verb == BATCH_ABSENT)
-        return node->ino ? error_new(ERROR_CONFLICT, errnum, "/%s exists", item->path) : NULL;
+        return node->ino ? error_new(code, "/%s exists", item->path) : NULL;
     if (!node->ino)
-        return error_new(ERROR_CONFLICT, errnum, "/%s does not exist", item->path);
+        return error_new(code, "/%s does not exist", item->path);
     if (item->count >= 0) {
         TRY(require_listed_below(applier->fs, node, applier->needs));
         if (count_below(applier->fs, node) != item->count)
-            return error_new(ERROR_CONFLICT, errnum, "files have come or gone below /%s",
-                             item->path);
+            return error_new(code, "files have come or gone below /%s", item->path);
     }
-    return *item->sha256.hex ? check_content(applier, item, node, errnum) : NULL;
+    return *item->sha256.hex ? check_content(applier, item, node, code) : NULL;
 }
 
 static struct error *make_directories(const struct applier *applier, const char *path)
@@ -130,7 +129,7 @@ static struct error *remove_tree(const struct applier *applier, struct fs_name n
     TRY(empty_directory(applier, node));
     const struct file *file = file_find(fs, node->ino);
     if (file && file->draft)
-        return error_new(ERROR_CONFLICT, EEXIST, "%s is being written", name.name);
+        return error_new(ERROR_CONFLICT, "%s is being written", name.name);
     TRY(node_load_to_change(fs, node->ino, node));
     name_unlink(fs, applier->actor, name, node, NULL);
     return NULL;
@@ -264,7 +263,7 @@ static struct error *transfer(const struct applier *given, const struct batch_it
     const struct file *file = file_find(applier.fs, from->node.ino);
     TRY(locate(&applier, item->to, &to));
     if (file && file->draft)
-        return error_new(ERROR_CONFLICT, ESTALE, "/%s is being written", item->path);
+        return error_new(ERROR_SOURCE_CHANGED, "/%s is being written", item->path);
     if (item->verb == BATCH_RESTORE)
         return restore(&applier, from, &to);
     if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
@@ -281,7 +280,7 @@ static struct error *check_no_link_above(struct fs *fs, const char *path)
     struct node node;
     for (g_autofree char *above = path_parent(path); *above; path_pop(above))
         if (node_get(fs->journal, tree_resolve(fs->journal, above), &node) && S_ISLNK(node.mode))
-            return error_new(ERROR_CONFLICT, ENOTDIR,
+            return error_new(ERROR_CONFLICT,
                              "/%s is a symbolic link: name the directory that it leads to", above);
     return NULL;
 }
@@ -292,7 +291,7 @@ static struct error *apply_item(const struct applier *applier, const struct batc
     if (item->verb == BATCH_MKDIR)
         return make_directories(applier, item->path);
     struct error *error = locate(applier, item->path, &from);
-    if (error && error->errnum != ENOENT && error->errnum != ENOTDIR)
+    if (error && !error_is(error, ERROR_ABSENT) && !error_is(error, ERROR_NOT_DIRECTORY))
         return error;
     error_free(error);
     if (!from.node.ino)
@@ -323,7 +322,7 @@ static struct error *check_key(const struct applier *applier, bool *repeated)
     if (!seq)
         return NULL;
     if (g_strcmp0(sha256, event->sha256) != 0)
-        return error_new(ERROR_CONFLICT, EEXIST, "the key \"%s\" was used for another batch",
+        return error_new(ERROR_CONFLICT, "the key \"%s\" was used for another batch",
                          event->detail);
     struct operation *operation = applier->operation;
     operation->id = operation_with_event(journal, seq);
@@ -347,8 +346,8 @@ static struct error *apply_all(void *context, struct needs *needs)
         /* Going on finds all that is needed in one pass. */
         if (!error || needs->listings->len + needs->hashes->len > 0)
             continue;
-        if (error->kind == ERROR_ABSENT)
-            error->kind = ERROR_CONFLICT;
+        if (error_is(error, ERROR_ABSENT))
+            error_reclassify(error, ERROR_CONFLICT);
         return item->line ? error_wrap(g_steal_pointer(&error), "line %" PRId64, item->line)
                           : g_steal_pointer(&error);
     }

@@ -1,5 +1,6 @@
 /* Many changes that happen at one instant or not at all. Paths are from the root, as in
- * base/path.h. A failed condition is ERROR_CONFLICT, with errnum ESTALE if it is about a source. */
+ * base/path.h. A failed condition is ERROR_CONFLICT, with ERROR_SOURCE_CHANGED if it is about a
+ * source. */
 #pragma once
 
 #include "fs/fs.h"
@@ -26,7 +27,7 @@ struct batch_item {
     bool recursive;
     bool is_source; /* a failed condition makes the batch stale, and not a conflict */
     bool strict;    /* see struct version */
-    bool closed;    /* the file must not be open for writing, or errnum is ETXTBSY */
+    bool closed;    /* the file must not be open for writing, or ERROR_OPEN_FOR_WRITING */
     bool exact;     /* a copy keeps owners and modes, whoever makes it */
     int64_t line;   /* for messages, unless 0 */
 };

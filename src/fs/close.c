@@ -171,7 +171,7 @@ struct error *fs_fsync(struct fs *fs, struct handle *handle)
     }
     TRY(content_flush(fs->content));
     if (fs->frozen)
-        return error_new(ERROR_CONFLICT, EIO, "fsync: this mount can no longer publish");
+        return error_new(ERROR_FENCED, "fsync: this mount can no longer publish");
     return fs->hooks.sync_store(fs->hooks.context, handle ? handle->file->ino : 0);
 }
 

@@ -224,20 +224,20 @@ struct error *fs_read(struct handle *handle, void *buffer, size_t *size, int64_t
     struct error *error = NULL;
     size_t wanted = *size;
     /* A writer may have sealed the next version in the meantime. */
-    for (int attempt = 0; attempt < 8 && (attempt == 0 || (error && error->errnum == EAGAIN));
+    for (int attempt = 0; attempt < 8 && (attempt == 0 || error_is(error, ERROR_VERSION_GONE));
          attempt++) {
         error_free(error);
         *size = wanted;
         error = read_once(file, buffer, size, offset);
     }
-    if (!error || error->errnum == EINTR)
+    if (!error || error_is(error, ERROR_INTERRUPTED))
         return error;
     journal_enter(file->fs->journal);
     g_autofree char *path = event_path_of(file->fs, file->ino);
-    if (error->errnum == ESTALE)
+    if (error_is(error, ERROR_SOURCE_CHANGED))
         listing_distrust(file->fs, tree_parent(file->fs->journal, file->ino));
     else
-        error->errnum = EIO;
+        error_recode(error, ERROR_PERMANENT); /* which is EIO */
     return error_wrap(journal_leave(file->fs->journal, error), "read %s",
                       path ? path : "an unlinked file");
 }

@@ -4,7 +4,7 @@
 
 struct error *error_open_for_writing(const char *path)
 {
-    return error_new(ERROR_RETRYABLE, ETXTBSY,
+    return error_new(ERROR_OPEN_FOR_WRITING,
                      "/%s is open for writing: try again once its writer has closed it", path);
 }
 
@@ -13,7 +13,7 @@ struct error *change_once_closed(struct fs *fs, struct error *(*change)(void *, 
 {
     for (unsigned tries = 1;; tries++) {
         AUTO_ERROR *error = change_atomically(fs, change, context);
-        if (!error || error->errnum != ETXTBSY || tries == RELEASE_TRIES)
+        if (!error_is(error, ERROR_OPEN_FOR_WRITING) || tries == RELEASE_TRIES)
             return g_steal_pointer(&error);
         g_usleep(5000U << tries);
     }
@@ -29,7 +29,7 @@ struct error *check_no_run_below(struct fs *fs, const struct node *node)
         g_autofree char *path = clone.path;
         if (clone.temporary && clone_origin_get(fs->journal, clone.root, &first) &&
             lies_below(fs, first.origin, node->ino))
-            return error_new(ERROR_CONFLICT, EBUSY,
+            return error_new(ERROR_IN_USE,
                              "stagefs run is at work in /%s: try again once it has ended", path);
     }
     return NULL;

@@ -65,7 +65,7 @@ static void run_listing(void *argument)
     listing->runs++;
     if (error) {
         log_say(LOG_INFO, "%s", error->message);
-        if (error->errnum != EAGAIN)
+        if (!error_is(error, ERROR_BEING_MOVED))
             fs->store_slow_until = clock_steady() + MIN(PAUSE_AFTER_FAILURE, fs->options.refresh);
     } else {
         listing->steady_time = steady_time;
@@ -96,17 +96,18 @@ static struct error *await_first(struct fs *fs, struct listing *listing)
     int64_t next_try = 0;
     while (never_listed(fs, listing->directory)) {
         if (listing->runs != runs && listing->failure) {
-            if (listing->failure->kind != ERROR_RETRYABLE)
-                return error_new(ERROR_PERMANENT, EIO, "%s", listing->failure->message);
+            if (!error_is(listing->failure, ERROR_RETRYABLE))
+                return error_new(ERROR_PERMANENT, "%s", listing->failure->message);
             int64_t pause = clock_backoff(attempt++);
             next_try = clock_steady() + MIN(pause, 2 * SECOND);
         }
         runs = listing->runs;
         if (clock_steady() >= next_try)
             start(listing, true);
-        struct error *error = fs->stopping ? error_posix(EINTR) : patience_check(&patience);
-        if (error && error->errnum == ETIMEDOUT)
-            error->errnum = EIO;
+        struct error *error =
+            fs->stopping ? error_plain(ERROR_INTERRUPTED) : patience_check(&patience);
+        if (error_is(error, ERROR_TIMED_OUT))
+            error_recode(error, ERROR_RETRYABLE);
         if (error)
             return listing->failure ? error_wrap(error, "%s", listing->failure->message) : error;
         journal_wait(fs->journal, &fs->changed, patience_next_check());
@@ -136,7 +137,7 @@ static struct error *visit(struct fs *fs, int64_t directory, bool needs_names)
     if (fs->options.past)
         return node.listed || directory == ROOT_INO
                    ? NULL
-                   : error_new(ERROR_PERMANENT, EIO,
+                   : error_new(ERROR_PERMANENT,
                                "a directory had not been listed yet at that moment, so its names "
                                "are unknown");
     listing = listing_of(fs, directory);

@@ -143,7 +143,7 @@ static struct error *check_no_writers(const struct merge *merge)
         g_autofree char *path = path_after(merge, ino, NULL);
         note_conflict(merge, path);
         struct error *error = error_open_for_writing(path + 1);
-        error->kind = ERROR_CONFLICT;
+        error_reclassify(error, ERROR_CONFLICT);
         return error;
     }
     return NULL;
@@ -352,7 +352,7 @@ static struct error *merge_all(void *context, struct needs *needs)
         copy_attributes(merge, g_array_index(touched, int64_t, i));
     g_autofree char *root = first_path(merge, clone.id, NULL);
     if (g_hash_table_size(conflicts) > 0)
-        return error_new(ERROR_CONFLICT, EEXIST, "%u of its paths were also changed outside",
+        return error_new(ERROR_CONFLICT, "%u of its paths were also changed outside",
                          g_hash_table_size(conflicts));
     if (merge->operation)
         operation_applied(merge->fs, merge->actor, merge->operation, before,

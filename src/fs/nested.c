@@ -6,7 +6,7 @@
 static struct error *belongs_to_other(struct fs *fs, int64_t volume)
 {
     g_autofree char *path = tree_path(fs->journal, volume);
-    return error_new(ERROR_PERMANENT, EROFS,
+    return error_new(ERROR_READ_ONLY,
                      "/%s is another stagefs volume: change it through a mount of its own, or "
                      "delete it straight on the store",
                      path ?: "");

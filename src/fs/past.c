@@ -17,10 +17,9 @@ static struct error *ask_for_snapshot(void *context, struct needs *needs)
     struct fs *fs = asked->fs;
     struct node root;
     if (snapshot_is_wanted(fs->journal, asked->name) == asked->create)
-        return error_new(asked->create ? ERROR_CONFLICT : ERROR_PERMANENT, EINVAL,
-                         "the snapshot \"%s\" %s", asked->name,
-                         asked->create ? "exists: delete it first, or choose another name"
-                                       : "does not exist");
+        return error_new(
+            asked->create ? ERROR_CONFLICT : ERROR_INVALID, "the snapshot \"%s\" %s", asked->name,
+            asked->create ? "exists: delete it first, or choose another name" : "does not exist");
     TRY(node_load(fs, ROOT_INO, &root));
     if (asked->create)
         TRY(require_listed_below(fs, &root, needs));
@@ -124,9 +123,9 @@ struct error *fs_import(struct fs *fs, struct journal *past, const char *path, i
         import(&importer, ino, (struct fs_name){clone, name}, path);
     g_clear_pointer(&importer.by_hash, g_hash_table_unref);
     struct error *error =
-        !ino ? error_new(ERROR_PERMANENT, ENOENT, "/%s did not exist then", path)
+        !ino ? error_new(ERROR_NOT_FOUND, "/%s did not exist then", path)
         : missing->len
-            ? error_new(ERROR_CONFLICT, ENOENT,
+            ? error_new(ERROR_NO_LONGER_THERE,
                         "nothing is restored, since the content of %u paths is no longer kept",
                         missing->len)
             : NULL;

@@ -10,7 +10,7 @@ static struct error *take_content(struct journal *journal, const struct event *e
 {
     struct version version;
     if (!version_get(journal, rescued_version(journal, event), &version))
-        return error_new(ERROR_CONFLICT, ENOENT,
+        return error_new(ERROR_NO_LONGER_THERE,
                          "nothing is restored, since that content of %s is no longer kept",
                          event->path);
     node->version = version.id;
@@ -38,7 +38,7 @@ static struct error *find_occupant(struct fs *fs, const char *path, struct needs
     AUTO_ERROR *missing = resolve_directory(fs, parent, needs, &directory);
     node_get(fs->journal, missing ? 0 : entry_find(fs->journal, directory, path_name(path)), node);
     if (S_ISDIR(node->mode))
-        return error_new(ERROR_CONFLICT, EEXIST, "/%s is a directory now: restore with --to", path);
+        return error_new(ERROR_CONFLICT, "/%s is a directory now: restore with --to", path);
     if (is_being_changed(fs, node->ino))
         return error_open_for_writing(path);
     return node->ino ? node_load_to_change(fs, node->ino, node) : NULL;

@@ -215,7 +215,7 @@ static struct error *refuse_part(const struct survey *survey, const struct node 
     unsigned limit = survey->fs->store->listing_limit;
     if (directory->listed || !limit || survey->entries->len < limit)
         return NULL;
-    return error_new(ERROR_PERMANENT, EIO,
+    return error_new(ERROR_PERMANENT,
                      "the server lists only %u of its names: raise that limit, which is "
                      "LimitRecursion on Pure-FTPd, or move files into other directories there",
                      survey->entries->len);
@@ -307,7 +307,7 @@ static struct error *adopt_all(struct survey *survey)
 {
     struct node node;
     if (survey->watch->spoiled)
-        return error_new(ERROR_RETRYABLE, EAGAIN, "it is being moved on the store");
+        return error_new(ERROR_BEING_MOVED, "it is being moved on the store");
     if (!node_get(survey->fs->journal, survey->directory, &node) || node.nlink == 0)
         return NULL;
     GHashTableIter iterator;

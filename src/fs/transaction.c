@@ -24,7 +24,7 @@ static struct error *begin(void *context, struct needs *needs)
         TRY(resolve_directory(fs, beginning->clone->path, needs, &node.ino));
         TRY(node_load(fs, node.ino, &node));
         if (node.tx)
-            return error_new(ERROR_USAGE, EINVAL,
+            return error_new(ERROR_USAGE,
                              "a transaction cannot begin inside a clone or a snapshot");
         TRY(require_listed_below(fs, &node, needs));
     }
@@ -42,8 +42,8 @@ struct error *fs_begin(struct fs *fs, const struct actor *actor, struct clone *c
 
 struct error *no_such_clone(int64_t id)
 {
-    return error_new(ERROR_PERMANENT, ENOENT,
-                     "there is no transaction %" PRId64 ": see stagefs tx list", id);
+    return error_new(ERROR_NOT_FOUND, "there is no transaction %" PRId64 ": see stagefs tx list",
+                     id);
 }
 
 struct error *fs_abort(struct fs *fs, int64_t id, bool if_temporary)

@@ -23,7 +23,7 @@ bool request_failed(fuse_req_t request, struct error *error)
     patience_watch(NULL, NULL);
     if (!error)
         return false;
-    int errnum = error->errnum;
+    int errnum = error_errno(error);
     /* Whoever gets the error must find its cause in the log. */
     log_error(g_str_equal(error->message, g_strerror(errnum)) ? LOG_DEBUG : LOG_WARNING, error);
     /* ENOSYS would make the kernel skip this kind of request from now on. */

@@ -68,11 +68,11 @@ struct error *session_mount(struct fs *fs, const struct session_options *options
     fuse_set_log_func(log_from_libfuse);
     session->fuse = new_fuse_session(session, options);
     if (!session->fuse)
-        return error_new(ERROR_USAGE, EINVAL, "FUSE does not take these options");
+        return error_new(ERROR_USAGE, "FUSE does not take these options");
     if (fuse_set_signal_handlers(session->fuse) ||
         fuse_session_mount(session->fuse, options->mountpoint))
         return error_new(
-            ERROR_PERMANENT, EIO,
+            ERROR_PERMANENT,
             "cannot mount on %s: FUSE needs /dev/fuse, the package fuse3, and the right to "
             "write to the mountpoint",
             options->mountpoint);

@@ -53,7 +53,7 @@ static struct error *write_file(const struct config *config, const char *text)
         g_file_set_contents_full(config->metrics_file, text, -1, G_FILE_SET_CONTENTS_CONSISTENT,
                                  0644, &problem))
         return NULL;
-    return error_new(ERROR_PERMANENT, EIO, "metrics_file: %s", problem->message);
+    return error_new(ERROR_PERMANENT, "metrics_file: %s", problem->message);
 }
 
 static bool await_next_write(struct exporter *exporter)
@@ -127,7 +127,7 @@ static struct error *check_file(const struct config *config)
     g_autofree char *file = path_resolve_parent(config->metrics_file);
     g_autofree char *directory = g_path_get_dirname(file);
     if (path_within(file + 1, config->mountpoint + 1))
-        return error_new(ERROR_USAGE, EINVAL, "metrics_file must lie outside the mount");
+        return error_new(ERROR_USAGE, "metrics_file must lie outside the mount");
     return access(directory, W_OK | X_OK)
                ? error_system(errno, "metrics_file needs to write in %s", directory)
                : NULL;

@@ -23,7 +23,7 @@ static struct error *note_damage(struct auditor *auditor, const char *path, stru
 {
     if (!error_is(error, ERROR_DAMAGED) && !error_is(error, ERROR_ABSENT))
         return error;
-    audit_add_finding(auditor, error->kind == ERROR_ABSENT ? "missing" : "damaged", path,
+    audit_add_finding(auditor, error_is(error, ERROR_ABSENT) ? "missing" : "damaged", path,
                       error->message);
     error_free(error);
     return NULL;
@@ -73,7 +73,7 @@ static struct error *check_copy(GBytes *text, const struct record_head *head,
     return g_str_equal(record->head.hash.hex, head->hash.hex) &&
                    g_str_equal(record->head.events_hash.hex, head->events_hash.hex)
                ? NULL
-               : error_new(ERROR_DAMAGED, EIO, "it differs from the journal's copy of its record");
+               : error_new(ERROR_DAMAGED, "it differs from the journal's copy of its record");
 }
 
 static struct error *check_rows(struct auditor *auditor, int64_t number, struct record_head *head,
@@ -176,7 +176,7 @@ static struct error *check_checkpoints(struct auditor *auditor, const struct che
         if (!auditor->options->deep && !name->is_base)
             continue;
         AUTO_ERROR *error = hash_on_store(auditor->store, key, &hash);
-        if (error && error->kind != ERROR_ABSENT)
+        if (error && !error_is(error, ERROR_ABSENT))
             return g_steal_pointer(&error);
         if (!error && !g_str_equal(hash.hex, name->sha256))
             audit_add_finding(auditor, "damaged", key, "it does not match the SHA-256 in its name");
@@ -219,7 +219,7 @@ static struct error *check_end(struct auditor *auditor, const struct record_head
         audit_add_finding(auditor, "missing", key, NULL);
     TRY(sidecars_list(auditor->store, &sidecars));
     AUTO_ERROR *lost = sidecars_check(auditor->store, sidecars, newest);
-    if (lost && lost->kind != ERROR_DAMAGED)
+    if (lost && !error_is(lost, ERROR_DAMAGED))
         return g_steal_pointer(&lost);
     g_autofree char *next = records_key(newest + 1);
     if (lost)

@@ -20,7 +20,7 @@ struct player {
 
 static struct error *needs_store(int64_t number)
 {
-    return error_new(ERROR_PERMANENT, ENOENT,
+    return error_new(ERROR_NOT_FOUND,
                      "this state directory has no copy of commit %" PRId64
                      ", since it began with a "
                      "checkpoint or was pruned: name the store instead",
@@ -127,7 +127,7 @@ static struct error *check_against_known(const struct player *player)
     return g_str_equal(head.hash.hex, player->head.hash.hex)
                ? NULL
                : error_new(
-                     ERROR_DAMAGED, EIO,
+                     ERROR_DAMAGED,
                      "commit %" PRId64
                      " on the store is not the one that the journal knows: run stagefs verify",
                      player->head.number);
@@ -140,8 +140,8 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
         TRY(records_highest(player->store, &highest));
     TRY(start(player, from_checkpoint));
     if (commit && commit < player->head.number)
-        return error_new(ERROR_PERMANENT, ENOENT,
-                         "history up to commit %" PRId64 " has been pruned", player->head.number);
+        return error_new(ERROR_NOT_FOUND, "history up to commit %" PRId64 " has been pruned",
+                         player->head.number);
     for (bool more = true; more && (!commit || player->head.number < commit);)
         TRY(replay_next(player, &more));
     if (player->known && player->head.number == commit)
@@ -150,12 +150,12 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
         TRY(sidecars_refuse_lost_end(player->store, highest));
     /* The very last commit may still be running. */
     if (player->head.number >= highest - !commit)
-        return player->head.number ? NULL
-                                   : error_new(ERROR_PERMANENT, ENOENT, "%s has no stagefs history",
-                                               player->store->name);
+        return player->head.number
+                   ? NULL
+                   : error_new(ERROR_NOT_FOUND, "%s has no stagefs history", player->store->name);
     g_autofree char *key = records_key(player->head.number + 1);
     return records_blame(player->store, key,
-                         error_new(ERROR_DAMAGED, EIO, "it or its note is missing or incomplete"));
+                         error_new(ERROR_DAMAGED, "it or its note is missing or incomplete"));
 }
 
 static struct error *play_in_scratch(struct player player, int64_t commit, bool from_checkpoint,
@@ -163,7 +163,7 @@ static struct error *play_in_scratch(struct player player, int64_t commit, bool 
 {
     g_autofree char *directory = g_dir_make_tmp("stagefs-XXXXXX", NULL);
     if (!directory)
-        return error_new(ERROR_PERMANENT, EIO, "cannot make a scratch directory in %s: set TMPDIR",
+        return error_new(ERROR_PERMANENT, "cannot make a scratch directory in %s: set TMPDIR",
                          g_get_tmp_dir());
     struct error *error = journal_open(directory, &player.scratch);
     error = error ? error : play(&player, commit, from_checkpoint);
@@ -203,7 +203,7 @@ static struct error *resolve_time(struct journal *journal, const char *text, int
     if (*commit == latest)
         return NULL;
     return error_new(
-        ERROR_PERMANENT, EINVAL,
+        ERROR_INVALID,
         "a writer's clock was wrong around \"%.64s\", so that may mean any commit from "
         "%" PRId64 " to %" PRId64 ": choose one with stagefs show, and give its number",
         text, MAX(*commit, 1), latest);
@@ -221,8 +221,7 @@ static struct error *resolve(struct journal *journal, const char *text, int64_t 
         TRY(resolve_time(journal, text, commit));
     return *commit && record_head_get(journal, *commit, &head) && head.state == RECORD_DONE
                ? NULL
-               : error_new(ERROR_PERMANENT, ENOENT, "there is no finished commit for \"%.64s\"",
-                           text);
+               : error_new(ERROR_NOT_FOUND, "there is no finished commit for \"%.64s\"", text);
 }
 
 struct error *moment_resolve(struct journal *journal, const char *text, int64_t *commit)

@@ -32,7 +32,8 @@ static void hold_dependent_markers(struct cut *cut, GHashTable *occupants, GHash
         g_autofree char *parent = path_parent(wanted->path);
         if (!g_hash_table_contains(incomplete, parent))
             continue;
-        cut_hold(cut, wanted, error_new(ERROR_PERMANENT, 0, "it waits for the files beside it"));
+        cut_hold(cut, wanted,
+                 error_new(ERROR_WAITS_FOR_OTHERS, "it waits for the files beside it"));
         struct held *item = cut->held->pdata[cut->held->len - 1];
         g_hash_table_insert(held, item->wanted->path, item);
     }
@@ -115,7 +116,7 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
     else
         parked_add(amender->journal,
                    &(struct parked){wanted->ino, wanted->path, held->cause->message,
-                                    held->cause->errnum, true});
+                                    error_errno(held->cause), true});
     /* Another name may have brought the content to the store, as with a hard link. */
     bool recorded = g_hash_table_contains(amender->wanted_versions, KEY(wanted->version));
     if (item && !recorded && item->node.version == wanted->version) {

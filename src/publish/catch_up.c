@@ -52,7 +52,7 @@ static struct error *confirm_record(struct publisher *publisher, const struct re
     if (next && g_str_equal(next->head.previous.hex, head->hash.hex))
         return NULL;
     if (!record || !g_str_equal(record->head.hash.hex, head->hash.hex))
-        return error_new(ERROR_CONFLICT, ENODEV,
+        return error_new(ERROR_WRONG_VOLUME,
                          "%s is not the volume that the state directory %s belongs to: commit "
                          "%" PRId64 " is %s there. Check that its disk is mounted and its address "
                          "is right; to use it as it is, or if its history has been pruned past "
@@ -159,7 +159,7 @@ static struct error *diverged_from(struct publisher *publisher, const struct rec
                                    bool *diverged)
 {
     *diverged = true;
-    return error_new(ERROR_CONFLICT, EBUSY,
+    return error_new(ERROR_OTHER_WRITER,
                      "%s has written to the store since, and the state directory %s has changes "
                      "that were never published. Copy them out with `stagefs salvage`, then mount "
                      "with a new state directory",
@@ -311,8 +311,8 @@ static struct error *check_complete(struct publisher *publisher, int64_t highest
                                                      : records_note_key(&head, NOTE_DONE);
     return records_blame(
         publisher->store, key,
-        error_new(ERROR_DAMAGED, EIO,
-                  "it is missing or incomplete, although commit %" PRId64 " exists", highest));
+        error_new(ERROR_DAMAGED, "it is missing or incomplete, although commit %" PRId64 " exists",
+                  highest));
 }
 
 /* A journal that has shown anything, even without records, is no longer new. */

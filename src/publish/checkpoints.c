@@ -27,8 +27,7 @@ static struct error *check_room(const struct journal *journal)
         return error_system(errno, "%s", path);
     if ((int64_t)(disk.f_bavail * disk.f_frsize) > 2 * file.st_size + 64 * MIB)
         return NULL;
-    return error_new(ERROR_PERMANENT, ENOSPC, "the disk of %s needs room for twice that file",
-                     path);
+    return error_new(ERROR_STORE_FULL, "the disk of %s needs room for twice that file", path);
 }
 
 /* With the locks of both journals, which may be one. */
@@ -110,7 +109,7 @@ struct error *publisher_write_checkpoint(struct publisher *publisher, struct jou
     record_head_get(journal, 0, &head);
     if (source == journal && (!checkpoint_is_possible(journal) || (base && base != head.number)))
         return journal_leave(
-            journal, error_new(ERROR_RETRYABLE, EAGAIN,
+            journal, error_new(ERROR_UNPUBLISHED,
                                "a checkpoint needs a moment at which everything is on the store"));
     if (source != journal)
         journal_enter(source);

@@ -25,7 +25,7 @@ static struct error *check_holder(const struct publisher *publisher, const struc
     if (!head->claimed || g_str_equal(successor ?: head->writer, publisher->writer) ||
         publisher->options.takeover)
         return NULL;
-    return error_new(ERROR_CONFLICT, EBUSY,
+    return error_new(ERROR_OTHER_WRITER,
                      "%s is being written by %s%s. Unmount it there or mount with -o ro; if that "
                      "mount is gone for good, use -o takeover",
                      publisher->store->name, successor ? "a mount that has taken over from " : "",
@@ -40,7 +40,7 @@ struct error *probe_once(struct publisher *publisher)
         return store_clock_refresh(store);
     AUTO_ERROR *error = store_probe(store);
     if (error)
-        return error->errnum == ENOSPC ? NULL : g_steal_pointer(&error);
+        return error_is(error, ERROR_STORE_FULL) ? NULL : g_steal_pointer(&error);
     publisher->probed = true;
     journal_enter(publisher->journal);
     spelling_learn(publisher->journal, store);
@@ -80,7 +80,7 @@ static struct error *displace_holder(struct publisher *publisher, const struct r
     if (!unfinished || !(foreign || successor) || publisher->awaited_commit == head->number)
         return NULL;
     TRY(fencing_await_lease(publisher));
-    return error_new(ERROR_CONFLICT, EBUSY, "%s goes on writing to the store", head->holder);
+    return error_new(ERROR_OTHER_WRITER, "%s goes on writing to the store", head->holder);
 }
 
 static struct error *try_to_claim(struct publisher *publisher)
@@ -113,7 +113,7 @@ struct error *become_ready(struct publisher *publisher)
     TRY(store->ops->connect(store));
     struct error *error = try_to_claim(publisher);
     /* Another writer was at work: catch up with it, and see who holds the claim. */
-    for (int round = 0; round < 20 && error && error->errnum == EBUSY && !publisher->fence;
+    for (int round = 0; round < 20 && error_is(error, ERROR_OTHER_WRITER) && !publisher->fence;
          round++) {
         error_free(error);
         error = try_to_claim(publisher);

@@ -86,7 +86,7 @@ static struct error *commit_record(struct publisher *publisher, struct record *r
     g_autoptr(GBytes) text = record_encode(record, &previous->events_hash, publisher->options.key);
     if (!record_fits_limits(text))
         return error_new(
-            ERROR_PERMANENT, EFBIG,
+            ERROR_TOO_LARGE,
             "the commit is beyond the limits of a record, 2 GiB and 64 MiB for one inode: "
             "undo the largest rename and do it in parts, or remove hard links");
     g_autoptr(GPtrArray) packed = record_text_pack(text);
@@ -171,7 +171,7 @@ static struct error *check_transactions_whole(struct journal *journal, const str
     FOR_EACH(struct held, held, cut->held)
         if (!error && !held_is_lost(held) && g_hash_table_contains(bound, KEY(held->wanted->ino)))
             error = error_new(
-                ERROR_PERMANENT, held->cause->errnum == ENOSPC ? ENOSPC : EIO,
+                error_is(held->cause, ERROR_STORE_FULL) ? ERROR_STORE_FULL : ERROR_PERMANENT,
                 "the store refused /%s, and its transaction and all later changes wait for it: %s",
                 held->wanted->path, held->cause->message);
     return journal_leave(journal, error);

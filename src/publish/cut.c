@@ -32,7 +32,7 @@ static void want_names(struct cutter *cutter, const struct record_node *item)
             continue;
         g_autofree char *path = path_join(parent, entry_stored_name(entry));
         if (path_depth(path) > TREE_MAX_DEPTH && !cutter->error)
-            cutter->error = error_new(ERROR_PERMANENT, ENAMETOOLONG,
+            cutter->error = error_new(ERROR_NAME_TOO_LONG,
                                       "directories nest deeper than the limit of %d: move %.200s",
                                       TREE_MAX_DEPTH, path);
         struct place place = {.path = path,
@@ -237,7 +237,7 @@ static struct error *enter_between_closes(struct publisher *publisher)
     journal_enter(publisher->journal);
     while (!publisher->host.settle_closes(publisher->host.context)) {
         TRY(journal_leave(publisher->journal,
-                          publisher->store->cancelled ? error_posix(EINTR) : NULL));
+                          publisher->store->cancelled ? error_plain(ERROR_INTERRUPTED) : NULL));
         g_usleep(20000);
         journal_enter(publisher->journal);
     }

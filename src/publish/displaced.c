@@ -24,7 +24,7 @@ static struct error *keep_in_stage(const struct run *run, const char *slot, cons
     if (error_is(error, ERROR_ABSENT))
         return error_ignore(error, ERROR_ABSENT);
     if (error) {
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
         return error_wrap(error, "keep what was written to /%s on the store", path);
     }
     g_autofree char *what = g_strdup_printf(
@@ -66,7 +66,7 @@ struct error *displaced_settle(const struct run *run, const char *slot, struct p
         return NULL;
     }
     error = error ?: keep_as_conflict(run, slot, expected->path, &found);
-    if (!error || error->kind == ERROR_RETRYABLE)
+    if (!error || error_is(error, ERROR_RETRYABLE))
         return g_steal_pointer(&error);
     return keep_in_stage(run, slot, expected->path);
 }
@@ -88,7 +88,7 @@ struct error *displaced_delete(const struct run *run, const char *slot, struct p
     if (!run->publisher->has_trash)
         return delete_directly(run, expected);
     AUTO_ERROR *error = trash_move(run->publisher, expected->path, slot);
-    if (error && error->kind != ERROR_RETRYABLE)
+    if (error && !error_is(error, ERROR_RETRYABLE))
         return delete_directly(run, expected);
     if (error) {
         run->publisher->sweep_due = 0;

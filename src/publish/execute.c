@@ -39,7 +39,7 @@ static struct error *perform(const struct attempt *attempt)
         return NULL;
     default:
         if (renames != (attempt->step->op == STEP_MOVE))
-            return error_new(ERROR_PERMANENT, EINVAL, "it was planned for another kind of store");
+            return error_new(ERROR_INVALID, "it was planned for another kind of store");
         return renames ? step_move(attempt) : step_write_object(attempt);
     }
 }
@@ -81,7 +81,9 @@ static struct error *repeat_step(const struct wave *wave, const struct step *ste
     struct error *error =
         with_leased_retries(wave->run->publisher, try_step, &(struct turn){wave, &copy, NULL});
     reset(&copy);
-    return error_is(error, ERROR_RETRYABLE) ? error : error_ignore(error, error ? error->kind : 0);
+    return error_is(error, ERROR_RETRYABLE)
+               ? error
+               : error_ignore(error, error ? error->kind : ERROR_PERMANENT);
 }
 
 static struct error *run_step(void *context, size_t index)
@@ -99,7 +101,7 @@ static struct error *run_step(void *context, size_t index)
     struct turn turn = {wave, step, wave->to_delete ? &wave->to_delete[index] : NULL};
     struct error *error =
         obstacles_block(wave->obstacles, step)
-            ? error_new(ERROR_PERMANENT, 0, "it waits for a step that the store has refused")
+            ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for a step that the store has refused")
             : with_leased_retries(wave->run->publisher, try_step, &turn);
     if (error_is(error, ERROR_RETRYABLE))
         return error_wrap(error, "publish /%s", step_path(step));

@@ -61,8 +61,8 @@ struct error *publisher_check_exposure(struct publisher *publisher, const struct
     if (!node_get(publisher->journal, exposure->ino, &node) || !node.nlink ||
         node.version != exposure->version)
         notices_visit(publisher->journal, exposure->event, -1, note_loss, &lost);
-    return journal_leave(publisher->journal,
-                         lost ? error_new(ERROR_PERMANENT, EIO,
-                                          "fsync: its content was changed or deleted on the store")
-                              : NULL);
+    return journal_leave(
+        publisher->journal,
+        lost ? error_new(ERROR_PERMANENT, "fsync: its content was changed or deleted on the store")
+             : NULL);
 }

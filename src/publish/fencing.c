@@ -26,7 +26,7 @@ static struct error *read_newest(struct publisher *publisher, struct record_head
 
 static struct error *replaced(void)
 {
-    return error_new(ERROR_CONFLICT, EBUSY, "another writer has taken the store over");
+    return error_new(ERROR_OTHER_WRITER, "another writer has taken the store over");
 }
 
 static struct error *confirm_no_later_record(struct publisher *publisher)
@@ -92,7 +92,7 @@ struct error *confirm_still_there(struct publisher *publisher, bool recent)
 {
     struct error *error = publisher_confirm_volume(publisher, recent);
     if (error)
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 
@@ -148,7 +148,7 @@ struct error *fencing_await_lease(struct publisher *publisher)
             (end - clock_boot()) / SECOND + 1, record->head.holder, record->head.number);
     while (record->head.state != RECORD_DONE && clock_boot() < end) {
         if (publisher->store->cancelled)
-            return error_new(ERROR_RETRYABLE, EINTR, "the takeover was cancelled");
+            return error_new(ERROR_INTERRUPTED, "the takeover was cancelled");
         g_usleep(CLAMP(end - clock_boot(), 0, POLL_INTERVAL) / 1000);
         TRY(adopt_note(publisher, record, NOTE_DONE));
     }

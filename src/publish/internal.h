@@ -137,7 +137,7 @@ void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);
 /* Content that it needs was deleted or changed on the store, so waiting cannot help. */
 static inline bool held_is_lost(const struct held *held)
 {
-    return held->cause->errnum == ESTALE;
+    return error_is(held->cause, ERROR_SOURCE_CHANGED);
 }
 
 /* amend.c. With the journal's lock: fits the cut to what the store will really hold. */

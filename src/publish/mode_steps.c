@@ -45,7 +45,7 @@ static struct error *refuse_unclosed_directory(const struct modes *modes, const 
         FOR_EACH(struct place, place, places)
             if (!error && !g_str_equal(path, place->path) && path_within(path, place->path))
                 error =
-                    error_new(ERROR_PERMANENT, 0,
+                    error_new(ERROR_WAITS_FOR_OTHERS,
                               "it waits until the store lets /%s be closed to others", place->path);
     }
     return journal_leave(journal, error);
@@ -167,7 +167,7 @@ static struct error *prepare_hidden_file(struct modes *modes, const struct attem
                               ? access_apply(store, step->from->path, &access, &found)
                               : error_system(ENOENT, "%s", step->from->path);
     if (error_is(error, ERROR_ABSENT))
-        error->kind = ERROR_RETRYABLE; /* the next attempt finds out why */
+        error_reclassify(error, ERROR_RETRYABLE); /* the next attempt finds out why */
     return modes_judge(modes, &access, &found, error);
 }
 

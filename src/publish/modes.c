@@ -128,16 +128,17 @@ struct error *modes_judge(struct modes *modes, const struct access *access,
                           const struct store_item *item, struct error *outcome)
 {
     AUTO_ERROR *refusal = error_ignore(outcome, ERROR_ABSENT);
-    if (!refusal || refusal->kind == ERROR_RETRYABLE)
+    if (!refusal || error_is(refusal, ERROR_RETRYABLE))
         return g_steal_pointer(&refusal);
     bool unsupported = !store_has(modes->run->store, STORE_MIRRORS_MODES);
     if (!unsupported)
         TRY(find_support(modes, &unsupported));
     if (!unsupported && access_is_exceeded(access, item))
-        return error_new(ERROR_PERMANENT, refusal->errnum,
-                         "%s. It would stay readable there: close it on the store, or give it to "
-                         "the user that stagefs is there",
-                         refusal->message);
+        return error_reword(
+            error_reclassify(error_copy(refusal), ERROR_PERMANENT),
+            "%s. It would stay readable there: close it on the store, or give it to "
+            "the user that stagefs is there",
+            refusal->message);
     log_error(unsupported ? LOG_INFO : LOG_WARNING, g_steal_pointer(&refusal));
     return NULL;
 }
@@ -246,7 +247,7 @@ static struct error *note_debt(const struct change *change, struct error *refusa
                                     : MODE_WAITS);
     if (refusal && (change->opening || change->waits))
         parked_add(journal, &(struct parked){ino, change->place->path, refusal->message,
-                                             refusal->errnum, false});
+                                             error_errno(refusal), false});
     error_free(refusal);
     return journal_leave(journal, NULL);
 }
@@ -277,7 +278,7 @@ static struct error *change_inode(void *context, size_t index)
         change.place = place;
         struct error *error = with_leased_retries(publisher, change_place, &change);
         if (error)
-            return error->kind == ERROR_RETRYABLE ? error : note_debt(&change, error);
+            return error_is(error, ERROR_RETRYABLE) ? error : note_debt(&change, error);
     }
     return note_debt(&change, NULL);
 }

@@ -48,7 +48,8 @@ static struct error *divide(struct upload *upload)
         g_autoptr(GArray) ahead = content_resolve(upload->publisher->content, version->id, start,
                                                   MIN(left, MAX(least, LARGEST_COPY)));
         if (!ahead)
-            return journal_leave(journal, error_posix(EAGAIN));
+            return journal_leave(
+                journal, error_reclassify(error_plain(ERROR_VERSION_GONE), ERROR_RETRYABLE));
         const struct extent *next = layout_at(ahead, 0);
         struct part *part = g_new(struct part, 1);
         *part = (struct part){upload, upload->parts->len + 1, start, MIN(left, least),
@@ -96,7 +97,7 @@ static struct error *send_part(void *context, G_GNUC_UNUSED unsigned attempt)
     if (part->origin) {
         /* If the server will not copy, or its object has changed, the cache may still have it. */
         AUTO_ERROR *error = copy_part(part, tag);
-        if (!error || error->kind == ERROR_RETRYABLE)
+        if (!error || error_is(error, ERROR_RETRYABLE))
             return g_steal_pointer(&error);
     }
     AUTO_SOURCE slice;
@@ -164,8 +165,7 @@ struct error *upload_finish(struct store *store, const struct place *upload,
     if (found.size == upload->size || !g_str_equal(found.stamp.text, stored->stamp.text))
         return NULL;
     error_free(store->ops->remove(store, upload->target));
-    return error_new(ERROR_DAMAGED, EIO,
-                     "the store has joined the parts to a file of another size");
+    return error_new(ERROR_DAMAGED, "the store has joined the parts to a file of another size");
 }
 
 struct error *upload_in_parts(struct publisher *publisher, const struct version_source *source,
@@ -176,7 +176,7 @@ struct error *upload_in_parts(struct publisher *publisher, const struct version_
     TRY(stage_upload(publisher, source, key, upload));
     struct error *error = upload_finish(publisher->store, upload, NULL, stored);
     if (error_is(error, ERROR_ABSENT))
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     if (error)
         return error_first(error, upload_abort(publisher, upload));
     journal_enter(publisher->journal);

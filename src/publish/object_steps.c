@@ -25,14 +25,14 @@ static struct error *copy(const struct attempt *attempt, const struct store_item
         !lookout_relies_on(attempt->run->lookout, STORE_COPIES_FROM_IF)) {
         TRY(store->ops->stat(store, range.key, &stored));
         if (!place_matches(step->from, &stored))
-            return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", range.key);
+            return error_new(ERROR_CONFLICT, "copy %s: it has changed", range.key);
     }
     TRY(store->ops->copy(store, &range, step->to, expect, &stored));
     bool same_tag = g_str_equal(stored.stamp.text, range.stamp.text);
     if (!same_tag)
         TRY(store->ops->stat(store, step->to, &stored));
     if (!same_tag && stored.size != range.size)
-        return error_new(ERROR_DAMAGED, EIO, "the store's copy has another size than its source");
+        return error_new(ERROR_DAMAGED, "the store's copy has another size than its source");
     struct sha256 hash = {0};
     bool was_read = false;
     TRY(same_tag ? NULL : known_hash(attempt, &hash));
@@ -115,8 +115,8 @@ static struct error *check_source(const struct attempt *attempt, const struct er
 {
     const struct step *step = attempt->step;
     struct store_item source;
-    *gone = failure->errnum == ESTALE ||
-            (step->op == STEP_FINISH && failure->kind == ERROR_ABSENT && attempt->retried);
+    *gone = error_is(failure, ERROR_SOURCE_CHANGED) ||
+            (step->op == STEP_FINISH && error_is(failure, ERROR_ABSENT) && attempt->retried);
     if (step->op != STEP_COPY)
         return NULL;
     TRY(store_look(attempt->run->store, step->from->path, &source));
@@ -156,8 +156,8 @@ struct error *step_write_object(const struct attempt *given)
         AUTO_ERROR *error = write_object(&attempt, &target);
         if (!error)
             return verify(&attempt);
-        bool unsupported = error->errnum == ENOTSUP;
-        if ((error->kind != ERROR_CONFLICT && error->kind != ERROR_ABSENT && !unsupported) ||
+        bool unsupported = error_is(error, ERROR_UNSUPPORTED);
+        if ((!error_is(error, ERROR_CONFLICT) && !error_is(error, ERROR_ABSENT) && !unsupported) ||
             round == 3)
             return g_steal_pointer(&error);
         bool gone;

@@ -22,7 +22,7 @@ struct error *with_retries(struct publisher *publisher,
     for (unsigned number = 0;; number++) {
         struct error *error = attempt(context, number);
         if (!error_is(error, ERROR_RETRYABLE) || number == RETRIES || publisher->store->cancelled ||
-            error->errnum == ETIMEDOUT)
+            error_is(error, ERROR_TIMED_OUT))
             return error;
         note_attempt(publisher, error);
         log_error(LOG_INFO, error);
@@ -125,11 +125,10 @@ static struct error *contact_unless_silent(struct publisher *publisher)
     while (!publisher->store_answered &&
            journal_wait(publisher->journal, &publisher->answered, deadline)) {
     }
-    TRY(journal_leave(
-        publisher->journal,
-        publisher->store_answered
-            ? NULL
-            : error_new(ERROR_RETRYABLE, ETIMEDOUT, "%s does not answer", publisher->store->name)));
+    TRY(journal_leave(publisher->journal, publisher->store_answered
+                                              ? NULL
+                                              : error_new(ERROR_TIMED_OUT, "%s does not answer",
+                                                          publisher->store->name)));
     return first_contact(publisher, 0);
 }
 
@@ -141,7 +140,8 @@ static bool can_do_without(struct publisher *publisher, const struct error *erro
     if (publisher->fence) /* to hand out what it has not published */
         return backlog_has_own_changes(publisher->journal, head.last_event) ||
                (head.state == RECORD_PREPARED && dirty_any(publisher->journal));
-    return error->kind == ERROR_RETRYABLE ? known : error->errnum == ENOSPC && head.number > 1;
+    return error_is(error, ERROR_RETRYABLE) ? known
+                                            : error_is(error, ERROR_STORE_FULL) && head.number > 1;
 }
 
 struct error *publisher_start(struct publisher *publisher)
@@ -179,7 +179,7 @@ static struct error *describe_parked(struct journal *journal)
     const struct parked *first = parked->len ? parked->pdata[0] : NULL;
     if (!first)
         return NULL;
-    return error_new(ERROR_PERMANENT, first->errnum == ENOSPC ? ENOSPC : EIO,
+    return error_new(first->errnum == ENOSPC ? ERROR_STORE_FULL : ERROR_PERMANENT,
                      "the store refused /%s: %s", first->path, first->cause);
 }
 
@@ -202,7 +202,7 @@ struct error *publisher_await(struct publisher *publisher, int64_t request, int6
         if (publisher->fence || (publisher->refused >= request && publisher->problem))
             error = error_copy(publisher->fence ? publisher->fence : publisher->problem);
         else if (!publisher->running || !journal_wait(journal, &publisher->answered, deadline))
-            error = error_new(ERROR_RETRYABLE, EINPROGRESS, "%s",
+            error = error_new(ERROR_IN_PROGRESS, "%s",
                               publisher->problem ? publisher->problem->message
                                                  : "it is still being published");
     }
@@ -217,7 +217,7 @@ struct publish_status publisher_status(struct publisher *publisher)
     const struct error *problem = publisher->fence ? publisher->fence : publisher->problem;
     struct publish_status status = {.fenced = publisher->fence != NULL,
                                     .committing = publisher->committing,
-                                    .refused = problem && problem->kind != ERROR_RETRYABLE,
+                                    .refused = problem && !error_is(problem, ERROR_RETRYABLE),
                                     .problem = problem ? g_strdup(problem->message) : NULL,
                                     .problem_since = publisher->problem_since,
                                     .bytes_sent = publisher->bytes_sent,

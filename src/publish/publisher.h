@@ -40,7 +40,7 @@ struct error *publisher_start(struct publisher *publisher);
 /* Asks for all changes so far to be published now, and for parked steps to be tried once more. */
 int64_t publisher_request(struct publisher *publisher);
 
-/* Waits for a request. At the steady deadline the error has errnum EINPROGRESS, and one may wait
+/* Waits for a request. At the steady deadline the error has ERROR_IN_PROGRESS, and one may wait
  * again. Steps that are still parked are ERROR_PERMANENT. */
 struct error *publisher_await(struct publisher *publisher, int64_t request, int64_t deadline);
 
@@ -84,8 +84,8 @@ struct error *publisher_remove_scratch(struct publisher *publisher, const char *
 void publisher_plan_sweep(struct publisher *publisher, bool any_writer);
 
 /* Writes a checkpoint from the publisher's journal or a replayed one: a full one, or else the base
- * of the given commit. Fails with EAGAIN if the journal holds more than that. The next request
- * announces it, and deletes what it replaces. */
+ * of the given commit. Fails with ERROR_UNPUBLISHED if the journal holds more than that. The next
+ * request announces it, and deletes what it replaces. */
 struct error *publisher_write_checkpoint(struct publisher *publisher, struct journal *source,
                                          int64_t base);
 

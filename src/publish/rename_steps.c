@@ -33,7 +33,7 @@ static struct error *replace_in_two_steps(const struct attempt *attempt, const c
     const struct step *step = attempt->step;
     TRY(trash_move(attempt->run->publisher, step->to, slot));
     struct error *error = rename_to_free_name(store, step->from->path, step->to);
-    if (error && error->kind != ERROR_RETRYABLE)
+    if (error && !error_is(error, ERROR_RETRYABLE))
         error_free(rename_to_free_name(store, slot, step->to));
     return error;
 }
@@ -178,7 +178,7 @@ static struct error *move(const struct attempt *attempt, bool *displaced)
         return NULL;
     TRY(modes_prepare_step(attempt->run->modes, attempt));
     struct error *error = rename_into_place(attempt, displaced);
-    if (error && error->kind != ERROR_RETRYABLE) {
+    if (error && !error_is(error, ERROR_RETRYABLE)) {
         error_free(error);
         error = retry_with_parent(attempt, displaced);
     }
@@ -248,7 +248,7 @@ static struct error *set_time(const struct attempt *attempt)
     /* Only another attempt at this commit would know the new stamp for its own. */
     struct error *unseen = store->ops->stat(store, step->from->path, &found);
     if (error_is(unseen, ERROR_PERMANENT))
-        unseen->kind = ERROR_RETRYABLE;
+        error_reclassify(unseen, ERROR_RETRYABLE);
     TRY(unseen);
     step_succeed_as(step, &found,
                     stamp_is_unproven(step->from->stamp) ? TICK_RUNNING : stamp_tick(store, &found),

@@ -92,7 +92,8 @@ static void report_refusal(struct journal *journal, const struct held *held)
     g_autofree char *cause =
         g_strconcat("the content that a killed writer replaced: ", held->cause->message, NULL);
     if (!held_is_lost(held)) {
-        parked_add(journal, &(struct parked){ROOT_INO, path, cause, held->cause->errnum, true});
+        parked_add(journal,
+                   &(struct parked){ROOT_INO, path, cause, error_errno(held->cause), true});
         return;
     }
     event_notice(journal, "lost", path, "%s%s%s", cause,

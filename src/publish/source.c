@@ -15,7 +15,7 @@ static struct error *load_block(struct version_source *self, int64_t index)
     TRY(content_read(self->publisher->content, self->version.id, self->block, length,
                      index * BLOCK_SIZE));
     if (!block_matches(self->sums, index, self->block, length))
-        return error_new(ERROR_PERMANENT, EIO,
+        return error_new(ERROR_PERMANENT,
                          "the local copy fails its checksum at byte %" PRId64
                          ": check the state directory's disk, and write the file again",
                          index * BLOCK_SIZE);

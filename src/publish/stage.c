@@ -63,10 +63,10 @@ static struct place *staged_as(const struct place *wanted, const char *path, enu
 static struct error *judge_upload(const struct job *job, unsigned attempt, struct error *error)
 {
     struct store *store = job->publisher->store;
-    if (error && error->kind != ERROR_RETRYABLE)
+    if (error && !error_is(error, ERROR_RETRYABLE))
         error_free(store->ops->remove(store, job->name));
     if (error_is(error, ERROR_DAMAGED) && attempt < 2)
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 
@@ -113,7 +113,7 @@ static struct error *send_from(const struct version_source *source, const char *
                   : put_hidden(store, key, &chunk.source, stored));
         start += chunk.source.size;
         if (stored->size != start)
-            return error_new(ERROR_DAMAGED, EIO, "the store kept only a part of %s", key);
+            return error_new(ERROR_DAMAGED, "the store kept only a part of %s", key);
     } while (start < source->version.size);
     return read_back_whole(source, key);
 }
@@ -137,7 +137,7 @@ static struct error *send_file(const struct version_source *source, const char *
     if (store_has(store, STORE_APPENDS)) {
         struct error *error = send_from(source, key, 0, stored);
         *was_read = true;
-        if (!error || error->kind == ERROR_RETRYABLE || error->errnum == ENOSPC ||
+        if (!error || error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_STORE_FULL) ||
             stored->type != STORE_FILE)
             return error;
         error_free(error);
@@ -175,8 +175,9 @@ static struct error *complete_piece(struct publisher *publisher,
         return NULL;
     AUTO_ERROR *error = send_from(source, piece->path, piece->size, &found);
     if (error)
-        return error->kind == ERROR_RETRYABLE || error->errnum == ENOSPC ? g_steal_pointer(&error)
-                                                                         : NULL;
+        return error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_STORE_FULL)
+                   ? g_steal_pointer(&error)
+                   : NULL;
     *stored = found;
     publisher->bytes_sent += piece->size;
     return store_flush(store);
@@ -197,7 +198,7 @@ static struct error *stage_file(struct job *job, const struct version_source *so
     bool completed = !error && stored.type == STORE_FILE;
     if (piece && !spilled && !completed)
         error_free(publisher->store->ops->remove(publisher->store, piece->path));
-    if (error && (spilled || error->kind != ERROR_DAMAGED))
+    if (error && (spilled || !error_is(error, ERROR_DAMAGED)))
         return g_steal_pointer(&error);
     bool was_read = completed;
     if (!completed)
@@ -368,7 +369,7 @@ static struct error *divide(struct publisher *publisher, struct cut *cut, GPtrAr
 
 static bool found_no_room(const struct job *job)
 {
-    return job->errors[0] && job->errors[0]->errnum == ENOSPC;
+    return error_is(job->errors[0], ERROR_STORE_FULL);
 }
 
 static int smallest_first(const void *a, const void *b)
@@ -403,7 +404,7 @@ struct error *stage_missing(struct publisher *publisher, struct cut *cut)
         for (unsigned i = 0; i < job->wanted->len; i++) {
             const struct place *wanted = job->wanted->pdata[i];
             if (job->errors[i]) {
-                if (job->errors[i]->errnum != ESTALE)
+                if (!error_is(job->errors[i], ERROR_SOURCE_CHANGED))
                     g_hash_table_insert(publisher->refusals, KEY(wanted->version),
                                         error_copy(job->errors[i]));
                 cut_hold(cut, wanted, g_steal_pointer(&job->errors[i]));

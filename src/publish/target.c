@@ -30,7 +30,7 @@ void step_park(struct step *step, struct error *cause)
 {
     step->outcome = STEP_PARKED;
     step->cause = g_strdup(cause->message);
-    step->errnum = cause->errnum;
+    step->errnum = error_errno(cause);
     error_free(cause);
 }
 
@@ -55,7 +55,7 @@ struct error *step_recognise(const struct attempt *attempt, struct place *place,
     TRY(store_look(store, path, &now));
     return store_same_file(&now, found)
                ? NULL
-               : error_new(ERROR_RETRYABLE, EIO, "%s changed while it was checked", path);
+               : error_new(ERROR_RETRYABLE, "%s changed while it was checked", path);
 }
 
 bool place_matches(const struct place *place, const struct store_item *item)
@@ -154,7 +154,7 @@ struct error *judge_by_target(const struct attempt *attempt)
         TRY(store_look(attempt->run->store, step->from->path, &source));
         TRY(store_look(attempt->run->store, step->to, &found));
         if (place_matches(step->from, &source) || found.type != STORE_NOTHING)
-            return error_new(ERROR_RETRYABLE, EIO, "%s was out of sight", step->from->path);
+            return error_new(ERROR_RETRYABLE, "%s was out of sight", step->from->path);
         /* A move to the attic is a deletion, and is reported like one. */
         if (source.type == STORE_FILE && step->from->ino && goes_out_of_sight(step) &&
             path_within(step->to, ATTIC))
@@ -199,7 +199,7 @@ struct error *keep_as_conflict(const struct run *run, const char *key, const cha
     TRY(confirm_still_there(run->publisher, false));
     for (unsigned count = 0; item.type != STORE_NOTHING; count++) {
         if (count == 1000)
-            return error_new(ERROR_PERMANENT, EEXIST, "the store has no free name for a conflict");
+            return error_new(ERROR_NO_FREE_NAME, "the store has no free name for a conflict");
         g_free(name);
         name = conflict_name(path, count);
         TRY(store_look(store, name, &item));

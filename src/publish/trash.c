@@ -66,7 +66,7 @@ static struct error *close_trash(struct store *store, const char *writer,
         TRY(clear_out(store, trash, heir));
         error = store->ops->rmdir(store, trash);
     }
-    if (error && error->kind != ERROR_ABSENT && error->kind != ERROR_RETRYABLE) {
+    if (error && !error_is(error, ERROR_ABSENT) && !error_is(error, ERROR_RETRYABLE)) {
         error_free(error);
         error = store->ops->rename(store, trash, closed);
     }
@@ -90,10 +90,10 @@ struct error *trash_move(struct publisher *publisher, const char *path, const ch
     g_autofree char *trash = trash_of(publisher->writer);
     struct store_item found;
     AUTO_ERROR *error = store->ops->rename(store, path, slot);
-    if (!error || error->kind == ERROR_RETRYABLE || !publisher->has_trash)
+    if (!error || error_is(error, ERROR_RETRYABLE) || !publisher->has_trash)
         return g_steal_pointer(&error);
     TRY(store_look(store, trash, &found));
     return found.type == STORE_DIRECTORY
                ? g_steal_pointer(&error)
-               : error_new(ERROR_RETRYABLE, EIO, "%s is gone, as after a takeover", trash);
+               : error_new(ERROR_RETRYABLE, "%s is gone, as after a takeover", trash);
 }

@@ -34,7 +34,7 @@ static struct error *find_place(struct journal *journal, const char *path, const
     node_get(journal, tree_resolve(journal, path), &node);
     version_get(journal, node.version, &version);
     if (!g_str_equal(version.sha256.hex, sha256))
-        return error_new(ERROR_CONFLICT, EEXIST, "/%s has changed: expected sha256:%s, found %s%s",
+        return error_new(ERROR_TARGET_CHANGED, "/%s has changed: expected sha256:%s, found %s%s",
                          path, sha256, *version.sha256.hex ? "sha256:" : "other content or none",
                          version.sha256.hex);
     *result = footprint_own_place(journal, path);
@@ -42,8 +42,8 @@ static struct error *find_place(struct journal *journal, const char *path, const
     if (*result)
         return NULL;
     if (setting_number(journal, "at"))
-        return error_new(ERROR_CONFLICT, ENOENT, "/%s is no longer on the store", path);
-    return error_new(ERROR_PERMANENT, EINPROGRESS, "/%s is not on the store", path);
+        return error_new(ERROR_NO_LONGER_THERE, "/%s is no longer on the store", path);
+    return error_new(ERROR_NOT_ON_STORE, "/%s is not on the store", path);
 }
 
 struct proof {
@@ -75,7 +75,7 @@ struct error *publisher_verify(struct publisher *publisher, const char *path, co
     struct error *error =
         with_retries(publisher, prove, &(struct proof){publisher, place, sha256, since});
     if (error_is(error, ERROR_ABSENT))
-        error->kind = ERROR_DAMAGED;
+        error_reclassify(error, ERROR_DAMAGED);
     return error_wrap(error, "check /%s", path);
 }
 
@@ -86,7 +86,7 @@ static struct error *look_for(void *context, G_GNUC_UNUSED unsigned attempt)
     TRY(store_look(proof->publisher->store, proof->place->path, &found));
     return found.type == STORE_FILE && found.size == item_of_place(proof->place).size
                ? NULL
-               : error_new(ERROR_CONFLICT, EEXIST, "it is no longer on the store");
+               : error_new(ERROR_TARGET_CHANGED, "it is no longer on the store");
 }
 
 struct error *publisher_check_present(struct publisher *publisher, const char *path,

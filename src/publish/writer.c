@@ -92,8 +92,9 @@ static struct error *publish(struct publisher *publisher, bool with_parked, bool
 static struct error *take_turn(struct publisher *publisher, bool with_parked, bool pressed)
 {
     struct error *error = publish(publisher, with_parked, pressed);
-    bool again = error && error->errnum == EBUSY && !publisher->fence; /* who else has written? */
-    if (error_is(error, ERROR_PERMANENT) && error->errnum == ENOSPC)
+    bool again =
+        error_is(error, ERROR_OTHER_WRITER) && !publisher->fence; /* who else has written? */
+    if (error_is(error, ERROR_PERMANENT) && error_is(error, ERROR_STORE_FULL))
         log_error(LOG_WARNING, relieve_full_store(publisher, &again));
     if (error) {
         publisher->ready = false;
@@ -172,7 +173,7 @@ static void turn(struct publisher *publisher, struct schedule *schedule)
     reschedule(publisher, schedule, error, began, with_parked);
     if (!error)
         publisher->served = request;
-    else if (error->kind != ERROR_RETRYABLE)
+    else if (!error_is(error, ERROR_RETRYABLE))
         publisher->refused = request;
     if (publisher->saw_conflict)
         publisher->host.distrust_listings(publisher->host.context);

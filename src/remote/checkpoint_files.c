@@ -65,7 +65,7 @@ static struct error *write_packed(void *context, const void *data, size_t size)
     struct packed *packed = context;
     packed->size += (int64_t)size;
     return packed->size > LARGEST_PACKED
-               ? error_new(ERROR_DAMAGED, EFBIG, "it is larger than the limit of 4 GiB")
+               ? error_new(ERROR_DAMAGED, "it is larger than the limit of 4 GiB")
                : io_write_at(packed->fd, data, size, packed->size - (int64_t)size);
 }
 
@@ -87,7 +87,7 @@ static struct error *check_arrival(struct store *store, const char *key,
     if (!error_is(error, ERROR_DAMAGED))
         return g_steal_pointer(&error);
     error_free(store->ops->remove(store, key));
-    return error_new(ERROR_RETRYABLE, EIO, "the store has not kept %s as it was sent", key);
+    return error_new(ERROR_RETRYABLE, "the store has not kept %s as it was sent", key);
 }
 
 static struct error *put_whole(struct store *store, const struct store_source *source,
@@ -117,7 +117,7 @@ struct error *checkpoint_upload(struct store *store, const char *path, const cha
     TRY(compress_file(plain, fd, &store->cancelled));
     struct packed packed = {store, fd, lseek(fd, 0, SEEK_END)};
     if (packed.size > LARGEST_PACKED)
-        return error_new(ERROR_PERMANENT, EFBIG,
+        return error_new(ERROR_TOO_LARGE,
                          "it is larger than the limit of 4 GiB: prune with stagefs gc --history");
     TRY(hash_file(fd, &hash));
     g_strlcpy(name->sha256, hash.hex, sizeof name->sha256);
@@ -143,7 +143,7 @@ static struct error *download(struct store *store, const struct checkpoint_name 
                         &(struct store_sink){write_packed, &(struct packed){store, fd, 0}}, NULL));
     TRY(hash_file(fd, &hash));
     if (!g_str_equal(hash.hex, name->sha256))
-        return error_new(ERROR_DAMAGED, EIO, "it does not match the SHA-256 in its name");
+        return error_new(ERROR_DAMAGED, "it does not match the SHA-256 in its name");
     return expand_file(fd, plain,
                        MIN(LARGEST_UNPACKED, (int64_t)(disk.f_bavail * disk.f_frsize) / 2));
 }
@@ -200,7 +200,7 @@ static struct error *check_announced(struct store *store, const struct checkpoin
         g_autoptr(record_t) record = NULL;
         TRY(records_read(store, number, &record, NULL));
         if (!record)
-            return error_new(ERROR_DAMAGED, EIO, "no record has announced it");
+            return error_new(ERROR_DAMAGED, "no record has announced it");
         FOR_EACH(struct event, event, record->events)
             if (g_str_equal(event->op, name->is_base ? "prune" : "checkpoint") &&
                 g_strcmp0(event->detail, text) == 0)

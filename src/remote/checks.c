@@ -8,7 +8,7 @@ struct error *read_back(struct store *store, const char *key, const char *sha256
     TRY(hash_on_store(store, key, &found));
     if (g_str_equal(found.hex, sha256))
         return NULL;
-    return error_new(ERROR_DAMAGED, EIO, "the store holds sha256:%s where sha256:%s is expected",
+    return error_new(ERROR_DAMAGED, "the store holds sha256:%s where sha256:%s is expected",
                      found.hex, sha256);
 }
 

@@ -31,7 +31,7 @@ struct error *records_blame(struct store *store, const char *key, struct error *
     if (!error_is(error, ERROR_DAMAGED))
         return error_wrap(error, "%s/%s", store->name, key);
     struct error *advice =
-        error_new(ERROR_DAMAGED, EIO,
+        error_new(ERROR_DAMAGED,
                   "%s/%s is damaged: %s. Restore it from a copy of the store. Or move " STORE_META
                   " aside and mount with a new state directory: the files stay, and their history, "
                   "modes and links are lost",
@@ -79,7 +79,7 @@ static struct error *make_hidden_directory(struct store *store, const char *key)
         error = error_ignore(store->ops->mkdir(store, key), ERROR_CONFLICT);
     }
     if (error_is(error, ERROR_ABSENT))
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 
@@ -87,7 +87,7 @@ struct error *put_hidden(struct store *store, const char *key, const struct stor
                          struct store_item *stored)
 {
     struct error *error = store->ops->put(store, key, source, NULL, stored);
-    if (error_is(error, ERROR_ABSENT) && error->errnum != EAGAIN) {
+    if (error_is(error, ERROR_ABSENT) && !error_is(error, ERROR_VERSION_GONE)) {
         error_free(error);
         g_autofree char *parent = path_parent(key);
         TRY(make_hidden_directory(store, parent));
@@ -95,10 +95,10 @@ struct error *put_hidden(struct store *store, const char *key, const struct stor
     }
     if (!error && stored->size != source->size)
         error =
-            error_new(ERROR_DAMAGED, EIO,
+            error_new(ERROR_DAMAGED,
                       "the store kept %" PRId64 " of %" PRId64 " bytes and called that complete",
                       stored->size, source->size);
-    if (error && error->kind != ERROR_RETRYABLE)
+    if (error && !error_is(error, ERROR_RETRYABLE))
         error_free(store->ops->remove(store, key));
     return error;
 }
@@ -115,7 +115,7 @@ static struct error *put_text(struct store *store, const char *key, GBytes *text
     struct error *error = put_hidden(store, key, &source, &(struct store_item){0});
     error = error ?: check_text(store, key, text);
     if (error_is(error, ERROR_DAMAGED))
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 
@@ -180,7 +180,7 @@ static struct error *create_unless_there(void *context)
     const struct creation *creation = context;
     bool exists;
     TRY(records_has(creation->store, creation->head->number, &exists));
-    return exists ? error_new(ERROR_CONFLICT, EEXIST, "it exists") : create(creation, NULL);
+    return exists ? error_new(ERROR_CONFLICT, "it exists") : create(creation, NULL);
 }
 
 bool records_are_exclusive(const struct store *store)
@@ -200,7 +200,7 @@ struct error *records_write(struct store *store, const struct record_head *head,
                             ? create(&creation, &(struct store_item){.type = STORE_NOTHING})
                             : turn_take(store, head, (int64_t)g_bytes_get_size(text),
                                         create_unless_there, &creation);
-    if (!error || error->kind == ERROR_RETRYABLE)
+    if (!error || error_is(error, ERROR_RETRYABLE))
         return error_wrap(g_steal_pointer(&error), "write %s", key);
     /* The record in the way may be our own, from an attempt whose reply was lost. */
     g_autoptr(record_t) found = NULL;
@@ -210,11 +210,12 @@ struct error *records_write(struct store *store, const struct record_head *head,
         return store_flush(store);
     }
     if (found)
-        return error_new(ERROR_CONFLICT, EBUSY, "%s has written commit %" PRId64,
-                         found->head.holder, head->number);
-    if (error->kind == ERROR_CONFLICT || error->errnum == ENOTSUP)
+        return error_new(ERROR_OTHER_WRITER, "%s has written commit %" PRId64, found->head.holder,
+                         head->number);
+    if (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_UNSUPPORTED))
         store_doubt(store, trial);
-    error->kind = error->kind == ERROR_PERMANENT ? ERROR_PERMANENT : ERROR_RETRYABLE;
+    if (!error_is(error, ERROR_PERMANENT))
+        error_reclassify(error, ERROR_RETRYABLE);
     return error_wrap(g_steal_pointer(&error), "write %s", key);
 }
 
@@ -273,7 +274,7 @@ struct error *records_highest(struct store *store, int64_t *number)
     g_autoptr(GPtrArray) entries = NULL;
     *number = 0;
     struct error *error = error_ignore(store_list(store, LOG, &entries), ERROR_ABSENT);
-    if (error && error->errnum == EACCES && store_has(store, STORE_SETS_MODES))
+    if (error_is(error, ERROR_DENIED) && store_has(store, STORE_SETS_MODES))
         return error_wrap(error, STORE_META " is private: use the account that writes the volume, "
                                             "or let your group in with chgrp and chmod 750");
     if (!entries)

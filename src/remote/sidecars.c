@@ -52,7 +52,7 @@ struct error *sidecars_check(struct store *store, const GPtrArray *sidecars, int
         TRY(records_has(store, last->commit, &exists));
     if (exists)
         return NULL;
-    return error_new(ERROR_DAMAGED, EIO,
+    return error_new(ERROR_DAMAGED,
                      "the newest records of %s are gone: its log ends with commit %" PRId64
                      ", but %s is left of commit %" PRId64 ". Restore " STORE_META
                      "/log from a copy of the store. Or give those commits up: move that file out "

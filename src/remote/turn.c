@@ -63,7 +63,7 @@ static struct error *announce(struct contest *contest, const char *name, bool *a
             withdraw(contest->store, entry->name);
     }
     /* A listing that lags behind would hide a rival too. */
-    return listed ? NULL : error_new(ERROR_RETRYABLE, EIO, "the store does not list %s yet", key);
+    return listed ? NULL : error_new(ERROR_RETRYABLE, "the store does not list %s yet", key);
 }
 
 struct error *turn_take(struct store *store, const struct record_head *head, int64_t size,

@@ -107,7 +107,7 @@ static struct error *dir_connect(struct store *store)
 {
     AUTO_CLOSE int root = open_directory(store, "", O_RDONLY);
     if (root < 0 && errno == ENOENT)
-        return error_new(ERROR_PERMANENT, ENOENT,
+        return error_new(ERROR_NOT_FOUND,
                          "the directory %s does not exist: create it or correct the path",
                          store->name);
     return root < 0 ? error_system(errno, "open %s", store->name) : NULL;
@@ -154,7 +154,7 @@ static struct error *dir_get(struct store *store, const char *key, int64_t offse
     if (fd < 0 || fstat(fd, &status))
         return failure("read", key);
     if (!S_ISREG(status.st_mode))
-        return error_new(ERROR_ABSENT, ENOENT, "read %s: not a regular file", key);
+        return error_new(ERROR_ABSENT, "read %s: not a regular file", key);
     if (seen)
         *seen = describe(&status);
     int64_t end = size < 0 ? status.st_size : MIN(offset + size, status.st_size);
@@ -407,7 +407,7 @@ static struct error *dir_set_owner(struct store *store, const char *key, uint32_
         return failure("set the owner of", key);
     /* Its other names may be a backup's, or lead to a file that is not the store's at all. */
     if (!S_ISDIR(status.st_mode) && status.st_nlink > 1)
-        return error_new(ERROR_PERMANENT, EMLINK, "set the owner of %s: it has other names", key);
+        return error_new(ERROR_HAS_OTHER_NAMES, "set the owner of %s: it has other names", key);
     if (fchownat(fd, "", uid, gid, AT_EMPTY_PATH))
         return failure("set the owner of", key);
     unflushed_note(store->unflushed, key);
@@ -434,10 +434,11 @@ static struct error *flush_key(struct store *store, const char *key)
         return error_ignore(failure("flush", shown), ERROR_ABSENT);
     if (flush_descriptor(fd) == 0)
         return NULL;
+    bool io_error = errno == EIO;
     struct error *error = failure("flush", shown);
     struct stat status;
     /* A directory that met an outage or a full disk has lost nothing by it. */
-    bool lost = error->errnum == EIO || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode));
+    bool lost = io_error || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode));
     return lost ? unflushed_give_up(store->unflushed, error) : error;
 }
 
@@ -492,7 +493,7 @@ static const struct store_ops dir_ops = {
 struct error *dir_store_open(const struct store_config *config, struct store **store)
 {
     if (!*config->url)
-        return error_new(ERROR_USAGE, EINVAL, "the store's address is empty");
+        return error_new(ERROR_USAGE, "the store's address is empty");
     struct dir_store *dir = g_new0(struct dir_store, 1);
     *store = &dir->store;
     (*store)->ops = &dir_ops;

@@ -27,9 +27,8 @@ static struct error *unknown_scheme(const char *scheme)
     g_autoptr(GString) known = g_string_new(NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(back_ends); i++)
         g_string_append_printf(known, " %s://", back_ends[i].scheme);
-    return error_new(ERROR_USAGE, EINVAL,
-                     "%.64s:// is no kind of store: use /directory or one of%s", scheme,
-                     known->str);
+    return error_new(ERROR_USAGE, "%.64s:// is no kind of store: use /directory or one of%s",
+                     scheme, known->str);
 }
 
 /* No message repeats the address, because a mistyped one may hold a password. */
@@ -44,7 +43,7 @@ struct error *store_open(const struct store_config *config, struct store **store
     if (scheme && strstr(config->url, "://"))
         return back_end ? back_end->open(&complete, store) : unknown_scheme(scheme);
     if (back_end)
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "write %s:// for a server, or ./%s: for a directory of that name", scheme,
                          scheme);
     return dir_store_open(&complete, store);

@@ -30,7 +30,7 @@ static struct error *put_scratch(struct store *store, const char *key)
 static struct error *note(struct probe *probe, enum store_capability capability, bool present,
                           struct error *outcome)
 {
-    if (error_is(outcome, ERROR_RETRYABLE) || (outcome && outcome->errnum == ENOSPC))
+    if (error_is(outcome, ERROR_RETRYABLE) || error_is(outcome, ERROR_STORE_FULL))
         return outcome;
     error_free(outcome);
     probe->found |= present ? capability : 0;

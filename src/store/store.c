@@ -45,8 +45,7 @@ struct error *store_listing_add(GPtrArray *entries, const char *name, const stru
     if (!path_name_is_safe(name))
         return NULL;
     if (entries->len >= STORE_MAX_LISTING)
-        return error_new(ERROR_PERMANENT, EOVERFLOW, "a directory has more than %d names",
-                         STORE_MAX_LISTING);
+        return error_new(ERROR_OVERFLOW, "a directory has more than %d names", STORE_MAX_LISTING);
     size_t size = strlen(name) + 1;
     struct store_entry *entry = g_malloc(sizeof *entry + size);
     entry->item = *item;
@@ -64,7 +63,7 @@ static struct error *collect(void *context, const void *data, size_t size)
 {
     struct collector *collector = context;
     if ((int64_t)(collector->bytes->len + size) > collector->limit)
-        return error_new(ERROR_DAMAGED, EFBIG, "it is larger than the limit of %" PRId64 " bytes",
+        return error_new(ERROR_DAMAGED, "it is larger than the limit of %" PRId64 " bytes",
                          collector->limit);
     g_string_append_len(collector->bytes, data, (gssize)size);
     return NULL;

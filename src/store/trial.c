@@ -77,7 +77,7 @@ struct error *store_try(struct store *store, enum store_capability capability)
     store->capabilities &= ~asked | found;
     store->capabilities |= found;
     /* Any other refusal is an answer. A scratch file that is gone was swept away. */
-    if (!error || (error->errnum != ENOSPC && error->kind != ERROR_ABSENT))
+    if (!error || (!error_is(error, ERROR_STORE_FULL) && !error_is(error, ERROR_ABSENT)))
         store->tried |= asked;
     return NULL;
 }

@@ -120,7 +120,7 @@ struct error *unflushed_give_up(struct unflushed *unflushed, struct error *cause
 {
     LOCKED(&unflushed->lock);
     if (!unflushed->loss)
-        unflushed->loss = error_new(ERROR_PERMANENT, EIO,
+        unflushed->loss = error_new(ERROR_PERMANENT,
                                     "%s; the store's disk may have lost changes: check it, and "
                                     "mount again",
                                     cause->message);

@@ -73,7 +73,7 @@ static char *next_line(char *buffer, int size, void *context)
     bool is_flag = *line && *line != '[' && !line[strcspn(line, "=:")];
     if (g_snprintf(buffer, size, "%s%s", line, is_flag ? "=" : "") < size)
         return buffer;
-    fail(parser, error_new(ERROR_USAGE, EINVAL, "the line is longer than %d bytes", size - 1));
+    fail(parser, error_new(ERROR_USAGE, "the line is longer than %d bytes", size - 1));
     return NULL;
 }
 
@@ -81,18 +81,18 @@ static struct error *begin_volume(struct parser *parser, const char *section)
 {
     g_autofree char *name = g_strstrip(g_ascii_strdown(section, -1));
     if (!*section)
-        return error_new(ERROR_USAGE, EINVAL, "a line such as [nas] must come first");
+        return error_new(ERROR_USAGE, "a line such as [nas] must come first");
     if (!g_ascii_isalnum(*name) || strlen(section) > MAX_VOLUME_NAME ||
         name[strspn(name, G_CSET_a_2_z G_CSET_DIGITS "-_.")])
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "the name [%s] above is not valid: expected up to %d letters, digits "
                          "and - _ .",
                          name, MAX_VOLUME_NAME);
     if (parser->catalog->len >= MAX_VOLUMES)
-        return error_new(ERROR_USAGE, E2BIG, "there are more than %d volumes", MAX_VOLUMES);
+        return error_new(ERROR_USAGE, "there are more than %d volumes", MAX_VOLUMES);
     FOR_EACH(struct named_volume, other, parser->catalog)
         if (g_str_equal(other->name, name) && g_str_equal(other->file, parser->file))
-            return error_new(ERROR_USAGE, EINVAL, "[%s] is in this file twice: rename one", name);
+            return error_new(ERROR_USAGE, "[%s] is in this file twice: rename one", name);
     struct named_volume *volume = g_new(struct named_volume, 1);
     *volume = (struct named_volume){g_steal_pointer(&name), g_strdup(parser->file),
                                     g_ptr_array_new_with_free_func(free_line)};
@@ -132,9 +132,8 @@ struct error *catalog_parse(GPtrArray *catalog, const char *file, const char *te
     if (!wrong || (parser.error && wrong == parser.line))
         return parser.error;
     /* The line is not repeated, since it may hold a secret. */
-    return error_first(
-        error_new(ERROR_USAGE, EINVAL, "%s:%d: expected [NAME] or KEY = VALUE", file, wrong),
-        parser.error);
+    return error_first(error_new(ERROR_USAGE, "%s:%d: expected [NAME] or KEY = VALUE", file, wrong),
+                       parser.error);
 }
 
 static struct error *read_file(GPtrArray *catalog, const char *file)
@@ -184,9 +183,9 @@ struct error *catalog_lacks(const GPtrArray *catalog, const char *name)
     FOR_EACH(struct named_volume, volume, catalog)
         nearest_offer(&nearest, volume->name);
     if (nearest.best)
-        return error_new(ERROR_USAGE, ENOENT, "there is no volume \"%.64s\": the nearest is \"%s\"",
-                         name, nearest.best);
-    return error_new(ERROR_USAGE, ENOENT,
+        return error_new(ERROR_USAGE, "there is no volume \"%.64s\": the nearest is \"%s\"", name,
+                         nearest.best);
+    return error_new(ERROR_USAGE,
                      "there is no volume \"%.64s\": none is defined in a file that this user can "
                      "read, see stagefs.conf(5)",
                      name);

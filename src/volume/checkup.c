@@ -128,8 +128,7 @@ static struct error *check_transfer(const struct checkup *checkup, const char *k
     TRY(store->ops->stat(store, key, &item));
     TRY(hash_on_store(store, key, &found));
     if (!g_str_equal(found.hex, sha256_of(bytes, sizeof bytes).hex))
-        return error_new(ERROR_DAMAGED, EIO,
-                         "a file came back with other bytes: do not use this store");
+        return error_new(ERROR_DAMAGED, "a file came back with other bytes: do not use this store");
     checkup_say(checkup, GRADE_OK, "transfer", "a file came back as it was sent");
     check_clock(checkup, item.mtime, began, ended);
     return check_latency(checkup, key);

@@ -179,14 +179,13 @@ static struct error *store_duration(const struct option *option, const char *val
     TRY((option->type == AGE ? text_parse_age : text_parse_duration)(value, field));
     bool is_lease = option->offset == offsetof(struct config, lease);
     return is_lease && (*field < 100 * MILLISECOND || *field > 600 * SECOND)
-               ? error_new(ERROR_USAGE, EINVAL, "expected a time from 0.1s to 10m")
+               ? error_new(ERROR_USAGE, "expected a time from 0.1s to 10m")
                : NULL;
 }
 
 static struct error *not_valid(const char *name, const char *value, const char *expected)
 {
-    return error_new(ERROR_USAGE, EINVAL, "%s=%.64s is not valid: expected %s", name, value,
-                     expected);
+    return error_new(ERROR_USAGE, "%s=%.64s is not valid: expected %s", name, value, expected);
 }
 
 /* Either letter case will do, and "-" for "_". */
@@ -226,7 +225,7 @@ static struct error *unknown_option(const char *name)
     struct nearest nearest = {.typed = name};
     config_offer_names(&nearest);
     return error_new(
-        ERROR_USAGE, ENOENT,
+        ERROR_UNKNOWN_SETTING,
         "unknown option \"%.64s\": the nearest is \"%s\", and `stagefs mount --help` lists all",
         name, nearest.best);
 }
@@ -258,7 +257,7 @@ struct error *config_set(struct config *config, const char *spelling, const char
     if (g_strv_contains(ignored_options, name) || g_str_has_prefix(name, "x_"))
         return NULL;
     if (g_str_equal(name, "remount"))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "remount is not supported: use `stagefs set`, or unmount and mount");
     if (g_strv_contains(fuse_flags, name) || g_strv_contains(fuse_values, name))
         return set_fuse_option(config, name, value);

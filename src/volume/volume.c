@@ -53,10 +53,12 @@ static struct error *await_store(const struct volume *volume)
             return NULL;
         patience.progress = MAX(patience.progress, content_last_progress(volume->content));
         AUTO_ERROR *end =
-            error->errnum == EINPROGRESS ? patience_check(&patience) : error_copy(error);
+            error_is(error, ERROR_IN_PROGRESS) ? patience_check(&patience) : error_copy(error);
         if (end)
-            return error_new(ERROR_PERMANENT,
-                             end->errnum == EINTR || end->errnum == ENOSPC ? end->errnum : EIO,
+            return error_new(error_is(end, ERROR_INTERRUPTED) ? ERROR_INTERRUPTED
+                             : error_is(end, ERROR_STORE_FULL) || error_is(end, ERROR_DISK_FULL)
+                                 ? ERROR_STORE_FULL
+                                 : ERROR_PERMANENT,
                              "fsync: %s", error->message);
     }
 }
@@ -94,8 +96,8 @@ static struct error *check_apart(const char *what, const char *path, const char 
     g_autofree char *second = path_resolve(other);
     if (!path_within(first + 1, second + 1) && !path_within(second + 1, first + 1))
         return NULL;
-    return error_new(ERROR_USAGE, EINVAL, "the %s %s and the %s %s must not lie inside each other",
-                     what, path, other_what, other);
+    return error_new(ERROR_USAGE, "the %s %s and the %s %s must not lie inside each other", what,
+                     path, other_what, other);
 }
 
 /* Each past moment has a journal of its own, in which the tree stops at its commit. */
@@ -118,8 +120,8 @@ static struct error *open_present(struct volume *volume, const char *state)
     return journal_leave(
         volume->journal,
         setting_number(volume->journal, "at")
-            ? error_new(ERROR_USAGE, EINVAL,
-                        "the state directory %s holds a past moment: choose another", state)
+            ? error_new(ERROR_USAGE, "the state directory %s holds a past moment: choose another",
+                        state)
             : NULL);
 }
 

@@ -19,7 +19,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     g_free(ftp_reply_feature(&reply, "MLST"));
     AUTO_ERROR *error = ftp_reply_error(&reply, "/path");
-    if (ftp_reply_size(&reply) < -1 || error->kind == ERROR_ABSENT || strchr(error->message, '\n'))
+    if (ftp_reply_size(&reply) < -1 || error_is(error, ERROR_ABSENT) ||
+        strchr(error->message, '\n'))
         abort();
     return 0;
 }

@@ -89,15 +89,14 @@ static struct error *before(struct store *store, const struct rule *rule)
     for (struct rule now = *rule; is(&now, "stall") && memcmp(&now, rule, sizeof now) == 0;
          now = read_rule()) {
         if (store->cancelled)
-            return error_posix(EINTR);
+            return error_plain(ERROR_INTERRUPTED);
         g_usleep(20000);
     }
     if (is(rule, "fail"))
-        return error_new(ERROR_RETRYABLE, ECONNRESET, "injected: connection reset");
+        return error_new(ERROR_CONNECTION_LOST, "injected: connection reset");
     if (is(rule, "refuse"))
-        return error_new(ERROR_PERMANENT, EACCES, "injected: 550 not allowed");
-    return is(rule, "full") ? error_new(ERROR_PERMANENT, ENOSPC, "injected: 552 quota exceeded")
-                            : NULL;
+        return error_new(ERROR_DENIED, "injected: 550 not allowed");
+    return is(rule, "full") ? error_new(ERROR_STORE_FULL, "injected: 552 quota exceeded") : NULL;
 }
 
 static struct error *after(const struct rule *rule, struct error *error)
@@ -107,7 +106,7 @@ static struct error *after(const struct rule *rule, struct error *error)
         raise(SIGKILL);
     if (!is(rule, "lose"))
         return error;
-    return error_first(error_new(ERROR_RETRYABLE, ECONNRESET, "injected: no reply"), error);
+    return error_first(error_new(ERROR_CONNECTION_LOST, "injected: no reply"), error);
 }
 
 #define FORWARD(call, key, other, ...)                                                             \

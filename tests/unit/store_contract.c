@@ -115,9 +115,9 @@ static struct error *get(const char *key, int64_t offset, int64_t size, const ch
     struct capture capture = {.bytes = bytes, .seen = seen};
     TRY(ops->get(store, key, offset, size, &(struct store_sink){capture_bytes, &capture}, seen));
     if (seen && bytes->len && !store_same_file(seen, &capture.seen_at_first_byte))
-        return error_new(ERROR_DAMAGED, EIO, "%s was described after its first byte", key);
+        return error_new(ERROR_DAMAGED, "%s was described after its first byte", key);
     if (wanted && (bytes->len != wanted_size || memcmp(bytes->str, wanted, wanted_size) != 0))
-        return error_new(ERROR_DAMAGED, EIO, "%s has %zu other bytes at %" PRId64, key, bytes->len,
+        return error_new(ERROR_DAMAGED, "%s has %zu other bytes at %" PRId64, key, bytes->len,
                          offset);
     return NULL;
 }
@@ -300,13 +300,13 @@ static struct error *refuse_to_read(G_GNUC_UNUSED void *context, void *buffer, s
                                     int64_t offset)
 {
     memset(buffer, 'x', size);
-    return offset + (int64_t)size > MIB ? error_new(ERROR_USAGE, EDOM, "own words") : NULL;
+    return offset + (int64_t)size > MIB ? error_new(ERROR_USAGE, "own words") : NULL;
 }
 
 static struct error *refuse_to_write(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const void *data,
                                      G_GNUC_UNUSED size_t size)
 {
-    return error_new(ERROR_USAGE, EDOM, "own words");
+    return error_new(ERROR_USAGE, "own words");
 }
 
 static void expect_own_error(struct error *error)
@@ -692,14 +692,14 @@ static struct error *make_call(const char *line, GString *out, struct store_item
         return ops->copy(store, &(struct store_range){.key = key, .size = size}, word, NULL, item);
     if (g_str_equal(verb, "batch"))
         return ops->remove_many(store, (const char *[]){key}, 1, &refusal) ?: refusal;
-    return error_new(ERROR_USAGE, EINVAL, "unknown call %s", verb);
+    return error_new(ERROR_USAGE, "unknown call %s", verb);
 }
 
 /* Prints "KIND ERRNO TEXT". */
 static bool report(struct error *outcome, const char *result)
 {
     AUTO_ERROR *error = outcome;
-    printf("%s %d %s\n", kind_name(error), error ? error->errnum : 0,
+    printf("%s %d %s\n", kind_name(error), error ? error_errno(error) : 0,
            error ? error->message : result);
     fflush(stdout);
     return !error;

@@ -28,26 +28,24 @@ static void refusals_are_classified(G_GNUC_UNUSED void **state)
 {
     static const struct {
         const char *text;
-        enum error_kind kind;
-        int errnum;
+        enum error_code meaning;
     } examples[] = {
-        {"421 Timeout.", ERROR_RETRYABLE, EIO},
-        {"425 No data connection", ERROR_RETRYABLE, EIO},
-        {"450 Busy", ERROR_RETRYABLE, EIO},
-        {"503 RNFR required first.", ERROR_RETRYABLE, EIO},
-        {"451 Rename failure: Permission denied", ERROR_PERMANENT, EACCES},
-        {"550 No such file or directory", ERROR_PERMANENT, EIO},
-        {"452 Later", ERROR_PERMANENT, ENOSPC},
-        {"552 No", ERROR_PERMANENT, ENOSPC},
-        {"550 Quota exceeded", ERROR_PERMANENT, ENOSPC},
-        {"451 Failure writing to local file.", ERROR_PERMANENT, ENOSPC},
-        {"550 /disk full: failed", ERROR_PERMANENT, EIO},
+        {"421 Timeout.", ERROR_RETRYABLE},
+        {"425 No data connection", ERROR_RETRYABLE},
+        {"450 Busy", ERROR_RETRYABLE},
+        {"503 RNFR required first.", ERROR_RETRYABLE},
+        {"451 Rename failure: Permission denied", ERROR_DENIED},
+        {"550 No such file or directory", ERROR_UNEXPLAINED},
+        {"452 Later", ERROR_STORE_FULL},
+        {"552 No", ERROR_STORE_FULL},
+        {"550 Quota exceeded", ERROR_STORE_FULL},
+        {"451 Failure writing to local file.", ERROR_STORE_FULL},
+        {"550 /disk full: failed", ERROR_UNEXPLAINED},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
         AUTO_ERROR *error = ftp_reply_error(hear(examples[i].text), "/disk full");
         assert_string_equal(error->message, examples[i].text);
-        assert_int_equal(error->kind, examples[i].kind);
-        assert_int_equal(error->errnum, examples[i].errnum);
+        assert_true(error_has_code(error, examples[i].meaning));
     }
 }
 

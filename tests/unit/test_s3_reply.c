@@ -40,29 +40,27 @@ static void errors_are_classified(G_GNUC_UNUSED void **state)
     static const struct {
         int status;
         const char *code;
-        enum error_kind kind;
-        int errnum;
+        enum error_code meaning;
     } examples[] = {
-        {404, "NoSuchKey", ERROR_ABSENT, ENOENT},
-        {403, "NoSuchKey", ERROR_PERMANENT, EACCES},
-        {404, "NoSuchBucket", ERROR_PERMANENT, ENXIO},
-        {404, "", ERROR_PERMANENT, EIO},
-        {200, "PreconditionFailed", ERROR_CONFLICT, EEXIST},
-        {200, "Unheard", ERROR_RETRYABLE, EIO},
-        {409, "", ERROR_RETRYABLE, EIO},
-        {429, "", ERROR_RETRYABLE, EIO},
-        {502, "", ERROR_RETRYABLE, EIO},
-        {400, "RequestTimeout", ERROR_RETRYABLE, ETIMEDOUT},
-        {501, "NotImplemented", ERROR_PERMANENT, ENOTSUP},
-        {507, "", ERROR_PERMANENT, ENOSPC},
-        {400, "XMinioAdminBucketQuotaExceeded", ERROR_PERMANENT, ENOSPC},
+        {404, "NoSuchKey", ERROR_ABSENT},
+        {403, "NoSuchKey", ERROR_DENIED},
+        {404, "NoSuchBucket", ERROR_NO_BUCKET},
+        {404, "", ERROR_PERMANENT},
+        {200, "PreconditionFailed", ERROR_CONFLICT},
+        {200, "Unheard", ERROR_RETRYABLE},
+        {409, "", ERROR_RETRYABLE},
+        {429, "", ERROR_RETRYABLE},
+        {502, "", ERROR_RETRYABLE},
+        {400, "RequestTimeout", ERROR_TIMED_OUT},
+        {501, "NotImplemented", ERROR_UNSUPPORTED},
+        {507, "", ERROR_STORE_FULL},
+        {400, "XMinioAdminBucketQuotaExceeded", ERROR_STORE_FULL},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
         g_autofree char *text = g_strdup_printf("<Error><Code>%s</Code></Error>", examples[i].code);
         g_autoptr(xml) document = parse(text);
         AUTO_ERROR *error = s3_reply_error(examples[i].status, document);
-        assert_int_equal(error->kind, examples[i].kind);
-        assert_int_equal(error->errnum, examples[i].errnum);
+        assert_true(error_has_code(error, examples[i].meaning));
     }
 }
 

@@ -88,7 +88,7 @@ static void the_prefix_counts_towards_a_key(G_GNUC_UNUSED void **state)
         key[i] = i % 100 == 99 ? '/' : 'k';
     assert_null(s3_check_key(&(struct s3_address){.prefix = ""}, key));
     AUTO_ERROR *error = s3_check_key(&(struct s3_address){.prefix = "p/"}, key);
-    assert_int_equal(error->errnum, ENAMETOOLONG);
+    assert_true(error_is(error, ERROR_NAME_TOO_LONG));
 }
 
 static void expect_signature(const char *path, const char *query, const char *header,

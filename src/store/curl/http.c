@@ -18,7 +18,7 @@ struct exchange {
 
 static struct error *too_large(const char *part, int64_t limit)
 {
-    return error_new(ERROR_PERMANENT, EOVERFLOW,
+    return error_new(ERROR_OVERFLOW,
                      "the %s of the server's reply is larger than the limit of %d KiB", part,
                      (int)(limit / KIB));
 }
@@ -52,7 +52,7 @@ static struct error *take_body(struct exchange *exchange, const char *data, size
     }
     GString *body = exchange->reply->body;
     if (!body)
-        return error_new(ERROR_PERMANENT, EPROTO, "the server does not speak HTTP");
+        return error_new(ERROR_PROTOCOL, "the server does not speak HTTP");
     if (body->len + size > HTTP_MAX_BODY)
         return too_large("body", HTTP_MAX_BODY);
     g_string_append_len(body, data, (gssize)size);

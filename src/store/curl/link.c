@@ -58,7 +58,7 @@ void link_free(struct link *link)
 
 struct error *link_cancelled(void)
 {
-    return error_new(ERROR_RETRYABLE, EINTR, "the request was cancelled");
+    return error_new(ERROR_INTERRUPTED, "the request was cancelled");
 }
 
 bool link_proceed(struct link *link, struct error *error)
@@ -92,8 +92,8 @@ bool link_may_go_on(struct link *link)
     if (silence < link->request.patience && (silence < CONNECT_TIMEOUT || !is_connecting(link)))
         return true;
     g_autofree char *duration = text_duration(silence);
-    return link_proceed(
-        link, error_new(ERROR_RETRYABLE, ETIMEDOUT, "no answer from the server for %s", duration));
+    return link_proceed(link,
+                        error_new(ERROR_TIMED_OUT, "no answer from the server for %s", duration));
 }
 
 /* libcurl also calls this while it blocks for the last reply of an FTP transfer. */
@@ -255,8 +255,8 @@ struct error *link_error(struct link *link, CURLcode result)
     g_autofree char *words = link_quote(*detail ? detail : curl_easy_strerror(result));
     const char *remedy = tls_remedy(result, detail);
     if (remedy)
-        return error_new(ERROR_PERMANENT, EIO, "%s: %s", words, remedy);
-    return error_new(is_permanent(result) ? ERROR_PERMANENT : ERROR_RETRYABLE, EIO, "%s", words);
+        return error_new(ERROR_PERMANENT, "%s: %s", words, remedy);
+    return error_new(is_permanent(result) ? ERROR_PERMANENT : ERROR_RETRYABLE, "%s", words);
 }
 
 char *link_quote(const char *words)

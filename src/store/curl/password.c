@@ -91,21 +91,21 @@ static struct error *from_file(const char *path, char **password)
     g_autofree char *text = NULL;
     struct error *error = io_read_typed(path, &text);
     if (error) {
-        error->kind = ERROR_USAGE;
+        error_reclassify(error, ERROR_USAGE);
         return error_wrap(error, "password_file");
     }
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
     for (char **line = lines; *line && !*password; line++)
         if ((*line)[strspn(*line, " \t")])
             *password = g_strdup(*line);
-    return *password ? NULL : error_new(ERROR_USAGE, EINVAL, "password_file: %s is empty", path);
+    return *password ? NULL : error_new(ERROR_USAGE, "password_file: %s is empty", path);
 }
 
 static struct error *look_up(struct remote *remote, const char *password_file)
 {
     const char *variable = g_getenv("STAGEFS_PASSWORD");
     if (password_file && !remote->user)
-        return error_new(ERROR_USAGE, EINVAL, "password_file needs a user: %s://user@host/path",
+        return error_new(ERROR_USAGE, "password_file needs a user: %s://user@host/path",
                          remote->scheme->name);
     if (password_file)
         return from_file(password_file, &remote->password);
@@ -121,12 +121,12 @@ struct error *remote_find_password(struct remote *remote, const char *password_f
     if (!remote->user)
         return NULL;
     if (!remote->password)
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "no password for %s: use -o password_file=FILE, STAGEFS_PASSWORD or "
                          "~/.netrc",
                          remote->name);
     if (strpbrk(remote->password, "\r\n") || !remote_can_send(remote->user))
-        return error_new(ERROR_USAGE, EINVAL, "the user or password holds a control character");
+        return error_new(ERROR_USAGE, "the user or password holds a control character");
     return NULL;
 }
 

@@ -16,7 +16,7 @@ bool remote_can_send(const char *text)
 
 static struct error *malformed(const struct remote *remote, const char *part)
 {
-    return error_new(ERROR_USAGE, EINVAL,
+    return error_new(ERROR_USAGE,
                      "the %s in the address is not valid: write %s://user@host[:port]/path, "
                      "without a password and with %%25 for a percent sign",
                      part, remote->scheme->name);
@@ -25,7 +25,7 @@ static struct error *malformed(const struct remote *remote, const char *part)
 static struct error *parse_user(const char *start, const char *end, struct remote *remote)
 {
     if (memchr(start, ':', end - start))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "a password in the address would show in the process list: use "
                          "-o password_file=FILE, STAGEFS_PASSWORD or ~/.netrc");
     remote->user = g_uri_unescape_segment(start, end, NULL);
@@ -124,7 +124,6 @@ struct error *remote_check_tls_off(const struct remote *remote, bool tls_off)
 {
     if (!tls_off || !remote_is_encrypted(remote))
         return NULL;
-    return error_new(ERROR_USAGE, EINVAL,
-                     "%s:// always uses TLS: drop tls=off, or change the scheme",
+    return error_new(ERROR_USAGE, "%s:// always uses TLS: drop tls=off, or change the scheme",
                      remote->scheme->name);
 }

@@ -11,12 +11,12 @@ static struct error *check_ca_file(const char *path)
     g_autofree char *text = NULL;
     struct error *error = io_read_typed(path, &text);
     if (error) {
-        error->kind = ERROR_USAGE;
+        error_reclassify(error, ERROR_USAGE);
         return error_wrap(error, "ca_file");
     }
     if (strstr(text, "CERTIFICATE-----"))
         return NULL;
-    return error_new(ERROR_USAGE, EINVAL,
+    return error_new(ERROR_USAGE,
                      "ca_file: %s holds no certificate in PEM form: convert it with `openssl x509`",
                      path);
 }
@@ -42,10 +42,10 @@ static char *read_pin(const char *path)
 static struct error *check_pin_file(const struct store_config *config)
 {
     if (config->ca_file)
-        return error_new(ERROR_USAGE, EINVAL, "give either ca_file or pin_file, not both");
+        return error_new(ERROR_USAGE, "give either ca_file or pin_file, not both");
     g_autofree char *pin = read_pin(config->pin_file);
     return pin ? NULL
-               : error_new(ERROR_USAGE, EINVAL,
+               : error_new(ERROR_USAGE,
                            "pin_file: %s must be a readable file with the server's certificate in "
                            "PEM form",
                            config->pin_file);
@@ -55,8 +55,7 @@ struct error *tls_check_config(const struct store_config *config)
 {
     const char *version = config->tls_max;
     if (version && !g_str_equal(version, "1.2") && !g_str_equal(version, "1.3"))
-        return error_new(ERROR_USAGE, EINVAL, "tls_max=%.64s is not valid: expected 1.3 or 1.2",
-                         version);
+        return error_new(ERROR_USAGE, "tls_max=%.64s is not valid: expected 1.3 or 1.2", version);
     if (config->pin_file)
         return check_pin_file(config);
     return config->ca_file ? check_ca_file(config->ca_file) : NULL;

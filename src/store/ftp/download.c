@@ -19,7 +19,7 @@ struct download {
 
 static struct error *changed(void)
 {
-    return error_new(ERROR_RETRYABLE, EIO, "the file changed while it was read");
+    return error_new(ERROR_RETRYABLE, "the file changed while it was read");
 }
 
 static struct error *settle_size(struct download *download)
@@ -28,7 +28,7 @@ static struct error *settle_size(struct download *download)
     if (download->file_size < 0)
         download->file_size = told;
     if (download->file_size < 0)
-        return error_new(ERROR_PERMANENT, EPROTO, "the server does not tell the file's size");
+        return error_new(ERROR_PROTOCOL, "the server does not tell the file's size");
     if (download->seen)
         download->seen->size = download->file_size;
     return told < 0 || told == download->file_size ? NULL : changed();
@@ -46,7 +46,7 @@ static struct error *deliver(void *context, const void *data, size_t size)
         TRY(download->sink->write(download->sink->context, data, wanted));
     download->cut_short =
         download->position >= download->end && download->file_size - download->position > MAX_DRAIN;
-    return download->cut_short ? error_posix(ECANCELED) : NULL;
+    return download->cut_short ? error_plain(ERROR_CANCELLED) : NULL;
 }
 
 /* Without MLST the size comes with the download, so only the time is asked for. */
@@ -58,7 +58,7 @@ static struct error *describe_first(struct download *download)
         return ftp_read_time(session, session->path, download->seen);
     TRY(ftp_describe(session, session->path, download->seen));
     if (download->seen->type != STORE_FILE)
-        return error_new(ERROR_ABSENT, ENOENT, "%s is not a regular file", session->path);
+        return error_new(ERROR_ABSENT, "%s is not a regular file", session->path);
     download->file_size = download->seen->size;
     return NULL;
 }
@@ -88,7 +88,7 @@ struct error *ftp_download(struct ftp_session *session, int64_t offset, int64_t 
     }
     TRY(error ? error : settle_size(&download));
     if (download.position < download.file_size)
-        return error_new(ERROR_RETRYABLE, EIO,
+        return error_new(ERROR_RETRYABLE,
                          "the download ended after %" PRId64 " of %" PRId64 " bytes",
                          download.position, download.file_size);
     return NULL;

@@ -55,6 +55,6 @@ struct error *ftp_explain_cut(struct ftp_session *session, struct error *outcome
         ftp_perform(session, &(struct ftp_request){.path = path, .source = &source});
     if (session->reply.code)
         error_free(ftp_command(session, "DELE", path));
-    return reason && reason->errnum == ENOSPC ? error_first(reason, outcome)
+    return error_is(reason, ERROR_STORE_FULL) ? error_first(reason, outcome)
                                               : error_first(outcome, reason);
 }

@@ -53,7 +53,7 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
         return size;
     if ((session->last.reply_bytes += size) > FTP_MAX_REPLY)
         return link_proceed(&link->link,
-                            error_new(ERROR_PERMANENT, EOVERFLOW,
+                            error_new(ERROR_OVERFLOW,
                                       "the server's reply is longer than the limit of %d KiB",
                                       (int)(FTP_MAX_REPLY / KIB)));
     link->link.request.patience = patience_for(&link->link, session->request);

@@ -18,7 +18,7 @@ static struct error *ftp_connect(struct store *store)
     AUTO_ERROR *error = ftp_command(&session, "CWD", session.path);
     if (!session.last.refused)
         return error_wrap(g_steal_pointer(&error), "%s", store->name);
-    return error_new(error->kind, ENOENT,
+    return error_new(error_is(error, ERROR_RETRYABLE) ? ERROR_RETRYABLE : ERROR_NOT_FOUND,
                      "%s: cannot enter the directory %s (%s): create it or correct the path",
                      store->name, session.path, error->message);
 }
@@ -90,7 +90,7 @@ static char *time_verb(const struct ftp_session *session, int64_t mtime)
 static struct error *send_time(struct ftp_session *session, int64_t mtime)
 {
     if (!session->server->time_command)
-        return error_new(ERROR_PERMANENT, ENOTSUP, "the server has no command for it");
+        return error_new(ERROR_UNSUPPORTED, "the server has no command for it");
     g_autofree char *verb = time_verb(session, mtime);
     return ftp_command(session, verb, session->path);
 }
@@ -162,7 +162,7 @@ static struct error *ftp_mkdir(struct store *store, const char *key)
     struct error *error = ftp_command(&session, "MKD", session.path);
     error = ftp_conflict_if_taken(&session, session.path, error);
     /* The parent was found, but another call may have made it only after the refusal. */
-    if (error_is(error, ERROR_PERMANENT) && error->errnum == EIO) {
+    if (error_is(error, ERROR_UNEXPLAINED)) {
         error_free(error);
         error = ftp_command(&session, "MKD", session.path);
         error = ftp_conflict_if_taken(&session, session.path, error);
@@ -178,7 +178,7 @@ static struct error *remove_directory(struct ftp_session *session)
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
     struct error *error = ftp_read_directory(session, session->path, entries);
     TRY(ftp_absent_unless(session, session->path, STORE_DIRECTORY, error));
-    return entries->len ? error_new(ERROR_CONFLICT, ENOTEMPTY, "%s", refusal->message)
+    return entries->len ? error_new(ERROR_NOT_EMPTY, "%s", refusal->message)
                         : g_steal_pointer(&refusal);
 }
 

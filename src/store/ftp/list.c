@@ -37,8 +37,7 @@ static struct error *add_entry(struct listing *listing, struct ftp_entry *entry)
 static struct error *end_line(struct listing *listing)
 {
     if (++listing->lines > MAX_LINES)
-        return error_new(ERROR_PERMANENT, EOVERFLOW, "the listing has more than %d lines",
-                         MAX_LINES);
+        return error_new(ERROR_OVERFLOW, "the listing has more than %d lines", MAX_LINES);
     GString *line = listing->line;
     if (g_str_has_suffix(line->str, "\r"))
         g_string_truncate(line, line->len - 1);
@@ -59,8 +58,8 @@ static struct error *take_lines(void *context, const void *data, size_t size)
         const char *newline = memchr(at, '\n', end - at);
         g_string_append_len(listing->line, at, (newline ? newline : end) - at);
         if (listing->line->len > MAX_LINE)
-            return error_new(ERROR_PERMANENT, EOVERFLOW,
-                             "a line of the listing is longer than %d bytes", MAX_LINE);
+            return error_new(ERROR_OVERFLOW, "a line of the listing is longer than %d bytes",
+                             MAX_LINE);
         if (!newline)
             break;
         TRY(end_line(listing));
@@ -100,7 +99,7 @@ static struct error *check_last_reply(const struct ftp_session *session, const c
     struct store *store = &session->ftp->store;
     g_autofree char *words = link_quote(reply->text->str);
     if (ftp_reply_says(reply, "failed to open directory", path))
-        return error_new(ERROR_PERMANENT, EACCES, "%s", words);
+        return error_new(ERROR_DENIED, "%s", words);
     if (!ftp_reply_says(reply, "truncated", path))
         return NULL;
     log_say(LOG_WARNING, "the server cut the listing of %s short (%s): raise its limit", path,
@@ -137,7 +136,7 @@ struct error *ftp_read_directory(struct ftp_session *session, const char *path, 
     TRY(fetch(session, path, &listing));
     TRY(check_last_reply(session, path, entries->len));
     if (listing.puzzling && !listing.understood)
-        return error_new(ERROR_PERMANENT, EPROTO,
+        return error_new(ERROR_PROTOCOL,
                          "the server's listing is neither in Unix nor in DOS style");
     return confirm_years(session, path, &listing);
 }

@@ -12,13 +12,13 @@ static struct error *tls_refusal(const struct ftp_session *session, const char *
 {
     bool for_now = session->reply.code < 500;
     if (remote_is_encrypted(&session->ftp->address) && !for_now)
-        return error_new(ERROR_PERMANENT, EPROTO,
+        return error_new(ERROR_PROTOCOL,
                          "the server refuses TLS (%s): switch it on there, or use ftp:// with -o "
                          "tls=off in a network that you trust",
                          words);
     return ftp_offer_clear_text(
         session,
-        error_new(for_now ? ERROR_RETRYABLE : ERROR_PERMANENT, for_now ? EAGAIN : EPROTO,
+        error_new(for_now ? ERROR_BUSY : ERROR_PROTOCOL,
                   "the server has had TLS, or knows of it, but refuses it (%s): mend that there",
                   words));
 }
@@ -36,11 +36,11 @@ struct error *ftp_login_error(struct ftp_session *session)
                      (was_asked(session, "USER") && names_tls && encrypted)))
         return tls_refusal(session, words);
     if (names_tls && !encrypted)
-        return error_new(ERROR_PERMANENT, EACCES,
+        return error_new(ERROR_DENIED,
                          "the server asks for TLS (%s): use ftpes://, without tls=off", words);
     if (crowded || reply->code < 500)
-        return error_new(ERROR_RETRYABLE, EAGAIN, "the server takes no login now: %s", words);
-    return error_new(ERROR_PERMANENT, EACCES,
+        return error_new(ERROR_BUSY, "the server takes no login now: %s", words);
+    return error_new(ERROR_DENIED,
                      "the login as %s was refused (%s): check the user and the password",
                      address->user, words);
 }

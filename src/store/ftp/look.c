@@ -9,7 +9,7 @@
 static struct error *garbled(const struct ftp_session *session)
 {
     g_autofree char *words = link_quote(session->reply.text->str);
-    return error_new(ERROR_PERMANENT, EPROTO, "the server's reply makes no sense: %s", words);
+    return error_new(ERROR_PROTOCOL, "the server's reply makes no sense: %s", words);
 }
 
 static struct error *describe_by_mlst(struct ftp_session *session, const char *path,
@@ -46,13 +46,6 @@ struct error *ftp_describe(struct ftp_session *session, const char *path, struct
     TRY(ftp_command(session, "SIZE", path));
     *item = (struct store_item){.type = STORE_FILE, .size = session->last.file_size};
     return item->size < 0 ? garbled(session) : ftp_read_time(session, path, item);
-}
-
-static struct error *reclassify(struct error *error, enum error_kind kind)
-{
-    error->kind = kind;
-    error->errnum = kind == ERROR_ABSENT ? ENOENT : EEXIST;
-    return error;
 }
 
 /* The second look failed: its error is the one to report. */
@@ -145,7 +138,7 @@ struct error *ftp_look(struct ftp_session *session, const char *path, struct sto
     }
     if (!certain)
         TRY(find_parent(session, path, &found));
-    return reclassify(g_steal_pointer(&refusal), ERROR_ABSENT);
+    return error_recode(g_steal_pointer(&refusal), ERROR_ABSENT);
 }
 
 static struct error *look_or_nothing(struct ftp_session *session, const char *path,
@@ -160,7 +153,7 @@ static struct error *look_or_nothing(struct ftp_session *session, const char *pa
 struct error *ftp_absent_unless(struct ftp_session *session, const char *path, enum store_type type,
                                 struct error *outcome)
 {
-    if (!outcome || !session->last.refused || outcome->errnum == EACCES)
+    if (!outcome || !session->last.refused || error_is(outcome, ERROR_DENIED))
         return outcome;
     enum store_type found;
     struct error *error = look_or_nothing(session, path, &found);
@@ -172,7 +165,7 @@ struct error *ftp_absent_unless(struct ftp_session *session, const char *path, e
     if (error)
         return superseded(outcome, error);
     bool fits = found == type || found == STORE_OTHER || type == FTP_ANY_TYPE;
-    return found != STORE_NOTHING && fits ? outcome : reclassify(outcome, ERROR_ABSENT);
+    return found != STORE_NOTHING && fits ? outcome : error_recode(outcome, ERROR_ABSENT);
 }
 
 static struct error *check_parent(struct ftp_session *session, const char *path,
@@ -182,7 +175,7 @@ static struct error *check_parent(struct ftp_session *session, const char *path,
     struct error *error = find_parent(session, path, &exists);
     if (error)
         return superseded(refusal, error);
-    return exists ? refusal : reclassify(refusal, ERROR_ABSENT);
+    return exists ? refusal : error_recode(refusal, ERROR_ABSENT);
 }
 
 struct error *ftp_absent_without_parent(struct ftp_session *session, const char *path,
@@ -201,5 +194,5 @@ struct error *ftp_conflict_if_taken(struct ftp_session *session, const char *pat
     if (error)
         return superseded(outcome, error);
     return found == STORE_NOTHING ? check_parent(session, path, outcome)
-                                  : reclassify(outcome, ERROR_CONFLICT);
+                                  : error_recode(outcome, ERROR_CONFLICT);
 }

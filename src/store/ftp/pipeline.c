@@ -80,7 +80,7 @@ struct error *ftp_send_ahead(struct ftp_session *session, const char *const *com
     ftp_forget_answers(session);
     if (session->link)
         link_disconnect(&session->link->link);
-    return error ? error : error_new(ERROR_RETRYABLE, EIO, "the server left a command unanswered");
+    return error ? error : error_new(ERROR_RETRYABLE, "the server left a command unanswered");
 }
 
 /* An old server answers the empty line, and a firewall may swallow all but the first command. */

@@ -78,12 +78,12 @@ struct error *ftp_reply_error(const struct ftp_reply *reply, const char *path)
 {
     g_autofree char *words = link_quote(reply->text->str);
     if (says_full(reply, path))
-        return error_new(ERROR_PERMANENT, ENOSPC, "%s", words);
+        return error_new(ERROR_STORE_FULL, "%s", words);
     if (reply->code == 530 || (reply->code >= 450 && ftp_reply_says_denied(reply, path)))
-        return error_new(ERROR_PERMANENT, EACCES, "%s", words);
+        return error_new(ERROR_DENIED, "%s", words);
     /* 503, a command out of sequence, follows a connection that was replaced in between. */
     bool final = reply->code >= 500 && reply->code != 503;
-    return error_new(final ? ERROR_PERMANENT : ERROR_RETRYABLE, EIO, "%s", words);
+    return error_new(final ? ERROR_UNEXPLAINED : ERROR_RETRYABLE, "%s", words);
 }
 
 static int64_t parse_size(const char *text, const char *ending)

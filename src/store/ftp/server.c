@@ -31,7 +31,7 @@ static struct error *learn_root(struct ftp_session *session, struct ftp_server *
     if (*path != '/')
         curl_easy_getinfo(session->link->link.easy, CURLINFO_FTP_ENTRY_PATH, &home);
     if (!home || *home != '/' || !remote_can_send(home))
-        return error_new(ERROR_PERMANENT, EINVAL,
+        return error_new(ERROR_INVALID,
                          "the server does not tell its login directory: give an absolute path, as "
                          "in ftp://user@host//path");
     server->root = g_build_path("/", home, path, NULL);

@@ -22,13 +22,12 @@ static struct error *take_link(struct ftp_session *session)
 struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path)
 {
     if (*key && !path_is_safe(key))
-        return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+        return error_new(ERROR_INVALID, "this is no path below the store's root");
     if (!remote_can_send(key))
-        return error_new(ERROR_PERMANENT, EINVAL,
+        return error_new(ERROR_INVALID,
                          "FTP cannot carry a name with a control character or the byte 0xff");
     if (session->server->trims_names && (g_str_has_suffix(key, " ") || strstr(key, " /")))
-        return error_new(ERROR_PERMANENT, EINVAL,
-                         "this server cannot keep a space at a name's end");
+        return error_new(ERROR_INVALID, "this server cannot keep a space at a name's end");
     *path = g_build_path("/", session->server->root, key, NULL);
     return NULL;
 }
@@ -58,7 +57,7 @@ static struct error *refusal(struct ftp_session *session, const char *path)
 {
     int code = session->reply.code;
     struct error *error = ftp_reply_error(&session->reply, path);
-    session->last.refused = code >= 450 && code != 503 && error->errnum != ENOSPC;
+    session->last.refused = code >= 450 && code != 503 && !error_is(error, ERROR_STORE_FULL);
     return error;
 }
 
@@ -96,7 +95,7 @@ static bool was_turned_away(const struct ftp_session *session, CURLcode result)
  * are never greeted, while a second try gets through. */
 static bool was_overlooked(const struct ftp_session *session)
 {
-    return session->link->link.request.failure->errnum == ETIMEDOUT && session->server &&
+    return error_is(session->link->link.request.failure, ERROR_TIMED_OUT) && session->server &&
            session->last.logging_in && !session->last.reply_bytes && !session->awaits_greeting;
 }
 

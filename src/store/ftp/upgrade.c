@@ -86,9 +86,7 @@ struct error *ftp_offer_clear_text(const struct ftp_session *session, struct err
 {
     if (!error || remote_is_encrypted(&session->ftp->address))
         return error;
-    struct error *longer = error_new(
-        error->kind, error->errnum,
-        "%s; or send the password and the files in clear text with -o tls=off", error->message);
-    error_free(error);
-    return longer;
+    return error_reword(error,
+                        "%s; or send the password and the files in clear text with -o tls=off",
+                        error->message);
 }

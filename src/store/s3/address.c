@@ -35,14 +35,14 @@ static struct error *parse_url(const char *url, struct s3_address *address)
     address->bucket = g_strndup(start, end - start);
     if (!consists_of(address->bucket, LOWER_AND_DIGITS G_CSET_A_2_Z ".-_") ||
         !path_name_is_safe(address->bucket))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "the S3 address names no bucket: write s3://bucket[/prefix], with the "
                          "server in -o endpoint=URL and the keys in the AWS_* variables");
     g_autofree char *prefix = g_strdup(end + strspn(end, "/"));
     while (g_str_has_suffix(prefix, "/"))
         prefix[strlen(prefix) - 1] = '\0';
     if (*prefix && (!path_is_safe(prefix) || !g_utf8_validate(prefix, -1, NULL)))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "the prefix in the S3 address must be UTF-8, without //, . or ..");
     address->prefix = g_strconcat(prefix, *prefix ? "/" : "", NULL);
     return NULL;
@@ -55,9 +55,8 @@ static struct error *parse_endpoint(const char *endpoint, struct s3_address *add
     bool secure = g_str_equal(scheme, "https");
     if ((!secure && !g_str_equal(scheme, "http")) || !host || g_uri_get_userinfo(uri) ||
         !consists_of(host, LOWER_AND_DIGITS G_CSET_A_2_Z ".-_:") || g_uri_get_query(uri))
-        return error_new(ERROR_USAGE, EINVAL,
-                         "the endpoint is not valid: write http://host[:port] or "
-                         "https://host[:port], without a user or password");
+        return error_new(ERROR_USAGE, "the endpoint is not valid: write http://host[:port] or "
+                                      "https://host[:port], without a user or password");
     int port = g_uri_get_port(uri) == (secure ? 443 : 80) ? -1 : g_uri_get_port(uri);
     g_autofree char *origin = g_uri_join(G_URI_FLAGS_NONE, NULL, NULL, host, port, "", NULL, NULL);
     address->scheme = g_strdup(scheme);
@@ -72,8 +71,7 @@ static struct error *choose_addressing(const char *addressing, struct s3_address
 {
     g_autofree char *style = g_ascii_strdown(addressing, -1);
     if (!g_strv_contains((const char *[]){"auto", "path", "virtual", NULL}, style))
-        return error_new(ERROR_USAGE, EINVAL, "addressing is path or virtual, not %.64s",
-                         addressing);
+        return error_new(ERROR_USAGE, "addressing is path or virtual, not %.64s", addressing);
     /* A dot in the bucket's name would not match AWS's certificate. */
     bool suits = !address->authority && consists_of(address->bucket, LOWER_AND_DIGITS "-");
     address->virtual_host = g_str_equal(style, "virtual") || (g_str_equal(style, "auto") && suits);
@@ -98,7 +96,7 @@ struct error *s3_address_parse(const struct store_config *config, const struct s
     region = region ?: s3_profile_get(profile, "region") ?: "us-east-1";
     if (!s3_region_parse(region, &address->region))
         return error_new(
-            ERROR_USAGE, EINVAL,
+            ERROR_USAGE,
             "%.64s is no region: correct region= or AWS_REGION to one such as eu-west-1", region);
     /* AWS knows its regions in lower case only; those of other servers may have capitals. */
     for (char *letter = address->region.name; *letter && !endpoint; letter++)
@@ -143,11 +141,10 @@ struct error *s3_check_key(const struct s3_address *address, const char *key)
 {
     g_autofree char *path = g_strndup(key, strlen(key) - g_str_has_suffix(key, "/"));
     if (!path_is_safe(path))
-        return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+        return error_new(ERROR_INVALID, "this is no path below the store's root");
     if (!g_utf8_validate(key, -1, NULL))
-        return error_new(ERROR_PERMANENT, EILSEQ, "an S3 key must be UTF-8");
+        return error_new(ERROR_BAD_ENCODING, "an S3 key must be UTF-8");
     if (strlen(address->prefix) + strlen(key) > S3_MAX_KEY)
-        return error_new(ERROR_PERMANENT, ENAMETOOLONG, "an S3 key has at most %d bytes",
-                         S3_MAX_KEY);
+        return error_new(ERROR_NAME_TOO_LONG, "an S3 key has at most %d bytes", S3_MAX_KEY);
     return NULL;
 }

@@ -190,10 +190,10 @@ static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *ca
 static struct error *name_keys(const struct s3_store *s3, const struct s3_call *call,
                                struct error *error)
 {
-    if (!error || error->errnum != EACCES || !s3->keyring.origin)
+    if (!error_is(error, ERROR_DENIED) || !s3->keyring.origin)
         return error;
     if (s3_reply_says_expired(call->document))
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error_wrap(error, "with the keys from %s", s3->keyring.origin);
 }
 
@@ -205,8 +205,8 @@ static struct error *judge(const struct s3_call *call)
         return s3_reply_error(reply->status, call->document);
     if (!call->result || xml_is(call->document, call->result))
         return NULL;
-    return error_new(ERROR_RETRYABLE, EPROTO, "HTTP status %d, but no %s in the reply",
-                     reply->status, call->result);
+    return error_new(ERROR_GARBLED, "HTTP status %d, but no %s in the reply", reply->status,
+                     call->result);
 }
 
 /* What answers after an outage may be another server. */
@@ -231,9 +231,7 @@ struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
     /* What stands in the way of a repeated write may be the first one. */
     if (call->reply.repeated && call->body &&
         (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_ABSENT))) {
-        error->kind = ERROR_RETRYABLE;
-        error->errnum = EIO;
-        error = error_wrap(error, "sent twice after a lost reply");
+        error = error_wrap(error_recode(error, ERROR_RETRYABLE), "sent twice after a lost reply");
     }
     return call->key ? error_wrap(error, "%s %s", call->method, call->key) : error;
 }
@@ -243,8 +241,7 @@ struct error *s3_conflict_if_gone(const struct s3_call *call, const struct store
 {
     if (expect && expect->type == STORE_FILE && error_is(outcome, ERROR_ABSENT) &&
         g_str_equal(xml_text(call->document, "Code"), "NoSuchKey")) {
-        outcome->kind = ERROR_CONFLICT;
-        outcome->errnum = EEXIST;
+        error_recode(outcome, ERROR_CONFLICT);
     }
     return outcome;
 }

@@ -44,10 +44,10 @@ static struct error *by_parts(const struct trial *trial, const struct store_item
 }
 
 /* A success is the answer that ends the trial. */
-static struct error *must_fail(struct error *outcome, enum error_kind kind)
+static struct error *must_fail(struct error *outcome, enum error_code kind)
 {
     return outcome ? error_ignore(outcome, kind)
-                   : error_new(ERROR_PERMANENT, 0, "the server accepts what it must refuse");
+                   : error_new(ERROR_PERMANENT, "the server accepts what it must refuse");
 }
 
 static struct error *try_absent(const struct trial *trial, write_call *write,

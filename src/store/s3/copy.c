@@ -14,7 +14,7 @@ static struct error *has_stamp(struct s3_store *s3, const struct store_range *fr
     TRY(s3_stat(&s3->store, from->key, &item));
     if (g_str_equal(item.stamp.text, from->stamp.text))
         return NULL;
-    return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", from->key);
+    return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
 }
 
 void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call,
@@ -118,7 +118,7 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
     TRY(look_at_source(s3, &head, &item));
     if (item.size != from->size ||
         (*from->stamp.text && !g_str_equal(from->stamp.text, item.stamp.text)))
-        return error_new(ERROR_CONFLICT, EEXIST, "copy %s: it has changed", from->key);
+        return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
     from->stamp = item.stamp;
 
     AUTO_CALL begin = {.key = to};
@@ -159,7 +159,7 @@ static struct error *copy_in_parts(struct s3_store *s3, struct store_range from,
         error_free(s3_upload_abort(&s3->store, &upload));
     /* The upload may be what is gone. If it is the source, the next attempt says so. */
     if (error_is(error, ERROR_ABSENT))
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
     return error;
 }
 

@@ -39,7 +39,7 @@ struct error *s3_header_value(const char *what, const char *text, char **value)
     g_autofree char *trimmed = g_strstrip(g_strdup(text ?: ""));
     for (const char *letter = trimmed; *letter; letter++)
         if (g_ascii_iscntrl(*letter))
-            return error_new(ERROR_USAGE, EINVAL, "%s holds a control character", what);
+            return error_new(ERROR_USAGE, "%s holds a control character", what);
     *value = *trimmed ? g_steal_pointer(&trimmed) : NULL;
     return NULL;
 }
@@ -54,7 +54,7 @@ static struct error *collect(const char *const names[3],
     TRY(s3_header_value(names[2], get(source, names[2]), &credentials->session_token));
     if (credentials->key_id && credentials->secret)
         return NULL;
-    return error_new(ERROR_USAGE, EINVAL, "no keys for S3: set %s and %s", names[0], names[1]);
+    return error_new(ERROR_USAGE, "no keys for S3: set %s and %s", names[0], names[1]);
 }
 
 static const char *get_variable(G_GNUC_UNUSED const void *nothing, const char *name)
@@ -95,7 +95,7 @@ static struct error *parse_expiration(const json_t *value, int64_t *expires)
     g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
     g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(json_string_value(value) ?: "", utc);
     if (!time)
-        return error_new(ERROR_USAGE, EINVAL, "Expiration is not like 2030-01-31T12:00:00Z");
+        return error_new(ERROR_USAGE, "Expiration is not like 2030-01-31T12:00:00Z");
     *expires = clock_from_timespec((struct timespec){.tv_sec = MAX(g_date_time_to_unix(time), 1)});
     return NULL;
 }
@@ -106,11 +106,11 @@ struct error *s3_credentials_from_json(const char *text, size_t size,
 {
     json_auto_t *object = json_loadb(text, size, 0, NULL);
     if (!json_is_object(object))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "the answer is not a JSON object with AccessKeyId and SecretAccessKey");
     const json_t *version = json_object_get(object, "Version");
     if (version && json_integer_value(version) != 1)
-        return error_new(ERROR_USAGE, EINVAL, "the answer has another Version than 1");
+        return error_new(ERROR_USAGE, "the answer has another Version than 1");
     const char *names[] = {"AccessKeyId", "SecretAccessKey",
                            get_member(object, "Token") ? "Token" : "SessionToken"};
     TRY(collect(names, get_member, object, credentials));
@@ -125,7 +125,7 @@ static struct error *read_output(struct child *child, const struct store *store,
         if (store->cancelled)
             return link_cancelled();
         if (clock_steady() >= deadline)
-            return error_new(ERROR_RETRYABLE, ETIMEDOUT, "it did not finish within timeout=");
+            return error_new(ERROR_TIMED_OUT, "it did not finish within timeout=");
         if (!child_await_output(child, clock_steady() + WATCH_INTERVAL))
             continue;
         ssize_t size = read(child->channel, buffer, sizeof buffer);
@@ -133,7 +133,7 @@ static struct error *read_output(struct child *child, const struct store *store,
             return NULL;
         g_string_append_len(output, buffer, MAX(size, 0));
     }
-    return error_new(ERROR_USAGE, EFBIG, "it printed more than the limit of 64 KiB");
+    return error_new(ERROR_USAGE, "it printed more than the limit of 64 KiB");
 }
 
 struct error *s3_credentials_from_process(const char *command, const struct store *store,
@@ -141,7 +141,7 @@ struct error *s3_credentials_from_process(const char *command, const struct stor
 {
     g_auto(GStrv) words = NULL;
     if (!g_shell_parse_argv(command, NULL, &words, NULL))
-        return error_new(ERROR_USAGE, EINVAL, "the command has an open quote");
+        return error_new(ERROR_USAGE, "the command has an open quote");
     struct child started;
     TRY(child_start(words, &started));
     __attribute__((cleanup(child_clear))) struct child child = started;
@@ -152,6 +152,5 @@ struct error *s3_credentials_from_process(const char *command, const struct stor
     if (status == 0)
         return s3_credentials_from_json(output->str, output->len, credentials);
     g_autofree char *complaint = child_last_words(&child);
-    return error_new(ERROR_PERMANENT, EACCES, "%s failed%s%s", words[0], *complaint ? ": " : "",
-                     complaint);
+    return error_new(ERROR_DENIED, "%s failed%s%s", words[0], *complaint ? ": " : "", complaint);
 }

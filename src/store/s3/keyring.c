@@ -14,9 +14,9 @@
 static struct error *missing_profile(const struct s3_profile *profile, bool is_named)
 {
     if (is_named)
-        return error_new(ERROR_USAGE, EINVAL, "there is no profile \"%.64s\" in %s or %s",
-                         profile->name, profile->credentials_path, profile->config_path);
-    return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE, "there is no profile \"%.64s\" in %s or %s", profile->name,
+                         profile->credentials_path, profile->config_path);
+    return error_new(ERROR_USAGE,
                      "no keys for S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, put them "
                      "into %s, or mount with -o profile=NAME or -o role=container|instance",
                      profile->credentials_path);
@@ -32,7 +32,7 @@ static struct error *choose_within_profile(struct s3_keyring *keyring)
                                       has_process ? "credential_process of " : "", profile->name);
     if (s3_profile_get(profile, "role_arn") ||
         (!has_process && s3_profile_get(profile, "sso_account_id")))
-        return error_new(ERROR_USAGE, ENOTSUP,
+        return error_new(ERROR_USAGE,
                          "profile %.64s needs role_arn or SSO, which the AWS tools must do: use a "
                          "second profile with credential_process = aws configure "
                          "export-credentials --profile %.64s",
@@ -116,9 +116,9 @@ static void renew(struct s3_store *s3)
     struct error *error = error_wrap(fetch(s3, &fresh), "%s", keyring->origin);
     pthread_mutex_lock(&keyring->lock);
     /* A source that has worked will work again, and publishing should then go on by itself. */
-    if (error && error->kind != ERROR_RETRYABLE)
-        *error = (struct error){keyring->current.key_id ? ERROR_RETRYABLE : ERROR_PERMANENT, EACCES,
-                                error->message};
+    if (error && !error_is(error, ERROR_RETRYABLE))
+        error_reclassify(error_recode(error, ERROR_DENIED),
+                         keyring->current.key_id ? ERROR_RETRYABLE : ERROR_PERMANENT);
     if (error && keyring->current.key_id && !keyring->failure && !s3->store.cancelled)
         log_say(LOG_WARNING, "cannot renew the S3 keys: %s", error->message);
     if (!error) {

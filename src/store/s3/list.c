@@ -10,7 +10,7 @@
 
 static struct error *senseless(const char *what)
 {
-    return error_new(ERROR_PERMANENT, EPROTO, "the server's listing %s", what);
+    return error_new(ERROR_PROTOCOL, "the server's listing %s", what);
 }
 
 /* The name within the directory; NULL for a key that is garbled or lies elsewhere. */

@@ -18,7 +18,7 @@ struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, ch
     TRY(s3_perform(s3, call));
     const char *text = xml_text(call->document, "UploadId");
     if (!*text)
-        return error_new(ERROR_PERMANENT, EPROTO, "POST %s: the reply has no UploadId", call->key);
+        return error_new(ERROR_PROTOCOL, "POST %s: the reply has no UploadId", call->key);
     *id = g_strdup(text);
     return NULL;
 }

@@ -58,6 +58,6 @@ struct error *s3_payload_hash(const struct store *store, const struct store_sour
         md5_end(md5, payload->md5);
     if (error || !body->sha256 || g_str_equal(body->sha256, payload->sha256.hex))
         return error;
-    return error_new(ERROR_DAMAGED, EIO, "the upload has sha256:%s where sha256:%s is expected",
+    return error_new(ERROR_DAMAGED, "the upload has sha256:%s where sha256:%s is expected",
                      payload->sha256.hex, body->sha256);
 }

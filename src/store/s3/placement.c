@@ -20,10 +20,10 @@ static struct error *parse_class(const char *text, char **storage_class)
     *storage_class = g_strdelimit(g_ascii_strup(text, -1), "-", '_');
     if (strlen(text) > 64 ||
         (*storage_class)[strspn(*storage_class, G_CSET_A_2_Z G_CSET_DIGITS "_")])
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "storage_class is not valid: expected a name such as STANDARD_IA");
     if (is_archive(*storage_class))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "files in storage_class=%s could not be read, checked or renamed: use "
                          "GLACIER_IR",
                          *storage_class);
@@ -38,9 +38,9 @@ struct error *s3_placement_parse(const struct store_config *config, struct s3_pl
     g_autofree char *sse = g_ascii_strdown(config->sse ?: "", -1);
     bool uses_kms = g_str_equal(sse, "kms") || g_str_equal(sse, "aws:kms");
     if (*sse && !uses_kms && !g_str_equal(sse, "aes256"))
-        return error_new(ERROR_USAGE, EINVAL, "sse is not valid: expected aes256 or kms");
+        return error_new(ERROR_USAGE, "sse is not valid: expected aes256 or kms");
     if (config->sse_key && !uses_kms)
-        return error_new(ERROR_USAGE, EINVAL, "sse_key names a KMS key, and needs sse=kms");
+        return error_new(ERROR_USAGE, "sse_key names a KMS key, and needs sse=kms");
     placement->encryption = uses_kms ? "aws:kms" : *sse ? "AES256" : NULL;
     return s3_header_value("sse_key", config->sse_key, &placement->kms_key);
 }

@@ -90,10 +90,10 @@ struct error *s3_profile_parse(const char *text, GHashTable **values)
     g_free(parser.section);
     g_free(parser.parent);
     if (wrong_line)
-        return error_new(ERROR_USAGE, EINVAL,
-                         "line %d is neither a [profile] nor a name = value below one", wrong_line);
+        return error_new(ERROR_USAGE, "line %d is neither a [profile] nor a name = value below one",
+                         wrong_line);
     if (parser.line_too_long)
-        return error_new(ERROR_USAGE, EINVAL, "a line is longer than the limit of %d bytes",
+        return error_new(ERROR_USAGE, "a line is longer than the limit of %d bytes",
                          S3_MAX_PROFILE_LINE);
     *values = g_steal_pointer(&found);
     return NULL;

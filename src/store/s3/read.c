@@ -19,12 +19,12 @@ static struct error *check_headers(void *context, const struct http_reply *reply
     /* SeaweedFS answers for a directory as for an empty object whose ETag is empty too. */
     if (g_strcmp0(http_header(reply, "etag"), "\"\"") == 0 && http_extent(reply, &extent) &&
         !extent.total)
-        return error_new(ERROR_ABSENT, ENOENT, "the key is a directory");
+        return error_new(ERROR_ABSENT, "the key is a directory");
     TRY(s3_describe(reply, &item, &extent));
     int64_t rest = MAX(extent.total - download->offset, 0);
     int64_t wanted = download->size < 0 ? rest : MIN(download->size, rest);
     if (extent.size != wanted || (wanted && extent.offset != download->offset))
-        return error_new(ERROR_PERMANENT, EPROTO,
+        return error_new(ERROR_PROTOCOL,
                          "the server sent other bytes than the range that was asked for");
     download->missing = wanted;
     if (download->seen)
@@ -34,7 +34,7 @@ static struct error *check_headers(void *context, const struct http_reply *reply
 
 static struct error *wrong_length(void)
 {
-    return error_new(ERROR_RETRYABLE, EIO, "the reply is not as long as it says");
+    return error_new(ERROR_RETRYABLE, "the reply is not as long as it says");
 }
 
 static struct error *deliver(void *context, const void *data, size_t size)
@@ -88,7 +88,7 @@ static struct error *head(struct s3_store *s3, const char *key, struct store_ite
     int status = call.reply.status;
     const char *minio_code = http_header(&call.reply, "x-minio-error-code");
     if (status == 404 && (!minio_code || g_str_equal(minio_code, "NoSuchKey")))
-        return error_new(ERROR_ABSENT, ENOENT, "HEAD %s: no such key", key);
+        return error_new(ERROR_ABSENT, "HEAD %s: no such key", key);
     *unexplained = status == 400 || status == 403 || status == 404;
     struct http_extent extent;
     return error ? g_steal_pointer(&error) : s3_describe(&call.reply, item, &extent);
@@ -117,6 +117,6 @@ struct error *s3_get(struct store *store, const char *key, int64_t offset, int64
     if (!beyond || !seen)
         return NULL;
     TRY(s3_stat(store, key, seen));
-    return seen->size > offset ? error_new(ERROR_RETRYABLE, EIO, "%s grew while it was read", key)
+    return seen->size > offset ? error_new(ERROR_RETRYABLE, "%s grew while it was read", key)
                                : NULL;
 }

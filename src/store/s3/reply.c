@@ -10,47 +10,45 @@
 #define CHECK_TOKEN "renew AWS_SESSION_TOKEN or the profile"
 
 struct meaning {
-    const char *code;
-    enum error_kind kind;
-    int errnum;
+    const char *name;
+    enum error_code code;
     const char *advice;
 };
 
 static const struct meaning meanings[] = {
-    {"NoSuchKey", ERROR_ABSENT, ENOENT, NULL},
-    {"NoSuchUpload", ERROR_ABSENT, ENOENT, NULL},
-    {"InvalidPart", ERROR_ABSENT, ENOENT, NULL},
-    {"NoSuchBucket", ERROR_PERMANENT, ENXIO, "create the bucket or correct its name"},
-    {"PreconditionFailed", ERROR_CONFLICT, EEXIST, NULL},
-    {"InvalidAccessKeyId", ERROR_PERMANENT, EACCES, CHECK_KEY},
-    {"SignatureDoesNotMatch", ERROR_PERMANENT, EACCES,
-     "check AWS_SECRET_ACCESS_KEY or the profile"},
-    {"ExpiredToken", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
-    {"InvalidToken", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
-    {"InvalidTokenId", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
-    {"TokenRefreshRequired", ERROR_PERMANENT, EACCES, CHECK_TOKEN},
-    {"InvalidStorageClass", ERROR_PERMANENT, EINVAL, "correct storage_class="},
-    {"AccessDenied", ERROR_PERMANENT, EACCES, "check the keys and their rights"},
-    {"InvalidObjectState", ERROR_PERMANENT, EIO, "restore the object from its archive"},
-    {"NotImplemented", ERROR_PERMANENT, ENOTSUP, NULL},
-    {"EntityTooLarge", ERROR_PERMANENT, EFBIG, NULL},
-    {"XAmzContentSHA256Mismatch", ERROR_DAMAGED, EIO, NULL},
-    {"BadDigest", ERROR_DAMAGED, EIO, NULL},
-    {"InvalidDigest", ERROR_DAMAGED, EIO, NULL},
-    {"QuotaExceeded", ERROR_PERMANENT, ENOSPC, NULL},
-    {"InsufficientStorage", ERROR_PERMANENT, ENOSPC, NULL},
-    {"XMinioStorageFull", ERROR_PERMANENT, ENOSPC, NULL},
-    {"XMinioAdminBucketQuotaExceeded", ERROR_PERMANENT, ENOSPC, NULL},
-    {"BucketNotEmpty", ERROR_PERMANENT, EIO, NULL},
-    {"XMinioObjectExistsAsDirectory", ERROR_PERMANENT, EISDIR, NULL},
-    {"ConditionalRequestConflict", ERROR_RETRYABLE, EAGAIN, NULL},
-    {"OperationAborted", ERROR_RETRYABLE, EAGAIN, NULL},
-    {"SlowDown", ERROR_RETRYABLE, EAGAIN, NULL},
-    {"ServiceUnavailable", ERROR_RETRYABLE, EAGAIN, NULL},
-    {"InternalError", ERROR_RETRYABLE, EIO, NULL},
-    {"IncompleteBody", ERROR_RETRYABLE, EIO, NULL},
-    {"RequestTimeout", ERROR_RETRYABLE, ETIMEDOUT, NULL},
-    {"RequestTimeTooSkewed", ERROR_RETRYABLE, EIO, "set this machine's clock"},
+    {"NoSuchKey", ERROR_ABSENT, NULL},
+    {"NoSuchUpload", ERROR_ABSENT, NULL},
+    {"InvalidPart", ERROR_ABSENT, NULL},
+    {"NoSuchBucket", ERROR_NO_BUCKET, "create the bucket or correct its name"},
+    {"PreconditionFailed", ERROR_CONFLICT, NULL},
+    {"InvalidAccessKeyId", ERROR_DENIED, CHECK_KEY},
+    {"SignatureDoesNotMatch", ERROR_DENIED, "check AWS_SECRET_ACCESS_KEY or the profile"},
+    {"ExpiredToken", ERROR_DENIED, CHECK_TOKEN},
+    {"InvalidToken", ERROR_DENIED, CHECK_TOKEN},
+    {"InvalidTokenId", ERROR_DENIED, CHECK_TOKEN},
+    {"TokenRefreshRequired", ERROR_DENIED, CHECK_TOKEN},
+    {"InvalidStorageClass", ERROR_INVALID, "correct storage_class="},
+    {"AccessDenied", ERROR_DENIED, "check the keys and their rights"},
+    {"InvalidObjectState", ERROR_PERMANENT, "restore the object from its archive"},
+    {"NotImplemented", ERROR_UNSUPPORTED, NULL},
+    {"EntityTooLarge", ERROR_TOO_LARGE, NULL},
+    {"XAmzContentSHA256Mismatch", ERROR_DAMAGED, NULL},
+    {"BadDigest", ERROR_DAMAGED, NULL},
+    {"InvalidDigest", ERROR_DAMAGED, NULL},
+    {"QuotaExceeded", ERROR_STORE_FULL, NULL},
+    {"InsufficientStorage", ERROR_STORE_FULL, NULL},
+    {"XMinioStorageFull", ERROR_STORE_FULL, NULL},
+    {"XMinioAdminBucketQuotaExceeded", ERROR_STORE_FULL, NULL},
+    {"BucketNotEmpty", ERROR_PERMANENT, NULL},
+    {"XMinioObjectExistsAsDirectory", ERROR_IS_DIRECTORY, NULL},
+    {"ConditionalRequestConflict", ERROR_BUSY, NULL},
+    {"OperationAborted", ERROR_BUSY, NULL},
+    {"SlowDown", ERROR_BUSY, NULL},
+    {"ServiceUnavailable", ERROR_BUSY, NULL},
+    {"InternalError", ERROR_RETRYABLE, NULL},
+    {"IncompleteBody", ERROR_RETRYABLE, NULL},
+    {"RequestTimeout", ERROR_TIMED_OUT, NULL},
+    {"RequestTimeTooSkewed", ERROR_RETRYABLE, "set this machine's clock"},
 };
 
 /* A bare 404 may come from any web server, so it is not "absent". */
@@ -59,17 +57,17 @@ static struct meaning meaning_of_status(int status)
     switch (status) {
     case 401:
     case 403:
-        return (struct meaning){.kind = ERROR_PERMANENT, .errnum = EACCES};
+        return (struct meaning){.code = ERROR_DENIED};
     case 412:
-        return (struct meaning){.kind = ERROR_CONFLICT, .errnum = EEXIST};
+        return (struct meaning){.code = ERROR_CONFLICT};
     case 501:
-        return (struct meaning){.kind = ERROR_PERMANENT, .errnum = ENOTSUP};
+        return (struct meaning){.code = ERROR_UNSUPPORTED};
     case 507:
-        return (struct meaning){.kind = ERROR_PERMANENT, .errnum = ENOSPC};
+        return (struct meaning){.code = ERROR_STORE_FULL};
     }
     bool passing = status == 408 || status == 409 || status == 429 || status / 100 == 5 ||
                    status / 100 == 2 || status == 307;
-    return (struct meaning){.kind = passing ? ERROR_RETRYABLE : ERROR_PERMANENT, .errnum = EIO};
+    return (struct meaning){.code = passing ? ERROR_RETRYABLE : ERROR_PERMANENT};
 }
 
 static struct meaning meaning_of(int status, const char *code, const char *message)
@@ -77,10 +75,10 @@ static struct meaning meaning_of(int status, const char *code, const char *messa
     /* Garage and Backblaze B2 report a spent quota as AccessDenied. */
     if (status == 403 &&
         (strcasestr(message, "quota is reached") || strcasestr(message, "storage cap exceeded")))
-        return (struct meaning){.kind = ERROR_PERMANENT, .errnum = ENOSPC};
+        return (struct meaning){.code = ERROR_STORE_FULL};
     for (size_t i = 0; i < G_N_ELEMENTS(meanings); i++)
-        if (g_str_equal(code, meanings[i].code) &&
-            (meanings[i].kind != ERROR_ABSENT || status != 403))
+        if (g_str_equal(code, meanings[i].name) &&
+            (meanings[i].code != ERROR_ABSENT || status != 403))
             return meanings[i];
     return meaning_of_status(status);
 }
@@ -91,15 +89,15 @@ struct error *s3_reply_error(int status, const xml *document)
     const char *code = xml_text(element, "Code"), *message = xml_text(element, "Message");
     struct meaning meaning = meaning_of(status, code, message);
     if (!*code)
-        return error_new(meaning.kind, meaning.errnum, "HTTP status %d%s", status,
-                         meaning.errnum == EIO && meaning.kind == ERROR_PERMANENT
+        return error_new(meaning.code, "HTTP status %d%s", status,
+                         meaning.code == ERROR_PERMANENT
                              ? ", and no S3 error in the reply: check the endpoint"
                              : "");
     g_autofree char *both = g_strconcat(code, *message ? ": " : "", message, NULL);
     g_autofree char *words = link_quote(both);
     if (meaning.advice)
-        return error_new(meaning.kind, meaning.errnum, "%s (%s)", words, meaning.advice);
-    return error_new(meaning.kind, meaning.errnum, "%s", words);
+        return error_new(meaning.code, "%s (%s)", words, meaning.advice);
+    return error_new(meaning.code, "%s", words);
 }
 
 bool s3_reply_says_expired(const xml *document)
@@ -133,7 +131,7 @@ struct error *s3_parse_stamp(const char *etag, struct stamp *stamp)
         length++;
     if (!length || length >= sizeof stamp->text || etag[length - 1] == '*' ||
         (etag[length] && !g_str_equal(etag + length, "\"")))
-        return error_new(ERROR_PERMANENT, EPROTO, "the server's reply has no usable ETag");
+        return error_new(ERROR_PROTOCOL, "the server's reply has no usable ETag");
     *stamp = (struct stamp){0};
     memcpy(stamp->text, etag, length);
     return NULL;
@@ -178,7 +176,7 @@ struct error *s3_describe(const struct http_reply *reply, struct store_item *ite
                           struct http_extent *extent)
 {
     if (!http_extent(reply, extent))
-        return error_new(ERROR_PERMANENT, EPROTO, "the server does not tell the object's size");
+        return error_new(ERROR_PROTOCOL, "the server does not tell the object's size");
     *item = (struct store_item){.type = STORE_FILE, .size = extent->total};
     const char *mtime = http_header(reply, "x-amz-meta-mtime");
     if (!mtime || !s3_parse_mtime(mtime, &item->mtime))

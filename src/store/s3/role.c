@@ -30,9 +30,9 @@ static struct error *check_url(const char *variable, const char *url, bool must_
     const char *scheme = uri ? g_uri_get_scheme(uri) : "", *host = uri ? g_uri_get_host(uri) : NULL;
     bool secure = g_str_equal(scheme, "https");
     if (!host || !*host || g_uri_get_userinfo(uri) || (!secure && !g_str_equal(scheme, "http")))
-        return error_new(ERROR_USAGE, EINVAL, "%s is no http:// or https:// address", variable);
+        return error_new(ERROR_USAGE, "%s is no http:// or https:// address", variable);
     if (must_be_private && !secure && !is_local(host))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "%s would fetch keys from another machine in clear text: use https://",
                          variable);
     return NULL;
@@ -44,7 +44,7 @@ static struct error *find_container(struct s3_role *role)
     const char *full = s3_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
     const char *token_path = s3_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     if (!relative && !full)
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "role=container needs AWS_CONTAINER_CREDENTIALS_RELATIVE_URI or "
                          "AWS_CONTAINER_CREDENTIALS_FULL_URI: give the container a role");
     role->url = relative ? g_strconcat("http://" ECS_HOST "/", relative + (*relative == '/'), NULL)
@@ -58,7 +58,7 @@ static struct error *find_container(struct s3_role *role)
 static struct error *find_instance(struct s3_role *role)
 {
     if (g_ascii_strcasecmp(s3_variable("AWS_EC2_METADATA_DISABLED") ?: "", "true") == 0)
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "role=instance is switched off by AWS_EC2_METADATA_DISABLED: unset that");
     role->of_instance = true;
     role->url = g_strdup(s3_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT") ?: INSTANCE_SERVICE);
@@ -74,8 +74,7 @@ struct error *s3_role_find(const char *kind, struct s3_role *role)
         return find_container(role);
     if (g_ascii_strcasecmp(kind, "instance") == 0)
         return find_instance(role);
-    return error_new(ERROR_USAGE, EINVAL, "role=%.64s is not valid: expected container or instance",
-                     kind);
+    return error_new(ERROR_USAGE, "role=%.64s is not valid: expected container or instance", kind);
 }
 
 void s3_role_clear(struct s3_role *role)
@@ -96,7 +95,7 @@ static size_t on_body(char *data, G_GNUC_UNUSED size_t one, size_t size, void *c
     bool fits =
         g_string_append_len(answer->body, data, (gssize)size)->len <= S3_MAX_CREDENTIALS_TEXT;
     struct error *error =
-        fits ? NULL : error_new(ERROR_PERMANENT, EFBIG, "the answer is larger than 64 KiB");
+        fits ? NULL : error_new(ERROR_TOO_LARGE, "the answer is larger than 64 KiB");
     return link_proceed(answer->link, error) ? size : 0;
 }
 
@@ -106,9 +105,8 @@ static struct error *status_error(long status, const char *url)
         return NULL;
     bool passing = status == 429 || status / 100 == 5;
     g_autofree char *shown = g_strndup(url, strcspn(url, "?"));
-    return error_new(passing ? ERROR_RETRYABLE : ERROR_PERMANENT, passing ? EAGAIN : EACCES,
-                     "HTTP status %ld from %s%s", status, shown,
-                     passing ? "" : ": check that a role is attached");
+    return error_new(passing ? ERROR_BUSY : ERROR_DENIED, "HTTP status %ld from %s%s", status,
+                     shown, passing ? "" : ": check that a role is attached");
 }
 
 /* Unlike http_perform, this never goes through a proxy, which would see the keys. */

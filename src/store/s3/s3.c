@@ -15,12 +15,13 @@ static struct error *s3_connect(struct store *store)
     s3_call_parameter(&call, "max-keys", "1");
     s3_call_parameter(&call, "prefix", s3->address.prefix);
     struct error *error = s3_perform(s3, &call);
-    if (error && error->errnum == EPROTO && http_succeeded(&call.reply)) {
+    if ((error_is(error, ERROR_PROTOCOL) || error_is(error, ERROR_GARBLED)) &&
+        http_succeeded(&call.reply)) {
         error_free(error);
-        error = error_new(ERROR_PERMANENT, EPROTO, "this is no S3 server: check the endpoint");
+        error = error_new(ERROR_PROTOCOL, "this is no S3 server: check the endpoint");
     }
     if (error_is(error, ERROR_ABSENT))
-        error->kind = ERROR_PERMANENT;
+        error_reclassify(error, ERROR_PERMANENT);
     return error_wrap(error, "%s at %s", store->name, s3->address.authority ?: "AWS");
 }
 

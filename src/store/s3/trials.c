@@ -31,7 +31,7 @@ static struct error *offer_damage(struct s3_store *s3, const struct s3_payload *
     *noticed = error_is(error, ERROR_DAMAGED);
     if (!error)
         error_free(s3_remove(&s3->store, key));
-    bool unanswered = error_is(error, ERROR_RETRYABLE) || (error && error->errnum == ENOSPC);
+    bool unanswered = error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_STORE_FULL);
     return unanswered ? g_steal_pointer(&error) : NULL;
 }
 
@@ -102,8 +102,8 @@ struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call)
     if (strchr(call->key, '\\') && s3->backslash == S3_BACKSLASH_UNTRIED)
         TRY(try_backslash(s3));
     if (strchr(call->key, '\\') && s3->backslash == S3_BACKSLASH_LOST)
-        return error_new(ERROR_PERMANENT, EINVAL,
-                         "PUT %s: the server would turn the backslash into a slash", call->key);
+        return error_new(ERROR_INVALID, "PUT %s: the server would turn the backslash into a slash",
+                         call->key);
     s3_placement_apply(&s3->placement, call);
     return NULL;
 }

@@ -27,7 +27,7 @@ static void login_clear(struct login *login)
 
 static struct error *malformed(const char *part)
 {
-    return error_new(ERROR_USAGE, EINVAL,
+    return error_new(ERROR_USAGE,
                      "the %s in the SFTP address is not valid: write "
                      "sftp://[user@]host[:port]/path, with %%25 for a percent sign",
                      part);
@@ -43,7 +43,7 @@ static struct error *parse_login(const char *start, const char *end, struct logi
 {
     const char *at = memrchr(start, '@', end - start);
     if (at && memchr(start, ':', at - start))
-        return error_new(ERROR_USAGE, EINVAL, "the address holds a password, but " USE_A_KEY);
+        return error_new(ERROR_USAGE, "the address holds a password, but " USE_A_KEY);
     if (at && !is_plain(login->user = g_uri_unescape_segment(start, at, NULL), NAME_LETTERS "@+\\"))
         return malformed("user");
     start = at ? at + 1 : start;
@@ -85,7 +85,7 @@ static struct error *build_command(const char *ssh_command, const struct login *
 {
     g_auto(GStrv) words = NULL;
     if (!g_shell_parse_argv(ssh_command ?: "ssh", NULL, &words, NULL))
-        return error_new(ERROR_USAGE, EINVAL,
+        return error_new(ERROR_USAGE,
                          "ssh_command is empty or has an open quote: write it as in a shell, "
                          "such as ssh -i /path/to/key");
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
@@ -107,7 +107,7 @@ struct error *sftp_address_parse(const struct store_config *config, struct sftp_
     if (g_ascii_strncasecmp(config->url, SCHEME, strlen(SCHEME)) != 0)
         return malformed("scheme");
     if (config->password_file)
-        return error_new(ERROR_USAGE, EINVAL, "password_file is set, but " USE_A_KEY);
+        return error_new(ERROR_USAGE, "password_file is set, but " USE_A_KEY);
     const char *start = config->url + strlen(SCHEME), *end = strchrnul(start, '/');
     __attribute__((cleanup(login_clear))) struct login login = {0};
     TRY(parse_login(start, end, &login));

@@ -94,8 +94,8 @@ static struct error *require(const struct store_item *item, enum store_type type
     if (item->type == type)
         return NULL;
     if (item->type == STORE_NOTHING)
-        return error_new(ERROR_ABSENT, ENOENT, "%s does not exist", what);
-    return error_new(ERROR_ABSENT, ENOENT, "%s is not a %s", what,
+        return error_new(ERROR_ABSENT, "%s does not exist", what);
+    return error_new(ERROR_ABSENT, "%s is not a %s", what,
                      type == STORE_FILE ? "regular file" : "directory");
 }
 
@@ -113,7 +113,7 @@ static struct error *await_finding(struct sftp_call *call, struct store_item *fo
 struct error *sftp_look(struct sftp_call *call, const char *key, struct store_item *found)
 {
     if (*key && !path_is_safe(key))
-        return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+        return error_new(ERROR_INVALID, "this is no path below the store's root");
     g_autofree char *path = sftp_path(&call->sftp->address, key);
     for (char *slash = path + strlen(path) - strlen(key); (slash = strchr(slash, '/')); slash++)
         sftp_ask(call, SFTP_LSTAT, "b", &(struct sftp_bytes){path, slash - path});
@@ -133,14 +133,14 @@ struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const
                                .wake = PTHREAD_COND_INITIALIZER,
                                .unsent = g_byte_array_new()};
     if (store->cancelled)
-        return error_new(ERROR_RETRYABLE, EINTR, "the request was cancelled");
+        return error_new(ERROR_INTERRUPTED, "the request was cancelled");
     TRY(lease_begin_call());
     /* A connection may have died unnoticed, and looking changes nothing. */
     for (bool again = false;; again = true) {
         TRY(sftp_pool_take(call->sftp->pool, &call->connection));
         call->features = sftp_connection_features(call->connection);
         struct error *error = sftp_look(call, key, &call->found);
-        if (!error || error->errnum != ECONNRESET || again)
+        if (!error_is(error, ERROR_CONNECTION_LOST) || again)
             return error;
         error_free(error);
         leave_connection(call);
@@ -149,7 +149,7 @@ struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const
 
 struct error *sftp_about(struct error *error, const char *action, const char *key)
 {
-    if (error && (error->errnum == SFTP_UNEXPLAINED || error->errnum == SFTP_AT_END))
-        error->errnum = EIO;
+    if (error_is(error, ERROR_UNEXPLAINED) || error_is(error, ERROR_END_OF_DATA))
+        error_recode(error, error->kind);
     return error_wrap(error, "%s %s", action, *key ? key : "the root");
 }

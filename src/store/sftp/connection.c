@@ -58,12 +58,12 @@ static bool may_go_on(struct sftp_connection *connection, int64_t since)
 {
     int64_t silence = clock_steady() - MAX(since, connection->ssh.last_progress);
     if (connection->store->cancelled) {
-        give_up(connection, error_new(ERROR_RETRYABLE, EINTR, "the request was cancelled"));
+        give_up(connection, error_new(ERROR_INTERRUPTED, "the request was cancelled"));
     } else if (connection->state == SFTP_READY &&
                silence > connection->stall_timeout + connection->extra_patience) {
         g_autofree char *duration = text_duration(silence);
-        give_up(connection, error_new(ERROR_RETRYABLE, ETIMEDOUT,
-                                      "no answer from the server for %s", duration));
+        give_up(connection,
+                error_new(ERROR_TIMED_OUT, "no answer from the server for %s", duration));
     }
     return !connection->failure;
 }
@@ -78,7 +78,7 @@ static struct error *hand_out_reply(struct sftp_connection *connection)
     LOCKED(&connection->lock);
     struct sftp_ticket *ticket = g_hash_table_lookup(connection->unanswered, id);
     if (!ticket || reader.broken)
-        return error_new(ERROR_RETRYABLE, EPROTO, "the server answered what was not asked");
+        return error_new(ERROR_GARBLED, "the server answered what was not asked");
     g_hash_table_steal(connection->unanswered, id);
     connection->extra_patience -= ticket->extra_patience;
     ticket->reply = g_steal_pointer(&reply);

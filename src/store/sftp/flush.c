@@ -17,9 +17,9 @@ static struct error *run_fsync(struct sftp_call *call, const char *key)
     }
     if (!error)
         *has_worked = true;
-    if (!error || error->errnum != SFTP_UNEXPLAINED || !*has_worked)
+    if (!error_is(error, ERROR_UNEXPLAINED) || !*has_worked)
         return sftp_about(error_ignore(error, ERROR_PERMANENT), "flush", key);
-    error->kind = ERROR_RETRYABLE;
+    error_reclassify(error, ERROR_RETRYABLE);
     error = sftp_about(error, "flush", key);
     return opened ? unflushed_give_up(sftp->store.unflushed, error) : error;
 }

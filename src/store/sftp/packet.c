@@ -90,7 +90,7 @@ struct sftp_bytes sftp_take_bytes(struct sftp_reader *reader)
 
 struct error *sftp_malformed(void)
 {
-    return error_new(ERROR_PERMANENT, EPROTO, "the server's reply is not valid SFTP");
+    return error_new(ERROR_PROTOCOL, "the server's reply is not valid SFTP");
 }
 
 unsigned sftp_seconds(int64_t time)

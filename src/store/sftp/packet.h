@@ -45,11 +45,6 @@ enum { SFTP_HAS_SIZE = 1, SFTP_HAS_OWNER = 2, SFTP_HAS_MODE = 4, SFTP_HAS_TIMES 
 #define SFTP_STATVFS "statvfs@openssh.com"
 #define SFTP_LIMITS "limits@openssh.com"
 
-/* The errnum of two statuses: the end of a file or listing, and "Failure", which is all that
- * version 3 can say about a full disk, a name that is taken and much else. */
-#define SFTP_AT_END ENODATA
-#define SFTP_UNEXPLAINED EREMOTEIO
-
 struct sftp_features {
     bool posix_rename, fsync, statvfs, limits;
     uint32_t read_size, write_size;

@@ -39,8 +39,8 @@ static void start_over(struct download *download)
 static struct error *await_data(struct sftp_call *call, size_t wanted, struct sftp_bytes *data)
 {
     struct error *error = sftp_await(call, SFTP_DATA);
-    if (error && error->errnum == SFTP_AT_END)
-        return error_first(error_new(ERROR_RETRYABLE, EIO, "it shrank while it was read"), error);
+    if (error_is(error, ERROR_END_OF_DATA))
+        return error_first(error_new(ERROR_RETRYABLE, "it shrank while it was read"), error);
     TRY(error);
     *data = sftp_take_bytes(&call->reply);
     return data->size && data->size <= wanted ? NULL : sftp_malformed();
@@ -114,12 +114,12 @@ static struct error *read_pages(struct sftp_call *call, GPtrArray *entries)
             sftp_ask(call, SFTP_READDIR, "b", &call->handle);
         AUTO_ERROR *error = sftp_await(call, SFTP_NAME);
         if (error)
-            return error->errnum == SFTP_AT_END ? NULL : g_steal_pointer(&error);
+            return error_is(error, ERROR_END_OF_DATA) ? NULL : g_steal_pointer(&error);
         uint32_t count;
         TRY(sftp_parse_names(&call->reply, entries, &count));
         names += count ?: STORE_MAX_LISTING / 1000; /* empty pages must end too */
     }
-    return error_new(ERROR_PERMANENT, EOVERFLOW, "the listing does not end");
+    return error_new(ERROR_OVERFLOW, "the listing does not end");
 }
 
 static struct error *read_directory(struct store *store, const char *key, GPtrArray *entries)

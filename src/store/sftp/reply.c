@@ -15,27 +15,22 @@
 #define MOUNTED_READ_ONLY 1
 
 /* From 11 on they belong to later versions, but some servers send them anyway. */
-static const struct meaning {
-    enum error_kind kind;
-    int errnum;
-} meanings[] = {
-    [1] = {ERROR_PERMANENT, SFTP_AT_END}, [2] = {ERROR_ABSENT, ENOENT},
-    [3] = {ERROR_PERMANENT, EACCES},      [5] = {ERROR_PERMANENT, EINVAL},
-    [6] = {ERROR_RETRYABLE, ENOTCONN},    [7] = {ERROR_RETRYABLE, ENOTCONN},
-    [8] = {ERROR_PERMANENT, ENOTSUP},     [11] = {ERROR_CONFLICT, EEXIST},
-    [14] = {ERROR_PERMANENT, ENOSPC},     [15] = {ERROR_PERMANENT, ENOSPC},
-    [18] = {ERROR_CONFLICT, ENOTEMPTY},
+static const enum error_code meanings[] = {
+    [1] = ERROR_END_OF_DATA, [2] = ERROR_ABSENT,       [3] = ERROR_DENIED,
+    [5] = ERROR_INVALID,     [6] = ERROR_DISCONNECTED, [7] = ERROR_DISCONNECTED,
+    [8] = ERROR_UNSUPPORTED, [11] = ERROR_CONFLICT,    [14] = ERROR_STORE_FULL,
+    [15] = ERROR_STORE_FULL, [18] = ERROR_NOT_EMPTY,
 };
 
 static struct error *status_error(uint32_t code, struct sftp_bytes message)
 {
-    struct meaning meaning = {ERROR_PERMANENT, SFTP_UNEXPLAINED};
-    if (code < G_N_ELEMENTS(meanings) && meanings[code].errnum)
+    enum error_code meaning = ERROR_UNEXPLAINED;
+    if (code < G_N_ELEMENTS(meanings) && meanings[code])
         meaning = meanings[code];
     g_autofree char *start = g_strndup(message.data, MIN(message.size, MAX_QUOTE));
     g_autofree char *words = text_printable(start);
-    return *words ? error_new(meaning.kind, meaning.errnum, "%s", words)
-                  : error_new(meaning.kind, meaning.errnum, "SFTP status %" PRIu32, code);
+    return *words ? error_new(meaning, "%s", words)
+                  : error_new(meaning, "SFTP status %" PRIu32, code);
 }
 
 struct error *sftp_parse_reply(struct sftp_reader *reader, enum sftp_type wanted)
@@ -60,8 +55,7 @@ struct error *sftp_parse_version(struct sftp_reader *reader, struct sftp_feature
         return sftp_malformed();
     unsigned version = sftp_take_number(reader, 4);
     if (version != 3)
-        return error_new(ERROR_PERMANENT, EPROTO, "the server speaks SFTP version %u, and not 3",
-                         version);
+        return error_new(ERROR_PROTOCOL, "the server speaks SFTP version %u, and not 3", version);
     while (reader->left) {
         struct sftp_bytes name = sftp_take_bytes(reader), revision = sftp_take_bytes(reader);
         features->posix_rename |= spells(name, SFTP_POSIX_RENAME) && spells(revision, "1");
@@ -100,7 +94,7 @@ struct error *sftp_parse_item(struct sftp_reader *reader, struct store_item *ite
     if (reader->broken || size > INT64_MAX / 2)
         return sftp_malformed();
     if (!(mode & S_IFMT) || (S_ISREG(mode) && !(has & SFTP_HAS_SIZE)))
-        return error_new(ERROR_PERMANENT, EPROTO, "the server does not tell a file's type or size");
+        return error_new(ERROR_PROTOCOL, "the server does not tell a file's type or size");
 
     *item = (struct store_item){.type = S_ISDIR(mode) ? STORE_DIRECTORY : STORE_OTHER,
                                 .mtime = mtime * SECOND,

@@ -15,7 +15,7 @@ static struct error *sftp_connect(struct store *store)
     TRY(error_wrap(sftp_call_begin(&call, store, ""), "%s", store->name));
     if (call.found.type == STORE_DIRECTORY)
         return NULL;
-    return error_new(ERROR_PERMANENT, ENOENT,
+    return error_new(ERROR_NOT_FOUND,
                      "%s: there is no directory %s%s: create it or correct the path", store->name,
                      call.path, *call.path == '/' ? "" : " in the login directory");
 }
@@ -52,23 +52,23 @@ static struct error *sftp_remove(struct store *store, const char *key)
     return sftp_about(await_change(&call, key), "delete", key);
 }
 
-static struct error *as_conflict(struct error *error, int errnum)
+static struct error *as_conflict(struct error *error, enum error_code code)
 {
-    return error_first(error_new(ERROR_CONFLICT, errnum, "%s (%s)", error->message,
-                                 errnum == EEXIST ? "the name is taken" : "it is not empty"),
-                       error);
+    return error_reword(error_recode(error, code), "%s (%s)", error->message,
+                        code == ERROR_NOT_EMPTY ? "it is not empty" : "the name is taken");
 }
 
 /* Version 3 has no status for a name that is taken, so a refusal is followed by a look. */
 static struct error *explain_refusal(struct sftp_call *call, const char *key, struct error *error)
 {
-    if (!error || error->errnum != SFTP_UNEXPLAINED)
+    if (!error_is(error, ERROR_UNEXPLAINED))
         return error;
     struct store_item found;
     struct error *unknown = sftp_look(call, key, &found);
     if (unknown)
         return error_first(unknown, error);
-    return found.type == STORE_NOTHING ? sftp_blame_disk(call, error) : as_conflict(error, EEXIST);
+    return found.type == STORE_NOTHING ? sftp_blame_disk(call, error)
+                                       : as_conflict(error, ERROR_CONFLICT);
 }
 
 static struct error *make_directory(struct store *store, const char *key, unsigned mode)
@@ -102,11 +102,11 @@ static struct error *remove_directory(struct store *store, const char *key)
     TRY(sftp_call_begin(&call, store, key) ?: sftp_require(&call, STORE_DIRECTORY));
     sftp_ask(&call, SFTP_RMDIR, "s", call.path);
     AUTO_ERROR *refusal = await_change(&call, key);
-    if (!refusal || refusal->errnum != SFTP_UNEXPLAINED)
+    if (!error_is(refusal, ERROR_UNEXPLAINED))
         return g_steal_pointer(&refusal);
     g_autoptr(GPtrArray) entries = NULL;
     TRY(store_list(store, key, &entries));
-    return entries->len ? as_conflict(g_steal_pointer(&refusal), ENOTEMPTY)
+    return entries->len ? as_conflict(g_steal_pointer(&refusal), ERROR_NOT_EMPTY)
                         : g_steal_pointer(&refusal);
 }
 
@@ -122,7 +122,7 @@ static struct error *send_rename(struct sftp_call *call, const char *target, boo
         sftp_ask(call, SFTP_EXTENDED, "sss", SFTP_POSIX_RENAME, call->path, target);
         struct error *error = sftp_await(call, SFTP_STATUS);
         /* Older servers offer the extension even where their configuration forbids it. */
-        if (!error || (error->errnum != EACCES && error->errnum != ENOTSUP))
+        if (!error || (!error_is(error, ERROR_DENIED) && !error_is(error, ERROR_UNSUPPORTED)))
             return error;
         error_free(error);
     }
@@ -138,7 +138,7 @@ static struct error *send_rename_new(struct sftp_call *call, const char *target)
 {
     sftp_ask(call, SFTP_RENAME, "ss", call->path, target);
     struct error *error = sftp_await(call, SFTP_STATUS);
-    if (!error || (error->errnum != EACCES && error->errnum != ENOTSUP))
+    if (!error || (!error_is(error, ERROR_DENIED) && !error_is(error, ERROR_UNSUPPORTED)))
         return error;
     error_free(error);
     return send_rename(call, target, false);

@@ -69,7 +69,7 @@ struct error *sftp_space(struct store *store, int64_t *total, int64_t *available
            clock_wait(&gauge->measured, &gauge->lock, gauge->asked_at + LONGEST_WAIT))
         continue;
     if (!gauge->space.total)
-        return error_new(ERROR_PERMANENT, ENOTSUP, "the server has not told the size of its disk");
+        return error_new(ERROR_UNSUPPORTED, "the server has not told the size of its disk");
     *total = gauge->space.total;
     *available = gauge->space.available;
     return NULL;
@@ -77,14 +77,14 @@ struct error *sftp_space(struct store *store, int64_t *total, int64_t *available
 
 struct error *sftp_blame_disk(struct sftp_call *call, struct error *error)
 {
-    if (!error || error->errnum != SFTP_UNEXPLAINED)
+    if (!error_is(error, ERROR_UNEXPLAINED))
         return error;
     struct sftp_space space = {0};
     AUTO_ERROR *unknown = ask_for_space(call, &space);
     bool full = space.has_no_inodes || (space.total && space.available < AS_GOOD_AS_FULL);
     if (unknown || (!full && !space.is_read_only))
         return error;
-    return error_first(error_new(ERROR_PERMANENT, space.is_read_only ? EROFS : ENOSPC,
+    return error_first(error_new(space.is_read_only ? ERROR_READ_ONLY : ERROR_STORE_FULL,
                                  "%s (the server's disk is %s)", error->message,
                                  space.is_read_only ? "read-only" : "full"),
                        error);

@@ -17,19 +17,19 @@
 /* ssh exits with 255 whatever went wrong, so only its words tell a refusal from an outage. */
 static const struct {
     const char *words;
-    int errnum;
+    enum error_code code;
     const char *advice;
 } refusals[] = {
-    {"Host key verification failed", EACCES,
+    {"Host key verification failed", ERROR_DENIED,
      "log in once with ssh, as the user who mounts, and check the host's key"},
-    {"Permission denied (", EACCES, CHECK_KEY},
-    {"Too many authentication failures", EACCES, CHECK_KEY},
-    {"subsystem request failed", EPROTO, "switch SFTP on at the server"},
-    {"Unable to negotiate", EPROTO, CHECK_CONFIG},
-    {"configuration option", EINVAL, CHECK_CONFIG},
-    {"Can't open user config", EINVAL, CHECK_CONFIG},
-    {"Bad owner or permissions", EINVAL, CHECK_CONFIG},
-    {"usage: ssh", EINVAL, CHECK_CONFIG},
+    {"Permission denied (", ERROR_DENIED, CHECK_KEY},
+    {"Too many authentication failures", ERROR_DENIED, CHECK_KEY},
+    {"subsystem request failed", ERROR_PROTOCOL, "switch SFTP on at the server"},
+    {"Unable to negotiate", ERROR_PROTOCOL, CHECK_CONFIG},
+    {"configuration option", ERROR_INVALID, CHECK_CONFIG},
+    {"Can't open user config", ERROR_INVALID, CHECK_CONFIG},
+    {"Bad owner or permissions", ERROR_INVALID, CHECK_CONFIG},
+    {"usage: ssh", ERROR_INVALID, CHECK_CONFIG},
 };
 
 static struct error *explain_end(struct ssh *ssh)
@@ -38,12 +38,11 @@ static struct error *explain_end(struct ssh *ssh)
     g_autofree char *words = child_last_words(&ssh->child);
     for (size_t i = 0; i < G_N_ELEMENTS(refusals) && !ssh->logged_in; i++)
         if (strstr(ssh->child.errors->str, refusals[i].words))
-            return error_new(ERROR_PERMANENT, refusals[i].errnum, "%s (%s)", words,
-                             refusals[i].advice);
+            return error_new(refusals[i].code, "%s (%s)", words, refusals[i].advice);
     if (*words)
-        return error_new(ERROR_RETRYABLE, ECONNRESET, "%s", words);
-    return status < 0 ? error_new(ERROR_RETRYABLE, ECONNRESET, "ssh was cut off")
-                      : error_new(ERROR_RETRYABLE, ECONNRESET, "ssh ended with status %d", status);
+        return error_new(ERROR_CONNECTION_LOST, "%s", words);
+    return status < 0 ? error_new(ERROR_CONNECTION_LOST, "ssh was cut off")
+                      : error_new(ERROR_CONNECTION_LOST, "ssh ended with status %d", status);
 }
 
 static struct error *read_some(struct ssh *ssh, int64_t deadline, void *buffer, size_t room,
@@ -52,8 +51,8 @@ static struct error *read_some(struct ssh *ssh, int64_t deadline, void *buffer, 
     for (;;) {
         if (!child_await_output(&ssh->child, deadline)) {
             g_autofree char *words = child_last_words(&ssh->child);
-            return error_new(ERROR_RETRYABLE, ETIMEDOUT, "no answer from the server%s%s",
-                             *words ? ": " : "", words);
+            return error_new(ERROR_TIMED_OUT, "no answer from the server%s%s", *words ? ": " : "",
+                             words);
         }
         ssize_t got = read(ssh->child.channel, buffer, room);
         if (got > 0) {
@@ -90,11 +89,11 @@ struct error *ssh_receive(struct ssh *ssh, int64_t deadline, GBytes **packet)
     TRY(read_exactly(ssh, deadline, head, sizeof head));
     size_t size = sftp_take_number(&(struct sftp_reader){.next = head, .left = 4}, 4);
     if (size > SFTP_MAX_PACKET && !ssh->logged_in)
-        return error_new(ERROR_PERMANENT, EPROTO,
+        return error_new(ERROR_PROTOCOL,
                          "the server sent text in place of SFTP: check that the account may log "
                          "in, and that its shell's start-up files print nothing");
     if (size > SFTP_MAX_PACKET)
-        return error_new(ERROR_RETRYABLE, EPROTO, "the server sent a packet of more than 1 MiB");
+        return error_new(ERROR_GARBLED, "the server sent a packet of more than 1 MiB");
     g_autofree uint8_t *data = g_malloc(size);
     TRY(read_exactly(ssh, deadline, data, size));
     *packet = g_bytes_new_take(g_steal_pointer(&data), size);

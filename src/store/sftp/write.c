@@ -12,7 +12,7 @@
 static struct error *open_for_writing(struct sftp_call *call, bool append)
 {
     if (call->found.type != STORE_NOTHING && call->found.type != STORE_FILE)
-        return error_new(ERROR_PERMANENT, EISDIR, "it is not a regular file");
+        return error_new(ERROR_IS_DIRECTORY, "it is not a regular file");
     if (call->found.type == STORE_FILE && !append) {
         sftp_ask(call, SFTP_REMOVE, "s", call->path);
         TRY(error_ignore(sftp_await(call, SFTP_STATUS), ERROR_ABSENT));
@@ -27,9 +27,9 @@ static struct error *open_for_writing(struct sftp_call *call, bool append)
 static struct error *await_written(struct sftp_call *call)
 {
     AUTO_ERROR *error = sftp_await(call, SFTP_STATUS);
-    if (!error || error->errnum != SFTP_UNEXPLAINED)
+    if (!error_is(error, ERROR_UNEXPLAINED))
         return g_steal_pointer(&error);
-    return error_new(ERROR_PERMANENT, ENOSPC, "%s (the server's disk or quota is probably full)",
+    return error_new(ERROR_STORE_FULL, "%s (the server's disk or quota is probably full)",
                      error->message);
 }
 
@@ -57,8 +57,8 @@ static struct error *await_fsync(struct sftp_call *call)
     AUTO_ERROR *error = await_written(call);
     if (!error)
         call->sftp->flushes_files = true;
-    bool lacking =
-        error && (error->errnum == ENOTSUP || error->errnum == EINVAL || error->errnum == EACCES);
+    bool lacking = error && (error_is(error, ERROR_UNSUPPORTED) || error_is(error, ERROR_INVALID) ||
+                             error_is(error, ERROR_DENIED));
     return lacking ? NULL : g_steal_pointer(&error);
 }
 

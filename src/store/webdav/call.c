@@ -39,26 +39,23 @@ static char *words_of(const char *page)
 
 static const struct meaning {
     int status;
-    enum error_kind kind;
-    int errnum;
+    enum error_code code;
 } meanings[] = {
-    {401, ERROR_PERMANENT, EACCES},    {403, ERROR_PERMANENT, EACCES},
-    {404, ERROR_ABSENT, ENOENT},       {405, ERROR_PERMANENT, ENOTSUP},
-    {408, ERROR_RETRYABLE, ETIMEDOUT}, {412, ERROR_CONFLICT, EEXIST},
-    {413, ERROR_PERMANENT, EFBIG},     {414, ERROR_PERMANENT, ENAMETOOLONG},
-    {423, ERROR_RETRYABLE, EAGAIN},    {425, ERROR_RETRYABLE, EAGAIN},
-    {429, ERROR_RETRYABLE, EAGAIN},    {501, ERROR_PERMANENT, ENOTSUP},
-    {507, ERROR_PERMANENT, ENOSPC},
+    {401, ERROR_DENIED},      {403, ERROR_DENIED},        {404, ERROR_ABSENT},
+    {405, ERROR_UNSUPPORTED}, {408, ERROR_TIMED_OUT},     {412, ERROR_CONFLICT},
+    {413, ERROR_TOO_LARGE},   {414, ERROR_NAME_TOO_LONG}, {423, ERROR_BUSY},
+    {425, ERROR_BUSY},        {429, ERROR_BUSY},          {501, ERROR_UNSUPPORTED},
+    {507, ERROR_STORE_FULL},
 };
 
 struct error *webdav_status_error(int status, const char *body)
 {
-    struct meaning meaning = {status, status >= 500 ? ERROR_RETRYABLE : ERROR_PERMANENT, EIO};
+    struct meaning meaning = {status, status >= 500 ? ERROR_RETRYABLE : ERROR_PERMANENT};
     for (size_t i = 0; i < G_N_ELEMENTS(meanings); i++)
         if (meanings[i].status == status)
             meaning = meanings[i];
     g_autofree char *words = words_of(body);
-    return error_new(meaning.kind, meaning.errnum, "HTTP %d%s%s", status, *words ? " " : "", words);
+    return error_new(meaning.code, "HTTP %d%s%s", status, *words ? " " : "", words);
 }
 
 bool webdav_is_vague(const struct webdav_call *call)
@@ -73,10 +70,10 @@ static struct error *login_error(const struct webdav_store *dav, const struct ht
     const char *methods = http_header(reply, "www-authenticate");
     g_autofree char *words = link_quote(methods ? methods : "");
     if (!dav->address.user)
-        return error_new(ERROR_PERMANENT, EACCES,
+        return error_new(ERROR_DENIED,
                          "the server asks for a login (HTTP 401): write %s://user@host/path",
                          dav->address.scheme->name);
-    return error_new(ERROR_PERMANENT, EACCES, "the login as %s was refused (HTTP 401 %s): %s",
+    return error_new(ERROR_DENIED, "the login as %s was refused (HTTP 401 %s): %s",
                      dav->address.user, words,
                      !methods || strcasestr(methods, "basic")
                          ? "check the user and the password"
@@ -91,7 +88,7 @@ static struct error *redirection_error(const struct http_reply *reply, const cha
     g_autofree char *masked =
         uri ? g_uri_to_string_partial(uri, G_URI_HIDE_PASSWORD | G_URI_HIDE_QUERY) : NULL;
     g_autofree char *words = link_quote(masked ? masked : "another path");
-    return error_new(ERROR_PERMANENT, EIO,
+    return error_new(ERROR_PERMANENT,
                      "the server redirects to %s (HTTP %d): correct the address, with webdavs:// "
                      "for https://",
                      words, reply->status);
@@ -152,8 +149,7 @@ static struct error *ask_for_tls(struct webdav_store *dav)
     if (status / 100 == 3 && location && g_strcmp0(g_uri_peek_scheme(location), "https") == 0)
         return redirection_error(&call.reply, location);
     if (status == 426)
-        return error_new(ERROR_PERMANENT, EACCES,
-                         "the server asks for TLS (HTTP 426): use webdavs://");
+        return error_new(ERROR_DENIED, "the server asks for TLS (HTTP 426): use webdavs://");
     if (!atomic_exchange(&dav->may_log_in, true))
         remote_warn_of_clear_text(&dav->address);
     return NULL;
@@ -163,7 +159,7 @@ struct error *webdav_perform(struct webdav_store *dav, struct webdav_call *call)
 {
     if ((*call->key && !path_is_safe(call->key)) ||
         (call->destination && !path_is_safe(call->destination)))
-        return error_new(ERROR_PERMANENT, EINVAL, "this is no path below the store's root");
+        return error_new(ERROR_INVALID, "this is no path below the store's root");
     if (!dav->may_log_in)
         TRY(ask_for_tls(dav));
     TRY(send_once(dav, call));

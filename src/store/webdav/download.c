@@ -15,7 +15,7 @@ struct download {
 
 static struct error *changed(void)
 {
-    return error_new(ERROR_RETRYABLE, EIO, "the file changed while it was read");
+    return error_new(ERROR_RETRYABLE, "the file changed while it was read");
 }
 
 static struct error *describe_by_head(struct download *download, const struct http_reply *reply)
@@ -24,7 +24,7 @@ static struct error *describe_by_head(struct download *download, const struct ht
     const char *etag = http_header(reply, "etag");
     download->lacks_description = !etag || !http_extent(reply, &extent);
     if (download->lacks_description)
-        return error_posix(ECANCELED);
+        return error_plain(ERROR_CANCELLED);
     *download->item = (struct store_item){.type = STORE_FILE,
                                           .size = extent.total,
                                           .mtime = http_header_time(reply, "last-modified"),
@@ -46,7 +46,7 @@ static struct error *check_head(void *context, const struct http_reply *reply)
     download->missing = download->size < 0 ? rest : MIN(download->size, rest);
     if (extent.size == download->missing && (!extent.size || extent.offset == download->offset))
         return NULL;
-    return error_new(ERROR_PERMANENT, EPROTO,
+    return error_new(ERROR_PROTOCOL,
                      "the server does not send the range that was asked for: it must honour Range");
 }
 
@@ -68,8 +68,7 @@ static char *range_header(int64_t offset, int64_t size)
 static struct error *describe(struct webdav_store *dav, const char *key, struct store_item *item)
 {
     TRY(webdav_stat(dav, key, item));
-    return item->type == STORE_FILE ? NULL
-                                    : error_new(ERROR_ABSENT, ENOENT, "it is not a regular file");
+    return item->type == STORE_FILE ? NULL : error_new(ERROR_ABSENT, "it is not a regular file");
 }
 
 static struct error *fetch(struct webdav_store *dav, const char *key, struct download *download)
@@ -87,7 +86,7 @@ static struct error *fetch(struct webdav_store *dav, const char *key, struct dow
         return download->item->size > download->offset ? changed() : NULL;
     }
     TRY(webdav_absent_unless(dav, &call, key, STORE_FILE, error));
-    return download->missing ? error_new(ERROR_RETRYABLE, EIO, "the download ended early") : NULL;
+    return download->missing ? error_new(ERROR_RETRYABLE, "the download ended early") : NULL;
 }
 
 struct error *webdav_download(struct webdav_store *dav, const char *key, int64_t offset,

@@ -36,8 +36,7 @@ static struct error *take_response(void *context, const struct webdav_response *
 {
     struct survey *survey = context;
     if (++survey->responses > STORE_MAX_LISTING + 1)
-        return error_new(ERROR_PERMANENT, EOVERFLOW, "the listing has more than %d entries",
-                         STORE_MAX_LISTING);
+        return error_new(ERROR_OVERFLOW, "the listing has more than %d entries", STORE_MAX_LISTING);
     g_auto(GStrv) names = webdav_href_names(response->href);
     int depth = depth_below(survey->names, names);
     bool described = response->status / 100 == 2;
@@ -57,7 +56,7 @@ static struct error *require_multistatus(G_GNUC_UNUSED void *context,
     if (reply->status == 207)
         return NULL;
     return error_new(
-        ERROR_PERMANENT, EPROTO,
+        ERROR_PROTOCOL,
         "the server answers with a page (HTTP %d) and not with WebDAV: correct the path",
         reply->status);
 }
@@ -89,7 +88,7 @@ static struct error *propfind(struct webdav_store *dav, const char *key, struct 
     *members = survey.members;
     if (item->type != STORE_NOTHING)
         return NULL;
-    return error_new(ERROR_PERMANENT, EPROTO,
+    return error_new(ERROR_PROTOCOL,
                      "the server describes other paths than %s: a proxy must not rewrite them",
                      path);
 }
@@ -98,7 +97,7 @@ static struct error *propfind(struct webdav_store *dav, const char *key, struct 
 static struct error *insist_on_root(const char *key, struct error *error)
 {
     if (!*key && error_is(error, ERROR_ABSENT))
-        error->kind = ERROR_PERMANENT;
+        error_recode(error, ERROR_NOT_FOUND);
     return error;
 }
 
@@ -113,7 +112,7 @@ static struct error *list(struct webdav_store *dav, const char *key, GPtrArray *
     struct store_item item;
     struct error *error = propfind(dav, key, &item, entries, members);
     if (!error && item.type != STORE_DIRECTORY)
-        error = error_new(ERROR_ABSENT, ENOTDIR, "it is not a directory");
+        error = error_new(ERROR_ABSENT, "it is not a directory");
     return insist_on_root(key, error);
 }
 
@@ -128,24 +127,17 @@ struct error *webdav_count(struct webdav_store *dav, const char *key, size_t *me
     return list(dav, key, entries, members);
 }
 
-static struct error *reclassify(struct error *error, enum error_kind kind)
-{
-    error->kind = kind;
-    error->errnum = kind == ERROR_ABSENT ? ENOENT : EEXIST;
-    return error;
-}
-
 static bool is_in_doubt(const struct webdav_call *call, const struct error *outcome)
 {
-    return outcome && webdav_is_vague(call) && outcome->kind != ERROR_ABSENT &&
-           outcome->kind != ERROR_CONFLICT;
+    return outcome && webdav_is_vague(call) && !error_is(outcome, ERROR_ABSENT) &&
+           !error_is(outcome, ERROR_CONFLICT);
 }
 
 /* A second look that gets no answer leaves the matter open; one that is refused adds nothing. */
 static struct error *unsettled(struct error *outcome, struct error *second_look)
 {
-    return second_look->kind == ERROR_RETRYABLE ? error_first(second_look, outcome)
-                                                : error_first(outcome, second_look);
+    return error_is(second_look, ERROR_RETRYABLE) ? error_first(second_look, outcome)
+                                                  : error_first(outcome, second_look);
 }
 
 struct error *webdav_absent_unless(struct webdav_store *dav, const struct webdav_call *call,
@@ -158,7 +150,7 @@ struct error *webdav_absent_unless(struct webdav_store *dav, const struct webdav
     if (error)
         return unsettled(outcome, error);
     bool fits = found.type == type || found.type == STORE_OTHER || type == WEBDAV_ANY_TYPE;
-    return found.type != STORE_NOTHING && fits ? outcome : reclassify(outcome, ERROR_ABSENT);
+    return found.type != STORE_NOTHING && fits ? outcome : error_recode(outcome, ERROR_ABSENT);
 }
 
 struct error *webdav_absent_without_parent(struct webdav_store *dav, const struct webdav_call *call,
@@ -176,8 +168,8 @@ struct error *webdav_conflict_if_taken(struct webdav_store *dav, const struct we
         return outcome;
     struct error *error = webdav_stat(dav, key, &(struct store_item){0});
     if (!error)
-        return reclassify(outcome, ERROR_CONFLICT);
-    if (error->kind != ERROR_ABSENT)
+        return error_recode(outcome, ERROR_CONFLICT);
+    if (!error_is(error, ERROR_ABSENT))
         return unsettled(outcome, error);
     error_free(error);
     return webdav_absent_without_parent(dav, call, key, outcome);

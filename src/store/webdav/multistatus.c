@@ -36,7 +36,7 @@ struct multistatus {
 
 static struct error *garbled(const char *reason)
 {
-    return error_new(ERROR_PERMANENT, EPROTO, "the server's listing cannot be read: %s", reason);
+    return error_new(ERROR_PROTOCOL, "the server's listing cannot be read: %s", reason);
 }
 
 static void stop_on(multistatus *parser, struct error *error)
@@ -178,7 +178,7 @@ static struct error *parse(multistatus *parser, const char *data, size_t size, b
         return parser->error ? error_copy(parser->error)
                              : garbled(XML_ErrorString(XML_GetErrorCode(parser->xml)));
     if (parser->fed - parser->fed_at_last_response > MULTISTATUS_MAX_RESPONSE)
-        return error_new(ERROR_PERMANENT, EOVERFLOW,
+        return error_new(ERROR_OVERFLOW,
                          "an entry of the listing is larger than the limit of %d KiB",
                          (int)(MULTISTATUS_MAX_RESPONSE / KIB));
     return NULL;

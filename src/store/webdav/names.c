@@ -29,7 +29,7 @@ static struct error *move(struct webdav_store *dav, const char *from, const char
                              .headers = {"Overwrite: F"}};
     struct error *error = webdav_perform(dav, &call);
     if (error && call.reply.repeated) {
-        error->kind = ERROR_RETRYABLE;
+        error_reclassify(error, ERROR_RETRYABLE);
         return error_wrap(error, "the request was sent twice");
     }
     error = webdav_absent_unless(dav, &call, from, WEBDAV_ANY_TYPE, error);
@@ -46,7 +46,7 @@ struct error *webdav_remove(struct webdav_store *dav, const char *key)
     struct store_item item;
     TRY(webdav_stat(dav, key, &item));
     if (item.type == STORE_DIRECTORY)
-        return error_new(ERROR_PERMANENT, EISDIR, "it is a directory");
+        return error_new(ERROR_IS_DIRECTORY, "it is a directory");
     /* With this depth, Apache also refuses a directory that has taken the file's place since. */
     AUTO_WEBDAV_CALL call = {.method = "DELETE", .key = key, .headers = {"Depth: 0"}};
     return webdav_absent_unless(dav, &call, key, WEBDAV_ANY_TYPE, webdav_perform(dav, &call));
@@ -56,7 +56,7 @@ static struct error *require_empty(struct webdav_store *dav, const char *key)
 {
     size_t members = 0;
     TRY(webdav_count(dav, key, &members));
-    return members ? error_new(ERROR_CONFLICT, ENOTEMPTY, "it is not empty") : NULL;
+    return members ? error_new(ERROR_NOT_EMPTY, "it is not empty") : NULL;
 }
 
 /* Into STORE_META, or beside it if that is missing or is the directory in question. */

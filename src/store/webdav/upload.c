@@ -45,7 +45,7 @@ static struct error *try_range(struct webdav_store *dav, const char *scratch, bo
     TRY(put_at(dav, scratch, &start, 0, &too_large));
     struct error *error = put_at(dav, scratch, &end, start.size, &too_large);
     if (error)
-        return error->errnum == ENOSPC ? error : error_ignore(error, ERROR_PERMANENT);
+        return error_is(error, ERROR_STORE_FULL) ? error : error_ignore(error, ERROR_PERMANENT);
     TRY(hash_on_store(&dav->store, scratch, &found));
     *works = g_str_equal(found.hex, sha256_of("abc", 3).hex);
     return NULL;
@@ -65,7 +65,7 @@ static struct error *require_ranges(struct webdav_store *dav)
     }
     if (dav->writes_ranges == WEBDAV_YES)
         return NULL;
-    return error_new(ERROR_PERMANENT, ENOTSUP,
+    return error_new(ERROR_UNSUPPORTED,
                      "the server cannot append (PUT with Content-Range), so a file must fit into "
                      "one request and into the cache: raise the server's limit or cache_size=");
 }
@@ -97,7 +97,7 @@ static struct error *read_back_pieces(struct webdav_store *dav, const char *key,
     TRY(hash_on_store(&dav->store, key, &found));
     if (g_str_equal(found.hex, source->sha256 ?: sent.hex))
         return NULL;
-    return error_new(ERROR_DAMAGED, EIO,
+    return error_new(ERROR_DAMAGED,
                      "the server has joined the pieces wrongly: raise its limit on a request");
 }
 
@@ -138,7 +138,7 @@ struct error *webdav_append(struct webdav_store *dav, const char *key,
     struct store_item item;
     TRY(error_ignore(webdav_stat(dav, key, &item), ERROR_ABSENT));
     if (item.type != STORE_FILE && item.type != STORE_NOTHING)
-        return error_new(ERROR_PERMANENT, EISDIR, "it is not a regular file");
+        return error_new(ERROR_IS_DIRECTORY, "it is not a regular file");
     if (item.size && !source->size)
         return NULL;
     if (item.size)

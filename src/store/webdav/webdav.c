@@ -19,13 +19,13 @@ static struct error *dav_connect(struct store *store)
     struct store_item root;
     AUTO_ERROR *error = webdav_stat(counted(store, STORE_OTHER_REQUEST), "", &root);
     if (!error && root.type != STORE_DIRECTORY)
-        error = error_new(ERROR_PERMANENT, ENOENT, "it is a file");
-    if (error && error->errnum == ENOENT)
-        return error_new(error->kind, ENOENT,
+        error = error_new(ERROR_NOT_FOUND, "it is a file");
+    if (error_is(error, ERROR_NOT_FOUND))
+        return error_new(ERROR_NOT_FOUND,
                          "%s: cannot find the directory (%s): create it or correct the path",
                          store->name, error->message);
-    if (error && error->errnum == ENOTSUP)
-        return error_new(error->kind, ENOTSUP,
+    if (error_is(error, ERROR_UNSUPPORTED))
+        return error_new(ERROR_UNSUPPORTED,
                          "%s: there is no WebDAV here (%s): switch it on or correct the path",
                          store->name, error->message);
     return error_wrap(g_steal_pointer(&error), "%s", store->name);
