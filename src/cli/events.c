@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "cli/archive.h"
+#include "control/archive.h"
 #include "journal/events.h"
 
 void put_readable(json_t *object, const char *key, const char *text)

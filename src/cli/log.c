@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/archive.h"
+#include "control/archive.h"
 #include "journal/queries.h"
 #include "journal/timeline.h"
 

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "cli/archive.h"
+#include "control/archive.h"
 #include "journal/queries.h"
 #include "ops/summary.h"
 

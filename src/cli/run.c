@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/inventory.h"
+#include "ops/inventory.h"
 
 enum { CANNOT_RUN = 126, NOT_FOUND = 127, SIGNALLED = 128 };
 

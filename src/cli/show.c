@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "cli/archive.h"
+#include "control/archive.h"
 #include "journal/queries.h"
 #include "journal/record.h"
 #include "ops/replay.h"

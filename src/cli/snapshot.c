@@ -4,7 +4,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "cli/archive.h"
+#include "control/archive.h"
 #include "journal/queries.h"
 #include "journal/snapshots.h"
 

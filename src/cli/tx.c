@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include "base/path.h"
-#include "cli/inventory.h"
 #include "journal/clones.h"
+#include "ops/inventory.h"
 #include "store/store.h"
 
 struct error *begin_temporary(const char *path, struct channel *holder, json_t **clone)

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "base/signature.h"
-#include "cli/archive.h"
 #include "cli/progress.h"
+#include "control/archive.h"
 #include "journal/record.h"
 #include "ops/audit.h"
 

@@ -1,14 +1,14 @@
 /* A check before a deletion is out of date when the deletion comes. So the source first goes where
  * nobody can write to it and from where it can return, and the checks that count come after that.
  * If the copy is only a link to the source, or another command is deleting it, that shows too. */
-#include "cli/deletion.h"
+#include "ops/deletion.h"
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/aside.h"
-#include "cli/lock.h"
-#include "cli/removal.h"
-#include "cli/writers.h"
+#include "ops/aside.h"
+#include "ops/lock.h"
+#include "ops/removal.h"
+#include "ops/writers.h"
 #include "store/store.h"
 
 static struct error *check_unchanged(const struct deletion *deletion, json_t *left)

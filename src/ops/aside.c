@@ -1,4 +1,4 @@
-#include "cli/aside.h"
+#include "ops/aside.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/lock.h"
+#include "ops/lock.h"
 
 /* A name that leaves no room for the suffix ends in a part of its hash. */
 static char *with_suffix(const char *path, const char *suffix)

@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "cli/inventory.h"
 #include "journal/operations.h"
+#include "ops/inventory.h"
 
 void job_clear(struct job *job)
 {

@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "base/text.h"
-#include "cli/archive.h"
+#include "control/archive.h"
 #include "journal/queries.h"
 #include "journal/unrecorded.h"
 #include "journal/xattrs.h"

@@ -1,9 +1,9 @@
 /* Requests about the past. They are served here because the daemon has the store's credentials. */
+#include "control/restore.h"
 #include "base/path.h"
 #include "base/pool.h"
 #include "base/scope.h"
 #include "control/batch_text.h"
-#include "control/restore.h"
 #include "journal/unrecorded.h"
 #include "ops/replay.h"
 

@@ -1,7 +1,7 @@
 /* Deleting a source on the strength of a copy, and no byte that the copy lacks. */
 #pragma once
 
-#include "cli/apart.h"
+#include "ops/apart.h"
 
 struct deletion {
     const char *source;

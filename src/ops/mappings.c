@@ -1,4 +1,4 @@
-#include "cli/mappings.h"
+#include "ops/mappings.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -1,7 +1,7 @@
 /* What a reading command inspects: a mounted path, a state directory or a store. */
 #pragma once
 
-#include "cli/inventory.h"
+#include "ops/inventory.h"
 #include "store/store.h"
 
 struct archive {

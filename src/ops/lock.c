@@ -1,4 +1,4 @@
-#include "cli/lock.h"
+#include "ops/lock.h"
 
 #include "base/clock.h"
 #include "base/scope.h"

@@ -1,7 +1,7 @@
 /* A checked move. Each of its steps looks at what is there first, so it can be run again. */
 #pragma once
 
-#include "cli/inventory.h"
+#include "ops/inventory.h"
 
 /* A plan is a JSON object: "source", "target" and "after" as absolute paths; "source_inside" and
  * "target_inside", what they meant on their mounts; "items", the source's inventory at the start;

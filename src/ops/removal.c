@@ -1,10 +1,10 @@
-#include "cli/removal.h"
+#include "ops/removal.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "cli/aside.h"
-#include "cli/deletion.h"
+#include "ops/aside.h"
+#include "ops/deletion.h"
 
 struct error *verify_copy(const struct job *job, const struct location *copy, json_t *items,
                           int64_t since)

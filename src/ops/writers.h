@@ -2,7 +2,7 @@
  * and counts other users, other namespaces and writable mappings. */
 #pragma once
 
-#include "cli/apart.h"
+#include "ops/apart.h"
 
 /* Fails with ERROR_OPEN_FOR_WRITING for a file that is open, or else with ERROR_WRITERS_UNKNOWN for
  * one about which the kernel will not say. The files lie at `tree.path`, and messages call that

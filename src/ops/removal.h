@@ -1,7 +1,7 @@
 /* The command remove, and what a promotion shares with it. */
 #pragma once
 
-#include "cli/apart.h"
+#include "ops/apart.h"
 
 /* Proves that the store has this content at a location. Checks made since the wall time count. */
 struct error *verify_copy(const struct job *job, const struct location *copy, json_t *items,

@@ -1,7 +1,7 @@
 /* Paths, devices and addresses all differ between two views of one directory. What counts is the
  * name on one mount, the place on one volume, or else a scratch entry that is made beside the
  * source and looked for beside the copy on its store. */
-#include "cli/apart.h"
+#include "ops/apart.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>

@@ -1,4 +1,4 @@
-#include "cli/archive.h"
+#include "control/archive.h"
 
 #include "base/path.h"
 #include "ops/replay.h"

@@ -1,4 +1,4 @@
-#include "cli/writers.h"
+#include "ops/writers.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -6,7 +6,7 @@
 #include <sys/vfs.h>
 
 #include "base/scope.h"
-#include "cli/mappings.h"
+#include "ops/mappings.h"
 
 static uint32_t filesystem_of(int fd)
 {

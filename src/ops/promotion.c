@@ -1,16 +1,16 @@
-#include "cli/promotion.h"
+#include "ops/promotion.h"
 
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/aside.h"
-#include "cli/deletion.h"
-#include "cli/lock.h"
-#include "cli/removal.h"
-#include "cli/writers.h"
 #include "journal/operations.h"
+#include "ops/aside.h"
+#include "ops/deletion.h"
+#include "ops/lock.h"
+#include "ops/removal.h"
+#include "ops/writers.h"
 #include "store/store.h"
 
 struct promotion {

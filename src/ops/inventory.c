@@ -1,4 +1,4 @@
-#include "cli/inventory.h"
+#include "ops/inventory.h"
 
 #include <dirent.h>
 #include <fcntl.h>

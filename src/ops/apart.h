@@ -2,7 +2,7 @@
  * itself, and be deleted. */
 #pragma once
 
-#include "cli/inventory.h"
+#include "ops/inventory.h"
 
 struct tree {
     const char *path;

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/aside.h"
-#include "cli/promotion.h"
-#include "cli/removal.h"
 #include "journal/operations.h"
+#include "ops/aside.h"
+#include "ops/promotion.h"
+#include "ops/removal.h"
 
 struct wishes {
     char *sha256, *size, *mtime, *manifest, *after, *replace_sha256;

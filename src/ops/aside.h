@@ -4,7 +4,7 @@
  * directories there, since a program that works in a directory would follow that to a new name. */
 #pragma once
 
-#include "cli/apart.h"
+#include "ops/apart.h"
 
 char *aside_path(const char *source);
 
