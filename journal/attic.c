@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/references.h"
 #include "journal/rescues.h"
 #include "journal/versions.h"
 
@@ -46,7 +47,7 @@ void attic_note_change(struct journal *journal, int64_t version)
         if (own)
             rescues_end(journal, version, own);
     }
-    DB_RUN(journal, "UPDATE contents SET kept_until = ? WHERE id = ?", INT(until), INT(version));
+    reference_set_attic(journal, version, until);
 }
 
 struct place *attic_find(struct journal *journal, const char *sha256)

@@ -1,3 +1,11 @@
+/* An inode's row is in one of these states. The trigger backlog_moved has the legal moves.
+ *
+ *   dirty     It has a change that no record on the store has.
+ *   parked    The store has refused it, or it waits for one that was. Every cut takes it.
+ *   retried   A commit is trying it again. It counts as refused until that is done.
+ *   owing     Only its mode is not right on the store.
+ *
+ * A row that is parked or retried may have a change and a mode debt too, and a dirty one a debt. */
 #include "journal/backlog.h"
 
 #include <errno.h>
@@ -8,10 +16,28 @@
 #include "journal/db.h"
 #include "journal/places.h"
 
+/* The second half lets SQLite use the index backlog_held_up. */
+#define IS(state) "state = '" state "' AND state != 'dirty' "
+#define AWAITED "FROM backlog WHERE (cut IS NOT NULL OR state = 'parked') "
+
+#define IS_CLEAN "cut IS NULL AND mode_debt IS NULL "
+#define UNPARK                                                                                     \
+    "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
+    "errnum = NULL, held = NULL, retried_in = NULL WHERE "
+
+void backlog_open(struct journal *journal)
+{
+    int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM backlog");
+    journal->cut = MAX(waiting, setting_number(journal, "prepared_cut")) + 1;
+    if (waiting)
+        journal->first_change = journal->last_change = clock_steady();
+}
+
 void dirty_mark(struct journal *journal, int64_t ino)
 {
     DB_RUN(journal,
-           "INSERT INTO dirty VALUES (?1, ?2) ON CONFLICT DO UPDATE SET cut = ?2 WHERE cut != ?2",
+           "INSERT OR FAIL INTO backlog (ino, state, cut) VALUES (?1, 'dirty', ?2) ON CONFLICT DO "
+           "UPDATE SET cut = ?2, state = iif(state = 'owing', 'dirty', state) WHERE cut IS NOT ?2",
            INT(ino), INT(journal->cut));
     bool first = !journal->first_change, counts = sqlite3_changes(journal->db) > 0;
     journal->uncut += counts;
@@ -50,7 +76,7 @@ void dirty_forget_times(struct journal *journal)
 
 GArray *backlog_inodes(struct journal *journal)
 {
-    return DB_NUMBERS(journal, "SELECT ino FROM dirty UNION SELECT ino FROM parked");
+    return DB_NUMBERS(journal, "SELECT ino " AWAITED "ORDER BY ino");
 }
 
 GArray *dirty_cut(struct journal *journal, int64_t *cut)
@@ -68,12 +94,17 @@ void dirty_prepare(struct journal *journal, int64_t cut)
 void dirty_clear_prepared(struct journal *journal)
 {
     int64_t cut = setting_number(journal, "prepared_cut");
-    DB_RUN(journal, "DELETE FROM dirty WHERE cut <= ?", INT(cut));
+    DB_RUN(journal, "DELETE FROM backlog WHERE cut <= ? AND state = 'dirty' AND mode_debt IS NULL",
+           INT(cut));
+    DB_RUN(journal,
+           "UPDATE backlog SET cut = NULL, state = iif(state = 'dirty', 'owing', state) "
+           "WHERE cut <= ? AND (state != 'dirty' OR mode_debt IS NOT NULL)",
+           INT(cut));
 }
 
 bool dirty_any(struct journal *journal)
 {
-    return DB_NUMBER(journal, "SELECT 1 FROM dirty");
+    return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE cut IS NOT NULL");
 }
 
 static bool is_published(struct journal *journal, const struct node *node)
@@ -116,7 +147,7 @@ void backlog_inherit_links(struct journal *journal)
     g_autoptr(GArray) inodes = DB_NUMBERS(
         journal, "SELECT DISTINCT ino FROM places p CROSS JOIN nodes n USING (ino) WHERE kind = 1 "
                  "AND p.version != n.version AND nlink > 0 "
-                 "AND ino NOT IN (SELECT ino FROM dirty UNION SELECT ino FROM parked)");
+                 "AND ino NOT IN (SELECT ino " AWAITED ")");
     for (unsigned i = 0; i < inodes->len; i++) {
         struct node node;
         node_get(journal, g_array_index(inodes, int64_t, i), &node);
@@ -138,7 +169,7 @@ static bool is_in_place(struct journal *journal, const struct node *node)
 
 const char *backlog_state_of(struct journal *journal, const struct node *node)
 {
-    if (DB_NUMBER(journal, "SELECT 1 FROM parked WHERE ino = ?", INT(node->ino)))
+    if (DB_NUMBER(journal, "SELECT state = 'parked' FROM backlog WHERE ino = ?", INT(node->ino)))
         return "parked";
     return is_in_place(journal, node) ? "published" : "pending";
 }
@@ -157,12 +188,10 @@ GArray *backlog_unpublished(struct journal *journal)
 
 struct backlog backlog_measure(struct journal *journal)
 {
-    struct backlog backlog = {
-        .inodes = DB_NUMBER(
-            journal, "SELECT count(*) FROM (SELECT ino FROM dirty UNION SELECT ino FROM parked)")};
+    struct backlog backlog = {.inodes = DB_NUMBER(journal, "SELECT count(*) " AWAITED)};
     FOR_ROWS(
         row, journal,
-        "SELECT count(*), sum(n.size) FROM (SELECT ino FROM dirty UNION SELECT ino FROM parked) "
+        "SELECT count(*), sum(n.size) FROM (SELECT ino " AWAITED ") "
         "CROSS JOIN nodes n USING (ino) WHERE nlink > 0 AND version IS NOT NULL AND NOT EXISTS "
         "(SELECT 1 FROM places p WHERE p.version = n.version AND p.kind = 1)") {
         backlog.files = db_int(row, 0);
@@ -173,7 +202,7 @@ struct backlog backlog_measure(struct journal *journal)
 
 bool backlog_is_empty(struct journal *journal)
 {
-    return !DB_NUMBER(journal, "SELECT 1 FROM dirty UNION ALL SELECT 1 FROM parked");
+    return !DB_NUMBER(journal, "SELECT 1 " AWAITED);
 }
 
 bool backlog_has_own_changes(struct journal *journal, int64_t last_event)
@@ -181,45 +210,58 @@ bool backlog_has_own_changes(struct journal *journal, int64_t last_event)
     return DB_NUMBER(journal,
                      "SELECT 1 FROM history WHERE seq > ? AND command IS NOT NULL "
                      "UNION ALL SELECT 1 FROM drafts WHERE set_aside IS NULL "
-                     "UNION ALL SELECT 1 FROM parked WHERE held",
+                     "UNION ALL SELECT 1 FROM backlog WHERE " IS("parked") "AND held",
                      INT(last_event));
 }
 
 void parked_add(struct journal *journal, const struct parked *parked)
 {
     DB_RUN(journal,
-           "INSERT INTO parked VALUES (?1, ?2, ?3, ?4, ?5) "
-           "ON CONFLICT DO UPDATE SET path = ?2, cause = ?3, errnum = ?4 WHERE cause IS NULL",
+           "INSERT INTO backlog (ino, state, path, cause, errnum, held) "
+           "VALUES (?1, 'parked', ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET state = 'parked', "
+           "path = ?2, cause = ?3, errnum = ?4, held = iif(state = 'parked', held, ?5), "
+           "retried_in = NULL WHERE state != 'parked' OR cause IS NULL",
            INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum),
            INT(parked->held));
 }
 
 void parked_release(struct journal *journal, int64_t cut)
 {
-    DB_RUN(journal, "INSERT OR IGNORE INTO dirty SELECT ino, ? FROM parked", INT(cut));
-    DB_RUN(journal, "REPLACE INTO retried SELECT *, ? FROM parked", INT(cut));
-    parked_clear(journal);
+    DB_RUN(journal,
+           "UPDATE backlog SET state = 'retried', retried_in = ?1, cut = coalesce(cut, ?1) "
+           "WHERE " IS("parked"),
+           INT(cut));
 }
 
 void parked_end_retry(struct journal *journal)
 {
-    DB_RUN(journal, "DELETE FROM retried WHERE cut <= ?",
-           INT(setting_number(journal, "prepared_cut")));
+    int64_t cut = setting_number(journal, "prepared_cut");
+    DB_RUN(journal, "DELETE FROM backlog WHERE " IS("retried") "AND retried_in <= ? AND " IS_CLEAN,
+           INT(cut));
+    DB_RUN(journal, UNPARK IS("retried") "AND retried_in <= ?", INT(cut));
 }
 
 void parked_clear(struct journal *journal)
 {
-    DB_RUN(journal, "DELETE FROM parked");
+    DB_RUN(journal, "DELETE FROM backlog WHERE " IS("parked") "AND " IS_CLEAN);
+    DB_RUN(journal, UNPARK IS("parked"));
 }
 
 bool parked_for_space(struct journal *journal)
 {
-    return DB_NUMBER(journal, "SELECT 1 FROM parked WHERE errnum = ?", INT(ENOSPC));
+    return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE " IS("parked") "AND errnum = ?",
+                     INT(ENOSPC));
 }
 
 int64_t parked_count(struct journal *journal)
 {
-    return DB_NUMBER(journal, "SELECT count(*) FROM parked");
+    return DB_NUMBER(journal, "SELECT count(*) FROM backlog WHERE " IS("parked"));
+}
+
+GArray *parked_inodes(struct journal *journal, bool only_held)
+{
+    return DB_NUMBERS(journal, "SELECT ino FROM backlog WHERE " IS("parked") "AND (held OR NOT ?)",
+                      INT(only_held));
 }
 
 static void parked_free(void *pointer)
@@ -234,10 +276,8 @@ GPtrArray *parked_list(struct journal *journal, int limit)
 {
     GPtrArray *list = g_ptr_array_new_with_free_func(parked_free);
     FOR_ROWS(row, journal,
-             "SELECT * FROM (SELECT * FROM parked UNION ALL SELECT ino, path, cause, errnum, held "
-             "FROM retried "
-             "WHERE ino NOT IN (SELECT ino FROM parked)) WHERE cause IS NOT NULL ORDER BY errnum = "
-             "0, path LIMIT ?",
+             "SELECT ino, path, cause, errnum, held FROM backlog WHERE state != 'dirty' "
+             "AND cause IS NOT NULL ORDER BY errnum = 0, path LIMIT ?",
              INT(limit)) {
         struct parked *parked = g_new(struct parked, 1);
         *parked = (struct parked){db_int(row, 0), g_strdup(db_text(row, 1)),
@@ -245,4 +285,32 @@ GPtrArray *parked_list(struct journal *journal, int limit)
         g_ptr_array_add(list, parked);
     }
     return list;
+}
+
+void mode_debt_set(struct journal *journal, int64_t ino, enum mode_debt debt)
+{
+    if (debt) {
+        DB_RUN(journal,
+               "INSERT INTO backlog (ino, state, mode_debt) VALUES (?1, 'owing', ?2) "
+               "ON CONFLICT DO UPDATE SET mode_debt = ?2",
+               INT(ino), INT(debt));
+        return;
+    }
+    DB_RUN(journal, "DELETE FROM backlog WHERE ino = ? AND state = 'owing'", INT(ino));
+    DB_RUN(journal, "UPDATE backlog SET mode_debt = NULL WHERE ino = ?", INT(ino));
+}
+
+GArray *mode_debts(struct journal *journal, enum mode_debt least)
+{
+    return DB_NUMBERS(journal,
+                      "SELECT ino FROM backlog INDEXED BY backlog_held_up "
+                      "WHERE mode_debt IS NOT NULL AND mode_debt >= ?",
+                      INT(least));
+}
+
+void mode_debts_park(struct journal *journal)
+{
+    DB_RUN(journal, "UPDATE backlog INDEXED BY backlog_held_up SET state = 'parked', path = '', "
+                    "cause = NULL, errnum = 0, held = 0, retried_in = NULL "
+                    "WHERE mode_debt IS NOT NULL AND state != 'parked'");
 }

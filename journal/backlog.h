@@ -1,7 +1,11 @@
-/* What the store does not have yet: dirty inodes, and parked ones that it refused. */
+/* What the store does not have yet: the table `backlog`, and when its latest changes were made. Any
+ * thread adds to it, and only the publisher's takes from it, both with the journal's lock. */
 #pragma once
 
 #include "journal/tree.h"
+
+/* For a journal that has just been opened. */
+void backlog_open(struct journal *journal);
 
 void dirty_mark(struct journal *journal, int64_t ino);
 
@@ -78,3 +82,18 @@ bool parked_for_space(struct journal *journal);
 int64_t parked_count(struct journal *journal);
 /* Arrays of struct parked: those that have a cause, also while they are tried again. */
 GPtrArray *parked_list(struct journal *journal, int limit);
+
+/* Why an inode does not have its mode on the store yet. */
+enum mode_debt {
+    MODE_SETTLED,
+    MODE_WAITS,   /* opening it now would show parked content */
+    MODE_REFUSED, /* the store has refused to close it */
+};
+
+void mode_debt_set(struct journal *journal, int64_t ino, enum mode_debt debt);
+/* The inodes with at least that debt, as int64_t. */
+GArray *mode_debts(struct journal *journal, enum mode_debt least);
+/* The parked inodes, or only those whose content has not reached the store. */
+GArray *parked_inodes(struct journal *journal, bool only_held);
+/* Makes the next commit take them along. */
+void mode_debts_park(struct journal *journal);

@@ -63,8 +63,8 @@ int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin)
            "nodes n ON n.ino = origin "
            "WHERE version IS NOT NULL OR mode & 61440 != 32768",
            INT(id));
-    DB_RUN(journal, "INSERT INTO clone_nodes SELECT ino, origin, ctime, version, mode, uid, gid, 0 "
-                    "FROM numbering CROSS JOIN nodes ON ino = number");
+    DB_RUN(journal, "INSERT INTO clone_nodes SELECT ino, origin, ctime, version, mode, uid, gid, "
+                    "NULL, NULL FROM numbering CROSS JOIN nodes ON ino = number");
     DB_RUN(journal, "INSERT INTO xattrs SELECT number, name, value FROM xattrs CROSS JOIN "
                     "numbering ON origin = ino");
     DB_RUN(journal,
@@ -134,6 +134,7 @@ void clone_drop(struct journal *journal, int64_t id)
     DB_RUN(journal, "UPDATE nodes SET nlink = 0 WHERE tx = ?", INT(id));
     DB_RUN(journal, "DELETE FROM clone_entries WHERE " OF_CLONE("parent"), INT(id));
     DB_RUN(journal, "DELETE FROM clone_nodes WHERE " OF_CLONE("ino"), INT(id));
+    DB_RUN(journal, "DELETE FROM refs WHERE kind = 'rescue' AND clone = ?", INT(id));
     DB_RUN(journal, "DELETE FROM clones WHERE id = ?", INT(id));
     db_forget_caches(journal);
 }
@@ -145,31 +146,39 @@ void clones_drop_temporary(struct journal *journal)
         clone_drop(journal, g_array_index(ids, int64_t, i));
 }
 
-void clone_note_own_xattrs(struct journal *journal, int64_t ino)
+static void note_first_xattrs(struct journal *journal, int64_t ino, const uint64_t *first)
 {
-    uint64_t first[XATTR_SETS] = {xattrs_fingerprint(journal, ino, XATTRS_ACLS),
-                                  xattrs_fingerprint(journal, ino, XATTRS_OTHERS)};
-    DB_RUN(journal, "UPDATE clone_nodes SET xattrs_set = ? WHERE ino = ? AND xattrs_set = 0",
-           BLOB(first, sizeof first), INT(ino));
+    DB_RUN(journal, "UPDATE clone_nodes SET acls = ?, xattrs = ? WHERE ino = ? AND acls IS NULL",
+           INT((int64_t)first[XATTRS_ACLS]), INT((int64_t)first[XATTRS_OTHERS]), INT(ino));
 }
 
-/* xattrs_set is 0 while the clone has changed none, and then holds the first fingerprints. An
- * earlier release wrote 1 there, which leaves only the original to compare with. */
+void clone_note_own_xattrs(struct journal *journal, int64_t ino)
+{
+    note_first_xattrs(journal, ino,
+                      (uint64_t[]){xattrs_fingerprint(journal, ino, XATTRS_ACLS),
+                                   xattrs_fingerprint(journal, ino, XATTRS_OTHERS)});
+}
+
+/* Format 1 had both fingerprints in a blob. Its first release had only a 1 there, which leaves the
+ * original to compare with. */
+void clones_migrate(struct journal *journal)
+{
+    FOR_ROWS(row, journal,
+             "SELECT ino, origin, xattrs_set FROM old_clone_nodes WHERE xattrs_set != 0") {
+        uint64_t first[] = {xattrs_fingerprint(journal, db_int(row, 1), XATTRS_ACLS),
+                            xattrs_fingerprint(journal, db_int(row, 1), XATTRS_OTHERS)};
+        if (sqlite3_column_bytes(row, 2) == sizeof first)
+            memcpy(first, sqlite3_column_blob(row, 2), sizeof first);
+        note_first_xattrs(journal, db_int(row, 0), first);
+    }
+}
+
 static uint64_t first_xattrs(struct journal *journal, int64_t ino, enum xattr_set set)
 {
-    int64_t witness = ino;
     FOR_ROWS(row, journal,
-             "SELECT xattrs_set, origin FROM clone_nodes WHERE ino = ? AND xattrs_set != 0",
-             INT(ino)) {
-        uint64_t first[XATTR_SETS];
-        g_autoptr(GBytes) noted = db_bytes(row, 0);
-        witness = db_int(row, 1);
-        if (g_bytes_get_size(noted) == sizeof first) {
-            memcpy(first, g_bytes_get_data(noted, NULL), sizeof first);
-            return first[set];
-        }
-    }
-    return xattrs_fingerprint(journal, witness, set);
+             "SELECT acls, xattrs FROM clone_nodes WHERE ino = ? AND acls IS NOT NULL", INT(ino))
+        return db_int(row, set);
+    return xattrs_fingerprint(journal, ino, set);
 }
 
 bool clone_xattrs_differ(struct journal *journal, int64_t ino, int64_t other, enum xattr_set set)
@@ -231,10 +240,16 @@ GPtrArray *clone_first_directories(struct journal *journal, int64_t id)
                                         INT(id)));
 }
 
-GArray *clones_local_files(struct journal *journal)
+GPtrArray *nameless_local_content(struct journal *journal)
 {
-    return DB_NUMBERS(
-        journal, "SELECT min(ino) FROM nodes n CROSS JOIN contents v ON v.id = n.version WHERE tx "
-                 "IS NOT NULL "
-                 "AND nlink > 0 AND home != 0 AND v.size > 0 GROUP BY v.id HAVING count(*) = refs");
+    GPtrArray *found = places_new();
+    FOR_ROWS(row, journal,
+             "SELECT id, size, min(mtime) FROM (SELECT version, mtime FROM nodes "
+             "WHERE tx IS NOT NULL AND nlink > 0 UNION ALL SELECT version, mtime FROM refs "
+             "WHERE kind = 'rescue') CROSS JOIN contents c ON id = version "
+             "WHERE home != 0 AND size > 0 GROUP BY id HAVING count(*) = c.refs")
+        g_ptr_array_add(found, place_copy(&(struct place){.version = db_int(row, 0),
+                                                          .size = db_int(row, 1),
+                                                          .mtime = db_int(row, 2)}));
+    return found;
 }

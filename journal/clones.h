@@ -4,6 +4,7 @@
 
 #include "journal/tree.h"
 #include "journal/xattrs.h"
+#include "model/place.h"
 
 /* The directory that holds them. No counted or derived number is this large. */
 #define CLONES_INO (3 * FIRST_FOUND_ID)
@@ -57,5 +58,9 @@ GPtrArray *clone_first_directories(struct journal *journal, int64_t id);
 /* Directories at or below one that were never listed. */
 GArray *tree_unlisted_below(struct journal *journal, int64_t directory);
 
-/* One file for each version that only clones hold and only this machine has. */
-GArray *clones_local_files(struct journal *journal);
+/* The versions that only clones and rescues hold and only this machine has, as struct place without
+ * a path. */
+GPtrArray *nameless_local_content(struct journal *journal);
+
+/* A step of the migration from format 1. */
+void clones_migrate(struct journal *journal);

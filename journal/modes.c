@@ -2,33 +2,6 @@
 
 #include "journal/db.h"
 
-#define DEBTS "FROM settings WHERE name > 'mode_debt:' AND name < 'mode_debt;'"
-#define DEBTOR "CAST(substr(name, 11) AS INTEGER)"
-
-void mode_debt_set(struct journal *journal, int64_t ino, enum mode_debt debt)
-{
-    if (debt)
-        DB_RUN(journal, "REPLACE INTO settings VALUES ('mode_debt:' || ?, ?)", INT(ino), INT(debt));
-    else
-        DB_RUN(journal, "DELETE FROM settings WHERE name = 'mode_debt:' || ?", INT(ino));
-}
-
-GArray *mode_debts(struct journal *journal, enum mode_debt least)
-{
-    return DB_NUMBERS(journal, "SELECT " DEBTOR " " DEBTS " AND value >= ?", INT(least));
-}
-
-GArray *parked_inodes(struct journal *journal, bool only_held)
-{
-    return DB_NUMBERS(journal, "SELECT ino FROM parked WHERE held OR NOT ?", INT(only_held));
-}
-
-void mode_debts_park(struct journal *journal)
-{
-    DB_RUN(journal, "INSERT OR IGNORE INTO parked (ino, path, errnum, held) "
-                    "SELECT " DEBTOR ", '', 0, 0 " DEBTS);
-}
-
 int64_t mode_pass_position(struct journal *journal)
 {
     return setting_number(journal, "mode_pass");

@@ -1,22 +1,7 @@
-/* What is still to be done about modes on the store. It is kept among the settings. */
+/* How far the pass over the modes on the store has come. */
 #pragma once
 
-#include "journal/journal.h"
-
-/* Why an inode does not have its mode on the store yet. */
-enum mode_debt {
-    MODE_SETTLED,
-    MODE_WAITS,   /* opening it now would show parked content */
-    MODE_REFUSED, /* the store has refused to close it */
-};
-
-void mode_debt_set(struct journal *journal, int64_t ino, enum mode_debt debt);
-/* The inodes with at least that debt, as int64_t. */
-GArray *mode_debts(struct journal *journal, enum mode_debt least);
-/* The parked inodes, or only those whose content has not reached the store. */
-GArray *parked_inodes(struct journal *journal, bool only_held);
-/* Makes the next commit take them along. */
-void mode_debts_park(struct journal *journal);
+#include "journal/backlog.h"
 
 /* A pass over all directories closes what lies on the store too openly. Its position is the inode
  * of the last directory that it has done, or one of these. */

@@ -9,7 +9,9 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "journal/backlog.h"
 #include "journal/db.h"
+#include "journal/references.h"
 #include "journal/schema.h"
 
 #define LONG_WAL_FRAMES 16384
@@ -114,10 +116,8 @@ static struct error *connect_database(struct journal *journal)
                   "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
     if (format < JOURNAL_FORMAT)
         TRY(format ? schema_migrate(journal) : schema_create(journal));
-    int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM dirty");
-    journal->cut = MAX(waiting, setting_number(journal, "prepared_cut")) + 1;
-    if (waiting)
-        journal->first_change = journal->last_change = clock_steady();
+    TRY(references_open(journal));
+    backlog_open(journal);
     TRY(journal_commit(journal, NULL));
     journal->sole_writer = true;
     return open_wal(journal);

@@ -1,5 +1,3 @@
-/* A rescue is a row of `nodes`, whose triggers count its reference. It has the file's inode number
- * in `rdev`, where a regular file has 0, and its end in `atime`. */
 #include "journal/rescues.h"
 
 #include "base/path.h"
@@ -10,25 +8,19 @@
 #include "journal/queries.h"
 #include "journal/versions.h"
 
-/* No clone has this id, and what belongs to a clone is in no record and no checkpoint. */
-#define NO_CLONE ROOT_INO
 #define NOTICES                                                                                    \
     "history INDEXED BY history_notices WHERE op IN ('conflict', 'set-aside', 'damage', 'lost') "
 #define RESCUE_NOTICES NOTICES "AND op || '' = '" RESCUE_NOTICE "' AND version IS NOT NULL "
 
 int64_t rescue_put(struct journal *journal, const struct rescue *rescue)
 {
-    struct node node = {.ino = rescue->id ? rescue->id : journal_new_id(journal),
-                        .mode = S_IFREG,
-                        .nlink = 1,
-                        .rdev = rescue->ino,
-                        .size = rescue->size,
-                        .atime = rescue->until,
-                        .mtime = rescue->mtime,
-                        .version = rescue->version,
-                        .tx = rescue->clone ? rescue->clone : NO_CLONE};
-    node_put(journal, &node);
-    return node.ino;
+    int64_t id = rescue->id ? rescue->id : journal_new_id(journal);
+    DB_RUN(journal,
+           "INSERT INTO refs VALUES (?1, 'rescue', ?2, ?3, ?4, ?5, ?6) "
+           "ON CONFLICT DO UPDATE SET until = ?3, ino = ?4, mtime = ?5, clone = ?6",
+           INT(rescue->version), INT(id), INT(rescue->until), INT(rescue->ino), INT(rescue->mtime),
+           ID(rescue->clone));
+    return id;
 }
 
 void rescue_renew(struct journal *journal, int64_t ino, int64_t id)
@@ -44,47 +36,55 @@ void rescue_renew(struct journal *journal, int64_t ino, int64_t id)
 
 void rescue_delete(struct journal *journal, int64_t id)
 {
-    node_delete(journal, id);
+    DB_RUN(journal, "DELETE FROM refs WHERE kind = 'rescue' AND holder = ?", INT(id));
+}
+
+#define SELECT_RESCUES(until)                                                                      \
+    "SELECT holder, ino, version, size, mtime, " until ", clone FROM refs "                        \
+    "CROSS JOIN contents ON id = version WHERE kind = 'rescue' "
+
+static GArray *collect(struct journal *journal, sqlite3_stmt *row)
+{
+    GArray *rescues = g_array_new(FALSE, FALSE, sizeof(struct rescue));
+    while (db_next(journal, row)) {
+        struct rescue rescue = {db_int(row, 0), db_int(row, 1), db_int(row, 2), db_int(row, 3),
+                                db_int(row, 4), db_int(row, 5), db_int(row, 6)};
+        g_array_append_val(rescues, rescue);
+    }
+    sqlite3_reset(row);
+    return rescues;
 }
 
 GArray *rescues_of(struct journal *journal, int64_t clone)
 {
-    GArray *rescues = g_array_new(FALSE, FALSE, sizeof(struct rescue));
-    FOR_ROWS(row, journal,
-             "SELECT ino, rdev, version, size, mtime, max(atime) FROM nodes WHERE tx = ? "
-             "AND mode = 32768 AND rdev != 0 AND atime > 0 GROUP BY rdev, version",
-             INT(clone ? clone : NO_CLONE)) {
-        struct rescue rescue = {db_int(row, 0), db_int(row, 1), db_int(row, 2), db_int(row, 3),
-                                db_int(row, 4), db_int(row, 5), clone};
-        g_array_append_val(rescues, rescue);
-    }
-    return rescues;
+    static const char query[] =
+        SELECT_RESCUES("max(until)") "AND until > 0 AND clone IS ? GROUP BY ino, version";
+    return collect(journal, DB_QUERY(journal, query, ID(clone)));
 }
+
+#define OF_VERSION "FROM refs WHERE version = ?1 AND kind = 'rescue' AND clone IS NULL "
 
 bool rescue_is_pending(struct journal *journal, int64_t version)
 {
-    return DB_NUMBER(journal, "SELECT 1 FROM nodes WHERE tx = ? AND version = ? AND atime > 0",
-                     INT(NO_CLONE), INT(version));
+    return DB_NUMBER(journal, "SELECT 1 " OF_VERSION "AND until > 0", INT(version));
 }
 
 void rescues_end(struct journal *journal, int64_t version, int64_t until)
 {
-    DB_RUN(journal, "DELETE FROM nodes WHERE tx = ? AND version = ? AND atime BETWEEN 1 AND ?",
-           INT(NO_CLONE), INT(version), INT(until));
+    DB_RUN(journal, "DELETE " OF_VERSION "AND until BETWEEN 1 AND ?2", INT(version), INT(until));
 }
 
-static void keep_unproven(struct journal *journal, int64_t id)
+static void keep_unproven(struct journal *journal, struct rescue rescue)
 {
-    struct node rescue, file;
+    struct node file;
     struct version version;
-    node_get(journal, id, &rescue);
-    g_autofree char *path = tree_path(journal, rescue.rdev);
-    if (!path || !node_get(journal, rescue.rdev, &file) || file.tx ||
+    g_autofree char *path = tree_path(journal, rescue.ino);
+    if (!path || !node_get(journal, rescue.ino, &file) || file.tx ||
         file.version == rescue.version || !version_get(journal, rescue.version, &version))
         return;
     g_autofree char *absolute = g_strconcat("/", path, NULL);
-    rescue.atime = rescue_end();
-    node_put(journal, &rescue);
+    rescue.until = rescue_end();
+    rescue_put(journal, &rescue);
     event_add(journal, &(struct event){.op = RESCUE_QUIET,
                                        .path = absolute,
                                        .ino = file.ino,
@@ -98,10 +98,10 @@ static void keep_unproven(struct journal *journal, int64_t id)
 void rescues_end_idle(struct journal *journal)
 {
     g_autoptr(GArray) idle =
-        DB_NUMBERS(journal, "SELECT ino FROM nodes WHERE tx = ? AND atime = 0", INT(NO_CLONE));
+        collect(journal, DB_QUERY(journal, SELECT_RESCUES("until") "AND until = 0"));
     for (unsigned i = 0; i < idle->len; i++)
-        keep_unproven(journal, g_array_index(idle, int64_t, i));
-    DB_RUN(journal, "DELETE FROM nodes WHERE tx = ? AND atime = 0", INT(NO_CLONE));
+        keep_unproven(journal, g_array_index(idle, struct rescue, i));
+    DB_RUN(journal, "DELETE FROM refs WHERE kind = 'rescue' AND until = 0");
 }
 
 int64_t rescued_version(struct journal *journal, const struct event *event)
@@ -116,10 +116,9 @@ int64_t rescued_version(struct journal *journal, const struct event *event)
 
 int64_t rescued_mtime(struct journal *journal, int64_t version)
 {
-    return DB_NUMBER(journal,
-                     "SELECT mtime FROM nodes WHERE tx = ?1 AND version = ?2 "
-                     "UNION ALL SELECT mtime FROM places WHERE version = ?2",
-                     INT(NO_CLONE), INT(version));
+    return DB_NUMBER(
+        journal, "SELECT mtime " OF_VERSION "UNION ALL SELECT mtime FROM places WHERE version = ?1",
+        INT(version));
 }
 
 bool rescue_lasts(struct journal *journal, const struct event *event)

@@ -1,6 +1,6 @@
 /* Content that a killed writer has replaced, on its way to the attic.
  *
- * A rescue is an inode without a name. It keeps its version alive across crashes, and ends when
+ * A rescue is a reference. It keeps its version alive across crashes, and ends when
  * that lies in the attic under a name that keeps it long enough. */
 #pragma once
 

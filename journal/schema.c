@@ -2,8 +2,7 @@
  * table that has not changed is not copied, and the result cannot differ from a new journal. */
 #include "journal/schema.h"
 
-#include <errno.h>
-
+#include "journal/clones.h"
 #include "journal/db.h"
 
 static const char schema[] =
@@ -44,8 +43,11 @@ static int add_statement(void *script, G_GNUC_UNUSED int count, char **values,
     return 0;
 }
 
+/* After a failure SQLite may have ended the transaction, and each statement would commit. */
 static struct error *run(struct journal *journal, const char *script)
 {
+    if (journal->failure)
+        return error_copy(journal->failure);
     return sqlite3_exec(journal->db, script, NULL, NULL, NULL) ? db_error(journal) : NULL;
 }
 
@@ -81,6 +83,7 @@ static struct error *migrate(struct journal *journal)
     TRY(describe_wanted(journal));
     TRY(run_generated(journal, before_script));
     TRY(run(journal, from_format_1));
+    clones_migrate(journal);
     TRY(run_generated(journal, after_script));
     return run(journal, "DROP TABLE wanted");
 }

@@ -29,8 +29,26 @@ CREATE INDEX entries_nested ON entries (parent) WHERE name = '.stagefs';
 
 CREATE TABLE xattrs (ino INTEGER, name TEXT, value BLOB, PRIMARY KEY (ino, name)) WITHOUT ROWID;
 
--- Inodes that the next commit looks at, with the number of the cut that they wait for.
-CREATE TABLE dirty (ino INTEGER PRIMARY KEY, cut INTEGER);
+-- Inodes that the store does not have as the tree has them. backlog.c has the states.
+CREATE TABLE backlog (
+    ino INTEGER PRIMARY KEY,
+    state TEXT,
+    cut INTEGER,       -- the cut that its change waits for; NULL once a record on the store has it
+    mode_debt INTEGER, -- enum mode_debt, or NULL
+    path TEXT, cause TEXT, errnum INTEGER, held, -- while it is parked or retried: see struct parked
+    retried_in INTEGER -- a cut
+);
+CREATE INDEX backlog_held_up ON backlog (state) WHERE state != 'dirty' OR mode_debt IS NOT NULL;
+
+CREATE TRIGGER backlog_moved BEFORE UPDATE OF state ON backlog
+WHEN old.state != new.state AND old.state || ' > ' || new.state NOT IN (
+    'dirty > parked',   'dirty > owing',
+    'parked > retried', 'parked > dirty',  'parked > owing',
+    'retried > parked', 'retried > dirty', 'retried > owing',
+    'owing > dirty',    'owing > parked'
+) BEGIN
+    SELECT RAISE(FAIL, 'no such move in the backlog');
+END;
 
 -- Content. A version is the first base_size bytes of its base, overlaid with its extents.
 
@@ -42,12 +60,11 @@ CREATE TABLE contents (
     base INTEGER, base_size,
     refused,               -- changed on the store under outside=refuse
     strict,                -- to be read back before any source is dropped
-    refs INTEGER NOT NULL DEFAULT 0, -- nodes and versions that need it
-    kept_until INTEGER NOT NULL DEFAULT 0, -- the second up to which the attic holds it anyway
+    refs INTEGER DEFAULT 0, -- counted by the triggers below: see references.h
     sha256 TEXT,
     sums BLOB              -- XXH3-64 of each MiB, big-endian
 );
-CREATE INDEX versions_unneeded ON contents (kept_until) WHERE refs = 0;
+CREATE INDEX versions_unneeded ON contents (id) WHERE refs = 0;
 CREATE INDEX versions_by_base ON contents (base) WHERE base IS NOT NULL;
 
 CREATE TABLE extents (
@@ -66,6 +83,23 @@ CREATE TABLE drafts (id INTEGER PRIMARY KEY, ino INTEGER, set_aside TEXT);
 -- Spool files that may not have reached the disk, with the length of the WAL before their seal.
 CREATE TABLE unflushed (version INTEGER PRIMARY KEY, wal_frames INTEGER);
 
+-- References that outlast the process, besides those of nodes and layers.
+CREATE TABLE refs (
+    version INTEGER,
+    kind TEXT,      -- 'attic', or 'rescue' for content on its way there
+    holder INTEGER, -- a rescue's id; else 0
+    until INTEGER,  -- the second up to which it is kept; 0 for a rescue whose writer still lives
+    ino INTEGER, mtime, clone INTEGER, -- of a rescue: see struct rescue
+    PRIMARY KEY (version, kind, holder)
+) WITHOUT ROWID;
+CREATE INDEX refs_by_end ON refs (kind, until);
+
+CREATE TRIGGER reference_added AFTER INSERT ON refs BEGIN
+    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
+END;
+CREATE TRIGGER reference_removed AFTER DELETE ON refs BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.version;
+END;
 CREATE TRIGGER node_added AFTER INSERT ON nodes WHEN new.version IS NOT NULL BEGIN
     UPDATE contents SET refs = refs + 1 WHERE id = new.version;
 END;
@@ -81,7 +115,8 @@ END;
 CREATE TRIGGER version_added AFTER INSERT ON contents WHEN new.base IS NOT NULL BEGIN
     UPDATE contents SET refs = refs + 1 WHERE id = new.base;
 END;
-CREATE TRIGGER version_flattened AFTER UPDATE OF base ON contents WHEN new.base IS NULL BEGIN
+CREATE TRIGGER base_changed AFTER UPDATE OF base ON contents BEGIN
+    UPDATE contents SET refs = refs + 1 WHERE id = new.base;
     UPDATE contents SET refs = refs - 1 WHERE id = old.base;
 END;
 CREATE TRIGGER version_removed AFTER DELETE ON contents BEGIN
@@ -116,12 +151,6 @@ CREATE TABLE scratch (key TEXT PRIMARY KEY) WITHOUT ROWID;
 
 -- Uploads in parts that were begun, to abort those that a crash leaves behind.
 CREATE TABLE uploads (id TEXT PRIMARY KEY, key TEXT) WITHOUT ROWID;
-
--- Inodes that the store refused. Every commit carries them forward.
-CREATE TABLE parked (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER, held);
-
--- Those that a commit is trying again. They count as refused until that is done.
-CREATE TABLE retried (ino INTEGER PRIMARY KEY, path TEXT, cause TEXT, errnum INTEGER, held, cut);
 
 -- History.
 
@@ -173,7 +202,7 @@ CREATE INDEX operations_by_event ON operations (last_event);
 CREATE TABLE clones (id INTEGER PRIMARY KEY, path TEXT, last INTEGER, began, temporary);
 CREATE TABLE clone_nodes (
     ino INTEGER PRIMARY KEY, origin INTEGER, ctime, version, mode, uid, gid,
-    xattrs_set -- the clone has changed them
+    acls, xattrs -- their fingerprints; NULL until the clone changes one
 );
 CREATE TABLE clone_entries (
     parent INTEGER, name TEXT, ino INTEGER, PRIMARY KEY (parent, name)

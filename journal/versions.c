@@ -1,13 +1,12 @@
 #include "journal/versions.h"
 
-#include "base/clock.h"
 #include "journal/db.h"
 
 bool version_get(struct journal *journal, int64_t id, struct version *version)
 {
     *version = (struct version){.id = id};
     FOR_ROWS(row, journal,
-             "SELECT size, home, whole, base, base_size, refused, refs, sha256, strict "
+             "SELECT size, home, whole, base, base_size, refused, sha256, strict "
              "FROM contents WHERE id = ?",
              INT(id)) {
         *version = (struct version){id,
@@ -17,11 +16,10 @@ bool version_get(struct journal *journal, int64_t id, struct version *version)
                                     db_int(row, 3),
                                     db_int(row, 4),
                                     db_int(row, 5),
-                                    db_int(row, 6),
                                     {""},
-                                    db_int(row, 8)};
-        if (db_text(row, 7))
-            g_strlcpy(version->sha256.hex, db_text(row, 7), sizeof version->sha256.hex);
+                                    db_int(row, 7)};
+        if (db_text(row, 6))
+            g_strlcpy(version->sha256.hex, db_text(row, 6), sizeof version->sha256.hex);
         return true;
     }
     return false;
@@ -38,7 +36,7 @@ static struct db_value sums_value(GBytes *sums)
 void version_add(struct journal *journal, const struct version *version, GBytes *sums)
 {
     DB_RUN(journal,
-           "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, 0, nullif(?, ''), ?)",
+           "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, nullif(?, ''), ?)",
            INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
            ID(version->base), INT(version->base_size), TEXT(version->sha256.hex), sums_value(sums));
 }
@@ -98,27 +96,12 @@ void version_lay_on_copy(struct journal *journal, int64_t id, int64_t copy)
     DB_RUN(journal,
            "UPDATE contents SET home = 1, whole = 0, base = ?, base_size = size WHERE id = ?",
            INT(copy), INT(id));
-    DB_RUN(journal, "UPDATE contents SET refs = refs + 1 WHERE id = ?", INT(copy));
     journal->layout_epoch++;
 }
 
 int64_t versions_epoch(const struct journal *journal)
 {
     return journal->layout_epoch;
-}
-
-GArray *versions_unneeded(struct journal *journal)
-{
-    return DB_NUMBERS(journal, "SELECT id FROM contents WHERE refs = 0 AND kept_until <= ?",
-                      INT(clock_wall() / SECOND));
-}
-
-GArray *versions_built_on(struct journal *journal, int64_t id)
-{
-    return DB_NUMBERS(journal,
-                      "SELECT id FROM contents WHERE base = ?1 UNION ALL "
-                      "SELECT version FROM extents WHERE source = ?1 AND source != version",
-                      INT(id));
 }
 
 GHashTable *versions_on_store_by_hash(struct journal *journal)

@@ -26,10 +26,6 @@ void version_lay_on_copy(struct journal *journal, int64_t id, int64_t copy);
 /* Changes whenever extents that were read before may no longer lead to their bytes. */
 int64_t versions_epoch(const struct journal *journal);
 
-/* Arrays of int64_t. What the attic keeps for a time counts as needed. */
-GArray *versions_unneeded(struct journal *journal);
-GArray *versions_built_on(struct journal *journal, int64_t id);
-
 /* From SHA-256 to the id of a version that has a file on the store. Reads them all. */
 GHashTable *versions_on_store_by_hash(struct journal *journal);
 

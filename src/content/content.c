@@ -27,7 +27,6 @@ struct error *content_open(struct journal *journal, struct store *store,
         .spool_fd = spool_fd,
         .fetchers = pool_new(store->connections),
         .hashers = pool_new(MAX(g_get_num_processors(), 2)),
-        .pins = g_hash_table_new(NULL, NULL),
         .layouts = g_hash_table_new_full(NULL, NULL, NULL, free_layout),
         .keeper_wake = PTHREAD_COND_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -76,7 +75,6 @@ void content_close(struct content *content)
     slots_close(content);
     g_hash_table_unref(content->blobs);
     g_hash_table_unref(content->layouts);
-    g_hash_table_unref(content->pins);
     g_clear_pointer(&content->expected_steps, g_ptr_array_unref);
     error_free(content->flush_failure);
     close(content->spool_fd);
@@ -109,70 +107,6 @@ void content_expect_steps(struct content *content, GPtrArray *steps)
     content->expected_steps = steps ? g_ptr_array_ref(steps) : NULL;
 }
 
-static size_t pin_count(const struct content *content, int64_t version)
-{
-    return GPOINTER_TO_SIZE(g_hash_table_lookup(content->pins, GSIZE_TO_POINTER(version)));
-}
-
-void content_pin(struct content *content, int64_t version)
-{
-    if (version)
-        g_hash_table_insert(content->pins, GSIZE_TO_POINTER(version),
-                            GSIZE_TO_POINTER(pin_count(content, version) + 1));
-}
-
-void content_unpin(struct content *content, int64_t version)
-{
-    size_t count = pin_count(content, version);
-    if (count > 1)
-        g_hash_table_insert(content->pins, GSIZE_TO_POINTER(version), GSIZE_TO_POINTER(count - 1));
-    else
-        g_hash_table_remove(content->pins, GSIZE_TO_POINTER(version));
-}
-
-bool content_is_needed(struct content *content, int64_t id, int64_t replacement)
-{
-    g_autoptr(GArray) pending = g_array_new(FALSE, FALSE, sizeof id);
-    g_array_append_val(pending, id);
-    for (unsigned i = 0; i < pending->len; i++) {
-        struct version version;
-        id = g_array_index(pending, int64_t, i);
-        if (id == replacement)
-            continue;
-        /* What has extents but is no version yet is a draft. */
-        if (!version_get(content->journal, id, &version) || pin_count(content, id))
-            return i > 0 || pin_count(content, id);
-        if (version.refs == 0)
-            continue;
-        g_autoptr(GArray) layers = versions_built_on(content->journal, id);
-        if (version.refs > layers->len)
-            return true;
-        g_array_append_vals(pending, layers->data, layers->len);
-    }
-    return false;
-}
-
-/* Returns the bytes that this frees in the journal. */
-static int64_t delete_unneeded(struct content *content, GArray *deleted)
-{
-    struct journal *journal = content->journal;
-    g_autoptr(GArray) pending = versions_unneeded(journal);
-    int64_t freed = 0;
-    for (unsigned i = 0; i < pending->len; i++) {
-        struct version version;
-        int64_t id = g_array_index(pending, int64_t, i);
-        if (!version_get(journal, id, &version) || version.refs > 0 || pin_count(content, id) ||
-            version_has_place(journal, id))
-            continue;
-        freed += small_delete(journal, id);
-        version_delete(journal, id);
-        g_array_append_val(deleted, id);
-        if (version.base)
-            g_array_append_val(pending, version.base);
-    }
-    return freed;
-}
-
 static GArray *settled_blobs(struct content *content)
 {
     GArray *settled = g_array_new(FALSE, FALSE, sizeof(int64_t));
@@ -190,7 +124,7 @@ struct error *content_sweep(struct content *content)
 {
     g_autoptr(GArray) deleted = g_array_new(FALSE, FALSE, sizeof(int64_t));
     journal_enter(content->journal);
-    int64_t freed = delete_unneeded(content, deleted);
+    int64_t freed = versions_delete_garbage(content->journal, deleted);
     g_autoptr(GArray) settled = settled_blobs(content);
     TRY(journal_leave(content->journal, NULL));
     /* A power cut must not bring back a row whose file is gone. */

@@ -2,6 +2,7 @@
  * Unless a function says otherwise, it is called without the journal's lock. */
 #pragma once
 
+#include "journal/references.h"
 #include "journal/steps.h"
 #include "journal/versions.h"
 #include "store/store.h"
@@ -90,14 +91,8 @@ struct error *content_set_aside(struct content *content, const struct place *fil
 /* Makes everything that the journal has committed survive a power cut. */
 struct error *content_flush(struct content *content);
 
-/* A pinned version counts as needed. These three are called with the lock. */
-void content_pin(struct content *content, int64_t version);
-void content_unpin(struct content *content, int64_t version);
-/* Whether anything but `replacement`, which may be 0, still depends on the version's bytes. */
-bool content_is_needed(struct content *content, int64_t version, int64_t replacement);
-
 /* Deletes versions that nothing needs, and lets go of content that the store has. Versions that a
- * commit is about to stage must be pinned. */
+ * commit is about to stage need a reference. */
 struct error *content_sweep(struct content *content);
 
 /* Tells waiting writers that publishing gets on. */

@@ -23,7 +23,7 @@ struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, in
                             .base_size = size,
                             .extents = layout_new(),
                             .hasher = size ? NULL : hasher_new(true)};
-    content_pin(content, draft->base);
+    reference_take(content->journal, REFERENCE_DRAFT, draft->id, draft->base);
     draft_row_put(content->journal, &(struct draft_row){draft->id, ino, NULL});
     LOCKED(&content->lock);
     g_queue_push_head(&content->drafts, draft);
@@ -40,7 +40,7 @@ void draft_free(struct draft *draft, bool keep_file)
     pthread_mutex_unlock(&draft->lock);
     if (draft->base) {
         journal_enter(content->journal);
-        content_unpin(content, draft->base);
+        references_drop(content->journal, REFERENCE_DRAFT, draft->id);
         error_free(journal_leave(content->journal, NULL));
     }
     if (keep_file)

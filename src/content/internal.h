@@ -71,7 +71,7 @@ struct content {
     atomic_uint damaged_spills;
 
     /* Under the journal's lock. */
-    GHashTable *pins, *layouts;
+    GHashTable *layouts;
     int64_t layouts_epoch;
     GPtrArray *expected_steps;
     pthread_t keeper;

@@ -14,7 +14,8 @@
 static void end_closing(struct file *file)
 {
     struct fs *fs = file->fs;
-    content_unpin(fs->content, file->closing.previous_version);
+    if (file->closing.previous_version)
+        references_drop(fs->journal, REFERENCE_HANDLE, (intptr_t)&file->closing);
     file->closing.handle = NULL;
     if (--fs->closings == 0 && fs->cutting)
         pthread_cond_broadcast(&fs->changed);
@@ -92,7 +93,8 @@ static struct error *seal(struct file *file, struct handle *handle)
     error = journal_commit(fs->journal, error ? error : write_seal(file, &closing));
     if (!error && handle) {
         file->closing = closing;
-        content_pin(fs->content, closing.previous_version);
+        reference_take(fs->journal, REFERENCE_HANDLE, (intptr_t)&file->closing,
+                       closing.previous_version);
         fs->closings++;
         if (fs->janitor_sleeps)
             pthread_cond_signal(&fs->janitor_wake);

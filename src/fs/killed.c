@@ -32,7 +32,7 @@ static void pin_if_replaced(struct handle *handle, int64_t offset)
     replacement->began = true;
     if (offset < MIN(replacement->intact, node.size)) {
         replacement->content = content_of(&node);
-        content_pin(fs->content, node.version);
+        reference_take(fs->journal, REFERENCE_HANDLE, (intptr_t)handle, node.version);
     }
     error_free(journal_leave(fs->journal, NULL));
 }
@@ -302,7 +302,7 @@ void replacement_end(struct handle *handle)
     if (!content->version || !decide(handle))
         return;
     journal_enter(fs->journal);
-    content_unpin(fs->content, content->version);
+    references_drop(fs->journal, REFERENCE_HANDLE, (intptr_t)handle);
     if (content->id)
         rescue_delete(fs->journal, content->id);
     log_error(LOG_WARNING, journal_leave(fs->journal, NULL));

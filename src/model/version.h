@@ -22,7 +22,6 @@ struct version {
     bool whole; /* its own bytes are all of it */
     int64_t base, base_size;
     bool refused;
-    int64_t refs;
     struct sha256 sha256;
     bool strict; /* its uploads and copies are read back, as under verify=readback */
 };

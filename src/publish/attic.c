@@ -47,7 +47,7 @@ static void keep(struct keeper *keeper, const struct place *place, const char *s
     if (!first && !needed)
         return;
     g_autoptr(place_t) twin = first ? find_twin(keeper, sha256) : NULL;
-    bool twin_needed = twin && content_is_needed(keeper->publisher->content, twin->version, 0);
+    bool twin_needed = twin && version_is_needed(keeper->publisher->journal, twin->version, 0);
     int64_t until = twin ? attic_until(twin) : 0;
     add_to_attic(keeper, twin_needed && !needed ? twin : place, MAX(until, keeper->until));
     if (twin && !(twin_needed && needed) && !g_hash_table_contains(keeper->leaving, twin->path)) {
@@ -80,7 +80,7 @@ static void consider(struct keeper *keeper, const struct place *place)
     }
     /* A layer that replaces its base under the same name stops needing it in that very step. */
     const struct place *successor = g_hash_table_lookup(keeper->successors, place->path);
-    bool needed = content_is_needed(keeper->publisher->content, version.id,
+    bool needed = version_is_needed(keeper->publisher->journal, version.id,
                                     successor ? successor->version : 0);
     bool hidden = path_within(place->path, STORE_META);
     if (!(needed || (keeper->until && place->size > 0 && !hidden)) ||

@@ -137,16 +137,9 @@ static void take_from_attic(struct cutter *cutter)
 /* What a private clone holds has no name to be published under, yet it must leave a full cache. */
 static void evacuate_clones(struct cutter *cutter)
 {
-    g_autoptr(GArray) inodes = clones_local_files(cutter->journal);
-    for (unsigned i = 0; i < inodes->len; i++) {
-        struct node node;
-        node_get(cutter->journal, g_array_index(inodes, int64_t, i), &node);
-        g_ptr_array_add(cutter->cut->after, attic_place(cutter->journal,
-                                                        &(struct place){.version = node.version,
-                                                                        .size = node.size,
-                                                                        .mtime = node.mtime},
-                                                        0));
-    }
+    g_autoptr(GPtrArray) contents = nameless_local_content(cutter->journal);
+    FOR_EACH(struct place, content, contents)
+        g_ptr_array_add(cutter->cut->after, attic_place(cutter->journal, content, 0));
 }
 
 /* A clock that has jumped ahead looks like time that has passed, so the store's must agree. */
@@ -184,7 +177,7 @@ GPtrArray *places_spent_by(struct publisher *publisher, int64_t now)
             if (until && expired < 0)
                 expired = expired_up_to(publisher, now);
             if (!place->ino && until <= MAX(expired, 0) &&
-                !content_is_needed(publisher->content, version, 0))
+                !version_is_needed(publisher->journal, version, 0))
                 g_ptr_array_add(spent, place_copy(place));
         }
     }

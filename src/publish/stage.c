@@ -156,7 +156,7 @@ static struct error *find_spilled_start(struct publisher *publisher, const struc
     const struct place *place = places->len == 1 ? places->pdata[0] : NULL;
     if (first && place && !place->ino && path_within(place->path, STORE_STAGE) &&
         first->source_start == 0 && first->size == place->size &&
-        !content_is_needed(publisher->content, place->version, version->id))
+        !version_is_needed(publisher->journal, place->version, version->id))
         *piece = place_copy(place);
     return journal_leave(publisher->journal, NULL);
 }

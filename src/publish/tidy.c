@@ -167,7 +167,7 @@ static bool is_plainly_deleted(struct publisher *publisher, const struct place *
     g_autofree char *successor =
         parent ? entry_name_for_stored(journal, parent->ino, path_name(place->path)) : NULL;
     return place->kind == PLACE_FILE && !successor && !tree_resolve(journal, place->path) &&
-           !content_is_needed(publisher->content, place->version, 0);
+           !version_is_needed(publisher->journal, place->version, 0);
 }
 
 static struct error *delete_early(void *context, size_t index)

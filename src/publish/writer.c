@@ -45,7 +45,7 @@ static struct error *has_work(struct publisher *publisher, bool with_parked, boo
     struct journal *journal = publisher->journal;
     journal_enter(journal);
     publisher->host.sweep(publisher->host.context);
-    g_autoptr(GArray) in_clones = pressed ? clones_local_files(journal) : NULL;
+    g_autoptr(GPtrArray) in_clones = pressed ? nameless_local_content(journal) : NULL;
     publisher->evacuating = in_clones && in_clones->len > 0;
     *result =
         publisher->evacuating || (with_parked ? !backlog_is_empty(journal) : dirty_any(journal));

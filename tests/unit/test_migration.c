@@ -56,6 +56,41 @@ static void a_migrated_journal_has_the_schema_of_a_new_one(G_GNUC_UNUSED void **
     }
 }
 
+static void assert_migrates(const char *old_rows, const char *query, const char *expected)
+{
+    AUTO_STATE(state);
+    make_format_1(state, old_rows);
+    open_and_close(state);
+    assert_rows(state, query, expected);
+}
+
+static void the_backlog_becomes_one_table(G_GNUC_UNUSED void **unused)
+{
+    assert_migrates("INSERT INTO dirty VALUES (1, 7), (2, 8), (3, 7);"
+                    "INSERT INTO retried VALUES (3, 'c', 'old', 1, 1, 7), (4, 'd', 'old', 1, 0, 7);"
+                    "INSERT INTO parked VALUES (4, 'd', 'new', 28, 1);"
+                    "INSERT INTO settings VALUES ('mode_debt:2', 1), ('mode_debt:15', 2)",
+                    "SELECT * FROM backlog; SELECT name FROM settings WHERE name GLOB 'mode*'",
+                    "1|dirty|7||||||\n2|dirty|8|1|||||\n3|retried|7||c|old|1|1|7\n"
+                    "4|parked|||d|new|28|1|\n15|owing||2|||||\n");
+}
+
+static void rescues_and_the_attic_become_references(G_GNUC_UNUSED void **unused)
+{
+    assert_migrates("UPDATE contents SET kept_until = 50;"
+                    "INSERT INTO nodes (ino, mode, nlink, rdev, atime, mtime, version, tx) VALUES "
+                    "(8, 32768, 1, 2, 99, 5, 3, 1), (9, 32768, 1, 2, 98, 6, 3, 20)",
+                    "SELECT * FROM refs; SELECT refs FROM contents; SELECT max(ino) FROM nodes",
+                    "3|attic|0|50|||\n3|rescue|8|99|2|5|\n3|rescue|9|98|2|6|20\n4\n2\n");
+}
+
+static void a_clone_keeps_its_first_fingerprints(G_GNUC_UNUSED void **unused)
+{
+    assert_migrates("INSERT INTO clone_nodes (ino, origin, xattrs_set) VALUES (10, 2, 0), "
+                    "(11, 2, 1), (12, 2, x'ffffffffffffffff0000000000000000')",
+                    "SELECT ino, acls, xattrs FROM clone_nodes", "10||\n11|0|0\n12|-1|0\n");
+}
+
 static int steps_left;
 static bool kills;
 
@@ -121,6 +156,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_migrated_journal_has_the_schema_of_a_new_one),
+        cmocka_unit_test(the_backlog_becomes_one_table),
+        cmocka_unit_test(rescues_and_the_attic_become_references),
+        cmocka_unit_test(a_clone_keeps_its_first_fingerprints),
         cmocka_unit_test(a_failed_migration_leaves_format_1),
         cmocka_unit_test(a_killed_migration_leaves_format_1),
     };
