@@ -2,6 +2,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/checkpoint.h"
+#include "journal/facts.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 
@@ -66,23 +67,24 @@ static void apply_tree(struct journal *journal, const struct record *record, boo
     FOR_EACH(struct record_node, item, record->nodes)
         if (!item->gone)
             apply_node(journal, item, folding);
-    if (record->events->len > 0)
-        snapshots_follow_events(journal, ((struct event *)record->events->pdata[0])->seq - 1);
 }
 
 void record_apply(struct journal *journal, const struct record *record, bool folding)
 {
-    int64_t at = setting_number(journal, "at");
+    int64_t at = setting_number(journal, "at"), before = event_last(journal);
+    bool shows = !at || record->head.number <= at;
     journal_raise_id_bound(journal, record->head.id_bound);
     if (record->nodes->len > 0)
         parked_clear(journal);
-    FOR_EACH(struct event, event, record->events)
-        event_add(journal, event);
+    events_import(journal, record->events);
     FOR_EACH(struct record_version, item, record->versions)
         apply_version(journal, item);
     apply_places(journal, record);
-    if (!at || record->head.number <= at)
+    if (shows)
         apply_tree(journal, record, folding);
+    facts_from_events(journal, before);
+    if (shows)
+        snapshots_follow_events(journal, before);
     /* Conflicts in another journal's history have been reported there. */
     setting_set_number(journal, "reported", record->head.last_event);
     record_head_put(journal, &record->head);

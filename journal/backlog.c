@@ -205,13 +205,19 @@ bool backlog_is_empty(struct journal *journal)
     return !DB_NUMBER(journal, "SELECT 1 " AWAITED);
 }
 
+/* A record ends where a cut does, so one event can stand for all that wait for the same cut. */
+void backlog_note_own_change(struct journal *journal, int64_t event)
+{
+    if (journal->own_change_cut != journal->cut)
+        setting_set_number(journal, "own_change", event);
+    journal->own_change_cut = journal->cut;
+}
+
 bool backlog_has_own_changes(struct journal *journal, int64_t last_event)
 {
-    return DB_NUMBER(journal,
-                     "SELECT 1 FROM history WHERE seq > ? AND command IS NOT NULL "
-                     "UNION ALL SELECT 1 FROM drafts WHERE set_aside IS NULL "
-                     "UNION ALL SELECT 1 FROM backlog WHERE " IS("parked") "AND held",
-                     INT(last_event));
+    return setting_number(journal, "own_change") > last_event ||
+           DB_NUMBER(journal, "SELECT 1 FROM drafts WHERE set_aside IS NULL "
+                              "UNION ALL SELECT 1 FROM backlog WHERE " IS("parked") "AND held");
 }
 
 void parked_add(struct journal *journal, const struct parked *parked)

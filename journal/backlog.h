@@ -60,6 +60,7 @@ struct backlog {
 };
 struct backlog backlog_measure(struct journal *journal);
 bool backlog_is_empty(struct journal *journal);
+void backlog_note_own_change(struct journal *journal, int64_t event);
 /* Whether users have done anything that no record up to this event has. What was only found on the
  * store does not count. */
 bool backlog_has_own_changes(struct journal *journal, int64_t last_event);

@@ -25,6 +25,8 @@ struct error *checkpoint_import(struct journal *journal, const char *path, int64
 
 /* History announces a checkpoint by the event "checkpoint", and a base by "prune". */
 void checkpoint_announce(struct journal *journal, const struct checkpoint_name *name);
+/* For one that an event of another journal has announced. */
+void checkpoint_put(struct journal *journal, const struct checkpoint_name *name, int64_t event);
 /* Those announced in (after, last], oldest first, as struct checkpoint_name. */
 GArray *checkpoints_announced(struct journal *journal, int64_t after, int64_t last);
 /* The newest base that a record has announced. */

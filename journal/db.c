@@ -139,6 +139,8 @@ void db_forget_caches(struct journal *journal)
     g_hash_table_remove_all(journal->tree_paths);
     g_hash_table_remove_all(journal->place_paths);
     g_hash_table_remove_all(journal->place_ids);
+    g_clear_pointer(&journal->targets, g_ptr_array_unref);
+    journal->own_change_cut = -1;
 }
 
 void db_cache_put(GHashTable *cache, void *key, void *value)

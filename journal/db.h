@@ -23,6 +23,8 @@ struct journal {
     int64_t first_change, last_change;                /* steady times; 0 while nothing is dirty */
     int64_t uncut; /* inodes that have turned dirty since the last cut */
     pthread_cond_t *changed;
+    int64_t own_change_cut; /* a cache: the cut for which a user's change is noted */
+    GPtrArray *targets;     /* a cache of promotion_targets, or NULL */
     int64_t layout_epoch;
     struct tree_observer observer;
     GHashTable *busy_paths;
@@ -75,7 +77,10 @@ static inline const char *db_text(sqlite3_stmt *row, int column)
 
 /* For rows of parent, name, alias and ino. */
 GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row);
-/* For whole rows of history. */
+/* For rows in the shape of history's, which these have too. */
+#define SELECT_NOTICES                                                                             \
+    "SELECT event, time, op, path, NULL, notices.ino, NULL, NULL, NULL, version, NULL, sha256, "   \
+    "detail FROM notices LEFT JOIN replaced USING (event) "
 void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
                      void *context);
 GBytes *db_bytes(sqlite3_stmt *row, int column);

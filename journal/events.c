@@ -2,21 +2,47 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
+#include "journal/facts.h"
+#include "journal/operations.h"
 
-int64_t event_add(struct journal *journal, const struct event *event)
+/* The numbers go on even if history holds nothing of what is recorded. */
+#define LAST_EVENT                                                                                 \
+    "coalesce((SELECT max(seq) FROM history), (SELECT max(last_event) FROM records), 0)"
+
+static int64_t insert(struct journal *journal, const struct event *event)
 {
     struct db_value none = ID(0);
     DB_RUN(journal,
-           "INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)",
-           ID(event->seq), INT(event->time ? event->time : clock_wall()), TEXT(event->op),
-           TEXT(event->path), TEXT(event->to), ID(event->ino),
-           event->has_actor ? INT(event->actor.uid) : none,
+           "INSERT INTO history VALUES (coalesce(?, " LAST_EVENT " + 1), "
+           "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)",
+           ID(event->seq), INT(event->time), TEXT(event->op), TEXT(event->path), TEXT(event->to),
+           ID(event->ino), event->has_actor ? INT(event->actor.uid) : none,
            event->has_actor ? INT(event->actor.pid) : none,
            event->has_actor ? TEXT(event->actor.command) : none, ID(event->version),
            event->version ? INT(event->size) : none, TEXT(event->sha256), TEXT(event->detail));
     return sqlite3_last_insert_rowid(journal->db);
+}
+
+int64_t event_add(struct journal *journal, const struct event *given)
+{
+    struct event event = *given;
+    event.time = clock_wall();
+    event.seq = insert(journal, &event);
+    if (event.has_actor) {
+        backlog_note_own_change(journal, event.seq);
+        promotions_note_change(journal, &event);
+    }
+    facts_of_own_event(journal, &event);
+    return event.seq;
+}
+
+void events_import(struct journal *journal, const GPtrArray *events)
+{
+    FOR_EACH(struct event, event, events)
+        insert(journal, event);
 }
 
 void event_delete(struct journal *journal, int64_t seq)
@@ -24,14 +50,32 @@ void event_delete(struct journal *journal, int64_t seq)
     DB_RUN(journal, "DELETE FROM history WHERE seq = ?", INT(seq));
 }
 
+void events_delete(struct journal *journal, int64_t after, int64_t last)
+{
+    DB_RUN(journal, "DELETE FROM history WHERE seq > ? AND seq <= ?", INT(after), INT(last));
+    facts_delete(journal, after, last);
+}
+
 void events_delete_after(struct journal *journal, int64_t seq)
 {
-    DB_RUN(journal, "DELETE FROM history WHERE seq > ?", INT(seq));
+    events_delete(journal, seq, INT64_MAX);
 }
 
 int64_t event_last(struct journal *journal)
 {
-    return DB_NUMBER(journal, "SELECT max(seq) FROM history");
+    return DB_NUMBER(journal, "SELECT " LAST_EVENT);
+}
+
+void event_correct(struct journal *journal, int64_t seq, const char *op)
+{
+    DB_RUN(journal, "UPDATE history SET op = ? WHERE seq = ?", TEXT(op), INT(seq));
+}
+
+void notice_put(struct journal *journal, const struct event *event)
+{
+    DB_RUN(journal, "INSERT INTO notices VALUES (?, ?, ?, ?, ?, ?)", INT(event->seq),
+           INT(event->time), TEXT(event->op), TEXT(event->path), ID(event->ino),
+           TEXT(event->detail));
 }
 
 void event_notice(struct journal *journal, const char *op, const char *path, const char *format,
@@ -50,6 +94,7 @@ void event_notice(struct journal *journal, const char *op, const char *path, con
 void event_set_inode(struct journal *journal, int64_t seq, int64_t ino)
 {
     DB_RUN(journal, "UPDATE history SET ino = ? WHERE seq = ?", INT(ino), INT(seq));
+    DB_RUN(journal, "UPDATE notices SET ino = ? WHERE event = ?", INT(ino), INT(seq));
 }
 
 void events_complete(struct journal *journal, int64_t after, int64_t last)
@@ -57,6 +102,10 @@ void events_complete(struct journal *journal, int64_t after, int64_t last)
     DB_RUN(journal,
            "UPDATE history SET sha256 = (SELECT sha256 FROM contents WHERE id = history.version) "
            "WHERE seq > ? AND seq <= ? AND version IS NOT NULL AND sha256 IS NULL",
+           INT(after), INT(last));
+    DB_RUN(journal,
+           "UPDATE replaced SET sha256 = (SELECT sha256 FROM contents WHERE id = replaced.version) "
+           "WHERE event > ? AND event <= ? AND sha256 IS NULL",
            INT(after), INT(last));
 }
 
@@ -98,9 +147,8 @@ void notices_visit(struct journal *journal, int64_t after, int limit, event_visi
 {
     db_visit_events(journal,
                     DB_QUERY(journal,
-                             "SELECT * FROM (SELECT * FROM history INDEXED BY history_notices "
-                             "WHERE op IN ('conflict', 'set-aside', 'damage', 'lost') AND seq > ? "
-                             "ORDER BY seq DESC LIMIT ?) ORDER BY seq",
+                             "SELECT * FROM (" SELECT_NOTICES "WHERE event > ? "
+                             "ORDER BY event DESC LIMIT ?) ORDER BY event",
                              INT(after), INT(limit)),
                     visit, context);
 }

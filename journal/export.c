@@ -7,6 +7,7 @@
 #include "journal/checkpoint.h"
 #include "journal/clones.h"
 #include "journal/db.h"
+#include "journal/facts.h"
 
 #define CHECKPOINT_FORMAT 1
 #define FORMAT_TEXT G_STRINGIFY(CHECKPOINT_FORMAT)
@@ -246,7 +247,9 @@ static struct error *import_attached(struct journal *journal, int64_t commit)
     TRY(ask(journal, "SELECT max(number) FROM records", &found));
     if (found != commit)
         return error_new(ERROR_DAMAGED, "it does not hold commit %" PRId64, commit);
-    return ask(journal, "COMMIT", &found);
+    facts_from_events(journal, 0);
+    journal->changing = true;
+    return journal_commit(journal, NULL);
 }
 
 struct error *checkpoint_import(struct journal *journal, const char *path, int64_t commit)

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/facts.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 
@@ -33,21 +34,45 @@ bool operation_get(struct journal *journal, int64_t id, const char *key,
     return operation->id != 0;
 }
 
+static bool has_outcome(const struct operation *operation, const char *outcome)
+{
+    return g_strcmp0(operation->outcome, outcome) == 0;
+}
+
+static void forget_targets(struct journal *journal)
+{
+    g_clear_pointer(&journal->targets, g_ptr_array_unref);
+}
+
 void operation_put(struct journal *journal, struct operation *operation)
 {
     operation->id = operation->id ? operation->id : journal_new_id(journal);
-    journal_raise_id_bound(journal,
-                           operation->id + 1); /* it may stem from a trial that was rolled back */
+    /* The id may stem from a trial that was rolled back. */
+    journal_raise_id_bound(journal, operation->id + 1);
+    bool applied =
+        operation->last_event >
+        DB_NUMBER(journal, "SELECT last_event FROM operations WHERE id = ?", INT(operation->id));
     DB_RUN(journal, "REPLACE INTO operations VALUES (?, ?, ?, ?, ?, ?, ?, ?)", INT(operation->id),
            TEXT(operation->kind), TEXT(operation->key), TEXT(operation->plan),
            ID(operation->first_event), ID(operation->last_event), TEXT(operation->outcome),
            TEXT(operation->cause));
+    if (applied)
+        facts_of_operation(journal, operation->id);
+    if (has_outcome(operation, OUTCOME_DONE) || has_outcome(operation, OUTCOME_LOST)) {
+        DB_RUN(journal, "DELETE FROM promotion_targets WHERE operation = ?", INT(operation->id));
+        forget_targets(journal);
+    }
+}
+
+void batch_key_put(struct journal *journal, const char *key, const char *sha256, int64_t event)
+{
+    DB_RUN(journal, "INSERT OR IGNORE INTO batch_keys VALUES (?, ?, ?)", INT(event), TEXT(key),
+           TEXT(sha256));
 }
 
 int64_t operation_event_for_key(struct journal *journal, const char *key, char **sha256)
 {
-    FOR_ROWS(row, journal, "SELECT seq, sha256 FROM history WHERE op = 'apply' AND detail = ?",
-             TEXT(key)) {
+    FOR_ROWS(row, journal, "SELECT event, sha256 FROM batch_keys WHERE key = ?", TEXT(key)) {
         *sha256 = g_strdup(db_text(row, 1));
         return db_int(row, 0);
     }
@@ -62,18 +87,12 @@ int64_t operation_with_event(struct journal *journal, int64_t seq)
 GHashTable *operations_inodes_after(struct journal *journal, int64_t seq)
 {
     GHashTable *inodes = g_hash_table_new(NULL, NULL);
-    FOR_ROWS(
-        row, journal,
-        "SELECT ino FROM operations CROSS JOIN history ON seq BETWEEN first_event AND last_event "
-        "WHERE last_event > ? AND ino IS NOT NULL",
-        INT(seq))
+    FOR_ROWS(row, journal,
+             "SELECT ino FROM operations CROSS JOIN operation_changes ON operation = id "
+             "WHERE last_event > ? AND ino IS NOT NULL",
+             INT(seq))
         g_hash_table_add(inodes, GSIZE_TO_POINTER(db_int(row, 0)));
     return inodes;
-}
-
-static bool has_outcome(const struct operation *operation, const char *outcome)
-{
-    return g_strcmp0(operation->outcome, outcome) == 0;
 }
 
 bool operation_is_published(const struct operation *operation)
@@ -94,7 +113,7 @@ void operation_set_outcome(struct operation *operation, const char *outcome, con
     operation->cause = g_strdup(cause);
 }
 
-/* What an operation's events have changed. */
+/* What an operation has changed, as sets of inodes and of paths. */
 struct reach {
     GHashTable *inodes, *paths;
     GHashTable *moved_inodes, *moved_paths; /* with all that lies below them */
@@ -107,31 +126,29 @@ static void reach_clear(struct reach *reach)
         g_hash_table_unref(sets[i]);
 }
 
-static void add_to_reach(void *context, const struct event *event)
-{
-    const struct reach *reach = context;
-    bool moves = g_str_equal(event->op, "rename") || g_str_equal(event->op, "exchange");
-    const char *paths[] = {event->path, event->to};
-    g_hash_table_add(moves ? reach->moved_inodes : reach->inodes, GSIZE_TO_POINTER(event->ino));
-    for (size_t i = 0; i < G_N_ELEMENTS(paths); i++)
-        if (paths[i])
-            g_hash_table_add(moves ? reach->moved_paths : reach->paths, g_strdup(paths[i] + 1));
-}
-
-/* The last event only concludes the others. */
-static void reach_load(struct journal *journal, const struct operation *operation,
-                       struct reach *reach)
+static void reach_load(struct journal *journal, int64_t operation, struct reach *reach)
 {
     *reach = (struct reach){
         g_hash_table_new(NULL, NULL), g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         g_hash_table_new(NULL, NULL), g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
-    events_visit(journal, operation->first_event - 1, operation->last_event - 1, add_to_reach,
-                 reach);
+    FOR_ROWS(row, journal,
+             "SELECT path, to_path, ino, moves FROM operation_changes WHERE operation = ?",
+             INT(operation)) {
+        bool moves = db_int(row, 3);
+        g_hash_table_add(moves ? reach->moved_inodes : reach->inodes,
+                         GSIZE_TO_POINTER(db_int(row, 2)));
+        for (int column = 0; column < 2 && db_text(row, column); column++)
+            g_hash_table_add(moves ? reach->moved_paths : reach->paths,
+                             g_strdup(db_text(row, column) + 1));
+    }
 }
 
-static bool reach_has(struct journal *journal, const struct reach *reach, int64_t ino,
-                      const char *path)
+/* Most operations meet no parked file and no notice, so their reach is loaded when it is needed. */
+static bool reaches(struct journal *journal, const struct operation *operation, struct reach *reach,
+                    int64_t ino, const char *path)
 {
+    if (!reach->inodes)
+        reach_load(journal, operation->id, reach);
     if ((ino && g_hash_table_contains(reach->inodes, GSIZE_TO_POINTER(ino))) ||
         g_hash_table_contains(reach->paths, path))
         return true;
@@ -149,10 +166,8 @@ const struct parked *operation_find_parked(struct journal *journal,
                                            const GPtrArray *parked)
 {
     __attribute__((cleanup(reach_clear))) struct reach reach = {0};
-    if (parked->len > 0)
-        reach_load(journal, operation, &reach);
     FOR_EACH(struct parked, item, parked)
-        if (reach_has(journal, &reach, item->ino, item->path))
+        if (reaches(journal, operation, &reach, item->ino, item->path))
             return item;
     return NULL;
 }
@@ -162,14 +177,10 @@ static char *find_notice(struct journal *journal, const struct operation *operat
 {
     __attribute__((cleanup(reach_clear))) struct reach reach = {0};
     FOR_ROWS(row, journal,
-             "SELECT ino, path, detail FROM history INDEXED BY history_notices WHERE seq > ? AND "
-             "op IN ('conflict', 'set-aside', 'damage', 'lost') AND op = ? AND path LIKE '/%'",
-             INT(operation->last_event), TEXT(op)) {
-        if (!reach.inodes)
-            reach_load(journal, operation, &reach);
-        if (reach_has(journal, &reach, db_int(row, 0), db_text(row, 1) + 1))
+             "SELECT ino, path, detail FROM notices WHERE event > ? AND op = ? AND path LIKE '/%'",
+             INT(operation->last_event), TEXT(op))
+        if (reaches(journal, operation, &reach, db_int(row, 0), db_text(row, 1) + 1))
             return g_strconcat(db_text(row, 1), ": ", db_text(row, 2), NULL);
-    }
     return NULL;
 }
 
@@ -217,23 +228,58 @@ void operations_settle(struct journal *journal)
     for (unsigned i = 0; i < ids->len; i++) {
         AUTO_OPERATION operation = {0};
         operation_get(journal, g_array_index(ids, int64_t, i), NULL, &operation);
-        all &= operation_settle(journal, &operation, parked);
+        if (operation_settle(journal, &operation, parked))
+            DB_RUN(journal, "DELETE FROM operation_changes WHERE operation = ?", INT(operation.id));
+        else
+            all = false;
         settled = all ? operation.last_event : settled;
     }
     setting_set_number(journal, "settled", settled);
 }
 
-bool operation_is_superseded(struct journal *journal, const struct operation *operation,
-                             const char *path)
+void promotion_watch_target(struct journal *journal, int64_t id, const char *path)
 {
-    FOR_ROWS(row, journal,
-             "SELECT path, to_path FROM history WHERE seq > ? AND command IS NOT NULL AND op IN "
-             "('write', 'unlink', 'rmdir', 'rename', 'exchange')",
-             INT(operation->last_event))
-        for (int column = 0; column < 2; column++) {
-            const char *changed = db_text(row, column);
-            if (changed && (path_within(changed + 1, path) || path_within(path, changed + 1)))
-                return true;
-        }
-    return false;
+    DB_RUN(journal, "REPLACE INTO promotion_targets VALUES (?, ?, 0)", INT(id), TEXT(path));
+    forget_targets(journal);
+}
+
+static const GPtrArray *watched_targets(struct journal *journal)
+{
+    if (journal->targets)
+        return journal->targets;
+    journal->targets = g_ptr_array_new_with_free_func(g_free);
+    FOR_ROWS(row, journal, "SELECT path FROM promotion_targets WHERE NOT superseded")
+        g_ptr_array_add(journal->targets, g_strdup(db_text(row, 0) ?: ""));
+    return journal->targets;
+}
+
+static bool overlaps(const char *changed, const char *target)
+{
+    return changed && (path_within(changed + 1, target) || path_within(target, changed + 1));
+}
+
+void promotions_note_change(struct journal *journal, const struct event *change)
+{
+    static const char *const replacing[] = {"write", "unlink", "rmdir", "rename", "exchange", NULL};
+    const GPtrArray *targets = watched_targets(journal);
+    if (targets->len == 0 || !g_strv_contains(replacing, change->op))
+        return;
+    bool any = false;
+    FOR_EACH(char, target, targets) {
+        if (!overlaps(change->path, target) && !overlaps(change->to, target))
+            continue;
+        DB_RUN(journal,
+               "UPDATE promotion_targets SET superseded = 1 WHERE path = ? "
+               "AND (SELECT last_event FROM operations WHERE id = operation) < ?",
+               TEXT(target), INT(change->seq));
+        any = true;
+    }
+    if (any)
+        forget_targets(journal);
+}
+
+bool operation_is_superseded(struct journal *journal, const struct operation *operation)
+{
+    return DB_NUMBER(journal, "SELECT superseded FROM promotion_targets WHERE operation = ?",
+                     INT(operation->id));
 }

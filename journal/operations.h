@@ -26,8 +26,10 @@ bool operation_get(struct journal *journal, int64_t id, const char *key,
 /* An id of 0 is filled in. */
 void operation_put(struct journal *journal, struct operation *operation);
 
-/* The event of the batch that had this idempotency key, or 0. History has it, so it outlives the
- * state directory. */
+/* A key of NULL is ignored, and so is one that has been used. */
+void batch_key_put(struct journal *journal, const char *key, const char *sha256, int64_t event);
+/* The event of the batch that had this idempotency key, or 0. Records carry the keys, so they
+ * outlive the state directory. */
 int64_t operation_event_for_key(struct journal *journal, const char *key, char **sha256);
 int64_t operation_with_event(struct journal *journal, int64_t seq);
 
@@ -51,6 +53,9 @@ bool operation_settle(struct journal *journal, struct operation *operation,
 /* The same for all, whenever a commit is done: later commits must not change their outcomes. */
 void operations_settle(struct journal *journal);
 
-/* Whether the content at a path has been changed through the mount since the operation. */
-bool operation_is_superseded(struct journal *journal, const struct operation *operation,
-                             const char *path);
+/* Whether a user has changed the content at a promotion's target since it was put there. That is
+ * known until the promotion is done. */
+bool operation_is_superseded(struct journal *journal, const struct operation *operation);
+void promotion_watch_target(struct journal *journal, int64_t id, const char *path);
+/* For each change of a user's. It runs no statement unless it concerns such a target. */
+void promotions_note_change(struct journal *journal, const struct event *change);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "journal/db.h"
+#include "journal/facts.h"
 #include "journal/tree.h"
 
 #define ROOT_PLACE 1
@@ -197,26 +198,15 @@ GPtrArray *places_in(struct journal *journal, const char *directory)
     return collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE parent = ?", ID(id)));
 }
 
-/* A found file was looked at when its event was made. Any other got its name after the first record
- * that has its event. Where history is pruned, the inode's last change stands in. */
 GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own)
 {
-    return collect(
-        journal,
-        DB_QUERY(journal,
-                 "WITH merged AS (SELECT seq, version, time, NULL AS recorded FROM history "
-                 "WHERE version IS NOT NULL UNION ALL "
-                 "SELECT last_event, NULL, NULL, time FROM records), "
-                 "timed AS (SELECT version, time, min(recorded) OVER (ORDER BY seq DESC) AS later "
-                 "FROM merged), "
-                 "taken AS (SELECT version AS content, "
-                 "min(iif(version >= ?3, time, coalesce(later, time))) AS moment "
-                 "FROM timed GROUP BY version) " SELECT_PLACES
-                 "LEFT JOIN taken ON content = version WHERE kind = 1 AND ino AND size > 0 AND "
-                 "(SELECT sha256 FROM contents c WHERE c.id = version) IS NOT NULL AND "
-                 "((?2 AND version < ?3) OR mtime + ?1 > "
-                 "coalesce(moment, (SELECT ctime FROM nodes n WHERE n.ino = places.ino)))",
-                 INT(margin), INT(all_own), INT(FIRST_FOUND_ID)));
+    g_autoptr(GArray) ids = facts_stamped_early(journal, margin, all_own);
+    GPtrArray *places = places_new();
+    for (unsigned i = 0; i < ids->len; i++)
+        g_ptr_array_extend_and_steal(
+            places, collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE id = ?",
+                                              INT(g_array_index(ids, int64_t, i)))));
+    return places;
 }
 
 int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit)

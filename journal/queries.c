@@ -116,6 +116,17 @@ void events_search(struct journal *journal, const struct event_filter *filter, e
                     consider, &search);
 }
 
+void events_of_notices_visit(struct journal *journal, int limit, event_visitor *visit,
+                             void *context)
+{
+    db_visit_events(journal,
+                    DB_QUERY(journal,
+                             "SELECT * FROM history WHERE seq IN "
+                             "(SELECT event FROM notices ORDER BY event DESC LIMIT ?) ORDER BY seq",
+                             INT(limit)),
+                    visit, context);
+}
+
 void events_span(struct journal *journal, int64_t *first, int64_t *last)
 {
     FOR_ROWS(row, journal, "SELECT min(time), max(time) FROM history") {

@@ -19,6 +19,10 @@ struct event_filter {
 void events_search(struct journal *journal, const struct event_filter *filter, event_visitor *visit,
                    void *context);
 
+/* The whole events of the latest notices, oldest first. */
+void events_of_notices_visit(struct journal *journal, int limit, event_visitor *visit,
+                             void *context);
+
 /* What a rename or an exchange makes of a path, or NULL if the event leaves it alone. */
 char *event_moves_name(const struct event *event, const char *name);
 

@@ -8,10 +8,6 @@
 #include "journal/queries.h"
 #include "journal/versions.h"
 
-#define NOTICES                                                                                    \
-    "history INDEXED BY history_notices WHERE op IN ('conflict', 'set-aside', 'damage', 'lost') "
-#define RESCUE_NOTICES NOTICES "AND op || '' = '" RESCUE_NOTICE "' AND version IS NOT NULL "
-
 int64_t rescue_put(struct journal *journal, const struct rescue *rescue)
 {
     int64_t id = rescue->id ? rescue->id : journal_new_id(journal);
@@ -133,27 +129,33 @@ bool rescue_lasts(struct journal *journal, const struct event *event)
     return rescue_is_pending(journal, version);
 }
 
-struct search {
-    struct journal *journal;
-    int64_t seq, version;
-};
-
-static void take_first_lasting(void *context, const struct event *event)
+void replaced_put(struct journal *journal, const struct event *event)
 {
-    struct search *search = context;
-    if (!search->seq && rescue_lasts(search->journal, event))
-        *search =
-            (struct search){search->journal, event->seq, rescued_version(search->journal, event)};
+    DB_RUN(journal,
+           "INSERT INTO replaced VALUES (?1, ?2, ?3, nullif(?4, ''), "
+           "(SELECT version FROM nodes WHERE ino = ?2))",
+           INT(event->seq), INT(event->ino), INT(event->version), TEXT(event->sha256));
+}
+
+void replaced_note_leftover(struct journal *journal, int64_t ino, int64_t version)
+{
+    DB_RUN(journal, "UPDATE replaced SET leftover = ? WHERE ino = ?", INT(version), INT(ino));
+}
+
+/* For a row that starts with a version and its hash. */
+static struct event content_in(sqlite3_stmt *row)
+{
+    return (struct event){.version = db_int(row, 0), .sha256 = db_text(row, 1)};
 }
 
 int64_t oldest_rescue_commit(struct journal *journal)
 {
-    struct search search = {.journal = journal};
-    db_visit_events(journal,
-                    DB_QUERY(journal, "SELECT * FROM history WHERE version IS NOT NULL AND op IN "
-                                      "('" RESCUE_NOTICE "', '" RESCUE_QUIET "') ORDER BY seq"),
-                    take_first_lasting, &search);
-    return search.seq ? commit_of_event(journal, search.seq) : 0;
+    FOR_ROWS(row, journal, "SELECT version, sha256, event FROM replaced ORDER BY event") {
+        struct event content = content_in(row);
+        if (rescue_lasts(journal, &content))
+            return commit_of_event(journal, db_int(row, 2));
+    }
+    return 0;
 }
 
 void rescue_notices_visit(struct journal *journal, int skipped, int limit, event_visitor *visit,
@@ -161,27 +163,25 @@ void rescue_notices_visit(struct journal *journal, int skipped, int limit, event
 {
     db_visit_events(journal,
                     DB_QUERY(journal,
-                             "SELECT * FROM history WHERE seq IN (SELECT max(seq) AS last "
-                             "FROM " RESCUE_NOTICES "GROUP BY version, path HAVING last <= "
-                             "(SELECT seq FROM " NOTICES "ORDER BY seq DESC LIMIT 1 OFFSET ?) "
-                             "ORDER BY last DESC LIMIT ?) ORDER BY seq",
+                             SELECT_NOTICES
+                             "WHERE event IN (SELECT max(event) AS last "
+                             "FROM replaced JOIN notices USING (event) GROUP BY version, path "
+                             "HAVING last <= (SELECT event FROM notices ORDER BY event DESC "
+                             "LIMIT 1 OFFSET ?) ORDER BY last DESC LIMIT ?) ORDER BY event",
                              INT(skipped), INT(limit)),
                     visit, context);
 }
 
 int64_t rescued_before(struct journal *journal, int64_t ino, int64_t version)
 {
-    struct search notice = {.journal = journal};
-    db_visit_events(
-        journal,
-        DB_QUERY(journal, "SELECT * FROM " RESCUE_NOTICES "AND ino = ? ORDER BY seq DESC LIMIT 1",
-                 INT(ino)),
-        take_first_lasting, &notice);
-    if (!notice.seq || notice.version == version)
-        return 0;
-    bool rewritten = DB_NUMBER(journal,
-                               "SELECT detail IS NOT ? FROM history WHERE seq > ? AND op = 'write' "
-                               "AND ino = ? AND version = ? ORDER BY seq DESC LIMIT 1",
-                               TEXT(WRITE_OF_KILLED), INT(notice.seq), INT(ino), INT(version));
-    return rewritten ? 0 : notice.version;
+    FOR_ROWS(row, journal,
+             "SELECT version, sha256, leftover FROM replaced r JOIN notices USING (event) "
+             "WHERE r.ino = ? ORDER BY event DESC LIMIT 1",
+             INT(ino)) {
+        struct event content = content_in(row);
+        int64_t kept = rescued_version(journal, &content);
+        if (db_int(row, 2) == version && kept != version && rescue_lasts(journal, &content))
+            return kept;
+    }
+    return 0;
 }

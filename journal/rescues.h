@@ -46,6 +46,11 @@ void rescues_end(struct journal *journal, int64_t version, int64_t until);
 /* For start-up. Nobody has seen those writers end, so what they have replaced is kept. */
 void rescues_end_idle(struct journal *journal);
 
+/* Notes the content that such an event names. What its file holds now counts as the leftover of the
+ * killed writer, until that writer's last bytes are sealed. */
+void replaced_put(struct journal *journal, const struct event *event);
+void replaced_note_leftover(struct journal *journal, int64_t ino, int64_t version);
+
 /* The version that has an event's content and is still at hand, or 0. */
 int64_t rescued_version(struct journal *journal, const struct event *event);
 /* The modification time that goes with such a version, or 0 if none is known. */

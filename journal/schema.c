@@ -4,6 +4,7 @@
 
 #include "journal/clones.h"
 #include "journal/db.h"
+#include "journal/facts.h"
 
 static const char schema[] =
 #include "journal/schema.inc"
@@ -85,7 +86,9 @@ static struct error *migrate(struct journal *journal)
     TRY(run(journal, from_format_1));
     clones_migrate(journal);
     TRY(run_generated(journal, after_script));
-    return run(journal, "DROP TABLE wanted");
+    TRY(run(journal, "DROP TABLE wanted"));
+    facts_from_format_1(journal);
+    return NULL;
 }
 
 static struct error *finish(struct journal *journal, struct error *error)

@@ -159,8 +159,6 @@ CREATE TABLE history (
     time, op TEXT, path TEXT, to_path TEXT, ino, uid, pid, command TEXT,
     version, size, sha256 TEXT, detail TEXT
 );
-CREATE INDEX history_notices ON history (seq)
-WHERE op IN ('conflict', 'set-aside', 'damage', 'lost');
 
 CREATE TABLE records (
     number INTEGER PRIMARY KEY,
@@ -185,8 +183,21 @@ CREATE TABLE steps (
     PRIMARY KEY (record, seq)
 ) WITHOUT ROWID;
 
-CREATE INDEX history_checkpoints ON history (seq) WHERE op IN ('checkpoint', 'prune');
-CREATE INDEX history_keys ON history (detail) WHERE op = 'apply';
+-- Facts that records carry as events (see facts.h). Each is pruned with its event.
+
+CREATE TABLE notices (event INTEGER PRIMARY KEY, time, op TEXT, path TEXT, ino, detail TEXT);
+
+-- Content that a rescue was to keep. `leftover` is what the killed writer left in its place.
+CREATE TABLE replaced (event INTEGER PRIMARY KEY, ino, version, sha256 TEXT, leftover);
+CREATE INDEX replaced_by_ino ON replaced (ino);
+
+-- Idempotency keys, each with the hash of its batch.
+CREATE TABLE batch_keys (event INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, sha256 TEXT);
+
+CREATE TABLE checkpoints (event INTEGER PRIMARY KEY, record INTEGER, is_base, sha256 TEXT);
+
+-- To create a snapshot or to delete it. The commit that takes the event in carries that out.
+CREATE TABLE snapshot_requests (event INTEGER PRIMARY KEY, time, name TEXT, creates);
 
 -- Promotions, batches and transactions, which commands ask about by their ids.
 CREATE TABLE operations (
@@ -197,6 +208,15 @@ CREATE TABLE operations (
 );
 CREATE INDEX operations_by_key ON operations (key) WHERE key IS NOT NULL;
 CREATE INDEX operations_by_event ON operations (last_event);
+
+-- What an operation has changed, until it is settled. A move concerns all that lies below it.
+CREATE TABLE operation_changes (
+    operation INTEGER, event INTEGER, ino, path TEXT, to_path TEXT, moves,
+    PRIMARY KEY (operation, event)
+) WITHOUT ROWID;
+
+-- The targets of promotions that are not done, and whether a user has changed them since.
+CREATE TABLE promotion_targets (operation INTEGER PRIMARY KEY, path TEXT, superseded);
 
 -- Private clones, and what they held at first. All inode numbers but `origin` are the clone's.
 CREATE TABLE clones (id INTEGER PRIMARY KEY, path TEXT, last INTEGER, began, temporary);

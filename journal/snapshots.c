@@ -9,13 +9,20 @@ int64_t snapshot_event(struct journal *journal, const char *name)
     return DB_NUMBER(journal, "SELECT event FROM snapshots WHERE name = ?", TEXT(name));
 }
 
+void snapshot_request(struct journal *journal, const char *name, bool create,
+                      const struct event *event)
+{
+    if (name)
+        DB_RUN(journal, "INSERT INTO snapshot_requests VALUES (?, ?, ?, ?)", INT(event->seq),
+               INT(event->time), TEXT(name), INT(create));
+}
+
 bool snapshot_is_wanted(struct journal *journal, const char *name)
 {
     return DB_NUMBER(
         journal,
-        "SELECT coalesce((SELECT op = 'snapshot' FROM history WHERE op IN ('snapshot', "
-        "'snapshot-delete') AND detail = ?1 "
-        "AND seq > (SELECT coalesce(max(last_event), 0) FROM records) ORDER BY seq DESC), "
+        "SELECT coalesce((SELECT creates FROM snapshot_requests WHERE name = ?1 "
+        "AND event > (SELECT coalesce(max(last_event), 0) FROM records) ORDER BY event DESC), "
         "(SELECT 1 FROM snapshots WHERE name = ?1))",
         TEXT(name));
 }
@@ -24,7 +31,8 @@ void snapshots_visit(struct journal *journal, void (*visit)(void *, const char *
                      void *context)
 {
     FOR_ROWS(row, journal,
-             "SELECT name, event, time FROM snapshots JOIN history ON seq = event ORDER BY event")
+             "SELECT s.name, event, time FROM snapshots s JOIN snapshot_requests USING (event) "
+             "ORDER BY event")
         visit(context, db_text(row, 0), db_int(row, 1), db_int(row, 2));
 }
 
@@ -53,17 +61,17 @@ static void take(struct journal *journal, const char *name, int64_t event)
 
 void snapshots_follow_events(struct journal *journal, int64_t after)
 {
-    /* As entries, with the event's number for an inode and "parent" set for a creation. */
-    g_autoptr(GPtrArray) events =
-        db_entries(journal, DB_QUERY(journal,
-                                     "SELECT op = 'snapshot', detail, NULL, seq FROM history WHERE "
-                                     "seq > ? AND op IN ('snapshot', 'snapshot-delete') "
-                                     "AND detail IS NOT NULL ORDER BY seq",
-                                     INT(after)));
-    FOR_EACH(struct entry, event, events) {
-        drop(journal, event->name);
-        if (event->parent && path_name_is_safe(event->name))
-            take(journal, event->name, event->ino);
+    g_autoptr(GArray) events = DB_NUMBERS(
+        journal, "SELECT event FROM snapshot_requests WHERE event > ? ORDER BY event", INT(after));
+    for (unsigned i = 0; i < events->len; i++) {
+        int64_t event = g_array_index(events, int64_t, i);
+        g_autofree char *name =
+            DB_TEXT(journal, "SELECT name FROM snapshot_requests WHERE event = ?", INT(event));
+        drop(journal, name);
+        if (DB_NUMBER(journal, "SELECT creates FROM snapshot_requests WHERE event = ?",
+                      INT(event)) &&
+            path_name_is_safe(name))
+            take(journal, name, event);
     }
 }
 
@@ -128,7 +136,9 @@ bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause
         DB_TEXT(journal, "SELECT name FROM snapshots WHERE event = ?", INT(event));
     if (taken)
         drop(journal, taken);
-    DB_RUN(journal, "UPDATE history SET op = 'snapshot-refused' WHERE seq = ?", INT(event));
+    DB_RUN(journal, "DELETE FROM snapshot_requests WHERE event = ?", INT(event));
+    /* Every reader of a record would take the snapshot for an event that says "snapshot". */
+    event_correct(journal, event, "snapshot-refused");
     snapshot_fail_operation(journal, event, cause);
     return true;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "journal/clones.h"
+#include "model/event.h"
 
 #define SNAPSHOTS_INO (CLONES_INO + 1)
 
@@ -10,6 +11,10 @@ static inline bool node_is_frozen(const struct node *node)
 {
     return node->tx >= CLONES_INO;
 }
+
+/* Asks to create or delete a snapshot, with the event that tells of it. */
+void snapshot_request(struct journal *journal, const char *name, bool create,
+                      const struct event *event);
 
 /* Carries out the "snapshot" and "snapshot-delete" events after a seq, on the tree as it is now. A
  * cut that is made again takes its snapshots again. */

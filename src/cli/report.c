@@ -48,7 +48,7 @@ static struct error *collect(const struct archive *archive, int64_t most_events,
         data, json_pack("{ss s[] s[] s[]}", "made", now, "events", "notices", "failures"));
     events_visit(journal, event_last(journal) - most_events, INT64_MAX, append_event,
                  json_object_get(data, "events"));
-    notices_visit(journal, 0, MOST_PROBLEMS, append_event, json_object_get(data, "notices"));
+    events_of_notices_visit(journal, MOST_PROBLEMS, append_event, json_object_get(data, "notices"));
     failures_visit(journal, MOST_PROBLEMS, add_failure, json_object_get(data, "failures"));
     if (archive->mount)
         name_users(json_object_get(data, "users"));

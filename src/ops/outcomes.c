@@ -99,15 +99,13 @@ struct error *handle_operation_get(struct request *request)
     TRY(request_operation(request, &operation));
     int64_t id = operation.id;
     operation_clear(&operation);
-    g_autofree char *target = field_text(request->fields, "target");
     struct publish_status status = publisher_status(request->volume->publisher);
     journal_enter(journal);
     /* A commit may have settled it since it was found. */
     operation_get(journal, id, NULL, &operation);
     AUTO_ERROR *obstacle = find_obstacle(journal, &operation, &status);
     g_free(status.problem);
-    bool superseded =
-        target && operation.last_event && operation_is_superseded(journal, &operation, target);
+    bool superseded = operation_is_superseded(journal, &operation);
     TRY(journal_leave(journal, NULL));
     json_t *reply = request->reply;
     json_object_clear(reply);

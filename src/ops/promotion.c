@@ -185,7 +185,6 @@ static bool is_superseded(const struct promotion *promotion)
 {
     json_auto_t *state = NULL;
     json_t *request = request_about("operation-get", placer_of(promotion));
-    field_put_text(request, "target", promotion->to.inside);
     error_free(job_send(promotion->job, promotion->to.control, request, &state));
     return json_object_get(state, "superseded");
 }

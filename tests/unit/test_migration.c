@@ -91,6 +91,34 @@ static void a_clone_keeps_its_first_fingerprints(G_GNUC_UNUSED void **unused)
                     "SELECT ino, acls, xattrs FROM clone_nodes", "10||\n11|0|0\n12|-1|0\n");
 }
 
+static void events_of_format_1_become_facts(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    make_format_1(
+        state, "INSERT INTO history (seq, op, path, ino, command, version, sha256, detail) VALUES "
+               "(1, 'apply', '/', NULL, 'sh', NULL, 'abc', 'key'),"
+               "(2, 'set-aside', '/file', 2, 'sh', 9, 'def', 'killed'),"
+               "(3, 'checkpoint', '/', NULL, NULL, NULL, NULL, "
+               "'000000000007-full-' || hex(zeroblob(32)) || '.sqlite.zst'),"
+               "(4, 'rename', '/a', 5, 'sh', NULL, NULL, NULL), (5, 'promote', '/a', NULL, 'sh', "
+               "NULL, NULL, NULL),"
+               "(6, 'unlink', '/a/b', 6, 'sh', NULL, NULL, NULL), (7, 'promote', '/a/b', NULL, "
+               "'sh', NULL, NULL, NULL),"
+               "(8, 'snapshot', '/', NULL, 'sh', NULL, NULL, 'name'),"
+               "(9, 'outside-delete', '/a/b', 7, NULL, NULL, NULL, NULL);"
+               "INSERT INTO operations (id, plan, first_event, last_event) VALUES (20, '', 4, 5), "
+               "(21, '', 6, 7)");
+    open_and_close(state);
+    assert_rows(state, "SELECT * FROM batch_keys", "1|key|abc\n");
+    assert_rows(state, "SELECT event, path FROM notices; SELECT * FROM replaced",
+                "2|/file\n2|2|9|def|3\n");
+    assert_rows(state, "SELECT event, record, is_base FROM checkpoints", "3|7|0\n");
+    assert_rows(state, "SELECT event, name, creates FROM snapshot_requests", "8|name|1\n");
+    assert_rows(state, "SELECT operation, ino, moves FROM operation_changes", "20|5|1\n21|6|0\n");
+    assert_rows(state, "SELECT * FROM promotion_targets", "20|a|1\n21|a/b|0\n");
+    assert_rows(state, "SELECT value FROM settings WHERE name = 'own_change'", "8\n");
+}
+
 static int steps_left;
 static bool kills;
 
@@ -159,6 +187,7 @@ int main(void)
         cmocka_unit_test(the_backlog_becomes_one_table),
         cmocka_unit_test(rescues_and_the_attic_become_references),
         cmocka_unit_test(a_clone_keeps_its_first_fingerprints),
+        cmocka_unit_test(events_of_format_1_become_facts),
         cmocka_unit_test(a_failed_migration_leaves_format_1),
         cmocka_unit_test(a_killed_migration_leaves_format_1),
     };

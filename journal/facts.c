@@ -1,0 +1,143 @@
+#include "journal/facts.h"
+
+#include "journal/checkpoint.h"
+#include "journal/db.h"
+#include "journal/operations.h"
+#include "journal/rescues.h"
+#include "journal/snapshots.h"
+
+#define NOTICE_OPS "'conflict', 'set-aside', 'damage', 'lost'"
+#define OTHER_OPS "'kept', 'apply', 'checkpoint', 'prune', 'snapshot', 'snapshot-delete'"
+
+static bool is(const struct event *event, const char *op)
+{
+    return g_str_equal(event->op, op);
+}
+
+static void translate(void *journal, const struct event *event)
+{
+    struct checkpoint_name name;
+    if (event->version && (is(event, RESCUE_NOTICE) || is(event, RESCUE_QUIET)))
+        replaced_put(journal, event);
+    if (is(event, "apply")) {
+        batch_key_put(journal, event->detail, event->sha256, event->seq);
+    } else if (is(event, "checkpoint") || is(event, "prune")) {
+        if (checkpoint_name_parse(event->detail, &name) && name.is_base == is(event, "prune"))
+            checkpoint_put(journal, &name, event->seq);
+    } else if (is(event, "snapshot") || is(event, "snapshot-delete")) {
+        snapshot_request(journal, event->detail, is(event, "snapshot"), event);
+    } else if (!is(event, RESCUE_QUIET)) {
+        notice_put(journal, event);
+    }
+}
+
+void facts_of_own_event(struct journal *journal, const struct event *event)
+{
+    if (!event->detail)
+        return;
+    g_autofree char *quoted = g_strconcat("'", event->op, "'", NULL);
+    if (strstr(NOTICE_OPS OTHER_OPS, quoted))
+        translate(journal, event);
+    else if (is(event, "write"))
+        replaced_note_leftover(journal, event->ino, event->version);
+}
+
+/* A file's last write tells whether it still holds what a killed writer has left. */
+static void find_leftovers(struct journal *journal, int64_t after)
+{
+    if (!DB_NUMBER(journal, "SELECT 1 FROM replaced"))
+        return;
+    DB_RUN(journal,
+           "UPDATE replaced SET leftover = iif(detail IS ?, last.version, NULL) FROM "
+           "(SELECT ino, max(seq) AS seq, version, detail FROM history WHERE seq > ? "
+           "AND op = 'write' AND ino IN (SELECT ino FROM replaced) GROUP BY ino) last "
+           "WHERE last.ino = replaced.ino AND seq > event",
+           TEXT(WRITE_OF_KILLED), INT(after));
+}
+
+void facts_from_events(struct journal *journal, int64_t after)
+{
+    db_visit_events(journal,
+                    DB_QUERY(journal,
+                             "SELECT * FROM history WHERE seq > ? "
+                             "AND op IN (" NOTICE_OPS ", " OTHER_OPS ") ORDER BY seq",
+                             INT(after)),
+                    translate, journal);
+    find_leftovers(journal, after);
+}
+
+/* The last event only concludes the others. */
+void facts_of_operation(struct journal *journal, int64_t id)
+{
+    DB_RUN(journal, "DELETE FROM operation_changes WHERE operation = ?", INT(id));
+    DB_RUN(journal,
+           "INSERT INTO operation_changes SELECT id, seq, ino, path, to_path, "
+           "op IN ('rename', 'exchange') FROM operations CROSS JOIN history "
+           "ON seq >= first_event AND seq < last_event "
+           "WHERE id = ? AND last_event > coalesce((SELECT value FROM settings "
+           "WHERE name = 'settled'), 0)",
+           INT(id));
+    g_autofree char *target =
+        DB_TEXT(journal,
+                "SELECT path FROM operations CROSS JOIN history ON seq = last_event "
+                "WHERE id = ? AND op = 'promote' AND path LIKE '/%'",
+                INT(id));
+    if (target)
+        promotion_watch_target(journal, id, target + 1);
+}
+
+static void supersede(void *journal, const struct event *event)
+{
+    if (event->has_actor)
+        promotions_note_change(journal, event);
+}
+
+void facts_from_format_1(struct journal *journal)
+{
+    facts_from_events(journal, 0);
+    g_autoptr(GArray) open =
+        DB_NUMBERS(journal,
+                   "SELECT id FROM operations WHERE last_event > ? OR (last_event AND "
+                   "coalesce(outcome NOT IN ('" OUTCOME_DONE "', '" OUTCOME_LOST "'), 1))",
+                   INT(setting_number(journal, "settled")));
+    for (unsigned i = 0; i < open->len; i++)
+        facts_of_operation(journal, g_array_index(open, int64_t, i));
+    int64_t oldest = DB_NUMBER(
+        journal, "SELECT min(last_event) FROM promotion_targets JOIN operations ON id = operation");
+    if (oldest)
+        events_visit(journal, oldest, INT64_MAX, supersede, journal);
+    setting_set_number(
+        journal, "own_change",
+        DB_NUMBER(journal, "SELECT seq FROM history WHERE command IS NOT NULL ORDER BY seq DESC"));
+}
+
+void facts_delete(struct journal *journal, int64_t after, int64_t last)
+{
+#define DELETE_FROM(table) "DELETE FROM " table " WHERE event > ? AND event <= ?"
+    static const char *const statements[] = {DELETE_FROM("notices"), DELETE_FROM("replaced"),
+                                             DELETE_FROM("batch_keys"), DELETE_FROM("checkpoints"),
+                                             DELETE_FROM("snapshot_requests")};
+    for (size_t i = 0; i < G_N_ELEMENTS(statements); i++)
+        DB_RUN(journal, statements[i], INT(after), INT(last));
+}
+
+/* A found file was looked at when its event was made. Any other got its name after the first record
+ * that has its event. Where history is pruned, the inode's last change stands in. */
+GArray *facts_stamped_early(struct journal *journal, int64_t margin, bool all_own)
+{
+    return DB_NUMBERS(
+        journal,
+        "WITH merged AS (SELECT seq, version, time, NULL AS recorded FROM history "
+        "WHERE version IS NOT NULL UNION ALL SELECT last_event, NULL, NULL, time FROM records), "
+        "timed AS (SELECT version, time, min(recorded) OVER (ORDER BY seq DESC) AS later "
+        "FROM merged), "
+        "taken AS (SELECT version AS content, "
+        "min(iif(version >= ?3, time, coalesce(later, time))) AS moment "
+        "FROM timed GROUP BY version) "
+        "SELECT id FROM places LEFT JOIN taken ON content = version "
+        "WHERE kind = 1 AND ino AND size > 0 "
+        "AND (SELECT sha256 FROM contents c WHERE c.id = version) IS NOT NULL "
+        "AND ((?2 AND version < ?3) OR mtime + ?1 > "
+        "coalesce(moment, (SELECT ctime FROM nodes n WHERE n.ino = places.ino)))",
+        INT(margin), INT(all_own), INT(FIRST_FOUND_ID));
+}

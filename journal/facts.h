@@ -1,0 +1,25 @@
+/* The one place where events become facts.
+ *
+ * The daemon decides nothing by reading history. Whoever adds an event here also writes its fact,
+ * to a table of its own. But records, checkpoints and journals of format 1 carry some facts only as
+ * events, and this module recovers those. Called with the journal's lock. */
+#pragma once
+
+#include "journal/events.h"
+
+/* For the events after a seq, which a record or a checkpoint has brought in with their tree. */
+void facts_from_events(struct journal *journal, int64_t after);
+/* For all of a journal of format 1, which also has events that no record holds. */
+void facts_from_format_1(struct journal *journal);
+/* For an event that this journal has just made. */
+void facts_of_own_event(struct journal *journal, const struct event *event);
+/* Notes what an operation has changed, in the transaction that has made its events. */
+void facts_of_operation(struct journal *journal, int64_t id);
+
+/* Deletes the facts of the events in (after, last]. */
+void facts_delete(struct journal *journal, int64_t after, int64_t last);
+
+/* For a volume whose writer did not mark unproven stamps: the ids of the places whose stamp was
+ * taken less than `margin` after the time that it shows. With `all_own`, also those of all that a
+ * mount has uploaded. It takes the store's clock, so it waits for the first claim. */
+GArray *facts_stamped_early(struct journal *journal, int64_t margin, bool all_own);
