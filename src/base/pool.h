@@ -1,4 +1,6 @@
-/* Worker threads, started as they are needed. */
+/* Worker threads, started as they are needed. Any thread may call, a pool's own jobs too. Each pool
+ * has a leaf lock. Pools share their idle threads, so a job must leave no thread-local state
+ * behind, and a process that has used a pool cannot use one in a child that it forks. */
 #pragma once
 
 #include <pthread.h>
@@ -10,6 +12,7 @@
 pthread_t thread_start(void *(*run)(void *), void *argument);
 
 struct pool *pool_new(unsigned max_threads);
+unsigned pool_size(struct pool *pool);
 
 /* Urgent jobs go to the front of the queue. */
 void pool_submit(struct pool *pool, void (*run)(void *), void *argument, bool urgent);
@@ -19,5 +22,5 @@ void pool_submit(struct pool *pool, void (*run)(void *), void *argument, bool ur
 struct error *pool_for(struct pool *pool, size_t count, struct error *(*run)(void *, size_t),
                        void *context);
 
-/* Runs what is queued, then ends the threads. */
+/* Waits for all jobs, also for those that they submit. */
 void pool_free(struct pool *pool);
