@@ -1,264 +1,349 @@
-/* Reads of versions that lie on the store, through the blocks that are cached.
- *
- * The journal knows nothing of the cache: a block on the disk counts only once it has matched its
- * checksum in this process, so no crash can leave the cache wrong. */
-#include <errno.h>
+#include "content/cache.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
-#include "content/internal.h"
 
-#define PARALLEL_FETCHES 4
+/* Each file takes memory, and time at start-up. */
+#define MOST_FILES 50000
+#define MOST_TRANSIENT 96 /* blocks */
+#define ABANDONED_AFTER (2 * SECOND)
 
-void cached_free(struct cached *cached)
+struct cache_file {
+    struct cache *cache;
+    int64_t id;
+    int fd; /* open while it has users */
+    unsigned users;
+    int64_t bytes, last_used;
+    bool deleted;
+    GList link;
+    struct blocks *blocks; /* NULL until it is read */
+};
+
+struct cache {
+    struct journal *journal;
+    struct spool *spool;
+    struct room *room;
+    struct folder folder;
+
+    pthread_mutex_t lock;
+    GHashTable *files;
+    GQueue by_age;    /* least recently used first */
+    GQueue transient; /* the files that may have blocks in memory */
+};
+
+struct error *cache_open(struct journal *journal, struct spool *spool, struct room *room,
+                         struct cache **result)
 {
-    if (!cached)
+    struct cache *cache = *result = g_new(struct cache, 1);
+    *cache = (struct cache){.journal = journal,
+                            .spool = spool,
+                            .room = room,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .files = g_hash_table_new(g_int64_hash, g_int64_equal)};
+    return folder_open(journal_directory(journal), "cache", &cache->folder);
+}
+
+static void file_free(struct cache_file *file)
+{
+    g_queue_remove(&file->cache->transient, file);
+    blocks_free(file->blocks);
+    g_free(file);
+}
+
+void cache_close(struct cache *cache)
+{
+    for (GList *link; (link = g_queue_pop_head_link(&cache->by_age));)
+        file_free(link->data);
+    g_hash_table_unref(cache->files);
+    folder_close(&cache->folder);
+    g_free(cache);
+}
+
+const struct folder *cache_folder(const struct cache *cache)
+{
+    return &cache->folder;
+}
+
+static struct cache_file *find(struct cache *cache, int64_t id)
+{
+    return g_hash_table_lookup(cache->files, &id);
+}
+
+static int64_t give_back(struct cache_file *file, int64_t bytes)
+{
+    bytes = MIN(bytes, file->bytes);
+    file->bytes -= bytes;
+    room_count(file->cache->room, ROOM_CACHE, -bytes);
+    return bytes;
+}
+
+static void delete_file(struct cache_file *file)
+{
+    if (!file)
         return;
-    g_bytes_unref(cached->sums);
-    g_free(cached->blocks);
-    hasher_free(cached->learning);
-    error_free(cached->failure);
-    g_free(cached);
+    struct cache *cache = file->cache;
+    unlinkat(cache->folder.fd, file_name(file->id).text, 0);
+    give_back(file, file->bytes);
+    g_queue_unlink(&cache->by_age, &file->link);
+    g_hash_table_remove(cache->files, &file->id);
+    file->deleted = true;
+    if (file->users == 0)
+        file_free(file);
 }
 
-static struct cached *cached_new(const struct blob *blob, int64_t size, GBytes *sums)
+static struct cache_file *add_file(struct cache *cache, int64_t id, int64_t bytes)
 {
-    struct cached *cached = g_new0(struct cached, 1);
-    cached->size = size;
-    cached->sums = sums;
-    cached->blocks = g_new0(struct block, block_count(size));
-    cached->learning = sums ? NULL : hasher_new(true);
-    cached->last_block = -1;
-    for (off_t at = 0;
-         sums && blob->bytes && (at = lseek(blob->fd, at, SEEK_DATA)) >= 0 && at < size;
-         at = (at / BLOCK_SIZE + 1) * BLOCK_SIZE)
-        cached->blocks[at / BLOCK_SIZE].state = BLOCK_UNCHECKED;
-    return cached;
-}
-
-/* With `loaded`, sums holds what the journal has. Gives no blob if the sums are needed first. */
-static struct error *use_blob(struct content *content, const struct version *version, bool loaded,
-                              GBytes *sums, struct blob **result)
-{
-    LOCKED(&content->lock);
-    struct blob *blob = blob_find(content, version->id);
-    if (blob && blob->cached && blob->cached->size != version->size) {
-        blob_drop(content, blob); /* the piece of a draft has grown */
-        blob = NULL;
+    for (GList *link = cache->by_age.head; link && cache->by_age.length >= MOST_FILES;) {
+        struct cache_file *oldest = link->data;
+        link = link->next;
+        if (oldest->users == 0)
+            delete_file(oldest);
     }
-    if (!loaded && !(blob && blob->cached && blob->clean))
-        return NULL;
-    blob = blob ? blob : blob_add(content, version->id, true, 0);
-    if (!blob->clean)
-        blob_make_clean(content, blob);
-    TRY(blob_use(content, blob, true));
-    if (!blob->cached)
-        blob->cached = cached_new(blob, version->size, sums ? g_bytes_ref(sums) : NULL);
-    *result = blob;
+    struct cache_file *file = g_new(struct cache_file, 1);
+    *file = (struct cache_file){.cache = cache, .id = id, .bytes = bytes, .link.data = file};
+    g_hash_table_insert(cache->files, &file->id, file);
+    g_queue_push_tail_link(&cache->by_age, &file->link);
+    room_count(cache->room, ROOM_CACHE, bytes);
+    return file;
+}
+
+void cache_add(struct cache *cache, const struct folder_entry *entry)
+{
+    LOCKED(&cache->lock);
+    add_file(cache, entry->id, entry->bytes);
+}
+
+void cache_take_from_spool(struct cache *cache, int64_t id)
+{
+    LOCKED(&cache->lock);
+    if (!spool_has(cache->spool, id))
+        return;
+    delete_file(find(cache, id));
+    int64_t bytes = spool_move_out(cache->spool, id, &cache->folder);
+    if (bytes >= 0)
+        add_file(cache, id, bytes);
+}
+
+void cache_delete(struct cache *cache, int64_t id)
+{
+    LOCKED(&cache->lock);
+    delete_file(find(cache, id));
+}
+
+int64_t cache_bytes(struct cache *cache, int64_t id)
+{
+    LOCKED(&cache->lock);
+    const struct cache_file *file = find(cache, id);
+    return file ? file->bytes : -1;
+}
+
+static struct error *use_file(struct cache_file *file)
+{
+    if (file->users == 0)
+        TRY(folder_open_file(&file->cache->folder, file->id, true, &file->fd));
+    file->users++;
+    file->last_used = clock_steady();
+    g_queue_unlink(&file->cache->by_age, &file->link);
+    g_queue_push_tail_link(&file->cache->by_age, &file->link);
     return NULL;
 }
 
-static bool is_in_spool(struct content *content, int64_t id)
+static void release_file(struct cache_file *file)
 {
-    LOCKED(&content->lock);
-    const struct blob *blob = blob_find(content, id);
-    return blob && !blob->clean;
-}
-
-struct error *cache_open(struct content *content, const struct version *version, struct blob **blob)
-{
-    *blob = NULL;
-    TRY(use_blob(content, version, false, NULL, blob));
-    if (*blob)
-        return NULL;
-    struct version current;
-    journal_enter(content->journal);
-    bool exists = version_get(content->journal, version->id, &current);
-    g_autoptr(GBytes) sums = version_sums(content->journal, version->id);
-    TRY(journal_leave(content->journal, NULL));
-    if (!exists || current.size != version->size)
-        return error_reclassify(error_plain(ERROR_VERSION_GONE), ERROR_RETRYABLE);
-    /* A spool file may turn into a cache only once no power cut can make it the sole copy again. */
-    if (is_in_spool(content, version->id))
-        TRY(content_flush(content));
-    return use_blob(content, version, true, sums, blob);
-}
-
-/* The window doubles while reads go forward, and is fetched in a few ranges at once. The kernel's
- * own read-ahead may deliver neighbouring blocks out of order. */
-static void read_ahead(struct content *content, struct blob *blob, int64_t block)
-{
-    struct cached *cached = blob->cached;
-    int64_t step = block - cached->last_block;
-    if (step <= 0 && step >= -2)
+    if (--file->users > 0)
         return;
-    int64_t most = CLAMP(content->options.cache_size / 4 / BLOCK_SIZE, 1, PASSING_WINDOW);
-    bool forward = step > 0 && step <= 2 && block > 0;
-    cached->window = forward ? MIN(MAX(4 * cached->window, 4), most) : 0;
-    cached->last_block = block;
-    if (cached->flow_end)
-        pthread_cond_broadcast(&content->changed);
-    if (cached->flow_end >= block && cached->flow_end <= block + most + 1)
-        return;
-    int64_t range = MAX(cached->window / PARALLEL_FETCHES, 1);
-    int64_t end = MIN(block + cached->window, block_count(cached->size));
-    for (int64_t next = block; next < end; next++) {
-        if (cached->blocks[next].state != BLOCK_ABSENT)
-            continue;
-        if (cached->window > 0 && fetch_start_flow(content, blob, next))
-            return;
-        if (next + range <= end || end == block_count(cached->size))
-            fetch_start(content, blob, next, range, next == block);
-    }
+    close(file->fd);
+    if (file->deleted)
+        file_free(file);
 }
 
-static void check_block(struct content *content, struct blob *blob, int64_t index)
+static struct cache_file *find_version(struct cache *cache, const struct version *version)
 {
-    struct cached *cached = blob->cached;
-    size_t length = block_length(cached->size, index);
-    cached->blocks[index].state = BLOCK_COMING;
-    pthread_mutex_unlock(&content->lock);
-    g_autofree char *data = g_malloc(length);
-    AUTO_ERROR *error = io_read_at(blob->fd, data, length, index * BLOCK_SIZE);
-    bool good = !error && block_matches(cached->sums, index, data, length);
-    pthread_mutex_lock(&content->lock);
-    cached->blocks[index].state = good ? BLOCK_FRESH : BLOCK_ABSENT;
-    pthread_cond_broadcast(&content->changed);
+    struct cache_file *file = find(cache, version->id);
+    if (!file || !file->blocks || blocks_size(file->blocks) == version->size)
+        return file;
+    delete_file(file); /* the piece of a draft has grown */
+    return NULL;
 }
 
-/* The kernel repeats a failed read at once; that must not double the wait. */
-static struct error *give_up(struct cached *cached, struct error *error)
+struct error *cache_use_known(struct cache *cache, const struct version *version,
+                              struct cache_file **result)
 {
-    if (!error_is(error, ERROR_TIMED_OUT))
-        return error;
-    cached->given_up_until = clock_steady() + SECOND;
-    if (cached->failure)
-        return error_wrap(error, "%s", cached->failure->message);
-    return error;
+    LOCKED(&cache->lock);
+    struct cache_file *file = find_version(cache, version);
+    if (file && file->blocks)
+        TRY(use_file(file));
+    *result = file && file->blocks ? file : NULL;
+    return NULL;
 }
 
-/* Decides on a fetch that failed while this reader waited. */
-static struct error *after_failure(struct content *content, struct cached *cached,
-                                   const struct patience *patience, unsigned attempt)
+struct error *cache_use(struct cache *cache, const struct version *version, GBytes *sums,
+                        struct cache_file **result)
 {
-    if (!error_is(cached->failure, ERROR_RETRYABLE))
-        return error_copy(cached->failure);
-    pthread_mutex_unlock(&content->lock);
-    struct error *error = patience_back_off(patience, attempt);
-    pthread_mutex_lock(&content->lock);
-    return error ? give_up(cached, error) : NULL;
+    LOCKED(&cache->lock);
+    struct cache_file *file = find_version(cache, version) ?: add_file(cache, version->id, 0);
+    TRY(use_file(file));
+    if (!file->blocks)
+        file->blocks = blocks_new(version->size, sums, file->bytes ? file->fd : -1);
+    *result = file;
+    return NULL;
 }
 
-static struct error *await_block(struct content *content, struct blob *blob, int64_t index)
+struct cache_file *cache_use_again(struct cache_file *file)
 {
-    struct cached *cached = blob->cached;
-    const struct block *block = &cached->blocks[index];
-    struct patience patience = patience_begin(content->options.patience);
-    unsigned failures = cached->failures, attempts = 0;
-    while (block->state < BLOCK_FRESH) {
-        patience.progress = MAX(patience.progress, cached->progress);
-        if (block->state == BLOCK_UNCHECKED) {
-            check_block(content, blob, index);
-        } else if (clock_steady() < cached->given_up_until) {
-            return error_new(ERROR_TIMED_OUT, "the store does not answer");
-        } else if (block->state == BLOCK_COMING) {
-            clock_wait(&content->changed, &content->lock, patience_next_check());
-            struct error *error = block->state == BLOCK_COMING ? patience_check(&patience) : NULL;
-            if (error)
-                return give_up(cached, error);
-        } else if (attempts > 0 && cached->failures != failures) {
-            TRY(after_failure(content, cached, &patience, attempts - 1));
-            failures = cached->failures;
+    LOCKED(&file->cache->lock);
+    file->users++;
+    return file;
+}
+
+void cache_release(struct cache_file *file)
+{
+    LOCKED(&file->cache->lock);
+    release_file(file);
+}
+
+int cache_fd(const struct cache_file *file)
+{
+    return file->fd;
+}
+
+struct blocks *cache_blocks(const struct cache_file *file)
+{
+    return file->blocks;
+}
+
+static int64_t evict_blocks(struct cache_file *file, int64_t wanted, bool greedy)
+{
+    AUTO_ERROR *error = file->blocks ? use_file(file) : NULL;
+    if (!file->blocks || error)
+        return 0;
+    int64_t freed = give_back(file, blocks_evict(file->blocks, file->fd, wanted, greedy));
+    release_file(file);
+    return freed;
+}
+
+/* A file that is being read loses single blocks; any other goes whole. */
+static int64_t evict(struct cache *cache, int64_t wanted, bool greedy)
+{
+    int64_t freed = 0, recently = clock_steady() - SECOND;
+    GList *link = cache->by_age.head;
+    for (unsigned left = cache->by_age.length; link && left > 0 && freed < wanted; left--) {
+        struct cache_file *file = link->data;
+        link = link->next;
+        bool being_read =
+            file->blocks && blocks_size(file->blocks) > BLOCK_SIZE && file->last_used > recently;
+        if (file->users > 0 || being_read) {
+            freed += evict_blocks(file, wanted - freed, greedy);
         } else {
-            failures = cached->failures;
-            attempts++;
-            fetch_start(content, blob, index, 1, true);
+            freed += file->bytes;
+            delete_file(file);
         }
     }
+    return freed;
+}
+
+static enum room_answer evict_and_take(struct cache *cache, enum room_use use, int64_t bytes,
+                                       bool greedy)
+{
+    LOCKED(&cache->lock);
+    int64_t wanted = room_shortfall(cache->room, use, bytes);
+    if (wanted > 0 && evict(cache, wanted, false) < wanted && greedy)
+        evict(cache, wanted, true);
+    return room_take(cache->room, use, bytes);
+}
+
+/* Small files that the store has are cached in the journal. */
+static bool evict_small(struct cache *cache, int64_t wanted)
+{
+    journal_enter(cache->journal);
+    int64_t freed = small_evict(cache->journal, wanted);
+    struct error *error = journal_leave(cache->journal, NULL);
+    freed = error ? 0 : freed;
+    room_count(cache->room, ROOM_JOURNAL, -freed);
+    log_error(LOG_WARNING, error);
+    return freed > 0;
+}
+
+enum room_answer cache_make_room(struct cache *cache, enum room_use use, int64_t bytes, bool greedy)
+{
+    enum room_answer answer;
+    do
+        answer = evict_and_take(cache, use, bytes, greedy);
+    while (answer == ROOM_OVER_LIMIT && evict_small(cache, MAX(bytes, MIB)));
+    return answer;
+}
+
+static struct error *write_file(struct cache_file *file, const void *data, size_t size,
+                                int64_t offset, bool greedy)
+{
+    if (cache_make_room(file->cache, ROOM_CACHE, (int64_t)size, greedy) != ROOM_FOUND)
+        return error_new(ERROR_DISK_FULL, "there is no room in the cache");
+    struct error *error = io_write_at(file->fd, data, size, offset);
+    LOCKED(&file->cache->lock);
+    file->bytes += (int64_t)size;
+    if (error || file->deleted)
+        give_back(file, (int64_t)size);
+    return error;
+}
+
+/* Frees the memory of files that their readers have abandoned, and counts the rest. */
+static int64_t count_transient(struct cache *cache)
+{
+    int64_t count = 0;
+    for (GList *link = cache->transient.head; link;) {
+        struct cache_file *file = link->data;
+        link = link->next;
+        if (file->users == 0 && clock_steady() - file->last_used > ABANDONED_AFTER) {
+            blocks_drop_transient(file->blocks);
+            g_queue_remove(&cache->transient, file);
+        }
+        count += blocks_count_transient(file->blocks);
+    }
+    return count;
+}
+
+static bool keep_transient(struct cache_file *file, int64_t index, char **data)
+{
+    struct cache *cache = file->cache;
+    LOCKED(&cache->lock);
+    if (!blocks_may_be_transient(file->blocks, index) || count_transient(cache) >= MOST_TRANSIENT)
+        return false;
+    if (!g_queue_find(&cache->transient, file))
+        g_queue_push_tail(&cache->transient, file);
+    blocks_add(file->blocks, index, g_steal_pointer(data));
+    return true;
+}
+
+struct error *cache_put_block(struct cache_file *file, int64_t index, char **data, bool greedy)
+{
+    if (keep_transient(file, index, data))
+        return NULL;
+    size_t length = block_length(blocks_size(file->blocks), index);
+    TRY(write_file(file, *data, length, index * BLOCK_SIZE, greedy));
+    blocks_add(file->blocks, index, NULL);
     return NULL;
 }
 
-static struct error *read_in_block(struct content *content, struct blob *blob, void *buffer,
-                                   size_t size, int64_t offset)
+static struct cache_file *use_unread(struct cache *cache, int64_t id)
 {
-    LOCKED(&content->lock);
-    int64_t index = offset / BLOCK_SIZE;
-    struct block *block = &blob->cached->blocks[index];
-    block->readers++;
-    read_ahead(content, blob, index);
-    struct error *error = await_block(content, blob, index);
-    if (!error) {
-        if ((offset + size) % BLOCK_SIZE == 0 || offset + (int64_t)size == blob->cached->size)
-            block->state = BLOCK_USED;
-        const char *data = block->data;
-        pthread_mutex_unlock(&content->lock);
-        if (data)
-            memcpy(buffer, data + offset % BLOCK_SIZE, size);
-        else
-            error = io_read_at(blob->fd, buffer, size, offset);
-        pthread_mutex_lock(&content->lock);
+    LOCKED(&cache->lock);
+    struct cache_file *file = find(cache, id) ?: add_file(cache, id, 0);
+    AUTO_ERROR *error = file->blocks ? NULL : use_file(file);
+    return file->blocks || error ? NULL : file;
+}
+
+/* A layer that has a spool file is completed there, since that file becomes its cache. */
+void cache_prefill(struct cache *cache, int64_t id, const void *data, size_t size, int64_t offset)
+{
+    g_autoptr(spool_file_t) layer = NULL;
+    AUTO_ERROR *error = spool_use(cache->spool, id, &layer);
+    g_autoptr(cache_file_t) file = error || layer ? NULL : use_unread(cache, id);
+    if (file) {
+        error = write_file(file, data, size, offset, false);
+    } else if (layer && cache_make_room(cache, ROOM_SPOOL, (int64_t)size, false) == ROOM_FOUND) {
+        spool_charge(layer, (int64_t)size);
+        error = spool_write(layer, data, size, offset);
     }
-    block->readers--;
-    passing_advance(content, blob);
-    return error;
-}
-
-struct error *cache_read(struct content *content, const struct version *version, void *buffer,
-                         size_t size, int64_t offset)
-{
-    struct blob *blob;
-    TRY(cache_open(content, version, &blob));
-    struct error *error = NULL;
-    for (size_t done = 0, length; done < size && !error; done += length) {
-        int64_t at = offset + (int64_t)done;
-        length = MIN(size - done, (size_t)(BLOCK_SIZE - at % BLOCK_SIZE));
-        error = read_in_block(content, blob, (char *)buffer + done, length, at);
-    }
-    LOCKED(&content->lock);
-    blob_release(content, blob);
-    return error;
-}
-
-static bool lies_only_on_store(struct content *content, int64_t id, struct version *version)
-{
-    journal_enter(content->journal);
-    bool remote = version_get(content->journal, id, version) && version->home == HOME_STORE &&
-                  version->size > 0 && !version->refused && !small_size(content->journal, id);
-    AUTO_ERROR *error = journal_leave(content->journal, NULL);
-    LOCKED(&content->lock);
-    return remote && !error && !blob_find(content, id);
-}
-
-bool content_is_remote(struct content *content, int64_t id)
-{
-    struct version version;
-    return lies_only_on_store(content, id, &version);
-}
-
-bool content_is_cached(struct content *content, int64_t id)
-{
-    struct version version;
-    journal_enter(content->journal);
-    bool published = version_get(content->journal, id, &version) && version.home == HOME_STORE;
-    int64_t small = small_size(content->journal, id);
-    AUTO_ERROR *error = journal_leave(content->journal, NULL);
-    LOCKED(&content->lock);
-    const struct blob *blob = blob_find(content, id);
-    return published && !error && MAX(small, blob ? blob->bytes : 0) >= version.size;
-}
-
-int64_t content_prefetch(struct content *content, int64_t id, int64_t most)
-{
-    struct version version;
-    struct blob *blob = NULL;
-    if (!lies_only_on_store(content, id, &version))
-        return 0;
-    log_error(LOG_DEBUG, cache_open(content, &version, &blob));
-    if (!blob)
-        return 0;
-    LOCKED(&content->lock);
-    int64_t blocks = fetch_start(content, blob, 0, block_count(most), false);
-    blob_release(content, blob);
-    return MIN(version.size, blocks * BLOCK_SIZE);
+    log_error(LOG_DEBUG, g_steal_pointer(&error));
 }

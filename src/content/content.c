@@ -1,66 +1,63 @@
-/* Opening and closing, and the end of versions that nothing needs. */
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
+#include "content/content.h"
 
-#include "base/clock.h"
+#include "base/log.h"
 #include "base/scope.h"
-#include "content/internal.h"
+#include "content/cache.h"
+#include "content/draft.h"
+#include "content/fetcher.h"
+#include "content/flusher.h"
+#include "content/layers.h"
+#include "content/recover.h"
+#include "content/stager.h"
 
-static void free_layout(void *layout)
-{
-    g_array_unref(layout);
-}
+struct content {
+    struct journal *journal;
+    struct store *store;
+    struct content_options options;
+    struct room *room;
+    struct spool *spool;
+    struct cache *cache;
+    struct layers *layers;
+    struct fetcher *fetcher;
+    struct stager *stager;
+    struct drafts *drafts;
+    struct flusher *flusher;
+
+    struct content_hooks hooks;
+    atomic_bool may_stage;
+    pthread_mutex_t lock;
+    GPtrArray *expected_steps;
+};
 
 struct error *content_open(struct journal *journal, struct store *store,
                            const struct content_options *options, struct content **result)
 {
-    g_autofree char *spool = g_build_filename(journal_directory(journal), "spool", NULL);
-    int spool_fd = g_mkdir_with_parents(spool, 0700) ? -1 : open(spool, O_RDONLY | O_CLOEXEC);
-    if (spool_fd < 0)
-        return error_system(errno, "%s", spool);
+    const char *state = journal_directory(journal);
     struct content *content = g_new(struct content, 1);
-    *content = (struct content){
-        .journal = journal,
-        .store = store,
-        .options = *options,
-        .spool_fd = spool_fd,
-        .fetchers = pool_new(store->connections),
-        .hashers = pool_new(MAX(g_get_num_processors(), 2)),
-        .layouts = g_hash_table_new_full(NULL, NULL, NULL, free_layout),
-        .keeper_wake = PTHREAD_COND_INITIALIZER,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-        .blobs = g_hash_table_new(g_int64_hash, g_int64_equal),
-        .flush_lock = PTHREAD_MUTEX_INITIALIZER,
-    };
-    struct error *error = content_recover(content);
+    *content = (struct content){.journal = journal,
+                                .store = store,
+                                .options = *options,
+                                .room = room_new(state, options->cache_size),
+                                .layers = layers_new(journal),
+                                .drafts = drafts_new(),
+                                .lock = PTHREAD_MUTEX_INITIALIZER};
+    content->fetcher = fetcher_new(content);
+    content->stager = stager_new(content);
+    struct error *error = spool_open(state, content->room, &content->spool);
+    error = error ?: cache_open(journal, content->spool, content->room, &content->cache);
+    error = error ?: content_recover(content);
     if (error) {
         content_close(content);
         return error;
     }
-    keeper_start(content);
+    content->flusher = flusher_start(journal, spool_folder(content->spool));
     *result = content;
     return NULL;
 }
 
-static void free_blobs(struct content *content, GQueue *queue)
-{
-    for (GList *link; (link = g_queue_pop_head_link(queue));) {
-        struct blob *blob = link->data;
-        stream_abandon(content, blob);
-        passing_end(content, blob);
-        cached_free(blob->cached);
-        g_free(blob);
-    }
-}
-
 void content_stop_fetching(struct content *content)
 {
-    pthread_mutex_lock(&content->lock);
-    content->cannot_stream = content->closing = true;
-    pthread_mutex_unlock(&content->lock);
-    g_clear_pointer(&content->fetchers, pool_free);
+    g_clear_pointer(&content->fetcher, fetcher_free);
 }
 
 void content_close(struct content *content)
@@ -68,17 +65,70 @@ void content_close(struct content *content)
     if (!content)
         return;
     content_stop_fetching(content);
-    pool_free(content->hashers);
-    keeper_stop(content);
-    free_blobs(content, &content->clean);
-    free_blobs(content, &content->unclean);
-    slots_close(content);
-    g_hash_table_unref(content->blobs);
-    g_hash_table_unref(content->layouts);
+    stager_free(content->stager);
+    drafts_free(content->drafts);
+    if (content->flusher) {
+        journal_enter(content->journal);
+        small_note_total(content->journal, room_used(content->room, ROOM_JOURNAL));
+        log_error(LOG_WARNING, journal_leave(content->journal, NULL));
+        flusher_stop(content->flusher);
+    }
+    g_clear_pointer(&content->cache, cache_close);
+    spool_close(content->spool);
+    layers_free(content->layers);
+    room_free(content->room);
     g_clear_pointer(&content->expected_steps, g_ptr_array_unref);
-    error_free(content->flush_failure);
-    close(content->spool_fd);
     g_free(content);
+}
+
+struct journal *content_journal(const struct content *content)
+{
+    return content->journal;
+}
+
+struct store *content_store(const struct content *content)
+{
+    return content->store;
+}
+
+struct room *content_room(const struct content *content)
+{
+    return content->room;
+}
+
+struct spool *content_spool(const struct content *content)
+{
+    return content->spool;
+}
+
+struct cache *content_cache(const struct content *content)
+{
+    return content->cache;
+}
+
+struct fetcher *content_fetcher(const struct content *content)
+{
+    return content->fetcher;
+}
+
+struct stager *content_stager(const struct content *content)
+{
+    return content->stager;
+}
+
+struct drafts *content_drafts(const struct content *content)
+{
+    return content->drafts;
+}
+
+const struct content_options *content_options(const struct content *content)
+{
+    return &content->options;
+}
+
+const struct content_hooks *content_hooks(const struct content *content)
+{
+    return &content->hooks;
 }
 
 void content_set_hooks(struct content *content, struct content_hooks hooks)
@@ -88,36 +138,89 @@ void content_set_hooks(struct content *content, struct content_hooks hooks)
 
 void content_allow_spill(struct content *content, bool allowed)
 {
-    content->may_spill = allowed;
+    content->may_stage = allowed;
 }
 
-void content_note_progress(struct content *content)
+bool content_may_stage(const struct content *content)
 {
-    content->progress = clock_steady();
-}
-
-int64_t content_last_progress(const struct content *content)
-{
-    return content->progress;
+    return content->may_stage;
 }
 
 void content_expect_steps(struct content *content, GPtrArray *steps)
 {
+    LOCKED(&content->lock);
     g_clear_pointer(&content->expected_steps, g_ptr_array_unref);
     content->expected_steps = steps ? g_ptr_array_ref(steps) : NULL;
 }
 
-static GArray *settled_blobs(struct content *content)
+GPtrArray *content_expected_steps(struct content *content)
 {
-    GArray *settled = g_array_new(FALSE, FALSE, sizeof(int64_t));
     LOCKED(&content->lock);
-    for (const GList *link = content->unclean.head; link; link = link->next) {
-        struct version version;
-        const struct blob *blob = link->data;
-        if (version_get(content->journal, blob->id, &version) && version.home == HOME_STORE)
-            g_array_append_val(settled, blob->id);
+    return content->expected_steps ? g_ptr_array_ref(content->expected_steps) : NULL;
+}
+
+GArray *content_resolve(struct content *content, int64_t version, int64_t start, int64_t size)
+{
+    return layers_resolve(content->layers, version, start, size);
+}
+
+struct error *content_flush(struct content *content)
+{
+    return flusher_flush(content->flusher);
+}
+
+void content_note_progress(struct content *content)
+{
+    room_note_progress(content->room);
+}
+
+int64_t content_last_progress(const struct content *content)
+{
+    return room_last_progress(content->room);
+}
+
+void content_guard_cache(struct content *content, bool guard)
+{
+    room_guard_cache(content->room, guard);
+}
+
+struct content_usage content_usage(struct content *content)
+{
+    int64_t spooled = room_used(content->room, ROOM_SPOOL);
+    int64_t others = room_used(content->room, ROOM_CACHE) + room_used(content->room, ROOM_JOURNAL);
+    return (struct content_usage){spooled + others, spooled, content->options.cache_size};
+}
+
+static GArray *published_in_spool(struct content *content)
+{
+    GArray *ids = spool_ids(content->spool);
+    struct version version;
+    for (unsigned i = ids->len; i-- > 0;)
+        if (!version_get(content->journal, g_array_index(ids, int64_t, i), &version) ||
+            version.home != HOME_STORE)
+            g_array_remove_index_fast(ids, i);
+    return ids;
+}
+
+/* A power cut must not bring back a row whose file is gone, so the journal is flushed first. */
+static struct error *let_files_go(struct content *content, const GArray *deleted,
+                                  const GArray *published)
+{
+    if (deleted->len == 0 && published->len == 0)
+        return NULL;
+    TRY(content_flush(content));
+    for (unsigned i = 0; i < deleted->len; i++) {
+        int64_t id = g_array_index(deleted, int64_t, i);
+        stager_abandon(content->stager, id);
+        spool_delete(content->spool, id);
+        cache_delete(content->cache, id);
     }
-    return settled;
+    for (unsigned i = 0; i < published->len; i++) {
+        stager_abandon(content->stager, g_array_index(published, int64_t, i));
+        cache_take_from_spool(content->cache, g_array_index(published, int64_t, i));
+    }
+    content_note_progress(content);
+    return NULL;
 }
 
 struct error *content_sweep(struct content *content)
@@ -125,21 +228,8 @@ struct error *content_sweep(struct content *content)
     g_autoptr(GArray) deleted = g_array_new(FALSE, FALSE, sizeof(int64_t));
     journal_enter(content->journal);
     int64_t freed = versions_delete_garbage(content->journal, deleted);
-    g_autoptr(GArray) settled = settled_blobs(content);
+    g_autoptr(GArray) published = published_in_spool(content);
     TRY(journal_leave(content->journal, NULL));
-    /* A power cut must not bring back a row whose file is gone. */
-    struct error *error = deleted->len || settled->len ? content_flush(content) : NULL;
-    LOCKED(&content->lock);
-    content->small_bytes -= freed;
-    for (unsigned i = 0; i < deleted->len && !error; i++)
-        blob_drop(content, blob_find(content, g_array_index(deleted, int64_t, i)));
-    for (unsigned i = 0; i < settled->len && !error; i++) {
-        struct blob *blob = blob_find(content, g_array_index(settled, int64_t, i));
-        if (blob && !blob->clean)
-            blob_make_clean(content, blob);
-    }
-    if (deleted->len || settled->len)
-        content_note_progress(content);
-    pthread_cond_broadcast(&content->changed);
-    return error;
+    room_count(content->room, ROOM_JOURNAL, -freed);
+    return let_files_go(content, deleted, published);
 }

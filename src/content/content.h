@@ -1,5 +1,7 @@
 /* The bytes of versions, wherever they lie: in the journal, the spool, the cache or the store.
- * Unless a function says otherwise, it is called without the journal's lock. */
+ *
+ * A content owns the modules of this directory, and is the way to them from outside. Any thread
+ * calls it, without the journal's lock unless a function says otherwise. */
 #pragma once
 
 #include "journal/references.h"
@@ -52,10 +54,13 @@ struct error *content_read(struct content *content, int64_t version, void *buffe
 /* Starts to fetch the beginning of a version. Returns the number of bytes asked for. */
 int64_t content_prefetch(struct content *content, int64_t version, int64_t most);
 
-/* Whether reading it would need the store. */
-bool content_is_remote(struct content *content, int64_t version);
-/* Whether it is published, and the cache still has all of it. */
-bool content_is_cached(struct content *content, int64_t version);
+enum content_location {
+    CONTENT_CACHED, /* it is published, and all of it is here too */
+    CONTENT_REMOTE, /* it is published, and none of it is here */
+    CONTENT_MIXED,  /* anything else */
+};
+struct error *content_locate(struct content *content, int64_t version,
+                             enum content_location *location);
 
 /* Where the bytes of a range come from: a layout of versions that hold their own bytes. Called with
  * the lock. */
@@ -109,3 +114,18 @@ struct content_usage {
 struct content_usage content_usage(struct content *content);
 
 struct store_item item_of_place(const struct place *place);
+
+/* For the modules of this directory: what the content was opened with, and each other. */
+struct journal *content_journal(const struct content *content);
+struct store *content_store(const struct content *content);
+struct room *content_room(const struct content *content);
+struct spool *content_spool(const struct content *content);
+struct cache *content_cache(const struct content *content);
+struct fetcher *content_fetcher(const struct content *content);
+struct stager *content_stager(const struct content *content);
+struct drafts *content_drafts(const struct content *content);
+const struct content_options *content_options(const struct content *content);
+const struct content_hooks *content_hooks(const struct content *content);
+bool content_may_stage(const struct content *content);
+/* A new reference, or NULL. */
+GPtrArray *content_expected_steps(struct content *content);

@@ -1,75 +1,115 @@
-/* Writing to a draft and reading from it. */
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
+#include "content/draft.h"
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/pool.h"
 #include "base/scope.h"
 #include "base/text.h"
-#include "content/draft_internal.h"
+#include "content/cache.h"
+#include "content/seal.h"
+#include "content/spill.h"
+#include "content/stager.h"
 
 /* From then on the bytes that go to the store are no progress, and the wait for room can end. */
 #define MOST_DAMAGED_SPILLS 3
 
+enum draft_state { DRAFT_OPEN, DRAFT_SPILLING, DRAFT_SEALING, DRAFT_FAILED, DRAFT_ENDED };
+#define TO(state) (1u << (state))
+
+static const unsigned legal_moves[] = {
+    [DRAFT_OPEN] = TO(DRAFT_SPILLING) | TO(DRAFT_SEALING) | TO(DRAFT_FAILED) | TO(DRAFT_ENDED),
+    /* Some writer is moving its bytes to the store. It can be read, and all else waits. */
+    [DRAFT_SPILLING] = TO(DRAFT_OPEN),
+    /* Its bytes are final, and nobody but its owner touches it. */
+    [DRAFT_SEALING] = TO(DRAFT_OPEN) | TO(DRAFT_FAILED) | TO(DRAFT_ENDED),
+    /* The disk has lost some of its bytes, and nobody knows which. */
+    [DRAFT_FAILED] = TO(DRAFT_ENDED),
+    [DRAFT_ENDED] = 0,
+};
+
+struct draft {
+    struct content *content;
+    GList link;
+    atomic_llong size;
+    atomic_llong own_bytes; /* in the spool */
+
+    pthread_mutex_t lock;
+    pthread_cond_t moved;
+    enum draft_state state;
+    struct overlay overlay;
+    struct hasher *hasher; /* NULL once a write has come out of order */
+    struct spill *spill;   /* NULL until it first spills */
+    struct seal *seal;     /* while it is sealing */
+};
+
+struct drafts {
+    struct pool *hashers;
+    atomic_uint damaged_spills;
+    pthread_mutex_t lock;
+    GQueue all;
+};
+
+struct drafts *drafts_new(void)
+{
+    struct drafts *drafts = g_new(struct drafts, 1);
+    *drafts = (struct drafts){.hashers = pool_new(MAX(g_get_num_processors(), 2)),
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+    return drafts;
+}
+
+void drafts_free(struct drafts *drafts)
+{
+    pool_free(drafts->hashers);
+    g_free(drafts);
+}
+
+static void move(struct draft *draft, enum draft_state next)
+{
+    g_assert(legal_moves[draft->state] & TO(next));
+    draft->state = next;
+    pthread_cond_broadcast(&draft->moved);
+}
+
+static void await_spill(struct draft *draft)
+{
+    while (draft->state == DRAFT_SPILLING)
+        clock_wait(&draft->moved, &draft->lock, NEVER);
+}
+
+static struct error *check_file(struct draft *draft)
+{
+    struct error *error = draft->overlay.file ? spool_check(draft->overlay.file) : NULL;
+    if (error && draft->state == DRAFT_OPEN)
+        move(draft, DRAFT_FAILED);
+    return error;
+}
+
+static struct error *await_open(struct draft *draft)
+{
+    await_spill(draft);
+    TRY(check_file(draft));
+    g_assert(draft->state == DRAFT_OPEN);
+    return draft->spill ? spill_check(draft->spill) : NULL;
+}
+
 struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, int64_t size)
 {
+    struct journal *journal = content_journal(content);
+    struct drafts *drafts = content_drafts(content);
     struct draft *draft = g_new(struct draft, 1);
-    *draft = (struct draft){.content = content,
-                            .id = journal_new_id(content->journal),
-                            .size = size,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .base = size ? base : 0,
-                            .base_size = size,
-                            .extents = layout_new(),
-                            .hasher = size ? NULL : hasher_new(true)};
-    reference_take(content->journal, REFERENCE_DRAFT, draft->id, draft->base);
-    draft_row_put(content->journal, &(struct draft_row){draft->id, ino, NULL});
-    LOCKED(&content->lock);
-    g_queue_push_head(&content->drafts, draft);
+    *draft =
+        (struct draft){.content = content,
+                       .link.data = draft,
+                       .size = size,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .moved = PTHREAD_COND_INITIALIZER,
+                       .overlay = {journal_new_id(journal), size ? base : 0, size, layout_new()},
+                       .hasher = size ? NULL : hasher_new(true)};
+    reference_take(journal, REFERENCE_DRAFT, draft->overlay.id, draft->overlay.base);
+    draft_row_put(journal, &(struct draft_row){draft->overlay.id, ino, NULL});
+    LOCKED(&drafts->lock);
+    g_queue_push_head_link(&drafts->all, &draft->link);
     return draft;
-}
-
-void draft_free(struct draft *draft, bool keep_file)
-{
-    struct content *content = draft->content;
-    pthread_mutex_lock(&content->lock);
-    g_queue_remove(&content->drafts, draft);
-    pthread_mutex_unlock(&content->lock);
-    pthread_mutex_lock(&draft->lock); /* waits for another writer that is spilling it */
-    pthread_mutex_unlock(&draft->lock);
-    if (draft->base) {
-        journal_enter(content->journal);
-        references_drop(content->journal, REFERENCE_DRAFT, draft->id);
-        error_free(journal_leave(content->journal, NULL));
-    }
-    if (keep_file)
-        log_error(LOG_WARNING, draft_leave_slot(draft));
-    if (draft->blob) {
-        LOCKED(&content->lock);
-        if (!keep_file)
-            blob_drop(content, draft->blob);
-        blob_release(content, draft->blob);
-    }
-    draft_forget_seal(draft);
-    hasher_free(draft->hasher);
-    hasher_free(draft->piece_hasher);
-    g_array_unref(draft->extents);
-    g_free(draft);
-}
-
-void draft_discard(struct draft *draft, bool set_aside)
-{
-    struct journal *journal = draft->content->journal;
-    if (!set_aside) {
-        LOCKED(&draft->lock);
-        draft->sealing = true; /* no more spills */
-        journal_enter(journal);
-        extents_replace(journal, draft->id, NULL);
-        draft_row_delete(journal, draft->id);
-        log_error(LOG_WARNING, journal_leave(journal, NULL));
-    }
-    draft_free(draft, set_aside);
 }
 
 int64_t draft_size(const struct draft *draft)
@@ -77,51 +117,141 @@ int64_t draft_size(const struct draft *draft)
     return draft->size;
 }
 
-static struct error *open_blob(struct draft *draft, bool small)
+struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t offset,
+                         GArray **rest)
 {
-    LOCKED(&draft->content->lock);
-    struct blob *blob = blob_add(draft->content, draft->id, false, 0);
-    struct error *error =
-        small && slot_lend(draft->content, blob) ? NULL : blob_use(draft->content, blob, true);
-    if (error)
-        blob_drop(draft->content, blob);
-    else
-        draft->blob = blob;
-    return error;
+    LOCKED(&draft->lock);
+    TRY(check_file(draft));
+    return overlay_read(&draft->overlay, buffer, size, offset, rest);
 }
 
-struct error *draft_leave_slot(struct draft *draft)
+/* Making room. */
+
+static void free_own_bytes(struct draft *draft, int64_t offset, int64_t size)
 {
-    return draft->blob && draft->blob->slot
-               ? slot_give_away(draft->content, draft->blob, draft->slot_size)
-               : NULL;
+    int64_t bytes = overlay_own_bytes(&draft->overlay, offset, size);
+    if (bytes == 0)
+        return;
+    spool_punch(draft->overlay.file, offset, size);
+    spool_charge(draft->overlay.file, -bytes);
+    draft->own_bytes -= bytes;
 }
 
-static struct error *prepare_blob(struct draft *draft, int64_t offset, int64_t size)
+/* Frees whole runs between the extents that stay, so that no disk block is left half used. */
+static void take_spilled_extents(struct draft *draft, GArray *extents)
 {
-    bool small = !draft->base && offset <= draft->slot_size && offset + size <= SMALL_SIZE;
-    if (!draft->blob)
-        return open_blob(draft, small);
-    return small ? NULL : draft_leave_slot(draft);
+    int64_t start = 0;
+    for (unsigned i = 0; i < extents->len; i++)
+        if (layout_at(extents, i)->source == draft->overlay.id) {
+            free_own_bytes(draft, start, layout_at(extents, i)->start - start);
+            start = extent_end(layout_at(extents, i));
+        }
+    free_own_bytes(draft, start, MAX_FILE_SIZE - start);
+    g_array_unref(draft->overlay.extents);
+    draft->overlay.extents = extents;
 }
 
-static struct error *write_blob(struct draft *draft, const void *data, size_t size, int64_t offset)
+static bool begin_spill(struct draft *draft, int64_t at_least)
 {
-    TRY(io_write_at(draft->blob->fd, data, size, offset));
-    if (!draft->blob->slot || offset + (int64_t)size <= draft->slot_size)
-        return NULL;
-    TRY(slot_note_size(draft->blob, offset + (int64_t)size));
-    draft->slot_size = offset + (int64_t)size;
+    if (draft->own_bytes < at_least || pthread_mutex_trylock(&draft->lock))
+        return false;
+    AUTO_ERROR *error = check_file(draft);
+    bool begun = draft->state == DRAFT_OPEN;
+    if (begun) {
+        draft->spill = draft->spill ?: spill_new(draft->content, &draft->overlay);
+        move(draft, DRAFT_SPILLING);
+    }
+    pthread_mutex_unlock(&draft->lock);
+    return begun;
+}
+
+/* Prefers the draft with the most bytes in the spool. */
+static struct draft *choose_spill(struct draft *own, int64_t at_least)
+{
+    struct drafts *drafts = content_drafts(own->content);
+    LOCKED(&drafts->lock);
+    struct draft *largest = own;
+    for (const GList *link = drafts->all.head; link; link = link->next)
+        if (((struct draft *)link->data)->own_bytes > largest->own_bytes)
+            largest = link->data;
+    return begin_spill(largest, at_least) ? largest : NULL;
+}
+
+static bool run_spill(struct draft *draft)
+{
+    GArray *extents = NULL;
+    struct error *error = spill_run(draft->spill, &extents);
+    bool damaged = error_is(error, ERROR_DAMAGED);
+    content_drafts(draft->content)->damaged_spills += damaged;
+    log_error(damaged ? LOG_WARNING : LOG_INFO, error);
+    LOCKED(&draft->lock);
+    if (extents) {
+        log_error(LOG_WARNING, spool_leave_slot(draft->overlay.file));
+        take_spilled_extents(draft, extents);
+    }
+    move(draft, DRAFT_OPEN);
+    return extents != NULL;
+}
+
+/* Sealed content leaves by being published. Only what open files hold has to be spilled. */
+static bool spill_something(struct draft *own, bool desperate)
+{
+    int64_t at_least = desperate ? 1 : content_options(own->content)->cache_size / 8;
+    if (!content_may_stage(own->content))
+        return false;
+    struct draft *chosen = choose_spill(own, at_least);
+    return (chosen && run_spill(chosen)) ||
+           (chosen != own && begin_spill(own, at_least) && run_spill(own));
+}
+
+static struct error *no_room(const struct content *content, enum room_answer answer)
+{
+    g_autofree char *limit = text_size(content_options(content)->cache_size);
+    if (answer == ROOM_DISK_FULL)
+        return error_new(ERROR_SPOOL_FULL, "the disk of %s is full",
+                         journal_directory(content_journal(content)));
+    return error_new(ERROR_SPOOL_FULL,
+                     "unpublished content fills cache_size (%s) and the store takes none: see "
+                     "stagefs status",
+                     limit);
+}
+
+static struct error *take_room(struct draft *draft, int64_t bytes)
+{
+    struct content *content = draft->content;
+    const struct drafts *drafts = content_drafts(content);
+    const struct content_hooks *hooks = content_hooks(content);
+    struct patience patience = {0};
+    unsigned damaged_before = drafts->damaged_spills;
+    enum room_answer answer;
+    while ((answer = cache_make_room(content_cache(content), ROOM_SPOOL, bytes, true))) {
+        /* A full disk is seldom ours to mend, so it gets less time. */
+        patience.limit =
+            MIN(content_options(content)->patience, answer == ROOM_DISK_FULL ? 3 * SECOND : NEVER);
+        if (drafts->damaged_spills - damaged_before < MOST_DAMAGED_SPILLS || !patience.progress)
+            patience.progress =
+                MAX(patience.progress ?: clock_steady(), content_last_progress(content));
+        if (hooks->pressure)
+            hooks->pressure(hooks->context);
+        if (spill_something(draft, clock_steady() - patience.progress > SECOND))
+            continue;
+        struct error *error = patience_check(&patience);
+        if (error)
+            return error_is(error, ERROR_INTERRUPTED)
+                       ? error
+                       : error_first(no_room(content, answer), error);
+        room_await(content_room(content), patience_next_check());
+    }
     return NULL;
 }
+
+/* Writing. */
 
 /* Bytes that have been hashed, and perhaps streamed, are changing or out of order. */
 static void lose_order(struct draft *draft)
 {
     g_clear_pointer(&draft->hasher, hasher_free);
-    LOCKED(&draft->content->lock);
-    if (draft->blob)
-        stream_abandon(draft->content, draft->blob);
+    stager_abandon(content_stager(draft->content), draft->overlay.id);
 }
 
 struct writing {
@@ -133,10 +263,10 @@ struct writing {
 
 static struct error *write_or_hash(void *context, size_t index)
 {
-    const struct writing *writing = context;
+    const struct writing *self = context;
     if (index == 0)
-        return write_blob(writing->draft, writing->data, writing->size, writing->offset);
-    hasher_add(writing->draft->hasher, writing->data, writing->size);
+        return spool_write(self->draft->overlay.file, self->data, self->size, self->offset);
+    hasher_add(self->draft->hasher, self->data, self->size);
     return NULL;
 }
 
@@ -145,127 +275,52 @@ static struct error *write_in_order(struct writing *writing)
 {
     struct draft *draft = writing->draft;
     int64_t end = writing->offset + (int64_t)writing->size;
-    TRY(writing->size >= 128 * KIB ? pool_for(draft->content->hashers, 2, write_or_hash, writing)
-                                   : (write_or_hash(writing, 0) ?: write_or_hash(writing, 1)));
-    if (writing->offset / STREAM_STEP == end / STREAM_STEP || draft->has_spilled)
-        return NULL;
-    LOCKED(&draft->content->lock);
-    stream_offer(draft->content, draft->blob, end / STREAM_STEP * STREAM_STEP);
+    TRY(writing->size >= 128 * KIB
+            ? pool_for(content_drafts(draft->content)->hashers, 2, write_or_hash, writing)
+            : (write_or_hash(writing, 0) ?: write_or_hash(writing, 1)));
+    if (writing->offset / STREAM_STEP != end / STREAM_STEP && draft->own_bytes == writing->offset)
+        stager_offer(content_stager(draft->content), draft->overlay.id,
+                     end / STREAM_STEP * STREAM_STEP);
     return NULL;
 }
 
-/* Locks the draft with the most local bytes, unless that is `own` or it is in use. */
-static struct draft *lock_larger_draft(struct draft *own)
+static struct error *write_bytes(struct writing *writing)
 {
-    LOCKED(&own->content->lock);
-    struct draft *largest = own;
-    for (const GList *link = own->content->drafts.head; link; link = link->next)
-        if (((struct draft *)link->data)->own_bytes > largest->own_bytes)
-            largest = link->data;
-    return largest != own && pthread_mutex_trylock(&largest->lock) == 0 ? largest : NULL;
-}
-
-static bool try_spill(struct draft *draft, int64_t at_least)
-{
-    if (!draft->content->may_spill || draft->sealing || draft->own_bytes < at_least)
-        return false;
-    struct error *error = draft_spill(draft);
-    bool spilled = !error, damaged = error_is(error, ERROR_DAMAGED);
-    draft->content->damaged_spills += damaged;
-    log_error(damaged ? LOG_WARNING : LOG_INFO, error);
-    return spilled;
-}
-
-/* Sealed content leaves by being published. Only what open files hold has to be spilled. */
-static bool spill_something(struct draft *draft, bool desperate)
-{
-    int64_t at_least = desperate ? 1 : draft->content->options.cache_size / 8;
-    struct draft *larger = lock_larger_draft(draft);
-    bool spilled = larger && try_spill(larger, at_least);
-    if (larger)
-        pthread_mutex_unlock(&larger->lock);
-    return spilled || try_spill(draft, at_least);
-}
-
-static struct error *no_room(const struct content *content, enum room room)
-{
-    g_autofree char *limit = text_size(content->options.cache_size);
-    if (room == ROOM_DISK_FULL)
-        return error_new(ERROR_SPOOL_FULL, "the disk of %s is full",
-                         journal_directory(content->journal));
-    return error_new(ERROR_SPOOL_FULL,
-                     "unpublished content fills cache_size (%s) and the store takes none: see "
-                     "stagefs status",
-                     limit);
-}
-
-static struct error *make_room(struct draft *draft, int64_t bytes)
-{
-    struct content *content = draft->content;
-    struct patience patience = {0};
-    unsigned damaged_before = content->damaged_spills;
-    for (enum room room; (room = space_take(content, draft->blob, bytes, true)) != ROOM_FOUND;) {
-        /* A full disk is seldom ours to mend, so it gets less time. */
-        patience.limit =
-            MIN(content->options.patience, room == ROOM_DISK_FULL ? 3 * SECOND : NEVER);
-        if (content->damaged_spills - damaged_before < MOST_DAMAGED_SPILLS || !patience.progress)
-            patience.progress = MAX(patience.progress ?: clock_steady(), content->progress);
-        if (content->hooks.pressure)
-            content->hooks.pressure(content->hooks.context);
-        if (spill_something(draft, clock_steady() - patience.progress > SECOND))
-            continue;
-        struct error *error = patience_check(&patience);
-        if (error)
-            return error_is(error, ERROR_INTERRUPTED) ? error
-                                                      : error_first(no_room(content, room), error);
-        LOCKED(&content->lock);
-        clock_wait(&content->changed, &content->lock, patience_next_check());
-    }
+    struct draft *draft = writing->draft;
+    struct overlay *overlay = &draft->overlay;
+    int64_t offset = writing->offset, size = (int64_t)writing->size;
+    LOCKED(&draft->lock);
+    TRY(await_open(draft));
+    if (!overlay->file)
+        TRY(spool_create(content_spool(draft->content), overlay->id,
+                         !overlay->base && offset == 0 && size <= SMALL_SIZE, &overlay->file));
+    bool in_order = draft->hasher && offset == hasher_size(draft->hasher);
+    struct error *error = in_order ? write_in_order(writing) : write_or_hash(writing, 0);
+    if (draft->hasher && (error || !in_order))
+        lose_order(draft);
+    TRY(error);
+    int64_t overwritten = overlay_own_bytes(overlay, offset, size);
+    spool_charge(overlay->file, size);
+    if (overwritten)
+        spool_charge(overlay->file, -overwritten);
+    layout_paint(overlay->extents, (struct extent){offset, size, overlay->id, offset});
+    draft->own_bytes += size - overwritten;
+    draft->size = MAX(draft->size, offset + size);
     return NULL;
-}
-
-static void give_back(struct draft *draft, int64_t bytes)
-{
-    LOCKED(&draft->content->lock);
-    blob_count(draft->content, draft->blob, -bytes);
-}
-
-static int64_t own_bytes_in(const struct draft *draft, int64_t offset, int64_t size)
-{
-    return layout_count(draft->extents, offset, size, draft->id);
 }
 
 struct error *draft_write(struct draft *draft, const void *data, size_t size, int64_t offset)
 {
-    LOCKED(&draft->lock);
-    TRY(draft_check_intact(draft));
-    TRY(prepare_blob(draft, offset, (int64_t)size));
-    TRY(make_room(draft, (int64_t)size));
-    bool in_order = draft->hasher && offset == hasher_size(draft->hasher);
-    struct error *error = in_order ? write_in_order(&(struct writing){draft, data, size, offset})
-                                   : write_blob(draft, data, size, offset);
-    int64_t overwritten = own_bytes_in(draft, offset, (int64_t)size);
-    if (error || overwritten)
-        give_back(draft, error ? (int64_t)size : overwritten);
-    if (draft->hasher && (error || !in_order))
-        lose_order(draft);
+    TRY(take_room(draft, (int64_t)size));
+    struct error *error = write_bytes(&(struct writing){draft, data, size, offset});
     if (error)
-        return error_wrap(error, "%s/spool", journal_directory(draft->content->journal));
-    layout_paint(draft->extents, (struct extent){offset, (int64_t)size, draft->id, offset});
-    draft->own_bytes += (int64_t)size - overwritten;
-    draft->size = MAX(draft->size, offset + (int64_t)size);
-    return NULL;
+        room_count(content_room(draft->content), ROOM_SPOOL, -(int64_t)size);
+    return error;
 }
 
-static void drop_own_bytes(struct draft *draft, int64_t offset, int64_t size)
+static void drop_bytes(struct draft *draft, int64_t offset, int64_t size)
 {
-    int64_t bytes = own_bytes_in(draft, offset, size);
-    if (bytes > 0) {
-        if (!draft->blob->slot) /* whose trailer must stay */
-            fallocate(draft->blob->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
-        give_back(draft, bytes);
-        draft->own_bytes -= bytes;
-    }
+    free_own_bytes(draft, offset, size);
     if (draft->hasher && offset < hasher_size(draft->hasher))
         lose_order(draft);
 }
@@ -273,10 +328,11 @@ static void drop_own_bytes(struct draft *draft, int64_t offset, int64_t size)
 void draft_truncate(struct draft *draft, int64_t size)
 {
     LOCKED(&draft->lock);
+    await_spill(draft);
     if (size < draft->size)
-        drop_own_bytes(draft, size, draft->size - size);
-    layout_truncate(draft->extents, size);
-    draft->base_size = MIN(draft->base_size, size);
+        drop_bytes(draft, size, draft->size - size);
+    layout_truncate(draft->overlay.extents, size);
+    draft->overlay.base_size = MIN(draft->overlay.base_size, size);
     draft->size = size;
     if (size == 0 && !draft->hasher)
         draft->hasher = hasher_new(true);
@@ -285,41 +341,113 @@ void draft_truncate(struct draft *draft, int64_t size)
 void draft_punch(struct draft *draft, int64_t offset, int64_t size)
 {
     LOCKED(&draft->lock);
+    await_spill(draft);
     size = MIN(size, draft->size - offset);
     if (size <= 0)
         return;
-    drop_own_bytes(draft, offset, size);
-    layout_paint(draft->extents, (struct extent){.start = offset, .size = size});
+    drop_bytes(draft, offset, size);
+    layout_paint(draft->overlay.extents, (struct extent){.start = offset, .size = size});
 }
 
-struct error *draft_read_own(struct draft *draft, void *buffer, size_t size, int64_t offset,
-                             GArray **rest)
+/* Sealing and ending. */
+
+static struct error *begin_seal(struct draft *draft)
 {
-    int64_t end = offset + (int64_t)size;
-    g_autoptr(GArray) layout = layout_new();
-    layout_paint(layout,
-                 (struct extent){offset, MIN(end, draft->base_size) - offset, draft->base, offset});
-    g_autoptr(GArray) written = layout_cut(draft->extents, offset, (int64_t)size);
-    for (unsigned i = 0; i < written->len; i++)
-        layout_paint(layout, *layout_at(written, i));
-    g_autoptr(GArray) slice = layout_slice(layout, offset, (int64_t)size);
-    *rest = layout_new();
-    for (unsigned i = 0; i < slice->len; i++) {
-        const struct extent *extent = layout_at(slice, i);
-        char *target = (char *)buffer + extent->start - offset;
-        if (extent->source == draft->id)
-            TRY(io_read_at(draft->blob->fd, target, extent->size, extent->start));
-        else if (extent->source)
-            g_array_append_val(*rest, *extent);
-        else
-            memset(target, 0, extent->size);
-    }
+    LOCKED(&draft->lock);
+    TRY(await_open(draft));
+    move(draft, DRAFT_SEALING);
     return NULL;
 }
 
-struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t offset,
-                         GArray **rest)
+struct error *draft_prepare_seal(struct draft *draft)
 {
+    TRY(begin_seal(draft));
+    return seal_prepare(content_journal(draft->content), &draft->overlay, draft->size,
+                        draft->hasher, &draft->seal);
+}
+
+struct version draft_seal(struct draft *draft)
+{
+    struct journal *journal = content_journal(draft->content);
+    g_assert(draft->state == DRAFT_SEALING);
+    draft_row_delete(journal, draft->overlay.id);
+    if (draft->spill)
+        extents_replace(journal, draft->overlay.id, NULL);
+    return seal_record(journal, draft->seal);
+}
+
+void draft_unseal(struct draft *draft, int64_t ino)
+{
+    struct journal *journal = content_journal(draft->content);
+    small_delete(journal, draft->overlay.id);
+    version_delete(journal, draft->overlay.id);
+    draft_row_put(journal, &(struct draft_row){draft->overlay.id, ino, NULL});
+    if (draft->spill)
+        spill_hold_pieces(draft->spill, draft->overlay.extents);
+}
+
+struct error *draft_resume(struct draft *draft)
+{
+    /* A power cut must not bring back a seal over bytes that have changed since. */
+    struct error *error =
+        draft->seal && seal_keeps_file(draft->seal) ? content_flush(draft->content) : NULL;
     LOCKED(&draft->lock);
-    return draft_read_own(draft, buffer, size, offset, rest);
+    g_clear_pointer(&draft->seal, seal_free);
+    if (draft->state == DRAFT_SEALING)
+        move(draft, DRAFT_OPEN);
+    return error;
+}
+
+static void end(struct draft *draft)
+{
+    struct drafts *drafts = content_drafts(draft->content);
+    pthread_mutex_lock(&drafts->lock);
+    g_queue_unlink(&drafts->all, &draft->link);
+    pthread_mutex_unlock(&drafts->lock);
+    LOCKED(&draft->lock);
+    await_spill(draft);
+    move(draft, DRAFT_ENDED);
+}
+
+static void draft_free(struct draft *draft, bool keep_file)
+{
+    struct content *content = draft->content;
+    struct overlay *overlay = &draft->overlay;
+    if (overlay->base) {
+        journal_enter(content_journal(content));
+        references_drop(content_journal(content), REFERENCE_DRAFT, overlay->id);
+        log_error(LOG_WARNING, journal_leave(content_journal(content), NULL));
+    }
+    if (overlay->file && keep_file) {
+        log_error(LOG_WARNING, spool_leave_slot(overlay->file));
+    } else if (overlay->file) {
+        stager_abandon(content_stager(content), overlay->id);
+        spool_delete(content_spool(content), overlay->id);
+    }
+    g_clear_pointer(&overlay->file, spool_release);
+    g_clear_pointer(&draft->seal, seal_free);
+    g_clear_pointer(&draft->spill, spill_free);
+    hasher_free(draft->hasher);
+    g_array_unref(overlay->extents);
+    g_free(draft);
+}
+
+void draft_finish(struct draft *draft)
+{
+    end(draft);
+    room_count(content_room(draft->content), ROOM_JOURNAL, seal_journal_bytes(draft->seal));
+    draft_free(draft, seal_keeps_file(draft->seal));
+}
+
+void draft_discard(struct draft *draft, bool set_aside)
+{
+    struct journal *journal = content_journal(draft->content);
+    end(draft);
+    if (!set_aside) {
+        journal_enter(journal);
+        extents_replace(journal, draft->overlay.id, NULL);
+        draft_row_delete(journal, draft->overlay.id);
+        log_error(LOG_WARNING, journal_leave(journal, NULL));
+    }
+    draft_free(draft, set_aside);
 }

@@ -1,12 +1,18 @@
 /* A draft collects writes on top of a base version, until sealing makes it the next version.
  *
- * The caller runs one change at a time on a draft. Functions that are marked "in a transaction"
- * are called with the journal's lock, and all others without it. */
+ * The caller runs one call at a time on a draft. Functions that are marked "in a transaction" are
+ * called with the journal's lock, and all others without it. Each draft has a lock all the same, as
+ * any writer may spill it to make room. That lock is held across neither a request to the store nor
+ * a flush, and comes before those of the spool and the stager. */
 #pragma once
 
 #include "content/content.h"
 
 struct draft;
+
+/* All drafts of a content. Its lock comes after the journal's. */
+struct drafts *drafts_new(void);
+void drafts_free(struct drafts *drafts);
 
 /* In a transaction. `base` is 0 for an empty start. If the transaction fails, discard the draft. */
 struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, int64_t size);

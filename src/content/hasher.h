@@ -3,6 +3,11 @@
 
 #include "journal/versions.h"
 
+static inline size_t block_length(int64_t size, int64_t block)
+{
+    return MIN(BLOCK_SIZE, size - block * BLOCK_SIZE);
+}
+
 struct hasher;
 
 /* Block checksums are always computed; the SHA-256 only if asked for. */

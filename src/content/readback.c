@@ -1,11 +1,9 @@
 #include "content/readback.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "content/hasher.h"
-#include "content/internal.h"
 
 #define MOST_READINGS 4
 
@@ -52,7 +50,7 @@ static struct error *compare(void *context, const void *data, size_t size)
 
 static struct error *download(struct comparison *self)
 {
-    struct store *store = self->content->store;
+    struct store *store = content_store(self->content);
     g_autofree char *block = self->block = g_malloc(BLOCK_SIZE);
     self->filled = 0;
     TRY(store->ops->get(store, self->key, self->at, self->end - self->at,

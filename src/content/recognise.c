@@ -2,10 +2,20 @@
  * in a copy of the store, or that still has an unproven one. */
 
 #include "base/path.h"
-#include "content/internal.h"
 #include "content/readback.h"
 #include "journal/attic.h"
 #include "store/stamp.h"
+
+struct store_item item_of_place(const struct place *place)
+{
+    struct store_item item = {.type = place->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE,
+                              .size = place->size,
+                              .mtime = place->mtime,
+                              .stamp = stamp_of_kept(place->stamp)};
+    if (g_strcmp0(place->stamp, STAMP_DISPROVEN) == 0)
+        item.type = STORE_OTHER; /* or it would match a file whose stamp tells nothing */
+    return item;
+}
 
 /* What cannot be read is not recognised. */
 static struct error *has_hash(struct content *content, const char *path,
@@ -43,15 +53,16 @@ bool is_same_unhashed(const struct place *place, const struct store_item *found)
 struct error *content_recognise(struct content *content, struct place *place, const char *path,
                                 const struct store_item *found)
 {
+    struct journal *journal = content_journal(content);
     struct version version;
-    bool unproven = stamp_may_hide_change(content->store, place, found);
+    bool unproven = stamp_may_hide_change(content_store(content), place, found);
     if (!unproven && !only_stamp_differs(place, found))
         return NULL;
-    enum tick tick = stamp_tick(content->store, found); /* before the bytes are read */
-    journal_enter(content->journal);
-    version_get(content->journal, place->version, &version);
-    g_autoptr(GBytes) sums = version_sums(content->journal, place->version);
-    TRY(journal_leave(content->journal, NULL));
+    enum tick tick = stamp_tick(content_store(content), found); /* before the bytes are read */
+    journal_enter(journal);
+    version_get(journal, place->version, &version);
+    g_autoptr(GBytes) sums = version_sums(journal, place->version);
+    TRY(journal_leave(journal, NULL));
     bool same = place->size == 0 || (!*version.sha256.hex && is_same_unhashed(place, found));
     if (!same && *version.sha256.hex && sums && version.size == place->size)
         TRY(has_hash(content, path, &version, sums, &same));

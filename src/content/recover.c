@@ -1,15 +1,18 @@
-/* What happens to local content at start-up, after a clean end, a crash or a power cut alike. */
-#include <dirent.h>
+#include "content/recover.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "content/internal.h"
+#include "content/cache.h"
+#include "content/layout.h"
+#include "content/slots.h"
 #include "journal/backlog.h"
 #include "journal/events.h"
 #include "journal/tree.h"
@@ -17,10 +20,11 @@
 static bool has_arrived(struct content *content, int64_t id)
 {
     struct version version;
-    g_autoptr(GBytes) sums = version_sums(content->journal, id);
-    if (!version_get(content->journal, id, &version) || version.home != HOME_SPOOL || !sums)
+    g_autoptr(GBytes) sums = version_sums(content_journal(content), id);
+    if (!version_get(content_journal(content), id, &version) || version.home != HOME_SPOOL || !sums)
         return true;
-    AUTO_CLOSE int fd = openat(content->spool_fd, blob_name(id).text, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd =
+        openat(spool_folder(content_spool(content))->fd, file_name(id).text, O_RDONLY | O_CLOEXEC);
     g_autofree char *data = g_malloc(BLOCK_SIZE);
     for (int64_t block = 0; block < block_count(version.size); block++) {
         size_t length = block_length(version.size, block);
@@ -35,17 +39,17 @@ static bool has_arrived(struct content *content, int64_t id)
  * seal, which is still a prefix of what was done and includes everything that was flushed. */
 static struct error *undo_torn_seals(struct content *content)
 {
-    journal_enter(content->journal);
-    g_autoptr(GArray) seals = unflushed_list(content->journal);
+    journal_enter(content_journal(content));
+    g_autoptr(GArray) seals = unflushed_list(content_journal(content));
     const struct unflushed *torn = NULL;
     for (unsigned i = 0; i < seals->len && !torn; i++)
         if (!has_arrived(content, g_array_index(seals, struct unflushed, i).version))
             torn = &g_array_index(seals, struct unflushed, i);
-    TRY(journal_leave(content->journal, NULL));
+    TRY(journal_leave(content_journal(content), NULL));
     if (!torn)
         return NULL;
     log_say(LOG_WARNING, "the disk lost writes that were not flushed; going back to before them");
-    return journal_rewind(content->journal, torn->wal_frames);
+    return journal_rewind(content_journal(content), torn->wal_frames);
 }
 
 static void remove_unborn(struct journal *journal, int64_t ino)
@@ -69,8 +73,8 @@ static char *describe_spilled(struct journal *journal, int64_t draft)
 
 static char *set_aside_path(const struct content *content, int64_t id, const char *path)
 {
-    return g_strdup_printf("%s/set-aside/%" PRId64 "-%.200s", journal_directory(content->journal),
-                           id, path_name(path));
+    return g_strdup_printf("%s/set-aside/%" PRId64 "-%.200s",
+                           journal_directory(content_journal(content)), id, path_name(path));
 }
 
 static int make_parent(const char *path)
@@ -96,9 +100,9 @@ static struct error *copy_readable(struct content *content, int64_t id, const st
 
 struct error *content_set_aside(struct content *content, const struct place *file, char **result)
 {
-    journal_enter(content->journal);
+    journal_enter(content_journal(content));
     g_autoptr(GArray) layout = content_resolve(content, file->version, 0, file->size);
-    TRY(journal_leave(content->journal, NULL));
+    TRY(journal_leave(content_journal(content), NULL));
     g_autofree char *path = set_aside_path(content, file->version, file->path);
     AUTO_CLOSE int fd = make_parent(path) ? -1 : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
@@ -115,18 +119,18 @@ struct error *content_set_aside(struct content *content, const struct place *fil
 
 static struct error *set_aside(struct content *content, struct draft_row *draft)
 {
-    struct journal *journal = content->journal;
-    struct blob_name name = blob_name(draft->id);
+    struct journal *journal = content_journal(content);
+    struct file_name name = file_name(draft->id);
     g_autofree char *path = tree_path(journal, draft->ino);
     g_autofree char *target = set_aside_path(content, draft->id, path ? path : "");
     g_autofree char *spilled = describe_spilled(journal, draft->id);
     struct stat status;
-    if (path && fstatat(content->spool_fd, name.text, &status, 0) == 0 &&
+    if (path && fstatat(spool_folder(content_spool(content))->fd, name.text, &status, 0) == 0 &&
         (status.st_size > 0 || *spilled) &&
-        (make_parent(target) || renameat(content->spool_fd, name.text, AT_FDCWD, target)))
+        (make_parent(target) ||
+         renameat(spool_folder(content_spool(content))->fd, name.text, AT_FDCWD, target)))
         return error_system(errno, "set aside %s", target);
     if (path && access(target, F_OK) == 0) {
-
         event_notice(journal, "set-aside", path,
                      "a write was interrupted; its bytes are at their offsets in %s%s", target,
                      spilled);
@@ -139,8 +143,14 @@ static struct error *set_aside(struct content *content, struct draft_row *draft)
 
 static struct error *end_drafts(struct content *content)
 {
-    struct journal *journal = content->journal;
+    struct journal *journal = content_journal(content);
     g_autoptr(GPtrArray) drafts = draft_rows(journal);
+    g_autoptr(GHashTable) interrupted = g_hash_table_new(g_int64_hash, g_int64_equal);
+    FOR_EACH(struct draft_row, draft, drafts)
+        if (!draft->set_aside)
+            g_hash_table_add(interrupted, &draft->id);
+    TRY(journal_commit(journal, NULL));
+    slots_recover(spool_folder(content_spool(content)), interrupted);
     FOR_EACH(struct draft_row, draft, drafts) {
         if (!draft->set_aside)
             TRY(set_aside(content, draft));
@@ -152,58 +162,61 @@ static struct error *end_drafts(struct content *content)
     return NULL;
 }
 
-static void count_file(struct content *content, const char *name, GPtrArray *strays)
+static struct error *take_in_files(struct content *content, GArray *strays, GArray *published)
 {
+    struct journal *journal = content_journal(content);
+    struct spool *spool = content_spool(content);
+    struct cache *cache = content_cache(content);
     struct version version;
-    struct stat status;
-    int64_t id = g_ascii_strtoll(name, NULL, 10);
-    if (fstatat(content->spool_fd, name, &status, 0) || !S_ISREG(status.st_mode))
-        return;
-    if (version_get(content->journal, id, &version) && g_str_equal(name, blob_name(id).text))
-        blob_add(content, id, version.home != HOME_SPOOL,
-                 MIN(status.st_blocks * 512, status.st_size));
-    else
-        g_ptr_array_add(strays, g_strdup(name));
-}
-
-static struct error *count_spool(struct content *content, GPtrArray *strays)
-{
-    DIR *directory = fdopendir(dup(content->spool_fd));
-    if (!directory)
-        return error_system(errno, "list %s/spool", journal_directory(content->journal));
-    for (const struct dirent *entry; (entry = readdir(directory));)
-        count_file(content, entry->d_name, strays);
-    closedir(directory);
-    content->small_bytes = small_total(content->journal);
+    g_autoptr(GArray) spooled = NULL, cached = NULL;
+    TRY(folder_list(spool_folder(spool), &spooled));
+    TRY(folder_list(cache_folder(cache), &cached));
+    for (unsigned i = 0; i < spooled->len; i++) {
+        const struct folder_entry *entry = &g_array_index(spooled, struct folder_entry, i);
+        spool_add(spool, entry);
+        if (!version_get(journal, entry->id, &version))
+            g_array_append_val(strays, entry->id);
+        else if (version.home == HOME_STORE)
+            g_array_append_val(published, entry->id);
+    }
+    for (unsigned i = 0; i < cached->len; i++) {
+        const struct folder_entry *entry = &g_array_index(cached, struct folder_entry, i);
+        cache_add(cache, entry);
+        if (!version_get(journal, entry->id, &version))
+            cache_delete(cache, entry->id);
+    }
+    room_count(content_room(content), ROOM_JOURNAL, small_total(journal));
     return NULL;
 }
 
 /* Files beside a journal that has never numbered anything belong to one that was lost. */
-static struct error *refuse_orphans(struct content *content, const GPtrArray *strays)
+static struct error *refuse_orphans(struct journal *journal, const GArray *strays)
 {
-    if (strays->len == 0 || setting_number(content->journal, "id_bound") > 0 ||
-        setting_number(content->journal, "opened"))
+    if (strays->len == 0 || setting_number(journal, "id_bound") > 0 ||
+        setting_number(journal, "opened"))
         return NULL;
     return error_new(ERROR_DAMAGED,
                      "%s has a spool but has lost its journal.db. Move the directory aside, as the "
                      "spool may hold unpublished files, and mount with -o takeover to rebuild from "
                      "the store",
-                     journal_directory(content->journal));
+                     journal_directory(journal));
 }
 
 struct error *content_recover(struct content *content)
 {
+    struct journal *journal = content_journal(content);
     TRY(undo_torn_seals(content));
-    g_autoptr(GPtrArray) strays = g_ptr_array_new_with_free_func(g_free);
-    journal_enter(content->journal);
-    slots_recover(content);
-    struct error *error = end_drafts(content);
-    error = error ? error : count_spool(content, strays);
-    error = error ? error : refuse_orphans(content, strays);
-    setting_set_number(content->journal, "opened", clock_wall());
-    TRY(journal_leave(content->journal, error));
-    TRY(content_flush(content));
-    FOR_EACH(char, name, strays)
-        unlinkat(content->spool_fd, name, 0);
+    g_autoptr(GArray) strays = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_autoptr(GArray) published = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    journal_enter(journal);
+    struct error *error =
+        end_drafts(content) ?: take_in_files(content, strays, published) ?: refuse_orphans(journal, strays);
+    setting_set_number(journal, "opened", clock_wall());
+    TRY(journal_leave(journal, error));
+    TRY(journal_sync(journal));
+    for (unsigned i = 0; i < strays->len; i++)
+        spool_delete(content_spool(content), g_array_index(strays, int64_t, i));
+    for (unsigned i = 0; i < published->len; i++)
+        cache_take_from_spool(content_cache(content), g_array_index(published, int64_t, i));
     return NULL;
 }

@@ -1,164 +1,138 @@
-/* Turns a draft into a version, at a cost in proportion to what was written. */
+#include "content/seal.h"
+
 #include <string.h>
 
-#include "base/scope.h"
-#include "content/draft_internal.h"
+#include "content/content.h"
 
-void draft_forget_seal(struct draft *draft)
+struct seal {
+    const struct overlay *overlay;
+    struct version version;
+    GBytes *sums;
+    GBytes *small;   /* its own bytes, if they go into the journal */
+    GArray *extents; /* unless it is whole */
+};
+
+void seal_free(struct seal *seal)
 {
-    g_clear_pointer(&draft->sums, g_bytes_unref);
-    g_clear_pointer(&draft->small, g_bytes_unref);
-    g_clear_pointer(&draft->sealed_extents, g_array_unref);
-    draft->sealing = false;
+    g_bytes_unref(seal->sums);
+    g_bytes_unref(seal->small);
+    g_clear_pointer(&seal->extents, g_array_unref);
+    g_free(seal);
 }
 
-static bool is_all_own(const struct draft *draft)
+static void take_hashes(struct seal *seal, const struct hasher *hasher)
 {
-    return draft->own_bytes == draft->size;
-}
-
-static void take_hashes(struct draft *draft, const struct hasher *hasher)
-{
-    draft->version.sha256 = hasher_sha256(hasher);
-    draft->sums = hasher_sums(hasher);
+    seal->version.sha256 = hasher_sha256(hasher);
+    seal->sums = hasher_sums(hasher);
 }
 
 /* Fills the rest of a small file from its base, if the journal has that. */
-static bool complete_from_journal(struct draft *draft, char *data, const GArray *rest)
+static struct error *complete_from_journal(struct journal *journal, int64_t id, char *data,
+                                           const GArray *rest, bool *complete)
 {
-    if (rest->len == 0)
-        return true;
-    struct journal *journal = draft->content->journal;
     struct version base;
     journal_enter(journal);
-    version_get(journal, draft->base, &base);
-    g_autoptr(GBytes) small = small_get(journal, draft->base);
-    AUTO_ERROR *error = journal_leave(journal, NULL);
-    if (error || !small || !base.whole || (int64_t)g_bytes_get_size(small) != base.size)
-        return false;
-    for (unsigned i = 0; i < rest->len; i++) {
+    version_get(journal, id, &base);
+    g_autoptr(GBytes) small = small_get(journal, id);
+    TRY(journal_leave(journal, NULL));
+    *complete = small && base.whole && (int64_t)g_bytes_get_size(small) == base.size;
+    for (unsigned i = 0; i < rest->len && *complete; i++) {
         const struct extent *extent = layout_at(rest, i);
-        if (extent->source != draft->base)
-            return false;
-        memcpy(data + extent->start, (const char *)g_bytes_get_data(small, NULL) + extent->start,
-               extent->size);
+        const void *bytes = g_bytes_get_region(small, 1, extent->start, extent->size);
+        if ((*complete = extent->source == id && bytes))
+            memcpy(data + extent->start, bytes, extent->size);
     }
-    return true;
-}
-
-static struct error *prepare_small_file(struct draft *draft)
-{
-    size_t size = draft->size;
-    g_autofree char *data = g_malloc(size + 1);
-    g_autoptr(GArray) rest = NULL;
-    TRY(draft_read_own(draft, data, size, 0, &rest));
-    if (!complete_from_journal(draft, data, rest))
-        return NULL;
-    if (!draft->sums) {
-        g_autoptr(hasher_t) hasher = hasher_new(true);
-        hasher_add(hasher, data, size);
-        take_hashes(draft, hasher);
-    }
-    draft->version.whole = true;
-    draft->small = g_bytes_new_take(g_steal_pointer(&data), size);
     return NULL;
 }
 
-static struct error *pack_own_bytes(struct draft *draft)
+static struct error *prepare_small_file(struct journal *journal, struct seal *seal)
 {
-    g_autofree char *data = g_malloc(draft->own_bytes + 1);
+    size_t size = seal->version.size;
+    g_autofree char *data = g_malloc(size + 1);
+    g_autoptr(GArray) rest = NULL;
+    bool complete = true;
+    TRY(overlay_read(seal->overlay, data, size, 0, &rest));
+    if (rest->len > 0)
+        TRY(complete_from_journal(journal, seal->overlay->base, data, rest, &complete));
+    if (!complete)
+        return NULL;
+    if (!seal->sums) {
+        g_autoptr(hasher_t) hasher = hasher_new(true);
+        hasher_add(hasher, data, size);
+        take_hashes(seal, hasher);
+    }
+    seal->version.whole = true;
+    seal->small = g_bytes_new_take(g_steal_pointer(&data), size);
+    return NULL;
+}
+
+static struct error *pack_own_bytes(struct seal *seal, int64_t own_bytes)
+{
+    g_autofree char *data = g_malloc(own_bytes + 1);
     int64_t packed = 0;
-    for (unsigned i = 0; draft->sealed_extents && i < draft->sealed_extents->len; i++) {
-        struct extent *extent = layout_at(draft->sealed_extents, i);
-        if (extent->source != draft->id)
+    for (unsigned i = 0; i < seal->extents->len; i++) {
+        struct extent *extent = layout_at(seal->extents, i);
+        if (extent->source != seal->version.id)
             continue;
-        TRY(io_read_at(draft->blob->fd, data + packed, extent->size, extent->start));
+        TRY(spool_read(seal->overlay->file, data + packed, extent->size, extent->start));
         extent->source_start = packed;
         packed += extent->size;
     }
-    draft->small = g_bytes_new_take(g_steal_pointer(&data), packed);
+    seal->small = g_bytes_new_take(g_steal_pointer(&data), packed);
     return NULL;
 }
 
-struct error *draft_prepare_seal(struct draft *draft)
+struct error *seal_prepare(struct journal *journal, const struct overlay *overlay, int64_t size,
+                           const struct hasher *hasher, struct seal **result)
 {
-    LOCKED(&draft->lock);
-    TRY(draft_check_intact(draft));
-    draft_forget_seal(draft);
-    draft->sealing = true;
-    draft->was_flushed = false;
-    draft->version =
-        (struct version){.id = draft->id,
-                         .size = draft->size,
-                         .home = draft->own_bytes > SMALL_SIZE ? HOME_SPOOL : HOME_JOURNAL,
-                         .whole = is_all_own(draft)};
-    if (draft->hasher && hasher_size(draft->hasher) == draft->size)
-        take_hashes(draft, draft->hasher);
-    if (draft->size <= SMALL_SIZE)
-        TRY(prepare_small_file(draft));
-    if (!draft->version.whole) {
-        draft->version.base = draft->base_size ? draft->base : 0;
-        draft->version.base_size = draft->base_size;
-        draft->sealed_extents = g_array_copy(draft->extents);
+    int64_t own_bytes = overlay_own_bytes(overlay, 0, size);
+    struct seal *seal = *result = g_new(struct seal, 1);
+    *seal = (struct seal){.overlay = overlay,
+                          .version = {.id = overlay->id,
+                                      .size = size,
+                                      .home = own_bytes > SMALL_SIZE ? HOME_SPOOL : HOME_JOURNAL,
+                                      .whole = own_bytes == size}};
+    if (hasher && hasher_size(hasher) == size)
+        take_hashes(seal, hasher);
+    if (size <= SMALL_SIZE)
+        TRY(prepare_small_file(journal, seal));
+    if (!seal->version.whole) {
+        seal->version.base = overlay->base_size ? overlay->base : 0;
+        seal->version.base_size = overlay->base_size;
+        seal->extents = g_array_copy(overlay->extents);
     }
-    if (draft->version.home == HOME_JOURNAL)
-        return draft->small ? NULL : pack_own_bytes(draft);
-    /* Recovery can tell by the checksums whether a whole file arrived. Any other must be flushed.
-     */
-    if (draft->version.whole && draft->sums)
-        return NULL;
-    return spool_flush_file(draft->content, draft->blob->fd);
+    if (seal->version.home == HOME_JOURNAL)
+        return seal->version.whole ? NULL : pack_own_bytes(seal, own_bytes);
+    /* Recovery can tell by the checksums whether a whole file arrived. */
+    return seal->version.whole && seal->sums ? NULL : spool_flush(overlay->file);
 }
 
-struct version draft_seal(struct draft *draft)
+struct version seal_record(struct journal *journal, struct seal *seal)
 {
-    struct journal *journal = draft->content->journal;
-    struct version *version = &draft->version, base;
-    draft_row_delete(journal, draft->id);
-    if (draft->base && draft->extents->len == 0 && version_get(journal, draft->base, &base) &&
-        base.size == draft->base_size && base.size == version->size) {
-        g_clear_pointer(&draft->small, g_bytes_unref);
-        if (draft->has_spilled)
-            extents_replace(journal, draft->id, NULL);
+    const struct overlay *overlay = seal->overlay;
+    struct version *version = &seal->version, base;
+    if (overlay->base && overlay->extents->len == 0 && version_get(journal, overlay->base, &base) &&
+        base.size == overlay->base_size && base.size == version->size) {
+        g_clear_pointer(&seal->small, g_bytes_unref);
         return base;
     }
-    version_add(journal, version, draft->sums);
-    if (draft->sealed_extents || draft->has_spilled)
-        extents_replace(journal, draft->id, draft->sealed_extents);
-    if (draft->small && g_bytes_get_size(draft->small) > 0)
-        small_put(journal, draft->id, g_bytes_get_data(draft->small, NULL),
-                  g_bytes_get_size(draft->small));
-    if (version->home == HOME_SPOOL && version->whole && draft->sums)
-        unflushed_add(journal, draft->id);
+    version_add(journal, version, seal->sums);
+    if (seal->extents)
+        extents_replace(journal, version->id, seal->extents);
+    if (seal_journal_bytes(seal) > 0)
+        small_put(journal, version->id, g_bytes_get_data(seal->small, NULL),
+                  g_bytes_get_size(seal->small));
+    if (version->home == HOME_SPOOL && version->whole && seal->sums)
+        unflushed_add(journal, version->id);
     return *version;
 }
 
-void draft_finish(struct draft *draft)
+bool seal_keeps_file(const struct seal *seal)
 {
-    if (draft->small) {
-        LOCKED(&draft->content->lock);
-        draft->content->small_bytes += (int64_t)g_bytes_get_size(draft->small);
-    }
-    draft_free(draft, draft->version.home == HOME_SPOOL);
+    return seal->version.home == HOME_SPOOL;
 }
 
-void draft_unseal(struct draft *draft, int64_t ino)
+int64_t seal_journal_bytes(const struct seal *seal)
 {
-    struct journal *journal = draft->content->journal;
-    draft->was_flushed = draft->version.home == HOME_SPOOL && !unflushed_has(journal, draft->id);
-    small_delete(journal, draft->id);
-    version_delete(journal, draft->id);
-    draft_row_put(journal, &(struct draft_row){draft->id, ino, NULL});
-    draft_hold_pieces(draft);
-}
-
-struct error *draft_resume(struct draft *draft)
-{
-    /* A power cut must not bring back a seal that is trusted, over bytes that have changed since.
-     */
-    if (draft->was_flushed)
-        TRY(content_flush(draft->content));
-    LOCKED(&draft->lock);
-    draft_forget_seal(draft);
-    return NULL;
+    return seal->small ? (int64_t)g_bytes_get_size(seal->small) : 0;
 }

@@ -1,101 +1,126 @@
-/* Files that small drafts borrow, since making and deleting one costs more than all else that a
- * small file needs. A slot holds a draft's bytes from its start, without holes. A trailer says
- * whose they are and how many, so that a crash leaves them to be set aside like any others. */
+#include "content/slots.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 
 #include "base/scope.h"
-#include "content/internal.h"
+#include "content/content.h"
 
 #define MOST_SLOTS 8
-
-struct slot {
-    int fd;
-    struct blob_name name;
-};
 
 struct trailer {
     int64_t id, size;
 };
 
-static struct blob_name slot_name(unsigned number)
+struct slot {
+    struct slots *slots;
+    struct file_name name;
+    int fd; /* -1 while it has no file */
+    struct trailer trailer;
+};
+
+struct slots {
+    const struct folder *spool;
+    struct slot all[MOST_SLOTS];
+    pthread_mutex_t lock;
+    GQueue free;
+};
+
+static struct file_name slot_name(unsigned number)
 {
-    struct blob_name name;
+    struct file_name name;
     snprintf(name.text, sizeof name.text, "slot-%u", number);
     return name;
 }
 
-/* A slot that was given away has no file until it is lent again. */
-bool slot_lend(struct content *content, struct blob *blob)
+struct slots *slots_new(const struct folder *spool)
 {
-    struct slot *slot = g_queue_pop_head(&content->free_slots);
-    if (!slot && content->slot_count < MOST_SLOTS)
-        slot = g_memdup2(&(struct slot){-1, slot_name(content->slot_count++)}, sizeof *slot);
-    if (!slot)
-        return false;
-    if (slot->fd < 0)
-        slot->fd = openat(content->spool_fd, slot->name.text,
-                          O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (slot->fd < 0) {
-        g_queue_push_tail(&content->free_slots, slot);
-        return false;
+    struct slots *slots = g_new(struct slots, 1);
+    *slots = (struct slots){.spool = spool, .lock = PTHREAD_MUTEX_INITIALIZER};
+    for (unsigned number = 0; number < MOST_SLOTS; number++) {
+        slots->all[number] = (struct slot){.slots = slots, .name = slot_name(number), .fd = -1};
+        g_queue_push_tail(&slots->free, &slots->all[number]);
     }
-    blob->slot = slot;
-    blob->fd = slot->fd;
-    blob->users++;
-    return true;
+    return slots;
 }
 
-void slot_take_back(struct content *content, struct blob *blob)
+void slots_free(struct slots *slots)
 {
-    g_queue_push_head(&content->free_slots, g_steal_pointer(&blob->slot));
-    blob->fd = -1;
+    for (unsigned number = 0; number < MOST_SLOTS; number++)
+        scope_close(&slots->all[number].fd);
+    g_queue_clear(&slots->free);
+    g_free(slots);
 }
 
-struct error *slot_note_size(const struct blob *blob, int64_t size)
+void slot_return(struct slot *slot)
 {
-    return io_write_at(blob->fd, &(struct trailer){blob->id, size}, sizeof(struct trailer),
-                       SMALL_SIZE);
+    LOCKED(&slot->slots->lock);
+    (slot->fd < 0 ? g_queue_push_tail : g_queue_push_head)(&slot->slots->free, slot);
+}
+
+struct slot *slot_borrow(struct slots *slots, int64_t id, int *fd)
+{
+    pthread_mutex_lock(&slots->lock);
+    struct slot *slot = g_queue_pop_head(&slots->free);
+    pthread_mutex_unlock(&slots->lock);
+    if (!slot)
+        return NULL;
+    if (slot->fd < 0)
+        slot->fd =
+            openat(slots->spool->fd, slot->name.text, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    slot->trailer = (struct trailer){id, 0};
+    *fd = slot->fd;
+    if (*fd >= 0)
+        return slot;
+    slot_return(slot);
+    return NULL;
+}
+
+bool slot_fits(const struct slot *slot, int64_t offset, int64_t size)
+{
+    return offset <= slot->trailer.size && offset + size <= SMALL_SIZE;
+}
+
+struct error *slot_note_end(struct slot *slot, int64_t end)
+{
+    if (end <= slot->trailer.size)
+        return NULL;
+    TRY(io_write_at(slot->fd, &(struct trailer){slot->trailer.id, end}, sizeof slot->trailer,
+                    SMALL_SIZE));
+    slot->trailer.size = end;
+    return NULL;
 }
 
 /* Renaming comes first: a crash before the cut leaves too many bytes, but loses none. */
 static int rename_and_cut(int spool_fd, int fd, const char *name, struct trailer trailer)
 {
-    return renameat(spool_fd, name, spool_fd, blob_name(trailer.id).text)
+    return renameat(spool_fd, name, spool_fd, file_name(trailer.id).text)
                ?: ftruncate(fd, trailer.size);
 }
 
-struct error *slot_give_away(struct content *content, struct blob *blob, int64_t size)
+struct error *slot_keep_file(struct slot *slot)
 {
-    LOCKED(&content->lock);
-    if (rename_and_cut(content->spool_fd, blob->fd, blob->slot->name.text,
-                       (struct trailer){blob->id, size}))
-        return error_system(errno, "%s/spool/%s", journal_directory(content->journal),
-                            blob->slot->name.text);
-    blob->slot->fd = -1;
-    g_queue_push_tail(&content->free_slots, g_steal_pointer(&blob->slot));
+    const struct folder *spool = slot->slots->spool;
+    if (rename_and_cut(spool->fd, slot->fd, slot->name.text, slot->trailer))
+        return error_system(errno, "%s/%s", spool->path, slot->name.text);
+    slot->fd = -1;
+    slot_return(slot);
     return NULL;
 }
 
-/* One whose draft was sealed or dropped becomes a stray file, which start-up deletes. */
-void slots_recover(struct content *content)
+void slots_recover(const struct folder *spool, GHashTable *interrupted)
 {
     for (unsigned number = 0; number < MOST_SLOTS; number++) {
-        struct blob_name name = slot_name(number);
+        struct file_name name = slot_name(number);
         struct trailer trailer;
-        struct version version;
-        AUTO_CLOSE int fd = openat(content->spool_fd, name.text, O_RDWR | O_CLOEXEC);
+        AUTO_CLOSE int fd = openat(spool->fd, name.text, O_RDWR | O_CLOEXEC);
         if (pread(fd, &trailer, sizeof trailer, SMALL_SIZE) == sizeof trailer &&
             trailer.size >= 0 && trailer.size <= SMALL_SIZE &&
-            !version_get(content->journal, trailer.id, &version) &&
-            faccessat(content->spool_fd, blob_name(trailer.id).text, F_OK, 0) != 0)
-            rename_and_cut(content->spool_fd, fd, name.text, trailer);
+            g_hash_table_contains(interrupted, &trailer.id) &&
+            faccessat(spool->fd, file_name(trailer.id).text, F_OK, 0) != 0)
+            rename_and_cut(spool->fd, fd, name.text, trailer);
+        else
+            unlinkat(spool->fd, name.text, 0);
     }
-}
-
-void slots_close(struct content *content)
-{
-    for (struct slot *slot; (slot = g_queue_pop_head(&content->free_slots)); g_free(slot))
-        scope_close(&slot->fd);
 }

@@ -1,18 +1,22 @@
-/* Lets an open file outgrow the cache: its bytes move to the store as pieces, which are versions of
- * their own under staging names. A store that can append gets one growing piece, which later
- * becomes the staged file. Any other gets many, which are joined later. No byte leaves the spool
- * before the store has proved that it has it. */
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
+#include "content/spill.h"
 
 #include "base/log.h"
+#include "base/pool.h"
 #include "base/scope.h"
-#include "content/draft_internal.h"
 #include "content/readback.h"
+#include "content/stager.h"
+
+struct spill {
+    struct content *content;
+    struct store *store;
+    const struct overlay *overlay;
+    int64_t growing;       /* the piece that is appended to */
+    struct hasher *hasher; /* of that piece; NULL if there is none */
+    int64_t lost;          /* a piece that an append has destroyed */
+};
 
 struct piece {
-    struct draft *draft;
+    struct spill *spill;
     int64_t id;
     int64_t start;   /* its size before this spill */
     GArray *extents; /* of this spill: from the piece's offsets to the spool file's */
@@ -21,6 +25,20 @@ struct piece {
     char *key;
     struct store_item stored;
 };
+
+struct spill *spill_new(struct content *content, const struct overlay *overlay)
+{
+    struct spill *spill = g_new(struct spill, 1);
+    *spill =
+        (struct spill){.content = content, .store = content_store(content), .overlay = overlay};
+    return spill;
+}
+
+void spill_free(struct spill *spill)
+{
+    hasher_free(spill->hasher);
+    g_free(spill);
+}
 
 static void piece_free(void *pointer)
 {
@@ -31,43 +49,35 @@ static void piece_free(void *pointer)
     g_free(piece);
 }
 
-static struct piece *add_piece(struct draft *draft, GPtrArray *pieces)
+static struct piece *add_piece(struct spill *spill, GPtrArray *pieces)
 {
     struct piece *piece = g_new0(struct piece, 1);
     g_ptr_array_add(pieces, piece);
-    piece->draft = draft;
+    piece->spill = spill;
     piece->extents = layout_new();
     /* If this spill fails, nobody knows how long the growing piece is; the next starts another. */
-    piece->hasher = draft->piece_hasher
-                        ? g_steal_pointer(&draft->piece_hasher)
-                        : hasher_new(store_has(draft->content->store, STORE_CHECKS_HASH));
+    piece->hasher = spill->hasher ? g_steal_pointer(&spill->hasher)
+                                  : hasher_new(store_has(spill->store, STORE_CHECKS_HASH));
     piece->start = hasher_size(piece->hasher);
-    piece->id = piece->start ? draft->piece : 0;
+    piece->id = piece->start ? spill->growing : 0;
     return piece;
 }
 
-static GPtrArray *divide(struct draft *draft, int64_t piece_size)
+static void divide(struct spill *spill, int64_t piece_size, GPtrArray *pieces)
 {
-    GPtrArray *pieces = g_ptr_array_new_with_free_func(piece_free);
+    const struct overlay *overlay = spill->overlay;
     struct piece *piece = NULL;
-    for (unsigned i = 0; i < draft->extents->len; i++) {
-        const struct extent *own = layout_at(draft->extents, i);
-        for (int64_t done = 0, size; own->source == draft->id && done < own->size; done += size) {
+    for (unsigned i = 0; i < overlay->extents->len; i++) {
+        const struct extent *own = layout_at(overlay->extents, i);
+        for (int64_t done = 0, size; own->source == overlay->id && done < own->size; done += size) {
             if (!piece || piece->size == piece_size)
-                piece = add_piece(draft, pieces);
+                piece = add_piece(spill, pieces);
             size = MIN(own->size - done, piece_size - piece->size);
-            struct extent part = {piece->size, size, draft->id, own->start + done};
+            struct extent part = {piece->size, size, overlay->id, own->start + done};
             g_array_append_val(piece->extents, part);
             piece->size += size;
         }
     }
-    return pieces;
-}
-
-char *piece_key(struct journal *journal, int64_t id)
-{
-    g_autofree char *writer = setting_text(journal, "writer");
-    return g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, id);
 }
 
 static struct error *name_pieces(struct journal *journal, const GPtrArray *pieces)
@@ -86,10 +96,10 @@ static struct error *read_piece(void *context, void *buffer, size_t size, int64_
     g_autoptr(GArray) parts = layout_cut(piece->extents, offset, (int64_t)size);
     for (unsigned i = 0; i < parts->len; i++) {
         const struct extent *part = layout_at(parts, i);
-        TRY(io_read_at(piece->draft->blob->fd, (char *)buffer + part->start - offset, part->size,
-                       part->source_start));
+        TRY(spool_read(piece->spill->overlay->file, (char *)buffer + part->start - offset,
+                       part->size, part->source_start));
     }
-    content_note_progress(piece->draft->content);
+    content_note_progress(piece->spill->content);
     return NULL;
 }
 
@@ -100,7 +110,7 @@ static struct error *read_unsent(void *context, void *buffer, size_t size, int64
 
 static struct error *read_unsent_paced(void *context, void *buffer, size_t size, int64_t offset)
 {
-    struct store *store = ((struct piece *)context)->draft->content->store;
+    struct store *store = ((struct piece *)context)->spill->store;
     pace_wait(&store->uploads, (int64_t)size, &store->cancelled);
     return read_unsent(context, buffer, size, offset);
 }
@@ -108,7 +118,7 @@ static struct error *read_unsent_paced(void *context, void *buffer, size_t size,
 /* After an append: what it has added, and the first block, to see that the rest is still there. */
 static struct error *read_piece_back(const struct piece *piece)
 {
-    struct content *content = piece->draft->content;
+    struct content *content = piece->spill->content;
     g_autoptr(GBytes) sums = hasher_sums(piece->hasher);
     int64_t start = piece->start / BLOCK_SIZE * BLOCK_SIZE;
     TRY(read_back_blocks(content, piece->key, sums, start, piece->start + piece->size));
@@ -117,7 +127,7 @@ static struct error *read_piece_back(const struct piece *piece)
 
 static struct error *send_bytes(struct piece *piece, int64_t size)
 {
-    struct store *store = piece->draft->content->store;
+    struct store *store = piece->spill->store;
     struct sha256 hash = hasher_sha256(piece->hasher);
     int64_t start = piece->start + piece->sent;
     bool whole = !start && size == piece->size;
@@ -133,7 +143,7 @@ static struct error *send_bytes(struct piece *piece, int64_t size)
 
 static struct error *send_piece(struct piece *piece)
 {
-    struct store *store = piece->draft->content->store;
+    struct store *store = piece->spill->store;
     /* The first append to a piece is made while the spool still has all of it. */
     if (!piece->start && piece->size > 1 && store_has(store, STORE_APPENDS))
         TRY(send_bytes(piece, piece->size / 2));
@@ -144,17 +154,17 @@ static struct error *send_piece(struct piece *piece)
 /* After an append that went wrong: has it also destroyed what the piece had before? */
 static void check_earlier_bytes(const struct piece *piece, GBytes *sums)
 {
-    struct draft *draft = piece->draft;
-    struct error *error = read_back_blocks(draft->content, piece->key, sums, 0, piece->start);
+    struct spill *spill = piece->spill;
+    struct error *error = read_back_blocks(spill->content, piece->key, sums, 0, piece->start);
     if (error_is(error, ERROR_DAMAGED))
-        draft->lost_piece = piece->id;
+        spill->lost = piece->id;
     log_error(LOG_WARNING, error);
 }
 
 static struct error *upload_piece(void *pieces, size_t index)
 {
     struct piece *piece = ((GPtrArray *)pieces)->pdata[index];
-    struct store *store = piece->draft->content->store;
+    struct store *store = piece->spill->store;
     g_autofree char *block = g_malloc(BLOCK_SIZE);
     g_autoptr(GBytes) earlier = hasher_sums(piece->hasher);
     for (int64_t i = 0; i < block_count(piece->size); i++) {
@@ -167,18 +177,22 @@ static struct error *upload_piece(void *pieces, size_t index)
     if (error_is(error, ERROR_DAMAGED) && piece->start)
         check_earlier_bytes(piece, earlier);
     if (error && !piece->start)
-        error_free(store->ops->remove(store, piece->key));
+        log_error(LOG_DEBUG, store->ops->remove(store, piece->key));
     return error;
 }
 
-struct error *draft_check_intact(const struct draft *draft)
+static bool uses_piece(const struct spill *spill, int64_t piece)
 {
-    bool lost =
-        draft->lost_piece && layout_count(draft->extents, 0, draft->size, draft->lost_piece);
-    return lost ? error_new(ERROR_PERMANENT,
-                            "the store has destroyed the start of a file that outgrew the "
-                            "cache: write it again")
-                : NULL;
+    return piece && layout_count(spill->overlay->extents, 0, MAX_FILE_SIZE, piece) > 0;
+}
+
+struct error *spill_check(const struct spill *spill)
+{
+    return uses_piece(spill, spill->lost)
+               ? error_new(ERROR_PERMANENT,
+                           "the store has destroyed the start of a file that outgrew the "
+                           "cache: write it again")
+               : NULL;
 }
 
 static void record_piece(struct journal *journal, const struct piece *piece, GArray *layout)
@@ -200,103 +214,80 @@ static void record_piece(struct journal *journal, const struct piece *piece, GAr
     }
 }
 
-static void hold_pieces(const struct draft *draft, const GArray *layout)
+void spill_hold_pieces(const struct spill *spill, const GArray *extents)
 {
     g_autoptr(GArray) spilled = layout_new();
-    for (unsigned i = 0; i < layout->len; i++)
-        if (layout_at(layout, i)->source && layout_at(layout, i)->source != draft->id)
-            g_array_append_val(spilled, *layout_at(layout, i));
-    extents_replace(draft->content->journal, draft->id, spilled);
+    for (unsigned i = 0; i < extents->len; i++)
+        if (layout_at(extents, i)->source && layout_at(extents, i)->source != spill->overlay->id)
+            g_array_append_val(spilled, *layout_at(extents, i));
+    extents_replace(content_journal(spill->content), spill->overlay->id, spilled);
 }
 
-void draft_hold_pieces(struct draft *draft)
+static struct error *record_pieces(struct spill *spill, const GPtrArray *pieces, GArray **result)
 {
-    hold_pieces(draft, draft->extents);
-}
-
-/* A piece that the draft has overwritten or truncated away may be deleted at any time. */
-static bool uses_piece(const struct draft *draft)
-{
-    return layout_count(draft->extents, 0, draft->size, draft->piece) > 0;
+    struct journal *journal = content_journal(spill->content);
+    g_autoptr(GArray) extents = g_array_copy(spill->overlay->extents);
+    journal_enter(journal);
+    FOR_EACH(struct piece, piece, pieces)
+        record_piece(journal, piece, extents);
+    spill_hold_pieces(spill, extents);
+    TRY(journal_leave(journal, NULL));
+    if (pieces->len == 1 && store_has(spill->store, STORE_DIRECTORIES)) {
+        struct piece *piece = pieces->pdata[0];
+        spill->growing = piece->id;
+        spill->hasher = g_steal_pointer(&piece->hasher);
+    }
+    *result = g_steal_pointer(&extents);
+    return NULL;
 }
 
 /* What has been streamed becomes the growing piece, and leaves the spool without being sent again.
  */
-static struct error *adopt_stream(struct draft *draft)
+static struct error *adopt_stream(struct spill *spill, struct streamed *streamed, GPtrArray *pieces)
 {
-    struct content *content = draft->content;
-    __attribute__((cleanup(streamed_clear))) struct streamed streamed;
-    if (!stream_finish(content, draft->id, &streamed))
-        return NULL;
-    int64_t size = streamed.place.size;
-    g_autoptr(GArray) whole = layout_new(), layout = g_array_copy(draft->extents);
-    layout_paint(whole, (struct extent){0, size, draft->id, 0});
-    struct piece piece = {.draft = draft,
-                          .id = streamed.id,
-                          .extents = whole,
-                          .size = size,
-                          .hasher = streamed.hasher,
-                          .key = streamed.place.path,
-                          .stored = item_of_place(&streamed.place)};
-    struct error *error = read_piece_back(&piece) ?: store_flush(content->store);
+    struct piece *piece = g_new(struct piece, 1);
+    *piece = (struct piece){.spill = spill,
+                            .id = streamed->id,
+                            .extents = layout_new(),
+                            .size = streamed->place.size,
+                            .hasher = g_steal_pointer(&streamed->hasher),
+                            .key = g_strdup(streamed->place.path),
+                            .stored = item_of_place(&streamed->place)};
+    g_ptr_array_add(pieces, piece);
+    layout_paint(piece->extents, (struct extent){0, piece->size, spill->overlay->id, 0});
+    g_clear_pointer(&spill->hasher, hasher_free);
+    struct error *error = read_piece_back(piece) ?: store_flush(spill->store);
     if (error_is(error, ERROR_DAMAGED))
-        store_disprove(content->store, STORE_APPENDS);
-    if (error) {
-        error_free(content->store->ops->remove(content->store, piece.key));
-        return error;
-    }
-    journal_enter(content->journal);
-    record_piece(content->journal, &piece, layout);
-    hold_pieces(draft, layout);
-    TRY(journal_leave(content->journal, NULL));
-    g_array_unref(draft->extents);
-    draft->extents = g_steal_pointer(&layout);
-    draft->has_spilled = true;
-    draft->piece = streamed.id;
-    draft->piece_hasher = g_steal_pointer(&streamed.hasher);
-    fallocate(draft->blob->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, size);
-    draft->own_bytes -= size;
-    LOCKED(&content->lock);
-    blob_count(content, draft->blob, -size);
-    return NULL;
+        store_disprove(spill->store, STORE_APPENDS);
+    if (error)
+        log_error(LOG_DEBUG, spill->store->ops->remove(spill->store, piece->key));
+    return error;
 }
 
-struct error *draft_spill(struct draft *draft)
+static struct error *upload_own_bytes(struct spill *spill, GPtrArray *pieces)
 {
-    TRY(draft_leave_slot(draft));
-    TRY(adopt_stream(draft));
-    struct content *content = draft->content;
-    bool appends = store_has(content->store, STORE_DIRECTORIES);
+    const GArray *extents = spill->overlay->extents;
+    int64_t size = extents->len ? extent_end(layout_at(extents, extents->len - 1)) : 0;
+    bool appends = store_has(spill->store, STORE_DIRECTORIES);
     /* The growing piece is the only copy of its bytes, and a wrong append would destroy it. */
     if (appends)
-        TRY(store_try_again(content->store, STORE_APPENDS));
-    if (draft->piece_hasher && (!uses_piece(draft) || !store_has(content->store, STORE_APPENDS)))
-        g_clear_pointer(&draft->piece_hasher, hasher_free);
-    g_autoptr(GPtrArray) pieces =
-        divide(draft, appends ? INT64_MAX : CLAMP(draft->size / 1000, 16 * MIB, GIB));
-    TRY(name_pieces(content->journal, pieces));
-    TRY(pool_for(content->fetchers, pieces->len, upload_piece, pieces));
-    TRY(store_flush(content->store));
+        TRY(store_try_again(spill->store, STORE_APPENDS));
+    /* A piece that the draft has overwritten or truncated away may be deleted at any time. */
+    if (!uses_piece(spill, spill->growing) || !store_has(spill->store, STORE_APPENDS))
+        g_clear_pointer(&spill->hasher, hasher_free);
+    divide(spill, appends ? INT64_MAX : CLAMP(size / 1000, 16 * MIB, GIB), pieces);
+    TRY(name_pieces(content_journal(spill->content), pieces));
+    TRY(pool_for(stager_threads(content_stager(spill->content)), pieces->len, upload_piece,
+                 pieces));
+    return store_flush(spill->store);
+}
 
-    g_autoptr(GArray) layout = g_array_copy(draft->extents);
-    journal_enter(content->journal);
-    FOR_EACH(struct piece, piece, pieces)
-        record_piece(content->journal, piece, layout);
-    hold_pieces(draft, layout);
-    TRY(journal_leave(content->journal, NULL));
-
-    g_array_unref(draft->extents);
-    draft->extents = g_steal_pointer(&layout);
-    draft->has_spilled = true;
-    if (appends && pieces->len > 0) {
-        struct piece *growing = pieces->pdata[0];
-        draft->piece = growing->id;
-        draft->piece_hasher = g_steal_pointer(&growing->hasher);
-    }
-    struct error *error =
-        ftruncate(draft->blob->fd, 0) ? error_system(errno, "free the spool") : NULL;
-    LOCKED(&content->lock);
-    blob_count(content, draft->blob, -atomic_exchange(&draft->own_bytes, 0));
-    pthread_cond_broadcast(&content->changed);
-    return error;
+struct error *spill_run(struct spill *spill, GArray **extents)
+{
+    g_autoptr(GPtrArray) pieces = g_ptr_array_new_with_free_func(piece_free);
+    g_auto(streamed_t) streamed = {0};
+    TRY(stager_take(content_stager(spill->content), spill->overlay->id, &streamed)
+            ? adopt_stream(spill, &streamed, pieces)
+            : upload_own_bytes(spill, pieces));
+    return record_pieces(spill, pieces, extents);
 }

@@ -3,6 +3,7 @@
  * One opened file proves nothing. A few that need the store, in a short time, start a walk: the
  * rest of the directory is fetched, and then the directories around it. What is fetched but never
  * opened stays within an allowance, which every further open tops up. */
+#include "base/log.h"
 #include "fs/internal.h"
 
 #define OPENS_FOR_A_WALK 3
@@ -103,7 +104,9 @@ static void follow_reader(struct fs *fs, int64_t directory)
 void walk_note_open(struct fs *fs, int64_t ino, int64_t version)
 {
     struct walk *walk = &fs->walk;
-    bool remote = content_is_remote(fs->content, version);
+    enum content_location location = CONTENT_MIXED;
+    log_error(LOG_DEBUG, content_locate(fs->content, version, &location));
+    bool remote = location == CONTENT_REMOTE;
     int64_t now = clock_steady();
     void *bytes = NULL;
     journal_enter(fs->journal);

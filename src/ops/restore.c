@@ -73,7 +73,9 @@ static struct error *look_for_kept(void *context, size_t index)
     const struct place *place = kept->places->pdata[index];
     struct store_item found;
     TRY(request_check(kept->request));
-    if (!content_is_remote(volume->content, place->version))
+    enum content_location location;
+    TRY(content_locate(volume->content, place->version, &location));
+    if (location != CONTENT_REMOTE)
         return NULL;
     journal_enter(volume->journal);
     struct place_watch *watch = place_watch_begin(volume->journal, place->path);

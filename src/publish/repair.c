@@ -99,12 +99,9 @@ static struct error *restore_copy(struct publisher *publisher, const struct plac
     return error_first(error, set_refused(publisher->journal, version->id, version->refused));
 }
 
-static enum repair_source source_of(struct content *content, int64_t version)
-{
-    return content_is_cached(content, version)   ? REPAIR_FROM_CACHE
-           : content_is_remote(content, version) ? REPAIR_FROM_STORE
-                                                 : REPAIR_FROM_BOTH;
-}
+static const enum repair_source sources[] = {[CONTENT_CACHED] = REPAIR_FROM_CACHE,
+                                             [CONTENT_REMOTE] = REPAIR_FROM_STORE,
+                                             [CONTENT_MIXED] = REPAIR_FROM_BOTH};
 
 struct error *publisher_repair(struct publisher *publisher, const char *path,
                                enum repair_source furthest, int64_t *ino)
@@ -114,7 +111,9 @@ struct error *publisher_repair(struct publisher *publisher, const char *path,
     journal_enter(publisher->journal);
     g_autoptr(place_t) place = find_shown(publisher->journal, path, &version);
     TRY(journal_leave(publisher->journal, NULL));
-    if (!place || source_of(publisher->content, version.id) > furthest)
+    enum content_location location;
+    TRY(content_locate(publisher->content, version.id, &location));
+    if (!place || sources[location] > furthest)
         return NULL;
     TRY(restore_copy(publisher, place, &version, &done));
     *ino = done ? place->ino : 0;

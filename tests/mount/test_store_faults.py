@@ -219,7 +219,7 @@ def test_a_bad_record_is_named(mount, store, edit, status, cause):
 
 def spooled(mount):
     total = 0
-    for path in (mount.state / "spool").iterdir():
+    for path in [*mount.state.glob("spool/*"), *mount.state.glob("cache/*")]:
         total += path.stat().st_blocks * 512 if not errno_of(path.stat) else 0
     return total
 

@@ -1,0 +1,55 @@
+/* The cache: a sparse file for each version that the store has and that was read or written here.
+ * Any of it may be deleted at any time, and the journal knows nothing of it. It makes room for
+ * everybody, by eviction.
+ *
+ * Any thread calls it, without the journal's lock. Its lock comes before those of the spool, the
+ * room and the blocks. */
+#pragma once
+
+#include "content/blocks.h"
+#include "content/spool.h"
+
+struct cache;
+struct cache_file;
+
+/* Close it even after a failure. */
+struct error *cache_open(struct journal *journal, struct spool *spool, struct room *room,
+                         struct cache **cache);
+void cache_close(struct cache *cache);
+const struct folder *cache_folder(const struct cache *cache);
+
+/* At start-up: takes in a file of its folder. */
+void cache_add(struct cache *cache, const struct folder_entry *entry);
+/* Takes over the spool's file, if there is one. The journal must have reached the disk since it
+ * noted that the store has the version. */
+void cache_take_from_spool(struct cache *cache, int64_t id);
+/* Users of the file keep their descriptor. */
+void cache_delete(struct cache *cache, int64_t id);
+/* How much it has of a version, or -1 if it has no file. */
+int64_t cache_bytes(struct cache *cache, int64_t id);
+
+/* Takes room if eviction can make it. `greedy` also evicts what was fetched ahead and not read. */
+enum room_answer cache_make_room(struct cache *cache, enum room_use use, int64_t bytes,
+                                 bool greedy);
+
+/* Gives the file of a version that has been read before, or NULL. */
+struct error *cache_use_known(struct cache *cache, const struct version *version,
+                              struct cache_file **file);
+/* Gives it in any case. `sums` are the version's, or NULL. */
+struct error *cache_use(struct cache *cache, const struct version *version, GBytes *sums,
+                        struct cache_file **file);
+struct cache_file *cache_use_again(struct cache_file *file);
+void cache_release(struct cache_file *file);
+typedef struct cache_file cache_file_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(cache_file_t, cache_release)
+
+int cache_fd(const struct cache_file *file);
+struct blocks *cache_blocks(const struct cache_file *file);
+
+/* Adds a checked block that the caller has claimed. If it keeps the buffer, it sets *data to NULL.
+ */
+struct error *cache_put_block(struct cache_file *file, int64_t index, char **data, bool greedy);
+
+/* Keeps bytes of a version that is about to be published, if there is room, so that they need not
+ * be downloaded afterwards. They are checked before they are used. */
+void cache_prefill(struct cache *cache, int64_t id, const void *data, size_t size, int64_t offset);

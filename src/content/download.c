@@ -1,0 +1,369 @@
+#include "content/download.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "content/rewrite.h"
+#include "journal/attic.h"
+#include "journal/backlog.h"
+#include "journal/events.h"
+#include "journal/tree.h"
+#include "store/stamp.h"
+
+#define LOOK_PATIENCE (2 * SECOND)
+
+struct fetch {
+    struct content *content;
+    struct journal *journal;
+    struct store *store;
+    int64_t version, size;
+    struct cache_file *file;
+    struct blocks *blocks;
+    struct claim *claim;
+    int64_t awaited; /* a block that a reader waits for, or -1 */
+    GBytes *sums;
+    char *buffer;
+    size_t filled;
+    GQueue held; /* whole blocks from the claim's next on, which nobody may see yet */
+
+    /* Of the running request. */
+    const char *key;
+    struct place *place;
+    struct place_watch *watch;
+    struct store_item seen;
+    bool confirmed;
+    bool needs_look, needs_second_read;
+    struct look *look; /* one that got no answer in time */
+};
+
+static struct error *moving(const struct fetch *fetch)
+{
+    return error_new(ERROR_RETRYABLE, "%s is being moved on the store", fetch->place->path);
+}
+
+static struct error *changed(const struct fetch *fetch)
+{
+    return error_new(ERROR_SOURCE_CHANGED, "%s has changed on the store", fetch->place->path);
+}
+
+/* Downloads that run side by side must agree on the exact stamp, so the first one's counts. Needs
+ * the journal's lock. */
+static void refine_stamp(const struct fetch *fetch, const struct store_item *found)
+{
+    struct journal *journal = fetch->journal;
+    struct place *place = fetch->place;
+    g_autoptr(place_t) now = place_get(journal, place->path);
+    if (!now || now->version != place->version)
+        return;
+    struct stamp known = stamp_of_kept(now->stamp);
+    bool is_first = stamp_is_coarse(&known) && !stamp_is_coarse(&found->stamp);
+    g_free(place->stamp);
+    place->stamp =
+        is_first ? stamp_to_keep(found, stamp_tick(fetch->store, found)) : g_strdup(now->stamp);
+    if (is_first)
+        place_refine_stamp(journal, place, place->stamp);
+}
+
+/* Without checksums, only the stamp and the watch tell that these are the right bytes. */
+static struct error *confirm_source(struct fetch *fetch, const struct store_item *found)
+{
+    struct journal *journal = fetch->journal;
+    struct store_item expected = item_of_place(fetch->place);
+    journal_enter(journal);
+    struct error *error = fetch->watch->spoiled ? moving(fetch) : NULL;
+    if (!error && stamp_is_coarse(&expected.stamp) && store_same_file(&expected, found))
+        refine_stamp(fetch, found);
+    TRY(journal_leave(journal, error));
+    return fetch->place->kind != PLACE_FILE || is_same_unhashed(fetch->place, found)
+               ? NULL
+               : changed(fetch);
+}
+
+static void learn_hashes(const struct fetch *fetch)
+{
+    g_autoptr(hasher_t) hasher = blocks_hash(fetch->blocks, cache_fd(fetch->file));
+    if (!hasher)
+        return;
+    struct sha256 sha256 = hasher_sha256(hasher);
+    g_autoptr(GBytes) sums = hasher_sums(hasher);
+    journal_enter(fetch->journal);
+    version_set_hashes(fetch->journal, fetch->version, &sha256, sums);
+    g_autoptr(GPtrArray) places = places_of_version(fetch->journal, fetch->version);
+    FOR_EACH(struct place, place, places)
+        if (place->ino)
+            dirty_mark(fetch->journal, place->ino);
+    log_error(LOG_WARNING, journal_leave(fetch->journal, NULL));
+}
+
+static struct error *store_block(struct fetch *fetch)
+{
+    int64_t index = fetch->claim->next;
+    if (fetch->sums && !block_matches(fetch->sums, index, fetch->buffer, fetch->filled))
+        return error_new(ERROR_DAMAGED,
+                         "the block at byte %" PRId64 " of %s on the store fails its checksum",
+                         index * BLOCK_SIZE, fetch->place->path);
+    TRY(cache_put_block(fetch->file, index, &fetch->buffer, index == fetch->awaited));
+    fetch->buffer = fetch->buffer ?: g_malloc(BLOCK_SIZE);
+    fetch->filled = 0;
+    fetch->claim->next++;
+    learn_hashes(fetch);
+    return NULL;
+}
+
+static int64_t arriving_block(const struct fetch *fetch)
+{
+    return fetch->claim->next + fetch->held.length;
+}
+
+/* Stores the blocks that are held, or drops them if the file may have changed under them. It was
+ * `found` after they had arrived. */
+static struct error *release_held(struct fetch *fetch, const struct store_item *found)
+{
+    struct error *error = confirm_source(fetch, found);
+    while (!error && fetch->held.length) {
+        g_free(fetch->buffer);
+        fetch->buffer = g_queue_pop_head(&fetch->held);
+        fetch->filled = block_length(fetch->size, fetch->claim->next);
+        error = store_block(fetch);
+    }
+    g_queue_clear_full(&fetch->held, g_free);
+    return error;
+}
+
+static struct error *look_after_download(struct fetch *fetch)
+{
+    struct store *store = fetch->store;
+    struct store_item found;
+    if (fetch->held.length == 0)
+        return NULL;
+    if (fetch->needs_second_read)
+        TRY(rewrite_read_again(store, fetch->key, fetch->held.head->data, fetch->place->size));
+    TRY(store_look(store, fetch->key, &found));
+    return release_held(fetch, &found);
+}
+
+/* The server may allow no second connection. Then the download must end, and free its own. */
+static struct error *look_during_download(struct fetch *fetch)
+{
+    struct store_item found;
+    fetch->look = look_begin(fetch->store, fetch->key);
+    if (!look_await(fetch->look, clock_steady() + LOOK_PATIENCE)) {
+        blocks_learn(fetch->blocks, FACT_NO_SECOND_CONNECTION);
+        return error_new(ERROR_RETRYABLE, "there is no connection to check %s", fetch->key);
+    }
+    TRY(look_end(g_steal_pointer(&fetch->look), &found));
+    return release_held(fetch, &found);
+}
+
+static struct error *hold_block(struct fetch *fetch)
+{
+    g_queue_push_tail(&fetch->held, fetch->buffer);
+    fetch->buffer = g_malloc(block_length(fetch->size, 0));
+    fetch->filled = 0;
+    bool is_due = fetch->held.length >= MOST_HELD || arriving_block(fetch) == fetch->claim->end;
+    return fetch->claim->last_end && is_due ? look_during_download(fetch) : NULL;
+}
+
+static struct error *receive(void *context, const void *data, size_t size)
+{
+    struct fetch *fetch = context;
+    if (!fetch->sums && !fetch->confirmed)
+        TRY(confirm_source(fetch, &fetch->seen));
+    fetch->confirmed = true;
+    while (size > 0 && arriving_block(fetch) < fetch->claim->end) {
+        size_t whole = block_length(fetch->size, arriving_block(fetch));
+        size_t length = MIN(size, whole - fetch->filled);
+        memcpy(fetch->buffer + fetch->filled, data, length);
+        fetch->filled += length;
+        data = (const char *)data + length;
+        size -= length;
+        blocks_note_reached(fetch->blocks, arriving_block(fetch), fetch->filled);
+        if (fetch->filled < whole)
+            continue;
+        TRY(fetch->needs_look ? hold_block(fetch) : store_block(fetch));
+        if (fetch->claim->last_end)
+            blocks_extend_claim(fetch->blocks, fetch->claim);
+    }
+    return fetch->claim->last_end && size > 0 ? error_plain(ERROR_CANCELLED) : NULL;
+}
+
+static struct error *download(struct fetch *fetch, const char *key)
+{
+    struct store *store = fetch->store;
+    int64_t start = fetch->claim->next * BLOCK_SIZE;
+    int64_t size = MIN(fetch->claim->end * BLOCK_SIZE, fetch->size) - start;
+    fetch->filled = 0;
+    fetch->confirmed = false;
+    fetch->key = key;
+    fetch->needs_look = !fetch->sums && rewrite_is_possible(store, fetch->place);
+    fetch->needs_second_read =
+        fetch->needs_look && !rewrite_await_tick(store, fetch->place, fetch->blocks);
+    AUTO_ERROR *error = store->ops->get(
+        store, key, fetch->place->pack_offset + start, fetch->claim->last_end ? -1 : size,
+        &(struct store_sink){receive, fetch}, fetch->sums ? NULL : &fetch->seen);
+    if (fetch->look)
+        error_free(look_end(g_steal_pointer(&fetch->look), &(struct store_item){0}));
+    struct error *unconfirmed = look_after_download(fetch);
+    g_queue_clear_full(&fetch->held, g_free);
+    TRY(unconfirmed);
+    if (fetch->claim->next == fetch->claim->end)
+        return NULL;
+    return error ? g_steal_pointer(&error)
+                 : error_new(ERROR_DAMAGED, "%s on the store is cut short", key);
+}
+
+/* Where the store tells no times, no listing would ever question the stamp. */
+static struct error *disprove_stamp(const struct fetch *fetch)
+{
+    struct journal *journal = fetch->journal;
+    journal_enter(journal);
+    if (fetch->sums && !fetch->watch->spoiled)
+        place_refine_stamp(journal, fetch->place, STAMP_DISPROVEN);
+    return journal_leave(journal, NULL) ?: changed(fetch);
+}
+
+/* Wrong bytes under a proven stamp are damage; under any other they are somebody's change. */
+static struct error *download_checked(struct fetch *fetch, const char *key)
+{
+    struct error *error = download(fetch, key);
+    if (!error_is(error, ERROR_DAMAGED))
+        return error;
+    error_free(error);
+    AUTO_ERROR *damage = download(fetch, key);
+    if (!error_is(damage, ERROR_DAMAGED) || fetch->place->kind != PLACE_FILE)
+        return g_steal_pointer(&damage);
+    struct store_item found, expected = item_of_place(fetch->place);
+    TRY(store_look(fetch->store, key, &found));
+    /* Nobody else writes in staging, and a spilled piece grows by our own appends. It is the only
+     * copy and the damage may be the connection's, so it must not be given up. */
+    if (path_within(key, STORE_STAGE) && found.size >= expected.size)
+        return g_steal_pointer(&damage);
+    if (stamp_may_hide_change(fetch->store, fetch->place, &found))
+        return disprove_stamp(fetch);
+    return store_same_file(&found, &expected) ? g_steal_pointer(&damage) : changed(fetch);
+}
+
+static bool is_misplaced(const struct error *error)
+{
+    return error_is(error, ERROR_ABSENT) || error_is(error, ERROR_CONFLICT);
+}
+
+/* The names that the content has in turn, while a writer runs the steps that a follower expects. */
+static GPtrArray *possible_keys(const GPtrArray *expected, const struct place *place)
+{
+    GPtrArray *keys = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(keys, place_key(place));
+    if (!expected || place->kind != PLACE_FILE)
+        return keys;
+    FOR_EACH(struct step, step, expected) {
+        const char *key = keys->pdata[keys->len - 1];
+        if (step->from && step->to && path_within(key, step->from->path))
+            g_ptr_array_add(keys, g_strconcat(step->to, key + strlen(step->from->path), NULL));
+    }
+    return keys;
+}
+
+/* Tries the version's place of the given rank. Sets *last unless there are more. */
+static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
+{
+    g_autoptr(GPtrArray) expected = content_expected_steps(fetch->content);
+    journal_enter(fetch->journal);
+    g_autoptr(GPtrArray) places = places_with_content(fetch->journal, fetch->version);
+    fetch->place = rank < places->len ? places->pdata[rank] : NULL;
+    *last = rank + 1 >= places->len;
+    if (!fetch->place || fetch->place->kind == PLACE_UPLOAD)
+        return journal_leave(fetch->journal,
+                             error_new(ERROR_ABSENT, "its content is not on the store"));
+    g_autoptr(GPtrArray) keys = possible_keys(expected, fetch->place);
+    fetch->watch = place_watch_begin(fetch->journal, fetch->place->path);
+    fetch->watch->spoiled &= !expected;
+    struct error *error = journal_leave(fetch->journal, NULL);
+    for (unsigned i = 0; i < keys->len && (i == 0 ? !error : is_misplaced(error)); i++) {
+        error_free(error);
+        error = download_checked(fetch, keys->pdata[i]);
+    }
+    journal_enter(fetch->journal);
+    if (fetch->watch->spoiled && (is_misplaced(error) || error_is(error, ERROR_DAMAGED))) {
+        error_free(error);
+        error = moving(fetch);
+    }
+    place_watch_end(fetch->journal, fetch->watch);
+    return journal_leave(fetch->journal, error);
+}
+
+static struct error *try_places(struct fetch *fetch)
+{
+    struct error *error = NULL;
+    bool last = false;
+    for (unsigned rank = 0; !last && fetch->claim->next < fetch->claim->end; rank++) {
+        struct error *latest = try_place(fetch, rank, &last);
+        /* The content is not gone while one of its places may yet answer. */
+        error = is_misplaced(error) && error_is(latest, ERROR_RETRYABLE)
+                    ? error_first(latest, error)
+                    : error_first(error, latest);
+    }
+    if (fetch->claim->next < fetch->claim->end)
+        return error;
+    error_free(error);
+    return NULL;
+}
+
+static void report_damage(struct fetch *fetch, const struct error *error)
+{
+    struct journal *journal = fetch->journal;
+    if (blocks_learn(fetch->blocks, FACT_DAMAGE_REPORTED))
+        return;
+    journal_enter(journal);
+    g_autoptr(GPtrArray) places = places_of_version(journal, fetch->version);
+    g_autofree char *path =
+        places->len ? tree_path(journal, ((struct place *)places->pdata[0])->ino) : NULL;
+    event_notice(journal, "damage", path ? path : "", "%s; restore the file from another copy",
+                 error->message);
+    log_error(LOG_WARNING, journal_leave(journal, NULL));
+}
+
+static struct error *fetch_blocks(struct fetch *fetch)
+{
+    const struct content_hooks *hooks = content_hooks(fetch->content);
+    struct error *error = try_places(fetch);
+    if ((is_misplaced(error) || error_is(error, ERROR_DAMAGED)) && hooks->misplaced) {
+        error_free(error);
+        error = hooks->misplaced(hooks->context);
+        if (error) {
+            return error_recode(error, ERROR_RETRYABLE);
+        }
+        /* A follower has caught up, or the store's disk may just have come back. */
+        error = try_places(fetch);
+    }
+    if (is_misplaced(error))
+        error_recode(error, content_options(fetch->content)->refuse_outside ? ERROR_DAMAGED
+                                                                            : ERROR_SOURCE_CHANGED);
+    if (error_is(error, ERROR_DAMAGED))
+        report_damage(fetch, error);
+    return error;
+}
+
+struct error *download_claim(struct content *content, int64_t version, struct cache_file *file,
+                             struct claim *claim, bool urgent)
+{
+    struct blocks *blocks = cache_blocks(file);
+    g_autoptr(GBytes) sums = blocks_sums(blocks);
+    struct fetch fetch = {.content = content,
+                          .journal = content_journal(content),
+                          .store = content_store(content),
+                          .version = version,
+                          .size = blocks_size(blocks),
+                          .file = file,
+                          .blocks = blocks,
+                          .claim = claim,
+                          .awaited = urgent ? claim->next : -1,
+                          .sums = sums,
+                          .buffer = g_malloc(block_length(blocks_size(blocks), 0))};
+    struct error *error = fetch_blocks(&fetch);
+    g_free(fetch.buffer);
+    return error;
+}

@@ -1,0 +1,121 @@
+#include "content/room.h"
+
+#include <stdatomic.h>
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/scope.h"
+
+/* Left free for the journal, which must be able to publish and delete on a full disk. */
+#define DISK_RESERVE (24 * MIB)
+#define LEAST_READERS_SHARE (2 * MIB)
+
+struct room {
+    char *directory;
+    int64_t limit;
+    atomic_llong progress;
+
+    pthread_mutex_t lock;
+    pthread_cond_t freed;
+    int64_t used[ROOM_USES];
+    int64_t on_disk; /* what may be written before the disk's free space is looked at again */
+    int guards;
+};
+
+struct room *room_new(const char *directory, int64_t limit)
+{
+    struct room *room = g_new(struct room, 1);
+    *room = (struct room){.directory = g_strdup(directory),
+                          .limit = limit,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .freed = PTHREAD_COND_INITIALIZER};
+    return room;
+}
+
+void room_free(struct room *room)
+{
+    g_free(room->directory);
+    g_free(room);
+}
+
+static int64_t missing_on_disk(struct room *room, int64_t bytes)
+{
+    struct statvfs disk;
+    if (room->on_disk >= bytes || statvfs(room->directory, &disk))
+        return 0;
+    int64_t reserve = MIN(DISK_RESERVE, (int64_t)(disk.f_blocks * disk.f_frsize) / 4);
+    int64_t available = (int64_t)(disk.f_bavail * disk.f_frsize) - reserve;
+    room->on_disk = MIN(available, MAX(bytes, 4 * MIB));
+    return MAX(bytes - available, 0);
+}
+
+static int64_t over_limit(const struct room *room, int64_t bytes)
+{
+    return room->used[ROOM_SPOOL] + room->used[ROOM_CACHE] + room->used[ROOM_JOURNAL] + bytes -
+           room->limit * (room->guards ? 2 : 1);
+}
+
+/* Writers leave a share of the limit to readers, who cannot wait for the store to catch up. */
+static bool takes_readers_share(const struct room *room, enum room_use use, int64_t bytes)
+{
+    int64_t share = MAX(room->limit / 8, LEAST_READERS_SHARE);
+    return use != ROOM_CACHE && over_limit(room, bytes + share - room->used[ROOM_CACHE]) > 0;
+}
+
+int64_t room_shortfall(struct room *room, enum room_use use, int64_t bytes)
+{
+    LOCKED(&room->lock);
+    if (takes_readers_share(room, use, bytes))
+        return 0;
+    int64_t for_disk = room->guards ? 0 : missing_on_disk(room, bytes);
+    return MAX(over_limit(room, bytes), for_disk);
+}
+
+enum room_answer room_take(struct room *room, enum room_use use, int64_t bytes)
+{
+    LOCKED(&room->lock);
+    if (takes_readers_share(room, use, bytes) || over_limit(room, bytes) > 0)
+        return ROOM_OVER_LIMIT;
+    if (missing_on_disk(room, bytes) > (use == ROOM_CACHE ? DISK_RESERVE / 4 : 0))
+        return ROOM_DISK_FULL;
+    room->on_disk -= bytes;
+    room->used[use] += bytes;
+    return ROOM_FOUND;
+}
+
+void room_count(struct room *room, enum room_use use, int64_t bytes)
+{
+    LOCKED(&room->lock);
+    room->used[use] += bytes;
+    if (bytes < 0)
+        pthread_cond_broadcast(&room->freed);
+}
+
+int64_t room_used(struct room *room, enum room_use use)
+{
+    LOCKED(&room->lock);
+    return room->used[use];
+}
+
+void room_await(struct room *room, int64_t deadline)
+{
+    LOCKED(&room->lock);
+    clock_wait(&room->freed, &room->lock, deadline);
+}
+
+void room_guard_cache(struct room *room, bool guard)
+{
+    LOCKED(&room->lock);
+    room->guards += guard ? 1 : -1;
+}
+
+void room_note_progress(struct room *room)
+{
+    room->progress = clock_steady();
+}
+
+int64_t room_last_progress(const struct room *room)
+{
+    return room->progress;
+}
