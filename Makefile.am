@@ -11,12 +11,11 @@ stagefs_LDADD = libstagefs.a $(DEPS_LIBS)
 noinst_LIBRARIES = libstagefs.a
 include $(srcdir)/src/sources.am
 
-BUILT_SOURCES = journal/schema.inc journal/from_format_1.inc src/cli/report.inc
+JOURNAL_SQL = journal/from_format_1.sql journal/invariants.sql journal/schema.sql
+BUILT_SOURCES = $(JOURNAL_SQL:.sql=.inc) src/cli/report.inc
 CLEANFILES = $(BUILT_SOURCES)
 AS_C_STRING = $(MKDIR_P) $(@D) && sed 's/["?\\]/\\&/g; s/.*/"&\\n"/'
-journal/schema.inc: $(srcdir)/journal/schema.sql
-	$(AM_V_GEN)$(AS_C_STRING) $< >$@
-journal/from_format_1.inc: $(srcdir)/journal/from_format_1.sql
+.sql.inc:
 	$(AM_V_GEN)$(AS_C_STRING) $< >$@
 src/cli/report.inc: $(srcdir)/src/cli/report.html
 	$(AM_V_GEN)$(AS_C_STRING) $< >$@
@@ -24,7 +23,7 @@ src/cli/report.inc: $(srcdir)/src/cli/report.html
 if HAVE_CMOCKA
 TESTS = \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
-	tests/unit/test_migration tests/unit/test_pool \
+	tests/unit/test_invariants tests/unit/test_migration tests/unit/test_pool \
 	tests/unit/test_plan tests/unit/test_s3_reply tests/unit/test_s3_request \
 	tests/unit/test_s3_settings tests/unit/test_sftp_address tests/unit/test_webdav_listing
 check_PROGRAMS = $(TESTS) tests/unit/store_contract tests/mount/stagefs-faulty
@@ -48,7 +47,7 @@ fuzzers: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) AM_LDFLAGS=-fsanitize=fuzzer $(EXTRA_PROGRAMS)
 .PHONY: fuzzers
 
-EXTRA_DIST = README.md docs journal/schema.sql journal/from_format_1.sql src/cli/report.html \
+EXTRA_DIST = README.md docs $(JOURNAL_SQL) src/cli/report.html \
 	src/service tests/unit/journals.h tests/compat tests/fuzz/seeds tests/mount tools
 
 FILL_IN = sed 's|@bindir[@]|$(bindir)|g; s|@docdir[@]|$(docdir)|g'

@@ -6,6 +6,7 @@
 #include "base/scope.h"
 #include "content/content.h"
 #include "format/lines.h"
+#include "journal/invariants.h"
 #include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
@@ -211,6 +212,15 @@ static struct error *check_snapshots(struct auditor *auditor)
     return journal_leave(journal, NULL);
 }
 
+static struct error *check_journal(struct auditor *auditor)
+{
+    g_autoptr(GPtrArray) violations = g_ptr_array_new_with_free_func(g_free);
+    TRY(journal_check(auditor->journal, violations));
+    FOR_EACH(char, violation, violations)
+        audit_add_finding(auditor, "damaged", "journal.db", violation);
+    return NULL;
+}
+
 struct error *audit(struct journal *journal, struct store *store,
                     const struct audit_options *options, json_t *report)
 {
@@ -225,7 +235,8 @@ struct error *audit(struct journal *journal, struct store *store,
         hashed_files_measure(journal, &auditor.files_left, &auditor.bytes);
     TRY(journal_leave(journal, NULL));
     auditor.pool = pool_new(store ? store->connections : 1);
-    struct error *error = audit_chain(&auditor);
+    struct error *error = store ? NULL : check_journal(&auditor);
+    error = error ? error : audit_chain(&auditor);
     if (!error && store)
         error = check_directory(&auditor, &(struct place){.path = "", .ino = ROOT_INO});
     pool_free(auditor.pool);

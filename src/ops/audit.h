@@ -17,7 +17,7 @@ struct audit_options {
 };
 
 /* Adds an object with "what", "path" and "detail" to the report's "findings" for each thing that is
- * wrong, and sets "signed_from". With a NULL store only the journal's own chain is checked. Called
- * without the journal's lock. */
+ * wrong, and sets "signed_from". With a NULL store only the journal's own chain and invariants are
+ * checked. Called without the journal's lock. */
 struct error *audit(struct journal *journal, struct store *store,
                     const struct audit_options *options, json_t *report);

@@ -88,6 +88,7 @@ class Mount:
         self.faults, self.fault_log = work / "faults", work / "faults.log"
         self.program = BUILD / "tests" / "mount" / "stagefs-faulty" if faulty else STAGEFS
         self.url = None  # the store's present one
+        self.keeps_invariants = True  # not so where a test forges records or edits the journal
         self.path.mkdir(parents=True)
 
     def is_mounted(self):
@@ -136,7 +137,18 @@ class Mount:
         if self.is_mounted():
             subprocess.run(["fusermount3", "-uz", self.path], check=True)
 
+    def check_journal(self):
+        """A journal that cannot be opened, or whose chain is broken, is the test's own matter."""
+        if not self.keeps_invariants or not (self.state / "journal.db").exists():
+            return
+        done = stagefs("verify", self.state, "--json")
+        assert done.returncode in (0, 1, 3), done.stderr
+        findings = json.loads(done.stdout)["findings"] if done.stdout else []
+        violations = [each["detail"] for each in findings if each.get("path") == "journal.db"]
+        assert not violations, violations
+
     def forget(self):
+        self.check_journal()
         shutil.rmtree(self.state)
 
     def cold(self, *options):
@@ -167,3 +179,4 @@ class Mount:
         if self.daemon:
             for sign in ("Sanitizer", "runtime error", "CRITICAL", "assertion failed"):
                 assert sign not in self.said(), self.said()
+            self.check_journal()

@@ -299,6 +299,7 @@ def test_a_record_that_overstates_a_size_gives_eio(mount, store):
     mount.sync()
     mount.kill()
     mount.forget()
+    mount.keeps_invariants = False
     key = hidden(store, "log")[-1]
     store.put(key, reseal(store.get(key).replace(b'"size":77,"atime"', b'"size":9999999,"atime"')))
     with open(mount.start("takeover").path / "f", "rb") as file:
