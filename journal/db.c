@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/blocking.h"
 #include "base/clock.h"
 
 static struct error *damage(const struct journal *journal, const char *what)
@@ -71,8 +72,9 @@ sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_
     if (journal->failure)
         return NULL;
     /* Each transaction costs several file locks. As the only writer, this connection can stay in
-     * one until it has something to commit. */
-    if (journal->sole_writer && sqlite3_get_autocommit(journal->db) && sql != begin)
+     * one until it has something to commit. A view needs one to see a single state. */
+    if ((journal->sole_writer || journal->is_view) && sqlite3_get_autocommit(journal->db) &&
+        sql != begin)
         execute(journal, begin, DB_VALUES());
     sqlite3_stmt *row = g_hash_table_lookup(journal->statements, sql);
     int code = SQLITE_OK;
@@ -152,15 +154,29 @@ void db_cache_put(GHashTable *cache, void *key, void *value)
 
 void journal_enter(struct journal *journal)
 {
-    pthread_mutex_lock(&journal->lock);
+    blocking_lock(&journal->lock);
+}
+
+bool journal_try_enter(struct journal *journal)
+{
+    return pthread_mutex_trylock(&journal->lock) == 0;
+}
+
+void journal_leave_unused(struct journal *journal)
+{
+    g_assert(!journal->changing && !journal->failure);
+    pthread_mutex_unlock(&journal->lock);
 }
 
 struct error *journal_commit(struct journal *journal, struct error *error)
 {
+    const struct tree_observer *observer = &journal->observer;
     bool open = journal->changing;
-    journal->changing = false;
+    if (open && !error && observer->committing)
+        observer->committing(observer->context);
     if (open && !error)
         execute(journal, "COMMIT", DB_VALUES());
+    journal->changing = journal->behind_kernel = false;
     /* The journal's failure goes first: the other is often only its symptom. */
     bool failed = journal->failure != NULL;
     error = error_first(g_steal_pointer(&journal->failure), error);
@@ -170,11 +186,17 @@ struct error *journal_commit(struct journal *journal, struct error *error)
         db_forget_caches(journal);
         journal->id_bound = 0;
     }
+    if (observer->ended)
+        observer->ended(observer->context, !error);
     return error;
 }
 
 struct error *journal_leave(struct journal *journal, struct error *error)
 {
+    if (journal->is_view && !sqlite3_get_autocommit(journal->db)) {
+        execute(journal, "ROLLBACK", DB_VALUES());
+        db_forget_caches(journal);
+    }
     error = journal_commit(journal, error);
     pthread_mutex_unlock(&journal->lock);
     return error;

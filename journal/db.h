@@ -12,7 +12,7 @@ struct journal {
     int lock_fd, wal_fd;
     sqlite3 *db;
     GHashTable *statements; /* by the address of their text */
-    bool sole_writer, changing;
+    bool sole_writer, is_view, changing;
     struct error *failure;
     int64_t wal_frames, checkpointed_frames;
     pthread_cond_t *long_wal;
@@ -27,6 +27,7 @@ struct journal {
     GPtrArray *targets;     /* a cache of promotion_targets, or NULL */
     int64_t layout_epoch;
     struct tree_observer observer;
+    bool behind_kernel; /* the running transaction is */
     GHashTable *busy_paths;
     GQueue watches;
 };

@@ -23,10 +23,15 @@ struct journal;
 struct error *journal_open(const char *directory, struct journal **journal);
 /* Changes no byte of the journal, whether a daemon is using it or not. */
 struct error *journal_open_to_read(const char *directory, struct journal **journal);
+/* A second connection with a lock of its own, which reads what the first has committed. */
+struct error *journal_open_view(const struct journal *journal, struct journal **view);
 void journal_close(struct journal *journal);
 const char *journal_directory(const struct journal *journal);
 
 void journal_enter(struct journal *journal);
+bool journal_try_enter(struct journal *journal);
+/* For a caller that has run no statement since it entered. */
+void journal_leave_unused(struct journal *journal);
 
 /* Commits if both `error` and the journal's own failure are NULL; else rolls back and returns it.
  */

@@ -4,10 +4,11 @@
  *   an inode                      nodes.version              with the inode or its content
  *   a layer, or a spilled draft   contents.base, extents     when the layer is published or deleted
  *   the attic, a rescue           refs                       at its time, or once the attic has it
+ *   a pending seal                refs                       once the inode has the version
  *   a draft, a handle, a cut      temp.process_refs          with its holder, or with the process
  *
  * Inodes and layers have a row that names the version anyway, and a second one would cost every
- * seal another page of the log. So triggers count the first three kinds in contents.refs (J7).
+ * seal another page of the log. So triggers count the first four kinds in contents.refs (J7).
  * Those of the process are in SQLite's temporary database: they follow transactions like all else,
  * but write nothing, so they work on a full disk. */
 #pragma once

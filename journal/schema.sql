@@ -80,14 +80,20 @@ CREATE TABLE small (version INTEGER PRIMARY KEY, data BLOB);
 -- Writes in progress. A row that is found at start-up marks an interrupted one.
 CREATE TABLE drafts (id INTEGER PRIMARY KEY, ino INTEGER, set_aside TEXT);
 
+-- Closed files whose new content waits for the disk, in order.
+CREATE TABLE seals (
+    number INTEGER PRIMARY KEY, ino INTEGER, version INTEGER, mtime, ctime,
+    uid, pid, command TEXT, killed -- of its last writer
+);
+
 -- Spool files that may not have reached the disk, with the length of the WAL before their seal.
 CREATE TABLE unflushed (version INTEGER PRIMARY KEY, wal_frames INTEGER);
 
 -- References that outlast the process, besides those of nodes and layers.
 CREATE TABLE refs (
     version INTEGER,
-    kind TEXT,      -- 'attic', or 'rescue' for content on its way there
-    holder INTEGER, -- a rescue's id; else 0
+    kind TEXT,      -- 'attic', 'rescue' for content on its way there, or 'seal'
+    holder INTEGER, -- a rescue's id or a seal's number; else 0
     until INTEGER,  -- the second up to which it is kept; 0 for a rescue whose writer still lives
     ino INTEGER, mtime, clone INTEGER, -- of a rescue: see struct rescue
     PRIMARY KEY (version, kind, holder)

@@ -229,6 +229,16 @@ void tree_announce(struct journal *journal, int64_t ino, const char *name)
         journal->observer.changing(journal->observer.context, ino, name);
 }
 
+void tree_change_behind_kernel(struct journal *journal)
+{
+    journal->behind_kernel = true;
+}
+
+bool tree_is_changed_behind_kernel(const struct journal *journal)
+{
+    return journal->behind_kernel;
+}
+
 void tree_unlink_all(struct journal *journal, int64_t ino)
 {
     g_autoptr(GPtrArray) names = entries_of(journal, ino);

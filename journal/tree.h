@@ -40,15 +40,21 @@ char *tree_stored_path(struct journal *journal, int64_t directory);
 int64_t tree_resolve(struct journal *journal, const char *path);
 
 /* Hears of changes that do not come through the mount, just before they are made: of a name in the
- * directory `ino`, or with a NULL name, of the inode itself. Runs under the journal's lock. */
+ * directory `ino`, or with a NULL name, of the inode itself. It runs under the journal's lock. This
+ * is a call upwards because the observer needs the rows as they were, and adds its own. */
 struct tree_observer {
     void (*changing)(void *context, int64_t ino, const char *name);
+    void (*committing)(void *context);
+    void (*ended)(void *context, bool committed);
     void *context;
 };
 
 void tree_observe(struct journal *journal, struct tree_observer observer);
 void tree_announce(struct journal *journal, int64_t ino, const char *name);
 
+/* Says so of all that the running transaction does. */
+void tree_change_behind_kernel(struct journal *journal);
+bool tree_is_changed_behind_kernel(const struct journal *journal);
 /* Takes every name from an inode, and announces it. */
 void tree_unlink_all(struct journal *journal, int64_t ino);
 

@@ -151,3 +151,8 @@ uint32_t acl_plain_mode(GBytes *stored, uint32_t mode)
     }
     return (mode & ~077U) | group << 3 | other;
 }
+
+GBytes *acl_beyond_mode(GBytes *acl)
+{
+    return acl && acl_is_extended(acl) ? acl_for_access(acl, 0) : NULL;
+}

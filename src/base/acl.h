@@ -27,3 +27,6 @@ GBytes *acl_for_default(GBytes *stored);
 /* For a copy that has the same owner and group but cannot have the ACL: `mode` without each right
  * that would reach somebody to whom the ACL denies it. `stored` is an access ACL, or NULL. */
 uint32_t acl_plain_mode(GBytes *stored, uint32_t mode);
+
+/* What is stored of an access ACL: all that the mode does not say. NULL if that is nothing. */
+GBytes *acl_beyond_mode(GBytes *acl);

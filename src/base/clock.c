@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <glib.h>
 
+#include "base/blocking.h"
+
 static int64_t read_clock(clockid_t clock)
 {
     struct timespec now;
@@ -40,6 +42,7 @@ struct timespec clock_to_timespec(int64_t time)
 
 bool clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline)
 {
+    blocking_begins();
     if (deadline == NEVER)
         return pthread_cond_wait(condition, mutex) == 0;
     struct timespec until = clock_to_timespec(deadline);
@@ -48,6 +51,7 @@ bool clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadl
 
 void clock_sleep(int64_t duration)
 {
+    blocking_begins();
     g_usleep(MAX(duration, 0) / 1000);
 }
 

@@ -40,7 +40,7 @@ struct error *patience_back_off(const struct patience *patience, unsigned attemp
     int64_t pause = clock_backoff(attempt), until = clock_steady() + MIN(pause, 2 * SECOND);
     for (int64_t left; (left = until - clock_steady()) > 0;) {
         TRY(patience_check(patience));
-        g_usleep(MIN(left, 100 * MILLISECOND) / 1000);
+        clock_sleep(MIN(left, 100 * MILLISECOND));
     }
     return NULL;
 }

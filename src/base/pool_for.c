@@ -1,4 +1,5 @@
 /* A parallel loop, on any implementation of the rest of base/pool.h. */
+#include "base/blocking.h"
 #include "base/clock.h"
 #include "base/pool.h"
 
@@ -49,6 +50,7 @@ struct error *pool_for(struct pool *pool, size_t count, struct error *(*run)(voi
 {
     if (count == 0)
         return NULL;
+    blocking_begins();
     size_t helpers = MIN(count, pool_size(pool)) - 1;
     struct loop *loop = g_new(struct loop, 1);
     *loop = (struct loop){.lock = PTHREAD_MUTEX_INITIALIZER,

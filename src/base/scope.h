@@ -5,6 +5,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "base/blocking.h"
+
+/* A number as the key or the value of a GHashTable. */
+#define KEY(number) GSIZE_TO_POINTER(number)
+
 static inline void scope_close(const int *fd)
 {
     if (*fd >= 0)
@@ -14,7 +19,7 @@ static inline void scope_close(const int *fd)
 
 static inline pthread_mutex_t *scope_lock(pthread_mutex_t *mutex)
 {
-    pthread_mutex_lock(mutex);
+    blocking_lock(mutex);
     return mutex;
 }
 

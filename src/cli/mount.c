@@ -116,7 +116,7 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
     const struct config *config = volume->config;
     struct session_options options = {volume->store->name, config->mountpoint, server_name(server),
                                       config->fuse_options};
-    TRY(session_mount(volume->fs, &options, session));
+    TRY(session_mount(volume, &options, session));
     server_start(server);
     utab_add(config->mountpoint);
     log_error(LOG_ERR, announce_ready(parent));

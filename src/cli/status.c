@@ -33,6 +33,15 @@ static void print_backlog(json_t *status)
            number_in(backlog, "steps"), number_in(backlog, "parked"));
 }
 
+static void print_writing(json_t *status)
+{
+    int64_t count = number_in(status, "writing");
+    if (count > 0)
+        printf("%-11s%" PRId64
+               " open files, whose new bytes count once they are closed or fsynced\n",
+               "writing", count);
+}
+
 static void print_cause(json_t *status)
 {
     g_autofree char *problem = shown(status, "problem"), *since = shown(status, "problem_since");
@@ -66,6 +75,7 @@ static void print_costs(json_t *status)
 static void print_status(json_t *status)
 {
     print_backlog(status);
+    print_writing(status);
     print_cause(status);
     print_line("store", status, "store");
     print_line("role", status, "role");

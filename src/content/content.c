@@ -164,6 +164,23 @@ GArray *content_resolve(struct content *content, int64_t version, int64_t start,
     return layers_resolve(content->layers, version, start, size);
 }
 
+/* With all writes under way first, the filesystem needs one commit of its own log for them all. */
+void content_flush_versions(struct content *content, const int64_t *versions, size_t count,
+                            struct error **failures)
+{
+    g_autofree struct spool_file **files = g_new0(struct spool_file *, count);
+    for (size_t i = 0; i < count; i++) {
+        failures[i] = spool_use(content->spool, versions[i], &files[i]);
+        if (files[i])
+            spool_write_behind(files[i], 0, 0);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (files[i])
+            failures[i] = spool_flush(files[i]);
+        g_clear_pointer(&files[i], spool_release);
+    }
+}
+
 struct error *content_flush(struct content *content)
 {
     return flusher_flush(content->flusher);

@@ -93,6 +93,16 @@ struct place *content_take_stream(struct content *content, int64_t version, GByt
  * NULL if nothing is left. */
 struct error *content_set_aside(struct content *content, const struct place *file, char **path);
 
+/* The same for the bytes that a version holds itself, at their offsets. It needs no store. */
+struct error *content_set_aside_layer(struct content *content, int64_t version, const char *name,
+                                      char **path);
+
+/* Brings the spool files of versions to the disk. `failures` has an element for each. */
+void content_flush_versions(struct content *content, const int64_t *versions, size_t count,
+                            struct error **failures);
+/* After a crash: whether a version that draft_prepare_seal did not flush has all its bytes. */
+struct error *content_check_arrival(struct content *content, int64_t version, bool *arrived);
+
 /* Makes everything that the journal has committed survive a power cut. */
 struct error *content_flush(struct content *content);
 

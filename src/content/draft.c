@@ -21,7 +21,7 @@ static const unsigned legal_moves[] = {
     /* Some writer is moving its bytes to the store. It can be read, and all else waits. */
     [DRAFT_SPILLING] = TO(DRAFT_OPEN),
     /* Its bytes are final, and nobody but its owner touches it. */
-    [DRAFT_SEALING] = TO(DRAFT_OPEN) | TO(DRAFT_FAILED) | TO(DRAFT_ENDED),
+    [DRAFT_SEALING] = TO(DRAFT_ENDED),
     /* The disk has lost some of its bytes, and nobody knows which. */
     [DRAFT_FAILED] = TO(DRAFT_ENDED),
     [DRAFT_ENDED] = 0,
@@ -37,6 +37,7 @@ struct draft {
     pthread_cond_t moved;
     enum draft_state state;
     struct overlay overlay;
+    bool flushed;          /* since its last write */
     struct hasher *hasher; /* NULL once a write has come out of order */
     struct spill *spill;   /* NULL until it first spills */
     struct seal *seal;     /* while it is sealing */
@@ -225,6 +226,7 @@ static struct error *take_room(struct draft *draft, int64_t bytes)
     unsigned damaged_before = drafts->damaged_spills;
     enum room_answer answer;
     while ((answer = cache_make_room(content_cache(content), ROOM_SPOOL, bytes, true))) {
+        blocking_begins();
         /* A full disk is seldom ours to mend, so it gets less time. */
         patience.limit =
             MIN(content_options(content)->patience, answer == ROOM_DISK_FULL ? 3 * SECOND : NEVER);
@@ -294,6 +296,7 @@ static struct error *write_bytes(struct writing *writing)
     if (!overlay->file)
         TRY(spool_create(content_spool(draft->content), overlay->id,
                          !overlay->base && offset == 0 && size <= SMALL_SIZE, &overlay->file));
+    draft->flushed = false;
     bool in_order = draft->hasher && offset == hasher_size(draft->hasher);
     struct error *error = in_order ? write_in_order(writing) : write_or_hash(writing, 0);
     if (draft->hasher && (error || !in_order))
@@ -351,17 +354,57 @@ void draft_punch(struct draft *draft, int64_t offset, int64_t size)
 
 /* Sealing and ending. */
 
+static bool is_checkable(const struct draft *draft)
+{
+    return draft->own_bytes == draft->size && draft->hasher &&
+           hasher_size(draft->hasher) == draft->size;
+}
+
+static bool is_on_disk(const struct draft *draft)
+{
+    return draft->own_bytes <= SMALL_SIZE || draft->flushed;
+}
+
+static struct error *flush(struct draft *draft, bool if_checkable)
+{
+    pthread_mutex_lock(&draft->lock);
+    struct error *error = draft->state == DRAFT_SEALING ? check_file(draft) : await_open(draft);
+    bool needed = !error && !is_on_disk(draft) && (if_checkable || !is_checkable(draft));
+    pthread_mutex_unlock(&draft->lock);
+    if (!needed)
+        return error;
+    TRY(spool_flush(draft->overlay.file));
+    draft->flushed = true;
+    return NULL;
+}
+
+struct error *draft_flush(struct draft *draft)
+{
+    return flush(draft, true);
+}
+
+struct error *draft_flush_unless_checkable(struct draft *draft)
+{
+    return flush(draft, false);
+}
+
 static struct error *begin_seal(struct draft *draft)
 {
     LOCKED(&draft->lock);
+    if (draft->state == DRAFT_SEALING)
+        return NULL;
     TRY(await_open(draft));
     move(draft, DRAFT_SEALING);
     return NULL;
 }
 
-struct error *draft_prepare_seal(struct draft *draft)
+struct error *draft_prepare_seal(struct draft *draft, bool *on_disk)
 {
     TRY(begin_seal(draft));
+    TRY(flush(draft, !on_disk));
+    if (on_disk)
+        *on_disk = is_on_disk(draft);
+    g_clear_pointer(&draft->seal, seal_free);
     return seal_prepare(content_journal(draft->content), &draft->overlay, draft->size,
                         draft->hasher, &draft->seal);
 }
@@ -374,28 +417,6 @@ struct version draft_seal(struct draft *draft)
     if (draft->spill)
         extents_replace(journal, draft->overlay.id, NULL);
     return seal_record(journal, draft->seal);
-}
-
-void draft_unseal(struct draft *draft, int64_t ino)
-{
-    struct journal *journal = content_journal(draft->content);
-    small_delete(journal, draft->overlay.id);
-    version_delete(journal, draft->overlay.id);
-    draft_row_put(journal, &(struct draft_row){draft->overlay.id, ino, NULL});
-    if (draft->spill)
-        spill_hold_pieces(draft->spill, draft->overlay.extents);
-}
-
-struct error *draft_resume(struct draft *draft)
-{
-    /* A power cut must not bring back a seal over bytes that have changed since. */
-    struct error *error =
-        draft->seal && seal_keeps_file(draft->seal) ? content_flush(draft->content) : NULL;
-    LOCKED(&draft->lock);
-    g_clear_pointer(&draft->seal, seal_free);
-    if (draft->state == DRAFT_SEALING)
-        move(draft, DRAFT_OPEN);
-    return error;
 }
 
 static void end(struct draft *draft)

@@ -30,17 +30,19 @@ void draft_punch(struct draft *draft, int64_t offset, int64_t size);
 struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t offset,
                          GArray **rest);
 
-/* Sealing takes three steps. Until the last, it can be undone. */
-struct error *draft_prepare_seal(struct draft *draft);
+/* Brings the draft's bytes to the disk, unless they will ride in the journal. Once that has failed,
+ * the draft can be neither written nor sealed. */
+struct error *draft_flush(struct draft *draft);
+/* The same, unless checksums could prove the bytes after a crash. */
+struct error *draft_flush_unless_checkable(struct draft *draft);
+
+/* Sealing takes three steps, and after a failure it may begin again. If this gives false in
+ * *on_disk, nothing may name the version before content_flush_versions. With NULL it flushes. */
+struct error *draft_prepare_seal(struct draft *draft, bool *on_disk);
 /* In a transaction. Returns the version, which is the base if nothing has changed. */
 struct version draft_seal(struct draft *draft);
 /* After that transaction has committed. Frees the draft. */
 void draft_finish(struct draft *draft);
-
-/* In a transaction: undoes a committed draft_seal, once no node names the version. */
-void draft_unseal(struct draft *draft, int64_t ino);
-/* After draft_unseal has committed, or after the seal has failed: lets writing go on. */
-struct error *draft_resume(struct draft *draft);
 
 /* Drops it with its bytes, or with `set_aside` leaves them for the next start to find. */
 void draft_discard(struct draft *draft, bool set_aside);

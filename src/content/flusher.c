@@ -61,6 +61,7 @@ static struct error *flush_everything(struct flusher *flusher)
 
 struct error *flusher_flush(struct flusher *flusher)
 {
+    blocking_begins();
     int64_t needed = flusher->begun + 1;
     LOCKED(&flusher->lock);
     if (flusher->done >= needed || flusher->failure)

@@ -15,6 +15,12 @@ static inline int64_t extent_end(const struct extent *extent)
     return extent->start + extent->size;
 }
 
+/* How much of a range lies within a file. */
+static inline size_t size_within(size_t size, int64_t offset, int64_t file_size)
+{
+    return CLAMP(file_size - offset, 0, (int64_t)size);
+}
+
 /* Lays an extent over whatever is there. */
 void layout_paint(GArray *layout, struct extent extent);
 void layout_truncate(GArray *layout, int64_t size);

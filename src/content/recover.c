@@ -35,6 +35,13 @@ static bool has_arrived(struct content *content, int64_t id)
     return true;
 }
 
+struct error *content_check_arrival(struct content *content, int64_t version, bool *arrived)
+{
+    journal_enter(content_journal(content));
+    *arrived = has_arrived(content, version);
+    return journal_leave(content_journal(content), NULL);
+}
+
 /* A seal may reach the disk before its bytes do. The journal then goes back to just before that
  * seal, which is still a prefix of what was done and includes everything that was flushed. */
 static struct error *undo_torn_seals(struct content *content)
@@ -111,6 +118,36 @@ struct error *content_set_aside(struct content *content, const struct place *fil
     for (unsigned i = 0; layout && i < layout->len; i++)
         if (layout_at(layout, i)->source)
             TRY(copy_readable(content, file->version, layout_at(layout, i), fd, &any));
+    if (any ? fsync(fd) : unlink(path))
+        return error_system(errno, "set aside %s", path);
+    *result = any ? g_steal_pointer(&path) : NULL;
+    return NULL;
+}
+
+struct error *content_set_aside_layer(struct content *content, int64_t id, const char *name,
+                                      char **result)
+{
+    struct version version;
+    journal_enter(content_journal(content));
+    version_get(content_journal(content), id, &version);
+    g_autoptr(GArray) layout = content_resolve(content, id, 0, version.size);
+    TRY(journal_leave(content_journal(content), NULL));
+    g_autofree char *path = set_aside_path(content, id, name);
+    if (make_parent(path))
+        return error_system(errno, "set aside %s", path);
+    if (version.home == HOME_SPOOL) {
+        if (linkat(spool_folder(content_spool(content))->fd, file_name(id).text, AT_FDCWD, path,
+                   0) &&
+            errno != EEXIST)
+            return errno == ENOENT ? NULL : error_system(errno, "set aside %s", path);
+        *result = g_steal_pointer(&path);
+        return NULL;
+    }
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    bool any = false;
+    for (unsigned i = 0; layout && i < layout->len; i++)
+        if (layout_at(layout, i)->source == id)
+            TRY(copy_readable(content, id, layout_at(layout, i), fd, &any));
     if (any ? fsync(fd) : unlink(path))
         return error_system(errno, "set aside %s", path);
     *result = any ? g_steal_pointer(&path) : NULL;

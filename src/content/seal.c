@@ -101,10 +101,8 @@ struct error *seal_prepare(struct journal *journal, const struct overlay *overla
         seal->version.base_size = overlay->base_size;
         seal->extents = g_array_copy(overlay->extents);
     }
-    if (seal->version.home == HOME_JOURNAL)
-        return seal->version.whole ? NULL : pack_own_bytes(seal, own_bytes);
-    /* Recovery can tell by the checksums whether a whole file arrived. */
-    return seal->version.whole && seal->sums ? NULL : spool_flush(overlay->file);
+    bool packs = seal->version.home == HOME_JOURNAL && !seal->version.whole;
+    return packs ? pack_own_bytes(seal, own_bytes) : NULL;
 }
 
 struct version seal_record(struct journal *journal, struct seal *seal)
@@ -122,8 +120,7 @@ struct version seal_record(struct journal *journal, struct seal *seal)
     if (seal_journal_bytes(seal) > 0)
         small_put(journal, version->id, g_bytes_get_data(seal->small, NULL),
                   g_bytes_get_size(seal->small));
-    if (version->home == HOME_SPOOL && version->whole && seal->sums)
-        unflushed_add(journal, version->id);
+
     return *version;
 }
 

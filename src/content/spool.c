@@ -241,6 +241,7 @@ static void flush_directory(struct spool *spool)
 struct error *spool_flush(struct spool_file *file)
 {
     TRY(spool_check(file) ?: spool_leave_slot(file));
+    blocking_begins();
     if (fdatasync(file->fd))
         note_loss(file, errno);
     else

@@ -32,6 +32,7 @@ struct error *request_publish(struct request *request)
     g_autofree char *told = NULL;
     if (field_flag(request->fields, "progress"))
         TRY(send_progress(request, &told));
+    TRY(fs_settle(request->volume->fs));
     int64_t number = publisher_request(publisher);
     for (;;) {
         AUTO_ERROR *error = publisher_await(

@@ -1,4 +1,4 @@
-/* Stores POSIX ACLs and hands them down to new inodes. The kernel enforces them. base/acl.h says
+/* Stores POSIX ACLs, for any thread and without any lock. The kernel enforces them. base/acl.h says
  * how they share their meaning with the mode. */
 #pragma once
 
@@ -6,11 +6,7 @@
 #include "fs/fs.h"
 
 /* `name` is one of the two attributes. A missing ACL gives NULL. */
-struct error *fs_get_acl(struct fs *fs, int64_t id, const char *name, GBytes **acl);
+struct error *fs_get_acl(const struct fs *fs, int64_t id, const char *name, GBytes **acl);
 /* NULL removes it. An access ACL also sets the mode, and clears setgid unless `keep_setgid`. */
-struct error *fs_set_acl(struct fs *fs, const struct actor *actor, int64_t id, const char *name,
-                         GBytes *acl, bool keep_setgid);
-
-/* Gives a new inode the default ACL of its parent, and narrows node->mode by that or else by the
- * umask. With the journal's lock. */
-void acls_inherit(struct journal *journal, int64_t parent, struct node *node, uint32_t umask);
+struct error *fs_set_acl(const struct fs *fs, const struct actor *actor, int64_t id,
+                         const char *name, GBytes *acl, bool keep_setgid);

@@ -1,14 +1,13 @@
-/* Runs a change of many names as one transaction.
- *
- * A transaction cannot wait for the store. So a change says what it needs to know, is rolled back,
- * and runs again once that is known. Its last trial also tells the kernel which names to drop. As
- * none is cached again until the change is made, nobody sees old and new names side by side. */
+#include "fs/atomic.h"
+
 #include "base/log.h"
-#include "fs/fading.h"
-#include "fs/internal.h"
+#include "base/scope.h"
+#include "fs/seals.h"
+#include "journal/backlog.h"
+#include "journal/clones.h"
 
 struct hashing {
-    struct fs *fs;
+    const struct fs *fs;
     const GArray *versions;
 };
 
@@ -21,16 +20,15 @@ static struct error *hash_version(void *context, size_t index)
                                g_array_index(hashing->versions, int64_t, index), &version, &sums);
 }
 
-static struct error *try_change(struct fs *fs, struct error *(*change)(void *, struct needs *),
-                                void *context, struct needs *needs)
+static struct error *try_change(const struct fs *fs,
+                                struct error *(*change)(void *, struct needs *), void *context,
+                                struct needs *needs)
 {
+    TRY(seals_await(fs->seals));
     journal_enter(fs->journal);
-    while (!fs_settle_closes(fs))
-        journal_wait(fs->journal, &fs->changed, clock_steady() + 20 * MILLISECOND);
-    fs->behind_kernel = true;
-    struct error *error = check_writable(fs);
+    tree_change_behind_kernel(fs->journal);
+    struct error *error = tree_check_writable(fs->tree);
     error = error ? error : change(context, needs);
-    fs->behind_kernel = false;
     bool informed = needs->listings->len + needs->hashes->len == 0;
     if (informed && (needs->for_good || error))
         return journal_leave(fs->journal, error);
@@ -40,8 +38,9 @@ static struct error *try_change(struct fs *fs, struct error *(*change)(void *, s
     return error_ignore(error, ERROR_CANCELLED);
 }
 
-struct error *change_when_informed(struct fs *fs, struct error *(*change)(void *, struct needs *),
-                                   void *context, bool commit)
+struct error *change_when_informed(const struct fs *fs,
+                                   struct error *(*change)(void *, struct needs *), void *context,
+                                   bool commit)
 {
     for (;;) {
         g_autoptr(GArray) listings = g_array_new(FALSE, FALSE, sizeof(int64_t));
@@ -53,45 +52,41 @@ struct error *change_when_informed(struct fs *fs, struct error *(*change)(void *
         for (unsigned i = listings->len; i-- > 0;)
             if (!g_hash_table_add(seen, KEY(g_array_index(listings, int64_t, i))))
                 g_array_remove_index_fast(listings, i);
-        TRY(fs_list(fs, (int64_t *)listings->data, listings->len));
-        TRY(pool_for(fs->listers, hashes->len, hash_version, &(struct hashing){fs, hashes}));
+        TRY(listings_complete(fs->listings, (int64_t *)listings->data, listings->len));
+        TRY(pool_for(fs->hashers, hashes->len, hash_version, &(struct hashing){fs, hashes}));
     }
 }
 
-static struct fs_listener kernel_of(struct fs *fs)
+struct error *change_atomically(const struct fs *fs,
+                                struct error *(*change)(void *, struct needs *), void *context)
 {
-    journal_enter(fs->journal);
-    struct fs_listener kernel = fs->listener;
-    error_free(journal_leave(fs->journal, NULL));
-    return kernel;
-}
-
-void await_kernel(struct fs *fs)
-{
-    struct fs_listener kernel = kernel_of(fs);
-    if (kernel.await_dropped)
-        kernel.await_dropped(kernel.context);
-}
-
-struct error *change_atomically(struct fs *fs, struct error *(*change)(void *, struct needs *),
-                                void *context)
-{
-    struct fs_listener kernel = kernel_of(fs);
-    if (!kernel.stop_caching)
+    struct stale *stale = tree_stale(fs->tree);
+    if (!stale_is_attached(stale))
         return change_when_informed(fs, change, context, true);
-    kernel.stop_caching(kernel.context, true);
+    stale_forbid_caching(stale, true);
     struct error *error = change_when_informed(fs, change, context, false);
-    await_kernel(fs);
+    stale_await(stale);
     error = error ? error : change_when_informed(fs, change, context, true);
-    await_kernel(fs);
-    kernel.stop_caching(kernel.context, false);
-    journal_enter(fs->journal);
-    fading_finish(fs);
-    error_free(journal_leave(fs->journal, NULL));
+    stale_await(stale);
+    stale_forbid_caching(stale, false);
+    /* The change is made, and must not be reported as failed. */
+    log_error(LOG_WARNING, tree_catch_kernel_up(fs->tree));
     return error;
 }
 
-void operation_applied(struct fs *fs, const struct actor *actor, struct operation *operation,
+struct error *error_open_for_writing(const char *path)
+{
+    return error_new(ERROR_OPEN_FOR_WRITING,
+                     "/%s is open for writing: try again once its writer has closed it", path);
+}
+
+struct error *no_such_clone(int64_t id)
+{
+    return error_new(ERROR_NOT_FOUND, "there is no transaction %" PRId64 ": see stagefs tx list",
+                     id);
+}
+
+void operation_applied(const struct fs *fs, const struct actor *actor, struct operation *operation,
                        int64_t before, struct event event)
 {
     event.has_actor = true;
@@ -102,13 +97,8 @@ void operation_applied(struct fs *fs, const struct actor *actor, struct operatio
     operation_put(fs->journal, operation);
 }
 
-bool is_being_changed(struct fs *fs, int64_t ino)
-{
-    const struct file *file = file_find(fs, ino);
-    return file && (file->draft || file->writers);
-}
-
-struct error *resolve_directory(struct fs *fs, const char *path, struct needs *needs, int64_t *ino)
+struct error *resolve_directory(const struct fs *fs, const char *path, struct needs *needs,
+                                int64_t *ino)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     *ino = ROOT_INO;
@@ -126,7 +116,8 @@ struct error *resolve_directory(struct fs *fs, const char *path, struct needs *n
     }
 }
 
-struct error *require_listed_below(struct fs *fs, const struct node *node, struct needs *needs)
+struct error *require_listed_below(const struct fs *fs, const struct node *node,
+                                   struct needs *needs)
 {
     if (!S_ISDIR(node->mode))
         return NULL;
@@ -135,15 +126,24 @@ struct error *require_listed_below(struct fs *fs, const struct node *node, struc
     return unlisted->len ? error_plain(ERROR_NEEDS_LISTING) : NULL;
 }
 
-void visit_path(struct fs *fs, const char *path, bool fresh)
+static struct error *visit_directories(const struct fs *fs, char *const *names, bool fresh)
+{
+    struct node child = {0};
+    for (int64_t ino = ROOT_INO; ino; ino = child.ino, names++) {
+        if (*names && fresh)
+            TRY(tree_read_child(fs->tree, ino, *names, &child));
+        if (fresh && (!*names || !child.ino))
+            listings_distrust(fs->listings, ino);
+        TRY(listings_visit(fs->listings, ino));
+        if (!*names)
+            break;
+        TRY(tree_read_child(fs->tree, ino, *names, &child));
+    }
+    return NULL;
+}
+
+void visit_path(const struct fs *fs, const char *path, bool fresh)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
-    journal_enter(fs->journal);
-    int64_t ino = ROOT_INO;
-    for (char **name = names; ino; ino = *name ? entry_find(fs->journal, ino, *name++) : 0) {
-        if (fresh && (!*name || !entry_find(fs->journal, ino, *name)))
-            listing_distrust(fs, ino);
-        log_error(LOG_INFO, listing_visit(fs, ino));
-    }
-    log_error(LOG_INFO, journal_leave(fs->journal, NULL));
+    log_error(LOG_INFO, visit_directories(fs, names, fresh));
 }

@@ -2,12 +2,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/path.h"
-#include "fs/in_use.h"
-#include "fs/internal.h"
+#include "base/scope.h"
+#include "fs/atomic.h"
+#include "fs/batch.h"
+#include "fs/names.h"
+#include "journal/snapshots.h"
+#include "tree/guards.h"
 
 struct applier {
-    struct fs *fs;
+    const struct fs *fs;
     const struct actor *actor;
     const struct batch *batch;
     struct operation *operation;
@@ -17,7 +22,7 @@ struct applier {
 };
 
 struct location {
-    struct fs_name name;
+    struct tree_name name;
     struct node node; /* with an ino of 0 if there is none */
 };
 
@@ -33,12 +38,12 @@ static struct error *locate(const struct applier *applier, const char *path, str
     return NULL;
 }
 
-static GPtrArray *children_of(struct fs *fs, const struct node *node)
+static GPtrArray *children_of(const struct fs *fs, const struct node *node)
 {
     return entries_in(fs->journal, S_ISDIR(node->mode) ? node->ino : 0, "", -1);
 }
 
-static int64_t count_below(struct fs *fs, const struct node *node)
+static int64_t count_below(const struct fs *fs, const struct node *node)
 {
     g_autoptr(GPtrArray) entries = children_of(fs, node);
     int64_t count = entries->len;
@@ -53,12 +58,12 @@ static int64_t count_below(struct fs *fs, const struct node *node)
 static struct error *check_content(const struct applier *applier, const struct batch_item *item,
                                    const struct node *node, enum error_code code)
 {
-    struct fs *fs = applier->fs;
+    const struct fs *fs = applier->fs;
     struct version version;
-    const struct file *file = file_find(fs, node->ino);
-    if (item->closed && file && file->writers)
+    struct inode_use use = inodes_use(fs->inodes, node->ino);
+    if (item->closed && use.writers)
         return error_open_for_writing(item->path);
-    if (file && file->draft)
+    if (use.unsealed)
         return error_new(code, "/%s is being written", item->path);
     if (!version_get(fs->journal, node->version, &version))
         return error_new(code, "/%s is not a regular file", item->path);
@@ -106,7 +111,7 @@ static struct error *make_directories(const struct applier *applier, const char 
         &found.node);
 }
 
-static struct error *remove_tree(const struct applier *applier, struct fs_name name,
+static struct error *remove_tree(const struct applier *applier, struct tree_name name,
                                  struct node *node);
 
 static struct error *empty_directory(const struct applier *applier, const struct node *directory)
@@ -116,27 +121,27 @@ static struct error *empty_directory(const struct applier *applier, const struct
         struct node child;
         node_get(applier->fs->journal, entry->ino, &child);
         if (entry->ino != CLONES_INO)
-            TRY(remove_tree(applier, (struct fs_name){directory->ino, entry->name}, &child));
+            TRY(remove_tree(applier, (struct tree_name){directory->ino, entry->name}, &child));
     }
     return NULL;
 }
 
-static struct error *remove_tree(const struct applier *applier, struct fs_name name,
+static struct error *remove_tree(const struct applier *applier, struct tree_name name,
                                  struct node *node)
 {
-    struct fs *fs = applier->fs;
-    TRY(check_no_run_below(fs, node));
+    const struct fs *fs = applier->fs;
+    TRY(check_no_run_below(fs->journal, node));
     TRY(empty_directory(applier, node));
-    const struct file *file = file_find(fs, node->ino);
-    if (file && file->draft)
+    struct inode_use use = inodes_use(fs->inodes, node->ino);
+    if (use.unsealed)
         return error_new(ERROR_CONFLICT, "%s is being written", name.name);
-    TRY(node_load_to_change(fs, node->ino, node));
-    name_unlink(fs, applier->actor, name, node, NULL);
+    TRY(node_load_to_change(fs->journal, node->ino, node));
+    name_unlink(fs->journal, applier->actor, name, node, NULL);
     return NULL;
 }
 
 static struct error *copy_tree(const struct applier *applier, const struct node *source,
-                               struct fs_name to, bool owners);
+                               struct tree_name to, bool owners);
 
 static struct error *copy_children(const struct applier *applier, const struct node *source,
                                    int64_t to, bool owners)
@@ -145,15 +150,15 @@ static struct error *copy_children(const struct applier *applier, const struct n
     FOR_EACH(struct entry, entry, entries) {
         struct node child;
         node_get(applier->fs->journal, entry->ino, &child);
-        TRY(copy_tree(applier, &child, (struct fs_name){to, entry->name}, owners));
+        TRY(copy_tree(applier, &child, (struct tree_name){to, entry->name}, owners));
     }
     return NULL;
 }
 
 static struct error *copy_tree(const struct applier *applier, const struct node *source,
-                               struct fs_name to, bool owners)
+                               struct tree_name to, bool owners)
 {
-    struct fs *fs = applier->fs;
+    const struct fs *fs = applier->fs;
     struct node copy;
     g_autofree char *target = S_ISLNK(source->mode) ? node_target(fs->journal, source->ino) : NULL;
     g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, source->ino);
@@ -170,7 +175,7 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     if (source->nlink > 1 && !S_ISDIR(source->mode))
         g_hash_table_insert(applier->links, KEY(source->ino), KEY(copy.ino));
     TRY(copy_children(applier, source, copy.ino, owners));
-    TRY(node_load(fs, copy.ino, &copy));
+    TRY(node_load(fs->journal, copy.ino, &copy));
     copy.uid = owners ? source->uid : copy.uid;
     copy.gid = owners ? source->gid : copy.gid;
     copy.version = source->version;
@@ -179,10 +184,10 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     copy.mode = applier->exact ? source->mode : mode | (copy.mode & S_ISGID);
     copy.atime = source->atime;
     copy.mtime = source->mtime;
-    node_save(fs, &copy);
+    node_save(fs->journal, &copy);
     xattrs_replace(fs->journal, copy.ino, xattrs);
-    g_autofree char *path = copy.version ? event_path(fs, to) : NULL;
-    emit(fs, applier->actor, &copy, (struct event){.op = "write", .path = path});
+    g_autofree char *path = copy.version ? event_path(fs->journal, to) : NULL;
+    emit(fs->journal, applier->actor, &copy, (struct event){.op = "write", .path = path});
     return NULL;
 }
 
@@ -194,10 +199,10 @@ static bool is_same_name(const struct location *one, const struct location *othe
 static struct error *copy(const struct applier *applier, const struct location *from,
                           struct location *to)
 {
-    struct fs *fs = applier->fs;
+    const struct fs *fs = applier->fs;
     TRY(require_listed_below(fs, &from->node, applier->needs));
     if (is_same_name(from, to) ||
-        (S_ISDIR(from->node.mode) && lies_below(fs, to->name.parent, from->node.ino)))
+        (S_ISDIR(from->node.mode) && lies_below(fs->journal, to->name.parent, from->node.ino)))
         return error_posix(EINVAL);
     if (to->node.ino && !S_ISDIR(to->node.mode) && !S_ISDIR(from->node.mode))
         TRY(remove_tree(applier, to->name, &to->node));
@@ -207,23 +212,23 @@ static struct error *copy(const struct applier *applier, const struct location *
 /* A past in which nothing was recorded yet has no root. */
 static struct error *restore_root_attributes(const struct applier *applier, const struct node *past)
 {
-    struct fs *fs = applier->fs;
+    const struct fs *fs = applier->fs;
     struct node root;
     if (!S_ISDIR(past->mode))
         return NULL;
-    TRY(node_load(fs, ROOT_INO, &root));
+    TRY(node_load(fs->journal, ROOT_INO, &root));
     g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, past->ino);
     if (root.mode != past->mode || root.uid != past->uid || root.gid != past->gid ||
         xattrs_fingerprint(fs->journal, ROOT_INO, XATTRS_ACLS) !=
             xattrs_fingerprint(fs->journal, past->ino, XATTRS_ACLS))
-        emit(fs, applier->actor, &root, (struct event){.op = "chmod", .path = "/"});
+        emit(fs->journal, applier->actor, &root, (struct event){.op = "chmod", .path = "/"});
     tree_announce(fs->journal, ROOT_INO, NULL);
     xattrs_replace(fs->journal, ROOT_INO, xattrs);
     root.mode = past->mode;
     root.uid = past->uid;
     root.gid = past->gid;
     root.ctime = clock_wall();
-    node_save(fs, &root);
+    node_save(fs->journal, &root);
     return NULL;
 }
 
@@ -260,9 +265,9 @@ static struct error *transfer(const struct applier *given, const struct batch_it
     struct applier applier = *given;
     applier.links = links;
     applier.exact = item->exact || item->verb == BATCH_RESTORE;
-    const struct file *file = file_find(applier.fs, from->node.ino);
+    struct inode_use use = inodes_use(applier.fs->inodes, from->node.ino);
     TRY(locate(&applier, item->to, &to));
-    if (file && file->draft)
+    if (use.unsealed)
         return error_new(ERROR_SOURCE_CHANGED, "/%s is being written", item->path);
     if (item->verb == BATCH_RESTORE)
         return restore(&applier, from, &to);
@@ -275,7 +280,7 @@ static struct error *transfer(const struct applier *given, const struct batch_it
 }
 
 /* A batch follows no symbolic links, so it cannot tell what is or is not behind one. */
-static struct error *check_no_link_above(struct fs *fs, const char *path)
+static struct error *check_no_link_above(const struct fs *fs, const char *path)
 {
     struct node node;
     for (g_autofree char *above = path_parent(path); *above; path_pop(above))
@@ -356,7 +361,7 @@ static struct error *apply_all(void *context, struct needs *needs)
     return NULL;
 }
 
-struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct batch *batch,
+struct error *fs_apply(const struct fs *fs, const struct actor *actor, const struct batch *batch,
                        struct operation *operation)
 {
     g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -368,7 +373,7 @@ struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct ba
                 visit_path(fs, parent, batch->fresh);
         }
     }
-    return change_once_closed(
+    return change_atomically(
         fs, apply_all,
         &(struct applier){.fs = fs, .actor = actor, .batch = batch, .operation = operation});
 }

@@ -40,11 +40,12 @@ struct batch {
 };
 
 /* Fills in and stores the operation. A batch whose key was applied before changes nothing. */
-struct error *fs_apply(struct fs *fs, const struct actor *actor, const struct batch *batch,
+struct error *fs_apply(const struct fs *fs, const struct actor *actor, const struct batch *batch,
                        struct operation *operation);
 
 /* Clones clone->path, or with `empty` makes a directory of scratch space. */
-struct error *fs_begin(struct fs *fs, const struct actor *actor, struct clone *clone, bool empty);
+struct error *fs_begin(const struct fs *fs, const struct actor *actor, struct clone *clone,
+                       bool empty);
 
 /* One line of what a commit does, or of what stands in its way. */
 struct difference {
@@ -54,17 +55,17 @@ struct difference {
 
 /* Makes a clone's changes in the original. After a conflict the clone is kept. With a NULL
  * operation, only the differences are found. */
-struct error *fs_commit(struct fs *fs, const struct actor *actor, int64_t clone,
+struct error *fs_commit(const struct fs *fs, const struct actor *actor, int64_t clone,
                         struct operation *operation, GPtrArray **differences);
 
 /* With `if_temporary`, a clone that is kept or gone already is no error. */
-struct error *fs_abort(struct fs *fs, int64_t clone, bool if_temporary);
+struct error *fs_abort(const struct fs *fs, int64_t clone, bool if_temporary);
 
 /* Asks the next commit to take or to drop a snapshot. */
-struct error *fs_snapshot(struct fs *fs, const struct actor *actor, const char *name, bool create,
-                          struct operation *operation);
+struct error *fs_snapshot(const struct fs *fs, const struct actor *actor, const char *name,
+                          bool create, struct operation *operation);
 
 /* Copies a path of another journal of this volume into a clone, under `name`. Fails if any content
  * is no longer kept, and adds those paths to `missing`. */
-struct error *fs_import(struct fs *fs, struct journal *past, const char *path, int64_t clone,
+struct error *fs_import(const struct fs *fs, struct journal *past, const char *path, int64_t clone,
                         const char *name, GPtrArray *missing);

@@ -1,24 +1,41 @@
 /* Reading directories. An offset stands for "after this name", so inserts and deletes neither
  * repeat nor skip other entries. */
-#include "fs/internal.h"
+#include "adopt/prefetch.h"
+#include "base/scope.h"
+#include "fs/fs.h"
+#include "journal/clones.h"
 
 #define BATCH 64
 #define DOTS 2
 
 struct cursor {
-    struct fs *fs;
+    const struct fs *fs;
     int64_t ino;
+    bool visited;
     int64_t end;      /* the offset at which a read has found no more names, or 0 */
     GPtrArray *names; /* those handed out so far; the one at index i has offset i + DOTS */
 };
 
-struct error *fs_open_directory(struct fs *fs, int64_t id, struct cursor **cursor)
+static struct error *visit(struct cursor *cursor)
 {
-    journal_enter(fs->journal);
-    walk_note_reading(fs, id);
-    TRY(journal_leave(fs->journal, listing_visit(fs, id)));
-    *cursor = g_new(struct cursor, 1);
-    **cursor = (struct cursor){fs, id, 0, g_ptr_array_new_with_free_func(g_free)};
+    const struct fs *fs = cursor->fs;
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    int64_t parent = tree_parent(journal, cursor->ino);
+    TRY(journal_leave(journal, NULL));
+    prefetcher_note_reading(listings_prefetcher(fs->listings), cursor->ino, parent);
+    TRY(listings_visit(fs->listings, cursor->ino));
+    cursor->visited = true;
+    return NULL;
+}
+
+struct error *fs_open_directory(const struct fs *fs, int64_t id, bool lazily,
+                                struct cursor **result)
+{
+    struct cursor cursor = {.fs = fs, .ino = id};
+    if (!lazily)
+        TRY(visit(&cursor));
+    cursor.names = g_ptr_array_new_with_free_func(g_free);
+    *result = g_memdup2(&cursor, sizeof cursor);
     return NULL;
 }
 
@@ -30,6 +47,7 @@ void fs_close_directory(struct cursor *cursor)
 
 struct reading {
     struct cursor *cursor;
+    struct journal *journal;
     int64_t offset;
     bool count_lookups;
     bool (*take)(void *context, const char *name, const struct fs_entry *entry, int64_t next);
@@ -38,18 +56,17 @@ struct reading {
 
 static bool offer(struct reading *reading, const char *name, int64_t ino)
 {
-    struct fs *fs = reading->cursor->fs;
-    struct node node;
+    const struct fs *fs = reading->cursor->fs;
     struct fs_entry entry;
-    if (!node_get(fs->journal, ino, &node))
+    if (!node_get(reading->journal, ino, &entry.node))
         return false;
-    entry_describe(fs, &node, &entry);
+    entry.id = inodes_describe(fs->inodes, &entry.node);
     if (!reading->take(reading->context, name, &entry, reading->offset + 1))
         return false;
     if (reading->offset++ < DOTS)
         return true;
     if (reading->count_lookups)
-        entry_count(fs, &entry);
+        inodes_count_lookup(fs->inodes, ino);
     GPtrArray *names = reading->cursor->names;
     size_t index = reading->offset - 1 - DOTS;
     if (index == names->len)
@@ -62,7 +79,7 @@ static bool offer(struct reading *reading, const char *name, int64_t ino)
 static void read_entries(struct reading *reading)
 {
     struct cursor *cursor = reading->cursor;
-    struct journal *journal = cursor->fs->journal;
+    struct journal *journal = reading->journal;
     int64_t parent = tree_parent(journal, cursor->ino);
     /* A reader asks once more after the last name, and must not get one that was renamed since. */
     if (cursor->end && reading->offset == cursor->end)
@@ -88,7 +105,9 @@ struct error *fs_read_directory(struct cursor *cursor, int64_t offset, bool coun
                                              const struct fs_entry *entry, int64_t next),
                                 void *context)
 {
-    journal_enter(cursor->fs->journal);
-    read_entries(&(struct reading){cursor, MAX(offset, 0), count_lookups, take, context});
-    return journal_leave(cursor->fs->journal, NULL);
+    if (!cursor->visited)
+        TRY(visit(cursor));
+    struct journal *journal = tree_enter_to_read(cursor->fs->tree);
+    read_entries(&(struct reading){cursor, journal, MAX(offset, 0), count_lookups, take, context});
+    return journal_leave(journal, NULL);
 }

@@ -2,12 +2,17 @@
  *
  * A file whose content has changed takes the original's place as a new inode, as after a rename, so
  * that whoever is reading the old one can finish. */
+#include "base/clock.h"
 #include "base/path.h"
-#include "fs/in_use.h"
-#include "fs/internal.h"
+#include "base/scope.h"
+#include "fs/atomic.h"
+#include "fs/batch.h"
+#include "fs/names.h"
+#include "fs/overwrite.h"
+#include "tree/guards.h"
 
 struct merge {
-    struct fs *fs;
+    const struct fs *fs;
     struct journal *journal;
     const struct actor *actor;
     int64_t id;
@@ -80,7 +85,7 @@ static bool is_in_place(const struct merge *merge, int64_t directory)
 {
     int64_t origin = origin_of(merge, directory);
     g_autofree char *expected = first_path(merge, directory, NULL),
-                    *found = origin ? event_path_of(merge->fs, origin) : NULL;
+                    *found = origin ? event_path_of(merge->journal, origin) : NULL;
     return !origin || g_strcmp0(expected, found) == 0;
 }
 
@@ -92,14 +97,14 @@ static bool has_changed_outside(const struct merge *merge, int64_t ino)
     if (!node_get(merge->journal, first.origin, &now) || now.nlink == 0)
         return true;
     return !S_ISDIR(now.mode) && (now.ctime != first.ctime || now.version != first.version ||
-                                  is_being_changed(merge->fs, now.ino));
+                                  inode_is_being_changed(inodes_use(merge->fs->inodes, now.ino)));
 }
 
 static bool is_in_use(const struct merge *merge, int64_t ino)
 {
     struct node original;
     node_get(merge->journal, origin_of(merge, ino), &original);
-    AUTO_ERROR *busy = check_no_run_below(merge->fs, &original);
+    AUTO_ERROR *busy = check_no_run_below(merge->journal, &original);
     return busy;
 }
 
@@ -132,13 +137,12 @@ static void check_originals(const struct merge *merge)
  * writer has yet to finish. One that is new or rewritten lives on, with its writer. */
 static struct error *check_no_writers(const struct merge *merge)
 {
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, merge->fs->files);
-    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
-        int64_t ino = ((const struct file *)value)->ino;
+    g_autoptr(GArray) in_use = inodes_being_changed(merge->fs->inodes);
+    for (unsigned i = 0; i < in_use->len; i++) {
+        int64_t ino = g_array_index(in_use, int64_t, i);
         struct node node;
-        if (!is_being_changed(merge->fs, ino) || !node_get(merge->journal, ino, &node) ||
-            node.tx != merge->id || node.nlink == 0 || counterpart(merge, ino) == ino)
+        if (!node_get(merge->journal, ino, &node) || node.tx != merge->id || node.nlink == 0 ||
+            counterpart(merge, ino) == ino)
             continue;
         g_autofree char *path = path_after(merge, ino, NULL);
         note_conflict(merge, path);
@@ -157,25 +161,25 @@ static bool is_renamed(const struct merge *merge, int64_t ino, GHashTable *gaine
 
 static void remove_lost(const struct merge *merge, GHashTable *gainers, GHashTable *new_paths)
 {
-    struct fs *fs = merge->fs;
+    const struct fs *fs = merge->fs;
     int64_t now = clock_wall();
     FOR_EACH(struct entry, entry, merge->lost) {
         struct node node;
         g_autofree char *path = first_path(merge, entry->parent, entry->name);
-        struct fs_name name = {origin_of(merge, entry->parent), entry->name};
+        struct tree_name name = {origin_of(merge, entry->parent), entry->name};
         if (g_hash_table_contains(merge->conflicts, path) ||
             !node_get(merge->journal, origin_of(merge, entry->ino), &node))
             continue;
-        name_remove(fs, name, &node, now);
+        name_remove(fs->journal, name, &node, now);
         node_get(merge->journal, node.ino, &node);
         node.nlink -= !S_ISDIR(node.mode);
         node.ctime = now;
-        node_save(fs, &node);
+        node_save(fs->journal, &node);
         if (is_renamed(merge, entry->ino, gainers) &&
             g_str_equal(path, g_hash_table_lookup(merge->old_paths, KEY(entry->ino))))
             continue;
         bool replaced = g_hash_table_contains(new_paths, path);
-        emit(fs, merge->actor, &node,
+        emit(fs->journal, merge->actor, &node,
              (struct event){.op = S_ISDIR(node.mode) ? "rmdir" : "unlink",
                             .path = path,
                             .detail = replaced ? "replaced" : NULL});
@@ -195,7 +199,7 @@ static void end_removed_directories(const struct merge *merge, GHashTable *gaine
         if (tree_has_children(merge->journal, node.ino))
             note_conflict(merge, g_hash_table_lookup(merge->old_paths, KEY(entry->ino)));
         node.nlink = 0;
-        node_save(merge->fs, &node);
+        node_save(merge->journal, &node);
     }
 }
 
@@ -215,10 +219,10 @@ static void add_gained(const struct merge *merge, const struct entry *entry, con
                        GHashTable *lost_paths)
 {
     struct node node;
-    struct fs_name name = {counterpart(merge, entry->parent), entry->name};
+    struct tree_name name = {counterpart(merge, entry->parent), entry->name};
     node_get(merge->journal, counterpart(merge, entry->ino), &node);
     if (entry_find(merge->journal, name.parent, name.name) ||
-        (S_ISDIR(node.mode) && lies_below(merge->fs, name.parent, node.ino))) {
+        (S_ISDIR(node.mode) && lies_below(merge->journal, name.parent, node.ino))) {
         note_conflict(merge, path);
         return;
     }
@@ -226,9 +230,9 @@ static void add_gained(const struct merge *merge, const struct entry *entry, con
     g_hash_table_steal_extended(merge->old_paths, KEY(entry->ino), NULL, (void **)&old_path);
     bool renamed = old_path && node.ino != entry->ino;
     node.nlink += !S_ISDIR(node.mode);
-    node_save(merge->fs, &node);
-    name_add(merge->fs, name, &node, 0);
-    emit(merge->fs, merge->actor, &node,
+    node_save(merge->journal, &node);
+    name_add(merge->fs->tree, name, &node, 0);
+    emit(merge->journal, merge->actor, &node,
          (struct event){.op = renamed        ? "rename"
                               : node.version ? "write"
                                              : op_of_making(node.mode),
@@ -277,11 +281,12 @@ static char *path_in_directory(const struct merge *merge, int64_t ino)
 {
     g_autoptr(GPtrArray) names = entries_of(merge->journal, ino);
     FOR_EACH(struct entry, entry, names) {
-        g_autofree char *path = event_path(merge->fs, (struct fs_name){entry->parent, entry->name});
+        g_autofree char *path =
+            event_path(merge->journal, (struct tree_name){entry->parent, entry->name});
         if (path && path_within(path + 1, merge->path))
             return g_steal_pointer(&path);
     }
-    return event_path_of(merge->fs, ino);
+    return event_path_of(merge->journal, ino);
 }
 
 /* A directory is also touched by its names, so only what the clone has changed is taken over. */
@@ -311,9 +316,9 @@ static void copy_attributes(const struct merge *merge, int64_t ino)
     node.atime = ours.atime;
     node.mtime = ours.mtime;
     node.ctime = clock_wall();
-    node_save(merge->fs, &node);
+    node_save(merge->journal, &node);
     if (visible && path) {
-        emit(merge->fs, merge->actor, &node,
+        emit(merge->journal, merge->actor, &node,
              (struct event){.op = access  ? "chmod"
                                   : notes ? "setxattr"
                                           : "utime",
@@ -347,7 +352,7 @@ static struct error *merge_all(void *context, struct needs *needs)
         TRY(check_no_writers(merge));
     check_originals(merge);
     move_names(merge);
-    replacements_follow_commit(merge->fs, clone.id);
+    overwrites_follow_commit(merge->journal, clone.id);
     for (unsigned i = 0; i < touched->len; i++)
         copy_attributes(merge, g_array_index(touched, int64_t, i));
     g_autofree char *root = first_path(merge, clone.id, NULL);
@@ -362,7 +367,7 @@ static struct error *merge_all(void *context, struct needs *needs)
     return NULL;
 }
 
-struct error *fs_commit(struct fs *fs, const struct actor *actor, int64_t clone,
+struct error *fs_commit(const struct fs *fs, const struct actor *actor, int64_t clone,
                         struct operation *operation, GPtrArray **differences)
 {
     *differences = g_ptr_array_new_with_free_func(difference_free);
@@ -372,7 +377,7 @@ struct error *fs_commit(struct fs *fs, const struct actor *actor, int64_t clone,
                           .id = clone,
                           .operation = operation,
                           .differences = *differences};
-    struct error *error = operation ? change_once_closed(fs, merge_all, &merge)
+    struct error *error = operation ? change_atomically(fs, merge_all, &merge)
                                     : change_when_informed(fs, merge_all, &merge, false);
     if (!operation || !error_is(error, ERROR_CONFLICT))
         return error;

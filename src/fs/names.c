@@ -1,42 +1,68 @@
-/* Looking up, making and removing names. */
-#include <fcntl.h>
+#include "fs/names.h"
+
+#include <errno.h>
 #include <limits.h>
 #include <string.h>
 
-#include "fs/acls.h"
-#include "fs/in_use.h"
-#include "fs/internal.h"
+#include "base/clock.h"
+#include "base/path.h"
+#include "fs/files.h"
+#include "fs/order.h"
+#include "tree/guards.h"
 
-static struct error *look_up(struct fs *fs, struct fs_name name, struct fs_entry *entry)
+/* As on ext4. All names of an inode share one line of a record. */
+#define MAX_LINKS 65000
+
+struct error *visit_parent(const struct fs *fs, struct tree_name name)
 {
-    struct node node;
-    TRY(visit_parent(fs, name));
-    int64_t ino = entry_find(fs->journal, name.parent, name.name);
-    if (ino && node_get(fs->journal, ino, &node)) {
-        entry_describe(fs, &node, entry);
-        entry_count(fs, entry);
-    }
-    return NULL;
+    if (strlen(name.name) > NAME_MAX)
+        return error_posix(ENAMETOOLONG);
+    if (!path_name_is_safe(name.name))
+        return error_posix(EINVAL);
+    return listings_visit(fs->listings, name.parent);
 }
 
-struct error *fs_lookup(struct fs *fs, int64_t parent, const char *name, struct fs_entry *entry)
+struct error *check_same_tree(const struct node *node, const struct node *directory)
+{
+    return directory->tx == node->tx ? NULL : error_posix(EXDEV);
+}
+
+/* Counts the lookup before the lock is given up, so that no change goes by unannounced. */
+static struct error *hand_out(const struct fs *fs, struct journal *journal, struct error *error,
+                              struct fs_entry *entry)
+{
+    error = journal_commit(journal, error);
+    if (!error && entry->node.ino) {
+        entry->id = inodes_describe(fs->inodes, &entry->node);
+        inodes_count_lookup(fs->inodes, entry->node.ino);
+    }
+    return journal_leave(journal, error);
+}
+
+struct error *fs_lookup(const struct fs *fs, int64_t parent, const char *name,
+                        struct fs_entry *entry)
 {
     *entry = (struct fs_entry){0};
-    journal_enter(fs->journal);
-    return journal_leave(fs->journal, look_up(fs, (struct fs_name){parent, name}, entry));
+    TRY(visit_parent(fs, (struct tree_name){parent, name}));
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    int64_t ino = entry_find(journal, parent, name);
+    if (ino)
+        node_get(journal, ino, &entry->node);
+    return hand_out(fs, journal, NULL, entry);
 }
 
-struct error *fs_readlink(struct fs *fs, int64_t id, char **target)
+struct error *fs_readlink(const struct fs *fs, int64_t id, char **target)
 {
-    journal_enter(fs->journal);
-    *target = node_target(fs->journal, id_to_ino(fs, id));
-    return journal_leave(fs->journal, *target ? NULL : error_posix(EINVAL));
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    *target = node_target(journal, inodes_number(fs->inodes, id));
+    return journal_leave(journal, *target ? NULL : error_posix(EINVAL));
 }
 
-static struct error *check_free_name(struct fs *fs, struct fs_name name)
+static struct error *check_free_name(const struct fs *fs, struct tree_name name,
+                                     struct node *parent)
 {
-    TRY(check_writable(fs));
-    TRY(check_new_name(fs, name));
+    TRY(tree_check_writable(fs->tree));
+    TRY(name_check_new(fs->journal, name, parent));
     return entry_find(fs->journal, name.parent, name.name) ? error_posix(EEXIST) : NULL;
 }
 
@@ -45,12 +71,11 @@ const char *op_of_making(uint32_t mode)
     return S_ISREG(mode) ? "create" : S_ISDIR(mode) ? "mkdir" : S_ISLNK(mode) ? "symlink" : "mknod";
 }
 
-struct error *make_now(struct fs *fs, const struct actor *actor, struct fs_name name,
+struct error *make_now(const struct fs *fs, const struct actor *actor, struct tree_name name,
                        const struct new_node *what, struct node *node)
 {
     struct node parent;
-    TRY(check_free_name(fs, name));
-    TRY(node_load(fs, name.parent, &parent));
+    TRY(check_free_name(fs, name, &parent));
     bool inherits_group = parent.mode & S_ISGID, directory = S_ISDIR(what->mode);
     int64_t now = clock_wall();
     *node = (struct node){.ino = journal_new_id(fs->journal),
@@ -65,125 +90,119 @@ struct error *make_now(struct fs *fs, const struct actor *actor, struct fs_name 
                           .ctime = now,
                           .listed = directory,
                           .tx = parent.tx};
-    acls_inherit(fs->journal, parent.ino, node, what->umask);
-    node_save(fs, node);
+    node_inherit_acls(fs->journal, parent.ino, node, what->umask);
+    node_save(fs->journal, node);
     if (what->target)
         node_set_target(fs->journal, node->ino, what->target);
-    name_add(fs, name, node, now);
-    g_autofree char *path = event_path(fs, name);
-    emit(fs, actor, node,
+    name_add(fs->tree, name, node, now);
+    g_autofree char *path = event_path(fs->journal, name);
+    emit(fs->journal, actor, node,
          (struct event){.op = op_of_making(what->mode), .path = path, .detail = what->target});
     return NULL;
 }
 
-/* Nobody else can know the inode yet, so the file's own lock is not needed. */
-static struct handle *open_new_file(struct fs *fs, const struct actor *actor,
-                                    const struct node *node, struct draft *draft)
+/* A file is born at its seal, so until then a crash leaves nothing of it in the tree. */
+static struct error *make_file(const struct fs *fs, const struct actor *actor,
+                               struct tree_name name, const struct new_node *what,
+                               struct fs_entry *entry, struct handle **handle)
 {
-    struct file *file = file_hold(fs, node->ino);
-    file->draft = draft;
-    file->author = *actor;
-    file->mtime = file->ctime = node->mtime;
-    file->writers++;
-    struct handle *handle = handle_new(file, actor, true);
-    handle->writing = true;
-    return handle;
-}
-
-struct error *fs_make(struct fs *fs, const struct actor *actor, int64_t parent, const char *name,
-                      const struct new_node *what, struct fs_entry *entry, struct handle **result)
-{
-    struct node node = {0};
-    struct handle *handle = NULL;
-    journal_enter(fs->journal);
-    await_publisher(fs);
-    struct error *error = visit_parent(fs, (struct fs_name){parent, name});
-    error = error ? error : make_now(fs, actor, (struct fs_name){parent, name}, what, &node);
-    struct draft *draft =
-        !error && S_ISREG(node.mode) ? draft_begin(fs->content, node.ino, 0, 0) : NULL;
+    struct node *node = &entry->node;
+    TRY(order_enter(fs, ORDER_UNBORN));
+    struct error *error = make_now(fs, actor, name, what, node);
+    struct draft *draft = error ? NULL : draft_begin(fs->content, node->ino, 0, 0);
     error = journal_commit(fs->journal, error);
     if (!error) {
-        handle = draft ? open_new_file(fs, actor, &node, draft) : NULL;
-        if (S_ISDIR(node.mode))
-            listing_mark_fresh(fs, node.ino);
-        entry_describe(fs, &node, entry);
-        entry_count(fs, entry);
+        inodes_hold(fs->inodes, node->ino, true);
+        inodes_begin_draft(fs->inodes, node);
     }
-    error = journal_leave(fs->journal, error);
-    if (draft && !handle)
+    error = hand_out(fs, fs->journal, error, entry);
+    if (!error)
+        *handle = files_open_new(fs->files, actor, node->ino, draft);
+    else if (draft)
         draft_discard(draft, true);
-    if (result)
-        *result = handle;
-    else if (handle)
-        fs_release(handle);
     return error;
 }
 
-struct error *link_now(struct fs *fs, const struct actor *actor, int64_t ino, struct fs_name name,
-                       struct node *node)
+struct error *fs_make(const struct fs *fs, const struct actor *actor, int64_t parent,
+                      const char *name, const struct new_node *what, struct fs_entry *entry,
+                      struct handle **result)
 {
-    TRY(check_free_name(fs, name));
-    TRY(node_load(fs, ino, node));
-    TRY(check_same_tree(fs, node, name.parent));
-    TRY(check_outside_nested(fs, ino));
+    struct tree_name where = {parent, name};
+    struct handle *handle = NULL;
+    TRY(visit_parent(fs, where));
+    if (S_ISREG(what->mode)) {
+        TRY(make_file(fs, actor, where, what, entry, result ? result : &handle));
+        if (handle)
+            fs_release(handle);
+        return NULL;
+    }
+    TRY(order_enter(fs, ORDER_USUAL));
+    TRY(hand_out(fs, fs->journal, make_now(fs, actor, where, what, &entry->node), entry));
+    if (S_ISDIR(what->mode))
+        listings_mark_fresh(fs->listings, entry->id);
+    return NULL;
+}
+
+struct error *link_now(const struct fs *fs, const struct actor *actor, int64_t ino,
+                       struct tree_name name, struct node *node)
+{
+    struct node parent;
+    TRY(check_free_name(fs, name, &parent));
+    TRY(node_load(fs->journal, ino, node));
+    TRY(check_same_tree(node, &parent));
+    TRY(check_outside_nested(fs->journal, ino));
     if (S_ISDIR(node->mode) || node->nlink == 0)
         return error_posix(node->nlink ? EPERM : ENOENT);
     if (node->nlink >= MAX_LINKS)
         return error_posix(EMLINK);
-    g_autofree char *path = event_path_of(fs, ino);
-    g_autofree char *to = event_path(fs, name);
+    g_autofree char *path = event_path_of(fs->journal, ino);
+    g_autofree char *to = event_path(fs->journal, name);
     node->nlink++;
     node->ctime = clock_wall();
-    node_save(fs, node);
-    name_add(fs, name, node, node->ctime);
-    emit(fs, actor, node, (struct event){.op = "link", .path = path, .to = to});
+    node_save(fs->journal, node);
+    name_add(fs->tree, name, node, node->ctime);
+    emit(fs->journal, actor, node, (struct event){.op = "link", .path = path, .to = to});
     return NULL;
 }
 
-struct error *fs_link(struct fs *fs, const struct actor *actor, int64_t id, int64_t parent,
+struct error *fs_link(const struct fs *fs, const struct actor *actor, int64_t id, int64_t parent,
                       const char *name, struct fs_entry *entry)
 {
-    struct node node;
-    TRY(seal_if_open(fs, id));
-    journal_enter(fs->journal);
-    await_publisher(fs);
-    struct error *error = visit_parent(fs, (struct fs_name){parent, name});
-    error = error ? error : link_now(fs, actor, id, (struct fs_name){parent, name}, &node);
-    error = journal_commit(fs->journal, error);
-    if (!error) {
-        entry_describe(fs, &node, entry);
-        entry_count(fs, entry);
-    }
-    return journal_leave(fs->journal, error);
+    struct tree_name where = {parent, name};
+    TRY(visit_parent(fs, where));
+    TRY(files_seal(fs->files, id));
+    TRY(order_enter(fs, ORDER_USUAL));
+    return hand_out(fs, fs->journal, link_now(fs, actor, id, where, &entry->node), entry);
 }
 
-static struct error *remove_name(struct fs *fs, const struct actor *actor, struct fs_name name,
-                                 bool directory)
+static struct error *remove_name(const struct fs *fs, const struct actor *actor,
+                                 struct tree_name name, bool directory)
 {
     struct node node;
-    TRY(check_writable(fs));
-    await_publisher(fs);
-    TRY(visit_parent(fs, name));
-    if (is_reserved(name))
+    TRY(tree_check_writable(fs->tree));
+    if (name_is_reserved(name))
         return error_posix(EPERM);
-    if (directory)
-        TRY(listing_visit(fs, entry_find(fs->journal, name.parent, name.name)));
     if (!node_get(fs->journal, entry_find(fs->journal, name.parent, name.name), &node))
         return error_posix(ENOENT);
-    TRY(node_load_to_change(fs, node.ino, &node));
+    TRY(node_load_to_change(fs->journal, node.ino, &node));
     if (S_ISDIR(node.mode) != directory)
         return error_posix(directory ? ENOTDIR : EISDIR);
     if (directory && (!node.listed || tree_has_children(fs->journal, node.ino)))
         return error_posix(ENOTEMPTY);
-    TRY(check_no_run_below(fs, &node));
-    name_unlink(fs, actor, name, &node, NULL);
+    TRY(check_no_run_below(fs->journal, &node));
+    name_unlink(fs->journal, actor, name, &node, NULL);
     return NULL;
 }
 
-struct error *fs_remove(struct fs *fs, const struct actor *actor, int64_t parent, const char *name,
-                        bool directory)
+struct error *fs_remove(const struct fs *fs, const struct actor *actor, int64_t parent,
+                        const char *name, bool directory)
 {
-    journal_enter(fs->journal);
-    return journal_leave(fs->journal,
-                         remove_name(fs, actor, (struct fs_name){parent, name}, directory));
+    struct tree_name where = {parent, name};
+    struct node node = {0};
+    TRY(visit_parent(fs, where));
+    if (directory)
+        TRY(tree_read_child(fs->tree, parent, name, &node));
+    TRY(listings_visit(fs->listings, node.ino));
+    TRY(order_enter(fs, ORDER_DELETION));
+    return journal_leave(fs->journal, remove_name(fs, actor, where, directory));
 }

@@ -1,10 +1,13 @@
 /* The way back: asking for snapshots, and bringing in a tree from another journal. */
 #include "base/path.h"
-#include "fs/internal.h"
+#include "base/scope.h"
+#include "fs/atomic.h"
+#include "fs/batch.h"
 #include "journal/attic.h"
+#include "journal/snapshots.h"
 
 struct snapshotting {
-    struct fs *fs;
+    const struct fs *fs;
     const struct actor *actor;
     const char *name;
     bool create;
@@ -14,13 +17,13 @@ struct snapshotting {
 static struct error *ask_for_snapshot(void *context, struct needs *needs)
 {
     const struct snapshotting *asked = context;
-    struct fs *fs = asked->fs;
+    const struct fs *fs = asked->fs;
     struct node root;
     if (snapshot_is_wanted(fs->journal, asked->name) == asked->create)
         return error_new(
             asked->create ? ERROR_CONFLICT : ERROR_INVALID, "the snapshot \"%s\" %s", asked->name,
             asked->create ? "exists: delete it first, or choose another name" : "does not exist");
-    TRY(node_load(fs, ROOT_INO, &root));
+    TRY(node_load(fs->journal, ROOT_INO, &root));
     if (asked->create)
         TRY(require_listed_below(fs, &root, needs));
     operation_applied(fs, asked->actor, asked->operation, event_last(fs->journal),
@@ -30,15 +33,15 @@ static struct error *ask_for_snapshot(void *context, struct needs *needs)
     return NULL;
 }
 
-struct error *fs_snapshot(struct fs *fs, const struct actor *actor, const char *name, bool create,
-                          struct operation *operation)
+struct error *fs_snapshot(const struct fs *fs, const struct actor *actor, const char *name,
+                          bool create, struct operation *operation)
 {
     return change_when_informed(fs, ask_for_snapshot,
                                 &(struct snapshotting){fs, actor, name, create, operation}, true);
 }
 
 struct importer {
-    struct fs *fs;
+    const struct fs *fs;
     struct journal *past;
     int64_t clone;
     GHashTable *copies; /* an inode of the past to its copy */
@@ -76,7 +79,7 @@ static int64_t add_empty_version(struct journal *journal)
     return version.id;
 }
 
-static void import(struct importer *importer, int64_t ino, struct fs_name name, const char *path)
+static void import(struct importer *importer, int64_t ino, struct tree_name name, const char *path)
 {
     struct journal *journal = importer->fs->journal;
     struct node node, copy;
@@ -107,11 +110,11 @@ static void import(struct importer *importer, int64_t ino, struct fs_name name, 
     FOR_EACH(struct entry, entry, entries) {
         g_autofree char *below = path_join(path, entry->name);
         if (entry->ino != CLONES_INO)
-            import(importer, entry->ino, (struct fs_name){copy.ino, entry->name}, below);
+            import(importer, entry->ino, (struct tree_name){copy.ino, entry->name}, below);
     }
 }
 
-struct error *fs_import(struct fs *fs, struct journal *past, const char *path, int64_t clone,
+struct error *fs_import(const struct fs *fs, struct journal *past, const char *path, int64_t clone,
                         const char *name, GPtrArray *missing)
 {
     g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
@@ -120,7 +123,7 @@ struct error *fs_import(struct fs *fs, struct journal *past, const char *path, i
     int64_t ino = tree_resolve(past, path);
     struct importer importer = {fs, past, clone, copies, missing, NULL};
     if (ino)
-        import(&importer, ino, (struct fs_name){clone, name}, path);
+        import(&importer, ino, (struct tree_name){clone, name}, path);
     g_clear_pointer(&importer.by_hash, g_hash_table_unref);
     struct error *error =
         !ino ? error_new(ERROR_NOT_FOUND, "/%s did not exist then", path)

@@ -1,19 +1,13 @@
 /* A rename is one transaction that touches two names, whatever lies below them. */
 #include <stdio.h>
 
-#include "fs/internal.h"
+#include "base/clock.h"
+#include "fs/files.h"
+#include "fs/names.h"
+#include "fs/order.h"
+#include "tree/guards.h"
 
-bool lies_below(struct fs *fs, int64_t directory, int64_t ancestor)
-{
-    for (int depth = 0; directory && depth <= TREE_MAX_DEPTH; depth++) {
-        if (directory == ancestor)
-            return true;
-        directory = tree_parent(fs->journal, directory);
-    }
-    return false;
-}
-
-static struct error *check_replacement(struct fs *fs, const struct node *source,
+static struct error *check_replacement(const struct fs *fs, const struct node *source,
                                        const struct node *target)
 {
     if (S_ISDIR(source->mode) != S_ISDIR(target->mode))
@@ -23,17 +17,17 @@ static struct error *check_replacement(struct fs *fs, const struct node *source,
     return NULL;
 }
 
-static void move_node(struct fs *fs, struct fs_name to, struct node *node, int64_t now)
+static void move_node(const struct fs *fs, struct tree_name to, struct node *node, int64_t now)
 {
     node->ctime = now;
-    node_save(fs, node);
-    name_add(fs, to, node, now);
+    node_save(fs->journal, node);
+    name_add(fs->tree, to, node, now);
 }
 
-struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_name from,
-                         struct fs_name to, unsigned flags)
+struct error *rename_now(const struct fs *fs, const struct actor *actor, struct tree_name from,
+                         struct tree_name to, unsigned flags)
 {
-    struct node source, target;
+    struct node source, target, parent;
     bool exchange = flags & RENAME_EXCHANGE;
     bool exists = node_get(fs->journal, entry_find(fs->journal, to.parent, to.name), &target);
     if (!node_get(fs->journal, entry_find(fs->journal, from.parent, from.name), &source) ||
@@ -43,67 +37,60 @@ struct error *rename_now(struct fs *fs, const struct actor *actor, struct fs_nam
         return error_posix(EEXIST);
     if (source.ino == target.ino)
         return NULL;
-    TRY(check_new_name(fs, to));
-    if (is_reserved(from) && !fs->behind_kernel)
+    TRY(name_check_new(fs->journal, to, &parent));
+    if (name_is_reserved(from) && !tree_is_changed_behind_kernel(fs->journal))
         return error_posix(EPERM);
-    TRY(check_same_tree(fs, &source, to.parent));
-    TRY(check_movable(fs, &source));
+    TRY(check_same_tree(&source, &parent));
+    TRY(check_movable(fs->journal, &source));
     if (exists)
-        TRY(check_movable(fs, &target));
-    if ((S_ISDIR(source.mode) && lies_below(fs, to.parent, source.ino)) ||
-        (exchange && S_ISDIR(target.mode) && lies_below(fs, from.parent, target.ino)))
+        TRY(check_movable(fs->journal, &target));
+    if ((S_ISDIR(source.mode) && lies_below(fs->journal, to.parent, source.ino)) ||
+        (exchange && S_ISDIR(target.mode) && lies_below(fs->journal, from.parent, target.ino)))
         return error_posix(EINVAL);
     if (exists && !exchange) {
         TRY(check_replacement(fs, &source, &target));
-        name_unlink(fs, actor, to, &target, "replaced");
+        name_unlink(fs->journal, actor, to, &target, "replaced");
     }
-    g_autofree char *old_path = event_path(fs, from);
-    g_autofree char *new_path = event_path(fs, to);
+    g_autofree char *old_path = event_path(fs->journal, from);
+    g_autofree char *new_path = event_path(fs->journal, to);
     int64_t now = clock_wall();
-    name_remove(fs, from, &source, now);
+    name_remove(fs->journal, from, &source, now);
     if (exchange) {
-        name_remove(fs, to, &target, now);
+        name_remove(fs->journal, to, &target, now);
         move_node(fs, from, &target, now);
     }
     move_node(fs, to, &source, now);
-    emit(fs, actor, &source,
+    emit(fs->journal, actor, &source,
          (struct event){.op = exchange ? "exchange" : "rename", .path = old_path, .to = new_path});
     return NULL;
 }
 
-static struct error *visit_both(struct fs *fs, struct fs_name from, struct fs_name to,
-                                unsigned flags)
+/* A file's new name must never show less than was written before the rename. Only its listing shows
+ * that a directory is another volume. */
+static struct error *prepare_to_move(const struct fs *fs, const struct node *node)
 {
-    if ((flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE)) ||
-        flags == (RENAME_NOREPLACE | RENAME_EXCHANGE))
-        return error_posix(EINVAL);
-    TRY(check_writable(fs));
-    TRY(visit_parent(fs, from));
-    struct node source;
-    if (node_get(fs->journal, entry_find(fs->journal, from.parent, from.name), &source) &&
-        !S_ISDIR(source.mode))
-        await_publisher(fs);
-    TRY(visit_parent(fs, to));
-    /* Only its listing shows that a directory is another volume. */
-    listing_glance(fs, entry_find(fs->journal, from.parent, from.name));
-    if (flags & RENAME_EXCHANGE)
-        listing_glance(fs, entry_find(fs->journal, to.parent, to.name));
-    return flags ? NULL : listing_visit(fs, entry_find(fs->journal, to.parent, to.name));
+    if (S_ISDIR(node->mode))
+        return listings_glance(fs->listings, node->ino);
+    return inodes_use(fs->inodes, node->ino).unsealed ? files_seal(fs->files, node->ino) : NULL;
 }
 
-struct error *fs_rename(struct fs *fs, const struct actor *actor, struct fs_name from,
-                        struct fs_name to, unsigned flags)
+struct error *fs_rename(const struct fs *fs, const struct actor *actor, struct tree_name from,
+                        struct tree_name to, unsigned flags)
 {
-    journal_enter(fs->journal);
-    struct error *error = visit_both(fs, from, to, flags);
-    int64_t source = entry_find(fs->journal, from.parent, from.name);
-    int64_t target = flags & RENAME_EXCHANGE ? entry_find(fs->journal, to.parent, to.name) : 0;
-    if (!error && (file_find(fs, source) || file_find(fs, target))) {
-        /* A file's new name must never show less than was written before the rename. */
-        TRY(journal_leave(fs->journal, NULL));
-        TRY(seal_if_open(fs, source));
-        TRY(seal_if_open(fs, target));
-        journal_enter(fs->journal);
-    }
-    return journal_leave(fs->journal, error ? error : rename_now(fs, actor, from, to, flags));
+    struct node source, target = {0};
+    if (flags && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
+        return error_posix(EINVAL);
+    TRY(tree_check_writable(fs->tree));
+    TRY(visit_parent(fs, from));
+    TRY(visit_parent(fs, to));
+    TRY(tree_read_child(fs->tree, from.parent, from.name, &source));
+    if (S_ISDIR(source.mode) || flags == RENAME_EXCHANGE)
+        TRY(tree_read_child(fs->tree, to.parent, to.name, &target));
+    TRY(prepare_to_move(fs, &source));
+    if (flags == RENAME_EXCHANGE)
+        TRY(prepare_to_move(fs, &target));
+    else if (!flags)
+        TRY(listings_visit(fs->listings, target.ino));
+    TRY(order_enter(fs, S_ISDIR(source.mode) ? ORDER_PROMPT : ORDER_USUAL));
+    return journal_leave(fs->journal, rename_now(fs, actor, from, to, flags));
 }

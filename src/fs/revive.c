@@ -1,9 +1,10 @@
 #include "fs/revive.h"
 
+#include "base/clock.h"
 #include "base/path.h"
-#include "fs/in_use.h"
-
-#define CAPABILITY "security.capability"
+#include "fs/atomic.h"
+#include "fs/overwrite.h"
+#include "journal/rescues.h"
 
 static struct error *take_content(struct journal *journal, const struct event *event,
                                   struct node *node)
@@ -23,14 +24,14 @@ static struct error *take_content(struct journal *journal, const struct event *e
 }
 
 struct revival {
-    struct fs *fs;
+    const struct fs *fs;
     const struct actor *actor;
     const struct event *event;
     struct event conclusion;
     struct operation *operation;
 };
 
-static struct error *find_occupant(struct fs *fs, const char *path, struct needs *needs,
+static struct error *find_occupant(const struct fs *fs, const char *path, struct needs *needs,
                                    struct node *node)
 {
     g_autofree char *parent = path_parent(path);
@@ -39,61 +40,62 @@ static struct error *find_occupant(struct fs *fs, const char *path, struct needs
     node_get(fs->journal, missing ? 0 : entry_find(fs->journal, directory, path_name(path)), node);
     if (S_ISDIR(node->mode))
         return error_new(ERROR_CONFLICT, "/%s is a directory now: restore with --to", path);
-    if (is_being_changed(fs, node->ino))
+    if (inode_is_being_changed(inodes_use(fs->inodes, node->ino)))
         return error_open_for_writing(path);
-    return node->ino ? node_load_to_change(fs, node->ino, node) : NULL;
+    return node->ino ? node_load_to_change(fs->journal, node->ino, node) : NULL;
 }
 
 static struct error *revive(void *context, struct needs *needs)
 {
     const struct revival *revival = context;
     const struct event *event = revival->event;
-    struct fs *fs = revival->fs;
+    const struct fs *fs = revival->fs;
     struct node occupant;
     revival->operation->last_event = 0;
     TRY(find_occupant(fs, event->path + 1, needs, &occupant));
     struct node node = occupant;
     TRY(take_content(fs->journal, event, &node));
     if (occupant.version != node.version)
-        replacement_by_restore(fs, revival->actor, &occupant);
+        overwrite_by_restore(fs->journal, revival->actor, &occupant);
     if (!S_ISREG(node.mode) || node.ino != event->ino)
         return NULL;
     int64_t before = event_last(fs->journal);
     tree_announce(fs->journal, node.ino, NULL);
-    node_save(fs, &node);
-    xattr_set(fs->journal, node.ino, CAPABILITY, NULL);
-    emit(fs, revival->actor, &node, (struct event){.op = "write", .path = event->path});
+    node_save(fs->journal, &node);
+    xattr_set(fs->journal, node.ino, XATTR_CAPABILITY, NULL);
+    emit(fs->journal, revival->actor, &node, (struct event){.op = "write", .path = event->path});
     operation_applied(fs, revival->actor, revival->operation, before, revival->conclusion);
     return NULL;
 }
 
-struct error *fs_revive_in_place(struct fs *fs, const struct actor *actor,
+struct error *fs_revive_in_place(const struct fs *fs, const struct actor *actor,
                                  const struct event *event, struct event conclusion,
                                  struct operation *operation)
 {
     g_autofree char *parent = path_parent(event->path + 1);
     visit_path(fs, parent, false);
-    return change_once_closed(fs, revive,
-                              &(struct revival){fs, actor, event, conclusion, operation});
+    return change_atomically(fs, revive,
+                             &(struct revival){fs, actor, event, conclusion, operation});
 }
 
-/* Returns its extended attributes, or NULL if the journal has no such file. */
-static GPtrArray *load_file(struct journal *journal, int64_t ino, struct node *node)
+/* Leaves *xattrs NULL if the journal has no such file. */
+static struct error *load_file(struct journal *journal, int64_t ino, struct node *node,
+                               GPtrArray **xattrs)
 {
     journal_enter(journal);
-    GPtrArray *xattrs =
-        node_get(journal, ino, node) && S_ISREG(node->mode) ? xattrs_of(journal, ino) : NULL;
-    error_free(journal_leave(journal, NULL));
-    return xattrs;
+    if (node_get(journal, ino, node) && S_ISREG(node->mode))
+        *xattrs = xattrs_of(journal, ino);
+    return journal_leave(journal, NULL);
 }
 
-struct error *fs_revive_in_clone(struct fs *fs, const struct event *event, struct journal *past,
-                                 int64_t clone, const char *name)
+struct error *fs_revive_in_clone(const struct fs *fs, const struct event *event,
+                                 struct journal *past, int64_t clone, const char *name)
 {
     struct node node;
-    g_autoptr(GPtrArray) xattrs = load_file(fs->journal, event->ino, &node);
+    g_autoptr(GPtrArray) xattrs = NULL;
+    TRY(load_file(fs->journal, event->ino, &node, &xattrs));
     if (!xattrs && past)
-        xattrs = load_file(past, event->ino, &node);
+        TRY(load_file(past, event->ino, &node, &xattrs));
     if (!xattrs) {
         xattrs = xattrs_new();
         node = (struct node){.mode = S_IFREG | 0600,
@@ -110,7 +112,7 @@ struct error *fs_revive_in_clone(struct fs *fs, const struct event *event, struc
     node.tx = clone;
     node_put(fs->journal, &node);
     xattrs_replace(fs->journal, node.ino, xattrs);
-    xattr_set(fs->journal, node.ino, CAPABILITY, NULL);
+    xattr_set(fs->journal, node.ino, XATTR_CAPABILITY, NULL);
     entry_put(fs->journal, &(struct entry){clone, node.ino, (char *)name, NULL}, false);
     return journal_leave(fs->journal, NULL);
 }

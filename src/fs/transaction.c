@@ -2,10 +2,12 @@
 #include <inttypes.h>
 
 #include "base/path.h"
-#include "fs/internal.h"
+#include "fs/atomic.h"
+#include "fs/batch.h"
+#include "journal/backlog.h"
 
 struct beginning {
-    struct fs *fs;
+    const struct fs *fs;
     const struct actor *actor;
     struct clone *clone;
     bool empty;
@@ -14,7 +16,7 @@ struct beginning {
 static struct error *begin(void *context, struct needs *needs)
 {
     const struct beginning *beginning = context;
-    struct fs *fs = beginning->fs;
+    const struct fs *fs = beginning->fs;
     struct node node = {.mode = S_IFDIR | 0700,
                         .uid = beginning->actor->uid,
                         .gid = beginning->actor->gid,
@@ -22,7 +24,7 @@ static struct error *begin(void *context, struct needs *needs)
                         .listed = true};
     if (!beginning->empty) {
         TRY(resolve_directory(fs, beginning->clone->path, needs, &node.ino));
-        TRY(node_load(fs, node.ino, &node));
+        TRY(node_load(fs->journal, node.ino, &node));
         if (node.tx)
             return error_new(ERROR_USAGE,
                              "a transaction cannot begin inside a clone or a snapshot");
@@ -32,21 +34,16 @@ static struct error *begin(void *context, struct needs *needs)
     return NULL;
 }
 
-struct error *fs_begin(struct fs *fs, const struct actor *actor, struct clone *clone, bool empty)
+struct error *fs_begin(const struct fs *fs, const struct actor *actor, struct clone *clone,
+                       bool empty)
 {
     visit_path(fs, clone->path, false);
     TRY(change_when_informed(fs, begin, &(struct beginning){fs, actor, clone, empty}, true));
-    await_kernel(fs);
+    stale_await(tree_stale(fs->tree));
     return NULL;
 }
 
-struct error *no_such_clone(int64_t id)
-{
-    return error_new(ERROR_NOT_FOUND, "there is no transaction %" PRId64 ": see stagefs tx list",
-                     id);
-}
-
-struct error *fs_abort(struct fs *fs, int64_t id, bool if_temporary)
+struct error *fs_abort(const struct fs *fs, int64_t id, bool if_temporary)
 {
     struct clone clone;
     journal_enter(fs->journal);
@@ -57,6 +54,6 @@ struct error *fs_abort(struct fs *fs, int64_t id, bool if_temporary)
         dirty_mark(fs->journal, ROOT_INO); /* wakes the publisher, which frees the content */
     }
     TRY(journal_leave(fs->journal, exists || if_temporary ? NULL : no_such_clone(id)));
-    await_kernel(fs);
+    stale_await(tree_stale(fs->tree));
     return NULL;
 }

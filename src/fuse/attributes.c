@@ -5,14 +5,15 @@
 #include "base/clock.h"
 #include "fs/acls.h"
 #include "fuse/attributes.h"
-#include "fuse/internal.h"
+#include "fuse/caller.h"
+#include "fuse/request.h"
 
 static void reply_attributes(fuse_req_t request, struct error *error, const struct node *node)
 {
     if (request_failed(request, error))
         return;
     struct stat status = stat_of(node);
-    fuse_reply_attr(request, &status, ((struct session *)fuse_req_userdata(request))->attr_timeout);
+    fuse_reply_attr(request, &status, ((struct mount *)fuse_req_userdata(request))->attr_timeout);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t id, G_GNUC_UNUSED struct fuse_file_info *info)
@@ -67,18 +68,18 @@ static void reply_value(fuse_req_t request, GBytes *value, size_t room)
         fuse_reply_buf(request, g_bytes_get_data(value, NULL), g_bytes_get_size(value));
 }
 
-static struct error *get_value(const struct session *session, int64_t id, const char *name,
+static struct error *get_value(const struct mount *mount, int64_t id, const char *name,
                                GBytes **value)
 {
     char *text = NULL;
     if (g_str_equal(name, XATTR_CONTROL))
-        text = g_strdup(session->control);
+        text = g_strdup(mount->control);
     else if (g_str_equal(name, XATTR_PATH))
-        TRY(fs_path(session->fs, id, &text));
+        TRY(fs_path(mount->fs, id, &text));
     else if (acl_is_name(name))
-        return fs_get_acl(session->fs, id, name, value);
+        return fs_get_acl(mount->fs, id, name, value);
     else
-        return fs_getxattr(session->fs, id, name, value);
+        return fs_getxattr(mount->fs, id, name, value);
     *value = g_bytes_new_take(text, strlen(text));
     return NULL;
 }
@@ -116,15 +117,15 @@ static bool may_keep_setgid(fuse_req_t request, gid_t group)
 static struct error *set_value(fuse_req_t request, int64_t id, const char *name, GBytes *value,
                                int flags)
 {
-    const struct session *session = request_begin(request);
+    const struct mount *mount = request_begin(request);
     struct actor actor = caller_of(request);
     if (!acl_is_name(name))
-        return fs_setxattr(session->fs, &actor, id, name, value, flags);
-    if (!session->enforces_acls)
+        return fs_setxattr(mount->fs, &actor, id, name, value, flags);
+    if (!mount->enforces_acls)
         return error_posix(EOPNOTSUPP);
     struct node node;
-    TRY(fs_getattr(session->fs, id, &node));
-    return fs_set_acl(session->fs, &actor, id, name, value,
+    TRY(fs_getattr(mount->fs, id, &node));
+    return fs_set_acl(mount->fs, &actor, id, name, value,
                       (node.mode & S_ISGID) && may_keep_setgid(request, node.gid));
 }
 

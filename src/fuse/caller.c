@@ -1,17 +1,12 @@
-/* What /proc tells about the process behind a request. Every question may go unanswered: the
- * process can be gone, hidden, or in another namespace. */
-#include <dirent.h>
+#include "fuse/caller.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 
 #include "base/scope.h"
-#include "fuse/internal.h"
 
 #define SLOTS 64
-/* Each descriptor costs a system call at every close of a written file. */
-#define MOST_DESCRIPTORS 256
 
 /* Names are read anew for each request, since exec changes them; an open file makes that cheap. */
 static struct slot {
@@ -92,45 +87,4 @@ bool caller_has_signal(pid_t thread)
     read_status(thread, &status);
     return (status_field(&status, "\nSigPnd:", 16) | status_field(&status, "\nShdPnd:", 16)) &
            ~status_field(&status, "\nSigBlk:", 16);
-}
-
-/* AT_STATX_DONT_SYNC keeps the question from coming back to this filesystem as a request. */
-static bool writes_to(int descriptors, const char *name, dev_t device, int64_t ino)
-{
-    struct statx file;
-    struct stat link;
-    return statx(descriptors, name, AT_STATX_DONT_SYNC, STATX_INO, &file) == 0 &&
-           file.stx_ino == (uint64_t)ino &&
-           makedev(file.stx_dev_major, file.stx_dev_minor) == device &&
-           fstatat(descriptors, name, &link, AT_SYMLINK_NOFOLLOW) == 0 && (link.st_mode & S_IWUSR);
-}
-
-static bool process_writes(const struct session *session, uint32_t pid, int64_t ino)
-{
-    AUTO_CLOSE int descriptors = open_proc((pid_t)pid, "fd");
-    _Alignas(struct dirent64) char buffer[MOST_DESCRIPTORS * 24];
-    ssize_t size = getdents64(descriptors, buffer, sizeof buffer);
-    for (ssize_t at = 0; at < size;) {
-        const struct dirent64 *entry = (const struct dirent64 *)(buffer + at);
-        if (entry->d_name[0] != '.' && writes_to(descriptors, entry->d_name, session->device, ino))
-            return true;
-        at += entry->d_reclen;
-    }
-    return false;
-}
-
-bool caller_still_writes(void *session, uint32_t pid, bool children, int64_t ino)
-{
-    if (process_writes(session, pid, ino))
-        return true;
-    char name[48], list[512] = "";
-    snprintf(name, sizeof name, "task/%u/children", pid);
-    AUTO_CLOSE int fd = children ? open_proc((pid_t)pid, name) : -1;
-    if (fd < 0 || read(fd, list, sizeof list - 1) <= 0)
-        return false;
-    uint32_t child;
-    for (char *next = list; (child = g_ascii_strtoull(next, &next, 10));)
-        if (process_writes(session, child, ino))
-            return true;
-    return false;
 }

@@ -1,8 +1,14 @@
 /* Handlers for open files. Locks need none: without handlers, the kernel keeps them itself. */
 #include <fcntl.h>
 
+#include "base/blocking.h"
+#include "fuse/caller.h"
 #include "fuse/fate.h"
-#include "fuse/internal.h"
+#include "fuse/reads.h"
+#include "fuse/request.h"
+
+/* From this size on, copying and hashing are worth another thread. */
+#define BULK (128 * KIB)
 
 static void describe_handle(struct fuse_file_info *info, struct handle *handle)
 {
@@ -14,24 +20,24 @@ static void describe_handle(struct fuse_file_info *info, struct handle *handle)
 static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *info)
 {
-    const struct session *session = request_begin(request);
+    const struct mount *mount = request_begin(request);
     struct actor actor = caller_of(request);
     struct fs_entry entry;
     struct handle *handle = NULL;
     struct new_node what = {.mode = S_IFREG | (mode & 07777),
                             .umask = fuse_req_ctx(request)->umask};
     if (request_failed(request,
-                       fs_make(session->fs, &actor, (int64_t)parent, name, &what, &entry, &handle)))
+                       fs_make(mount->fs, &actor, (int64_t)parent, name, &what, &entry, &handle)))
         return;
     describe_handle(info, handle);
     /* Nothing can map or read it through this handle, so the page cache would only be a detour. */
     info->direct_io = (info->flags & O_ACCMODE) == O_WRONLY && !(mode & (S_ISUID | S_ISGID));
     if (info->direct_io)
         fs_bypass_cache(handle);
-    struct fuse_entry_param param = entry_param(session, &entry);
+    struct fuse_entry_param param = entry_param(mount, &entry);
     if (fuse_reply_create(request, &param, info)) {
         fs_release(handle);
-        fs_forget(session->fs, entry.id, 1);
+        fs_forget(mount->fs, entry.id, 1);
     }
 }
 
@@ -51,26 +57,33 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 static void on_read(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-    request_begin(request);
+    struct reads *reads = request_begin(request)->reads;
+    GList running = {.data = handle_of(info)};
+    reads_begin(reads, &running);
+    if (size >= BULK)
+        blocking_begins();
     g_autofree char *buffer = g_malloc(size + 1);
     if (!request_failed(request, fs_read(handle_of(info), buffer, &size, offset)))
         fuse_reply_buf(request, buffer, size);
+    reads_end(reads, &running);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
-    const struct session *session = request_begin(request);
+    const struct mount *mount = request_begin(request);
     /* A mapped page is written back by the kernel, in nobody's name. */
     struct actor actor = info->writepage ? (struct actor){0} : caller_of(request);
     bool stale = false;
     struct error *error =
         fs_write(handle_of(info), info->writepage ? NULL : &actor, data, size, offset, &stale);
     if (info->writepage)
-        fs_watch_mapping(handle_of(info), true, fate_of);
+        overwrite_note_page(fs_handle_overwrite(handle_of(info)), fate_of);
     /* A write that bypasses the cache holds no page, so this cannot wait for it. */
-    if (stale)
-        fuse_lowlevel_notify_inval_inode(session->fuse, id, offset, (off_t)size);
+    if (stale) {
+        blocking_begins();
+        fuse_lowlevel_notify_inval_inode(mount->fuse, id, offset, (off_t)size);
+    }
     if (!request_failed(request, error))
         fuse_reply_write(request, size);
 }
@@ -84,23 +97,26 @@ static void on_fallocate(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, int mo
 
 static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
 {
-    if (fs_has_replaced(handle_of(info))) {
+    const struct mount *mount = request_begin(request);
+    struct handle *handle = handle_of(info);
+    if (overwrite_is_undecided(fs_handle_overwrite(handle))) {
         enum fate fate = fate_of(fuse_req_ctx(request)->pid);
         struct actor closer = fate_is_signal(fate) ? caller_of(request) : (struct actor){0};
-        fs_note_closer(handle_of(info), &closer, fate);
+        overwrite_note_closer(fs_handle_overwrite(handle), &closer, fate);
     }
-    request_end(request, fs_flush(handle_of(info), caller_still_writes, request_begin(request)));
+    if (fs_handle_has_written(handle))
+        reads_await(mount->reads, handle);
+    request_end(request, fs_flush(handle));
 }
 
 static void on_fsync(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, G_GNUC_UNUSED int only_data,
                      struct fuse_file_info *info)
 {
-    request_end(request, fs_fsync(request_begin(request)->fs, handle_of(info)));
+    request_end(request, volume_fsync(request_begin(request)->volume, handle_of(info)));
 }
 
 static void on_release(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
 {
-    fs_watch_mapping(handle_of(info), false, fate_of);
     fs_release(handle_of(info));
     fuse_reply_err(request, 0);
 }

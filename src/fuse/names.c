@@ -1,14 +1,17 @@
 /* Handlers for names and directories. */
-#include "fuse/internal.h"
+#include <fcntl.h>
+
+#include "fuse/caller.h"
+#include "fuse/request.h"
 
 static void reply_entry(fuse_req_t request, struct error *error, const struct fs_entry *entry)
 {
-    const struct session *session = fuse_req_userdata(request);
+    const struct mount *mount = fuse_req_userdata(request);
     if (request_failed(request, error))
         return;
-    struct fuse_entry_param param = entry_param(session, entry);
+    struct fuse_entry_param param = entry_param(mount, entry);
     if (fuse_reply_entry(request, &param) && entry->id)
-        fs_forget(session->fs, entry->id, 1);
+        fs_forget(mount->fs, entry->id, 1);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -20,7 +23,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 
 static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count)
 {
-    fs_forget(((struct session *)fuse_req_userdata(request))->fs, (int64_t)id, count);
+    fs_forget(((struct mount *)fuse_req_userdata(request))->fs, (int64_t)id, count);
     fuse_reply_none(request);
 }
 
@@ -87,15 +90,15 @@ static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
 {
     struct actor actor = caller_of(request);
     request_end(request, fs_rename(request_begin(request)->fs, &actor,
-                                   (struct fs_name){(int64_t)parent, name},
-                                   (struct fs_name){(int64_t)new_parent, new_name}, flags));
+                                   (struct tree_name){(int64_t)parent, name},
+                                   (struct tree_name){(int64_t)new_parent, new_name}, flags));
 }
 
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct cursor *cursor = NULL;
-    if (request_failed(request,
-                       fs_open_directory(request_begin(request)->fs, (int64_t)id, &cursor)))
+    if (request_failed(request, fs_open_directory(request_begin(request)->fs, (int64_t)id,
+                                                  info->flags & O_APPEND, &cursor)))
         return;
     info->fh = GPOINTER_TO_SIZE(cursor);
     if (fuse_reply_open(request, info))
@@ -154,7 +157,7 @@ static void on_releasedir(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id,
 static void on_fsyncdir(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id,
                         G_GNUC_UNUSED int only_data, G_GNUC_UNUSED struct fuse_file_info *info)
 {
-    request_end(request, fs_fsync(request_begin(request)->fs, NULL));
+    request_end(request, volume_fsync(request_begin(request)->volume, NULL));
 }
 
 void add_name_handlers(struct fuse_lowlevel_ops *ops)

@@ -1,18 +1,19 @@
-/* What all handlers share. */
+#include "fuse/request.h"
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/patience.h"
-#include "fuse/internal.h"
+#include "fuse/caller.h"
 
 /* The kernel sends no interrupt for a read that it makes ahead, so the caller is looked at too. */
 static bool is_interrupted(void *request)
 {
-    const struct session *session = fuse_req_userdata(request);
-    return fuse_req_interrupted(request) || fuse_session_exited(session->fuse) ||
+    const struct mount *mount = fuse_req_userdata(request);
+    return fuse_req_interrupted(request) || fuse_session_exited(mount->fuse) ||
            caller_has_signal(fuse_req_ctx(request)->pid);
 }
 
-struct session *request_begin(fuse_req_t request)
+const struct mount *request_begin(fuse_req_t request)
 {
     patience_watch(is_interrupted, request);
     return fuse_req_userdata(request);
@@ -53,11 +54,12 @@ struct stat stat_of(const struct node *node)
                          .st_ctim = clock_to_timespec(node->ctime)};
 }
 
-struct fuse_entry_param entry_param(const struct session *session, const struct fs_entry *entry)
+struct fuse_entry_param entry_param(const struct mount *mount, const struct fs_entry *entry)
 {
-    return (struct fuse_entry_param){.ino = entry->id,
-                                     .attr = stat_of(&entry->node),
-                                     .attr_timeout = session->attr_timeout,
-                                     .entry_timeout =
-                                         session->not_caching ? 0 : session->entry_timeout};
+    return (struct fuse_entry_param){
+        .ino = entry->id,
+        .attr = stat_of(&entry->node),
+        .attr_timeout = mount->attr_timeout,
+        .entry_timeout =
+            stale_allows_caching(tree_stale(mount->fs->tree)) ? mount->entry_timeout : 0};
 }

@@ -1,17 +1,35 @@
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/sysmacros.h>
+#include "fuse/session.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/inotify.h>
+#include <sys/statfs.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
-#include "fuse/internal.h"
+#include "fuse/loop.h"
+#include "fuse/notifier.h"
+#include "fuse/reads.h"
+#include "fuse/request.h"
 
-/* Requests that wait for the store hold a thread each, and must never take them all. */
-#define MAX_THREADS 1024
-#define MAX_BACKGROUND 512
+/* The kernel holds a release back while this many reads are unanswered. It stops reading ahead
+ * long before, also where it grants an ordinary user less. */
+#define MAX_BACKGROUND UINT16_MAX
+#define MAX_READ_AHEAD 128
+#define UNMOUNT_PATIENCE_MS 1000
 
-static void on_init(void *session, struct fuse_conn_info *connection)
+struct session {
+    struct mount mount;
+    struct loop *loop;
+    struct notifier *notifier;
+    char *mountpoint;
+    int unmount_watch;
+    bool mounted;
+};
+
+static void on_init(void *mount, struct fuse_conn_info *connection)
 {
     /* The kernel is to clear setuid bits itself. Nothing but this daemon changes content, so a
      * new modification time is no reason to drop cached pages. */
@@ -20,9 +38,9 @@ static void on_init(void *session, struct fuse_conn_info *connection)
     connection->want |= connection->capable & (FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_PARALLEL_DIROPS);
     /* Only the daemon can tell whether a default ACL takes the umask's place. */
     connection->want |= connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK);
-    ((struct session *)session)->enforces_acls = connection->want & FUSE_CAP_POSIX_ACL;
+    ((struct mount *)mount)->enforces_acls = connection->want & FUSE_CAP_POSIX_ACL;
     connection->max_background = MAX_BACKGROUND;
-    connection->congestion_threshold = MAX_BACKGROUND / 4 * 3;
+    connection->congestion_threshold = MAX_READ_AHEAD;
 }
 
 static void log_from_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
@@ -31,7 +49,7 @@ static void log_from_libfuse(enum fuse_log_level level, const char *format, va_l
     log_say(MIN((int)level, LOG_NOTICE), "%s", g_strchomp(text));
 }
 
-static struct fuse_session *new_fuse_session(struct session *session,
+static struct fuse_session *new_fuse_session(struct mount *mount,
                                              const struct session_options *options)
 {
     struct fuse_lowlevel_ops ops = {.init = on_init};
@@ -41,80 +59,100 @@ static struct fuse_session *new_fuse_session(struct session *session,
     char *list = NULL;
     g_autofree char *source = g_strconcat("fsname=", options->source, NULL);
     fuse_opt_add_opt(&list, "default_permissions,subtype=stagefs");
-    fuse_opt_add_opt(&list, fs_options(session->fs)->read_only ? "ro" : "rw");
+    fuse_opt_add_opt(&list, mount->volume->config->read_only ? "ro" : "rw");
     fuse_opt_add_opt_escaped(&list, source);
     FOR_EACH(char, option, options->fuse_options)
         fuse_opt_add_opt_escaped(&list, option);
     struct fuse_args arguments = FUSE_ARGS_INIT(3, ((char *[]){"stagefs", "-o", list}));
-    struct fuse_session *fuse = fuse_session_new(&arguments, &ops, sizeof ops, session);
+    struct fuse_session *fuse = fuse_session_new(&arguments, &ops, sizeof ops, mount);
     fuse_opt_free_args(&arguments);
     free(list);
     return fuse;
 }
 
-struct error *session_mount(struct fs *fs, const struct session_options *options,
+/* The watch does not keep the mount busy. Without one, no file is taken for closed. */
+static int watch_for_unmount(const char *mountpoint)
+{
+    int watch = inotify_init1(IN_CLOEXEC);
+    inotify_add_watch(watch, mountpoint, IN_UNMOUNT);
+    return watch;
+}
+
+struct error *session_mount(struct volume *volume, const struct session_options *options,
                             struct session **result)
 {
-    double timeout = (double)MIN(fs_options(fs)->refresh / 4, 3600 * SECOND) / SECOND;
+    double timeout = (double)MIN(volume->config->refresh / 4, 3600 * SECOND) / SECOND;
     struct session *session = *result = g_new(struct session, 1);
     /* A follower's kernel asks for every name, so that a commit appears at one instant. */
-    *session = (struct session){.fs = fs,
-                                .control = g_strdup(options->control),
+    *session = (struct session){.mount = {.volume = volume,
+                                          .fs = volume->fs,
+                                          .reads = reads_new(),
+                                          .control = g_strdup(options->control),
+                                          .entry_timeout = volume->config->read_only ? 0 : timeout,
+                                          .attr_timeout = timeout},
                                 .mountpoint = g_strdup(options->mountpoint),
-                                .entry_timeout = fs_options(fs)->read_only ? 0 : timeout,
-                                .attr_timeout = timeout,
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
-                                .changed = PTHREAD_COND_INITIALIZER};
+                                .unmount_watch = -1};
     fuse_set_log_func(log_from_libfuse);
-    session->fuse = new_fuse_session(session, options);
-    if (!session->fuse)
+    struct fuse_session *fuse = session->mount.fuse = new_fuse_session(&session->mount, options);
+    if (!fuse)
         return error_new(ERROR_USAGE, "FUSE does not take these options");
-    if (fuse_set_signal_handlers(session->fuse) ||
-        fuse_session_mount(session->fuse, options->mountpoint))
+    if (fuse_set_signal_handlers(fuse) || fuse_session_mount(fuse, options->mountpoint))
         return error_new(
             ERROR_PERMANENT,
             "cannot mount on %s: FUSE needs /dev/fuse, the package fuse3, and the right to "
             "write to the mountpoint",
             options->mountpoint);
     session->mounted = true;
-    struct statx root;
-    if (statx(AT_FDCWD, options->mountpoint, AT_STATX_DONT_SYNC, 0, &root) == 0)
-        session->device = makedev(root.stx_dev_major, root.stx_dev_minor);
+    session->notifier = notifier_start(fuse, tree_stale(volume->tree));
+    TRY(loop_start(fuse, &session->loop));
+    session->unmount_watch = watch_for_unmount(options->mountpoint);
     return NULL;
 }
 
-static void unmount(struct session *session)
+/* The notifier may be waiting for a request, so it stops while those are still served. */
+static void end(struct session *session)
 {
+    g_clear_pointer(&session->notifier, notifier_stop);
+    g_clear_pointer(&session->loop, loop_free);
     if (session->mounted)
-        fuse_session_unmount(session->fuse);
+        fuse_session_unmount(session->mount.fuse);
     session->mounted = false;
+}
+
+/* An unmount drops the releases that the daemon has not read yet. A forced one or an abort looks
+ * the same here, but then the filesystem lives on for the files that are still open. */
+static bool was_unmounted_with_all_closed(const struct session *session)
+{
+    struct pollfd watch = {.fd = session->unmount_watch, .events = POLLIN};
+    struct statfs status;
+    return (statfs(session->mountpoint, &status) == 0 || errno != ENOTCONN) &&
+           poll(&watch, 1, UNMOUNT_PATIENCE_MS) == 1;
 }
 
 struct error *session_serve(struct session *session, bool *signalled)
 {
-    struct fuse_loop_config *loop = fuse_loop_cfg_create();
-    fuse_loop_cfg_set_max_threads(loop, MAX_THREADS);
-    fuse_loop_cfg_set_idle_threads(loop, 16);
-    invalidator_start(session);
-    int outcome = fuse_session_loop_mt(session->fuse, loop);
-    fuse_loop_cfg_destroy(loop);
-    *signalled = outcome > 0;
-    /* Unmounting first fails the requests that an invalidation may be waiting for. */
-    unmount(session);
-    invalidator_stop(session);
-    return outcome < 0 ? error_system(-outcome, "serve %s", session->mountpoint) : NULL;
+    const struct fs *fs = session->mount.fs;
+    struct error *error = loop_await_end(session->loop, signalled);
+    bool all_closed = !*signalled && inodes_count_unsealed(fs->inodes) > 0 &&
+                      was_unmounted_with_all_closed(session);
+    end(session);
+    if (all_closed)
+        fs_release_closed(fs);
+    return error;
 }
 
 void session_free(struct session *session)
 {
     if (!session)
         return;
-    unmount(session);
-    if (session->fuse) {
-        fuse_remove_signal_handlers(session->fuse);
-        fuse_session_destroy(session->fuse);
+    end(session);
+    if (session->mount.fuse) {
+        fuse_remove_signal_handlers(session->mount.fuse);
+        fuse_session_destroy(session->mount.fuse);
     }
-    g_free(session->control);
+    scope_close(&session->unmount_watch);
+    reads_free(session->mount.reads);
+    g_free(session->mount.control);
     g_free(session->mountpoint);
     g_free(session);
 }

@@ -1,7 +1,8 @@
-/* A filesystem, mounted through libfuse. */
+/* A volume, mounted through libfuse. Owns the mount, its request loop and its notifier. Only the
+ * main thread calls this, and it takes no lock. */
 #pragma once
 
-#include "fs/fs.h"
+#include "volume/volume.h"
 
 struct session_options {
     const char *source, *mountpoint;
@@ -11,10 +12,11 @@ struct session_options {
 
 struct session;
 
-struct error *session_mount(struct fs *fs, const struct session_options *options,
+/* Requests are served from here on. Free the session after an error too. */
+struct error *session_mount(struct volume *volume, const struct session_options *options,
                             struct session **session);
 
-/* Serves until the filesystem is unmounted or a signal asks to stop; then unmounts it. */
+/* Waits until the filesystem is unmounted or a signal asks to stop; then unmounts it. */
 struct error *session_serve(struct session *session, bool *signalled);
 
 void session_free(struct session *session);

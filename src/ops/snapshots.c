@@ -21,7 +21,7 @@ static struct error *list_everything(const struct volume *volume)
         TRY(journal_leave(volume->journal, NULL));
         if (directories->len == 0)
             return NULL;
-        TRY(fs_list(volume->fs, (int64_t *)directories->data, directories->len));
+        TRY(listings_complete(volume->listings, (int64_t *)directories->data, directories->len));
     }
 }
 

@@ -4,8 +4,8 @@
 #include "publish/internal.h"
 #include "publish/modes.h"
 #include "remote/sidecars.h"
-#include "spelling/spelling.h"
 #include "store/clock.h"
+#include "tree/spelling.h"
 
 void fence(struct publisher *publisher, const struct error *cause)
 {

@@ -225,24 +225,12 @@ void cut_free(struct cut *cut)
     g_free(cut);
 }
 
-static struct error *enter_between_closes(struct publisher *publisher)
-{
-    journal_enter(publisher->journal);
-    while (!publisher->host.settle_closes(publisher->host.context)) {
-        TRY(journal_leave(publisher->journal,
-                          publisher->store->cancelled ? error_plain(ERROR_INTERRUPTED) : NULL));
-        g_usleep(20000);
-        journal_enter(publisher->journal);
-    }
-    return NULL;
-}
-
 static struct error *try_cut(struct publisher *publisher, struct cut *cut, GArray *unlisted)
 {
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
     struct cutter cutter = {publisher, publisher->journal, cut, taken, moved, unlisted, NULL};
-    TRY(enter_between_closes(publisher));
+    journal_enter(publisher->journal);
     publisher->host.sweep(publisher->host.context);
     struct record_head head;
     record_head_get(cutter.journal, 0, &head);

@@ -32,6 +32,7 @@ void *follower_run(void *argument)
         pthread_cond_broadcast(&publisher->answered);
         publisher->host.sweep(publisher->host.context);
         log_error(LOG_WARNING, journal_leave(journal, NULL));
+        log_error(LOG_WARNING, publisher->host.catch_kernel_up(publisher->host.context));
         log_error(LOG_WARNING, content_sweep(publisher->content));
         journal_enter(journal);
     }

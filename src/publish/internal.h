@@ -19,8 +19,6 @@
 
 #define SWEEP_INTERVAL (6 * 3600 * SECOND)
 
-#define KEY(number) GSIZE_TO_POINTER(number)
-
 struct publisher {
     struct journal *journal;
     struct content *content;

@@ -7,7 +7,7 @@
 /* What the publisher needs from the filesystem above it. The functions are those of fs/fs.h. */
 struct publish_host {
     void *context;
-    bool (*settle_closes)(void *context);
+    struct error *(*catch_kernel_up)(void *context);
     void (*sweep)(void *context);
     void (*freeze)(void *context);
     void (*distrust_listings)(void *context);

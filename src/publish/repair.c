@@ -53,7 +53,7 @@ static struct error *copy_all(struct content *content, const struct version *ver
         TRY(content_read(content, version->id, block, length, at));
         TRY(draft_write(draft, block, length, at));
     }
-    return draft_prepare_seal(draft);
+    return draft_prepare_seal(draft, NULL);
 }
 
 static struct error *seal_copy(struct publisher *publisher, const struct place *place,

@@ -202,16 +202,20 @@ struct error *volume_status(struct volume *volume, bool names, json_t **result)
 {
     struct journal *journal = volume->journal;
     struct publish_status publishing = publisher_status(volume->publisher);
-    G_GNUC_UNUSED g_autofree char *problem = publishing.problem;
+    g_autofree char *problem = publishing.problem;
     struct content_usage cache = content_usage(volume->content);
     const char *role = volume->config->read_only ? "follower"
                        : publishing.fenced       ? "fenced"
                                                  : "writer";
     struct record_head head;
+    AUTO_ERROR *unsealed = fs_settle(volume->fs);
+    if (unsealed && !problem)
+        problem = publishing.problem = g_strdup(unsealed->message);
+    int64_t writing = inodes_count_unsealed(volume->fs->inodes);
     journal_enter(journal);
     record_head_get(journal, 0, &head);
-    bool published =
-        volume->config->read_only || (head.state == RECORD_DONE && backlog_is_empty(journal));
+    bool published = volume->config->read_only ||
+                     (!unsealed && head.state == RECORD_DONE && backlog_is_empty(journal));
     int64_t recent = 0;
     notices_visit(journal, 0, MOST_LISTED, count_recent, &recent);
     json_auto_t *status =
@@ -221,6 +225,7 @@ struct error *volume_status(struct volume *volume, bool names, json_t **result)
                   "bytes_sent", publishing.bytes_sent, "cache", "used", cache.used, "unpublished",
                   cache.unpublished, "limit", cache.limit, "requests",
                   count_requests(volume->store), "settings", describe_settings(volume));
+    json_object_set_new(status, "writing", json_integer(writing));
     json_object_update_new(status, describe_problem(&publishing, names));
     json_object_set_new(
         status, "errors",

@@ -12,29 +12,29 @@
 #include "base/signature.h"
 #include "ops/replay.h"
 
-static bool settle_closes(void *fs)
+static void sweep(void *context)
 {
-    return fs_settle_closes(fs);
+    tree_sweep(((struct volume *)context)->tree);
 }
 
-static void sweep(void *fs)
+static void freeze(void *context)
 {
-    fs_sweep(fs);
+    tree_freeze(((struct volume *)context)->tree);
 }
 
-static void freeze(void *fs)
+static struct error *catch_kernel_up(void *context)
 {
-    fs_freeze(fs);
+    return tree_catch_kernel_up(((struct volume *)context)->tree);
 }
 
-static void distrust_listings(void *fs)
+static void distrust_listings(void *context)
 {
-    fs_distrust_listings(fs);
+    listings_distrust_all(((struct volume *)context)->listings);
 }
 
-static struct error *list(void *fs, const int64_t *directories, size_t count)
+static struct error *list(void *context, const int64_t *directories, size_t count)
 {
-    return fs_list(fs, directories, count);
+    return listings_complete(((struct volume *)context)->listings, directories, count);
 }
 
 static struct error *confirm_volume(void *context, bool recent)
@@ -64,9 +64,12 @@ static struct error *await_store(const struct volume *volume)
 }
 
 /* Without sync=store, a store that takes nothing fails no fsync: the bytes are still on it. */
-static struct error *sync_store(void *context, int64_t ino)
+struct error *volume_fsync(const struct volume *volume, struct handle *handle)
 {
-    const struct volume *volume = context;
+    if (volume->config->read_only)
+        return NULL;
+    TRY(fs_fsync(volume->fs, handle));
+    int64_t ino = handle ? fs_handle_inode(handle) : 0;
     struct exposure exposure;
     TRY(publisher_find_exposure(volume->publisher, ino, &exposure));
     if (volume->config->sync_store)
@@ -163,10 +166,9 @@ static struct error *open_publisher(struct volume *volume)
                                       volume->key,
                                       config->lease,
                                       config->verify == VERIFY_SIZE};
-    struct publish_host host = {volume->fs, settle_closes, sweep, freeze, distrust_listings, list};
+    struct publish_host host = {volume, catch_kernel_up, sweep, freeze, distrust_listings, list};
     TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
                       &volume->publisher));
-    fs_set_hooks(volume->fs, (struct fs_hooks){confirm_volume, sync_store, volume});
     return publisher_start(volume->publisher);
 }
 
@@ -177,9 +179,17 @@ struct error *volume_open(struct volume *volume, const struct config *config)
         TRY(key_load(config->sign_key, true, &volume->key));
     TRY(config_open_store(config, &volume->store));
     TRY(open_state(volume));
-    struct fs_options options = {config->read_only, config->refresh, config->timeout,
-                                 config->refuse_outside, config->at != NULL};
-    TRY(fs_open(volume->journal, volume->content, volume->store, &options, &volume->fs));
+    TRY(tree_open(volume->journal, volume->store, config->read_only, &volume->tree));
+    volume->listings = listings_new(
+        (struct adopter){.journal = volume->journal,
+                         .store = volume->store,
+                         .tree = volume->tree,
+                         .content = volume->content,
+                         .refuse_outside = config->refuse_outside,
+                         .confirm_volume = confirm_volume,
+                         .context = volume},
+        (struct listings_options){config->refresh, config->timeout, config->at != NULL});
+    TRY(fs_open(volume->tree, volume->content, volume->store, volume->listings, &volume->fs));
     TRY(open_publisher(volume));
     /* With the root listed, new files can be written even if the store goes down. */
     struct fs_entry entry;
@@ -195,11 +205,13 @@ void volume_stop(struct volume *volume, int64_t deadline)
 void volume_close(struct volume *volume)
 {
     volume_stop(volume, 0);
-    fs_stop(volume->fs);
+    fs_close(volume->fs);
+    listings_stop(volume->listings);
     if (volume->content)
         content_stop_fetching(volume->content);
     publisher_free(volume->publisher);
-    fs_close(volume->fs);
+    listings_free(volume->listings);
+    tree_close(volume->tree);
     content_close(volume->content);
     journal_close(volume->journal);
     store_close(volume->store);

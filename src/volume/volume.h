@@ -14,12 +14,17 @@ struct volume {
     struct store *store;
     struct journal *journal;
     struct content *content;
+    struct tree *tree;
+    struct listings *listings;
     struct fs *fs;
     struct publisher *publisher;
 };
 
 /* Returns once the volume is recovered and can be served. Close it after an error too. */
 struct error *volume_open(struct volume *volume, const struct config *config);
+
+/* As fs_fsync, and then waits for the store as far as the options or the file need that. */
+struct error *volume_fsync(const struct volume *volume, struct handle *handle);
 
 /* Ends all work on the store. Giving up the claim may take until the steady deadline. */
 void volume_stop(struct volume *volume, int64_t deadline);

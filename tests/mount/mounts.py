@@ -1,5 +1,6 @@
 """A real mount of a store, and helpers to compare trees."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -130,8 +131,15 @@ class Mount:
         done = stagefs("unmount", self.path, "--timeout", 200)
         assert (done.returncode, self.daemon.wait(60)) == (0, 0), done.stderr + self.said()
 
+    def await_releases(self):
+        """Returns once the daemon has sealed all that was closed, which happens after close()."""
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{self.daemon.pid}/stat").read_text().rpartition(") ")[2][0] != "T":
+                os.getxattr(self.path, "user.stagefs.state")
+
     def kill(self):
         if self.daemon:
+            self.await_releases()
             self.daemon.kill()
             self.daemon.wait()
         if self.is_mounted():

@@ -19,6 +19,7 @@ on_dir = pytest.mark.stores("dir")
 
 
 def kill_with_open(mount, *descriptors):
+    mount.await_releases()
     mount.daemon.kill()
     mount.daemon.wait()
     for fd in descriptors:
@@ -159,21 +160,6 @@ def test_a_power_cut_leaves_a_prefix(disk, new_mount, store, journal_arrives):
     assert found.get("tmp") == states[15]["f1"] or found.get("f1") != states[14]["f1"]
     mount.sync()
     assert published(store) == found
-
-
-@on_dir
-def test_a_seal_whose_bytes_did_not_arrive_is_undone(faulty):
-    write(faulty.path, {"f": b"old"})
-    faulty.sync()
-    faulty.stop()
-    faulty.inject("fail")
-    write(faulty.start().path, {"tmp": b"n" * MIB})
-    os.rename(faulty.path / "tmp", faulty.path / "f")
-    faulty.kill()
-    for spooled in (faulty.state / "spool").iterdir():
-        spooled.write_bytes(bytes(MIB))
-    faulty.heal()
-    assert read(faulty.start().path) == {"f": b"old"}
 
 
 def test_with_sync_store_an_fsync_survives_the_machine(new_mount, store):

@@ -1,6 +1,6 @@
 /* Names that a store cannot hold are published with %XX escapes and a tag, as in "a%0Ab~3f2c9d41".
  * The record has the true name, so the spelling need not be reversible. */
-#include "spelling/spelling.h"
+#include "tree/spelling.h"
 
 #include <limits.h>
 #include <string.h>

@@ -1,9 +1,10 @@
-#include "fs/found.h"
+#include "adopt/permissions.h"
 
 #include <unistd.h>
 
-#include "fs/acls.h"
+#include "base/acl.h"
 #include "journal/xattrs.h"
+#include "tree/edit.h"
 
 #define USUAL_UMASK 022
 
@@ -102,7 +103,7 @@ struct node found_permissions(struct journal *journal, struct store *store,
         guard_like(journal, entry->parent, original, item, &node);
     } else {
         take_owners(store, item, true, &node);
-        acls_inherit(journal, entry->parent, &node, item->has_mode ? 0 : USUAL_UMASK);
+        node_inherit_acls(journal, entry->parent, &node, item->has_mode ? 0 : USUAL_UMASK);
     }
     return node;
 }

@@ -1,0 +1,199 @@
+#include "adopt/changes.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "adopt/permissions.h"
+#include "base/acl.h"
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "store/stamp.h"
+#include "tree/edit.h"
+
+/* Derived and not counted, so that every mount of a store gives a found file the same number. */
+static int64_t derive_id(int64_t seed, const char *text)
+{
+    return FIRST_FOUND_ID +
+           (int64_t)(XXH3_64bits_withSeed(text, strlen(text), seed) % FIRST_FOUND_ID);
+}
+
+static int64_t found_ino(struct journal *journal, int64_t directory, const char *name,
+                         const char *stamp)
+{
+    struct node node;
+    g_autofree char *text = g_strconcat(name, "/", stamp, NULL);
+    int64_t ino = derive_id(directory, text);
+    for (;; ino = derive_id(ino, text)) {
+        g_autoptr(GPtrArray) places = places_of_inode(journal, ino);
+        if (!node_get(journal, ino, &node) && places->len == 0)
+            return ino;
+    }
+}
+
+/* The time makes it unique: a number that came back could meet another content's cache. */
+static int64_t found_version(struct journal *journal, int64_t ino, const struct store_item *item)
+{
+    struct version version;
+    int64_t id = derive_id(ino ^ clock_wall(), item->stamp.text);
+    while (version_get(journal, id, &version))
+        id = derive_id(id, item->stamp.text);
+    version_add(journal, &(struct version){.id = id, .size = item->size, .whole = true}, NULL);
+    return id;
+}
+
+static void touch_directory(const struct adopter *adopter, int64_t ino, int links)
+{
+    struct node directory;
+    if (links && node_get(adopter->journal, ino, &directory)) {
+        tree_announce(adopter->journal, ino, NULL);
+        directory.nlink = MAX(directory.nlink + links, 2);
+        node_save(adopter->journal, &directory);
+    }
+}
+
+/* A file of several blocks is read only once its tick is over, so nothing can contradict it. */
+static char *found_stamp(struct store *store, const struct store_item *item)
+{
+    enum tick tick = stamp_tick(store, item);
+    return stamp_to_keep(item, tick == TICK_RUNNING && item->size > BLOCK_SIZE ? TICK_OVER : tick);
+}
+
+/* `node` brings the mode and the owner. */
+static void add_found(const struct adopter *adopter, struct entry entry, const char *path,
+                      struct node node, const struct store_item *item, const char *op)
+{
+    bool directory = S_ISDIR(node.mode);
+    node.nlink = directory ? 2 : 1;
+    node.ino = entry.ino;
+    node.size = directory ? 0 : item->size;
+    node.atime = node.mtime = node.ctime = item->mtime ? item->mtime : clock_wall();
+    node.version = directory ? 0 : found_version(adopter->journal, node.ino, item);
+    node_save(adopter->journal, &node);
+    tree_announce(adopter->journal, entry.parent, entry.name);
+    entry_put(adopter->journal, &entry, store_has(adopter->store, STORE_FOLDS));
+    touch_directory(adopter, entry.parent, directory);
+    g_autofree char *stamp = directory ? NULL : found_stamp(adopter->store, item);
+    place_put(adopter->journal, &(struct place){.path = (char *)path,
+                                                .kind = directory ? PLACE_DIRECTORY : PLACE_FILE,
+                                                .ino = node.ino,
+                                                .version = node.version,
+                                                .size = node.size,
+                                                .mtime = node.mtime,
+                                                .stamp = stamp});
+    g_autofree char *event =
+        event_path(adopter->journal, (struct tree_name){entry.parent, entry.name});
+    emit(adopter->journal, NULL, &node, (struct event){.op = op, .path = event});
+}
+
+void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,
+               const struct store_item *item)
+{
+    char *name = (char *)path_name(path);
+    g_autofree char *owner = entry_name_for_stored(adopter->journal, directory, name);
+    if (owner || entry_find(adopter->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
+        return;
+    struct entry entry = {directory, found_ino(adopter->journal, directory, name, ""), name, NULL};
+    add_found(adopter, entry, path,
+              found_permissions(adopter->journal, adopter->store, &entry, item), item, "found");
+}
+
+/* The name under which the mount shows just what the place holds, or NULL if the mount has moved
+ * on or is about to. */
+static char *unchanged_name(const struct adopter *adopter, int64_t directory,
+                            const struct place *place, struct node *node)
+{
+    g_autofree char *name =
+        entry_name_for_stored(adopter->journal, directory, path_name(place->path));
+
+    bool same = name && entry_find(adopter->journal, directory, name) == place->ino &&
+                node_get(adopter->journal, place->ino, node) && node->version == place->version;
+    return same && !inode_is_being_changed(inodes_use(tree_inodes(adopter->tree), place->ino))
+               ? g_steal_pointer(&name)
+               : NULL;
+}
+
+static void drop_name(const struct adopter *adopter, int64_t directory, const char *name,
+                      struct node *node)
+{
+    tree_announce(adopter->journal, node->ino, NULL);
+    tree_announce(adopter->journal, directory, name);
+    entry_delete(adopter->journal, directory, name);
+    node->nlink = S_ISDIR(node->mode) ? 0 : node->nlink - 1;
+    node_save(adopter->journal, node);
+    touch_directory(adopter, directory, -S_ISDIR(node->mode));
+}
+
+static void set_refused(const struct adopter *adopter, const struct place *known, bool refused)
+{
+    struct version version;
+    if (!version_get(adopter->journal, known->version, &version) || version.refused == refused)
+        return;
+    version_set_refused(adopter->journal, version.id, refused);
+    tree_announce(adopter->journal, known->ino, NULL);
+    g_autofree char *path = tree_path(adopter->journal, known->ino);
+    if (refused && path)
+        event_notice(adopter->journal, "damage", path,
+                     "it was changed on the store; mount without outside=refuse to accept that");
+}
+
+/* The new content gets a new inode, so that whoever has the old one open never reads a mix. */
+void adopt_change(const struct adopter *adopter, int64_t directory, const struct place *known,
+                  const struct store_item *item)
+{
+    struct node node;
+    struct store_item expected = item_of_place(known);
+    bool same = store_same_file(&expected, item);
+    if (same || adopter->refuse_outside) {
+        set_refused(adopter, known, !same);
+        return;
+    }
+    g_autofree char *name = unchanged_name(adopter, directory, known, &node);
+    if (!name)
+        return;
+    g_autoptr(GPtrArray) xattrs = xattrs_of(adopter->journal, node.ino);
+    const char *stored = path_name(known->path);
+    struct entry entry = {directory,
+                          found_ino(adopter->journal, directory, stored, item->stamp.text), name,
+                          g_str_equal(name, stored) ? NULL : (char *)stored};
+    drop_name(adopter, directory, name, &node);
+    node = changed_permissions(adopter->journal, adopter->store, node, item);
+    add_found(adopter, entry, known->path, node, item, "outside-write");
+    FOR_EACH(struct xattr, xattr, xattrs)
+        if (g_str_has_prefix(xattr->name, "user.") || acl_is_name(xattr->name))
+            xattr_set(adopter->journal, entry.ino, xattr->name, xattr->value);
+}
+
+/* An object store has no empty directories, so one that was made here was never seen to go. */
+static bool outlives_its_files(const struct adopter *adopter, const struct place *known)
+{
+    return known->kind == PLACE_DIRECTORY && known->ino < FIRST_FOUND_ID &&
+           store_has(adopter->store, STORE_OBJECTS);
+}
+
+void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
+                   bool replaced)
+{
+    struct node node;
+    if (adopter->refuse_outside && known->kind == PLACE_FILE) {
+        set_refused(adopter, known, true);
+        return;
+    }
+    g_autoptr(GPtrArray) below = places_in(adopter->journal, known->path);
+    FOR_EACH(struct place, place, below)
+        adopt_removal(adopter, known->ino, place, replaced);
+    if (adopter->refuse_outside)
+        return;
+    place_remove(adopter->journal, known->path);
+    if (known->ino)
+        dirty_mark(adopter->journal, known->ino);
+    g_autofree char *name = unchanged_name(adopter, directory, known, &node);
+    if (!name || tree_has_children(adopter->journal, node.ino) ||
+        (!replaced && outlives_its_files(adopter, known)))
+        return;
+    g_autofree char *path = event_path(adopter->journal, (struct tree_name){directory, name});
+    emit(adopter->journal, NULL, &node, (struct event){.op = "outside-delete", .path = path});
+    drop_name(adopter, directory, name, &node);
+}

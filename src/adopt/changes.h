@@ -1,0 +1,32 @@
+/* Brings changes that were made straight on the store into the tree. Owns nothing, and is called
+ * by the threads that list, with the journal's lock.
+ *
+ * Where the mount has changed the same name, nothing is adopted: the commit that publishes the
+ * name finds the other content in its way, and keeps both. */
+#pragma once
+
+#include "base/pool.h"
+#include "content/content.h"
+#include "tree/tree.h"
+
+/* The parts that adoption works with. None of this changes while the volume is open. */
+struct adopter {
+    struct journal *journal;
+    struct store *store;
+    struct tree *tree;
+    struct content *content;
+    struct pool *workers;
+    bool refuse_outside;
+    /* Proves that the store is still this volume, before a listing is believed. `recent` accepts a
+     * proof of the last few seconds. */
+    struct error *(*confirm_volume)(void *context, bool recent);
+    void *context;
+};
+
+void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,
+               const struct store_item *item);
+void adopt_change(const struct adopter *adopter, int64_t directory, const struct place *known,
+                  const struct store_item *item);
+/* `replaced` says that something of another type has its name now. */
+void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
+                   bool replaced);

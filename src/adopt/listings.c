@@ -1,0 +1,310 @@
+#include "adopt/listings.h"
+
+#include "adopt/compare.h"
+#include "adopt/prefetch.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/patience.h"
+#include "base/scope.h"
+
+#define BRIEF_WAIT (2 * SECOND)
+#define PAUSE_AFTER_FAILURE (5 * SECOND)
+
+struct listings {
+    struct adopter adopter;
+    struct listings_options options;
+    struct prefetcher *prefetcher;
+
+    pthread_mutex_t lock;
+    pthread_cond_t ended;
+    GHashTable *by_directory;
+    int64_t store_slow_until;
+    bool stopping;
+};
+
+struct listing {
+    struct listings *listings;
+    int64_t directory;
+    int64_t steady_time, wall_time; /* when the last one that succeeded began; 0 for never */
+    bool running;
+    unsigned waiters, runs;
+    struct error *failure;
+};
+
+static void listing_free(void *listing)
+{
+    error_free(((struct listing *)listing)->failure);
+    g_free(listing);
+}
+
+struct listings *listings_new(struct adopter adopter, struct listings_options options)
+{
+    struct listings *listings = g_new(struct listings, 1);
+    adopter.workers = pool_new(adopter.store->connections);
+    *listings =
+        (struct listings){.adopter = adopter,
+                          .options = options,
+                          .prefetcher = prefetcher_new(adopter.tree, adopter.content, listings),
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .ended = PTHREAD_COND_INITIALIZER,
+                          .by_directory = g_hash_table_new_full(NULL, NULL, NULL, listing_free)};
+    return listings;
+}
+
+static bool begin_stopping(struct listings *listings)
+{
+    LOCKED(&listings->lock);
+    bool first = !listings->stopping;
+    listings->stopping = true;
+    return first;
+}
+
+void listings_stop(struct listings *listings)
+{
+    if (listings && begin_stopping(listings))
+        pool_free(listings->adopter.workers);
+}
+
+void listings_free(struct listings *listings)
+{
+    if (!listings)
+        return;
+    listings_stop(listings);
+    prefetcher_free(listings->prefetcher);
+    g_hash_table_unref(listings->by_directory);
+    g_free(listings);
+}
+
+struct prefetcher *listings_prefetcher(const struct listings *listings)
+{
+    return listings->prefetcher;
+}
+
+static struct listing *listing_of(struct listings *listings, int64_t directory)
+{
+    struct listing *listing = g_hash_table_lookup(listings->by_directory, KEY(directory));
+    if (!listing) {
+        listing = g_new(struct listing, 1);
+        *listing = (struct listing){.listings = listings, .directory = directory};
+        g_hash_table_insert(listings->by_directory, KEY(directory), listing);
+    }
+    return listing;
+}
+
+static int64_t age_of(const struct listing *listing)
+{
+    return listing && listing->steady_time ? clock_steady() - listing->steady_time : NEVER;
+}
+
+void listings_mark_fresh(struct listings *listings, int64_t directory)
+{
+    LOCKED(&listings->lock);
+    struct listing *listing = listing_of(listings, directory);
+    listing->steady_time = clock_steady();
+    listing->wall_time = clock_wall();
+}
+
+void listings_forget(struct listings *listings, int64_t directory)
+{
+    LOCKED(&listings->lock);
+    const struct listing *listing = g_hash_table_lookup(listings->by_directory, KEY(directory));
+    if (listing && !listing->running && !listing->waiters)
+        g_hash_table_remove(listings->by_directory, KEY(directory));
+}
+
+static int64_t previous_time(const struct listing *listing)
+{
+    LOCKED(&listing->listings->lock);
+    return listing->wall_time;
+}
+
+static void run_listing(void *argument)
+{
+    struct listing *listing = argument;
+    struct listings *listings = listing->listings;
+    int64_t steady_time = clock_steady(), wall_time = clock_wall();
+    struct error *error =
+        compare_directory(&listings->adopter, listing->directory, previous_time(listing));
+    if (error)
+        log_say(LOG_INFO, "%s", error->message);
+    else
+        prefetcher_note_listed(listings->prefetcher);
+    LOCKED(&listings->lock);
+    error_free(listing->failure);
+    listing->failure = error;
+    listing->running = false;
+    listing->runs++;
+    if (!error) {
+        listing->steady_time = steady_time;
+        listing->wall_time = wall_time;
+    } else if (!error_is(error, ERROR_BEING_MOVED)) {
+        listings->store_slow_until =
+            clock_steady() + MIN(PAUSE_AFTER_FAILURE, listings->options.refresh);
+    }
+    pthread_cond_broadcast(&listings->ended);
+}
+
+static void start(struct listing *listing, bool urgent)
+{
+    const struct listings *listings = listing->listings;
+    if (listing->running || listings->stopping || listings->options.past)
+        return;
+    listing->running = true;
+    pool_submit(listings->adopter.workers, run_listing, listing, urgent);
+}
+
+static bool is_unlisted(const struct node *node)
+{
+    return S_ISDIR(node->mode) && !node->listed;
+}
+
+/* A record or another thread's listing may bring the names too. */
+static struct error *wait_and_look(struct listing *listing, struct node *node)
+{
+    struct listings *listings = listing->listings;
+    unsigned runs = listing->runs;
+    pthread_mutex_unlock(&listings->lock);
+    struct error *error = tree_read_node(listings->adopter.tree, listing->directory, node);
+    pthread_mutex_lock(&listings->lock);
+    if (!error && is_unlisted(node) && listing->runs == runs)
+        clock_wait(&listings->ended, &listings->lock, patience_next_check());
+    return error;
+}
+
+static struct error *await_first(struct listing *listing, struct node *node)
+{
+    struct listings *listings = listing->listings;
+    struct patience patience = patience_begin(listings->options.patience);
+    unsigned runs = listing->runs, attempt = 0;
+    for (int64_t next_try = 0; is_unlisted(node);) {
+        if (listing->runs != runs) {
+            if (!error_is(listing->failure, ERROR_RETRYABLE))
+                return listing->failure
+                           ? error_new(ERROR_PERMANENT, "%s", listing->failure->message)
+                           : NULL;
+            int64_t pause = clock_backoff(attempt++);
+            next_try = clock_steady() + MIN(pause, 2 * SECOND);
+        }
+        runs = listing->runs;
+        if (clock_steady() >= next_try)
+            start(listing, true);
+        struct error *error =
+            listings->stopping ? error_plain(ERROR_INTERRUPTED) : patience_check(&patience);
+        if (error)
+            return listing->failure ? error_wrap(error, "%s", listing->failure->message) : error;
+        TRY(wait_and_look(listing, node));
+    }
+    return NULL;
+}
+
+static void await_briefly(const struct listing *listing)
+{
+    struct listings *listings = listing->listings;
+    int64_t deadline = clock_steady() + BRIEF_WAIT;
+    while (listing->running)
+        if (!clock_wait(&listings->ended, &listings->lock, deadline)) {
+            listings->store_slow_until = clock_steady() + 3 * PAUSE_AFTER_FAILURE;
+            return;
+        }
+}
+
+static struct error *refresh(struct listings *listings, struct node *node, bool needs_names)
+{
+    LOCKED(&listings->lock);
+    struct listing *listing = listing_of(listings, node->ino);
+    int64_t age = age_of(listing);
+    if (age < listings->options.refresh / 2)
+        return NULL;
+    struct error *error = NULL;
+    listing->waiters++;
+    if (!node->listed && needs_names) {
+        error = await_first(listing, node);
+    } else if (clock_steady() >= listings->store_slow_until) {
+        start(listing, true);
+        if (age >= listings->options.refresh / 4 * 3)
+            await_briefly(listing);
+    }
+    listing->waiters--;
+    return error;
+}
+
+static bool is_fresh(struct listings *listings, int64_t directory)
+{
+    LOCKED(&listings->lock);
+    return age_of(g_hash_table_lookup(listings->by_directory, KEY(directory))) <
+           listings->options.refresh / 2;
+}
+
+static struct error *visit(struct listings *listings, int64_t directory, bool needs_names)
+{
+    struct node node;
+    if (!directory || is_fresh(listings, directory))
+        return NULL;
+    TRY(tree_read_node(listings->adopter.tree, directory, &node));
+    if (!S_ISDIR(node.mode) || node.nlink == 0 || node.tx)
+        return NULL;
+    if (!listings->options.past)
+        return refresh(listings, &node, needs_names);
+    if (node.listed || directory == ROOT_INO || !needs_names)
+        return NULL;
+    return error_new(
+        ERROR_PERMANENT,
+        "a directory had not been listed yet at that moment, so its names are unknown");
+}
+
+struct error *listings_visit(struct listings *listings, int64_t directory)
+{
+    return visit(listings, directory, true);
+}
+
+struct error *listings_glance(struct listings *listings, int64_t directory)
+{
+    return visit(listings, directory, false);
+}
+
+void listings_start_first(struct listings *listings, int64_t directory)
+{
+    LOCKED(&listings->lock);
+    struct listing *listing = listing_of(listings, directory);
+    if (!listing->steady_time)
+        start(listing, false);
+}
+
+void listings_distrust(struct listings *listings, int64_t directory)
+{
+    if (!directory)
+        return;
+    LOCKED(&listings->lock);
+    struct listing *listing = listing_of(listings, directory);
+    listing->steady_time = 0;
+    start(listing, true);
+}
+
+static void make_overdue(G_GNUC_UNUSED void *key, void *listing, G_GNUC_UNUSED void *context)
+{
+    ((struct listing *)listing)->steady_time = 0;
+}
+
+void listings_distrust_all(struct listings *listings)
+{
+    LOCKED(&listings->lock);
+    g_hash_table_foreach(listings->by_directory, make_overdue, NULL);
+    listings->store_slow_until = 0;
+}
+
+struct completion {
+    const struct adopter *adopter;
+    const int64_t *directories;
+};
+
+static struct error *list_one(void *context, size_t index)
+{
+    const struct completion *all = context;
+    return compare_directory(all->adopter, all->directories[index], 0);
+}
+
+struct error *listings_complete(struct listings *listings, const int64_t *directories, size_t count)
+{
+    return pool_for(listings->adopter.workers, count, list_one,
+                    &(struct completion){&listings->adopter, directories});
+}

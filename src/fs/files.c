@@ -1,0 +1,495 @@
+#include "fs/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "adopt/prefetch.h"
+#include "base/clock.h"
+#include "base/scope.h"
+#include "content/layout.h"
+#include "fs/attributes.h"
+#include "fs/seals.h"
+
+struct files {
+    const struct fs *fs;
+    pthread_mutex_t lock;
+    pthread_cond_t turned;
+    GHashTable *by_id;
+};
+
+struct file {
+    struct files *files;
+    int64_t id;
+    atomic_bool reopened; /* so the kernel may have pages of it */
+
+    /* Under the lock. */
+    GQueue handles;
+    unsigned arrived, served; /* turns */
+
+    /* These belong to whoever has the turn. */
+    struct draft *draft;
+    struct actor author;
+};
+
+enum handle_state {
+    HANDLE_CLEAN,   /* nothing in the draft is its own */
+    HANDLE_WRITING, /* has changed the draft, or is about to */
+    HANDLE_FLUSHED, /* the same, and a descriptor has been closed since */
+};
+
+struct handle {
+    struct file *file;
+    struct actor opener;
+    struct overwrite *overwrite; /* NULL if it only reads */
+    bool direct;
+    enum handle_state state; /* under the lock */
+};
+
+struct files *files_new(const struct fs *fs)
+{
+    struct files *files = g_new(struct files, 1);
+    *files = (struct files){fs, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+                            g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+    return files;
+}
+
+void files_free(struct files *files)
+{
+    g_hash_table_unref(files->by_id);
+    g_free(files);
+}
+
+/* With the lock. */
+static struct file *await_turn(struct file *file)
+{
+    for (unsigned turn = file->arrived++; file->served != turn;)
+        clock_wait(&file->files->turned, &file->files->lock, NEVER);
+    return file;
+}
+
+/* With the lock. */
+static void forget_if_unused(struct file *file)
+{
+    if (file->served != file->arrived || !g_queue_is_empty(&file->handles))
+        return;
+    g_assert(!file->draft); /* F1 */
+    g_hash_table_remove(file->files->by_id, KEY(file->id));
+}
+
+static void end_turn(struct file **held)
+{
+    struct file *file = *held;
+    if (!file)
+        return;
+    LOCKED(&file->files->lock);
+    if (++file->served != file->arrived)
+        pthread_cond_broadcast(&file->files->turned);
+    forget_if_unused(file);
+}
+#define AUTO_TURN __attribute__((cleanup(end_turn))) struct file
+
+static struct file *take_turn(struct file *file)
+{
+    LOCKED(&file->files->lock);
+    return await_turn(file);
+}
+
+/* The mark keeps later releases from sealing. A seal that came earlier clears it again. */
+static struct file *take_turn_to_write(struct handle *handle)
+{
+    LOCKED(&handle->file->files->lock);
+    handle->state = HANDLE_WRITING;
+    await_turn(handle->file);
+    handle->state = HANDLE_WRITING;
+    return handle->file;
+}
+
+static struct handle *add_handle(struct files *files, const struct actor *opener, int64_t id,
+                                 bool writable)
+{
+    struct handle *handle = g_new(struct handle, 1);
+    *handle = (struct handle){
+        .opener = *opener,
+        .overwrite = writable ? overwrite_begin(files->fs->overwrites, id, opener) : NULL};
+    LOCKED(&files->lock);
+    handle->file = g_hash_table_lookup(files->by_id, KEY(id));
+    if (!handle->file) {
+        handle->file = g_new(struct file, 1);
+        *handle->file = (struct file){.files = files, .id = id};
+        g_hash_table_insert(files->by_id, KEY(id), handle->file);
+    }
+    g_queue_push_head(&handle->file->handles, handle);
+    return handle;
+}
+
+struct handle *files_open_new(struct files *files, const struct actor *actor, int64_t ino,
+                              struct draft *draft)
+{
+    struct handle *handle = add_handle(files, actor, ino, true);
+    AUTO_TURN *file = take_turn_to_write(handle);
+    file->draft = draft;
+    file->author = *actor;
+    return handle;
+}
+
+int64_t fs_handle_inode(const struct handle *handle)
+{
+    return handle->file->id;
+}
+
+struct overwrite *fs_handle_overwrite(const struct handle *handle)
+{
+    return handle->overwrite;
+}
+
+void fs_bypass_cache(struct handle *handle)
+{
+    handle->direct = true;
+}
+
+static struct error *begin_draft(struct file *file)
+{
+    const struct fs *fs = file->files->fs;
+    struct node node;
+    if (inodes_use(fs->inodes, file->id).unsealed)
+        TRY(seals_await(fs->seals));
+    journal_enter(fs->journal);
+    struct error *error = node_load(fs->journal, file->id, &node);
+    struct draft *draft =
+        error ? NULL : draft_begin(fs->content, file->id, node.version, node.size);
+    error = journal_commit(fs->journal, error);
+    if (!error) {
+        file->draft = draft;
+        inodes_begin_draft(fs->inodes, &node);
+    }
+    error = journal_leave(fs->journal, error);
+    if (error && draft)
+        draft_discard(draft, true);
+    return error;
+}
+
+/* In the file's turn: makes sure that it has a draft to change. */
+static struct error *begin_change(const struct handle *handle, const struct actor *actor)
+{
+    struct file *file = handle->file;
+    TRY(tree_check_writable(file->files->fs->tree));
+    if (!file->draft)
+        TRY(begin_draft(file));
+    file->author = actor ? *actor : handle->opener;
+    return NULL;
+}
+
+static struct error *end_change(const struct file *file, struct error *error)
+{
+    inodes_note_write(file->files->fs->inodes, file->id, draft_size(file->draft));
+    return error;
+}
+
+static struct error *check_range(int64_t offset, int64_t size)
+{
+    return offset > MAX_FILE_SIZE || size > MAX_FILE_SIZE - offset ? error_posix(EFBIG) : NULL;
+}
+
+static struct error *truncate_handle(struct handle *handle, const struct actor *actor, int64_t size)
+{
+    TRY(check_range(0, size));
+    AUTO_TURN *file = take_turn_to_write(handle);
+    TRY(begin_change(handle, actor));
+    TRY(overwrite_note(handle->overwrite, file->author.pid, size, true));
+    draft_truncate(file->draft, size);
+    return end_change(file, NULL);
+}
+
+struct error *fs_write(struct handle *handle, const struct actor *actor, const void *data,
+                       size_t size, int64_t offset, bool *stale)
+{
+    TRY(check_range(offset, (int64_t)size));
+    AUTO_TURN *file = take_turn_to_write(handle);
+    const struct fs *fs = file->files->fs;
+    bool privileged = handle->direct && inodes_use(fs->inodes, file->id).privileged;
+    if (privileged)
+        TRY(drop_privileges(fs, actor ? actor : &handle->opener, file->id));
+    TRY(begin_change(handle, actor));
+    TRY(overwrite_note_write(handle->overwrite, file->author.pid, offset, data, size));
+    struct error *error = end_change(file, draft_write(file->draft, data, size, offset));
+    *stale = privileged || (handle->direct && file->reopened);
+    return error;
+}
+
+struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int mode,
+                           int64_t offset, int64_t size)
+{
+    int zeroing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
+    if (mode & ~(zeroing | FALLOC_FL_KEEP_SIZE))
+        return error_posix(EOPNOTSUPP);
+    TRY(check_range(offset, size));
+    if (mode == FALLOC_FL_KEEP_SIZE)
+        return NULL;
+    AUTO_TURN *file = take_turn_to_write(handle);
+    TRY(begin_change(handle, actor));
+    TRY(overwrite_note(handle->overwrite, file->author.pid, mode & zeroing ? offset : INT64_MAX,
+                       false));
+    if (mode & zeroing)
+        draft_punch(file->draft, offset, size);
+    if (!(mode & FALLOC_FL_KEEP_SIZE) && offset + size > draft_size(file->draft))
+        draft_truncate(file->draft, offset + size);
+    return end_change(file, NULL);
+}
+
+static struct error *check_openable(const struct fs *fs, struct journal *journal, int64_t id,
+                                    bool writable, struct node *node)
+{
+    TRY((writable ? node_load_to_change : node_load)(journal, inodes_number(fs->inodes, id), node));
+    if (!S_ISREG(node->mode))
+        return error_posix(EISDIR);
+    /* It was deleted since the kernel looked its name up, which this makes it do again. */
+    if (writable && node->nlink == 0 && !inodes_use(fs->inodes, id).holders)
+        return error_posix(ESTALE);
+    return NULL;
+}
+
+/* A batch looks for writers under the journal's lock, so one comes either before it or after. */
+static struct error *hold_inode(const struct fs *fs, int64_t id, bool writable, struct node *node)
+{
+    struct journal *journal = fs->journal;
+    if (writable)
+        journal_enter(journal);
+    else
+        journal = tree_enter_to_read(fs->tree);
+    struct error *error = journal_commit(journal, check_openable(fs, journal, id, writable, node));
+    if (!error)
+        inodes_hold(fs->inodes, id, writable);
+    return journal_leave(journal, error);
+}
+
+struct error *fs_open_file(const struct fs *fs, const struct actor *actor, int64_t id, int flags,
+                           struct handle **result)
+{
+    struct node node;
+    bool writable = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC);
+    if (writable)
+        TRY(tree_check_writable(fs->tree));
+    TRY(hold_inode(fs, id, writable, &node));
+    struct handle *handle = add_handle(fs->files, actor, id, writable);
+    handle->file->reopened = true;
+    struct error *error = flags & O_TRUNC ? truncate_handle(handle, actor, 0) : NULL;
+    if (error)
+        fs_release(handle);
+    else
+        *result = handle;
+    if (!writable)
+        prefetcher_note_open(listings_prefetcher(fs->listings), &node);
+    return error;
+}
+
+struct error *files_truncate(struct files *files, const struct actor *actor, int64_t ino,
+                             struct handle *handle, int64_t size)
+{
+    if (handle)
+        return truncate_handle(handle, actor, size);
+    TRY(fs_open_file(files->fs, actor, ino, O_WRONLY, &handle));
+    g_assert(handle);
+    struct error *error = truncate_handle(handle, actor, size);
+    fs_release(handle);
+    return error ?: seals_await(files->fs->seals);
+}
+
+/* Reads what a draft has, and says where the rest is. That is fetched outside of the turn. */
+static struct error *read_local(struct file *opened, void *buffer, size_t *size, int64_t offset,
+                                GArray **rest)
+{
+    AUTO_TURN *file = take_turn(opened);
+    const struct fs *fs = file->files->fs;
+    struct node node;
+    if (file->draft) {
+        *size = size_within(*size, offset, draft_size(file->draft));
+        return draft_read(file->draft, buffer, *size, offset, rest);
+    }
+    TRY(seals_read(fs->seals, file->id, buffer, size, offset, rest));
+    if (*rest)
+        return NULL;
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    TRY(journal_leave(journal, node_load(journal, inodes_number(fs->inodes, file->id), &node)));
+    *size = size_within(*size, offset, node.size);
+    *rest = layout_new();
+    layout_paint(*rest, (struct extent){offset, (int64_t)*size, node.version, offset});
+    return NULL;
+}
+
+static struct error *read_once(struct file *file, char *buffer, size_t *size, int64_t offset)
+{
+    g_autoptr(GArray) rest = NULL;
+    TRY(read_local(file, buffer, size, offset, &rest));
+    for (unsigned i = 0; i < rest->len; i++) {
+        const struct extent *extent = layout_at(rest, i);
+        TRY(content_read(file->files->fs->content, extent->source, buffer + extent->start - offset,
+                         extent->size, extent->source_start));
+    }
+    return NULL;
+}
+
+static struct error *explain_read(const struct file *file, struct error *error)
+{
+    const struct fs *fs = file->files->fs;
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    int64_t ino = inodes_number(fs->inodes, file->id);
+    g_autofree char *path = event_path_of(journal, ino);
+    if (error_is(error, ERROR_SOURCE_CHANGED))
+        listings_distrust(fs->listings, tree_parent(journal, ino));
+    else
+        error = error_recode(error, ERROR_PERMANENT);
+    return error_wrap(journal_leave(journal, error), "read %s", path ? path : "an unlinked file");
+}
+
+struct error *fs_read(struct handle *handle, void *buffer, size_t *size, int64_t offset)
+{
+    size_t wanted = *size;
+    struct error *error = read_once(handle->file, buffer, size, offset);
+    /* A writer may have sealed the next version in the meantime. */
+    for (int attempt = 1; attempt < 8 && error_is(error, ERROR_VERSION_GONE); attempt++) {
+        error_free(error);
+        *size = wanted;
+        error = read_once(handle->file, buffer, size, offset);
+    }
+    return !error || error_is(error, ERROR_INTERRUPTED) ? error : explain_read(handle->file, error);
+}
+
+bool fs_handle_has_written(struct handle *handle)
+{
+    LOCKED(&handle->file->files->lock);
+    return handle->state != HANDLE_CLEAN;
+}
+
+/* If a crash comes before the seal ends, only checksums can prove the bytes. A draft that has none
+ * goes to the disk now, while its writer can still be told of a failure. */
+struct error *fs_flush(struct handle *handle)
+{
+    if (!fs_handle_has_written(handle))
+        return NULL;
+    AUTO_TURN *file = take_turn(handle->file);
+    if (file->draft)
+        TRY(draft_flush_unless_checkable(file->draft));
+    pthread_mutex_lock(&file->files->lock);
+    if (handle->state == HANDLE_WRITING)
+        handle->state = HANDLE_FLUSHED;
+    pthread_mutex_unlock(&file->files->lock);
+    return NULL;
+}
+
+/* With the lock, in the file's turn. */
+static void give_up_draft(struct file *file, struct seal_request *request)
+{
+    for (GList *link = file->handles.head; link; link = link->next)
+        ((struct handle *)link->data)->state = HANDLE_CLEAN;
+    inodes_note_finished(file->files->fs->inodes, file->id);
+    request->draft = g_steal_pointer(&file->draft);
+    request->author = file->author;
+    request->last_handle = g_queue_is_empty(&file->handles);
+}
+
+static struct file *take_turn_if_open(struct files *files, int64_t ino)
+{
+    LOCKED(&files->lock);
+    struct file *file = g_hash_table_lookup(files->by_id, KEY(ino));
+    return file ? await_turn(file) : NULL;
+}
+
+/* The flush comes first, so that the queue, and with it every other change, need not wait for it.
+ */
+static struct error *submit_draft(struct files *files, int64_t ino)
+{
+    AUTO_TURN *file = take_turn_if_open(files, ino);
+    struct seals *seals = files->fs->seals;
+    struct seal_request request = {0};
+    if (!file || !file->draft)
+        return NULL;
+    TRY(draft_flush(file->draft));
+    pthread_mutex_lock(&files->lock);
+    give_up_draft(file, &request);
+    seals_submit(seals, seals_reserve(seals, ino), request);
+    pthread_mutex_unlock(&files->lock);
+    return NULL;
+}
+
+struct error *files_seal(struct files *files, int64_t ino)
+{
+    TRY(submit_draft(files, ino));
+    seals_advance(files->fs->seals);
+    return seals_await(files->fs->seals);
+}
+
+static bool has_writing_handle(const struct file *file)
+{
+    for (const GList *link = file->handles.head; link; link = link->next)
+        if (((const struct handle *)link->data)->state != HANDLE_CLEAN)
+            return true;
+    return false;
+}
+
+/* The last handle that has written to the draft takes it along. */
+static void submit_release(const struct handle *handle, struct seal *seal)
+{
+    struct file *file = handle->file;
+    struct seal_request request = {.overwrite = handle->overwrite};
+    if (handle->state != HANDLE_CLEAN && !has_writing_handle(file)) {
+        give_up_draft(await_turn(file), &request);
+        file->served++;
+        pthread_cond_broadcast(&file->files->turned);
+    }
+    seals_submit(file->files->fs->seals, seal, request);
+}
+
+void fs_release(struct handle *handle)
+{
+    struct file *file = handle->file;
+    const struct fs *fs = file->files->fs;
+    pthread_mutex_lock(&fs->files->lock);
+    g_queue_remove(&file->handles, handle);
+    struct seal *seal = handle->overwrite ? seals_reserve(fs->seals, file->id) : NULL;
+    inodes_let_go(fs->inodes, file->id, seal != NULL);
+    if (seal)
+        submit_release(handle, seal);
+    forget_if_unused(file);
+    pthread_mutex_unlock(&fs->files->lock);
+    g_free(handle);
+    if (seal)
+        seals_advance(fs->seals);
+}
+
+/* No other thread uses a handle any more. */
+static GPtrArray *all_handles(const struct files *files)
+{
+    GPtrArray *handles = g_ptr_array_new();
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, files->by_id);
+    for (void *file; g_hash_table_iter_next(&iterator, NULL, &file);)
+        for (GList *link = ((struct file *)file)->handles.head; link; link = link->next)
+            g_ptr_array_add(handles, link->data);
+    return handles;
+}
+
+void fs_release_closed(const struct fs *fs)
+{
+    g_autoptr(GPtrArray) handles = all_handles(fs->files);
+    FOR_EACH(struct handle, handle, handles)
+        if (handle->state != HANDLE_WRITING)
+            fs_release(handle);
+}
+
+unsigned files_abandon_all(struct files *files)
+{
+    unsigned interrupted = 0;
+    g_autoptr(GPtrArray) handles = all_handles(files);
+    FOR_EACH(struct handle, handle, handles) {
+        struct draft *draft = g_steal_pointer(&handle->file->draft);
+        if (draft)
+            draft_discard(draft, true);
+        interrupted += draft != NULL;
+        if (handle->overwrite)
+            overwrite_abandon(g_steal_pointer(&handle->overwrite));
+        g_queue_remove(&handle->file->handles, handle);
+        g_free(handle);
+    }
+    g_hash_table_remove_all(files->by_id);
+    return interrupted;
+}

@@ -1,0 +1,28 @@
+/* Open files and their drafts. fs.h has what front ends call.
+ *
+ * Owns the handles, and each draft until it goes to seals.h. Requests for one file take turns in
+ * the order of their arrival. A turn may last across any wait; the lock guards only the table and
+ * the turns, and comes before that of seals.h. Any thread may call, without any lock. */
+#pragma once
+
+#include "content/draft.h"
+#include "fs/fs.h"
+
+struct files;
+
+struct files *files_new(const struct fs *fs);
+void files_free(struct files *files);
+
+/* Opens a file that has just been made, and for which the caller has called inodes_hold. */
+struct handle *files_open_new(struct files *files, const struct actor *actor, int64_t ino,
+                              struct draft *draft);
+
+/* Seals what has been written to the file so far, if anything has. */
+struct error *files_seal(struct files *files, int64_t ino);
+
+/* `handle` may be NULL. */
+struct error *files_truncate(struct files *files, const struct actor *actor, int64_t ino,
+                             struct handle *handle, int64_t size);
+
+/* Frees all handles. Returns how many drafts that leaves for the next start to set aside. */
+unsigned files_abandon_all(struct files *files);

@@ -1,0 +1,17 @@
+/* What a change waits for before its transaction: the seals of files that were closed before it,
+ * and a publisher that is far behind. Owns nothing. Any thread may call, without any lock. */
+#pragma once
+
+#include "fs/fs.h"
+
+enum order {
+    ORDER_USUAL,
+    ORDER_UNBORN,   /* of a file that has no content yet, so that no crash leaves it behind */
+    ORDER_DELETION, /* goes on after a seal that fails, since it may be what makes room */
+    ORDER_PROMPT,   /* adds next to nothing to the backlog, and so does not wait for the store */
+};
+
+enum order order_of_change_to(const struct fs *fs, int64_t ino);
+
+/* Enters the journal, unless it fails. */
+struct error *order_enter(const struct fs *fs, enum order order);

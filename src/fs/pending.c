@@ -1,0 +1,116 @@
+#include "fs/pending.h"
+
+#include "journal/rescues.h"
+
+static const struct pending_seal *seal_at(const GArray *seals, unsigned index)
+{
+    return &g_array_index(seals, struct pending_seal, index);
+}
+
+void pending_apply(struct journal *journal, const struct pending_seal *seal, struct node *node)
+{
+    node->version = seal->version;
+    node->size = seal->size;
+    node->mtime = seal->mtime;
+    node->ctime = MAX(node->ctime, seal->ctime);
+    node_save(journal, node);
+    g_autofree char *path = event_path_of(journal, node->ino);
+    emit(journal, &seal->author, node,
+         (struct event){
+             .op = "write", .path = path, .detail = seal->killed ? WRITE_OF_KILLED : NULL});
+}
+
+/* The file keeps the content that it had, and goes if it never had any. */
+static void report(struct journal *journal, int64_t ino, const char *op, const char *detail)
+{
+    struct node node;
+    g_autofree char *path = tree_path(journal, ino);
+    if (!path || !node_get(journal, ino, &node))
+        return;
+    event_notice(journal, op, path, "%s", detail);
+    tree_announce(journal, ino, NULL);
+    if (node_is_unborn(&node))
+        tree_unlink_all(journal, ino);
+}
+
+void pending_report_loss(struct journal *journal, int64_t ino, const char *cause)
+{
+    g_autofree char *detail = g_strconcat("its last write was given up: ", cause, NULL);
+    report(journal, ino, "lost", detail);
+}
+
+static struct error *set_aside(const struct fs *fs, const struct pending_seal *seal, const char *op,
+                               const char *cause)
+{
+    g_autofree char *where = NULL;
+    journal_enter(fs->journal);
+    g_autofree char *path = tree_path(fs->journal, seal->ino);
+    TRY(journal_leave(fs->journal, NULL));
+    if (path)
+        TRY(content_set_aside_layer(fs->content, seal->version, path, &where));
+    g_autofree char *detail =
+        g_strconcat(cause, where ? "; its bytes are at their offsets in " : NULL, where, NULL);
+    journal_enter(fs->journal);
+    report(fs->journal, seal->ino, op, detail);
+    pending_seal_delete(fs->journal, seal);
+    return journal_leave(fs->journal, NULL);
+}
+
+static struct error *apply_all(const struct fs *fs, const GArray *seals, unsigned first,
+                               unsigned end, unsigned *ended)
+{
+    journal_enter(fs->journal);
+    for (unsigned i = first; i < end; i++) {
+        struct node node;
+        if (node_get(fs->journal, seal_at(seals, i)->ino, &node))
+            pending_apply(fs->journal, seal_at(seals, i), &node);
+        pending_seal_delete(fs->journal, seal_at(seals, i));
+    }
+    TRY(journal_leave(fs->journal, NULL));
+    *ended = end;
+    return NULL;
+}
+
+static struct error *conclude(const struct fs *fs, const GArray *seals, struct error **failures,
+                              unsigned *ended)
+{
+    for (unsigned i = 0; i < seals->len; i++) {
+        if (!failures[i])
+            continue;
+        TRY(apply_all(fs, seals, *ended, i, ended));
+        TRY(set_aside(fs, seal_at(seals, i), "lost", failures[i]->message));
+        *ended = i + 1;
+    }
+    return apply_all(fs, seals, *ended, seals->len, ended);
+}
+
+struct error *pending_finish(const struct fs *fs, const GArray *seals, unsigned *ended)
+{
+    g_autofree int64_t *versions = g_new(int64_t, seals->len);
+    g_autofree struct error **failures = g_new0(struct error *, seals->len);
+    for (unsigned i = 0; i < seals->len; i++)
+        versions[i] = seal_at(seals, i)->version;
+    content_flush_versions(fs->content, versions, seals->len, failures);
+    *ended = 0;
+    struct error *error = conclude(fs, seals, failures, ended);
+    for (unsigned i = 0; i < seals->len; i++)
+        error_free(failures[i]);
+    return error;
+}
+
+/* What was closed after a file that did not arrive must go too, or the tree would be no prefix.
+ * The last goes first, so that another crash leaves the torn one to stop the rest again. */
+struct error *pending_recover(const struct fs *fs)
+{
+    journal_enter(fs->journal);
+    g_autoptr(GArray) seals = pending_seals(fs->journal);
+    TRY(journal_leave(fs->journal, NULL));
+    unsigned whole = 0, ended;
+    for (bool arrived = true; arrived && whole < seals->len; whole += arrived)
+        TRY(content_check_arrival(fs->content, seal_at(seals, whole)->version, &arrived));
+    for (unsigned i = seals->len; i-- > whole;)
+        TRY(set_aside(fs, seal_at(seals, i), "set-aside",
+                      "the machine stopped before its last write was on the disk"));
+    g_array_set_size(seals, whole);
+    return whole ? pending_finish(fs, seals, &ended) : NULL;
+}

@@ -1,0 +1,20 @@
+/* The second half of a seal: a version becomes its file's content.
+ *
+ * No file names bytes that are not on the disk. So a seal whose spool file is not flushed yet, or
+ * that comes after such a one, is only noted in the journal, as pending. A start after a crash
+ * finishes those whose bytes prove whole, so a closed file survives a killed daemon either way.
+ *
+ * Owns nothing. Called by whoever works on the queue of seals.h, and at start-up. */
+#pragma once
+
+#include "fs/fs.h"
+#include "journal/seals.h"
+
+/* These two are called with the journal's lock. */
+void pending_apply(struct journal *journal, const struct pending_seal *seal, struct node *node);
+void pending_report_loss(struct journal *journal, int64_t ino, const char *cause);
+
+/* Flushes and applies an array of struct pending_seal, or reports those whose flush fails.
+ * Also after an error, *ended says how many are done with. */
+struct error *pending_finish(const struct fs *fs, const GArray *seals, unsigned *ended);
+struct error *pending_recover(const struct fs *fs);
