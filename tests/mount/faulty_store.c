@@ -14,8 +14,8 @@
  *   ignore                     set_mode does nothing and reports success
  *   hide                       a listing keeps only its first name
  *
- * The call "fsync" is the system's, with a local path as its key. It takes none and fail, and "*"
- * leaves it out. */
+ * The call "fsync" is the system's, with a local path as its key. It takes none, fail and stall,
+ * and "*" leaves it out. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -302,6 +302,8 @@ int fsync(int fd)
     depth = 0;
     rule = consult("fsync", path ?: "", "");
     depth = outer;
+    for (struct rule now = rule; is(&now, "stall"); now = read_rule())
+        g_usleep(20000);
     errno = EIO;
     return is(&rule, "fail") ? -1 : (int)syscall(SYS_fsync, fd);
 }
