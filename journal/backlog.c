@@ -46,12 +46,12 @@ void dirty_mark(struct journal *journal, int64_t ino)
         journal->first_change = journal->last_change;
     if (journal->changed &&
         (first || (counts && (journal->uncut == DIRTY_SOME || journal->uncut == DIRTY_MANY))))
-        pthread_cond_broadcast(journal->changed);
+        wakeup_signal(journal->changed);
 }
 
-void dirty_on_first(struct journal *journal, pthread_cond_t *condition)
+void dirty_on_first(struct journal *journal, struct wakeup *wakeup)
 {
-    journal->changed = condition;
+    journal->changed = wakeup;
 }
 
 int64_t dirty_since(const struct journal *journal)

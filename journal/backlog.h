@@ -2,6 +2,7 @@
  * thread adds to it, and only the publisher's takes from it, both with the journal's lock. */
 #pragma once
 
+#include "base/sync.h"
 #include "journal/tree.h"
 
 /* For a journal that has just been opened. */
@@ -20,9 +21,9 @@ void dirty_mark(struct journal *journal, int64_t ino);
 /* How many inodes have turned dirty since the last cut. */
 int64_t dirty_uncut(const struct journal *journal);
 
-/* Signals the condition when the first inode after a cut turns dirty, and at DIRTY_SOME and
+/* Signals the wakeup when the first inode after a cut turns dirty, and at DIRTY_SOME and
  * DIRTY_MANY. */
-void dirty_on_first(struct journal *journal, pthread_cond_t *condition);
+void dirty_on_first(struct journal *journal, struct wakeup *wakeup);
 
 /* The steady times of the first and the latest change since the last cut; 0 if there was none. */
 int64_t dirty_since(const struct journal *journal);

@@ -22,7 +22,7 @@ struct journal {
     int64_t cut;                                      /* the number of the next cut */
     int64_t first_change, last_change;                /* steady times; 0 while nothing is dirty */
     int64_t uncut; /* inodes that have turned dirty since the last cut */
-    pthread_cond_t *changed;
+    struct wakeup *changed;
     int64_t own_change_cut; /* a cache: the cut for which a user's change is noted */
     GPtrArray *targets;     /* a cache of promotion_targets, or NULL */
     int64_t layout_epoch;

@@ -13,14 +13,11 @@
 struct adopter {
     struct journal *journal;
     struct store *store;
+    struct remote *remote;
     struct tree *tree;
     struct content *content;
     struct pool *workers;
     bool refuse_outside;
-    /* Proves that the store is still this volume, before a listing is believed. `recent` accepts a
-     * proof of the last few seconds. */
-    struct error *(*confirm_volume)(void *context, bool recent);
-    void *context;
 };
 
 void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,

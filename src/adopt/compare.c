@@ -246,8 +246,8 @@ static struct error *gather_evidence(struct comparison *self)
     bool misses = false;
     FOR_EACH(struct doubt, doubt, self->doubtful)
         misses |= doubt->item.type == STORE_NOTHING;
-    if (misses && adopter->confirm_volume)
-        TRY(adopter->confirm_volume(adopter->context, false));
+    if (misses)
+        TRY(remote_confirm_volume(adopter->remote, false));
     TRY(pool_for(adopter->workers, self->doubtful->len, ask_for, self));
     TRY(pool_for(adopter->workers, self->fresh->len, sharpen, self));
     FOR_EACH(struct doubt, doubt, self->doubtful) {
@@ -256,9 +256,9 @@ static struct error *gather_evidence(struct comparison *self)
     }
     /* An unmounted disk looks like an empty directory. */
     differs |= !node.listed && self->entries->len == 0;
-    if (!adopter->confirm_volume || (!differs && !has_news))
+    if (!differs && !has_news)
         return NULL;
-    return adopter->confirm_volume(adopter->context, !differs);
+    return remote_confirm_volume(adopter->remote, !differs);
 }
 
 static void adopt_item(struct comparison *self, const char *name, const struct store_item *item)

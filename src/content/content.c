@@ -1,7 +1,6 @@
 #include "content/content.h"
 
 #include "base/log.h"
-#include "base/scope.h"
 #include "content/cache.h"
 #include "content/draft.h"
 #include "content/fetcher.h"
@@ -13,6 +12,7 @@
 struct content {
     struct journal *journal;
     struct store *store;
+    struct remote *remote;
     struct content_options options;
     struct room *room;
     struct spool *spool;
@@ -23,24 +23,22 @@ struct content {
     struct drafts *drafts;
     struct flusher *flusher;
 
-    struct content_hooks hooks;
-    atomic_bool may_stage;
-    pthread_mutex_t lock;
-    GPtrArray *expected_steps;
+    atomic_bool pressed;
 };
 
-struct error *content_open(struct journal *journal, struct store *store,
-                           const struct content_options *options, struct content **result)
+struct error *content_open(struct remote *remote, const struct content_options *options,
+                           struct content **result)
 {
+    struct journal *journal = remote_journal(remote);
     const char *state = journal_directory(journal);
     struct content *content = g_new(struct content, 1);
     *content = (struct content){.journal = journal,
-                                .store = store,
+                                .store = remote_store(remote),
+                                .remote = remote,
                                 .options = *options,
                                 .room = room_new(state, options->cache_size),
                                 .layers = layers_new(journal),
-                                .drafts = drafts_new(),
-                                .lock = PTHREAD_MUTEX_INITIALIZER};
+                                .drafts = drafts_new()};
     content->fetcher = fetcher_new(content);
     content->stager = stager_new(content);
     struct error *error = spool_open(state, content->room, &content->spool);
@@ -77,7 +75,6 @@ void content_close(struct content *content)
     spool_close(content->spool);
     layers_free(content->layers);
     room_free(content->room);
-    g_clear_pointer(&content->expected_steps, g_ptr_array_unref);
     g_free(content);
 }
 
@@ -126,37 +123,25 @@ const struct content_options *content_options(const struct content *content)
     return &content->options;
 }
 
-const struct content_hooks *content_hooks(const struct content *content)
+struct remote *content_remote(const struct content *content)
 {
-    return &content->hooks;
+    return content->remote;
 }
 
-void content_set_hooks(struct content *content, struct content_hooks hooks)
+void content_press(struct content *content)
 {
-    content->hooks = hooks;
+    content->pressed = true;
+    wakeup_signal(remote_wakeup(content->remote));
 }
 
-void content_allow_spill(struct content *content, bool allowed)
+bool content_is_pressed(const struct content *content)
 {
-    content->may_stage = allowed;
+    return content->pressed;
 }
 
-bool content_may_stage(const struct content *content)
+bool content_take_pressure(struct content *content)
 {
-    return content->may_stage;
-}
-
-void content_expect_steps(struct content *content, GPtrArray *steps)
-{
-    LOCKED(&content->lock);
-    g_clear_pointer(&content->expected_steps, g_ptr_array_unref);
-    content->expected_steps = steps ? g_ptr_array_ref(steps) : NULL;
-}
-
-GPtrArray *content_expected_steps(struct content *content)
-{
-    LOCKED(&content->lock);
-    return content->expected_steps ? g_ptr_array_ref(content->expected_steps) : NULL;
+    return atomic_exchange(&content->pressed, false);
 }
 
 GArray *content_resolve(struct content *content, int64_t version, int64_t start, int64_t size)

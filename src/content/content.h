@@ -7,7 +7,7 @@
 #include "journal/references.h"
 #include "journal/steps.h"
 #include "journal/versions.h"
-#include "store/store.h"
+#include "remote/remote.h"
 
 /* Own bytes up to this size are kept in the journal. */
 #define SMALL_SIZE (64 * KIB)
@@ -20,31 +20,20 @@ struct content_options {
     bool refuse_outside; /* a file that was changed on the store counts as damaged */
 };
 
-struct content_hooks {
-    /* A writer needs room that only publishing can make. */
-    void (*pressure)(void *context);
-    /* Content is not where the mirror says. Fails if the whole volume is missing. A follower
-     * catches up before it returns. */
-    struct error *(*misplaced)(void *context);
-    void *context;
-};
-
 struct content;
 
 /* Recovers from a crash or a power cut: undoes what names bytes that did not reach the disk, and
  * sets aside interrupted writes. */
-struct error *content_open(struct journal *journal, struct store *store,
-                           const struct content_options *options, struct content **content);
+struct error *content_open(struct remote *remote, const struct content_options *options,
+                           struct content **content);
 void content_close(struct content *content);
-/* Waits for running downloads, after which no hook is called and nothing may be read. */
+/* Waits for running downloads, after which nothing may be read. */
 void content_stop_fetching(struct content *content);
-void content_set_hooks(struct content *content, struct content_hooks hooks);
 
-/* Whether the store is known to be this volume's and ours, so that drafts may spill to it. */
-void content_allow_spill(struct content *content, bool allowed);
-
-/* For a follower: steps that may be moving content on the store. Called with the lock. */
-void content_expect_steps(struct content *content, GPtrArray *steps);
+/* Whether an application needs room that only publishing can make, which signals remote_wakeup. The
+ * second function also forgets that, until the application asks again. */
+bool content_is_pressed(const struct content *content);
+bool content_take_pressure(struct content *content);
 
 /* Reads a range within a version. Bytes from the store are checked. Fails with ERROR_SOURCE_CHANGED
  * if the store has other content now, and with ERROR_VERSION_GONE if the version itself is gone. */
@@ -135,7 +124,5 @@ struct fetcher *content_fetcher(const struct content *content);
 struct stager *content_stager(const struct content *content);
 struct drafts *content_drafts(const struct content *content);
 const struct content_options *content_options(const struct content *content);
-const struct content_hooks *content_hooks(const struct content *content);
-bool content_may_stage(const struct content *content);
-/* A new reference, or NULL. */
-GPtrArray *content_expected_steps(struct content *content);
+struct remote *content_remote(const struct content *content);
+void content_press(struct content *content);

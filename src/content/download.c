@@ -270,7 +270,7 @@ static GPtrArray *possible_keys(const GPtrArray *expected, const struct place *p
 /* Tries the version's place of the given rank. Sets *last unless there are more. */
 static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
 {
-    g_autoptr(GPtrArray) expected = content_expected_steps(fetch->content);
+    g_autoptr(GPtrArray) expected = remote_expected_steps(content_remote(fetch->content));
     journal_enter(fetch->journal);
     g_autoptr(GPtrArray) places = places_with_content(fetch->journal, fetch->version);
     fetch->place = rank < places->len ? places->pdata[rank] : NULL;
@@ -328,11 +328,10 @@ static void report_damage(struct fetch *fetch, const struct error *error)
 
 static struct error *fetch_blocks(struct fetch *fetch)
 {
-    const struct content_hooks *hooks = content_hooks(fetch->content);
     struct error *error = try_places(fetch);
-    if ((is_misplaced(error) || error_is(error, ERROR_DAMAGED)) && hooks->misplaced) {
+    if (is_misplaced(error) || error_is(error, ERROR_DAMAGED)) {
         error_free(error);
-        error = hooks->misplaced(hooks->context);
+        error = remote_confirm_volume(content_remote(fetch->content), false);
         if (error) {
             return error_recode(error, ERROR_RETRYABLE);
         }

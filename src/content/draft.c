@@ -198,7 +198,7 @@ static bool run_spill(struct draft *draft)
 static bool spill_something(struct draft *own, bool desperate)
 {
     int64_t at_least = desperate ? 1 : content_options(own->content)->cache_size / 8;
-    if (!content_may_stage(own->content))
+    if (!remote_holds_claim(content_remote(own->content)))
         return false;
     struct draft *chosen = choose_spill(own, at_least);
     return (chosen && run_spill(chosen)) ||
@@ -221,7 +221,6 @@ static struct error *take_room(struct draft *draft, int64_t bytes)
 {
     struct content *content = draft->content;
     const struct drafts *drafts = content_drafts(content);
-    const struct content_hooks *hooks = content_hooks(content);
     struct patience patience = {0};
     unsigned damaged_before = drafts->damaged_spills;
     enum room_answer answer;
@@ -233,8 +232,7 @@ static struct error *take_room(struct draft *draft, int64_t bytes)
         if (drafts->damaged_spills - damaged_before < MOST_DAMAGED_SPILLS || !patience.progress)
             patience.progress =
                 MAX(patience.progress ?: clock_steady(), content_last_progress(content));
-        if (hooks->pressure)
-            hooks->pressure(hooks->context);
+        content_press(content);
         if (spill_something(draft, clock_steady() - patience.progress > SECOND))
             continue;
         struct error *error = patience_check(&patience);

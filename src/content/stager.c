@@ -137,7 +137,7 @@ static void remove_file(struct stream *stream)
 {
     struct store *store = stream->stager->store;
     g_autofree char *key = g_steal_pointer(&stream->sent.place.path);
-    if (key && content_may_stage(stream->stager->content))
+    if (key && remote_holds_claim(content_remote(stream->stager->content)))
         log_error(LOG_DEBUG, store->ops->remove(store, key));
 }
 
@@ -173,7 +173,7 @@ static void run_stream(void *argument)
     struct stager *stager = stream->stager;
     pthread_mutex_lock(&stager->lock);
     while (stream->state == STREAM_OPEN && stream->sent.place.size < stream->offered &&
-           content_may_stage(stager->content))
+           remote_holds_claim(content_remote(stager->content)))
         send_offered(stream);
     g_autoptr(spool_file_t) file = g_steal_pointer(&stream->file);
     bool abandoned = stream->state == STREAM_ABANDONED;
@@ -222,7 +222,8 @@ void stager_offer(struct stager *stager, int64_t id, int64_t size)
     struct write_behind job = {use_file(stager, id), size};
     if (job.file)
         pool_submit(stager->threads, write_behind, g_memdup2(&job, sizeof job), false);
-    if (!content_may_stage(stager->content) || !store_has(stager->store, STORE_DIRECTORIES) ||
+    if (!remote_holds_claim(content_remote(stager->content)) ||
+        !store_has(stager->store, STORE_DIRECTORIES) ||
         store_disproved(stager->store, STORE_APPENDS))
         return;
     LOCKED(&stager->lock);

@@ -5,7 +5,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/path.h"
+
 #define ATTIC ".stagefs/attic"
+
+/* Whether it is among stagefs's own files, where users of the store do not look. */
+static inline bool path_is_hidden(const char *path)
+{
+    return path_within(path, ".stagefs");
+}
 
 enum place_kind {
     PLACE_DIRECTORY,

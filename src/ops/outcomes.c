@@ -6,7 +6,7 @@
 #include "base/scope.h"
 #include "control/request.h"
 #include "journal/record.h"
-#include "publish/presence.h"
+#include "publish/verify.h"
 
 struct error *request_operation(const struct request *request, struct operation *operation)
 {
@@ -165,9 +165,9 @@ static struct error *verify_file(void *context, size_t index)
                     *path = path_join(verification->base, name ? name : "");
     struct sha256 hash = field_hash(file, "hash");
     if (verification->presence)
-        return *hash.hex ? publisher_check_present(volume->publisher, path, hash.hex) : NULL;
+        return *hash.hex ? verify_still_present(volume->remote, path, hash.hex) : NULL;
     if (*hash.hex)
-        return publisher_verify(volume->publisher, path, hash.hex, verification->since);
+        return verify_published(volume->remote, path, hash.hex, verification->since);
     return verification->all_published ? NULL : check_recorded(volume->journal, path);
 }
 

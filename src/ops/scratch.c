@@ -1,6 +1,7 @@
 /* The daemon's half of telling a source from its copy; see cli/apart.c. A spot is a JSON object
  * with "directory", a key on the store, and "name" if only one name in it counts. */
 #include "journal/scratch.h"
+#include "publish/sweeper.h"
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -134,8 +135,7 @@ static struct error *make_one(void *context, size_t index)
 static struct error *remove_one(void *context, size_t index)
 {
     const struct scratch *scratch = context;
-    log_error(LOG_WARNING,
-              publisher_remove_scratch(scratch->volume->publisher, scratch->keys->pdata[index]));
+    log_error(LOG_WARNING, sweep_scratch(scratch->volume->remote, scratch->keys->pdata[index]));
     return NULL;
 }
 

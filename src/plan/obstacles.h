@@ -1,7 +1,7 @@
 /* The steps of a commit that did not succeed, and the later ones that they hold up. */
 #pragma once
 
-#include "journal/steps.h"
+#include "model/step.h"
 
 struct obstacles *obstacles_new(bool folds_case);
 void obstacles_free(struct obstacles *obstacles);

@@ -8,7 +8,6 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "plan/match.h"
-#include "store/store.h"
 
 /* Files go first; then directories, deepest first. */
 enum { WAVE_MOVE_FILES = -2000000, WAVE_DELETE_FILES = -1000000 };
@@ -73,7 +72,7 @@ static bool must_gather(const struct present *item)
 
 static bool is_hidden(const struct wanted *item)
 {
-    return path_within(item->place->path, STORE_META);
+    return path_is_hidden(item->place->path);
 }
 
 static void plan_gathering(struct planner *planner, const struct match *match)

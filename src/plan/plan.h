@@ -5,7 +5,7 @@
  * cannot be renamed, everything below a moved one counts as differing. */
 #pragma once
 
-#include "journal/steps.h"
+#include "model/step.h"
 
 struct plan_rules {
     bool renames; /* else the store copies, and has no real directories */

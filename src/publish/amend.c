@@ -1,12 +1,13 @@
-/* Fits a cut to what the store will really hold.
- *
- * A record names only content that is on the store. So a file that could not be staged keeps the
- * content that its name has there, or is left out, and is parked for a later commit. */
+#include "publish/amend.h"
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "journal/record.h"
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
 
 struct amender {
-    struct publisher *publisher;
     struct journal *journal;
     struct cut *cut;
     GHashTable *wanted_versions; /* of the files that are not held */
@@ -108,7 +109,7 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
 {
     const struct place *fallback = stand_in(amender, wanted, occupant, item);
 
-    amender->publisher->saw_conflict |= held_is_lost(held);
+    amender->cut->followups |= held_is_lost(held) ? FOLLOWUP_RELIST : 0;
     if (!wanted->ino) /* it was only to make room in the cache */
         return false;
     if (held_is_lost(held))
@@ -194,17 +195,15 @@ static void refuse_incomplete_snapshots(struct journal *journal, const struct cu
     snapshots_confirm(journal, cut->last_event);
 }
 
-void cut_amend(struct publisher *publisher, struct cut *cut)
+void cut_amend(struct journal *journal, struct cut *cut)
 {
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) spare = g_hash_table_new(NULL, NULL);
-    struct amender amender = {publisher, publisher->journal, cut, wanted_versions, spare};
-    parked_release(publisher->journal, cut->number);
+    struct amender amender = {journal, cut, wanted_versions, spare};
+    parked_release(journal, cut->number);
     g_autoptr(GPtrArray) rescues = cut_withdraw_rescues(cut);
     if (cut->held->len > 0)
         substitute_held(&amender);
-    cut_admit_rescues(publisher, cut, rescues);
-    refuse_incomplete_snapshots(publisher->journal, cut);
-    publisher->host.sweep(publisher->host.context);
-    cut_fill_attic(publisher, cut);
+    cut_admit_rescues(journal, cut, rescues);
+    refuse_incomplete_snapshots(journal, cut);
 }

@@ -1,10 +1,13 @@
-/* Sends content to the attic that is about to lose its last name, while something here still needs
- * it or `keep` holds it. What only `keep` holds lies there once for each hash. */
-#include "journal/snapshots.h"
-#include "publish/internal.h"
+#include "publish/attic.h"
 
-struct keeper {
-    struct publisher *publisher;
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/attic.h"
+#include "journal/references.h"
+#include "journal/snapshots.h"
+#include "journal/versions.h"
+
+struct filling {
     struct journal *journal;
     struct cut *cut;
     int64_t until;
@@ -15,98 +18,97 @@ struct keeper {
     GHashTable *frozen;     /* versions that snapshots show; made when it is first needed */
 };
 
-static bool has_copy_elsewhere(const struct keeper *keeper, int64_t version)
+static bool has_copy_elsewhere(const struct filling *filling, int64_t version)
 {
-    g_autoptr(GPtrArray) places = places_of_version(keeper->journal, version);
+    g_autoptr(GPtrArray) places = places_of_version(filling->journal, version);
     FOR_EACH(struct place, place, places)
-        if (place->kind == PLACE_FILE && !g_hash_table_contains(keeper->leaving, place->path) &&
-            (!path_within(place->path, ATTIC) || attic_until(place) >= keeper->until))
+        if (place->kind == PLACE_FILE && !g_hash_table_contains(filling->leaving, place->path) &&
+            (!path_within(place->path, ATTIC) || attic_until(place) >= filling->until))
             return true;
     return false;
 }
 
-static void add_to_attic(struct keeper *keeper, const struct place *place, int64_t until)
+static void add_to_attic(struct filling *filling, const struct place *place, int64_t until)
 {
-    g_ptr_array_add(keeper->cut->after, attic_place(keeper->journal, place, until));
-    g_hash_table_add(keeper->wanted, KEY(place->version));
+    g_ptr_array_add(filling->cut->after, attic_place(filling->journal, place, until));
+    g_hash_table_add(filling->wanted, KEY(place->version));
 }
 
 /* The attic's copy of equal content, unless this commit gives it a name again. */
-static struct place *find_twin(const struct keeper *keeper, const char *sha256)
+static struct place *find_twin(const struct filling *filling, const char *sha256)
 {
-    g_autoptr(place_t) twin = *sha256 ? attic_find(keeper->journal, sha256) : NULL;
-    return twin && !g_hash_table_contains(keeper->wanted, KEY(twin->version))
+    g_autoptr(place_t) twin = *sha256 ? attic_find(filling->journal, sha256) : NULL;
+    return twin && !g_hash_table_contains(filling->wanted, KEY(twin->version))
                ? g_steal_pointer(&twin)
                : NULL;
 }
 
 /* Of two equal contents the newer is kept, unless only the older is needed. */
-static void keep(struct keeper *keeper, const struct place *place, const char *sha256, bool needed)
+static void keep_one_copy(struct filling *filling, const struct place *place, const char *sha256,
+                          bool needed)
 {
-    bool first = !*sha256 || g_hash_table_add(keeper->hashes, g_strdup(sha256));
+    bool first = !*sha256 || g_hash_table_add(filling->hashes, g_strdup(sha256));
     if (!first && !needed)
         return;
-    g_autoptr(place_t) twin = first ? find_twin(keeper, sha256) : NULL;
-    bool twin_needed = twin && version_is_needed(keeper->publisher->journal, twin->version, 0);
+    g_autoptr(place_t) twin = first ? find_twin(filling, sha256) : NULL;
+    bool twin_needed = twin && version_is_needed(filling->journal, twin->version, 0);
     int64_t until = twin ? attic_until(twin) : 0;
-    add_to_attic(keeper, twin_needed && !needed ? twin : place, MAX(until, keeper->until));
-    if (twin && !(twin_needed && needed) && !g_hash_table_contains(keeper->leaving, twin->path)) {
-        g_hash_table_add(keeper->leaving, twin->path);
-        g_ptr_array_add(keeper->cut->before, g_steal_pointer(&twin));
+    add_to_attic(filling, twin_needed && !needed ? twin : place, MAX(until, filling->until));
+    if (twin && !(twin_needed && needed) && !g_hash_table_contains(filling->leaving, twin->path)) {
+        g_hash_table_add(filling->leaving, twin->path);
+        g_ptr_array_add(filling->cut->before, g_steal_pointer(&twin));
     }
 }
 
 /* Content whose name the store has refused lies in staging. This machine may still have it, but a
  * snapshot must outlast the machine. */
-static void consider_staged(struct keeper *keeper, const struct place *place)
+static void consider_staged(struct filling *filling, const struct place *place)
 {
-    if (!keeper->frozen)
-        keeper->frozen = snapshots_versions(keeper->journal);
-    if (g_hash_table_contains(keeper->frozen, KEY(place->version)) &&
-        !has_copy_elsewhere(keeper, place->version))
-        add_to_attic(keeper, place, keeper->until);
+    if (!filling->frozen)
+        filling->frozen = snapshots_versions(filling->journal);
+    if (g_hash_table_contains(filling->frozen, KEY(place->version)) &&
+        !has_copy_elsewhere(filling, place->version))
+        add_to_attic(filling, place, filling->until);
 }
 
-static void consider(struct keeper *keeper, const struct place *place)
+static void consider(struct filling *filling, const struct place *place)
 {
     struct version version;
     if ((place->kind != PLACE_FILE && place->kind != PLACE_PACKED) ||
-        g_hash_table_contains(keeper->wanted, KEY(place->version)) ||
-        !version_get(keeper->journal, place->version, &version))
+        g_hash_table_contains(filling->wanted, KEY(place->version)) ||
+        !version_get(filling->journal, place->version, &version))
         return;
     if (place->kind == PLACE_PACKED || version.home != HOME_STORE) {
-        consider_staged(keeper, place);
+        consider_staged(filling, place);
         return;
     }
     /* A layer that replaces its base under the same name stops needing it in that very step. */
-    const struct place *successor = g_hash_table_lookup(keeper->successors, place->path);
-    bool needed = version_is_needed(keeper->publisher->journal, version.id,
-                                    successor ? successor->version : 0);
+    const struct place *successor = g_hash_table_lookup(filling->successors, place->path);
+    bool needed =
+        version_is_needed(filling->journal, version.id, successor ? successor->version : 0);
     bool hidden = path_within(place->path, STORE_META);
-    if (!(needed || (keeper->until && place->size > 0 && !hidden)) ||
-        has_copy_elsewhere(keeper, version.id))
+    if (!(needed || (filling->until && place->size > 0 && !hidden)) ||
+        has_copy_elsewhere(filling, version.id))
         return;
-    if (keeper->until && !hidden)
-        keep(keeper, place, version.sha256.hex, needed);
+    if (filling->until && !hidden)
+        keep_one_copy(filling, place, version.sha256.hex, needed);
     else
-        add_to_attic(keeper, place, keeper->until);
+        add_to_attic(filling, place, filling->until);
 }
 
-void cut_fill_attic(struct publisher *publisher, struct cut *cut)
+void cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
 {
     g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) hashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    int64_t time = publisher->options.keep;
-    struct keeper keeper = {.publisher = publisher,
-                            .journal = publisher->journal,
-                            .cut = cut,
-                            .until = time ? (clock_wall() + time) / SECOND + 1 : 0,
-                            .wanted = wanted,
-                            .leaving = leaving,
-                            .successors = successors,
-                            .hashes = hashes};
+    struct filling filling = {.journal = journal,
+                              .cut = cut,
+                              .until = keep ? (clock_wall() + keep) / SECOND + 1 : 0,
+                              .wanted = wanted,
+                              .leaving = leaving,
+                              .successors = successors,
+                              .hashes = hashes};
     FOR_EACH(struct place, place, cut->after) {
         g_hash_table_add(wanted, KEY(place->version));
         g_hash_table_insert(successors, place->path, place);
@@ -114,6 +116,6 @@ void cut_fill_attic(struct publisher *publisher, struct cut *cut)
     FOR_EACH(struct place, place, cut->before)
         g_hash_table_add(leaving, place->path);
     FOR_EACH(struct place, place, cut->before)
-        consider(&keeper, place);
-    g_clear_pointer(&keeper.frozen, g_hash_table_unref);
+        consider(&filling, place);
+    g_clear_pointer(&filling.frozen, g_hash_table_unref);
 }

@@ -1,29 +1,14 @@
 #include "publish/checks.h"
 
-#include "publish/internal.h"
 #include "store/limits.h"
 
-bool uploads_lack_proof(const struct publisher *publisher)
+struct error *check_copy(struct store *store, const struct publish_options *options,
+                         const struct store_range *from, const char *sha256, const char *to,
+                         bool *checked)
 {
-    return !publisher->options.trust_sizes && !store_guards_uploads(publisher->store);
-}
-
-bool wants_readback(struct publisher *publisher, int64_t id)
-{
-    struct version version;
-    journal_enter(publisher->journal);
-    version_get(publisher->journal, id, &version);
-    AUTO_ERROR *error = journal_leave(publisher->journal, NULL);
-    return publisher->options.readback || version.strict || error;
-}
-
-struct error *check_copy(struct publisher *publisher, const struct store_range *from,
-                         const char *sha256, const char *to, bool *checked)
-{
-    struct store *store = publisher->store;
     struct sha256 source;
     struct store_item copy, now;
-    *checked = from->size > STORE_LARGEST_COPY && !publisher->options.trust_sizes;
+    *checked = from->size > STORE_LARGEST_COPY && !options->trust_sizes;
     if (!*checked)
         return NULL;
     TRY(store->ops->stat(store, to, &copy));
@@ -36,4 +21,37 @@ struct error *check_copy(struct publisher *publisher, const struct store_range *
     if (store_same_file(&copy, &now))
         TRY(store->ops->remove(store, to));
     return g_steal_pointer(&error);
+}
+
+struct error *place_recognise(struct content *content, struct store *store, struct place *place,
+                              const char *path, const struct store_item *found)
+{
+    struct store_item now;
+    if (!only_stamp_differs(place, found) && !stamp_may_hide_change(store, place, found))
+        return NULL;
+    TRY(content_recognise(content, place, path, found));
+    if (!place_matches(place, found))
+        return NULL;
+    /* The download took its time. */
+    TRY(store_look(store, path, &now));
+    return store_same_file(&now, found)
+               ? NULL
+               : error_new(ERROR_RETRYABLE, "%s changed while it was checked", path);
+}
+
+bool place_matches(const struct place *place, const struct store_item *item)
+{
+    if (!place)
+        return false;
+    struct store_item expected = item_of_place(place);
+    return place->kind == PLACE_DIRECTORY ? item->type == STORE_DIRECTORY
+                                          : store_same_file(&expected, item);
+}
+
+struct error *version_load(struct journal *journal, int64_t id, struct version *version)
+{
+    journal_enter(journal);
+    if (!version_get(journal, id, version))
+        *version = (struct version){0};
+    return journal_leave(journal, NULL);
 }

@@ -1,18 +1,29 @@
-/* What proves that bytes have arrived on the store: its own check of their hash, reading them back,
- * or their size if they went in one piece over a channel that detects damage. Any thread may call
- * these, without the journal's lock. */
+/* What proves that a file on the store is the one that the publisher means: see also
+ * remote/checks.h. These keep no state; any thread may call, without the journal's lock. */
 #pragma once
 
-#include "publish/publisher.h"
+#include "content/content.h"
+#include "publish/options.h"
 #include "remote/checks.h"
 
 /* Whether users' files must be read back for want of other proof. verify=size does without. */
-bool uploads_lack_proof(const struct publisher *publisher);
-
-/* Whether the user has asked that uploads and copies of a version be read back. */
-bool wants_readback(struct publisher *publisher, int64_t version);
+static inline bool uploads_lack_proof(const struct store *store,
+                                      const struct publish_options *options)
+{
+    return !options->trust_sizes && !store_guards_uploads(store);
+}
 
 /* For a copy that the server has made. One that it has joined from parts is read back, and removed
  * if it is wrong; *checked says whether it was read. With an empty hash the source is read too. */
-struct error *check_copy(struct publisher *publisher, const struct store_range *from,
-                         const char *sha256, const char *to, bool *checked);
+struct error *check_copy(struct store *store, const struct publish_options *options,
+                         const struct store_range *from, const char *sha256, const char *to,
+                         bool *checked);
+
+/* To be called before a place, which may be NULL, is compared with what was found under `path`: see
+ * content_recognise. */
+struct error *place_recognise(struct content *content, struct store *store, struct place *place,
+                              const char *path, const struct store_item *found);
+bool place_matches(const struct place *place, const struct store_item *item);
+
+/* Zeroes the version if there is none. */
+struct error *version_load(struct journal *journal, int64_t id, struct version *version);

@@ -1,12 +1,34 @@
-/* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. */
+#include "publish/cut.h"
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/attic.h"
+#include "journal/backlog.h"
+#include "journal/record.h"
 #include "journal/snapshots.h"
-#include "journal/timeline.h"
 #include "publish/rescue.h"
-#include "store/clock.h"
 
 struct cutter {
-    struct publisher *publisher;
+    struct tree *tree;
+    struct listings *listings;
+    struct expiry *expiry;
+    const struct publish_options *options;
+};
+
+struct cutter *cutter_new(struct tree *tree, struct listings *listings, struct expiry *expiry,
+                          const struct publish_options *options)
+{
+    return g_memdup2(&(struct cutter){tree, listings, expiry, options}, sizeof(struct cutter));
+}
+
+void cutter_free(struct cutter *cutter)
+{
+    g_free(cutter);
+}
+
+struct taking {
     struct journal *journal;
+    const struct publish_options *options;
     struct cut *cut;
     GHashTable *taken;
     GArray *moved;    /* directories whose path on the store changes */
@@ -22,17 +44,17 @@ static bool is_placed_at(const struct record_node *item, const char *path)
     return false;
 }
 
-static void want_names(struct cutter *cutter, const struct record_node *item)
+static void want_names(struct taking *taking, const struct record_node *item)
 {
     const struct node *node = &item->node;
     g_autoptr(GPtrArray) wanted = places_new();
     FOR_EACH(struct entry, entry, item->names) {
-        g_autofree char *parent = tree_stored_path(cutter->journal, entry->parent);
+        g_autofree char *parent = tree_stored_path(taking->journal, entry->parent);
         if (!parent)
             continue;
         g_autofree char *path = path_join(parent, entry_stored_name(entry));
-        if (path_depth(path) > TREE_MAX_DEPTH && !cutter->error)
-            cutter->error = error_new(ERROR_NAME_TOO_LONG,
+        if (path_depth(path) > TREE_MAX_DEPTH && !taking->error)
+            taking->error = error_new(ERROR_NAME_TOO_LONG,
                                       "directories nest deeper than the limit of %d: move %.200s",
                                       TREE_MAX_DEPTH, path);
         struct place place = {.path = path,
@@ -44,12 +66,12 @@ static void want_names(struct cutter *cutter, const struct record_node *item)
         /* Where only one name is published, it is one that is there already. */
         g_ptr_array_insert(wanted, is_placed_at(item, path) ? 0 : -1, place_copy(&place));
     }
-    if (cutter->publisher->options.record_links && wanted->len > 1)
+    if (taking->options->record_links && wanted->len > 1)
         g_ptr_array_set_size(wanted, 1);
     if (S_ISDIR(node->mode) && wanted->len > 0 && item->places->len > 0 &&
         (item->places->len > 1 || !is_placed_at(item, ((struct place *)wanted->pdata[0])->path)))
-        g_array_append_val(cutter->moved, node->ino);
-    g_ptr_array_extend_and_steal(cutter->cut->after, g_steal_pointer(&wanted));
+        g_array_append_val(taking->moved, node->ino);
+    g_ptr_array_extend_and_steal(taking->cut->after, g_steal_pointer(&wanted));
 }
 
 static bool is_in_stage(const struct place *place)
@@ -58,53 +80,53 @@ static bool is_in_stage(const struct place *place)
 }
 
 /* An inode that has not changed itself needs no line in the record. */
-static void take(struct cutter *cutter, int64_t ino, bool changed)
+static void take(struct taking *taking, int64_t ino, bool changed)
 {
-    if (!ino || !g_hash_table_add(cutter->taken, KEY(ino)))
+    if (!ino || !g_hash_table_add(taking->taken, KEY(ino)))
         return;
-    struct record_node *item = record_node_load(cutter->journal, ino);
+    struct record_node *item = record_node_load(taking->journal, ino);
     if (ino == ROOT_INO)
         g_ptr_array_set_size(item->places, 0);
     FOR_EACH(struct place, place, item->places) {
-        g_ptr_array_add(cutter->cut->before, place_copy(place));
-        cutter->cut->reuses_stage |= is_in_stage(place);
+        g_ptr_array_add(taking->cut->before, place_copy(place));
+        taking->cut->reuses_stage |= is_in_stage(place);
     }
     if (S_ISDIR(item->node.mode) || S_ISREG(item->node.mode))
-        want_names(cutter, item);
+        want_names(taking, item);
     if (changed)
-        g_ptr_array_add(cutter->cut->nodes, item);
+        g_ptr_array_add(taking->cut->nodes, item);
     else
         record_node_free(item);
 }
 
 /* Without renames, everything below a moved directory moves by itself. */
-static void take_contents_of_moved(struct cutter *cutter)
+static void take_contents_of_moved(struct taking *taking)
 {
-    for (unsigned i = 0; i < cutter->moved->len; i++) {
+    for (unsigned i = 0; i < taking->moved->len; i++) {
         struct node directory;
-        node_get(cutter->journal, g_array_index(cutter->moved, int64_t, i), &directory);
+        node_get(taking->journal, g_array_index(taking->moved, int64_t, i), &directory);
         if (!directory.listed)
-            g_array_append_val(cutter->unlisted, directory.ino);
-        g_autoptr(GPtrArray) entries = entries_in(cutter->journal, directory.ino, "", -1);
+            g_array_append_val(taking->unlisted, directory.ino);
+        g_autoptr(GPtrArray) entries = entries_in(taking->journal, directory.ino, "", -1);
         FOR_EACH(struct entry, entry, entries)
-            take(cutter, entry->ino, false);
+            take(taking, entry->ino, false);
     }
 }
 
 /* The planner must see the markers above changed files, to keep them from arriving first. */
-static void take_markers_above(struct cutter *cutter)
+static void take_markers_above(struct taking *taking)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    FOR_EACH(struct record_node, item, cutter->cut->nodes)
+    FOR_EACH(struct record_node, item, taking->cut->nodes)
         FOR_EACH(struct entry, entry, item->names)
             for (int64_t above = entry->parent; above && g_hash_table_add(seen, KEY(above));
-                 above = tree_parent(cutter->journal, above))
+                 above = tree_parent(taking->journal, above))
                 for (const char *const *name = plan_marker_names; *name; name++) {
                     struct node marker;
-                    if (node_get(cutter->journal, entry_find(cutter->journal, above, *name),
+                    if (node_get(taking->journal, entry_find(taking->journal, above, *name),
                                  &marker) &&
                         S_ISREG(marker.mode))
-                        take(cutter, marker.ino, false);
+                        take(taking, marker.ino, false);
                 }
 }
 
@@ -118,70 +140,28 @@ static bool has_named_place(const GPtrArray *places)
 
 /* Content that gets a name again comes out of the attic. A copy that is kept there beside one that
  * has a name stays. */
-static void take_from_attic(struct cutter *cutter)
+static void take_from_attic(struct taking *taking)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    if (places_count_in(cutter->journal, ATTIC, 1) == 0)
+    if (places_count_in(taking->journal, ATTIC, 1) == 0)
         return;
-    FOR_EACH(struct place, wanted, cutter->cut->after) {
+    FOR_EACH(struct place, wanted, taking->cut->after) {
         if (!wanted->version || !g_hash_table_add(seen, KEY(wanted->version)))
             continue;
-        g_autoptr(GPtrArray) places = places_of_version(cutter->journal, wanted->version);
+        g_autoptr(GPtrArray) places = places_of_version(taking->journal, wanted->version);
         FOR_EACH(struct place, place, places)
             if (!place->ino && path_within(place->path, ATTIC) &&
                 !(attic_until(place) && has_named_place(places)))
-                g_ptr_array_add(cutter->cut->before, place_copy(place));
+                g_ptr_array_add(taking->cut->before, place_copy(place));
     }
 }
 
 /* What a private clone holds has no name to be published under, yet it must leave a full cache. */
-static void evacuate_clones(struct cutter *cutter)
+static void evacuate_clones(struct taking *taking)
 {
-    g_autoptr(GPtrArray) contents = nameless_local_content(cutter->journal);
+    g_autoptr(GPtrArray) contents = nameless_local_content(taking->journal);
     FOR_EACH(struct place, content, contents)
-        g_ptr_array_add(cutter->cut->after, attic_place(cutter->journal, content, 0));
-}
-
-/* A clock that has jumped ahead looks like time that has passed, so the store's must agree. */
-static int64_t time_for_expiry(const struct publisher *publisher)
-{
-    int64_t agreed = MAX(store_clock_now(publisher->store).latest, publisher->vouched_time);
-    return MIN(clock_wall(), agreed);
-}
-
-/* What a slow clock has put in the attic is due too early, by an amount that nobody knows. So
- * nothing expires until the longest promise has passed since the clock was last slow. */
-static int64_t expired_up_to(struct publisher *publisher, int64_t now)
-{
-    int64_t since_slow = now - timeline_slow_until(publisher->journal);
-    bool too_soon = since_slow < publisher->options.keep ||
-                    (since_slow < RESCUE_PERIOD && oldest_rescue_commit(publisher->journal));
-    return too_soon ? 0 : now / SECOND;
-}
-
-GPtrArray *spent_places(struct publisher *publisher)
-{
-    return places_spent_by(publisher, time_for_expiry(publisher));
-}
-
-GPtrArray *places_spent_by(struct publisher *publisher, int64_t now)
-{
-    GPtrArray *spent = places_new();
-    g_autoptr(GArray) versions = versions_unneeded(publisher->journal);
-    int64_t expired = -1; /* not asked yet */
-    for (unsigned i = 0; i < versions->len; i++) {
-        int64_t version = g_array_index(versions, int64_t, i);
-        g_autoptr(GPtrArray) places = places_of_version(publisher->journal, version);
-        FOR_EACH(struct place, place, places) {
-            int64_t until = attic_until(place);
-            if (until && expired < 0)
-                expired = expired_up_to(publisher, now);
-            if (!place->ino && until <= MAX(expired, 0) &&
-                !version_is_needed(publisher->journal, version, 0))
-                g_ptr_array_add(spent, place_copy(place));
-        }
-    }
-    return spent;
+        g_ptr_array_add(taking->cut->after, attic_place(taking->journal, content, 0));
 }
 
 static void held_free(void *pointer)
@@ -225,43 +205,48 @@ void cut_free(struct cut *cut)
     g_free(cut);
 }
 
-static struct error *try_cut(struct publisher *publisher, struct cut *cut, GArray *unlisted)
+/* With the journal's lock. */
+static void take_backlog(struct taking *taking)
 {
-    g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
-    g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    struct cutter cutter = {publisher, publisher->journal, cut, taken, moved, unlisted, NULL};
-    journal_enter(publisher->journal);
-    publisher->host.sweep(publisher->host.context);
+    struct cut *cut = taking->cut;
     struct record_head head;
-    record_head_get(cutter.journal, 0, &head);
-    snapshots_follow_events(cutter.journal, head.last_event);
-    cut->last_event = event_last(cutter.journal);
-    g_autoptr(GArray) inodes = dirty_cut(cutter.journal, &cut->number);
+    record_head_get(taking->journal, 0, &head);
+    snapshots_follow_events(taking->journal, head.last_event);
+    cut->last_event = event_last(taking->journal);
+    g_autoptr(GArray) snapshots =
+        snapshots_between(taking->journal, head.last_event, cut->last_event);
+    cut->takes_snapshot = snapshots->len > 0;
+    g_autoptr(GArray) inodes = dirty_cut(taking->journal, &cut->number);
     for (unsigned i = 0; i < inodes->len; i++)
-        take(&cutter, g_array_index(inodes, int64_t, i), true);
+        take(taking, g_array_index(inodes, int64_t, i), true);
     if (!cut->rules.renames)
-        take_contents_of_moved(&cutter);
-    else if (moved->len > 0)
-        take_markers_above(&cutter);
-    take_from_attic(&cutter);
-    if (publisher->evacuating)
-        evacuate_clones(&cutter);
-    cut_want_rescues(publisher, cut);
-    g_ptr_array_extend_and_steal(cut->before, spent_places(publisher));
-    return journal_leave(cutter.journal, cutter.error);
+        take_contents_of_moved(taking);
+    else if (taking->moved->len > 0)
+        take_markers_above(taking);
+    take_from_attic(taking);
 }
 
-struct error *cut_take(struct publisher *publisher, struct cut **result)
+struct error *cut_take(const struct cutter *cutter, bool evacuate, struct cut **result)
 {
+    struct journal *journal = tree_journal(cutter->tree);
     for (;;) {
-        g_autoptr(cut_t) cut = cut_new(publisher->store);
+        g_autoptr(cut_t) cut = cut_new(tree_store(cutter->tree));
+        g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+        g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
         g_autoptr(GArray) unlisted = g_array_new(FALSE, FALSE, sizeof(int64_t));
-        TRY(try_cut(publisher, cut, unlisted));
+        struct taking taking = {journal, cutter->options, cut, taken, moved, unlisted, NULL};
+        journal_enter(journal);
+        tree_sweep(cutter->tree);
+        take_backlog(&taking);
+        if (evacuate)
+            evacuate_clones(&taking);
+        cut_want_rescues(journal, cut, cutter->options->keep);
+        g_ptr_array_extend_and_steal(cut->before, expiry_spent_places(cutter->expiry));
+        TRY(journal_leave(journal, taking.error));
         if (unlisted->len == 0) {
             *result = g_steal_pointer(&cut);
             return NULL;
         }
-        TRY(publisher->host.list(publisher->host.context, (int64_t *)unlisted->data,
-                                 unlisted->len));
+        TRY(listings_complete(cutter->listings, (int64_t *)unlisted->data, unlisted->len));
     }
 }

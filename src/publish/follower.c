@@ -1,42 +1,46 @@
-/* A follower's thread: applies the writer's commits, and never writes to the store. */
-#include "publish/internal.h"
+#include "publish/follower.h"
 
-struct error *follow_once(struct publisher *publisher, bool thorough)
+#include "base/log.h"
+
+/* While a commit is under way or the store is down. */
+#define LONGEST_PAUSE (5 * SECOND)
+
+static struct error *follow(struct remote *remote, struct requests *requests, bool thorough)
 {
     bool diverged = false;
-    struct error *error = catch_up(publisher, thorough, &diverged);
+    struct error *error = remote_catch_up(remote, thorough, &diverged);
     if (diverged)
-        fence(publisher, error);
+        requests_fence(requests, error);
     return error;
 }
 
-void *follower_run(void *argument)
+struct error *follower_start(struct remote *remote, struct requests *requests)
 {
-    struct publisher *publisher = argument;
-    struct journal *journal = publisher->journal;
+    struct store *store = remote_store(remote);
+    return store->ops->connect(store) ?: follow(remote, requests, true);
+}
+
+void follower_run(struct remote *remote, struct content *content, struct tree *tree,
+                  struct requests *requests, int64_t refresh)
+{
+    struct journal *journal = remote_journal(remote);
     int64_t looked = clock_steady();
-    journal_enter(journal);
-    while (!publisher->stopping) {
-        int64_t pause = publisher->options.refresh / 2, request = publisher->requested;
-        if (publisher->expected || publisher->problem)
-            pause = MIN(pause, 5 * SECOND);
-        if (request == MAX(publisher->served, publisher->refused) &&
-            journal_wait(journal, &publisher->wake, looked + pause))
+    for (struct demand demand; !(demand = requests_demand(requests)).stopping;) {
+        g_autoptr(GPtrArray) expected = remote_expected_steps(remote);
+        int64_t pause = MIN(refresh / 2, expected || demand.has_problem ? LONGEST_PAUSE : NEVER);
+        if (!demand.unanswered && clock_steady() < looked + pause) {
+            /* Another thread may have applied a record. */
+            if (wakeup_wait(remote_wakeup(remote), looked + pause))
+                log_error(LOG_WARNING, tree_catch_kernel_up(tree));
             continue;
+        }
         looked = clock_steady();
-        error_free(journal_leave(journal, NULL));
-        AUTO_ERROR *error = follow_once(publisher, false);
+        AUTO_ERROR *error = follow(remote, requests, false);
         journal_enter(journal);
-        note_problem(publisher, error);
-        *(error ? &publisher->refused : &publisher->served) = request;
-        pthread_cond_broadcast(&publisher->answered);
-        publisher->host.sweep(publisher->host.context);
+        tree_sweep(tree);
         log_error(LOG_WARNING, journal_leave(journal, NULL));
-        log_error(LOG_WARNING, publisher->host.catch_kernel_up(publisher->host.context));
-        log_error(LOG_WARNING, content_sweep(publisher->content));
-        journal_enter(journal);
+        requests_answer(requests, demand.latest, error, true);
+        log_error(LOG_WARNING, tree_catch_kernel_up(tree));
+        log_error(LOG_WARNING, content_sweep(content));
     }
-    error_free(journal_leave(journal, NULL));
-    publisher_thread_ends(publisher);
-    return NULL;
 }

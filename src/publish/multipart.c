@@ -1,7 +1,10 @@
-/* Stages a large file as an upload in parts. Ranges that the store has already are copied there. */
 #include "publish/multipart.h"
 
+#include "base/log.h"
+#include "base/scope.h"
 #include "content/layout.h"
+#include "journal/places.h"
+#include "remote/retry.h"
 
 #define SMALLEST_PART (16 * MIB)
 #define LARGEST_COPY GIB
@@ -16,7 +19,6 @@ struct part {
 };
 
 struct upload {
-    struct publisher *publisher;
     const struct version_source *source;
     struct store_upload handle;
     GPtrArray *parts;
@@ -39,13 +41,13 @@ static struct place *copyable_place(struct journal *journal, int64_t version)
 /* Every part but the last has at least `least` bytes, which also bounds their number. */
 static struct error *divide(struct upload *upload)
 {
-    struct journal *journal = upload->publisher->journal;
+    struct journal *journal = remote_journal(upload->source->remote);
     const struct version *version = &upload->source->version;
     int64_t least = MAX(SMALLEST_PART, block_count(version->size / MOST_PARTS) * BLOCK_SIZE);
     journal_enter(journal);
     for (int64_t start = 0; start < version->size;) {
         int64_t left = version->size - start;
-        g_autoptr(GArray) ahead = content_resolve(upload->publisher->content, version->id, start,
+        g_autoptr(GArray) ahead = content_resolve(upload->source->content, version->id, start,
                                                   MIN(left, MAX(least, LARGEST_COPY)));
         if (!ahead)
             return journal_leave(
@@ -62,29 +64,29 @@ static struct error *divide(struct upload *upload)
     return journal_leave(journal, NULL);
 }
 
-struct error *upload_is_checked(struct publisher *publisher, const struct version_source *source,
-                                bool *checked)
+struct error *multipart_is_checked(const struct version_source *source, bool *checked)
 {
+    struct store *store = remote_store(source->remote);
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(part_free);
-    TRY(divide(&(struct upload){.publisher = publisher, .source = source, .parts = parts}));
+    TRY(divide(&(struct upload){.source = source, .parts = parts}));
     *checked = true;
     FOR_EACH(struct part, part, parts)
         *checked &= !part->origin;
     /* Some servers answer damage with an internal error, which must not hold the upload up. */
     if (*checked)
-        log_error(LOG_INFO, store_try(publisher->store, STORE_CHECKS_PARTS));
-    *checked &= store_proved(publisher->store, STORE_CHECKS_PARTS);
+        log_error(LOG_INFO, store_try(store, STORE_CHECKS_PARTS));
+    *checked &= store_proved(store, STORE_CHECKS_PARTS);
     return NULL;
 }
 
 static struct error *copy_part(const struct part *part, struct stamp *tag)
 {
-    struct store *store = part->upload->publisher->store;
+    struct store *store = remote_store(part->upload->source->remote);
     struct store_range range = {part->origin->path, item_of_place(part->origin).stamp,
                                 part->origin_start, part->size};
     TRY(store->ops->upload_part(store, &part->upload->handle, part->number, NULL, &range, tag));
-    part->upload->publisher->bytes_sent += part->size;
-    content_note_progress(part->upload->publisher->content);
+    version_source_count(part->upload->source, part->size);
+    content_note_progress(part->upload->source->content);
     return NULL;
 }
 
@@ -92,7 +94,7 @@ static struct error *send_part(void *context, G_GNUC_UNUSED unsigned attempt)
 {
     const struct part *part = context;
     struct upload *upload = part->upload;
-    struct store *store = upload->publisher->store;
+    struct store *store = remote_store(upload->source->remote);
     struct stamp *tag = &upload->tags[part->number - 1];
     if (part->origin) {
         /* If the server will not copy, or its object has changed, the cache may still have it. */
@@ -109,37 +111,44 @@ static struct error *send_part(void *context, G_GNUC_UNUSED unsigned attempt)
 static struct error *run_part(void *context, size_t index)
 {
     const struct upload *upload = context;
-    return with_retries(upload->publisher, send_part, upload->parts->pdata[index]);
+    return retry_for_commit(upload->source->remote, send_part, upload->parts->pdata[index]);
 }
 
-struct error *upload_abort(struct publisher *publisher, const struct place *upload)
+static struct error *forget(struct journal *journal, const struct place *upload)
 {
-    struct store *store = publisher->store;
-    TRY(error_ignore(
-        store->ops->upload_abort(store, &(struct store_upload){upload->target, upload->upload}),
-        ERROR_ABSENT));
-    journal_enter(publisher->journal);
-    upload_forget(publisher->journal, upload->upload);
-    return journal_leave(publisher->journal, NULL);
+    journal_enter(journal);
+    upload_forget(journal, upload->upload);
+    return journal_leave(journal, NULL);
 }
 
-struct error *stage_upload(struct publisher *publisher, const struct version_source *source,
-                           const char *target, struct place *staged)
+/* A copy of the store that is of the other kind has no uploads. */
+struct error *multipart_abort(struct remote *remote, const struct place *upload)
 {
-    struct store *store = publisher->store;
+    struct store *store = remote_store(remote);
+    struct store_upload handle = {upload->target, upload->upload};
+    if (store_has(store, STORE_OBJECTS))
+        TRY(error_ignore(store->ops->upload_abort(store, &handle), ERROR_ABSENT));
+    return forget(remote_journal(remote), upload);
+}
+
+struct error *multipart_send(const struct version_source *source, const char *target,
+                             struct place *staged)
+{
+    struct journal *journal = remote_journal(source->remote);
+    struct store *store = remote_store(source->remote);
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(part_free);
-    struct upload upload = {.publisher = publisher, .source = source, .parts = parts};
+    struct upload upload = {.source = source, .parts = parts};
     TRY(divide(&upload));
     TRY(store->ops->upload_begin(store, target, source->source.mtime, &staged->upload));
     staged->target = g_strdup(target);
     upload.handle = (struct store_upload){target, staged->upload};
     g_autofree struct stamp *tags = upload.tags = g_new0(struct stamp, parts->len);
-    journal_enter(publisher->journal);
-    upload_remember(publisher->journal, staged->upload, target);
-    struct error *error = journal_leave(publisher->journal, NULL);
-    error = error ? error : pool_for(publisher->workers, parts->len, run_part, &upload);
+    journal_enter(journal);
+    upload_remember(journal, staged->upload, target);
+    struct error *error = journal_leave(journal, NULL);
+    error = error ? error : pool_for(remote_workers(source->remote), parts->len, run_part, &upload);
     if (error)
-        return error_first(error, upload_abort(publisher, staged));
+        return error_first(error, multipart_abort(source->remote, staged));
     GString *joined = g_string_new(NULL);
     for (unsigned i = 0; i < parts->len; i++)
         g_string_append_printf(joined, "%s%s", i ? " " : "", tags[i].text);
@@ -147,8 +156,8 @@ struct error *stage_upload(struct publisher *publisher, const struct version_sou
     return NULL;
 }
 
-struct error *upload_finish(struct store *store, const struct place *upload,
-                            const struct store_item *expect, struct store_item *stored)
+struct error *multipart_finish(struct store *store, const struct place *upload,
+                               const struct store_item *expect, struct store_item *stored)
 {
     g_auto(GStrv) words = g_strsplit(upload->stamp, " ", 10000);
     unsigned count = g_strv_length(words);
@@ -168,18 +177,16 @@ struct error *upload_finish(struct store *store, const struct place *upload,
     return error_new(ERROR_DAMAGED, "the store has joined the parts to a file of another size");
 }
 
-struct error *upload_in_parts(struct publisher *publisher, const struct version_source *source,
-                              const char *key, struct store_item *stored)
+struct error *multipart_upload(const struct version_source *source, const char *key,
+                               struct store_item *stored)
 {
     g_autoptr(place_t) upload = g_new0(struct place, 1);
     upload->size = source->version.size;
-    TRY(stage_upload(publisher, source, key, upload));
-    struct error *error = upload_finish(publisher->store, upload, NULL, stored);
+    TRY(multipart_send(source, key, upload));
+    struct error *error = multipart_finish(remote_store(source->remote), upload, NULL, stored);
     if (error_is(error, ERROR_ABSENT))
         error_reclassify(error, ERROR_RETRYABLE);
     if (error)
-        return error_first(error, upload_abort(publisher, upload));
-    journal_enter(publisher->journal);
-    upload_forget(publisher->journal, upload->upload);
-    return journal_leave(publisher->journal, NULL);
+        return error_first(error, multipart_abort(source->remote, upload));
+    return forget(remote_journal(source->remote), upload);
 }

@@ -1,268 +1,197 @@
-/* The publisher's life, and how other threads talk to it. */
-#include <inttypes.h>
+#include "publish/publisher.h"
 
-#include "journal/scratch.h"
-#include "publish/fencing.h"
-#include "publish/internal.h"
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "publish/follower.h"
+#include "publish/writer.h"
+#include "remote/commit_state.h"
+#include "remote/retry.h"
 
-#define RETRIES 4
+/* A state that knows its volume waits so long for a server that says nothing. */
 #define SILENCE_AT_START (4 * SECOND)
 
-void note_attempt(struct publisher *publisher, const struct error *error)
-{
-    journal_enter(publisher->journal);
-    if (error && publisher->committing && !publisher->store->cancelled)
-        attempt_add(publisher->journal, error->message);
-    log_error(LOG_WARNING, journal_leave(publisher->journal, NULL));
-}
+struct publisher {
+    struct journal *journal;
+    struct publish_options options;
+    struct writer_parts parts;
+    struct writer *writer; /* it never starts in a follower */
+    pthread_t thread;
+    bool has_thread;
+};
 
-struct error *with_retries(struct publisher *publisher,
-                           struct error *(*attempt)(void *context, unsigned number), void *context)
+static struct error *recover(struct publisher *self)
 {
-    for (unsigned number = 0;; number++) {
-        struct error *error = attempt(context, number);
-        if (!error_is(error, ERROR_RETRYABLE) || number == RETRIES || publisher->store->cancelled ||
-            error_is(error, ERROR_TIMED_OUT))
-            return error;
-        note_attempt(publisher, error);
-        log_error(LOG_INFO, error);
-        g_usleep(clock_backoff(number) / 1000);
-    }
-}
-
-char *new_stage_name(struct publisher *publisher)
-{
-    return g_strdup_printf(STORE_STAGE "/%s-%" PRId64, publisher->writer,
-                           journal_new_id(publisher->journal));
-}
-
-static void on_pressure(void *context)
-{
-    struct publisher *publisher = context;
-    journal_enter(publisher->journal);
-    publisher->pressed = true;
-    pthread_cond_broadcast(&publisher->wake);
-    error_free(journal_leave(publisher->journal, NULL));
-}
-
-static struct error *on_misplaced(void *publisher)
-{
-    return publisher_confirm_volume(publisher, false);
-}
-
-static void free_error(void *error)
-{
-    error_free(error);
-}
-
-static struct error *load_identity(struct publisher *publisher)
-{
-    struct journal *journal = publisher->journal;
+    struct record_head head;
     g_autoptr(record_t) unfinished = NULL;
-    TRY(load_unfinished(publisher, &unfinished, NULL));
-    journal_enter(journal);
-    publisher->old_scratch = scratch_remembered(journal);
-    publisher->writer = setting_text(journal, "writer");
-    if (!publisher->writer)
-        setting_set_text(journal, "writer", publisher->writer = random_name());
-    g_strlcpy(publisher->store->owner, publisher->writer, sizeof publisher->store->owner);
-    publisher->store->capabilities |= setting_number(journal, "capabilities") & STORE_PROBED;
-    publisher->options.create &= !record_head_get(journal, 0, &(struct record_head){0});
-    if (unfinished)
-        mark_unfinished_busy(journal, unfinished);
-    if (!publisher->options.follow)
-        dirty_on_first(journal, &publisher->wake);
-    return journal_leave(journal, NULL);
+    TRY(commit_read_head(self->journal, 0, &head));
+    self->options.create &= !head.number;
+    TRY(commit_load_unfinished(self->journal, &unfinished, NULL));
+    return unfinished ? commit_mark_pending_busy(self->journal, unfinished) : NULL;
 }
 
-struct error *publisher_new(struct journal *journal, struct content *content, struct store *store,
-                            const struct publish_options *options, struct publish_host host,
+struct error *publisher_new(struct remote *remote, struct tree *tree, struct content *content,
+                            struct listings *listings, const struct publish_options *options,
                             struct publisher **result)
 {
-    struct publisher *publisher = *result = g_new(struct publisher, 1);
-    *publisher = (struct publisher){.journal = journal,
-                                    .content = content,
-                                    .store = store,
-                                    .options = *options,
-                                    .host = host,
-                                    .workers = pool_new(store->connections),
-                                    .refusals = g_hash_table_new_full(NULL, NULL, NULL, free_error),
-                                    .lease = {0, options->lease, fencing_renew, publisher},
-                                    .renewing = PTHREAD_MUTEX_INITIALIZER,
-                                    .catching_up = PTHREAD_MUTEX_INITIALIZER,
-                                    .wake = PTHREAD_COND_INITIALIZER,
-                                    .answered = PTHREAD_COND_INITIALIZER};
-    sem_init(&publisher->preloads, 0, 4);
-    content_set_hooks(content, (struct content_hooks){on_pressure, on_misplaced, publisher});
-    return load_identity(publisher);
+    struct publisher *self = *result = g_new(struct publisher, 1);
+    *self = (struct publisher){remote_journal(remote), .options = *options};
+    self->parts = (struct writer_parts){.remote = remote,
+                                        .content = content,
+                                        .tree = tree,
+                                        .listings = listings,
+                                        .options = &self->options,
+                                        .machine = writer_machine_new(),
+                                        .requests = requests_new(remote, options->follow),
+                                        .uploader = uploader_new(remote, content, &self->options),
+                                        .expiry = expiry_new(remote, options->keep),
+                                        .checkpointer = checkpointer_new(remote, content)};
+    struct error *error = sweeper_new(remote, &self->parts.sweeper) ?: recover(self);
+    self->writer = writer_new(&self->parts);
+    return error;
+}
+
+void publisher_free(struct publisher *self)
+{
+    if (!self)
+        return;
+    g_assert(!self->has_thread);
+    writer_free(self->writer);
+    checkpointer_free(self->parts.checkpointer);
+    sweeper_free(self->parts.sweeper);
+    expiry_free(self->parts.expiry);
+    uploader_free(self->parts.uploader);
+    requests_free(self->parts.requests);
+    writer_machine_free(self->parts.machine);
+    g_free(self);
 }
 
 static struct error *first_contact(void *context, G_GNUC_UNUSED unsigned number)
 {
-    struct publisher *publisher = context;
-    if (!publisher->options.follow)
-        return become_ready(publisher);
-    TRY(publisher->store->ops->connect(publisher->store));
-    return follow_once(publisher, true);
-}
-
-static void knock(void *argument)
-{
-    struct publisher *publisher = argument;
-    error_free(publisher->store->ops->connect(publisher->store));
-    journal_enter(publisher->journal);
-    publisher->store_answered = true;
-    pthread_cond_broadcast(&publisher->answered);
-    error_free(journal_leave(publisher->journal, NULL));
-}
-
-/* A state that knows its volume does not wait long for a server that says nothing. */
-static struct error *contact_unless_silent(struct publisher *publisher)
-{
-    int64_t deadline = clock_steady() + SILENCE_AT_START;
-    pool_submit(publisher->workers, knock, publisher, true);
-    journal_enter(publisher->journal);
-    while (!publisher->store_answered &&
-           journal_wait(publisher->journal, &publisher->answered, deadline)) {
-    }
-    TRY(journal_leave(publisher->journal, publisher->store_answered
-                                              ? NULL
-                                              : error_new(ERROR_TIMED_OUT, "%s does not answer",
-                                                          publisher->store->name)));
-    return first_contact(publisher, 0);
+    struct publisher *self = context;
+    return self->options.follow ? follower_start(self->parts.remote, self->parts.requests)
+                                : writer_start(self->writer);
 }
 
 /* With the journal's lock. Whether a mount is of use although the first contact has failed. */
-static bool can_do_without(struct publisher *publisher, const struct error *error, bool known)
+static bool can_do_without(struct journal *journal, const struct error *error, bool known,
+                           bool fenced)
 {
     struct record_head head;
-    record_head_get(publisher->journal, 0, &head);
-    if (publisher->fence) /* to hand out what it has not published */
-        return backlog_has_own_changes(publisher->journal, head.last_event) ||
-               (head.state == RECORD_PREPARED && dirty_any(publisher->journal));
+    record_head_get(journal, 0, &head);
+    if (fenced) /* to hand out what it has not published */
+        return backlog_has_own_changes(journal, head.last_event) ||
+               (head.state == RECORD_PREPARED && dirty_any(journal));
     return error_is(error, ERROR_RETRYABLE) ? known
                                             : error_is(error, ERROR_STORE_FULL) && head.number > 1;
 }
 
-struct error *publisher_start(struct publisher *publisher)
+static void *run(void *argument)
 {
-    struct journal *journal = publisher->journal;
+    struct publisher *self = argument;
+    if (self->options.follow)
+        follower_run(self->parts.remote, self->parts.content, self->parts.tree,
+                     self->parts.requests, self->options.refresh);
+    else
+        writer_run(self->writer);
+    requests_end(self->parts.requests);
+    return NULL;
+}
+
+struct error *publisher_start(struct publisher *self)
+{
+    struct remote *remote = self->parts.remote;
+    struct journal *journal = self->journal;
     journal_enter(journal);
-    bool known = setting_number(journal, "mounted");
+    bool known = setting_number(journal, "mounted"), fenced;
     TRY(journal_leave(journal, NULL));
-    struct error *error = known ? contact_unless_silent(publisher)
-                                : with_retries(publisher, first_contact, publisher);
+    AUTO_ERROR *error =
+        known ? remote_await_answer(remote, SILENCE_AT_START) ?: first_contact(self, 0)
+              : retry(remote, first_contact, self);
+    error_free(requests_problem(self->parts.requests, &(int64_t){0}, &fenced));
     journal_enter(journal);
-    if (error && !can_do_without(publisher, error, known))
-        return journal_leave(journal, error);
-    note_problem(publisher, error);
-    error_free(error);
+    if (error && !can_do_without(journal, error, known, fenced))
+        return journal_leave(journal, g_steal_pointer(&error));
     setting_set_number(journal, "mounted", clock_wall());
-    publisher->started = publisher->running = true;
-    publisher->thread =
-        thread_start(publisher->options.follow ? follower_run : writer_run, publisher);
-    return journal_leave(journal, NULL);
+    if (!self->options.follow)
+        dirty_on_first(journal, remote_wakeup(remote));
+    TRY(journal_leave(journal, NULL));
+    requests_answer(self->parts.requests, 0, error, false);
+    self->thread = thread_start(run, self);
+    self->has_thread = true;
+    return NULL;
 }
 
-int64_t publisher_request(struct publisher *publisher)
+void publisher_stop(struct publisher *self, int64_t deadline)
 {
-    journal_enter(publisher->journal);
-    int64_t request = ++publisher->requested;
-    pthread_cond_broadcast(&publisher->wake);
-    error_free(journal_leave(publisher->journal, NULL));
-    return request;
+    requests_stop(self->parts.requests, self->has_thread && !self->options.follow ? deadline : 0);
+    remote_store(self->parts.remote)->cancelled = true;
+    if (self->has_thread)
+        pthread_join(self->thread, NULL);
+    self->has_thread = false;
+    requests_end(self->parts.requests);
+    checkpointer_stop(self->parts.checkpointer);
 }
 
-static struct error *describe_parked(struct journal *journal)
+int64_t publisher_request(struct publisher *self)
 {
-    g_autoptr(GPtrArray) parked = parked_list(journal, 1);
-    const struct parked *first = parked->len ? parked->pdata[0] : NULL;
-    if (!first)
-        return NULL;
-    return error_new(first->errnum == ENOSPC ? ERROR_STORE_FULL : ERROR_PERMANENT,
-                     "the store refused /%s: %s", first->path, first->cause);
+    return requests_add(self->parts.requests);
 }
 
-/* With the store down, a writer that has published everything need not wait for it. */
-static bool has_nothing_to_publish(struct publisher *publisher)
+struct error *publisher_await(struct publisher *self, int64_t request, int64_t deadline)
 {
-    struct record_head head;
-    record_head_get(publisher->journal, 0, &head);
-    return !publisher->options.follow && error_is(publisher->problem, ERROR_RETRYABLE) &&
-           head.state == RECORD_DONE && backlog_is_empty(publisher->journal);
+    return requests_await(self->parts.requests, request, deadline);
 }
 
-struct error *publisher_await(struct publisher *publisher, int64_t request, int64_t deadline)
+struct publish_status publisher_status(struct publisher *self)
 {
-    struct journal *journal = publisher->journal;
-    struct error *error = NULL;
-    journal_enter(journal);
-    publisher->waiters++;
-    while (!error && publisher->served < request && !has_nothing_to_publish(publisher)) {
-        if (publisher->fence || (publisher->refused >= request && publisher->problem))
-            error = error_copy(publisher->fence ? publisher->fence : publisher->problem);
-        else if (!publisher->running || !journal_wait(journal, &publisher->answered, deadline))
-            error = error_new(ERROR_IN_PROGRESS, "%s",
-                              publisher->problem ? publisher->problem->message
-                                                 : "it is still being published");
-    }
-    publisher->waiters--;
-    return journal_leave(journal,
-                         error || publisher->options.follow ? error : describe_parked(journal));
-}
-
-struct publish_status publisher_status(struct publisher *publisher)
-{
-    journal_enter(publisher->journal);
-    const struct error *problem = publisher->fence ? publisher->fence : publisher->problem;
-    struct publish_status status = {.fenced = publisher->fence != NULL,
-                                    .committing = publisher->committing,
-                                    .refused = problem && !error_is(problem, ERROR_RETRYABLE),
-                                    .problem = problem ? g_strdup(problem->message) : NULL,
-                                    .problem_since = publisher->problem_since,
-                                    .bytes_sent = publisher->bytes_sent,
-                                    .steps_done = publisher->steps_done,
-                                    .steps_total = publisher->steps_total};
-    error_free(journal_leave(publisher->journal, NULL));
+    struct publish_status status = {.committing =
+                                        writer_state(self->parts.machine) == WRITER_PUBLISHING,
+                                    .bytes_sent = uploader_bytes_sent(self->parts.uploader)};
+    AUTO_ERROR *problem =
+        requests_problem(self->parts.requests, &status.problem_since, &status.fenced);
+    status.refused = problem && !error_is(problem, ERROR_RETRYABLE);
+    status.problem = problem ? g_strdup(problem->message) : NULL;
+    writer_progress(self->writer, &status.steps_done, &status.steps_total);
     return status;
 }
 
-void publisher_thread_ends(struct publisher *publisher)
+struct error *publisher_find_borrowed(struct publisher *self, int64_t ino,
+                                      struct borrowed *borrowed)
 {
-    journal_enter(publisher->journal);
-    publisher->running = false;
-    pthread_cond_broadcast(&publisher->answered);
-    error_free(journal_leave(publisher->journal, NULL));
+    *borrowed = (struct borrowed){.ino = ino};
+    return requests_demand(self->parts.requests).has_problem
+               ? NULL
+               : borrowed_find(self->journal, self->parts.content, self->options.record_links, ino,
+                               borrowed);
 }
 
-void publisher_stop(struct publisher *publisher, int64_t deadline)
+struct error *publisher_repair(struct publisher *self, const char *path,
+                               enum repair_source furthest, int64_t *ino)
 {
-    journal_enter(publisher->journal);
-    publisher->stopping = true;
-    pthread_cond_broadcast(&publisher->wake);
-    while (publisher->running && !publisher->options.follow && !publisher->problem &&
-           journal_wait(publisher->journal, &publisher->answered, deadline)) {
-    }
-    publisher->store->cancelled = true;
-    bool started = publisher->started;
-    publisher->started = false;
-    dirty_on_first(publisher->journal, NULL);
-    error_free(journal_leave(publisher->journal, NULL));
-    if (started)
-        pthread_join(publisher->thread, NULL);
-    checkpoint_join(publisher);
+    g_assert(!self->options.follow);
+    return repair_file(self->journal, self->parts.content, self->parts.machine, path, furthest,
+                       ino);
 }
 
-void publisher_free(struct publisher *publisher)
+struct error *publisher_find_garbage(struct publisher *self, bool any_writer, GPtrArray **garbage)
 {
-    if (!publisher)
-        return;
-    pool_free(publisher->workers);
-    g_hash_table_unref(publisher->refusals);
-    g_clear_pointer(&publisher->old_scratch, g_ptr_array_unref);
-    record_free(publisher->expected);
-    error_free(publisher->problem);
-    error_free(publisher->fence);
-    g_free(publisher->writer);
-    g_free(publisher);
+    *garbage = g_ptr_array_new_with_free_func(g_free);
+    TRY(sweeper_list(self->parts.sweeper, any_writer, *garbage));
+    journal_enter(self->journal);
+    g_autoptr(GPtrArray) spent = expiry_spent_by(self->parts.expiry, clock_wall());
+    FOR_EACH(struct place, place, spent)
+        g_ptr_array_add(*garbage, g_strdup(place->path));
+    return journal_leave(self->journal, NULL);
+}
+
+void publisher_plan_sweep(struct publisher *self, bool any_writer)
+{
+    expiry_vouch_for_clock(self->parts.expiry);
+    sweeper_request(self->parts.sweeper, any_writer);
+}
+
+struct error *publisher_write_checkpoint(struct publisher *self, struct journal *source,
+                                         int64_t base)
+{
+    return checkpointer_write(self->parts.checkpointer, source, base);
 }

@@ -1,8 +1,15 @@
-/* Puts a file back that the store has lost or spoiled. Its bytes are first copied into the spool,
- * where nothing evicts them. Only then does the mirror forget the file, so that the next commit
- * uploads it, and keeps whatever it finds under the name as a conflict. */
+#include "publish/repair.h"
+
 #include "content/draft.h"
-#include "publish/internal.h"
+#include "journal/backlog.h"
+#include "journal/events.h"
+#include "journal/places.h"
+
+struct repair {
+    struct journal *journal;
+    struct content *content;
+    struct writer_machine *writer;
+};
 
 /* With the journal's lock. Gives the place if a name in the tree still shows its content. */
 static struct place *find_shown(struct journal *journal, const char *path, struct version *version)
@@ -12,18 +19,6 @@ static struct place *find_shown(struct journal *journal, const char *path, struc
     bool shown = place && node_get(journal, place->ino, &node) && node.nlink > 0 &&
                  node.version == place->version && version_get(journal, node.version, version);
     return shown && *version->sha256.hex ? g_steal_pointer(&place) : NULL;
-}
-
-/* Takes the journal's lock at a moment when no commit is planning with the place. Returns whether
- * that is still as it was. */
-static bool enter_between_commits(struct publisher *publisher, const struct place *place,
-                                  struct version *version)
-{
-    journal_enter(publisher->journal);
-    while (publisher->committing)
-        journal_wait(publisher->journal, &publisher->answered, NEVER);
-    g_autoptr(place_t) now = find_shown(publisher->journal, place->path, version);
-    return now && now->version == place->version && now->noted == place->noted;
 }
 
 static void note_repair(struct journal *journal, const struct place *place,
@@ -56,12 +51,17 @@ static struct error *copy_all(struct content *content, const struct version *ver
     return draft_prepare_seal(draft, NULL);
 }
 
-static struct error *seal_copy(struct publisher *publisher, const struct place *place,
+/* No commit may be planning with the place meanwhile. */
+static struct error *seal_copy(const struct repair *repair, const struct place *place,
                                struct draft *draft, bool *sealed)
 {
-    struct journal *journal = publisher->journal;
+    struct journal *journal = repair->journal;
     struct version version = {0};
-    if ((*sealed = enter_between_commits(publisher, place, &version))) {
+    writer_hold_back(repair->writer);
+    journal_enter(journal);
+    g_autoptr(place_t) now = find_shown(journal, place->path, &version);
+    *sealed = now && now->version == place->version && now->noted == place->noted;
+    if (*sealed) {
         struct version copy = draft_seal(draft);
         if (version.home == HOME_STORE)
             version_lay_on_copy(journal, version.id, copy.id);
@@ -69,6 +69,7 @@ static struct error *seal_copy(struct publisher *publisher, const struct place *
         note_repair(journal, place, &version);
     }
     struct error *error = journal_leave(journal, NULL);
+    writer_let_go(repair->writer);
     *sealed &= !error;
     return error;
 }
@@ -80,15 +81,15 @@ static struct error *set_refused(struct journal *journal, int64_t version, bool 
     return journal_leave(journal, NULL);
 }
 
-static struct error *restore_copy(struct publisher *publisher, const struct place *place,
+static struct error *restore_copy(const struct repair *repair, const struct place *place,
                                   const struct version *version, bool *done)
 {
-    journal_enter(publisher->journal);
-    struct draft *draft = draft_begin(publisher->content, 0, 0, 0);
-    version_set_refused(publisher->journal, version->id, false);
-    struct error *error = journal_leave(publisher->journal, NULL);
-    error = error ? error : copy_all(publisher->content, version, draft);
-    error = error ? error : seal_copy(publisher, place, draft, done);
+    journal_enter(repair->journal);
+    struct draft *draft = draft_begin(repair->content, 0, 0, 0);
+    version_set_refused(repair->journal, version->id, false);
+    struct error *error = journal_leave(repair->journal, NULL);
+    error = error ? error : copy_all(repair->content, version, draft);
+    error = error ? error : seal_copy(repair, place, draft, done);
     if (*done) {
         draft_finish(draft);
         return NULL;
@@ -96,26 +97,27 @@ static struct error *restore_copy(struct publisher *publisher, const struct plac
     draft_discard(draft, false);
     error = error_ignore(error_ignore(error, ERROR_CONFLICT),
                          ERROR_DAMAGED); /* there is no good copy */
-    return error_first(error, set_refused(publisher->journal, version->id, version->refused));
+    return error_first(error, set_refused(repair->journal, version->id, version->refused));
 }
 
 static const enum repair_source sources[] = {[CONTENT_CACHED] = REPAIR_FROM_CACHE,
                                              [CONTENT_REMOTE] = REPAIR_FROM_STORE,
                                              [CONTENT_MIXED] = REPAIR_FROM_BOTH};
 
-struct error *publisher_repair(struct publisher *publisher, const char *path,
-                               enum repair_source furthest, int64_t *ino)
+struct error *repair_file(struct journal *journal, struct content *content,
+                          struct writer_machine *writer, const char *path,
+                          enum repair_source furthest, int64_t *ino)
 {
     struct version version = {0};
     bool done = false;
-    journal_enter(publisher->journal);
-    g_autoptr(place_t) place = find_shown(publisher->journal, path, &version);
-    TRY(journal_leave(publisher->journal, NULL));
+    journal_enter(journal);
+    g_autoptr(place_t) place = find_shown(journal, path, &version);
+    TRY(journal_leave(journal, NULL));
     enum content_location location;
-    TRY(content_locate(publisher->content, version.id, &location));
+    TRY(content_locate(content, version.id, &location));
     if (!place || sources[location] > furthest)
         return NULL;
-    TRY(restore_copy(publisher, place, &version, &done));
+    TRY(restore_copy(&(struct repair){journal, content, writer}, place, &version, &done));
     *ino = done ? place->ino : 0;
     return NULL;
 }

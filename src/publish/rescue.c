@@ -1,5 +1,11 @@
 #include "publish/rescue.h"
 
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/attic.h"
+#include "journal/backlog.h"
+#include "journal/rescues.h"
+
 /* A killed writer's draft may not be sealed yet, or a crash may have set it aside. */
 static bool is_still_in_file(struct journal *journal, const struct rescue *rescue)
 {
@@ -24,11 +30,11 @@ static void take_nameless_copies(struct journal *journal, struct cut *cut, int64
     }
 }
 
-static int64_t end_of(const struct publisher *publisher, const struct rescue *rescue)
+static int64_t end_of(struct journal *journal, const struct rescue *rescue, int64_t keep)
 {
     int64_t until = MAX(rescue->until, rescue_end());
-    until = MAX(until, (clock_wall() + publisher->options.keep) / SECOND + 1);
-    g_autoptr(GPtrArray) places = places_of_version(publisher->journal, rescue->version);
+    until = MAX(until, (clock_wall() + keep) / SECOND + 1);
+    g_autoptr(GPtrArray) places = places_of_version(journal, rescue->version);
     FOR_EACH(struct place, place, places)
         until = MAX(until, attic_until(place));
     return until;
@@ -45,9 +51,8 @@ static void drop_evacuees(struct cut *cut, GHashTable *rescued)
     }
 }
 
-void cut_want_rescues(struct publisher *publisher, struct cut *cut)
+void cut_want_rescues(struct journal *journal, struct cut *cut, int64_t keep)
 {
-    struct journal *journal = publisher->journal;
     g_autoptr(GArray) rescues = rescues_of(journal, 0);
     g_autoptr(GHashTable) rescued = g_hash_table_new(NULL, NULL);
     for (unsigned i = 0; i < rescues->len; i++) {
@@ -57,11 +62,12 @@ void cut_want_rescues(struct publisher *publisher, struct cut *cut)
         if (is_still_in_file(journal, rescue)) {
             rescues_end(journal, rescue->version, clock_wall() / SECOND);
         } else if (g_hash_table_add(rescued, KEY(rescue->version))) {
-            g_ptr_array_add(cut->after, attic_place(journal, &content, end_of(publisher, rescue)));
+            g_ptr_array_add(cut->after,
+                            attic_place(journal, &content, end_of(journal, rescue, keep)));
             take_nameless_copies(journal, cut, rescue->version);
         }
     }
-    if (publisher->evacuating)
+    if (rescues->len > 0)
         drop_evacuees(cut, rescued);
 }
 
@@ -102,18 +108,18 @@ static void report_refusal(struct journal *journal, const struct held *held)
     rescues_end(journal, version, INT64_MAX);
 }
 
-static void postpone(struct publisher *publisher, const struct cut *cut, const struct place *place)
+static void postpone(struct journal *journal, struct cut *cut, const struct place *place)
 {
     FOR_EACH(struct held, held, cut->held)
         if (g_str_equal(held->wanted->path, place->path))
-            report_refusal(publisher->journal, held);
+            report_refusal(journal, held);
     if (cut->held->len == 0) { /* nothing is parked, so nothing else would bring another commit */
-        dirty_mark(publisher->journal, ROOT_INO);
-        publisher->replan = true;
+        dirty_mark(journal, ROOT_INO);
+        cut->followups |= FOLLOWUP_COMMIT;
     }
 }
 
-void cut_admit_rescues(struct publisher *publisher, struct cut *cut, const GPtrArray *rescues)
+void cut_admit_rescues(struct journal *journal, struct cut *cut, const GPtrArray *rescues)
 {
     if (rescues->len == 0)
         return;
@@ -122,7 +128,7 @@ void cut_admit_rescues(struct publisher *publisher, struct cut *cut, const GPtrA
     g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
     FOR_EACH(struct place, place, missing) {
         if (attic_until(place)) {
-            postpone(publisher, cut, place);
+            postpone(journal, cut, place);
             g_ptr_array_remove(cut->after, place);
         }
     }

@@ -1,10 +1,45 @@
-/* Content on its way to the store. */
+#include "publish/source.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "content/hasher.h"
 #include "content/layout.h"
-#include "publish/internal.h"
+#include "publish/checks.h"
+
+#define PRELOADS_AT_ONCE 4
+
+struct uploader {
+    struct remote *remote;
+    struct content *content;
+    const struct publish_options *options;
+    struct semaphore preloads;
+    atomic_llong bytes_sent;
+};
+
+struct uploader *uploader_new(struct remote *remote, struct content *content,
+                              const struct publish_options *options)
+{
+    struct uploader *uploader = g_new(struct uploader, 1);
+    *uploader =
+        (struct uploader){remote, content, options, SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE), 0};
+    return uploader;
+}
+
+void uploader_free(struct uploader *uploader)
+{
+    g_free(uploader);
+}
+
+int64_t uploader_bytes_sent(const struct uploader *uploader)
+{
+    return uploader->bytes_sent;
+}
+
+void version_source_count(const struct version_source *self, int64_t bytes)
+{
+    self->uploader->bytes_sent += bytes;
+}
 
 static struct error *load_block(struct version_source *self, int64_t index)
 {
@@ -12,15 +47,14 @@ static struct error *load_block(struct version_source *self, int64_t index)
     if (!self->block)
         self->block = g_malloc(MIN(BLOCK_SIZE, self->version.size));
     self->block_index = -1;
-    TRY(content_read(self->publisher->content, self->version.id, self->block, length,
-                     index * BLOCK_SIZE));
+    TRY(content_read(self->content, self->version.id, self->block, length, index * BLOCK_SIZE));
     if (!block_matches(self->sums, index, self->block, length))
         return error_new(ERROR_PERMANENT,
                          "the local copy fails its checksum at byte %" PRId64
                          ": check the state directory's disk, and write the file again",
                          index * BLOCK_SIZE);
     self->block_index = index;
-    content_note_progress(self->publisher->content);
+    content_note_progress(self->content);
     return NULL;
 }
 
@@ -52,18 +86,27 @@ static struct error *read_checked(void *context, void *buffer, size_t size, int6
     TRY(peek_checked(self, buffer, size, offset));
     /* A back end may start again. */
     int64_t fresh = MAX(offset + (int64_t)size - self->counted, 0);
-    struct store *store = self->publisher->store;
+    struct store *store = remote_store(self->remote);
     pace_wait(&store->uploads, fresh, &store->cancelled);
-    self->publisher->bytes_sent += fresh;
+    version_source_count(self, fresh);
     self->counted += fresh;
     return NULL;
 }
 
-struct error *version_source_open(struct publisher *publisher, int64_t version, int64_t mtime,
+struct error *version_source_open(struct uploader *uploader, int64_t version, int64_t mtime,
                                   struct version_source *self)
 {
-    *self = (struct version_source){.publisher = publisher, .block_index = -1};
-    TRY(content_fingerprint(publisher->content, version, &self->version, &self->sums));
+    const struct store *store = remote_store(uploader->remote);
+    const struct publish_options *options = uploader->options;
+    *self = (struct version_source){.uploader = uploader,
+                                    .remote = uploader->remote,
+                                    .content = uploader->content,
+                                    .block_index = -1};
+    TRY(content_fingerprint(self->content, version, &self->version, &self->sums));
+    self->wants_readback = options->readback || self->version.strict;
+    self->needs_readback = store_has(store, STORE_CHECKS_HASH)
+                               ? options->readback
+                               : self->wants_readback || uploads_lack_proof(store, options);
     self->source = (struct store_source){
         read_checked, self, self->version.size, self->version.sha256.hex, mtime, peek_checked};
     return NULL;
@@ -72,56 +115,58 @@ struct error *version_source_open(struct publisher *publisher, int64_t version, 
 void version_source_slice(const struct version_source *whole, int64_t start, int64_t size,
                           struct version_source *slice)
 {
-    *slice = (struct version_source){
-        .source = {read_checked, slice, size,
-                   size == whole->version.size ? whole->source.sha256 : NULL, whole->source.mtime,
-                   peek_checked},
-        .publisher = whole->publisher,
-        .version = whole->version,
-        .sums = g_bytes_ref(whole->sums),
-        .start = start,
-        .block_index = -1};
+    *slice = *whole;
+    slice->source.context = slice;
+    slice->source.size = size;
+    slice->source.sha256 = size == whole->version.size ? whole->source.sha256 : NULL;
+    slice->sums = g_bytes_ref(whole->sums);
+    slice->start = start;
+    slice->counted = 0;
+    slice->block = slice->preloaded = NULL;
+    slice->block_index = -1;
 }
 
-bool version_source_may_fetch(const struct version_source *self)
+struct error *version_source_may_fetch(const struct version_source *self, bool *fetches)
 {
-    struct journal *journal = self->publisher->journal;
+    struct journal *journal = remote_journal(self->remote);
+    *fetches = false;
+    if (self->version.whole && self->version.home != HOME_STORE)
+        return NULL;
     /* Whole blocks are read, to check them. */
     int64_t start = self->start / BLOCK_SIZE * BLOCK_SIZE;
     int64_t end =
         MIN(block_count(self->start + self->source.size) * BLOCK_SIZE, self->version.size);
-    bool remote = false;
     journal_enter(journal);
-    g_autoptr(GArray) layout =
-        content_resolve(self->publisher->content, self->version.id, start, end - start);
-    for (unsigned i = 0; layout && i < layout->len && !remote; i++) {
+    g_autoptr(GArray) layout = content_resolve(self->content, self->version.id, start, end - start);
+    for (unsigned i = 0; layout && i < layout->len && !*fetches; i++) {
         struct version layer;
-        remote =
+        *fetches =
             version_get(journal, layout_at(layout, i)->source, &layer) && layer.home == HOME_STORE;
     }
-    AUTO_ERROR *error = journal_leave(journal, NULL);
-    return remote || error;
+    return journal_leave(journal, NULL);
 }
 
-static bool needs_slot(const struct version_source *self)
+static bool is_large(const struct version_source *self)
 {
     return self->source.size > BLOCK_SIZE;
 }
 
 struct error *version_source_preload(struct version_source *self)
 {
-    if (!version_source_may_fetch(self))
+    bool fetches;
+    TRY(version_source_may_fetch(self, &fetches));
+    if (!fetches)
         return NULL;
-    while (needs_slot(self) && sem_wait(&self->publisher->preloads)) {
-    }
+    if (is_large(self))
+        semaphore_acquire(&self->uploader->preloads);
     self->preloaded = g_malloc(self->source.size + 1);
     return read_blocks(self, self->preloaded, self->source.size, 0);
 }
 
 void version_source_close(struct version_source *self)
 {
-    if (self->preloaded && needs_slot(self))
-        sem_post(&self->publisher->preloads);
+    if (self->preloaded && is_large(self))
+        semaphore_release(&self->uploader->preloads);
     g_free(self->preloaded);
     g_bytes_unref(self->sums);
     g_free(self->block);

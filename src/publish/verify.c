@@ -1,7 +1,11 @@
-/* Proof that a file is on the store, for those who are about to delete its source. */
+#include "publish/verify.h"
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/backlog.h"
 #include "journal/footprint.h"
-#include "publish/internal.h"
-#include "publish/presence.h"
+#include "publish/checks.h"
+#include "remote/retry.h"
 #include "store/stamp.h"
 
 static bool is_in_backlog(struct journal *journal, int64_t ino)
@@ -47,7 +51,7 @@ static struct error *find_place(struct journal *journal, const char *path, const
 }
 
 struct proof {
-    struct publisher *publisher;
+    struct remote *remote;
     const struct place *place;
     const char *sha256;
     int64_t since;
@@ -56,7 +60,7 @@ struct proof {
 static struct error *prove(void *context, G_GNUC_UNUSED unsigned attempt)
 {
     const struct proof *proof = context;
-    struct store *store = proof->publisher->store;
+    struct store *store = remote_store(proof->remote);
     struct store_item found = {0}, expected = item_of_place(proof->place);
     store_flush_later(store, proof->place->path); /* somebody else may have written it */
     if (proof->place->hash_checked && proof->place->noted >= proof->since &&
@@ -66,14 +70,14 @@ static struct error *prove(void *context, G_GNUC_UNUSED unsigned attempt)
                                               : read_back(store, proof->place->path, proof->sha256);
 }
 
-struct error *publisher_verify(struct publisher *publisher, const char *path, const char *sha256,
+struct error *verify_published(struct remote *remote, const char *path, const char *sha256,
                                int64_t since)
 {
     g_autoptr(place_t) place = NULL;
-    journal_enter(publisher->journal);
-    TRY(journal_leave(publisher->journal, find_place(publisher->journal, path, sha256, &place)));
-    struct error *error =
-        with_retries(publisher, prove, &(struct proof){publisher, place, sha256, since});
+    journal_enter(remote_journal(remote));
+    TRY(journal_leave(remote_journal(remote),
+                      find_place(remote_journal(remote), path, sha256, &place)));
+    struct error *error = retry(remote, prove, &(struct proof){remote, place, sha256, since});
     if (error_is(error, ERROR_ABSENT))
         error_reclassify(error, ERROR_DAMAGED);
     return error_wrap(error, "check /%s", path);
@@ -83,18 +87,18 @@ static struct error *look_for(void *context, G_GNUC_UNUSED unsigned attempt)
 {
     const struct proof *proof = context;
     struct store_item found;
-    TRY(store_look(proof->publisher->store, proof->place->path, &found));
+    TRY(store_look(remote_store(proof->remote), proof->place->path, &found));
     return found.type == STORE_FILE && found.size == item_of_place(proof->place).size
                ? NULL
                : error_new(ERROR_TARGET_CHANGED, "it is no longer on the store");
 }
 
-struct error *publisher_check_present(struct publisher *publisher, const char *path,
-                                      const char *sha256)
+struct error *verify_still_present(struct remote *remote, const char *path, const char *sha256)
 {
     g_autoptr(place_t) place = NULL;
-    journal_enter(publisher->journal);
-    TRY(journal_leave(publisher->journal, find_place(publisher->journal, path, sha256, &place)));
-    return error_wrap(with_retries(publisher, look_for, &(struct proof){publisher, .place = place}),
-                      "check /%s", path);
+    journal_enter(remote_journal(remote));
+    TRY(journal_leave(remote_journal(remote),
+                      find_place(remote_journal(remote), path, sha256, &place)));
+    return error_wrap(retry(remote, look_for, &(struct proof){remote, .place = place}), "check /%s",
+                      path);
 }

@@ -1,216 +1,255 @@
-/* The writer's thread: when to commit, and what to do when that fails. */
+#include "publish/writer.h"
+
+#include "base/log.h"
+#include "journal/backlog.h"
 #include "journal/clones.h"
 #include "journal/modes.h"
-#include "publish/fencing.h"
-#include "publish/internal.h"
-#include "publish/modes.h"
+#include "publish/admission.h"
+#include "publish/full_store.h"
+#include "publish/modes/pass.h"
+#include "publish/schedule.h"
+#include "remote/retry.h"
 
-/* A commit waits for a pause in the changes, but not for ever. */
-#define QUIET (200 * MILLISECOND)
-#define LONGEST_DELAY (2 * SECOND)
-/* After uploading changed files again, rest several times as long as that took. */
-#define REST_FACTOR 8
-#define SHORTEST_REST (3 * SECOND)
-#define LONGEST_REST (600 * SECOND)
+#define MOST_COMMITS_IN_CYCLE 4
+/* A pass over the modes gives way to changes after the first time, and to a sync after the second.
+ */
+#define SHORT_SLICE (2 * SECOND)
+#define LONG_SLICE (10 * SECOND)
 #define WARM_FOR (60 * SECOND)
-#define FIRST_PARKED_RETRY (15 * SECOND)
-#define LAST_PARKED_RETRY (600 * SECOND)
 
-struct schedule {
-    unsigned failures;
-    int64_t failed_at, pause;
-    int64_t rest_until;
-    int64_t parked_at, parked_pause; /* NEVER while nothing is parked */
-    int64_t tried;                   /* the latest request that a turn has taken on */
-    int64_t warmed;                  /* connections were last opened ahead */
-    int64_t ended;                   /* the last turn */
+struct writer {
+    struct writer_parts parts;
+    struct remote *remote;
+    struct journal *journal;
+    struct store *store;
+    struct cutter *cutter;
+    struct committer *committer;
+    struct admission *admission;
+    atomic_uint followups;
+    struct schedule schedule;
+    int64_t tried;   /* the latest request that a cycle has taken on */
+    int64_t warmed;  /* when connections were last opened ahead */
+    bool left_spent; /* the last cycle left unneeded files in staging or the attic */
 };
 
-void note_problem(struct publisher *publisher, const struct error *problem)
+/* Why a cycle runs, besides the dirty inodes. */
+struct cycle {
+    bool with_parked, pressed;
+};
+
+struct writer *writer_new(const struct writer_parts *parts)
 {
-    if (problem && !publisher->problem)
-        publisher->problem_since = clock_wall();
-    if (problem && !publisher->stopping &&
-        (!publisher->problem || publisher->problem->kind != problem->kind))
-        log_say(LOG_WARNING, "%s", problem->message);
-    if (!problem && publisher->problem)
-        log_say(LOG_NOTICE, "the store works again");
-    error_free(publisher->problem);
-    publisher->problem = error_copy(problem);
+    struct writer *self = g_new(struct writer, 1);
+    *self = (struct writer){*parts, parts->remote, remote_journal(parts->remote),
+                            .store = remote_store(parts->remote)};
+    self->cutter = cutter_new(parts->tree, parts->listings, parts->expiry, parts->options);
+    self->committer = committer_new(self->remote, parts->content, parts->tree, parts->uploader,
+                                    self->cutter, parts->options, &self->followups);
+    self->admission = admission_new(self->remote, self->committer, parts->options);
+    return self;
 }
 
-static struct error *has_work(struct publisher *publisher, bool with_parked, bool pressed,
-                              bool *result)
+void writer_free(struct writer *self)
 {
-    struct journal *journal = publisher->journal;
-    journal_enter(journal);
-    publisher->host.sweep(publisher->host.context);
-    g_autoptr(GPtrArray) in_clones = pressed ? nameless_local_content(journal) : NULL;
-    publisher->evacuating = in_clones && in_clones->len > 0;
-    *result =
-        publisher->evacuating || (with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
-    if (!*result) {
-        g_autoptr(GPtrArray) spent = spent_places(publisher);
-        if (spent->len > 0)
-            dirty_mark(journal, ROOT_INO);
-        else
-            dirty_forget_times(journal);
-        *result = spent->len > 0;
-    }
-    publisher->store_was_full = parked_for_space(journal);
-    return journal_leave(journal, NULL);
+    admission_free(self->admission);
+    committer_free(self->committer);
+    cutter_free(self->cutter);
+    g_free(self);
 }
 
-static struct error *publish(struct publisher *publisher, bool with_parked, bool pressed)
+void writer_progress(const struct writer *self, int64_t *steps_done, int64_t *steps_total)
 {
-    if (!publisher->ready)
-        TRY(become_ready(publisher));
-    for (int round = 0; round < 4 && (round == 0 || publisher->replan); round++) {
-        bool work;
-        with_parked |= publisher->replan || publisher->problem;
-        publisher->replan = false;
-        if (with_parked)
-            g_hash_table_remove_all(publisher->refusals);
-        TRY(has_work(publisher, with_parked, pressed, &work));
-        if (work || pressed)
-            TRY(publisher_confirm_volume(publisher, !work));
-        if (work)
-            TRY(commit_backlog(publisher));
-        else if (pressed && !publisher->store->cancelled)
-            TRY(store_make_path(publisher->store, STORE_STAGE)); /* for drafts to spill to */
+    committer_progress(self->committer, steps_done, steps_total);
+}
+
+static bool take_followup(struct writer *self, enum followup followup)
+{
+    return atomic_fetch_and(&self->followups, ~followup) & followup;
+}
+
+static bool is_fenced(const struct writer *self)
+{
+    return writer_state(self->parts.machine) == WRITER_FENCED;
+}
+
+static void fence(struct writer *self, const struct error *cause)
+{
+    tree_freeze(self->parts.tree);
+    writer_move(self->parts.machine, WRITER_FENCED);
+    requests_fence(self->parts.requests, cause);
+}
+
+static struct error *commit(struct writer *self, bool evacuate)
+{
+    return admission_probe(self->admission) ?: commit_backlog(self->committer, evacuate);
+}
+
+struct error *writer_start(struct writer *self)
+{
+    bool fenced = false;
+    struct error *error = admission_claim(self->admission, &fenced);
+    if (fenced)
+        fence(self, error);
+    TRY(error);
+    if (!sweeper_has_run(self->parts.sweeper)) {
+        /* What the recovered commit has lost is settled before anybody looks at it. */
+        TRY(self->followups & FOLLOWUP_COMMIT ? commit(self, false) : NULL);
+        TRY(sweeper_run(self->parts.sweeper));
     }
-    TRY(mode_pass_continue(publisher));
-    if (clock_steady() < publisher->sweep_due)
-        return NULL;
-    TRY(publisher_confirm_volume(publisher, true));
-    TRY(sweep_stage(publisher));
-    log_error(LOG_WARNING,
-              error_wrap(sweep_history(publisher), "delete old records and checkpoints"));
+    remote_trust_claim(self->remote);
     return NULL;
 }
 
-static struct error *take_turn(struct publisher *publisher, bool with_parked, bool pressed)
+static struct error *find_work(struct writer *self, struct cycle cycle, bool *work, bool *evacuate)
 {
-    struct error *error = publish(publisher, with_parked, pressed);
-    bool again =
-        error_is(error, ERROR_OTHER_WRITER) && !publisher->fence; /* who else has written? */
-    if (error_is(error, ERROR_PERMANENT) && error_is(error, ERROR_STORE_FULL))
-        log_error(LOG_WARNING, relieve_full_store(publisher, &again));
-    if (error) {
-        publisher->ready = false;
-        publisher->lease.renewed = 0;
-        content_allow_spill(publisher->content, false);
-    }
-    if (!again)
-        return error;
-    error_free(error);
-    error = publish(publisher, with_parked, pressed);
-    publisher->ready = publisher->ready && !error;
-    return error;
-}
-
-static int64_t next_turn(const struct publisher *publisher, const struct schedule *schedule)
-{
-    if (publisher->fence)
-        return NEVER;
-    if (publisher->requested > schedule->tried)
-        return 0;
-    bool awaited = publisher->pressed || publisher->waiters > 0;
-    if (schedule->failures > 0)
-        return schedule->failed_at + (awaited ? MIN(schedule->pause, SECOND) : schedule->pause);
-    if (!publisher->ready || mode_pass_is_running(publisher->journal))
-        return 0;
-    if (publisher->pressed)
-        return schedule->ended + 50 * MILLISECOND;
-    if (dirty_uncut(publisher->journal) >= DIRTY_MANY)
-        return 0;
-    if (!dirty_since(publisher->journal))
-        return MIN(schedule->parked_at, publisher->sweep_due);
-    int64_t quiet = MIN(dirty_latest(publisher->journal) + QUIET,
-                        dirty_since(publisher->journal) + LONGEST_DELAY);
-    return MAX(quiet, schedule->rest_until);
-}
-
-/* With the journal's lock. */
-static void reschedule(struct publisher *publisher, struct schedule *schedule,
-                       const struct error *error, int64_t began, bool with_parked)
-{
-    int64_t now = schedule->ended = clock_steady();
-    schedule->failed_at = now;
-    schedule->pause =
-        clock_backoff(schedule->failures + (error_is(error, ERROR_RETRYABLE) ? 1 : 6));
-    schedule->failures = error ? schedule->failures + 1 : 0;
-    schedule->rest_until =
-        publisher->rewrote ? now + CLAMP(REST_FACTOR * (now - began), SHORTEST_REST, LONGEST_REST)
-                           : 0;
-    publisher->rewrote = false;
-    if (parked_count(publisher->journal) == 0) {
-        schedule->parked_at = NEVER;
-        schedule->parked_pause = FIRST_PARKED_RETRY;
-    } else if (with_parked || schedule->parked_at == NEVER) {
-        schedule->parked_at = now + schedule->parked_pause;
-        schedule->parked_pause = MIN(2 * schedule->parked_pause, LAST_PARKED_RETRY);
-    }
-}
-
-/* With the journal's lock, which it gives up for the turn. */
-static void turn(struct publisher *publisher, struct schedule *schedule)
-{
-    struct journal *journal = publisher->journal;
-    int64_t began = clock_steady(), request = schedule->tried = publisher->requested;
-    bool with_parked =
-        request > MAX(publisher->served, publisher->refused) || began >= schedule->parked_at;
-    bool pressed = publisher->pressed;
-    publisher->pressed = false;
-    publisher->committing = true;
-    error_free(journal_leave(journal, NULL));
-    AUTO_ERROR *error = take_turn(publisher, with_parked, pressed);
-    note_attempt(publisher, error);
-
+    struct journal *journal = self->journal;
     journal_enter(journal);
-    publisher->committing = false;
-    note_problem(publisher, error);
-    reschedule(publisher, schedule, error, began, with_parked);
+    tree_sweep(self->parts.tree);
+    g_autoptr(GPtrArray) nameless = cycle.pressed ? nameless_local_content(journal) : NULL;
+    *evacuate = nameless && nameless->len > 0;
+    *work = *evacuate || (cycle.with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
+    if (!*work) {
+        g_autoptr(GPtrArray) spent = expiry_spent_places(self->parts.expiry);
+        *work = spent->len > 0;
+        if (*work)
+            dirty_mark(journal, ROOT_INO);
+        else
+            dirty_forget_times(journal);
+    }
+    return journal_leave(journal, NULL);
+}
+
+static struct error *commit_changes(struct writer *self, struct cycle cycle)
+{
+    for (int round = 0; round < MOST_COMMITS_IN_CYCLE; round++) {
+        bool work, evacuate, again = take_followup(self, FOLLOWUP_COMMIT);
+        if (round > 0 && !again)
+            break;
+        cycle.with_parked |= again;
+        if (cycle.with_parked)
+            committer_forget_refusals(self->committer);
+        TRY(find_work(self, cycle, &work, &evacuate));
+        if (work || cycle.pressed)
+            TRY(remote_confirm_volume(self->remote, !work));
+        if (work)
+            TRY(commit(self, evacuate));
+        else if (cycle.pressed && !self->store->cancelled)
+            TRY(store_make_path(self->store, STORE_STAGE)); /* for drafts to spill to */
+    }
+    return NULL;
+}
+
+static struct error *continue_mode_pass(struct writer *self)
+{
+    for (int64_t began = clock_steady();;) {
+        journal_enter(self->journal);
+        bool running = mode_pass_is_running(self->journal), awaited = dirty_any(self->journal);
+        TRY(journal_leave(self->journal, NULL));
+        awaited |= content_is_pressed(self->parts.content) ||
+                   requests_demand(self->parts.requests).stopping;
+        if (!running || clock_steady() - began >= (awaited ? SHORT_SLICE : LONG_SLICE))
+            return NULL;
+        content_note_progress(self->parts.content);
+        TRY(mode_pass_continue(self->remote));
+    }
+}
+
+static struct error *sweep_if_due(struct writer *self)
+{
+    if (take_followup(self, FOLLOWUP_SWEEP))
+        sweeper_request(self->parts.sweeper, false);
+    if (clock_steady() < sweeper_due(self->parts.sweeper))
+        return NULL;
+    TRY(remote_confirm_volume(self->remote, true));
+    TRY(sweeper_run(self->parts.sweeper));
+    struct error *error =
+        checkpointer_prune(self->parts.checkpointer, admission_contested_until(self->admission));
+    log_error(LOG_WARNING, error_wrap(error, "delete old records and checkpoints"));
+    return NULL;
+}
+
+static struct error *publish(struct writer *self, struct cycle cycle)
+{
+    TRY(remote_holds_claim(self->remote) ? NULL : writer_start(self));
+    return commit_changes(self, cycle) ?: continue_mode_pass(self) ?: sweep_if_due(self);
+}
+
+static struct error *make_room_on_store(struct writer *self, bool *relieved)
+{
+    journal_enter(self->journal);
+    tree_sweep(self->parts.tree);
+    TRY(journal_leave(self->journal, NULL));
+    return relieve_full_store(self->remote, self->parts.content, self->parts.options,
+                              &self->followups, relieved);
+}
+
+/* Tries once more where the first failure has shown the way. */
+static struct error *publish_or_recover(struct writer *self, struct cycle cycle)
+{
+    AUTO_ERROR *error = publish(self, cycle);
     if (!error)
-        publisher->served = request;
-    else if (!error_is(error, ERROR_RETRYABLE))
-        publisher->refused = request;
-    if (publisher->saw_conflict)
-        publisher->host.distrust_listings(publisher->host.context);
-    publisher->saw_conflict = false;
-    pthread_cond_broadcast(&publisher->answered);
-    publisher->host.sweep(publisher->host.context);
-    log_error(LOG_WARNING, journal_leave(journal, NULL));
-    log_error(LOG_WARNING, content_sweep(publisher->content));
-
-    journal_enter(journal);
-    g_autoptr(GPtrArray) spent =
-        error || dirty_since(journal) ? places_new() : spent_places(publisher);
-    if (spent->len > 0 && schedule->parked_at == NEVER && !publisher->left_spent)
-        dirty_mark(journal, ROOT_INO);
-    publisher->left_spent = spent->len > 0;
-    log_error(LOG_WARNING, journal_commit(journal, NULL));
-    if (!error && !publisher->stopping)
-        checkpoint_if_due(publisher);
+        return NULL;
+    bool again = error_is(error, ERROR_OTHER_WRITER) && !is_fenced(self); /* who has written? */
+    if (error_is(error, ERROR_PERMANENT) && error_is(error, ERROR_STORE_FULL))
+        log_error(LOG_WARNING, make_room_on_store(self, &again));
+    remote_doubt_claim(self->remote);
+    if (!again)
+        return g_steal_pointer(&error);
+    struct error *second = publish(self, cycle);
+    if (second)
+        remote_doubt_claim(self->remote);
+    return second;
 }
 
-/* A state that has unpublished changes keeps the claim, so that nobody writes past them. */
-static struct error *release_claim(struct publisher *publisher)
+/* Whoever gets the answer must find the tree as the cycle has left it. */
+static struct error *settle_tree(struct writer *self, bool *any_parked)
 {
-    bool work;
-    if (!publisher->ready || publisher->fence)
-        return NULL;
-    TRY(has_work(publisher, false, false, &work));
-    TRY(publisher_confirm_volume(publisher, true));
-    if (work)
-        TRY(commit_backlog(publisher));
-    journal_enter(publisher->journal);
-    bool empty = backlog_is_empty(publisher->journal);
-    TRY(journal_leave(publisher->journal, NULL));
-    if (!empty)
-        return NULL;
-    log_error(LOG_INFO, trash_close(publisher->store, publisher->writer));
-    return commit_claim(publisher, false);
+    if (take_followup(self, FOLLOWUP_RELIST))
+        listings_distrust_all(self->parts.listings);
+    journal_enter(self->journal);
+    tree_sweep(self->parts.tree);
+    *any_parked = parked_count(self->journal) > 0;
+    return journal_leave(self->journal, NULL);
+}
+
+/* What a commit has made unnecessary takes another, but only one: the store may refuse it. */
+static struct error *plan_removal_of_spent(struct writer *self)
+{
+    journal_enter(self->journal);
+    g_autoptr(GPtrArray) spent =
+        dirty_since(self->journal) ? places_new() : expiry_spent_places(self->parts.expiry);
+    if (spent->len > 0 && self->schedule.parked_at == NEVER && !self->left_spent)
+        dirty_mark(self->journal, ROOT_INO);
+    TRY(journal_leave(self->journal, NULL));
+    self->left_spent = spent->len > 0;
+    return NULL;
+}
+
+static void run_cycle(struct writer *self, struct demand demand)
+{
+    writer_move(self->parts.machine, WRITER_PUBLISHING);
+    struct cycle_result result = {.began = clock_steady(), .any_parked = true};
+    result.tried_parked = demand.unanswered || result.began >= self->schedule.parked_at;
+    self->tried = demand.latest;
+    AUTO_ERROR *error =
+        publish_or_recover(self, (struct cycle){result.tried_parked || demand.has_problem,
+                                                content_take_pressure(self->parts.content)});
+    retry_note_failure(self->remote, error);
+    log_error(LOG_WARNING, settle_tree(self, &result.any_parked));
+    result.ended = clock_steady();
+    result.error = error;
+    result.rewrote = take_followup(self, FOLLOWUP_REST);
+    schedule_update(&self->schedule, &result);
+    if (!is_fenced(self))
+        writer_move(self->parts.machine, WRITER_IDLE);
+    requests_answer(self->parts.requests, demand.latest, error, !error_is(error, ERROR_RETRYABLE));
+
+    log_error(LOG_WARNING, content_sweep(self->parts.content));
+    self->left_spent &= !error;
+    if (!error)
+        log_error(LOG_WARNING, plan_removal_of_spent(self));
+    if (!error && !requests_demand(self->parts.requests).stopping)
+        log_error(LOG_WARNING, checkpointer_start_if_due(self->parts.checkpointer));
 }
 
 static void open_connection(void *argument)
@@ -221,39 +260,61 @@ static void open_connection(void *argument)
 
 /* A login takes several round trips, which can pass while the commit still waits for its cut. On an
  * object store it would save one, and cost a request. */
-static void warm_up(struct publisher *publisher, struct schedule *schedule)
+static void warm_up(struct writer *self, int64_t dirty)
 {
-    struct store *store = publisher->store;
-    if (dirty_uncut(publisher->journal) < DIRTY_SOME || !store_has(store, STORE_DIRECTORIES) ||
-        !publisher->ready ||
-        (schedule->warmed && clock_steady() - MAX(schedule->warmed, schedule->ended) < WARM_FOR))
+    if (dirty < DIRTY_SOME || !store_has(self->store, STORE_DIRECTORIES) ||
+        !remote_holds_claim(self->remote) ||
+        (self->warmed && clock_steady() - MAX(self->warmed, self->schedule.ended) < WARM_FOR))
         return;
-    schedule->warmed = clock_steady();
-    for (unsigned i = 1; i < store->connections; i++)
-        pool_submit(publisher->workers, open_connection, store, false);
+    self->warmed = clock_steady();
+    for (unsigned i = 1; i < self->store->connections; i++)
+        pool_submit(remote_workers(self->remote), open_connection, self->store, false);
 }
 
-void *writer_run(void *argument)
+/* Where the journal fails, a cycle finds that out too, and answers with it. */
+static int64_t next_cycle(struct writer *self, struct demand demand)
 {
-    struct publisher *publisher = argument;
-    struct journal *journal = publisher->journal;
-    struct schedule schedule = {.parked_pause = FIRST_PARKED_RETRY};
-    journal_enter(journal);
-    while (!publisher->stopping) {
-        warm_up(publisher, &schedule);
-        int64_t due = next_turn(publisher, &schedule);
+    if (is_fenced(self))
+        return NEVER;
+    journal_enter(self->journal);
+    struct workload workload = {dirty_uncut(self->journal),
+                                dirty_since(self->journal),
+                                dirty_latest(self->journal),
+                                sweeper_due(self->parts.sweeper),
+                                demand.awaited,
+                                content_is_pressed(self->parts.content),
+                                mode_pass_is_running(self->journal)};
+    AUTO_ERROR *error = journal_leave(self->journal, NULL);
+    workload.urgent |= error || !remote_holds_claim(self->remote);
+    warm_up(self, workload.dirty);
+    return demand.latest > self->tried ? 0 : schedule_next(&self->schedule, &workload);
+}
+
+static struct error *release(struct writer *self)
+{
+    bool work, evacuate;
+    writer_move(self->parts.machine, WRITER_RELEASING);
+    TRY(find_work(self, (struct cycle){0}, &work, &evacuate));
+    TRY(remote_confirm_volume(self->remote, true));
+    TRY(work ? commit(self, false) : NULL);
+    return admission_release(self->admission);
+}
+
+void writer_run(struct writer *self)
+{
+    if (!is_fenced(self))
+        writer_move(self->parts.machine, WRITER_IDLE);
+    for (struct demand demand; !(demand = requests_demand(self->parts.requests)).stopping;) {
+        int64_t due = next_cycle(self, demand);
         if (due > clock_steady())
-            journal_wait(journal, &publisher->wake, due);
+            wakeup_wait(remote_wakeup(self->remote), due);
         else
-            turn(publisher, &schedule);
+            run_cycle(self, demand);
     }
-    error_free(journal_leave(journal, NULL));
-    if (!publisher->store->cancelled)
+    if (!self->store->cancelled && remote_holds_claim(self->remote))
         log_error(LOG_WARNING,
-                  error_wrap(release_claim(publisher),
-                             "the claim stays, so a mount with another state directory "
-                             "will need -o takeover"));
-    log_error(LOG_WARNING, content_sweep(publisher->content));
-    publisher_thread_ends(publisher);
-    return NULL;
+                  error_wrap(release(self), "the claim stays, so a mount with another state "
+                                            "directory will need -o takeover"));
+    writer_move(self->parts.machine, WRITER_STOPPED);
+    log_error(LOG_WARNING, content_sweep(self->parts.content));
 }

@@ -86,6 +86,6 @@ struct error *turn_take(struct store *store, const struct record_head *head, int
             withdraw(store, name);
         if (error || alone)
             return error;
-        g_usleep(clock_backoff(MIN(round, 4)) / 1000);
+        clock_sleep(clock_backoff(MIN(round, 4)));
     }
 }

@@ -12,36 +12,6 @@
 #include "base/signature.h"
 #include "ops/replay.h"
 
-static void sweep(void *context)
-{
-    tree_sweep(((struct volume *)context)->tree);
-}
-
-static void freeze(void *context)
-{
-    tree_freeze(((struct volume *)context)->tree);
-}
-
-static struct error *catch_kernel_up(void *context)
-{
-    return tree_catch_kernel_up(((struct volume *)context)->tree);
-}
-
-static void distrust_listings(void *context)
-{
-    listings_distrust_all(((struct volume *)context)->listings);
-}
-
-static struct error *list(void *context, const int64_t *directories, size_t count)
-{
-    return listings_complete(((struct volume *)context)->listings, directories, count);
-}
-
-static struct error *confirm_volume(void *context, bool recent)
-{
-    return publisher_confirm_volume(((struct volume *)context)->publisher, recent);
-}
-
 /* Waits for as long as publishing gets on. */
 static struct error *await_store(const struct volume *volume)
 {
@@ -70,13 +40,13 @@ struct error *volume_fsync(const struct volume *volume, struct handle *handle)
         return NULL;
     TRY(fs_fsync(volume->fs, handle));
     int64_t ino = handle ? fs_handle_inode(handle) : 0;
-    struct exposure exposure;
-    TRY(publisher_find_exposure(volume->publisher, ino, &exposure));
+    struct borrowed borrowed;
+    TRY(publisher_find_borrowed(volume->publisher, ino, &borrowed));
     if (volume->config->sync_store)
         TRY(await_store(volume));
-    else if (exposure.version)
+    else if (borrowed.version)
         log_error(LOG_INFO, await_store(volume));
-    return exposure.version ? publisher_check_exposure(volume->publisher, &exposure) : NULL;
+    return borrowed.version ? borrowed_check(volume->journal, &borrowed) : NULL;
 }
 
 /* One for each store and role, so that the same command finds its state again. */
@@ -146,7 +116,9 @@ static struct error *open_state(struct volume *volume)
     struct content_options options = {config->cache_size ? config->cache_size
                                                          : CLAMP(tenth, 256 * MIB, 10 * GIB),
                                       config->timeout, config->read_only, config->refuse_outside};
-    return content_open(volume->journal, volume->store, &options, &volume->content);
+    TRY(remote_open(volume->journal, volume->store,
+                    &(struct remote_options){config->read_only, config->lease}, &volume->remote));
+    return content_open(volume->remote, &options, &volume->content);
 }
 
 static struct error *open_publisher(struct volume *volume)
@@ -155,19 +127,17 @@ static struct error *open_publisher(struct volume *volume)
     g_autofree char *holder =
         g_strdup_printf("%s@%s:%s", g_get_user_name(), g_get_host_name(), config->mountpoint);
     volume->holder = g_strndup(holder, 255);
-    struct publish_options options = {config->read_only,
-                                      config->takeover,
-                                      config->verify == VERIFY_READBACK,
-                                      config->record_links,
-                                      MAX(config->refresh, 200 * MILLISECOND),
-                                      volume->holder,
-                                      config->create,
-                                      config->keep,
-                                      volume->key,
-                                      config->lease,
-                                      config->verify == VERIFY_SIZE};
-    struct publish_host host = {volume, catch_kernel_up, sweep, freeze, distrust_listings, list};
-    TRY(publisher_new(volume->journal, volume->content, volume->store, &options, host,
+    struct publish_options options = {.follow = config->read_only,
+                                      .takeover = config->takeover,
+                                      .create = config->create,
+                                      .readback = config->verify == VERIFY_READBACK,
+                                      .trust_sizes = config->verify == VERIFY_SIZE,
+                                      .record_links = config->record_links,
+                                      .refresh = MAX(config->refresh, 200 * MILLISECOND),
+                                      .keep = config->keep,
+                                      .holder = volume->holder,
+                                      .key = volume->key};
+    TRY(publisher_new(volume->remote, volume->tree, volume->content, volume->listings, &options,
                       &volume->publisher));
     return publisher_start(volume->publisher);
 }
@@ -186,8 +156,7 @@ struct error *volume_open(struct volume *volume, const struct config *config)
                          .tree = volume->tree,
                          .content = volume->content,
                          .refuse_outside = config->refuse_outside,
-                         .confirm_volume = confirm_volume,
-                         .context = volume},
+                         .remote = volume->remote},
         (struct listings_options){config->refresh, config->timeout, config->at != NULL});
     TRY(fs_open(volume->tree, volume->content, volume->store, volume->listings, &volume->fs));
     TRY(open_publisher(volume));
@@ -213,6 +182,7 @@ void volume_close(struct volume *volume)
     listings_free(volume->listings);
     tree_close(volume->tree);
     content_close(volume->content);
+    remote_close(volume->remote);
     journal_close(volume->journal);
     store_close(volume->store);
     g_free(volume->holder);

@@ -13,6 +13,7 @@ struct volume {
     EVP_PKEY *key;
     struct store *store;
     struct journal *journal;
+    struct remote *remote;
     struct content *content;
     struct tree *tree;
     struct listings *listings;

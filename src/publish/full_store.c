@@ -1,0 +1,85 @@
+#include "publish/full_store.h"
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "journal/operations.h"
+#include "journal/record.h"
+#include "publish/checks.h"
+#include "publish/steps/conflicts.h"
+#include "remote/trash.h"
+
+/* Only a file that was deleted, and not replaced, may go before its record. */
+static bool is_plainly_deleted(struct journal *journal, const struct place *place)
+{
+    g_autofree char *parent_path = path_parent(place->path);
+    g_autoptr(place_t) parent = place_get(journal, parent_path);
+    g_autofree char *successor =
+        parent ? entry_name_for_stored(journal, parent->ino, path_name(place->path)) : NULL;
+    return place->kind == PLACE_FILE && !successor && !tree_resolve(journal, place->path) &&
+           !version_is_needed(journal, place->version, 0);
+}
+
+static struct error *find_deleted(struct journal *journal, GPtrArray *deleted)
+{
+    journal_enter(journal);
+    g_autoptr(GArray) inodes = backlog_inodes(journal);
+    struct record_head head;
+    record_head_get(journal, 0, &head);
+    if (head.state == RECORD_PREPARED)
+        record_head_get(journal, head.number - 1, &head);
+    g_autoptr(GHashTable) bound = operations_inodes_after(journal, head.last_event);
+    for (unsigned i = 0; i < inodes->len; i++) {
+        struct node node;
+        int64_t ino = g_array_index(inodes, int64_t, i);
+        g_autoptr(GPtrArray) places =
+            places_of_inode(journal, node_get(journal, ino, &node) ? 0 : ino);
+        FOR_EACH(struct place, place, places)
+            if (!g_hash_table_contains(bound, KEY(ino)) && is_plainly_deleted(journal, place))
+                g_ptr_array_add(deleted, place_copy(place));
+    }
+    return journal_leave(journal, NULL);
+}
+
+struct relief {
+    struct remote *remote;
+    struct content *content;
+    struct conflicts *conflicts;
+    GPtrArray *places;
+};
+
+static struct error *delete_early(void *context, size_t index)
+{
+    const struct relief *relief = context;
+    struct journal *journal = remote_journal(relief->remote);
+    struct place *place = relief->places->pdata[index];
+    struct store_item found;
+    TRY(store_look(remote_store(relief->remote), place->path, &found));
+    TRY(content_recognise(relief->content, place, place->path, &found));
+    if (!place_matches(place, &found))
+        return NULL;
+    /* With no commit under way, a successor waits for no lease. */
+    TRY(remote_confirm_volume(relief->remote, false));
+    g_autofree char *name = random_name(), *slot = trash_slot(remote_trash(relief->remote), name);
+    TRY(displaced_delete(relief->conflicts, slot, place));
+    journal_enter(journal);
+    place_set_busy(journal, place->path, true);
+    place_remove(journal, place->path);
+    place_set_busy(journal, place->path, false);
+    return journal_leave(journal, NULL);
+}
+
+struct error *relieve_full_store(struct remote *remote, struct content *content,
+                                 const struct publish_options *options, atomic_uint *followups,
+                                 bool *relieved)
+{
+    g_autoptr(GPtrArray) deleted = places_new();
+    TRY(find_deleted(remote_journal(remote), deleted));
+    *relieved = deleted->len > 0;
+    TRY(content_flush(content));
+    struct relief relief = {remote, content, conflicts_new(remote, content, options, followups),
+                            deleted};
+    struct error *error = pool_for(remote_workers(remote), deleted->len, delete_early, &relief);
+    conflicts_free(relief.conflicts);
+    return error;
+}

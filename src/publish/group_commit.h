@@ -1,0 +1,21 @@
+/* Writes what many workers have finished to the journal in few transactions, each of them short.
+ * An item waits a few milliseconds at most, so it suits only what may be found out again after a
+ * crash.
+ *
+ * Owns the waiting items and a thread that writes late ones. Any thread may call, without the
+ * journal's lock. Its locks: `writing`, then the journal's, and a leaf for the items. */
+#pragma once
+
+#include "journal/journal.h"
+
+/* `write` is called with the journal's lock. */
+struct group_commit *group_commit_new(struct journal *journal,
+                                      void (*write)(void *context, void *item), void *context);
+/* Nothing may be waiting. */
+void group_commit_free(struct group_commit *group);
+typedef struct group_commit group_commit_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(group_commit_t, group_commit_free)
+
+/* Once a transaction has failed, so does every flush, and every addition that fills a group. */
+struct error *group_commit_add(struct group_commit *group, void *item);
+struct error *group_commit_flush(struct group_commit *group);

@@ -1,0 +1,16 @@
+/* Puts a file back that the store has lost or spoiled. Its bytes are first copied into the spool,
+ * where nothing evicts them. Only then does the mirror forget the file, so that the next commit
+ * uploads it, and keeps whatever it finds under the name as a conflict.
+ *
+ * It keeps no state; any thread may call, without the journal's lock. */
+#pragma once
+
+#include "content/content.h"
+#include "publish/writer_state.h"
+
+enum repair_source { REPAIR_FROM_CACHE, REPAIR_FROM_BOTH, REPAIR_FROM_STORE };
+
+/* See publisher_repair. */
+struct error *repair_file(struct journal *journal, struct content *content,
+                          struct writer_machine *writer, const char *path,
+                          enum repair_source furthest, int64_t *ino);

@@ -1,0 +1,196 @@
+#include "publish/sweeper.h"
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/scope.h"
+#include "journal/places.h"
+#include "journal/scratch.h"
+#include "publish/multipart.h"
+#include "remote/records.h"
+#include "remote/trash.h"
+#include "store/clock.h"
+
+#define SWEEP_INTERVAL (6 * 3600 * SECOND)
+#define LONGEST_TRIAL (3600 * SECOND)
+
+struct sweeper {
+    struct remote *remote;
+    struct journal *journal;
+    struct store *store;
+    GPtrArray *old_scratch; /* keys that an earlier process has left */
+    atomic_llong due;
+    atomic_bool has_run, any_writer;
+};
+
+struct error *sweeper_new(struct remote *remote, struct sweeper **result)
+{
+    struct sweeper *self = *result = g_new(struct sweeper, 1);
+    *self = (struct sweeper){remote, remote_journal(remote), .store = remote_store(remote)};
+    journal_enter(self->journal);
+    self->old_scratch = scratch_remembered(self->journal);
+    return journal_leave(self->journal, NULL);
+}
+
+void sweeper_free(struct sweeper *self)
+{
+    g_ptr_array_unref(self->old_scratch);
+    g_free(self);
+}
+
+bool sweeper_has_run(const struct sweeper *self)
+{
+    return self->has_run;
+}
+
+int64_t sweeper_due(const struct sweeper *self)
+{
+    return self->due;
+}
+
+void sweeper_request(struct sweeper *self, bool any_writer)
+{
+    if (any_writer)
+        self->any_writer = true;
+    self->due = 0;
+}
+
+struct removal {
+    struct store *store;
+    GPtrArray *keys;
+};
+
+/* What cannot be deleted now is left to the next sweep. */
+static struct error *remove_key(void *context, size_t index)
+{
+    const struct removal *removal = context;
+    struct store *store = removal->store;
+    const char *key = removal->keys->pdata[index];
+    g_autofree char *parent = path_parent(key);
+    struct error *error = error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
+    if (!error && store_has(store, STORE_DIRECTORIES) &&
+        g_str_has_prefix(parent, STORE_STAGE "/" STORE_SCRATCH))
+        error = store->ops->rmdir(store, parent);
+    log_error(LOG_INFO, error);
+    return NULL;
+}
+
+static struct error *remove_keys(struct remote *remote, GPtrArray *keys)
+{
+    return pool_for(remote_workers(remote), keys->len, remove_key,
+                    &(struct removal){remote_store(remote), keys});
+}
+
+struct error *sweep_after_commit(struct remote *remote, const struct record *record)
+{
+    struct journal *journal = remote_journal(remote);
+    g_autoptr(GHashTable) packs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+    bool gathered = false;
+    FOR_EACH(struct step, step, record->steps) {
+        gathered |= step->phase == PHASE_GATHER;
+        if (step->from && step->from->kind == PLACE_PACKED)
+            g_hash_table_add(packs, place_key(step->from));
+    }
+    g_autofree const char **names = (const char **)g_hash_table_get_keys_as_array(packs, NULL);
+    journal_enter(journal);
+    for (const char **pack = names; *pack; pack++)
+        if (!pack_has_members(journal, *pack))
+            g_ptr_array_add(keys, g_strdup(*pack));
+    TRY(journal_leave(journal, NULL));
+    /* The note that the commit is done must last before the one that it replaces goes. */
+    AUTO_ERROR *unflushed = gathered ? store_flush(remote_store(remote)) : NULL;
+    if (gathered)
+        g_ptr_array_add(keys, records_note_key(&record->head, NOTE_GATHERED));
+    return unflushed ? NULL : remove_keys(remote, keys);
+}
+
+/* Whether anybody may still be using a name in staging that the mirror does not have.
+ *
+ * A trial that lost its file would fail, or draw a wrong conclusion about the store, and it may be
+ * that of `doctor` or of a mount which is starting. Another writer's files may be all that is left
+ * of what it had not published, so they stay unless the user says otherwise. Nothing of this
+ * process is under way before its first sweep. */
+static bool may_be_in_use(const struct sweeper *self, const struct store_entry *entry,
+                          bool any_writer)
+{
+    bool of_trial = g_str_has_prefix(entry->name, STORE_SCRATCH);
+    const char *name = entry->name + (of_trial ? strlen(STORE_SCRATCH) : 0);
+    if (of_trial && entry->item.mtime < store_clock_now(self->store).earliest - LONGEST_TRIAL)
+        return false;
+    if (!g_str_has_prefix(name, remote_writer(self->remote)))
+        return !any_writer && !g_str_has_prefix(entry->name, "gathered-");
+    return self->has_run &&
+           (of_trial || strstr(name, "-piece-") || g_str_has_suffix(name, "-checkpoint"));
+}
+
+/* With the journal's lock. Gives the key to delete, or NULL. */
+static char *leftover_key(const struct sweeper *self, const struct store_entry *entry,
+                          bool any_writer)
+{
+    g_autofree char *path = path_join(STORE_STAGE, entry->name);
+    if (may_be_in_use(self, entry, any_writer))
+        return NULL;
+    if (entry->item.type == STORE_DIRECTORY && store_has(self->store, STORE_DIRECTORIES) &&
+        g_str_has_prefix(entry->name, STORE_SCRATCH))
+        return path_join(path, "file"); /* of the trial of renames */
+    g_autoptr(place_t) place = place_get(self->journal, path);
+    return entry->item.type == STORE_FILE && !place && !pack_has_members(self->journal, path)
+               ? g_steal_pointer(&path)
+               : NULL;
+}
+
+/* Gives keys, and places that describe uploads. */
+static struct error *find_leftovers(const struct sweeper *self, bool any_writer, GPtrArray *keys,
+                                    GPtrArray **uploads)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    TRY(error_ignore(store_list(self->store, STORE_STAGE, &entries), ERROR_ABSENT));
+    journal_enter(self->journal);
+    for (unsigned i = 0; entries && i < entries->len; i++) {
+        char *key = leftover_key(self, entries->pdata[i], any_writer);
+        if (key)
+            g_ptr_array_add(keys, key);
+    }
+    *uploads = uploads_abandoned(self->journal);
+    return journal_leave(self->journal, NULL);
+}
+
+struct error *sweep_scratch(struct remote *remote, const char *key)
+{
+    struct store *store = remote_store(remote);
+    g_autofree char *file = path_join(key, SCRATCH_FILE);
+    TRY(error_ignore(store->ops->remove(store, file), ERROR_ABSENT));
+    if (store_has(store, STORE_DIRECTORIES))
+        TRY(error_ignore(store->ops->rmdir(store, key), ERROR_ABSENT));
+    journal_enter(remote_journal(remote));
+    scratch_forget(remote_journal(remote), key);
+    return journal_leave(remote_journal(remote), NULL);
+}
+
+struct error *sweeper_run(struct sweeper *self)
+{
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), uploads = NULL;
+    TRY(find_leftovers(self, atomic_exchange(&self->any_writer, false), keys, &uploads));
+    /* A writer that was replaced before its listing would take its successor's files for waste. */
+    if (keys->len > 0)
+        TRY(remote_confirm_volume(self->remote, false));
+    TRY(trash_empty(remote_trash(self->remote)));
+    FOR_EACH(char, key, self->old_scratch)
+        log_error(LOG_INFO, sweep_scratch(self->remote, key));
+    g_ptr_array_set_size(self->old_scratch, 0);
+    self->due = clock_steady() + SWEEP_INTERVAL;
+    TRY(remove_keys(self->remote, keys));
+    FOR_EACH(struct place, upload, uploads)
+        log_error(LOG_INFO, multipart_abort(self->remote, upload));
+    self->has_run = true;
+    return NULL;
+}
+
+struct error *sweeper_list(const struct sweeper *self, bool any_writer, GPtrArray *names)
+{
+    g_autoptr(GPtrArray) uploads = NULL;
+    TRY(find_leftovers(self, any_writer, names, &uploads));
+    FOR_EACH(struct place, upload, uploads)
+        g_ptr_array_add(names, g_strconcat("an unfinished upload of ", upload->target, NULL));
+    return NULL;
+}

@@ -1,0 +1,30 @@
+/* Deletes waste from staging: what failed uploads, trials and earlier processes have left.
+ *
+ * Owns the time of the next sweep and the scratch entries of earlier processes. Only the publishing
+ * thread sweeps, between commits, and any thread may call the rest. All is called without the
+ * journal's lock. */
+#pragma once
+
+#include "model/record.h"
+#include "remote/remote.h"
+
+struct sweeper;
+
+/* Free it after an error too. */
+struct error *sweeper_new(struct remote *remote, struct sweeper **sweeper);
+void sweeper_free(struct sweeper *sweeper);
+
+struct error *sweeper_run(struct sweeper *sweeper);
+bool sweeper_has_run(const struct sweeper *sweeper);
+/* The steady time of the next sweep. */
+int64_t sweeper_due(const struct sweeper *sweeper);
+/* Makes it due now. With `any_writer`, it takes other writers' leftovers too. */
+void sweeper_request(struct sweeper *sweeper, bool any_writer);
+
+/* Adds a name for each thing that such a sweep would delete. */
+struct error *sweeper_list(const struct sweeper *sweeper, bool any_writer, GPtrArray *names);
+
+/* Deletes the packs and the note that a finished commit no longer needs. */
+struct error *sweep_after_commit(struct remote *remote, const struct record *record);
+/* Removes a scratch entry from the store, and then forgets it: see journal/scratch.h. */
+struct error *sweep_scratch(struct remote *remote, const char *key);

@@ -1,0 +1,226 @@
+#include "remote/catch_up.h"
+
+#include <inttypes.h>
+
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "remote/checkpoint_files.h"
+#include "remote/commit_state.h"
+
+#define DOWNLOADS_AT_ONCE 16
+
+struct catch_up {
+    struct journal *journal;
+    struct store *store;
+    struct pool *workers;
+    struct wakeup *news;
+    struct semaphore running;
+    pthread_mutex_t lock;
+    struct record *expected; /* is not done; changed with both of the above */
+};
+
+struct catch_up *catch_up_new(struct journal *journal, struct store *store, struct pool *workers,
+                              struct wakeup *news)
+{
+    struct catch_up *self = g_new(struct catch_up, 1);
+    *self = (struct catch_up){
+        journal, store, workers, news, SEMAPHORE_INITIALIZER(1), PTHREAD_MUTEX_INITIALIZER, NULL};
+    return self;
+}
+
+void catch_up_free(struct catch_up *self)
+{
+    record_free(self->expected);
+    g_free(self);
+}
+
+GPtrArray *catch_up_expected_steps(struct catch_up *self)
+{
+    LOCKED(&self->lock);
+    return self->expected ? g_ptr_array_ref(self->expected->steps) : NULL;
+}
+
+static struct error *diverged_from(const struct catch_up *self, const struct record_head *theirs,
+                                   bool *diverged)
+{
+    *diverged = true;
+    return error_new(ERROR_OTHER_WRITER,
+                     "%s has written to the store since, and the state directory %s has changes "
+                     "that were never published. Copy them out with `stagefs salvage`, then mount "
+                     "with a new state directory",
+                     theirs->holder, journal_directory(self->journal));
+}
+
+/* Finds out whether a record that was prepared has reached the store, or has lost its number. */
+static struct error *settle_prepared(const struct catch_up *self, struct record *ours,
+                                     bool *diverged)
+{
+    g_autoptr(record_t) found = NULL;
+    TRY(records_read(self->store, ours->head.number, &found, NULL));
+    if (!found)
+        return NULL;
+    if (!g_str_equal(found->head.hash.hex, ours->head.hash.hex))
+        return ours->nodes->len + ours->steps->len > 0
+                   ? diverged_from(self, &found->head, diverged)
+                   : commit_move(self->journal, &ours->head, COMMIT_ABANDONED);
+    records_flush_later(self->store, &ours->head);
+    TRY(store_flush(self->store));
+    return commit_move(self->journal, &ours->head, COMMIT_RECORDED);
+}
+
+struct download {
+    struct record *record;
+    GPtrArray *packed; /* its text */
+    struct error *error;
+    bool done;
+};
+
+struct batch {
+    struct store *store;
+    int64_t first;
+    struct download downloads[DOWNLOADS_AT_ONCE];
+};
+
+static struct error *download(void *context, size_t index)
+{
+    struct batch *batch = context;
+    struct download *item = &batch->downloads[index];
+    g_autoptr(GBytes) text = NULL;
+    item->error = records_read(batch->store, batch->first + (int64_t)index, &item->record, &text);
+    if (!item->record)
+        return NULL;
+    item->packed = record_text_pack(text);
+    AUTO_ERROR *error = records_read_note(batch->store, item->record, NOTE_DONE);
+    item->done = !error;
+    item->error = note_is_unusable(error) ? NULL : g_steal_pointer(&error);
+    return NULL;
+}
+
+static void batch_clear(struct batch *batch)
+{
+    for (size_t i = 0; i < DOWNLOADS_AT_ONCE; i++) {
+        record_free(batch->downloads[i].record);
+        g_clear_pointer(&batch->downloads[i].packed, g_ptr_array_unref);
+        error_free(batch->downloads[i].error);
+    }
+}
+
+/* With the journal's lock. A follower shows a commit only once all of it can be read. Until then
+ * its steps tell where content may be, and which names in a listing mean nothing. */
+static struct error *apply(const struct catch_up *self, enum role role, const struct download *item,
+                           const struct record_head *previous, bool *diverged)
+{
+    struct journal *journal = self->journal;
+    const struct record *record = item->record;
+    bool empty = record->nodes->len + record->events->len + record->steps->len == 0;
+    if (!empty && backlog_has_own_changes(journal, previous->last_event))
+        return diverged_from(self, &record->head, diverged);
+    if (role == ROLE_FOLLOWER)
+        places_clear_busy(journal);
+    if (role == ROLE_FOLLOWER && !item->done) {
+        FOR_EACH(struct step, step, record->steps)
+            steps_set_busy(journal, step, true);
+        return NULL;
+    }
+    if (!empty)
+        events_delete_after(journal, previous->last_event);
+    record_apply(journal, record, store_has(self->store, STORE_FOLDS));
+    for (size_t seq = 0; seq < record->steps->len; seq++)
+        commit_adopt_step(journal, record, seq);
+    record_text_put(journal, record->head.number, item->packed);
+    return NULL;
+}
+
+static void expect(struct catch_up *self, struct record *record)
+{
+    LOCKED(&self->lock);
+    record_free(self->expected);
+    self->expected = record;
+}
+
+static struct error *take_download(struct catch_up *self, enum role role, struct download *item,
+                                   bool *diverged)
+{
+    struct record_head previous;
+    if (item->error || !item->record)
+        return g_steal_pointer(&item->error);
+    TRY(commit_read_head(self->journal, 0, &previous));
+    g_autofree char *key = records_key(previous.number + 1);
+    TRY(records_blame(self->store, key, record_check_link(item->record, &previous)));
+    journal_enter(self->journal);
+    TRY(journal_leave(self->journal, apply(self, role, item, &previous, diverged)));
+    if (role != ROLE_FOLLOWER)
+        return NULL;
+    expect(self, item->done ? NULL : g_steal_pointer(&item->record));
+    if (item->done)
+        wakeup_signal(self->news);
+    return NULL;
+}
+
+static struct error *take_newer_records(struct catch_up *self, enum role role, int64_t highest,
+                                        bool *diverged)
+{
+    for (;;) {
+        struct record_head head;
+        TRY(commit_read_head(self->journal, 0, &head));
+        if (head.state != RECORD_DONE)
+            return NULL;
+        __attribute__((cleanup(batch_clear))) struct batch batch = {self->store,
+                                                                    .first = head.number + 1};
+        size_t count = CLAMP(highest - head.number + 1, 1, DOWNLOADS_AT_ONCE);
+        TRY(pool_for(self->workers, count, download, &batch));
+        for (size_t i = 0; i < count; i++) {
+            TRY(take_download(self, role, &batch.downloads[i], diverged));
+            if (!batch.downloads[i].done)
+                return NULL;
+        }
+    }
+}
+
+/* The log was listed before it was read, so a record beyond the last that could be read means a
+ * hole in it. */
+static struct error *check_complete(const struct catch_up *self, int64_t highest)
+{
+    struct record_head head;
+    TRY(commit_read_head(self->journal, 0, &head));
+    if (self->expected)
+        head = self->expected->head;
+    if (highest <= head.number)
+        return NULL;
+    g_autofree char *key = head.state == RECORD_DONE ? records_key(head.number + 1)
+                                                     : records_note_key(&head, NOTE_DONE);
+    return records_blame(
+        self->store, key,
+        error_new(ERROR_DAMAGED, "it is missing or incomplete, although commit %" PRId64 " exists",
+                  highest));
+}
+
+/* A journal that has shown anything, even without records, is no longer new. */
+static struct error *start_from_checkpoint(struct journal *journal, struct store *store)
+{
+    journal_enter(journal);
+    bool is_new = !record_head_get(journal, 0, &(struct record_head){0}) &&
+                  !setting_number(journal, "mounted");
+    int64_t at = setting_number(journal, "at");
+    TRY(journal_leave(journal, NULL));
+    return is_new ? checkpoint_load_newest(store, journal, at ? at : INT64_MAX) : NULL;
+}
+
+struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough, bool *diverged)
+{
+    ACQUIRED(&self->running);
+    int64_t highest = 0;
+    g_autoptr(record_t) unfinished = NULL;
+    if (thorough)
+        TRY(records_highest(self->store, &highest));
+    if (highest > 0)
+        TRY(start_from_checkpoint(self->journal, self->store));
+    TRY(confirm_volume(self->journal, self->store, self->workers, role));
+    TRY(commit_load_unfinished(self->journal, &unfinished, NULL));
+    if (unfinished && unfinished->head.state == RECORD_PREPARED)
+        TRY(settle_prepared(self, unfinished, diverged));
+    if (unfinished && unfinished->head.state != RECORD_PREPARED)
+        TRY(commit_adopt_note(self->journal, self->store, unfinished, NOTE_DONE));
+    TRY(take_newer_records(self, role, highest, diverged));
+    return check_complete(self, highest);
+}

@@ -1,0 +1,24 @@
+/* Brings a journal up to the store's newest record, for a cold mount, a follower and recovery
+ * alike.
+ *
+ * Owns the record whose steps a follower expects, under a leaf lock. Any thread may call, without
+ * the journal's lock, and one at a time catches up. */
+#pragma once
+
+#include "base/sync.h"
+#include "model/record.h"
+#include "remote/confirm.h"
+
+/* Signals `news` whenever a follower has applied a record. */
+struct catch_up *catch_up_new(struct journal *journal, struct store *store, struct pool *workers,
+                              struct wakeup *news);
+void catch_up_free(struct catch_up *catch_up);
+
+/* A writer also applies a record that is not done, and leaves it to be finished. `thorough` lists
+ * the log first, to find holes in it and to start a new journal from a checkpoint. Sets *diverged
+ * if local changes stand in the way. */
+struct error *catch_up_run(struct catch_up *catch_up, enum role role, bool thorough,
+                           bool *diverged);
+
+/* A reference, or NULL. May be called with the journal's lock. */
+GPtrArray *catch_up_expected_steps(struct catch_up *catch_up);

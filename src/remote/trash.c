@@ -1,0 +1,118 @@
+#include "remote/trash.h"
+
+#include "base/path.h"
+
+struct trash {
+    struct store *store;
+    char *key;
+    atomic_bool is_open;
+};
+
+/* Another writer's name comes from the store. */
+static char *key_of(const char *writer)
+{
+    g_autofree char *name = g_strcanon(g_strdup(writer), G_CSET_DIGITS G_CSET_a_2_z, '_');
+    return g_strconcat(STORE_STAGE "/", name, "-trash", NULL);
+}
+
+struct trash *trash_new(struct store *store, const char *writer)
+{
+    struct trash *trash = g_new(struct trash, 1);
+    *trash = (struct trash){store, key_of(writer), false};
+    return trash;
+}
+
+void trash_free(struct trash *trash)
+{
+    if (trash)
+        g_free(trash->key);
+    g_free(trash);
+}
+
+char *trash_slot(const struct trash *trash, const char *name)
+{
+    return g_strconcat(trash->key, trash->is_open ? "/" : "-", name, NULL);
+}
+
+/* A store that is too full for a directory must still take deletions. */
+struct error *trash_open(struct trash *trash)
+{
+    if (!store_has(trash->store, STORE_DIRECTORIES))
+        return NULL;
+    AUTO_ERROR *error = store_make_path(trash->store, trash->key);
+    trash->is_open = !error;
+    return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
+}
+
+bool trash_is_open(const struct trash *trash)
+{
+    return trash->is_open;
+}
+
+/* With an heir, the files go to its trash. Without one, they are deleted. */
+static struct error *clear_out(struct store *store, const char *trash, const struct trash *heir)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    if (store_has(store, STORE_DIRECTORIES))
+        TRY(error_ignore(store_list(store, trash, &entries), ERROR_ABSENT));
+    for (unsigned i = 0; entries && i < entries->len; i++) {
+        const struct store_entry *entry = entries->pdata[i];
+        g_autofree char *path = path_join(trash, entry->name);
+        g_autofree char *slot = heir ? trash_slot(heir, entry->name) : NULL;
+        AUTO_ERROR *error = heir                             ? store->ops->rename(store, path, slot)
+                            : entry->item.type == STORE_FILE ? store->ops->remove(store, path)
+                                                             : NULL;
+        if (error_is(error, ERROR_RETRYABLE))
+            return g_steal_pointer(&error);
+    }
+    return NULL;
+}
+
+struct error *trash_empty(const struct trash *trash)
+{
+    return clear_out(trash->store, trash->key, NULL);
+}
+
+/* What cannot be emptied is renamed, which closes it just as well. */
+static struct error *close_trash(struct store *store, const char *writer, const struct trash *heir)
+{
+    g_autofree char *trash = key_of(writer), *tag = random_name(),
+                    *closed = g_strconcat(trash, "-", tag, NULL);
+    if (!store_has(store, STORE_DIRECTORIES))
+        return NULL;
+    struct error *error = store->ops->rmdir(store, trash);
+    if (error_is(error, ERROR_CONFLICT)) {
+        error_free(error);
+        TRY(clear_out(store, trash, heir));
+        error = store->ops->rmdir(store, trash);
+    }
+    if (error && !error_is(error, ERROR_ABSENT) && !error_is(error, ERROR_RETRYABLE)) {
+        error_free(error);
+        error = store->ops->rename(store, trash, closed);
+    }
+    return error_ignore(error, ERROR_ABSENT);
+}
+
+struct error *trash_close(struct store *store, const char *writer)
+{
+    return close_trash(store, writer, NULL);
+}
+
+struct error *trash_inherit(struct trash *trash, const char *writer)
+{
+    TRY(trash_open(trash));
+    return close_trash(trash->store, writer, trash);
+}
+
+struct error *trash_move(const struct trash *trash, const char *path, const char *slot)
+{
+    struct store *store = trash->store;
+    struct store_item found;
+    AUTO_ERROR *error = store->ops->rename(store, path, slot);
+    if (!error || error_is(error, ERROR_RETRYABLE) || !trash->is_open)
+        return g_steal_pointer(&error);
+    TRY(store_look(store, trash->key, &found));
+    return found.type == STORE_DIRECTORY
+               ? g_steal_pointer(&error)
+               : error_new(ERROR_RETRYABLE, "%s is gone, as after a takeover", trash->key);
+}

@@ -1,0 +1,25 @@
+/* The directory through which a writer deletes, on a store that renames. A successor removes it,
+ * which stops even a deletion that was sent and is delayed.
+ *
+ * The publishing thread opens and closes it, and its workers move files there. No lock is needed.
+ */
+#pragma once
+
+#include "store/store.h"
+
+struct trash *trash_new(struct store *store, const char *writer);
+void trash_free(struct trash *trash);
+
+/* Only for a writer that holds the claim, or is about to. A store that is too full gets none. */
+struct error *trash_open(struct trash *trash);
+bool trash_is_open(const struct trash *trash);
+struct error *trash_empty(const struct trash *trash);
+/* Removes any writer's, with what is in it. */
+struct error *trash_close(struct store *store, const char *writer);
+/* Removes that of a writer whose commit is unfinished, and takes over what is in it. */
+struct error *trash_inherit(struct trash *trash, const char *writer);
+
+/* The key of a name in it, or beside it if it is not open. */
+char *trash_slot(const struct trash *trash, const char *name);
+/* Moves a file there. The error is ERROR_RETRYABLE if the trash is gone. */
+struct error *trash_move(const struct trash *trash, const char *path, const char *slot);
