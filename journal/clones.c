@@ -8,13 +8,6 @@
 #include "base/path.h"
 #include "journal/db.h"
 
-/* The directories from ?1 down, without the one that holds the clones. */
-#define DIRECTORIES_BELOW                                                                          \
-    "WITH RECURSIVE below (ino, listed) AS (SELECT ino, listed FROM nodes WHERE ino = ?1 UNION "   \
-    "ALL "                                                                                         \
-    "SELECT n.ino, n.listed FROM below CROSS JOIN entries e ON e.parent = below.ino "              \
-    "CROSS JOIN nodes n ON n.ino = e.ino WHERE n.mode & 61440 = 16384 AND n.tx IS NULL) "
-
 /* A clone's inodes have consecutive numbers, from its id up to its last. */
 #define OF_CLONE(column) column " BETWEEN ?1 AND (SELECT last FROM clones WHERE id = ?1)"
 
@@ -25,7 +18,12 @@ char *clone_location(int64_t id)
 
 GArray *tree_unlisted_below(struct journal *journal, int64_t directory)
 {
-    return DB_NUMBERS(journal, DIRECTORIES_BELOW "SELECT ino FROM below WHERE NOT listed",
+    return DB_NUMBERS(journal,
+                      "WITH RECURSIVE below (ino, listed) AS (SELECT ino, listed FROM nodes "
+                      "WHERE ino = ? UNION ALL SELECT n.ino, n.listed FROM below "
+                      "CROSS JOIN entries e ON e.parent = below.ino CROSS JOIN nodes n ON n.ino = e.ino "
+                      "WHERE n.mode & 61440 = 16384 AND n.tx IS NULL) "
+                      "SELECT ino FROM below WHERE NOT listed",
                       INT(directory));
 }
 
@@ -45,43 +43,91 @@ void clones_make_directory(struct journal *journal, int64_t parent, const char *
     entry_put(journal, &(struct entry){parent, ino, (char *)name, NULL}, false);
 }
 
+/* A tree is copied a directory at a time, through the temporary table `copied`. So each inode is
+ * looked up once, all inserts are appends, and only one directory's rows are in memory. */
+struct copying {
+    struct journal *journal;
+    int64_t id, last;
+    GHashTable *copies;  /* by their originals; only of directories and of files with links */
+    GArray *directories; /* the originals, in the order in which they were met */
+};
+
+#define INTO_COPIED(name)                                                                          \
+    "INSERT INTO copied SELECT NULL, NULL, " name ", ino, mode, uid, gid, nlink, rdev, atime, "    \
+    "mtime, ctime, size, version, listed, target "
+
+static int64_t copy_of(const struct copying *copying, int64_t origin)
+{
+    return (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(copying->copies, GSIZE_TO_POINTER(origin)));
+}
+
+static void note_directories_and_links(struct copying *copying)
+{
+    FOR_ROWS(row, copying->journal,
+             "SELECT number, origin, mode FROM copied WHERE nlink > 1 OR mode & 61440 = 16384") {
+        int64_t origin = db_int(row, 1), first = copy_of(copying, origin);
+        if (first) {
+            DB_RUN(copying->journal, "UPDATE copied SET first = ? WHERE number = ?", INT(first),
+                   INT(db_int(row, 0)));
+            continue;
+        }
+        g_hash_table_insert(copying->copies, GSIZE_TO_POINTER(origin),
+                            GSIZE_TO_POINTER(copying->last + db_int(row, 0)));
+        if (S_ISDIR(db_int(row, 2)))
+            g_array_append_val(copying->directories, origin);
+    }
+}
+
+/* Empties `copied` into a directory. A snapshot is never committed, so it needs no clone_nodes. */
+static void add_copied(struct copying *copying, int64_t parent)
+{
+    struct journal *journal = copying->journal;
+    struct db_value base = INT(copying->last);
+    note_directories_and_links(copying);
+    DB_RUN(journal,
+           "INSERT OR FAIL INTO nodes SELECT ? + number, mode, uid, gid, "
+           "iif(mode & 61440 = 16384, nlink, 1), rdev, atime, mtime, ctime, size, version, listed, "
+           "?, target FROM copied WHERE first IS NULL",
+           base, INT(copying->id));
+    FOR_ROWS(row, journal, "SELECT first FROM copied WHERE first")
+        DB_RUN(journal, "UPDATE nodes SET nlink = nlink + 1 WHERE ino = ?", INT(db_int(row, 0)));
+    DB_RUN(journal,
+           "INSERT OR FAIL INTO xattrs SELECT ? + number, x.name, value FROM copied c "
+           "CROSS JOIN xattrs x ON x.ino = origin WHERE first IS NULL",
+           base);
+    DB_RUN(journal,
+           "INSERT OR FAIL INTO entries (parent, name, ino) "
+           "SELECT ?, name, coalesce(first, ? + number) FROM copied WHERE name IS NOT NULL",
+           INT(parent), base);
+    if (copying->id < CLONES_INO)
+        DB_RUN(journal,
+               "INSERT OR FAIL INTO clone_nodes SELECT ? + number, origin, ctime, version, mode, "
+               "uid, gid, NULL, NULL FROM copied WHERE first IS NULL",
+               base);
+    copying->last += DB_NUMBER(journal, "SELECT max(number) FROM copied");
+    DB_RUN(journal, "DELETE FROM copied");
+}
+
 int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin)
 {
-    DB_RUN(journal, "CREATE TEMP TABLE IF NOT EXISTS numbering (number INTEGER PRIMARY KEY, origin "
-                    "INTEGER UNIQUE)");
-    DB_RUN(journal, "INSERT INTO numbering VALUES (?, ?)", INT(id), INT(origin));
-    DB_RUN(journal,
-           DIRECTORIES_BELOW "INSERT OR IGNORE INTO numbering (origin) SELECT e.ino FROM below "
-                             "CROSS JOIN entries e ON e.parent = below.ino WHERE e.ino != ?2",
-           INT(origin), INT(CLONES_INO));
-    DB_RUN(journal,
-           "INSERT INTO nodes SELECT number, mode, uid, gid, CASE WHEN mode & 61440 = 16384 OR "
-           "nlink = 1 THEN nlink ELSE "
-           "(SELECT count(*) FROM entries e JOIN numbering p ON p.origin = e.parent WHERE e.ino = "
-           "n.ino) END, "
-           "rdev, atime, mtime, ctime, size, version, listed, ?, target FROM numbering CROSS JOIN "
-           "nodes n ON n.ino = origin "
-           "WHERE version IS NOT NULL OR mode & 61440 != 32768",
-           INT(id));
-    DB_RUN(journal, "INSERT INTO clone_nodes SELECT ino, origin, ctime, version, mode, uid, gid, "
-                    "NULL, NULL FROM numbering CROSS JOIN nodes ON ino = number");
-    DB_RUN(journal, "INSERT INTO xattrs SELECT number, name, value FROM xattrs CROSS JOIN "
-                    "numbering ON origin = ino");
-    DB_RUN(journal,
-           "INSERT INTO clone_entries SELECT p.ino, name, number FROM clone_nodes p CROSS JOIN "
-           "entries e ON e.parent = p.origin "
-           "CROSS JOIN numbering c ON c.origin = e.ino CROSS JOIN clone_nodes sealed ON sealed.ino "
-           "= number "
-           "WHERE p.ino >= ? AND p.ino <= (SELECT max(number) FROM numbering) AND p.mode & 61440 = "
-           "16384",
-           INT(id));
-    int64_t last = DB_NUMBER(journal, "SELECT max(number) FROM numbering");
-    DB_RUN(journal,
-           "INSERT INTO entries (parent, name, ino) SELECT * FROM clone_entries WHERE parent "
-           "BETWEEN ? AND ?",
-           INT(id), INT(last));
-    DB_RUN(journal, "DELETE FROM numbering");
-    return last;
+    g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    struct copying copying = {journal, id, id - 1, copies, directories};
+    DB_RUN(journal, "CREATE TEMP TABLE IF NOT EXISTS copied (number INTEGER PRIMARY KEY, first, "
+                    "name TEXT, origin INTEGER, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, "
+                    "version, listed, target TEXT)");
+    DB_RUN(journal, INTO_COPIED("NULL") "FROM nodes WHERE ino = ?", INT(origin));
+    add_copied(&copying, 0);
+    for (unsigned i = 0; i < directories->len; i++) {
+        int64_t directory = g_array_index(directories, int64_t, i);
+        /* Without the directory of the clones, and without files that have never been sealed. */
+        DB_RUN(journal,
+               INTO_COPIED("name") "FROM entries CROSS JOIN nodes USING (ino) WHERE parent = ? "
+               "AND tx IS NULL AND (version IS NOT NULL OR mode & 61440 != 32768)",
+               INT(directory));
+        add_copied(&copying, copy_of(&copying, directory));
+    }
+    return MAX(copying.last, id);
 }
 
 void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
@@ -93,6 +139,10 @@ void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
     if (origin) {
         last = clone_copy_tree(journal, clone->id, origin);
         journal_raise_id_bound(journal, last + 1);
+        DB_RUN(journal,
+               "INSERT OR FAIL INTO clone_entries SELECT parent, name, ino FROM entries "
+               "WHERE parent BETWEEN ? AND ?",
+               INT(clone->id), INT(last));
     } else {
         struct node root = *empty;
         root.ino = root.tx = clone->id;

@@ -52,8 +52,6 @@ static void take(struct journal *journal, const char *name, int64_t event)
     int64_t root = MAX(setting_number(journal, "snapshot_inodes"), SNAPSHOTS_INO) + 1;
     int64_t last = clone_copy_tree(journal, root, ROOT_INO);
     setting_set_number(journal, "snapshot_inodes", last);
-    DB_RUN(journal, "DELETE FROM clone_entries WHERE parent BETWEEN ? AND ?", INT(root), INT(last));
-    DB_RUN(journal, "DELETE FROM clone_nodes WHERE ino BETWEEN ? AND ?", INT(root), INT(last));
     DB_RUN(journal, "INSERT INTO snapshots VALUES (?, ?, ?)", TEXT(name), INT(root), INT(event));
     tree_announce(journal, SNAPSHOTS_INO, name);
     entry_put(journal, &(struct entry){SNAPSHOTS_INO, root, (char *)name, NULL}, false);
@@ -63,6 +61,10 @@ void snapshots_follow_events(struct journal *journal, int64_t after)
 {
     g_autoptr(GArray) events = DB_NUMBERS(
         journal, "SELECT event FROM snapshot_requests WHERE event > ? ORDER BY event", INT(after));
+    /* Without a new event the tree is as it was, so a cut that is made again has nothing to copy. */
+    if (events->len == 0 || setting_number(journal, "snapshots_as_of") == event_last(journal))
+        return;
+    setting_set_number(journal, "snapshots_as_of", event_last(journal));
     for (unsigned i = 0; i < events->len; i++) {
         int64_t event = g_array_index(events, int64_t, i);
         g_autofree char *name =

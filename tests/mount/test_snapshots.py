@@ -1,10 +1,12 @@
 """A snapshot is whole for good or is not made, and a past tree is the right one or is refused."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from mounts import STAGEFS, hidden, read, stagefs, wait_until, write
+from mounts import STAGEFS, hidden, read, stagefs, wait_until, walk, write
 from test_history import bare, objects, on_dir, output
 from test_posix import shell
 
@@ -262,3 +264,30 @@ def test_what_a_dead_writer_had_parked_does_not_hold_up_a_restore(new_mount, fau
     files = read(mount.path)
     output("restore", mount.path, "--at", "now")
     assert read(mount.path) == files and files["old"] == b"monday"
+
+
+@on_dir
+def test_a_snapshot_and_a_clone_keep_links_and_attributes(mount):
+    shell("mkdir -p d/e d/empty; echo 1 >d/a; ln d/a d/b; ln d/a d/e/c; ln d/a outside", mount.path)
+    shell("ln -s a d/soft; mkfifo d/e/pipe", mount.path)
+    os.setxattr(mount.path / "d/a", "user.note", b"\0n")
+    output("snapshot", "create", mount.path, "good")
+    clone = Path(output("tx", "begin", mount.path / "d").strip())
+    for top, links in ((mount.path / ".stagefs/snapshots/good/d", 4), (clone, 3)):
+        names = [str(path.relative_to(top)) for path in walk(top)]
+        assert names == ["a", "b", "e", "e/c", "e/pipe", "empty", "soft"]
+        files = [(top / name).stat() for name in ("a", "b", "e/c")]
+        assert {(file.st_ino, file.st_nlink) for file in files} == {(files[0].st_ino, links)}
+        assert os.getxattr(top / "e/c", "user.note") == b"\0n" and top.stat().st_nlink == 4
+        assert os.readlink(top / "soft") == "a" and (top / "e/pipe").is_fifo()
+    output("tx", "commit", clone)
+    assert [event["op"] for event in objects("log", mount.path)[-2:]] == ["snapshot", "commit"]
+
+
+@on_dir
+def test_a_snapshot_of_an_empty_volume(mount):
+    output("snapshot", "create", mount.path, "good")
+    write(mount.path, {"later": b"1"})
+    assert os.listdir(mount.cold().path / ".stagefs/snapshots/good") == []
+    output("restore", mount.path, "--at", "good")
+    assert read(mount.path) == {}
