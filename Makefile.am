@@ -11,7 +11,9 @@ stagefs_LDADD = libstagefs.a $(DEPS_LIBS)
 noinst_LIBRARIES = libstagefs.a
 include $(srcdir)/src/sources.am
 
-JOURNAL_SQL = journal/from_format_1.sql journal/invariants.sql journal/schema.sql
+JOURNAL_SQL = \
+	journal/export.sql journal/from_format_1.sql journal/import.sql journal/invariants.sql \
+	journal/schema.sql
 BUILT_SOURCES = $(JOURNAL_SQL:.sql=.inc) src/cli/report.inc
 CLEANFILES = $(BUILT_SOURCES)
 AS_C_STRING = $(MKDIR_P) $(@D) && sed 's/["?\\]/\\&/g; s/.*/"&\\n"/'

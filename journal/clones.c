@@ -18,13 +18,14 @@ char *clone_location(int64_t id)
 
 GArray *tree_unlisted_below(struct journal *journal, int64_t directory)
 {
-    return DB_NUMBERS(journal,
-                      "WITH RECURSIVE below (ino, listed) AS (SELECT ino, listed FROM nodes "
-                      "WHERE ino = ? UNION ALL SELECT n.ino, n.listed FROM below "
-                      "CROSS JOIN entries e ON e.parent = below.ino CROSS JOIN nodes n ON n.ino = e.ino "
-                      "WHERE n.mode & 61440 = 16384 AND n.tx IS NULL) "
-                      "SELECT ino FROM below WHERE NOT listed",
-                      INT(directory));
+    return DB_NUMBERS(
+        journal,
+        "WITH RECURSIVE below (ino, listed) AS (SELECT ino, listed FROM nodes "
+        "WHERE ino = ? UNION ALL SELECT n.ino, n.listed FROM below "
+        "CROSS JOIN entries e ON e.parent = below.ino CROSS JOIN nodes n ON n.ino = e.ino "
+        "WHERE n.mode & 61440 = 16384 AND n.tx IS NULL) "
+        "SELECT ino FROM below WHERE NOT listed",
+        INT(directory));
 }
 
 /* Only the mount's owner gets in: a clone has none of its original's parents to guard it. */
@@ -58,7 +59,8 @@ struct copying {
 
 static int64_t copy_of(const struct copying *copying, int64_t origin)
 {
-    return (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(copying->copies, GSIZE_TO_POINTER(origin)));
+    return (int64_t)GPOINTER_TO_SIZE(
+        g_hash_table_lookup(copying->copies, GSIZE_TO_POINTER(origin)));
 }
 
 static void note_directories_and_links(struct copying *copying)
@@ -113,18 +115,20 @@ int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin)
     g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(int64_t));
     struct copying copying = {journal, id, id - 1, copies, directories};
-    DB_RUN(journal, "CREATE TEMP TABLE IF NOT EXISTS copied (number INTEGER PRIMARY KEY, first, "
-                    "name TEXT, origin INTEGER, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, "
-                    "version, listed, target TEXT)");
+    DB_RUN(journal,
+           "CREATE TEMP TABLE IF NOT EXISTS copied (number INTEGER PRIMARY KEY, first, "
+           "name TEXT, origin INTEGER, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, "
+           "version, listed, target TEXT)");
     DB_RUN(journal, INTO_COPIED("NULL") "FROM nodes WHERE ino = ?", INT(origin));
     add_copied(&copying, 0);
     for (unsigned i = 0; i < directories->len; i++) {
         int64_t directory = g_array_index(directories, int64_t, i);
         /* Without the directory of the clones, and without files that have never been sealed. */
-        DB_RUN(journal,
-               INTO_COPIED("name") "FROM entries CROSS JOIN nodes USING (ino) WHERE parent = ? "
-               "AND tx IS NULL AND (version IS NOT NULL OR mode & 61440 != 32768)",
-               INT(directory));
+        DB_RUN(
+            journal,
+            INTO_COPIED("name") "FROM entries CROSS JOIN nodes USING (ino) WHERE parent = ? "
+                                "AND tx IS NULL AND (version IS NOT NULL OR mode & 61440 != 32768)",
+            INT(directory));
         add_copied(&copying, copy_of(&copying, directory));
     }
     return MAX(copying.last, id);

@@ -10,54 +10,16 @@
 #include "journal/facts.h"
 
 #define CHECKPOINT_FORMAT 1
-#define FORMAT_TEXT G_STRINGIFY(CHECKPOINT_FORMAT)
-
-/* Private clones, unlinked and unborn files, and what a draft has spilled are in no record. */
-#define RECORDED                                                                                   \
-    "nlink > 0 AND (version IS NOT NULL OR mode & 61440 != 32768) AND coalesce(tx >= 3 << 52, 1)"
-#define IS_RECORDED(column) "(SELECT " RECORDED " FROM j.nodes n WHERE n.ino = " column ")"
 #define META "(SELECT id FROM places WHERE parent = 1 AND name = '.stagefs')"
-G_STATIC_ASSERT(CLONES_INO == INT64_C(3) << 52);
+G_STATIC_ASSERT(CLONES_INO == INT64_C(3) << 52); /* as the scripts have it */
 
 static const char export_script[] =
-    "PRAGMA main.user_version = " FORMAT_TEXT ";"
-    "CREATE TABLE main.settings AS SELECT name, value FROM j.settings "
-    "WHERE name IN ('volume', 'id_bound', 'snapshot_inodes');"
-    "CREATE TABLE main.nodes AS SELECT ino, mode, uid, gid, nlink, rdev, atime, mtime, ctime, "
-    "size, "
-    "version, listed, tx, target FROM j.nodes WHERE " RECORDED ";"
-    "CREATE TABLE main.entries AS SELECT parent, name, ino, alias FROM j.entries e "
-    "WHERE " IS_RECORDED(
-        "e.ino") ";"
-                 "CREATE TABLE main.xattrs AS SELECT ino, name, value FROM j.xattrs x "
-                 "WHERE " IS_RECORDED(
-                     "x.ino") ";"
-                              "CREATE TABLE main.places AS SELECT id, parent, name, kind, ino, "
-                              "version, size, mtime, stamp, "
-                              "pack_offset, upload, target FROM j.places WHERE id != 1 AND kind != "
-                              "3 AND NOT (ino IS NULL AND parent IS "
-                              "(SELECT s.id FROM j.places m, j.places s WHERE m.parent = 1 AND "
-                              "m.name = '.stagefs' "
-                              "AND s.parent = m.id AND s.name = 'stage'));"
-                              "CREATE TABLE main.contents AS SELECT id, size, coalesce((SELECT "
-                              "until FROM j.refs "
-                              "WHERE version = id AND kind = 'attic'), 0) AS kept_until, sha256, "
-                              "sums FROM j.contents;"
-                              "CREATE TABLE main.snapshots AS SELECT name, root, event FROM "
-                              "j.snapshots;"
-                              "CREATE TABLE main.history AS SELECT seq, time, op, path, to_path, "
-                              "ino, uid, pid, command, "
-                              "version, size, sha256, detail FROM j.history WHERE NOT is_base();"
-                              "CREATE TABLE main.records AS SELECT number, time, writer, holder, "
-                              "claimed, hash, outcome_hash, "
-                              "last_event, events_hash FROM j.records WHERE NOT is_base() OR "
-                              "number = (SELECT max(number) FROM j.records);"
-                              "CREATE TABLE main.steps AS SELECT record, seq, op, source, target, "
-                              "outcome, stamp, checked, "
-                              "cause FROM j.steps WHERE NOT is_base();"
-                              "CREATE TABLE main.attempts AS SELECT record, time, error FROM "
-                              "j.attempts WHERE NOT is_base();"
-                              "COMMIT";
+#include "journal/export.inc"
+    "PRAGMA main.user_version = " G_STRINGIFY(CHECKPOINT_FORMAT) "; COMMIT";
+
+static const char import_script[] = "BEGIN;"
+#include "journal/import.inc"
+    ;
 
 struct export
 {
@@ -138,9 +100,8 @@ static const struct {
      "UNION ALL SELECT 1 FROM xattrs WHERE typeof(name) != 'text' OR name = ''"},
     {"a content",
      "SELECT 1 FROM contents WHERE typeof(size) != 'integer' OR size NOT BETWEEN 0 AND 5120 << 30 "
-     "OR (sums IS NOT NULL AND typeof(sums) != 'blob') OR length(sums) != ((size + 1048575) >> 20) "
-     "* 8 "
-     "OR length(sha256) != 64"},
+     "OR (sums IS NOT NULL AND typeof(sums) != 'blob') "
+     "OR length(sums) != ((size + 1048575) >> 20) * 8 OR length(sha256) != 64"},
     {"a place", "SELECT 1 FROM places WHERE id != 1 AND NOT coalesce(is_name(name) AND parent > 0 "
                 "AND kind IN (0, 1, 2) AND coalesce(size, 0) BETWEEN 0 AND 5120 << 30 AND "
                 "coalesce(pack_offset, 0) BETWEEN 0 AND 1 << 30 "
@@ -150,38 +111,6 @@ static const struct {
      "OR seq < 0 UNION ALL SELECT 1 FROM settings WHERE name = 'id_bound' AND NOT value BETWEEN 0 "
      "AND 1 << 51"},
 };
-
-static const char import_script[] =
-    "BEGIN; DELETE FROM nodes WHERE ino IN (SELECT ino FROM c.nodes WHERE ino = 1);"
-    "REPLACE INTO settings SELECT name, value FROM c.settings "
-    "WHERE name IN ('volume', 'id_bound', 'snapshot_inodes');"
-    "INSERT INTO nodes SELECT ino, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, "
-    "version, "
-    "listed, tx, target FROM c.nodes;"
-    "CREATE TEMP TABLE uses (id INTEGER PRIMARY KEY, count);"
-    "INSERT INTO uses SELECT version, 1 FROM nodes WHERE version IS NOT NULL ON CONFLICT DO UPDATE "
-    "SET count = count + 1;"
-    "INSERT INTO contents (id, size, home, whole, refs, sha256, sums) SELECT id, size, "
-    "0, 1, "
-    "coalesce(count, 0), sha256, sums FROM c.contents LEFT JOIN uses USING (id);"
-    "DROP TABLE uses;"
-    "INSERT INTO refs (version, kind, holder, until) "
-    "SELECT id, 'attic', 0, kept_until FROM c.contents WHERE kept_until > 0;"
-    "INSERT INTO entries SELECT parent, name, ino, alias, NULL FROM c.entries;"
-    "INSERT INTO xattrs SELECT ino, name, value FROM c.xattrs;"
-    "INSERT INTO places SELECT id, parent, name, kind, ino, version, size, mtime, stamp, "
-    "pack_offset, "
-    "upload, target, 0, NULL FROM c.places;"
-    "INSERT INTO snapshots SELECT name, root, event FROM c.snapshots;"
-    "INSERT INTO history SELECT seq, time, op, path, to_path, ino, uid, pid, command, version, "
-    "size, "
-    "sha256, detail FROM c.history;"
-    "INSERT INTO records SELECT number, 3, time, writer, holder, claimed, hash, outcome_hash, "
-    "last_event, events_hash FROM c.records;"
-    "INSERT INTO steps SELECT record, seq, op, source, target, outcome, stamp, checked, cause, "
-    "NULL FROM c.steps;"
-    "INSERT INTO attempts SELECT record, time, error FROM c.attempts;"
-    "REPLACE INTO settings SELECT 'reported', max(last_event) FROM records";
 
 static void is_name(sqlite3_context *call, G_GNUC_UNUSED int count, sqlite3_value **values)
 {
@@ -226,9 +155,8 @@ static struct error *check_plain(struct journal *journal)
                          ", and this stagefs knows formats up to %d: upgrade stagefs",
                          number, CHECKPOINT_FORMAT);
     TRY(ask(journal,
-            "SELECT 1 FROM c.sqlite_schema WHERE NOT coalesce(type = 'table' AND sql GLOB 'CREATE "
-            "TABLE *' "
-            "AND sql NOT GLOB '*(*(*', 0)",
+            "SELECT 1 FROM c.sqlite_schema WHERE NOT coalesce(type = 'table' "
+            "AND sql GLOB 'CREATE TABLE *' AND sql NOT GLOB '*(*(*', 0)",
             &number));
     return number ? error_new(ERROR_DAMAGED, "it holds more than plain tables") : NULL;
 }

@@ -61,7 +61,8 @@ void snapshots_follow_events(struct journal *journal, int64_t after)
 {
     g_autoptr(GArray) events = DB_NUMBERS(
         journal, "SELECT event FROM snapshot_requests WHERE event > ? ORDER BY event", INT(after));
-    /* Without a new event the tree is as it was, so a cut that is made again has nothing to copy. */
+    /* Without a new event the tree is as it was, so a cut that is made again has nothing to copy.
+     */
     if (events->len == 0 || setting_number(journal, "snapshots_as_of") == event_last(journal))
         return;
     setting_set_number(journal, "snapshots_as_of", event_last(journal));
