@@ -1,4 +1,4 @@
-AM_CPPFLAGS = -D_GNU_SOURCE -DFUSE_USE_VERSION=312 -I$(srcdir)/src -I$(srcdir) $(DEPS_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -DFUSE_USE_VERSION=312 -Isrc -I$(srcdir)/src -I$(srcdir) $(DEPS_CFLAGS)
 AM_CFLAGS = -std=gnu17 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	$(WERROR)
 ARFLAGS = cr

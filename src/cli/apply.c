@@ -10,22 +10,23 @@ static struct error *apply(struct job *job, const char *file, const char *key)
     json_auto_t *items = NULL;
     TRY(io_read_typed_up_to(file, BATCH_MAX_SIZE, &text));
     TRY(batch_read_lines(text, &items));
-    json_t *request = request_at_path("batch");
+    json_t *request = request_at("batch", job->home.inside);
     json_object_set(request, "items", items);
-    field_put_text(request, "kind", "apply");
+
     field_put_text(request, "key", key);
-    TRY(job_apply(job, job->mount, request, NULL));
+    TRY(job_apply(job, &job->home, request));
     return job_await(job);
 }
 
 struct error *run_apply(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
+    AUTO_WAITING waiting = {0};
     g_autofree char *key = NULL;
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         VALUE_OPTION("key", key, "Do nothing if a batch with this key was applied", "KEY"),
-        JOB_OPTIONS(job),
+        JOB_OPTIONS(waiting),
         {0}};
     TRY(command_parse(
         command, words, options,
@@ -37,6 +38,7 @@ struct error *run_apply(const struct command *command, char **words)
         "  {\"op\": \"remove\", \"path\": \"old\", \"recursive\": true}\n",
         1, 2, &rest));
     g_autofree char *directory = path_resolve(rest[0]);
-    TRY(job_start(&job, directory));
-    return job_report(&job, apply(&job, rest[1] ? rest[1] : "-", key));
+    return job_report(&job, &waiting,
+                      job_start(&job, &waiting, directory)
+                          ?: apply(&job, rest[1] ? rest[1] : "-", key));
 }

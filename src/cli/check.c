@@ -35,7 +35,7 @@ void check_give_up(const struct error *cause)
 /* A thread, since only the end of the process gets another one out of a FUSE call. */
 static void *watch_the_time(void *timeout)
 {
-    g_usleep(*(int64_t *)timeout / 1000);
+    clock_sleep(*(int64_t *)timeout);
     conclude(CRITICAL, "the daemon does not answer", "");
 }
 
@@ -114,7 +114,7 @@ void check_and_exit(const char *path, const struct check_options *options)
                             read_limit("--timeout", options->timeout, 20 * SECOND)};
     thread_start(watch_the_time, &limits.timeout);
     json_t *reply = NULL;
-    struct error *error = client_call(path, json_pack("{ss}", "op", "status"), &reply);
+    struct error *error = client_call(the_client(), path, request_new("status"), &reply);
     if (error && (error_is(error, ERROR_DENIED) || error_is(error, ERROR_NOT_PERMITTED)))
         check_give_up(error_wrap(error, "check as the mount's owner, or mount with allow_other"));
     if (error)

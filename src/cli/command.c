@@ -2,8 +2,10 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/text.h"
-#include "format/lines.h"
+#include "cli/progress.h"
 
 struct error *command_parse(const struct command *command, char **words,
                             const GOptionEntry *options, const char *details, unsigned least,
@@ -28,20 +30,55 @@ struct error *command_parse(const struct command *command, char **words,
     return NULL;
 }
 
-struct error *request_set_timeout(json_t *request, const char *timeout)
+struct error *parse_timeout(const char *text, int64_t *time)
 {
-    int64_t time;
-    if (!timeout)
+    *time = NEVER;
+    return text ? error_wrap(text_parse_duration(text, time), "--timeout %.64s is not valid", text)
+                : NULL;
+}
+
+struct error *parse_id(const char *text, int64_t *id)
+{
+    if (g_ascii_string_to_signed(text, 10, 1, INT64_MAX, id, NULL))
         return NULL;
-    TRY(error_wrap(text_parse_duration(timeout, &time), "--timeout %.64s is not valid", timeout));
-    json_object_set_new(request, "timeout", json_integer(time));
-    return NULL;
+    return error_new(ERROR_USAGE, "\"%.40s\" is not an id, which is a number", text);
+}
+
+struct client *the_client(void)
+{
+    static struct meter meter;
+    static struct client client;
+    if (!client.show) {
+        meter = meter_new();
+        client = client_new();
+        client.wants_progress = meter.terminal;
+        client.show = meter_show;
+        client.show_context = &meter;
+    }
+    return &client;
+}
+
+static void (*print_row)(void *context, json_t *row);
+
+static void take_row(void *context, json_t *row)
+{
+    g_autofree char *warning = text_in(row, "warning");
+    if (warning)
+        log_say(LOG_WARNING, "%s", warning);
+    else
+        print_row(context, row);
+}
+
+void print_rows_with(void (*print)(void *context, json_t *row), void *context)
+{
+    print_row = print;
+    the_client()->take_row = take_row;
+    the_client()->row_context = context;
 }
 
 char *shown(json_t *object, const char *key)
 {
-    const char *wrong = NULL;
-    g_autofree char *text = field_text((struct fields){object, &wrong}, key);
+    g_autofree char *text = text_in(object, key);
     return text_printable(text ? text : "");
 }
 
@@ -65,6 +102,18 @@ void print_parked(FILE *stream, json_t *parked)
         g_autofree char *path = shown(item, "path"), *cause = shown(item, "cause"),
                         *remedy = shown(item, "remedy");
         fprintf(stream, "%-11s%s: %s\n%-11sto do: %s\n", "parked", path, cause, "", remedy);
+    }
+}
+
+void print_changes(FILE *stream, json_t *changes)
+{
+    for (size_t i = 0; i < json_array_size(changes); i++) {
+        json_t *change = json_array_get(changes, i);
+        g_autofree char *what = shown(change, "what"), *path = shown(change, "path"),
+                        *to = shown(change, "to");
+        g_autofree char *detail = shown(change, "detail");
+        fprintf(stream, "%-10s%s%s%s%s%s\n", what, path, *to ? " -> " : "", to, *detail ? ": " : "",
+                detail);
     }
 }
 

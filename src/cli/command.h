@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "control/client.h"
+#include "ops/job.h"
 
 struct command {
     const char *name;
@@ -41,22 +42,33 @@ struct error *command_parse(const struct command *command, char **words,
     "STORE is a volume from stagefs.conf(5), /directory, s3://bucket[/prefix], or\n"               \
     "SCHEME://user@host[:port]/path with ftp, ftps, ftpes, sftp, webdav or webdavs.\n"
 
-/* Adds --timeout, if it was given, to a request. */
-struct error *request_set_timeout(json_t *request, const char *timeout);
+#define ARCHIVE_HELP                                                                               \
+    "SOURCE is a mounted path, a state directory or a store. Nothing in it is changed.\n"
+#define STORE_OPTIONS(variable)                                                                    \
+    {                                                                                              \
+        "options", 'o', 0, G_OPTION_ARG_FILENAME, &(variable),                                     \
+            "For a store: endpoint=, password_file=", "OPTION,..."                                 \
+    }
 
-/* Sends a request and waits for its end, with progress on a terminal. */
-struct error *call_with_progress(struct channel *channel, json_t *request, json_t **reply);
+/* A NULL text gives NEVER. */
+struct error *parse_timeout(const char *text, int64_t *time);
+struct error *parse_id(const char *text, int64_t *id);
 
-static inline int64_t number_in(json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
+/* The process's way to daemons. It shows progress on standard error. */
+struct client *the_client(void);
+/* Makes it pass the rows of long answers to `print`, and log their warnings. */
+void print_rows_with(void (*print)(void *context, json_t *row), void *context);
 
 /* A field's text, made harmless for a terminal; "" if it is missing. */
 char *shown(json_t *object, const char *key);
 void print_notices(FILE *stream, json_t *notices);
 void print_parked(FILE *stream, json_t *parked);
+/* Objects that have "what", "path", and perhaps "to" or "detail". */
+void print_changes(FILE *stream, json_t *changes);
 void print_json(json_t *value);
+
+enum event_format { EVENTS_TABLE, EVENTS_JSON, EVENTS_CSV };
+void print_event(enum event_format format, json_t *event);
 
 /* Mounts on the volume's own mountpoint if `mountpoint` is NULL. The daemon returns from this too,
  * when it ends. */

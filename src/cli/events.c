@@ -1,51 +1,10 @@
 /* Events for a terminal, a program and a spreadsheet. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "base/clock.h"
 #include "base/text.h"
-#include "control/archive.h"
-#include "journal/events.h"
-
-void put_readable(json_t *object, const char *key, const char *text)
-{
-    g_autofree char *spelled =
-        text && !g_utf8_validate(text, -1, NULL) ? text_printable(text) : NULL;
-    field_put_text(object, key, spelled ? spelled : text);
-}
-
-static char *exact_time(int64_t time)
-{
-    g_autofree char *seconds = text_time(time);
-    return g_strdup_printf("%.*s.%09ldZ", (int)strlen(seconds) - 1, seconds,
-                           clock_to_timespec(time).tv_nsec);
-}
-
-static json_t *event_as_json(const struct event *event)
-{
-    g_autofree char *time = exact_time(event->time);
-    json_t *line = json_pack("{sI ss}", "seq", event->seq, "time", time);
-    put_readable(line, "op", event->op);
-    put_readable(line, "path", event->path);
-    put_readable(line, "to", event->to);
-    field_put_number(line, "ino", event->ino);
-    if (event->has_actor) {
-        json_object_set_new(line, "uid", json_integer(event->actor.uid));
-        json_object_set_new(line, "pid", json_integer(event->actor.pid));
-        put_readable(line, "command", event->actor.command);
-    }
-    if (event->version) {
-        json_object_set_new(line, "size", json_integer(event->size));
-        put_readable(line, "sha256", event->sha256);
-    }
-    put_readable(line, "detail", event->detail);
-    return line;
-}
-
-void append_event(void *list, const struct event *event)
-{
-    json_array_append_new(list, event_as_json(event));
-}
+#include "cli/command.h"
 
 /* A spreadsheet would run a cell that starts like a formula. */
 static void print_cell(const char *text, char end)
@@ -57,34 +16,38 @@ static void print_cell(const char *text, char end)
     printf("\"%s%s\"%c", first && strchr("=+-@", first) ? "'" : "", cell->str, end);
 }
 
-void print_event(void *context, const struct event *event)
+static char *number_text(json_t *event, const char *key)
 {
-    enum event_format format = *(enum event_format *)context;
+    return json_object_get(event, key) ? g_strdup_printf("%" PRId64, number_in(event, key))
+                                       : g_strdup("");
+}
+
+static const char *text_of(json_t *event, const char *key)
+{
+    return json_string_value(json_object_get(event, key)) ?: "";
+}
+
+void print_event(enum event_format format, json_t *event)
+{
     if (format == EVENTS_JSON) {
-        json_auto_t *line = event_as_json(event);
-        print_json(line);
+        print_json(event);
         return;
     }
-    g_autofree char *time = format == EVENTS_CSV ? exact_time(event->time) : text_time(event->time);
-    g_autofree char *uid =
-        event->has_actor ? g_strdup_printf("%u", event->actor.uid) : g_strdup("");
-    g_autofree char *pid =
-        event->has_actor ? g_strdup_printf("%u", event->actor.pid) : g_strdup("");
-    g_autofree char *size =
-        event->version ? g_strdup_printf("%" PRId64, event->size) : g_strdup("");
-    const char *sha256 = event->version && event->sha256 ? event->sha256 : "";
+    g_autofree char *uid = number_text(event, "uid"), *pid = number_text(event, "pid"),
+                    *size = number_text(event, "size");
+    const char *time = text_of(event, "time"), *op = text_of(event, "op"),
+               *path = text_of(event, "path"), *to = text_of(event, "to"),
+               *command = text_of(event, "command"), *sha256 = text_of(event, "sha256"),
+               *detail = text_of(event, "detail");
     if (format == EVENTS_CSV) {
-        const char *cells[] = {time,   event->op,    event->path,          event->to,
-                               uid,    pid,          event->actor.command, size,
-                               sha256, event->detail};
+        const char *cells[] = {time, op, path, to, uid, pid, command, size, sha256, detail};
         for (size_t i = 0; i < G_N_ELEMENTS(cells); i++)
             print_cell(cells[i], i + 1 < G_N_ELEMENTS(cells) ? ',' : '\n');
         return;
     }
     g_autofree char *line = g_strdup_printf(
-        "%s %5s %7s %-15s %-9s %10s %-12.12s %s%s%s%s%s", time, uid, pid, event->actor.command,
-        event->op, size, sha256, event->path ? event->path : "", event->to ? " -> " : "",
-        event->to ? event->to : "", event->detail ? "  " : "", event->detail ? event->detail : "");
+        "%.*sZ %5s %7s %-15s %-9s %10s %-12.12s %s%s%s%s%s", (int)strcspn(time, "."), time, uid,
+        pid, command, op, size, sha256, path, *to ? " -> " : "", to, *detail ? "  " : "", detail);
     g_autofree char *harmless = text_printable(line);
     puts(harmless);
 }

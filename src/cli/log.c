@@ -1,11 +1,10 @@
 #include <pwd.h>
 #include <stdio.h>
 
-#include "base/log.h"
+#include "base/clock.h"
 #include "base/text.h"
+#include "cli/command.h"
 #include "control/archive.h"
-#include "journal/queries.h"
-#include "journal/timeline.h"
 
 /* A date alone stands for its whole day. */
 static struct error *parse_bound(const char *text, bool end, int64_t *time)
@@ -15,24 +14,6 @@ static struct error *parse_bound(const char *text, bool end, int64_t *time)
         TRY(error_wrap(text_parse_time(text, time, &span), "\"%.64s\" is not valid", text));
     *time += end && span ? span - 1 : 0;
     return NULL;
-}
-
-/* An investigation must not miss an event because a wrong clock has stamped it. */
-static struct error *allow_for_wrong_clocks(struct journal *journal, struct event_filter *filter)
-{
-    journal_enter(journal);
-    filter->placed = event_last(journal);
-    struct position since = {0}, until = {filter->placed, filter->placed};
-    if (filter->since)
-        since = timeline_position(journal, filter->since - 1);
-    if (filter->until)
-        until = timeline_position(journal, filter->until);
-    filter->period_after = since.surely;
-    filter->period_last = until.perhaps;
-    if (since.surely != since.perhaps || until.surely != until.perhaps)
-        log_say(LOG_WARNING, "a writer's clock was wrong around that time, so all events that may "
-                             "belong to the period are listed");
-    return journal_leave(journal, NULL);
 }
 
 static struct error *parse_user(const char *text, int64_t *uid)
@@ -46,36 +27,34 @@ static struct error *parse_user(const char *text, int64_t *uid)
 
 struct tail {
     enum event_format format;
-    struct event_filter *filter;
     int64_t last;
 };
 
-static void print_and_remember(void *context, const struct event *event)
+static void print_and_remember(void *context, json_t *event)
 {
     struct tail *tail = context;
-    print_event(&tail->format, event);
-    tail->last = event->seq;
+    print_event(tail->format, event);
+    tail->last = number_in(event, "seq");
 }
 
-static struct error *print_log(struct journal *journal, struct event_filter *filter,
+static struct error *print_log(const struct archive *archive, json_t *query,
                                enum event_format format, bool follow)
 {
-    struct tail tail = {format, filter, 0};
+    struct tail tail = {format, 0};
+    print_rows_with(print_and_remember, &tail);
     if (format == EVENTS_CSV)
         puts("time,op,path,to,uid,pid,command,size,sha256,detail");
     if (format == EVENTS_TABLE)
         printf("%-20s %5s %7s %-15s %-9s %10s %-12s %s\n", "TIME", "UID", "PID", "COMMAND", "OP",
                "SIZE", "SHA-256", "PATH");
-    for (int64_t searched = -1;; g_usleep(200000)) {
-        journal_enter(journal);
-        int64_t last = event_last(journal);
-        if (last != searched)
-            events_search(journal, filter, print_and_remember, &tail);
-        TRY(journal_leave(journal, NULL));
+    for (int64_t searched = -1;; clock_sleep(200 * MILLISECOND)) {
+        json_auto_t *reply = NULL;
+        json_object_update_new(query,
+                               json_pack("{sI sI}", "searched", searched, "after", tail.last));
+        TRY(archive_ask(archive, query, &reply));
         if (!follow || fflush(stdout))
             return NULL;
-        searched = last;
-        filter->after = tail.last;
+        searched = number_in(reply, "searched");
     }
 }
 
@@ -100,22 +79,24 @@ struct error *run_log(const struct command *command, char **words)
         STORE_OPTIONS(settings),
         {0}};
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
-    g_autofree char *lower = hash ? g_ascii_strdown(hash, -1) : NULL;
-    struct event_filter filter = {.command = program, .op = op, .sha256 = lower};
-    TRY(parse_bound(since, false, &filter.since));
-    TRY(parse_bound(until, true, &filter.until));
-    TRY(parse_user(user, &filter.uid));
+    int64_t first = 0, last = 0, uid;
+    TRY(parse_bound(since, false, &first));
+    TRY(parse_bound(until, true, &last));
+    TRY(parse_user(user, &uid));
     AUTO_ARCHIVE archive = {0};
-    TRY(archive_open_tree(rest[0], settings, &archive));
+    json_auto_t *query = NULL;
+    TRY(archive_open(the_client(), rest[0], settings, &archive));
+    TRY(archive_tree_query(&archive, "log", &query));
     if (follow && archive.store)
         return error_new(ERROR_USAGE, "--follow needs a mount: mount the store with -o ro");
-    g_autofree char *rooted = g_build_filename("/", path ? path : archive.inside, NULL),
-                    *wanted = g_canonicalize_filename(rooted, "/");
-    filter.path = wanted;
-    TRY(allow_for_wrong_clocks(archive.journal, &filter));
-    return print_log(archive.journal, &filter,
-                     json  ? EVENTS_JSON
-                     : csv ? EVENTS_CSV
-                           : EVENTS_TABLE,
-                     follow);
+    g_autofree char *rooted = g_build_filename("/", path, NULL),
+                    *wanted = g_canonicalize_filename(rooted, "/"),
+                    *lower = hash ? g_ascii_strdown(hash, -1) : NULL;
+    json_object_update_new(query,
+                           json_pack("{sI sI sI}", "since", first, "until", last, "uid", uid));
+    field_put_text(query, "path", path ? wanted + 1 : NULL);
+    field_put_text(query, "program", program);
+    field_put_text(query, "event", op);
+    field_put_text(query, "sha256", lower);
+    return print_log(&archive, query, json ? EVENTS_JSON : csv ? EVENTS_CSV : EVENTS_TABLE, follow);
 }

@@ -97,7 +97,8 @@ static struct error *drain(struct volume *volume, int64_t time)
     } while (error_is(error, ERROR_IN_PROGRESS) && signals < 2 && clock_steady() < deadline);
     bool out_of_time = error_is(error, ERROR_IN_PROGRESS);
     volume_stop(volume, out_of_time ? 0 : clock_steady() + RELEASE_TIME);
-    g_autofree char *backlog = volume_describe_backlog(volume);
+    struct task task = volume_task(volume);
+    g_autofree char *backlog = task_describe_backlog(&task);
     if (!backlog)
         return NULL;
     struct publish_status status = publisher_status(volume->publisher);
@@ -114,10 +115,10 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
                            int parent)
 {
     const struct config *config = volume->config;
-    struct session_options options = {volume->store->name, config->mountpoint, server_name(server),
-                                      config->fuse_options};
+    struct session_options options = {volume->store->name, config->mountpoint,
+                                      server_for_mount(server), config->fuse_options};
     TRY(session_mount(volume, &options, session));
-    server_start(server);
+
     utab_add(config->mountpoint);
     log_error(LOG_ERR, announce_ready(parent));
     log_say(LOG_INFO, "%s is mounted on %s", volume->store->name, config->mountpoint);
@@ -151,7 +152,7 @@ static struct error *run_daemon(const struct config *config, int parent)
     struct error *error = exporter_open(config, &exporter);
     error = error ? error : volume_open(&volume, config);
     error = error ? error : exporter_start(exporter, &volume);
-    error = error ? error : server_open(&volume, &server);
+    server = error ? NULL : server_new(&volume);
     error = error ? error : serve(&volume, server, &session, parent);
     server_stop(server);
     volume_stop(&volume, clock_steady() + RELEASE_TIME);

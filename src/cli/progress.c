@@ -14,7 +14,7 @@ struct meter meter_new(void)
     return (struct meter){.terminal = isatty(STDERR_FILENO)};
 }
 
-void meter_erase(struct meter *meter)
+static void meter_erase(struct meter *meter)
 {
     if (meter->drawn)
         fputs("\r\033[K", stderr);
@@ -43,6 +43,11 @@ static void draw(struct meter *meter, json_t *status)
 void meter_show(void *context, json_t *status)
 {
     struct meter *meter = context;
+    if (!status) {
+        meter_erase(meter);
+        *meter = (struct meter){.terminal = meter->terminal};
+        return;
+    }
     g_autofree char *problem = shown(status, "problem");
     if (*problem && !meter->warned) {
         meter_erase(meter);
@@ -51,14 +56,4 @@ void meter_show(void *context, json_t *status)
     meter->warned = *problem;
     if (meter->terminal)
         draw(meter, status);
-}
-
-struct error *call_with_progress(struct channel *channel, json_t *request, json_t **reply)
-{
-    struct meter meter = meter_new();
-    json_object_set_new(request, "progress", json_boolean(meter.terminal));
-    TRY(channel_send(channel, json_incref(request)));
-    struct error *error = client_await(channel, meter_show, &meter, reply);
-    meter_erase(&meter);
-    return error;
 }

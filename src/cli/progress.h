@@ -11,6 +11,5 @@ struct meter {
 };
 
 struct meter meter_new(void);
-/* The context is the meter, and the status a mount's. */
+/* The context is the meter, and the status a mount's. NULL erases the line. */
 void meter_show(void *context, json_t *status);
-void meter_erase(struct meter *meter);

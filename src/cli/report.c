@@ -2,30 +2,19 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "cli/command.h"
 #include "control/archive.h"
-#include "journal/queries.h"
-#include "ops/summary.h"
 
 #define MARKER "@DATA@"
 #define USUAL_EVENTS 20000
-#define MOST_PROBLEMS 200
 
 static const char page[] =
-#include "src/cli/report.inc"
+#include "cli/report.inc"
     ;
-
-static void add_failure(void *list, int64_t commit, int64_t time, const char *path,
-                        const char *cause)
-{
-    g_autofree char *when = text_time(time);
-    json_t *line = json_pack("{sI ss}", "commit", commit, "time", when);
-    put_readable(line, "path", path);
-    put_readable(line, "detail", cause);
-    json_array_append_new(list, line);
-}
 
 /* Only a mount is known to run on the machine whose users these are. */
 static void name_users(json_t *users)
@@ -38,25 +27,20 @@ static void name_users(json_t *users)
     }
 }
 
-static struct error *collect(const struct archive *archive, int64_t most_events, json_t **result)
+static struct error *collect(const struct archive *archive, int64_t most_events, json_t **data)
 {
-    struct journal *journal = archive->journal;
+    json_auto_t *query = json_pack("{ss sI}", "what", "report", "events", most_events);
     g_autofree char *now = text_time(clock_wall());
-    journal_enter(journal);
-    json_t *data = *result = summarize_history(journal);
-    json_object_update_new(
-        data, json_pack("{ss s[] s[] s[]}", "made", now, "events", "notices", "failures"));
-    events_visit(journal, event_last(journal) - most_events, INT64_MAX, append_event,
-                 json_object_get(data, "events"));
-    events_of_notices_visit(journal, MOST_PROBLEMS, append_event, json_object_get(data, "notices"));
-    failures_visit(journal, MOST_PROBLEMS, add_failure, json_object_get(data, "failures"));
-    if (archive->mount)
-        name_users(json_object_get(data, "users"));
-    put_readable(data, "source",
-                 archive->store   ? archive->store->name
-                 : archive->mount ? archive->mount
-                                  : journal_directory(journal));
-    return journal_leave(journal, NULL);
+    const char *mount = archive->location.top;
+    TRY(archive_ask(archive, query, data));
+    if (mount)
+        name_users(json_object_get(*data, "users"));
+    put_readable(*data, "made", now);
+    put_readable(*data, "source",
+                 archive->store ? archive->store->name
+                 : mount        ? mount
+                                : journal_directory(archive->journal));
+    return NULL;
 }
 
 /* With every "<" escaped, no name can end the script element that holds the data. */
@@ -104,7 +88,7 @@ struct error *run_report(const struct command *command, char **words)
         return error_new(ERROR_USAGE, "--events takes a number from 0 up");
     AUTO_ARCHIVE archive = {0};
     json_auto_t *data = NULL, *checked = NULL;
-    TRY(archive_open(rest[0], settings, &archive));
+    TRY(archive_open(the_client(), rest[0], settings, &archive));
     /* A store that is down is a result too. */
     AUTO_ERROR *failure =
         archive_verify(&archive, &(struct verification){deep, FALSE, head, key}, &checked);
@@ -112,7 +96,8 @@ struct error *run_report(const struct command *command, char **words)
         return g_steal_pointer(&failure);
     TRY(collect(&archive, most_events, &data));
     put_readable(data, "verify_error", failure ? failure->message : NULL);
-    json_object_update_new(data, json_pack("{sO* sb sb}", "verify", checked, "deep", deep,
-                                           "with_store", archive.mount || archive.store));
+    json_object_update_new(data,
+                           json_pack("{sO* sb sb}", "verify", failure ? NULL : checked, "deep",
+                                     deep, "with_store", archive.location.top || archive.store));
     return write_page(data, output);
 }

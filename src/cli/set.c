@@ -29,12 +29,8 @@ struct error *run_set(const struct command *command, char **words)
         "As in: stagefs set /mnt/nas bwlimit=2M. It holds at once, for running uploads too,\n"
         "and until the next unmount. Only root and the mount's owner may do it.\n",
         2, G_MAXUINT, &rest));
-    json_auto_t *settings = json_object(), *reply = NULL;
+    json_auto_t *settings = request_new("set");
     for (char **word = rest + 1; *word; word++)
         TRY(add_setting(settings, *word));
-    TRY(client_call(rest[0], json_pack("{ss sO}", "op", "status", "set", settings), &reply));
-    return json_object_get(reply, "changed")
-               ? NULL
-               : error_new(ERROR_UNSUPPORTED,
-                           "the daemon is too old for this: mount again with this version");
+    return client_call(the_client(), rest[0], json_incref(settings), NULL);
 }

@@ -3,104 +3,80 @@
 #include <stdio.h>
 
 #include "base/path.h"
-#include "base/text.h"
+#include "cli/operation.h"
 #include "control/archive.h"
-#include "journal/queries.h"
-#include "journal/snapshots.h"
 
-struct listing {
-    struct journal *journal;
-    bool json;
-};
-
-static void print_snapshot(void *context, const char *name, int64_t event, int64_t time)
+static void print_snapshot(void *json, json_t *row)
 {
-    const struct listing *listing = context;
-    int64_t commit = commit_of_event(listing->journal, event);
-    g_autofree char *when = text_time(time), *harmless = text_printable(name);
-    json_auto_t *line = json_pack("{sI ss}", "commit", commit, "time", when);
-    put_readable(line, "name", name);
-    if (listing->json)
-        print_json(line);
+    g_autofree char *name = shown(row, "name"), *time = shown(row, "time");
+    if (*(bool *)json)
+        print_json(row);
     else
-        printf("%s\t%s\tcommit %" PRId64 "\n", harmless, when, commit);
+        printf("%s\t%s\tcommit %" PRId64 "\n", name, time, number_in(row, "commit"));
 }
 
 static struct error *list(const char *source, const char *settings, bool json)
 {
     AUTO_ARCHIVE archive = {0};
-    TRY(archive_open(source, settings, &archive));
-    journal_enter(archive.journal);
-    snapshots_visit(archive.journal, print_snapshot, &(struct listing){archive.journal, json});
-    return journal_leave(archive.journal, NULL);
-}
-
-/* Sends a request that starts an operation, and sees that through. */
-static struct error *carry_out(struct job *job, const char *path, json_t *request)
-{
-    json_auto_t *reply = NULL;
-    struct error *error = job_apply(job, path, request, &reply);
-    job->details = json_pack("{sO*}", "changes", error ? json_object_get(reply, "changes") : NULL);
-    if (!job->json)
-        print_changes(stderr, json_object_get(reply, "changes"));
-    return error ? error : job_await(job);
+    json_auto_t *query = json_pack("{ss}", "what", "snapshots");
+    print_rows_with(print_snapshot, &json);
+    TRY(archive_open(the_client(), source, settings, &archive));
+    return archive_ask(&archive, query, NULL);
 }
 
 struct error *run_snapshot(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
+    AUTO_WAITING waiting = {0};
     g_autofree char *settings = NULL;
     g_auto(GStrv) rest = NULL;
-    const GOptionEntry options[] = {WAITING_OPTIONS(job), STORE_OPTIONS(settings), {0}};
+    const GOptionEntry options[] = {WAITING_OPTIONS(waiting), STORE_OPTIONS(settings), {0}};
     TRY(command_parse(
         command, words, options,
         "A snapshot is of the whole mount, and appears in .stagefs/snapshots/NAME there.\n", 2, 3,
         &rest));
     bool create = g_str_equal(rest[0], "create");
     if (g_str_equal(rest[0], "list") && !rest[2])
-        return list(rest[1], settings, job.json);
+        return list(rest[1], settings, waiting.json);
     if (!rest[2] || (!create && !g_str_equal(rest[0], "delete")))
         return error_new(ERROR_USAGE, "usage: stagefs snapshot %s", command->arguments);
     g_autofree char *path = path_resolve(rest[1]);
-    TRY(job_start(&job, path));
-    json_t *request = json_pack("{ss sb}", "op", "snapshot", "create", create);
+    json_auto_t *request = json_pack("{ss sb}", "op", "snapshot", "create", create);
     field_put_text(request, "name", rest[2]);
-    return job_report(&job, carry_out(&job, path, request));
+    return job_report(&job, &waiting, job_start(&job, &waiting, path) ?: job_apply(&job, &job.home, json_incref(request)) ?: job_await(&job));
 }
 
-static struct error *restore(struct job *job, const char *path, const struct location *from,
-                             const char *moment, int64_t event, const char *to)
+static struct error *restore(struct job *job, const char *moment, int64_t event, const char *to)
 {
     AUTO_LOCATION destination = {0};
-    TRY(job_start(job, from->anchor));
-    AUTO_ERROR *error = to ? location_find(to, &destination) : NULL;
+
+    AUTO_ERROR *error = to ? job_locate(job, to, &destination) : NULL;
     if (error && !error_is(error, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&error);
-    if (to && (!destination.inside || !g_str_equal(from->control, destination.control)))
+    if (to && (!destination.inside || !g_str_equal(job->home.daemon, destination.daemon)))
         return error_new(ERROR_USAGE,
                          "--to must be on the same mount: restore there, then copy it out");
-    json_t *request = request_at_path("restore");
+    json_t *request = request_at("restore", job->home.inside);
     g_autofree char *at = moment ? g_strdup(moment) : g_strdup_printf("event %" PRId64, event);
     field_put_text(request, "at", at);
     field_put_number(request, "event", event);
     field_put_text(request, "to", destination.inside);
-    return carry_out(job, path, request);
+    return job_apply(job, &job->home, request) ?: job_await(job);
 }
 
 struct error *run_restore(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
+    AUTO_WAITING waiting = {0};
     g_autofree char *moment = NULL, *number = NULL, *to = NULL;
     int64_t event = 0;
-    AUTO_LOCATION from = {0};
-
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         VALUE_OPTION("at", moment, "The moment to go back to", "SNAPSHOT|COMMIT|TIME"),
         VALUE_OPTION("event", number, "Or the event whose content to bring back, as status says",
                      "NUMBER"),
         VALUE_OPTION("to", to, "Leave PATH, and restore to this new name on the mount", "PATH"),
-        JOB_OPTIONS(job),
+        JOB_OPTIONS(waiting),
         {0}};
     TRY(command_parse(command, words, options,
                       "If any content is no longer kept, nothing is changed.\n", 1, 1, &rest));
@@ -111,6 +87,6 @@ struct error *run_restore(const struct command *command, char **words)
         return error_new(ERROR_USAGE,
                          "\"%.64s\" is no event's number: stagefs log --json shows them as seq",
                          number);
-    struct error *error = location_find(rest[0], &from);
-    return job_report(&job, error ? error : restore(&job, rest[0], &from, moment, event, to));
+    return job_report(&job, &waiting,
+                      job_start(&job, &waiting, rest[0]) ?: restore(&job, moment, event, to));
 }

@@ -88,7 +88,7 @@ static void print_status(json_t *status)
 static struct error *show_status(const char *path, bool json, bool prometheus)
 {
     json_auto_t *reply = NULL;
-    TRY(client_call(path, json_pack("{ss}", "op", "status"), &reply));
+    TRY(client_call(the_client(), path, request_new("status"), &reply));
     json_t *status = json_object_get(reply, "status");
     g_autofree char *asked = path_resolve(path);
     const char *mountpoint = json_string_value(json_object_get(status, "mountpoint"));

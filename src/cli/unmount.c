@@ -14,6 +14,8 @@
 
 /* For a short-lived mount namespace to end. */
 #define LEAST_WAIT (30 * SECOND)
+/* For commands to let go of the mount. */
+#define DISMISSAL_TIME (3 * SECOND)
 
 bool is_stagefs_mountpoint(const char *mountpoint)
 {
@@ -43,19 +45,6 @@ struct error *detach(const char *mountpoint, bool lazily)
     return status ? error_new(ERROR_MOUNT_BUSY, "%s", g_strchomp(complaint)) : NULL;
 }
 
-static struct error *announce_unmount(const char *mountpoint, json_t *request,
-                                      struct channel *channel)
-{
-    json_auto_t *answer = NULL;
-    TRY(client_connect(mountpoint, channel, NULL));
-    TRY(channel_send(channel, json_incref(request)));
-    TRY(channel_receive(channel, MIB, &answer));
-    if (json_object_get(answer, "ready"))
-        return NULL;
-    g_autofree char *message = shown(answer, "message");
-    return error_new(ERROR_NOT_PERMITTED, "the daemon declines: %s", message);
-}
-
 /* A descriptor that turns readable when the filesystem's last mount is gone, or -1. */
 static int watch_for_end(const char *mountpoint)
 {
@@ -71,75 +60,112 @@ static bool ends_within(int watch, int64_t time)
     return watch < 0 || poll(&watched, 1, (int)MIN(time / MILLISECOND, INT_MAX)) != 0;
 }
 
-static struct error *ask_patience(const char *mountpoint, json_t *request, int64_t *time)
+/* A command keeps the mount busy while it talks to the daemon. A short one is waited for, and one
+ * that waits itself is sent away. */
+static struct error *detach_from_commands(const char *mountpoint, const char *state)
 {
-    json_auto_t *reply = NULL;
-    *time = number_in(request, "timeout");
-    if (json_object_get(request, "timeout"))
-        return NULL;
-    TRY(client_call(mountpoint, json_pack("{ss}", "op", "status"), &reply));
-    json_t *settings = json_object_get(json_object_get(reply, "status"), "settings");
-    *time = (int64_t)(json_number_value(json_object_get(settings, "drain")) * SECOND);
-    return NULL;
+    int64_t deadline = clock_steady() + DISMISSAL_TIME;
+    for (int idle = 0;; clock_sleep(50 * MILLISECOND)) {
+        AUTO_CHANNEL channel = {.fd = -1};
+        json_auto_t *reply = NULL;
+        AUTO_ERROR *error = detach(mountpoint, false);
+        if (!error_is(error, ERROR_MOUNT_BUSY) || idle == 4 || clock_steady() >= deadline)
+            return g_steal_pointer(&error);
+        TRY(channel_connect(state, &channel));
+        TRY(client_exchange(the_client(), &channel, request_new("dismiss"), &reply));
+        idle = number_in(reply, "count") ? 0 : idle + 1;
+    }
 }
 
-/* A bind mount or another mount namespace keeps the daemon serving, and its end never comes. */
-static struct error *detach_and_await(const char *mountpoint, json_t *request,
-                                      struct channel *ending, bool leniently)
+static struct error *still_mounted(const char *mountpoint)
 {
-    int64_t time = 0;
+    return error_new(ERROR_BUSY,
+                     "%s is unmounted, but a bind mount or another mount namespace still has the "
+                     "volume: its daemon goes on until that is gone too",
+                     mountpoint);
+}
+
+struct unmounting {
+    const char *mountpoint;
+    int64_t timeout; /* NEVER for the mount's own */
+    int64_t drain;   /* what that comes to */
+    bool leniently;
+    int watch;
+};
+
+/* A bind mount or another mount namespace keeps the daemon serving, and its end never comes. */
+static struct error *detach_and_await(const struct unmounting *how, const char *state)
+{
+    struct client quiet = client_new();
+    AUTO_CHANNEL ending = {.fd = -1};
     AUTO_CHANNEL syncing = {.fd = -1};
-    /* A daemon whose journal has failed has no status, and must be unmounted all the same. */
-    error_free(ask_patience(mountpoint, request, &time));
-    if (leniently)
-        TRY(client_connect(mountpoint, &syncing, NULL));
-    AUTO_CLOSE int watch = watch_for_end(mountpoint);
-    TRY(detach(mountpoint, false));
-    if (ends_within(watch, leniently ? 0 : MAX(time, LEAST_WAIT))) {
-        channel_close(&syncing);
-        return client_await(ending, NULL, NULL, NULL);
+    TRY(channel_connect(state, &ending));
+    TRY(client_exchange(&quiet, &ending, request_within("unmount", how->timeout), NULL));
+    TRY(detach_from_commands(how->mountpoint, state));
+    if (!ends_within(how->watch, how->leniently ? 0 : MAX(how->drain, LEAST_WAIT))) {
+        json_auto_t *reply = NULL;
+        if (!how->leniently)
+            return still_mounted(how->mountpoint);
+        AUTO_ERROR *error =
+            channel_connect(state, &syncing)
+                ?: client_exchange(&quiet, &syncing, request_within("sync", how->drain), &reply);
+        print_notices(stderr, json_object_get(reply, "conflicts"));
+        /* The last mount may have gone meanwhile, which ends the request. */
+        if (!error || !ends_within(how->watch, 0))
+            return g_steal_pointer(&error);
     }
-    if (!leniently)
-        return error_new(ERROR_BUSY,
-                         "%s is unmounted, but a bind mount or another mount namespace still has "
-                         "the volume: its daemon goes on until that is gone too",
-                         mountpoint);
-    TRY(channel_send(&syncing, json_pack("{ss sI}", "op", "sync", "timeout", time)));
+    return client_exchange(&quiet, &ending, NULL, NULL);
+}
+
+/* Without the state directory the daemon's end cannot be seen, so the store is waited for first. */
+static struct error *sync_and_detach(const struct unmounting *how)
+{
     json_auto_t *reply = NULL;
-    struct error *error = client_await(&syncing, NULL, NULL, &reply);
+    AUTO_ERROR *error =
+        client_call(the_client(), how->mountpoint, request_within("sync", how->drain), &reply);
     print_notices(stderr, json_object_get(reply, "conflicts"));
-    /* The last mount may have gone meanwhile, which ends the request. */
-    if (!error || !ends_within(watch, 0))
-        return error;
-    error_free(error);
-    return client_await(ending, NULL, NULL, NULL);
+    TRY(detach(how->mountpoint, false));
+    if (error || how->leniently || ends_within(how->watch, MAX(how->drain, LEAST_WAIT)))
+        return g_steal_pointer(&error);
+    return still_mounted(how->mountpoint);
+}
+
+/* Takes the cause. */
+static struct error *detach_unasked(const char *path, const char *mountpoint, struct error *cause)
+{
+    AUTO_ERROR *error = cause;
+    bool dead = error_is(error, ERROR_DAEMON_DEAD) || error_is(error, ERROR_DISCONNECTED);
+    TRY(detach(mountpoint, dead));
+    if (dead)
+        return error_new(
+            ERROR_DISCONNECTED,
+            "%s is unmounted, but its daemon had died: mount again to publish what it left", path);
+    return error_new(ERROR_DISCONNECTED, "%s is unmounted, without waiting for its daemon: %s",
+                     path, error->message);
 }
 
 struct error *unmount_volume(const char *path, const char *timeout, bool leniently)
 {
-    json_auto_t *request = json_pack("{ss}", "op", "unmount");
-    TRY(request_set_timeout(request, timeout));
+    json_auto_t *reply = NULL;
     g_autofree char *mountpoint = path_resolve(path);
+    struct unmounting how = {mountpoint, .leniently = leniently};
+    TRY(parse_timeout(timeout, &how.timeout));
     if (!is_stagefs_mountpoint(mountpoint))
         return error_new(ERROR_INVALID, "%s is not the mountpoint of a stagefs", path);
-    AUTO_CHANNEL channel = {.fd = -1};
-    AUTO_ERROR *error = announce_unmount(mountpoint, request, &channel);
-    if (!error)
-        return detach_and_await(mountpoint, request, &channel, leniently);
-    bool dead = error_is(error, ERROR_DAEMON_DEAD) || error_is(error, ERROR_DISCONNECTED);
-    if (!leniently && !dead)
-        return g_steal_pointer(&error);
-    TRY(detach(mountpoint, dead));
-    error = !dead
-                ? error_wrap(error, "%s is unmounted, without waiting for its daemon", path)
-                : error_first(error_new(ERROR_DISCONNECTED,
-                                        "%s is unmounted, but its daemon had died: mount again to "
-                                        "publish what it left",
-                                        path),
-                              error);
-    if (leniently)
-        log_error(LOG_WARNING, g_steal_pointer(&error));
-    return g_steal_pointer(&error);
+    struct error *error = client_call(the_client(), mountpoint, request_new("listen"), &reply);
+    if (!leniently && (error_is(error, ERROR_NOT_PERMITTED) || error_is(error, ERROR_DENIED)))
+        return error;
+    if (error && !json_object_get(reply, "drain")) {
+        error = detach_unasked(path, mountpoint, error);
+        if (leniently && error_is(error, ERROR_DISCONNECTED))
+            log_error(LOG_WARNING, g_steal_pointer(&error));
+        return error;
+    }
+    g_autofree char *state = error ? NULL : client_reach_state(reply);
+    log_error(LOG_INFO, error);
+    AUTO_CLOSE int watch = how.watch = watch_for_end(mountpoint);
+    how.drain = timeout ? how.timeout : number_in(reply, "drain");
+    return state ? detach_and_await(&how, state) : sync_and_detach(&how);
 }
 
 struct error *run_unmount(const struct command *command, char **words)

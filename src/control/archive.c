@@ -1,7 +1,13 @@
 #include "control/archive.h"
 
+#include <string.h>
+
 #include "base/path.h"
-#include "ops/replay.h"
+#include "base/signature.h"
+#include "control/location.h"
+#include "control/queries.h"
+#include "ops/audit.h"
+#include "ops/job.h"
 #include "volume/config.h"
 
 static bool holds(const char *directory, const char *name)
@@ -12,78 +18,125 @@ static bool holds(const char *directory, const char *name)
 
 static struct error *open_store(const char *source, const char *options, struct archive *archive)
 {
-    __attribute__((cleanup(config_clear))) struct config config;
+    AUTO_CONFIG config;
     config_init(&config);
     TRY(config_load(&config, source, (const char *[]){options, NULL}));
     TRY(config_open_store(&config, &archive->store));
     TRY(archive->store->ops->connect(archive->store));
-    TRY(replay(NULL, archive->store, 0, &archive->scratch));
-    return journal_open_to_read(archive->scratch, &archive->journal);
+    TRY(past_open(NULL, archive->store, 0, &archive->past));
+    archive->journal = archive->past.journal;
+    return NULL;
 }
 
-struct error *archive_open(const char *source, const char *options, struct archive *archive)
+static struct error *ask_daemon(const struct archive *archive, const char *op, json_t *request,
+                                json_t **reply)
 {
-    json_auto_t *reply = NULL;
-    *archive = (struct archive){0};
+    struct access *access = &archive->client->access;
+    field_put_text(request, "op", op);
+    return access->call(access, &archive->location, request, NULL, reply);
+}
+
+static struct error *open_mount(struct archive *archive)
+{
+    json_auto_t *request = json_object(), *reply = NULL;
+    struct error *error = ask_daemon(archive, "state", request, &reply);
+    if (error_is(error, ERROR_NOT_PERMITTED))
+        return error_reword(error, "only root and the mount's owner may read its history");
+    g_autofree char *state = client_reach_state(reply);
+    return error || !state ? error : journal_open_to_read(state, &archive->journal);
+}
+
+struct error *archive_open(struct client *client, const char *source, const char *options,
+                           struct archive *archive)
+{
+    *archive = (struct archive){.client = client};
     if (strstr(source, "://") || config_is_volume(source))
         return open_store(source, options, archive);
     g_autofree char *path =
         g_file_test(source, G_FILE_TEST_IS_DIR) ? path_resolve(source) : g_strdup(source);
-    AUTO_LOCATION location = {0};
-    AUTO_ERROR *elsewhere = location_find(path, &location);
-    archive->mount = g_strdup(location.anchor);
-    archive->inside = g_strdup(location.inside);
-    if (elsewhere && !error_is(elsewhere, ERROR_NOT_MOUNTED))
-        return g_steal_pointer(&elsewhere);
-    if (elsewhere && holds(source, STORE_META))
+    AUTO_ERROR *elsewhere = location_find(path, &archive->location);
+    if (!error_is(elsewhere, ERROR_NOT_MOUNTED))
+        return elsewhere ? g_steal_pointer(&elsewhere) : open_mount(archive);
+    if (holds(source, STORE_META))
         return open_store(source, options, archive);
-    if (elsewhere && holds(source, "journal.db"))
+    if (holds(source, "journal.db"))
         return journal_open_to_read(path, &archive->journal);
-    if (elsewhere)
-        return error_new(ERROR_NOT_FOUND,
-                         "%s is no mounted path, state directory or store of stagefs", source);
-    TRY(client_call(archive->mount, json_pack("{ss}", "op", "status"), &reply));
-    g_autofree char *state = text_in(json_object_get(reply, "status"), "state");
-    if (!state)
-        return error_new(ERROR_NOT_PERMITTED,
-                         "only root and the mount's owner may read its history");
-    return journal_open_to_read(state, &archive->journal);
-}
-
-struct error *archive_open_tree(const char *source, const char *options, struct archive *archive)
-{
-    TRY(archive_open(source, options, archive));
-    if (archive->inside && path_within(archive->inside, STORE_META))
-        return error_new(ERROR_USAGE,
-                         "%s lies in a clone or a snapshot, which has no history of its own: name "
-                         "the original, from outside of stagefs run",
-                         source);
-    return NULL;
-}
-
-struct error *archive_open_at(const struct archive *present, const char *moment,
-                              struct archive *past)
-{
-    json_auto_t *reply = NULL;
-    int64_t commit;
-    *past = (struct archive){0};
-    TRY(moment_resolve(present->journal, moment, &commit));
-    if (present->mount) {
-        TRY(client_call(present->mount, json_pack("{ss sI}", "op", "replay", "commit", commit),
-                        &reply));
-        past->scratch = text_in(reply, "directory");
-    } else {
-        TRY(replay(present->journal, present->store, commit, &past->scratch));
-    }
-    return journal_open_to_read(past->scratch, &past->journal);
+    return error_new(ERROR_NOT_FOUND, "%s is no mounted path, state directory or store of stagefs",
+                     source);
 }
 
 void archive_close(struct archive *archive)
 {
-    journal_close(archive->journal);
+    if (!archive->store)
+        journal_close(archive->journal);
+    past_close(&archive->past);
     store_close(archive->store);
-    replay_remove(archive->scratch);
-    g_free(archive->scratch);
-    g_free(archive->mount);
-    g_free(archive->inside);
+    location_clear(&archive->location);
+}
+
+struct error *archive_tree_query(const struct archive *archive, const char *what, json_t **query)
+{
+    const char *inside = archive->location.inside;
+    if (inside && path_within(inside, STORE_META))
+        return error_new(ERROR_USAGE,
+                         "%s lies in a clone or a snapshot, which has no history of its own: name "
+                         "the original, from outside of stagefs run",
+                         archive->location.existing);
+    *query = json_pack("{ss}", "what", what);
+    field_put_text(*query, "path", inside ? inside : "");
+    return NULL;
+}
+
+static void pass_row(void *context, json_t *row)
+{
+    const struct client *client = context;
+    client->take_row(client->row_context, row);
+    json_decref(row);
+}
+
+/* A past tree may need records from the store, and only the daemon has its credentials. */
+struct error *archive_ask(const struct archive *archive, json_t *query, json_t **result)
+{
+    json_auto_t *unwanted = NULL;
+    json_t **reply = result ? result : &unwanted;
+    if (archive->location.inside && (!archive->journal || json_object_get(query, "at")))
+        return ask_daemon(archive, "history", query, reply);
+    struct history history = {archive->journal, archive->store, NULL, pass_row, archive->client};
+    return query_answer(&history, query, *reply = json_object());
+}
+
+static struct error *pass_progress(void *context, json_t *status)
+{
+    const struct client *client = context;
+    if (client->show)
+        client->show(client->show_context, status);
+    return NULL;
+}
+
+struct error *archive_verify(const struct archive *archive, const struct verification *what,
+                             json_t **report)
+{
+    struct sha256 hash;
+    g_autoptr(EVP_PKEY) key = NULL;
+    bool mounted = archive->location.inside;
+    if (what->head && !sha256_parse(what->head, &hash))
+        return error_new(ERROR_USAGE, "--head takes the 64 digits that verify has printed before");
+    if (what->deep && !mounted && !archive->store)
+        return error_new(ERROR_USAGE, "--deep reads the store: name that, or a mount");
+    if (what->repair && !mounted)
+        return error_new(ERROR_USAGE, "--repair writes to the store: mount it, and name the mount");
+    if (what->key)
+        TRY(key_load(what->key, false, &key));
+    struct audit_options options = {
+        what->deep, what->head ? hash.hex : NULL, key, pass_progress, archive->client, NULL};
+    if (!mounted) {
+        struct error *error =
+            audit(archive->journal, archive->store, &options, *report = json_object());
+        return error_first(error, pass_progress(archive->client, NULL));
+    }
+    json_auto_t *request = json_pack("{sb}", "deep", what->deep);
+    g_autoptr(GBytes) bytes = key ? key_to_bytes(key) : NULL;
+    field_put_hash(request, "head", options.head);
+    field_put_bytes(request, "key", bytes);
+    return ask_daemon(archive, what->repair ? "repair" : "audit", request, report);
 }

@@ -1,48 +1,35 @@
-/* What a reading command inspects: a mounted path, a state directory or a store. */
+/* What a reading command inspects: a mounted path, a state directory or a store. Questions are
+ * answered in this process where it can read the journal, and else by the daemon. One thread calls
+ * it. */
 #pragma once
 
-#include "ops/inventory.h"
-#include "store/store.h"
+#include "control/client.h"
+#include "ops/replay.h"
 
 struct archive {
-    struct journal *journal; /* read-only */
-    char *mount, *inside; /* for a mounted path: a path on its mount, and its own from the root */
-    struct store *store;  /* for a store */
-    char *scratch;        /* holds the journal if that was built from records */
+    struct client *client;    /* whose functions get rows and progress */
+    struct location location; /* for a mounted path; else empty */
+    struct store *store;      /* for a store, whose journal is the past's */
+    struct past past;
+    struct journal *journal; /* read-only; NULL if only the daemon can read it */
 };
 
-#define ARCHIVE_HELP                                                                               \
-    "SOURCE is a mounted path, a state directory or a store. Nothing in it is changed.\n"
-#define STORE_OPTIONS(variable)                                                                    \
-    {                                                                                              \
-        "options", 'o', 0, G_OPTION_ARG_FILENAME, &(variable),                                     \
-            "For a store: endpoint=, password_file=", "OPTION,..."                                 \
-    }
-
-struct error *archive_open(const char *source, const char *options, struct archive *archive);
-/* For a command that looks only at what lies below a mounted path. */
-struct error *archive_open_tree(const char *source, const char *options, struct archive *archive);
-/* The same as of a snapshot, a commit or a time. */
-struct error *archive_open_at(const struct archive *present, const char *moment,
-                              struct archive *past);
+/* `options` are for a store, or NULL. Close it after an error too. */
+struct error *archive_open(struct client *client, const char *source, const char *options,
+                           struct archive *archive);
 void archive_close(struct archive *archive);
 #define AUTO_ARCHIVE __attribute__((cleanup(archive_close))) struct archive
+
+/* Starts a question of control/queries.c about the tree at the mounted path, or else about all. */
+struct error *archive_tree_query(const struct archive *archive, const char *what, json_t **query);
+/* `reply` may be NULL. */
+struct error *archive_ask(const struct archive *archive, json_t *query, json_t **reply);
 
 struct verification {
     gboolean deep, repair;
     char *head, *key; /* as typed, or NULL */
 };
 
-/* verify.c. The report has "commit", "head" and "findings", and perhaps "signed_from" and
- * "repaired". */
+/* The report has "commit", "head" and "findings", and perhaps "signed_from" and "repaired". */
 struct error *archive_verify(const struct archive *archive, const struct verification *what,
                              json_t **report);
-
-enum event_format { EVENTS_TABLE, EVENTS_JSON, EVENTS_CSV };
-struct event;
-/* The context points to an enum event_format. */
-void print_event(void *format, const struct event *event);
-/* The context is a JSON array. */
-void append_event(void *list, const struct event *event);
-/* Text that is not UTF-8 is spelled with \xNN. NULL is left out. */
-void put_readable(json_t *object, const char *key, const char *text);

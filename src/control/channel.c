@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stddef.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "base/scope.h"
+#include "model/command.h"
+#include "ops/message.h"
+
+#define SOCKET_NAME "control"
 
 enum exit_status exit_status_of(const struct error *error)
 {
@@ -26,32 +29,73 @@ enum exit_status exit_status_of(const struct error *error)
     }
 }
 
-static socklen_t make_address(const char *name, struct sockaddr_un *address)
+static const struct {
+    const char *name;
+    enum error_code code;
+} codes[] = {{"denied", ERROR_DENIED},
+             {"not permitted", ERROR_NOT_PERMITTED},
+             {"not found", ERROR_NOT_FOUND},
+             {"read-only", ERROR_READ_ONLY},
+             {"source changed", ERROR_SOURCE_CHANGED},
+             {"target changed", ERROR_TARGET_CHANGED}};
+
+void reply_put_error(json_t *reply, const struct error *error)
 {
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    g_strlcpy(address->sun_path + 1, name, sizeof address->sun_path - 1);
-    return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
+    json_object_set_new(reply, "exit", json_integer(exit_status_of(error)));
+    field_put_text(reply, "message", error ? error->message : NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)
+        if (error_is(error, codes[i].code))
+            field_put_text(reply, "code", codes[i].name);
 }
 
-struct error *channel_listen(const char *name, int *fd)
+struct error *reply_error(json_t *reply)
 {
-    struct sockaddr_un address;
-    socklen_t size = make_address(name, &address);
-    *fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (*fd < 0 || bind(*fd, (struct sockaddr *)&address, size) || listen(*fd, SOMAXCONN))
-        return error_system(errno, "open the control socket");
-    return NULL;
+    int64_t status = number_in(reply, "exit");
+    g_autofree char *message = text_in(reply, "message"), *name = text_in(reply, "code");
+    enum error_code kind = status == EXIT_USAGE   ? ERROR_USAGE
+                           : status == EXIT_CHECK ? ERROR_CONFLICT
+                           : status == EXIT_LATER ? ERROR_RETRYABLE
+                                                  : ERROR_PERMANENT;
+    enum error_code code = kind;
+    for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)
+        code = g_strcmp0(name, codes[i].name) == 0 ? codes[i].code : code;
+    json_object_del(reply, "exit");
+    return status == EXIT_DONE
+               ? NULL
+               : error_reclassify(error_new(code, "%s", message ? message : "it failed"), kind);
 }
 
-struct error *channel_connect(const char *name, struct channel *channel)
+/* An address has room for 108 bytes only, so a longer path goes by its directory's descriptor. */
+static int open_socket(const char *state, bool listens)
 {
-    struct sockaddr_un address;
-    socklen_t size = make_address(name, &address);
-    *channel = (struct channel){.fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-    if (channel->fd < 0 || connect(channel->fd, (struct sockaddr *)&address, size))
-        return error_system(errno,
-                            "reach the mount's daemon, which must be in this network namespace");
-    return NULL;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    AUTO_CLOSE int directory = open(state, O_PATH | O_CLOEXEC);
+    int room = sizeof address.sun_path;
+    if (g_snprintf(address.sun_path, room, "%s/" SOCKET_NAME, state) >= room)
+        g_snprintf(address.sun_path, room, "/proc/self/fd/%d/" SOCKET_NAME, directory);
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool failed = fd < 0 || (listens ? bind(fd, (struct sockaddr *)&address, sizeof address) ||
+                                           listen(fd, SOMAXCONN)
+                                     : connect(fd, (struct sockaddr *)&address, sizeof address));
+    return failed ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+}
+
+struct error *channel_listen(const char *state, int *fd)
+{
+    *fd = open_socket(state, true);
+    return *fd < 0 ? error_system(errno, "make a socket in %s", state) : NULL;
+}
+
+struct error *channel_connect(const char *state, struct channel *channel)
+{
+    *channel = (struct channel){.fd = open_socket(state, false)};
+    return channel->fd < 0 ? error_system(errno, "reach the daemon in %s", state) : NULL;
+}
+
+void channel_unlink(const char *state)
+{
+    g_autofree char *path = g_build_filename(state, SOCKET_NAME, NULL);
+    unlink(path);
 }
 
 void channel_close(struct channel *channel)
@@ -62,6 +106,25 @@ void channel_close(struct channel *channel)
     *channel = (struct channel){.fd = -1};
 }
 
+/* As send or recv, for the chunk's bytes. */
+static ssize_t transfer(const struct channel *channel, bool sends, struct command_chunk *chunk)
+{
+    for (;;) {
+        ssize_t size = channel->is_directory
+                           ? (sends ? ioctl(channel->fd, COMMAND_SEND, chunk)
+                                    : ioctl(channel->fd, COMMAND_RECEIVE, chunk->bytes))
+                       : sends ? send(channel->fd, chunk->bytes, chunk->size, MSG_NOSIGNAL)
+                               : recv(channel->fd, chunk->bytes, sizeof chunk->bytes, 0);
+        if (size >= 0 || (errno != EINTR && (errno != EAGAIN || !channel->is_directory)))
+            return size;
+    }
+}
+
+static bool means_closed(int errnum)
+{
+    return errnum == EPIPE || errnum == ECONNRESET || errnum == ENOTCONN || errnum == ECONNABORTED;
+}
+
 struct error *channel_send(const struct channel *channel, json_t *message)
 {
     char *text = json_dumps(message, JSON_COMPACT);
@@ -70,11 +133,15 @@ struct error *channel_send(const struct channel *channel, json_t *message)
         return error_new(ERROR_INVALID, "a message cannot be written as JSON");
     size_t size = strlen(text) + 1, done = 0;
     text[size - 1] = '\n';
-    for (ssize_t sent = 0; done < size && (sent >= 0 || errno == EINTR); done += MAX(sent, 0))
-        sent = send(channel->fd, text + done, size - done, MSG_NOSIGNAL);
-    struct error *error = done < size ? error_system(errno, "write to the control socket") : NULL;
+    struct command_chunk chunk = {0};
+    for (ssize_t sent = 0; done < size && sent >= 0; done += MAX(sent, 0)) {
+        chunk.size = MIN(size - done, sizeof chunk.bytes);
+        memcpy(chunk.bytes, text + done, chunk.size);
+        sent = transfer(channel, true, &chunk);
+    }
+    int failure = means_closed(errno) ? ENOTCONN : errno;
     free(text);
-    return error;
+    return done < size ? error_system(failure, "write to the control channel") : NULL;
 }
 
 struct error *channel_receive(struct channel *channel, size_t limit, json_t **message)
@@ -83,16 +150,16 @@ struct error *channel_receive(struct channel *channel, size_t limit, json_t **me
     const char *end;
     *message = NULL;
     for (size_t searched = 0; !(end = memchr(text->str + searched, '\n', text->len - searched));) {
-        char buffer[16384];
+        struct command_chunk chunk;
         searched = text->len;
         if (text->len > limit)
             return error_new(ERROR_USAGE, "a message is larger than the limit of %zu bytes", limit);
-        ssize_t size = read(channel->fd, buffer, sizeof buffer);
-        if (size == 0 || (size < 0 && errno == ECONNRESET))
+        ssize_t size = transfer(channel, false, &chunk);
+        if (size == 0 || (size < 0 && means_closed(errno)))
             return NULL;
-        if (size < 0 && errno != EINTR)
-            return error_system(errno, "read from the control socket");
-        g_string_append_len(text, buffer, MAX(size, 0));
+        if (size < 0)
+            return error_system(errno, "read from the control channel");
+        g_string_append_len(text, chunk.bytes, size);
     }
     json_auto_t *parsed = json_loadb(text->str, end - text->str, 0, NULL);
     g_string_erase(text, 0, end - text->str + 1);
@@ -108,9 +175,9 @@ bool channel_is_closed(const struct channel *channel)
     return poll(&watched, 1, 0) > 0;
 }
 
-void channel_await_close(const struct channel *channel)
+void channel_await_input(const struct channel *channel)
 {
-    while (poll(&(struct pollfd){.fd = channel->fd, .events = POLLRDHUP}, 1, -1) < 0 &&
+    while (poll(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1, -1) < 0 &&
            errno == EINTR) {
     }
 }

@@ -1,5 +1,8 @@
-/* The control channel: JSON objects, one on each line, over a Unix socket. A client sends one
- * request. The daemon answers with any number of interim messages and then one that has "exit". */
+/* One end of the control channel: JSON objects, one on each line. A command sends one request. The
+ * daemon answers with any number of interim messages, and then with one that has "exit".
+ *
+ * The command sends one more message after an interim one that has "announced" a change, and to end
+ * a hold, which the daemon answers with a second "exit". One thread uses an end at a time. */
 #pragma once
 
 #include <jansson.h>
@@ -19,20 +22,30 @@ enum exit_status {
 
 enum exit_status exit_status_of(const struct error *error);
 
+/* An error as the fields of a last message, and back. Its class and the codes that commands act on
+ * survive. */
+void reply_put_error(json_t *reply, const struct error *error);
+struct error *reply_error(json_t *reply);
+
 struct channel {
     int fd;
+    bool is_directory; /* of a mount, as in model/command.h; else it is a socket */
     GString *received;
 };
 
-/* The socket is abstract, so that it needs no directory that both sides can reach. */
-struct error *channel_listen(const char *name, int *fd);
-struct error *channel_connect(const char *name, struct channel *channel);
+/* The socket in a state directory, for what must outlive the mount. */
+struct error *channel_listen(const char *state, int *fd);
+struct error *channel_connect(const char *state, struct channel *channel);
+void channel_unlink(const char *state);
+
 void channel_close(struct channel *channel);
 #define AUTO_CHANNEL __attribute__((cleanup(channel_close))) struct channel
 
-/* Takes the message. */
+/* Takes the message. Gives ERROR_DISCONNECTED once the other side has closed. */
 struct error *channel_send(const struct channel *channel, json_t *message);
 /* Gives NULL once the other side has closed. */
 struct error *channel_receive(struct channel *channel, size_t limit, json_t **message);
+
+/* For sockets. The second also returns for a message. */
 bool channel_is_closed(const struct channel *channel);
-void channel_await_close(const struct channel *channel);
+void channel_await_input(const struct channel *channel);

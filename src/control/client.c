@@ -1,75 +1,252 @@
 #include "control/client.h"
 
 #include <errno.h>
+#include <linux/limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
 
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/scope.h"
 #include "control/location.h"
-#include "format/lines.h"
+#include "control/requests.h"
+#include "journal/operations.h"
+#include "model/command.h"
+#include "ops/inventory.h"
+#include "ops/lock.h"
 
-struct error *client_connect(const char *path, struct channel *channel, char **inside)
+#define STOPPING_TIME (60 * SECOND)
+
+static struct error *daemon_ended(void)
 {
-    AUTO_LOCATION location = {0};
-    *channel = (struct channel){.fd = -1};
-    TRY(inside ? location_find(path, &location) : location_control(path, &location.control));
-    if (inside)
-        *inside = g_steal_pointer(&location.inside);
-    return channel_connect(location.control, channel);
+    return error_new(ERROR_DISCONNECTED,
+                     "the daemon ended without an answer: mount again, and it goes on from there");
 }
 
-/* The codes that commands act on. A reply names one by its errno, as released daemons do. */
-static enum error_code code_of(json_t *reply)
+char *client_reach_state(json_t *reply)
 {
-    static const enum error_code known[] = {ERROR_DENIED,         ERROR_NOT_PERMITTED,
-                                            ERROR_NOT_FOUND,      ERROR_READ_ONLY,
-                                            ERROR_SOURCE_CHANGED, ERROR_TARGET_CHANGED};
-    for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
-        if (error_code_errno(known[i]) == json_integer_value(json_object_get(reply, "errnum")))
-            return known[i];
-    return ERROR_PERMANENT;
+    struct stat status;
+    g_autofree char *state = text_in(reply, "state");
+    return state && stat(state, &status) == 0 &&
+                   (int64_t)status.st_dev == number_in(reply, "device") &&
+                   (int64_t)status.st_ino == number_in(reply, "inode")
+               ? g_steal_pointer(&state)
+               : NULL;
 }
 
-static struct error *error_of(json_t *reply)
+/* The journal of a daemon that has not answered tells whether it made the change. One that is
+ * stopping may be at it still, and then has marked the id. Without that evidence, nobody may be
+ * told that nothing has changed. */
+static bool may_be_applied(json_t *announcement)
 {
-    const char *wrong = NULL;
-    int64_t status = json_integer_value(json_object_get(reply, "exit"));
-    g_autofree char *message = field_text((struct fields){reply, &wrong}, "message");
-    enum error_code kind = status == EXIT_USAGE   ? ERROR_USAGE
-                           : status == EXIT_CHECK ? ERROR_CONFLICT
-                           : status == EXIT_LATER ? ERROR_RETRYABLE
-                                                  : ERROR_PERMANENT;
-    return status == EXIT_DONE
-               ? NULL
-               : error_reclassify(error_new(code_of(reply), "%s", message ? message : "it failed"),
-                                  kind);
+    int64_t id = number_in(announcement, "announced"), deadline = clock_steady() + STOPPING_TIME;
+    g_autofree char *state = client_reach_state(announcement);
+    AUTO_CLOSE int directory = state ? open(state, O_RDONLY | O_CLOEXEC) : -1;
+    for (; directory_is_marked(directory, id); clock_sleep(10 * MILLISECOND))
+        if (directory < 0 || clock_steady() >= deadline)
+            return true;
+    struct journal *journal = NULL;
+    AUTO_OPERATION operation = {0};
+    AUTO_ERROR *error = journal_open_to_read(state, &journal);
+    if (!error) {
+        journal_enter(journal);
+        operation_get(journal, id, NULL, &operation);
+        error = journal_leave(journal, NULL);
+    }
+    journal_close(journal);
+    return error || operation.last_event;
 }
 
-struct error *client_await(struct channel *channel, void (*progress)(void *context, json_t *status),
-                           void *context, json_t **reply)
+/* A daemon that has refused the connection has said why, and that is still to be read. */
+static struct error *send_to_daemon(const struct channel *channel, json_t *message)
+{
+    return error_ignore(channel_send(channel, message), ERROR_DISCONNECTED);
+}
+
+static struct error *read_answer(struct client *client, struct channel *channel,
+                                 json_t **announcement, json_t **answer)
 {
     for (;;) {
         json_auto_t *message = NULL;
         TRY(channel_receive(channel, CHANNEL_MAX_MESSAGE, &message));
-        if (!message)
-            return error_new(
-                ERROR_DISCONNECTED,
-                "the daemon ended without an answer: mount again, and it goes on from there");
-        json_t *status = json_object_get(message, "progress");
-        if (status && progress)
-            progress(context, status);
-        bool last = json_object_get(message, "exit");
-        if (reply && (last || json_object_get(message, "announced"))) {
-            json_decref(*reply);
-            *reply = json_incref(message);
+        json_t *status = json_object_get(message, "progress"),
+               *row = json_object_get(message, "row");
+        if (!message || json_object_get(message, "exit"))
+            return (*answer = json_incref(message)) ? NULL : daemon_ended();
+        if (status && client->show)
+            client->show(client->show_context, status);
+        if (row && client->take_row)
+            client->take_row(client->row_context, row);
+        if (json_object_get(message, "announced")) {
+            json_decref(*announcement);
+            *announcement = json_incref(message);
+            TRY(send_to_daemon(channel, json_object()));
         }
-        if (last)
-            return error_of(message);
     }
 }
 
-struct error *client_call(const char *path, json_t *request, json_t **reply)
+struct error *client_exchange(struct client *client, struct channel *channel, json_t *request,
+                              json_t **reply)
 {
-    json_auto_t *owned = request;
+    json_auto_t *announcement = NULL, *answer = NULL;
+    if (request) {
+        field_put_flag(request, "progress", client->wants_progress);
+        TRY(send_to_daemon(channel, request));
+    }
+    struct error *error = read_answer(client, channel, &announcement, &answer);
+    if (client->show)
+        client->show(client->show_context, NULL);
+    if (!error)
+        error = reply_error(answer);
+    else if (announcement && may_be_applied(announcement))
+        answer = json_pack("{sI}", "id", number_in(announcement, "announced"));
+    if (reply)
+        *reply = g_steal_pointer(&answer);
+    return error;
+}
+
+/* Returns an errno, which is ENOTCONN if the location's daemon no longer serves the directory. */
+static int open_directory(const char *path, const char *daemon, struct channel *channel,
+                          struct command_token *token)
+{
+    char name[64] = "";
+    channel_close(channel);
+    *channel = (struct channel){open(path, COMMAND_OPEN_FLAGS), .is_directory = true};
+    if (channel->fd < 0)
+        return errno == ENOENT || errno == ECONNABORTED ? ENOTCONN : errno;
+    if (fgetxattr(channel->fd, XATTR_DAEMON, name, sizeof name - 1) < 0 ||
+        !g_str_equal(name, daemon))
+        return ENOTCONN;
+    return ioctl(channel->fd, COMMAND_CONNECT, token) ? errno : 0;
+}
+
+/* Any directory of the volume will do. The top may be closed to reading, or be a share. */
+static int open_any(const struct location *volume, struct channel *channel,
+                    struct command_token *token)
+{
+    int first = open_directory(volume->top, volume->daemon, channel, token);
+    if (!first || first == ENOTCONN)
+        return first;
+    g_autoptr(GPtrArray) paths = location_mounts(volume);
+    for (g_autofree char *above = g_strdup(volume->existing);
+         *above && path_within(above, volume->top); path_pop(above))
+        g_ptr_array_add(paths, g_strdup(above));
+    FOR_EACH(char, path, paths)
+        if (open_directory(path, volume->daemon, channel, token) == 0)
+            return 0;
+    channel_close(channel);
+    return first;
+}
+
+static bool show_view(const char *path, const struct command_token *token, bool changes)
+{
+    g_autofree char *name = g_strconcat(XATTR_VIEW, token->text, NULL);
+    return lgetxattr(path, name, NULL, 0) == 0 &&
+           (!changes || lsetxattr(path, name, "", 0, 0) == 0);
+}
+
+/* One request may name paths in several bind mounts. */
+static void show_views(const struct location *volume, const struct command_token *token,
+                       bool changes)
+{
+    if (show_view(volume->top, token, changes) && g_strcmp0(volume->top_inside, "") == 0)
+        return;
+    g_autoptr(GPtrArray) mounts = location_mounts(volume);
+    FOR_EACH(char, path, mounts)
+        show_view(path, token, changes);
+}
+
+static struct error *call_as_guest(const struct location *volume, json_t *request, json_t **reply)
+{
+    char *text = json_dumps(request, JSON_COMPACT);
+    g_autofree char *name = g_strconcat(XATTR_CALL, text, NULL), *value = g_malloc(XATTR_SIZE_MAX);
+    free(text);
+    ssize_t size;
+    while ((size = lgetxattr(volume->top, name, value, XATTR_SIZE_MAX)) < 0 && errno == EINTR) {
+    }
+    if (size < 0 && (errno == ENODATA || errno == EOPNOTSUPP))
+        return error_new(ERROR_UNSUPPORTED,
+                         "the daemon is of an older release: mount again with this version");
+    if (size < 0 && errno != ENOTCONN && errno != ECONNABORTED)
+        return error_system(errno, "%s", volume->top);
+    *reply = size > 0 ? json_loadb(value, size, 0, NULL) : NULL;
+    return *reply ? reply_error(*reply) : daemon_ended();
+}
+
+struct connection {
+    struct hold hold;
+    struct channel channel;
+};
+
+static void release(struct hold *hold)
+{
+    g_autofree struct connection *connection = (struct connection *)hold;
+    struct client quiet = client_new();
+    /* If the daemon has gone, so has what it held. */
+    error_free(client_exchange(&quiet, &connection->channel, json_object(), NULL));
+    channel_close(&connection->channel);
+}
+
+static struct error *call(struct access *access, const struct location *volume, json_t *request,
+                          struct hold **hold, json_t **reply)
+{
     AUTO_CHANNEL channel = {.fd = -1};
-    TRY(client_connect(path, &channel, NULL));
-    TRY(channel_send(&channel, json_incref(owned)));
-    return client_await(&channel, NULL, NULL, reply);
+    struct command_token token = {""};
+    enum request_rights rights = request_rights(request);
+    int failure = rights == REQUEST_NO_VIEW ? EACCES : open_any(volume, &channel, &token);
+    if (failure == ENOTCONN)
+        return daemon_ended();
+    if (failure && rights <= REQUEST_FOR_GUESTS)
+        return call_as_guest(volume, request, reply);
+    if (failure == ENOTTY)
+        return error_new(ERROR_UNSUPPORTED,
+                         "%s passes no commands on: it is a share of a mount that is out of sight, "
+                         "or its daemon is of an older release",
+                         volume->top);
+    if (failure)
+        return error_system(failure, "reach the daemon through a directory of %s", volume->top);
+    show_views(volume, &token, rights == REQUEST_CHANGES);
+    mode_t mask = umask(0);
+    umask(mask);
+    field_put_number(request, "umask", mask);
+    field_put_text(request, "top", volume->top_inside ? volume->top : NULL);
+    field_put_text(request, "top_inside", volume->top_inside);
+    TRY(client_exchange((struct client *)access, &channel, json_incref(request), reply));
+    if (hold) {
+        *hold = g_memdup2(&(struct connection){{release}, channel}, sizeof(struct connection));
+        channel = (struct channel){.fd = -1};
+    }
+    return NULL;
+}
+
+static struct error *locate(G_GNUC_UNUSED struct access *access, const char *path,
+                            struct location *location)
+{
+    return location_find(path, location);
+}
+
+static struct error *take(G_GNUC_UNUSED struct access *access, const char *path, json_t *earlier,
+                          json_t **inventory)
+{
+    return inventory_retake(path, earlier, inventory);
+}
+
+static struct error *copy(G_GNUC_UNUSED struct access *access, json_t *inventory, const char *from,
+                          const char *to)
+{
+    return inventory_copy(inventory, from, to);
+}
+
+struct client client_new(void)
+{
+    return (struct client){.access = {locate, call, take, copy}};
+}
+
+struct error *client_call(struct client *client, const char *path, json_t *given, json_t **reply)
+{
+    json_auto_t *request = given, *unwanted = NULL;
+    AUTO_LOCATION location = {0};
+    TRY(location_find_mount(path, &location));
+    return call(&client->access, &location, request, NULL, reply ? reply : &unwanted);
 }

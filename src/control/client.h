@@ -1,17 +1,29 @@
-/* A command's end of the control channel. */
+/* A command's end of the control channel, which leads through the mount itself. One thread calls
+ * it. An open connection keeps its mount busy. */
 #pragma once
 
 #include "control/channel.h"
+#include "ops/access.h"
 
-/* Connects to the daemon of the mount that holds `path`, which need not exist. `inside`, unless
- * NULL, gets the path from the mount's root. A dead mount gives ERROR_DAEMON_DEAD. */
-struct error *client_connect(const char *path, struct channel *channel, char **inside);
+struct client {
+    struct access access; /* serves it through mounts */
+    bool wants_progress;  /* else it hears of problems only */
+    /* Gets a mount's status while a request waits, and NULL once that has ended. May be NULL. */
+    void (*show)(void *context, json_t *status);
+    /* Gets each row of a long answer. May be NULL. */
+    void (*take_row)(void *context, json_t *row);
+    void *show_context, *row_context;
+};
 
-/* Reads messages until the last, whose failure becomes the error. `reply` may be NULL, and else
- * must point to NULL. It gets the last message, also after an error, or if that never comes, the
- * one that has "announced" a change. `progress` may be NULL. */
-struct error *client_await(struct channel *channel, void (*progress)(void *context, json_t *status),
-                           void *context, json_t **reply);
+struct client client_new(void);
 
-/* All of that for one request, which it takes. */
-struct error *client_call(const char *path, json_t *request, json_t **reply);
+/* For a request about the mount that holds a path. Takes the request; `reply` may be NULL. */
+struct error *client_call(struct client *client, const char *path, json_t *request, json_t **reply);
+
+/* Sends a request, which it takes, and reads up to the answer, whose failure becomes the error.
+ * Without a request it only reads. `reply` may be NULL. */
+struct error *client_exchange(struct client *client, struct channel *channel, json_t *request,
+                              json_t **reply);
+
+/* The state directory that a reply names, or NULL if that path is not it in this namespace. */
+char *client_reach_state(json_t *reply);

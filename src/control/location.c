@@ -6,10 +6,13 @@
 #include <linux/limits.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
 #include "base/path.h"
-#include "fuse/attributes.h"
+#include "base/scope.h"
+#include "model/command.h"
+#include "store/store.h"
 
 typedef struct libmnt_table mount_table;
 typedef struct libmnt_iter mount_iterator;
@@ -35,38 +38,63 @@ static struct error *not_mounted(const char *path, int errnum)
 }
 
 /* The path of a directory from the root of the daemon's mount, or NULL if it is on another. */
-static char *directory_inside(const char *directory, const char *control)
+static char *directory_inside(const char *directory, const char *daemon)
 {
-    g_autofree char *found = read_attribute(directory, XATTR_CONTROL);
-    return g_strcmp0(found, control) == 0 ? read_attribute(directory, XATTR_PATH) : NULL;
+    g_autofree char *found = read_attribute(directory, XATTR_DAEMON);
+    return g_strcmp0(found, daemon) == 0 ? read_attribute(directory, XATTR_PATH) : NULL;
 }
 
-static bool is_root(const char *directory, const char *control)
+static bool is_root(const char *directory, const char *daemon)
 {
-    g_autofree char *inside = directory_inside(directory, control);
+    g_autofree char *inside = directory_inside(directory, daemon);
     return inside && !*inside;
 }
 
-/* Other filesystems are not touched, since any of them may hang. */
-static char *find_whole_mount(const char *path, const char *control)
+/* Other filesystems are not touched, since any of them may hang. Only for a path on a share of a
+ * mount, which has a device of its own, are other volumes asked. */
+static GPtrArray *find_mounts(const char *path, const char *daemon, bool writable)
 {
-    struct stat status;
+    struct statx status;
+    GPtrArray *found = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(mount_table) mounts = mnt_new_table_from_file("/proc/self/mountinfo");
     g_autoptr(mount_iterator) iterator = mnt_new_iter(MNT_ITER_FORWARD);
-    if (!mounts || stat(path, &status))
-        return NULL;
-    for (struct libmnt_fs *each; mnt_table_next_fs(mounts, iterator, &each) == 0;)
-        if (mnt_fs_get_devno(each) == status.st_dev && is_root(mnt_fs_get_target(each), control))
-            return g_strdup(mnt_fs_get_target(each));
+    if (!mounts || statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status))
+        return found;
+    dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
+    struct libmnt_fs *own = mnt_table_find_devno(mounts, device, MNT_ITER_FORWARD);
+    bool shared = !own || !mnt_fs_match_fstype(own, "fuse.stagefs");
+    for (struct libmnt_fs *each; mnt_table_next_fs(mounts, iterator, &each) == 0;) {
+        if (!mnt_fs_match_fstype(each, "fuse.stagefs") ||
+            (!shared && mnt_fs_get_devno(each) != device) ||
+            (writable && mnt_fs_match_options(each, "ro")))
+            continue;
+        g_autofree char *name = read_attribute(mnt_fs_get_target(each), XATTR_DAEMON);
+        if (g_strcmp0(name, daemon) == 0)
+            g_ptr_array_add(found, g_strdup(mnt_fs_get_target(each)));
+    }
+    return found;
+}
+
+GPtrArray *location_mounts(const struct location *location)
+{
+    return find_mounts(location->top, location->daemon, false);
+}
+
+static char *find_whole_mount(const char *path, const char *daemon, bool writable)
+{
+    g_autoptr(GPtrArray) mounts = find_mounts(path, daemon, writable);
+    FOR_EACH(char, target, mounts)
+        if (is_root(target, daemon))
+            return g_strdup(target);
     return NULL;
 }
 
 /* The kernel's name for a bound file is out of date once a batch has moved a directory above it. */
-static bool still_has_name(const char *path, const char *control, const char *name, uint64_t ino)
+static bool still_has_name(const char *path, const char *daemon, const char *name, uint64_t ino)
 {
     struct stat status;
     g_autofree char *any_name = read_attribute(path, XATTR_PATH),
-                    *root = find_whole_mount(path, control);
+                    *root = find_whole_mount(path, daemon, false);
     g_autofree char *whole = root ? path_join(root, name) : NULL;
     return g_strcmp0(any_name, name) == 0 ||
            (whole && lstat(whole, &status) == 0 && status.st_ino == ino);
@@ -88,20 +116,20 @@ static char *bound_name(const char *path, const struct statx *status)
 }
 
 /* Only a directory has just one name. Anything else is known by its parent and its own name. */
-static struct error *find_inside(const char *path, const char *control, char **inside)
+static struct error *find_inside(const char *path, const char *daemon, char **inside)
 {
     struct statx status;
     if (statx(AT_FDCWD, *path ? path : "/", AT_SYMLINK_NOFOLLOW,
               STATX_TYPE | STATX_INO | STATX_MNT_ID, &status))
         return not_mounted(path, errno);
     if (S_ISDIR(status.stx_mode)) {
-        *inside = directory_inside(path, control);
+        *inside = directory_inside(path, daemon);
     } else if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) {
         *inside = bound_name(path, &status);
-        if (*inside && !still_has_name(path, control, *inside, status.stx_ino))
+        if (*inside && !still_has_name(path, daemon, *inside, status.stx_ino))
             g_clear_pointer(inside, g_free);
     } else {
-        g_autofree char *parent = path_parent(path), *above = directory_inside(parent, control);
+        g_autofree char *parent = path_parent(path), *above = directory_inside(parent, daemon);
         *inside = above ? path_join(above, path_name(path)) : NULL;
     }
     return *inside ? NULL
@@ -111,76 +139,71 @@ static struct error *find_inside(const char *path, const char *control, char **i
                                path);
 }
 
-static char *highest_on_mount(const char *path, const char *control)
+/* What lies above a bind mount may be another part of the same volume. A clone is bound over its
+ * original, or hangs in a directory above that. */
+static void find_top(struct location *location, const char *inside)
 {
-    char *highest = g_strdup(*path ? path : "/");
-    for (g_autofree char *above = g_strdup(path); path_pop(above) && *above;) {
-        g_autofree char *found = read_attribute(above, XATTR_CONTROL);
-        if (g_strcmp0(found, control) != 0)
+    location->top = g_strdup(*location->existing ? location->existing : "/");
+    location->top_inside = g_strdup(inside);
+    for (g_autofree char *above = g_strdup(location->existing); inside && *above;) {
+        path_pop(above);
+        g_autofree char *name = directory_inside(above, location->daemon);
+        if (!name || !(path_within(location->top_inside, name) ||
+                       path_within(location->top_inside, STORE_META)))
             break;
-        highest[strlen(above)] = '\0';
+        location->top[MAX(strlen(above), 1)] = '\0';
+        g_free(location->top_inside);
+        location->top_inside = g_steal_pointer(&name);
     }
-    return highest;
+    char *whole = g_strcmp0(location->top_inside, "") == 0
+                      ? NULL
+                      : find_whole_mount(location->top, location->daemon, true);
+    if (whole) {
+        g_free(location->top);
+        g_free(location->top_inside);
+        location->top = whole;
+        location->top_inside = g_strdup("");
+    }
 }
 
 struct error *location_find(const char *path, struct location *location)
 {
-    g_autofree char *whole = path_resolve_parent(path), *existing = g_strdup(whole), *known = NULL;
-    *location = (struct location){0};
-    while (!(location->control = read_attribute(existing, XATTR_CONTROL)))
-        if ((errno != ENOENT && errno != ENOTDIR) || !path_pop(existing))
+    g_autofree char *whole = path_resolve_parent(path), *known = NULL;
+    *location = (struct location){.existing = g_strdup(whole)};
+    while (!(location->daemon = read_attribute(location->existing, XATTR_DAEMON)))
+        if ((errno != ENOENT && errno != ENOTDIR) || !path_pop(location->existing))
             return not_mounted(path, errno);
-    TRY(find_inside(existing, location->control, &known));
-    const char *rest = whole + strlen(existing);
+    TRY(find_inside(location->existing, location->daemon, &known));
+    const char *rest = whole + strlen(location->existing);
     location->inside = path_join(known, rest + (*rest == '/'));
-    location->anchor = highest_on_mount(existing, location->control);
+    find_top(location, known);
     return NULL;
 }
 
-void location_clear(struct location *location)
+struct error *location_find_mount(const char *path, struct location *location)
 {
-    g_free(location->control);
-    g_free(location->inside);
-    g_free(location->anchor);
-    *location = (struct location){0};
-}
-
-struct error *location_control(const char *path, char **control)
-{
-    g_autofree char *whole = path_resolve(path);
-    *control = read_attribute(whole, XATTR_CONTROL);
-    return *control ? NULL : not_mounted(path, errno);
-}
-
-struct error *location_root(const char *path, char **root)
-{
-    AUTO_LOCATION location = {0};
-    struct error *error = location_find(path, &location);
-    if (!location.anchor)
-        return error;
-    *root = is_root(location.anchor, location.control)
-                ? g_strdup(location.anchor)
-                : find_whole_mount(location.anchor, location.control);
-    return *root ? NULL
-                 : error_new(ERROR_UNSUPPORTED,
-                             "%s shows only a part of its mount, and this needs the whole: run it "
-                             "where the mount's root can be reached",
-                             location.anchor);
+    *location = (struct location){.existing = path_resolve(path)};
+    location->daemon = read_attribute(location->existing, XATTR_DAEMON);
+    if (!location->daemon)
+        return not_mounted(path, errno);
+    g_autofree char *inside = read_attribute(location->existing, XATTR_PATH);
+    find_top(location, inside);
+    return NULL;
 }
 
 char *location_lasting_path(const char *path)
 {
     AUTO_LOCATION given = {0};
     AUTO_LOCATION other = {0};
+    struct statx status;
     g_autofree char *whole = path_resolve_parent(path);
-    AUTO_ERROR *error = location_find(whole, &given);
-    bool bound =
-        !error && g_strcmp0(given.anchor, whole) == 0 && !g_file_test(whole, G_FILE_TEST_IS_DIR);
-    g_autofree char *root = bound ? find_whole_mount(whole, given.control) : NULL;
-    g_autofree char *lasting = root ? path_join(root, given.inside) : NULL;
+    bool bound = statx(AT_FDCWD, whole, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &status) == 0 &&
+                 !S_ISDIR(status.stx_mode) && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+    AUTO_ERROR *error = bound ? location_find(whole, &given) : NULL;
+    g_autofree char *lasting = bound && !error ? location_of_path(&given, given.inside) : NULL;
     if (lasting)
         error = location_find(lasting, &other);
-    bool same = lasting && !error && g_str_equal(given.control, other.control) &&
+    bool same = lasting && !error && g_str_equal(given.daemon, other.daemon) &&
                 g_str_equal(given.inside, other.inside);
     return same ? g_steal_pointer(&lasting) : g_steal_pointer(&whole);
 }

@@ -1,201 +1,280 @@
-#include <unistd.h>
+#include "control/server.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/log.h"
-#include "base/patience.h"
 #include "base/pool.h"
 #include "base/scope.h"
-#include "base/text.h"
-#include "control/request.h"
+#include "control/channel.h"
+#include "control/requests.h"
+#include "ops/lock.h"
 
-#define MAX_CLIENTS 256
+/* A promotion has up to four connections, and waits in one while it holds the others. */
+#define MAX_CLIENTS 4096
 /* Other users get a share only, so that they cannot lock the owner out. */
 #define MAX_GUESTS 64
 #define MAX_GUEST_MESSAGE (64 * KIB)
 
 struct server {
     struct volume *volume;
-    char *name;
-    int fd;
-    pthread_t acceptor;
+    char *name, *state;
     struct pool *handlers;
     atomic_bool stopping;
 
     pthread_mutex_t lock;
-    GQueue active;   /* struct request */
-    GQueue watchers; /* struct request, waiting for the daemon to end */
+    pthread_cond_t unlocked;
+    int listener; /* -1 until an unmount has asked for it */
+    pthread_t acceptor;
+    GQueue active;   /* struct connection */
+    GQueue watchers; /* struct connection, waiting for the daemon to end */
     unsigned guests;
 };
 
-struct error *request_check(const struct request *request)
-{
-    if (request->server->stopping)
-        return error_new(ERROR_INTERRUPTED,
-                         "the mount is stopping; its next start goes on from here");
-    if (channel_is_closed(&request->channel))
-        return error_new(ERROR_INTERRUPTED, "the client has gone");
-    return clock_steady() < request->deadline ? NULL : error_new(ERROR_TIMED_OUT, "the time is up");
-}
-
-static struct error *handle_unmount(struct request *request)
-{
-    g_clear_pointer(&request->reply, json_decref);
-    LOCKED(&request->server->lock);
-    g_queue_push_tail(&request->server->watchers, request);
-    return channel_send(&request->channel, json_pack("{sb}", "ready", true));
-}
-
-static const struct {
-    const char *op;
-    struct error *(*handle)(struct request *);
-    bool for_guests; /* it tells and does no more than any user of the mount can */
-} handlers[] = {
-    {"sync", handle_sync, true},
-    {"status", handle_status, true},
-    {"unpublished", handle_unpublished, false},
-    {"unmount", handle_unmount, false},
-    {"batch", handle_batch, false},
-    {"verify", handle_verify, false},
-    {"footprint", handle_footprint, false},
-    {"scratch-make", handle_scratch_make, false},
-    {"scratch-find", handle_scratch_find, false},
-    {"operation-new", handle_operation_new, false},
-    {"operation-get", handle_operation_get, false},
-    {"operation-await", handle_operation_await, false},
-    {"operation-end", handle_operation_end, false},
-    {"tx-begin", handle_tx_begin, false},
-    {"tx-commit", handle_tx_commit, false},
-    {"tx-abort", handle_tx_abort, false},
-    {"tx-list", handle_tx_list, false},
-    {"audit", handle_audit, false},
-    {"replay", handle_replay, false},
-    {"snapshot", handle_snapshot, false},
-    {"restore", handle_restore, false},
-    {"gc", handle_gc, false},
+struct connection {
+    struct server *server;
+    struct channel channel;
+    struct peer peer;
+    bool through_mount;
+    atomic_bool dismissed;
+    int64_t timeout; /* NEVER for none */
+    int mark;        /* on the id of a change that it has announced, or -1 */
+    char *lock;      /* the name that it holds, or NULL; under the server's lock */
 };
 
-static bool has_ended(void *request)
+static struct error *check(void *context)
 {
-    AUTO_ERROR *error = request_check(request);
-    return error != NULL;
+    const struct connection *connection = context;
+    if (connection->server->stopping || connection->dismissed)
+        return error_new(ERROR_INTERRUPTED,
+                         "the mount is stopping; its next start goes on from here");
+    return channel_is_closed(&connection->channel)
+               ? error_new(ERROR_INTERRUPTED, "the client has gone")
+               : NULL;
 }
 
-static struct error *dispatch(struct request *request)
+static struct error *tell(void *context, json_t *message)
 {
-    json_auto_t *message = NULL;
-    const char *wrong = NULL;
-    TRY(channel_receive(&request->channel,
-                        request->privileged ? CHANNEL_MAX_MESSAGE : MAX_GUEST_MESSAGE, &message));
-    request->fields = (struct fields){message, &wrong};
-    g_autofree char *op = field_text(request->fields, "op");
-    request->timeout = json_object_get(message, "timeout")
-                           ? field_number(request->fields, "timeout", 0, NEVER / 2)
-                           : NEVER;
-    request->deadline = request->timeout == NEVER ? NEVER : clock_steady() + request->timeout;
-    for (size_t i = 0; op && !wrong && i < G_N_ELEMENTS(handlers); i++) {
-        if (!g_str_equal(op, handlers[i].op))
-            continue;
-        if (!request->privileged &&
-            !(handlers[i].for_guests && request->volume->config->allow_other))
-            return error_new(ERROR_NOT_PERMITTED, "only root and the mount's owner may do that");
-        patience_watch(has_ended, request);
-        struct error *error = handlers[i].handle(request);
-        patience_watch(NULL, NULL);
-        return error;
-    }
-    return error_new(ERROR_USAGE,
-                     "the daemon does not know this request: mount again with this version");
+    return channel_send(&((struct connection *)context)->channel, message);
 }
 
-static void answer_and_free(struct request *request, const struct error *error)
+/* The change waits until the client has its id, since a daemon that dies takes along what is on its
+ * way. The mark tells a client that has lost the connection when the journal has the last word. */
+static struct error *announce(void *context, int64_t id, json_t *message)
 {
-    json_t *reply = request->reply ? request->reply : json_object();
-    json_object_set_new(reply, "exit", json_integer(exit_status_of(error)));
-    field_put_text(reply, "message", error ? error->message : NULL);
-    field_put_number(reply, "errnum", error ? error_errno(error) : 0);
-    error_free(channel_send(&request->channel, reply));
-    channel_close(&request->channel);
-    g_free(request);
+    struct connection *connection = context;
+    json_auto_t *answer = NULL;
+    scope_close(&connection->mark);
+    connection->mark = directory_mark(connection->server->state, id);
+    if (connection->mark < 0)
+        json_object_del(message, "state");
+    TRY(tell(connection, message));
+    TRY(channel_receive(&connection->channel, KIB, &answer));
+    return answer ? NULL : error_new(ERROR_INTERRUPTED, "the client has gone");
 }
 
-static void serve(void *argument)
+static int holds_lock(const void *connection, const void *name)
 {
-    struct request *request = argument;
-    struct server *server = request->server;
-    AUTO_ERROR *error = dispatch(request);
-    pthread_mutex_lock(&server->lock);
-    g_queue_remove(&server->active, request);
-    server->guests -= !request->privileged;
-    pthread_mutex_unlock(&server->lock);
-    if (request->reply)
-        answer_and_free(request, error);
+    return g_strcmp0(((const struct connection *)connection)->lock, name);
 }
 
-static void admit(struct server *server, int fd)
+static struct error *take_lock(struct connection *connection, json_t *message)
 {
-    struct request *request = g_new(struct request, 1);
-    *request = (struct request){.server = server,
-                                .volume = server->volume,
-
-                                .channel.fd = fd,
-                                .reply = json_object()};
-    socklen_t size = sizeof request->peer;
-    bool known = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &request->peer, &size) == 0;
-    request->privileged = known && (request->peer.uid == 0 || request->peer.uid == getuid());
-    struct timeval patience = {.tv_sec = 30};
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    struct server *server = connection->server;
+    int64_t deadline = connection->timeout == NEVER ? NEVER : clock_steady() + connection->timeout;
+    g_autofree char *name = text_in(message, "name");
+    if (!name)
+        return error_new(ERROR_USAGE, "the request has no valid name");
     LOCKED(&server->lock);
-    if (!known || (!request->privileged && server->guests >= MAX_GUESTS)) {
-        AUTO_ERROR *busy = error_new(ERROR_BUSY, "the daemon has too many requests");
-        answer_and_free(request, busy);
-        return;
+    while (g_queue_find_custom(&server->active, name, holds_lock)) {
+        TRY(check(connection));
+        if (clock_steady() >= deadline)
+            return error_new(ERROR_TIMED_OUT, "another process is still working on it");
+        clock_wait(&server->unlocked, &server->lock,
+                   MIN(deadline, clock_steady() + 200 * MILLISECOND));
     }
-    server->guests += !request->privileged;
-    g_queue_push_tail(&server->active, request);
-    pool_submit(server->handlers, serve, request, false);
+    connection->lock = g_steal_pointer(&name);
+    return NULL;
 }
+
+static void admit(struct server *server, int fd, const struct peer *peer, bool through_mount);
 
 static void *accept_clients(void *argument)
 {
     struct server *server = argument;
+    g_autoptr(GPtrArray) whole = g_ptr_array_new();
+    g_ptr_array_add(whole, "");
     while (!server->stopping) {
-        int fd = accept4(server->fd, NULL, NULL, SOCK_CLOEXEC);
-        if (fd >= 0)
-            admit(server, fd);
-        else if (!server->stopping)
-            g_usleep(50000);
+        struct ucred who = {.uid = -1};
+        int fd = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+        if (fd < 0) {
+            clock_sleep(server->stopping ? 0 : 50 * MILLISECOND);
+            continue;
+        }
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who});
+        admit(
+            server, fd,
+            &(struct peer){{who.uid, who.gid, who.pid, ""}, uid_owns_mount(who.uid), whole, whole},
+            false);
     }
     return NULL;
 }
 
-struct error *server_open(struct volume *volume, struct server **result)
+/* An unmount must hear of the daemon's end, when there is no mount to ask through. */
+static struct error *listen_in_state(struct server *server, json_t *reply)
 {
-    g_autofree char *unique = random_name();
-    struct server *server = *result = g_new(struct server, 1);
-    *server = (struct server){.volume = volume,
-                              .name = g_strconcat("stagefs-", unique, NULL),
-                              .lock = PTHREAD_MUTEX_INITIALIZER};
-    return channel_listen(server->name, &server->fd);
-}
-
-const char *server_name(const struct server *server)
-{
-    return server->name;
-}
-
-void server_start(struct server *server)
-{
-
-    server->handlers = pool_new(MAX_CLIENTS);
+    json_object_set_new(reply, "drain", json_integer(server->volume->config->drain));
+    request_put_state(reply, server->state);
+    LOCKED(&server->lock);
+    if (server->listener >= 0 || server->stopping)
+        return NULL;
+    TRY(channel_listen(server->state, &server->listener));
     server->acceptor = thread_start(accept_clients, server);
+    return NULL;
+}
+
+/* Commands that wait keep the mount busy, so an unmount sends them away. */
+static struct error *dismiss(struct server *server, json_t *reply)
+{
+    int64_t count = 0;
+    LOCKED(&server->lock);
+    for (const GList *link = server->active.head; link; link = link->next) {
+        struct connection *other = link->data;
+        other->dismissed = other->through_mount;
+        count += other->through_mount;
+    }
+    field_put_number(reply, "count", count);
+    return NULL;
+}
+
+static bool asks(json_t *message, const char *op)
+{
+    return g_strcmp0(json_string_value(json_object_get(message, "op")), op) == 0;
+}
+
+/* What concerns the connections is answered here. Sets *watches for one that awaits the end. */
+static struct error *dispatch(struct connection *connection, json_t *reply, struct request **held,
+                              bool *watches)
+{
+    struct server *server = connection->server;
+    const struct peer *peer = &connection->peer;
+    json_auto_t *message = NULL;
+    TRY(channel_receive(&connection->channel,
+                        peer->is_owner ? CHANNEL_MAX_MESSAGE : MAX_GUEST_MESSAGE, &message));
+    TRY(request_timeout(message, &connection->timeout));
+    bool local = peer->is_owner && !connection->through_mount;
+    if (asks(message, "listen") && uid_owns_mount(peer->actor.uid))
+        return listen_in_state(server, reply);
+    if (asks(message, "lock") && peer->is_owner)
+        return take_lock(connection, message);
+    if (asks(message, "dismiss") && local)
+        return dismiss(server, reply);
+    *watches = asks(message, "unmount") && local;
+    struct caller caller = {peer, check, tell, announce, connection};
+    return *watches ? NULL : request_serve(server->volume, &caller, message, reply, held);
+}
+
+/* Takes the reply. A client that has gone needs none. */
+static void answer(struct connection *connection, json_t *reply, const struct error *error)
+{
+    reply_put_error(reply, error);
+    error_free(channel_send(&connection->channel, reply));
+}
+
+static void connection_free(struct connection *connection)
+{
+    channel_close(&connection->channel);
+    scope_close(&connection->mark);
+    g_ptr_array_unref(connection->peer.visible);
+    g_ptr_array_unref(connection->peer.writable);
+    g_free(connection->lock);
+    g_free(connection);
+}
+
+static void leave(struct connection *connection, bool watches)
+{
+    struct server *server = connection->server;
+    LOCKED(&server->lock);
+    g_queue_remove(&server->active, connection);
+    server->guests -= !connection->peer.is_owner;
+    if (watches)
+        g_queue_push_tail(&server->watchers, connection);
+    if (connection->lock)
+        pthread_cond_broadcast(&server->unlocked);
+}
+
+static void serve(void *argument)
+{
+    struct connection *connection = argument;
+    struct request *held = NULL;
+    bool watches = false;
+    json_t *reply = json_object();
+    AUTO_ERROR *error = dispatch(connection, reply, &held, &watches);
+    if (held || connection->lock) {
+        answer(connection, reply, NULL);
+        channel_await_input(&connection->channel);
+        reply = json_object();
+        error = request_release(held);
+    }
+    leave(connection, watches);
+    answer(connection, reply, error);
+    if (!watches)
+        connection_free(connection);
+}
+
+/* The owner's reader of a long answer may pause for as long as it likes. */
+static void admit(struct server *server, int fd, const struct peer *peer, bool through_mount)
+{
+    struct connection *connection = g_new(struct connection, 1);
+    *connection = (struct connection){server, {.fd = fd}, *peer, through_mount, .mark = -1};
+    g_ptr_array_ref(peer->visible);
+    g_ptr_array_ref(peer->writable);
+    struct timeval patience = {.tv_sec = 30};
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    if (!peer->is_owner)
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    LOCKED(&server->lock);
+    if (!peer->is_owner && server->guests >= MAX_GUESTS) {
+        AUTO_ERROR *busy = error_new(ERROR_BUSY, "the daemon has too many requests");
+        answer(connection, json_object(), busy);
+        connection_free(connection);
+        return;
+    }
+    server->guests += !peer->is_owner;
+    g_queue_push_tail(&server->active, connection);
+    pool_submit(server->handlers, serve, connection, false);
+}
+
+static void admit_from_mount(void *server, int socket, const struct peer *peer)
+{
+    admit(server, socket, peer, true);
+}
+
+struct server *server_new(struct volume *volume)
+{
+    struct server *server = g_new(struct server, 1);
+    *server = (struct server){.volume = volume,
+                              .name = random_name(),
+                              .state = g_strdup(journal_directory(volume->journal)),
+                              .handlers = pool_new(MAX_CLIENTS),
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .unlocked = PTHREAD_COND_INITIALIZER,
+                              .listener = -1};
+    channel_unlink(server->state); /* of a daemon that was killed */
+    return server;
+}
+
+struct command_server server_for_mount(struct server *server)
+{
+    return (struct command_server){server->name, admit_from_mount, server};
 }
 
 int64_t server_drain_time(struct server *server)
 {
     LOCKED(&server->lock);
     for (const GList *link = server->watchers.tail; link; link = link->prev) {
-        const struct request *watcher = link->data;
+        const struct connection *watcher = link->data;
         if (watcher->timeout != NEVER && !channel_is_closed(&watcher->channel))
             return watcher->timeout;
     }
@@ -204,25 +283,33 @@ int64_t server_drain_time(struct server *server)
 
 void server_stop(struct server *server)
 {
-    if (!server || !server->handlers)
+    if (!server)
         return;
+    pthread_mutex_lock(&server->lock);
     server->stopping = true;
-    shutdown(server->fd, SHUT_RDWR);
-    pthread_join(server->acceptor, NULL);
+    pthread_mutex_unlock(&server->lock);
+    if (server->listener >= 0) {
+        channel_unlink(server->state);
+        shutdown(server->listener, SHUT_RDWR);
+        pthread_join(server->acceptor, NULL);
+    }
     pthread_mutex_lock(&server->lock);
     for (const GList *link = server->active.head; link; link = link->next)
-        shutdown(((struct request *)link->data)->channel.fd, SHUT_RD);
+        shutdown(((struct connection *)link->data)->channel.fd, SHUT_RD);
     pthread_mutex_unlock(&server->lock);
-    g_clear_pointer(&server->handlers, pool_free);
+    pool_free(server->handlers);
 }
 
 void server_close(struct server *server, const struct error *outcome)
 {
     if (!server)
         return;
-    for (struct request *watcher; (watcher = g_queue_pop_head(&server->watchers));)
-        answer_and_free(watcher, outcome);
-    scope_close(&server->fd);
+    for (struct connection *watcher; (watcher = g_queue_pop_head(&server->watchers));) {
+        answer(watcher, json_object(), outcome);
+        connection_free(watcher);
+    }
+    scope_close(&server->listener);
     g_free(server->name);
+    g_free(server->state);
     g_free(server);
 }

@@ -80,12 +80,6 @@ struct error *error_open_for_writing(const char *path)
                      "/%s is open for writing: try again once its writer has closed it", path);
 }
 
-struct error *no_such_clone(int64_t id)
-{
-    return error_new(ERROR_NOT_FOUND, "there is no transaction %" PRId64 ": see stagefs tx list",
-                     id);
-}
-
 void operation_applied(const struct fs *fs, const struct actor *actor, struct operation *operation,
                        int64_t before, struct event event)
 {

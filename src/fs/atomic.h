@@ -35,4 +35,3 @@ struct error *require_listed_below(const struct fs *fs, const struct node *node,
 void operation_applied(const struct fs *fs, const struct actor *actor, struct operation *operation,
                        int64_t before, struct event event);
 struct error *error_open_for_writing(const char *path);
-struct error *no_such_clone(int64_t id);

@@ -210,20 +210,22 @@ static struct error *copy(const struct applier *applier, const struct location *
 }
 
 /* A past in which nothing was recorded yet has no root. */
-static struct error *restore_root_attributes(const struct applier *applier, const struct node *past)
+static struct error *restore_root_attributes(const struct applier *applier, int64_t ino,
+                                             const struct node *past)
 {
     const struct fs *fs = applier->fs;
     struct node root;
     if (!S_ISDIR(past->mode))
         return NULL;
-    TRY(node_load(fs->journal, ROOT_INO, &root));
+    TRY(node_load(fs->journal, ino, &root));
+    g_autofree char *inside = tree_path(fs->journal, ino), *path = g_strconcat("/", inside, NULL);
     g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, past->ino);
     if (root.mode != past->mode || root.uid != past->uid || root.gid != past->gid ||
-        xattrs_fingerprint(fs->journal, ROOT_INO, XATTRS_ACLS) !=
+        xattrs_fingerprint(fs->journal, ino, XATTRS_ACLS) !=
             xattrs_fingerprint(fs->journal, past->ino, XATTRS_ACLS))
-        emit(fs->journal, applier->actor, &root, (struct event){.op = "chmod", .path = "/"});
-    tree_announce(fs->journal, ROOT_INO, NULL);
-    xattrs_replace(fs->journal, ROOT_INO, xattrs);
+        emit(fs->journal, applier->actor, &root, (struct event){.op = "chmod", .path = path});
+    tree_announce(fs->journal, ino, NULL);
+    xattrs_replace(fs->journal, ino, xattrs);
     root.mode = past->mode;
     root.uid = past->uid;
     root.gid = past->gid;
@@ -234,13 +236,15 @@ static struct error *restore_root_attributes(const struct applier *applier, cons
 
 /* The root cannot be replaced, so it gets the attributes and the children. */
 static struct error *restore(const struct applier *applier, const struct location *from,
-                             struct location *to)
+                             struct location *to, bool is_mounted)
 {
     TRY(require_listed_below(applier->fs, &to->node, applier->needs));
-    if (to->node.ino == ROOT_INO) {
+    if (is_mounted && !(S_ISDIR(from->node.mode) && S_ISDIR(to->node.mode)))
+        return error_new(ERROR_MOUNT_BUSY, "that is a mount point here, and was no directory then");
+    if (to->node.ino == ROOT_INO || is_mounted) {
         TRY(empty_directory(applier, &to->node));
-        TRY(restore_root_attributes(applier, &from->node));
-        return copy_children(applier, &from->node, ROOT_INO, true);
+        TRY(restore_root_attributes(applier, to->node.ino, &from->node));
+        return copy_children(applier, &from->node, to->node.ino, true);
     }
     if (to->node.ino)
         TRY(remove_tree(applier, to->name, &to->node));
@@ -270,7 +274,7 @@ static struct error *transfer(const struct applier *given, const struct batch_it
     if (use.unsealed)
         return error_new(ERROR_SOURCE_CHANGED, "/%s is being written", item->path);
     if (item->verb == BATCH_RESTORE)
-        return restore(&applier, from, &to);
+        return restore(&applier, from, &to, item->is_mounted);
     if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
         TRY(require_listed_below(applier.fs, &to.node, applier.needs));
     return error_wrap(item->verb == BATCH_COPY

@@ -25,11 +25,12 @@ struct batch_item {
     struct sha256 sha256; /* that `path` must have, unless empty */
     int64_t count;        /* of the names that must lie below `path`, unless -1 */
     bool recursive;
-    bool is_source; /* a failed condition makes the batch stale, and not a conflict */
-    bool strict;    /* see struct version */
-    bool closed;    /* the file must not be open for writing, or ERROR_OPEN_FOR_WRITING */
-    bool exact;     /* a copy keeps owners and modes, whoever makes it */
-    int64_t line;   /* for messages, unless 0 */
+    bool is_source;  /* a failed condition makes the batch stale, and not a conflict */
+    bool strict;     /* see struct version */
+    bool closed;     /* the file must not be open for writing, or ERROR_OPEN_FOR_WRITING */
+    bool exact;      /* a copy keeps owners and modes, whoever makes it */
+    bool is_mounted; /* a restore keeps the directory that it goes to, as it does the root */
+    int64_t line;    /* for messages, unless 0 */
 };
 
 struct batch {
@@ -57,6 +58,8 @@ struct difference {
  * operation, only the differences are found. */
 struct error *fs_commit(const struct fs *fs, const struct actor *actor, int64_t clone,
                         struct operation *operation, GPtrArray **differences);
+
+struct error *no_such_clone(int64_t id);
 
 /* With `if_temporary`, a clone that is kept or gone already is no error. */
 struct error *fs_abort(const struct fs *fs, int64_t clone, bool if_temporary);

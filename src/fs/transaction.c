@@ -43,6 +43,12 @@ struct error *fs_begin(const struct fs *fs, const struct actor *actor, struct cl
     return NULL;
 }
 
+struct error *no_such_clone(int64_t id)
+{
+    return error_new(ERROR_NOT_FOUND, "there is no transaction %" PRId64 ": see stagefs tx list",
+                     id);
+}
+
 struct error *fs_abort(const struct fs *fs, int64_t id, bool if_temporary)
 {
     struct clone clone;

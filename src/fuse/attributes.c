@@ -1,11 +1,12 @@
 /* Handlers for attributes, plain and extended. */
+
 #include <limits.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "fs/acls.h"
-#include "fuse/attributes.h"
 #include "fuse/caller.h"
+#include "fuse/commands.h"
 #include "fuse/request.h"
 
 static void reply_attributes(fuse_req_t request, struct error *error, const struct node *node)
@@ -72,8 +73,8 @@ static struct error *get_value(const struct mount *mount, int64_t id, const char
                                GBytes **value)
 {
     char *text = NULL;
-    if (g_str_equal(name, XATTR_CONTROL))
-        text = g_strdup(mount->control);
+    if (g_str_equal(name, XATTR_DAEMON))
+        text = g_strdup(mount->daemon);
     else if (g_str_equal(name, XATTR_PATH))
         TRY(fs_path(mount->fs, id, &text));
     else if (acl_is_name(name))
@@ -87,7 +88,8 @@ static struct error *get_value(const struct mount *mount, int64_t id, const char
 static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t room)
 {
     g_autoptr(GBytes) value = NULL;
-    if (!request_failed(request, get_value(request_begin(request), (int64_t)id, name, &value)))
+    if (!commands_take_attribute(request, (int64_t)id, name, (ssize_t)room) &&
+        !request_failed(request, get_value(request_begin(request), (int64_t)id, name, &value)))
         reply_value(request, value, room);
 }
 
@@ -133,7 +135,8 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, con
                         size_t size, int flags)
 {
     g_autoptr(GBytes) value = g_bytes_new(data, size);
-    request_end(request, set_value(request, (int64_t)id, name, value, flags));
+    if (!commands_take_attribute(request, (int64_t)id, name, -1))
+        request_end(request, set_value(request, (int64_t)id, name, value, flags));
 }
 
 static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)

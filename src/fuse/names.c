@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "fuse/caller.h"
+#include "fuse/commands.h"
 #include "fuse/request.h"
 
 static void reply_entry(fuse_req_t request, struct error *error, const struct fs_entry *entry)
@@ -17,8 +18,9 @@ static void reply_entry(fuse_req_t request, struct error *error, const struct fs
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     struct fs_entry entry;
-    reply_entry(request, fs_lookup(request_begin(request)->fs, (int64_t)parent, name, &entry),
-                &entry);
+    if (!commands_take_lookup(request, (int64_t)parent, name))
+        reply_entry(request, fs_lookup(request_begin(request)->fs, (int64_t)parent, name, &entry),
+                    &entry);
 }
 
 static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count)
@@ -150,6 +152,7 @@ static void on_readdirplus(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, size
 static void on_releasedir(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id,
                           struct fuse_file_info *info)
 {
+    commands_release(request, info->fh);
     fs_close_directory(GSIZE_TO_POINTER(info->fh));
     fuse_reply_err(request, 0);
 }

@@ -12,7 +12,8 @@ struct mount {
     const struct fs *fs;
     struct fuse_session *fuse;
     struct reads *reads;
-    char *control;
+    struct commands *commands;
+    const char *daemon; /* XATTR_DAEMON */
     double entry_timeout, attr_timeout;
     bool enforces_acls;
 };

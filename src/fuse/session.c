@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
+#include "fuse/commands.h"
 #include "fuse/loop.h"
 #include "fuse/notifier.h"
 #include "fuse/reads.h"
@@ -56,6 +57,7 @@ static struct fuse_session *new_fuse_session(struct mount *mount,
     add_name_handlers(&ops);
     add_file_handlers(&ops);
     add_attribute_handlers(&ops);
+    add_command_handlers(&ops);
     char *list = NULL;
     g_autofree char *source = g_strconcat("fsname=", options->source, NULL);
     fuse_opt_add_opt(&list, "default_permissions,subtype=stagefs");
@@ -87,7 +89,8 @@ struct error *session_mount(struct volume *volume, const struct session_options 
     *session = (struct session){.mount = {.volume = volume,
                                           .fs = volume->fs,
                                           .reads = reads_new(),
-                                          .control = g_strdup(options->control),
+                                          .commands = commands_new(options->server),
+                                          .daemon = options->server.name,
                                           .entry_timeout = volume->config->read_only ? 0 : timeout,
                                           .attr_timeout = timeout},
                                 .mountpoint = g_strdup(options->mountpoint),
@@ -114,6 +117,7 @@ static void end(struct session *session)
 {
     g_clear_pointer(&session->notifier, notifier_stop);
     g_clear_pointer(&session->loop, loop_free);
+    g_clear_pointer(&session->mount.commands, commands_free);
     if (session->mounted)
         fuse_session_unmount(session->mount.fuse);
     session->mounted = false;
@@ -152,7 +156,7 @@ void session_free(struct session *session)
     }
     scope_close(&session->unmount_watch);
     reads_free(session->mount.reads);
-    g_free(session->mount.control);
+
     g_free(session->mountpoint);
     g_free(session);
 }

@@ -2,11 +2,12 @@
  * main thread calls this, and it takes no lock. */
 #pragma once
 
+#include "model/command.h"
 #include "volume/volume.h"
 
 struct session_options {
     const char *source, *mountpoint;
-    const char *control;
+    struct command_server server;
     const GPtrArray *fuse_options;
 };
 

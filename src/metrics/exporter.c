@@ -37,7 +37,7 @@ static char *current_text(struct exporter *exporter, struct volume *volume)
     json_auto_t *status = NULL;
     LOCKED(&exporter->lock);
     if (!exporter->text || clock_steady() >= exporter->taken + LEAST_INTERVAL) {
-        log_error(LOG_DEBUG, volume_status(volume, false, &status));
+        log_error(LOG_DEBUG, volume_status(volume, NULL, &status));
         g_free(exporter->text);
         exporter->text = metrics_text(exporter->config->mountpoint, status);
         exporter->taken = clock_steady();

@@ -3,8 +3,10 @@
  * source and looked for beside the copy on its store. */
 #include "ops/apart.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -18,7 +20,7 @@ struct side {
     struct tree tree;
     struct location location; /* empty for a local one */
     json_t *facts;            /* the daemon's footprint of it */
-    json_t *spots;            /* as in control/scratch.c; local ones have local paths */
+    json_t *spots;            /* as in ops/scratch.h; local ones have local paths */
 };
 
 static void side_clear(struct side *side)
@@ -53,11 +55,12 @@ static json_t *local_spots(struct tree tree)
 
 static struct error *side_load(const struct job *job, struct side *side)
 {
-    AUTO_ERROR *elsewhere = location_find(side->tree.path, &side->location);
+    AUTO_ERROR *elsewhere = job_locate(job, side->tree.path, &side->location);
     if (elsewhere && !error_is(elsewhere, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&elsewhere);
     if (!elsewhere)
-        TRY(job_call(job, side->tree.path, request_at_path("footprint"), &side->facts));
+        TRY(job_send(job, &side->location, request_at("footprint", side->location.inside),
+                     &side->facts));
     side->spots =
         elsewhere ? local_spots(side->tree) : json_incref(json_object_get(side->facts, "spots"));
     return NULL;
@@ -146,15 +149,15 @@ static struct error *check_outside_store(const struct side *source, const struct
 }
 
 /* Put in its place, a symbolic link would be all that is left of what it leads to. */
-static bool leads_into(const struct side *source, const struct side *copy)
+static bool leads_into(const struct job *job, const struct side *source, const struct side *copy)
 {
     if (!g_file_test(source->tree.path, G_FILE_TEST_IS_SYMLINK))
         return false;
     AUTO_LOCATION end = {0};
     g_autofree char *path = path_resolve(source->tree.path);
-    AUTO_ERROR *elsewhere = location_find(path, &end);
+    AUTO_ERROR *elsewhere = job_locate(job, path, &end);
     if (!elsewhere)
-        return g_str_equal(end.control, copy->location.control) &&
+        return g_str_equal(end.daemon, copy->location.daemon) &&
                path_within(end.inside, copy->location.inside);
     g_autofree char *name = text_in(copy->facts, "store");
     g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
@@ -165,20 +168,19 @@ static bool leads_into(const struct side *source, const struct side *copy)
 static struct error *compare(const struct job *job, struct side *source, struct side *copy,
                              bool kept)
 {
-    TRY(location_find(copy->tree.path, &copy->location));
+    TRY(job_locate(job, copy->tree.path, &copy->location));
     if (path_within(copy->location.inside, STORE_META))
         return error_new(ERROR_USAGE,
                          "%s lies in a clone or a snapshot, which is no copy on the store: name a "
                          "path outside of it, or inside stagefs run use mv",
                          copy->tree.path);
-    location_clear(&copy->location);
     TRY(side_load(job, copy));
     TRY(side_load(job, source));
-    if (leads_into(source, copy))
+    if (leads_into(job, source, copy))
         return error_new(ERROR_USAGE,
                          "%s is only a symbolic link that leads to %s: name the file itself",
                          source->tree.path, copy->tree.path);
-    if (g_strcmp0(source->location.control, copy->location.control) == 0) {
+    if (g_strcmp0(source->location.daemon, copy->location.daemon) == 0) {
         g_autofree char *original = text_in(source->facts, "original");
         const char *one = kept ? source->location.inside : original, *other = copy->location.inside;
         return path_within(one, other) || path_within(other, one) ? overlap(source, copy) : NULL;
@@ -217,7 +219,9 @@ static json_t *find_locally(json_t *spots, const char *name)
 
 static json_t *scratch_request(const char *op, const struct side *side, const char *name)
 {
-    return json_pack("{ss sO ss}", "op", op, "spots", side->spots, "name", name);
+    json_t *request = request_at(op, side->location.inside);
+    json_object_update_new(request, json_pack("{sO ss}", "spots", side->spots, "name", name));
+    return request;
 }
 
 /* On a mount, the daemon looks on the store, and in its tree for a view that hides its attributes.
@@ -231,7 +235,7 @@ static struct error *search(const struct job *job, const struct side *maker,
         json_object_set_new(
             request, "shown",
             local_spots((struct tree){finder->location.inside, finder->tree.items}));
-        TRY(job_send(job, finder->location.control, request, &reply));
+        TRY(job_send(job, &finder->location, request, &reply));
     }
     json_auto_t *found =
         reply ? json_incref(json_object_get(reply, "spots")) : find_locally(finder->spots, name);
@@ -250,15 +254,13 @@ static struct error *search_unread(const struct job *job, const struct side *mak
     if (!json_object_get(finder->facts, "flat") || statfs(top, &filesystem) ||
         filesystem.f_type != FUSE_SUPER_MAGIC)
         return NULL;
-    AUTO_CHANNEL holder = {.fd = -1};
-    struct error *error = job_hold(job, finder->location.control,
+    AUTO_HOLD *holder = NULL;
+    struct error *error = job_hold(job, &finder->location,
                                    scratch_request("scratch-make", finder, name), &holder, NULL);
     if (error)
         return error_ignore(error, ERROR_PERMANENT);
     g_autofree char *file = path_join(name, SCRATCH_FILE);
-    error = search(job, finder, maker, file);
-    end_temporary(&holder);
-    return error;
+    return search(job, finder, maker, file);
 }
 
 /* Nothing can be deleted from a directory that is read-only, so that needs none. */
@@ -319,13 +321,11 @@ static struct error *mark(const struct job *job, const struct side *maker,
     g_autofree char *unique = random_name(), *name = g_strconcat(SCRATCH_PREFIX, unique, NULL);
     if (!maker->facts)
         return mark_locally(job, maker, finder, name, made);
-    AUTO_CHANNEL holder = {.fd = -1};
-    TRY(job_hold(job, maker->location.control, scratch_request("scratch-make", maker, name),
-                 &holder, NULL));
+    AUTO_HOLD *holder = NULL;
+    TRY(job_hold(job, &maker->location, scratch_request("scratch-make", maker, name), &holder,
+                 NULL));
     *made = true;
-    struct error *error = search(job, maker, finder, name);
-    end_temporary(&holder);
-    return error;
+    return search(job, maker, finder, name);
 }
 
 static struct error *check_by_scratch(const struct job *job, const struct side *source,
@@ -354,7 +354,7 @@ struct error *check_apart(const struct job *job, struct tree source, struct tree
     AUTO_SIDE one = {.tree = source};
     AUTO_SIDE other = {.tree = copy};
     TRY(compare(job, &one, &other, false));
-    bool one_mount = g_strcmp0(one.location.control, other.location.control) == 0;
+    bool one_mount = g_strcmp0(one.location.daemon, other.location.daemon) == 0;
     bool follows = json_object_get(other.facts, "follows");
     bool has_links = !json_object_get(one.facts, "flat") && !json_object_get(other.facts, "flat");
     if (relation) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/inventory.h"
+#include "ops/job.h"
 
 struct tree {
     const char *path;

@@ -1,9 +1,10 @@
 #include "ops/aside.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/path.h"
@@ -153,14 +154,11 @@ struct error *aside_claim(const struct job *job, const char *source, int *lock, 
 {
     struct stat status;
     AUTO_LOCATION location = {0};
-    AUTO_ERROR *elsewhere = location_find(source, &location);
+    AUTO_ERROR *elsewhere = job_locate(job, source, &location);
     g_autofree char *parent = g_path_get_dirname(source), *aside = aside_path(source);
     if (!error_is(elsewhere, ERROR_NOT_MOUNTED) || stat(parent, &status))
         return NULL;
-    g_autofree char *name =
-        g_strdup_printf("aside %" PRIu64 " %" PRIu64 " %s", (uint64_t)status.st_dev,
-                        (uint64_t)status.st_ino, path_name(source));
-    TRY(lock_take(job, name, lock));
+    TRY(lock_local_name(job, source, lock));
     if (lstat(aside, &status))
         return NULL;
     if (recovered)

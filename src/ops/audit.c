@@ -11,6 +11,8 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "ops/auditor.h"
+#include "ops/message.h"
+#include "ops/views.h"
 
 #define PROGRESS_INTERVAL (250 * MILLISECOND)
 
@@ -18,8 +20,9 @@ void audit_add_finding(struct auditor *auditor, const char *what, const char *pa
                        const char *detail)
 {
     json_t *finding = json_pack("{ss}", "what", what);
-    field_put_text(finding, "path", path);
-    field_put_text(finding, "detail", detail);
+    bool shown = views_show(auditor->options->views, path);
+    field_put_text(finding, "path", shown ? path : "(outside of what is mounted here)");
+    field_put_text(finding, "detail", shown ? detail : NULL);
     LOCKED(&auditor->lock);
     json_array_append_new(json_object_get(auditor->report, "findings"), finding);
 }
@@ -230,7 +233,12 @@ struct error *audit(struct journal *journal, struct store *store,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .report = report};
     json_object_set_new(report, "findings", json_array());
+    struct record_head head;
     journal_enter(journal);
+    if (record_head_get(journal, 0, &head) && head.state == RECORD_PREPARED)
+        record_head_get(journal, head.number - 1, &head);
+    field_put_number(report, "commit", head.number);
+    put_readable(report, "head", head.hash.hex);
     if (options->deep)
         hashed_files_measure(journal, &auditor.files_left, &auditor.bytes);
     TRY(journal_leave(journal, NULL));

@@ -3,11 +3,15 @@
  * If the copy is only a link to the source, or another command is deleting it, that shows too. */
 #include "ops/deletion.h"
 
+#include <string.h>
+
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/clones.h"
 #include "ops/aside.h"
 #include "ops/lock.h"
 #include "ops/removal.h"
+#include "ops/transaction.h"
 #include "ops/writers.h"
 #include "store/store.h"
 
@@ -20,10 +24,11 @@ static struct error *check_unchanged(const struct deletion *deletion, json_t *le
 
 static struct error *check_copy_present(const struct job *job, const struct deletion *deletion)
 {
-    json_t *request =
-        json_pack("{ss ss sO}", "op", "verify", "path", "", "files", deletion->copy.items);
-    field_put_flag(request, "presence", true);
-    struct error *error = job_call(job, deletion->copy.path, request, NULL);
+    AUTO_LOCATION copy = {0};
+    TRY(job_locate(job, deletion->copy.path, &copy));
+    json_t *request = request_at("prove-present", copy.inside);
+    json_object_set(request, "files", deletion->copy.items);
+    struct error *error = job_send(job, &copy, request, NULL);
     return error_is(error, ERROR_CONFLICT)
                ? error_wrap(error,
                             "the copy is only a link to the source, or was changed meanwhile")
@@ -44,7 +49,7 @@ static struct error *check_at(const struct job *job, const struct deletion *dele
 {
     TRY(check_copy_present(job, deletion));
     TRY(check_closed(deletion, place));
-    TRY(inventory_take(place.path, found));
+    TRY(job_take(job, place.path, found));
     TRY(check_unchanged(deletion, *found));
     /* Hashing takes long, and the name is no secret. */
     return check_closed(deletion, (struct tree){place.path, *found});
@@ -86,12 +91,12 @@ struct error *await_deletion(struct job *job, const char *source)
 {
     AUTO_LOCATION location = {0};
     json_auto_t *operation = NULL;
-    AUTO_ERROR *error = location_find(source, &location);
+    AUTO_ERROR *error = job_locate(job, source, &location);
     if (error)
         return error_is(error, ERROR_NOT_MOUNTED) ? NULL : g_steal_pointer(&error);
     json_t *request = request_about("operation-await", 0);
     put_deletion_key(request, "key", &location);
-    error = job_send(job, location.control, request, &operation);
+    error = job_send(job, &location, request, &operation);
     job->id = number_in(operation, "id");
     job->applied = job->id != 0;
     return !job->id && error_is(error, ERROR_NOT_FOUND) ? NULL : g_steal_pointer(&error);
@@ -112,13 +117,13 @@ static void mounted_clear(struct mounted *mounted)
 
 /* Two commands must not each delete the other's proof. A batch cannot ask about another mount, so
  * commands take turns on both, in the order of their names. */
-static struct error *hold_copy(const struct job *job, const struct mounted *mounted, int *first,
-                               int *second)
+static struct error *hold_copy(const struct job *job, const struct mounted *mounted,
+                               struct hold **first, struct hold **second)
 {
-    const char *one = mounted->source.control, *other = mounted->copy.control;
-    TRY(lock_take(job, strcmp(one, other) < 0 ? one : other, first));
-    if (!g_str_equal(one, other))
-        TRY(lock_take(job, strcmp(one, other) < 0 ? other : one, second));
+    int order = strcmp(mounted->source.daemon, mounted->copy.daemon);
+    TRY(lock_on_volume(job, order < 0 ? &mounted->source : &mounted->copy, "deletion", first));
+    if (order != 0)
+        TRY(lock_on_volume(job, order < 0 ? &mounted->copy : &mounted->source, "deletion", second));
     return mounted->relation.one_tree ? NULL : check_copy_present(job, mounted->deletion);
 }
 
@@ -128,8 +133,8 @@ static struct error *apply_deletion(struct job *job, const struct mounted *mount
                                     const char *spare)
 {
     const char *source = mounted->source.inside;
-    AUTO_CLOSE int first = -1;
-    AUTO_CLOSE int second = -1;
+    AUTO_HOLD *first = NULL;
+    AUTO_HOLD *second = NULL;
     TRY(hold_copy(job, mounted, &first, &second));
     json_t *batch = json_array();
     inventory_add_conditions(mounted->left, source, "closed", batch);
@@ -143,18 +148,17 @@ static struct error *apply_deletion(struct job *job, const struct mounted *mount
     batch_add(batch, "remove", source, NULL);
     json_t *request = batch_request("remove", source, batch);
     put_deletion_key(request, "name", &mounted->source);
-    return job_apply_on(job, mounted->source.control, request, NULL);
+    return job_apply(job, &mounted->source, request);
 }
 
 static struct error *bring_back(struct job *job, const struct mounted *mounted, const char *spare)
 {
-    AUTO_JOB undoing = {.deadline = job->deadline};
+    AUTO_JOB undoing = job_new_step(job);
     const char *source = mounted->source.inside;
     json_t *batch = json_array();
     batch_add(batch, "absent", source, NULL);
     batch_add(batch, "copy", spare, source);
-    TRY(job_apply_on(&undoing, mounted->source.control, batch_request("restore", source, batch),
-                     NULL));
+    TRY(job_apply(&undoing, &mounted->source, batch_request("restore", source, batch)));
     job->applied = false;
     job->id = 0;
     return job_await(&undoing);
@@ -163,15 +167,14 @@ static struct error *bring_back(struct job *job, const struct mounted *mounted, 
 /* A clone keeps the content, in the attic, until the copy is seen to outlive the source. */
 static struct error *delete_with_spare(struct job *job, const struct mounted *mounted)
 {
-    AUTO_CHANNEL holder = {.fd = -1};
-    json_auto_t *clone = NULL;
-    TRY(begin_scratch_space(job, mounted->source.control, &holder, &clone));
-    g_autofree char *location = text_in(clone, "clone"), *spare = path_join(location, "item");
+    AUTO_HOLD *holder = NULL;
+    int64_t clone;
+    TRY(scratch_clone_begin(job, &mounted->source, &holder, &clone));
+    g_autofree char *location = clone_location(clone), *spare = path_join(location, "item");
     struct error *error = apply_deletion(job, mounted, spare);
     error = error ? error : job_await(job);
     if (!error && (error = check_copy_present(job, mounted->deletion)))
         error = error_first(bring_back(job, mounted, spare), error);
-    end_temporary(&holder);
     return error;
 }
 
@@ -189,16 +192,16 @@ struct error *delete_source(struct job *job, const struct deletion *deletion)
     json_auto_t *left = NULL;
     AUTO_CLOSE int lock = -1;
     TRY(aside_claim(job, deletion->source, &lock, NULL));
-    TRY(inventory_retake(deletion->source, deletion->copy.items, &left));
+    TRY(job->access->take(job->access, deletion->source, deletion->copy.items, &left));
     if (json_array_size(left) == 0)
         return await_deletion(job, deletion->source);
     TRY(check_unchanged(deletion, left));
     __attribute__((cleanup(mounted_clear))) struct mounted mounted = {deletion, .left = left};
     TRY(check_apart(job, (struct tree){deletion->source, left}, deletion->copy, &mounted.relation));
-    AUTO_ERROR *elsewhere = location_find(deletion->source, &mounted.source);
+    AUTO_ERROR *elsewhere = job_locate(job, deletion->source, &mounted.source);
     if (elsewhere)
         return error_is(elsewhere, ERROR_NOT_MOUNTED) ? delete_locally(job, deletion, left)
                                                       : g_steal_pointer(&elsewhere);
-    TRY(location_find(deletion->copy.path, &mounted.copy));
+    TRY(job_locate(job, deletion->copy.path, &mounted.copy));
     return delete_on_mount(job, &mounted);
 }

@@ -11,7 +11,7 @@ struct deletion {
 };
 
 /* Deletes what is left of the source. It stays if it has changed, with ERROR_SOURCE_CHANGED; if it
- * is or may be open for writing, as in cli/writers.h; or if the copy has gone, with
+ * is or may be open for writing, as in ops/writers.h; or if the copy has gone, with
  * ERROR_TARGET_CHANGED. The job is applied once anything is deleted. */
 struct error *delete_source(struct job *job, const struct deletion *deletion);
 

@@ -1,23 +1,19 @@
 #include "ops/inventory.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/limits.h>
+#include <string.h>
 #include <sys/xattr.h>
 
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
 #include "fs/fs.h"
-#include "fuse/attributes.h"
 #include "journal/scratch.h"
-
-char *text_in(json_t *object, const char *key)
-{
-    const char *wrong = NULL;
-    return field_text((struct fields){object, &wrong}, key);
-}
+#include "model/command.h"
 
 bool inventory_is(json_t *item, const char *type)
 {
@@ -34,7 +30,7 @@ char *inventory_path(const char *top, json_t *item)
 static struct error *hash_file(const char *path, struct sha256 *hash)
 {
     *hash = (struct sha256){""};
-    if (lgetxattr(path, XATTR_CONTROL, NULL, 0) > 0 &&
+    if (lgetxattr(path, XATTR_DAEMON, NULL, 0) > 0 &&
         lgetxattr(path, XATTR_SHA256, hash->hex, 64) == 64)
         return NULL;
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
@@ -53,7 +49,7 @@ static struct error *add_item(const struct taking *taking, const char *name);
 static bool is_scratch(const char *directory, const char *name)
 {
     return g_str_has_prefix(name, SCRATCH_PREFIX) &&
-           lgetxattr(directory, XATTR_CONTROL, NULL, 0) < 0;
+           lgetxattr(directory, XATTR_DAEMON, NULL, 0) < 0;
 }
 
 static struct error *add_children(const struct taking *taking, const char *name, const char *path)
@@ -121,11 +117,6 @@ struct error *inventory_retake(const char *path, json_t *earlier, json_t **inven
                             json_array_get(earlier, i));
     *inventory = json_array();
     return add_item(&(struct taking){*inventory, path, known}, "");
-}
-
-struct error *inventory_take(const char *path, json_t **inventory)
-{
-    return inventory_retake(path, NULL, inventory);
 }
 
 /* sha256sum starts a line with a backslash if it has escaped the name. */

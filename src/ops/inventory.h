@@ -4,12 +4,10 @@
  * "type": "file" with "hash", "size" and "mtime"; "link" with "target"; or "directory". */
 #pragma once
 
-#include "cli/operation.h"
+#include "ops/message.h"
 
-/* A path that does not exist gives an empty one. */
-struct error *inventory_take(const char *path, json_t **inventory);
-/* The same, but a file with the inode, size and time of an earlier one is not read. That is no
- * proof of its content. */
+/* A path that does not exist gives an empty one. A file with the inode, size and time that it has
+ * in `earlier`, which may be NULL, is not read. That is no proof of its content. */
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory);
 
 /* Regular files only, from the output of sha256sum, which it cuts up. */
@@ -44,4 +42,3 @@ void inventory_remove_scratch(const char *path);
 
 bool inventory_is(json_t *item, const char *type);
 char *inventory_path(const char *top, json_t *item);
-char *text_in(json_t *object, const char *key);

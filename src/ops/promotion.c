@@ -4,12 +4,13 @@
 
 #include "base/clock.h"
 #include "base/path.h"
-#include "base/scope.h"
+#include "journal/clones.h"
 #include "journal/operations.h"
 #include "ops/aside.h"
 #include "ops/deletion.h"
 #include "ops/lock.h"
 #include "ops/removal.h"
+#include "ops/transaction.h"
 #include "ops/writers.h"
 #include "store/store.h"
 
@@ -36,7 +37,7 @@ static bool plans(const struct promotion *promotion, const char *flag)
 
 static bool is_within_mount(const struct promotion *promotion)
 {
-    return g_strcmp0(promotion->from.control, promotion->to.control) == 0;
+    return g_strcmp0(promotion->from.daemon, promotion->to.daemon) == 0;
 }
 
 /* Whether the source goes with the batch that places the target. Nothing is renamed out of a clone.
@@ -51,8 +52,7 @@ static struct error *find_as_planned(const struct promotion *promotion, const ch
                                      const char *key, struct location *location)
 {
     g_autofree char *planned = text_in(promotion->plan, key);
-    location_clear(location);
-    AUTO_ERROR *error = location_find(path, location);
+    AUTO_ERROR *error = job_locate(promotion->job, path, location);
     if (error && !error_is(error, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&error);
     if (planned && g_strcmp0(planned, location->inside) != 0)
@@ -64,7 +64,7 @@ static struct error *find_as_planned(const struct promotion *promotion, const ch
 static struct error *find_ends(struct promotion *promotion)
 {
     TRY(find_as_planned(promotion, promotion->target, "target_inside", &promotion->to));
-    if (g_strcmp0(promotion->to.control, promotion->job->control) != 0)
+    if (g_strcmp0(promotion->to.daemon, promotion->job->home.daemon) != 0)
         return error_new(ERROR_RETRYABLE,
                          "%s is no longer on the mount that has begun this: run stagefs wait where "
                          "it is",
@@ -99,7 +99,7 @@ static struct error *move_in(const struct promotion *promotion, json_t *present,
     json_t *request = batch_request("promote", promotion->to.inside, batch);
     field_put_number(request, "id", promotion->job->id);
     field_put_text(request, "key", promotion->source);
-    return job_apply_on(promotion->job, promotion->to.control, request, NULL);
+    return job_apply(promotion->job, &promotion->to, request);
 }
 
 /* Refused before anything changes, an unfinished file never shows under its final name, and the
@@ -114,18 +114,17 @@ static struct error *refuse_open_source(const struct promotion *promotion)
 /* The copy is made in a temporary clone, so that nobody sees it half done. */
 static struct error *import(const struct promotion *promotion, json_t *present)
 {
-    AUTO_CHANNEL holder = {.fd = -1};
-    json_auto_t *clone = NULL;
-    g_autofree char *root = NULL;
-    TRY(location_root(promotion->target, &root));
-    TRY(begin_scratch_space(promotion->job, promotion->to.control, &holder, &clone));
-    g_autofree char *location = text_in(clone, "clone"), *scratch = path_join(location, "item");
-    g_autofree char *path = path_join(root, scratch);
-    struct error *error = inventory_copy(promotion->items, promotion->source, path);
+    AUTO_HOLD *holder = NULL;
+    struct access *access = promotion->job->access;
+    int64_t clone;
+    TRY(scratch_clone_begin(promotion->job, &promotion->to, &holder, &clone));
+    g_autofree char *location = clone_location(clone), *scratch = path_join(location, "item");
+    g_autofree char *directory = location_of_clone(&promotion->to, clone),
+                    *path = path_join(directory, "item");
+    struct error *error = access->copy(access, promotion->items, promotion->source, path);
     if (error_is(error, ERROR_ABSENT))
         error_recode(error, ERROR_SOURCE_CHANGED);
     error = error ? error : move_in(promotion, present, "copy", scratch);
-    end_temporary(&holder);
     return error_is(error, ERROR_SOURCE_CHANGED)
                ? error_wrap(error, "%s has changed", promotion->source)
                : error;
@@ -135,7 +134,7 @@ static struct error *import(const struct promotion *promotion, json_t *present)
  * deleted, so missing evidence is no obstacle yet. */
 static struct error *refuse_overlap(const struct promotion *promotion, struct tree other)
 {
-    struct job without_waiting = {.deadline = 0};
+    struct job without_waiting = job_new(promotion->job->access, 0);
     AUTO_ERROR *error = check_apart(
         &without_waiting, (struct tree){promotion->source, promotion->items}, other, NULL);
     return error_is(error, ERROR_USAGE) ? g_steal_pointer(&error) : NULL;
@@ -154,7 +153,7 @@ static struct error *await_other_copy(const struct promotion *promotion)
 static struct error *place_target(struct promotion *promotion)
 {
     json_auto_t *present = NULL;
-    TRY(inventory_take(promotion->target, &present));
+    TRY(job_take(promotion->job, promotion->target, &present));
     g_autofree char *difference =
         inventory_difference(promotion->items, present, COMPARE_ALL, promotion->target);
     if (difference)
@@ -185,7 +184,8 @@ static bool is_superseded(const struct promotion *promotion)
 {
     json_auto_t *state = NULL;
     json_t *request = request_about("operation-get", placer_of(promotion));
-    error_free(job_send(promotion->job, promotion->to.control, request, &state));
+
+    error_free(job_send(promotion->job, &promotion->to, request, &state));
     return json_object_get(state, "superseded");
 }
 
@@ -197,7 +197,7 @@ static struct error *check_target(const struct promotion *promotion, bool *super
     struct job *job = promotion->job;
     int64_t began = number_in(promotion->plan, "began");
     if (placer_of(promotion))
-        TRY(job_send(job, job->control, request_about("operation-await", placer_of(promotion)),
+        TRY(job_send(job, &job->home, request_about("operation-await", placer_of(promotion)),
                      NULL));
     AUTO_ERROR *error = verify_copy(job, &promotion->to, promotion->items, began);
     if (!error || !placer_of(promotion) || !is_superseded(promotion))
@@ -212,7 +212,7 @@ static struct error *check_target(const struct promotion *promotion, bool *super
  * neither is one that no later try could prove to be closed. */
 static struct error *drop_source(const struct promotion *promotion, bool *superseded)
 {
-    AUTO_JOB job = {.deadline = promotion->job->deadline};
+    AUTO_JOB job = job_new_step(promotion->job);
     struct deletion deletion = {.source = promotion->source,
                                 .copy = {promotion->target, promotion->items},
                                 .copy_is_new = placer_of(promotion) && !plans(promotion, "replace"),
@@ -238,7 +238,7 @@ static struct error *record_end(const struct job *job, const char *outcome, cons
     json_t *request = request_about("operation-end", job->id);
     field_put_text(request, "outcome", outcome);
     field_put_text(request, "cause", cause);
-    return job_send(job, job->control, request, NULL);
+    return job_send(job, &job->home, request, NULL);
 }
 
 struct error *promotion_count_as_applied(struct job *job)
@@ -282,10 +282,9 @@ static struct error *not_final(struct error *error)
 struct error *promotion_run(struct job *job, json_t *plan)
 {
     json_auto_t *state = NULL;
-    AUTO_CLOSE int lock = -1;
-    g_autofree char *name =
-        g_strdup_printf("promotion %" PRId64 " %" PRId64, number_in(plan, "began"), job->id);
-    AUTO_ERROR *busy = lock_take(job, name, &lock);
+    AUTO_HOLD *lock = NULL;
+    g_autofree char *name = g_strdup_printf("promotion %" PRId64, job->id);
+    AUTO_ERROR *busy = lock_on_volume(job, &job->home, name, &lock);
     AUTO_ERROR *so_far = job_look_up(job, &state);
     if (state && !error_is(so_far, ERROR_RETRYABLE))
         return g_steal_pointer(&so_far);
@@ -308,6 +307,11 @@ struct error *promotion_resume(struct job *job, json_t *operation)
 {
     g_autofree char *text = text_in(operation, "plan");
     json_auto_t *plan = json_loads(text, 0, NULL);
+    /* Its paths are another namespace's, and must not be acted on with the rights of this one. */
+    if (flag_in(plan, "confined") && !*job->home.top_inside)
+        return error_new(
+            ERROR_RETRYABLE,
+            "it was begun where only a part of the mount is in sight: run stagefs wait there");
     return plan ? promotion_run(job, plan)
                 : error_new(ERROR_DAMAGED, "the journal's plan for it is damaged");
 }

@@ -1,28 +1,14 @@
-/* The command promote: it fixes which version is meant, and hands over to promotion.c. */
-#include <fcntl.h>
+#include "ops/promotion_plan.h"
+
 #include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/path.h"
-#include "base/scope.h"
 #include "journal/operations.h"
 #include "ops/aside.h"
 #include "ops/promotion.h"
-#include "ops/removal.h"
-
-struct wishes {
-    char *sha256, *size, *mtime, *manifest, *after, *replace_sha256;
-    gboolean replace, keep, assume_closed;
-};
-
-static void wishes_clear(struct wishes *wishes)
-{
-    char *strings[] = {wishes->sha256,   wishes->size,  wishes->mtime,
-                       wishes->manifest, wishes->after, wishes->replace_sha256};
-    for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
-        g_free(strings[i]);
-}
 
 static struct error *put_hash(json_t *object, const char *key, const char *text)
 {
@@ -89,11 +75,12 @@ static struct error *check_version(const struct wishes *wishes, json_t *items, c
 }
 
 /* With the source gone, the target must be what was meant: by the options, or by an earlier run. */
-static struct error *take_target_instead(const struct wishes *wishes, json_t *plan, json_t *earlier)
+static struct error *take_target_instead(const struct job *job, const struct wishes *wishes,
+                                         json_t *plan, json_t *earlier)
 {
     g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
     json_auto_t *items = NULL;
-    TRY(inventory_take(target, &items));
+    TRY(job_take(job, target, &items));
     bool named = wishes->sha256 || wishes->manifest || wishes->size;
     if (json_array_size(items) == 0 || (!named && !earlier))
         return error_new(
@@ -121,15 +108,17 @@ static struct error *capture(struct job *job, const struct wishes *wishes, json_
     g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
     json_auto_t *operation = NULL, *items = NULL, *present = NULL;
     json_t *request = json_pack("{ss ss}", "op", "operation-get", "key", key);
-    error_free(job_send(job, job->control, request, &operation));
+    AUTO_ERROR *state = job_send(job, &job->home, request, &operation);
+    if (!number_in(operation, "id") && !error_is(state, ERROR_NOT_FOUND))
+        return g_steal_pointer(&state);
     g_autofree char *text = text_in(operation, "plan"), *outcome = text_in(operation, "outcome");
     json_auto_t *earlier = text ? json_loads(text, 0, NULL) : NULL;
     json_t *before = json_object_get(earlier, "items");
     bool is_open = earlier && g_strcmp0(outcome, OUTCOME_DONE) != 0;
     if (is_open)
-        TRY(inventory_take(target, &present));
+        TRY(job_take(job, target, &present));
     g_autofree char *missing = inventory_difference(before, present, COMPARE_ALL, target);
-    TRY(inventory_take(source, &items));
+    TRY(job_take(job, source, &items));
     g_autofree char *change = inventory_difference(before, items, COMPARE_REST, source);
     /* An interrupted promotion may have deleted any part of its source. */
     bool goes_on = is_open && !missing && !change;
@@ -139,7 +128,7 @@ static struct error *capture(struct job *job, const struct wishes *wishes, json_
                          json_object_get(operation, "placed") ? number_in(operation, "id")
                                                               : number_in(earlier, "placed_by"));
     if (json_array_size(items) == 0)
-        return take_target_instead(wishes, plan, earlier);
+        return take_target_instead(job, wishes, plan, earlier);
     json_t *meant = goes_on && json_array_size(items) < json_array_size(before) ? before : items;
     json_object_set(plan, "items", meant);
     return check_version(wishes, meant, source);
@@ -150,39 +139,26 @@ static struct error *note_names(struct job *job, json_t *plan, const char *sourc
                                 const char *target)
 {
     AUTO_LOCATION from = {0};
-    AUTO_LOCATION to = {0};
-    TRY(location_find(target, &to));
-    error_free(location_find(source, &from));
-    job->control = g_strdup(to.control);
+    TRY(job_locate(job, target, &job->home));
+    error_free(job_locate(job, source, &from));
+
     field_put_text(plan, "source", source);
     field_put_text(plan, "source_inside", from.inside);
     field_put_text(plan, "target", target);
-    field_put_text(plan, "target_inside", to.inside);
+    field_put_text(plan, "target_inside", job->home.inside);
     return NULL;
 }
 
-static struct error *go_on_alone(struct job *job, json_t *plan)
+struct error *promotion_plan(struct job *job, const struct wishes *wishes, const char *source,
+                             const char *target, json_t **result)
 {
-    pid_t child = fork();
-    if (child != 0)
-        return child < 0 ? error_system(errno, "go on in the background") : NULL;
-    int nothing = open("/dev/null", O_RDWR);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(nothing, fd);
-    closefrom(STDERR_FILENO + 1);
-    setsid();
-    job->deadline = NEVER;
-    _exit(chdir("/") ? EXIT_FAILED : exit_status_of(promotion_run(job, plan)));
-}
-
-static struct error *promote(struct job *job, const struct wishes *wishes, const char *source,
-                             const char *target)
-{
-    json_auto_t *plan = json_pack("{sI sb sb}", "began", clock_wall(), "keep", wishes->keep,
-                                  "replace", wishes->replace || wishes->replace_sha256);
-    g_autofree char *after = wishes->after ? path_resolve_parent(wishes->after) : NULL,
-                    *pair = g_strconcat(source, "\n", target, NULL);
+    json_t *plan = *result = json_pack("{sI sb sb}", "began", clock_wall(), "keep", wishes->keep,
+                                       "replace", wishes->replace || wishes->replace_sha256);
+    g_autofree char *after = wishes->after ? path_resolve_parent(wishes->after) : NULL;
     TRY(note_names(job, plan, source, target));
+    /* Two containers may see different directories under one path. */
+    const char *top = job->home.top_inside;
+    g_autofree char *pair = g_strconcat(source, "\n", target, *top ? "\n" : "", top, NULL);
     TRY(check_names_apart(job, source, target, wishes->keep));
     if (after && !wishes->keep)
         TRY(check_names_apart(job, source, after, false));
@@ -194,50 +170,9 @@ static struct error *promote(struct job *job, const struct wishes *wishes, const
     TRY(aside_recover(job, source, NULL));
     TRY(capture(job, wishes, plan, key.hex, &unfinished));
     job->applied = unfinished;
-    char *text = json_dumps(plan, JSON_COMPACT);
     json_auto_t *reply = NULL;
-    json_t *request = json_pack("{ss ss ss ss}", "op", "operation-new", "kind", "promote", "key",
-                                key.hex, "plan", text);
-    free(text);
-    TRY(job_send(job, job->control, request, &reply));
+    json_t *request = json_pack("{ss ss sO}", "op", "operation-new", "key", key.hex, "plan", plan);
+    TRY(job_send(job, &job->home, request, &reply));
     job->id = number_in(reply, "id");
-    if (unfinished)
-        TRY(promotion_count_as_applied(job));
-    return job->no_wait ? go_on_alone(job, plan) : promotion_run(job, plan);
-}
-
-struct error *run_promote(const struct command *command, char **words)
-{
-    AUTO_JOB job = {0};
-    __attribute__((cleanup(wishes_clear))) struct wishes wishes = {0};
-    g_auto(GStrv) rest = NULL;
-    const GOptionEntry options[] = {
-        VALUE_OPTION("sha256", wishes.sha256, "The source must have this hash", "HEX"),
-        VALUE_OPTION("size", wishes.size, "The source must have this size", "BYTES"),
-        VALUE_OPTION("mtime", wishes.mtime, "and this modification time", "TIME"),
-        VALUE_OPTION("manifest", wishes.manifest,
-                     "The tree must have just the files of this sha256sum output", "FILE"),
-        FLAG_OPTION("replace", wishes.replace, "Replace a target that has other content"),
-        VALUE_OPTION("replace-sha256", wishes.replace_sha256,
-                     "Replace the target only if it has this hash", "HEX"),
-        FLAG_OPTION("keep-source", wishes.keep, "Leave the source"),
-        ASSUME_CLOSED_OPTION(wishes.assume_closed),
-        VALUE_OPTION("after", wishes.after,
-                     "First wait until this path has the same content on its store", "PATH"),
-        JOB_OPTIONS(job),
-        {0}};
-    /* --replace=HEX is the short way to say --replace-sha256. */
-    g_auto(GStrv) spelled = g_strdupv(words);
-    for (char **word = spelled; *word; word++) {
-        g_autofree char *given = g_str_has_prefix(*word, "--replace=") ? *word : NULL;
-        *word = given ? g_strconcat("--replace-sha256", strchr(given, '='), NULL) : *word;
-    }
-    TRY(command_parse(
-        command, spelled, options,
-        "TARGET is on a stagefs mount, and SOURCE anywhere. It is safe to run again.\n", 2, 2,
-        &rest));
-    g_autofree char *source = location_lasting_path(rest[0]),
-                    *target = location_lasting_path(rest[1]);
-    struct error *error = job_start(&job, target);
-    return job_report(&job, error ? error : promote(&job, &wishes, source, target));
+    return unfinished ? promotion_count_as_applied(job) : NULL;
 }

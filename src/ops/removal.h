@@ -11,9 +11,10 @@ struct error *verify_copy(const struct job *job, const struct location *copy, js
  * it may have more. */
 struct error *await_safe_copy(const struct job *job, struct tree copy, bool partial);
 
-#define ASSUME_CLOSED_OPTION(variable)                                                             \
-    FLAG_OPTION("assume-closed", variable,                                                         \
-                "Delete a source even if the kernel will not say whether it is being written")
+/* Deletes a file or a tree once its copy is on a store. The paths are absolute. `assume_closed` is
+ * as in struct deletion. */
+struct error *remove_after(struct job *job, const char *file, const char *after,
+                           bool assume_closed);
 
 /* A batch whose paths are from the mount's root. The request takes the items. */
 json_t *batch_request(const char *kind, const char *about, json_t *items);

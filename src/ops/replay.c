@@ -159,37 +159,38 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
 }
 
 static struct error *play_in_scratch(struct player player, int64_t commit, bool from_checkpoint,
-                                     char **result)
+                                     struct past *past)
 {
-    g_autofree char *directory = g_dir_make_tmp("stagefs-XXXXXX", NULL);
-    if (!directory)
+    *past = (struct past){.directory = g_dir_make_tmp("stagefs-XXXXXX", NULL)};
+    if (!past->directory)
         return error_new(ERROR_PERMANENT, "cannot make a scratch directory in %s: set TMPDIR",
                          g_get_tmp_dir());
-    struct error *error = journal_open(directory, &player.scratch);
+    struct error *error = journal_open(past->directory, &past->journal);
+    player.scratch = past->journal;
     error = error ? error : play(&player, commit, from_checkpoint);
-    journal_close(player.scratch);
     if (error)
-        replay_remove(directory);
-    else
-        *result = g_steal_pointer(&directory);
+        past_close(past);
     return error;
 }
 
-struct error *replay(struct journal *known, struct store *store, int64_t commit, char **directory)
+struct error *past_open(struct journal *known, struct store *store, int64_t commit,
+                        struct past *past)
 {
-    return play_in_scratch((struct player){.known = known, .store = store}, commit, false,
-                           directory);
+    return play_in_scratch((struct player){.known = known, .store = store}, commit, false, past);
 }
 
-void replay_remove(const char *directory)
+void past_close(struct past *past)
 {
-    static const char *const names[] = {"journal.db", "journal.db-wal", "journal.db-shm", "lock"};
-    for (size_t i = 0; directory && i < G_N_ELEMENTS(names); i++) {
-        g_autofree char *path = g_build_filename(directory, names[i], NULL);
+    journal_close(past->journal);
+    g_autoptr(GDir) files = past->directory ? g_dir_open(past->directory, 0, NULL) : NULL;
+    for (const char *name; files && (name = g_dir_read_name(files));) {
+        g_autofree char *path = g_build_filename(past->directory, name, NULL);
         unlink(path);
     }
-    if (directory)
-        rmdir(directory);
+    if (past->directory)
+        rmdir(past->directory);
+    g_free(past->directory);
+    *past = (struct past){0};
 }
 
 static struct error *resolve_time(struct journal *journal, const char *text, int64_t *commit)
@@ -232,12 +233,7 @@ struct error *moment_resolve(struct journal *journal, const char *text, int64_t 
 
 struct error *moment_resolve_on_store(struct store *store, const char *text, int64_t *commit)
 {
-    g_autofree char *directory = NULL;
-    struct journal *journal = NULL;
-    TRY(play_in_scratch((struct player){.store = store}, 0, true, &directory));
-    struct error *error = journal_open_to_read(directory, &journal);
-    error = error ? error : moment_resolve(journal, text, commit);
-    journal_close(journal);
-    replay_remove(directory);
-    return error;
+    AUTO_PAST past = {0};
+    TRY(play_in_scratch((struct player){.store = store}, 0, true, &past));
+    return moment_resolve(past.journal, text, commit);
 }

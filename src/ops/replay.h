@@ -1,13 +1,21 @@
-/* A scratch journal, built from records as they were at some commit. */
+/* A scratch journal, built from records as they were at some commit. Any thread may call, with no
+ * lock held. */
 #pragma once
 
 #include "journal/journal.h"
 #include "store/store.h"
 
+struct past {
+    struct journal *journal; /* NULL after an error */
+    char *directory;
+};
+
 /* Takes each record from `known` if that has it, and else from the store. Either may be NULL. A
- * commit of 0 takes all that are done. Gives the directory, to be removed with replay_remove. */
-struct error *replay(struct journal *known, struct store *store, int64_t commit, char **directory);
-void replay_remove(const char *directory);
+ * commit of 0 takes all that are done. */
+struct error *past_open(struct journal *known, struct store *store, int64_t commit,
+                        struct past *past);
+void past_close(struct past *past);
+#define AUTO_PAST __attribute__((cleanup(past_close))) struct past
 
 /* The commit that a snapshot's name, a commit's number or a time means. Without the lock. */
 struct error *moment_resolve(struct journal *journal, const char *text, int64_t *commit);

@@ -1,6 +1,4 @@
-/* Restores the content that one event names. That needs no past tree, so it works for content that
- * no commit has, and while the store is down. */
-#include "control/restore.h"
+#include "ops/restore_event.h"
 
 #include <inttypes.h>
 
@@ -11,6 +9,7 @@
 #include "journal/queries.h"
 #include "journal/rescues.h"
 #include "journal/timeline.h"
+#include "ops/placement.h"
 #include "ops/replay.h"
 
 /* An event that owns the strings which a restore needs. */
@@ -60,87 +59,48 @@ static struct error *find_source(struct journal *journal, int64_t seq, const cha
     return NULL;
 }
 
-static bool was_public(struct journal *past, const char *directory)
-{
-    struct node node;
-    journal_enter(past);
-    node_get(past, tree_resolve(past, directory), &node);
-    error_free(journal_leave(past, NULL));
-    return (node.mode & S_IROTH) && (node.mode & S_IXOTH);
-}
-
-enum restore_way restore_way_back(struct journal *journal, struct journal *past, const char *path)
-{
-    g_autofree char *above = g_strdup(path);
-    bool guarded = false;
-    journal_enter(journal);
-    while (!guarded && path_pop(above) && !tree_resolve(journal, above))
-        guarded = !past || !was_public(past, above);
-    error_free(journal_leave(journal, NULL));
-    return guarded ? RESTORE_IN_PRIVATE : RESTORE_IN_PLACE;
-}
-
 /* The past gives only attributes, so the content comes back without it too. */
-static struct error *make_item(struct volume *volume, const struct source *source, int64_t clone,
-                               enum restore_way *way)
+static struct error *restore_as_new_file(const struct task *task, const struct restore *restore,
+                                         const struct source *source, int64_t *id)
 {
-    g_autofree char *directory = NULL;
-    struct journal *past = NULL;
-    if (source->needs_past && source->commit_before) {
-        struct error *error =
-            replay(volume->journal, volume->store, source->commit_before, &directory);
-        log_error(LOG_INFO, error ? error : journal_open(directory, &past));
-    }
-    struct error *error = fs_revive_in_clone(volume->fs, &source->event, past, clone, "item");
-    *way = restore_way_back(volume->journal, past, source->path + 1);
-    journal_close(past);
-    replay_remove(directory);
-    return error;
-}
-
-static struct error *restore_as_new_file(struct request *request, const struct source *source,
-                                         const char *to)
-{
-    struct actor actor = request_actor(request);
+    AUTO_PAST past = {0};
     struct clone scratch = {.path = "", .temporary = true};
-    TRY(fs_begin(request->volume->fs, &actor, &scratch, true));
-    enum restore_way way;
-    struct error *error = make_item(request->volume, source, scratch.id, &way);
-    if (!error)
-        error = restore_put_in_place(request, scratch.id, to ? to : source->path + 1,
-                                     to ? RESTORE_AS_COPY : way);
-    return error_first(error, fs_abort(request->volume->fs, scratch.id, true));
+    struct restore file = {source->path + 1, restore->to, .moment = restore->moment};
+    if (source->needs_past && source->commit_before)
+        log_error(LOG_INFO, past_open(task->journal, task->store, source->commit_before, &past));
+    TRY(fs_begin(task->fs, &task->actor, &scratch, true));
+    struct error *error =
+        fs_revive_in_clone(task->fs, &source->event, past.journal, scratch.id, "item");
+    error = error ? error : place_restored(task, &file, scratch.id, past.journal, id);
+    return error_first(error, fs_abort(task->fs, scratch.id, true));
 }
 
-static struct error *restore_under_own_name(struct request *request, const struct source *source)
+static struct error *restore_under_own_name(const struct task *task, const struct restore *restore,
+                                            const struct source *source, int64_t *id)
 {
-    struct actor actor = request_actor(request);
-    g_autofree char *moment = field_text(request->fields, "at");
     AUTO_OPERATION operation = {.kind = g_strdup("restore")};
-    TRY(request_announce(request, &operation));
-    TRY(fs_revive_in_place(request->volume->fs, &actor, &source->event,
-                           (struct event){.op = "restore", .path = source->path, .detail = moment},
-                           &operation));
-    if (!operation.last_event)
-        return restore_as_new_file(request, source, NULL);
-    field_put_number(request->reply, "id", operation.id);
-    return content_flush(request->volume->content);
+    TRY(task_announce(task, &operation));
+    TRY(fs_revive_in_place(
+        task->fs, &task->actor, &source->event,
+        (struct event){.op = "restore", .path = source->path, .detail = restore->moment},
+        &operation));
+    return operation.last_event ? task_conclude(task, &operation, id)
+                                : restore_as_new_file(task, restore, source, id);
 }
 
-struct error *restore_event(struct request *request, const char *path, const char *to)
+struct error *restore_event(const struct task *task, const struct restore *restore, int64_t *id)
 {
-    struct journal *journal = request->volume->journal;
+    struct journal *journal = task->journal;
     __attribute__((cleanup(source_clear))) struct source source = {0};
-    int64_t seq = field_number(request->fields, "event", 1, INT64_MAX);
     journal_enter(journal);
-    struct error *error = find_source(journal, seq, path, &source);
+    struct error *error = find_source(journal, restore->event, restore->path, &source);
     /* Content leaves the attic when it gets a name, but a copy may be made only to be looked at. */
-    if (!error && to && !request->volume->config->read_only && rescue_lasts(journal, &source.event))
+    if (!error && restore->to && !task->read_only && rescue_lasts(journal, &source.event))
         rescue_renew(journal, source.event.ino, source.version);
     TRY(journal_leave(journal, error));
-    if (to)
-        return restore_as_new_file(request, &source, to);
-    TRY(restore_under_own_name(request, &source));
+    if (restore->to)
+        return restore_as_new_file(task, restore, &source, id);
+    TRY(restore_under_own_name(task, restore, &source, id));
     /* The damage is undone, and deleting the file must free a full store. */
     journal_enter(journal);
     rescues_end(journal, source.version, INT64_MAX);

@@ -1,15 +1,17 @@
+#include "ops/salvage.h"
+
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/limits.h>
-#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
 #include "base/acl.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/command.h"
-#include "format/lines.h"
 
 /* Admits nobody whom the source shuts out, although the copy may not get its group or its ACL. A
  * disk that takes neither them nor modes is no reason to leave the bytes behind. */
@@ -53,28 +55,24 @@ static struct error *copy_out(const char *source, const char *target)
     return error_wrap(error, "copy %s", source);
 }
 
-struct error *run_salvage(const struct command *command, char **words)
+struct error *salvage(const struct job *job, const char *mountpoint, const char *directory,
+                      size_t *copied, size_t *failed)
 {
-    g_auto(GStrv) rest = NULL;
-    TRY(command_parse(command, words, (GOptionEntry[]){{0}},
-                      "For a mount that another writer has replaced. No file is overwritten.\n", 2,
-                      2, &rest));
-    g_autofree char *mountpoint = path_resolve(rest[0]);
-    if (!is_stagefs_mountpoint(mountpoint))
-        return error_new(ERROR_USAGE, "%s is not the mountpoint of a stagefs", rest[0]);
+    AUTO_LOCATION location = {0};
     json_auto_t *reply = NULL;
-    TRY(client_call(mountpoint, json_pack("{ss}", "op", "unpublished"), &reply));
-    const char *wrong = NULL;
-    size_t count = 0, failed = 0;
-    for (struct fields file;
-         (file = field_element((struct fields){reply, &wrong}, "files", count)).object; count++) {
-        g_autofree char *path = field_text(file, "path");
-        g_autofree char *source = g_build_filename(mountpoint, path, NULL);
-        g_autofree char *target = g_build_filename(rest[1], path, NULL);
+    TRY(job_locate(job, mountpoint, &location));
+    TRY(job_send(job, &location, request_new("unpublished"), &reply));
+    json_t *files = json_object_get(reply, "files");
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        g_autofree char *path = text_in(json_array_get(files, i), "path");
+        if (!path || !path_within(path, location.inside))
+            continue;
+        const char *name = path + strlen(location.inside);
+        g_autofree char *source = g_build_filename(mountpoint, name, NULL);
+        g_autofree char *target = g_build_filename(directory, name, NULL);
         struct error *error = copy_out(source, target);
-        failed += error != NULL;
+        ++*(error ? failed : copied);
         log_error(LOG_ERR, error);
     }
-    printf("%zu files copied\n", count - failed);
-    return failed ? error_new(ERROR_PERMANENT, "%zu files could not be copied", failed) : NULL;
+    return NULL;
 }

@@ -1,17 +1,16 @@
-/* The daemon's half of telling a source from its copy; see cli/apart.c. A spot is a JSON object
- * with "directory", a key on the store, and "name" if only one name in it counts. */
-#include "journal/scratch.h"
-#include "publish/sweeper.h"
+#include "ops/scratch.h"
 
-#include "base/clock.h"
+#include <errno.h>
+
 #include "base/log.h"
 #include "base/path.h"
-#include "base/pool.h"
 #include "base/scope.h"
-#include "control/request.h"
 #include "journal/clones.h"
 #include "journal/footprint.h"
 #include "journal/record.h"
+#include "journal/scratch.h"
+#include "ops/message.h"
+#include "publish/sweeper.h"
 
 /* With the journal's lock. What is deleted in a clone is deleted in the original by its commit. */
 static char *original_of(struct journal *journal, const char *path)
@@ -30,14 +29,13 @@ static char *original_of(struct journal *journal, const char *path)
     return g_strdup(path);
 }
 
-struct error *handle_footprint(struct request *request)
+struct error *scratch_footprint(const struct task *task, const char *path, json_t *facts)
 {
-    struct journal *journal = request->volume->journal;
+    struct journal *journal = task->journal;
     struct record_head head;
-    g_autofree char *path = NULL;
-    TRY(request_path(request, &path));
+
     json_t *list = json_array();
-    json_object_set_new(request->reply, "spots", list);
+    json_object_set_new(facts, "spots", list);
     journal_enter(journal);
     record_head_get(journal, 0, &head);
     g_autofree char *original = original_of(journal, path);
@@ -48,80 +46,98 @@ struct error *handle_footprint(struct request *request)
         field_put_text(item, "name", spot->name);
         json_array_append_new(list, item);
     }
-    field_put_text(request->reply, "original", original);
-    field_put_text(request->reply, "volume", head.volume);
-    field_put_flag(request->reply, "follows", request->volume->config->read_only);
-    field_put_flag(request->reply, "folds", store_has(request->volume->store, STORE_FOLDS));
-    field_put_flag(request->reply, "flat", !store_has(request->volume->store, STORE_DIRECTORIES));
-    field_put_text(request->reply, "store", request->volume->store->name);
+    field_put_text(facts, "original", original);
+    field_put_text(facts, "volume", head.volume);
+    field_put_flag(facts, "follows", task->read_only);
+    field_put_flag(facts, "folds", store_has(task->store, STORE_FOLDS));
+    field_put_flag(facts, "flat", !store_has(task->store, STORE_DIRECTORIES));
+    field_put_text(facts, "store", task->store->name);
     return journal_leave(journal, NULL);
 }
 
 struct scratch {
-    struct volume *volume;
+    const struct task *task;
+    json_t *spots;
+    char *name;
     GPtrArray *keys; /* one for each spot */
     bool *found;
+    bool busy, made;
 };
 
-static void scratch_clear(struct scratch *scratch)
+/* Spots are keys on the store, so only the footprint can tell whether they are in a view. */
+static struct error *check_spots(const struct task *task, const char *path, json_t *spots)
 {
-    g_ptr_array_unref(scratch->keys);
-    g_free(scratch->found);
+    json_auto_t *facts = json_object();
+    g_autoptr(GHashTable) own = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    TRY(scratch_footprint(task, path, facts));
+    json_t *footprint = json_object_get(facts, "spots");
+    for (size_t i = 0; i < json_array_size(footprint); i++)
+        g_hash_table_add(own, text_in(json_array_get(footprint, i), "directory"));
+    for (size_t i = 0; i < json_array_size(spots); i++) {
+        g_autofree char *directory = text_in(json_array_get(spots, i), "directory");
+        if (!directory || !g_hash_table_contains(own, directory))
+            return error_new(ERROR_BEING_MOVED, "/%s has moved on the store meanwhile", path);
+    }
+    return NULL;
 }
 
-static struct error *scratch_parse(const struct request *request, struct scratch *scratch)
+struct error *scratch_new(const struct task *task, const char *path, json_t *spots,
+                          const char *name, struct scratch **result)
 {
-    size_t count = json_array_size(json_object_get(request->fields.object, "spots"));
-    *scratch = (struct scratch){request->volume, g_ptr_array_new_with_free_func(g_free),
-                                g_new0(bool, count)};
-    g_autofree char *name = field_text(request->fields, "name");
-    for (size_t i = 0; i < count; i++) {
-        g_autofree char *directory =
-            field_text(field_element(request->fields, "spots", i), "directory");
-        g_ptr_array_add(scratch->keys, path_join(directory ? directory : "", name ? name : ""));
-        if (!path_is_safe(scratch->keys->pdata[i]) ||
-            !g_str_has_prefix(path_name(scratch->keys->pdata[i]), SCRATCH_PREFIX))
+    if (!name || !path_name_is_safe(name) || !g_str_has_prefix(name, SCRATCH_PREFIX))
+        return error_new(ERROR_USAGE, "the request has no valid scratch name");
+    if (task->views)
+        TRY(check_spots(task, path, spots));
+    struct scratch *scratch = *result = g_new(struct scratch, 1);
+    *scratch = (struct scratch){task, json_incref(spots), g_strdup(name),
+                                g_ptr_array_new_with_free_func(g_free),
+                                .found = g_new0(bool, json_array_size(spots))};
+    for (size_t i = 0; i < json_array_size(spots); i++) {
+        g_autofree char *directory = text_in(json_array_get(spots, i), "directory");
+        g_ptr_array_add(scratch->keys, path_join(directory ? directory : "", name));
+        if (!path_is_safe(scratch->keys->pdata[i]))
             return error_new(ERROR_USAGE, "the request has no valid scratch name");
     }
     return NULL;
 }
 
-static struct error *for_each_key(struct scratch *scratch, struct error *(*run)(void *, size_t))
+/* A listing must not take an entry for a user's directory. */
+static struct error *set_busy(struct scratch *scratch, bool busy)
 {
-    struct pool *pool = pool_new(scratch->volume->store->connections);
-    struct error *error = pool_for(pool, scratch->keys->len, run, scratch);
-    pool_free(pool);
-    return error;
-}
-
-/* Waits for a store that is down, for as long as the request may. */
-static struct error *persist(const struct request *request, struct scratch *scratch,
-                             struct error *(*run)(void *, size_t))
-{
-    for (unsigned attempt = 0;; attempt++) {
-        AUTO_ERROR *error = for_each_key(scratch, run);
-        AUTO_ERROR *end = request_check(request);
-        if (!error_is(error, ERROR_RETRYABLE) || end)
-            return g_steal_pointer(&error);
-        int64_t pause = clock_backoff(attempt);
-        g_usleep(MIN(pause, SECOND) / 1000);
-    }
-}
-
-/* A listing must not take it for a user's directory. */
-static void set_busy(const struct scratch *scratch, bool busy)
-{
-    journal_enter(scratch->volume->journal);
+    scratch->busy = busy;
+    journal_enter(scratch->task->journal);
     FOR_EACH(char, key, scratch->keys)
-        place_set_busy(scratch->volume->journal, key, busy);
-    error_free(journal_leave(scratch->volume->journal, NULL));
+        place_set_busy(scratch->task->journal, key, busy);
+    return journal_leave(scratch->task->journal, NULL);
+}
+
+static struct error *remove_one(void *context, size_t index)
+{
+    const struct scratch *scratch = context;
+    log_error(LOG_WARNING, sweep_scratch(scratch->task->remote, scratch->keys->pdata[index]));
+    return NULL;
+}
+
+void scratch_free(struct scratch *scratch)
+{
+    if (!scratch)
+        return;
+    if (scratch->made)
+        log_error(LOG_WARNING, task_for(scratch->task, scratch->keys->len, remove_one, scratch));
+    if (scratch->busy)
+        log_error(LOG_WARNING, set_busy(scratch, false));
+    json_decref(scratch->spots);
+    g_ptr_array_unref(scratch->keys);
+    g_free(scratch->name);
+    g_free(scratch->found);
+    g_free(scratch);
 }
 
 /* A directory that the store does not have yet holds nothing that could be lost. */
 static struct error *make_one(void *context, size_t index)
 {
     const struct scratch *scratch = context;
-    struct store *store = scratch->volume->store;
+    struct store *store = scratch->task->store;
     g_autofree char *file = path_join(scratch->keys->pdata[index], SCRATCH_FILE);
     struct store_source empty = store_source_from_memory("", 0);
     struct error *error = store_has(store, STORE_DIRECTORIES)
@@ -132,40 +148,32 @@ static struct error *make_one(void *context, size_t index)
                  : store->ops->put(store, file, &empty, NULL, NULL);
 }
 
-static struct error *remove_one(void *context, size_t index)
+static struct error *make_all(void *context)
 {
     const struct scratch *scratch = context;
-    log_error(LOG_WARNING, sweep_scratch(scratch->volume->remote, scratch->keys->pdata[index]));
-    return NULL;
+    return task_for(scratch->task, scratch->keys->len, make_one, context);
 }
 
-/* The entries last as long as the client keeps this request open. */
-struct error *handle_scratch_make(struct request *request)
+struct error *scratch_make(struct scratch *scratch)
 {
-    __attribute__((cleanup(scratch_clear))) struct scratch scratch;
-    TRY(scratch_parse(request, &scratch));
-    struct publish_status status = publisher_status(request->volume->publisher);
+    const struct task *task = scratch->task;
+    struct publish_status status = publisher_status(task->publisher);
     g_free(status.problem);
-    if (request->volume->config->read_only || status.fenced)
-        return error_system(EROFS, "write to %s", request->volume->store->name);
-    journal_enter(request->volume->journal);
-    FOR_EACH(char, key, scratch.keys)
-        scratch_remember(request->volume->journal, key);
-    TRY(journal_leave(request->volume->journal, NULL));
-    set_busy(&scratch, true);
-    struct error *error = persist(request, &scratch, make_one);
-    error = error ? error : channel_send(&request->channel, json_pack("{si}", "exit", EXIT_DONE));
-    if (!error)
-        channel_await_close(&request->channel);
-    error_free(for_each_key(&scratch, remove_one));
-    set_busy(&scratch, false);
-    return error;
+    if (task->read_only || status.fenced)
+        return error_system(EROFS, "write to %s", task->store->name);
+    journal_enter(task->journal);
+    FOR_EACH(char, key, scratch->keys)
+        scratch_remember(task->journal, key);
+    TRY(journal_leave(task->journal, NULL));
+    scratch->made = true;
+    TRY(set_busy(scratch, true));
+    return task_persist(task, make_all, scratch);
 }
 
 static struct error *find_one(void *context, size_t index)
 {
     const struct scratch *scratch = context;
-    struct store *store = scratch->volume->store;
+    struct store *store = scratch->task->store;
     struct store_item item;
     g_autofree char *key = path_join(scratch->keys->pdata[index],
                                      store_has(store, STORE_DIRECTORIES) ? "" : SCRATCH_FILE);
@@ -174,34 +182,26 @@ static struct error *find_one(void *context, size_t index)
     return NULL;
 }
 
-/* The spots under "shown" have paths in the tree for their directories. */
-static struct error *find_in_tree(const struct request *request, json_t *found)
+static struct error *find_all(void *context)
 {
-    struct journal *journal = request->volume->journal;
-    g_autofree char *name = field_text(request->fields, "name");
-    journal_enter(journal);
-    for (size_t i = 0; i < json_array_size(json_object_get(request->fields.object, "shown")); i++) {
-        struct fields spot = field_element(request->fields, "shown", i);
-        g_autofree char *directory = field_text(spot, "directory"),
-                        *path = g_canonicalize_filename(directory ? directory : "", "/");
-        if (name && entry_find(journal, tree_resolve(journal, path + 1), name))
-            json_array_append(found, spot.object);
-    }
-    return journal_leave(journal, NULL);
+    const struct scratch *scratch = context;
+    return task_for(scratch->task, scratch->keys->len, find_one, context);
 }
 
-/* Answers with the spots that have the entry. */
-struct error *handle_scratch_find(struct request *request)
+struct error *scratch_find(struct scratch *scratch, json_t *shown, json_t *found)
 {
-    __attribute__((cleanup(scratch_clear))) struct scratch scratch;
-    TRY(scratch_parse(request, &scratch));
-    set_busy(&scratch, true);
-    struct error *error = persist(request, &scratch, find_one);
-    set_busy(&scratch, false);
-    json_t *found = json_array();
-    for (size_t i = 0; i < scratch.keys->len; i++)
-        if (scratch.found[i])
-            json_array_append(found, field_element(request->fields, "spots", i).object);
-    json_object_set_new(request->reply, "spots", found);
-    return error ? error : find_in_tree(request, found);
+    struct journal *journal = scratch->task->journal;
+    TRY(set_busy(scratch, true));
+    TRY(task_persist(scratch->task, find_all, scratch));
+    for (size_t i = 0; i < scratch->keys->len; i++)
+        if (scratch->found[i])
+            json_array_append(found, json_array_get(scratch->spots, i));
+    journal_enter(journal);
+    for (size_t i = 0; i < json_array_size(shown); i++) {
+        g_autofree char *directory = text_in(json_array_get(shown, i), "directory"),
+                        *path = g_canonicalize_filename(directory ? directory : "", "/");
+        if (entry_find(journal, tree_resolve(journal, path + 1), scratch->name))
+            json_array_append(found, json_array_get(shown, i));
+    }
+    return journal_leave(journal, NULL);
 }

@@ -1,90 +1,79 @@
-/* Making and deleting snapshots.
- *
- * A snapshot is the tree of the commit that takes it in. So the request stays until there is such a
+/* A snapshot is the tree of the commit that takes it in. So the task stays until there is such a
  * commit, and withdraws the snapshot if it cannot: a later tree would be another one. */
-#include "journal/snapshots.h"
-#include "base/clock.h"
+#include "ops/snapshots.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/log.h"
 #include "base/path.h"
-#include "base/pool.h"
-#include "control/request.h"
 #include "fs/batch.h"
 #include "journal/backlog.h"
 #include "journal/queries.h"
+#include "journal/snapshots.h"
 
 /* Also the directories that these listings find. */
-static struct error *list_everything(const struct volume *volume)
+static struct error *list_everything(const struct task *task)
 {
     for (bool first = true;; first = false) {
-        journal_enter(volume->journal);
-        g_autoptr(GArray) directories = first ? directories_all(volume->journal)
-                                              : tree_unlisted_below(volume->journal, ROOT_INO);
-        TRY(journal_leave(volume->journal, NULL));
+        journal_enter(task->journal);
+        g_autoptr(GArray) directories =
+            first ? directories_all(task->journal) : tree_unlisted_below(task->journal, ROOT_INO);
+        TRY(journal_leave(task->journal, NULL));
         if (directories->len == 0)
             return NULL;
-        TRY(listings_complete(volume->listings, (int64_t *)directories->data, directories->len));
+        TRY(listings_complete(task->listings, (int64_t *)directories->data, directories->len));
     }
 }
 
 struct hashing {
-    struct request *request;
+    const struct task *task;
     GArray *inodes;
 };
 
 static struct error *hash_file(void *context, size_t index)
 {
     const struct hashing *hashing = context;
-    const struct volume *volume = hashing->request->volume;
+    const struct task *task = hashing->task;
     struct node node;
     struct version version;
     g_autoptr(GBytes) sums = NULL;
-    TRY(request_check(hashing->request));
-    journal_enter(volume->journal);
-    node_get(volume->journal, g_array_index(hashing->inodes, int64_t, index), &node);
-    g_autofree char *path = node.nlink ? tree_path(volume->journal, node.ino) : NULL;
-    TRY(journal_leave(volume->journal, NULL));
+    TRY(task_check(hashing->task));
+    journal_enter(task->journal);
+    node_get(task->journal, g_array_index(hashing->inodes, int64_t, index), &node);
+    g_autofree char *path = node.nlink ? tree_path(task->journal, node.ino) : NULL;
+    TRY(journal_leave(task->journal, NULL));
     if (!path)
         return NULL;
-    TRY(error_wrap(content_fingerprint(volume->content, node.version, &version, &sums), "read /%s",
+    TRY(error_wrap(content_fingerprint(task->content, node.version, &version, &sums), "read /%s",
                    path));
-    journal_enter(volume->journal);
-    dirty_mark(volume->journal, node.ino); /* so that a record has the hash */
-    return journal_leave(volume->journal, NULL);
+    journal_enter(task->journal);
+    dirty_mark(task->journal, node.ino); /* so that a record has the hash */
+    return journal_leave(task->journal, NULL);
 }
 
 /* Without its hash, a file is known only by a stamp, which a copy of the store does not keep. */
-static struct error *hash_found_files(struct request *request)
+static struct error *hash_found_files(const struct task *task)
 {
-    journal_enter(request->volume->journal);
-    g_autoptr(GArray) inodes = files_never_read(request->volume->journal);
-    TRY(journal_leave(request->volume->journal, NULL));
-    struct pool *pool = pool_new(request->volume->store->connections);
-    struct error *error =
-        pool_for(pool, inodes->len, hash_file, &(struct hashing){request, inodes});
-    pool_free(pool);
-    return error;
+    journal_enter(task->journal);
+    g_autoptr(GArray) inodes = files_never_read(task->journal);
+    TRY(journal_leave(task->journal, NULL));
+    return task_for(task, inodes->len, hash_file, &(struct hashing){task, inodes});
 }
 
 /* A snapshot shares the live files, which an outside writer may have changed since they were last
- * listed. Whether a file that the store refuses stands in the way is for the commit to say. */
-static struct error *catch_up_with_store(struct request *request)
+ * listed. */
+static struct error *catch_up_with_store(void *task)
 {
-    TRY(error_ignore(request_publish(request), ERROR_PERMANENT));
-    for (unsigned attempt = 0;; attempt++) {
-        AUTO_ERROR *error = list_everything(request->volume);
-        error = error ? error : hash_found_files(request);
-        AUTO_ERROR *end = error_is(error, ERROR_RETRYABLE) ? request_check(request) : NULL;
-        if (!error_is(error, ERROR_RETRYABLE) || end)
-            return g_steal_pointer(&error);
-        int64_t pause = clock_backoff(attempt);
-        g_usleep(MIN(pause, SECOND) / 1000);
-    }
+    TRY(list_everything(task));
+    return hash_found_files(task);
 }
 
 /* Fails unless a record has taken the snapshot in. */
-static struct error *await_record(struct request *request, const struct operation *asked)
+static struct error *await_record(const struct task *task, const struct operation *asked)
 {
-    struct journal *journal = request->volume->journal;
-    AUTO_ERROR *publishing = request_publish(request);
+    struct journal *journal = task->journal;
+    AUTO_ERROR *publishing = task_publish(task);
     AUTO_OPERATION now = {0};
     journal_enter(journal);
     operation_get(journal, asked->id, NULL, &now);
@@ -93,7 +82,7 @@ static struct error *await_record(struct request *request, const struct operatio
                                             publishing ? publishing->message : "the store is down");
     TRY(journal_leave(journal, NULL));
     if (withdrawn) {
-        TRY(content_flush(request->volume->content));
+        TRY(content_flush(task->content));
         return publishing ? g_steal_pointer(&publishing) : error_posix(EIO);
     }
     return now.last_event ? NULL : error_new(ERROR_PERMANENT, "%s", now.cause);
@@ -107,61 +96,67 @@ static void describe_loss(void *text, const struct event *event)
 
 /* A commit can find that content has vanished from the store. If that is so for any commit since
  * the event `began`, the snapshot lacks a file that the mount showed when it was asked for. */
-static struct error *delete_unless_whole(struct request *request, const char *name,
+static struct error *delete_unless_whole(const struct task *task, const char *name,
                                          const struct operation *asked, int64_t began)
 {
-    struct volume *volume = request->volume;
-    struct actor actor = request_actor(request);
     AUTO_OPERATION deletion = {.kind = g_strdup("snapshot")};
-    journal_enter(volume->journal);
-    g_autofree char *gap = snapshot_describe_gap(volume->journal, asked->last_event);
-    notices_visit(volume->journal, began, -1, describe_loss, &gap);
+    journal_enter(task->journal);
+    g_autofree char *gap = snapshot_describe_gap(task->journal, asked->last_event);
+    notices_visit(task->journal, began, -1, describe_loss, &gap);
     if (gap)
-        snapshot_fail_operation(volume->journal, asked->last_event, gap);
-    TRY(journal_leave(volume->journal, NULL));
+        snapshot_fail_operation(task->journal, asked->last_event, gap);
+    TRY(journal_leave(task->journal, NULL));
     if (!gap)
         return NULL;
-    TRY(fs_snapshot(volume->fs, &actor, name, false, &deletion));
-    TRY(content_flush(volume->content));
-    error_free(request_publish(request));
+    TRY(fs_snapshot(task->fs, &task->actor, name, false, &deletion));
+    TRY(content_flush(task->content));
+    log_error(LOG_INFO, task_publish(task));
     return error_new(ERROR_PERMANENT, "%s", gap);
 }
 
-static struct error *ask(struct request *request, const char *name, bool create,
+static struct error *ask(const struct task *task, const char *name, bool create,
                          struct operation *operation)
 {
-    struct actor actor = request_actor(request);
-    TRY(request_announce(request, operation));
-    return fs_snapshot(request->volume->fs, &actor, name, create, operation);
+    TRY(task_announce(task, operation));
+    return fs_snapshot(task->fs, &task->actor, name, create, operation);
 }
 
-static struct error *create(struct request *request, const char *name, struct operation *operation)
+static struct error *create(const struct task *task, const char *name, struct operation *operation)
 {
-    journal_enter(request->volume->journal);
-    int64_t began = event_last(request->volume->journal);
-    TRY(journal_leave(request->volume->journal, NULL));
-    if (!request->volume->config->read_only)
-        TRY(catch_up_with_store(request));
-    TRY(ask(request, name, true, operation));
-    TRY(await_record(request, operation));
-    return delete_unless_whole(request, name, operation, began);
+    journal_enter(task->journal);
+    int64_t began = event_last(task->journal);
+    TRY(journal_leave(task->journal, NULL));
+    if (!task->read_only) {
+        /* Whether a file that the store refuses stands in the way is for the commit to say. */
+        TRY(error_ignore(task_publish(task), ERROR_PERMANENT));
+        TRY(task_persist(task, catch_up_with_store, (void *)task));
+    }
+    TRY(ask(task, name, true, operation));
+    TRY(await_record(task, operation));
+    return delete_unless_whole(task, name, operation, began);
 }
 
-struct error *handle_snapshot(struct request *request)
+static struct error *change(const struct task *task, const char *name, bool creates, int64_t *id)
 {
-    g_autofree char *name = field_text(request->fields, "name");
     AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
     if (!name || !path_name_is_safe(name) || !name[strspn(name, "0123456789")])
         return error_new(
             ERROR_USAGE,
             "a snapshot's name is a file name, and not a number, which would mean a commit");
     struct error *error =
-        field_flag(request->fields, "create")
-            ? error_wrap(create(request, name, &operation), "no snapshot was made")
-            : ask(request, name, false, &operation);
-    if (error_is(error, ERROR_RETRYABLE))
-        error_reclassify(error, ERROR_PERMANENT); /* nothing will follow */
+        creates ? create(task, name, &operation) : ask(task, name, false, &operation);
     if (!error)
-        field_put_number(request->reply, "id", operation.id);
-    return error;
+        *id = operation.id;
+    return error_is(error, ERROR_RETRYABLE) ? error_reclassify(error, ERROR_PERMANENT) : error;
+}
+
+struct error *snapshot_create(const struct task *task, const char *name, int64_t *id)
+{
+    struct error *error = change(task, name, true, id);
+    return error_is(error, ERROR_USAGE) ? error : error_wrap(error, "no snapshot was made");
+}
+
+struct error *snapshot_delete(const struct task *task, const char *name, int64_t *id)
+{
+    return change(task, name, false, id);
 }

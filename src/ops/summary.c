@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "journal/queries.h"
+#include "ops/views.h"
 
 #define MOST_BARS 96
 #define MOST_ACTORS 10000
@@ -20,6 +21,7 @@ struct tally {
 };
 
 struct summary {
+    const GPtrArray *views;
     int64_t count, start, width; /* of the bars */
     int64_t bars[MOST_BARS + 1][EFFECTS];
     GHashTable *unwritten; /* inodes that were created, and have no content yet */
@@ -123,6 +125,8 @@ static void follow_burst(struct summary *summary, const char *user, const struct
 static void take_in(void *context, const struct event *event)
 {
     struct summary *summary = context;
+    if (!views_show(summary->views, event->path))
+        return;
     enum effect effect = effect_of(summary, event);
     int64_t bar = (event->time / MILLISECOND - summary->start) / summary->width;
     g_autofree char *user =
@@ -183,7 +187,7 @@ static GHashTable *tallies_new(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, tally_free);
 }
 
-json_t *summarize_history(struct journal *journal)
+json_t *summarize_history(struct journal *journal, const GPtrArray *views)
 {
     int64_t first = 0, last = 0;
     events_span(journal, &first, &last);
@@ -193,6 +197,7 @@ json_t *summarize_history(struct journal *journal)
     int64_t width = bar_width(last / MILLISECOND - first / MILLISECOND);
     struct summary summary = {.start = first / MILLISECOND / width * width,
                               .width = width,
+                              .views = views,
                               .unwritten = unwritten,
                               .commands = commands,
                               .users = users,

@@ -1,8 +1,10 @@
 #include "ops/writers.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/vfs.h>
 
 #include "base/scope.h"

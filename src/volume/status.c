@@ -12,6 +12,7 @@
 #include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/rescues.h"
+#include "ops/views.h"
 #include "volume/volume.h"
 
 #define MOST_LISTED 100
@@ -60,19 +61,23 @@ static bool is_printable(const char *text)
 
 /* No quoting gets every byte through every shell on one line. A name that a terminal must not see
  * is left out, since `restore` takes a directory above it too. */
-static char *quoted_location(const char *mountpoint, const char *path)
+static char *quoted_location(const struct location *top, const char *path)
 {
     static const char plain[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "/._-";
     g_autofree char *inside = g_strdup(path + 1);
     while (!is_printable(inside))
         path_pop(inside);
-    g_autofree char *location = g_build_filename(mountpoint, inside, NULL);
+    g_autofree char *location = location_of_path(top, inside);
+    if (!location)
+        return NULL;
     return location[strspn(location, plain)] ? g_shell_quote(location) : g_steal_pointer(&location);
 }
 
 /* The command that brings back what a killed writer has replaced, or NULL. */
-static char *restore_command(const struct volume *volume, const struct event *event)
+static char *restore_command(const struct volume *volume, const struct sight *sight,
+                             const struct event *event)
 {
+    struct location mountpoint = {.top = volume->config->mountpoint, .top_inside = ""};
     struct journal *journal = volume->journal;
     struct node node;
     int64_t version = event->version ? rescued_version(journal, event) : 0;
@@ -80,19 +85,24 @@ static char *restore_command(const struct volume *volume, const struct event *ev
         (node_get(journal, tree_resolve(journal, event->path + 1), &node) &&
          node.version == version))
         return NULL;
-    g_autofree char *location = quoted_location(volume->config->mountpoint, event->path);
-    return g_strdup_printf("stagefs restore %s --event %" PRId64, location, event->seq);
+    g_autofree char *location =
+        quoted_location(sight->location ? sight->location : &mountpoint, event->path);
+    return location ? g_strdup_printf("stagefs restore %s --event %" PRId64, location, event->seq)
+                    : NULL;
 }
 
 struct notice_list {
     const struct volume *volume;
+    const struct sight *sight;
     json_t *notices;
 };
 
 static void add_with_command(void *context, const struct event *event)
 {
     const struct notice_list *list = context;
-    g_autofree char *command = restore_command(list->volume, event);
+    if (!views_show(list->sight->views, event->path))
+        return;
+    g_autofree char *command = restore_command(list->volume, list->sight, event);
     add_notice(list->notices, event);
     if (command)
         json_object_set_new(json_array_get(list->notices, json_array_size(list->notices) - 1),
@@ -106,9 +116,9 @@ static void add_if_lasting(void *context, const struct event *event)
 }
 
 /* Newer notices must not crowd out the way to content that is still kept. */
-static json_t *list_notices(const struct volume *volume)
+static json_t *list_notices(const struct volume *volume, const struct sight *sight)
 {
-    struct notice_list list = {volume, json_array()};
+    struct notice_list list = {volume, sight, json_array()};
     rescue_notices_visit(volume->journal, MOST_LISTED, MOST_OLDER_RESCUES, add_if_lasting, &list);
     notices_visit(volume->journal, 0, MOST_LISTED, add_with_command, &list);
     return list.notices;
@@ -123,11 +133,13 @@ static const char *remedy(const struct parked *parked)
     return "grant the right on the store, or rename or delete the file here, then run stagefs sync";
 }
 
-static json_t *list_parked(struct journal *journal)
+static json_t *list_parked(struct journal *journal, const GPtrArray *views)
 {
     json_t *list = json_array();
     g_autoptr(GPtrArray) parked = parked_list(journal, MOST_LISTED);
     FOR_EACH(struct parked, item, parked) {
+        if (!views_show(views, item->path))
+            continue;
         g_autofree char *path = g_strconcat("/", item->path, NULL);
         json_array_append_new(list, json_pack("{so so ss}", "path", printable(path), "cause",
                                               printable(item->cause), "remedy", remedy(item)));
@@ -198,7 +210,7 @@ static json_t *describe_settings(const struct volume *volume)
                      (double)volume->config->drain / SECOND);
 }
 
-struct error *volume_status(struct volume *volume, bool names, json_t **result)
+struct error *volume_status(struct volume *volume, const struct sight *sight, json_t **result)
 {
     struct journal *journal = volume->journal;
     struct publish_status publishing = publisher_status(volume->publisher);
@@ -226,66 +238,56 @@ struct error *volume_status(struct volume *volume, bool names, json_t **result)
                   cache.unpublished, "limit", cache.limit, "requests",
                   count_requests(volume->store), "settings", describe_settings(volume));
     json_object_set_new(status, "writing", json_integer(writing));
-    json_object_update_new(status, describe_problem(&publishing, names));
+    json_object_update_new(status, describe_problem(&publishing, sight && !sight->views));
     json_object_set_new(
         status, "errors",
         json_pack("{sI sI}", "error", log_count(LOG_ERR), "warning", log_count(LOG_WARNING)));
-    if (names) {
-        json_t *notices = list_notices(volume);
-        json_object_set_new(status, "attic_bytes", json_integer(attic_bytes(journal)));
-        json_object_update_new(status, json_pack("{so so so so so}", "store",
-                                                 printable(volume->store->name), "mountpoint",
-                                                 printable(volume->config->mountpoint), "state",
-                                                 printable(journal_directory(journal)), "parked",
-                                                 list_parked(journal), "notices", notices));
-    }
+    if (sight)
+        json_object_update_new(status, json_pack("{sI so so}", "attic_bytes", attic_bytes(journal),
+                                                 "parked", list_parked(journal, sight->views),
+                                                 "notices", list_notices(volume, sight)));
+    if (sight && !sight->views)
+        json_object_update_new(status,
+                               json_pack("{so so so}", "store", printable(volume->store->name),
+                                         "mountpoint", printable(volume->config->mountpoint),
+                                         "state", printable(journal_directory(journal))));
     TRY(journal_leave(journal, NULL));
     *result = json_incref(status);
     return NULL;
 }
 
-char *volume_describe_backlog(struct volume *volume)
+static void add_conflict(void *context, const struct event *event)
 {
-    struct record_head head;
-    journal_enter(volume->journal);
-    record_head_get(volume->journal, 0, &head);
-    bool empty = backlog_is_empty(volume->journal) &&
-                 (head.state == RECORD_DONE || !record_has_changes(volume->journal, &head));
-    struct backlog backlog = backlog_measure(volume->journal);
-    AUTO_ERROR *error = journal_leave(volume->journal, NULL);
-    if (volume->config->read_only || (empty && !error))
-        return NULL;
-    g_autofree char *size = text_size(backlog.bytes);
-    return g_strdup_printf("%" PRId64 " files (%s) and %" PRId64 " other changes%s", backlog.files,
-                           size, MAX(backlog.inodes - backlog.files, 0),
-                           head.state == RECORD_DONE ? "" : ", and an unfinished commit,");
+    const struct notice_list *list = context;
+    if ((g_str_equal(event->op, "conflict") || g_str_equal(event->op, "lost")) &&
+        views_show(list->sight->views, event->path))
+        add_notice(list->notices, event);
 }
 
-static void add_conflict(void *notices, const struct event *event)
-{
-    if (g_str_equal(event->op, "conflict") || g_str_equal(event->op, "lost"))
-        add_notice(notices, event);
-}
-
-struct error *volume_take_conflicts(struct volume *volume, json_t **notices)
+struct error *volume_take_conflicts(struct volume *volume, const GPtrArray *views, json_t **notices)
 {
     struct journal *journal = volume->journal;
     *notices = json_array();
+    g_autofree char *mark =
+        g_strconcat("reported", views ? " /" : NULL, views ? views->pdata[0] : NULL, NULL);
     journal_enter(journal);
-    notices_visit(journal, setting_number(journal, "reported"), MOST_LISTED, add_conflict,
-                  *notices);
+    int64_t to_all = setting_number(journal, "reported"), to_these = setting_number(journal, mark);
+    notices_visit(journal, MAX(to_all, to_these), MOST_LISTED, add_conflict,
+                  &(struct notice_list){volume, &(struct sight){views, NULL}, *notices});
     if (json_array_size(*notices) > 0)
-        setting_set_number(journal, "reported", event_last(journal));
+        setting_set_number(journal, mark, event_last(journal));
     return journal_leave(journal, NULL);
 }
 
-struct error *volume_unpublished(struct volume *volume, json_t **paths)
+struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, json_t **paths)
 {
     *paths = json_array();
     journal_enter(volume->journal);
     g_autoptr(GArray) inodes = backlog_unpublished(volume->journal);
     for (unsigned i = 0; i < inodes->len; i++) {
         g_autofree char *path = tree_path(volume->journal, g_array_index(inodes, int64_t, i));
+        if (!views_show(views, path))
+            continue;
         json_t *item = json_object();
         field_put_text(item, "path", path);
         json_array_append_new(*paths, item);

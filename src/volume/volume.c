@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -163,6 +165,21 @@ struct error *volume_open(struct volume *volume, const struct config *config)
     /* With the root listed, new files can be written even if the store goes down. */
     struct fs_entry entry;
     return fs_lookup(volume->fs, ROOT_INO, STORE_META, &entry);
+}
+
+struct task volume_task(const struct volume *volume)
+{
+    return (struct task){.store = volume->store,
+                         .journal = volume->journal,
+                         .remote = volume->remote,
+                         .content = volume->content,
+                         .listings = volume->listings,
+                         .fs = volume->fs,
+                         .publisher = volume->publisher,
+                         .read_only = volume->config->read_only,
+                         .actor = {getuid(), getgid(), getpid(), "stagefs"},
+                         .umask = S_IWGRP | S_IWOTH,
+                         .deadline = NEVER};
 }
 
 void volume_stop(struct volume *volume, int64_t deadline)

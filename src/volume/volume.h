@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "fs/fs.h"
-#include "publish/publisher.h"
+#include "ops/access.h"
+#include "ops/task.h"
 #include "volume/config.h"
 
 struct volume {
@@ -27,19 +27,27 @@ struct error *volume_open(struct volume *volume, const struct config *config);
 /* As fs_fsync, and then waits for the store as far as the options or the file need that. */
 struct error *volume_fsync(const struct volume *volume, struct handle *handle);
 
+/* For the functions of src/ops: by this process, on the whole volume, and with no deadline. */
+struct task volume_task(const struct volume *volume);
+
 /* Ends all work on the store. Giving up the claim may take until the steady deadline. */
 void volume_stop(struct volume *volume, int64_t deadline);
 void volume_close(struct volume *volume);
 
-/* status.c. The fields are described in docs/commands.md. Without `names`, nothing is said about
+/* What a caller can see of the volume, and under which path. */
+struct sight {
+    const GPtrArray *views;          /* see ops/views.h */
+    const struct location *location; /* only its top counts; NULL for the mountpoint */
+};
+
+/* status.c. The fields are described in docs/commands.md. With a NULL sight, nothing is said about
  * single files or the store's address. */
-struct error *volume_status(struct volume *volume, bool names, json_t **status);
+struct error *volume_status(struct volume *volume, const struct sight *sight, json_t **status);
 
-/* What is left to publish, for a person, or NULL if nothing is. */
-char *volume_describe_backlog(struct volume *volume);
-
-/* Conflicts and losses that no earlier call has returned. */
-struct error *volume_take_conflicts(struct volume *volume, json_t **notices);
+/* Conflicts and losses in the views that no earlier call for them, or for the whole, has returned.
+ */
+struct error *volume_take_conflicts(struct volume *volume, const GPtrArray *views,
+                                    json_t **notices);
 
 /* The paths of files whose content is not on the store. */
-struct error *volume_unpublished(struct volume *volume, json_t **paths);
+struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, json_t **paths);

@@ -102,6 +102,7 @@ def test_the_daemon_is_usable_when_mount_returns(new_mount, store, tmp_path):
 @on_dir
 def test_a_dead_mountpoint_is_cleared(mount, store):
     write(mount.path, {"f": b"1"})
+    mount.await_releases()
     mount.daemon.kill()
     mount.daemon.wait()
     one_line(stagefs("sync", mount.path), 1, "died")

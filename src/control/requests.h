@@ -1,0 +1,39 @@
+/* Unpacks a request, checks the caller's rights, calls src/ops and fills in the reply. Any thread
+ * may call, with no lock held.
+ *
+ * Guests, who are neither root nor the mount's owner, may only wait for the store and ask for a
+ * status without names. The others may name only what lies in their views: see ops/views.h. */
+#pragma once
+
+#include "model/command.h"
+#include "volume/volume.h"
+
+enum request_rights {
+    REQUEST_NO_VIEW,    /* it is about the daemon, and must work when the volume does not */
+    REQUEST_FOR_GUESTS, /* it tells and does no more than any user of the mount can */
+    REQUEST_READS,
+    REQUEST_CHANGES, /* it needs a view that is not read-only */
+};
+
+enum request_rights request_rights(json_t *message);
+/* NEVER if it has none. */
+struct error *request_timeout(json_t *message, int64_t *timeout);
+/* For client_reach_state. */
+void request_put_state(json_t *reply, const char *state);
+
+/* The other end. The last two take an interim message. */
+struct caller {
+    const struct peer *peer;
+    struct error *(*check)(void *context); /* whether it still wants the answer */
+    struct error *(*tell)(void *context, json_t *message);
+    struct error *(*announce)(void *context, int64_t id, json_t *message);
+    void *context;
+};
+
+struct request;
+
+/* Sets *held if it succeeds and keeps something: see struct hold. */
+struct error *request_serve(struct volume *volume, const struct caller *caller, json_t *message,
+                            json_t *reply, struct request **held);
+/* NULL is fine. */
+struct error *request_release(struct request *held);

@@ -1,0 +1,69 @@
+/* How a command reaches the daemon through the mount itself, and what that proves about it.
+ *
+ * The command opens a directory of the mount and uses the descriptor like a socket. The connection
+ * ends at the descriptor's release. */
+#pragma once
+
+#include <fcntl.h>
+#include <glib.h>
+#include <stdint.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "model/event.h"
+
+/* Attributes that every inode has, though none lists them. */
+#define XATTR_DAEMON "system.stagefs.control" /* random, and equal for all views of one mount */
+#define XATTR_PATH "system.stagefs.path"      /* a path from the root; any one, for a hard link */
+
+/* With a connection's token after it. To get this attribute of a directory shows that the command
+ * can see it. To set it also shows that its mount is not read-only, which only the kernel knows. */
+#define XATTR_VIEW "system.stagefs.view."
+/* With a short request after it, for a caller who can open no directory. The value is the answer.
+ * A share passes attributes on under its own name, so this way gives a guest's rights only. */
+#define XATTR_CALL "system.stagefs.call."
+
+/* With a clone's id after it: a second, unlisted name of that clone in each directory at or above
+ * its original, for those who cannot see .stagefs in the root. */
+#define CLONE_ALIAS ".stagefs-tx-"
+
+/* O_APPEND says that the directory is not going to be read, so the store is not asked for it. */
+#define COMMAND_OPEN_FLAGS (O_RDONLY | O_DIRECTORY | O_APPEND | O_CLOEXEC)
+
+struct command_token {
+    char text[24];
+};
+
+#define COMMAND_CHUNK 16000 /* an ioctl's number has 14 bits for the size */
+
+struct command_chunk {
+    uint32_t size;
+    char bytes[COMMAND_CHUNK];
+};
+
+/* The last two return as send and recv do. They fail with EAGAIN after a short wait, so that the
+ * caller's signals take effect. */
+#define COMMAND_CONNECT _IOR(0xF5, 0x51, struct command_token)
+#define COMMAND_SEND _IOW(0xF5, 0x52, struct command_chunk)
+#define COMMAND_RECEIVE _IOR(0xF5, 0x53, char[COMMAND_CHUNK])
+
+/* Who is at the other end of a connection. */
+struct peer {
+    struct actor actor;
+    bool is_owner; /* or root */
+    /* Paths from the root: the directories that it has shown it can see, and can change. */
+    GPtrArray *visible, *writable;
+};
+
+/* src/fuse and src/control may not include each other, so whoever mounts passes this. `admit` takes
+ * the socket and references to the peer's arrays, and does not wait. */
+struct command_server {
+    const char *name; /* for XATTR_DAEMON */
+    void (*admit)(void *context, int socket, const struct peer *peer);
+    void *context;
+};
+
+static inline bool uid_owns_mount(uint32_t uid)
+{
+    return uid == 0 || uid == getuid();
+}

@@ -1,0 +1,47 @@
+#include "ops/access.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "journal/clones.h"
+#include "model/command.h"
+
+void location_clear(struct location *location)
+{
+    g_free(location->daemon);
+    g_free(location->inside);
+    g_free(location->top);
+    g_free(location->top_inside);
+    g_free(location->existing);
+    *location = (struct location){0};
+}
+
+void location_copy(struct location *to, const struct location *from)
+{
+    struct location copy = {g_strdup(from->daemon), g_strdup(from->inside), g_strdup(from->top),
+                            g_strdup(from->top_inside), g_strdup(from->existing)};
+    location_clear(to);
+    *to = copy;
+}
+
+char *location_of_clone(const struct location *location, int64_t id)
+{
+    g_autofree char *name =
+        *location->top_inside ? g_strdup_printf(CLONE_ALIAS "%" PRId64, id) : clone_location(id);
+    return g_build_filename(location->top, name, NULL);
+}
+
+char *location_of_path(const struct location *location, const char *inside)
+{
+    return path_within(inside, location->top_inside)
+               ? g_build_filename(location->top, inside + strlen(location->top_inside), NULL)
+               : NULL;
+}
+
+void hold_release(struct hold **hold)
+{
+    if (*hold)
+        (*hold)->release(*hold);
+    *hold = NULL;
+}

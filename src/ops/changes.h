@@ -1,0 +1,33 @@
+/* Batches and transactions. Each sets the id of its operation once that is applied, whatever error
+ * follows; ops/outcomes.h waits for it. See ops/task.h for who calls. */
+#pragma once
+
+#include <jansson.h>
+
+#include "fs/batch.h"
+#include "ops/task.h"
+
+struct change {
+    GPtrArray *items;   /* struct batch_item */
+    const char *kind;   /* in history; NULL for "apply" */
+    const char *about;  /* the path that history gives it; NULL for the root */
+    const char *detail; /* in history; for "apply", the key under which it is applied only once */
+    int64_t operation;  /* the promotion that it is a part of, or 0 for a new operation */
+    const char *name;   /* the key of a new operation, or NULL */
+    bool fresh;         /* as in struct batch */
+};
+
+struct error *change_apply(const struct task *task, const struct change *change, int64_t *id);
+
+/* fs_begin and fs_abort need no more than fs/batch.h says. This gives the conflicts, or with
+ * `dry_run` all changes. */
+struct error *change_commit(const struct task *task, int64_t clone, bool dry_run, json_t *changes,
+                            int64_t *id);
+
+/* Whoever has missed the answer may ask again: sets *id if the clone was committed before. */
+struct error *change_find_commit(const struct task *task, int64_t clone, int64_t *id);
+
+/* An object with "id", "path" and "began". */
+json_t *clone_describe(const struct clone *clone);
+/* Appends one for each clone in the task's views. */
+struct error *clones_list(const struct task *task, json_t *list);

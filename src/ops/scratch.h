@@ -1,0 +1,24 @@
+/* The volume's half of telling a source from its copy: see ops/apart.c, and ops/task.h for who
+ * calls. A spot is a JSON object with "directory", a key on the store, and "name" if only one name
+ * in it counts. */
+#pragma once
+
+#include <jansson.h>
+
+#include "ops/task.h"
+
+/* Gives "spots", where a path lies on the store, and the "original" if it is in a clone; and about
+ * the volume: "volume", "store", "follows", "folds" and "flat". */
+struct error *scratch_footprint(const struct task *task, const char *path, json_t *facts);
+
+/* Entries of one name, in some of the spots of a path. */
+struct scratch;
+struct error *scratch_new(const struct task *task, const char *path, json_t *spots,
+                          const char *name, struct scratch **scratch);
+/* Also removes the entries that it has made. NULL is fine. */
+void scratch_free(struct scratch *scratch);
+
+struct error *scratch_make(struct scratch *scratch);
+/* Appends the spots that have the entry: on the store, or for those in `shown`, whose directories
+ * are paths, in the tree. */
+struct error *scratch_find(struct scratch *scratch, json_t *shown, json_t *found);

@@ -1,0 +1,95 @@
+#include "ops/task.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "base/text.h"
+#include "journal/backlog.h"
+#include "journal/record.h"
+#include "ops/views.h"
+
+#define WAITING_INTERVAL (500 * MILLISECOND)
+
+struct error *task_check(const struct task *task)
+{
+    if (task->observer)
+        TRY(task->observer->check(task->observer->context));
+    return clock_steady() < task->deadline ? NULL : error_new(ERROR_TIMED_OUT, "the time is up");
+}
+
+char *task_describe_backlog(const struct task *task)
+{
+    struct record_head head;
+    journal_enter(task->journal);
+    record_head_get(task->journal, 0, &head);
+    bool empty = backlog_is_empty(task->journal) &&
+                 (head.state == RECORD_DONE || !record_has_changes(task->journal, &head));
+    struct backlog backlog = backlog_measure(task->journal);
+    AUTO_ERROR *error = journal_leave(task->journal, NULL);
+    if (task->read_only || (empty && !error))
+        return NULL;
+    g_autofree char *size = text_size(backlog.bytes);
+    return g_strdup_printf("%" PRId64 " files (%s) and %" PRId64 " other changes%s", backlog.files,
+                           size, MAX(backlog.inodes - backlog.files, 0),
+                           head.state == RECORD_DONE ? "" : ", and an unfinished commit,");
+}
+
+struct error *task_publish(const struct task *task)
+{
+    if (task->observer)
+        TRY(task->observer->waiting(task->observer->context, true));
+    TRY(views_censor(task->views, fs_settle(task->fs)));
+    int64_t number = publisher_request(task->publisher);
+    for (;;) {
+        AUTO_ERROR *error = publisher_await(task->publisher, number,
+                                            MIN(clock_steady() + WAITING_INTERVAL, task->deadline));
+        if (!error_is(error, ERROR_IN_PROGRESS))
+            return views_censor(task->views, g_steal_pointer(&error));
+        AUTO_ERROR *end = task_check(task);
+        g_autofree char *backlog = end ? task_describe_backlog(task) : NULL;
+        if (backlog)
+            return error_wrap(views_censor(task->views, g_steal_pointer(&error)),
+                              "%s, and %s are not on the store yet", end->message, backlog);
+        if (end)
+            return g_steal_pointer(&end);
+        if (task->observer)
+            TRY(task->observer->waiting(task->observer->context, false));
+    }
+}
+
+struct error *task_persist(const struct task *task, struct error *(*attempt)(void *context),
+                           void *context)
+{
+    for (unsigned round = 0;; round++) {
+        AUTO_ERROR *error = attempt(context);
+        AUTO_ERROR *end = task_check(task);
+        if (!error_is(error, ERROR_RETRYABLE) || end)
+            return g_steal_pointer(&error);
+        int64_t pause = clock_backoff(round);
+        clock_sleep(MIN(pause, SECOND));
+    }
+}
+
+struct error *task_for(const struct task *task, size_t count, struct error *(*run)(void *, size_t),
+                       void *context)
+{
+    struct pool *pool = pool_new(task->store->connections);
+    struct error *error = pool_for(pool, count, run, context);
+    pool_free(pool);
+    return error;
+}
+
+struct error *task_announce(const struct task *task, struct operation *operation)
+{
+    journal_enter(task->journal);
+    operation->id = operation->id ? operation->id : journal_new_id(task->journal);
+    TRY(journal_leave(task->journal, NULL));
+    return task->observer ? task->observer->announce(task->observer->context, operation->id) : NULL;
+}
+
+struct error *task_conclude(const struct task *task, const struct operation *operation, int64_t *id)
+{
+    *id = operation->id;
+    return content_flush(task->content);
+}
