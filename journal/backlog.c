@@ -15,6 +15,7 @@
 #include "base/scope.h"
 #include "journal/db.h"
 #include "journal/places.h"
+#include "journal/rows.h"
 
 /* The second half lets SQLite use the index backlog_held_up. */
 #define IS(state) "state = '" state "' AND state != 'dirty' "
@@ -33,13 +34,24 @@ void backlog_open(struct journal *journal)
         journal->first_change = journal->last_change = clock_steady();
 }
 
-void dirty_mark(struct journal *journal, int64_t ino)
+/* Returns whether the inode did not wait for the next cut yet. */
+static bool mark(struct journal *journal, int64_t ino)
 {
+    struct backlog_mark *known = rows_mark(journal, ino);
+    if (known && known->ino == ino && known->cut == journal->cut)
+        return false;
     DB_RUN(journal,
            "INSERT OR FAIL INTO backlog (ino, state, cut) VALUES (?1, 'dirty', ?2) ON CONFLICT DO "
            "UPDATE SET cut = ?2, state = iif(state = 'owing', 'dirty', state) WHERE cut IS NOT ?2",
            INT(ino), INT(journal->cut));
-    bool first = !journal->first_change, counts = sqlite3_changes(journal->db) > 0;
+    if (known)
+        *known = (struct backlog_mark){ino, journal->cut};
+    return sqlite3_changes(journal->db) > 0;
+}
+
+void dirty_mark(struct journal *journal, int64_t ino)
+{
+    bool first = !journal->first_change, counts = mark(journal, ino);
     journal->uncut += counts;
     journal->last_change = clock_steady();
     if (first)

@@ -142,6 +142,7 @@ void db_forget_caches(struct journal *journal)
     g_hash_table_remove_all(journal->place_paths);
     g_hash_table_remove_all(journal->place_ids);
     g_clear_pointer(&journal->targets, g_ptr_array_unref);
+    g_clear_pointer(&journal->rows, g_free);
     journal->own_change_cut = -1;
 }
 
@@ -171,6 +172,7 @@ void journal_leave_unused(struct journal *journal)
 struct error *journal_commit(struct journal *journal, struct error *error)
 {
     const struct tree_observer *observer = &journal->observer;
+    db_count_new_version(journal);
     bool open = journal->changing;
     if (open && !error && observer->committing)
         observer->committing(observer->context);

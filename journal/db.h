@@ -25,6 +25,8 @@ struct journal {
     struct wakeup *changed;
     int64_t own_change_cut; /* a cache: the cut for which a user's change is noted */
     GPtrArray *targets;     /* a cache of promotion_targets, or NULL */
+    struct rows *rows;      /* a cache, or NULL: see rows.h */
+    int64_t uncounted;      /* a version of this transaction: see version_add */
     int64_t layout_epoch;
     struct tree_observer observer;
     bool behind_kernel; /* the running transaction is */
@@ -94,6 +96,9 @@ struct error *db_error(struct journal *journal);
 
 /* Keeps a failure that SQLite cannot see, such as a loop in the tree. */
 void db_fail_damaged(struct journal *journal, const char *what);
+
+/* Before a commit: see version_add. */
+void db_count_new_version(struct journal *journal);
 
 void db_forget_caches(struct journal *journal);
 

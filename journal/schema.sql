@@ -101,17 +101,17 @@ CREATE TABLE refs (
 CREATE INDEX refs_by_end ON refs (kind, until);
 
 CREATE TRIGGER reference_added AFTER INSERT ON refs BEGIN
-    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
+    UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.version;
 END;
 CREATE TRIGGER reference_removed AFTER DELETE ON refs BEGIN
     UPDATE contents SET refs = refs - 1 WHERE id = old.version;
 END;
 CREATE TRIGGER node_added AFTER INSERT ON nodes WHEN new.version IS NOT NULL BEGIN
-    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
+    UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.version;
 END;
 CREATE TRIGGER node_changed AFTER UPDATE OF version ON nodes
 WHEN old.version IS NOT new.version BEGIN
-    UPDATE contents SET refs = refs + 1 WHERE id = new.version;
+    UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.version;
     UPDATE contents SET refs = refs - 1 WHERE id = old.version;
 END;
 CREATE TRIGGER node_removed AFTER DELETE ON nodes BEGIN
@@ -119,10 +119,10 @@ CREATE TRIGGER node_removed AFTER DELETE ON nodes BEGIN
     DELETE FROM xattrs WHERE ino = old.ino;
 END;
 CREATE TRIGGER version_added AFTER INSERT ON contents WHEN new.base IS NOT NULL BEGIN
-    UPDATE contents SET refs = refs + 1 WHERE id = new.base;
+    UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.base;
 END;
 CREATE TRIGGER base_changed AFTER UPDATE OF base ON contents BEGIN
-    UPDATE contents SET refs = refs + 1 WHERE id = new.base;
+    UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.base;
     UPDATE contents SET refs = refs - 1 WHERE id = old.base;
 END;
 CREATE TRIGGER version_removed AFTER DELETE ON contents BEGIN
@@ -131,7 +131,7 @@ CREATE TRIGGER version_removed AFTER DELETE ON contents BEGIN
     DELETE FROM unflushed WHERE version = old.id;
 END;
 CREATE TRIGGER extent_added AFTER INSERT ON extents WHEN new.source != new.version BEGIN
-    UPDATE contents SET refs = refs + 1 WHERE id = new.source;
+    UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.source;
 END;
 CREATE TRIGGER extent_removed AFTER DELETE ON extents WHEN old.source != old.version BEGIN
     UPDATE contents SET refs = refs - 1 WHERE id = old.source;

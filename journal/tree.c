@@ -3,8 +3,9 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/rows.h"
 
-bool node_get(struct journal *journal, int64_t ino, struct node *node)
+static bool read_node(struct journal *journal, int64_t ino, struct node *node)
 {
     FOR_ROWS(row, journal,
              "SELECT mode, uid, gid, nlink, rdev, size, atime, mtime, ctime, version, listed, tx "
@@ -29,16 +30,54 @@ bool node_get(struct journal *journal, int64_t ino, struct node *node)
     return false;
 }
 
+bool node_get(struct journal *journal, int64_t ino, struct node *node)
+{
+    struct node *known = rows_node(journal, ino);
+    if (known && known->ino == ino)
+        *node = *known;
+    else if (read_node(journal, ino, node) && known)
+        *known = *node;
+    return node->ino != 0;
+}
+
+#define SET_PLAIN                                                                                  \
+    "SET mode = ?2, uid = ?3, gid = ?4, rdev = ?5, atime = ?6, mtime = ?7, ctime = ?8, "           \
+    "size = ?9, listed = ?10 "
+#define PLAIN_VALUES(node)                                                                         \
+    INT((node)->ino), INT((node)->mode), INT((node)->uid), INT((node)->gid), INT((node)->rdev),    \
+        INT((node)->atime), INT((node)->mtime), INT((node)->ctime), INT((node)->size),             \
+        INT((node)->listed)
+
+static bool has_same_plain_values(const struct node *a, const struct node *b)
+{
+    return a->ctime == b->ctime && a->mtime == b->mtime && a->atime == b->atime &&
+           a->mode == b->mode && a->uid == b->uid && a->gid == b->gid && a->rdev == b->rdev &&
+           a->size == b->size && a->listed == b->listed;
+}
+
+/* SQLite looks after every index and trigger of a column that is set, even to the same value. */
+static void write_node(struct journal *journal, const struct node *node, const struct node *old)
+{
+    if (!old || old->nlink != node->nlink || old->tx != node->tx)
+        DB_RUN(journal,
+               "INSERT OR FAIL INTO nodes VALUES (?1, ?2, ?3, ?4, ?12, ?5, ?6, ?7, ?8, ?9, ?11, ?10, "
+               "?13, NULL) ON CONFLICT DO UPDATE " SET_PLAIN ", version = ?11, nlink = ?12, tx = ?13",
+               PLAIN_VALUES(node), ID(node->version), INT(node->nlink), ID(node->tx));
+    else if (old->version != node->version)
+        DB_RUN(journal, "UPDATE OR FAIL nodes " SET_PLAIN ", version = ?11 WHERE ino = ?1",
+               PLAIN_VALUES(node), ID(node->version));
+    else if (!has_same_plain_values(old, node))
+        DB_RUN(journal, "UPDATE nodes " SET_PLAIN "WHERE ino = ?1", PLAIN_VALUES(node));
+}
+
 void node_put(struct journal *journal, const struct node *node)
 {
-    DB_RUN(
-        journal,
-        "INSERT INTO nodes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, NULL) "
-        "ON CONFLICT DO UPDATE SET mode = ?2, uid = ?3, gid = ?4, nlink = ?5, rdev = ?6, "
-        "atime = ?7, mtime = ?8, ctime = ?9, size = ?10, version = ?11, listed = ?12, tx = ?13",
-        INT(node->ino), INT(node->mode), INT(node->uid), INT(node->gid), INT(node->nlink),
-        INT(node->rdev), INT(node->atime), INT(node->mtime), INT(node->ctime), INT(node->size),
-        ID(node->version), INT(node->listed), ID(node->tx));
+    struct node *known = rows_node(journal, node->ino);
+    write_node(journal, node, known && known->ino == node->ino ? known : NULL);
+    if (known)
+        *known = *node;
+    if (node->version == journal->uncounted)
+        journal->uncounted = 0;
 }
 
 void node_delete(struct journal *journal, int64_t ino)

@@ -1,8 +1,9 @@
 #include "journal/versions.h"
 
 #include "journal/db.h"
+#include "journal/rows.h"
 
-bool version_get(struct journal *journal, int64_t id, struct version *version)
+static bool read_version(struct journal *journal, int64_t id, struct version *version)
 {
     *version = (struct version){.id = id};
     FOR_ROWS(row, journal,
@@ -25,6 +26,19 @@ bool version_get(struct journal *journal, int64_t id, struct version *version)
     return false;
 }
 
+bool version_get(struct journal *journal, int64_t id, struct version *version)
+{
+    struct version *known = rows_version(journal, id);
+    if (known && known->id == id) {
+        *version = *known;
+        return true;
+    }
+    bool found = read_version(journal, id, version);
+    if (found && known)
+        *known = *version;
+    return found;
+}
+
 static struct db_value sums_value(GBytes *sums)
 {
     if (!sums)
@@ -33,12 +47,25 @@ static struct db_value sums_value(GBytes *sums)
     return BLOB(size ? g_bytes_get_data(sums, NULL) : "", size);
 }
 
+void db_count_new_version(struct journal *journal)
+{
+    if (journal->uncounted)
+        DB_RUN(journal, "UPDATE contents SET refs = 0 WHERE id = ? AND refs IS NULL",
+               INT(journal->uncounted));
+    journal->uncounted = 0;
+}
+
+/* A local version nearly always gets its inode in the same transaction. Until then its count is
+ * NULL and not 0, which spares every seal the page of the index versions_unneeded. */
 void version_add(struct journal *journal, const struct version *version, GBytes *sums)
 {
-    DB_RUN(journal,
-           "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, nullif(?, ''), ?)",
+    bool local = version->home != HOME_STORE;
+    db_count_new_version(journal);
+    DB_RUN(journal, "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, ?, ?, ?)",
            INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
-           ID(version->base), INT(version->base_size), TEXT(version->sha256.hex), sums_value(sums));
+           ID(version->base), INT(version->base_size), local ? ID(0) : INT(0),
+           TEXT(*version->sha256.hex ? version->sha256.hex : NULL), sums_value(sums));
+    journal->uncounted = local ? version->id : 0;
 }
 
 GBytes *version_sums(struct journal *journal, int64_t id)
