@@ -41,6 +41,24 @@ static void apply_places(struct journal *journal, const struct record *record)
             place_put(journal, step->from);
 }
 
+/* A follower may have found names in a directory that the writer never saw (J2). */
+static void unlink_below(struct journal *journal, int64_t directory)
+{
+    g_autoptr(GPtrArray) entries = entries_in(journal, directory, "", -1);
+    for (unsigned i = 0; i < entries->len; i++) {
+        const struct entry *entry = entries->pdata[i];
+        struct node node;
+        tree_announce(journal, entry->ino, NULL);
+        tree_announce(journal, entry->parent, entry->name);
+        entry_delete(journal, entry->parent, entry->name);
+        if (!node_get(journal, entry->ino, &node))
+            continue;
+        node.nlink = S_ISDIR(node.mode) ? 0 : node.nlink - 1;
+        node_put(journal, &node);
+        g_ptr_array_extend_and_steal(entries, entries_in(journal, node.ino, "", -1));
+    }
+}
+
 static void apply_node(struct journal *journal, const struct record_node *item, bool folding)
 {
     node_put(journal, &item->node);
@@ -50,8 +68,10 @@ static void apply_node(struct journal *journal, const struct record_node *item, 
     FOR_EACH(struct entry, entry, item->names) {
         /* Only what a follower found on the store by itself can still be in the way. */
         int64_t found = entry_find(journal, entry->parent, entry->name);
-        if (found && found != item->node.ino)
+        if (found && found != item->node.ino) {
             tree_unlink_all(journal, found);
+            unlink_below(journal, found);
+        }
         tree_announce(journal, entry->parent, entry->name);
         entry_put(journal, entry, folding);
     }
@@ -67,6 +87,9 @@ static void apply_tree(struct journal *journal, const struct record *record, boo
     FOR_EACH(struct record_node, item, record->nodes)
         if (!item->gone)
             apply_node(journal, item, folding);
+    FOR_EACH(struct record_node, item, record->nodes)
+        if (item->gone)
+            unlink_below(journal, item->node.ino);
 }
 
 void record_apply(struct journal *journal, const struct record *record, bool folding)
