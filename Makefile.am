@@ -25,13 +25,15 @@ src/cli/report.inc: $(srcdir)/src/cli/report.html
 if HAVE_CMOCKA
 TESTS = \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
-	tests/unit/test_invariants tests/unit/test_migration tests/unit/test_pool \
+	tests/unit/test_invariants tests/unit/test_journal \
+	tests/unit/test_migration tests/unit/test_pool \
 	tests/unit/test_plan tests/unit/test_s3_reply tests/unit/test_s3_request \
 	tests/unit/test_s3_settings tests/unit/test_sftp_address tests/unit/test_webdav_listing \
 	tests/unit/test_tree
 check_PROGRAMS = $(TESTS) tests/unit/store_contract tests/mount/stagefs-faulty
 endif
 
+tests_unit_test_journal_LDFLAGS = -Wl,--wrap=sqlite3_step
 tests_unit_test_migration_CPPFLAGS = $(AM_CPPFLAGS) -DCOMPAT='"$(abs_srcdir)/tests/compat"'
 
 # The same program, on a store that fails where the environment tells it to.

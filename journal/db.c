@@ -208,6 +208,8 @@ bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t de
 {
     g_assert(!journal->changing);
     struct error *failure = g_steal_pointer(&journal->failure);
+    if (failure)
+        db_forget_caches(journal); /* they may hold what a failed read has made up */
     bool signalled = clock_wait(condition, &journal->lock, deadline);
     journal->failure = failure;
     return signalled;

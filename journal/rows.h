@@ -2,7 +2,8 @@
  * files of this directory, with the journal's lock.
  *
  * SQLite's update hook drops a row that any statement or trigger changes, and a rollback drops all,
- * so no writer has to know of this cache. Just a DELETE without WHERE would get past the hook. Only the sole writer's connection has it. */
+ * so no writer has to know of this cache. Just a DELETE without WHERE would get past the hook. Only
+ * the sole writer's connection has it. */
 #pragma once
 
 #include "journal/journal.h"

@@ -59,10 +59,11 @@ static bool has_same_plain_values(const struct node *a, const struct node *b)
 static void write_node(struct journal *journal, const struct node *node, const struct node *old)
 {
     if (!old || old->nlink != node->nlink || old->tx != node->tx)
-        DB_RUN(journal,
-               "INSERT OR FAIL INTO nodes VALUES (?1, ?2, ?3, ?4, ?12, ?5, ?6, ?7, ?8, ?9, ?11, ?10, "
-               "?13, NULL) ON CONFLICT DO UPDATE " SET_PLAIN ", version = ?11, nlink = ?12, tx = ?13",
-               PLAIN_VALUES(node), ID(node->version), INT(node->nlink), ID(node->tx));
+        DB_RUN(
+            journal,
+            "INSERT OR FAIL INTO nodes VALUES (?1, ?2, ?3, ?4, ?12, ?5, ?6, ?7, ?8, ?9, ?11, ?10, "
+            "?13, NULL) ON CONFLICT DO UPDATE " SET_PLAIN ", version = ?11, nlink = ?12, tx = ?13",
+            PLAIN_VALUES(node), ID(node->version), INT(node->nlink), ID(node->tx));
     else if (old->version != node->version)
         DB_RUN(journal, "UPDATE OR FAIL nodes " SET_PLAIN ", version = ?11 WHERE ino = ?1",
                PLAIN_VALUES(node), ID(node->version));

@@ -1,0 +1,287 @@
+/* The backlog, references and caches, and what a call of SQLite's that fails does to them. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "journal/clones.h"
+#include "journal/invariants.h"
+#include "journal/record.h"
+#include "journal/references.h"
+#include "journal/rescues.h"
+#include "journals.h"
+
+enum { DIRECTORY = 2, FILE_INO, BASE, LAYER, OTHER };
+
+static char *state;
+static struct journal *journal;
+static int steps_left;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+int __real_sqlite3_step(sqlite3_stmt *statement);
+int __wrap_sqlite3_step(sqlite3_stmt *statement);
+
+int __wrap_sqlite3_step(sqlite3_stmt *statement)
+{
+    return steps_left > 0 && --steps_left == 0 ? SQLITE_IOERR : __real_sqlite3_step(statement);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static void put_file(int64_t version)
+{
+    node_put(journal,
+             &(struct node){.ino = FILE_INO, .mode = S_IFREG, .nlink = 1, .version = version});
+}
+
+static void add_version(int64_t id, int64_t base)
+{
+    version_add(journal,
+                &(struct version){.id = id, .home = HOME_JOURNAL, .whole = !base, .base = base},
+                NULL);
+}
+
+/* /d/file has the version BASE. Each test begins and ends inside the journal. */
+static int open_journal(G_GNUC_UNUSED void **unused)
+{
+    state = g_dir_make_tmp("stagefs-XXXXXX", NULL);
+    succeeds(journal_open(state, &journal));
+    journal_enter(journal);
+    journal_raise_id_bound(journal, 100);
+    node_put(journal, &(struct node){.ino = ROOT_INO, .mode = S_IFDIR, .nlink = 3});
+    node_put(journal, &(struct node){.ino = DIRECTORY, .mode = S_IFDIR, .nlink = 2});
+    entry_put(journal, &(struct entry){ROOT_INO, DIRECTORY, "d", NULL}, false);
+    entry_put(journal, &(struct entry){DIRECTORY, FILE_INO, "file", NULL}, false);
+    add_version(BASE, 0);
+    put_file(BASE);
+    place_put(journal, &(struct place){.path = "d", .ino = DIRECTORY});
+    dirty_mark(journal, FILE_INO);
+    succeeds(journal_commit(journal, NULL));
+    return 0;
+}
+
+static int check_and_close(G_GNUC_UNUSED void **unused)
+{
+    g_autoptr(GPtrArray) violations = g_ptr_array_new_with_free_func(g_free);
+    succeeds(journal_leave(journal, NULL));
+    succeeds(journal_check(journal, violations));
+    FOR_EACH(char, violation, violations)
+        fail_msg("%s", violation);
+    journal_close(journal);
+    remove_state(&state);
+    return 0;
+}
+
+static void assert_committed(const char *query, const char *expected)
+{
+    succeeds(journal_commit(journal, NULL));
+    assert_rows(state, query, expected);
+}
+
+static void assert_state(const char *expected)
+{
+    assert_committed("SELECT state, cut IS NOT NULL, cause FROM backlog WHERE ino = 2", expected);
+}
+
+static int64_t begin_commit(void)
+{
+    int64_t cut;
+    g_array_unref(dirty_cut(journal, &cut));
+    parked_release(journal, cut);
+    dirty_prepare(journal, cut);
+    return cut;
+}
+
+static void an_inode_moves_through_the_backlog(G_GNUC_UNUSED void **unused)
+{
+    parked_add(journal, &(struct parked){.ino = DIRECTORY, .path = "d", .cause = "first"});
+    parked_add(journal, &(struct parked){.ino = DIRECTORY, .path = "d", .cause = "second"});
+    assert_state("parked|0|first\n");
+    begin_commit();
+    assert_state("retried|1|first\n");
+    dirty_clear_prepared(journal);
+    assert_state("retried|0|first\n");
+    mode_debt_set(journal, DIRECTORY, MODE_WAITS);
+    parked_end_retry(journal);
+    assert_state("owing|0|\n");
+    assert_true(backlog_is_empty(journal));
+    dirty_mark(journal, DIRECTORY);
+    begin_commit();
+    dirty_mark(journal, DIRECTORY);
+    dirty_clear_prepared(journal);
+    assert_state("dirty|1|\n");
+    begin_commit();
+    dirty_clear_prepared(journal);
+    mode_debt_set(journal, DIRECTORY, MODE_SETTLED);
+    assert_state("");
+    dirty_mark(journal, FILE_INO);
+}
+
+static void assert_left_by_sweep(const char *expected)
+{
+    g_autoptr(GArray) deleted = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    succeeds(journal_commit(journal, NULL));
+    versions_delete_garbage(journal, deleted);
+    assert_committed("SELECT group_concat(id) FROM contents", expected);
+}
+
+static void each_kind_of_reference_keeps_a_layer_and_its_base(G_GNUC_UNUSED void **unused)
+{
+    add_version(LAYER, BASE);
+    put_file(LAYER);
+    assert_true(version_is_needed(journal, BASE, 0));
+    assert_false(version_is_needed(journal, BASE, LAYER));
+    add_version(OTHER, 0);
+    put_file(OTHER);
+    for (enum reference_kind kind = 0; kind <= REFERENCE_CUT; kind++) {
+        assert_false(version_is_needed(journal, BASE, 0));
+        reference_take(journal, kind, 1, LAYER);
+        reference_take(journal, kind, 2, LAYER);
+        references_drop(journal, kind, 1);
+        assert_true(version_is_needed(journal, BASE, 0));
+        assert_left_by_sweep("4,5,6\n");
+        references_drop(journal, kind, 2);
+    }
+    int64_t rescue = rescue_put(journal, &(struct rescue){.ino = FILE_INO, .version = LAYER});
+    assert_true(version_is_needed(journal, BASE, 0));
+    assert_left_by_sweep("4,5,6\n");
+    rescue_delete(journal, rescue);
+    reference_set_attic(journal, LAYER, clock_wall() / SECOND + 1000);
+    assert_false(version_is_needed(journal, BASE, 0));
+    assert_left_by_sweep("4,5,6\n");
+    reference_set_attic(journal, LAYER, 1);
+    assert_left_by_sweep("6\n");
+}
+
+static void a_version_that_nothing_takes_is_garbage(G_GNUC_UNUSED void **unused)
+{
+    add_version(LAYER, 0);
+    add_version(OTHER, 0);
+    assert_left_by_sweep("4\n");
+}
+
+static void cached_rows_follow_statements_and_rollbacks(G_GNUC_UNUSED void **unused)
+{
+    struct node node;
+    struct version version;
+    assert_true(node_get(journal, FILE_INO, &node) && version_get(journal, BASE, &version));
+    tree_unlink_all(journal, FILE_INO);
+    version_set_refused(journal, BASE, true);
+    dirty_mark(journal, DIRECTORY);
+    assert_true(node_get(journal, FILE_INO, &node) && node.nlink == 0);
+    assert_true(version_get(journal, BASE, &version) && version.refused);
+    error_free(journal_commit(journal, error_plain(ERROR_CANCELLED)));
+    assert_true(node_get(journal, FILE_INO, &node) && node.nlink == 1);
+    assert_true(version_get(journal, BASE, &version) && !version.refused);
+    dirty_mark(journal, DIRECTORY);
+    assert_state("dirty|1|\n");
+}
+
+/* Only a follower has names that the writer has never heard of. */
+static void a_record_removes_what_was_found_below_a_directory(G_GNUC_UNUSED void **unused)
+{
+    g_autoptr(record_t) record = record_new();
+    struct record_node *gone = record_node_new(DIRECTORY);
+    gone->gone = true;
+    g_ptr_array_add(record->nodes, gone);
+    record->head = (struct record_head){.number = 1, .state = RECORD_DONE};
+    record_apply(journal, record, false);
+    assert_committed("SELECT ino FROM nodes WHERE nlink > 0; SELECT * FROM entries", "1\n");
+}
+
+/* Goes through every cache, and describes what it has read. */
+static char *read_and_change(void)
+{
+    struct node node;
+    struct version version;
+    g_autoptr(GArray) deleted = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_autofree char *path = tree_path(journal, FILE_INO);
+    g_autoptr(place_t) directory = place_get(journal, "d");
+    place_put(journal, &(struct place){.path = "d/e/f", .kind = PLACE_FILE, .version = BASE});
+    g_autoptr(GPtrArray) places = places_of_version(journal, BASE);
+    node_get(journal, tree_resolve(journal, "d/file"), &node);
+    version_get(journal, node.version, &version);
+    add_version(LAYER, BASE);
+    put_file(LAYER);
+    dirty_mark(journal, DIRECTORY);
+    add_version(OTHER, 0);
+    reference_take(journal, REFERENCE_CUT, 1, OTHER);
+    versions_delete_garbage(journal, deleted);
+    return g_strdup_printf("%s %d %s %d %d %u", path, directory != NULL,
+                           places->len ? ((struct place *)places->pdata[0])->path : "",
+                           version.whole, journal_new_id(journal) >= 100, deleted->len);
+}
+
+#define EVERYTHING                                                                                 \
+    "SELECT * FROM nodes; SELECT * FROM contents; SELECT name FROM places; SELECT * FROM backlog"
+
+static void a_call_that_fails_changes_nothing_and_is_reported(G_GNUC_UNUSED void **unused)
+{
+    g_autofree char *before = sql_on(state, EVERYTHING);
+    for (int step = 1;; step++) {
+        steps_left = step;
+        g_autofree char *read = read_and_change();
+        AUTO_ERROR *error = journal_commit(journal, NULL);
+        bool fired = steps_left == 0;
+        steps_left = 0;
+        assert_int_equal(error != NULL, fired);
+        if (!fired) {
+            assert_true(step > 20);
+            assert_string_equal(read, "d/file 1 d/e/f 1 1 0");
+            assert_state("dirty|1|\n");
+            return;
+        }
+        assert_rows(state, EVERYTHING, before);
+        assert_false(version_is_needed(journal, OTHER, 0));
+        error_free(journal_commit(journal, NULL));
+    }
+}
+
+static void *read_path(void *path)
+{
+    journal_enter(journal);
+    g_autoptr(GPtrArray) places = places_of_inode(journal, FILE_INO);
+    if (places->len > 0)
+        *(char **)path = g_strdup(((struct place *)places->pdata[0])->path);
+    return journal_leave(journal, NULL);
+}
+
+static void a_failed_read_leaves_no_cache_to_others_while_it_waits(G_GNUC_UNUSED void **unused)
+{
+    place_put(journal,
+              &(struct place){.path = "d/e", .kind = PLACE_FILE, .ino = FILE_INO, .version = BASE});
+    succeeds(journal_commit(journal, NULL));
+    assert_true(dirty_any(journal));
+    steps_left = 2; /* the query for the directory's name */
+    g_ptr_array_unref(places_of_inode(journal, FILE_INO));
+    g_autofree char *path = NULL;
+    pthread_cond_t never = PTHREAD_COND_INITIALIZER;
+    pthread_t reader;
+    void *error;
+    assert_int_equal(pthread_create(&reader, NULL, read_path, &path), 0);
+    while (pthread_tryjoin_np(reader, &error))
+        journal_wait(journal, &never, clock_steady() + MILLISECOND);
+    succeeds(error);
+    assert_string_equal(path, "d/e");
+    AUTO_ERROR *kept = journal_commit(journal, NULL);
+    assert_non_null(kept);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, open_journal, check_and_close)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(an_inode_moves_through_the_backlog),
+        TEST(each_kind_of_reference_keeps_a_layer_and_its_base),
+        TEST(a_version_that_nothing_takes_is_garbage),
+        TEST(cached_rows_follow_statements_and_rollbacks),
+        TEST(a_record_removes_what_was_found_below_a_directory),
+        TEST(a_call_that_fails_changes_nothing_and_is_reported),
+        TEST(a_failed_read_leaves_no_cache_to_others_while_it_waits),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
