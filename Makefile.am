@@ -24,6 +24,7 @@ src/cli/report.inc: $(srcdir)/src/cli/report.html
 
 if HAVE_CMOCKA
 TESTS = \
+	tests/unit/test_direct \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
 	tests/unit/test_invariants tests/unit/test_journal \
 	tests/unit/test_migration tests/unit/test_pool \

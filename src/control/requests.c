@@ -244,10 +244,10 @@ static struct error *serve_operation_end(struct request *request)
 static struct error *serve_operation(struct request *request)
 {
     AUTO_OPERATION operation = {0};
-    g_autofree char *op = text_in(request->message, "op");
+    
     bool superseded = false;
     TRY(find_operation(request, &operation));
-    AUTO_ERROR *obstacle = (g_str_equal(op, "operation-await") ? outcome_await : outcome_check)(
+    AUTO_ERROR *obstacle = (request_is(request->message, "operation-await") ? outcome_await : outcome_check)(
         &request->task, &operation);
     if (operation.plan)
         TRY(outcome_is_superseded(&request->task, &operation, &superseded));
@@ -461,10 +461,15 @@ static const struct handler {
     {"history", REQUEST_READS, serve_history, 0},
 };
 
+bool request_is(json_t *message, const char *op)
+{
+    return g_strcmp0(json_string_value(json_object_get(message, "op")), op) == 0;
+}
+
 static const struct handler *handler_of(json_t *message)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(handlers); i++)
-        if (g_strcmp0(json_string_value(json_object_get(message, "op")), handlers[i].op) == 0)
+        if (request_is(message, handlers[i].op))
             return &handlers[i];
     return NULL;
 }

@@ -15,9 +15,11 @@ enum request_rights {
     REQUEST_CHANGES, /* it needs a view that is not read-only */
 };
 
+bool request_is(json_t *message, const char *op);
 enum request_rights request_rights(json_t *message);
 /* NEVER if it has none. */
 struct error *request_timeout(json_t *message, int64_t *timeout);
+
 /* For client_reach_state. */
 void request_put_state(json_t *reply, const char *state);
 

@@ -148,11 +148,6 @@ static struct error *dismiss(struct server *server, json_t *reply)
     return NULL;
 }
 
-static bool asks(json_t *message, const char *op)
-{
-    return g_strcmp0(json_string_value(json_object_get(message, "op")), op) == 0;
-}
-
 /* What concerns the connections is answered here. Sets *watches for one that awaits the end. */
 static struct error *dispatch(struct connection *connection, json_t *reply, struct request **held,
                               bool *watches)
@@ -164,13 +159,13 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
                         peer->is_owner ? CHANNEL_MAX_MESSAGE : MAX_GUEST_MESSAGE, &message));
     TRY(request_timeout(message, &connection->timeout));
     bool local = peer->is_owner && !connection->through_mount;
-    if (asks(message, "listen") && uid_owns_mount(peer->actor.uid))
+    if (request_is(message, "listen") && uid_owns_mount(peer->actor.uid))
         return listen_in_state(server, reply);
-    if (asks(message, "lock") && peer->is_owner)
+    if (request_is(message, "lock") && peer->is_owner)
         return take_lock(connection, message);
-    if (asks(message, "dismiss") && local)
+    if (request_is(message, "dismiss") && local)
         return dismiss(server, reply);
-    *watches = asks(message, "unmount") && local;
+    *watches = request_is(message, "unmount") && local;
     struct caller caller = {peer, check, tell, announce, connection};
     return *watches ? NULL : request_serve(server->volume, &caller, message, reply, held);
 }

@@ -69,6 +69,20 @@ static struct error *add_children(const struct taking *taking, const char *name,
     return error;
 }
 
+struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown, json_t **result)
+{
+    if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
+        return error_new(ERROR_INVALID,
+                         "%s is a special file, which has no fingerprint: move it away", shown);
+    json_t *item = *result = json_pack("{ss}", "type",
+                             S_ISREG(mode)   ? "file"
+                             : S_ISDIR(mode) ? "directory"
+                                                       : "link");
+    json_array_append_new(inventory, item);
+    field_put_text(item, "path", name);
+return NULL;
+}
+
 static bool looks_like(json_t *item, const struct stat *status)
 {
     return item && status->st_size == number_in(item, "size") &&
@@ -83,15 +97,8 @@ static struct error *add_item(const struct taking *taking, const char *name)
     struct sha256 hash;
     if (lstat(path, &status))
         return errno == ENOENT ? NULL : error_system(errno, "%s", path);
-    if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode))
-        return error_new(ERROR_INVALID,
-                         "%s is a special file, which has no fingerprint: move it away", path);
-    json_t *item = json_pack("{ss}", "type",
-                             S_ISREG(status.st_mode)   ? "file"
-                             : S_ISDIR(status.st_mode) ? "directory"
-                                                       : "link");
-    json_array_append_new(taking->inventory, item);
-    field_put_text(item, "path", name);
+    json_t *item;
+    TRY(inventory_add(taking->inventory, name, status.st_mode, path, &item));
     if (S_ISDIR(status.st_mode))
         return add_children(taking, name, path);
     field_put_number(item, "size", status.st_size);
@@ -237,14 +244,10 @@ static struct error *copy_xattrs(const char *from, const char *to, bool acls)
     return NULL;
 }
 
-/* As for mv, an owner or a group that cannot be kept is no failure. But the new ones must not gain
- * by it, so this returns the mode that is safe. */
-static mode_t copy_owners(const struct stat *status, const char *to)
+uint32_t inventory_safe_mode(uint32_t mode, bool keeps_owners, bool keeps_group)
 {
-    if (lchown(to, status->st_uid, status->st_gid) == 0)
-        return status->st_mode & 07777;
-    mode_t group = lchown(to, -1, status->st_gid) ? (status->st_mode & S_IRWXO) << 3 : S_IRWXG;
-    return status->st_mode & (S_ISVTX | S_IRWXU | group | S_IRWXO);
+    uint32_t group = keeps_group ? S_IRWXG : (mode & S_IRWXO) << 3;
+    return mode & (keeps_owners ? ALLPERMS : S_ISVTX | S_IRWXU | group | S_IRWXO);
 }
 
 struct error *inventory_copy_attributes(const char *from, const char *to)
@@ -252,7 +255,8 @@ struct error *inventory_copy_attributes(const char *from, const char *to)
     struct stat status;
     if (lstat(from, &status))
         return error_system(errno, "%s", from);
-    mode_t mode = copy_owners(&status, to);
+    bool owners = lchown(to, status.st_uid, status.st_gid) == 0;
+mode_t mode = inventory_safe_mode(status.st_mode, owners, owners || lchown(to, -1, status.st_gid) == 0);
     TRY(copy_xattrs(from, to, false));
     TRY(copy_xattrs(from, to, true)); /* last, since they may take the right to write away */
     if ((!S_ISLNK(status.st_mode) && chmod(to, mode)) ||
@@ -262,8 +266,8 @@ struct error *inventory_copy_attributes(const char *from, const char *to)
     return NULL;
 }
 
-/* Where an earlier name of the same file was copied to. If there is none, this one is noted. */
-static const char *first_copy(GHashTable *copies, const char *from, const char *to)
+
+const char *inventory_first_copy(GHashTable *copies, const char *from, const char *to)
 {
     struct stat status;
     if (lstat(from, &status) || S_ISDIR(status.st_mode) || status.st_nlink < 2)
@@ -298,7 +302,7 @@ struct error *inventory_copy(json_t *inventory, const char *from, const char *to
     for (size_t i = 0; i < json_array_size(inventory); i++) {
         json_t *item = json_array_get(inventory, i);
         g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
-        const char *first = first_copy(copies, source, target);
+        const char *first = inventory_first_copy(copies, source, target);
         if (first && link(first, target))
             return error_system(errno, "copy %s", source);
         if (first)

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "control/channel.h"
-#include "format/lines.h"
+#include "control/requests.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -21,9 +21,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         AUTO_ERROR *error = channel_receive(&channel, 4096, &message);
         if (!message)
             return 0;
-        const char *wrong = NULL;
-        g_free(field_text((struct fields){message, &wrong}, "op"));
-        if (field_number((struct fields){message, &wrong}, "timeout", 0, 9) > 9)
-            abort();
+        int64_t timeout;
+AUTO_ERROR *invalid = request_timeout(message, &timeout);
+if (!invalid && timeout < 0)
+abort();
+error_free(reply_error(message));
     }
 }

@@ -1,0 +1,14 @@
+/* Serves ops/access.h from a volume that this process has opened, with no kernel and no daemon.
+ * Absolute paths at or below the volume's mountpoint mean the volume, though nothing is mounted
+ * there, and all others are local. One thread calls it, so the locks of commands are always free. */
+#pragma once
+
+#include "ops/access.h"
+#include "volume/volume.h"
+
+struct direct {
+    struct access access;
+    struct volume *volume;
+};
+
+struct direct direct_new(struct volume *volume);

@@ -1,0 +1,177 @@
+/* Promotions and the rules on views, on a volume that no kernel has mounted. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "control/direct.h"
+#include "control/requests.h"
+#include "ops/lock.h"
+#include "ops/promotion.h"
+#include "ops/promotion_plan.h"
+#include "ops/removal.h"
+#include "tests/unit/journals.h"
+
+static char *work;
+static struct config config;
+static struct volume volume;
+
+static char *at(const char *name)
+{
+    return g_build_filename(work, name, NULL);
+}
+
+static void put(const char *name, const char *text)
+{
+    g_autofree char *path = at(name), *parent = g_path_get_dirname(path);
+    assert_int_equal(g_mkdir_with_parents(parent, 0755), 0);
+    assert_true(g_file_set_contents(path, text, -1, NULL));
+}
+
+static void assert_holds(const char *name, const char *expected)
+{
+    g_autofree char *path = at(name), *text = NULL;
+    g_file_get_contents(path, &text, NULL, NULL);
+    assert_string_equal(text ? text : "nothing", expected);
+}
+
+static int open_volume(G_GNUC_UNUSED void **state)
+{
+    work = g_dir_make_tmp("stagefs-XXXXXX", NULL);
+    g_autofree char *store = at("store"), *options = g_strdup_printf("create,state=%s/state", work);
+    config_init(&config);
+    succeeds(config_load(&config, store, (const char *[]){options, NULL}));
+    config.mountpoint = at("volume");
+    succeeds(volume_open(&volume, &config));
+    return 0;
+}
+
+static int close_volume(G_GNUC_UNUSED void **state)
+{
+    volume_close(&volume);
+    config_clear(&config);
+    remove_state(&work);
+    return 0;
+}
+
+static struct error *promote(const char *from, const char *to)
+{
+    struct direct direct = direct_new(&volume);
+    AUTO_JOB job = job_new(&direct.access, NEVER);
+    json_auto_t *plan = NULL;
+    g_autofree char *source = at(from), *target = at(to);
+    TRY(promotion_plan(&job, &(struct wishes){0}, source, target, &plan));
+    return promotion_run(&job, plan);
+}
+
+static void a_local_tree_is_promoted(G_GNUC_UNUSED void **state)
+{
+    struct stat status;
+    g_autofree char *file = at("local/d/a"), *twin = at("local/b"), *symbolic = at("local/s"),
+                    *stored = at("store/in/tree/b");
+    put("local/d/a", "one");
+    assert_int_equal(chmod(file, 0640) || link(file, twin) || symlink("b", symbolic), 0);
+    succeeds(promote("local", "volume/in/tree"));
+    assert_holds("store/in/tree/d/a", "one");
+    assert_holds("store/in/tree/b", "one");
+    assert_holds("local/b", "nothing");
+    assert_true(stat(stored, &status) == 0 && (status.st_mode & ACCESSPERMS) == 0640);
+
+    succeeds(promote("volume/in/tree/d", "volume/out"));
+    assert_holds("store/out/a", "one");
+    assert_holds("store/in/tree/d/a", "nothing");
+}
+
+static void a_source_stays_unless_its_copy_is_another_file(G_GNUC_UNUSED void **state)
+{
+    struct direct direct = direct_new(&volume);
+    AUTO_JOB job = job_new(&direct.access, NEVER);
+    g_autofree char *twin = at("twin"), *copy = at("volume/a"), *stored = at("store/a");
+    put("first", "one");
+    put("second", "two");
+    put("twin", "one");
+    succeeds(promote("first", "volume/a"));
+    AUTO_ERROR *taken = promote("second", "volume/a");
+    AUTO_ERROR *itself = remove_after(&job, stored, copy, false);
+    assert_true(error_is(taken, ERROR_CONFLICT) && error_is(itself, ERROR_USAGE));
+    succeeds(remove_after(&job, twin, copy, false));
+    assert_holds("twin", "nothing");
+    assert_holds("second", "two");
+    assert_holds("store/a", "one");
+}
+
+static struct error *go_on(G_GNUC_UNUSED void *context)
+{
+    return NULL;
+}
+
+static void requests_stay_within_the_views(G_GNUC_UNUSED void **state)
+{
+    static const char *const refused[] = {
+        "{'op':'batch','path':'in','items':[{'op':'remove','path':'../out/b'}]}",
+        "{'op':'batch','about':'in','items':[{'op':'copy','path':'out/b','to':'in/b'}]}",
+        "{'op':'batch','about':'in','items':[{'op':'rename','path':'in/a','to':'inside'}]}",
+        "{'op':'batch','about':'in','items':[{'op':'present','path':'out/b'}]}",
+        "{'op':'prove-present','path':'in','files':[{'path':'../out/b'}]}",
+        "{'op':'footprint','path':'out'}",
+        "{'op':'scratch-make','path':'in','name':'.stagefs-scratch-1','spots':[{'directory':'out'}]}",
+        "{'op':'scratch-find','path':'in','name':'b','shown':[{'directory':'out'}]}",
+        "{'op':'operation-new','plan':{'target_inside':'out/b'}}",
+        "{'op':'tx-begin','path':''}",
+        "{'op':'restore','path':'out/b','to':'in/b','at':'now'}",
+        "{'op':'restore','path':'in/a','to':'out/a','at':'now'}",
+        "{'op':'history','what':'manifest','path':''}",
+        "{'op':'history','what':'manifest'}",
+        "{'op':'repair'}",
+    };
+    put("a", "one");
+    put("b", "two");
+    succeeds(promote("a", "volume/in/a"));
+    succeeds(promote("b", "volume/out/b"));
+    g_autoptr(GPtrArray) views = g_ptr_array_new();
+    g_ptr_array_add(views, "in");
+    struct peer peer = {.is_owner = true, .visible = views, .writable = views};
+    for (size_t i = 0; i < G_N_ELEMENTS(refused); i++) {
+        g_autofree char *text = g_strdelimit(g_strdup(refused[i]), "'", '"');
+        json_auto_t *request = json_loads(text, 0, NULL), *reply = json_object();
+        struct request *held = NULL;
+        assert_non_null(request);
+        AUTO_ERROR *error = request_serve(&volume, &(struct caller){.peer = &peer, .check = go_on},
+                                          request, reply, &held);
+        if (!error_is(error, ERROR_NOT_PERMITTED) && !error_is(error, ERROR_USAGE) &&
+            !error_is(error, ERROR_BEING_MOVED))
+            fail_msg("%s: %s", text, error ? error->message : "done");
+    }
+}
+
+static void a_local_name_has_one_holder(G_GNUC_UNUSED void **state)
+{
+    struct job job = job_new(NULL, 0);
+    g_autofree char *name = at("a"), *other = at("b");
+    int first, second, third;
+    succeeds(lock_local_name(&job, name, &first));
+    AUTO_ERROR *taken = lock_local_name(&job, name, &second);
+    assert_true(error_is(taken, ERROR_TIMED_OUT));
+    succeeds(lock_local_name(&job, other, &third));
+    close(first);
+    succeeds(lock_local_name(&job, name, &second));
+    close(second);
+    close(third);
+}
+
+#define ON_A_VOLUME(test) cmocka_unit_test_setup_teardown(test, open_volume, close_volume)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_A_VOLUME(a_local_tree_is_promoted),
+        ON_A_VOLUME(a_source_stays_unless_its_copy_is_another_file),
+        ON_A_VOLUME(requests_stay_within_the_views),
+        ON_A_VOLUME(a_local_name_has_one_holder),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
