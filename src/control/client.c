@@ -208,8 +208,8 @@ static struct error *call(struct access *access, const struct location *volume, 
         return error_system(failure, "reach the daemon through a directory of %s", volume->top);
     show_views(volume, &token, rights == REQUEST_CHANGES);
     mode_t mask = umask(0);
-umask(mask);
-field_put_number(request, "umask", mask);
+    umask(mask);
+    field_put_number(request, "umask", mask);
     field_put_text(request, "top", volume->top_inside ? volume->top : NULL);
     field_put_text(request, "top_inside", volume->top_inside);
     TRY(client_exchange((struct client *)access, &channel, json_incref(request), reply));

@@ -90,7 +90,8 @@ static struct error *take(struct access *access, const char *path, json_t *earli
                   : inventory_retake(path, earlier, inventory);
 }
 
-static struct error *copy(struct access *access, json_t *inventory, const char *from, const char *to)
+static struct error *copy(struct access *access, json_t *inventory, const char *from,
+                          const char *to)
 {
     struct task task = volume_task(volume_of(access));
     return import_copy(&task, inventory, from, inside_of(access, to));

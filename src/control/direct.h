@@ -1,6 +1,7 @@
 /* Serves ops/access.h from a volume that this process has opened, with no kernel and no daemon.
  * Absolute paths at or below the volume's mountpoint mean the volume, though nothing is mounted
- * there, and all others are local. One thread calls it, so the locks of commands are always free. */
+ * there, and all others are local. One thread calls it, so the locks of commands are always free.
+ */
 #pragma once
 
 #include "ops/access.h"

@@ -1,5 +1,3 @@
-#include "control/location.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <libmount/libmount.h>
@@ -8,9 +6,11 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "control/location.h"
 #include "model/command.h"
 #include "store/store.h"
 
@@ -139,6 +139,20 @@ static struct error *find_inside(const char *path, const char *daemon, char **in
                                path);
 }
 
+static bool is_read_only(const char *path)
+{
+    return access(path, W_OK) && errno == EROFS;
+}
+
+/* A service may have the whole mount read-only, and its own directory bound in writable. */
+static bool is_writable_exception(const char *path, const char *parent)
+{
+    struct statx status;
+    return statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) && is_read_only(parent) &&
+           !is_read_only(path);
+}
+
 /* What lies above a bind mount may be another part of the same volume. A clone is bound over its
  * original, or hangs in a directory above that. */
 static void find_top(struct location *location, const char *inside)
@@ -148,8 +162,9 @@ static void find_top(struct location *location, const char *inside)
     for (g_autofree char *above = g_strdup(location->existing); inside && *above;) {
         path_pop(above);
         g_autofree char *name = directory_inside(above, location->daemon);
-        if (!name || !(path_within(location->top_inside, name) ||
-                       path_within(location->top_inside, STORE_META)))
+        if (!name || is_writable_exception(location->top, above) ||
+            !(path_within(location->top_inside, name) ||
+              path_within(location->top_inside, STORE_META)))
             break;
         location->top[MAX(strlen(above), 1)] = '\0';
         g_free(location->top_inside);

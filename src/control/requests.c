@@ -244,11 +244,12 @@ static struct error *serve_operation_end(struct request *request)
 static struct error *serve_operation(struct request *request)
 {
     AUTO_OPERATION operation = {0};
-    
+
     bool superseded = false;
     TRY(find_operation(request, &operation));
-    AUTO_ERROR *obstacle = (request_is(request->message, "operation-await") ? outcome_await : outcome_check)(
-        &request->task, &operation);
+    AUTO_ERROR *obstacle = (request_is(request->message, "operation-await")
+                                ? outcome_await
+                                : outcome_check)(&request->task, &operation);
     if (operation.plan)
         TRY(outcome_is_superseded(&request->task, &operation, &superseded));
     json_t *reply = request->reply;

@@ -132,7 +132,9 @@ static struct error *copy_item(const struct task *task, json_t *item, const char
                    ?: fs_link(task->fs, &task->actor, linked.entry.id, parent.entry.id,
                               path_name(to), &made.entry);
     bool is_file = inventory_is(item, "file");
-    struct new_node what = {is_file ? S_IFREG | 0600 : target ? S_IFLNK | 0777 : S_IFDIR | 0700,
+    struct new_node what = {is_file  ? S_IFREG | 0600
+                            : target ? S_IFLNK | 0777
+                                     : S_IFDIR | 0700,
                             .target = target};
     struct handle *handle = NULL;
     TRY(fs_make(task->fs, &task->actor, parent.entry.id, path_name(to), &what, &made.entry,

@@ -69,18 +69,19 @@ static struct error *add_children(const struct taking *taking, const char *name,
     return error;
 }
 
-struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown, json_t **result)
+struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown,
+                            json_t **result)
 {
     if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return error_new(ERROR_INVALID,
                          "%s is a special file, which has no fingerprint: move it away", shown);
     json_t *item = *result = json_pack("{ss}", "type",
-                             S_ISREG(mode)   ? "file"
-                             : S_ISDIR(mode) ? "directory"
+                                       S_ISREG(mode)   ? "file"
+                                       : S_ISDIR(mode) ? "directory"
                                                        : "link");
     json_array_append_new(inventory, item);
     field_put_text(item, "path", name);
-return NULL;
+    return NULL;
 }
 
 static bool looks_like(json_t *item, const struct stat *status)
@@ -256,7 +257,8 @@ struct error *inventory_copy_attributes(const char *from, const char *to)
     if (lstat(from, &status))
         return error_system(errno, "%s", from);
     bool owners = lchown(to, status.st_uid, status.st_gid) == 0;
-mode_t mode = inventory_safe_mode(status.st_mode, owners, owners || lchown(to, -1, status.st_gid) == 0);
+    mode_t mode =
+        inventory_safe_mode(status.st_mode, owners, owners || lchown(to, -1, status.st_gid) == 0);
     TRY(copy_xattrs(from, to, false));
     TRY(copy_xattrs(from, to, true)); /* last, since they may take the right to write away */
     if ((!S_ISLNK(status.st_mode) && chmod(to, mode)) ||
@@ -265,7 +267,6 @@ mode_t mode = inventory_safe_mode(status.st_mode, owners, owners || lchown(to, -
         return error_system(errno, "copy %s", from);
     return NULL;
 }
-
 
 const char *inventory_first_copy(GHashTable *copies, const char *from, const char *to)
 {

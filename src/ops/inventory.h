@@ -10,8 +10,10 @@
  * in `earlier`, which may be NULL, is not read. That is no proof of its content. */
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory);
 
-/* Appends an item with its path and type, and refuses a special file, which messages call `shown`. */
-struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown, json_t **item);
+/* Appends an item with its path and type, and refuses a special file, which messages call `shown`.
+ */
+struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown,
+                            json_t **item);
 
 /* Regular files only, from the output of sha256sum, which it cuts up. */
 struct error *inventory_parse_manifest(char *text, json_t **inventory);

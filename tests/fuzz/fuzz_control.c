@@ -22,9 +22,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (!message)
             return 0;
         int64_t timeout;
-AUTO_ERROR *invalid = request_timeout(message, &timeout);
-if (!invalid && timeout < 0)
-abort();
-error_free(reply_error(message));
+        AUTO_ERROR *invalid = request_timeout(message, &timeout);
+        if (!invalid && timeout < 0)
+            abort();
+        error_free(reply_error(message));
     }
 }

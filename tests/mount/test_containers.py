@@ -24,7 +24,8 @@ class Container:
         self.enter = []
         for name, (inside, *options) in (binds or {"data": ["etl"]}).items():
             (home / name).mkdir(parents=True, exist_ok=True)
-            self.enter += [f"mount -n --bind {' '.join(options)} {mount.path}/{inside} {home}/{name}"]
+            words = [*options, f"{mount.path}/{inside}", f"{home}/{name}"]
+            self.enter += [f"mount -n --bind {' '.join(words)}"]
         self.enter += [f"umount -nil {mount.path}", f"mount -nt tmpfs none {mount.state}"]
         self.enter += [f"cd {self.data}", f"PATH={STAGEFS.parent}:$PATH"]
 
@@ -152,6 +153,15 @@ def test_the_whole_mount_bound_read_only(filled, store, tmp_path):
     for words in ("promote etl/new etl/b", "snapshot create . s", "set . bwlimit=1M"):
         assert "read-only" in container.run(f"stagefs {words}", 1).stderr
     assert published(store) == FILES
+
+
+def test_a_writable_directory_in_a_read_only_mount(filled, store, tmp_path):
+    binds = {"data": ["", "-o", "ro"], "data/etl": ["etl"]}
+    container = Container(filled, tmp_path / "home", **binds)
+    write(container.home, {"f": b"4"})
+    container.run("stagefs promote ../f etl/f; stagefs run etl -- rm new")
+    container.run("stagefs promote etl/f other/f", 1)
+    assert published(store) == {"etl/f": b"4", "etl/old/a": b"2", "other/secret": b"3"}
 
 
 def test_a_host_does_not_act_on_the_paths_of_a_container(container, filled):

@@ -52,6 +52,7 @@ static int open_volume(G_GNUC_UNUSED void **state)
 
 static int close_volume(G_GNUC_UNUSED void **state)
 {
+    volume_stop(&volume, clock_steady() + 60 * SECOND);
     volume_close(&volume);
     config_clear(&config);
     remove_state(&work);
@@ -118,7 +119,8 @@ static void requests_stay_within_the_views(G_GNUC_UNUSED void **state)
         "{'op':'batch','about':'in','items':[{'op':'present','path':'out/b'}]}",
         "{'op':'prove-present','path':'in','files':[{'path':'../out/b'}]}",
         "{'op':'footprint','path':'out'}",
-        "{'op':'scratch-make','path':'in','name':'.stagefs-scratch-1','spots':[{'directory':'out'}]}",
+        "{'op':'scratch-make','path':'in','name':'.stagefs-scratch-1','spots':[{'directory':'out'}]"
+        "}",
         "{'op':'scratch-find','path':'in','name':'b','shown':[{'directory':'out'}]}",
         "{'op':'operation-new','plan':{'target_inside':'out/b'}}",
         "{'op':'tx-begin','path':''}",
