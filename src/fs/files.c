@@ -132,6 +132,11 @@ struct handle *files_open_new(struct files *files, const struct actor *actor, in
     return handle;
 }
 
+const struct fs *files_fs_of(const struct handle *handle)
+{
+    return handle->file->files->fs;
+}
+
 int64_t fs_handle_inode(const struct handle *handle)
 {
     return handle->file->id;
@@ -294,11 +299,10 @@ struct error *files_truncate(struct files *files, const struct actor *actor, int
     return error ?: seals_await(files->fs->seals);
 }
 
-/* Reads what a draft has, and says where the rest is. That is fetched outside of the turn. */
-static struct error *read_local(struct file *opened, void *buffer, size_t *size, int64_t offset,
+struct error *files_read_local(struct handle *handle, void *buffer, size_t *size, int64_t offset,
                                 GArray **rest)
 {
-    AUTO_TURN *file = take_turn(opened);
+    AUTO_TURN *file = take_turn(handle->file);
     const struct fs *fs = file->files->fs;
     struct node node;
     if (file->draft) {
@@ -314,44 +318,6 @@ static struct error *read_local(struct file *opened, void *buffer, size_t *size,
     *rest = layout_new();
     layout_paint(*rest, (struct extent){offset, (int64_t)*size, node.version, offset});
     return NULL;
-}
-
-static struct error *read_once(struct file *file, char *buffer, size_t *size, int64_t offset)
-{
-    g_autoptr(GArray) rest = NULL;
-    TRY(read_local(file, buffer, size, offset, &rest));
-    for (unsigned i = 0; i < rest->len; i++) {
-        const struct extent *extent = layout_at(rest, i);
-        TRY(content_read(file->files->fs->content, extent->source, buffer + extent->start - offset,
-                         extent->size, extent->source_start));
-    }
-    return NULL;
-}
-
-static struct error *explain_read(const struct file *file, struct error *error)
-{
-    const struct fs *fs = file->files->fs;
-    struct journal *journal = tree_enter_to_read(fs->tree);
-    int64_t ino = inodes_number(fs->inodes, file->id);
-    g_autofree char *path = event_path_of(journal, ino);
-    if (error_is(error, ERROR_SOURCE_CHANGED))
-        listings_distrust(fs->listings, tree_parent(journal, ino));
-    else
-        error = error_recode(error, ERROR_PERMANENT);
-    return error_wrap(journal_leave(journal, error), "read %s", path ? path : "an unlinked file");
-}
-
-struct error *fs_read(struct handle *handle, void *buffer, size_t *size, int64_t offset)
-{
-    size_t wanted = *size;
-    struct error *error = read_once(handle->file, buffer, size, offset);
-    /* A writer may have sealed the next version in the meantime. */
-    for (int attempt = 1; attempt < 8 && error_is(error, ERROR_VERSION_GONE); attempt++) {
-        error_free(error);
-        *size = wanted;
-        error = read_once(handle->file, buffer, size, offset);
-    }
-    return !error || error_is(error, ERROR_INTERRUPTED) ? error : explain_read(handle->file, error);
 }
 
 bool fs_handle_has_written(struct handle *handle)
