@@ -300,7 +300,7 @@ struct error *files_truncate(struct files *files, const struct actor *actor, int
 }
 
 struct error *files_read_local(struct handle *handle, void *buffer, size_t *size, int64_t offset,
-                                GArray **rest)
+                               GArray **rest)
 {
     AUTO_TURN *file = take_turn(handle->file);
     const struct fs *fs = file->files->fs;

@@ -8,8 +8,8 @@ static struct error *read_once(struct handle *handle, char *buffer, size_t *size
     TRY(files_read_local(handle, buffer, size, offset, &rest));
     for (unsigned i = 0; i < rest->len; i++) {
         const struct extent *extent = layout_at(rest, i);
-        TRY(content_read(files_fs_of(handle)->content, extent->source, buffer + extent->start - offset,
-                         extent->size, extent->source_start));
+        TRY(content_read(files_fs_of(handle)->content, extent->source,
+                         buffer + extent->start - offset, extent->size, extent->source_start));
     }
     return NULL;
 }

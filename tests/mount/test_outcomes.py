@@ -124,7 +124,7 @@ def test_a_change_whose_flush_fails_or_kills_the_daemon(root, mount, tmp_path, f
             assert b"attached" in tracer.stderr.readline()
             number = expect_applied("apply", mount.path, input=rename("a", "b"))["id"]
         finally:
-            tracer.terminate()
+            tracer.kill()  # a gentle end can hang on the threads of a daemon that is dying
             tracer.communicate()
     mount.kill()
     expect(0, "done", "wait", mount.start().path, number)
