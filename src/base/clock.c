@@ -52,7 +52,8 @@ bool clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadl
 void clock_sleep(int64_t duration)
 {
     blocking_begins();
-    g_usleep(MAX(duration, 0) / 1000);
+    if (duration > 0)
+        g_usleep((duration - 1) / 1000 + 1);
 }
 
 int64_t clock_backoff(unsigned attempt)

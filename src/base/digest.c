@@ -27,7 +27,7 @@ void sha256_add(EVP_MD_CTX *state, const void *data, size_t size)
     EVP_DigestUpdate(state, data, size);
 }
 
-static struct sha256 finish(EVP_MD_CTX *state)
+struct sha256 sha256_end(EVP_MD_CTX *state)
 {
     unsigned char bytes[32];
     struct sha256 result;
@@ -42,14 +42,14 @@ struct sha256 sha256_peek(const EVP_MD_CTX *state)
 {
     EVP_MD_CTX *copy = EVP_MD_CTX_new();
     EVP_MD_CTX_copy_ex(copy, state);
-    return finish(copy);
+    return sha256_end(copy);
 }
 
 struct sha256 sha256_of(const void *data, size_t size)
 {
     EVP_MD_CTX *state = sha256_begin();
     sha256_add(state, data, size);
-    return finish(state);
+    return sha256_end(state);
 }
 
 bool sha256_parse(const char *text, struct sha256 *hash)

@@ -14,7 +14,9 @@ struct sha256 sha256_of(const void *data, size_t size);
 
 EVP_MD_CTX *sha256_begin(void);
 void sha256_add(EVP_MD_CTX *state, const void *data, size_t size);
-/* The hash of what was added so far; the state can go on. Free it with EVP_MD_CTX_free. */
+/* Frees the state. */
+struct sha256 sha256_end(EVP_MD_CTX *state);
+/* The hash of what was added so far; the state can go on. */
 struct sha256 sha256_peek(const EVP_MD_CTX *state);
 
 /* Takes 64 digits in either case, with or without "sha256:" before them. */

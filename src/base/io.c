@@ -45,8 +45,7 @@ struct error *io_copy(int from, int to, struct sha256 *hash)
             sha256_add(state, buffer, size);
     }
     if (hash)
-        *hash = sha256_peek(state);
-    EVP_MD_CTX_free(state);
+        *hash = sha256_end(state);
     return error;
 }
 

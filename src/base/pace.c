@@ -24,7 +24,7 @@ void pace_wait(struct pace *pace, int64_t bytes, const atomic_bool *cancelled)
         int64_t left =
             book(pace, (int64_t)((double)share / (double)limit * SECOND)) - clock_steady();
         if (left > 0)
-            g_usleep(left / 1000);
+            clock_sleep(left);
         bytes -= share;
     }
 }

@@ -1,7 +1,5 @@
 #include "publish/checks.h"
 
-#include "store/limits.h"
-
 struct error *check_copy(struct store *store, const struct publish_options *options,
                          const struct store_range *from, const char *sha256, const char *to,
                          bool *checked)

@@ -154,12 +154,11 @@ static struct error *try_mode(struct store *store, const char *key, unsigned mod
 struct error *access_try(struct store *store, bool *works)
 {
     g_autofree char *key = store_scratch_key(store, "");
-    struct store_source source = store_source_from_memory("probe", 5);
     *works = false;
     if (!store_has(store, STORE_SETS_MODES))
         return NULL;
     struct error *error =
-        store->ops->put(store, key, &source, NULL, NULL) ?: try_mode(store, key, 0644, works);
+        store_put_text(store, key, "probe", NULL) ?: try_mode(store, key, 0644, works);
     if (!error && *works)
         error = try_mode(store, key, 0600, works);
     error_free(store->ops->remove(store, key));

@@ -11,8 +11,7 @@
 static struct error *write_scratch(struct store *store, const char *key, const char *text,
                                    struct store_item *item)
 {
-    struct store_source source = store_source_from_memory(text, strlen(text));
-    TRY(store->ops->put(store, key, &source, NULL, item));
+    TRY(store_put_text(store, key, text, item));
     /* A refusal to look leaves the clock unknown. */
     return item->mtime ? NULL : error_ignore(store->ops->stat(store, key, item), ERROR_PERMANENT);
 }
@@ -23,7 +22,7 @@ static struct error *try_fine_stamps(struct store *store, const char *key, struc
     static const char *const texts[] = {"later", "again"};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         struct store_item after = {0};
-        g_usleep(FINE_TICK / 1000);
+        clock_sleep(FINE_TICK);
         TRY(write_scratch(store, key, texts[i], &after));
         if (after.mtime == before.mtime) {
             if (!store_same_file(&before, &after))

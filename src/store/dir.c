@@ -13,6 +13,7 @@
 #include "base/lease.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "store/back_end.h"
 #include "store/dir_acl.h"
 #include "store/unflushed.h"
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "store/back_end.h"
 #include "store/curl/tls.h"
 
 static const struct back_end {

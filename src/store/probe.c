@@ -14,18 +14,6 @@ struct probe {
     atomic_uint found;
 };
 
-char *store_scratch_key(const struct store *store, const char *ending)
-{
-    g_autofree char *name = random_name();
-    return g_strconcat(STORE_STAGE "/" STORE_SCRATCH, store->owner, name, ending, NULL);
-}
-
-static struct error *put_scratch(struct store *store, const char *key)
-{
-    struct store_source source = store_source_from_memory("probe", 5);
-    return store->ops->put(store, key, &source, NULL, NULL);
-}
-
 /* For a trial whose refusal is an answer. Only a missing answer or a full store is an error. */
 static struct error *note(struct probe *probe, enum store_capability capability, bool present,
                           struct error *outcome)
@@ -77,7 +65,7 @@ static struct error *probe_unicode(struct probe *probe)
 {
     g_autofree char *stem = store_scratch_key(probe->store, "-");
     g_autofree char *key = g_strconcat(stem, COMPOSED DECOMPOSED, NULL);
-    struct error *refusal = put_scratch(probe->store, key);
+    struct error *refusal = store_put_text(probe->store, key, "probe", NULL);
     if (refusal)
         return note(probe, STORE_FOLDS_FORM, false, refusal);
     struct error *error = find_form(probe, stem);
@@ -104,7 +92,7 @@ static struct error *probe_names(struct probe *probe)
         TRY(look_for_twin(probe, spaced, STORE_NEEDS_PLAIN_NAMES));
 
     g_autofree char *odd = g_strconcat(probe->first, "\\:*?\"<>|.", NULL);
-    struct error *outcome = put_scratch(store, odd);
+    struct error *outcome = store_put_text(store, odd, "probe", NULL);
     if (!outcome)
         outcome = store->ops->remove(store, odd);
     if (!outcome && store_has(store, STORE_DIRECTORIES) &&
@@ -117,7 +105,7 @@ static struct error *probe_rename(struct probe *probe)
 {
     struct store *store = probe->store;
     TRY(lacking(store->ops->rename(store, probe->first, probe->second), "rename files"));
-    TRY(lacking(put_scratch(store, probe->first), "write files"));
+    TRY(lacking(store_put_text(store, probe->first, "probe", NULL), "write files"));
     struct error *outcome = store->ops->rename(store, probe->first, probe->second);
     return note(probe, STORE_RENAMES_OVER, !outcome, outcome);
 }
@@ -135,7 +123,7 @@ static struct error *probe_rights_and_names(struct probe *probe)
     TRY(store_has(store, STORE_DIRECTORIES) ? probe_rename(probe) : probe_copy(probe));
     TRY(lacking(store->ops->remove(store, probe->second), "delete files"));
     if (probe->found & STORE_RENAMES_OVER)
-        TRY(lacking(put_scratch(store, probe->first), "write files"));
+        TRY(lacking(store_put_text(store, probe->first, "probe", NULL), "write files"));
     return probe_names(probe);
 }
 

@@ -93,7 +93,8 @@ int64_t stamp_safe_time(struct store *store, int64_t mtime)
         int64_t left = mtime + FINE_TICK - now.earliest;
         if (left > 2 * FINE_TICK)
             return now.earliest - FINE_TICK;
-        g_usleep(left > 0 ? left / 1000 + 1 : 0); /* that little is worth the exact time */
+        if (left > 0) /* that little is worth the exact time */
+            clock_sleep(left);
         return mtime;
     }
     int64_t second = mtime / SECOND * SECOND, safe = MIN(second, now.earliest / SECOND * SECOND);

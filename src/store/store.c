@@ -110,7 +110,7 @@ struct error *store_flush(struct store *store)
     return store->ops->flush ? store->ops->flush(store) : NULL;
 }
 
-static struct error *add_to_hash(void *state, const void *data, size_t size)
+struct error *store_add_to_hash(void *state, const void *data, size_t size)
 {
     sha256_add(state, data, size);
     return NULL;
@@ -120,8 +120,20 @@ struct error *hash_on_store(struct store *store, const char *key, struct sha256 
 {
     EVP_MD_CTX *state = sha256_begin();
     struct error *error =
-        store->ops->get(store, key, 0, -1, &(struct store_sink){add_to_hash, state}, NULL);
-    *hash = sha256_peek(state);
-    EVP_MD_CTX_free(state);
+        store->ops->get(store, key, 0, -1, &(struct store_sink){store_add_to_hash, state}, NULL);
+    *hash = sha256_end(state);
     return error;
+}
+
+char *store_scratch_key(const struct store *store, const char *ending)
+{
+    g_autofree char *name = random_name();
+    return g_strconcat(STORE_STAGE "/" STORE_SCRATCH, store->owner, name, ending, NULL);
+}
+
+struct error *store_put_text(struct store *store, const char *key, const char *text,
+                             struct store_item *stored)
+{
+    struct store_source source = store_source_from_memory(text, strlen(text));
+    return store->ops->put(store, key, &source, NULL, stored);
 }

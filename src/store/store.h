@@ -19,6 +19,8 @@
 
 /* The most names that are read from one directory. */
 #define STORE_MAX_LISTING 10000000
+/* An object store joins a larger copy from parts. */
+#define STORE_LARGEST_COPY INT64_C(5000000000)
 
 enum store_capability {
     /* Declared by the back end. */
@@ -318,9 +320,13 @@ struct error *store_listing_add(GPtrArray *entries, const char *name,
 /* Downloads a whole file; one larger than limit is ERROR_DAMAGED. */
 struct error *store_get_bytes(struct store *store, const char *key, int64_t limit, GBytes **bytes);
 
+/* A sink's function, whose context is from sha256_begin. */
+struct error *store_add_to_hash(void *state, const void *data, size_t size);
 struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash);
 
 struct store_source store_source_from_memory(const void *data, size_t size);
+struct error *store_put_text(struct store *store, const char *key, const char *text,
+                             struct store_item *stored);
 
 /* All that lies in STORE_META is private because nobody else can enter it. */
 static inline unsigned store_directory_mode(const char *key)
@@ -336,9 +342,3 @@ struct error *store_flush(struct store *store);
 
 /* Has the next flush cover a file that another process wrote, and the directories above it. */
 void store_flush_later(struct store *store, const char *key);
-
-struct error *dir_store_open(const struct store_config *config, struct store **store);
-struct error *ftp_store_open(const struct store_config *config, struct store **store);
-struct error *s3_store_open(const struct store_config *config, struct store **store);
-struct error *sftp_store_open(const struct store_config *config, struct store **store);
-struct error *webdav_store_open(const struct store_config *config, struct store **store);

@@ -7,10 +7,9 @@
 /* A wrong append can keep the size right, so the bytes are read. */
 static struct error *try_appending(struct store *store, const char *key, unsigned *found)
 {
-    struct store_source start = store_source_from_memory("probe", 5);
     struct store_source rest = store_source_from_memory("-end", 4);
     g_autoptr(GBytes) bytes = NULL, expected = g_bytes_new_static("probe-end", 9);
-    TRY(store->ops->put(store, key, &start, NULL, NULL));
+    TRY(store_put_text(store, key, "probe", NULL));
     TRY(store->ops->append(store, key, &rest, NULL));
     TRY(store_get_bytes(store, key, 100, &bytes));
     *found |= g_bytes_equal(bytes, expected) ? STORE_APPENDS : 0;
@@ -19,10 +18,9 @@ static struct error *try_appending(struct store *store, const char *key, unsigne
 
 static struct error *make_full_directory(struct store *store, const char *key)
 {
-    struct store_source source = store_source_from_memory("probe", 5);
     g_autofree char *file = path_join(key, "file");
     TRY(store->ops->mkdir(store, key));
-    return store->ops->put(store, file, &source, NULL, NULL);
+    return store_put_text(store, file, "probe", NULL);
 }
 
 static void remove_full_directory(struct store *store, const char *key)
@@ -77,7 +75,7 @@ struct error *store_try(struct store *store, enum store_capability capability)
     store->capabilities &= ~asked | found;
     store->capabilities |= found;
     /* Any other refusal is an answer. A scratch file that is gone was swept away. */
-    if (!error || (!error_is(error, ERROR_STORE_FULL) && !error_is(error, ERROR_ABSENT)))
+    if (!error_is(error, ERROR_STORE_FULL) && !error_is(error, ERROR_ABSENT))
         store->tried |= asked;
     return NULL;
 }

@@ -11,9 +11,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
-    AUTO_HTTP_REPLY reply = {0};
-    for (char **line = lines; *line; line++)
-        http_reply_add_line(&reply, *line);
+    AUTO_HTTP_REPLY reply = {.status = strstr(text, " 206") ? 206 : 200,
+                             .headers =
+                                 g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    for (char **line = lines, *colon; *line; line++)
+        if ((colon = strchr(*line, ':')))
+            g_hash_table_insert(reply.headers, g_ascii_strdown(*line, colon - *line),
+                                g_strstrip(colon + 1));
     struct store_item item;
     struct http_extent extent;
     AUTO_ERROR *error = s3_describe(&reply, &item, &extent);

@@ -1,18 +1,22 @@
 #include "store/curl/http.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/scope.h"
 
 /* From here on, a round trip to learn of a refusal is cheaper than sending the body in vain. */
 #define EXPECT_THRESHOLD (4 * MIB)
 
+const struct store_source http_empty_body;
+
 struct exchange {
     struct link *link;
     const struct http_request *request;
     struct http_reply *reply;
-    size_t header_bytes;
+    size_t header_bytes, header_lines;
     bool streaming;
 };
 
@@ -23,15 +27,17 @@ static struct error *too_large(const char *part, int64_t limit)
                      (int)(limit / KIB));
 }
 
-static size_t on_header(char *data, G_GNUC_UNUSED size_t one, size_t size, void *context)
+static size_t on_header(G_GNUC_UNUSED char *data, G_GNUC_UNUSED size_t one, size_t size,
+                        void *context)
 {
     struct exchange *exchange = context;
-    exchange->header_bytes += size;
-    if (exchange->header_bytes > HTTP_MAX_HEADERS)
-        return link_proceed(exchange->link, too_large("head", HTTP_MAX_HEADERS));
-    g_autofree char *line = g_strchomp(g_strndup(data, size));
-    http_reply_add_line(exchange->reply, line);
-    return link_proceed(exchange->link, NULL) ? size : 0;
+    struct error *error = NULL;
+    if ((exchange->header_bytes += size) > HTTP_MAX_HEADERS)
+        error = too_large("head", HTTP_MAX_HEADERS);
+    else if (++exchange->header_lines > HTTP_MAX_HEADER_LINES)
+        error = error_new(ERROR_OVERFLOW, "the head of the server's reply has more than %d lines",
+                          HTTP_MAX_HEADER_LINES);
+    return link_proceed(exchange->link, error) ? size : 0;
 }
 
 static struct error *begin_download(struct exchange *exchange)
@@ -51,10 +57,11 @@ static struct error *take_body(struct exchange *exchange, const char *data, size
         return size ? sink->write(sink->context, data, size) : NULL;
     }
     GString *body = exchange->reply->body;
-    if (!body)
+    int64_t limit = exchange->request->body_limit ?: HTTP_MAX_BODY;
+    if (!exchange->reply->status)
         return error_new(ERROR_PROTOCOL, "the server does not speak HTTP");
-    if (body->len + size > HTTP_MAX_BODY)
-        return too_large("body", HTTP_MAX_BODY);
+    if ((int64_t)(body->len + size) > limit)
+        return too_large("body", limit);
     g_string_append_len(body, data, (gssize)size);
     return NULL;
 }
@@ -62,6 +69,7 @@ static struct error *take_body(struct exchange *exchange, const char *data, size
 static size_t on_body(char *data, G_GNUC_UNUSED size_t one, size_t size, void *context)
 {
     struct exchange *exchange = context;
+    http_reply_take_head(exchange->reply, exchange->link->easy);
     return link_proceed(exchange->link, take_body(exchange, data, size)) ? size : 0;
 }
 
@@ -74,28 +82,25 @@ static struct curl_slist *header_list(const struct http_request *request)
     return list;
 }
 
-static void set_login(CURL *easy, const struct remote *login, bool anonymous)
-{
-    curl_easy_setopt(easy, CURLOPT_USERNAME, anonymous ? NULL : login->user);
-    curl_easy_setopt(easy, CURLOPT_PASSWORD, anonymous ? NULL : login->password);
-    /* A proxy from the environment would carry the password off this machine. */
-    if (remote_is_loopback(login))
-        curl_easy_setopt(easy, CURLOPT_PROXY, "");
-}
-
 static void configure(struct exchange *exchange, struct curl_slist *headers)
 {
     const struct http_request *request = exchange->request;
     struct link *link = exchange->link;
     link_begin(link, request->url);
-    link->request.patience += request->extra_patience;
+    link->request.patience =
+        MIN(link->stall_timeout, request->patience ?: NEVER) + request->extra_patience;
     if (request->body)
         link_upload(link, request->body);
     if (request->download)
         link_expect(link, request->download->size);
     CURL *easy = link->easy;
-    if (request->login)
-        set_login(easy, request->login, request->anonymous);
+    if (request->login && !request->anonymous) {
+        curl_easy_setopt(easy, CURLOPT_USERNAME, request->login->user);
+        curl_easy_setopt(easy, CURLOPT_PASSWORD, request->login->password);
+    }
+    /* A proxy from the environment would carry the password off this machine. */
+    if (request->is_direct || (request->login && remote_is_loopback(request->login)))
+        curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -112,11 +117,13 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
                            struct http_reply *reply)
 {
     http_reply_clear(reply);
+    reply->body = g_string_new(NULL);
     struct exchange exchange = {.request = request, .reply = reply};
     TRY(link_pool_take(pool, &exchange.link));
     struct curl_slist *headers = header_list(request);
     configure(&exchange, headers);
     CURLcode result = link_run(exchange.link);
+    http_reply_take_head(reply, exchange.link->easy);
     /* A server that refuses an upload may hang up on the rest of it. */
     if (result == CURLE_SEND_ERROR && reply->status >= 300)
         result = CURLE_OK;
@@ -124,9 +131,16 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
     reply->repeated = exchange.link->request.sends > 1;
     /* MinIO hangs up without notice after it has refused a body. The next request would be sent
      * twice, and its own refusal could then not be believed. */
-    if (request->body && reply->status >= 300)
+    if (request->is_direct || (request->body && reply->status >= 300))
         link_disconnect(exchange.link);
     link_pool_return(pool, exchange.link);
     curl_slist_free_all(headers);
     return error ? error : take_body(&exchange, "", 0);
+}
+
+char *http_range(int64_t offset, int64_t size)
+{
+    if (size > 0)
+        return g_strdup_printf("range: bytes=%" PRId64 "-%" PRId64, offset, offset + size - 1);
+    return offset ? g_strdup_printf("range: bytes=%" PRId64 "-", offset) : NULL;
 }

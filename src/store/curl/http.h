@@ -7,6 +7,7 @@
 
 #define HTTP_MAX_BODY (16 * MIB) /* of a reply that is kept in memory */
 #define HTTP_MAX_HEADERS (256 * KIB)
+#define HTTP_MAX_HEADER_LINES 2000 /* libcurl takes quadratic time to go through them */
 
 struct http_reply {
     int status;
@@ -32,7 +33,13 @@ struct http_request {
     int64_t extra_patience;               /* for work that the server does in silence */
     const struct remote *login;           /* for Basic authentication, or NULL */
     bool anonymous;                       /* goes the login's way, but without it */
+    int64_t body_limit;                   /* if less than HTTP_MAX_BODY */
+    int64_t patience;                     /* if less than the stall timeout */
+    bool is_direct; /* on a connection of its own, and never through a proxy */
 };
+
+/* The body of a PUT or POST that has none: it still needs "Content-Length: 0". */
+extern const struct store_source http_empty_body;
 
 /* Any status is a success: an error means that no whole reply came, or is a callback's own.
  * `reply` starts zeroed or holds an earlier reply, and must be cleared in either case. */
@@ -59,5 +66,8 @@ struct http_extent {
 };
 bool http_extent(const struct http_reply *reply, struct http_extent *extent);
 
-/* Takes in one line of a reply's head, without its line end. */
-void http_reply_add_line(struct http_reply *reply, const char *line);
+/* Sets the status and the headers, once libcurl has them. */
+void http_reply_take_head(struct http_reply *reply, CURL *easy);
+
+/* The header that asks for a range, as in store_ops.get; NULL for the whole file. */
+char *http_range(int64_t offset, int64_t size);

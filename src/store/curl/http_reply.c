@@ -13,19 +13,18 @@ void http_reply_clear(struct http_reply *reply)
     *reply = (struct http_reply){0};
 }
 
-void http_reply_add_line(struct http_reply *reply, const char *line)
+/* The head is copied, because its link goes back to the pool before the caller has read it. */
+void http_reply_take_head(struct http_reply *reply, CURL *easy)
 {
-    const char *space = strchr(line, ' '), *colon = strchr(line, ':');
-    if (g_str_has_prefix(line, "HTTP/") && space) {
-        /* This also drops an interim reply, such as 100 Continue. */
-        http_reply_clear(reply);
-        reply->status = (int)MIN(g_ascii_strtoull(space, NULL, 10), 999);
-        reply->headers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-        reply->body = g_string_new(NULL);
-    } else if (colon && reply->headers) {
-        g_hash_table_insert(reply->headers, g_ascii_strdown(line, colon - line),
-                            g_strstrip(g_strdup(colon + 1)));
-    }
+    long status = 0;
+    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+    if (reply->headers || !status)
+        return;
+    reply->status = (int)status;
+    reply->headers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    for (struct curl_header *each = NULL;
+         (each = curl_easy_nextheader(easy, CURLH_HEADER, -1, each));)
+        g_hash_table_insert(reply->headers, g_ascii_strdown(each->name, -1), g_strdup(each->value));
 }
 
 const char *http_header(const struct http_reply *reply, const char *name)

@@ -7,13 +7,11 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/lease.h"
-#include "base/text.h"
 
 #define CONNECT_TIMEOUT (5 * SECOND)
 #define MAX_IDLE_SECONDS 60L /* firewalls forget idle connections without a word */
 #define SMALL_BUFFER (64 * KIB)
 #define LARGE_BUFFER (512 * KIB)
-#define MAX_QUOTE 300
 
 static void start_libcurl(void)
 {
@@ -56,11 +54,6 @@ void link_free(struct link *link)
     g_free(link);
 }
 
-struct error *link_cancelled(void)
-{
-    return error_new(ERROR_INTERRUPTED, "the request was cancelled");
-}
-
 bool link_proceed(struct link *link, struct error *error)
 {
     link->request.last_progress = clock_steady();
@@ -82,7 +75,7 @@ bool link_may_go_on(struct link *link)
     if (link->request.failure)
         return false;
     if (link->store->cancelled)
-        return link_proceed(link, link_cancelled());
+        return link_proceed(link, store_cancellation());
     /* FTP takes several round trips until it opens the file, which empties that. */
     struct error *expired =
         link->request.source && link->request.source->size ? lease_check() : NULL;
@@ -91,9 +84,7 @@ bool link_may_go_on(struct link *link)
     int64_t silence = clock_steady() - link->request.last_progress;
     if (silence < link->request.patience && (silence < CONNECT_TIMEOUT || !is_connecting(link)))
         return true;
-    g_autofree char *duration = text_duration(silence);
-    return link_proceed(link,
-                        error_new(ERROR_TIMED_OUT, "no answer from the server for %s", duration));
+    return link_proceed(link, store_silence(silence));
 }
 
 /* libcurl also calls this while it blocks for the last reply of an FTP transfer. */
@@ -193,7 +184,7 @@ static void await_activity(CURLM *multi)
     long due = 0;
     curl_multi_wait(multi, NULL, 0, LINK_WATCH_MILLISECONDS, &ready);
     if (!ready && curl_multi_timeout(multi, &due) == CURLM_OK && due != 0)
-        g_usleep(1000);
+        clock_sleep(MILLISECOND);
 }
 
 static CURLcode drive(struct link *link)
@@ -216,7 +207,7 @@ static CURLcode drive(struct link *link)
 CURLcode link_run(struct link *link)
 {
     if (link->store->cancelled)
-        link_proceed(link, link_cancelled());
+        link_proceed(link, store_cancellation());
     if (!link_proceed(link, NULL))
         return CURLE_ABORTED_BY_CALLBACK;
     if (curl_multi_add_handle(link->multi, link->easy))
@@ -252,15 +243,9 @@ struct error *link_error(struct link *link, CURLcode result)
     if (link->request.failure || result == CURLE_OK)
         return g_steal_pointer(&link->request.failure);
     const char *detail = link->request.detail;
-    g_autofree char *words = link_quote(*detail ? detail : curl_easy_strerror(result));
+    g_autofree char *words = store_quote(*detail ? detail : curl_easy_strerror(result));
     const char *remedy = tls_remedy(result, detail);
     if (remedy)
         return error_new(ERROR_PERMANENT, "%s: %s", words, remedy);
     return error_new(is_permanent(result) ? ERROR_PERMANENT : ERROR_RETRYABLE, "%s", words);
-}
-
-char *link_quote(const char *words)
-{
-    g_autofree char *start = g_strndup(words, MAX_QUOTE);
-    return text_printable(g_strstrip(g_strdelimit(start, "\r\n", ' ')));
 }

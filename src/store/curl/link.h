@@ -3,6 +3,7 @@
 
 #include <curl/curl.h>
 
+#include "store/back_end.h"
 #include "store/curl/tls.h"
 
 #define LINK_WATCH_MILLISECONDS 100
@@ -59,8 +60,3 @@ struct error *link_error(struct link *link, CURLcode result);
 
 /* Whether the peer closed or reset the connection. */
 bool link_was_cut(CURLcode result);
-
-/* A server's words, made short and safe to print. */
-char *link_quote(const char *words);
-
-struct error *link_cancelled(void);

@@ -71,7 +71,7 @@ struct error *link_pool_take(struct link_pool *pool, struct link **link)
         }
         clock_wait(&pool->returned, &pool->lock, clock_steady() + WATCH_INTERVAL);
     }
-    return link_cancelled();
+    return store_cancellation();
 }
 
 void link_pool_return(struct link_pool *pool, struct link *link)

@@ -89,11 +89,7 @@ static struct error *from_netrc(struct remote *remote)
 static struct error *from_file(const char *path, char **password)
 {
     g_autofree char *text = NULL;
-    struct error *error = io_read_typed(path, &text);
-    if (error) {
-        error_reclassify(error, ERROR_USAGE);
-        return error_wrap(error, "password_file");
-    }
+    TRY(error_wrap(error_recode(io_read_typed(path, &text), ERROR_USAGE), "password_file"));
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
     for (char **line = lines; *line && !*password; line++)
         if ((*line)[strspn(*line, " \t")])

@@ -9,11 +9,7 @@
 static struct error *check_ca_file(const char *path)
 {
     g_autofree char *text = NULL;
-    struct error *error = io_read_typed(path, &text);
-    if (error) {
-        error_reclassify(error, ERROR_USAGE);
-        return error_wrap(error, "ca_file");
-    }
+    TRY(error_wrap(error_recode(io_read_typed(path, &text), ERROR_USAGE), "ca_file"));
     if (strstr(text, "CERTIFICATE-----"))
         return NULL;
     return error_new(ERROR_USAGE,

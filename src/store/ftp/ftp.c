@@ -4,11 +4,6 @@
 #include "store/ftp/calls.h"
 #include "store/ftp/entry.h"
 
-static struct error *about(struct error *error, const char *action, const char *key)
-{
-    return error_wrap(error, "%s %s", action, *key ? key : "the root");
-}
-
 static struct error *ftp_connect(struct store *store)
 {
     AUTO_SESSION session;
@@ -27,7 +22,7 @@ static struct error *ftp_stat(struct store *store, const char *key, struct store
 {
     AUTO_SESSION session;
     struct error *error = ftp_session_begin(&session, store, key, STORE_STAT);
-    return about(error ? error : ftp_look(&session, session.path, item), "look at", key);
+    return store_about(error ? error : ftp_look(&session, session.path, item), "look at", key);
 }
 
 /* A name that was refused and is there at the look afterwards may have appeared in between, so only
@@ -40,13 +35,13 @@ static bool may_have_appeared(const struct error *outcome)
 static struct error *ftp_list(struct store *store, const char *key, GPtrArray *entries)
 {
     AUTO_SESSION session;
-    TRY(about(ftp_session_begin(&session, store, key, STORE_LIST), "list", key));
+    TRY(store_about(ftp_session_begin(&session, store, key, STORE_LIST), "list", key));
     for (bool first = true;; first = false) {
         struct error *error = ftp_read_directory(&session, session.path, entries);
         bool at_once = session.last.refused && session.reply.code == 550 && !entries->len;
         error = ftp_absent_unless(&session, session.path, STORE_DIRECTORY, error);
         if (!first || !at_once || !may_have_appeared(error))
-            return about(error, "list", key);
+            return store_about(error, "list", key);
         error_free(error);
     }
 }
@@ -68,7 +63,7 @@ static struct error *ftp_get(struct store *store, const char *key, int64_t offse
 {
     AUTO_SESSION session;
     struct delivery delivery = {sink, false};
-    TRY(about(ftp_session_begin(&session, store, key, STORE_GET), "read", key));
+    TRY(store_about(ftp_session_begin(&session, store, key, STORE_GET), "read", key));
     for (bool first = true;; first = false) {
         struct error *error =
             ftp_download(&session, offset, size, &(struct store_sink){deliver, &delivery}, seen);
@@ -77,7 +72,7 @@ static struct error *ftp_get(struct store *store, const char *key, int64_t offse
         bool at_once = session.reply.code == 550 && !delivery.begun;
         error = ftp_absent_unless(&session, session.path, STORE_FILE, error);
         if (!first || !at_once || !may_have_appeared(error))
-            return about(error, "read", key);
+            return store_about(error, "read", key);
         error_free(error);
     }
 }
@@ -124,13 +119,13 @@ static struct error *upload(struct store *store, const char *key, const struct s
                             bool append, struct store_item *stored)
 {
     AUTO_SESSION session;
-    TRY(about(ftp_session_begin(&session, store, key, STORE_PUT), "write", key));
+    TRY(store_about(ftp_session_begin(&session, store, key, STORE_PUT), "write", key));
     struct ftp_request request = {.path = session.path, .source = source, .append = append};
     struct error *error = ftp_perform(&session, &request);
     if (error && session.reply.code < 400)
         return ftp_explain_cut(&session, error);
-    TRY(about(ftp_absent_without_parent(&session, session.path, error), "write", key));
-    return about(finish_upload(&session, source->mtime, stored), "write", key);
+    TRY(store_about(ftp_absent_without_parent(&session, session.path, error), "write", key));
+    return store_about(finish_upload(&session, source->mtime, stored), "write", key);
 }
 
 static struct error *ftp_put(struct store *store, const char *key,
@@ -150,15 +145,17 @@ static struct error *ftp_append(struct store *store, const char *key,
 static struct error *ftp_remove(struct store *store, const char *key)
 {
     AUTO_SESSION session;
-    TRY(about(ftp_session_begin(&session, store, key, STORE_DELETE), "delete", key));
+    TRY(store_about(ftp_session_begin(&session, store, key, STORE_DELETE), "delete", key));
     struct error *error = ftp_command(&session, "DELE", session.path);
-    return about(ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, error), "delete", key);
+    return store_about(ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, error), "delete",
+                       key);
 }
 
 static struct error *ftp_mkdir(struct store *store, const char *key)
 {
     AUTO_SESSION session;
-    TRY(about(ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST), "make directory", key));
+    TRY(store_about(ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST), "make directory",
+                    key));
     struct error *error = ftp_command(&session, "MKD", session.path);
     error = ftp_conflict_if_taken(&session, session.path, error);
     /* The parent was found, but another call may have made it only after the refusal. */
@@ -167,7 +164,7 @@ static struct error *ftp_mkdir(struct store *store, const char *key)
         error = ftp_command(&session, "MKD", session.path);
         error = ftp_conflict_if_taken(&session, session.path, error);
     }
-    return about(error, "make directory", key);
+    return store_about(error, "make directory", key);
 }
 
 static struct error *remove_directory(struct ftp_session *session)
@@ -186,22 +183,24 @@ static struct error *ftp_rmdir(struct store *store, const char *key)
 {
     AUTO_SESSION session;
     struct error *error = ftp_session_begin(&session, store, key, STORE_DELETE);
-    return about(error ? error : remove_directory(&session), "delete", key);
+    return store_about(error ? error : remove_directory(&session), "delete", key);
 }
 
 static struct error *ftp_rename(struct store *store, const char *from, const char *to)
 {
     AUTO_SESSION session;
     g_autofree char *target = NULL;
-    TRY(about(ftp_session_begin(&session, store, from, STORE_MOVE), "rename", from));
-    TRY(about(ftp_session_path(&session, to, &target), "rename to", to));
+    TRY(store_about(ftp_session_begin(&session, store, from, STORE_MOVE), "rename", from));
+    TRY(store_about(ftp_session_path(&session, to, &target), "rename to", to));
     /* A refused RNFR also drops any earlier one, so the RNTO behind it can move nothing. */
     g_autofree char *first = ftp_spell("RNFR", session.path), *second = ftp_spell("RNTO", target);
-    TRY(about(ftp_send_ahead(&session, (const char *[]){first, second, NULL}), "rename", from));
+    TRY(store_about(ftp_send_ahead(&session, (const char *[]){first, second, NULL}), "rename",
+                    from));
     struct error *error = ftp_command(&session, "RNFR", session.path);
-    TRY(about(ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, error), "rename", from));
+    TRY(store_about(ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, error), "rename",
+                    from));
     error = ftp_command(&session, "RNTO", target);
-    return about(ftp_conflict_if_taken(&session, target, error), "rename to", to);
+    return store_about(ftp_conflict_if_taken(&session, target, error), "rename to", to);
 }
 
 static struct error *ftp_set_time(struct store *store, const char *key, int64_t mtime)
@@ -210,21 +209,21 @@ static struct error *ftp_set_time(struct store *store, const char *key, int64_t 
     struct error *error = ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST);
     if (!error)
         error = ftp_absent_unless(&session, session.path, FTP_ANY_TYPE, send_time(&session, mtime));
-    return about(error, "set the time of", key);
+    return store_about(error, "set the time of", key);
 }
 
 static struct error *ftp_set_mode(struct store *store, const char *key, unsigned mode,
                                   G_GNUC_UNUSED const char *acl_of)
 {
     AUTO_SESSION session;
-    TRY(about(ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST), "set the mode of",
-              key));
+    TRY(store_about(ftp_session_begin(&session, store, key, STORE_OTHER_REQUEST), "set the mode of",
+                    key));
     g_autofree char *verb = g_strdup_printf("SITE CHMOD %03o", mode & 0777);
     struct error *error = ftp_command(&session, verb, session.path);
     int code = session.reply.code;
     if (code == 202 || code == 500 || code == 502 || code == 504) /* it has no such command */
         store->capabilities &= ~STORE_SETS_MODES;
-    return about(error, "set the mode of", key);
+    return store_about(error, "set the mode of", key);
 }
 
 static void ftp_close(struct store *store)

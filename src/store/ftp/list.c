@@ -97,7 +97,7 @@ static struct error *check_last_reply(const struct ftp_session *session, const c
 {
     const struct ftp_reply *reply = &session->reply;
     struct store *store = &session->ftp->store;
-    g_autofree char *words = link_quote(reply->text->str);
+    g_autofree char *words = store_quote(reply->text->str);
     if (ftp_reply_says(reply, "failed to open directory", path))
         return error_new(ERROR_DENIED, "%s", words);
     if (!ftp_reply_says(reply, "truncated", path))

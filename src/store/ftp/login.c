@@ -31,7 +31,7 @@ struct error *ftp_login_error(struct ftp_session *session)
     bool names_tls = ftp_reply_says_encrypt(reply), encrypted = session->link->is_encrypted;
     if (was_asked(session, "PASS") && *address->password)
         g_string_replace(reply->text, address->password, "***", 0);
-    g_autofree char *words = link_quote(reply->text->str);
+    g_autofree char *words = store_quote(reply->text->str);
     if (!crowded && (was_asked(session, "AUTH") || was_asked(session, "PROT") ||
                      (was_asked(session, "USER") && names_tls && encrypted)))
         return tls_refusal(session, words);

@@ -8,7 +8,7 @@
 
 static struct error *garbled(const struct ftp_session *session)
 {
-    g_autofree char *words = link_quote(session->reply.text->str);
+    g_autofree char *words = store_quote(session->reply.text->str);
     return error_new(ERROR_PROTOCOL, "the server's reply makes no sense: %s", words);
 }
 
@@ -46,13 +46,6 @@ struct error *ftp_describe(struct ftp_session *session, const char *path, struct
     TRY(ftp_command(session, "SIZE", path));
     *item = (struct store_item){.type = STORE_FILE, .size = session->last.file_size};
     return item->size < 0 ? garbled(session) : ftp_read_time(session, path, item);
-}
-
-/* The second look failed: its error is the one to report. */
-static struct error *superseded(struct error *refusal, struct error *error)
-{
-    error_free(refusal);
-    return error;
 }
 
 static struct error *type_in_listing(struct ftp_session *session, const char *parent,
@@ -163,7 +156,7 @@ struct error *ftp_absent_unless(struct ftp_session *session, const char *path, e
         error = find_directory(session, path, &exists);
     }
     if (error)
-        return superseded(outcome, error);
+        return error_first(error, outcome);
     bool fits = found == type || found == STORE_OTHER || type == FTP_ANY_TYPE;
     return found != STORE_NOTHING && fits ? outcome : error_recode(outcome, ERROR_ABSENT);
 }
@@ -174,7 +167,7 @@ static struct error *check_parent(struct ftp_session *session, const char *path,
     bool exists;
     struct error *error = find_parent(session, path, &exists);
     if (error)
-        return superseded(refusal, error);
+        return error_first(error, refusal);
     return exists ? refusal : error_recode(refusal, ERROR_ABSENT);
 }
 
@@ -192,7 +185,7 @@ struct error *ftp_conflict_if_taken(struct ftp_session *session, const char *pat
     enum store_type found;
     struct error *error = look_or_nothing(session, path, &found);
     if (error)
-        return superseded(outcome, error);
+        return error_first(error, outcome);
     return found == STORE_NOTHING ? check_parent(session, path, outcome)
                                   : error_recode(outcome, ERROR_CONFLICT);
 }

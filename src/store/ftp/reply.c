@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "store/curl/link.h"
+#include "store/back_end.h"
 
 void ftp_reply_add_line(struct ftp_reply *reply, const char *line, size_t size)
 {
@@ -76,7 +76,7 @@ static bool says_full(const struct ftp_reply *reply, const char *path)
 
 struct error *ftp_reply_error(const struct ftp_reply *reply, const char *path)
 {
-    g_autofree char *words = link_quote(reply->text->str);
+    g_autofree char *words = store_quote(reply->text->str);
     if (says_full(reply, path))
         return error_new(ERROR_STORE_FULL, "%s", words);
     if (reply->code == 530 || (reply->code >= 450 && ftp_reply_says_denied(reply, path)))

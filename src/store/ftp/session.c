@@ -21,8 +21,7 @@ static struct error *take_link(struct ftp_session *session)
 
 struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path)
 {
-    if (*key && !path_is_safe(key))
-        return error_new(ERROR_INVALID, "this is no path below the store's root");
+    TRY(store_check_key(key));
     if (!remote_can_send(key))
         return error_new(ERROR_INVALID,
                          "FTP cannot carry a name with a control character or the byte 0xff");
@@ -135,7 +134,7 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
         else if (turned_away && link_pool_shrink(session->ftp->links, link))
             session->link = NULL;
         else if (turned_away && ftp_reply_says_crowded(&session->reply) && waits < CROWDED_RETRIES)
-            g_usleep(clock_backoff(waits++) / 1000);
+            clock_sleep(clock_backoff(waits++));
         else if (must_repeat(session, result) && reconnects++ < MAX_RECONNECTS)
             link_disconnect(link);
         else

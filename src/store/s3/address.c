@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "store/back_end.h"
 
 #define LOWER_AND_DIGITS G_CSET_a_2_z G_CSET_DIGITS
 
@@ -140,8 +141,7 @@ char *s3_path(const struct s3_address *address, const char *key)
 struct error *s3_check_key(const struct s3_address *address, const char *key)
 {
     g_autofree char *path = g_strndup(key, strlen(key) - g_str_has_suffix(key, "/"));
-    if (!path_is_safe(path))
-        return error_new(ERROR_INVALID, "this is no path below the store's root");
+    TRY(store_check_key(*path ? path : ".")); /* the root is no object */
     if (!g_utf8_validate(key, -1, NULL))
         return error_new(ERROR_BAD_ENCODING, "an S3 key must be UTF-8");
     if (strlen(address->prefix) + strlen(key) > S3_MAX_KEY)

@@ -230,9 +230,8 @@ struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
     }
     /* What stands in the way of a repeated write may be the first one. */
     if (call->reply.repeated && call->body &&
-        (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_ABSENT))) {
+        (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_ABSENT)))
         error = error_wrap(error_recode(error, ERROR_RETRYABLE), "sent twice after a lost reply");
-    }
     return call->key ? error_wrap(error, "%s %s", call->method, call->key) : error;
 }
 
@@ -240,8 +239,7 @@ struct error *s3_conflict_if_gone(const struct s3_call *call, const struct store
                                   struct error *outcome)
 {
     if (expect && expect->type == STORE_FILE && error_is(outcome, ERROR_ABSENT) &&
-        g_str_equal(xml_text(call->document, "Code"), "NoSuchKey")) {
+        g_str_equal(xml_text(call->document, "Code"), "NoSuchKey"))
         error_recode(outcome, ERROR_CONFLICT);
-    }
     return outcome;
 }

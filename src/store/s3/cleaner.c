@@ -56,19 +56,10 @@ static void add_folder(struct s3_cleaner *cleaner, char *digits, struct folder f
     g_hash_table_insert(cleaner->folders, digits, g_memdup2(&folder, sizeof folder));
 }
 
-/* Not by s3_put, which would come back here. */
-static struct error *put_text(struct s3_store *s3, const char *key, const char *text)
-{
-    struct store_source body = store_source_from_memory(text, strlen(text));
-    AUTO_CALL call = {.kind = STORE_OTHER_REQUEST, .method = "PUT", .key = key, .body = &body};
-    s3_placement_apply(&s3->placement, &call);
-    return s3_perform(s3, &call);
-}
-
 static struct error *put_marker(struct s3_store *s3, const char *folder)
 {
     g_autofree char *marker = g_strconcat(folder, "/", NULL);
-    return put_text(s3, marker, "");
+    return s3_put_directly(s3, marker, "", NULL);
 }
 
 /* Both times are the server's, so this machine's clock does not matter. */
@@ -114,7 +105,7 @@ static struct error *save_list(struct s3_store *s3)
     g_hash_table_iter_init(&each, s3->cleaner.folders);
     for (void *digits; g_hash_table_iter_next(&each, &digits, NULL);)
         g_string_append_printf(text, "%s\n", (char *)digits);
-    TRY(put_text(s3, LIST_KEY, text->str));
+    TRY(s3_put_directly(s3, LIST_KEY, text->str, NULL));
     g_hash_table_iter_init(&each, s3->cleaner.folders);
     for (void *folder; g_hash_table_iter_next(&each, NULL, &folder);)
         ((struct folder *)folder)->is_saved = true;
@@ -159,9 +150,9 @@ struct error *s3_cleaner_before_delete(struct s3_store *s3, const char *const *k
 static struct error *lay_decoy(struct s3_store *s3)
 {
     g_autofree char *folder = store_scratch_key(&s3->store, ""), *file = path_join(folder, "file");
-    TRY(put_text(s3, file, ""));
+    TRY(s3_put_directly(s3, file, "", NULL));
     /* The cleaner passes a folder over if it hears of the upload only after the deletion. */
-    g_usleep(POLL / 1000);
+    clock_sleep(POLL);
     TRY(s3_remove(&s3->store, file));
     s3->cleaner.decoy = g_steal_pointer(&folder);
     s3->cleaner.decoy_since = clock_steady();
@@ -200,8 +191,8 @@ static struct error *ask_whether_queued(struct s3_store *s3, const char *key, bo
 
 static struct error *await_cleaner(struct s3_store *s3, const char *key)
 {
-    for (bool is_queued = true;; g_usleep(POLL / 1000)) {
-        TRY(s3->store.cancelled ? link_cancelled() : ask_whether_queued(s3, key, &is_queued));
+    for (bool is_queued = true;; clock_sleep(POLL)) {
+        TRY(s3->store.cancelled ? store_cancellation() : ask_whether_queued(s3, key, &is_queued));
         if (!is_queued)
             return NULL;
     }

@@ -71,7 +71,7 @@ static struct error *copy_from(const struct trial *trial, const struct stamp *st
     AUTO_CALL call = {.kind = STORE_MOVE,
                       .method = "PUT",
                       .key = trial->key,
-                      .body = S3_EMPTY_BODY,
+                      .body = &http_empty_body,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3_of(trial->store), &call));
     s3_call_copy_source(s3_of(trial->store), &call,

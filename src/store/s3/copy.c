@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "store/limits.h"
 #include "store/s3/operations.h"
 
 #define PART_SIZE GIB
@@ -78,7 +77,7 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
     AUTO_CALL call = {.kind = STORE_MOVE,
                       .method = "PUT",
                       .key = to,
-                      .body = S3_EMPTY_BODY,
+                      .body = &http_empty_body,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3, &call));
     TRY(place_like_source(s3, from->key, &call));

@@ -8,7 +8,7 @@
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/io.h"
-#include "store/curl/link.h"
+#include "store/back_end.h"
 #include "store/s3/address.h"
 
 #define WATCH_INTERVAL (200 * MILLISECOND)
@@ -123,7 +123,7 @@ static struct error *read_output(struct child *child, const struct store *store,
     char buffer[4096];
     while (output->len <= S3_MAX_CREDENTIALS_TEXT) {
         if (store->cancelled)
-            return link_cancelled();
+            return store_cancellation();
         if (clock_steady() >= deadline)
             return error_new(ERROR_TIMED_OUT, "it did not finish within timeout=");
         if (!child_await_output(child, clock_steady() + WATCH_INTERVAL))

@@ -13,12 +13,9 @@ struct search {
 struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found)
 {
     g_autofree char *prefix = g_strconcat(s3->address.prefix, key, "/", NULL);
-    AUTO_CALL call = {.kind = STORE_LIST, .method = "GET", .result = "ListBucketResult"};
-    s3_call_parameter(&call, "encoding-type", "url");
-    s3_call_parameter(&call, "list-type", "2");
-    s3_call_parameter(&call, "max-keys", "1");
-    s3_call_parameter(&call, "prefix", prefix);
-    TRY(s3_perform(s3, &call));
+    AUTO_CALL call;
+    TRY(s3_ask_for_page(s3, &call,
+                        (struct s3_page){.prefix = prefix, .recursive = true, .only_first = true}));
     *found = g_str_equal(xml_text(call.document, "IsTruncated"), "true");
     for (const xml *child = call.document->first_child; child; child = child->next)
         *found |= xml_is(child, "Contents");

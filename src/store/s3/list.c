@@ -72,17 +72,26 @@ struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, c
     return more && !**token ? senseless("is cut short, with no way to go on") : NULL;
 }
 
+struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct s3_page page)
+{
+    *call = (struct s3_call){.kind = STORE_LIST, .method = "GET", .result = "ListBucketResult"};
+    if (page.token)
+        s3_call_parameter(call, "continuation-token", page.token);
+    if (!page.recursive)
+        s3_call_parameter(call, "delimiter", "/");
+    s3_call_parameter(call, "encoding-type", "url");
+    s3_call_parameter(call, "list-type", "2");
+    if (page.only_first)
+        s3_call_parameter(call, "max-keys", "1");
+    s3_call_parameter(call, "prefix", page.prefix);
+    return s3_perform(s3, call);
+}
+
 /* Replaces the token by that of the next page. */
 static struct error *read_page(struct s3_store *s3, struct s3_listing *listing, char **token)
 {
-    AUTO_CALL call = {.kind = STORE_LIST, .method = "GET", .result = "ListBucketResult"};
-    if (*token)
-        s3_call_parameter(&call, "continuation-token", *token);
-    s3_call_parameter(&call, "delimiter", "/");
-    s3_call_parameter(&call, "encoding-type", "url");
-    s3_call_parameter(&call, "list-type", "2");
-    s3_call_parameter(&call, "prefix", listing->prefix);
-    TRY(s3_perform(s3, &call));
+    AUTO_CALL call;
+    TRY(s3_ask_for_page(s3, &call, (struct s3_page){.prefix = listing->prefix, .token = *token}));
     const char *next;
     TRY(s3_listing_add_page(listing, call.document, &next));
     if (next && g_strcmp0(next, *token) == 0)
@@ -113,5 +122,5 @@ static struct error *read_pages(struct s3_store *s3, const char *key, GPtrArray 
 
 struct error *s3_list(struct store *store, const char *key, GPtrArray *entries)
 {
-    return error_wrap(read_pages(s3_of(store), key, entries), "list %s", *key ? key : "the root");
+    return store_about(read_pages(s3_of(store), key, entries), "list", key);
 }

@@ -9,10 +9,9 @@
 
 struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id)
 {
-    static const struct store_source empty;
     call->kind = STORE_OTHER_REQUEST;
     call->method = "POST";
-    call->body = &empty;
+    call->body = &http_empty_body;
     call->result = "InitiateMultipartUploadResult";
     s3_call_parameter(call, "uploads", "");
     TRY(s3_perform(s3, call));
@@ -38,7 +37,7 @@ struct error *s3_upload_part(struct store *store, const struct store_upload *upl
     AUTO_CALL call = {.kind = source ? STORE_PUT : STORE_MOVE,
                       .method = "PUT",
                       .key = upload->key,
-                      .body = source ? source : S3_EMPTY_BODY,
+                      .body = source ? source : &http_empty_body,
                       .result = source ? NULL : "CopyPartResult"};
     g_autofree char *digits = g_strdup_printf("%u", number);
     s3_call_parameter(&call, "partNumber", digits);

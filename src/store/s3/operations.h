@@ -35,6 +35,18 @@ struct error *s3_trial(struct store *store, enum store_capability capability, un
  * refuses what this server would get wrong. */
 struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call);
 
+/* Makes an object without those checks, and without the care for SeaweedFS's cleaner. `claimed` is
+ * as in struct s3_call. */
+struct error *s3_put_directly(struct s3_store *s3, const char *key, const char *text,
+                              const struct s3_payload *claimed);
+
+struct s3_page {
+    const char *prefix, *token;
+    bool recursive, only_first;
+};
+/* Sets `call` up, and leaves a page of ListObjectsV2 in it. */
+struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct s3_page page);
+
 /* Whether any key starts with the key and a slash. */
 struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found);
 
@@ -50,6 +62,3 @@ struct error *s3_drop_ghosts(struct s3_store *s3, const char *directory, GPtrArr
 
 /* Like s3_upload_begin, for a call that has its key and the new object's headers. */
 struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id);
-
-/* The body of a PUT or POST that has none: it still needs "Content-Length: 0". */
-#define S3_EMPTY_BODY (&(const struct store_source){0})

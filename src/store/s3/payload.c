@@ -2,10 +2,8 @@
 
 #include <errno.h>
 
-#include "base/io.h"
-#include "store/curl/link.h"
+#include "store/back_end.h"
 
-#define CHUNK (256 * KIB)
 #define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 static EVP_MD_CTX *md5_begin(void)
@@ -27,19 +25,16 @@ static void md5_end(EVP_MD_CTX *state, char *base64)
     EVP_MD_CTX_free(state);
 }
 
-static struct error *feed(const struct store *store, const struct store_source *body,
-                          EVP_MD_CTX *sha256, EVP_MD_CTX *md5)
+struct hashes {
+    EVP_MD_CTX *sha256, *md5;
+};
+
+static struct error *add_to_both(void *context, const void *data, size_t size)
 {
-    g_autofree char *buffer = g_malloc(MIN(body->size, CHUNK));
-    for (int64_t offset = 0; offset < body->size; offset += CHUNK) {
-        size_t length = MIN(CHUNK, body->size - offset);
-        TRY(store->cancelled ? link_cancelled()
-                             : (body->peek ?: body->read)(body->context, buffer, length, offset));
-        sha256_add(sha256, buffer, length);
-        if (md5)
-            EVP_DigestUpdate(md5, buffer, length);
-    }
-    return NULL;
+    const struct hashes *hashes = context;
+    if (hashes->md5)
+        EVP_DigestUpdate(hashes->md5, data, size);
+    return store_add_to_hash(hashes->sha256, data, size);
 }
 
 struct error *s3_payload_hash(const struct store *store, const struct store_source *body,
@@ -50,12 +45,12 @@ struct error *s3_payload_hash(const struct store *store, const struct store_sour
         g_strlcpy(payload->sha256.hex, body->sha256, sizeof payload->sha256.hex);
     if (!body || (!with_md5 && (body->sha256 || !body->size)))
         return NULL;
-    EVP_MD_CTX *sha256 = sha256_begin(), *md5 = with_md5 ? md5_begin() : NULL;
-    struct error *error = feed(store, body, sha256, md5);
-    payload->sha256 = sha256_peek(sha256);
-    EVP_MD_CTX_free(sha256);
-    if (md5)
-        md5_end(md5, payload->md5);
+    struct hashes hashes = {sha256_begin(), with_md5 ? md5_begin() : NULL};
+    struct error *error =
+        store_source_peek(store, body, &(struct store_sink){add_to_both, &hashes});
+    payload->sha256 = sha256_end(hashes.sha256);
+    if (with_md5)
+        md5_end(hashes.md5, payload->md5);
     if (error || !body->sha256 || g_str_equal(body->sha256, payload->sha256.hex))
         return error;
     return error_new(ERROR_DAMAGED, "the upload has sha256:%s where sha256:%s is expected",

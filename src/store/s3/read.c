@@ -54,11 +54,9 @@ static struct error *fetch(struct s3_store *s3, const char *key, struct download
                                    .sink = &(struct store_sink){deliver, download},
                                    .size = download->size};
     AUTO_CALL call = {.kind = STORE_GET, .method = "GET", .key = key, .download = &target};
-    if (download->size > 0)
-        s3_call_header(&call, "range: bytes=%" PRId64 "-%" PRId64, download->offset,
-                       download->offset + download->size - 1);
-    else if (download->offset)
-        s3_call_header(&call, "range: bytes=%" PRId64 "-", download->offset);
+    g_autofree char *range = http_range(download->offset, download->size);
+    if (range)
+        s3_call_header(&call, "%s", range);
     struct error *error = s3_perform(s3, &call);
     *beyond = call.reply.status == 416;
     TRY(*beyond ? error_ignore(error, ERROR_PERMANENT) : error);

@@ -52,22 +52,16 @@ static const struct meaning meanings[] = {
 };
 
 /* A bare 404 may come from any web server, so it is not "absent". */
-static struct meaning meaning_of_status(int status)
+static enum error_code code_of_status(int status)
 {
-    switch (status) {
-    case 401:
-    case 403:
-        return (struct meaning){.code = ERROR_DENIED};
-    case 412:
-        return (struct meaning){.code = ERROR_CONFLICT};
-    case 501:
-        return (struct meaning){.code = ERROR_UNSUPPORTED};
-    case 507:
-        return (struct meaning){.code = ERROR_STORE_FULL};
-    }
     bool passing = status == 408 || status == 409 || status == 429 || status / 100 == 5 ||
                    status / 100 == 2 || status == 307;
-    return (struct meaning){.code = passing ? ERROR_RETRYABLE : ERROR_PERMANENT};
+    return status == 401 || status == 403 ? ERROR_DENIED
+           : status == 412                ? ERROR_CONFLICT
+           : status == 501                ? ERROR_UNSUPPORTED
+           : status == 507                ? ERROR_STORE_FULL
+           : passing                      ? ERROR_RETRYABLE
+                                          : ERROR_PERMANENT;
 }
 
 static struct meaning meaning_of(int status, const char *code, const char *message)
@@ -80,7 +74,7 @@ static struct meaning meaning_of(int status, const char *code, const char *messa
         if (g_str_equal(code, meanings[i].name) &&
             (meanings[i].code != ERROR_ABSENT || status != 403))
             return meanings[i];
-    return meaning_of_status(status);
+    return (struct meaning){.code = code_of_status(status)};
 }
 
 struct error *s3_reply_error(int status, const xml *document)
@@ -94,7 +88,7 @@ struct error *s3_reply_error(int status, const xml *document)
                              ? ", and no S3 error in the reply: check the endpoint"
                              : "");
     g_autofree char *both = g_strconcat(code, *message ? ": " : "", message, NULL);
-    g_autofree char *words = link_quote(both);
+    g_autofree char *words = store_quote(both);
     if (meaning.advice)
         return error_new(meaning.code, "%s (%s)", words, meaning.advice);
     return error_new(meaning.code, "%s", words);
@@ -139,11 +133,10 @@ struct error *s3_parse_stamp(const char *etag, struct stamp *stamp)
 
 int64_t s3_parse_time(const char *text)
 {
-    struct tm fields = {0};
-    if (!strptime(text, "%Y-%m-%dT%H:%M:%S", &fields))
-        return 0;
+    g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
+    g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(text, utc);
     /* Last-Modified has no fraction, and a listing should agree with it. */
-    return clock_from_timespec((struct timespec){.tv_sec = timegm(&fields)});
+    return time ? clock_from_timespec((struct timespec){.tv_sec = g_date_time_to_unix(time)}) : 0;
 }
 
 char *s3_format_mtime(int64_t mtime)

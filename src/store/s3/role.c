@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "store/curl/link_pool.h"
+#include "store/curl/http.h"
 #include "store/s3/address.h"
 
 #define INSTANCE_SERVICE "http://169.254.169.254"
@@ -84,56 +84,34 @@ void s3_role_clear(struct s3_role *role)
     *role = (struct s3_role){0};
 }
 
-struct answer {
-    struct link *link;
-    GString *body;
-};
-
-static size_t on_body(char *data, G_GNUC_UNUSED size_t one, size_t size, void *context)
-{
-    struct answer *answer = context;
-    bool fits =
-        g_string_append_len(answer->body, data, (gssize)size)->len <= S3_MAX_CREDENTIALS_TEXT;
-    struct error *error =
-        fits ? NULL : error_new(ERROR_TOO_LARGE, "the answer is larger than 64 KiB");
-    return link_proceed(answer->link, error) ? size : 0;
-}
-
-static struct error *status_error(long status, const char *url)
+static struct error *status_error(int status, const char *url)
 {
     if (status == 200)
         return NULL;
     bool passing = status == 429 || status / 100 == 5;
     g_autofree char *shown = g_strndup(url, strcspn(url, "?"));
-    return error_new(passing ? ERROR_BUSY : ERROR_DENIED, "HTTP status %ld from %s%s", status,
-                     shown, passing ? "" : ": check that a role is attached");
+    return error_new(passing ? ERROR_BUSY : ERROR_DENIED, "HTTP status %d from %s%s", status, shown,
+                     passing ? "" : ": check that a role is attached");
 }
 
-/* Unlike http_perform, this never goes through a proxy, which would see the keys. */
+/* A proxy would see the keys. */
 static struct error *ask(struct link_pool *links, const char *method, const char *url,
                          const char *header, const char *value, GString *body)
 {
-    static const struct store_source empty;
-    struct answer answer = {.body = g_string_truncate(body, 0)};
-    TRY(link_pool_take(links, &answer.link));
-    g_autofree char *line = value ? g_strconcat(header, ": ", value, NULL) : NULL;
-    struct curl_slist *headers = line ? curl_slist_append(NULL, line) : NULL;
-    link_begin(answer.link, url);
-    answer.link->request.patience = MIN(answer.link->request.patience, PATIENCE);
-    CURL *easy = answer.link->easy;
-    if (g_str_equal(method, "PUT"))
-        link_upload(answer.link, &empty);
-    curl_easy_setopt(easy, CURLOPT_PROXY, "");
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(easy, CURLOPT_WRITEDATA, &answer);
-    struct error *error = link_error(answer.link, link_run(answer.link));
-    long status = 0;
-    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
-    link_disconnect(answer.link);
-    link_pool_return(links, answer.link);
-    curl_slist_free_all(headers);
-    return error ?: status_error(status, url);
+    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+    if (value)
+        g_ptr_array_add(headers, g_strconcat(header, ": ", value, NULL));
+    struct http_request request = {.method = method,
+                                   .url = url,
+                                   .headers = headers,
+                                   .body = g_str_equal(method, "PUT") ? &http_empty_body : NULL,
+                                   .body_limit = S3_MAX_CREDENTIALS_TEXT,
+                                   .patience = PATIENCE,
+                                   .is_direct = true};
+    AUTO_HTTP_REPLY reply = {0};
+    TRY(http_perform(links, &request, &reply));
+    g_string_append_len(g_string_truncate(body, 0), reply.body->str, (gssize)reply.body->len);
+    return status_error(reply.status, url);
 }
 
 static struct error *ask_container(const struct s3_role *role, struct link_pool *links,

@@ -8,18 +8,13 @@
 static struct error *s3_connect(struct store *store)
 {
     struct s3_store *s3 = s3_of(store);
-    AUTO_CALL call = {.kind = STORE_LIST, .method = "GET", .result = "ListBucketResult"};
-    s3_call_parameter(&call, "delimiter", "/");
-    s3_call_parameter(&call, "encoding-type", "url");
-    s3_call_parameter(&call, "list-type", "2");
-    s3_call_parameter(&call, "max-keys", "1");
-    s3_call_parameter(&call, "prefix", s3->address.prefix);
-    struct error *error = s3_perform(s3, &call);
+    AUTO_CALL call;
+    struct error *error = s3_ask_for_page(
+        s3, &call, (struct s3_page){.prefix = s3->address.prefix, .only_first = true});
     if ((error_is(error, ERROR_PROTOCOL) || error_is(error, ERROR_GARBLED)) &&
-        http_succeeded(&call.reply)) {
-        error_free(error);
-        error = error_new(ERROR_PROTOCOL, "this is no S3 server: check the endpoint");
-    }
+        http_succeeded(&call.reply))
+        error_reword(error_recode(error, ERROR_PROTOCOL),
+                     "this is no S3 server: check the endpoint");
     if (error_is(error, ERROR_ABSENT))
         error_reclassify(error, ERROR_PERMANENT);
     return error_wrap(error, "%s at %s", store->name, s3->address.authority ?: "AWS");

@@ -7,16 +7,15 @@
 
 #define WRONG_MD5 "AAAAAAAAAAAAAAAAAAAAAA=="
 
-/* Sends five bytes under these hashes. */
-static struct error *put_scratch(struct s3_store *s3, const char *key,
-                                 const struct s3_payload *payload)
+struct error *s3_put_directly(struct s3_store *s3, const char *key, const char *text,
+                              const struct s3_payload *claimed)
 {
-    struct store_source body = store_source_from_memory("probe", 5);
+    struct store_source body = store_source_from_memory(text, strlen(text));
     AUTO_CALL call = {.kind = STORE_OTHER_REQUEST,
                       .method = "PUT",
                       .key = key,
                       .body = &body,
-                      .claimed = payload};
+                      .claimed = claimed};
     s3_placement_apply(&s3->placement, &call);
     return s3_perform(s3, &call);
 }
@@ -26,7 +25,7 @@ static struct error *offer_damage(struct s3_store *s3, const struct s3_payload *
                                   bool *accepted, bool *noticed)
 {
     g_autofree char *key = store_scratch_key(&s3->store, "");
-    AUTO_ERROR *error = put_scratch(s3, key, payload);
+    AUTO_ERROR *error = s3_put_directly(s3, key, "probe", payload);
     *accepted = !error;
     *noticed = error_is(error, ERROR_DAMAGED);
     if (!error)
@@ -84,7 +83,7 @@ static struct error *try_backslash(struct s3_store *s3)
     g_autofree char *key = store_scratch_key(&s3->store, "\\x");
     g_autofree char *twin = g_strdelimit(g_strdup(key), "\\", '/');
     struct store_item found;
-    TRY(put_scratch(s3, key, NULL));
+    TRY(s3_put_directly(s3, key, "probe", NULL));
     struct error *error = store_look(&s3->store, twin, &found);
     error_free(s3_remove(&s3->store, key));
     if (!error)

@@ -112,8 +112,7 @@ static struct error *await_finding(struct sftp_call *call, struct store_item *fo
 
 struct error *sftp_look(struct sftp_call *call, const char *key, struct store_item *found)
 {
-    if (*key && !path_is_safe(key))
-        return error_new(ERROR_INVALID, "this is no path below the store's root");
+    TRY(store_check_key(key));
     g_autofree char *path = sftp_path(&call->sftp->address, key);
     for (char *slash = path + strlen(path) - strlen(key); (slash = strchr(slash, '/')); slash++)
         sftp_ask(call, SFTP_LSTAT, "b", &(struct sftp_bytes){path, slash - path});
@@ -133,7 +132,7 @@ struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const
                                .wake = PTHREAD_COND_INITIALIZER,
                                .unsent = g_byte_array_new()};
     if (store->cancelled)
-        return error_new(ERROR_INTERRUPTED, "the request was cancelled");
+        return store_cancellation();
     TRY(lease_begin_call());
     /* A connection may have died unnoticed, and looking changes nothing. */
     for (bool again = false;; again = true) {
@@ -151,5 +150,5 @@ struct error *sftp_about(struct error *error, const char *action, const char *ke
 {
     if (error_is(error, ERROR_UNEXPLAINED) || error_is(error, ERROR_END_OF_DATA))
         error_recode(error, error->kind);
-    return error_wrap(error, "%s %s", action, *key ? key : "the root");
+    return store_about(error, action, key);
 }

@@ -6,7 +6,7 @@
 #include "base/lease.h"
 #include "base/pool.h"
 #include "base/scope.h"
-#include "base/text.h"
+
 #include "store/sftp/ssh.h"
 
 #define WATCH_INTERVAL (200 * MILLISECOND)
@@ -58,12 +58,10 @@ static bool may_go_on(struct sftp_connection *connection, int64_t since)
 {
     int64_t silence = clock_steady() - MAX(since, connection->ssh.last_progress);
     if (connection->store->cancelled) {
-        give_up(connection, error_new(ERROR_INTERRUPTED, "the request was cancelled"));
+        give_up(connection, store_cancellation());
     } else if (connection->state == SFTP_READY &&
                silence > connection->stall_timeout + connection->extra_patience) {
-        g_autofree char *duration = text_duration(silence);
-        give_up(connection,
-                error_new(ERROR_TIMED_OUT, "no answer from the server for %s", duration));
+        give_up(connection, store_silence(silence));
     }
     return !connection->failure;
 }

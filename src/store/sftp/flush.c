@@ -19,8 +19,7 @@ static struct error *run_fsync(struct sftp_call *call, const char *key)
         *has_worked = true;
     if (!error_is(error, ERROR_UNEXPLAINED) || !*has_worked)
         return sftp_about(error_ignore(error, ERROR_PERMANENT), "flush", key);
-    error_reclassify(error, ERROR_RETRYABLE);
-    error = sftp_about(error, "flush", key);
+    error = store_about(error_recode(error, ERROR_RETRYABLE), "flush", key);
     return opened ? unflushed_give_up(sftp->store.unflushed, error) : error;
 }
 

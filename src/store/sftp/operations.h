@@ -17,9 +17,8 @@ struct error *sftp_append(struct store *store, const char *key, const struct sto
 
 struct error *sftp_flush(struct store *store);
 
-/* The last that the server has said about its disk. */
+/* The last that the server has said about its disk. Free it with g_free. */
 struct sftp_gauge *sftp_gauge_new(void);
-void sftp_gauge_free(struct sftp_gauge *gauge);
 struct error *sftp_space(struct store *store, int64_t *total, int64_t *available);
 /* Replaces a bare "Failure" by its cause, if the server's disk is full or read-only. */
 struct error *sftp_blame_disk(struct sftp_call *call, struct error *error);

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 
 #include "base/io.h"
-#include "store/store.h"
+#include "store/back_end.h"
 
 #define SFTP_MAX_DATA (255 * KIB) /* in one read or write */
 #define SFTP_MAX_PACKET MIB

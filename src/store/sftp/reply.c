@@ -6,11 +6,9 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "store/sftp/packet.h"
 
 #define SAFE_DATA_SIZE (32 * KIB) /* every server must take this much */
-#define MAX_QUOTE 300
 #define HAS_EXTENSIONS 0x80000000
 #define MOUNTED_READ_ONLY 1
 
@@ -27,8 +25,8 @@ static struct error *status_error(uint32_t code, struct sftp_bytes message)
     enum error_code meaning = ERROR_UNEXPLAINED;
     if (code < G_N_ELEMENTS(meanings) && meanings[code])
         meaning = meanings[code];
-    g_autofree char *start = g_strndup(message.data, MIN(message.size, MAX_QUOTE));
-    g_autofree char *words = text_printable(start);
+    g_autofree char *start = g_strndup(message.data, message.size);
+    g_autofree char *words = store_quote(start);
     return *words ? error_new(meaning, "%s", words)
                   : error_new(meaning, "SFTP status %" PRIu32, code);
 }

@@ -76,7 +76,7 @@ static struct error *make_directory(struct store *store, const char *key, unsign
     AUTO_SFTP_CALL call;
     TRY(sftp_call_begin(&call, store, key));
     if (call.found.type != STORE_NOTHING)
-        return error_posix(EEXIST);
+        return error_plain(ERROR_CONFLICT);
     /* Some servers apply no umask to a mode that they are given. */
     if (mode == 0777)
         sftp_ask(&call, SFTP_MKDIR, "s4", call.path, 0);
@@ -122,13 +122,13 @@ static struct error *send_rename(struct sftp_call *call, const char *target, boo
         sftp_ask(call, SFTP_EXTENDED, "sss", SFTP_POSIX_RENAME, call->path, target);
         struct error *error = sftp_await(call, SFTP_STATUS);
         /* Older servers offer the extension even where their configuration forbids it. */
-        if (!error || (!error_is(error, ERROR_DENIED) && !error_is(error, ERROR_UNSUPPORTED)))
+        if (!error_is(error, ERROR_DENIED) && !error_is(error, ERROR_UNSUPPORTED))
             return error;
         error_free(error);
     }
     /* Some servers would replace the target in two steps. */
     if (replacing && !call->features->posix_rename)
-        return error_posix(EEXIST);
+        return error_plain(ERROR_CONFLICT);
     sftp_ask(call, SFTP_RENAME, "ss", call->path, target);
     return sftp_await(call, SFTP_STATUS);
 }
@@ -138,7 +138,7 @@ static struct error *send_rename_new(struct sftp_call *call, const char *target)
 {
     sftp_ask(call, SFTP_RENAME, "ss", call->path, target);
     struct error *error = sftp_await(call, SFTP_STATUS);
-    if (!error || (!error_is(error, ERROR_DENIED) && !error_is(error, ERROR_UNSUPPORTED)))
+    if (!error_is(error, ERROR_DENIED) && !error_is(error, ERROR_UNSUPPORTED))
         return error;
     error_free(error);
     return send_rename(call, target, false);
@@ -151,7 +151,7 @@ static struct error *rename_to(struct sftp_call *call, const char *from, const c
     TRY(sftp_look(call, to, &old));
     if (old.type != STORE_NOTHING &&
         (!over || (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY)))
-        return error_posix(EEXIST);
+        return error_plain(ERROR_CONFLICT);
     g_autofree char *target = sftp_path(&call->sftp->address, to);
     unflushed_begin_rename(call->sftp->store.unflushed, type);
     struct error *error =
@@ -242,7 +242,7 @@ static void sftp_close(struct store *store)
     store->cancelled = true; /* a helper may still wait for statvfs */
     pool_free(sftp->helpers);
     sftp_pool_free(sftp->pool);
-    sftp_gauge_free(sftp->gauge);
+    g_free(sftp->gauge);
     unflushed_free(sftp->store.unflushed);
     sftp_address_clear(&sftp->address);
     g_free(sftp);

@@ -27,15 +27,10 @@ struct sftp_gauge *sftp_gauge_new(void)
     return gauge;
 }
 
-void sftp_gauge_free(struct sftp_gauge *gauge)
-{
-    g_free(gauge);
-}
-
 static struct error *ask_for_space(struct sftp_call *call, struct sftp_space *space)
 {
     if (!call->features->statvfs)
-        return error_posix(ENOTSUP);
+        return error_plain(ERROR_UNSUPPORTED);
     call->sftp->store.requests[STORE_OTHER_REQUEST]++;
     sftp_ask(call, SFTP_EXTENDED, "ss", SFTP_STATVFS, call->sftp->address.path);
     TRY(sftp_await(call, SFTP_EXTENDED_REPLY));
@@ -84,8 +79,7 @@ struct error *sftp_blame_disk(struct sftp_call *call, struct error *error)
     bool full = space.has_no_inodes || (space.total && space.available < AS_GOOD_AS_FULL);
     if (unknown || (!full && !space.is_read_only))
         return error;
-    return error_first(error_new(space.is_read_only ? ERROR_READ_ONLY : ERROR_STORE_FULL,
-                                 "%s (the server's disk is %s)", error->message,
-                                 space.is_read_only ? "read-only" : "full"),
-                       error);
+    return error_reword(
+        error_recode(error, space.is_read_only ? ERROR_READ_ONLY : ERROR_STORE_FULL),
+        "%s (the server's disk is %s)", error->message, space.is_read_only ? "read-only" : "full");
 }

@@ -57,8 +57,8 @@ static struct error *await_fsync(struct sftp_call *call)
     AUTO_ERROR *error = await_written(call);
     if (!error)
         call->sftp->flushes_files = true;
-    bool lacking = error && (error_is(error, ERROR_UNSUPPORTED) || error_is(error, ERROR_INVALID) ||
-                             error_is(error, ERROR_DENIED));
+    bool lacking = error_is(error, ERROR_UNSUPPORTED) || error_is(error, ERROR_INVALID) ||
+                   error_is(error, ERROR_DENIED);
     return lacking ? NULL : g_steal_pointer(&error);
 }
 

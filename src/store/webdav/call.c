@@ -34,7 +34,7 @@ static char *words_of(const char *page)
             g_string_append_c(words, ' ');
         in_tag &= *at != '>';
     }
-    return link_quote(words->str);
+    return store_quote(words->str);
 }
 
 static const struct meaning {
@@ -68,7 +68,7 @@ bool webdav_is_vague(const struct webdav_call *call)
 static struct error *login_error(const struct webdav_store *dav, const struct http_reply *reply)
 {
     const char *methods = http_header(reply, "www-authenticate");
-    g_autofree char *words = link_quote(methods ? methods : "");
+    g_autofree char *words = store_quote(methods ? methods : "");
     if (!dav->address.user)
         return error_new(ERROR_DENIED,
                          "the server asks for a login (HTTP 401): write %s://user@host/path",
@@ -87,7 +87,7 @@ static struct error *redirection_error(const struct http_reply *reply, const cha
         g_uri_parse(location, G_URI_FLAGS_HAS_PASSWORD | G_URI_FLAGS_ENCODED, NULL);
     g_autofree char *masked =
         uri ? g_uri_to_string_partial(uri, G_URI_HIDE_PASSWORD | G_URI_HIDE_QUERY) : NULL;
-    g_autofree char *words = link_quote(masked ? masked : "another path");
+    g_autofree char *words = store_quote(masked ? masked : "another path");
     return error_new(ERROR_PERMANENT,
                      "the server redirects to %s (HTTP %d): correct the address, with webdavs:// "
                      "for https://",
@@ -157,9 +157,9 @@ static struct error *ask_for_tls(struct webdav_store *dav)
 
 struct error *webdav_perform(struct webdav_store *dav, struct webdav_call *call)
 {
-    if ((*call->key && !path_is_safe(call->key)) ||
-        (call->destination && !path_is_safe(call->destination)))
-        return error_new(ERROR_INVALID, "this is no path below the store's root");
+    TRY(store_check_key(call->key));
+    if (call->destination) /* which cannot be the root */
+        TRY(store_check_key(*call->destination ? call->destination : "."));
     if (!dav->may_log_in)
         TRY(ask_for_tls(dav));
     TRY(send_once(dav, call));

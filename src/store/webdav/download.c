@@ -58,13 +58,6 @@ static struct error *deliver(void *context, const void *data, size_t size)
     return download->sink->write(download->sink->context, data, size);
 }
 
-static char *range_header(int64_t offset, int64_t size)
-{
-    if (size > 0)
-        return g_strdup_printf("Range: bytes=%" PRId64 "-%" PRId64, offset, offset + size - 1);
-    return offset ? g_strdup_printf("Range: bytes=%" PRId64 "-", offset) : NULL;
-}
-
 static struct error *describe(struct webdav_store *dav, const char *key, struct store_item *item)
 {
     TRY(webdav_stat(dav, key, item));
@@ -73,7 +66,7 @@ static struct error *describe(struct webdav_store *dav, const char *key, struct 
 
 static struct error *fetch(struct webdav_store *dav, const char *key, struct download *download)
 {
-    g_autofree char *range = range_header(download->offset, download->size);
+    g_autofree char *range = http_range(download->offset, download->size);
     struct http_download target = {.begin = check_head,
                                    .context = download,
                                    .sink = &(struct store_sink){deliver, download},

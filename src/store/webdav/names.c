@@ -28,10 +28,8 @@ static struct error *move(struct webdav_store *dav, const char *from, const char
                              .destination = to,
                              .headers = {"Overwrite: F"}};
     struct error *error = webdav_perform(dav, &call);
-    if (error && call.reply.repeated) {
-        error_reclassify(error, ERROR_RETRYABLE);
-        return error_wrap(error, "the request was sent twice");
-    }
+    if (error && call.reply.repeated)
+        return error_wrap(error_reclassify(error, ERROR_RETRYABLE), "the request was sent twice");
     error = webdav_absent_unless(dav, &call, from, WEBDAV_ANY_TYPE, error);
     return webdav_conflict_if_taken(dav, &call, to, error);
 }

@@ -70,18 +70,13 @@ static struct error *require_ranges(struct webdav_store *dav)
                      "one request and into the cache: raise the server's limit or cache_size=");
 }
 
-static struct error *hash_source(const struct store_source *source, struct sha256 *hash)
+static struct error *hash_source(const struct store *store, const struct store_source *source,
+                                 struct sha256 *hash)
 {
-    g_autofree char *buffer = g_malloc(SMALLEST_PIECE);
     EVP_MD_CTX *state = sha256_begin();
-    struct error *error = NULL;
-    for (int64_t offset = 0; !error && offset < source->size; offset += SMALLEST_PIECE) {
-        size_t length = MIN(SMALLEST_PIECE, source->size - offset);
-        if (!(error = source->peek(source->context, buffer, length, offset)))
-            sha256_add(state, buffer, length);
-    }
-    *hash = sha256_peek(state);
-    EVP_MD_CTX_free(state);
+    struct error *error =
+        store_source_peek(store, source, &(struct store_sink){store_add_to_hash, state});
+    *hash = sha256_end(state);
     return error;
 }
 
@@ -93,7 +88,7 @@ static struct error *read_back_pieces(struct webdav_store *dav, const char *key,
     struct sha256 sent, found;
     if (!source->sha256 && !source->peek)
         return NULL;
-    TRY(source->sha256 ? NULL : hash_source(source, &sent));
+    TRY(source->sha256 ? NULL : hash_source(&dav->store, source, &sent));
     TRY(hash_on_store(&dav->store, key, &found));
     if (g_str_equal(found.hex, source->sha256 ?: sent.hex))
         return NULL;

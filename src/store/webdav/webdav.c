@@ -9,11 +9,6 @@ static struct webdav_store *counted(struct store *store, enum store_request kind
     return webdav_of(store);
 }
 
-static struct error *about(struct error *error, const char *action, const char *key)
-{
-    return error_wrap(error, "%s %s", action, *key ? key : "the root");
-}
-
 static struct error *dav_connect(struct store *store)
 {
     struct store_item root;
@@ -33,12 +28,12 @@ static struct error *dav_connect(struct store *store)
 
 static struct error *dav_stat(struct store *store, const char *key, struct store_item *item)
 {
-    return about(webdav_stat(counted(store, STORE_STAT), key, item), "look at", key);
+    return store_about(webdav_stat(counted(store, STORE_STAT), key, item), "look at", key);
 }
 
 static struct error *dav_list(struct store *store, const char *key, GPtrArray *entries)
 {
-    return about(webdav_list(counted(store, STORE_LIST), key, entries), "list", key);
+    return store_about(webdav_list(counted(store, STORE_LIST), key, entries), "list", key);
 }
 
 static struct error *dav_get(struct store *store, const char *key, int64_t offset, int64_t size,
@@ -50,7 +45,7 @@ static struct error *dav_get(struct store *store, const char *key, int64_t offse
 static struct error *describe_upload(struct store *store, const char *key,
                                      struct store_item *stored)
 {
-    return stored ? about(webdav_stat(webdav_of(store), key, stored), "look at", key) : NULL;
+    return stored ? store_about(webdav_stat(webdav_of(store), key, stored), "look at", key) : NULL;
 }
 
 static struct error *dav_put(struct store *store, const char *key,
@@ -71,17 +66,18 @@ static struct error *dav_append(struct store *store, const char *key,
 
 static struct error *dav_remove(struct store *store, const char *key)
 {
-    return about(webdav_remove(counted(store, STORE_DELETE), key), "delete", key);
+    return store_about(webdav_remove(counted(store, STORE_DELETE), key), "delete", key);
 }
 
 static struct error *dav_mkdir(struct store *store, const char *key)
 {
-    return about(webdav_mkdir(counted(store, STORE_OTHER_REQUEST), key), "make directory", key);
+    return store_about(webdav_mkdir(counted(store, STORE_OTHER_REQUEST), key), "make directory",
+                       key);
 }
 
 static struct error *dav_rmdir(struct store *store, const char *key)
 {
-    return about(webdav_rmdir(counted(store, STORE_DELETE), key), "delete", key);
+    return store_about(webdav_rmdir(counted(store, STORE_DELETE), key), "delete", key);
 }
 
 static struct error *dav_rename(struct store *store, const char *from, const char *to)
