@@ -14,15 +14,15 @@
 #include "base/text.h"
 
 #define KEPT_ERRORS 4096
-#define MAX_LAST_WORDS 500
+#define MAX_LAST_ERRORS 500
 
-static int spawn(char *const *words, int channel, int complaints, pid_t *pid)
+static int spawn(char *const *words, int channel, int error_pipe, pid_t *pid)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, channel, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, channel, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, complaints, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, error_pipe, STDERR_FILENO);
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
     posix_spawn_file_actions_addchdir_np(&actions, "/");
 
@@ -44,15 +44,15 @@ static int spawn(char *const *words, int channel, int complaints, pid_t *pid)
 
 struct error *child_start(char *const *words, struct child *child)
 {
-    int channel[2] = {-1, -1}, complaints[2] = {-1, -1};
+    int channel[2] = {-1, -1}, error_pipe[2] = {-1, -1};
     pid_t pid = 0;
     int failure = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) ||
-                          pipe2(complaints, O_CLOEXEC) || fcntl(channel[0], F_SETFL, O_NONBLOCK)
+                          pipe2(error_pipe, O_CLOEXEC) || fcntl(channel[0], F_SETFL, O_NONBLOCK)
                       ? errno
-                      : spawn(words, channel[1], complaints[1], &pid);
+                      : spawn(words, channel[1], error_pipe[1], &pid);
     scope_close(&channel[1]);
-    scope_close(&complaints[1]);
-    *child = (struct child){failure ? 0 : pid, channel[0], complaints[0], g_string_new(NULL)};
+    scope_close(&error_pipe[1]);
+    *child = (struct child){failure ? 0 : pid, channel[0], error_pipe[0], g_string_new(NULL)};
     if (!failure)
         return NULL;
     child_clear(child);
@@ -65,10 +65,10 @@ struct error *child_start(char *const *words, struct child *child)
 static void collect_errors(struct child *child)
 {
     char text[KEPT_ERRORS];
-    ssize_t size = read(child->complaints, text, sizeof text);
+    ssize_t size = read(child->error_pipe, text, sizeof text);
     if (size == 0 || (size < 0 && errno != EINTR)) {
-        close(child->complaints);
-        child->complaints = -1;
+        close(child->error_pipe);
+        child->error_pipe = -1;
     }
     for (ssize_t i = 0; i < size; i++)
         if (text[i] && text[i] != '\r')
@@ -81,7 +81,7 @@ static void collect_errors(struct child *child)
 static bool watch(struct child *child, int fd, int64_t deadline)
 {
     struct pollfd watched[] = {{.fd = fd, .events = POLLIN},
-                               {.fd = child->complaints, .events = POLLIN}};
+                               {.fd = child->error_pipe, .events = POLLIN}};
     struct timespec rest = clock_to_timespec(MAX(deadline - clock_steady(), 0));
     if (ppoll(watched, 2, deadline == NEVER ? NULL : &rest, NULL) > 0 && watched[1].revents)
         collect_errors(child);
@@ -109,12 +109,12 @@ int child_await_exit(struct child *child, int64_t deadline)
     return end.si_pid && end.si_code == CLD_EXITED ? end.si_status : -1;
 }
 
-char *child_last_words(const struct child *child)
+char *child_last_errors(const struct child *child)
 {
     g_autofree char *text = g_strstrip(g_strdup(child->errors->str));
     char *start = text;
-    if (strlen(text) > MAX_LAST_WORDS) {
-        start += strlen(text) - MAX_LAST_WORDS;
+    if (strlen(text) > MAX_LAST_ERRORS) {
+        start += strlen(text) - MAX_LAST_ERRORS;
         start = strchr(start, '\n') ?: start;
     }
     return text_printable(g_strchug(g_strdelimit(start, "\n\t", ' ')));
@@ -132,7 +132,7 @@ void child_clear(struct child *child)
     while (child->pid > 0 && waitpid(child->pid, NULL, 0) < 0 && errno == EINTR)
         continue;
     scope_close(&child->channel);
-    scope_close(&child->complaints);
+    scope_close(&child->error_pipe);
     g_string_free(child->errors, TRUE);
-    *child = (struct child){.channel = -1, .complaints = -1};
+    *child = (struct child){.channel = -1, .error_pipe = -1};
 }

@@ -1,4 +1,5 @@
-/* Helper programs that the daemon runs: ssh, or one that prints credentials. */
+/* Helper programs that the daemon runs: ssh, or one that prints credentials. One thread at a time
+ * uses a child, but any may kill it. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,7 +9,7 @@
 struct child {
     pid_t pid;
     int channel;     /* a socket to its standard input and output; does not block */
-    int complaints;  /* its standard error; -1 once that has ended */
+    int error_pipe;  /* its standard error; -1 once that has ended */
     GString *errors; /* the end of what came from there */
 };
 
@@ -16,15 +17,14 @@ struct child {
  * questions on, and Ctrl-C does not end it while the daemon still needs it. */
 struct error *child_start(char *const *words, struct child *child);
 
-/* Waits until the channel can be read or the steady deadline passes, and collects errors meanwhile.
- */
+/* Waits until the channel can be read or the steady deadline passes. Collects errors meanwhile. */
 bool child_await_output(struct child *child, int64_t deadline);
 
 /* Waits for it to end by itself. Returns its exit status, or -1 after a signal or the deadline. */
 int child_await_exit(struct child *child, int64_t deadline);
 
 /* The last lines of its standard error, as one line that is safe to print. */
-char *child_last_words(const struct child *child);
+char *child_last_errors(const struct child *child);
 
 /* Kills it with all that it has started. */
 void child_kill(const struct child *child);

@@ -1,4 +1,5 @@
-/* Times are nanoseconds: since the epoch for clock_wall, since boot for clock_steady. */
+/* Times are nanoseconds: since the epoch for clock_wall, since boot for clock_steady. Every reading
+ * of a clock, sleep and timed wait goes through here, so that tests can replace them. */
 #pragma once
 
 #include <pthread.h>

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/scope.h"
 
@@ -47,6 +49,20 @@ struct error *io_copy(int from, int to, struct sha256 *hash)
     if (hash)
         *hash = sha256_end(state);
     return error;
+}
+
+int io_rename_new(int from_directory, const char *from, int to_directory, const char *to,
+                  bool may_link)
+{
+    int result = renameat2(from_directory, from, to_directory, to, RENAME_NOREPLACE);
+    if (result == 0 || (errno != EINVAL && errno != ENOSYS))
+        return result;
+    if (may_link && linkat(from_directory, from, to_directory, to, 0) == 0)
+        return unlinkat(from_directory, from, 0);
+    if (fstatat(to_directory, to, &(struct stat){0}, AT_SYMLINK_NOFOLLOW))
+        return renameat(from_directory, from, to_directory, to);
+    errno = EEXIST;
+    return -1;
 }
 
 static char *decode(const char *bytes, size_t size)

@@ -17,6 +17,11 @@ struct error *io_write_at(int fd, const void *buffer, size_t size, int64_t offse
 /* Copies from one descriptor to its end. `to` may be -1, and `hash` NULL. */
 struct error *io_copy(int from, int to, struct sha256 *hash);
 
+/* As renameat, but it fails with EEXIST where the name is taken. NFS and many FUSE filesystems
+ * cannot do that in one step. There it links, if it may and can, or else only looks first. */
+int io_rename_new(int from_directory, const char *from, int to_directory, const char *to,
+                  bool may_link);
+
 /* Reads a file that a person typed, of at most 1 MiB: without its BOM, UTF-16 turned into UTF-8,
  * and with "\n" for every line end. */
 struct error *io_read_typed(const char *path, char **text);

@@ -1,7 +1,5 @@
 #include "base/lease.h"
 
-#include <errno.h>
-
 #include "base/clock.h"
 
 static _Thread_local const struct lease *bound;

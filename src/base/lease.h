@@ -1,5 +1,6 @@
 /* A right that runs out unless it is renewed. A thread that works under one starts no request to
- * the store once it has run out, wherever the process was paused. */
+ * the store once it has run out, wherever the process was paused. The binding is the thread's own,
+ * and there is no lock. */
 #pragma once
 
 #include <stdatomic.h>
@@ -24,6 +25,5 @@ const struct lease *lease_bind(const struct lease *lease);
 struct error *lease_begin_call(void);
 struct error *lease_check(void);
 
-/* The call is moving a file's bytes, which may take longer than any lease: it is checked no more.
- */
+/* The call is moving a file's bytes, which may outlast any lease: it is checked no more. */
 void lease_spare_call(void);

@@ -1,4 +1,4 @@
-/* One-line messages, on standard error or in the system log. */
+/* One-line messages, on standard error or in the system log. Any thread may call. */
 #pragma once
 
 #include <syslog.h>

@@ -1,4 +1,4 @@
-/* Holds many threads to one rate of bytes. All zeros is no limit. */
+/* Holds many threads to one rate of bytes. All zeros is no limit. It has no lock. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,4 +1,5 @@
-/* How long a thread that serves an application waits for the store. */
+/* How long a thread that serves an application waits for the store. All state is the calling
+ * thread's own. */
 #pragma once
 
 #include <stdint.h>
@@ -18,8 +19,9 @@ struct patience patience_begin(int64_t limit);
 /* The steady time at which to call patience_check again. */
 int64_t patience_next_check(void);
 
-/* Gives EINTR or ETIMEDOUT when it is time to stop. A signal counts only after two seconds without
- * progress: few programs expect EINTR from a file, and a mapped page would turn it into SIGBUS. */
+/* Gives ERROR_INTERRUPTED or ERROR_TIMED_OUT when it is time to stop. A signal counts only after
+ * two seconds without progress: few programs expect EINTR from a file, and a mapped page would turn
+ * it into SIGBUS. */
 struct error *patience_check(const struct patience *patience);
 
 /* Pauses before the given retry, as long as patience_check allows. */

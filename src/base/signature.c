@@ -1,6 +1,5 @@
 #include "base/signature.h"
 
-#include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/pem.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 #include "base/clock.h"

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/io.h"
 #include "base/path.h"
 #include "base/scope.h"
 #include "ops/lock.h"
@@ -27,20 +28,10 @@ char *aside_path(const char *source)
     return with_suffix(source, ".stagefs-aside");
 }
 
-/* Returns an errno. NFS and many FUSE filesystems lack the flag, but a link replaces nothing
- * either. */
+/* Returns an errno. */
 static int rename_to_free_name(const char *from, const char *to)
 {
-    struct stat status;
-    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
-        return 0;
-    if (errno != EINVAL)
-        return errno;
-    if (link(from, to) == 0)
-        return unlink(from) ? errno : 0;
-    if (lstat(to, &status) == 0)
-        return EEXIST;
-    return rename(from, to) ? errno : 0;
+    return io_rename_new(AT_FDCWD, from, AT_FDCWD, to, true) ? errno : 0;
 }
 
 /* Whether a directory had to move as a whole: its disk is full, or it is a subvolume. */

@@ -1,5 +1,5 @@
 /* Gives one name on a store its mode and owner, such that it is at no moment more open than it was
- * or than it is meant to be. For stores with STORE_SETS_MODES. */
+ * or than it is meant to be. For stores with STORE_SETS_MODES. It has no state and no lock. */
 #pragma once
 
 #include "store/store.h"

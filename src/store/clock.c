@@ -1,7 +1,5 @@
 #include "store/clock.h"
 
-#include <string.h>
-
 #define FRESH_FOR (300 * SECOND)
 /* Two quartz clocks part by less than one part in this many. */
 #define DRIFT 10000

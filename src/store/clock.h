@@ -1,5 +1,6 @@
 /* The store's own clock, as the times of the files that are written there show it. It need not be
- * ours: it may be wrong, or in a local time zone. Any thread may call. */
+ * ours: it may be wrong, or in a local time zone. Any thread may call. The reading is a few atomics
+ * in the store. */
 #pragma once
 
 #include "base/clock.h"

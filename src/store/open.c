@@ -1,5 +1,4 @@
 /* Chooses the back end for an address. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"

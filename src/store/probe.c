@@ -1,5 +1,4 @@
 /* Finds out what a store allows and how it behaves, by trying it on scratch files. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/digest.h"

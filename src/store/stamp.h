@@ -2,7 +2,8 @@
  *
  * A write gets its stamp from the store's clock, which moves in ticks. So a stamp that was taken
  * within its own tick may be shared by a later write. It is "unproven" until the content has been
- * seen under it after that tick. The mirror and the records keep such a stamp with a mark. */
+ * seen under it after that tick. The mirror and the records keep such a stamp with a mark. Any
+ * thread may call; there is no lock. */
 #pragma once
 
 #include "store/store.h"

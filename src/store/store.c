@@ -1,7 +1,6 @@
 /* What is built the same way on every back end. */
 #include "store/store.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 

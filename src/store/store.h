@@ -1,9 +1,10 @@
 /* One interface to every kind of store.
  *
  * A key is a path below the store's root, as in base/path.h. Calls block, may come from many
- * threads at once, and make one attempt: retrying is the caller's job. An error's message has the
- * server's own words. ERROR_ABSENT is returned only for a name that certainly does not exist, and
- * a full store or a spent quota is ERROR_STORE_FULL. */
+ * threads at once, and make one attempt: retrying is the caller's job. The caller holds no lock. A
+ * back end owns its connections and their locks, and a source or sink runs under none of them.
+ * An error's message has the server's own words. ERROR_ABSENT is returned only for a name that
+ * certainly does not exist, and a full store or a spent quota is ERROR_STORE_FULL. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,6 +1,4 @@
 /* Tries single calls when they are first needed, and again when there is doubt. */
-#include <errno.h>
-
 #include "base/path.h"
 #include "store/store.h"
 

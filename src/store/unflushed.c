@@ -1,16 +1,18 @@
 #include "store/unflushed.h"
 
-#include <errno.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
 
 struct unflushed {
-    /* A flush excludes another, which must not return before it, and the renames of directories,
-     * which would take its keys away. */
-    pthread_rwlock_t flushing;
     pthread_mutex_t lock;
+    pthread_cond_t changed;
+    /* A flush excludes another, which must not return before it, and the renames of directories,
+     * which would take its keys away. One that waits goes before new renames. */
+    bool is_flushing;
+    unsigned renames;
     GHashTable *keys;
     struct error *loss;
 };
@@ -19,8 +21,8 @@ struct unflushed *unflushed_new(void)
 {
     struct unflushed *unflushed = g_new(struct unflushed, 1);
     *unflushed =
-        (struct unflushed){.flushing = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                           .lock = PTHREAD_MUTEX_INITIALIZER,
+        (struct unflushed){.lock = PTHREAD_MUTEX_INITIALIZER,
+                           .changed = PTHREAD_COND_INITIALIZER,
                            .keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     return unflushed;
 }
@@ -66,8 +68,12 @@ static void follow_rename(struct unflushed *unflushed, enum store_type type, con
 
 void unflushed_begin_rename(struct unflushed *unflushed, enum store_type type)
 {
-    if (type == STORE_DIRECTORY)
-        pthread_rwlock_rdlock(&unflushed->flushing);
+    if (type != STORE_DIRECTORY)
+        return;
+    LOCKED(&unflushed->lock);
+    while (unflushed->is_flushing)
+        clock_wait(&unflushed->changed, &unflushed->lock, NEVER);
+    unflushed->renames++;
 }
 
 void unflushed_end_rename(struct unflushed *unflushed, enum store_type type, const char *from,
@@ -76,13 +82,19 @@ void unflushed_end_rename(struct unflushed *unflushed, enum store_type type, con
     follow_rename(unflushed, type, from, to);
     unflushed_note_parent(unflushed, from);
     unflushed_note_parent(unflushed, to);
-    if (type == STORE_DIRECTORY)
-        pthread_rwlock_unlock(&unflushed->flushing);
+    LOCKED(&unflushed->lock);
+    if (type == STORE_DIRECTORY && --unflushed->renames == 0)
+        pthread_cond_broadcast(&unflushed->changed);
 }
 
-static char **take_keys(struct unflushed *unflushed, unsigned *count)
+static char **begin_flush(struct unflushed *unflushed, unsigned *count)
 {
     LOCKED(&unflushed->lock);
+    while (unflushed->is_flushing)
+        clock_wait(&unflushed->changed, &unflushed->lock, NEVER);
+    unflushed->is_flushing = true;
+    while (unflushed->renames)
+        clock_wait(&unflushed->changed, &unflushed->lock, NEVER);
     char **keys = (char **)g_hash_table_get_keys_as_array(unflushed->keys, count);
     g_hash_table_steal_all(unflushed->keys);
     return keys;
@@ -105,14 +117,15 @@ struct error *unflushed_flush(struct store *store, struct pool *helpers,
 {
     struct unflushed *unflushed = store->unflushed;
     unsigned count;
-    pthread_rwlock_wrlock(&unflushed->flushing);
-    g_auto(GStrv) keys = take_keys(unflushed, &count);
+    g_auto(GStrv) keys = begin_flush(unflushed, &count);
     struct error *error =
         error_copy(unflushed->loss)
             ?: pool_for(helpers, count, flush_one, &(struct flush){store, flush_key, keys});
     for (unsigned i = 0; error && i < count; i++)
         unflushed_note(unflushed, keys[i]);
-    pthread_rwlock_unlock(&unflushed->flushing);
+    LOCKED(&unflushed->lock);
+    unflushed->is_flushing = false;
+    pthread_cond_broadcast(&unflushed->changed);
     return error;
 }
 

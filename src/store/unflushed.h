@@ -1,5 +1,5 @@
 /* The names that have changed on a store and may not be on its disk yet, for back ends that flush
- * each by itself. Any thread may call. */
+ * each by itself. Any thread may call. Its lock is a leaf, and is not held during a flush. */
 #pragma once
 
 #include "base/pool.h"

@@ -525,6 +525,11 @@ S3_TROUBLE = {
     "web server": ("connect", [reply(200, "<html>Welcome</html>")], "permanent"),
     "endless pages": ("list", [result("ListBucketResult", MORE)] * 2, "permanent"),
     "endless body": ("list", [reply(200, " " * 17 * MIB)], "permanent"),
+    "endless head": (
+        "put a 1",
+        [reply(etag="e", **{f"h{i}": "" for i in range(2000)})],
+        "permanent",
+    ),
     "refused key": (
         "batch a",
         [result("DeleteResult", "<Error><Key>a</Key><Code>AccessDenied</Code></Error>")],

@@ -1,6 +1,5 @@
 #include "store/curl/http.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* One HTTP request on a pool of links. Redirects are not followed. */
+/* One HTTP request on a pool of links. Redirects are not followed. Any thread may call, and has the
+ * link to itself until the call returns. */
 #pragma once
 
 #include "base/io.h"

@@ -1,7 +1,5 @@
 #include "store/curl/link.h"
 
-#include <errno.h>
-#include <string.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"

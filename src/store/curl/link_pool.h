@@ -1,4 +1,5 @@
-/* The links to one server. They stay connected between calls. */
+/* The links to one server. They stay connected between calls. Any thread may call. Its lock is a
+ * leaf, and is not held during a request. */
 #pragma once
 
 #include "store/curl/link.h"
@@ -10,7 +11,7 @@ struct link_pool *link_pool_new(struct store *store, const struct store_config *
                                 size_t link_size);
 void link_pool_free(struct link_pool *pool);
 
-/* Waits for a free link. Fails only when the store is cancelled. */
+/* Waits for a free link. Fails only when the store is cancelled or the lease has run out. */
 struct error *link_pool_take(struct link_pool *pool, struct link **link);
 void link_pool_return(struct link_pool *pool, struct link *link);
 

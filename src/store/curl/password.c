@@ -1,5 +1,4 @@
 /* Finds the password. libcurl's own .netrc reader stumbles over what Windows editors save. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/io.h"

@@ -1,7 +1,6 @@
 #include "store/curl/remote.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
 #include <string.h>
 
 #define TELNET_ESCAPE 0xff

@@ -1,6 +1,5 @@
 #include "store/curl/tls.h"
 
-#include <errno.h>
 #include <openssl/pem.h>
 #include <string.h>
 

@@ -1,9 +1,8 @@
 /* Downloads a range. FTP has only a start, so ending before the file does costs the connection. */
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
-#include "store/ftp/calls.h"
+#include "store/ftp/operations.h"
 
 /* A rest of up to this size is read and dropped, which is cheaper than a new login. */
 #define MAX_DRAIN MIB

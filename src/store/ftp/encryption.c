@@ -1,5 +1,4 @@
 /* TLS on the control connection and on every data connection. */
-#include <errno.h>
 #include <openssl/ssl.h>
 #include <string.h>
 

@@ -1,5 +1,4 @@
 /* Turns one request into libcurl's options, and follows the conversation that libcurl then has. */
-#include <errno.h>
 #include <string.h>
 
 #include "store/ftp/session.h"

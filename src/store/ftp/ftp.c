@@ -1,8 +1,6 @@
 /* An FTP server as a store. */
-#include <errno.h>
-
-#include "store/ftp/calls.h"
 #include "store/ftp/entry.h"
+#include "store/ftp/operations.h"
 
 static struct error *ftp_connect(struct store *store)
 {

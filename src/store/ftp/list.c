@@ -1,12 +1,11 @@
 /* Reads a directory, by MLSD or LIST. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
-#include "store/ftp/calls.h"
 #include "store/ftp/entry.h"
+#include "store/ftp/operations.h"
 
 #define MAX_LINE 8192
 #define MAX_LINES (STORE_MAX_LISTING + 1000)

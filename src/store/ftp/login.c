@@ -1,6 +1,4 @@
 /* Says why a login has failed. */
-#include <errno.h>
-
 #include "store/ftp/session.h"
 
 static bool was_asked(const struct ftp_session *session, const char *verb)

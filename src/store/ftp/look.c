@@ -1,10 +1,9 @@
 /* Describes names, and finds out what a refusal meant. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/scope.h"
-#include "store/ftp/calls.h"
 #include "store/ftp/entry.h"
+#include "store/ftp/operations.h"
 
 static struct error *garbled(const struct ftp_session *session)
 {

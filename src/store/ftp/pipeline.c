@@ -3,7 +3,6 @@
  *
  * libcurl reads one reply for each piece of text that it sends. So all commands go as the first
  * piece, and each further reply is fetched with an empty line, which vsftpd ignores. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"

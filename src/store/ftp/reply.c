@@ -1,6 +1,5 @@
 #include "store/ftp/reply.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "store/back_end.h"

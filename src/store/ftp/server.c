@@ -1,5 +1,4 @@
 /* Finds out what kind of server this is, with commands that change nothing. */
-#include <errno.h>
 #include <string.h>
 
 #include "store/ftp/session.h"
@@ -50,7 +49,7 @@ static struct error *recognise_vsftpd(struct ftp_session *session, struct ftp_se
     return NULL;
 }
 
-static struct error *interview(struct ftp_session *session, struct ftp_server *server)
+static struct error *learn_all(struct ftp_session *session, struct ftp_server *server)
 {
     TRY(learn_features(session, server));
     TRY(learn_root(session, server));
@@ -72,7 +71,7 @@ struct error *ftp_learn_server(struct ftp_session *session)
     if ((session->server = session->ftp->server))
         return NULL;
     struct ftp_server *server = g_new0(struct ftp_server, 1), *none = NULL;
-    struct error *error = interview(session, server);
+    struct error *error = learn_all(session, server);
     if (error || !atomic_compare_exchange_strong(&session->ftp->server, &none, server))
         ftp_server_free(server);
     session->server = session->ftp->server;

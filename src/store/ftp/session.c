@@ -1,11 +1,9 @@
 /* Gets a request through in spite of dead connections and the server's connection limit. */
 #include "store/ftp/session.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/path.h"
 
 /* Our own last connection may count against the limit for a moment after it has closed. */
 #define CROWDED_RETRIES 4
@@ -92,7 +90,7 @@ static bool was_turned_away(const struct ftp_session *session, CURLcode result)
 
 /* A burst of logins can overflow the server's backlog. Some connections then look open to us and
  * are never greeted, while a second try gets through. */
-static bool was_overlooked(const struct ftp_session *session)
+static bool was_never_greeted(const struct ftp_session *session)
 {
     return error_is(session->link->link.request.failure, ERROR_TIMED_OUT) && session->server &&
            session->last.logging_in && !session->last.reply_bytes && !session->awaits_greeting;
@@ -127,7 +125,7 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
             continue;
         struct link *link = &session->link->link;
         bool turned_away = was_turned_away(session, result);
-        if (link->request.failure && !was_overlooked(session))
+        if (link->request.failure && !was_never_greeted(session))
             return judge(session, result);
         if (link->request.failure)
             session->awaits_greeting = true;

@@ -1,5 +1,6 @@
 /* A session is one call's hold on a logged-in connection. Every path that it sends is absolute, so
- * no name can be taken for an option, a home directory or padding. */
+ * no name can be taken for an option, a home directory or padding. It belongs to the calling
+ * thread. What calls share is in struct ftp_store, and is atomic or fixed at the opening. */
 #pragma once
 
 #include "store/curl/link_pool.h"

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "store/ftp/session.h"
 
-#define LAST_WORDS_MILLISECONDS 500
+#define FINAL_REPLY_MILLISECONDS 500
 #define FIRST_GREETING_TIMEOUT (3 * SECOND)
 #define MAX_UNREAD_PIECES 64
 
@@ -30,10 +30,10 @@ static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype
 
 /* A server whose disk is full cuts the data connection and then says why. libcurl gives up at the
  * cut, so the reason is read here, just before it closes the control connection. */
-static void hear_last_words(struct ftp_session *session, int fd)
+static void read_final_reply(struct ftp_session *session, int fd)
 {
     char words[1024];
-    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, LAST_WORDS_MILLISECONDS) != 1)
+    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, FINAL_REPLY_MILLISECONDS) != 1)
         return;
     ssize_t size = recv(fd, words, sizeof words - 1, MSG_DONTWAIT);
     words[MAX(size, 0)] = '\0';
@@ -77,7 +77,7 @@ static void before_close(struct ftp_link *link, curl_socket_t fd)
     if (is_data && link->is_encrypted)
         let_server_close_first(link);
     else if (!is_data && !link->is_encrypted)
-        hear_last_words(session, fd);
+        read_final_reply(session, fd);
 }
 
 static int on_close(void *context, curl_socket_t fd)

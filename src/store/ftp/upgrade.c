@@ -1,6 +1,5 @@
 /* Decides whether ftp:// uses TLS. Every login in clear text asks for it first, and one offer is
  * remembered for good, since whoever can read the line can also strip a later offer from it. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/log.h"

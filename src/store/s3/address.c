@@ -1,6 +1,5 @@
 #include "store/s3/address.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "base/path.h"

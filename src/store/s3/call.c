@@ -1,6 +1,5 @@
 #include "store/s3/call.h"
 
-#include <errno.h>
 #include <stdarg.h>
 
 #include "base/clock.h"
@@ -95,7 +94,7 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
     s3->store.requests[call->kind]++;
     g_clear_pointer(&call->document, xml_free);
     TRY(http_perform(s3->links, &request, &call->reply));
-    s3_watch_for_ghosts(s3, &call->reply);
+    s3_recognise_server(s3, &call->reply);
     call->document = xml_parse(call->reply.body->str, call->reply.body->len);
     return NULL;
 }
@@ -190,11 +189,11 @@ static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *ca
 static struct error *name_keys(const struct s3_store *s3, const struct s3_call *call,
                                struct error *error)
 {
-    if (!error_is(error, ERROR_DENIED) || !s3->keyring.origin)
+    if (!error_is(error, ERROR_DENIED) || !s3_keyring_origin(s3->keyring))
         return error;
     if (s3_reply_says_expired(call->document))
         error_reclassify(error, ERROR_RETRYABLE);
-    return error_wrap(error, "with the keys from %s", s3->keyring.origin);
+    return error_wrap(error, "with the keys from %s", s3_keyring_origin(s3->keyring));
 }
 
 /* Copy and complete send 200 before they start, so only their result proves success. */

@@ -1,4 +1,5 @@
-/* One signed request to S3. */
+/* One signed request to S3. A call belongs to one thread. What calls share is in struct s3_store:
+ * it is atomic, fixed at the opening, or has a lock of its own. region_lock is a leaf. */
 #pragma once
 
 #include <pthread.h>
@@ -13,15 +14,15 @@
 struct s3_store {
     struct store store;
     struct s3_address address;
-    struct s3_keyring keyring;
+    struct s3_keyring *keyring;
     struct s3_placement placement;
-    struct s3_cleaner cleaner;
+    struct s3_cleaner *cleaner;
     struct link_pool *links;
     struct pool *helpers;
-    atomic_bool lists_ghosts;
+    atomic_bool lists_empty_prefixes, is_seaweedfs;
     atomic_bool has_legacy_markers; /* a listing showed a "dir_$folder$" */
 
-    /* Found by trials.c. */
+    /* Found by quirks.c. */
     atomic_bool was_tried;
     atomic_bool needs_md5; /* the server ignores the SHA-256, or Object Lock demands more */
     _Atomic enum { S3_BACKSLASH_UNTRIED, S3_BACKSLASH_KEPT, S3_BACKSLASH_LOST } backslash;

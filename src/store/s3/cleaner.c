@@ -26,11 +26,29 @@ struct folder {
     bool is_kept;  /* it has had an object or a marker since the last deletion */
 };
 
-void s3_cleaner_clear(struct s3_cleaner *cleaner)
+struct s3_cleaner {
+    pthread_mutex_t lock;
+    GHashTable *folders;             /* NULL until the store's list has been read */
+    GHashTable *own;                 /* the folders in .stagefs that have got their marker */
+    char *sentinel;                  /* a folder that was emptied after all the others */
+    int64_t sentinel_since, safe_at; /* by clock_steady; safe_at is 0 while the sentinel is there */
+};
+
+struct s3_cleaner *s3_cleaner_new(void)
+{
+    struct s3_cleaner *cleaner = g_new(struct s3_cleaner, 1);
+    *cleaner =
+        (struct s3_cleaner){.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .own = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    return cleaner;
+}
+
+void s3_cleaner_free(struct s3_cleaner *cleaner)
 {
     g_clear_pointer(&cleaner->folders, g_hash_table_unref);
-    g_clear_pointer(&cleaner->own, g_hash_table_unref);
-    g_clear_pointer(&cleaner->decoy, g_free);
+    g_hash_table_unref(cleaner->own);
+    g_free(cleaner->sentinel);
+    g_free(cleaner);
 }
 
 static char *digits_of(const char *path)
@@ -80,7 +98,7 @@ static struct error *age_of_list(struct s3_store *s3, int64_t *age)
 
 static struct error *load_list(struct s3_store *s3)
 {
-    struct s3_cleaner *cleaner = &s3->cleaner;
+    struct s3_cleaner *cleaner = s3->cleaner;
     g_autoptr(GBytes) list = NULL;
     int64_t age = 0;
     if (cleaner->folders)
@@ -101,12 +119,12 @@ static struct error *save_list(struct s3_store *s3)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     GHashTableIter each;
-    g_hash_table_foreach_remove(s3->cleaner.folders, is_past, NULL);
-    g_hash_table_iter_init(&each, s3->cleaner.folders);
+    g_hash_table_foreach_remove(s3->cleaner->folders, is_past, NULL);
+    g_hash_table_iter_init(&each, s3->cleaner->folders);
     for (void *digits; g_hash_table_iter_next(&each, &digits, NULL);)
         g_string_append_printf(text, "%s\n", (char *)digits);
     TRY(s3_put_directly(s3, LIST_KEY, text->str, NULL));
-    g_hash_table_iter_init(&each, s3->cleaner.folders);
+    g_hash_table_iter_init(&each, s3->cleaner->folders);
     for (void *folder; g_hash_table_iter_next(&each, NULL, &folder);)
         ((struct folder *)folder)->is_saved = true;
     return NULL;
@@ -132,9 +150,9 @@ static bool note_folders_above(struct s3_cleaner *cleaner, const char *key)
 
 struct error *s3_cleaner_before_delete(struct s3_store *s3, const char *const *keys, size_t count)
 {
-    struct s3_cleaner *cleaner = &s3->cleaner;
+    struct s3_cleaner *cleaner = s3->cleaner;
     bool are_saved = true;
-    if (!cleaner->may_run)
+    if (!s3->is_seaweedfs)
         return NULL;
     LOCKED(&cleaner->lock);
     TRY(load_list(s3));
@@ -142,51 +160,51 @@ struct error *s3_cleaner_before_delete(struct s3_store *s3, const char *const *k
         if (path_within(keys[i], STORE_META))
             continue;
         are_saved &= note_folders_above(cleaner, keys[i]);
-        g_clear_pointer(&cleaner->decoy, g_free);
+        g_clear_pointer(&cleaner->sentinel, g_free);
     }
     return are_saved ? NULL : save_list(s3);
 }
 
-static struct error *lay_decoy(struct s3_store *s3)
+static struct error *make_sentinel(struct s3_store *s3)
 {
     g_autofree char *folder = store_scratch_key(&s3->store, ""), *file = path_join(folder, "file");
     TRY(s3_put_directly(s3, file, "", NULL));
     /* The cleaner passes a folder over if it hears of the upload only after the deletion. */
     clock_sleep(POLL);
     TRY(s3_remove(&s3->store, file));
-    s3->cleaner.decoy = g_steal_pointer(&folder);
-    s3->cleaner.decoy_since = clock_steady();
-    s3->cleaner.safe_at = 0;
+    s3->cleaner->sentinel = g_steal_pointer(&folder);
+    s3->cleaner->sentinel_since = clock_steady();
+    s3->cleaner->safe_at = 0;
     return NULL;
 }
 
-/* The queue is in order, so the cleaner takes the decoy last. The time after that is for its next
- * pass, to which it leaves parents, and for other filers, which have queues of their own. */
-static struct error *watch_decoy(struct s3_store *s3)
+/* The queue is in order, so the cleaner takes the sentinel last. The time after that is for its
+ * next pass, to which it leaves parents, and for other filers, which have queues of their own. */
+static struct error *watch_sentinel(struct s3_store *s3)
 {
-    struct s3_cleaner *cleaner = &s3->cleaner;
-    g_autofree char *marker = g_strconcat(cleaner->decoy, "/", NULL);
+    struct s3_cleaner *cleaner = s3->cleaner;
+    g_autofree char *marker = g_strconcat(cleaner->sentinel, "/", NULL);
     struct store_item found;
     TRY(store_look(&s3->store, marker, &found));
-    int64_t took = clock_steady() - cleaner->decoy_since;
+    int64_t took = clock_steady() - cleaner->sentinel_since;
     if (found.type == STORE_NOTHING)
-        cleaner->safe_at = cleaner->decoy_since + MAX(SHORTEST_WAIT, took + took / 3);
+        cleaner->safe_at = cleaner->sentinel_since + MAX(SHORTEST_WAIT, took + took / 3);
     return NULL;
 }
 
 static struct error *ask_whether_queued(struct s3_store *s3, const char *key, bool *is_queued)
 {
-    struct s3_cleaner *cleaner = &s3->cleaner;
+    struct s3_cleaner *cleaner = s3->cleaner;
     LOCKED(&cleaner->lock);
     TRY(load_list(s3));
-    if (cleaner->decoy && cleaner->safe_at && clock_steady() >= cleaner->safe_at)
+    if (cleaner->sentinel && cleaner->safe_at && clock_steady() >= cleaner->safe_at)
         g_hash_table_remove_all(cleaner->folders);
     if (!(*is_queued = find_queued(cleaner, key)))
         return NULL;
-    if (cleaner->decoy)
-        return cleaner->safe_at ? NULL : watch_decoy(s3);
+    if (cleaner->sentinel)
+        return cleaner->safe_at ? NULL : watch_sentinel(s3);
     log_say(LOG_NOTICE, "/%s waits until SeaweedFS has cleaned up the directory of that name", key);
-    return lay_decoy(s3);
+    return make_sentinel(s3);
 }
 
 static struct error *await_cleaner(struct s3_store *s3, const char *key)
@@ -200,7 +218,7 @@ static struct error *await_cleaner(struct s3_store *s3, const char *key)
 
 static struct error *keep_folder(struct s3_store *s3, const char *path)
 {
-    struct folder *folder = find_queued(&s3->cleaner, path);
+    struct folder *folder = find_queued(s3->cleaner, path);
     bool has_object = false;
     if (!folder || folder->is_kept)
         return NULL;
@@ -213,7 +231,7 @@ static struct error *keep_folder(struct s3_store *s3, const char *path)
 /* The top comes first, since a folder that is deleted takes new ones below it along. */
 static struct error *keep_folders_above(struct s3_store *s3, const char *key)
 {
-    LOCKED(&s3->cleaner.lock);
+    LOCKED(&s3->cleaner->lock);
     for (const char *slash = strchr(key, '/'); slash; slash = strchr(slash + 1, '/')) {
         g_autofree char *path = g_strndup(key, slash - key);
         TRY(keep_folder(s3, path));
@@ -224,14 +242,12 @@ static struct error *keep_folders_above(struct s3_store *s3, const char *key)
 /* Folders such as staging are emptied and filled all the time, so their markers stay. */
 static struct error *keep_own_folder(struct s3_store *s3, const char *key)
 {
-    struct s3_cleaner *cleaner = &s3->cleaner;
+    struct s3_cleaner *cleaner = s3->cleaner;
     const char *slash = strchr(key + strlen(STORE_META "/"), '/');
     if (!slash)
         return NULL;
     g_autofree char *path = g_strndup(key, slash - key);
     LOCKED(&cleaner->lock);
-    if (!cleaner->own)
-        cleaner->own = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     if (g_hash_table_contains(cleaner->own, path))
         return NULL;
     TRY(put_marker(s3, path));
@@ -241,7 +257,7 @@ static struct error *keep_own_folder(struct s3_store *s3, const char *key)
 
 struct error *s3_cleaner_before_write(struct s3_store *s3, const char *key)
 {
-    if (!s3->cleaner.may_run)
+    if (!s3->is_seaweedfs)
         return NULL;
     if (g_str_has_prefix(key, STORE_META "/"))
         return keep_own_folder(s3, key);

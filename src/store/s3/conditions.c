@@ -1,6 +1,5 @@
 /* Trials of single calls. A server that honours a condition on one call may ignore it on the next,
- * or refuse it although it holds, so each gets conditions that must fail and ones that must hold.
- */
+ * or refuse it although it holds, so each gets conditions that must fail and that must hold. */
 #include "store/s3/operations.h"
 
 struct trial {
@@ -13,7 +12,7 @@ typedef struct error *write_call(const struct trial *trial, const struct store_i
                                  struct store_item *stored);
 
 static const struct store_item absent = {.type = STORE_NOTHING};
-static const struct store_item stranger = {.type = STORE_FILE,
+static const struct store_item mismatch = {.type = STORE_FILE,
                                            .stamp = {"0123456789abcdef0123456789abcdef"}};
 
 static struct error *by_put(const struct trial *trial, const struct store_item *expect,
@@ -61,7 +60,7 @@ static struct error *try_absent(const struct trial *trial, write_call *write,
 static struct error *try_match(const struct trial *trial, write_call *write,
                                const struct store_item *stored)
 {
-    TRY(must_fail(write(trial, &stranger, NULL), ERROR_CONFLICT));
+    TRY(must_fail(write(trial, &mismatch, NULL), ERROR_CONFLICT));
     return write(trial, stored, NULL);
 }
 
@@ -111,7 +110,7 @@ static struct error *run_trial(const struct trial *trial, enum store_capability 
     if (trial->other)
         TRY(s3_put(trial->store, trial->other, &trial->bytes, NULL, &stored));
     if (capability == STORE_COPIES_FROM_IF) {
-        TRY(must_fail(copy_from(trial, &stranger.stamp), ERROR_CONFLICT));
+        TRY(must_fail(copy_from(trial, &mismatch.stamp), ERROR_CONFLICT));
         return copy_from(trial, &stored.stamp);
     }
     write_call *write = capability == STORE_PUTS_IF     ? by_put

@@ -1,5 +1,4 @@
 /* Copies on the server: by one request, or in parts where that is too small. */
-#include <errno.h>
 #include <string.h>
 
 #include "store/s3/operations.h"

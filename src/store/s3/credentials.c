@@ -151,6 +151,6 @@ struct error *s3_credentials_from_process(const char *command, const struct stor
     int status = child_await_exit(&child, clock_steady() + SECOND);
     if (status == 0)
         return s3_credentials_from_json(output->str, output->len, credentials);
-    g_autofree char *complaint = child_last_words(&child);
+    g_autofree char *complaint = child_last_errors(&child);
     return error_new(ERROR_DENIED, "%s failed%s%s", words[0], *complaint ? ": " : "", complaint);
 }

@@ -1,15 +1,30 @@
 #include "store/s3/keyring.h"
 
-#include <errno.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "store/s3/call.h"
+#include "store/s3/role.h"
 
 #define RENEWAL_MARGIN (900 * SECOND)
 #define REREAD_INTERVAL (60 * SECOND) /* a file does not say when its token expires */
 #define PAUSE_AFTER_DOUBT (5 * SECOND)
+
+struct s3_keyring {
+    enum { S3_FROM_VARIABLES, S3_FROM_PROFILE, S3_FROM_PROCESS, S3_FROM_ROLE } source;
+    char *origin;              /* the source in words */
+    struct s3_profile profile; /* zeroed if none applies */
+    struct s3_role role;
+    int64_t timeout;
+
+    pthread_mutex_t lock;
+    pthread_cond_t fetched;
+    struct s3_credentials current;
+    bool is_fetching;
+    int64_t renew_at;      /* by the server's clock, like the keys' own expiry */
+    int64_t next_doubt;    /* the steady time from which a refusal may cause a renewal again */
+    struct error *failure; /* of the last fetch */
+};
 
 static struct error *missing_profile(const struct s3_profile *profile, bool is_named)
 {
@@ -43,8 +58,9 @@ static struct error *choose_within_profile(struct s3_keyring *keyring)
 }
 
 /* The default profile applies only where it is also the source of the keys. */
-struct error *s3_keyring_open(const struct store_config *config, struct s3_keyring *keyring)
+struct error *s3_keyring_open(const struct store_config *config, struct s3_keyring **result)
 {
+    struct s3_keyring *keyring = *result = g_new(struct s3_keyring, 1);
     *keyring = (struct s3_keyring){.timeout = config->stall_timeout,
                                    .lock = PTHREAD_MUTEX_INITIALIZER,
                                    .fetched = PTHREAD_COND_INITIALIZER};
@@ -68,18 +84,29 @@ struct error *s3_keyring_open(const struct store_config *config, struct s3_keyri
     return s3_credentials_from_environment(&keyring->current);
 }
 
-void s3_keyring_clear(struct s3_keyring *keyring)
+void s3_keyring_free(struct s3_keyring *keyring)
 {
     g_free(keyring->origin);
     s3_profile_clear(&keyring->profile);
     s3_role_clear(&keyring->role);
     s3_credentials_clear(&keyring->current);
     error_free(keyring->failure);
+    g_free(keyring);
+}
+
+const struct s3_profile *s3_keyring_profile(const struct s3_keyring *keyring)
+{
+    return &keyring->profile;
+}
+
+const char *s3_keyring_origin(const struct s3_keyring *keyring)
+{
+    return keyring->origin;
 }
 
 static struct error *fetch(struct s3_store *s3, struct s3_credentials *fresh)
 {
-    struct s3_keyring *keyring = &s3->keyring;
+    struct s3_keyring *keyring = s3->keyring;
     if (keyring->source == S3_FROM_ROLE)
         return s3_role_fetch(&keyring->role, s3->links, fresh);
     if (keyring->source == S3_FROM_PROCESS)
@@ -109,7 +136,7 @@ static int64_t next_renewal(const struct s3_keyring *keyring, int64_t now)
 /* With the lock, which it gives up meanwhile. */
 static void renew(struct s3_store *s3)
 {
-    struct s3_keyring *keyring = &s3->keyring;
+    struct s3_keyring *keyring = s3->keyring;
     AUTO_CREDENTIALS fresh = {0};
     keyring->is_fetching = true;
     pthread_mutex_unlock(&keyring->lock);
@@ -139,7 +166,7 @@ static bool is_valid(const struct s3_store *s3, const struct s3_credentials *key
 
 struct error *s3_keyring_get(struct s3_store *s3, struct s3_credentials *credentials)
 {
-    struct s3_keyring *keyring = &s3->keyring;
+    struct s3_keyring *keyring = s3->keyring;
     LOCKED(&keyring->lock);
     if (!keyring->is_fetching && server_time(s3) >= keyring->renew_at)
         renew(s3);
@@ -154,7 +181,7 @@ struct error *s3_keyring_get(struct s3_store *s3, struct s3_credentials *credent
 
 bool s3_keyring_doubt(struct s3_store *s3, const struct s3_credentials *refused)
 {
-    struct s3_keyring *keyring = &s3->keyring;
+    struct s3_keyring *keyring = s3->keyring;
     LOCKED(&keyring->lock);
     while (keyring->is_fetching)
         clock_wait(&keyring->fetched, &keyring->lock, NEVER);

@@ -1,6 +1,5 @@
 #include "store/s3/list.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "store/s3/operations.h"
@@ -115,7 +114,7 @@ static struct error *read_pages(struct s3_store *s3, const char *key, GPtrArray 
         if (listing.has_legacy_markers)
             s3->has_legacy_markers = true;
         if (!token)
-            return s3_drop_ghosts(s3, key, entries);
+            return s3_drop_empty_prefixes(s3, key, entries);
     }
     return senseless("does not end");
 }

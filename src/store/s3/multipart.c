@@ -1,5 +1,4 @@
 /* Uploads in parts. */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "store/s3/operations.h"

@@ -57,8 +57,9 @@ struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
                               const struct store_range *from);
 
 /* Where a server may list directories that hold nothing, each is asked for its first object. */
-void s3_watch_for_ghosts(struct s3_store *s3, const struct http_reply *reply);
-struct error *s3_drop_ghosts(struct s3_store *s3, const char *directory, GPtrArray *entries);
+void s3_recognise_server(struct s3_store *s3, const struct http_reply *reply);
+struct error *s3_drop_empty_prefixes(struct s3_store *s3, const char *directory,
+                                     GPtrArray *entries);
 
 /* Like s3_upload_begin, for a call that has its key and the new object's headers. */
 struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id);

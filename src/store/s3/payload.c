@@ -1,7 +1,5 @@
 #include "store/s3/payload.h"
 
-#include <errno.h>
-
 #include "store/back_end.h"
 
 #define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"

@@ -1,6 +1,5 @@
 #include "store/s3/placement.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -14,7 +13,7 @@ static bool is_archive(const char *storage_class)
     return g_str_equal(storage_class, "GLACIER") || g_str_equal(storage_class, "DEEP_ARCHIVE");
 }
 
-/* Providers have classes of their own, so the server has the last word: see trials.c. */
+/* Providers have classes of their own, so the server has the last word: see quirks.c. */
 static struct error *parse_class(const char *text, char **storage_class)
 {
     *storage_class = g_strdelimit(g_ascii_strup(text, -1), "-", '_');

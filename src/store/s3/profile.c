@@ -1,6 +1,5 @@
 #include "store/s3/profile.h"
 
-#include <errno.h>
 #include <ini.h>
 #include <string.h>
 

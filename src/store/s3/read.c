@@ -1,7 +1,4 @@
 /* HEAD and GET. */
-#include <errno.h>
-#include <inttypes.h>
-
 #include "store/s3/operations.h"
 
 struct download {
@@ -69,8 +66,7 @@ static struct error *discard(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const vo
     return NULL;
 }
 
-/* The reply to HEAD has no body. A GET brings the server's words, and with them the right region.
- */
+/* The reply to HEAD has no body. A GET brings the server's words, and the right region. */
 static struct error *explain_refusal(struct s3_store *s3, const char *key)
 {
     struct download download = {.size = 1, .sink = &(struct store_sink){.write = discard}};

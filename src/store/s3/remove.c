@@ -1,5 +1,4 @@
 /* Deletes keys, one at a time or in a batch. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/log.h"

@@ -1,6 +1,5 @@
 #include "store/s3/reply.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 

@@ -1,7 +1,6 @@
 #include "store/s3/role.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"

@@ -1,5 +1,4 @@
 /* An S3 bucket, or a prefix in one, as a store. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/pool.h"
@@ -44,8 +43,8 @@ static void s3_close(struct store *store)
     struct s3_store *s3 = s3_of(store);
     g_clear_pointer(&s3->helpers, pool_free);
     g_clear_pointer(&s3->links, link_pool_free);
-    s3_cleaner_clear(&s3->cleaner);
-    s3_keyring_clear(&s3->keyring);
+    g_clear_pointer(&s3->cleaner, s3_cleaner_free);
+    s3_keyring_free(s3->keyring);
     s3_placement_clear(&s3->placement);
     s3_address_clear(&s3->address);
     g_free(s3);
@@ -72,7 +71,7 @@ static struct error *read_settings(const struct store_config *config, struct s3_
 {
     /* A mistake in the address is named first, although a profile may have to complete it. */
     AUTO_ERROR *without_keys = s3_keyring_open(config, &s3->keyring);
-    TRY(s3_address_parse(config, &s3->keyring.profile, &s3->address));
+    TRY(s3_address_parse(config, s3_keyring_profile(s3->keyring), &s3->address));
     TRY(s3_placement_parse(config, &s3->placement));
     return g_steal_pointer(&without_keys);
 }
@@ -97,7 +96,7 @@ struct error *s3_store_open(const struct store_config *config, struct store **st
     s3->needs_md5 = true;
     s3->region = s3->address.region;
     pthread_mutex_init(&s3->region_lock, NULL);
-    pthread_mutex_init(&s3->cleaner.lock, NULL);
+    s3->cleaner = s3_cleaner_new();
     *store = &s3->store;
     return NULL;
 }

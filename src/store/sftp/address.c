@@ -1,6 +1,5 @@
 #include "store/sftp/address.h"
 
-#include <errno.h>
 #include <string.h>
 
 #define SCHEME "sftp://"

@@ -1,10 +1,8 @@
 #include "store/sftp/call.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "base/lease.h"
-#include "base/path.h"
 
 #define SEND_THRESHOLD (128 * KIB)
 
@@ -17,15 +15,15 @@ static void send_queued(struct sftp_call *call)
 
 void sftp_ask(struct sftp_call *call, enum sftp_type type, const char *fields, ...)
 {
-    struct sftp_ticket *ticket =
-        sftp_ticket_new(call->connection, &call->wake, call->extra_patience);
+    struct sftp_request *request =
+        sftp_request_new(call->connection, &call->wake, call->extra_patience);
     call->extra_patience = 0;
     if (type == SFTP_READ || type == SFTP_WRITE)
         lease_spare_call();
-    g_queue_push_tail(&call->tickets, ticket);
+    g_queue_push_tail(&call->requests, request);
     va_list values;
     va_start(values, fields);
-    sftp_encode_list(call->unsent, type, ticket->id, fields, values);
+    sftp_encode_list(call->unsent, type, request->id, fields, values);
     va_end(values);
     if (call->unsent->len >= SEND_THRESHOLD)
         send_queued(call);
@@ -35,7 +33,7 @@ struct error *sftp_await(struct sftp_call *call, enum sftp_type wanted)
 {
     send_queued(call);
     g_clear_pointer(&call->packet, g_bytes_unref);
-    TRY(sftp_ticket_redeem(call->connection, g_queue_pop_head(&call->tickets), &call->packet));
+    TRY(sftp_request_await(call->connection, g_queue_pop_head(&call->requests), &call->packet));
     call->reply = sftp_reader_of(call->packet);
     return sftp_parse_reply(&call->reply, wanted);
 }
@@ -59,7 +57,7 @@ struct error *sftp_await_handle(struct sftp_call *call)
 
 void sftp_await_rest(struct sftp_call *call)
 {
-    while (call->tickets.length)
+    while (call->requests.length)
         error_free(sftp_await(call, SFTP_STATUS));
 }
 
@@ -76,8 +74,8 @@ static void leave_connection(struct sftp_call *call)
         return;
     sftp_ask_to_close(call);
     send_queued(call);
-    while (call->tickets.length)
-        sftp_ticket_abandon(call->connection, g_queue_pop_head(&call->tickets));
+    while (call->requests.length)
+        sftp_request_abandon(call->connection, g_queue_pop_head(&call->requests));
     sftp_pool_return(call->sftp->pool, g_steal_pointer(&call->connection));
 }
 
@@ -118,7 +116,7 @@ struct error *sftp_look(struct sftp_call *call, const char *key, struct store_it
         sftp_ask(call, SFTP_LSTAT, "b", &(struct sftp_bytes){path, slash - path});
     /* The root is the user's choice, and may be a link. */
     sftp_ask(call, *key ? SFTP_LSTAT : SFTP_STAT, "s", path);
-    while (call->tickets.length > 1) {
+    while (call->requests.length > 1) {
         TRY(await_finding(call, found));
         TRY(require(found, STORE_DIRECTORY, "a parent"));
     }

@@ -1,4 +1,5 @@
-/* The requests of one call to the store. Many may be under way; replies are taken in order. */
+/* The requests of one call to the store. Many may be under way; replies are taken in order. A call
+ * belongs to one thread, and shares its connection with others. */
 #pragma once
 
 #include "store/sftp/address.h"
@@ -10,7 +11,7 @@ struct sftp_store {
     struct sftp_pool *pool;
     struct pool *helpers;
     atomic_bool flushes_files, flushes_directories; /* an fsync of one has succeeded */
-    struct sftp_gauge *gauge;
+    struct sftp_space_cache *space_cache;
 };
 
 static inline struct sftp_store *sftp_of(struct store *store)
@@ -27,7 +28,7 @@ struct sftp_call {
 
     pthread_cond_t wake;
     GByteArray *unsent;
-    GQueue tickets;
+    GQueue requests;
     int64_t extra_patience; /* for the next request */
     GBytes *packet;
     struct sftp_reader reply; /* the rest of the last packet */

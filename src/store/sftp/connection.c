@@ -1,7 +1,5 @@
 #include "store/sftp/connection.h"
 
-#include <errno.h>
-
 #include "base/clock.h"
 #include "base/lease.h"
 #include "base/pool.h"
@@ -22,17 +20,17 @@ struct sftp_connection {
     pthread_cond_t login_ended;
     enum sftp_state state;
     struct error *failure;
-    GHashTable *unanswered; /* tickets by id */
+    GHashTable *unanswered; /* requests by id */
     uint32_t last_id;
     int64_t extra_patience; /* of all those: the server may work on one at a time */
 
     struct ssh ssh;
 };
 
-static void ticket_free(struct sftp_ticket *ticket)
+static void ticket_free(struct sftp_request *request)
 {
-    g_bytes_unref(ticket->reply);
-    g_free(ticket);
+    g_bytes_unref(request->reply);
+    g_free(request);
 }
 
 /* With the lock held. */
@@ -46,11 +44,11 @@ static void give_up(struct sftp_connection *connection, struct error *cause)
     connection->state = connection->state == SFTP_READY ? SFTP_LOST : SFTP_TURNED_AWAY;
     ssh_hang_up(&connection->ssh);
     pthread_cond_broadcast(&connection->login_ended);
-    GHashTableIter tickets;
-    g_hash_table_iter_init(&tickets, connection->unanswered);
-    for (struct sftp_ticket *ticket; g_hash_table_iter_next(&tickets, NULL, (void **)&ticket);)
-        if (ticket->wake)
-            pthread_cond_signal(ticket->wake);
+    GHashTableIter requests;
+    g_hash_table_iter_init(&requests, connection->unanswered);
+    for (struct sftp_request *request; g_hash_table_iter_next(&requests, NULL, (void **)&request);)
+        if (request->wake)
+            pthread_cond_signal(request->wake);
 }
 
 /* With the lock held, for a thread that has waited since the given time. */
@@ -74,16 +72,16 @@ static struct error *hand_out_reply(struct sftp_connection *connection)
     sftp_take_number(&reader, 1);
     void *id = GUINT_TO_POINTER(sftp_take_number(&reader, 4));
     LOCKED(&connection->lock);
-    struct sftp_ticket *ticket = g_hash_table_lookup(connection->unanswered, id);
-    if (!ticket || reader.broken)
+    struct sftp_request *request = g_hash_table_lookup(connection->unanswered, id);
+    if (!request || reader.broken)
         return error_new(ERROR_GARBLED, "the server answered what was not asked");
     g_hash_table_steal(connection->unanswered, id);
-    connection->extra_patience -= ticket->extra_patience;
-    ticket->reply = g_steal_pointer(&reply);
-    if (ticket->wake)
-        pthread_cond_signal(ticket->wake);
+    connection->extra_patience -= request->extra_patience;
+    request->reply = g_steal_pointer(&reply);
+    if (request->wake)
+        pthread_cond_signal(request->wake);
     else
-        ticket_free(ticket);
+        ticket_free(request);
     return NULL;
 }
 
@@ -156,42 +154,42 @@ const struct sftp_features *sftp_connection_features(const struct sftp_connectio
     return &connection->features;
 }
 
-struct sftp_ticket *sftp_ticket_new(struct sftp_connection *connection, pthread_cond_t *wake,
-                                    int64_t extra_patience)
+struct sftp_request *sftp_request_new(struct sftp_connection *connection, pthread_cond_t *wake,
+                                      int64_t extra_patience)
 {
-    struct sftp_ticket *ticket = g_new(struct sftp_ticket, 1);
+    struct sftp_request *request = g_new(struct sftp_request, 1);
     LOCKED(&connection->lock);
     while (g_hash_table_contains(connection->unanswered, GUINT_TO_POINTER(++connection->last_id)))
         continue;
-    *ticket = (struct sftp_ticket){connection->last_id, extra_patience, wake, NULL};
-    g_hash_table_insert(connection->unanswered, GUINT_TO_POINTER(ticket->id), ticket);
+    *request = (struct sftp_request){connection->last_id, extra_patience, wake, NULL};
+    g_hash_table_insert(connection->unanswered, GUINT_TO_POINTER(request->id), request);
     connection->extra_patience += extra_patience;
-    return ticket;
+    return request;
 }
 
-struct error *sftp_ticket_redeem(struct sftp_connection *connection, struct sftp_ticket *ticket,
+struct error *sftp_request_await(struct sftp_connection *connection, struct sftp_request *request,
                                  GBytes **reply)
 {
     int64_t since = clock_steady();
     LOCKED(&connection->lock);
-    while (may_go_on(connection, since) && !ticket->reply)
-        clock_wait(ticket->wake, &connection->lock, clock_steady() + WATCH_INTERVAL);
-    if (!ticket->reply) {
-        ticket->wake = NULL;
+    while (may_go_on(connection, since) && !request->reply)
+        clock_wait(request->wake, &connection->lock, clock_steady() + WATCH_INTERVAL);
+    if (!request->reply) {
+        request->wake = NULL;
         return error_copy(connection->failure);
     }
-    *reply = ticket->reply;
-    g_free(ticket);
+    *reply = request->reply;
+    g_free(request);
     return NULL;
 }
 
-void sftp_ticket_abandon(struct sftp_connection *connection, struct sftp_ticket *ticket)
+void sftp_request_abandon(struct sftp_connection *connection, struct sftp_request *request)
 {
     LOCKED(&connection->lock);
-    if (ticket->reply)
-        ticket_free(ticket);
+    if (request->reply)
+        ticket_free(request);
     else
-        ticket->wake = NULL;
+        request->wake = NULL;
 }
 
 /* Half a packet cannot be taken back, so the end of a lease ends the connection. */

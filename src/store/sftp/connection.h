@@ -1,4 +1,6 @@
-/* One SFTP session that many threads share. A thread of its own hands the replies out. */
+/* One SFTP session that many threads share. A thread of its own hands the replies out. It owns the
+ * ssh process and the requests that are unanswered. A sender takes send_lock and then the lock of
+ * the state, which is a leaf. */
 #pragma once
 
 #include <pthread.h>
@@ -8,7 +10,7 @@
 struct sftp_connection;
 
 /* A request that waits for its reply. */
-struct sftp_ticket {
+struct sftp_request {
     uint32_t id;
     int64_t extra_patience; /* for work that the server does in silence */
     pthread_cond_t *wake;   /* NULL once nobody waits */
@@ -27,12 +29,12 @@ struct error *sftp_connection_await_login(struct sftp_connection *connection);
 /* Valid after the login. */
 const struct sftp_features *sftp_connection_features(const struct sftp_connection *connection);
 
-/* Each ticket is either redeemed or abandoned. */
-struct sftp_ticket *sftp_ticket_new(struct sftp_connection *connection, pthread_cond_t *wake,
-                                    int64_t extra_patience);
-struct error *sftp_ticket_redeem(struct sftp_connection *connection, struct sftp_ticket *ticket,
+/* Each request is either awaited or abandoned. */
+struct sftp_request *sftp_request_new(struct sftp_connection *connection, pthread_cond_t *wake,
+                                      int64_t extra_patience);
+struct error *sftp_request_await(struct sftp_connection *connection, struct sftp_request *request,
                                  GBytes **reply);
-void sftp_ticket_abandon(struct sftp_connection *connection, struct sftp_ticket *ticket);
+void sftp_request_abandon(struct sftp_connection *connection, struct sftp_request *request);
 
-/* Sends whole packets. A failure shows when their tickets are redeemed. */
+/* Sends whole packets. A failure shows when their replies are awaited. */
 void sftp_connection_send(struct sftp_connection *connection, const GByteArray *packets);

@@ -18,7 +18,7 @@ struct error *sftp_append(struct store *store, const char *key, const struct sto
 struct error *sftp_flush(struct store *store);
 
 /* The last that the server has said about its disk. Free it with g_free. */
-struct sftp_gauge *sftp_gauge_new(void);
+struct sftp_space_cache *sftp_space_cache_new(void);
 struct error *sftp_space(struct store *store, int64_t *total, int64_t *available);
 /* Replaces a bare "Failure" by its cause, if the server's disk is full or read-only. */
-struct error *sftp_blame_disk(struct sftp_call *call, struct error *error);
+struct error *sftp_explain_by_disk(struct sftp_call *call, struct error *error);

@@ -1,6 +1,5 @@
 #include "store/sftp/packet.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"

@@ -52,32 +52,32 @@ void sftp_pool_free(struct sftp_pool *pool)
     g_free(pool);
 }
 
-struct census {
+struct usage {
     struct slot *idlest, *logging_in;
     unsigned ready;
     bool turned_away;
 };
 
 /* Also drops the connections that have ended. */
-static struct census take_census(struct sftp_pool *pool)
+static struct usage inspect_slots(struct sftp_pool *pool)
 {
-    struct census census = {0};
+    struct usage usage = {0};
     for (unsigned i = 0; i < pool->slots->len; i++) {
         struct slot *slot = slot_at(pool, i);
         enum sftp_state state = sftp_connection_state(slot->connection);
-        census.turned_away |= state == SFTP_TURNED_AWAY;
-        census.ready += state == SFTP_READY;
+        usage.turned_away |= state == SFTP_TURNED_AWAY;
+        usage.ready += state == SFTP_READY;
         if (state == SFTP_LOGGING_IN) {
-            census.logging_in = slot;
+            usage.logging_in = slot;
         } else if (state == SFTP_READY) {
-            if (!census.idlest || slot->calls < census.idlest->calls)
-                census.idlest = slot;
+            if (!usage.idlest || slot->calls < usage.idlest->calls)
+                usage.idlest = slot;
         } else if (!slot->calls) {
             sftp_connection_free(slot->connection);
             g_array_remove_index(pool->slots, i--);
         }
     }
-    return census;
+    return usage;
 }
 
 static struct error *add_connection(struct sftp_pool *pool, unsigned calls,
@@ -94,16 +94,16 @@ static struct error *add_connection(struct sftp_pool *pool, unsigned calls,
 static struct error *choose(struct sftp_pool *pool, struct sftp_connection **connection)
 {
     LOCKED(&pool->lock);
-    struct census census = take_census(pool);
-    struct slot *slot = census.idlest ?: census.logging_in;
+    struct usage usage = inspect_slots(pool);
+    struct slot *slot = usage.idlest ?: usage.logging_in;
     if (!slot)
         return clock_steady() < pool->retry_at ? error_copy(pool->refusal)
                                                : add_connection(pool, 1, connection);
     *connection = slot->connection;
-    if (census.turned_away && census.ready)
+    if (usage.turned_away && usage.ready)
         pool->grow_at = clock_steady() + PAUSE_OF_GROWTH;
-    if (slot->calls++ >= BUSY_CALLS && !census.logging_in && clock_steady() >= pool->grow_at &&
-        census.ready < MIN(pool->store->connections, MAX_CONNECTIONS))
+    if (slot->calls++ >= BUSY_CALLS && !usage.logging_in && clock_steady() >= pool->grow_at &&
+        usage.ready < MIN(pool->store->connections, MAX_CONNECTIONS))
         error_free(add_connection(pool, 0, &(struct sftp_connection *){NULL}));
     return NULL;
 }

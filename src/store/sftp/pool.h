@@ -1,4 +1,5 @@
-/* The few connections to one server. Calls share them. */
+/* The few connections to one server. Calls share them. Any thread may call. Its lock comes before a
+ * connection's, and is not held during a login. */
 #pragma once
 
 #include "store/sftp/connection.h"

@@ -1,6 +1,4 @@
 /* Downloads and listings, with many requests under way. */
-#include <errno.h>
-
 #include "store/sftp/operations.h"
 
 #define MAX_PAGES_UNDER_WAY 32
@@ -110,7 +108,7 @@ struct error *sftp_get(struct store *store, const char *key, int64_t offset, int
 static struct error *read_pages(struct sftp_call *call, GPtrArray *entries)
 {
     for (int64_t pages = 0, names = 0; names <= STORE_MAX_LISTING + 2; pages++) {
-        while (call->tickets.length < (pages < 2 ? 2 - pages : MIN(pages, MAX_PAGES_UNDER_WAY)))
+        while (call->requests.length < (pages < 2 ? 2 - pages : MIN(pages, MAX_PAGES_UNDER_WAY)))
             sftp_ask(call, SFTP_READDIR, "b", &call->handle);
         AUTO_ERROR *error = sftp_await(call, SFTP_NAME);
         if (error)

@@ -1,5 +1,4 @@
 /* What the server's packets mean. */
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

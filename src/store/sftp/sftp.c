@@ -67,7 +67,7 @@ static struct error *explain_refusal(struct sftp_call *call, const char *key, st
     struct error *unknown = sftp_look(call, key, &found);
     if (unknown)
         return error_first(unknown, error);
-    return found.type == STORE_NOTHING ? sftp_blame_disk(call, error)
+    return found.type == STORE_NOTHING ? sftp_explain_by_disk(call, error)
                                        : as_conflict(error, ERROR_CONFLICT);
 }
 
@@ -242,7 +242,7 @@ static void sftp_close(struct store *store)
     store->cancelled = true; /* a helper may still wait for statvfs */
     pool_free(sftp->helpers);
     sftp_pool_free(sftp->pool);
-    g_free(sftp->gauge);
+    g_free(sftp->space_cache);
     unflushed_free(sftp->store.unflushed);
     sftp_address_clear(&sftp->address);
     g_free(sftp);
@@ -285,7 +285,7 @@ struct error *sftp_store_open(const struct store_config *config, struct store **
     sftp->pool = sftp_pool_new(sftp->address.command, &sftp->store, config->stall_timeout);
     sftp->helpers = pool_new(sftp->store.connections);
     sftp->store.unflushed = unflushed_new();
-    sftp->gauge = sftp_gauge_new();
+    sftp->space_cache = sftp_space_cache_new();
     *store = &sftp->store;
     return NULL;
 }

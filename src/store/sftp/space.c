@@ -1,6 +1,4 @@
 /* The server's disk, through statvfs. */
-#include <errno.h>
-
 #include "base/clock.h"
 #include "base/pool.h"
 #include "base/scope.h"
@@ -10,7 +8,7 @@
 #define LONGEST_WAIT SECOND
 #define AS_GOOD_AS_FULL (64 * KIB)
 
-struct sftp_gauge {
+struct sftp_space_cache {
     pthread_mutex_t lock;
     pthread_cond_t measured;
     bool is_measuring;
@@ -18,13 +16,13 @@ struct sftp_gauge {
     struct sftp_space space;
 };
 
-struct sftp_gauge *sftp_gauge_new(void)
+struct sftp_space_cache *sftp_space_cache_new(void)
 {
-    struct sftp_gauge *gauge = g_new(struct sftp_gauge, 1);
-    *gauge = (struct sftp_gauge){.lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .measured = PTHREAD_COND_INITIALIZER,
-                                 .asked_at = -FRESH_FOR};
-    return gauge;
+    struct sftp_space_cache *cache = g_new(struct sftp_space_cache, 1);
+    *cache = (struct sftp_space_cache){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                       .measured = PTHREAD_COND_INITIALIZER,
+                                       .asked_at = -FRESH_FOR};
+    return cache;
 }
 
 static struct error *ask_for_space(struct sftp_call *call, struct sftp_space *space)
@@ -39,38 +37,38 @@ static struct error *ask_for_space(struct sftp_call *call, struct sftp_space *sp
 
 static void measure(void *store)
 {
-    struct sftp_gauge *gauge = sftp_of(store)->gauge;
+    struct sftp_space_cache *cache = sftp_of(store)->space_cache;
     struct sftp_space space = {0};
     AUTO_SFTP_CALL call;
     AUTO_ERROR *error = sftp_call_begin(&call, store, "") ?: ask_for_space(&call, &space);
-    LOCKED(&gauge->lock);
+    LOCKED(&cache->lock);
     if (!error)
-        gauge->space = space;
-    gauge->is_measuring = false;
-    pthread_cond_broadcast(&gauge->measured);
+        cache->space = space;
+    cache->is_measuring = false;
+    pthread_cond_broadcast(&cache->measured);
 }
 
 /* df must not hang on a server that is away, so after a moment the last answer has to do. */
 struct error *sftp_space(struct store *store, int64_t *total, int64_t *available)
 {
-    struct sftp_gauge *gauge = sftp_of(store)->gauge;
-    LOCKED(&gauge->lock);
-    if (!gauge->is_measuring && clock_steady() >= gauge->asked_at + FRESH_FOR) {
-        gauge->is_measuring = true;
-        gauge->asked_at = clock_steady();
+    struct sftp_space_cache *cache = sftp_of(store)->space_cache;
+    LOCKED(&cache->lock);
+    if (!cache->is_measuring && clock_steady() >= cache->asked_at + FRESH_FOR) {
+        cache->is_measuring = true;
+        cache->asked_at = clock_steady();
         pool_submit(sftp_of(store)->helpers, measure, store, true);
     }
-    while (gauge->is_measuring &&
-           clock_wait(&gauge->measured, &gauge->lock, gauge->asked_at + LONGEST_WAIT))
+    while (cache->is_measuring &&
+           clock_wait(&cache->measured, &cache->lock, cache->asked_at + LONGEST_WAIT))
         continue;
-    if (!gauge->space.total)
+    if (!cache->space.total)
         return error_new(ERROR_UNSUPPORTED, "the server has not told the size of its disk");
-    *total = gauge->space.total;
-    *available = gauge->space.available;
+    *total = cache->space.total;
+    *available = cache->space.available;
     return NULL;
 }
 
-struct error *sftp_blame_disk(struct sftp_call *call, struct error *error)
+struct error *sftp_explain_by_disk(struct sftp_call *call, struct error *error)
 {
     if (!error_is(error, ERROR_UNEXPLAINED))
         return error;

@@ -35,7 +35,7 @@ static const struct {
 static struct error *explain_end(struct ssh *ssh)
 {
     int status = child_await_exit(&ssh->child, clock_steady() + TIME_TO_EXIT);
-    g_autofree char *words = child_last_words(&ssh->child);
+    g_autofree char *words = child_last_errors(&ssh->child);
     for (size_t i = 0; i < G_N_ELEMENTS(refusals) && !ssh->logged_in; i++)
         if (strstr(ssh->child.errors->str, refusals[i].words))
             return error_new(refusals[i].code, "%s (%s)", words, refusals[i].advice);
@@ -50,7 +50,7 @@ static struct error *read_some(struct ssh *ssh, int64_t deadline, void *buffer, 
 {
     for (;;) {
         if (!child_await_output(&ssh->child, deadline)) {
-            g_autofree char *words = child_last_words(&ssh->child);
+            g_autofree char *words = child_last_errors(&ssh->child);
             return error_new(ERROR_TIMED_OUT, "no answer from the server%s%s", *words ? ": " : "",
                              words);
         }

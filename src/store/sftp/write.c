@@ -1,6 +1,4 @@
 /* Uploads, with many writes under way. Each ends with fsync. */
-#include <errno.h>
-
 #include "base/clock.h"
 #include "store/sftp/operations.h"
 
@@ -20,7 +18,7 @@ static struct error *open_for_writing(struct sftp_call *call, bool append)
     }
     unsigned create = call->found.type == STORE_FILE ? 0 : SFTP_CREATE | SFTP_EXCLUSIVE;
     sftp_ask(call, SFTP_OPEN, "s44", call->path, SFTP_FOR_WRITING | create, 0);
-    return sftp_blame_disk(call, sftp_await_handle(call));
+    return sftp_explain_by_disk(call, sftp_await_handle(call));
 }
 
 /* A quota does not show in statvfs, and little else fails on a file that is open. */
@@ -42,11 +40,11 @@ static struct error *send_content(struct sftp_call *call, const char *key,
         struct sftp_bytes chunk = {buffer, MIN(step, source->size - offset)};
         TRY(source->read(source->context, buffer, chunk.size, offset));
         sftp_ask(call, SFTP_WRITE, "b8b", &call->handle, call->found.size + offset, &chunk);
-        if (call->tickets.length * step > SFTP_WINDOW)
+        if (call->requests.length * step > SFTP_WINDOW)
             TRY(sftp_about(await_written(call), "write", key));
     }
     /* Not every server keeps later requests from overtaking a write. */
-    while (call->tickets.length)
+    while (call->requests.length)
         TRY(sftp_about(await_written(call), "write", key));
     return NULL;
 }

@@ -1,9 +1,6 @@
 #include "store/webdav/call.h"
 
-#include <errno.h>
 #include <string.h>
-
-#include "base/path.h"
 
 #define MAX_BODY_QUOTED 4096
 

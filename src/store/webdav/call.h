@@ -1,4 +1,5 @@
-/* One request to a WebDAV server, and what its status means. */
+/* One request to a WebDAV server, and what its status means. A call belongs to one thread. What
+ * calls share is in struct webdav_store, and is atomic or fixed at the opening. */
 #pragma once
 
 #include "store/curl/http.h"

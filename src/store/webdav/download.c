@@ -1,7 +1,4 @@
 /* Downloads a range, and checks that it is the one that was asked for. */
-#include <errno.h>
-#include <inttypes.h>
-
 #include "store/webdav/operations.h"
 #include "store/webdav/spelling.h"
 

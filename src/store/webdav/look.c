@@ -1,5 +1,4 @@
 /* Describes and lists names by PROPFIND, and finds out what a refusal meant. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -11,7 +10,7 @@ static const char question[] = "<?xml version=\"1.0\" encoding=\"utf-8\"?>"
                                "<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>"
                                "<getlastmodified/><getetag/></prop></propfind>";
 
-struct survey {
+struct listing {
     GStrv names; /* of the path that was asked for */
     struct store_item *item;
     GPtrArray *entries;        /* NULL if only the item is wanted */
@@ -34,20 +33,20 @@ static int depth_below(GStrv path, GStrv href)
 
 static struct error *take_response(void *context, const struct webdav_response *response)
 {
-    struct survey *survey = context;
-    if (++survey->responses > STORE_MAX_LISTING + 1)
+    struct listing *listing = context;
+    if (++listing->responses > STORE_MAX_LISTING + 1)
         return error_new(ERROR_OVERFLOW, "the listing has more than %d entries", STORE_MAX_LISTING);
     g_auto(GStrv) names = webdav_href_names(response->href);
-    int depth = depth_below(survey->names, names);
+    int depth = depth_below(listing->names, names);
     bool described = response->status / 100 == 2;
     if (depth == 0) {
-        *survey->item = response->item;
+        *listing->item = response->item;
         return described ? NULL : webdav_status_error(response->status, "");
     }
-    survey->members++;
-    if (depth != 1 || !survey->entries || !described)
+    listing->members++;
+    if (depth != 1 || !listing->entries || !described)
         return NULL;
-    return store_listing_add(survey->entries, names[g_strv_length(names) - 1], &response->item);
+    return store_listing_add(listing->entries, names[g_strv_length(names) - 1], &response->item);
 }
 
 static struct error *require_multistatus(G_GNUC_UNUSED void *context,
@@ -66,8 +65,8 @@ static struct error *propfind(struct webdav_store *dav, const char *key, struct 
 {
     g_autofree char *path = webdav_path(dav, key);
     g_auto(GStrv) names = webdav_href_names(path);
-    struct survey survey = {.names = names, .item = item, .entries = entries};
-    g_autoptr(multistatus) parser = multistatus_new(take_response, &survey);
+    struct listing listing = {.names = names, .item = item, .entries = entries};
+    g_autoptr(multistatus) parser = multistatus_new(take_response, &listing);
     struct store_source body = store_source_from_memory(question, strlen(question));
     struct http_download download = {.begin = require_multistatus,
                                      .sink = &(struct store_sink){multistatus_feed, parser}};
@@ -85,7 +84,7 @@ static struct error *propfind(struct webdav_store *dav, const char *key, struct 
         return entries ? webdav_absent_unless(dav, &call, key, STORE_DIRECTORY, error)
                        : webdav_absent_without_parent(dav, &call, key, error);
     TRY(error ? error : multistatus_finish(parser));
-    *members = survey.members;
+    *members = listing.members;
     if (item->type != STORE_NOTHING)
         return NULL;
     return error_new(ERROR_PROTOCOL,

@@ -1,7 +1,6 @@
 #include "store/webdav/multistatus.h"
 
 #include <curl/curl.h>
-#include <errno.h>
 #include <expat.h>
 #include <string.h>
 

@@ -1,6 +1,5 @@
 /* Makes, moves and removes names. WebDAV would rather delete a whole tree than refuse, so nothing
  * here lets it overwrite, or delete what was not looked at. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/log.h"

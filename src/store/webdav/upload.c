@@ -1,5 +1,4 @@
 /* PUT, of a whole file or of a range at its end. */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "store/webdav/operations.h"

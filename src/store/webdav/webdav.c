@@ -1,6 +1,4 @@
 /* A WebDAV server as a store. */
-#include <errno.h>
-
 #include "store/webdav/operations.h"
 
 static struct webdav_store *counted(struct store *store, enum store_request kind)

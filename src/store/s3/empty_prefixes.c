@@ -41,17 +41,17 @@ static struct error *examine(void *context, size_t index)
     return NULL;
 }
 
-void s3_watch_for_ghosts(struct s3_store *s3, const struct http_reply *reply)
+void s3_recognise_server(struct s3_store *s3, const struct http_reply *reply)
 {
     if (g_str_has_prefix(http_header(reply, "server") ?: "", "SeaweedFS"))
-        s3->cleaner.may_run = true;
-    if (http_header(reply, "x-amz-version-id") || s3->cleaner.may_run)
-        s3->lists_ghosts = true;
+        s3->is_seaweedfs = true;
+    if (http_header(reply, "x-amz-version-id") || s3->is_seaweedfs)
+        s3->lists_empty_prefixes = true;
 }
 
-struct error *s3_drop_ghosts(struct s3_store *s3, const char *directory, GPtrArray *entries)
+struct error *s3_drop_empty_prefixes(struct s3_store *s3, const char *directory, GPtrArray *entries)
 {
-    if (!s3->lists_ghosts)
+    if (!s3->lists_empty_prefixes)
         return NULL;
     TRY(pool_for(s3->helpers, entries->len, examine, &(struct search){s3, directory, entries}));
     for (unsigned i = entries->len; i--;)

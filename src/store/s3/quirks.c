@@ -1,5 +1,4 @@
 /* Finds out, on scratch keys, where a server would quietly do something other than it is told. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -89,7 +88,7 @@ static struct error *try_backslash(struct s3_store *s3)
     if (!error)
         s3->backslash = found.type == STORE_FILE ? S3_BACKSLASH_LOST : S3_BACKSLASH_KEPT;
     if (found.type == STORE_FILE) /* a proxy may have hidden the server's name */
-        s3->lists_ghosts = s3->cleaner.may_run = true;
+        s3->lists_empty_prefixes = s3->is_seaweedfs = true;
     return error;
 }
 
