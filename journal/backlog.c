@@ -29,7 +29,10 @@
 void backlog_open(struct journal *journal)
 {
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM backlog");
-    journal->cut = MAX(waiting, setting_number(journal, "prepared_cut")) + 1;
+    int64_t recorded = DB_NUMBER(journal, "SELECT cut FROM records ORDER BY number DESC");
+    int64_t retried =
+        DB_NUMBER(journal, "SELECT max(retried_in) FROM backlog WHERE " IS("retried"));
+    journal->cut = MAX(waiting, MAX(recorded, retried)) + 1;
     if (waiting)
         journal->first_change = journal->last_change = clock_steady();
 }
@@ -98,14 +101,8 @@ GArray *dirty_cut(struct journal *journal, int64_t *cut)
     return backlog_inodes(journal);
 }
 
-void dirty_prepare(struct journal *journal, int64_t cut)
+void dirty_clear(struct journal *journal, int64_t cut)
 {
-    setting_set_number(journal, "prepared_cut", cut);
-}
-
-void dirty_clear_prepared(struct journal *journal)
-{
-    int64_t cut = setting_number(journal, "prepared_cut");
     DB_RUN(journal, "DELETE FROM backlog WHERE cut <= ? AND state = 'dirty' AND mode_debt IS NULL",
            INT(cut));
     DB_RUN(journal,
@@ -251,9 +248,8 @@ void parked_release(struct journal *journal, int64_t cut)
            INT(cut));
 }
 
-void parked_end_retry(struct journal *journal)
+void parked_end_retry(struct journal *journal, int64_t cut)
 {
-    int64_t cut = setting_number(journal, "prepared_cut");
     DB_RUN(journal, "DELETE FROM backlog WHERE " IS("retried") "AND retried_in <= ? AND " IS_CLEAN,
            INT(cut));
     DB_RUN(journal, UNPARK IS("retried") "AND retried_in <= ?", INT(cut));

@@ -35,9 +35,8 @@ void dirty_forget_times(struct journal *journal);
 /* Starts a cut: returns the dirty and the parked inodes, as int64_t. They stay dirty until the
  * cut's record is on the store, so that a cut may be dropped at any time. */
 GArray *dirty_cut(struct journal *journal, int64_t *cut);
-/* Notes which cut the prepared record holds, and later clears that cut. */
-void dirty_prepare(struct journal *journal, int64_t cut);
-void dirty_clear_prepared(struct journal *journal);
+/* A record on the store has the changes of this cut and of all before it. */
+void dirty_clear(struct journal *journal, int64_t cut);
 bool dirty_any(struct journal *journal);
 
 /* The dirty and the parked inodes, without starting a cut. */
@@ -77,8 +76,8 @@ struct parked {
 void parked_add(struct journal *journal, const struct parked *parked);
 /* Turns them into dirty inodes of a cut, which may still be dropped. */
 void parked_release(struct journal *journal, int64_t cut);
-/* The prepared cut is done with. */
-void parked_end_retry(struct journal *journal);
+/* The commit of that cut is done with. */
+void parked_end_retry(struct journal *journal, int64_t cut);
 void parked_clear(struct journal *journal);
 bool parked_for_space(struct journal *journal);
 int64_t parked_count(struct journal *journal);

@@ -30,3 +30,6 @@ DELETE FROM nodes WHERE ino IN (SELECT holder FROM refs);
 INSERT INTO refs (version, kind, holder, until)
 SELECT id, 'attic', 0, kept_until FROM old_contents WHERE kept_until > 0;
 UPDATE contents SET refs = refs + 1 WHERE id IN (SELECT version FROM refs WHERE kind = 'attic');
+
+UPDATE records SET cut = (SELECT value FROM settings WHERE name = 'prepared_cut') WHERE state != 3;
+DELETE FROM settings WHERE name = 'prepared_cut';

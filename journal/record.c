@@ -48,6 +48,7 @@ bool record_head_get(struct journal *journal, int64_t number, struct record_head
         COPY_COLUMN(head->outcome_hash.hex, row, 7);
         head->last_event = db_int(row, 8);
         COPY_COLUMN(head->events_hash.hex, row, 9);
+        head->cut = db_int(row, 10);
     }
     return head->number > 0;
 }
@@ -56,10 +57,11 @@ void record_head_put(struct journal *journal, const struct record_head *head)
 {
     if (head->number == 1)
         setting_set_text(journal, "volume", head->volume);
-    DB_RUN(journal, "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", INT(head->number),
-           INT(head->state), INT(head->time), TEXT(head->writer), TEXT(head->holder),
-           INT(head->claimed), TEXT(head->hash.hex), TEXT(head->outcome_hash.hex),
-           INT(head->last_event), TEXT(head->events_hash.hex));
+    DB_RUN(journal, "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+           INT(head->number), INT(head->state), INT(head->time), TEXT(head->writer),
+           TEXT(head->holder), INT(head->claimed), TEXT(head->hash.hex),
+           TEXT(head->outcome_hash.hex), INT(head->last_event), TEXT(head->events_hash.hex),
+           ID(head->cut));
 }
 
 bool record_has_changes(struct journal *journal, const struct record_head *head)

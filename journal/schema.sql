@@ -171,7 +171,8 @@ CREATE TABLE records (
     state INTEGER NOT NULL, -- 0 prepared, 1 on the store, 2 gathered, 3 done
     time, writer TEXT, holder TEXT, claimed,
     hash TEXT, outcome_hash TEXT,
-    last_event INTEGER, events_hash TEXT -- the head of the chain of events
+    last_event INTEGER, events_hash TEXT, -- the head of the chain of events
+    cut INTEGER                           -- that it holds, if this journal has made it
 );
 
 -- The records as they lie on the store, in compressed parts. Those that a checkpoint has stood in

@@ -27,6 +27,7 @@ struct record_head {
     /* Not part of the text. */
     struct sha256 hash, outcome_hash;
     enum record_state state;
+    int64_t cut; /* of the backlog; 0 if it holds none, or another journal has made it */
 };
 
 /* All of one inode at the cut, and where it lay on the store before the commit's steps. */

@@ -118,7 +118,7 @@ static struct error *roll_forward(const struct committer *self, struct record *r
 }
 
 static struct error *commit_record(const struct committer *self, struct record *record,
-                                   const struct record_head *previous, int64_t cut, bool fresh)
+                                   const struct record_head *previous, bool fresh)
 {
     g_autoptr(GBytes) text = record_encode(record, &previous->events_hash, self->options->key);
     if (!record_fits_limits(text))
@@ -128,7 +128,6 @@ static struct error *commit_record(const struct committer *self, struct record *
             "undo the largest rename and do it in parts, or remove hard links");
     g_autoptr(GPtrArray) packed = record_text_pack(text);
     journal_enter(self->journal);
-    dirty_prepare(self->journal, cut);
     struct error *error = commit_store_move(self->journal, &record->head, COMMIT_STAGED);
     record_text_put(self->journal, record->head.number, packed);
     TRY(journal_leave(self->journal, error));
@@ -145,7 +144,7 @@ struct error *commit_claim(struct committer *self, bool claimed)
         backlog_inherit_links(self->journal);
     TRY(journal_leave(self->journal, NULL));
     record->head.claimed = claimed;
-    return commit_record(self, record, &previous, 0, true);
+    return commit_record(self, record, &previous, true);
 }
 
 struct error *commit_resume(struct committer *self)
@@ -222,12 +221,11 @@ static struct error *make_record(const struct committer *self, struct cut *cut,
     return NULL;
 }
 
-static struct error *abandon(struct journal *journal, const struct record_head *head, int64_t cut)
+static struct error *abandon(struct journal *journal, const struct record_head *head)
 {
     journal_enter(journal);
-    dirty_prepare(journal, cut);
-    dirty_clear_prepared(journal);
-    parked_end_retry(journal);
+    dirty_clear(journal, head->cut);
+    parked_end_retry(journal, head->cut);
     return journal_leave(journal, commit_store_move(journal, head, COMMIT_ABANDONED));
 }
 
@@ -243,10 +241,10 @@ struct error *commit_backlog(struct committer *self, bool evacuate)
     TRY(cut_take(self->cutter, evacuate, &cut));
     struct error *error = stage(self, cut) ?: make_record(self, cut, record, &previous, &idle);
     *self->followups |= cut->followups;
-    TRY(error);
-    int64_t number = cut->number;
+    TRY(error_first(error, cut_release(self->journal, cut)));
+    record->head.cut = cut->number;
     bool fresh = !cut->reuses_stage;
     g_clear_pointer(&cut, cut_free);
-    return idle ? abandon(self->journal, &record->head, number)
-                : commit_record(self, record, &previous, number, fresh);
+    return idle ? abandon(self->journal, &record->head)
+                : commit_record(self, record, &previous, fresh);
 }

@@ -5,6 +5,7 @@
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/record.h"
+#include "journal/references.h"
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
 
@@ -226,6 +227,23 @@ static void take_backlog(struct taking *taking)
     take_from_attic(taking);
 }
 
+/* A file may be replaced and its content swept while that is being staged. What the cut only moves
+ * has a place, which keeps it from the sweep. */
+static void take_references(struct journal *journal, const struct cut *cut)
+{
+    FOR_EACH(struct record_node, item, cut->nodes)
+        reference_take(journal, REFERENCE_CUT, cut->number, item->gone ? 0 : item->node.version);
+    FOR_EACH(struct place, place, cut->after)
+        reference_take(journal, REFERENCE_CUT, cut->number, place->ino ? 0 : place->version);
+}
+
+struct error *cut_release(struct journal *journal, const struct cut *cut)
+{
+    journal_enter(journal);
+    references_drop(journal, REFERENCE_CUT, cut->number);
+    return journal_leave(journal, NULL);
+}
+
 struct error *cut_take(const struct cutter *cutter, bool evacuate, struct cut **result)
 {
     struct journal *journal = tree_journal(cutter->tree);
@@ -242,6 +260,8 @@ struct error *cut_take(const struct cutter *cutter, bool evacuate, struct cut **
             evacuate_clones(&taking);
         cut_want_rescues(journal, cut, cutter->options->keep);
         g_ptr_array_extend_and_steal(cut->before, expiry_spent_places(cutter->expiry));
+        if (unlisted->len == 0)
+            take_references(journal, cut);
         TRY(journal_leave(journal, taking.error));
         if (unlisted->len == 0) {
             *result = g_steal_pointer(&cut);

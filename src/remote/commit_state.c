@@ -31,13 +31,12 @@ struct error *commit_check_move(enum commit_state from, enum commit_state to)
                      commit_states[from].name, commit_states[to].name);
 }
 
-static enum commit_state stored_state(struct journal *journal, int64_t number)
+static enum commit_state stored_state(const struct record_head *head)
 {
-    struct record_head head;
     enum commit_state state = COMMIT_STAGED;
-    if (!record_head_get(journal, number, &head))
+    if (!head->number)
         return COMMIT_CUT;
-    while (state < COMMIT_DONE && commit_states[state].stored_as != head.state)
+    while (state < COMMIT_DONE && commit_states[state].stored_as != head->state)
         state++;
     return state;
 }
@@ -45,18 +44,21 @@ static enum commit_state stored_state(struct journal *journal, int64_t number)
 struct error *commit_store_move(struct journal *journal, const struct record_head *head,
                                 enum commit_state to)
 {
-    TRY(commit_check_move(stored_state(journal, head->number), to));
+    struct record_head stored;
+    record_head_get(journal, head->number, &stored);
+    TRY(commit_check_move(stored_state(&stored), to));
     if (to == COMMIT_ABANDONED) {
         record_head_delete(journal, head->number);
         return NULL;
     }
     struct record_head moved = *head;
     moved.state = commit_states[to].stored_as;
+    moved.cut = stored.number ? stored.cut : head->cut; /* a record's text does not have it */
     if (to == COMMIT_RECORDED)
-        dirty_clear_prepared(journal);
+        dirty_clear(journal, moved.cut);
     record_head_put(journal, &moved);
     if (to == COMMIT_DONE) {
-        parked_end_retry(journal);
+        parked_end_retry(journal, moved.cut);
         operations_settle(journal);
         places_clear_busy(journal);
     }

@@ -91,7 +91,6 @@ static int64_t begin_commit(void)
     int64_t cut;
     g_array_unref(dirty_cut(journal, &cut));
     parked_release(journal, cut);
-    dirty_prepare(journal, cut);
     return cut;
 }
 
@@ -100,21 +99,21 @@ static void an_inode_moves_through_the_backlog(G_GNUC_UNUSED void **unused)
     parked_add(journal, &(struct parked){.ino = DIRECTORY, .path = "d", .cause = "first"});
     parked_add(journal, &(struct parked){.ino = DIRECTORY, .path = "d", .cause = "second"});
     assert_state("parked|0|first\n");
-    begin_commit();
+    int64_t cut = begin_commit();
     assert_state("retried|1|first\n");
-    dirty_clear_prepared(journal);
+    dirty_clear(journal, cut);
     assert_state("retried|0|first\n");
     mode_debt_set(journal, DIRECTORY, MODE_WAITS);
-    parked_end_retry(journal);
+    parked_end_retry(journal, cut);
     assert_state("owing|0|\n");
     assert_true(backlog_is_empty(journal));
     dirty_mark(journal, DIRECTORY);
-    begin_commit();
+    cut = begin_commit();
     dirty_mark(journal, DIRECTORY);
-    dirty_clear_prepared(journal);
+    dirty_clear(journal, cut);
     assert_state("dirty|1|\n");
-    begin_commit();
-    dirty_clear_prepared(journal);
+    cut = begin_commit();
+    dirty_clear(journal, cut);
     mode_debt_set(journal, DIRECTORY, MODE_SETTLED);
     assert_state("");
     dirty_mark(journal, FILE_INO);

@@ -75,6 +75,13 @@ static void the_backlog_becomes_one_table(G_GNUC_UNUSED void **unused)
                     "4|parked|||d|new|28|1|\n15|owing||2|||||\n");
 }
 
+static void the_unfinished_record_gets_its_cut(G_GNUC_UNUSED void **unused)
+{
+    assert_migrates("INSERT INTO records (number, state) VALUES (1, 3), (2, 0);"
+                    "INSERT INTO settings VALUES ('prepared_cut', 7)",
+                    "SELECT number, cut FROM records", "1|\n2|7\n");
+}
+
 static void rescues_and_the_attic_become_references(G_GNUC_UNUSED void **unused)
 {
     assert_migrates("UPDATE contents SET kept_until = 50;"
@@ -185,6 +192,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_migrated_journal_has_the_schema_of_a_new_one),
         cmocka_unit_test(the_backlog_becomes_one_table),
+        cmocka_unit_test(the_unfinished_record_gets_its_cut),
         cmocka_unit_test(rescues_and_the_attic_become_references),
         cmocka_unit_test(a_clone_keeps_its_first_fingerprints),
         cmocka_unit_test(events_of_format_1_become_facts),
