@@ -105,6 +105,26 @@ static struct error *stage_again(const struct rename_executor *self, const struc
     return store_flush(self->store);
 }
 
+static struct error *stage_and_move(const struct rename_executor *self,
+                                    const struct attempt *attempt)
+{
+    struct step *step = attempt->step, move = *step;
+    move.op = STEP_MOVE;
+    g_autoptr(place_t) staged = move.from = place_copy(&(struct place){
+        .kind = PLACE_FILE, .version = step->from->version, .size = step->from->size});
+    AUTO_ERROR *error = stage_again(self, step, staged);
+    if (error_is(error, ERROR_SOURCE_CHANGED))
+        return targets_judge(self->targets, attempt);
+    move.staged = true;
+    error = error ?: mover_run(self->mover, &(struct attempt){&move, .retried = true});
+    if (!error && move.outcome == STEP_DONE)
+        step_succeed(step, move.stamp ?: staged->stamp, move.checked);
+    else if (!error)
+        error = error_new(ERROR_RETRYABLE, "%s", move.cause);
+    step_reset(&move);
+    return g_steal_pointer(&error);
+}
+
 /* For a step that was planned for an object store. This one cannot copy, so the content is staged
  * once more and moved. Until the target has it, its source stays. */
 static struct error *copy(const struct rename_executor *self, const struct attempt *attempt)
@@ -119,19 +139,11 @@ static struct error *copy(const struct rename_executor *self, const struct attem
     g_autofree char *slot = displaced_slot(self->remote, self->commit, &move);
     if (step->outcome != STEP_PENDING)
         return step->replaces ? displaced_settle(self->conflicts, slot, step->replaces) : NULL;
-    g_autoptr(place_t) staged = move.from = place_copy(&(struct place){
-        .kind = PLACE_FILE, .version = step->from->version, .size = step->from->size});
-    AUTO_ERROR *error = stage_again(self, step, staged);
-    if (error_is(error, ERROR_SOURCE_CHANGED))
-        return targets_judge(self->targets, attempt);
-    move.staged = true;
-    error = error ?: mover_run(self->mover, &(struct attempt){&move, .retried = true});
-    if (!error && move.outcome == STEP_DONE)
-        step_succeed(step, move.stamp ?: staged->stamp, move.checked);
-    else if (!error)
-        error = error_new(ERROR_RETRYABLE, "%s", move.cause);
-    step_reset(&move);
-    return g_steal_pointer(&error);
+    /* A read could not tell a changed source from one that this commit is moving. */
+    bool intact = true;
+    if (step->from->kind == PLACE_FILE)
+        TRY(targets_find(self->targets, step->from, &found, &intact));
+    return intact ? stage_and_move(self, attempt) : targets_judge(self->targets, attempt);
 }
 
 static struct error *run(struct executor *executor, const struct attempt *attempt)
