@@ -24,6 +24,7 @@ src/cli/report.inc: $(srcdir)/src/cli/report.html
 
 if HAVE_CMOCKA
 TESTS = \
+	tests/core/test_core tests/core/test_memory_store \
 	tests/unit/test_direct \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
 	tests/unit/test_invariants tests/unit/test_journal \
@@ -37,8 +38,10 @@ endif
 tests_unit_test_journal_LDFLAGS = -Wl,--wrap=sqlite3_step
 tests_unit_test_migration_CPPFLAGS = $(AM_CPPFLAGS) -DCOMPAT='"$(abs_srcdir)/tests/compat"'
 
+include $(srcdir)/tests/core/core.am
+
 # The same program, on a store that fails where the environment tells it to.
-tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c
+tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c $(FAULT_FILTER)
 tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open
 
 # These need clang and -fsanitize=fuzzer: see tools/fuzz.

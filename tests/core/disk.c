@@ -1,0 +1,183 @@
+#include "tests/core/disk.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "tests/core/run.h"
+#include "tests/core/scheduler.h"
+
+#define PAGE ((size_t)4096)
+
+static const char *watched;
+static GHashTable *flushed; /* GBytes by inode number */
+
+void disk_watch(const char *directory)
+{
+    watched = directory;
+    flushed = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+}
+
+/* A mapping, since closing another descriptor of a database would drop SQLite's locks. */
+static GBytes *read_file(int fd)
+{
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+    bool readable = (fcntl(fd, F_GETFL) & O_ACCMODE) != O_WRONLY;
+    g_autoptr(GMappedFile) file = readable ? g_mapped_file_new_from_fd(fd, FALSE, NULL)
+                                           : g_mapped_file_new(link, FALSE, NULL);
+    if (!file)
+        run_fail("cannot read a file of the state directory");
+    return g_bytes_new(g_mapped_file_get_contents(file), g_mapped_file_get_length(file));
+}
+
+/* The descriptor that is kept stops the inode's number from being used again. */
+static void note_flush(int fd)
+{
+    struct stat status;
+    if (!watched || fstat(fd, &status) || !S_ISREG(status.st_mode))
+        return;
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+    if (g_hash_table_insert(flushed, GSIZE_TO_POINTER(status.st_ino), read_file(fd)))
+        open(link, O_PATH | O_CLOEXEC);
+}
+
+static void take_time(void)
+{
+    clock_sleep(scheduler_random(2 * MILLISECOND));
+}
+
+/* What is written while a flush runs is not covered by it. */
+int fsync(int fd)
+{
+    take_time();
+    note_flush(fd);
+    take_time();
+    return 0;
+}
+
+int fdatasync(int fd)
+{
+    return fsync(fd);
+}
+
+static int flush_path(const char *path, G_GNUC_UNUSED const struct stat *status, int type,
+                      G_GNUC_UNUSED struct FTW *position)
+{
+    /* Nothing relies on this for the journal. */
+    AUTO_CLOSE int fd =
+        type == FTW_F && !strstr(path, "/journal.db") ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    note_flush(fd);
+    return 0;
+}
+
+int syncfs(G_GNUC_UNUSED int fd)
+{
+    take_time();
+    return watched ? nftw(watched, flush_path, 8, FTW_PHYS) : 0;
+}
+
+/* SQLite waits with this for a lock that another connection holds. */
+int usleep(useconds_t microseconds)
+{
+    clock_sleep((int64_t)microseconds * 1000);
+    return 0;
+}
+
+/* A page that has not reached the disk has its old bytes, or zeros beyond them. */
+static GBytes *after_power_cut(GBytes *written, GBytes *durable)
+{
+    enum {
+        ALL_PAGES,
+        NO_PAGES,
+        FIRST_PAGES,
+        ANY_PAGES,
+        OLD_FILE,
+        FATES
+    } fate = scheduler_random(FATES);
+    size_t size, old_size = 0;
+    const char *old = durable ? g_bytes_get_data(durable, &old_size) : NULL;
+    if (fate == OLD_FILE)
+        return g_bytes_new(old, old_size);
+    char *bytes = g_memdup2(g_bytes_get_data(written, &size), g_bytes_get_size(written));
+    size_t sure = MIN(old_size, size);
+    size_t arrived = fate == ALL_PAGES     ? size
+                     : fate == FIRST_PAGES ? sure + scheduler_random(size - sure + 1)
+                                           : 0;
+    for (size_t at = 0; at < size; at += PAGE) {
+        if (at < arrived || (fate == ANY_PAGES && scheduler_random(4)))
+            continue;
+        memset(bytes + at, 0, MIN(PAGE, size - at));
+        if (at < sure)
+            memcpy(bytes + at, old + at, MIN(PAGE, sure - at));
+    }
+    return g_bytes_new_take(bytes, size);
+}
+
+/* Spool files are sparse, and their room is counted by blocks. */
+static void write_sparse(int fd, GBytes *content)
+{
+    static const char zeros[PAGE];
+    size_t size;
+    const char *bytes = g_bytes_get_data(content, &size);
+    for (size_t start = 0, end = 0; start < size; start = end += PAGE) {
+        while (end < size && memcmp(bytes + end, zeros, MIN(PAGE, size - end)) != 0)
+            end = MIN(end + PAGE, size);
+        if (end > start && pwrite(fd, bytes + start, end - start, (off_t)start) < 0)
+            run_fail("cannot write to the state directory");
+    }
+    if (ftruncate(fd, (off_t)size))
+        run_fail("cannot write to the state directory");
+}
+
+static void replace_file(const char *path, const struct stat *status, bool power_cut)
+{
+    AUTO_CLOSE int old = open(path, O_RDONLY | O_CLOEXEC);
+    g_autoptr(GBytes) written = read_file(old);
+    GBytes *durable =
+        watched ? g_hash_table_lookup(flushed, GSIZE_TO_POINTER(status->st_ino)) : NULL;
+    g_autoptr(GBytes) left = power_cut ? after_power_cut(written, durable) : g_bytes_ref(written);
+    unlink(path);
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, status->st_mode & 0777);
+    write_sparse(fd, left);
+    struct stat copy;
+    if (power_cut)
+        note_flush(fd);
+    else if (durable && fstat(fd, &copy) == 0)
+        g_hash_table_insert(flushed, GSIZE_TO_POINTER(copy.st_ino), g_bytes_ref(durable));
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void disk_recover(const char *directory, bool power_cut)
+{
+    g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    for (const char *name; listing && (name = g_dir_read_name(listing));)
+        g_ptr_array_add(paths, g_build_filename(directory, name, NULL));
+    g_ptr_array_sort(paths, by_text);
+    FOR_EACH(char, path, paths) {
+        struct stat status;
+        if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
+            replace_file(path, &status, power_cut);
+        else
+            disk_recover(path, power_cut);
+    }
+}
+
+static int remove_path(const char *path, G_GNUC_UNUSED const struct stat *status,
+                       G_GNUC_UNUSED int type, G_GNUC_UNUSED struct FTW *position)
+{
+    return remove(path);
+}
+
+void disk_remove(const char *directory)
+{
+    nftw(directory, remove_path, 8, FTW_DEPTH | FTW_PHYS);
+}

@@ -1,0 +1,17 @@
+/* What becomes of a state directory when its daemon is killed or the power is cut.
+ *
+ * This file defines fsync and its relatives for the whole program, SQLite included. They are switch
+ * points, and note what they have made durable. */
+#pragma once
+
+#include <stdbool.h>
+
+/* From now on, flushes below this directory are noted. That costs a copy of each flushed file. */
+void disk_watch(const char *directory);
+
+/* Replaces the directory by a copy, on which the dead daemon's locks and descriptors have no hold.
+ * After a power cut, which needs disk_watch, each file has lost all, some or none of what was
+ * written to it since its last flush. Names stay as they are. */
+void disk_recover(const char *directory, bool power_cut);
+
+void disk_remove(const char *directory);

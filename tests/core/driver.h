@@ -1,0 +1,77 @@
+/* All contact with the product. The driver takes the place of the kernel and of the commands. */
+#pragma once
+
+#include "tests/core/model.h"
+#include "tests/core/scheduler.h"
+#include "tests/support/fault_filter.h"
+#include "tests/support/memory_server.h"
+
+#define HANDLES 3
+#define STOPPED (-1)
+
+enum verb {
+    DO_MOUNT,   /* `path` has the options */
+    DO_UNMOUNT, /* once everything is published */
+    DO_SYNC,    /* waits for `number` nanoseconds at most */
+    DO_AWAIT,   /* the same, for the latest command's outcome to be "done" */
+    DO_STATUS,
+    DO_CHECK,   /* the journal's invariants */
+    DO_OBSERVE, /* the tree below `root`; with `number`, contents too */
+
+    DO_OPEN,  /* `number` has the flags */
+    DO_READ,  /* the whole file */
+    DO_WRITE, /* at the offset `number` */
+    DO_TRUNCATE,
+    DO_FSYNC,
+    DO_CLOSE,
+    DO_MKDIR,
+    DO_SYMLINK,
+    DO_LINK,
+    DO_RENAME, /* `number` has the flags */
+    DO_DELETE,
+    DO_CHMOD,
+    DO_UTIME,
+    DO_NOTE, /* sets an extended attribute, or without data removes it */
+
+    DO_APPLY, /* `path` has lines as for model_do_line, between commas */
+    DO_BEGIN,
+    DO_COMMIT, /* the transaction `number` */
+    DO_ABORT,
+    DO_SNAPSHOT, /* creates `path`, or with a `number` of 0 deletes it */
+    DO_RESTORE,  /* `path` as of the moment `root`, in place or to `to` */
+    DO_GC,       /* `path` is "plain", "any-writer", "checkpoint" or "history" */
+    DO_VERIFY,   /* deeply */
+};
+
+struct call {
+    enum verb verb;
+    const char *path, *to;
+    const char *root; /* that the paths start from, or NULL */
+    unsigned handle;
+    int64_t number;
+    GBytes *data;
+};
+
+struct answer {
+    int errnum; /* STOPPED if the daemon has given no answer */
+    const char *message;
+    bool is_conflict;
+    int64_t number;   /* DO_BEGIN: its id. DO_STATUS: the latest commit. DO_VERIFY: findings. */
+    const char *root; /* DO_BEGIN: of the clone */
+    GBytes *data;
+    struct model_tree *tree;
+    /* DO_STATUS */
+    unsigned conflicts, set_aside; /* notices; the first also of losses and damage */
+    bool is_published;
+};
+
+struct daemon {
+    struct process process;
+    struct memory_server *server;
+    const char *state;
+    struct fault_plan plan; /* its context is the daemon */
+    struct driver *driver;
+    bool was_hit; /* by a fault */
+};
+
+struct answer driver_call(struct daemon *daemon, struct call call);

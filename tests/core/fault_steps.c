@@ -1,0 +1,185 @@
+/* Mounting, outages, refusals, kills, and mounts that have nothing but the store. */
+#include <string.h>
+
+#include "tests/core/disk.h"
+#include "tests/core/steps.h"
+
+static bool has_power_cuts;
+
+static int index_of(const char *word, const char *choices)
+{
+    g_auto(GStrv) list = g_strsplit(choices, "|", -1);
+    for (int i = 0; list[i]; i++)
+        if (word_is(word, list[i]))
+            return i;
+    run_fail("%s is none of %s", word, choices);
+}
+
+/* Its words are the scheduler's seed, the store's traits, mount options, and "plain" or any of "reads-all", "hurried" and "power-cuts". */
+static bool start(char **words)
+{
+    world_start(word_number(words[0]), words[1], words[2]);
+    world.reads_everything = strstr(words[3], "reads-all");
+    world.is_hurried = strstr(words[3], "hurried");
+has_power_cuts = strstr(words[3], "power-cuts");
+    if (has_power_cuts)
+        disk_watch(RUN_DIRECTORY "/.");
+    return true;
+}
+
+static bool mount(G_GNUC_UNUSED char **words)
+{
+    NEED(!world.writer);
+    world_change_machine("");
+    return true;
+}
+
+/* For the mounts that follow. */
+static bool set_options(char **words)
+{
+    world.options = words[0];
+    return true;
+}
+
+static bool sync_store(G_GNUC_UNUSED char **words)
+{
+    if (!world.trouble)
+        world_settle();
+    else if (!world_ask((struct call){DO_SYNC, .number = 400 * MILLISECOND}).errnum)
+        check_published("G10: sync succeeds, but the store differs");
+    return true;
+}
+
+static bool outage(char **words)
+{
+    NEED(!world.trouble);
+    world.trouble = TROUBLE_OUTAGE;
+    world.outage_ends = clock_steady() + word_number(words[0]) * MILLISECOND;
+    return true;
+}
+
+static bool refusal(char **words)
+{
+    NEED(!world.trouble);
+    world.trouble = TROUBLE_NAME + index_of(words[0], "name|staging|room");
+    return true;
+}
+
+static bool mend(G_GNUC_UNUSED char **words)
+{
+    NEED(world.trouble);
+    faults_mend();
+    return true;
+}
+
+void hash_found_files(void)
+{
+    if (g_hash_table_size(world.theirs) == 0)
+        return;
+    faults_disarm();
+    close_files();
+    faults_mend();
+    check_mount(true);
+    world_settle();
+}
+
+#define FATES "restart|power-cut|forget|copy|replace"
+
+static bool prepare_fate(const char *word, enum fate *fate)
+{
+    *fate = index_of(word, FATES);
+    NEED(*fate != FATE_POWER_CUT || has_power_cuts);
+    if (*fate == FATE_COPY)
+        hash_found_files();
+    if (world.writer)
+        faults_disarm();
+    return true;
+}
+
+/* The Nth store call from now on fails in some way, or with one of FATES stops the writer. */
+static bool arm(char **words)
+{
+    enum fault fault = fault_named(words[0]);
+    enum fate fate = FATE_RESTART;
+    NEED(fault || word_is(words[0], "none") || prepare_fate(words[0], &fate));
+    if (world.writer)
+        faults_disarm();
+    faults_arm(fault || word_is(words[0], "none") ? fault : FAULT_DIE, fate, word_number(words[1]));
+    return true;
+}
+
+static bool disarm(G_GNUC_UNUSED char **words)
+{
+    world.counted_calls = world.calls;
+    faults_disarm();
+    return true;
+}
+
+/* The writer stops at its Nth lock, wait or flush from now on, or with 0 at once. */
+static bool stop(char **words)
+{
+    enum fate fate;
+    NEED(prepare_fate(words[0], &fate));
+    world.fate = fate;
+    world.writer->process.points_left = word_number(words[1]);
+    if (!world.writer->process.points_left)
+        scheduler_stop(&world.writer->process);
+    world_recover();
+    return true;
+}
+
+/* What the model does not predict, but a new mount must keep. */
+static void require_same_stamps(const struct model_tree *before, const struct model_tree *after)
+{
+    require_same(world_latest(), after, "G7: the new mount differs from the model");
+    EACH_NAME(name, before) {
+        const struct name *now = model_find(after, name->path);
+        REQUIRE(now && now->inode == name->inode && now->mtime == name->mtime &&
+                    now->links == name->links,
+                "G7: %s has another inode, time or number of links", name->path);
+    }
+}
+
+/* After a clean unmount, mounts with the old state, with the store alone, or with its copy. */
+static bool remount(char **words)
+{
+    bool copies = word_is(words[0], "copy");
+    if (copies)
+        hash_found_files();
+    close_files();
+    faults_mend();
+    unsigned stops = world.stops, refusals = world.refusals;
+    const struct model_tree *before =
+        world_insist((struct call){.verb = DO_OBSERVE}, "the tree cannot be read").tree;
+    world_insist((struct call){.verb = DO_UNMOUNT}, "G3: unmount fails");
+    check_published("G3: after unmount, the store differs");
+    if (copies) {
+        world_drop_follower();
+        world.server = memory_server_copy(world.server);
+    }
+    /* A writer whose last request has failed keeps its claim. */
+    const char *options = world.writer->was_hit ? "takeover" : "";
+    if (word_is(words[0], "state"))
+        world_start_writer(world.writer, options);
+    else
+        world_change_machine(options);
+    struct answer after = world_ask((struct call){.verb = DO_OBSERVE});
+    if (stops == world.stops && refusals == world.refusals)
+        require_same_stamps(before, after.tree);
+    check_snapshots(world.reads_everything);
+    return true;
+}
+
+const struct step_kind fault_steps[] = {
+    {"start", 0, "SEED TRAITS OPTIONS HABITS", start},
+    {"mount", 0, "", mount},
+    {"options", 0, "OPTIONS", set_options},
+    {"sync", 10, "", sync_store},
+    {"outage", 3, "300|3000|9000", outage},
+    {"refusal", 3, "name|name|staging|room", refusal},
+    {"mend", 16, "", mend},
+    {"fault", 8, "fail|lose|lose|refuse|restart|power-cut|" FATES " CALL", arm},
+    {"disarm", 0, "", disarm},
+    {"stop", 5, "restart|power-cut|power-cut|" FATES " POINT", stop},
+    {"remount", 2, "state|store|store|copy", remount},
+    {0}};

@@ -1,0 +1,118 @@
+/* Decides what happens to each store call, and lets it take time. */
+#include <string.h>
+
+#include "base/path.h"
+#include "tests/core/world.h"
+
+static char *refused_rename;
+
+void faults_arm(enum fault fault, enum fate fate, int64_t nth)
+{
+    world.fault = fault, world.fate = fate, world.fault_at = nth, world.calls = 0;
+    refused_rename = NULL;
+}
+
+void faults_disarm(void)
+{
+    world.fault_at = 0;
+    world.writer->process.points_left = 0;
+    refused_rename = NULL;
+}
+
+void faults_mend(void)
+{
+    world.trouble = TROUBLE_NONE;
+}
+
+bool faults_in_outage(void)
+{
+    return world.trouble == TROUBLE_OUTAGE && clock_steady() < world.outage_ends;
+}
+
+static bool is(const struct store_call *call, const char *name)
+{
+    return g_str_equal(call->name, name);
+}
+
+static bool touches(const struct store_call *call, const char *part)
+{
+    return strstr(call->key, part) || strstr(call->other, part);
+}
+
+static enum fault lasting_fault(const struct store_call *call)
+{
+    bool stages = is(call, "put") && path_within(call->key, STORE_STAGE);
+    const char *target = is(call, "rename") || is(call, "copy")         ? call->other
+                         : is(call, "put") || is(call, "upload_finish") ? call->key
+                                                                        : "";
+    switch (world.trouble) {
+    case TROUBLE_OUTAGE:
+        return faults_in_outage() ? FAULT_FAIL : FAULT_NONE;
+    case TROUBLE_NAME:
+        return strstr(target, REFUSED_NAME) ? FAULT_REFUSE : FAULT_NONE;
+    case TROUBLE_STAGING:
+        return stages ? FAULT_REFUSE : FAULT_NONE;
+    case TROUBLE_ROOM:
+        return stages ? FAULT_FULL : FAULT_NONE;
+    case TROUBLE_LOG:
+        return touches(call, STORE_META "/log") ? FAULT_FAIL : FAULT_NONE;
+    default:
+        return FAULT_NONE;
+    }
+}
+
+/* A refusal holds for one more try of the same rename, which the publisher makes at once. */
+static enum fault single_fault(const struct store_call *call)
+{
+    g_autofree char *rename =
+        is(call, "rename") ? g_strjoin(" ", call->key, call->other, NULL) : NULL;
+    if (++world.calls == world.fault_at) {
+        run_note("# the fault hits %s %s %s", call->name, call->key, call->other);
+        refused_rename = world.fault == FAULT_REFUSE ? g_steal_pointer(&rename) : NULL;
+        return world.fault;
+    }
+    if (!rename || g_strcmp0(rename, refused_rename) != 0)
+        return FAULT_NONE;
+    refused_rename = NULL;
+    return FAULT_REFUSE;
+}
+
+static void travel(void)
+{
+    clock_sleep(scheduler_random(scheduler_random(32) ? 2 * MILLISECOND : 40 * MILLISECOND));
+}
+
+static enum fault before(void *daemon, const struct store_call *call)
+{
+    travel();
+    scheduler_trace(call->name, strlen(call->name));
+    scheduler_trace(call->key, strlen(call->key));
+    enum fault fault =
+        daemon == world.writer ? single_fault(call) ?: lasting_fault(call) : FAULT_NONE;
+    int64_t now = clock_steady(); /* also in silence, since a reading moves the clock */
+    if (run_is_verbose())
+        run_note("#   %.3f %s: %s %s %s%s", (double)now / SECOND,
+                 path_name(((struct daemon *)daemon)->state), call->name, call->key, call->other,
+                 fault ? " (fault)" : "");
+    REQUIRE(!store_has(call->store, STORE_DIRECTORIES) || path_within(call->key, STORE_META) ||
+                !(is(call, "put") || is(call, "append")),
+            "G4: %s is written under its real name", call->key);
+    ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
+    if (fault == FAULT_REFUSE || fault == FAULT_FULL)
+        world.refusals++, world.may_have_parked = true;
+    return fault;
+}
+
+static void after(void *daemon, const struct store_call *call)
+{
+    if (!is(call, "stat") && !is(call, "list") && !is(call, "get"))
+        check_direct_reader(call);
+    if (call->fault == FAULT_DIE)
+        scheduler_stop(&((struct daemon *)daemon)->process);
+    travel();
+}
+
+struct fault_plan faults_plan(struct daemon *daemon)
+{
+    return (struct fault_plan){before, after, daemon};
+}

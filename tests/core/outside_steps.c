@@ -1,0 +1,357 @@
+/* Others who use the store: outside writers, followers, and a second writer. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/scope.h"
+#include "tests/core/steps.h"
+
+#define THEIR_FILLS 1000000
+#define CONFLICT ".conflict"
+
+/* Every other one keeps the size of the old content, so that only stamp and hash can tell. */
+static GBytes *their_content(char **words, GBytes *old)
+{
+    static int64_t count;
+    size_t size =
+        old && word_number(words[0]) % 2 ? g_bytes_get_size(old) : (size_t)word_number(words[1]);
+    GBytes *data = bytes_of_noise(THEIR_FILLS + count++, MAX(size, 8));
+    g_hash_table_add(world.theirs, data);
+    return data;
+}
+
+static void act_outside(const char *path, GBytes *data)
+{
+    GBytes *old = memory_server_get(world.server, path);
+    g_hash_table_add(world.destroyed, old ? bytes_intern(old) : bytes_of_text("a new name"));
+    memory_server_put(world.server, path, data);
+    world.model.clone.is_disturbed = true;
+}
+
+/* Where twins get a tag on the store, the model does not know which one has the plain name. */
+static bool may_have_twins(const char *path)
+{
+    return memory_server_has(world.server, MEMORY_FOLDS_CASE) && strpbrk(path, "bB");
+}
+
+static unsigned count_files_in(const char *directory)
+{
+    unsigned count = 0;
+    EACH_NAME(name, world_latest())
+        count += S_ISREG(name->mode) && path_within(name->path, directory);
+    return count;
+}
+
+/* An open file or a transaction loses what an outside writer destroys, which is no fault. */
+static bool can_change_outside(const char *path)
+{
+    const struct model *model = &world.model;
+    const struct name *name = model_find(&model->tree, path);
+    NEED(*path && !may_have_twins(path) && model_is_directory(&model->tree, path_above(path)));
+    NEED(!name || (S_ISREG(name->mode) && !model->clone.id));
+    for (unsigned i = 0; i < HANDLES; i++)
+        NEED(!name || !model->files[i].inode);
+    /* On an object store, a directory that an outside writer has made goes with its last file. */
+    return !world.has_found_directories || !*path_above(path) ||
+           count_files_in(path_above(path)) > 1;
+}
+
+static void take_found(const struct model_tree *found, const char *path, GBytes *data)
+{
+    const struct name *name = model_find(found, path);
+    if (!model_is_directory(&world.model.tree, path_above(path))) {
+        take_found(found, path_above(path), NULL);
+        world.has_found_directories = true;
+    }
+    /* The manual leaves its mode and attributes open. */
+    model_put(&world.model.tree, (struct name){path, model_new_number(), name->mode, data,
+                                               name->note, .seal = model_new_number()});
+}
+
+/* The files that the mount shows, taken to have the wanted content where the size is right. Only
+ * where the size has not changed, it is read. */
+static char *compare_shown(const struct model_tree *files, struct model_tree **found)
+{
+    bool must_read = false;
+    EACH_NAME(file, files) {
+        const struct name *known = model_find(world_latest(), file->path);
+        must_read |= known && known->data && known->data != file->data &&
+                     g_bytes_get_size(known->data) == g_bytes_get_size(file->data);
+    }
+    struct model_tree shown = *(*found = observe_on(world.writer, NULL, must_read));
+    EACH_NAME(name, *found) {
+        const struct name *file = model_find(files, name->path);
+        if (S_ISREG(name->mode) && has_drafts(name->path))
+            file ? model_put(&shown, *file) : model_drop(&shown, name->path);
+        else if (file && !must_read && name->size == (int64_t)g_bytes_get_size(file->data))
+            model_put(&shown, *file);
+        else if (S_ISREG(name->mode) && !name->data)
+            model_find(&shown, name->path)->data = bytes_of_text("another size, or unreadable");
+    }
+    return compare_files(files, &shown);
+}
+
+/* Takes the files that differ into the model, once the mount shows them. */
+static void await_files(const struct model_tree *files)
+{
+    struct model_tree *found;
+    const char *difference;
+    for (int round = 0; (difference = compare_shown(files, &found)); round++) {
+        REQUIRE(round < 10, "G6: the mount does not show the store's files%s", difference);
+        clock_sleep(SECOND);
+    }
+    EACH_NAME(name, world_latest())
+        if (S_ISREG(name->mode) && !model_find(files, name->path))
+            model_drop(&world.model.tree, name->path);
+    EACH_NAME(file, files) {
+        const struct name *known = model_find(world_latest(), file->path);
+        if (!known || known->data != file->data)
+            take_found(found, file->path, file->data);
+    }
+    world_note();
+}
+
+static void settle_undisturbed(void)
+{
+    faults_disarm();
+    world_settle();
+}
+
+static bool change_outside(char **words)
+{
+    const char *path = word_path(words[0]);
+    const struct name *name = model_find(&world.model.tree, path);
+    NEED(can_change_outside(path) && (name || words[1]));
+    GBytes *data = words[1] ? their_content(words + 1, name ? name->data : NULL) : NULL;
+    settle_undisturbed();
+    world.is_racing = true;
+    act_outside(path, data);
+    await_files(files_on_store());
+    world_settle();
+    world.is_racing = false;
+    return true;
+}
+
+/* A new file arrives while the mount is in the middle of its own work, or before the first mount.
+ */
+static bool drop_in(char **words)
+{
+    const char *path = word_path(words[0]);
+    NEED(!world.trouble && !world.may_have_parked &&
+         !(world.fault_at > world.calls && world.fate == FATE_COPY));
+    FOR_EACH(struct model_tree, view, world.history)
+        NEED(!model_find(view, path));
+    NEED(!model_find(&world.model.tree, path));
+    GBytes *data = their_content(words + 1, NULL);
+    memory_server_put(world.server, path, data);
+    world.model.clone.is_disturbed = true;
+    if (*path_above(path) && !world.writer)
+        model_make(&world.model.tree, path_above(path), S_IFDIR | 0755, NULL);
+    if (world.writer) {
+        faults_disarm();
+        struct model_tree files = {0};
+        EACH_NAME(name, world_latest())
+            if (S_ISREG(name->mode))
+                model_put(&files, *name);
+        model_put(&files, (struct name){path, .mode = S_IFREG, .data = data});
+        await_files(&files);
+    } else {
+        model_make(&world.model.tree, path, S_IFREG | 0644, data);
+        g_ptr_array_set_size(world.history, 0);
+        world_note();
+    }
+    for (unsigned i = 0; i < world.history->len; i++) {
+        struct model_tree *view = world.history->pdata[i] =
+            g_memdup2(world.history->pdata[i], sizeof *view);
+        model_put(view, *model_find(&world.model.tree, path));
+    }
+    return true;
+}
+
+static void hold_back_commits(void)
+{
+    settle_undisturbed();
+    world.trouble = TROUBLE_LOG;
+}
+
+/* Returns whether the user is told of a conflict. With a call above 0, the writer is killed there.
+ */
+static bool publish_race(int64_t fatal_call, unsigned notices)
+{
+    faults_mend();
+    faults_arm(FAULT_DIE, FATE_RESTART, fatal_call);
+    world_insist((struct call){DO_SYNC, .number = PATIENCE}, "G6: sync fails");
+    faults_disarm();
+    world_insist((struct call){DO_SYNC, .number = PATIENCE}, "G6: sync fails");
+    return world_ask((struct call){.verb = DO_STATUS}).conflicts > notices;
+}
+
+/* The store's files, with NAME.conflict for a conflict copy. */
+static struct model_tree *files_after_race(void)
+{
+    struct model_tree *files = g_new0(struct model_tree, 1), *stored = files_on_store();
+    EACH_NAME(file, stored) {
+        struct name name = *file;
+        const char *tag = strstr(name.path, CONFLICT);
+        name.path = tag ? g_strndup(name.path, tag + strlen(CONFLICT) - name.path) : name.path;
+        model_put(files, name);
+    }
+    return files;
+}
+
+static void end_race(const struct model_tree *one, const struct model_tree *other)
+{
+    const struct model_tree *files = files_after_race(), *stored = files_on_store();
+    const char *difference = compare_files(one, files);
+    REQUIRE(!difference || !compare_files(other, files),
+            "G6: the store holds no permitted result%s", difference);
+    await_files(stored);
+    check_mount(true);
+    EACH_NAME(file, stored) /* it has the time in its name, so no step could name it */
+        if (strstr(file->path, CONFLICT))
+            take_step("delete %s", file->path);
+    world_settle();
+    world.is_racing = false;
+}
+
+static struct model_tree *with_file(const struct model_tree *tree, const char *path, GBytes *data)
+{
+    struct model_tree *result = g_memdup2(tree, sizeof *tree);
+    model_drop(result, path);
+    if (data)
+        model_put(result, (struct name){path, .mode = S_IFREG, .data = data});
+    return result;
+}
+
+static void make_move(const char *move, const char *path, const char *other, char **content)
+{
+    if (word_is(move, "write") || word_is(move, "append"))
+        take_step("%s %s %s %" PRId64, move, path, content[0], word_number(content[1]) + 1);
+    else if (word_is(move, "delete"))
+        take_step("delete %s", path);
+    else if (word_is(move, "copy"))
+        take_step("apply copy:%s:%s no-wait", path, other);
+    else
+        take_step("%s %s %s%s", move, path, other, word_is(move, "rename") ? " over" : "");
+}
+
+/* The mount changes a file, and before that is published, they write or delete it. */
+static bool race(char **words)
+{
+    const char *move = words[0], *path = word_path(words[1]), *other = word_path(words[2]);
+    const struct model_tree *tree = &world.model.tree;
+    const struct name *name = model_find(tree, path);
+    NEED(can_change_outside(path) && path != other && !model_find(tree, other));
+    NEED(!may_have_twins(other) && model_is_directory(tree, path_above(other)));
+    NEED(name ? model_count_links(tree, name->inode) == 1 : word_is(move, "write"));
+    NEED(!world.model.files[1].inode && !world.model.files[2].inode &&
+         word_number(words[4]) < 1000000);
+    GBytes *theirs =
+        word_is(words[5], "write") ? their_content(words + 3, name ? name->data : NULL) : NULL;
+    hold_back_commits();
+    unsigned notices = world_ask((struct call){.verb = DO_STATUS}).conflicts;
+    make_move(move, path, other, words + 3);
+    const struct model_tree *ours = world_latest();
+    world.is_racing = true;
+    act_outside(path, theirs);
+    bool told = publish_race(word_number(words[6]), notices);
+
+    /* What was not cached is lost with the old content, and then the user must be told. */
+    const struct model_tree *both = with_file(ours, g_strconcat(path, CONFLICT, NULL), theirs),
+                            *theirs_win = with_file(ours, path, theirs);
+    bool edits = word_is(move, "write") || word_is(move, "append");
+    const struct model_tree *whole = edits ? both : theirs_win;
+    REQUIRE(told || !compare_files(whole, files_after_race()), "G10: nothing is said of a loss%s",
+            compare_files(whole, files_after_race()));
+    end_race(whole, word_is(move, "write") ? both : with_file(theirs_win, other, NULL));
+    return true;
+}
+
+/* They put a new file into a directory that the mount renames or deletes. */
+static bool race_directory(char **words)
+{
+    const char *path = word_path(words[0]),
+               *to = word_is(words[1], "in-place") ? NULL : word_path(words[1]);
+    const struct model_tree *tree = &world.model.tree;
+    const char *late = path_below(path, "late");
+    NEED(*path && model_is_directory(tree, path) && !model_find(tree, late) &&
+         !may_have_twins(path));
+    NEED(!world.model.files[1].inode && !world.model.files[2].inode);
+    NEED(!to || (!model_find(tree, to) && model_is_directory(tree, path_above(to)) &&
+                 !path_within(to, path)));
+    GBytes *theirs = their_content(words + 2, NULL);
+    hold_back_commits();
+    if (to)
+        take_step("rename %s %s over", path, to);
+    else
+        take_step("apply remove:%s no-wait", path);
+    const struct model_tree *ours = world_latest();
+    world.is_racing = true;
+    act_outside(late, theirs);
+    publish_race(word_number(words[4]), 0);
+    end_race(with_file(ours, late, theirs),
+             with_file(ours, path_below(to ?: path, "late"), theirs));
+    return true;
+}
+
+static struct daemon *start_follower(const char *options)
+{
+    struct daemon *follower = world_new_daemon();
+    struct answer answer = world_mount(follower, options);
+    REQUIRE(!answer.errnum, "G9: a follower cannot mount: %s", answer.message);
+    return follower;
+}
+
+/* From now on, it must catch up whenever the store has everything. */
+static bool follow(G_GNUC_UNUSED char **words)
+{
+    NEED(!world.follower);
+    world.follower = start_follower("ro");
+    return true;
+}
+
+/* A new follower shows a tree that the writer has had, but perhaps without a file that the writer
+ * has found and not recorded yet. */
+static bool visit(G_GNUC_UNUSED char **words)
+{
+    NEED(!world.trouble && !world.may_have_parked);
+    faults_disarm();
+    struct daemon *follower = start_follower("ro,refresh=3600");
+    struct model_tree *found = observe_on(follower, NULL, false), *earlier;
+    do /* a walk can span a commit, but then the next one differs from it */
+        earlier = found, found = observe_on(follower, NULL, false);
+    while (earlier->count != found->count ||
+           memcmp(earlier->names, found->names, found->count * sizeof(struct name)) != 0);
+    scheduler_stop(&follower->process);
+    GPtrArray *permitted = g_ptr_array_copy(world.history, NULL, NULL);
+    FOR_EACH(struct model_tree, view, world.history) {
+        struct model_tree *without = g_memdup2(view, sizeof *view);
+        EACH_NAME(name, (const struct model_tree *)world.history->pdata[0])
+            if (g_str_has_prefix(name->path, "found-") && !model_find(found, name->path))
+                model_drop(without, name->path);
+        g_ptr_array_add(permitted, without);
+    }
+    require_one_of(permitted, 0, found, "G9: a follower shows no state of the writer");
+    return true;
+}
+
+static bool second_writer(G_GNUC_UNUSED char **words)
+{
+    settle_undisturbed();
+    struct answer answer = world_mount(world_new_daemon(), "");
+    REQUIRE(answer.is_conflict, "G9: a second writer is not refused: %s", answer.message);
+    return true;
+}
+
+const struct step_kind outside_steps[] = {
+    {"write-outside", 5, "TARGET FILL SIZE", change_outside},
+    {"delete-outside", 3, "FILE", change_outside},
+    {"drop-in", 3, "FOUND FILL SIZE", drop_in},
+    {"race", 10,
+     "write|write|append|delete|rename|link|copy FILE NAME FILL SIZE write|write|delete CALL",
+     race},
+    {"race-directory", 5, "DIRECTORY PLACE FILL SIZE CALL", race_directory},
+    {"follow", 1, "", follow},
+    {"visit", 2, "", visit},
+    {"second-writer", 1, "", second_writer},
+    {0}};

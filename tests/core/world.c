@@ -1,0 +1,301 @@
+#include "tests/core/world.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "tests/core/disk.h"
+
+struct world world;
+
+struct daemon *world_new_daemon(void)
+{
+    static unsigned count;
+    struct daemon *daemon = g_new0(struct daemon, 1);
+    daemon->state = g_strdup_printf(RUN_DIRECTORY "/state-%u", ++count);
+    return daemon;
+}
+
+struct answer world_mount(struct daemon *daemon, const char *options)
+{
+    daemon->server = world.server;
+    daemon->plan = faults_plan(daemon);
+    return driver_call(
+        daemon, (struct call){DO_MOUNT, .path = g_strjoin(",", world.options, options, NULL)});
+}
+
+static struct daemon *with_state_of(const struct daemon *old, bool power_cut)
+{
+    struct daemon *daemon = g_new0(struct daemon, 1);
+    daemon->state = old->state;
+    disk_recover(daemon->state, power_cut);
+    return daemon;
+}
+
+/* A fault may hit the start too. It has nothing to lose yet, so it is only tried again. */
+void world_start_writer(struct daemon *daemon, const char *options)
+{
+    for (;;) {
+        daemon->was_hit = false;
+        struct answer answer = world_mount(world.writer = daemon, options);
+        if (!answer.errnum)
+            return;
+
+        REQUIRE(answer.errnum == STOPPED || daemon->was_hit, "G7: the volume cannot be mounted: %s",
+                answer.message);
+        bool is_lost = answer.errnum == STOPPED && world.fate >= FATE_FORGET &&
+                       world.history->len == 1 && !world.model.clone.id;
+        daemon = is_lost ? world_new_daemon() : with_state_of(daemon, false);
+        options = is_lost ? "takeover" : options;
+    }
+}
+
+void world_change_machine(const char *options)
+{
+    world.model.clone.id = 0;
+    world_start_writer(world_new_daemon(), options);
+}
+
+void world_drop_follower(void)
+{
+    if (world.follower)
+        scheduler_stop(&world.follower->process);
+    world.follower = NULL;
+}
+
+void world_start(uint32_t seed, const char *traits, const char *options)
+{
+    scheduler_start(seed);
+    world.server = memory_server_new(traits);
+    REQUIRE(world.server, "no store has the traits %s", traits);
+    world.options = options;
+    world.history = g_ptr_array_new();
+    world.commits = g_array_new(FALSE, FALSE, sizeof(struct known_commit));
+    world.theirs = g_hash_table_new(NULL, NULL);
+    world.destroyed = g_hash_table_new(NULL, NULL);
+    world_note();
+}
+
+const struct model_tree *world_latest(void)
+{
+    return world.history->pdata[world.history->len - 1];
+}
+
+void world_note(void)
+{
+    struct model_tree *sealed = g_new(struct model_tree, 1);
+    sealed->count = 0;
+    EACH_NAME(name, &world.model.tree)
+        if (!S_ISREG(name->mode) || name->data)
+            sealed->names[sealed->count++] = *name;
+    if (world.history->len > 0 && world_latest()->count == sealed->count &&
+        memcmp(world_latest()->names, sealed->names, sealed->count * sizeof(struct name)) == 0)
+        g_free(sealed);
+    else
+        g_ptr_array_add(world.history, sealed);
+}
+
+static void go_on_with(unsigned view)
+{
+    g_ptr_array_set_size(world.history, (int)view + 1);
+    world.model.tree = *world_latest();
+}
+
+static void restart(unsigned first, bool power_cut)
+{
+    world_start_writer(with_state_of(world.writer, power_cut), "");
+    if (world.is_racing)
+        return;
+    go_on_with(require_one_of(world.history, power_cut ? MIN(first, world.durable) : first,
+                              observe_on(world.writer, NULL, true),
+                              power_cut
+                                  ? "G3: a power cut leaves no prefix with all that was fsynced"
+                                  : "G3: a kill leaves neither the old tree nor the new one"));
+}
+
+static void take_over(void)
+{
+    world_change_machine("takeover");
+    struct answer answer = driver_call(world.writer, (struct call){DO_SYNC, .number = PATIENCE});
+    REQUIRE(!answer.errnum, "G7: the successor cannot sync: %s", answer.message);
+    const struct model_tree *found = observe_on(world.writer, NULL, true);
+    if (world.may_have_parked)
+        allow_for_parked(found);
+    go_on_with(require_one_of(world.history, 0, found, "G1: the store holds no prefix"));
+    check_published("G7: after a takeover, the store differs");
+}
+
+static void check_fenced(struct daemon *old, bool was_unmounting)
+{
+    scheduler_continue(&old->process);
+    clock_sleep(3 * SECOND);
+    if (!was_unmounting) {
+        driver_call(old, (struct call){DO_MKDIR, .path = "late"});
+        struct answer answer = driver_call(old, (struct call){DO_SYNC, .number = PATIENCE});
+        REQUIRE(answer.is_conflict, "G9: the old writer's sync says \"%s\"", answer.message);
+    }
+    scheduler_stop(&old->process);
+    check_published("G9: the old writer is not fenced");
+}
+
+/* Only a call that is in flight, or a power cut, leaves in doubt whether the clone is there. */
+static void drop_clone(void)
+{
+    if (world.model.clone.id)
+        driver_call(world.writer, (struct call){DO_ABORT, .number = world.model.clone.id});
+    world.model.clone.id = 0;
+}
+
+static bool has_bytes_to_set_aside(void)
+{
+    for (const struct open_file *file = world.model.files; file < world.model.files + HANDLES;
+         file++) {
+        const struct name *name = model_find_inode(&world.model.tree, file->inode);
+        size_t size = file->is_draft ? g_bytes_get_size(file->visible) : 0;
+        /* A truncation alone leaves none. */
+        if (name && size &&
+            file->visible != bytes_patched(name->data ?: bytes_of_text(""), size, NULL, 0) &&
+            file->visible != bytes_patched(bytes_of_text(""), size, NULL, 0) && !name->data)
+            return true;
+    }
+    return false;
+}
+
+/* `first` is the earliest tree in the history that a mere kill may leave. */
+static void recover(unsigned first, const struct call *in_flight)
+{
+    static const char *const names[] = {"restart", "power cut", "state lost", "store copied",
+                                        "replaced"};
+    enum fate fate = world.fate;
+    struct daemon *old = world.writer;
+    bool sets_aside = fate == FATE_RESTART && !in_flight && has_bytes_to_set_aside();
+    run_note("# the writer has stopped: %s", names[fate]);
+    world.stops++;
+    faults_disarm();
+    faults_mend();
+    memset(world.model.files, 0, sizeof world.model.files);
+    if (fate == FATE_COPY) {
+        world_drop_follower();
+        world.server = memory_server_copy(world.server);
+    }
+    if (fate <= FATE_POWER_CUT)
+        restart(first, fate == FATE_POWER_CUT);
+    else
+        take_over();
+    if (fate == FATE_REPLACE)
+        check_fenced(old, in_flight && in_flight->verb == DO_UNMOUNT);
+    if (fate == FATE_POWER_CUT || (in_flight && (in_flight->root || in_flight->verb == DO_COMMIT ||
+                                                 in_flight->verb == DO_ABORT)))
+        drop_clone();
+    world.model.clone.is_disturbed = true;
+    world_insist((struct call){.verb = DO_CHECK}, "after a stop, the journal breaks an invariant");
+    REQUIRE(!sets_aside || driver_call(world.writer, (struct call){.verb = DO_STATUS}).set_aside,
+            "G2: nothing is set aside of an interrupted write");
+}
+
+bool world_recover(void)
+{
+    bool stopped = world.writer->process.stopped;
+    if (stopped)
+        recover(world.history->len - 1, NULL);
+    return stopped;
+}
+
+struct answer world_ask(struct call call)
+{
+    struct answer answer = driver_call(world.writer, call);
+    if (answer.errnum == STOPPED)
+        recover(world.history->len - 1, &(struct call){.verb = call.verb});
+    return answer;
+}
+
+struct answer world_insist(struct call call, const char *what)
+{
+    for (unsigned round = 0;; round++) {
+        unsigned refusals = world.refusals;
+        bool was_armed = world.calls < world.fault_at;
+        struct answer answer = world_ask(call);
+        if (!answer.errnum)
+            return answer;
+        /* gc makes its own requests once, and tells the user to try again. */
+        if (call.verb == DO_GC && was_armed && world.calls >= world.fault_at)
+            continue;
+        REQUIRE(round < 5 && (answer.errnum == STOPPED || refusals != world.refusals), "%s: %s",
+                what, answer.message);
+    }
+}
+
+struct change *world_begin(void)
+{
+    struct change *change = g_new(struct change, 1);
+    *change = (struct change){world.model, world.history->len, false, false};
+    return change;
+}
+
+static void undo(const struct change *before)
+{
+    world.model = before->model;
+    g_ptr_array_set_size(world.history, (int)before->views);
+}
+
+bool world_change(struct change *taken, struct call call, struct answer *result)
+{
+    g_autofree struct change *before = taken;
+    unsigned refusals = world.refusals;
+    if (before->must_be_refused || world.writer->process.stopped)
+        undo(before);
+    if (world_recover())
+        return false;
+    world_note();
+    struct answer answer = driver_call(world.writer, call);
+    if (result)
+        *result = answer;
+    if (answer.errnum == STOPPED) {
+        world.model.clone = before->model.clone;
+        recover(before->views - 1, &call);
+        return false;
+    }
+    if (!answer.errnum) {
+        REQUIRE(!before->must_be_refused, "G1: it was not refused");
+        return true;
+    }
+    REQUIRE(before->must_be_refused || before->may_be_refused || refusals != world.refusals,
+            "it fails for no reason: %s", answer.message);
+    run_note("# refused: %s", answer.message);
+    if (call.verb == DO_WRITE || call.verb == DO_FSYNC || call.verb == DO_CLOSE ||
+        (call.verb == DO_LINK && world.history->len > before->views + 1)) {
+        /* POSIX leaves open how much of it was done, and a kill leaves only what was sealed. */
+        scheduler_stop(&world.writer->process);
+        world.fate = FATE_RESTART;
+        recover(before->views - 1, &call);
+    } else {
+        undo(before);
+    }
+    return false;
+}
+
+static void await_follower(void)
+{
+    char *difference = "";
+    for (int round = 0; difference; round++) {
+        REQUIRE(round < 20, "G9: the follower does not catch up%s", difference);
+        clock_sleep(round ? SECOND : 0);
+        struct answer answer = driver_call(world.follower, (struct call){DO_OBSERVE, .number = 1});
+        difference = answer.errnum ? g_strconcat(": ", answer.message, NULL)
+                                   : model_compare(world_latest(), answer.tree, NULL);
+    }
+}
+
+void world_settle(void)
+{
+    faults_mend();
+    world_insist((struct call){DO_SYNC, .number = PATIENCE}, "G3: sync fails");
+    check_published("G3: after sync, the store differs");
+    unsigned stops = world.stops;
+    struct answer status = world_insist((struct call){.verb = DO_STATUS}, "status fails");
+    REQUIRE(!status.conflicts || g_hash_table_size(world.destroyed),
+            "G6: status tells of a conflict or a loss, although nobody else has written");
+    if (stops == world.stops)
+        g_array_append_val(world.commits, ((struct known_commit){status.number, world_latest()}));
+    if (world.follower)
+        await_follower();
+}

@@ -1,0 +1,156 @@
+/* A volume beside its model. There is one world in a run.
+ *
+ * The writer can be stopped at any moment. Each function here that calls it then brings up the next
+ * writer, checks that it shows what the guarantees permit, and lets the model go on from there. A
+ * failed check ends the run, and names the guarantee of docs/semantics.md. */
+#pragma once
+
+#include "base/clock.h"
+#include "tests/core/driver.h"
+#include "tests/core/run.h"
+
+#define PATIENCE (300 * SECOND)
+#define SNAPSHOTS 2
+#define REFUSED_NAME "locked"
+#define MARKER "_SUCCESS"
+
+/* What becomes of a writer that is stopped. */
+enum fate {
+    FATE_RESTART,   /* it was killed, and its state is kept */
+    FATE_POWER_CUT, /* its state loses some of what was not flushed */
+    FATE_FORGET,    /* its state is lost */
+    FATE_COPY,      /* and only a copy of the store is left */
+    FATE_REPLACE,   /* it is only paused, and goes on after another has taken over */
+};
+
+/* What is wrong with the store until it is mended. */
+enum trouble {
+    TROUBLE_NONE,
+    TROUBLE_OUTAGE,  /* ends by itself too */
+    TROUBLE_NAME,    /* REFUSED_NAME is refused */
+    TROUBLE_STAGING, /* new content is refused */
+    TROUBLE_ROOM,    /* or there is no room for it */
+    TROUBLE_LOG,     /* no record can be made */
+};
+
+struct open_file {
+    int64_t inode;   /* 0 if the handle is free */
+    GBytes *visible; /* what it reads */
+    bool is_draft;   /* that is not sealed yet */
+};
+
+struct transaction {
+    int64_t id;                   /* 0 if none is open */
+    const char *path, *root;      /* of the original and of the clone */
+    int64_t inode;                /* of the original directory */
+    struct model_tree base, tree; /* as it began and as it is, from that directory on */
+    bool is_disturbed;            /* something has been done outside it */
+};
+
+/* All that a call can change. */
+struct model {
+    struct model_tree tree;
+    struct open_file files[HANDLES];
+    struct transaction clone;
+};
+
+struct snapshot {
+    enum { SNAPSHOT_ABSENT, SNAPSHOT_PRESENT, SNAPSHOT_UNSURE } state;
+    struct model_tree tree;
+};
+
+struct known_commit {
+    int64_t number;
+    const struct model_tree *tree;
+};
+
+extern struct world {
+    struct memory_server *server;
+    const char *options;
+    bool reads_everything; /* after each step; if not, content stays uncached */
+    bool is_hurried; /* the mount is not checked after each step */
+struct daemon *writer, *follower;
+    unsigned stops; /* of a writer, so far */
+
+    struct model model;
+    GPtrArray *history; /* the sealed trees since the store last had everything */
+    unsigned durable;   /* the first of those that a power cut may leave */
+    struct snapshot snapshots[SNAPSHOTS];
+    GArray *commits;       /* struct known_commit, since the history was last pruned */
+    GHashTable *theirs;    /* contents that outside writers have made */
+    GHashTable *destroyed; /* and those that they have taken from the store */
+    bool has_found_directories, has_large_files;
+    bool is_racing; /* the model does not know what the store holds */
+
+    enum trouble trouble;
+    int64_t outage_ends;
+    bool may_have_parked;
+    /* One fault that waits for its store call. */
+    enum fault fault;
+    enum fate fate;
+    int64_t fault_at, calls; /* since it was armed */
+    int64_t counted_calls;   /* until the step "disarm" */
+    unsigned refusals;       /* that have been given, of any kind */
+} world;
+
+/* world.c */
+void world_start(uint32_t seed, const char *traits, const char *options);
+struct daemon *world_new_daemon(void);
+/* Mounts with the world's options and these. */
+struct answer world_mount(struct daemon *daemon, const char *options);
+void world_start_writer(struct daemon *daemon, const char *options);
+/* Goes on with a writer that has nothing but the store. */
+void world_change_machine(const char *options);
+void world_drop_follower(void);
+
+const struct model_tree *world_latest(void);
+/* Adds the model's sealed tree to the history. */
+void world_note(void);
+
+/* Recovers if the writer has been stopped, and returns whether it had been. */
+bool world_recover(void);
+/* A call that changes no name and no content. After a stop, the answer is STOPPED. */
+struct answer world_ask(struct call call);
+/* The same, repeated until it succeeds. Only a refusal by the store excuses a failure. */
+struct answer world_insist(struct call call, const char *what);
+
+/* The model has been changed since `before`, which world_begin gave. This makes the call, and
+ * returns whether it has succeeded. If it is refused, the model is put back. */
+struct change {
+    struct model model;
+    unsigned views;
+    bool may_be_refused, must_be_refused;
+};
+struct change *world_begin(void);
+bool world_change(struct change *before, struct call call, struct answer *answer);
+
+/* Gets everything onto the store. */
+void world_settle(void);
+
+/* faults.c */
+struct fault_plan faults_plan(struct daemon *daemon);
+void faults_arm(enum fault fault, enum fate fate, int64_t nth);
+void faults_disarm(void);
+void faults_mend(void);
+bool faults_in_outage(void);
+
+/* checks.c */
+bool has_drafts(const char *path);
+struct model_tree *observe_on(struct daemon *daemon, const char *root, bool contents);
+void require_same(const struct model_tree *expected, const struct model_tree *found,
+                  const char *what);
+/* The last of the trees from `first` on that fits. */
+unsigned require_one_of(const GPtrArray *trees, unsigned first, const struct model_tree *found,
+                        const char *what);
+void check_mount(bool contents);
+void check_snapshots(bool contents);
+const char *snapshot_name(unsigned index);
+/* The users' files on the store, under their true names. */
+struct model_tree *files_on_store(void);
+char *compare_files(const struct model_tree *expected, const struct model_tree *found);
+/* Holds after any store call. */
+void check_direct_reader(const struct store_call *call);
+/* The product has said that the store has everything. */
+void check_published(const char *what);
+/* Adds to the history what a store may hold on which files were parked. */
+void allow_for_parked(const struct model_tree *found);

@@ -1,0 +1,42 @@
+/* Makes any store fail as a test decides. It locks nothing, and any thread may call. */
+#pragma once
+
+#include "store/store.h"
+
+enum fault {
+    FAULT_NONE,
+    /* The call is not made. */
+    FAULT_FAIL,
+    FAULT_REFUSE,
+    FAULT_FULL,
+    FAULT_CANCEL,
+    /* It is made. */
+    FAULT_LOSE,   /* and its reply is lost */
+    FAULT_DIE,    /* and `after` ends the daemon */
+    FAULT_SHORT,  /* a put loses its last byte */
+    FAULT_FLIP,   /* a put has its first byte changed */
+    FAULT_WIPE,   /* an append turns what the file had into zeros */
+    FAULT_FOLD,   /* the probe finds that letter case is ignored */
+    FAULT_IGNORE, /* set_mode does nothing and reports success */
+    FAULT_HIDE,   /* a listing keeps only its first name */
+};
+
+/* Takes the part after FAULT_ in small letters. Anything else is FAULT_NONE. */
+enum fault fault_named(const char *name);
+
+struct store_call {
+    struct store *store;
+    const char *name;        /* as in struct store_ops; rename_new is "rename", and so on */
+    const char *key, *other; /* or "" */
+    bool is_nested;          /* made from within another call, as the renewal of a lease is */
+    enum fault fault;
+};
+
+struct fault_plan {
+    enum fault (*before)(void *context, const struct store_call *call);
+    void (*after)(void *context, const struct store_call *call); /* if the call was made */
+    void *context;
+};
+
+/* Lasts until the store is closed. */
+void fault_filter_add(struct store *store, struct fault_plan plan);

@@ -1,0 +1,13 @@
+/* The back end for a memory_server. It passes tests/unit/store_contract.c. */
+#pragma once
+
+#include "tests/support/memory_server.h"
+
+struct store *memory_store_open(struct memory_server *server, const struct store_config *config);
+
+/* Between the back end's own files. */
+struct memory_server *memory_server_of(const struct store *store);
+/* Checks the key, the lease and whether the store is cancelled, and counts the request. */
+struct error *memory_begin(struct store *store, const char *key, enum store_request kind);
+void memory_add_directory_calls(struct store_ops *ops, const struct memory_server *server);
+void memory_add_object_calls(struct store_ops *ops);
