@@ -307,7 +307,7 @@ static bool keep_transient(struct cache_file *file, int64_t index, char **data)
 {
     struct cache *cache = file->cache;
     LOCKED(&cache->lock);
-    if (!blocks_may_be_transient(file->blocks, index) || count_transient(cache) >= MOST_TRANSIENT)
+    if (count_transient(cache) >= MOST_TRANSIENT)
         return false;
     if (!g_queue_find(&cache->transient, file))
         g_queue_push_tail(&cache->transient, file);
@@ -317,10 +317,14 @@ static bool keep_transient(struct cache_file *file, int64_t index, char **data)
 
 struct error *cache_put_block(struct cache_file *file, int64_t index, char **data, bool greedy)
 {
-    if (keep_transient(file, index, data))
+    if (blocks_may_be_transient(file->blocks, index) && keep_transient(file, index, data))
         return NULL;
     size_t length = block_length(blocks_size(file->blocks), index);
-    TRY(write_file(file, *data, length, index * BLOCK_SIZE, greedy));
+    struct error *error = write_file(file, *data, length, index * BLOCK_SIZE, greedy);
+    /* After a restart the spool may have taken the readers' share, and need never give it back. */
+    if (greedy && error_is(error, ERROR_DISK_FULL) && keep_transient(file, index, data))
+        return error_ignore(error, ERROR_DISK_FULL);
+    TRY(error);
     blocks_add(file->blocks, index, NULL);
     return NULL;
 }
