@@ -22,6 +22,10 @@ static struct error *has_hash(struct content *content, const char *path,
                               const struct version *version, GBytes *sums, bool *same)
 {
     AUTO_ERROR *error = read_back_version(content, path, sums, version);
+    if (error_is(error, ERROR_PERMANENT)) { /* one refusal is too little to call it changed */
+        error_free(error);
+        error = read_back_version(content, path, sums, version);
+    }
     *same = !error;
     return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
 }
