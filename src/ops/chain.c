@@ -171,6 +171,8 @@ static struct error *check_checkpoints(struct auditor *auditor, const struct che
     for (unsigned i = 0; i < found->len; i++) {
         const struct checkpoint_name *name = &g_array_index(found, struct checkpoint_name, i);
         g_autofree char *key = checkpoint_key(name);
+        if (name->commit < base->commit) /* superseded, and left to the next sweep */
+            continue;
         if (!is_among(name, announced) && (name->commit != head.number || auditor->options->key))
             audit_add_finding(auditor, "unknown", key, "no record has announced it: delete it");
         if (!auditor->options->deep && !name->is_base)
