@@ -15,13 +15,14 @@ static int index_of(const char *word, const char *choices)
     run_fail("%s is none of %s", word, choices);
 }
 
-/* Its words are the scheduler's seed, the store's traits, mount options, and "plain" or any of "reads-all", "hurried" and "power-cuts". */
+/* Its words are the scheduler's seed, the store's traits, mount options, and "plain" or any of
+ * "reads-all", "hurried" and "power-cuts". */
 static bool start(char **words)
 {
     world_start(word_number(words[0]), words[1], words[2]);
     world.reads_everything = strstr(words[3], "reads-all");
     world.is_hurried = strstr(words[3], "hurried");
-has_power_cuts = strstr(words[3], "power-cuts");
+    has_power_cuts = strstr(words[3], "power-cuts");
     if (has_power_cuts)
         disk_watch(RUN_DIRECTORY "/.");
     return true;

@@ -37,7 +37,7 @@ const struct sweep sweeps[] = {
      "begin .; delete @x; write @y 4 30; rename @d e over; commit wait", AND_COLD},
     {"every_call_of_a_snapshot", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
      "snapshot S1; delete x; write y 4 30; sync; restore S1 x in-place wait; delete-snapshot S1",
-     AND_COLD "; gc plain; expect-hidden attic 0"},
+     "?delete-snapshot S1; " AND_COLD "; gc plain; expect-hidden attic 0"},
     {"every_call_of_a_pruning", BOTH_KINDS, COMMAND_FAULTS, 1,
      SOME_FILES "; gc history; chmod x 0600; sync", "gc history",
      AND_COLD "; gc history; expect-hidden log 1; expect-hidden checkpoint 1; audit"},

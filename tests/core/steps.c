@@ -52,7 +52,7 @@ static bool take_and_check(const char *step)
         return false;
     }
     if (world.writer && !world.is_hurried)
-check_mount(world.reads_everything && !faults_in_outage());
+        check_mount(world.reads_everything && !faults_in_outage());
     return true;
 }
 

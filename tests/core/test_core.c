@@ -73,8 +73,8 @@ static void start_point(const struct sweep *sweep, const char *store, const char
 {
     g_autofree char *steps =
         g_strdup_printf("start 1 %s lease=1 %s; %s; fault %s %" PRIu64 "; %s; disarm; %s", store,
-                        g_str_equal(fault, "power-cut") ? "hurried,power-cuts" : "hurried", sweep->before,
-                        fault, nth, sweep->steps, sweep->after);
+                        g_str_equal(fault, "power-cut") ? "hurried,power-cuts" : "hurried",
+                        sweep->before, fault, nth, sweep->steps, sweep->after);
     run_start(play, steps, calls);
 }
 

@@ -68,8 +68,8 @@ extern struct world {
     struct memory_server *server;
     const char *options;
     bool reads_everything; /* after each step; if not, content stays uncached */
-    bool is_hurried; /* the mount is not checked after each step */
-struct daemon *writer, *follower;
+    bool is_hurried;       /* the mount is not checked after each step */
+    struct daemon *writer, *follower;
     unsigned stops; /* of a writer, so far */
 
     struct model model;
