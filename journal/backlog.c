@@ -86,7 +86,8 @@ int64_t dirty_uncut(const struct journal *journal)
 
 void dirty_forget_times(struct journal *journal)
 {
-    journal->first_change = journal->last_change = journal->uncut = 0;
+    if (!journal->failure) /* which makes the backlog look empty */
+        journal->first_change = journal->last_change = journal->uncut = 0;
 }
 
 GArray *backlog_inodes(struct journal *journal)

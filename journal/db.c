@@ -28,6 +28,7 @@ struct error *db_error(struct journal *journal)
 
 struct error *db_script(struct journal *journal, const char *script)
 {
+    g_assert(!journal->changing);
     if (!sqlite3_get_autocommit(journal->db) &&
         sqlite3_exec(journal->db, "COMMIT", NULL, NULL, NULL))
         return db_error(journal);
@@ -144,6 +145,7 @@ void db_forget_caches(struct journal *journal)
     g_clear_pointer(&journal->targets, g_ptr_array_unref);
     g_clear_pointer(&journal->rows, g_free);
     journal->own_change_cut = -1;
+    journal->none_nested = false;
 }
 
 void db_cache_put(GHashTable *cache, void *key, void *value)
@@ -185,6 +187,7 @@ struct error *journal_commit(struct journal *journal, struct error *error)
     if (failed || (error && open)) {
         if (!sqlite3_get_autocommit(journal->db))
             sqlite3_exec(journal->db, "ROLLBACK", NULL, NULL, NULL);
+        g_assert(sqlite3_get_autocommit(journal->db)); /* or the next would commit this half */
         db_forget_caches(journal);
         journal->id_bound = 0;
     }

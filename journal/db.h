@@ -26,6 +26,7 @@ struct journal {
     int64_t own_change_cut; /* a cache: the cut for which a user's change is noted */
     GPtrArray *targets;     /* a cache of promotion_targets, or NULL */
     struct rows *rows;      /* a cache, or NULL: see rows.h */
+    bool none_nested;       /* a cache: no directory but the root has the name .stagefs */
     int64_t uncounted;      /* a version of this transaction: see version_add */
     int64_t layout_epoch;
     struct tree_observer observer;

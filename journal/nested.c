@@ -2,8 +2,21 @@
 
 #include "journal/db.h"
 
+/* Every change of the tree asks this, and nearly always there is none. */
+static bool has_candidates(struct journal *journal)
+{
+    if (journal->none_nested)
+        return false;
+    bool any = DB_NUMBER(journal, "SELECT 1 FROM entries WHERE name = '.stagefs' AND +parent != ?",
+                         INT(ROOT_INO));
+    journal->none_nested = !any && journal->sole_writer;
+    return any;
+}
+
 GArray *nested_volumes(struct journal *journal)
 {
+    if (!has_candidates(journal))
+        return g_array_new(FALSE, FALSE, sizeof(int64_t));
     return DB_NUMBERS(
         journal,
         "SELECT parent FROM (SELECT parent, ino, coalesce("

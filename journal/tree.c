@@ -119,6 +119,7 @@ char *entry_name_for_stored(struct journal *journal, int64_t parent, const char 
 void entry_put(struct journal *journal, const struct entry *entry, bool folding)
 {
     g_autofree char *fold = folding ? path_fold(entry_stored_name(entry)) : NULL;
+    journal->none_nested &= !g_str_equal(entry->name, ".stagefs");
     DB_RUN(journal, "REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", INT(entry->parent),
            TEXT(entry->name), INT(entry->ino), TEXT(entry->alias), TEXT(fold));
 }

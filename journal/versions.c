@@ -60,6 +60,7 @@ void db_count_new_version(struct journal *journal)
 void version_add(struct journal *journal, const struct version *version, GBytes *sums)
 {
     bool local = version->home != HOME_STORE;
+    g_assert(version->whole ? !version->base : local); /* J6 */
     db_count_new_version(journal);
     DB_RUN(journal, "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, ?, ?, ?)",
            INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
@@ -158,6 +159,7 @@ void extents_replace(struct journal *journal, int64_t version, const GArray *ext
     DB_RUN(journal, "DELETE FROM extents WHERE version = ?", INT(version));
     for (unsigned i = 0; extents && i < extents->len; i++) {
         const struct extent *extent = &g_array_index(extents, struct extent, i);
+        g_assert(i == 0 || extent[-1].start + extent[-1].size <= extent->start); /* J6 */
         DB_RUN(journal, "INSERT INTO extents VALUES (?, ?, ?, ?, ?)", INT(version),
                INT(extent->start), INT(extent->size), INT(extent->source),
                INT(extent->source_start));
