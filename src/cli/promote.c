@@ -15,10 +15,10 @@
     FLAG_OPTION("assume-closed", variable,                                                         \
                 "Delete a source even if the kernel will not say whether it is being written")
 
-static void wishes_clear(struct wishes *wishes)
+static void options_clear(struct promote_options *wanted)
 {
-    char *strings[] = {wishes->sha256,   wishes->size,  wishes->mtime,
-                       wishes->manifest, wishes->after, wishes->replace_sha256};
+    char *strings[] = {wanted->sha256,   wanted->size,  wanted->mtime,
+                       wanted->manifest, wanted->after, wanted->replace_sha256};
     for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
         g_free(strings[i]);
 }
@@ -41,20 +41,20 @@ struct error *run_promote(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
     AUTO_WAITING waiting = {0};
-    __attribute__((cleanup(wishes_clear))) struct wishes wishes = {0};
+    __attribute__((cleanup(options_clear))) struct promote_options wanted = {0};
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
-        VALUE_OPTION("sha256", wishes.sha256, "The source must have this hash", "HEX"),
-        VALUE_OPTION("size", wishes.size, "The source must have this size", "BYTES"),
-        VALUE_OPTION("mtime", wishes.mtime, "and this modification time", "TIME"),
-        VALUE_OPTION("manifest", wishes.manifest,
+        VALUE_OPTION("sha256", wanted.sha256, "The source must have this hash", "HEX"),
+        VALUE_OPTION("size", wanted.size, "The source must have this size", "BYTES"),
+        VALUE_OPTION("mtime", wanted.mtime, "and this modification time", "TIME"),
+        VALUE_OPTION("manifest", wanted.manifest,
                      "The tree must have just the files of this sha256sum output", "FILE"),
-        FLAG_OPTION("replace", wishes.replace, "Replace a target that has other content"),
-        VALUE_OPTION("replace-sha256", wishes.replace_sha256,
+        FLAG_OPTION("replace", wanted.replace, "Replace a target that has other content"),
+        VALUE_OPTION("replace-sha256", wanted.replace_sha256,
                      "Replace the target only if it has this hash", "HEX"),
-        FLAG_OPTION("keep-source", wishes.keep, "Leave the source"),
-        ASSUME_CLOSED_OPTION(wishes.assume_closed),
-        VALUE_OPTION("after", wishes.after,
+        FLAG_OPTION("keep-source", wanted.keep, "Leave the source"),
+        ASSUME_CLOSED_OPTION(wanted.assume_closed),
+        VALUE_OPTION("after", wanted.after,
                      "First wait until this path has the same content on its store", "PATH"),
         JOB_OPTIONS(waiting),
         {0}};
@@ -72,7 +72,7 @@ struct error *run_promote(const struct command *command, char **words)
                     *target = location_lasting_path(rest[1]);
     json_auto_t *plan = NULL;
     struct error *error =
-        job_start(&job, &waiting, NULL) ?: promotion_plan(&job, &wishes, source, target, &plan);
+        job_start(&job, &waiting, NULL) ?: promotion_plan(&job, &wanted, source, target, &plan);
     return job_report(&job, &waiting,
                       error ?: (job.no_wait ? go_on_alone : promotion_run)(&job, plan));
 }

@@ -1,7 +1,8 @@
 /* Carries commands' bytes between the kernel and the control server: see model/command.h. Each
  * connection is one end of a socket pair, so nothing here knows what a request means.
  *
- * Owns the connections. Handlers call it, and its lock, which guards their table, is a leaf. */
+ * Owns the connections. Handlers call it. Its lock guards their table, and is held during `admit`.
+ */
 #pragma once
 
 #include <fuse_lowlevel.h>

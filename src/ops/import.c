@@ -82,7 +82,7 @@ static struct error *add_item(const struct fs *fs, const char *top, const char *
                               json_t *inventory)
 {
     AUTO_FOUND found = {0};
-    json_t *item;
+    json_t *item = NULL;
     g_autofree char *path = path_join(top, name);
     g_autoptr(GPtrArray) children = g_ptr_array_new_with_free_func(g_free);
     TRY(find(fs, path, &found));

@@ -98,7 +98,7 @@ static struct error *add_item(const struct taking *taking, const char *name)
     struct sha256 hash;
     if (lstat(path, &status))
         return errno == ENOENT ? NULL : error_system(errno, "%s", path);
-    json_t *item;
+    json_t *item = NULL;
     TRY(inventory_add(taking->inventory, name, status.st_mode, path, &item));
     if (S_ISDIR(status.st_mode))
         return add_children(taking, name, path);

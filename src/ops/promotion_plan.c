@@ -36,12 +36,13 @@ static bool parse_mtime(const char *text, int64_t *time, int64_t *precision)
     return date || (end != text && (fraction ? !*fraction && *end == '.' : !*end));
 }
 
-static struct error *check_size_and_time(const struct wishes *wishes, json_t *top, const char *name)
+static struct error *check_size_and_time(const struct promote_options *options, json_t *top,
+                                         const char *name)
 {
     int64_t size, time, precision, found = number_in(top, "mtime");
-    if (!wishes->size || !wishes->mtime ||
-        !g_ascii_string_to_signed(wishes->size, 10, 0, INT64_MAX, &size, NULL) ||
-        !parse_mtime(wishes->mtime, &time, &precision))
+    if (!options->size || !options->mtime ||
+        !g_ascii_string_to_signed(options->size, 10, 0, INT64_MAX, &size, NULL) ||
+        !parse_mtime(options->mtime, &time, &precision))
         return error_new(ERROR_USAGE,
                          "--size BYTES goes with --mtime, in seconds since 1970 or ISO 8601");
     /* A time that has passed through a floating-point number is exact to a microsecond at best. */
@@ -52,43 +53,45 @@ static struct error *check_size_and_time(const struct wishes *wishes, json_t *to
     return error_new(ERROR_SOURCE_CHANGED,
                      "%s: expected size %s and mtime %s, found size %" PRId64 " and mtime %" PRId64
                      ".%09" PRId64,
-                     name, wishes->size, wishes->mtime, number_in(top, "size"), found / SECOND,
+                     name, options->size, options->mtime, number_in(top, "size"), found / SECOND,
                      ABS(found % SECOND));
 }
 
-static struct error *check_version(const struct wishes *wishes, json_t *items, const char *name)
+static struct error *check_version(const struct promote_options *options, json_t *items,
+                                   const char *name)
 {
     json_auto_t *file = json_pack("[{ss ss}]", "path", "", "type", "file"), *manifest = NULL;
-    TRY(put_hash(json_array_get(file, 0), "hash", wishes->sha256));
-    if (wishes->manifest) {
+    TRY(put_hash(json_array_get(file, 0), "hash", options->sha256));
+    if (options->manifest) {
         g_autofree char *text = NULL;
-        TRY(io_read_typed_up_to(wishes->manifest, 128 * MIB, &text));
-        TRY(error_wrap(inventory_parse_manifest(text, &manifest), "%s", wishes->manifest));
+        TRY(io_read_typed_up_to(options->manifest, 128 * MIB, &text));
+        TRY(error_wrap(inventory_parse_manifest(text, &manifest), "%s", options->manifest));
     }
-    if (wishes->size || wishes->mtime)
-        TRY(check_size_and_time(wishes, json_array_get(items, 0), name));
+    if (options->size || options->mtime)
+        TRY(check_size_and_time(options, json_array_get(items, 0), name));
     g_autofree char *difference =
-        wishes->sha256 ? inventory_difference(file, items, COMPARE_ALL, name) : NULL;
+        options->sha256 ? inventory_difference(file, items, COMPARE_ALL, name) : NULL;
     if (!difference && manifest)
         difference = inventory_difference(manifest, items, COMPARE_FILES, name);
     return difference ? error_new(ERROR_SOURCE_CHANGED, "%s", difference) : NULL;
 }
 
 /* With the source gone, the target must be what was meant: by the options, or by an earlier run. */
-static struct error *take_target_instead(const struct job *job, const struct wishes *wishes,
-                                         json_t *plan, json_t *earlier)
+static struct error *take_target_instead(const struct job *job,
+                                         const struct promote_options *options, json_t *plan,
+                                         json_t *earlier)
 {
     g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
     json_auto_t *items = NULL;
     TRY(job_take(job, target, &items));
-    bool named = wishes->sha256 || wishes->manifest || wishes->size;
+    bool named = options->sha256 || options->manifest || options->size;
     if (json_array_size(items) == 0 || (!named && !earlier))
         return error_new(
             ERROR_SOURCE_CHANGED, "%s does not exist%s", source,
             json_array_size(items)
                 ? ", and without --sha256 or --manifest nothing tells that the target is it"
                 : "");
-    TRY(error_wrap(check_version(wishes, items, target), "%s is gone, and the target is not it",
+    TRY(error_wrap(check_version(options, items, target), "%s is gone, and the target is not it",
                    source));
     g_autofree char *difference =
         named ? NULL
@@ -102,7 +105,7 @@ static struct error *take_target_instead(const struct job *job, const struct wis
 }
 
 /* Sets *unfinished if an earlier run has applied this very promotion, and is not done. */
-static struct error *capture(struct job *job, const struct wishes *wishes, json_t *plan,
+static struct error *capture(struct job *job, const struct promote_options *options, json_t *plan,
                              const char *key, bool *unfinished)
 {
     g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
@@ -128,10 +131,10 @@ static struct error *capture(struct job *job, const struct wishes *wishes, json_
                          json_object_get(operation, "placed") ? number_in(operation, "id")
                                                               : number_in(earlier, "placed_by"));
     if (json_array_size(items) == 0)
-        return take_target_instead(job, wishes, plan, earlier);
+        return take_target_instead(job, options, plan, earlier);
     json_t *meant = goes_on && json_array_size(items) < json_array_size(before) ? before : items;
     json_object_set(plan, "items", meant);
-    return check_version(wishes, meant, source);
+    return check_version(options, meant, source);
 }
 
 /* A later run may see other mounts at the same paths. */
@@ -149,26 +152,26 @@ static struct error *note_names(struct job *job, json_t *plan, const char *sourc
     return NULL;
 }
 
-struct error *promotion_plan(struct job *job, const struct wishes *wishes, const char *source,
-                             const char *target, json_t **result)
+struct error *promotion_plan(struct job *job, const struct promote_options *options,
+                             const char *source, const char *target, json_t **result)
 {
-    json_t *plan = *result = json_pack("{sI sb sb}", "began", clock_wall(), "keep", wishes->keep,
-                                       "replace", wishes->replace || wishes->replace_sha256);
-    g_autofree char *after = wishes->after ? path_resolve_parent(wishes->after) : NULL;
+    json_t *plan = *result = json_pack("{sI sb sb}", "began", clock_wall(), "keep", options->keep,
+                                       "replace", options->replace || options->replace_sha256);
+    g_autofree char *after = options->after ? path_resolve_parent(options->after) : NULL;
     TRY(note_names(job, plan, source, target));
     /* Two containers may see different directories under one path. */
     const char *top = job->home.top_inside;
     g_autofree char *pair = g_strconcat(source, "\n", target, *top ? "\n" : "", top, NULL);
-    TRY(check_names_apart(job, source, target, wishes->keep));
-    if (after && !wishes->keep)
+    TRY(check_names_apart(job, source, target, options->keep));
+    if (after && !options->keep)
         TRY(check_names_apart(job, source, after, false));
     field_put_text(plan, "after", after);
-    field_put_flag(plan, "assume_closed", wishes->assume_closed);
-    TRY(put_hash(plan, "replace_hash", wishes->replace_sha256));
+    field_put_flag(plan, "assume_closed", options->assume_closed);
+    TRY(put_hash(plan, "replace_hash", options->replace_sha256));
     struct sha256 key = sha256_of(pair, strlen(pair));
     bool unfinished = false;
     TRY(aside_recover(job, source, NULL));
-    TRY(capture(job, wishes, plan, key.hex, &unfinished));
+    TRY(capture(job, options, plan, key.hex, &unfinished));
     job->applied = unfinished;
     json_auto_t *reply = NULL;
     json_t *request = json_pack("{ss ss sO}", "op", "operation-new", "key", key.hex, "plan", plan);

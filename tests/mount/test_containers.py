@@ -189,6 +189,14 @@ def test_a_guest_who_cannot_read_the_directory(new_mount, tmp_path):
     assert as_guest("unmount", mount.path).returncode == 1 and mount.is_mounted()
 
 
+def test_an_owner_who_cannot_read_the_highest_directory(container, filled, store):
+    (filled.path / "etl").chmod(0o311)
+    modes_count = "setpriv --bounding-set=-dac_override,-dac_read_search"
+    container.run(f"{modes_count} ls", 2)
+    container.run(f"{modes_count} stagefs promote new old/b")
+    assert published(store)["etl/old/b"] == b"1"
+
+
 def waiting_sync(mount):
     mount.inject("fail")
     write(mount.path, {"late": b"1"})

@@ -65,7 +65,7 @@ static struct error *promote(const char *from, const char *to)
     AUTO_JOB job = job_new(&direct.access, NEVER);
     json_auto_t *plan = NULL;
     g_autofree char *source = at(from), *target = at(to);
-    TRY(promotion_plan(&job, &(struct wishes){0}, source, target, &plan));
+    TRY(promotion_plan(&job, &(struct promote_options){0}, source, target, &plan));
     return promotion_run(&job, plan);
 }
 
@@ -119,9 +119,7 @@ static void requests_stay_within_the_views(G_GNUC_UNUSED void **state)
         "{'op':'batch','about':'in','items':[{'op':'present','path':'out/b'}]}",
         "{'op':'prove-present','path':'in','files':[{'path':'../out/b'}]}",
         "{'op':'footprint','path':'out'}",
-        "{'op':'scratch-make','path':'in','name':'.stagefs-scratch-1','spots':[{'directory':'out'}]"
-        "}",
-        "{'op':'scratch-find','path':'in','name':'b','shown':[{'directory':'out'}]}",
+        "{'op':'scratch-make','path':'in','name':'.stagefs-scratch-','spots':[{'directory':''}]}",
         "{'op':'operation-new','plan':{'target_inside':'out/b'}}",
         "{'op':'tx-begin','path':''}",
         "{'op':'restore','path':'out/b','to':'in/b','at':'now'}",
