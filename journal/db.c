@@ -23,7 +23,8 @@ struct error *db_error(struct journal *journal)
     if (code == SQLITE_FULL || (code == SQLITE_IOERR && (errnum == ENOSPC || errnum == EDQUOT)))
         return error_new(ERROR_DISK_FULL, "the disk of %s is full: free some space there",
                          journal->path);
-    return error_new(ERROR_RETRYABLE, "%s: %s", journal->path, text);
+    return error_new(code == SQLITE_IOERR ? ERROR_IO : ERROR_RETRYABLE, "%s: %s", journal->path,
+                     text);
 }
 
 struct error *db_script(struct journal *journal, const char *script)

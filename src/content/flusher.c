@@ -69,7 +69,7 @@ struct error *flusher_flush(struct flusher *flusher)
     int64_t number = ++flusher->begun;
     struct error *error = flush_everything(flusher);
     /* The kernel reports a lost write only once, so a later success would prove nothing. */
-    if (error && error_errno(error) == EIO)
+    if (error_is(error, ERROR_IO))
         flusher->failure = error_copy(error);
     if (!error)
         flusher->done = number;

@@ -16,7 +16,7 @@ enum exit_status exit_status_of(const struct error *error)
 {
     if (!error)
         return EXIT_DONE;
-    switch (error->kind) {
+    switch (error_class(error)) {
     case ERROR_USAGE:
         return EXIT_USAGE;
     case ERROR_CONFLICT:

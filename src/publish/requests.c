@@ -141,7 +141,7 @@ static void note_problem(struct requests *self, const struct error *problem)
     if (problem && !self->problem)
         self->problem_since = clock_wall();
     if (problem && self->service == SERVING &&
-        (!self->problem || self->problem->kind != problem->kind))
+        (!self->problem || error_class(self->problem) != error_class(problem)))
         log_say(LOG_WARNING, "%s", problem->message);
     if (!problem && self->problem)
         log_say(LOG_NOTICE, "the store works again");

@@ -40,7 +40,7 @@ static const char *kind_name(const struct error *error)
     static const char *const names[] = {
         [ERROR_PERMANENT] = "permanent", [ERROR_RETRYABLE] = "retryable", [ERROR_ABSENT] = "absent",
         [ERROR_CONFLICT] = "conflict",   [ERROR_DAMAGED] = "damaged",     [ERROR_USAGE] = "usage"};
-    return error ? names[error->kind] : "ok";
+    return error ? names[error_class(error)] : "ok";
 }
 
 static void expect_outcome(struct error *outcome, const char *kind, int line)

@@ -45,7 +45,7 @@ static void refusals_are_classified(G_GNUC_UNUSED void **state)
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
         AUTO_ERROR *error = ftp_reply_error(hear(examples[i].text), "/disk full");
         assert_string_equal(error->message, examples[i].text);
-        assert_true(error_has_code(error, examples[i].meaning));
+        assert_int_equal(error_code_of(error), examples[i].meaning);
     }
 }
 

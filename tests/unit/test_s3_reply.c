@@ -60,7 +60,7 @@ static void errors_are_classified(G_GNUC_UNUSED void **state)
         g_autofree char *text = g_strdup_printf("<Error><Code>%s</Code></Error>", examples[i].code);
         g_autoptr(xml) document = parse(text);
         AUTO_ERROR *error = s3_reply_error(examples[i].status, document);
-        assert_true(error_has_code(error, examples[i].meaning));
+        assert_int_equal(error_code_of(error), examples[i].meaning);
     }
 }
 

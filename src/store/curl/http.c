@@ -17,6 +17,7 @@ struct exchange {
     struct http_reply *reply;
     size_t header_bytes, header_lines;
     bool streaming;
+    int64_t length, received; /* of a download; -1 accepts any length */
 };
 
 static struct error *too_large(const char *part, int64_t limit)
@@ -45,13 +46,21 @@ static struct error *begin_download(struct exchange *exchange)
     if (exchange->streaming || !download || !http_succeeded(exchange->reply))
         return NULL;
     exchange->streaming = true;
-    return download->begin(download->context, exchange->reply);
+    return download->begin(download->context, exchange->reply, &exchange->length);
+}
+
+static struct error *wrong_length(void)
+{
+    return error_new(ERROR_RETRYABLE, "the reply is not as long as it says");
 }
 
 static struct error *take_body(struct exchange *exchange, const char *data, size_t size)
 {
     TRY(begin_download(exchange));
     if (exchange->streaming) {
+        exchange->received += (int64_t)size;
+        if (exchange->length >= 0 && exchange->received > exchange->length)
+            return wrong_length();
         const struct store_sink *sink = exchange->request->download->sink;
         return size ? sink->write(sink->context, data, size) : NULL;
     }
@@ -117,7 +126,7 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
 {
     http_reply_clear(reply);
     reply->body = g_string_new(NULL);
-    struct exchange exchange = {.request = request, .reply = reply};
+    struct exchange exchange = {.request = request, .reply = reply, .length = -1};
     TRY(link_pool_take(pool, &exchange.link));
     struct curl_slist *headers = header_list(request);
     configure(&exchange, headers);
@@ -134,7 +143,8 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
         link_disconnect(exchange.link);
     link_pool_return(pool, exchange.link);
     curl_slist_free_all(headers);
-    return error ? error : take_body(&exchange, "", 0);
+    TRY(error ? error : take_body(&exchange, "", 0));
+    return exchange.received < exchange.length ? wrong_length() : NULL;
 }
 
 char *http_range(int64_t offset, int64_t size)

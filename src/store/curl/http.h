@@ -17,9 +17,10 @@ struct http_reply {
     bool repeated;       /* the request was sent twice, and the first may have taken effect */
 };
 
-/* Takes the body of a successful reply. begin sees the headers first, and may refuse. */
+/* Takes the body of a successful reply. begin sees the headers first, and may refuse. If it sets
+ * *length, a body of any other length is an error. */
 struct http_download {
-    struct error *(*begin)(void *context, const struct http_reply *reply);
+    struct error *(*begin)(void *context, const struct http_reply *reply, int64_t *length);
     void *context;
     const struct store_sink *sink;
     int64_t size; /* a hint; -1 if unknown */

@@ -4,11 +4,10 @@
 struct download {
     int64_t offset, size;
     struct store_item *seen;
-    int64_t missing; /* bytes that the reply has announced and not yet brought */
     const struct store_sink *sink;
 };
 
-static struct error *check_headers(void *context, const struct http_reply *reply)
+static struct error *check_headers(void *context, const struct http_reply *reply, int64_t *length)
 {
     struct download *download = context;
     struct store_item item;
@@ -23,23 +22,10 @@ static struct error *check_headers(void *context, const struct http_reply *reply
     if (extent.size != wanted || (wanted && extent.offset != download->offset))
         return error_new(ERROR_PROTOCOL,
                          "the server sent other bytes than the range that was asked for");
-    download->missing = wanted;
+    *length = wanted;
     if (download->seen)
         *download->seen = item;
     return NULL;
-}
-
-static struct error *wrong_length(void)
-{
-    return error_new(ERROR_RETRYABLE, "the reply is not as long as it says");
-}
-
-static struct error *deliver(void *context, const void *data, size_t size)
-{
-    struct download *download = context;
-    download->missing -= (int64_t)size;
-    return download->missing < 0 ? wrong_length()
-                                 : download->sink->write(download->sink->context, data, size);
 }
 
 /* `beyond` is set, without an error, if the range starts past the object's end. */
@@ -48,7 +34,7 @@ static struct error *fetch(struct s3_store *s3, const char *key, struct download
 {
     struct http_download target = {.begin = check_headers,
                                    .context = download,
-                                   .sink = &(struct store_sink){deliver, download},
+                                   .sink = download->sink,
                                    .size = download->size};
     AUTO_CALL call = {.kind = STORE_GET, .method = "GET", .key = key, .download = &target};
     g_autofree char *range = http_range(download->offset, download->size);
@@ -56,8 +42,7 @@ static struct error *fetch(struct s3_store *s3, const char *key, struct download
         s3_call_header(&call, "%s", range);
     struct error *error = s3_perform(s3, &call);
     *beyond = call.reply.status == 416;
-    TRY(*beyond ? error_ignore(error, ERROR_PERMANENT) : error);
-    return download->missing ? wrong_length() : NULL;
+    return *beyond ? error_ignore(error, ERROR_PERMANENT) : error;
 }
 
 static struct error *discard(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const void *data,

@@ -147,6 +147,6 @@ struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const
 struct error *sftp_about(struct error *error, const char *action, const char *key)
 {
     if (error_is(error, ERROR_UNEXPLAINED) || error_is(error, ERROR_END_OF_DATA))
-        error_recode(error, error->kind);
+        error_recode(error, error_class(error));
     return store_about(error, action, key);
 }

@@ -7,7 +7,6 @@ struct download {
     const struct store_sink *sink;
     struct store_item *item; /* STORE_NOTHING until the file is described */
     bool lacks_description;
-    int64_t missing; /* bytes that are due */
 };
 
 static struct error *changed(void)
@@ -29,7 +28,7 @@ static struct error *describe_by_head(struct download *download, const struct ht
     return NULL;
 }
 
-static struct error *check_head(void *context, const struct http_reply *reply)
+static struct error *check_head(void *context, const struct http_reply *reply, int64_t *length)
 {
     struct download *download = context;
     if (download->item->type == STORE_NOTHING)
@@ -40,19 +39,11 @@ static struct error *check_head(void *context, const struct http_reply *reply)
         extent = (struct http_extent){reply->status == 206 ? -1 : 0, total, total};
     if (extent.total != total)
         return changed();
-    download->missing = download->size < 0 ? rest : MIN(download->size, rest);
-    if (extent.size == download->missing && (!extent.size || extent.offset == download->offset))
+    *length = download->size < 0 ? rest : MIN(download->size, rest);
+    if (extent.size == *length && (!extent.size || extent.offset == download->offset))
         return NULL;
     return error_new(ERROR_PROTOCOL,
                      "the server does not send the range that was asked for: it must honour Range");
-}
-
-static struct error *deliver(void *context, const void *data, size_t size)
-{
-    struct download *download = context;
-    if ((download->missing -= (int64_t)size) < 0)
-        return changed();
-    return download->sink->write(download->sink->context, data, size);
 }
 
 static struct error *describe(struct webdav_store *dav, const char *key, struct store_item *item)
@@ -64,10 +55,8 @@ static struct error *describe(struct webdav_store *dav, const char *key, struct 
 static struct error *fetch(struct webdav_store *dav, const char *key, struct download *download)
 {
     g_autofree char *range = http_range(download->offset, download->size);
-    struct http_download target = {.begin = check_head,
-                                   .context = download,
-                                   .sink = &(struct store_sink){deliver, download},
-                                   .size = download->size};
+    struct http_download target = {
+        .begin = check_head, .context = download, .sink = download->sink, .size = download->size};
     AUTO_WEBDAV_CALL call = {.method = "GET", .key = key, .headers = {range}, .download = &target};
     struct error *error = webdav_perform(dav, &call);
     if (call.reply.status == 416) {
@@ -75,8 +64,7 @@ static struct error *fetch(struct webdav_store *dav, const char *key, struct dow
         TRY(describe(dav, key, download->item));
         return download->item->size > download->offset ? changed() : NULL;
     }
-    TRY(webdav_absent_unless(dav, &call, key, STORE_FILE, error));
-    return download->missing ? error_new(ERROR_RETRYABLE, "the download ended early") : NULL;
+    return webdav_absent_unless(dav, &call, key, STORE_FILE, error);
 }
 
 struct error *webdav_download(struct webdav_store *dav, const char *key, int64_t offset,

@@ -50,7 +50,8 @@ static struct error *take_response(void *context, const struct webdav_response *
 }
 
 static struct error *require_multistatus(G_GNUC_UNUSED void *context,
-                                         const struct http_reply *reply)
+                                         const struct http_reply *reply,
+                                         G_GNUC_UNUSED int64_t *length)
 {
     if (reply->status == 207)
         return NULL;
