@@ -122,7 +122,7 @@ static int open_directory(const char *path, const char *daemon, struct channel *
 }
 
 /* Any directory of the volume will do. The top may be closed to reading, or be a share. */
-static int open_any(const struct location *volume, struct channel *channel,
+static int open_any(struct client *client, const struct location *volume, struct channel *channel,
                     struct command_token *token)
 {
     int first = open_directory(volume->top, volume->daemon, channel, token);
@@ -132,9 +132,13 @@ static int open_any(const struct location *volume, struct channel *channel,
     for (g_autofree char *above = g_strdup(volume->existing);
          *above && path_within(above, volume->top); path_pop(above))
         g_ptr_array_add(paths, g_strdup(above));
-    FOR_EACH(char, path, paths)
-        if (open_directory(path, volume->daemon, channel, token) == 0)
-            return 0;
+    g_ptr_array_add(paths, g_strdup(client->readable));
+    FOR_EACH(char, path, paths) {
+        if (open_directory(path, volume->daemon, channel, token) != 0)
+            continue;
+        g_strlcpy(client->readable, path, sizeof client->readable);
+        return 0;
+    }
     channel_close(channel);
     return first;
 }
@@ -194,7 +198,9 @@ static struct error *call(struct access *access, const struct location *volume, 
     AUTO_CHANNEL channel = {.fd = -1};
     struct command_token token = {""};
     enum request_rights rights = request_rights(request);
-    int failure = rights == REQUEST_NO_VIEW ? EACCES : open_any(volume, &channel, &token);
+    int failure = rights == REQUEST_NO_VIEW
+                      ? EACCES
+                      : open_any((struct client *)access, volume, &channel, &token);
     if (failure == ENOTCONN)
         return daemon_ended();
     if (failure && rights <= REQUEST_FOR_GUESTS)

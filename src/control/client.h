@@ -2,6 +2,8 @@
  * it. An open connection keeps its mount busy. */
 #pragma once
 
+#include <linux/limits.h>
+
 #include "control/channel.h"
 #include "ops/access.h"
 
@@ -13,6 +15,7 @@ struct client {
     /* Gets each row of a long answer. May be NULL. */
     void (*take_row)(void *context, json_t *row);
     void *show_context, *row_context;
+    char readable[PATH_MAX]; /* the directory that last stood in for a top; its own */
 };
 
 struct client client_new(void);
