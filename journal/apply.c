@@ -107,7 +107,7 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
         apply_tree(journal, record, folding);
     facts_from_events(journal, before);
     if (shows)
-        snapshots_follow_events(journal, before);
+        snapshots_follow_requests(journal, before);
     /* Conflicts in another journal's history have been reported there. */
     setting_set_number(journal, "reported", record->head.last_event);
     record_head_put(journal, &record->head);

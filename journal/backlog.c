@@ -21,6 +21,9 @@
 #define IS(state) "state = '" state "' AND state != 'dirty' "
 #define AWAITED "FROM backlog WHERE (cut IS NOT NULL OR state = 'parked') "
 
+/* The setting that has the cut for which a commit was requested, until a record has that. */
+#define REQUESTED "requested_cut"
+
 #define IS_CLEAN "cut IS NULL AND mode_debt IS NULL "
 #define UNPARK                                                                                     \
     "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
@@ -29,6 +32,7 @@
 void backlog_open(struct journal *journal)
 {
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM backlog");
+    waiting = MAX(waiting, setting_number(journal, REQUESTED));
     int64_t recorded = DB_NUMBER(journal, "SELECT cut FROM records ORDER BY number DESC");
     int64_t retried =
         DB_NUMBER(journal, "SELECT max(retried_in) FROM backlog WHERE " IS("retried"));
@@ -52,9 +56,10 @@ static bool mark(struct journal *journal, int64_t ino)
     return sqlite3_changes(journal->db) > 0;
 }
 
-void dirty_mark(struct journal *journal, int64_t ino)
+/* `counts` is for an inode that did not wait for the next cut yet. */
+static void note_change(struct journal *journal, bool counts)
 {
-    bool first = !journal->first_change, counts = mark(journal, ino);
+    bool first = !journal->first_change;
     journal->uncut += counts;
     journal->last_change = clock_steady();
     if (first)
@@ -62,6 +67,17 @@ void dirty_mark(struct journal *journal, int64_t ino)
     if (journal->changed &&
         (first || (counts && (journal->uncut == DIRTY_SOME || journal->uncut == DIRTY_MANY))))
         wakeup_signal(journal->changed);
+}
+
+void dirty_mark(struct journal *journal, int64_t ino)
+{
+    note_change(journal, mark(journal, ino));
+}
+
+void commit_request(struct journal *journal)
+{
+    setting_set_number(journal, REQUESTED, journal->cut);
+    note_change(journal, false);
 }
 
 void dirty_on_first(struct journal *journal, struct wakeup *wakeup)
@@ -104,6 +120,7 @@ GArray *dirty_cut(struct journal *journal, int64_t *cut)
 
 void dirty_clear(struct journal *journal, int64_t cut)
 {
+    DB_RUN(journal, "DELETE FROM settings WHERE name = '" REQUESTED "' AND value <= ?", INT(cut));
     DB_RUN(journal, "DELETE FROM backlog WHERE cut <= ? AND state = 'dirty' AND mode_debt IS NULL",
            INT(cut));
     DB_RUN(journal,
@@ -114,7 +131,8 @@ void dirty_clear(struct journal *journal, int64_t cut)
 
 bool dirty_any(struct journal *journal)
 {
-    return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE cut IS NOT NULL");
+    return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE cut IS NOT NULL") ||
+           setting_number(journal, REQUESTED);
 }
 
 static bool is_published(struct journal *journal, const struct node *node)
@@ -199,6 +217,7 @@ GArray *backlog_unpublished(struct journal *journal)
 struct backlog backlog_measure(struct journal *journal)
 {
     struct backlog backlog = {.inodes = DB_NUMBER(journal, "SELECT count(*) " AWAITED)};
+    backlog.inodes = backlog.inodes ?: dirty_any(journal);
     FOR_ROWS(
         row, journal,
         "SELECT count(*), sum(n.size) FROM (SELECT ino " AWAITED ") "
@@ -212,7 +231,7 @@ struct backlog backlog_measure(struct journal *journal)
 
 bool backlog_is_empty(struct journal *journal)
 {
-    return !DB_NUMBER(journal, "SELECT 1 " AWAITED);
+    return !DB_NUMBER(journal, "SELECT 1 " AWAITED) && !setting_number(journal, REQUESTED);
 }
 
 /* A record ends where a cut does, so one event can stand for all that wait for the same cut. */

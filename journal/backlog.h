@@ -9,6 +9,8 @@
 void backlog_open(struct journal *journal);
 
 void dirty_mark(struct journal *journal, int64_t ino);
+/* Makes a commit due, whether or not an inode has changed. That counts as something dirty. */
+void commit_request(struct journal *journal);
 
 /* So many dirty inodes are worth all connections. */
 #define DIRTY_SOME 16
@@ -55,7 +57,7 @@ const char *backlog_state_of(struct journal *journal, const struct node *node);
 void backlog_inherit_links(struct journal *journal);
 
 struct backlog {
-    int64_t inodes;       /* dirty or parked */
+    int64_t inodes;       /* dirty or parked; 1 if only a commit was requested */
     int64_t files, bytes; /* of content that is not on the store */
 };
 struct backlog backlog_measure(struct journal *journal);

@@ -57,10 +57,11 @@ void checkpoint_put(struct journal *journal, const struct checkpoint_name *name,
 void checkpoint_announce(struct journal *journal, const struct checkpoint_name *name)
 {
     g_autofree char *text = checkpoint_name_text(name);
-    event_add(
-        journal,
-        &(struct event){.op = name->is_base ? "prune" : "checkpoint", .path = "/", .detail = text});
-    dirty_mark(journal, ROOT_INO); /* so that a commit follows and takes it in */
+    struct event event = {
+        .op = name->is_base ? "prune" : "checkpoint", .path = "/", .detail = text};
+    event_add(journal, &event);
+    checkpoint_put(journal, name, event.seq);
+    commit_request(journal);
 }
 
 struct checkpoint_name checkpoint_base(struct journal *journal)
@@ -70,6 +71,15 @@ struct checkpoint_name checkpoint_base(struct journal *journal)
              "WHERE state = 3 ORDER BY number DESC) ORDER BY event DESC")
         return name_in(row);
     return (struct checkpoint_name){0};
+}
+
+bool checkpoint_is_announced_by(struct journal *journal, int64_t commit)
+{
+    return DB_NUMBER(journal,
+                     "SELECT 1 FROM checkpoints WHERE event > (SELECT last_event FROM records "
+                     "WHERE number = ?1 - 1) AND event <= (SELECT last_event FROM records "
+                     "WHERE number = ?1)",
+                     INT(commit));
 }
 
 void history_follow_pruning(struct journal *journal)

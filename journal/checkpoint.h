@@ -29,6 +29,7 @@ void checkpoint_announce(struct journal *journal, const struct checkpoint_name *
 void checkpoint_put(struct journal *journal, const struct checkpoint_name *name, int64_t event);
 /* Those announced in (after, last], oldest first, as struct checkpoint_name. */
 GArray *checkpoints_announced(struct journal *journal, int64_t after, int64_t last);
+bool checkpoint_is_announced_by(struct journal *journal, int64_t commit);
 /* The newest base that a record has announced. */
 struct checkpoint_name checkpoint_base(struct journal *journal);
 

@@ -81,10 +81,7 @@ static inline const char *db_text(sqlite3_stmt *row, int column)
 
 /* For rows of parent, name, alias and ino. */
 GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row);
-/* For rows in the shape of history's, which these have too. */
-#define SELECT_NOTICES                                                                             \
-    "SELECT event, time, op, path, NULL, notices.ino, NULL, NULL, NULL, version, NULL, sha256, "   \
-    "detail FROM notices LEFT JOIN replaced USING (event) "
+/* For rows in the shape of history's. */
 void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
                      void *context);
 GBytes *db_bytes(sqlite3_stmt *row, int column);

@@ -1,7 +1,6 @@
 #include "journal/events.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
@@ -12,13 +11,13 @@
 #define LAST_EVENT                                                                                 \
     "coalesce((SELECT max(seq) FROM history), (SELECT max(last_event) FROM records), 0)"
 
-static int64_t insert(struct journal *journal, const struct event *event)
+static int64_t insert(struct journal *journal, int64_t seq, const struct event *event)
 {
     struct db_value none = ID(0);
     DB_RUN(journal,
            "INSERT INTO history VALUES (coalesce(?, " LAST_EVENT " + 1), "
            "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)",
-           ID(event->seq), INT(event->time), TEXT(event->op), TEXT(event->path), TEXT(event->to),
+           ID(seq), INT(event->time), TEXT(event->op), TEXT(event->path), TEXT(event->to),
            ID(event->ino), event->has_actor ? INT(event->actor.uid) : none,
            event->has_actor ? INT(event->actor.pid) : none,
            event->has_actor ? TEXT(event->actor.command) : none, ID(event->version),
@@ -26,39 +25,26 @@ static int64_t insert(struct journal *journal, const struct event *event)
     return sqlite3_last_insert_rowid(journal->db);
 }
 
-int64_t event_add(struct journal *journal, const struct event *given)
+void event_add(struct journal *journal, struct event *event)
 {
-    struct event event = *given;
-    event.time = clock_wall();
-    event.seq = insert(journal, &event);
-    if (event.has_actor) {
-        backlog_note_own_change(journal, event.seq);
-        promotions_note_change(journal, &event);
+    event->time = clock_wall();
+    event->seq = insert(journal, 0, event);
+    if (event->has_actor) {
+        backlog_note_own_change(journal, event->seq);
+        promotions_note_change(journal, event);
     }
-    facts_of_own_event(journal, &event);
-    return event.seq;
 }
 
 void events_import(struct journal *journal, const GPtrArray *events)
 {
     FOR_EACH(struct event, event, events)
-        insert(journal, event);
-}
-
-void event_delete(struct journal *journal, int64_t seq)
-{
-    DB_RUN(journal, "DELETE FROM history WHERE seq = ?", INT(seq));
+        insert(journal, event->seq, event);
 }
 
 void events_delete(struct journal *journal, int64_t after, int64_t last)
 {
     DB_RUN(journal, "DELETE FROM history WHERE seq > ? AND seq <= ?", INT(after), INT(last));
     facts_delete(journal, after, last);
-}
-
-void events_delete_after(struct journal *journal, int64_t seq)
-{
-    events_delete(journal, seq, INT64_MAX);
 }
 
 int64_t event_last(struct journal *journal)
@@ -69,32 +55,6 @@ int64_t event_last(struct journal *journal)
 void event_correct(struct journal *journal, int64_t seq, const char *op)
 {
     DB_RUN(journal, "UPDATE history SET op = ? WHERE seq = ?", TEXT(op), INT(seq));
-}
-
-void notice_put(struct journal *journal, const struct event *event)
-{
-    DB_RUN(journal, "INSERT INTO notices VALUES (?, ?, ?, ?, ?, ?)", INT(event->seq),
-           INT(event->time), TEXT(event->op), TEXT(event->path), ID(event->ino),
-           TEXT(event->detail));
-}
-
-void event_notice(struct journal *journal, const char *op, const char *path, const char *format,
-                  ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *detail = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    g_autofree char *absolute = g_strconcat("/", path, NULL);
-    log_say(LOG_WARNING, "%s: %s: %s", op, absolute, detail);
-    event_add(journal, &(struct event){.op = op, .path = absolute, .detail = detail});
-    dirty_mark(journal, ROOT_INO); /* so that a commit follows and takes it in */
-}
-
-void event_set_inode(struct journal *journal, int64_t seq, int64_t ino)
-{
-    DB_RUN(journal, "UPDATE history SET ino = ? WHERE seq = ?", INT(ino), INT(seq));
-    DB_RUN(journal, "UPDATE notices SET ino = ? WHERE event = ?", INT(ino), INT(seq));
 }
 
 void events_complete(struct journal *journal, int64_t after, int64_t last)
@@ -139,16 +99,5 @@ void events_visit(struct journal *journal, int64_t after, int64_t last, event_vi
                     DB_QUERY(journal,
                              "SELECT * FROM history WHERE seq > ? AND seq <= ? ORDER BY seq",
                              INT(after), INT(last)),
-                    visit, context);
-}
-
-void notices_visit(struct journal *journal, int64_t after, int limit, event_visitor *visit,
-                   void *context)
-{
-    db_visit_events(journal,
-                    DB_QUERY(journal,
-                             "SELECT * FROM (" SELECT_NOTICES "WHERE event > ? "
-                             "ORDER BY event DESC LIMIT ?) ORDER BY event",
-                             INT(after), INT(limit)),
                     visit, context);
 }

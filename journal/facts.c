@@ -1,17 +1,35 @@
 #include "journal/facts.h"
 
+#include "base/acl.h"
 #include "journal/checkpoint.h"
 #include "journal/db.h"
+#include "journal/notices.h"
 #include "journal/operations.h"
 #include "journal/rescues.h"
 #include "journal/snapshots.h"
 
-#define NOTICE_OPS "'conflict', 'set-aside', 'damage', 'lost'"
-#define OTHER_OPS "'kept', 'apply', 'checkpoint', 'prune', 'snapshot', 'snapshot-delete'"
-
 static bool is(const struct event *event, const char *op)
 {
     return g_str_equal(event->op, op);
+}
+
+bool facts_checkpoint_in(const struct event *event, struct checkpoint_name *name)
+{
+    return checkpoint_name_parse(event->detail, name) &&
+           is(event, name->is_base ? "prune" : "checkpoint");
+}
+
+/* A transaction's events do not say what exactly has changed. */
+enum access_change facts_access_change_in(const struct event *event)
+{
+    if (is(event, "chown"))
+        return event->has_actor && event->actor.uid == 0 ? GIVEN_BY_ROOT : CHANGED_OWNER;
+    if (is(event, "chmod"))
+        return event->detail ? CHANGED_MODE : CHANGED_OWNER;
+    bool of_xattr = is(event, "setxattr") || is(event, "removexattr");
+    return of_xattr && (!event->detail || g_str_equal(event->detail, XATTR_ACL_ACCESS))
+               ? CHANGED_MODE
+               : CHANGED_NOTHING;
 }
 
 static void translate(void *journal, const struct event *event)
@@ -22,24 +40,13 @@ static void translate(void *journal, const struct event *event)
     if (is(event, "apply")) {
         batch_key_put(journal, event->detail, event->sha256, event->seq);
     } else if (is(event, "checkpoint") || is(event, "prune")) {
-        if (checkpoint_name_parse(event->detail, &name) && name.is_base == is(event, "prune"))
+        if (facts_checkpoint_in(event, &name))
             checkpoint_put(journal, &name, event->seq);
     } else if (is(event, "snapshot") || is(event, "snapshot-delete")) {
         snapshot_request(journal, event->detail, is(event, "snapshot"), event);
     } else if (!is(event, RESCUE_QUIET)) {
         notice_put(journal, event);
     }
-}
-
-void facts_of_own_event(struct journal *journal, const struct event *event)
-{
-    if (!event->detail)
-        return;
-    g_autofree char *quoted = g_strconcat("'", event->op, "'", NULL);
-    if (strstr(NOTICE_OPS OTHER_OPS, quoted))
-        translate(journal, event);
-    else if (is(event, "write"))
-        replaced_note_leftover(journal, event->ino, event->version);
 }
 
 /* A file's last write tells whether it still holds what a killed writer has left. */
@@ -60,7 +67,9 @@ void facts_from_events(struct journal *journal, int64_t after)
     db_visit_events(journal,
                     DB_QUERY(journal,
                              "SELECT * FROM history WHERE seq > ? "
-                             "AND op IN (" NOTICE_OPS ", " OTHER_OPS ") ORDER BY seq",
+                             "AND op IN ('conflict', 'set-aside', 'damage', 'lost', 'kept', "
+                             "'apply', 'checkpoint', 'prune', 'snapshot', 'snapshot-delete') "
+                             "ORDER BY seq",
                              INT(after)),
                     translate, journal);
     find_leftovers(journal, after);

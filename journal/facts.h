@@ -5,16 +5,21 @@
  * events, and this module recovers those. Called with the journal's lock. */
 #pragma once
 
+#include "format/checkpoint_name.h"
 #include "journal/events.h"
 
 /* For the events after a seq, which a record or a checkpoint has brought in with their tree. */
 void facts_from_events(struct journal *journal, int64_t after);
 /* For all of a journal of format 1, which also has events that no record holds. */
 void facts_from_format_1(struct journal *journal);
-/* For an event that this journal has just made. */
-void facts_of_own_event(struct journal *journal, const struct event *event);
 /* Notes what an operation has changed, in the transaction that has made its events. */
 void facts_of_operation(struct journal *journal, int64_t id);
+
+/* These two read an event of a record that is still to be applied or carried out, and need no lock.
+ */
+bool facts_checkpoint_in(const struct event *event, struct checkpoint_name *name);
+enum access_change { CHANGED_NOTHING, CHANGED_MODE, CHANGED_OWNER, GIVEN_BY_ROOT };
+enum access_change facts_access_change_in(const struct event *event);
 
 /* Deletes the facts of the events in (after, last]. */
 void facts_delete(struct journal *journal, int64_t after, int64_t last);

@@ -49,19 +49,27 @@ void operation_put(struct journal *journal, struct operation *operation)
     operation->id = operation->id ? operation->id : journal_new_id(journal);
     /* The id may stem from a trial that was rolled back. */
     journal_raise_id_bound(journal, operation->id + 1);
-    bool applied =
-        operation->last_event >
-        DB_NUMBER(journal, "SELECT last_event FROM operations WHERE id = ?", INT(operation->id));
     DB_RUN(journal, "REPLACE INTO operations VALUES (?, ?, ?, ?, ?, ?, ?, ?)", INT(operation->id),
            TEXT(operation->kind), TEXT(operation->key), TEXT(operation->plan),
            ID(operation->first_event), ID(operation->last_event), TEXT(operation->outcome),
            TEXT(operation->cause));
-    if (applied)
-        facts_of_operation(journal, operation->id);
     if (has_outcome(operation, OUTCOME_DONE) || has_outcome(operation, OUTCOME_LOST)) {
         DB_RUN(journal, "DELETE FROM promotion_targets WHERE operation = ?", INT(operation->id));
         forget_targets(journal);
     }
+}
+
+void operation_conclude(struct journal *journal, struct operation *operation, int64_t before,
+                        const struct actor *actor, struct event *event)
+{
+    event->has_actor = true;
+    event->actor = *actor;
+    event_add(journal, event);
+    operation->first_event = before + 1;
+    operation->last_event = event->seq;
+    operation_put(journal, operation);
+    facts_of_operation(journal, operation->id);
+    commit_request(journal);
 }
 
 void batch_key_put(struct journal *journal, const char *key, const char *sha256, int64_t event)
@@ -70,7 +78,7 @@ void batch_key_put(struct journal *journal, const char *key, const char *sha256,
            TEXT(sha256));
 }
 
-int64_t operation_event_for_key(struct journal *journal, const char *key, char **sha256)
+int64_t batch_key_find(struct journal *journal, const char *key, char **sha256)
 {
     FOR_ROWS(row, journal, "SELECT event, sha256 FROM batch_keys WHERE key = ?", TEXT(key)) {
         *sha256 = g_strdup(db_text(row, 1));

@@ -26,11 +26,15 @@ bool operation_get(struct journal *journal, int64_t id, const char *key,
 /* An id of 0 is filled in. */
 void operation_put(struct journal *journal, struct operation *operation);
 
+/* Adds the event that ends an operation, whose changes are the events after `before`. */
+void operation_conclude(struct journal *journal, struct operation *operation, int64_t before,
+                        const struct actor *actor, struct event *event);
+
 /* A key of NULL is ignored, and so is one that has been used. */
 void batch_key_put(struct journal *journal, const char *key, const char *sha256, int64_t event);
 /* The event of the batch that had this idempotency key, or 0. Records carry the keys, so they
  * outlive the state directory. */
-int64_t operation_event_for_key(struct journal *journal, const char *key, char **sha256);
+int64_t batch_key_find(struct journal *journal, const char *key, char **sha256);
 int64_t operation_with_event(struct journal *journal, int64_t seq);
 
 /* The set of inodes that operations after an event have changed. */

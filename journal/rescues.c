@@ -5,6 +5,7 @@
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
+#include "journal/notices.h"
 #include "journal/queries.h"
 #include "journal/versions.h"
 
@@ -70,25 +71,40 @@ void rescues_end(struct journal *journal, int64_t version, int64_t until)
     DB_RUN(journal, "DELETE " OF_VERSION "AND until BETWEEN 1 AND ?2", INT(version), INT(until));
 }
 
+void rescue_tell(struct journal *journal, const struct actor *actor, int64_t ino, int64_t id,
+                 bool as_notice, const char *detail)
+{
+    struct version version;
+    g_autofree char *path = tree_path(journal, ino);
+    if (!path)
+        return;
+    g_autofree char *absolute = g_strconcat("/", path, NULL);
+    version_get(journal, id, &version);
+    struct event event = {.op = as_notice ? RESCUE_NOTICE : RESCUE_QUIET,
+                          .path = absolute,
+                          .ino = ino,
+                          .has_actor = actor != NULL,
+                          .actor = actor ? *actor : (struct actor){0},
+                          .version = id,
+                          .size = version.size,
+                          .sha256 = version.sha256.hex,
+                          .detail = detail};
+    event_add(journal, &event);
+    replaced_put(journal, &event);
+    if (as_notice)
+        notice_put(journal, &event);
+    commit_request(journal);
+}
+
 static void keep_unproven(struct journal *journal, struct rescue rescue)
 {
     struct node file;
-    struct version version;
     g_autofree char *path = tree_path(journal, rescue.ino);
-    if (!path || !node_get(journal, rescue.ino, &file) || file.tx ||
-        file.version == rescue.version || !version_get(journal, rescue.version, &version))
+    if (!path || !node_get(journal, rescue.ino, &file) || file.tx || file.version == rescue.version)
         return;
-    g_autofree char *absolute = g_strconcat("/", path, NULL);
     rescue.until = rescue_end();
     rescue_put(journal, &rescue);
-    event_add(journal, &(struct event){.op = RESCUE_QUIET,
-                                       .path = absolute,
-                                       .ino = file.ino,
-                                       .version = version.id,
-                                       .size = version.size,
-                                       .sha256 = version.sha256.hex,
-                                       .detail = RESCUE_UNPROVEN});
-    dirty_mark(journal, ROOT_INO); /* so that a commit follows */
+    rescue_tell(journal, NULL, file.ino, rescue.version, false, RESCUE_UNPROVEN);
 }
 
 void rescues_end_idle(struct journal *journal)
@@ -156,20 +172,6 @@ int64_t oldest_rescue_commit(struct journal *journal)
             return commit_of_event(journal, db_int(row, 2));
     }
     return 0;
-}
-
-void rescue_notices_visit(struct journal *journal, int skipped, int limit, event_visitor *visit,
-                          void *context)
-{
-    db_visit_events(journal,
-                    DB_QUERY(journal,
-                             SELECT_NOTICES
-                             "WHERE event IN (SELECT max(event) AS last "
-                             "FROM replaced JOIN notices USING (event) GROUP BY version, path "
-                             "HAVING last <= (SELECT event FROM notices ORDER BY event DESC "
-                             "LIMIT 1 OFFSET ?) ORDER BY last DESC LIMIT ?) ORDER BY event",
-                             INT(skipped), INT(limit)),
-                    visit, context);
 }
 
 int64_t rescued_before(struct journal *journal, int64_t ino, int64_t version)

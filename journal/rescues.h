@@ -46,6 +46,9 @@ void rescues_end(struct journal *journal, int64_t version, int64_t until);
 /* For start-up. Nobody has seen those writers end, so what they have replaced is kept. */
 void rescues_end_idle(struct journal *journal);
 
+/* Tells of kept content by an event, with which the user can bring it back. `actor` may be NULL. */
+void rescue_tell(struct journal *journal, const struct actor *actor, int64_t ino, int64_t version,
+                 bool as_notice, const char *detail);
 /* Notes the content that such an event names. What its file holds now counts as the leftover of the
  * killed writer, until that writer's last bytes are sealed. */
 void replaced_put(struct journal *journal, const struct event *event);
@@ -59,8 +62,5 @@ int64_t rescued_mtime(struct journal *journal, int64_t version);
 bool rescue_lasts(struct journal *journal, const struct event *event);
 /* The commit of the oldest event for which that holds, or 0. */
 int64_t oldest_rescue_commit(struct journal *journal);
-/* Of the notices that come before the latest `skipped`, the last for each content, oldest first. */
-void rescue_notices_visit(struct journal *journal, int skipped, int limit, event_visitor *visit,
-                          void *context);
 /* If this version of the file is what a killed writer left, the one kept from before; else 0. */
 int64_t rescued_before(struct journal *journal, int64_t ino, int64_t version);

@@ -57,7 +57,7 @@ static void take(struct journal *journal, const char *name, int64_t event)
     entry_put(journal, &(struct entry){SNAPSHOTS_INO, root, (char *)name, NULL}, false);
 }
 
-void snapshots_follow_events(struct journal *journal, int64_t after)
+void snapshots_follow_requests(struct journal *journal, int64_t after)
 {
     g_autoptr(GArray) events = DB_NUMBERS(
         journal, "SELECT event FROM snapshot_requests WHERE event > ? ORDER BY event", INT(after));

@@ -1,4 +1,5 @@
-/* Snapshots. Events make and end them, so history alone brings them back. */
+/* Snapshots, and the requests to create and delete them. The cut that takes a request in carries it
+ * out, and so does whoever applies that cut's record. All is called with the journal's lock. */
 #pragma once
 
 #include "journal/clones.h"
@@ -16,14 +17,14 @@ static inline bool node_is_frozen(const struct node *node)
 void snapshot_request(struct journal *journal, const char *name, bool create,
                       const struct event *event);
 
-/* Carries out the "snapshot" and "snapshot-delete" events after a seq, on the tree as it is now. A
- * cut that is made again takes its snapshots again. */
-void snapshots_follow_events(struct journal *journal, int64_t after);
+/* Carries out the requests after a seq, on the tree as it is now. A cut that is made again takes
+ * its snapshots again. */
+void snapshots_follow_requests(struct journal *journal, int64_t after);
 
 /* The event that made the snapshot of that name, or 0. */
 int64_t snapshot_event(struct journal *journal, const char *name);
 
-/* The same by the events alone, which counts snapshots that no cut has taken yet. */
+/* Whether there will be one of that name once all requests are carried out. */
 bool snapshot_is_wanted(struct journal *journal, const char *name);
 
 void snapshots_visit(struct journal *journal,

@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/notices.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
 
@@ -135,8 +136,8 @@ static void set_refused(const struct adopter *adopter, const struct place *known
     tree_announce(adopter->journal, known->ino, NULL);
     g_autofree char *path = tree_path(adopter->journal, known->ino);
     if (refused && path)
-        event_notice(adopter->journal, "damage", path,
-                     "it was changed on the store; mount without outside=refuse to accept that");
+        notice_add(adopter->journal, "damage", 0, path,
+                   "it was changed on the store; mount without outside=refuse to accept that");
 }
 
 /* The new content gets a new inode, so that whoever has the old one open never reads a mix. */

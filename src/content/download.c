@@ -11,6 +11,7 @@
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/events.h"
+#include "journal/notices.h"
 #include "journal/tree.h"
 #include "store/stamp.h"
 
@@ -321,8 +322,8 @@ static void report_damage(struct fetch *fetch, const struct error *error)
     g_autoptr(GPtrArray) places = places_of_version(journal, fetch->version);
     g_autofree char *path =
         places->len ? tree_path(journal, ((struct place *)places->pdata[0])->ino) : NULL;
-    event_notice(journal, "damage", path ? path : "", "%s; restore the file from another copy",
-                 error->message);
+    notice_add(journal, "damage", 0, path ? path : "", "%s; restore the file from another copy",
+               error->message);
     log_error(LOG_WARNING, journal_leave(journal, NULL));
 }
 

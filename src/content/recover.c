@@ -15,6 +15,7 @@
 #include "content/slots.h"
 #include "journal/backlog.h"
 #include "journal/events.h"
+#include "journal/notices.h"
 #include "journal/tree.h"
 
 static bool has_arrived(struct content *content, int64_t id)
@@ -168,9 +169,9 @@ static struct error *set_aside(struct content *content, struct draft_row *draft)
          renameat(spool_folder(content_spool(content))->fd, name.text, AT_FDCWD, target)))
         return error_system(errno, "set aside %s", target);
     if (path && access(target, F_OK) == 0) {
-        event_notice(journal, "set-aside", path,
-                     "a write was interrupted; its bytes are at their offsets in %s%s", target,
-                     spilled);
+        notice_add(journal, "set-aside", 0, path,
+                   "a write was interrupted; its bytes are at their offsets in %s%s", target,
+                   spilled);
         draft->set_aside = g_steal_pointer(&target);
         draft_row_put(journal, draft);
     }

@@ -80,17 +80,6 @@ struct error *error_open_for_writing(const char *path)
                      "/%s is open for writing: try again once its writer has closed it", path);
 }
 
-void operation_applied(const struct fs *fs, const struct actor *actor, struct operation *operation,
-                       int64_t before, struct event event)
-{
-    event.has_actor = true;
-    event.actor = *actor;
-    operation->first_event = before + 1;
-    operation->last_event = event_add(fs->journal, &event);
-    dirty_mark(fs->journal, ROOT_INO);
-    operation_put(fs->journal, operation);
-}
-
 struct error *resolve_directory(const struct fs *fs, const char *path, struct needs *needs,
                                 int64_t *ino)
 {

@@ -31,7 +31,4 @@ struct error *resolve_directory(const struct fs *fs, const char *path, struct ne
                                 int64_t *ino);
 struct error *require_listed_below(const struct fs *fs, const struct node *node,
                                    struct needs *needs);
-/* Concludes an operation, which has made the events after `before`, with an event of its own. */
-void operation_applied(const struct fs *fs, const struct actor *actor, struct operation *operation,
-                       int64_t before, struct event event);
 struct error *error_open_for_writing(const char *path);

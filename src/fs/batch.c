@@ -318,15 +318,18 @@ static struct error *apply_item(const struct applier *applier, const struct batc
     return remove_tree(applier, from.name, &from.node);
 }
 
+static const char *key_of(const struct batch *batch)
+{
+    return g_str_equal(batch->event.op, "apply") ? batch->event.detail : NULL;
+}
+
 /* Sets *repeated if the key has been used for this very batch. */
 static struct error *check_key(const struct applier *applier, bool *repeated)
 {
     struct journal *journal = applier->fs->journal;
     const struct event *event = &applier->batch->event;
     g_autofree char *sha256 = NULL;
-    int64_t seq = event->detail && g_str_equal(event->op, "apply")
-                      ? operation_event_for_key(journal, event->detail, &sha256)
-                      : 0;
+    int64_t seq = batch_key_find(journal, key_of(applier->batch), &sha256);
     *repeated = seq != 0;
     if (!seq)
         return NULL;
@@ -344,12 +347,13 @@ static struct error *check_key(const struct applier *applier, bool *repeated)
 static struct error *apply_all(void *context, struct needs *needs)
 {
     struct applier *applier = context;
+    struct journal *journal = applier->fs->journal;
     bool repeated;
     applier->needs = needs;
     TRY(check_key(applier, &repeated));
     if (repeated)
         return NULL;
-    int64_t before = event_last(applier->fs->journal);
+    int64_t before = event_last(journal);
     FOR_EACH(struct batch_item, item, applier->batch->items) {
         AUTO_ERROR *error = apply_item(applier, item);
         /* Going on finds all that is needed in one pass. */
@@ -360,8 +364,9 @@ static struct error *apply_all(void *context, struct needs *needs)
         return item->line ? error_wrap(g_steal_pointer(&error), "line %" PRId64, item->line)
                           : g_steal_pointer(&error);
     }
-    operation_applied(applier->fs, applier->actor, applier->operation, before,
-                      applier->batch->event);
+    struct event event = applier->batch->event;
+    operation_conclude(journal, applier->operation, before, applier->actor, &event);
+    batch_key_put(journal, key_of(applier->batch), event.sha256, event.seq);
     return NULL;
 }
 

@@ -360,8 +360,8 @@ static struct error *merge_all(void *context, struct needs *needs)
         return error_new(ERROR_CONFLICT, "%u of its paths were also changed outside",
                          g_hash_table_size(conflicts));
     if (merge->operation)
-        operation_applied(merge->fs, merge->actor, merge->operation, before,
-                          (struct event){.op = "commit", .path = root});
+        operation_conclude(merge->journal, merge->operation, before, merge->actor,
+                           &(struct event){.op = "commit", .path = root});
     if (needs->for_good)
         clone_drop(merge->journal, clone.id);
     return NULL;

@@ -173,14 +173,6 @@ struct error *overwrites_outlast_seal(struct overwrites *all, int64_t ino)
     return NULL;
 }
 
-static void tell(struct journal *journal, const struct actor *actor, int64_t ino, int64_t version,
-                 struct event event)
-{
-    g_autofree char *path = event_path_of(journal, ino);
-    event.path = path;
-    emit(journal, actor, &(struct node){.ino = ino, .version = version}, event);
-}
-
 /* Whoever starts anew on what a killed run has left still wants the content from before both. */
 static void tell_of_kill(struct journal *journal, const struct overwrite *self,
                          const struct actor *killed)
@@ -189,11 +181,9 @@ static void tell_of_kill(struct journal *journal, const struct overwrite *self,
     int64_t first = self->emptied ? rescued_before(journal, ino, version) : 0;
     if (first) {
         rescue_renew(journal, ino, first);
-        tell(journal, killed, ino, version,
-             (struct event){.op = RESCUE_QUIET, .detail = LEFT_BY_KILLED});
+        rescue_tell(journal, killed, ino, version, false, LEFT_BY_KILLED);
     }
-    tell(journal, killed, ino, first ? first : version,
-         (struct event){.op = RESCUE_NOTICE, .detail = first ? KILLED_AGAIN : KILLED});
+    rescue_tell(journal, killed, ino, first ? first : version, true, first ? KILLED_AGAIN : KILLED);
 }
 
 static void keep(struct journal *journal, struct rescue rescue)
@@ -201,7 +191,7 @@ static void keep(struct journal *journal, struct rescue rescue)
     rescue.until = rescue_end();
     rescue_put(journal, &rescue);
     if (!rescue.clone)
-        dirty_mark(journal, ROOT_INO); /* so that a commit follows */
+        commit_request(journal);
 }
 
 void overwrite_by_restore(struct journal *journal, const struct actor *actor,
@@ -210,8 +200,7 @@ void overwrite_by_restore(struct journal *journal, const struct actor *actor,
     if (!node->version || node->size == 0)
         return;
     keep(journal, content_of(node));
-    tell(journal, actor, node->ino, node->version,
-         (struct event){.op = RESCUE_QUIET, .detail = DISPLACED});
+    rescue_tell(journal, actor, node->ino, node->version, false, DISPLACED);
 }
 
 /* What a clone's commit will replace is the original's content, whatever the clone had since. */
@@ -238,8 +227,7 @@ void overwrites_follow_commit(struct journal *journal, int64_t clone)
             continue;
         rescue.clone = 0;
         keep(journal, rescue);
-        tell(journal, NULL, rescue.ino, rescue.version,
-             (struct event){.op = RESCUE_NOTICE, .detail = KILLED});
+        rescue_tell(journal, NULL, rescue.ino, rescue.version, true, KILLED);
     }
 }
 
@@ -266,8 +254,7 @@ static void keep_and_tell(struct journal *journal, const struct overwrite *self,
         tell_of_kill(journal, self, actor);
     } else if (evidence == EVIDENCE_MISSING) {
         log_say(LOG_NOTICE, "%s: " RESCUE_UNPROVEN, path);
-        tell(journal, actor, node->ino, content.version,
-             (struct event){.op = RESCUE_QUIET, .detail = RESCUE_UNPROVEN});
+        rescue_tell(journal, actor, node->ino, content.version, false, RESCUE_UNPROVEN);
     }
 }
 

@@ -26,10 +26,11 @@ static struct error *ask_for_snapshot(void *context, struct needs *needs)
     TRY(node_load(fs->journal, ROOT_INO, &root));
     if (asked->create)
         TRY(require_listed_below(fs, &root, needs));
-    operation_applied(fs, asked->actor, asked->operation, event_last(fs->journal),
-                      (struct event){.op = asked->create ? "snapshot" : "snapshot-delete",
-                                     .path = "/",
-                                     .detail = asked->name});
+    struct event event = {
+        .op = asked->create ? "snapshot" : "snapshot-delete", .path = "/", .detail = asked->name};
+    operation_conclude(fs->journal, asked->operation, event_last(fs->journal), asked->actor,
+                       &event);
+    snapshot_request(fs->journal, asked->name, asked->create, &event);
     return NULL;
 }
 

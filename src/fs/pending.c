@@ -1,5 +1,6 @@
 #include "fs/pending.h"
 
+#include "journal/notices.h"
 #include "journal/rescues.h"
 
 static const struct pending_seal *seal_at(const GArray *seals, unsigned index)
@@ -18,6 +19,8 @@ void pending_apply(struct journal *journal, const struct pending_seal *seal, str
     emit(journal, &seal->author, node,
          (struct event){
              .op = "write", .path = path, .detail = seal->killed ? WRITE_OF_KILLED : NULL});
+    if (seal->killed)
+        replaced_note_leftover(journal, node->ino, node->version);
 }
 
 /* The file keeps the content that it had, and goes if it never had any. */
@@ -27,7 +30,7 @@ static void report(struct journal *journal, int64_t ino, const char *op, const c
     g_autofree char *path = tree_path(journal, ino);
     if (!path || !node_get(journal, ino, &node))
         return;
-    event_notice(journal, op, path, "%s", detail);
+    notice_add(journal, op, 0, path, "%s", detail);
     tree_announce(journal, ino, NULL);
     if (node_is_unborn(&node))
         tree_unlink_all(journal, ino);

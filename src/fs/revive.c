@@ -64,7 +64,8 @@ static struct error *revive(void *context, struct needs *needs)
     node_save(fs->journal, &node);
     xattr_set(fs->journal, node.ino, XATTR_CAPABILITY, NULL);
     emit(fs->journal, revival->actor, &node, (struct event){.op = "write", .path = event->path});
-    operation_applied(fs, revival->actor, revival->operation, before, revival->conclusion);
+    struct event conclusion = revival->conclusion;
+    operation_conclude(fs->journal, revival->operation, before, revival->actor, &conclusion);
     return NULL;
 }
 

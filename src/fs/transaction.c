@@ -57,7 +57,7 @@ struct error *fs_abort(const struct fs *fs, int64_t id, bool if_temporary)
     g_free(clone.path);
     if (exists && (clone.temporary || !if_temporary)) {
         clone_drop(fs->journal, id);
-        dirty_mark(fs->journal, ROOT_INO); /* wakes the publisher, which frees the content */
+        commit_request(fs->journal); /* wakes the publisher, which frees the content */
     }
     TRY(journal_leave(fs->journal, exists || if_temporary ? NULL : no_such_clone(id)));
     stale_await(tree_stale(fs->tree));

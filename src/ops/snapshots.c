@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "fs/batch.h"
 #include "journal/backlog.h"
+#include "journal/notices.h"
 #include "journal/queries.h"
 #include "journal/snapshots.h"
 
@@ -88,12 +89,6 @@ static struct error *await_record(const struct task *task, const struct operatio
     return now.last_event ? NULL : error_new(ERROR_PERMANENT, "%s", now.cause);
 }
 
-static void describe_loss(void *text, const struct event *event)
-{
-    if (g_str_equal(event->op, "lost") && !*(char **)text)
-        *(char **)text = g_strconcat("the store has lost the content of ", event->path, NULL);
-}
-
 /* A commit can find that content has vanished from the store. If that is so for any commit since
  * the event `began`, the snapshot lacks a file that the mount showed when it was asked for. */
 static struct error *delete_unless_whole(const struct task *task, const char *name,
@@ -102,7 +97,9 @@ static struct error *delete_unless_whole(const struct task *task, const char *na
     AUTO_OPERATION deletion = {.kind = g_strdup("snapshot")};
     journal_enter(task->journal);
     g_autofree char *gap = snapshot_describe_gap(task->journal, asked->last_event);
-    notices_visit(task->journal, began, -1, describe_loss, &gap);
+    g_autofree char *lost = gap ? NULL : notice_of_loss(task->journal, began);
+    if (lost)
+        gap = g_strconcat("the store has lost the content of ", lost, NULL);
     if (gap)
         snapshot_fail_operation(task->journal, asked->last_event, gap);
     TRY(journal_leave(task->journal, NULL));

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/notices.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
@@ -73,12 +74,11 @@ static void give_up(struct journal *journal, const struct held *held, const stru
     dirty_mark(journal, held->wanted->ino);
     if (!node_get(journal, held->wanted->ino, &node) || node.version != held->wanted->version)
         return;
-    event_notice(journal, "lost", held->wanted->path,
-                 "it was built on content that has been changed or deleted on the store%s%s%s",
-                 fallback ? "; the name shows what the store has" : "",
-                 held->remains ? "; what is left of it is at its offsets in " : "",
-                 held->remains ? held->remains : "");
-    event_set_inode(journal, event_last(journal), node.ino);
+    notice_add(journal, "lost", node.ino, held->wanted->path,
+               "it was built on content that has been changed or deleted on the store%s%s%s",
+               fallback ? "; the name shows what the store has" : "",
+               held->remains ? "; what is left of it is at its offsets in " : "",
+               held->remains ? held->remains : "");
     if (fallback) {
         tree_announce(journal, node.ino, NULL);
         node.version = fallback->version;

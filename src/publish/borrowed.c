@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "content/layout.h"
 #include "journal/events.h"
+#include "journal/notices.h"
 #include "journal/places.h"
 #include "journal/tree.h"
 
@@ -53,19 +54,14 @@ struct error *borrowed_find(struct journal *journal, struct content *content, bo
     return journal_leave(journal, NULL);
 }
 
-static void note_loss(void *lost, const struct event *event)
-{
-    *(bool *)lost |= g_str_equal(event->op, "lost");
-}
-
 struct error *borrowed_check(struct journal *journal, const struct borrowed *borrowed)
 {
     struct node node;
-    bool lost = false;
+    g_autofree char *lost = NULL;
     journal_enter(journal);
     if (!node_get(journal, borrowed->ino, &node) || !node.nlink ||
         node.version != borrowed->version)
-        notices_visit(journal, borrowed->event, -1, note_loss, &lost);
+        lost = notice_of_loss(journal, borrowed->event);
     return journal_leave(
         journal,
         lost ? error_new(ERROR_PERMANENT, "fsync: its content was changed or deleted on the store")

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/checkpoint.h"
 #include "journal/operations.h"
 #include "publish/amend.h"
 #include "publish/attic.h"
@@ -83,13 +84,11 @@ static struct error *note_followups(const struct committer *self, const struct r
     bool deleted = false;
     FOR_EACH(struct step, step, record->steps)
         deleted |= step->op == STEP_DELETE && step->outcome == STEP_DONE;
-    FOR_EACH(struct event, event, record->events)
-        if (g_str_equal(event->op, "checkpoint") || g_str_equal(event->op, "prune"))
-            *self->followups |= FOLLOWUP_SWEEP;
     journal_enter(self->journal);
     bool made_room = deleted && parked_for_space(self->journal);
+    bool announced = checkpoint_is_announced_by(self->journal, record->head.number);
     TRY(journal_leave(self->journal, NULL));
-    *self->followups |= made_room ? FOLLOWUP_COMMIT : 0;
+    *self->followups |= (made_room ? FOLLOWUP_COMMIT : 0) | (announced ? FOLLOWUP_SWEEP : 0);
     return NULL;
 }
 

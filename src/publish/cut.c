@@ -212,7 +212,7 @@ static void take_backlog(struct taking *taking)
     struct cut *cut = taking->cut;
     struct record_head head;
     record_head_get(taking->journal, 0, &head);
-    snapshots_follow_events(taking->journal, head.last_event);
+    snapshots_follow_requests(taking->journal, head.last_event);
     cut->last_event = event_last(taking->journal);
     g_autoptr(GArray) snapshots =
         snapshots_between(taking->journal, head.last_event, cut->last_event);

@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "journal/notices.h"
 #include "journal/rescues.h"
 
 /* A killed writer's draft may not be sealed yet, or a crash may have set it aside. */
@@ -102,9 +103,9 @@ static void report_refusal(struct journal *journal, const struct held *held)
                    &(struct parked){ROOT_INO, path, cause, error_errno(held->cause), true});
         return;
     }
-    event_notice(journal, "lost", path, "%s%s%s", cause,
-                 held->remains ? "; what is left of it is at its offsets in " : "",
-                 held->remains ? held->remains : "");
+    notice_add(journal, "lost", 0, path, "%s%s%s", cause,
+               held->remains ? "; what is left of it is at its offsets in " : "",
+               held->remains ? held->remains : "");
     rescues_end(journal, version, INT64_MAX);
 }
 
@@ -114,7 +115,7 @@ static void postpone(struct journal *journal, struct cut *cut, const struct plac
         if (g_str_equal(held->wanted->path, place->path))
             report_refusal(journal, held);
     if (cut->held->len == 0) { /* nothing is parked, so nothing else would bring another commit */
-        dirty_mark(journal, ROOT_INO);
+        commit_request(journal);
         cut->followups |= FOLLOWUP_COMMIT;
     }
 }

@@ -112,7 +112,7 @@ static struct error *find_work(struct writer *self, struct cycle cycle, bool *wo
         g_autoptr(GPtrArray) spent = expiry_spent_places(self->parts.expiry);
         *work = spent->len > 0;
         if (*work)
-            dirty_mark(journal, ROOT_INO);
+            commit_request(journal);
         else
             dirty_forget_times(journal);
     }
@@ -219,7 +219,7 @@ static struct error *plan_removal_of_spent(struct writer *self)
     g_autoptr(GPtrArray) spent =
         dirty_since(self->journal) ? places_new() : expiry_spent_places(self->parts.expiry);
     if (spent->len > 0 && self->schedule.parked_at == NEVER && !self->left_spent)
-        dirty_mark(self->journal, ROOT_INO);
+        commit_request(self->journal);
     TRY(journal_leave(self->journal, NULL));
     self->left_spent = spent->len > 0;
     return NULL;

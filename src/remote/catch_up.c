@@ -123,7 +123,7 @@ static struct error *apply(const struct catch_up *self, enum role role, const st
         return NULL;
     }
     if (!empty)
-        events_delete_after(journal, previous->last_event);
+        events_delete(journal, previous->last_event, INT64_MAX);
     record_apply(journal, record, store_has(self->store, STORE_FOLDS));
     for (size_t seq = 0; seq < record->steps->len; seq++)
         commit_adopt_step(journal, record, seq);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/facts.h"
 #include "remote/checks.h"
 #include "remote/records.h"
 
@@ -195,15 +196,15 @@ struct error *checkpoint_find_base(struct store *store, struct checkpoint_name *
 /* A mount builds on what it loads, so that must be as much a part of the chain as any record. */
 static struct error *check_announced(struct store *store, const struct checkpoint_name *name)
 {
-    g_autofree char *text = checkpoint_name_text(name);
+    struct checkpoint_name found;
     for (int64_t number = name->commit + 1;; number++) {
         g_autoptr(record_t) record = NULL;
         TRY(records_read(store, number, &record, NULL));
         if (!record)
             return error_new(ERROR_DAMAGED, "no record has announced it");
         FOR_EACH(struct event, event, record->events)
-            if (g_str_equal(event->op, name->is_base ? "prune" : "checkpoint") &&
-                g_strcmp0(event->detail, text) == 0)
+            if (facts_checkpoint_in(event, &found) && found.commit == name->commit &&
+                found.is_base == name->is_base && g_str_equal(found.sha256, name->sha256))
                 return NULL;
     }
 }

@@ -129,11 +129,11 @@ char *event_path_of(struct journal *journal, int64_t ino)
     return path ? g_strconcat("/", path, NULL) : NULL;
 }
 
-int64_t emit(struct journal *journal, const struct actor *actor, const struct node *node,
-             struct event event)
+void emit(struct journal *journal, const struct actor *actor, const struct node *node,
+          struct event event)
 {
     if (!event.path || node->tx)
-        return 0;
+        return;
     struct version version = {0};
     if (node->version)
         version_get(journal, node->version, &version);
@@ -144,5 +144,5 @@ int64_t emit(struct journal *journal, const struct actor *actor, const struct no
     event.has_actor = actor != NULL;
     if (actor)
         event.actor = *actor;
-    return event_add(journal, &event);
+    event_add(journal, &event);
 }

@@ -42,5 +42,5 @@ void name_unlink(struct journal *journal, const struct actor *actor, struct tree
 char *event_path(struct journal *journal, struct tree_name name);
 char *event_path_of(struct journal *journal, int64_t ino);
 /* Completes an event with its actor, which may be NULL, and with the inode's content. */
-int64_t emit(struct journal *journal, const struct actor *actor, const struct node *node,
-             struct event event);
+void emit(struct journal *journal, const struct actor *actor, const struct node *node,
+          struct event event);

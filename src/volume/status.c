@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "format/lines.h"
 #include "journal/backlog.h"
+#include "journal/notices.h"
 #include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/rescues.h"

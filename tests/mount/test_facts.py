@@ -163,3 +163,10 @@ def test_only_records_checkpoints_and_inspecting_commands_read_history():
     commands_only = ("src/ops/", "src/cli/", "src/volume/status.c")
     callers = {f for f in sources_with(rf"\b({readers})\(") if not f.startswith(commands_only)}
     assert callers - inspecting == {"journal/events.c", "journal/facts.c", "journal/record.c"}
+
+
+def test_one_place_translates_the_events_of_records():
+    files = sources_with(r"FOR_EACH\(struct event, \w+, [\w>-]*record->events\)")
+    assert files
+    for file in files:
+        assert not re.search(r"g_str\w+\(event->op", (ROOT / file).read_text()), file

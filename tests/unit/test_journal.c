@@ -13,6 +13,7 @@
 #include "journal/record.h"
 #include "journal/references.h"
 #include "journal/rescues.h"
+#include "journal/snapshots.h"
 #include "journals.h"
 
 enum { DIRECTORY = 2, FILE_INO, BASE, LAYER, OTHER };
@@ -269,12 +270,65 @@ static void a_failed_read_leaves_no_cache_to_others_while_it_waits(G_GNUC_UNUSED
     assert_non_null(kept);
 }
 
+static void a_request_for_a_commit_lasts_until_its_cut_is_recorded(G_GNUC_UNUSED void **unused)
+{
+    int64_t first, second;
+    g_array_unref(dirty_cut(journal, &first));
+    dirty_clear(journal, first);
+    commit_request(journal);
+    g_autoptr(GArray) inodes = dirty_cut(journal, &first);
+    assert_int_equal(inodes->len, 0);
+    commit_request(journal);
+    g_array_unref(dirty_cut(journal, &second));
+    dirty_clear(journal, first);
+    assert_true(dirty_any(journal) && !backlog_is_empty(journal));
+    dirty_clear(journal, second);
+    assert_true(!dirty_any(journal) && backlog_is_empty(journal));
+    dirty_mark(journal, FILE_INO); /* no record has really taken it */
+}
+
+static void own_changes_are_known_by_the_event_that_ends_a_cut(G_GNUC_UNUSED void **unused)
+{
+    int64_t cut;
+    struct event own = {.op = "mkdir", .has_actor = true}, found = {.op = "found"};
+    event_add(journal, &own);
+    event_add(journal, &own);
+    assert_true(backlog_has_own_changes(journal, 0));
+    g_array_unref(dirty_cut(journal, &cut));
+    event_add(journal, &found);
+    assert_false(backlog_has_own_changes(journal, 2));
+    succeeds(journal_commit(journal, NULL));
+    event_add(journal, &own);
+    error_free(journal_commit(journal, error_plain(ERROR_CONFLICT)));
+    assert_false(backlog_has_own_changes(journal, 2));
+    event_add(journal, &own);
+    assert_true(backlog_has_own_changes(journal, 2));
+}
+
+static void a_snapshot_is_taken_again_only_after_a_change(G_GNUC_UNUSED void **unused)
+{
+    struct event request = {.op = "snapshot"};
+    event_add(journal, &request);
+    snapshot_request(journal, "s", true, &request);
+    snapshots_follow_requests(journal, 0);
+    int64_t first = tree_resolve(journal, ".stagefs/snapshots/s/d/file");
+    assert_true(first > SNAPSHOTS_INO);
+    snapshots_follow_requests(journal, 0);
+    assert_int_equal(tree_resolve(journal, ".stagefs/snapshots/s/d/file"), first);
+    event_add(journal, &(struct event){.op = "write"});
+    snapshots_follow_requests(journal, 0);
+    assert_true(tree_resolve(journal, ".stagefs/snapshots/s/d/file") > first);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_journal, check_and_close)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(an_inode_moves_through_the_backlog),
+        TEST(a_request_for_a_commit_lasts_until_its_cut_is_recorded),
+        TEST(own_changes_are_known_by_the_event_that_ends_a_cut),
+        TEST(a_snapshot_is_taken_again_only_after_a_change),
         TEST(each_kind_of_reference_keeps_a_layer_and_its_base),
         TEST(a_version_that_nothing_takes_is_garbage),
         TEST(cached_rows_follow_statements_and_rollbacks),

@@ -136,7 +136,7 @@ struct error *open_root_uncover(const struct open_root *self)
     FOR_EACH(struct place, place, outermost)
         mode_debt_set(journal, place->ino, MODE_WAITS);
     setting_set_number(journal, COVERED, false);
-    dirty_mark(journal, ROOT_INO);
+    commit_request(journal);
     return journal_leave(journal, NULL);
 }
 

@@ -76,19 +76,6 @@ void policy_note_change(struct policy *policy, int64_t ino, enum access_change c
         g_hash_table_insert(policy->changes, KEY(ino), KEY(change));
 }
 
-/* A transaction's events do not say what exactly has changed. */
-static enum access_change change_of(const struct event *event)
-{
-    if (g_str_equal(event->op, "chown"))
-        return event->has_actor && event->actor.uid == 0 ? GIVEN_BY_ROOT : CHANGED_OWNER;
-    if (g_str_equal(event->op, "chmod"))
-        return event->detail ? CHANGED_MODE : CHANGED_OWNER;
-    bool of_xattr = g_str_equal(event->op, "setxattr") || g_str_equal(event->op, "removexattr");
-    return of_xattr && (!event->detail || g_str_equal(event->detail, XATTR_ACL_ACCESS))
-               ? CHANGED_MODE
-               : CHANGED_NOTHING;
-}
-
 struct policy *policy_new(struct remote *remote, const struct record *record)
 {
     struct policy *policy = g_new(struct policy, 1);
@@ -100,7 +87,7 @@ struct policy *policy_new(struct remote *remote, const struct record *record)
     FOR_EACH(struct record_node, item, record->nodes)
         g_hash_table_insert(policy->nodes, KEY(item->node.ino), item);
     FOR_EACH(struct event, event, record->events)
-        policy_note_change(policy, event->ino, change_of(event));
+        policy_note_change(policy, event->ino, facts_access_change_in(event));
     return policy;
 }
 

@@ -6,11 +6,10 @@
  * worker runs, and the rest is for any thread. All is called without the journal's lock. */
 #pragma once
 
+#include "journal/facts.h"
 #include "model/record.h"
 #include "remote/remote.h"
 #include "store/access.h"
-
-enum access_change { CHANGED_NOTHING, CHANGED_MODE, CHANGED_OWNER, GIVEN_BY_ROOT };
 
 struct policy *policy_new(struct remote *remote, const struct record *record);
 void policy_free(struct policy *policy);

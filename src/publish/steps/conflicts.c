@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "journal/events.h"
+#include "journal/notices.h"
 #include "publish/checks.h"
 #include "remote/trash.h"
 
@@ -38,7 +39,7 @@ void conflict_report(const struct conflicts *self, const char *path, const char 
 {
     struct journal *journal = remote_journal(self->remote);
     journal_enter(journal);
-    event_notice(journal, "conflict", path, "%s", what);
+    notice_add(journal, "conflict", 0, path, "%s", what);
     log_error(LOG_WARNING, error_wrap(journal_leave(journal, NULL), "/%s: %s", path, what));
     *self->followups |= FOLLOWUP_RELIST | FOLLOWUP_COMMIT; /* a sync publishes the notice too */
 }
