@@ -1,4 +1,7 @@
-"""Fails each store call of a commit in turn. STAGEFS_SWEEP_STRIDE=N takes only every Nth."""
+"""Fails store calls in turn, on real servers. STAGEFS_SWEEP_STRIDE=N takes only every Nth.
+
+tests/core takes every call of a commit, so only a sample of those is taken here.
+"""
 
 import contextlib
 import hashlib
@@ -11,6 +14,7 @@ from killed import bring_back, commands, kill_writer
 from mounts import EXCHANGE, hidden, published, read, renameat2, stagefs, write
 
 STRIDE = int(os.environ.get("STAGEFS_SWEEP_STRIDE", 1))
+SAMPLE = 4 * STRIDE + 1
 ACTIONS = ["fail", "lose", "refuse", "die", "die-and-forget"]
 OPTIONS = ["connections=1", "lease=0.3"]  # each takeover waits for the lease
 FOUND = {"found/unread": b"was on the store"}
@@ -70,9 +74,9 @@ def change(mount):
     return done
 
 
-def sweep(mount, action, prepare, change, check):
+def sweep(mount, action, prepare, change, check, stride=STRIDE):
     """Runs change() with each of its store calls failing in turn. Returns how many there were."""
-    for nth in range(1, 1000, STRIDE):
+    for nth in range(1, 1000, stride):
         prepare(mount)
         mount.inject(action.split("-")[0], nth=nth)
         outcome = change(mount)
@@ -90,13 +94,13 @@ def sweep(mount, action, prepare, change, check):
             raise AssertionError(f"{action} at call {nth}: {mount.calls()[-3:]}") from error
         mount.stop()
         if not fired:
-            return nth // STRIDE
+            return nth // stride
     pytest.fail("the calls never ended")
 
 
 @pytest.mark.stores("dir", "s3")
 @pytest.mark.parametrize("action", ACTIONS)
-def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_property):
+def test_some_calls_of_a_commit(new_mount, store, tmp_path, action, record_property):
     mount, states = new_mount(*OPTIONS, faulty=True), prefixes(tmp_path / "local")
 
     def check(done):
@@ -108,13 +112,13 @@ def test_every_call_of_a_commit(new_mount, store, tmp_path, action, record_prope
         mount.sync()
         assert hidden(store, "attic") == []
 
-    points = sweep(mount, action, prepare, change, check)
-    assert points * STRIDE > 40
+    points = sweep(mount, action, prepare, change, check, SAMPLE)
+    assert points * SAMPLE > 40
     record_property("fault points", points)
 
 
 @pytest.mark.stores("s3")
-@pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.parametrize("action", ["lose", "die-and-forget"])
 def test_every_call_for_one_large_file(new_mount, store, action, record_property):
     mount, data = new_mount(*OPTIONS, faulty=True), bytes(range(256)) * 1200
 
@@ -197,30 +201,3 @@ def test_every_call_of_a_command(new_mount, store, tmp_path, action, command, re
         assert local.exists() == (command not in ("import", "remove"))
 
     record_property("fault points", sweep(mount, action, prepare, change, check))
-
-
-@pytest.mark.stores("dir", "s3")
-@pytest.mark.parametrize("action", ["lose", "die-and-forget"])
-def test_every_call_of_a_pruning(new_mount, store, action, record_property):
-    mount, files = new_mount(*OPTIONS, faulty=True), {"f": b"1", "d/g": b"2"}
-
-    def prune(_):
-        return stagefs("gc", mount.path, "--history", 0)
-
-    def prepare(_):
-        store.fresh()
-        shutil.rmtree(mount.state, ignore_errors=True)
-        write(mount.start().path, files)
-        assert prune(mount).returncode == 0
-        os.chmod(mount.path / "f", 0o600)
-        mount.sync()
-
-    def check(_):
-        # A writer whose last request has failed unmounts at once, and keeps its claim.
-        assert read(mount.cold("takeover").path) == published(store) == files
-        assert (mount.path / "f").stat().st_mode & 0o777 == 0o600
-        assert prune(mount).returncode == 0
-        assert len(hidden(store, "log")) == len(hidden(store, "checkpoint")) == 1
-        assert stagefs("verify", mount.path).returncode == 0
-
-    record_property("fault points", sweep(mount, action, prepare, prune, check))

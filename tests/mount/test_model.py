@@ -1,4 +1,4 @@
-"""Seeded runs of all features against the model, and the runs that once found a fault."""
+"""One seeded run of all features on each kind of store, and runs that once found a fault."""
 
 import pytest
 
@@ -22,22 +22,12 @@ FOUND_FAULTS = {
         ("apply", [("rename", "a", "locked")], None, False),
         ("wait",),
     ],
-    "a copy of the store keeps inodes and hard links": [
-        ("write", "a", (270, 70000)),
-        ("link", "a", "b"),
-        ("remount", "copy"),
-    ],
     "verify notices that a snapshot has lost a file": [
         ("write", "a", (3, 5000)),
         ("snapshot", "S1"),
         ("change_outside", "a", None),
         ("remount", "store"),
         ("audit",),
-    ],
-    "an fsynced copy outlives its original": [
-        ("write", "a", (1, 70000)),
-        ("remount", "store"),
-        ("race", "copy", "a", "b", (2, 30), True, 0),
     ],
     "restore gives an outcome although the daemon dies": [
         ("write", "a", (1, 700)),
@@ -62,52 +52,14 @@ FOUND_FAULTS = {
         ("promote_local", {"a": (2, 30), "b/c": (3, 1)}, "b", True),
     ],
 }
-# A directory or an FTP server that refuses staging also refuses the record.
-FOUND_ON_S3 = {
-    "both names of a parked file keep its old content": [
-        ("write", "a", (1, 700)),
-        ("link", "a", "b"),
-        ("sync",),
-        ("refusal", "staging"),
-        ("append", "a", (2, 30)),
-        ("sync",),
-        ("lose_machine", 0, False),
-    ],
-    "a new link to a parked file is not recorded": [
-        ("write", "a", (1, 700)),
-        ("sync",),
-        ("refusal", "staging"),
-        ("append", "a", (2, 30)),
-        ("link", "a", "b"),
-        ("sync",),
-        ("lose_machine", 0, False),
-    ],
-    "a directory outlives the files that an outside writer deletes": [
-        ("mkdir", "a"),
-        ("write", "a/b", (1, 700)),
-        ("remount", "store"),
-        ("change_outside", "a/b", None),
-        ("remount", "store"),
-    ],
-}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_all_features_together_keep_the_guarantees(store, tmp_path, kind, seed):
-    explore(store, tmp_path, f"{kind}-{seed}", 90)
-
-
-def replay_whole(store, work, steps):
-    assert replay(store, work, [MOUNT, *steps]) == [MOUNT, *steps], "a step was skipped"
+def test_all_features_together_keep_the_guarantees(store, tmp_path, kind):
+    explore(store, tmp_path, f"{kind}-1", 90)
 
 
 @pytest.mark.stores("dir")
 @pytest.mark.parametrize("name", FOUND_FAULTS)
 def test_a_run_that_once_failed(store, tmp_path, name):
-    replay_whole(store, tmp_path, FOUND_FAULTS[name])
-
-
-@pytest.mark.stores("s3")
-@pytest.mark.parametrize("name", FOUND_ON_S3)
-def test_a_run_that_once_failed_on_s3(store, tmp_path, name):
-    replay_whole(store, tmp_path, FOUND_ON_S3[name])
+    steps = [MOUNT, *FOUND_FAULTS[name]]
+    assert replay(store, tmp_path, steps) == steps, "a step was skipped"

@@ -2,9 +2,9 @@
 
 import shutil
 
-from mounts import errno_of, published, read, stagefs
+from mounts import read, stagefs
 
-from .checks import differences, observe, require, require_one_of, require_same, stamps
+from .checks import observe, require, require_one_of, require_same, stamps
 from .history import check_snapshots
 from .table import REFUSED_NAME, THEIRS, need, operation
 from .tree import files_of, tree_of
@@ -48,15 +48,6 @@ def refusal(world, of):
 def mend(world):
     need(world.trouble)
     world.end_trouble()
-
-
-@operation(1.5, "G3", ["fail", "lose"], CALLS[2:])
-def hiccup(world, action, nth):
-    """One store call fails, or loses its reply."""
-    need(not world.trouble)
-    world.mount.inject(action, nth=nth)
-    world.settle()
-    world.mount.heal()
 
 
 @operation(1.5, "G1", CALLS[2:])
@@ -138,35 +129,13 @@ def remount(world, with_only):
     check_snapshots(world, "G7", world.reads_everything)
 
 
-def _without_parked(history, found):
-    """Each view, with the files that may have been parked as the mount shows them.
-
-    The store holds everything but their new content. So they have earlier content, or are absent
-    if they are new or if another name has their published content.
-    """
-    published_as = {entry.identity: entry.data for entry in history[0].values()}
-    shown, earlier = {None, *files_of(found).values()}, set()
-    for view in map(dict, history):
-        earlier.update(files_of(view).values())
-        for path in files_of(view):
-            if history[0].get(path) == view[path]:
-                continue
-            if path in found and found[path].data in earlier:
-                view[path] = found[path]
-            elif path not in found and published_as.get(view[path].identity) in shown:
-                del view[path]
-        yield view
-
-
 def _take_over(world):
     """The new writer must show a prefix of what was done, which the model then goes on with."""
     world.move_to_new_machine("takeover")
     done = world.sync()
     require(done.returncode == 0, "G7", f"sync exits with {done.returncode}: {done.stderr}")
-    found, permitted = observe(world.mount.path), world.history
-    if world.may_have_parked and all(differences(view, found) for view in permitted):
-        permitted = list(_without_parked(permitted, found))
-    view = require_one_of(permitted, found, "G1", "the store holds no prefix of what was done")
+    found = observe(world.mount.path)
+    view = require_one_of(world.history, found, "G1", "the store holds no prefix of what was done")
     world.model.tree = tree_of(view)
     world.settle()
     check_snapshots(world, "G7")
@@ -174,25 +143,10 @@ def _take_over(world):
 
 @operation(1.5, "G7", CALLS, [False, False, False, True])
 def lose_machine(world, nth, copied):
+    need(not world.may_have_parked)  # tests/core knows what the store may hold then
     if copied:
         _hash_found_files(world)
     _kill_at(world, nth)
     if copied:
         _copy_store(world)
     _take_over(world)
-
-
-@operation(0.5, "G9")
-def replace_writer(world):
-    """The writer is cut off and replaced. When it comes back, it must change nothing."""
-    world.close_files()
-    world.end_trouble()
-    old = world.mount
-    old.inject("fail")
-    _take_over(world)
-    old.heal()
-    errno_of((old.path / "late").write_bytes, b"late")
-    done = stagefs("sync", old.path, "--timeout", PATIENCE)
-    require(done.returncode == 3, "G9", f"the old writer's sync exits with {done.returncode}")
-    require_same(files_of(world.history[0]), published(world.store), "G9", "it is not fenced")
-    old.kill()

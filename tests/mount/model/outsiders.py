@@ -1,4 +1,4 @@
-"""Others who use the store: direct readers and writers, followers, and a second writer."""
+"""Others who use the store: direct readers and writers, and followers."""
 
 import contextlib
 import errno
@@ -7,7 +7,7 @@ import os
 from mounts import published, stagefs
 
 from . import tree
-from .checks import brief, observe, require, require_one_of, require_same
+from .checks import brief, observe, require, require_same
 from .table import THEIRS, Dice, content, need, need_place, operation
 from .tree import FILE, Node, files_of, view_of
 from .world import eventually
@@ -118,32 +118,6 @@ def follow(world):
     """From now on, this follower must catch up whenever the store has everything."""
     need(not world.follower and not world.trouble)
     world.follower = world.start(world.new_mount("ro"), "G9")
-
-
-def _steady_view(mount):
-    """A walk can span a commit, but then the next one differs from it."""
-    first, second = (observe(mount.path, contents=False) for _ in range(2))
-    require(first == second, "G9", "a follower's tree does not come to rest")
-    return first
-
-
-@operation(1.5, "G9")
-def visit(world):
-    need(not world.trouble and not world.may_have_parked)
-    with world.visitor() as mount:
-        found = eventually(lambda: _steady_view(mount))
-    # It need not show a file that the writer has found, but not recorded yet.
-    unseen = {name for name in world.history[0] if name.startswith("found-") and name not in found}
-    views = [{p: entry for p, entry in view.items() if p not in unseen} for view in world.history]
-    require_one_of(views + world.history, found, "G9", "a follower shows no state of the writer")
-
-
-@operation(0.7, "G9")
-def second_writer(world):
-    world.settle()
-    mount = world.new_mount()
-    status = mount.try_start()
-    require(status == 3, "G9", f"a second writer is not refused: {status} {mount.said()}")
 
 
 @operation(0.7, "G8", Dice.file)

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from . import commands, faults, history, killed_writers  # noqa: F401 (they fill the table)
-from . import outsiders, posix, races  # noqa: F401
+from . import outsiders, posix  # noqa: F401
 from .checks import Broken
 from .table import OPERATIONS, Dice, Skip, need, operation
 from .world import World
