@@ -123,7 +123,8 @@ static void match_names(const struct match *match)
 }
 
 /* A marker that rode along with its directory would arrive before the files that are added to
- * that directory. It leaves and comes back after them. */
+ * that directory. It leaves first, also if it is to be replaced or deleted, and comes back after
+ * them. */
 static void hold_back_markers(const struct match *match)
 {
     g_autoptr(GHashTable) growing = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -134,16 +135,18 @@ static void hold_back_markers(const struct match *match)
         }
     }
     FOR_EACH(struct present, item, match->present) {
-        if (!item->stays || !item->unsettled || is_directory(item->place) ||
+        if (item->place->kind != PLACE_FILE || !item->unsettled ||
             !plan_is_marker(path_name(item->carried)))
             continue;
         g_autofree char *parent = path_parent(item->carried);
-        if (g_hash_table_contains(growing, parent)) {
-            item->stays = false;
-            item->moves = item->cleared = true;
+        if (!g_hash_table_contains(growing, parent))
+            continue;
+        item->moves = item->stays;
+        item->stays = false;
+        item->cleared = true;
+        if (item->successor)
             item->successor->occupant = NULL;
-            item->successor = NULL;
-        }
+        item->successor = NULL;
     }
 }
 

@@ -181,8 +181,8 @@ static bool was_sealed(GBytes *data, unsigned last)
 }
 
 /* Whether the path and all above it are the same inodes with the same content, from one tree of the
- * history on. A store that cannot rename over a file loses even one that is written again as it was
- * for a moment. */
+ * history on. On a store that renames, even a file that is written again as it was may be missing
+ * for a moment, while its old content moves. */
 static bool stays(const char *path, unsigned since)
 {
     const struct model_tree *start = world.history->pdata[since];
@@ -190,7 +190,7 @@ static bool stays(const char *path, unsigned since)
     for (unsigned i = since + 1; first && i < world.history->len; i++) {
         const struct name *name = model_find(world.history->pdata[i], path);
         if (!name || name->inode != first->inode || name->data != first->data ||
-            (name->seal != first->seal && memory_server_has(world.server, MEMORY_NO_OVERWRITE)))
+            (name->seal != first->seal && !memory_server_has(world.server, MEMORY_OBJECTS)))
             return false;
     }
     return !*path || stays(path_above(path), since);

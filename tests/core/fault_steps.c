@@ -109,6 +109,12 @@ static bool arm(char **words)
     return true;
 }
 
+static bool refuse_next(char **words)
+{
+    world.refused_call = words[0];
+    return true;
+}
+
 static bool disarm(G_GNUC_UNUSED char **words)
 {
     world.counted_calls = world.calls;
@@ -180,6 +186,7 @@ const struct step_kind fault_steps[] = {
     {"refusal", 3, "name|name|staging|room", refusal},
     {"mend", 16, "", mend},
     {"fault", 8, "fail|lose|lose|refuse|restart|power-cut|" FATES " CALL", arm},
+    {"refuse-next", 0, "NAME", refuse_next},
     {"disarm", 0, "", disarm},
     {"stop", 5, "restart|power-cut|power-cut|" FATES " POINT", stop},
     {"remount", 2, "state|store|store|copy", remount},

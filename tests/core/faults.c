@@ -71,6 +71,9 @@ static enum fault single_fault(const struct store_call *call)
         refused_rename = world.fault == FAULT_REFUSE ? g_steal_pointer(&rename) : NULL;
         return world.fault;
     }
+    if (world.refused_call && is(call, world.refused_call) &&
+        !path_within(call->key, STORE_META "/log"))
+        return world.refused_call = NULL, FAULT_REFUSE;
     if (!rename || g_strcmp0(rename, refused_rename) != 0)
         return FAULT_NONE;
     refused_rename = NULL;

@@ -45,8 +45,31 @@ const struct sweep sweeps[] = {
      "write x 4 30; " AND_COLD},
     {0}};
 
+#define ON(store) "start 1 " store " refresh=1 plain; mount; "
+
 const struct script found_faults[] = {
     {"a_read_needs_no_room_in_the_cache",
      "start 1 objects cache_size=1G plain; mount; write a 1 2500000; remount store; begin .; "
      "write @b 2 3900000; options cache_size=4M; remount state; read"},
+    {"a_copy_of_the_store_keeps_inodes_and_hard_links",
+     ON("directory") "write a 1 70000; link a b; remount copy"},
+    {"both_names_of_a_parked_file_keep_its_old_content",
+     ON("objects") "write a 1 700; link a b; sync; refusal staging; append a 2 30; sync; stop "
+                   "forget 0"},
+    {"a_new_link_to_a_parked_file_is_not_recorded",
+     ON("objects") "write a 1 700; sync; refusal staging; append a 2 30; link a b; sync; stop "
+                   "forget 0"},
+    {"a_directory_outlives_the_files_that_an_outside_writer_deletes",
+     ON("objects") "mkdir a; write a/b 1 700; remount store; delete-outside a/b; remount store"},
+    {"a_replaced_marker_does_not_ride_along",
+     ON("directory") "mkdir a; write a/_SUCCESS 1 7; sync; write a/part 2 1; rename a b over; "
+                     "append b/_SUCCESS 3 7; sync"},
+    {"a_deleted_marker_does_not_ride_along",
+     ON("directory") "mkdir a; write a/_SUCCESS 1 7; sync; write a/part 2 1; rename a b over; "
+                     "delete b/_SUCCESS; sync"},
+    {"one_refused_download_is_no_conflict",
+     ON("directory+coarse+no-times") "write a 1 30; sync; delete a; refuse-next get; sync"},
+    {"verify_passes_a_superseded_base",
+     ON("objects") "write a 1 30; gc history; chmod a 0600; sync; refuse-next remove; gc history; "
+                   "expect-hidden checkpoint 2; audit"},
     {0}};

@@ -5,7 +5,7 @@
 struct sweep {
     const char *name;
     const char *stores, *faults; /* between spaces */
-    int stride; /* only every Nth point is taken, unless $STAGEFS_SWEEP_STRIDE gives another N */
+    int stride; /* only every Nth point is taken, unless $STAGEFS_SWEEP_STRIDE is 1 */
     const char *before, *steps, *after;
 };
 extern const struct sweep sweeps[];

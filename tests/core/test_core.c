@@ -84,7 +84,8 @@ static void sweep_every_call(void **state)
     const struct sweep *sweep = *state;
     g_auto(GStrv) stores = g_strsplit(sweep->stores, " ", -1),
                   faults = g_strsplit(sweep->faults, " ", -1);
-    uint64_t points = 0, stride = MAX(setting("STAGEFS_SWEEP_STRIDE", sweep->stride), sample());
+    bool takes_all = setting("STAGEFS_SWEEP_STRIDE", 0) == 1;
+    uint64_t points = 0, stride = (takes_all ? 1 : sweep->stride) * sample();
     for (char **store = stores; *store; store++) {
         uint64_t calls = 0;
         start_point(sweep, *store, "none", 0, &calls);

@@ -88,9 +88,10 @@ extern struct world {
     /* One fault that waits for its store call. */
     enum fault fault;
     enum fate fate;
-    int64_t fault_at, calls; /* since it was armed */
-    int64_t counted_calls;   /* until the step "disarm" */
-    unsigned refusals;       /* that have been given, of any kind */
+    int64_t fault_at, calls;  /* since it was armed */
+    const char *refused_call; /* the next call of this name is refused */
+    int64_t counted_calls;    /* until the step "disarm" */
+    unsigned refusals;        /* that have been given, of any kind */
 } world;
 
 /* world.c */
