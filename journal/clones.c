@@ -173,7 +173,7 @@ GArray *clone_ids(struct journal *journal)
     return DB_NUMBERS(journal, "SELECT id FROM clones");
 }
 
-void clone_keep(struct journal *journal, int64_t id)
+void clone_make_lasting(struct journal *journal, int64_t id)
 {
     DB_RUN(journal, "UPDATE clones SET temporary = 0 WHERE id = ?", INT(id));
 }

@@ -36,7 +36,7 @@ void clones_make_directory(struct journal *journal, int64_t parent, const char *
 /* The caller frees the path. */
 bool clone_get(struct journal *journal, int64_t id, struct clone *clone);
 GArray *clone_ids(struct journal *journal);
-void clone_keep(struct journal *journal, int64_t id);
+void clone_make_lasting(struct journal *journal, int64_t id);
 /* Unlinks what still belongs to it. */
 void clone_drop(struct journal *journal, int64_t id);
 void clones_drop_temporary(struct journal *journal);

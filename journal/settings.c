@@ -33,7 +33,7 @@ void journal_raise_id_bound(struct journal *journal, int64_t bound)
     journal->next_id = MAX(journal->next_id, bound);
 }
 
-/* Numbers are reserved in batches, so that most operations do not write the counter. */
+/* Numbers are reserved in ranges, so that most operations do not write the counter. */
 int64_t journal_new_id(struct journal *journal)
 {
     if (journal->next_id >= journal->id_bound) {

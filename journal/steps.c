@@ -29,7 +29,7 @@ static void mirror_success(struct journal *journal, const struct step *step)
         place_put(journal, &(struct place){.path = step->to, .ino = step->ino});
     } else if (step->op == STEP_MOVE && step->from->kind == PLACE_DIRECTORY) {
         place_move_directory(journal, step->from->path, step->to);
-    } else if (step->op == STEP_KEEP) {
+    } else if (step->op == STEP_RELABEL) {
         place_result(journal, step, step->from->path);
     } else {
         if (step->op != STEP_COPY)

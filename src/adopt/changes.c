@@ -59,7 +59,7 @@ static void touch_directory(const struct adopter *adopter, int64_t ino, int link
 static char *found_stamp(struct store *store, const struct store_item *item)
 {
     enum tick tick = stamp_tick(store, item);
-    return stamp_to_keep(item, tick == TICK_RUNNING && item->size > BLOCK_SIZE ? TICK_OVER : tick);
+    return stamp_to_text(item, tick == TICK_RUNNING && item->size > BLOCK_SIZE ? TICK_OVER : tick);
 }
 
 /* `node` brings the mode and the owner. */

@@ -58,7 +58,7 @@ static struct error *run_verb(struct job *job, const struct waiting *waiting, ch
     return job_report(job, waiting,
                       g_str_equal(rest[0], "abort")
                           ? job_send(job, &job->home, request_about("tx-abort", id), NULL)
-                          : transaction_commit(job, id, NULL, waiting->dry_run));
+                          : transaction_merge(job, id, NULL, waiting->dry_run));
 }
 
 struct error *run_tx(const struct command *command, char **words)

@@ -303,7 +303,7 @@ static int64_t count_transient(struct cache *cache)
     return count;
 }
 
-static bool keep_transient(struct cache_file *file, int64_t index, char **data)
+static bool hold_transient(struct cache_file *file, int64_t index, char **data)
 {
     struct cache *cache = file->cache;
     LOCKED(&cache->lock);
@@ -317,12 +317,12 @@ static bool keep_transient(struct cache_file *file, int64_t index, char **data)
 
 struct error *cache_put_block(struct cache_file *file, int64_t index, char **data, bool greedy)
 {
-    if (blocks_may_be_transient(file->blocks, index) && keep_transient(file, index, data))
+    if (blocks_may_be_transient(file->blocks, index) && hold_transient(file, index, data))
         return NULL;
     size_t length = block_length(blocks_size(file->blocks), index);
     struct error *error = write_file(file, *data, length, index * BLOCK_SIZE, greedy);
     /* After a restart the spool may have taken the readers' share, and need never give it back. */
-    if (greedy && error_is(error, ERROR_DISK_FULL) && keep_transient(file, index, data))
+    if (greedy && error_is(error, ERROR_DISK_FULL) && hold_transient(file, index, data))
         return error_ignore(error, ERROR_DISK_FULL);
     TRY(error);
     blocks_add(file->blocks, index, NULL);

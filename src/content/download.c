@@ -60,11 +60,11 @@ static void refine_stamp(const struct fetch *fetch, const struct store_item *fou
     g_autoptr(place_t) now = place_get(journal, place->path);
     if (!now || now->version != place->version)
         return;
-    struct stamp known = stamp_of_kept(now->stamp);
+    struct stamp known = stamp_of_text(now->stamp);
     bool is_first = stamp_is_coarse(&known) && !stamp_is_coarse(&found->stamp);
     g_free(place->stamp);
     place->stamp =
-        is_first ? stamp_to_keep(found, stamp_tick(fetch->store, found)) : g_strdup(now->stamp);
+        is_first ? stamp_to_text(found, stamp_tick(fetch->store, found)) : g_strdup(now->stamp);
     if (is_first)
         place_refine_stamp(journal, place, place->stamp);
 }

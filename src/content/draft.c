@@ -455,7 +455,7 @@ void draft_finish(struct draft *draft)
 {
     end(draft);
     room_count(content_room(draft->content), ROOM_JOURNAL, seal_journal_bytes(draft->seal));
-    draft_free(draft, seal_keeps_file(draft->seal));
+    draft_free(draft, seal_uses_spool(draft->seal));
 }
 
 void draft_discard(struct draft *draft, bool set_aside)

@@ -11,7 +11,7 @@ struct store_item item_of_place(const struct place *place)
     struct store_item item = {.type = place->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE,
                               .size = place->size,
                               .mtime = place->mtime,
-                              .stamp = stamp_of_kept(place->stamp)};
+                              .stamp = stamp_of_text(place->stamp)};
     if (g_strcmp0(place->stamp, STAMP_DISPROVEN) == 0)
         item.type = STORE_OTHER; /* or it would match a file whose stamp tells nothing */
     return item;
@@ -72,7 +72,7 @@ struct error *content_recognise(struct content *content, struct place *place, co
         TRY(has_hash(content, path, &version, sums, &same));
     if (same || unproven) {
         g_free(place->stamp);
-        place->stamp = same ? stamp_to_keep(found, tick) : g_strdup(STAMP_DISPROVEN);
+        place->stamp = same ? stamp_to_text(found, tick) : g_strdup(STAMP_DISPROVEN);
     }
     return NULL;
 }

@@ -124,7 +124,7 @@ struct version seal_record(struct journal *journal, struct seal *seal)
     return *version;
 }
 
-bool seal_keeps_file(const struct seal *seal)
+bool seal_uses_spool(const struct seal *seal)
 {
     return seal->version.home == HOME_SPOOL;
 }

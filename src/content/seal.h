@@ -17,5 +17,5 @@ void seal_free(struct seal *seal);
 struct version seal_record(struct journal *journal, struct seal *seal);
 
 /* Whether the version's own bytes stay in the spool. If not, so many go into the journal. */
-bool seal_keeps_file(const struct seal *seal);
+bool seal_uses_spool(const struct seal *seal);
 int64_t seal_journal_bytes(const struct seal *seal);

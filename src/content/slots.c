@@ -99,7 +99,7 @@ static int rename_and_cut(int spool_fd, int fd, const char *name, struct trailer
                ?: ftruncate(fd, trailer.size);
 }
 
-struct error *slot_keep_file(struct slot *slot)
+struct error *slot_hand_over_file(struct slot *slot)
 {
     const struct folder *spool = slot->slots->spool;
     if (rename_and_cut(spool->fd, slot->fd, slot->name.text, slot->trailer))

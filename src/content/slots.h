@@ -21,7 +21,7 @@ bool slot_fits(const struct slot *slot, int64_t offset, int64_t size);
 /* After each write. */
 struct error *slot_note_end(struct slot *slot, int64_t end);
 /* Gives the file the draft's name, and the descriptor to the borrower. That returns the slot. */
-struct error *slot_keep_file(struct slot *slot);
+struct error *slot_hand_over_file(struct slot *slot);
 
 /* At start-up: does the same for drafts that were interrupted in a slot, which are the keys of the
  * table, and deletes the other slots. */

@@ -178,7 +178,7 @@ struct error *spool_leave_slot(struct spool_file *file)
 {
     if (!file->slot)
         return NULL;
-    TRY(slot_keep_file(file->slot));
+    TRY(slot_hand_over_file(file->slot));
     file->slot = NULL;
     return NULL;
 }

@@ -288,11 +288,11 @@ static struct error *serve_tx_commit(struct request *request)
     bool dry_run = flag_in(request->message, "dry_run");
     int64_t id = number_in(request->message, "id");
     if (!dry_run)
-        TRY(change_find_commit(&request->task, id, &request->id));
+        TRY(change_find_merge(&request->task, id, &request->id));
     if (request->id)
         return NULL;
     return check_clone(request, id)
-               ?: change_commit(&request->task, id, dry_run, changes, &request->id);
+               ?: change_merge(&request->task, id, dry_run, changes, &request->id);
 }
 
 static struct error *serve_tx_abort(struct request *request)

@@ -204,7 +204,7 @@ static bool source_fits(enum step_op op, const struct place *from)
         [STEP_COPY] = 1 << PLACE_FILE,
         [STEP_UNPACK] = 1 << PLACE_PACKED,
         [STEP_FINISH] = 1 << PLACE_UPLOAD,
-        [STEP_KEEP] = 1 << PLACE_FILE,
+        [STEP_RELABEL] = 1 << PLACE_FILE,
         [STEP_DELETE] = ~0U,
     };
     return from ? kinds[op] & 1U << from->kind : op == STEP_MKDIR;
@@ -228,7 +228,7 @@ static void decode_step(struct fields line, struct record *record)
     field_require(line, "to",
                   step->op != STEP_FINISH || !step->from ||
                       g_strcmp0(step->to, step->from->target) == 0);
-    field_require(line, "to", !step->to == (step->op == STEP_KEEP || step->op == STEP_DELETE));
+    field_require(line, "to", !step->to == (step->op == STEP_RELABEL || step->op == STEP_DELETE));
 }
 
 /* A line of an unknown type is skipped, so that one can be added without a new format. */

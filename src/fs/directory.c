@@ -5,7 +5,7 @@
 #include "fs/fs.h"
 #include "journal/clones.h"
 
-#define BATCH 64
+#define ENTRIES_AT_ONCE 64
 #define DOTS 2
 
 struct cursor {
@@ -91,8 +91,8 @@ static void read_entries(struct reading *reading)
     for (bool more = reading->offset - DOTS <= cursor->names->len; more;) {
         const char *after =
             reading->offset == DOTS ? "" : cursor->names->pdata[reading->offset - 1 - DOTS];
-        g_autoptr(GPtrArray) entries = entries_in(journal, cursor->ino, after, BATCH);
-        more = entries->len == BATCH; /* the hidden name is read again, and skipped again */
+        g_autoptr(GPtrArray) entries = entries_in(journal, cursor->ino, after, ENTRIES_AT_ONCE);
+        more = entries->len == ENTRIES_AT_ONCE; /* the hidden name is read again, and skipped again */
         FOR_EACH(struct entry, entry, entries)
             if (entry->ino != CLONES_INO && !offer(reading, entry->name, entry->ino))
                 return;

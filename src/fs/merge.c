@@ -352,7 +352,7 @@ static struct error *merge_all(void *context, struct needs *needs)
         TRY(check_no_writers(merge));
     check_originals(merge);
     move_names(merge);
-    overwrites_follow_commit(merge->journal, clone.id);
+    overwrites_follow_merge(merge->journal, clone.id);
     for (unsigned i = 0; i < touched->len; i++)
         copy_attributes(merge, g_array_index(touched, int64_t, i));
     g_autofree char *root = first_path(merge, clone.id, NULL);
@@ -367,7 +367,7 @@ static struct error *merge_all(void *context, struct needs *needs)
     return NULL;
 }
 
-struct error *fs_commit(const struct fs *fs, const struct actor *actor, int64_t clone,
+struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t clone,
                         struct operation *operation, GPtrArray **differences)
 {
     *differences = g_ptr_array_new_with_free_func(difference_free);
@@ -382,6 +382,6 @@ struct error *fs_commit(const struct fs *fs, const struct actor *actor, int64_t 
     if (!operation || !error_is(error, ERROR_CONFLICT))
         return error;
     journal_enter(fs->journal);
-    clone_keep(fs->journal, clone);
+    clone_make_lasting(fs->journal, clone);
     return error_first(journal_leave(fs->journal, NULL), error);
 }

@@ -217,7 +217,7 @@ static void keep_for_clone(struct journal *journal, const struct node *node)
     keep(journal, rescue);
 }
 
-void overwrites_follow_commit(struct journal *journal, int64_t clone)
+void overwrites_follow_merge(struct journal *journal, int64_t clone)
 {
     g_autoptr(GArray) rescues = rescues_of(journal, clone);
     for (unsigned i = 0; i < rescues->len; i++) {

@@ -57,4 +57,4 @@ void overwrite_by_restore(struct journal *journal, const struct actor *actor,
                           const struct node *node);
 
 /* With the journal's lock, once a clone's files have taken the places of their originals. */
-void overwrites_follow_commit(struct journal *journal, int64_t clone);
+void overwrites_follow_merge(struct journal *journal, int64_t clone);

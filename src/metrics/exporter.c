@@ -65,7 +65,7 @@ static bool await_next_write(struct exporter *exporter)
     return !exporter->closing;
 }
 
-static void *keep_file(void *argument)
+static void *rewrite_file(void *argument)
 {
     struct exporter *exporter = argument;
     for (bool failed = false; exporter->config->metrics_file && await_next_write(exporter);) {
@@ -153,7 +153,7 @@ struct error *exporter_start(struct exporter *exporter, struct volume *volume)
     g_autofree char *text = current_text(exporter, volume);
     TRY(write_file(exporter->config, text));
     exporter->volume = volume;
-    exporter->writer = thread_start(keep_file, exporter);
+    exporter->writer = thread_start(rewrite_file, exporter);
     if (exporter->listener < 0)
         return NULL;
     pthread_join(thread_start(start_http, exporter), NULL);

@@ -40,14 +40,14 @@ struct error *change_apply(const struct task *task, const struct change *change,
     return task_conclude(task, &operation, id);
 }
 
-struct error *change_find_commit(const struct task *task, int64_t clone, int64_t *id)
+struct error *change_find_merge(const struct task *task, int64_t clone, int64_t *id)
 {
     AUTO_OPERATION operation = {0};
     TRY(error_ignore(outcome_find(task, clone, NULL, &operation), ERROR_NOT_FOUND));
     return g_strcmp0(operation.kind, "commit") == 0 ? task_conclude(task, &operation, id) : NULL;
 }
 
-struct error *change_commit(const struct task *task, int64_t clone, bool dry_run, json_t *changes,
+struct error *change_merge(const struct task *task, int64_t clone, bool dry_run, json_t *changes,
                             int64_t *id)
 {
 
@@ -56,7 +56,7 @@ struct error *change_commit(const struct task *task, int64_t clone, bool dry_run
     if (!dry_run)
         TRY(task_announce(task, &operation));
     struct error *error =
-        fs_commit(task->fs, &task->actor, clone, dry_run ? NULL : &operation, &differences);
+        fs_merge(task->fs, &task->actor, clone, dry_run ? NULL : &operation, &differences);
     FOR_EACH(struct difference, difference, differences)
         if (dry_run || g_str_equal(difference->what, "conflict"))
             field_put_text(changes_add(changes, difference->what, difference->path), "to",

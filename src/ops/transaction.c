@@ -13,7 +13,7 @@ struct error *scratch_clone_begin(const struct job *job, const struct location *
     return NULL;
 }
 
-struct error *transaction_commit(struct job *job, int64_t id, const char *command, bool dry_run)
+struct error *transaction_merge(struct job *job, int64_t id, const char *command, bool dry_run)
 {
     json_t *request = request_about("tx-commit", id);
     field_put_flag(request, "dry_run", dry_run);

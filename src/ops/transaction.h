@@ -9,4 +9,4 @@ struct error *scratch_clone_begin(const struct job *job, const struct location *
                                   struct hold **hold, int64_t *id);
 
 /* Commits a clone on the job's home, and waits. `command` is the author in history, or NULL. */
-struct error *transaction_commit(struct job *job, int64_t id, const char *command, bool dry_run);
+struct error *transaction_merge(struct job *job, int64_t id, const char *command, bool dry_run);

@@ -138,7 +138,7 @@ static void plan_file(struct planner *planner, const struct wanted *item)
     bool retime = planner->rules->sets_time && !is_hidden(item) && wanted->mtime != source->mtime;
     if (!retime && !(stays && source->ino != wanted->ino))
         return;
-    struct step *step = add_step(planner, STEP_KEEP, PHASE_RETIRE, WAVE_MOVE_FILES);
+    struct step *step = add_step(planner, STEP_RELABEL, PHASE_RETIRE, WAVE_MOVE_FILES);
     step->from = place_at(source, wanted->path);
     step->ino = wanted->ino;
     step->mtime = retime ? wanted->mtime : source->mtime;

@@ -18,7 +18,7 @@ static void mark(struct journal *journal, struct store *store)
         places_stamped_early(journal, LONGEST_TICK + behind, !store_has(store, STORE_SETS_TIME));
     FOR_EACH(struct place, place, places) {
         struct store_item item = item_of_place(place);
-        g_autofree char *stamp = stamp_to_keep(&item, TICK_RUNNING);
+        g_autofree char *stamp = stamp_to_text(&item, TICK_RUNNING);
         place_refine_stamp(journal, place, stamp);
         dirty_mark(journal, place->ino);
     }

@@ -122,7 +122,7 @@ static struct error *stage_file(const struct running *running, const struct vers
         TRY(judge_upload(running, attempt, upload_file(source, job->name, &stored, &was_read)));
     job->staged[0] =
         staged_as(job->wanted->pdata[0], completed ? piece->path : job->name, PLACE_FILE);
-    job->staged[0]->stamp = stamp_to_keep(&stored, stamp_tick(running->store, &stored));
+    job->staged[0]->stamp = stamp_to_text(&stored, stamp_tick(running->store, &stored));
     job->staged[0]->hash_checked = was_read;
     job->settles = completed && spilled;
     return NULL;

@@ -5,7 +5,7 @@
 #include "base/scope.h"
 #include "journal/places.h"
 #include "publish/checks.h"
-#include "publish/group_commit.h"
+#include "publish/write_group.h"
 #include "publish/stage_job.h"
 
 #define LARGEST_PACKED (256 * KIB)
@@ -113,26 +113,26 @@ static void note_staged(void *journal, void *item)
         version_settle(journal, job->staged[0]->version);
 }
 
-struct batch {
+struct uploads {
     const struct staging *staging;
     struct stage_job **jobs;
-    struct group_commit *results;
+    struct write_group *results;
 };
 
 static struct error *run_job(void *context, size_t index)
 {
-    const struct batch *batch = context;
-    TRY(stage_job_run(batch->jobs[index], batch->staging->remote, batch->staging->uploader));
-    return group_commit_add(batch->results, batch->jobs[index]);
+    const struct uploads *uploads = context;
+    TRY(stage_job_run(uploads->jobs[index], uploads->staging->remote, uploads->staging->uploader));
+    return write_group_add(uploads->results, uploads->jobs[index]);
 }
 
 static struct error *run_jobs(const struct staging *staging, void **jobs, size_t count)
 {
-    g_autoptr(group_commit_t) results = group_commit_new(
+    g_autoptr(write_group_t) results = write_group_new(
         remote_journal(staging->remote), note_staged, remote_journal(staging->remote));
     struct error *error = pool_for(remote_workers(staging->remote), count, run_job,
-                                   &(struct batch){staging, (struct stage_job **)jobs, results});
-    return error_first(error, group_commit_flush(results));
+                                   &(struct uploads){staging, (struct stage_job **)jobs, results});
+    return error_first(error, write_group_flush(results));
 }
 
 static bool found_no_room(const struct stage_job *job)

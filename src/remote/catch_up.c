@@ -75,7 +75,7 @@ struct download {
     bool done;
 };
 
-struct batch {
+struct window {
     struct store *store;
     int64_t first;
     struct download downloads[DOWNLOADS_AT_ONCE];
@@ -83,25 +83,25 @@ struct batch {
 
 static struct error *download(void *context, size_t index)
 {
-    struct batch *batch = context;
-    struct download *item = &batch->downloads[index];
+    struct window *window = context;
+    struct download *item = &window->downloads[index];
     g_autoptr(GBytes) text = NULL;
-    item->error = records_read(batch->store, batch->first + (int64_t)index, &item->record, &text);
+    item->error = records_read(window->store, window->first + (int64_t)index, &item->record, &text);
     if (!item->record)
         return NULL;
     item->packed = record_text_pack(text);
-    AUTO_ERROR *error = records_read_note(batch->store, item->record, NOTE_DONE);
+    AUTO_ERROR *error = records_read_note(window->store, item->record, NOTE_DONE);
     item->done = !error;
     item->error = note_is_unusable(error) ? NULL : g_steal_pointer(&error);
     return NULL;
 }
 
-static void batch_clear(struct batch *batch)
+static void window_clear(struct window *window)
 {
     for (size_t i = 0; i < DOWNLOADS_AT_ONCE; i++) {
-        record_free(batch->downloads[i].record);
-        g_clear_pointer(&batch->downloads[i].packed, g_ptr_array_unref);
-        error_free(batch->downloads[i].error);
+        record_free(window->downloads[i].record);
+        g_clear_pointer(&window->downloads[i].packed, g_ptr_array_unref);
+        error_free(window->downloads[i].error);
     }
 }
 
@@ -165,13 +165,13 @@ static struct error *take_newer_records(struct catch_up *self, enum role role, i
         TRY(commit_read_head(self->journal, 0, &head));
         if (head.state != RECORD_DONE)
             return NULL;
-        __attribute__((cleanup(batch_clear))) struct batch batch = {self->store,
+        __attribute__((cleanup(window_clear))) struct window window = {self->store,
                                                                     .first = head.number + 1};
         size_t count = CLAMP(highest - head.number + 1, 1, DOWNLOADS_AT_ONCE);
-        TRY(pool_for(self->workers, count, download, &batch));
+        TRY(pool_for(self->workers, count, download, &window));
         for (size_t i = 0; i < count; i++) {
-            TRY(take_download(self, role, &batch.downloads[i], diverged));
-            if (!batch.downloads[i].done)
+            TRY(take_download(self, role, &window.downloads[i], diverged));
+            if (!window.downloads[i].done)
                 return NULL;
         }
     }

@@ -109,23 +109,23 @@ bool stamp_stands_for(const struct store_item *item, int64_t mtime)
     return earlier >= 0 && earlier <= (MOST_BACKDATING + 2 * LONGEST_TICK) / SECOND;
 }
 
-char *stamp_to_keep(const struct store_item *item, enum tick tick)
+char *stamp_to_text(const struct store_item *item, enum tick tick)
 {
     bool proven = tick == TICK_OVER || item->size == 0;
     return g_strconcat(item->stamp.text, proven ? "" : STAMP_UNPROVEN, NULL);
 }
 
-bool stamp_is_unproven(const char *kept)
+bool stamp_is_unproven(const char *text)
 {
-    return kept && g_str_has_suffix(kept, STAMP_UNPROVEN);
+    return text && g_str_has_suffix(text, STAMP_UNPROVEN);
 }
 
-struct stamp stamp_of_kept(const char *kept)
+struct stamp stamp_of_text(const char *text)
 {
     struct stamp stamp = {"*"};
-    if (kept) {
-        size_t length = strlen(kept) - (stamp_is_unproven(kept) ? strlen(STAMP_UNPROVEN) : 0);
-        g_strlcpy(stamp.text, kept, MIN(length + 1, sizeof stamp.text));
+    if (text) {
+        size_t length = strlen(text) - (stamp_is_unproven(text) ? strlen(STAMP_UNPROVEN) : 0);
+        g_strlcpy(stamp.text, text, MIN(length + 1, sizeof stamp.text));
     }
     return stamp;
 }

@@ -90,7 +90,7 @@ static void copy_old_file(struct tree *tree, struct announcement *change)
 }
 
 /* A reader of the view must not see these rows before the memory that goes with them. */
-static void prepare_commit(void *context)
+static void before_transaction_ends(void *context)
 {
     struct tree *tree = context;
     for (unsigned i = 0; i < tree->announcements->len; i++) {
@@ -169,7 +169,7 @@ struct error *tree_open(struct journal *journal, const struct store *store, bool
                           .acls_lock = PTHREAD_MUTEX_INITIALIZER,
                           .interim_acls = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
     g_array_set_clear_func(tree->announcements, announcement_clear);
-    tree_observe(journal, (struct tree_observer){note_change, prepare_commit, conclude, tree});
+    tree_observe(journal, (struct tree_observer){note_change, before_transaction_ends, conclude, tree});
     return NULL;
 }
 

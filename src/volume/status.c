@@ -158,7 +158,7 @@ static json_t *count_requests(const struct store *store)
     return requests;
 }
 
-static void keep_first_time(void *time, const struct event *event)
+static void note_first_time(void *time, const struct event *event)
 {
     *(int64_t *)time = *(int64_t *)time ? *(int64_t *)time : event->time;
 }
@@ -171,7 +171,7 @@ static int64_t oldest_change(struct journal *journal, const struct record_head *
     int64_t since = 0;
     if (head->state != RECORD_DONE && head->number > 1)
         record_head_get(journal, head->number - 1, &done);
-    events_visit(journal, done.last_event, done.last_event + 100, keep_first_time, &since);
+    events_visit(journal, done.last_event, done.last_event + 100, note_first_time, &since);
     g_autoptr(GPtrArray) parked = parked_list(journal, MOST_LISTED);
     FOR_EACH(struct parked, item, parked)
         if (node_get(journal, item->ino, &node) && (!since || node.ctime < since))

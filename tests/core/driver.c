@@ -355,7 +355,7 @@ static struct error *do_begin(struct job *job)
 
 static struct error *do_commit(struct job *job)
 {
-    return change_commit(&job->task, job->call.number, false, json_array(),
+    return change_merge(&job->task, job->call.number, false, json_array(),
                          &job->driver->operation);
 }
 

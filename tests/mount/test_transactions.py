@@ -402,7 +402,7 @@ def test_the_recipes(mount, new_mount, store, tmp_path):
         write(tmp_path / "bin", {name: b"#!/bin/sh\n" + text for name, text in programs.items()})
         for name in programs:
             (tmp_path / "bin" / name).chmod(0o755)
-        write(mount.path, {"checkpoint": b"offset 41\n"})
+        write(mount.path, {"offset": b"offset 41\n"})
         path = f"{tmp_path}/bin:{BUILD}:{os.environ['PATH']}"
         env = {"MNT": str(mount.path), "INBOX": str(inbox.path), "PATH": path}
         page = (ROOT / "docs/transactions.md").read_text().split("## Recipes")[1]
@@ -418,5 +418,5 @@ def test_the_recipes(mount, new_mount, store, tmp_path):
         "output/job-7/_SUCCESS": b"",
         "results/day.csv": b"A,B\n",
         "archive/day.csv": b"a,b\n",
-        "checkpoint": b"offset 42\n",
+        "offset": b"offset 42\n",
     }

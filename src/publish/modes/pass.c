@@ -160,18 +160,18 @@ static struct error *list_whole(struct remote *remote, const char *path, GPtrArr
     return NULL;
 }
 
-struct batch {
+struct slice {
     struct remote *remote;
     GArray *inodes;
 };
 
 static struct error *close_directory(void *context, size_t index)
 {
-    const struct batch *batch = context;
-    struct remote *remote = batch->remote;
+    const struct slice *slice = context;
+    struct remote *remote = slice->remote;
     journal_enter(remote_journal(remote));
     g_autoptr(GPtrArray) places =
-        places_of_inode(remote_journal(remote), g_array_index(batch->inodes, int64_t, index));
+        places_of_inode(remote_journal(remote), g_array_index(slice->inodes, int64_t, index));
     TRY(journal_leave(remote_journal(remote), NULL));
     FOR_EACH(struct place, place, places) {
         g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
@@ -198,7 +198,7 @@ struct error *mode_pass_continue(struct remote *remote)
         return move_pass(remote, MODE_PASS_BLOCKED);
     TRY(remote_confirm_volume(remote, true));
     TRY(pool_for(remote_workers(remote), inodes->len, close_directory,
-                 &(struct batch){remote, inodes}));
+                 &(struct slice){remote, inodes}));
     TRY(store_flush(remote_store(remote)));
     /* A disk that has gone looks like directories that need nothing. */
     TRY(remote_confirm_volume(remote, false));

@@ -206,7 +206,7 @@ static bool outlasts_tick(const struct mover *self, const struct attempt *attemp
 {
     struct store *store = self->store;
     const struct step *step = attempt->step;
-    struct stamp stamp = stamp_of_kept(step->from->stamp);
+    struct stamp stamp = stamp_of_text(step->from->stamp);
     if (!step->staged || !attempt->first || !stamp_is_unproven(step->from->stamp) ||
         stamp_is_coarse(&stamp) || store_has(store, STORE_SETS_TIME))
         return false;
@@ -239,7 +239,7 @@ struct error *mover_run(const struct mover *self, const struct attempt *attempt)
     bool proven = outlasts_tick(self, attempt), displaced = false;
     struct error *error = move(self, attempt, &displaced);
     if (proven && step->outcome == STEP_DONE && !step->stamp)
-        step->stamp = g_strdup(stamp_of_kept(step->from->stamp).text);
+        step->stamp = g_strdup(stamp_of_text(step->from->stamp).text);
     if (error_is(error, ERROR_RETRYABLE) || !step->replaces || step->replaces->kind != PLACE_FILE ||
         (attempt->first && !displaced))
         return error;

@@ -81,7 +81,7 @@ static struct error *run(struct executor *executor, const struct attempt *attemp
         TRY(error_reclassify(move_directory(self, step->from->path, step->to), ERROR_RETRYABLE));
         break;
     case STEP_MKDIR:
-    case STEP_KEEP:
+    case STEP_RELABEL:
         break;
     default:
         return object_writer_run(self->writer, attempt);

@@ -70,7 +70,7 @@ static struct error *copy(const struct object_writer *self, const struct attempt
     struct store_range range = {.key = step->from->path, .size = step->from->size};
     struct store_item stored;
     if (step->from->stamp)
-        range.stamp = stamp_of_kept(step->from->stamp);
+        range.stamp = stamp_of_text(step->from->stamp);
     if (!path_is_hidden(range.key) && !relies_on(self, STORE_COPIES_FROM_IF)) {
         TRY(store->ops->stat(store, range.key, &stored));
         if (!place_matches(step->from, &stored))

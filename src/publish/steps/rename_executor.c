@@ -101,7 +101,7 @@ static struct error *stage_again(const struct rename_executor *self, const struc
     TRY(version_source_open(self->uploader, step->from->version,
                             stamp_safe_time(self->store, step->mtime), &source));
     TRY(upload_file(&source, staged->path, &stored, &staged->hash_checked));
-    staged->stamp = stamp_to_keep(&stored, stamp_tick(self->store, &stored));
+    staged->stamp = stamp_to_text(&stored, stamp_tick(self->store, &stored));
     return store_flush(self->store);
 }
 
@@ -154,7 +154,7 @@ static struct error *run(struct executor *executor, const struct attempt *attemp
         return make_directory(self, attempt);
     case STEP_MOVE:
         return mover_run(self->mover, attempt);
-    case STEP_KEEP:
+    case STEP_RELABEL:
         return keep(self, attempt);
     case STEP_DELETE:
         return delete_place(self, attempt);

@@ -2,7 +2,7 @@
 
 #include "base/scope.h"
 #include "plan/obstacles.h"
-#include "publish/group_commit.h"
+#include "publish/write_group.h"
 #include "publish/steps/targets.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
@@ -27,7 +27,7 @@ struct run {
     bool fresh;
     struct executor *executor;
     struct obstacles *obstacles;
-    struct group_commit *conclusions;
+    struct write_group *conclusions;
 };
 
 /* Steps that may run at once. */
@@ -76,7 +76,7 @@ static struct error *conclude(const struct run *run, size_t seq)
 {
     run->runner->done++;
     content_note_progress(run->runner->content);
-    return group_commit_add(run->conclusions, KEY(seq));
+    return write_group_add(run->conclusions, KEY(seq));
 }
 
 struct trial {
@@ -140,36 +140,36 @@ struct deletions {
 
 static struct error *try_deletions(void *context, G_GNUC_UNUSED unsigned number)
 {
-    struct deletions *batch = context;
-    return batch->executor->ops->delete_many(batch->executor, batch->steps, batch->count);
+    struct deletions *bulk = context;
+    return bulk->executor->ops->delete_many(bulk->executor, bulk->steps, bulk->count);
 }
 
-/* Servers work through one batch serially, so several small ones are faster. */
-static size_t batch_size(const struct wave *wave)
+/* Servers work through one bulk deletion serially, so several small ones are faster. */
+static size_t bulk_size(const struct wave *wave)
 {
     return CLAMP(wave->count / 8, 50, DELETES_PER_REQUEST);
 }
 
-/* Each batch is checked just before it is sent, which keeps the window for outside changes short.
+/* Each bulk deletion is checked just before it is sent, which keeps the window for outside changes short.
  */
 static struct error *run_deletions(void *context, size_t index)
 {
     const struct wave *whole = context;
     const struct run *run = whole->run;
-    size_t start = index * batch_size(whole);
-    struct wave part = {run, whole->first + start, MIN(whole->count - start, batch_size(whole))};
+    size_t start = index * bulk_size(whole);
+    struct wave part = {run, whole->first + start, MIN(whole->count - start, bulk_size(whole))};
     TRY(pool_for(remote_workers(run->runner->remote), part.count, run_step, &part));
-    g_autofree struct deletions *batch = g_new0(struct deletions, 1);
-    batch->executor = run->executor;
+    g_autofree struct deletions *bulk = g_new0(struct deletions, 1);
+    bulk->executor = run->executor;
     for (size_t seq = part.first; seq < part.first + part.count; seq++) {
-        batch->steps[batch->count] = run->steps[seq];
-        batch->seqs[batch->count] = seq;
-        batch->count += run->steps[seq]->outcome == STEP_PENDING;
+        bulk->steps[bulk->count] = run->steps[seq];
+        bulk->seqs[bulk->count] = seq;
+        bulk->count += run->steps[seq]->outcome == STEP_PENDING;
     }
-    if (batch->count > 0)
-        TRY(retry_under_lease(run->runner->remote, try_deletions, batch));
-    for (size_t i = 0; i < batch->count; i++)
-        TRY(conclude(run, batch->seqs[i]));
+    if (bulk->count > 0)
+        TRY(retry_under_lease(run->runner->remote, try_deletions, bulk));
+    for (size_t i = 0; i < bulk->count; i++)
+        TRY(conclude(run, bulk->seqs[i]));
     return NULL;
 }
 
@@ -182,9 +182,9 @@ static struct error *run_wave(struct wave *wave)
     TRY(ops->begin_wave(run->executor, run->steps + wave->first, wave->count));
     struct error *error =
         run->steps[wave->first]->op == STEP_DELETE && ops->delete_many
-            ? pool_for(workers, (wave->count - 1) / batch_size(wave) + 1, run_deletions, wave)
+            ? pool_for(workers, (wave->count - 1) / bulk_size(wave) + 1, run_deletions, wave)
             : pool_for(workers, wave->count, run_step, wave);
-    return error_first(error, group_commit_flush(run->conclusions));
+    return error_first(error, write_group_flush(run->conclusions));
 }
 
 static bool share_wave(const struct step *a, const struct step *b)
@@ -245,8 +245,8 @@ static struct error *run_all(struct runner *runner, struct record *record, bool 
     struct run run = {
         runner, record,   (struct step **)record->steps->pdata,
         fresh,  executor, .obstacles = obstacles_new(store_has(runner->store, STORE_FOLDS))};
-    g_autoptr(group_commit_t) conclusions = run.conclusions =
-        group_commit_new(runner->journal, write_conclusion, &run);
+    g_autoptr(write_group_t) conclusions = run.conclusions =
+        write_group_new(runner->journal, write_conclusion, &run);
     struct error *error = (ops->begin ? ops->begin(executor) : NULL) ?: run_waves(&run);
     if (!error && ops->end)
         error = ops->end(executor, fresh);

@@ -22,8 +22,8 @@ void step_succeed(struct step *step, const char *stamp, const char *checked)
 void step_succeed_as(struct step *step, const struct store_item *found, enum tick tick,
                      const char *checked)
 {
-    bool kept = g_str_equal(stamp_of_kept(step->from->stamp).text, found->stamp.text);
-    g_autofree char *stamp = kept ? NULL : stamp_to_keep(found, tick);
+    bool kept = g_str_equal(stamp_of_text(step->from->stamp).text, found->stamp.text);
+    g_autofree char *stamp = kept ? NULL : stamp_to_text(found, tick);
     step_succeed(step, stamp, checked);
 }
 
@@ -126,7 +126,7 @@ struct error *targets_accept_if_ours(const struct targets *self, const struct at
     if (!*expected.hex) {
         /* Nothing is left to compare. An earlier attempt at this commit may have set its time. */
         bool time_was_set = !attempt->first && stamp_stands_for(found, step->mtime);
-        if (like_source || (!like_old && (step->op != STEP_KEEP || time_was_set)))
+        if (like_source || (!like_old && (step->op != STEP_RELABEL || time_was_set)))
             step_succeed_as(step, found, tick, "size");
         return NULL;
     }

@@ -33,7 +33,7 @@ static void note_reply(struct ftp_session *session)
     else if (!last->logging_in && code != 421)
         last->answered = true;
     if (last->answered && code != 421)
-        ftp_keep_answer(session);
+        ftp_note_answer(session);
     if (g_str_equal(last->verb, "SIZE") ||
         (code == 150 && session->request->skip_size && session->server->is_vsftpd))
         last->file_size = ftp_reply_size(&session->reply);
@@ -104,8 +104,8 @@ static struct curl_slist *prepare_command(struct ftp_link *link, const struct ft
 {
     g_autofree char *tolerant = g_strconcat("*", request->command, NULL);
     curl_easy_setopt(link->link.easy, CURLOPT_NOBODY, 1L);
-    if (request->batch)
-        return ftp_batch_pieces(request, tolerant);
+    if (request->pipeline)
+        return ftp_pipeline_pieces(request, tolerant);
     bool switch_type = request->needs_binary && !link->is_binary;
     return curl_slist_append(switch_type ? curl_slist_append(NULL, "TYPE I") : NULL, tolerant);
 }

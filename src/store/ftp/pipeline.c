@@ -9,7 +9,7 @@
 #include "store/ftp/session.h"
 
 /* vsftpd hangs up on a longer command, and alone that is a refusal and not a lost reply. */
-#define MAX_BATCH 4096
+#define MAX_PIPELINE 4096
 
 struct answer {
     char *command;
@@ -30,13 +30,13 @@ void ftp_forget_answers(struct ftp_session *session)
     g_queue_clear_full(&session->answers, answer_free);
 }
 
-void ftp_keep_answer(struct ftp_session *session)
+void ftp_note_answer(struct ftp_session *session)
 {
-    const char *const *batch = session->request->batch;
-    if (!batch || !batch[session->answers.length])
+    const char *const *pipeline = session->request->pipeline;
+    if (!pipeline || !pipeline[session->answers.length])
         return;
     struct answer *answer = g_new(struct answer, 1);
-    *answer = (struct answer){g_strdup(batch[session->answers.length]), session->reply.code,
+    *answer = (struct answer){g_strdup(pipeline[session->answers.length]), session->reply.code,
                               g_strdup(session->reply.text->str)};
     g_queue_push_tail(&session->answers, answer);
 }
@@ -55,10 +55,10 @@ bool ftp_recall_answer(struct ftp_session *session, const char *command)
     return found;
 }
 
-struct curl_slist *ftp_batch_pieces(const struct ftp_request *request, const char *text)
+struct curl_slist *ftp_pipeline_pieces(const struct ftp_request *request, const char *text)
 {
     struct curl_slist *pieces = curl_slist_append(NULL, text);
-    for (const char *const *command = request->batch + 1; *command; command++)
+    for (const char *const *command = request->pipeline + 1; *command; command++)
         pieces = curl_slist_append(pieces, "*");
     return pieces;
 }
@@ -66,11 +66,11 @@ struct curl_slist *ftp_batch_pieces(const struct ftp_request *request, const cha
 struct error *ftp_send_ahead(struct ftp_session *session, const char *const *commands)
 {
     g_autofree char *text = g_strjoinv("\r\n", (char **)commands);
-    if (!session->server->takes_batches || strlen(text) >= MAX_BATCH)
+    if (!session->server->pipelines || strlen(text) >= MAX_PIPELINE)
         return NULL;
     struct ftp_request request = {.path = "",
                                   .command = text,
-                                  .batch = commands,
+                                  .pipeline = commands,
                                   .only_once = g_str_has_prefix(*commands, "RNFR ")};
     struct error *error = ftp_perform(session, &request);
     if (!error && session->answers.length == g_strv_length((char **)commands))
@@ -83,11 +83,11 @@ struct error *ftp_send_ahead(struct ftp_session *session, const char *const *com
 }
 
 /* An old server answers the empty line, and a firewall may swallow all but the first command. */
-bool ftp_try_batch(struct ftp_session *session)
+bool ftp_try_pipelining(struct ftp_session *session)
 {
     const char *const commands[] = {"NOOP", "SYST", NULL};
     struct ftp_request request = {
-        .path = "", .command = "NOOP\r\n\r\nSYST", .batch = commands, .patience = 2 * SECOND};
+        .path = "", .command = "NOOP\r\n\r\nSYST", .pipeline = commands, .patience = 2 * SECOND};
     bool works = ftp_exchange(session, &request) == CURLE_OK &&
                  ftp_recall_answer(session, "NOOP") && session->reply.code == 200 &&
                  ftp_recall_answer(session, "SYST") && session->reply.code == 215;

@@ -43,7 +43,7 @@ static struct error *recognise_vsftpd(struct ftp_session *session, struct ftp_se
     bool answered;
     TRY(ftp_ask(session, "STAT", "", &answered));
     server->is_vsftpd = answered && ftp_reply_says(&session->reply, "vsFTPd", "");
-    server->takes_batches = server->is_vsftpd && ftp_try_batch(session);
+    server->pipelines = server->is_vsftpd && ftp_try_pipelining(session);
     if (server->is_vsftpd && !server->time_command)
         server->time_command = "MDTM";
     return NULL;

@@ -69,7 +69,7 @@ static struct error *judge(struct ftp_session *session, CURLcode result)
         return ftp_login_error(session);
     /* After a refused EPSV libcurl tries PASV, so that refusal is not why it failed. */
     if (code >= 400 && !g_str_equal(session->last.verb, "EPSV") &&
-        (!session->request->batch || code == 421))
+        (!session->request->pipeline || code == 421))
         return refusal(session, session->request->path);
     /* Downloads check their own length. libcurl's check takes any "(5 bytes)" in a name for it. */
     if (session->request->sink && ((result == CURLE_PARTIAL_FILE && code == 226) ||

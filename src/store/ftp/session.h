@@ -12,7 +12,7 @@ struct ftp_server {
     char *root;
     bool has_mlst;
     bool is_vsftpd;
-    bool takes_batches;       /* see pipeline.c */
+    bool pipelines;       /* see pipeline.c */
     bool trims_names;         /* takes "a " for another name */
     const char *time_command; /* sets a file's time; NULL if there is none */
 };
@@ -71,7 +71,7 @@ struct ftp_session {
 struct ftp_request {
     const char *path;
     const char *command;
-    const char *const *batch; /* the single commands, if `command` has several lines */
+    const char *const *pipeline; /* the single commands, if `command` has several lines */
     int64_t patience;         /* for each reply, if less than the stall timeout will do */
     bool needs_binary;        /* the command's answer depends on the transfer type */
     bool only_once;           /* the command is not repeated on a new connection */
@@ -107,7 +107,7 @@ struct error *ftp_ask(struct ftp_session *session, const char *verb, const char 
 /* Where the server allows it, sends commands together that ftp_command will be asked for next, in
  * this order; some may be skipped. Each must be harmless after a refusal of those before it. */
 struct error *ftp_send_ahead(struct ftp_session *session, const char *const *commands);
-bool ftp_try_batch(struct ftp_session *session);
+bool ftp_try_pipelining(struct ftp_session *session);
 /* Makes the answer to a command that was sent ahead the session's reply. */
 bool ftp_recall_answer(struct ftp_session *session, const char *command);
 void ftp_forget_answers(struct ftp_session *session);
@@ -132,8 +132,8 @@ void ftp_require_tls(struct link *link);
 struct error *ftp_note_tls_reply(struct ftp_session *session);
 void ftp_note_tls_input(struct ftp_session *session, const char *data, size_t size);
 void ftp_watch_sockets(struct ftp_link *link);
-struct curl_slist *ftp_batch_pieces(const struct ftp_request *request, const char *text);
-void ftp_keep_answer(struct ftp_session *session);
+struct curl_slist *ftp_pipeline_pieces(const struct ftp_request *request, const char *text);
+void ftp_note_answer(struct ftp_session *session);
 
 /* Sets session->server, asking the server if no call has yet. */
 struct error *ftp_learn_server(struct ftp_session *session);

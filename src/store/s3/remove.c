@@ -1,4 +1,4 @@
-/* Deletes keys, one at a time or in a batch. */
+/* Deletes keys, one at a time or many in one request. */
 #include <string.h>
 
 #include "base/log.h"
@@ -22,7 +22,7 @@ static bool fits_in_xml(const char *text)
     return true;
 }
 
-struct batch {
+struct bulk {
     struct s3_store *s3;
     GString *body;
     const char *const *keys;
@@ -77,56 +77,56 @@ static struct error *check_marker(struct s3_store *s3, const char *marker, bool 
 
 static struct error *spare_unless_marker(void *context, size_t index)
 {
-    const struct batch *batch = context;
-    if (!g_str_has_suffix(batch->keys[index], "/"))
+    const struct bulk *bulk = context;
+    if (!g_str_has_suffix(bulk->keys[index], "/"))
         return NULL;
     bool deletable = false;
-    struct error *error = check_marker(batch->s3, batch->keys[index], &deletable);
-    batch->spared[index] = error || !deletable;
-    return refuse_or_fail(error, &batch->refusals[index]);
+    struct error *error = check_marker(bulk->s3, bulk->keys[index], &deletable);
+    bulk->spared[index] = error || !deletable;
+    return refuse_or_fail(error, &bulk->refusals[index]);
 }
 
-static struct error *add_key(struct batch *batch, const char *key, struct error **refusal)
+static struct error *add_key(struct bulk *bulk, const char *key, struct error **refusal)
 {
-    struct s3_store *s3 = batch->s3;
+    struct s3_store *s3 = bulk->s3;
     if ((*refusal = error_wrap(s3_check_key(&s3->address, key), "DELETE %s", key)))
         return NULL;
     g_autofree char *whole = g_strconcat(s3->address.prefix, key, NULL);
-    if (!fits_in_xml(whole) || g_hash_table_contains(batch->refusal_by_key, whole))
+    if (!fits_in_xml(whole) || g_hash_table_contains(bulk->refusal_by_key, whole))
         return refuse_or_fail(s3_remove(&s3->store, key), refusal);
     g_autofree char *escaped = g_markup_escape_text(whole, -1);
-    g_string_append_printf(batch->body, "<Object><Key>%s</Key></Object>", escaped);
-    g_hash_table_insert(batch->refusal_by_key, g_steal_pointer(&whole), refusal);
+    g_string_append_printf(bulk->body, "<Object><Key>%s</Key></Object>", escaped);
+    g_hash_table_insert(bulk->refusal_by_key, g_steal_pointer(&whole), refusal);
     return NULL;
 }
 
-static struct error *note_refusal(struct batch *batch, const xml *element)
+static struct error *note_refusal(struct bulk *bulk, const xml *element)
 {
     struct error *error = error_ignore(s3_reply_error(400, element), ERROR_ABSENT);
     const char *key = xml_text(element, "Key");
-    struct error **refusal = g_hash_table_lookup(batch->refusal_by_key, key);
+    struct error **refusal = g_hash_table_lookup(bulk->refusal_by_key, key);
     if (!refusal)
         return error;
-    key += strlen(batch->s3->address.prefix);
+    key += strlen(bulk->s3->address.prefix);
     *refusal = error_first(*refusal, error_wrap(error, "DELETE %s", key));
     return NULL;
 }
 
-static struct error *send_batch(struct batch *batch)
+static struct error *send_bulk(struct bulk *bulk)
 {
-    g_string_append(batch->body, "</Delete>");
-    struct store_source body = store_source_from_memory(batch->body->str, batch->body->len);
+    g_string_append(bulk->body, "</Delete>");
+    struct store_source body = store_source_from_memory(bulk->body->str, bulk->body->len);
     AUTO_CALL call = {.kind = STORE_DELETE,
                       .method = "POST",
                       .body = &body,
                       .with_md5 = true,
                       .result = "DeleteResult",
-                      .server_work = g_hash_table_size(batch->refusal_by_key) * MIB};
+                      .server_work = g_hash_table_size(bulk->refusal_by_key) * MIB};
     s3_call_parameter(&call, "delete", "");
-    TRY(s3_perform(batch->s3, &call));
+    TRY(s3_perform(bulk->s3, &call));
     for (const xml *child = call.document->first_child; child; child = child->next)
         if (xml_is(child, "Error"))
-            TRY(note_refusal(batch, child));
+            TRY(note_refusal(bulk, child));
     return NULL;
 }
 
@@ -136,16 +136,16 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
     g_autoptr(GString) body = g_string_new("<Delete><Quiet>true</Quiet>");
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree bool *spared = g_new0(bool, count);
-    struct batch batch = {s3_of(store), body, keys, refusals, spared, places};
+    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, places};
     for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
-    struct error *error = s3_cleaner_before_delete(batch.s3, keys, count);
-    error = error ?: pool_for(batch.s3->helpers, count, spare_unless_marker, &batch);
+    struct error *error = s3_cleaner_before_delete(bulk.s3, keys, count);
+    error = error ?: pool_for(bulk.s3->helpers, count, spare_unless_marker, &bulk);
     for (size_t i = 0; i < count && !error; i++)
         if (!spared[i])
-            error = add_key(&batch, keys[i], &refusals[i]);
+            error = add_key(&bulk, keys[i], &refusals[i]);
     if (!error && g_hash_table_size(places))
-        error = send_batch(&batch);
+        error = send_bulk(&bulk);
     for (size_t i = 0; error && i < count; i++)
         g_clear_pointer(&refusals[i], error_free);
     return error_wrap(error, "delete %zu keys", count);

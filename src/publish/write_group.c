@@ -1,4 +1,4 @@
-#include "publish/group_commit.h"
+#include "publish/write_group.h"
 
 #include "base/pool.h"
 #include "base/scope.h"
@@ -7,7 +7,7 @@
 #define GROUP_SIZE 16
 #define LONGEST_WAIT (10 * MILLISECOND)
 
-struct group_commit {
+struct write_group {
     struct journal *journal;
     void (*write)(void *context, void *item);
     void *context;
@@ -22,11 +22,11 @@ struct group_commit {
     bool timer_runs;
 };
 
-struct group_commit *group_commit_new(struct journal *journal,
+struct write_group *write_group_new(struct journal *journal,
                                       void (*write)(void *context, void *item), void *context)
 {
-    struct group_commit *group = g_new(struct group_commit, 1);
-    *group = (struct group_commit){.journal = journal,
+    struct write_group *group = g_new(struct write_group, 1);
+    *group = (struct write_group){.journal = journal,
                                    .write = write,
                                    .context = context,
                                    .timer = pool_new(1),
@@ -37,7 +37,7 @@ struct group_commit *group_commit_new(struct journal *journal,
     return group;
 }
 
-void group_commit_free(struct group_commit *group)
+void write_group_free(struct write_group *group)
 {
     wakeup_signal(&group->closing);
     pool_free(group->timer);
@@ -47,14 +47,14 @@ void group_commit_free(struct group_commit *group)
     g_free(group);
 }
 
-static void **take_items(struct group_commit *group, size_t *count)
+static void **take_items(struct write_group *group, size_t *count)
 {
     LOCKED(&group->lock);
     return g_ptr_array_steal(group->items, count);
 }
 
 /* With `writing`. */
-static void write_items(struct group_commit *group)
+static void write_items(struct write_group *group)
 {
     size_t count;
     g_autofree void **items = take_items(group, &count);
@@ -66,7 +66,7 @@ static void write_items(struct group_commit *group)
     group->failure = error_first(group->failure, journal_leave(group->journal, NULL));
 }
 
-struct error *group_commit_flush(struct group_commit *group)
+struct error *write_group_flush(struct write_group *group)
 {
     LOCKED(&group->writing);
     write_items(group);
@@ -75,7 +75,7 @@ struct error *group_commit_flush(struct group_commit *group)
 
 static void write_later(void *argument)
 {
-    struct group_commit *group = argument;
+    struct write_group *group = argument;
     wakeup_wait(&group->closing, clock_steady() + LONGEST_WAIT);
     LOCKED(&group->writing);
     pthread_mutex_lock(&group->lock);
@@ -84,7 +84,7 @@ static void write_later(void *argument)
     write_items(group);
 }
 
-struct error *group_commit_add(struct group_commit *group, void *item)
+struct error *write_group_add(struct write_group *group, void *item)
 {
     pthread_mutex_lock(&group->lock);
     g_ptr_array_add(group->items, item);
@@ -93,5 +93,5 @@ struct error *group_commit_add(struct group_commit *group, void *item)
     pthread_mutex_unlock(&group->lock);
     if (starts_timer)
         pool_submit(group->timer, write_later, group, false);
-    return full ? group_commit_flush(group) : NULL;
+    return full ? write_group_flush(group) : NULL;
 }

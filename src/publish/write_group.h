@@ -9,13 +9,13 @@
 #include "journal/journal.h"
 
 /* `write` is called with the journal's lock. */
-struct group_commit *group_commit_new(struct journal *journal,
+struct write_group *write_group_new(struct journal *journal,
                                       void (*write)(void *context, void *item), void *context);
 /* Nothing may be waiting. */
-void group_commit_free(struct group_commit *group);
-typedef struct group_commit group_commit_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(group_commit_t, group_commit_free)
+void write_group_free(struct write_group *group);
+typedef struct write_group write_group_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(write_group_t, write_group_free)
 
 /* Once a transaction has failed, so does every flush, and every addition that fills a group. */
-struct error *group_commit_add(struct group_commit *group, void *item);
-struct error *group_commit_flush(struct group_commit *group);
+struct error *write_group_add(struct write_group *group, void *item);
+struct error *write_group_flush(struct write_group *group);
