@@ -57,7 +57,7 @@ struct difference {
 /* Makes a clone's changes in the original. After a conflict the clone is kept. With a NULL
  * operation, only the differences are found. */
 struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t clone,
-                        struct operation *operation, GPtrArray **differences);
+                       struct operation *operation, GPtrArray **differences);
 
 struct error *no_such_clone(int64_t id);
 

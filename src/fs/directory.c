@@ -92,7 +92,8 @@ static void read_entries(struct reading *reading)
         const char *after =
             reading->offset == DOTS ? "" : cursor->names->pdata[reading->offset - 1 - DOTS];
         g_autoptr(GPtrArray) entries = entries_in(journal, cursor->ino, after, ENTRIES_AT_ONCE);
-        more = entries->len == ENTRIES_AT_ONCE; /* the hidden name is read again, and skipped again */
+        more =
+            entries->len == ENTRIES_AT_ONCE; /* the hidden name is read again, and skipped again */
         FOR_EACH(struct entry, entry, entries)
             if (entry->ino != CLONES_INO && !offer(reading, entry->name, entry->ino))
                 return;

@@ -368,7 +368,7 @@ static struct error *merge_all(void *context, struct needs *needs)
 }
 
 struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t clone,
-                        struct operation *operation, GPtrArray **differences)
+                       struct operation *operation, GPtrArray **differences)
 {
     *differences = g_ptr_array_new_with_free_func(difference_free);
     struct merge merge = {.fs = fs,

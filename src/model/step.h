@@ -4,13 +4,13 @@
 #include "model/place.h"
 
 enum step_op {
-    STEP_MKDIR,  /* to */
-    STEP_MOVE,   /* from, to: a rename */
-    STEP_COPY,   /* from, to: a copy on the server */
-    STEP_UNPACK, /* from, to: uploads a member of a pack under its own name */
-    STEP_FINISH, /* from, to: finishes an upload in parts */
+    STEP_MKDIR,   /* to */
+    STEP_MOVE,    /* from, to: a rename */
+    STEP_COPY,    /* from, to: a copy on the server */
+    STEP_UNPACK,  /* from, to: uploads a member of a pack under its own name */
+    STEP_FINISH,  /* from, to: finishes an upload in parts */
     STEP_RELABEL, /* from: stays, but gets another inode or time; "keep" in a record */
-    STEP_DELETE, /* from: a file or an empty directory */
+    STEP_DELETE,  /* from: a file or an empty directory */
     STEP_OPS
 };
 

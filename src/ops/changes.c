@@ -48,7 +48,7 @@ struct error *change_find_merge(const struct task *task, int64_t clone, int64_t 
 }
 
 struct error *change_merge(const struct task *task, int64_t clone, bool dry_run, json_t *changes,
-                            int64_t *id)
+                           int64_t *id)
 {
 
     AUTO_OPERATION operation = {.id = clone, .kind = g_strdup("commit")};

@@ -104,6 +104,5 @@ struct error *run_in_clone(struct job *job, const struct run *run, int *status)
     g_autofree char *top = g_strdup(job->home.top);
     TRY(job_locate(job, top, &job->home));
     job->deadline = job_new(job->access, job->timeout).deadline;
-    return transaction_merge(job, number_in(clone, "id"), path_name(run->command[0]),
-                              run->dry_run);
+    return transaction_merge(job, number_in(clone, "id"), path_name(run->command[0]), run->dry_run);
 }

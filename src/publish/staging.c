@@ -5,8 +5,8 @@
 #include "base/scope.h"
 #include "journal/places.h"
 #include "publish/checks.h"
-#include "publish/write_group.h"
 #include "publish/stage_job.h"
+#include "publish/write_group.h"
 
 #define LARGEST_PACKED (256 * KIB)
 #define PACK_SIZE (4 * MIB)
@@ -128,8 +128,8 @@ static struct error *run_job(void *context, size_t index)
 
 static struct error *run_jobs(const struct staging *staging, void **jobs, size_t count)
 {
-    g_autoptr(write_group_t) results = write_group_new(
-        remote_journal(staging->remote), note_staged, remote_journal(staging->remote));
+    g_autoptr(write_group_t) results = write_group_new(remote_journal(staging->remote), note_staged,
+                                                       remote_journal(staging->remote));
     struct error *error = pool_for(remote_workers(staging->remote), count, run_job,
                                    &(struct uploads){staging, (struct stage_job **)jobs, results});
     return error_first(error, write_group_flush(results));

@@ -10,7 +10,7 @@
 
 /* `write` is called with the journal's lock. */
 struct write_group *write_group_new(struct journal *journal,
-                                      void (*write)(void *context, void *item), void *context);
+                                    void (*write)(void *context, void *item), void *context);
 /* Nothing may be waiting. */
 void write_group_free(struct write_group *group);
 typedef struct write_group write_group_t;

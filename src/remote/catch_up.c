@@ -166,7 +166,7 @@ static struct error *take_newer_records(struct catch_up *self, enum role role, i
         if (head.state != RECORD_DONE)
             return NULL;
         __attribute__((cleanup(window_clear))) struct window window = {self->store,
-                                                                    .first = head.number + 1};
+                                                                       .first = head.number + 1};
         size_t count = CLAMP(highest - head.number + 1, 1, DOWNLOADS_AT_ONCE);
         TRY(pool_for(self->workers, count, download, &window));
         for (size_t i = 0; i < count; i++) {

@@ -36,7 +36,8 @@ int64_t stamp_safe_time(struct store *store, int64_t mtime);
 /* Whether a file's time may have been set in that way. */
 bool stamp_stands_for(const struct store_item *item, int64_t mtime);
 
-/* The stamp, as the mirror has it, of content that is known to have been there at a moment with this tick. */
+/* The stamp, as the mirror has it, of content that is known to have been there at a moment with
+ * this tick. */
 char *stamp_to_text(const struct store_item *item, enum tick tick);
 
 /* These take such a text, or NULL. The second drops the mark. */

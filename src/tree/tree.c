@@ -169,7 +169,8 @@ struct error *tree_open(struct journal *journal, const struct store *store, bool
                           .acls_lock = PTHREAD_MUTEX_INITIALIZER,
                           .interim_acls = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
     g_array_set_clear_func(tree->announcements, announcement_clear);
-    tree_observe(journal, (struct tree_observer){note_change, before_transaction_ends, conclude, tree});
+    tree_observe(journal,
+                 (struct tree_observer){note_change, before_transaction_ends, conclude, tree});
     return NULL;
 }
 

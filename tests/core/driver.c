@@ -355,8 +355,7 @@ static struct error *do_begin(struct job *job)
 
 static struct error *do_commit(struct job *job)
 {
-    return change_merge(&job->task, job->call.number, false, json_array(),
-                         &job->driver->operation);
+    return change_merge(&job->task, job->call.number, false, json_array(), &job->driver->operation);
 }
 
 static struct error *do_abort(struct job *job)

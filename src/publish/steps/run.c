@@ -2,8 +2,8 @@
 
 #include "base/scope.h"
 #include "plan/obstacles.h"
-#include "publish/write_group.h"
 #include "publish/steps/targets.h"
+#include "publish/write_group.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
 
@@ -150,7 +150,8 @@ static size_t bulk_size(const struct wave *wave)
     return CLAMP(wave->count / 8, 50, DELETES_PER_REQUEST);
 }
 
-/* Each bulk deletion is checked just before it is sent, which keeps the window for outside changes short.
+/* Each bulk deletion is checked just before it is sent, which keeps the window for outside changes
+ * short.
  */
 static struct error *run_deletions(void *context, size_t index)
 {

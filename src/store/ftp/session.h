@@ -12,7 +12,7 @@ struct ftp_server {
     char *root;
     bool has_mlst;
     bool is_vsftpd;
-    bool pipelines;       /* see pipeline.c */
+    bool pipelines;           /* see pipeline.c */
     bool trims_names;         /* takes "a " for another name */
     const char *time_command; /* sets a file's time; NULL if there is none */
 };
@@ -72,9 +72,9 @@ struct ftp_request {
     const char *path;
     const char *command;
     const char *const *pipeline; /* the single commands, if `command` has several lines */
-    int64_t patience;         /* for each reply, if less than the stall timeout will do */
-    bool needs_binary;        /* the command's answer depends on the transfer type */
-    bool only_once;           /* the command is not repeated on a new connection */
+    int64_t patience;            /* for each reply, if less than the stall timeout will do */
+    bool needs_binary;           /* the command's answer depends on the transfer type */
+    bool only_once;              /* the command is not repeated on a new connection */
 
     const struct store_source *source;
     bool append;
