@@ -5,13 +5,16 @@
 #include "base/blocking.h"
 #include "base/clock.h"
 
-static struct error *damage(const struct journal *journal, const char *what)
+static struct error *damage(struct journal *journal, const char *what)
 {
-    return error_new(ERROR_DAMAGED,
-                     "the journal %s is damaged (%s). Move the state directory aside and mount "
-                     "with -o takeover to rebuild it from the store; what was not yet published "
-                     "stays in the old directory",
-                     journal->path, what);
+    struct error *error =
+        error_new(ERROR_DAMAGED,
+                  "the journal %s is damaged (%s). Move the state directory aside and mount "
+                  "with -o takeover to rebuild it from the store; what was not yet published "
+                  "stays in the old directory",
+                  journal->path, what);
+    journal->damage = journal->damage ?: error_copy(error);
+    return error;
 }
 
 struct error *db_error(struct journal *journal)
@@ -206,6 +209,11 @@ struct error *journal_leave(struct journal *journal, struct error *error)
     error = journal_commit(journal, error);
     pthread_mutex_unlock(&journal->lock);
     return error;
+}
+
+bool journal_has_failed(const struct journal *journal)
+{
+    return journal->failure != NULL;
 }
 
 bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t deadline)

@@ -6,16 +6,20 @@
 #include "journal/events.h"
 #include "journal/tree.h"
 
+/* From so many frames on, the log is moved into the database. */
+#define LONG_LOG 16384
+
 struct journal {
     pthread_mutex_t lock;
     char *directory, *path;
-    int lock_fd, wal_fd;
+    int lock_fd;
     sqlite3 *db;
     GHashTable *statements; /* by the address of their text */
     bool sole_writer, is_view, changing;
     struct error *failure;
-    int64_t wal_frames, checkpointed_frames;
-    pthread_cond_t *long_wal;
+    struct error *damage; /* the first that was found */
+    bool is_behind;       /* its flush mark; only for a reader, since a writer makes up for it */
+    struct flusher *flusher;
     int64_t next_id, id_bound;
 
     GHashTable *tree_paths, *place_paths, *place_ids; /* caches, for directories */
@@ -102,6 +106,3 @@ void db_forget_caches(struct journal *journal);
 
 /* Keeps a cache of directories small. */
 void db_cache_put(GHashTable *cache, void *key, void *value);
-
-#define WAL_BATCH_VFS "stagefs"
-void wal_batch_register(void);

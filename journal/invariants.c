@@ -25,6 +25,8 @@ struct error *journal_check(struct journal *journal, GPtrArray *violations)
     unsigned before = violations->len;
     const char *script = checks;
     journal_enter(journal);
+    if (journal->is_behind)
+        g_ptr_array_add(violations, g_strdup("J1: it has lost changes that were flushed"));
     struct error *error = run_check(journal, &script, violations);
     /* In a file that fails J1, the other answers would mean nothing. */
     for (bool sound = violations->len == before; sound && *script && !error;)

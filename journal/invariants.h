@@ -1,6 +1,6 @@
 /* What holds of a journal after every transaction, and so after every crash.
  *
- * J1   SQLite's own integrity check passes.
+ * J1   SQLite's own integrity check passes, and the journal is not behind its flush mark.
  * J2   The tree is a tree. Each name is a linked inode's and lies in a linked directory. The root
  *      has no name, any other linked directory has one, and all can be reached from the root.
  * J3   A file's link count is the number of its names. In the writer's tree, a directory's is two

@@ -19,7 +19,8 @@
 
 struct journal;
 
-/* Takes the state directory's lock and opens or creates its journal. Called without the lock. */
+/* Takes the state directory's lock and opens or creates its journal. One that has lost flushed
+ * changes is copied and reported: see damage.h. Called without the lock. */
 struct error *journal_open(const char *directory, struct journal **journal);
 /* Changes no byte of the journal, whether a daemon is using it or not. */
 struct error *journal_open_to_read(const char *directory, struct journal **journal);
@@ -39,26 +40,12 @@ struct error *journal_commit(struct journal *journal,
                              struct error *error) G_GNUC_WARN_UNUSED_RESULT;
 struct error *journal_leave(struct journal *journal, struct error *error) G_GNUC_WARN_UNUSED_RESULT;
 
+/* Whether the transaction is bound to fail, so that what it has read may be incomplete. */
+bool journal_has_failed(const struct journal *journal);
+
 /* Gives up the lock until the condition is signalled or the steady deadline passes, which returns
  * false. Nothing may be uncommitted. */
 bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t deadline);
-
-/* Makes what is committed survive a power cut. Called without the lock. Content must be flushed
- * first: see content_flush. */
-struct error *journal_sync(struct journal *journal);
-
-/* The length of the write-ahead log, in pages. */
-int64_t journal_wal_frames(const struct journal *journal);
-
-/* Signals the condition whenever the log has grown enough to need journal_checkpoint. */
-void journal_on_long_wal(struct journal *journal, pthread_cond_t *condition);
-bool journal_wal_is_long(const struct journal *journal);
-
-/* Moves the log into the database. No version may be unflushed, as this ends journal_rewind. */
-struct error *journal_checkpoint(struct journal *journal);
-
-/* Undoes every transaction past the given length of the log. Called without the lock. */
-struct error *journal_rewind(struct journal *journal, int64_t wal_frames);
 
 /* A number for an inode or a version that this volume has never used. */
 int64_t journal_new_id(struct journal *journal);

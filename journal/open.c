@@ -1,4 +1,4 @@
-/* The state directory, the database's files and their way to the disk. */
+/* The state directory, and opening its database. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,15 +8,16 @@
 #include <sys/vfs.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/damage.h"
 #include "journal/db.h"
+#include "journal/flusher.h"
 #include "journal/references.h"
 #include "journal/schema.h"
-
-#define LONG_WAL_FRAMES 16384
-#define WAL_HEADER 32
-#define WAL_FRAME_HEADER 24
+#include "journal/torn_seals.h"
+#include "journal/wal.h"
 
 static struct error *prepare_directory(const char *directory)
 {
@@ -49,21 +50,9 @@ static struct error *take_lock(struct journal *journal)
                              "another stagefs is using the state directory %s: unmount it, or "
                              "choose another with -o state=DIR",
                              journal->directory);
-        g_usleep(20000);
+        clock_sleep(20 * MILLISECOND);
     }
     return NULL;
-}
-
-static int note_wal_length(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED const char *name,
-                           int frames)
-{
-    struct journal *journal = context;
-    if (frames < journal->wal_frames)
-        journal->checkpointed_frames = 0;
-    journal->wal_frames = frames;
-    if (journal->long_wal && journal_wal_is_long(journal))
-        pthread_cond_signal(journal->long_wal);
-    return SQLITE_OK;
 }
 
 /* Gives 0 for a database that is still empty. */
@@ -87,50 +76,105 @@ static struct error *check_format(struct journal *journal, int64_t *format)
     return NULL;
 }
 
-/* SQLite holds no lock on the log, so a second descriptor is safe. It lets a flush run while other
- * threads use the journal. */
-static struct error *open_wal(struct journal *journal)
-{
-    g_autofree char *path = g_strconcat(journal->path, "-wal", NULL);
-    journal->wal_fd = open(path, O_RDWR | O_CLOEXEC);
-    AUTO_CLOSE int directory = open(journal->directory, O_RDONLY | O_CLOEXEC);
-    if (journal->wal_fd < 0 || directory < 0 || fsync(directory))
-        return error_system(errno, "%s", path);
-    return NULL;
-}
-
-static struct error *connect_database(struct journal *journal)
-{
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
-    if (sqlite3_open_v2(journal->path, &journal->db, flags, WAL_BATCH_VFS))
-        return db_error(journal);
-    /* Checkpoints happen only once content is flushed: see journal_checkpoint. */
-    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    sqlite3_wal_hook(journal->db, note_wal_length, journal);
-    sqlite3_busy_timeout(journal->db, 10000);
-    int64_t format;
-    TRY(check_format(journal, &format));
-    TRY(db_script(journal,
-                  "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                  "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
-                  "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
-    if (format < JOURNAL_FORMAT)
-        TRY(format ? schema_migrate(journal) : schema_create(journal));
-    TRY(references_open(journal));
-    backlog_open(journal);
-    TRY(journal_commit(journal, NULL));
-    journal->sole_writer = true;
-    return open_wal(journal);
-}
-
 static void disconnect_database(struct journal *journal)
 {
     journal->sole_writer = false;
     g_hash_table_remove_all(journal->statements);
     db_forget_caches(journal);
     sqlite3_close(g_steal_pointer(&journal->db));
-    scope_close(&journal->wal_fd);
-    journal->wal_fd = -1;
+}
+
+/* Changes no byte of the database or its log. */
+static struct error *connect_database(struct journal *journal, int64_t *format)
+{
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
+    if (sqlite3_open_v2(journal->path, &journal->db, flags, NULL))
+        return db_error(journal);
+    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_wal_autocheckpoint(journal->db, LONG_LOG); /* until a flusher takes over */
+    sqlite3_busy_timeout(journal->db, 10000);
+    return check_format(journal, format);
+}
+
+static bool has_bytes(const struct journal *journal, const char *name)
+{
+    g_autofree char *path = g_build_filename(journal->directory, name, NULL);
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_size > 0;
+}
+
+/* SQLite would delete a log that has no database. */
+static struct error *refuse_lost_database(const struct journal *journal)
+{
+    if (has_bytes(journal, "journal.db") ||
+        !(has_bytes(journal, "journal.db-wal") || has_bytes(journal, "spool")))
+        return NULL;
+    return error_new(ERROR_DAMAGED,
+                     "%s has a spool but has lost its journal.db. Move the directory aside, as the "
+                     "spool may hold unpublished files, and mount with -o takeover to rebuild from "
+                     "the store",
+                     journal->directory);
+}
+
+static struct error *is_behind(struct journal *journal, int64_t format,
+                               const struct flush_mark *mark, bool *behind)
+{
+    *behind = (format ? setting_number(journal, "flushes") : 0) < mark->flushes;
+    return journal_commit(journal, NULL);
+}
+
+/* What is left of the log may be older than pages that had moved into the database. */
+static struct error *keep_damaged(struct journal *journal, const struct flush_mark *mark,
+                                  int64_t *format)
+{
+    g_autofree char *verdict = DB_TEXT(journal, "PRAGMA integrity_check(1)");
+    if (g_strcmp0(verdict, "ok") != 0)
+        db_fail_damaged(journal, "it has lost flushed changes, and the rest does not fit together");
+    TRY(journal_commit(journal, NULL));
+    g_autofree char *name = damaged_copy_name(mark);
+    disconnect_database(journal);
+    return damage_keep_copy(journal, name) ?: connect_database(journal, format);
+}
+
+static struct error *undo_torn_seals(struct journal *journal, GArray *left, int64_t *format)
+{
+    int64_t frames;
+    TRY(torn_seals_find(journal, &frames));
+    if (frames < 0)
+        return NULL;
+    disconnect_database(journal);
+    TRY(torn_seals_undo(journal, frames) ?: connect_database(journal, format));
+    return *format ? torn_seals_set_aside(journal, left) : NULL;
+}
+
+static struct error *open_database(struct journal *journal)
+{
+    struct flush_mark mark = flush_mark_read(journal->directory);
+    g_autoptr(GArray) torn = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    int64_t format;
+    bool behind;
+    TRY(refuse_lost_database(journal) ?: connect_database(journal, &format));
+    TRY(is_behind(journal, format, &mark, &behind));
+    if (behind)
+        TRY(keep_damaged(journal, &mark, &format));
+    if (format == 1)
+        TRY(undo_torn_seals(journal, torn, &format));
+    TRY(db_script(
+        journal,
+        "PRAGMA page_size = " G_STRINGIFY(
+            JOURNAL_PAGE_SIZE) ";"
+                               "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                               "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
+                               "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
+    if (format < JOURNAL_FORMAT)
+        TRY(format ? schema_migrate(journal) : schema_create(journal));
+    TRY(references_open(journal));
+    journal->sole_writer = true;
+    backlog_open(journal);
+    if (behind)
+        damage_record(journal, &mark);
+    torn_seals_report(journal, torn);
+    return journal_commit(journal, NULL);
 }
 
 static void finalize(void *statement)
@@ -142,7 +186,6 @@ static void finalize(void *statement)
 static void configure_sqlite(void)
 {
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-    wal_batch_register();
 }
 
 static struct journal *journal_new(const char *directory)
@@ -155,7 +198,6 @@ static struct journal *journal_new(const char *directory)
         .directory = g_strdup(directory),
         .path = g_build_filename(directory, "journal.db", NULL),
         .lock_fd = -1,
-        .wal_fd = -1,
         .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize),
         .tree_paths = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .place_paths = g_hash_table_new_full(NULL, NULL, NULL, g_free),
@@ -180,7 +222,7 @@ struct error *journal_open(const char *directory, struct journal **result)
     TRY(prepare_directory(directory));
     struct journal *journal = journal_new(directory);
     struct error *error = take_lock(journal);
-    return hand_over(journal, error ? error : connect_database(journal), result);
+    return hand_over(journal, error ? error : open_database(journal), result);
 }
 
 /* Beside a daemon, SQLite's shared index keeps reads consistent. Without one, that index would be
@@ -204,8 +246,14 @@ static struct error *connect_to_read(struct journal *journal)
     sqlite3_busy_timeout(journal->db, 10000);
     if (!in_use)
         TRY(db_script(journal, "PRAGMA locking_mode = EXCLUSIVE"));
+    struct flush_mark mark = flush_mark_read(journal->directory);
     int64_t format;
-    TRY(check_format(journal, &format));
+    TRY(check_format(journal, &format) ?: is_behind(journal, format, &mark, &journal->is_behind));
+    if (journal->is_behind)
+        log_say(LOG_WARNING,
+                "the journal %s is damaged: it has lost changes that were flushed. A mount sets "
+                "aside what is left of them",
+                journal->path);
     return format && format < JOURNAL_FORMAT ? schema_migrate_copy(journal) : NULL;
 }
 
@@ -229,7 +277,9 @@ void journal_close(struct journal *journal)
 {
     if (!journal)
         return;
+    journal_stop_flusher(journal);
     disconnect_database(journal);
+    error_free(journal->damage);
     scope_close(&journal->lock_fd);
     g_hash_table_unref(journal->statements);
     g_hash_table_unref(journal->tree_paths);
@@ -244,49 +294,4 @@ void journal_close(struct journal *journal)
 const char *journal_directory(const struct journal *journal)
 {
     return journal->directory;
-}
-
-struct error *journal_sync(struct journal *journal)
-{
-    return fdatasync(journal->wal_fd) ? error_system(errno, "flush %s", journal->path) : NULL;
-}
-
-int64_t journal_wal_frames(const struct journal *journal)
-{
-    return journal->wal_frames;
-}
-
-void journal_on_long_wal(struct journal *journal, pthread_cond_t *condition)
-{
-    journal->long_wal = condition;
-}
-
-bool journal_wal_is_long(const struct journal *journal)
-{
-    return journal->wal_frames - journal->checkpointed_frames > LONG_WAL_FRAMES;
-}
-
-struct error *journal_checkpoint(struct journal *journal)
-{
-    journal->checkpointed_frames = journal->wal_frames;
-    TRY(db_script(journal, ""));
-    if (sqlite3_wal_checkpoint_v2(journal->db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL))
-        return db_error(journal);
-    /* The next write may start the log afresh. Do it now, so that wal_frames is true again. */
-    setting_set_number(journal, "checkpoints", setting_number(journal, "checkpoints") + 1);
-    return journal_commit(journal, NULL);
-}
-
-/* A log that is cut after any commit is a valid log of the time of that commit. */
-struct error *journal_rewind(struct journal *journal, int64_t wal_frames)
-{
-    int64_t page_size = DB_NUMBER(journal, "PRAGMA page_size");
-    TRY(journal_commit(journal, NULL));
-    AUTO_CLOSE int wal = dup(journal->wal_fd);
-    disconnect_database(journal);
-    g_autofree char *index = g_strconcat(journal->path, "-shm", NULL);
-    if ((unlink(index) && errno != ENOENT) ||
-        ftruncate(wal, WAL_HEADER + wal_frames * (WAL_FRAME_HEADER + page_size)) || fsync(wal))
-        return error_system(errno, "rewind %s", journal->path);
-    return connect_database(journal);
 }

@@ -75,7 +75,8 @@ CREATE TABLE extents (
 ) WITHOUT ROWID;
 CREATE INDEX extents_by_source ON extents (source) WHERE source != version;
 
-CREATE TABLE small (version INTEGER PRIMARY KEY, data BLOB);
+-- `sum` is the XXH3-64 of `data`, big-endian, or NULL in a row from format 1.
+CREATE TABLE small (version INTEGER PRIMARY KEY, sum BLOB, data BLOB);
 
 -- Writes in progress. A row that is found at start-up marks an interrupted one.
 CREATE TABLE drafts (id INTEGER PRIMARY KEY, ino INTEGER, set_aside TEXT);
@@ -86,8 +87,8 @@ CREATE TABLE seals (
     uid, pid, command TEXT, killed -- of its last writer
 );
 
--- Spool files that may not have reached the disk, with the length of the WAL before their seal.
-CREATE TABLE unflushed (version INTEGER PRIMARY KEY, wal_frames INTEGER);
+-- Spool files that may be deleted. Any other that no row names is set aside.
+CREATE TABLE retired (id INTEGER PRIMARY KEY);
 
 -- References that outlast the process, besides those of nodes and layers.
 CREATE TABLE refs (
@@ -128,7 +129,6 @@ END;
 CREATE TRIGGER version_removed AFTER DELETE ON contents BEGIN
     UPDATE contents SET refs = refs - 1 WHERE id = old.base;
     DELETE FROM extents WHERE version = old.id;
-    DELETE FROM unflushed WHERE version = old.id;
 END;
 CREATE TRIGGER extent_added AFTER INSERT ON extents WHEN new.source != new.version BEGIN
     UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.source;

@@ -1,5 +1,10 @@
 #include "journal/versions.h"
 
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/log.h"
 #include "journal/db.h"
 #include "journal/rows.h"
 
@@ -166,16 +171,37 @@ void extents_replace(struct journal *journal, int64_t version, const GArray *ext
     }
 }
 
+static XXH64_canonical_t sum_of(const void *data, size_t size)
+{
+    XXH64_canonical_t sum;
+    XXH64_canonicalFromHash(&sum, XXH3_64bits(data, size));
+    return sum;
+}
+
+/* SQLite has no checksums of its own. A row from format 1 has its version's, if it is all of that.
+ */
 GBytes *small_get(struct journal *journal, int64_t version)
 {
-    FOR_ROWS(row, journal, "SELECT data FROM small WHERE version = ?", INT(version))
-        return db_bytes(row, 0);
+    FOR_ROWS(row, journal,
+             "SELECT data, coalesce(sum, (SELECT sums FROM contents WHERE id = version AND whole "
+             "AND size = length(data))) FROM small WHERE version = ?",
+             INT(version)) {
+        g_autoptr(GBytes) data = db_bytes(row, 0);
+        const void *known = sqlite3_column_blob(row, 1);
+        XXH64_canonical_t sum = sum_of(g_bytes_get_data(data, NULL), g_bytes_get_size(data));
+        if (!known || (sqlite3_column_bytes(row, 1) == SUM_SIZE && !memcmp(known, &sum, SUM_SIZE)))
+            return g_steal_pointer(&data);
+        log_say(LOG_WARNING, "%s is damaged: the bytes of version %" PRId64 " fail their checksum",
+                journal->path, version);
+    }
     return NULL;
 }
 
 void small_put(struct journal *journal, int64_t version, const void *data, size_t size)
 {
-    DB_RUN(journal, "REPLACE INTO small VALUES (?, ?)", INT(version), BLOB(data, size));
+    XXH64_canonical_t sum = sum_of(data, size);
+    DB_RUN(journal, "REPLACE INTO small VALUES (?, ?, ?)", INT(version), BLOB(&sum, SUM_SIZE),
+           BLOB(data, size));
 }
 
 int64_t small_size(struct journal *journal, int64_t version)
@@ -242,32 +268,28 @@ GPtrArray *draft_rows(struct journal *journal)
     return drafts;
 }
 
-void unflushed_add(struct journal *journal, int64_t version)
+void retired_add(struct journal *journal, int64_t id)
 {
-    DB_RUN(journal, "REPLACE INTO unflushed VALUES (?, ?)", INT(version), INT(journal->wal_frames));
+    DB_RUN(journal, "INSERT OR IGNORE INTO retired VALUES (?)", INT(id));
 }
 
-bool unflushed_has(struct journal *journal, int64_t version)
+void retired_delete(struct journal *journal, int64_t id)
 {
-    return DB_NUMBER(journal, "SELECT 1 FROM unflushed WHERE version = ?", INT(version));
+    DB_RUN(journal, "DELETE FROM retired WHERE id = ?", INT(id));
 }
 
-GArray *unflushed_list(struct journal *journal)
+bool retired_has(struct journal *journal, int64_t id)
 {
-    GArray *seals = g_array_new(FALSE, FALSE, sizeof(struct unflushed));
-    FOR_ROWS(row, journal, "SELECT version, wal_frames FROM unflushed ORDER BY wal_frames") {
-        struct unflushed seal = {db_int(row, 0), db_int(row, 1)};
-        g_array_append_val(seals, seal);
-    }
-    return seals;
+    return DB_NUMBER(journal, "SELECT 1 FROM retired WHERE id = ?", INT(id));
 }
 
-/* A version that was unsealed and sealed again in the meantime has another row, which stays. */
-void unflushed_delete(struct journal *journal, const GArray *seals)
+GArray *retired_list(struct journal *journal)
 {
-    for (unsigned i = 0; i < seals->len; i++) {
-        const struct unflushed *seal = &g_array_index(seals, struct unflushed, i);
-        DB_RUN(journal, "DELETE FROM unflushed WHERE version = ? AND wal_frames = ?",
-               INT(seal->version), INT(seal->wal_frames));
-    }
+    return DB_NUMBERS(journal, "SELECT id FROM retired");
+}
+
+GArray *inodes_with_local_content(struct journal *journal)
+{
+    return DB_NUMBERS(
+        journal, "SELECT ino FROM nodes CROSS JOIN contents c ON c.id = version WHERE home != 0");
 }

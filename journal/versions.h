@@ -33,6 +33,7 @@ GHashTable *versions_on_store_by_hash(struct journal *journal);
 GArray *extents_of(struct journal *journal, int64_t version);
 void extents_replace(struct journal *journal, int64_t version, const GArray *extents);
 
+/* Bytes that fail their checksum count as missing. */
 GBytes *small_get(struct journal *journal, int64_t version);
 int64_t small_size(struct journal *journal, int64_t version);
 void small_put(struct journal *journal, int64_t version, const void *data, size_t size);
@@ -52,13 +53,11 @@ void draft_row_put(struct journal *journal, const struct draft_row *draft);
 void draft_row_delete(struct journal *journal, int64_t id);
 GPtrArray *draft_rows(struct journal *journal);
 
-/* A seal whose spool file may not have reached the disk, and the length of the log before it. */
-struct unflushed {
-    int64_t version, wal_frames;
-};
+/* Spool files that may be deleted. The list is an array of int64_t. */
+void retired_add(struct journal *journal, int64_t id);
+void retired_delete(struct journal *journal, int64_t id);
+bool retired_has(struct journal *journal, int64_t id);
+GArray *retired_list(struct journal *journal);
 
-void unflushed_add(struct journal *journal, int64_t version);
-bool unflushed_has(struct journal *journal, int64_t version);
-/* Arrays of struct unflushed, in the order of the seals. */
-GArray *unflushed_list(struct journal *journal);
-void unflushed_delete(struct journal *journal, const GArray *seals);
+/* Those whose version the store does not have, as int64_t. It reads every inode. */
+GArray *inodes_with_local_content(struct journal *journal);

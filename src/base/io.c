@@ -32,6 +32,12 @@ struct error *io_write_at(int fd, const void *buffer, size_t size, int64_t offse
     return NULL;
 }
 
+struct error *io_flush_directory(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 || fsync(fd) ? error_system(errno, "flush %s", path) : NULL;
+}
+
 struct error *io_copy(int from, int to, struct sha256 *hash)
 {
     g_autofree char *buffer = g_malloc(MIB);

@@ -14,6 +14,9 @@
 struct error *io_read_at(int fd, void *buffer, size_t size, int64_t offset);
 struct error *io_write_at(int fd, const void *buffer, size_t size, int64_t offset);
 
+/* Makes the names in a directory survive a power cut. */
+struct error *io_flush_directory(const char *path);
+
 /* Copies from one descriptor to its end. `to` may be -1, and `hash` NULL. */
 struct error *io_copy(int from, int to, struct sha256 *hash);
 

@@ -4,10 +4,11 @@
 #include "content/cache.h"
 #include "content/draft.h"
 #include "content/fetcher.h"
-#include "content/flusher.h"
 #include "content/layers.h"
 #include "content/recover.h"
 #include "content/stager.h"
+#include "content/sweep.h"
+#include "journal/flusher.h"
 
 struct content {
     struct journal *journal;
@@ -21,7 +22,7 @@ struct content {
     struct fetcher *fetcher;
     struct stager *stager;
     struct drafts *drafts;
-    struct flusher *flusher;
+    bool is_open;
 
     atomic_bool pressed;
 };
@@ -43,12 +44,13 @@ struct error *content_open(struct remote *remote, const struct content_options *
     content->stager = stager_new(content);
     struct error *error = spool_open(state, content->room, &content->spool);
     error = error ?: cache_open(journal, content->spool, content->room, &content->cache);
-    error = error ?: content_recover(content);
+    error = error ?: journal_start_flusher(journal) ?: content_recover(content);
+    error = error ?: sweep_spool(content);
     if (error) {
         content_close(content);
         return error;
     }
-    content->flusher = flusher_start(journal, spool_folder(content->spool));
+    content->is_open = true;
     *result = content;
     return NULL;
 }
@@ -65,11 +67,10 @@ void content_close(struct content *content)
     content_stop_fetching(content);
     stager_free(content->stager);
     drafts_free(content->drafts);
-    if (content->flusher) {
+    if (content->is_open) {
         journal_enter(content->journal);
         small_note_total(content->journal, room_used(content->room, ROOM_JOURNAL));
         log_error(LOG_WARNING, journal_leave(content->journal, NULL));
-        flusher_stop(content->flusher);
     }
     g_clear_pointer(&content->cache, cache_close);
     spool_close(content->spool);
@@ -168,7 +169,7 @@ void content_flush_versions(struct content *content, const int64_t *versions, si
 
 struct error *content_flush(struct content *content)
 {
-    return flusher_flush(content->flusher);
+    return journal_sync(content->journal);
 }
 
 void content_note_progress(struct content *content)
@@ -191,47 +192,4 @@ struct content_usage content_usage(struct content *content)
     int64_t spooled = room_used(content->room, ROOM_SPOOL);
     int64_t others = room_used(content->room, ROOM_CACHE) + room_used(content->room, ROOM_JOURNAL);
     return (struct content_usage){spooled + others, spooled, content->options.cache_size};
-}
-
-static GArray *published_in_spool(struct content *content)
-{
-    GArray *ids = spool_ids(content->spool);
-    struct version version;
-    for (unsigned i = ids->len; i-- > 0;)
-        if (!version_get(content->journal, g_array_index(ids, int64_t, i), &version) ||
-            version.home != HOME_STORE)
-            g_array_remove_index_fast(ids, i);
-    return ids;
-}
-
-/* A power cut must not bring back a row whose file is gone, so the journal is flushed first. */
-static struct error *let_files_go(struct content *content, const GArray *deleted,
-                                  const GArray *published)
-{
-    if (deleted->len == 0 && published->len == 0)
-        return NULL;
-    TRY(content_flush(content));
-    for (unsigned i = 0; i < deleted->len; i++) {
-        int64_t id = g_array_index(deleted, int64_t, i);
-        stager_abandon(content->stager, id);
-        spool_delete(content->spool, id);
-        cache_delete(content->cache, id);
-    }
-    for (unsigned i = 0; i < published->len; i++) {
-        stager_abandon(content->stager, g_array_index(published, int64_t, i));
-        cache_take_from_spool(content->cache, g_array_index(published, int64_t, i));
-    }
-    content_note_progress(content);
-    return NULL;
-}
-
-struct error *content_sweep(struct content *content)
-{
-    g_autoptr(GArray) deleted = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    journal_enter(content->journal);
-    int64_t freed = versions_delete_garbage(content->journal, deleted);
-    g_autoptr(GArray) published = published_in_spool(content);
-    TRY(journal_leave(content->journal, NULL));
-    room_count(content->room, ROOM_JOURNAL, -freed);
-    return let_files_go(content, deleted, published);
 }

@@ -22,8 +22,8 @@ struct content_options {
 
 struct content;
 
-/* Recovers from a crash or a power cut: undoes what names bytes that did not reach the disk, and
- * sets aside interrupted writes. */
+/* Starts the journal's flusher, and sets aside interrupted writes and whatever else the journal
+ * does not account for. */
 struct error *content_open(struct remote *remote, const struct content_options *options,
                            struct content **content);
 void content_close(struct content *content);

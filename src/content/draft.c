@@ -5,6 +5,7 @@
 #include "base/pool.h"
 #include "base/scope.h"
 #include "base/text.h"
+#include "content/aside.h"
 #include "content/cache.h"
 #include "content/seal.h"
 #include "content/spill.h"
@@ -21,7 +22,7 @@ static const unsigned legal_moves[] = {
     /* Some writer is moving its bytes to the store. It can be read, and all else waits. */
     [DRAFT_SPILLING] = TO(DRAFT_OPEN),
     /* Its bytes are final, and nobody but its owner touches it. */
-    [DRAFT_SEALING] = TO(DRAFT_ENDED),
+    [DRAFT_SEALING] = TO(DRAFT_FAILED) | TO(DRAFT_ENDED),
     /* The disk has lost some of its bytes, and nobody knows which. */
     [DRAFT_FAILED] = TO(DRAFT_ENDED),
     [DRAFT_ENDED] = 0,
@@ -80,7 +81,7 @@ static void await_spill(struct draft *draft)
 static struct error *check_file(struct draft *draft)
 {
     struct error *error = draft->overlay.file ? spool_check(draft->overlay.file) : NULL;
-    if (error && draft->state == DRAFT_OPEN)
+    if (error && (draft->state == DRAFT_OPEN || draft->state == DRAFT_SEALING))
         move(draft, DRAFT_FAILED);
     return error;
 }
@@ -412,6 +413,8 @@ struct version draft_seal(struct draft *draft)
     struct journal *journal = content_journal(draft->content);
     g_assert(draft->state == DRAFT_SEALING);
     draft_row_delete(journal, draft->overlay.id);
+    if (draft->overlay.base)
+        references_drop(journal, REFERENCE_DRAFT, draft->overlay.id);
     if (draft->spill)
         extents_replace(journal, draft->overlay.id, NULL);
     return seal_record(journal, draft->seal);
@@ -432,11 +435,6 @@ static void draft_free(struct draft *draft, bool keep_file)
 {
     struct content *content = draft->content;
     struct overlay *overlay = &draft->overlay;
-    if (overlay->base) {
-        journal_enter(content_journal(content));
-        references_drop(content_journal(content), REFERENCE_DRAFT, overlay->id);
-        log_error(LOG_WARNING, journal_leave(content_journal(content), NULL));
-    }
     if (overlay->file && keep_file) {
         log_error(LOG_WARNING, spool_leave_slot(overlay->file));
     } else if (overlay->file) {
@@ -455,18 +453,42 @@ void draft_finish(struct draft *draft)
 {
     end(draft);
     room_count(content_room(draft->content), ROOM_JOURNAL, seal_journal_bytes(draft->seal));
+    if (!is_on_disk(draft))
+        spool_hold_open(draft->overlay.file);
     draft_free(draft, seal_uses_spool(draft->seal));
+}
+
+struct error *draft_set_aside(struct draft *draft, int64_t ino)
+{
+    struct draft_row row = {draft->overlay.id, ino, NULL};
+    TRY(draft->overlay.file ? spool_leave_slot(draft->overlay.file) : NULL);
+    struct error *error = aside_draft(draft->content, &row, "a write could not be completed");
+    g_free(row.set_aside);
+    return error;
+}
+
+/* The file goes before the row: without that, a start-up would set it aside. */
+static void discard(struct draft *draft, bool keep_file, bool keep_row)
+{
+    struct journal *journal = content_journal(draft->content);
+    int64_t id = draft->overlay.id;
+    end(draft);
+    draft_free(draft, keep_file);
+    journal_enter(journal);
+    references_drop(journal, REFERENCE_DRAFT, id);
+    if (!keep_row) {
+        extents_replace(journal, id, NULL);
+        draft_row_delete(journal, id);
+    }
+    log_error(LOG_WARNING, journal_leave(journal, NULL));
 }
 
 void draft_discard(struct draft *draft, bool set_aside)
 {
-    struct journal *journal = content_journal(draft->content);
-    end(draft);
-    if (!set_aside) {
-        journal_enter(journal);
-        extents_replace(journal, draft->overlay.id, NULL);
-        draft_row_delete(journal, draft->overlay.id);
-        log_error(LOG_WARNING, journal_leave(journal, NULL));
-    }
-    draft_free(draft, set_aside);
+    discard(draft, set_aside, set_aside);
+}
+
+void draft_give_up(struct draft *draft)
+{
+    discard(draft, false, true);
 }

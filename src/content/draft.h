@@ -46,3 +46,8 @@ void draft_finish(struct draft *draft);
 
 /* Drops it with its bytes, or with `set_aside` leaves them for the next start to find. */
 void draft_discard(struct draft *draft, bool set_aside);
+
+/* For a draft that cannot be sealed. The first, in a transaction, sets its bytes aside now. The
+ * second frees it once that has committed. */
+struct error *draft_set_aside(struct draft *draft, int64_t ino);
+void draft_give_up(struct draft *draft);

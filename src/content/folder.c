@@ -49,11 +49,12 @@ struct error *folder_list(const struct folder *folder, GArray **entries)
         return error_system(errno, "list %s", folder->path);
     *entries = g_array_new(FALSE, FALSE, sizeof(struct folder_entry));
     for (const struct dirent *found; (errno = 0, found = readdir(directory));) {
-        struct folder_entry entry = {g_ascii_strtoll(found->d_name, NULL, 10), 0};
+        struct folder_entry entry = {.id = g_ascii_strtoll(found->d_name, NULL, 10)};
         struct stat status;
         if (!g_str_equal(found->d_name, file_name(entry.id).text) ||
             fstatat(folder->fd, found->d_name, &status, 0) || !S_ISREG(status.st_mode))
             continue;
+        entry.size = status.st_size;
         entry.bytes = MIN(status.st_blocks * 512, status.st_size);
         g_array_append_val(*entries, entry);
     }

@@ -24,7 +24,8 @@ void folder_close(struct folder *folder);
 struct error *folder_open_file(const struct folder *folder, int64_t id, bool create, int *fd);
 
 struct folder_entry {
-    int64_t id, bytes; /* `bytes` leaves out the holes */
+    int64_t id, size;
+    int64_t bytes; /* without the holes */
 };
 /* Gives an array of struct folder_entry. */
 struct error *folder_list(const struct folder *folder, GArray **entries);

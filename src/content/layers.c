@@ -42,6 +42,12 @@ static void paint_version(struct layers *layers, GArray *layout, const struct ve
         layout_paint(layout, *layout_at(extents, i));
 }
 
+/* Only a damaged journal has one. Sooner or later it leads back to the middle of the chain. */
+static bool closes_loop(const GArray *chain, int64_t id)
+{
+    return g_array_index(chain, struct version, chain->len / 2).id == id;
+}
+
 /* A file that is sealed again and again takes over the layout of its previous version, so that
  * each seal costs only its own extents. */
 static GArray *build_layout(struct layers *layers, const struct version *top)
@@ -51,7 +57,7 @@ static GArray *build_layout(struct layers *layers, const struct version *top)
     struct version version = *top;
     do
         g_array_append_val(chain, version);
-    while (version.base &&
+    while (version.base && !closes_loop(chain, version.base) &&
            !g_hash_table_steal_extended(layers->layouts, GSIZE_TO_POINTER(version.base), NULL,
                                         &layout) &&
            version_get(layers->journal, version.base, &version));
@@ -80,6 +86,8 @@ GArray *layers_resolve(struct layers *layers, int64_t id, int64_t start, int64_t
     if (!layout) {
         layout = build_layout(layers, &version);
         g_hash_table_insert(layers->layouts, GSIZE_TO_POINTER(id), layout);
+        if (journal_has_failed(layers->journal))
+            layers->epoch = -1; /* rows may be missing from it */
     }
     return layout_slice(layout, start, size);
 }

@@ -120,7 +120,6 @@ struct version seal_record(struct journal *journal, struct seal *seal)
     if (seal_journal_bytes(seal) > 0)
         small_put(journal, version->id, g_bytes_get_data(seal->small, NULL),
                   g_bytes_get_size(seal->small));
-
     return *version;
 }
 

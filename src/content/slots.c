@@ -116,8 +116,8 @@ void slots_recover(const struct folder *spool, GHashTable *interrupted)
         struct trailer trailer;
         AUTO_CLOSE int fd = openat(spool->fd, name.text, O_RDWR | O_CLOEXEC);
         if (pread(fd, &trailer, sizeof trailer, SMALL_SIZE) == sizeof trailer &&
-            trailer.size >= 0 && trailer.size <= SMALL_SIZE &&
-            g_hash_table_contains(interrupted, &trailer.id) &&
+            trailer.size >= 0 && trailer.size <= SMALL_SIZE && trailer.id > 0 &&
+            (!interrupted || g_hash_table_contains(interrupted, &trailer.id)) &&
             faccessat(spool->fd, file_name(trailer.id).text, F_OK, 0) != 0)
             rename_and_cut(spool->fd, fd, name.text, trailer);
         else

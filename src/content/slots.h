@@ -24,5 +24,5 @@ struct error *slot_note_end(struct slot *slot, int64_t end);
 struct error *slot_hand_over_file(struct slot *slot);
 
 /* At start-up: does the same for drafts that were interrupted in a slot, which are the keys of the
- * table, and deletes the other slots. */
+ * table, and deletes the other slots. Without a table it keeps them all. */
 void slots_recover(const struct folder *spool, GHashTable *interrupted);

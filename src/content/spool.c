@@ -20,6 +20,7 @@ struct spool_file {
 
     /* Under the spool's lock. */
     unsigned users;
+    bool held_open; /* which counts as a user */
     int64_t bytes;
 };
 
@@ -34,6 +35,13 @@ struct spool {
     pthread_cond_t flushed;
 };
 
+static void file_free(void *file)
+{
+    if (((struct spool_file *)file)->held_open)
+        close(((struct spool_file *)file)->fd);
+    g_free(file);
+}
+
 struct error *spool_open(const char *state, struct room *room, struct spool **result)
 {
     struct spool *spool = *result = g_new(struct spool, 1);
@@ -41,7 +49,7 @@ struct error *spool_open(const char *state, struct room *room, struct spool **re
         (struct spool){.room = room,
                        .slots = slots_new(&spool->folder),
                        .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .files = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free),
+                       .files = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, file_free),
                        .flushed = PTHREAD_COND_INITIALIZER};
     return folder_open(state, "spool", &spool->folder);
 }
@@ -100,10 +108,15 @@ static int64_t remove_file(struct spool *spool, int64_t id, const struct folder 
     if (file) {
         g_hash_table_steal(spool->files, &id);
         file->gone = true;
-        if (file->users == 0)
-            g_free(file);
     }
+    bool held_open = file && file->held_open;
+    if (held_open)
+        file->held_open = false;
+    else if (file && file->users == 0)
+        g_free(file);
     pthread_mutex_unlock(&spool->lock);
+    if (held_open)
+        spool_release(file);
     struct file_name name = file_name(id);
     bool moved =
         has_name && target && !renameat(spool->folder.fd, name.text, target->fd, name.text);
@@ -238,6 +251,13 @@ static void flush_directory(struct spool *spool)
             note_loss(file, errnum);
 }
 
+void spool_hold_open(struct spool_file *file)
+{
+    LOCKED(&file->spool->lock);
+    file->users += !file->held_open;
+    file->held_open = true;
+}
+
 struct error *spool_flush(struct spool_file *file)
 {
     TRY(spool_check(file) ?: spool_leave_slot(file));
@@ -246,6 +266,9 @@ struct error *spool_flush(struct spool_file *file)
         note_loss(file, errno);
     else
         flush_directory(file->spool);
+    LOCKED(&file->spool->lock);
+    file->users -= file->held_open;
+    file->held_open = false;
     return spool_check(file);
 }
 

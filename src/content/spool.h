@@ -48,8 +48,10 @@ void spool_charge(struct spool_file *file, int64_t bytes);
 
 /* Starts to hand a range to the disk. */
 void spool_write_behind(struct spool_file *file, int64_t offset, int64_t size);
-/* Makes the bytes and the name survive a power cut. The caller must have used the file since before
- * it was written: Linux tells only descriptors that were open of a write that the disk lost. */
+/* Keeps its descriptor until its next flush. Linux is sure to report a write that the disk has lost
+ * only to descriptors that were open at the time. */
+void spool_hold_open(struct spool_file *file);
+/* Makes the bytes and the name survive a power cut. */
 struct error *spool_flush(struct spool_file *file);
 /* Fails for good once a flush or a write-behind has failed. The kernel reports a lost write once
  * and forgets it, so a later success would prove nothing. */

@@ -105,10 +105,14 @@ static struct error *write_seal(const struct fs *fs, struct seal *seal, bool at_
 static struct error *give_up(const struct fs *fs, struct seal *seal, struct error *cause)
 {
     journal_enter(fs->journal);
+    AUTO_ERROR *not_moved = draft_set_aside(seal->request.draft, seal->row.ino);
     pending_report_loss(fs->journal, seal->row.ino, cause->message);
     error_free(cause);
     TRY(journal_leave(fs->journal, NULL));
-    draft_discard(g_steal_pointer(&seal->request.draft), true);
+    if (not_moved)
+        draft_discard(g_steal_pointer(&seal->request.draft), true);
+    else
+        draft_give_up(g_steal_pointer(&seal->request.draft));
     return NULL;
 }
 

@@ -86,9 +86,7 @@ static struct error *replay_next(struct player *player, bool *more)
     for (size_t seq = 0; seq < record->steps->len; seq++)
         if (((struct step *)record->steps->pdata[seq])->outcome != STEP_PENDING)
             step_conclude(journal, record->head.number, seq, record->steps->pdata[seq]);
-    struct error *error = journal_commit(journal, NULL);
-    return journal_leave(
-        journal, error || !journal_wal_is_long(journal) ? error : journal_checkpoint(journal));
+    return journal_leave(journal, NULL);
 }
 
 /* A known journal names its base by hash. Any other is taken on trust, and left to `verify`. */

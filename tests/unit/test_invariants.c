@@ -15,7 +15,8 @@ static const char sound[] =
     "INSERT INTO settings VALUES ('id_bound', 100), ('writer', 'w');"
     "INSERT INTO contents (id, size, home, whole, base, base_size) "
     "VALUES (10, 8, 0, 1, NULL, 0), (11, 8, 1, 0, 10, 8);"
-    "INSERT INTO extents VALUES (11, 2, 3, 11, 0); INSERT INTO small VALUES (11, x'010203');"
+    "INSERT INTO extents VALUES (11, 2, 3, 11, 0); INSERT INTO small (version, data) VALUES (11, "
+    "x'010203');"
     "INSERT INTO nodes (ino, mode, nlink, size, version, tx) VALUES (1, 16877, 3, 0, NULL, NULL), "
     "(2, 16877, 2, 0, NULL, NULL), (3, 33188, 1, 8, 10, NULL), (4, 33188, 1, 8, 11, NULL), "
     "(3 << 52, 16832, 1, 0, NULL, 3 << 52), (20, 16877, 2, 0, NULL, 20);"
@@ -45,7 +46,7 @@ static const struct {
     {"UPDATE nodes SET version = NULL WHERE ino = 4", "J4: inode 4 is unborn"},
     {"INSERT INTO xattrs VALUES (9, 'user.a', x'')", "J4: the attribute"},
     {"DELETE FROM small", "J5: version 11 lacks"},
-    {"INSERT INTO small VALUES (12, x'01')", "J5: there are bytes"},
+    {"INSERT INTO small (version, data) VALUES (12, x'01')", "J5: there are bytes"},
     {"UPDATE contents SET sums = x'01'", "J5: the checksums"},
     {"UPDATE contents SET base_size = 9", "J6: the base of version 11"},
     {"UPDATE contents SET home = 0", "J6: the base of version 11"},

@@ -1,0 +1,281 @@
+#include "journal/flusher.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/blocking.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/pool.h"
+#include "base/scope.h"
+#include "journal/damage.h"
+#include "journal/db.h"
+#include "journal/notices.h"
+#include "journal/wal.h"
+
+#define FLUSH_INTERVAL (5 * SECOND)
+/* So many frames are left for the part of a checkpoint that flushes under the journal's lock. */
+#define SHORT_TAIL 256
+#define MOST_ROUNDS 3
+
+struct flusher {
+    struct journal *journal;
+    int log_fd; /* SQLite holds no lock on the log, so a second descriptor is safe */
+    int mark_fd;
+    struct pool *thread;
+
+    /* These belong to that thread. */
+    bool database_in_doubt, damage_reported;
+    int64_t marked; /* `flushed` when the mark last reached the disk */
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed, wake;
+    int64_t commits, flushed; /* counts of transactions */
+    int64_t frames, frames_checkpointed;
+    bool flushing, stopping;
+    /* The kernel reports a lost write once, and then takes the page for written. So after a failed
+     * flush, which may have been an earlier daemon's, the log must be written again. */
+    bool log_in_doubt;
+};
+
+static bool log_is_long(const struct flusher *flusher)
+{
+    return flusher->frames - flusher->frames_checkpointed > LONG_LOG;
+}
+
+static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED const char *name,
+                       int frames)
+{
+    struct flusher *flusher = context;
+    LOCKED(&flusher->lock);
+    bool was_long = log_is_long(flusher);
+    if (frames < flusher->frames)
+        flusher->frames_checkpointed = 0;
+    flusher->frames = frames;
+    flusher->commits++;
+    if (!was_long && log_is_long(flusher))
+        pthread_cond_signal(&flusher->wake);
+    return SQLITE_OK;
+}
+
+/* Commits and frames change only under the journal's lock, so that is enough to read them. */
+static struct error *flush_log(struct flusher *flusher, bool rewrite, int64_t *commits)
+{
+    struct journal *journal = flusher->journal;
+    journal_enter(journal);
+    struct flush_mark mark = flush_mark_next(journal);
+    /* On a full disk the flush must go on, with the mark left behind. */
+    struct error *unmarked = journal_commit(journal, NULL);
+    bool has_mark = !unmarked;
+    log_error(LOG_INFO, unmarked);
+    *commits = flusher->commits;
+    TRY(journal_leave(journal, rewrite ? wal_rewrite(flusher->log_fd, flusher->frames) : NULL));
+    if (fdatasync(flusher->log_fd))
+        return error_system(errno, "flush");
+    if (has_mark)
+        log_error(LOG_WARNING, flush_mark_write(flusher->mark_fd, &mark));
+    return NULL;
+}
+
+struct error *journal_sync(struct journal *journal)
+{
+    struct flusher *flusher = journal->flusher;
+    blocking_begins();
+    LOCKED(&flusher->lock);
+    int64_t commits = flusher->commits;
+    while (flusher->flushing && flusher->flushed < commits)
+        clock_wait(&flusher->changed, &flusher->lock, NEVER);
+    if (flusher->flushed >= commits)
+        return NULL;
+    bool in_doubt = flusher->log_in_doubt;
+    flusher->log_in_doubt = false;
+    flusher->flushing = true;
+    pthread_mutex_unlock(&flusher->lock);
+    struct error *error = flush_log(flusher, in_doubt, &commits);
+    if (error && !in_doubt) {
+        log_error(LOG_WARNING, error_wrap(error, "%s-wal is written again", journal->path));
+        error = flush_log(flusher, true, &commits);
+    }
+    pthread_mutex_lock(&flusher->lock);
+    flusher->flushing = false;
+    flusher->log_in_doubt |= error != NULL;
+    if (!error && !flusher->log_in_doubt)
+        flusher->flushed = commits;
+    else if (!error)
+        error = error_new(ERROR_RETRYABLE, "another flush has failed meanwhile");
+    pthread_cond_broadcast(&flusher->changed);
+    /* It is the disk that is at fault, and not the content that the caller has at hand. */
+    return error_wrap(error_recode(error, ERROR_RETRYABLE), "%s-wal", journal->path);
+}
+
+/* SQLite takes the pages for copied, and would drop them from the log at a later checkpoint. So
+ * there is none. The next mount copies the whole log again. */
+static struct error *doubt_database(struct flusher *flusher)
+{
+    struct journal *journal = flusher->journal;
+    flusher->database_in_doubt = true;
+    pthread_mutex_lock(&flusher->lock);
+    flusher->log_in_doubt = true;
+    pthread_mutex_unlock(&flusher->lock);
+    notice_add(journal, "damage", 0, "",
+               "the disk has failed to write %s. Nothing is lost, but the journal's log grows "
+               "until the next mount: check the disk, then mount again",
+               journal->path);
+    return journal_commit(journal, NULL);
+}
+
+/* With the journal's lock. Gives the number of frames that it had to leave. */
+static struct error *copy_log(struct flusher *flusher, int *left)
+{
+    struct journal *journal = flusher->journal;
+    int frames = 0, copied = 0;
+    TRY(db_script(journal, ""));
+    if (sqlite3_wal_checkpoint_v2(journal->db, "main", SQLITE_CHECKPOINT_PASSIVE, &frames,
+                                  &copied)) {
+        bool lost = sqlite3_extended_errcode(journal->db) == SQLITE_IOERR_FSYNC;
+        struct error *error = db_error(journal);
+        return error_first(error, lost ? doubt_database(flusher) : NULL);
+    }
+    *left = frames - copied;
+    return NULL;
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3, sqlite3_close)
+
+/* A checkpoint copies nothing that is newer than a reader, and flushes the database only when it
+ * has copied everything. So with a reader in its way, both flushes can be made outside the lock. */
+static struct error *copy_flushed_part(struct flusher *flusher, int *left)
+{
+    struct journal *journal = flusher->journal;
+    g_autoptr(sqlite3) reader = NULL;
+    sqlite3_file *database = NULL;
+    if (sqlite3_open_v2(journal->path, &reader, SQLITE_OPEN_READONLY, NULL) ||
+        sqlite3_db_config(reader, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) ||
+        sqlite3_busy_timeout(reader, 10000) ||
+        sqlite3_exec(reader, "BEGIN; PRAGMA user_version", NULL, NULL, NULL) ||
+        sqlite3_file_control(reader, "main", SQLITE_FCNTL_FILE_POINTER, &database))
+        return error_new(ERROR_RETRYABLE, "%s: %s", journal->path, sqlite3_errmsg(reader));
+    TRY(journal_sync(journal));
+    journal_enter(journal);
+    TRY(journal_leave(journal, copy_log(flusher, left)));
+    if (database->pMethods->xSync(database, SQLITE_SYNC_NORMAL) == SQLITE_OK)
+        return NULL;
+    journal_enter(journal);
+    return journal_leave(journal, doubt_database(flusher));
+}
+
+static int64_t note_checkpoint(struct flusher *flusher)
+{
+    LOCKED(&flusher->lock);
+    return flusher->frames_checkpointed = flusher->frames;
+}
+
+static struct error *checkpoint(struct flusher *flusher)
+{
+    struct journal *journal = flusher->journal;
+    int64_t tail = note_checkpoint(flusher);
+    int left = 0;
+    for (int round = 0; round < MOST_ROUNDS && tail > SHORT_TAIL && !flusher->database_in_doubt;
+         round++) {
+        TRY(copy_flushed_part(flusher, &left));
+        tail = left - flusher->frames_checkpointed;
+        tail += note_checkpoint(flusher);
+    }
+    TRY(journal_sync(journal));
+    if (flusher->database_in_doubt)
+        return NULL;
+    journal_enter(journal);
+    struct error *error = copy_log(flusher, &left);
+    /* The next write starts the log afresh, with a flush that no request should wait for. */
+    if (!error)
+        flush_mark_next(journal);
+    return journal_leave(journal, error);
+}
+
+static struct error *report_damage(struct flusher *flusher)
+{
+    struct journal *journal = flusher->journal;
+    journal_enter(journal);
+    if (journal->damage && !flusher->damage_reported)
+        notice_add(journal, "damage", 0, "", "%s", journal->damage->message);
+    flusher->damage_reported = journal->damage != NULL;
+    return journal_leave(journal, NULL);
+}
+
+/* The mark is flushed only now and then, since a second flush would double the cost of fsync. */
+static struct error *flush_all(struct flusher *flusher)
+{
+    TRY(journal_sync(flusher->journal));
+    pthread_mutex_lock(&flusher->lock);
+    bool is_new = flusher->marked != flusher->flushed;
+    flusher->marked = flusher->flushed;
+    pthread_mutex_unlock(&flusher->lock);
+    return is_new && fdatasync(flusher->mark_fd)
+               ? error_system(errno, "flush %s/" FLUSH_MARK, flusher->journal->directory)
+               : NULL;
+}
+
+static void run(void *argument)
+{
+    struct flusher *flusher = argument;
+    for (bool stopping = false; !stopping;) {
+        int64_t deadline = clock_steady() + FLUSH_INTERVAL;
+        pthread_mutex_lock(&flusher->lock);
+        while (!flusher->stopping && !log_is_long(flusher) &&
+               clock_wait(&flusher->wake, &flusher->lock, deadline)) {
+        }
+        stopping = flusher->stopping;
+        bool is_due = stopping || log_is_long(flusher);
+        pthread_mutex_unlock(&flusher->lock);
+        log_error(LOG_ERR, report_damage(flusher));
+        log_error(LOG_ERR, is_due ? checkpoint(flusher) : NULL);
+        log_error(LOG_ERR, flush_all(flusher));
+    }
+}
+
+static void flusher_free(struct flusher *flusher)
+{
+    scope_close(&flusher->log_fd);
+    scope_close(&flusher->mark_fd);
+    g_free(flusher);
+}
+
+struct error *journal_start_flusher(struct journal *journal)
+{
+    g_autofree char *log = g_strconcat(journal->path, "-wal", NULL);
+    AUTO_CLOSE int directory = open(journal->directory, O_RDONLY | O_CLOEXEC);
+    struct flusher *flusher = g_new(struct flusher, 1);
+    *flusher = (struct flusher){
+        .journal = journal,
+        .log_fd = open(log, O_RDWR | O_CLOEXEC),
+        .mark_fd = openat(directory, FLUSH_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .wake = PTHREAD_COND_INITIALIZER,
+        .commits = 1,
+        .log_in_doubt = true};
+    if (flusher->log_fd < 0 || flusher->mark_fd < 0 || fsync(directory)) {
+        struct error *error = error_system(errno, "flush %s", journal->directory);
+        flusher_free(flusher);
+        return error;
+    }
+    journal->flusher = flusher;
+    sqlite3_wal_hook(journal->db, note_commit, flusher);
+    flusher->thread = pool_new(1);
+    pool_submit(flusher->thread, run, flusher, false);
+    return journal_sync(journal);
+}
+
+void journal_stop_flusher(struct journal *journal)
+{
+    struct flusher *flusher = journal->flusher;
+    if (!flusher)
+        return;
+    pthread_mutex_lock(&flusher->lock);
+    flusher->stopping = true;
+    pthread_cond_signal(&flusher->wake);
+    pthread_mutex_unlock(&flusher->lock);
+    pool_free(flusher->thread);
+    sqlite3_wal_hook(journal->db, NULL, NULL);
+    flusher_free(g_steal_pointer(&journal->flusher));
+}

@@ -1,0 +1,113 @@
+#include "journal/wal.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/io.h"
+
+/* The lowest bit of the magic number says that checksums take their words as big-endian. */
+#define MAGIC 0x377f0682
+#define LOG_FORMAT 3007000
+
+/* All numbers are big-endian. */
+struct header {
+    uint32_t magic, version, page_size, sequence, salt[2], sum[2];
+};
+
+struct frame {
+    uint32_t number, commit, salt[2], sum[2];
+    uint32_t page[JOURNAL_PAGE_SIZE / 4];
+};
+
+int64_t wal_length(int64_t frames)
+{
+    return (int64_t)sizeof(struct header) + frames * (int64_t)sizeof(struct frame);
+}
+
+/* The header's sum is where the running checksum is kept. */
+static void add_words(struct header *log, const void *data, size_t size)
+{
+    bool big = GUINT32_FROM_BE(log->magic) & 1;
+    uint32_t sum[2] = {GUINT32_FROM_BE(log->sum[0]), GUINT32_FROM_BE(log->sum[1])};
+    for (size_t i = 0; i < size / 4; i++) {
+        uint32_t word = ((const uint32_t *)data)[i];
+        sum[i % 2] += (big ? GUINT32_FROM_BE(word) : GUINT32_FROM_LE(word)) + sum[1 - i % 2];
+    }
+    log->sum[0] = GUINT32_TO_BE(sum[0]);
+    log->sum[1] = GUINT32_TO_BE(sum[1]);
+}
+
+static void begin_sum(struct header *log)
+{
+    log->sum[0] = log->sum[1] = 0;
+    add_words(log, log, offsetof(struct header, sum));
+}
+
+static void add_frame(struct header *log, const struct frame *frame)
+{
+    add_words(log, frame, offsetof(struct frame, salt));
+    add_words(log, frame->page, sizeof frame->page);
+}
+
+static bool read_frame(int fd, int64_t index, struct frame *frame)
+{
+    return pread(fd, frame, sizeof *frame, wal_length(index)) == sizeof *frame;
+}
+
+struct error *wal_rewrite(int fd, int64_t frames)
+{
+    struct header found = {0};
+    struct frame frame;
+    int64_t count = 0;
+    bool has_header = pread(fd, &found, sizeof found, 0) == sizeof found;
+    struct header log = found;
+    begin_sum(&log);
+    if (has_header && memcmp(&log, &found, sizeof log) == 0) {
+        TRY(io_write_at(fd, &found, sizeof found, 0));
+        for (; read_frame(fd, count, &frame); count++) {
+            add_frame(&log, &frame);
+            if (memcmp(frame.salt, log.salt, sizeof log.salt) != 0 ||
+                memcmp(frame.sum, log.sum, sizeof log.sum) != 0)
+                break;
+            TRY(io_write_at(fd, &frame, sizeof frame, wal_length(count)));
+        }
+    }
+    return count >= frames ? NULL : error_new(ERROR_DAMAGED, "the disk has lost a part of it");
+}
+
+/* Both words change whenever the log starts afresh, so one of them may be the damage. */
+static bool salts_agree(const uint32_t *one, const uint32_t *other)
+{
+    return one[0] == other[0] || one[1] == other[1];
+}
+
+/* The log's beginning may be destroyed, but no frame of an earlier log comes before one of this. */
+static void find_salt(int fd, struct header *log)
+{
+    struct frame frame, next;
+    for (int64_t i = 0; read_frame(fd, i, &frame) && read_frame(fd, i + 1, &next); i++)
+        if (frame.number && memcmp(frame.salt, next.salt, sizeof frame.salt) == 0) {
+            memcpy(log->salt, frame.salt, sizeof log->salt);
+            return;
+        }
+}
+
+struct error *wal_mend(int from, int to)
+{
+    struct header log = {.magic = GUINT32_TO_BE(MAGIC),
+                         .version = GUINT32_TO_BE(LOG_FORMAT),
+                         .page_size = GUINT32_TO_BE(JOURNAL_PAGE_SIZE)};
+    struct frame frame;
+    find_salt(from, &log);
+    begin_sum(&log);
+    TRY(io_write_at(to, &log, sizeof log, 0));
+    for (int64_t index = 0, count = 0; read_frame(from, index, &frame); index++) {
+        if (!frame.number || !salts_agree(frame.salt, log.salt))
+            continue;
+        add_frame(&log, &frame);
+        memcpy(frame.salt, log.salt, sizeof log.salt);
+        memcpy(frame.sum, log.sum, sizeof log.sum);
+        TRY(io_write_at(to, &frame, sizeof frame, wal_length(count++)));
+    }
+    return NULL;
+}
