@@ -42,10 +42,10 @@ struct error *publisher_new(struct remote *remote, struct tree *tree, struct con
                                         .options = &self->options,
                                         .machine = writer_machine_new(),
                                         .requests = requests_new(remote, options->follow),
-                                        .uploader = uploader_new(remote, content, &self->options),
                                         .expiry = expiry_new(remote, options->keep),
                                         .checkpointer = checkpointer_new(remote, content)};
-    struct error *error = sweeper_new(remote, &self->parts.sweeper) ?: recover(self);
+    struct error *error = error_first(uploader_new(remote, content, &self->options, &self->parts.uploader), sweeper_new(remote, &self->parts.sweeper));
+    error = error ?: recover(self);
     self->writer = writer_new(&self->parts);
     return error;
 }

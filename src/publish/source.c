@@ -13,21 +13,23 @@ struct uploader {
     struct remote *remote;
     struct content *content;
     const struct publish_options *options;
+    struct journal *view;
     struct semaphore preloads;
     atomic_llong bytes_sent;
 };
 
-struct uploader *uploader_new(struct remote *remote, struct content *content,
-                              const struct publish_options *options)
+struct error *uploader_new(struct remote *remote, struct content *content,
+                           const struct publish_options *options, struct uploader **result)
 {
-    struct uploader *uploader = g_new(struct uploader, 1);
-    *uploader =
-        (struct uploader){remote, content, options, SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE), 0};
-    return uploader;
+    struct uploader *uploader = *result = g_new(struct uploader, 1);
+    *uploader = (struct uploader){remote, content, options,
+                                  .preloads = SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE)};
+    return journal_open_view(remote_journal(remote), &uploader->view);
 }
 
 void uploader_free(struct uploader *uploader)
 {
+    journal_close(uploader->view);
     g_free(uploader);
 }
 
@@ -47,7 +49,10 @@ static struct error *load_block(struct version_source *self, int64_t index)
     if (!self->block)
         self->block = g_malloc(MIN(BLOCK_SIZE, self->version.size));
     self->block_index = -1;
-    TRY(content_read(self->content, self->version.id, self->block, length, index * BLOCK_SIZE));
+    if (self->small)
+        memcpy(self->block, g_bytes_get_data(self->small, NULL), length);
+    else
+        TRY(content_read(self->content, self->version.id, self->block, length, index * BLOCK_SIZE));
     if (!block_matches(self->sums, index, self->block, length))
         return error_new(ERROR_PERMANENT,
                          "the local copy fails its checksum at byte %" PRId64
@@ -93,6 +98,23 @@ static struct error *read_checked(void *context, void *buffer, size_t size, int6
     return NULL;
 }
 
+/* Fills in the version, its checksums and its bytes, or leaves all that to the content. */
+static struct error *load_small(struct journal *view, int64_t id, struct version_source *self)
+{
+    struct version *version = &self->version;
+    journal_enter(view);
+    bool is_small = version_get(view, id, version) && version->whole &&
+                    version->home == HOME_JOURNAL && *version->sha256.hex;
+    g_autoptr(GBytes) sums = is_small ? version_sums(view, id) : NULL;
+    g_autoptr(GBytes) bytes = sums ? small_get(view, id) : NULL;
+    TRY(journal_leave(view, NULL));
+    if (bytes && (int64_t)g_bytes_get_size(bytes) == version->size && version->size <= BLOCK_SIZE) {
+        self->sums = g_steal_pointer(&sums);
+        self->small = g_steal_pointer(&bytes);
+    }
+    return NULL;
+}
+
 struct error *version_source_open(struct uploader *uploader, int64_t version, int64_t mtime,
                                   struct version_source *self)
 {
@@ -102,7 +124,9 @@ struct error *version_source_open(struct uploader *uploader, int64_t version, in
                                     .remote = uploader->remote,
                                     .content = uploader->content,
                                     .block_index = -1};
-    TRY(content_fingerprint(self->content, version, &self->version, &self->sums));
+    TRY(load_small(uploader->view, version, self));
+    if (!self->small)
+        TRY(content_fingerprint(self->content, version, &self->version, &self->sums));
     self->wants_readback = options->readback || self->version.strict;
     self->needs_readback = store_has(store, STORE_CHECKS_HASH)
                                ? options->readback
@@ -120,6 +144,7 @@ void version_source_slice(const struct version_source *whole, int64_t start, int
     slice->source.size = size;
     slice->source.sha256 = size == whole->version.size ? whole->source.sha256 : NULL;
     slice->sums = g_bytes_ref(whole->sums);
+    slice->small = whole->small ? g_bytes_ref(whole->small) : NULL;
     slice->start = start;
     slice->counted = 0;
     slice->block = slice->preloaded = NULL;
@@ -169,5 +194,6 @@ void version_source_close(struct version_source *self)
         semaphore_release(&self->uploader->preloads);
     g_free(self->preloaded);
     g_bytes_unref(self->sums);
+    g_bytes_unref(self->small);
     g_free(self->block);
 }

@@ -1,15 +1,19 @@
 /* Content on its way to the store: read with every block checked, counted and paced.
  *
- * The uploader owns the count of bytes sent and the limit on memory for preloading, and any thread
- * may use it. A source belongs to one thread. All is called without the journal's lock. */
+ * The uploader owns the count of bytes sent, the limit on memory for preloading, and a view of the
+ * journal from which it reads small files, so that applications need not wait for that. Any thread
+ * may use it, and a source belongs to one. All is called without the journal's lock. */
 #pragma once
 
 #include "content/content.h"
 #include "publish/options.h"
 #include "remote/remote.h"
 
-struct uploader *uploader_new(struct remote *remote, struct content *content,
-                              const struct publish_options *options);
+struct uploader;
+
+/* Free it after an error too. */
+struct error *uploader_new(struct remote *remote, struct content *content,
+                           const struct publish_options *options, struct uploader **uploader);
 void uploader_free(struct uploader *uploader);
 int64_t uploader_bytes_sent(const struct uploader *uploader);
 
@@ -20,6 +24,7 @@ struct version_source {
     struct content *content;
     struct version version;
     GBytes *sums;
+    GBytes *small;       /* all of it, if the journal holds that */
     bool wants_readback; /* the user has asked for it */
     bool needs_readback; /* if it goes in one piece, or in parts that the store checks */
     int64_t start, counted;

@@ -4,7 +4,7 @@
 #include "base/scope.h"
 #include "base/sync.h"
 
-#define GROUP_SIZE 16
+#define GROUP_SIZE 32
 #define LONGEST_WAIT (10 * MILLISECOND)
 
 struct write_group {

@@ -7,6 +7,8 @@
 #include "remote/commit_state.h"
 #include "remote/retry.h"
 
+#define MARKED_AT_ONCE 32
+
 struct runner {
     struct remote *remote;
     struct journal *journal;
@@ -34,6 +36,7 @@ struct run {
 struct wave {
     const struct run *run;
     size_t first, count;
+    atomic_size_t busy; /* so many have been marked; it grows under the journal's lock */
 };
 
 struct runner *runner_new(struct remote *remote, struct content *content, struct uploader *uploader,
@@ -106,19 +109,27 @@ static struct error *repeat_step(const struct run *run, const struct step *step)
     return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
 }
 
+/* A step's paths must be busy before it begins. Steps begin in order, so the next few are marked
+ * along with it. A run that is not fresh has marked them all. */
+static struct error *mark_busy(struct wave *wave, size_t index)
+{
+    struct journal *journal = wave->run->runner->journal;
+    if (!wave->run->fresh || index < wave->busy)
+        return NULL;
+    journal_enter(journal);
+    for (; wave->busy < MIN(index + MARKED_AT_ONCE, wave->count); wave->busy++)
+        steps_set_busy(journal, wave->run->steps[wave->first + wave->busy], true);
+    return journal_leave(journal, NULL);
+}
+
 static struct error *run_step(void *context, size_t index)
 {
-    const struct wave *wave = context;
+    struct wave *wave = context;
     const struct run *run = wave->run;
-    struct journal *journal = run->runner->journal;
     struct step *step = run->steps[wave->first + index];
     if (step->outcome != STEP_PENDING)
         return repeat_step(run, step);
-    if (run->fresh) {
-        journal_enter(journal);
-        steps_set_busy(journal, step, true);
-        TRY(journal_leave(journal, NULL));
-    }
+    TRY(mark_busy(wave, index));
     struct error *error =
         obstacles_block(run->obstacles, step)
             ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for a step that the store has refused")
@@ -158,7 +169,7 @@ static struct error *run_deletions(void *context, size_t index)
     const struct wave *whole = context;
     const struct run *run = whole->run;
     size_t start = index * bulk_size(whole);
-    struct wave part = {run, whole->first + start, MIN(whole->count - start, bulk_size(whole))};
+    struct wave part = {run, whole->first + start, MIN(whole->count - start, bulk_size(whole)), 0};
     TRY(pool_for(remote_workers(run->runner->remote), part.count, run_step, &part));
     g_autofree struct deletions *bulk = g_new0(struct deletions, 1);
     bulk->executor = run->executor;
@@ -223,7 +234,7 @@ static struct error *run_waves(struct run *run)
             TRY(commit_move(run->runner->journal, &record->head, COMMIT_GATHERED));
         }
         if (!gathers || record->head.state < RECORD_GATHERED)
-            TRY(run_wave(&(struct wave){run, first, end - first}));
+            TRY(run_wave(&(struct wave){run, first, end - first, 0}));
         for (size_t i = first; i < end; i++) {
             if (steps[i]->outcome != STEP_DONE)
                 obstacles_add(run->obstacles, steps[i]);
