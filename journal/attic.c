@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/backlog.h"
 #include "journal/db.h"
 #include "journal/references.h"
 #include "journal/rescues.h"
@@ -48,6 +49,16 @@ void attic_note_change(struct journal *journal, int64_t version)
             rescues_end(journal, version, own);
     }
     reference_set_attic(journal, version, until);
+}
+
+void attic_mark_duplicates(struct journal *journal)
+{
+    g_autoptr(GArray) inodes = DB_NUMBERS(
+        journal, "SELECT named.ino FROM places copy CROSS JOIN places named USING (version) "
+                 "WHERE copy.parent = " ATTIC_ID " AND copy.name GLOB '*" UNTIL "0' "
+                 "AND named.ino IS NOT NULL");
+    for (unsigned i = 0; i < inodes->len; i++)
+        dirty_mark(journal, g_array_index(inodes, int64_t, i));
 }
 
 struct place *attic_find(struct journal *journal, const char *sha256)

@@ -11,6 +11,10 @@ int64_t attic_until(const struct place *place);
 /* To be called after the version has gained or lost a place in the attic. */
 void attic_note_change(struct journal *journal, int64_t version);
 
+/* Marks the files dirty whose content has its name again and still lies in the attic, as after a
+ * deletion that the store refused. Their next cut takes that copy along. */
+void attic_mark_duplicates(struct journal *journal);
+
 /* A place in the attic with this hash, or NULL. */
 struct place *attic_find(struct journal *journal, const char *sha256);
 /* The version's own places, and then the attic's copy of equal content. */

@@ -80,5 +80,6 @@ struct error *gc_run(const struct task *task, const struct gc_options *options, 
         TRY(write_base(task, base));
         TRY(task_publish(task));
     }
-    return options->checkpoint ? write_checkpoint(task) : NULL;
+    TRY(options->checkpoint ? write_checkpoint(task) : NULL);
+    return publisher_check_swept(task->publisher);
 }

@@ -44,7 +44,9 @@ struct error *publisher_new(struct remote *remote, struct tree *tree, struct con
                                         .requests = requests_new(remote, options->follow),
                                         .expiry = expiry_new(remote, options->keep),
                                         .checkpointer = checkpointer_new(remote, content)};
-    struct error *error = error_first(uploader_new(remote, content, &self->options, &self->parts.uploader), sweeper_new(remote, &self->parts.sweeper));
+    struct error *error =
+        error_first(uploader_new(remote, content, &self->options, &self->parts.uploader),
+                    sweeper_new(remote, &self->parts.sweeper));
     error = error ?: recover(self);
     self->writer = writer_new(&self->parts);
     return error;
@@ -188,6 +190,11 @@ void publisher_plan_sweep(struct publisher *self, bool any_writer)
 {
     expiry_vouch_for_clock(self->parts.expiry);
     sweeper_request(self->parts.sweeper, any_writer);
+}
+
+struct error *publisher_check_swept(struct publisher *self)
+{
+    return sweeper_check(self->parts.sweeper);
 }
 
 struct error *publisher_write_checkpoint(struct publisher *self, struct journal *source,

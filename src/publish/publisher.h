@@ -52,6 +52,9 @@ struct error *publisher_find_garbage(struct publisher *publisher, bool any_write
  * alone. */
 void publisher_plan_sweep(struct publisher *publisher, bool any_writer);
 
+/* Once that request is served: fails unless the sweep, and the deletion of history, are done. */
+struct error *publisher_check_swept(struct publisher *publisher);
+
 /* Writes a checkpoint from the publisher's journal or a replayed one: a full one, or else the base
  * of the given commit. Fails with ERROR_UNPUBLISHED if the journal holds more than that. The next
  * request announces it, and deletes what it replaces. */

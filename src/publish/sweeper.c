@@ -20,12 +20,15 @@ struct sweeper {
     GPtrArray *old_scratch; /* keys that an earlier process has left */
     atomic_llong due;
     atomic_bool has_run, any_writer;
+    pthread_mutex_t lock;
+    struct error *failure;
 };
 
 struct error *sweeper_new(struct remote *remote, struct sweeper **result)
 {
     struct sweeper *self = *result = g_new(struct sweeper, 1);
-    *self = (struct sweeper){remote, remote_journal(remote), .store = remote_store(remote)};
+    *self = (struct sweeper){remote, remote_journal(remote), remote_store(remote),
+                             .lock = PTHREAD_MUTEX_INITIALIZER};
     journal_enter(self->journal);
     self->old_scratch = scratch_remembered(self->journal);
     return journal_leave(self->journal, NULL);
@@ -34,6 +37,7 @@ struct error *sweeper_new(struct remote *remote, struct sweeper **result)
 void sweeper_free(struct sweeper *self)
 {
     g_ptr_array_unref(self->old_scratch);
+    error_free(self->failure);
     g_free(self);
 }
 
@@ -52,6 +56,21 @@ void sweeper_request(struct sweeper *self, bool any_writer)
     if (any_writer)
         self->any_writer = true;
     self->due = 0;
+}
+
+void sweeper_note_failure(struct sweeper *self, const struct error *failure)
+{
+    LOCKED(&self->lock);
+    error_free(self->failure);
+    self->failure = error_copy(failure);
+}
+
+struct error *sweeper_check(struct sweeper *self)
+{
+    LOCKED(&self->lock);
+    return self->due ? error_copy(self->failure)
+                     : error_new(ERROR_RETRYABLE, "the store has failed, and not all is deleted "
+                                                  "yet: see stagefs status, and try again");
 }
 
 struct removal {

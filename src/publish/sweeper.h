@@ -1,8 +1,8 @@
 /* Deletes waste from staging: what failed uploads, trials and earlier processes have left.
  *
- * Owns the time of the next sweep and the scratch entries of earlier processes. Only the publishing
- * thread sweeps, between commits, and any thread may call the rest. All is called without the
- * journal's lock. */
+ * Owns the time of the next sweep, the scratch entries of earlier processes and, under a leaf lock,
+ * the outcome of the last. Only the publishing thread sweeps, between commits, and any thread may
+ * call the rest. All is called without the journal's lock. */
 #pragma once
 
 #include "model/record.h"
@@ -20,6 +20,11 @@ bool sweeper_has_run(const struct sweeper *sweeper);
 int64_t sweeper_due(const struct sweeper *sweeper);
 /* Makes it due now. With `any_writer`, it takes other writers' leftovers too. */
 void sweeper_request(struct sweeper *sweeper, bool any_writer);
+
+/* Keeps a copy of why the latest sweep had to leave something, or NULL. */
+void sweeper_note_failure(struct sweeper *sweeper, const struct error *failure);
+/* Fails with that, or if a sweep was asked for and is not done. */
+struct error *sweeper_check(struct sweeper *sweeper);
 
 /* Adds a name for each thing that such a sweep would delete. */
 struct error *sweeper_list(const struct sweeper *sweeper, bool any_writer, GPtrArray *names);

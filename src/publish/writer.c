@@ -1,6 +1,7 @@
 #include "publish/writer.h"
 
 #include "base/log.h"
+#include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/clones.h"
 #include "journal/modes.h"
@@ -105,6 +106,8 @@ static struct error *find_work(struct writer *self, struct cycle cycle, bool *wo
     struct journal *journal = self->journal;
     journal_enter(journal);
     tree_sweep(self->parts.tree);
+    if (clock_steady() >= sweeper_due(self->parts.sweeper))
+        attic_mark_duplicates(journal);
     g_autoptr(GPtrArray) nameless = cycle.pressed ? nameless_local_content(journal) : NULL;
     *evacuate = nameless && nameless->len > 0;
     *work = *evacuate || (cycle.with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
@@ -154,17 +157,25 @@ static struct error *continue_mode_pass(struct writer *self)
     }
 }
 
-static struct error *sweep_if_due(struct writer *self)
+static void pass_on_sweep(struct writer *self)
 {
     if (take_followup(self, FOLLOWUP_SWEEP))
         sweeper_request(self->parts.sweeper, false);
+}
+
+/* History that cannot be deleted holds up no commit. */
+static struct error *sweep_if_due(struct writer *self)
+{
+    pass_on_sweep(self);
     if (clock_steady() < sweeper_due(self->parts.sweeper))
         return NULL;
     TRY(remote_confirm_volume(self->remote, true));
     TRY(sweeper_run(self->parts.sweeper));
-    struct error *error =
-        checkpointer_prune(self->parts.checkpointer, admission_contested_until(self->admission));
-    log_error(LOG_WARNING, error_wrap(error, "delete old records and checkpoints"));
+    struct error *error = error_wrap(
+        checkpointer_prune(self->parts.checkpointer, admission_contested_until(self->admission)),
+        "delete old records and checkpoints");
+    sweeper_note_failure(self->parts.sweeper, error);
+    log_error(LOG_WARNING, error);
     return NULL;
 }
 
@@ -235,6 +246,7 @@ static void run_cycle(struct writer *self, struct demand demand)
         publish_or_recover(self, (struct cycle){result.tried_parked || demand.has_problem,
                                                 content_take_pressure(self->parts.content)});
     retry_note_failure(self->remote, error);
+    pass_on_sweep(self);
     log_error(LOG_WARNING, settle_tree(self, &result.any_parked));
     result.ended = clock_steady();
     result.error = error;

@@ -41,6 +41,8 @@ const struct sweep sweeps[] = {
     {"every_call_of_a_pruning", BOTH_KINDS, COMMAND_FAULTS, 1,
      SOME_FILES "; gc history; chmod x 0600; sync", "gc history",
      AND_COLD "; gc history; expect-hidden log 1; expect-hidden checkpoint 1; audit"},
+    {"gc_says_done_only_once_it_is", BOTH_KINDS, "lose refuse", 2,
+     SOME_FILES "; gc history; chmod x 0600; sync", "gc history", "expect-hidden checkpoint 1"},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
     {0}};
