@@ -1,5 +1,8 @@
 /* Checkpoints: all that the records up to one commit say, as one flat SQLite database. A base is a
- * checkpoint without history, which stands in for records that were pruned. */
+ * checkpoint without history, which stands in for records that were pruned.
+ *
+ * Owns the table of those that were announced. Any thread calls, with the journal's lock unless a
+ * function says otherwise. An export has a connection of its own, and belongs to one thread. */
 #pragma once
 
 #include <stdatomic.h>

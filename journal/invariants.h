@@ -23,7 +23,9 @@
  *      the journal has the text of one that is not, and each step belongs to a record.
  * J11  An inode belongs to the same clone as its directory, unless it is a clone's root. Clones and
  *      snapshots have their roots, and nothing belongs to one that is gone.
- * J12  Every counted number of an inode, a version or a draft is below the setting id_bound. */
+ * J12  Every counted number of an inode, a version or a draft is below the setting id_bound.
+ * J13  Each event that tells of a fact has that fact (see facts.h), and no fact is of a later event
+ *      than the last. */
 #pragma once
 
 #include "journal/journal.h"

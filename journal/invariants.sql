@@ -132,3 +132,19 @@ SELECT format('J12: the number %d could be given out again', id) FROM (
     UNION ALL SELECT max(id) FROM contents WHERE id < 1 << 52
     UNION ALL SELECT max(id) FROM drafts
 ) WHERE id > 1 AND id >= (SELECT total(value) FROM settings WHERE name = 'id_bound');
+
+SELECT format('J13: event %d, a %s, lacks its fact', seq, op) FROM history WHERE CASE
+    WHEN op IN ('set-aside', 'kept') AND version IS NOT NULL
+        AND seq NOT IN (SELECT event FROM replaced) THEN 1
+    WHEN op IN ('conflict', 'set-aside', 'damage', 'lost')
+        THEN seq NOT IN (SELECT event FROM notices)
+    WHEN detail IS NULL THEN 0
+    WHEN op = 'apply' THEN detail NOT IN (SELECT key FROM batch_keys)
+    WHEN op IN ('checkpoint', 'prune') THEN seq NOT IN (SELECT event FROM checkpoints)
+    WHEN op IN ('snapshot', 'snapshot-delete') THEN seq NOT IN (SELECT event FROM snapshot_requests)
+END;
+SELECT format('J13: there is a fact of event %d, which is still to come', event) FROM (
+    SELECT event FROM notices UNION ALL SELECT event FROM replaced
+    UNION ALL SELECT event FROM batch_keys UNION ALL SELECT event FROM checkpoints
+    UNION ALL SELECT event FROM snapshot_requests
+) WHERE event > coalesce((SELECT max(seq) FROM history), (SELECT max(last_event) FROM records), 0);

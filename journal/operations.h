@@ -1,4 +1,7 @@
-/* Promotions, batches and transactions, which commands ask about by their ids. */
+/* Promotions, batches and transactions, which commands ask about by their ids.
+ *
+ * Owns their rows, what each has changed, the idempotency keys and the targets of promotions. Any
+ * thread calls, with the journal's lock. */
 #pragma once
 
 #include "journal/backlog.h"

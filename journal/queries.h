@@ -1,4 +1,5 @@
-/* Questions about history, for the commands that inspect a journal. */
+/* Questions about history and whole trees, for the commands that inspect or restore. They own
+ * nothing. Any thread calls them, with the journal's lock. */
 #pragma once
 
 #include "journal/attic.h"

@@ -72,6 +72,10 @@ static const struct {
     {"DELETE FROM clones", "J11: clone 20 is gone"},
     {"INSERT INTO clone_nodes (ino) VALUES (21)", "J11: inode 21 is noted"},
     {"UPDATE settings SET value = 20 WHERE name = 'id_bound'", "J12: the number 20"},
+    {"INSERT INTO history (seq, op) VALUES (5, 'lost')", "J13: event 5, a lost"},
+    {"INSERT INTO history (seq, op, version) VALUES (5, 'kept', 10)", "J13: event 5, a kept"},
+    {"INSERT INTO history (seq, op, detail) VALUES (5, 'snapshot', 's')", "J13: event 5"},
+    {"INSERT INTO batch_keys VALUES (5, 'key', NULL)", "J13: there is a fact of event 5"},
 };
 
 /* One to a line. */
