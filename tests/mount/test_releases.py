@@ -196,8 +196,7 @@ def test_a_flush_that_fails_after_the_close_fails_the_next_sync(faulty):
     assert set_aside(faulty, "lost") == {"/f": b"n" * MIB}
 
 
-def test_a_seal_waits_for_room_on_the_disk(disk, new_mount):
-    mount = new_mount()
+def close_on_a_full_disk(disk, mount):
     disk(mount.state, "64M")
     mount.start().sync()
     with open(mount.path / "f", "wb", 0) as file:
@@ -206,6 +205,20 @@ def test_a_seal_waits_for_room_on_the_disk(disk, new_mount):
             while not errno_of(filler.write, bytes(1024)):
                 pass
     assert errno_of(os.mkdir, mount.path / "later") == errno.ENOSPC
+    return mount
+
+
+def test_an_unmount_fails_if_a_closed_file_is_not_sealed(disk, new_mount):
+    mount = close_on_a_full_disk(disk, new_mount())
+    done = stagefs("unmount", mount.path, "--timeout", 5)
+    assert done.returncode != 0 and "waits to be sealed" in done.stderr
+    assert mount.daemon.wait(60) == 1
+    (mount.state / "filler").unlink()
+    assert list(set_aside(mount.start()).values()) == [b"k" * 60_000]
+
+
+def test_a_seal_waits_for_room_on_the_disk(disk, new_mount):
+    mount = close_on_a_full_disk(disk, new_mount())
     assert read(mount.path) == {"f": b"k" * 60_000}
     assert stagefs("sync", mount.path).returncode == 75
     status = mount.status()
