@@ -71,7 +71,8 @@ static struct error *catch_up_with_store(void *task)
 }
 
 /* Fails unless a record has taken the snapshot in. */
-static struct error *await_record(const struct task *task, const struct operation *asked)
+static struct error *await_record(const struct task *task, const struct operation *asked,
+                                  int64_t *id)
 {
     struct journal *journal = task->journal;
     AUTO_ERROR *publishing = task_publish(task);
@@ -82,17 +83,19 @@ static struct error *await_record(const struct task *task, const struct operatio
         now.last_event && snapshot_withdraw(journal, now.last_event,
                                             publishing ? publishing->message : "the store is down");
     TRY(journal_leave(journal, NULL));
-    if (withdrawn) {
-        TRY(content_flush(task->content));
-        return publishing ? g_steal_pointer(&publishing) : error_posix(EIO);
-    }
-    return now.last_event ? NULL : error_new(ERROR_PERMANENT, "%s", now.cause);
+    if (now.last_event && !withdrawn)
+        return NULL;
+    TRY(content_flush(task->content));
+    *id = 0;
+    if (!withdrawn)
+        return error_new(ERROR_PERMANENT, "%s", now.cause);
+    return publishing ? g_steal_pointer(&publishing) : error_posix(EIO);
 }
 
 /* A commit can find that content has vanished from the store. If that is so for any commit since
  * the event `began`, the snapshot lacks a file that the mount showed when it was asked for. */
 static struct error *delete_unless_whole(const struct task *task, const char *name,
-                                         const struct operation *asked, int64_t began)
+                                         const struct operation *asked, int64_t began, int64_t *id)
 {
     AUTO_OPERATION deletion = {.kind = g_strdup("snapshot")};
     journal_enter(task->journal);
@@ -107,19 +110,31 @@ static struct error *delete_unless_whole(const struct task *task, const char *na
         return NULL;
     TRY(fs_snapshot(task->fs, &task->actor, name, false, &deletion));
     TRY(content_flush(task->content));
+    *id = 0;
     log_error(LOG_INFO, task_publish(task));
     return error_new(ERROR_PERMANENT, "%s", gap);
 }
 
-static struct error *ask(const struct task *task, const char *name, bool create,
-                         struct operation *operation)
+static struct error *check_name(const char *name)
 {
-    TRY(task_announce(task, operation));
-    return fs_snapshot(task->fs, &task->actor, name, create, operation);
+    return name && path_name_is_safe(name) && name[strspn(name, "0123456789")]
+               ? NULL
+               : error_new(ERROR_USAGE, "a snapshot's name is a file name, and not a number, which "
+                                        "would mean a commit");
 }
 
-static struct error *create(const struct task *task, const char *name, struct operation *operation)
+static struct error *ask(const struct task *task, const char *name, bool create,
+                         struct operation *operation, int64_t *id)
 {
+    TRY(task_announce(task, operation));
+    TRY(fs_snapshot(task->fs, &task->actor, name, create, operation));
+    *id = operation->id;
+    return NULL;
+}
+
+static struct error *create(const struct task *task, const char *name, int64_t *id)
+{
+    AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
     journal_enter(task->journal);
     int64_t began = event_last(task->journal);
     TRY(journal_leave(task->journal, NULL));
@@ -128,32 +143,26 @@ static struct error *create(const struct task *task, const char *name, struct op
         TRY(error_ignore(task_publish(task), ERROR_PERMANENT));
         TRY(task_persist(task, catch_up_with_store, (void *)task));
     }
-    TRY(ask(task, name, true, operation));
-    TRY(await_record(task, operation));
-    return delete_unless_whole(task, name, operation, began);
+    TRY(ask(task, name, true, &operation, id));
+    TRY(await_record(task, &operation, id));
+    return delete_unless_whole(task, name, &operation, began, id);
 }
 
-static struct error *change(const struct task *task, const char *name, bool creates, int64_t *id)
+static struct error *as_final(struct error *error)
 {
-    AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
-    if (!name || !path_name_is_safe(name) || !name[strspn(name, "0123456789")])
-        return error_new(
-            ERROR_USAGE,
-            "a snapshot's name is a file name, and not a number, which would mean a commit");
-    struct error *error =
-        creates ? create(task, name, &operation) : ask(task, name, false, &operation);
-    if (!error)
-        *id = operation.id;
     return error_is(error, ERROR_RETRYABLE) ? error_reclassify(error, ERROR_PERMANENT) : error;
 }
 
 struct error *snapshot_create(const struct task *task, const char *name, int64_t *id)
 {
-    struct error *error = change(task, name, true, id);
-    return error_is(error, ERROR_USAGE) ? error : error_wrap(error, "no snapshot was made");
+    *id = 0;
+    TRY(check_name(name));
+    struct error *error = create(task, name, id);
+    return *id ? error : error_wrap(as_final(error), "no snapshot was made");
 }
 
 struct error *snapshot_delete(const struct task *task, const char *name, int64_t *id)
 {
-    return change(task, name, false, id);
+    AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
+    return check_name(name) ?: as_final(ask(task, name, false, &operation, id));
 }

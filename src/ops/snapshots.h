@@ -1,5 +1,5 @@
-/* Makes and deletes snapshots. Each sets the id of its operation if it succeeds; ops/outcomes.h
- * waits for that. No error is retryable, since nothing follows it. See ops/task.h for who calls. */
+/* Makes and deletes snapshots. Each sets the id of its operation if that is or may be applied;
+ * ops/outcomes.h waits for it. An error without an id is final. See ops/task.h for who calls. */
 #pragma once
 
 #include "ops/task.h"

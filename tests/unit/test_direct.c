@@ -10,10 +10,12 @@
 #include "base/clock.h"
 #include "control/direct.h"
 #include "control/requests.h"
+#include "journal/db.h"
 #include "ops/lock.h"
 #include "ops/promotion.h"
 #include "ops/promotion_plan.h"
 #include "ops/removal.h"
+#include "ops/snapshots.h"
 #include "tests/unit/journals.h"
 
 static char *work;
@@ -148,6 +150,32 @@ static void requests_stay_within_the_views(G_GNUC_UNUSED void **state)
     }
 }
 
+static struct error *note_announcement(void *announced, int64_t id)
+{
+    *(int64_t *)announced = id;
+    return NULL;
+}
+
+static struct error *give_up_once_announced(void *announced, G_GNUC_UNUSED bool first)
+{
+    return *(int64_t *)announced ? error_new(ERROR_TIMED_OUT, "the time is up") : NULL;
+}
+
+static void a_snapshot_that_cannot_be_withdrawn_keeps_its_id(G_GNUC_UNUSED void **state)
+{
+    int64_t announced = 0, id = 0;
+    struct task task = volume_task(&volume);
+    task.observer =
+        &(struct task_observer){go_on, give_up_once_announced, note_announcement, &announced};
+    journal_enter(task.journal);
+    DB_RUN(task.journal, "CREATE TEMP TRIGGER failing BEFORE UPDATE ON history "
+                         "WHEN new.op = 'snapshot-refused' BEGIN SELECT json('{'); END");
+    succeeds(journal_leave(task.journal, NULL));
+    AUTO_ERROR *error = snapshot_create(&task, "one", &id);
+    assert_true(id && id == announced);
+    assert_false(error && strstr(error->message, "no snapshot"));
+}
+
 static void a_local_name_has_one_holder(G_GNUC_UNUSED void **state)
 {
     struct job job = job_new(NULL, 0);
@@ -171,6 +199,7 @@ int main(void)
         ON_A_VOLUME(a_local_tree_is_promoted),
         ON_A_VOLUME(a_source_stays_unless_its_copy_is_another_file),
         ON_A_VOLUME(requests_stay_within_the_views),
+        ON_A_VOLUME(a_snapshot_that_cannot_be_withdrawn_keeps_its_id),
         ON_A_VOLUME(a_local_name_has_one_holder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
