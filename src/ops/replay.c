@@ -163,9 +163,11 @@ static struct error *play_in_scratch(struct player player, int64_t commit, bool 
     if (!past->directory)
         return error_new(ERROR_PERMANENT, "cannot make a scratch directory in %s: set TMPDIR",
                          g_get_tmp_dir());
-    struct error *error = journal_open(past->directory, &past->journal);
-    player.scratch = past->journal;
-    error = error ? error : play(&player, commit, from_checkpoint);
+    struct error *error =
+        journal_open(past->directory, &player.scratch) ?: play(&player, commit, from_checkpoint);
+    journal_close(player.scratch);
+    /* A writer's connection would sort a whole tree in memory. */
+    error = error ? error : journal_open_to_read(past->directory, &past->journal);
     if (error)
         past_close(past);
     return error;

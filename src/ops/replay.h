@@ -6,7 +6,7 @@
 #include "store/store.h"
 
 struct past {
-    struct journal *journal; /* NULL after an error */
+    struct journal *journal; /* read-only; NULL after an error */
     char *directory;
 };
 

@@ -1,6 +1,9 @@
 #include "ops/trees.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -15,7 +18,6 @@ struct listing {
     const char *top;
     struct journal *journal;
     int64_t unhashed;
-    GQueue old; /* struct facts, which the new tree has not come to yet */
 };
 
 static struct error *open_moment(struct listing *listing, const char *moment, struct past *past)
@@ -73,23 +75,27 @@ struct error *tree_manifest(const struct history *history, const char *top, cons
 
 struct facts {
     int64_t version;
-    struct sha256 content;
-    char attributes[33]; /* half of a hash */
-    char path[];
+    struct sha256 content, attributes;
 };
 
-static struct facts *facts_of(struct journal *journal, const struct file_row *file)
+/* The old tree goes through a file, since it may not fit in the daemon's memory. */
+struct diff {
+    struct listing listing;
+    FILE *old; /* facts and a path for each file */
+    bool has_next;
+    struct facts next; /* the first that the new tree has not come to */
+    char *next_path;
+    size_t room;
+};
+
+static void take_facts(struct journal *journal, const struct file_row *file, struct facts *facts)
 {
     g_autofree char *text = g_strdup_printf(
         "%" PRIo64 " %" PRId64 ":%" PRId64 " %" PRIx64 " %s", file->mode, file->uid, file->gid,
         xattrs_fingerprint(journal, file->ino, XATTRS_ACLS), file->target ? file->target : "");
-    size_t size = strlen(file->path) + 1;
-    struct facts *facts = g_malloc(sizeof *facts + size);
     facts->version = file->version;
     g_strlcpy(facts->content.hex, file->sha256 ? file->sha256 : "", sizeof facts->content.hex);
-    g_strlcpy(facts->attributes, sha256_of(text, strlen(text)).hex, sizeof facts->attributes);
-    memcpy(facts->path, file->path, size);
-    return facts;
+    facts->attributes = sha256_of(text, strlen(text));
 }
 
 /* Equal versions have equal content, even where only one side knows its hash. */
@@ -100,67 +106,104 @@ static const char *difference_of(const struct facts *old, const struct facts *ne
     if (old->version != new->version &&
         (!*old->content.hex || !g_str_equal(old->content.hex, new->content.hex)))
         return "changed";
-    return g_str_equal(old->attributes, new->attributes) ? NULL : "metadata";
+    return g_str_equal(old->attributes.hex, new->attributes.hex) ? NULL : "metadata";
 }
 
-/* Frees both. */
-static void emit_difference(const struct history *history, struct facts *old, struct facts *new)
+static const char *hash_of(const struct facts *facts)
+{
+    return facts && *facts->content.hex ? facts->content.hex : NULL;
+}
+
+static void emit_difference(const struct diff *diff, const char *path, const struct facts *old,
+                            const struct facts *new)
 {
     const char *what = difference_of(old, new);
-    if (what) {
-        json_t *row = json_pack("{ss}", "what", what);
-        put_readable(row, "old_sha256", old && *old->content.hex ? old->content.hex : NULL);
-        put_readable(row, "sha256", new &&*new->content.hex ? new->content.hex : NULL);
-        put_readable(row, "path", (old ? old : new)->path);
-        history->emit(history->context, row);
-    }
-    g_free(old);
-    g_free(new);
+    if (!what || ferror(diff->old))
+        return;
+    json_t *row = json_pack("{ss}", "what", what);
+    put_readable(row, "old_sha256", hash_of(old));
+    put_readable(row, "sha256", hash_of(new));
+    put_readable(row, "path", path);
+    diff->listing.history->emit(diff->listing.history->context, row);
 }
 
-static void note_old(void *context, const struct file_row *file)
+static void write_old(void *context, const struct file_row *file)
 {
-    struct listing *listing = context;
-    if (path_within(file->path + 1, listing->top))
-        g_queue_push_tail(&listing->old, facts_of(listing->journal, file));
+    const struct diff *diff = context;
+    struct facts facts = {0};
+    if (!path_within(file->path + 1, diff->listing.top))
+        return;
+    take_facts(diff->listing.journal, file, &facts);
+    fwrite(&facts, sizeof facts, 1, diff->old);
+    fwrite(file->path, strlen(file->path) + 1, 1, diff->old);
 }
 
-static int compare_next(struct listing *listing, const char *path)
+static void read_old(struct diff *diff)
 {
-    const struct facts *next = g_queue_peek_head(&listing->old);
-    return next ? strcmp(next->path, path) : 1;
+    diff->has_next = fread(&diff->next, sizeof diff->next, 1, diff->old) == 1 &&
+                     getdelim(&diff->next_path, &diff->room, '\0', diff->old) > 0;
+}
+
+/* Up to a path, or with NULL all that are left. */
+static void emit_removed(struct diff *diff, const char *path)
+{
+    for (; diff->has_next && (!path || strcmp(diff->next_path, path) < 0); read_old(diff))
+        emit_difference(diff, diff->next_path, &diff->next, NULL);
 }
 
 static void compare_new(void *context, const struct file_row *file)
 {
-    struct listing *listing = context;
-    if (!path_within(file->path + 1, listing->top))
+    struct diff *diff = context;
+    struct facts facts;
+    if (!path_within(file->path + 1, diff->listing.top))
         return;
-    while (compare_next(listing, file->path) < 0)
-        emit_difference(listing->history, g_queue_pop_head(&listing->old), NULL);
-    emit_difference(listing->history,
-                    compare_next(listing, file->path) == 0 ? g_queue_pop_head(&listing->old) : NULL,
-                    facts_of(listing->journal, file));
+    emit_removed(diff, file->path);
+    take_facts(diff->listing.journal, file, &facts);
+    bool in_both = diff->has_next && g_str_equal(diff->next_path, file->path);
+    emit_difference(diff, file->path, in_both ? &diff->next : NULL, &facts);
+    if (in_both)
+        read_old(diff);
 }
 
-static struct error *visit_moment(struct listing *listing, const char *moment,
+static struct error *visit_moment(struct diff *diff, const char *moment,
                                   void (*visit)(void *context, const struct file_row *file))
 {
     AUTO_PAST past = {0};
-    TRY(open_moment(listing, moment, &past));
+    TRY(open_moment(&diff->listing, moment, &past));
     journal_enter(past.journal);
-    files_visit(past.journal, visit, listing);
+    files_visit(past.journal, visit, diff);
     return journal_leave(past.journal, NULL);
+}
+
+static struct error *cannot_spill(int errnum)
+{
+    return error_new(ERROR_PERMANENT, "cannot keep a list of files in %s: %s", g_get_tmp_dir(),
+                     g_strerror(errnum));
+}
+
+static struct error *compare_moments(struct diff *diff, const char *from, const char *to)
+{
+    TRY(visit_moment(diff, from, write_old));
+    if (fseek(diff->old, 0, SEEK_SET) || ferror(diff->old))
+        return cannot_spill(errno);
+    read_old(diff);
+    TRY(visit_moment(diff, to, compare_new));
+    emit_removed(diff, NULL);
+    return ferror(diff->old) ? cannot_spill(EIO) : NULL;
 }
 
 struct error *tree_diff(const struct history *history, const char *top, const char *from,
                         const char *to)
 {
-    struct listing listing = {.history = history, .top = top};
-    struct error *error = visit_moment(&listing, from, note_old);
-    error = error ? error : visit_moment(&listing, to, compare_new);
-    while (!error && listing.old.length > 0)
-        emit_difference(history, g_queue_pop_head(&listing.old), NULL);
-    g_queue_clear_full(&listing.old, g_free);
+    g_autofree char *name = g_build_filename(g_get_tmp_dir(), "stagefs-XXXXXX", NULL);
+    int fd = mkostemp(name, O_CLOEXEC);
+    struct diff diff = {.listing = {.history = history, .top = top},
+                        .old = fd < 0 ? NULL : fdopen(fd, "w+")};
+    if (!diff.old)
+        return cannot_spill(errno);
+    unlink(name);
+    struct error *error = compare_moments(&diff, from, to);
+    fclose(diff.old);
+    free(diff.next_path);
     return error;
 }
