@@ -95,7 +95,7 @@ static struct error *serve_status(struct request *request)
 static struct error *serve_sync(struct request *request)
 {
     struct error *error = task_publish(&request->task);
-    if (!request->caller->peer->is_owner || (request->visible && request->visible->len == 0))
+    if (!request->caller->peer->is_owner)
         return error;
     if (error)
         return error_first(error, serve_status(request));

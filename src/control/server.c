@@ -43,6 +43,12 @@ struct connection {
     char *lock;      /* the name that it holds, or NULL; under the server's lock */
 };
 
+/* The owner too has only a guest's rights when asking through an attribute, as an unmount does. */
+static bool is_other_user(const struct peer *peer)
+{
+    return !uid_owns_mount(peer->actor.uid);
+}
+
 static struct error *check(void *context)
 {
     const struct connection *connection = context;
@@ -159,7 +165,7 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
                         peer->is_owner ? CHANNEL_MAX_MESSAGE : MAX_GUEST_MESSAGE, &message));
     TRY(request_timeout(message, &connection->timeout));
     bool local = peer->is_owner && !connection->through_mount;
-    if (request_is(message, "listen") && uid_owns_mount(peer->actor.uid))
+    if (request_is(message, "listen") && !is_other_user(peer))
         return listen_in_state(server, reply);
     if (request_is(message, "lock") && peer->is_owner)
         return take_lock(connection, message);
@@ -192,7 +198,7 @@ static void leave(struct connection *connection, bool watches)
     struct server *server = connection->server;
     LOCKED(&server->lock);
     g_queue_remove(&server->active, connection);
-    server->guests -= !connection->peer.is_owner;
+    server->guests -= is_other_user(&connection->peer);
     if (watches)
         g_queue_push_tail(&server->watchers, connection);
     if (connection->lock)
@@ -230,13 +236,13 @@ static void admit(struct server *server, int fd, const struct peer *peer, bool t
     if (!peer->is_owner)
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
     LOCKED(&server->lock);
-    if (!peer->is_owner && server->guests >= MAX_GUESTS) {
+    if (is_other_user(peer) && server->guests >= MAX_GUESTS) {
         AUTO_ERROR *busy = error_new(ERROR_BUSY, "the daemon has too many requests");
         answer(connection, json_object(), busy);
         connection_free(connection);
         return;
     }
-    server->guests += !peer->is_owner;
+    server->guests += is_other_user(peer);
     g_queue_push_tail(&server->active, connection);
     pool_submit(server->handlers, serve, connection, false);
 }

@@ -257,27 +257,38 @@ struct error *volume_status(struct volume *volume, const struct sight *sight, js
     return NULL;
 }
 
+struct conflicts {
+    const char *view;
+    json_t *notices;
+};
+
 static void add_conflict(void *context, const struct event *event)
 {
-    const struct notice_list *list = context;
+    const struct conflicts *conflicts = context;
     if ((g_str_equal(event->op, "conflict") || g_str_equal(event->op, "lost")) &&
-        views_show(list->sight->views, event->path))
-        add_notice(list->notices, event);
+        (!*conflicts->view || (event->path && path_within(event->path + 1, conflicts->view))))
+        add_notice(conflicts->notices, event);
+}
+
+/* Each view has a mark of its own, since callers may share some of their views only. */
+static void take_conflicts(struct journal *journal, const char *view, json_t *notices)
+{
+    size_t before = json_array_size(notices);
+    g_autofree char *mark = g_strconcat("reported", *view ? " /" : "", view, NULL);
+    int64_t to_all = setting_number(journal, "reported"), to_these = setting_number(journal, mark);
+    notices_visit(journal, MAX(to_all, to_these), MOST_LISTED, add_conflict,
+                  &(struct conflicts){view, notices});
+    if (json_array_size(notices) > before)
+        setting_set_number(journal, mark, event_last(journal));
 }
 
 struct error *volume_take_conflicts(struct volume *volume, const GPtrArray *views, json_t **notices)
 {
-    struct journal *journal = volume->journal;
     *notices = json_array();
-    g_autofree char *mark =
-        g_strconcat("reported", views ? " /" : NULL, views ? views->pdata[0] : NULL, NULL);
-    journal_enter(journal);
-    int64_t to_all = setting_number(journal, "reported"), to_these = setting_number(journal, mark);
-    notices_visit(journal, MAX(to_all, to_these), MOST_LISTED, add_conflict,
-                  &(struct notice_list){volume, &(struct sight){views, NULL}, *notices});
-    if (json_array_size(*notices) > 0)
-        setting_set_number(journal, mark, event_last(journal));
-    return journal_leave(journal, NULL);
+    journal_enter(volume->journal);
+    for (unsigned i = 0; i < (views ? views->len : 1); i++)
+        take_conflicts(volume->journal, views ? views->pdata[i] : "", *notices);
+    return journal_leave(volume->journal, NULL);
 }
 
 struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, json_t **paths)

@@ -14,6 +14,7 @@ from mounts import STAGEFS, clean_environment, published, stagefs, wait_until, w
 
 pytestmark = [pytest.mark.stores("dir"), pytest.mark.usefixtures("root")]
 FILES = {"etl/new": b"1", "etl/old/a": b"2", "other/secret": b"3"}
+AS_GUEST = ["setpriv", f"--reuid={servers.NOBODY}", f"--regid={servers.NOBODY}", "--clear-groups"]
 
 
 class Container:
@@ -147,6 +148,17 @@ def test_two_binds_and_a_read_only_one(filled, store, tmp_path):
     assert published(store) == FILES | {"etl/copy": b"3"}
 
 
+def test_a_sync_hides_no_conflict_from_a_container_that_sees_more(filled, store, tmp_path):
+    for name in ("etl/new", "other/doc"):
+        with open(filled.path / name, "wb") as file:
+            file.write(b"ours")
+            store.put(name, b"theirs, and longer")
+    Container(filled, tmp_path / "one").run("stagefs sync .", 3)
+    both = Container(filled, tmp_path / "two", data=["etl"], more=["other"])
+    assert "doc.conflict-" in both.run("stagefs sync .", 3).stderr
+    both.run("stagefs sync .; stagefs sync ../more")
+
+
 def test_the_whole_mount_bound_read_only(filled, store, tmp_path):
     container = Container(filled, tmp_path / "home", data=["", "-o", "ro"])
     container.run("stagefs sync .; stagefs log . | grep -q secret")
@@ -177,10 +189,9 @@ def test_a_guest_who_cannot_read_the_directory(new_mount, tmp_path):
     mount.path.chmod(0o700)
     tmp_path.chmod(0o711)
     program = shutil.copy(STAGEFS, tmp_path)
-    who = ["setpriv", f"--reuid={servers.NOBODY}", f"--regid={servers.NOBODY}", "--clear-groups"]
 
     def as_guest(*words):
-        command = ["unshare", "-n", *who, program, *words]
+        command = ["unshare", "-n", *AS_GUEST, program, *words]
         return subprocess.run(command, capture_output=True, text=True)
 
     assert as_guest("sync", mount.path).returncode == 0
@@ -217,6 +228,21 @@ def test_a_waiting_command_ends_by_a_signal_an_unmount_or_the_daemons_death(faul
     with waiting_sync(faulty.start()) as process:
         faulty.kill()
         assert process.wait(60) == 75 and "without an answer" in process.stderr.read()
+
+
+def test_waiting_guests_do_not_keep_the_owner_from_unmounting(new_mount, tmp_path):
+    mount = new_mount("allow_other", faulty=True).start()
+    mount.inject("fail")
+    write(mount.path, {"late": b"1"})
+    tmp_path.chmod(0o711)
+    command = [*AS_GUEST, shutil.copy(STAGEFS, tmp_path), "sync", mount.path]
+    guests = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(65)]
+    assert sum("too many requests" in guest.stderr.readline() for guest in guests) == 1
+    stagefs("unmount", mount.path, "--timeout", 0.1)
+    assert not mount.is_mounted()
+    for guest in guests:
+        guest.communicate(timeout=60)
+        assert guest.returncode == 75
 
 
 def test_an_unmount_ends_a_promotion_that_waits_for_a_copy(mount):
