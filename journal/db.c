@@ -4,6 +4,9 @@
 
 #include "base/blocking.h"
 #include "base/clock.h"
+#include "base/log.h"
+#include "base/scope.h"
+#include "journal/redo.h"
 
 static struct error *damage(struct journal *journal, const char *what)
 {
@@ -33,10 +36,28 @@ struct error *db_error(struct journal *journal)
 struct error *db_script(struct journal *journal, const char *script)
 {
     g_assert(!journal->changing);
+    TRY(db_commit_deferred(journal));
+    if (journal->redo)
+        redo_end_operation(journal->redo, true);
     if (!sqlite3_get_autocommit(journal->db) &&
         sqlite3_exec(journal->db, "COMMIT", NULL, NULL, NULL))
         return db_error(journal);
     return sqlite3_exec(journal->db, script, NULL, NULL, NULL) ? db_error(journal) : NULL;
+}
+
+struct error *db_switch_to_copy(struct journal *journal)
+{
+    sqlite3 *original = journal->db;
+    g_hash_table_remove_all(journal->statements);
+    int code = sqlite3_open("", &journal->db);
+    sqlite3_backup *backup =
+        code ? NULL : sqlite3_backup_init(journal->db, "main", original, "main");
+    code = backup ? sqlite3_backup_step(backup, -1) : SQLITE_ERROR;
+    sqlite3_backup_finish(backup);
+    sqlite3_close(original);
+    if (code != SQLITE_DONE)
+        return error_wrap(db_error(journal), "copy the journal to a temporary file");
+    return NULL;
 }
 
 void db_fail_damaged(struct journal *journal, const char *what)
@@ -65,7 +86,7 @@ static int bind_value(sqlite3_stmt *row, int index, const struct db_value *value
 
 static const char begin[] = "BEGIN";
 
-static void execute(struct journal *journal, const char *sql, const struct db_value *values)
+void db_execute(struct journal *journal, const char *sql, const struct db_value *values)
 {
     sqlite3_stmt *row = db_bind(journal, sql, values);
     db_next(journal, row);
@@ -79,8 +100,11 @@ sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_
     /* Each transaction costs several file locks. As the only writer, this connection can stay in
      * one until it has something to commit. A view needs one to see a single state. */
     if ((journal->sole_writer || journal->is_view) && sqlite3_get_autocommit(journal->db) &&
-        sql != begin)
-        execute(journal, begin, DB_VALUES());
+        sql != begin) {
+        db_execute(journal, begin, DB_VALUES());
+        if (journal->redo)
+            redo_replay(journal, journal->redo); /* R1 */
+    }
     sqlite3_stmt *row = g_hash_table_lookup(journal->statements, sql);
     int code = SQLITE_OK;
     if (!row) {
@@ -107,7 +131,9 @@ bool db_next(struct journal *journal, sqlite3_stmt *row)
 void db_change(struct journal *journal, const char *sql, const struct db_value *values)
 {
     journal->changing = true;
-    execute(journal, sql, values);
+    db_execute(journal, sql, values);
+    if (journal->defers)
+        redo_note(journal->redo, sql, values);
 }
 
 int64_t db_first_number(struct journal *journal, sqlite3_stmt *row)
@@ -159,20 +185,79 @@ void db_cache_put(GHashTable *cache, void *key, void *value)
     g_hash_table_insert(cache, key, value);
 }
 
+/* Readers who wait for the lock or for a current view now have the one or the other. */
+static void wake_readers(struct journal *journal)
+{
+    if (atomic_fetch_add(&journal->waiting_readers, 0) == 0)
+        return;
+    LOCKED(&journal->readers_lock);
+    pthread_cond_broadcast(&journal->readable);
+}
+
+static void unlock(struct journal *journal)
+{
+    pthread_mutex_unlock(&journal->lock);
+    wake_readers(journal);
+}
+
+void journal_enter_briefly(struct journal *journal)
+{
+    blocking_lock(&journal->lock);
+    journal->defers = journal->redo != NULL;
+}
+
+bool journal_has_deferred(const struct journal *journal)
+{
+    return redo_has_entries(journal->redo);
+}
+
+struct error *db_commit_deferred(struct journal *journal)
+{
+    journal->defers = false;
+    if (!journal_has_deferred(journal))
+        return NULL;
+    journal->changing = true;
+    struct error *error = journal_commit(journal, NULL);
+    wake_readers(journal);
+    return error;
+}
+
+/* If that commit fails, as on a full disk, the redo log still has everything. */
 void journal_enter(struct journal *journal)
 {
     blocking_lock(&journal->lock);
+    log_error(LOG_INFO, db_commit_deferred(journal));
 }
 
 bool journal_try_enter(struct journal *journal)
 {
-    return pthread_mutex_trylock(&journal->lock) == 0;
+    if (pthread_mutex_trylock(&journal->lock) == 0)
+        return true;
+    bool entered = false;
+    LOCKED(&journal->readers_lock);
+    journal->waiting_readers++;
+    while (journal_has_deferred(journal) && !(entered = pthread_mutex_trylock(&journal->lock) == 0))
+        clock_wait(&journal->readable, &journal->readers_lock, NEVER);
+    journal->waiting_readers--;
+    return entered;
 }
 
 void journal_leave_unused(struct journal *journal)
 {
     g_assert(!journal->changing && !journal->failure);
-    pthread_mutex_unlock(&journal->lock);
+    unlock(journal);
+}
+
+/* Returns whether SQLite has committed. */
+static bool make_lasting(struct journal *journal)
+{
+    bool defers = journal->defers;
+    if (journal->failure || (defers && redo_append(journal->redo)))
+        return false;
+    if (journal->redo)
+        redo_prepare_commit(journal, journal->redo, defers);
+    db_execute(journal, "COMMIT", DB_VALUES());
+    return !journal->failure;
 }
 
 struct error *journal_commit(struct journal *journal, struct error *error)
@@ -182,8 +267,9 @@ struct error *journal_commit(struct journal *journal, struct error *error)
     bool open = journal->changing;
     if (open && !error && observer->committing)
         observer->committing(observer->context);
-    if (open && !error)
-        execute(journal, "COMMIT", DB_VALUES());
+    bool committed = open && !error && make_lasting(journal);
+    if (open && journal->redo)
+        redo_end_operation(journal->redo, committed);
     journal->changing = journal->behind_kernel = false;
     /* The journal's failure goes first: the other is often only its symptom. */
     bool failed = journal->failure != NULL;
@@ -203,26 +289,15 @@ struct error *journal_commit(struct journal *journal, struct error *error)
 struct error *journal_leave(struct journal *journal, struct error *error)
 {
     if (journal->is_view && !sqlite3_get_autocommit(journal->db)) {
-        execute(journal, "ROLLBACK", DB_VALUES());
+        db_execute(journal, "ROLLBACK", DB_VALUES());
         db_forget_caches(journal);
     }
     error = journal_commit(journal, error);
-    pthread_mutex_unlock(&journal->lock);
+    unlock(journal);
     return error;
 }
 
 bool journal_has_failed(const struct journal *journal)
 {
     return journal->failure != NULL;
-}
-
-bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t deadline)
-{
-    g_assert(!journal->changing);
-    struct error *failure = g_steal_pointer(&journal->failure);
-    if (failure)
-        db_forget_caches(journal); /* they may hold what a failed read has made up */
-    bool signalled = clock_wait(condition, &journal->lock, deadline);
-    journal->failure = failure;
-    return signalled;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sqlite3.h>
+#include <stdatomic.h>
 
 #include "journal/events.h"
 #include "journal/tree.h"
@@ -10,12 +11,18 @@
 #define LONG_LOG 16384
 
 struct journal {
+    pthread_mutex_t readers_lock; /* a leaf, for those who wait in journal_try_enter */
+    pthread_cond_t readable;
+    atomic_int waiting_readers;
+
     pthread_mutex_t lock;
     char *directory, *path;
     int lock_fd;
     sqlite3 *db;
     GHashTable *statements; /* by the address of their text */
     bool sole_writer, is_view, changing;
+    bool defers;       /* its holder commits to the redo log */
+    struct redo *redo; /* NULL unless it is the sole writer */
     struct error *failure;
     struct error *damage; /* the first that was found */
     bool is_behind;       /* its flush mark; only for a reader, since a writer makes up for it */
@@ -54,6 +61,7 @@ struct db_value {
 /* `sql` must be a literal, and a statement must not be used inside a loop over itself. */
 sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_value *values);
 bool db_next(struct journal *journal, sqlite3_stmt *row);
+void db_execute(struct journal *journal, const char *sql, const struct db_value *values);
 void db_change(struct journal *journal, const char *sql, const struct db_value *values);
 int64_t db_first_number(struct journal *journal, sqlite3_stmt *row);
 char *db_first_text(struct journal *journal, sqlite3_stmt *row);
@@ -92,6 +100,12 @@ GBytes *db_bytes(sqlite3_stmt *row, int column);
 
 /* Runs statements outside of any transaction. Nothing may be uncommitted. */
 struct error *db_script(struct journal *journal, const char *script);
+
+/* Has SQLite commit what is in the redo log, and defers no more. Nothing may be uncommitted. */
+struct error *db_commit_deferred(struct journal *journal);
+
+/* For a reader that has to make changes: goes on with a temporary copy of the database. */
+struct error *db_switch_to_copy(struct journal *journal);
 
 /* Describes SQLite's last error, with the way out. */
 struct error *db_error(struct journal *journal);

@@ -54,6 +54,7 @@ static void answer_flag(sqlite3_context *call, G_GNUC_UNUSED int count,
 struct error *export_begin(struct journal *journal, const char *path, bool is_base,
                            struct export **result)
 {
+    TRY(db_commit_deferred(journal));
     struct export *export = g_new0(struct export, 1);
     export->path = g_strdup(path);
     g_autofree char *attach = attach_to_read(journal->path, "mode=ro", "j");

@@ -62,11 +62,14 @@ static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED c
 static struct error *flush_log(struct flusher *flusher, bool rewrite, int64_t *commits)
 {
     struct journal *journal = flusher->journal;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
+    journal->defers = false; /* one commit for the redo log and the mark */
     struct flush_mark mark = flush_mark_next(journal);
     /* On a full disk the flush must go on, with the mark left behind. */
     struct error *unmarked = journal_commit(journal, NULL);
     bool has_mark = !unmarked;
+    if (unmarked && journal_has_deferred(journal))
+        return journal_leave(journal, unmarked);
     log_error(LOG_INFO, unmarked);
     *commits = flusher->commits;
     TRY(journal_leave(journal, rewrite ? wal_rewrite(flusher->log_fd, flusher->frames) : NULL));
@@ -81,8 +84,9 @@ struct error *journal_sync(struct journal *journal)
 {
     struct flusher *flusher = journal->flusher;
     blocking_begins();
+    bool deferred = journal_has_deferred(journal); /* asked first, since a commit may end it */
     LOCKED(&flusher->lock);
-    int64_t commits = flusher->commits;
+    int64_t commits = flusher->commits + deferred;
     while (flusher->flushing && flusher->flushed < commits)
         clock_wait(&flusher->changed, &flusher->lock, NEVER);
     if (flusher->flushed >= commits)

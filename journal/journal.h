@@ -29,7 +29,14 @@ struct error *journal_open_view(const struct journal *journal, struct journal **
 void journal_close(struct journal *journal);
 const char *journal_directory(const struct journal *journal);
 
+/* First has SQLite commit what was deferred, so that readers can use a view meanwhile. */
 void journal_enter(struct journal *journal);
+/* For work that is frequent and does not grow with the volume. Its commit is deferred: it survives
+ * a killed daemon, but other connections see it only after the next journal_enter. See redo.h. */
+void journal_enter_briefly(struct journal *journal);
+/* Needs no lock. */
+bool journal_has_deferred(const struct journal *journal);
+/* To read. It waits only for brief holders, and returns false when a view will do instead. */
 bool journal_try_enter(struct journal *journal);
 /* For a caller that has run no statement since it entered. */
 void journal_leave_unused(struct journal *journal);
@@ -42,10 +49,6 @@ struct error *journal_leave(struct journal *journal, struct error *error) G_GNUC
 
 /* Whether the transaction is bound to fail, so that what it has read may be incomplete. */
 bool journal_has_failed(const struct journal *journal);
-
-/* Gives up the lock until the condition is signalled or the steady deadline passes, which returns
- * false. Nothing may be uncommitted. */
-bool journal_wait(struct journal *journal, pthread_cond_t *condition, int64_t deadline);
 
 /* A number for an inode or a version that this volume has never used. */
 int64_t journal_new_id(struct journal *journal);

@@ -14,6 +14,7 @@
 #include "journal/damage.h"
 #include "journal/db.h"
 #include "journal/flusher.h"
+#include "journal/redo.h"
 #include "journal/references.h"
 #include "journal/schema.h"
 #include "journal/torn_seals.h"
@@ -147,6 +148,14 @@ static struct error *undo_torn_seals(struct journal *journal, GArray *left, int6
     return *format ? torn_seals_set_aside(journal, left) : NULL;
 }
 
+/* Entries may have taken references in the name of their process, which has ended. */
+static struct error *replay_redo_log(struct journal *journal)
+{
+    journal->sole_writer = true;
+    references_drop_all(journal);
+    return journal_commit(journal, NULL);
+}
+
 static struct error *open_database(struct journal *journal)
 {
     struct flush_mark mark = flush_mark_read(journal->directory);
@@ -168,8 +177,8 @@ static struct error *open_database(struct journal *journal)
                                "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
     if (format < JOURNAL_FORMAT)
         TRY(format ? schema_migrate(journal) : schema_create(journal));
-    TRY(references_open(journal));
-    journal->sole_writer = true;
+    TRY(references_open(journal) ?: redo_open(journal, true, &journal->redo));
+    TRY(replay_redo_log(journal));
     backlog_open(journal);
     if (behind)
         damage_record(journal, &mark);
@@ -194,6 +203,8 @@ static struct journal *journal_new(const char *directory)
     pthread_once(&once, configure_sqlite);
     struct journal *journal = g_new(struct journal, 1);
     *journal = (struct journal){
+        .readers_lock = PTHREAD_MUTEX_INITIALIZER,
+        .readable = PTHREAD_COND_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .directory = g_strdup(directory),
         .path = g_build_filename(directory, "journal.db", NULL),
@@ -225,6 +236,19 @@ struct error *journal_open(const char *directory, struct journal **result)
     return hand_over(journal, error ? error : open_database(journal), result);
 }
 
+/* What a killed daemon has left in the redo log is replayed into a copy. */
+static struct error *catch_up_with_redo_log(struct journal *journal)
+{
+    TRY(redo_open(journal, false, &journal->redo));
+    if (!journal_has_deferred(journal))
+        return NULL;
+    struct redo *redo = g_steal_pointer(&journal->redo);
+    struct error *error = db_switch_to_copy(journal) ?: references_open(journal);
+    journal->redo = redo;
+    TRY(error ?: replay_redo_log(journal));
+    return db_script(journal, "PRAGMA query_only = ON");
+}
+
 /* Beside a daemon, SQLite's shared index keeps reads consistent. Without one, that index would be
  * rebuilt on the disk, so it is kept in memory, and the lock keeps a daemon from starting. */
 static struct error *connect_to_read(struct journal *journal)
@@ -254,7 +278,12 @@ static struct error *connect_to_read(struct journal *journal)
                 "the journal %s is damaged: it has lost changes that were flushed. A mount sets "
                 "aside what is left of them",
                 journal->path);
-    return format && format < JOURNAL_FORMAT ? schema_migrate_copy(journal) : NULL;
+    if (format == JOURNAL_FORMAT && !in_use)
+        return catch_up_with_redo_log(journal);
+    if (!format || format == JOURNAL_FORMAT)
+        return NULL;
+    TRY(db_switch_to_copy(journal) ?: schema_migrate(journal));
+    return db_script(journal, "PRAGMA query_only = ON");
 }
 
 struct error *journal_open_to_read(const char *directory, struct journal **result)
@@ -279,6 +308,7 @@ void journal_close(struct journal *journal)
         return;
     journal_stop_flusher(journal);
     disconnect_database(journal);
+    redo_close(journal->redo);
     error_free(journal->damage);
     scope_close(&journal->lock_fd);
     g_hash_table_unref(journal->statements);

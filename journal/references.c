@@ -27,6 +27,11 @@ void references_drop(struct journal *journal, enum reference_kind kind, int64_t 
            INT(holder));
 }
 
+void references_drop_all(struct journal *journal)
+{
+    DB_RUN(journal, "DELETE FROM process_refs");
+}
+
 void reference_set_attic(struct journal *journal, int64_t version, int64_t until)
 {
     DB_RUN(journal, "DELETE FROM refs WHERE version = ? AND kind = 'attic'", INT(version));

@@ -25,6 +25,7 @@ enum reference_kind {
 void reference_take(struct journal *journal, enum reference_kind kind, int64_t holder,
                     int64_t version);
 void references_drop(struct journal *journal, enum reference_kind kind, int64_t holder);
+void references_drop_all(struct journal *journal);
 
 /* The attic keeps the version up to that second; 0 ends this. */
 void reference_set_attic(struct journal *journal, int64_t version, int64_t until);

@@ -109,19 +109,3 @@ struct error *schema_migrate(struct journal *journal)
     return error_wrap(finish(journal, migrate(journal)), "migrate the journal to format %d",
                       JOURNAL_FORMAT);
 }
-
-struct error *schema_migrate_copy(struct journal *journal)
-{
-    sqlite3 *original = journal->db;
-    g_hash_table_remove_all(journal->statements);
-    int code = sqlite3_open("", &journal->db);
-    sqlite3_backup *backup =
-        code ? NULL : sqlite3_backup_init(journal->db, "main", original, "main");
-    code = backup ? sqlite3_backup_step(backup, -1) : SQLITE_ERROR;
-    sqlite3_backup_finish(backup);
-    sqlite3_close(original);
-    if (code != SQLITE_DONE)
-        return error_wrap(db_error(journal), "copy the journal to a temporary file");
-    TRY(schema_migrate(journal));
-    return run(journal, "PRAGMA query_only = ON");
-}

@@ -9,6 +9,3 @@
 /* Each of these is one transaction. Nothing may be uncommitted. */
 struct error *schema_create(struct journal *journal);
 struct error *schema_migrate(struct journal *journal);
-
-/* For a journal that must not change: goes on with a migrated copy in a temporary file. */
-struct error *schema_migrate_copy(struct journal *journal);

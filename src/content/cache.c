@@ -256,7 +256,7 @@ static enum room_answer evict_and_take(struct cache *cache, enum room_use use, i
 /* Small files that the store has are cached in the journal. */
 static bool evict_small(struct cache *cache, int64_t wanted)
 {
-    journal_enter(cache->journal);
+    journal_enter_briefly(cache->journal);
     int64_t freed = small_evict(cache->journal, wanted);
     struct error *error = journal_leave(cache->journal, NULL);
     freed = error ? 0 : freed;

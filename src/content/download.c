@@ -74,7 +74,7 @@ static struct error *confirm_source(struct fetch *fetch, const struct store_item
 {
     struct journal *journal = fetch->journal;
     struct store_item expected = item_of_place(fetch->place);
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     struct error *error = fetch->watch->spoiled ? moving(fetch) : NULL;
     if (!error && stamp_is_coarse(&expected.stamp) && store_same_file(&expected, found))
         refine_stamp(fetch, found);
@@ -91,7 +91,7 @@ static void learn_hashes(const struct fetch *fetch)
         return;
     struct sha256 sha256 = hasher_sha256(hasher);
     g_autoptr(GBytes) sums = hasher_sums(hasher);
-    journal_enter(fetch->journal);
+    journal_enter_briefly(fetch->journal);
     version_set_hashes(fetch->journal, fetch->version, &sha256, sums);
     g_autoptr(GPtrArray) places = places_of_version(fetch->journal, fetch->version);
     FOR_EACH(struct place, place, places)
@@ -221,7 +221,7 @@ static struct error *download(struct fetch *fetch, const char *key)
 static struct error *disprove_stamp(const struct fetch *fetch)
 {
     struct journal *journal = fetch->journal;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     if (fetch->sums && !fetch->watch->spoiled)
         place_refine_stamp(journal, fetch->place, STAMP_DISPROVEN);
     return journal_leave(journal, NULL) ?: changed(fetch);
@@ -272,7 +272,7 @@ static GPtrArray *possible_keys(const GPtrArray *expected, const struct place *p
 static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
 {
     g_autoptr(GPtrArray) expected = remote_expected_steps(content_remote(fetch->content));
-    journal_enter(fetch->journal);
+    journal_enter_briefly(fetch->journal);
     g_autoptr(GPtrArray) places = places_with_content(fetch->journal, fetch->version);
     fetch->place = rank < places->len ? places->pdata[rank] : NULL;
     *last = rank + 1 >= places->len;
@@ -287,7 +287,7 @@ static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
         error_free(error);
         error = download_checked(fetch, keys->pdata[i]);
     }
-    journal_enter(fetch->journal);
+    journal_enter_briefly(fetch->journal);
     if (fetch->watch->spoiled && (is_misplaced(error) || error_is(error, ERROR_DAMAGED))) {
         error_free(error);
         error = moving(fetch);
@@ -318,7 +318,7 @@ static void report_damage(struct fetch *fetch, const struct error *error)
     struct journal *journal = fetch->journal;
     if (blocks_learn(fetch->blocks, FACT_DAMAGE_REPORTED))
         return;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     g_autoptr(GPtrArray) places = places_of_version(journal, fetch->version);
     g_autofree char *path =
         places->len ? tree_path(journal, ((struct place *)places->pdata[0])->ino) : NULL;

@@ -474,7 +474,7 @@ static void discard(struct draft *draft, bool keep_file, bool keep_row)
     int64_t id = draft->overlay.id;
     end(draft);
     draft_free(draft, keep_file);
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     references_drop(journal, REFERENCE_DRAFT, id);
     if (!keep_row) {
         extents_replace(journal, id, NULL);

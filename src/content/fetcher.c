@@ -131,7 +131,7 @@ static struct error *use_file(struct content *content, const struct version *ver
     if (*file)
         return NULL;
     struct version current;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     bool exists = version_get(journal, version->id, &current);
     g_autoptr(GBytes) sums = version_sums(journal, version->id);
     TRY(journal_leave(journal, NULL));
@@ -163,7 +163,7 @@ static struct error *locate(struct content *content, int64_t id, struct version 
                             enum content_location *location)
 {
     struct journal *journal = content_journal(content);
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     bool published = version_get(journal, id, version) && version->home == HOME_STORE;
     int64_t small = small_size(journal, id);
     TRY(journal_leave(journal, NULL));

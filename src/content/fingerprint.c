@@ -33,7 +33,7 @@ struct error *content_fingerprint(struct content *content, int64_t id, struct ve
                                   GBytes **sums)
 {
     struct journal *journal = content_journal(content);
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     bool exists = version_get(journal, id, version);
     *sums = version_sums(journal, id);
     TRY(journal_leave(journal, NULL));
@@ -46,7 +46,7 @@ struct error *content_fingerprint(struct content *content, int64_t id, struct ve
     g_bytes_unref(*sums);
     *sums = hasher_sums(hasher);
     version->sha256 = hasher_sha256(hasher);
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     version_set_hashes(journal, id, &version->sha256, *sums);
     return journal_leave(journal, NULL);
 }

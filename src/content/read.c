@@ -46,7 +46,7 @@ static struct error *read_once(struct content *content, int64_t id, char *buffer
                                int64_t offset, bool *gone, int64_t *epoch)
 {
     struct journal *journal = content_journal(content);
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     *epoch = versions_epoch(journal);
     g_autoptr(GArray) slice = content_resolve(content, id, offset, (int64_t)size);
     *gone = !slice;

@@ -63,7 +63,7 @@ struct error *content_recognise(struct content *content, struct place *place, co
     if (!unproven && !only_stamp_differs(place, found))
         return NULL;
     enum tick tick = stamp_tick(content_store(content), found); /* before the bytes are read */
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     version_get(journal, place->version, &version);
     g_autoptr(GBytes) sums = version_sums(journal, place->version);
     TRY(journal_leave(journal, NULL));

@@ -31,7 +31,7 @@ static struct error *complete_from_journal(struct journal *journal, int64_t id, 
                                            const GArray *rest, bool *complete)
 {
     struct version base;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     version_get(journal, id, &base);
     g_autoptr(GBytes) small = small_get(journal, id);
     TRY(journal_leave(journal, NULL));

@@ -158,7 +158,7 @@ static struct error *begin_draft(struct file *file)
     struct node node;
     if (inodes_use(fs->inodes, file->id).unsealed)
         TRY(seals_await(fs->seals));
-    journal_enter(fs->journal);
+    journal_enter_briefly(fs->journal);
     struct error *error = node_load(fs->journal, file->id, &node);
     struct draft *draft =
         error ? NULL : draft_begin(fs->content, file->id, node.version, node.size);
@@ -258,7 +258,7 @@ static struct error *hold_inode(const struct fs *fs, int64_t id, bool writable, 
 {
     struct journal *journal = fs->journal;
     if (writable)
-        journal_enter(journal);
+        journal_enter_briefly(journal);
     else
         journal = tree_enter_to_read(fs->tree);
     struct error *error = journal_commit(journal, check_openable(fs, journal, id, writable, node));

@@ -57,13 +57,16 @@ void fs_close(struct fs *fs)
 
 struct error *fs_settle(const struct fs *fs)
 {
-    return seals_await(fs->seals);
+    struct error *error = seals_await(fs->seals);
+    journal_enter(fs->journal);
+    journal_leave_unused(fs->journal);
+    return error;
 }
 
 struct error *fs_fsync(const struct fs *fs, struct handle *handle)
 {
     blocking_begins();
-    TRY(handle ? files_seal(fs->files, fs_handle_inode(handle)) : fs_settle(fs));
+    TRY(handle ? files_seal(fs->files, fs_handle_inode(handle)) : seals_await(fs->seals));
     TRY(content_flush(fs->content));
     if (tree_is_frozen(fs->tree))
         return error_new(ERROR_FENCED, "fsync: this mount can no longer publish");

@@ -45,7 +45,8 @@ void fs_release_closed(const struct fs *fs);
 unsigned fs_end_handles(const struct fs *fs);
 void fs_close(struct fs *fs);
 
-/* Waits until all files that were released so far are sealed. Fails while one cannot be. */
+/* Waits until all files that were released so far are sealed, and other connections to the journal
+ * see all changes. Fails while a file cannot be sealed. */
 struct error *fs_settle(const struct fs *fs);
 
 /* A missing name gives an entry with id 0. */

@@ -27,7 +27,7 @@ static void await_publisher(const struct fs *fs)
     while (is_long_and_shrinking(fs) && !(interrupted = patience_check(&patience))) {
         journal_leave_unused(fs->journal);
         clock_sleep(LOOK_AGAIN);
-        journal_enter(fs->journal);
+        journal_enter_briefly(fs->journal);
     }
 }
 
@@ -37,7 +37,7 @@ struct error *order_enter(const struct fs *fs, enum order order)
     if (error && order != ORDER_DELETION)
         return error;
     error_free(error);
-    journal_enter(fs->journal);
+    journal_enter_briefly(fs->journal);
     if (order != ORDER_PROMPT)
         await_publisher(fs);
     return NULL;

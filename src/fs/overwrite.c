@@ -98,7 +98,7 @@ static struct error *pin_if_replaced(struct overwrite *self, int64_t offset)
     if (self->content.version || (self->began && offset >= self->intact))
         return NULL;
     struct node node;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     struct error *error = node_load(journal, self->ino, &node);
     int64_t intact = self->began ? self->intact : node.size;
     bool replaces = offset < MIN(intact, node.size);
@@ -388,7 +388,7 @@ static struct error *unpin(struct overwrite *self, bool *needs_flush)
         *needs_flush |= self->content.id && (self->heir_killed || self->mapped || self->unseen);
     }
     self->reported = true;
-    journal_enter(fs->journal);
+    journal_enter_briefly(fs->journal);
     if (self->content.id)
         rescue_delete(fs->journal, self->content.id);
     references_drop(fs->journal, REFERENCE_HANDLE, (intptr_t)self);

@@ -62,7 +62,7 @@ static struct error *set_aside(const struct fs *fs, const struct pending_seal *s
 static struct error *apply_all(const struct fs *fs, const GArray *seals, unsigned first,
                                unsigned end, unsigned *ended)
 {
-    journal_enter(fs->journal);
+    journal_enter_briefly(fs->journal);
     for (unsigned i = first; i < end; i++) {
         struct node node;
         if (node_get(fs->journal, seal_at(seals, i)->ino, &node))

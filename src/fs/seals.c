@@ -125,7 +125,7 @@ static struct error *seal_draft(const struct fs *fs, struct seal *seal, bool is_
     struct error *error = draft_prepare_seal(draft, &on_disk);
     if (error)
         return error_is(error, ERROR_RETRYABLE) ? error : give_up(fs, seal, error);
-    journal_enter(fs->journal);
+    journal_enter_briefly(fs->journal);
     TRY(journal_leave(fs->journal, write_seal(fs, seal, is_first && on_disk)));
     seal->request.draft = NULL;
     if (!seal->row.version)

@@ -48,7 +48,7 @@ bool place_matches(const struct place *place, const struct store_item *item)
 
 struct error *version_load(struct journal *journal, int64_t id, struct version *version)
 {
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     if (!version_get(journal, id, version))
         *version = (struct version){0};
     return journal_leave(journal, NULL);

@@ -33,7 +33,7 @@ static struct error *add_events(struct journal *journal, struct record *record, 
 {
     for (int64_t after = record->head.last_event; after < last; after = record->head.last_event) {
         record->head.last_event = MIN(last, after + ROWS_AT_ONCE);
-        journal_enter(journal);
+        journal_enter_briefly(journal);
         events_complete(journal, after, record->head.last_event);
         record_load_events(journal, after, record->head.last_event, record);
         TRY(journal_leave(journal, NULL));
@@ -59,7 +59,7 @@ static struct error *list_versions(struct journal *journal, const struct record 
                 want_version(ids, seen, place->version);
     }
     /* What a killed writer replaced may never have had a name on the store. */
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     FOR_EACH(struct place, place, cut->after)
         if (attic_until(place) && rescue_is_pending(journal, place->version))
             want_version(ids, seen, place->version);
@@ -69,7 +69,7 @@ static struct error *list_versions(struct journal *journal, const struct record 
 static struct error *add_versions(struct journal *journal, struct record *record, const GArray *ids)
 {
     for (unsigned first = 0; first < ids->len; first += ROWS_AT_ONCE) {
-        journal_enter(journal);
+        journal_enter_briefly(journal);
         for (unsigned i = first; i < MIN(ids->len, first + ROWS_AT_ONCE); i++) {
             struct version version;
             if (version_get(journal, g_array_index(ids, int64_t, i), &version))

@@ -161,7 +161,7 @@ struct error *version_source_may_fetch(const struct version_source *self, bool *
     int64_t start = self->start / BLOCK_SIZE * BLOCK_SIZE;
     int64_t end =
         MIN(block_count(self->start + self->source.size) * BLOCK_SIZE, self->version.size);
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     g_autoptr(GArray) layout = content_resolve(self->content, self->version.id, start, end - start);
     for (unsigned i = 0; layout && i < layout->len && !*fetches; i++) {
         struct version layer;

@@ -67,7 +67,7 @@ static struct error *find_spilled_start(const struct version_source *source, str
 {
     struct journal *journal = remote_journal(source->remote);
     const struct version *version = &source->version;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     g_autoptr(GArray) layout = content_resolve(source->content, version->id, 0, version->size);
     const struct extent *first = layout && layout->len ? layout_at(layout, 0) : NULL;
     g_autoptr(GPtrArray) places = places_of_version(journal, first ? first->source : 0);

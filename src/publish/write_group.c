@@ -60,7 +60,7 @@ static void write_items(struct write_group *group)
     g_autofree void **items = take_items(group, &count);
     if (count == 0)
         return;
-    journal_enter(group->journal);
+    journal_enter_briefly(group->journal);
     for (size_t i = 0; i < count; i++)
         group->write(group->context, items[i]);
     group->failure = error_first(group->failure, journal_leave(group->journal, NULL));

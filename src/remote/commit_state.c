@@ -75,7 +75,7 @@ struct error *commit_move(struct journal *journal, struct record_head *head, enu
 
 struct error *commit_read_head(struct journal *journal, int64_t number, struct record_head *head)
 {
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     record_head_get(journal, number, head);
     return journal_leave(journal, NULL);
 }

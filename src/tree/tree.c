@@ -209,10 +209,13 @@ struct stale *tree_stale(const struct tree *tree)
 
 struct journal *tree_enter_to_read(struct tree *tree)
 {
-    if (journal_try_enter(tree->journal))
-        return tree->journal;
-    journal_enter(tree->view);
-    return tree->view;
+    while (!journal_try_enter(tree->journal)) {
+        journal_enter(tree->view);
+        if (!journal_has_deferred(tree->journal))
+            return tree->view;
+        journal_leave_unused(tree->view);
+    }
+    return tree->journal;
 }
 
 static struct error *describe_and_leave(struct tree *tree, struct journal *journal, int64_t ino,

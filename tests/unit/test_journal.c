@@ -240,36 +240,6 @@ static void a_call_that_fails_changes_nothing_and_is_reported(G_GNUC_UNUSED void
     }
 }
 
-static void *read_path(void *path)
-{
-    journal_enter(journal);
-    g_autoptr(GPtrArray) places = places_of_inode(journal, FILE_INO);
-    if (places->len > 0)
-        *(char **)path = g_strdup(((struct place *)places->pdata[0])->path);
-    return journal_leave(journal, NULL);
-}
-
-static void a_failed_read_leaves_no_cache_to_others_while_it_waits(G_GNUC_UNUSED void **unused)
-{
-    place_put(journal,
-              &(struct place){.path = "d/e", .kind = PLACE_FILE, .ino = FILE_INO, .version = BASE});
-    succeeds(journal_commit(journal, NULL));
-    assert_true(dirty_any(journal));
-    steps_left = 2; /* the query for the directory's name */
-    g_ptr_array_unref(places_of_inode(journal, FILE_INO));
-    g_autofree char *path = NULL;
-    pthread_cond_t never = PTHREAD_COND_INITIALIZER;
-    pthread_t reader;
-    void *error;
-    assert_int_equal(pthread_create(&reader, NULL, read_path, &path), 0);
-    while (pthread_tryjoin_np(reader, &error))
-        journal_wait(journal, &never, clock_steady() + MILLISECOND);
-    succeeds(error);
-    assert_string_equal(path, "d/e");
-    AUTO_ERROR *kept = journal_commit(journal, NULL);
-    assert_non_null(kept);
-}
-
 static void a_request_for_a_commit_lasts_until_its_cut_is_recorded(G_GNUC_UNUSED void **unused)
 {
     int64_t first, second;
@@ -334,7 +304,6 @@ int main(void)
         TEST(cached_rows_follow_statements_and_rollbacks),
         TEST(a_record_removes_what_was_found_below_a_directory),
         TEST(a_call_that_fails_changes_nothing_and_is_reported),
-        TEST(a_failed_read_leaves_no_cache_to_others_while_it_waits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -118,7 +118,7 @@ struct error *policy_wanted(const struct policy *policy, int64_t ino, const char
         node = item->node;
         acl = acl_in(item);
     } else {
-        journal_enter(journal);
+        journal_enter_briefly(journal);
         node = node_get(journal, ino, &known) ? known : node;
         acl = xattr_get(journal, ino, XATTR_ACL_ACCESS);
         TRY(journal_leave(journal, NULL));

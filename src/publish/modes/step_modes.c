@@ -57,7 +57,7 @@ void step_modes_free(struct step_modes *modes)
 
 struct error *step_modes_load(struct step_modes *modes)
 {
-    journal_enter(modes->journal);
+    journal_enter_briefly(modes->journal);
     g_autoptr(GArray) held = parked_inodes(modes->journal, true);
     modes->refused = mode_debts(modes->journal, MODE_REFUSED);
     modes->passing = mode_pass_is_running(modes->journal);
@@ -97,7 +97,7 @@ static struct error *refuse_unclosed_directory(const struct step_modes *modes, c
     struct error *error = NULL;
     if (!modes->refused || modes->refused->len == 0 || path_is_hidden(path))
         return NULL;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     for (unsigned i = 0; i < modes->refused->len; i++) {
         g_autoptr(GPtrArray) places =
             places_of_inode(journal, g_array_index(modes->refused, int64_t, i));
@@ -115,7 +115,7 @@ static struct error *find_predecessor(const struct step_modes *modes, const stru
                                       char **path, struct store_item *found)
 {
     struct journal *journal = modes->journal;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     g_autoptr(GPtrArray) places = places_of_inode(journal, step->ino);
     TRY(journal_leave(journal, NULL));
     FOR_EACH(struct place, place, places) {
@@ -333,7 +333,7 @@ struct error *step_modes_finish_mkdir(struct step_modes *modes, const struct ste
 static struct error *wanted_at(struct step_modes *modes, const char *path, struct access *access)
 {
     struct journal *journal = modes->journal;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     g_autoptr(place_t) place = place_get(journal, path);
     bool mirrored = place && place->ino && place->kind == PLACE_DIRECTORY;
     int64_t ino = mirrored ? place->ino : tree_resolve(journal, path);

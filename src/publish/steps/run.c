@@ -116,7 +116,7 @@ static struct error *mark_busy(struct wave *wave, size_t index)
     struct journal *journal = wave->run->runner->journal;
     if (!wave->run->fresh || index < wave->busy)
         return NULL;
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     for (; wave->busy < MIN(index + MARKED_AT_ONCE, wave->count); wave->busy++)
         steps_set_busy(journal, wave->run->steps[wave->first + wave->busy], true);
     return journal_leave(journal, NULL);

@@ -1,0 +1,173 @@
+#include "journal/redo.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <xxhash.h>
+
+#include "base/io.h"
+#include "base/scope.h"
+
+/* It bounds a replay, and the pause of the commit that takes the log in. */
+#define LONGEST_LOG (4 * MIB)
+
+/* An entry is this head and its statements. A statement is its text, its values, and a type of 0. A
+ * value is its type and its number; for text and a blob that is the size of the bytes that follow.
+ */
+struct head {
+    uint64_t sum, size;
+};
+
+struct redo {
+    int fd;
+    GByteArray *bytes; /* the entries, and then the running operation's */
+    atomic_size_t end; /* of the entries */
+    uint64_t chain;    /* the last entry's sum or else the epoch; 0 while nothing may be deferred */
+    uint64_t new_epoch; /* that the running commit stores, or 0 */
+};
+
+static uint64_t sum_of(const struct redo *redo, size_t size)
+{
+    return XXH3_64bits_withSeed(redo->bytes->data + redo->end + sizeof(struct head), size,
+                                redo->chain);
+}
+
+static bool take_entry(struct redo *redo)
+{
+    struct head head;
+    size_t left = redo->bytes->len - redo->end;
+    if (left < sizeof head)
+        return false;
+    memcpy(&head, redo->bytes->data + redo->end, sizeof head);
+    if (head.size > left - sizeof head || head.sum != sum_of(redo, head.size))
+        return false;
+    redo->chain = head.sum;
+    redo->end += sizeof head + head.size;
+    return true;
+}
+
+struct error *redo_open(struct journal *journal, bool to_write, struct redo **result)
+{
+    g_autofree char *path = g_build_filename(journal->directory, REDO_LOG, NULL);
+    uint64_t epoch = setting_number(journal, "epoch");
+    TRY(journal_commit(journal, NULL));
+    int fd = open(path, (to_write ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
+    if (fd < 0 && (to_write || errno != ENOENT))
+        return error_system(errno, "%s", path);
+    struct redo *redo = *result = g_new(struct redo, 1);
+    *redo = (struct redo){.fd = fd, .bytes = g_byte_array_sized_new(LONGEST_LOG), .chain = epoch};
+    ssize_t size = fd < 0 ? 0 : pread(fd, redo->bytes->data, LONGEST_LOG, 0);
+    if (size < 0)
+        return error_system(errno, "%s", path);
+    g_byte_array_set_size(redo->bytes, size);
+    while (epoch && take_entry(redo)) {
+    }
+    g_byte_array_set_size(redo->bytes, redo->end);
+    /* After a power cut, what lies behind them may belong to a later state. */
+    redo->chain = 0;
+    return NULL;
+}
+
+void redo_close(struct redo *redo)
+{
+    if (!redo)
+        return;
+    scope_close(&redo->fd);
+    g_byte_array_unref(redo->bytes);
+    g_free(redo);
+}
+
+bool redo_has_entries(const struct redo *redo)
+{
+    return redo && redo->end > 0;
+}
+
+static bool has_bytes(int type)
+{
+    return type == SQLITE_TEXT || type == SQLITE_BLOB;
+}
+
+/* Statements are prepared once for each address of their text, which interning keeps the same. */
+static const uint8_t *replay_statement(struct journal *journal, const uint8_t *at)
+{
+    const char *sql = g_intern_string((const char *)at);
+    g_autoptr(GArray) values = g_array_new(TRUE, TRUE, sizeof(struct db_value));
+    at += strlen(sql) + 1;
+    for (struct db_value value; (value.type = *at++);) {
+        memcpy(&value.number, at, sizeof value.number);
+        value.data = at += sizeof value.number;
+        at += has_bytes(value.type) ? value.number : 0;
+        g_array_append_val(values, value);
+    }
+    db_execute(journal, sql, (const struct db_value *)values->data);
+    return at;
+}
+
+void redo_replay(struct journal *journal, const struct redo *redo)
+{
+    for (const uint8_t *at = redo->bytes->data; at < redo->bytes->data + redo->end;) {
+        struct head head;
+        memcpy(&head, at, sizeof head);
+        at += sizeof head;
+        for (const uint8_t *end = at + head.size; at < end;)
+            at = replay_statement(journal, at);
+    }
+}
+
+static void add_value(GByteArray *bytes, struct db_value value)
+{
+    uint8_t type = has_bytes(value.type) && !value.data ? SQLITE_NULL : value.type;
+    if (type == SQLITE_TEXT)
+        value.number = (int64_t)strlen(value.data) + 1;
+    g_byte_array_append(bytes, &type, 1);
+    g_byte_array_append(bytes, (const uint8_t *)&value.number, sizeof value.number);
+    if (has_bytes(type))
+        g_byte_array_append(bytes, value.data, value.number);
+}
+
+void redo_note(struct redo *redo, const char *sql, const struct db_value *values)
+{
+    if (redo->bytes->len > LONGEST_LOG)
+        return;
+    if (redo->bytes->len == redo->end)
+        g_byte_array_set_size(redo->bytes, redo->end + sizeof(struct head));
+    g_byte_array_append(redo->bytes, (const uint8_t *)sql, strlen(sql) + 1);
+    for (; values->type; values++)
+        add_value(redo->bytes, *values);
+    g_byte_array_append(redo->bytes, (const uint8_t *)"", 1);
+}
+
+bool redo_append(struct redo *redo)
+{
+    size_t size = redo->bytes->len - redo->end;
+    if (!redo->chain || redo->bytes->len > LONGEST_LOG || size == 0)
+        return false;
+    struct head head = {sum_of(redo, size - sizeof head), size - sizeof head};
+    uint8_t *entry = redo->bytes->data + redo->end;
+    memcpy(entry, &head, sizeof head);
+    if (pwrite(redo->fd, entry, size, (off_t)redo->end) != (ssize_t)size)
+        return false;
+    redo->chain = head.sum;
+    redo->end += size;
+    return true;
+}
+
+/* Other commits keep the epoch, as some write nothing and must work on a full disk. */
+void redo_prepare_commit(struct journal *journal, struct redo *redo, bool defers_next)
+{
+    if (!defers_next && redo->end == 0)
+        return;
+    sqlite3_randomness(sizeof redo->new_epoch, &redo->new_epoch);
+    redo->new_epoch |= 1;
+    setting_set_number(journal, "epoch", (int64_t)redo->new_epoch);
+}
+
+void redo_end_operation(struct redo *redo, bool committed)
+{
+    if (committed) {
+        redo->chain = redo->new_epoch;
+        redo->end = 0;
+    }
+    redo->new_epoch = 0;
+    g_byte_array_set_size(redo->bytes, redo->end);
+}
