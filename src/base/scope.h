@@ -7,6 +7,9 @@
 
 #include "base/blocking.h"
 
+/* A struct on the heap with these initialisers. */
+#define NEW(type, ...) ((type *)g_memdup2(&(type){__VA_ARGS__}, sizeof(type)))
+
 /* A number as the key or the value of a GHashTable. */
 #define KEY(number) GSIZE_TO_POINTER(number)
 

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/path.h"
 #include "base/scope.h"
 
 const char *const plan_marker_names[] = {"_SUCCESS", "_DONE", "_READY", "_COMMITTED", NULL};
@@ -217,10 +216,9 @@ static void present_free(void *pointer)
 struct match *match_new(const GPtrArray *before, const GPtrArray *after,
                         const struct plan_rules *rules)
 {
-    struct match *match = g_new(struct match, 1);
-    *match = (struct match){rules, g_ptr_array_new_with_free_func(present_free),
-                            g_ptr_array_new_with_free_func(g_free),
-                            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    struct match *match = NEW(struct match, rules, g_ptr_array_new_with_free_func(present_free),
+                              g_ptr_array_new_with_free_func(g_free),
+                              g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
     FOR_EACH(struct place, place, before)
         g_ptr_array_add(match->present,
                         g_memdup2(&(struct present){.place = place}, sizeof(struct present)));

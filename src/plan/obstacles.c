@@ -1,6 +1,5 @@
 #include "plan/obstacles.h"
-
-#include "base/path.h"
+#include "base/scope.h"
 
 struct obstacles {
     GHashTable *paths;   /* that a failed step should have changed */
@@ -11,11 +10,9 @@ struct obstacles {
 
 struct obstacles *obstacles_new(bool folds_case)
 {
-    struct obstacles *obstacles = g_new(struct obstacles, 1);
-    *obstacles = (struct obstacles){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                                    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                                    g_hash_table_new(NULL, NULL), folds_case};
-    return obstacles;
+    return NEW(struct obstacles, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+               g_hash_table_new(NULL, NULL), folds_case);
 }
 
 void obstacles_free(struct obstacles *obstacles)

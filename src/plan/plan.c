@@ -5,7 +5,6 @@
  * a missing source proves that its step has run. */
 #include "plan/plan.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "plan/match.h"
 
@@ -27,8 +26,7 @@ static struct place *place_at(const struct place *place, const char *path)
 static struct step *add_step(struct planner *planner, enum step_op op, enum step_phase phase,
                              int wave)
 {
-    struct step *step = g_new(struct step, 1);
-    *step = (struct step){.op = op, .phase = phase, .wave = wave};
+    struct step *step = NEW(struct step, .op = op, .phase = phase, .wave = wave);
     g_ptr_array_add(planner->steps, step);
     return step;
 }

@@ -1,6 +1,7 @@
 #include "publish/admission.h"
 
 #include "base/log.h"
+#include "base/scope.h"
 #include "journal/backlog.h"
 #include "publish/modes/pass.h"
 #include "publish/old_stamps.h"
@@ -23,15 +24,8 @@ struct admission {
 struct admission *admission_new(struct remote *remote, struct committer *committer,
                                 const struct publish_options *options)
 {
-    struct admission *self = g_new(struct admission, 1);
-    *self = (struct admission){remote,
-                               remote_journal(remote),
-                               remote_store(remote),
-                               committer,
-                               claim_new(remote, options->takeover),
-                               options->create,
-                               false};
-    return self;
+    return NEW(struct admission, remote, remote_journal(remote), remote_store(remote), committer,
+               claim_new(remote, options->takeover), options->create, false);
 }
 
 void admission_free(struct admission *self)

@@ -1,6 +1,5 @@
 #include "publish/amend.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/notices.h"

@@ -1,11 +1,8 @@
 #include "publish/attic.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/attic.h"
-#include "journal/references.h"
 #include "journal/snapshots.h"
-#include "journal/versions.h"
 
 struct filling {
     struct journal *journal;
@@ -86,7 +83,7 @@ static void consider(struct filling *filling, const struct place *place)
     const struct place *successor = g_hash_table_lookup(filling->successors, place->path);
     bool needed =
         version_is_needed(filling->journal, version.id, successor ? successor->version : 0);
-    bool hidden = path_within(place->path, STORE_META);
+    bool hidden = path_is_hidden(place->path);
     if (!(needed || (filling->until && place->size > 0 && !hidden)) ||
         has_copy_elsewhere(filling, version.id))
         return;

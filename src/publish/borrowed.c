@@ -1,11 +1,9 @@
 #include "publish/borrowed.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "content/layout.h"
 #include "journal/events.h"
 #include "journal/notices.h"
-#include "journal/places.h"
 #include "journal/tree.h"
 
 static bool has_unpublished_name(struct journal *journal, bool record_links, int64_t ino)
@@ -28,7 +26,7 @@ static bool lies_only_under_real_names(struct journal *journal, int64_t id)
         return false;
     g_autoptr(GPtrArray) places = places_of_version(journal, id);
     FOR_EACH(struct place, place, places)
-        if (path_within(place->path, STORE_META))
+        if (path_is_hidden(place->path))
             return false;
     return true;
 }

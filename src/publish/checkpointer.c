@@ -37,14 +37,8 @@ struct making {
 
 struct checkpointer *checkpointer_new(struct remote *remote, struct content *content)
 {
-    struct checkpointer *self = g_new(struct checkpointer, 1);
-    *self = (struct checkpointer){remote,
-                                  remote_journal(remote),
-                                  remote_store(remote),
-                                  content,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .ended = PTHREAD_COND_INITIALIZER};
-    return self;
+    return NEW(struct checkpointer, remote, remote_journal(remote), remote_store(remote), content,
+               .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER);
 }
 
 void checkpointer_stop(struct checkpointer *self)
@@ -99,11 +93,9 @@ static struct making *begin(struct checkpointer *self, struct journal *source, b
 {
     struct record_head head;
     record_head_get(source, 0, &head);
-    struct making *making = g_new(struct making, 1);
-    *making =
-        (struct making){.owner = self,
-                        .name = {.commit = head.number, .is_base = is_base},
-                        .path = g_build_filename(journal_directory(source), "checkpoint", NULL)};
+    struct making *making =
+        NEW(struct making, .owner = self, .name = {.commit = head.number, .is_base = is_base},
+            .path = g_build_filename(journal_directory(source), "checkpoint", NULL));
     unlink(making->path);
     making->failure = journal_commit(source, check_room(source))
                           ?: export_begin(source, making->path, is_base, &making->export);

@@ -29,17 +29,9 @@ struct committer *committer_new(struct remote *remote, struct content *content, 
                                 struct uploader *uploader, const struct cutter *cutter,
                                 const struct publish_options *options, atomic_uint *followups)
 {
-    struct committer *self = g_new(struct committer, 1);
-    *self = (struct committer){remote,
-                               remote_journal(remote),
-                               content,
-                               tree,
-                               cutter,
-                               options,
-                               staging_new(remote, uploader, options),
-                               runner_new(remote, content, uploader, options, followups),
-                               followups};
-    return self;
+    return NEW(struct committer, remote, remote_journal(remote), content, tree, cutter, options,
+               staging_new(remote, uploader, options),
+               runner_new(remote, content, uploader, options, followups), followups);
 }
 
 void committer_free(struct committer *self)

@@ -1,11 +1,9 @@
 #include "publish/cut.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/record.h"
-#include "journal/references.h"
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
 
@@ -19,12 +17,7 @@ struct cutter {
 struct cutter *cutter_new(struct tree *tree, struct listings *listings, struct expiry *expiry,
                           const struct publish_options *options)
 {
-    return g_memdup2(&(struct cutter){tree, listings, expiry, options}, sizeof(struct cutter));
-}
-
-void cutter_free(struct cutter *cutter)
-{
-    g_free(cutter);
+    return NEW(struct cutter, tree, listings, expiry, options);
 }
 
 struct taking {
@@ -134,7 +127,7 @@ static void take_markers_above(struct taking *taking)
 static bool has_named_place(const GPtrArray *places)
 {
     FOR_EACH(struct place, place, places)
-        if (!path_within(place->path, STORE_META))
+        if (!path_is_hidden(place->path))
             return true;
     return false;
 }
@@ -182,16 +175,13 @@ void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause)
 
 static struct cut *cut_new(const struct store *store)
 {
-    struct cut *cut = g_new(struct cut, 1);
-    *cut = (struct cut){.nodes = g_ptr_array_new_with_free_func(record_node_free),
-                        .before = places_new(),
-                        .after = places_new(),
-                        .staged = g_hash_table_new(g_str_hash, g_str_equal),
-                        .held = g_ptr_array_new_with_free_func(held_free),
-                        .rules = {.renames = store_has(store, STORE_DIRECTORIES),
-                                  .folds_case = store_has(store, STORE_FOLDS),
-                                  .sets_time = store_has(store, STORE_SETS_TIME)}};
-    return cut;
+    return NEW(struct cut, .nodes = g_ptr_array_new_with_free_func(record_node_free),
+               .before = places_new(), .after = places_new(),
+               .staged = g_hash_table_new(g_str_hash, g_str_equal),
+               .held = g_ptr_array_new_with_free_func(held_free),
+               .rules = {.renames = store_has(store, STORE_DIRECTORIES),
+                         .folds_case = store_has(store, STORE_FOLDS),
+                         .sets_time = store_has(store, STORE_SETS_TIME)});
 }
 
 void cut_free(struct cut *cut)

@@ -16,14 +16,7 @@ struct expiry {
 
 struct expiry *expiry_new(struct remote *remote, int64_t keep)
 {
-    struct expiry *expiry = g_new(struct expiry, 1);
-    *expiry = (struct expiry){remote_journal(remote), remote_store(remote), keep, 0};
-    return expiry;
-}
-
-void expiry_free(struct expiry *expiry)
-{
-    g_free(expiry);
+    return NEW(struct expiry, remote_journal(remote), remote_store(remote), keep, 0);
 }
 
 void expiry_vouch_for_clock(struct expiry *expiry)

@@ -5,8 +5,8 @@
 
 #include "remote/remote.h"
 
+/* Freed with g_free. */
 struct expiry *expiry_new(struct remote *remote, int64_t keep);
-void expiry_free(struct expiry *expiry);
 
 /* As `stagefs gc` does: time counts up to now, whatever the store's clock says. */
 void expiry_vouch_for_clock(struct expiry *expiry);

@@ -1,6 +1,5 @@
 #include "publish/full_store.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/operations.h"
@@ -80,6 +79,6 @@ struct error *relieve_full_store(struct remote *remote, struct content *content,
     struct relief relief = {remote, content, conflicts_new(remote, content, options, followups),
                             deleted};
     struct error *error = pool_for(remote_workers(remote), deleted->len, delete_early, &relief);
-    conflicts_free(relief.conflicts);
+    g_free(relief.conflicts);
     return error;
 }

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "content/layout.h"
-#include "journal/places.h"
 #include "remote/retry.h"
 
 #define SMALLEST_PART (16 * MIB)

@@ -33,8 +33,8 @@ struct error *publisher_new(struct remote *remote, struct tree *tree, struct con
                             struct listings *listings, const struct publish_options *options,
                             struct publisher **result)
 {
-    struct publisher *self = *result = g_new(struct publisher, 1);
-    *self = (struct publisher){remote_journal(remote), .options = *options};
+    struct publisher *self = *result =
+        NEW(struct publisher, remote_journal(remote), .options = *options);
     self->parts = (struct writer_parts){.remote = remote,
                                         .content = content,
                                         .tree = tree,
@@ -60,10 +60,10 @@ void publisher_free(struct publisher *self)
     writer_free(self->writer);
     checkpointer_free(self->parts.checkpointer);
     sweeper_free(self->parts.sweeper);
-    expiry_free(self->parts.expiry);
+    g_free(self->parts.expiry);
     uploader_free(self->parts.uploader);
     requests_free(self->parts.requests);
-    writer_machine_free(self->parts.machine);
+    g_free(self->parts.machine);
     g_free(self);
 }
 

@@ -3,7 +3,6 @@
 #include "content/draft.h"
 #include "journal/backlog.h"
 #include "journal/events.h"
-#include "journal/places.h"
 
 struct repair {
     struct journal *journal;

@@ -23,10 +23,8 @@ struct requests {
 
 struct requests *requests_new(struct remote *remote, bool follow)
 {
-    struct requests *self = g_new(struct requests, 1);
-    *self = (struct requests){follow ? NULL : remote_journal(remote), remote_wakeup(remote),
-                              PTHREAD_MUTEX_INITIALIZER, .answered = PTHREAD_COND_INITIALIZER};
-    return self;
+    return NEW(struct requests, follow ? NULL : remote_journal(remote), remote_wakeup(remote),
+               PTHREAD_MUTEX_INITIALIZER, .answered = PTHREAD_COND_INITIALIZER);
 }
 
 void requests_free(struct requests *self)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/scope.h"
 #include "content/hasher.h"
 #include "content/layout.h"
 #include "publish/checks.h"
@@ -21,9 +22,8 @@ struct uploader {
 struct error *uploader_new(struct remote *remote, struct content *content,
                            const struct publish_options *options, struct uploader **result)
 {
-    struct uploader *uploader = *result = g_new(struct uploader, 1);
-    *uploader = (struct uploader){remote, content, options,
-                                  .preloads = SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE)};
+    struct uploader *uploader = *result = NEW(struct uploader, remote, content, options,
+                                              .preloads = SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE));
     return journal_open_view(remote_journal(remote), &uploader->view);
 }
 

@@ -1,8 +1,6 @@
 #include "publish/stage_job.h"
 
-#include "base/path.h"
 #include "content/layout.h"
-#include "journal/places.h"
 #include "publish/multipart.h"
 #include "publish/upload.h"
 #include "remote/checks.h"

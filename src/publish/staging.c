@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/scope.h"
-#include "journal/places.h"
 #include "publish/checks.h"
 #include "publish/stage_job.h"
 #include "publish/write_group.h"
@@ -27,10 +26,8 @@ static void free_error(void *error)
 struct staging *staging_new(struct remote *remote, struct uploader *uploader,
                             const struct publish_options *options)
 {
-    struct staging *staging = g_new(struct staging, 1);
-    *staging = (struct staging){remote, uploader, options,
-                                g_hash_table_new_full(NULL, NULL, NULL, free_error)};
-    return staging;
+    return NEW(struct staging, remote, uploader, options,
+               g_hash_table_new_full(NULL, NULL, NULL, free_error));
 }
 
 void staging_free(struct staging *staging)

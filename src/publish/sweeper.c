@@ -1,7 +1,6 @@
 #include "publish/sweeper.h"
 
 #include "base/log.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/places.h"
 #include "journal/scratch.h"
@@ -26,9 +25,8 @@ struct sweeper {
 
 struct error *sweeper_new(struct remote *remote, struct sweeper **result)
 {
-    struct sweeper *self = *result = g_new(struct sweeper, 1);
-    *self = (struct sweeper){remote, remote_journal(remote), remote_store(remote),
-                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct sweeper *self = *result = NEW(struct sweeper, remote, remote_journal(remote),
+                                         remote_store(remote), .lock = PTHREAD_MUTEX_INITIALIZER);
     journal_enter(self->journal);
     self->old_scratch = scratch_remembered(self->journal);
     return journal_leave(self->journal, NULL);

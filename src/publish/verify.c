@@ -25,7 +25,7 @@ static struct place *place_of_other_link(struct journal *journal, const struct n
         return NULL;
     g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
     FOR_EACH(struct place, place, places)
-        if (place->version == node->version && !path_within(place->path, STORE_META))
+        if (place->version == node->version && !path_is_hidden(place->path))
             return place_copy(place);
     return NULL;
 }

@@ -25,16 +25,10 @@ struct write_group {
 struct write_group *write_group_new(struct journal *journal,
                                     void (*write)(void *context, void *item), void *context)
 {
-    struct write_group *group = g_new(struct write_group, 1);
-    *group = (struct write_group){.journal = journal,
-                                  .write = write,
-                                  .context = context,
-                                  .timer = pool_new(1),
-                                  .closing = WAKEUP_INITIALIZER,
-                                  .writing = PTHREAD_MUTEX_INITIALIZER,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .items = g_ptr_array_new()};
-    return group;
+    return NEW(struct write_group, .journal = journal, .write = write, .context = context,
+               .timer = pool_new(1), .closing = WAKEUP_INITIALIZER,
+               .writing = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER,
+               .items = g_ptr_array_new());
 }
 
 void write_group_free(struct write_group *group)

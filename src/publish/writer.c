@@ -1,6 +1,7 @@
 #include "publish/writer.h"
 
 #include "base/log.h"
+#include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/clones.h"
@@ -40,9 +41,8 @@ struct cycle {
 
 struct writer *writer_new(const struct writer_parts *parts)
 {
-    struct writer *self = g_new(struct writer, 1);
-    *self = (struct writer){*parts, parts->remote, remote_journal(parts->remote),
-                            .store = remote_store(parts->remote)};
+    struct writer *self = NEW(struct writer, *parts, parts->remote, remote_journal(parts->remote),
+                              .store = remote_store(parts->remote));
     self->cutter = cutter_new(parts->tree, parts->listings, parts->expiry, parts->options);
     self->committer = committer_new(self->remote, parts->content, parts->tree, parts->uploader,
                                     self->cutter, parts->options, &self->followups);
@@ -54,7 +54,7 @@ void writer_free(struct writer *self)
 {
     admission_free(self->admission);
     committer_free(self->committer);
-    cutter_free(self->cutter);
+    g_free(self->cutter);
     g_free(self);
 }
 

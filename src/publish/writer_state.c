@@ -27,26 +27,14 @@ struct writer_machine {
 
 struct writer_machine *writer_machine_new(void)
 {
-    struct writer_machine *self = g_new(struct writer_machine, 1);
-    *self = (struct writer_machine){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                                    WRITER_STARTING, 0};
-    return self;
-}
-
-void writer_machine_free(struct writer_machine *self)
-{
-    g_free(self);
-}
-
-bool writer_may_move(enum writer_state from, enum writer_state to)
-{
-    return writer_states[from].next & TO(to);
+    return NEW(struct writer_machine, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+               WRITER_STARTING, 0);
 }
 
 void writer_move(struct writer_machine *self, enum writer_state to)
 {
     LOCKED(&self->lock);
-    if (!writer_may_move(self->state, to))
+    if (!(writer_states[self->state].next & TO(to)))
         g_error("a writer that is %s cannot become %s", writer_states[self->state].name,
                 writer_states[to].name);
     while (writer_states[to].commits && self->holds > 0)

@@ -13,11 +13,11 @@ enum writer_state {
     WRITER_STOPPED,
 };
 
+/* Freed with g_free. */
 struct writer_machine *writer_machine_new(void);
-void writer_machine_free(struct writer_machine *machine);
 
-bool writer_may_move(enum writer_state from, enum writer_state to);
-/* Asserts that. A move to a state that commits waits until nobody holds the writer back. */
+/* Asserts that the table allows it. A move to a state that commits waits until nobody holds the
+ * writer back. */
 void writer_move(struct writer_machine *machine, enum writer_state to);
 enum writer_state writer_state(struct writer_machine *machine);
 

@@ -22,10 +22,8 @@ struct catch_up {
 struct catch_up *catch_up_new(struct journal *journal, struct store *store, struct pool *workers,
                               struct wakeup *news)
 {
-    struct catch_up *self = g_new(struct catch_up, 1);
-    *self = (struct catch_up){
-        journal, store, workers, news, SEMAPHORE_INITIALIZER(1), PTHREAD_MUTEX_INITIALIZER, NULL};
-    return self;
+    return NEW(struct catch_up, journal, store, workers, news, SEMAPHORE_INITIALIZER(1),
+               PTHREAD_MUTEX_INITIALIZER, NULL);
 }
 
 void catch_up_free(struct catch_up *self)

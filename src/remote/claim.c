@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "base/scope.h"
 #include "remote/commit_state.h"
 #include "remote/sidecars.h"
 #include "remote/trash.h"
@@ -23,10 +24,8 @@ struct claim {
 
 struct claim *claim_new(struct remote *remote, bool takeover)
 {
-    struct claim *claim = g_new(struct claim, 1);
-    *claim = (struct claim){remote, remote_journal(remote), remote_store(remote), takeover,
-                            .lease = remote_next_lease(remote)};
-    return claim;
+    return NEW(struct claim, remote, remote_journal(remote), remote_store(remote), takeover,
+               .lease = remote_next_lease(remote));
 }
 
 void claim_free(struct claim *claim)

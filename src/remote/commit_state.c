@@ -23,7 +23,7 @@ static const struct {
 };
 
 /* The state comes from the journal, which may be damaged, so this is no assertion. */
-struct error *commit_check_move(enum commit_state from, enum commit_state to)
+static struct error *check_move(enum commit_state from, enum commit_state to)
 {
     if (commit_states[from].next & TO(to))
         return NULL;
@@ -46,7 +46,7 @@ struct error *commit_store_move(struct journal *journal, const struct record_hea
 {
     struct record_head stored;
     record_head_get(journal, head->number, &stored);
-    TRY(commit_check_move(stored_state(&stored), to));
+    TRY(check_move(stored_state(&stored), to));
     if (to == COMMIT_ABANDONED) {
         record_head_delete(journal, head->number);
         return NULL;

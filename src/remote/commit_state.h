@@ -15,10 +15,7 @@ enum commit_state {
     COMMIT_ABANDONED, /* it never reached the store, and its changes wait for another */
 };
 
-/* Fails on a move that the table forbids. */
-struct error *commit_check_move(enum commit_state from, enum commit_state to);
-
-/* Checks a move and stores it. `head` follows once that has succeeded. */
+/* Stores a move, unless the table forbids it. `head` follows once that has succeeded. */
 struct error *commit_move(struct journal *journal, struct record_head *head, enum commit_state to);
 /* The same as part of a transaction, after which the caller sets head->state. */
 struct error *commit_store_move(struct journal *journal, const struct record_head *head,

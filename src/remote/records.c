@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "remote/checks.h"
 #include "remote/turn.h"

@@ -1,6 +1,7 @@
 #include "remote/trash.h"
 
 #include "base/path.h"
+#include "base/scope.h"
 
 struct trash {
     struct store *store;
@@ -17,9 +18,7 @@ static char *key_of(const char *writer)
 
 struct trash *trash_new(struct store *store, const char *writer)
 {
-    struct trash *trash = g_new(struct trash, 1);
-    *trash = (struct trash){store, key_of(writer), false};
-    return trash;
+    return NEW(struct trash, store, key_of(writer), false);
 }
 
 void trash_free(struct trash *trash)

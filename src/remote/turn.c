@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/lease.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "base/scope.h"
 
 #include "remote/records.h"

@@ -1,10 +1,8 @@
 #include "publish/modes/modes.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/modes.h"
-#include "journal/places.h"
 #include "publish/checks.h"
 #include "remote/retry.h"
 
@@ -25,14 +23,9 @@ struct modes {
 
 struct modes *modes_new(struct remote *remote, struct content *content, const struct record *record)
 {
-    struct modes *modes = g_new(struct modes, 1);
-    *modes = (struct modes){remote,
-                            remote_journal(remote),
-                            remote_store(remote),
-                            content,
-                            record,
-                            policy_new(remote, record),
-                            .debtors = g_hash_table_new(NULL, NULL)};
+    struct modes *modes =
+        NEW(struct modes, remote, remote_journal(remote), remote_store(remote), content, record,
+            policy_new(remote, record), .debtors = g_hash_table_new(NULL, NULL));
     modes->root = open_root_new(remote, modes->policy);
     modes->steps = step_modes_new(remote, content, record, modes->policy, modes->root);
     return modes;
@@ -41,7 +34,7 @@ struct modes *modes_new(struct remote *remote, struct content *content, const st
 void modes_free(struct modes *modes)
 {
     step_modes_free(modes->steps);
-    open_root_free(modes->root);
+    g_free(modes->root);
     policy_free(modes->policy);
     g_hash_table_unref(modes->debtors);
     g_free(modes);
@@ -234,7 +227,7 @@ static struct error *find_parked_paths(struct journal *journal, GHashTable *path
     for (unsigned i = 0; i < inodes->len; i++) {
         g_autoptr(GPtrArray) places = places_of_inode(journal, g_array_index(inodes, int64_t, i));
         FOR_EACH(struct place, place, places)
-            if (!path_within(place->path, STORE_META))
+            if (!path_is_hidden(place->path))
                 while (g_hash_table_add(paths, g_strdup(place->path)))
                     path_pop(place->path);
     }

@@ -1,7 +1,6 @@
 #include "publish/modes/open_root.h"
 
 #include "base/log.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/modes.h"
@@ -21,15 +20,8 @@ struct open_root {
 
 struct open_root *open_root_new(struct remote *remote, const struct policy *policy)
 {
-    struct open_root *self = g_new(struct open_root, 1);
-    *self =
-        (struct open_root){remote, remote_journal(remote), remote_store(remote), .policy = policy};
-    return self;
-}
-
-void open_root_free(struct open_root *self)
-{
-    g_free(self);
+    return NEW(struct open_root, remote, remote_journal(remote), remote_store(remote),
+               .policy = policy);
 }
 
 bool open_root_stays_open(const struct open_root *self)
@@ -48,7 +40,7 @@ static void add_outermost(struct journal *journal, const char *path, GPtrArray *
     g_autoptr(GPtrArray) places = places_in(journal, path);
     for (unsigned i = places->len; i-- > 0;) {
         const struct place *place = places->pdata[i];
-        if (!place->ino || !*place->path || path_within(place->path, STORE_META))
+        if (!place->ino || !*place->path || path_is_hidden(place->path))
             continue;
         if (!is_found(place->ino))
             g_ptr_array_add(outermost, g_ptr_array_steal_index(places, i));
@@ -144,7 +136,7 @@ struct error *open_root_narrow(const struct open_root *self, const char *path,
                                struct access *access)
 {
     struct journal *journal = self->journal;
-    if (!self->stays_open || !*path || path_within(path, STORE_META))
+    if (!self->stays_open || !*path || path_is_hidden(path))
         return NULL;
     g_autofree char *parent = path_parent(path);
     journal_enter(journal);

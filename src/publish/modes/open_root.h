@@ -8,8 +8,8 @@
 
 #include "publish/modes/policy.h"
 
+/* Freed with g_free. */
 struct open_root *open_root_new(struct remote *remote, const struct policy *policy);
-void open_root_free(struct open_root *root);
 
 /* After the closing: finds out whether the root stays open, and closes what it should hide. */
 struct error *open_root_cover(struct open_root *root);

@@ -78,12 +78,10 @@ void policy_note_change(struct policy *policy, int64_t ino, enum access_change c
 
 struct policy *policy_new(struct remote *remote, const struct record *record)
 {
-    struct policy *policy = g_new(struct policy, 1);
-    *policy = (struct policy){.journal = remote_journal(remote),
-                              .store = remote_store(remote),
-                              .nodes = g_hash_table_new(NULL, NULL),
-                              .changes = g_hash_table_new(NULL, NULL),
-                              .trying = SEMAPHORE_INITIALIZER(1)};
+    struct policy *policy =
+        NEW(struct policy, .journal = remote_journal(remote), .store = remote_store(remote),
+            .nodes = g_hash_table_new(NULL, NULL), .changes = g_hash_table_new(NULL, NULL),
+            .trying = SEMAPHORE_INITIALIZER(1));
     FOR_EACH(struct record_node, item, record->nodes)
         g_hash_table_insert(policy->nodes, KEY(item->node.ino), item);
     FOR_EACH(struct event, event, record->events)

@@ -2,10 +2,8 @@
 
 #include <errno.h>
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/modes.h"
-#include "journal/places.h"
 #include "journal/tree.h"
 #include "publish/checks.h"
 
@@ -31,16 +29,10 @@ struct step_modes *step_modes_new(struct remote *remote, struct content *content
                                   const struct record *record, struct policy *policy,
                                   const struct open_root *root)
 {
-    struct step_modes *modes = g_new(struct step_modes, 1);
-    *modes = (struct step_modes){remote,
-                                 remote_journal(remote),
-                                 remote_store(remote),
-                                 content,
-                                 policy,
-                                 root,
-                                 .gathered = g_hash_table_new(g_str_hash, g_str_equal),
-                                 .held = g_hash_table_new(NULL, NULL),
-                                 .looking = SEMAPHORE_INITIALIZER(1)};
+    struct step_modes *modes =
+        NEW(struct step_modes, remote, remote_journal(remote), remote_store(remote), content,
+            policy, root, .gathered = g_hash_table_new(g_str_hash, g_str_equal),
+            .held = g_hash_table_new(NULL, NULL), .looking = SEMAPHORE_INITIALIZER(1));
     FOR_EACH(struct step, step, record->steps)
         if (step->phase == PHASE_GATHER && step->to)
             g_hash_table_add(modes->gathered, step->to);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/path.h"
+#include "base/scope.h"
 #include "journal/events.h"
 #include "journal/notices.h"
 #include "publish/checks.h"
@@ -22,15 +22,10 @@ struct conflicts {
 struct conflicts *conflicts_new(struct remote *remote, struct content *content,
                                 const struct publish_options *options, atomic_uint *followups)
 {
-    struct conflicts *self = g_new(struct conflicts, 1);
-    *self = (struct conflicts){remote, remote_store(remote), content, .options = options};
+    struct conflicts *self =
+        NEW(struct conflicts, remote, remote_store(remote), content, .options = options);
     self->followups = followups;
     return self;
-}
-
-void conflicts_free(struct conflicts *self)
-{
-    g_free(self);
 }
 
 /* The bytes are safe by now, and the step could not report them a second time. So a journal that

@@ -12,9 +12,9 @@
 #include "publish/options.h"
 #include "remote/remote.h"
 
+/* Freed with g_free. */
 struct conflicts *conflicts_new(struct remote *remote, struct content *content,
                                 const struct publish_options *options, atomic_uint *followups);
-void conflicts_free(struct conflicts *conflicts);
 
 void conflict_report(const struct conflicts *conflicts, const char *path, const char *what);
 /* Puts what was found at `key` under a conflict name beside `path`. */

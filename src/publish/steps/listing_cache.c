@@ -1,6 +1,5 @@
 #include "publish/steps/listing_cache.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/places.h"
 
@@ -35,11 +34,10 @@ static void listing_free(void *pointer)
 
 struct listing_cache *listing_cache_new(struct remote *remote)
 {
-    struct listing_cache *cache = g_new(struct listing_cache, 1);
-    *cache = (struct listing_cache){
-        remote, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, listing_free),
-        PTHREAD_MUTEX_INITIALIZER, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
-    return cache;
+    return NEW(struct listing_cache, remote,
+               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, listing_free),
+               PTHREAD_MUTEX_INITIALIZER,
+               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
 }
 
 void listing_cache_free(struct listing_cache *cache)

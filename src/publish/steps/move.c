@@ -1,7 +1,6 @@
 #include "publish/steps/move.h"
 
-#include "base/path.h"
-#include "journal/places.h"
+#include "base/scope.h"
 #include "publish/checks.h"
 #include "remote/trash.h"
 #include "store/clock.h"
@@ -19,15 +18,8 @@ struct mover {
 struct mover *mover_new(struct remote *remote, const struct targets *targets,
                         const struct conflicts *conflicts, struct step_modes *modes, int64_t commit)
 {
-    struct mover *self = g_new(struct mover, 1);
-    *self = (struct mover){remote, remote_store(remote), targets, conflicts, modes,
-                           commit, clock_steady()};
-    return self;
-}
-
-void mover_free(struct mover *self)
-{
-    g_free(self);
+    return NEW(struct mover, remote, remote_store(remote), targets, conflicts, modes, commit,
+               clock_steady());
 }
 
 /* Where a rename cannot replace, the old file steps aside first. A crash in between leaves the name

@@ -5,10 +5,10 @@
 #include "publish/modes/step_modes.h"
 #include "publish/steps/targets.h"
 
+/* Freed with g_free. */
 struct mover *mover_new(struct remote *remote, const struct targets *targets,
                         const struct conflicts *conflicts, struct step_modes *modes,
                         int64_t commit);
-void mover_free(struct mover *mover);
 
 /* As executor_ops.run. */
 struct error *mover_run(const struct mover *mover, const struct attempt *attempt);

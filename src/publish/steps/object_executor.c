@@ -126,7 +126,7 @@ static struct error *begin_wave(struct executor *executor, struct step **steps, 
 static void free_executor(struct executor *executor)
 {
     struct object_executor *self = (struct object_executor *)executor;
-    object_writer_free(self->writer);
+    g_free(self->writer);
     targets_free(self->targets);
     g_free(self);
 }
@@ -138,11 +138,8 @@ struct executor *object_executor_new(struct remote *remote, struct content *cont
     static const struct executor_ops ops = {begin_wave, run, free_executor,
                                             .delete_many = delete_many};
     struct targets *targets = targets_new(remote, content, conflicts);
-    struct object_executor *self = g_new(struct object_executor, 1);
-    *self =
-        (struct object_executor){{&ops},
-                                 remote_store(remote),
-                                 targets,
-                                 object_writer_new(remote, uploader, targets, conflicts, options)};
+    struct object_executor *self =
+        NEW(struct object_executor, {&ops}, remote_store(remote), targets,
+            object_writer_new(remote, uploader, targets, conflicts, options));
     return &self->executor;
 }

@@ -1,6 +1,7 @@
 #include "publish/steps/object_writer.h"
 
 #include "base/log.h"
+#include "base/scope.h"
 #include "publish/checks.h"
 #include "publish/multipart.h"
 
@@ -22,15 +23,8 @@ struct object_writer *object_writer_new(struct remote *remote, struct uploader *
                                         const struct conflicts *conflicts,
                                         const struct publish_options *options)
 {
-    struct object_writer *self = g_new(struct object_writer, 1);
-    *self = (struct object_writer){
-        remote, remote_store(remote), uploader, targets, conflicts, options, 0};
-    return self;
-}
-
-void object_writer_free(struct object_writer *self)
-{
-    g_free(self);
+    return NEW(struct object_writer, remote, remote_store(remote), uploader, targets, conflicts,
+               options, 0);
 }
 
 static struct error *try_condition(void *context, size_t index)

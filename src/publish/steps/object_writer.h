@@ -7,11 +7,11 @@
 
 #include "publish/steps/targets.h"
 
+/* Freed with g_free. */
 struct object_writer *object_writer_new(struct remote *remote, struct uploader *uploader,
                                         const struct targets *targets,
                                         const struct conflicts *conflicts,
                                         const struct publish_options *options);
-void object_writer_free(struct object_writer *writer);
 
 /* As in executor_ops. */
 struct error *object_writer_begin_wave(struct object_writer *writer, struct step **steps,

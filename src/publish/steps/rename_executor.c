@@ -1,4 +1,5 @@
 /* The executor for stores that have directories and rename. */
+#include "base/scope.h"
 #include "publish/checks.h"
 #include "publish/modes/modes.h"
 #include "publish/steps/move.h"
@@ -182,7 +183,7 @@ static struct error *end(struct executor *executor, bool fresh)
 static void free_executor(struct executor *executor)
 {
     struct rename_executor *self = (struct rename_executor *)executor;
-    mover_free(self->mover);
+    g_free(self->mover);
     modes_free(self->modes);
     targets_free(self->targets);
     g_free(self);
@@ -193,15 +194,11 @@ struct executor *rename_executor_new(struct remote *remote, struct content *cont
                                      const struct record *record)
 {
     static const struct executor_ops ops = {begin_wave, run, free_executor, begin, end, NULL};
-    struct rename_executor *self = g_new(struct rename_executor, 1);
-    *self = (struct rename_executor){.executor = {&ops},
-                                     .remote = remote,
-                                     .store = remote_store(remote),
-                                     .uploader = uploader,
-                                     .conflicts = conflicts,
-                                     .targets = targets_new(remote, content, conflicts),
-                                     .modes = modes_new(remote, content, record),
-                                     .commit = record->head.number};
+    struct rename_executor *self =
+        NEW(struct rename_executor, .executor = {&ops}, .remote = remote,
+            .store = remote_store(remote), .uploader = uploader, .conflicts = conflicts,
+            .targets = targets_new(remote, content, conflicts),
+            .modes = modes_new(remote, content, record), .commit = record->head.number);
     self->mover =
         mover_new(remote, self->targets, conflicts, modes_for_steps(self->modes), self->commit);
     return &self->executor;

@@ -42,21 +42,14 @@ struct wave {
 struct runner *runner_new(struct remote *remote, struct content *content, struct uploader *uploader,
                           const struct publish_options *options, atomic_uint *followups)
 {
-    struct runner *runner = g_new(struct runner, 1);
-    *runner = (struct runner){remote,
-                              remote_journal(remote),
-                              remote_store(remote),
-                              content,
-                              uploader,
-                              conflicts_new(remote, content, options, followups),
-                              options,
-                              .followups = followups};
-    return runner;
+    return NEW(struct runner, remote, remote_journal(remote), remote_store(remote), content,
+               uploader, conflicts_new(remote, content, options, followups), options,
+               .followups = followups);
 }
 
 void runner_free(struct runner *runner)
 {
-    conflicts_free(runner->conflicts);
+    g_free(runner->conflicts);
     g_free(runner);
 }
 

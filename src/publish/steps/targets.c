@@ -1,6 +1,6 @@
 #include "publish/steps/targets.h"
 
-#include "base/path.h"
+#include "base/scope.h"
 #include "publish/checks.h"
 #include "publish/multipart.h"
 
@@ -53,10 +53,8 @@ void step_reset(struct step *step)
 struct targets *targets_new(struct remote *remote, struct content *content,
                             const struct conflicts *conflicts)
 {
-    struct targets *self = g_new(struct targets, 1);
-    *self = (struct targets){remote, remote_store(remote), content, conflicts,
-                             listing_cache_new(remote)};
-    return self;
+    return NEW(struct targets, remote, remote_store(remote), content, conflicts,
+               listing_cache_new(remote));
 }
 
 void targets_free(struct targets *self)
