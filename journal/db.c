@@ -217,7 +217,7 @@ struct error *db_commit_deferred(struct journal *journal)
     if (!journal_has_deferred(journal))
         return NULL;
     journal->changing = true;
-    struct error *error = journal_commit(journal, NULL);
+    struct error *error = journal_end_transaction(journal, NULL);
     wake_readers(journal);
     return error;
 }
@@ -260,7 +260,7 @@ static bool make_lasting(struct journal *journal)
     return !journal->failure;
 }
 
-struct error *journal_commit(struct journal *journal, struct error *error)
+struct error *journal_end_transaction(struct journal *journal, struct error *error)
 {
     const struct tree_observer *observer = &journal->observer;
     db_count_new_version(journal);
@@ -292,7 +292,7 @@ struct error *journal_leave(struct journal *journal, struct error *error)
         db_execute(journal, "ROLLBACK", DB_VALUES());
         db_forget_caches(journal);
     }
-    error = journal_commit(journal, error);
+    error = journal_end_transaction(journal, error);
     unlock(journal);
     return error;
 }

@@ -178,7 +178,7 @@ static struct error *import_attached(struct journal *journal, int64_t commit)
         return error_new(ERROR_DAMAGED, "it does not hold commit %" PRId64, commit);
     facts_from_events(journal, 0);
     journal->changing = true;
-    return journal_commit(journal, NULL);
+    return journal_end_transaction(journal, NULL);
 }
 
 struct error *checkpoint_import(struct journal *journal, const char *path, int64_t commit)

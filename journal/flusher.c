@@ -14,7 +14,7 @@
 #include "journal/wal.h"
 
 #define FLUSH_INTERVAL (5 * SECOND)
-/* So many frames are left for the part of a checkpoint that flushes under the journal's lock. */
+/* So many frames are left for the part of a backfill that flushes under the journal's lock. */
 #define SHORT_TAIL 256
 #define MOST_ROUNDS 3
 
@@ -31,7 +31,7 @@ struct flusher {
     pthread_mutex_t lock;
     pthread_cond_t changed, wake;
     int64_t commits, flushed; /* counts of transactions */
-    int64_t frames, frames_checkpointed;
+    int64_t frames, frames_backfilled;
     bool flushing, stopping;
     /* The kernel reports a lost write once, and then takes the page for written. So after a failed
      * flush, which may have been an earlier daemon's, the log must be written again. */
@@ -40,7 +40,7 @@ struct flusher {
 
 static bool log_is_long(const struct flusher *flusher)
 {
-    return flusher->frames - flusher->frames_checkpointed > LONG_LOG;
+    return flusher->frames - flusher->frames_backfilled > LONG_LOG;
 }
 
 static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED const char *name,
@@ -50,7 +50,7 @@ static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED c
     LOCKED(&flusher->lock);
     bool was_long = log_is_long(flusher);
     if (frames < flusher->frames)
-        flusher->frames_checkpointed = 0;
+        flusher->frames_backfilled = 0;
     flusher->frames = frames;
     flusher->commits++;
     if (!was_long && log_is_long(flusher))
@@ -66,7 +66,7 @@ static struct error *flush_log(struct flusher *flusher, bool rewrite, int64_t *c
     journal->defers = false; /* one commit for the redo log and the mark */
     struct flush_mark mark = flush_mark_next(journal);
     /* On a full disk the flush must go on, with the mark left behind. */
-    struct error *unmarked = journal_commit(journal, NULL);
+    struct error *unmarked = journal_end_transaction(journal, NULL);
     bool has_mark = !unmarked;
     if (unmarked && journal_has_deferred(journal))
         return journal_leave(journal, unmarked);
@@ -112,7 +112,7 @@ struct error *journal_sync(struct journal *journal)
     return error_wrap(error_recode(error, ERROR_RETRYABLE), "%s-wal", journal->path);
 }
 
-/* SQLite takes the pages for copied, and would drop them from the log at a later checkpoint. So
+/* SQLite takes the pages for copied, and would drop them from the log at a later backfill. So
  * there is none. The next mount copies the whole log again. */
 static struct error *doubt_database(struct flusher *flusher)
 {
@@ -125,7 +125,7 @@ static struct error *doubt_database(struct flusher *flusher)
                "the disk has failed to write %s. Nothing is lost, but the journal's log grows "
                "until the next mount: check the disk, then mount again",
                journal->path);
-    return journal_commit(journal, NULL);
+    return journal_end_transaction(journal, NULL);
 }
 
 /* With the journal's lock. Gives the number of frames that it had to leave. */
@@ -146,7 +146,7 @@ static struct error *copy_log(struct flusher *flusher, int *left)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3, sqlite3_close)
 
-/* A checkpoint copies nothing that is newer than a reader, and flushes the database only when it
+/* A backfill copies nothing that is newer than a reader, and flushes the database only when it
  * has copied everything. So with a reader in its way, both flushes can be made outside the lock. */
 static struct error *copy_flushed_part(struct flusher *flusher, int *left)
 {
@@ -168,22 +168,23 @@ static struct error *copy_flushed_part(struct flusher *flusher, int *left)
     return journal_leave(journal, doubt_database(flusher));
 }
 
-static int64_t note_checkpoint(struct flusher *flusher)
+static int64_t note_backfill(struct flusher *flusher)
 {
     LOCKED(&flusher->lock);
-    return flusher->frames_checkpointed = flusher->frames;
+    return flusher->frames_backfilled = flusher->frames;
 }
 
-static struct error *checkpoint(struct flusher *flusher)
+/* What SQLite calls a checkpoint. */
+static struct error *backfill(struct flusher *flusher)
 {
     struct journal *journal = flusher->journal;
-    int64_t tail = note_checkpoint(flusher);
+    int64_t tail = note_backfill(flusher);
     int left = 0;
     for (int round = 0; round < MOST_ROUNDS && tail > SHORT_TAIL && !flusher->database_in_doubt;
          round++) {
         TRY(copy_flushed_part(flusher, &left));
-        tail = left - flusher->frames_checkpointed;
-        tail += note_checkpoint(flusher);
+        tail = left - flusher->frames_backfilled;
+        tail += note_backfill(flusher);
     }
     TRY(journal_sync(journal));
     if (flusher->database_in_doubt)
@@ -232,7 +233,7 @@ static void run(void *argument)
         bool is_due = stopping || log_is_long(flusher);
         pthread_mutex_unlock(&flusher->lock);
         log_error(LOG_ERR, report_damage(flusher));
-        log_error(LOG_ERR, is_due ? checkpoint(flusher) : NULL);
+        log_error(LOG_ERR, is_due ? backfill(flusher) : NULL);
         log_error(LOG_ERR, flush_all(flusher));
     }
 }

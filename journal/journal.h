@@ -4,8 +4,8 @@
  *  1. Every function of this directory that takes a journal is called between journal_enter and
  *     journal_leave, unless it says otherwise.
  *  2. They do not return errors. The first failure is kept, later reads find nothing, and
- *     journal_commit or journal_leave rolls back and returns it. So nothing that was read may be
- *     acted on outside the journal until one of the two has succeeded.
+ *     journal_end_transaction or journal_leave rolls back and returns it. So nothing that was read
+ * may be acted on outside the journal until one of the two has succeeded.
  *  3. The lock is never held across a request to the store. */
 #pragma once
 
@@ -43,8 +43,8 @@ void journal_leave_unused(struct journal *journal);
 
 /* Commits if both `error` and the journal's own failure are NULL; else rolls back and returns it.
  */
-struct error *journal_commit(struct journal *journal,
-                             struct error *error) G_GNUC_WARN_UNUSED_RESULT;
+struct error *journal_end_transaction(struct journal *journal,
+                                      struct error *error) G_GNUC_WARN_UNUSED_RESULT;
 struct error *journal_leave(struct journal *journal, struct error *error) G_GNUC_WARN_UNUSED_RESULT;
 
 /* Whether the transaction is bound to fail, so that what it has read may be incomplete. */

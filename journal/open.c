@@ -62,7 +62,7 @@ static struct error *check_format(struct journal *journal, int64_t *format)
     int64_t application = DB_NUMBER(journal, "PRAGMA application_id");
     *format = DB_NUMBER(journal, "PRAGMA user_version");
     bool empty = DB_NUMBER(journal, "SELECT count(*) FROM sqlite_schema") == 0;
-    TRY(journal_commit(journal, NULL));
+    TRY(journal_end_transaction(journal, NULL));
     if (empty && *format == 0)
         return NULL;
     if (application != JOURNAL_APPLICATION_ID || *format < 1)
@@ -121,7 +121,7 @@ static struct error *is_behind(struct journal *journal, int64_t format,
                                const struct flush_mark *mark, bool *behind)
 {
     *behind = (format ? setting_number(journal, "flushes") : 0) < mark->flushes;
-    return journal_commit(journal, NULL);
+    return journal_end_transaction(journal, NULL);
 }
 
 /* What is left of the log may be older than pages that had moved into the database. */
@@ -131,7 +131,7 @@ static struct error *keep_damaged(struct journal *journal, const struct flush_ma
     g_autofree char *verdict = DB_TEXT(journal, "PRAGMA integrity_check(1)");
     if (g_strcmp0(verdict, "ok") != 0)
         db_fail_damaged(journal, "it has lost flushed changes, and the rest does not fit together");
-    TRY(journal_commit(journal, NULL));
+    TRY(journal_end_transaction(journal, NULL));
     g_autofree char *name = damaged_copy_name(mark);
     disconnect_database(journal);
     return damage_keep_copy(journal, name) ?: connect_database(journal, format);
@@ -153,7 +153,7 @@ static struct error *replay_redo_log(struct journal *journal)
 {
     journal->sole_writer = true;
     references_drop_all(journal);
-    return journal_commit(journal, NULL);
+    return journal_end_transaction(journal, NULL);
 }
 
 static struct error *open_database(struct journal *journal)
@@ -183,7 +183,7 @@ static struct error *open_database(struct journal *journal)
     if (behind)
         damage_record(journal, &mark);
     torn_seals_report(journal, torn);
-    return journal_commit(journal, NULL);
+    return journal_end_transaction(journal, NULL);
 }
 
 static void finalize(void *statement)

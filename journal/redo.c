@@ -50,7 +50,7 @@ struct error *redo_open(struct journal *journal, bool to_write, struct redo **re
 {
     g_autofree char *path = g_build_filename(journal->directory, REDO_LOG, NULL);
     uint64_t epoch = setting_number(journal, "epoch");
-    TRY(journal_commit(journal, NULL));
+    TRY(journal_end_transaction(journal, NULL));
     int fd = open(path, (to_write ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
     if (fd < 0 && (to_write || errno != ENOENT))
         return error_system(errno, "%s", path);

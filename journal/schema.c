@@ -94,7 +94,8 @@ static struct error *migrate(struct journal *journal)
 static struct error *finish(struct journal *journal, struct error *error)
 {
     journal->changing = true;
-    return journal_commit(journal, error ? error : run(journal, SET_APPLICATION SET_FORMAT));
+    return journal_end_transaction(journal,
+                                   error ? error : run(journal, SET_APPLICATION SET_FORMAT));
 }
 
 struct error *schema_create(struct journal *journal)

@@ -53,7 +53,7 @@ static struct error *list_torn(struct journal *journal, GArray *versions, int64_
         g_array_append_val(versions, version);
         *frames = db_int(row, 3);
     }
-    TRY(journal_commit(journal, NULL));
+    TRY(journal_end_transaction(journal, NULL));
     g_autofree char *spool = g_build_filename(journal->directory, "spool", NULL);
     return any ? error_ignore(io_flush_directory(spool), ERROR_ABSENT) : NULL;
 }

@@ -188,7 +188,7 @@ static struct error *join_layers(const struct lost_files *lost, const struct ver
     bool whole = layout != NULL;
     for (unsigned i = 0; layout && i < layout->len; i++)
         whole &= !layout_at(layout, i)->source || copy_extent(lost, layout_at(layout, i), fd);
-    TRY(journal_commit(lost->mended, NULL));
+    TRY(journal_end_transaction(lost->mended, NULL));
     return ftruncate(fd, version->size) || (whole && rename(partial, target))
                ? error_system(errno, "set aside %s", target)
                : NULL;
@@ -205,7 +205,7 @@ static struct error *recover_file(const struct lost_files *lost, int64_t ino, bo
     bool found = node_get(lost->mended, ino, &node) &&
                  version_get(lost->mended, node.version, &version) && path && path_is_safe(path) &&
                  version.size >= 0 && version.size <= MAX_FILE_SIZE;
-    TRY(journal_commit(lost->mended, NULL));
+    TRY(journal_end_transaction(lost->mended, NULL));
     journal_enter(journal);
     bool is_lost = found && !version_get(journal, version.id, &(struct version){0});
     TRY(journal_leave(journal, NULL));
@@ -224,7 +224,7 @@ struct error *aside_lost_files(struct content *content, const char *copy)
     lost.layers = layers_new(lost.mended);
     journal_enter(lost.mended);
     g_autoptr(GArray) inodes = inodes_with_local_content(lost.mended);
-    struct error *error = journal_commit(lost.mended, NULL);
+    struct error *error = journal_end_transaction(lost.mended, NULL);
     for (unsigned i = 0; i < 2 * inodes->len; i++)
         log_error(LOG_WARNING, recover_file(&lost, g_array_index(inodes, int64_t, i % inodes->len),
                                             i >= inodes->len));

@@ -37,7 +37,7 @@ static struct error *end_drafts(struct content *content, bool damaged)
     FOR_EACH(struct draft_row, draft, drafts)
         if (!draft->set_aside)
             g_hash_table_add(interrupted, &draft->id);
-    TRY(journal_commit(journal, NULL));
+    TRY(journal_end_transaction(journal, NULL));
     slots_recover(spool_folder(content_spool(content)), damaged ? NULL : interrupted);
     FOR_EACH(struct draft_row, draft, drafts) {
         if (!draft->set_aside) {
@@ -50,7 +50,7 @@ static struct error *end_drafts(struct content *content, bool damaged)
             draft_row_delete(journal, draft->id);
         }
     }
-    return journal_commit(journal, NULL);
+    return journal_end_transaction(journal, NULL);
 }
 
 /* That no row names a file is no evidence that it is garbage: the row may be lost. */
@@ -66,7 +66,7 @@ static struct error *take_in_spooled(struct content *content, const struct folde
     /* A number that the journal has lost must not be given to another file. */
     if (entry->id < FIRST_FOUND_ID / 2)
         journal_raise_id_bound(journal, entry->id + 1);
-    TRY(journal_commit(journal, NULL));
+    TRY(journal_end_transaction(journal, NULL));
     if (!retired && (!known || version.home == HOME_JOURNAL))
         return aside_unknown(content, entry->id);
     spool_add(content_spool(content), entry);
@@ -85,7 +85,7 @@ static struct error *take_in_files(struct content *content)
     for (unsigned i = 0; i < cached->len; i++) {
         const struct folder_entry *entry = &g_array_index(cached, struct folder_entry, i);
         bool known = version_get(journal, entry->id, &(struct version){0});
-        TRY(journal_commit(journal, NULL));
+        TRY(journal_end_transaction(journal, NULL));
         cache_add(cache, entry);
         if (!known)
             cache_delete(cache, entry->id);

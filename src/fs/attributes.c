@@ -58,7 +58,8 @@ struct error *fs_setattr(const struct fs *fs, const struct actor *actor, int64_t
     if (changes == SET_SIZE)
         return fs_getattr(fs, id, node);
     TRY(order_enter(fs, order_of_change_to(fs, id)));
-    struct error *error = journal_commit(fs->journal, set_attributes(fs, actor, id, changes, node));
+    struct error *error =
+        journal_end_transaction(fs->journal, set_attributes(fs, actor, id, changes, node));
     if (!error && (changes & SET_MTIME))
         inodes_note_mtime(fs->inodes, id, node->mtime);
     inodes_describe(fs->inodes, node);

@@ -162,7 +162,7 @@ static struct error *begin_draft(struct file *file)
     struct error *error = node_load(fs->journal, file->id, &node);
     struct draft *draft =
         error ? NULL : draft_begin(fs->content, file->id, node.version, node.size);
-    error = journal_commit(fs->journal, error);
+    error = journal_end_transaction(fs->journal, error);
     if (!error) {
         file->draft = draft;
         inodes_begin_draft(fs->inodes, &node);
@@ -261,7 +261,8 @@ static struct error *hold_inode(const struct fs *fs, int64_t id, bool writable, 
         journal_enter_briefly(journal);
     else
         journal = tree_enter_to_read(fs->tree);
-    struct error *error = journal_commit(journal, check_openable(fs, journal, id, writable, node));
+    struct error *error =
+        journal_end_transaction(journal, check_openable(fs, journal, id, writable, node));
     if (!error)
         inodes_hold(fs->inodes, id, writable);
     return journal_leave(journal, error);

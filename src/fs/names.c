@@ -31,7 +31,7 @@ struct error *check_same_tree(const struct node *node, const struct node *direct
 static struct error *hand_out(const struct fs *fs, struct journal *journal, struct error *error,
                               struct fs_entry *entry)
 {
-    error = journal_commit(journal, error);
+    error = journal_end_transaction(journal, error);
     if (!error && entry->node.ino) {
         entry->id = inodes_describe(fs->inodes, &entry->node);
         inodes_count_lookup(fs->inodes, entry->node.ino);
@@ -110,7 +110,7 @@ static struct error *make_file(const struct fs *fs, const struct actor *actor,
     TRY(order_enter(fs, ORDER_UNBORN));
     struct error *error = make_now(fs, actor, name, what, node);
     struct draft *draft = error ? NULL : draft_begin(fs->content, node->ino, 0, 0);
-    error = journal_commit(fs->journal, error);
+    error = journal_end_transaction(fs->journal, error);
     if (!error) {
         inodes_hold(fs->inodes, node->ino, true);
         inodes_begin_draft(fs->inodes, node);

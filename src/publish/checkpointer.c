@@ -97,7 +97,7 @@ static struct making *begin(struct checkpointer *self, struct journal *source, b
         NEW(struct making, .owner = self, .name = {.commit = head.number, .is_base = is_base},
             .path = g_build_filename(journal_directory(source), "checkpoint", NULL));
     unlink(making->path);
-    making->failure = journal_commit(source, check_room(source))
+    making->failure = journal_end_transaction(source, check_room(source))
                           ?: export_begin(source, making->path, is_base, &making->export);
     return making;
 }

@@ -60,7 +60,7 @@ static int open_journal(G_GNUC_UNUSED void **unused)
     put_file(BASE);
     place_put(journal, &(struct place){.path = "d", .ino = DIRECTORY});
     dirty_mark(journal, FILE_INO);
-    succeeds(journal_commit(journal, NULL));
+    succeeds(journal_end_transaction(journal, NULL));
     return 0;
 }
 
@@ -78,7 +78,7 @@ static int check_and_close(G_GNUC_UNUSED void **unused)
 
 static void assert_committed(const char *query, const char *expected)
 {
-    succeeds(journal_commit(journal, NULL));
+    succeeds(journal_end_transaction(journal, NULL));
     assert_rows(state, query, expected);
 }
 
@@ -123,7 +123,7 @@ static void an_inode_moves_through_the_backlog(G_GNUC_UNUSED void **unused)
 static void assert_left_by_sweep(const char *expected)
 {
     g_autoptr(GArray) deleted = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    succeeds(journal_commit(journal, NULL));
+    succeeds(journal_end_transaction(journal, NULL));
     versions_delete_garbage(journal, deleted);
     assert_committed("SELECT group_concat(id) FROM contents", expected);
 }
@@ -173,7 +173,7 @@ static void cached_rows_follow_statements_and_rollbacks(G_GNUC_UNUSED void **unu
     dirty_mark(journal, DIRECTORY);
     assert_true(node_get(journal, FILE_INO, &node) && node.nlink == 0);
     assert_true(version_get(journal, BASE, &version) && version.refused);
-    error_free(journal_commit(journal, error_plain(ERROR_CANCELLED)));
+    error_free(journal_end_transaction(journal, error_plain(ERROR_CANCELLED)));
     assert_true(node_get(journal, FILE_INO, &node) && node.nlink == 1);
     assert_true(version_get(journal, BASE, &version) && !version.refused);
     dirty_mark(journal, DIRECTORY);
@@ -224,7 +224,7 @@ static void a_call_that_fails_changes_nothing_and_is_reported(G_GNUC_UNUSED void
     for (int step = 1;; step++) {
         steps_left = step;
         g_autofree char *read = read_and_change();
-        AUTO_ERROR *error = journal_commit(journal, NULL);
+        AUTO_ERROR *error = journal_end_transaction(journal, NULL);
         bool fired = steps_left == 0;
         steps_left = 0;
         assert_int_equal(error != NULL, fired);
@@ -236,7 +236,7 @@ static void a_call_that_fails_changes_nothing_and_is_reported(G_GNUC_UNUSED void
         }
         assert_rows(state, EVERYTHING, before);
         assert_false(version_is_needed(journal, OTHER, 0));
-        error_free(journal_commit(journal, NULL));
+        error_free(journal_end_transaction(journal, NULL));
     }
 }
 
@@ -267,9 +267,9 @@ static void own_changes_are_known_by_the_event_that_ends_a_cut(G_GNUC_UNUSED voi
     g_array_unref(dirty_cut(journal, &cut));
     event_add(journal, &found);
     assert_false(backlog_has_own_changes(journal, 2));
-    succeeds(journal_commit(journal, NULL));
+    succeeds(journal_end_transaction(journal, NULL));
     event_add(journal, &own);
-    error_free(journal_commit(journal, error_plain(ERROR_CONFLICT)));
+    error_free(journal_end_transaction(journal, error_plain(ERROR_CONFLICT)));
     assert_false(backlog_has_own_changes(journal, 2));
     event_add(journal, &own);
     assert_true(backlog_has_own_changes(journal, 2));

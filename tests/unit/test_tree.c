@@ -59,7 +59,7 @@ static void a_reader_sees_the_last_commit(G_GNUC_UNUSED void **unused)
     journal_enter(journal);
     put_file(journal, 2);
     assert_int_equal(size_by_name(tree), 1);
-    succeeds(journal_commit(journal, NULL));
+    succeeds(journal_end_transaction(journal, NULL));
     assert_int_equal(size_by_name(tree), 2);
     succeeds(journal_leave(journal, NULL));
     close_all(tree);
