@@ -282,6 +282,14 @@ static unsigned count_hidden(const char *directory)
     return keys->len;
 }
 
+/* For a script that has made the store refuse. */
+static bool gc_in_vain(G_GNUC_UNUSED char **words)
+{
+    g_array_set_size(world.commits, 0);
+    REQUIRE(world_ask((struct call){DO_GC, .path = "history"}).errnum, "G10: gc says done");
+    return true;
+}
+
 static bool gc(char **words)
 {
     if (word_is(words[0], "history")) {
@@ -331,6 +339,7 @@ const struct step_kind command_steps[] = {
     {"snapshot", 4, "S1|S2", snapshot},
     {"delete-snapshot", 0, "S1|S2", delete_snapshot},
     {"restore", 12, "S1|S2|1|2|4 PAST PLACE wait|no-wait", restore},
+    {"gc-in-vain", 0, "", gc_in_vain},
     {"gc", 3, "plain|any-writer|checkpoint|history", gc},
     {"audit", 1, "", audit},
     {"expect-hidden", 0, "DIRECTORY COUNT", expect_hidden},

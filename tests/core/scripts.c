@@ -72,6 +72,6 @@ const struct script found_faults[] = {
     {"one_refused_download_is_no_conflict",
      ON("directory+coarse+no-times") "write a 1 30; sync; delete a; refuse-next get; sync"},
     {"verify_passes_a_superseded_base",
-     ON("objects") "write a 1 30; gc history; chmod a 0600; sync; refuse-next remove; gc history; "
+     ON("objects") "write a 1 30; gc history; chmod a 0600; sync; refuse-next remove; gc-in-vain; "
                    "expect-hidden checkpoint 2; audit"},
     {0}};

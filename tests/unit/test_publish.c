@@ -95,8 +95,10 @@ static void each_result_is_written_once_even_without_a_flush(G_GNUC_UNUSED void 
         succeeds(write_group_add(group, KEY(item)));
     succeeds(write_group_flush(group));
     write_group_free(group);
+    journal_enter(tally.journal);
+    assert_int_equal(setting_number(tally.journal, "sum"), 5050);
+    succeeds(journal_leave(tally.journal, NULL));
     journal_close(tally.journal);
-    assert_rows(directory, "SELECT value FROM settings WHERE name = 'sum'", "5050\n");
 }
 
 int main(void)
