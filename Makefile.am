@@ -42,8 +42,9 @@ tests_unit_test_migration_CPPFLAGS = $(AM_CPPFLAGS) -DCOMPAT='"$(abs_srcdir)/tes
 include $(srcdir)/tests/core/core.am
 
 # The same program, on a store that fails where the environment tells it to.
-tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c $(FAULT_FILTER)
-tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open
+tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c \
+	tests/mount/slow_locks.c $(FAULT_FILTER)
+tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open,--wrap=blocking_watch,--wrap=blocking_lock
 
 # These need clang and -fsanitize=fuzzer: see tools/fuzz.
 EXTRA_PROGRAMS = \

@@ -32,7 +32,8 @@ GArray *pending_seals(struct journal *journal)
                                     db_int(row, 4),
                                     db_int(row, 5),
                                     {.uid = db_int(row, 6), .pid = db_int(row, 7)},
-                                    db_int(row, 9)};
+                                    db_int(row, 9),
+                                    false};
         g_strlcpy(seal.author.command, db_text(row, 8) ?: "", sizeof seal.author.command);
         g_array_append_val(seals, seal);
     }

@@ -8,6 +8,7 @@ struct pending_seal {
     int64_t ino, version, size, mtime, ctime;
     struct actor author;
     bool killed;
+    bool on_disk; /* it only waits for earlier ones; not stored */
 };
 
 /* Sets the number, and takes a reference to the version. */

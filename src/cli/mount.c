@@ -134,15 +134,15 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
                   notified(sd_notifyf(
                       0, "STOPPING=1\nSTATUS=Publishing what is left\nEXTEND_TIMEOUT_USEC=%" PRId64,
                       (time + 3 * RELEASE_TIME) / 1000)));
-    struct error *unsealed = fs_settle(volume->fs);
-    if (unsealed)
-        error = error_first(error, error_wrap(error_reclassify(unsealed, ERROR_PERMANENT),
-                                              "not everything is on the store"));
     unsigned interrupted = fs_end_handles(volume->fs);
     if (interrupted)
         log_say(LOG_WARNING,
                 "%u files were still being written; the next mount sets those bytes aside",
                 interrupted);
+    struct error *unsealed = fs_settle(volume->fs);
+    if (unsealed)
+        error = error_first(error, error_wrap(error_reclassify(unsealed, ERROR_PERMANENT),
+                                              "not everything is on the store"));
     return error_first(error, drain(volume, time));
 }
 

@@ -202,6 +202,8 @@ static struct error *truncate_handle(struct handle *handle, const struct actor *
     TRY(begin_change(handle, actor));
     TRY(overwrite_note(handle->overwrite, file->author.pid, size, true));
     draft_truncate(file->draft, size);
+    if (size == 0)
+        inodes_take_loss(file->files->fs->inodes, file->id);
     return end_change(file, NULL);
 }
 
@@ -351,7 +353,6 @@ static void give_up_draft(struct file *file, struct seal_request *request)
     inodes_note_finished(file->files->fs->inodes, file->id);
     request->draft = g_steal_pointer(&file->draft);
     request->author = file->author;
-    request->last_handle = g_queue_is_empty(&file->handles);
 }
 
 static struct file *take_turn_if_open(struct files *files, int64_t ino)
@@ -361,8 +362,7 @@ static struct file *take_turn_if_open(struct files *files, int64_t ino)
     return file ? await_turn(file) : NULL;
 }
 
-/* The flush comes first, so that the queue, and with it every other change, need not wait for it.
- */
+/* The flush comes first, so that the queue, and so every other change, need not wait for it. */
 static struct error *submit_draft(struct files *files, int64_t ino)
 {
     AUTO_TURN *file = take_turn_if_open(files, ino);
@@ -382,7 +382,10 @@ struct error *files_seal(struct files *files, int64_t ino)
 {
     TRY(submit_draft(files, ino));
     seals_advance(files->fs->seals);
-    return seals_await(files->fs->seals);
+    TRY(seals_await(files->fs->seals));
+    if (!inodes_take_loss(files->fs->inodes, ino))
+        return NULL;
+    return error_new(ERROR_PERMANENT, "a file's last write was lost: see stagefs status");
 }
 
 static bool has_writing_handle(const struct file *file)

@@ -23,7 +23,8 @@ const struct fs *files_fs_of(const struct handle *handle);
 struct error *files_read_local(struct handle *handle, void *buffer, size_t *size, int64_t offset,
                                GArray **rest);
 
-/* Seals what has been written to the file so far, if anything has. */
+/* Seals what has been written to the file so far, if anything has. If a write to it was lost
+ * after its close, this fails once: nobody else may have been told. */
 struct error *files_seal(struct files *files, int64_t ino);
 
 /* `handle` may be NULL. */

@@ -40,7 +40,8 @@ struct error *fs_open(struct tree *tree, struct content *content, struct store *
 unsigned fs_end_handles(const struct fs *fs)
 {
     inodes_forget_all(fs->inodes);
-    return seals_stop(fs->seals) + files_abandon_all(fs->files);
+    seals_stop(fs->seals);
+    return files_abandon_all(fs->files);
 }
 
 void fs_close(struct fs *fs)

@@ -41,7 +41,7 @@ struct error *fs_open(struct tree *tree, struct content *content, struct store *
  * releases that it has dropped. */
 void fs_release_closed(const struct fs *fs);
 /* For when the kernel has gone: writes to files that were not released are left to be set aside.
- * Returns how many of those there are. */
+ * Returns how many of those there are. fs_settle then tells whether a closed file is left too. */
 unsigned fs_end_handles(const struct fs *fs);
 void fs_close(struct fs *fs);
 

@@ -8,19 +8,37 @@ static const struct pending_seal *seal_at(const GArray *seals, unsigned index)
     return &g_array_index(seals, struct pending_seal, index);
 }
 
-void pending_apply(struct journal *journal, const struct pending_seal *seal, struct node *node)
+/* After a start, only the journal knows them. */
+static void take_attributes(const struct fs *fs, struct pending_seal *seal)
 {
-    node->version = seal->version;
-    node->size = seal->size;
-    node->mtime = seal->mtime;
-    node->ctime = MAX(node->ctime, seal->ctime);
-    node_save(journal, node);
-    g_autofree char *path = event_path_of(journal, node->ino);
-    emit(journal, &seal->author, node,
+    struct inode_use use = inodes_use(fs->inodes, seal->ino);
+    if (!use.unsealed)
+        return;
+    seal->mtime = use.mtime;
+    seal->ctime = use.ctime;
+    seal->killed = use.killed;
+}
+
+void pending_add(const struct fs *fs, struct pending_seal *seal)
+{
+    take_attributes(fs, seal);
+    pending_seal_add(fs->journal, seal);
+}
+
+void pending_apply(const struct fs *fs, struct pending_seal seal, struct node *node)
+{
+    take_attributes(fs, &seal);
+    node->version = seal.version;
+    node->size = seal.size;
+    node->mtime = seal.mtime;
+    node->ctime = MAX(node->ctime, seal.ctime);
+    node_save(fs->journal, node);
+    g_autofree char *path = event_path_of(fs->journal, node->ino);
+    emit(fs->journal, &seal.author, node,
          (struct event){
-             .op = "write", .path = path, .detail = seal->killed ? WRITE_OF_KILLED : NULL});
-    if (seal->killed)
-        replaced_note_leftover(journal, node->ino, node->version);
+             .op = "write", .path = path, .detail = seal.killed ? WRITE_OF_KILLED : NULL});
+    if (seal.killed)
+        replaced_note_leftover(fs->journal, node->ino, node->version);
 }
 
 /* The file keeps the content that it had, and goes if it never had any. */
@@ -31,7 +49,6 @@ static void report(struct journal *journal, int64_t ino, const char *op, const c
     if (!path || !node_get(journal, ino, &node))
         return;
     notice_add(journal, op, 0, path, "%s", detail);
-    tree_announce(journal, ino, NULL);
     if (node_is_unborn(&node))
         tree_unlink_all(journal, ino);
 }
@@ -66,7 +83,7 @@ static struct error *apply_all(const struct fs *fs, const GArray *seals, unsigne
     for (unsigned i = first; i < end; i++) {
         struct node node;
         if (node_get(fs->journal, seal_at(seals, i)->ino, &node))
-            pending_apply(fs->journal, seal_at(seals, i), &node);
+            pending_apply(fs, *seal_at(seals, i), &node);
         pending_seal_delete(fs->journal, seal_at(seals, i));
     }
     TRY(journal_leave(fs->journal, NULL));
@@ -82,6 +99,7 @@ static struct error *conclude(const struct fs *fs, const GArray *seals, struct e
             continue;
         TRY(apply_all(fs, seals, *ended, i, ended));
         TRY(set_aside(fs, seal_at(seals, i), "lost", failures[i]->message));
+        inodes_note_loss(fs->inodes, seal_at(seals, i)->ino);
         *ended = i + 1;
     }
     return apply_all(fs, seals, *ended, seals->len, ended);
@@ -92,7 +110,7 @@ struct error *pending_finish(const struct fs *fs, const GArray *seals, unsigned 
     g_autofree int64_t *versions = g_new(int64_t, seals->len);
     g_autofree struct error **failures = g_new0(struct error *, seals->len);
     for (unsigned i = 0; i < seals->len; i++)
-        versions[i] = seal_at(seals, i)->version;
+        versions[i] = seal_at(seals, i)->on_disk ? 0 : seal_at(seals, i)->version;
     content_flush_versions(fs->content, versions, seals->len, failures);
     *ended = 0;
     struct error *error = conclude(fs, seals, failures, ended);

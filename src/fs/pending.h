@@ -10,8 +10,9 @@
 #include "fs/fs.h"
 #include "journal/seals.h"
 
-/* These two are called with the journal's lock. */
-void pending_apply(struct journal *journal, const struct pending_seal *seal, struct node *node);
+/* These three are called with the journal's lock. */
+void pending_add(const struct fs *fs, struct pending_seal *seal);
+void pending_apply(const struct fs *fs, struct pending_seal seal, struct node *node);
 void pending_report_loss(struct journal *journal, int64_t ino, const char *cause);
 
 /* Flushes and applies an array of struct pending_seal, or reports those whose flush fails.

@@ -71,7 +71,7 @@ static struct error *prepare_to_move(const struct fs *fs, const struct node *nod
 {
     if (S_ISDIR(node->mode))
         return listings_glance(fs->listings, node->ino);
-    return inodes_use(fs->inodes, node->ino).unsealed ? files_seal(fs->files, node->ino) : NULL;
+    return files_seal(fs->files, node->ino);
 }
 
 struct error *fs_rename(const struct fs *fs, const struct actor *actor, struct tree_name from,

@@ -62,23 +62,17 @@ struct seals *seals_new(const struct fs *fs)
     return seals;
 }
 
+/* LOCKED may hand off, and the next request could then get here first. */
 struct seal *seals_reserve(struct seals *seals, int64_t ino)
 {
     struct seal *seal = g_new0(struct seal, 1);
     seal->row.ino = ino;
-    inodes_hold(seals->fs->inodes, ino, false);
-    LOCKED(&seals->lock);
+    pthread_mutex_lock(&seals->lock);
     seal->ticket = ++seals->last_ticket;
     g_queue_push_tail(&seals->waiting, seal);
+    pthread_mutex_unlock(&seals->lock);
+    inodes_hold(seals->fs->inodes, ino, false);
     return seal;
-}
-
-static void take_attributes(const struct fs *fs, struct pending_seal *row)
-{
-    struct inode_use use = inodes_use(fs->inodes, row->ino);
-    row->mtime = use.mtime;
-    row->ctime = use.ctime;
-    row->killed = use.killed;
 }
 
 /* Gives a `version` of 0 if nobody can ever read the draft again. */
@@ -87,17 +81,16 @@ static struct error *write_seal(const struct fs *fs, struct seal *seal, bool at_
     struct node node;
     TRY(node_load(fs->journal, seal->row.ino, &node));
     seal->row.version = 0;
-    if (node.nlink == 0 && seal->request.last_handle)
+    if (node.nlink == 0 && inodes_use(fs->inodes, node.ino).holders == 1)
         return NULL;
     struct version version = draft_seal(seal->request.draft);
     seal->row.version = version.id;
     seal->row.size = version.size;
     seal->row.author = seal->request.author;
-    take_attributes(fs, &seal->row);
     if (at_once)
-        pending_apply(fs->journal, &seal->row, &node);
+        pending_apply(fs, seal->row, &node);
     else
-        pending_seal_add(fs->journal, &seal->row);
+        pending_add(fs, &seal->row);
     return NULL;
 }
 
@@ -109,6 +102,7 @@ static struct error *give_up(const struct fs *fs, struct seal *seal, struct erro
     pending_report_loss(fs->journal, seal->row.ino, cause->message);
     error_free(cause);
     TRY(journal_leave(fs->journal, NULL));
+    inodes_note_loss(fs->inodes, seal->row.ino);
     if (not_moved)
         draft_discard(g_steal_pointer(&seal->request.draft), true);
     else
@@ -120,19 +114,19 @@ static struct error *seal_draft(const struct fs *fs, struct seal *seal, bool is_
                                 enum seal_state *next)
 {
     struct draft *draft = seal->request.draft;
-    bool on_disk;
     TRY(overwrites_outlast_seal(fs->overwrites, seal->row.ino));
-    struct error *error = draft_prepare_seal(draft, &on_disk);
+    struct error *error = draft_prepare_seal(draft, &seal->row.on_disk);
     if (error)
         return error_is(error, ERROR_RETRYABLE) ? error : give_up(fs, seal, error);
+    bool at_once = is_first && seal->row.on_disk;
     journal_enter_briefly(fs->journal);
-    TRY(journal_leave(fs->journal, write_seal(fs, seal, is_first && on_disk)));
+    TRY(journal_leave(fs->journal, write_seal(fs, seal, at_once)));
     seal->request.draft = NULL;
     if (!seal->row.version)
         draft_discard(draft, false);
     else
         draft_finish(draft);
-    if (seal->row.version && !(is_first && on_disk))
+    if (seal->row.version && !at_once)
         *next = SEAL_PENDING;
     return NULL;
 }
@@ -206,11 +200,8 @@ static void advance_waiting(struct seals *seals)
 static bool finish_pending(struct seals *seals)
 {
     g_autoptr(GArray) rows = g_array_new(FALSE, FALSE, sizeof(struct pending_seal));
-    for (GList *link = seals->pending.head; link; link = link->next) {
-        struct pending_seal row = ((struct seal *)link->data)->row;
-        take_attributes(seals->fs, &row);
-        g_array_append_val(rows, row);
-    }
+    for (GList *link = seals->pending.head; link; link = link->next)
+        g_array_append_val(rows, ((struct seal *)link->data)->row);
     if (rows->len == 0)
         return true;
     pthread_mutex_unlock(&seals->lock);
@@ -285,7 +276,7 @@ static struct error *await(struct seals *seals, unsigned pending_allowed)
         pthread_cond_signal(&seals->retry);
         clock_wait(&seals->moved, &seals->lock, NEVER);
     }
-    return NULL;
+    return seals->stopping ? error_copy(seals->failure) : NULL;
 }
 
 struct error *seals_await(struct seals *seals)
@@ -300,7 +291,7 @@ struct error *seals_await_begun(struct seals *seals)
 
 static const struct seal *find_content(const GQueue *queue, int64_t ino, bool sealed)
 {
-    for (const GList *link = queue->head; link; link = link->next) {
+    for (const GList *link = queue->tail; link; link = link->prev) {
         const struct seal *seal = link->data;
         if (seal->row.ino == ino && (sealed || seal->request.draft))
             return seal;
@@ -342,14 +333,13 @@ struct error *seals_read(struct seals *seals, int64_t ino, void *buffer, size_t 
     return NULL;
 }
 
-unsigned seals_stop(struct seals *seals)
+void seals_stop(struct seals *seals)
 {
     pthread_mutex_lock(&seals->lock);
     seals->stopping = true;
     pthread_cond_signal(&seals->retry);
     pthread_mutex_unlock(&seals->lock);
     g_clear_pointer(&seals->worker, pool_free);
-    unsigned left = 0;
     LOCKED(&seals->lock);
     g_queue_clear_full(&seals->pending, g_free); /* the next start finishes those */
     for (struct seal *seal; (seal = g_queue_pop_head(&seals->waiting)); g_free(seal)) {
@@ -357,9 +347,7 @@ unsigned seals_stop(struct seals *seals)
             overwrite_abandon(seal->request.overwrite);
         if (seal->request.draft)
             draft_discard(seal->request.draft, true);
-        left += seal->request.draft != NULL;
     }
-    return left;
 }
 
 void seals_free(struct seals *seals)

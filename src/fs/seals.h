@@ -14,7 +14,6 @@
 struct seal_request {
     struct draft *draft; /* may be NULL */
     struct actor author;
-    bool last_handle;            /* so the draft of an unlinked file is of no use to anybody */
     struct overwrite *overwrite; /* of the handle that was released, or NULL */
 };
 
@@ -22,13 +21,13 @@ struct seals;
 struct seal;
 
 struct seals *seals_new(const struct fs *fs);
-/* Finishes what it can. Returns how many drafts are left for the next start to set aside. */
-unsigned seals_stop(struct seals *seals);
+/* Finishes what it can. If any are left for the next start, seals_await fails from then on. */
+void seals_stop(struct seals *seals);
 void seals_free(struct seals *seals);
 
-/* Takes the next place, and never blocks. Nothing gets past it until it is submitted. */
+/* Takes the next place, before it may hand off. Nothing gets past it until it is submitted. */
 struct seal *seals_reserve(struct seals *seals, int64_t ino);
-/* Never blocks either. Call seals_advance next. */
+/* Never waits for a seal. Call seals_advance next. */
 void seals_submit(struct seals *seals, struct seal *seal, struct seal_request request);
 /* Seals what needs no flush, and leaves the rest to the worker. */
 void seals_advance(struct seals *seals);

@@ -21,10 +21,12 @@ void reads_free(struct reads *reads)
     g_free(reads);
 }
 
+/* LOCKED may hand off, and the flush could then get here first. */
 void reads_begin(struct reads *reads, GList *read)
 {
-    LOCKED(&reads->lock);
+    pthread_mutex_lock(&reads->lock);
     g_queue_push_tail_link(&reads->running, read);
+    pthread_mutex_unlock(&reads->lock);
 }
 
 void reads_end(struct reads *reads, GList *read)

@@ -13,6 +13,7 @@ struct inodes {
     GHashTable *uses;        /* number to struct inode_use */
     GHashTable *generations; /* number to generation */
     GHashTable *copies;      /* old id to the number of its copy */
+    GHashTable *losses;      /* a set of numbers */
     int64_t last_copy;
 };
 
@@ -29,6 +30,7 @@ struct inodes *inodes_new(void)
                               .uses = g_hash_table_new_full(NULL, NULL, NULL, g_free),
                               .generations = g_hash_table_new(NULL, NULL),
                               .copies = g_hash_table_new(NULL, NULL),
+                              .losses = g_hash_table_new(NULL, NULL),
                               .last_copy = FIRST_COPY};
     return inodes;
 }
@@ -39,6 +41,7 @@ void inodes_free(struct inodes *inodes)
     g_hash_table_unref(inodes->uses);
     g_hash_table_unref(inodes->generations);
     g_hash_table_unref(inodes->copies);
+    g_hash_table_unref(inodes->losses);
     g_free(inodes);
 }
 
@@ -234,8 +237,21 @@ void inodes_note_privileges(struct inodes *inodes, int64_t ino)
     use->privileged = true;
 }
 
-void inodes_end_draft(struct inodes *inodes, int64_t ino)
+void inodes_note_loss(struct inodes *inodes, int64_t ino)
+{
+    IF_HELD(use, inodes, ino)
+    g_hash_table_add(inodes->losses, KEY(ino));
+}
+
+bool inodes_take_loss(struct inodes *inodes, int64_t ino)
+{
+    LOCKED(&inodes->lock);
+    return g_hash_table_remove(inodes->losses, KEY(ino));
+}
+
+bool inodes_end_draft(struct inodes *inodes, int64_t ino)
 {
     IF_HELD(use, inodes, ino)
     use->unsealed = use->unborn = false;
+    return g_hash_table_contains(inodes->losses, KEY(ino));
 }

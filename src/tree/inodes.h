@@ -61,6 +61,8 @@ GArray *inodes_being_changed(struct inodes *inodes);
 /* How many files have unsealed content. */
 unsigned inodes_count_unsealed(struct inodes *inodes);
 
+bool inodes_take_loss(struct inodes *inodes, int64_t ino);
+
 /* The rest is for inodes that are held, and does nothing for others. */
 void inodes_begin_draft(struct inodes *inodes, const struct node *node);
 /* The draft has been changed just now. */
@@ -69,5 +71,7 @@ void inodes_note_finished(struct inodes *inodes, int64_t ino);
 void inodes_note_mtime(struct inodes *inodes, int64_t ino, int64_t mtime);
 void inodes_note_kill(struct inodes *inodes, int64_t ino);
 void inodes_note_privileges(struct inodes *inodes, int64_t ino);
-/* Only for tree_end_draft. */
-void inodes_end_draft(struct inodes *inodes, int64_t ino);
+/* Its draft has been given up. That is known until somebody takes it, also once it is not held. */
+void inodes_note_loss(struct inodes *inodes, int64_t ino);
+/* Only for tree_end_draft. Returns whether the inode has a loss. */
+bool inodes_end_draft(struct inodes *inodes, int64_t ino);

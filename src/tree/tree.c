@@ -242,7 +242,8 @@ struct error *tree_read_child(struct tree *tree, int64_t parent, const char *nam
 void tree_end_draft(struct tree *tree, int64_t ino)
 {
     journal_enter(tree->view);
-    inodes_end_draft(tree->inodes, ino);
+    if (inodes_end_draft(tree->inodes, ino))
+        stale_add(tree->stale, ino, NULL);
     journal_leave_unused(tree->view);
 }
 

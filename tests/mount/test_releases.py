@@ -6,6 +6,7 @@ import mmap
 import os
 import random
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -141,6 +142,16 @@ def test_no_change_overtakes_a_close_whose_own_read_ahead_waits(new_mount):
     assert history(mount)[-2:] == [("write", "/table"), ("mkdir", "/done")]
 
 
+def test_no_change_overtakes_a_release_that_waits_for_a_lock(new_mount, monkeypatch):
+    monkeypatch.setenv("SLOW_LOCKS", "1")
+    mount = new_mount(faulty=True).start()
+    for i in range(40):
+        write(mount.path, {f"data{i}": b"1"})
+        os.mkdir(mount.path / f"done{i}")
+    steps = [path for op, path in history(mount) if op in ("write", "mkdir")]
+    assert steps == [f"/{name}{i}" for i in range(40) for name in ("data", "done")]
+
+
 @pytest.fixture
 def pending(faulty):
     """Three files are closed, and the disk has not taken the first yet."""
@@ -196,6 +207,46 @@ def test_a_flush_that_fails_after_the_close_fails_the_next_sync(faulty):
     assert set_aside(faulty, "lost") == {"/f": b"n" * MIB}
 
 
+def fsync_by_name(path):
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+@pytest.mark.parametrize("then", ["fsync", "rename", "link", "rewrite"])
+def test_a_flush_that_fails_after_the_close_fails_what_relies_on_it(faulty, then):
+    path, target = faulty.path / "f", faulty.path / "target"
+    write(faulty.path, {"f": b"old"})
+    faulty.inject("fail", "fsync", "spool")
+    write(faulty.path, {"f": b"n" * MIB})
+    faulty.await_releases()
+    faulty.heal()
+    if then == "rewrite":
+        write(faulty.path, {"f": b"again"})
+    elif then == "fsync":
+        assert errno_of(fsync_by_name, path) == errno.EIO
+    else:
+        assert errno_of(getattr(os, then), path, target) == errno.EIO
+    fsync_by_name(path)  # it is told once
+    wait_until(lambda: read(faulty.path) == {"f": b"again" if then == "rewrite" else b"old"})
+
+
+def test_a_closed_file_outlasts_a_lack_of_descriptors(faulty):
+    with open(faulty.path / "second", "wb", 0) as second:
+        os.pwrite(second.fileno(), b"2" * MIB, 1)
+        os.close(os.dup(second.fileno()))  # flushes it, so that its seal keeps no descriptor
+        faulty.inject("stall", "fsync", "spool")
+        write(faulty.path, {"first": b"1" * MIB})
+        wait_until(faulty.calls)
+    os.close(os.open(faulty.path / "last", os.O_CREAT))
+    limits = resource.prlimit(faulty.daemon.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(faulty.daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    faulty.heal()
+    faulty.await_releases()
+    resource.prlimit(faulty.daemon.pid, resource.RLIMIT_NOFILE, limits)
+    faulty.sync()
+    assert faulty.store.get("second") == b"\0" + b"2" * MIB
+
+
 def close_on_a_full_disk(disk, mount):
     disk(mount.state, "64M")
     mount.start().sync()
@@ -226,6 +277,16 @@ def test_a_seal_waits_for_room_on_the_disk(disk, new_mount):
     (mount.state / "filler").unlink()
     mount.sync()
     assert published(mount.store) == {"f": b"k" * 60_000}
+
+
+def test_a_file_that_is_opened_and_deleted_before_its_seal_stays_readable(disk, new_mount):
+    full = close_on_a_full_disk(disk, new_mount())
+    with open(full.path / "f", "rb", 0) as file:
+        os.truncate(full.state / "filler", (full.state / "filler").stat().st_size - 56 * 1024)
+        os.unlink(full.path / "f")
+        (full.state / "filler").unlink()
+        full.sync()
+        assert file.read() == b"k" * 60_000
 
 
 def test_an_unmount_that_drops_the_release_still_seals(mount):
