@@ -94,11 +94,22 @@ void damage_record(struct journal *journal, const struct flush_mark *mark)
     setting_set_number(journal, "damage_is_new", 1);
     setting_set_number(journal, "flushes", mark->flushes);
     journal_raise_id_bound(journal, mark->id_bound);
+    setting_set_number(journal, "damage_notice", 0);
+    damage_notify(journal);
+}
+
+void damage_notify(struct journal *journal)
+{
+    g_autofree char *copy = journal_damaged_copy(journal);
+    if (!copy || DB_NUMBER(journal, "SELECT 1 FROM notices WHERE event = ? AND op = 'damage'",
+                           INT(setting_number(journal, "damage_notice"))))
+        return;
     notice_add(journal, "damage", 0, "",
-               "the journal was damaged, and has lost changes that were flushed. The mount shows "
-               "the files as they were before those. What could be recovered is in %s/" SET_ASIDE
-               "/%s, with a copy of the journal; stagefs salvage copies it out",
-               journal->directory, name);
+               "the journal was damaged, and has lost changes that were flushed. What could be "
+               "recovered of them is in %s, with a copy of the journal; stagefs salvage copies it "
+               "out",
+               copy);
+    setting_set_number(journal, "damage_notice", event_last(journal));
 }
 
 bool journal_is_corrupt(const struct journal *journal)
@@ -118,6 +129,7 @@ static void remove_mended(const char *directory)
     AUTO_CLOSE int fd = open(directory, O_RDONLY | O_CLOEXEC);
     unlinkat(fd, DATABASE, 0);
     unlinkat(fd, LOG, 0);
+    unlinkat(fd, REDO_LOG, 0);
     rmdir(directory);
 }
 
@@ -130,7 +142,8 @@ static struct error *make_mended(const char *copy, const char *directory)
     if (log < 0)
         return error_system(errno, "%s/" LOG, copy);
     AUTO_CLOSE int mended = openat(to, LOG, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (mended < 0 || linkat(from, DATABASE, to, DATABASE, 0))
+    if (mended < 0 || linkat(from, DATABASE, to, DATABASE, 0) ||
+        (linkat(from, REDO_LOG, to, REDO_LOG, 0) && errno != ENOENT))
         return error_system(errno, "%s", directory);
     return wal_mend(log, mended);
 }

@@ -19,6 +19,9 @@ bool journal_is_corrupt(const struct journal *journal);
  * NULL. While it is there, content that the journal does not name may be the only copy. */
 char *journal_damaged_copy(struct journal *journal);
 
+/* Adds the notice of that copy unless `status` has it. Records from the store displace it. */
+void damage_notify(struct journal *journal);
+
 /* Without the lock. Opens such a copy to read what SQLite had dropped, as far as that is possible.
  * Whatever it answers may be wrong. */
 struct error *journal_open_mended(const char *copy, struct journal **journal);

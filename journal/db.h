@@ -96,6 +96,11 @@ GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row);
 /* For rows in the shape of history's. */
 void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
                      void *context);
+/* Visits (after, last] in pages of this many events. With `inodes`, a JSON array that each page
+ * parses again, it leaves out those of other inodes that are no renames. */
+#define HISTORY_PAGE 1024
+void db_visit_history(struct journal *journal, int64_t after, int64_t last, const char *inodes,
+                      event_visitor *visit, void *context);
 GBytes *db_bytes(sqlite3_stmt *row, int column);
 
 /* Runs statements outside of any transaction. Nothing may be uncommitted. */

@@ -92,12 +92,48 @@ void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *
     sqlite3_reset(row);
 }
 
+struct page {
+    GArray *events;
+    GStringChunk *texts;
+};
+
+static void add_to_page(void *context, const struct event *event)
+{
+    const struct page *page = context;
+    struct event copy = *event;
+    const char **texts[] = {&copy.op, &copy.path, &copy.to, &copy.sha256, &copy.detail};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        *texts[i] = *texts[i] ? g_string_chunk_insert(page->texts, *texts[i]) : NULL;
+    g_array_append_val(page->events, copy);
+}
+
+/* A statement that is running keeps SQLite's log from starting afresh, and a visitor may wait for
+ * ever. So each page is read to its end before it is visited. */
+void db_visit_history(struct journal *journal, int64_t after, int64_t last, const char *inodes,
+                      event_visitor *visit, void *context)
+{
+    g_autoptr(GArray) events = g_array_new(FALSE, FALSE, sizeof(struct event));
+    g_autoptr(GStringChunk) texts = g_string_chunk_new(4096);
+    do {
+        g_array_set_size(events, 0);
+        g_string_chunk_clear(texts);
+        db_visit_events(
+            journal,
+            DB_QUERY(journal,
+                     "SELECT * FROM history WHERE seq > ?1 AND seq <= ?2 AND (?3 IS NULL "
+                     "OR ino IS NULL OR to_path IS NOT NULL "
+                     "OR ino IN (SELECT value FROM json_each(?3))) ORDER BY seq LIMIT ?4",
+                     INT(after), INT(last), TEXT(inodes), INT(HISTORY_PAGE)),
+            add_to_page, &(struct page){events, texts});
+        for (unsigned i = 0; i < events->len; i++) {
+            after = g_array_index(events, struct event, i).seq;
+            visit(context, &g_array_index(events, struct event, i));
+        }
+    } while (events->len == HISTORY_PAGE);
+}
+
 void events_visit(struct journal *journal, int64_t after, int64_t last, event_visitor *visit,
                   void *context)
 {
-    db_visit_events(journal,
-                    DB_QUERY(journal,
-                             "SELECT * FROM history WHERE seq > ? AND seq <= ? ORDER BY seq",
-                             INT(after), INT(last)),
-                    visit, context);
+    db_visit_history(journal, after, MIN(last, event_last(journal)), NULL, visit, context);
 }

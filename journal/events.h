@@ -21,5 +21,6 @@ void events_delete(struct journal *journal, int64_t after, int64_t last);
 
 typedef void event_visitor(void *context, const struct event *event);
 
+/* On a connection that only reads, it holds no transaction while the visitor runs. */
 void events_visit(struct journal *journal, int64_t after, int64_t last, event_visitor *visit,
                   void *context);

@@ -96,18 +96,21 @@ struct error *journal_sync(struct journal *journal)
     flusher->flushing = true;
     pthread_mutex_unlock(&flusher->lock);
     struct error *error = flush_log(flusher, in_doubt, &commits);
-    if (error && !in_doubt) {
+    if (error && !in_doubt && !error_is(error, ERROR_DISK_FULL)) {
         log_error(LOG_WARNING, error_wrap(error, "%s-wal is written again", journal->path));
-        error = flush_log(flusher, true, &commits);
+        in_doubt = true;
+        error = flush_log(flusher, in_doubt, &commits);
     }
     pthread_mutex_lock(&flusher->lock);
     flusher->flushing = false;
-    flusher->log_in_doubt |= error != NULL;
+    flusher->log_in_doubt |= error && in_doubt;
     if (!error && !flusher->log_in_doubt)
         flusher->flushed = commits;
     else if (!error)
         error = error_new(ERROR_RETRYABLE, "another flush has failed meanwhile");
     pthread_cond_broadcast(&flusher->changed);
+    if (error_is(error, ERROR_DISK_FULL))
+        return error;
     /* It is the disk that is at fault, and not the content that the caller has at hand. */
     return error_wrap(error_recode(error, ERROR_RETRYABLE), "%s-wal", journal->path);
 }

@@ -96,7 +96,7 @@ void events_search(struct journal *journal, const struct event_filter *filter, e
     g_autoptr(GHashTable) inodes = search.inodes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autofree char *low = g_strconcat(filter->path, "/", NULL),
                     *high = g_strconcat(filter->path, "0", NULL);
-    int64_t present = tree_resolve(journal, filter->path + 1);
+    int64_t last = event_last(journal), present = tree_resolve(journal, filter->path + 1);
     g_autoptr(GString) list = g_string_new("[0");
     FOR_ROWS(row, journal,
              "WITH RECURSIVE below (ino) AS (VALUES (?2) UNION SELECT e.ino FROM below CROSS JOIN "
@@ -108,12 +108,8 @@ void events_search(struct journal *journal, const struct event_filter *filter, e
             g_string_append_printf(list, ",%" G_GINT64_FORMAT, db_int(row, 0));
     }
     g_string_append_c(list, ']');
-    db_visit_events(journal,
-                    DB_QUERY(journal,
-                             "SELECT * FROM history WHERE ino IS NULL OR to_path IS NOT NULL "
-                             "OR ino IN (SELECT value FROM json_each(?)) ORDER BY seq",
-                             TEXT(list->str)),
-                    consider, &search);
+    bool are_few = g_hash_table_size(inodes) <= 4 * HISTORY_PAGE;
+    db_visit_history(journal, 0, last, are_few ? list->str : NULL, consider, &search);
 }
 
 void events_of_notices_visit(struct journal *journal, int limit, event_visitor *visit,

@@ -8,9 +8,11 @@
 struct error *run_salvage(const struct command *command, char **words)
 {
     g_auto(GStrv) rest = NULL;
-    TRY(command_parse(command, words, (GOptionEntry[]){{0}},
-                      "For a mount that another writer has replaced. No file is overwritten.\n", 2,
-                      2, &rest));
+    TRY(command_parse(
+        command, words, (GOptionEntry[]){{0}},
+        "For a mount that another writer has replaced, or whose journal was damaged.\n"
+        "No file is overwritten.\n",
+        2, 2, &rest));
     g_autofree char *mountpoint = path_resolve(rest[0]);
     if (!is_stagefs_mountpoint(mountpoint))
         return error_new(ERROR_USAGE, "%s is not the mountpoint of a stagefs", rest[0]);

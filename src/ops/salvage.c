@@ -12,6 +12,8 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/damage.h"
+#include "store/store.h"
 
 /* Admits nobody whom the source shuts out, although the copy may not get its group or its ACL. A
  * disk that takes neither them nor modes is no reason to leave the bytes behind. */
@@ -55,6 +57,34 @@ static struct error *copy_out(const char *source, const char *target)
     return error_wrap(error, "copy %s", source);
 }
 
+static void copy_tree(const char *source, const char *target, size_t *copied, size_t *failed)
+{
+    g_autoptr(GDir) directory = g_dir_open(source, 0, NULL);
+    struct error *error = directory ? NULL : copy_out(source, target);
+    if (!directory)
+        ++*(error ? failed : copied);
+    log_error(LOG_ERR, error);
+    for (const char *name; directory && (name = g_dir_read_name(directory));) {
+        g_autofree char *from = g_build_filename(source, name, NULL);
+        g_autofree char *to = g_build_filename(target, name, NULL);
+        copy_tree(from, to, copied, failed);
+    }
+}
+
+/* The daemon tells its state directory only to those who may read all of it. */
+static struct error *copy_set_aside(const struct job *job, const struct location *location,
+                                    const char *directory, size_t *copied, size_t *failed)
+{
+    json_auto_t *reply = NULL;
+    TRY(job_send(job, location, request_new("state"), &reply));
+    g_autofree char *state = text_in(reply, "state");
+    g_autofree char *source = state ? g_build_filename(state, SET_ASIDE, NULL) : NULL;
+    g_autofree char *target = g_build_filename(directory, STORE_META, SET_ASIDE, NULL);
+    if (source && access(source, F_OK) == 0)
+        copy_tree(source, target, copied, failed);
+    return NULL;
+}
+
 struct error *salvage(const struct job *job, const char *mountpoint, const char *directory,
                       size_t *copied, size_t *failed)
 {
@@ -74,5 +104,5 @@ struct error *salvage(const struct job *job, const char *mountpoint, const char 
         ++*(error ? failed : copied);
         log_error(LOG_ERR, error);
     }
-    return NULL;
+    return *location.inside ? NULL : copy_set_aside(job, &location, directory, copied, failed);
 }

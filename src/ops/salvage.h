@@ -1,5 +1,5 @@
-/* Copies out of a mount the files that are not on the store, with the user's own rights. See
- * ops/job.h for who calls. */
+/* Copies out of a mount the files that are not on the store, and what it has set aside, with the
+ * user's own rights. See ops/job.h for who calls. */
 #pragma once
 
 #include "ops/job.h"

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/scope.h"
+#include "journal/damage.h"
 #include "journal/places.h"
 #include "journal/scratch.h"
 #include "publish/multipart.h"
@@ -163,7 +164,9 @@ static struct error *find_leftovers(const struct sweeper *self, bool any_writer,
     g_autoptr(GPtrArray) entries = NULL;
     TRY(error_ignore(store_list(self->store, STORE_STAGE, &entries), ERROR_ABSENT));
     journal_enter(self->journal);
-    for (unsigned i = 0; entries && i < entries->len; i++) {
+    /* A piece whose row the journal has lost is the only copy of its bytes. */
+    g_autofree char *damaged = journal_damaged_copy(self->journal);
+    for (unsigned i = 0; entries && !damaged && i < entries->len; i++) {
         char *key = leftover_key(self, entries->pdata[i], any_writer);
         if (key)
             g_ptr_array_add(keys, key);

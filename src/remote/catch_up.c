@@ -4,6 +4,7 @@
 
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/damage.h"
 #include "remote/checkpoint_files.h"
 #include "remote/commit_state.h"
 
@@ -220,5 +221,10 @@ struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough,
     if (unfinished && unfinished->head.state != RECORD_PREPARED)
         TRY(commit_adopt_note(self->journal, self->store, unfinished, NOTE_DONE));
     TRY(take_newer_records(self, role, highest, diverged));
+    if (role != ROLE_FOLLOWER) {
+        journal_enter(self->journal);
+        damage_notify(self->journal);
+        TRY(journal_leave(self->journal, NULL));
+    }
     return check_complete(self, highest);
 }

@@ -6,9 +6,11 @@
  *
  * ACTION names an enum fault, or is "stall", which waits until the rule changes.
  *
- * The call "fsync" is the system's, with a local path as its key. It takes none, fail and stall,
- * and "*" leaves it out. */
+ * The calls "fsync", "fdatasync" and "sync_file_range" are the system's, with a local path as their
+ * key, whose end a "$" matches. They take none, fail, full and stall, and wipe, which fails and
+ * turns the file's last page into zeros. "*" leaves them out. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -93,18 +95,47 @@ static void after(G_GNUC_UNUSED void *context, const struct store_call *call)
         raise(SIGKILL);
 }
 
-int fsync(int fd)
+/* The descriptor may be one that only reads. Closing another would drop the process's locks. */
+static void wipe_last_page(const char *link)
+{
+    static const char zeros[4096];
+    int fd = open(link, O_WRONLY | O_CLOEXEC);
+    if (pwrite(fd, zeros, sizeof zeros, lseek(fd, 0, SEEK_END) - (off_t)sizeof zeros) < 0)
+        abort();
+}
+
+static bool disk_fails(const char *call, int fd)
 {
     struct rule rule = read_rule();
-    if (!g_str_equal(rule.call, "fsync"))
-        return (int)syscall(SYS_fsync, fd);
+    if (!g_str_equal(rule.call, call))
+        return false;
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
     g_autofree char *path = g_file_read_link(link, NULL);
-    rule = consult("fsync", path ?: "", "");
+    g_autofree char *anchored = g_strconcat(path ?: "", "$", NULL);
+    rule = consult(call, path ?: "", g_str_has_suffix(rule.key, "$") ? anchored : "");
     for (struct rule now = rule; is(&now, "stall"); now = read_rule())
         g_usleep(20000);
-    errno = EIO;
-    return is(&rule, "fail") ? -1 : (int)syscall(SYS_fsync, fd);
+    if (is(&rule, "wipe"))
+        wipe_last_page(link);
+    errno = is(&rule, "full") ? ENOSPC : EIO;
+    return is(&rule, "fail") || is(&rule, "full") || is(&rule, "wipe");
+}
+
+int fsync(int fd)
+{
+    return disk_fails("fsync", fd) ? -1 : (int)syscall(SYS_fsync, fd);
+}
+
+int fdatasync(int fildes)
+{
+    return disk_fails("fdatasync", fildes) ? -1 : (int)syscall(SYS_fdatasync, fildes);
+}
+
+/* It only starts what a flush finishes, so it may do nothing. */
+int sync_file_range(int fd, G_GNUC_UNUSED off64_t offset, G_GNUC_UNUSED off64_t count,
+                    G_GNUC_UNUSED unsigned flags)
+{
+    return disk_fails("sync_file_range", fd) ? -1 : 0;
 }
 
 struct error *__wrap_store_open(const struct store_config *config, struct store **store)

@@ -1,5 +1,6 @@
 """What earlier releases have stored opens whole, from the state directory and from the store."""
 
+import errno
 import json
 import sqlite3
 from contextlib import closing
@@ -7,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from compat import FIXTURES, describe, unpack
-from mounts import read, write
+from mounts import errno_of, published, read, stagefs, write
 from test_history import bare, objects, output
 
 each_case = pytest.mark.parametrize("case", ["clean", "backlog", "killed"])
@@ -85,3 +86,41 @@ def test_only_a_mount_migrates_the_journal(new_mount, store, tmp_path, case):
     state.rename(migrated.state)
     migrated.start().sync()
     assert schema_of(migrated.state) == schema_of(new.start().state)
+
+
+OLD = {"first": b"old", "second": b"old", "flushed": b"f" * 100_000}
+NEW = {"first": b"1" * 100_000, "second": b"2" * 100_000, "last": b"3"}
+
+
+def unflushed_state(mount, tmp_path, torn):
+    stem = FIXTURES / "format-1" / "unflushed-dir"
+    state, spooled = unpack(stem, mount.store, tmp_path / "fixture")
+    if torn:
+        (state / "spool" / spooled[torn]).write_bytes(bytes(100_000))
+    return state.rename(mount.state)
+
+
+@pytest.mark.stores("dir")
+@pytest.mark.parametrize("torn, arrived", [("first", []), ("second", ["first"]), (None, NEW)])
+def test_format_1_after_a_power_cut_opens_as_a_prefix(new_mount, store, tmp_path, torn, arrived):
+    mount = new_mount()
+    log = (unflushed_state(mount, tmp_path, torn) / "journal.db-wal").read_bytes()
+    expected = {**OLD, **{name: NEW[name] for name in arrived}}
+    assert read(mount.start().path) == expected
+    mount.sync()
+    assert published(store) == expected and mount.notices("damage") == []
+    kept = mount.state / "set-aside" / "journal-format-1" / "journal.db-wal"
+    assert kept.read_bytes() == log if torn else not kept.exists()
+
+
+@pytest.mark.stores("dir")
+def test_a_torn_seal_that_sqlite3_has_made_final_is_not_served(new_mount, store, tmp_path):
+    mount = new_mount()
+    with closing(sqlite3.connect(unflushed_state(mount, tmp_path, "first") / "journal.db")) as shell:
+        shell.execute("SELECT count(*) FROM events").fetchall()
+    assert errno_of((mount.start().path / "first").read_bytes) == errno.EIO
+    assert [notice["path"] for notice in mount.notices("damage")] == ["/first"]
+    assert stagefs("sync", mount.path, "--timeout", 20).returncode not in (0, 75)
+    assert published(store) == {**OLD, **NEW, "first": b"old"}
+    write(mount.path, {"first": b"again"})
+    mount.sync()

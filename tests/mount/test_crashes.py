@@ -157,6 +157,7 @@ def test_a_power_cut_leaves_a_prefix(disk, new_mount, store, journal_arrives):
     store.start()
     found = read(mount.start().path)
     assert {name: data for name, data in found.items() if name != "tmp"} in states[14:]
+    assert mount.notices("damage") == []
     assert found.get("tmp") == states[15]["f1"] or found.get("f1") != states[14]["f1"]
     mount.sync()
     assert published(store) == found
