@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/path.h"
 #include "journal/db.h"
 
 /* A clone's inodes have consecutive numbers, from its id up to its last. */

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/path.h"
 #include "journal/db.h"
 #include "journal/steps.h"
 

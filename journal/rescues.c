@@ -1,6 +1,5 @@
 #include "journal/rescues.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"

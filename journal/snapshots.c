@@ -1,6 +1,5 @@
 #include "journal/snapshots.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/db.h"
 
