@@ -16,12 +16,13 @@ static int index_of(const char *word, const char *choices)
 }
 
 /* Its words are the scheduler's seed, the store's traits, mount options, and "plain" or any of
- * "reads-all", "hurried" and "power-cuts". */
+ * "reads-all", "hurried", "bad-luck" and "power-cuts". */
 static bool start(char **words)
 {
     world_start(word_number(words[0]), words[1], words[2]);
     world.reads_everything = strstr(words[3], "reads-all");
     world.is_hurried = strstr(words[3], "hurried");
+    world.has_bad_luck = strstr(words[3], "bad-luck");
     has_power_cuts = strstr(words[3], "power-cuts");
     if (has_power_cuts)
         disk_watch(RUN_DIRECTORY "/.");

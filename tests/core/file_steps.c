@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/io.h"
 #include "base/path.h"
@@ -112,9 +113,14 @@ static bool finish(const struct scope *scope, unsigned handle, enum verb verb)
         seal(scope->tree, file);
     if (verb == DO_CLOSE)
         *file = (struct open_file){0};
+    bool awaits_store = verb == DO_FSYNC && strstr(world.options, "sync=store");
+
+    before->may_be_refused = awaits_store && (world.trouble || world.may_have_parked);
     NEED(change(before, scope, (struct call){verb, .handle = handle}));
     if (verb == DO_FSYNC)
         world.durable = world.history->len - 1;
+    if (awaits_store)
+        check_published("G3: after fsync under sync=store, the store differs");
     return true;
 }
 

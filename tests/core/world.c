@@ -31,20 +31,24 @@ static struct daemon *with_state_of(const struct daemon *old, bool power_cut)
     return daemon;
 }
 
-/* A fault may hit the start too. It has nothing to lose yet, so it is only tried again. */
+/* A fault may hit the start too, and with bad luck it is stopped in the midst of its recovery. */
 void world_start_writer(struct daemon *daemon, const char *options)
 {
     for (;;) {
         daemon->was_hit = false;
+        if (world.has_bad_luck && scheduler_random(2))
+            daemon->process.points_left = 1 + scheduler_random(scheduler_random(2) ? 100 : 1000);
         struct answer answer = world_mount(world.writer = daemon, options);
+        daemon->process.points_left = 0;
         if (!answer.errnum)
             return;
-
         REQUIRE(answer.errnum == STOPPED || daemon->was_hit, "G7: the volume cannot be mounted: %s",
                 answer.message);
+        run_note("# the start has failed: %s", answer.message);
         bool is_lost = answer.errnum == STOPPED && world.fate >= FATE_FORGET &&
-                       world.history->len == 1 && !world.model.clone.id;
-        daemon = is_lost ? world_new_daemon() : with_state_of(daemon, false);
+                       (g_str_equal(options, "takeover") ||
+                        (world.history->len == 1 && !world.model.clone.id));
+        daemon = is_lost ? world_new_daemon() : with_state_of(daemon, world.is_in_power_cut);
         options = is_lost ? "takeover" : options;
     }
 }
@@ -102,7 +106,9 @@ static void go_on_with(unsigned view)
 
 static void restart(unsigned first, bool power_cut)
 {
+    world.is_in_power_cut = power_cut;
     world_start_writer(with_state_of(world.writer, power_cut), "");
+    world.is_in_power_cut = false;
     if (world.is_racing)
         return;
     go_on_with(require_one_of(world.history, power_cut ? MIN(first, world.durable) : first,
@@ -145,19 +151,18 @@ static void drop_clone(void)
     world.model.clone.id = 0;
 }
 
-static bool has_bytes_to_set_aside(void)
+/* A truncation alone leaves none. */
+static bool has_new_bytes(const struct open_file *file)
 {
-    for (const struct open_file *file = world.model.files; file < world.model.files + HANDLES;
-         file++) {
-        const struct name *name = model_find_inode(&world.model.tree, file->inode);
-        size_t size = file->is_draft ? g_bytes_get_size(file->visible) : 0;
-        /* A truncation alone leaves none. */
-        if (name && size &&
-            file->visible != bytes_patched(name->data ?: bytes_of_text(""), size, NULL, 0) &&
-            file->visible != bytes_patched(bytes_of_text(""), size, NULL, 0) && !name->data)
-            return true;
-    }
-    return false;
+    const struct name *name = model_find_inode(&world.model.tree, file->inode);
+    if (!name || !file->is_draft)
+        return false;
+    size_t size, old_size;
+    const char *bytes = g_bytes_get_data(file->visible, &size);
+    const char *old = g_bytes_get_data(name->data ?: bytes_of_text(""), &old_size);
+    while (size > 0 && !bytes[size - 1])
+        size--;
+    return size > old_size || (size > 0 && memcmp(bytes, old, size) != 0);
 }
 
 /* `first` is the earliest tree in the history that a mere kill may leave. */
@@ -167,7 +172,9 @@ static void recover(unsigned first, const struct call *in_flight)
                                         "replaced"};
     enum fate fate = world.fate;
     struct daemon *old = world.writer;
-    bool sets_aside = fate == FATE_RESTART && !in_flight && has_bytes_to_set_aside();
+    bool sets_aside =
+        fate == FATE_RESTART && !in_flight &&
+        (has_new_bytes(&world.model.files[1]) || has_new_bytes(&world.model.files[2]));
     run_note("# the writer has stopped: %s", names[fate]);
     world.stops++;
     faults_disarm();

@@ -69,6 +69,8 @@ extern struct world {
     const char *options;
     bool reads_everything; /* after each step; if not, content stays uncached */
     bool is_hurried;       /* the mount is not checked after each step */
+    bool has_bad_luck;     /* a writer is often stopped while it starts */
+    bool is_in_power_cut;
     struct daemon *writer, *follower;
     unsigned stops; /* of a writer, so far */
 
