@@ -244,7 +244,7 @@ static void check_modes(const struct model_tree *files)
                             : (unsigned)memory_server_mode(world.server, name->path);
         REQUIRE(!(mode & ~name->mode & 077) && ((name->mode & 044) != 044 || (mode & 044) == 044),
                 "%s has the mode %o on the store, and %o on the mount", name->path, mode,
-                name->mode);
+                (unsigned)name->mode);
     }
 }
 

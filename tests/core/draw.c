@@ -100,13 +100,27 @@ static const char *word(const char *kind, const struct model_tree *tree)
     return one_of(kind);
 }
 
+/* What should have reached the disk soon gets there anyway, so the power must go at once. */
+static bool may_flush(const struct step_kind *kind)
+{
+    static const char *const names[] = {"write-fsync", "fsync",   "close", "apply",
+                                        "commit",      "restore", NULL};
+    return g_strv_contains(names, kind->name);
+}
+
 char *draw_step(const char *name)
 {
+    static bool cuts_power;
+    if (cuts_power) {
+        cuts_power = false;
+        return g_strconcat("stop power-cut ", one_of("0|0|0|10|30"), NULL);
+    }
     const struct step_kind *kind = g_array_index(deck, const struct step_kind *, below(deck->len));
     for (const struct step_kind *other = file_steps; name && other->name; other++)
         kind = word_is(other->name, name) ? other : kind;
     bool in_clone = *kind->words == '@' && world.model.clone.id && !name && below(3);
     const struct model_tree *tree = in_clone ? &world.model.clone.tree : &world.model.tree;
+    cuts_power = may_flush(kind) && below(3) == 0;
     GString *step = g_string_new(kind->name);
     for (char **words = g_strsplit(kind->words, " ", -1); *words; words++)
         g_string_append_printf(step, " %s%s", in_clone && **words == '@' ? "@" : "",

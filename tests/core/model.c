@@ -285,7 +285,7 @@ static const char *describe(const struct model_tree *tree, const struct name *na
     if (!name)
         return "nothing";
     return g_strdup_printf(
-        "mode %o, %s, note %s, mtime %" PRId64 ", first name %s%s", name->mode,
+        "mode %" PRIo64 ", %s, note %s, mtime %" PRId64 ", first name %s%s", name->mode,
         name->read_error ? g_strerror(name->read_error) : bytes_describe(name->data),
         bytes_describe(name->note), name->mtime, first_name(tree, name),
         name->links

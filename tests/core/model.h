@@ -22,14 +22,13 @@ const char *path_above(const char *path);
 struct name {
     const char *path;
     int64_t inode;
-    uint32_t mode;
+    int64_t mode;
     GBytes *data;  /* of a file once it is sealed, or the target of a symbolic link */
     GBytes *note;  /* an extended attribute, or NULL */
     int64_t mtime; /* in the model, 0 unless it was set */
     int64_t seal;  /* in the model: is new whenever the file is sealed */
     /* On a mount. `data` is NULL if the file was not read, or could not be. */
-    int64_t size, links;
-    int read_error;
+    int64_t size, links, read_error;
 };
 
 struct model_tree {

@@ -159,11 +159,11 @@ void run_start(run_function *run, const char *name, uint64_t *result)
 
 char *run_quietly(run_function *run, const char *name)
 {
-    char *notes = NULL;
+    static char *notes;
     start(run, name)->notes = &notes;
     while (running > 0)
         finish_one();
-    return notes;
+    return g_steal_pointer(&notes);
 }
 
 unsigned runs_failed(void)

@@ -20,6 +20,7 @@
 
 #define STACK_SIZE ((size_t)512 * 1024)
 #define GUARD_SIZE 4096
+#define TRACE_PRIME UINT64_C(0x100000001b3)
 #define LONGEST_CALL (1200 * SECOND)
 
 struct thread {
@@ -57,7 +58,7 @@ uint32_t scheduler_random(uint32_t limit)
 void scheduler_trace(const void *data, size_t size)
 {
     for (size_t i = 0; i < size; i++)
-        trace = (trace ^ ((const unsigned char *)data)[i]) * UINT64_C(0x100000001b3);
+        trace = (trace ^ ((const unsigned char *)data)[i]) * TRACE_PRIME;
 }
 
 uint64_t scheduler_trace_hash(void)
@@ -143,7 +144,7 @@ static void arrive(void)
 static void give_way(void)
 {
     struct thread *next = choose();
-    scheduler_trace((int64_t[]){next->number, now}, 2 * sizeof(int64_t));
+    trace = (trace ^ next->number ^ (uint64_t)now << 16) * TRACE_PRIME;
     if (next == current)
         return;
     int errnum = errno;
