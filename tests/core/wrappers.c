@@ -1,6 +1,7 @@
 /* Takes the product's calls for threads, locks, clocks and random bytes to the scheduler. Each
  * needs its --wrap in tests/core/core.am. */
 #include <errno.h>
+#include <sqlite3.h>
 #include <string.h>
 #include <sys/random.h>
 
@@ -214,5 +215,10 @@ WRAPPER(ssize_t, getrandom, void *buffer, size_t size, G_GNUC_UNUSED unsigned fl
     for (size_t i = 0; i < size; i++)
         ((unsigned char *)buffer)[i] = scheduler_random(256);
     return (ssize_t)size;
+}
+
+WRAPPER(void, sqlite3_randomness, int size, void *buffer)
+{
+    __wrap_getrandom(buffer, size, 0);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
