@@ -6,11 +6,12 @@
  * J3   A file's link count is the number of its names. In the writer's tree, a directory's is two
  *      more than the number of its subdirectories, unless some of those were found on the store.
  * J4   Just the regular files have a version, which exists and has their size. A linked one without
- *      is unborn, and has a draft. Just the symbolic links have a target. Extended attributes
- * belong to an inode. J5   A version's own bytes are at its home. The table `small` has all of
- * those whose home is the journal, and none without a version. Checksums, once known, cover every
- * block. J6   A layer can be read. Its base and its sources exist and are long enough, its extents
- * lie within it and do not overlap, and no chain of bases is a loop. A whole version has neither,
+ *      is unborn, and has a draft or a pending seal. Just the symbolic links have a target.
+ *      Extended attributes belong to an inode.
+ * J5   A version's own bytes are at its home. The table `small` has all of those whose home is the
+ *      journal, and none without a version. Checksums, once known, cover every block.
+ * J6   A layer can be read. Its base and its sources exist and are long enough, its extents lie
+ *      within it and do not overlap, and no chain of bases is a loop. A whole version has neither,
  *      and one whose home is the store is whole.
  * J7   contents.refs is the number of references from nodes, layers and the table `refs`, and each
  *      row of that names a version.
