@@ -98,9 +98,19 @@ static bool prepare_fate(const char *word, enum fate *fate)
     return true;
 }
 
+/* The Nth step of an SQL statement from now on fails, as if the disk had not answered once. */
+static bool arm_journal(int64_t nth)
+{
+    NEED(world.writer);
+    faults_arm(FAULT_NONE, FATE_RESTART, nth);
+    return world.fault_is_journals = true;
+}
+
 /* The Nth store call from now on fails in some way, or with one of FATES stops the writer. */
 static bool arm(char **words)
 {
+    if (word_is(words[0], "journal"))
+        return arm_journal(word_number(words[1]));
     enum fault fault = fault_named(words[0]);
     enum fate fate = FATE_RESTART;
     NEED(fault || word_is(words[0], "none") || prepare_fate(words[0], &fate));
@@ -119,6 +129,7 @@ static bool refuse_next(char **words)
 static bool disarm(G_GNUC_UNUSED char **words)
 {
     world.counted_calls = world.calls;
+    world.fault_is_journals = false;
     faults_disarm();
     return true;
 }

@@ -1,4 +1,5 @@
 /* Decides what happens to each store call, and lets it take time. */
+#include <sqlite3.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -14,7 +15,8 @@ void faults_arm(enum fault fault, enum fate fate, int64_t nth)
 
 void faults_disarm(void)
 {
-    world.fault_at = 0;
+    if (!world.fault_is_journals) /* that one waits for the next start too */
+        world.fault_at = 0;
     world.writer->process.points_left = 0;
     refused_rename = NULL;
 }
@@ -66,7 +68,7 @@ static enum fault single_fault(const struct store_call *call)
 {
     g_autofree char *rename =
         is(call, "rename") ? g_strjoin(" ", call->key, call->other, NULL) : NULL;
-    if (++world.calls == world.fault_at) {
+    if (!world.fault_is_journals && ++world.calls == world.fault_at) {
         run_note("# the fault hits %s %s %s", call->name, call->key, call->other);
         refused_rename = world.fault == FAULT_REFUSE ? g_steal_pointer(&rename) : NULL;
         return world.fault;
@@ -119,3 +121,16 @@ struct fault_plan faults_plan(struct daemon *daemon)
 {
     return (struct fault_plan){before, after, daemon};
 }
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+__typeof__(sqlite3_step) __real_sqlite3_step, __wrap_sqlite3_step;
+int __wrap_sqlite3_step(sqlite3_stmt *statement)
+{
+    if (!world.fault_is_journals || ++world.calls != world.fault_at)
+        return __real_sqlite3_step(statement);
+    run_note("# the fault hits %.90s", sqlite3_sql(statement));
+    world.writer->was_hit = true;
+    world.refusals++;
+    return SQLITE_IOERR;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -1,7 +1,8 @@
 /* Runs that are written out, in the steps of steps.h. Each list ends with an empty element. */
 #pragma once
 
-/* Each store call of `steps` meets each of the faults in turn, on each of the stores. */
+/* Each store call of `steps` meets each of the faults in turn, on each of the stores. The
+ * fault "journal" stands alone, and meets each step of an SQL statement. */
 struct sweep {
     const char *name;
     const char *stores, *faults; /* between spaces */

@@ -88,7 +88,7 @@ static void sweep_every_call(void **state)
     uint64_t points = 0, stride = (takes_all ? 1 : sweep->stride) * sample();
     for (char **store = stores; *store; store++) {
         uint64_t calls = 0;
-        start_point(sweep, *store, "none", 0, &calls);
+        start_point(sweep, *store, g_str_equal(*faults, "journal") ? "journal" : "none", 0, &calls);
         assert_int_equal(runs_finish(), 0);
         assert_true(calls > 0);
 

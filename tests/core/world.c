@@ -109,6 +109,8 @@ static void restart(unsigned first, bool power_cut)
     world.is_in_power_cut = power_cut;
     world_start_writer(with_state_of(world.writer, power_cut), "");
     world.is_in_power_cut = false;
+    world.fault_is_journals = false;
+    faults_disarm();
     if (world.is_racing)
         return;
     go_on_with(require_one_of(world.history, power_cut ? MIN(first, world.durable) : first,
