@@ -1,4 +1,5 @@
-/* Statements, for the files of this directory only. */
+/* The connection and its statements, for the files of this directory only. What a module keeps here
+ * is under the journal's lock because it must change together with that module's rows. */
 #pragma once
 
 #include <sqlite3.h>
@@ -27,21 +28,29 @@ struct journal {
     struct error *damage; /* the first that was found */
     bool is_behind;       /* its flush mark; only for a reader, since a writer makes up for it */
     struct flusher *flusher;
-    int64_t next_id, id_bound;
 
-    GHashTable *tree_paths, *place_paths, *place_ids; /* caches, for directories */
-    int64_t cut;                                      /* the number of the next cut */
-    int64_t first_change, last_change;                /* steady times; 0 while nothing is dirty */
-    int64_t uncut; /* inodes that have turned dirty since the last cut */
+    /* Caches, which db_forget_caches drops after a rollback or a failed read. */
+    struct rows *rows;                   /* rows.c; may be NULL */
+    GHashTable *tree_paths;              /* tree.c */
+    GHashTable *place_paths, *place_ids; /* places.c */
+    bool none_nested;                    /* nested.c: only the root has the name .stagefs */
+    int64_t own_change_cut;              /* backlog.c: the cut for which a user's change is noted */
+    GPtrArray *targets;                  /* operations.c: promotion_targets, or NULL */
+
+    /* settings.c */
+    int64_t next_id, id_bound;
+    /* backlog.c */
+    int64_t cut;                       /* the number of the next cut */
+    int64_t first_change, last_change; /* steady times; 0 while nothing is dirty */
+    int64_t uncut;                     /* inodes that have turned dirty since the last cut */
     struct wakeup *changed;
-    int64_t own_change_cut; /* a cache: the cut for which a user's change is noted */
-    GPtrArray *targets;     /* a cache of promotion_targets, or NULL */
-    struct rows *rows;      /* a cache, or NULL: see rows.h */
-    bool none_nested;       /* a cache: no directory but the root has the name .stagefs */
-    int64_t uncounted;      /* a version of this transaction: see version_add */
+    /* versions.c */
+    int64_t uncounted; /* a version of this transaction: see version_add */
     int64_t layout_epoch;
+    /* tree.c */
     struct tree_observer observer;
     bool behind_kernel; /* the running transaction is */
+    /* watches.c */
     GHashTable *busy_paths;
     GQueue watches;
 };

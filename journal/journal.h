@@ -1,6 +1,6 @@
 /* The journal: one SQLite connection behind one lock.
  *
- * Invariants:
+ * Any thread may use it, by these rules. What holds of its rows is in invariants.h.
  *  1. Every function of this directory that takes a journal is called between journal_enter and
  *     journal_leave, unless it says otherwise.
  *  2. They do not return errors. The first failure is kept, later reads find nothing, and

@@ -150,7 +150,7 @@ void entry_delete(struct journal *journal, int64_t parent, const char *name)
     DB_RUN(journal, "DELETE FROM entries WHERE parent = ? AND name = ?", INT(parent), TEXT(name));
 }
 
-void entries_delete_of(struct journal *journal, int64_t ino)
+static void entries_delete_of(struct journal *journal, int64_t ino)
 {
     forget_paths_through(journal, ino);
     DB_RUN(journal, "DELETE FROM entries WHERE ino = ?", INT(ino));

@@ -27,7 +27,6 @@ void entry_delete(struct journal *journal, int64_t parent, const char *name);
 /* These return arrays of struct entry. entries_in goes by name; a limit of -1 is none. */
 GPtrArray *entries_of(struct journal *journal, int64_t ino);
 GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after, int limit);
-void entries_delete_of(struct journal *journal, int64_t ino);
 
 bool tree_has_children(struct journal *journal, int64_t directory);
 /* 0 for the root and for an inode without a name. */

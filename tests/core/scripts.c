@@ -48,7 +48,7 @@ const struct sweep sweeps[] = {
      SOME_FILES "; outage 9000; write y 4 300000; delete x; open 1 d/a kept; pwrite 1 5 0 70000",
      "stop restart 0", AND_COLD},
     {"statements_of_a_sweep", BOTH_KINDS, "journal", 3, SOME_FILES "; snapshot S1",
-     "delete x; write y 4 30; sync; gc plain", "restore S1 x in-place wait; " AND_COLD},
+     "delete x; write y 4 30; sync", "restore S1 x in-place wait; " AND_COLD},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
     {0}};
