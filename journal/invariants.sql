@@ -38,7 +38,8 @@ OR (nlink > 0 AND (mode >> 12 = 10) != (target IS NOT NULL));
 SELECT format('J4: inode %d has %d bytes, and there is no such version %d', ino, n.size, version)
 FROM nodes n LEFT JOIN contents c ON id = version WHERE version IS NOT NULL AND c.size IS NOT n.size;
 SELECT format('J4: inode %d is unborn and has no draft', ino) FROM nodes
-WHERE mode >> 12 = 8 AND version IS NULL AND nlink > 0 AND ino NOT IN (SELECT ino FROM drafts);
+WHERE mode >> 12 = 8 AND version IS NULL AND nlink > 0
+AND ino NOT IN (SELECT ino FROM drafts UNION SELECT ino FROM seals);
 SELECT format('J4: the attribute %Q belongs to inode %d, which is gone', name, ino)
 FROM xattrs WHERE ino NOT IN (SELECT ino FROM nodes);
 

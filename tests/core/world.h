@@ -90,7 +90,7 @@ extern struct world {
     /* One fault that waits for its store call. */
     enum fault fault;
     enum fate fate;
-    bool fault_is_journals; /* it waits for a step of an SQL statement instead */
+    bool fault_is_journals;   /* it waits for a step of an SQL statement instead */
     int64_t fault_at, calls;  /* since it was armed */
     const char *refused_call; /* the next call of this name is refused */
     int64_t counted_calls;    /* until the step "disarm" */

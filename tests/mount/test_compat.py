@@ -116,7 +116,8 @@ def test_format_1_after_a_power_cut_opens_as_a_prefix(new_mount, store, tmp_path
 @pytest.mark.stores("dir")
 def test_a_torn_seal_that_sqlite3_has_made_final_is_not_served(new_mount, store, tmp_path):
     mount = new_mount()
-    with closing(sqlite3.connect(unflushed_state(mount, tmp_path, "first") / "journal.db")) as shell:
+    state = unflushed_state(mount, tmp_path, "first")
+    with closing(sqlite3.connect(state / "journal.db")) as shell:
         shell.execute("SELECT count(*) FROM events").fetchall()
     assert errno_of((mount.start().path / "first").read_bytes) == errno.EIO
     assert [notice["path"] for notice in mount.notices("damage")] == ["/first"]

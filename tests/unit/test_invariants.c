@@ -97,8 +97,12 @@ static char *violations_after(const char *harm)
 
 static void a_sound_journal_passes(G_GNUC_UNUSED void **unused)
 {
-    g_autofree char *found = violations_after("");
+    /* /layer is new, and its first seal waits for the disk. */
+    g_autofree char *found = violations_after(
+        "UPDATE nodes SET version = NULL WHERE ino = 4; INSERT INTO seals (ino) VALUES (4)");
+    g_autofree char *plain = violations_after("");
     assert_string_equal(found, "");
+    assert_string_equal(plain, "");
 }
 
 static void each_check_can_fail(G_GNUC_UNUSED void **unused)
