@@ -225,9 +225,10 @@ struct error *aside_lost_files(struct content *content, const char *copy)
     journal_enter(lost.mended);
     g_autoptr(GArray) inodes = inodes_with_local_content(lost.mended);
     struct error *error = journal_end_transaction(lost.mended, NULL);
-    for (unsigned i = 0; i < 2 * inodes->len; i++)
-        log_error(LOG_WARNING, recover_file(&lost, g_array_index(inodes, int64_t, i % inodes->len),
-                                            i >= inodes->len));
+    for (int pass = 1; pass <= 2; pass++)
+        for (unsigned i = 0; i < inodes->len; i++)
+            log_error(LOG_WARNING,
+                      recover_file(&lost, g_array_index(inodes, int64_t, i), pass == 2));
     error = journal_leave(lost.mended, error);
     layers_free(lost.layers);
     journal_close_mended(lost.mended);

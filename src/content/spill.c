@@ -214,7 +214,8 @@ static void record_piece(struct journal *journal, const struct piece *piece, GAr
     }
 }
 
-void spill_hold_pieces(const struct spill *spill, const GArray *extents)
+/* Keeps the pieces from being swept while no version names them. */
+static void hold_pieces(const struct spill *spill, const GArray *extents)
 {
     g_autoptr(GArray) spilled = layout_new();
     for (unsigned i = 0; i < extents->len; i++)
@@ -230,7 +231,7 @@ static struct error *record_pieces(struct spill *spill, const GPtrArray *pieces,
     journal_enter(journal);
     FOR_EACH(struct piece, piece, pieces)
         record_piece(journal, piece, extents);
-    spill_hold_pieces(spill, extents);
+    hold_pieces(spill, extents);
     TRY(journal_leave(journal, NULL));
     if (pieces->len == 1 && store_has(spill->store, STORE_DIRECTORIES)) {
         struct piece *piece = pieces->pdata[0];

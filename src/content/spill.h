@@ -18,6 +18,3 @@ struct error *spill_run(struct spill *spill, GArray **extents);
 
 /* Fails once spilled bytes are lost, so that no write or seal pretends otherwise. */
 struct error *spill_check(const struct spill *spill);
-
-/* In a transaction: keeps the pieces from being swept while no version names them. */
-void spill_hold_pieces(const struct spill *spill, const GArray *extents);

@@ -193,4 +193,6 @@ def test_spilled_bytes_of_an_interrupted_write_stay(new_mount, store):
     kill_with_open(mount, idle)
     (notice,) = mount.start().notices("set-aside")
     mount.sync()
-    assert store.get(re.search(r"\.stagefs/stage/\S+", notice["detail"])[0]) == b"i" * 10 * MIB
+    start = store.get(re.search(r"\.stagefs/stage/\S+", notice["detail"])[0])
+    local = Path(re.search(r"/\S+set-aside[^;]+", notice["detail"])[0]).read_bytes()
+    assert start + local[len(start) :] == b"i" * 10 * MIB

@@ -61,11 +61,15 @@ def recovered(state):
     return read(copy / "files") if (copy / "files").exists() else {}
 
 
+def frame_with(log, data):
+    return 32 + (log.read_bytes().index(data) - 32) // FRAME * FRAME
+
+
 DAMAGE = {
     "magic": lambda log: overwrite(log, 1),
     "salt": lambda log: overwrite(log, 17),
     "first page": lambda log: overwrite(log, 32 + 24 + 1000),
-    "checksum": lambda log: overwrite(log, 32 + log.read_bytes().index(b"d/f2") // FRAME * FRAME + 17),
+    "checksum": lambda log: overwrite(log, frame_with(log, b"d/f2") + 17),
     "first sector": lambda log: overwrite(log, 0, bytes(512)),
 }
 
@@ -149,6 +153,20 @@ def test_a_journal_that_is_behind_its_own_commits_catches_up(new_mount, store):
     assert published(store) == {**files, "later": b"2"}
     assert len(mount.notices("damage")) == 1
     assert stagefs("verify", mount.path, "--deep").returncode == 0
+
+
+def test_a_journal_that_has_lost_a_commit_of_its_changes_publishes_nothing(new_mount, store):
+    mount = new_mount(faulty=True)
+    go_offline(mount)
+    write_durably(mount.path / "f", b"first")
+    write_durably(mount.path / "f", b"the second content")
+    mount.heal()
+    mount.sync()
+    mount.kill()
+    overwrite(log_of(mount), log_of(mount).read_bytes().index(b"the second content"))
+    assert mount.start().status()["role"] == "fenced"
+    assert mount.notices("damage") and (mount.path / "f").read_bytes() == b"first"
+    assert published(store)["f"] == b"the second content"
 
 
 def test_spilled_pieces_stay_for_as_long_as_the_damaged_copy(new_mount, store):

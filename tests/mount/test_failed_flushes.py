@@ -25,7 +25,8 @@ def assert_old_content_stays(faulty):
     assert [notice["path"] for notice in faulty.notices("lost")] == ["/f"]
     assert len(read(faulty.state / "set-aside")) == 1
     faulty.stop()
-    assert read(faulty.start().path) == published(faulty.store) == {"f": b"old", "other": b"o" * MIB}
+    expected = {"f": b"old", "other": b"o" * MIB}
+    assert read(faulty.start().path) == published(faulty.store) == expected
     assert read(faulty.state / "spool") == {}
 
 
