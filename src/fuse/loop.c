@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -17,6 +18,9 @@
 /* The largest write that libfuse lets the kernel send, and its header. */
 #define REQUEST_SIZE ((size_t)(256 + 1) * (size_t)getpagesize())
 #define SPARE_BUFFERS 8
+/* Waking a processor costs more than a small request. So while requests follow each other closely,
+ * the thread stays awake this long for the next, and gives way to any other that has work. */
+#define STAY_AWAKE (MILLISECOND / 20)
 /* A program that never pauses must not keep a daemon that was told to stop. */
 #define MOST_WHILE_STOPPING 4096
 
@@ -27,6 +31,7 @@ struct loop {
     atomic_int errnum; /* that has ended it, or 0 */
     atomic_bool stopping;
     atomic_uint while_stopping;
+    bool in_burst; /* only the request thread uses it */
 
     pthread_mutex_t lock;
     GQueue buffers;
@@ -52,12 +57,22 @@ static void return_buffer(struct loop *loop, void *buffer)
         g_free(buffer);
 }
 
-/* Returns the request's size, or 0 at the end. ENOENT is for a request that was interrupted. */
-static size_t receive(struct loop *loop, void *buffer)
+static void await_request(struct loop *loop, int64_t idle_since)
 {
     struct pollfd waits[] = {{.fd = loop->device, .events = POLLIN},
                              {.fd = loop->stop, .events = POLLIN}};
-    for (;;) {
+    if (loop->in_burst && clock_steady() - idle_since < STAY_AWAKE) {
+        sched_yield();
+        return;
+    }
+    poll(waits, G_N_ELEMENTS(waits), -1);
+    loop->in_burst = clock_steady() - idle_since < 4 * STAY_AWAKE;
+}
+
+/* Returns the request's size, or 0 at the end. ENOENT is for a request that was interrupted. */
+static size_t receive(struct loop *loop, void *buffer)
+{
+    for (int64_t idle_since = clock_steady();;) {
         bool stopping = loop->stopping;
         if (stopping && ++loop->while_stopping > MOST_WHILE_STOPPING)
             return 0;
@@ -72,7 +87,7 @@ static size_t receive(struct loop *loop, void *buffer)
             return 0;
         if (fuse_session_exited(loop->fuse))
             eventfd_write(loop->ended, 1);
-        poll(waits, G_N_ELEMENTS(waits), -1);
+        await_request(loop, idle_since);
     }
 }
 
