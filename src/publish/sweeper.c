@@ -19,6 +19,7 @@ struct sweeper {
     struct store *store;
     GPtrArray *old_scratch; /* keys that an earlier process has left */
     atomic_llong due;
+    atomic_uint requested, served; /* counts */
     atomic_bool has_run, any_writer;
     pthread_mutex_t lock;
     struct error *failure;
@@ -47,14 +48,14 @@ bool sweeper_has_run(const struct sweeper *self)
 
 int64_t sweeper_due(const struct sweeper *self)
 {
-    return self->due;
+    return self->served == self->requested ? self->due : 0;
 }
 
 void sweeper_request(struct sweeper *self, bool any_writer)
 {
     if (any_writer)
         self->any_writer = true;
-    self->due = 0;
+    self->requested++;
 }
 
 void sweeper_note_failure(struct sweeper *self, const struct error *failure)
@@ -67,9 +68,10 @@ void sweeper_note_failure(struct sweeper *self, const struct error *failure)
 struct error *sweeper_check(struct sweeper *self)
 {
     LOCKED(&self->lock);
-    return self->due ? error_copy(self->failure)
-                     : error_new(ERROR_RETRYABLE, "the store has failed, and not all is deleted "
-                                                  "yet: see stagefs status, and try again");
+    return sweeper_due(self)
+               ? error_copy(self->failure)
+               : error_new(ERROR_RETRYABLE, "the store has failed, and not all is deleted "
+                                            "yet: see stagefs status, and try again");
 }
 
 struct removal {
@@ -187,10 +189,10 @@ struct error *sweep_scratch(struct remote *remote, const char *key)
     return journal_leave(remote_journal(remote), NULL);
 }
 
-struct error *sweeper_run(struct sweeper *self)
+static struct error *sweep(struct sweeper *self, bool any_writer)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), uploads = NULL;
-    TRY(find_leftovers(self, atomic_exchange(&self->any_writer, false), keys, &uploads));
+    TRY(find_leftovers(self, any_writer, keys, &uploads));
     /* A writer that was replaced before its listing would take its successor's files for waste. */
     if (keys->len > 0)
         TRY(remote_confirm_volume(self->remote, false));
@@ -198,10 +200,24 @@ struct error *sweeper_run(struct sweeper *self)
     FOR_EACH(char, key, self->old_scratch)
         log_error(LOG_INFO, sweep_scratch(self->remote, key));
     g_ptr_array_set_size(self->old_scratch, 0);
-    self->due = clock_steady() + SWEEP_INTERVAL;
     TRY(remove_keys(self->remote, keys));
     FOR_EACH(struct place, upload, uploads)
         log_error(LOG_INFO, multipart_abort(self->remote, upload));
+    return NULL;
+}
+
+/* A request stands until a sweep that began after it has succeeded. */
+struct error *sweeper_run(struct sweeper *self)
+{
+    unsigned requested = self->requested;
+    bool any_writer = atomic_exchange(&self->any_writer, false);
+    struct error *error = sweep(self, any_writer);
+    if (error) {
+        sweeper_request(self, any_writer);
+        return error;
+    }
+    self->due = clock_steady() + SWEEP_INTERVAL;
+    self->served = requested;
     self->has_run = true;
     return NULL;
 }

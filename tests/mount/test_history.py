@@ -10,6 +10,7 @@ import shutil
 import sqlite3
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -346,6 +347,23 @@ def test_other_writers_leftovers_go_only_when_asked(mount, store):
     store.put(leftover, b"1")
     assert output("gc", mount.path) == "" and store.get(leftover)
     assert leftover in output("gc", mount.path, "--any-writer") and not store.get(leftover)
+
+
+@on_dir
+def test_a_sweep_that_is_under_way_does_not_answer_a_later_gc(faulty, store):
+    leftover = ".stagefs/stage/0123456789abcdef-7"
+    store.put(leftover, b"1")
+    faulty.inject("stall", "list", ".stagefs/stage", nth=2)  # the first is gc's own look
+    with ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(stagefs, "gc", faulty.path)
+            wait_until(lambda: len(faulty.calls()) == 2)
+            later = pool.submit(output, "gc", faulty.path, "--any-writer")
+            wait_until(lambda: len(faulty.calls()) == 3)
+            faulty.status()  # by now it has asked for its sweep
+        finally:
+            faulty.heal()
+    assert leftover in later.result() and not store.get(leftover)
 
 
 def test_the_investigation(new_mount, store, tmp_path):
