@@ -249,6 +249,13 @@ bool backlog_has_own_changes(struct journal *journal, int64_t last_event)
                               "UNION ALL SELECT 1 FROM backlog WHERE " IS("parked") "AND held");
 }
 
+enum parked_reason parked_reason(const struct parked *parked)
+{
+    return parked->errnum == ENOSPC ? PARKED_FOR_SPACE
+           : parked->errnum         ? PARKED_REFUSED
+                                    : PARKED_FOR_OTHERS;
+}
+
 void parked_add(struct journal *journal, const struct parked *parked)
 {
     DB_RUN(journal,

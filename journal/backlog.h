@@ -71,9 +71,12 @@ struct parked {
     int64_t ino;
     char *path;
     char *cause; /* NULL for an inode that only waits for another */
-    int errnum;
-    bool held; /* no record has its present state */
+    int errnum;  /* only stored: ask parked_reason */
+    bool held;   /* no record has its present state */
 };
+
+enum parked_reason { PARKED_REFUSED, PARKED_FOR_SPACE, PARKED_FOR_OTHERS };
+enum parked_reason parked_reason(const struct parked *parked);
 
 void parked_add(struct journal *journal, const struct parked *parked);
 /* Turns them into dirty inodes of a cut, which may still be dropped. */

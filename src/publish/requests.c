@@ -1,7 +1,5 @@
 #include "publish/requests.h"
 
-#include <errno.h>
-
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
@@ -91,7 +89,7 @@ static struct error *check_none_parked(struct journal *journal)
     const struct parked *first = parked->len ? parked->pdata[0] : NULL;
     if (!first)
         return NULL;
-    return error_new(first->errnum == ENOSPC ? ERROR_STORE_FULL : ERROR_PERMANENT,
+    return error_new(parked_reason(first) == PARKED_FOR_SPACE ? ERROR_STORE_FULL : ERROR_PERMANENT,
                      "the store refused /%s: %s", first->path, first->cause);
 }
 

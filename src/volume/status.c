@@ -1,5 +1,4 @@
 /* What a volume says about itself. */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -127,9 +126,9 @@ static json_t *list_notices(const struct volume *volume, const struct sight *sig
 
 static const char *remedy(const struct parked *parked)
 {
-    if (parked->errnum == 0)
+    if (parked_reason(parked) == PARKED_FOR_OTHERS)
         return "mend the refused files, then run stagefs sync";
-    if (parked->errnum == ENOSPC)
+    if (parked_reason(parked) == PARKED_FOR_SPACE)
         return "free space on the store or delete files here, then run stagefs sync";
     return "grant the right on the store, or rename or delete the file here, then run stagefs sync";
 }
