@@ -4,13 +4,15 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "publish/modes/pass.h"
-#include "publish/old_stamps.h"
 #include "remote/claim.h"
+#include "remote/records.h"
 #include "remote/trash.h"
 #include "store/clock.h"
+#include "store/stamp.h"
 #include "tree/spelling.h"
 
 #define MOST_ROUNDS 20
+#define STAMPS_MARKED "stamps_marked"
 
 struct admission {
     struct remote *remote;
@@ -49,6 +51,43 @@ struct error *admission_probe(struct admission *self)
     return NULL;
 }
 
+/* Needs the journal's lock. History has this machine's times, and stamps have the store's. */
+static void mark_stamps(struct journal *journal, struct store *store)
+{
+    int64_t behind = clock_wall() - store_clock_now(store).earliest;
+    g_autoptr(GPtrArray) places =
+        places_stamped_early(journal, LONGEST_TICK + behind, !store_has(store, STORE_SETS_TIME));
+    FOR_EACH(struct place, place, places) {
+        struct store_item item = item_of_place(place);
+        g_autofree char *stamp = stamp_to_text(&item, TICK_RUNNING);
+        place_refine_stamp(journal, place, stamp);
+        dirty_mark(journal, place->ino);
+    }
+}
+
+/* The first release did not mark unproven stamps. This marks those that may have been taken within
+ * their tick, once for the volume: the next records carry the marks, and say so. */
+static struct error *mark_old_stamps(struct journal *journal, struct store *store)
+{
+    struct record_head head;
+    g_autoptr(record_t) newest = NULL;
+    if (store_has(store, STORE_OBJECTS) || store->clock.tick == FINE_TICK)
+        return NULL;
+    journal_enter(journal);
+    record_head_get(journal, 0, &head);
+    bool done = setting_number(journal, STAMPS_MARKED);
+    TRY(journal_leave(journal, NULL));
+    if (done)
+        return NULL;
+    if (head.number)
+        TRY(records_read(store, head.number, &newest, NULL));
+    journal_enter(journal);
+    if (newest && !newest->head.marks_stamps)
+        mark_stamps(journal, store);
+    setting_set_number(journal, STAMPS_MARKED, 1);
+    return journal_leave(journal, NULL);
+}
+
 static struct error *try_to_claim(struct admission *self, enum claim_standing *standing)
 {
     TRY(claim_examine(self->claim, standing));
@@ -56,7 +95,7 @@ static struct error *try_to_claim(struct admission *self, enum claim_standing *s
     TRY(mode_pass_begin(self->remote));
     TRY(claim_displace(self->claim));
     TRY(commit_resume(self->committer));
-    TRY(old_stamps_mark(self->journal, self->store));
+    TRY(mark_old_stamps(self->journal, self->store));
     if (*standing == CLAIM_OURS)
         return NULL;
     /* The claim's lease must be long enough for this store, so a renewal is timed first. */

@@ -1,10 +1,9 @@
-/* What proves that a file on the store is the one that the publisher means: see also
- * remote/checks.h. These keep no state; any thread may call, without the journal's lock. */
+/* What proves that a file on the store is the one that the publisher means. These keep no state;
+ * any thread may call, without the journal's lock. */
 #pragma once
 
 #include "content/content.h"
 #include "publish/options.h"
-#include "remote/checks.h"
 
 /* Whether users' files must be read back for want of other proof. verify=size does without. */
 static inline bool uploads_lack_proof(const struct store *store,

@@ -17,21 +17,20 @@ struct committer {
     struct remote *remote;
     struct journal *journal;
     struct content *content;
-    struct tree *tree;
-    const struct cutter *cutter;
+    struct cutter cutter;
     const struct publish_options *options;
     struct staging *staging;
     struct runner *runner;
     atomic_uint *followups;
 };
 
-struct committer *committer_new(struct remote *remote, struct content *content, struct tree *tree,
-                                struct uploader *uploader, const struct cutter *cutter,
-                                const struct publish_options *options, atomic_uint *followups)
+struct committer *committer_new(struct remote *remote, struct content *content,
+                                struct uploader *uploader, struct cutter cutter,
+                                atomic_uint *followups, struct step_counts *counts)
 {
-    return NEW(struct committer, remote, remote_journal(remote), content, tree, cutter, options,
-               staging_new(remote, uploader, options),
-               runner_new(remote, content, uploader, options, followups), followups);
+    return NEW(struct committer, remote, remote_journal(remote), content, cutter, cutter.options,
+               staging_new(remote, uploader, cutter.options),
+               runner_new(remote, content, uploader, cutter.options, followups, counts), followups);
 }
 
 void committer_free(struct committer *self)
@@ -44,11 +43,6 @@ void committer_free(struct committer *self)
 void committer_forget_refusals(struct committer *self)
 {
     staging_forget_refusals(self->staging);
-}
-
-void committer_progress(const struct committer *self, int64_t *steps_done, int64_t *steps_total)
-{
-    runner_progress(self->runner, steps_done, steps_total);
 }
 
 struct writing {
@@ -201,7 +195,7 @@ static struct error *make_record(const struct committer *self, struct cut *cut,
     journal_enter(self->journal);
     bool changed = dirty_any(self->journal);
     cut_amend(self->journal, cut);
-    tree_sweep(self->tree);
+    tree_sweep(self->cutter.tree);
     cut_fill_attic(self->journal, cut, self->options->keep);
     g_autofree char *name = stage_new_name(self->remote);
     compose_head(self->remote, self->options->holder, record, previous);
@@ -229,7 +223,7 @@ struct error *commit_backlog(struct committer *self, bool evacuate)
     journal_enter(self->journal);
     mode_debts_park(self->journal);
     TRY(journal_leave(self->journal, NULL));
-    TRY(cut_take(self->cutter, evacuate, &cut));
+    TRY(cut_take(&self->cutter, evacuate, &cut));
     struct error *error = stage(self, cut) ?: make_record(self, cut, record, &previous, &idle);
     *self->followups |= cut->followups;
     TRY(error_first(error, cut_release(self->journal, cut)));

@@ -3,17 +3,16 @@
  * those of remote/commit_state.h.
  *
  * Owns the modules for staging and for the running of steps. Only the publishing thread commits,
- * without the journal's lock, and it must have proved its right to write. Any thread may ask for
- * the progress. */
+ * without the journal's lock, and it must have proved its right to write. */
 #pragma once
 
 #include "publish/cut.h"
 #include "publish/steps/executor.h"
 
 /* Commits add to *followups, also when they fail. */
-struct committer *committer_new(struct remote *remote, struct content *content, struct tree *tree,
-                                struct uploader *uploader, const struct cutter *cutter,
-                                const struct publish_options *options, atomic_uint *followups);
+struct committer *committer_new(struct remote *remote, struct content *content,
+                                struct uploader *uploader, struct cutter cutter,
+                                atomic_uint *followups, struct step_counts *counts);
 void committer_free(struct committer *committer);
 
 /* `evacuate` is as for cut_take. */
@@ -25,5 +24,3 @@ struct error *commit_resume(struct committer *committer);
 
 /* The next commit tries again to stage what the store has refused. */
 void committer_forget_refusals(struct committer *committer);
-void committer_progress(const struct committer *committer, int64_t *steps_done,
-                        int64_t *steps_total);

@@ -7,19 +7,6 @@
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
 
-struct cutter {
-    struct tree *tree;
-    struct listings *listings;
-    struct expiry *expiry;
-    const struct publish_options *options;
-};
-
-struct cutter *cutter_new(struct tree *tree, struct listings *listings, struct expiry *expiry,
-                          const struct publish_options *options)
-{
-    return NEW(struct cutter, tree, listings, expiry, options);
-}
-
 struct taking {
     struct journal *journal;
     const struct publish_options *options;

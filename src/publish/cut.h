@@ -33,9 +33,13 @@ static inline bool held_is_lost(const struct held *held)
     return error_is(held->cause, ERROR_SOURCE_CHANGED);
 }
 
-/* Freed with g_free. */
-struct cutter *cutter_new(struct tree *tree, struct listings *listings, struct expiry *expiry,
-                          const struct publish_options *options);
+/* What a cut is taken from. */
+struct cutter {
+    struct tree *tree;
+    struct listings *listings;
+    struct expiry *expiry;
+    const struct publish_options *options;
+};
 
 /* Called without the journal's lock. With `evacuate`, the cache is full, and what clones hold of it
  * goes to the attic. */

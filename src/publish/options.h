@@ -19,6 +19,11 @@ struct publish_options {
     EVP_PKEY *key; /* signs records, unless NULL */
 };
 
+/* Of the latest commit, for any thread to read. */
+struct step_counts {
+    atomic_llong done, total;
+};
+
 /* What a commit leaves for the writer to do. Its workers add these bits to an atomic_uint. */
 enum followup {
     FOLLOWUP_COMMIT = 1 << 0, /* another commit at once, as when a source was lost */

@@ -14,6 +14,7 @@ struct publisher {
     struct journal *journal;
     struct publish_options options;
     struct writer_parts parts;
+    struct step_counts counts;
     struct writer *writer; /* it never starts in a follower */
     pthread_t thread;
     bool has_thread;
@@ -40,6 +41,7 @@ struct error *publisher_new(struct remote *remote, struct tree *tree, struct con
                                         .tree = tree,
                                         .listings = listings,
                                         .options = &self->options,
+                                        .counts = &self->counts,
                                         .machine = writer_machine_new(),
                                         .requests = requests_new(remote, options->follow),
                                         .expiry = expiry_new(remote, options->keep),
@@ -148,12 +150,13 @@ struct publish_status publisher_status(struct publisher *self)
 {
     struct publish_status status = {.committing =
                                         writer_state(self->parts.machine) == WRITER_PUBLISHING,
-                                    .bytes_sent = uploader_bytes_sent(self->parts.uploader)};
+                                    .bytes_sent = uploader_bytes_sent(self->parts.uploader),
+                                    .steps_done = self->counts.done,
+                                    .steps_total = self->counts.total};
     AUTO_ERROR *problem =
         requests_problem(self->parts.requests, &status.problem_since, &status.fenced);
     status.refused = problem && !error_is(problem, ERROR_RETRYABLE);
     status.problem = problem ? g_strdup(problem->message) : NULL;
-    writer_progress(self->writer, &status.steps_done, &status.steps_total);
     return status;
 }
 

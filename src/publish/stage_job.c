@@ -3,7 +3,6 @@
 #include "content/layout.h"
 #include "publish/multipart.h"
 #include "publish/upload.h"
-#include "remote/checks.h"
 #include "remote/records.h"
 #include "remote/retry.h"
 #include "store/stamp.h"

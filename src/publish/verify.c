@@ -70,17 +70,23 @@ static struct error *prove(void *context, G_GNUC_UNUSED unsigned attempt)
                                               : read_back(store, proof->place->path, proof->sha256);
 }
 
-struct error *verify_published(struct remote *remote, const char *path, const char *sha256,
-                               int64_t since)
+static struct error *check(struct remote *remote, const char *path, const char *sha256,
+                           int64_t since, attempt_fn *attempt)
 {
+    struct journal *journal = remote_journal(remote);
     g_autoptr(place_t) place = NULL;
-    journal_enter(remote_journal(remote));
-    TRY(journal_leave(remote_journal(remote),
-                      find_place(remote_journal(remote), path, sha256, &place)));
-    struct error *error = retry(remote, prove, &(struct proof){remote, place, sha256, since});
+    journal_enter(journal);
+    TRY(journal_leave(journal, find_place(journal, path, sha256, &place)));
+    struct error *error = retry(remote, attempt, &(struct proof){remote, place, sha256, since});
     if (error_is(error, ERROR_ABSENT))
         error_reclassify(error, ERROR_DAMAGED);
     return error_wrap(error, "check /%s", path);
+}
+
+struct error *verify_published(struct remote *remote, const char *path, const char *sha256,
+                               int64_t since)
+{
+    return check(remote, path, sha256, since, prove);
 }
 
 static struct error *look_for(void *context, G_GNUC_UNUSED unsigned attempt)
@@ -95,10 +101,5 @@ static struct error *look_for(void *context, G_GNUC_UNUSED unsigned attempt)
 
 struct error *verify_still_present(struct remote *remote, const char *path, const char *sha256)
 {
-    g_autoptr(place_t) place = NULL;
-    journal_enter(remote_journal(remote));
-    TRY(journal_leave(remote_journal(remote),
-                      find_place(remote_journal(remote), path, sha256, &place)));
-    return error_wrap(retry(remote, look_for, &(struct proof){remote, .place = place}), "check /%s",
-                      path);
+    return check(remote, path, sha256, 0, look_for);
 }

@@ -13,8 +13,7 @@
 #include "remote/retry.h"
 
 #define MOST_COMMITS_IN_CYCLE 4
-/* A pass over the modes gives way to changes after the first time, and to a sync after the second.
- */
+/* After these times, a pass over the modes gives way to changes and to a sync. */
 #define SHORT_SLICE (2 * SECOND)
 #define LONG_SLICE (10 * SECOND)
 #define WARM_FOR (60 * SECOND)
@@ -24,7 +23,6 @@ struct writer {
     struct remote *remote;
     struct journal *journal;
     struct store *store;
-    struct cutter *cutter;
     struct committer *committer;
     struct admission *admission;
     atomic_uint followups;
@@ -43,9 +41,9 @@ struct writer *writer_new(const struct writer_parts *parts)
 {
     struct writer *self = NEW(struct writer, *parts, parts->remote, remote_journal(parts->remote),
                               .store = remote_store(parts->remote));
-    self->cutter = cutter_new(parts->tree, parts->listings, parts->expiry, parts->options);
-    self->committer = committer_new(self->remote, parts->content, parts->tree, parts->uploader,
-                                    self->cutter, parts->options, &self->followups);
+    struct cutter cutter = {parts->tree, parts->listings, parts->expiry, parts->options};
+    self->committer = committer_new(self->remote, parts->content, parts->uploader, cutter,
+                                    &self->followups, parts->counts);
     self->admission = admission_new(self->remote, self->committer, parts->options);
     return self;
 }
@@ -54,13 +52,7 @@ void writer_free(struct writer *self)
 {
     admission_free(self->admission);
     committer_free(self->committer);
-    g_free(self->cutter);
     g_free(self);
-}
-
-void writer_progress(const struct writer *self, int64_t *steps_done, int64_t *steps_total)
-{
-    committer_progress(self->committer, steps_done, steps_total);
 }
 
 static bool take_followup(struct writer *self, enum followup followup)

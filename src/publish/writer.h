@@ -1,6 +1,6 @@
 /* The writer's thread: what a cycle does, and what follows when it fails.
  *
- * Owns the cutter, the committer, the admission, the schedule and the follow-ups, which only the
+ * Owns the committer, the admission, the schedule and the follow-ups, which only the
  * publishing thread touches; writer_start runs before that thread exists. Nothing is called with
  * the journal's lock. */
 #pragma once
@@ -26,6 +26,7 @@ struct writer_parts {
     struct expiry *expiry;
     struct sweeper *sweeper;
     struct checkpointer *checkpointer;
+    struct step_counts *counts;
 };
 
 struct writer *writer_new(const struct writer_parts *parts);
@@ -35,6 +36,3 @@ void writer_free(struct writer *writer);
 struct error *writer_start(struct writer *writer);
 /* Returns after requests_stop. */
 void writer_run(struct writer *writer);
-
-/* For any thread. */
-void writer_progress(const struct writer *writer, int64_t *steps_done, int64_t *steps_total);

@@ -9,7 +9,6 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/facts.h"
-#include "remote/checks.h"
 #include "remote/records.h"
 
 #define LARGEST_PACKED (4 * GIB)

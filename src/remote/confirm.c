@@ -62,10 +62,11 @@ struct error *confirm_volume(struct journal *journal, struct store *store, struc
 {
     struct record_head head;
     TRY(commit_read_head(journal, 0, &head));
-    if (head.number == (head.state == RECORD_PREPARED)) /* no record is known to be there */
+    int64_t stored = head.number - (head.state == RECORD_PREPARED);
+    if (stored == 0)
         return NULL;
-    if (head.state == RECORD_PREPARED)
-        TRY(commit_read_head(journal, head.number - 1, &head));
+    if (stored != head.number)
+        TRY(commit_read_head(journal, stored, &head));
     if (head.state == RECORD_DONE || role == ROLE_HOLDER) {
         AUTO_ERROR *error = confirm_by_names(journal, store, workers, &head);
         if (!error_is(error, ERROR_ABSENT))

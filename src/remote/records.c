@@ -1,10 +1,8 @@
 #include "remote/records.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 #include "base/scope.h"
-#include "remote/checks.h"
 #include "remote/turn.h"
 
 #define LOG STORE_META "/log"
@@ -105,6 +103,15 @@ struct error *put_hidden(struct store *store, const char *key, const struct stor
 static struct store_source source_of(GBytes *text)
 {
     return store_source_from_memory(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+}
+
+/* The volume depends on records, notes and marks, so no option leaves them unchecked. */
+static struct error *check_text(struct store *store, const char *key, GBytes *text)
+{
+    if (store_guards_uploads(store))
+        return NULL;
+    struct sha256 sent = sha256_of(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+    return read_back(store, key, sent.hex);
 }
 
 /* A short or damaged upload of our own text is no reason to stop: it is sent again. */

@@ -1,6 +1,5 @@
 #include "remote/sidecars.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 #include "base/path.h"

@@ -1,6 +1,5 @@
 #include "remote/turn.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 #include "base/lease.h"

@@ -124,6 +124,16 @@ struct error *hash_on_store(struct store *store, const char *key, struct sha256 
     return error;
 }
 
+struct error *read_back(struct store *store, const char *key, const char *sha256)
+{
+    struct sha256 found;
+    TRY(hash_on_store(store, key, &found));
+    if (g_str_equal(found.hex, sha256))
+        return NULL;
+    return error_new(ERROR_DAMAGED, "the store holds sha256:%s where sha256:%s is expected",
+                     found.hex, sha256);
+}
+
 char *store_scratch_key(const struct store *store, const char *ending)
 {
     g_autofree char *name = random_name();

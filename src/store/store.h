@@ -324,6 +324,14 @@ struct error *store_get_bytes(struct store *store, const char *key, int64_t limi
 /* A sink's function, whose context is from sha256_begin. */
 struct error *store_add_to_hash(void *state, const void *data, size_t size);
 struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash);
+/* ERROR_DAMAGED unless the file has this hash. */
+struct error *read_back(struct store *store, const char *key, const char *sha256);
+
+/* Whether an upload in one piece that has the right size also has the right bytes. */
+static inline bool store_guards_uploads(const struct store *store)
+{
+    return store_has(store, STORE_CHECKS_HASH | STORE_SECURE_CHANNEL);
+}
 
 struct store_source store_source_from_memory(const void *data, size_t size);
 struct error *store_put_text(struct store *store, const char *key, const char *text,

@@ -1,6 +1,5 @@
 /* What a store's capabilities mean for the guarantees in docs/semantics.md. */
 #include "base/text.h"
-#include "remote/checks.h"
 #include "volume/checkup.h"
 
 static const struct {

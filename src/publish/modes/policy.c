@@ -45,16 +45,6 @@ struct access wanted_access(const struct store *store, const struct node *node, 
                            .adds_no_writers = node->ino < FIRST_FOUND_ID};
 }
 
-/* The store's root belongs to whoever has set the store up, so it is never given away. */
-static struct access wanted_root_access(const struct store *store, const struct node *node,
-                                        GBytes *acl)
-{
-    struct access access = wanted_access(store, node, acl, NULL);
-    access.uid = ACCESS_ANY_ID;
-    access.adds_no_writers = false; /* it gets back only what it had */
-    return access;
-}
-
 const struct record_node *policy_node(const struct policy *policy, int64_t ino)
 {
     return g_hash_table_lookup(policy->nodes, KEY(ino));
@@ -123,8 +113,12 @@ struct error *policy_wanted(const struct policy *policy, int64_t ino, const char
     }
     bool chowned = policy_change(policy, ino) >= CHANGED_OWNER;
     bool found = ino >= FIRST_FOUND_ID && !chowned;
-    *access = ino == ROOT_INO ? wanted_root_access(policy->store, &node, acl)
-                              : wanted_access(policy->store, &node, acl, found ? path : NULL);
+    *access = wanted_access(policy->store, &node, acl, found ? path : NULL);
+    /* The store's root belongs to whoever has set the store up, so it is never given away. */
+    if (ino == ROOT_INO) {
+        access->uid = ACCESS_ANY_ID;
+        access->adds_no_writers = false; /* it gets back only what it had */
+    }
     /* What is public stays with the group that a setgid directory on the store has given it. */
     if (!chowned && access->gid == getgid() &&
         access_is_public(access, S_ISDIR(node.mode) ? STORE_DIRECTORY : STORE_FILE))

@@ -71,19 +71,18 @@ static struct error *copy(const struct object_writer *self, const struct attempt
             return error_new(ERROR_CONFLICT, "copy %s: it has changed", range.key);
     }
     TRY(store->ops->copy(store, &range, step->to, expect, &stored));
-    bool same_tag = g_str_equal(stored.stamp.text, range.stamp.text);
-    if (!same_tag)
-        TRY(store->ops->stat(store, step->to, &stored));
-    if (!same_tag && stored.size != range.size)
+    if (g_str_equal(stored.stamp.text, range.stamp.text)) {
+        step_succeed(step, stored.stamp.text, "etag");
+        return NULL;
+    }
+    TRY(store->ops->stat(store, step->to, &stored));
+    if (stored.size != range.size)
         return error_new(ERROR_DAMAGED, "the store's copy has another size than its source");
     struct version version = {0};
     bool was_read = false;
-    TRY(same_tag ? NULL
-                 : version_load(remote_journal(self->remote), step->from->version, &version));
-    TRY(same_tag
-            ? NULL
-            : check_copy(store, self->options, &range, version.sha256.hex, step->to, &was_read));
-    step_succeed(step, stored.stamp.text, same_tag ? "etag" : was_read ? "readback" : "size");
+    TRY(version_load(remote_journal(self->remote), step->from->version, &version));
+    TRY(check_copy(store, self->options, &range, version.sha256.hex, step->to, &was_read));
+    step_succeed(step, stored.stamp.text, was_read ? "readback" : "size");
     return NULL;
 }
 

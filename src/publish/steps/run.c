@@ -18,7 +18,7 @@ struct runner {
     struct conflicts *conflicts;
     const struct publish_options *options;
     atomic_uint *followups;
-    atomic_llong done, total;
+    struct step_counts *counts;
 };
 
 /* One attempt at a commit. */
@@ -40,23 +40,18 @@ struct wave {
 };
 
 struct runner *runner_new(struct remote *remote, struct content *content, struct uploader *uploader,
-                          const struct publish_options *options, atomic_uint *followups)
+                          const struct publish_options *options, atomic_uint *followups,
+                          struct step_counts *counts)
 {
     return NEW(struct runner, remote, remote_journal(remote), remote_store(remote), content,
                uploader, conflicts_new(remote, content, options, followups), options,
-               .followups = followups);
+               .followups = followups, .counts = counts);
 }
 
 void runner_free(struct runner *runner)
 {
     g_free(runner->conflicts);
     g_free(runner);
-}
-
-void runner_progress(const struct runner *runner, int64_t *done, int64_t *total)
-{
-    *done = runner->done;
-    *total = runner->total;
 }
 
 /* With the journal's lock. A step whose outcome a crash keeps from the journal finds it again. */
@@ -70,7 +65,7 @@ static void write_conclusion(void *context, void *item)
 
 static struct error *conclude(const struct run *run, size_t seq)
 {
-    run->runner->done++;
+    run->runner->counts->done++;
     content_note_progress(run->runner->content);
     return write_group_add(run->conclusions, KEY(seq));
 }
@@ -155,8 +150,7 @@ static size_t bulk_size(const struct wave *wave)
 }
 
 /* Each bulk deletion is checked just before it is sent, which keeps the window for outside changes
- * short.
- */
+ * short. */
 static struct error *run_deletions(void *context, size_t index)
 {
     const struct wave *whole = context;
@@ -281,8 +275,8 @@ struct error *steps_run(struct runner *runner, struct record *record, bool fresh
         TRY(commit_mark_pending_busy(runner->journal, record));
         TRY(flush_earlier_steps(runner->store, record));
     }
-    runner->done = 0;
-    runner->total = record->steps->len;
+    runner->counts->done = 0;
+    runner->counts->total = record->steps->len;
     TRY(run_all(runner, record, fresh));
     TRY(fresh ? NULL : flush_earlier_steps(runner->store, record));
     /* A deletion also succeeds where the whole volume has gone missing meanwhile. */

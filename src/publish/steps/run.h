@@ -1,19 +1,16 @@
 /* Runs a record's steps: wave after wave, and those of one wave in parallel. It picks the store's
  * executor, parks what is refused with what depends on it, and keeps the mirror in line.
  *
- * Owns the count of steps done, which any thread may read. The publishing thread runs the steps,
- * without the journal's lock. */
+ * The publishing thread runs the steps, without the journal's lock. */
 #pragma once
 
 #include "publish/steps/executor.h"
 
 struct runner *runner_new(struct remote *remote, struct content *content, struct uploader *uploader,
-                          const struct publish_options *options, atomic_uint *followups);
+                          const struct publish_options *options, atomic_uint *followups,
+                          struct step_counts *counts);
 void runner_free(struct runner *runner);
 
 /* Gives every step an outcome, unless it fails with ERROR_RETRYABLE. `fresh` says that no step has
  * run yet and that all staged files were just checked. */
 struct error *steps_run(struct runner *runner, struct record *record, bool fresh);
-
-/* Of the latest commit. */
-void runner_progress(const struct runner *runner, int64_t *done, int64_t *total);
