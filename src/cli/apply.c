@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "base/path.h"
 #include "cli/operation.h"
 #include "control/batch_text.h"
@@ -12,7 +10,6 @@ static struct error *apply(struct job *job, const char *file, const char *key)
     TRY(batch_read_lines(text, &items));
     json_t *request = request_at("batch", job->home.inside);
     json_object_set(request, "items", items);
-
     field_put_text(request, "key", key);
     TRY(job_apply(job, &job->home, request));
     return job_await(job);

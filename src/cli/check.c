@@ -53,7 +53,7 @@ char *backlog_cause(json_t *status)
     int64_t parked = number_in(json_object_get(status, "backlog"), "parked");
     if (json_is_string(json_object_get(status, "problem")))
         return shown(status, "problem");
-    if (json_is_true(json_object_get(status, "published")))
+    if (flag_in(status, "published"))
         return NULL;
     if (parked > 0)
         return g_strdup_printf("%" PRId64 " parked, since the store refused them", parked);
@@ -65,10 +65,10 @@ char *backlog_cause(json_t *status)
 static enum verdict judge(json_t *status, const struct limits *limits)
 {
     json_t *backlog = json_object_get(status, "backlog");
-    bool behind = !json_is_true(json_object_get(status, "published"));
+    bool behind = !flag_in(status, "published");
     bool failing = json_is_string(json_object_get(status, "problem"));
     int64_t age = MAX(number_in(backlog, "age"), number_in(status, "problem_age"));
-    if (json_is_true(json_object_get(status, "refused")) || number_in(backlog, "parked") > 0 ||
+    if (flag_in(status, "refused") || number_in(backlog, "parked") > 0 ||
         ((behind || failing) && age >= limits->critical / SECOND))
         return CRITICAL;
     return failing || (behind && age >= limits->warning / SECOND) ||
@@ -83,7 +83,7 @@ static char *summarise(const char *path, json_t *status)
     g_autofree char *cause = backlog_cause(status), *size = text_size(number_in(backlog, "bytes"));
     g_autofree char *age = text_duration(number_in(backlog, "age") * SECOND);
     GString *line = g_string_new(path);
-    if (json_is_true(json_object_get(status, "published")))
+    if (flag_in(status, "published"))
         g_string_append(line, ": everything is on the store");
     else
         g_string_append_printf(line, ": %" PRId64 " changes (%s) have waited for up to %s",

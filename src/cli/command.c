@@ -3,9 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/text.h"
-#include "cli/progress.h"
 
 struct error *command_parse(const struct command *command, char **words,
                             const GOptionEntry *options, const char *details, unsigned least,
@@ -44,38 +42,6 @@ struct error *parse_id(const char *text, int64_t *id)
     return error_new(ERROR_USAGE, "\"%.40s\" is not an id, which is a number", text);
 }
 
-struct client *the_client(void)
-{
-    static struct meter meter;
-    static struct client client;
-    if (!client.show) {
-        meter = meter_new();
-        client = client_new();
-        client.wants_progress = meter.terminal;
-        client.show = meter_show;
-        client.show_context = &meter;
-    }
-    return &client;
-}
-
-static void (*print_row)(void *context, json_t *row);
-
-static void take_row(void *context, json_t *row)
-{
-    g_autofree char *warning = text_in(row, "warning");
-    if (warning)
-        log_say(LOG_WARNING, "%s", warning);
-    else
-        print_row(context, row);
-}
-
-void print_rows_with(void (*print)(void *context, json_t *row), void *context)
-{
-    print_row = print;
-    the_client()->take_row = take_row;
-    the_client()->row_context = context;
-}
-
 char *shown(json_t *object, const char *key)
 {
     g_autofree char *text = text_in(object, key);
@@ -84,8 +50,7 @@ char *shown(json_t *object, const char *key)
 
 void print_notices(FILE *stream, json_t *notices)
 {
-    for (size_t i = 0; i < json_array_size(notices); i++) {
-        json_t *notice = json_array_get(notices, i);
+    FOR_ITEMS(notice, notices) {
         g_autofree char *op = shown(notice, "op"), *time = shown(notice, "time");
         g_autofree char *path = shown(notice, "path"), *detail = shown(notice, "detail");
         fprintf(stream, "%-11s%s %s: %s\n", op, time, path, detail);
@@ -97,8 +62,7 @@ void print_notices(FILE *stream, json_t *notices)
 
 void print_parked(FILE *stream, json_t *parked)
 {
-    for (size_t i = 0; i < json_array_size(parked); i++) {
-        json_t *item = json_array_get(parked, i);
+    FOR_ITEMS(item, parked) {
         g_autofree char *path = shown(item, "path"), *cause = shown(item, "cause"),
                         *remedy = shown(item, "remedy");
         fprintf(stream, "%-11s%s: %s\n%-11sto do: %s\n", "parked", path, cause, "", remedy);
@@ -107,8 +71,7 @@ void print_parked(FILE *stream, json_t *parked)
 
 void print_changes(FILE *stream, json_t *changes)
 {
-    for (size_t i = 0; i < json_array_size(changes); i++) {
-        json_t *change = json_array_get(changes, i);
+    FOR_ITEMS(change, changes) {
         g_autofree char *what = shown(change, "what"), *path = shown(change, "path"),
                         *to = shown(change, "to");
         g_autofree char *detail = shown(change, "detail");

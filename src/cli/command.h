@@ -56,8 +56,6 @@ struct error *parse_id(const char *text, int64_t *id);
 
 /* The process's way to daemons. It shows progress on standard error. */
 struct client *the_client(void);
-/* Makes it pass the rows of long answers to `print`, and log their warnings. */
-void print_rows_with(void (*print)(void *context, json_t *row), void *context);
 
 /* A field's text, made harmless for a terminal; "" if it is missing. */
 char *shown(json_t *object, const char *key);
@@ -74,14 +72,8 @@ void print_event(enum event_format format, json_t *event);
  * when it ends. */
 struct config;
 struct error *mount_volume(struct config *config, const char *mountpoint, bool foreground);
-/* Unmounts, and waits for the daemon's end. With `leniently`, it also unmounts where the daemon
- * cannot be asked, and only waits for the store if the volume stays mounted elsewhere. */
+/* As in control/unmount.h. The timeout is as it was typed, or NULL. */
 struct error *unmount_volume(const char *path, const char *timeout, bool leniently);
-
-/* Unmounts a mountpoint, with `lazily` even if it is in use. */
-struct error *detach(const char *mountpoint, bool lazily);
-/* Whether a stagefs is mounted exactly there. */
-bool is_stagefs_mountpoint(const char *mountpoint);
 
 struct error *run_mount(const struct command *command, char **words);
 struct error *run_unmount(const struct command *command, char **words);

@@ -38,19 +38,17 @@ static void print_and_remember(void *context, json_t *event)
 }
 
 static struct error *print_log(const struct archive *archive, json_t *query,
-                               enum event_format format, bool follow)
+                               const struct tail *tail, bool follow)
 {
-    struct tail tail = {format, 0};
-    print_rows_with(print_and_remember, &tail);
-    if (format == EVENTS_CSV)
+    if (tail->format == EVENTS_CSV)
         puts("time,op,path,to,uid,pid,command,size,sha256,detail");
-    if (format == EVENTS_TABLE)
+    if (tail->format == EVENTS_TABLE)
         printf("%-20s %5s %7s %-15s %-9s %10s %-12s %s\n", "TIME", "UID", "PID", "COMMAND", "OP",
                "SIZE", "SHA-256", "PATH");
     for (int64_t searched = -1;; clock_sleep(200 * MILLISECOND)) {
         json_auto_t *reply = NULL;
         json_object_update_new(query,
-                               json_pack("{sI sI}", "searched", searched, "after", tail.last));
+                               json_pack("{sI sI}", "searched", searched, "after", tail->last));
         TRY(archive_ask(archive, query, &reply));
         if (!follow || fflush(stdout))
             return NULL;
@@ -83,7 +81,8 @@ struct error *run_log(const struct command *command, char **words)
     TRY(parse_bound(since, false, &first));
     TRY(parse_bound(until, true, &last));
     TRY(parse_user(user, &uid));
-    AUTO_ARCHIVE archive = {0};
+    struct tail tail = {json ? EVENTS_JSON : csv ? EVENTS_CSV : EVENTS_TABLE, 0};
+    AUTO_ARCHIVE archive = {.take_row = print_and_remember, .context = &tail};
     json_auto_t *query = NULL;
     TRY(archive_open(the_client(), rest[0], settings, &archive));
     TRY(archive_tree_query(&archive, "log", &query));
@@ -98,5 +97,5 @@ struct error *run_log(const struct command *command, char **words)
     field_put_text(query, "program", program);
     field_put_text(query, "event", op);
     field_put_text(query, "sha256", lower);
-    return print_log(&archive, query, json ? EVENTS_JSON : csv ? EVENTS_CSV : EVENTS_TABLE, follow);
+    return print_log(&archive, query, &tail, follow);
 }

@@ -1,4 +1,4 @@
-/* The mount command, which becomes the daemon. */
+/* The commands mount, which becomes the daemon, and unmount. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <malloc.h>
@@ -15,6 +15,7 @@
 #include "cli/command.h"
 #include "cli/utab.h"
 #include "control/server.h"
+#include "control/unmount.h"
 #include "fuse/session.h"
 #include "metrics/exporter.h"
 
@@ -218,4 +219,27 @@ struct error *run_mount(const struct command *command, char **words)
     config_init(&config);
     TRY(config_load(&config, rest[0], (const char *const *)lists));
     return mount_volume(&config, rest[1], foreground);
+}
+
+struct error *unmount_volume(const char *path, const char *timeout, bool leniently)
+{
+    json_auto_t *synced = NULL;
+    int64_t time;
+    struct error *error =
+        parse_timeout(timeout, &time) ?: unmount(the_client(), path, time, leniently, &synced);
+    print_notices(stderr, json_object_get(synced, "conflicts"));
+    return error;
+}
+
+struct error *run_unmount(const struct command *command, char **words)
+{
+    g_autofree char *timeout = NULL;
+    g_auto(GStrv) rest = NULL;
+    const GOptionEntry options[] = {TIMEOUT_OPTION(timeout), {0}};
+    TRY(command_parse(
+        command, words, options,
+        "Without --timeout it waits as long as the mount's drain= says, by default 30 s.\n"
+        "What is left then stays in the journal, and the next mount publishes it.\n",
+        1, 1, &rest));
+    return unmount_volume(rest[0], timeout, false);
 }

@@ -19,8 +19,7 @@ static const char page[] =
 /* Only a mount is known to run on the machine whose users these are. */
 static void name_users(json_t *users)
 {
-    for (size_t i = 0; i < json_array_size(users); i++) {
-        json_t *user = json_array_get(users, i);
+    FOR_ITEMS(user, users) {
         const struct passwd *account =
             number_in(user, "uid") >= 0 ? getpwuid(number_in(user, "uid")) : NULL;
         put_readable(user, "name", account ? account->pw_name : NULL);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "cli/command.h"
+#include "control/unmount.h"
 #include "ops/salvage.h"
 
 struct error *run_salvage(const struct command *command, char **words)

@@ -17,9 +17,8 @@ static void print_attempts(json_t *attempts)
 {
     if (json_array_size(attempts) > 0)
         puts("\nAttempts that failed:");
-    for (size_t i = 0; i < json_array_size(attempts); i++) {
-        g_autofree char *time = shown(json_array_get(attempts, i), "time"),
-                        *error = shown(json_array_get(attempts, i), "error");
+    FOR_ITEMS(attempt, attempts) {
+        g_autofree char *time = shown(attempt, "time"), *error = shown(attempt, "error");
         printf("%s %s\n", time, error);
     }
 }
@@ -31,11 +30,11 @@ static void print_commit(json_t *commit)
                     *hash = shown(commit, "sha256");
     printf("commit %" PRId64 " at %s by %s%s\nsha256:%s\n\nEvents:\n", number_in(commit, "commit"),
            time, holder, flag_in(commit, "done") ? "" : ", not done yet", hash);
-    for (size_t i = 0; i < json_array_size(events); i++)
-        print_event(EVENTS_TABLE, json_array_get(events, i));
+    FOR_ITEMS(event, events)
+        print_event(EVENTS_TABLE, event);
     puts("\nSteps on the store, with their outcomes and checks:");
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        print_step(json_array_get(steps, i));
+    FOR_ITEMS(step, steps)
+        print_step(step);
     print_attempts(json_object_get(commit, "attempts"));
 }
 

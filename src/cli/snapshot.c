@@ -17,9 +17,8 @@ static void print_snapshot(void *json, json_t *row)
 
 static struct error *list(const char *source, const char *settings, bool json)
 {
-    AUTO_ARCHIVE archive = {0};
+    AUTO_ARCHIVE archive = {.take_row = print_snapshot, .context = &json};
     json_auto_t *query = json_pack("{ss}", "what", "snapshots");
-    print_rows_with(print_snapshot, &json);
     TRY(archive_open(the_client(), source, settings, &archive));
     return archive_ask(&archive, query, NULL);
 }
@@ -49,10 +48,8 @@ struct error *run_snapshot(const struct command *command, char **words)
 static struct error *restore(struct job *job, const char *moment, int64_t event, const char *to)
 {
     AUTO_LOCATION destination = {0};
-
-    AUTO_ERROR *error = to ? job_locate(job, to, &destination) : NULL;
-    if (error && !error_is(error, ERROR_NOT_MOUNTED))
-        return g_steal_pointer(&error);
+    if (to)
+        TRY(job_locate_any(job, to, &destination));
     if (to && (!destination.inside || !g_str_equal(job->home.daemon, destination.daemon)))
         return error_new(ERROR_USAGE,
                          "--to must be on the same mount: restore there, then copy it out");

@@ -21,7 +21,7 @@ static void print_backlog(json_t *status)
     int64_t commit = number_in(status, "commit"), files = number_in(backlog, "files");
     g_autofree char *size = text_size(number_in(backlog, "bytes")),
                     *since = shown(backlog, "since");
-    if (json_is_true(json_object_get(status, "published"))) {
+    if (flag_in(status, "published")) {
         printf("%-11severything, as of commit %" PRId64 "\n", "on store", commit);
         return;
     }

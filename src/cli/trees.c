@@ -28,14 +28,13 @@ struct error *run_manifest(const struct command *command, char **words)
         STORE_OPTIONS(settings),
         {0}};
     TRY(command_parse(command, words, options, ARCHIVE_HELP, 1, 1, &rest));
-    AUTO_ARCHIVE archive = {0};
-    json_auto_t *query = NULL;
     bool terminal = isatty(STDOUT_FILENO);
+    AUTO_ARCHIVE archive = {.take_row = print_checksum, .context = &terminal};
+    json_auto_t *query = NULL;
     TRY(archive_open(the_client(), rest[0], settings, &archive));
     TRY(archive_tree_query(&archive, "manifest", &query));
     field_put_text(query, "at", moment);
     field_put_flag(query, "stored", stored);
-    print_rows_with(print_checksum, &terminal);
     return archive_ask(&archive, query, NULL);
 }
 
@@ -59,12 +58,11 @@ struct error *run_diff(const struct command *command, char **words)
     TRY(command_parse(command, words, options,
                       ARCHIVE_HELP "A and B are snapshots, commit numbers or times, such as now.\n",
                       3, 3, &rest));
-    AUTO_ARCHIVE archive = {0};
+    AUTO_ARCHIVE archive = {.take_row = print_difference, .context = &json};
     json_auto_t *query = NULL;
     TRY(archive_open(the_client(), rest[0], settings, &archive));
     TRY(archive_tree_query(&archive, "diff", &query));
     field_put_text(query, "at", rest[1]);
     field_put_text(query, "to", rest[2]);
-    print_rows_with(print_difference, &json);
     return archive_ask(&archive, query, NULL);
 }

@@ -5,7 +5,6 @@
 
 #include "base/path.h"
 #include "cli/operation.h"
-#include "ops/transaction.h"
 #include "store/store.h"
 
 /* One that lies in another bind mount is left out. */
@@ -50,8 +49,8 @@ static struct error *run_verb(struct job *job, const struct waiting *waiting, ch
     if (g_str_equal(rest[0], "list")) {
         TRY(job_send(job, &job->home, request_new("tx-list"), &reply));
         json_t *list = json_object_get(reply, "transactions");
-        for (size_t i = 0; i < json_array_size(list); i++)
-            print_clone(&job->home, json_array_get(list, i), waiting->json, true);
+        FOR_ITEMS(clone, list)
+            print_clone(&job->home, clone, waiting->json, true);
         return NULL;
     }
     TRY(identify(job->home.inside, rest[2], &id));
@@ -65,7 +64,6 @@ struct error *run_tx(const struct command *command, char **words)
 {
     AUTO_JOB job = {0};
     AUTO_WAITING waiting = {0};
-
     g_auto(GStrv) rest = NULL;
     const GOptionEntry options[] = {
         FLAG_OPTION("dry-run", waiting.dry_run, "Print what a commit would change"),

@@ -9,8 +9,8 @@ static void print_report(const struct archive *archive, json_t *report)
     json_t *repaired = json_object_get(report, "repaired"),
            *findings = json_object_get(report, "findings");
     g_autofree char *head = shown(report, "head");
-    for (size_t i = 0; i < json_array_size(repaired); i++) {
-        g_autofree char *path = shown(json_array_get(repaired, i), "path");
+    FOR_ITEMS(finding, repaired) {
+        g_autofree char *path = shown(finding, "path");
         printf("%-10s%s\n", "repaired", path);
     }
     print_changes(stdout, findings);

@@ -2,12 +2,13 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "base/path.h"
 #include "base/signature.h"
 #include "control/location.h"
 #include "control/queries.h"
 #include "ops/audit.h"
-#include "ops/job.h"
+#include "ops/message.h"
 #include "volume/config.h"
 
 static bool holds(const char *directory, const char *name)
@@ -46,10 +47,23 @@ static struct error *open_mount(struct archive *archive)
     return error || !state ? error : journal_open_to_read(state, &archive->journal);
 }
 
+static void pass_row(void *context, json_t *row)
+{
+    const struct archive *archive = context;
+    g_autofree char *warning = text_in(row, "warning");
+    if (warning)
+        log_say(LOG_WARNING, "%s", warning);
+    else
+        archive->take_row(archive->context, row);
+    json_decref(row);
+}
+
 struct error *archive_open(struct client *client, const char *source, const char *options,
                            struct archive *archive)
 {
-    *archive = (struct archive){.client = client};
+    archive->client = client;
+    client->emit = pass_row;
+    client->context = archive;
     if (strstr(source, "://") || config_is_volume(source))
         return open_store(source, options, archive);
     g_autofree char *path =
@@ -87,13 +101,6 @@ struct error *archive_tree_query(const struct archive *archive, const char *what
     return NULL;
 }
 
-static void pass_row(void *context, json_t *row)
-{
-    const struct client *client = context;
-    client->take_row(client->row_context, row);
-    json_decref(row);
-}
-
 /* A past tree may need records from the store, and only the daemon has its credentials. */
 struct error *archive_ask(const struct archive *archive, json_t *query, json_t **result)
 {
@@ -101,7 +108,7 @@ struct error *archive_ask(const struct archive *archive, json_t *query, json_t *
     json_t **reply = result ? result : &unwanted;
     if (archive->location.inside && (!archive->journal || json_object_get(query, "at")))
         return ask_daemon(archive, "history", query, reply);
-    struct history history = {archive->journal, archive->store, NULL, pass_row, archive->client};
+    struct history history = {archive->journal, archive->store, NULL, pass_row, (void *)archive};
     return query_answer(&history, query, *reply = json_object());
 }
 
@@ -109,7 +116,7 @@ static struct error *pass_progress(void *context, json_t *status)
 {
     const struct client *client = context;
     if (client->show)
-        client->show(client->show_context, status);
+        client->show(status);
     return NULL;
 }
 

@@ -7,14 +7,18 @@
 #include "ops/replay.h"
 
 struct archive {
-    struct client *client;    /* whose functions get rows and progress */
+    /* The caller's, for the rows of a long answer. Their warnings are logged instead. */
+    void (*take_row)(void *context, json_t *row);
+    void *context;
+
+    struct client *client;
     struct location location; /* for a mounted path; else empty */
     struct store *store;      /* for a store, whose journal is the past's */
     struct past past;
     struct journal *journal; /* read-only; NULL if only the daemon can read it */
 };
 
-/* `options` are for a store, or NULL. Close it after an error too. */
+/* The rest of it must be empty. `options` are for a store, or NULL. Close it after an error too. */
 struct error *archive_open(struct client *client, const char *source, const char *options,
                            struct archive *archive);
 void archive_close(struct archive *archive);

@@ -1,11 +1,9 @@
 #include "control/batch_text.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/path.h"
-#include "format/lines.h"
+#include "ops/message.h"
 
 #define MAX_LINE (64 * KIB)
 
@@ -127,8 +125,7 @@ static void item_free(void *pointer)
 struct error *batch_parse(json_t *items, const char *base, GPtrArray **parsed)
 {
     *parsed = g_ptr_array_new_with_free_func(item_free);
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        json_t *object = json_array_get(items, i);
+    FOR_ITEMS(object, items) {
         struct batch_item *item = g_new0(struct batch_item, 1);
         g_ptr_array_add(*parsed, item);
         item->line = json_integer_value(json_object_get(object, "line"));

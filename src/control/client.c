@@ -1,8 +1,6 @@
 #include "control/client.h"
 
 #include <errno.h>
-#include <linux/limits.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
@@ -75,9 +73,9 @@ static struct error *read_answer(struct client *client, struct channel *channel,
         if (!message || json_object_get(message, "exit"))
             return (*answer = json_incref(message)) ? NULL : daemon_ended();
         if (status && client->show)
-            client->show(client->show_context, status);
-        if (row && client->take_row)
-            client->take_row(client->row_context, row);
+            client->show(status);
+        if (row && client->emit)
+            client->emit(client->context, json_incref(row));
         if (json_object_get(message, "announced")) {
             json_decref(*announcement);
             *announcement = json_incref(message);
@@ -96,7 +94,7 @@ struct error *client_exchange(struct client *client, struct channel *channel, js
     }
     struct error *error = read_answer(client, channel, &announcement, &answer);
     if (client->show)
-        client->show(client->show_context, NULL);
+        client->show(NULL);
     if (!error)
         error = reply_error(answer);
     else if (announcement && may_be_applied(announcement))

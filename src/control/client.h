@@ -11,10 +11,10 @@ struct client {
     struct access access; /* serves it through mounts */
     bool wants_progress;  /* else it hears of problems only */
     /* Gets a mount's status while a request waits, and NULL once that has ended. May be NULL. */
-    void (*show)(void *context, json_t *status);
-    /* Gets each row of a long answer. May be NULL. */
-    void (*take_row)(void *context, json_t *row);
-    void *show_context, *row_context;
+    void (*show)(json_t *status);
+    /* Gets each row of a long answer, as in struct history. May be NULL. */
+    void (*emit)(void *context, json_t *row);
+    void *context;
     char readable[PATH_MAX]; /* the directory that last stood in for a top; its own */
 };
 

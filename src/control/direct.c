@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/path.h"
 #include "control/requests.h"
 #include "ops/import.h"
 #include "ops/inventory.h"

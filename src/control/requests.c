@@ -1,13 +1,8 @@
 #include "control/requests.h"
 
-#include <sys/stat.h>
-
-#include "base/clock.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "base/patience.h"
 #include "base/scope.h"
-#include "base/signature.h"
 #include "control/batch_text.h"
 #include "control/queries.h"
 #include "ops/audit.h"
@@ -134,10 +129,7 @@ static struct error *serve_pause(struct request *request)
 
 static struct error *serve_unpublished(struct request *request)
 {
-    json_auto_t *paths = NULL;
-    TRY(volume_unpublished(request->volume, request->visible, &paths));
-    json_object_set(request->reply, "files", paths);
-    return NULL;
+    return volume_unpublished(request->volume, request->visible, reply_list(request, "files"));
 }
 
 static struct error *check_item(const struct request *request, const struct batch_item *item)
@@ -157,13 +149,9 @@ static struct error *serve_batch(struct request *request)
                     *about = text_in(message, "about"), *name = text_in(message, "name");
     g_autoptr(GPtrArray) items = NULL;
     TRY(batch_parse(json_object_get(message, "items"), request->path ? request->path : "", &items));
-    struct change change = {items,
-                            kind,
-                            about ? about : request->path,
-                            key,
-                            number_in(message, "id"),
-                            name,
-                            flag_in(message, "fresh")};
+    int64_t operation = number_in(message, "id");
+    struct change change = {items,     kind, about ?: request->path,   key,
+                            operation, name, flag_in(message, "fresh")};
     TRY(check_visible(request, change.about ? change.about : ""));
     FOR_EACH(struct batch_item, item, items)
         TRY(check_item(request, item));
@@ -195,7 +183,6 @@ static struct error *open_scratch(struct request *request)
 
 static struct error *serve_scratch_make(struct request *request)
 {
-    TRY(check_writable(request, request->path));
     return open_scratch(request) ?: scratch_make(request->scratch);
 }
 
@@ -244,7 +231,6 @@ static struct error *serve_operation_end(struct request *request)
 static struct error *serve_operation(struct request *request)
 {
     AUTO_OPERATION operation = {0};
-
     bool superseded = false;
     TRY(find_operation(request, &operation));
     AUTO_ERROR *obstacle = (request_is(request->message, "operation-await")
@@ -267,7 +253,6 @@ static struct error *serve_tx_begin(struct request *request)
 {
     struct clone clone = {.path = request->path,
                           .temporary = flag_in(request->message, "temporary")};
-    TRY(check_writable(request, clone.path));
     TRY(fs_begin(request->task.fs, &request->task.actor, &clone,
                  flag_in(request->message, "empty")));
     request->clone = clone.temporary ? clone.id : 0;
@@ -363,12 +348,9 @@ static struct error *serve_audit(struct request *request)
     g_autoptr(EVP_PKEY) key = bytes ? key_from_bytes(bytes) : NULL;
     if (wrong || (bytes && !key))
         return error_new(ERROR_USAGE, "that is no hash, or no Ed25519 key");
-    struct audit_options options = {field_flag(fields, "deep"),
-                                    *head.hex ? head.hex : NULL,
-                                    key,
-                                    tell_audit_progress,
-                                    request,
-                                    request->visible};
+    bool deep = field_flag(fields, "deep");
+    struct audit_options options = {
+        deep, *head.hex ? head.hex : NULL, key, tell_audit_progress, request, request->visible};
     return censor(request,
                   audit(request->task.journal, request->task.store, &options, request->reply));
 }
@@ -423,7 +405,8 @@ static struct error *serve_history(struct request *request)
 
 enum {
     NEEDS_PATH = 1,
-    NEEDS_SEALS = 2, /* it would miss a closed file that cannot be sealed */
+    CHANGES_PATH = 2,
+    NEEDS_SEALS = 4, /* it would miss a closed file that cannot be sealed */
 };
 
 static const struct handler {
@@ -443,13 +426,13 @@ static const struct handler {
     {"prove-stored", REQUEST_READS, serve_prove_stored, NEEDS_PATH},
     {"prove-present", REQUEST_READS, serve_prove_present, NEEDS_PATH},
     {"footprint", REQUEST_READS, serve_footprint, NEEDS_PATH},
-    {"scratch-make", REQUEST_CHANGES, serve_scratch_make, NEEDS_PATH},
+    {"scratch-make", REQUEST_CHANGES, serve_scratch_make, NEEDS_PATH | CHANGES_PATH},
     {"scratch-find", REQUEST_READS, serve_scratch_find, NEEDS_PATH},
     {"operation-new", REQUEST_CHANGES, serve_operation_new, 0},
     {"operation-get", REQUEST_READS, serve_operation, 0},
     {"operation-await", REQUEST_READS, serve_operation, 0},
     {"operation-end", REQUEST_CHANGES, serve_operation_end, 0},
-    {"tx-begin", REQUEST_CHANGES, serve_tx_begin, NEEDS_PATH | NEEDS_SEALS},
+    {"tx-begin", REQUEST_CHANGES, serve_tx_begin, NEEDS_PATH | CHANGES_PATH | NEEDS_SEALS},
     {"tx-commit", REQUEST_CHANGES, serve_tx_commit, NEEDS_SEALS},
     {"tx-abort", REQUEST_CHANGES, serve_tx_abort, 0},
     {"tx-list", REQUEST_READS, serve_tx_list, 0},
@@ -559,7 +542,8 @@ static struct error *unpack(struct request *request, const struct handler *handl
     const char *path = request->path = text_in(request->message, "path");
     if (path ? *path && !path_is_safe(path) : handler->needs & NEEDS_PATH)
         return error_new(ERROR_USAGE, "the request has no valid path");
-    return path ? check_visible(request, path) : NULL;
+    return path ? (handler->needs & CHANGES_PATH ? check_writable : check_visible)(request, path)
+                : NULL;
 }
 
 struct error *request_serve(struct volume *volume, const struct caller *caller, json_t *message,

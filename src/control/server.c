@@ -1,11 +1,7 @@
 #include "control/server.h"
 
-#include <errno.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
-#include "base/clock.h"
-#include "base/pool.h"
 #include "base/scope.h"
 #include "control/channel.h"
 #include "control/requests.h"

@@ -5,10 +5,7 @@
 #include <netinet/in.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "base/path.h"
-#include "base/pool.h"
 #include "base/scope.h"
 #include "metrics/metrics.h"
 

@@ -6,14 +6,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "base/text.h"
 #include "journal/scratch.h"
+#include "ops/scratch.h"
 #include "store/store.h"
 
 struct side {
@@ -31,38 +30,28 @@ static void side_clear(struct side *side)
 }
 #define AUTO_SIDE __attribute__((cleanup(side_clear))) struct side
 
-static void add_spot(json_t *spots, const char *directory, const char *name)
-{
-    json_t *spot = json_object();
-    field_put_text(spot, "directory", directory);
-    field_put_text(spot, "name", name);
-    json_array_append_new(spots, spot);
-}
-
 static json_t *local_spots(struct tree tree)
 {
     json_t *spots = json_array();
-    for (size_t i = 0; i < json_array_size(tree.items); i++) {
-        g_autofree char *path = inventory_path(tree.path, json_array_get(tree.items, i));
-        if (inventory_is(json_array_get(tree.items, i), "directory"))
-            add_spot(spots, path, NULL);
+    FOR_ITEMS(item, tree.items) {
+        g_autofree char *path = inventory_path(tree.path, item);
+        if (inventory_is(item, "directory"))
+            spots_add(spots, path, NULL);
     }
     g_autofree char *parent = g_path_get_dirname(tree.path);
     if (json_array_size(spots) == 0)
-        add_spot(spots, parent, path_name(tree.path));
+        spots_add(spots, parent, path_name(tree.path));
     return spots;
 }
 
 static struct error *side_load(const struct job *job, struct side *side)
 {
-    AUTO_ERROR *elsewhere = job_locate(job, side->tree.path, &side->location);
-    if (elsewhere && !error_is(elsewhere, ERROR_NOT_MOUNTED))
-        return g_steal_pointer(&elsewhere);
-    if (!elsewhere)
+    TRY(job_locate_any(job, side->tree.path, &side->location));
+    if (side->location.inside)
         TRY(job_send(job, &side->location, request_at("footprint", side->location.inside),
                      &side->facts));
     side->spots =
-        elsewhere ? local_spots(side->tree) : json_incref(json_object_get(side->facts, "spots"));
+        side->facts ? json_incref(json_object_get(side->facts, "spots")) : local_spots(side->tree);
     return NULL;
 }
 
@@ -77,10 +66,9 @@ static bool may_be_one_name(const char *one, const char *other, bool folds)
 /* Whether two sets of spots would overlap if they were in one directory. */
 static bool names_meet(json_t *these, json_t *those, bool folds)
 {
-    for (size_t i = 0; i < json_array_size(these); i++)
-        for (size_t k = 0; k < json_array_size(those); k++) {
-            g_autofree char *one = text_in(json_array_get(these, i), "name"),
-                            *other = text_in(json_array_get(those, k), "name");
+    FOR_ITEMS(first, these)
+        FOR_ITEMS(second, those) {
+            g_autofree char *one = text_in(first, "name"), *other = text_in(second, "name");
             if (!one || !other || may_be_one_name(one, other, folds))
                 return true;
         }
@@ -90,7 +78,7 @@ static bool names_meet(json_t *these, json_t *those, bool folds)
 /* A follower has not tried how its store spells names. */
 static bool may_fold(const struct side *side)
 {
-    return json_object_get(side->facts, "folds") || json_object_get(side->facts, "follows");
+    return flag_in(side->facts, "folds") || flag_in(side->facts, "follows");
 }
 
 static struct error *overlap(const struct side *one, const struct side *other)
@@ -108,14 +96,12 @@ static bool on_one_volume(const struct side *one, const struct side *other)
 /* The copy's spots whose directory has the key of one of the source's, or else the others. */
 static json_t *select_spots(const struct side *source, const struct side *copy, bool shared)
 {
-    g_autoptr(GHashTable) keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) keys = spots_directories(source->spots);
     json_t *selected = json_array();
-    for (size_t i = 0; i < json_array_size(source->spots); i++)
-        g_hash_table_add(keys, text_in(json_array_get(source->spots, i), "directory"));
-    for (size_t i = 0; i < json_array_size(copy->spots); i++) {
-        g_autofree char *key = text_in(json_array_get(copy->spots, i), "directory");
+    FOR_ITEMS(spot, copy->spots) {
+        g_autofree char *key = text_in(spot, "directory");
         if (g_hash_table_contains(keys, key) == shared)
-            json_array_append(selected, json_array_get(copy->spots, i));
+            json_array_append(selected, spot);
     }
     return selected;
 }
@@ -124,6 +110,13 @@ static bool places_meet(const struct side *source, const struct side *copy)
 {
     json_auto_t *shared = select_spots(source, copy, true);
     return names_meet(source->spots, shared, may_fold(source) || may_fold(copy));
+}
+
+/* NULL unless the store is a local directory. */
+static char *store_directory(const struct side *side)
+{
+    g_autofree char *name = text_in(side->facts, "store");
+    return name && *name == '/' ? path_resolve(name) : NULL;
 }
 
 /* A file that is mounted by itself shares no directory with its other view. */
@@ -139,8 +132,7 @@ static bool is_stored_file(const char *path, const char *store, json_t *spot)
 static struct error *check_outside_store(const struct side *source, const struct side *copy)
 {
     const char *path = source->tree.path;
-    g_autofree char *name = text_in(copy->facts, "store");
-    g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
+    g_autofree char *store = store_directory(copy);
     if (store && (path_within(path, store) || path_within(store, path) ||
                   is_stored_file(path, store, json_array_get(copy->spots, 0))))
         return error_new(ERROR_USAGE,
@@ -159,8 +151,7 @@ static bool leads_into(const struct job *job, const struct side *source, const s
     if (!elsewhere)
         return g_str_equal(end.daemon, copy->location.daemon) &&
                path_within(end.inside, copy->location.inside);
-    g_autofree char *name = text_in(copy->facts, "store");
-    g_autofree char *store = name && *name == '/' ? path_resolve(name) : NULL;
+    g_autofree char *store = store_directory(copy);
     g_autofree char *stored = store ? path_join(store, copy->location.inside) : NULL;
     return stored && path_within(path, stored);
 }
@@ -209,10 +200,10 @@ static char *local_scratch(json_t *spot, const char *name)
 static json_t *find_locally(json_t *spots, const char *name)
 {
     json_t *found = json_array();
-    for (size_t i = 0; i < json_array_size(spots); i++) {
-        g_autofree char *path = local_scratch(json_array_get(spots, i), name);
+    FOR_ITEMS(spot, spots) {
+        g_autofree char *path = local_scratch(spot, name);
         if (access(path, F_OK) == 0)
-            json_array_append(found, json_array_get(spots, i));
+            json_array_append(found, spot);
     }
     return found;
 }
@@ -275,9 +266,8 @@ static struct error *make_locally(const char *path)
 
 static struct error *fill_locally(json_t *spots, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(spots); i++) {
-        g_autofree char *path = local_scratch(json_array_get(spots, i), name),
-                        *file = path_join(path, SCRATCH_FILE);
+    FOR_ITEMS(spot, spots) {
+        g_autofree char *path = local_scratch(spot, name), *file = path_join(path, SCRATCH_FILE);
         AUTO_CLOSE int fd = open(file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
         /* In a read-only directory, none was made. */
         if (fd < 0 && errno != ENOENT && errno != EROFS)

@@ -58,8 +58,7 @@ static struct error *cannot_move(const char *path, int errnum)
 struct error *aside_move(struct tree source)
 {
     g_autofree char *aside = aside_path(source.path), *moved = NULL;
-    for (size_t i = 0; i < json_array_size(source.items); i++) {
-        json_t *item = json_array_get(source.items, i);
+    FOR_ITEMS(item, source.items) {
         g_autofree char *from = inventory_path(source.path, item),
                         *to = inventory_path(aside, item);
         if ((moved && path_within(from, moved)) ||

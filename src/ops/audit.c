@@ -1,5 +1,4 @@
 /* Checks the files on a store against the mirror. */
-#include <errno.h>
 
 #include "base/clock.h"
 #include "base/path.h"

@@ -50,7 +50,6 @@ struct error *change_find_merge(const struct task *task, int64_t clone, int64_t 
 struct error *change_merge(const struct task *task, int64_t clone, bool dry_run, json_t *changes,
                            int64_t *id)
 {
-
     AUTO_OPERATION operation = {.id = clone, .kind = g_strdup("commit")};
     g_autoptr(GPtrArray) differences = NULL;
     if (!dry_run)

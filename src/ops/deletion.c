@@ -11,7 +11,6 @@
 #include "ops/aside.h"
 #include "ops/lock.h"
 #include "ops/removal.h"
-#include "ops/transaction.h"
 #include "ops/writers.h"
 #include "store/store.h"
 
@@ -37,10 +36,8 @@ static struct error *check_copy_present(const struct job *job, const struct dele
 
 static struct error *check_closed(const struct deletion *deletion, struct tree tree)
 {
-    AUTO_ERROR *error = writers_check(tree, deletion->source);
-    return error_is(error, ERROR_WRITERS_UNKNOWN) && deletion->assume_closed
-               ? NULL
-               : g_steal_pointer(&error);
+    struct error *error = writers_check(tree, deletion->source);
+    return deletion->assume_closed ? error_ignore(error, ERROR_WRITERS_UNKNOWN) : error;
 }
 
 /* `place` is where the source lies by now. *found gets what may be deleted there. */
@@ -91,15 +88,15 @@ struct error *await_deletion(struct job *job, const char *source)
 {
     AUTO_LOCATION location = {0};
     json_auto_t *operation = NULL;
-    AUTO_ERROR *error = job_locate(job, source, &location);
-    if (error)
-        return error_is(error, ERROR_NOT_MOUNTED) ? NULL : g_steal_pointer(&error);
+    TRY(job_locate_any(job, source, &location));
+    if (!location.inside)
+        return NULL;
     json_t *request = request_about("operation-await", 0);
     put_deletion_key(request, "key", &location);
-    error = job_send(job, &location, request, &operation);
+    struct error *error = job_send(job, &location, request, &operation);
     job->id = number_in(operation, "id");
     job->applied = job->id != 0;
-    return !job->id && error_is(error, ERROR_NOT_FOUND) ? NULL : g_steal_pointer(&error);
+    return job->id ? error : error_ignore(error, ERROR_NOT_FOUND);
 }
 
 struct mounted {
@@ -198,10 +195,9 @@ struct error *delete_source(struct job *job, const struct deletion *deletion)
     TRY(check_unchanged(deletion, left));
     __attribute__((cleanup(mounted_clear))) struct mounted mounted = {deletion, .left = left};
     TRY(check_apart(job, (struct tree){deletion->source, left}, deletion->copy, &mounted.relation));
-    AUTO_ERROR *elsewhere = job_locate(job, deletion->source, &mounted.source);
-    if (elsewhere)
-        return error_is(elsewhere, ERROR_NOT_MOUNTED) ? delete_locally(job, deletion, left)
-                                                      : g_steal_pointer(&elsewhere);
+    TRY(job_locate_any(job, deletion->source, &mounted.source));
+    if (!mounted.source.inside)
+        return delete_locally(job, deletion, left);
     TRY(job_locate(job, deletion->copy.path, &mounted.copy));
     return delete_on_mount(job, &mounted);
 }

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/scope.h"
 #include "journal/checkpoint.h"
 #include "journal/queries.h"

@@ -133,8 +133,8 @@ struct error *history_snapshots(const struct history *history)
     journal_enter(history->journal);
     snapshots_visit(history->journal, add_snapshot, &(struct sink){history, rows});
     TRY(journal_leave(history->journal, NULL));
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        history->emit(history->context, json_incref(json_array_get(rows, i)));
+    FOR_ITEMS(row, rows)
+        history->emit(history->context, json_incref(row));
     return NULL;
 }
 

@@ -1,5 +1,5 @@
-/* Questions about history. The answers are JSON, as docs/history.md describes it, so that a daemon
- * can give them to a command that cannot reach its state directory.
+/* Questions about history. The answers are JSON, as docs/forensics.md describes it, so that a
+ * daemon can give them to a command that cannot reach its state directory.
  *
  * Any thread may call, with no lock held. A long answer keeps its journal's lock, so a daemon opens
  * a connection of its own for it. */

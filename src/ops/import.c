@@ -2,15 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <linux/limits.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/xattr.h>
 
-#include "base/clock.h"
-#include "base/io.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "fs/acls.h"
 #include "ops/inventory.h"
@@ -191,8 +186,7 @@ struct error *import_copy(const struct task *task, json_t *inventory, const char
                           const char *to)
 {
     g_autoptr(GHashTable) copies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    for (size_t i = 0; i < json_array_size(inventory); i++) {
-        json_t *item = json_array_get(inventory, i);
+    FOR_ITEMS(item, inventory) {
         g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
         TRY(copy_item(task, item, source, target, inventory_first_copy(copies, source, target)));
     }

@@ -120,9 +120,8 @@ static struct error *add_item(const struct taking *taking, const char *name)
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory)
 {
     g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (size_t i = 0; i < json_array_size(earlier); i++)
-        g_hash_table_insert(known, inventory_path("", json_array_get(earlier, i)),
-                            json_array_get(earlier, i));
+    FOR_ITEMS(item, earlier)
+        g_hash_table_insert(known, inventory_path("", item), item);
     *inventory = json_array();
     return add_item(&(struct taking){*inventory, path, known}, "");
 }
@@ -185,22 +184,18 @@ static char *compare(const char *path, json_t *expected, json_t *found)
 char *inventory_difference(json_t *expected, json_t *found, enum comparison how, const char *name)
 {
     g_autoptr(GHashTable) unmatched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    char *difference = NULL;
-    size_t index;
-    json_t *item;
-    json_array_foreach(expected, index, item)
+    FOR_ITEMS(item, expected)
         g_hash_table_insert(unmatched, inventory_path(name, item), item);
-    json_array_foreach(found, index, item)
-    {
+    FOR_ITEMS(item, found) {
         g_autofree char *path = inventory_path(name, item);
         json_t *twin = g_hash_table_lookup(unmatched, path);
-        if ((twin || how != COMPARE_FILES || inventory_is(item, "file")) &&
-            (difference = compare(path, twin, item)))
+        bool counts = twin || how != COMPARE_FILES || inventory_is(item, "file");
+        char *difference = counts ? compare(path, twin, item) : NULL;
+        if (difference)
             return difference;
         g_hash_table_remove(unmatched, path);
     }
-    json_array_foreach(expected, index, item)
-    {
+    FOR_ITEMS(item, expected) {
         g_autofree char *path = inventory_path(name, item);
         if (how != COMPARE_REST && g_hash_table_contains(unmatched, path))
             return compare(path, item, NULL);
@@ -210,15 +205,12 @@ char *inventory_difference(json_t *expected, json_t *found, enum comparison how,
 
 void inventory_add_conditions(json_t *inventory, const char *top, const char *flag, json_t *items)
 {
-    size_t index;
-    json_t *item;
-    json_array_foreach(inventory, index, item)
-    {
+    FOR_ITEMS(item, inventory) {
         g_autofree char *path = inventory_path(top, item);
         json_t *condition =
             json_pack("{ss sO*}", "op", "present", "sha256", json_object_get(item, "hash"));
         field_put_text(condition, "path", path);
-        if (index == 0)
+        if (item == json_array_get(inventory, 0))
             json_object_set_new(condition, "count",
                                 json_integer((json_int_t)json_array_size(inventory) - 1));
         if (flag)
@@ -300,8 +292,7 @@ struct error *inventory_copy(json_t *inventory, const char *from, const char *to
 {
     g_autoptr(GHashTable) copies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     json_auto_t *made = json_array();
-    for (size_t i = 0; i < json_array_size(inventory); i++) {
-        json_t *item = json_array_get(inventory, i);
+    FOR_ITEMS(item, inventory) {
         g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
         const char *first = inventory_first_copy(copies, source, target);
         if (first && link(first, target))

@@ -1,5 +1,7 @@
 #include "ops/job.h"
 
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "base/path.h"
 #include "journal/operations.h"
@@ -50,6 +52,11 @@ struct error *job_locate(const struct job *job, const char *path, struct locatio
     return job->access->locate(job->access, path, location);
 }
 
+struct error *job_locate_any(const struct job *job, const char *path, struct location *location)
+{
+    return error_ignore(job_locate(job, path, location), ERROR_NOT_MOUNTED);
+}
+
 struct error *job_take(const struct job *job, const char *path, json_t **inventory)
 {
     return job->access->take(job->access, path, NULL, inventory);
@@ -93,11 +100,6 @@ const char *outcome_of(const struct error *error)
     return !error ? "done" : error_is(error, ERROR_RETRYABLE) ? "retryable" : "failed";
 }
 
-static char *text_or_empty(json_t *object, const char *key)
-{
-    return text_in(object, key) ?: g_strdup("");
-}
-
 void job_remark(struct job *job, const char *text)
 {
     if (!text)
@@ -115,6 +117,33 @@ struct error *job_await(struct job *job)
     g_autofree char *cause = text_in(operation, "cause");
     job_remark(job, cause);
     return NULL;
+}
+
+struct error *scratch_clone_begin(const struct job *job, const struct location *volume,
+                                  struct hold **hold, int64_t *id)
+{
+    json_auto_t *clone = NULL;
+    json_t *request = request_at("tx-begin", volume->top_inside);
+    json_object_update_new(request, json_pack("{sb sb}", "temporary", true, "empty", true));
+    TRY(job_hold(job, volume, request, hold, &clone));
+    *id = number_in(clone, "id");
+    return NULL;
+}
+
+struct error *transaction_merge(struct job *job, int64_t id, const char *command, bool dry_run)
+{
+    json_t *request = request_about("tx-commit", id);
+    field_put_flag(request, "dry_run", dry_run);
+    field_put_text(request, "command", command);
+    struct error *error = job_apply(job, &job->home, request);
+    if (dry_run || (error && (job->applied || !error_is(error, ERROR_CONFLICT))))
+        return error;
+    job->id = id;
+    if (!error)
+        return job_await(job);
+    g_autofree char *clone = location_of_clone(&job->home, id);
+    return error_wrap(error, "nothing is committed, and transaction %" PRId64 " is kept in %s", id,
+                      clone);
 }
 
 struct error *job_judge(const struct job *job, struct error *error)
@@ -140,9 +169,9 @@ struct error *job_look_up(struct job *job, json_t **operation)
         g_clear_pointer(operation, json_decref);
         return g_steal_pointer(&publishing);
     }
-    job->applied |= json_is_true(json_object_get(*operation, "applied"));
-    g_autofree char *outcome = text_or_empty(*operation, "outcome"),
-                    *cause = text_or_empty(*operation, "cause");
+    job->applied |= flag_in(*operation, "applied");
+    g_autofree char *outcome = text_in(*operation, "outcome") ?: g_strdup(""),
+                    *cause = text_in(*operation, "cause") ?: g_strdup("");
     if (g_str_equal(outcome, OUTCOME_DONE)) {
         job_remark(job, *cause ? cause : NULL);
         return NULL;

@@ -32,6 +32,8 @@ json_t *request_at(const char *op, const char *inside);
 /* As in struct access. */
 struct error *job_locate(const struct job *job, const char *path, struct location *location);
 struct error *job_take(const struct job *job, const char *path, json_t **inventory);
+/* For a path that may be local, which leaves `inside` NULL. */
+struct error *job_locate_any(const struct job *job, const char *path, struct location *location);
 
 /* Each of these takes the request. `reply` may be NULL. */
 struct error *job_send(const struct job *job, const struct location *volume, json_t *request,
@@ -44,6 +46,14 @@ struct error *job_apply(struct job *job, const struct location *volume, json_t *
 /* Waits until the job's changes are on the store, unless it is not to wait. */
 struct error *job_await(struct job *job);
 void job_remark(struct job *job, const char *text);
+
+/* Makes an empty clone that lasts as long as the hold. The caller reaches it through
+ * location_of_clone. */
+struct error *scratch_clone_begin(const struct job *job, const struct location *volume,
+                                  struct hold **hold, int64_t *id);
+
+/* Commits a clone on the job's home, and waits. `command` is the author in history, or NULL. */
+struct error *transaction_merge(struct job *job, int64_t id, const char *command, bool dry_run);
 
 /* Any error after a change was applied becomes a retryable one. */
 struct error *job_judge(const struct job *job, struct error *error);

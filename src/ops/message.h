@@ -16,6 +16,12 @@ static inline bool flag_in(json_t *object, const char *key)
 
 char *text_in(json_t *object, const char *key);
 
+/* Runs the body with `json_t *name` set to each element of an array, which may be NULL. */
+#define FOR_ITEMS(name, array)                                                                     \
+    for (json_t *name = NULL, *name##_index = NULL;                                                \
+         (name = json_array_get(array, GPOINTER_TO_SIZE(name##_index)));                           \
+         name##_index = GSIZE_TO_POINTER(GPOINTER_TO_SIZE(name##_index) + 1))
+
 /* For output: text that is not UTF-8 is spelled with \xNN. NULL is left out. */
 void put_readable(json_t *object, const char *key, const char *text);
 

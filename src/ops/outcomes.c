@@ -23,10 +23,8 @@ struct error *outcome_find(const struct task *task, int64_t id, const char *key,
     if (!error && !found)
         error = error_new(ERROR_NOT_FOUND,
                           "this mount's state directory knows no operation %" PRId64, id);
-    if (error) {
+    if (error)
         operation_clear(operation);
-        *operation = (struct operation){0};
-    }
     return error;
 }
 
@@ -88,10 +86,8 @@ struct error *outcome_check(const struct task *task, struct operation *operation
     operation_get(task->journal, id, NULL, operation);
     struct error *obstacle = find_obstacle(task, operation, problem);
     struct error *error = journal_leave(task->journal, NULL);
-    if (error) {
+    if (error)
         operation_clear(operation);
-        *operation = (struct operation){0};
-    }
     return error_first(error, obstacle);
 }
 

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/path.h"
 #include "journal/clones.h"
 #include "journal/operations.h"
@@ -10,7 +9,6 @@
 #include "ops/deletion.h"
 #include "ops/lock.h"
 #include "ops/removal.h"
-#include "ops/transaction.h"
 #include "ops/writers.h"
 #include "store/store.h"
 
@@ -30,11 +28,6 @@ static void promotion_clear(struct promotion *promotion)
     location_clear(&promotion->to);
 }
 
-static bool plans(const struct promotion *promotion, const char *flag)
-{
-    return json_is_true(json_object_get(promotion->plan, flag));
-}
-
 static bool is_within_mount(const struct promotion *promotion)
 {
     return g_strcmp0(promotion->from.daemon, promotion->to.daemon) == 0;
@@ -44,7 +37,7 @@ static bool is_within_mount(const struct promotion *promotion)
  */
 static bool is_rename(const struct promotion *promotion)
 {
-    return is_within_mount(promotion) && !plans(promotion, "keep") &&
+    return is_within_mount(promotion) && !flag_in(promotion->plan, "keep") &&
            !g_str_has_prefix(promotion->from.inside, STORE_META "/tx-");
 }
 
@@ -52,9 +45,7 @@ static struct error *find_as_planned(const struct promotion *promotion, const ch
                                      const char *key, struct location *location)
 {
     g_autofree char *planned = text_in(promotion->plan, key);
-    AUTO_ERROR *error = job_locate(promotion->job, path, location);
-    if (error && !error_is(error, ERROR_NOT_MOUNTED))
-        return g_steal_pointer(&error);
+    TRY(job_locate_any(promotion->job, path, location));
     if (planned && g_strcmp0(planned, location->inside) != 0)
         return error_new(ERROR_RETRYABLE, "%s is no longer /%s of its mount: mount that as before",
                          path, planned);
@@ -80,7 +71,7 @@ static struct error *check_replacement(const struct promotion *promotion, json_t
     if (expected && g_strcmp0(expected, found) != 0)
         return error_new(ERROR_CONFLICT, "%s is not what it may replace: expected %s, found %s",
                          promotion->target, expected, found ? found : "no file");
-    if (json_array_size(present) > 0 && !plans(promotion, "replace"))
+    if (json_array_size(present) > 0 && !flag_in(promotion->plan, "replace"))
         return error_new(ERROR_CONFLICT, "the target exists, and only --replace replaces it: %s",
                          difference);
     return NULL;
@@ -147,7 +138,7 @@ static struct error *await_other_copy(const struct promotion *promotion)
     if (!after)
         return NULL;
     TRY(await_safe_copy(promotion->job, copy, false));
-    return plans(promotion, "keep") ? NULL : refuse_overlap(promotion, copy);
+    return flag_in(promotion->plan, "keep") ? NULL : refuse_overlap(promotion, copy);
 }
 
 static struct error *place_target(struct promotion *promotion)
@@ -159,14 +150,16 @@ static struct error *place_target(struct promotion *promotion)
     if (difference)
         TRY(check_replacement(promotion, present, difference));
     bool exists = json_array_size(present) > 0;
-    bool at_risk = plans(promotion, "keep") ? exists && difference
-                                            : exists || json_array_size(promotion->items) > 1;
-    if (at_risk && !plans(promotion, "gone") && (!is_within_mount(promotion) || !difference))
+    bool at_risk = flag_in(promotion->plan, "keep")
+                       ? exists && difference
+                       : exists || json_array_size(promotion->items) > 1;
+    if (at_risk && !flag_in(promotion->plan, "gone") &&
+        (!is_within_mount(promotion) || !difference))
         TRY(refuse_overlap(promotion, (struct tree){promotion->target, present}));
     if (!difference)
         return NULL;
     promotion->placed = true;
-    if (!plans(promotion, "keep") && !is_rename(promotion))
+    if (!flag_in(promotion->plan, "keep") && !is_rename(promotion))
         TRY(refuse_open_source(promotion));
     return is_within_mount(promotion)
                ? move_in(promotion, present, is_rename(promotion) ? "rename" : "copy",
@@ -184,7 +177,6 @@ static bool is_superseded(const struct promotion *promotion)
 {
     json_auto_t *state = NULL;
     json_t *request = request_about("operation-get", placer_of(promotion));
-
     error_free(job_send(promotion->job, &promotion->to, request, &state));
     return json_object_get(state, "superseded");
 }
@@ -215,10 +207,11 @@ static struct error *drop_source(const struct promotion *promotion, bool *supers
     AUTO_JOB job = job_new_step(promotion->job);
     struct deletion deletion = {.source = promotion->source,
                                 .copy = {promotion->target, promotion->items},
-                                .copy_is_new = placer_of(promotion) && !plans(promotion, "replace"),
-                                .assume_closed = plans(promotion, "assume_closed")};
-    AUTO_ERROR *error = plans(promotion, "gone") ? await_deletion(&job, promotion->source)
-                                                 : delete_source(&job, &deletion);
+                                .copy_is_new =
+                                    placer_of(promotion) && !flag_in(promotion->plan, "replace"),
+                                .assume_closed = flag_in(promotion->plan, "assume_closed")};
+    AUTO_ERROR *error = flag_in(promotion->plan, "gone") ? await_deletion(&job, promotion->source)
+                                                         : delete_source(&job, &deletion);
     bool changed = error_is(error, ERROR_SOURCE_CHANGED);
     bool unproven = error_is(error, ERROR_WRITERS_UNKNOWN);
     *superseded = error && !changed && error_is(error, ERROR_CONFLICT) && placer_of(promotion) &&
@@ -262,7 +255,7 @@ static struct error *run_steps(struct promotion *promotion)
     if (!job->applied)
         TRY(promotion_count_as_applied(job));
     /* A file that has the source's name after the move is another one. */
-    if (plans(promotion, "keep") || (promotion->placed && is_rename(promotion)))
+    if (flag_in(promotion->plan, "keep") || (promotion->placed && is_rename(promotion)))
         return NULL;
     if (!superseded)
         TRY(drop_source(promotion, &superseded));

@@ -144,7 +144,6 @@ static struct error *note_names(struct job *job, json_t *plan, const char *sourc
     AUTO_LOCATION from = {0};
     TRY(job_locate(job, target, &job->home));
     error_free(job_locate(job, source, &from));
-
     field_put_text(plan, "source", source);
     field_put_text(plan, "source_inside", from.inside);
     field_put_text(plan, "target", target);

@@ -1,6 +1,5 @@
 #include "ops/proof.h"
 
-#include "base/path.h"
 #include "format/lines.h"
 #include "journal/record.h"
 #include "ops/inventory.h"

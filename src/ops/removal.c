@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "ops/aside.h"
 #include "ops/deletion.h"
 
@@ -66,7 +65,6 @@ struct error *remove_after(struct job *job, const char *file, const char *after,
 {
     json_auto_t *items = NULL;
     bool resumed = false;
-
     TRY(check_names_apart(job, file, after, false));
     TRY(aside_recover(job, file, &resumed));
     TRY(job_take(job, file, &items));

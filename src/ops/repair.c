@@ -1,7 +1,6 @@
 #include "ops/repair.h"
 
 #include "base/log.h"
-#include "journal/backlog.h"
 #include "ops/message.h"
 
 static struct error *check_published(struct journal *journal, int64_t ino, bool *published)

@@ -1,6 +1,5 @@
 #include "ops/replay.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <unistd.h>
 

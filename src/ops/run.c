@@ -14,7 +14,6 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "ops/transaction.h"
 
 enum { CANNOT_RUN = 126, NOT_FOUND = 127, SIGNALLED = 128 };
 

@@ -93,8 +93,8 @@ struct error *salvage(const struct job *job, const char *mountpoint, const char 
     TRY(job_locate(job, mountpoint, &location));
     TRY(job_send(job, &location, request_new("unpublished"), &reply));
     json_t *files = json_object_get(reply, "files");
-    for (size_t i = 0; i < json_array_size(files); i++) {
-        g_autofree char *path = text_in(json_array_get(files, i), "path");
+    FOR_ITEMS(file, files) {
+        g_autofree char *path = text_in(file, "path");
         if (!path || !path_within(path, location.inside))
             continue;
         const char *name = path + strlen(location.inside);

@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "base/log.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/clones.h"
 #include "journal/footprint.h"
@@ -11,6 +10,22 @@
 #include "journal/scratch.h"
 #include "ops/message.h"
 #include "publish/sweeper.h"
+
+void spots_add(json_t *spots, const char *directory, const char *name)
+{
+    json_t *spot = json_object();
+    field_put_text(spot, "directory", directory);
+    field_put_text(spot, "name", name);
+    json_array_append_new(spots, spot);
+}
+
+GHashTable *spots_directories(json_t *spots)
+{
+    GHashTable *keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_ITEMS(spot, spots)
+        g_hash_table_add(keys, text_in(spot, "directory"));
+    return keys;
+}
 
 /* With the journal's lock. What is deleted in a clone is deleted in the original by its commit. */
 static char *original_of(struct journal *journal, const char *path)
@@ -33,19 +48,14 @@ struct error *scratch_footprint(const struct task *task, const char *path, json_
 {
     struct journal *journal = task->journal;
     struct record_head head;
-
     json_t *list = json_array();
     json_object_set_new(facts, "spots", list);
     journal_enter(journal);
     record_head_get(journal, 0, &head);
     g_autofree char *original = original_of(journal, path);
     g_autoptr(GPtrArray) spots = footprint_of(journal, original);
-    FOR_EACH(struct spot, spot, spots) {
-        json_t *item = json_object();
-        field_put_text(item, "directory", spot->directory);
-        field_put_text(item, "name", spot->name);
-        json_array_append_new(list, item);
-    }
+    FOR_EACH(struct spot, spot, spots)
+        spots_add(list, spot->directory, spot->name);
     field_put_text(facts, "original", original);
     field_put_text(facts, "volume", head.volume);
     field_put_flag(facts, "follows", task->read_only);
@@ -68,13 +78,10 @@ struct scratch {
 static struct error *check_spots(const struct task *task, const char *path, json_t *spots)
 {
     json_auto_t *facts = json_object();
-    g_autoptr(GHashTable) own = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     TRY(scratch_footprint(task, path, facts));
-    json_t *footprint = json_object_get(facts, "spots");
-    for (size_t i = 0; i < json_array_size(footprint); i++)
-        g_hash_table_add(own, text_in(json_array_get(footprint, i), "directory"));
-    for (size_t i = 0; i < json_array_size(spots); i++) {
-        g_autofree char *directory = text_in(json_array_get(spots, i), "directory");
+    g_autoptr(GHashTable) own = spots_directories(json_object_get(facts, "spots"));
+    FOR_ITEMS(spot, spots) {
+        g_autofree char *directory = text_in(spot, "directory");
         if (!directory || !g_hash_table_contains(own, directory))
             return error_new(ERROR_BEING_MOVED, "/%s has moved on the store meanwhile", path);
     }
@@ -197,11 +204,11 @@ struct error *scratch_find(struct scratch *scratch, json_t *shown, json_t *found
         if (scratch->found[i])
             json_array_append(found, json_array_get(scratch->spots, i));
     journal_enter(journal);
-    for (size_t i = 0; i < json_array_size(shown); i++) {
-        g_autofree char *directory = text_in(json_array_get(shown, i), "directory"),
+    FOR_ITEMS(spot, shown) {
+        g_autofree char *directory = text_in(spot, "directory"),
                         *path = g_canonicalize_filename(directory ? directory : "", "/");
         if (entry_find(journal, tree_resolve(journal, path + 1), scratch->name))
-            json_array_append(found, json_array_get(shown, i));
+            json_array_append(found, spot);
     }
     return journal_leave(journal, NULL);
 }

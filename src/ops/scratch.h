@@ -7,6 +7,10 @@
 
 #include "ops/task.h"
 
+void spots_add(json_t *spots, const char *directory, const char *name);
+/* A set of their directories. */
+GHashTable *spots_directories(json_t *spots);
+
 /* Gives "spots", where a path lies on the store, and the "original" if it is in a clone; and about
  * the volume: "volume", "store", "follows", "folds" and "flat". */
 struct error *scratch_footprint(const struct task *task, const char *path, json_t *facts);

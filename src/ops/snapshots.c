@@ -6,9 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/path.h"
 #include "fs/batch.h"
-#include "journal/backlog.h"
 #include "journal/notices.h"
 #include "journal/queries.h"
 #include "journal/snapshots.h"

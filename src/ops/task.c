@@ -2,10 +2,7 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
-#include "base/pool.h"
 #include "base/text.h"
-#include "journal/backlog.h"
 #include "journal/record.h"
 #include "ops/views.h"
 

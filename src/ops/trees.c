@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/unrecorded.h"
 #include "journal/xattrs.h"

@@ -1,6 +1,5 @@
 #include "volume/catalog.h"
 
-#include <errno.h>
 #include <ini.h>
 #include <string.h>
 

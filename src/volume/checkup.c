@@ -2,11 +2,9 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "base/path.h"
 #include "base/text.h"
 #include "remote/records.h"
 #include "store/access.h"

@@ -1,7 +1,5 @@
 #include "volume/config.h"
 
-#include <errno.h>
-#include <stddef.h>
 #include <string.h>
 #include <syslog.h>
 
@@ -70,31 +68,10 @@ static const char *const fuse_values[] = {"max_read",   "fsname",      "context"
                                           "defcontext", "rootcontext", NULL};
 
 /* These ask for what is so anyway, or are meant for mount(8). */
-static const char *const ignored_options[] = {"",
-                                              "rw",
-                                              "defaults",
-                                              "default_permissions",
-                                              "async",
-                                              "atime",
-                                              "relatime",
-                                              "nodiratime",
-                                              "_netdev",
-                                              "nofail",
-                                              "noauto",
-                                              "auto",
-                                              "user",
-                                              "users",
-                                              "nouser",
-                                              "owner",
-                                              "group",
-                                              "comment",
-                                              "lazytime",
-                                              "nolazytime",
-                                              "strictatime",
-                                              "norelatime",
-                                              "diratime",
-                                              "silent",
-                                              NULL};
+static const char ignored_options[] =
+    "rw|defaults|default_permissions|async|atime|relatime|nodiratime|_netdev|nofail|noauto|auto|"
+    "user|users|nouser|owner|group|comment|lazytime|nolazytime|strictatime|norelatime|diratime|"
+    "silent";
 
 void config_init(struct config *config)
 {
@@ -254,7 +231,7 @@ static struct error *set_fuse_option(struct config *config, const char *name, co
 struct error *config_set(struct config *config, const char *spelling, const char *value)
 {
     g_autofree char *name = usual_spelling(spelling);
-    if (g_strv_contains(ignored_options, name) || g_str_has_prefix(name, "x_"))
+    if (!*name || index_among(ignored_options, name) >= 0 || g_str_has_prefix(name, "x_"))
         return NULL;
     if (g_str_equal(name, "remount"))
         return error_new(ERROR_USAGE,

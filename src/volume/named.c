@@ -1,5 +1,4 @@
 /* From a store as it was typed, which may be a volume's name, to settings. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/scope.h"

@@ -7,9 +7,9 @@
 #include "base/scope.h"
 #include "base/text.h"
 #include "format/lines.h"
+#include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/notices.h"
-#include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/rescues.h"
 #include "ops/views.h"
@@ -290,9 +290,8 @@ struct error *volume_take_conflicts(struct volume *volume, const GPtrArray *view
     return journal_leave(volume->journal, NULL);
 }
 
-struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, json_t **paths)
+struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, json_t *paths)
 {
-    *paths = json_array();
     journal_enter(volume->journal);
     g_autoptr(GArray) inodes = backlog_unpublished(volume->journal);
     for (unsigned i = 0; i < inodes->len; i++) {
@@ -301,7 +300,7 @@ struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, 
             continue;
         json_t *item = json_object();
         field_put_text(item, "path", path);
-        json_array_append_new(*paths, item);
+        json_array_append_new(paths, item);
     }
     return journal_leave(volume->journal, NULL);
 }

@@ -3,15 +3,10 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "base/patience.h"
-#include "base/signature.h"
 #include "ops/replay.h"
 
 /* Waits for as long as publishing gets on. */

@@ -49,5 +49,5 @@ struct error *volume_status(struct volume *volume, const struct sight *sight, js
 struct error *volume_take_conflicts(struct volume *volume, const GPtrArray *views,
                                     json_t **notices);
 
-/* The paths of files whose content is not on the store. */
-struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, json_t **paths);
+/* Appends an object with "path" for each file whose content is not on the store. */
+struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, json_t *paths);

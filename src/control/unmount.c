@@ -1,3 +1,6 @@
+#include "control/unmount.h"
+
+#include <errno.h>
 #include <fcntl.h>
 #include <mntent.h>
 #include <poll.h>
@@ -10,7 +13,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/command.h"
+#include "ops/job.h"
 
 /* For a short-lived mount namespace to end. */
 #define LEAST_WAIT (30 * SECOND)
@@ -67,12 +70,13 @@ static struct error *detach_from_commands(const char *mountpoint, const char *st
     int64_t deadline = clock_steady() + DISMISSAL_TIME;
     for (int idle = 0;; clock_sleep(50 * MILLISECOND)) {
         AUTO_CHANNEL channel = {.fd = -1};
+        struct client quiet = client_new();
         json_auto_t *reply = NULL;
         AUTO_ERROR *error = detach(mountpoint, false);
         if (!error_is(error, ERROR_MOUNT_BUSY) || idle == 4 || clock_steady() >= deadline)
             return g_steal_pointer(&error);
         TRY(channel_connect(state, &channel));
-        TRY(client_exchange(the_client(), &channel, request_new("dismiss"), &reply));
+        TRY(client_exchange(&quiet, &channel, request_new("dismiss"), &reply));
         idle = number_in(reply, "count") ? 0 : idle + 1;
     }
 }
@@ -86,11 +90,13 @@ static struct error *still_mounted(const char *mountpoint)
 }
 
 struct unmounting {
+    struct client *client;
     const char *mountpoint;
     int64_t timeout; /* NEVER for the mount's own */
     int64_t drain;   /* what that comes to */
     bool leniently;
     int watch;
+    json_t **synced;
 };
 
 /* A bind mount or another mount namespace keeps the daemon serving, and its end never comes. */
@@ -103,13 +109,11 @@ static struct error *detach_and_await(const struct unmounting *how, const char *
     TRY(client_exchange(&quiet, &ending, request_within("unmount", how->timeout), NULL));
     TRY(detach_from_commands(how->mountpoint, state));
     if (!ends_within(how->watch, how->leniently ? 0 : MAX(how->drain, LEAST_WAIT))) {
-        json_auto_t *reply = NULL;
         if (!how->leniently)
             return still_mounted(how->mountpoint);
-        AUTO_ERROR *error =
-            channel_connect(state, &syncing)
-                ?: client_exchange(&quiet, &syncing, request_within("sync", how->drain), &reply);
-        print_notices(stderr, json_object_get(reply, "conflicts"));
+        AUTO_ERROR *error = channel_connect(state, &syncing)
+                                ?: client_exchange(&quiet, &syncing,
+                                                   request_within("sync", how->drain), how->synced);
         /* The last mount may have gone meanwhile, which ends the request. */
         if (!error || !ends_within(how->watch, 0))
             return g_steal_pointer(&error);
@@ -120,10 +124,8 @@ static struct error *detach_and_await(const struct unmounting *how, const char *
 /* Without the state directory the daemon's end cannot be seen, so the store is waited for first. */
 static struct error *sync_and_detach(const struct unmounting *how)
 {
-    json_auto_t *reply = NULL;
     AUTO_ERROR *error =
-        client_call(the_client(), how->mountpoint, request_within("sync", how->drain), &reply);
-    print_notices(stderr, json_object_get(reply, "conflicts"));
+        client_call(how->client, how->mountpoint, request_within("sync", how->drain), how->synced);
     TRY(detach(how->mountpoint, false));
     if (error || how->leniently || ends_within(how->watch, MAX(how->drain, LEAST_WAIT)))
         return g_steal_pointer(&error);
@@ -144,15 +146,15 @@ static struct error *detach_unasked(const char *path, const char *mountpoint, st
                      path, error->message);
 }
 
-struct error *unmount_volume(const char *path, const char *timeout, bool leniently)
+struct error *unmount(struct client *client, const char *path, int64_t timeout, bool leniently,
+                      json_t **synced)
 {
     json_auto_t *reply = NULL;
     g_autofree char *mountpoint = path_resolve(path);
-    struct unmounting how = {mountpoint, .leniently = leniently};
-    TRY(parse_timeout(timeout, &how.timeout));
+    struct unmounting how = {client, mountpoint, timeout, .leniently = leniently, .synced = synced};
     if (!is_stagefs_mountpoint(mountpoint))
         return error_new(ERROR_INVALID, "%s is not the mountpoint of a stagefs", path);
-    struct error *error = client_call(the_client(), mountpoint, request_new("listen"), &reply);
+    struct error *error = client_call(client, mountpoint, request_new("listen"), &reply);
     if (!leniently && (error_is(error, ERROR_NOT_PERMITTED) || error_is(error, ERROR_DENIED)))
         return error;
     if (error && !json_object_get(reply, "drain")) {
@@ -164,19 +166,6 @@ struct error *unmount_volume(const char *path, const char *timeout, bool lenient
     g_autofree char *state = error ? NULL : client_reach_state(reply);
     log_error(LOG_INFO, error);
     AUTO_CLOSE int watch = how.watch = watch_for_end(mountpoint);
-    how.drain = timeout ? how.timeout : number_in(reply, "drain");
+    how.drain = timeout != NEVER ? timeout : number_in(reply, "drain");
     return state ? detach_and_await(&how, state) : sync_and_detach(&how);
-}
-
-struct error *run_unmount(const struct command *command, char **words)
-{
-    g_autofree char *timeout = NULL;
-    g_auto(GStrv) rest = NULL;
-    const GOptionEntry options[] = {TIMEOUT_OPTION(timeout), {0}};
-    TRY(command_parse(
-        command, words, options,
-        "Without --timeout it waits as long as the mount's drain= says, by default 30 s.\n"
-        "What is left then stays in the journal, and the next mount publishes it.\n",
-        1, 1, &rest));
-    return unmount_volume(rest[0], timeout, false);
 }
