@@ -4,7 +4,6 @@
 #include <linux/limits.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -50,22 +49,16 @@ static bool is_root(const char *directory, const char *daemon)
     return inside && !*inside;
 }
 
-/* Other filesystems are not touched, since any of them may hang. Only for a path on a share of a
- * mount, which has a device of its own, are other volumes asked. */
-static GPtrArray *find_mounts(const char *path, const char *daemon, bool writable)
+/* Other filesystems are not touched, other volumes included, since any of them may hang. */
+static GPtrArray *find_mounts(const char *daemon, bool writable)
 {
-    struct statx status;
+    const char *device = strchr(daemon, '@');
     GPtrArray *found = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(mount_table) mounts = mnt_new_table_from_file("/proc/self/mountinfo");
     g_autoptr(mount_iterator) iterator = mnt_new_iter(MNT_ITER_FORWARD);
-    if (!mounts || statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status))
-        return found;
-    dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
-    struct libmnt_fs *own = mnt_table_find_devno(mounts, device, MNT_ITER_FORWARD);
-    bool shared = !own || !mnt_fs_match_fstype(own, "fuse.stagefs");
-    for (struct libmnt_fs *each; mnt_table_next_fs(mounts, iterator, &each) == 0;) {
-        if (!mnt_fs_match_fstype(each, "fuse.stagefs") ||
-            (!shared && mnt_fs_get_devno(each) != device) ||
+    for (struct libmnt_fs *each;
+         device && mounts && mnt_table_next_fs(mounts, iterator, &each) == 0;) {
+        if (mnt_fs_get_devno(each) != g_ascii_strtoull(device + 1, NULL, 10) ||
             (writable && mnt_fs_match_options(each, "ro")))
             continue;
         g_autofree char *name = read_attribute(mnt_fs_get_target(each), XATTR_DAEMON);
@@ -77,12 +70,12 @@ static GPtrArray *find_mounts(const char *path, const char *daemon, bool writabl
 
 GPtrArray *location_mounts(const struct location *location)
 {
-    return find_mounts(location->top, location->daemon, false);
+    return find_mounts(location->daemon, false);
 }
 
-static char *find_whole_mount(const char *path, const char *daemon, bool writable)
+static char *find_whole_mount(const char *daemon, bool writable)
 {
-    g_autoptr(GPtrArray) mounts = find_mounts(path, daemon, writable);
+    g_autoptr(GPtrArray) mounts = find_mounts(daemon, writable);
     FOR_EACH(char, target, mounts)
         if (is_root(target, daemon))
             return g_strdup(target);
@@ -94,7 +87,7 @@ static bool still_has_name(const char *path, const char *daemon, const char *nam
 {
     struct stat status;
     g_autofree char *any_name = read_attribute(path, XATTR_PATH),
-                    *root = find_whole_mount(path, daemon, false);
+                    *root = find_whole_mount(daemon, false);
     g_autofree char *whole = root ? path_join(root, name) : NULL;
     return g_strcmp0(any_name, name) == 0 ||
            (whole && lstat(whole, &status) == 0 && status.st_ino == ino);
@@ -170,9 +163,8 @@ static void find_top(struct location *location, const char *inside)
         g_free(location->top_inside);
         location->top_inside = g_steal_pointer(&name);
     }
-    char *whole = g_strcmp0(location->top_inside, "") == 0
-                      ? NULL
-                      : find_whole_mount(location->top, location->daemon, true);
+    char *whole =
+        g_strcmp0(location->top_inside, "") == 0 ? NULL : find_whole_mount(location->daemon, true);
     if (whole) {
         g_free(location->top);
         g_free(location->top_inside);

@@ -15,7 +15,7 @@
 
 struct server {
     struct volume *volume;
-    char *name, *state;
+    char *state;
     struct pool *handlers;
     atomic_bool stopping;
 
@@ -252,7 +252,6 @@ struct server *server_new(struct volume *volume)
 {
     struct server *server = g_new(struct server, 1);
     *server = (struct server){.volume = volume,
-                              .name = random_name(),
                               .state = g_strdup(journal_directory(volume->journal)),
                               .handlers = pool_new(MAX_CLIENTS),
                               .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -264,7 +263,7 @@ struct server *server_new(struct volume *volume)
 
 struct command_server server_for_mount(struct server *server)
 {
-    return (struct command_server){server->name, admit_from_mount, server};
+    return (struct command_server){admit_from_mount, server};
 }
 
 int64_t server_drain_time(struct server *server)
@@ -306,7 +305,6 @@ void server_close(struct server *server, const struct error *outcome)
         connection_free(watcher);
     }
     scope_close(&server->listener);
-    g_free(server->name);
     g_free(server->state);
     g_free(server);
 }

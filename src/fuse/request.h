@@ -13,7 +13,7 @@ struct mount {
     struct fuse_session *fuse;
     struct reads *reads;
     struct commands *commands;
-    const char *daemon; /* XATTR_DAEMON */
+    char daemon[48]; /* XATTR_DAEMON */
     double entry_timeout, attr_timeout;
     bool enforces_acls;
 };

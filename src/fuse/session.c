@@ -4,7 +4,9 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -80,6 +82,16 @@ static int watch_for_unmount(const char *mountpoint)
     return watch;
 }
 
+/* A share shows a device of its own, so the name tells the mount's. This statx sends no request. */
+static void name_daemon(struct mount *mount, const char *mountpoint)
+{
+    struct statx status = {0};
+    g_autofree char *unique = random_name();
+    statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status);
+    g_snprintf(mount->daemon, sizeof mount->daemon, "%s@%ju", unique,
+               (uintmax_t)makedev(status.stx_dev_major, status.stx_dev_minor));
+}
+
 struct error *session_mount(struct volume *volume, const struct session_options *options,
                             struct session **result)
 {
@@ -90,7 +102,6 @@ struct error *session_mount(struct volume *volume, const struct session_options 
                                           .fs = volume->fs,
                                           .reads = reads_new(),
                                           .commands = commands_new(options->server),
-                                          .daemon = options->server.name,
                                           .entry_timeout = volume->config->read_only ? 0 : timeout,
                                           .attr_timeout = timeout},
                                 .mountpoint = g_strdup(options->mountpoint),
@@ -106,6 +117,7 @@ struct error *session_mount(struct volume *volume, const struct session_options 
             "write to the mountpoint",
             options->mountpoint);
     session->mounted = true;
+    name_daemon(&session->mount, options->mountpoint);
     session->notifier = notifier_start(fuse, tree_stale(volume->tree));
     TRY(loop_start(fuse, &session->loop));
     session->unmount_watch = watch_for_unmount(options->mountpoint);

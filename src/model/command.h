@@ -13,8 +13,10 @@
 #include "model/event.h"
 
 /* Attributes that every inode has, though none lists them. */
-#define XATTR_DAEMON "system.stagefs.control" /* random, and equal for all views of one mount */
-#define XATTR_PATH "system.stagefs.path"      /* a path from the root; any one, for a hard link */
+#define XATTR_DAEMON                                                                               \
+    "system.stagefs.control"             /* RANDOM@DEVICE, equal for all views of one mount        \
+                                          */
+#define XATTR_PATH "system.stagefs.path" /* a path from the root; any one, for a hard link */
 
 /* With a connection's token after it. To get this attribute of a directory shows that the command
  * can see it. To set it also shows that its mount is not read-only, which only the kernel knows. */
@@ -58,7 +60,6 @@ struct peer {
 /* src/fuse and src/control may not include each other, so whoever mounts passes this. `admit` takes
  * the socket and references to the peer's arrays, and does not wait. */
 struct command_server {
-    const char *name; /* for XATTR_DAEMON */
     void (*admit)(void *context, int socket, const struct peer *peer);
     void *context;
 };

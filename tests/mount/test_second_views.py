@@ -1,6 +1,7 @@
 """promote and remove never take a file for its own copy."""
 
 import os
+import signal
 import subprocess
 
 import pytest
@@ -88,6 +89,18 @@ def test_a_view_of_the_mount(root, mount, store, tmp_path, command):
         refuses_each_overlap(other, top / "d")
     mount.sync()
     assert published(store) == FILES
+
+
+@on_dir
+def test_a_share_asks_no_other_volume(root, mount, new_mount, tmp_path):
+    top = filled(mount)
+    silent = new_mount("ro").start()
+    silent.daemon.send_signal(signal.SIGSTOP)
+    try:
+        with view(SHARE, top / "d", tmp_path / "view") as other:
+            expect(0, "done", "promote", other / "f", other / "moved")
+    finally:
+        silent.daemon.send_signal(signal.SIGCONT)
 
 
 @on_dir
