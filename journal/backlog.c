@@ -175,6 +175,10 @@ void backlog_inherit_links(struct journal *journal)
     g_autoptr(GArray) inodes = DB_NUMBERS(
         journal, "SELECT DISTINCT ino FROM places p CROSS JOIN nodes n USING (ino) WHERE kind = 1 "
                  "AND p.version != n.version AND nlink > 0 "
+                 "AND ino NOT IN (SELECT ino " AWAITED ") "
+                 /* A parked file is recorded if another has brought its content to the store. */
+                 "UNION SELECT ino FROM nodes n WHERE version IS NOT NULL AND nlink > 0 "
+                 "AND tx IS NULL AND NOT EXISTS (SELECT 1 FROM places WHERE ino = n.ino) "
                  "AND ino NOT IN (SELECT ino " AWAITED ")");
     for (unsigned i = 0; i < inodes->len; i++) {
         struct node node;
