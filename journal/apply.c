@@ -21,18 +21,29 @@ static bool has_path(const GPtrArray *places, const char *path)
     return false;
 }
 
-static void clear_places(struct journal *journal, const struct record_node *item)
+/* The writer had forgotten such a directory, but perhaps not what a running commit put below it. */
+static bool is_made_again(const struct record *record, const struct place *place)
+{
+    FOR_EACH(struct step, step, record->steps)
+        if (step->op == STEP_MKDIR && step->ino == place->ino && g_str_equal(step->to, place->path))
+            return true;
+    return false;
+}
+
+static void clear_places(struct journal *journal, const struct record *record,
+                         const struct record_node *item)
 {
     g_autoptr(GPtrArray) known = places_of_inode(journal, item->node.ino);
     FOR_EACH(struct place, place, known)
-        if (!has_path(item->places, place->path))
+        if (!has_path(item->places, place->path) &&
+            !(place->kind == PLACE_DIRECTORY && is_made_again(record, place)))
             place_remove(journal, place->path);
 }
 
 static void apply_places(struct journal *journal, const struct record *record)
 {
     FOR_EACH(struct record_node, item, record->nodes)
-        clear_places(journal, item);
+        clear_places(journal, record, item);
     FOR_EACH(struct record_node, item, record->nodes)
         FOR_EACH(struct place, place, item->places)
             place_put(journal, place);
