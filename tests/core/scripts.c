@@ -75,6 +75,17 @@ const struct script found_faults[] = {
     {"a_deleted_marker_does_not_ride_along",
      ON("directory") "mkdir a; write a/_SUCCESS 1 7; sync; write a/part 2 1; rename a b over; "
                      "delete b/_SUCCESS; sync"},
+    {"a_successor_publishes_a_parked_file_whose_content_is_there",
+     ON("objects") "mkdir a; mkdir d; write d/b 1 5000; snapshot S2; refusal room; "
+                   "rename d/b a exchange; restore S2 d in-place no-wait; sync; stop forget 0"},
+    {"a_directory_that_is_made_again_keeps_what_lies_below",
+     "start 58 objects+no-conditions refresh=1,cache_size=4M,lease=1 bad-luck; mount; mkdir b; "
+     "mkdir b/c; write b/c/locked 994 30; write locked 0 70000; chmod b/c/locked 0750; "
+     "append b/c/locked 1 5000; mkdir b/c/a; delete-outside locked; truncate b/c/locked 70000; "
+     "link b/c/locked a; chmod b 0700; write b/b 973 70000; pause 1; rename b/b d over; "
+     "pause 6000; restore 1 b/c b/c/_SUCCESS wait; pause 210; pause 20; pause 5; pause 50; "
+     "rename d d over; restore 1 . in-place wait; note b/c/locked y; "
+     "apply copy:d:locked,absent:b no-wait; delete-outside b/c/locked; remount store"},
     {"one_refused_download_is_no_conflict",
      ON("directory+coarse+no-times") "write a 1 30; sync; delete a; refuse-next get; sync"},
     {"verify_passes_a_superseded_base",

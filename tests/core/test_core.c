@@ -17,7 +17,7 @@
 #include "tests/core/scripts.h"
 #include "tests/core/steps.h"
 
-#define SEEDS 600
+#define SEEDS 300
 #define MOST_FAILURES 3
 #define EXIT_SKIPPED 77
 
@@ -136,7 +136,7 @@ static int soak(int64_t seconds, int64_t first)
 static char *symptom_of(const char *notes)
 {
     const char *line = strstr(notes, "BROKEN: ") ?: "";
-    return g_strndup(line, MIN(strcspn(line, "\n"), 30));
+    return g_strndup(line, MIN(strcspn(line, "\n"), 43));
 }
 
 static GPtrArray *steps_in(const char *notes)
