@@ -18,7 +18,7 @@
 enum reference_kind {
     REFERENCE_DRAFT,  /* its base; the holder is the draft's id */
     REFERENCE_HANDLE, /* what it overwrites; the holder is any number of the caller's */
-    REFERENCE_CUT,    /* what it will stage; the holder is the cut's number */
+    REFERENCE_CUT,    /* what it will stage; the holder is 0, as there is one at a time */
 };
 
 /* Both may be repeated. A version of 0 is ignored. */

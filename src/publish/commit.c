@@ -226,7 +226,7 @@ struct error *commit_backlog(struct committer *self, bool evacuate)
     TRY(cut_take(&self->cutter, evacuate, &cut));
     struct error *error = stage(self, cut) ?: make_record(self, cut, record, &previous, &idle);
     *self->followups |= cut->followups;
-    TRY(error_first(error, cut_release(self->journal, cut)));
+    TRY(error_first(error, cut_release(self->journal)));
     record->head.cut = cut->number;
     bool fresh = !cut->reuses_stage;
     g_clear_pointer(&cut, cut_free);

@@ -209,15 +209,15 @@ static void take_backlog(struct taking *taking)
 static void take_references(struct journal *journal, const struct cut *cut)
 {
     FOR_EACH(struct record_node, item, cut->nodes)
-        reference_take(journal, REFERENCE_CUT, cut->number, item->gone ? 0 : item->node.version);
+        reference_take(journal, REFERENCE_CUT, 0, item->gone ? 0 : item->node.version);
     FOR_EACH(struct place, place, cut->after)
-        reference_take(journal, REFERENCE_CUT, cut->number, place->ino ? 0 : place->version);
+        reference_take(journal, REFERENCE_CUT, 0, place->ino ? 0 : place->version);
 }
 
-struct error *cut_release(struct journal *journal, const struct cut *cut)
+struct error *cut_release(struct journal *journal)
 {
     journal_enter(journal);
-    references_drop(journal, REFERENCE_CUT, cut->number);
+    references_drop(journal, REFERENCE_CUT, 0);
     return journal_leave(journal, NULL);
 }
 
@@ -231,6 +231,7 @@ struct error *cut_take(const struct cutter *cutter, bool evacuate, struct cut **
         g_autoptr(GArray) unlisted = g_array_new(FALSE, FALSE, sizeof(int64_t));
         struct taking taking = {journal, cutter->options, cut, taken, moved, unlisted, NULL};
         journal_enter(journal);
+        references_drop(journal, REFERENCE_CUT, 0); /* the last release may have failed */
         tree_sweep(cutter->tree);
         take_backlog(&taking);
         if (evacuate)

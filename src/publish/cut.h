@@ -44,8 +44,8 @@ struct cutter {
 /* Called without the journal's lock. With `evacuate`, the cache is full, and what clones hold of it
  * goes to the attic. */
 struct error *cut_take(const struct cutter *cutter, bool evacuate, struct cut **cut);
-/* A cut has references to its content until this, which is due before it is freed. */
-struct error *cut_release(struct journal *journal, const struct cut *cut);
+/* A cut has references to its content until this, or else until the next cut. */
+struct error *cut_release(struct journal *journal);
 void cut_free(struct cut *cut);
 typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)

@@ -44,6 +44,8 @@ const struct sweep sweeps[] = {
     {"gc_says_done_only_once_it_is", BOTH_KINDS, "lose refuse", 2,
      SOME_FILES "; gc history; chmod x 0600; sync", "gc history", "expect-hidden checkpoint 1"},
     {"statements_of_a_commit", BOTH_KINDS, "journal", 7, RICH_COMMIT},
+    {"a_failed_commit_keeps_no_content_alive", "directory", "journal", 1, "mount; write x 1 30",
+     "sync", "sync; delete x; sync; expect-hidden attic 0"},
     {"statements_of_a_recovery", BOTH_KINDS, "journal", 1,
      SOME_FILES "; outage 9000; write y 4 300000; delete x; open 1 d/a kept; pwrite 1 5 0 70000",
      "stop restart 0", AND_COLD},
