@@ -79,8 +79,9 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
         fs_write(handle_of(info), info->writepage ? NULL : &actor, data, size, offset, &stale);
     if (info->writepage)
         overwrite_note_page(fs_handle_overwrite(handle_of(info)), fate_of);
-    /* A write that bypasses the cache holds no page, so this cannot wait for it. */
-    if (stale) {
+    /* A write that bypasses the cache holds no page, so this cannot wait for it. But it may wait
+     * for a read, which nobody would take once the loop has ended. */
+    if (stale && !fuse_session_exited(mount->fuse)) {
         blocking_begins();
         fuse_lowlevel_notify_inval_inode(mount->fuse, id, offset, (off_t)size);
     }

@@ -1,5 +1,6 @@
 """A file is sealed when the kernel releases it, and in the order in which files were closed."""
 
+import ctypes
 import errno
 import json
 import mmap
@@ -11,6 +12,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -327,3 +329,36 @@ def test_a_forced_end_seals_no_open_file(root, mount, how):
     mount.kill()
     assert read(mount.start().path) == {"dump": b"good", "closed": b"whole"}
     assert set_aside(mount) == {"/dump": b"half"}
+
+
+def test_a_signal_ends_a_daemon_whose_new_file_is_being_read(root, new_mount, monkeypatch):
+    """A write to a new file waits for the pages that it makes stale, and so for their reads."""
+
+    def repeat(call, fd):
+        while not errno_of(call, fd):
+            pass
+        errno_of(os.close, fd)
+
+    def read_anew(fd):
+        time.sleep(0.003)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.pread(fd, 4096, 0)
+
+    monkeypatch.setenv("SLOW_LOCKS", "1")
+    mount = new_mount(faulty=True)
+    for attempt in range(10):
+        path = mount.start().path / f"f{attempt}"
+        writer = os.open(path, os.O_WRONLY | os.O_CREAT)
+        os.write(writer, bytes(4096))
+        threads = [
+            in_thread(repeat, read_anew, os.open(path, os.O_RDONLY)),
+            in_thread(repeat, lambda fd: os.pwrite(fd, bytes(4096), 0), writer),
+        ]
+        time.sleep(0.03)
+        mount.daemon.terminate()
+        try:
+            assert mount.daemon.wait(30) == 0
+        finally:
+            ctypes.CDLL(None).umount2(bytes(mount.path), 1)  # by force; a child would hang
+        for thread in threads:
+            thread.join()
