@@ -6,8 +6,6 @@
 
 #include "adopt/permissions.h"
 #include "base/acl.h"
-#include "base/clock.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/notices.h"

@@ -1,7 +1,5 @@
 #include "adopt/compare.h"
 
-#include "base/clock.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "store/clock.h"

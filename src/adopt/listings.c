@@ -2,7 +2,6 @@
 
 #include "adopt/compare.h"
 #include "adopt/prefetch.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/patience.h"
 #include "base/scope.h"

@@ -1,6 +1,5 @@
 #include "adopt/prefetch.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/clones.h"

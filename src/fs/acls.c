@@ -1,4 +1,5 @@
-#include "fs/acls.h"
+/* Stores POSIX ACLs. */
+#include "base/acl.h"
 #include "fs/attributes.h"
 #include "fs/order.h"
 

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "fs/seals.h"
-#include "journal/backlog.h"
 #include "journal/clones.h"
 
 struct hashing {

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/xattr.h>
 
-#include "base/blocking.h"
-#include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "fs/files.h"

@@ -2,8 +2,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "fs/atomic.h"
 #include "fs/batch.h"

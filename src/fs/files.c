@@ -4,7 +4,6 @@
 #include <fcntl.h>
 
 #include "adopt/prefetch.h"
-#include "base/clock.h"
 #include "base/scope.h"
 #include "content/layout.h"
 #include "fs/attributes.h"

@@ -105,6 +105,13 @@ struct error *fs_listxattr(const struct fs *fs, int64_t id, GBytes **names);
 struct error *fs_setxattr(const struct fs *fs, const struct actor *actor, int64_t id,
                           const char *name, GBytes *value, int flags);
 
+/* The kernel enforces ACLs, and base/acl.h says how they share their meaning with the mode. `name`
+ * is one of the two attributes. A missing ACL gives NULL. */
+struct error *fs_get_acl(const struct fs *fs, int64_t id, const char *name, GBytes **acl);
+/* NULL removes it. An access ACL also sets the mode, and clears setgid unless `keep_setgid`. */
+struct error *fs_set_acl(const struct fs *fs, const struct actor *actor, int64_t id,
+                         const char *name, GBytes *acl, bool keep_setgid);
+
 /* `flags` as for open. */
 struct error *fs_open_file(const struct fs *fs, const struct actor *actor, int64_t id, int flags,
                            struct handle **handle);

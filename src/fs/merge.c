@@ -2,8 +2,6 @@
  *
  * A file whose content has changed takes the original's place as a new inode, as after a rename, so
  * that whoever is reading the old one can finish. */
-#include "base/clock.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "fs/atomic.h"
 #include "fs/batch.h"

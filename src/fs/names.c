@@ -4,8 +4,6 @@
 #include <limits.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/path.h"
 #include "fs/files.h"
 #include "fs/order.h"
 #include "tree/guards.h"

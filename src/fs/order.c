@@ -1,6 +1,5 @@
 #include "fs/order.h"
 
-#include "base/clock.h"
 #include "base/patience.h"
 #include "fs/seals.h"
 #include "journal/backlog.h"

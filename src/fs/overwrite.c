@@ -3,12 +3,10 @@
 #include <signal.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/clones.h"
-#include "journal/references.h"
 #include "journal/rescues.h"
 
 /* Where no writer can be seen, every file would otherwise keep all its contents. */

@@ -1,5 +1,4 @@
 /* The way back: asking for snapshots, and bringing in a tree from another journal. */
-#include "base/path.h"
 #include "base/scope.h"
 #include "fs/atomic.h"
 #include "fs/batch.h"

@@ -1,7 +1,6 @@
 /* A rename is one transaction that touches two names, whatever lies below them. */
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "fs/files.h"
 #include "fs/names.h"
 #include "fs/order.h"

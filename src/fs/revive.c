@@ -1,7 +1,5 @@
 #include "fs/revive.h"
 
-#include "base/clock.h"
-#include "base/path.h"
 #include "fs/atomic.h"
 #include "fs/overwrite.h"
 #include "journal/rescues.h"

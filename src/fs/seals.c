@@ -1,6 +1,5 @@
 #include "fs/seals.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "content/layout.h"

@@ -1,10 +1,8 @@
 /* Transactions: a private clone of a directory, whose changes are later made in the original. */
 #include <inttypes.h>
 
-#include "base/path.h"
 #include "fs/atomic.h"
 #include "fs/batch.h"
-#include "journal/backlog.h"
 
 struct beginning {
     const struct fs *fs;

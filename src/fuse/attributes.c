@@ -3,8 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "fs/acls.h"
+#include "base/acl.h"
 #include "fuse/caller.h"
 #include "fuse/commands.h"
 #include "fuse/request.h"

@@ -1,14 +1,27 @@
 /* Handlers for open files. Locks need none: without handlers, the kernel keeps them itself. */
 #include <fcntl.h>
 
-#include "base/blocking.h"
+#include "base/scope.h"
 #include "fuse/caller.h"
-#include "fuse/fate.h"
-#include "fuse/reads.h"
 #include "fuse/request.h"
 
 /* From this size on, copying and hashing are worth another thread. */
 #define BULK (128 * KIB)
+
+/* The kernel holds a handle's release back until its read-ahead is answered, and later requests
+ * would then overtake the seal. So the close of a handle that has written waits for those reads. */
+static struct {
+    pthread_mutex_t lock; /* a leaf */
+    pthread_cond_t answered;
+    GQueue handles;
+} reads = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, G_QUEUE_INIT};
+
+static void await_reads(const struct handle *handle)
+{
+    LOCKED(&reads.lock);
+    while (g_queue_find(&reads.handles, handle))
+        clock_wait(&reads.answered, &reads.lock, NEVER);
+}
 
 static void describe_handle(struct fuse_file_info *info, struct handle *handle)
 {
@@ -57,15 +70,19 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 static void on_read(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-    struct reads *reads = request_begin(request)->reads;
+    request_begin(request);
     GList running = {.data = handle_of(info)};
-    reads_begin(reads, &running);
+    pthread_mutex_lock(&reads.lock); /* LOCKED may hand off, and a flush could then come first */
+    g_queue_push_tail_link(&reads.handles, &running);
+    pthread_mutex_unlock(&reads.lock);
     if (size >= BULK)
         blocking_begins();
     g_autofree char *buffer = g_malloc(size + 1);
     if (!request_failed(request, fs_read(handle_of(info), buffer, &size, offset)))
         fuse_reply_buf(request, buffer, size);
-    reads_end(reads, &running);
+    LOCKED(&reads.lock);
+    g_queue_unlink(&reads.handles, &running);
+    pthread_cond_broadcast(&reads.answered);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
@@ -98,7 +115,7 @@ static void on_fallocate(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, int mo
 
 static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
 {
-    const struct mount *mount = request_begin(request);
+    request_begin(request);
     struct handle *handle = handle_of(info);
     if (overwrite_is_undecided(fs_handle_overwrite(handle))) {
         enum fate fate = fate_of(fuse_req_ctx(request)->pid);
@@ -106,7 +123,7 @@ static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fus
         overwrite_note_closer(fs_handle_overwrite(handle), &closer, fate);
     }
     if (fs_handle_has_written(handle))
-        reads_await(mount->reads, handle);
+        await_reads(handle);
     request_end(request, fs_flush(handle));
 }
 

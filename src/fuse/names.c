@@ -1,5 +1,4 @@
 /* Handlers for names and directories. */
-#include <fcntl.h>
 
 #include "fuse/caller.h"
 #include "fuse/commands.h"

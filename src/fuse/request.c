@@ -1,6 +1,5 @@
 #include "fuse/request.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/patience.h"
 #include "fuse/caller.h"

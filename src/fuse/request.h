@@ -11,7 +11,6 @@ struct mount {
     struct volume *volume;
     const struct fs *fs;
     struct fuse_session *fuse;
-    struct reads *reads;
     struct commands *commands;
     char daemon[48]; /* XATTR_DAEMON */
     double entry_timeout, attr_timeout;

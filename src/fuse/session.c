@@ -8,13 +8,10 @@
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "fuse/commands.h"
 #include "fuse/loop.h"
-#include "fuse/notifier.h"
-#include "fuse/reads.h"
 #include "fuse/request.h"
 
 /* The kernel holds a release back while this many reads are unanswered. It stops reading ahead
@@ -26,7 +23,7 @@
 struct session {
     struct mount mount;
     struct loop *loop;
-    struct notifier *notifier;
+    pthread_t notifier; /* runs while it is mounted */
     char *mountpoint;
     int unmount_watch;
     bool mounted;
@@ -74,6 +71,20 @@ static struct fuse_session *new_fuse_session(struct mount *mount,
     return fuse;
 }
 
+/* Tells the kernel what has changed behind its back. That can wait for a running request, so it has
+ * a thread of its own, which holds no lock. */
+static void *notify(void *argument)
+{
+    const struct mount *mount = argument;
+    for (struct stale_item *item; (item = stale_next(tree_stale(mount->fs->tree))); g_free(item)) {
+        if (*item->name)
+            fuse_lowlevel_notify_inval_entry(mount->fuse, item->id, item->name, strlen(item->name));
+        else
+            fuse_lowlevel_notify_inval_inode(mount->fuse, item->id, 0, 0);
+    }
+    return NULL;
+}
+
 /* The watch does not keep the mount busy. Without one, no file is taken for closed. */
 static int watch_for_unmount(const char *mountpoint)
 {
@@ -100,7 +111,6 @@ struct error *session_mount(struct volume *volume, const struct session_options 
     /* A follower's kernel asks for every name, so that a commit appears at one instant. */
     *session = (struct session){.mount = {.volume = volume,
                                           .fs = volume->fs,
-                                          .reads = reads_new(),
                                           .commands = commands_new(options->server),
                                           .entry_timeout = volume->config->read_only ? 0 : timeout,
                                           .attr_timeout = timeout},
@@ -118,7 +128,8 @@ struct error *session_mount(struct volume *volume, const struct session_options 
             options->mountpoint);
     session->mounted = true;
     name_daemon(&session->mount, options->mountpoint);
-    session->notifier = notifier_start(fuse, tree_stale(volume->tree));
+    stale_attach(tree_stale(volume->tree), true);
+    session->notifier = thread_start(notify, &session->mount);
     TRY(loop_start(fuse, &session->loop));
     session->unmount_watch = watch_for_unmount(options->mountpoint);
     return NULL;
@@ -127,7 +138,10 @@ struct error *session_mount(struct volume *volume, const struct session_options 
 /* The notifier may be waiting for a request, so it stops while those are still served. */
 static void end(struct session *session)
 {
-    g_clear_pointer(&session->notifier, notifier_stop);
+    if (session->mounted) {
+        stale_attach(tree_stale(session->mount.fs->tree), false);
+        pthread_join(session->notifier, NULL);
+    }
     g_clear_pointer(&session->loop, loop_free);
     g_clear_pointer(&session->mount.commands, commands_free);
     if (session->mounted)
@@ -167,8 +181,6 @@ void session_free(struct session *session)
         fuse_session_destroy(session->mount.fuse);
     }
     scope_close(&session->unmount_watch);
-    reads_free(session->mount.reads);
-
     g_free(session->mountpoint);
     g_free(session);
 }

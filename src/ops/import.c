@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/xattr.h>
 
+#include "base/acl.h"
 #include "base/scope.h"
-#include "fs/acls.h"
 #include "ops/inventory.h"
 
 /* An entry that is given back at the end of its scope. Its id is 0 if the name is missing. */

@@ -3,8 +3,6 @@
 #include <errno.h>
 
 #include "base/acl.h"
-#include "base/clock.h"
-#include "base/path.h"
 #include "journal/backlog.h"
 #include "journal/snapshots.h"
 #include "journal/versions.h"

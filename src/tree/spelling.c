@@ -4,13 +4,10 @@
 
 #include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/places.h"
-#include "journal/tree.h"
 
 #define TAG_LENGTH 8
 #define LONGEST_STEM 240

@@ -1,8 +1,6 @@
 #include "tree/tree.h"
 
 #include <errno.h>
-#include <stdatomic.h>
-#include <unistd.h>
 
 #include "base/acl.h"
 #include "base/clock.h"

@@ -51,7 +51,8 @@ def in_thread(call, *arguments):
 def test_a_daemon_that_sees_no_process_keeps_the_old_content(root, mount):
     write(mount.path, {"dump": b"good"})
     mount.stop()
-    command = ["unshare", "--pid", "--fork", "--kill-child", mount.program, *mount.arguments(), "-f"]
+    unshare = ["unshare", "--pid", "--fork", "--kill-child"]
+    command = [*unshare, mount.program, *mount.arguments(), "-f"]
     mount.daemon = subprocess.Popen(command, env=clean_environment())
     wait_until(mount.is_mounted)
     with open(mount.path / "dump", "wb", 0) as output:
