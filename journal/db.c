@@ -98,8 +98,8 @@ sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_
     if (journal->failure)
         return NULL;
     /* Each transaction costs several file locks. As the only writer, this connection can stay in
-     * one until it has something to commit. A view needs one to see a single state. */
-    if ((journal->sole_writer || journal->is_view) && sqlite3_get_autocommit(journal->db) &&
+     * one until it has something to commit. A side connection needs one to see a single state. */
+    if ((journal->sole_writer || journal->is_side) && sqlite3_get_autocommit(journal->db) &&
         sql != begin) {
         db_execute(journal, begin, DB_VALUES());
         if (journal->redo)
@@ -185,7 +185,7 @@ void db_cache_put(GHashTable *cache, void *key, void *value)
     g_hash_table_insert(cache, key, value);
 }
 
-/* Readers who wait for the lock or for a current view now have the one or the other. */
+/* Readers who wait for the lock or for a current side connection now have the one or the other. */
 static void wake_readers(struct journal *journal)
 {
     if (atomic_fetch_add(&journal->waiting_readers, 0) == 0)
@@ -288,7 +288,7 @@ struct error *journal_end_transaction(struct journal *journal, struct error *err
 
 struct error *journal_leave(struct journal *journal, struct error *error)
 {
-    if (journal->is_view && !sqlite3_get_autocommit(journal->db)) {
+    if (journal->is_side && !sqlite3_get_autocommit(journal->db)) {
         db_execute(journal, "ROLLBACK", DB_VALUES());
         db_forget_caches(journal);
     }

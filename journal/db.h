@@ -21,7 +21,7 @@ struct journal {
     int lock_fd;
     sqlite3 *db;
     GHashTable *statements; /* by the address of their text */
-    bool sole_writer, is_view, changing;
+    bool sole_writer, is_side, changing;
     bool defers;       /* its holder commits to the redo log */
     struct redo *redo; /* NULL unless it is the sole writer */
     struct error *failure;

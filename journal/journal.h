@@ -25,18 +25,20 @@ struct error *journal_open(const char *directory, struct journal **journal);
 /* Changes no byte of the journal, whether a daemon is using it or not. */
 struct error *journal_open_to_read(const char *directory, struct journal **journal);
 /* A second connection with a lock of its own, which reads what the first has committed. */
-struct error *journal_open_view(const struct journal *journal, struct journal **view);
+struct error *journal_open_side(const struct journal *journal, struct journal **view);
 void journal_close(struct journal *journal);
 const char *journal_directory(const struct journal *journal);
 
-/* First has SQLite commit what was deferred, so that readers can use a view meanwhile. */
+/* First has SQLite commit what was deferred, so that readers can use a side connection meanwhile.
+ */
 void journal_enter(struct journal *journal);
 /* For work that is frequent and does not grow with the volume. Its commit is deferred: it survives
  * a killed daemon, but other connections see it only after the next journal_enter. See redo.h. */
 void journal_enter_briefly(struct journal *journal);
 /* Needs no lock. */
 bool journal_has_deferred(const struct journal *journal);
-/* To read. It waits only for brief holders, and returns false when a view will do instead. */
+/* To read. It waits only for brief holders, and returns false when a side connection will do
+ * instead. */
 bool journal_try_enter(struct journal *journal);
 /* For a caller that has run no statement since it entered. */
 void journal_leave_unused(struct journal *journal);

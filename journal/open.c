@@ -292,14 +292,14 @@ struct error *journal_open_to_read(const char *directory, struct journal **resul
     return hand_over(journal, connect_to_read(journal), result);
 }
 
-struct error *journal_open_view(const struct journal *journal, struct journal **result)
+struct error *journal_open_side(const struct journal *journal, struct journal **result)
 {
-    struct journal *view = journal_new(journal->directory);
-    view->is_view = true;
+    struct journal *side = journal_new(journal->directory);
+    side->is_side = true;
     int code =
-        sqlite3_open_v2(view->path, &view->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL)
-            ?: sqlite3_busy_timeout(view->db, 10000);
-    return hand_over(view, code ? db_error(view) : NULL, result);
+        sqlite3_open_v2(side->path, &side->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL)
+            ?: sqlite3_busy_timeout(side->db, 10000);
+    return hand_over(side, code ? db_error(side) : NULL, result);
 }
 
 void journal_close(struct journal *journal)

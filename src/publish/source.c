@@ -14,7 +14,7 @@ struct uploader {
     struct remote *remote;
     struct content *content;
     const struct publish_options *options;
-    struct journal *view;
+    struct journal *side;
     struct semaphore preloads;
     atomic_llong bytes_sent;
 };
@@ -24,12 +24,12 @@ struct error *uploader_new(struct remote *remote, struct content *content,
 {
     struct uploader *uploader = *result = NEW(struct uploader, remote, content, options,
                                               .preloads = SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE));
-    return journal_open_view(remote_journal(remote), &uploader->view);
+    return journal_open_side(remote_journal(remote), &uploader->side);
 }
 
 void uploader_free(struct uploader *uploader)
 {
-    journal_close(uploader->view);
+    journal_close(uploader->side);
     g_free(uploader);
 }
 
@@ -99,15 +99,15 @@ static struct error *read_checked(void *context, void *buffer, size_t size, int6
 }
 
 /* Fills in the version, its checksums and its bytes, or leaves all that to the content. */
-static struct error *load_small(struct journal *view, int64_t id, struct version_source *self)
+static struct error *load_small(struct journal *side, int64_t id, struct version_source *self)
 {
     struct version *version = &self->version;
-    journal_enter(view);
-    bool is_small = version_get(view, id, version) && version->whole &&
+    journal_enter(side);
+    bool is_small = version_get(side, id, version) && version->whole &&
                     version->home == HOME_JOURNAL && *version->sha256.hex;
-    g_autoptr(GBytes) sums = is_small ? version_sums(view, id) : NULL;
-    g_autoptr(GBytes) bytes = sums ? small_get(view, id) : NULL;
-    TRY(journal_leave(view, NULL));
+    g_autoptr(GBytes) sums = is_small ? version_sums(side, id) : NULL;
+    g_autoptr(GBytes) bytes = sums ? small_get(side, id) : NULL;
+    TRY(journal_leave(side, NULL));
     if (bytes && (int64_t)g_bytes_get_size(bytes) == version->size && version->size <= BLOCK_SIZE) {
         self->sums = g_steal_pointer(&sums);
         self->small = g_steal_pointer(&bytes);
@@ -124,7 +124,7 @@ struct error *version_source_open(struct uploader *uploader, int64_t version, in
                                     .remote = uploader->remote,
                                     .content = uploader->content,
                                     .block_index = -1};
-    TRY(load_small(uploader->view, version, self));
+    TRY(load_small(uploader->side, version, self));
     if (!self->small)
         TRY(content_fingerprint(self->content, version, &self->version, &self->sums));
     self->wants_readback = options->readback || self->version.strict;

@@ -1,8 +1,9 @@
 /* Content on its way to the store: read with every block checked, counted and paced.
  *
- * The uploader owns the count of bytes sent, the limit on memory for preloading, and a view of the
- * journal from which it reads small files, so that applications need not wait for that. Any thread
- * may use it, and a source belongs to one. All is called without the journal's lock. */
+ * The uploader owns the count of bytes sent, the limit on memory for preloading, and a side
+ * connection to the journal from which it reads small files, so that applications need not wait for
+ * that. Any thread may use it, and a source belongs to one. All is called without the journal's
+ * lock. */
 #pragma once
 
 #include "content/content.h"

@@ -22,7 +22,7 @@ struct announcement {
 };
 
 struct tree {
-    struct journal *journal, *view;
+    struct journal *journal, *side;
     const struct store *store;
     struct inodes *inodes;
     struct stale *stale;
@@ -31,7 +31,7 @@ struct tree {
 
     /* Of the running transaction, and so under the journal's lock. */
     GArray *announcements;
-    bool holds_view;
+    bool holds_side;
 
     pthread_mutex_t acls_lock; /* a leaf */
     GHashTable *interim_acls;  /* inode to the steady time since which it has one */
@@ -43,7 +43,8 @@ static bool has_acl(struct journal *journal, int64_t ino)
     return acl != NULL;
 }
 
-/* Whether the kernel knows the inode is asked only at the end: it may yet learn of it by the view.
+/* Whether the kernel knows the inode is asked only at the end: it may yet learn of it by the side
+ * connection.
  */
 static void note_change(void *context, int64_t ino, const char *name)
 {
@@ -71,11 +72,11 @@ static void announcement_clear(void *pointer)
     g_clear_pointer(&change->xattrs, g_ptr_array_unref);
 }
 
-static void hold_view(struct tree *tree)
+static void hold_side(struct tree *tree)
 {
-    if (!tree->holds_view)
-        journal_enter(tree->view);
-    tree->holds_view = true;
+    if (!tree->holds_side)
+        journal_enter(tree->side);
+    tree->holds_side = true;
 }
 
 static void copy_old_file(struct tree *tree, struct announcement *change)
@@ -87,14 +88,14 @@ static void copy_old_file(struct tree *tree, struct announcement *change)
     xattrs_replace(tree->journal, change->copy, change->xattrs);
 }
 
-/* A reader of the view must not see these rows before the memory that goes with them. */
+/* A reader of the side connection must not see these rows before the memory that goes with them. */
 static void before_transaction_ends(void *context)
 {
     struct tree *tree = context;
     for (unsigned i = 0; i < tree->announcements->len; i++) {
         struct announcement *change = &g_array_index(tree->announcements, struct announcement, i);
         if (change->before || change->had_acl)
-            hold_view(tree);
+            hold_side(tree);
         if (change->before && inodes_is_looked_up(tree->inodes, change->ino))
             copy_old_file(tree, change);
     }
@@ -118,7 +119,7 @@ static void conclude(void *context, bool committed)
     struct tree *tree = context;
     if (tree->announcements->len == 0)
         return;
-    hold_view(tree);
+    hold_side(tree);
     for (unsigned i = 0; i < tree->announcements->len; i++) {
         const struct announcement *change =
             &g_array_index(tree->announcements, struct announcement, i);
@@ -128,8 +129,8 @@ static void conclude(void *context, bool committed)
             tell_kernel(tree, change);
     }
     g_array_set_size(tree->announcements, 0);
-    tree->holds_view = false;
-    journal_leave_unused(tree->view);
+    tree->holds_side = false;
+    journal_leave_unused(tree->side);
 }
 
 static struct error *create_root(struct journal *journal)
@@ -152,12 +153,12 @@ static struct error *create_root(struct journal *journal)
 struct error *tree_open(struct journal *journal, const struct store *store, bool read_only,
                         struct tree **result)
 {
-    struct journal *view;
+    struct journal *side;
     TRY(create_root(journal));
-    TRY(journal_open_view(journal, &view));
+    TRY(journal_open_side(journal, &side));
     struct tree *tree = *result = g_new(struct tree, 1);
     *tree = (struct tree){.journal = journal,
-                          .view = view,
+                          .side = side,
                           .store = store,
                           .inodes = inodes_new(),
                           .stale = stale_new(),
@@ -177,7 +178,7 @@ void tree_close(struct tree *tree)
     if (!tree)
         return;
     tree_observe(tree->journal, (struct tree_observer){0});
-    journal_close(tree->view);
+    journal_close(tree->side);
     inodes_free(tree->inodes);
     stale_free(tree->stale);
     g_array_unref(tree->announcements);
@@ -208,10 +209,10 @@ struct stale *tree_stale(const struct tree *tree)
 struct journal *tree_enter_to_read(struct tree *tree)
 {
     while (!journal_try_enter(tree->journal)) {
-        journal_enter(tree->view);
+        journal_enter(tree->side);
         if (!journal_has_deferred(tree->journal))
-            return tree->view;
-        journal_leave_unused(tree->view);
+            return tree->side;
+        journal_leave_unused(tree->side);
     }
     return tree->journal;
 }
@@ -236,13 +237,13 @@ struct error *tree_read_child(struct tree *tree, int64_t parent, const char *nam
     return describe_and_leave(tree, journal, entry_find(journal, parent, name), node);
 }
 
-/* A reader of the view may have the row from before the seal. */
+/* A reader of the side connection may have the row from before the seal. */
 void tree_end_draft(struct tree *tree, int64_t ino)
 {
-    journal_enter(tree->view);
+    journal_enter(tree->side);
     if (inodes_end_draft(tree->inodes, ino))
         stale_add(tree->stale, ino, NULL);
-    journal_leave_unused(tree->view);
+    journal_leave_unused(tree->side);
 }
 
 void tree_freeze(struct tree *tree)

@@ -1,9 +1,10 @@
 /* The tree as the kernel sees it: the journal's names and attributes, with what is in memory about
  * inodes in use (inodes.h), and the word to the kernel of changes behind its back (stale.h).
  *
- * Owns a second, read-only connection to the journal, the view. A reader takes that while somebody
- * holds the journal, so no transaction stalls a lookup, however long it is. The view's lock comes
- * after the journal's, and memory that goes with a commit changes under both. Any thread may call.
+ * Owns a second, read-only connection to the journal, the side connection. A reader takes that
+ * while somebody holds the journal, so no transaction stalls a lookup, however long it is. Its lock
+ * comes after the journal's, and memory that goes with a commit changes under both. Any thread may
+ * call.
  */
 #pragma once
 
@@ -23,7 +24,8 @@ const struct store *tree_store(const struct tree *tree);
 struct inodes *tree_inodes(const struct tree *tree);
 struct stale *tree_stale(const struct tree *tree);
 
-/* Enters the journal or the view, and returns which, for reading and then for journal_leave. */
+/* Enters the journal or the side connection, and returns which, for reading and then for
+ * journal_leave. */
 struct journal *tree_enter_to_read(struct tree *tree);
 
 /* Reads one inode as stat shows it. Its `ino` is 0 if there is none. */
