@@ -155,6 +155,7 @@ bool redo_append(struct redo *redo)
 /* Other commits keep the epoch, as some write nothing and must work on a full disk. */
 void redo_prepare_commit(struct journal *journal, struct redo *redo, bool defers_next)
 {
+    redo->chain = 0; /* R3 */
     if (!defers_next && redo->end == 0)
         return;
     sqlite3_randomness(sizeof redo->new_epoch, &redo->new_epoch);

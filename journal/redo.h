@@ -9,7 +9,10 @@
  *      the next one begins with a replay.
  *  R2. Entries fit only the database that they were made on. That has their epoch, a random number
  *      which starts the chain of their checksums, and the commit that takes them in changes it.
- * After a commit that keeps the epoch, nothing is deferred until one has changed it.
+ *  R3. After a commit that keeps the epoch or fails, nothing is deferred until one has changed it.
+ *      A failed one may be whole in SQLite's log, and would then come back after a crash.
+ *
+ * Statements fit only their schema, so a migration to a later format must replay them first.
  *
  * For db.c and open.c, with the journal's lock. */
 #pragma once

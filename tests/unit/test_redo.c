@@ -1,7 +1,9 @@
 /* The redo log. Closing a journal that has no flusher commits nothing, just as a kill. */
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <sys/resource.h>
 
 #include <cmocka.h>
 
@@ -102,6 +104,28 @@ static void a_rollback_undoes_only_its_own_operation(G_GNUC_UNUSED void **unused
     assert_reopens_with(state, "abcd");
 }
 
+/* The limit leaves room for the redo log, but not for SQLite's. */
+static void a_failed_commit_keeps_the_entries_and_takes_no_more(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    struct journal *journal = open_with_entries(state);
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    signal(SIGXFSZ, SIG_IGN);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4 * KIB, usual.rlim_max}), 0);
+    journal_enter(journal);
+    journal_leave_unused(journal);
+    journal_enter_briefly(journal);
+    append(journal, "x");
+    AUTO_ERROR *refusal = journal_leave(journal, NULL);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_non_null(refusal);
+    assert_word(journal, "abc");
+    defer(journal, "d");
+    journal_close(journal);
+    assert_reopens_with(state, "abcd");
+}
+
 /* The redo log has reached the disk, but not the commit before its entries. */
 static void entries_of_a_later_state_are_left_out(G_GNUC_UNUSED void **unused)
 {
@@ -176,6 +200,7 @@ int main(void)
         cmocka_unit_test(entries_count_once_after_a_kill),
         cmocka_unit_test(a_torn_entry_leaves_a_prefix),
         cmocka_unit_test(a_rollback_undoes_only_its_own_operation),
+        cmocka_unit_test(a_failed_commit_keeps_the_entries_and_takes_no_more),
         cmocka_unit_test(entries_of_a_later_state_are_left_out),
         cmocka_unit_test(other_connections_see_all_once_anybody_enters),
         cmocka_unit_test(values_come_back_as_they_were),
