@@ -324,9 +324,8 @@ GPtrArray *parked_list(struct journal *journal, int limit)
              "SELECT ino, path, cause, errnum, held FROM backlog WHERE state != 'dirty' "
              "AND cause IS NOT NULL ORDER BY errnum = 0, path LIMIT ?",
              INT(limit)) {
-        struct parked *parked = g_new(struct parked, 1);
-        *parked = (struct parked){db_int(row, 0), g_strdup(db_text(row, 1)),
-                                  g_strdup(db_text(row, 2)), (int)db_int(row, 3), db_int(row, 4)};
+        struct parked *parked = NEW(struct parked, db_int(row, 0), g_strdup(db_text(row, 1)),
+                                    g_strdup(db_text(row, 2)), (int)db_int(row, 3), db_int(row, 4));
         g_ptr_array_add(list, parked);
     }
     return list;

@@ -252,16 +252,11 @@ struct error *journal_start_flusher(struct journal *journal)
 {
     g_autofree char *log = g_strconcat(journal->path, "-wal", NULL);
     AUTO_CLOSE int directory = open(journal->directory, O_RDONLY | O_CLOEXEC);
-    struct flusher *flusher = g_new(struct flusher, 1);
-    *flusher = (struct flusher){
-        .journal = journal,
-        .log_fd = open(log, O_RDWR | O_CLOEXEC),
-        .mark_fd = openat(directory, FLUSH_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-        .wake = PTHREAD_COND_INITIALIZER,
-        .commits = 1,
-        .log_in_doubt = true};
+    struct flusher *flusher =
+        NEW(struct flusher, .journal = journal, .log_fd = open(log, O_RDWR | O_CLOEXEC),
+            .mark_fd = openat(directory, FLUSH_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+            .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER,
+            .wake = PTHREAD_COND_INITIALIZER, .commits = 1, .log_in_doubt = true);
     if (flusher->log_fd < 0 || flusher->mark_fd < 0 || fsync(directory)) {
         struct error *error = error_system(errno, "flush %s", journal->directory);
         flusher_free(flusher);

@@ -20,6 +20,12 @@
 #include "journal/torn_seals.h"
 #include "journal/wal.h"
 
+#define SET_PAGE_SIZE "PRAGMA page_size = " G_STRINGIFY(JOURNAL_PAGE_SIZE) ";"
+
+static const char pragmas[] = SET_PAGE_SIZE
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;"
+    "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864";
+
 static struct error *prepare_directory(const char *directory)
 {
     struct statfs filesystem;
@@ -137,15 +143,17 @@ static struct error *keep_damaged(struct journal *journal, const struct flush_ma
     return damage_keep_copy(journal, name) ?: connect_database(journal, format);
 }
 
-static struct error *undo_torn_seals(struct journal *journal, GArray *left, int64_t *format)
+static struct error *undo_torn_seals(struct journal *journal, GArray *torn, int64_t *format)
 {
-    int64_t frames;
-    TRY(torn_seals_find(journal, &frames));
-    if (frames < 0)
+    int64_t frames = 0;
+    TRY(torn_seals_find(journal, torn, &frames));
+    if (torn->len == 0)
         return NULL;
     disconnect_database(journal);
     TRY(torn_seals_undo(journal, frames) ?: connect_database(journal, format));
-    return *format ? torn_seals_set_aside(journal, left) : NULL;
+    g_array_set_size(torn, 0);
+    return *format ? torn_seals_find(journal, torn, &frames) ?: torn_seals_set_aside(journal, torn)
+                   : NULL;
 }
 
 /* Entries may have taken references in the name of their process, which has ended. */
@@ -168,13 +176,7 @@ static struct error *open_database(struct journal *journal)
         TRY(keep_damaged(journal, &mark, &format));
     if (format == 1)
         TRY(undo_torn_seals(journal, torn, &format));
-    TRY(db_script(
-        journal,
-        "PRAGMA page_size = " G_STRINGIFY(
-            JOURNAL_PAGE_SIZE) ";"
-                               "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                               "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
-                               "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"));
+    TRY(db_script(journal, pragmas));
     if (format < JOURNAL_FORMAT)
         TRY(format ? schema_migrate(journal) : schema_create(journal));
     TRY(references_open(journal) ?: redo_open(journal, true, &journal->redo));

@@ -54,8 +54,8 @@ struct error *redo_open(struct journal *journal, bool to_write, struct redo **re
     int fd = open(path, (to_write ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
     if (fd < 0 && (to_write || errno != ENOENT))
         return error_system(errno, "%s", path);
-    struct redo *redo = *result = g_new(struct redo, 1);
-    *redo = (struct redo){.fd = fd, .bytes = g_byte_array_sized_new(LONGEST_LOG), .chain = epoch};
+    struct redo *redo = *result =
+        NEW(struct redo, .fd = fd, .bytes = g_byte_array_sized_new(LONGEST_LOG), .chain = epoch);
     ssize_t size = fd < 0 ? 0 : pread(fd, redo->bytes->data, LONGEST_LOG, 0);
     if (size < 0)
         return error_system(errno, "%s", path);

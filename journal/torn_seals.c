@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/sendfile.h>
 
 #include "base/io.h"
 #include "base/log.h"
@@ -38,10 +37,9 @@ static bool has_arrived(const char *path, int64_t size, const char *sha256)
     return same && fdatasync(fd) == 0;
 }
 
-static struct error *list_torn(struct journal *journal, GArray *versions, int64_t *frames)
+struct error *torn_seals_find(struct journal *journal, GArray *versions, int64_t *frames)
 {
     bool any = false;
-    *frames = -1;
     FOR_ROWS(row, journal,
              "SELECT version, size, sha256, wal_frames FROM unflushed CROSS JOIN contents "
              "ON id = version WHERE home = 2 ORDER BY wal_frames DESC") {
@@ -58,37 +56,24 @@ static struct error *list_torn(struct journal *journal, GArray *versions, int64_
     return any ? error_ignore(io_flush_directory(spool), ERROR_ABSENT) : NULL;
 }
 
-struct error *torn_seals_find(struct journal *journal, int64_t *frames)
-{
-    g_autoptr(GArray) versions = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    return list_torn(journal, versions, frames);
-}
-
 struct error *torn_seals_undo(const struct journal *journal, int64_t frames)
 {
     g_autofree char *log = g_strconcat(journal->path, "-wal", NULL);
-    g_autofree char *shorter = g_strconcat(log, ".part", NULL);
     g_autofree char *index = g_strconcat(journal->path, "-shm", NULL);
     TRY(damage_keep_copy(journal, COPY_NAME));
     log_say(LOG_WARNING,
             "the disk lost writes that were not flushed; going back to before them. The journal "
             "as it was found is in %s/" SET_ASIDE "/" COPY_NAME,
             journal->directory);
-    AUTO_CLOSE int from = open(log, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
-    AUTO_CLOSE int to = open(shorter, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    ssize_t sent = 0;
-    for (int64_t left = wal_length(frames);
-         left > 0 && (sent = sendfile(to, from, NULL, left)) > 0;)
-        left -= sent;
-    if (sent < 0 || fsync(to) || (unlink(index) && errno != ENOENT) || rename(shorter, log))
-        return error_system(errno, "%s", shorter);
-    return io_flush_directory(journal->directory);
+    AUTO_CLOSE int fd = open(log, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0 || (unlink(index) && errno != ENOENT) || ftruncate(fd, wal_length(frames)) ||
+        fsync(fd))
+        return error_system(errno, "%s", log);
+    return NULL;
 }
 
-struct error *torn_seals_set_aside(struct journal *journal, GArray *versions)
+struct error *torn_seals_set_aside(const struct journal *journal, const GArray *versions)
 {
-    int64_t frames;
-    TRY(list_torn(journal, versions, &frames));
     for (unsigned i = 0; i < versions->len; i++) {
         int64_t version = g_array_index(versions, int64_t, i);
         g_autofree char *path = file_in(journal, "spool", version);

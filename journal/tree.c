@@ -150,12 +150,6 @@ void entry_delete(struct journal *journal, int64_t parent, const char *name)
     DB_RUN(journal, "DELETE FROM entries WHERE parent = ? AND name = ?", INT(parent), TEXT(name));
 }
 
-static void entries_delete_of(struct journal *journal, int64_t ino)
-{
-    forget_paths_through(journal, ino);
-    DB_RUN(journal, "DELETE FROM entries WHERE ino = ?", INT(ino));
-}
-
 GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row)
 {
     GPtrArray *entries = g_ptr_array_new_with_free_func(entry_free);
@@ -288,6 +282,7 @@ void tree_unlink_all(struct journal *journal, int64_t ino)
     tree_announce(journal, ino, NULL);
     FOR_EACH(struct entry, entry, names)
         tree_announce(journal, entry->parent, entry->name);
-    entries_delete_of(journal, ino);
+    forget_paths_through(journal, ino);
+    DB_RUN(journal, "DELETE FROM entries WHERE ino = ?", INT(ino));
     DB_RUN(journal, "UPDATE nodes SET nlink = 0 WHERE ino = ?", INT(ino));
 }

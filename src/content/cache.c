@@ -35,12 +35,9 @@ struct cache {
 struct error *cache_open(struct journal *journal, struct spool *spool, struct room *room,
                          struct cache **result)
 {
-    struct cache *cache = *result = g_new(struct cache, 1);
-    *cache = (struct cache){.journal = journal,
-                            .spool = spool,
-                            .room = room,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .files = g_hash_table_new(g_int64_hash, g_int64_equal)};
+    struct cache *cache = *result = NEW(struct cache, .journal = journal, .spool = spool,
+                                        .room = room, .lock = PTHREAD_MUTEX_INITIALIZER,
+                                        .files = g_hash_table_new(g_int64_hash, g_int64_equal));
     return folder_open(journal_directory(journal), "cache", &cache->folder);
 }
 

@@ -53,10 +53,8 @@ struct drafts {
 
 struct drafts *drafts_new(void)
 {
-    struct drafts *drafts = g_new(struct drafts, 1);
-    *drafts = (struct drafts){.hashers = pool_new(MAX(g_get_num_processors(), 2)),
-                              .lock = PTHREAD_MUTEX_INITIALIZER};
-    return drafts;
+    return NEW(struct drafts, .hashers = pool_new(MAX(g_get_num_processors(), 2)),
+               .lock = PTHREAD_MUTEX_INITIALIZER);
 }
 
 void drafts_free(struct drafts *drafts)

@@ -18,10 +18,8 @@ static void free_layout(void *layout)
 
 struct layers *layers_new(struct journal *journal)
 {
-    struct layers *layers = g_new(struct layers, 1);
-    *layers = (struct layers){journal, PTHREAD_MUTEX_INITIALIZER,
-                              g_hash_table_new_full(NULL, NULL, NULL, free_layout), 0};
-    return layers;
+    return NEW(struct layers, journal, PTHREAD_MUTEX_INITIALIZER,
+               g_hash_table_new_full(NULL, NULL, NULL, free_layout), 0);
 }
 
 void layers_free(struct layers *layers)

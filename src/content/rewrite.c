@@ -63,12 +63,8 @@ static void run_look(void *argument)
 
 struct look *look_begin(struct store *store, const char *key)
 {
-    struct look *look = g_new(struct look, 1);
-    *look = (struct look){.store = store,
-                          .key = key,
-                          .thread = pool_new(1),
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER};
+    struct look *look = NEW(struct look, .store = store, .key = key, .thread = pool_new(1),
+                            .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER);
     pool_submit(look->thread, run_look, look, false);
     return look;
 }

@@ -25,12 +25,8 @@ struct room {
 
 struct room *room_new(const char *directory, int64_t limit)
 {
-    struct room *room = g_new(struct room, 1);
-    *room = (struct room){.directory = g_strdup(directory),
-                          .limit = limit,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .freed = PTHREAD_COND_INITIALIZER};
-    return room;
+    return NEW(struct room, .directory = g_strdup(directory), .limit = limit,
+               .lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER);
 }
 
 void room_free(struct room *room)

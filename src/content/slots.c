@@ -36,8 +36,7 @@ static struct file_name slot_name(unsigned number)
 
 struct slots *slots_new(const struct folder *spool)
 {
-    struct slots *slots = g_new(struct slots, 1);
-    *slots = (struct slots){.spool = spool, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct slots *slots = NEW(struct slots, .spool = spool, .lock = PTHREAD_MUTEX_INITIALIZER);
     for (unsigned number = 0; number < MOST_SLOTS; number++) {
         slots->all[number] = (struct slot){.slots = slots, .name = slot_name(number), .fd = -1};
         g_queue_push_tail(&slots->free, &slots->all[number]);

@@ -28,10 +28,8 @@ struct piece {
 
 struct spill *spill_new(struct content *content, const struct overlay *overlay)
 {
-    struct spill *spill = g_new(struct spill, 1);
-    *spill =
-        (struct spill){.content = content, .store = content_store(content), .overlay = overlay};
-    return spill;
+    return NEW(struct spill, .content = content, .store = content_store(content),
+               .overlay = overlay);
 }
 
 void spill_free(struct spill *spill)
@@ -246,14 +244,10 @@ static struct error *record_pieces(struct spill *spill, const GPtrArray *pieces,
  */
 static struct error *adopt_stream(struct spill *spill, struct streamed *streamed, GPtrArray *pieces)
 {
-    struct piece *piece = g_new(struct piece, 1);
-    *piece = (struct piece){.spill = spill,
-                            .id = streamed->id,
-                            .extents = layout_new(),
-                            .size = streamed->place.size,
-                            .hasher = g_steal_pointer(&streamed->hasher),
-                            .key = g_strdup(streamed->place.path),
-                            .stored = item_of_place(&streamed->place)};
+    struct piece *piece =
+        NEW(struct piece, .spill = spill, .id = streamed->id, .extents = layout_new(),
+            .size = streamed->place.size, .hasher = g_steal_pointer(&streamed->hasher),
+            .key = g_strdup(streamed->place.path), .stored = item_of_place(&streamed->place));
     g_ptr_array_add(pieces, piece);
     layout_paint(piece->extents, (struct extent){0, piece->size, spill->overlay->id, 0});
     g_clear_pointer(&spill->hasher, hasher_free);

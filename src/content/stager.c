@@ -55,15 +55,10 @@ static void stream_free(void *stream)
 
 struct stager *stager_new(struct content *content)
 {
-    struct stager *stager = g_new(struct stager, 1);
-    *stager = (struct stager){
-        .content = content,
-        .store = content_store(content),
-        .threads = pool_new(content_store(content)->connections),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .stopped = PTHREAD_COND_INITIALIZER,
-        .streams = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, stream_free)};
-    return stager;
+    return NEW(struct stager, .content = content, .store = content_store(content),
+               .threads = pool_new(content_store(content)->connections),
+               .lock = PTHREAD_MUTEX_INITIALIZER, .stopped = PTHREAD_COND_INITIALIZER,
+               .streams = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, stream_free));
 }
 
 void stager_free(struct stager *stager)
@@ -209,10 +204,8 @@ static struct stream *find_or_add(struct stager *stager, int64_t id)
     struct stream *stream = g_hash_table_lookup(stager->streams, &id);
     if (stream)
         return stream;
-    stream = g_new(struct stream, 1);
-    *stream = (struct stream){.stager = stager,
-                              .id = id,
-                              .sent = {.place.kind = PLACE_FILE, .hasher = hasher_new(false)}};
+    stream = NEW(struct stream, .stager = stager, .id = id,
+                 .sent = {.place.kind = PLACE_FILE, .hasher = hasher_new(false)});
     g_hash_table_insert(stager->streams, &stream->id, stream);
     return stream;
 }
