@@ -13,6 +13,7 @@ static const struct metric {
 } metrics[] = {
     {"published", NULL, "published", "1 if the store has everything"},
     {"commit", NULL, "commit", "The newest commit that is done"},
+    {"writing", NULL, "writing", "Open files whose new bytes are not sealed"},
     {"backlog_changes", "backlog", "inodes", "Inodes whose changes are not on the store"},
     {"backlog_files", "backlog", "files", "Files to upload"},
     {"backlog_bytes", "backlog", "bytes", "Bytes to upload"},

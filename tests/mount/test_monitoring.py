@@ -132,6 +132,7 @@ def test_metrics(new_mount, tmp_path):
     for text in texts:
         found = samples(text, mount)
         assert (found["published"], found["parked"], found["backlog_files"]) == (0, 1, 1)
+        assert found["writing"] == 0
         assert found["cache_limit_bytes"] == 9 * MIB and "secret" not in text
         assert found["errors_total:warning"] > 0 and found["requests_total:put"] > 0
     assert fetch(port, "/")[0] == 404
