@@ -356,6 +356,7 @@ class S3Server(Server):
     def __init__(self, work_dir, **settings):
         import boto3
         from botocore.config import Config
+        from botocore.handlers import add_expect_header
 
         self._prepare(self.name)
         self.work_dir = Path(work_dir)
@@ -375,6 +376,8 @@ class S3Server(Server):
             aws_secret_access_key=self.secret,
             config=Config(s3={"addressing_style": "path"}, proxies={}),
         )
+        # With that header, the request after an empty upload hangs for 30 s.
+        self.client.meta.events.unregister("before-call.s3", add_expect_header)
         self._numbers = itertools.count(1)
         self._arguments = self._configure()
         self._server_env.update(settings)
