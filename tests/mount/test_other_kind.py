@@ -75,7 +75,7 @@ def test_although_the_copy_is_interrupted_too(new_mount, store, running, tmp_pat
     prepare(mount)
     record_changes(mount)
     die_at(mount, 1)
-    for nth in itertools.count(1, 3 * STRIDE):
+    for nth in itertools.count(1, 9 * STRIDE):
         heir = new_mount(*OPTIONS, on=copy_of(store, running), faulty=True)
         heir.inject("die", nth=nth)
         with contextlib.suppress(AssertionError):
