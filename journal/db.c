@@ -60,9 +60,10 @@ struct error *db_switch_to_copy(struct journal *journal)
     return NULL;
 }
 
+/* After a failure every read finds nothing, which says nothing about the journal. */
 void db_fail_damaged(struct journal *journal, const char *what)
 {
-    journal->failure = error_first(journal->failure, damage(journal, what));
+    journal->failure = journal->failure ?: damage(journal, what);
 }
 
 static void fail(struct journal *journal)

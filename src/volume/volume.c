@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/patience.h"
+#include "journal/flusher.h"
 #include "ops/replay.h"
 
 /* Waits for as long as publishing gets on. */
@@ -194,6 +195,8 @@ void volume_close(struct volume *volume)
     listings_free(volume->listings);
     tree_close(volume->tree);
     content_close(volume->content);
+    if (volume->journal) /* a notice of the flusher would wake the remote */
+        journal_stop_flusher(volume->journal);
     remote_close(volume->remote);
     journal_close(volume->journal);
     store_close(volume->store);

@@ -9,6 +9,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/clones.h"
+#include "journal/damage.h"
 #include "journal/invariants.h"
 #include "journal/record.h"
 #include "journal/references.h"
@@ -240,6 +241,19 @@ static void a_call_that_fails_changes_nothing_and_is_reported(G_GNUC_UNUSED void
     }
 }
 
+static void a_failed_read_is_no_damage(G_GNUC_UNUSED void **unused)
+{
+    place_put(journal,
+              &(struct place){.path = "d/e", .kind = PLACE_FILE, .ino = FILE_INO, .version = BASE});
+    succeeds(journal_end_transaction(journal, NULL));
+    assert_true(dirty_any(journal));
+    steps_left = 2; /* the query for the directory's name */
+    g_ptr_array_unref(places_of_inode(journal, FILE_INO));
+    AUTO_ERROR *failure = journal_end_transaction(journal, NULL);
+    assert_non_null(failure);
+    assert_false(journal_is_corrupt(journal));
+}
+
 static void a_request_for_a_commit_lasts_until_its_cut_is_recorded(G_GNUC_UNUSED void **unused)
 {
     int64_t first, second;
@@ -296,6 +310,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(an_inode_moves_through_the_backlog),
+        TEST(a_failed_read_is_no_damage),
         TEST(a_request_for_a_commit_lasts_until_its_cut_is_recorded),
         TEST(own_changes_are_known_by_the_event_that_ends_a_cut),
         TEST(a_snapshot_is_taken_again_only_after_a_change),
