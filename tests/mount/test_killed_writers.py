@@ -277,7 +277,9 @@ def test_a_clone_keeps_content_only_if_it_is_committed(mount, store):
 def test_without_evidence_the_content_is_kept_and_there_is_no_notice(root, new_mount, tmp_path):
     mount = new_mount()
     wrapper = tmp_path / "in-namespace"
-    wrapper.write_text(f'#!/bin/sh\nexec unshare -pf --kill-child {mount.program} "$@"\n')
+    # LeakSanitizer finds idle threads through /proc, which is another namespace's here.
+    start = "env ASAN_OPTIONS=detect_leaks=0 unshare -pf --kill-child"
+    wrapper.write_text(f'#!/bin/sh\nexec {start} {mount.program} "$@"\n')
     wrapper.chmod(0o755)
     mount.program = wrapper
     write(mount.start().path, good("doc", "grows"))
