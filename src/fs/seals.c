@@ -172,7 +172,7 @@ static bool can_advance(const struct seals *seals)
 
 static void advance_waiting(struct seals *seals)
 {
-    for (bool failed = false; !failed && can_advance(seals);) {
+    while (can_advance(seals)) {
         struct seal *seal = g_queue_peek_head(&seals->waiting);
         bool is_first = g_queue_is_empty(&seals->pending);
         enum seal_state next;
@@ -181,9 +181,8 @@ static void advance_waiting(struct seals *seals)
         struct error *error = advance(seals->fs, seal, is_first, &next);
         pthread_mutex_lock(&seals->lock);
         seals->in_use = false;
-        failed = error != NULL;
         note_outcome(seals, error);
-        if (failed)
+        if (seals->failure)
             break;
         g_queue_pop_head(&seals->waiting);
         if (next == SEAL_ENDED) {
