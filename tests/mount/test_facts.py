@@ -10,7 +10,7 @@ import pytest
 from killed import commands, kill_writer
 from mounts import ROOT, hidden, read, stagefs, wait_until, write
 from test_history import objects, on_dir, output
-from test_outcomes import refuse, rename, started
+from test_outcomes import refuse, rename, replace_target_of_stalled_promotion, started
 from test_transactions import expect, expect_applied
 
 FACTS = ["notices", "replaced", "batch_keys", "checkpoints", "snapshot_requests"]
@@ -131,11 +131,7 @@ def test_an_operation_waits_for_its_parked_file_without_history(faulty):
 
 @on_dir
 def test_a_replaced_target_is_known_without_history(faulty, tmp_path):
-    write(tmp_path, {"input": b"1"})
-    faulty.inject("stall", "rename", "target")
-    number = started("promote", tmp_path / "input", faulty.path / "target")
-    wait_until(faulty.calls)
-    write(faulty.path, {"target": b"later"})
+    number = replace_target_of_stalled_promotion(faulty, tmp_path)
     faulty.kill()
     faulty.heal()
     faulty.start().sync()

@@ -23,6 +23,15 @@ def started(*words, **more):
     return int(stagefs(*words, "--no-wait", **more).stdout)
 
 
+def replace_target_of_stalled_promotion(faulty, tmp_path):
+    write(tmp_path, {"input": b"1"})
+    faulty.inject("stall", "rename", "target")
+    number = started("promote", tmp_path / "input", faulty.path / "target")
+    wait_until(faulty.calls)
+    write(faulty.path, {"target": b"later"})
+    return number
+
+
 @pytest.fixture
 def inbox(new_mount, tmp_path):
     """A second volume, which has the file orders."""
@@ -158,11 +167,7 @@ def test_a_promotion_that_has_failed_stays_failed(mount, tmp_path):
 
 @on_dir
 def test_a_target_that_is_replaced_before_its_check(faulty, tmp_path):
-    write(tmp_path, {"input": b"1"})
-    faulty.inject("stall", "rename", "target")
-    number = started("promote", tmp_path / "input", faulty.path / "target")
-    wait_until(faulty.calls)
-    write(faulty.path, {"target": b"later"})
+    number = replace_target_of_stalled_promotion(faulty, tmp_path)
     faulty.heal()
     expect(0, "done", "wait", faulty.path, number, cause="source stays")
     assert (tmp_path / "input").exists()
