@@ -41,6 +41,8 @@ tests_unit_test_migration_CPPFLAGS = $(AM_CPPFLAGS) -DCOMPAT='"$(abs_srcdir)/tes
 
 include $(srcdir)/tests/core/core.am
 
+tests_unit_test_direct_SOURCES = tests/unit/test_direct.c $(DIRECT)
+
 # The same program, on a store that fails where the environment tells it to.
 tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c \
 	tests/mount/slow_locks.c $(FAULT_FILTER)

@@ -3,8 +3,8 @@
  * it cannot run in a daemon.
  *
  * This table is an exception to the rule on callbacks, since the volume may be in another process.
- * control/client.h serves it through mounts, and control/direct.h from an opened volume. One thread
- * calls it. */
+ * control/client.h serves it through mounts, and tests/support/direct.h from an opened volume. One
+ * thread calls it. */
 #pragma once
 
 #include <jansson.h>

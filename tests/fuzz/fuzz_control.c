@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_CHANNEL channel = {.fd = ends[1]};
     for (;;) {
         json_auto_t *message = NULL;
-        AUTO_ERROR *error = channel_receive(&channel, 4096, &message);
+        error_free(channel_receive(&channel, 4096, &message));
         if (!message)
             return 0;
         int64_t timeout;

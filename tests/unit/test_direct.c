@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "control/direct.h"
 #include "control/requests.h"
 #include "journal/db.h"
 #include "ops/lock.h"
@@ -16,6 +15,7 @@
 #include "ops/promotion_plan.h"
 #include "ops/removal.h"
 #include "ops/snapshots.h"
+#include "tests/support/direct.h"
 #include "tests/unit/journals.h"
 
 static char *work;

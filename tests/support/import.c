@@ -1,4 +1,4 @@
-#include "ops/import.h"
+#include "tests/support/import.h"
 
 #include <errno.h>
 #include <fcntl.h>

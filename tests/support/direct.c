@@ -1,11 +1,11 @@
-#include "control/direct.h"
+#include "tests/support/direct.h"
 
 #include <string.h>
 
 #include "base/log.h"
 #include "control/requests.h"
-#include "ops/import.h"
 #include "ops/inventory.h"
+#include "tests/support/import.h"
 
 static struct volume *volume_of(struct access *access)
 {
