@@ -22,9 +22,11 @@
 
 #define SET_PAGE_SIZE "PRAGMA page_size = " G_STRINGIFY(JOURNAL_PAGE_SIZE) ";"
 
+/* The kernel caches the file anyway. A small cache reuses its pages, where a large one takes fresh
+ * memory for the bytes of every small file, which costs more than reading a page again. */
 static const char pragmas[] = SET_PAGE_SIZE
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;"
-    "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864";
+    "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 67108864";
 
 static struct error *prepare_directory(const char *directory)
 {

@@ -8,8 +8,9 @@
 #include "base/io.h"
 #include "base/scope.h"
 
-/* It bounds a replay, and the pause of the commit that takes the log in. */
-#define LONGEST_LOG (4 * MIB)
+/* It bounds a replay and the pause of the commit that takes the log in, and lets the changed pages
+ * stay in SQLite's cache. */
+#define LONGEST_LOG MIB
 
 /* An entry is this head and its statements. A statement is its text, its values, and a type of 0. A
  * value is its type and its number; for text and a blob that is the size of the bytes that follow.

@@ -189,7 +189,7 @@ static void a_long_log_is_committed(G_GNUC_UNUSED void **unused)
     }
     journal_close(journal);
     g_autoptr(GBytes) log = load(state, REDO_LOG);
-    assert_true(g_bytes_get_size(log) <= 4 * MIB);
+    assert_true(g_bytes_get_size(log) <= MIB);
     assert_reopens_with(state, "abc");
     assert_rows(state, "SELECT count(*) FROM small", "200\n");
 }
