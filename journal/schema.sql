@@ -87,6 +87,9 @@ CREATE TABLE seals (
     uid, pid, command TEXT, killed -- of its last writer
 );
 
+-- Names whose last write the state disk has lost, and that nobody has written or deleted since.
+CREATE TABLE lost_writes (parent INTEGER, name TEXT, PRIMARY KEY (parent, name)) WITHOUT ROWID;
+
 -- Spool files that may be deleted. Any other that no row names is set aside.
 CREATE TABLE retired (id INTEGER PRIMARY KEY);
 

@@ -39,3 +39,23 @@ GArray *pending_seals(struct journal *journal)
     }
     return seals;
 }
+
+void lost_write_add(struct journal *journal, int64_t ino)
+{
+    DB_RUN(journal,
+           "INSERT OR IGNORE INTO lost_writes SELECT parent, name FROM entries WHERE ino = ?",
+           INT(ino));
+}
+
+void lost_write_delete(struct journal *journal, int64_t parent, const char *name)
+{
+    DB_RUN(journal, "DELETE FROM lost_writes WHERE parent = ? AND name = ?", INT(parent),
+           TEXT(name));
+}
+
+GPtrArray *lost_writes(struct journal *journal)
+{
+    return db_entries(journal,
+                      DB_QUERY(journal, "SELECT parent, name, NULL, 0 FROM lost_writes "
+                                        "CROSS JOIN nodes ON ino = parent WHERE nlink > 0"));
+}

@@ -17,3 +17,9 @@ void pending_seal_delete(struct journal *journal, const struct pending_seal *sea
 
 /* An array of struct pending_seal, in order. */
 GArray *pending_seals(struct journal *journal);
+
+/* The names whose last write was lost: see fs/losses.h. The list has a struct entry for each whose
+ * directory is still there. */
+void lost_write_add(struct journal *journal, int64_t ino);
+void lost_write_delete(struct journal *journal, int64_t parent, const char *name);
+GPtrArray *lost_writes(struct journal *journal);

@@ -13,6 +13,8 @@
 
 /* From then on the bytes that go to the store are no progress, and the wait for room can end. */
 #define MOST_DAMAGED_SPILLS 3
+/* Bytes that the disk fails to read so often are lost. All later changes wait for their seal. */
+#define MOST_FAILED_READS 3
 
 enum draft_state { DRAFT_OPEN, DRAFT_SPILLING, DRAFT_SEALING, DRAFT_FAILED, DRAFT_ENDED };
 #define TO(state) (1u << (state))
@@ -401,9 +403,16 @@ struct error *draft_prepare_seal(struct draft *draft, bool *on_disk)
     TRY(flush(draft, !on_disk));
     if (on_disk)
         *on_disk = is_on_disk(draft);
-    g_clear_pointer(&draft->seal, seal_free);
-    return seal_prepare(content_journal(draft->content), &draft->overlay, draft->size,
-                        draft->hasher, &draft->seal);
+    for (int attempt = 1;; attempt++) {
+        g_clear_pointer(&draft->seal, seal_free);
+        struct error *error = seal_prepare(content_journal(draft->content), &draft->overlay,
+                                           draft->size, draft->hasher, &draft->seal);
+        if (!error_is(error, ERROR_IO))
+            return error;
+        if (attempt == MOST_FAILED_READS)
+            return error_recode(error, ERROR_PERMANENT);
+        error_free(error);
+    }
 }
 
 struct version draft_seal(struct draft *draft)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "content/content.h"
 
 struct seal {
@@ -26,23 +27,24 @@ static void take_hashes(struct seal *seal, const struct hasher *hasher)
     seal->sums = hasher_sums(hasher);
 }
 
-/* Fills the rest of a small file from its base, if the journal has that. */
-static struct error *complete_from_journal(struct journal *journal, int64_t id, char *data,
-                                           const GArray *rest, bool *complete)
+/* Fills the rest of a small file from its base. Unless the journal gives that, it stays a layer. */
+static bool complete_from_journal(struct journal *journal, int64_t id, char *data,
+                                  const GArray *rest)
 {
     struct version base;
     journal_enter_briefly(journal);
     version_get(journal, id, &base);
     g_autoptr(GBytes) small = small_get(journal, id);
-    TRY(journal_leave(journal, NULL));
-    *complete = small && base.whole && (int64_t)g_bytes_get_size(small) == base.size;
-    for (unsigned i = 0; i < rest->len && *complete; i++) {
+    struct error *error = journal_leave(journal, NULL);
+    bool complete = !error && small && base.whole && (int64_t)g_bytes_get_size(small) == base.size;
+    log_error(LOG_WARNING, error);
+    for (unsigned i = 0; i < rest->len && complete; i++) {
         const struct extent *extent = layout_at(rest, i);
         const void *bytes = g_bytes_get_region(small, 1, extent->start, extent->size);
-        if ((*complete = extent->source == id && bytes))
+        if ((complete = extent->source == id && bytes))
             memcpy(data + extent->start, bytes, extent->size);
     }
-    return NULL;
+    return complete;
 }
 
 static struct error *prepare_small_file(struct journal *journal, struct seal *seal)
@@ -50,11 +52,8 @@ static struct error *prepare_small_file(struct journal *journal, struct seal *se
     size_t size = seal->version.size;
     g_autofree char *data = g_malloc(size + 1);
     g_autoptr(GArray) rest = NULL;
-    bool complete = true;
     TRY(overlay_read(seal->overlay, data, size, 0, &rest));
-    if (rest->len > 0)
-        TRY(complete_from_journal(journal, seal->overlay->base, data, rest, &complete));
-    if (!complete)
+    if (rest->len > 0 && !complete_from_journal(journal, seal->overlay->base, data, rest))
         return NULL;
     if (!seal->sums) {
         g_autoptr(hasher_t) hasher = hasher_new(true);

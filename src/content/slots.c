@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/scope.h"
 #include "content/content.h"
 
@@ -91,11 +92,14 @@ struct error *slot_note_end(struct slot *slot, int64_t end)
     return NULL;
 }
 
-/* Renaming comes first: a crash before the cut leaves too many bytes, but loses none. */
+/* The rename is all that counts: a file that is not cut has too many bytes, but loses none. */
 static int rename_and_cut(int spool_fd, int fd, const char *name, struct trailer trailer)
 {
-    return renameat(spool_fd, name, spool_fd, file_name(trailer.id).text)
-               ?: ftruncate(fd, trailer.size);
+    if (renameat(spool_fd, name, spool_fd, file_name(trailer.id).text))
+        return -1;
+    if (ftruncate(fd, trailer.size))
+        log_error(LOG_WARNING, error_system(errno, "cut %s", name));
+    return 0;
 }
 
 struct error *slot_hand_over_file(struct slot *slot)

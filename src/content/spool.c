@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/log.h"
 #include "base/scope.h"
 #include "content/slots.h"
 
@@ -165,10 +166,10 @@ void spool_release(struct spool_file *file)
     LOCKED(&file->spool->lock);
     if (--file->users > 0)
         return;
-    if (file->slot)
-        slot_return(atomic_exchange(&file->slot, NULL));
-    else
+    if (!file->slot)
         fd = file->fd;
+    else if (file->gone) /* else it could not leave, and the next start finds its bytes there */
+        slot_return(atomic_exchange(&file->slot, NULL));
     if (file->gone)
         g_free(file);
 }
@@ -200,8 +201,12 @@ struct error *spool_write(struct spool_file *file, const void *data, size_t size
 {
     if (file->slot && !slot_fits(file->slot, offset, (int64_t)size))
         TRY(spool_leave_slot(file));
-    TRY(with_name(io_write_at(file->fd, data, size, offset), file));
-    return file->slot ? with_name(slot_note_end(file->slot, offset + (int64_t)size), file) : NULL;
+    struct error *error = io_write_at(file->fd, data, size, offset);
+    if (!error && file->slot)
+        error = slot_note_end(file->slot, offset + (int64_t)size);
+    if (error_is(error, ERROR_IO)) /* or each later draft would get the same bad block */
+        log_error(LOG_WARNING, spool_leave_slot(file));
+    return with_name(error, file);
 }
 
 void spool_punch(struct spool_file *file, int64_t offset, int64_t size)

@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "fs/atomic.h"
 #include "fs/batch.h"
+#include "fs/losses.h"
 #include "fs/names.h"
 #include "journal/snapshots.h"
 #include "tree/guards.h"
@@ -134,6 +135,7 @@ static struct error *remove_tree(const struct applier *applier, struct tree_name
     if (use.unsealed)
         return error_new(ERROR_CONFLICT, "%s is being written", name.name);
     TRY(node_load_to_change(fs->journal, node->ino, node));
+    losses_end(fs, name);
     name_unlink(fs->journal, applier->actor, name, node, NULL);
     return NULL;
 }

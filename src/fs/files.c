@@ -7,6 +7,7 @@
 #include "base/scope.h"
 #include "content/layout.h"
 #include "fs/attributes.h"
+#include "fs/losses.h"
 #include "fs/seals.h"
 
 struct files {
@@ -151,12 +152,20 @@ void fs_bypass_cache(struct handle *handle)
     handle->direct = true;
 }
 
-static struct error *begin_draft(struct file *file)
+static struct error *error_lost(void)
+{
+    return error_new(ERROR_PERMANENT, "a file's last write was lost: see stagefs status");
+}
+
+/* After a loss, the writer takes the file for what it has written. An append would leave a gap. */
+static struct error *begin_draft(struct file *file, bool empties)
 {
     const struct fs *fs = file->files->fs;
     struct node node;
     if (inodes_use(fs->inodes, file->id).unsealed)
         TRY(seals_await(fs->seals));
+    if (inodes_take_loss(fs->inodes, file->id) && !empties)
+        return error_lost();
     journal_enter_briefly(fs->journal);
     struct error *error = node_load(fs->journal, file->id, &node);
     struct draft *draft =
@@ -173,12 +182,13 @@ static struct error *begin_draft(struct file *file)
 }
 
 /* In the file's turn: makes sure that it has a draft to change. */
-static struct error *begin_change(const struct handle *handle, const struct actor *actor)
+static struct error *begin_change(const struct handle *handle, const struct actor *actor,
+                                  bool empties)
 {
     struct file *file = handle->file;
     TRY(tree_check_writable(file->files->fs->tree));
     if (!file->draft)
-        TRY(begin_draft(file));
+        TRY(begin_draft(file, empties));
     file->author = actor ? *actor : handle->opener;
     return NULL;
 }
@@ -198,11 +208,11 @@ static struct error *truncate_handle(struct handle *handle, const struct actor *
 {
     TRY(check_range(0, size));
     AUTO_TURN *file = take_turn_to_write(handle);
-    TRY(begin_change(handle, actor));
+    TRY(begin_change(handle, actor, size == 0));
     TRY(overwrite_note(handle->overwrite, file->author.pid, size, true));
-    draft_truncate(file->draft, size);
     if (size == 0)
-        inodes_take_loss(file->files->fs->inodes, file->id);
+        TRY(losses_end_file(file->files->fs, file->id));
+    draft_truncate(file->draft, size);
     return end_change(file, NULL);
 }
 
@@ -215,7 +225,7 @@ struct error *fs_write(struct handle *handle, const struct actor *actor, const v
     bool privileged = handle->direct && inodes_use(fs->inodes, file->id).privileged;
     if (privileged)
         TRY(drop_privileges(fs, actor ? actor : &handle->opener, file->id));
-    TRY(begin_change(handle, actor));
+    TRY(begin_change(handle, actor, false));
     TRY(overwrite_note_write(handle->overwrite, file->author.pid, offset, data, size));
     struct error *error = end_change(file, draft_write(file->draft, data, size, offset));
     *stale = privileged || (handle->direct && file->reopened);
@@ -232,7 +242,7 @@ struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int
     if (mode == FALLOC_FL_KEEP_SIZE)
         return NULL;
     AUTO_TURN *file = take_turn_to_write(handle);
-    TRY(begin_change(handle, actor));
+    TRY(begin_change(handle, actor, false));
     TRY(overwrite_note(handle->overwrite, file->author.pid, mode & zeroing ? offset : INT64_MAX,
                        false));
     if (mode & zeroing)
@@ -382,9 +392,7 @@ struct error *files_seal(struct files *files, int64_t ino)
     TRY(submit_draft(files, ino));
     seals_advance(files->fs->seals);
     TRY(seals_await(files->fs->seals));
-    if (!inodes_take_loss(files->fs->inodes, ino))
-        return NULL;
-    return error_new(ERROR_PERMANENT, "a file's last write was lost: see stagefs status");
+    return inodes_take_loss(files->fs->inodes, ino) ? error_lost() : NULL;
 }
 
 static bool has_writing_handle(const struct file *file)

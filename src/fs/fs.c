@@ -5,13 +5,17 @@
 
 #include "base/blocking.h"
 #include "fs/files.h"
+#include "fs/losses.h"
 #include "fs/pending.h"
 #include "fs/seals.h"
 #include "journal/clones.h"
 #include "journal/rescues.h"
 
-static struct error *recover(const struct fs *fs)
+static struct error *recover(struct fs *fs)
 {
+    journal_enter(fs->journal);
+    fs->losses = losses_new(fs->journal);
+    TRY(journal_leave(fs->journal, NULL));
     TRY(pending_recover(fs));
     journal_enter(fs->journal);
     clones_drop_temporary(fs->journal);
@@ -53,6 +57,7 @@ void fs_close(struct fs *fs)
     files_free(fs->files);
     seals_free(fs->seals);
     overwrites_free(fs->overwrites);
+    g_free(fs->losses);
     g_free(fs);
 }
 

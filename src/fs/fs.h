@@ -23,6 +23,7 @@ struct fs {
     struct overwrites *overwrites;
     struct seals *seals;
     struct files *files;
+    struct losses *losses;
     struct pool *hashers;
 };
 

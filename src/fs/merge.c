@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "fs/atomic.h"
 #include "fs/batch.h"
+#include "fs/losses.h"
 #include "fs/names.h"
 #include "fs/overwrite.h"
 #include "tree/guards.h"
@@ -76,6 +77,11 @@ static int64_t origin_of(const struct merge *merge, int64_t ino)
     struct clone_origin first;
     clone_origin_get(merge->journal, ino, &first);
     return first.origin;
+}
+
+static struct tree_name name_in_original(const struct merge *merge, const struct entry *entry)
+{
+    return (struct tree_name){origin_of(merge, entry->parent), entry->name};
 }
 
 /* Whether the original of a directory is still where it was. A new one has nothing to miss. */
@@ -151,6 +157,20 @@ static struct error *check_no_writers(const struct merge *merge)
     return NULL;
 }
 
+/* What the clone has written or deleted makes up for a loss in the original. */
+static struct error *check_no_losses(const struct merge *merge)
+{
+    FOR_EACH(struct entry, entry, merge->lost)
+        losses_end(merge->fs, name_in_original(merge, entry));
+    FOR_EACH(struct entry, entry, merge->gained)
+        losses_end(merge->fs, name_in_original(merge, entry));
+    FOR_EACH(struct entry, entry, merge->gained) {
+        TRY(losses_check_marker(merge->fs, name_in_original(merge, entry)));
+        TRY(losses_check_below(merge->fs, origin_of(merge, entry->ino)));
+    }
+    return losses_check_below(merge->fs, merge->id);
+}
+
 /* Whether an inode that loses a name lives on under another that it gains. */
 static bool is_renamed(const struct merge *merge, int64_t ino, GHashTable *gainers)
 {
@@ -164,11 +184,10 @@ static void remove_lost(const struct merge *merge, GHashTable *gainers, GHashTab
     FOR_EACH(struct entry, entry, merge->lost) {
         struct node node;
         g_autofree char *path = first_path(merge, entry->parent, entry->name);
-        struct tree_name name = {origin_of(merge, entry->parent), entry->name};
         if (g_hash_table_contains(merge->conflicts, path) ||
             !node_get(merge->journal, origin_of(merge, entry->ino), &node))
             continue;
-        name_remove(fs->journal, name, &node, now);
+        name_remove(fs->journal, name_in_original(merge, entry), &node, now);
         node_get(merge->journal, node.ino, &node);
         node.nlink -= !S_ISDIR(node.mode);
         node.ctime = now;
@@ -347,7 +366,7 @@ static struct error *merge_all(void *context, struct needs *needs)
     g_ptr_array_set_size(merge->differences, 0);
     int64_t before = event_last(merge->journal);
     if (merge->operation)
-        TRY(check_no_writers(merge));
+        TRY(check_no_writers(merge) ?: check_no_losses(merge));
     check_originals(merge);
     move_names(merge);
     overwrites_follow_merge(merge->journal, clone.id);

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "fs/files.h"
+#include "fs/losses.h"
 #include "fs/order.h"
+#include "plan/plan.h"
 #include "tree/guards.h"
 
 /* As on ext4. All names of an inode share one line of a record. */
@@ -56,12 +58,15 @@ struct error *fs_readlink(const struct fs *fs, int64_t id, char **target)
     return journal_leave(journal, *target ? NULL : error_posix(EINVAL));
 }
 
-static struct error *check_free_name(const struct fs *fs, struct tree_name name,
-                                     struct node *parent)
+static struct error *take_free_name(const struct fs *fs, struct tree_name name, uint32_t mode,
+                                    struct node *parent)
 {
     TRY(tree_check_writable(fs->tree));
     TRY(name_check_new(fs->journal, name, parent));
-    return entry_find(fs->journal, name.parent, name.name) ? error_posix(EEXIST) : NULL;
+    if (entry_find(fs->journal, name.parent, name.name))
+        return error_posix(EEXIST);
+    losses_end(fs, name);
+    return S_ISREG(mode) ? losses_check_marker(fs, name) : NULL;
 }
 
 const char *op_of_making(uint32_t mode)
@@ -73,7 +78,7 @@ struct error *make_now(const struct fs *fs, const struct actor *actor, struct tr
                        const struct new_node *what, struct node *node)
 {
     struct node parent;
-    TRY(check_free_name(fs, name, &parent));
+    TRY(take_free_name(fs, name, what->mode, &parent));
     bool inherits_group = parent.mode & S_ISGID, directory = S_ISDIR(what->mode);
     int64_t now = clock_wall();
     *node = (struct node){.ino = journal_new_id(fs->journal),
@@ -99,13 +104,14 @@ struct error *make_now(const struct fs *fs, const struct actor *actor, struct tr
     return NULL;
 }
 
-/* A file is born at its seal, so until then a crash leaves nothing of it in the tree. */
+/* A file is born at its seal, so until then a crash leaves nothing of it in the tree. A marker
+ * waits for earlier seals all the same, so that its maker hears of a loss. */
 static struct error *make_file(const struct fs *fs, const struct actor *actor,
                                struct tree_name name, const struct new_node *what,
                                struct fs_entry *entry, struct handle **handle)
 {
     struct node *node = &entry->node;
-    TRY(order_enter(fs, ORDER_UNBORN));
+    TRY(order_enter(fs, plan_is_marker(name.name) ? ORDER_USUAL : ORDER_UNBORN));
     struct error *error = make_now(fs, actor, name, what, node);
     struct draft *draft = error ? NULL : draft_begin(fs->content, node->ino, 0, 0);
     error = journal_end_transaction(fs->journal, error);
@@ -145,8 +151,8 @@ struct error *link_now(const struct fs *fs, const struct actor *actor, int64_t i
                        struct tree_name name, struct node *node)
 {
     struct node parent;
-    TRY(check_free_name(fs, name, &parent));
     TRY(node_load(fs->journal, ino, node));
+    TRY(take_free_name(fs, name, node->mode, &parent));
     TRY(check_same_tree(node, &parent));
     TRY(check_outside_nested(fs->journal, ino));
     if (S_ISDIR(node->mode) || node->nlink == 0)
@@ -188,6 +194,7 @@ static struct error *remove_name(const struct fs *fs, const struct actor *actor,
     if (directory && (!node.listed || tree_has_children(fs->journal, node.ino)))
         return error_posix(ENOTEMPTY);
     TRY(check_no_run_below(fs->journal, &node));
+    losses_end(fs, name);
     name_unlink(fs->journal, actor, name, &node, NULL);
     return NULL;
 }

@@ -1,5 +1,6 @@
 #include "fs/pending.h"
 
+#include "fs/losses.h"
 #include "journal/notices.h"
 #include "journal/rescues.h"
 
@@ -41,25 +42,20 @@ void pending_apply(const struct fs *fs, struct pending_seal seal, struct node *n
         replaced_note_leftover(fs->journal, node->ino, node->version);
 }
 
-/* The file keeps the content that it had, and goes if it never had any. */
-static void report(struct journal *journal, int64_t ino, const char *op, const char *detail)
+void pending_report(const struct fs *fs, int64_t ino, bool lost, const char *detail)
 {
     struct node node;
-    g_autofree char *path = tree_path(journal, ino);
-    if (!path || !node_get(journal, ino, &node))
+    g_autofree char *path = tree_path(fs->journal, ino);
+    if (!path || !node_get(fs->journal, ino, &node))
         return;
-    notice_add(journal, op, 0, path, "%s", detail);
+    notice_add(fs->journal, lost ? "lost" : "set-aside", 0, path, "%s", detail);
+    if (lost)
+        losses_add(fs, ino);
     if (node_is_unborn(&node))
-        tree_unlink_all(journal, ino);
+        tree_unlink_all(fs->journal, ino);
 }
 
-void pending_report_loss(struct journal *journal, int64_t ino, const char *cause)
-{
-    g_autofree char *detail = g_strconcat("its last write was given up: ", cause, NULL);
-    report(journal, ino, "lost", detail);
-}
-
-static struct error *set_aside(const struct fs *fs, const struct pending_seal *seal, const char *op,
+static struct error *set_aside(const struct fs *fs, const struct pending_seal *seal, bool lost,
                                const char *cause)
 {
     g_autofree char *where = NULL;
@@ -71,7 +67,7 @@ static struct error *set_aside(const struct fs *fs, const struct pending_seal *s
     g_autofree char *detail =
         g_strconcat(cause, where ? "; its bytes are at their offsets in " : NULL, where, NULL);
     journal_enter(fs->journal);
-    report(fs->journal, seal->ino, op, detail);
+    pending_report(fs, seal->ino, lost, detail);
     pending_seal_delete(fs->journal, seal);
     return journal_leave(fs->journal, NULL);
 }
@@ -95,10 +91,13 @@ static struct error *conclude(const struct fs *fs, const GArray *seals, struct e
                               unsigned *ended)
 {
     for (unsigned i = 0; i < seals->len; i++) {
+        failures[i] = failures[i] ?: losses_check_file(fs, seal_at(seals, i)->ino);
         if (!failures[i])
             continue;
+        if (error_is(failures[i], ERROR_RETRYABLE))
+            return g_steal_pointer(&failures[i]);
         TRY(apply_all(fs, seals, *ended, i, ended));
-        TRY(set_aside(fs, seal_at(seals, i), "lost", failures[i]->message));
+        TRY(set_aside(fs, seal_at(seals, i), true, failures[i]->message));
         inodes_note_loss(fs->inodes, seal_at(seals, i)->ino);
         *ended = i + 1;
     }
@@ -130,7 +129,7 @@ struct error *pending_recover(const struct fs *fs)
     for (bool arrived = true; arrived && whole < seals->len; whole += arrived)
         TRY(content_check_arrival(fs->content, seal_at(seals, whole)->version, &arrived));
     for (unsigned i = seals->len; i-- > whole;)
-        TRY(set_aside(fs, seal_at(seals, i), "set-aside",
+        TRY(set_aside(fs, seal_at(seals, i), false,
                       "the machine stopped before its last write was on the disk"));
     g_array_set_size(seals, whole);
     return whole ? pending_finish(fs, seals, &ended) : NULL;

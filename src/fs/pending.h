@@ -13,7 +13,9 @@
 /* These three are called with the journal's lock. */
 void pending_add(const struct fs *fs, struct pending_seal *seal);
 void pending_apply(const struct fs *fs, struct pending_seal seal, struct node *node);
-void pending_report_loss(struct journal *journal, int64_t ino, const char *cause);
+/* The file keeps the content that it had, and goes if it never had any. It is `lost` unless the
+ * machine has stopped, and its writer with it. */
+void pending_report(const struct fs *fs, int64_t ino, bool lost, const char *detail);
 
 /* Flushes and applies an array of struct pending_seal, or reports those whose flush fails.
  * Also after an error, *ended says how many are done with. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "fs/files.h"
+#include "fs/losses.h"
 #include "fs/names.h"
 #include "fs/order.h"
 #include "tree/guards.h"
@@ -16,11 +17,14 @@ static struct error *check_replacement(const struct fs *fs, const struct node *s
     return NULL;
 }
 
-static void move_node(const struct fs *fs, struct tree_name to, struct node *node, int64_t now)
+static struct error *move_node(const struct fs *fs, struct tree_name to, struct node *node,
+                               int64_t now)
 {
+    losses_end(fs, to);
     node->ctime = now;
     node_save(fs->journal, node);
     name_add(fs->tree, to, node, now);
+    return S_ISDIR(node->mode) ? losses_check_below(fs, node->ino) : losses_check_marker(fs, to);
 }
 
 struct error *rename_now(const struct fs *fs, const struct actor *actor, struct tree_name from,
@@ -56,9 +60,9 @@ struct error *rename_now(const struct fs *fs, const struct actor *actor, struct 
     name_remove(fs->journal, from, &source, now);
     if (exchange) {
         name_remove(fs->journal, to, &target, now);
-        move_node(fs, from, &target, now);
+        TRY(move_node(fs, from, &target, now));
     }
-    move_node(fs, to, &source, now);
+    TRY(move_node(fs, to, &source, now));
     emit(fs->journal, actor, &source,
          (struct event){.op = exchange ? "exchange" : "rename", .path = old_path, .to = new_path});
     return NULL;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "content/layout.h"
+#include "fs/losses.h"
 #include "fs/pending.h"
 #include "journal/rescues.h"
 
@@ -98,7 +99,8 @@ static struct error *give_up(const struct fs *fs, struct seal *seal, struct erro
 {
     journal_enter(fs->journal);
     AUTO_ERROR *not_moved = draft_set_aside(seal->request.draft, seal->row.ino);
-    pending_report_loss(fs->journal, seal->row.ino, cause->message);
+    error_wrap(cause, "its last write was given up");
+    pending_report(fs, seal->row.ino, true, cause->message);
     error_free(cause);
     TRY(journal_leave(fs->journal, NULL));
     inodes_note_loss(fs->inodes, seal->row.ino);
@@ -114,7 +116,8 @@ static struct error *seal_draft(const struct fs *fs, struct seal *seal, bool is_
 {
     struct draft *draft = seal->request.draft;
     TRY(overwrites_outlast_seal(fs->overwrites, seal->row.ino));
-    struct error *error = draft_prepare_seal(draft, &seal->row.on_disk);
+    struct error *error =
+        losses_check_file(fs, seal->row.ino) ?: draft_prepare_seal(draft, &seal->row.on_disk);
     if (error)
         return error_is(error, ERROR_RETRYABLE) ? error : give_up(fs, seal, error);
     bool at_once = is_first && seal->row.on_disk;

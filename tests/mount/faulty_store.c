@@ -8,7 +8,8 @@
  *
  * The calls "fsync", "fdatasync" and "sync_file_range" are the system's, with a local path as their
  * key, whose end a "$" matches. They take none, fail, full and stall, and wipe, which fails and
- * turns the file's last page into zeros. "*" leaves them out. */
+ * turns the file's last page into zeros. "read" and "write" are those of base/io.h, and take the
+ * same. "*" leaves them all out. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -23,6 +24,10 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
 struct error *__real_store_open(const struct store_config *config, struct store **store);
 struct error *__wrap_store_open(const struct store_config *config, struct store **store);
+struct error *__real_io_read_at(int fd, void *buffer, size_t size, int64_t offset);
+struct error *__wrap_io_read_at(int fd, void *buffer, size_t size, int64_t offset);
+struct error *__real_io_write_at(int fd, const void *buffer, size_t size, int64_t offset);
+struct error *__wrap_io_write_at(int fd, const void *buffer, size_t size, int64_t offset);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -143,4 +148,16 @@ struct error *__wrap_store_open(const struct store_config *config, struct store 
     TRY(__real_store_open(config, store));
     fault_filter_add(*store, (struct fault_plan){before, after, NULL});
     return NULL;
+}
+
+struct error *__wrap_io_read_at(int fd, void *buffer, size_t size, int64_t offset)
+{
+    return disk_fails("read", fd) ? error_system(errno, "read")
+                                  : __real_io_read_at(fd, buffer, size, offset);
+}
+
+struct error *__wrap_io_write_at(int fd, const void *buffer, size_t size, int64_t offset)
+{
+    return disk_fails("write", fd) ? error_system(errno, "write")
+                                   : __real_io_write_at(fd, buffer, size, offset);
 }

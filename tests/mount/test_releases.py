@@ -332,7 +332,8 @@ def test_a_forced_end_seals_no_open_file(root, mount, how):
     assert set_aside(mount) == {"/dump": b"half"}
 
 
-def test_a_signal_ends_a_daemon_whose_new_file_is_being_read(root, new_mount, monkeypatch):
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_a_daemon_whose_new_file_is_being_read(root, new_mount, monkeypatch, how):
     """A write to a new file waits for the pages that it makes stale, and so for their reads."""
 
     def repeat(call, fd):
@@ -347,7 +348,7 @@ def test_a_signal_ends_a_daemon_whose_new_file_is_being_read(root, new_mount, mo
 
     monkeypatch.setenv("SLOW_LOCKS", "1")
     mount = new_mount(faulty=True)
-    for attempt in range(10):
+    for attempt in range(10 if how == signal.SIGTERM else 3):
         path = mount.start().path / f"f{attempt}"
         writer = os.open(path, os.O_WRONLY | os.O_CREAT)
         os.write(writer, bytes(4096))
@@ -356,10 +357,12 @@ def test_a_signal_ends_a_daemon_whose_new_file_is_being_read(root, new_mount, mo
             in_thread(repeat, lambda fd: os.pwrite(fd, bytes(4096), 0), writer),
         ]
         time.sleep(0.03)
-        mount.daemon.terminate()
+        mount.daemon.send_signal(how)
         try:
-            assert mount.daemon.wait(30) == 0
+            assert how == signal.SIGKILL or mount.daemon.wait(30) == 0
         finally:
             ctypes.CDLL(None).umount2(bytes(mount.path), 1)  # by force; a child would hang
+        mount.daemon.wait(30)  # after SIGKILL, only that may have ended it
         for thread in threads:
             thread.join()
+        mount.kill()
