@@ -24,6 +24,8 @@ enum reference_kind {
 /* Both may be repeated. A version of 0 is ignored. */
 void reference_take(struct journal *journal, enum reference_kind kind, int64_t holder,
                     int64_t version);
+/* Takes a cut's references to the content of all files in the backlog that have a name. */
+void references_take_backlog(struct journal *journal);
 void references_drop(struct journal *journal, enum reference_kind kind, int64_t holder);
 void references_drop_all(struct journal *journal);
 

@@ -30,11 +30,11 @@ struct content {
 struct error *content_open(struct remote *remote, const struct content_options *options,
                            struct content **result)
 {
-    struct journal *journal = remote_journal(remote);
+    struct journal *journal = remote->journal;
     const char *state = journal_directory(journal);
     struct content *content = g_new(struct content, 1);
     *content = (struct content){.journal = journal,
-                                .store = remote_store(remote),
+                                .store = remote->store,
                                 .remote = remote,
                                 .options = *options,
                                 .room = room_new(state, options->cache_size),

@@ -1,5 +1,4 @@
 /* Records and notes from text. Whatever passes here is safe to apply and to run. */
-#include <errno.h>
 #include <string.h>
 
 #include "base/path.h"

@@ -1,5 +1,4 @@
 /* Records and notes as text. */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "base/scope.h"
@@ -75,8 +74,9 @@ static json_t *encode_version(const struct record_version *item)
     return line;
 }
 
-static json_t *encode_place(const struct place *place)
+static json_t *encode_place(const void *pointer)
 {
+    const struct place *place = pointer;
     json_t *object = json_object();
     field_put_text(object, "path", place->path);
     field_put_text(object, "kind", place_kind_names[place->kind]);
@@ -109,11 +109,6 @@ static json_t *encode_xattr(const void *pointer)
     return object;
 }
 
-static json_t *encode_any_place(const void *place)
-{
-    return encode_place(place);
-}
-
 static void put_array(json_t *line, const char *key, const GPtrArray *items,
                       json_t *(*encode)(const void *))
 {
@@ -130,7 +125,7 @@ static json_t *encode_node(const struct record_node *item)
     const struct node *node = &item->node;
     json_t *line = line_of("node", node->ino);
     field_put_flag(line, "gone", item->gone);
-    put_array(line, "places", item->places, encode_any_place);
+    put_array(line, "places", item->places, encode_place);
     if (item->gone)
         return line;
     field_put_number(line, "mode", node->mode);
@@ -196,30 +191,25 @@ bool record_fits_limits(GBytes *text)
     return line && size <= RECORD_MAX_SIZE;
 }
 
-static struct error *broken_link(const char *problem)
-{
-    return error_new(ERROR_DAMAGED, "%s", problem);
-}
-
 struct error *record_check_link(const struct record *record, const struct record_head *previous)
 {
     const struct record_head *head = &record->head;
     if (head->number != previous->number + 1)
         return error_new(ERROR_DAMAGED, "it holds commit %" PRId64, head->number);
     if (previous->number > 0 && !g_str_equal(head->volume, previous->volume))
-        return broken_link("it belongs to another volume");
+        return error_new(ERROR_DAMAGED, "it belongs to another volume");
     if (!g_str_equal(head->previous.hex, previous->hash.hex))
-        return broken_link("it does not follow the record before it");
+        return error_new(ERROR_DAMAGED, "it does not follow the record before it");
     g_autoptr(GString) scratch = g_string_new(NULL);
     struct sha256 chain = encode_events(record->events, previous->events_hash, scratch);
     int64_t seq = previous->last_event;
     FOR_EACH(struct event, event, record->events) {
         if (event->seq <= seq || event->seq > head->last_event)
-            return broken_link("its events are out of order");
+            return error_new(ERROR_DAMAGED, "its events are out of order");
         seq = event->seq;
     }
     if (head->last_event < seq || !g_str_equal(chain.hex, head->events_hash.hex))
-        return broken_link("its events do not continue the chain");
+        return error_new(ERROR_DAMAGED, "its events do not continue the chain");
     return NULL;
 }
 

@@ -1,6 +1,5 @@
 #include "format/lines.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 

@@ -10,7 +10,15 @@
 #define RECORD_USUAL_LEASE (10 * SECOND)
 #define RECORD_MAX_LEASE (600 * SECOND)
 
-enum record_state { RECORD_PREPARED, RECORD_STORED, RECORD_GATHERED, RECORD_DONE };
+/* How far a commit has got: remote/commit_state.c has the moves. Journals store the first four. */
+enum record_state {
+    RECORD_PREPARED, /* all that its record needs is on the store, and the journal has the record */
+    RECORD_STORED,   /* the store has the record too: the commit point */
+    RECORD_GATHERED, /* its old names are free to be used again */
+    RECORD_DONE,     /* every step has an outcome, and a note says so */
+    RECORD_CUT,      /* it has no record yet, and its content is being staged */
+    RECORD_ABANDONED, /* it never reached the store, and its changes wait for another */
+};
 
 struct record_head {
     int64_t number, time;

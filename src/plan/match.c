@@ -220,11 +220,10 @@ struct match *match_new(const GPtrArray *before, const GPtrArray *after,
                               g_ptr_array_new_with_free_func(g_free),
                               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
     FOR_EACH(struct place, place, before)
-        g_ptr_array_add(match->present,
-                        g_memdup2(&(struct present){.place = place}, sizeof(struct present)));
+        g_ptr_array_add(match->present, NEW(struct present, .place = place));
     g_ptr_array_sort(match->present, by_path);
     FOR_EACH(struct place, place, after) {
-        struct wanted *item = g_memdup2(&(struct wanted){.place = place}, sizeof *item);
+        struct wanted *item = NEW(struct wanted, .place = place);
         g_ptr_array_add(match->wanted, item);
         g_hash_table_insert(match->wanted_by_key, key_of(match, place->path), item);
     }

@@ -3,8 +3,9 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "publish/commit.h"
 #include "publish/modes/pass.h"
-#include "remote/claim.h"
+#include "remote/commit_state.h"
 #include "remote/records.h"
 #include "remote/trash.h"
 #include "store/clock.h"
@@ -14,40 +15,18 @@
 #define MOST_ROUNDS 20
 #define STAMPS_MARKED "stamps_marked"
 
-struct admission {
-    struct remote *remote;
-    struct journal *journal;
-    struct store *store;
-    struct committer *committer;
-    struct claim *claim;
-    bool create, probed;
-};
-
-struct admission *admission_new(struct remote *remote, struct committer *committer,
-                                const struct publish_options *options)
-{
-    return NEW(struct admission, remote, remote_journal(remote), remote_store(remote), committer,
-               claim_new(remote, options->takeover), options->create, false);
-}
-
-void admission_free(struct admission *self)
-{
-    claim_free(self->claim);
-    g_free(self);
-}
-
 /* A full store must still mount, so that files can be deleted from it. */
-struct error *admission_probe(struct admission *self)
+struct error *admission_probe(const struct publish_parts *parts, bool *probed)
 {
-    if (self->probed)
-        return store_clock_refresh(self->store);
-    struct error *error = store_probe(self->store);
+    if (*probed)
+        return store_clock_refresh(parts->store);
+    struct error *error = store_probe(parts->store);
     if (error)
         return error_ignore(error, ERROR_STORE_FULL);
-    journal_enter(self->journal);
-    spelling_learn(self->journal, self->store);
-    TRY(journal_leave(self->journal, NULL));
-    self->probed = true;
+    journal_enter(parts->journal);
+    spelling_learn(parts->journal, parts->store);
+    TRY(journal_leave(parts->journal, NULL));
+    *probed = true;
     return NULL;
 }
 
@@ -88,53 +67,48 @@ static struct error *mark_old_stamps(struct journal *journal, struct store *stor
     return journal_leave(journal, NULL);
 }
 
-static struct error *try_to_claim(struct admission *self, enum claim_standing *standing)
+static struct error *try_to_claim(const struct publish_parts *parts, struct claim *claim,
+                                  bool *probed)
 {
-    TRY(claim_examine(self->claim, standing));
-    TRY(admission_probe(self));
-    TRY(mode_pass_begin(self->remote));
-    TRY(claim_displace(self->claim));
-    TRY(commit_resume(self->committer));
-    TRY(mark_old_stamps(self->journal, self->store));
-    if (*standing == CLAIM_OURS)
+    bool ours = false;
+    TRY(claim_examine(claim, &ours));
+    TRY(admission_probe(parts, probed));
+    TRY(mode_pass_begin(parts));
+    TRY(claim_displace(claim));
+    TRY(commit_resume(parts));
+    TRY(mark_old_stamps(parts->journal, parts->store));
+    if (ours)
         return NULL;
     /* The claim's lease must be long enough for this store, so a renewal is timed first. */
-    TRY(remote_confirm_volume(self->remote, true));
-    return commit_claim(self->committer, true);
+    TRY(remote_confirm_volume(parts->remote, true));
+    return commit_claim(parts, true);
 }
 
-struct error *admission_claim(struct admission *self, bool *fenced)
+struct error *admission_claim(const struct publish_parts *parts, struct claim *claim, bool *probed)
 {
-    enum claim_standing standing;
-    if (self->create && store_has(self->store, STORE_DIRECTORIES))
-        error_free(self->store->ops->mkdir(self->store, ""));
-    TRY(self->store->ops->connect(self->store));
+    struct record_head head;
+    TRY(commit_read_head(parts->journal, 0, &head));
+    if (parts->options->create && !head.number && store_has(parts->store, STORE_DIRECTORIES))
+        error_free(parts->store->ops->mkdir(parts->store, ""));
+    TRY(parts->store->ops->connect(parts->store));
+    struct error *error = try_to_claim(parts, claim, probed);
     /* Where another writer was at work: catch up with it, and see who holds the claim. */
-    for (int round = 0;; round++) {
-        AUTO_ERROR *error = try_to_claim(self, &standing);
-        if (!error)
-            break;
-        *fenced = standing == CLAIM_REFUSED;
-        if (*fenced || !error_is(error, ERROR_OTHER_WRITER) || round == MOST_ROUNDS)
-            return g_steal_pointer(&error);
+    for (int round = 0; round < MOST_ROUNDS && error_is(error, ERROR_OTHER_WRITER); round++) {
+        error_free(error);
+        error = try_to_claim(parts, claim, probed);
     }
-    claim_settle(self->claim);
-    self->create = false;
-    return NULL;
+    if (!error)
+        claim_settle(claim);
+    return error;
 }
 
-struct error *admission_release(struct admission *self)
+struct error *admission_release(const struct publish_parts *parts)
 {
-    journal_enter(self->journal);
-    bool empty = backlog_is_empty(self->journal);
-    TRY(journal_leave(self->journal, NULL));
+    journal_enter(parts->journal);
+    bool empty = backlog_is_empty(parts->journal);
+    TRY(journal_leave(parts->journal, NULL));
     if (!empty)
         return NULL;
-    log_error(LOG_INFO, trash_close(self->store, remote_writer(self->remote)));
-    return commit_claim(self->committer, false);
-}
-
-int64_t admission_contested_until(const struct admission *self)
-{
-    return claim_contested_until(self->claim);
+    log_error(LOG_INFO, trash_close(parts->store, parts->remote->writer));
+    return commit_claim(parts, false);
 }

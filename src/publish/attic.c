@@ -2,7 +2,10 @@
 
 #include "base/scope.h"
 #include "journal/attic.h"
+#include "journal/references.h"
+#include "journal/rescues.h"
 #include "journal/snapshots.h"
+#include "journal/timeline.h"
 
 struct filling {
     struct journal *journal;
@@ -99,13 +102,8 @@ void cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
     g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) hashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct filling filling = {.journal = journal,
-                              .cut = cut,
-                              .until = keep ? (clock_wall() + keep) / SECOND + 1 : 0,
-                              .wanted = wanted,
-                              .leaving = leaving,
-                              .successors = successors,
-                              .hashes = hashes};
+    int64_t until = keep ? (clock_wall() + keep) / SECOND + 1 : 0;
+    struct filling filling = {journal, cut, until, wanted, leaving, successors, hashes, NULL};
     FOR_EACH(struct place, place, cut->after) {
         g_hash_table_add(wanted, KEY(place->version));
         g_hash_table_insert(successors, place->path, place);
@@ -115,4 +113,34 @@ void cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
     FOR_EACH(struct place, place, cut->before)
         consider(&filling, place);
     g_clear_pointer(&filling.frozen, g_hash_table_unref);
+}
+
+/* What a slow clock has put in the attic is due too early, by an amount that nobody knows. So
+ * nothing expires until the longest promise has passed since the clock was last slow. */
+static int64_t expired_up_to(const struct publish_parts *parts, int64_t now)
+{
+    int64_t since_slow = now - timeline_slow_until(parts->journal);
+    bool too_soon = since_slow < parts->options->keep ||
+                    (since_slow < RESCUE_PERIOD && oldest_rescue_commit(parts->journal));
+    return too_soon ? 0 : now / SECOND;
+}
+
+GPtrArray *attic_spent_places(const struct publish_parts *parts, int64_t now)
+{
+    GPtrArray *spent = places_new();
+    g_autoptr(GArray) versions = versions_unneeded(parts->journal);
+    int64_t expired = -1; /* not asked yet */
+    for (unsigned i = 0; i < versions->len; i++) {
+        int64_t version = g_array_index(versions, int64_t, i);
+        g_autoptr(GPtrArray) places = places_of_version(parts->journal, version);
+        FOR_EACH(struct place, place, places) {
+            int64_t until = attic_until(place);
+            if (until && expired < 0)
+                expired = expired_up_to(parts, now);
+            if (!place->ino && until <= MAX(expired, 0) &&
+                !version_is_needed(parts->journal, version, 0))
+                g_ptr_array_add(spent, place_copy(place));
+        }
+    }
+    return spent;
 }

@@ -40,14 +40,15 @@ static bool borrows(struct journal *journal, struct content *content, const stru
     return false;
 }
 
-struct error *borrowed_find(struct journal *journal, struct content *content, bool record_links,
-                            int64_t ino, struct borrowed *borrowed)
+struct error *borrowed_find(const struct publish_parts *parts, int64_t ino,
+                            struct borrowed *borrowed)
 {
+    struct journal *journal = parts->journal;
     struct node node;
     journal_enter(journal);
     bool at_risk = node_get(journal, ino, &node) && !node.tx &&
-                   has_unpublished_name(journal, record_links, ino) &&
-                   borrows(journal, content, &node);
+                   has_unpublished_name(journal, parts->options->record_links, ino) &&
+                   borrows(journal, parts->content, &node);
     *borrowed = (struct borrowed){ino, at_risk ? node.version : 0, event_last(journal)};
     return journal_leave(journal, NULL);
 }

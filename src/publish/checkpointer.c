@@ -14,10 +14,7 @@
 #define PAUSE_AFTER_FAILURE (3600 * SECOND)
 
 struct checkpointer {
-    struct remote *remote;
-    struct journal *journal;
-    struct store *store;
-    struct content *content;
+    const struct publish_parts *parts;
     pthread_t thread; /* of the last that was made in the background */
     bool has_thread;
 
@@ -27,18 +24,10 @@ struct checkpointer {
     int64_t earliest; /* the steady time of the next that nobody has asked for */
 };
 
-struct making {
-    struct checkpointer *owner;
-    struct export *export;
-    struct checkpoint_name name;
-    char *path;
-    struct error *failure; /* of its beginning */
-};
-
-struct checkpointer *checkpointer_new(struct remote *remote, struct content *content)
+struct checkpointer *checkpointer_new(const struct publish_parts *parts)
 {
-    return NEW(struct checkpointer, remote, remote_journal(remote), remote_store(remote), content,
-               .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER);
+    return NEW(struct checkpointer, parts, .lock = PTHREAD_MUTEX_INITIALIZER,
+               .ended = PTHREAD_COND_INITIALIZER);
 }
 
 void checkpointer_stop(struct checkpointer *self)
@@ -46,12 +35,6 @@ void checkpointer_stop(struct checkpointer *self)
     if (self->has_thread)
         pthread_join(self->thread, NULL);
     self->has_thread = false;
-}
-
-void checkpointer_free(struct checkpointer *self)
-{
-    g_assert(!self->has_thread);
-    g_free(self);
 }
 
 /* One that the user has asked for waits for the one before. */
@@ -64,15 +47,6 @@ static bool become_busy(struct checkpointer *self, bool asked)
         return false;
     self->busy = true;
     return true;
-}
-
-static void become_idle(struct checkpointer *self, bool failed)
-{
-    LOCKED(&self->lock);
-    self->busy = false;
-    if (failed)
-        self->earliest = clock_steady() + PAUSE_AFTER_FAILURE;
-    pthread_cond_broadcast(&self->ended);
 }
 
 /* The journal needs the disk more. */
@@ -89,85 +63,84 @@ static struct error *check_room(const struct journal *journal)
 }
 
 /* With the source's lock. Fixes the state to export. */
-static struct making *begin(struct checkpointer *self, struct journal *source, bool is_base)
+static struct error *begin(struct journal *source, bool is_replayed, const char *path,
+                           struct checkpoint_name *name, struct export **export)
 {
     struct record_head head;
     record_head_get(source, 0, &head);
-    struct making *making =
-        NEW(struct making, .owner = self, .name = {.commit = head.number, .is_base = is_base},
-            .path = g_build_filename(journal_directory(source), "checkpoint", NULL));
-    unlink(making->path);
-    making->failure = journal_end_transaction(source, check_room(source))
-                          ?: export_begin(source, making->path, is_base, &making->export);
-    return making;
+    if (!is_replayed &&
+        (!checkpoint_is_possible(source) || (name->is_base && name->commit != head.number)))
+        return error_new(ERROR_UNPUBLISHED,
+                         "a checkpoint needs a moment at which everything is on the store");
+    name->commit = head.number;
+    unlink(path);
+    TRY(journal_end_transaction(source, check_room(source)));
+    return export_begin(source, path, name->is_base, export);
 }
 
-static struct error *upload(const struct checkpointer *self, struct making *making)
+static struct error *upload(const struct publish_parts *parts, struct export *export,
+                            const char *path, struct checkpoint_name *name)
 {
-    g_autofree char *scratch =
-        g_strdup_printf(STORE_STAGE "/%s-checkpoint", remote_writer(self->remote));
-    TRY(export_finish(making->export, &self->store->cancelled));
-    TRY(remote_confirm_volume(self->remote, false));
-    TRY(checkpoint_upload(self->store, making->path, scratch, &making->name));
-    journal_enter(self->journal);
-    checkpoint_announce(self->journal, &making->name);
-    return journal_leave(self->journal, NULL);
+    g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-checkpoint", parts->remote->writer);
+    TRY(export_finish(export, &parts->store->cancelled));
+    TRY(remote_confirm_volume(parts->remote, false));
+    TRY(checkpoint_upload(parts->store, path, scratch, name));
+    journal_enter(parts->journal);
+    checkpoint_announce(parts->journal, name);
+    return journal_leave(parts->journal, NULL);
 }
 
-static struct error *finish(struct making *making)
+/* After become_busy. A thread in the background gives up its priority once it has left the journal.
+ */
+static struct error *make(struct checkpointer *self, struct journal *source, int64_t base,
+                          bool in_background)
 {
-    struct error *error = making->failure ?: upload(making->owner, making);
-    unlink(making->path);
-    become_idle(making->owner, error);
-    g_free(making->path);
-    g_free(making);
-    return error_wrap(error, "write a checkpoint");
+    g_autofree char *path = g_build_filename(journal_directory(source), "checkpoint", NULL);
+    struct checkpoint_name name = {.commit = base, .is_base = base > 0};
+    struct export *export = NULL;
+    journal_enter(source);
+    struct error *error =
+        journal_leave(source, begin(source, source != self->parts->journal, path, &name, &export));
+    if (in_background)
+        setpriority(PRIO_PROCESS, gettid(), 19);
+    error = error ?: upload(self->parts, export, path, &name);
+    unlink(path);
+    bool failed = error && !error_is(error, ERROR_UNPUBLISHED);
+    LOCKED(&self->lock);
+    self->busy = false;
+    self->earliest = failed ? clock_steady() + PAUSE_AFTER_FAILURE : self->earliest;
+    pthread_cond_broadcast(&self->ended);
+    return failed ? error_wrap(error, "write a checkpoint") : error;
 }
 
 /* The thread is its own, since it cannot get its priority back. */
-static void *finish_in_background(void *making)
+static void *make_in_background(void *argument)
 {
-    const struct store *store = ((struct making *)making)->owner->store;
-    setpriority(PRIO_PROCESS, gettid(), 19);
-    struct error *error = finish(making);
-    log_error(store->cancelled ? LOG_DEBUG : LOG_WARNING, error);
+    struct checkpointer *self = argument;
+    struct error *error =
+        error_ignore(make(self, self->parts->journal, 0, true), ERROR_UNPUBLISHED);
+    log_error(self->parts->store->cancelled ? LOG_DEBUG : LOG_WARNING, error);
     return NULL;
 }
 
 struct error *checkpointer_start_if_due(struct checkpointer *self)
 {
-    if (!become_busy(self, false))
-        return NULL;
-    journal_enter(self->journal);
-    bool due = checkpoint_is_due(self->journal) && checkpoint_is_possible(self->journal);
-    struct making *making = due ? begin(self, self->journal, false) : NULL;
-    struct error *error = journal_leave(self->journal, NULL);
-    if (!making) {
-        become_idle(self, false);
-        return error;
+    struct journal *journal = self->parts->journal;
+    journal_enter_briefly(journal);
+    bool due = checkpoint_is_due(journal) && checkpoint_is_possible(journal);
+    TRY(journal_leave(journal, NULL));
+    if (due && become_busy(self, false)) {
+        checkpointer_stop(self);
+        self->thread = thread_start(make_in_background, self);
+        self->has_thread = true;
     }
-    checkpointer_stop(self);
-    self->thread = thread_start(finish_in_background, making);
-    self->has_thread = true;
-    return error;
+    return NULL;
 }
 
 struct error *checkpointer_write(struct checkpointer *self, struct journal *source, int64_t base)
 {
-    struct record_head head;
     become_busy(self, true);
-    journal_enter(source);
-    record_head_get(source, 0, &head);
-    bool possible = source != self->journal ||
-                    (checkpoint_is_possible(source) && (!base || base == head.number));
-    struct making *making = possible ? begin(self, source, base > 0) : NULL;
-    struct error *error = journal_leave(source, NULL);
-    if (making)
-        return error_first(error, finish(making));
-    become_idle(self, false);
-    return error
-               ?: error_new(ERROR_UNPUBLISHED,
-                            "a checkpoint needs a moment at which everything is on the store");
+    return make(self, source, base, false);
 }
 
 /* Those that are being made or are not announced yet are newer than all that are. */
@@ -201,9 +174,9 @@ static struct error *remove_superseded(struct store *store, const struct checkpo
     return store_flush(store);
 }
 
-struct error *checkpointer_prune(struct checkpointer *self, int64_t not_before)
+struct error *checkpointer_prune(const struct publish_parts *parts, int64_t not_before)
 {
-    struct journal *journal = self->journal;
+    struct journal *journal = parts->journal;
     struct record_head head;
     journal_enter(journal);
     record_head_get(journal, 0, &head);
@@ -216,14 +189,14 @@ struct error *checkpointer_prune(struct checkpointer *self, int64_t not_before)
     if (announced->len == 0)
         return NULL;
     /* After a power cut, the journal must not look for a record that is gone. */
-    TRY(content_flush(self->content));
-    TRY(store_flush(self->store));
-    TRY(remove_superseded(self->store, &base, announced));
+    TRY(content_flush(parts->content));
+    TRY(store_flush(parts->store));
+    TRY(remove_superseded(parts->store, &base, announced));
     if (pruned)
         return NULL;
-    while (clock_boot() < not_before && !self->store->cancelled)
+    while (clock_boot() < not_before && !parts->store->cancelled)
         clock_sleep(50 * MILLISECOND);
-    TRY(records_prune(self->store, remote_workers(self->remote), base.commit));
+    TRY(records_prune(parts->store, parts->remote->workers, base.commit));
     journal_enter(journal);
     setting_set_number(journal, "pruned", base.commit);
     return journal_leave(journal, NULL);

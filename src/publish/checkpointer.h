@@ -5,13 +5,12 @@
  * one at a time is. All is called without the journal's lock. */
 #pragma once
 
-#include "content/content.h"
-#include "remote/remote.h"
+#include "publish/parts.h"
 
-struct checkpointer *checkpointer_new(struct remote *remote, struct content *content);
-/* Waits for the background, so cancel the store first. No commit may be under way. */
+struct checkpointer *checkpointer_new(const struct publish_parts *parts);
+/* Waits for the background, so cancel the store first. No commit may be under way. After this it is
+ * freed with g_free. */
 void checkpointer_stop(struct checkpointer *checkpointer);
-void checkpointer_free(struct checkpointer *checkpointer);
 
 /* For any thread: see publisher_write_checkpoint. */
 struct error *checkpointer_write(struct checkpointer *checkpointer, struct journal *source,
@@ -20,4 +19,4 @@ struct error *checkpointer_write(struct checkpointer *checkpointer, struct journ
 /* These two are for the publishing thread, between commits. The second deletes no record before the
  * given time of clock_boot, since that frees its number. */
 struct error *checkpointer_start_if_due(struct checkpointer *checkpointer);
-struct error *checkpointer_prune(struct checkpointer *checkpointer, int64_t not_before);
+struct error *checkpointer_prune(const struct publish_parts *parts, int64_t not_before);

@@ -1,12 +1,12 @@
 #include "publish/checks.h"
 
-struct error *check_copy(struct store *store, const struct publish_options *options,
-                         const struct store_range *from, const char *sha256, const char *to,
-                         bool *checked)
+struct error *check_copy(const struct publish_parts *parts, const struct store_range *from,
+                         const char *sha256, const char *to, bool *checked)
 {
+    struct store *store = parts->store;
     struct sha256 source;
     struct store_item copy, now;
-    *checked = from->size > STORE_LARGEST_COPY && !options->trust_sizes;
+    *checked = from->size > STORE_LARGEST_COPY && !parts->options->trust_sizes;
     if (!*checked)
         return NULL;
     TRY(store->ops->stat(store, to, &copy));
@@ -21,17 +21,17 @@ struct error *check_copy(struct store *store, const struct publish_options *opti
     return g_steal_pointer(&error);
 }
 
-struct error *place_recognise(struct content *content, struct store *store, struct place *place,
+struct error *place_recognise(const struct publish_parts *parts, struct place *place,
                               const char *path, const struct store_item *found)
 {
     struct store_item now;
-    if (!only_stamp_differs(place, found) && !stamp_may_hide_change(store, place, found))
+    if (!only_stamp_differs(place, found) && !stamp_may_hide_change(parts->store, place, found))
         return NULL;
-    TRY(content_recognise(content, place, path, found));
+    TRY(content_recognise(parts->content, place, path, found));
     if (!place_matches(place, found))
         return NULL;
     /* The download took its time. */
-    TRY(store_look(store, path, &now));
+    TRY(store_look(parts->store, path, &now));
     return store_same_file(&now, found)
                ? NULL
                : error_new(ERROR_RETRYABLE, "%s changed while it was checked", path);
@@ -44,6 +44,12 @@ bool place_matches(const struct place *place, const struct store_item *item)
     struct store_item expected = item_of_place(place);
     return place->kind == PLACE_DIRECTORY ? item->type == STORE_DIRECTORY
                                           : store_same_file(&expected, item);
+}
+
+struct error *place_look(const struct publish_parts *parts, struct place *place, const char *path,
+                         struct store_item *found)
+{
+    return store_look(parts->store, path, found) ?: place_recognise(parts, place, path, found);
 }
 
 struct error *version_load(struct journal *journal, int64_t id, struct version *version)

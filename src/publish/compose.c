@@ -9,24 +9,24 @@
  * names no longer changes. */
 #define ROWS_AT_ONCE 256
 
-void compose_head(const struct remote *remote, const char *holder, struct record *record,
+void compose_head(const struct publish_parts *parts, struct record *record,
                   struct record_head *previous)
 {
     struct record_head *head = &record->head;
-    record_head_get(remote_journal(remote), 0, previous);
+    record_head_get(parts->journal, 0, previous);
     *head = (struct record_head){.number = previous->number + 1,
                                  .time = clock_wall(),
                                  .claimed = true,
-                                 .lease = remote_next_lease(remote),
-                                 .id_bound = journal_id_bound(remote_journal(remote)),
+                                 .lease = remote_next_lease(parts->remote),
+                                 .id_bound = journal_id_bound(parts->journal),
                                  .last_event = previous->last_event,
                                  .previous = previous->hash,
                                  .previous_outcome = previous->outcome_hash,
                                  .state = RECORD_PREPARED};
     g_autofree char *volume = previous->number ? g_strdup(previous->volume) : random_name();
     g_strlcpy(head->volume, volume, sizeof head->volume);
-    g_strlcpy(head->writer, remote_writer(remote), sizeof head->writer);
-    g_strlcpy(head->holder, holder, sizeof head->holder);
+    g_strlcpy(head->writer, parts->remote->writer, sizeof head->writer);
+    g_strlcpy(head->holder, parts->options->holder, sizeof head->holder);
 }
 
 static struct error *add_events(struct journal *journal, struct record *record, int64_t last)
@@ -80,16 +80,7 @@ static struct error *add_versions(struct journal *journal, struct record *record
     return NULL;
 }
 
-struct error *compose_changes(struct journal *journal, struct record *record, struct cut *cut)
-{
-    g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    g_ptr_array_extend_and_steal(record->nodes, g_steal_pointer(&cut->nodes));
-    TRY(list_versions(journal, record, cut, ids));
-    TRY(add_versions(journal, record, ids));
-    return add_events(journal, record, cut->last_event);
-}
-
-void compose_steps(struct record *record, struct cut *cut, const char *stage_name)
+static void add_steps(struct record *record, struct cut *cut, const char *stage_name)
 {
     g_autofree char *prefix = g_strconcat(stage_name, "-", NULL);
     struct plan_rules rules = cut->rules;
@@ -101,4 +92,15 @@ void compose_steps(struct record *record, struct cut *cut, const char *stage_nam
         if (step->staged && step->replaces && step->replaces->ino == step->ino)
             cut->followups |= FOLLOWUP_REST;
     }
+}
+
+struct error *compose_changes(struct journal *journal, struct record *record, struct cut *cut,
+                              const char *stage_name)
+{
+    g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_ptr_array_extend_and_steal(record->nodes, g_steal_pointer(&cut->nodes));
+    TRY(list_versions(journal, record, cut, ids));
+    TRY(add_versions(journal, record, ids));
+    add_steps(record, cut, stage_name);
+    return add_events(journal, record, cut->last_event);
 }

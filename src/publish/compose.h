@@ -5,12 +5,10 @@
 #include "publish/cut.h"
 
 /* With the journal's lock: the head that follows the newest record, which it gives too. */
-void compose_head(const struct remote *remote, const char *holder, struct record *record,
+void compose_head(const struct publish_parts *parts, struct record *record,
                   struct record_head *previous);
 
 /* Without the lock, which it takes for a moment at a time: adds an amended cut's inodes, which it
- * takes, with their history and their versions. */
-struct error *compose_changes(struct journal *journal, struct record *record, struct cut *cut);
-
-/* Plans the steps, and needs no lock. `stage_name` is from stage_new_name. */
-void compose_steps(struct record *record, struct cut *cut, const char *stage_name);
+ * takes, with their history, their versions and the steps. `stage_name` is from stage_new_name. */
+struct error *compose_changes(struct journal *journal, struct record *record, struct cut *cut,
+                              const char *stage_name);

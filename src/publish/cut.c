@@ -5,11 +5,12 @@
 #include "journal/backlog.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
+#include "publish/attic.h"
 #include "publish/rescue.h"
 
 struct taking {
-    struct journal *journal;
-    const struct publish_options *options;
+    struct journal *journal; /* the side connection */
+    bool record_links;
     struct cut *cut;
     GHashTable *taken;
     GArray *moved;    /* directories whose path on the store changes */
@@ -47,17 +48,12 @@ static void want_names(struct taking *taking, const struct record_node *item)
         /* Where only one name is published, it is one that is there already. */
         g_ptr_array_insert(wanted, is_placed_at(item, path) ? 0 : -1, place_copy(&place));
     }
-    if (taking->options->record_links && wanted->len > 1)
+    if (taking->record_links && wanted->len > 1)
         g_ptr_array_set_size(wanted, 1);
     if (S_ISDIR(node->mode) && wanted->len > 0 && item->places->len > 0 &&
         (item->places->len > 1 || !is_placed_at(item, ((struct place *)wanted->pdata[0])->path)))
         g_array_append_val(taking->moved, node->ino);
     g_ptr_array_extend_and_steal(taking->cut->after, g_steal_pointer(&wanted));
-}
-
-static bool is_in_stage(const struct place *place)
-{
-    return g_str_has_prefix(place->path, STORE_STAGE "/");
 }
 
 /* An inode that has not changed itself needs no line in the record. */
@@ -70,7 +66,7 @@ static void take(struct taking *taking, int64_t ino, bool changed)
         g_ptr_array_set_size(item->places, 0);
     FOR_EACH(struct place, place, item->places) {
         g_ptr_array_add(taking->cut->before, place_copy(place));
-        taking->cut->reuses_stage |= is_in_stage(place);
+        taking->cut->reuses_stage |= path_within(place->path, STORE_STAGE);
     }
     if (S_ISDIR(item->node.mode) || S_ISREG(item->node.mode))
         want_names(taking, item);
@@ -137,14 +133,6 @@ static void take_from_attic(struct taking *taking)
     }
 }
 
-/* What a private clone holds has no name to be published under, yet it must leave a full cache. */
-static void evacuate_clones(struct taking *taking)
-{
-    g_autoptr(GPtrArray) contents = nameless_local_content(taking->journal);
-    FOR_EACH(struct place, content, contents)
-        g_ptr_array_add(taking->cut->after, attic_place(taking->journal, content, 0));
-}
-
 static void held_free(void *pointer)
 {
     struct held *held = pointer;
@@ -156,8 +144,7 @@ static void held_free(void *pointer)
 
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause)
 {
-    struct held held = {place_copy(wanted), cause, NULL};
-    g_ptr_array_add(cut->held, g_memdup2(&held, sizeof held));
+    g_ptr_array_add(cut->held, NEW(struct held, place_copy(wanted), cause, NULL));
 }
 
 static struct cut *cut_new(const struct store *store)
@@ -173,8 +160,7 @@ static struct cut *cut_new(const struct store *store)
 
 void cut_free(struct cut *cut)
 {
-    if (!cut)
-        return;
+
     g_clear_pointer(&cut->nodes, g_ptr_array_unref);
     g_hash_table_unref(cut->staged);
     g_ptr_array_unref(cut->before);
@@ -183,18 +169,44 @@ void cut_free(struct cut *cut)
     g_free(cut);
 }
 
-/* With the journal's lock. */
-static void take_backlog(struct taking *taking)
+/* With the journal's lock: all that changes the journal. It leaves in the cut only what has no
+ * name, and gives the inodes that are to be taken. */
+static GArray *begin_cut(const struct publish_parts *parts, bool evacuate, int64_t now,
+                         struct cut *cut)
+{
+    struct journal *journal = parts->journal;
+    struct record_head head;
+    references_drop(journal, REFERENCE_CUT, 0); /* an earlier cut may have left its own */
+    tree_sweep(parts->tree);
+    record_head_get(journal, 0, &head);
+    snapshots_follow_requests(journal, head.last_event);
+    cut->last_event = event_last(journal);
+    g_autoptr(GArray) snapshots = snapshots_between(journal, head.last_event, cut->last_event);
+    cut->takes_snapshot = snapshots->len > 0;
+    GArray *inodes = dirty_cut(journal, &cut->number);
+    /* What a private clone holds has no name to be published under, yet it must leave a full cache.
+     */
+    g_autoptr(GPtrArray) evacuees = evacuate ? nameless_local_content(journal) : places_new();
+    FOR_EACH(struct place, content, evacuees)
+        g_ptr_array_add(cut->after, attic_place(journal, content, 0));
+    cut_want_rescues(journal, cut, parts->options->keep);
+    g_ptr_array_extend_and_steal(cut->before, attic_spent_places(parts, now));
+    /* A file may be replaced and its content swept while that is being staged. What the cut only
+     * moves has a place, which keeps it from the sweep. */
+    references_take_backlog(journal);
+    FOR_EACH(struct place, place, cut->after)
+        reference_take(journal, REFERENCE_CUT, 0, place->version);
+    return inodes;
+}
+
+/* What has a name comes first, and so has the first choice of sources. */
+static void take_backlog(struct taking *taking, const GArray *inodes)
 {
     struct cut *cut = taking->cut;
-    struct record_head head;
-    record_head_get(taking->journal, 0, &head);
-    snapshots_follow_requests(taking->journal, head.last_event);
-    cut->last_event = event_last(taking->journal);
-    g_autoptr(GArray) snapshots =
-        snapshots_between(taking->journal, head.last_event, cut->last_event);
-    cut->takes_snapshot = snapshots->len > 0;
-    g_autoptr(GArray) inodes = dirty_cut(taking->journal, &cut->number);
+    g_autoptr(GPtrArray) nameless_before = cut->before;
+    GPtrArray *nameless_after = cut->after;
+    cut->before = places_new();
+    cut->after = places_new();
     for (unsigned i = 0; i < inodes->len; i++)
         take(taking, g_array_index(inodes, int64_t, i), true);
     if (!cut->rules.renames)
@@ -202,49 +214,49 @@ static void take_backlog(struct taking *taking)
     else if (taking->moved->len > 0)
         take_markers_above(taking);
     take_from_attic(taking);
+    g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct place, place, cut->before)
+        g_hash_table_add(paths, place->path);
+    FOR_EACH(struct place, place, nameless_before)
+        if (g_hash_table_add(paths, place->path))
+            g_ptr_array_add(cut->before, place_copy(place));
+    g_ptr_array_extend_and_steal(cut->after, nameless_after);
 }
 
-/* A file may be replaced and its content swept while that is being staged. What the cut only moves
- * has a place, which keeps it from the sweep. */
-static void take_references(struct journal *journal, const struct cut *cut)
+/* The side connection begins to read while the journal is still held, and so sees the moment of the
+ * cut however long it reads. Applications go on meanwhile. */
+static struct error *try_cut(const struct publish_parts *parts, bool evacuate, int64_t now,
+                             struct cut *cut, GArray *unlisted)
 {
-    FOR_EACH(struct record_node, item, cut->nodes)
-        reference_take(journal, REFERENCE_CUT, 0, item->gone ? 0 : item->node.version);
-    FOR_EACH(struct place, place, cut->after)
-        reference_take(journal, REFERENCE_CUT, 0, place->ino ? 0 : place->version);
+    g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    struct taking taking = {parts->side, parts->options->record_links, cut, taken, moved, unlisted,
+                            NULL};
+    journal_enter(parts->journal);
+    g_autoptr(GArray) inodes = begin_cut(parts, evacuate, now, cut);
+    struct error *error = journal_end_transaction(parts->journal, NULL);
+    journal_enter(parts->side);
+    /* Changes that SQLite has not committed would be missing there. */
+    if (event_last(parts->side) != event_last(parts->journal) ||
+        journal_has_deferred(parts->journal))
+        error = error ?: error_new(ERROR_RETRYABLE, "the journal has changes that it cannot store");
+    error = journal_leave(parts->journal, error);
+    if (!error)
+        take_backlog(&taking, inodes);
+    return journal_leave(parts->side, error ?: taking.error);
 }
 
-struct error *cut_release(struct journal *journal)
+struct error *cut_take(const struct publish_parts *parts, bool evacuate, int64_t now,
+                       struct cut **result)
 {
-    journal_enter(journal);
-    references_drop(journal, REFERENCE_CUT, 0);
-    return journal_leave(journal, NULL);
-}
-
-struct error *cut_take(const struct cutter *cutter, bool evacuate, struct cut **result)
-{
-    struct journal *journal = tree_journal(cutter->tree);
     for (;;) {
-        g_autoptr(cut_t) cut = cut_new(tree_store(cutter->tree));
-        g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
-        g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
+        g_autoptr(cut_t) cut = cut_new(parts->store);
         g_autoptr(GArray) unlisted = g_array_new(FALSE, FALSE, sizeof(int64_t));
-        struct taking taking = {journal, cutter->options, cut, taken, moved, unlisted, NULL};
-        journal_enter(journal);
-        references_drop(journal, REFERENCE_CUT, 0); /* the last release may have failed */
-        tree_sweep(cutter->tree);
-        take_backlog(&taking);
-        if (evacuate)
-            evacuate_clones(&taking);
-        cut_want_rescues(journal, cut, cutter->options->keep);
-        g_ptr_array_extend_and_steal(cut->before, expiry_spent_places(cutter->expiry));
-        if (unlisted->len == 0)
-            take_references(journal, cut);
-        TRY(journal_leave(journal, taking.error));
+        TRY(try_cut(parts, evacuate, now, cut, unlisted));
         if (unlisted->len == 0) {
             *result = g_steal_pointer(&cut);
             return NULL;
         }
-        TRY(listings_complete(cutter->listings, (int64_t *)unlisted->data, unlisted->len));
+        TRY(listings_complete(parts->listings, (int64_t *)unlisted->data, unlisted->len));
     }
 }

@@ -1,12 +1,11 @@
 /* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. A cut is
  * plain data that belongs to the publishing thread. Its inodes stay dirty until its record is on
- * the store, so it may be dropped at any time. */
+ * the store, so it may be dropped at any time. Its content has references of the kind
+ * REFERENCE_CUT until they are dropped, or else until the next cut. */
 #pragma once
 
-#include "adopt/listings.h"
 #include "plan/plan.h"
-#include "publish/expiry.h"
-#include "publish/options.h"
+#include "publish/parts.h"
 
 struct cut {
     int64_t number, last_event;
@@ -33,19 +32,11 @@ static inline bool held_is_lost(const struct held *held)
     return error_is(held->cause, ERROR_SOURCE_CHANGED);
 }
 
-/* What a cut is taken from. */
-struct cutter {
-    struct tree *tree;
-    struct listings *listings;
-    struct expiry *expiry;
-    const struct publish_options *options;
-};
+/* Called without the journal's lock, which it holds only to fix the moment. With `evacuate`, the
+ * cache is full, and what clones hold of it goes to the attic. `now` is for attic_spent_places. */
+struct error *cut_take(const struct publish_parts *parts, bool evacuate, int64_t now,
+                       struct cut **cut);
 
-/* Called without the journal's lock. With `evacuate`, the cache is full, and what clones hold of it
- * goes to the attic. */
-struct error *cut_take(const struct cutter *cutter, bool evacuate, struct cut **cut);
-/* A cut has references to its content until this, or else until the next cut. */
-struct error *cut_release(struct journal *journal);
 void cut_free(struct cut *cut);
 typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)

@@ -19,9 +19,11 @@ static bool is_plainly_deleted(struct journal *journal, const struct place *plac
            !version_is_needed(journal, place->version, 0);
 }
 
-static struct error *find_deleted(struct journal *journal, GPtrArray *deleted)
+static struct error *find_deleted(const struct publish_parts *parts, GPtrArray *deleted)
 {
+    struct journal *journal = parts->journal;
     journal_enter(journal);
+    tree_sweep(parts->tree);
     g_autoptr(GArray) inodes = backlog_inodes(journal);
     struct record_head head;
     record_head_get(journal, 0, &head);
@@ -41,26 +43,25 @@ static struct error *find_deleted(struct journal *journal, GPtrArray *deleted)
 }
 
 struct relief {
-    struct remote *remote;
-    struct content *content;
-    struct conflicts *conflicts;
+    const struct publish_parts *parts;
     GPtrArray *places;
 };
 
 static struct error *delete_early(void *context, size_t index)
 {
     const struct relief *relief = context;
-    struct journal *journal = remote_journal(relief->remote);
+    const struct publish_parts *parts = relief->parts;
+    struct journal *journal = parts->journal;
     struct place *place = relief->places->pdata[index];
     struct store_item found;
-    TRY(store_look(remote_store(relief->remote), place->path, &found));
-    TRY(content_recognise(relief->content, place, place->path, &found));
+    TRY(store_look(parts->store, place->path, &found));
+    TRY(content_recognise(parts->content, place, place->path, &found));
     if (!place_matches(place, &found))
         return NULL;
     /* With no commit under way, a successor waits for no lease. */
-    TRY(remote_confirm_volume(relief->remote, false));
-    g_autofree char *name = random_name(), *slot = trash_slot(remote_trash(relief->remote), name);
-    TRY(displaced_delete(relief->conflicts, slot, place));
+    TRY(remote_confirm_volume(parts->remote, false));
+    g_autofree char *name = random_name(), *slot = trash_slot(parts->remote->trash, name);
+    TRY(displaced_delete(parts, slot, place));
     journal_enter(journal);
     place_set_busy(journal, place->path, true);
     place_remove(journal, place->path);
@@ -68,17 +69,12 @@ static struct error *delete_early(void *context, size_t index)
     return journal_leave(journal, NULL);
 }
 
-struct error *relieve_full_store(struct remote *remote, struct content *content,
-                                 const struct publish_options *options, atomic_uint *followups,
-                                 bool *relieved)
+struct error *relieve_full_store(const struct publish_parts *parts, bool *relieved)
 {
     g_autoptr(GPtrArray) deleted = places_new();
-    TRY(find_deleted(remote_journal(remote), deleted));
+    TRY(find_deleted(parts, deleted));
     *relieved = deleted->len > 0;
-    TRY(content_flush(content));
-    struct relief relief = {remote, content, conflicts_new(remote, content, options, followups),
-                            deleted};
-    struct error *error = pool_for(remote_workers(remote), deleted->len, delete_early, &relief);
-    g_free(relief.conflicts);
-    return error;
+    TRY(content_flush(parts->content));
+    return pool_for(parts->remote->workers, deleted->len, delete_early,
+                    &(struct relief){parts, deleted});
 }

@@ -2,11 +2,7 @@
  * The publishing thread calls, between commits and without the journal's lock. */
 #pragma once
 
-#include "content/content.h"
-#include "publish/options.h"
-#include "remote/remote.h"
+#include "publish/parts.h"
 
 /* Sets *relieved if there was anything to delete. */
-struct error *relieve_full_store(struct remote *remote, struct content *content,
-                                 const struct publish_options *options, atomic_uint *followups,
-                                 bool *relieved);
+struct error *relieve_full_store(const struct publish_parts *parts, bool *relieved);

@@ -10,8 +10,6 @@
 #define MOST_PARTS 9000
 
 struct part {
-    struct upload *upload;
-    unsigned number;
     int64_t start, size;
     struct place *origin; /* NULL for a part that is sent from here */
     int64_t origin_start;
@@ -38,26 +36,24 @@ static struct place *copyable_place(struct journal *journal, int64_t version)
 }
 
 /* Every part but the last has at least `least` bytes, which also bounds their number. */
-static struct error *divide(struct upload *upload)
+static struct error *divide(const struct version_source *source, GPtrArray *parts)
 {
-    struct journal *journal = remote_journal(upload->source->remote);
-    const struct version *version = &upload->source->version;
+    struct journal *journal = source->parts->journal;
+    const struct version *version = &source->version;
     int64_t least = MAX(SMALLEST_PART, block_count(version->size / MOST_PARTS) * BLOCK_SIZE);
     journal_enter(journal);
     for (int64_t start = 0; start < version->size;) {
         int64_t left = version->size - start;
-        g_autoptr(GArray) ahead = content_resolve(upload->source->content, version->id, start,
+        g_autoptr(GArray) ahead = content_resolve(source->parts->content, version->id, start,
                                                   MIN(left, MAX(least, LARGEST_COPY)));
         if (!ahead)
             return journal_leave(
                 journal, error_reclassify(error_plain(ERROR_VERSION_GONE), ERROR_RETRYABLE));
         const struct extent *next = layout_at(ahead, 0);
-        struct part *part = g_new(struct part, 1);
-        *part = (struct part){upload, upload->parts->len + 1, start, MIN(left, least),
-                              NULL,   next->source_start};
+        struct part *part = NEW(struct part, start, MIN(left, least), NULL, next->source_start);
         if (next->size >= part->size && (part->origin = copyable_place(journal, next->source)))
             part->size = next->size;
-        g_ptr_array_add(upload->parts, part);
+        g_ptr_array_add(parts, part);
         start += part->size;
     }
     return journal_leave(journal, NULL);
@@ -65,9 +61,9 @@ static struct error *divide(struct upload *upload)
 
 struct error *multipart_is_checked(const struct version_source *source, bool *checked)
 {
-    struct store *store = remote_store(source->remote);
+    struct store *store = source->parts->store;
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(part_free);
-    TRY(divide(&(struct upload){.source = source, .parts = parts}));
+    TRY(divide(source, parts));
     *checked = true;
     FOR_EACH(struct part, part, parts)
         *checked &= !part->origin;
@@ -78,39 +74,38 @@ struct error *multipart_is_checked(const struct version_source *source, bool *ch
     return NULL;
 }
 
-static struct error *copy_part(const struct part *part, struct stamp *tag)
+static struct error *try_part(const struct upload *upload, unsigned index)
 {
-    struct store *store = remote_store(part->upload->source->remote);
-    struct store_range range = {part->origin->path, item_of_place(part->origin).stamp,
-                                part->origin_start, part->size};
-    TRY(store->ops->upload_part(store, &part->upload->handle, part->number, NULL, &range, tag));
-    version_source_count(part->upload->source, part->size);
-    content_note_progress(part->upload->source->content);
-    return NULL;
-}
-
-static struct error *send_part(void *context, G_GNUC_UNUSED unsigned attempt)
-{
-    const struct part *part = context;
-    struct upload *upload = part->upload;
-    struct store *store = remote_store(upload->source->remote);
-    struct stamp *tag = &upload->tags[part->number - 1];
+    const struct publish_parts *parts = upload->source->parts;
+    const struct part *part = upload->parts->pdata[index];
+    struct store *store = parts->store;
+    struct stamp *tag = &upload->tags[index];
     if (part->origin) {
+        struct store_range range = {part->origin->path, item_of_place(part->origin).stamp,
+                                    part->origin_start, part->size};
+        AUTO_ERROR *error =
+            store->ops->upload_part(store, &upload->handle, index + 1, NULL, &range, tag);
+        if (!error) {
+            parts->progress->bytes_sent += part->size;
+            content_note_progress(parts->content);
+        }
         /* If the server will not copy, or its object has changed, the cache may still have it. */
-        AUTO_ERROR *error = copy_part(part, tag);
         if (!error || error_is(error, ERROR_RETRYABLE))
             return g_steal_pointer(&error);
     }
     AUTO_SOURCE slice;
     version_source_slice(upload->source, part->start, part->size, &slice);
     TRY(version_source_preload(&slice));
-    return store->ops->upload_part(store, &upload->handle, part->number, &slice.source, NULL, tag);
+    return store->ops->upload_part(store, &upload->handle, index + 1, &slice.source, NULL, tag);
 }
 
-static struct error *run_part(void *context, size_t index)
+static struct error *send_part(void *context, size_t index)
 {
     const struct upload *upload = context;
-    return retry_for_commit(upload->source->remote, send_part, upload->parts->pdata[index]);
+    struct retry retry = {upload->source->parts->remote, .kind = RETRY_FOR_COMMIT};
+    while (retry_next(&retry))
+        retry.error = try_part(upload, index);
+    return retry.error;
 }
 
 static struct error *forget(struct journal *journal, const struct place *upload)
@@ -121,33 +116,31 @@ static struct error *forget(struct journal *journal, const struct place *upload)
 }
 
 /* A copy of the store that is of the other kind has no uploads. */
-struct error *multipart_abort(struct remote *remote, const struct place *upload)
+struct error *multipart_abort(const struct publish_parts *parts, const struct place *upload)
 {
-    struct store *store = remote_store(remote);
     struct store_upload handle = {upload->target, upload->upload};
-    if (store_has(store, STORE_OBJECTS))
-        TRY(error_ignore(store->ops->upload_abort(store, &handle), ERROR_ABSENT));
-    return forget(remote_journal(remote), upload);
+    if (store_has(parts->store, STORE_OBJECTS))
+        TRY(error_ignore(parts->store->ops->upload_abort(parts->store, &handle), ERROR_ABSENT));
+    return forget(parts->journal, upload);
 }
 
 struct error *multipart_send(const struct version_source *source, const char *target,
                              struct place *staged)
 {
-    struct journal *journal = remote_journal(source->remote);
-    struct store *store = remote_store(source->remote);
+    struct journal *journal = source->parts->journal;
+    struct store *store = source->parts->store;
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(part_free);
-    struct upload upload = {.source = source, .parts = parts};
-    TRY(divide(&upload));
+    TRY(divide(source, parts));
     TRY(store->ops->upload_begin(store, target, source->source.mtime, &staged->upload));
     staged->target = g_strdup(target);
-    upload.handle = (struct store_upload){target, staged->upload};
-    g_autofree struct stamp *tags = upload.tags = g_new0(struct stamp, parts->len);
+    g_autofree struct stamp *tags = g_new0(struct stamp, parts->len);
+    struct upload upload = {source, {target, staged->upload}, parts, tags};
     journal_enter(journal);
     upload_remember(journal, staged->upload, target);
     struct error *error = journal_leave(journal, NULL);
-    error = error ? error : pool_for(remote_workers(source->remote), parts->len, run_part, &upload);
+    error = error ?: pool_for(source->parts->remote->workers, parts->len, send_part, &upload);
     if (error)
-        return error_first(error, multipart_abort(source->remote, staged));
+        return error_first(error, multipart_abort(source->parts, staged));
     GString *joined = g_string_new(NULL);
     for (unsigned i = 0; i < parts->len; i++)
         g_string_append_printf(joined, "%s%s", i ? " " : "", tags[i].text);
@@ -182,10 +175,10 @@ struct error *multipart_upload(const struct version_source *source, const char *
     g_autoptr(place_t) upload = g_new0(struct place, 1);
     upload->size = source->version.size;
     TRY(multipart_send(source, key, upload));
-    struct error *error = multipart_finish(remote_store(source->remote), upload, NULL, stored);
+    struct error *error = multipart_finish(source->parts->store, upload, NULL, stored);
     if (error_is(error, ERROR_ABSENT))
         error_reclassify(error, ERROR_RETRYABLE);
     if (error)
-        return error_first(error, multipart_abort(source->remote, upload));
-    return forget(remote_journal(source->remote), upload);
+        return error_first(error, multipart_abort(source->parts, upload));
+    return forget(source->parts->journal, upload);
 }

@@ -16,4 +16,4 @@ struct error *multipart_finish(struct store *store, const struct place *upload,
 /* Both of these, for a name in staging. */
 struct error *multipart_upload(const struct version_source *source, const char *key,
                                struct store_item *stored);
-struct error *multipart_abort(struct remote *remote, const struct place *upload);
+struct error *multipart_abort(const struct publish_parts *parts, const struct place *upload);

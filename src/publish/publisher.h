@@ -5,11 +5,8 @@
  * with the journal's lock. */
 #pragma once
 
-#include "adopt/listings.h"
 #include "publish/borrowed.h"
-#include "publish/options.h"
 #include "publish/repair.h"
-#include "remote/remote.h"
 
 struct publisher;
 

@@ -4,12 +4,6 @@
 #include "journal/backlog.h"
 #include "journal/events.h"
 
-struct repair {
-    struct journal *journal;
-    struct content *content;
-    struct writer_machine *writer;
-};
-
 /* With the journal's lock. Gives the place if a name in the tree still shows its content. */
 static struct place *find_shown(struct journal *journal, const char *path, struct version *version)
 {
@@ -51,12 +45,12 @@ static struct error *copy_all(struct content *content, const struct version *ver
 }
 
 /* No commit may be planning with the place meanwhile. */
-static struct error *seal_copy(const struct repair *repair, const struct place *place,
-                               struct draft *draft, bool *sealed)
+static struct error *seal_copy(const struct publish_parts *parts, struct requests *requests,
+                               const struct place *place, struct draft *draft, bool *sealed)
 {
-    struct journal *journal = repair->journal;
+    struct journal *journal = parts->journal;
     struct version version = {0};
-    writer_hold_back(repair->writer);
+    requests_hold_back(requests);
     journal_enter(journal);
     g_autoptr(place_t) now = find_shown(journal, place->path, &version);
     *sealed = now && now->version == place->version && now->noted == place->noted;
@@ -68,55 +62,50 @@ static struct error *seal_copy(const struct repair *repair, const struct place *
         note_repair(journal, place, &version);
     }
     struct error *error = journal_leave(journal, NULL);
-    writer_let_go(repair->writer);
+    requests_let_go(requests);
     *sealed &= !error;
     return error;
 }
 
-static struct error *set_refused(struct journal *journal, int64_t version, bool refused)
+static struct error *restore_copy(const struct publish_parts *parts, struct requests *requests,
+                                  const struct place *place, const struct version *version,
+                                  bool *done)
 {
-    journal_enter(journal);
-    version_set_refused(journal, version, refused);
-    return journal_leave(journal, NULL);
-}
-
-static struct error *restore_copy(const struct repair *repair, const struct place *place,
-                                  const struct version *version, bool *done)
-{
-    journal_enter(repair->journal);
-    struct draft *draft = draft_begin(repair->content, 0, 0, 0);
-    version_set_refused(repair->journal, version->id, false);
-    struct error *error = journal_leave(repair->journal, NULL);
-    error = error ? error : copy_all(repair->content, version, draft);
-    error = error ? error : seal_copy(repair, place, draft, done);
+    journal_enter(parts->journal);
+    struct draft *draft = draft_begin(parts->content, 0, 0, 0);
+    version_set_refused(parts->journal, version->id, false);
+    struct error *error = journal_leave(parts->journal, NULL);
+    error = error ?: copy_all(parts->content, version, draft) ?: seal_copy(parts, requests, place, draft, done);
     if (*done) {
         draft_finish(draft);
         return NULL;
     }
     draft_discard(draft, false);
-    error = error_ignore(error_ignore(error, ERROR_CONFLICT),
-                         ERROR_DAMAGED); /* there is no good copy */
-    return error_first(error, set_refused(repair->journal, version->id, version->refused));
+    /* These two mean that there is no good copy. */
+    error = error_ignore(error_ignore(error, ERROR_CONFLICT), ERROR_DAMAGED);
+    journal_enter(parts->journal);
+    version_set_refused(parts->journal, version->id, version->refused);
+    return error_first(error, journal_leave(parts->journal, NULL));
 }
 
 static const enum repair_source sources[] = {[CONTENT_CACHED] = REPAIR_FROM_CACHE,
                                              [CONTENT_REMOTE] = REPAIR_FROM_STORE,
                                              [CONTENT_MIXED] = REPAIR_FROM_BOTH};
 
-struct error *repair_file(struct journal *journal, struct content *content,
-                          struct writer_machine *writer, const char *path,
-                          enum repair_source furthest, int64_t *ino)
+struct error *repair_file(const struct publish_parts *parts, struct requests *requests,
+                          const char *path, enum repair_source furthest, int64_t *ino)
 {
+    struct journal *journal = parts->journal;
     struct version version = {0};
     bool done = false;
     journal_enter(journal);
     g_autoptr(place_t) place = find_shown(journal, path, &version);
     TRY(journal_leave(journal, NULL));
     enum content_location location;
-    TRY(content_locate(content, version.id, &location));
+    TRY(content_locate(parts->content, version.id, &location));
     if (!place || sources[location] > furthest)
         return NULL;
-    TRY(restore_copy(&(struct repair){journal, content, writer}, place, &version, &done));
+    TRY(restore_copy(parts, requests, place, &version, &done));
     *ino = done ? place->ino : 0;
     return NULL;
 }

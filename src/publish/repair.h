@@ -5,12 +5,11 @@
  * It keeps no state; any thread may call, without the journal's lock. */
 #pragma once
 
-#include "content/content.h"
-#include "publish/writer_state.h"
+#include "publish/parts.h"
+#include "publish/requests.h"
 
 enum repair_source { REPAIR_FROM_CACHE, REPAIR_FROM_BOTH, REPAIR_FROM_STORE };
 
 /* See publisher_repair. */
-struct error *repair_file(struct journal *journal, struct content *content,
-                          struct writer_machine *writer, const char *path,
-                          enum repair_source furthest, int64_t *ino);
+struct error *repair_file(const struct publish_parts *parts, struct requests *requests,
+                          const char *path, enum repair_source furthest, int64_t *ino);

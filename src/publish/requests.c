@@ -5,30 +5,48 @@
 #include "journal/backlog.h"
 #include "journal/record.h"
 
+#define TO(state) (1U << (state))
+
+static const struct {
+    const char *name;
+    unsigned next;
+    bool commits;
+} writer_states[] = {
+    [WRITER_STARTING] = {"starting", TO(WRITER_IDLE) | TO(WRITER_FENCED) | TO(WRITER_STOPPED),
+                         true},
+    [WRITER_IDLE] = {"idle", TO(WRITER_PUBLISHING) | TO(WRITER_FENCED) | TO(WRITER_RELEASING) |
+                                 TO(WRITER_STOPPED)},
+    [WRITER_PUBLISHING] = {"publishing", TO(WRITER_IDLE) | TO(WRITER_FENCED), true},
+    [WRITER_FENCED] = {"fenced", TO(WRITER_STOPPED)},
+    [WRITER_RELEASING] = {"releasing", TO(WRITER_STOPPED), true},
+    [WRITER_STOPPED] = {"stopped", 0},
+};
+
 struct requests {
     struct journal *journal; /* NULL for a follower, which has no backlog */
     struct wakeup *wakeup;
 
     pthread_mutex_t lock;
-    pthread_cond_t answered;
-    enum { SERVING, STOPPING, ENDED } service;
+    pthread_cond_t changed;
+    enum writer_state state;
+    bool asked_to_stop;
     int64_t requested, served, refused;
     int64_t answers; /* counts them */
-    unsigned waiters;
-    struct error *problem, *fence;
+    unsigned waiters, holds;
+    struct error *problem;
     int64_t problem_since;
 };
 
 struct requests *requests_new(struct remote *remote, bool follow)
 {
-    return NEW(struct requests, follow ? NULL : remote_journal(remote), remote_wakeup(remote),
-               PTHREAD_MUTEX_INITIALIZER, .answered = PTHREAD_COND_INITIALIZER);
+    return NEW(struct requests, follow ? NULL : remote->journal, remote_wakeup(remote),
+               PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER);
 }
 
 void requests_free(struct requests *self)
 {
     error_free(self->problem);
-    error_free(self->fence);
+
     g_free(self);
 }
 
@@ -39,31 +57,14 @@ int64_t requests_add(struct requests *self)
     return ++self->requested;
 }
 
-/* How a request stands. */
-struct standing {
-    int64_t answers;
-    bool served, store_is_down;
-    struct error *refusal;
-};
-
-static struct standing standing_of(struct requests *self, int64_t request)
-{
-    LOCKED(&self->lock);
-    return (struct standing){self->answers, self->served >= request,
-                             error_is(self->problem, ERROR_RETRYABLE),
-                             error_copy(self->fence
-                                            ?: self->refused >= request ? self->problem
-                                                                        : NULL)};
-}
-
 /* A writer that has failed tries again sooner while somebody waits. */
 static struct error *await_next_answer(struct requests *self, int64_t answers, int64_t deadline)
 {
     LOCKED(&self->lock);
     if (self->waiters++ == 0 && self->problem)
         wakeup_signal(self->wakeup);
-    while (self->answers == answers && self->service != ENDED &&
-           clock_wait(&self->answered, &self->lock, deadline)) {
+    while (self->answers == answers && self->state != WRITER_STOPPED &&
+           clock_wait(&self->changed, &self->lock, deadline)) {
     }
     self->waiters--;
     if (self->answers != answers)
@@ -96,47 +97,70 @@ static struct error *check_none_parked(struct journal *journal)
 struct error *requests_await(struct requests *self, int64_t request, int64_t deadline)
 {
     for (;;) {
-        struct standing standing = standing_of(self, request);
-        AUTO_ERROR *refusal = standing.refusal;
+        pthread_mutex_lock(&self->lock);
+        int64_t answers = self->answers;
+        bool served = self->served >= request,
+             store_is_down = error_is(self->problem, ERROR_RETRYABLE);
+        AUTO_ERROR *refusal = error_copy(self->refused >= request ? self->problem : NULL);
+        pthread_mutex_unlock(&self->lock);
         /* With the store down, a writer that has published everything need not wait for it. */
-        if (!standing.served && standing.store_is_down && self->journal)
-            TRY(check_all_published(self->journal, &standing.served));
-        if (standing.served)
+        if (!served && store_is_down && self->journal)
+            TRY(check_all_published(self->journal, &served));
+        if (served)
             return self->journal ? check_none_parked(self->journal) : NULL;
-        TRY(g_steal_pointer(&refusal) ?: await_next_answer(self, standing.answers, deadline));
+        TRY(g_steal_pointer(&refusal) ?: await_next_answer(self, answers, deadline));
     }
 }
 
 void requests_stop(struct requests *self, int64_t deadline)
 {
     LOCKED(&self->lock);
-    self->service = MAX(self->service, STOPPING);
+    self->asked_to_stop = true;
     wakeup_signal(self->wakeup);
-    while (self->service != ENDED && !self->problem &&
-           clock_wait(&self->answered, &self->lock, deadline)) {
+    while (self->state != WRITER_STOPPED && !self->problem &&
+           clock_wait(&self->changed, &self->lock, deadline)) {
     }
 }
 
-struct error *requests_problem(struct requests *self, int64_t *since, bool *fenced)
+void requests_hold_back(struct requests *self)
+{
+    LOCKED(&self->lock);
+    self->holds++;
+    while (writer_states[self->state].commits)
+        clock_wait(&self->changed, &self->lock, NEVER);
+}
+
+void requests_let_go(struct requests *self)
+{
+    LOCKED(&self->lock);
+    self->holds--;
+    pthread_cond_broadcast(&self->changed);
+}
+
+struct error *requests_problem(struct requests *self, int64_t *since)
 {
     LOCKED(&self->lock);
     *since = self->problem_since;
-    *fenced = self->fence != NULL;
-    return error_copy(self->fence ?: self->problem);
+
+    return error_copy(self->problem);
 }
 
 struct demand requests_demand(struct requests *self)
 {
     LOCKED(&self->lock);
-    return (struct demand){self->requested, self->requested > MAX(self->served, self->refused),
-                           self->waiters > 0, self->problem != NULL, self->service != SERVING};
+    return (struct demand){self->state,
+                           self->requested,
+                           self->requested > MAX(self->served, self->refused),
+                           self->waiters > 0,
+                           self->problem != NULL,
+                           self->asked_to_stop};
 }
 
 static void note_problem(struct requests *self, const struct error *problem)
 {
     if (problem && !self->problem)
         self->problem_since = clock_wall();
-    if (problem && self->service == SERVING &&
+    if (problem && !self->asked_to_stop &&
         (!self->problem || error_class(self->problem) != error_class(problem)))
         log_say(LOG_WARNING, "%s", problem->message);
     if (!problem && self->problem)
@@ -145,30 +169,35 @@ static void note_problem(struct requests *self, const struct error *problem)
     self->problem = error_copy(problem);
 }
 
+/* With the lock. To stay as it is needs no move. */
+static void move(struct requests *self, enum writer_state to)
+{
+    if (to != self->state && !(writer_states[self->state].next & TO(to)))
+        g_error("a writer that is %s cannot become %s", writer_states[self->state].name,
+                writer_states[to].name);
+    while (writer_states[to].commits && self->holds > 0)
+        clock_wait(&self->changed, &self->lock, NEVER);
+    self->state = to;
+    pthread_cond_broadcast(&self->changed);
+}
+
+void requests_move(struct requests *self, enum writer_state to)
+{
+    LOCKED(&self->lock);
+    move(self, to);
+}
+
 void requests_answer(struct requests *self, int64_t request, const struct error *error, bool final)
 {
     LOCKED(&self->lock);
+    bool fenced = error_is(error, ERROR_CLAIM_REFUSED);
+    if (self->state == WRITER_FENCED)
+        return;
     note_problem(self, error);
     if (!error)
         self->served = request;
-    else if (final)
-        self->refused = request;
+    else if (fenced || final)
+        self->refused = fenced ? INT64_MAX : request;
     self->answers++;
-    pthread_cond_broadcast(&self->answered);
-}
-
-void requests_fence(struct requests *self, const struct error *cause)
-{
-    LOCKED(&self->lock);
-    if (!self->fence)
-        self->fence = error_copy(cause);
-    self->answers++;
-    pthread_cond_broadcast(&self->answered);
-}
-
-void requests_end(struct requests *self)
-{
-    LOCKED(&self->lock);
-    self->service = ENDED;
-    pthread_cond_broadcast(&self->answered);
+    move(self, fenced ? WRITER_FENCED : WRITER_IDLE);
 }

@@ -13,17 +13,12 @@ static bool is_still_in_file(struct journal *journal, const struct rescue *rescu
     return node_get(journal, rescue->ino, &node) && node.nlink && node.version == rescue->version;
 }
 
-static gboolean is_same_place(const void *one, const void *other)
-{
-    return g_str_equal(((const struct place *)one)->path, ((const struct place *)other)->path);
-}
-
 /* An earlier commit may have staged it, or put it in the attic while its writer still lived. */
 static void take_nameless_copies(struct journal *journal, struct cut *cut, int64_t version)
 {
     g_autoptr(GPtrArray) places = places_of_version(journal, version);
     FOR_EACH(struct place, place, places) {
-        if (place->ino || g_ptr_array_find_with_equal_func(cut->before, place, is_same_place, NULL))
+        if (place->ino)
             continue;
         g_ptr_array_add(cut->before, place_copy(place));
         cut->reuses_stage |= path_within(place->path, STORE_STAGE);
@@ -67,8 +62,7 @@ void cut_want_rescues(struct journal *journal, struct cut *cut, int64_t keep)
             take_nameless_copies(journal, cut, rescue->version);
         }
     }
-    if (rescues->len > 0)
-        drop_evacuees(cut, rescued);
+    drop_evacuees(cut, rescued);
 }
 
 GPtrArray *cut_withdraw_rescues(struct cut *cut)
@@ -87,7 +81,7 @@ static char *path_of_rescued(struct journal *journal, int64_t version)
     for (unsigned i = 0; i < rescues->len && !path; i++)
         if (g_array_index(rescues, struct rescue, i).version == version)
             path = tree_path(journal, g_array_index(rescues, struct rescue, i).ino);
-    return path ? path : g_strdup("");
+    return path ?: g_strdup("");
 }
 
 /* The content has no inode that could be parked, so the root stands for it. */

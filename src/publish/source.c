@@ -8,41 +8,6 @@
 #include "content/layout.h"
 #include "publish/checks.h"
 
-#define PRELOADS_AT_ONCE 4
-
-struct uploader {
-    struct remote *remote;
-    struct content *content;
-    const struct publish_options *options;
-    struct journal *side;
-    struct semaphore preloads;
-    atomic_llong bytes_sent;
-};
-
-struct error *uploader_new(struct remote *remote, struct content *content,
-                           const struct publish_options *options, struct uploader **result)
-{
-    struct uploader *uploader = *result = NEW(struct uploader, remote, content, options,
-                                              .preloads = SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE));
-    return journal_open_side(remote_journal(remote), &uploader->side);
-}
-
-void uploader_free(struct uploader *uploader)
-{
-    journal_close(uploader->side);
-    g_free(uploader);
-}
-
-int64_t uploader_bytes_sent(const struct uploader *uploader)
-{
-    return uploader->bytes_sent;
-}
-
-void version_source_count(const struct version_source *self, int64_t bytes)
-{
-    self->uploader->bytes_sent += bytes;
-}
-
 static struct error *load_block(struct version_source *self, int64_t index)
 {
     size_t length = MIN(BLOCK_SIZE, self->version.size - index * BLOCK_SIZE);
@@ -52,14 +17,15 @@ static struct error *load_block(struct version_source *self, int64_t index)
     if (self->small)
         memcpy(self->block, g_bytes_get_data(self->small, NULL), length);
     else
-        TRY(content_read(self->content, self->version.id, self->block, length, index * BLOCK_SIZE));
+        TRY(content_read(self->parts->content, self->version.id, self->block, length,
+                         index * BLOCK_SIZE));
     if (!block_matches(self->sums, index, self->block, length))
         return error_new(ERROR_PERMANENT,
                          "the local copy fails its checksum at byte %" PRId64
                          ": check the state directory's disk, and write the file again",
                          index * BLOCK_SIZE);
     self->block_index = index;
-    content_note_progress(self->content);
+    content_note_progress(self->parts->content);
     return NULL;
 }
 
@@ -91,9 +57,9 @@ static struct error *read_checked(void *context, void *buffer, size_t size, int6
     TRY(peek_checked(self, buffer, size, offset));
     /* A back end may start again. */
     int64_t fresh = MAX(offset + (int64_t)size - self->counted, 0);
-    struct store *store = remote_store(self->remote);
+    struct store *store = self->parts->store;
     pace_wait(&store->uploads, fresh, &store->cancelled);
-    version_source_count(self, fresh);
+    self->parts->progress->bytes_sent += fresh;
     self->counted += fresh;
     return NULL;
 }
@@ -115,22 +81,17 @@ static struct error *load_small(struct journal *side, int64_t id, struct version
     return NULL;
 }
 
-struct error *version_source_open(struct uploader *uploader, int64_t version, int64_t mtime,
+struct error *version_source_open(const struct publish_parts *parts, int64_t version, int64_t mtime,
                                   struct version_source *self)
 {
-    const struct store *store = remote_store(uploader->remote);
-    const struct publish_options *options = uploader->options;
-    *self = (struct version_source){.uploader = uploader,
-                                    .remote = uploader->remote,
-                                    .content = uploader->content,
-                                    .block_index = -1};
-    TRY(load_small(uploader->side, version, self));
+    *self = (struct version_source){.parts = parts, .block_index = -1};
+    TRY(load_small(parts->side, version, self));
     if (!self->small)
-        TRY(content_fingerprint(self->content, version, &self->version, &self->sums));
-    self->wants_readback = options->readback || self->version.strict;
-    self->needs_readback = store_has(store, STORE_CHECKS_HASH)
-                               ? options->readback
-                               : self->wants_readback || uploads_lack_proof(store, options);
+        TRY(content_fingerprint(self->parts->content, version, &self->version, &self->sums));
+    self->wants_readback = parts->options->readback || self->version.strict;
+    self->needs_readback = store_has(parts->store, STORE_CHECKS_HASH)
+                               ? parts->options->readback
+                               : self->wants_readback || uploads_lack_proof(parts);
     self->source = (struct store_source){
         read_checked, self, self->version.size, self->version.sha256.hex, mtime, peek_checked};
     return NULL;
@@ -153,7 +114,7 @@ void version_source_slice(const struct version_source *whole, int64_t start, int
 
 struct error *version_source_may_fetch(const struct version_source *self, bool *fetches)
 {
-    struct journal *journal = remote_journal(self->remote);
+    struct journal *journal = self->parts->journal;
     *fetches = false;
     if (self->version.whole && self->version.home != HOME_STORE)
         return NULL;
@@ -162,7 +123,8 @@ struct error *version_source_may_fetch(const struct version_source *self, bool *
     int64_t end =
         MIN(block_count(self->start + self->source.size) * BLOCK_SIZE, self->version.size);
     journal_enter_briefly(journal);
-    g_autoptr(GArray) layout = content_resolve(self->content, self->version.id, start, end - start);
+    g_autoptr(GArray) layout =
+        content_resolve(self->parts->content, self->version.id, start, end - start);
     for (unsigned i = 0; layout && i < layout->len && !*fetches; i++) {
         struct version layer;
         *fetches =
@@ -171,27 +133,22 @@ struct error *version_source_may_fetch(const struct version_source *self, bool *
     return journal_leave(journal, NULL);
 }
 
-static bool is_large(const struct version_source *self)
-{
-    return self->source.size > BLOCK_SIZE;
-}
-
 struct error *version_source_preload(struct version_source *self)
 {
     bool fetches;
     TRY(version_source_may_fetch(self, &fetches));
     if (!fetches)
         return NULL;
-    if (is_large(self))
-        semaphore_acquire(&self->uploader->preloads);
+    if (self->source.size > BLOCK_SIZE)
+        semaphore_acquire(self->parts->preloads);
     self->preloaded = g_malloc(self->source.size + 1);
     return read_blocks(self, self->preloaded, self->source.size, 0);
 }
 
 void version_source_close(struct version_source *self)
 {
-    if (self->preloaded && is_large(self))
-        semaphore_release(&self->uploader->preloads);
+    if (self->preloaded && self->source.size > BLOCK_SIZE)
+        semaphore_release(self->parts->preloads);
     g_free(self->preloaded);
     g_bytes_unref(self->sums);
     g_bytes_unref(self->small);

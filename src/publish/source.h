@@ -1,28 +1,13 @@
 /* Content on its way to the store: read with every block checked, counted and paced.
  *
- * The uploader owns the count of bytes sent, the limit on memory for preloading, and a side
- * connection to the journal from which it reads small files, so that applications need not wait for
- * that. Any thread may use it, and a source belongs to one. All is called without the journal's
- * lock. */
+ * A source belongs to one thread, which calls without the journal's lock. */
 #pragma once
 
-#include "content/content.h"
-#include "publish/options.h"
-#include "remote/remote.h"
-
-struct uploader;
-
-/* Free it after an error too. */
-struct error *uploader_new(struct remote *remote, struct content *content,
-                           const struct publish_options *options, struct uploader **uploader);
-void uploader_free(struct uploader *uploader);
-int64_t uploader_bytes_sent(const struct uploader *uploader);
+#include "publish/parts.h"
 
 struct version_source {
     struct store_source source;
-    struct uploader *uploader;
-    struct remote *remote;
-    struct content *content;
+    const struct publish_parts *parts;
     struct version version;
     GBytes *sums;
     GBytes *small;       /* all of it, if the journal holds that */
@@ -34,7 +19,7 @@ struct version_source {
     char *preloaded;
 };
 
-struct error *version_source_open(struct uploader *uploader, int64_t version, int64_t mtime,
+struct error *version_source_open(const struct publish_parts *parts, int64_t version, int64_t mtime,
                                   struct version_source *source);
 /* A source of its own for a range of another. */
 void version_source_slice(const struct version_source *whole, int64_t start, int64_t size,
@@ -46,8 +31,6 @@ void version_source_close(struct version_source *source);
  * have to be fetched is first read into memory, in chunks of about this size and a few at a time.
  */
 #define PRELOAD_SIZE (16 * MIB)
+#define PRELOADS_AT_ONCE 4
 struct error *version_source_may_fetch(const struct version_source *source, bool *fetches);
 struct error *version_source_preload(struct version_source *source);
-
-/* Counts bytes of it that are on the store without having been read. */
-void version_source_count(const struct version_source *source, int64_t bytes);

@@ -1,5 +1,6 @@
 #include "publish/stage_job.h"
 
+#include "base/scope.h"
 #include "content/layout.h"
 #include "publish/multipart.h"
 #include "publish/upload.h"
@@ -7,36 +8,24 @@
 #include "remote/retry.h"
 #include "store/stamp.h"
 
-struct running {
-    struct stage_job *job;
-    struct store *store;
-    struct uploader *uploader;
-};
-
-struct stage_job *stage_job_new(bool is_pack)
+static void member_free(void *pointer)
 {
-    struct stage_job *job = g_new0(struct stage_job, 1);
-    job->wanted = g_ptr_array_new();
-    job->is_pack = is_pack;
-    return job;
+    struct stage_member *member = pointer;
+    place_free(member->staged);
+    error_free(member->error);
+    g_free(member);
 }
 
-static void job_reset(struct stage_job *job)
+struct stage_job *stage_job_new(enum stage_job_kind kind)
 {
-    for (unsigned i = 0; job->staged && i < job->wanted->len; i++) {
-        place_free(job->staged[i]);
-        error_free(job->errors[i]);
-    }
-    g_clear_pointer(&job->staged, g_free);
-    g_clear_pointer(&job->errors, g_free);
+    return NEW(struct stage_job, kind, .members = g_ptr_array_new_with_free_func(member_free));
 }
 
 void stage_job_free(void *pointer)
 {
     struct stage_job *job = pointer;
-    job_reset(job);
     g_free(job->name);
-    g_ptr_array_unref(job->wanted);
+    g_ptr_array_unref(job->members);
     g_free(job);
 }
 
@@ -50,22 +39,23 @@ static struct place *staged_as(const struct place *wanted, const char *path, enu
 }
 
 /* An upload that arrives short or wrong gets two more tries before it counts as refused. */
-static struct error *judge_upload(const struct running *running, unsigned attempt,
-                                  struct error *error)
+static struct error *judge_upload(struct store *store, const struct stage_job *job,
+                                  unsigned attempts, struct error *error)
 {
     if (error && !error_is(error, ERROR_RETRYABLE))
-        error_free(running->store->ops->remove(running->store, running->job->name));
-    return error_is(error, ERROR_DAMAGED) && attempt < 2 ? error_reclassify(error, ERROR_RETRYABLE)
-                                                         : error;
+        error_free(store->ops->remove(store, job->name));
+    return error_is(error, ERROR_DAMAGED) && attempts < 3 ? error_reclassify(error, ERROR_RETRYABLE)
+                                                          : error;
 }
 
 /* The staged piece that holds the beginning of a spilled file, if nothing else needs it. */
 static struct error *find_spilled_start(const struct version_source *source, struct place **piece)
 {
-    struct journal *journal = remote_journal(source->remote);
+    struct journal *journal = source->parts->journal;
     const struct version *version = &source->version;
     journal_enter_briefly(journal);
-    g_autoptr(GArray) layout = content_resolve(source->content, version->id, 0, version->size);
+    g_autoptr(GArray) layout =
+        content_resolve(source->parts->content, version->id, 0, version->size);
     const struct extent *first = layout && layout->len ? layout_at(layout, 0) : NULL;
     g_autoptr(GPtrArray) places = places_of_version(journal, first ? first->source : 0);
     const struct place *place = places->len == 1 ? places->pdata[0] : NULL;
@@ -81,7 +71,7 @@ static struct error *find_spilled_start(const struct version_source *source, str
 static struct error *complete_piece(const struct version_source *source, const struct place *piece,
                                     bool spilled, struct store_item *stored)
 {
-    struct store *store = remote_store(source->remote);
+    struct store *store = source->parts->store;
     struct store_item found;
     TRY(spilled ? store_try_again(store, STORE_APPENDS) : NULL);
     TRY(store_look(store, piece->path, &found));
@@ -93,127 +83,115 @@ static struct error *complete_piece(const struct version_source *source, const s
                    ? g_steal_pointer(&error)
                    : NULL;
     *stored = found;
-    version_source_count(source, piece->size);
+    source->parts->progress->bytes_sent += piece->size;
     return store_flush(store);
 }
 
-static struct error *stage_file(const struct running *running, const struct version_source *source,
-                                unsigned attempt)
+static struct error *stage_file(struct stage_job *job, const struct version_source *source,
+                                unsigned attempts)
 {
-    struct stage_job *job = running->job;
+    struct store *store = source->parts->store;
+    struct stage_member *member = job->members->pdata[0];
     struct store_item stored = {.type = STORE_NOTHING};
     g_autoptr(place_t) piece = NULL;
-    if (!source->version.whole && job->may_append)
+    if (!source->version.whole && job->kind != STAGE_COPY)
         TRY(find_spilled_start(source, &piece));
     bool spilled = piece != NULL;
-    piece =
-        spilled ? piece : content_take_stream(source->content, source->version.id, source->sums);
+    piece = piece ?: content_take_stream(source->parts->content, source->version.id, source->sums);
     AUTO_ERROR *error = piece ? complete_piece(source, piece, spilled, &stored) : NULL;
-    bool completed = !error && stored.type == STORE_FILE;
+    bool completed = !error && stored.type == STORE_FILE, was_read = completed;
     if (piece && !spilled && !completed)
-        error_free(running->store->ops->remove(running->store, piece->path));
+        error_free(store->ops->remove(store, piece->path));
     if (error && (spilled || !error_is(error, ERROR_DAMAGED)))
         return g_steal_pointer(&error);
-    bool was_read = completed;
     if (!completed)
-        TRY(judge_upload(running, attempt, upload_file(source, job->name, &stored, &was_read)));
-    job->staged[0] =
-        staged_as(job->wanted->pdata[0], completed ? piece->path : job->name, PLACE_FILE);
-    job->staged[0]->stamp = stamp_to_text(&stored, stamp_tick(running->store, &stored));
-    job->staged[0]->hash_checked = was_read;
+        TRY(judge_upload(store, job, attempts, upload_file(source, job->name, &stored, &was_read)));
+    member->staged = staged_as(member->wanted, completed ? piece->path : job->name, PLACE_FILE);
+    member->staged->stamp = stamp_to_text(&stored, stamp_tick(store, &stored));
+    member->staged->hash_checked = was_read;
     job->settles = completed && spilled;
     return NULL;
 }
 
-static struct error *stage_object(const struct running *running,
-                                  const struct version_source *source, unsigned attempt)
+static struct error *stage_object(struct stage_job *job, const struct version_source *source,
+                                  unsigned attempts)
 {
-    struct stage_job *job = running->job;
-    const struct place *wanted = job->wanted->pdata[0];
+    struct stage_member *member = job->members->pdata[0];
     struct store_item stored = {0};
     bool checked = true; /* by the store, part by part */
-    if (wanted->size > PRELOAD_SIZE || job->alone)
+    if (job->size > PRELOAD_SIZE || job->kind == STAGE_SOLE_FILE)
         TRY(multipart_is_checked(source, &checked));
-    bool in_place = job->alone && checked;
-    g_autoptr(place_t) staged = staged_as(wanted, job->name, in_place ? PLACE_UPLOAD : PLACE_FILE);
-    if (in_place) {
-        TRY(multipart_send(source, wanted->path, staged));
-    } else {
-        TRY(judge_upload(running, attempt, upload_object(source, job->name, checked, &stored)));
-        staged->stamp = g_strdup(stored.stamp.text);
+    if (job->kind == STAGE_SOLE_FILE && checked) {
+        member->staged = staged_as(member->wanted, job->name, PLACE_UPLOAD);
+        return multipart_send(source, member->wanted->path, member->staged);
     }
-    job->staged[0] = g_steal_pointer(&staged);
+    TRY(judge_upload(source->parts->store, job, attempts,
+                     upload_object(source, job->name, checked, &stored)));
+    member->staged = staged_as(member->wanted, job->name, PLACE_FILE);
+    member->staged->stamp = g_strdup(stored.stamp.text);
     return NULL;
 }
 
-static struct error *stage_one(void *context, unsigned attempt)
+static struct error *stage_pack(const struct publish_parts *parts, struct stage_job *job,
+                                unsigned attempts)
 {
-    const struct running *running = context;
-    const struct place *wanted = running->job->wanted->pdata[0];
-    AUTO_SOURCE source;
-    TRY(version_source_open(running->uploader, wanted->version,
-                            stamp_safe_time(running->store, wanted->mtime), &source));
-    return (store_has(running->store, STORE_DIRECTORIES) ? stage_file
-                                                         : stage_object)(running, &source, attempt);
-}
-
-struct pack {
-    char *data;
-    int64_t size;
-    bool needs_readback;
-};
-
-static struct error *add_to_pack(const struct running *running, unsigned index, struct pack *pack)
-{
-    struct stage_job *job = running->job;
-    const struct place *wanted = job->wanted->pdata[index];
-    AUTO_SOURCE source;
-    TRY(version_source_open(running->uploader, wanted->version, 0, &source));
-    /* Progress counts it when it gets its own name. */
-    TRY(source.source.peek(&source, pack->data + pack->size, wanted->size, 0));
-    g_autofree char *path = g_strdup_printf("%s+%u", job->name, index);
-    job->staged[index] = staged_as(wanted, path, PLACE_PACKED);
-    job->staged[index]->pack_offset = pack->size;
-    pack->size += wanted->size;
-    pack->needs_readback |= source.needs_readback;
-    return NULL;
-}
-
-static struct error *stage_pack(void *context, unsigned attempt)
-{
-    const struct running *running = context;
-    struct stage_job *job = running->job;
     g_autofree char *data = g_malloc(job->size + 1);
-    struct pack pack = {.data = data};
-    for (unsigned i = 0; i < job->wanted->len; i++) {
-        g_clear_pointer(&job->staged[i], place_free);
-        error_free(job->errors[i]);
-        job->errors[i] = add_to_pack(running, i, &pack);
-        if (error_is(job->errors[i], ERROR_RETRYABLE))
-            return g_steal_pointer(&job->errors[i]);
+    int64_t size = 0;
+    bool needs_readback = false;
+    for (unsigned i = 0; i < job->members->len; i++) {
+        struct stage_member *member = job->members->pdata[i];
+        AUTO_SOURCE source;
+        /* Progress counts it when it gets its own name. */
+        member->error = version_source_open(parts, member->wanted->version, 0, &source)
+                            ?: source.source.peek(&source, data + size, member->wanted->size, 0);
+        if (error_is(member->error, ERROR_RETRYABLE))
+            return g_steal_pointer(&member->error);
+        if (member->error)
+            continue;
+        g_autofree char *path = g_strdup_printf("%s+%u", job->name, i);
+        member->staged = staged_as(member->wanted, path, PLACE_PACKED);
+        member->staged->pack_offset = size;
+        size += member->wanted->size;
+        needs_readback |= source.needs_readback;
     }
-    if (pack.size == 0)
+    if (size == 0)
         return NULL;
-    struct sha256 hash = sha256_of(data, pack.size);
-    struct store_source source = store_source_from_memory(data, pack.size);
+    struct sha256 hash = sha256_of(data, size);
+    struct store_source source = store_source_from_memory(data, size);
     source.sha256 = hash.hex;
-    struct error *error = put_hidden(running->store, job->name, &source, &(struct store_item){0});
-    if (!error && pack.needs_readback)
-        error = read_back(running->store, job->name, hash.hex);
-    return judge_upload(running, attempt, error);
+    struct error *error = put_hidden(parts->store, job->name, &source, &(struct store_item){0});
+    if (!error && needs_readback)
+        error = read_back(parts->store, job->name, hash.hex);
+    return judge_upload(parts->store, job, attempts, error);
 }
 
-struct error *stage_job_run(struct stage_job *job, struct remote *remote, struct uploader *uploader)
+static struct error *try_job(const struct publish_parts *parts, struct stage_job *job,
+                             unsigned attempts)
 {
-    job_reset(job);
-    job->staged = g_new0(struct place *, job->wanted->len);
-    job->errors = g_new0(struct error *, job->wanted->len);
-    AUTO_ERROR *error = retry_for_commit(remote, job->is_pack ? stage_pack : stage_one,
-                                         &(struct running){job, remote_store(remote), uploader});
-    if (error_is(error, ERROR_RETRYABLE))
-        return error_wrap(g_steal_pointer(&error), "upload /%s",
-                          ((struct place *)job->wanted->pdata[0])->path);
-    for (unsigned i = 0; i < job->wanted->len; i++)
-        job->errors[i] = error_first(job->errors[i], error_copy(error));
+    FOR_EACH(struct stage_member, member, job->members) {
+        g_clear_pointer(&member->staged, place_free);
+        g_clear_pointer(&member->error, error_free);
+    }
+    if (job->kind == STAGE_PACK)
+        return stage_pack(parts, job, attempts);
+    const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;
+    AUTO_SOURCE source;
+    TRY(version_source_open(parts, wanted->version, stamp_safe_time(parts->store, wanted->mtime),
+                            &source));
+    return (store_has(parts->store, STORE_DIRECTORIES) ? stage_file : stage_object)(job, &source,
+                                                                                    attempts);
+}
+
+struct error *stage_job_run(const struct publish_parts *parts, struct stage_job *job)
+{
+    struct retry retry = {parts->remote, .kind = RETRY_FOR_COMMIT};
+    while (retry_next(&retry))
+        retry.error = try_job(parts, job, retry.attempts);
+    if (error_is(retry.error, ERROR_RETRYABLE))
+        return error_wrap(retry.error, "upload /%s",
+                          ((struct stage_member *)job->members->pdata[0])->wanted->path);
+    FOR_EACH(struct stage_member, member, job->members)
+        member->error = member->error ?: error_copy(retry.error);
+    error_free(retry.error);
     return NULL;
 }

@@ -2,25 +2,31 @@
  * runs it, which does so without the journal's lock. */
 #pragma once
 
-#include "publish/source.h"
+#include "publish/parts.h"
 
-/* The arrays run side by side. */
+struct stage_member {
+    const struct place *wanted;
+    struct place *staged;
+    struct error *error;
+};
+
+enum stage_job_kind {
+    STAGE_PACK,
+    STAGE_FILE,
+    STAGE_SOLE_FILE, /* nothing else in the commit touches a file */
+    STAGE_COPY,      /* an earlier job has the same version, and may take its spilled piece */
+};
+
 struct stage_job {
+    enum stage_job_kind kind;
+    GPtrArray *members; /* only a pack has more than one */
     char *name;
-    GPtrArray *wanted; /* struct place */
     int64_t size;
-    bool is_pack;
-    bool may_append; /* no earlier job has the same version, and so the same spilled piece */
-    bool alone;      /* nothing else in the commit touches a file */
-
-    struct place **staged;
-    struct error **errors;
     bool settles; /* the staged file is now the only whole copy */
 };
 
-struct stage_job *stage_job_new(bool is_pack);
+struct stage_job *stage_job_new(enum stage_job_kind kind);
 void stage_job_free(void *job);
 
-/* Gives each wanted file a staged place or an error, unless it fails with ERROR_RETRYABLE. */
-struct error *stage_job_run(struct stage_job *job, struct remote *remote,
-                            struct uploader *uploader);
+/* Gives each member a staged place or an error, unless it fails with ERROR_RETRYABLE. */
+struct error *stage_job_run(const struct publish_parts *parts, struct stage_job *job);

@@ -7,22 +7,14 @@
  * one whose client dies while finishing it. It is used only for a commit's sole file, where losing
  * it together with the machine still leaves a prefix of what was done.
  *
- * Owns the refusals that are not yet due for another try. Only the publishing thread calls, without
- * the journal's lock. */
+ * Only the publishing thread calls, without the journal's lock. */
 #pragma once
 
 #include "publish/cut.h"
-#include "publish/source.h"
 
-struct staging *staging_new(struct remote *remote, struct uploader *uploader,
-                            const struct publish_options *options);
-void staging_free(struct staging *staging);
-
-/* Adds what it has staged to cut->before, and what the store has refused to cut->held. */
-struct error *staging_run(struct staging *staging, struct cut *cut);
-
-/* The next run tries again what was refused. */
-void staging_forget_refusals(struct staging *staging);
+/* Adds what it has staged to cut->before, and what the store has refused to cut->held. `refusals`
+ * maps a version to the error of staging it, and what is in there is not tried again. */
+struct error *staging_run(const struct publish_parts *parts, GHashTable *refusals, struct cut *cut);
 
 /* A name in the staging directory that was never used. With the journal's lock. */
 char *stage_new_name(const struct remote *remote);

@@ -14,24 +14,21 @@
 #define LONGEST_TRIAL (3600 * SECOND)
 
 struct sweeper {
-    struct remote *remote;
-    struct journal *journal;
-    struct store *store;
+    const struct publish_parts *parts;
     GPtrArray *old_scratch; /* keys that an earlier process has left */
-    atomic_llong due;
+    atomic_llong due, vouched_time;
     atomic_uint requested, served; /* counts */
     atomic_bool has_run, any_writer;
     pthread_mutex_t lock;
     struct error *failure;
 };
 
-struct error *sweeper_new(struct remote *remote, struct sweeper **result)
+struct error *sweeper_new(const struct publish_parts *parts, struct sweeper **result)
 {
-    struct sweeper *self = *result = NEW(struct sweeper, remote, remote_journal(remote),
-                                         remote_store(remote), .lock = PTHREAD_MUTEX_INITIALIZER);
-    journal_enter(self->journal);
-    self->old_scratch = scratch_remembered(self->journal);
-    return journal_leave(self->journal, NULL);
+    struct sweeper *self = *result = NEW(struct sweeper, parts, .lock = PTHREAD_MUTEX_INITIALIZER);
+    journal_enter(self->parts->journal);
+    self->old_scratch = scratch_remembered(self->parts->journal);
+    return journal_leave(self->parts->journal, NULL);
 }
 
 void sweeper_free(struct sweeper *self)
@@ -56,6 +53,18 @@ void sweeper_request(struct sweeper *self, bool any_writer)
     if (any_writer)
         self->any_writer = true;
     self->requested++;
+}
+
+void sweeper_vouch_for_clock(struct sweeper *self)
+{
+    self->vouched_time = clock_wall();
+}
+
+/* A clock that has jumped ahead looks like time that has passed, so the store's must agree. */
+int64_t sweeper_now(const struct sweeper *self)
+{
+    int64_t agreed = MAX(store_clock_now(self->parts->store).latest, self->vouched_time);
+    return MIN(clock_wall(), agreed);
 }
 
 void sweeper_note_failure(struct sweeper *self, const struct error *failure)
@@ -96,13 +105,12 @@ static struct error *remove_key(void *context, size_t index)
 
 static struct error *remove_keys(struct remote *remote, GPtrArray *keys)
 {
-    return pool_for(remote_workers(remote), keys->len, remove_key,
-                    &(struct removal){remote_store(remote), keys});
+    return pool_for(remote->workers, keys->len, remove_key, &(struct removal){remote->store, keys});
 }
 
-struct error *sweep_after_commit(struct remote *remote, const struct record *record)
+struct error *sweep_after_commit(const struct publish_parts *parts, const struct record *record)
 {
-    struct journal *journal = remote_journal(remote);
+    struct journal *journal = parts->journal;
     g_autoptr(GHashTable) packs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
     bool gathered = false;
@@ -118,10 +126,10 @@ struct error *sweep_after_commit(struct remote *remote, const struct record *rec
             g_ptr_array_add(keys, g_strdup(*pack));
     TRY(journal_leave(journal, NULL));
     /* The note that the commit is done must last before the one that it replaces goes. */
-    AUTO_ERROR *unflushed = gathered ? store_flush(remote_store(remote)) : NULL;
+    AUTO_ERROR *unflushed = gathered ? store_flush(parts->store) : NULL;
     if (gathered)
         g_ptr_array_add(keys, records_note_key(&record->head, NOTE_GATHERED));
-    return unflushed ? NULL : remove_keys(remote, keys);
+    return unflushed ? NULL : remove_keys(parts->remote, keys);
 }
 
 /* Whether anybody may still be using a name in staging that the mirror does not have.
@@ -135,9 +143,10 @@ static bool may_be_in_use(const struct sweeper *self, const struct store_entry *
 {
     bool of_trial = g_str_has_prefix(entry->name, STORE_SCRATCH);
     const char *name = entry->name + (of_trial ? strlen(STORE_SCRATCH) : 0);
-    if (of_trial && entry->item.mtime < store_clock_now(self->store).earliest - LONGEST_TRIAL)
+    if (of_trial &&
+        entry->item.mtime < store_clock_now(self->parts->store).earliest - LONGEST_TRIAL)
         return false;
-    if (!g_str_has_prefix(name, remote_writer(self->remote)))
+    if (!g_str_has_prefix(name, self->parts->remote->writer))
         return !any_writer && !g_str_has_prefix(entry->name, "gathered-");
     return self->has_run &&
            (of_trial || strstr(name, "-piece-") || g_str_has_suffix(name, "-checkpoint"));
@@ -150,11 +159,11 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
     g_autofree char *path = path_join(STORE_STAGE, entry->name);
     if (may_be_in_use(self, entry, any_writer))
         return NULL;
-    if (entry->item.type == STORE_DIRECTORY && store_has(self->store, STORE_DIRECTORIES) &&
+    if (entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES) &&
         g_str_has_prefix(entry->name, STORE_SCRATCH))
         return path_join(path, "file"); /* of the trial of renames */
-    g_autoptr(place_t) place = place_get(self->journal, path);
-    return entry->item.type == STORE_FILE && !place && !pack_has_members(self->journal, path)
+    g_autoptr(place_t) place = place_get(self->parts->journal, path);
+    return entry->item.type == STORE_FILE && !place && !pack_has_members(self->parts->journal, path)
                ? g_steal_pointer(&path)
                : NULL;
 }
@@ -164,29 +173,29 @@ static struct error *find_leftovers(const struct sweeper *self, bool any_writer,
                                     GPtrArray **uploads)
 {
     g_autoptr(GPtrArray) entries = NULL;
-    TRY(error_ignore(store_list(self->store, STORE_STAGE, &entries), ERROR_ABSENT));
-    journal_enter(self->journal);
+    TRY(error_ignore(store_list(self->parts->store, STORE_STAGE, &entries), ERROR_ABSENT));
+    journal_enter(self->parts->journal);
     /* A piece whose row the journal has lost is the only copy of its bytes. */
-    g_autofree char *damaged = journal_damaged_copy(self->journal);
+    g_autofree char *damaged = journal_damaged_copy(self->parts->journal);
     for (unsigned i = 0; entries && !damaged && i < entries->len; i++) {
         char *key = leftover_key(self, entries->pdata[i], any_writer);
         if (key)
             g_ptr_array_add(keys, key);
     }
-    *uploads = uploads_abandoned(self->journal);
-    return journal_leave(self->journal, NULL);
+    *uploads = uploads_abandoned(self->parts->journal);
+    return journal_leave(self->parts->journal, NULL);
 }
 
 struct error *sweep_scratch(struct remote *remote, const char *key)
 {
-    struct store *store = remote_store(remote);
+    struct store *store = remote->store;
     g_autofree char *file = path_join(key, SCRATCH_FILE);
     TRY(error_ignore(store->ops->remove(store, file), ERROR_ABSENT));
     if (store_has(store, STORE_DIRECTORIES))
         TRY(error_ignore(store->ops->rmdir(store, key), ERROR_ABSENT));
-    journal_enter(remote_journal(remote));
-    scratch_forget(remote_journal(remote), key);
-    return journal_leave(remote_journal(remote), NULL);
+    journal_enter(remote->journal);
+    scratch_forget(remote->journal, key);
+    return journal_leave(remote->journal, NULL);
 }
 
 static struct error *sweep(struct sweeper *self, bool any_writer)
@@ -195,14 +204,14 @@ static struct error *sweep(struct sweeper *self, bool any_writer)
     TRY(find_leftovers(self, any_writer, keys, &uploads));
     /* A writer that was replaced before its listing would take its successor's files for waste. */
     if (keys->len > 0)
-        TRY(remote_confirm_volume(self->remote, false));
-    TRY(trash_empty(remote_trash(self->remote)));
+        TRY(remote_confirm_volume(self->parts->remote, false));
+    TRY(trash_empty(self->parts->remote->trash));
     FOR_EACH(char, key, self->old_scratch)
-        log_error(LOG_INFO, sweep_scratch(self->remote, key));
+        log_error(LOG_INFO, sweep_scratch(self->parts->remote, key));
     g_ptr_array_set_size(self->old_scratch, 0);
-    TRY(remove_keys(self->remote, keys));
+    TRY(remove_keys(self->parts->remote, keys));
     FOR_EACH(struct place, upload, uploads)
-        log_error(LOG_INFO, multipart_abort(self->remote, upload));
+        log_error(LOG_INFO, multipart_abort(self->parts, upload));
     return NULL;
 }
 

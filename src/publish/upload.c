@@ -10,20 +10,20 @@ static struct error *send_whole(const struct version_source *source, const char 
     AUTO_SOURCE whole;
     version_source_slice(source, 0, source->version.size, &whole);
     TRY(source->version.size <= PRELOAD_SIZE ? version_source_preload(&whole) : NULL);
-    return put_hidden(remote_store(source->remote), key, &whole.source, stored);
+    return put_hidden(source->parts->store, key, &whole.source, stored);
 }
 
 /* The checksums of the blocks find damage as well as the SHA-256 does, and cost far less. */
 static struct error *read_back_whole(const struct version_source *source, const char *key)
 {
-    return read_back_upload(source->content, key, source->sums, source->version.size,
+    return read_back_upload(source->parts->content, key, source->sums, source->version.size,
                             source->wants_readback ? source->source.sha256 : NULL);
 }
 
 struct error *upload_rest(const struct version_source *source, const char *key, int64_t start,
                           struct store_item *stored)
 {
-    struct store *store = remote_store(source->remote);
+    struct store *store = source->parts->store;
     do {
         int64_t size = source->version.size - start;
         bool fetches;
@@ -46,7 +46,7 @@ struct error *upload_rest(const struct version_source *source, const char *key, 
 struct error *upload_file(const struct version_source *source, const char *key,
                           struct store_item *stored, bool *was_read)
 {
-    struct store *store = remote_store(source->remote);
+    struct store *store = source->parts->store;
     bool in_chunks = false;
     if (source->version.size > PRELOAD_SIZE)
         TRY(version_source_may_fetch(source, &in_chunks));

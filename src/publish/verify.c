@@ -50,56 +50,40 @@ static struct error *find_place(struct journal *journal, const char *path, const
     return error_new(ERROR_NOT_ON_STORE, "/%s is not on the store", path);
 }
 
-struct proof {
-    struct remote *remote;
-    const struct place *place;
-    const char *sha256;
-    int64_t since;
-};
-
-static struct error *prove(void *context, G_GNUC_UNUSED unsigned attempt)
+static struct error *prove(struct store *store, const struct place *place, const char *sha256,
+                           int64_t since)
 {
-    const struct proof *proof = context;
-    struct store *store = remote_store(proof->remote);
-    struct store_item found = {0}, expected = item_of_place(proof->place);
-    store_flush_later(store, proof->place->path); /* somebody else may have written it */
-    if (proof->place->hash_checked && proof->place->noted >= proof->since &&
-        !stamp_is_unproven(proof->place->stamp))
-        TRY(store_look(store, proof->place->path, &found));
-    return store_same_file(&expected, &found) ? NULL
-                                              : read_back(store, proof->place->path, proof->sha256);
-}
-
-static struct error *check(struct remote *remote, const char *path, const char *sha256,
-                           int64_t since, attempt_fn *attempt)
-{
-    struct journal *journal = remote_journal(remote);
-    g_autoptr(place_t) place = NULL;
-    journal_enter(journal);
-    TRY(journal_leave(journal, find_place(journal, path, sha256, &place)));
-    struct error *error = retry(remote, attempt, &(struct proof){remote, place, sha256, since});
-    if (error_is(error, ERROR_ABSENT))
-        error_reclassify(error, ERROR_DAMAGED);
-    return error_wrap(error, "check /%s", path);
+    struct store_item found = {0}, expected = item_of_place(place);
+    store_flush_later(store, place->path); /* somebody else may have written it */
+    if (place->hash_checked && place->noted >= since && !stamp_is_unproven(place->stamp))
+        TRY(store_look(store, place->path, &found));
+    return store_same_file(&expected, &found) ? NULL : read_back(store, place->path, sha256);
 }
 
 struct error *verify_published(struct remote *remote, const char *path, const char *sha256,
                                int64_t since)
 {
-    return check(remote, path, sha256, since, prove);
-}
-
-static struct error *look_for(void *context, G_GNUC_UNUSED unsigned attempt)
-{
-    const struct proof *proof = context;
-    struct store_item found;
-    TRY(store_look(remote_store(proof->remote), proof->place->path, &found));
-    return found.type == STORE_FILE && found.size == item_of_place(proof->place).size
-               ? NULL
-               : error_new(ERROR_TARGET_CHANGED, "it is no longer on the store");
+    g_autoptr(place_t) place = NULL;
+    struct retry retry = {remote, .kind = RETRY_PLAIN};
+    journal_enter(remote->journal);
+    TRY(journal_leave(remote->journal, find_place(remote->journal, path, sha256, &place)));
+    while (retry_next(&retry))
+        retry.error = prove(remote->store, place, sha256, since);
+    if (error_is(retry.error, ERROR_ABSENT))
+        error_reclassify(retry.error, ERROR_DAMAGED);
+    return error_wrap(retry.error, "check /%s", path);
 }
 
 struct error *verify_still_present(struct remote *remote, const char *path, const char *sha256)
 {
-    return check(remote, path, sha256, 0, look_for);
+    g_autoptr(place_t) place = NULL;
+    struct retry retry = {remote, .kind = RETRY_PLAIN};
+    struct store_item found = {.type = STORE_NOTHING};
+    journal_enter(remote->journal);
+    TRY(journal_leave(remote->journal, find_place(remote->journal, path, sha256, &place)));
+    while (retry_next(&retry))
+        retry.error = store_look(remote->store, place->path, &found);
+    if (!retry.error && (found.type != STORE_FILE || found.size != item_of_place(place).size))
+        retry.error = error_new(ERROR_TARGET_CHANGED, "it is no longer on the store");
+    return error_wrap(retry.error, "check /%s", path);
 }

@@ -13,8 +13,6 @@ struct write_group *write_group_new(struct journal *journal,
                                     void (*write)(void *context, void *item), void *context);
 /* Nothing may be waiting. */
 void write_group_free(struct write_group *group);
-typedef struct write_group write_group_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(write_group_t, write_group_free)
 
 /* Once a transaction has failed, so does every flush, and every addition that fills a group. */
 struct error *write_group_add(struct write_group *group, void *item);

@@ -7,6 +7,8 @@
 #include "journal/clones.h"
 #include "journal/modes.h"
 #include "publish/admission.h"
+#include "publish/attic.h"
+#include "publish/commit.h"
 #include "publish/full_store.h"
 #include "publish/modes/pass.h"
 #include "publish/schedule.h"
@@ -19,13 +21,13 @@
 #define WARM_FOR (60 * SECOND)
 
 struct writer {
-    struct writer_parts parts;
-    struct remote *remote;
-    struct journal *journal;
-    struct store *store;
-    struct committer *committer;
-    struct admission *admission;
-    atomic_uint followups;
+    const struct publish_parts *parts;
+    struct requests *requests;
+    struct sweeper *sweeper;
+    struct checkpointer *checkpointer;
+    struct claim *claim;
+    GHashTable *refusals; /* see staging_run */
+    bool probed;          /* the store; it may have been too full for that */
     struct schedule schedule;
     int64_t tried;   /* the latest request that a cycle has taken on */
     int64_t warmed;  /* when connections were last opened ahead */
@@ -37,74 +39,64 @@ struct cycle {
     bool with_parked, pressed;
 };
 
-struct writer *writer_new(const struct writer_parts *parts)
+static void free_error(void *error)
 {
-    struct writer *self = NEW(struct writer, *parts, parts->remote, remote_journal(parts->remote),
-                              .store = remote_store(parts->remote));
-    struct cutter cutter = {parts->tree, parts->listings, parts->expiry, parts->options};
-    self->committer = committer_new(self->remote, parts->content, parts->uploader, cutter,
-                                    &self->followups, parts->counts);
-    self->admission = admission_new(self->remote, self->committer, parts->options);
-    return self;
+    error_free(error);
+}
+
+struct writer *writer_new(const struct publish_parts *parts, struct requests *requests,
+                          struct sweeper *sweeper, struct checkpointer *checkpointer)
+{
+    return NEW(struct writer, parts, requests, sweeper, checkpointer,
+               claim_new(parts->remote, parts->options->takeover),
+               .refusals = g_hash_table_new_full(NULL, NULL, NULL, free_error));
 }
 
 void writer_free(struct writer *self)
 {
-    admission_free(self->admission);
-    committer_free(self->committer);
+    claim_free(self->claim);
+    g_hash_table_unref(self->refusals);
     g_free(self);
 }
 
 static bool take_followup(struct writer *self, enum followup followup)
 {
-    return atomic_fetch_and(&self->followups, ~followup) & followup;
-}
-
-static bool is_fenced(const struct writer *self)
-{
-    return writer_state(self->parts.machine) == WRITER_FENCED;
-}
-
-static void fence(struct writer *self, const struct error *cause)
-{
-    tree_freeze(self->parts.tree);
-    writer_move(self->parts.machine, WRITER_FENCED);
-    requests_fence(self->parts.requests, cause);
+    return atomic_fetch_and(&self->parts->progress->followups, ~followup) & followup;
 }
 
 static struct error *commit(struct writer *self, bool evacuate)
 {
-    return admission_probe(self->admission) ?: commit_backlog(self->committer, evacuate);
+    TRY(admission_probe(self->parts, &self->probed));
+    return commit_backlog(self->parts, self->refusals, evacuate, sweeper_now(self->sweeper));
 }
 
 struct error *writer_start(struct writer *self)
 {
-    bool fenced = false;
-    struct error *error = admission_claim(self->admission, &fenced);
-    if (fenced)
-        fence(self, error);
+    struct error *error = admission_claim(self->parts, self->claim, &self->probed);
+    if (error_is(error, ERROR_CLAIM_REFUSED))
+        tree_freeze(self->parts->tree);
     TRY(error);
-    if (!sweeper_has_run(self->parts.sweeper)) {
+    if (!sweeper_has_run(self->sweeper)) {
         /* What the recovered commit has lost is settled before anybody looks at it. */
-        TRY(self->followups & FOLLOWUP_COMMIT ? commit(self, false) : NULL);
-        TRY(sweeper_run(self->parts.sweeper));
+        TRY(self->parts->progress->followups & FOLLOWUP_COMMIT ? commit(self, false) : NULL);
+        TRY(sweeper_run(self->sweeper));
     }
-    remote_trust_claim(self->remote);
+    remote_trust_claim(self->parts->remote);
     return NULL;
 }
 
 static struct error *find_work(struct writer *self, struct cycle cycle, bool *work, bool *evacuate)
 {
-    struct journal *journal = self->journal;
+    struct journal *journal = self->parts->journal;
     journal_enter(journal);
-    tree_sweep(self->parts.tree);
-    if (clock_steady() >= sweeper_due(self->parts.sweeper))
+    tree_sweep(self->parts->tree);
+    if (clock_steady() >= sweeper_due(self->sweeper))
         attic_mark_duplicates(journal);
     g_autoptr(GPtrArray) nameless = cycle.pressed ? nameless_local_content(journal) : NULL;
     *evacuate = nameless && nameless->len > 0;
     *work = *evacuate || (cycle.with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
     if (!*work) {
-        g_autoptr(GPtrArray) spent = expiry_spent_places(self->parts.expiry);
+        g_autoptr(GPtrArray) spent = attic_spent_places(self->parts, sweeper_now(self->sweeper));
         *work = spent->len > 0;
         if (*work)
             commit_request(journal);
@@ -122,14 +114,14 @@ static struct error *commit_changes(struct writer *self, struct cycle cycle)
             break;
         cycle.with_parked |= again;
         if (cycle.with_parked)
-            committer_forget_refusals(self->committer);
+            g_hash_table_remove_all(self->refusals);
         TRY(find_work(self, cycle, &work, &evacuate));
         if (work || cycle.pressed)
-            TRY(remote_confirm_volume(self->remote, !work));
+            TRY(remote_confirm_volume(self->parts->remote, !work));
         if (work)
             TRY(commit(self, evacuate));
-        else if (cycle.pressed && !self->store->cancelled)
-            TRY(store_make_path(self->store, STORE_STAGE)); /* for drafts to spill to */
+        else if (cycle.pressed && !self->parts->store->cancelled)
+            TRY(store_make_path(self->parts->store, STORE_STAGE)); /* for drafts to spill to */
     }
     return NULL;
 }
@@ -137,53 +129,45 @@ static struct error *commit_changes(struct writer *self, struct cycle cycle)
 static struct error *continue_mode_pass(struct writer *self)
 {
     for (int64_t began = clock_steady();;) {
-        journal_enter(self->journal);
-        bool running = mode_pass_is_running(self->journal), awaited = dirty_any(self->journal);
-        TRY(journal_leave(self->journal, NULL));
-        awaited |= content_is_pressed(self->parts.content) ||
-                   requests_demand(self->parts.requests).stopping;
+        journal_enter(self->parts->journal);
+        bool running = mode_pass_is_running(self->parts->journal),
+             awaited = dirty_any(self->parts->journal);
+        TRY(journal_leave(self->parts->journal, NULL));
+        awaited |=
+            content_is_pressed(self->parts->content) || requests_demand(self->requests).stopping;
         if (!running || clock_steady() - began >= (awaited ? SHORT_SLICE : LONG_SLICE))
             return NULL;
-        content_note_progress(self->parts.content);
-        TRY(mode_pass_continue(self->remote));
+        content_note_progress(self->parts->content);
+        TRY(mode_pass_continue(self->parts));
     }
 }
 
 static void pass_on_sweep(struct writer *self)
 {
     if (take_followup(self, FOLLOWUP_SWEEP))
-        sweeper_request(self->parts.sweeper, false);
+        sweeper_request(self->sweeper, false);
 }
 
 /* History that cannot be deleted holds up no commit. */
 static struct error *sweep_if_due(struct writer *self)
 {
     pass_on_sweep(self);
-    if (clock_steady() < sweeper_due(self->parts.sweeper))
+    if (clock_steady() < sweeper_due(self->sweeper))
         return NULL;
-    TRY(remote_confirm_volume(self->remote, true));
-    TRY(sweeper_run(self->parts.sweeper));
-    struct error *error = error_wrap(
-        checkpointer_prune(self->parts.checkpointer, admission_contested_until(self->admission)),
-        "delete old records and checkpoints");
-    sweeper_note_failure(self->parts.sweeper, error);
+    TRY(remote_confirm_volume(self->parts->remote, true));
+    TRY(sweeper_run(self->sweeper));
+    struct error *error =
+        error_wrap(checkpointer_prune(self->parts, claim_contested_until(self->claim)),
+                   "delete old records and checkpoints");
+    sweeper_note_failure(self->sweeper, error);
     log_error(LOG_WARNING, error);
     return NULL;
 }
 
 static struct error *publish(struct writer *self, struct cycle cycle)
 {
-    TRY(remote_holds_claim(self->remote) ? NULL : writer_start(self));
+    TRY(remote_holds_claim(self->parts->remote) ? NULL : writer_start(self));
     return commit_changes(self, cycle) ?: continue_mode_pass(self) ?: sweep_if_due(self);
-}
-
-static struct error *make_room_on_store(struct writer *self, bool *relieved)
-{
-    journal_enter(self->journal);
-    tree_sweep(self->parts.tree);
-    TRY(journal_leave(self->journal, NULL));
-    return relieve_full_store(self->remote, self->parts.content, self->parts.options,
-                              &self->followups, relieved);
 }
 
 /* Tries once more where the first failure has shown the way. */
@@ -192,15 +176,15 @@ static struct error *publish_or_recover(struct writer *self, struct cycle cycle)
     AUTO_ERROR *error = publish(self, cycle);
     if (!error)
         return NULL;
-    bool again = error_is(error, ERROR_OTHER_WRITER) && !is_fenced(self); /* who has written? */
+    bool again = error_is(error, ERROR_OTHER_WRITER); /* who has written? */
     if (error_is(error, ERROR_PERMANENT) && error_is(error, ERROR_STORE_FULL))
-        log_error(LOG_WARNING, make_room_on_store(self, &again));
-    remote_doubt_claim(self->remote);
+        log_error(LOG_WARNING, relieve_full_store(self->parts, &again));
+    remote_doubt_claim(self->parts->remote);
     if (!again)
         return g_steal_pointer(&error);
     struct error *second = publish(self, cycle);
     if (second)
-        remote_doubt_claim(self->remote);
+        remote_doubt_claim(self->parts->remote);
     return second;
 }
 
@@ -208,52 +192,52 @@ static struct error *publish_or_recover(struct writer *self, struct cycle cycle)
 static struct error *settle_tree(struct writer *self, bool *any_parked)
 {
     if (take_followup(self, FOLLOWUP_RELIST))
-        listings_distrust_all(self->parts.listings);
-    journal_enter(self->journal);
-    tree_sweep(self->parts.tree);
-    *any_parked = parked_count(self->journal) > 0;
-    return journal_leave(self->journal, NULL);
+        listings_distrust_all(self->parts->listings);
+    journal_enter(self->parts->journal);
+    tree_sweep(self->parts->tree);
+    *any_parked = parked_count(self->parts->journal) > 0;
+    return journal_leave(self->parts->journal, NULL);
 }
 
 /* What a commit has made unnecessary takes another, but only one: the store may refuse it. */
 static struct error *plan_removal_of_spent(struct writer *self)
 {
-    journal_enter(self->journal);
-    g_autoptr(GPtrArray) spent =
-        dirty_since(self->journal) ? places_new() : expiry_spent_places(self->parts.expiry);
+    journal_enter(self->parts->journal);
+    g_autoptr(GPtrArray) spent = dirty_since(self->parts->journal)
+                                     ? places_new()
+                                     : attic_spent_places(self->parts, sweeper_now(self->sweeper));
     if (spent->len > 0 && self->schedule.parked_at == NEVER && !self->left_spent)
-        commit_request(self->journal);
-    TRY(journal_leave(self->journal, NULL));
+        commit_request(self->parts->journal);
+    TRY(journal_leave(self->parts->journal, NULL));
     self->left_spent = spent->len > 0;
     return NULL;
 }
 
 static void run_cycle(struct writer *self, struct demand demand)
 {
-    writer_move(self->parts.machine, WRITER_PUBLISHING);
+    requests_move(self->requests, WRITER_PUBLISHING);
     struct cycle_result result = {.began = clock_steady(), .any_parked = true};
     result.tried_parked = demand.unanswered || result.began >= self->schedule.parked_at;
     self->tried = demand.latest;
     AUTO_ERROR *error =
         publish_or_recover(self, (struct cycle){result.tried_parked || demand.has_problem,
-                                                content_take_pressure(self->parts.content)});
-    retry_note_failure(self->remote, error);
+                                                content_take_pressure(self->parts->content)});
+    retry_note_failure(self->parts->remote, error);
     pass_on_sweep(self);
     log_error(LOG_WARNING, settle_tree(self, &result.any_parked));
     result.ended = clock_steady();
     result.error = error;
     result.rewrote = take_followup(self, FOLLOWUP_REST);
     schedule_update(&self->schedule, &result);
-    if (!is_fenced(self))
-        writer_move(self->parts.machine, WRITER_IDLE);
-    requests_answer(self->parts.requests, demand.latest, error, !error_is(error, ERROR_RETRYABLE));
 
-    log_error(LOG_WARNING, content_sweep(self->parts.content));
+    requests_answer(self->requests, demand.latest, error, !error_is(error, ERROR_RETRYABLE));
+
+    log_error(LOG_WARNING, content_sweep(self->parts->content));
     self->left_spent &= !error;
     if (!error)
         log_error(LOG_WARNING, plan_removal_of_spent(self));
-    if (!error && !requests_demand(self->parts.requests).stopping)
-        log_error(LOG_WARNING, checkpointer_start_if_due(self->parts.checkpointer));
+    if (!error && !requests_demand(self->requests).stopping)
+        log_error(LOG_WARNING, checkpointer_start_if_due(self->checkpointer));
 }
 
 static void open_connection(void *argument)
@@ -266,30 +250,30 @@ static void open_connection(void *argument)
  * object store it would save one, and cost a request. */
 static void warm_up(struct writer *self, int64_t dirty)
 {
-    if (dirty < DIRTY_SOME || !store_has(self->store, STORE_DIRECTORIES) ||
-        !remote_holds_claim(self->remote) ||
+    if (dirty < DIRTY_SOME || !store_has(self->parts->store, STORE_DIRECTORIES) ||
+        !remote_holds_claim(self->parts->remote) ||
         (self->warmed && clock_steady() - MAX(self->warmed, self->schedule.ended) < WARM_FOR))
         return;
     self->warmed = clock_steady();
-    for (unsigned i = 1; i < self->store->connections; i++)
-        pool_submit(remote_workers(self->remote), open_connection, self->store, false);
+    for (unsigned i = 1; i < self->parts->store->connections; i++)
+        pool_submit(self->parts->remote->workers, open_connection, self->parts->store, false);
 }
 
 /* Where the journal fails, a cycle finds that out too, and answers with it. */
 static int64_t next_cycle(struct writer *self, struct demand demand)
 {
-    if (is_fenced(self))
+    if (demand.state == WRITER_FENCED)
         return NEVER;
-    journal_enter(self->journal);
-    struct workload workload = {dirty_uncut(self->journal),
-                                dirty_since(self->journal),
-                                dirty_latest(self->journal),
-                                sweeper_due(self->parts.sweeper),
+    journal_enter_briefly(self->parts->journal);
+    struct workload workload = {dirty_uncut(self->parts->journal),
+                                dirty_since(self->parts->journal),
+                                dirty_latest(self->parts->journal),
+                                sweeper_due(self->sweeper),
                                 demand.awaited,
-                                content_is_pressed(self->parts.content),
-                                mode_pass_is_running(self->journal)};
-    AUTO_ERROR *error = journal_leave(self->journal, NULL);
-    workload.urgent |= error || !remote_holds_claim(self->remote);
+                                content_is_pressed(self->parts->content),
+                                mode_pass_is_running(self->parts->journal)};
+    AUTO_ERROR *error = journal_leave(self->parts->journal, NULL);
+    workload.urgent |= error || !remote_holds_claim(self->parts->remote);
     warm_up(self, workload.dirty);
     return demand.latest > self->tried ? 0 : schedule_next(&self->schedule, &workload);
 }
@@ -297,28 +281,27 @@ static int64_t next_cycle(struct writer *self, struct demand demand)
 static struct error *release(struct writer *self)
 {
     bool work, evacuate;
-    writer_move(self->parts.machine, WRITER_RELEASING);
+    requests_move(self->requests, WRITER_RELEASING);
     TRY(find_work(self, (struct cycle){0}, &work, &evacuate));
-    TRY(remote_confirm_volume(self->remote, true));
+    TRY(remote_confirm_volume(self->parts->remote, true));
     TRY(work ? commit(self, false) : NULL);
-    return admission_release(self->admission);
+    return admission_release(self->parts);
 }
 
 void writer_run(struct writer *self)
 {
-    if (!is_fenced(self))
-        writer_move(self->parts.machine, WRITER_IDLE);
-    for (struct demand demand; !(demand = requests_demand(self->parts.requests)).stopping;) {
+
+    for (struct demand demand; !(demand = requests_demand(self->requests)).stopping;) {
         int64_t due = next_cycle(self, demand);
         if (due > clock_steady())
-            wakeup_wait(remote_wakeup(self->remote), due);
+            wakeup_wait(remote_wakeup(self->parts->remote), due);
         else
             run_cycle(self, demand);
     }
-    if (!self->store->cancelled && remote_holds_claim(self->remote))
+    if (!self->parts->store->cancelled && remote_holds_claim(self->parts->remote))
         log_error(LOG_WARNING,
                   error_wrap(release(self), "the claim stays, so a mount with another state "
                                             "directory will need -o takeover"));
-    writer_move(self->parts.machine, WRITER_STOPPED);
-    log_error(LOG_WARNING, content_sweep(self->parts.content));
+
+    log_error(LOG_WARNING, content_sweep(self->parts->content));
 }

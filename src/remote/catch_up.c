@@ -11,20 +11,19 @@
 #define DOWNLOADS_AT_ONCE 16
 
 struct catch_up {
+    const struct remote *remote;
     struct journal *journal;
     struct store *store;
-    struct pool *workers;
     struct wakeup *news;
     struct semaphore running;
     pthread_mutex_t lock;
     struct record *expected; /* is not done; changed with both of the above */
 };
 
-struct catch_up *catch_up_new(struct journal *journal, struct store *store, struct pool *workers,
-                              struct wakeup *news)
+struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news)
 {
-    return NEW(struct catch_up, journal, store, workers, news, SEMAPHORE_INITIALIZER(1),
-               PTHREAD_MUTEX_INITIALIZER, NULL);
+    return NEW(struct catch_up, remote, remote->journal, remote->store, news,
+               SEMAPHORE_INITIALIZER(1), PTHREAD_MUTEX_INITIALIZER, NULL);
 }
 
 void catch_up_free(struct catch_up *self)
@@ -39,11 +38,10 @@ GPtrArray *catch_up_expected_steps(struct catch_up *self)
     return self->expected ? g_ptr_array_ref(self->expected->steps) : NULL;
 }
 
-static struct error *diverged_from(const struct catch_up *self, const struct record_head *theirs,
-                                   bool *diverged)
+static struct error *diverged_from(const struct catch_up *self, const struct record_head *theirs)
 {
-    *diverged = true;
-    return error_new(ERROR_OTHER_WRITER,
+
+    return error_new(ERROR_CLAIM_REFUSED,
                      "%s has written to the store since, and the state directory %s has changes "
                      "that were never published. Copy them out with `stagefs salvage`, then mount "
                      "with a new state directory",
@@ -51,8 +49,7 @@ static struct error *diverged_from(const struct catch_up *self, const struct rec
 }
 
 /* Finds out whether a record that was prepared has reached the store, or has lost its number. */
-static struct error *settle_prepared(const struct catch_up *self, struct record *ours,
-                                     bool *diverged)
+static struct error *settle_prepared(const struct catch_up *self, struct record *ours)
 {
     g_autoptr(record_t) found = NULL;
     TRY(records_read(self->store, ours->head.number, &found, NULL));
@@ -60,11 +57,11 @@ static struct error *settle_prepared(const struct catch_up *self, struct record 
         return NULL;
     if (!g_str_equal(found->head.hash.hex, ours->head.hash.hex))
         return ours->nodes->len + ours->steps->len > 0
-                   ? diverged_from(self, &found->head, diverged)
-                   : commit_move(self->journal, &ours->head, COMMIT_ABANDONED);
+                   ? diverged_from(self, &found->head)
+                   : commit_move(self->journal, &ours->head, RECORD_ABANDONED);
     records_flush_later(self->store, &ours->head);
     TRY(store_flush(self->store));
-    return commit_move(self->journal, &ours->head, COMMIT_RECORDED);
+    return commit_move(self->journal, &ours->head, RECORD_STORED);
 }
 
 struct download {
@@ -107,13 +104,13 @@ static void window_clear(struct window *window)
 /* With the journal's lock. A follower shows a commit only once all of it can be read. Until then
  * its steps tell where content may be, and which names in a listing mean nothing. */
 static struct error *apply(const struct catch_up *self, enum role role, const struct download *item,
-                           const struct record_head *previous, bool *diverged)
+                           const struct record_head *previous)
 {
     struct journal *journal = self->journal;
     const struct record *record = item->record;
     bool empty = record->nodes->len + record->events->len + record->steps->len == 0;
     if (!empty && backlog_has_own_changes(journal, previous->last_event))
-        return diverged_from(self, &record->head, diverged);
+        return diverged_from(self, &record->head);
     if (role == ROLE_FOLLOWER)
         places_clear_busy(journal);
     if (role == ROLE_FOLLOWER && !item->done) {
@@ -137,8 +134,7 @@ static void expect(struct catch_up *self, struct record *record)
     self->expected = record;
 }
 
-static struct error *take_download(struct catch_up *self, enum role role, struct download *item,
-                                   bool *diverged)
+static struct error *take_download(struct catch_up *self, enum role role, struct download *item)
 {
     struct record_head previous;
     if (item->error || !item->record)
@@ -147,7 +143,7 @@ static struct error *take_download(struct catch_up *self, enum role role, struct
     g_autofree char *key = records_key(previous.number + 1);
     TRY(records_blame(self->store, key, record_check_link(item->record, &previous)));
     journal_enter(self->journal);
-    TRY(journal_leave(self->journal, apply(self, role, item, &previous, diverged)));
+    TRY(journal_leave(self->journal, apply(self, role, item, &previous)));
     if (role != ROLE_FOLLOWER)
         return NULL;
     expect(self, item->done ? NULL : g_steal_pointer(&item->record));
@@ -156,8 +152,7 @@ static struct error *take_download(struct catch_up *self, enum role role, struct
     return NULL;
 }
 
-static struct error *take_newer_records(struct catch_up *self, enum role role, int64_t highest,
-                                        bool *diverged)
+static struct error *take_newer_records(struct catch_up *self, enum role role, int64_t highest)
 {
     for (;;) {
         struct record_head head;
@@ -167,9 +162,9 @@ static struct error *take_newer_records(struct catch_up *self, enum role role, i
         __attribute__((cleanup(window_clear))) struct window window = {self->store,
                                                                        .first = head.number + 1};
         size_t count = CLAMP(highest - head.number + 1, 1, DOWNLOADS_AT_ONCE);
-        TRY(pool_for(self->workers, count, download, &window));
+        TRY(pool_for(self->remote->workers, count, download, &window));
         for (size_t i = 0; i < count; i++) {
-            TRY(take_download(self, role, &window.downloads[i], diverged));
+            TRY(take_download(self, role, &window.downloads[i]));
             if (!window.downloads[i].done)
                 return NULL;
         }
@@ -205,7 +200,7 @@ static struct error *start_from_checkpoint(struct journal *journal, struct store
     return is_new ? checkpoint_load_newest(store, journal, at ? at : INT64_MAX) : NULL;
 }
 
-struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough, bool *diverged)
+struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
 {
     ACQUIRED(&self->running);
     int64_t highest = 0;
@@ -214,13 +209,13 @@ struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough,
         TRY(records_highest(self->store, &highest));
     if (highest > 0)
         TRY(start_from_checkpoint(self->journal, self->store));
-    TRY(confirm_volume(self->journal, self->store, self->workers, role));
+    TRY(confirm_volume(self->remote, role));
     TRY(commit_load_unfinished(self->journal, &unfinished, NULL));
     if (unfinished && unfinished->head.state == RECORD_PREPARED)
-        TRY(settle_prepared(self, unfinished, diverged));
+        TRY(settle_prepared(self, unfinished));
     if (unfinished && unfinished->head.state != RECORD_PREPARED)
         TRY(commit_adopt_note(self->journal, self->store, unfinished, NOTE_DONE));
-    TRY(take_newer_records(self, role, highest, diverged));
+    TRY(take_newer_records(self, role, highest));
     if (role != ROLE_FOLLOWER) {
         journal_enter(self->journal);
         damage_notify(self->journal);

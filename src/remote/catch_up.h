@@ -5,20 +5,16 @@
  * the journal's lock, and one at a time catches up. */
 #pragma once
 
-#include "base/sync.h"
-#include "model/record.h"
 #include "remote/confirm.h"
 
 /* Signals `news` whenever a follower has applied a record. */
-struct catch_up *catch_up_new(struct journal *journal, struct store *store, struct pool *workers,
-                              struct wakeup *news);
+struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news);
 void catch_up_free(struct catch_up *catch_up);
 
 /* A writer also applies a record that is not done, and leaves it to be finished. `thorough` lists
- * the log first, to find holes in it and to start a new journal from a checkpoint. Sets *diverged
- * if local changes stand in the way. */
-struct error *catch_up_run(struct catch_up *catch_up, enum role role, bool thorough,
-                           bool *diverged);
+ * the log first, to find holes in it and to start a new journal from a checkpoint. Fails with
+ * ERROR_CLAIM_REFUSED if local changes stand in the way. */
+struct error *catch_up_run(struct catch_up *catch_up, enum role role, bool thorough);
 
 /* A reference, or NULL. May be called with the journal's lock. */
 GPtrArray *catch_up_expected_steps(struct catch_up *catch_up);

@@ -24,7 +24,7 @@ struct claim {
 
 struct claim *claim_new(struct remote *remote, bool takeover)
 {
-    return NEW(struct claim, remote, remote_journal(remote), remote_store(remote), takeover,
+    return NEW(struct claim, remote, remote->journal, remote->store, takeover,
                .lease = remote_next_lease(remote));
 }
 
@@ -41,35 +41,26 @@ static const char *holder_of(const struct claim *claim)
 
 static bool is_foreign(const struct claim *claim)
 {
-    return claim->head.number && !g_str_equal(holder_of(claim), remote_writer(claim->remote));
+    return claim->head.number && !g_str_equal(holder_of(claim), claim->remote->writer);
 }
 
-static struct error *find_holder(struct claim *claim, bool *refused)
+struct error *claim_examine(struct claim *claim, bool *ours)
 {
     const struct record_head *head = &claim->head;
     g_clear_pointer(&claim->successor, g_free);
-    TRY(remote_catch_up(claim->remote, true, refused));
+    TRY(remote_catch_up(claim->remote, true));
     TRY(commit_read_head(claim->journal, 0, &claim->head));
     if (head->state != RECORD_PREPARED)
         TRY(records_read_successor(claim->store, head->number, &claim->successor));
-    *refused = head->claimed && is_foreign(claim) && !claim->takeover;
-    if (!*refused)
-        return NULL;
-    return error_new(ERROR_OTHER_WRITER,
-                     "%s is being written by %s%s. Unmount it there or mount with -o ro; if that "
-                     "mount is gone for good, use -o takeover",
-                     claim->store->name,
-                     claim->successor ? "a mount that has taken over from " : "", head->holder);
-}
-
-struct error *claim_examine(struct claim *claim, enum claim_standing *standing)
-{
-    bool refused = false;
-    struct error *error = find_holder(claim, &refused);
-    bool ours = !error && claim->head.claimed &&
-                g_str_equal(claim->head.writer, remote_writer(claim->remote));
-    *standing = refused ? CLAIM_REFUSED : ours ? CLAIM_OURS : CLAIM_FREE;
-    return error || ours ? error : sidecars_refuse_lost_end(claim->store, claim->head.number);
+    if (head->claimed && is_foreign(claim) && !claim->takeover)
+        return error_new(
+            ERROR_CLAIM_REFUSED,
+            "%s is being written by %s%s. Unmount it there or mount with -o ro; if that "
+            "mount is gone for good, use -o takeover",
+            claim->store->name, claim->successor ? "a mount that has taken over from " : "",
+            head->holder);
+    *ours = head->claimed && g_str_equal(head->writer, claim->remote->writer);
+    return *ours ? NULL : sidecars_refuse_lost_end(claim->store, head->number);
 }
 
 /* A writer that is alive may finish its commit meanwhile, which ends the wait too. */
@@ -97,8 +88,8 @@ static struct error *await_lease(struct claim *claim)
 static struct error *succeed(struct claim *claim)
 {
     claim->awaited_commit = 0;
-    TRY(records_write_successor(claim->store, claim->head.number, remote_writer(claim->remote)));
-    return trash_inherit(remote_trash(claim->remote), holder_of(claim));
+    TRY(records_write_successor(claim->store, claim->head.number, claim->remote->writer));
+    return trash_inherit(claim->remote->trash, holder_of(claim));
 }
 
 /* A writer whose commit is done has no step left to send, and the next number fences it. */
@@ -115,7 +106,7 @@ struct error *claim_displace(struct claim *claim)
         TRY(await_lease(claim));
         return error_new(ERROR_OTHER_WRITER, "%s goes on writing to the store", head->holder);
     }
-    TRY(trash_open(remote_trash(claim->remote)));
+    TRY(trash_open(claim->remote->trash));
     records_flush_later(claim->store, head);
     return NULL;
 }

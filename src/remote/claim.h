@@ -11,14 +11,9 @@
 struct claim *claim_new(struct remote *remote, bool takeover);
 void claim_free(struct claim *claim);
 
-enum claim_standing {
-    CLAIM_FREE,    /* this writer may take it */
-    CLAIM_OURS,    /* the newest record gives it to this writer */
-    CLAIM_REFUSED, /* another writer has it, or has written past this one's changes */
-};
-
-/* Catches up and finds out who holds it. *standing is set even if that fails. */
-struct error *claim_examine(struct claim *claim, enum claim_standing *standing);
+/* Catches up and finds out who holds it. Sets *ours if the newest record gives it to this writer.
+ * Fails with ERROR_CLAIM_REFUSED if another has it, or has written past this one's changes. */
+struct error *claim_examine(struct claim *claim, bool *ours);
 
 /* Then fences the writer before, and opens this one's trash. After waiting out that writer's lease
  * it fails, so that the claim is examined again. */

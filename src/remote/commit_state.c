@@ -11,53 +11,39 @@
 static const struct {
     const char *name;
     unsigned next;
-    enum record_state stored_as;
+
 } commit_states[] = {
-    [COMMIT_CUT] = {"cut", TO(COMMIT_STAGED) | TO(COMMIT_ABANDONED)},
-    [COMMIT_STAGED] = {"staged", TO(COMMIT_RECORDED) | TO(COMMIT_ABANDONED), RECORD_PREPARED},
+    [RECORD_CUT] = {"cut", TO(RECORD_PREPARED) | TO(RECORD_ABANDONED)},
+    [RECORD_PREPARED] = {"staged", TO(RECORD_STORED) | TO(RECORD_ABANDONED)},
     /* Readers may already see the result, so recovery goes forward. Most commits gather nothing. */
-    [COMMIT_RECORDED] = {"recorded", TO(COMMIT_GATHERED) | TO(COMMIT_DONE), RECORD_STORED},
-    [COMMIT_GATHERED] = {"gathered", TO(COMMIT_DONE), RECORD_GATHERED},
-    [COMMIT_DONE] = {"done", 0, RECORD_DONE},
-    [COMMIT_ABANDONED] = {"abandoned", 0},
+    [RECORD_STORED] = {"recorded", TO(RECORD_GATHERED) | TO(RECORD_DONE)},
+    [RECORD_GATHERED] = {"gathered", TO(RECORD_DONE)},
+    [RECORD_DONE] = {"done", 0},
+    [RECORD_ABANDONED] = {"abandoned", 0},
 };
 
-/* The state comes from the journal, which may be damaged, so this is no assertion. */
-static struct error *check_move(enum commit_state from, enum commit_state to)
-{
-    if (commit_states[from].next & TO(to))
-        return NULL;
-    return error_new(ERROR_DAMAGED, "a commit that is %s cannot become %s",
-                     commit_states[from].name, commit_states[to].name);
-}
-
-static enum commit_state stored_state(const struct record_head *head)
-{
-    enum commit_state state = COMMIT_STAGED;
-    if (!head->number)
-        return COMMIT_CUT;
-    while (state < COMMIT_DONE && commit_states[state].stored_as != head->state)
-        state++;
-    return state;
-}
-
 struct error *commit_store_move(struct journal *journal, const struct record_head *head,
-                                enum commit_state to)
+                                enum record_state to)
 {
     struct record_head stored;
-    record_head_get(journal, head->number, &stored);
-    TRY(check_move(stored_state(&stored), to));
-    if (to == COMMIT_ABANDONED) {
+    enum record_state from = record_head_get(journal, head->number, &stored)
+                                 ? MIN(stored.state, RECORD_DONE)
+                                 : RECORD_CUT;
+    /* The state comes from the journal, which may be damaged, so this is no assertion. */
+    if (!(commit_states[from].next & TO(to)))
+        return error_new(ERROR_DAMAGED, "a commit that is %s cannot become %s",
+                         commit_states[from].name, commit_states[to].name);
+    if (to == RECORD_ABANDONED) {
         record_head_delete(journal, head->number);
         return NULL;
     }
     struct record_head moved = *head;
-    moved.state = commit_states[to].stored_as;
+    moved.state = to;
     moved.cut = stored.number ? stored.cut : head->cut; /* a record's text does not have it */
-    if (to == COMMIT_RECORDED)
+    if (to == RECORD_STORED)
         dirty_clear(journal, moved.cut);
     record_head_put(journal, &moved);
-    if (to == COMMIT_DONE) {
+    if (to == RECORD_DONE) {
         parked_end_retry(journal, moved.cut);
         operations_settle(journal);
         places_clear_busy(journal);
@@ -65,11 +51,11 @@ struct error *commit_store_move(struct journal *journal, const struct record_hea
     return NULL;
 }
 
-struct error *commit_move(struct journal *journal, struct record_head *head, enum commit_state to)
+struct error *commit_move(struct journal *journal, struct record_head *head, enum record_state to)
 {
     journal_enter(journal);
     TRY(journal_leave(journal, commit_store_move(journal, head, to)));
-    head->state = commit_states[to].stored_as;
+    head->state = to;
     return NULL;
 }
 
@@ -130,7 +116,7 @@ void commit_adopt_step(struct journal *journal, const struct record *record, siz
 struct error *commit_adopt_note(struct journal *journal, struct store *store, struct record *record,
                                 enum note_kind kind)
 {
-    enum commit_state next = kind == NOTE_DONE ? COMMIT_DONE : COMMIT_GATHERED;
+    enum record_state next = kind == NOTE_DONE ? RECORD_DONE : RECORD_GATHERED;
     g_autofree bool *pending = g_new0(bool, record->steps->len + 1);
     for (size_t seq = 0; seq < record->steps->len; seq++)
         pending[seq] = ((struct step *)record->steps->pdata[seq])->outcome == STEP_PENDING;
@@ -144,6 +130,6 @@ struct error *commit_adopt_note(struct journal *journal, struct store *store, st
     if (kind == NOTE_DONE)
         record_save_attempts(journal, record);
     TRY(journal_leave(journal, commit_store_move(journal, &record->head, next)));
-    record->head.state = commit_states[next].stored_as;
+    record->head.state = next;
     return NULL;
 }

@@ -6,20 +6,11 @@
 #include "journal/record.h"
 #include "remote/records.h"
 
-enum commit_state {
-    COMMIT_CUT,      /* its content is being staged */
-    COMMIT_STAGED,   /* all that its record needs is on the store, and the journal has the record */
-    COMMIT_RECORDED, /* the store has the record too: the commit point */
-    COMMIT_GATHERED, /* its old names are free to be used again */
-    COMMIT_DONE,     /* every step has an outcome, and a note says so */
-    COMMIT_ABANDONED, /* it never reached the store, and its changes wait for another */
-};
-
 /* Stores a move, unless the table forbids it. `head` follows once that has succeeded. */
-struct error *commit_move(struct journal *journal, struct record_head *head, enum commit_state to);
+struct error *commit_move(struct journal *journal, struct record_head *head, enum record_state to);
 /* The same as part of a transaction, after which the caller sets head->state. */
 struct error *commit_store_move(struct journal *journal, const struct record_head *head,
-                                enum commit_state to);
+                                enum record_state to);
 
 /* As record_head_get. */
 struct error *commit_read_head(struct journal *journal, int64_t number, struct record_head *head);

@@ -3,9 +3,7 @@
  * lock. */
 #pragma once
 
-#include "base/pool.h"
-#include "journal/journal.h"
-#include "store/store.h"
+#include "remote/remote.h"
 
 enum role {
     ROLE_FOLLOWER,  /* never writes to the store */
@@ -14,8 +12,6 @@ enum role {
 };
 
 /* The store has the journal's newest record. A writer puts back its note if that is lost. */
-struct error *confirm_volume(struct journal *journal, struct store *store, struct pool *workers,
-                             enum role role);
-struct error *confirm_no_later_record(struct journal *journal, struct store *store);
-struct error *confirm_no_successor(struct journal *journal, struct store *store,
-                                   const char *writer);
+struct error *confirm_volume(const struct remote *remote, enum role role);
+struct error *confirm_no_later_record(const struct remote *remote);
+struct error *confirm_no_successor(const struct remote *remote);

@@ -75,9 +75,7 @@ static struct error *make_hidden_directory(struct store *store, const char *key)
         TRY(make_hidden_directory(store, parent));
         error = error_ignore(store->ops->mkdir(store, key), ERROR_CONFLICT);
     }
-    if (error_is(error, ERROR_ABSENT))
-        error_reclassify(error, ERROR_RETRYABLE);
-    return error;
+    return error_is(error, ERROR_ABSENT) ? error_reclassify(error, ERROR_RETRYABLE) : error;
 }
 
 struct error *put_hidden(struct store *store, const char *key, const struct store_source *source,
@@ -105,31 +103,21 @@ static struct store_source source_of(GBytes *text)
     return store_source_from_memory(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
 }
 
-/* The volume depends on records, notes and marks, so no option leaves them unchecked. */
-static struct error *check_text(struct store *store, const char *key, GBytes *text)
-{
-    if (store_guards_uploads(store))
-        return NULL;
-    struct sha256 sent = sha256_of(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
-    return read_back(store, key, sent.hex);
-}
-
-/* A short or damaged upload of our own text is no reason to stop: it is sent again. */
+/* The volume depends on records, notes and marks, so no option leaves them unchecked. A short or
+ * damaged upload of our own text is no reason to stop: it is sent again. */
 static struct error *put_text(struct store *store, const char *key, GBytes *text)
 {
     struct store_source source = source_of(text);
     struct error *error = put_hidden(store, key, &source, &(struct store_item){0});
-    error = error ?: check_text(store, key, text);
-    if (error_is(error, ERROR_DAMAGED))
-        error_reclassify(error, ERROR_RETRYABLE);
-    return error;
+    if (!error && !store_guards_uploads(store))
+        error = read_back(store, key, sha256_of(g_bytes_get_data(text, NULL), source.size).hex);
+    return error_is(error, ERROR_DAMAGED) ? error_reclassify(error, ERROR_RETRYABLE) : error;
 }
 
 /* A directory cannot be renamed onto a full one, even where a file could be replaced. */
 static struct error *create_by_rename(struct store *store, const struct record_head *head,
-                                      const char *key, GBytes *text)
+                                      const char *scratch, const char *key, GBytes *text)
 {
-    g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-record", head->writer);
     g_autofree char *file = path_join(scratch, RECORD_NAME);
     g_autofree char *target = path_parent(key);
     TRY(make_hidden_directory(store, scratch));
@@ -151,42 +139,40 @@ void records_flush_later(struct store *store, const struct record_head *head)
     store_flush_later(store, done);
 }
 
-struct creation {
-    struct store *store;
-    const struct record_head *head;
-    const char *key;
-    GBytes *text;
-};
-
 /* Where an upload can arrive damaged, the record is checked out of sight and then copied. */
-static struct error *create_by_copy(const struct creation *creation)
+static struct error *create(struct store *store, const struct record_head *head, GBytes *text,
+                            const struct store_item *expect)
 {
-    struct store *store = creation->store;
-    g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-record", creation->head->writer);
-    struct store_range whole = {.key = scratch, .size = (int64_t)g_bytes_get_size(creation->text)};
-    TRY(put_text(store, scratch, creation->text));
-    TRY(store->ops->copy(store, &whole, creation->key, NULL, NULL));
+    g_autofree char *key = records_key(head->number),
+                    *scratch = g_strdup_printf(STORE_STAGE "/%s-record", head->writer);
+    struct store_source source = source_of(text);
+    if (store_has(store, STORE_DIRECTORIES))
+        return create_by_rename(store, head, scratch, key, text);
+    if (store_guards_uploads(store))
+        return store->ops->put(store, key, &source, expect, NULL);
+    TRY(put_text(store, scratch, text));
+    TRY(store->ops->copy(store, &(struct store_range){scratch, .size = source.size}, key, NULL,
+                         NULL));
     error_free(store->ops->remove(store, scratch));
     return NULL;
 }
 
-static struct error *create(const struct creation *creation, const struct store_item *expect)
+static struct error *create_in_turn(struct store *store, const struct record_head *head,
+                                    GBytes *text)
 {
-    struct store *store = creation->store;
-    struct store_source source = source_of(creation->text);
-    return store_has(store, STORE_DIRECTORIES)
-               ? create_by_rename(store, creation->head, creation->key, creation->text)
-           : !store_guards_uploads(store)
-               ? create_by_copy(creation)
-               : store->ops->put(store, creation->key, &source, expect, NULL);
-}
-
-static struct error *create_unless_there(void *context)
-{
-    const struct creation *creation = context;
-    bool exists;
-    TRY(records_has(creation->store, creation->head->number, &exists));
-    return exists ? error_new(ERROR_CONFLICT, "it exists") : create(creation, NULL);
+    struct lease lease;
+    g_autofree char *announcement = NULL;
+    bool exists = false;
+    TRY(turn_take(store, head, (int64_t)g_bytes_get_size(text), &lease, &announcement));
+    const struct lease *before = lease_bind(&lease);
+    struct error *error = records_has(store, head->number, &exists);
+    if (!error)
+        error = exists ? error_new(ERROR_CONFLICT, "it exists") : create(store, head, text, NULL);
+    lease_bind(before);
+    /* A request that got no answer may still arrive, so its announcement must stay. */
+    if (!error_is(error, ERROR_RETRYABLE))
+        turn_end(store, announcement);
+    return error;
 }
 
 bool records_are_exclusive(const struct store *store)
@@ -198,14 +184,13 @@ bool records_are_exclusive(const struct store *store)
 struct error *records_write(struct store *store, const struct record_head *head, GBytes *text)
 {
     g_autofree char *key = records_key(head->number);
-    struct creation creation = {store, head, key, text};
+
     enum store_capability trial =
         store_has(store, STORE_DIRECTORIES) ? STORE_SPARES_FULL_DIRECTORY : STORE_PUTS_IF;
     TRY(store_try(store, trial));
     AUTO_ERROR *error = records_are_exclusive(store)
-                            ? create(&creation, &(struct store_item){.type = STORE_NOTHING})
-                            : turn_take(store, head, (int64_t)g_bytes_get_size(text),
-                                        create_unless_there, &creation);
+                            ? create(store, head, text, &(struct store_item){.type = STORE_NOTHING})
+                            : create_in_turn(store, head, text);
     if (!error || error_is(error, ERROR_RETRYABLE))
         return error_wrap(g_steal_pointer(&error), "write %s", key);
     /* The record in the way may be our own, from an attempt whose reply was lost. */

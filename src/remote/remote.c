@@ -1,5 +1,7 @@
 #include "remote/remote.h"
 
+#include "base/scope.h"
+#include "model/record.h"
 #include "remote/catch_up.h"
 #include "remote/confirm.h"
 #include "remote/trash.h"
@@ -7,13 +9,9 @@
 /* This is also how long a store whose disk has gone can pass for the volume. */
 #define LONGEST_TRUST (3 * SECOND)
 
-struct remote {
-    struct journal *journal;
-    struct store *store;
-    struct pool *workers;
+struct standing {
+    struct remote remote;
     struct catch_up *catch_up;
-    struct trash *trash;
-    char *writer;
     _Atomic enum role role;
     struct wakeup news, answered;
 
@@ -23,44 +21,38 @@ struct remote {
     struct semaphore renewing;
 };
 
-/* One thread at a time asks, and the others wait for the answer. */
-static struct error *renew(void *context)
+static struct standing *standing_of(struct remote *remote)
 {
-    struct remote *remote = context;
-    ACQUIRED(&remote->renewing);
-    return remote_confirm_for_step(remote, true);
+    return (struct standing *)remote;
 }
 
-static struct error *load_identity(struct remote *remote)
+/* One thread at a time asks, and the others wait for the answer. */
+static struct error *renew(void *remote)
 {
-    struct journal *journal = remote->journal;
-    journal_enter(journal);
-    remote->writer = setting_text(journal, "writer");
-    if (!remote->writer)
-        setting_set_text(journal, "writer", remote->writer = random_name());
-    int64_t capabilities = setting_number(journal, "capabilities");
-    TRY(journal_leave(journal, NULL));
-    g_strlcpy(remote->store->owner, remote->writer, sizeof remote->store->owner);
-    remote->store->capabilities |= capabilities & STORE_PROBED;
-    remote->trash = trash_new(remote->store, remote->writer);
-    return NULL;
+    ACQUIRED(&standing_of(remote)->renewing);
+    return remote_confirm_for_step(remote, true);
 }
 
 struct error *remote_open(struct journal *journal, struct store *store,
                           const struct remote_options *options, struct remote **result)
 {
-    struct remote *remote = *result = g_new(struct remote, 1);
-    *remote = (struct remote){.journal = journal,
-                              .store = store,
-                              .workers = pool_new(store->connections),
-                              .role = options->follow ? ROLE_FOLLOWER : ROLE_CANDIDATE,
-                              .news = WAKEUP_INITIALIZER,
-                              .answered = WAKEUP_INITIALIZER,
-                              .lease = {0, options->lease, renew, remote},
-                              .shortest_lease = options->lease,
-                              .renewing = SEMAPHORE_INITIALIZER(1)};
-    remote->catch_up = catch_up_new(journal, store, remote->workers, &remote->news);
-    return load_identity(remote);
+    struct standing *self =
+        NEW(struct standing, {journal, store, .workers = pool_new(store->connections)},
+            .role = options->follow ? ROLE_FOLLOWER : ROLE_CANDIDATE, .news = WAKEUP_INITIALIZER,
+            .answered = WAKEUP_INITIALIZER, .lease = {0, options->lease, renew, NULL},
+            .shortest_lease = options->lease, .renewing = SEMAPHORE_INITIALIZER(1));
+    struct remote *remote = *result = self->lease.context = &self->remote;
+    self->catch_up = catch_up_new(remote, &self->news);
+    journal_enter(journal);
+    remote->writer = setting_text(journal, "writer");
+    if (!remote->writer)
+        setting_set_text(journal, "writer", remote->writer = random_name());
+    int64_t capabilities = setting_number(journal, "capabilities");
+    remote->trash = trash_new(store, remote->writer);
+    TRY(journal_leave(journal, NULL));
+    g_strlcpy(store->owner, remote->writer, sizeof store->owner);
+    store->capabilities |= capabilities & STORE_PROBED;
+    return NULL;
 }
 
 void remote_close(struct remote *remote)
@@ -68,38 +60,37 @@ void remote_close(struct remote *remote)
     if (!remote)
         return;
     pool_free(remote->workers);
-    catch_up_free(remote->catch_up);
+    catch_up_free(standing_of(remote)->catch_up);
     trash_free(remote->trash);
     g_free(remote->writer);
     g_free(remote);
 }
 
-static struct error *confirm_part(void *context, size_t index)
+static struct error *confirm_part(void *remote, size_t index)
 {
-    const struct remote *remote = context;
-    return index == 0
-               ? confirm_volume(remote->journal, remote->store, remote->workers, remote->role)
-           : index == 1 ? confirm_no_later_record(remote->journal, remote->store)
-                        : confirm_no_successor(remote->journal, remote->store, remote->writer);
+    return index == 0   ? confirm_volume(remote, standing_of(remote)->role)
+           : index == 1 ? confirm_no_later_record(remote)
+                        : confirm_no_successor(remote);
 }
 
 struct error *remote_confirm_volume(struct remote *remote, bool recent)
 {
-    if (remote->role == ROLE_FOLLOWER)
-        return remote_catch_up(remote, false, &(bool){false});
-    int64_t began = clock_boot(), renewed = remote->lease.renewed;
-    if (recent && renewed && began - renewed < MIN(remote->lease.length / 3, LONGEST_TRUST))
+    struct standing *self = standing_of(remote);
+    if (self->role == ROLE_FOLLOWER)
+        return remote_catch_up(remote, false);
+    int64_t began = clock_boot(), renewed = self->lease.renewed;
+    if (recent && renewed && began - renewed < MIN(self->lease.length / 3, LONGEST_TRUST))
         return NULL;
     const struct lease *bound = lease_bind(NULL);
     struct error *error = pool_for(remote->workers, 3, confirm_part, remote);
     lease_bind(bound);
     if (!error) {
-        remote->lease.renewed = began;
-        remote->renewal_took = clock_boot() - began;
+        self->lease.renewed = began;
+        self->renewal_took = clock_boot() - began;
     }
     if (error_is(error, ERROR_CONFLICT)) {
         remote_doubt_claim(remote);
-        wakeup_signal(&remote->news);
+        wakeup_signal(&self->news);
     }
     return error;
 }
@@ -111,91 +102,67 @@ struct error *remote_confirm_for_step(struct remote *remote, bool recent)
     return error_reclassify(remote_confirm_volume(remote, recent), ERROR_RETRYABLE);
 }
 
-struct error *remote_catch_up(struct remote *remote, bool thorough, bool *diverged)
+struct error *remote_catch_up(struct remote *remote, bool thorough)
 {
-    return catch_up_run(remote->catch_up, remote->role, thorough, diverged);
+    return catch_up_run(standing_of(remote)->catch_up, standing_of(remote)->role, thorough);
 }
 
 static void connect_and_signal(void *argument)
 {
     struct remote *remote = argument;
     error_free(remote->store->ops->connect(remote->store));
-    wakeup_signal(&remote->answered);
+    wakeup_signal(&standing_of(remote)->answered);
 }
 
 struct error *remote_await_answer(struct remote *remote, int64_t patience)
 {
     pool_submit(remote->workers, connect_and_signal, remote, true);
-    return wakeup_wait(&remote->answered, clock_steady() + patience)
+    return wakeup_wait(&standing_of(remote)->answered, clock_steady() + patience)
                ? NULL
                : error_new(ERROR_TIMED_OUT, "%s does not answer", remote->store->name);
 }
 
 void remote_trust_claim(struct remote *remote)
 {
-    g_assert(remote->role != ROLE_FOLLOWER);
-    remote->role = ROLE_HOLDER;
+    g_assert(standing_of(remote)->role != ROLE_FOLLOWER);
+    standing_of(remote)->role = ROLE_HOLDER;
 }
 
 void remote_doubt_claim(struct remote *remote)
 {
-    g_assert(remote->role != ROLE_FOLLOWER);
-    remote->role = ROLE_CANDIDATE;
-    remote->lease.renewed = 0;
+    g_assert(standing_of(remote)->role != ROLE_FOLLOWER);
+    standing_of(remote)->role = ROLE_CANDIDATE;
+    standing_of(remote)->lease.renewed = 0;
 }
 
 struct error *remote_renew_lease(struct remote *remote, const struct lease **lease)
 {
-    *lease = &remote->lease;
+    *lease = &standing_of(remote)->lease;
     return renew(remote);
 }
 
-int64_t remote_next_lease(const struct remote *remote)
+int64_t remote_next_lease(struct remote *remote)
 {
-    return CLAMP(5 * remote->renewal_took, remote->shortest_lease, RECORD_MAX_LEASE);
+    const struct standing *self = standing_of(remote);
+    return CLAMP(5 * self->renewal_took, self->shortest_lease, RECORD_MAX_LEASE);
 }
 
 void remote_set_lease(struct remote *remote, int64_t length)
 {
-    remote->lease.length = length;
+    standing_of(remote)->lease.length = length;
 }
 
-bool remote_holds_claim(const struct remote *remote)
+bool remote_holds_claim(struct remote *remote)
 {
-    return remote->role == ROLE_HOLDER;
+    return standing_of(remote)->role == ROLE_HOLDER;
 }
 
 GPtrArray *remote_expected_steps(struct remote *remote)
 {
-    return catch_up_expected_steps(remote->catch_up);
+    return catch_up_expected_steps(standing_of(remote)->catch_up);
 }
 
 struct wakeup *remote_wakeup(struct remote *remote)
 {
-    return &remote->news;
-}
-
-struct journal *remote_journal(const struct remote *remote)
-{
-    return remote->journal;
-}
-
-struct store *remote_store(const struct remote *remote)
-{
-    return remote->store;
-}
-
-struct pool *remote_workers(const struct remote *remote)
-{
-    return remote->workers;
-}
-
-struct trash *remote_trash(const struct remote *remote)
-{
-    return remote->trash;
-}
-
-const char *remote_writer(const struct remote *remote)
-{
-    return remote->writer;
+    return &standing_of(remote)->news;
 }

@@ -16,7 +16,14 @@
 #include "journal/journal.h"
 #include "store/store.h"
 
-struct remote;
+/* What never changes while it is open. The rest is private. */
+struct remote {
+    struct journal *journal;
+    struct store *store;
+    struct pool *workers;
+    struct trash *trash;
+    char *writer; /* this state directory's name on the store */
+};
 
 struct remote_options {
     bool follow;
@@ -36,7 +43,7 @@ struct error *remote_confirm_volume(struct remote *remote, bool recent);
 struct error *remote_confirm_for_step(struct remote *remote, bool recent);
 
 /* Applies the records that the journal lacks: see catch_up.h. */
-struct error *remote_catch_up(struct remote *remote, bool thorough, bool *diverged);
+struct error *remote_catch_up(struct remote *remote, bool thorough);
 
 /* Fails with ERROR_RETRYABLE if the store says nothing for that long, and leaves any other failure
  * to the next request. */
@@ -50,14 +57,14 @@ void remote_doubt_claim(struct remote *remote);
 /* Renews the lease if that is due, and gives it for lease_bind. */
 struct error *remote_renew_lease(struct remote *remote, const struct lease **lease);
 /* The length for the next record: the configured one, unless the store is too slow for that. */
-int64_t remote_next_lease(const struct remote *remote);
+int64_t remote_next_lease(struct remote *remote);
 /* Requests for a record are sent under the length that it states. */
 void remote_set_lease(struct remote *remote, int64_t length);
 
 /* The rest never waits, and may be called under any lock. */
 
 /* Whether the store is known to be this volume's and ours to write. */
-bool remote_holds_claim(const struct remote *remote);
+bool remote_holds_claim(struct remote *remote);
 
 /* For a follower: the steps that the writer may be running, or NULL. The caller gets a reference.
  */
@@ -65,10 +72,3 @@ GPtrArray *remote_expected_steps(struct remote *remote);
 
 /* What the publishing thread waits on. Lower parts signal it when they have news. */
 struct wakeup *remote_wakeup(struct remote *remote);
-
-struct journal *remote_journal(const struct remote *remote);
-struct store *remote_store(const struct remote *remote);
-struct pool *remote_workers(const struct remote *remote);
-struct trash *remote_trash(const struct remote *remote);
-/* This state directory's name on the store. */
-const char *remote_writer(const struct remote *remote);

@@ -7,57 +7,39 @@
 
 void retry_note_failure(struct remote *remote, const struct error *error)
 {
-    struct journal *journal = remote_journal(remote);
-    if (!error || remote_store(remote)->cancelled)
+    struct journal *journal = remote->journal;
+    if (!error || remote->store->cancelled)
         return;
     journal_enter(journal);
     attempt_add(journal, error->message);
     log_error(LOG_WARNING, journal_leave(journal, NULL));
 }
 
-static struct error *run(struct remote *remote, attempt_fn *attempt, void *context, bool noted)
+static bool pause_after_failure(struct retry *retry)
 {
-    for (unsigned number = 0;; number++) {
-        struct error *error = attempt(context, number);
-        if (!error_is(error, ERROR_RETRYABLE) || number == RETRIES ||
-            remote_store(remote)->cancelled || error_is(error, ERROR_TIMED_OUT))
-            return error;
-        if (noted)
-            retry_note_failure(remote, error);
-        log_error(LOG_INFO, error);
-        clock_sleep(clock_backoff(number));
-    }
+    if (!error_is(retry->error, ERROR_RETRYABLE) || retry->attempts > RETRIES ||
+        retry->remote->store->cancelled || error_is(retry->error, ERROR_TIMED_OUT))
+        return false;
+    if (retry->kind != RETRY_PLAIN)
+        retry_note_failure(retry->remote, retry->error);
+    log_error(LOG_INFO, g_steal_pointer(&retry->error));
+    clock_sleep(clock_backoff(retry->attempts - 1));
+    return true;
 }
 
-struct error *retry(struct remote *remote, attempt_fn *attempt, void *context)
+bool retry_next(struct retry *retry)
 {
-    return run(remote, attempt, context, false);
-}
-
-struct error *retry_for_commit(struct remote *remote, attempt_fn *attempt, void *context)
-{
-    return run(remote, attempt, context, true);
-}
-
-struct leased {
-    struct remote *remote;
-    attempt_fn *attempt;
-    void *context;
-};
-
-static struct error *attempt_under_lease(void *context, unsigned number)
-{
-    const struct leased *leased = context;
-    const struct lease *lease;
-    TRY(remote_renew_lease(leased->remote, &lease));
-    const struct lease *before = lease_bind(lease);
-    struct error *error = leased->attempt(leased->context, number);
-    lease_bind(before);
-    return error;
-}
-
-struct error *retry_under_lease(struct remote *remote, attempt_fn *attempt, void *context)
-{
-    return retry_for_commit(remote, attempt_under_lease,
-                            &(struct leased){remote, attempt, context});
+    const struct lease *lease = NULL;
+    bool leased = retry->kind == RETRY_UNDER_LEASE;
+    if (leased && retry->attempts > 0)
+        lease_bind(retry->outer);
+    do {
+        if (retry->attempts > 0 && !pause_after_failure(retry))
+            return false;
+        retry->attempts++;
+        retry->error = leased ? remote_renew_lease(retry->remote, &lease) : NULL;
+    } while (retry->error);
+    if (leased)
+        retry->outer = lease_bind(lease);
+    return true;
 }

@@ -25,8 +25,8 @@ static struct error *list_folder(struct store *store, const char *folder, const 
         const char *number = g_str_has_prefix(name, prefix) ? name + strlen(prefix) : "";
         if (strspn(number, "0123456789") != NUMBER_DIGITS || number[NUMBER_DIGITS] != '-')
             continue;
-        struct sidecar sidecar = {path_join(folder, name), g_ascii_strtoll(number, NULL, 10)};
-        g_ptr_array_add(sidecars, g_memdup2(&sidecar, sizeof sidecar));
+        g_ptr_array_add(sidecars, NEW(struct sidecar, path_join(folder, name),
+                                      g_ascii_strtoll(number, NULL, 10)));
     }
     return NULL;
 }

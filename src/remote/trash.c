@@ -23,8 +23,7 @@ struct trash *trash_new(struct store *store, const char *writer)
 
 void trash_free(struct trash *trash)
 {
-    if (trash)
-        g_free(trash->key);
+    g_free(trash->key);
     g_free(trash);
 }
 

@@ -2,10 +2,8 @@
 
 #include <inttypes.h>
 
-#include "base/lease.h"
 #include "base/log.h"
 #include "base/scope.h"
-
 #include "remote/records.h"
 
 /* An announcement is named NUMBER-LEASE-WRITER-TAG. */
@@ -14,57 +12,52 @@
 #define BYTES_PER_SECOND (64 * KIB)
 #define LONGEST_TURN (12 * 3600 * SECOND)
 
-struct contest {
-    struct store *store;
-    const struct record_head *head;
-    GHashTable *first_seen; /* a rival's announcement to a time of clock_boot */
-};
-
-/* Whether its writer may still be creating this record. */
-static bool is_rival(struct contest *contest, const char *name)
+/* Whether its writer may still be creating this record. `seen` has the time of clock_boot at which
+ * each announcement was first listed. */
+static bool is_rival(const struct record_head *head, GHashTable *seen, const char *name)
 {
     g_auto(GStrv) parts = g_strsplit(name, "-", 4);
     int64_t lease;
-    if (g_strv_length(parts) < 4 || g_ascii_strtoll(name, NULL, 10) < contest->head->number ||
+    if (g_strv_length(parts) < 4 || g_ascii_strtoll(name, NULL, 10) < head->number ||
         !g_ascii_string_to_signed(parts[1], 10, 0, LONGEST_TURN, &lease, NULL) ||
-        g_str_equal(parts[2], contest->head->writer))
+        g_str_equal(parts[2], head->writer))
         return false;
-    int64_t now = clock_boot(), *first = g_hash_table_lookup(contest->first_seen, name);
+    int64_t now = clock_boot(), *first = g_hash_table_lookup(seen, name);
     if (!first)
-        g_hash_table_insert(contest->first_seen, g_strdup(name),
-                            first = g_memdup2(&now, sizeof now));
+        g_hash_table_insert(seen, g_strdup(name), first = g_memdup2(&now, sizeof now));
     return now - *first < lease + lease / 8;
 }
 
-static void withdraw(struct store *store, const char *name)
+void turn_end(struct store *store, const char *announcement)
 {
-    g_autofree char *key = path_join(TURNS, name);
+    g_autofree char *key = path_join(TURNS, announcement);
     log_error(LOG_INFO, error_ignore(store->ops->remove(store, key), ERROR_ABSENT));
 }
 
-static struct error *announce(struct contest *contest, const char *name, bool *alone)
+static struct error *announce(struct store *store, const struct record_head *head, GHashTable *seen,
+                              const char *name, bool *alone)
 {
     g_autofree char *key = path_join(TURNS, name);
     g_autoptr(GPtrArray) entries = NULL;
     struct store_source nothing = store_source_from_memory("", 0);
     bool listed = false;
-    TRY(put_hidden(contest->store, key, &nothing, &(struct store_item){0}));
-    TRY(store_list(contest->store, TURNS, &entries));
+    TRY(put_hidden(store, key, &nothing, &(struct store_item){0}));
+    TRY(store_list(store, TURNS, &entries));
     *alone = true;
     FOR_EACH(struct store_entry, entry, entries) {
         if (g_str_equal(entry->name, name))
             listed = true;
-        else if (is_rival(contest, entry->name))
+        else if (is_rival(head, seen, entry->name))
             *alone = false;
         else
-            withdraw(contest->store, entry->name);
+            turn_end(store, entry->name);
     }
     /* A listing that lags behind would hide a rival too. */
     return listed ? NULL : error_new(ERROR_RETRYABLE, "the store does not list %s yet", key);
 }
 
 struct error *turn_take(struct store *store, const struct record_head *head, int64_t size,
-                        struct error *(*create)(void *context), void *context)
+                        struct lease *lease, char **announcement)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     int64_t length = head->lease + size / BYTES_PER_SECOND * SECOND;
@@ -72,17 +65,15 @@ struct error *turn_take(struct store *store, const struct record_head *head, int
         g_autofree char *tag = random_name(),
                         *name = g_strdup_printf("%012" PRId64 "-%" PRId64 "-%s-%.8s", head->number,
                                                 length, head->writer, tag);
-        struct lease lease = {.renewed = clock_boot(), .length = length};
+        *lease = (struct lease){.renewed = clock_boot(), .length = length};
         bool alone = false;
-        struct error *error = announce(&(struct contest){store, head, seen}, name, &alone);
-        const struct lease *before = lease_bind(&lease);
-        error = error || !alone ? error : create(context);
-        lease_bind(before);
-        /* A request that got no answer may still arrive, so its announcement must stay. */
-        if (!alone || !error_is(error, ERROR_RETRYABLE))
-            withdraw(store, name);
-        if (error || alone)
-            return error;
+        struct error *error = announce(store, head, seen, name, &alone);
+        if (!error && alone) {
+            *announcement = g_steal_pointer(&name);
+            return NULL;
+        }
+        turn_end(store, name);
+        TRY(error);
         clock_sleep(clock_backoff(MIN(round, 4)));
     }
 }

@@ -5,9 +5,11 @@
  * or paused writer has left counts no longer. */
 #pragma once
 
-#include "journal/record.h"
+#include "base/lease.h"
+#include "model/record.h"
 #include "store/store.h"
 
-/* Calls `create` at a time when no other writer does so for the same number. */
+/* Waits until no other writer is creating a record of that number. That holds under the lease. */
 struct error *turn_take(struct store *store, const struct record_head *head, int64_t size,
-                        struct error *(*create)(void *context), void *context);
+                        struct lease *lease, char **announcement);
+void turn_end(struct store *store, const char *announcement);

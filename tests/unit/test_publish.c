@@ -13,7 +13,7 @@
 #include "remote/commit_state.h"
 #include "tests/unit/journals.h"
 
-static void refuses(struct journal *journal, struct record_head *head, enum commit_state to)
+static void refuses(struct journal *journal, struct record_head *head, enum record_state to)
 {
     enum record_state before = head->state;
     AUTO_ERROR *error = commit_move(journal, head, to);
@@ -27,17 +27,17 @@ static void a_commit_goes_only_forward_once_it_is_recorded(G_GNUC_UNUSED void **
     struct journal *journal;
     struct record_head head = {.number = 1};
     succeeds(journal_open(directory, &journal));
-    refuses(journal, &head, COMMIT_RECORDED);
-    succeeds(commit_move(journal, &head, COMMIT_STAGED));
-    refuses(journal, &head, COMMIT_DONE);
-    succeeds(commit_move(journal, &head, COMMIT_ABANDONED));
-    succeeds(commit_move(journal, &head, COMMIT_STAGED));
+    refuses(journal, &head, RECORD_STORED);
+    succeeds(commit_move(journal, &head, RECORD_PREPARED));
+    refuses(journal, &head, RECORD_DONE);
+    succeeds(commit_move(journal, &head, RECORD_ABANDONED));
+    succeeds(commit_move(journal, &head, RECORD_PREPARED));
     assert_int_equal(head.state, 0);
-    for (enum commit_state to = COMMIT_RECORDED; to <= COMMIT_DONE; to++) {
+    for (enum record_state to = RECORD_STORED; to <= RECORD_DONE; to++) {
         succeeds(commit_move(journal, &head, to));
-        refuses(journal, &head, COMMIT_ABANDONED);
+        refuses(journal, &head, RECORD_ABANDONED);
         refuses(journal, &head, to - 1);
-        assert_int_equal(head.state, to - COMMIT_STAGED); /* as released journals have it */
+        assert_int_equal(head.state, to);
     }
     journal_close(journal);
     assert_rows(directory, "SELECT number, state FROM records", "1|3\n");

@@ -4,64 +4,38 @@
 #include "journal/backlog.h"
 #include "journal/modes.h"
 #include "publish/checks.h"
+#include "publish/modes/open_root.h"
 #include "remote/retry.h"
 
 /* The bits that were taken from the store's root, which are all that it can get back. */
 #define ROOT_BITS "root_bits"
 
-struct modes {
-    struct remote *remote;
-    struct journal *journal;
-    struct store *store;
-    struct content *content;
-    const struct record *record;
+/* The closing or the opening of all that a record has changed. */
+struct round {
+    const struct publish_parts *parts;
     struct policy *policy;
-    struct open_root *root;
-    struct step_modes *steps;
-    GHashTable *debtors; /* inodes that earlier commits have left without their modes */
+    GHashTable *debtors;  /* inodes that earlier rounds have left without their modes */
+    GHashTable *finished; /* in the opening: paths that have got their modes with their names */
+    GHashTable *parked;   /* and paths that hold what is parked, with all above them */
+    GPtrArray *items;     /* struct record_node */
 };
-
-struct modes *modes_new(struct remote *remote, struct content *content, const struct record *record)
-{
-    struct modes *modes =
-        NEW(struct modes, remote, remote_journal(remote), remote_store(remote), content, record,
-            policy_new(remote, record), .debtors = g_hash_table_new(NULL, NULL));
-    modes->root = open_root_new(remote, modes->policy);
-    modes->steps = step_modes_new(remote, content, record, modes->policy, modes->root);
-    return modes;
-}
-
-void modes_free(struct modes *modes)
-{
-    step_modes_free(modes->steps);
-    g_free(modes->root);
-    policy_free(modes->policy);
-    g_hash_table_unref(modes->debtors);
-    g_free(modes);
-}
-
-struct step_modes *modes_for_steps(const struct modes *modes)
-{
-    return modes->steps;
-}
 
 /* The closing or opening of one inode. */
 struct change {
-    struct modes *modes;
+    const struct round *round;
     const struct record_node *item;
     bool opening, waits;
     struct place *place;
 };
 
 /* Only the second look counts: the store's disk may have been away for the first. */
-static struct error *look_at(const struct change *change, struct store_item *found)
+static struct error *look_at(const struct publish_parts *parts, const char *path,
+                             struct store_item *found)
 {
-    const struct modes *modes = change->modes;
-    TRY(store_look(modes->store, change->place->path, found));
+    TRY(store_look(parts->store, path, found));
     if (found->type != STORE_NOTHING)
         return NULL;
-    TRY(remote_confirm_for_step(modes->remote, false));
-    return store_look(modes->store, change->place->path, found);
+    return remote_confirm_for_step(parts->remote, false) ?: store_look(parts->store, path, found);
 }
 
 static struct error *remember_root_bits(struct journal *journal, unsigned taken, unsigned given,
@@ -78,8 +52,8 @@ static struct error *remember_root_bits(struct journal *journal, unsigned taken,
 static struct error *change_root(const struct change *change, struct access *access,
                                  struct store_item *found)
 {
-    struct store *store = change->modes->store;
-    struct journal *journal = change->modes->journal;
+    struct store *store = change->round->parts->store;
+    struct journal *journal = change->round->parts->journal;
     unsigned bits;
     bool is_public = access_is_public(access, STORE_DIRECTORY);
     TRY(remember_root_bits(journal, found->mode & 077, 0, &bits));
@@ -100,47 +74,47 @@ static bool may_be_anothers(const struct change *change, const struct store_item
 {
     const struct node *node = &change->item->node;
     return found->may_be_planted && node->uid != 0 && found->uid != node->uid &&
-           policy_change(change->modes->policy, node->ino) != GIVEN_BY_ROOT;
+           policy_change(change->round->policy, node->ino) != GIVEN_BY_ROOT;
 }
 
 /* What somebody else has written is closed too, since the mount will show it with this mode. But it
  * is never opened, and stays as it is if it is about to become a conflict copy. */
-static struct error *change_place(void *context, G_GNUC_UNUSED unsigned number)
+static struct error *change_place(const struct change *change)
 {
-    const struct change *change = context;
-    const struct modes *modes = change->modes;
+    const struct publish_parts *parts = change->round->parts;
+    struct policy *policy = change->round->policy;
     struct place *place = change->place;
     struct store_item found;
     struct access access;
     enum store_type type = place->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE;
-    TRY(policy_wanted(modes->policy, place->ino, place->path, &access));
-    if (!change->opening && is_left_to_server(modes->store, &access, type))
+    TRY(policy_wanted(policy, place->ino, place->path, &access));
+    if (!change->opening && is_left_to_server(parts->store, &access, type))
         return NULL;
-    TRY(look_at(change, &found));
+    TRY(look_at(parts, place->path, &found));
     if (found.type != type)
         return NULL;
-    TRY(place_recognise(modes->content, modes->store, place, place->path, &found));
+    TRY(place_recognise(parts, place, place->path, &found));
     bool ours = place_matches(place, &found);
     if (!ours && place->version != change->item->node.version)
         return NULL;
     if (!*place->path) /* open_root.c makes up for a refusal */
-        return policy_judge(modes->policy, &access, &found,
+        return policy_judge(policy, &access, &found,
                             error_ignore(change_root(change, &access, &found), ERROR_PERMANENT));
     bool opens = change->opening && ours && !may_be_anothers(change, &found);
     if (opens)
-        TRY(open_root_narrow(modes->root, place->path, &access));
-    struct error *error = access_restrict(modes->store, place->path, &access, &found);
+        TRY(policy_narrow(policy, place->path, &access));
+    struct error *error = access_restrict(parts->store, place->path, &access, &found);
     if (!error && opens)
-        error = access_apply(modes->store, place->path, &access, &found);
-    return policy_judge(modes->policy, &access, &found, error);
+        error = access_apply(parts->store, place->path, &access, &found);
+    return policy_judge(policy, &access, &found, error);
 }
 
 /* Takes the error. */
 static struct error *note_debt(const struct change *change, struct error *refusal)
 {
-    struct journal *journal = change->modes->journal;
+    struct journal *journal = change->round->parts->journal;
     int64_t ino = change->item->node.ino;
-    if (!refusal && !change->waits && !g_hash_table_contains(change->modes->debtors, KEY(ino)))
+    if (!refusal && !change->waits && !g_hash_table_contains(change->round->debtors, KEY(ino)))
         return NULL;
     journal_enter(journal);
     mode_debt_set(journal, ino,
@@ -154,70 +128,67 @@ static struct error *note_debt(const struct change *change, struct error *refusa
     return journal_leave(journal, NULL);
 }
 
-struct round {
-    struct modes *modes;
-    GPtrArray *items; /* struct record_node */
-    bool opening;
-    GHashTable *finished; /* paths that have got their modes with their names */
-    GHashTable *parked;   /* paths that hold what is parked, and all above them */
-};
-
 static struct error *change_inode(void *context, size_t index)
 {
     const struct round *round = context;
-    const struct modes *modes = round->modes;
-    struct change change = {.modes = round->modes, .item = round->items->pdata[index]};
-    journal_enter(modes->journal);
-    g_autoptr(GPtrArray) places = places_of_inode(modes->journal, change.item->node.ino);
-    TRY(journal_leave(modes->journal, NULL));
+    const struct publish_parts *parts = round->parts;
+    bool opening = round->finished != NULL;
+    struct change change = {round, .item = round->items->pdata[index]};
+    journal_enter(parts->journal);
+    g_autoptr(GPtrArray) places = places_of_inode(parts->journal, change.item->node.ino);
+    TRY(journal_leave(parts->journal, NULL));
     FOR_EACH(struct place, place, places)
-        change.waits |= round->opening && g_hash_table_contains(round->parked, place->path);
-    change.opening = round->opening && !change.waits;
+        change.waits |= opening && g_hash_table_contains(round->parked, place->path);
+    change.opening = opening && !change.waits;
     FOR_EACH(struct place, place, places) {
         if (change.item->gone || path_is_hidden(place->path) ||
-            (round->opening && g_hash_table_contains(round->finished, place->path)))
+            (opening && g_hash_table_contains(round->finished, place->path)))
             continue;
         change.place = place;
-        struct error *error = retry_under_lease(modes->remote, change_place, &change);
-        if (error)
-            return error_is(error, ERROR_RETRYABLE) ? error : note_debt(&change, error);
+        struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
+        while (retry_next(&retry))
+            retry.error = change_place(&change);
+        if (retry.error)
+            return error_is(retry.error, ERROR_RETRYABLE) ? retry.error
+                                                          : note_debt(&change, retry.error);
     }
     return note_debt(&change, NULL);
 }
 
-static struct error *run_round(struct round *round)
+static struct error *run_round(struct round *round, const struct record *record)
 {
     g_autoptr(GPtrArray) items = round->items = g_ptr_array_new();
-    FOR_EACH(struct record_node, item, round->modes->record->nodes)
-        if (policy_change(round->modes->policy, item->node.ino))
+    FOR_EACH(struct record_node, item, record->nodes)
+        if (policy_change(round->policy, item->node.ino))
             g_ptr_array_add(items, item);
-    return pool_for(remote_workers(round->modes->remote), items->len, change_inode, round);
+    return pool_for(round->parts->remote->workers, items->len, change_inode, round);
 }
 
-static struct error *load_debts(struct modes *modes)
+/* A debt counts as a change of the record's own. */
+static struct error *load_debts(const struct round *round)
 {
-    journal_enter(modes->journal);
-    g_autoptr(GArray) debts = mode_debts(modes->journal, MODE_WAITS);
-    TRY(journal_leave(modes->journal, NULL));
+    journal_enter_briefly(round->parts->journal);
+    g_autoptr(GArray) debts = mode_debts(round->parts->journal, MODE_WAITS);
+    TRY(journal_leave(round->parts->journal, NULL));
     for (unsigned i = 0; i < debts->len; i++) {
-        g_hash_table_add(modes->debtors, KEY(g_array_index(debts, int64_t, i)));
-        policy_note_change(modes->policy, g_array_index(debts, int64_t, i), CHANGED_MODE);
+        g_hash_table_add(round->debtors, KEY(g_array_index(debts, int64_t, i)));
+        policy_note_change(round->policy, g_array_index(debts, int64_t, i), CHANGED_MODE);
     }
     return NULL;
 }
 
 /* Once gathering is over this has been done, and the old paths may hold other things. */
-struct error *modes_close(struct modes *modes)
+struct error *modes_close(const struct publish_parts *parts, const struct record *record,
+                          struct policy *policy)
 {
-    if (!store_has(modes->store, STORE_SETS_MODES))
+    g_autoptr(GHashTable) debtors = g_hash_table_new(NULL, NULL);
+    struct round round = {parts, policy, .debtors = debtors};
+    if (!store_has(parts->store, STORE_SETS_MODES))
         return NULL;
-    TRY(load_debts(modes));
-    if (modes->record->head.state < RECORD_GATHERED && policy_has_changes(modes->policy)) {
-        TRY(run_round(&(struct round){.modes = modes}));
-        TRY(store_flush(modes->store));
-        TRY(load_debts(modes));
-    }
-    return step_modes_load(modes->steps) ?: open_root_cover(modes->root);
+    TRY(load_debts(&round));
+    if (record->head.state < RECORD_GATHERED && policy_has_changes(policy))
+        TRY(run_round(&round, record) ?: store_flush(parts->store));
+    return open_root_cover(parts, policy);
 }
 
 static struct error *find_parked_paths(struct journal *journal, GHashTable *paths)
@@ -234,20 +205,23 @@ static struct error *find_parked_paths(struct journal *journal, GHashTable *path
     return journal_leave(journal, NULL);
 }
 
-struct error *modes_open(struct modes *modes, bool fresh)
+struct error *modes_open(const struct publish_parts *parts, const struct record *record,
+                         struct policy *policy, struct step_modes *steps, bool fresh)
 {
     g_autoptr(GHashTable) finished = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) parked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if (!store_has(modes->store, STORE_SETS_MODES))
+    g_autoptr(GHashTable) debtors = g_hash_table_new(NULL, NULL);
+    struct round round = {parts, policy, debtors, finished, parked, NULL};
+    if (!store_has(parts->store, STORE_SETS_MODES))
         return NULL;
-    FOR_EACH(struct step, step, modes->record->steps)
-        if (step->outcome == STEP_DONE && step_modes_review(modes->steps, step, fresh))
+    FOR_EACH(struct step, step, record->steps)
+        if (step->outcome == STEP_DONE && step_modes_review(steps, step, fresh))
             g_hash_table_add(finished, step->to);
-    if (policy_has_changes(modes->policy)) {
-        TRY(find_parked_paths(modes->journal, parked));
+    if (policy_has_changes(policy)) {
+        TRY(find_parked_paths(parts->journal, parked));
         /* What was deleted from a directory must not come back in it once it is open. */
-        TRY(store_flush(modes->store));
-        TRY(run_round(&(struct round){modes, NULL, true, finished, parked}));
+        TRY(store_flush(parts->store));
+        TRY(load_debts(&round) ?: run_round(&round, record));
     }
-    return open_root_uncover(modes->root);
+    return open_root_uncover(parts, policy);
 }

@@ -5,18 +5,13 @@
  * its mode before anything can be read there, and opens what its record has opened after the last
  * step. All of it follows from the record and can be run again, so it needs no steps of its own.
  *
- * Owns the other modules of this directory for one attempt at a commit. The publishing thread
- * calls, without the journal's lock. */
+ * It keeps no state. The publishing thread calls, without the journal's lock. */
 #pragma once
 
 #include "publish/modes/step_modes.h"
 
-struct modes *modes_new(struct remote *remote, struct content *content,
-                        const struct record *record);
-void modes_free(struct modes *modes);
-
-struct error *modes_close(struct modes *modes);
-/* For the steps in between. */
-struct step_modes *modes_for_steps(const struct modes *modes);
+struct error *modes_close(const struct publish_parts *parts, const struct record *record,
+                          struct policy *policy);
 /* `fresh` is as for step_modes_review. */
-struct error *modes_open(struct modes *modes, bool fresh);
+struct error *modes_open(const struct publish_parts *parts, const struct record *record,
+                         struct policy *policy, struct step_modes *steps, bool fresh);

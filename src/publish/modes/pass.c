@@ -2,12 +2,10 @@
 
 #include "base/acl.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/modes.h"
 #include "journal/places.h"
 #include "journal/record.h"
-#include "journal/tree.h"
 #include "journal/xattrs.h"
 #include "publish/modes/policy.h"
 #include "remote/retry.h"
@@ -15,11 +13,11 @@
 #define DIRECTORIES_AT_ONCE 32
 #define ROOT_MODE_AT_FIRST 0755
 
-static struct error *move_pass(struct remote *remote, int64_t position)
+static struct error *move_pass(const struct publish_parts *parts, int64_t position)
 {
-    journal_enter(remote_journal(remote));
-    mode_pass_move(remote_journal(remote), position);
-    return journal_leave(remote_journal(remote), NULL);
+    journal_enter(parts->journal);
+    mode_pass_move(parts->journal, position);
+    return journal_leave(parts->journal, NULL);
 }
 
 /* Sets *taken unless the store refuses or ignores it. */
@@ -51,30 +49,30 @@ static struct error *look_in_root(struct store *store, struct store_item *meta)
 
 /* Once the pass is over, rights for the group are somebody's choice, as for a follower's account.
  */
-struct error *mode_pass_begin(struct remote *remote)
+struct error *mode_pass_begin(const struct publish_parts *parts)
 {
-    struct store *store = remote_store(remote);
+    struct store *store = parts->store;
     struct store_item meta = {.type = STORE_NOTHING};
     if (store_has(store, STORE_SETS_MODES))
         TRY(store_look(store, STORE_META, &meta));
     if (meta.type != STORE_DIRECTORY)
         return NULL;
-    journal_enter(remote_journal(remote));
-    int64_t position = mode_pass_position(remote_journal(remote));
-    bool is_new = !record_head_get(remote_journal(remote), 0, &(struct record_head){0});
-    TRY(journal_leave(remote_journal(remote), NULL));
+    journal_enter(parts->journal);
+    int64_t position = mode_pass_position(parts->journal);
+    bool is_new = !record_head_get(parts->journal, 0, &(struct record_head){0});
+    TRY(journal_leave(parts->journal, NULL));
     bool over = position == MODE_PASS_OVER, begun = !over && position != MODE_PASS_UNKNOWN;
     if (!meta.has_mode && !is_new && !over && !begun)
         TRY(look_in_root(store, &meta));
     bool open = meta.has_mode ? meta.mode & (over ? 007 : 077) : !over, closed = true;
     bool due = !is_new && (open || begun || (meta.mode & S_ISVTX));
     if (due && position <= 0)
-        TRY(move_pass(remote, MODE_PASS_DUE));
+        TRY(move_pass(parts, MODE_PASS_DUE));
     if (open || due)
         TRY(set_meta_mode(store, due ? 01700 : 0700, &closed));
     if (!closed)
-        return move_pass(remote, MODE_PASS_BLOCKED);
-    return due || over ? NULL : move_pass(remote, MODE_PASS_OVER);
+        return move_pass(parts, MODE_PASS_BLOCKED);
+    return due || over ? NULL : move_pass(parts, MODE_PASS_OVER);
 }
 
 /* Every change through the mount sets the ctime, and none sets the access time along with it. */
@@ -84,10 +82,10 @@ static bool is_as_found(const struct node *node)
 }
 
 /* Sets *known unless the name is to be left alone. */
-static struct error *wanted_at(struct remote *remote, const char *path, enum store_type type,
-                               struct access *access, bool *known)
+static struct error *wanted_at(const struct publish_parts *parts, const char *path,
+                               enum store_type type, struct access *access, bool *known)
 {
-    struct journal *journal = remote_journal(remote);
+    struct journal *journal = parts->journal;
     struct node node;
     journal_enter(journal);
     g_autoptr(place_t) place = *path ? place_get(journal, path) : NULL;
@@ -97,35 +95,36 @@ static struct error *wanted_at(struct remote *remote, const char *path, enum sto
              type == (S_ISDIR(node.mode) ? STORE_DIRECTORY : STORE_FILE) &&
              (*path || acl || (node.mode & ACCESSPERMS) != ROOT_MODE_AT_FIRST);
     if (*known) {
-        *access =
-            wanted_access(remote_store(remote), &node, acl, ino >= FIRST_FOUND_ID ? path : NULL);
+        *access = wanted_access(parts->store, &node, acl, ino >= FIRST_FOUND_ID ? path : NULL);
         access->uid = ACCESS_ANY_ID;
         access->mode &= ~S_IRWXU;
     }
     return journal_leave(journal, NULL);
 }
 
-struct name {
-    struct remote *remote;
-    const char *path;
-    struct store_item item;
-};
-
-static struct error *close_name(void *context, G_GNUC_UNUSED unsigned number)
+static struct error *try_to_close(const struct publish_parts *parts, const char *path,
+                                  struct store_item *item)
 {
-    struct name *name = context;
-    struct store *store = remote_store(name->remote);
     struct access access;
     bool known;
-    TRY(wanted_at(name->remote, name->path, name->item.type, &access, &known));
+    TRY(wanted_at(parts, path, item->type, &access, &known));
     /* Rights to write were given on the store, as for an inbox, and show nothing. */
-    if (!known || !store_has(store, STORE_SETS_MODES) || !access_is_exceeded(&access, &name->item))
+    if (!known || !store_has(parts->store, STORE_SETS_MODES) || !access_is_exceeded(&access, item))
         return NULL;
-    return restrict_or_warn(store, name->path, &access, &name->item);
+    return restrict_or_warn(parts->store, path, &access, item);
+}
+
+static struct error *close_name(const struct publish_parts *parts, const char *path,
+                                struct store_item item)
+{
+    struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
+    while (retry_next(&retry))
+        retry.error = try_to_close(parts, path, &item);
+    return retry.error;
 }
 
 struct directory {
-    struct remote *remote;
+    const struct publish_parts *parts;
     const char *path;
     GPtrArray *entries;
 };
@@ -135,21 +134,21 @@ static struct error *close_entry(void *context, size_t index)
     const struct directory *directory = context;
     const struct store_entry *entry = directory->entries->pdata[index];
     g_autofree char *path = path_join(directory->path, entry->name);
-    return retry_under_lease(directory->remote, close_name,
-                             &(struct name){directory->remote, path, entry->item});
+    return close_name(directory->parts, path, entry->item);
 }
 
 /* Listings may be cut short, so what the mirror has beyond one is asked for by itself. */
-static struct error *list_whole(struct remote *remote, const char *path, GPtrArray *entries)
+static struct error *list_whole(const struct publish_parts *parts, const char *path,
+                                GPtrArray *entries)
 {
-    struct store *store = remote_store(remote);
+    struct store *store = parts->store;
     g_autoptr(GHashTable) listed = g_hash_table_new(g_str_hash, g_str_equal);
     TRY(store->ops->list(store, path, entries));
     FOR_EACH(struct store_entry, entry, entries)
         g_hash_table_add(listed, entry->name);
-    journal_enter(remote_journal(remote));
-    g_autoptr(GPtrArray) places = places_in(remote_journal(remote), path);
-    TRY(journal_leave(remote_journal(remote), NULL));
+    journal_enter(parts->journal);
+    g_autoptr(GPtrArray) places = places_in(parts->journal, path);
+    TRY(journal_leave(parts->journal, NULL));
     FOR_EACH(struct place, place, places) {
         struct store_item item;
         if (!place->ino || g_hash_table_contains(listed, path_name(place->path)))
@@ -161,51 +160,49 @@ static struct error *list_whole(struct remote *remote, const char *path, GPtrArr
 }
 
 struct slice {
-    struct remote *remote;
+    const struct publish_parts *parts;
     GArray *inodes;
 };
 
 static struct error *close_directory(void *context, size_t index)
 {
     const struct slice *slice = context;
-    struct remote *remote = slice->remote;
-    journal_enter(remote_journal(remote));
+    const struct publish_parts *parts = slice->parts;
+    journal_enter(parts->journal);
     g_autoptr(GPtrArray) places =
-        places_of_inode(remote_journal(remote), g_array_index(slice->inodes, int64_t, index));
-    TRY(journal_leave(remote_journal(remote), NULL));
+        places_of_inode(parts->journal, g_array_index(slice->inodes, int64_t, index));
+    TRY(journal_leave(parts->journal, NULL));
     FOR_EACH(struct place, place, places) {
         g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
-        struct name root = {remote, "", {0}};
+        struct store_item root;
         if (!*place->path)
-            TRY(store_look(remote_store(remote), "", &root.item)
-                    ?: retry_under_lease(remote, close_name, &root));
-        struct error *error = list_whole(remote, place->path, entries);
+            TRY(store_look(parts->store, "", &root) ?: close_name(parts, "", root));
+        struct error *error = list_whole(parts, place->path, entries);
         if (error_is(error, ERROR_RETRYABLE))
             return error;
         log_error(LOG_WARNING, error_ignore(error, ERROR_ABSENT));
-        TRY(pool_for(remote_workers(remote), entries->len, close_entry,
-                     &(struct directory){remote, place->path, entries}));
+        TRY(pool_for(parts->remote->workers, entries->len, close_entry,
+                     &(struct directory){parts, place->path, entries}));
     }
     return NULL;
 }
 
-struct error *mode_pass_continue(struct remote *remote)
+struct error *mode_pass_continue(const struct publish_parts *parts)
 {
-    journal_enter(remote_journal(remote));
-    g_autoptr(GArray) inodes = mode_pass_next(remote_journal(remote), DIRECTORIES_AT_ONCE);
-    TRY(journal_leave(remote_journal(remote), NULL));
-    if (!store_has(remote_store(remote), STORE_SETS_MODES))
-        return move_pass(remote, MODE_PASS_BLOCKED);
-    TRY(remote_confirm_volume(remote, true));
-    TRY(pool_for(remote_workers(remote), inodes->len, close_directory,
-                 &(struct slice){remote, inodes}));
-    TRY(store_flush(remote_store(remote)));
+    journal_enter(parts->journal);
+    g_autoptr(GArray) inodes = mode_pass_next(parts->journal, DIRECTORIES_AT_ONCE);
+    TRY(journal_leave(parts->journal, NULL));
+    if (!store_has(parts->store, STORE_SETS_MODES))
+        return move_pass(parts, MODE_PASS_BLOCKED);
+    TRY(remote_confirm_volume(parts->remote, true));
+    TRY(pool_for(parts->remote->workers, inodes->len, close_directory,
+                 &(struct slice){parts, inodes}));
+    TRY(store_flush(parts->store));
     /* A disk that has gone looks like directories that need nothing. */
-    TRY(remote_confirm_volume(remote, false));
+    TRY(remote_confirm_volume(parts->remote, false));
     if (inodes->len == DIRECTORIES_AT_ONCE)
-        return move_pass(remote, g_array_index(inodes, int64_t, inodes->len - 1));
-    TRY(set_meta_mode(remote_store(remote), 0700, &(bool){false}));
-    log_say(LOG_NOTICE, "the pass that closes private files on %s is done",
-            remote_store(remote)->name);
-    return move_pass(remote, MODE_PASS_OVER);
+        return move_pass(parts, g_array_index(inodes, int64_t, inodes->len - 1));
+    TRY(set_meta_mode(parts->store, 0700, &(bool){false}));
+    log_say(LOG_NOTICE, "the pass that closes private files on %s is done", parts->store->name);
+    return move_pass(parts, MODE_PASS_OVER);
 }

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/modes.h"
+#include "journal/places.h"
 #include "journal/record.h"
 #include "journal/xattrs.h"
 
@@ -12,6 +13,7 @@ struct policy {
     struct store *store;
     GHashTable *nodes;   /* inode to the record's struct record_node */
     GHashTable *changes; /* inode to enum access_change */
+    bool root_stays_open;
     struct semaphore trying;
     bool tried, unsupported;
 };
@@ -66,12 +68,11 @@ void policy_note_change(struct policy *policy, int64_t ino, enum access_change c
         g_hash_table_insert(policy->changes, KEY(ino), KEY(change));
 }
 
-struct policy *policy_new(struct remote *remote, const struct record *record)
+struct policy *policy_new(const struct publish_parts *parts, const struct record *record)
 {
     struct policy *policy =
-        NEW(struct policy, .journal = remote_journal(remote), .store = remote_store(remote),
-            .nodes = g_hash_table_new(NULL, NULL), .changes = g_hash_table_new(NULL, NULL),
-            .trying = SEMAPHORE_INITIALIZER(1));
+        NEW(struct policy, parts->journal, parts->store, .nodes = g_hash_table_new(NULL, NULL),
+            .changes = g_hash_table_new(NULL, NULL), .trying = SEMAPHORE_INITIALIZER(1));
     FOR_EACH(struct record_node, item, record->nodes)
         g_hash_table_insert(policy->nodes, KEY(item->node.ino), item);
     FOR_EACH(struct event, event, record->events)
@@ -124,6 +125,30 @@ struct error *policy_wanted(const struct policy *policy, int64_t ino, const char
         access_is_public(access, S_ISDIR(node.mode) ? STORE_DIRECTORY : STORE_FILE))
         access->gid = ACCESS_ANY_ID;
     return NULL;
+}
+
+void policy_note_open_root(struct policy *policy)
+{
+    policy->root_stays_open = true;
+}
+
+bool policy_root_stays_open(const struct policy *policy)
+{
+    return policy->root_stays_open;
+}
+
+struct error *policy_narrow(const struct policy *policy, const char *path, struct access *access)
+{
+    struct journal *journal = policy->journal;
+    if (!policy->root_stays_open || !*path || path_is_hidden(path))
+        return NULL;
+    g_autofree char *parent = path_parent(path);
+    journal_enter_briefly(journal);
+    g_autoptr(place_t) place = place_get(journal, parent);
+    if (!*parent || (place && place->ino >= FIRST_FOUND_ID) ||
+        tree_resolve(journal, parent) >= FIRST_FOUND_ID)
+        access->mode &= S_ISVTX | S_IRWXU;
+    return journal_leave(journal, NULL);
 }
 
 /* Should the store take modes again one day, a pass makes up for what is skipped now. */

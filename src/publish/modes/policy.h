@@ -1,17 +1,18 @@
 /* Which mode and owners each inode should have on the store as of one record, and what a refusal to
  * give them means.
  *
- * Owns what the record has changed about access, and whether a trial has shown that the store takes
- * no modes; one thread at a time makes that trial. The publishing thread notes changes while no
- * worker runs, and the rest is for any thread. All is called without the journal's lock. */
+ * Owns what the record has changed about access, whether the store's root stays open, and whether a
+ * trial has shown that the store takes no modes; one thread at a time makes that trial. The
+ * publishing thread notes things while no worker runs, and the rest is for any thread. All is
+ * called without the journal's lock. */
 #pragma once
 
 #include "journal/facts.h"
 #include "model/record.h"
-#include "remote/remote.h"
+#include "publish/parts.h"
 #include "store/access.h"
 
-struct policy *policy_new(struct remote *remote, const struct record *record);
+struct policy *policy_new(const struct publish_parts *parts, const struct record *record);
 void policy_free(struct policy *policy);
 
 /* The record's line for an inode, or NULL. */
@@ -23,6 +24,12 @@ void policy_note_change(struct policy *policy, int64_t ino, enum access_change c
 /* What an inode should have, if it lies or lay at `path`. */
 struct error *policy_wanted(const struct policy *policy, int64_t ino, const char *path,
                             struct access *access);
+
+/* See open_root.h. */
+void policy_note_open_root(struct policy *policy);
+bool policy_root_stays_open(const struct policy *policy);
+/* Takes from `access` what only the root's mode withholds at that path. */
+struct error *policy_narrow(const struct policy *policy, const char *path, struct access *access);
 
 /* Takes the outcome of a change to `item`. A refusal remains an error only if it leaves something
  * readable that should not be, on a store that has modes. */

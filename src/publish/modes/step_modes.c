@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/scope.h"
+#include "journal/backlog.h"
 #include "journal/modes.h"
 #include "journal/tree.h"
 #include "publish/checks.h"
@@ -11,12 +12,12 @@
 #define SURELY_STAGED_AT_ONCE (256 * KIB)
 
 struct step_modes {
-    struct remote *remote;
+    const struct publish_parts *parts;
     struct journal *journal;
     struct store *store;
-    struct content *content;
+
     struct policy *policy;
-    const struct open_root *root;
+
     GHashTable *gathered; /* the paths in staging through which files only pass */
     GHashTable *held;     /* inodes whose names show older content than the mount does */
     GArray *refused;      /* inodes that the store has refused to close */
@@ -25,30 +26,16 @@ struct step_modes {
     struct store_item usual; /* what the store has made of a file that this commit has staged */
 };
 
-struct step_modes *step_modes_new(struct remote *remote, struct content *content,
-                                  const struct record *record, struct policy *policy,
-                                  const struct open_root *root)
+struct error *step_modes_new(const struct publish_parts *parts, const struct record *record,
+                             struct policy *policy, struct step_modes **result)
 {
-    struct step_modes *modes =
-        NEW(struct step_modes, remote, remote_journal(remote), remote_store(remote), content,
-            policy, root, .gathered = g_hash_table_new(g_str_hash, g_str_equal),
+    struct step_modes *modes = *result =
+        NEW(struct step_modes, parts, parts->journal, parts->store, policy,
+            .gathered = g_hash_table_new(g_str_hash, g_str_equal),
             .held = g_hash_table_new(NULL, NULL), .looking = SEMAPHORE_INITIALIZER(1));
     FOR_EACH(struct step, step, record->steps)
         if (step->phase == PHASE_GATHER && step->to)
             g_hash_table_add(modes->gathered, step->to);
-    return modes;
-}
-
-void step_modes_free(struct step_modes *modes)
-{
-    g_hash_table_unref(modes->gathered);
-    g_hash_table_unref(modes->held);
-    g_clear_pointer(&modes->refused, g_array_unref);
-    g_free(modes);
-}
-
-struct error *step_modes_load(struct step_modes *modes)
-{
     journal_enter_briefly(modes->journal);
     g_autoptr(GArray) held = parked_inodes(modes->journal, true);
     modes->refused = mode_debts(modes->journal, MODE_REFUSED);
@@ -56,6 +43,14 @@ struct error *step_modes_load(struct step_modes *modes)
     for (unsigned i = 0; i < held->len; i++)
         g_hash_table_add(modes->held, KEY(g_array_index(held, int64_t, i)));
     return journal_leave(modes->journal, NULL);
+}
+
+void step_modes_free(struct step_modes *modes)
+{
+    g_hash_table_unref(modes->gathered);
+    g_hash_table_unref(modes->held);
+    g_array_unref(modes->refused);
+    g_free(modes);
 }
 
 static const char *result_of(const struct step *step)
@@ -87,7 +82,7 @@ static struct error *refuse_unclosed_directory(const struct step_modes *modes, c
 {
     struct journal *journal = modes->journal;
     struct error *error = NULL;
-    if (!modes->refused || modes->refused->len == 0 || path_is_hidden(path))
+    if (modes->refused->len == 0 || path_is_hidden(path))
         return NULL;
     journal_enter_briefly(journal);
     for (unsigned i = 0; i < modes->refused->len; i++) {
@@ -113,8 +108,7 @@ static struct error *find_predecessor(const struct step_modes *modes, const stru
     FOR_EACH(struct place, place, places) {
         if (path_is_hidden(place->path))
             continue;
-        TRY(store_look(modes->store, place->path, found));
-        TRY(place_recognise(modes->content, modes->store, place, place->path, found));
+        TRY(place_look(modes->parts, place, place->path, found));
         if (place_matches(place, found)) {
             *path = g_strdup(place->path);
             break;
@@ -202,7 +196,7 @@ static struct error *prepare_hidden_file(struct step_modes *modes, const struct 
     struct access access;
     g_autofree char *predecessor = NULL;
     TRY(wanted_for_file(modes, step, &predecessor, &old, &access));
-    TRY(open_root_narrow(modes->root, step->to, &access));
+    TRY(policy_narrow(modes->policy, step->to, &access));
     /* 0644 is also what the mount shows for a found file whose mode it was not told. */
     bool has_own_mode = access.acl_of && (old.has_mode || access.mode != 0644);
     if (step->staged && !has_own_mode && is_left_to_server(store, &access, STORE_FILE))
@@ -242,7 +236,7 @@ static struct error *restrict_source(struct step_modes *modes, const struct step
     TRY(policy_wanted(modes->policy, step->ino, step->from->path, &access));
     if (g_hash_table_contains(modes->held, KEY(step->ino)))
         access.mode &= S_IRWXU;
-    TRY(open_root_narrow(modes->root, result_of(step), &access));
+    TRY(policy_narrow(modes->policy, result_of(step), &access));
     TRY(store_look(store, step->from->path, &found));
     if (found.type != (step->from->kind == PLACE_DIRECTORY ? STORE_DIRECTORY : STORE_FILE) ||
         !access_is_exceeded(&access, &found))
@@ -261,7 +255,7 @@ struct error *step_modes_prepare(struct step_modes *modes, const struct step *st
         return prepare_hidden_file(modes, step, first);
     /* A pass may be done with the directory that it goes to. */
     bool escapes_pass = modes->passing && step->to && !path_is_hidden(step->to);
-    bool escapes_cover = open_root_stays_open(modes->root) && changes_directory(step);
+    bool escapes_cover = policy_root_stays_open(modes->policy) && changes_directory(step);
     return escapes_pass || escapes_cover || moves_stand_in(modes, step) || hands_over(step)
                ? restrict_source(modes, step)
                : NULL;
@@ -300,7 +294,7 @@ static struct error *wanted_for_directory(const struct step_modes *modes, int64_
                                           const char *path, struct access *access)
 {
     return policy_wanted(modes->policy, ino, NULL, access)
-               ?: open_root_narrow(modes->root, path, access);
+               ?: policy_narrow(modes->policy, path, access);
 }
 
 struct error *step_modes_mkdir(struct step_modes *modes, const struct step *step)
@@ -353,7 +347,7 @@ static struct error *make_path(struct step_modes *modes, const char *path)
 /* The directories may be missing because the whole volume is, and then nothing may be written. */
 struct error *step_modes_make_path(struct step_modes *modes, const char *path)
 {
-    return remote_confirm_for_step(modes->remote, false) ?: make_path(modes, path);
+    return remote_confirm_for_step(modes->parts->remote, false) ?: make_path(modes, path);
 }
 
 /* A power cut at the store may have undone the modes of an earlier attempt. */

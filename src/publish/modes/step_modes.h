@@ -1,20 +1,18 @@
 /* Gives what a step makes or moves its mode, before anything can be read under the new name.
  *
- * Owns what one commit's steps need to know for that. The publishing thread loads it before they
+ * Owns what one commit's steps need to know for that. The publishing thread makes it before they
  * run, and then its workers call, without the journal's lock. `first` says that nobody has tried
  * the step before. */
 #pragma once
 
-#include "content/content.h"
-#include "publish/modes/open_root.h"
+#include "publish/modes/policy.h"
 
-struct step_modes *step_modes_new(struct remote *remote, struct content *content,
-                                  const struct record *record, struct policy *policy,
-                                  const struct open_root *root);
+struct step_modes;
+
+/* After modes_close. Free it after an error too. */
+struct error *step_modes_new(const struct publish_parts *parts, const struct record *record,
+                             struct policy *policy, struct step_modes **modes);
 void step_modes_free(struct step_modes *modes);
-
-/* Reads which inodes the store has refused, or refused to close. */
-struct error *step_modes_load(struct step_modes *modes);
 
 /* Before a step moves or keeps its source, which must be there. An error is the step's. */
 struct error *step_modes_prepare(struct step_modes *modes, const struct step *step, bool first);

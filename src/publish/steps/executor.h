@@ -10,44 +10,39 @@
  * of the other kind. Every step can be run again at any time: it first finds out how far an earlier
  * attempt got.
  *
- * An executor serves one attempt at one commit. Workers run the steps, under the lease, and the
- * publishing thread calls the rest, all without the journal's lock. */
+ * The executors keep no state. Workers call them under the lease, without the journal's lock. */
 #pragma once
 
-#include "model/record.h"
-#include "publish/source.h"
-#include "publish/steps/conflicts.h"
+#include "publish/modes/step_modes.h"
+#include "publish/steps/listing_cache.h"
+
+/* What the steps of one commit have in common. Only run.c changes it, between waves. */
+struct execution {
+    int64_t commit;
+    int64_t began; /* the steady time, by which all was staged */
+    struct listing_cache *listings;
+    struct step_modes *modes; /* on a store that renames */
+    unsigned conditions; /* on an object store: the capabilities that were tried for this wave */
+};
 
 struct attempt {
+    const struct publish_parts *parts;
+    const struct execution *execution;
     struct step *step;
     bool first;   /* nobody has tried this step before */
-    bool retried; /* this executor has */
+    bool retried; /* this execution has */
 };
 
-/* The first member of each executor's own struct. */
-struct executor {
-    const struct executor_ops *ops;
-};
+/* A further attempt, at the same step or at one that stands in for it. */
+static inline struct attempt attempt_again(const struct attempt *attempt, struct step *step)
+{
+    return (struct attempt){attempt->parts, attempt->execution, step, .retried = true};
+}
 
-struct executor_ops {
-    struct error *(*begin_wave)(struct executor *, struct step **steps, size_t count);
-    /* Sets the outcome, or returns an error, which parks the step unless it is ERROR_RETRYABLE. */
-    struct error *(*run)(struct executor *, const struct attempt *attempt);
-    void (*free)(struct executor *);
+/* Each sets the outcome, or returns an error, which parks the step unless it is ERROR_RETRYABLE. */
+struct error *rename_executor_run(const struct attempt *attempt);
+/* This one only checks a deletion that has something to delete, and leaves it pending. */
+struct error *object_executor_run(const struct attempt *attempt);
 
-    /* Optional: before the first step and after the last. `fresh` is as for steps_run. */
-    struct error *(*begin)(struct executor *);
-    struct error *(*end)(struct executor *, bool fresh);
-    /* Optional: `run` only checks a deletion and leaves it pending, and this completes at most
-     * DELETES_PER_REQUEST of them at once. Its errors are ERROR_RETRYABLE. */
-    struct error *(*delete_many)(struct executor *, struct step **steps, size_t count);
-};
-
-#define DELETES_PER_REQUEST 500
-
-struct executor *rename_executor_new(struct remote *remote, struct content *content,
-                                     struct uploader *uploader, const struct conflicts *conflicts,
-                                     const struct record *record);
-struct executor *object_executor_new(struct remote *remote, struct content *content,
-                                     struct uploader *uploader, const struct conflicts *conflicts,
-                                     const struct publish_options *options);
+/* Completes those deletions among at most 1,000 steps. Its errors are ERROR_RETRYABLE. */
+struct error *object_executor_delete(struct store *store, struct step **steps, size_t count);

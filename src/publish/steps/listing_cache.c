@@ -54,9 +54,8 @@ static void expect_question(struct listing_cache *cache, const char *path)
     g_autofree char *directory = path_parent(path);
     struct listing *listing = g_hash_table_lookup(cache->listings, directory);
     if (!listing) {
-        listing = g_new(struct listing, 1);
-        *listing = (struct listing){.in_use = SEMAPHORE_INITIALIZER(1),
-                                    .items = g_hash_table_new(g_str_hash, g_str_equal)};
+        listing = NEW(struct listing, SEMAPHORE_INITIALIZER(1),
+                      .items = g_hash_table_new(g_str_hash, g_str_equal));
         g_hash_table_insert(cache->listings, g_steal_pointer(&directory), listing);
     }
     listing->questions++;
@@ -70,10 +69,10 @@ static gboolean is_not_worth_listing(void *directory, void *value, void *journal
 
 struct error *listing_cache_prepare(struct listing_cache *cache, struct step **steps, size_t count)
 {
-    struct journal *journal = remote_journal(cache->remote);
+    struct journal *journal = cache->remote->journal;
     g_hash_table_remove_all(cache->listings);
     /* A listing cannot tell which other spelling a name would meet. */
-    if (store_has(remote_store(cache->remote), STORE_FOLDS))
+    if (store_has(cache->remote->store, STORE_FOLDS))
         return NULL;
     for (size_t i = 0; i < count; i++)
         expect_question(cache, steps[i]->to ? steps[i]->to : steps[i]->from->path);
@@ -130,7 +129,7 @@ static struct error *consult(struct store *store, struct listing *listing, const
 struct error *listing_cache_look(struct listing_cache *cache, const char *path,
                                  struct store_item *item)
 {
-    struct store *store = remote_store(cache->remote);
+    struct store *store = cache->remote->store;
     g_autofree char *directory = path_parent(path);
     struct listing *listing = g_hash_table_lookup(cache->listings, directory);
     bool known = was_just_created(cache, directory);

@@ -1,48 +1,15 @@
 #include "publish/steps/move.h"
 
 #include "base/scope.h"
-#include "publish/checks.h"
 #include "remote/trash.h"
 #include "store/clock.h"
 
-struct mover {
-    struct remote *remote;
-    struct store *store;
-    const struct targets *targets;
-    const struct conflicts *conflicts;
-    struct step_modes *modes;
-    int64_t commit;
-    int64_t began; /* the steady time, by which all was staged */
-};
-
-struct mover *mover_new(struct remote *remote, const struct targets *targets,
-                        const struct conflicts *conflicts, struct step_modes *modes, int64_t commit)
-{
-    return NEW(struct mover, remote, remote_store(remote), targets, conflicts, modes, commit,
-               clock_steady());
-}
-
-/* Where a rename cannot replace, the old file steps aside first. A crash in between leaves the name
- * empty, and running the step again fills it. */
-static struct error *replace_in_two_steps(const struct mover *self, const struct attempt *attempt,
-                                          const char *slot)
-{
-    struct store *store = self->store;
-    const struct step *step = attempt->step;
-    TRY(trash_move(remote_trash(self->remote), step->to, slot));
-    struct error *error = rename_to_free_name(store, step->from->path, step->to);
-    if (error && !error_is(error, ERROR_RETRYABLE))
-        error_free(rename_to_free_name(store, slot, step->to));
-    return error;
-}
-
 /* A second name keeps what is written to the old file up to the last moment. */
-static struct error *replace(const struct mover *self, const struct attempt *attempt,
-                             bool *displaced)
+static struct error *replace(const struct attempt *attempt, bool *displaced)
 {
-    struct store *store = self->store;
+    struct store *store = attempt->parts->store;
     const struct step *step = attempt->step;
-    g_autofree char *slot = displaced_slot(self->remote, self->commit, step);
+    g_autofree char *slot = targets_slot(attempt);
     if (store_has(store, STORE_RENAMES_OVER)) {
         *displaced = store->ops->link != NULL;
         AUTO_ERROR *refusal = *displaced ? store->ops->link(store, step->to, slot) : NULL;
@@ -53,20 +20,25 @@ static struct error *replace(const struct mover *self, const struct attempt *att
             return error;
         error_free(error);
         if (*displaced)
-            TRY(displaced_settle(self->conflicts, slot, step->replaces));
+            TRY(displaced_settle(attempt->parts, slot, step->replaces));
     }
+    /* Where a rename cannot replace, the old file steps aside first. A crash in between leaves the
+     * name empty, and running the step again fills it. */
     *displaced = true;
-    return replace_in_two_steps(self, attempt, slot);
+    TRY(trash_move(attempt->parts->remote->trash, step->to, slot));
+    struct error *error = rename_to_free_name(store, step->from->path, step->to);
+    if (error && !error_is(error, ERROR_RETRYABLE))
+        error_free(rename_to_free_name(store, slot, step->to));
+    return error;
 }
 
 /* Somebody may have made a directory anew after it was moved. What it held tells the two apart. */
-static struct error *has_directory_moved(const struct mover *self, const struct attempt *attempt,
-                                         bool *moved)
+static struct error *has_directory_moved(const struct attempt *attempt, bool *moved)
 {
-    struct journal *journal = remote_journal(self->remote);
+    struct journal *journal = attempt->parts->journal;
     const struct step *step = attempt->step;
     struct store_item found;
-    TRY(store_look(self->store, step->to, &found));
+    TRY(store_look(attempt->parts->store, step->to, &found));
     *moved = found.type == STORE_DIRECTORY;
     if (!*moved)
         return NULL;
@@ -76,8 +48,7 @@ static struct error *has_directory_moved(const struct mover *self, const struct 
     for (unsigned i = 0; i < MIN(known->len, 8); i++) {
         struct place *child = known->pdata[i];
         g_autofree char *path = path_join(step->to, path_name(child->path));
-        TRY(store_look(self->store, path, &found));
-        TRY(targets_recognise(self->targets, child, path, &found));
+        TRY(place_look(attempt->parts, child, path, &found));
         if ((*moved = place_matches(child, &found)))
             break;
     }
@@ -85,55 +56,46 @@ static struct error *has_directory_moved(const struct mover *self, const struct 
 }
 
 /* Sets the outcome unless the source is there as it should be. */
-static struct error *check_source(const struct mover *self, const struct attempt *attempt)
+static struct error *check_source(const struct attempt *attempt)
 {
     const struct step *step = attempt->step;
     struct store_item source;
-    bool matches, moved = false;
-    TRY(targets_find(self->targets, step->from, &source, &matches));
+    bool moved = false;
+    TRY(place_look(attempt->parts, step->from, step->from->path, &source));
     if (!attempt->first && step->from->kind == PLACE_DIRECTORY && source.type == STORE_DIRECTORY)
-        TRY(has_directory_moved(self, attempt, &moved));
-    return matches && !moved ? NULL : targets_judge(self->targets, attempt);
+        TRY(has_directory_moved(attempt, &moved));
+    return place_matches(step->from, &source) && !moved ? NULL : targets_judge(attempt);
 }
 
-/* A listing will do where the rename itself refuses a name that has been taken since. */
-static struct error *look_at_target(const struct mover *self, const struct attempt *attempt,
-                                    struct store_item *found)
+static struct error *rename_into_place(const struct attempt *attempt, bool *displaced)
 {
-    struct store *store = self->store;
-    const struct step *step = attempt->step;
-    bool refuses = store->ops->rename_new || !store_has(store, STORE_RENAMES_OVER) ||
-                   step->from->kind == PLACE_DIRECTORY;
-    return refuses && !step->replaces ? targets_look(self->targets, attempt, step->to, found)
-                                      : store_look(store, step->to, found);
-}
-
-static struct error *rename_into_place(const struct mover *self, const struct attempt *attempt,
-                                       bool *displaced)
-{
-    struct store *store = self->store;
+    struct store *store = attempt->parts->store;
     const struct step *step = attempt->step;
     struct store_item found = {.type = STORE_NOTHING};
     bool hidden = path_is_hidden(step->to);
+    /* A listing will do where the rename itself refuses a name that has been taken since. */
+    bool refuses = store->ops->rename_new || !store_has(store, STORE_RENAMES_OVER) ||
+                   step->from->kind == PLACE_DIRECTORY;
     if (!hidden)
-        TRY(look_at_target(self, attempt, &found));
-    TRY(targets_recognise(self->targets, step->replaces, step->to, &found));
+        TRY(refuses && !step->replaces ? targets_look(attempt, step->to, &found)
+                                       : store_look(store, step->to, &found));
+    TRY(place_recognise(attempt->parts, step->replaces, step->to, &found));
     bool replacing = step->replaces && step->replaces->kind == PLACE_FILE &&
                      place_matches(step->replaces, &found);
     if (found.type != STORE_NOTHING && !replacing) {
-        TRY(check_source(self, attempt));
+        TRY(check_source(attempt));
         if (step->outcome != STEP_PENDING)
             return NULL;
-        TRY(conflict_keep(self->conflicts, step->to, step->to, &found));
+        TRY(conflict_keep(attempt->parts, step->to, step->to, &found));
     }
     if (replacing)
-        return replace(self, attempt, displaced);
+        return replace(attempt, displaced);
     return hidden || step->from->kind == PLACE_DIRECTORY
                ? store->ops->rename(store, step->from->path, step->to)
                : rename_to_free_name(store, step->from->path, step->to);
 }
 
-static struct error *check_target(const struct mover *self, const struct attempt *attempt)
+static struct error *check_target(const struct attempt *attempt)
 {
     struct step *step = attempt->step;
     struct store_item found;
@@ -142,51 +104,52 @@ static struct error *check_target(const struct mover *self, const struct attempt
         step_succeed(step, NULL, NULL);
         return NULL;
     }
-    TRY(store_look(self->store, step->to, &found));
-    TRY(targets_lose_if_taken_along(self->targets, step, &found));
+    TRY(store_look(attempt->parts->store, step->to, &found));
+    TRY(targets_lose_if_taken_along(attempt, &found));
     if (step->outcome != STEP_PENDING)
         return NULL;
     if (!place_matches(step->from, &found))
-        return targets_judge(self->targets, attempt);
-    step_succeed_as(step, &found, stamp_tick(self->store, &found), readback ? "readback" : "size");
+        return targets_judge(attempt);
+    step_succeed_as(step, &found, stamp_tick(attempt->parts->store, &found),
+                    readback ? "readback" : "size");
     return NULL;
 }
 
 /* Not every server says why a rename has failed, and a parallel step may have made the parent
  * since. */
-static struct error *retry_with_parent(const struct mover *self, const struct attempt *attempt,
-                                       bool *displaced)
+static struct error *retry_with_parent(const struct attempt *attempt, bool *displaced)
 {
     struct step *step = attempt->step;
     struct store_item found = {.type = STORE_DIRECTORY};
     g_autofree char *parent = path_parent(step->to);
-    TRY(check_source(self, attempt));
+    TRY(check_source(attempt));
     if (step->outcome != STEP_PENDING)
         return NULL;
     if (*parent)
-        TRY(store_look(self->store, parent, &found));
+        TRY(store_look(attempt->parts->store, parent, &found));
     if (found.type != STORE_DIRECTORY)
-        TRY(step_modes_make_path(self->modes, parent));
-    return rename_into_place(self, &(struct attempt){step, .retried = true}, displaced);
+        TRY(step_modes_make_path(attempt->execution->modes, parent));
+    struct attempt again = attempt_again(attempt, step);
+    return rename_into_place(&again, displaced);
 }
 
-static struct error *move(const struct mover *self, const struct attempt *attempt, bool *displaced)
+static struct error *move(const struct attempt *attempt, bool *displaced)
 {
     struct step *step = attempt->step;
     if (!attempt->first || !step->staged)
-        TRY(check_source(self, attempt));
+        TRY(check_source(attempt));
     if (step->outcome != STEP_PENDING)
         return NULL;
-    TRY(step_modes_prepare(self->modes, step, attempt->first));
-    struct error *error = rename_into_place(self, attempt, displaced);
+    TRY(step_modes_prepare(attempt->execution->modes, step, attempt->first));
+    struct error *error = rename_into_place(attempt, displaced);
     if (error && !error_is(error, ERROR_RETRYABLE)) {
         error_free(error);
-        error = retry_with_parent(self, attempt, displaced);
+        error = retry_with_parent(attempt, displaced);
     }
     if (error || step->outcome != STEP_PENDING)
         return error;
     /* Parking would leave the mirror believing that the rename has not happened. */
-    error = error_ignore(check_target(self, attempt), ERROR_PERMANENT);
+    error = error_ignore(check_target(attempt), ERROR_PERMANENT);
     if (!error && step->outcome == STEP_PENDING)
         step_succeed(step, NULL, NULL);
     return error;
@@ -194,15 +157,15 @@ static struct error *move(const struct mover *self, const struct attempt *attemp
 
 /* A staged file that the store has stamped itself is proven if its tick ends before it has a real
  * name. Only a fine tick is worth waiting for. */
-static bool outlasts_tick(const struct mover *self, const struct attempt *attempt)
+static bool outlasts_tick(const struct attempt *attempt)
 {
-    struct store *store = self->store;
+    struct store *store = attempt->parts->store;
     const struct step *step = attempt->step;
     struct stamp stamp = stamp_of_text(step->from->stamp);
     if (!step->staged || !attempt->first || !stamp_is_unproven(step->from->stamp) ||
         stamp_is_coarse(&stamp) || store_has(store, STORE_SETS_TIME))
         return false;
-    int64_t waited = clock_steady() - self->began;
+    int64_t waited = clock_steady() - attempt->execution->began;
     if (store->clock.tick != FINE_TICK)
         return waited >= LONGEST_TICK;
     if (waited < FINE_TICK)
@@ -212,28 +175,28 @@ static bool outlasts_tick(const struct mover *self, const struct attempt *attemp
 
 /* An earlier attempt may have moved the old file aside, and the new one may now be unable to come.
  */
-static struct error *settle_replaced(const struct mover *self, const struct attempt *attempt)
+static struct error *settle_replaced(const struct attempt *attempt)
 {
-    struct store *store = self->store;
+    struct store *store = attempt->parts->store;
     const struct step *step = attempt->step;
-    g_autofree char *slot = displaced_slot(self->remote, self->commit, step);
+    g_autofree char *slot = targets_slot(attempt);
     struct store_item target = {.type = STORE_FILE};
     if (step->outcome != STEP_DONE)
         TRY(store_look(store, step->to, &target));
     if (target.type == STORE_NOTHING)
         error_free(rename_to_free_name(store, slot, step->to));
-    return displaced_settle(self->conflicts, slot, step->replaces);
+    return displaced_settle(attempt->parts, slot, step->replaces);
 }
 
-struct error *mover_run(const struct mover *self, const struct attempt *attempt)
+struct error *move_run(const struct attempt *attempt)
 {
     struct step *step = attempt->step;
-    bool proven = outlasts_tick(self, attempt), displaced = false;
-    struct error *error = move(self, attempt, &displaced);
+    bool proven = outlasts_tick(attempt), displaced = false;
+    struct error *error = move(attempt, &displaced);
     if (proven && step->outcome == STEP_DONE && !step->stamp)
         step->stamp = g_strdup(stamp_of_text(step->from->stamp).text);
     if (error_is(error, ERROR_RETRYABLE) || !step->replaces || step->replaces->kind != PLACE_FILE ||
         (attempt->first && !displaced))
         return error;
-    return error_first(settle_replaced(self, attempt), error);
+    return error_first(settle_replaced(attempt), error);
 }

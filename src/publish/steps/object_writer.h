@@ -1,19 +1,11 @@
-/* The steps "copy", "unpack" and "finish" on an object store, for one attempt at a commit.
- *
- * Owns the conditions that the store has passed a trial of for the running wave, which spare each
- * step a look. The publishing thread begins a wave and its workers run the steps, without the
- * journal's lock. */
+/* The steps "copy", "unpack" and "finish" on an object store. It keeps no state: see executor.h. */
 #pragma once
 
 #include "publish/steps/targets.h"
 
-/* Freed with g_free. */
-struct object_writer *object_writer_new(struct remote *remote, struct uploader *uploader,
-                                        const struct targets *targets,
-                                        const struct conflicts *conflicts,
-                                        const struct publish_options *options);
+/* Before a wave, on the publishing thread: tries the conditions that would spare its steps a look,
+ * and gives them for struct execution. */
+unsigned object_writer_try_conditions(const struct remote *remote, struct step **steps,
+                                      size_t count);
 
-/* As in executor_ops. */
-struct error *object_writer_begin_wave(struct object_writer *writer, struct step **steps,
-                                       size_t count);
-struct error *object_writer_run(const struct object_writer *writer, const struct attempt *attempt);
+struct error *object_writer_run(const struct attempt *attempt);

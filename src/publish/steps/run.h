@@ -4,13 +4,9 @@
  * The publishing thread runs the steps, without the journal's lock. */
 #pragma once
 
-#include "publish/steps/executor.h"
-
-struct runner *runner_new(struct remote *remote, struct content *content, struct uploader *uploader,
-                          const struct publish_options *options, atomic_uint *followups,
-                          struct step_counts *counts);
-void runner_free(struct runner *runner);
+#include "model/record.h"
+#include "publish/parts.h"
 
 /* Gives every step an outcome, unless it fails with ERROR_RETRYABLE. `fresh` says that no step has
  * run yet and that all staged files were just checked. */
-struct error *steps_run(struct runner *runner, struct record *record, bool fresh);
+struct error *steps_run(const struct publish_parts *parts, struct record *record, bool fresh);

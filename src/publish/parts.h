@@ -1,12 +1,12 @@
-/* The plain values that the publisher's modules pass to each other. */
+/* What the publisher's modules work with. The publisher owns it, and nothing changes while the
+ * volume is open except the atomic counters of `progress`. */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "base/error.h"
+#include "adopt/listings.h"
 #include "base/signature.h"
+#include "content/content.h"
+#include "tree/tree.h"
 
-/* They do not change while the volume is open. */
 struct publish_options {
     bool follow, takeover;
     bool create;       /* make the store's root directory, unless the state knows a volume */
@@ -19,15 +19,29 @@ struct publish_options {
     EVP_PKEY *key; /* signs records, unless NULL */
 };
 
-/* Of the latest commit, for any thread to read. */
-struct step_counts {
-    atomic_llong done, total;
-};
-
-/* What a commit leaves for the writer to do. Its workers add these bits to an atomic_uint. */
+/* What a commit leaves for the writer to do. */
 enum followup {
     FOLLOWUP_COMMIT = 1 << 0, /* another commit at once, as when a source was lost */
     FOLLOWUP_REST = 1 << 1,   /* files that the store had were uploaded again */
     FOLLOWUP_RELIST = 1 << 2, /* somebody else has written to the store */
     FOLLOWUP_SWEEP = 1 << 3,  /* something in .stagefs has become waste */
+};
+
+struct progress {
+    atomic_llong bytes_sent;
+    atomic_llong steps_done, steps_total; /* of the latest commit */
+    atomic_uint followups;                /* any worker adds one, and the writer takes them */
+};
+
+struct publish_parts {
+    struct remote *remote;
+    struct store *store;
+    struct journal *journal;
+    struct journal *side; /* a side connection, so that applications need not wait for long reads */
+    struct tree *tree;
+    struct content *content;
+    struct listings *listings;
+    const struct publish_options *options;
+    struct progress *progress;
+    struct semaphore *preloads; /* see source.h */
 };
