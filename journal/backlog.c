@@ -29,6 +29,18 @@
     "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
     "errnum = NULL, held = NULL, retried_in = NULL WHERE "
 
+struct changes {
+    int64_t cut;         /* the number of the next cut */
+    int64_t first, last; /* steady times; 0 while nothing is dirty */
+    int64_t uncut;       /* inodes that have turned dirty since the last cut */
+    struct wakeup *wakeup;
+};
+
+static struct changes *changes_of(struct journal *journal)
+{
+    return DB_MEMORY(journal, STATE_BACKLOG, struct changes);
+}
+
 void backlog_open(struct journal *journal)
 {
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM backlog");
@@ -36,74 +48,76 @@ void backlog_open(struct journal *journal)
     int64_t recorded = DB_NUMBER(journal, "SELECT cut FROM records ORDER BY number DESC");
     int64_t retried =
         DB_NUMBER(journal, "SELECT max(retried_in) FROM backlog WHERE " IS("retried"));
-    journal->cut = MAX(waiting, MAX(recorded, retried)) + 1;
-    if (waiting)
-        journal->first_change = journal->last_change = clock_steady();
+    int64_t since = waiting ? clock_steady() : 0;
+    *changes_of(journal) =
+        (struct changes){MAX(waiting, MAX(recorded, retried)) + 1, since, since, 0, NULL};
 }
 
-/* Returns whether the inode did not wait for the next cut yet. */
-static bool mark(struct journal *journal, int64_t ino)
+/* Returns whether the inode did not wait for that cut yet. */
+static bool mark(struct journal *journal, int64_t ino, int64_t cut)
 {
     struct backlog_mark *known = rows_mark(journal, ino);
-    if (known && known->ino == ino && known->cut == journal->cut)
+    if (known && known->ino == ino && known->cut == cut)
         return false;
     DB_RUN(journal,
            "INSERT OR FAIL INTO backlog (ino, state, cut) VALUES (?1, 'dirty', ?2) ON CONFLICT DO "
            "UPDATE SET cut = ?2, state = iif(state = 'owing', 'dirty', state) WHERE cut IS NOT ?2",
-           INT(ino), INT(journal->cut));
+           INT(ino), INT(cut));
     if (known)
-        *known = (struct backlog_mark){ino, journal->cut};
-    return sqlite3_changes(journal->db) > 0;
+        *known = (struct backlog_mark){ino, cut};
+    return sqlite3_changes(db_handle(journal)) > 0;
 }
 
 /* `counts` is for an inode that did not wait for the next cut yet. */
-static void note_change(struct journal *journal, bool counts)
+static void note_change(struct changes *changes, bool counts)
 {
-    bool first = !journal->first_change;
-    journal->uncut += counts;
-    journal->last_change = clock_steady();
+    bool first = !changes->first;
+    changes->uncut += counts;
+    changes->last = clock_steady();
     if (first)
-        journal->first_change = journal->last_change;
-    if (journal->changed &&
-        (first || (counts && (journal->uncut == DIRTY_SOME || journal->uncut == DIRTY_MANY))))
-        wakeup_signal(journal->changed);
+        changes->first = changes->last;
+    if (changes->wakeup &&
+        (first || (counts && (changes->uncut == DIRTY_SOME || changes->uncut == DIRTY_MANY))))
+        wakeup_signal(changes->wakeup);
 }
 
 void dirty_mark(struct journal *journal, int64_t ino)
 {
-    note_change(journal, mark(journal, ino));
+    struct changes *changes = changes_of(journal);
+    note_change(changes, mark(journal, ino, changes->cut));
 }
 
 void commit_request(struct journal *journal)
 {
-    setting_set_number(journal, REQUESTED, journal->cut);
-    note_change(journal, false);
+    setting_set_number(journal, REQUESTED, changes_of(journal)->cut);
+    note_change(changes_of(journal), false);
 }
 
 void dirty_on_first(struct journal *journal, struct wakeup *wakeup)
 {
-    journal->changed = wakeup;
+    changes_of(journal)->wakeup = wakeup;
 }
 
-int64_t dirty_since(const struct journal *journal)
+int64_t dirty_since(struct journal *journal)
 {
-    return journal->first_change;
+    return changes_of(journal)->first;
 }
 
-int64_t dirty_latest(const struct journal *journal)
+int64_t dirty_latest(struct journal *journal)
 {
-    return journal->last_change;
+    return changes_of(journal)->last;
 }
 
-int64_t dirty_uncut(const struct journal *journal)
+int64_t dirty_uncut(struct journal *journal)
 {
-    return journal->uncut;
+    return changes_of(journal)->uncut;
 }
 
 void dirty_forget_times(struct journal *journal)
 {
-    if (!journal->failure) /* which makes the backlog look empty */
-        journal->first_change = journal->last_change = journal->uncut = 0;
+    struct changes *changes = changes_of(journal);
+    if (!journal_has_failed(journal)) /* which makes the backlog look empty */
+        changes->first = changes->last = changes->uncut = 0;
 }
 
 GArray *backlog_inodes(struct journal *journal)
@@ -113,7 +127,7 @@ GArray *backlog_inodes(struct journal *journal)
 
 GArray *dirty_cut(struct journal *journal, int64_t *cut)
 {
-    *cut = journal->cut++;
+    *cut = changes_of(journal)->cut++;
     dirty_forget_times(journal);
     return backlog_inodes(journal);
 }
@@ -139,7 +153,7 @@ static bool is_published(struct journal *journal, const struct node *node)
 {
     g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
     FOR_EACH(struct place, place, places)
-        if (place->version == node->version && !path_within(place->path, ".stagefs"))
+        if (place->version == node->version && !path_is_hidden(place->path))
             return true;
     return false;
 }
@@ -241,9 +255,11 @@ bool backlog_is_empty(struct journal *journal)
 /* A record ends where a cut does, so one event can stand for all that wait for the same cut. */
 void backlog_note_own_change(struct journal *journal, int64_t event)
 {
-    if (journal->own_change_cut != journal->cut)
+    int64_t *noted_for = DB_MEMORY(journal, CACHE_OWN_CHANGE, int64_t),
+            cut = changes_of(journal)->cut;
+    if (*noted_for != cut)
         setting_set_number(journal, "own_change", event);
-    journal->own_change_cut = journal->cut;
+    *noted_for = cut;
 }
 
 bool backlog_has_own_changes(struct journal *journal, int64_t last_event)

@@ -21,15 +21,15 @@ void commit_request(struct journal *journal);
 #define DIRTY_TOO_MANY 16000
 
 /* How many inodes have turned dirty since the last cut. */
-int64_t dirty_uncut(const struct journal *journal);
+int64_t dirty_uncut(struct journal *journal);
 
 /* Signals the wakeup when the first inode after a cut turns dirty, and at DIRTY_SOME and
  * DIRTY_MANY. */
 void dirty_on_first(struct journal *journal, struct wakeup *wakeup);
 
 /* The steady times of the first and the latest change since the last cut; 0 if there was none. */
-int64_t dirty_since(const struct journal *journal);
-int64_t dirty_latest(const struct journal *journal);
+int64_t dirty_since(struct journal *journal);
+int64_t dirty_latest(struct journal *journal);
 
 /* For when what was marked has been rolled back. */
 void dirty_forget_times(struct journal *journal);
@@ -47,8 +47,7 @@ GArray *backlog_inodes(struct journal *journal);
 /* Dirty and parked files and links whose content has no real name on the store, as int64_t. */
 GArray *backlog_unpublished(struct journal *journal);
 
-/* "published", "pending" or "parked": whether the inode is on the store as it is, and where it is.
- */
+/* "published", "pending" or "parked": whether the store has the inode as and where it is. */
 const char *backlog_state_of(struct journal *journal, const struct node *node);
 
 /* After a takeover. A hard link that the old writer had parked still has older content on the

@@ -252,7 +252,7 @@ bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin 
 
 GPtrArray *clone_lost_names(struct journal *journal, int64_t id)
 {
-    return db_entries(
+    return entries_from(
         journal, DB_QUERY(journal,
                           "SELECT parent, name, NULL, ino FROM clone_entries old WHERE " OF_CLONE(
                               "parent") " AND NOT EXISTS "
@@ -265,7 +265,7 @@ GPtrArray *clone_lost_names(struct journal *journal, int64_t id)
 
 GPtrArray *clone_gained_names(struct journal *journal, int64_t id)
 {
-    return db_entries(
+    return entries_from(
         journal, DB_QUERY(journal,
                           "SELECT parent, name, NULL, e.ino FROM nodes n CROSS JOIN entries e "
                           "USING (ino) WHERE tx = ?1 AND n.ino != ?1 AND NOT EXISTS "
@@ -286,11 +286,11 @@ GArray *clone_touched_inodes(struct journal *journal, int64_t id)
 
 GPtrArray *clone_first_directories(struct journal *journal, int64_t id)
 {
-    return db_entries(journal, DB_QUERY(journal,
-                                        "SELECT parent, name, NULL, ino FROM clone_entries CROSS "
-                                        "JOIN clone_nodes USING (ino) WHERE " OF_CLONE(
-                                            "parent") " AND mode & 61440 = 16384",
-                                        INT(id)));
+    return entries_from(journal, DB_QUERY(journal,
+                                          "SELECT parent, name, NULL, ino FROM clone_entries CROSS "
+                                          "JOIN clone_nodes USING (ino) WHERE " OF_CLONE(
+                                              "parent") " AND mode & 61440 = 16384",
+                                          INT(id)));
 }
 
 GPtrArray *nameless_local_content(struct journal *journal)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "journal/tree.h"
-#include "journal/xattrs.h"
 #include "model/place.h"
 
 /* The directory that holds them. No counted or derived number is this large. */

@@ -44,6 +44,11 @@ struct flush_mark flush_mark_read(const char *directory)
     return valid ? stored.mark : (struct flush_mark){0};
 }
 
+bool journal_is_behind(struct journal *journal, const struct flush_mark *mark)
+{
+    return setting_number(journal, "flushes") < mark->flushes;
+}
+
 char *damaged_copy_name(const struct flush_mark *mark)
 {
     return g_strdup_printf("journal-%" PRId64, mark->flushes);
@@ -78,13 +83,14 @@ static struct error *copy_files(const char *state, const char *target)
 
 struct error *damage_keep_copy(const struct journal *journal, const char *name)
 {
-    g_assert(!journal->db); /* closing a descriptor of the database would drop SQLite's locks */
-    g_autofree char *target = g_build_filename(journal->directory, SET_ASIDE, name, NULL);
+    g_assert(
+        !db_handle(journal)); /* closing a descriptor of the database would drop SQLite's locks */
+    g_autofree char *target = g_build_filename(journal_directory(journal), SET_ASIDE, name, NULL);
     if (access(target, F_OK) == 0)
         return NULL;
-    return error_wrap(copy_files(journal->directory, target),
+    return error_wrap(copy_files(journal_directory(journal), target),
                       "the journal %s is damaged, and stays untouched until there is a copy of it",
-                      journal->path);
+                      db_path(journal));
 }
 
 void damage_record(struct journal *journal, const struct flush_mark *mark)
@@ -114,13 +120,13 @@ void damage_notify(struct journal *journal)
 
 bool journal_is_corrupt(const struct journal *journal)
 {
-    return journal->damage != NULL;
+    return db_damage(journal) != NULL;
 }
 
 char *journal_damaged_copy(struct journal *journal)
 {
     g_autofree char *name = setting_text(journal, "damaged_copy");
-    g_autofree char *path = g_build_filename(journal->directory, SET_ASIDE, name, NULL);
+    g_autofree char *path = g_build_filename(journal_directory(journal), SET_ASIDE, name, NULL);
     return name && access(path, F_OK) == 0 ? g_steal_pointer(&path) : NULL;
 }
 
@@ -160,7 +166,7 @@ struct error *journal_open_mended(const char *copy, struct journal **journal)
 
 void journal_close_mended(struct journal *journal)
 {
-    g_autofree char *directory = g_strdup(journal->directory);
+    g_autofree char *directory = g_strdup(journal_directory(journal));
     journal_close(journal);
     remove_mended(directory);
 }

@@ -38,6 +38,8 @@ struct flush_mark flush_mark_next(struct journal *journal);
 /* These need no lock. A mark that is missing or torn reads as zeros, and so raises no alarm. */
 struct error *flush_mark_write(int fd, const struct flush_mark *mark);
 struct flush_mark flush_mark_read(const char *directory);
+/* The mark must have been read before the transaction began. */
+bool journal_is_behind(struct journal *journal, const struct flush_mark *mark);
 
 /* The name, below SET_ASIDE, of the copy for a journal that is behind this mark. */
 char *damaged_copy_name(const struct flush_mark *mark);

@@ -1,12 +1,38 @@
 #include "journal/db.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 
-#include "base/blocking.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/redo.h"
+#include "journal/versions.h"
+
+struct journal {
+    pthread_mutex_t readers_lock; /* a leaf, for those who wait in journal_try_enter */
+    pthread_cond_t readable;
+    atomic_int waiting_readers;
+
+    pthread_mutex_t lock;
+    char *directory, *path;
+    int lock_fd;
+    sqlite3 *db;
+    GHashTable *statements; /* by the address of their text */
+    struct redo *redo;      /* NULL unless it is the sole writer */
+    bool is_side;
+    struct error *damage;
+    struct tree_observer observer;
+    struct slot {
+        void *data;
+        GDestroyNotify destroy;
+    } slots[DB_SLOTS];
+
+    /* Of the running transaction. */
+    bool changing, behind_kernel;
+    bool defers; /* it commits to the redo log */
+    struct error *failure;
+};
 
 static struct error *damage(struct journal *journal, const char *what)
 {
@@ -33,6 +59,173 @@ struct error *db_error(struct journal *journal)
                      text);
 }
 
+/* After a failure every read finds nothing, which says nothing about the journal. */
+void db_fail_damaged(struct journal *journal, const char *what)
+{
+    journal->failure = journal->failure ?: damage(journal, what);
+}
+
+void db_fail(struct journal *journal)
+{
+    journal->failure = error_first(journal->failure, db_error(journal));
+}
+
+const struct error *db_damage(const struct journal *journal)
+{
+    return journal->damage;
+}
+
+static void finalize(void *statement)
+{
+    sqlite3_finalize(statement);
+}
+
+/* Counting memory takes a global lock at every allocation. */
+static void configure_sqlite(void)
+{
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+}
+
+struct journal *db_new(const char *directory, int lock_fd)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, configure_sqlite);
+    return NEW(struct journal, .readers_lock = PTHREAD_MUTEX_INITIALIZER,
+               .readable = PTHREAD_COND_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER,
+               .directory = g_strdup(directory),
+               .path = g_build_filename(directory, "journal.db", NULL), .lock_fd = lock_fd,
+               .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize));
+}
+
+void db_free(struct journal *journal)
+{
+    db_disconnect(journal);
+    for (enum db_slot slot = 0; slot < DB_SLOTS; slot++)
+        db_forget(journal, slot);
+    redo_close(journal->redo);
+    error_free(journal->damage);
+    scope_close(&journal->lock_fd);
+    g_hash_table_unref(journal->statements);
+    g_free(journal->directory);
+    g_free(journal->path);
+    g_free(journal);
+}
+
+struct error *db_connect(struct journal *journal, const char *query, int flags)
+{
+    g_autofree char *escaped = g_uri_escape_string(journal->path, NULL, FALSE);
+    g_autofree char *uri = g_strconcat("file:", escaped, "?", query, NULL);
+    if (sqlite3_open_v2(uri, &journal->db, flags | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL))
+        return db_error(journal);
+    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_wal_autocheckpoint(journal->db, LONG_LOG); /* until a flusher takes over */
+    sqlite3_busy_timeout(journal->db, 10000);
+    return NULL;
+}
+
+void db_disconnect(struct journal *journal)
+{
+    g_hash_table_remove_all(journal->statements);
+    db_forget_caches(journal);
+    sqlite3_close(g_steal_pointer(&journal->db));
+}
+
+static bool copy_database(sqlite3 *from, const char *name, sqlite3 **to)
+{
+    sqlite3_close(*to);
+    sqlite3_backup *backup =
+        sqlite3_open(name, to) ? NULL : sqlite3_backup_init(*to, "main", from, "main");
+    bool done = backup && sqlite3_backup_step(backup, -1) == SQLITE_DONE;
+    sqlite3_backup_finish(backup);
+    return done;
+}
+
+/* The disk of temporary files may be the one that is full. */
+struct error *db_switch_to_copy(struct journal *journal)
+{
+    sqlite3 *copy = NULL;
+    bool done =
+        copy_database(journal->db, "", &copy) || copy_database(journal->db, ":memory:", &copy);
+    db_disconnect(journal);
+    journal->db = copy;
+    return done ? NULL : error_wrap(db_error(journal), "make a temporary copy of the journal");
+}
+
+struct error *journal_open_side(const struct journal *journal, struct journal **result)
+{
+    struct journal *side = db_new(journal->directory, -1);
+    side->is_side = true;
+    struct error *error = db_connect(side, "", SQLITE_OPEN_READONLY);
+    if (error)
+        db_free(side);
+    else
+        *result = side;
+    return error;
+}
+
+void db_become_sole_writer(struct journal *journal, struct redo *redo)
+{
+    journal->redo = redo;
+}
+
+bool db_is_sole_writer(const struct journal *journal)
+{
+    return journal->redo != NULL;
+}
+
+sqlite3 *db_handle(const struct journal *journal)
+{
+    return journal->db;
+}
+
+const char *db_path(const struct journal *journal)
+{
+    return journal->path;
+}
+
+const char *journal_directory(const struct journal *journal)
+{
+    return journal->directory;
+}
+
+void *db_memory(struct journal *journal, enum db_slot slot, size_t size)
+{
+    if (!journal->slots[slot].data)
+        journal->slots[slot] = (struct slot){g_malloc0(size), g_free};
+    return journal->slots[slot].data;
+}
+
+static GHashTable *keep_table(struct journal *journal, enum db_slot slot, GHashTable *table)
+{
+    journal->slots[slot] = (struct slot){table, (GDestroyNotify)g_hash_table_unref};
+    return table;
+}
+
+GHashTable *db_paths_by_number(struct journal *journal, enum db_slot slot)
+{
+    return journal->slots[slot].data
+               ?: keep_table(journal, slot, g_hash_table_new_full(NULL, NULL, NULL, g_free));
+}
+
+GHashTable *db_numbers_by_path(struct journal *journal, enum db_slot slot)
+{
+    return journal->slots[slot].data
+               ?: keep_table(journal, slot,
+                             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
+}
+
+void db_forget(struct journal *journal, enum db_slot slot)
+{
+    if (journal->slots[slot].data)
+        journal->slots[slot].destroy(g_steal_pointer(&journal->slots[slot].data));
+}
+
+void db_forget_caches(struct journal *journal)
+{
+    for (enum db_slot slot = 0; slot < DB_CACHES; slot++)
+        db_forget(journal, slot);
+}
+
 struct error *db_script(struct journal *journal, const char *script)
 {
     g_assert(!journal->changing);
@@ -45,30 +238,11 @@ struct error *db_script(struct journal *journal, const char *script)
     return sqlite3_exec(journal->db, script, NULL, NULL, NULL) ? db_error(journal) : NULL;
 }
 
-struct error *db_switch_to_copy(struct journal *journal)
+struct error *db_begin(struct journal *journal)
 {
-    sqlite3 *original = journal->db;
-    g_hash_table_remove_all(journal->statements);
-    int code = sqlite3_open("", &journal->db);
-    sqlite3_backup *backup =
-        code ? NULL : sqlite3_backup_init(journal->db, "main", original, "main");
-    code = backup ? sqlite3_backup_step(backup, -1) : SQLITE_ERROR;
-    sqlite3_backup_finish(backup);
-    sqlite3_close(original);
-    if (code != SQLITE_DONE)
-        return error_wrap(db_error(journal), "copy the journal to a temporary file");
+    TRY(db_script(journal, "BEGIN"));
+    journal->changing = true;
     return NULL;
-}
-
-/* After a failure every read finds nothing, which says nothing about the journal. */
-void db_fail_damaged(struct journal *journal, const char *what)
-{
-    journal->failure = journal->failure ?: damage(journal, what);
-}
-
-static void fail(struct journal *journal)
-{
-    journal->failure = error_first(journal->failure, db_error(journal));
 }
 
 static int bind_value(sqlite3_stmt *row, int index, const struct db_value *value)
@@ -90,8 +264,8 @@ static const char begin[] = "BEGIN";
 void db_execute(struct journal *journal, const char *sql, const struct db_value *values)
 {
     sqlite3_stmt *row = db_bind(journal, sql, values);
-    db_next(journal, row);
-    sqlite3_reset(row);
+    if (db_next(journal, row))
+        sqlite3_reset(row);
 }
 
 sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_value *values)
@@ -100,7 +274,7 @@ sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_
         return NULL;
     /* Each transaction costs several file locks. As the only writer, this connection can stay in
      * one until it has something to commit. A side connection needs one to see a single state. */
-    if ((journal->sole_writer || journal->is_side) && sqlite3_get_autocommit(journal->db) &&
+    if ((journal->redo || journal->is_side) && sqlite3_get_autocommit(journal->db) &&
         sql != begin) {
         db_execute(journal, begin, DB_VALUES());
         if (journal->redo)
@@ -115,17 +289,17 @@ sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_
     for (int i = 0; code == SQLITE_OK && values[i].type; i++)
         code = bind_value(row, i + 1, &values[i]);
     if (code != SQLITE_OK)
-        fail(journal);
+        db_fail(journal);
     return code == SQLITE_OK ? row : NULL;
 }
 
 bool db_next(struct journal *journal, sqlite3_stmt *row)
 {
-    if (!row || journal->failure)
-        return false;
-    int code = sqlite3_step(row);
+    int code = row && !journal->failure ? sqlite3_step(row) : SQLITE_DONE;
     if (code != SQLITE_ROW && code != SQLITE_DONE)
-        fail(journal);
+        db_fail(journal);
+    if (code != SQLITE_ROW)
+        sqlite3_reset(row);
     return code == SQLITE_ROW;
 }
 
@@ -158,7 +332,6 @@ GArray *db_all_numbers(struct journal *journal, sqlite3_stmt *row)
         int64_t number = db_int(row, 0);
         g_array_append_val(numbers, number);
     }
-    sqlite3_reset(row);
     return numbers;
 }
 
@@ -166,24 +339,6 @@ GBytes *db_bytes(sqlite3_stmt *row, int column)
 {
     const void *data = sqlite3_column_blob(row, column);
     return g_bytes_new(data, sqlite3_column_bytes(row, column));
-}
-
-void db_forget_caches(struct journal *journal)
-{
-    g_hash_table_remove_all(journal->tree_paths);
-    g_hash_table_remove_all(journal->place_paths);
-    g_hash_table_remove_all(journal->place_ids);
-    g_clear_pointer(&journal->targets, g_ptr_array_unref);
-    g_clear_pointer(&journal->rows, g_free);
-    journal->own_change_cut = -1;
-    journal->none_nested = false;
-}
-
-void db_cache_put(GHashTable *cache, void *key, void *value)
-{
-    if (g_hash_table_size(cache) >= 8192)
-        g_hash_table_remove_all(cache);
-    g_hash_table_insert(cache, key, value);
 }
 
 /* Readers who wait for the lock or for a current side connection now have the one or the other. */
@@ -201,10 +356,15 @@ static void unlock(struct journal *journal)
     wake_readers(journal);
 }
 
-void journal_enter_briefly(struct journal *journal)
+void db_enter(struct journal *journal, bool defers)
 {
     blocking_lock(&journal->lock);
-    journal->defers = journal->redo != NULL;
+    journal->defers = defers && journal->redo;
+}
+
+void journal_enter_briefly(struct journal *journal)
+{
+    db_enter(journal, true);
 }
 
 bool journal_has_deferred(const struct journal *journal)
@@ -226,7 +386,7 @@ struct error *db_commit_deferred(struct journal *journal)
 /* If that commit fails, as on a full disk, the redo log still has everything. */
 void journal_enter(struct journal *journal)
 {
-    blocking_lock(&journal->lock);
+    db_enter(journal, false);
     log_error(LOG_INFO, db_commit_deferred(journal));
 }
 
@@ -264,7 +424,7 @@ static bool make_lasting(struct journal *journal)
 struct error *journal_end_transaction(struct journal *journal, struct error *error)
 {
     const struct tree_observer *observer = &journal->observer;
-    db_count_new_version(journal);
+    version_count_new(journal);
     bool open = journal->changing;
     if (open && !error && observer->committing)
         observer->committing(observer->context);
@@ -280,7 +440,6 @@ struct error *journal_end_transaction(struct journal *journal, struct error *err
             sqlite3_exec(journal->db, "ROLLBACK", NULL, NULL, NULL);
         g_assert(sqlite3_get_autocommit(journal->db)); /* or the next would commit this half */
         db_forget_caches(journal);
-        journal->id_bound = 0;
     }
     if (observer->ended)
         observer->ended(observer->context, !error);
@@ -301,4 +460,25 @@ struct error *journal_leave(struct journal *journal, struct error *error)
 bool journal_has_failed(const struct journal *journal)
 {
     return journal->failure != NULL;
+}
+
+void tree_observe(struct journal *journal, struct tree_observer observer)
+{
+    journal->observer = observer;
+}
+
+void tree_announce(struct journal *journal, int64_t ino, const char *name)
+{
+    if (journal->observer.changing)
+        journal->observer.changing(journal->observer.context, ino, name);
+}
+
+void tree_change_behind_kernel(struct journal *journal)
+{
+    journal->behind_kernel = true;
+}
+
+bool tree_is_changed_behind_kernel(const struct journal *journal)
+{
+    return journal->behind_kernel;
 }

@@ -1,59 +1,62 @@
-/* The connection and its statements, for the files of this directory only. What a module keeps here
- * is under the journal's lock because it must change together with that module's rows. */
+/* The connection, its statements and its transactions, for the files of this directory. All is
+ * called with the journal's lock, or before another thread has the journal. */
 #pragma once
 
 #include <sqlite3.h>
-#include <stdatomic.h>
 
-#include "journal/events.h"
-#include "journal/tree.h"
+#include "journal/journal.h"
 
 /* From so many frames on, the log is moved into the database. */
 #define LONG_LOG 16384
 
-struct journal {
-    pthread_mutex_t readers_lock; /* a leaf, for those who wait in journal_try_enter */
-    pthread_cond_t readable;
-    atomic_int waiting_readers;
+/* It is not connected yet. Takes the descriptor, which may be -1. */
+struct journal *db_new(const char *directory, int lock_fd);
+void db_free(struct journal *journal);
+/* Neither changes a byte of the database or its log. `query` is that of a URI, or empty. */
+struct error *db_connect(struct journal *journal, const char *query, int flags);
+void db_disconnect(struct journal *journal);
+/* For a reader that has to make changes: goes on with a temporary copy of the database. */
+struct error *db_switch_to_copy(struct journal *journal);
 
-    pthread_mutex_t lock;
-    char *directory, *path;
-    int lock_fd;
-    sqlite3 *db;
-    GHashTable *statements; /* by the address of their text */
-    bool sole_writer, is_side, changing;
-    bool defers;       /* its holder commits to the redo log */
-    struct redo *redo; /* NULL unless it is the sole writer */
-    struct error *failure;
-    struct error *damage; /* the first that was found */
-    bool is_behind;       /* its flush mark; only for a reader, since a writer makes up for it */
-    struct flusher *flusher;
+/* Takes the redo log. From now on, no other connection changes the database. */
+struct redo;
+void db_become_sole_writer(struct journal *journal, struct redo *redo);
+bool db_is_sole_writer(const struct journal *journal);
 
-    /* Caches, which db_forget_caches drops after a rollback or a failed read. */
-    struct rows *rows;                   /* rows.c; may be NULL */
-    GHashTable *tree_paths;              /* tree.c */
-    GHashTable *place_paths, *place_ids; /* places.c */
-    bool none_nested;                    /* nested.c: only the root has the name .stagefs */
-    int64_t own_change_cut;              /* backlog.c: the cut for which a user's change is noted */
-    GPtrArray *targets;                  /* operations.c: promotion_targets, or NULL */
+sqlite3 *db_handle(const struct journal *journal);
+const char *db_path(const struct journal *journal);
 
-    /* settings.c */
-    int64_t next_id, id_bound;
-    /* backlog.c */
-    int64_t cut;                       /* the number of the next cut */
-    int64_t first_change, last_change; /* steady times; 0 while nothing is dirty */
-    int64_t uncut;                     /* inodes that have turned dirty since the last cut */
-    struct wakeup *changed;
-    /* versions.c */
-    int64_t uncounted; /* a version of this transaction: see version_add */
-    int64_t layout_epoch;
-    /* tree.c */
-    struct tree_observer observer;
-    bool behind_kernel; /* the running transaction is */
-    /* watches.c */
-    GHashTable *busy_paths;
-    GQueue watches;
+/* What a module keeps in memory, because it must change together with that module's rows. Each slot
+ * belongs to one file. Caches are dropped after a rollback or a failed read. */
+enum db_slot {
+    CACHE_ROWS,
+    CACHE_TREE_PATHS,
+    CACHE_NONE_NESTED,
+    CACHE_PLACE_PATHS,
+    CACHE_PLACE_IDS,
+    CACHE_OWN_CHANGE,
+    CACHE_NO_TARGETS,
+    CACHE_ID_BOUND,
+    DB_CACHES,
+    STATE_NEXT_ID = DB_CACHES,
+    STATE_BACKLOG,
+    STATE_VERSIONS,
+    STATE_BUSY_PATHS,
+    STATE_WATCHES,
+    STATE_FLUSHER,
+    DB_SLOTS
 };
+
+/* A slot holds zeros or an empty table at first, and needs no lock once it has been used. Tables
+ * own their paths. */
+void *db_memory(struct journal *journal, enum db_slot slot, size_t size);
+#define DB_MEMORY(journal, slot, type) ((type *)db_memory(journal, slot, sizeof(type)))
+GHashTable *db_paths_by_number(struct journal *journal, enum db_slot slot);
+GHashTable *db_numbers_by_path(struct journal *journal, enum db_slot slot);
+void db_forget(struct journal *journal, enum db_slot slot);
+void db_forget_caches(struct journal *journal);
+/* A cache of directories starts afresh at this size. */
+#define MOST_CACHED_PATHS 8192
 
 struct db_value {
     int type;
@@ -69,6 +72,7 @@ struct db_value {
 
 /* `sql` must be a literal, and a statement must not be used inside a loop over itself. */
 sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_value *values);
+/* Resets the statement at its end. */
 bool db_next(struct journal *journal, sqlite3_stmt *row);
 void db_execute(struct journal *journal, const char *sql, const struct db_value *values);
 void db_change(struct journal *journal, const char *sql, const struct db_value *values);
@@ -100,37 +104,23 @@ static inline const char *db_text(sqlite3_stmt *row, int column)
     return (const char *)sqlite3_column_text(row, column);
 }
 
-/* For rows of parent, name, alias and ino. */
-GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row);
-/* For rows in the shape of history's. */
-void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
-                     void *context);
-/* Visits (after, last] in pages of this many events. With `inodes`, a JSON array that each page
- * parses again, it leaves out those of other inodes that are no renames. */
-#define HISTORY_PAGE 1024
-void db_visit_history(struct journal *journal, int64_t after, int64_t last, const char *inodes,
-                      event_visitor *visit, void *context);
 GBytes *db_bytes(sqlite3_stmt *row, int column);
 
 /* Runs statements outside of any transaction. Nothing may be uncommitted. */
 struct error *db_script(struct journal *journal, const char *script);
+/* Begins a transaction for changes that are not made by DB_RUN. Nothing may be uncommitted. */
+struct error *db_begin(struct journal *journal);
 
+/* Takes the lock. Without `defers`, the next commit takes the redo log in. */
+void db_enter(struct journal *journal, bool defers);
 /* Has SQLite commit what is in the redo log, and defers no more. Nothing may be uncommitted. */
 struct error *db_commit_deferred(struct journal *journal);
 
-/* For a reader that has to make changes: goes on with a temporary copy of the database. */
-struct error *db_switch_to_copy(struct journal *journal);
-
 /* Describes SQLite's last error, with the way out. */
 struct error *db_error(struct journal *journal);
-
+/* Keeps that as the transaction's failure. */
+void db_fail(struct journal *journal);
 /* Keeps a failure that SQLite cannot see, such as a loop in the tree. */
 void db_fail_damaged(struct journal *journal, const char *what);
-
-/* Before a commit: see version_add. */
-void db_count_new_version(struct journal *journal);
-
-void db_forget_caches(struct journal *journal);
-
-/* Keeps a cache of directories small. */
-void db_cache_put(GHashTable *cache, void *key, void *value);
+/* The first damage that was found, or NULL. */
+const struct error *db_damage(const struct journal *journal);

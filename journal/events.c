@@ -6,6 +6,7 @@
 #include "journal/db.h"
 #include "journal/facts.h"
 #include "journal/operations.h"
+#include "journal/record.h"
 
 /* The numbers go on even if history holds nothing of what is recorded. */
 #define LAST_EVENT                                                                                 \
@@ -22,7 +23,7 @@ static int64_t insert(struct journal *journal, int64_t seq, const struct event *
            event->has_actor ? INT(event->actor.pid) : none,
            event->has_actor ? TEXT(event->actor.command) : none, ID(event->version),
            event->version ? INT(event->size) : none, TEXT(event->sha256), TEXT(event->detail));
-    return sqlite3_last_insert_rowid(journal->db);
+    return sqlite3_last_insert_rowid(db_handle(journal));
 }
 
 void event_add(struct journal *journal, struct event *event)
@@ -69,8 +70,8 @@ void events_complete(struct journal *journal, int64_t after, int64_t last)
            INT(after), INT(last));
 }
 
-void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
-                     void *context)
+void events_visit_rows(struct journal *journal, sqlite3_stmt *row, event_visitor *visit,
+                       void *context)
 {
     while (db_next(journal, row)) {
         struct event event = {.seq = db_int(row, 0),
@@ -89,51 +90,43 @@ void db_visit_events(struct journal *journal, sqlite3_stmt *row, event_visitor *
             g_strlcpy(event.actor.command, db_text(row, 8), sizeof event.actor.command);
         visit(context, &event);
     }
-    sqlite3_reset(row);
 }
 
-struct page {
-    GArray *events;
-    GStringChunk *texts;
-};
-
-static void add_to_page(void *context, const struct event *event)
+static void add_to_record(void *record, const struct event *event)
 {
-    const struct page *page = context;
-    struct event copy = *event;
-    const char **texts[] = {&copy.op, &copy.path, &copy.to, &copy.sha256, &copy.detail};
-    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
-        *texts[i] = *texts[i] ? g_string_chunk_insert(page->texts, *texts[i]) : NULL;
-    g_array_append_val(page->events, copy);
+    record_add_event(record, event);
 }
 
 /* A statement that is running keeps SQLite's log from starting afresh, and a visitor may wait for
  * ever. So each page is read to its end before it is visited. */
-void db_visit_history(struct journal *journal, int64_t after, int64_t last, const char *inodes,
-                      event_visitor *visit, void *context)
+void events_visit_pages(struct journal *journal, int64_t after, int64_t last, const char *inodes,
+                        event_visitor *visit, void *context)
 {
-    g_autoptr(GArray) events = g_array_new(FALSE, FALSE, sizeof(struct event));
-    g_autoptr(GStringChunk) texts = g_string_chunk_new(4096);
-    do {
-        g_array_set_size(events, 0);
-        g_string_chunk_clear(texts);
-        db_visit_events(
+    for (bool more = true; more;) {
+        g_autoptr(record_t) page = record_new();
+        events_visit_rows(
             journal,
             DB_QUERY(journal,
                      "SELECT * FROM history WHERE seq > ?1 AND seq <= ?2 AND (?3 IS NULL "
                      "OR ino IS NULL OR to_path IS NOT NULL "
                      "OR ino IN (SELECT value FROM json_each(?3))) ORDER BY seq LIMIT ?4",
                      INT(after), INT(last), TEXT(inodes), INT(HISTORY_PAGE)),
-            add_to_page, &(struct page){events, texts});
-        for (unsigned i = 0; i < events->len; i++) {
-            after = g_array_index(events, struct event, i).seq;
-            visit(context, &g_array_index(events, struct event, i));
+            add_to_record, page);
+        FOR_EACH(struct event, event, page->events) {
+            after = event->seq;
+            visit(context, event);
         }
-    } while (events->len == HISTORY_PAGE);
+        more = page->events->len == HISTORY_PAGE;
+    }
 }
 
 void events_visit(struct journal *journal, int64_t after, int64_t last, event_visitor *visit,
                   void *context)
 {
-    db_visit_history(journal, after, MIN(last, event_last(journal)), NULL, visit, context);
+    events_visit_pages(journal, after, MIN(last, event_last(journal)), NULL, visit, context);
+}
+
+void record_load_events(struct journal *journal, int64_t after, int64_t last, struct record *record)
+{
+    events_visit(journal, after, last, add_to_record, record);
 }

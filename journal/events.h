@@ -24,3 +24,12 @@ typedef void event_visitor(void *context, const struct event *event);
 /* On a connection that only reads, it holds no transaction while the visitor runs. */
 void events_visit(struct journal *journal, int64_t after, int64_t last, event_visitor *visit,
                   void *context);
+
+/* For this directory. The rows have the shape of history's. */
+void events_visit_rows(struct journal *journal, struct sqlite3_stmt *row, event_visitor *visit,
+                       void *context);
+/* Visits (after, last] in pages of this many events. With `inodes`, a JSON array that each page
+ * parses again, it leaves out those of other inodes that are no renames. */
+#define HISTORY_PAGE 1024
+void events_visit_pages(struct journal *journal, int64_t after, int64_t last, const char *inodes,
+                        event_visitor *visit, void *context);

@@ -1,9 +1,9 @@
 /* A checkpoint's tables, out of a journal and into one. See docs/format.md. */
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/path.h"
+#include "base/scope.h"
 #include "journal/checkpoint.h"
 #include "journal/clones.h"
 #include "journal/db.h"
@@ -17,7 +17,7 @@ static const char export_script[] =
 #include "journal/export.inc"
     "PRAGMA main.user_version = " G_STRINGIFY(CHECKPOINT_FORMAT) "; COMMIT";
 
-static const char import_script[] = "BEGIN;"
+static const char import_script[] =
 #include "journal/import.inc"
     ;
 
@@ -44,27 +44,20 @@ static char *attach_to_read(const char *path, const char *flags, const char *nam
     return g_strdup_printf("ATTACH 'file:%s?%s' AS %s", escaped, flags, name);
 }
 
-static void answer_flag(sqlite3_context *call, G_GNUC_UNUSED int count,
-                        G_GNUC_UNUSED sqlite3_value **values)
-{
-    sqlite3_result_int(call, sqlite3_user_data(call) != NULL);
-}
-
 /* A second connection keeps the state of its first read while the journal goes on. */
 struct error *export_begin(struct journal *journal, const char *path, bool is_base,
                            struct export **result)
 {
     TRY(db_commit_deferred(journal));
-    struct export *export = g_new0(struct export, 1);
-    export->path = g_strdup(path);
-    g_autofree char *attach = attach_to_read(journal->path, "mode=ro", "j");
-    g_autofree char *script = g_strconcat("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;",
-                                          attach, "; BEGIN; SELECT count(*) FROM j.settings", NULL);
+    struct export *export = NEW(struct export, .path = g_strdup(path));
+    g_autofree char *attach = attach_to_read(db_path(journal), "mode=ro", "j");
+    g_autofree char *script = g_strdup_printf(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; %s; CREATE TEMP VIEW kind AS "
+        "SELECT %d AS is_base; BEGIN; SELECT count(*) FROM j.settings",
+        attach, is_base);
     int code = sqlite3_open_v2(path, &export->db,
                                SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_URI, NULL);
     sqlite3_db_config(export->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    sqlite3_create_function(export->db, "is_base", 0, SQLITE_UTF8 | SQLITE_DETERMINISTIC,
-                            is_base ? export : NULL, answer_flag, NULL, NULL);
     code = code ? code : sqlite3_exec(export->db, script, NULL, NULL, NULL);
     if (code)
         return end_export(export, code);
@@ -125,10 +118,10 @@ static void is_name(sqlite3_context *call, G_GNUC_UNUSED int count, sqlite3_valu
 /* SQLite's complaints about the file must not be taken for damage of the journal. */
 static struct error *blame(struct journal *journal)
 {
-    int code = sqlite3_errcode(journal->db) & 0xff;
+    int code = sqlite3_errcode(db_handle(journal)) & 0xff;
     return code == SQLITE_FULL || code == SQLITE_IOERR
                ? db_error(journal)
-               : error_new(ERROR_DAMAGED, "%s", sqlite3_errmsg(journal->db));
+               : error_new(ERROR_DAMAGED, "%s", sqlite3_errmsg(db_handle(journal)));
 }
 
 static int take_number(void *number, G_GNUC_UNUSED int count, char **values,
@@ -142,7 +135,8 @@ static int take_number(void *number, G_GNUC_UNUSED int count, char **values,
 static struct error *ask(struct journal *journal, const char *script, int64_t *number)
 {
     *number = 0;
-    return sqlite3_exec(journal->db, script, take_number, number, NULL) ? blame(journal) : NULL;
+    return sqlite3_exec(db_handle(journal), script, take_number, number, NULL) ? blame(journal)
+                                                                               : NULL;
 }
 
 /* Views, triggers and computed columns would run the file's own code. */
@@ -177,22 +171,19 @@ static struct error *import_attached(struct journal *journal, int64_t commit)
     if (found != commit)
         return error_new(ERROR_DAMAGED, "it does not hold commit %" PRId64, commit);
     facts_from_events(journal, 0);
-    journal->changing = true;
-    return journal_end_transaction(journal, NULL);
+    return NULL;
 }
 
 struct error *checkpoint_import(struct journal *journal, const char *path, int64_t commit)
 {
     int64_t nothing;
     g_autofree char *attach = attach_to_read(path, "immutable=1", "c");
-    sqlite3_create_function(journal->db, "is_name", 1, SQLITE_UTF8 | SQLITE_DIRECTONLY, NULL,
+    sqlite3_create_function(db_handle(journal), "is_name", 1, SQLITE_UTF8 | SQLITE_DIRECTONLY, NULL,
                             is_name, NULL, NULL);
     TRY(db_script(journal, "PRAGMA cell_size_check = ON"));
     TRY(ask(journal, attach, &nothing));
-    struct error *error = import_attached(journal, commit);
-    if (!sqlite3_get_autocommit(journal->db))
-        sqlite3_exec(journal->db, "ROLLBACK", NULL, NULL, NULL);
+    struct error *error =
+        db_begin(journal) ?: journal_end_transaction(journal, import_attached(journal, commit));
     db_forget_caches(journal);
-    journal->id_bound = 0;
     return error_first(error, db_script(journal, "DETACH c; PRAGMA cell_size_check = OFF"));
 }

@@ -34,13 +34,15 @@ CREATE TABLE main.snapshots AS SELECT name, root, event FROM j.snapshots;
 
 CREATE TABLE main.history AS
 SELECT seq, time, op, path, to_path, ino, uid, pid, command, version, size, sha256, detail
-FROM j.history WHERE NOT is_base();
+FROM j.history WHERE NOT (SELECT is_base FROM kind);
 
 CREATE TABLE main.records AS
 SELECT number, time, writer, holder, claimed, hash, outcome_hash, last_event, events_hash
-FROM j.records WHERE NOT is_base() OR number = (SELECT max(number) FROM j.records);
+FROM j.records
+WHERE NOT (SELECT is_base FROM kind) OR number = (SELECT max(number) FROM j.records);
 
 CREATE TABLE main.steps AS SELECT record, seq, op, source, target, outcome, stamp, checked, cause
-FROM j.steps WHERE NOT is_base();
+FROM j.steps WHERE NOT (SELECT is_base FROM kind);
 
-CREATE TABLE main.attempts AS SELECT record, time, error FROM j.attempts WHERE NOT is_base();
+CREATE TABLE main.attempts AS SELECT record, time, error FROM j.attempts
+WHERE NOT (SELECT is_base FROM kind);

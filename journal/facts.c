@@ -64,14 +64,14 @@ static void find_leftovers(struct journal *journal, int64_t after)
 
 void facts_from_events(struct journal *journal, int64_t after)
 {
-    db_visit_events(journal,
-                    DB_QUERY(journal,
-                             "SELECT * FROM history WHERE seq > ? "
-                             "AND op IN ('conflict', 'set-aside', 'damage', 'lost', 'kept', "
-                             "'apply', 'checkpoint', 'prune', 'snapshot', 'snapshot-delete') "
-                             "ORDER BY seq",
-                             INT(after)),
-                    translate, journal);
+    events_visit_rows(journal,
+                      DB_QUERY(journal,
+                               "SELECT * FROM history WHERE seq > ? "
+                               "AND op IN ('conflict', 'set-aside', 'damage', 'lost', 'kept', "
+                               "'apply', 'checkpoint', 'prune', 'snapshot', 'snapshot-delete') "
+                               "ORDER BY seq",
+                               INT(after)),
+                      translate, journal);
     find_leftovers(journal, after);
 }
 

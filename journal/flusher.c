@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "base/blocking.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/pool.h"
@@ -62,8 +61,7 @@ static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED c
 static struct error *flush_log(struct flusher *flusher, bool rewrite, int64_t *commits)
 {
     struct journal *journal = flusher->journal;
-    journal_enter_briefly(journal);
-    journal->defers = false; /* one commit for the redo log and the mark */
+    db_enter(journal, false); /* one commit for the redo log and the mark */
     struct flush_mark mark = flush_mark_next(journal);
     /* On a full disk the flush must go on, with the mark left behind. */
     struct error *unmarked = journal_end_transaction(journal, NULL);
@@ -82,7 +80,8 @@ static struct error *flush_log(struct flusher *flusher, bool rewrite, int64_t *c
 
 struct error *journal_sync(struct journal *journal)
 {
-    struct flusher *flusher = journal->flusher;
+    struct flusher *flusher = DB_MEMORY(journal, STATE_FLUSHER, struct flusher);
+    g_assert(flusher->journal);
     blocking_begins();
     bool deferred = journal_has_deferred(journal); /* asked first, since a commit may end it */
     LOCKED(&flusher->lock);
@@ -97,7 +96,7 @@ struct error *journal_sync(struct journal *journal)
     pthread_mutex_unlock(&flusher->lock);
     struct error *error = flush_log(flusher, in_doubt, &commits);
     if (error && !in_doubt && !error_is(error, ERROR_DISK_FULL)) {
-        log_error(LOG_WARNING, error_wrap(error, "%s-wal is written again", journal->path));
+        log_error(LOG_WARNING, error_wrap(error, "%s-wal is written again", db_path(journal)));
         in_doubt = true;
         error = flush_log(flusher, in_doubt, &commits);
     }
@@ -112,7 +111,7 @@ struct error *journal_sync(struct journal *journal)
     if (error_is(error, ERROR_DISK_FULL))
         return error;
     /* It is the disk that is at fault, and not the content that the caller has at hand. */
-    return error_wrap(error_recode(error, ERROR_RETRYABLE), "%s-wal", journal->path);
+    return error_wrap(error_recode(error, ERROR_RETRYABLE), "%s-wal", db_path(journal));
 }
 
 /* SQLite takes the pages for copied, and would drop them from the log at a later backfill. So
@@ -127,7 +126,7 @@ static struct error *doubt_database(struct flusher *flusher)
     notice_add(journal, "damage", 0, "",
                "the disk has failed to write %s. Nothing is lost, but the journal's log grows "
                "until the next mount: check the disk, then mount again",
-               journal->path);
+               db_path(journal));
     return journal_end_transaction(journal, NULL);
 }
 
@@ -137,9 +136,9 @@ static struct error *copy_log(struct flusher *flusher, int *left)
     struct journal *journal = flusher->journal;
     int frames = 0, copied = 0;
     TRY(db_script(journal, ""));
-    if (sqlite3_wal_checkpoint_v2(journal->db, "main", SQLITE_CHECKPOINT_PASSIVE, &frames,
+    if (sqlite3_wal_checkpoint_v2(db_handle(journal), "main", SQLITE_CHECKPOINT_PASSIVE, &frames,
                                   &copied)) {
-        bool lost = sqlite3_extended_errcode(journal->db) == SQLITE_IOERR_FSYNC;
+        bool lost = sqlite3_extended_errcode(db_handle(journal)) == SQLITE_IOERR_FSYNC;
         struct error *error = db_error(journal);
         return error_first(error, lost ? doubt_database(flusher) : NULL);
     }
@@ -156,12 +155,12 @@ static struct error *copy_flushed_part(struct flusher *flusher, int *left)
     struct journal *journal = flusher->journal;
     g_autoptr(sqlite3) reader = NULL;
     sqlite3_file *database = NULL;
-    if (sqlite3_open_v2(journal->path, &reader, SQLITE_OPEN_READONLY, NULL) ||
+    if (sqlite3_open_v2(db_path(journal), &reader, SQLITE_OPEN_READONLY, NULL) ||
         sqlite3_db_config(reader, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) ||
         sqlite3_busy_timeout(reader, 10000) ||
         sqlite3_exec(reader, "BEGIN; PRAGMA user_version", NULL, NULL, NULL) ||
         sqlite3_file_control(reader, "main", SQLITE_FCNTL_FILE_POINTER, &database))
-        return error_new(ERROR_RETRYABLE, "%s: %s", journal->path, sqlite3_errmsg(reader));
+        return error_new(ERROR_RETRYABLE, "%s: %s", db_path(journal), sqlite3_errmsg(reader));
     TRY(journal_sync(journal));
     journal_enter(journal);
     TRY(journal_leave(journal, copy_log(flusher, left)));
@@ -177,7 +176,9 @@ static int64_t note_backfill(struct flusher *flusher)
     return flusher->frames_backfilled = flusher->frames;
 }
 
-/* What SQLite calls a checkpoint. */
+/* What SQLite calls a checkpoint. Its last part flushes under the journal's lock: the log starts
+ * afresh only if nothing is committed from its last flush until the database's is over, so those
+ * who commit would wait for both in any case. The rounds before keep that part short. */
 static struct error *backfill(struct flusher *flusher)
 {
     struct journal *journal = flusher->journal;
@@ -204,9 +205,10 @@ static struct error *report_damage(struct flusher *flusher)
 {
     struct journal *journal = flusher->journal;
     journal_enter(journal);
-    if (journal->damage && !flusher->damage_reported)
-        notice_add(journal, "damage", 0, "", "%s", journal->damage->message);
-    flusher->damage_reported = journal->damage != NULL;
+    const struct error *damage = db_damage(journal);
+    if (damage && !flusher->damage_reported)
+        notice_add(journal, "damage", 0, "", "%s", damage->message);
+    flusher->damage_reported = damage != NULL;
     return journal_leave(journal, NULL);
 }
 
@@ -219,7 +221,7 @@ static struct error *flush_all(struct flusher *flusher)
     flusher->marked = flusher->flushed;
     pthread_mutex_unlock(&flusher->lock);
     return is_new && fdatasync(flusher->mark_fd)
-               ? error_system(errno, "flush %s/" FLUSH_MARK, flusher->journal->directory)
+               ? error_system(errno, "flush %s/" FLUSH_MARK, journal_directory(flusher->journal))
                : NULL;
 }
 
@@ -241,29 +243,22 @@ static void run(void *argument)
     }
 }
 
-static void flusher_free(struct flusher *flusher)
-{
-    scope_close(&flusher->log_fd);
-    scope_close(&flusher->mark_fd);
-    g_free(flusher);
-}
-
 struct error *journal_start_flusher(struct journal *journal)
 {
-    g_autofree char *log = g_strconcat(journal->path, "-wal", NULL);
-    AUTO_CLOSE int directory = open(journal->directory, O_RDONLY | O_CLOEXEC);
-    struct flusher *flusher =
-        NEW(struct flusher, .journal = journal, .log_fd = open(log, O_RDWR | O_CLOEXEC),
-            .mark_fd = openat(directory, FLUSH_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
-            .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER,
-            .wake = PTHREAD_COND_INITIALIZER, .commits = 1, .log_in_doubt = true);
-    if (flusher->log_fd < 0 || flusher->mark_fd < 0 || fsync(directory)) {
-        struct error *error = error_system(errno, "flush %s", journal->directory);
-        flusher_free(flusher);
-        return error;
-    }
-    journal->flusher = flusher;
-    sqlite3_wal_hook(journal->db, note_commit, flusher);
+    struct flusher *flusher = DB_MEMORY(journal, STATE_FLUSHER, struct flusher);
+    AUTO_CLOSE int directory = open(journal_directory(journal), O_RDONLY | O_CLOEXEC);
+    *flusher = (struct flusher){
+        .journal = journal,
+        .log_fd = openat(directory, "journal.db-wal", O_RDWR | O_CLOEXEC),
+        .mark_fd = openat(directory, FLUSH_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .wake = PTHREAD_COND_INITIALIZER,
+        .commits = 1,
+        .log_in_doubt = true};
+    if (flusher->log_fd < 0 || flusher->mark_fd < 0 || fsync(directory))
+        return error_system(errno, "flush %s", journal_directory(journal));
+    sqlite3_wal_hook(db_handle(journal), note_commit, flusher);
     flusher->thread = pool_new(1);
     pool_submit(flusher->thread, run, flusher, false);
     return journal_sync(journal);
@@ -271,14 +266,16 @@ struct error *journal_start_flusher(struct journal *journal)
 
 void journal_stop_flusher(struct journal *journal)
 {
-    struct flusher *flusher = journal->flusher;
-    if (!flusher)
+    struct flusher *flusher = DB_MEMORY(journal, STATE_FLUSHER, struct flusher);
+    if (!flusher->journal)
         return;
     pthread_mutex_lock(&flusher->lock);
     flusher->stopping = true;
     pthread_cond_signal(&flusher->wake);
     pthread_mutex_unlock(&flusher->lock);
-    pool_free(flusher->thread);
-    sqlite3_wal_hook(journal->db, NULL, NULL);
-    flusher_free(g_steal_pointer(&journal->flusher));
+    g_clear_pointer(&flusher->thread, pool_free);
+    sqlite3_wal_hook(db_handle(journal), NULL, NULL);
+    scope_close(&flusher->log_fd);
+    scope_close(&flusher->mark_fd);
+    db_forget(journal, STATE_FLUSHER);
 }

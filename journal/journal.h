@@ -5,7 +5,7 @@
  *     journal_leave, unless it says otherwise.
  *  2. They do not return errors. The first failure is kept, later reads find nothing, and
  *     journal_end_transaction or journal_leave rolls back and returns it. So nothing that was read
- * may be acted on outside the journal until one of the two has succeeded.
+ *     may be acted on outside the journal until one of the two has succeeded.
  *  3. The lock is never held across a request to the store. */
 #pragma once
 
@@ -18,6 +18,7 @@
 #define JOURNAL_FORMAT 2
 
 struct journal;
+struct sqlite3_stmt;
 
 /* Takes the state directory's lock and opens or creates its journal. One that has lost flushed
  * changes is copied and reported: see damage.h. Called without the lock. */
@@ -29,8 +30,7 @@ struct error *journal_open_side(const struct journal *journal, struct journal **
 void journal_close(struct journal *journal);
 const char *journal_directory(const struct journal *journal);
 
-/* First has SQLite commit what was deferred, so that readers can use a side connection meanwhile.
- */
+/* First has SQLite commit what was deferred, so that readers can use a side connection. */
 void journal_enter(struct journal *journal);
 /* For work that is frequent and does not grow with the volume. Its commit is deferred: it survives
  * a killed daemon, but other connections see it only after the next journal_enter. See redo.h. */
@@ -43,8 +43,7 @@ bool journal_try_enter(struct journal *journal);
 /* For a caller that has run no statement since it entered. */
 void journal_leave_unused(struct journal *journal);
 
-/* Commits if both `error` and the journal's own failure are NULL; else rolls back and returns it.
- */
+/* Commits unless there is `error` or a failure of the journal; else rolls back and returns it. */
 struct error *journal_end_transaction(struct journal *journal,
                                       struct error *error) G_GNUC_WARN_UNUSED_RESULT;
 struct error *journal_leave(struct journal *journal, struct error *error) G_GNUC_WARN_UNUSED_RESULT;
@@ -64,3 +63,20 @@ char *setting_text(struct journal *journal, const char *name);
 int64_t setting_number(struct journal *journal, const char *name);
 void setting_set_text(struct journal *journal, const char *name, const char *value);
 void setting_set_number(struct journal *journal, const char *name, int64_t value);
+
+/* Hears of changes that do not come through the mount, just before they are made: of a name in the
+ * directory `ino`, or with a NULL name, of the inode itself. It runs under the journal's lock. This
+ * is a call upwards because the observer needs the rows as they were, and adds its own. */
+struct tree_observer {
+    void (*changing)(void *context, int64_t ino, const char *name);
+    void (*committing)(void *context);
+    void (*ended)(void *context, bool committed);
+    void *context;
+};
+
+void tree_observe(struct journal *journal, struct tree_observer observer);
+void tree_announce(struct journal *journal, int64_t ino, const char *name);
+
+/* Says so of all that the running transaction does. */
+void tree_change_behind_kernel(struct journal *journal);
+bool tree_is_changed_behind_kernel(const struct journal *journal);

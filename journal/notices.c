@@ -34,12 +34,12 @@ void notice_add(struct journal *journal, const char *op, int64_t ino, const char
 void notices_visit(struct journal *journal, int64_t after, int limit, event_visitor *visit,
                    void *context)
 {
-    db_visit_events(journal,
-                    DB_QUERY(journal,
-                             "SELECT * FROM (" SELECT_NOTICES "WHERE event > ? "
-                             "ORDER BY event DESC LIMIT ?) ORDER BY event",
-                             INT(after), INT(limit)),
-                    visit, context);
+    events_visit_rows(journal,
+                      DB_QUERY(journal,
+                               "SELECT * FROM (" SELECT_NOTICES "WHERE event > ? "
+                               "ORDER BY event DESC LIMIT ?) ORDER BY event",
+                               INT(after), INT(limit)),
+                      visit, context);
 }
 
 void rescue_notices_visit(struct journal *journal, int skipped, int limit, event_visitor *visit,
@@ -50,7 +50,7 @@ void rescue_notices_visit(struct journal *journal, int skipped, int limit, event
         "GROUP BY version, path "
         "HAVING last <= (SELECT event FROM notices ORDER BY event DESC LIMIT 1 OFFSET ?) "
         "ORDER BY last DESC LIMIT ?) ORDER BY event";
-    db_visit_events(journal, DB_QUERY(journal, query, INT(skipped), INT(limit)), visit, context);
+    events_visit_rows(journal, DB_QUERY(journal, query, INT(skipped), INT(limit)), visit, context);
 }
 
 char *notice_of_loss(struct journal *journal, int64_t after)

@@ -9,13 +9,13 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/damage.h"
 #include "journal/db.h"
 #include "journal/flusher.h"
 #include "journal/redo.h"
 #include "journal/references.h"
+#include "journal/rows.h"
 #include "journal/schema.h"
 #include "journal/torn_seals.h"
 #include "journal/wal.h"
@@ -46,19 +46,19 @@ static struct error *prepare_directory(const char *directory)
 }
 
 /* A file of its own, since closing any descriptor of the database would drop SQLite's locks. */
-static struct error *take_lock(struct journal *journal)
+static struct error *take_lock(const char *directory, int *fd)
 {
-    g_autofree char *path = g_build_filename(journal->directory, "lock", NULL);
-    journal->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (journal->lock_fd < 0)
+    g_autofree char *path = g_build_filename(directory, "lock", NULL);
+    *fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (*fd < 0)
         return error_system(errno, "%s", path);
     /* A daemon that was just killed or unmounted may need a moment to let go. */
-    for (int tries = 0; flock(journal->lock_fd, LOCK_EX | LOCK_NB); tries++) {
+    for (int tries = 0; flock(*fd, LOCK_EX | LOCK_NB); tries++) {
         if (tries == 100)
             return error_new(ERROR_IN_USE,
                              "another stagefs is using the state directory %s: unmount it, or "
                              "choose another with -o state=DIR",
-                             journal->directory);
+                             directory);
         clock_sleep(20 * MILLISECOND);
     }
     return NULL;
@@ -76,38 +76,24 @@ static struct error *check_format(struct journal *journal, int64_t *format)
     if (application != JOURNAL_APPLICATION_ID || *format < 1)
         return error_new(ERROR_DAMAGED,
                          "%s is not a stagefs journal: choose another directory with -o state=DIR",
-                         journal->path);
+                         db_path(journal));
     if (*format > JOURNAL_FORMAT)
         return error_new(ERROR_INVALID,
                          "%s has format %" PRId64 ", and this stagefs knows formats up to %d: "
                          "upgrade stagefs",
-                         journal->path, *format, JOURNAL_FORMAT);
+                         db_path(journal), *format, JOURNAL_FORMAT);
     return NULL;
 }
 
-static void disconnect_database(struct journal *journal)
+static struct error *connect_to_write(struct journal *journal, int64_t *format)
 {
-    journal->sole_writer = false;
-    g_hash_table_remove_all(journal->statements);
-    db_forget_caches(journal);
-    sqlite3_close(g_steal_pointer(&journal->db));
-}
-
-/* Changes no byte of the database or its log. */
-static struct error *connect_database(struct journal *journal, int64_t *format)
-{
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
-    if (sqlite3_open_v2(journal->path, &journal->db, flags, NULL))
-        return db_error(journal);
-    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    sqlite3_wal_autocheckpoint(journal->db, LONG_LOG); /* until a flusher takes over */
-    sqlite3_busy_timeout(journal->db, 10000);
-    return check_format(journal, format);
+    return db_connect(journal, "", SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE)
+               ?: check_format(journal, format);
 }
 
 static bool has_bytes(const struct journal *journal, const char *name)
 {
-    g_autofree char *path = g_build_filename(journal->directory, name, NULL);
+    g_autofree char *path = g_build_filename(journal_directory(journal), name, NULL);
     struct stat status;
     return stat(path, &status) == 0 && status.st_size > 0;
 }
@@ -122,13 +108,13 @@ static struct error *refuse_lost_database(const struct journal *journal)
                      "%s has a spool but has lost its journal.db. Move the directory aside, as the "
                      "spool may hold unpublished files, and mount with -o takeover to rebuild from "
                      "the store",
-                     journal->directory);
+                     journal_directory(journal));
 }
 
 static struct error *is_behind(struct journal *journal, int64_t format,
                                const struct flush_mark *mark, bool *behind)
 {
-    *behind = (format ? setting_number(journal, "flushes") : 0) < mark->flushes;
+    *behind = format ? journal_is_behind(journal, mark) : mark->flushes > 0;
     return journal_end_transaction(journal, NULL);
 }
 
@@ -141,8 +127,8 @@ static struct error *keep_damaged(struct journal *journal, const struct flush_ma
         db_fail_damaged(journal, "it has lost flushed changes, and the rest does not fit together");
     TRY(journal_end_transaction(journal, NULL));
     g_autofree char *name = damaged_copy_name(mark);
-    disconnect_database(journal);
-    return damage_keep_copy(journal, name) ?: connect_database(journal, format);
+    db_disconnect(journal);
+    return damage_keep_copy(journal, name) ?: connect_to_write(journal, format);
 }
 
 static struct error *undo_torn_seals(struct journal *journal, GArray *torn, int64_t *format)
@@ -151,28 +137,32 @@ static struct error *undo_torn_seals(struct journal *journal, GArray *torn, int6
     TRY(torn_seals_find(journal, torn, &frames));
     if (torn->len == 0)
         return NULL;
-    disconnect_database(journal);
-    TRY(torn_seals_undo(journal, frames) ?: connect_database(journal, format));
+    db_disconnect(journal);
+    TRY(torn_seals_undo(journal, frames) ?: connect_to_write(journal, format));
     g_array_set_size(torn, 0);
     return *format ? torn_seals_find(journal, torn, &frames) ?: torn_seals_set_aside(journal, torn)
                    : NULL;
 }
 
 /* Entries may have taken references in the name of their process, which has ended. */
-static struct error *replay_redo_log(struct journal *journal)
+static struct error *replay_redo_log(struct journal *journal, struct redo *redo)
 {
-    journal->sole_writer = true;
+    struct error *error = references_open(journal);
+    tree_add_functions(journal);
+    rows_watch(journal);
+    db_become_sole_writer(journal, redo);
     references_drop_all(journal);
-    return journal_end_transaction(journal, NULL);
+    return error_first(error, journal_end_transaction(journal, NULL));
 }
 
 static struct error *open_database(struct journal *journal)
 {
-    struct flush_mark mark = flush_mark_read(journal->directory);
+    struct flush_mark mark = flush_mark_read(journal_directory(journal));
     g_autoptr(GArray) torn = g_array_new(FALSE, FALSE, sizeof(int64_t));
     int64_t format;
     bool behind;
-    TRY(refuse_lost_database(journal) ?: connect_database(journal, &format));
+    struct redo *redo;
+    TRY(refuse_lost_database(journal) ?: connect_to_write(journal, &format));
     TRY(is_behind(journal, format, &mark, &behind));
     if (behind)
         TRY(keep_damaged(journal, &mark, &format));
@@ -181,45 +171,12 @@ static struct error *open_database(struct journal *journal)
     TRY(db_script(journal, pragmas));
     if (format < JOURNAL_FORMAT)
         TRY(format ? schema_migrate(journal) : schema_create(journal));
-    TRY(references_open(journal) ?: redo_open(journal, true, &journal->redo));
-    TRY(replay_redo_log(journal));
+    TRY(redo_open(journal, true, &redo) ?: replay_redo_log(journal, redo));
     backlog_open(journal);
     if (behind)
         damage_record(journal, &mark);
     torn_seals_report(journal, torn);
     return journal_end_transaction(journal, NULL);
-}
-
-static void finalize(void *statement)
-{
-    sqlite3_finalize(statement);
-}
-
-/* Counting memory takes a global lock at every allocation. */
-static void configure_sqlite(void)
-{
-    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-}
-
-static struct journal *journal_new(const char *directory)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, configure_sqlite);
-    struct journal *journal = g_new(struct journal, 1);
-    *journal = (struct journal){
-        .readers_lock = PTHREAD_MUTEX_INITIALIZER,
-        .readable = PTHREAD_COND_INITIALIZER,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .directory = g_strdup(directory),
-        .path = g_build_filename(directory, "journal.db", NULL),
-        .lock_fd = -1,
-        .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize),
-        .tree_paths = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-        .place_paths = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-        .place_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-        .busy_paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-    };
-    return journal;
 }
 
 static struct error *hand_over(struct journal *journal, struct error *error,
@@ -235,75 +192,55 @@ static struct error *hand_over(struct journal *journal, struct error *error,
 struct error *journal_open(const char *directory, struct journal **result)
 {
     TRY(prepare_directory(directory));
-    struct journal *journal = journal_new(directory);
-    struct error *error = take_lock(journal);
-    return hand_over(journal, error ? error : open_database(journal), result);
+    int lock_fd;
+    struct error *error = take_lock(directory, &lock_fd);
+    struct journal *journal = db_new(directory, lock_fd);
+    return hand_over(journal, error ?: open_database(journal), result);
 }
 
 /* What a killed daemon has left in the redo log is replayed into a copy. */
 static struct error *catch_up_with_redo_log(struct journal *journal)
 {
-    TRY(redo_open(journal, false, &journal->redo));
-    if (!journal_has_deferred(journal))
-        return NULL;
-    struct redo *redo = g_steal_pointer(&journal->redo);
-    struct error *error = db_switch_to_copy(journal) ?: references_open(journal);
-    journal->redo = redo;
-    TRY(error ?: replay_redo_log(journal));
-    return db_script(journal, "PRAGMA query_only = ON");
+    struct redo *redo;
+    TRY(redo_open(journal, false, &redo));
+    struct error *error = redo_has_entries(redo) ? db_switch_to_copy(journal) : NULL;
+    if (!error && redo_has_entries(redo))
+        return replay_redo_log(journal, redo);
+    redo_close(redo);
+    return error;
 }
 
 /* Beside a daemon, SQLite's shared index keeps reads consistent. Without one, that index would be
  * rebuilt on the disk, so it is kept in memory, and the lock keeps a daemon from starting. */
-static struct error *connect_to_read(struct journal *journal)
+static struct error *connect_to_read(struct journal *journal, bool in_use)
 {
-    g_autofree char *lock = g_build_filename(journal->directory, "lock", NULL),
-                    *wal = g_strconcat(journal->path, "-wal", NULL);
-    journal->lock_fd = open(lock, O_RDONLY | O_CLOEXEC);
-    bool in_use = journal->lock_fd >= 0 && flock(journal->lock_fd, LOCK_SH | LOCK_NB);
-    g_autofree char *escaped = g_uri_escape_string(journal->path, "/", FALSE);
-    g_autofree char *uri = g_strconcat("file:", escaped,
-                                       in_use              ? ""
-                                       : access(wal, F_OK) ? "?immutable=1"
-                                                           : "?vfs=unix-none",
-                                       NULL);
-    if (sqlite3_open_v2(uri, &journal->db,
-                        SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL))
-        return db_error(journal);
-    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    sqlite3_busy_timeout(journal->db, 10000);
+    const char *alone = has_bytes(journal, "journal.db-wal") ? "vfs=unix-none" : "immutable=1";
+    TRY(db_connect(journal, in_use ? "" : alone, SQLITE_OPEN_READONLY));
     if (!in_use)
         TRY(db_script(journal, "PRAGMA locking_mode = EXCLUSIVE"));
-    struct flush_mark mark = flush_mark_read(journal->directory);
+    struct flush_mark mark = flush_mark_read(journal_directory(journal));
     int64_t format;
-    TRY(check_format(journal, &format) ?: is_behind(journal, format, &mark, &journal->is_behind));
-    if (journal->is_behind)
+    bool behind;
+    TRY(check_format(journal, &format) ?: is_behind(journal, format, &mark, &behind));
+    if (behind)
         log_say(LOG_WARNING,
                 "the journal %s is damaged: it has lost changes that were flushed. A mount sets "
                 "aside what is left of them",
-                journal->path);
+                db_path(journal));
     if (format == JOURNAL_FORMAT && !in_use)
-        return catch_up_with_redo_log(journal);
-    if (!format || format == JOURNAL_FORMAT)
-        return NULL;
-    TRY(db_switch_to_copy(journal) ?: schema_migrate(journal));
+        TRY(catch_up_with_redo_log(journal));
+    if (format && format < JOURNAL_FORMAT)
+        TRY(db_switch_to_copy(journal) ?: schema_migrate(journal));
     return db_script(journal, "PRAGMA query_only = ON");
 }
 
 struct error *journal_open_to_read(const char *directory, struct journal **result)
 {
-    struct journal *journal = journal_new(directory);
-    return hand_over(journal, connect_to_read(journal), result);
-}
-
-struct error *journal_open_side(const struct journal *journal, struct journal **result)
-{
-    struct journal *side = journal_new(journal->directory);
-    side->is_side = true;
-    int code =
-        sqlite3_open_v2(side->path, &side->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL)
-            ?: sqlite3_busy_timeout(side->db, 10000);
-    return hand_over(side, code ? db_error(side) : NULL, result);
+    g_autofree char *lock = g_build_filename(directory, "lock", NULL);
+    int lock_fd = open(lock, O_RDONLY | O_CLOEXEC);
+    bool in_use = lock_fd >= 0 && flock(lock_fd, LOCK_SH | LOCK_NB);
+    struct journal *journal = db_new(directory, lock_fd);
+    return hand_over(journal, connect_to_read(journal, in_use), result);
 }
 
 void journal_close(struct journal *journal)
@@ -311,21 +248,5 @@ void journal_close(struct journal *journal)
     if (!journal)
         return;
     journal_stop_flusher(journal);
-    disconnect_database(journal);
-    redo_close(journal->redo);
-    error_free(journal->damage);
-    scope_close(&journal->lock_fd);
-    g_hash_table_unref(journal->statements);
-    g_hash_table_unref(journal->tree_paths);
-    g_hash_table_unref(journal->place_paths);
-    g_hash_table_unref(journal->place_ids);
-    g_hash_table_unref(journal->busy_paths);
-    g_free(journal->directory);
-    g_free(journal->path);
-    g_free(journal);
-}
-
-const char *journal_directory(const struct journal *journal)
-{
-    return journal->directory;
+    db_free(journal);
 }

@@ -39,11 +39,6 @@ static bool has_outcome(const struct operation *operation, const char *outcome)
     return g_strcmp0(operation->outcome, outcome) == 0;
 }
 
-static void forget_targets(struct journal *journal)
-{
-    g_clear_pointer(&journal->targets, g_ptr_array_unref);
-}
-
 void operation_put(struct journal *journal, struct operation *operation)
 {
     operation->id = operation->id ? operation->id : journal_new_id(journal);
@@ -53,10 +48,8 @@ void operation_put(struct journal *journal, struct operation *operation)
            TEXT(operation->kind), TEXT(operation->key), TEXT(operation->plan),
            ID(operation->first_event), ID(operation->last_event), TEXT(operation->outcome),
            TEXT(operation->cause));
-    if (has_outcome(operation, OUTCOME_DONE) || has_outcome(operation, OUTCOME_LOST)) {
+    if (has_outcome(operation, OUTCOME_DONE) || has_outcome(operation, OUTCOME_LOST))
         DB_RUN(journal, "DELETE FROM promotion_targets WHERE operation = ?", INT(operation->id));
-        forget_targets(journal);
-    }
 }
 
 void operation_conclude(struct journal *journal, struct operation *operation, int64_t before,
@@ -99,7 +92,7 @@ GHashTable *operations_inodes_after(struct journal *journal, int64_t seq)
              "SELECT ino FROM operations CROSS JOIN operation_changes ON operation = id "
              "WHERE last_event > ? AND ino IS NOT NULL",
              INT(seq))
-        g_hash_table_add(inodes, GSIZE_TO_POINTER(db_int(row, 0)));
+        g_hash_table_add(inodes, KEY(db_int(row, 0)));
     return inodes;
 }
 
@@ -143,8 +136,7 @@ static void reach_load(struct journal *journal, int64_t operation, struct reach 
              "SELECT path, to_path, ino, moves FROM operation_changes WHERE operation = ?",
              INT(operation)) {
         bool moves = db_int(row, 3);
-        g_hash_table_add(moves ? reach->moved_inodes : reach->inodes,
-                         GSIZE_TO_POINTER(db_int(row, 2)));
+        g_hash_table_add(moves ? reach->moved_inodes : reach->inodes, KEY(db_int(row, 2)));
         for (int column = 0; column < 2 && db_text(row, column); column++)
             g_hash_table_add(moves ? reach->moved_paths : reach->paths,
                              g_strdup(db_text(row, column) + 1));
@@ -157,11 +149,11 @@ static bool reaches(struct journal *journal, const struct operation *operation, 
 {
     if (!reach->inodes)
         reach_load(journal, operation->id, reach);
-    if ((ino && g_hash_table_contains(reach->inodes, GSIZE_TO_POINTER(ino))) ||
+    if ((ino && g_hash_table_contains(reach->inodes, KEY(ino))) ||
         g_hash_table_contains(reach->paths, path))
         return true;
     for (int depth = 0; ino && depth <= TREE_MAX_DEPTH; ino = tree_parent(journal, ino), depth++)
-        if (g_hash_table_contains(reach->moved_inodes, GSIZE_TO_POINTER(ino)))
+        if (g_hash_table_contains(reach->moved_inodes, KEY(ino)))
             return true;
     for (g_autofree char *above = g_strdup(path); *above; path_pop(above))
         if (g_hash_table_contains(reach->moved_paths, above))
@@ -248,17 +240,7 @@ void operations_settle(struct journal *journal)
 void promotion_watch_target(struct journal *journal, int64_t id, const char *path)
 {
     DB_RUN(journal, "REPLACE INTO promotion_targets VALUES (?, ?, 0)", INT(id), TEXT(path));
-    forget_targets(journal);
-}
-
-static const GPtrArray *watched_targets(struct journal *journal)
-{
-    if (journal->targets)
-        return journal->targets;
-    journal->targets = g_ptr_array_new_with_free_func(g_free);
-    FOR_ROWS(row, journal, "SELECT path FROM promotion_targets WHERE NOT superseded")
-        g_ptr_array_add(journal->targets, g_strdup(db_text(row, 0) ?: ""));
-    return journal->targets;
+    db_forget(journal, CACHE_NO_TARGETS);
 }
 
 static bool overlaps(const char *changed, const char *target)
@@ -269,21 +251,19 @@ static bool overlaps(const char *changed, const char *target)
 void promotions_note_change(struct journal *journal, const struct event *change)
 {
     static const char *const replacing[] = {"write", "unlink", "rmdir", "rename", "exchange", NULL};
-    const GPtrArray *targets = watched_targets(journal);
-    if (targets->len == 0 || !g_strv_contains(replacing, change->op))
+    bool *none = DB_MEMORY(journal, CACHE_NO_TARGETS, bool);
+    if (*none || !g_strv_contains(replacing, change->op))
         return;
-    bool any = false;
-    FOR_EACH(char, target, targets) {
-        if (!overlaps(change->path, target) && !overlaps(change->to, target))
-            continue;
-        DB_RUN(journal,
-               "UPDATE promotion_targets SET superseded = 1 WHERE path = ? "
-               "AND (SELECT last_event FROM operations WHERE id = operation) < ?",
-               TEXT(target), INT(change->seq));
-        any = true;
+    *none = true;
+    FOR_ROWS(row, journal,
+             "SELECT operation, ifnull(path, '') FROM promotion_targets WHERE NOT superseded") {
+        *none = false;
+        if (overlaps(change->path, db_text(row, 1)) || overlaps(change->to, db_text(row, 1)))
+            DB_RUN(journal,
+                   "UPDATE promotion_targets SET superseded = 1 WHERE operation = ? "
+                   "AND (SELECT last_event FROM operations WHERE id = operation) < ?",
+                   INT(db_int(row, 0)), INT(change->seq));
     }
-    if (any)
-        forget_targets(journal);
 }
 
 bool operation_is_superseded(struct journal *journal, const struct operation *operation)

@@ -64,5 +64,5 @@ void operations_settle(struct journal *journal);
  * known until the promotion is done. */
 bool operation_is_superseded(struct journal *journal, const struct operation *operation);
 void promotion_watch_target(struct journal *journal, int64_t id, const char *path);
-/* For each change of a user's. It runs no statement unless it concerns such a target. */
+/* For each change of a user's. It runs no statement while there is no such target. */
 void promotions_note_change(struct journal *journal, const struct event *change);

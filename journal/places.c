@@ -1,15 +1,21 @@
 #include "journal/places.h"
 
 #include "base/clock.h"
-#include "base/path.h"
+#include "base/scope.h"
 #include "journal/db.h"
 #include "journal/facts.h"
-#include "journal/tree.h"
 
 #define ROOT_PLACE 1
 #define SELECT_PLACES                                                                              \
     "SELECT parent, name, kind, ino, version, size, mtime, stamp, pack_offset, upload, target, "   \
     "noted, checked FROM places "
+
+static void cache_put(GHashTable *cache, void *key, void *value)
+{
+    if (g_hash_table_size(cache) >= MOST_CACHED_PATHS)
+        g_hash_table_remove_all(cache);
+    g_hash_table_insert(cache, key, value);
+}
 
 static int64_t subdirectory_id(struct journal *journal, int64_t parent, const char *name,
                                bool create)
@@ -28,7 +34,8 @@ static int64_t directory_id(struct journal *journal, const char *path, bool crea
 {
     if (!*path)
         return ROOT_PLACE;
-    int64_t id = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(journal->place_ids, path));
+    GHashTable *ids = db_numbers_by_path(journal, CACHE_PLACE_IDS);
+    int64_t id = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(ids, path));
     if (id)
         return id;
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
@@ -36,7 +43,7 @@ static int64_t directory_id(struct journal *journal, const char *path, bool crea
     for (char **name = names; id && *name; name++)
         id = subdirectory_id(journal, id, *name, create);
     if (id)
-        db_cache_put(journal->place_ids, g_strdup(path), GSIZE_TO_POINTER(id));
+        cache_put(ids, g_strdup(path), KEY(id));
     return id;
 }
 
@@ -48,7 +55,8 @@ static int64_t parent_id(struct journal *journal, const char *path, bool create)
 
 static const char *directory_path(struct journal *journal, int64_t id)
 {
-    const char *known = g_hash_table_lookup(journal->place_paths, GSIZE_TO_POINTER(id));
+    GHashTable *paths = db_paths_by_number(journal, CACHE_PLACE_PATHS);
+    const char *known = g_hash_table_lookup(paths, KEY(id));
     if (known || id <= ROOT_PLACE)
         return known ? known : "";
     char *path = g_strdup("");
@@ -62,30 +70,21 @@ static const char *directory_path(struct journal *journal, int64_t id)
     }
     if (at != ROOT_PLACE)
         db_fail_damaged(journal, "a directory of the store has no parent");
-    db_cache_put(journal->place_paths, GSIZE_TO_POINTER(id), path);
+    cache_put(paths, KEY(id), path);
     return path;
 }
 
 static GPtrArray *collect(struct journal *journal, sqlite3_stmt *row)
 {
     GPtrArray *places = places_new();
-    while (db_next(journal, row)) {
-        struct place *place = g_new(struct place, 1);
-        *place = (struct place){path_join(directory_path(journal, db_int(row, 0)), db_text(row, 1)),
-                                db_int(row, 2),
-                                db_int(row, 3),
-                                db_int(row, 4),
-                                db_int(row, 5),
-                                db_int(row, 6),
-                                g_strdup(db_text(row, 7)),
-                                db_int(row, 8),
-                                g_strdup(db_text(row, 9)),
-                                g_strdup(db_text(row, 10)),
-                                db_int(row, 11),
-                                g_strcmp0(db_text(row, 12), "sha256") == 0};
-        g_ptr_array_add(places, place);
-    }
-    sqlite3_reset(row);
+    while (db_next(journal, row))
+        g_ptr_array_add(places,
+                        NEW(struct place,
+                            path_join(directory_path(journal, db_int(row, 0)), db_text(row, 1)),
+                            db_int(row, 2), db_int(row, 3), db_int(row, 4), db_int(row, 5),
+                            db_int(row, 6), g_strdup(db_text(row, 7)), db_int(row, 8),
+                            g_strdup(db_text(row, 9)), g_strdup(db_text(row, 10)), db_int(row, 11),
+                            g_strcmp0(db_text(row, 12), "sha256") == 0));
     return places;
 }
 
@@ -100,8 +99,8 @@ struct place *place_get(struct journal *journal, const char *path)
 
 static void forget_directories(struct journal *journal)
 {
-    g_hash_table_remove_all(journal->place_ids);
-    g_hash_table_remove_all(journal->place_paths);
+    db_forget(journal, CACHE_PLACE_IDS);
+    db_forget(journal, CACHE_PLACE_PATHS);
 }
 
 /* The row at a path, and whether it is a directory. */
@@ -253,4 +252,22 @@ GPtrArray *uploads_abandoned(struct journal *journal)
         g_ptr_array_add(uploads, place_copy(&upload));
     }
     return uploads;
+}
+
+void scratch_remember(struct journal *journal, const char *key)
+{
+    DB_RUN(journal, "REPLACE INTO scratch VALUES (?)", TEXT(key));
+}
+
+void scratch_forget(struct journal *journal, const char *key)
+{
+    DB_RUN(journal, "DELETE FROM scratch WHERE key = ?", TEXT(key));
+}
+
+GPtrArray *scratch_remembered(struct journal *journal)
+{
+    GPtrArray *keys = g_ptr_array_new_with_free_func(g_free);
+    FOR_ROWS(row, journal, "SELECT key FROM scratch")
+        g_ptr_array_add(keys, g_strdup(db_text(row, 0)));
+    return keys;
 }

@@ -9,8 +9,7 @@ struct place *place_get(struct journal *journal, const char *path);
 void place_put(struct journal *journal, const struct place *place);
 /* Replaces a coarse or outdated stamp, if the row still has that version. */
 void place_refine_stamp(struct journal *journal, const struct place *place, const char *stamp);
-/* Renews `noted`, if the row still has that version. An earlier check by hash does not count then.
- */
+/* Renews `noted` and ends an earlier check by hash, if the row still has that version. */
 void place_note_seen(struct journal *journal, const struct place *place);
 /* These two take along everything below. */
 void place_remove(struct journal *journal, const char *path);
@@ -34,6 +33,17 @@ void upload_remember(struct journal *journal, const char *id, const char *key);
 void upload_forget(struct journal *journal, const char *id);
 /* Those that no place names, as struct place with `upload` and `target` set. */
 GPtrArray *uploads_abandoned(struct journal *journal);
+
+/* A scratch entry shows whether two paths lead to one directory: it is made through one and looked
+ * for through the other. It is a directory that holds one empty file, because a share may write
+ * files back late, and an object store has no directories. */
+#define SCRATCH_PREFIX ".stagefs-scratch-"
+#define SCRATCH_FILE "empty"
+
+/* The daemon notes those that it makes, so that the next mount removes what a crash has left. */
+void scratch_remember(struct journal *journal, const char *key);
+void scratch_forget(struct journal *journal, const char *key);
+GPtrArray *scratch_remembered(struct journal *journal);
 
 /* While a step runs, the mirror and the store disagree about its paths. Such a path is busy, and
  * whoever reads or lists the store keeps a watch to learn whether that spoiled the answer. */

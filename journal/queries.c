@@ -4,6 +4,7 @@
 
 #include "journal/db.h"
 #include "journal/steps.h"
+#include "journal/tree.h"
 
 /* Each followed name costs time at every rename in history. */
 #define MOST_FOLLOWED 64
@@ -108,18 +109,19 @@ void events_search(struct journal *journal, const struct event_filter *filter, e
     }
     g_string_append_c(list, ']');
     bool are_few = g_hash_table_size(inodes) <= 4 * HISTORY_PAGE;
-    db_visit_history(journal, 0, last, are_few ? list->str : NULL, consider, &search);
+    events_visit_pages(journal, 0, last, are_few ? list->str : NULL, consider, &search);
 }
 
 void events_of_notices_visit(struct journal *journal, int limit, event_visitor *visit,
                              void *context)
 {
-    db_visit_events(journal,
-                    DB_QUERY(journal,
-                             "SELECT * FROM history WHERE seq IN "
-                             "(SELECT event FROM notices ORDER BY event DESC LIMIT ?) ORDER BY seq",
-                             INT(limit)),
-                    visit, context);
+    events_visit_rows(
+        journal,
+        DB_QUERY(journal,
+                 "SELECT * FROM history WHERE seq IN "
+                 "(SELECT event FROM notices ORDER BY event DESC LIMIT ?) ORDER BY seq",
+                 INT(limit)),
+        visit, context);
 }
 
 void events_span(struct journal *journal, int64_t *first, int64_t *last)

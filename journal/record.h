@@ -31,7 +31,8 @@ void record_text_put(struct journal *journal, int64_t number, const GPtrArray *p
 /* NULL if the journal does not have it. */
 GBytes *record_text_get(struct journal *journal, int64_t number);
 
-/* Notes a failed request under the commit that it holds up. Each commit takes a limited number. */
+/* Notes a failed request under the commit that it holds up, whose note carries it to the store.
+ * Each commit takes a limited number. */
 void attempt_add(struct journal *journal, const char *error);
 /* Its note is about to be written, so later ones belong to the next commit. */
 void attempts_close(struct journal *journal, int64_t number);

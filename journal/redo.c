@@ -49,23 +49,27 @@ static bool take_entry(struct redo *redo)
 
 struct error *redo_open(struct journal *journal, bool to_write, struct redo **result)
 {
-    g_autofree char *path = g_build_filename(journal->directory, REDO_LOG, NULL);
+    g_autofree char *path = g_build_filename(journal_directory(journal), REDO_LOG, NULL);
     uint64_t epoch = setting_number(journal, "epoch");
     TRY(journal_end_transaction(journal, NULL));
     int fd = open(path, (to_write ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
     if (fd < 0 && (to_write || errno != ENOENT))
         return error_system(errno, "%s", path);
-    struct redo *redo = *result =
+    struct redo *redo =
         NEW(struct redo, .fd = fd, .bytes = g_byte_array_sized_new(LONGEST_LOG), .chain = epoch);
     ssize_t size = fd < 0 ? 0 : pread(fd, redo->bytes->data, LONGEST_LOG, 0);
-    if (size < 0)
-        return error_system(errno, "%s", path);
+    if (size < 0) {
+        struct error *error = error_system(errno, "%s", path);
+        redo_close(redo);
+        return error;
+    }
     g_byte_array_set_size(redo->bytes, size);
     while (epoch && take_entry(redo)) {
     }
     g_byte_array_set_size(redo->bytes, redo->end);
     /* After a power cut, what lies behind them may belong to a later state. */
     redo->chain = 0;
+    *result = redo;
     return NULL;
 }
 

@@ -21,8 +21,6 @@
 
 #define REDO_LOG "journal.redo"
 
-struct redo;
-
 /* Loads the entries that the database lacks. With `to_write` it creates the file if need be. */
 struct error *redo_open(struct journal *journal, bool to_write, struct redo **redo);
 void redo_close(struct redo *redo);

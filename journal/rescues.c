@@ -47,7 +47,6 @@ static GArray *collect(struct journal *journal, sqlite3_stmt *row)
                                 db_int(row, 4), db_int(row, 5), db_int(row, 6)};
         g_array_append_val(rescues, rescue);
     }
-    sqlite3_reset(row);
     return rescues;
 }
 

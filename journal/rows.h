@@ -9,6 +9,9 @@
 #include "journal/journal.h"
 #include "model/version.h"
 
+/* For a connection that becomes the sole writer. */
+void rows_watch(struct journal *journal);
+
 /* Each gives the slot for that number, or NULL if there is no cache or the transaction has failed.
  * A slot that has another number is free to be filled. */
 struct node *rows_node(struct journal *journal, int64_t ino);

@@ -45,68 +45,57 @@ static int add_statement(void *script, G_GNUC_UNUSED int count, char **values,
 }
 
 /* After a failure SQLite may have ended the transaction, and each statement would commit. */
-static struct error *run(struct journal *journal, const char *script)
+static void run(struct journal *journal, const char *script)
 {
-    if (journal->failure)
-        return error_copy(journal->failure);
-    return sqlite3_exec(journal->db, script, NULL, NULL, NULL) ? db_error(journal) : NULL;
+    if (!journal_has_failed(journal) && sqlite3_exec(db_handle(journal), script, NULL, NULL, NULL))
+        db_fail(journal);
 }
 
-static struct error *run_generated(struct journal *journal, const char *const *queries)
+static void run_generated(struct journal *journal, const char *const *queries)
 {
     for (; *queries; queries++) {
         g_autoptr(GString) script = g_string_new(NULL);
-        if (sqlite3_exec(journal->db, *queries, add_statement, script, NULL))
-            return db_error(journal);
-        TRY(run(journal, script->str));
+        FOR_ROWS(row, journal, *queries)
+            g_string_append_printf(script, "%s;", db_text(row, 0));
+        run(journal, script->str);
     }
-    return NULL;
 }
 
-/* Fills the temporary table `wanted` with the sqlite_schema of a new journal. */
-static struct error *describe_wanted(struct journal *journal)
+/* A script that fills the temporary table `wanted` with the sqlite_schema of a new journal. */
+static struct error *describe_wanted(GString *script)
 {
     sqlite3 *fresh = NULL;
-    g_autoptr(GString) script = g_string_new("CREATE TEMP TABLE wanted (type, name, sql);");
-    int code = sqlite3_open(":memory:", &fresh) ?: sqlite3_exec(fresh, schema, NULL, NULL, NULL);
-    code = code
-               ?: sqlite3_exec(fresh,
-                               "SELECT format('INSERT INTO wanted VALUES (%Q, %Q, %Q)', type, "
-                               "name, sql) FROM sqlite_schema WHERE sql IS NOT NULL",
-                               add_statement, script, NULL);
+    g_autofree char *query =
+        g_strconcat(schema,
+                    "SELECT format('INSERT INTO wanted VALUES (%Q, %Q, %Q)', type, name, sql) FROM "
+                    "sqlite_schema WHERE sql IS NOT NULL",
+                    NULL);
+    int code =
+        sqlite3_open(":memory:", &fresh) ?: sqlite3_exec(fresh, query, add_statement, script, NULL);
     sqlite3_close(fresh);
-    return code ? error_new(ERROR_RETRYABLE, "%s: %s", journal->path, sqlite3_errstr(code))
-                : run(journal, script->str);
-}
-
-static struct error *migrate(struct journal *journal)
-{
-    TRY(describe_wanted(journal));
-    TRY(run_generated(journal, before_script));
-    TRY(run(journal, from_format_1));
-    clones_migrate(journal);
-    TRY(run_generated(journal, after_script));
-    TRY(run(journal, "DROP TABLE wanted"));
-    facts_from_format_1(journal);
-    return NULL;
-}
-
-static struct error *finish(struct journal *journal, struct error *error)
-{
-    journal->changing = true;
-    return journal_end_transaction(journal,
-                                   error ? error : run(journal, SET_APPLICATION SET_FORMAT));
+    return code ? error_new(ERROR_RETRYABLE, "migrate the journal: %s", sqlite3_errstr(code))
+                : NULL;
 }
 
 struct error *schema_create(struct journal *journal)
 {
-    TRY(db_script(journal, "BEGIN"));
-    return finish(journal, run(journal, schema));
+    TRY(db_begin(journal));
+    run(journal, schema);
+    run(journal, SET_APPLICATION SET_FORMAT);
+    return journal_end_transaction(journal, NULL);
 }
 
 struct error *schema_migrate(struct journal *journal)
 {
-    TRY(db_script(journal, "BEGIN"));
-    return error_wrap(finish(journal, migrate(journal)), "migrate the journal to format %d",
+    g_autoptr(GString) wanted = g_string_new("CREATE TEMP TABLE wanted (type, name, sql);");
+    TRY(describe_wanted(wanted) ?: db_begin(journal));
+    run(journal, wanted->str);
+    run_generated(journal, before_script);
+    run(journal, from_format_1);
+    clones_migrate(journal);
+    run_generated(journal, after_script);
+    run(journal, "DROP TABLE wanted;" SET_FORMAT);
+    facts_from_format_1(journal);
+    return error_wrap(journal_end_transaction(journal, NULL), "migrate the journal to format %d",
                       JOURNAL_FORMAT);
 }

@@ -1,13 +1,14 @@
 #include "journal/seals.h"
 
 #include "journal/db.h"
+#include "journal/tree.h"
 
 void pending_seal_add(struct journal *journal, struct pending_seal *seal)
 {
     DB_RUN(journal, "INSERT INTO seals VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", INT(seal->ino),
            INT(seal->version), INT(seal->mtime), INT(seal->ctime), INT(seal->author.uid),
            INT(seal->author.pid), TEXT(seal->author.command), INT(seal->killed));
-    seal->number = sqlite3_last_insert_rowid(journal->db);
+    seal->number = sqlite3_last_insert_rowid(db_handle(journal));
     DB_RUN(journal, "INSERT INTO refs (version, kind, holder) VALUES (?, 'seal', ?)",
            INT(seal->version), INT(seal->number));
 }
@@ -55,7 +56,7 @@ void lost_write_delete(struct journal *journal, int64_t parent, const char *name
 
 GPtrArray *lost_writes(struct journal *journal)
 {
-    return db_entries(journal,
-                      DB_QUERY(journal, "SELECT parent, name, NULL, 0 FROM lost_writes "
-                                        "CROSS JOIN nodes ON ino = parent WHERE nlink > 0"));
+    return entries_from(journal,
+                        DB_QUERY(journal, "SELECT parent, name, NULL, 0 FROM lost_writes "
+                                          "CROSS JOIN nodes ON ino = parent WHERE nlink > 0"));
 }

@@ -30,16 +30,19 @@ void journal_raise_id_bound(struct journal *journal, int64_t bound)
 {
     if (bound > journal_id_bound(journal))
         setting_set_number(journal, "id_bound", bound);
-    journal->next_id = MAX(journal->next_id, bound);
+    int64_t *next = DB_MEMORY(journal, STATE_NEXT_ID, int64_t);
+    *next = MAX(*next, bound);
 }
 
 /* Numbers are reserved in ranges, so that most operations do not write the counter. */
 int64_t journal_new_id(struct journal *journal)
 {
-    if (journal->next_id >= journal->id_bound) {
-        journal->next_id = MAX(journal->next_id, journal_id_bound(journal));
-        journal->id_bound = journal->next_id + 1024;
-        setting_set_number(journal, "id_bound", journal->id_bound);
+    int64_t *next = DB_MEMORY(journal, STATE_NEXT_ID, int64_t);
+    int64_t *bound = DB_MEMORY(journal, CACHE_ID_BOUND, int64_t);
+    if (*next >= *bound) {
+        *next = MAX(*next, journal_id_bound(journal));
+        *bound = *next + 1024;
+        setting_set_number(journal, "id_bound", *bound);
     }
-    return journal->next_id++;
+    return (*next)++;
 }

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/events.h"
 
 int64_t snapshot_event(struct journal *journal, const char *name)
 {
@@ -117,7 +118,7 @@ GHashTable *snapshots_versions(struct journal *journal)
     FOR_ROWS(row, journal,
              "SELECT version FROM nodes WHERE tx > ? AND nlink > 0 AND version IS NOT NULL",
              INT(SNAPSHOTS_INO))
-        g_hash_table_add(versions, GSIZE_TO_POINTER(db_int(row, 0)));
+        g_hash_table_add(versions, KEY(db_int(row, 0)));
     return versions;
 }
 

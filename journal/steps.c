@@ -89,7 +89,7 @@ void steps_load_outcomes(struct journal *journal, int64_t record, GPtrArray *ste
 {
     FOR_ROWS(row, journal,
              "SELECT seq, outcome, stamp, checked, cause, errnum FROM steps "
-             "WHERE record = ? AND seq < ?",
+             "WHERE record = ? AND seq >= 0 AND seq < ?",
              INT(record), INT(steps->len)) {
         struct step *step = steps->pdata[db_int(row, 0)];
         step->outcome = db_int(row, 1);

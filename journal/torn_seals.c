@@ -11,13 +11,14 @@
 #include "journal/damage.h"
 #include "journal/db.h"
 #include "journal/notices.h"
+#include "journal/tree.h"
 #include "journal/wal.h"
 
 #define COPY_NAME "journal-format-1"
 
 static char *file_in(const struct journal *journal, const char *folder, int64_t version)
 {
-    return g_strdup_printf("%s/%s/%" PRId64, journal->directory, folder, version);
+    return g_strdup_printf("%s/%s/%" PRId64, journal_directory(journal), folder, version);
 }
 
 /* The file may be longer than its version. Its bytes are written again, since a flush that has
@@ -52,19 +53,19 @@ struct error *torn_seals_find(struct journal *journal, GArray *versions, int64_t
         *frames = db_int(row, 3);
     }
     TRY(journal_end_transaction(journal, NULL));
-    g_autofree char *spool = g_build_filename(journal->directory, "spool", NULL);
+    g_autofree char *spool = g_build_filename(journal_directory(journal), "spool", NULL);
     return any ? error_ignore(io_flush_directory(spool), ERROR_ABSENT) : NULL;
 }
 
 struct error *torn_seals_undo(const struct journal *journal, int64_t frames)
 {
-    g_autofree char *log = g_strconcat(journal->path, "-wal", NULL);
-    g_autofree char *index = g_strconcat(journal->path, "-shm", NULL);
+    g_autofree char *log = g_strconcat(db_path(journal), "-wal", NULL);
+    g_autofree char *index = g_strconcat(db_path(journal), "-shm", NULL);
     TRY(damage_keep_copy(journal, COPY_NAME));
     log_say(LOG_WARNING,
             "the disk lost writes that were not flushed; going back to before them. The journal "
             "as it was found is in %s/" SET_ASIDE "/" COPY_NAME,
-            journal->directory);
+            journal_directory(journal));
     AUTO_CLOSE int fd = open(log, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0 || (unlink(index) && errno != ENOENT) || ftruncate(fd, wal_length(frames)) ||
         fsync(fd))

@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "journal/db.h"
 #include "journal/rows.h"
+#include "journal/versions.h"
 
 static bool read_node(struct journal *journal, int64_t ino, struct node *node)
 {
@@ -77,8 +78,7 @@ void node_put(struct journal *journal, const struct node *node)
     write_node(journal, node, known && known->ino == node->ino ? known : NULL);
     if (known)
         *known = *node;
-    if (node->version == journal->uncounted)
-        journal->uncounted = 0;
+    version_note_counted(journal, node->version);
 }
 
 void node_delete(struct journal *journal, int64_t ino)
@@ -119,7 +119,8 @@ char *entry_name_for_stored(struct journal *journal, int64_t parent, const char 
 void entry_put(struct journal *journal, const struct entry *entry, bool folding)
 {
     g_autofree char *fold = folding ? path_fold(entry_stored_name(entry)) : NULL;
-    journal->none_nested &= !g_str_equal(entry->name, ".stagefs");
+    if (g_str_equal(entry->name, ".stagefs"))
+        db_forget(journal, CACHE_NONE_NESTED);
     DB_RUN(journal, "REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", INT(entry->parent),
            TEXT(entry->name), INT(entry->ino), TEXT(entry->alias), TEXT(fold));
 }
@@ -129,9 +130,14 @@ static void fold_name(sqlite3_context *call, G_GNUC_UNUSED int count, sqlite3_va
     sqlite3_result_text(call, path_fold((const char *)sqlite3_value_text(*values)), -1, g_free);
 }
 
+void tree_add_functions(struct journal *journal)
+{
+    sqlite3_create_function(db_handle(journal), "fold_name", 1, SQLITE_UTF8, NULL, fold_name, NULL,
+                            NULL);
+}
+
 void entries_fold_all(struct journal *journal)
 {
-    sqlite3_create_function(journal->db, "fold_name", 1, SQLITE_UTF8, NULL, fold_name, NULL, NULL);
     DB_RUN(journal, "UPDATE entries SET fold = fold_name(coalesce(alias, name)) "
                     "WHERE (SELECT mode >> 12 IN (4, 8) FROM nodes WHERE ino = entries.ino)");
 }
@@ -139,9 +145,9 @@ void entries_fold_all(struct journal *journal)
 /* A directory's path is cached only if its parent's is, so an uncached one has none below it. */
 static void forget_paths_through(struct journal *journal, int64_t ino)
 {
-    if (g_hash_table_contains(journal->tree_paths, GSIZE_TO_POINTER(ino)) ||
-        g_hash_table_contains(journal->tree_paths, GSIZE_TO_POINTER(-ino)))
-        g_hash_table_remove_all(journal->tree_paths);
+    GHashTable *paths = db_paths_by_number(journal, CACHE_TREE_PATHS);
+    if (g_hash_table_contains(paths, KEY(ino)) || g_hash_table_contains(paths, KEY(-ino)))
+        g_hash_table_remove_all(paths);
 }
 
 void entry_delete(struct journal *journal, int64_t parent, const char *name)
@@ -150,19 +156,18 @@ void entry_delete(struct journal *journal, int64_t parent, const char *name)
     DB_RUN(journal, "DELETE FROM entries WHERE parent = ? AND name = ?", INT(parent), TEXT(name));
 }
 
-GPtrArray *db_entries(struct journal *journal, sqlite3_stmt *row)
+GPtrArray *entries_from(struct journal *journal, sqlite3_stmt *row)
 {
     GPtrArray *entries = g_ptr_array_new_with_free_func(entry_free);
     while (db_next(journal, row))
         g_ptr_array_add(
             entries, entry_new(db_int(row, 0), db_text(row, 1), db_text(row, 2), db_int(row, 3)));
-    sqlite3_reset(row);
     return entries;
 }
 
 GPtrArray *entries_of(struct journal *journal, int64_t ino)
 {
-    return db_entries(
+    return entries_from(
         journal,
         DB_QUERY(journal, "SELECT parent, name, alias, ino FROM entries WHERE ino = ?", INT(ino)));
 }
@@ -170,18 +175,19 @@ GPtrArray *entries_of(struct journal *journal, int64_t ino)
 GPtrArray *entries_like(struct journal *journal, int64_t parent, const char *stored)
 {
     g_autofree char *fold = path_fold(stored);
-    return db_entries(journal, DB_QUERY(journal,
-                                        "SELECT parent, name, alias, ino FROM entries "
-                                        "INDEXED BY entries_by_fold WHERE parent = ? AND fold = ?",
-                                        INT(parent), TEXT(fold)));
+    return entries_from(journal,
+                        DB_QUERY(journal,
+                                 "SELECT parent, name, alias, ino FROM entries "
+                                 "INDEXED BY entries_by_fold WHERE parent = ? AND fold = ?",
+                                 INT(parent), TEXT(fold)));
 }
 
 GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after, int limit)
 {
-    return db_entries(journal, DB_QUERY(journal,
-                                        "SELECT parent, name, alias, ino FROM entries "
-                                        "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?",
-                                        INT(parent), TEXT(after), INT(limit)));
+    return entries_from(journal, DB_QUERY(journal,
+                                          "SELECT parent, name, alias, ino FROM entries "
+                                          "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?",
+                                          INT(parent), TEXT(after), INT(limit)));
 }
 
 bool tree_has_children(struct journal *journal, int64_t directory)
@@ -208,29 +214,31 @@ static const char *directory_path(struct journal *journal, int64_t ino, bool sto
 {
     if (ino == ROOT_INO)
         return "";
-    void *key = GSIZE_TO_POINTER(stored ? -ino : ino);
-    char *path = g_hash_table_lookup(journal->tree_paths, key);
+    GHashTable *paths = db_paths_by_number(journal, CACHE_TREE_PATHS);
+    void *key = KEY(stored ? -ino : ino);
+    char *path = g_hash_table_lookup(paths, key);
     if (path)
         return path;
     if (depth > TREE_MAX_DEPTH) {
         db_fail_damaged(journal, "its directories form a loop");
         return NULL;
     }
-    if (depth == 0 && g_hash_table_size(journal->tree_paths) > 8192)
-        g_hash_table_remove_all(journal->tree_paths);
+    if (depth == 0 && g_hash_table_size(paths) > MOST_CACHED_PATHS)
+        g_hash_table_remove_all(paths);
     int64_t parent = 0;
     g_autofree char *name = first_name(journal, ino, stored, &parent);
     const char *above = name ? directory_path(journal, parent, stored, depth + 1) : NULL;
     if (!above)
         return NULL;
     path = path_join(above, name);
-    g_hash_table_insert(journal->tree_paths, key, path);
+    g_hash_table_insert(paths, key, path);
     return path;
 }
 
 char *tree_path(struct journal *journal, int64_t ino)
 {
-    const char *known = g_hash_table_lookup(journal->tree_paths, GSIZE_TO_POINTER(ino));
+    const char *known =
+        g_hash_table_lookup(db_paths_by_number(journal, CACHE_TREE_PATHS), KEY(ino));
     if (known || ino == ROOT_INO)
         return g_strdup(known ? known : "");
     int64_t parent = 0;
@@ -253,27 +261,6 @@ int64_t tree_resolve(struct journal *journal, const char *path)
     return ino;
 }
 
-void tree_observe(struct journal *journal, struct tree_observer observer)
-{
-    journal->observer = observer;
-}
-
-void tree_announce(struct journal *journal, int64_t ino, const char *name)
-{
-    if (journal->observer.changing)
-        journal->observer.changing(journal->observer.context, ino, name);
-}
-
-void tree_change_behind_kernel(struct journal *journal)
-{
-    journal->behind_kernel = true;
-}
-
-bool tree_is_changed_behind_kernel(const struct journal *journal)
-{
-    return journal->behind_kernel;
-}
-
 void tree_unlink_all(struct journal *journal, int64_t ino)
 {
     g_autoptr(GPtrArray) names = entries_of(journal, ino);
@@ -285,4 +272,31 @@ void tree_unlink_all(struct journal *journal, int64_t ino)
     forget_paths_through(journal, ino);
     DB_RUN(journal, "DELETE FROM entries WHERE ino = ?", INT(ino));
     DB_RUN(journal, "UPDATE nodes SET nlink = 0 WHERE ino = ?", INT(ino));
+}
+
+/* Every change of the tree asks this, and nearly always there is none. */
+static bool may_have_nested(struct journal *journal)
+{
+    bool *none = DB_MEMORY(journal, CACHE_NONE_NESTED, bool);
+    if (*none)
+        return false;
+    bool any = DB_NUMBER(journal, "SELECT 1 FROM entries WHERE name = '.stagefs' AND +parent != ?",
+                         INT(ROOT_INO));
+    *none = !any && db_is_sole_writer(journal);
+    return any;
+}
+
+GArray *nested_volumes(struct journal *journal)
+{
+    if (!may_have_nested(journal))
+        return g_array_new(FALSE, FALSE, sizeof(int64_t));
+    return DB_NUMBERS(
+        journal,
+        "SELECT parent FROM (SELECT parent, ino, coalesce("
+        "(SELECT origin FROM clone_nodes WHERE ino = e.ino), ino) AS original "
+        "FROM entries e WHERE name = '.stagefs' AND +parent != ?1) AS meta "
+        "WHERE (SELECT mode & 61440 FROM nodes WHERE ino = meta.ino) = 16384 AND (original >= ?2 "
+        "OR (SELECT ino FROM entries WHERE parent = (SELECT ino FROM entries "
+        "WHERE parent = original AND name = 'log') ORDER BY name DESC LIMIT 1) >= ?2)",
+        INT(ROOT_INO), INT(FIRST_FOUND_ID));
 }

@@ -38,22 +38,10 @@ char *tree_stored_path(struct journal *journal, int64_t directory);
 /* The inode at a path, or 0. */
 int64_t tree_resolve(struct journal *journal, const char *path);
 
-/* Hears of changes that do not come through the mount, just before they are made: of a name in the
- * directory `ino`, or with a NULL name, of the inode itself. It runs under the journal's lock. This
- * is a call upwards because the observer needs the rows as they were, and adds its own. */
-struct tree_observer {
-    void (*changing)(void *context, int64_t ino, const char *name);
-    void (*committing)(void *context);
-    void (*ended)(void *context, bool committed);
-    void *context;
-};
+/* Other volumes inside this one: the directories, as int64_t, whose .stagefs or its newest record
+ * was found on the store, and their twins in clones. One that was copied in is the user's data. */
+GArray *nested_volumes(struct journal *journal);
 
-void tree_observe(struct journal *journal, struct tree_observer observer);
-void tree_announce(struct journal *journal, int64_t ino, const char *name);
-
-/* Says so of all that the running transaction does. */
-void tree_change_behind_kernel(struct journal *journal);
-bool tree_is_changed_behind_kernel(const struct journal *journal);
 /* Takes every name from an inode, and announces it. */
 void tree_unlink_all(struct journal *journal, int64_t ino);
 
@@ -62,3 +50,16 @@ GBytes *xattr_get(struct journal *journal, int64_t ino, const char *name);
 void xattr_set(struct journal *journal, int64_t ino, const char *name, GBytes *value);
 GPtrArray *xattrs_of(struct journal *journal, int64_t ino);
 void xattrs_replace(struct journal *journal, int64_t ino, const GPtrArray *xattrs);
+
+/* ACLs mean something only together with the mode and the owner, so they travel with those. */
+enum xattr_set { XATTRS_ACLS, XATTRS_OTHERS, XATTR_SETS };
+
+/* 0 for an empty set. */
+uint64_t xattrs_fingerprint(struct journal *journal, int64_t ino, enum xattr_set set);
+/* Replaces that set of `to`. */
+void xattrs_copy(struct journal *journal, int64_t from, int64_t to, enum xattr_set set);
+
+/* For this directory. Statements in the redo log may call these functions of SQL. */
+void tree_add_functions(struct journal *journal);
+/* For rows of parent, name, alias and ino. */
+GPtrArray *entries_from(struct journal *journal, struct sqlite3_stmt *row);

@@ -5,8 +5,19 @@
 #include <xxhash.h>
 
 #include "base/log.h"
+#include "base/scope.h"
 #include "journal/db.h"
 #include "journal/rows.h"
+
+struct versions {
+    int64_t uncounted; /* a version of this transaction: see version_add */
+    int64_t epoch;
+};
+
+static struct versions *versions_of(struct journal *journal)
+{
+    return DB_MEMORY(journal, STATE_VERSIONS, struct versions);
+}
 
 static bool read_version(struct journal *journal, int64_t id, struct version *version)
 {
@@ -15,17 +26,15 @@ static bool read_version(struct journal *journal, int64_t id, struct version *ve
              "SELECT size, home, whole, base, base_size, refused, sha256, strict "
              "FROM contents WHERE id = ?",
              INT(id)) {
-        *version = (struct version){id,
-                                    db_int(row, 0),
-                                    db_int(row, 1),
-                                    db_int(row, 2),
-                                    db_int(row, 3),
-                                    db_int(row, 4),
-                                    db_int(row, 5),
-                                    {""},
-                                    db_int(row, 7)};
-        if (db_text(row, 6))
-            g_strlcpy(version->sha256.hex, db_text(row, 6), sizeof version->sha256.hex);
+        *version = (struct version){.id = id,
+                                    .size = db_int(row, 0),
+                                    .home = db_int(row, 1),
+                                    .whole = db_int(row, 2),
+                                    .base = db_int(row, 3),
+                                    .base_size = db_int(row, 4),
+                                    .refused = db_int(row, 5),
+                                    .strict = db_int(row, 7)};
+        g_strlcpy(version->sha256.hex, db_text(row, 6) ?: "", sizeof version->sha256.hex);
         return true;
     }
     return false;
@@ -52,12 +61,18 @@ static struct db_value sums_value(GBytes *sums)
     return BLOB(size ? g_bytes_get_data(sums, NULL) : "", size);
 }
 
-void db_count_new_version(struct journal *journal)
+void version_count_new(struct journal *journal)
 {
-    if (journal->uncounted)
-        DB_RUN(journal, "UPDATE contents SET refs = 0 WHERE id = ? AND refs IS NULL",
-               INT(journal->uncounted));
-    journal->uncounted = 0;
+    int64_t id = versions_of(journal)->uncounted;
+    if (id)
+        DB_RUN(journal, "UPDATE contents SET refs = 0 WHERE id = ? AND refs IS NULL", INT(id));
+    versions_of(journal)->uncounted = 0;
+}
+
+void version_note_counted(struct journal *journal, int64_t id)
+{
+    if (versions_of(journal)->uncounted == id)
+        versions_of(journal)->uncounted = 0;
 }
 
 /* A local version nearly always gets its inode in the same transaction. Until then its count is
@@ -66,12 +81,12 @@ void version_add(struct journal *journal, const struct version *version, GBytes 
 {
     bool local = version->home != HOME_STORE;
     g_assert(version->whole ? !version->base : local); /* J6 */
-    db_count_new_version(journal);
+    version_count_new(journal);
     DB_RUN(journal, "INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, 0, 0, ?, ?, ?)",
            INT(version->id), INT(version->size), INT(version->home), INT(version->whole),
            ID(version->base), INT(version->base_size), local ? ID(0) : INT(0),
            TEXT(*version->sha256.hex ? version->sha256.hex : NULL), sums_value(sums));
-    journal->uncounted = local ? version->id : 0;
+    versions_of(journal)->uncounted = local ? version->id : 0;
 }
 
 GBytes *version_sums(struct journal *journal, int64_t id)
@@ -107,7 +122,7 @@ void version_set_strict(struct journal *journal, int64_t id)
 void version_delete(struct journal *journal, int64_t id)
 {
     DB_RUN(journal, "DELETE FROM contents WHERE id = ?", INT(id));
-    journal->layout_epoch++;
+    versions_of(journal)->epoch++;
 }
 
 void version_settle(struct journal *journal, int64_t id)
@@ -121,7 +136,7 @@ void version_settle(struct journal *journal, int64_t id)
     }
     DB_RUN(journal, "UPDATE contents SET home = 0, whole = 1, base = NULL WHERE id = ?", INT(id));
     extents_replace(journal, id, NULL);
-    journal->layout_epoch++;
+    versions_of(journal)->epoch++;
 }
 
 void version_lay_on_copy(struct journal *journal, int64_t id, int64_t copy)
@@ -129,12 +144,12 @@ void version_lay_on_copy(struct journal *journal, int64_t id, int64_t copy)
     DB_RUN(journal,
            "UPDATE contents SET home = 1, whole = 0, base = ?, base_size = size WHERE id = ?",
            INT(copy), INT(id));
-    journal->layout_epoch++;
+    versions_of(journal)->epoch++;
 }
 
-int64_t versions_epoch(const struct journal *journal)
+int64_t versions_epoch(struct journal *journal)
 {
-    return journal->layout_epoch;
+    return versions_of(journal)->epoch;
 }
 
 GHashTable *versions_on_store_by_hash(struct journal *journal)
@@ -142,7 +157,7 @@ GHashTable *versions_on_store_by_hash(struct journal *journal)
     GHashTable *table = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     FOR_ROWS(row, journal,
              "SELECT sha256, version FROM versions WHERE sha256 IS NOT NULL AND on_store")
-        g_hash_table_insert(table, g_strdup(db_text(row, 0)), GSIZE_TO_POINTER(db_int(row, 1)));
+        g_hash_table_insert(table, g_strdup(db_text(row, 0)), KEY(db_int(row, 1)));
     return table;
 }
 
@@ -192,7 +207,7 @@ GBytes *small_get(struct journal *journal, int64_t version)
         if (!known || (sqlite3_column_bytes(row, 1) == SUM_SIZE && !memcmp(known, &sum, SUM_SIZE)))
             return g_steal_pointer(&data);
         log_say(LOG_WARNING, "%s is damaged: the bytes of version %" PRId64 " fail their checksum",
-                journal->path, version);
+                db_path(journal), version);
     }
     return NULL;
 }
@@ -260,11 +275,9 @@ static void draft_row_free(void *draft)
 GPtrArray *draft_rows(struct journal *journal)
 {
     GPtrArray *drafts = g_ptr_array_new_with_free_func(draft_row_free);
-    FOR_ROWS(row, journal, "SELECT id, ino, set_aside FROM drafts") {
-        struct draft_row *draft = g_new(struct draft_row, 1);
-        *draft = (struct draft_row){db_int(row, 0), db_int(row, 1), g_strdup(db_text(row, 2))};
-        g_ptr_array_add(drafts, draft);
-    }
+    FOR_ROWS(row, journal, "SELECT id, ino, set_aside FROM drafts")
+        g_ptr_array_add(drafts, NEW(struct draft_row, db_int(row, 0), db_int(row, 1),
+                                    g_strdup(db_text(row, 2))));
     return drafts;
 }
 

@@ -7,6 +7,9 @@
 bool version_get(struct journal *journal, int64_t id, struct version *version);
 /* Adds a version unless its id is there. `sums` may be NULL. */
 void version_add(struct journal *journal, const struct version *version, GBytes *sums);
+/* For this directory: before a commit, and once an inode has taken a version. See version_add. */
+void version_count_new(struct journal *journal);
+void version_note_counted(struct journal *journal, int64_t id);
 /* The checksums of its blocks, or NULL while they are unknown. */
 GBytes *version_sums(struct journal *journal, int64_t id);
 void version_set_hashes(struct journal *journal, int64_t id, const struct sha256 *sha256,
@@ -24,7 +27,7 @@ void version_settle(struct journal *journal, int64_t id);
 void version_lay_on_copy(struct journal *journal, int64_t id, int64_t copy);
 
 /* Changes whenever extents that were read before may no longer lead to their bytes. */
-int64_t versions_epoch(const struct journal *journal);
+int64_t versions_epoch(struct journal *journal);
 
 /* From SHA-256 to the id of a version that has a file on the store. Reads them all. */
 GHashTable *versions_on_store_by_hash(struct journal *journal);

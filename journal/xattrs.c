@@ -1,5 +1,4 @@
-#include "journal/xattrs.h"
-
+/* An inode's extended attributes: see tree.h. */
 #include <string.h>
 #include <xxhash.h>
 

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/acl.h"
-#include "journal/xattrs.h"
+#include "journal/tree.h"
 #include "tree/edit.h"
 
 #define USUAL_UMASK 022

@@ -11,7 +11,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
-#include "journal/scratch.h"
+#include "journal/places.h"
 #include "ops/scratch.h"
 #include "store/store.h"
 

@@ -12,7 +12,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "fs/fs.h"
-#include "journal/scratch.h"
+#include "journal/places.h"
 #include "model/command.h"
 
 bool inventory_is(json_t *item, const char *type)

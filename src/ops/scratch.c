@@ -6,8 +6,8 @@
 #include "base/scope.h"
 #include "journal/clones.h"
 #include "journal/footprint.h"
+#include "journal/places.h"
 #include "journal/record.h"
-#include "journal/scratch.h"
 #include "ops/message.h"
 #include "publish/sweeper.h"
 

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "journal/tree.h"
 #include "journal/unrecorded.h"
-#include "journal/xattrs.h"
 #include "ops/message.h"
 #include "ops/replay.h"
 

@@ -4,7 +4,6 @@
 #include "base/scope.h"
 #include "journal/damage.h"
 #include "journal/places.h"
-#include "journal/scratch.h"
 #include "publish/multipart.h"
 #include "remote/records.h"
 #include "remote/trash.h"

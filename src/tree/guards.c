@@ -4,7 +4,7 @@
 
 #include "base/scope.h"
 #include "journal/clones.h"
-#include "journal/nested.h"
+#include "journal/tree.h"
 
 bool lies_below(struct journal *journal, int64_t directory, int64_t ancestor)
 {

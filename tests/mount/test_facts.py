@@ -158,7 +158,7 @@ def test_only_records_checkpoints_and_inspecting_commands_read_history():
     readers = "events_(visit|search|span|of_notices_visit)|timeline_position|unrecorded_paths"
     commands_only = ("src/ops/", "src/cli/", "src/volume/status.c")
     callers = {f for f in sources_with(rf"\b({readers})\(") if not f.startswith(commands_only)}
-    assert callers - inspecting == {"journal/events.c", "journal/facts.c", "journal/record.c"}
+    assert callers - inspecting == {"journal/events.c", "journal/facts.c"}
 
 
 def test_one_place_translates_the_events_of_records():

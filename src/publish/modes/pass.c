@@ -6,7 +6,7 @@
 #include "journal/modes.h"
 #include "journal/places.h"
 #include "journal/record.h"
-#include "journal/xattrs.h"
+#include "journal/tree.h"
 #include "publish/modes/policy.h"
 #include "remote/retry.h"
 
