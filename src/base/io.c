@@ -66,7 +66,7 @@ int io_rename_new(int from_directory, const char *from, int to_directory, const 
     if (may_link && linkat(from_directory, from, to_directory, to, 0) == 0)
         return unlinkat(from_directory, from, 0);
     if (fstatat(to_directory, to, &(struct stat){0}, AT_SYMLINK_NOFOLLOW))
-        return renameat(from_directory, from, to_directory, to);
+        return errno == ENOENT ? renameat(from_directory, from, to_directory, to) : -1;
     errno = EEXIST;
     return -1;
 }
