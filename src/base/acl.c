@@ -78,11 +78,6 @@ bool acl_is_valid(GBytes *acl)
     return (tags & REQUIRED_TAGS) == REQUIRED_TAGS && ((tags & ACL_MASK) || !(tags & NAMED_TAGS));
 }
 
-bool acl_is_extended(GBytes *acl)
-{
-    return !acl_is_valid(acl) || rule_count(acl) > 3;
-}
-
 /* The last rule but one is the mask, or the owning group's where there is no mask. */
 uint32_t acl_mode(GBytes *acl)
 {
@@ -154,5 +149,5 @@ uint32_t acl_plain_mode(GBytes *stored, uint32_t mode)
 
 GBytes *acl_beyond_mode(GBytes *acl)
 {
-    return acl && acl_is_extended(acl) ? acl_for_access(acl, 0) : NULL;
+    return acl && (!acl_is_valid(acl) || rule_count(acl) > 3) ? acl_for_access(acl, 0) : NULL;
 }

@@ -14,8 +14,6 @@
 
 bool acl_is_name(const char *xattr);
 bool acl_is_valid(GBytes *acl);
-/* Whether it says more than a mode can. */
-bool acl_is_extended(GBytes *acl);
 /* The nine permission bits that stand for it. */
 uint32_t acl_mode(GBytes *acl);
 

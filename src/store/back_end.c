@@ -1,11 +1,24 @@
 #include "store/back_end.h"
 
-#include "base/io.h"
+#include "base/clock.h"
 #include "base/path.h"
+#include "base/pool.h"
 #include "base/text.h"
 
 #define MAX_QUOTE 300
-#define CHUNK (256 * KIB)
+
+void *store_new(size_t size, const struct store_ops *ops, unsigned capabilities,
+                const struct store_config *config)
+{
+    struct store *store = g_malloc0(size);
+    store->ops = ops;
+    store->capabilities = capabilities;
+    /* A disk of this machine has no round trips to hide. */
+    store->connections = config->connections ?: store_has(store, STORE_LOCAL_OWNERS) ? 8 : 32;
+    store->stall_timeout = config->stall_timeout ?: 30 * SECOND;
+    store->helpers = pool_new(store->connections);
+    return store;
+}
 
 struct error *store_check_key(const char *key)
 {
@@ -24,6 +37,11 @@ struct error *store_cancellation(void)
     return error_new(ERROR_INTERRUPTED, "the request was cancelled");
 }
 
+struct error *store_changed_while_read(void)
+{
+    return error_new(ERROR_RETRYABLE, "the file changed while it was read");
+}
+
 struct error *store_silence(int64_t duration)
 {
     g_autofree char *text = text_duration(duration);
@@ -36,16 +54,23 @@ char *store_quote(const char *words)
     return text_printable(g_strstrip(g_strdelimit(start, "\r\n", ' ')));
 }
 
-struct error *store_source_peek(const struct store *store, const struct store_source *source,
-                                const struct store_sink *sink)
+struct error *store_source_hash(const struct store *store, const struct store_source *source,
+                                EVP_MD_CTX *second, struct sha256 *hash)
 {
-    g_autofree char *buffer = g_malloc(MIN(source->size, CHUNK));
-    for (int64_t offset = 0; offset < source->size; offset += CHUNK) {
-        size_t length = MIN(CHUNK, source->size - offset);
-        TRY(store->cancelled
-                ? store_cancellation()
-                : (source->peek ?: source->read)(source->context, buffer, length, offset));
-        TRY(sink->write(sink->context, buffer, length));
+    g_autofree char *buffer = g_malloc(MIN(source->size, STORE_CHUNK));
+    EVP_MD_CTX *state = sha256_begin();
+    struct error *error = NULL;
+    for (int64_t offset = 0; offset < source->size; offset += STORE_CHUNK) {
+        size_t length = MIN(STORE_CHUNK, source->size - offset);
+        error = store->cancelled
+                    ? store_cancellation()
+                    : (source->peek ?: source->read)(source->context, buffer, length, offset);
+        if (error)
+            break;
+        sha256_add(state, buffer, length);
+        if (second)
+            EVP_DigestUpdate(second, buffer, length);
     }
-    return NULL;
+    *hash = sha256_end(state);
+    return error;
 }

@@ -1,13 +1,25 @@
 /* What the back ends have in common. Only they and store/open.c include this. */
 #pragma once
 
+#include "base/clock.h"
+#include "base/io.h"
 #include "store/store.h"
 
+/* How often a wait looks whether the store has been cancelled. */
+#define STORE_WATCH_INTERVAL (200 * MILLISECOND)
+/* The bytes of a local file or a source that are handled at a time. */
+#define STORE_CHUNK (256 * KIB)
+
+/* Each sets *store first, by store_new, and store_open closes that after an error. */
 struct error *dir_store_open(const struct store_config *config, struct store **store);
 struct error *ftp_store_open(const struct store_config *config, struct store **store);
 struct error *s3_store_open(const struct store_config *config, struct store **store);
 struct error *sftp_store_open(const struct store_config *config, struct store **store);
 struct error *webdav_store_open(const struct store_config *config, struct store **store);
+
+/* A back end's own struct of that size, zeroed but for the struct store at its start. */
+void *store_new(size_t size, const struct store_ops *ops, unsigned capabilities,
+                const struct store_config *config);
 
 /* Refuses a key that could lead out of the root. The root itself passes. */
 struct error *store_check_key(const char *key);
@@ -16,11 +28,12 @@ struct error *store_check_key(const char *key);
 struct error *store_about(struct error *error, const char *action, const char *key);
 
 struct error *store_cancellation(void);
+struct error *store_changed_while_read(void);
 struct error *store_silence(int64_t duration);
 
 /* A server's words, made short and safe to print. */
 char *store_quote(const char *words);
 
-/* Gives all of a source to a sink that only hashes it. */
-struct error *store_source_peek(const struct store *store, const struct store_source *source,
-                                const struct store_sink *sink);
+/* Reads all of a source for its SHA-256, and adds it to a second hash unless that is NULL. */
+struct error *store_source_hash(const struct store *store, const struct store_source *source,
+                                EVP_MD_CTX *second, struct sha256 *hash);

@@ -1,7 +1,6 @@
 /* Finds out what a store allows and how it behaves, by trying it on scratch files. */
 #include <string.h>
 
-#include "base/digest.h"
 #include "base/path.h"
 #include "base/pool.h"
 #include "base/scope.h"

@@ -214,7 +214,7 @@ struct store_clock {
     atomic_llong tick;        /* of its stamps, if that is known */
 };
 
-/* The first member of each back end's own struct. */
+/* The first member of each back end's own struct. What is not atomic is fixed before any call. */
 struct store {
     const struct store_ops *ops;
     char *name;     /* the address without any secret */
@@ -222,6 +222,8 @@ struct store {
     atomic_uint capabilities;
     atomic_uint tried;           /* the capabilities whose trial still counts */
     unsigned connections;        /* how many calls are worth running at once */
+    int64_t stall_timeout;       /* as in struct store_config */
+    struct pool *helpers;        /* for the back end's own parallel requests */
     atomic_uint listing_limit;   /* names at which the server has said that it stops; or 0 */
     atomic_bool cancelled;       /* once set, running and new calls fail within a second */
     struct unflushed *unflushed; /* with ops->flush */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/path.h"
+#include "base/pool.h"
 #include "base/scope.h"
 
 struct unflushed {
@@ -19,12 +20,9 @@ struct unflushed {
 
 struct unflushed *unflushed_new(void)
 {
-    struct unflushed *unflushed = g_new(struct unflushed, 1);
-    *unflushed =
-        (struct unflushed){.lock = PTHREAD_MUTEX_INITIALIZER,
-                           .changed = PTHREAD_COND_INITIALIZER,
-                           .keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
-    return unflushed;
+    return NEW(struct unflushed, .lock = PTHREAD_MUTEX_INITIALIZER,
+               .changed = PTHREAD_COND_INITIALIZER,
+               .keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
 }
 
 void unflushed_free(struct unflushed *unflushed)
@@ -46,24 +44,16 @@ void unflushed_note_parent(struct unflushed *unflushed, const char *key)
     unflushed_note(unflushed, parent);
 }
 
-/* The old keys stay, because a rename without a reply may not have happened. */
-static void follow_rename(struct unflushed *unflushed, enum store_type type, const char *from,
-                          const char *to)
+static void follow_directory(GHashTable *keys, const char *from, const char *to)
 {
-    LOCKED(&unflushed->lock);
-    if (type != STORE_DIRECTORY) {
-        if (g_hash_table_contains(unflushed->keys, from))
-            g_hash_table_add(unflushed->keys, g_strdup(to));
-        return;
+    g_autofree char **old = (char **)g_hash_table_get_keys_as_array(keys, NULL);
+    for (char **key = old; *key; key++) {
+        g_autofree char *moved =
+            path_within(*key, from) ? g_strconcat(to, *key + strlen(from), NULL) : NULL;
+        if (moved &&
+            !g_hash_table_contains(keys, moved)) /* adding it again would free one of `old` */
+            g_hash_table_add(keys, g_steal_pointer(&moved));
     }
-    g_autoptr(GPtrArray) moved = g_ptr_array_new();
-    GHashTableIter keys;
-    g_hash_table_iter_init(&keys, unflushed->keys);
-    for (char *key; g_hash_table_iter_next(&keys, (void **)&key, NULL);)
-        if (path_within(key, from))
-            g_ptr_array_add(moved, g_strconcat(to, key + strlen(from), NULL));
-    FOR_EACH(char, key, moved)
-        g_hash_table_add(unflushed->keys, key);
 }
 
 void unflushed_begin_rename(struct unflushed *unflushed, enum store_type type)
@@ -76,13 +66,17 @@ void unflushed_begin_rename(struct unflushed *unflushed, enum store_type type)
     unflushed->renames++;
 }
 
+/* The old keys stay, because a rename without a reply may not have happened. */
 void unflushed_end_rename(struct unflushed *unflushed, enum store_type type, const char *from,
                           const char *to)
 {
-    follow_rename(unflushed, type, from, to);
-    unflushed_note_parent(unflushed, from);
-    unflushed_note_parent(unflushed, to);
     LOCKED(&unflushed->lock);
+    if (type == STORE_DIRECTORY)
+        follow_directory(unflushed->keys, from, to);
+    else if (g_hash_table_contains(unflushed->keys, from))
+        g_hash_table_add(unflushed->keys, g_strdup(to));
+    g_hash_table_add(unflushed->keys, path_parent(from));
+    g_hash_table_add(unflushed->keys, path_parent(to));
     if (type == STORE_DIRECTORY && --unflushed->renames == 0)
         pthread_cond_broadcast(&unflushed->changed);
 }
@@ -112,7 +106,7 @@ static struct error *flush_one(void *context, size_t index)
     return flush->flush_key(flush->store, flush->keys[index]);
 }
 
-struct error *unflushed_flush(struct store *store, struct pool *helpers,
+struct error *unflushed_flush(struct store *store,
                               struct error *(*flush_key)(struct store *, const char *key))
 {
     struct unflushed *unflushed = store->unflushed;
@@ -120,7 +114,7 @@ struct error *unflushed_flush(struct store *store, struct pool *helpers,
     g_auto(GStrv) keys = begin_flush(unflushed, &count);
     struct error *error =
         error_copy(unflushed->loss)
-            ?: pool_for(helpers, count, flush_one, &(struct flush){store, flush_key, keys});
+            ?: pool_for(store->helpers, count, flush_one, &(struct flush){store, flush_key, keys});
     for (unsigned i = 0; error && i < count; i++)
         unflushed_note(unflushed, keys[i]);
     LOCKED(&unflushed->lock);

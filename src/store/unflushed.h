@@ -2,7 +2,6 @@
  * each by itself. Any thread may call. Its lock is a leaf, and is not held during a flush. */
 #pragma once
 
-#include "base/pool.h"
 #include "store/store.h"
 
 struct unflushed *unflushed_new(void);
@@ -17,7 +16,7 @@ void unflushed_end_rename(struct unflushed *unflushed, enum store_type type, con
                           const char *to);
 
 /* Calls flush_key for each name. After an error they all count as unflushed again. */
-struct error *unflushed_flush(struct store *store, struct pool *helpers,
+struct error *unflushed_flush(struct store *store,
                               struct error *(*flush_key)(struct store *, const char *key));
 
 /* For an fsync that has lost something which cannot be written again. The next one would succeed

@@ -3,19 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/ftp/address.h"
+#include "store/address.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
-    struct remote address, again = {0};
-    AUTO_ERROR *error = ftp_address_parse(text, &address);
-    if (!error && (!remote_can_send(address.path) || ftp_address_parse(address.name, &again) ||
+    struct address address, again = {0};
+    AUTO_ERROR *error = address_parse(text, &address);
+    if (!error && (!address_can_send(address.path) || address_parse(address.name, &again) ||
                    strcmp(address.path, again.path) != 0))
         abort();
-    remote_clear(&address);
-    remote_clear(&again);
+    address_clear(&address);
+    address_clear(&again);
     return 0;
 }

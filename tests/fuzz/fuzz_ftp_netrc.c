@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/curl/remote.h"
+#include "store/address.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
-    struct remote address = {.host = g_strdup("localhost")};
-    if (remote_netrc_login(text, &address) && (!address.user || !address.password))
+    struct address address = {.host = g_strdup("localhost")};
+    if (address_netrc_login(text, &address) && (!address.user || !address.password))
         abort();
-    remote_clear(&address);
+    address_clear(&address);
     return 0;
 }

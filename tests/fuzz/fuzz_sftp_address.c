@@ -3,18 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/sftp/address.h"
+#include "store/sftp/ssh.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
-    struct sftp_address address;
-    AUTO_ERROR *error = sftp_address_parse(&(struct store_config){.url = text}, &address);
-    char **host = error ? NULL : address.command + g_strv_length(address.command) - 2;
+    struct address address;
+    g_auto(GStrv) command = NULL;
+    AUTO_ERROR *error = ssh_command_for(&(struct store_config){.url = text}, &address, &command);
+    char **host = error ? NULL : command + g_strv_length(command) - 2;
     if (host && (!g_str_equal(host[-1], "--") || **host == '-' || strpbrk(*host, " $`;'\"\n")))
         abort();
-    sftp_address_clear(&address);
+    address_clear(&address);
     return 0;
 }

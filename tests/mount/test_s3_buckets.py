@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -64,6 +65,36 @@ def test_what_seaweedfs_would_get_wrong(mount, store, client):
     os.rename(mount.path / "in parts", mount.path / "copied")
     mount.sync()
     assert store.get("copied") == LARGE
+
+
+def pose_as_seaweedfs(s3, call):
+    s3.script += [reply(404, server="SeaweedFS"), reply(404), STORED]
+    assert [call("stat a").kind, call("put a 1").kind] == ["absent", "ok"]
+    s3.requests.clear()
+
+
+def test_a_single_deletion_saves_its_folder_first(s3, client):
+    call = client(s3)
+    pose_as_seaweedfs(s3, call)
+    s3.script += [refusal(503, "SlowDown"), STORED, reply(204), reply(204)]
+    kinds = [call(f"remove d/{name}").kind for name in "aab"]
+    assert kinds == ["retryable", "ok", "ok"]
+    save = ("PUT", "/bucket/.stagefs/emptied")
+    deletions = [("DELETE", f"/bucket/d/{name}") for name in "ab"]
+    assert [request[:2] for request in s3.requests] == [save, save, *deletions]
+
+
+def test_a_write_elsewhere_passes_the_saving_of_a_folder(s3, client):
+    call = client(s3)
+    pose_as_seaweedfs(s3, call)
+    s3.script += [test_store_contract.STALL, STORED]
+    call.send("&batch d/a")
+    assert s3.stalled.wait(30)
+    call.send("&remove d/b")
+    assert call("put other/file 1").kind == "ok"
+    paths = [path for _, path, _ in s3.requests]
+    assert paths == ["/bucket/.stagefs/emptied", "/bucket/other/file"]
+    call.process.send_signal(signal.SIGUSR1)
 
 
 @on_minio

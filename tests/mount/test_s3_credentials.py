@@ -177,6 +177,15 @@ def test_the_role_of_a_container(s3, client, aws, roles, tmp_path):
     assert asked == [("/keys", "first"), ("/keys", "second")]
 
 
+def test_a_role_is_asked_while_the_lease_is_due(s3, client, aws, roles):
+    call = client(s3, "role=container", **aws)
+    assert call("lease").kind == "ok"
+    roles.script.append(reply(body=keys("one", token="Token")))
+    s3.script.append(reply(404))
+    assert signer(s3, call) == "one"
+    assert [verb for verb, _, _ in s3.requests] == ["HEAD", "PUT"]
+
+
 def test_the_role_of_an_instance_bypasses_a_proxy(s3, client, aws, roles):
     roles.script += [reply(body=text) for text in ("pass", "backup\n", keys("id", token="Token"))]
     proxy = f"http://{servers.HOST}:{s3.port}"

@@ -221,6 +221,11 @@ TROUBLE = {
     "207 to DELETE": ("remove a", [FILE, multistatus(failed("/root/a", 403))], "permanent"),
     "207 to MOVE": ("rename a b", [multistatus(failed("/root/a", 403))], "permanent"),
     "missing inside 207": ("stat a", [multistatus(failed("/root/a", 404))], "absent"),
+    "append to what is missing inside 207": (
+        "append a 1",
+        [multistatus(failed("/root/a", 404)), reply(201), FILE],
+        "ok",
+    ),
     "forbidden inside 207": ("stat a", [multistatus(failed("/root/a", 403))], "permanent"),
     "web server": ("connect", [reply(200, "<html>Welcome</html>")], "permanent"),
     "rewritten paths": ("list", [multistatus(found("/other/"))], "permanent"),

@@ -19,6 +19,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/io.h"
+#include "base/lease.h"
 #include "base/pool.h"
 #include "base/scope.h"
 #include "volume/config.h"
@@ -654,8 +655,24 @@ static struct error *put_dated(const char *key, int64_t size, const struct store
     return ops->put(store, key, &source, expect, stored);
 }
 
-/* Lines are: connect; probe; stat, list, mkdir, rmdir or remove KEY; put, create or append KEY
- * SIZE; get KEY OFFSET SIZE; rename KEY TO; copy KEY TO SIZE; batch KEY. */
+static struct error *look_to_renew(G_GNUC_UNUSED void *context)
+{
+    const struct lease *lease = lease_bind(NULL);
+    struct error *error = store_look(store, "lease", &(struct store_item){0});
+    lease_bind(lease);
+    return error;
+}
+
+/* From now on, each call of this thread renews a lease by a request. */
+static struct error *bind_lease(void)
+{
+    static struct lease lease = {.renewed = 1, .length = NEVER, .renew = look_to_renew};
+    lease_bind(&lease);
+    return NULL;
+}
+
+/* Lines are: connect; probe; lease; stat, list, mkdir, rmdir or remove KEY; put, create or append
+ * KEY SIZE; get KEY OFFSET SIZE; rename KEY TO; copy KEY TO SIZE; batch KEY. */
 static struct error *make_call(const char *line, GString *out, struct store_item *item)
 {
     char verb[16] = "", key[256] = "", word[256] = "";
@@ -668,6 +685,8 @@ static struct error *make_call(const char *line, GString *out, struct store_item
         return ops->connect(store);
     if (g_str_equal(verb, "probe"))
         return store_probe(store);
+    if (g_str_equal(verb, "lease"))
+        return bind_lease();
     if (g_str_equal(verb, "stat"))
         return ops->stat(store, key, item);
     if (g_str_equal(verb, "list"))
@@ -710,15 +729,26 @@ static void cancel(G_GNUC_UNUSED int number)
     store->cancelled = true;
 }
 
+static void serve_call(void *text)
+{
+    g_autofree char *line = text;
+    g_autoptr(GString) out = g_string_new(NULL);
+    struct store_item item = {0};
+    struct error *error = make_call(line, out, &item);
+    report(error, out->len ? out->str : item.stamp.text);
+}
+
+/* A line that starts with "&" runs beside the next ones. */
 static int serve_calls(void)
 {
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = cancel, .sa_flags = SA_RESTART}, NULL);
-    for (char line[1024]; fgets(line, sizeof line, stdin);) {
-        g_autoptr(GString) out = g_string_new(NULL);
-        struct store_item item = {0};
-        struct error *error = make_call(line, out, &item);
-        report(error, out->len ? out->str : item.stamp.text);
-    }
+    struct pool *pool = pool_new(THREADS);
+    for (char line[1024]; fgets(line, sizeof line, stdin);)
+        if (*line == '&')
+            pool_submit(pool, serve_call, g_strdup(line + 1), false);
+        else
+            serve_call(g_strdup(line));
+    pool_free(pool);
     return 0;
 }
 

@@ -4,7 +4,7 @@
 
 #include <cmocka.h>
 
-#include "store/ftp/address.h"
+#include "store/address.h"
 
 static void addresses_are_taken_apart(G_GNUC_UNUSED void **state)
 {
@@ -20,12 +20,12 @@ static void addresses_are_taken_apart(G_GNUC_UNUSED void **state)
         {"ftp://u@x@[::1]:99/a#b?", "ftp://[::1]:99", "a#b?", "ftp://u%40x@[::1]:99/a%23b%3F"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
-        struct remote address;
-        assert_null(ftp_address_parse(examples[i][0], &address));
+        struct address address;
+        assert_null(address_parse(examples[i][0], &address));
         assert_string_equal(address.origin, examples[i][1]);
         assert_string_equal(address.path, examples[i][2]);
         assert_string_equal(address.name, examples[i][3]);
-        remote_clear(&address);
+        address_clear(&address);
     }
 }
 
@@ -43,11 +43,11 @@ static void bad_addresses_are_not_repeated(G_GNUC_UNUSED void **state)
                                        "ftp://localhost/hush%",
                                        "ftp://localhost/hush%00"};
     for (size_t i = 0; i < G_N_ELEMENTS(urls); i++) {
-        struct remote address;
-        AUTO_ERROR *error = ftp_address_parse(urls[i], &address);
+        struct address address;
+        AUTO_ERROR *error = address_parse(urls[i], &address);
         assert_true(error_is(error, ERROR_USAGE));
         assert_null(strstr(error->message, "hush"));
-        remote_clear(&address);
+        address_clear(&address);
     }
 }
 
@@ -64,12 +64,12 @@ static void netrc_entries_match_host_and_user(G_GNUC_UNUSED void **state)
                                               {"ftp://third.localhost", "eve", "fallback"},
                                               {"ftp://joe@localhost", "joe", NULL}};
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
-        struct remote address;
-        assert_null(ftp_address_parse(examples[i][0], &address));
-        assert_int_equal(remote_netrc_login(text, &address), examples[i][2] != NULL);
+        struct address address;
+        assert_null(address_parse(examples[i][0], &address));
+        assert_int_equal(address_netrc_login(text, &address), examples[i][2] != NULL);
         assert_string_equal(address.user, examples[i][1]);
         assert_int_equal(g_strcmp0(address.password, examples[i][2]), 0);
-        remote_clear(&address);
+        address_clear(&address);
     }
 }
 

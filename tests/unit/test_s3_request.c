@@ -123,32 +123,6 @@ static void signatures_match_the_published_ones(G_GNUC_UNUSED void **state)
                      "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7");
 }
 
-static char *signature_of(const char *secret, const char *region, int64_t day)
-{
-    struct s3_signing request = {"GET", "host", "/", "", "hash", region, day * 86400 * SECOND};
-    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
-    s3_sign(&(struct s3_credentials){.key_id = "id", .secret = (char *)secret}, &request, headers);
-    return g_strdup(headers->pdata[headers->len - 1]);
-}
-
-static void a_kept_key_signs_only_for_its_own_day_region_and_secret(G_GNUC_UNUSED void **state)
-{
-    g_autofree char *longer = g_strnfill(300, 's'), *longest = g_strnfill(301, 's');
-    const struct {
-        const char *secret, *region;
-        int64_t day;
-    } steps[] = {{"a", "r", 1}, {"b", "r", 1},    {"b", "q", 1},
-                 {"b", "q", 2}, {longer, "q", 2}, {longest, "q", 2}};
-    for (size_t i = 1; i < G_N_ELEMENTS(steps); i++) {
-        g_free(signature_of("all", "different", 9));
-        g_autofree char *alone = signature_of(steps[i].secret, steps[i].region, steps[i].day);
-        g_free(signature_of("all", "different", 9));
-        g_free(signature_of(steps[i - 1].secret, steps[i - 1].region, steps[i - 1].day));
-        g_autofree char *after = signature_of(steps[i].secret, steps[i].region, steps[i].day);
-        assert_string_equal(after, alone);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,7 +131,6 @@ int main(void)
         cmocka_unit_test_setup(bad_settings_are_not_repeated, clear_environment),
         cmocka_unit_test(the_prefix_counts_towards_a_key),
         cmocka_unit_test(signatures_match_the_published_ones),
-        cmocka_unit_test(a_kept_key_signs_only_for_its_own_day_region_and_secret),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

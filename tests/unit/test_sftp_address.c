@@ -5,7 +5,8 @@
 
 #include <cmocka.h>
 
-#include "store/sftp/address.h"
+#include "store/sftp/call.h"
+#include "store/sftp/ssh.h"
 
 static void addresses_have_one_spelling(G_GNUC_UNUSED void **state)
 {
@@ -17,17 +18,18 @@ static void addresses_have_one_spelling(G_GNUC_UNUSED void **state)
         {"sftp://a@b.c@[::1]/-x", "sftp://a%40b.c@[::1]/-x", "-x/k", "-l a@b.c -s -- ::1 sftp"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
-        struct sftp_address address;
+        struct address address;
+        g_auto(GStrv) command = NULL;
         struct store_config config = {.url = examples[i][0], .ssh_command = "my\\ ssh -i 'a b'"};
-        assert_null(sftp_address_parse(&config, &address));
+        assert_null(ssh_command_for(&config, &address, &command));
         g_autofree char *path = sftp_path(&address, "k");
-        g_autofree char *line = g_strjoinv(" ", address.command);
+        g_autofree char *line = g_strjoinv(" ", command);
         assert_string_equal(address.name, examples[i][1]);
         assert_string_equal(path, examples[i][2]);
         assert_true(g_str_has_suffix(line, examples[i][3]));
-        assert_string_equal(address.command[0], "my ssh");
-        assert_string_equal(address.command[2], "a b");
-        sftp_address_clear(&address);
+        assert_string_equal(command[0], "my ssh");
+        assert_string_equal(command[2], "a b");
+        address_clear(&address);
     }
 }
 
@@ -55,11 +57,12 @@ static void nothing_becomes_an_option_or_is_repeated(G_GNUC_UNUSED void **state)
         {.url = "sftp://nas/", .password_file = "/hush"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(configs); i++) {
-        struct sftp_address address;
-        AUTO_ERROR *error = sftp_address_parse(&configs[i], &address);
+        struct address address;
+        g_auto(GStrv) command = NULL;
+        AUTO_ERROR *error = ssh_command_for(&configs[i], &address, &command);
         if (!error_is(error, ERROR_USAGE) || strstr(error->message, "hush"))
             fail_msg("%s: %s", configs[i].url, error ? error->message : "accepted");
-        sftp_address_clear(&address);
+        address_clear(&address);
     }
 }
 

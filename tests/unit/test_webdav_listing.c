@@ -5,26 +5,27 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
-#include "store/webdav/multistatus.h"
-#include "store/webdav/spelling.h"
+#include "store/webdav/reply.h"
 
 #define DOCUMENT(text) "<multistatus xmlns='DAV:'>" text "</multistatus>"
 #define NAME(text) DOCUMENT("<response><href>/a</href>" text "</response>")
 #define PROPERTIES(status, text)                                                                   \
     "<propstat><prop>" text "</prop><status>HTTP/1.1 " status "</status></propstat>"
 
-static struct error *keep(void *item, const struct webdav_response *response)
+static struct error *keep(void *item, const xml *entry)
 {
-    *(struct store_item *)item = response->item;
+    struct webdav_response response;
+    TRY(webdav_parse_response(entry, &response));
+    *(struct store_item *)item = response.item;
     return NULL;
 }
 
 static struct error *parse_bytewise(const char *text, struct store_item *item)
 {
-    g_autoptr(multistatus) parser = multistatus_new(keep, item);
+    g_autoptr(xml_reader) parser = xml_reader_new(&webdav_multistatus, keep, item);
     for (; *text; text++)
-        TRY(multistatus_feed(parser, text, 1));
-    return multistatus_finish(parser);
+        TRY(xml_feed(parser, text, 1));
+    return xml_finish(parser);
 }
 
 static void only_properties_that_were_found_count(G_GNUC_UNUSED void **state)

@@ -1,6 +1,5 @@
 #include "store/curl/http.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -19,6 +18,29 @@ struct exchange {
     bool streaming;
     int64_t length, received; /* of a download; -1 accepts any length */
 };
+
+void http_reply_clear(struct http_reply *reply)
+{
+    if (reply->headers)
+        g_hash_table_unref(reply->headers);
+    if (reply->body)
+        g_string_free(reply->body, TRUE);
+    *reply = (struct http_reply){0};
+}
+
+/* The head is copied, because its link goes back to the pool before the caller has read it. */
+static void take_head(struct http_reply *reply, CURL *easy)
+{
+    long status = 0;
+    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+    if (reply->headers || !status)
+        return;
+    reply->status = (int)status;
+    reply->headers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    for (struct curl_header *each = NULL;
+         (each = curl_easy_nextheader(easy, CURLH_HEADER, -1, each));)
+        g_hash_table_insert(reply->headers, g_ascii_strdown(each->name, -1), g_strdup(each->value));
+}
 
 static struct error *too_large(const char *part, int64_t limit)
 {
@@ -46,7 +68,7 @@ static struct error *begin_download(struct exchange *exchange)
     if (exchange->streaming || !download || !http_succeeded(exchange->reply))
         return NULL;
     exchange->streaming = true;
-    return download->begin(download->context, exchange->reply, &exchange->length);
+    return download->begin(download, exchange->reply, &exchange->length);
 }
 
 static struct error *wrong_length(void)
@@ -77,7 +99,7 @@ static struct error *take_body(struct exchange *exchange, const char *data, size
 static size_t on_body(char *data, G_GNUC_UNUSED size_t one, size_t size, void *context)
 {
     struct exchange *exchange = context;
-    http_reply_take_head(exchange->reply, exchange->link->easy);
+    take_head(exchange->reply, exchange->link->easy);
     return link_proceed(exchange->link, take_body(exchange, data, size)) ? size : 0;
 }
 
@@ -96,7 +118,7 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
     struct link *link = exchange->link;
     link_begin(link, request->url);
     link->request.patience =
-        MIN(link->stall_timeout, request->patience ?: NEVER) + request->extra_patience;
+        MIN(link->store->stall_timeout, request->patience ?: NEVER) + request->extra_patience;
     if (request->body)
         link_upload(link, request->body);
     if (request->download)
@@ -107,7 +129,7 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
         curl_easy_setopt(easy, CURLOPT_PASSWORD, request->login->password);
     }
     /* A proxy from the environment would carry the password off this machine. */
-    if (request->is_direct || (request->login && remote_is_loopback(request->login)))
+    if (request->is_direct || (request->login && address_is_loopback(request->login->host)))
         curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
@@ -131,7 +153,7 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
     struct curl_slist *headers = header_list(request);
     configure(&exchange, headers);
     CURLcode result = link_run(exchange.link);
-    http_reply_take_head(reply, exchange.link->easy);
+    take_head(reply, exchange.link->easy);
     /* A server that refuses an upload may hang up on the rest of it. */
     if (result == CURLE_SEND_ERROR && reply->status >= 300)
         result = CURLE_OK;
@@ -145,11 +167,4 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
     curl_slist_free_all(headers);
     TRY(error ? error : take_body(&exchange, "", 0));
     return exchange.received < exchange.length ? wrong_length() : NULL;
-}
-
-char *http_range(int64_t offset, int64_t size)
-{
-    if (size > 0)
-        return g_strdup_printf("range: bytes=%" PRId64 "-%" PRId64, offset, offset + size - 1);
-    return offset ? g_strdup_printf("range: bytes=%" PRId64 "-", offset) : NULL;
 }

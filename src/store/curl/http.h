@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/io.h"
+#include "store/address.h"
 #include "store/curl/link_pool.h"
-#include "store/curl/remote.h"
 
 #define HTTP_MAX_BODY (16 * MIB) /* of a reply that is kept in memory */
 #define HTTP_MAX_HEADERS (256 * KIB)
@@ -20,10 +20,11 @@ struct http_reply {
 /* Takes the body of a successful reply. begin sees the headers first, and may refuse. If it sets
  * *length, a body of any other length is an error. */
 struct http_download {
-    struct error *(*begin)(void *context, const struct http_reply *reply, int64_t *length);
+    struct error *(*begin)(const struct http_download *, const struct http_reply *reply,
+                           int64_t *length);
     void *context;
     const struct store_sink *sink;
-    int64_t size; /* a hint; -1 if unknown */
+    int64_t offset, size; /* as in store_ops.get; here only a hint for the buffer */
 };
 
 struct http_request {
@@ -33,7 +34,7 @@ struct http_request {
     const struct store_source *body;      /* or NULL */
     const struct http_download *download; /* or NULL */
     int64_t extra_patience;               /* for work that the server does in silence */
-    const struct remote *login;           /* for Basic authentication, or NULL */
+    const struct address *login;          /* for Basic authentication, or NULL */
     bool anonymous;                       /* goes the login's way, but without it */
     int64_t body_limit;                   /* if less than HTTP_MAX_BODY */
     int64_t patience;                     /* if less than the stall timeout */
@@ -59,8 +60,8 @@ static inline bool http_succeeded(const struct http_reply *reply)
 /* NULL if it is missing. */
 const char *http_header(const struct http_reply *reply, const char *name);
 
-/* Nanoseconds since the epoch; 0 if the header is missing or no date. */
-int64_t http_header_time(const struct http_reply *reply, const char *name);
+/* Nanoseconds since the epoch; 0 for NULL or what is no date. */
+int64_t http_time(const char *text);
 
 /* Where the body of a 200 or 206 reply lies in the whole file. */
 struct http_extent {
@@ -68,8 +69,8 @@ struct http_extent {
 };
 bool http_extent(const struct http_reply *reply, struct http_extent *extent);
 
-/* Sets the status and the headers, once libcurl has them. */
-void http_reply_take_head(struct http_reply *reply, CURL *easy);
-
-/* The header that asks for a range, as in store_ops.get; NULL for the whole file. */
-char *http_range(int64_t offset, int64_t size);
+/* The header that asks for a download's range; NULL for the whole file. */
+char *http_range(const struct http_download *download);
+/* For its `begin`: refuses any other range. */
+struct error *http_check_range(const struct http_download *download, struct http_extent extent,
+                               int64_t *length);

@@ -1,40 +1,17 @@
-/* The head of an HTTP reply. */
+/* What the head of an HTTP reply says. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "store/curl/http.h"
-
-void http_reply_clear(struct http_reply *reply)
-{
-    if (reply->headers)
-        g_hash_table_unref(reply->headers);
-    if (reply->body)
-        g_string_free(reply->body, TRUE);
-    *reply = (struct http_reply){0};
-}
-
-/* The head is copied, because its link goes back to the pool before the caller has read it. */
-void http_reply_take_head(struct http_reply *reply, CURL *easy)
-{
-    long status = 0;
-    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
-    if (reply->headers || !status)
-        return;
-    reply->status = (int)status;
-    reply->headers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    for (struct curl_header *each = NULL;
-         (each = curl_easy_nextheader(easy, CURLH_HEADER, -1, each));)
-        g_hash_table_insert(reply->headers, g_ascii_strdown(each->name, -1), g_strdup(each->value));
-}
 
 const char *http_header(const struct http_reply *reply, const char *name)
 {
     return reply->headers ? g_hash_table_lookup(reply->headers, name) : NULL;
 }
 
-int64_t http_header_time(const struct http_reply *reply, const char *name)
+int64_t http_time(const char *text)
 {
-    const char *text = http_header(reply, name);
     time_t seconds = text ? curl_getdate(text, NULL) : -1;
     return seconds < 0 ? 0 : clock_from_timespec((struct timespec){.tv_sec = seconds});
 }
@@ -62,4 +39,23 @@ bool http_extent(const struct http_reply *reply, struct http_extent *extent)
         return false;
     extent->size = last - extent->offset + 1;
     return extent->size > 0 && last < extent->total;
+}
+
+char *http_range(const struct http_download *download)
+{
+    int64_t offset = download->offset, size = download->size;
+    if (size > 0)
+        return g_strdup_printf("range: bytes=%" PRId64 "-%" PRId64, offset, offset + size - 1);
+    return offset ? g_strdup_printf("range: bytes=%" PRId64 "-", offset) : NULL;
+}
+
+struct error *http_check_range(const struct http_download *download, struct http_extent extent,
+                               int64_t *length)
+{
+    int64_t rest = MAX(extent.total - download->offset, 0);
+    *length = download->size < 0 ? rest : MIN(download->size, rest);
+    if (extent.size == *length && (!extent.size || extent.offset == download->offset))
+        return NULL;
+    return error_new(ERROR_PROTOCOL,
+                     "the server does not send the range that was asked for: it must honour Range");
 }

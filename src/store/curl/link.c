@@ -17,15 +17,13 @@ static void start_libcurl(void)
         g_error("libcurl failed to start");
 }
 
-struct link *link_new(size_t size, const struct store *store, const struct tls *tls,
-                      int64_t stall_timeout)
+struct link *link_new(size_t size, const struct store *store, const struct tls *tls)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libcurl);
     struct link *link = g_malloc0(size);
     link->store = store;
     link->tls = tls;
-    link->stall_timeout = stall_timeout;
     link->sockets = g_array_new(FALSE, FALSE, sizeof(curl_socket_t));
     return link;
 }
@@ -112,7 +110,7 @@ void link_begin(struct link *link, const char *url)
     if (!link->easy && (!(link->easy = curl_easy_init()) || !(link->multi = curl_multi_init())))
         g_error("libcurl is out of memory");
     error_free(link->request.failure);
-    link->request = (struct link_request){.patience = link->stall_timeout};
+    link->request = (struct link_request){.patience = link->store->stall_timeout};
     CURL *easy = link->easy;
     curl_easy_reset(easy);
     tls_apply(link->tls, easy);
@@ -204,9 +202,7 @@ static CURLcode drive(struct link *link)
 
 CURLcode link_run(struct link *link)
 {
-    if (link->store->cancelled)
-        link_proceed(link, store_cancellation());
-    if (!link_proceed(link, NULL))
+    if (!link_proceed(link, link->store->cancelled ? store_cancellation() : NULL))
         return CURLE_ABORTED_BY_CALLBACK;
     if (curl_multi_add_handle(link->multi, link->easy))
         return CURLE_OUT_OF_MEMORY;
@@ -223,19 +219,6 @@ bool link_was_cut(CURLcode result)
     return result == CURLE_SEND_ERROR || result == CURLE_RECV_ERROR || result == CURLE_GOT_NOTHING;
 }
 
-static bool is_permanent(CURLcode result)
-{
-    switch (result) {
-    case CURLE_UNSUPPORTED_PROTOCOL:
-    case CURLE_URL_MALFORMAT:
-    case CURLE_NOT_BUILT_IN:
-    case CURLE_USE_SSL_FAILED:
-        return true;
-    default:
-        return false;
-    }
-}
-
 struct error *link_error(struct link *link, CURLcode result)
 {
     if (link->request.failure || result == CURLE_OK)
@@ -245,5 +228,7 @@ struct error *link_error(struct link *link, CURLcode result)
     const char *remedy = tls_remedy(result, detail);
     if (remedy)
         return error_new(ERROR_PERMANENT, "%s: %s", words, remedy);
-    return error_new(is_permanent(result) ? ERROR_PERMANENT : ERROR_RETRYABLE, "%s", words);
+    bool is_permanent = result == CURLE_UNSUPPORTED_PROTOCOL || result == CURLE_URL_MALFORMAT ||
+                        result == CURLE_NOT_BUILT_IN || result == CURLE_USE_SSL_FAILED;
+    return error_new(is_permanent ? ERROR_PERMANENT : ERROR_RETRYABLE, "%s", words);
 }

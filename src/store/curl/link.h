@@ -13,7 +13,6 @@ struct link {
     CURLM *multi;
     const struct store *store;
     const struct tls *tls;
-    int64_t stall_timeout;
     bool is_warm; /* the last request left its connection open */
     /* Sockets on which libcurl must not wait once the link is given up. A protocol with a goodbye
      * lists them, because libcurl blocks for the answer, which a stalled server never gives. */
@@ -33,8 +32,7 @@ struct link {
 };
 
 /* size is that of a protocol's own struct, which starts with the link and is zeroed. */
-struct link *link_new(size_t size, const struct store *store, const struct tls *tls,
-                      int64_t stall_timeout);
+struct link *link_new(size_t size, const struct store *store, const struct tls *tls);
 void link_free(struct link *link);
 void link_disconnect(struct link *link);
 

@@ -6,14 +6,11 @@
 
 #define PAUSE_AFTER_REFUSAL (10 * SECOND)
 #define PAUSE_BETWEEN_GROWTH (200 * MILLISECOND)
-#define WATCH_INTERVAL (200 * MILLISECOND)
 
 struct link_pool {
     const struct store *store;
     struct tls tls;
-    int64_t stall_timeout;
     size_t link_size;
-    unsigned maximum;
 
     pthread_mutex_t lock;
     pthread_cond_t returned;
@@ -23,20 +20,12 @@ struct link_pool {
     int64_t grow_at;
 };
 
-struct link_pool *link_pool_new(struct store *store, const struct store_config *config,
+struct link_pool *link_pool_new(const struct store *store, const struct store_config *config,
                                 size_t link_size)
 {
-    store->connections = config->connections ? config->connections : LINK_POOL_DEFAULT_SIZE;
-    struct link_pool *pool = g_new(struct link_pool, 1);
-    *pool = (struct link_pool){.store = store,
-                               .tls = tls_from_config(config),
-                               .stall_timeout = config->stall_timeout,
-                               .link_size = link_size,
-                               .maximum = store->connections,
-                               .limit = store->connections,
-                               .lock = PTHREAD_MUTEX_INITIALIZER,
-                               .returned = PTHREAD_COND_INITIALIZER};
-    return pool;
+    return NEW(struct link_pool, .store = store, .tls = tls_from_config(config),
+               .link_size = link_size, .limit = store->connections,
+               .lock = PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER);
 }
 
 void link_pool_free(struct link_pool *pool)
@@ -49,7 +38,7 @@ void link_pool_free(struct link_pool *pool)
 /* A server's limit may be shared with other clients, so it is tried again, one link at a time. */
 static bool has_room(struct link_pool *pool)
 {
-    if (pool->count == pool->limit && pool->limit < pool->maximum &&
+    if (pool->count == pool->limit && pool->limit < pool->store->connections &&
         clock_steady() >= pool->grow_at) {
         pool->limit++;
         pool->grow_at = clock_steady() + PAUSE_BETWEEN_GROWTH;
@@ -66,10 +55,10 @@ struct error *link_pool_take(struct link_pool *pool, struct link **link)
             return NULL;
         if (has_room(pool)) {
             pool->count++;
-            *link = link_new(pool->link_size, pool->store, &pool->tls, pool->stall_timeout);
+            *link = link_new(pool->link_size, pool->store, &pool->tls);
             return NULL;
         }
-        clock_wait(&pool->returned, &pool->lock, clock_steady() + WATCH_INTERVAL);
+        clock_wait(&pool->returned, &pool->lock, clock_steady() + STORE_WATCH_INTERVAL);
     }
     return store_cancellation();
 }

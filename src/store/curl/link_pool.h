@@ -4,10 +4,8 @@
 
 #include "store/curl/link.h"
 
-#define LINK_POOL_DEFAULT_SIZE 32
-
-/* Holds up to store->connections links, which it sets from config. */
-struct link_pool *link_pool_new(struct store *store, const struct store_config *config,
+/* Holds up to store->connections links. */
+struct link_pool *link_pool_new(const struct store *store, const struct store_config *config,
                                 size_t link_size);
 void link_pool_free(struct link_pool *pool);
 
@@ -16,5 +14,5 @@ struct error *link_pool_take(struct link_pool *pool, struct link **link);
 void link_pool_return(struct link_pool *pool, struct link *link);
 
 /* For a link that the server turned away: frees it and makes do with the others for a while.
- * Returns false, and does nothing, if there are no others. */
+ * Returns false, and only disconnects it, if there are no others. */
 bool link_pool_shrink(struct link_pool *pool, struct link *link);

@@ -9,11 +9,6 @@
 #include "base/scope.h"
 #include "store/dir/operations.h"
 
-struct dir_store {
-    struct store store;
-    struct pool *helpers;
-};
-
 static struct error *dir_connect(struct store *store)
 {
     AUTO_CLOSE int root = dir_open_directory(store, "", O_RDONLY);
@@ -196,7 +191,7 @@ static struct error *dir_flush(struct store *store)
     AUTO_CLOSE int root = dir_open_directory(store, "", O_PATH);
     if (root < 0)
         return dir_failure("flush", store->name);
-    return unflushed_flush(store, ((struct dir_store *)store)->helpers, flush_key);
+    return unflushed_flush(store, flush_key);
 }
 
 static struct error *dir_space(struct store *store, int64_t *total, int64_t *available)
@@ -211,8 +206,6 @@ static struct error *dir_space(struct store *store, int64_t *total, int64_t *ava
 
 static void dir_close(struct store *store)
 {
-    pool_free(((struct dir_store *)store)->helpers);
-    unflushed_free(store->unflushed);
     g_free(store);
 }
 
@@ -242,15 +235,12 @@ struct error *dir_store_open(const struct store_config *config, struct store **s
 {
     if (!*config->url)
         return error_new(ERROR_USAGE, "the store's address is empty");
-    struct dir_store *dir = g_new0(struct dir_store, 1);
-    *store = &dir->store;
-    (*store)->ops = &dir_ops;
+    *store = store_new(sizeof **store, &dir_ops,
+                       STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
+                           STORE_SECURE_CHANNEL | STORE_SETS_MODES | STORE_MIRRORS_MODES |
+                           STORE_LOCAL_OWNERS,
+                       config);
     (*store)->name = g_canonicalize_filename(config->url, NULL);
-    (*store)->capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
-                             STORE_SECURE_CHANNEL | STORE_SETS_MODES | STORE_MIRRORS_MODES |
-                             STORE_LOCAL_OWNERS;
-    (*store)->connections = config->connections ? config->connections : 8;
     (*store)->unflushed = unflushed_new();
-    dir->helpers = pool_new((*store)->connections);
     return NULL;
 }

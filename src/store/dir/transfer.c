@@ -7,8 +7,6 @@
 #include "base/scope.h"
 #include "store/dir/operations.h"
 
-#define CHUNK (256 * KIB)
-
 struct error *dir_get(struct store *store, const char *key, int64_t offset, int64_t size,
                       const struct store_sink *sink, struct store_item *seen)
 {
@@ -21,9 +19,9 @@ struct error *dir_get(struct store *store, const char *key, int64_t offset, int6
     if (seen)
         *seen = dir_describe(&status);
     int64_t end = size < 0 ? status.st_size : MIN(offset + size, status.st_size);
-    g_autofree char *buffer = g_malloc(CLAMP(end - offset, 1, CHUNK));
-    for (; offset < end; offset += CHUNK) {
-        size_t length = MIN(CHUNK, end - offset);
+    g_autofree char *buffer = g_malloc(CLAMP(end - offset, 1, STORE_CHUNK));
+    for (; offset < end; offset += STORE_CHUNK) {
+        size_t length = MIN(STORE_CHUNK, end - offset);
         TRY(error_wrap(io_read_at(fd, buffer, length, offset), "%s", key));
         TRY(sink->write(sink->context, buffer, length));
     }
@@ -39,13 +37,13 @@ static bool all_zero(const char *data, size_t size)
 static struct error *copy_in(struct store *store, int fd, const char *key,
                              const struct store_source *source, int64_t start)
 {
-    g_autofree char *buffer = g_malloc(CLAMP(source->size, 1, CHUNK));
-    for (int64_t offset = 0; offset < source->size; offset += CHUNK) {
-        size_t length = MIN(CHUNK, source->size - offset);
+    g_autofree char *buffer = g_malloc(CLAMP(source->size, 1, STORE_CHUNK));
+    for (int64_t offset = 0; offset < source->size; offset += STORE_CHUNK) {
+        size_t length = MIN(STORE_CHUNK, source->size - offset);
         if (store->cancelled)
             return error_system(EINTR, "write %s", key);
         TRY(source->read(source->context, buffer, length, offset));
-        if (offset + CHUNK >= source->size || !all_zero(buffer, length))
+        if (offset + STORE_CHUNK >= source->size || !all_zero(buffer, length))
             TRY(error_wrap(io_write_at(fd, buffer, length, start + offset), "%s", key));
     }
     return NULL;

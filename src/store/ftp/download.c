@@ -16,11 +16,6 @@ struct download {
     bool cut_short;        /* by us, with all that was wanted delivered */
 };
 
-static struct error *changed(void)
-{
-    return error_new(ERROR_RETRYABLE, "the file changed while it was read");
-}
-
 static struct error *settle_size(struct download *download)
 {
     int64_t told = download->session->last.file_size;
@@ -30,7 +25,7 @@ static struct error *settle_size(struct download *download)
         return error_new(ERROR_PROTOCOL, "the server does not tell the file's size");
     if (download->seen)
         download->seen->size = download->file_size;
-    return told < 0 || told == download->file_size ? NULL : changed();
+    return told < 0 || told == download->file_size ? NULL : store_changed_while_read();
 }
 
 static struct error *deliver(void *context, const void *data, size_t size)
@@ -38,7 +33,7 @@ static struct error *deliver(void *context, const void *data, size_t size)
     struct download *download = context;
     TRY(settle_size(download));
     if ((int64_t)size > download->file_size - download->position)
-        return changed();
+        return store_changed_while_read();
     int64_t wanted = MIN((int64_t)size, download->end - download->position);
     download->position += (int64_t)size;
     if (wanted > 0)
@@ -62,33 +57,49 @@ static struct error *describe_first(struct download *download)
     return NULL;
 }
 
-struct error *ftp_download(struct ftp_session *session, int64_t offset, int64_t size,
-                           const struct store_sink *sink, struct store_item *seen)
+static struct error *fetch(struct download *download)
 {
-    struct download download = {.session = session,
-                                .sink = sink,
-                                .seen = seen,
-                                .position = offset,
-                                .end = size < 0 ? INT64_MAX : offset + size,
-                                .file_size = -1};
-    if (seen)
-        TRY(describe_first(&download));
+    struct ftp_session *session = download->session;
+    if (download->seen)
+        TRY(describe_first(download));
     /* Without SIZE, libcurl ends the download after the first "(N bytes)" that the server says. */
-    bool skip_size = offset == 0 && !strstr(session->path, " bytes") &&
-                     (session->server->is_vsftpd || download.file_size >= 0);
+    bool skip_size = download->position == 0 && !strstr(session->path, " bytes") &&
+                     (session->server->is_vsftpd || download->file_size >= 0);
     struct ftp_request request = {.path = session->path,
-                                  .sink = &(struct store_sink){deliver, &download},
-                                  .offset = offset,
+                                  .sink = &(struct store_sink){deliver, download},
+                                  .offset = download->position,
                                   .skip_size = skip_size};
     struct error *error = ftp_perform(session, &request);
-    if (download.cut_short) {
+    if (download->cut_short) {
         error_free(error);
         return NULL;
     }
-    TRY(error ? error : settle_size(&download));
-    if (download.position < download.file_size)
+    TRY(error ?: settle_size(download));
+    if (download->position < download->file_size)
         return error_new(ERROR_RETRYABLE,
                          "the download ended after %" PRId64 " of %" PRId64 " bytes",
-                         download.position, download.file_size);
+                         download->position, download->file_size);
     return NULL;
+}
+
+struct error *ftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                      const struct store_sink *sink, struct store_item *seen)
+{
+    AUTO_SESSION session;
+    TRY(ftp_session_begin(&session, store, STORE_GET, "read", key));
+    for (bool first = true;; first = false) {
+        struct download download = {&session,
+                                    sink,
+                                    seen,
+                                    .position = offset,
+                                    .end = size < 0 ? INT64_MAX : offset + size,
+                                    .file_size = -1};
+        struct error *error = fetch(&download);
+        if (!session.last.refused)
+            return error;
+        if (!ftp_may_have_appeared(&session, STORE_FILE, &error) || !first ||
+            download.position > offset)
+            return ftp_about(&session, error);
+        error_free(error);
+    }
 }

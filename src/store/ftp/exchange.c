@@ -1,6 +1,8 @@
 /* Turns one request into libcurl's options, and follows the conversation that libcurl then has. */
+#include <openssl/ssl.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "store/ftp/session.h"
 
 static void note_command(struct ftp_link *link, const char *line, size_t size)
@@ -9,6 +11,16 @@ static void note_command(struct ftp_link *link, const char *line, size_t size)
         memcpy(link->session->last.verb, line, 4);
     if (size >= 6 && memcmp(line, "TYPE ", 5) == 0)
         link->is_binary = line[5] == 'I';
+}
+
+/* On its port for implicit TLS, a crowded vsftpd says so in clear text. All that we get to see of
+ * it is what should have been the head of a TLS record. */
+static void note_tls_input(struct ftp_session *session, const char *data, size_t size)
+{
+    static const char crowded[] = "421 Too many connections";
+    if (session->last.logging_in && !session->last.reply_bytes && size == SSL3_RT_HEADER_LENGTH &&
+        memcmp(data, crowded, strlen("421 ")) == 0)
+        ftp_reply_add_line(&session->reply, crowded, strlen(crowded));
 }
 
 static int on_trace(G_GNUC_UNUSED CURL *easy, curl_infotype type, char *data, size_t size,
@@ -20,7 +32,7 @@ static int on_trace(G_GNUC_UNUSED CURL *easy, curl_infotype type, char *data, si
     if (type == CURLINFO_HEADER_OUT)
         note_command(link, data, size);
     else if (type == CURLINFO_SSL_DATA_IN)
-        ftp_note_tls_input(link->session, data, size);
+        note_tls_input(link->session, data, size);
     return 0;
 }
 
@@ -41,7 +53,7 @@ static void note_reply(struct ftp_session *session)
 
 static int64_t patience_for(const struct link *link, const struct ftp_request *request)
 {
-    return MIN(link->stall_timeout, request->patience ?: INT64_MAX);
+    return MIN(link->store->stall_timeout, request->patience ?: INT64_MAX);
 }
 
 static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, void *context)
@@ -74,9 +86,33 @@ static size_t on_data(char *data, G_GNUC_UNUSED size_t one, size_t size, void *c
     return link_proceed(&link->link, sink->write(sink->context, data, size)) ? size : 0;
 }
 
+/* Servers want a data connection to resume the session of the control connection. Under TLS 1.3,
+ * OpenSSL spends a ticket on that and expects a new one, which an upload never reads. A connection
+ * that keeps out of the cache leaves the ticket good for the next. */
+static CURLcode on_tls_context(G_GNUC_UNUSED CURL *easy, void *tls_context, void *context)
+{
+    const struct link *link = context;
+    if (link->request.sends)
+        SSL_CTX_set_session_cache_mode(tls_context, SSL_SESS_CACHE_OFF);
+    return CURLE_OK;
+}
+
+static void require_tls(struct link *link)
+{
+    curl_easy_setopt(link->easy, CURLOPT_USE_SSL, (long)CURLUSESSL_ALL);
+    /* libcurl blocks in these handshakes without any callback, and only this ends them. */
+    curl_easy_setopt(link->easy, CURLOPT_CONNECTTIMEOUT_MS,
+                     (long)(link->store->stall_timeout / MILLISECOND));
+    const char *library = curl_version_info(CURLVERSION_NOW)->ssl_version;
+    if (library && g_str_has_prefix(library, "OpenSSL/")) {
+        curl_easy_setopt(link->easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
+        curl_easy_setopt(link->easy, CURLOPT_SSL_CTX_DATA, link);
+    }
+}
+
 static void set_common_options(struct ftp_link *link, const struct ftp_store *ftp)
 {
-    const struct remote *address = &ftp->address;
+    const struct address *address = &ftp->address;
     CURL *easy = link->link.easy;
     curl_easy_setopt(easy, CURLOPT_USERNAME, address->user);
     curl_easy_setopt(easy, CURLOPT_PASSWORD, address->password);
@@ -91,12 +127,11 @@ static void set_common_options(struct ftp_link *link, const struct ftp_store *ft
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, link);
     ftp_watch_sockets(link);
-    if (link->is_encrypted) {
-        ftp_require_tls(&link->link);
-    } else if (ftp->tls != FTP_TLS_OFF) {
+    curl_easy_setopt(easy, CURLOPT_FTPSSLAUTH, (long)CURLFTPAUTH_TLS);
+    if (link->is_encrypted)
+        require_tls(&link->link);
+    else if (ftp->tls != FTP_TLS_OFF)
         curl_easy_setopt(easy, CURLOPT_USE_SSL, (long)CURLUSESSL_TRY);
-        curl_easy_setopt(easy, CURLOPT_FTPSSLAUTH, (long)CURLFTPAUTH_TLS);
-    }
 }
 
 /* "*" makes libcurl keep the connection after a refusal. */
@@ -104,10 +139,12 @@ static struct curl_slist *prepare_command(struct ftp_link *link, const struct ft
 {
     g_autofree char *tolerant = g_strconcat("*", request->command, NULL);
     curl_easy_setopt(link->link.easy, CURLOPT_NOBODY, 1L);
-    if (request->pipeline)
-        return ftp_pipeline_pieces(request, tolerant);
     bool switch_type = request->needs_binary && !link->is_binary;
-    return curl_slist_append(switch_type ? curl_slist_append(NULL, "TYPE I") : NULL, tolerant);
+    struct curl_slist *pieces =
+        curl_slist_append(switch_type ? curl_slist_append(NULL, "TYPE I") : NULL, tolerant);
+    for (size_t i = 1; request->pipeline && request->pipeline[i]; i++) /* see pipeline.c */
+        pieces = curl_slist_append(pieces, "*");
+    return pieces;
 }
 
 /* LIST takes its argument for a pattern, so it gets none and runs inside the directory. libcurl
@@ -144,7 +181,7 @@ static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_reques
 }
 
 /* All is escaped, so that libcurl sees neither ";type=" nor a relative path. */
-static char *url_for(const struct remote *address, const struct ftp_request *request)
+static char *url_for(const struct address *address, const struct ftp_request *request)
 {
     const char *path = request->command ? "/" : request->path;
     g_autofree char *escaped = g_uri_escape_string(path, NULL, FALSE);

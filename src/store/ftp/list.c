@@ -27,7 +27,7 @@ static struct error *add_entry(struct listing *listing, struct ftp_entry *entry)
     g_autofree char *name = g_strndup(entry->name, entry->name_length);
     unsigned index = listing->entries->len;
     TRY(store_listing_add(listing->entries, name, &entry->item));
-    if (entry->year_is_guessed && strlen(entry->item.stamp.text) > 1 && remote_can_send(name) &&
+    if (entry->year_is_guessed && strlen(entry->item.stamp.text) > 1 && address_can_send(name) &&
         listing->entries->len > index)
         listing->guessed = listing->entries->pdata[index];
     return NULL;

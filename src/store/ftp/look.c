@@ -102,22 +102,14 @@ static struct error *find_parent(struct ftp_session *session, const char *path, 
                           exists);
 }
 
-/* All that ftp_look may want to know without MLST, whatever the name turns out to be. */
-static struct error *ask_ahead(struct ftp_session *session, const char *path)
-{
-    g_autofree char *parent = g_path_get_dirname(path);
-    g_autofree char *size = ftp_spell("SIZE", path), *time = ftp_spell("MDTM", path);
-    g_autofree char *enter = ftp_spell("CWD", path), *enter_parent = ftp_spell("CWD", parent);
-    bool is_root = g_str_equal(path, session->server->root);
-    return ftp_send_ahead(session,
-                          (const char *[]){size, time, enter, is_root ? NULL : enter_parent, NULL});
-}
-
 /* Describing a name needs no right but that to enter its directory. So where that can be entered,
  * or is missing itself, a refusal means that the name is absent. */
 struct error *ftp_look(struct ftp_session *session, const char *path, struct store_item *item)
 {
-    TRY(ask_ahead(session, path));
+    /* All that may be needed without MLST, whatever the name turns out to be. */
+    g_autofree char *parent = g_path_get_dirname(path);
+    struct ftp_ahead questions[] = {{"SIZE", path}, {"MDTM", path}, {"CWD", path}, {"CWD", parent}};
+    TRY(ftp_send_ahead(session, questions, g_str_equal(path, session->server->root) ? 3 : 4));
     AUTO_ERROR *refusal = ftp_describe(session, path, item);
     if (!refusal || session->reply.code != 550 || ftp_reply_says_denied(&session->reply, path))
         return g_steal_pointer(&refusal);
@@ -187,4 +179,12 @@ struct error *ftp_conflict_if_taken(struct ftp_session *session, const char *pat
         return error_first(error, outcome);
     return found == STORE_NOTHING ? check_parent(session, path, outcome)
                                   : error_recode(outcome, ERROR_CONFLICT);
+}
+
+bool ftp_may_have_appeared(struct ftp_session *session, enum store_type type,
+                           struct error **outcome)
+{
+    bool seemed_missing = session->last.refused && session->reply.code == 550;
+    *outcome = ftp_absent_unless(session, session->path, type, *outcome);
+    return seemed_missing && error_is(*outcome, ERROR_PERMANENT);
 }

@@ -23,8 +23,14 @@ struct error *ftp_conflict_if_taken(struct ftp_session *session, const char *pat
 /* For ftp_absent_unless: anything that exists will do. */
 #define FTP_ANY_TYPE STORE_NOTHING
 
+/* Refines the outcome for the session's path, as ftp_absent_unless does. A name that was refused
+ * and is there at the look afterwards may have appeared in between, so only a second refusal
+ * counts. */
+bool ftp_may_have_appeared(struct ftp_session *session, enum store_type type,
+                           struct error **outcome);
+
 /* A refusal is returned without a second look. */
 struct error *ftp_read_directory(struct ftp_session *session, const char *path, GPtrArray *entries);
 
-struct error *ftp_download(struct ftp_session *session, int64_t offset, int64_t size,
-                           const struct store_sink *sink, struct store_item *seen);
+struct error *ftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                      const struct store_sink *sink, struct store_item *seen);

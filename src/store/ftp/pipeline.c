@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/scope.h"
 #include "store/ftp/session.h"
 
 /* vsftpd hangs up on a longer command, and alone that is a refusal and not a lost reply. */
@@ -33,12 +34,10 @@ void ftp_forget_answers(struct ftp_session *session)
 void ftp_note_answer(struct ftp_session *session)
 {
     const char *const *pipeline = session->request->pipeline;
-    if (!pipeline || !pipeline[session->answers.length])
-        return;
-    struct answer *answer = g_new(struct answer, 1);
-    *answer = (struct answer){g_strdup(pipeline[session->answers.length]), session->reply.code,
-                              g_strdup(session->reply.text->str)};
-    g_queue_push_tail(&session->answers, answer);
+    if (pipeline && pipeline[session->answers.length])
+        g_queue_push_tail(&session->answers,
+                          NEW(struct answer, g_strdup(pipeline[session->answers.length]),
+                              session->reply.code, g_strdup(session->reply.text->str)));
 }
 
 bool ftp_recall_answer(struct ftp_session *session, const char *command)
@@ -55,25 +54,21 @@ bool ftp_recall_answer(struct ftp_session *session, const char *command)
     return found;
 }
 
-struct curl_slist *ftp_pipeline_pieces(const struct ftp_request *request, const char *text)
+struct error *ftp_send_ahead(struct ftp_session *session, const struct ftp_ahead *ahead,
+                             size_t count)
 {
-    struct curl_slist *pieces = curl_slist_append(NULL, text);
-    for (const char *const *command = request->pipeline + 1; *command; command++)
-        pieces = curl_slist_append(pieces, "*");
-    return pieces;
-}
-
-struct error *ftp_send_ahead(struct ftp_session *session, const char *const *commands)
-{
-    g_autofree char *text = g_strjoinv("\r\n", (char **)commands);
+    g_auto(GStrv) commands = g_new0(char *, count + 1);
+    for (size_t i = 0; i < count; i++)
+        commands[i] = g_strconcat(ahead[i].verb, " ", ahead[i].path, NULL);
+    g_autofree char *text = g_strjoinv("\r\n", commands);
     if (!session->server->pipelines || strlen(text) >= MAX_PIPELINE)
         return NULL;
     struct ftp_request request = {.path = "",
                                   .command = text,
-                                  .pipeline = commands,
+                                  .pipeline = (const char **)commands,
                                   .only_once = g_str_has_prefix(*commands, "RNFR ")};
     struct error *error = ftp_perform(session, &request);
-    if (!error && session->answers.length == g_strv_length((char **)commands))
+    if (!error && session->answers.length == count)
         return NULL;
     /* Replies that are still due must never be taken for those of another command. */
     ftp_forget_answers(session);

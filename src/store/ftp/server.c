@@ -29,7 +29,7 @@ static struct error *learn_root(struct ftp_session *session, struct ftp_server *
     const char *path = session->ftp->address.path, *home = "/";
     if (*path != '/')
         curl_easy_getinfo(session->link->link.easy, CURLINFO_FTP_ENTRY_PATH, &home);
-    if (!home || *home != '/' || !remote_can_send(home))
+    if (!home || *home != '/' || !address_can_send(home))
         return error_new(ERROR_INVALID,
                          "the server does not tell its login directory: give an absolute path, as "
                          "in ftp://user@host//path");

@@ -20,7 +20,7 @@ static struct error *take_link(struct ftp_session *session)
 struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path)
 {
     TRY(store_check_key(key));
-    if (!remote_can_send(key))
+    if (!address_can_send(key))
         return error_new(ERROR_INVALID,
                          "FTP cannot carry a name with a control character or the byte 0xff");
     if (session->server->trims_names && (g_str_has_suffix(key, " ") || strstr(key, " /")))
@@ -29,23 +29,28 @@ struct error *ftp_session_path(const struct ftp_session *session, const char *ke
     return NULL;
 }
 
-struct error *ftp_session_begin(struct ftp_session *session, struct store *store, const char *key,
-                                enum store_request kind)
+struct error *ftp_about(const struct ftp_session *session, struct error *error)
 {
-    *session =
-        (struct ftp_session){.ftp = (struct ftp_store *)store, .reply.text = g_string_new(NULL)};
+    return session->action ? store_about(error, session->action, session->key) : error;
+}
+
+struct error *ftp_session_begin(struct ftp_session *session, struct store *store,
+                                enum store_request kind, const char *action, const char *key)
+{
+    *session = (struct ftp_session){.ftp = (struct ftp_store *)store,
+                                    .action = action,
+                                    .key = key,
+                                    .reply.text = g_string_new(NULL)};
     store->requests[kind]++;
-    TRY(take_link(session));
-    TRY(ftp_learn_server(session));
-    return ftp_session_path(session, key, &session->path);
+    TRY(ftp_about(session, take_link(session) ?: ftp_learn_server(session)));
+    return ftp_about(session, ftp_session_path(session, key, &session->path));
 }
 
 void ftp_session_end(struct ftp_session *session)
 {
     if (session->link)
         link_pool_return(session->ftp->links, &session->link->link);
-    if (session->reply.text)
-        g_string_free(session->reply.text, TRUE);
+    g_string_free(session->reply.text, TRUE);
     ftp_forget_answers(session);
     g_free(session->path);
 }
@@ -140,14 +145,9 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
     }
 }
 
-char *ftp_spell(const char *verb, const char *path)
-{
-    return g_strconcat(verb, *path ? " " : "", path, NULL);
-}
-
 struct error *ftp_command(struct ftp_session *session, const char *verb, const char *path)
 {
-    g_autofree char *command = ftp_spell(verb, path);
+    g_autofree char *command = g_strconcat(verb, *path ? " " : "", path, NULL);
     if (ftp_recall_answer(session, command))
         return session->reply.code >= 400 ? refusal(session, path) : NULL;
     struct ftp_request request = {

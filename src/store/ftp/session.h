@@ -1,10 +1,10 @@
 /* A session is one call's hold on a logged-in connection. Every path that it sends is absolute, so
  * no name can be taken for an option, a home directory or padding. It belongs to the calling
- * thread. What calls share is in struct ftp_store, and is atomic or fixed at the opening. */
+ * thread. */
 #pragma once
 
+#include "store/address.h"
 #include "store/curl/link_pool.h"
-#include "store/ftp/address.h"
 #include "store/ftp/reply.h"
 
 /* What the first login finds out. It never changes afterwards. */
@@ -24,15 +24,17 @@ enum ftp_tls {
     FTP_TLS_OFF,
 };
 
+/* Fixed at the opening, but for what is found out on the way. Only the file that is named beside
+ * each of those changes it, and none needs a lock. */
 struct ftp_store {
     struct store store;
-    struct remote address;
+    struct address address;
     struct link_pool *links;
-    struct ftp_server *_Atomic server; /* NULL before the first login */
-    atomic_bool list_years_confirmed;
-    _Atomic enum ftp_tls tls;
-    GStrv tls_marks; /* files that say that the server has offered TLS */
-    atomic_bool tls_remembered;
+    GStrv tls_marks;                   /* files that say that the server has offered TLS */
+    atomic_bool tls_remembered;        /* login.c */
+    _Atomic enum ftp_tls tls;          /* login.c */
+    struct ftp_server *_Atomic server; /* server.c: NULL before the first login */
+    atomic_bool list_years_confirmed;  /* list.c */
 };
 
 struct ftp_link {
@@ -48,9 +50,10 @@ struct ftp_session {
     struct ftp_store *ftp;
     const struct ftp_server *server;
     struct ftp_link *link;
-    char *path;           /* of the call's key */
-    bool awaits_greeting; /* for the whole stall timeout, after a first try without one */
-    GQueue answers;       /* to commands that were sent ahead */
+    const char *action, *key; /* of the call, for its errors */
+    char *path;               /* of that key */
+    bool awaits_greeting;     /* for the whole stall timeout, after a first try without one */
+    GQueue answers;           /* to commands that were sent ahead */
 
     /* The last request. */
     const struct ftp_request *request;
@@ -86,10 +89,13 @@ struct ftp_request {
 };
 
 /* Counts the call, takes a link and sets session->path. End the session after an error too. */
-struct error *ftp_session_begin(struct ftp_session *session, struct store *store, const char *key,
-                                enum store_request kind);
+struct error *ftp_session_begin(struct ftp_session *session, struct store *store,
+                                enum store_request kind, const char *action, const char *key);
 void ftp_session_end(struct ftp_session *session);
 #define AUTO_SESSION __attribute__((cleanup(ftp_session_end))) struct ftp_session
+
+/* Names the action and the key in an error, unless the action is NULL. */
+struct error *ftp_about(const struct ftp_session *session, struct error *error);
 
 /* The absolute path of a key, unless the server would take it for another. */
 struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path);
@@ -97,8 +103,7 @@ struct error *ftp_session_path(const struct ftp_session *session, const char *ke
 /* A negative reply is an error, classified by ftp_reply_error. */
 struct error *ftp_perform(struct ftp_session *session, const struct ftp_request *request);
 
-/* "VERB path", or only the verb if path is "". */
-char *ftp_spell(const char *verb, const char *path);
+/* Sends "VERB path", or only the verb if path is "". */
 struct error *ftp_command(struct ftp_session *session, const char *verb, const char *path);
 
 /* Like ftp_command, but a refusal is an answer and not an error. */
@@ -106,7 +111,11 @@ struct error *ftp_ask(struct ftp_session *session, const char *verb, const char 
 
 /* Where the server allows it, sends commands together that ftp_command will be asked for next, in
  * this order; some may be skipped. Each must be harmless after a refusal of those before it. */
-struct error *ftp_send_ahead(struct ftp_session *session, const char *const *commands);
+struct ftp_ahead {
+    const char *verb, *path;
+};
+struct error *ftp_send_ahead(struct ftp_session *session, const struct ftp_ahead *ahead,
+                             size_t count);
 bool ftp_try_pipelining(struct ftp_session *session);
 /* Makes the answer to a command that was sent ahead the session's reply. */
 bool ftp_recall_answer(struct ftp_session *session, const char *command);
@@ -118,21 +127,15 @@ struct error *ftp_login_error(struct ftp_session *session);
 /* Runs a request once, on the session's link as it is. */
 CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *request);
 
-/* Takes the error of an upload that got no last reply, and looks for a better one. */
-struct error *ftp_explain_cut(struct ftp_session *session, struct error *outcome);
-
 /* Sets ftp->tls from the address, the options and what is remembered. */
 void ftp_choose_tls(struct ftp_store *ftp, const struct store_config *config);
 /* Adds that way out to a failure of TLS, unless the address itself demands TLS. */
 struct error *ftp_offer_clear_text(const struct ftp_session *session, struct error *error);
 
 /* Parts of ftp_exchange. */
-void ftp_require_tls(struct link *link);
 /* Takes the reply to AUTH. With an error, the login must not go on. */
 struct error *ftp_note_tls_reply(struct ftp_session *session);
-void ftp_note_tls_input(struct ftp_session *session, const char *data, size_t size);
 void ftp_watch_sockets(struct ftp_link *link);
-struct curl_slist *ftp_pipeline_pieces(const struct ftp_request *request, const char *text);
 void ftp_note_answer(struct ftp_session *session);
 
 /* Sets session->server, asking the server if no call has yet. */

@@ -23,7 +23,8 @@ static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype
         link->session->last.logging_in = true;
         link->is_binary = false;
         if (link->session->server && !link->session->awaits_greeting)
-            link->link.request.patience = MIN(link->link.stall_timeout, FIRST_GREETING_TIMEOUT);
+            link->link.request.patience =
+                MIN(link->link.store->stall_timeout, FIRST_GREETING_TIMEOUT);
     }
     return CURL_SOCKOPT_OK;
 }

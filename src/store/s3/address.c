@@ -111,7 +111,6 @@ void s3_address_clear(struct s3_address *address)
     g_free(address->scheme);
     g_free(address->authority);
     g_free(address->base_path);
-    *address = (struct s3_address){0};
 }
 
 char *s3_host(const struct s3_address *address, const struct s3_region *region)

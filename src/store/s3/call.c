@@ -4,8 +4,6 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
-#include "store/s3/operations.h"
-#include "store/s3/sign.h"
 
 #define MAX_CORRECTIONS 4 /* the clock, the region, the keys and the checksum */
 #define TOLERATED_SKEW (240 * SECOND)
@@ -94,15 +92,15 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
     s3->store.requests[call->kind]++;
     g_clear_pointer(&call->document, xml_free);
     TRY(http_perform(s3->links, &request, &call->reply));
-    s3_recognise_server(s3, &call->reply);
     call->document = xml_parse(call->reply.body->str, call->reply.body->len);
+    s3_quirks_note_reply(&s3->quirks, call);
     return NULL;
 }
 
 /* Goes by the Date header, because the reply to HEAD has no body to name the reason. */
 static bool correct_clock(struct s3_store *s3, const struct s3_call *call, int64_t used_offset)
 {
-    int64_t server_time = http_header_time(&call->reply, "date");
+    int64_t server_time = http_time(http_header(&call->reply, "date"));
     int64_t offset = server_time - clock_wall();
     if (!server_time || server_time > INT64_MAX / 2 || ABS(offset - used_offset) < TOLERATED_SKEW)
         return false;
@@ -128,38 +126,27 @@ static struct s3_region current_region(struct s3_store *s3)
     return s3->region;
 }
 
-static bool correct_keys(struct s3_store *s3, const struct s3_call *call,
-                         const struct s3_credentials *used)
-{
-    return s3_reply_blames_keys(call->document) && s3_keyring_doubt(s3, used);
-}
-
-/* A bucket with Object Lock takes no upload without it. */
-static bool correct_payload(struct s3_store *s3, const struct s3_call *call,
-                            const struct s3_payload *used)
-{
-    if (!call->body || *used->md5 || call->claimed || !s3_reply_demands_md5(call->document))
-        return false;
-    s3->needs_md5 = true;
-    return true;
-}
-
 static bool correct(struct s3_store *s3, const struct s3_call *call, const struct attempt *used)
 {
     int status = call->reply.status;
     if (status != 301 && status != 307 && status != 400 && status != 403)
         return false;
     bool clock_was_wrong = correct_clock(s3, call, used->clock_offset);
-    return correct_region(s3, call, &used->region) || clock_was_wrong ||
-           correct_keys(s3, call, &used->credentials) || correct_payload(s3, call, &used->payload);
+    if (correct_region(s3, call, &used->region) || clock_was_wrong)
+        return true;
+    if (s3_reply_blames_keys(call->document))
+        return s3_keyring_doubt(s3, &used->credentials);
+    /* A bucket with Object Lock takes no upload without it. */
+    return call->body && !*used->payload.md5 && !call->claimed &&
+           s3_reply_demands_md5(call->document);
 }
 
 static struct error *hash_payload(struct s3_store *s3, const struct s3_call *call,
                                   struct s3_payload *payload)
 {
     bool uploads = call->kind == STORE_PUT || call->kind == STORE_OTHER_REQUEST;
-    bool with_md5 =
-        call->with_md5 || (s3->needs_md5 && uploads && g_str_equal(call->method, "PUT"));
+    bool with_md5 = call->with_md5 ||
+                    (!s3->quirks.sha256_suffices && uploads && g_str_equal(call->method, "PUT"));
     if (call->claimed)
         *payload = *call->claimed;
     else if (!*payload->sha256.hex || (with_md5 && !*payload->md5))
@@ -215,7 +202,7 @@ static struct error *watch_for_outage(struct s3_store *s3, const struct s3_call 
     if (error_is(error, ERROR_RETRYABLE) &&
         !g_str_equal(xml_text(call->document, "Code"), "SlowDown")) {
         store_doubt(&s3->store, ~0U);
-        s3->was_tried = false;
+        s3_quirks_doubt(&s3->quirks);
     }
     return error;
 }

@@ -1,5 +1,4 @@
-/* One signed request to S3. A call belongs to one thread. What calls share is in struct s3_store:
- * it is atomic, fixed at the opening, or has a lock of its own. region_lock is a leaf. */
+/* One signed request to S3. A call belongs to one thread. */
 #pragma once
 
 #include <pthread.h>
@@ -7,27 +6,23 @@
 #include "store/s3/address.h"
 #include "store/s3/cleaner.h"
 #include "store/s3/keyring.h"
-#include "store/s3/payload.h"
 #include "store/s3/placement.h"
+#include "store/s3/quirks.h"
 #include "store/s3/reply.h"
 
 struct s3_store {
+    /* Fixed at the opening. */
     struct store store;
     struct s3_address address;
-    struct s3_keyring *keyring;
     struct s3_placement placement;
-    struct s3_cleaner *cleaner;
+
+    /* Each belongs to the module of that name. */
     struct link_pool *links;
-    struct pool *helpers;
-    atomic_bool lists_empty_prefixes, is_seaweedfs;
-    atomic_bool has_legacy_markers; /* a listing showed a "dir_$folder$" */
+    struct s3_keyring *keyring;
+    struct s3_cleaner *cleaner;
+    struct s3_quirks quirks;
 
-    /* Found by quirks.c. */
-    atomic_bool was_tried;
-    atomic_bool needs_md5; /* the server ignores the SHA-256, or Object Lock demands more */
-    _Atomic enum { S3_BACKSLASH_UNTRIED, S3_BACKSLASH_KEPT, S3_BACKSLASH_LOST } backslash;
-
-    /* Corrected from the server's replies. */
+    /* Only call.c changes these, as the server's replies correct them. The lock is a leaf. */
     atomic_llong clock_offset;
     pthread_mutex_t region_lock;
     struct s3_region region;

@@ -6,8 +6,9 @@
  * are remembered, on the store too, for as long as they can be in the queue. One that is filled
  * again gets a marker first, and a file that takes its name waits until the cleaner has passed.
  *
- * Any thread may call these. They do nothing on other servers. Their one lock is held across
- * requests, because a deletion must not pass the saving of its folder. Only writers wait for it. */
+ * Any thread may call these. They do nothing on other servers. The lock is a leaf, and guards only
+ * the tables. A semaphore lets one thread at a time make the cleaner's own requests, so no deletion
+ * passes the saving of its folder. A write waits for that only if its folders are concerned. */
 #pragma once
 
 #include "store/store.h"

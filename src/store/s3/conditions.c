@@ -67,10 +67,7 @@ static struct error *try_match(const struct trial *trial, write_call *write,
 /* Not by s3_copy, which makes up for a condition that is ignored. */
 static struct error *copy_from(const struct trial *trial, const struct stamp *stamp)
 {
-    AUTO_CALL call = {.kind = STORE_MOVE,
-                      .method = "PUT",
-                      .key = trial->key,
-                      .body = &http_empty_body,
+    AUTO_CALL call = {STORE_MOVE, "PUT", trial->key, .body = &http_empty_body,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3_of(trial->store), &call));
     s3_call_copy_source(s3_of(trial->store), &call,
@@ -86,15 +83,13 @@ static struct error *try_damaged_part(const struct trial *trial)
     struct s3_payload claimed;
     g_autofree char *id = NULL;
     TRY(s3_upload_begin(trial->store, trial->key, 0, &id));
-    AUTO_CALL call = {.kind = STORE_OTHER_REQUEST,
-                      .method = "PUT",
-                      .key = trial->key,
-                      .body = &trial->bytes,
+    AUTO_CALL call = {STORE_OTHER_REQUEST, "PUT", trial->key, .body = &trial->bytes,
                       .claimed = &claimed};
     s3_call_parameter(&call, "partNumber", "1");
     s3_call_parameter(&call, "uploadId", id);
-    struct error *error = s3_payload_hash(trial->store, &other, s3->needs_md5, &claimed);
-    if (s3->needs_md5) /* so that it is the MD5 that is tried */
+    bool with_md5 = !s3->quirks.sha256_suffices;
+    struct error *error = s3_payload_hash(trial->store, &other, with_md5, &claimed);
+    if (with_md5) /* so that it is the MD5 that is tried */
         claimed.sha256 = sha256_of("probe", 5);
     error = error ?: must_fail(s3_perform(s3, &call), ERROR_DAMAGED);
     error_free(s3_upload_abort(trial->store, &(struct store_upload){trial->key, id}));

@@ -44,19 +44,6 @@ struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
     return has_stamp(s3, from);
 }
 
-/* As s3_stat of head->key, and leaves the reply in the call. */
-static struct error *look_at_source(struct s3_store *s3, struct s3_call *head,
-                                    struct store_item *item)
-{
-    struct http_extent extent;
-    head->kind = STORE_STAT;
-    head->method = "HEAD";
-    AUTO_ERROR *error = s3_perform(s3, head);
-    if (error_is(error, ERROR_PERMANENT))
-        TRY(s3_stat(&s3->store, head->key, item));
-    return error ? g_steal_pointer(&error) : s3_describe(&head->reply, item, &extent);
-}
-
 /* A copy would get the bucket's storage class and encryption in place of its source's. */
 static struct error *place_like_source(struct s3_store *s3, const char *source,
                                        struct s3_call *call)
@@ -64,7 +51,7 @@ static struct error *place_like_source(struct s3_store *s3, const char *source,
     AUTO_CALL head = {.key = source};
     if (s3->placement.storage_class && s3->placement.encryption)
         return NULL;
-    TRY(look_at_source(s3, &head, &(struct store_item){0}));
+    TRY(s3_head(s3, &head, &(struct store_item){0}));
     s3_placement_inherit(&s3->placement, &head.reply, call);
     return NULL;
 }
@@ -73,10 +60,7 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
                                   const char *to, const struct store_item *expect,
                                   struct store_item *stored)
 {
-    AUTO_CALL call = {.kind = STORE_MOVE,
-                      .method = "PUT",
-                      .key = to,
-                      .body = &http_empty_body,
+    AUTO_CALL call = {STORE_MOVE, "PUT", to, .body = &http_empty_body,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3, &call));
     TRY(place_like_source(s3, from->key, &call));
@@ -113,7 +97,7 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
 {
     AUTO_CALL head = {.key = from->key};
     struct store_item item;
-    TRY(look_at_source(s3, &head, &item));
+    TRY(s3_head(s3, &head, &item));
     if (item.size != from->size ||
         (*from->stamp.text && !g_str_equal(from->stamp.text, item.stamp.text)))
         return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);

@@ -7,11 +7,8 @@
 
 #include "base/child.h"
 #include "base/clock.h"
-#include "base/io.h"
 #include "store/back_end.h"
 #include "store/s3/address.h"
-
-#define WATCH_INTERVAL (200 * MILLISECOND)
 
 void s3_credentials_clear(struct s3_credentials *credentials)
 {
@@ -44,48 +41,36 @@ struct error *s3_header_value(const char *what, const char *text, char **value)
     return NULL;
 }
 
-/* Takes the id, the secret and the token, by their three names. */
-static struct error *collect(const char *const names[3],
-                             const char *(*get)(const void *source, const char *name),
-                             const void *source, struct s3_credentials *credentials)
+/* Takes the id, the secret and the token, with their three names. */
+static struct error *collect(const char *const names[3], const char *const values[3],
+                             struct s3_credentials *credentials)
 {
-    TRY(s3_header_value(names[0], get(source, names[0]), &credentials->key_id));
-    TRY(s3_header_value(names[1], get(source, names[1]), &credentials->secret));
-    TRY(s3_header_value(names[2], get(source, names[2]), &credentials->session_token));
+    TRY(s3_header_value(names[0], values[0], &credentials->key_id));
+    TRY(s3_header_value(names[1], values[1], &credentials->secret));
+    TRY(s3_header_value(names[2], values[2], &credentials->session_token));
     if (credentials->key_id && credentials->secret)
         return NULL;
     return error_new(ERROR_USAGE, "no keys for S3: set %s and %s", names[0], names[1]);
 }
 
-static const char *get_variable(G_GNUC_UNUSED const void *nothing, const char *name)
-{
-    return s3_variable(name);
-}
-
 struct error *s3_credentials_from_environment(struct s3_credentials *credentials)
 {
     const char *names[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"};
-    return collect(names, get_variable, NULL, credentials);
+    const char *values[] = {s3_variable(names[0]), s3_variable(names[1]), s3_variable(names[2])};
+    return collect(names, values, credentials);
 }
 
 /* All three come from one file, so that an old token in the other cannot spoil new keys. */
-static const char *get_setting(const void *profile, const char *name)
-{
-    return s3_profile_get_from_credentials(profile, "aws_access_key_id")
-               ? s3_profile_get_from_credentials(profile, name)
-               : s3_profile_get(profile, name);
-}
-
 struct error *s3_credentials_from_profile(const struct s3_profile *profile,
                                           struct s3_credentials *credentials)
 {
     const char *names[] = {"aws_access_key_id", "aws_secret_access_key", "aws_session_token"};
-    return collect(names, get_setting, profile, credentials);
-}
-
-static const char *get_member(const void *object, const char *name)
-{
-    return json_string_value(json_object_get(object, name));
+    const char *values[3];
+    for (size_t i = 0; i < 3; i++)
+        values[i] = s3_profile_get_from_credentials(profile, names[0])
+                        ? s3_profile_get_from_credentials(profile, names[i])
+                        : s3_profile_get(profile, names[i]);
+    return collect(names, values, credentials);
 }
 
 static struct error *parse_expiration(const json_t *value, int64_t *expires)
@@ -112,8 +97,12 @@ struct error *s3_credentials_from_json(const char *text, size_t size,
     if (version && json_integer_value(version) != 1)
         return error_new(ERROR_USAGE, "the answer has another Version than 1");
     const char *names[] = {"AccessKeyId", "SecretAccessKey",
-                           get_member(object, "Token") ? "Token" : "SessionToken"};
-    TRY(collect(names, get_member, object, credentials));
+                           json_is_string(json_object_get(object, "Token")) ? "Token"
+                                                                            : "SessionToken"};
+    const char *values[3];
+    for (size_t i = 0; i < 3; i++)
+        values[i] = json_string_value(json_object_get(object, names[i]));
+    TRY(collect(names, values, credentials));
     return parse_expiration(json_object_get(object, "Expiration"), &credentials->expires);
 }
 
@@ -126,7 +115,7 @@ static struct error *read_output(struct child *child, const struct store *store,
             return store_cancellation();
         if (clock_steady() >= deadline)
             return error_new(ERROR_TIMED_OUT, "it did not finish within timeout=");
-        if (!child_await_output(child, clock_steady() + WATCH_INTERVAL))
+        if (!child_await_output(child, clock_steady() + STORE_WATCH_INTERVAL))
             continue;
         ssize_t size = read(child->channel, buffer, sizeof buffer);
         if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
@@ -137,7 +126,7 @@ static struct error *read_output(struct child *child, const struct store *store,
 }
 
 struct error *s3_credentials_from_process(const char *command, const struct store *store,
-                                          int64_t timeout, struct s3_credentials *credentials)
+                                          struct s3_credentials *credentials)
 {
     g_auto(GStrv) words = NULL;
     if (!g_shell_parse_argv(command, NULL, &words, NULL))
@@ -147,7 +136,7 @@ struct error *s3_credentials_from_process(const char *command, const struct stor
     __attribute__((cleanup(child_clear))) struct child child = started;
     shutdown(child.channel, SHUT_WR);
     g_autoptr(GString) output = g_string_new(NULL);
-    TRY(read_output(&child, store, clock_steady() + timeout, output));
+    TRY(read_output(&child, store, clock_steady() + store->stall_timeout, output));
     int status = child_await_exit(&child, clock_steady() + SECOND);
     if (status == 0)
         return s3_credentials_from_json(output->str, output->len, credentials);

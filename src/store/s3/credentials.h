@@ -28,7 +28,7 @@ struct error *s3_credentials_from_profile(const struct s3_profile *profile,
 struct error *s3_credentials_from_json(const char *text, size_t size,
                                        struct s3_credentials *credentials);
 struct error *s3_credentials_from_process(const char *command, const struct store *store,
-                                          int64_t timeout, struct s3_credentials *credentials);
+                                          struct s3_credentials *credentials);
 
 /* Trims text that is to go into a header, and refuses what could end one. Empty becomes NULL. */
 struct error *s3_header_value(const char *what, const char *text, char **value);

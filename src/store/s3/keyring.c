@@ -1,6 +1,7 @@
 #include "store/s3/keyring.h"
 
 #include "base/clock.h"
+#include "base/lease.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "store/s3/call.h"
@@ -15,7 +16,6 @@ struct s3_keyring {
     char *origin;              /* the source in words */
     struct s3_profile profile; /* zeroed if none applies */
     struct s3_role role;
-    int64_t timeout;
 
     pthread_mutex_t lock;
     pthread_cond_t fetched;
@@ -60,10 +60,8 @@ static struct error *choose_within_profile(struct s3_keyring *keyring)
 /* The default profile applies only where it is also the source of the keys. */
 struct error *s3_keyring_open(const struct store_config *config, struct s3_keyring **result)
 {
-    struct s3_keyring *keyring = *result = g_new(struct s3_keyring, 1);
-    *keyring = (struct s3_keyring){.timeout = config->stall_timeout,
-                                   .lock = PTHREAD_MUTEX_INITIALIZER,
-                                   .fetched = PTHREAD_COND_INITIALIZER};
+    struct s3_keyring *keyring = *result = NEW(struct s3_keyring, .lock = PTHREAD_MUTEX_INITIALIZER,
+                                               .fetched = PTHREAD_COND_INITIALIZER);
     const char *named = config->profile ?: s3_variable("AWS_PROFILE");
     bool in_variables = !config->profile &&
                         (s3_variable("AWS_ACCESS_KEY_ID") || s3_variable("AWS_SECRET_ACCESS_KEY"));
@@ -111,7 +109,7 @@ static struct error *fetch(struct s3_store *s3, struct s3_credentials *fresh)
         return s3_role_fetch(&keyring->role, s3->links, fresh);
     if (keyring->source == S3_FROM_PROCESS)
         return s3_credentials_from_process(s3_profile_get(&keyring->profile, "credential_process"),
-                                           &s3->store, keyring->timeout, fresh);
+                                           &s3->store, fresh);
     TRY(s3_profile_read(&keyring->profile));
     return s3_credentials_from_profile(&keyring->profile, fresh);
 }
@@ -140,7 +138,10 @@ static void renew(struct s3_store *s3)
     AUTO_CREDENTIALS fresh = {0};
     keyring->is_fetching = true;
     pthread_mutex_unlock(&keyring->lock);
+    /* To renew a lease would take a request, and that would wait for these very keys. */
+    const struct lease *lease = lease_bind(NULL);
     struct error *error = error_wrap(fetch(s3, &fresh), "%s", keyring->origin);
+    lease_bind(lease);
     pthread_mutex_lock(&keyring->lock);
     /* A source that has worked will work again, and publishing should then go on by itself. */
     if (error && !error_is(error, ERROR_RETRYABLE))

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/path.h"
+#include "base/pool.h"
 #include "store/s3/operations.h"
 
 /* Twice what the largest listing needs: a page may be short, or even empty. */
@@ -28,13 +30,11 @@ static struct error *add_directory(struct s3_listing *listing, char *name, const
     if (!g_str_has_suffix(name, suffix))
         return NULL;
     name[strlen(name) - strlen(suffix)] = '\0';
-    if (g_hash_table_contains(listing->directories, name))
+    bool is_legacy = *suffix != '/' || g_hash_table_lookup(listing->directories, name);
+    if (!path_name_is_safe(name) ||
+        !g_hash_table_insert(listing->directories, g_strdup(name), GINT_TO_POINTER(is_legacy)))
         return NULL;
-    unsigned before = listing->entries->len;
-    TRY(store_listing_add(listing->entries, name, &(struct store_item){.type = STORE_DIRECTORY}));
-    if (listing->entries->len > before)
-        g_hash_table_add(listing->directories, g_strdup(name));
-    return NULL;
+    return store_listing_add(listing->entries, name, &(struct store_item){.type = STORE_DIRECTORY});
 }
 
 static struct error *add_object(struct s3_listing *listing, char *name, const xml *object)
@@ -45,10 +45,8 @@ static struct error *add_object(struct s3_listing *listing, char *name, const xm
                               .mtime = s3_parse_time(xml_text(object, "LastModified"))};
     if (!g_ascii_string_to_signed(xml_text(object, "Size"), 10, 0, INT64_MAX, &item.size, NULL))
         return senseless("has an object without a size");
-    if (!item.size && g_str_has_suffix(name, S3_LEGACY_MARKER)) {
-        listing->has_legacy_markers = true;
+    if (!item.size && g_str_has_suffix(name, S3_LEGACY_MARKER))
         return add_directory(listing, name, S3_LEGACY_MARKER);
-    }
     TRY(s3_parse_stamp(xml_text(object, "ETag"), &item.stamp));
     return store_listing_add(listing->entries, name, &item);
 }
@@ -86,6 +84,53 @@ struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct 
     return s3_perform(s3, call);
 }
 
+struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found)
+{
+    g_autofree char *prefix = g_strconcat(s3->address.prefix, key, "/", NULL);
+    AUTO_CALL call;
+    TRY(s3_ask_for_page(s3, &call,
+                        (struct s3_page){.prefix = prefix, .recursive = true, .only_first = true}));
+    *found = g_str_equal(xml_text(call.document, "IsTruncated"), "true") ||
+             xml_child(call.document, "Contents");
+    return NULL;
+}
+
+struct search {
+    struct s3_store *s3;
+    const char *directory;
+    const struct s3_listing *listing;
+};
+
+static struct error *examine(void *context, size_t index)
+{
+    const struct search *search = context;
+    struct store_entry *entry = search->listing->entries->pdata[index];
+    if (entry->item.type != STORE_DIRECTORY ||
+        g_hash_table_lookup(search->listing->directories, entry->name))
+        return NULL;
+    g_autofree char *key = path_join(search->directory, entry->name);
+    bool is_real = true; /* a directory that may not be listed is there all the same */
+    TRY(error_ignore(s3_holds_an_object(search->s3, key, &is_real), ERROR_PERMANENT));
+    entry->item.type = is_real ? STORE_DIRECTORY : STORE_NOTHING;
+    return NULL;
+}
+
+/* Some servers list a prefix whose last object is gone: MinIO where a bucket keeps versions, and
+ * SeaweedFS for a while. A deleted directory would come back, so each is asked for an object. */
+static struct error *drop_empty_prefixes(struct s3_store *s3, const char *directory,
+                                         const struct s3_listing *listing)
+{
+    GPtrArray *entries = listing->entries;
+    if (!s3->quirks.lists_empty_prefixes)
+        return NULL;
+    TRY(pool_for(s3->store.helpers, entries->len, examine,
+                 &(struct search){s3, directory, listing}));
+    for (unsigned i = entries->len; i--;)
+        if (((struct store_entry *)entries->pdata[i])->item.type == STORE_NOTHING)
+            g_ptr_array_remove_index_fast(entries, i);
+    return NULL;
+}
+
 /* Replaces the token by that of the next page. */
 static struct error *read_page(struct s3_store *s3, struct s3_listing *listing, char **token)
 {
@@ -111,10 +156,8 @@ static struct error *read_pages(struct s3_store *s3, const char *key, GPtrArray 
     g_autofree char *token = NULL;
     for (unsigned page = 0; page < MAX_PAGES; page++) {
         TRY(read_page(s3, &listing, &token));
-        if (listing.has_legacy_markers)
-            s3->has_legacy_markers = true;
         if (!token)
-            return s3_drop_empty_prefixes(s3, key, entries);
+            return drop_empty_prefixes(s3, key, &listing);
     }
     return senseless("does not end");
 }

@@ -1,14 +1,25 @@
 /* The pages of ListObjectsV2. */
 #pragma once
 
-#include "store/s3/xml.h"
+#include "store/s3/call.h"
+
+#define S3_LEGACY_MARKER "_$folder$"
 
 struct s3_listing {
     const char *prefix; /* of the directory, from the bucket's root */
     GPtrArray *entries;
-    GHashTable *directories; /* names that were added, owned by the table */
-    bool has_legacy_markers;
+    GHashTable *directories; /* owns the names added, with whether each has a legacy marker */
 };
 
 /* Adds a <ListBucketResult>. `token` then points into it, or is NULL after the last page. */
 struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, const char **token);
+
+struct s3_page {
+    const char *prefix, *token;
+    bool recursive, only_first;
+};
+/* Sets `call` up, and leaves a page of ListObjectsV2 in it. */
+struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct s3_page page);
+
+/* Whether any key starts with the key and a slash. */
+struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found);

@@ -33,9 +33,7 @@ struct error *s3_upload_part(struct store *store, const struct store_upload *upl
                              unsigned number, const struct store_source *source,
                              const struct store_range *range, struct stamp *tag)
 {
-    AUTO_CALL call = {.kind = source ? STORE_PUT : STORE_MOVE,
-                      .method = "PUT",
-                      .key = upload->key,
+    AUTO_CALL call = {source ? STORE_PUT : STORE_MOVE, "PUT", upload->key,
                       .body = source ? source : &http_empty_body,
                       .result = source ? NULL : "CopyPartResult"};
     g_autofree char *digits = g_strdup_printf("%u", number);
@@ -67,9 +65,9 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
     TRY(s3_cleaner_before_write(s3_of(store), upload->key));
     g_autoptr(GString) parts = list_parts(tags, count);
     struct store_source body = store_source_from_memory(parts->str, parts->len);
-    AUTO_CALL call = {.kind = STORE_OTHER_REQUEST,
-                      .method = "POST",
-                      .key = upload->key,
+    AUTO_CALL call = {STORE_OTHER_REQUEST,
+                      "POST",
+                      upload->key,
                       .body = &body,
                       .result = "CompleteMultipartUploadResult",
                       .server_work = count * ASSUMED_PART_SIZE};
@@ -81,7 +79,7 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
 
 struct error *s3_upload_abort(struct store *store, const struct store_upload *upload)
 {
-    AUTO_CALL call = {.kind = STORE_DELETE, .method = "DELETE", .key = upload->key};
+    AUTO_CALL call = {STORE_DELETE, "DELETE", upload->key, .body = NULL};
     s3_call_parameter(&call, "uploadId", upload->id);
     return error_ignore(s3_perform(s3_of(store), &call), ERROR_ABSENT);
 }

@@ -48,7 +48,6 @@ void s3_placement_clear(struct s3_placement *placement)
 {
     g_free(placement->storage_class);
     g_free(placement->kms_key);
-    *placement = (struct s3_placement){0};
 }
 
 /* What stagefs keeps for itself is small and short-lived, and colder classes charge for both. */

@@ -1,53 +1,35 @@
 #include "store/s3/profile.h"
 
-#include <ini.h>
 #include <string.h>
 
 #include "base/io.h"
 #include "store/s3/address.h"
 
-/* inih cuts long section names short and knows no nesting, so the reader of lines follows both. */
+/* inih cuts long section names short and knows no nesting. */
 struct parser {
-    const char *rest;
     GHashTable *values;
-    char *section, *parent;
+    GString *section, *parent; /* the parent is "name." below a setting with no value, else "" */
     size_t parent_indent;
-    bool is_nested, line_too_long;
 };
 
-static void enter_section(struct parser *parser, const char *line)
+static bool enter_section(struct parser *parser, char *title)
 {
-    g_autofree char *title = g_strstrip(g_strndup(line + 1, strcspn(line + 1, "]")));
-    size_t kind_length = strcspn(title, " \t");
+    char *end = strchr(title, ']');
+    if (!end)
+        return false;
+    *end = '\0';
+    size_t kind_length = strcspn(g_strstrip(title), " \t");
     g_autofree char *kind = g_ascii_strdown(title, (gssize)kind_length);
-    g_autofree char *name = g_shell_unquote(g_strchug(title + kind_length), NULL);
-    bool has_kind = g_str_equal(kind, "profile") || g_str_equal(kind, "services");
-    g_free(parser->section);
-    if (has_kind && name && *name)
-        parser->section = g_strconcat(kind, " ", name, NULL);
-    else if (g_ascii_strcasecmp(title, "default") == 0)
-        parser->section = g_strdup("default");
+    g_autofree char *name =
+        g_shell_unquote(title + kind_length + strspn(title + kind_length, " \t"), NULL);
+    if ((g_str_equal(kind, "profile") || g_str_equal(kind, "services")) && name && *name)
+        g_string_printf(parser->section, "%s %s\n", kind, name);
     else
-        parser->section = g_strstrip(g_strndup(line + 1, strcspn(line + 1, "]")));
-    g_hash_table_insert(parser->values, g_strconcat(parser->section, "\n", NULL), g_strdup(""));
-    g_clear_pointer(&parser->parent, g_free);
-}
-
-static char *next_line(char *line, int room, void *context)
-{
-    struct parser *parser = context;
-    size_t indent = strspn(parser->rest, " \t"), length = strcspn(parser->rest + indent, "\n");
-    parser->line_too_long = length > S3_MAX_PROFILE_LINE || length >= (size_t)room;
-    if (!*parser->rest || parser->line_too_long)
-        return NULL;
-    *(char *)mempcpy(line, parser->rest + indent, length) = '\0';
-    parser->rest += indent + length + (parser->rest[indent + length] == '\n');
-    if (*line == '[')
-        enter_section(parser, line);
-    parser->is_nested = parser->parent && indent > parser->parent_indent;
-    if (!parser->is_nested && !strchr("#;", *line))
-        parser->parent_indent = indent;
-    return line;
+        g_string_printf(parser->section, "%s\n",
+                        g_ascii_strcasecmp(title, "default") ? title : kind);
+    g_hash_table_insert(parser->values, g_strdup(parser->section->str), g_strdup(""));
+    g_string_truncate(parser->parent, 0);
+    return true;
 }
 
 /* Values that were copied from a shell script keep its quotes. */
@@ -58,20 +40,21 @@ static char *without_quotes(const char *value)
     return quoted ? g_strndup(value + 1, length - 2) : g_strdup(value);
 }
 
-static int take_setting(void *context, G_GNUC_UNUSED const char *section, const char *name,
-                        const char *value)
+static bool take_setting(struct parser *parser, char *line, size_t indent)
 {
-    struct parser *parser = context;
-    if (!parser->section)
+    char *value = line, *name = strsep(&value, "=:");
+    if (!value || !parser->section->len)
         return false;
-    g_autofree char *lower = g_ascii_strdown(name, -1);
-    char *key = g_strconcat(parser->section, "\n", parser->is_nested ? parser->parent : "",
-                            parser->is_nested ? "." : "", lower, NULL);
-    bool is_command = g_str_equal(lower, "credential_process");
-    g_hash_table_insert(parser->values, key, is_command ? g_strdup(value) : without_quotes(value));
-    if (!parser->is_nested) {
-        g_free(parser->parent);
-        parser->parent = *value ? NULL : g_steal_pointer(&lower);
+    g_autofree char *lower = g_ascii_strdown(g_strchomp(name), -1);
+    g_strchug(value);
+    bool is_nested = parser->parent->len && indent > parser->parent_indent;
+    g_hash_table_insert(
+        parser->values,
+        g_strconcat(parser->section->str, is_nested ? parser->parent->str : "", lower, NULL),
+        g_str_equal(lower, "credential_process") ? g_strdup(value) : without_quotes(value));
+    if (!is_nested) {
+        g_string_printf(parser->parent, "%s%s", *value ? "" : lower, *value ? "" : ".");
+        parser->parent_indent = indent;
     }
     return true;
 }
@@ -80,20 +63,21 @@ static int take_setting(void *context, G_GNUC_UNUSED const char *section, const 
 struct error *s3_profile_parse(const char *text, GHashTable **values)
 {
     g_autoptr(GHashTable) found = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    struct parser parser = {.rest = text, .values = found};
-    bool had_inline_comments = ini_allow_inline_comments;
-    ini_allow_inline_comments = false; /* a command may hold a semicolon */
-    ini_max_line = MAX(ini_max_line, S3_MAX_PROFILE_LINE + 1);
-    int wrong_line = ini_parse_stream(next_line, &parser, take_setting, &parser);
-    ini_allow_inline_comments = had_inline_comments;
-    g_free(parser.section);
-    g_free(parser.parent);
-    if (wrong_line)
-        return error_new(ERROR_USAGE, "line %d is neither a [profile] nor a name = value below one",
-                         wrong_line);
-    if (parser.line_too_long)
-        return error_new(ERROR_USAGE, "a line is longer than the limit of %d bytes",
-                         S3_MAX_PROFILE_LINE);
+    g_autoptr(GString) section = g_string_new(NULL), parent = g_string_new(NULL);
+    struct parser parser = {.values = found, .section = section, .parent = parent};
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+    for (int i = 0; lines[i]; i++) {
+        size_t indent = strspn(lines[i], " \t");
+        char *line = g_strstrip(lines[i]);
+        if (strlen(line) > S3_MAX_PROFILE_LINE)
+            return error_new(ERROR_USAGE, "a line is longer than the limit of %d bytes",
+                             S3_MAX_PROFILE_LINE);
+        if (!*line || strchr("#;", *line))
+            continue;
+        if (*line == '[' ? !enter_section(&parser, line + 1) : !take_setting(&parser, line, indent))
+            return error_new(ERROR_USAGE,
+                             "line %d is neither a [profile] nor a name = value below one", i + 1);
+    }
     *values = g_steal_pointer(&found);
     return NULL;
 }
@@ -121,7 +105,6 @@ void s3_profile_clear(struct s3_profile *profile)
     g_free(profile->config_path);
     g_clear_pointer(&profile->credentials, g_hash_table_unref);
     g_clear_pointer(&profile->config, g_hash_table_unref);
-    *profile = (struct s3_profile){0};
 }
 
 static struct error *read_file(const char *path, GHashTable **values)

@@ -1,4 +1,5 @@
-/* Finds out, on scratch keys, where a server would quietly do something other than it is told. */
+#include "store/s3/quirks.h"
+
 #include <string.h>
 
 #include "base/path.h"
@@ -6,15 +7,26 @@
 
 #define WRONG_MD5 "AAAAAAAAAAAAAAAAAAAAAA=="
 
+void s3_quirks_note_reply(struct s3_quirks *quirks, const struct s3_call *call)
+{
+    if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "SeaweedFS"))
+        quirks->is_seaweedfs = true;
+    if (http_header(&call->reply, "x-amz-version-id") || quirks->is_seaweedfs)
+        quirks->lists_empty_prefixes = true;
+    if (s3_reply_demands_md5(call->document))
+        quirks->sha256_suffices = false;
+}
+
+void s3_quirks_doubt(struct s3_quirks *quirks)
+{
+    quirks->was_tried = false;
+}
+
 struct error *s3_put_directly(struct s3_store *s3, const char *key, const char *text,
                               const struct s3_payload *claimed)
 {
     struct store_source body = store_source_from_memory(text, strlen(text));
-    AUTO_CALL call = {.kind = STORE_OTHER_REQUEST,
-                      .method = "PUT",
-                      .key = key,
-                      .body = &body,
-                      .claimed = claimed};
+    AUTO_CALL call = {STORE_OTHER_REQUEST, "PUT", key, .body = &body, .claimed = claimed};
     s3_placement_apply(&s3->placement, &call);
     return s3_perform(s3, &call);
 }
@@ -39,7 +51,7 @@ static struct error *try_hashes(struct s3_store *s3)
     bool accepted, noticed;
     TRY(offer_damage(s3, &(struct s3_payload){.sha256 = sha256_of("other", 5)}, &accepted,
                      &noticed));
-    s3->needs_md5 = !noticed;
+    s3->quirks.sha256_suffices = noticed;
     if (!accepted)
         return NULL;
     TRY(offer_damage(s3, &(struct s3_payload){sha256_of("probe", 5), WRONG_MD5}, &accepted,
@@ -68,11 +80,11 @@ static struct error *try_storage_class(struct s3_store *s3)
 
 static struct error *try_once(struct s3_store *s3)
 {
-    if (atomic_exchange(&s3->was_tried, true))
+    if (atomic_exchange(&s3->quirks.was_tried, true))
         return NULL;
     struct error *error = s3->placement.storage_class ? try_storage_class(s3) : NULL;
     error = error ?: try_hashes(s3);
-    s3->was_tried = !error;
+    s3->quirks.was_tried = !error;
     return error;
 }
 
@@ -86,9 +98,9 @@ static struct error *try_backslash(struct s3_store *s3)
     struct error *error = store_look(&s3->store, twin, &found);
     error_free(s3_remove(&s3->store, key));
     if (!error)
-        s3->backslash = found.type == STORE_FILE ? S3_BACKSLASH_LOST : S3_BACKSLASH_KEPT;
+        s3->quirks.backslash = found.type == STORE_FILE ? S3_BACKSLASH_LOST : S3_BACKSLASH_KEPT;
     if (found.type == STORE_FILE) /* a proxy may have hidden the server's name */
-        s3->lists_empty_prefixes = s3->is_seaweedfs = true;
+        s3->quirks.lists_empty_prefixes = s3->quirks.is_seaweedfs = true;
     return error;
 }
 
@@ -97,9 +109,9 @@ struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call)
     /* A writer starts with what is hidden, and only then is writing known to be wanted. */
     if (path_within(call->key, STORE_META))
         TRY(try_once(s3));
-    if (strchr(call->key, '\\') && s3->backslash == S3_BACKSLASH_UNTRIED)
+    if (strchr(call->key, '\\') && s3->quirks.backslash == S3_BACKSLASH_UNTRIED)
         TRY(try_backslash(s3));
-    if (strchr(call->key, '\\') && s3->backslash == S3_BACKSLASH_LOST)
+    if (strchr(call->key, '\\') && s3->quirks.backslash == S3_BACKSLASH_LOST)
         return error_new(ERROR_INVALID, "PUT %s: the server would turn the backslash into a slash",
                          call->key);
     s3_placement_apply(&s3->placement, call);

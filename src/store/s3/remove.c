@@ -3,11 +3,13 @@
 
 #include "base/log.h"
 #include "base/pool.h"
+#include "store/s3/list.h"
 #include "store/s3/operations.h"
 
 struct error *s3_remove(struct store *store, const char *key)
 {
-    AUTO_CALL call = {.kind = STORE_DELETE, .method = "DELETE", .key = key};
+    TRY(s3_cleaner_before_delete(s3_of(store), &key, 1));
+    AUTO_CALL call = {STORE_DELETE, "DELETE", key, .body = NULL};
     return s3_perform(s3_of(store), &call);
 }
 
@@ -140,7 +142,7 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
     for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
     struct error *error = s3_cleaner_before_delete(bulk.s3, keys, count);
-    error = error ?: pool_for(bulk.s3->helpers, count, spare_unless_marker, &bulk);
+    error = error ?: pool_for(store->helpers, count, spare_unless_marker, &bulk);
     for (size_t i = 0; i < count && !error; i++)
         if (!spared[i])
             error = add_key(&bulk, keys[i], &refusals[i]);

@@ -172,6 +172,6 @@ struct error *s3_describe(const struct http_reply *reply, struct store_item *ite
     *item = (struct store_item){.type = STORE_FILE, .size = extent->total};
     const char *mtime = http_header(reply, "x-amz-meta-mtime");
     if (!mtime || !s3_parse_mtime(mtime, &item->mtime))
-        item->mtime = http_header_time(reply, "last-modified");
+        item->mtime = http_time(http_header(reply, "last-modified"));
     return s3_parse_stamp(http_header(reply, "etag"), &item->stamp);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "store/curl/http.h"
-#include "store/s3/xml.h"
+#include "store/xml.h"
 
 /* Classifies an <Error> element, or with any other or NULL the bare status. */
 struct error *s3_reply_error(int status, const xml *document);

@@ -1,10 +1,8 @@
 #include "store/s3/role.h"
 
-#include <arpa/inet.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/io.h"
 #include "store/curl/http.h"
 #include "store/s3/address.h"
 
@@ -16,11 +14,8 @@
 /* Where a container's token and keys may travel in clear text: this machine, ECS and EKS. */
 static bool is_local(const char *host)
 {
-    static const char *const hosts[] = {"localhost",      "::1",          ECS_HOST,
-                                        "169.254.170.23", "fd00:ec2::23", NULL};
-    struct in_addr address;
-    return g_strv_contains(hosts, host) ||
-           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
+    static const char *const hosts[] = {ECS_HOST, "169.254.170.23", "fd00:ec2::23", NULL};
+    return g_strv_contains(hosts, host) || address_is_loopback(host);
 }
 
 static struct error *check_url(const char *variable, const char *url, bool must_be_private)
@@ -80,7 +75,6 @@ void s3_role_clear(struct s3_role *role)
 {
     g_free(role->url);
     g_free(role->token_path);
-    *role = (struct s3_role){0};
 }
 
 static struct error *status_error(int status, const char *url)

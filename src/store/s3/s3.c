@@ -1,7 +1,7 @@
 /* An S3 bucket, or a prefix in one, as a store. */
 #include <string.h>
 
-#include "base/pool.h"
+#include "store/s3/list.h"
 #include "store/s3/operations.h"
 
 static struct error *s3_connect(struct store *store)
@@ -22,7 +22,7 @@ static struct error *s3_connect(struct store *store)
 struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
                      const struct store_item *expect, struct store_item *stored)
 {
-    AUTO_CALL call = {.kind = STORE_PUT, .method = "PUT", .key = key, .body = source};
+    AUTO_CALL call = {STORE_PUT, "PUT", key, .body = source};
     TRY(s3_cleaner_before_write(s3_of(store), key));
     TRY(s3_prepare_object(s3_of(store), &call));
     s3_call_expect(&call, expect);
@@ -30,7 +30,8 @@ struct error *s3_put(struct store *store, const char *key, const struct store_so
     TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
     struct store_item item = {.type = STORE_FILE,
                               .size = source->size,
-                              .mtime = source->mtime ?: http_header_time(&call.reply, "date")};
+                              .mtime =
+                                  source->mtime ?: http_time(http_header(&call.reply, "date"))};
     /* Any web server can answer 200. The ETag shows that an object was made. */
     TRY(error_wrap(s3_parse_stamp(http_header(&call.reply, "etag"), &item.stamp), "PUT %s", key));
     if (stored)
@@ -41,9 +42,8 @@ struct error *s3_put(struct store *store, const char *key, const struct store_so
 static void s3_close(struct store *store)
 {
     struct s3_store *s3 = s3_of(store);
-    g_clear_pointer(&s3->helpers, pool_free);
-    g_clear_pointer(&s3->links, link_pool_free);
-    g_clear_pointer(&s3->cleaner, s3_cleaner_free);
+    link_pool_free(s3->links);
+    s3_cleaner_free(s3->cleaner);
     s3_keyring_free(s3->keyring);
     s3_placement_clear(&s3->placement);
     s3_address_clear(&s3->address);
@@ -67,36 +67,21 @@ static const struct store_ops s3_ops = {
     .trial = s3_trial,
 };
 
-static struct error *read_settings(const struct store_config *config, struct s3_store *s3)
+struct error *s3_store_open(const struct store_config *config, struct store **store)
 {
+    struct s3_store *s3 = store_new(sizeof *s3, &s3_ops, STORE_OBJECTS | STORE_CHECKS_HASH, config);
+    *store = &s3->store;
+    s3->links = link_pool_new(*store, config, sizeof(struct link));
+    s3->cleaner = s3_cleaner_new();
     /* A mistake in the address is named first, although a profile may have to complete it. */
     AUTO_ERROR *without_keys = s3_keyring_open(config, &s3->keyring);
     TRY(s3_address_parse(config, s3_keyring_profile(s3->keyring), &s3->address));
     TRY(s3_placement_parse(config, &s3->placement));
-    return g_steal_pointer(&without_keys);
-}
-
-struct error *s3_store_open(const struct store_config *config, struct store **store)
-{
-    struct s3_store *s3 = g_new0(struct s3_store, 1);
-    struct error *error = read_settings(config, s3);
-    if (error) {
-        s3_close(&s3->store);
-        return error;
-    }
-    char *name = g_strconcat("s3://", s3->address.bucket, "/", s3->address.prefix, NULL);
-    name[strlen(name) - 1] = '\0';
-    s3->store.ops = &s3_ops;
-    s3->store.name = name;
-    s3->store.capabilities = STORE_OBJECTS | STORE_CHECKS_HASH;
+    s3->store.name = g_strconcat("s3://", s3->address.bucket, "/", s3->address.prefix, NULL);
+    s3->store.name[strlen(s3->store.name) - 1] = '\0';
     if (g_str_equal(s3->address.scheme, "https"))
         s3->store.capabilities |= STORE_SECURE_CHANNEL;
-    s3->links = link_pool_new(&s3->store, config, sizeof(struct link));
-    s3->helpers = pool_new(s3->store.connections);
-    s3->needs_md5 = true;
     s3->region = s3->address.region;
     pthread_mutex_init(&s3->region_lock, NULL);
-    s3->cleaner = s3_cleaner_new();
-    *store = &s3->store;
-    return NULL;
+    return g_steal_pointer(&without_keys);
 }

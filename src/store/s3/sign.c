@@ -1,64 +1,65 @@
 #include "store/s3/sign.h"
 
-#include <openssl/core_names.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/scope.h"
+#include "store/back_end.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
-#define MAC_SIZE 32
+#define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
-static EVP_MAC_CTX *blank_hmac;
-
-/* Looking the algorithms up costs more than a short HMAC. */
-static void prepare_hmac(void)
+static EVP_MD_CTX *md5_begin(void)
 {
-    EVP_MAC *algorithm = EVP_MAC_fetch(NULL, "HMAC", NULL);
-    OSSL_PARAM settings[] = {OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 6),
-                             OSSL_PARAM_END};
-    if (!algorithm || !(blank_hmac = EVP_MAC_CTX_new(algorithm)) ||
-        !EVP_MAC_init(blank_hmac, (const unsigned char *)"", 0, settings))
-        g_error("OpenSSL has no HMAC-SHA256");
-    EVP_MAC_free(algorithm);
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    /* It guards against accidents only, so a policy that bans MD5 does not apply. */
+    EVP_MD *algorithm = EVP_MD_fetch(NULL, "MD5", "-fips");
+    if (!state || !algorithm || !EVP_DigestInit_ex(state, algorithm, NULL))
+        g_error("OpenSSL has no MD5");
+    EVP_MD_free(algorithm);
+    return state;
 }
 
-struct mac {
-    unsigned char bytes[MAC_SIZE];
-};
+static void md5_end(EVP_MD_CTX *state, char *base64)
+{
+    unsigned char digest[16];
+    EVP_DigestFinal_ex(state, digest, NULL);
+    EVP_EncodeBlock((unsigned char *)base64, digest, sizeof digest);
+    EVP_MD_CTX_free(state);
+}
+
+struct error *s3_payload_hash(const struct store *store, const struct store_source *body,
+                              bool with_md5, struct s3_payload *payload)
+{
+    *payload = (struct s3_payload){.sha256 = {SHA256_OF_NOTHING}};
+    if (body && body->sha256)
+        g_strlcpy(payload->sha256.hex, body->sha256, sizeof payload->sha256.hex);
+    if (!body || (!with_md5 && (body->sha256 || !body->size)))
+        return NULL;
+    EVP_MD_CTX *md5 = with_md5 ? md5_begin() : NULL;
+    struct error *error = store_source_hash(store, body, md5, &payload->sha256);
+    if (md5)
+        md5_end(md5, payload->md5);
+    if (error || !body->sha256 || g_str_equal(body->sha256, payload->sha256.hex))
+        return error;
+    return error_new(ERROR_DAMAGED, "the upload has sha256:%s where sha256:%s is expected",
+                     payload->sha256.hex, body->sha256);
+}
 
 /* Each message is signed with the result for the one before it. */
-static struct mac chain_hmac(const void *key, size_t size, const char *const *messages)
+static struct sha256 chain_hmac(const char *secret, const char *const *messages)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare_hmac);
-    EVP_MAC_CTX *state = EVP_MAC_CTX_dup(blank_hmac);
-    struct mac mac;
-    for (; *messages; messages++, key = mac.bytes)
-        if (!state || !EVP_MAC_init(state, key, size, NULL) ||
-            !EVP_MAC_update(state, (const unsigned char *)*messages, strlen(*messages)) ||
-            !EVP_MAC_final(state, mac.bytes, &size, MAC_SIZE))
-            g_error("OpenSSL failed to sign");
-    EVP_MAC_CTX_free(state);
-    return mac;
-}
-
-/* Four of a signature's five HMACs are the same all day, so each thread keeps their result. */
-static struct mac signing_key(const char *secret, const char *day, const char *region)
-{
-    static _Thread_local struct {
-        char inputs[256]; /* longer ones are cut, and so never match */
-        struct mac key;
-    } last;
-    g_autofree char *inputs = g_strconcat(day, "/", region, "/", secret, NULL);
-    if (!g_str_equal(inputs, last.inputs) || strlen(inputs) == sizeof last.inputs - 1) {
-        g_autofree char *first = g_strconcat("AWS4", secret, NULL);
-        last.key = chain_hmac(first, strlen(first),
-                              (const char *[]){day, region, "s3", "aws4_request", NULL});
-        g_strlcpy(last.inputs, inputs, sizeof last.inputs);
+    guint8 mac[32];
+    gsize size = strlen(secret);
+    for (const guint8 *key = (const guint8 *)secret; *messages; messages++, key = mac) {
+        g_autoptr(GHmac) state = g_hmac_new(G_CHECKSUM_SHA256, key, size);
+        g_hmac_update(state, (const guint8 *)*messages, -1);
+        size = sizeof mac;
+        g_hmac_get_digest(state, mac, &size);
     }
-    return last.key;
+    struct sha256 result;
+    hex_encode(result.hex, mac, sizeof mac);
+    return result;
 }
 
 /* A name sorts before every longer name that starts with it, although "-" is less than ":". */
@@ -113,10 +114,9 @@ void s3_sign(const struct s3_credentials *credentials, const struct s3_signing *
     struct sha256 hash = hash_request(request, headers, names);
     g_autofree char *scope = g_strconcat(day, "/", request->region, "/s3/aws4_request", NULL);
     g_autofree char *text = g_strjoin("\n", ALGORITHM, moment, scope, hash.hex, NULL);
-    struct mac key = signing_key(credentials->secret, day, request->region);
-    struct sha256 signature;
-    struct mac mac = chain_hmac(key.bytes, MAC_SIZE, (const char *[]){text, NULL});
-    hex_encode(signature.hex, mac.bytes, MAC_SIZE);
+    g_autofree char *secret = g_strconcat("AWS4", credentials->secret, NULL);
+    struct sha256 signature = chain_hmac(
+        secret, (const char *[]){day, request->region, "s3", "aws4_request", text, NULL});
     g_ptr_array_add(headers,
                     g_strconcat("authorization: " ALGORITHM " Credential=", credentials->key_id,
                                 "/", scope, ",SignedHeaders=", names->str,

@@ -87,25 +87,31 @@ void sftp_call_end(struct sftp_call *call)
     g_free(call->path);
 }
 
-static struct error *require(const struct store_item *item, enum store_type type, const char *what)
+static struct error *require(const struct store_item *item, enum sftp_wanted wanted,
+                             const char *what)
 {
-    if (item->type == type)
+    if (wanted & 1 << item->type)
         return NULL;
     if (item->type == STORE_NOTHING)
         return error_new(ERROR_ABSENT, "%s does not exist", what);
     return error_new(ERROR_ABSENT, "%s is not a %s", what,
-                     type == STORE_FILE ? "regular file" : "directory");
+                     wanted & SFTP_FILE ? "regular file" : "directory");
 }
 
-struct error *sftp_require(const struct sftp_call *call, enum store_type type)
+struct error *sftp_require(const struct sftp_call *call, enum sftp_wanted wanted)
 {
-    return require(&call->found, type, "it");
+    return require(&call->found, wanted, "it");
 }
 
 static struct error *await_finding(struct sftp_call *call, struct store_item *found)
 {
     *found = (struct store_item){.type = STORE_NOTHING};
     return error_ignore(sftp_await_item(call, found), ERROR_ABSENT);
+}
+
+char *sftp_path(const struct address *address, const char *key)
+{
+    return g_build_path("/", *address->path ? address->path : ".", key, NULL);
 }
 
 struct error *sftp_look(struct sftp_call *call, const char *key, struct store_item *found)
@@ -118,25 +124,18 @@ struct error *sftp_look(struct sftp_call *call, const char *key, struct store_it
     sftp_ask(call, *key ? SFTP_LSTAT : SFTP_STAT, "s", path);
     while (call->requests.length > 1) {
         TRY(await_finding(call, found));
-        TRY(require(found, STORE_DIRECTORY, "a parent"));
+        TRY(require(found, SFTP_DIRECTORY, "a parent"));
     }
     return await_finding(call, found);
 }
 
-struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const char *key)
+/* A connection may have died unnoticed, and looking changes nothing. */
+static struct error *take_connection(struct sftp_call *call)
 {
-    *call = (struct sftp_call){.sftp = sftp_of(store),
-                               .path = sftp_path(&sftp_of(store)->address, key),
-                               .wake = PTHREAD_COND_INITIALIZER,
-                               .unsent = g_byte_array_new()};
-    if (store->cancelled)
-        return store_cancellation();
-    TRY(lease_begin_call());
-    /* A connection may have died unnoticed, and looking changes nothing. */
     for (bool again = false;; again = true) {
         TRY(sftp_pool_take(call->sftp->pool, &call->connection));
         call->features = sftp_connection_features(call->connection);
-        struct error *error = sftp_look(call, key, &call->found);
+        struct error *error = sftp_look(call, call->key, &call->found);
         if (!error_is(error, ERROR_CONNECTION_LOST) || again)
             return error;
         error_free(error);
@@ -144,9 +143,23 @@ struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const
     }
 }
 
-struct error *sftp_about(struct error *error, const char *action, const char *key)
+struct error *sftp_call_begin(struct sftp_call *call, struct store *store, enum store_request kind,
+                              const char *action, const char *key, enum sftp_wanted wanted)
+{
+    *call = (struct sftp_call){.sftp = sftp_of(store),
+                               .action = action,
+                               .key = key,
+                               .path = sftp_path(&sftp_of(store)->address, key),
+                               .wake = PTHREAD_COND_INITIALIZER,
+                               .unsent = g_byte_array_new()};
+    store->requests[kind]++;
+    TRY(sftp_about(call, store->cancelled ? store_cancellation() : lease_begin_call()));
+    return sftp_about(call, take_connection(call) ?: sftp_require(call, wanted));
+}
+
+struct error *sftp_about(const struct sftp_call *call, struct error *error)
 {
     if (error_is(error, ERROR_UNEXPLAINED) || error_is(error, ERROR_END_OF_DATA))
         error_recode(error, error_class(error));
-    return store_about(error, action, key);
+    return call->action ? store_about(error, call->action, call->key) : error;
 }

@@ -2,16 +2,17 @@
  * belongs to one thread, and shares its connection with others. */
 #pragma once
 
-#include "store/sftp/address.h"
+#include "store/address.h"
 #include "store/sftp/pool.h"
 
+/* Fixed at the opening, but for what the pool and space.c keep under their own locks, and the two
+ * flags, which are write.c's alone. */
 struct sftp_store {
     struct store store;
-    struct sftp_address address;
+    struct address address;
     struct sftp_pool *pool;
-    struct pool *helpers;
-    atomic_bool flushes_files, flushes_directories; /* an fsync of one has succeeded */
     struct sftp_space_cache *space_cache;
+    atomic_bool flushes_files, flushes_directories; /* an fsync of one has succeeded */
 };
 
 static inline struct sftp_store *sftp_of(struct store *store)
@@ -23,8 +24,9 @@ struct sftp_call {
     struct sftp_store *sftp;
     struct sftp_connection *connection;
     const struct sftp_features *features;
-    char *path;              /* of the key, on the server */
-    struct store_item found; /* what was there when the call began, if anything */
+    const char *action, *key; /* for its errors */
+    char *path;               /* of the key, on the server */
+    struct store_item found;  /* what was there when the call began, if anything */
 
     pthread_cond_t wake;
     GByteArray *unsent;
@@ -40,11 +42,26 @@ struct sftp_call {
 void sftp_call_end(struct sftp_call *call);
 #define AUTO_SFTP_CALL __attribute__((cleanup(sftp_call_end))) struct sftp_call
 
-/* Looks at the key. The server follows symbolic links, so each directory on the way is looked at
- * too, in the same round trip: where one is missing or is anything else, this is ERROR_ABSENT. */
-struct error *sftp_call_begin(struct sftp_call *call, struct store *store, const char *key);
-/* The same for a further key. */
+/* What a call may find under its key. */
+enum sftp_wanted {
+    SFTP_FILE = 1 << STORE_FILE,
+    SFTP_DIRECTORY = 1 << STORE_DIRECTORY,
+    SFTP_SOMETHING = SFTP_FILE | SFTP_DIRECTORY | 1 << STORE_OTHER,
+    SFTP_ANYTHING = SFTP_SOMETHING | 1 << STORE_NOTHING,
+};
+
+/* Counts the call and looks at the key. What is not wanted there is ERROR_ABSENT. The server
+ * follows symbolic links, so each directory on the way is looked at too, in the same round trip:
+ * where one is missing or is anything else, this is ERROR_ABSENT as well. */
+struct error *sftp_call_begin(struct sftp_call *call, struct store *store, enum store_request kind,
+                              const char *action, const char *key, enum sftp_wanted wanted);
+/* The same look at a further key. */
 struct error *sftp_look(struct sftp_call *call, const char *key, struct store_item *found);
+/* ERROR_ABSENT unless that is what the call has found. */
+struct error *sftp_require(const struct sftp_call *call, enum sftp_wanted wanted);
+
+/* The server's path for a key. */
+char *sftp_path(const struct address *address, const char *key);
 
 /* Queues a request, as sftp_encode describes it. sftp_await sends it. */
 void sftp_ask(struct sftp_call *call, enum sftp_type type, const char *fields, ...);
@@ -57,8 +74,5 @@ void sftp_await_rest(struct sftp_call *call);
 
 void sftp_ask_to_close(struct sftp_call *call);
 
-/* ERROR_ABSENT unless the call has found that type. */
-struct error *sftp_require(const struct sftp_call *call, enum store_type type);
-
-/* Names the action and the key in an error. */
-struct error *sftp_about(struct error *error, const char *action, const char *key);
+/* Names the call's action and key in an error, unless the action is NULL. */
+struct error *sftp_about(const struct sftp_call *call, struct error *error);

@@ -4,17 +4,14 @@
 #include "base/lease.h"
 #include "base/pool.h"
 #include "base/scope.h"
-
+#include "base/sync.h"
 #include "store/sftp/ssh.h"
-
-#define WATCH_INTERVAL (200 * MILLISECOND)
 
 struct sftp_connection {
     const struct store *store;
-    int64_t stall_timeout;
     struct sftp_features features;
     pthread_t reader;
-    pthread_mutex_t send_lock; /* keeps packets whole */
+    struct semaphore sending; /* keeps packets whole */
 
     pthread_mutex_t lock;
     pthread_cond_t login_ended;
@@ -27,7 +24,7 @@ struct sftp_connection {
     struct ssh ssh;
 };
 
-static void ticket_free(struct sftp_request *request)
+static void request_free(struct sftp_request *request)
 {
     g_bytes_unref(request->reply);
     g_free(request);
@@ -58,7 +55,7 @@ static bool may_go_on(struct sftp_connection *connection, int64_t since)
     if (connection->store->cancelled) {
         give_up(connection, store_cancellation());
     } else if (connection->state == SFTP_READY &&
-               silence > connection->stall_timeout + connection->extra_patience) {
+               silence > connection->store->stall_timeout + connection->extra_patience) {
         give_up(connection, store_silence(silence));
     }
     return !connection->failure;
@@ -81,13 +78,13 @@ static struct error *hand_out_reply(struct sftp_connection *connection)
     if (request->wake)
         pthread_cond_signal(request->wake);
     else
-        ticket_free(request);
+        request_free(request);
     return NULL;
 }
 
 static struct error *log_in(struct sftp_connection *connection)
 {
-    TRY(ssh_log_in(&connection->ssh, clock_steady() + connection->stall_timeout,
+    TRY(ssh_log_in(&connection->ssh, clock_steady() + connection->store->stall_timeout,
                    &connection->features));
     LOCKED(&connection->lock);
     if (!connection->failure)
@@ -108,19 +105,15 @@ static void *read_replies(void *argument)
 }
 
 struct error *sftp_connection_start(char *const *command, const struct store *store,
-                                    int64_t stall_timeout, struct sftp_connection **connection)
+                                    struct sftp_connection **connection)
 {
     struct child child;
     TRY(child_start(command, &child));
-    *connection = g_new(struct sftp_connection, 1);
-    **connection = (struct sftp_connection){
-        .store = store,
-        .stall_timeout = stall_timeout,
-        .send_lock = PTHREAD_MUTEX_INITIALIZER,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .login_ended = PTHREAD_COND_INITIALIZER,
-        .unanswered = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ticket_free),
-        .ssh.child = child};
+    *connection =
+        NEW(struct sftp_connection, .store = store, .sending = SEMAPHORE_INITIALIZER(1),
+            .lock = PTHREAD_MUTEX_INITIALIZER, .login_ended = PTHREAD_COND_INITIALIZER,
+            .unanswered = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)request_free),
+            .ssh.child = child);
     (*connection)->reader = thread_start(read_replies, *connection);
     return NULL;
 }
@@ -145,7 +138,8 @@ struct error *sftp_connection_await_login(struct sftp_connection *connection)
 {
     LOCKED(&connection->lock);
     while (connection->state == SFTP_LOGGING_IN && may_go_on(connection, 0))
-        clock_wait(&connection->login_ended, &connection->lock, clock_steady() + WATCH_INTERVAL);
+        clock_wait(&connection->login_ended, &connection->lock,
+                   clock_steady() + STORE_WATCH_INTERVAL);
     return connection->state == SFTP_TURNED_AWAY ? error_copy(connection->failure) : NULL;
 }
 
@@ -157,11 +151,11 @@ const struct sftp_features *sftp_connection_features(const struct sftp_connectio
 struct sftp_request *sftp_request_new(struct sftp_connection *connection, pthread_cond_t *wake,
                                       int64_t extra_patience)
 {
-    struct sftp_request *request = g_new(struct sftp_request, 1);
     LOCKED(&connection->lock);
     while (g_hash_table_contains(connection->unanswered, GUINT_TO_POINTER(++connection->last_id)))
         continue;
-    *request = (struct sftp_request){connection->last_id, extra_patience, wake, NULL};
+    struct sftp_request *request =
+        NEW(struct sftp_request, connection->last_id, extra_patience, wake, NULL);
     g_hash_table_insert(connection->unanswered, GUINT_TO_POINTER(request->id), request);
     connection->extra_patience += extra_patience;
     return request;
@@ -173,7 +167,7 @@ struct error *sftp_request_await(struct sftp_connection *connection, struct sftp
     int64_t since = clock_steady();
     LOCKED(&connection->lock);
     while (may_go_on(connection, since) && !request->reply)
-        clock_wait(request->wake, &connection->lock, clock_steady() + WATCH_INTERVAL);
+        clock_wait(request->wake, &connection->lock, clock_steady() + STORE_WATCH_INTERVAL);
     if (!request->reply) {
         request->wake = NULL;
         return error_copy(connection->failure);
@@ -187,7 +181,7 @@ void sftp_request_abandon(struct sftp_connection *connection, struct sftp_reques
 {
     LOCKED(&connection->lock);
     if (request->reply)
-        ticket_free(request);
+        request_free(request);
     else
         request->wake = NULL;
 }
@@ -206,7 +200,7 @@ void sftp_connection_send(struct sftp_connection *connection, const GByteArray *
 {
     struct sftp_bytes rest = {packets->data, packets->len};
     int64_t since = clock_steady();
-    LOCKED(&connection->send_lock);
+    ACQUIRED(&connection->sending);
     while (rest.size && may_send(connection, since))
         ssh_send_some(&connection->ssh, &rest);
 }

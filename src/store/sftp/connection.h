@@ -1,6 +1,6 @@
 /* One SFTP session that many threads share. A thread of its own hands the replies out. It owns the
- * ssh process and the requests that are unanswered. A sender takes send_lock and then the lock of
- * the state, which is a leaf. */
+ * ssh process and the requests that are unanswered. Its lock is a leaf, and a semaphore lets one
+ * thread at a time send. */
 #pragma once
 
 #include <pthread.h>
@@ -19,7 +19,7 @@ struct sftp_request {
 
 /* The login goes on in the background. */
 struct error *sftp_connection_start(char *const *command, const struct store *store,
-                                    int64_t stall_timeout, struct sftp_connection **connection);
+                                    struct sftp_connection **connection);
 void sftp_connection_free(struct sftp_connection *connection);
 
 enum sftp_state { SFTP_LOGGING_IN, SFTP_READY, SFTP_LOST, SFTP_TURNED_AWAY };

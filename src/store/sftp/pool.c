@@ -16,9 +16,8 @@ struct slot {
 };
 
 struct sftp_pool {
-    char *const *command;
+    char **command;
     const struct store *store;
-    int64_t stall_timeout;
 
     pthread_mutex_t lock;
     GArray *slots;
@@ -26,16 +25,10 @@ struct sftp_pool {
     struct error *refusal; /* the answer to all calls until retry_at */
 };
 
-struct sftp_pool *sftp_pool_new(char *const *command, const struct store *store,
-                                int64_t stall_timeout)
+struct sftp_pool *sftp_pool_new(char **command, const struct store *store)
 {
-    struct sftp_pool *pool = g_new(struct sftp_pool, 1);
-    *pool = (struct sftp_pool){.command = command,
-                               .store = store,
-                               .stall_timeout = stall_timeout,
-                               .lock = PTHREAD_MUTEX_INITIALIZER,
-                               .slots = g_array_new(FALSE, FALSE, sizeof(struct slot))};
-    return pool;
+    return NEW(struct sftp_pool, command, store, .lock = PTHREAD_MUTEX_INITIALIZER,
+               .slots = g_array_new(FALSE, FALSE, sizeof(struct slot)));
 }
 
 static struct slot *slot_at(const struct sftp_pool *pool, unsigned index)
@@ -49,6 +42,7 @@ void sftp_pool_free(struct sftp_pool *pool)
         sftp_connection_free(slot_at(pool, i)->connection);
     g_array_unref(pool->slots);
     error_free(pool->refusal);
+    g_strfreev(pool->command);
     g_free(pool);
 }
 
@@ -83,9 +77,8 @@ static struct usage inspect_slots(struct sftp_pool *pool)
 static struct error *add_connection(struct sftp_pool *pool, unsigned calls,
                                     struct sftp_connection **connection)
 {
-    TRY(error_wrap(
-        sftp_connection_start(pool->command, pool->store, pool->stall_timeout, connection),
-        "SFTP needs OpenSSH's client, or another in ssh_command"));
+    TRY(error_wrap(sftp_connection_start(pool->command, pool->store, connection),
+                   "SFTP needs OpenSSH's client, or another in ssh_command"));
     g_array_append_vals(pool->slots, &(struct slot){*connection, calls}, 1);
     return NULL;
 }

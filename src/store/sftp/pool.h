@@ -4,8 +4,8 @@
 
 #include "store/sftp/connection.h"
 
-struct sftp_pool *sftp_pool_new(char *const *command, const struct store *store,
-                                int64_t stall_timeout);
+/* Takes the command. */
+struct sftp_pool *sftp_pool_new(char **command, const struct store *store);
 void sftp_pool_free(struct sftp_pool *pool);
 
 /* The least busy connection. Waits for a login only if there is none. */

@@ -5,32 +5,29 @@
 
 struct download {
     struct sftp_call *call;
-    const char *key;
     const struct store_sink *sink;
     int64_t delivered, asked, end; /* offsets */
-    int64_t step;
-    GQueue sizes; /* of the reads that are under way */
+    int64_t step;                  /* the size of each read under way, but the one at the end */
 };
 
-static void download_clear(struct download *download)
+static int64_t size_at(const struct download *download, int64_t offset)
 {
-    g_queue_clear(&download->sizes);
+    return MIN(download->step, download->end - offset);
 }
 
 static void ask_ahead(struct download *download)
 {
     while (download->asked < download->end && download->asked - download->delivered < SFTP_WINDOW) {
-        unsigned size = MIN(download->step, download->end - download->asked);
+        unsigned size = size_at(download, download->asked);
         sftp_ask(download->call, SFTP_READ, "b84", &download->call->handle, download->asked, size);
-        g_queue_push_tail(&download->sizes, GUINT_TO_POINTER(size));
         download->asked += size;
     }
 }
 
+/* Before the step or the end changes. */
 static void start_over(struct download *download)
 {
     sftp_await_rest(download->call);
-    g_queue_clear(&download->sizes);
     download->asked = download->delivered;
 }
 
@@ -46,26 +43,17 @@ static struct error *await_data(struct sftp_call *call, size_t wanted, struct sf
 
 static struct error *deliver_next(struct download *download)
 {
-    size_t wanted = GPOINTER_TO_UINT(g_queue_pop_head(&download->sizes));
+    size_t wanted = size_at(download, download->delivered);
     struct sftp_bytes data = {0};
-    TRY(sftp_about(await_data(download->call, wanted, &data), "read", download->key));
+    TRY(sftp_about(download->call, await_data(download->call, wanted, &data)));
     TRY(download->sink->write(download->sink->context, data.data, data.size));
     download->delivered += (int64_t)data.size;
     /* A server may send less than it is asked for, and will probably do so again. */
     if (data.size < wanted) {
-        download->step = (int64_t)MAX(data.size, KIB);
         start_over(download);
+        download->step = (int64_t)MAX(data.size, KIB);
     }
     return NULL;
-}
-
-/* Looking first also keeps the server from blocking on a named pipe. */
-static struct error *open_for_reading(struct sftp_call *call, struct store *store, const char *key)
-{
-    TRY(sftp_call_begin(call, store, key));
-    TRY(sftp_require(call, STORE_FILE));
-    sftp_ask(call, SFTP_OPEN, "s44", call->path, SFTP_FOR_READING, 0);
-    return sftp_await_handle(call);
 }
 
 static int64_t end_of_range(const struct store_item *file, int64_t offset, int64_t size)
@@ -76,22 +64,21 @@ static int64_t end_of_range(const struct store_item *file, int64_t offset, int64
 struct error *sftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
                        const struct store_sink *sink, struct store_item *seen)
 {
-    store->requests[STORE_GET]++;
     AUTO_SFTP_CALL call;
-    TRY(sftp_about(open_for_reading(&call, store, key), "read", key));
-    __attribute__((cleanup(download_clear))) struct download download = {
-        .call = &call,
-        .key = key,
-        .sink = sink,
-        .delivered = offset,
-        .asked = offset,
-        .end = end_of_range(&call.found, offset, size),
-        .step = call.features->read_size};
+    /* Looking first also keeps the server from blocking on a named pipe. */
+    TRY(sftp_call_begin(&call, store, STORE_GET, "read", key, SFTP_FILE));
+    sftp_ask(&call, SFTP_OPEN, "s44", call.path, SFTP_FOR_READING, 0);
+    TRY(sftp_about(&call, sftp_await_handle(&call)));
+    struct download download = {&call,
+                                sink,
+                                .delivered = offset,
+                                .asked = offset,
+                                .end = end_of_range(&call.found, offset, size),
+                                .step = call.features->read_size};
     sftp_ask(&call, SFTP_FSTAT, "b", &call.handle);
     ask_ahead(&download);
     /* The name may have been given to another file since it was looked at. */
-    TRY(sftp_about(sftp_await_item(&call, &call.found) ?: sftp_require(&call, STORE_FILE), "read",
-                   key));
+    TRY(sftp_about(&call, sftp_await_item(&call, &call.found) ?: sftp_require(&call, SFTP_FILE)));
     if (download.end != end_of_range(&call.found, offset, size))
         start_over(&download);
     download.end = end_of_range(&call.found, offset, size);
@@ -120,18 +107,10 @@ static struct error *read_pages(struct sftp_call *call, GPtrArray *entries)
     return error_new(ERROR_OVERFLOW, "the listing does not end");
 }
 
-static struct error *read_directory(struct store *store, const char *key, GPtrArray *entries)
-{
-    AUTO_SFTP_CALL call;
-    TRY(sftp_call_begin(&call, store, key));
-    TRY(sftp_require(&call, STORE_DIRECTORY));
-    sftp_ask(&call, SFTP_OPENDIR, "s", call.path);
-    TRY(sftp_await_handle(&call));
-    return read_pages(&call, entries);
-}
-
 struct error *sftp_list(struct store *store, const char *key, GPtrArray *entries)
 {
-    store->requests[STORE_LIST]++;
-    return sftp_about(read_directory(store, key, entries), "list", key);
+    AUTO_SFTP_CALL call;
+    TRY(sftp_call_begin(&call, store, STORE_LIST, "list", key, SFTP_DIRECTORY));
+    sftp_ask(&call, SFTP_OPENDIR, "s", call.path);
+    return sftp_about(&call, sftp_await_handle(&call) ?: read_pages(&call, entries));
 }

@@ -3,16 +3,14 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/pool.h"
 #include "store/sftp/operations.h"
-
-#define DEFAULT_CALLS 32
+#include "store/sftp/ssh.h"
 
 static struct error *sftp_connect(struct store *store)
 {
-    store->requests[STORE_OTHER_REQUEST]++;
     AUTO_SFTP_CALL call;
-    TRY(error_wrap(sftp_call_begin(&call, store, ""), "%s", store->name));
+    TRY(error_wrap(sftp_call_begin(&call, store, STORE_OTHER_REQUEST, NULL, "", SFTP_ANYTHING),
+                   "%s", store->name));
     if (call.found.type == STORE_DIRECTORY)
         return NULL;
     return error_new(ERROR_NOT_FOUND,
@@ -20,16 +18,10 @@ static struct error *sftp_connect(struct store *store)
                      call.path, *call.path == '/' ? "" : " in the login directory");
 }
 
-static struct error *require_something(const struct sftp_call *call)
-{
-    return call->found.type == STORE_NOTHING ? sftp_require(call, STORE_FILE) : NULL;
-}
-
 static struct error *sftp_stat(struct store *store, const char *key, struct store_item *item)
 {
-    store->requests[STORE_STAT]++;
     AUTO_SFTP_CALL call;
-    TRY(sftp_about(sftp_call_begin(&call, store, key) ?: require_something(&call), "look at", key));
+    TRY(sftp_call_begin(&call, store, STORE_STAT, "look at", key, SFTP_SOMETHING));
     *item = call.found;
     return NULL;
 }
@@ -43,13 +35,12 @@ static struct error *await_change(struct sftp_call *call, const char *key)
 
 static struct error *sftp_remove(struct store *store, const char *key)
 {
-    store->requests[STORE_DELETE]++;
     AUTO_SFTP_CALL call;
-    TRY(sftp_about(sftp_call_begin(&call, store, key) ?: require_something(&call), "delete", key));
+    TRY(sftp_call_begin(&call, store, STORE_DELETE, "delete", key, SFTP_SOMETHING));
     if (call.found.type == STORE_DIRECTORY)
         return error_system(EISDIR, "delete %s", key);
     sftp_ask(&call, SFTP_REMOVE, "s", call.path);
-    return sftp_about(await_change(&call, key), "delete", key);
+    return sftp_about(&call, await_change(&call, key));
 }
 
 static struct error *as_conflict(struct error *error, enum error_code code)
@@ -71,24 +62,18 @@ static struct error *explain_refusal(struct sftp_call *call, const char *key, st
                                        : as_conflict(error, ERROR_CONFLICT);
 }
 
-static struct error *make_directory(struct store *store, const char *key, unsigned mode)
+static struct error *sftp_mkdir_with_mode(struct store *store, const char *key, unsigned mode)
 {
     AUTO_SFTP_CALL call;
-    TRY(sftp_call_begin(&call, store, key));
+    TRY(sftp_call_begin(&call, store, STORE_OTHER_REQUEST, "make directory", key, SFTP_ANYTHING));
     if (call.found.type != STORE_NOTHING)
-        return error_plain(ERROR_CONFLICT);
+        return sftp_about(&call, error_plain(ERROR_CONFLICT));
     /* Some servers apply no umask to a mode that they are given. */
     if (mode == 0777)
         sftp_ask(&call, SFTP_MKDIR, "s4", call.path, 0);
     else
         sftp_ask(&call, SFTP_MKDIR, "s44", call.path, SFTP_HAS_MODE, mode);
-    return explain_refusal(&call, key, await_change(&call, key));
-}
-
-static struct error *sftp_mkdir_with_mode(struct store *store, const char *key, unsigned mode)
-{
-    store->requests[STORE_OTHER_REQUEST]++;
-    return sftp_about(make_directory(store, key, mode), "make directory", key);
+    return sftp_about(&call, explain_refusal(&call, key, await_change(&call, key)));
 }
 
 static struct error *sftp_mkdir(struct store *store, const char *key)
@@ -96,24 +81,18 @@ static struct error *sftp_mkdir(struct store *store, const char *key)
     return sftp_mkdir_with_mode(store, key, store_directory_mode(key));
 }
 
-static struct error *remove_directory(struct store *store, const char *key)
-{
-    AUTO_SFTP_CALL call;
-    TRY(sftp_call_begin(&call, store, key) ?: sftp_require(&call, STORE_DIRECTORY));
-    sftp_ask(&call, SFTP_RMDIR, "s", call.path);
-    AUTO_ERROR *refusal = await_change(&call, key);
-    if (!error_is(refusal, ERROR_UNEXPLAINED))
-        return g_steal_pointer(&refusal);
-    g_autoptr(GPtrArray) entries = NULL;
-    TRY(store_list(store, key, &entries));
-    return entries->len ? as_conflict(g_steal_pointer(&refusal), ERROR_NOT_EMPTY)
-                        : g_steal_pointer(&refusal);
-}
-
 static struct error *sftp_rmdir(struct store *store, const char *key)
 {
-    store->requests[STORE_DELETE]++;
-    return sftp_about(remove_directory(store, key), "delete", key);
+    AUTO_SFTP_CALL call;
+    TRY(sftp_call_begin(&call, store, STORE_DELETE, "delete", key, SFTP_DIRECTORY));
+    sftp_ask(&call, SFTP_RMDIR, "s", call.path);
+    AUTO_ERROR *refusal = await_change(&call, key);
+    g_autoptr(GPtrArray) entries = NULL;
+    if (error_is(refusal, ERROR_UNEXPLAINED))
+        TRY(store_list(store, key, &entries));
+    if (entries && entries->len)
+        refusal = as_conflict(refusal, ERROR_NOT_EMPTY);
+    return sftp_about(&call, g_steal_pointer(&refusal));
 }
 
 static struct error *send_rename(struct sftp_call *call, const char *target, bool replacing)
@@ -144,29 +123,23 @@ static struct error *send_rename_new(struct sftp_call *call, const char *target)
     return send_rename(call, target, false);
 }
 
-static struct error *rename_to(struct sftp_call *call, const char *from, const char *to, bool over)
-{
-    struct store_item old;
-    enum store_type type = call->found.type;
-    TRY(sftp_look(call, to, &old));
-    if (old.type != STORE_NOTHING &&
-        (!over || (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY)))
-        return error_plain(ERROR_CONFLICT);
-    g_autofree char *target = sftp_path(&call->sftp->address, to);
-    unflushed_begin_rename(call->sftp->store.unflushed, type);
-    struct error *error =
-        over ? send_rename(call, target, old.type != STORE_NOTHING) : send_rename_new(call, target);
-    unflushed_end_rename(call->sftp->store.unflushed, type, from, to);
-    return explain_refusal(call, to, error);
-}
-
 static struct error *rename_key(struct store *store, const char *from, const char *to, bool over)
 {
-    store->requests[STORE_MOVE]++;
     AUTO_SFTP_CALL call;
-    TRY(sftp_about(sftp_call_begin(&call, store, from) ?: require_something(&call), "rename",
-                   from));
-    return sftp_about(rename_to(&call, from, to, over), "rename to", to);
+    TRY(sftp_call_begin(&call, store, STORE_MOVE, "rename", from, SFTP_SOMETHING));
+    call.action = "rename to";
+    call.key = to;
+    struct store_item old;
+    enum store_type type = call.found.type;
+    TRY(sftp_about(&call, sftp_look(&call, to, &old)));
+    bool taken = old.type != STORE_NOTHING;
+    if (taken && (!over || (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY)))
+        return sftp_about(&call, error_plain(ERROR_CONFLICT));
+    g_autofree char *target = sftp_path(&call.sftp->address, to);
+    unflushed_begin_rename(store->unflushed, type);
+    struct error *error = over ? send_rename(&call, target, taken) : send_rename_new(&call, target);
+    unflushed_end_rename(store->unflushed, type, from, to);
+    return sftp_about(&call, explain_refusal(&call, to, error));
 }
 
 static struct error *sftp_rename(struct store *store, const char *from, const char *to)
@@ -182,69 +155,56 @@ static struct error *sftp_rename_new(struct store *store, const char *from, cons
 /* A server without the extension answers that it lacks it. */
 static struct error *sftp_link(struct store *store, const char *from, const char *to)
 {
-    store->requests[STORE_OTHER_REQUEST]++;
     AUTO_SFTP_CALL call;
-    TRY(sftp_about(sftp_call_begin(&call, store, from) ?: sftp_require(&call, STORE_FILE), "link",
-                   from));
-    TRY(sftp_about(sftp_look(&call, to, &(struct store_item){0}), "link to", to));
+    TRY(sftp_call_begin(&call, store, STORE_OTHER_REQUEST, "link", from, SFTP_FILE));
+    TRY(sftp_about(&call, error_wrap(sftp_look(&call, to, &(struct store_item){0}), "to %s", to)));
     g_autofree char *target = sftp_path(&call.sftp->address, to);
     sftp_ask(&call, SFTP_EXTENDED, "sss", "hardlink@openssh.com", call.path, target);
-    return sftp_about(await_change(&call, to), "link", from);
+    return sftp_about(&call, await_change(&call, to));
 }
 
-/* The server would follow a symbolic link. */
-static struct error *begin_setting(struct sftp_call *call, struct store *store, const char *key)
+/* Sets one attribute: the mode, which is `first`, or a pair. The server would follow a link. */
+static struct error *set_attribute(struct store *store, const char *action, const char *key,
+                                   unsigned which, unsigned first, unsigned second)
 {
-    store->requests[STORE_OTHER_REQUEST]++;
-    TRY(sftp_call_begin(call, store, key));
-    return call->found.type == STORE_DIRECTORY ? NULL : sftp_require(call, STORE_FILE);
-}
-
-static struct error *await_setting(struct sftp_call *call, const char *what, const char *key)
-{
-    struct error *error = sftp_await(call, SFTP_STATUS);
-    unflushed_note(call->sftp->store.unflushed, key);
-    return sftp_about(error, what, key);
+    AUTO_SFTP_CALL call;
+    TRY(sftp_call_begin(&call, store, STORE_OTHER_REQUEST, action, key,
+                        SFTP_FILE | SFTP_DIRECTORY));
+    if (which == SFTP_HAS_MODE)
+        sftp_ask(&call, SFTP_SETSTAT, "s44", call.path, which,
+                 first | (call.found.is_setgid ? S_ISGID : 0));
+    else
+        sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, which, first, second);
+    struct error *error = sftp_await(&call, SFTP_STATUS);
+    unflushed_note(store->unflushed, key);
+    return sftp_about(&call, error);
 }
 
 static struct error *sftp_set_time(struct store *store, const char *key, int64_t mtime)
 {
-    AUTO_SFTP_CALL call;
-    TRY(sftp_about(begin_setting(&call, store, key), "set the time of", key));
-    sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, SFTP_HAS_TIMES, sftp_seconds(clock_wall()),
-             sftp_seconds(mtime));
-    return await_setting(&call, "set the time of", key);
+    return set_attribute(store, "set the time of", key, SFTP_HAS_TIMES, sftp_seconds(clock_wall()),
+                         sftp_seconds(mtime));
 }
 
 /* The protocol knows no ACLs. */
 static struct error *sftp_set_mode(struct store *store, const char *key, unsigned mode,
                                    G_GNUC_UNUSED const char *acl_of)
 {
-    AUTO_SFTP_CALL call;
-    TRY(sftp_about(begin_setting(&call, store, key), "set the mode of", key));
-    sftp_ask(&call, SFTP_SETSTAT, "s44", call.path, SFTP_HAS_MODE,
-             mode | (call.found.is_setgid ? S_ISGID : 0));
-    return await_setting(&call, "set the mode of", key);
+    return set_attribute(store, "set the mode of", key, SFTP_HAS_MODE, mode, 0);
 }
 
 static struct error *sftp_set_owner(struct store *store, const char *key, uint32_t uid,
                                     uint32_t gid)
 {
-    AUTO_SFTP_CALL call;
-    TRY(sftp_about(begin_setting(&call, store, key), "set the owner of", key));
-    sftp_ask(&call, SFTP_SETSTAT, "s444", call.path, SFTP_HAS_OWNER, uid, gid);
-    return await_setting(&call, "set the owner of", key);
+    return set_attribute(store, "set the owner of", key, SFTP_HAS_OWNER, uid, gid);
 }
 
 static void sftp_close(struct store *store)
 {
     struct sftp_store *sftp = sftp_of(store);
-    store->cancelled = true; /* a helper may still wait for statvfs */
-    pool_free(sftp->helpers);
-    sftp_pool_free(sftp->pool);
+    g_clear_pointer(&sftp->pool, sftp_pool_free);
     g_free(sftp->space_cache);
-    unflushed_free(sftp->store.unflushed);
-    sftp_address_clear(&sftp->address);
+    address_clear(&sftp->address);
     g_free(sftp);
 }
 
@@ -272,20 +232,17 @@ static const struct store_ops sftp_ops = {
 
 struct error *sftp_store_open(const struct store_config *config, struct store **store)
 {
-    __attribute__((cleanup(sftp_address_clear))) struct sftp_address address;
-    TRY(sftp_address_parse(config, &address));
-    struct sftp_store *sftp = g_new0(struct sftp_store, 1);
-    sftp->store.ops = &sftp_ops;
-    sftp->store.name = g_strdup(address.name);
-    sftp->store.capabilities = STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
-                               STORE_SECURE_CHANNEL | STORE_SETS_MODES | STORE_MIRRORS_MODES;
-    sftp->store.connections = config->connections ?: DEFAULT_CALLS;
-    sftp->address = address;
-    address = (struct sftp_address){0};
-    sftp->pool = sftp_pool_new(sftp->address.command, &sftp->store, config->stall_timeout);
-    sftp->helpers = pool_new(sftp->store.connections);
-    sftp->store.unflushed = unflushed_new();
-    sftp->space_cache = sftp_space_cache_new();
+    struct sftp_store *sftp =
+        store_new(sizeof *sftp, &sftp_ops,
+                  STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
+                      STORE_SECURE_CHANNEL | STORE_SETS_MODES | STORE_MIRRORS_MODES,
+                  config);
     *store = &sftp->store;
+    char **command = NULL;
+    TRY(ssh_command_for(config, &sftp->address, &command));
+    sftp->store.name = g_strdup(sftp->address.name);
+    sftp->store.unflushed = unflushed_new();
+    sftp->pool = sftp_pool_new(command, *store);
+    sftp->space_cache = sftp_space_cache_new();
     return NULL;
 }

@@ -18,19 +18,16 @@ struct sftp_space_cache {
 
 struct sftp_space_cache *sftp_space_cache_new(void)
 {
-    struct sftp_space_cache *cache = g_new(struct sftp_space_cache, 1);
-    *cache = (struct sftp_space_cache){.lock = PTHREAD_MUTEX_INITIALIZER,
-                                       .measured = PTHREAD_COND_INITIALIZER,
-                                       .asked_at = -FRESH_FOR};
-    return cache;
+    return NEW(struct sftp_space_cache, .lock = PTHREAD_MUTEX_INITIALIZER,
+               .measured = PTHREAD_COND_INITIALIZER, .asked_at = -FRESH_FOR);
 }
 
 static struct error *ask_for_space(struct sftp_call *call, struct sftp_space *space)
 {
     if (!call->features->statvfs)
         return error_plain(ERROR_UNSUPPORTED);
-    call->sftp->store.requests[STORE_OTHER_REQUEST]++;
-    sftp_ask(call, SFTP_EXTENDED, "ss", SFTP_STATVFS, call->sftp->address.path);
+    g_autofree char *root = sftp_path(&call->sftp->address, "");
+    sftp_ask(call, SFTP_EXTENDED, "ss", SFTP_STATVFS, root);
     TRY(sftp_await(call, SFTP_EXTENDED_REPLY));
     return sftp_parse_space(&call->reply, space);
 }
@@ -40,7 +37,8 @@ static void measure(void *store)
     struct sftp_space_cache *cache = sftp_of(store)->space_cache;
     struct sftp_space space = {0};
     AUTO_SFTP_CALL call;
-    AUTO_ERROR *error = sftp_call_begin(&call, store, "") ?: ask_for_space(&call, &space);
+    AUTO_ERROR *error = sftp_call_begin(&call, store, STORE_OTHER_REQUEST, NULL, "", SFTP_ANYTHING)
+                            ?: ask_for_space(&call, &space);
     LOCKED(&cache->lock);
     if (!error)
         cache->space = space;
@@ -56,7 +54,7 @@ struct error *sftp_space(struct store *store, int64_t *total, int64_t *available
     if (!cache->is_measuring && clock_steady() >= cache->asked_at + FRESH_FOR) {
         cache->is_measuring = true;
         cache->asked_at = clock_steady();
-        pool_submit(sftp_of(store)->helpers, measure, store, true);
+        pool_submit(store->helpers, measure, store, true);
     }
     while (cache->is_measuring &&
            clock_wait(&cache->measured, &cache->lock, cache->asked_at + LONGEST_WAIT))

@@ -14,6 +14,13 @@
 #define CHECK_CONFIG "correct ssh's configuration or ssh_command"
 #define CHECK_KEY "check the user, and that ssh has a key or an agent that needs no question"
 
+/* They follow the user's own, and ssh takes the first value that it gets for an option. */
+static const char *const ssh_options[] = {
+    "-oBatchMode=yes", /* nobody is there to answer, and an unknown host key is refused */
+    "-oServerAliveInterval=15", "-oControlMaster=no", "-oClearAllForwardings=yes",
+    "-oForwardAgent=no",        "-oForwardX11=no",    "-oPermitLocalCommand=no",
+    "-oRemoteCommand=none",     "-oRequestTTY=no",    NULL};
+
 /* ssh exits with 255 whatever went wrong, so only its words tell a refusal from an outage. */
 static const struct {
     const char *words;
@@ -31,6 +38,30 @@ static const struct {
     {"Bad owner or permissions", ERROR_INVALID, CHECK_CONFIG},
     {"usage: ssh", ERROR_INVALID, CHECK_CONFIG},
 };
+
+struct error *ssh_command_for(const struct store_config *config, struct address *address,
+                              char ***command)
+{
+    TRY(address_parse(config->url, address));
+    if (config->password_file)
+        return error_new(ERROR_USAGE, "password_file is set, but " ADDRESS_USE_A_KEY);
+    g_auto(GStrv) words = NULL;
+    if (!g_shell_parse_argv(config->ssh_command ?: "ssh", NULL, &words, NULL))
+        return error_new(ERROR_USAGE,
+                         "ssh_command is empty or has an open quote: write it as in a shell, "
+                         "such as ssh -i /path/to/key");
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_autofree char *port = g_strdup_printf("%d", address->port);
+    g_strv_builder_addv(builder, (const char **)words);
+    g_strv_builder_addv(builder, (const char **)ssh_options);
+    if (address->user)
+        g_strv_builder_add_many(builder, "-l", address->user, NULL);
+    if (address->port > 0)
+        g_strv_builder_add_many(builder, "-p", port, NULL);
+    g_strv_builder_add_many(builder, "-s", "--", address->host, "sftp", NULL);
+    *command = g_strv_builder_end(builder);
+    return NULL;
+}
 
 static struct error *explain_end(struct ssh *ssh)
 {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/child.h"
+#include "store/address.h"
 #include "store/sftp/packet.h"
 
 struct ssh {
@@ -11,6 +12,11 @@ struct ssh {
     size_t start, end;          /* of what is unread in the buffer */
     uint8_t buffer[64 * KIB];
 };
+
+/* Parses the address, and gives the words that start an SFTP session there on standard input and
+ * output. The caller clears the address after an error too. */
+struct error *ssh_command_for(const struct store_config *config, struct address *address,
+                              char ***command);
 
 /* Waits for the server's greeting and asks for its limits. */
 struct error *ssh_log_in(struct ssh *ssh, int64_t deadline, struct sftp_features *features);

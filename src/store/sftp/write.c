@@ -1,4 +1,5 @@
-/* Uploads, with many writes under way. Each ends with fsync. */
+/* Gets bytes and names onto the server's disk. An upload has many writes under way, and ends with
+ * fsync. */
 #include "base/clock.h"
 #include "store/sftp/operations.h"
 
@@ -31,8 +32,7 @@ static struct error *await_written(struct sftp_call *call)
                      error->message);
 }
 
-static struct error *send_content(struct sftp_call *call, const char *key,
-                                  const struct store_source *source)
+static struct error *send_content(struct sftp_call *call, const struct store_source *source)
 {
     int64_t step = call->features->write_size;
     g_autofree char *buffer = g_malloc(MIN(step, source->size));
@@ -41,11 +41,11 @@ static struct error *send_content(struct sftp_call *call, const char *key,
         TRY(source->read(source->context, buffer, chunk.size, offset));
         sftp_ask(call, SFTP_WRITE, "b8b", &call->handle, call->found.size + offset, &chunk);
         if (call->requests.length * step > SFTP_WINDOW)
-            TRY(sftp_about(await_written(call), "write", key));
+            TRY(sftp_about(call, await_written(call)));
     }
     /* Not every server keeps later requests from overtaking a write. */
     while (call->requests.length)
-        TRY(sftp_about(await_written(call), "write", key));
+        TRY(sftp_about(call, await_written(call)));
     return NULL;
 }
 
@@ -86,16 +86,15 @@ static struct error *finish(struct sftp_call *call, const struct store_source *s
 static struct error *upload(struct store *store, const char *key, const struct store_source *source,
                             bool append, struct store_item *stored)
 {
-    store->requests[STORE_PUT]++;
     AUTO_SFTP_CALL call;
-    TRY(sftp_about(sftp_call_begin(&call, store, key), "write", key));
-    struct error *error = sftp_about(open_for_writing(&call, append), "write", key)
-                              ?: send_content(&call, key, source)
-                              ?: sftp_about(finish(&call, source, stored), "write", key);
+    TRY(sftp_call_begin(&call, store, STORE_PUT, "write", key, SFTP_ANYTHING));
+    struct error *error = sftp_about(&call, open_for_writing(&call, append))
+                              ?: send_content(&call, source)
+                              ?: sftp_about(&call, finish(&call, source, stored));
     /* The caller's next request may take another connection, and must not overtake these. */
     sftp_ask_to_close(&call);
     sftp_await_rest(&call);
-    unflushed_note_parent(call.sftp->store.unflushed, key);
+    unflushed_note_parent(store->unflushed, key);
     return error;
 }
 
@@ -109,4 +108,44 @@ struct error *sftp_append(struct store *store, const char *key, const struct sto
                           struct store_item *stored)
 {
     return upload(store, key, source, true, stored);
+}
+
+/* A refusal means that the server cannot do this at all, unless it has done it before. */
+static struct error *run_fsync(struct sftp_call *call)
+{
+    struct sftp_store *sftp = call->sftp;
+    atomic_bool *has_worked =
+        call->found.type == STORE_DIRECTORY ? &sftp->flushes_directories : &sftp->flushes_files;
+    sftp_ask(call, SFTP_OPEN, "s44", call->path, SFTP_FOR_READING, 0);
+    struct error *error = sftp_await_handle(call);
+    bool opened = !error;
+    if (opened) {
+        sftp_ask(call, SFTP_EXTENDED, "sb", SFTP_FSYNC, &call->handle);
+        error = sftp_await(call, SFTP_STATUS);
+    }
+    if (!error)
+        *has_worked = true;
+    if (!error_is(error, ERROR_UNEXPLAINED) || !*has_worked)
+        return sftp_about(call, error_ignore(error, ERROR_PERMANENT));
+    error = sftp_about(call, error_recode(error, ERROR_RETRYABLE));
+    return opened ? unflushed_give_up(sftp->store.unflushed, error) : error;
+}
+
+/* SFTP has no request to make changes of names durable, but OpenSSH opens a directory as it opens a
+ * file, and then runs fsync on it. */
+static struct error *flush_key(struct store *store, const char *key)
+{
+    AUTO_SFTP_CALL call;
+    struct error *error = sftp_call_begin(&call, store, STORE_OTHER_REQUEST, "flush", key,
+                                          SFTP_FILE | SFTP_DIRECTORY);
+    if (!error && call.features->fsync)
+        error = run_fsync(&call);
+    else if (call.connection) /* a directory that is closed to us must not hold up all others */
+        error = error_ignore(error, ERROR_PERMANENT);
+    return error_ignore(error, ERROR_ABSENT);
+}
+
+struct error *sftp_flush(struct store *store)
+{
+    return unflushed_flush(store, flush_key);
 }

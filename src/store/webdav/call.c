@@ -2,57 +2,17 @@
 
 #include <string.h>
 
-#define MAX_BODY_QUOTED 4096
-
-char *webdav_path(const struct webdav_store *dav, const char *key)
+char *webdav_path(struct store *store, const char *key)
 {
-    g_autofree char *path = g_build_path("/", "/", dav->address.path, key, NULL);
+    g_autofree char *path = g_build_path("/", "/", webdav_of(store)->address.path, key, NULL);
     return g_uri_escape_string(path, "/", FALSE);
 }
 
-static char *url_for(const struct webdav_store *dav, const char *key, bool is_directory)
+static char *url_for(struct webdav_store *dav, const char *key, bool is_directory)
 {
-    g_autofree char *path = webdav_path(dav, key);
+    g_autofree char *path = webdav_path(&dav->store, key);
     bool add_slash = is_directory && !g_str_has_suffix(path, "/");
     return g_strconcat(dav->address.origin, path, add_slash ? "/" : "", NULL);
-}
-
-/* The words of an error page, without its markup. */
-static char *words_of(const char *page)
-{
-    const char *body = strcasestr(page, "<body");
-    g_autoptr(GString) words = g_string_new(NULL);
-    bool in_tag = false;
-    for (const char *at = body ? body : page; *at && words->len < MAX_BODY_QUOTED; at++) {
-        in_tag |= *at == '<';
-        if (!in_tag && !g_ascii_isspace(*at))
-            g_string_append_c(words, *at);
-        else if (words->len && words->str[words->len - 1] != ' ')
-            g_string_append_c(words, ' ');
-        in_tag &= *at != '>';
-    }
-    return store_quote(words->str);
-}
-
-static const struct meaning {
-    int status;
-    enum error_code code;
-} meanings[] = {
-    {401, ERROR_DENIED},      {403, ERROR_DENIED},        {404, ERROR_ABSENT},
-    {405, ERROR_UNSUPPORTED}, {408, ERROR_TIMED_OUT},     {412, ERROR_CONFLICT},
-    {413, ERROR_TOO_LARGE},   {414, ERROR_NAME_TOO_LONG}, {423, ERROR_BUSY},
-    {425, ERROR_BUSY},        {429, ERROR_BUSY},          {501, ERROR_UNSUPPORTED},
-    {507, ERROR_STORE_FULL},
-};
-
-struct error *webdav_status_error(int status, const char *body)
-{
-    struct meaning meaning = {status, status >= 500 ? ERROR_RETRYABLE : ERROR_PERMANENT};
-    for (size_t i = 0; i < G_N_ELEMENTS(meanings); i++)
-        if (meanings[i].status == status)
-            meaning = meanings[i];
-    g_autofree char *words = words_of(body);
-    return error_new(meaning.code, "HTTP %d%s%s", status, *words ? " " : "", words);
 }
 
 bool webdav_is_vague(const struct webdav_call *call)
@@ -121,6 +81,7 @@ static struct error *send_once(struct webdav_store *dav, struct webdav_call *cal
                                    .download = call->download,
                                    .login = &dav->address,
                                    .anonymous = !dav->may_log_in};
+    dav->store.requests[call->kind]++;
     struct error *error = http_perform(dav->links, &request, &call->reply);
     if (error)
         http_reply_clear(&call->reply);
@@ -139,7 +100,7 @@ static bool is_asked_for_slash(const struct webdav_call *call)
 /* A server that has TLS tells so in its reply to a request without the password. */
 static struct error *ask_for_tls(struct webdav_store *dav)
 {
-    AUTO_WEBDAV_CALL call = {.method = "OPTIONS", .key = "", .is_directory = true};
+    AUTO_WEBDAV_CALL call = {STORE_OTHER_REQUEST, "OPTIONS", "", .is_directory = true};
     TRY(send_once(dav, &call));
     const char *location = http_header(&call.reply, "location");
     int status = call.reply.status;
@@ -148,12 +109,13 @@ static struct error *ask_for_tls(struct webdav_store *dav)
     if (status == 426)
         return error_new(ERROR_DENIED, "the server asks for TLS (HTTP 426): use webdavs://");
     if (!atomic_exchange(&dav->may_log_in, true))
-        remote_warn_of_clear_text(&dav->address);
+        address_warn_of_clear_text(&dav->address);
     return NULL;
 }
 
-struct error *webdav_perform(struct webdav_store *dav, struct webdav_call *call)
+struct error *webdav_perform(struct store *store, struct webdav_call *call)
 {
+    struct webdav_store *dav = webdav_of(store);
     TRY(store_check_key(call->key));
     if (call->destination) /* which cannot be the root */
         TRY(store_check_key(*call->destination ? call->destination : "."));

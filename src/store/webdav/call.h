@@ -1,21 +1,22 @@
-/* One request to a WebDAV server, and what its status means. A call belongs to one thread. What
- * calls share is in struct webdav_store, and is atomic or fixed at the opening. */
+/* One request to a WebDAV server. A call belongs to one thread. */
 #pragma once
 
 #include "store/curl/http.h"
-#include "store/curl/remote.h"
+#include "store/webdav/reply.h"
 
 enum webdav_answer { WEBDAV_NOT_TRIED, WEBDAV_YES, WEBDAV_NO };
 
+/* Fixed at the opening, but for what is found out on the way. Only the file that is named beside
+ * each of those reads or writes it, and none needs a lock. */
 struct webdav_store {
     struct store store;
-    struct remote address;
+    struct address address;
     struct link_pool *links;
-    /* Found out on the way. */
-    _Atomic enum webdav_answer writes_ranges, lists_dot_names;
-    atomic_bool may_log_in;      /* there is TLS, or the server has been asked and has none */
-    atomic_llong largest_body;   /* that is worth sending; INT64_MAX until one is refused */
-    atomic_bool describes_first; /* the head of a download lacks the size or the ETag */
+    atomic_bool may_log_in; /* call.c: there is TLS, or the server has been asked and has none */
+    atomic_bool describes_first; /* download.c: a download's head lacks the size or the ETag */
+    _Atomic enum webdav_answer lists_dot_names; /* names.c */
+    _Atomic enum webdav_answer writes_ranges;   /* upload.c */
+    atomic_llong largest_body; /* upload.c: that is worth sending; INT64_MAX until one is refused */
 };
 
 static inline struct webdav_store *webdav_of(struct store *store)
@@ -24,6 +25,7 @@ static inline struct webdav_store *webdav_of(struct store *store)
 }
 
 struct webdav_call {
+    enum store_request kind;
     const char *method;
     const char *key;
     bool is_directory;       /* URLs end with a slash; set too if the server asks for that */
@@ -37,7 +39,7 @@ struct webdav_call {
 
 /* A status other than 2xx is an error, and so is 207 to anything but PROPFIND. ERROR_ABSENT stands
  * for 404, and ERROR_CONFLICT for 412. */
-struct error *webdav_perform(struct webdav_store *dav, struct webdav_call *call);
+struct error *webdav_perform(struct store *store, struct webdav_call *call);
 
 static inline void webdav_call_clear(struct webdav_call *call)
 {
@@ -45,12 +47,9 @@ static inline void webdav_call_clear(struct webdav_call *call)
 }
 #define AUTO_WEBDAV_CALL __attribute__((cleanup(webdav_call_clear))) struct webdav_call
 
-/* For a status inside a listing, too. `body` may be empty. */
-struct error *webdav_status_error(int status, const char *body);
-
 /* Servers do not agree on the status for a name that is missing or in the way. Whether this one
  * is worth a second look. */
 bool webdav_is_vague(const struct webdav_call *call);
 
 /* The URL's path for a key, escaped. */
-char *webdav_path(const struct webdav_store *dav, const char *key);
+char *webdav_path(struct store *store, const char *key);

@@ -1,86 +1,62 @@
 /* Downloads a range, and checks that it is the one that was asked for. */
 #include "store/webdav/operations.h"
-#include "store/webdav/spelling.h"
 
-struct download {
-    int64_t offset, size;
-    const struct store_sink *sink;
-    struct store_item *item; /* STORE_NOTHING until the file is described */
-    bool lacks_description;
-};
-
-static struct error *changed(void)
+/* The context is the file's item. A head that cannot describe the file cancels the download. */
+static struct error *check_head(const struct http_download *download,
+                                const struct http_reply *reply, int64_t *length)
 {
-    return error_new(ERROR_RETRYABLE, "the file changed while it was read");
-}
-
-static struct error *describe_by_head(struct download *download, const struct http_reply *reply)
-{
+    struct store_item *item = download->context;
     struct http_extent extent;
     const char *etag = http_header(reply, "etag");
-    download->lacks_description = !etag || !http_extent(reply, &extent);
-    if (download->lacks_description)
+    bool has_extent = http_extent(reply, &extent);
+    if (item->type == STORE_NOTHING && (!etag || !has_extent))
         return error_plain(ERROR_CANCELLED);
-    *download->item = (struct store_item){.type = STORE_FILE,
-                                          .size = extent.total,
-                                          .mtime = http_header_time(reply, "last-modified"),
-                                          .stamp = webdav_stamp(etag, 0)};
-    return NULL;
+    if (item->type == STORE_NOTHING)
+        *item = (struct store_item){.type = STORE_FILE,
+                                    .size = extent.total,
+                                    .mtime = http_time(http_header(reply, "last-modified")),
+                                    .stamp = webdav_stamp(etag, 0)};
+    if (!has_extent)
+        extent = (struct http_extent){reply->status == 206 ? -1 : 0, item->size, item->size};
+    return extent.total == item->size ? http_check_range(download, extent, length)
+                                      : store_changed_while_read();
 }
 
-static struct error *check_head(void *context, const struct http_reply *reply, int64_t *length)
+static struct error *describe(struct store *store, const char *key, struct store_item *item)
 {
-    struct download *download = context;
-    if (download->item->type == STORE_NOTHING)
-        TRY(describe_by_head(download, reply));
-    int64_t total = download->item->size, rest = MAX(total - download->offset, 0);
-    struct http_extent extent;
-    if (!http_extent(reply, &extent))
-        extent = (struct http_extent){reply->status == 206 ? -1 : 0, total, total};
-    if (extent.total != total)
-        return changed();
-    *length = download->size < 0 ? rest : MIN(download->size, rest);
-    if (extent.size == *length && (!extent.size || extent.offset == download->offset))
-        return NULL;
-    return error_new(ERROR_PROTOCOL,
-                     "the server does not send the range that was asked for: it must honour Range");
-}
-
-static struct error *describe(struct webdav_store *dav, const char *key, struct store_item *item)
-{
-    TRY(webdav_stat(dav, key, item));
+    TRY(webdav_stat(store, key, item));
     return item->type == STORE_FILE ? NULL : error_new(ERROR_ABSENT, "it is not a regular file");
 }
 
-static struct error *fetch(struct webdav_store *dav, const char *key, struct download *download)
+static struct error *fetch(struct store *store, const char *key,
+                           const struct http_download *download)
 {
-    g_autofree char *range = http_range(download->offset, download->size);
-    struct http_download target = {
-        .begin = check_head, .context = download, .sink = download->sink, .size = download->size};
-    AUTO_WEBDAV_CALL call = {.method = "GET", .key = key, .headers = {range}, .download = &target};
-    struct error *error = webdav_perform(dav, &call);
-    if (call.reply.status == 416) {
-        error_free(error);
-        TRY(describe(dav, key, download->item));
-        return download->item->size > download->offset ? changed() : NULL;
-    }
-    return webdav_absent_unless(dav, &call, key, STORE_FILE, error);
+    struct store_item *item = download->context;
+    g_autofree char *range = http_range(download);
+    AUTO_WEBDAV_CALL call = {STORE_GET, "GET", key, .headers = {range}, .download = download};
+    struct error *error = webdav_perform(store, &call);
+    if (call.reply.status != 416)
+        return webdav_absent_unless(store, &call, key, STORE_FILE, error);
+    error_free(error);
+    TRY(describe(store, key, item));
+    return item->size > download->offset ? store_changed_while_read() : NULL;
 }
 
-struct error *webdav_download(struct webdav_store *dav, const char *key, int64_t offset,
-                              int64_t size, const struct store_sink *sink, struct store_item *seen)
+struct error *webdav_get(struct store *store, const char *key, int64_t offset, int64_t size,
+                         const struct store_sink *sink, struct store_item *seen)
 {
-    struct store_item unwanted;
-    struct download download = {offset, size, sink, .item = seen ? seen : &unwanted};
-    *download.item = (struct store_item){.type = STORE_NOTHING};
-    if (size != 0 && !dav->describes_first) {
-        struct error *error = fetch(dav, key, &download);
-        if (!download.lacks_description)
+    struct store_item unwanted, *item = seen ?: &unwanted;
+    struct http_download download = {check_head, item, sink, offset, size};
+    *item = (struct store_item){.type = STORE_NOTHING};
+    if (size != 0 && !webdav_of(store)->describes_first) {
+        struct error *error = fetch(store, key, &download);
+        if (item->type != STORE_NOTHING || !error_is(error, ERROR_CANCELLED))
             return error;
         error_free(error);
     }
-    TRY(describe(dav, key, download.item));
-    if (download.lacks_description)
-        dav->describes_first = true;
-    return size == 0 ? NULL : fetch(dav, key, &download);
+    TRY(describe(store, key, item));
+    if (size == 0)
+        return NULL;
+    webdav_of(store)->describes_first = true;
+    return fetch(store, key, &download);
 }

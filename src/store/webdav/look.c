@@ -2,9 +2,7 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "store/webdav/multistatus.h"
 #include "store/webdav/operations.h"
-#include "store/webdav/spelling.h"
 
 static const char question[] = "<?xml version=\"1.0\" encoding=\"utf-8\"?>"
                                "<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>"
@@ -31,25 +29,28 @@ static int depth_below(GStrv path, GStrv href)
     return (int)g_strv_length(href);
 }
 
-static struct error *take_response(void *context, const struct webdav_response *response)
+static struct error *take_response(void *context, const xml *entry)
 {
     struct listing *listing = context;
+    struct webdav_response response;
+    TRY(webdav_parse_response(entry, &response));
     if (++listing->responses > STORE_MAX_LISTING + 1)
         return error_new(ERROR_OVERFLOW, "the listing has more than %d entries", STORE_MAX_LISTING);
-    g_auto(GStrv) names = webdav_href_names(response->href);
+    g_auto(GStrv) names = webdav_href_names(response.href);
     int depth = depth_below(listing->names, names);
-    bool described = response->status / 100 == 2;
+    bool described = response.status / 100 == 2;
     if (depth == 0) {
-        *listing->item = response->item;
-        return described ? NULL : webdav_status_error(response->status, "");
+        TRY(described ? NULL : webdav_status_error(response.status, ""));
+        *listing->item = response.item;
+        return NULL;
     }
     listing->members++;
     if (depth != 1 || !listing->entries || !described)
         return NULL;
-    return store_listing_add(listing->entries, names[g_strv_length(names) - 1], &response->item);
+    return store_listing_add(listing->entries, names[g_strv_length(names) - 1], &response.item);
 }
 
-static struct error *require_multistatus(G_GNUC_UNUSED void *context,
+static struct error *require_multistatus(G_GNUC_UNUSED const struct http_download *download,
                                          const struct http_reply *reply,
                                          G_GNUC_UNUSED int64_t *length)
 {
@@ -61,17 +62,18 @@ static struct error *require_multistatus(G_GNUC_UNUSED void *context,
         reply->status);
 }
 
-static struct error *propfind(struct webdav_store *dav, const char *key, struct store_item *item,
+static struct error *propfind(struct store *store, const char *key, struct store_item *item,
                               GPtrArray *entries, size_t *members)
 {
-    g_autofree char *path = webdav_path(dav, key);
+    g_autofree char *path = webdav_path(store, key);
     g_auto(GStrv) names = webdav_href_names(path);
     struct listing listing = {.names = names, .item = item, .entries = entries};
-    g_autoptr(multistatus) parser = multistatus_new(take_response, &listing);
+    g_autoptr(xml_reader) parser = xml_reader_new(&webdav_multistatus, take_response, &listing);
     struct store_source body = store_source_from_memory(question, strlen(question));
     struct http_download download = {.begin = require_multistatus,
-                                     .sink = &(struct store_sink){multistatus_feed, parser}};
+                                     .sink = &(struct store_sink){xml_feed, parser}};
     AUTO_WEBDAV_CALL call = {
+        .kind = entries ? STORE_LIST : STORE_STAT,
         .method = "PROPFIND",
         .key = key,
         .is_directory = entries || !*key,
@@ -79,12 +81,12 @@ static struct error *propfind(struct webdav_store *dav, const char *key, struct 
         .body = &body,
         .download = &download};
     *item = (struct store_item){.type = STORE_NOTHING};
-    struct error *error = webdav_perform(dav, &call);
+    struct error *error = webdav_perform(store, &call);
     /* Apache calls it a bad request when the path leads through a file. */
     if (call.reply.status == 400 && *key)
-        return entries ? webdav_absent_unless(dav, &call, key, STORE_DIRECTORY, error)
-                       : webdav_absent_without_parent(dav, &call, key, error);
-    TRY(error ? error : multistatus_finish(parser));
+        return entries ? webdav_absent_unless(store, &call, key, STORE_DIRECTORY, error)
+                       : webdav_absent_without_parent(store, &call, key, error);
+    TRY(error ?: xml_finish(parser));
     *members = listing.members;
     if (item->type != STORE_NOTHING)
         return NULL;
@@ -94,37 +96,36 @@ static struct error *propfind(struct webdav_store *dav, const char *key, struct 
 }
 
 /* Nothing is certain about the names of a store whose root is missing. */
-static struct error *insist_on_root(const char *key, struct error *error)
+static struct error *insist_on_root(const char *action, const char *key, struct error *error)
 {
     if (!*key && error_is(error, ERROR_ABSENT))
         error_recode(error, ERROR_NOT_FOUND);
-    return error;
+    return store_about(error, action, key);
 }
 
-struct error *webdav_stat(struct webdav_store *dav, const char *key, struct store_item *item)
+struct error *webdav_stat(struct store *store, const char *key, struct store_item *item)
 {
-    return insist_on_root(key, propfind(dav, key, item, NULL, &(size_t){0}));
+    return insist_on_root("look at", key, propfind(store, key, item, NULL, &(size_t){0}));
 }
 
-static struct error *list(struct webdav_store *dav, const char *key, GPtrArray *entries,
-                          size_t *members)
+static struct error *list(struct store *store, const char *key, GPtrArray *entries, size_t *members)
 {
     struct store_item item;
-    struct error *error = propfind(dav, key, &item, entries, members);
+    struct error *error = propfind(store, key, &item, entries, members);
     if (!error && item.type != STORE_DIRECTORY)
         error = error_new(ERROR_ABSENT, "it is not a directory");
-    return insist_on_root(key, error);
+    return insist_on_root("list", key, error);
 }
 
-struct error *webdav_list(struct webdav_store *dav, const char *key, GPtrArray *entries)
+struct error *webdav_list(struct store *store, const char *key, GPtrArray *entries)
 {
-    return list(dav, key, entries, &(size_t){0});
+    return list(store, key, entries, &(size_t){0});
 }
 
-struct error *webdav_count(struct webdav_store *dav, const char *key, size_t *members)
+struct error *webdav_count(struct store *store, const char *key, size_t *members)
 {
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
-    return list(dav, key, entries, members);
+    return list(store, key, entries, members);
 }
 
 static bool is_in_doubt(const struct webdav_call *call, const struct error *outcome)
@@ -140,37 +141,37 @@ static struct error *unsettled(struct error *outcome, struct error *second_look)
                                                   : error_first(outcome, second_look);
 }
 
-struct error *webdav_absent_unless(struct webdav_store *dav, const struct webdav_call *call,
+struct error *webdav_absent_unless(struct store *store, const struct webdav_call *call,
                                    const char *key, enum store_type type, struct error *outcome)
 {
     if (!is_in_doubt(call, outcome))
         return outcome;
     struct store_item found;
-    struct error *error = error_ignore(webdav_stat(dav, key, &found), ERROR_ABSENT);
+    struct error *error = error_ignore(webdav_stat(store, key, &found), ERROR_ABSENT);
     if (error)
         return unsettled(outcome, error);
     bool fits = found.type == type || found.type == STORE_OTHER || type == WEBDAV_ANY_TYPE;
     return found.type != STORE_NOTHING && fits ? outcome : error_recode(outcome, ERROR_ABSENT);
 }
 
-struct error *webdav_absent_without_parent(struct webdav_store *dav, const struct webdav_call *call,
+struct error *webdav_absent_without_parent(struct store *store, const struct webdav_call *call,
                                            const char *key, struct error *outcome)
 {
     g_autofree char *parent = path_parent(key);
-    return webdav_absent_unless(dav, call, parent, STORE_DIRECTORY, outcome);
+    return webdav_absent_unless(store, call, parent, STORE_DIRECTORY, outcome);
 }
 
-struct error *webdav_conflict_if_taken(struct webdav_store *dav, const struct webdav_call *call,
+struct error *webdav_conflict_if_taken(struct store *store, const struct webdav_call *call,
                                        const char *key, struct error *outcome)
 {
     /* With a slash at its end, the name of a file is not found. */
     if (!is_in_doubt(call, outcome) && !(error_is(outcome, ERROR_ABSENT) && call->is_directory))
         return outcome;
-    struct error *error = webdav_stat(dav, key, &(struct store_item){0});
+    struct error *error = webdav_stat(store, key, &(struct store_item){0});
     if (!error)
         return error_recode(outcome, ERROR_CONFLICT);
     if (!error_is(error, ERROR_ABSENT))
         return unsettled(outcome, error);
     error_free(error);
-    return webdav_absent_without_parent(dav, call, key, outcome);
+    return webdav_absent_without_parent(store, call, key, outcome);
 }

@@ -3,7 +3,7 @@
 
 #include "base/io.h"
 #include "base/log.h"
-#include "store/curl/remote.h"
+#include "store/address.h"
 
 static char *read_quoted(const char **cursor)
 {
@@ -26,12 +26,6 @@ static char *next_word(const char **cursor)
     return *start ? g_strndup(start, *cursor - start) : NULL;
 }
 
-static const char *skip_to(const char *text, const char *end)
-{
-    const char *found = strstr(text, end);
-    return found ? found : text + strlen(text);
-}
-
 /* Reads up to the next "machine" or "default", which it returns. */
 static char *read_fields(const char **cursor, char **user, char **password)
 {
@@ -48,40 +42,38 @@ static char *read_fields(const char **cursor, char **user, char **password)
         } else if (g_str_equal(word, "account")) {
             g_free(next_word(cursor));
         } else if (g_str_equal(word, "macdef")) {
-            *cursor = skip_to(*cursor, "\n\n");
+            *cursor = strstr(*cursor, "\n\n") ?: "";
         } else if (*word == '#') {
-            *cursor = skip_to(*cursor, "\n");
+            *cursor = strchrnul(*cursor, '\n');
         }
     }
 }
 
-bool remote_netrc_login(const char *text, struct remote *remote)
+bool address_netrc_login(const char *text, struct address *address)
 {
     for (bool host_fits = false;;) {
         g_autofree char *user = NULL, *password = NULL;
         g_autofree char *next = read_fields(&text, &user, &password);
-        bool user_fits = remote->user ? !user || g_str_equal(user, remote->user) : user != NULL;
+        bool user_fits = address->user ? !user || g_str_equal(user, address->user) : user != NULL;
         if (host_fits && user_fits && password) {
-            if (!remote->user)
-                remote->user = g_steal_pointer(&user);
-            remote->password = g_steal_pointer(&password);
+            if (!address->user)
+                address->user = g_steal_pointer(&user);
+            address->password = g_steal_pointer(&password);
             return true;
         }
         if (!next)
             return false;
         g_autofree char *host = g_str_equal(next, "machine") ? next_word(&text) : NULL;
-        host_fits = !host || g_ascii_strcasecmp(host, remote->host) == 0;
+        host_fits = !host || g_ascii_strcasecmp(host, address->host) == 0;
     }
 }
 
-static struct error *from_netrc(struct remote *remote)
+static struct error *from_netrc(struct address *address)
 {
-    const char *home = g_getenv("HOME");
-    g_autofree char *path = g_build_filename(home ? home : g_get_home_dir(), ".netrc", NULL);
+    g_autofree char *path = g_build_filename(g_getenv("HOME") ?: g_get_home_dir(), ".netrc", NULL);
     g_autofree char *text = NULL;
     TRY(error_ignore(io_read_typed(path, &text), ERROR_ABSENT));
-    if (text)
-        remote_netrc_login(text, remote);
+    address_netrc_login(text ?: "", address);
     return NULL;
 }
 
@@ -96,40 +88,67 @@ static struct error *from_file(const char *path, char **password)
     return *password ? NULL : error_new(ERROR_USAGE, "password_file: %s is empty", path);
 }
 
-static struct error *look_up(struct remote *remote, const char *password_file)
+static struct error *look_up(struct address *address, const char *password_file)
 {
     const char *variable = g_getenv("STAGEFS_PASSWORD");
-    if (password_file && !remote->user)
+    if (password_file && !address->user)
         return error_new(ERROR_USAGE, "password_file needs a user: %s://user@host/path",
-                         remote->scheme->name);
+                         address->scheme->name);
     if (password_file)
-        return from_file(password_file, &remote->password);
-    if (!variable || !*variable || !remote->user)
-        return from_netrc(remote);
-    remote->password = g_strdup(variable);
+        return from_file(password_file, &address->password);
+    if (!variable || !*variable || !address->user)
+        return from_netrc(address);
+    address->password = g_strdup(variable);
     return NULL;
 }
 
-struct error *remote_find_password(struct remote *remote, const char *password_file)
+static struct error *find_password(struct address *address, const char *password_file)
 {
-    TRY(look_up(remote, password_file));
-    if (!remote->user)
+    TRY(look_up(address, password_file));
+    if (!address->user)
         return NULL;
-    if (!remote->password)
+    if (!address->password)
         return error_new(ERROR_USAGE,
                          "no password for %s: use -o password_file=FILE, STAGEFS_PASSWORD or "
                          "~/.netrc",
-                         remote->name);
-    if (strpbrk(remote->password, "\r\n") || !remote_can_send(remote->user))
+                         address->name);
+    if (strpbrk(address->password, "\r\n") || !address_can_send(address->user))
         return error_new(ERROR_USAGE, "the user or password holds a control character");
     return NULL;
 }
 
-void remote_warn_of_clear_text(const struct remote *remote)
+static bool is_ftp(const struct address *address)
 {
-    if (!remote_is_loopback(remote))
+    return g_str_has_prefix(address->scheme->name, "ftp");
+}
+
+static bool is_anonymous(const struct address *address)
+{
+    const char *user = is_ftp(address) ? address->user : NULL;
+    return user && (!g_ascii_strcasecmp(user, "anonymous") || !g_ascii_strcasecmp(user, "ftp"));
+}
+
+struct error *address_with_password(const struct store_config *config, struct address *address)
+{
+    TRY(address_parse(config->url, address));
+    if (config->tls_off && address_is_encrypted(address))
+        return error_new(ERROR_USAGE, "%s:// always uses TLS: drop tls=off, or change the scheme",
+                         address->scheme->name);
+    /* A password that was meant for other servers is not given away in an anonymous login. */
+    if (config->password_file || !is_anonymous(address))
+        TRY(find_password(address, config->password_file));
+    if (is_ftp(address) && !address->password) {
+        address->user = address->user ?: g_strdup("anonymous");
+        address->password = g_strdup("stagefs@");
+    }
+    return NULL;
+}
+
+void address_warn_of_clear_text(const struct address *address)
+{
+    if (!address_is_loopback(address->host) && !is_anonymous(address))
         log_say(LOG_WARNING,
                 "the password for %s crosses the network in clear text: switch TLS on at the "
                 "server, and use %s://",
-                remote->name, remote->scheme->safer);
+                address->name, address->scheme->safer);
 }

@@ -1,0 +1,28 @@
+/* Where a server quietly does something other than it is told, as its replies and trials on scratch
+ * keys show. Any thread may call and read. Only quirks.c changes them, and needs no lock. */
+#pragma once
+
+#include "store/s3/sign.h"
+
+struct s3_call;
+struct s3_store;
+
+struct s3_quirks {
+    atomic_bool is_seaweedfs, lists_empty_prefixes;
+    atomic_bool sha256_suffices; /* the server checks it, and no Object Lock demands an MD5 too */
+    atomic_bool was_tried;
+    _Atomic enum { S3_BACKSLASH_UNTRIED, S3_BACKSLASH_KEPT, S3_BACKSLASH_LOST } backslash;
+};
+
+void s3_quirks_note_reply(struct s3_quirks *quirks, const struct s3_call *call);
+/* After an outage: the trials no longer count. */
+void s3_quirks_doubt(struct s3_quirks *quirks);
+
+/* For a call that makes an object under its key: adds the storage class and the encryption, and
+ * refuses what this server would get wrong. */
+struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call);
+
+/* Makes an object without those checks, and without the care for SeaweedFS's cleaner. `claimed` is
+ * as in struct s3_call. */
+struct error *s3_put_directly(struct s3_store *s3, const char *key, const char *text,
+                              const struct s3_payload *claimed);
