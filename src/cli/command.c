@@ -5,31 +5,33 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-struct error *command_parse(const struct command *command, char **words,
-                            const GOptionEntry *options, const char *details, unsigned least,
-                            unsigned most, char ***rest)
+struct shared_options given;
+
+struct error *command_parse(const struct command *command, char **typed, char ***words)
 {
     g_autofree char *program = g_strconcat("stagefs ", command->name, NULL);
     g_set_prgname(program);
     g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
     g_option_context_set_summary(context, command->summary);
-    g_option_context_set_description(context, details);
-    g_option_context_add_main_entries(context, options, NULL);
+    g_option_context_set_description(context, command->details);
+    if (command->options)
+        g_option_context_add_main_entries(context, command->options, NULL);
     const GOptionEntry others[] = {
-        {G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, rest, NULL, NULL}, {0}};
+        {G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, words, NULL, NULL}, {0}};
     g_option_context_add_main_entries(context, others, NULL);
-    g_auto(GStrv) copy = g_strdupv(words);
+    g_auto(GStrv) copy = g_strdupv(typed);
     g_autoptr(GError) problem = NULL;
     if (!g_option_context_parse_strv(context, &copy, &problem))
         return error_new(ERROR_USAGE, "%s: see %s --help", problem->message, program);
-    *rest = *rest ? *rest : g_new0(char *, 1);
-    if (g_strv_length(*rest) < least || g_strv_length(*rest) > most)
+    *words = *words ? *words : g_new0(char *, 1);
+    if (g_strv_length(*words) < command->least || g_strv_length(*words) > command->most)
         return error_new(ERROR_USAGE, "usage: %s [OPTION...] %s", program, command->arguments);
     return NULL;
 }
 
-struct error *parse_timeout(const char *text, int64_t *time)
+struct error *parse_timeout(int64_t *time)
 {
+    const char *text = given.timeout;
     *time = NEVER;
     return text ? error_wrap(text_parse_duration(text, time), "--timeout %.64s is not valid", text)
                 : NULL;
@@ -57,15 +59,6 @@ void print_notices(FILE *stream, json_t *notices)
         g_autofree char *restore = shown(notice, "restore");
         if (*restore)
             fprintf(stream, "%-11s%s\n", "", restore);
-    }
-}
-
-void print_parked(FILE *stream, json_t *parked)
-{
-    FOR_ITEMS(item, parked) {
-        g_autofree char *path = shown(item, "path"), *cause = shown(item, "cause"),
-                        *remedy = shown(item, "remedy");
-        fprintf(stream, "%-11s%s: %s\n%-11sto do: %s\n", "parked", path, cause, "", remedy);
     }
 }
 

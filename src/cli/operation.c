@@ -5,16 +5,17 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/text.h"
-#include "ops/promotion.h"
 
-struct error *job_start(struct job *job, const struct waiting *waiting, const char *path)
+struct error *job_start(struct job *job, const char *path)
 {
     int64_t timeout;
-    TRY(parse_timeout(waiting->timeout, &timeout));
+    TRY(parse_timeout(&timeout));
     *job = job_new(&the_client()->access, timeout);
-    job->no_wait = waiting->no_wait;
-    return path ? job_locate(job, path, &job->home) : NULL;
+    job->no_wait = given.no_wait;
+    g_autofree char *resolved = path ? path_resolve(path) : NULL;
+    return path ? job_locate(job, resolved, &job->home) : NULL;
 }
 
 static void print_outcome(const struct job *job, const struct error *error)
@@ -30,12 +31,12 @@ static void print_outcome(const struct job *job, const struct error *error)
     print_json(report);
 }
 
-struct error *job_report(const struct job *job, const struct waiting *waiting, struct error *error)
+struct error *job_report(const struct job *job, struct error *error)
 {
     error = job_judge(job, error);
-    if (!waiting->json)
-        print_changes(waiting->dry_run ? stdout : stderr, job->changes);
-    if (waiting->json)
+    if (!given.json)
+        print_changes(given.dry_run ? stdout : stderr, job->changes);
+    if (given.json)
         print_outcome(job, error);
     else if (!error && job->no_wait && job->id)
         printf("%" PRId64 "\n", job->id);
@@ -44,14 +45,14 @@ struct error *job_report(const struct job *job, const struct waiting *waiting, s
     if (!error && job->id && (fflush(stdout) || ferror(stdout)))
         return error_new(ERROR_RETRYABLE,
                          "the outcome of operation %" PRId64 " could not be written", job->id);
-    if (waiting->json || !error_is(error, ERROR_RETRYABLE))
+    if (given.json || !error_is(error, ERROR_RETRYABLE))
         return error;
     if (job->applied)
         error = error_wrap(error, "applied, but not done");
     return job->id ? error_wrap(error, "operation %" PRId64, job->id) : error;
 }
 
-struct error *show_operation(const char *path, const char *id, bool json)
+struct error *show_operation(const char *path, const char *id)
 {
     AUTO_JOB job = job_new(&the_client()->access, NEVER);
     json_auto_t *operation = NULL;
@@ -60,32 +61,10 @@ struct error *show_operation(const char *path, const char *id, bool json)
     if (!operation)
         return g_steal_pointer(&state);
     g_autofree char *cause = text_printable(state ? state->message : job.remark ? job.remark : "");
-    if (json)
+    if (given.json)
         print_outcome(&job, state);
     else
         printf("%s%s%s%s\n", outcome_of(state), *cause ? ": " : "",
                state && job.applied ? "applied, but not done: " : "", cause);
     return NULL;
-}
-
-struct error *run_wait(const struct command *command, char **words)
-{
-    AUTO_JOB job = {0};
-    AUTO_WAITING waiting = {0};
-    g_auto(GStrv) rest = NULL;
-    json_auto_t *operation = NULL;
-    const GOptionEntry options[] = {WAITING_OPTIONS(waiting), {0}};
-    TRY(command_parse(command, words, options,
-                      "An operation that was interrupted goes on from where it was.\n", 2, 2,
-                      &rest));
-    TRY(job_start(&job, &waiting, NULL));
-    TRY(parse_id(rest[1], &job.id));
-    AUTO_ERROR *state = job_find(&job, rest[0], &operation);
-    if (!operation)
-        return g_steal_pointer(&state);
-    if (!error_is(state, ERROR_RETRYABLE))
-        return job_report(&job, &waiting, g_steal_pointer(&state));
-    return job_report(&job, &waiting,
-                      json_object_get(operation, "plan") ? promotion_resume(&job, operation)
-                                                         : job_await(&job));
 }

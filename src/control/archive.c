@@ -2,13 +2,11 @@
 
 #include <string.h>
 
-#include "base/log.h"
 #include "base/path.h"
 #include "base/signature.h"
 #include "control/location.h"
-#include "control/queries.h"
 #include "ops/audit.h"
-#include "ops/message.h"
+#include "ops/history.h"
 #include "volume/config.h"
 
 static bool holds(const char *directory, const char *name)
@@ -19,12 +17,11 @@ static bool holds(const char *directory, const char *name)
 
 static struct error *open_store(const char *source, const char *options, struct archive *archive)
 {
-    AUTO_CONFIG config;
-    config_init(&config);
+    AUTO_CONFIG config = config_default();
     TRY(config_load(&config, source, (const char *[]){options, NULL}));
     TRY(config_open_store(&config, &archive->store));
     TRY(archive->store->ops->connect(archive->store));
-    TRY(past_open(NULL, archive->store, 0, &archive->past));
+    TRY(past_open(NULL, archive->store, 0, NULL, &archive->past));
     archive->journal = archive->past.journal;
     return NULL;
 }
@@ -47,23 +44,18 @@ static struct error *open_mount(struct archive *archive)
     return error || !state ? error : journal_open_to_read(state, &archive->journal);
 }
 
-static void pass_row(void *context, json_t *row)
+static struct error *hear(void *client, json_t *message)
 {
-    const struct archive *archive = context;
-    g_autofree char *warning = text_in(row, "warning");
-    if (warning)
-        log_say(LOG_WARNING, "%s", warning);
-    else
-        archive->take_row(archive->context, row);
-    json_decref(row);
+    client_hear(client, message);
+    json_decref(message);
+    return NULL;
 }
 
 struct error *archive_open(struct client *client, const char *source, const char *options,
                            struct archive *archive)
 {
     archive->client = client;
-    client->emit = pass_row;
-    client->context = archive;
+    archive->observer = (struct task_observer){.tell = hear, .context = client};
     if (strstr(source, "://") || config_is_volume(source))
         return open_store(source, options, archive);
     g_autofree char *path =
@@ -102,22 +94,12 @@ struct error *archive_tree_query(const struct archive *archive, const char *what
 }
 
 /* A past tree may need records from the store, and only the daemon has its credentials. */
-struct error *archive_ask(const struct archive *archive, json_t *query, json_t **result)
+struct error *archive_ask(const struct archive *archive, json_t *query, json_t **reply)
 {
-    json_auto_t *unwanted = NULL;
-    json_t **reply = result ? result : &unwanted;
     if (archive->location.inside && (!archive->journal || json_object_get(query, "at")))
         return ask_daemon(archive, "history", query, reply);
-    struct history history = {archive->journal, archive->store, NULL, pass_row, (void *)archive};
-    return query_answer(&history, query, *reply = json_object());
-}
-
-static struct error *pass_progress(void *context, json_t *status)
-{
-    const struct client *client = context;
-    if (client->show)
-        client->show(status);
-    return NULL;
+    struct history history = {archive->journal, archive->store, NULL, &archive->observer};
+    return history_answer(&history, query, *reply = json_object());
 }
 
 struct error *archive_verify(const struct archive *archive, const struct verification *what,
@@ -134,12 +116,13 @@ struct error *archive_verify(const struct archive *archive, const struct verific
         return error_new(ERROR_USAGE, "--repair writes to the store: mount it, and name the mount");
     if (what->key)
         TRY(key_load(what->key, false, &key));
-    struct audit_options options = {
-        what->deep, what->head ? hash.hex : NULL, key, pass_progress, archive->client, NULL};
+    struct audit_options options = {what->deep, what->head ? hash.hex : NULL, key,
+                                    &archive->observer, NULL};
     if (!mounted) {
         struct error *error =
             audit(archive->journal, archive->store, &options, *report = json_object());
-        return error_first(error, pass_progress(archive->client, NULL));
+        archive->client->show(NULL);
+        return error;
     }
     json_auto_t *request = json_pack("{sb}", "deep", what->deep);
     g_autoptr(GBytes) bytes = key ? key_to_bytes(key) : NULL;

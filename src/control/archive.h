@@ -7,26 +7,22 @@
 #include "ops/replay.h"
 
 struct archive {
-    /* The caller's, for the rows of a long answer. Their warnings are logged instead. */
-    void (*take_row)(void *context, json_t *row);
-    void *context;
-
-    struct client *client;
+    struct client *client; /* gets the rows of a long answer, and shows progress */
+    struct task_observer observer;
     struct location location; /* for a mounted path; else empty */
     struct store *store;      /* for a store, whose journal is the past's */
     struct past past;
     struct journal *journal; /* read-only; NULL if only the daemon can read it */
 };
 
-/* The rest of it must be empty. `options` are for a store, or NULL. Close it after an error too. */
+/* It must be empty. `options` are for a store, or NULL. Close it after an error too. */
 struct error *archive_open(struct client *client, const char *source, const char *options,
                            struct archive *archive);
 void archive_close(struct archive *archive);
 #define AUTO_ARCHIVE __attribute__((cleanup(archive_close))) struct archive
 
-/* Starts a question of control/queries.c about the tree at the mounted path, or else about all. */
+/* Starts a question of ops/history.h about the tree at the mounted path, or else about all. */
 struct error *archive_tree_query(const struct archive *archive, const char *what, json_t **query);
-/* `reply` may be NULL. */
 struct error *archive_ask(const struct archive *archive, json_t *query, json_t **reply);
 
 struct verification {

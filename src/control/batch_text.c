@@ -10,21 +10,15 @@
 static const char *const verbs[BATCH_VERBS] = {"absent", "present", "rename", "exchange",
                                                "remove", "mkdir",   "copy"};
 
-static struct error *malformed(const char *format, const char *word)
-{
-    g_autofree char *text = g_strdup_printf(format, word);
-    return error_new(ERROR_USAGE, "%s", text);
-}
-
 static struct error *read_line(const char *line, size_t size, json_t *item)
 {
     static const char *const keys[] = {"op", "path", "from", "to", "sha256", "recursive", NULL};
     json_error_t problem;
     if (size > MAX_LINE)
-        return malformed("it is longer than the limit of %s", "64 KiB");
+        return error_new(ERROR_USAGE, "it is longer than the limit of 64 KiB");
     json_auto_t *object = json_loadb(line, size, JSON_REJECT_DUPLICATES, &problem);
     if (!json_is_object(object))
-        return malformed("it is not a JSON object (%s)",
+        return error_new(ERROR_USAGE, "it is not a JSON object (%s)",
                          object ? "write one object on each line" : problem.text);
     const char *key;
     json_t *value;
@@ -33,7 +27,8 @@ static struct error *read_line(const char *line, size_t size, json_t *item)
         g_autofree char *lower = g_ascii_strdown(key, -1);
         const char *name = g_str_equal(lower, "from") ? "path" : lower;
         if (!g_strv_contains(keys, lower) || json_object_get(item, name))
-            return malformed(
+            return error_new(
+                ERROR_USAGE,
                 "\"%.40s\" is unknown or repeated: the keys are op, path, to, sha256 and recursive",
                 key);
         if (!json_is_null(value))
@@ -48,13 +43,12 @@ struct error *batch_read_lines(const char *text, json_t **items)
     for (int64_t number = 1; *text; number++) {
         size_t size = strcspn(text, "\n");
         if (strspn(text, " \t") < size) {
-            json_t *item = json_pack("{sI}", "line", number);
-            json_array_append_new(*items, item);
+            json_t *item = put_packed(list_add(*items), "{sI}", "line", number);
             TRY(error_wrap(read_line(text, size, item), "line %" PRId64, number));
         }
         if (json_array_size(*items) > BATCH_MAX_ITEMS)
-            return malformed("a batch has at most %s lines: split it",
-                             G_STRINGIFY(BATCH_MAX_ITEMS));
+            return error_new(ERROR_USAGE, "a batch has at most %d lines: split it",
+                             BATCH_MAX_ITEMS);
         text += size + (text[size] != '\0');
     }
     return NULL;
@@ -65,21 +59,22 @@ static struct error *parse_path(struct fields fields, const char *key, const cha
 {
     g_autofree char *text = field_text(fields, key);
     if (!text)
-        return malformed("\"%s\" is missing or is not text", key);
+        return error_new(ERROR_USAGE, "\"%s\" is missing or is not text", key);
     g_auto(GStrv) names = g_strsplit(text, "/", -1);
     g_autoptr(GString) path = g_string_new(base);
     for (char **name = names; *name; name++) {
         if (!**name || g_str_equal(*name, "."))
             continue;
         if (!path_name_is_safe(*name))
-            return malformed("\"%s\" has \"..\" or a name of more than 255 bytes", key);
+            return error_new(ERROR_USAGE, "\"%s\" has \"..\" or a name of more than 255 bytes",
+                             key);
         g_string_append_printf(path, "%s%s", path->len ? "/" : "", *name);
     }
     /* A command that imports files names its own scratch space; a user's line has no reason to. */
     bool scratch = !json_object_get(fields.object, "line") && path_depth(path->str) > 2;
     if (path_depth(path->str) > TREE_MAX_DEPTH ||
         (path_within(path->str, STORE_META) && !scratch && !path_within(base, STORE_META)))
-        return malformed("\"%s\" is reserved or too deep", key);
+        return error_new(ERROR_USAGE, "\"%s\" is reserved or too deep", key);
     *result = g_string_free(g_steal_pointer(&path), FALSE);
     return NULL;
 }
@@ -92,17 +87,17 @@ static struct error *parse_item(json_t *object, const char *base, struct batch_i
     while (item->verb < BATCH_VERBS && g_ascii_strcasecmp(op ? op : "", verbs[item->verb]) != 0)
         item->verb++;
     if (item->verb == BATCH_VERBS)
-        return malformed("\"op\" must be %s",
-                         "rename, exchange, remove, mkdir, copy, absent or present");
+        return error_new(ERROR_USAGE,
+                         "\"op\" must be rename, exchange, remove, mkdir, copy, absent or present");
     TRY(parse_path(fields, "path", base, &item->path));
     if (item->verb == BATCH_RENAME || item->verb == BATCH_EXCHANGE || item->verb == BATCH_COPY)
         TRY(parse_path(fields, "to", base, &item->to));
     else if (json_object_get(object, "to"))
-        return malformed("%s takes no \"to\"", verbs[item->verb]);
+        return error_new(ERROR_USAGE, "%s takes no \"to\"", verbs[item->verb]);
     if (sha256 && (item->verb == BATCH_ABSENT || item->verb == BATCH_MKDIR))
-        return malformed("%s takes no \"sha256\"", verbs[item->verb]);
+        return error_new(ERROR_USAGE, "%s takes no \"sha256\"", verbs[item->verb]);
     if (sha256 && !sha256_parse(sha256, &item->sha256))
-        return malformed("\"sha256\" must be %s", "64 hexadecimal digits");
+        return error_new(ERROR_USAGE, "\"sha256\" must be 64 hexadecimal digits");
     item->count =
         json_object_get(object, "count") ? field_number(fields, "count", 0, INT64_MAX) : -1;
     item->recursive = field_flag(fields, "recursive");
@@ -111,7 +106,7 @@ static struct error *parse_item(json_t *object, const char *base, struct batch_i
     item->closed = field_flag(fields, "closed");
     item->exact = field_flag(fields, "exact");
     field_require(fields, "to", !item->to || *item->to);
-    return wrong ? malformed("\"%s\" is not valid", wrong) : NULL;
+    return wrong ? error_new(ERROR_USAGE, "\"%s\" is not valid", wrong) : NULL;
 }
 
 static void item_free(void *pointer)
@@ -128,7 +123,7 @@ struct error *batch_parse(json_t *items, const char *base, GPtrArray **parsed)
     FOR_ITEMS(object, items) {
         struct batch_item *item = g_new0(struct batch_item, 1);
         g_ptr_array_add(*parsed, item);
-        item->line = json_integer_value(json_object_get(object, "line"));
+        item->line = number_in(object, "line");
         TRY(error_wrap(parse_item(object, base, item), "line %" PRId64, item->line));
     }
     return NULL;

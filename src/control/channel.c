@@ -10,8 +10,6 @@
 #include "model/command.h"
 #include "ops/message.h"
 
-#define SOCKET_NAME "control"
-
 enum exit_status exit_status_of(const struct error *error)
 {
     if (!error)
@@ -51,14 +49,14 @@ void reply_put_error(json_t *reply, const struct error *error)
 struct error *reply_error(json_t *reply)
 {
     int64_t status = number_in(reply, "exit");
-    g_autofree char *message = text_in(reply, "message"), *name = text_in(reply, "code");
+    g_autofree char *message = text_in(reply, "message");
     enum error_code kind = status == EXIT_USAGE   ? ERROR_USAGE
                            : status == EXIT_CHECK ? ERROR_CONFLICT
                            : status == EXIT_LATER ? ERROR_RETRYABLE
                                                   : ERROR_PERMANENT;
     enum error_code code = kind;
     for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)
-        code = g_strcmp0(name, codes[i].name) == 0 ? codes[i].code : code;
+        code = has_word(reply, "code", codes[i].name) ? codes[i].code : code;
     json_object_del(reply, "exit");
     return status == EXIT_DONE
                ? NULL
@@ -66,36 +64,18 @@ struct error *reply_error(json_t *reply)
 }
 
 /* An address has room for 108 bytes only, so a longer path goes by its directory's descriptor. */
-static int open_socket(const char *state, bool listens)
+struct error *channel_open_socket(const char *state, const char *name, bool listens, int *fd)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct sockaddr *generic = (struct sockaddr *)&address;
     AUTO_CLOSE int directory = open(state, O_PATH | O_CLOEXEC);
     int room = sizeof address.sun_path;
-    if (g_snprintf(address.sun_path, room, "%s/" SOCKET_NAME, state) >= room)
-        g_snprintf(address.sun_path, room, "/proc/self/fd/%d/" SOCKET_NAME, directory);
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    bool failed = fd < 0 || (listens ? bind(fd, (struct sockaddr *)&address, sizeof address) ||
-                                           listen(fd, SOMAXCONN)
-                                     : connect(fd, (struct sockaddr *)&address, sizeof address));
-    return failed ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-}
-
-struct error *channel_listen(const char *state, int *fd)
-{
-    *fd = open_socket(state, true);
-    return *fd < 0 ? error_system(errno, "make a socket in %s", state) : NULL;
-}
-
-struct error *channel_connect(const char *state, struct channel *channel)
-{
-    *channel = (struct channel){.fd = open_socket(state, false)};
-    return channel->fd < 0 ? error_system(errno, "reach the daemon in %s", state) : NULL;
-}
-
-void channel_unlink(const char *state)
-{
-    g_autofree char *path = g_build_filename(state, SOCKET_NAME, NULL);
-    unlink(path);
+    if (g_snprintf(address.sun_path, room, "%s/%s", state, name) >= room)
+        g_snprintf(address.sun_path, room, "/proc/self/fd/%d/%s", directory, name);
+    *fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool failed = *fd < 0 || (listens ? bind(*fd, generic, sizeof address) || listen(*fd, 1)
+                                      : connect(*fd, generic, sizeof address));
+    return failed ? error_system(errno, "the socket in %s", state) : NULL;
 }
 
 void channel_close(struct channel *channel)
@@ -115,7 +95,8 @@ static ssize_t transfer(const struct channel *channel, bool sends, struct comman
                                     : ioctl(channel->fd, COMMAND_RECEIVE, chunk->bytes))
                        : sends ? send(channel->fd, chunk->bytes, chunk->size, MSG_NOSIGNAL)
                                : recv(channel->fd, chunk->bytes, sizeof chunk->bytes, 0);
-        if (size >= 0 || (errno != EINTR && (errno != EAGAIN || !channel->is_directory)))
+        bool patient = channel->is_directory || (sends && channel->stopping && !*channel->stopping);
+        if (size >= 0 || (errno != EINTR && (errno != EAGAIN || !patient)))
             return size;
     }
 }
@@ -175,9 +156,7 @@ bool channel_is_closed(const struct channel *channel)
     return poll(&watched, 1, 0) > 0;
 }
 
-void channel_await_input(const struct channel *channel)
+bool channel_await_input(const struct channel *channel, int milliseconds)
 {
-    while (poll(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1, -1) < 0 &&
-           errno == EINTR) {
-    }
+    return poll(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1, milliseconds) > 0;
 }

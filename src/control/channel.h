@@ -6,6 +6,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 #include "base/error.h"
 #include "base/io.h"
@@ -31,12 +32,11 @@ struct channel {
     int fd;
     bool is_directory; /* of a mount, as in model/command.h; else it is a socket */
     GString *received;
+    const atomic_bool *stopping; /* unless NULL, a send that times out goes on until this is set */
 };
 
-/* The socket in a state directory, for what must outlive the mount. */
-struct error *channel_listen(const char *state, int *fd);
-struct error *channel_connect(const char *state, struct channel *channel);
-void channel_unlink(const char *state);
+/* A socket in a state directory. Close *fd after an error too. */
+struct error *channel_open_socket(const char *state, const char *name, bool listens, int *fd);
 
 void channel_close(struct channel *channel);
 #define AUTO_CHANNEL __attribute__((cleanup(channel_close))) struct channel
@@ -46,6 +46,6 @@ struct error *channel_send(const struct channel *channel, json_t *message);
 /* Gives NULL once the other side has closed. */
 struct error *channel_receive(struct channel *channel, size_t limit, json_t **message);
 
-/* For sockets. The second also returns for a message. */
+/* For sockets. The second is true for a message, a new connection or the end. */
 bool channel_is_closed(const struct channel *channel);
-void channel_await_input(const struct channel *channel);
+bool channel_await_input(const struct channel *channel, int milliseconds);

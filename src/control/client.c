@@ -5,6 +5,7 @@
 #include <sys/xattr.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
 #include "control/location.h"
@@ -12,6 +13,7 @@
 #include "journal/operations.h"
 #include "model/command.h"
 #include "ops/inventory.h"
+#include "ops/job.h"
 #include "ops/lock.h"
 
 #define STOPPING_TIME (60 * SECOND)
@@ -62,20 +64,27 @@ static struct error *send_to_daemon(const struct channel *channel, json_t *messa
     return error_ignore(channel_send(channel, message), ERROR_DISCONNECTED);
 }
 
+void client_hear(const struct client *client, json_t *message)
+{
+    json_t *status = json_object_get(message, "progress"), *row = json_object_get(message, "row");
+    g_autofree char *warning = text_in(row, "warning");
+    if (status && client->show)
+        client->show(status);
+    if (warning)
+        log_say(LOG_WARNING, "%s", warning);
+    else if (row && client->take_row)
+        client->take_row(row);
+}
+
 static struct error *read_answer(struct client *client, struct channel *channel,
                                  json_t **announcement, json_t **answer)
 {
     for (;;) {
         json_auto_t *message = NULL;
         TRY(channel_receive(channel, CHANNEL_MAX_MESSAGE, &message));
-        json_t *status = json_object_get(message, "progress"),
-               *row = json_object_get(message, "row");
         if (!message || json_object_get(message, "exit"))
             return (*answer = json_incref(message)) ? NULL : daemon_ended();
-        if (status && client->show)
-            client->show(status);
-        if (row && client->emit)
-            client->emit(client->context, json_incref(row));
+        client_hear(client, message);
         if (json_object_get(message, "announced")) {
             json_decref(*announcement);
             *announcement = json_incref(message);
@@ -176,6 +185,32 @@ static struct error *call_as_guest(const struct location *volume, json_t *reques
     return *reply ? reply_error(*reply) : daemon_ended();
 }
 
+struct error *client_ask_about_daemon(const struct location *volume, json_t **reply)
+{
+    json_auto_t *request = request_new("daemon");
+    return call_as_guest(volume, request, reply);
+}
+
+struct error *client_connect_apart(const struct location *volume, struct channel *channel)
+{
+    json_auto_t *daemon = NULL, *offer = NULL, *request = request_new("socket");
+    TRY(client_ask_about_daemon(volume, &daemon));
+    g_autofree char *state = client_reach_state(daemon);
+    if (!state)
+        return error_new(ERROR_NOT_FOUND, "the state directory is out of sight");
+    TRY(call_as_guest(volume, request, &offer));
+    return channel_open_socket(state, word_in(offer, "socket"), false, &channel->fd);
+}
+
+/* A socket gives the whole volume as the view, so it is only for those who have that anyway. */
+static bool waits_apart(const struct location *volume, json_t *request, struct channel *channel)
+{
+    if (!request_only_waits(request) || g_strcmp0(volume->top_inside, "") != 0)
+        return false;
+    AUTO_ERROR *error = client_connect_apart(volume, channel);
+    return !error;
+}
+
 struct connection {
     struct hold hold;
     struct channel channel;
@@ -196,12 +231,11 @@ static struct error *call(struct access *access, const struct location *volume, 
     AUTO_CHANNEL channel = {.fd = -1};
     struct command_token token = {""};
     enum request_rights rights = request_rights(request);
-    int failure = rights == REQUEST_NO_VIEW
-                      ? EACCES
-                      : open_any((struct client *)access, volume, &channel, &token);
+    bool apart = waits_apart(volume, request, &channel);
+    int failure = apart ? 0 : open_any((struct client *)access, volume, &channel, &token);
     if (failure == ENOTCONN)
         return daemon_ended();
-    if (failure && rights <= REQUEST_FOR_GUESTS)
+    if (failure && rights == REQUEST_FOR_GUESTS)
         return call_as_guest(volume, request, reply);
     if (failure == ENOTTY)
         return error_new(ERROR_UNSUPPORTED,
@@ -210,7 +244,8 @@ static struct error *call(struct access *access, const struct location *volume, 
                          volume->top);
     if (failure)
         return error_system(failure, "reach the daemon through a directory of %s", volume->top);
-    show_views(volume, &token, rights == REQUEST_CHANGES);
+    if (!apart)
+        show_views(volume, &token, rights == REQUEST_CHANGES);
     mode_t mask = umask(0);
     umask(mask);
     field_put_number(request, "umask", mask);
@@ -218,7 +253,7 @@ static struct error *call(struct access *access, const struct location *volume, 
     field_put_text(request, "top_inside", volume->top_inside);
     TRY(client_exchange((struct client *)access, &channel, json_incref(request), reply));
     if (hold) {
-        *hold = g_memdup2(&(struct connection){{release}, channel}, sizeof(struct connection));
+        *hold = &NEW(struct connection, {release}, channel)->hold;
         channel = (struct channel){.fd = -1};
     }
     return NULL;

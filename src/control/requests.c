@@ -4,10 +4,10 @@
 #include "base/patience.h"
 #include "base/scope.h"
 #include "control/batch_text.h"
-#include "control/queries.h"
 #include "ops/audit.h"
 #include "ops/changes.h"
 #include "ops/gc.h"
+#include "ops/history.h"
 #include "ops/message.h"
 #include "ops/outcomes.h"
 #include "ops/proof.h"
@@ -22,6 +22,7 @@ struct request {
     const struct caller *caller;
     json_t *message, *reply;
     struct task task;
+    struct task_observer observer;
     GPtrArray *visible, *writable; /* views */
     char *path;                    /* checked to be visible, or NULL */
     int64_t id;                    /* for the reply, unless 0 */
@@ -63,12 +64,6 @@ static struct error *check_whole(const struct request *request)
                                          "that changes the whole volume, and only a part of it is "
                                          "mounted here: run it where the mount's root is in sight")
                              : NULL;
-}
-
-static json_t *reply_list(struct request *request, const char *key)
-{
-    json_object_set_new(request->reply, key, json_array());
-    return json_object_get(request->reply, key);
 }
 
 static struct error *put_status(struct request *request, json_t *object, const char *key)
@@ -123,13 +118,13 @@ static struct error *serve_pause(struct request *request)
 {
     int64_t end = clock_steady() + CLAMP(number_in(request->message, "time"), 0, 10 * SECOND);
     for (int64_t left; (left = end - clock_steady()) > 0; clock_sleep(MIN(left, 100 * MILLISECOND)))
-        TRY(request->caller->check(request->caller->context));
+        TRY(observer_check(&request->observer));
     return NULL;
 }
 
 static struct error *serve_unpublished(struct request *request)
 {
-    return volume_unpublished(request->volume, request->visible, reply_list(request, "files"));
+    return volume_unpublished(request->volume, request->visible, put_list(request->reply, "files"));
 }
 
 static struct error *check_item(const struct request *request, const struct batch_item *item)
@@ -147,6 +142,9 @@ static struct error *serve_batch(struct request *request)
     json_t *message = request->message;
     g_autofree char *kind = text_in(message, "kind"), *key = text_in(message, "key"),
                     *about = text_in(message, "about"), *name = text_in(message, "name");
+    /* The kind becomes an event, and other events stand for facts such as a snapshot's end. */
+    if (kind && !g_strv_contains((const char *[]){"promote", "remove", "restore", NULL}, kind))
+        return error_new(ERROR_USAGE, "that is no kind of batch");
     g_autoptr(GPtrArray) items = NULL;
     TRY(batch_parse(json_object_get(message, "items"), request->path ? request->path : "", &items));
     int64_t operation = number_in(message, "id");
@@ -190,7 +188,7 @@ static struct error *serve_scratch_find(struct request *request)
 {
     TRY(open_scratch(request));
     TRY(scratch_find(request->scratch, json_object_get(request->message, "shown"),
-                     reply_list(request, "spots")));
+                     put_list(request->reply, "spots")));
     g_clear_pointer(&request->scratch, scratch_free);
     return NULL;
 }
@@ -231,13 +229,14 @@ static struct error *serve_operation_end(struct request *request)
 static struct error *serve_operation(struct request *request)
 {
     AUTO_OPERATION operation = {0};
-    bool superseded = false;
+    struct journal *journal = request->task.journal;
     TRY(find_operation(request, &operation));
-    AUTO_ERROR *obstacle = (request_is(request->message, "operation-await")
+    AUTO_ERROR *obstacle = (has_word(request->message, "op", "operation-await")
                                 ? outcome_await
                                 : outcome_check)(&request->task, &operation);
-    if (operation.plan)
-        TRY(outcome_is_superseded(&request->task, &operation, &superseded));
+    journal_enter(journal);
+    bool superseded = operation.plan && operation_is_superseded(journal, &operation);
+    TRY(journal_leave(journal, NULL));
     json_t *reply = request->reply;
     request->id = operation.id;
     field_put_text(reply, "plan", operation.plan);
@@ -256,7 +255,7 @@ static struct error *serve_tx_begin(struct request *request)
     TRY(fs_begin(request->task.fs, &request->task.actor, &clone,
                  flag_in(request->message, "empty")));
     request->clone = clone.temporary ? clone.id : 0;
-    json_object_update_new(request->reply, clone_describe(&clone));
+    clone_describe(&clone, request->reply);
     return NULL;
 }
 
@@ -269,7 +268,7 @@ static struct error *check_clone(const struct request *request, int64_t id)
 
 static struct error *serve_tx_commit(struct request *request)
 {
-    json_t *changes = reply_list(request, "changes");
+    json_t *changes = put_list(request->reply, "changes");
     bool dry_run = flag_in(request->message, "dry_run");
     int64_t id = number_in(request->message, "id");
     if (!dry_run)
@@ -288,7 +287,7 @@ static struct error *serve_tx_abort(struct request *request)
 
 static struct error *serve_tx_list(struct request *request)
 {
-    return clones_list(&request->task, reply_list(request, "transactions"));
+    return clones_list(&request->task, put_list(request->reply, "transactions"));
 }
 
 /* Work on the whole volume may fail for any file. */
@@ -313,15 +312,14 @@ static struct error *serve_restore(struct request *request)
     g_autofree char *to = text_in(request->message, "to"), *at = text_in(request->message, "at");
     TRY(check_writable(request, to ? to : request->path));
     struct restore restore = {request->path, to, at, MAX(number_in(request->message, "event"), 0)};
-    return restore_run(&request->task, &restore, reply_list(request, "changes"), &request->id);
+    return restore_run(&request->task, &restore, put_list(request->reply, "changes"), &request->id);
 }
 
 static struct error *serve_gc(struct request *request)
 {
     json_t *message = request->message;
     struct gc_options options = {flag_in(message, "dry_run"), flag_in(message, "any_writer"),
-                                 flag_in(message, "checkpoint"),
-                                 json_object_get(message, "history") != NULL,
+                                 flag_in(message, "checkpoint"), flag_in(message, "prune"),
                                  CLAMP(number_in(message, "history"), 0, NEVER / 2)};
     json_auto_t *changes = json_array();
     if (options.prune || options.any_writer)
@@ -330,13 +328,6 @@ static struct error *serve_gc(struct request *request)
     if (!request->visible)
         json_object_set(request->reply, "changes", changes);
     return NULL;
-}
-
-static struct error *tell_audit_progress(void *context, json_t *status)
-{
-    const struct request *request = context;
-    TRY(task_check(&request->task));
-    return request->caller->tell(request->caller->context, json_pack("{sO}", "progress", status));
 }
 
 static struct error *serve_audit(struct request *request)
@@ -349,8 +340,8 @@ static struct error *serve_audit(struct request *request)
     if (wrong || (bytes && !key))
         return error_new(ERROR_USAGE, "that is no hash, or no Ed25519 key");
     bool deep = field_flag(fields, "deep");
-    struct audit_options options = {
-        deep, *head.hex ? head.hex : NULL, key, tell_audit_progress, request, request->visible};
+    struct audit_options options = {deep, *head.hex ? head.hex : NULL, key, &request->observer,
+                                    request->visible};
     return censor(request,
                   audit(request->task.journal, request->task.store, &options, request->reply));
 }
@@ -380,57 +371,42 @@ static struct error *serve_state(struct request *request)
     return NULL;
 }
 
-struct rows {
-    const struct caller *caller;
-    struct error *error;
-};
-
-static void tell_row(void *context, json_t *row)
-{
-    struct rows *rows = context;
-    json_auto_t *message = json_pack("{so}", "row", row);
-    if (!rows->error)
-        rows->error = rows->caller->tell(rows->caller->context, json_incref(message));
-}
-
 static struct error *serve_history(struct request *request)
 {
-    struct rows rows = {request->caller, NULL};
-    struct history history = {NULL, request->task.store, request->visible, tell_row, &rows};
+    struct history history = {NULL, request->task.store, request->visible, &request->observer};
     TRY(journal_open_to_read(journal_directory(request->task.journal), &history.journal));
-    struct error *error = query_answer(&history, request->message, request->reply);
+    struct error *error = history_answer(&history, request->message, request->reply);
     journal_close(history.journal);
-    return error_first(error, rows.error);
+    return error;
 }
 
 enum {
     NEEDS_PATH = 1,
     CHANGES_PATH = 2,
     NEEDS_SEALS = 4, /* it would miss a closed file that cannot be sealed */
+    ONLY_WAITS = 8,  /* it may take long, but changes and keeps nothing */
 };
 
 static const struct handler {
     const char *op;
     enum request_rights rights;
-    struct error *(*serve)(struct request *request); /* NULL if control/server.c does */
+    struct error *(*serve)(struct request *request);
     unsigned needs;
 } handlers[] = {
-    {"listen", REQUEST_NO_VIEW, NULL, 0},
-    {"lock", REQUEST_READS, NULL, 0},
-    {"sync", REQUEST_FOR_GUESTS, serve_sync, 0},
+    {"sync", REQUEST_FOR_GUESTS, serve_sync, ONLY_WAITS},
     {"status", REQUEST_FOR_GUESTS, serve_status, 0},
     {"set", REQUEST_CHANGES, serve_set, 0},
     {"pause", REQUEST_READS, serve_pause, 0},
     {"unpublished", REQUEST_READS, serve_unpublished, 0},
     {"batch", REQUEST_CHANGES, serve_batch, NEEDS_SEALS},
-    {"prove-stored", REQUEST_READS, serve_prove_stored, NEEDS_PATH},
+    {"prove-stored", REQUEST_READS, serve_prove_stored, NEEDS_PATH | ONLY_WAITS},
     {"prove-present", REQUEST_READS, serve_prove_present, NEEDS_PATH},
     {"footprint", REQUEST_READS, serve_footprint, NEEDS_PATH},
     {"scratch-make", REQUEST_CHANGES, serve_scratch_make, NEEDS_PATH | CHANGES_PATH},
     {"scratch-find", REQUEST_READS, serve_scratch_find, NEEDS_PATH},
     {"operation-new", REQUEST_CHANGES, serve_operation_new, 0},
     {"operation-get", REQUEST_READS, serve_operation, 0},
-    {"operation-await", REQUEST_READS, serve_operation, 0},
+    {"operation-await", REQUEST_READS, serve_operation, ONLY_WAITS},
     {"operation-end", REQUEST_CHANGES, serve_operation_end, 0},
     {"tx-begin", REQUEST_CHANGES, serve_tx_begin, NEEDS_PATH | CHANGES_PATH | NEEDS_SEALS},
     {"tx-commit", REQUEST_CHANGES, serve_tx_commit, NEEDS_SEALS},
@@ -439,21 +415,16 @@ static const struct handler {
     {"snapshot", REQUEST_CHANGES, serve_snapshot, 0},
     {"restore", REQUEST_CHANGES, serve_restore, NEEDS_PATH | NEEDS_SEALS},
     {"gc", REQUEST_CHANGES, serve_gc, 0},
-    {"audit", REQUEST_READS, serve_audit, 0},
+    {"audit", REQUEST_READS, serve_audit, ONLY_WAITS},
     {"repair", REQUEST_CHANGES, serve_repair, 0},
     {"state", REQUEST_READS, serve_state, 0},
-    {"history", REQUEST_READS, serve_history, 0},
+    {"history", REQUEST_READS, serve_history, ONLY_WAITS},
 };
-
-bool request_is(json_t *message, const char *op)
-{
-    return g_strcmp0(json_string_value(json_object_get(message, "op")), op) == 0;
-}
 
 static const struct handler *handler_of(json_t *message)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(handlers); i++)
-        if (request_is(message, handlers[i].op))
+        if (has_word(message, "op", handlers[i].op))
             return &handlers[i];
     return NULL;
 }
@@ -462,6 +433,12 @@ enum request_rights request_rights(json_t *message)
 {
     const struct handler *handler = handler_of(message);
     return handler ? handler->rights : REQUEST_READS;
+}
+
+bool request_only_waits(json_t *message)
+{
+    const struct handler *handler = handler_of(message);
+    return handler && (handler->needs & ONLY_WAITS);
 }
 
 struct error *request_timeout(json_t *message, int64_t *timeout)
@@ -492,13 +469,12 @@ static struct error *tell_progress(void *context, bool first)
     return request->caller->tell(request->caller->context, json_incref(message));
 }
 
-static struct error *announce(void *context, int64_t id)
+static struct error *tell_caller(void *context, json_t *message)
 {
     const struct request *request = context;
-    json_t *message = json_pack("{sI}", "announced", id);
-    if (!request->visible)
+    if (json_object_get(message, "announced") && !request->visible)
         request_put_state(message, journal_directory(request->task.journal));
-    return request->caller->announce(request->caller->context, id, message);
+    return request->caller->tell(request->caller->context, message);
 }
 
 static bool has_ended(void *task)
@@ -530,7 +506,7 @@ static struct error *unpack(struct request *request, const struct handler *handl
     g_autofree char *command = text_in(request->message, "command");
     int64_t timeout;
     TRY(request_timeout(request->message, &timeout));
-    task->deadline = timeout == NEVER ? NEVER : clock_steady() + timeout;
+    task->deadline = deadline_after(timeout);
     task->umask = number_in(request->message, "umask") & ACCESSPERMS;
     task->actor = request->caller->peer->actor;
     g_strlcpy(task->actor.command, command ? command : "stagefs", sizeof task->actor.command);
@@ -552,13 +528,13 @@ struct error *request_serve(struct volume *volume, const struct caller *caller, 
     const struct handler *handler = handler_of(message);
     if (!caller->peer->is_owner && (!handler || handler->rights != REQUEST_FOR_GUESTS))
         return error_new(ERROR_NOT_PERMITTED, "only root and the mount's owner may do that");
-    if (!handler || !handler->serve)
+    if (!handler)
         return error_new(ERROR_USAGE,
                          "the daemon does not know this request: mount again with this version");
-    struct request *request = g_new(struct request, 1);
-    *request = (struct request){volume, caller, message, reply, .task = volume_task(volume)};
-    struct task_observer observer = {check_caller, tell_progress, announce, request};
-    request->task.observer = &observer;
+    struct request *request =
+        NEW(struct request, volume, caller, message, reply, .task = volume_task(volume));
+    request->observer = (struct task_observer){check_caller, tell_progress, tell_caller, request};
+    request->task.observer = &request->observer;
     patience_watch(has_ended, &request->task);
     struct error *error = unpack(request, handler) ?: handler->serve(request);
     patience_watch(NULL, NULL);

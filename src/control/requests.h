@@ -9,26 +9,25 @@
 #include "volume/volume.h"
 
 enum request_rights {
-    REQUEST_NO_VIEW,    /* it is about the daemon, and must work when the volume does not */
     REQUEST_FOR_GUESTS, /* it tells and does no more than any user of the mount can */
     REQUEST_READS,
     REQUEST_CHANGES, /* it needs a view that is not read-only */
 };
 
-bool request_is(json_t *message, const char *op);
 enum request_rights request_rights(json_t *message);
+/* Whether it may take long, but changes and keeps nothing. */
+bool request_only_waits(json_t *message);
 /* NEVER if it has none. */
 struct error *request_timeout(json_t *message, int64_t *timeout);
 
 /* For client_reach_state. */
 void request_put_state(json_t *reply, const char *state);
 
-/* The other end. The last two take an interim message. */
+/* The other end. Its functions are as in struct task_observer. */
 struct caller {
     const struct peer *peer;
-    struct error *(*check)(void *context); /* whether it still wants the answer */
+    struct error *(*check)(void *context);
     struct error *(*tell)(void *context, json_t *message);
-    struct error *(*announce)(void *context, int64_t id, json_t *message);
     void *context;
 };
 

@@ -13,16 +13,17 @@
 #define MAX_GUESTS 64
 #define MAX_GUEST_MESSAGE (64 * KIB)
 
+#define SOCKET_PREFIX "control-"
+#define OFFER_TIME (30 * SECOND)
+
 struct server {
     struct volume *volume;
-    char *state;
+    const char *state;
     struct pool *handlers;
     atomic_bool stopping;
 
     pthread_mutex_t lock;
     pthread_cond_t unlocked;
-    int listener; /* -1 until an unmount has asked for it */
-    pthread_t acceptor;
     GQueue active;   /* struct connection */
     GQueue watchers; /* struct connection, waiting for the daemon to end */
     unsigned guests;
@@ -37,6 +38,9 @@ struct connection {
     int64_t timeout; /* NEVER for none */
     int mark;        /* on the id of a change that it has announced, or -1 */
     char *lock;      /* the name that it holds, or NULL; under the server's lock */
+    bool watches;    /* it stays after its answer, for the daemon's end */
+    char *offer;     /* the path of a socket that waits for its client, or NULL */
+    struct channel listener;
 };
 
 /* The owner too has only a guest's rights when asking through an attribute, as an unmount does. */
@@ -56,22 +60,24 @@ static struct error *check(void *context)
                : NULL;
 }
 
-static struct error *tell(void *context, json_t *message)
-{
-    return channel_send(&((struct connection *)context)->channel, message);
-}
-
-/* The change waits until the client has its id, since a daemon that dies takes along what is on its
+/* A change waits until the client has its id, since a daemon that dies takes along what is on its
  * way. The mark tells a client that has lost the connection when the journal has the last word. */
-static struct error *announce(void *context, int64_t id, json_t *message)
+static struct error *tell(void *context, json_t *message)
 {
     struct connection *connection = context;
     json_auto_t *answer = NULL;
-    scope_close(&connection->mark);
-    connection->mark = directory_mark(connection->server->state, id);
+    int64_t id = number_in(message, "announced");
+    if (id) {
+        scope_close(&connection->mark);
+        connection->mark = directory_mark(connection->server->state, id);
+    }
     if (connection->mark < 0)
         json_object_del(message, "state");
-    TRY(tell(connection, message));
+    struct error *error = channel_send(&connection->channel, message);
+    if (error) /* an answer that lacks a part must not end with "done" */
+        shutdown(connection->channel.fd, SHUT_RDWR);
+    if (error || !id)
+        return error;
     TRY(channel_receive(&connection->channel, KIB, &answer));
     return answer ? NULL : error_new(ERROR_INTERRUPTED, "the client has gone");
 }
@@ -84,7 +90,7 @@ static int holds_lock(const void *connection, const void *name)
 static struct error *take_lock(struct connection *connection, json_t *message)
 {
     struct server *server = connection->server;
-    int64_t deadline = connection->timeout == NEVER ? NEVER : clock_steady() + connection->timeout;
+    int64_t deadline = deadline_after(connection->timeout);
     g_autofree char *name = text_in(message, "name");
     if (!name)
         return error_new(ERROR_USAGE, "the request has no valid name");
@@ -100,43 +106,40 @@ static struct error *take_lock(struct connection *connection, json_t *message)
     return NULL;
 }
 
+/* For a connection that does not keep the mount busy, and outlives it. The socket takes one client
+ * and goes, so that a copy of the state directory meets none. */
+static struct error *offer_socket(struct connection *connection, json_t *reply)
+{
+    const struct server *server = connection->server;
+    g_autofree char *unique = random_name(), *name = g_strconcat(SOCKET_PREFIX, unique, NULL);
+    put_packed(reply, "{ss}", "socket", name);
+    TRY(channel_open_socket(server->state, name, true, &connection->listener.fd));
+    connection->offer = g_build_filename(server->state, name, NULL);
+    return NULL;
+}
+
 static void admit(struct server *server, int fd, const struct peer *peer, bool through_mount);
 
-static void *accept_clients(void *argument)
+/* Whoever can enter the state directory has the whole volume in it. */
+static void accept_client(const struct connection *connection)
 {
-    struct server *server = argument;
+    struct ucred who = {.uid = -1};
+    bool came = false;
+    for (int64_t deadline = clock_steady() + OFFER_TIME;
+         !came && !connection->server->stopping && clock_steady() < deadline;)
+        came = channel_await_input(&connection->listener, 100);
+    unlink(connection->offer);
+    int fd = came ? accept4(connection->listener.fd, NULL, NULL, SOCK_CLOEXEC) : -1;
+    if (fd < 0)
+        return;
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who});
     g_autoptr(GPtrArray) whole = g_ptr_array_new();
     g_ptr_array_add(whole, "");
-    while (!server->stopping) {
-        struct ucred who = {.uid = -1};
-        int fd = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
-        if (fd < 0) {
-            clock_sleep(server->stopping ? 0 : 50 * MILLISECOND);
-            continue;
-        }
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who});
-        admit(
-            server, fd,
-            &(struct peer){{who.uid, who.gid, who.pid, ""}, uid_owns_mount(who.uid), whole, whole},
-            false);
-    }
-    return NULL;
+    struct peer peer = {{who.uid, who.gid, who.pid, ""}, uid_owns_mount(who.uid), whole, whole};
+    admit(connection->server, fd, &peer, false);
 }
 
-/* An unmount must hear of the daemon's end, when there is no mount to ask through. */
-static struct error *listen_in_state(struct server *server, json_t *reply)
-{
-    json_object_set_new(reply, "drain", json_integer(server->volume->config->drain));
-    request_put_state(reply, server->state);
-    LOCKED(&server->lock);
-    if (server->listener >= 0 || server->stopping)
-        return NULL;
-    TRY(channel_listen(server->state, &server->listener));
-    server->acceptor = thread_start(accept_clients, server);
-    return NULL;
-}
-
-/* Commands that wait keep the mount busy, so an unmount sends them away. */
+/* A connection through the mount keeps that busy, so an unmount ends its request. */
 static struct error *dismiss(struct server *server, json_t *reply)
 {
     int64_t count = 0;
@@ -150,9 +153,8 @@ static struct error *dismiss(struct server *server, json_t *reply)
     return NULL;
 }
 
-/* What concerns the connections is answered here. Sets *watches for one that awaits the end. */
-static struct error *dispatch(struct connection *connection, json_t *reply, struct request **held,
-                              bool *watches)
+/* What concerns the connections is answered here. */
+static struct error *dispatch(struct connection *connection, json_t *reply, struct request **held)
 {
     struct server *server = connection->server;
     const struct peer *peer = &connection->peer;
@@ -161,15 +163,21 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
                         peer->is_owner ? CHANNEL_MAX_MESSAGE : MAX_GUEST_MESSAGE, &message));
     TRY(request_timeout(message, &connection->timeout));
     bool local = peer->is_owner && !connection->through_mount;
-    if (request_is(message, "listen") && !is_other_user(peer))
-        return listen_in_state(server, reply);
-    if (request_is(message, "lock") && peer->is_owner)
+    if (has_word(message, "op", "daemon") && !is_other_user(peer)) {
+        request_put_state(put_packed(reply, "{sI}", "drain", server->volume->config->drain),
+                          server->state);
+        return NULL;
+    }
+    if (has_word(message, "op", "socket") && !is_other_user(peer))
+        return offer_socket(connection, reply);
+    if (has_word(message, "op", "lock") && peer->is_owner)
         return take_lock(connection, message);
-    if (request_is(message, "dismiss") && local)
+    if (has_word(message, "op", "dismiss") && local)
         return dismiss(server, reply);
-    *watches = request_is(message, "unmount") && local;
-    struct caller caller = {peer, check, tell, announce, connection};
-    return *watches ? NULL : request_serve(server->volume, &caller, message, reply, held);
+    connection->watches = has_word(message, "op", "unmount") && local;
+    struct caller caller = {peer, check, tell, connection};
+    return connection->watches ? NULL
+                               : request_serve(server->volume, &caller, message, reply, held);
 }
 
 /* Takes the reply. A client that has gone needs none. */
@@ -182,20 +190,22 @@ static void answer(struct connection *connection, json_t *reply, const struct er
 static void connection_free(struct connection *connection)
 {
     channel_close(&connection->channel);
+    channel_close(&connection->listener);
     scope_close(&connection->mark);
     g_ptr_array_unref(connection->peer.visible);
     g_ptr_array_unref(connection->peer.writable);
     g_free(connection->lock);
+    g_free(connection->offer);
     g_free(connection);
 }
 
-static void leave(struct connection *connection, bool watches)
+static void leave(struct connection *connection)
 {
     struct server *server = connection->server;
     LOCKED(&server->lock);
     g_queue_remove(&server->active, connection);
     server->guests -= is_other_user(&connection->peer);
-    if (watches)
+    if (connection->watches)
         g_queue_push_tail(&server->watchers, connection);
     if (connection->lock)
         pthread_cond_broadcast(&server->unlocked);
@@ -205,36 +215,41 @@ static void serve(void *argument)
 {
     struct connection *connection = argument;
     struct request *held = NULL;
-    bool watches = false;
     json_t *reply = json_object();
-    AUTO_ERROR *error = dispatch(connection, reply, &held, &watches);
+    AUTO_ERROR *error = dispatch(connection, reply, &held);
     if (held || connection->lock) {
         answer(connection, reply, NULL);
-        channel_await_input(&connection->channel);
+        while (!channel_await_input(&connection->channel, -1)) {
+        }
         reply = json_object();
         error = request_release(held);
     }
-    leave(connection, watches);
+    leave(connection);
     answer(connection, reply, error);
-    if (!watches)
+    if (connection->offer) {
+        shutdown(connection->channel.fd, SHUT_RDWR); /* which ends an attribute's value */
+        accept_client(connection);
+    }
+    if (!connection->watches)
         connection_free(connection);
 }
 
-/* The owner's reader of a long answer may pause for as long as it likes. */
+/* The owner's reader of a long answer may pause for as long as the daemon runs. */
 static void admit(struct server *server, int fd, const struct peer *peer, bool through_mount)
 {
-    struct connection *connection = g_new(struct connection, 1);
-    *connection = (struct connection){server, {.fd = fd}, *peer, through_mount, .mark = -1};
+    struct channel channel = {fd, .stopping = peer->is_owner ? &server->stopping : NULL};
+    struct connection *connection = NEW(struct connection, server, channel, *peer, through_mount,
+                                        .mark = -1, .listener.fd = -1);
     g_ptr_array_ref(peer->visible);
     g_ptr_array_ref(peer->writable);
-    struct timeval patience = {.tv_sec = 30};
+    struct timeval patience = {.tv_sec = 30}, moment = {.tv_sec = 1};
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    if (!peer->is_owner)
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, peer->is_owner ? &moment : &patience, sizeof moment);
     LOCKED(&server->lock);
-    if (is_other_user(peer) && server->guests >= MAX_GUESTS) {
-        AUTO_ERROR *busy = error_new(ERROR_BUSY, "the daemon has too many requests");
-        answer(connection, json_object(), busy);
+    if (server->stopping || (is_other_user(peer) && server->guests >= MAX_GUESTS)) {
+        AUTO_ERROR *refusal =
+            check(connection) ?: error_new(ERROR_BUSY, "the daemon has too many requests");
+        answer(connection, json_object(), refusal);
         connection_free(connection);
         return;
     }
@@ -250,15 +265,15 @@ static void admit_from_mount(void *server, int socket, const struct peer *peer)
 
 struct server *server_new(struct volume *volume)
 {
-    struct server *server = g_new(struct server, 1);
-    *server = (struct server){.volume = volume,
-                              .state = g_strdup(journal_directory(volume->journal)),
-                              .handlers = pool_new(MAX_CLIENTS),
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .unlocked = PTHREAD_COND_INITIALIZER,
-                              .listener = -1};
-    channel_unlink(server->state); /* of a daemon that was killed */
-    return server;
+    const char *state = journal_directory(volume->journal);
+    g_autoptr(GDir) names = g_dir_open(state, 0, NULL);
+    for (const char *name; names && (name = g_dir_read_name(names));) {
+        g_autofree char *path = g_build_filename(state, name, NULL);
+        if (g_str_has_prefix(name, SOCKET_PREFIX)) /* of a daemon that was killed */
+            unlink(path);
+    }
+    return NEW(struct server, volume, state, pool_new(MAX_CLIENTS),
+               .lock = PTHREAD_MUTEX_INITIALIZER, .unlocked = PTHREAD_COND_INITIALIZER);
 }
 
 struct command_server server_for_mount(struct server *server)
@@ -283,13 +298,6 @@ void server_stop(struct server *server)
         return;
     pthread_mutex_lock(&server->lock);
     server->stopping = true;
-    pthread_mutex_unlock(&server->lock);
-    if (server->listener >= 0) {
-        channel_unlink(server->state);
-        shutdown(server->listener, SHUT_RDWR);
-        pthread_join(server->acceptor, NULL);
-    }
-    pthread_mutex_lock(&server->lock);
     for (const GList *link = server->active.head; link; link = link->next)
         shutdown(((struct connection *)link->data)->channel.fd, SHUT_RD);
     pthread_mutex_unlock(&server->lock);
@@ -304,7 +312,5 @@ void server_close(struct server *server, const struct error *outcome)
         answer(watcher, json_object(), outcome);
         connection_free(watcher);
     }
-    scope_close(&server->listener);
-    g_free(server->state);
     g_free(server);
 }

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "control/location.h"
 #include "ops/job.h"
 
 /* For a short-lived mount namespace to end. */
@@ -63,9 +64,9 @@ static bool ends_within(int watch, int64_t time)
     return watch < 0 || poll(&watched, 1, (int)MIN(time / MILLISECOND, INT_MAX)) != 0;
 }
 
-/* A command keeps the mount busy while it talks to the daemon. A short one is waited for, and one
- * that waits itself is sent away. */
-static struct error *detach_from_commands(const char *mountpoint, const char *state)
+/* A command keeps the mount busy while it talks to the daemon through it. A short one is waited
+ * for, and one that waits itself is sent away. */
+static struct error *detach_from_commands(const char *mountpoint, const struct location *volume)
 {
     int64_t deadline = clock_steady() + DISMISSAL_TIME;
     for (int idle = 0;; clock_sleep(50 * MILLISECOND)) {
@@ -75,7 +76,7 @@ static struct error *detach_from_commands(const char *mountpoint, const char *st
         AUTO_ERROR *error = detach(mountpoint, false);
         if (!error_is(error, ERROR_MOUNT_BUSY) || idle == 4 || clock_steady() >= deadline)
             return g_steal_pointer(&error);
-        TRY(channel_connect(state, &channel));
+        TRY(client_connect_apart(volume, &channel));
         TRY(client_exchange(&quiet, &channel, request_new("dismiss"), &reply));
         idle = number_in(reply, "count") ? 0 : idle + 1;
     }
@@ -92,6 +93,7 @@ static struct error *still_mounted(const char *mountpoint)
 struct unmounting {
     struct client *client;
     const char *mountpoint;
+    const struct location *volume;
     int64_t timeout; /* NEVER for the mount's own */
     int64_t drain;   /* what that comes to */
     bool leniently;
@@ -100,25 +102,24 @@ struct unmounting {
 };
 
 /* A bind mount or another mount namespace keeps the daemon serving, and its end never comes. */
-static struct error *detach_and_await(const struct unmounting *how, const char *state)
+static struct error *detach_and_await(const struct unmounting *how, struct channel *ending)
 {
     struct client quiet = client_new();
-    AUTO_CHANNEL ending = {.fd = -1};
     AUTO_CHANNEL syncing = {.fd = -1};
-    TRY(channel_connect(state, &ending));
-    TRY(client_exchange(&quiet, &ending, request_within("unmount", how->timeout), NULL));
-    TRY(detach_from_commands(how->mountpoint, state));
+    TRY(client_exchange(&quiet, ending, request_within("unmount", how->timeout), NULL));
+    if (how->leniently) /* afterwards there is no mount through which to ask for it */
+        TRY(client_connect_apart(how->volume, &syncing));
+    TRY(detach_from_commands(how->mountpoint, how->volume));
     if (!ends_within(how->watch, how->leniently ? 0 : MAX(how->drain, LEAST_WAIT))) {
         if (!how->leniently)
             return still_mounted(how->mountpoint);
-        AUTO_ERROR *error = channel_connect(state, &syncing)
-                                ?: client_exchange(&quiet, &syncing,
-                                                   request_within("sync", how->drain), how->synced);
+        AUTO_ERROR *error =
+            client_exchange(&quiet, &syncing, request_within("sync", how->drain), how->synced);
         /* The last mount may have gone meanwhile, which ends the request. */
         if (!error || !ends_within(how->watch, 0))
             return g_steal_pointer(&error);
     }
-    return client_exchange(&quiet, &ending, NULL, NULL);
+    return client_exchange(&quiet, ending, NULL, NULL);
 }
 
 /* Without the state directory the daemon's end cannot be seen, so the store is waited for first. */
@@ -151,21 +152,23 @@ struct error *unmount(struct client *client, const char *path, int64_t timeout, 
 {
     json_auto_t *reply = NULL;
     g_autofree char *mountpoint = path_resolve(path);
-    struct unmounting how = {client, mountpoint, timeout, .leniently = leniently, .synced = synced};
+    AUTO_LOCATION volume = {0};
+    AUTO_CHANNEL ending = {.fd = -1};
     if (!is_stagefs_mountpoint(mountpoint))
         return error_new(ERROR_INVALID, "%s is not the mountpoint of a stagefs", path);
-    struct error *error = client_call(client, mountpoint, request_new("listen"), &reply);
+    struct error *error =
+        location_find_mount(mountpoint, &volume) ?: client_ask_about_daemon(&volume, &reply);
     if (!leniently && (error_is(error, ERROR_NOT_PERMITTED) || error_is(error, ERROR_DENIED)))
         return error;
-    if (error && !json_object_get(reply, "drain")) {
+    if (error) {
         error = detach_unasked(path, mountpoint, error);
         if (leniently && error_is(error, ERROR_DISCONNECTED))
             log_error(LOG_WARNING, g_steal_pointer(&error));
         return error;
     }
-    g_autofree char *state = error ? NULL : client_reach_state(reply);
-    log_error(LOG_INFO, error);
-    AUTO_CLOSE int watch = how.watch = watch_for_end(mountpoint);
-    how.drain = timeout != NEVER ? timeout : number_in(reply, "drain");
-    return state ? detach_and_await(&how, state) : sync_and_detach(&how);
+    AUTO_CLOSE int watch = watch_for_end(mountpoint);
+    int64_t drain = timeout != NEVER ? timeout : number_in(reply, "drain");
+    struct unmounting how = {client, mountpoint, &volume, timeout, drain, leniently, watch, synced};
+    AUTO_ERROR *no_socket = client_connect_apart(&volume, &ending);
+    return no_socket ? sync_and_detach(&how) : detach_and_await(&how, &ending);
 }

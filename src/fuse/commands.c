@@ -33,10 +33,10 @@ struct commands {
 static struct link *link_new(struct actor actor, bool is_owner)
 {
     g_autofree char *token = random_name();
-    struct link *link = g_new(struct link, 1);
-    *link = (struct link){.peer = {actor, is_owner, g_ptr_array_new_with_free_func(g_free),
-                                   g_ptr_array_new_with_free_func(g_free)},
-                          .socket = -1};
+    struct link *link = NEW(struct link,
+                            .peer = {actor, is_owner, g_ptr_array_new_with_free_func(g_free),
+                                     g_ptr_array_new_with_free_func(g_free)},
+                            .socket = -1);
     g_strlcpy(link->token.text, token, sizeof link->token.text);
     return link;
 }
@@ -62,10 +62,8 @@ static bool link_connect(struct commands *commands, struct link *link)
 
 struct commands *commands_new(struct command_server server)
 {
-    struct commands *commands = g_new(struct commands, 1);
-    *commands = (struct commands){server, PTHREAD_MUTEX_INITIALIZER,
-                                  g_hash_table_new_full(NULL, NULL, NULL, link_free)};
-    return commands;
+    return NEW(struct commands, server, PTHREAD_MUTEX_INITIALIZER,
+               g_hash_table_new_full(NULL, NULL, NULL, link_free));
 }
 
 void commands_free(struct commands *commands)

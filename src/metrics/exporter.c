@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/scope.h"
+#include "base/sync.h"
 #include "metrics/metrics.h"
 
 #define FILE_INTERVAL (15 * SECOND)
@@ -21,10 +22,9 @@ struct exporter {
     int listener;          /* until the HTTP server has taken it */
     struct MHD_Daemon *http;
     pthread_t writer;
+    struct wakeup closing;
 
     pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool closing;
     char *text;
     int64_t taken;
 };
@@ -53,19 +53,11 @@ static struct error *write_file(const struct config *config, const char *text)
     return error_new(ERROR_PERMANENT, "metrics_file: %s", problem->message);
 }
 
-static bool await_next_write(struct exporter *exporter)
-{
-    LOCKED(&exporter->lock);
-    int64_t due = clock_steady() + FILE_INTERVAL;
-    while (!exporter->closing && clock_wait(&exporter->changed, &exporter->lock, due)) {
-    }
-    return !exporter->closing;
-}
-
 static void *rewrite_file(void *argument)
 {
     struct exporter *exporter = argument;
-    for (bool failed = false; exporter->config->metrics_file && await_next_write(exporter);) {
+    for (bool failed = false; exporter->config->metrics_file &&
+                              !wakeup_wait(&exporter->closing, clock_steady() + FILE_INTERVAL);) {
         g_autofree char *text = current_text(exporter, exporter->volume);
         struct error *error = write_file(exporter->config, text);
         int level = failed ? LOG_DEBUG : LOG_WARNING;
@@ -132,11 +124,9 @@ static struct error *check_file(const struct config *config)
 
 struct error *exporter_open(const struct config *config, struct exporter **result)
 {
-    struct exporter *exporter = *result = g_new(struct exporter, 1);
-    *exporter = (struct exporter){.config = config,
-                                  .listener = -1,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .changed = PTHREAD_COND_INITIALIZER};
+    struct exporter *exporter = *result =
+        NEW(struct exporter, config, .listener = -1, .closing = WAKEUP_INITIALIZER,
+            .lock = PTHREAD_MUTEX_INITIALIZER);
     if (config->metrics_file)
         TRY(check_file(config));
     return config->metrics_port ? listen_on_loopback((int)config->metrics_port, &exporter->listener)
@@ -162,10 +152,7 @@ void exporter_close(struct exporter *exporter)
     if (exporter->http)
         MHD_stop_daemon(exporter->http);
     if (exporter->volume) {
-        pthread_mutex_lock(&exporter->lock);
-        exporter->closing = true;
-        pthread_cond_signal(&exporter->changed);
-        pthread_mutex_unlock(&exporter->lock);
+        wakeup_signal(&exporter->closing);
         pthread_join(exporter->writer, NULL);
         g_autofree char *text = metrics_text(exporter->config->mountpoint, NULL);
         log_error(LOG_WARNING, write_file(exporter->config, text));

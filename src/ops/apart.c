@@ -35,7 +35,7 @@ static json_t *local_spots(struct tree tree)
     json_t *spots = json_array();
     FOR_ITEMS(item, tree.items) {
         g_autofree char *path = inventory_path(tree.path, item);
-        if (inventory_is(item, "directory"))
+        if (has_word(item, "type", "directory"))
             spots_add(spots, path, NULL);
     }
     g_autofree char *parent = g_path_get_dirname(tree.path);
@@ -63,22 +63,23 @@ static bool may_be_one_name(const char *one, const char *other, bool folds)
     return g_str_equal(first, second);
 }
 
-/* Whether two sets of spots would overlap if they were in one directory. */
-static bool names_meet(json_t *these, json_t *those, bool folds)
+/* A follower has not tried how its store spells names. */
+static bool may_fold(const struct side *side)
 {
-    FOR_ITEMS(first, these)
+    return flag_in(side->facts, "folds") || flag_in(side->facts, "follows");
+}
+
+/* Whether our spots and some of theirs would overlap if they were in one directory. */
+static bool names_meet(const struct side *ours, const struct side *theirs, json_t *those)
+{
+    bool folds = may_fold(ours) || may_fold(theirs);
+    FOR_ITEMS(first, ours->spots)
         FOR_ITEMS(second, those) {
             g_autofree char *one = text_in(first, "name"), *other = text_in(second, "name");
             if (!one || !other || may_be_one_name(one, other, folds))
                 return true;
         }
     return false;
-}
-
-/* A follower has not tried how its store spells names. */
-static bool may_fold(const struct side *side)
-{
-    return flag_in(side->facts, "folds") || flag_in(side->facts, "follows");
 }
 
 static struct error *overlap(const struct side *one, const struct side *other)
@@ -109,7 +110,7 @@ static json_t *select_spots(const struct side *source, const struct side *copy, 
 static bool places_meet(const struct side *source, const struct side *copy)
 {
     json_auto_t *shared = select_spots(source, copy, true);
-    return names_meet(source->spots, shared, may_fold(source) || may_fold(copy));
+    return names_meet(source, copy, shared);
 }
 
 /* NULL unless the store is a local directory. */
@@ -210,9 +211,8 @@ static json_t *find_locally(json_t *spots, const char *name)
 
 static json_t *scratch_request(const char *op, const struct side *side, const char *name)
 {
-    json_t *request = request_at(op, side->location.inside);
-    json_object_update_new(request, json_pack("{sO ss}", "spots", side->spots, "name", name));
-    return request;
+    return put_packed(request_at(op, side->location.inside), "{sO ss}", "spots", side->spots,
+                      "name", name);
 }
 
 /* On a mount, the daemon looks on the store, and in its tree for a view that hides its attributes.
@@ -230,9 +230,7 @@ static struct error *search(const struct job *job, const struct side *maker,
     }
     json_auto_t *found =
         reply ? json_incref(json_object_get(reply, "spots")) : find_locally(finder->spots, name);
-    return names_meet(maker->spots, found, may_fold(maker) || may_fold(finder))
-               ? overlap(maker, finder)
-               : NULL;
+    return names_meet(maker, finder, found) ? overlap(maker, finder) : NULL;
 }
 
 /* A FUSE view of a bucket sends no directory, and may hold a new file back. But it has to ask the
@@ -322,7 +320,7 @@ static struct error *check_by_scratch(const struct job *job, const struct side *
                                       const struct side *copy)
 {
     bool made = false;
-    if (!names_meet(source->spots, copy->spots, may_fold(source) || may_fold(copy)))
+    if (!names_meet(source, copy, copy->spots))
         return NULL;
     AUTO_ERROR *error = mark(job, source, copy, &made);
     if (made || !error || error_is(error, ERROR_RETRYABLE))

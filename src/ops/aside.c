@@ -1,6 +1,5 @@
 #include "ops/aside.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -62,7 +61,7 @@ struct error *aside_move(struct tree source)
         g_autofree char *from = inventory_path(source.path, item),
                         *to = inventory_path(aside, item);
         if ((moved && path_within(from, moved)) ||
-            (inventory_is(item, "directory") && !lacks_twin(from, to)))
+            (has_word(item, "type", "directory") && !lacks_twin(from, to)))
             continue;
         if (rename(from, to) && errno != ENOENT)
             return cannot_move(from, errno);
@@ -79,7 +78,7 @@ struct error *aside_remove_emptied(struct tree source)
         json_t *item = json_array_get(source.items, i);
         g_autofree char *path = inventory_path(source.path, item),
                         *twin = inventory_path(aside, item);
-        if (!inventory_is(item, "directory"))
+        if (!has_word(item, "type", "directory"))
             continue;
         /* The twin takes its place if the tree is put back after all. */
         error_free(inventory_copy_attributes(path, twin));
@@ -103,19 +102,13 @@ static struct error *put_back(const char *from, const char *to);
 
 static struct error *put_back_children(const char *from, const char *to)
 {
-    struct dirent **entries;
-    int count = scandir(from, &entries, NULL, NULL);
-    if (count < 0)
-        return error_system(errno, "%s", from);
+    g_autoptr(GPtrArray) names = NULL;
+    TRY(directory_names(from, &names));
     struct error *error = NULL;
-    for (int i = 0; i < count; i++) {
-        g_autofree char *child = path_join(from, entries[i]->d_name),
-                        *home = path_join(to, entries[i]->d_name);
-        if (path_name_is_safe(entries[i]->d_name))
-            error = error_first(error, put_back(child, home));
-        free(entries[i]);
+    FOR_EACH(char, name, names) {
+        g_autofree char *child = path_join(from, name), *home = path_join(to, name);
+        error = error_first(error, put_back(child, home));
     }
-    free(entries);
     return rmdir(from) ? error_first(error_system(errno, "%s remains", from), error) : error;
 }
 

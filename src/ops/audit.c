@@ -9,39 +9,42 @@
 #include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
-#include "ops/auditor.h"
+#include "ops/chain.h"
 #include "ops/message.h"
-#include "ops/views.h"
 
 #define PROGRESS_INTERVAL (250 * MILLISECOND)
 
-void audit_add_finding(struct auditor *auditor, const char *what, const char *path,
-                       const char *detail)
+struct meter {
+    const struct task_observer *observer;
+    pthread_mutex_t lock;
+    int64_t files_left, bytes, bytes_read, next;
+};
+
+static struct error *advance(struct meter *progress, int64_t files, int64_t bytes)
 {
-    json_t *finding = json_pack("{ss}", "what", what);
-    bool shown = views_show(auditor->options->views, path);
-    field_put_text(finding, "path", shown ? path : "(outside of what is mounted here)");
-    field_put_text(finding, "detail", shown ? detail : NULL);
-    LOCKED(&auditor->lock);
-    json_array_append_new(json_object_get(auditor->report, "findings"), finding);
+    LOCKED(&progress->lock);
+    progress->files_left -= files;
+    progress->bytes_read += bytes;
+    if (clock_steady() < progress->next)
+        return NULL;
+    progress->next = clock_steady() + PROGRESS_INTERVAL;
+    TRY(observer_check(progress->observer));
+    return observer_tell(progress->observer, "progress",
+                         json_pack("{s{sI sI} sI}", "backlog", "files",
+                                   MAX(progress->files_left, 0), "bytes", progress->bytes,
+                                   "bytes_sent", progress->bytes_read));
 }
 
-static struct error *advance(struct auditor *auditor, int64_t files, int64_t bytes)
-{
-    LOCKED(&auditor->lock);
-    auditor->files_left -= files;
-    auditor->bytes_read += bytes;
-    if (!auditor->options->progress || clock_steady() < auditor->next_progress)
-        return NULL;
-    auditor->next_progress = clock_steady() + PROGRESS_INTERVAL;
-    json_auto_t *status =
-        json_pack("{s{sI sI} sI}", "backlog", "files", MAX(auditor->files_left, 0), "bytes",
-                  auditor->bytes, "bytes_sent", auditor->bytes_read);
-    return auditor->options->progress(auditor->options->context, status);
-}
+struct folder {
+    const struct auditor *auditor;
+    struct meter *progress;
+    GPtrArray *places;
+    GHashTable *listed;
+    struct place_watch *watch;
+};
 
 struct hashing {
-    struct auditor *auditor;
+    struct meter *progress;
     EVP_MD_CTX *state;
 };
 
@@ -49,74 +52,59 @@ static struct error *add_to_hash(void *context, const void *data, size_t size)
 {
     const struct hashing *hashing = context;
     sha256_add(hashing->state, data, size);
-    return advance(hashing->auditor, 0, (int64_t)size);
+    return advance(hashing->progress, 0, (int64_t)size);
 }
 
-static struct error *hash_with_progress(struct auditor *auditor, const char *key, int64_t offset,
-                                        int64_t size, struct sha256 *hash)
+static struct error *hash_with_progress(const struct folder *folder, const char *key,
+                                        int64_t offset, int64_t size, struct sha256 *hash)
 {
-    struct hashing hashing = {auditor, sha256_begin()};
-    struct error *error = auditor->store->ops->get(
-        auditor->store, key, offset, size, &(struct store_sink){add_to_hash, &hashing}, NULL);
-    *hash = sha256_peek(hashing.state);
-    EVP_MD_CTX_free(hashing.state);
-    return error ? error : advance(auditor, 1, 0);
+    struct store *store = folder->auditor->store;
+    struct hashing hashing = {folder->progress, sha256_begin()};
+    struct error *error = store->ops->get(store, key, offset, size,
+                                          &(struct store_sink){add_to_hash, &hashing}, NULL);
+    *hash = sha256_end(hashing.state);
+    return error ? error : advance(folder->progress, 1, 0);
 }
 
-struct folder {
-    struct auditor *auditor;
-    GPtrArray *places;
-    GHashTable *listed;
-    struct place_watch *watch;
-};
+static struct error *check_directory(const struct auditor *auditor, struct meter *progress,
+                                     const struct place *directory);
 
-static struct error *check_directory(struct auditor *auditor, const struct place *directory);
-
+/* Each of these two gives ERROR_ABSENT for a file that is missing. */
 static struct error *compare_file(const struct folder *folder, const struct place *place,
-                                  const char **what)
+                                  const char *expected, bool *same)
 {
-    struct auditor *auditor = folder->auditor;
+    const struct auditor *auditor = folder->auditor;
     const struct store_item *listed = g_hash_table_lookup(folder->listed, path_name(place->path));
-    struct store_item found, expected = item_of_place(place);
-    struct version version;
+    struct store_item found, known = item_of_place(place);
     struct sha256 hash;
     if (listed && !stamp_is_coarse(&listed->stamp))
         found = *listed;
     else
         TRY(store_look(auditor->store, place->path, &found));
-    journal_enter(auditor->journal);
-    version_get(auditor->journal, place->version, &version);
-    TRY(journal_leave(auditor->journal, NULL));
-    bool same =
-        *version.sha256.hex ? store_same_file(&expected, &found) : is_same_unhashed(place, &found);
+    *same = *expected ? store_same_file(&known, &found) : is_same_unhashed(place, &found);
     /* The hash outranks the stamp, which copying a store changes. */
-    bool in_question = auditor->options->deep || (!same && found.size == place->size) ||
+    bool in_question = auditor->options->deep || (!*same && found.size == place->size) ||
                        stamp_may_hide_change(auditor->store, place, &found);
-    if (in_question && *version.sha256.hex && found.type == STORE_FILE) {
-        TRY(hash_with_progress(auditor, place->path, 0, -1, &hash));
-        same = g_str_equal(hash.hex, version.sha256.hex);
+    if (in_question && *expected && found.type == STORE_FILE) {
+        TRY(hash_with_progress(folder, place->path, 0, -1, &hash));
+        *same = g_str_equal(hash.hex, expected);
     }
-    *what = same ? NULL : found.type == STORE_NOTHING ? "missing" : "changed";
-    return NULL;
+    return found.type == STORE_NOTHING ? error_plain(ERROR_ABSENT) : NULL;
 }
 
-static struct error *compare_packed(struct auditor *auditor, const struct place *place,
-                                    const char **what)
+static struct error *compare_packed(const struct folder *folder, const struct place *place,
+                                    const char *expected, bool *same)
 {
     g_autofree char *pack = place_key(place);
     struct store_item found;
-    struct version version;
-    TRY(store_look(auditor->store, pack, &found));
-    journal_enter(auditor->journal);
-    version_get(auditor->journal, place->version, &version);
-    TRY(journal_leave(auditor->journal, NULL));
-    bool whole = found.type == STORE_FILE && found.size >= place->pack_offset + place->size;
-    struct sha256 hash = version.sha256;
-    if (whole && auditor->options->deep)
-        TRY(hash_with_progress(auditor, pack, place->pack_offset, place->size, &hash));
-    if (!whole || !g_str_equal(hash.hex, version.sha256.hex))
-        *what = found.type == STORE_NOTHING ? "missing" : "changed";
-    return NULL;
+    struct sha256 hash;
+    TRY(store_look(folder->auditor->store, pack, &found));
+    *same = found.type == STORE_FILE && found.size >= place->pack_offset + place->size;
+    if (*same && folder->auditor->options->deep) {
+        TRY(hash_with_progress(folder, pack, place->pack_offset, place->size, &hash));
+        *same = g_str_equal(hash.hex, expected);
+    }
+    return found.type == STORE_NOTHING ? error_plain(ERROR_ABSENT) : NULL;
 }
 
 /* A name that a running commit touches proves nothing. */
@@ -135,14 +123,21 @@ static struct error *report_unless_busy(const struct folder *folder, const char 
 static struct error *check_place(void *context, size_t index)
 {
     const struct folder *folder = context;
+    const struct auditor *auditor = folder->auditor;
     const struct place *place = folder->places->pdata[index];
-    const char *what = NULL;
+    struct version version;
+    bool same = false;
+    TRY(observer_check(auditor->options->observer));
     if (place->kind == PLACE_DIRECTORY)
-        return check_directory(folder->auditor, place);
-    TRY(error_ignore(place->kind == PLACE_PACKED ? compare_packed(folder->auditor, place, &what)
-                                                 : compare_file(folder, place, &what),
-                     ERROR_ABSENT));
-    return report_unless_busy(folder, what, place->path);
+        return check_directory(auditor, folder->progress, place);
+    journal_enter(auditor->journal);
+    version_get(auditor->journal, place->version, &version);
+    TRY(journal_leave(auditor->journal, NULL));
+    AUTO_ERROR *error = (place->kind == PLACE_PACKED ? compare_packed : compare_file)(
+        folder, place, version.sha256.hex, &same);
+    if (error && !error_is(error, ERROR_ABSENT))
+        return g_steal_pointer(&error);
+    return report_unless_busy(folder, error ? "missing" : same ? NULL : "changed", place->path);
 }
 
 static struct error *compare_directory(struct folder *folder, const char *path, bool complete)
@@ -178,7 +173,8 @@ static void keep_only_frozen(struct journal *journal, GPtrArray *places)
     }
 }
 
-static struct error *check_directory(struct auditor *auditor, const struct place *directory)
+static struct error *check_directory(const struct auditor *auditor, struct meter *progress,
+                                     const struct place *directory)
 {
     struct node node;
     journal_enter(auditor->journal);
@@ -186,7 +182,7 @@ static struct error *check_directory(struct auditor *auditor, const struct place
     g_autoptr(GPtrArray) places = places_in(auditor->journal, directory->path);
     if (path_within(directory->path, STORE_STAGE))
         keep_only_frozen(auditor->journal, places);
-    struct folder folder = {auditor, places, NULL,
+    struct folder folder = {auditor, progress, places, NULL,
                             place_watch_begin(auditor->journal, directory->path)};
     struct error *error = journal_leave(auditor->journal, NULL);
     error = error ? error : compare_directory(&folder, directory->path, node.listed);
@@ -196,7 +192,7 @@ static struct error *check_directory(struct auditor *auditor, const struct place
 }
 
 /* The mirror forgets what an outside writer has replaced or deleted, and a snapshot does not. */
-static struct error *check_snapshots(struct auditor *auditor)
+static struct error *check_snapshots(const struct auditor *auditor)
 {
     struct journal *journal = auditor->journal;
     struct record_head head;
@@ -214,7 +210,7 @@ static struct error *check_snapshots(struct auditor *auditor)
     return journal_leave(journal, NULL);
 }
 
-static struct error *check_journal(struct auditor *auditor)
+static struct error *check_journal(const struct auditor *auditor)
 {
     g_autoptr(GPtrArray) violations = g_ptr_array_new_with_free_func(g_free);
     TRY(journal_check(auditor->journal, violations));
@@ -226,12 +222,9 @@ static struct error *check_journal(struct auditor *auditor)
 struct error *audit(struct journal *journal, struct store *store,
                     const struct audit_options *options, json_t *report)
 {
-    struct auditor auditor = {.journal = journal,
-                              .store = store,
-                              .options = options,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .report = report};
-    json_object_set_new(report, "findings", json_array());
+    struct auditor auditor = {journal, store, options, .report = report};
+    struct meter progress = {options->observer, .lock = PTHREAD_MUTEX_INITIALIZER};
+    put_list(report, "findings");
     struct record_head head;
     journal_enter(journal);
     if (record_head_get(journal, 0, &head) && head.state == RECORD_PREPARED)
@@ -239,13 +232,13 @@ struct error *audit(struct journal *journal, struct store *store,
     field_put_number(report, "commit", head.number);
     put_readable(report, "head", head.hash.hex);
     if (options->deep)
-        hashed_files_measure(journal, &auditor.files_left, &auditor.bytes);
+        hashed_files_measure(journal, &progress.files_left, &progress.bytes);
     TRY(journal_leave(journal, NULL));
     auditor.pool = pool_new(store ? store->connections : 1);
     struct error *error = store ? NULL : check_journal(&auditor);
     error = error ? error : audit_chain(&auditor);
     if (!error && store)
-        error = check_directory(&auditor, &(struct place){.path = "", .ino = ROOT_INO});
+        error = check_directory(&auditor, &progress, &(struct place){.path = "", .ino = ROOT_INO});
     pool_free(auditor.pool);
     return error || !store ? error : check_snapshots(&auditor);
 }

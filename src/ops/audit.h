@@ -1,19 +1,14 @@
 /* Checks the chain of history, and a store against its journal. Changes neither. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/digest.h"
-#include "journal/journal.h"
-#include "store/store.h"
+#include "ops/task.h"
 
 struct audit_options {
     bool deep;
     const char *head; /* the hash of a record that must be in the chain, or NULL */
     EVP_PKEY *key;    /* must have signed the newest record, and all since the first that it has */
-    /* Hears how far a deep check is, in the form of a mount's status. An error ends the audit. */
-    struct error *(*progress)(void *context, json_t *status);
-    void *context;
+    /* Is told how far a deep check is, in the form of a mount's status. May be NULL. */
+    const struct task_observer *observer;
     const GPtrArray *views; /* findings outside of them are not named: see ops/views.h */
 };
 

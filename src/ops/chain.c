@@ -1,11 +1,11 @@
-/* Checks records, notes, signatures and checkpoints. */
+#include "ops/chain.h"
+
 #include <errno.h>
 #include <inttypes.h>
 
 #include "base/path.h"
 #include "base/scope.h"
 #include "format/lines.h"
-#include "ops/auditor.h"
 #include "remote/checkpoint_files.h"
 #include "remote/records.h"
 #include "remote/sidecars.h"
@@ -13,13 +13,25 @@
 enum signing { NOT_SEEN, NOT_SIGNED, SIGNED };
 
 struct chain {
-    struct auditor *auditor;
+    const struct auditor *auditor;
     int64_t base, count; /* the commits after the base */
     uint8_t *signings;
 };
 
+void audit_add_finding(const struct auditor *auditor, const char *what, const char *path,
+                       const char *detail)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    bool shown = views_show(auditor->options->views, path);
+    LOCKED(&lock);
+    json_t *finding = changes_add(json_object_get(auditor->report, "findings"), what,
+                                  shown ? path : "(outside of what is mounted here)");
+    field_put_text(finding, "detail", shown ? detail : NULL);
+}
+
 /* Damage is a finding; any other error ends the audit. */
-static struct error *note_damage(struct auditor *auditor, const char *path, struct error *error)
+static struct error *note_damage(const struct auditor *auditor, const char *path,
+                                 struct error *error)
 {
     if (!error_is(error, ERROR_DAMAGED) && !error_is(error, ERROR_ABSENT))
         return error;
@@ -29,7 +41,7 @@ static struct error *note_damage(struct auditor *auditor, const char *path, stru
     return NULL;
 }
 
-static struct error *check_note(struct auditor *auditor, struct record *record,
+static struct error *check_note(const struct auditor *auditor, struct record *record,
                                 const struct record_head *known)
 {
     g_autofree char *key = records_note_key(known, NOTE_DONE);
@@ -40,7 +52,7 @@ static struct error *check_note(struct auditor *auditor, struct record *record,
 }
 
 /* Gives the text only if it is the one that the journal knows. */
-static struct error *check_stored(struct auditor *auditor, const struct record_head *head,
+static struct error *check_stored(const struct auditor *auditor, const struct record_head *head,
                                   const struct record_head *previous, GBytes **result)
 {
     g_autofree char *key = records_key(head->number),
@@ -76,8 +88,9 @@ static struct error *check_copy(GBytes *text, const struct record_head *head,
                : error_new(ERROR_DAMAGED, "it differs from the journal's copy of its record");
 }
 
-static struct error *check_rows(struct auditor *auditor, int64_t number, struct record_head *head,
-                                struct record_head *previous, GBytes **text)
+static struct error *check_rows(const struct auditor *auditor, int64_t number,
+                                struct record_head *head, struct record_head *previous,
+                                GBytes **text)
 {
     g_autoptr(record_t) record = record_new();
     journal_enter(auditor->journal);
@@ -97,9 +110,10 @@ static struct error *check_rows(struct auditor *auditor, int64_t number, struct 
 static struct error *check_commit(void *context, size_t index)
 {
     const struct chain *chain = context;
-    struct auditor *auditor = chain->auditor;
+    const struct auditor *auditor = chain->auditor;
     struct record_head head, previous = {0};
     g_autoptr(GBytes) text = NULL;
+    TRY(observer_check(auditor->options->observer));
     TRY(check_rows(auditor, chain->base + 1 + (int64_t)index, &head, &previous, &text));
     if (head.number && auditor->store && head.state == RECORD_DONE)
         TRY(check_stored(auditor, &head, &previous, &text));
@@ -129,7 +143,8 @@ static void judge_signatures(const struct chain *chain)
 }
 
 /* The next mount would finish a commit that is not done, whoever has written it. */
-static struct error *check_unfinished_signed(struct auditor *auditor, int64_t first, int64_t last)
+static struct error *check_unfinished_signed(const struct auditor *auditor, int64_t first,
+                                             int64_t last)
 {
     for (int64_t number = first; number <= last; number++) {
         g_autofree char *key = records_key(number);
@@ -155,7 +170,8 @@ static bool is_among(const struct checkpoint_name *name, const GArray *names)
 
 /* A mount without local state would believe any checkpoint, so each must be one that history names.
  * Only one of the newest commit may be waiting for that. */
-static struct error *check_checkpoints(struct auditor *auditor, const struct checkpoint_name *base)
+static struct error *check_checkpoints(const struct auditor *auditor,
+                                       const struct checkpoint_name *base)
 {
     g_autoptr(GArray) found = NULL;
     struct record_head head;
@@ -187,7 +203,7 @@ static struct error *check_checkpoints(struct auditor *auditor, const struct che
 }
 
 /* A note of another record than the log has shows that history was cut back and written again. */
-static struct error *check_notes_belong(struct auditor *auditor, const GPtrArray *sidecars)
+static struct error *check_notes_belong(const struct auditor *auditor, const GPtrArray *sidecars)
 {
     struct record_head head;
     journal_enter(auditor->journal);
@@ -205,7 +221,7 @@ static struct error *check_notes_belong(struct auditor *auditor, const GPtrArray
 }
 
 /* A chain that has lost its end is still a chain, so only sidecars can tell. */
-static struct error *check_end(struct auditor *auditor, const struct record_head *head,
+static struct error *check_end(const struct auditor *auditor, const struct record_head *head,
                                int64_t highest)
 {
     g_autoptr(GPtrArray) sidecars = NULL;
@@ -238,7 +254,7 @@ static bool has_record_with_hash(struct journal *journal, int64_t newest, const 
     return false;
 }
 
-struct error *audit_chain(struct auditor *auditor)
+struct error *audit_chain(const struct auditor *auditor)
 {
     const char *wanted = auditor->options->head;
     struct record_head head;

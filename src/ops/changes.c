@@ -1,10 +1,7 @@
 #include "ops/changes.h"
 
 #include "base/scope.h"
-#include "base/text.h"
-#include "ops/message.h"
 #include "ops/outcomes.h"
-#include "ops/views.h"
 
 /* Tells a repeated batch from another under the same key, however its lines were spelled. */
 static struct sha256 hash_items(const GPtrArray *items)
@@ -63,12 +60,11 @@ struct error *change_merge(const struct task *task, int64_t clone, bool dry_run,
     return error || dry_run ? error : task_conclude(task, &operation, id);
 }
 
-json_t *clone_describe(const struct clone *clone)
+void clone_describe(const struct clone *clone, json_t *object)
 {
-    g_autofree char *began = text_time(clone->began);
-    json_t *object = json_pack("{sI ss}", "id", clone->id, "began", began);
+    field_put_number(object, "id", clone->id);
+    put_time(object, "began", clone->began);
     field_put_text(object, "path", clone->path);
-    return object;
 }
 
 struct error *clones_list(const struct task *task, json_t *list)
@@ -79,7 +75,7 @@ struct error *clones_list(const struct task *task, json_t *list)
         struct clone clone;
         if (clone_get(task->journal, g_array_index(ids, int64_t, i), &clone) &&
             views_show(task->views, clone.path))
-            json_array_append_new(list, clone_describe(&clone));
+            clone_describe(&clone, list_add(list));
         g_free(clone.path);
     }
     return journal_leave(task->journal, NULL);

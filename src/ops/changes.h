@@ -2,8 +2,6 @@
  * follows; ops/outcomes.h waits for it. See ops/task.h for who calls. */
 #pragma once
 
-#include <jansson.h>
-
 #include "fs/batch.h"
 #include "ops/task.h"
 
@@ -27,7 +25,7 @@ struct error *change_merge(const struct task *task, int64_t clone, bool dry_run,
 /* Whoever has missed the answer may ask again: sets *id if the clone was committed before. */
 struct error *change_find_merge(const struct task *task, int64_t clone, int64_t *id);
 
-/* An object with "id", "path" and "began". */
-json_t *clone_describe(const struct clone *clone);
-/* Appends one for each clone in the task's views. */
+/* Sets "id", "path" and "began". */
+void clone_describe(const struct clone *clone, json_t *object);
+/* Appends such an object for each clone in the task's views. */
 struct error *clones_list(const struct task *task, json_t *list);

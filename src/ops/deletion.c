@@ -166,7 +166,7 @@ static struct error *delete_with_spare(struct job *job, const struct mounted *mo
 {
     AUTO_HOLD *holder = NULL;
     int64_t clone;
-    TRY(scratch_clone_begin(job, &mounted->source, &holder, &clone));
+    TRY(temporary_clone_begin(job, &mounted->source, true, &holder, &clone));
     g_autofree char *location = clone_location(clone), *spare = path_join(location, "item");
     struct error *error = apply_deletion(job, mounted, spare);
     error = error ? error : job_await(job);

@@ -7,7 +7,6 @@
 #include "journal/queries.h"
 #include "journal/rescues.h"
 #include "journal/timeline.h"
-#include "ops/message.h"
 #include "ops/replay.h"
 
 /* Gives 0 if there is nothing to prune. A snapshot is restored from its commit, and what a killed
@@ -41,7 +40,7 @@ static struct error *write_base(const struct task *task, int64_t commit)
     AUTO_ERROR *error = publisher_write_checkpoint(task->publisher, task->journal, commit);
     if (!error_is(error, ERROR_UNPUBLISHED))
         return g_steal_pointer(&error);
-    TRY(past_open(task->journal, task->store, commit, &past));
+    TRY(past_open(task->journal, task->store, commit, task->observer, &past));
     return publisher_write_checkpoint(task->publisher, past.journal, commit);
 }
 

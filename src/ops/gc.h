@@ -1,8 +1,6 @@
 /* Frees what the store no longer needs. See ops/task.h for who calls. */
 #pragma once
 
-#include <jansson.h>
-
 #include "ops/task.h"
 
 struct gc_options {

@@ -4,19 +4,19 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "journal/queries.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "journal/timeline.h"
-#include "ops/message.h"
 #include "ops/replay.h"
 #include "ops/summary.h"
-#include "ops/views.h"
+#include "ops/trees.h"
 
 #define MOST_PROBLEMS 200
 
 struct sink {
     const struct history *history;
-    json_t *list; /* NULL to emit the rows */
+    json_t *list; /* NULL to tell the rows to the observer */
 };
 
 static void add_row(const struct sink *sink, json_t *row)
@@ -24,13 +24,7 @@ static void add_row(const struct sink *sink, json_t *row)
     if (sink->list)
         json_array_append_new(sink->list, row);
     else
-        sink->history->emit(sink->history->context, row);
-}
-
-static struct sink list_in(const struct history *history, json_t *result, const char *key)
-{
-    json_object_set_new(result, key, json_array());
-    return (struct sink){history, json_object_get(result, key)};
+        error_free(observer_tell(sink->history->observer, "row", row));
 }
 
 static const char *if_shown(const struct sink *sink, const char *path)
@@ -54,8 +48,8 @@ static json_t *event_as_json(const struct event *event)
     put_readable(line, "to", event->to);
     field_put_number(line, "ino", event->ino);
     if (event->has_actor) {
-        json_object_set_new(line, "uid", json_integer(event->actor.uid));
-        json_object_set_new(line, "pid", json_integer(event->actor.pid));
+        put_packed(line, "{sI sI}", "uid", (json_int_t)event->actor.uid, "pid",
+                   (json_int_t)event->actor.pid);
         put_readable(line, "command", event->actor.command);
     }
     if (event->version) {
@@ -77,7 +71,7 @@ static void add_event(void *context, const struct event *event)
     if (sink->history->views &&
         (shown.path != event->path || shown.to != event->to || g_str_equal(event->op, "promote")))
         shown.detail = NULL;
-    if (views_show_event(sink->history->views, event))
+    if (!sink->history->views || shown.path || shown.to)
         add_row(sink, event_as_json(&shown));
 }
 
@@ -95,47 +89,55 @@ static bool allow_for_wrong_clocks(struct journal *journal, struct event_filter 
     return since.surely != since.perhaps || until.surely != until.perhaps;
 }
 
-struct error *history_log(const struct history *history, struct event_filter filter,
-                          int64_t *searched)
+/* A row for each event. "searched" is the last event that an earlier call has looked at, or -1. */
+static struct error *answer_log(const struct history *history, const char *path, json_t *query,
+                                json_t *reply)
 {
     struct journal *journal = history->journal;
+    struct sink rows = {history, NULL};
+    int64_t searched = number_in(query, "searched");
+    g_autofree char *command = text_in(query, "program"), *op = text_in(query, "event"),
+                    *sha256 = text_in(query, "sha256"), *rooted = g_strconcat("/", path, NULL);
+    struct event_filter filter = {.after = number_in(query, "after"),
+                                  .since = number_in(query, "since"),
+                                  .until = number_in(query, "until"),
+                                  .uid = number_in(query, "uid"),
+                                  .command = command,
+                                  .op = op,
+                                  .sha256 = sha256,
+                                  .path = rooted};
     journal_enter(journal);
     filter.placed = event_last(journal);
-    bool news = filter.placed != *searched;
-    bool doubtful = news && allow_for_wrong_clocks(journal, &filter) && *searched < 0;
+    bool news = filter.placed != searched;
+    bool doubtful = news && allow_for_wrong_clocks(journal, &filter) && searched < 0;
     TRY(journal_leave(journal, NULL));
     if (doubtful)
-        history->emit(history->context,
-                      json_pack("{ss}", "warning",
-                                "a writer's clock was wrong around that time, so all events that "
-                                "may belong to the period are listed"));
-    *searched = filter.placed;
+        add_row(&rows, json_pack("{ss}", "warning",
+                                 "a writer's clock was wrong around that time, so all events that "
+                                 "may belong to the period are listed"));
+    field_put_number(reply, "searched", filter.placed);
     if (!news)
         return NULL;
     journal_enter(journal);
-    events_search(journal, &filter, add_event, &(struct sink){history, NULL});
+    events_search(journal, &filter, add_event, &rows);
     return journal_leave(journal, NULL);
 }
 
 static void add_snapshot(void *context, const char *name, int64_t event, int64_t time)
 {
     const struct sink *sink = context;
-    g_autofree char *when = text_time(time);
-    json_t *row = json_pack("{sI ss}", "commit", commit_of_event(sink->history->journal, event),
-                            "time", when);
+    json_t *row = put_packed(list_add(sink->list), "{sI}", "commit",
+                             commit_of_event(sink->history->journal, event));
+    put_time(row, "time", time);
     put_readable(row, "name", name);
-    add_row(sink, row);
 }
 
-struct error *history_snapshots(const struct history *history)
+static struct error *answer_snapshots(const struct history *history, json_t *reply)
 {
-    json_auto_t *rows = json_array();
     journal_enter(history->journal);
-    snapshots_visit(history->journal, add_snapshot, &(struct sink){history, rows});
-    TRY(journal_leave(history->journal, NULL));
-    FOR_ITEMS(row, rows)
-        history->emit(history->context, json_incref(row));
-    return NULL;
+    snapshots_visit(history->journal, add_snapshot,
+                    &(struct sink){history, put_list(reply, "snapshots")});
+    return journal_leave(history->journal, NULL);
 }
 
 static void add_step(void *context, const struct step_row *step)
@@ -144,31 +146,27 @@ static void add_step(void *context, const struct step_row *step)
     const char *source = if_shown(sink, step->source), *target = if_shown(sink, step->target);
     if (sink->history->views && !source && !target)
         return;
-    json_t *row = json_object();
-    const char *keys[] = {"op", "from", "to", "outcome", "checked", "cause"};
-    const char *values[] = {step->op,      source,
-                            target,        step->outcome,
-                            step->checked, sink->history->views ? NULL : step->cause};
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-        put_readable(row, keys[i], values[i]);
-    add_row(sink, row);
+    json_t *row = list_add(sink->list);
+    put_readable(row, "op", step->op);
+    put_readable(row, "from", source);
+    put_readable(row, "to", target);
+    put_readable(row, "outcome", step->outcome);
+    put_readable(row, "checked", step->checked);
+    put_readable(row, "cause", sink->history->views ? NULL : step->cause);
 }
 
-static json_t *list_attempts(struct journal *journal, int64_t commit)
+static void list_attempts(struct journal *journal, int64_t commit, json_t *list)
 {
-    json_t *list = json_array();
     g_autoptr(record_t) record = record_new();
     record->head.number = commit;
     record_load_attempts(journal, record);
     for (unsigned i = 0; i < record->attempts->len; i++) {
         const struct failed_attempt *attempt =
             &g_array_index(record->attempts, struct failed_attempt, i);
-        g_autofree char *time = text_time(attempt->time);
-        json_t *line = json_pack("{ss}", "time", time);
+        json_t *line = list_add(list);
+        put_time(line, "time", attempt->time);
         put_readable(line, "error", attempt->error);
-        json_array_append_new(list, line);
     }
-    return list;
 }
 
 /* By its number, a commit that is not done can be shown too. */
@@ -181,7 +179,8 @@ static struct error *find_commit(struct journal *journal, const char *text, int6
     return known ? NULL : moment_resolve(journal, text, commit);
 }
 
-struct error *history_show(const struct history *history, const char *moment, json_t *result)
+/* One commit with its events, steps and failed attempts. */
+static struct error *answer_show(const struct history *history, const char *moment, json_t *result)
 {
     struct journal *journal = history->journal;
     int64_t commit;
@@ -194,15 +193,14 @@ struct error *history_show(const struct history *history, const char *moment, js
     g_autofree char *time = text_time(head.time),
                     *holder = text_printable(history->views ? "its writer" : head.holder),
                     *hash = text_printable(head.hash.hex);
-    json_object_update_new(result, json_pack("{sI sb ss ss ss}", "commit", commit, "done",
-                                             head.state == RECORD_DONE, "time", time, "holder",
-                                             holder, "sha256", hash));
-    struct sink events = list_in(history, result, "events"),
-                steps = list_in(history, result, "steps");
-    events_visit(journal, previous.last_event, head.last_event, add_event, &events);
-    steps_visit(journal, commit, add_step, &steps);
-    json_object_set_new(result, "attempts",
-                        history->views ? json_array() : list_attempts(journal, commit));
+    put_packed(result, "{sI sb ss ss ss}", "commit", commit, "done", head.state == RECORD_DONE,
+               "time", time, "holder", holder, "sha256", hash);
+    events_visit(journal, previous.last_event, head.last_event, add_event,
+                 &(struct sink){history, put_list(result, "events")});
+    steps_visit(journal, commit, add_step, &(struct sink){history, put_list(result, "steps")});
+    json_t *attempts = put_list(result, "attempts");
+    if (!history->views)
+        list_attempts(journal, commit, attempts);
     return journal_leave(journal, NULL);
 }
 
@@ -212,23 +210,43 @@ static void add_failure(void *context, int64_t commit, int64_t time, const char 
     const struct sink *sink = context;
     if (!views_show(sink->history->views, path))
         return;
-    g_autofree char *when = text_time(time);
-    json_t *row = json_pack("{sI ss}", "commit", commit, "time", when);
+    json_t *row = put_packed(list_add(sink->list), "{sI}", "commit", commit);
+    put_time(row, "time", time);
     put_readable(row, "path", path);
     put_readable(row, "detail", cause);
-    add_row(sink, row);
 }
 
-struct error *history_report(const struct history *history, int64_t most_events, json_t *result)
+/* The data of report.html, with that many of the latest events. */
+static struct error *answer_report(const struct history *history, int64_t most_events,
+                                   json_t *result)
 {
     struct journal *journal = history->journal;
-    struct sink events = list_in(history, result, "events"),
-                notices = list_in(history, result, "notices"),
-                failures = list_in(history, result, "failures");
+    struct sink events = {history, put_list(result, "events")},
+                notices = {history, put_list(result, "notices")},
+                failures = {history, put_list(result, "failures")};
     journal_enter(journal);
     json_object_update_new(result, summarize_history(journal, history->views));
     events_visit(journal, event_last(journal) - most_events, INT64_MAX, add_event, &events);
     events_of_notices_visit(journal, MOST_PROBLEMS, add_event, &notices);
     failures_visit(journal, MOST_PROBLEMS, add_failure, &failures);
     return journal_leave(journal, NULL);
+}
+
+struct error *history_answer(const struct history *history, json_t *query, json_t *reply)
+{
+    g_autofree char *path = text_in(query, "path"), *commit = text_in(query, "commit"),
+                    *at = text_in(query, "at"), *until = text_in(query, "to");
+    if (has_word(query, "what", "snapshots"))
+        return answer_snapshots(history, reply);
+    if (has_word(query, "what", "report"))
+        return answer_report(history, MAX(number_in(query, "events"), 0), reply);
+    if (has_word(query, "what", "show") && commit)
+        return answer_show(history, commit, reply);
+    if (has_word(query, "what", "log") && path)
+        return answer_log(history, path, query, reply);
+    if (has_word(query, "what", "manifest") && path)
+        return tree_manifest(history, path, at, flag_in(query, "stored"));
+    if (has_word(query, "what", "diff") && path && at && until)
+        return tree_diff(history, path, at, until);
+    return error_new(ERROR_USAGE, "that is no question about history");
 }

@@ -15,11 +15,6 @@
 #include "journal/places.h"
 #include "model/command.h"
 
-bool inventory_is(json_t *item, const char *type)
-{
-    return g_strcmp0(json_string_value(json_object_get(item, "type")), type) == 0;
-}
-
 char *inventory_path(const char *top, json_t *item)
 {
     g_autofree char *path = text_in(item, "path");
@@ -43,6 +38,20 @@ struct taking {
     GHashTable *known; /* a path to its item in an earlier inventory */
 };
 
+struct error *directory_names(const char *path, GPtrArray **names)
+{
+    struct dirent **entries = NULL;
+    *names = g_ptr_array_new_with_free_func(g_free);
+    int count = scandir(path, &entries, NULL, alphasort);
+    if (count < 0)
+        return error_system(errno, "%s", path);
+    for (int i = 0; i < count; free(entries[i++]))
+        if (path_name_is_safe(entries[i]->d_name))
+            g_ptr_array_add(*names, g_strdup(entries[i]->d_name));
+    free(entries);
+    return NULL;
+}
+
 static struct error *add_item(const struct taking *taking, const char *name);
 
 /* What a mount shows is all part of its tree, and a batch counts it. */
@@ -54,19 +63,13 @@ static bool is_scratch(const char *directory, const char *name)
 
 static struct error *add_children(const struct taking *taking, const char *name, const char *path)
 {
-    struct dirent **entries;
-    int count = scandir(path, &entries, NULL, alphasort);
-    struct error *error = count < 0 ? error_system(errno, "%s", path) : NULL;
-    for (int i = 0; i < count; i++) {
-        g_autofree char *child = path_join(name, entries[i]->d_name);
-        if (!error && path_name_is_safe(entries[i]->d_name) &&
-            !is_scratch(path, entries[i]->d_name))
-            error = add_item(taking, child);
-        free(entries[i]);
+    g_autoptr(GPtrArray) children = NULL;
+    TRY(directory_names(path, &children));
+    FOR_EACH(char, child, children) {
+        g_autofree char *below = path_join(name, child);
+        TRY(is_scratch(path, child) ? NULL : add_item(taking, below));
     }
-    if (count >= 0)
-        free(entries);
-    return error;
+    return NULL;
 }
 
 struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown,
@@ -75,12 +78,11 @@ struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, 
     if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return error_new(ERROR_INVALID,
                          "%s is a special file, which has no fingerprint: move it away", shown);
-    json_t *item = *result = json_pack("{ss}", "type",
-                                       S_ISREG(mode)   ? "file"
-                                       : S_ISDIR(mode) ? "directory"
-                                                       : "link");
-    json_array_append_new(inventory, item);
-    field_put_text(item, "path", name);
+    field_put_text(*result = list_add(inventory), "type",
+                   S_ISREG(mode)   ? "file"
+                   : S_ISDIR(mode) ? "directory"
+                                   : "link");
+    field_put_text(*result, "path", name);
     return NULL;
 }
 
@@ -153,9 +155,7 @@ struct error *inventory_parse_manifest(char *text, json_t **inventory)
     for (char *rest = text, *line; (line = strsep(&rest, "\n")); number++) {
         if (!*g_strchug(line) || *line == '#')
             continue;
-        json_t *item = json_pack("{ss}", "type", "file");
-        json_array_append_new(*inventory, item);
-        if (!parse_manifest_line(line, item))
+        if (!parse_manifest_line(line, put_packed(list_add(*inventory), "{ss}", "type", "file")))
             return error_new(ERROR_USAGE,
                              "line %" PRId64
                              ": expected sha256sum's output, with names relative to the tree",
@@ -169,9 +169,9 @@ static char *fingerprint_of(json_t *item)
     g_autofree char *target = text_in(item, "target");
     if (!item)
         return g_strdup("nothing");
-    return inventory_is(item, "file") ? text_in(item, "hash")
-           : target                   ? g_strconcat("a link to ", target, NULL)
-                                      : g_strdup("a directory");
+    return has_word(item, "type", "file") ? text_in(item, "hash")
+           : target                       ? g_strconcat("a link to ", target, NULL)
+                                          : g_strdup("a directory");
 }
 
 static char *compare(const char *path, json_t *expected, json_t *found)
@@ -189,7 +189,7 @@ char *inventory_difference(json_t *expected, json_t *found, enum comparison how,
     FOR_ITEMS(item, found) {
         g_autofree char *path = inventory_path(name, item);
         json_t *twin = g_hash_table_lookup(unmatched, path);
-        bool counts = twin || how != COMPARE_FILES || inventory_is(item, "file");
+        bool counts = twin || how != COMPARE_FILES || has_word(item, "type", "file");
         char *difference = counts ? compare(path, twin, item) : NULL;
         if (difference)
             return difference;
@@ -207,15 +207,13 @@ void inventory_add_conditions(json_t *inventory, const char *top, const char *fl
 {
     FOR_ITEMS(item, inventory) {
         g_autofree char *path = inventory_path(top, item);
-        json_t *condition =
-            json_pack("{ss sO*}", "op", "present", "sha256", json_object_get(item, "hash"));
+        json_t *condition = put_packed(list_add(items), "{ss sO*}", "op", "present", "sha256",
+                                       json_object_get(item, "hash"));
         field_put_text(condition, "path", path);
         if (item == json_array_get(inventory, 0))
-            json_object_set_new(condition, "count",
-                                json_integer((json_int_t)json_array_size(inventory) - 1));
+            put_packed(condition, "{sI}", "count", (json_int_t)json_array_size(inventory) - 1);
         if (flag)
-            json_object_update_new(condition, json_pack("{sb sb}", "source", true, flag, true));
-        json_array_append_new(items, condition);
+            put_packed(condition, "{sb sb}", "source", true, flag, true);
     }
 }
 
@@ -276,7 +274,7 @@ const char *inventory_first_copy(GHashTable *copies, const char *from, const cha
 static struct error *copy_item(json_t *item, const char *from, const char *to)
 {
     g_autofree char *target = text_in(item, "target");
-    if (!inventory_is(item, "file"))
+    if (!has_word(item, "type", "file"))
         return (target ? symlink(target, to) : mkdir(to, 0700))
                    ? error_system(errno, "copy %s", from)
                    : NULL;
@@ -355,7 +353,7 @@ struct error *inventory_remove_directory(const char *path)
 static struct error *delete_item(json_t *item, const char *path)
 {
     struct stat status;
-    if (inventory_is(item, "directory"))
+    if (has_word(item, "type", "directory"))
         return inventory_remove_directory(path);
     if (lstat(path, &status) == 0 && !looks_like(item, &status))
         return error_new(ERROR_SOURCE_CHANGED, "%s has changed, so it stays", path);

@@ -49,8 +49,10 @@ struct error *inventory_delete(json_t *inventory, const char *path, bool *began)
 /* One that is not empty gives ERROR_SOURCE_CHANGED. */
 struct error *inventory_remove_directory(const char *path);
 
+/* The names in a local directory, sorted. They are given after an error too. */
+struct error *directory_names(const char *path, GPtrArray **names);
+
 /* Removes a local scratch entry, which no inventory lists: see journal/scratch.h. */
 void inventory_remove_scratch(const char *path);
 
-bool inventory_is(json_t *item, const char *type);
 char *inventory_path(const char *top, json_t *item);

@@ -8,8 +8,7 @@
 
 struct job job_new(struct access *access, int64_t timeout)
 {
-    return (struct job){access, timeout,
-                        .deadline = timeout == NEVER ? NEVER : clock_steady() + timeout};
+    return (struct job){access, timeout, .deadline = deadline_after(timeout)};
 }
 
 struct job job_new_step(const struct job *job)
@@ -67,8 +66,7 @@ struct error *job_hold(const struct job *job, const struct location *volume, jso
 {
     json_auto_t *request = given, *unwanted = NULL;
     if (job->deadline != NEVER)
-        json_object_set_new(request, "timeout",
-                            json_integer(MAX(job->deadline - clock_steady(), 0)));
+        put_packed(request, "{sI}", "timeout", MAX(job->deadline - clock_steady(), 0));
     return job->access->call(job->access, volume, request, hold, reply ? reply : &unwanted);
 }
 
@@ -119,13 +117,13 @@ struct error *job_await(struct job *job)
     return NULL;
 }
 
-struct error *scratch_clone_begin(const struct job *job, const struct location *volume,
-                                  struct hold **hold, int64_t *id)
+struct error *temporary_clone_begin(const struct job *job, const struct location *volume,
+                                    bool empty, struct hold **hold, int64_t *id)
 {
     json_auto_t *clone = NULL;
-    json_t *request = request_at("tx-begin", volume->top_inside);
-    json_object_update_new(request, json_pack("{sb sb}", "temporary", true, "empty", true));
-    TRY(job_hold(job, volume, request, hold, &clone));
+    json_t *request = request_at("tx-begin", empty ? volume->top_inside : volume->inside);
+    TRY(job_hold(job, volume, put_packed(request, "{sb sb}", "temporary", true, "empty", empty),
+                 hold, &clone));
     *id = number_in(clone, "id");
     return NULL;
 }
@@ -148,9 +146,7 @@ struct error *transaction_merge(struct job *job, int64_t id, const char *command
 
 struct error *job_judge(const struct job *job, struct error *error)
 {
-    if (error && job->applied)
-        error_reclassify(error, ERROR_RETRYABLE);
-    return error;
+    return job->applied ? error_reclassify(error, ERROR_RETRYABLE) : error;
 }
 
 /* The outcomes of a promotion that has ended before it changed anything. */
@@ -170,8 +166,8 @@ struct error *job_look_up(struct job *job, json_t **operation)
         return g_steal_pointer(&publishing);
     }
     job->applied |= flag_in(*operation, "applied");
-    g_autofree char *outcome = text_in(*operation, "outcome") ?: g_strdup(""),
-                    *cause = text_in(*operation, "cause") ?: g_strdup("");
+    const char *outcome = word_in(*operation, "outcome");
+    g_autofree char *cause = text_in(*operation, "cause") ?: g_strdup("");
     if (g_str_equal(outcome, OUTCOME_DONE)) {
         job_remark(job, *cause ? cause : NULL);
         return NULL;

@@ -47,10 +47,10 @@ struct error *job_apply(struct job *job, const struct location *volume, json_t *
 struct error *job_await(struct job *job);
 void job_remark(struct job *job, const char *text);
 
-/* Makes an empty clone that lasts as long as the hold. The caller reaches it through
- * location_of_clone. */
-struct error *scratch_clone_begin(const struct job *job, const struct location *volume,
-                                  struct hold **hold, int64_t *id);
+/* Makes a clone of the location, or an empty one, that lasts as long as the hold. The caller
+ * reaches it through location_of_clone. */
+struct error *temporary_clone_begin(const struct job *job, const struct location *volume,
+                                    bool empty, struct hold **hold, int64_t *id);
 
 /* Commits a clone on the job's home, and waits. `command` is the author in history, or NULL. */
 struct error *transaction_merge(struct job *job, int64_t id, const char *command, bool dry_run);

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/path.h"
-#include "base/scope.h"
 
 struct error *lock_on_volume(const struct job *job, const struct location *volume, const char *name,
                              struct hold **hold)

@@ -2,9 +2,6 @@
 
 #include <inttypes.h>
 
-#include "ops/message.h"
-#include "ops/views.h"
-
 /* Only a promotion says what it is about. Any other is known to all views, but not its causes. */
 static bool is_in_view(const struct task *task, const struct operation *operation)
 {
@@ -100,12 +97,4 @@ struct error *outcome_await(const struct task *task, struct operation *operation
     struct error *after = outcome_check(task, operation);
     return error_is(after, ERROR_IN_PROGRESS) && error ? error_first(g_steal_pointer(&error), after)
                                                        : after;
-}
-
-struct error *outcome_is_superseded(const struct task *task, const struct operation *operation,
-                                    bool *superseded)
-{
-    journal_enter(task->journal);
-    *superseded = operation_is_superseded(task->journal, operation);
-    return journal_leave(task->journal, NULL);
 }

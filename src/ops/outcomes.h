@@ -19,7 +19,3 @@ struct error *outcome_end(const struct task *task, int64_t id, const char *outco
 struct error *outcome_check(const struct task *task, struct operation *operation);
 /* The same after waiting. Files that are parked for reasons of their own do not hold it up. */
 struct error *outcome_await(const struct task *task, struct operation *operation);
-
-/* As operation_is_superseded. */
-struct error *outcome_is_superseded(const struct task *task, const struct operation *operation,
-                                    bool *superseded);

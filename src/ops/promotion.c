@@ -1,6 +1,9 @@
 #include "ops/promotion.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/path.h"
 #include "journal/clones.h"
@@ -33,8 +36,7 @@ static bool is_within_mount(const struct promotion *promotion)
     return g_strcmp0(promotion->from.daemon, promotion->to.daemon) == 0;
 }
 
-/* Whether the source goes with the batch that places the target. Nothing is renamed out of a clone.
- */
+/* Whether the source goes with the batch that places the target. One in a clone does not. */
 static bool is_rename(const struct promotion *promotion)
 {
     return is_within_mount(promotion) && !flag_in(promotion->plan, "keep") &&
@@ -108,7 +110,7 @@ static struct error *import(const struct promotion *promotion, json_t *present)
     AUTO_HOLD *holder = NULL;
     struct access *access = promotion->job->access;
     int64_t clone;
-    TRY(scratch_clone_begin(promotion->job, &promotion->to, &holder, &clone));
+    TRY(temporary_clone_begin(promotion->job, &promotion->to, true, &holder, &clone));
     g_autofree char *location = clone_location(clone), *scratch = path_join(location, "item");
     g_autofree char *directory = location_of_clone(&promotion->to, clone),
                     *path = path_join(directory, "item");
@@ -181,9 +183,7 @@ static bool is_superseded(const struct promotion *promotion)
     return json_object_get(state, "superseded");
 }
 
-/* Sets *superseded if the target was published, and a later change has replaced it before the
- * check.
- */
+/* Sets *superseded if a later change has replaced the published target before the check. */
 static struct error *check_target(const struct promotion *promotion, bool *superseded)
 {
     struct job *job = promotion->job;
@@ -265,13 +265,6 @@ static struct error *run_steps(struct promotion *promotion)
 }
 
 /* An outcome that is not in the journal is not final, since stagefs wait would go on from here. */
-static struct error *not_final(struct error *error)
-{
-    if (error)
-        error_reclassify(error, ERROR_RETRYABLE);
-    return error;
-}
-
 struct error *promotion_run(struct job *job, json_t *plan)
 {
     json_auto_t *state = NULL;
@@ -282,7 +275,7 @@ struct error *promotion_run(struct job *job, json_t *plan)
     if (state && !error_is(so_far, ERROR_RETRYABLE))
         return g_steal_pointer(&so_far);
     if (!state || busy)
-        return not_final(state ? g_steal_pointer(&busy) : g_steal_pointer(&so_far));
+        return error_reclassify(error_copy(state ? busy : so_far), ERROR_RETRYABLE);
     __attribute__((cleanup(promotion_clear))) struct promotion promotion = {
         .job = job,
         .plan = plan,
@@ -293,12 +286,28 @@ struct error *promotion_run(struct job *job, json_t *plan)
     struct error *error = job_judge(job, run_steps(&promotion));
     struct error *unrecorded =
         record_end(job, outcome_of(error), error ? error->message : job->remark);
-    return unrecorded ? not_final(error_first(error, unrecorded)) : error;
+    return unrecorded ? error_reclassify(error_first(error, unrecorded), ERROR_RETRYABLE) : error;
+}
+
+struct error *promotion_run_detached(struct job *job, json_t *plan)
+{
+    pid_t child = fork();
+    if (child != 0)
+        return child < 0 ? error_system(errno, "go on in the background") : NULL;
+    int nothing = open("/dev/null", O_RDWR);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    closefrom(STDERR_FILENO + 1);
+    setsid();
+    job->deadline = NEVER;
+    _exit(chdir("/") || promotion_run(job, plan));
 }
 
 struct error *promotion_resume(struct job *job, json_t *operation)
 {
     g_autofree char *text = text_in(operation, "plan");
+    if (!text)
+        return job_await(job);
     json_auto_t *plan = json_loads(text, 0, NULL);
     /* Its paths are another namespace's, and must not be acted on with the rights of this one. */
     if (flag_in(plan, "confined") && !*job->home.top_inside)

@@ -10,8 +10,12 @@
  * The daemon adds "confined" if its maker saw only a part of the volume. */
 struct error *promotion_run(struct job *job, json_t *plan);
 
+/* The same in a process of its own, which has no terminal and no deadline. */
+struct error *promotion_run_detached(struct job *job, json_t *plan);
+
 /* Records that the target is in the volume although this promotion has not put it there. */
 struct error *promotion_count_as_applied(struct job *job);
 
-/* Goes on with an operation from job_find, from wherever it has got to. */
+/* Goes on with an operation from job_find, from wherever it has got to. Any other than a promotion
+ * is only waited for. */
 struct error *promotion_resume(struct job *job, json_t *operation);

@@ -99,7 +99,7 @@ static struct error *take_target_instead(const struct job *job,
     if (difference)
         return error_new(ERROR_CONFLICT, "%s is gone, and the target is not it: %s", source,
                          difference);
-    json_object_update_new(plan, json_pack("{sO sb}", "items", items, "gone", true));
+    put_packed(plan, "{sO sb}", "items", items, "gone", true);
     json_object_del(plan, "after");
     return NULL;
 }

@@ -2,8 +2,6 @@
  * ops/task.h for who calls. */
 #pragma once
 
-#include <jansson.h>
-
 #include "ops/task.h"
 
 /* Publishes, checks by SHA-256 and flushes. Checks made since the wall time `since` count. */

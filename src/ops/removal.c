@@ -9,7 +9,7 @@ struct error *verify_copy(const struct job *job, const struct location *copy, js
                           int64_t since)
 {
     json_t *request = request_at("prove-stored", copy->inside);
-    json_object_update_new(request, json_pack("{sO sI}", "files", items, "since", since));
+    put_packed(request, "{sO sI}", "files", items, "since", since);
     return job_send(job, copy, request, NULL);
 }
 
@@ -46,17 +46,16 @@ struct error *await_safe_copy(const struct job *job, struct tree copy, bool part
 
 void batch_add(json_t *items, const char *op, const char *path, const char *to)
 {
-    json_t *item = json_pack("{ss sb sb}", "op", op, "recursive", true, "exact", true);
+    json_t *item =
+        put_packed(list_add(items), "{ss sb sb}", "op", op, "recursive", true, "exact", true);
     field_put_text(item, "path", path);
     field_put_text(item, "to", to);
-    json_array_append_new(items, item);
 }
 
 json_t *batch_request(const char *kind, const char *about, json_t *items)
 {
-    json_t *request = request_new("batch");
-    json_object_update_new(request,
-                           json_pack("{ss so sb}", "kind", kind, "items", items, "fresh", true));
+    json_t *request =
+        json_pack("{ss ss so sb}", "op", "batch", "kind", kind, "items", items, "fresh", true);
     field_put_text(request, "about", about);
     return request;
 }

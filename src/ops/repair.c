@@ -1,7 +1,6 @@
 #include "ops/repair.h"
 
 #include "base/log.h"
-#include "ops/message.h"
 
 static struct error *check_published(struct journal *journal, int64_t ino, bool *published)
 {
@@ -44,7 +43,7 @@ struct error *repair(const struct task *task, json_t *report)
     TRY(error);
     TRY(repair_from(task, findings, REPAIR_FROM_STORE, inodes));
     TRY(task_publish(task));
-    json_object_update_new(report, json_pack("{s[] s[]}", "findings", "repaired"));
+    put_packed(report, "{s[] s[]}", "findings", "repaired");
     for (size_t i = 0; i < json_array_size(findings); i++) {
         bool done;
         TRY(check_published(task->journal, inodes[i], &done));

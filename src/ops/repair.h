@@ -1,8 +1,6 @@
 /* Uploads again what an audit has found missing or changed. See ops/task.h for who calls. */
 #pragma once
 
-#include <jansson.h>
-
 #include "ops/task.h"
 
 /* Takes the report of ops/audit.h, and moves what it has put back from "findings" to "repaired". */

@@ -14,6 +14,7 @@
 struct player {
     struct journal *known, *scratch;
     struct store *store;
+    const struct task_observer *observer;
     struct record_head head;
 };
 
@@ -21,8 +22,7 @@ static struct error *needs_store(int64_t number)
 {
     return error_new(ERROR_NOT_FOUND,
                      "this state directory has no copy of commit %" PRId64
-                     ", since it began with a "
-                     "checkpoint or was pruned: name the store instead",
+                     ", since it began with a checkpoint or was pruned: name the store instead",
                      number);
 }
 
@@ -72,6 +72,7 @@ static struct error *replay_next(struct player *player, bool *more)
     struct journal *journal = player->scratch;
     g_autoptr(record_t) record = NULL;
     g_autoptr(GBytes) text = NULL;
+    TRY(observer_check(player->observer));
     TRY(read_next(player, &record, &text));
     *more = record && record->head.state == RECORD_DONE;
     if (!*more)
@@ -173,9 +174,10 @@ static struct error *play_in_scratch(struct player player, int64_t commit, bool 
 }
 
 struct error *past_open(struct journal *known, struct store *store, int64_t commit,
-                        struct past *past)
+                        const struct task_observer *observer, struct past *past)
 {
-    return play_in_scratch((struct player){.known = known, .store = store}, commit, false, past);
+    return play_in_scratch((struct player){known, .store = store, .observer = observer}, commit,
+                           false, past);
 }
 
 void past_close(struct past *past)

@@ -2,8 +2,7 @@
  * lock held. */
 #pragma once
 
-#include "journal/journal.h"
-#include "store/store.h"
+#include "ops/task.h"
 
 struct past {
     struct journal *journal; /* read-only; NULL after an error */
@@ -11,9 +10,9 @@ struct past {
 };
 
 /* Takes each record from `known` if that has it, and else from the store. Either may be NULL. A
- * commit of 0 takes all that are done. */
+ * commit of 0 takes all that are done. The observer is asked before each whether to go on. */
 struct error *past_open(struct journal *known, struct store *store, int64_t commit,
-                        struct past *past);
+                        const struct task_observer *observer, struct past *past);
 void past_close(struct past *past);
 #define AUTO_PAST __attribute__((cleanup(past_close))) struct past
 

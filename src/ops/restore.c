@@ -10,9 +10,7 @@
 #include "journal/rescues.h"
 #include "journal/timeline.h"
 #include "journal/unrecorded.h"
-#include "ops/message.h"
 #include "ops/replay.h"
-#include "ops/views.h"
 
 static struct error *were_public(struct journal *journal, struct journal *past, const char *path,
                                  bool *public)
@@ -222,7 +220,9 @@ static struct error *restore_as_new_file(const struct task *task, const struct r
     struct clone scratch = {.path = "", .temporary = true};
     struct restore file = {source->path + 1, restore->to, .moment = restore->moment};
     if (source->needs_past && source->commit_before)
-        log_error(LOG_INFO, past_open(task->journal, task->store, source->commit_before, &past));
+        log_error(LOG_INFO, past_open(task->journal, task->store, source->commit_before,
+                                      task->observer, &past));
+    TRY(observer_check(task->observer));
     TRY(fs_begin(task->fs, &task->actor, &scratch, true));
     struct error *error =
         fs_revive_in_clone(task->fs, &source->event, past.journal, scratch.id, "item");
@@ -234,17 +234,14 @@ static struct error *restore_under_own_name(const struct task *task, const struc
                                             const struct source *source, int64_t *id)
 {
     AUTO_OPERATION operation = {.kind = g_strdup("restore")};
+    struct event event = {.op = "restore", .path = source->path, .detail = restore->moment};
     TRY(task_announce(task, &operation));
-    TRY(fs_revive_in_place(
-        task->fs, &task->actor, &source->event,
-        (struct event){.op = "restore", .path = source->path, .detail = restore->moment},
-        &operation));
+    TRY(fs_revive_in_place(task->fs, &task->actor, &source->event, event, &operation));
     return operation.last_event ? task_conclude(task, &operation, id)
                                 : restore_as_new_file(task, restore, source, id);
 }
 
-/* It needs no past tree, so it works for content that no commit has, and while the store is down.
- */
+/* It needs no past tree, so it works for content that no commit has, and with the store down. */
 static struct error *restore_event(const struct task *task, const struct restore *restore,
                                    int64_t *id)
 {
@@ -277,6 +274,6 @@ struct error *restore_run(const struct task *task, const struct restore *restore
     AUTO_PAST past = {0};
     int64_t commit;
     TRY(moment_resolve(task->journal, restore->moment ? restore->moment : "", &commit));
-    TRY(past_open(task->journal, task->store, commit, &past));
+    TRY(past_open(task->journal, task->store, commit, task->observer, &past));
     return restore_from(task, restore, past.journal, obstacles, id);
 }

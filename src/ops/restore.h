@@ -1,8 +1,6 @@
 /* Brings back a file or a tree as it was. See ops/task.h for who calls. */
 #pragma once
 
-#include <jansson.h>
-
 #include "ops/task.h"
 
 struct restore {

@@ -34,37 +34,36 @@ static int enter_namespace(void)
            write_setting("/proc/self/uid_map", user) || write_setting("/proc/self/gid_map", group);
 }
 
-static struct error *enter_clone(const char *directory, const char *clone, bool relative)
+static struct error *enter_clone(const struct run *run, const char *clone)
 {
-    if (!relative && (enter_namespace() || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) ||
-                      mount(clone, directory, NULL, MS_BIND, NULL)))
+    const char *directory = run->directory;
+    if (!run->relative && (enter_namespace() || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) ||
+                           mount(clone, directory, NULL, MS_BIND, NULL)))
         return error_new(ERROR_PERMANENT,
                          "the command cannot have a mount namespace (%s). With --relative it runs "
-                         "inside the clone, and "
-                         "must not name %s by an absolute path",
+                         "inside the clone, and must not name %s by an absolute path",
                          g_strerror(errno), directory);
-    const char *start = relative ? clone : directory;
+    const char *start = run->relative ? clone : directory;
     return chdir(start) || setenv("PWD", start, 1) ? error_system(errno, "%s", start) : NULL;
 }
 
-static void become_command(char **command, const char *directory, const char *clone, bool relative,
-                           const sigset_t *mask)
+static void become_command(const struct run *run, const char *clone, const sigset_t *mask)
 {
-    struct error *error = enter_clone(directory, clone, relative);
+    struct error *error = enter_clone(run, clone);
     if (error) {
         log_error(LOG_ERR, error);
         _exit(EXIT_FAILURE);
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, mask, NULL);
-    execvp(command[0], command);
+    execvp(run->command[0], run->command);
     int status = errno == ENOENT ? NOT_FOUND : CANNOT_RUN;
-    log_error(LOG_ERR, error_system(errno, "%s", command[0]));
+    log_error(LOG_ERR, error_system(errno, "%s", run->command[0]));
     _exit(status);
 }
 
 /* Signals from the terminal reach the command by themselves; those from a process are passed on. */
-static int run_command(char **command, const char *directory, const char *clone, bool relative)
+static int run_command(const struct run *run, const char *clone)
 {
     static const int passed[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,
                                  SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
@@ -76,7 +75,7 @@ static int run_command(char **command, const char *directory, const char *clone,
     sigprocmask(SIG_BLOCK, &awaited, &before);
     pid_t child = fork();
     if (child == 0)
-        become_command(command, directory, clone, relative, &before);
+        become_command(run, clone, &before);
     int status = W_EXITCODE(CANNOT_RUN, 0);
     for (siginfo_t got; child > 0 && waitpid(child, &status, WNOHANG) == 0;)
         if (sigwaitinfo(&awaited, &got) > 0 && got.si_signo != SIGCHLD && got.si_code <= 0)
@@ -88,20 +87,18 @@ static int run_command(char **command, const char *directory, const char *clone,
 struct error *run_in_clone(struct job *job, const struct run *run, int *status)
 {
     AUTO_HOLD *holder = NULL;
-    json_auto_t *clone = NULL;
+    int64_t clone;
     job->deadline = NEVER;
     TRY(job_locate(job, run->directory, &job->home));
-    json_t *request = request_at("tx-begin", job->home.inside);
-    field_put_flag(request, "temporary", true);
-    TRY(job_hold(job, &job->home, request, &holder, &clone));
-    g_autofree char *path = location_of_clone(&job->home, number_in(clone, "id"));
-    *status = run_command(run->command, run->directory, path, run->relative);
+    TRY(temporary_clone_begin(job, &job->home, false, &holder, &clone));
+    g_autofree char *path = location_of_clone(&job->home, clone);
+    *status = run_command(run, path);
     if (*status)
         return error_new(ERROR_CANCELLED, "%s ended with status %d, so nothing is committed",
                          run->command[0], *status);
     /* The clone has gone with a daemon that has died, so that is a failure for good. */
     g_autofree char *top = g_strdup(job->home.top);
     TRY(job_locate(job, top, &job->home));
-    job->deadline = job_new(job->access, job->timeout).deadline;
-    return transaction_merge(job, number_in(clone, "id"), path_name(run->command[0]), run->dry_run);
+    job->deadline = deadline_after(job->timeout);
+    return transaction_merge(job, clone, path_name(run->command[0]), run->dry_run);
 }

@@ -57,52 +57,51 @@ static struct error *copy_out(const char *source, const char *target)
     return error_wrap(error, "copy %s", source);
 }
 
-static void copy_tree(const char *source, const char *target, size_t *copied, size_t *failed)
+static void copy_tree(const char *source, const char *target, struct salvaged *count)
 {
     g_autoptr(GDir) directory = g_dir_open(source, 0, NULL);
     struct error *error = directory ? NULL : copy_out(source, target);
     if (!directory)
-        ++*(error ? failed : copied);
+        ++*(error ? &count->failed : &count->copied);
     log_error(LOG_ERR, error);
     for (const char *name; directory && (name = g_dir_read_name(directory));) {
-        g_autofree char *from = g_build_filename(source, name, NULL);
-        g_autofree char *to = g_build_filename(target, name, NULL);
-        copy_tree(from, to, copied, failed);
+        g_autofree char *from = path_join(source, name), *to = path_join(target, name);
+        copy_tree(from, to, count);
     }
 }
 
 /* The daemon tells its state directory only to those who may read all of it. */
-static struct error *copy_set_aside(const struct job *job, const struct location *location,
-                                    const char *directory, size_t *copied, size_t *failed)
+static struct error *copy_set_aside(const struct job *job, const char *directory,
+                                    struct salvaged *count)
 {
     json_auto_t *reply = NULL;
-    TRY(job_send(job, location, request_new("state"), &reply));
+    TRY(job_send(job, &job->home, request_new("state"), &reply));
     g_autofree char *state = text_in(reply, "state");
     g_autofree char *source = state ? g_build_filename(state, SET_ASIDE, NULL) : NULL;
     g_autofree char *target = g_build_filename(directory, STORE_META, SET_ASIDE, NULL);
     if (source && access(source, F_OK) == 0)
-        copy_tree(source, target, copied, failed);
+        copy_tree(source, target, count);
     return NULL;
 }
 
-struct error *salvage(const struct job *job, const char *mountpoint, const char *directory,
-                      size_t *copied, size_t *failed)
+struct error *salvage(const struct job *job, const char *directory, struct salvaged *count)
 {
-    AUTO_LOCATION location = {0};
+    const struct location *home = &job->home;
     json_auto_t *reply = NULL;
-    TRY(job_locate(job, mountpoint, &location));
-    TRY(job_send(job, &location, request_new("unpublished"), &reply));
-    json_t *files = json_object_get(reply, "files");
-    FOR_ITEMS(file, files) {
+    TRY(job_send(job, home, request_new("unpublished"), &reply));
+    FOR_ITEMS(file, json_object_get(reply, "files")) {
         g_autofree char *path = text_in(file, "path");
-        if (!path || !path_within(path, location.inside))
+        if (!path || !path_within(path, home->inside))
             continue;
-        const char *name = path + strlen(location.inside);
-        g_autofree char *source = g_build_filename(mountpoint, name, NULL);
+        const char *name = path + strlen(home->inside);
+        g_autofree char *source = g_build_filename(home->existing, name, NULL);
         g_autofree char *target = g_build_filename(directory, name, NULL);
         struct error *error = copy_out(source, target);
-        ++*(error ? failed : copied);
+        ++*(error ? &count->failed : &count->copied);
         log_error(LOG_ERR, error);
     }
-    return *location.inside ? NULL : copy_set_aside(job, &location, directory, copied, failed);
+    TRY(*home->inside ? NULL : copy_set_aside(job, directory, count));
+    /* The state directory is deleted next, and a file's own flush does not cover its name. */
+    AUTO_CLOSE int fd = open(directory, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 && syncfs(fd) ? error_system(errno, "flush %s", directory) : NULL;
 }

@@ -4,6 +4,10 @@
 
 #include "ops/job.h"
 
-/* No file is overwritten. One that cannot be copied is logged and counted. */
-struct error *salvage(const struct job *job, const char *mountpoint, const char *directory,
-                      size_t *copied, size_t *failed);
+struct salvaged {
+    size_t copied, failed;
+};
+
+/* From the mountpoint that is the job's home. No file is overwritten, and the copies survive a
+ * power cut. One that cannot be copied is logged and counted. */
+struct error *salvage(const struct job *job, const char *directory, struct salvaged *count);

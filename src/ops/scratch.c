@@ -8,15 +8,13 @@
 #include "journal/footprint.h"
 #include "journal/places.h"
 #include "journal/record.h"
-#include "ops/message.h"
 #include "publish/sweeper.h"
 
 void spots_add(json_t *spots, const char *directory, const char *name)
 {
-    json_t *spot = json_object();
+    json_t *spot = list_add(spots);
     field_put_text(spot, "directory", directory);
     field_put_text(spot, "name", name);
-    json_array_append_new(spots, spot);
 }
 
 GHashTable *spots_directories(json_t *spots)
@@ -48,8 +46,7 @@ struct error *scratch_footprint(const struct task *task, const char *path, json_
 {
     struct journal *journal = task->journal;
     struct record_head head;
-    json_t *list = json_array();
-    json_object_set_new(facts, "spots", list);
+    json_t *list = put_list(facts, "spots");
     journal_enter(journal);
     record_head_get(journal, 0, &head);
     g_autofree char *original = original_of(journal, path);
@@ -95,10 +92,9 @@ struct error *scratch_new(const struct task *task, const char *path, json_t *spo
         return error_new(ERROR_USAGE, "the request has no valid scratch name");
     if (task->views)
         TRY(check_spots(task, path, spots));
-    struct scratch *scratch = *result = g_new(struct scratch, 1);
-    *scratch = (struct scratch){task, json_incref(spots), g_strdup(name),
-                                g_ptr_array_new_with_free_func(g_free),
-                                .found = g_new0(bool, json_array_size(spots))};
+    struct scratch *scratch = *result =
+        NEW(struct scratch, task, json_incref(spots), g_strdup(name),
+            g_ptr_array_new_with_free_func(g_free), .found = g_new0(bool, json_array_size(spots)));
     for (size_t i = 0; i < json_array_size(spots); i++) {
         g_autofree char *directory = text_in(json_array_get(spots, i), "directory");
         g_ptr_array_add(scratch->keys, path_join(directory ? directory : "", name));

@@ -3,8 +3,6 @@
  * in it counts. */
 #pragma once
 
-#include <jansson.h>
-
 #include "ops/task.h"
 
 void spots_add(json_t *spots, const char *directory, const char *name);

@@ -1,6 +1,7 @@
 #include "ops/summary.h"
 
 #include "base/clock.h"
+#include "base/scope.h"
 #include "base/text.h"
 #include "journal/queries.h"
 #include "ops/views.h"
@@ -70,11 +71,9 @@ static struct tally *count_in(GHashTable *table, const char *key, const struct e
     if (!tally && g_hash_table_size(table) >= MOST_ACTORS)
         return NULL;
     if (!tally) {
-        tally = g_new(struct tally, 1);
-        *tally = (struct tally){.name = text_printable(command_of(event)),
-                                .example = text_printable(event->path ? event->path : ""),
-                                .uid = event->has_actor ? (int64_t)event->actor.uid : -1,
-                                .first = event->time};
+        tally = NEW(struct tally, .name = text_printable(command_of(event)),
+                    .example = text_printable(event->path ? event->path : ""),
+                    .uid = event->has_actor ? (int64_t)event->actor.uid : -1, .first = event->time);
         g_hash_table_insert(table, g_strdup(key), tally);
     }
     tally->last = event->time;
@@ -141,10 +140,8 @@ static void take_in(void *context, const struct event *event)
 
 static json_t *encode_counts(const int64_t counts[EFFECTS])
 {
-    json_t *list = json_array();
-    for (int effect = 0; effect < EFFECTS; effect++)
-        json_array_append_new(list, json_integer(counts[effect]));
-    return list;
+    return json_pack("[IIIII]", counts[ADDED], counts[OVERWRITTEN], counts[DELETED],
+                     counts[RENAMED], counts[OTHER]);
 }
 
 static json_t *encode_busiest(GPtrArray *tallies)

@@ -4,14 +4,23 @@
 
 #include "base/text.h"
 #include "journal/record.h"
-#include "ops/views.h"
 
 #define WAITING_INTERVAL (500 * MILLISECOND)
 
+struct error *observer_check(const struct task_observer *observer)
+{
+    return observer && observer->check ? observer->check(observer->context) : NULL;
+}
+
+struct error *observer_tell(const struct task_observer *observer, const char *key, json_t *value)
+{
+    json_auto_t *message = json_pack("{so}", key, value);
+    return observer ? observer->tell(observer->context, json_incref(message)) : NULL;
+}
+
 struct error *task_check(const struct task *task)
 {
-    if (task->observer)
-        TRY(task->observer->check(task->observer->context));
+    TRY(observer_check(task->observer));
     return clock_steady() < task->deadline ? NULL : error_new(ERROR_TIMED_OUT, "the time is up");
 }
 
@@ -82,7 +91,7 @@ struct error *task_announce(const struct task *task, struct operation *operation
     journal_enter(task->journal);
     operation->id = operation->id ? operation->id : journal_new_id(task->journal);
     TRY(journal_leave(task->journal, NULL));
-    return task->observer ? task->observer->announce(task->observer->context, operation->id) : NULL;
+    return observer_tell(task->observer, "announced", json_integer(operation->id));
 }
 
 struct error *task_conclude(const struct task *task, const struct operation *operation, int64_t *id)

@@ -6,16 +6,24 @@
 
 #include "fs/fs.h"
 #include "journal/operations.h"
+#include "ops/message.h"
+#include "ops/views.h"
 #include "publish/publisher.h"
 
 /* An exception to the rule on callbacks: only whoever has asked knows whether to go on waiting, and
  * must hear of a change before it is made. An error from any of these ends the task. */
 struct task_observer {
-    struct error *(*check)(void *context);               /* may be called from several threads */
+    struct error *(*check)(void *context); /* NULL to go on; may be called from several threads */
     struct error *(*waiting)(void *context, bool first); /* for the store; twice a second */
-    struct error *(*announce)(void *context, int64_t id);
+    /* Takes an interim message: "progress" with a status, a "row" of a long answer, or the id that
+     * is "announced". After an error, no answer reaches whoever has asked. */
+    struct error *(*tell)(void *context, json_t *message);
     void *context;
 };
+
+/* The observer may be NULL. The second takes the value. */
+struct error *observer_check(const struct task_observer *observer);
+struct error *observer_tell(const struct task_observer *observer, const char *key, json_t *value);
 
 struct task {
     struct store *store;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "journal/queries.h"
 #include "journal/tree.h"
 #include "journal/unrecorded.h"
 #include "ops/message.h"
@@ -24,7 +25,7 @@ static struct error *open_moment(struct listing *listing, const char *moment, st
     const struct history *history = listing->history;
     int64_t commit;
     TRY(moment_resolve(history->journal, moment, &commit));
-    TRY(past_open(history->journal, history->store, commit, past));
+    TRY(past_open(history->journal, history->store, commit, history->observer, past));
     listing->journal = past->journal;
     journal_enter(past->journal);
     g_autoptr(GPtrArray) parked = unrecorded_paths(past->journal, listing->top);
@@ -34,7 +35,7 @@ static struct error *open_moment(struct listing *listing, const char *moment, st
         g_autofree char *warning = g_strdup_printf(
             "%s was parked at \"%.64s\", and counts as the store had it", path, moment);
         field_put_text(row, "warning", warning);
-        history->emit(history->context, row);
+        TRY(observer_tell(history->observer, "row", row));
     }
     return NULL;
 }
@@ -51,7 +52,7 @@ static void emit_checksum(void *context, const struct file_row *file)
     json_t *row = json_object();
     field_put_text(row, "name", *rest ? rest + (*rest == '/') : path_name(file->path));
     field_put_text(row, "sha256", file->sha256);
-    listing->history->emit(listing->history->context, row);
+    error_free(observer_tell(listing->history->observer, "row", row));
 }
 
 struct error *tree_manifest(const struct history *history, const char *top, const char *moment,
@@ -123,7 +124,7 @@ static void emit_difference(const struct diff *diff, const char *path, const str
     put_readable(row, "old_sha256", hash_of(old));
     put_readable(row, "sha256", hash_of(new));
     put_readable(row, "path", path);
-    diff->listing.history->emit(diff->listing.history->context, row);
+    error_free(observer_tell(diff->listing.history->observer, "row", row));
 }
 
 static void write_old(void *context, const struct file_row *file)

@@ -14,11 +14,6 @@ bool views_show(const GPtrArray *views, const char *path)
     return false;
 }
 
-bool views_show_event(const GPtrArray *views, const struct event *event)
-{
-    return views_show(views, event->path) || views_show(views, event->to);
-}
-
 struct error *views_of(struct journal *journal, const GPtrArray *directories, GPtrArray **views)
 {
     if (views_show(directories, ""))

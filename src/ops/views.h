@@ -8,7 +8,6 @@
 
 /* The path may also start with "/", as in an event. NULL is not shown. */
 bool views_show(const GPtrArray *views, const char *path);
-bool views_show_event(const GPtrArray *views, const struct event *event);
 
 /* The directories with the clones of what lies in them, or NULL if one of them is the root. Takes
  * the journal's lock. */

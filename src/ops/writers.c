@@ -119,7 +119,7 @@ struct error *writers_check(struct tree tree, const char *name)
         g_autofree char *path = inventory_path(tree.path, item),
                         *shown_path = inventory_path(name, item);
         struct error *error =
-            inventory_is(item, "file") ? check_file(path, shown_path, &mappings) : NULL;
+            has_word(item, "type", "file") ? check_file(path, shown_path, &mappings) : NULL;
         if (error && !error_is(error, ERROR_WRITERS_UNKNOWN))
             return error;
         unknown = error_first(unknown, error);

@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/scope.h"
+#include "ops/inventory.h"
 #include "volume/nearest.h"
 
 #define SYSTEM_FILE "/etc/stagefs.conf"
@@ -92,10 +93,9 @@ static struct error *begin_volume(struct parser *parser, const char *section)
     FOR_EACH(struct named_volume, other, parser->catalog)
         if (g_str_equal(other->name, name) && g_str_equal(other->file, parser->file))
             return error_new(ERROR_USAGE, "[%s] is in this file twice: rename one", name);
-    struct named_volume *volume = g_new(struct named_volume, 1);
-    *volume = (struct named_volume){g_steal_pointer(&name), g_strdup(parser->file),
-                                    g_ptr_array_new_with_free_func(free_line)};
-    g_ptr_array_add(parser->catalog, volume);
+    g_ptr_array_add(parser->catalog,
+                    NEW(struct named_volume, g_steal_pointer(&name), g_strdup(parser->file),
+                        g_ptr_array_new_with_free_func(free_line)));
     return NULL;
 }
 
@@ -114,10 +114,8 @@ static int take_line(void *context, const char *section, const char *key, const 
         return fail(parser, error);
     parser->new_section = false;
     struct named_volume *volume = parser->catalog->pdata[parser->catalog->len - 1];
-    struct volume_line *line = g_new(struct volume_line, 1);
-    *line =
-        (struct volume_line){parser->line, g_ascii_strdown(key, -1), unquoted(value ? value : "")};
-    g_ptr_array_add(volume->lines, line);
+    g_ptr_array_add(volume->lines, NEW(struct volume_line, parser->line, g_ascii_strdown(key, -1),
+                                       unquoted(value ? value : "")));
     return 1;
 }
 
@@ -142,23 +140,17 @@ static struct error *read_file(GPtrArray *catalog, const char *file)
     return catalog_parse(catalog, file, text);
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 struct error *catalog_read(GPtrArray *catalog)
 {
     const char *chosen = g_getenv("STAGEFS_CONFIG");
     if (chosen && *chosen)
         return error_wrap(read_file(catalog, chosen), "STAGEFS_CONFIG");
     g_autofree char *folder = g_build_filename(g_get_user_config_dir(), "stagefs", NULL);
-    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
-    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(g_free);
-    for (const char *name; listing && (name = g_dir_read_name(listing));)
+    g_autoptr(GPtrArray) names = NULL, files = g_ptr_array_new_with_free_func(g_free);
+    error_free(directory_names(folder, &names));
+    FOR_EACH(char, name, names)
         if (*name != '.' && g_str_has_suffix(name, ".conf"))
             g_ptr_array_add(files, g_build_filename(folder, name, NULL));
-    g_ptr_array_sort(files, by_name);
     /* A file that root keeps to itself is no reason to stop other users. */
     if (access(SYSTEM_FILE, R_OK) == 0)
         g_ptr_array_add(files, g_strdup(SYSTEM_FILE));

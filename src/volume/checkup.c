@@ -12,20 +12,28 @@
 #define LATENCY_SAMPLES 7
 #define TOLERATED_SKEW (60 * SECOND)
 
-void checkup_say(const struct checkup *checkup, enum grade grade, const char *topic,
-                 const char *format, ...)
+struct checkup {
+    const struct config *config;
+    checkup_report *report;
+    struct store *store;
+    bool exclusive; /* the store lets only one of two writers create a record */
+};
+
+G_GNUC_PRINTF(4, 5)
+static void say(const struct checkup *checkup, enum grade grade, const char *topic,
+                const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     g_autofree char *words = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    checkup->report(checkup->context, grade, topic, words);
+    checkup->report(grade, topic, words);
 }
 
 static struct error *under(const struct checkup *checkup, const char *topic, struct error *error)
 {
     if (error)
-        checkup_say(checkup, GRADE_FAILED, topic, "%s", error->message);
+        say(checkup, GRADE_FAILED, topic, "%s", error->message);
     return error;
 }
 
@@ -33,13 +41,12 @@ static void check_fuse(const struct checkup *checkup)
 {
     g_autofree char *helper = g_find_program_in_path("fusermount3");
     if (access("/dev/fuse", R_OK | W_OK))
-        checkup_say(checkup, GRADE_WARNING, "fuse", "this user cannot mount here: /dev/fuse: %s",
-                    g_strerror(errno));
+        say(checkup, GRADE_WARNING, "fuse", "this user cannot mount here: /dev/fuse: %s",
+            g_strerror(errno));
     else if (!helper && geteuid() != 0)
-        checkup_say(checkup, GRADE_WARNING, "fuse",
-                    "fusermount3 is missing: install the package fuse3");
+        say(checkup, GRADE_WARNING, "fuse", "fusermount3 is missing: install the package fuse3");
     else
-        checkup_say(checkup, GRADE_OK, "fuse", "this user may use /dev/fuse");
+        say(checkup, GRADE_OK, "fuse", "this user may use /dev/fuse");
 }
 
 static struct error *check_login(struct checkup *checkup)
@@ -50,7 +57,7 @@ static struct error *check_login(struct checkup *checkup)
     if (config->create && !config->read_only && store_has(store, STORE_DIRECTORIES))
         error_free(store->ops->mkdir(store, ""));
     TRY(store->ops->connect(store));
-    checkup_say(checkup, GRADE_OK, "login", "%s", store->name);
+    say(checkup, GRADE_OK, "login", "%s", store->name);
     return NULL;
 }
 
@@ -62,12 +69,12 @@ static struct error *check_volume(const struct checkup *checkup)
     if (newest)
         TRY(records_read(checkup->store, newest, &record, NULL));
     if (!record)
-        checkup_say(checkup, GRADE_OK, "volume",
-                    "none yet; the first mount adopts the files that are there");
+        say(checkup, GRADE_OK, "volume",
+            "none yet; the first mount adopts the files that are there");
     else
-        checkup_say(checkup, record->head.claimed ? GRADE_NOTE : GRADE_OK, "volume",
-                    "commit %" PRId64 ", %s by %s", newest,
-                    record->head.claimed ? "being written" : "last written", record->head.holder);
+        say(checkup, record->head.claimed ? GRADE_NOTE : GRADE_OK, "volume",
+            "commit %" PRId64 ", %s by %s", newest,
+            record->head.claimed ? "being written" : "last written", record->head.holder);
     return NULL;
 }
 
@@ -87,8 +94,8 @@ static struct error *check_latency(const struct checkup *checkup, const char *ke
     }
     qsort(samples, LATENCY_SAMPLES, sizeof *samples, by_duration);
     int64_t median = samples[LATENCY_SAMPLES / 2];
-    checkup_say(checkup, GRADE_OK, "latency", "%.1f ms to look at a name (the median of %d)",
-                (double)median / MILLISECOND, LATENCY_SAMPLES);
+    say(checkup, GRADE_OK, "latency", "%.1f ms to look at a name (the median of %d)",
+        (double)median / MILLISECOND, LATENCY_SAMPLES);
     return NULL;
 }
 
@@ -99,13 +106,12 @@ static void check_clock(const struct checkup *checkup, int64_t stamped, int64_t 
     double skew = (double)stamped - (double)CLAMP(stamped, began, ended);
     g_autofree char *size = text_duration((int64_t)MIN(ABS(skew), 9e18));
     if (!stamped)
-        checkup_say(checkup, GRADE_WARNING, "clock", "the store tells no times");
+        say(checkup, GRADE_WARNING, "clock", "the store tells no times");
     else if (ABS(skew) < TOLERATED_SKEW)
-        checkup_say(checkup, GRADE_OK, "clock", "within %d s of this machine's",
-                    (int)(ABS(skew) / SECOND) + 1);
+        say(checkup, GRADE_OK, "clock", "within %d s of this machine's",
+            (int)(ABS(skew) / SECOND) + 1);
     else
-        checkup_say(
-            checkup, GRADE_WARNING, "clock",
+        say(checkup, GRADE_WARNING, "clock",
             "%s %s this machine's, so files that others put there show wrong times: set the "
             "clocks, or make the server use UTC",
             size, skew > 0 ? "ahead of" : "behind");
@@ -127,7 +133,7 @@ static struct error *check_transfer(const struct checkup *checkup, const char *k
     TRY(hash_on_store(store, key, &found));
     if (!g_str_equal(found.hex, sha256_of(bytes, sizeof bytes).hex))
         return error_new(ERROR_DAMAGED, "a file came back with other bytes: do not use this store");
-    checkup_say(checkup, GRADE_OK, "transfer", "a file came back as it was sent");
+    say(checkup, GRADE_OK, "transfer", "a file came back as it was sent");
     check_clock(checkup, item.mtime, began, ended);
     return check_latency(checkup, key);
 }
@@ -138,14 +144,13 @@ static struct error *check_modes(const struct checkup *checkup, const struct sto
     bool works;
     TRY(access_try(store, &works));
     if (!works)
-        checkup_say(checkup, store_has(store, STORE_MIRRORS_MODES) ? GRADE_WARNING : GRADE_NOTE,
-                    "modes",
-                    "the store takes none, so its own permissions decide who can read there");
+        say(checkup, store_has(store, STORE_MIRRORS_MODES) ? GRADE_WARNING : GRADE_NOTE, "modes",
+            "the store takes none, so its own permissions decide who can read there");
     else if (meta->has_mode && (meta->mode & 007))
-        checkup_say(checkup, GRADE_WARNING, "modes",
-                    "other users can read " STORE_META "; the next mount that writes closes it");
+        say(checkup, GRADE_WARNING, "modes",
+            "other users can read " STORE_META "; the next mount that writes closes it");
     else
-        checkup_say(checkup, GRADE_OK, "modes", "a scratch file could be closed to other users");
+        say(checkup, GRADE_OK, "modes", "a scratch file could be closed to other users");
     return NULL;
 }
 
@@ -159,8 +164,8 @@ static struct error *try_writing(struct checkup *checkup)
     for (size_t i = 0; i < G_N_ELEMENTS(later); i++)
         TRY(under(checkup, "rights", store_try(store, later[i])));
     checkup->exclusive = records_are_exclusive(store);
-    checkup_say(checkup, GRADE_OK, "rights", "list, read, write, %s and delete",
-                store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");
+    say(checkup, GRADE_OK, "rights", "list, read, write, %s and delete",
+        store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");
     struct error *error = under(checkup, "transfer", check_transfer(checkup, key));
     error_free(store->ops->remove(store, key));
     return error;
@@ -181,6 +186,113 @@ static struct error *check_writing(struct checkup *checkup)
     return error;
 }
 
+static const struct {
+    enum store_capability capability;
+    const char *words;
+} abilities[] = {
+    {STORE_DIRECTORIES, "renames"},
+    {STORE_RENAMES_OVER, "renames over a file"},
+    {STORE_OBJECTS, "copies on the server"},
+    {STORE_CHECKS_HASH, "checks SHA-256"},
+    {STORE_PUTS_IF, "conditional writes"},
+    {STORE_COPIES_IF, "conditional copies"},
+    {STORE_SETS_TIME, "sets times"},
+    {STORE_APPENDS, "appends"},
+    {STORE_FINISHES_IF, "conditional uploads in parts"},
+};
+
+static void tell_capabilities(const struct checkup *checkup)
+{
+    struct store *store = checkup->store;
+    g_autoptr(GString) list = g_string_new(NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(abilities); i++)
+        if (store_has(store, abilities[i].capability))
+            g_string_append_printf(list, "%s%s", list->len ? ", " : "", abilities[i].words);
+    say(checkup, GRADE_OK, "can", "%s", list->str);
+    if (store_has(store, STORE_FOLDS_CASE))
+        say(checkup, GRADE_NOTE, "names", "letter case is ignored, so twins are published escaped");
+    if (store_has(store, STORE_FOLDS_FORM))
+        say(checkup, GRADE_NOTE, "names",
+            "Unicode's spellings of a letter are one name, so twins are published escaped");
+    if (store_has(store, STORE_NEEDS_PLAIN_NAMES))
+        say(checkup, GRADE_NOTE, "names", "those with \\ : * ? \" < > | are published escaped");
+    int64_t total = 0, available = 0;
+    AUTO_ERROR *unknown = store->ops->space ? store->ops->space(store, &total, &available) : NULL;
+    g_autofree char *left = text_size(available), *size = text_size(total);
+    if (!unknown && total > 0)
+        say(checkup, GRADE_OK, "space", "%s free of %s", left, size);
+}
+
+/* A guarantee is kept whole unless there is a `limit`. */
+static void judge(const struct checkup *checkup, const char *id, const char *title,
+                  enum grade grade, const char *limit)
+{
+    say(checkup, limit ? grade : GRADE_OK, id, "%s%s%s", title, limit ? ": " : "",
+        limit ? limit : "");
+}
+
+static const char *durability_limit(const struct store *store)
+{
+    return store->ops->flush || store_has(store, STORE_OBJECTS)
+               ? NULL
+               : "the store cannot be told to flush, so a power cut there may lose what sync has "
+                 "seen";
+}
+
+static void judge_promotion(const struct checkup *checkup)
+{
+    const struct store *store = checkup->store;
+    enum verify_mode verify = checkup->config->verify;
+    if (verify == VERIFY_SIZE && !store_guards_uploads(store)) {
+        judge(checkup, "G4", "checked promotion", GRADE_WARNING,
+              "verify=size lets an upload through that this connection has damaged");
+        return;
+    }
+    bool reads = verify == VERIFY_READBACK || !store_guards_uploads(store);
+    say(checkup, GRADE_OK, "G4", "checked promotion: %s",
+        reads ? "uploads are read back"
+        : store_has(store, STORE_CHECKS_HASH)
+            ? "the store checks the hash of each upload"
+            : "nothing can damage an upload on its way, and its size is checked");
+}
+
+static const char *order_limit(const struct store *store)
+{
+    return store_has(store, STORE_DIRECTORIES) && !store_has(store, STORE_RENAMES_OVER)
+               ? "a name is missing for a moment while its file is replaced"
+               : NULL;
+}
+
+static const char *outside_limit(const struct store *store)
+{
+    if (store_has(store, STORE_DIRECTORIES))
+        return "an outside write in the very moment of ours to the same name can be lost";
+    if (!store_has(store, STORE_PUTS_IF) || !store_has(store, STORE_FINISHES_IF))
+        return "an outside write in the seconds before ours to the same name can be lost";
+    return store_has(store, STORE_COPIES_IF)
+               ? "an outside write in the seconds before we delete that name can be lost"
+               : "an outside write in the seconds before we copy onto or delete that name can be "
+                 "lost";
+}
+
+/* What the capabilities mean for the guarantees in docs/semantics.md. */
+static void tell_guarantees(const struct checkup *checkup)
+{
+    const struct store *store = checkup->store;
+    judge(checkup, "G1", "atomic namespace", GRADE_OK, NULL);
+    judge(checkup, "G2", "whole files", GRADE_OK, NULL);
+    judge(checkup, "G3", "durability", GRADE_NOTE, durability_limit(store));
+    judge_promotion(checkup);
+    judge(checkup, "G5", "order for direct readers", GRADE_NOTE, order_limit(store));
+    judge(checkup, "G6", "outside writers lose nothing", GRADE_NOTE, outside_limit(store));
+    judge(checkup, "G7", "the store is enough", GRADE_OK, NULL);
+    judge(checkup, "G8", "checked reads and history", GRADE_OK, NULL);
+    judge(checkup, "G9", "one writer", GRADE_NOTE,
+          checkup->exclusive ? NULL
+                             : "the store cannot create a record exclusively, so each is announced "
+                               "first, which costs three more requests");
+}
+
 static struct error *run_checks(struct checkup *checkup)
 {
     g_autoptr(GPtrArray) entries = NULL;
@@ -189,19 +301,19 @@ static struct error *run_checks(struct checkup *checkup)
     TRY(under(checkup, "rights", store_list(checkup->store, "", &entries)));
     TRY(under(checkup, "volume", check_volume(checkup)));
     if (checkup->config->read_only) {
-        checkup_say(checkup, GRADE_NOTE, "rights",
-                    "list; with ro, nothing that needs a write is tested");
+        say(checkup, GRADE_NOTE, "rights", "list; with ro, nothing that needs a write is tested");
         return under(checkup, "latency", check_latency(checkup, STORE_META));
     }
     TRY(check_writing(checkup));
-    checkup_capabilities(checkup);
-    checkup_guarantees(checkup);
+    tell_capabilities(checkup);
+    tell_guarantees(checkup);
     return NULL;
 }
 
-struct error *checkup_run(struct checkup *checkup)
+struct error *checkup_run(const struct config *config, checkup_report *report)
 {
-    struct error *error = run_checks(checkup);
-    g_clear_pointer(&checkup->store, store_close);
+    struct checkup checkup = {config, .report = report};
+    struct error *error = run_checks(&checkup);
+    store_close(checkup.store);
     return error;
 }

@@ -73,14 +73,14 @@ static const char ignored_options[] =
     "user|users|nouser|owner|group|comment|lazytime|nolazytime|strictatime|norelatime|diratime|"
     "silent";
 
-void config_init(struct config *config)
+struct config config_default(void)
 {
-    *config = (struct config){.refresh = 60 * SECOND,
-                              .timeout = 30 * SECOND,
-                              .drain = 30 * SECOND,
-                              .lease = 10 * SECOND,
-                              .log_level = LOG_NOTICE,
-                              .fuse_options = g_ptr_array_new_with_free_func(g_free)};
+    return (struct config){.refresh = 60 * SECOND,
+                           .timeout = 30 * SECOND,
+                           .drain = 30 * SECOND,
+                           .lease = 10 * SECOND,
+                           .log_level = LOG_NOTICE,
+                           .fuse_options = g_ptr_array_new_with_free_func(g_free)};
 }
 
 void config_clear(struct config *config)

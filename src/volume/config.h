@@ -25,7 +25,7 @@ struct config {
     GPtrArray *fuse_options;
 };
 
-void config_init(struct config *config);
+struct config config_default(void);
 void config_clear(struct config *config);
 #define AUTO_CONFIG __attribute__((cleanup(config_clear))) struct config
 
@@ -36,7 +36,7 @@ struct error *config_load(struct config *config, const char *source, const char 
 /* Whether config_load takes the word for a named volume, or has an error to report about that. */
 bool config_is_volume(const char *source);
 
-/* A flag has the value "". An unknown name gives ERROR_NOT_FOUND. */
+/* A flag has the value "". An unknown name gives ERROR_UNKNOWN_SETTING. */
 struct error *config_set(struct config *config, const char *name, const char *value);
 
 /* Takes options between commas, as after -o. A backslash makes the next character plain text. */

@@ -45,12 +45,11 @@ static void count_recent(void *count, const struct event *event)
     *(int64_t *)count += event->time > clock_wall() - RECENT;
 }
 
-static void add_notice(void *notices, const struct event *event)
+static json_t *add_notice(json_t *notices, const struct event *event)
 {
-    json_array_append_new(notices,
-                          json_pack("{so so so so}", "op", printable(event->op), "time",
-                                    time_or_null(event->time), "path", printable(event->path),
-                                    "detail", printable(event->detail)));
+    return put_packed(list_add(notices), "{so so so so}", "op", printable(event->op), "time",
+                      time_or_null(event->time), "path", printable(event->path), "detail",
+                      printable(event->detail));
 }
 
 static bool is_printable(const char *text)
@@ -103,10 +102,7 @@ static void add_with_command(void *context, const struct event *event)
     if (!views_show(list->sight->views, event->path))
         return;
     g_autofree char *command = restore_command(list->volume, list->sight, event);
-    add_notice(list->notices, event);
-    if (command)
-        json_object_set_new(json_array_get(list->notices, json_array_size(list->notices) - 1),
-                            "restore", printable(command));
+    put_readable(add_notice(list->notices, event), "restore", command);
 }
 
 static void add_if_lasting(void *context, const struct event *event)
@@ -141,8 +137,8 @@ static json_t *list_parked(struct journal *journal, const GPtrArray *views)
         if (!views_show(views, item->path))
             continue;
         g_autofree char *path = g_strconcat("/", item->path, NULL);
-        json_array_append_new(list, json_pack("{so so ss}", "path", printable(path), "cause",
-                                              printable(item->cause), "remedy", remedy(item)));
+        put_packed(list_add(list), "{so so ss}", "path", printable(path), "cause",
+                   printable(item->cause), "remedy", remedy(item));
     }
     return list;
 }
@@ -193,14 +189,13 @@ static json_t *describe_backlog(struct volume *volume, const struct record_head 
                      parked_count(journal), "since", time_or_null(since), "age", age_of(since));
 }
 
-static json_t *describe_problem(const struct publish_status *publishing, bool names)
+static void put_problem(json_t *status, const struct publish_status *publishing, bool names)
 {
     const char *problem = publishing->problem;
     int64_t since = problem ? publishing->problem_since : 0;
-    return json_pack("{so so sI sb}", "problem",
-                     printable(problem && !names ? "ask the mount's owner" : problem),
-                     "problem_since", time_or_null(since), "problem_age", age_of(since), "refused",
-                     publishing->refused);
+    put_packed(status, "{so so sI sb}", "problem",
+               printable(problem && !names ? "ask the mount's owner" : problem), "problem_since",
+               time_or_null(since), "problem_age", age_of(since), "refused", publishing->refused);
 }
 
 static json_t *describe_settings(const struct volume *volume)
@@ -237,20 +232,16 @@ struct error *volume_status(struct volume *volume, const struct sight *sight, js
                   "bytes_sent", publishing.bytes_sent, "cache", "used", cache.used, "unpublished",
                   cache.unpublished, "limit", cache.limit, "requests",
                   count_requests(volume->store), "settings", describe_settings(volume));
-    json_object_set_new(status, "writing", json_integer(writing));
-    json_object_update_new(status, describe_problem(&publishing, sight && !sight->views));
-    json_object_set_new(
-        status, "errors",
-        json_pack("{sI sI}", "error", log_count(LOG_ERR), "warning", log_count(LOG_WARNING)));
+    put_packed(status, "{sI s{sI sI}}", "writing", writing, "errors", "error", log_count(LOG_ERR),
+               "warning", log_count(LOG_WARNING));
+    put_problem(status, &publishing, sight && !sight->views);
     if (sight)
-        json_object_update_new(status, json_pack("{sI so so}", "attic_bytes", attic_bytes(journal),
-                                                 "parked", list_parked(journal, sight->views),
-                                                 "notices", list_notices(volume, sight)));
+        put_packed(status, "{sI so so}", "attic_bytes", attic_bytes(journal), "parked",
+                   list_parked(journal, sight->views), "notices", list_notices(volume, sight));
     if (sight && !sight->views)
-        json_object_update_new(status,
-                               json_pack("{so so so}", "store", printable(volume->store->name),
-                                         "mountpoint", printable(volume->config->mountpoint),
-                                         "state", printable(journal_directory(journal))));
+        put_packed(status, "{so so so}", "store", printable(volume->store->name), "mountpoint",
+                   printable(volume->config->mountpoint), "state",
+                   printable(journal_directory(journal)));
     TRY(journal_leave(journal, NULL));
     *result = json_incref(status);
     return NULL;
@@ -265,7 +256,8 @@ static void add_conflict(void *context, const struct event *event)
 {
     const struct conflicts *conflicts = context;
     if ((g_str_equal(event->op, "conflict") || g_str_equal(event->op, "lost")) &&
-        (!*conflicts->view || (event->path && path_within(event->path + 1, conflicts->view))))
+        (!*conflicts->view || (event->path && path_within(event->path + 1, conflicts->view))) &&
+        json_array_size(conflicts->notices) < MOST_LISTED)
         add_notice(conflicts->notices, event);
 }
 
@@ -275,7 +267,7 @@ static void take_conflicts(struct journal *journal, const char *view, json_t *no
     size_t before = json_array_size(notices);
     g_autofree char *mark = g_strconcat("reported", *view ? " /" : "", view, NULL);
     int64_t to_all = setting_number(journal, "reported"), to_these = setting_number(journal, mark);
-    notices_visit(journal, MAX(to_all, to_these), MOST_LISTED, add_conflict,
+    notices_visit(journal, MAX(to_all, to_these), -1, add_conflict,
                   &(struct conflicts){view, notices});
     if (json_array_size(notices) > before)
         setting_set_number(journal, mark, event_last(journal));
@@ -296,11 +288,8 @@ struct error *volume_unpublished(struct volume *volume, const GPtrArray *views, 
     g_autoptr(GArray) inodes = backlog_unpublished(volume->journal);
     for (unsigned i = 0; i < inodes->len; i++) {
         g_autofree char *path = tree_path(volume->journal, g_array_index(inodes, int64_t, i));
-        if (!views_show(views, path))
-            continue;
-        json_t *item = json_object();
-        field_put_text(item, "path", path);
-        json_array_append_new(paths, item);
+        if (views_show(views, path))
+            field_put_text(list_add(paths), "path", path);
     }
     return journal_leave(volume->journal, NULL);
 }

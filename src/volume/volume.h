@@ -1,8 +1,6 @@
 /* All the parts of one mount, put together. */
 #pragma once
 
-#include <jansson.h>
-
 #include "ops/access.h"
 #include "ops/task.h"
 #include "volume/config.h"
@@ -44,8 +42,7 @@ struct sight {
  * single files or the store's address. */
 struct error *volume_status(struct volume *volume, const struct sight *sight, json_t **status);
 
-/* Conflicts and losses in the views that no earlier call for them, or for the whole, has returned.
- */
+/* Conflicts and losses in the views that no earlier call for them or the whole has given. */
 struct error *volume_take_conflicts(struct volume *volume, const GPtrArray *views,
                                     json_t **notices);
 

@@ -60,7 +60,7 @@ struct error *__wrap_store_open(const struct store_config *config, struct store 
 static struct error *do_mount(struct job *job)
 {
     struct driver *driver = job->daemon->driver = g_new0(struct driver, 1);
-    config_init(&driver->config);
+    driver->config = config_default();
     driver->config.store.url = "memory://store";
     driver->config.mountpoint = "/no/kernel";
     driver->config.state = g_strdup(job->daemon->state);

@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
     struct config config;
-    config_init(&config);
+    config = config_default();
     AUTO_ERROR *error = config_parse(&config, text);
     if (!error && (config.cache_size < 0 || config.refresh < 0 || config.store.connections > 256))
         abort();

@@ -13,8 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(GPtrArray) catalog = catalog_new();
     error_free(catalog_parse(catalog, "file", text));
     FOR_EACH(struct named_volume, volume, catalog) {
-        AUTO_CONFIG config;
-        config_init(&config);
+        AUTO_CONFIG config = config_default();
         AUTO_ERROR *error = named_volume_apply(volume, &config);
         if (catalog_find(catalog, volume->name) != volume ||
             (!error && (!config.store.url || config.bwlimit < 0)))

@@ -6,10 +6,10 @@
  *
  * ACTION names an enum fault, or is "stall", which waits until the rule changes.
  *
- * The calls "fsync", "fdatasync" and "sync_file_range" are the system's, with a local path as their
- * key, whose end a "$" matches. They take none, fail, full and stall, and wipe, which fails and
- * turns the file's last page into zeros. "read" and "write" are those of base/io.h, and take the
- * same. "*" leaves them all out. */
+ * The calls "fsync", "fdatasync", "syncfs" and "sync_file_range" are the system's, with a local
+ * path as their key, whose end a "$" matches. They take none, fail, full and stall, and wipe, which
+ * fails and turns the file's last page into zeros. "read" and "write" are those of base/io.h, and
+ * take the same. "*" leaves them all out. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -134,6 +134,11 @@ int fsync(int fd)
 int fdatasync(int fildes)
 {
     return disk_fails("fdatasync", fildes) ? -1 : (int)syscall(SYS_fdatasync, fildes);
+}
+
+int syncfs(int fd)
+{
+    return disk_fails("syncfs", fd) ? -1 : (int)syscall(SYS_syncfs, fd);
 }
 
 /* It only starts what a flush finishes, so it may do nothing. */

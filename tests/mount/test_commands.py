@@ -174,6 +174,18 @@ def test_sync_shows_progress_on_a_terminal(faulty):
 
 
 @on_dir
+def test_a_salvage_is_not_done_until_its_names_are_flushed(faulty, tmp_path):
+    faulty.inject("fail")
+    write(faulty.path, {"d/f": b"1"})
+    (tmp_path / "rule").write_text("fail syncfs * 0")
+    words = [faulty.program, "salvage", faulty.path, tmp_path / "out"]
+    env = {"STAGEFS_FAULTS": str(tmp_path / "rule")}
+    done = subprocess.run(words, env=os.environ | env, capture_output=True, text=True)
+    one_line(done, 75, "flush")
+    assert read(tmp_path / "out") == {"d/f": b"1"}
+
+
+@on_dir
 def test_names_cannot_steer_a_terminal(faulty):
     faulty.inject("refuse", "rename", "evil")
     write(faulty.path, {"evil\x1b[2J": b"1"})

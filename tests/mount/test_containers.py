@@ -223,11 +223,35 @@ def test_a_waiting_command_ends_by_a_signal_an_unmount_or_the_daemons_death(faul
     with waiting_sync(faulty) as process:
         assert stagefs("unmount", faulty.path, "--timeout", 0.1).returncode == 75
         assert (process.wait(60), faulty.daemon.wait(60)) == (75, 75)
-    assert "control" not in os.listdir(faulty.state)
+    assert not list(faulty.state.glob("control*"))
     faulty.heal()
     with waiting_sync(faulty.start()) as process:
         faulty.kill()
         assert process.wait(60) == 75 and "without an answer" in process.stderr.read()
+
+
+def test_waiting_commands_do_not_keep_fusermount_from_unmounting(faulty):
+    words = [STAGEFS, "log", "--follow", faulty.path]
+    with waiting_sync(faulty) as process, subprocess.Popen(words, stdout=subprocess.PIPE) as log:
+        try:
+            assert log.stdout.readline()
+            assert not list(faulty.state.glob("control*"))
+            subprocess.run(["fusermount3", "-u", faulty.path], check=True)
+        finally:
+            faulty.heal()
+            log.kill()
+        assert (process.wait(60), faulty.daemon.wait(60)) == (0, 0)
+
+
+def test_a_paused_reader_of_a_past_tree_does_not_keep_the_daemon(mount):
+    write(mount.path, {f"{'d' * 200}/{'f' * 200}{i}": b"" for i in range(600)})
+    mount.sync()
+    words = [STAGEFS, "manifest", "--at", "now", mount.path]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as reader:
+        assert reader.stdout.readline()
+        mount.stop()
+        reader.stdout.read()
+        assert reader.wait(60) == 75
 
 
 def test_waiting_guests_do_not_keep_the_owner_from_unmounting(new_mount, tmp_path):

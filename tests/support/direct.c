@@ -44,11 +44,6 @@ static struct error *drop(G_GNUC_UNUSED void *context, json_t *message)
     return NULL;
 }
 
-static struct error *announce(void *context, G_GNUC_UNUSED int64_t id, json_t *message)
-{
-    return drop(context, message);
-}
-
 struct held {
     struct hold hold;
     struct request *request;
@@ -67,10 +62,10 @@ static struct error *call(struct access *access, G_GNUC_UNUSED const struct loca
     g_autoptr(GPtrArray) whole = g_ptr_array_new();
     g_ptr_array_add(whole, "");
     struct peer peer = {volume_task(volume).actor, true, whole, whole};
-    struct caller caller = {&peer, always_waits, drop, announce, NULL};
+    struct caller caller = {&peer, always_waits, drop, NULL};
     struct held held = {{release}, NULL};
     *reply = json_object();
-    if (request_is(request, "lock"))
+    if (has_word(request, "op", "lock"))
         return NULL;
     field_put_number(request, "umask", volume_task(volume).umask);
     TRY(request_serve(volume, &caller, request, *reply, &held.request));

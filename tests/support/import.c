@@ -126,7 +126,7 @@ static struct error *copy_item(const struct task *task, json_t *item, const char
         return find(task->fs, first, &linked)
                    ?: fs_link(task->fs, &task->actor, linked.entry.id, parent.entry.id,
                               path_name(to), &made.entry);
-    bool is_file = inventory_is(item, "file");
+    bool is_file = has_word(item, "type", "file");
     struct new_node what = {is_file  ? S_IFREG | 0600
                             : target ? S_IFLNK | 0777
                                      : S_IFDIR | 0700,

@@ -64,7 +64,7 @@ static void need(enum store_capability capability)
 static struct error *open_from_environment(struct store **opened)
 {
     __attribute__((cleanup(config_clear))) struct config config;
-    config_init(&config);
+    config = config_default();
     config.store.url = g_strdup(g_getenv("STAGEFS_TEST_URL") ?: "");
     g_auto(GStrv) options = g_strsplit(g_getenv("STAGEFS_TEST_OPTIONS") ?: "", ",", -1);
     for (char **option = options; *option; option++)

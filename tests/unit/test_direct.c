@@ -8,8 +8,11 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "control/requests.h"
 #include "journal/db.h"
+#include "journal/notices.h"
+#include "ops/audit.h"
 #include "ops/lock.h"
 #include "ops/promotion.h"
 #include "ops/promotion_plan.h"
@@ -45,7 +48,7 @@ static int open_volume(G_GNUC_UNUSED void **state)
 {
     work = g_dir_make_tmp("stagefs-XXXXXX", NULL);
     g_autofree char *store = at("store"), *options = g_strdup_printf("create,state=%s/state", work);
-    config_init(&config);
+    config = config_default();
     succeeds(config_load(&config, store, (const char *[]){options, NULL}));
     config.mountpoint = at("volume");
     succeeds(volume_open(&volume, &config));
@@ -112,6 +115,20 @@ static struct error *go_on(G_GNUC_UNUSED void *context)
     return NULL;
 }
 
+/* The request is JSON with single quotes, from an owner who has that one view. */
+static struct error *serve(char *view, const char *quoted, struct error *(*check)(void *))
+{
+    g_autofree char *text = g_strdelimit(g_strdup(quoted), "'", '"');
+    json_auto_t *request = json_loads(text, 0, NULL), *reply = json_object();
+    g_autoptr(GPtrArray) views = g_ptr_array_new();
+    g_ptr_array_add(views, view);
+    struct peer peer = {.is_owner = true, .visible = views, .writable = views};
+    struct request *held = NULL;
+    assert_non_null(request);
+    return request_serve(&volume, &(struct caller){.peer = &peer, .check = check}, request, reply,
+                         &held);
+}
+
 static void requests_stay_within_the_views(G_GNUC_UNUSED void **state)
 {
     static const char *const refused[] = {
@@ -129,30 +146,84 @@ static void requests_stay_within_the_views(G_GNUC_UNUSED void **state)
         "{'op':'history','what':'manifest','path':''}",
         "{'op':'history','what':'manifest'}",
         "{'op':'repair'}",
+        "{'op':'batch','about':'in','kind':'snapshot-delete','key':'one','items':[]}",
     };
     put("a", "one");
     put("b", "two");
     succeeds(promote("a", "volume/in/a"));
     succeeds(promote("b", "volume/out/b"));
-    g_autoptr(GPtrArray) views = g_ptr_array_new();
-    g_ptr_array_add(views, "in");
-    struct peer peer = {.is_owner = true, .visible = views, .writable = views};
     for (size_t i = 0; i < G_N_ELEMENTS(refused); i++) {
-        g_autofree char *text = g_strdelimit(g_strdup(refused[i]), "'", '"');
-        json_auto_t *request = json_loads(text, 0, NULL), *reply = json_object();
-        struct request *held = NULL;
-        assert_non_null(request);
-        AUTO_ERROR *error = request_serve(&volume, &(struct caller){.peer = &peer, .check = go_on},
-                                          request, reply, &held);
+        AUTO_ERROR *error = serve("in", refused[i], go_on);
         if (!error_is(error, ERROR_NOT_PERMITTED) && !error_is(error, ERROR_USAGE) &&
             !error_is(error, ERROR_BEING_MOVED))
-            fail_msg("%s: %s", text, error ? error->message : "done");
+            fail_msg("%s: %s", refused[i], error ? error->message : "done");
     }
 }
 
-static struct error *note_announcement(void *announced, int64_t id)
+static struct error *dismissed(G_GNUC_UNUSED void *context)
 {
-    *(int64_t *)announced = id;
+    return error_new(ERROR_INTERRUPTED, "dismissed");
+}
+
+static void long_requests_end_when_their_caller_is_dismissed(G_GNUC_UNUSED void **state)
+{
+    static const char *const requests[] = {
+        "{'op':'history','what':'manifest','path':'','at':'now'}",
+        "{'op':'history','what':'diff','path':'','at':'1','to':'now'}",
+        "{'op':'restore','path':'a','to':'b','at':'now'}",
+        "{'op':'audit'}",
+    };
+    put("a", "one");
+    succeeds(promote("a", "volume/a"));
+    for (size_t i = 0; i < G_N_ELEMENTS(requests); i++) {
+        AUTO_ERROR *error = serve("", requests[i], dismissed);
+        assert_string_equal(error ? error->message : requests[i], "dismissed");
+    }
+}
+
+static void a_sync_tells_a_conflict_behind_many_other_notices(G_GNUC_UNUSED void **state)
+{
+    json_auto_t *conflicts = NULL;
+    log_set_level(LOG_CRIT);
+    journal_enter(volume.journal);
+    for (int i = 0; i <= 100; i++)
+        notice_add(volume.journal, i ? "set-aside" : "conflict", 0, "a", "number %d", i);
+    succeeds(journal_leave(volume.journal, NULL));
+    succeeds(volume_take_conflicts(&volume, NULL, &conflicts));
+    assert_int_equal(json_array_size(conflicts), 1);
+}
+
+static const struct store_ops *real_ops;
+
+static struct error *get_all_but_a(struct store *store, const char *key, int64_t offset,
+                                   int64_t size, const struct store_sink *sink,
+                                   struct store_item *item)
+{
+    return g_str_equal(key, "a") ? error_plain(ERROR_ABSENT)
+                                 : real_ops->get(store, key, offset, size, sink, item);
+}
+
+static void a_listed_file_that_cannot_be_found_is_missing(G_GNUC_UNUSED void **state)
+{
+    json_auto_t *report = json_object();
+    put("a", "one");
+    succeeds(promote("a", "volume/a"));
+    struct store *store = NULL;
+    succeeds(config_open_store(&config, &store));
+    succeeds(store->ops->connect(store));
+    struct store_ops ops = *(real_ops = store->ops);
+    ops.get = get_all_but_a;
+    store->ops = &ops;
+    succeeds(audit(volume.journal, store, &(struct audit_options){.deep = true}, report));
+    store_close(store);
+    assert_string_equal(word_in(json_array_get(json_object_get(report, "findings"), 0), "what"),
+                        "missing");
+}
+
+static struct error *note_announcement(void *announced, json_t *message)
+{
+    *(int64_t *)announced = number_in(message, "announced");
+    json_decref(message);
     return NULL;
 }
 
@@ -199,6 +270,9 @@ int main(void)
         ON_A_VOLUME(a_local_tree_is_promoted),
         ON_A_VOLUME(a_source_stays_unless_its_copy_is_another_file),
         ON_A_VOLUME(requests_stay_within_the_views),
+        ON_A_VOLUME(long_requests_end_when_their_caller_is_dismissed),
+        ON_A_VOLUME(a_sync_tells_a_conflict_behind_many_other_notices),
+        ON_A_VOLUME(a_listed_file_that_cannot_be_found_is_missing),
         ON_A_VOLUME(a_snapshot_that_cannot_be_withdrawn_keeps_its_id),
         ON_A_VOLUME(a_local_name_has_one_holder),
     };

@@ -1,4 +1,4 @@
-#include "cli/utab.h"
+#include "daemon/utab.h"
 
 #include <libmount/libmount.h>
 #include <unistd.h>

@@ -1,4 +1,6 @@
-/* The commands mount, which becomes the daemon, and unmount. */
+#include "daemon/daemon.h"
+
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <malloc.h>
@@ -12,10 +14,9 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
-#include "cli/command.h"
-#include "cli/utab.h"
 #include "control/server.h"
 #include "control/unmount.h"
+#include "daemon/utab.h"
 #include "fuse/session.h"
 #include "metrics/exporter.h"
 
@@ -154,11 +155,10 @@ static struct error *run_daemon(const struct config *config, int parent)
     struct server *server = NULL;
     struct session *session = NULL;
     prepare_process();
-    struct error *error = exporter_open(config, &exporter);
-    error = error ? error : volume_open(&volume, config);
-    error = error ? error : exporter_start(exporter, &volume);
-    server = error ? NULL : server_new(&volume);
-    error = error ? error : serve(&volume, server, &session, parent);
+    struct error *error = exporter_open(config, &exporter) ?: volume_open(&volume, config);
+    error = error ?: exporter_start(exporter, &volume);
+    if (!error)
+        error = serve(&volume, server = server_new(&volume), &session, parent);
     server_stop(server);
     volume_stop(&volume, clock_steady() + RELEASE_TIME);
     exporter_close(exporter);
@@ -189,7 +189,7 @@ static struct error *run_in_background(const struct config *config)
     return error_new(ERROR_PERMANENT, "the daemon was killed while it started");
 }
 
-struct error *mount_volume(struct config *config, const char *mountpoint, bool foreground)
+struct error *daemon_mount(struct config *config, const char *mountpoint, bool foreground)
 {
     g_autofree char *usual = g_steal_pointer(&config->mountpoint);
     if (!mountpoint && !usual)
@@ -202,44 +202,4 @@ struct error *mount_volume(struct config *config, const char *mountpoint, bool f
     log_detect_journal();
     TRY(prepare_mountpoint(config->mountpoint));
     return foreground ? run_daemon(config, -1) : run_in_background(config);
-}
-
-struct error *run_mount(const struct command *command, char **words)
-{
-    gboolean foreground = FALSE;
-    g_auto(GStrv) lists = NULL, rest = NULL;
-    const GOptionEntry options[] = {{"foreground", 'f', 0, G_OPTION_ARG_NONE, &foreground,
-                                     "Stay in the foreground and log to standard error", NULL},
-                                    MOUNT_OPTIONS(lists),
-                                    {0}};
-    g_autofree char *listed = config_help();
-    g_autofree char *details = g_strconcat(STORE_HELP "\n", listed, NULL);
-    TRY(command_parse(command, words, options, details, 1, 2, &rest));
-    AUTO_CONFIG config;
-    config_init(&config);
-    TRY(config_load(&config, rest[0], (const char *const *)lists));
-    return mount_volume(&config, rest[1], foreground);
-}
-
-struct error *unmount_volume(const char *path, const char *timeout, bool leniently)
-{
-    json_auto_t *synced = NULL;
-    int64_t time;
-    struct error *error =
-        parse_timeout(timeout, &time) ?: unmount(the_client(), path, time, leniently, &synced);
-    print_notices(stderr, json_object_get(synced, "conflicts"));
-    return error;
-}
-
-struct error *run_unmount(const struct command *command, char **words)
-{
-    g_autofree char *timeout = NULL;
-    g_auto(GStrv) rest = NULL;
-    const GOptionEntry options[] = {TIMEOUT_OPTION(timeout), {0}};
-    TRY(command_parse(
-        command, words, options,
-        "Without --timeout it waits as long as the mount's drain= says, by default 30 s.\n"
-        "What is left then stays in the journal, and the next mount publishes it.\n",
-        1, 1, &rest));
-    return unmount_volume(rest[0], timeout, false);
 }

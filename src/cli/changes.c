@@ -1,0 +1,228 @@
+/* The commands of docs/transactions.md. */
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "cli/operation.h"
+#include "control/batch_text.h"
+#include "control/location.h"
+#include "ops/promotion.h"
+#include "ops/promotion_plan.h"
+#include "ops/removal.h"
+#include "ops/run.h"
+
+static struct promote_options wanted;
+static char *key, **program;
+static gboolean relative;
+
+/* --replace=HEX is the short way to say --replace-sha256. */
+static struct error *parse_promote(const struct command *command, char **typed, char ***words)
+{
+    g_auto(GStrv) spelled = g_strdupv(typed);
+    for (char **word = spelled; *word; word++) {
+        g_autofree char *brief = g_str_has_prefix(*word, "--replace=") ? *word : NULL;
+        *word = brief ? g_strconcat("--replace-sha256", strchr(brief, '='), NULL) : *word;
+    }
+    return command_parse(command, spelled, words);
+}
+
+static struct error *run_promote(char **words)
+{
+    AUTO_JOB job = {0};
+    json_auto_t *plan = NULL;
+    g_autofree char *source = location_lasting_path(words[0]),
+                    *target = location_lasting_path(words[1]);
+    struct error *error =
+        job_start(&job, NULL) ?: promotion_plan(&job, &wanted, source, target, &plan);
+    return job_report(&job,
+                      error ?: (job.no_wait ? promotion_run_detached : promotion_run)(&job, plan));
+}
+
+static struct error *run_remove(char **words)
+{
+    AUTO_JOB job = {0};
+    if (!wanted.after)
+        return error_new(ERROR_USAGE, "usage: stagefs remove FILE --after PATH");
+    g_autofree char *file = path_resolve_parent(words[0]),
+                    *copy = path_resolve_parent(wanted.after);
+    return job_report(&job, job_start(&job, NULL)
+                                ?: remove_after(&job, file, copy, wanted.assume_closed));
+}
+
+static struct error *parse_run(const struct command *command, char **typed, char ***words)
+{
+    size_t count = 0;
+    while (typed[count] && !g_str_equal(typed[count], "--"))
+        count++;
+    g_autofree char **own = memcpy(g_new0(char *, count + 1), typed, count * sizeof *typed);
+    TRY(command_parse(command, own, words));
+    program = typed + count + 1;
+    return typed[count] && *program
+               ? NULL
+               : error_new(ERROR_USAGE, "usage: stagefs run [OPTION...] %s", command->arguments);
+}
+
+static struct error *run_run(char **words)
+{
+    AUTO_JOB job = {0};
+    g_autofree char *directory = path_resolve(words[0]);
+    struct run run = {program, directory, relative, given.dry_run};
+    int status = 0;
+    struct error *error =
+        job_report(&job, job_start(&job, NULL) ?: run_in_clone(&job, &run, &status));
+    if (!status)
+        return error;
+    log_error(LOG_ERR, error);
+    fflush(stdout);
+    _exit(status);
+}
+
+/* One that lies in another bind mount is left out. */
+static void print_clone(const struct location *volume, json_t *clone, bool whole)
+{
+    g_autofree char *inside = text_in(clone, "path"),
+                    *original = location_of_path(volume, inside ? inside : ""),
+                    *directory = location_of_clone(volume, number_in(clone, "id"));
+    if (!original)
+        return;
+    field_put_text(clone, "clone", directory);
+    field_put_text(clone, "path", original);
+    g_autofree char *began = shown(clone, "began"), *path = shown(clone, "path"),
+                    *shown_directory = shown(clone, "clone");
+    if (given.json)
+        print_json(clone);
+    else if (whole)
+        printf("%" PRId64 "\t%s\t%s\t%s\n", number_in(clone, "id"), began, path, shown_directory);
+    else
+        puts(directory);
+}
+
+/* A transaction is named by its directory, or by a path on its mount and its id. */
+static struct error *identify(const char *inside, const char *number, int64_t *id)
+{
+    const char *prefix = STORE_META "/tx-";
+    if (!number && !g_str_has_prefix(inside, prefix))
+        return error_new(ERROR_USAGE,
+                         "name the directory that stagefs tx begin has printed, or add an id");
+    return parse_id(number ? number : inside + strlen(prefix), id);
+}
+
+static struct error *run_tx(char **words)
+{
+    AUTO_JOB job = {0};
+    json_auto_t *reply = NULL;
+    int64_t id = 0;
+    bool begins = g_str_equal(words[0], "begin"), aborts = g_str_equal(words[0], "abort");
+    if (begins || g_str_equal(words[0], "list")) {
+        TRY(job_start(&job, words[1]));
+        TRY(job_send(&job, &job.home,
+                     begins ? request_at("tx-begin", job.home.inside) : request_new("tx-list"),
+                     &reply));
+        if (begins)
+            print_clone(&job.home, reply, false);
+        FOR_ITEMS(clone, json_object_get(reply, "transactions"))
+            print_clone(&job.home, clone, true);
+        return NULL;
+    }
+    if (!aborts && !g_str_equal(words[0], "commit"))
+        return error_new(ERROR_USAGE, "usage: stagefs tx begin|commit|abort|list PATH [ID]");
+    struct error *error = job_start(&job, words[1]);
+    if (error)
+        return job_report(&job, error);
+    TRY(identify(job.home.inside, words[2], &id));
+    return job_report(&job, aborts ? job_send(&job, &job.home, request_about("tx-abort", id), NULL)
+                                   : transaction_merge(&job, id, NULL, given.dry_run));
+}
+
+static struct error *apply(struct job *job, const char *file)
+{
+    g_autofree char *text = NULL;
+    json_auto_t *items = NULL;
+    TRY(io_read_typed_up_to(file, BATCH_MAX_SIZE, &text));
+    TRY(batch_read_lines(text, &items));
+    json_t *request = request_at("batch", job->home.inside);
+    json_object_set(request, "items", items);
+    field_put_text(request, "key", key);
+    TRY(job_apply(job, &job->home, request));
+    return job_await(job);
+}
+
+static struct error *run_apply(char **words)
+{
+    AUTO_JOB job = {0};
+    return job_report(&job, job_start(&job, words[0]) ?: apply(&job, words[1] ? words[1] : "-"));
+}
+
+static struct error *run_wait(char **words)
+{
+    AUTO_JOB job = {0};
+    json_auto_t *operation = NULL;
+    TRY(job_start(&job, NULL));
+    TRY(parse_id(words[1], &job.id));
+    AUTO_ERROR *state = job_find(&job, words[0], &operation);
+    if (!operation)
+        return g_steal_pointer(&state);
+    return job_report(&job, error_is(state, ERROR_RETRYABLE) ? promotion_resume(&job, operation)
+                                                             : g_steal_pointer(&state));
+}
+
+#define ASSUME_CLOSED_OPTION                                                                       \
+    FLAG_OPTION("assume-closed", wanted.assume_closed,                                             \
+                "Delete a source even if the kernel will not say whether it is being written")
+
+static const GOptionEntry promote_options[] = {
+    VALUE_OPTION("sha256", wanted.sha256, "The source must have this hash", "HEX"),
+    VALUE_OPTION("size", wanted.size, "The source must have this size", "BYTES"),
+    VALUE_OPTION("mtime", wanted.mtime, "and this modification time", "TIME"),
+    VALUE_OPTION("manifest", wanted.manifest,
+                 "The tree must have just the files of this sha256sum output", "FILE"),
+    FLAG_OPTION("replace", wanted.replace, "Replace a target that has other content"),
+    VALUE_OPTION("replace-sha256", wanted.replace_sha256,
+                 "Replace the target only if it has this hash", "HEX"),
+    FLAG_OPTION("keep-source", wanted.keep, "Leave the source"),
+    ASSUME_CLOSED_OPTION,
+    VALUE_OPTION("after", wanted.after,
+                 "First wait until this path has the same content on its store", "PATH"),
+    JOB_OPTIONS,
+    {0}};
+
+static const GOptionEntry run_options[] = {
+    FLAG_OPTION("dry-run", given.dry_run, "Print what would change, and commit nothing"),
+    FLAG_OPTION("relative", relative,
+                "Use no mount namespace: only relative paths lead to the clone"),
+    JOB_OPTIONS,
+    {0}};
+
+const struct command change_commands[] = {
+    {"promote", "SOURCE TARGET", "Move a file or a tree to its final name, checked by SHA-256", 2,
+     2, run_promote,
+     "TARGET is on a stagefs mount, and SOURCE anywhere. It is safe to run again.\n",
+     promote_options, parse_promote},
+    {"remove", "FILE --after PATH", "Delete a file once a copy of it is on a store", 1, 1,
+     run_remove,
+     .options = OPTIONS(VALUE_OPTION("after", wanted.after, "The copy, on a stagefs mount", "PATH"),
+                        ASSUME_CLOSED_OPTION, WAITING_OPTIONS)},
+    {"run", "DIR -- COMMAND...", "Run a command, and keep all of its changes or none", 1, 1,
+     run_run, "The command starts in DIR and sees a private copy there.\n", run_options, parse_run},
+    {"tx", "begin|commit|abort|list PATH [ID]", "The same for scripts of many steps", 2, 3, run_tx,
+     "  clone=$(stagefs tx begin DIR)     a private copy of DIR, which outlives a restart\n"
+     "  stagefs tx commit \"$clone\"        or abort; or name it as PATH ID\n"
+     "  stagefs tx list PATH\n",
+     .options = OPTIONS(FLAG_OPTION("dry-run", given.dry_run, "Print what a commit would change"),
+                        JOB_OPTIONS)},
+    {"apply", "PATH [FILE]", "Make a batch of conditional changes, all or none", 1, 2, run_apply,
+     "FILE, or standard input, has one JSON object on each line. Paths are below PATH.\n"
+     "  {\"op\": \"present\", \"path\": \"new\", \"sha256\": \"HEX\"}\n"
+     "  {\"op\": \"absent\", \"path\": \"lock\"}\n"
+     "  {\"op\": \"mkdir\", \"path\": \"a/b\"}\n"
+     "  {\"op\": \"rename\", \"path\": \"new\", \"to\": \"a/b/c\"}     also copy and exchange\n"
+     "  {\"op\": \"remove\", \"path\": \"old\", \"recursive\": true}\n",
+     .options =
+         OPTIONS(VALUE_OPTION("key", key, "Do nothing if a batch with this key was applied", "KEY"),
+                 JOB_OPTIONS)},
+    {"wait", "PATH ID", "Wait for an operation that was started with --no-wait", 2, 2, run_wait,
+     "An operation that was interrupted goes on from where it was.\n",
+     .options = OPTIONS(WAITING_OPTIONS)},
+    {0}};
