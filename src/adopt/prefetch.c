@@ -163,7 +163,7 @@ void prefetcher_note_open(struct prefetcher *walk, const struct node *file)
     g_autoptr(GArray) versions = g_array_new(FALSE, FALSE, sizeof(int64_t));
     struct error *error = choose(walk, file, versions);
     for (unsigned i = 0; i < versions->len && !error; i++)
-        content_prefetch(walk->content, g_array_index(versions, int64_t, i), BLOCK_SIZE);
+        content_prefetch(walk->content, g_array_index(versions, int64_t, i));
     log_error(LOG_WARNING, error);
 }
 

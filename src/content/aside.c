@@ -19,7 +19,7 @@
 static char *aside_path(const struct content *content, int64_t id, const char *path)
 {
     return g_strdup_printf("%s/" SET_ASIDE "/%" PRId64 "-%.200s",
-                           journal_directory(content_journal(content)), id, path_name(path));
+                           journal_directory(content->journal), id, path_name(path));
 }
 
 static int make_parent(const char *path)
@@ -34,17 +34,19 @@ static struct error *create(const char *path, int *fd)
     return *fd < 0 ? error_system(errno, "set aside %s", path) : NULL;
 }
 
-/* Returns -1 if there is no such file. */
+/* Returns -1 if there is no such file. One that cannot be examined may hold anything. */
 static int64_t spooled_size(const struct content *content, int64_t id)
 {
     struct stat status;
-    int spool = spool_folder(content_spool(content))->fd;
-    return fstatat(spool, file_name(id).text, &status, 0) ? -1 : status.st_size;
+    int spool = spool_folder(content->spool)->fd;
+    return !fstatat(spool, file_name(id).text, &status, 0) ? status.st_size
+           : errno == ENOENT                               ? -1
+                                                           : INT64_MAX;
 }
 
 static struct error *move_from_spool(const struct content *content, int64_t id, const char *target)
 {
-    int spool = spool_folder(content_spool(content))->fd;
+    int spool = spool_folder(content->spool)->fd;
     return make_parent(target) || renameat(spool, file_name(id).text, AT_FDCWD, target)
                ? error_system(errno, "set aside %s", target)
                : NULL;
@@ -64,7 +66,7 @@ static char *describe_spilled(struct journal *journal, int64_t draft)
 
 struct error *aside_draft(struct content *content, struct draft_row *draft, const char *why)
 {
-    struct journal *journal = content_journal(content);
+    struct journal *journal = content->journal;
     g_autofree char *path = tree_path(journal, draft->ino);
     g_autofree char *target = aside_path(content, draft->id, path ? path : "");
     g_autofree char *spilled = describe_spilled(journal, draft->id);
@@ -86,7 +88,7 @@ struct error *aside_unknown(struct content *content, int64_t id)
 {
     g_autofree char *target = aside_path(content, id, "unknown");
     TRY(move_from_spool(content, id, target));
-    notice_add(content_journal(content), "set-aside", 0, "",
+    notice_add(content->journal, "set-aside", 0, "",
                "the journal has no record of a write; its bytes are at their offsets in %s",
                target);
     return NULL;
@@ -111,9 +113,9 @@ static struct error *copy_readable(struct content *content, int64_t id, const st
 static struct error *copy_version(struct content *content, const struct version *version,
                                   int64_t source, const char *path, char **result)
 {
-    journal_enter(content_journal(content));
+    journal_enter(content->journal);
     g_autoptr(GArray) layout = content_resolve(content, version->id, 0, version->size);
-    TRY(journal_leave(content_journal(content), NULL));
+    TRY(journal_leave(content->journal, NULL));
     AUTO_CLOSE int fd = -1;
     TRY(create(path, &fd));
     bool any = false;
@@ -137,13 +139,13 @@ struct error *content_set_aside_layer(struct content *content, int64_t id, const
                                       char **result)
 {
     struct version version;
-    journal_enter(content_journal(content));
-    version_get(content_journal(content), id, &version);
-    TRY(journal_leave(content_journal(content), NULL));
+    journal_enter(content->journal);
+    version_get(content->journal, id, &version);
+    TRY(journal_leave(content->journal, NULL));
     g_autofree char *path = aside_path(content, id, name);
     if (version.home != HOME_SPOOL)
         return copy_version(content, &version, id, path, result);
-    int spool = spool_folder(content_spool(content))->fd;
+    int spool = spool_folder(content->spool)->fd;
     if (make_parent(path) ||
         (linkat(spool, file_name(id).text, AT_FDCWD, path, 0) && errno != EEXIST))
         return errno == ENOENT ? NULL : error_system(errno, "set aside %s", path);
@@ -168,7 +170,7 @@ static bool copy_extent(const struct lost_files *lost, const struct extent *exte
         const void *data = g_bytes_get_region(small, 1, extent->source_start, extent->size);
         return data && pwrite(fd, data, extent->size, extent->start) == extent->size;
     }
-    AUTO_CLOSE int spooled = openat(spool_folder(content_spool(lost->content))->fd,
+    AUTO_CLOSE int spooled = openat(spool_folder(lost->content->spool)->fd,
                                     file_name(extent->source).text, O_RDONLY | O_CLOEXEC);
     off_t from = extent->source_start, to = extent->start;
     while (source.home == HOME_SPOOL && to < extent_end(extent) &&
@@ -198,7 +200,7 @@ static struct error *join_layers(const struct lost_files *lost, const struct ver
  * since others may be built on it. */
 static struct error *recover_file(const struct lost_files *lost, int64_t ino, bool second_pass)
 {
-    struct journal *journal = content_journal(lost->content);
+    struct journal *journal = lost->content->journal;
     struct node node;
     struct version version;
     g_autofree char *path = tree_path(lost->mended, ino);
@@ -232,7 +234,7 @@ struct error *aside_lost_files(struct content *content, const char *copy)
     error = journal_leave(lost.mended, error);
     layers_free(lost.layers);
     journal_close_mended(lost.mended);
-    if (syncfs(spool_folder(content_spool(content))->fd))
+    if (syncfs(spool_folder(content->spool)->fd))
         error = error_first(error, error_system(errno, "flush %s", copy));
     return error;
 }

@@ -51,8 +51,7 @@ struct claim {
 bool blocks_is_absent(struct blocks *blocks, int64_t index);
 /* Shortens the claim to the absent blocks at its start. Returns false if it gets none. */
 bool blocks_claim(struct blocks *blocks, struct claim *claim);
-/* Claims the blocks that the reader's window has come to. With none left, waits a while for that.
- */
+/* Claims the blocks that the reader's window has come to. With none left, waits a while. */
 void blocks_extend_claim(struct blocks *blocks, struct claim *claim);
 /* Takes the error, if there is one, for the readers that wait. */
 void blocks_end_claim(struct blocks *blocks, const struct claim *claim, struct error *error);

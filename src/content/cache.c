@@ -1,8 +1,8 @@
 #include "content/cache.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
+#include "content/stager.h"
 
 /* Each file takes memory, and time at start-up. */
 #define MOST_FILES 50000
@@ -21,9 +21,7 @@ struct cache_file {
 };
 
 struct cache {
-    struct journal *journal;
-    struct spool *spool;
-    struct room *room;
+    struct content *content;
     struct folder folder;
 
     pthread_mutex_t lock;
@@ -31,15 +29,6 @@ struct cache {
     GQueue by_age;    /* least recently used first */
     GQueue transient; /* the files that may have blocks in memory */
 };
-
-struct error *cache_open(struct journal *journal, struct spool *spool, struct room *room,
-                         struct cache **result)
-{
-    struct cache *cache = *result = NEW(struct cache, .journal = journal, .spool = spool,
-                                        .room = room, .lock = PTHREAD_MUTEX_INITIALIZER,
-                                        .files = g_hash_table_new(g_int64_hash, g_int64_equal));
-    return folder_open(journal_directory(journal), "cache", &cache->folder);
-}
 
 static void file_free(struct cache_file *file)
 {
@@ -57,11 +46,6 @@ void cache_close(struct cache *cache)
     g_free(cache);
 }
 
-const struct folder *cache_folder(const struct cache *cache)
-{
-    return &cache->folder;
-}
-
 static struct cache_file *find(struct cache *cache, int64_t id)
 {
     return g_hash_table_lookup(cache->files, &id);
@@ -71,7 +55,7 @@ static int64_t give_back(struct cache_file *file, int64_t bytes)
 {
     bytes = MIN(bytes, file->bytes);
     file->bytes -= bytes;
-    room_count(file->cache->room, ROOM_CACHE, -bytes);
+    room_count(file->cache->content->room, ROOM_CACHE, -bytes);
     return bytes;
 }
 
@@ -101,23 +85,37 @@ static struct cache_file *add_file(struct cache *cache, int64_t id, int64_t byte
     *file = (struct cache_file){.cache = cache, .id = id, .bytes = bytes, .link.data = file};
     g_hash_table_insert(cache->files, &file->id, file);
     g_queue_push_tail_link(&cache->by_age, &file->link);
-    room_count(cache->room, ROOM_CACHE, bytes);
+    room_count(cache->content->room, ROOM_CACHE, bytes);
     return file;
 }
 
-void cache_add(struct cache *cache, const struct folder_entry *entry)
+struct error *cache_open(struct content *content, struct cache **result)
 {
-    LOCKED(&cache->lock);
-    add_file(cache, entry->id, entry->bytes);
+    struct cache *cache = *result =
+        NEW(struct cache, .content = content, .lock = PTHREAD_MUTEX_INITIALIZER,
+            .files = g_hash_table_new(g_int64_hash, g_int64_equal));
+    g_autoptr(GArray) entries = NULL;
+    TRY(folder_open(journal_directory(content->journal), "cache", &cache->folder));
+    TRY(folder_list(&cache->folder, &entries));
+    journal_enter(content->journal);
+    for (unsigned i = 0; i < entries->len; i++) {
+        const struct folder_entry *entry = &g_array_index(entries, struct folder_entry, i);
+        struct cache_file *file = add_file(cache, entry->id, entry->bytes);
+        if (!version_get(content->journal, entry->id, &(struct version){0}) &&
+            !journal_has_failed(content->journal))
+            delete_file(file);
+    }
+    return journal_leave(content->journal, NULL);
 }
 
 void cache_take_from_spool(struct cache *cache, int64_t id)
 {
+    stager_abandon(cache->content->stager, id);
     LOCKED(&cache->lock);
-    if (!spool_has(cache->spool, id))
+    if (!spool_has(cache->content->spool, id))
         return;
     delete_file(find(cache, id));
-    int64_t bytes = spool_move_out(cache->spool, id, &cache->folder);
+    int64_t bytes = spool_remove(cache->content->spool, id, &cache->folder);
     if (bytes >= 0)
         add_file(cache, id, bytes);
 }
@@ -155,59 +153,58 @@ static void release_file(struct cache_file *file)
         file_free(file);
 }
 
-static struct cache_file *find_version(struct cache *cache, const struct version *version)
+/* Leaves *cached alone unless the version has been read before or it may `begin`. */
+static struct error *use_version(struct cache *cache, const struct version *version, bool begin,
+                                 GBytes *sums, struct cached *cached)
 {
+    LOCKED(&cache->lock);
     struct cache_file *file = find(cache, version->id);
-    if (!file || !file->blocks || blocks_size(file->blocks) == version->size)
-        return file;
-    delete_file(file); /* the piece of a draft has grown */
-    return NULL;
-}
-
-struct error *cache_use_known(struct cache *cache, const struct version *version,
-                              struct cache_file **result)
-{
-    LOCKED(&cache->lock);
-    struct cache_file *file = find_version(cache, version);
-    if (file && file->blocks)
-        TRY(use_file(file));
-    *result = file && file->blocks ? file : NULL;
-    return NULL;
-}
-
-struct error *cache_use(struct cache *cache, const struct version *version, GBytes *sums,
-                        struct cache_file **result)
-{
-    LOCKED(&cache->lock);
-    struct cache_file *file = find_version(cache, version) ?: add_file(cache, version->id, 0);
+    if (file && file->blocks && blocks_size(file->blocks) != version->size)
+        delete_file(g_steal_pointer(&file)); /* the piece of a draft has grown */
+    if (!begin && !(file && file->blocks))
+        return NULL;
+    file = file ?: add_file(cache, version->id, 0);
     TRY(use_file(file));
     if (!file->blocks)
         file->blocks = blocks_new(version->size, sums, file->bytes ? file->fd : -1);
-    *result = file;
+    *cached =
+        (struct cached){cache->content, version->id, version->size, file->blocks, file->fd, file};
     return NULL;
 }
 
-struct cache_file *cache_use_again(struct cache_file *file)
+struct error *cache_use(struct cache *cache, const struct version *version, struct cached *cached)
 {
-    LOCKED(&file->cache->lock);
-    file->users++;
-    return file;
+    struct journal *journal = cache->content->journal;
+    TRY(use_version(cache, version, false, NULL, cached));
+    if (cached->file)
+        return NULL;
+    struct version current;
+    journal_enter_briefly(journal);
+    bool exists = version_get(journal, version->id, &current);
+    g_autoptr(GBytes) sums = version_sums(journal, version->id);
+    TRY(journal_leave(journal, NULL));
+    if (!exists || current.size != version->size)
+        return error_reclassify(error_plain(ERROR_VERSION_GONE), ERROR_RETRYABLE);
+    if (spool_has(cache->content->spool, version->id)) {
+        TRY(content_flush(cache->content));
+        cache_take_from_spool(cache, version->id);
+    }
+    return use_version(cache, version, true, sums, cached);
 }
 
-void cache_release(struct cache_file *file)
+struct cached cache_use_again(const struct cached *cached)
 {
-    LOCKED(&file->cache->lock);
-    release_file(file);
+    LOCKED(&cached->file->cache->lock);
+    cached->file->users++;
+    return *cached;
 }
 
-int cache_fd(const struct cache_file *file)
+void cache_release(struct cached *cached)
 {
-    return file->fd;
-}
-
-struct blocks *cache_blocks(const struct cache_file *file)
-{
-    return file->blocks;
+    if (!cached->file)
+        return;
+    LOCKED(&cached->file->cache->lock);
+    release_file(cached->file);
 }
 
 static int64_t evict_blocks(struct cache_file *file, int64_t wanted, bool greedy)
@@ -244,20 +241,20 @@ static enum room_answer evict_and_take(struct cache *cache, enum room_use use, i
                                        bool greedy)
 {
     LOCKED(&cache->lock);
-    int64_t wanted = room_shortfall(cache->room, use, bytes);
+    int64_t wanted = room_shortfall(cache->content->room, use, bytes);
     if (wanted > 0 && evict(cache, wanted, false) < wanted && greedy)
         evict(cache, wanted, true);
-    return room_take(cache->room, use, bytes);
+    return room_take(cache->content->room, use, bytes);
 }
 
 /* Small files that the store has are cached in the journal. */
 static bool evict_small(struct cache *cache, int64_t wanted)
 {
-    journal_enter_briefly(cache->journal);
-    int64_t freed = small_evict(cache->journal, wanted);
-    struct error *error = journal_leave(cache->journal, NULL);
+    journal_enter_briefly(cache->content->journal);
+    int64_t freed = small_evict(cache->content->journal, wanted);
+    struct error *error = journal_leave(cache->content->journal, NULL);
     freed = error ? 0 : freed;
-    room_count(cache->room, ROOM_JOURNAL, -freed);
+    room_count(cache->content->room, ROOM_JOURNAL, -freed);
     log_error(LOG_WARNING, error);
     return freed > 0;
 }
@@ -338,10 +335,10 @@ static struct cache_file *use_unread(struct cache *cache, int64_t id)
 void cache_prefill(struct cache *cache, int64_t id, const void *data, size_t size, int64_t offset)
 {
     g_autoptr(spool_file_t) layer = NULL;
-    AUTO_ERROR *error = spool_use(cache->spool, id, &layer);
-    g_autoptr(cache_file_t) file = error || layer ? NULL : use_unread(cache, id);
-    if (file) {
-        error = write_file(file, data, size, offset, false);
+    AUTO_ERROR *error = spool_use(cache->content->spool, id, &layer);
+    g_auto(cached_t) unread = {.file = error || layer ? NULL : use_unread(cache, id)};
+    if (unread.file) {
+        error = write_file(unread.file, data, size, offset, false);
     } else if (layer && cache_make_room(cache, ROOM_SPOOL, (int64_t)size, false) == ROOM_FOUND) {
         spool_charge(layer, (int64_t)size);
         error = spool_write(layer, data, size, offset);

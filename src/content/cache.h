@@ -9,17 +9,10 @@
 #include "content/blocks.h"
 #include "content/spool.h"
 
-struct cache;
-struct cache_file;
-
 /* Close it even after a failure. */
-struct error *cache_open(struct journal *journal, struct spool *spool, struct room *room,
-                         struct cache **cache);
+struct error *cache_open(struct content *content, struct cache **cache);
 void cache_close(struct cache *cache);
-const struct folder *cache_folder(const struct cache *cache);
 
-/* At start-up: takes in a file of its folder. */
-void cache_add(struct cache *cache, const struct folder_entry *entry);
 /* Takes over the spool's file, if there is one. The journal must have reached the disk since it
  * noted that the store has the version. */
 void cache_take_from_spool(struct cache *cache, int64_t id);
@@ -32,22 +25,22 @@ int64_t cache_bytes(struct cache *cache, int64_t id);
 enum room_answer cache_make_room(struct cache *cache, enum room_use use, int64_t bytes,
                                  bool greedy);
 
-/* Gives the file of a version that has been read before, or NULL. */
-struct error *cache_use_known(struct cache *cache, const struct version *version,
-                              struct cache_file **file);
-/* Gives it in any case. `sums` are the version's, or NULL. */
-struct error *cache_use(struct cache *cache, const struct version *version, GBytes *sums,
-                        struct cache_file **file);
-struct cache_file *cache_use_again(struct cache_file *file);
-void cache_release(struct cache_file *file);
-typedef struct cache_file cache_file_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(cache_file_t, cache_release)
+/* One use of a version's file, during which none of this changes. */
+struct cached {
+    struct content *content;
+    int64_t version, size;
+    struct blocks *blocks;
+    int fd;
+    struct cache_file *file; /* NULL before the use begins */
+};
 
-int cache_fd(const struct cache_file *file);
-struct blocks *cache_blocks(const struct cache_file *file);
+struct error *cache_use(struct cache *cache, const struct version *version, struct cached *cached);
+struct cached cache_use_again(const struct cached *cached);
+void cache_release(struct cached *cached);
+typedef struct cached cached_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(cached_t, cache_release)
 
-/* Adds a checked block that the caller has claimed. If it keeps the buffer, it sets *data to NULL.
- */
+/* Adds a checked block that the caller has claimed. It may take *data, and leave NULL. */
 struct error *cache_put_block(struct cache_file *file, int64_t index, char **data, bool greedy);
 
 /* Keeps bytes of a version that is about to be published, if there is room, so that they need not

@@ -1,149 +1,16 @@
 #include "content/content.h"
 
 #include "base/log.h"
+#include "base/scope.h"
 #include "content/cache.h"
 #include "content/draft.h"
 #include "content/fetcher.h"
 #include "content/layers.h"
 #include "content/recover.h"
 #include "content/stager.h"
-#include "content/sweep.h"
+#include "journal/damage.h"
 #include "journal/flusher.h"
-
-struct content {
-    struct journal *journal;
-    struct store *store;
-    struct remote *remote;
-    struct content_options options;
-    struct room *room;
-    struct spool *spool;
-    struct cache *cache;
-    struct layers *layers;
-    struct fetcher *fetcher;
-    struct stager *stager;
-    struct drafts *drafts;
-    bool is_open;
-
-    atomic_bool pressed;
-};
-
-struct error *content_open(struct remote *remote, const struct content_options *options,
-                           struct content **result)
-{
-    struct journal *journal = remote->journal;
-    const char *state = journal_directory(journal);
-    struct content *content = g_new(struct content, 1);
-    *content = (struct content){.journal = journal,
-                                .store = remote->store,
-                                .remote = remote,
-                                .options = *options,
-                                .room = room_new(state, options->cache_size),
-                                .layers = layers_new(journal),
-                                .drafts = drafts_new()};
-    content->fetcher = fetcher_new(content);
-    content->stager = stager_new(content);
-    struct error *error = spool_open(state, content->room, &content->spool);
-    error = error ?: cache_open(journal, content->spool, content->room, &content->cache);
-    error = error ?: journal_start_flusher(journal) ?: content_recover(content);
-    error = error ?: sweep_spool(content);
-    if (error) {
-        content_close(content);
-        return error;
-    }
-    content->is_open = true;
-    *result = content;
-    return NULL;
-}
-
-void content_stop_fetching(struct content *content)
-{
-    g_clear_pointer(&content->fetcher, fetcher_free);
-}
-
-void content_close(struct content *content)
-{
-    if (!content)
-        return;
-    content_stop_fetching(content);
-    stager_free(content->stager);
-    drafts_free(content->drafts);
-    if (content->is_open) {
-        journal_enter(content->journal);
-        small_note_total(content->journal, room_used(content->room, ROOM_JOURNAL));
-        log_error(LOG_WARNING, journal_leave(content->journal, NULL));
-    }
-    g_clear_pointer(&content->cache, cache_close);
-    spool_close(content->spool);
-    layers_free(content->layers);
-    room_free(content->room);
-    g_free(content);
-}
-
-struct journal *content_journal(const struct content *content)
-{
-    return content->journal;
-}
-
-struct store *content_store(const struct content *content)
-{
-    return content->store;
-}
-
-struct room *content_room(const struct content *content)
-{
-    return content->room;
-}
-
-struct spool *content_spool(const struct content *content)
-{
-    return content->spool;
-}
-
-struct cache *content_cache(const struct content *content)
-{
-    return content->cache;
-}
-
-struct fetcher *content_fetcher(const struct content *content)
-{
-    return content->fetcher;
-}
-
-struct stager *content_stager(const struct content *content)
-{
-    return content->stager;
-}
-
-struct drafts *content_drafts(const struct content *content)
-{
-    return content->drafts;
-}
-
-const struct content_options *content_options(const struct content *content)
-{
-    return &content->options;
-}
-
-struct remote *content_remote(const struct content *content)
-{
-    return content->remote;
-}
-
-void content_press(struct content *content)
-{
-    content->pressed = true;
-    wakeup_signal(remote_wakeup(content->remote));
-}
-
-bool content_is_pressed(const struct content *content)
-{
-    return content->pressed;
-}
-
-bool content_take_pressure(struct content *content)
-{
-    return atomic_exchange(&content->pressed, false);
-}
+#include "journal/places.h"
 
 GArray *content_resolve(struct content *content, int64_t version, int64_t start, int64_t size)
 {
@@ -172,24 +39,109 @@ struct error *content_flush(struct content *content)
     return journal_sync(content->journal);
 }
 
-void content_note_progress(struct content *content)
+/* Notes which spool files are retired, and which are only a cache by now. */
+static void sort_spool(struct content *content, GArray *retired, GArray *published)
 {
-    room_note_progress(content->room);
+    struct journal *journal = content->journal;
+    g_autoptr(GArray) listed = retired_list(journal), spooled = spool_ids(content->spool);
+    for (unsigned i = 0; i < listed->len; i++) {
+        int64_t id = g_array_index(listed, int64_t, i);
+        if (spool_has(content->spool, id))
+            g_array_append_val(retired, id);
+        else
+            retired_delete(journal, id);
+    }
+    for (unsigned i = 0; i < spooled->len; i++) {
+        struct version version;
+        if (version_get(journal, g_array_index(spooled, int64_t, i), &version) &&
+            version.home == HOME_STORE && version_has_place(journal, version.id))
+            g_array_append_val(published, version.id);
+    }
 }
 
-int64_t content_last_progress(const struct content *content)
+/* A file leaves the spool only on evidence: a row that says that it is retired, or that the store
+ * has it. A power cut must not undo that row, so the journal is flushed first. */
+static struct error *sweep_spool(struct content *content)
 {
-    return room_last_progress(content->room);
+    g_autoptr(GArray) retired = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_autoptr(GArray) published = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    journal_enter(content->journal);
+    if (!journal_is_corrupt(content->journal))
+        sort_spool(content, retired, published);
+    TRY(journal_leave(content->journal, NULL));
+    if (retired->len == 0 && published->len == 0)
+        return NULL;
+    TRY(content_flush(content));
+    for (unsigned i = 0; i < retired->len; i++) {
+        stager_abandon(content->stager, g_array_index(retired, int64_t, i));
+        spool_remove(content->spool, g_array_index(retired, int64_t, i), NULL);
+    }
+    for (unsigned i = 0; i < published->len; i++)
+        cache_take_from_spool(content->cache, g_array_index(published, int64_t, i));
+    content_note_progress(content);
+    return NULL;
 }
 
-void content_guard_cache(struct content *content, bool guard)
+/* In a corrupt journal, that nothing refers to a version proves nothing. */
+struct error *content_sweep(struct content *content)
 {
-    room_guard_cache(content->room, guard);
+    struct journal *journal = content->journal;
+    g_autoptr(GArray) deleted = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    journal_enter(journal);
+    int64_t freed = journal_is_corrupt(journal) ? 0 : versions_delete_garbage(journal, deleted);
+    for (unsigned i = 0; i < deleted->len; i++)
+        if (spool_has(content->spool, g_array_index(deleted, int64_t, i)))
+            retired_add(journal, g_array_index(deleted, int64_t, i));
+    TRY(journal_leave(journal, NULL));
+    room_count(content->room, ROOM_JOURNAL, -freed);
+    for (unsigned i = 0; i < deleted->len; i++)
+        cache_delete(content->cache, g_array_index(deleted, int64_t, i));
+    if (deleted->len > 0)
+        content_note_progress(content);
+    return sweep_spool(content);
 }
 
-struct content_usage content_usage(struct content *content)
+static void content_free(struct content *content)
 {
-    int64_t spooled = room_used(content->room, ROOM_SPOOL);
-    int64_t others = room_used(content->room, ROOM_CACHE) + room_used(content->room, ROOM_JOURNAL);
-    return (struct content_usage){spooled + others, spooled, content->options.cache_size};
+    content_stop_fetching(content);
+    stager_free(content->stager);
+    drafts_free(content->drafts);
+    g_clear_pointer(&content->cache, cache_close);
+    spool_close(content->spool);
+    layers_free(content->layers);
+    g_free(content->fetcher);
+    g_free(content->room);
+    g_free(content);
+}
+
+struct error *content_open(struct remote *remote, const struct content_options *options,
+                           struct content **result)
+{
+    struct journal *journal = remote->journal;
+    const char *state = journal_directory(journal);
+    struct content *content =
+        NEW(struct content, .journal = journal, .store = remote->store, .remote = remote,
+            .options = *options, .room = room_new(state, options->cache_size),
+            .layers = layers_new(journal), .drafts = drafts_new());
+    content->fetcher = fetcher_new(content->store);
+    content->stager = stager_new(content);
+    struct error *error = spool_open(state, content->room, &content->spool);
+    error = error ?: journal_start_flusher(journal) ?: content_recover(content);
+    error = error ?: cache_open(content, &content->cache) ?: sweep_spool(content);
+    if (error)
+        content_free(content);
+    else
+        *result = content;
+    return error;
+}
+
+void content_close(struct content *content)
+{
+    if (!content)
+        return;
+    content_stop_fetching(content);
+    journal_enter(content->journal);
+    small_note_total(content->journal, room_used(content->room, ROOM_JOURNAL));
+    log_error(LOG_WARNING, journal_leave(content->journal, NULL));
+    content_free(content);
 }

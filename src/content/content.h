@@ -20,7 +20,21 @@ struct content_options {
     bool refuse_outside; /* a file that was changed on the store counts as damaged */
 };
 
-struct content;
+/* None of this changes while it is open. The modules are for this directory only. */
+struct content {
+    struct journal *journal;
+    struct store *store;
+    struct remote *remote;
+    struct content_options options;
+
+    struct room *room;
+    struct spool *spool;
+    struct cache *cache;
+    struct layers *layers;
+    struct fetcher *fetcher;
+    struct stager *stager;
+    struct drafts *drafts;
+};
 
 /* Starts the journal's flusher, and sets aside interrupted writes and whatever else the journal
  * does not account for. */
@@ -40,8 +54,8 @@ bool content_take_pressure(struct content *content);
 struct error *content_read(struct content *content, int64_t version, void *buffer, size_t size,
                            int64_t offset);
 
-/* Starts to fetch the beginning of a version. Returns the number of bytes asked for. */
-int64_t content_prefetch(struct content *content, int64_t version, int64_t most);
+/* Starts to fetch a version's first block. */
+void content_prefetch(struct content *content, int64_t version);
 
 enum content_location {
     CONTENT_CACHED, /* it is published, and all of it is here too */
@@ -113,16 +127,3 @@ struct content_usage {
 struct content_usage content_usage(struct content *content);
 
 struct store_item item_of_place(const struct place *place);
-
-/* For the modules of this directory: what the content was opened with, and each other. */
-struct journal *content_journal(const struct content *content);
-struct store *content_store(const struct content *content);
-struct room *content_room(const struct content *content);
-struct spool *content_spool(const struct content *content);
-struct cache *content_cache(const struct content *content);
-struct fetcher *content_fetcher(const struct content *content);
-struct stager *content_stager(const struct content *content);
-struct drafts *content_drafts(const struct content *content);
-const struct content_options *content_options(const struct content *content);
-struct remote *content_remote(const struct content *content);
-void content_press(struct content *content);

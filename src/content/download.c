@@ -3,29 +3,26 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/pool.h"
 #include "base/scope.h"
-#include "content/rewrite.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
-#include "journal/events.h"
 #include "journal/notices.h"
 #include "journal/tree.h"
+#include "store/clock.h"
 #include "store/stamp.h"
 
 #define LOOK_PATIENCE (2 * SECOND)
+#define SHORT_WAIT (2 * FINE_TICK)
 
 struct fetch {
-    struct content *content;
     struct journal *journal;
     struct store *store;
-    int64_t version, size;
-    struct cache_file *file;
-    struct blocks *blocks;
+    struct cached cached;
     struct claim *claim;
-    int64_t awaited; /* a block that a reader waits for, or -1 */
+    int64_t awaited;
     GBytes *sums;
     char *buffer;
     size_t filled;
@@ -38,7 +35,13 @@ struct fetch {
     struct store_item seen;
     bool confirmed;
     bool needs_look, needs_second_read;
-    struct look *look; /* one that got no answer in time */
+
+    /* A look has a thread of its own, since the download holds a connection and cannot wait long.
+     */
+    struct pool *looker;
+    struct wakeup answered;
+    struct store_item found;
+    struct error *look_error;
 };
 
 static struct error *moving(const struct fetch *fetch)
@@ -86,14 +89,14 @@ static struct error *confirm_source(struct fetch *fetch, const struct store_item
 
 static void learn_hashes(const struct fetch *fetch)
 {
-    g_autoptr(hasher_t) hasher = blocks_hash(fetch->blocks, cache_fd(fetch->file));
+    g_autoptr(hasher_t) hasher = blocks_hash(fetch->cached.blocks, fetch->cached.fd);
     if (!hasher)
         return;
     struct sha256 sha256 = hasher_sha256(hasher);
     g_autoptr(GBytes) sums = hasher_sums(hasher);
     journal_enter_briefly(fetch->journal);
-    version_set_hashes(fetch->journal, fetch->version, &sha256, sums);
-    g_autoptr(GPtrArray) places = places_of_version(fetch->journal, fetch->version);
+    version_set_hashes(fetch->journal, fetch->cached.version, &sha256, sums);
+    g_autoptr(GPtrArray) places = places_of_version(fetch->journal, fetch->cached.version);
     FOR_EACH(struct place, place, places)
         if (place->ino)
             dirty_mark(fetch->journal, place->ino);
@@ -107,7 +110,7 @@ static struct error *store_block(struct fetch *fetch)
         return error_new(ERROR_DAMAGED,
                          "the block at byte %" PRId64 " of %s on the store fails its checksum",
                          index * BLOCK_SIZE, fetch->place->path);
-    TRY(cache_put_block(fetch->file, index, &fetch->buffer, index == fetch->awaited));
+    TRY(cache_put_block(fetch->cached.file, index, &fetch->buffer, index == fetch->awaited));
     fetch->buffer = fetch->buffer ?: g_malloc(BLOCK_SIZE);
     fetch->filled = 0;
     fetch->claim->next++;
@@ -128,7 +131,7 @@ static struct error *release_held(struct fetch *fetch, const struct store_item *
     while (!error && fetch->held.length) {
         g_free(fetch->buffer);
         fetch->buffer = g_queue_pop_head(&fetch->held);
-        fetch->filled = block_length(fetch->size, fetch->claim->next);
+        fetch->filled = block_length(fetch->cached.size, fetch->claim->next);
         error = store_block(fetch);
     }
     g_queue_clear_full(&fetch->held, g_free);
@@ -137,33 +140,50 @@ static struct error *release_held(struct fetch *fetch, const struct store_item *
 
 static struct error *look_after_download(struct fetch *fetch)
 {
-    struct store *store = fetch->store;
     struct store_item found;
     if (fetch->held.length == 0)
         return NULL;
-    if (fetch->needs_second_read)
-        TRY(rewrite_read_again(store, fetch->key, fetch->held.head->data, fetch->place->size));
-    TRY(store_look(store, fetch->key, &found));
+    if (fetch->needs_second_read) {
+        g_autoptr(GBytes) first = g_bytes_new_static(fetch->held.head->data, fetch->place->size);
+        g_autoptr(GBytes) second = NULL;
+        TRY(store_get_bytes(fetch->store, fetch->key, fetch->place->size, &second));
+        if (!g_bytes_equal(first, second))
+            return error_new(ERROR_RETRYABLE, "%s is being written on the store", fetch->key);
+    }
+    TRY(store_look(fetch->store, fetch->key, &found));
     return release_held(fetch, &found);
+}
+
+static void run_look(void *argument)
+{
+    struct fetch *fetch = argument;
+    fetch->look_error = store_look(fetch->store, fetch->key, &fetch->found);
+    wakeup_signal(&fetch->answered);
+}
+
+static struct error *end_look(struct fetch *fetch)
+{
+    g_clear_pointer(&fetch->looker, pool_free);
+    return g_steal_pointer(&fetch->look_error);
 }
 
 /* The server may allow no second connection. Then the download must end, and free its own. */
 static struct error *look_during_download(struct fetch *fetch)
 {
-    struct store_item found;
-    fetch->look = look_begin(fetch->store, fetch->key);
-    if (!look_await(fetch->look, clock_steady() + LOOK_PATIENCE)) {
-        blocks_learn(fetch->blocks, FACT_NO_SECOND_CONNECTION);
+    fetch->answered = (struct wakeup)WAKEUP_INITIALIZER;
+    fetch->looker = pool_new(1);
+    pool_submit(fetch->looker, run_look, fetch, false);
+    if (!wakeup_wait(&fetch->answered, clock_steady() + LOOK_PATIENCE)) {
+        blocks_learn(fetch->cached.blocks, FACT_NO_SECOND_CONNECTION);
         return error_new(ERROR_RETRYABLE, "there is no connection to check %s", fetch->key);
     }
-    TRY(look_end(g_steal_pointer(&fetch->look), &found));
-    return release_held(fetch, &found);
+    return end_look(fetch) ?: release_held(fetch, &fetch->found);
 }
 
 static struct error *hold_block(struct fetch *fetch)
 {
     g_queue_push_tail(&fetch->held, fetch->buffer);
-    fetch->buffer = g_malloc(block_length(fetch->size, 0));
+    fetch->buffer = g_malloc(block_length(fetch->cached.size, 0));
     fetch->filled = 0;
     bool is_due = fetch->held.length >= MOST_HELD || arriving_block(fetch) == fetch->claim->end;
     return fetch->claim->last_end && is_due ? look_during_download(fetch) : NULL;
@@ -176,38 +196,59 @@ static struct error *receive(void *context, const void *data, size_t size)
         TRY(confirm_source(fetch, &fetch->seen));
     fetch->confirmed = true;
     while (size > 0 && arriving_block(fetch) < fetch->claim->end) {
-        size_t whole = block_length(fetch->size, arriving_block(fetch));
+        size_t whole = block_length(fetch->cached.size, arriving_block(fetch));
         size_t length = MIN(size, whole - fetch->filled);
         memcpy(fetch->buffer + fetch->filled, data, length);
         fetch->filled += length;
         data = (const char *)data + length;
         size -= length;
-        blocks_note_reached(fetch->blocks, arriving_block(fetch), fetch->filled);
+        blocks_note_reached(fetch->cached.blocks, arriving_block(fetch), fetch->filled);
         if (fetch->filled < whole)
             continue;
         TRY(fetch->needs_look ? hold_block(fetch) : store_block(fetch));
         if (fetch->claim->last_end)
-            blocks_extend_claim(fetch->blocks, fetch->claim);
+            blocks_extend_claim(fetch->cached.blocks, fetch->claim);
     }
     return fetch->claim->last_end && size > 0 ? error_plain(ERROR_CANCELLED) : NULL;
+}
+
+/* A look shows a rewrite in place by its new stamp, but only once the tick of the old one is over.
+ * A file of one block does not wait long for that: the result is false, and it is read twice. */
+static bool await_tick(struct store *store, const struct place *place, struct blocks *blocks)
+{
+    struct store_item item = item_of_place(place);
+    int64_t rest =
+        blocks_know(blocks, FACT_STAMP_RESTED) ? 0 : stamp_time_to_rest(store, &item, place->noted);
+    if (blocks_size(blocks) <= BLOCK_SIZE &&
+        (rest > SHORT_WAIT || stamp_tick(store, &item) == TICK_UNKNOWN))
+        return false;
+    for (int64_t end = clock_steady() + rest;
+         rest > 0 && !blocks_know(blocks, FACT_STAMP_RESTED) && !store->cancelled;
+         rest = end - clock_steady()) {
+        blocks_note_progress(blocks);
+        clock_sleep(MIN(rest, SHORT_WAIT));
+    }
+    blocks_learn(blocks, FACT_STAMP_RESTED);
+    return true;
 }
 
 static struct error *download(struct fetch *fetch, const char *key)
 {
     struct store *store = fetch->store;
     int64_t start = fetch->claim->next * BLOCK_SIZE;
-    int64_t size = MIN(fetch->claim->end * BLOCK_SIZE, fetch->size) - start;
+    int64_t size = MIN(fetch->claim->end * BLOCK_SIZE, fetch->cached.size) - start;
     fetch->filled = 0;
     fetch->confirmed = false;
     fetch->key = key;
-    fetch->needs_look = !fetch->sums && rewrite_is_possible(store, fetch->place);
+    /* One download of an object is of one version, and nobody else writes below STORE_META. */
+    fetch->needs_look = !fetch->sums && !store_has(store, STORE_OBJECTS) &&
+                        !path_within(fetch->place->path, STORE_META);
     fetch->needs_second_read =
-        fetch->needs_look && !rewrite_await_tick(store, fetch->place, fetch->blocks);
+        fetch->needs_look && !await_tick(store, fetch->place, fetch->cached.blocks);
     AUTO_ERROR *error = store->ops->get(
         store, key, fetch->place->pack_offset + start, fetch->claim->last_end ? -1 : size,
         &(struct store_sink){receive, fetch}, fetch->sums ? NULL : &fetch->seen);
-    if (fetch->look)
-        error_free(look_end(g_steal_pointer(&fetch->look), &(struct store_item){0}));
+    error_free(end_look(fetch));
     struct error *unconfirmed = look_after_download(fetch);
     g_queue_clear_full(&fetch->held, g_free);
     TRY(unconfirmed);
@@ -271,9 +312,9 @@ static GPtrArray *possible_keys(const GPtrArray *expected, const struct place *p
 /* Tries the version's place of the given rank. Sets *last unless there are more. */
 static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
 {
-    g_autoptr(GPtrArray) expected = remote_expected_steps(content_remote(fetch->content));
+    g_autoptr(GPtrArray) expected = remote_expected_steps(fetch->cached.content->remote);
     journal_enter_briefly(fetch->journal);
-    g_autoptr(GPtrArray) places = places_with_content(fetch->journal, fetch->version);
+    g_autoptr(GPtrArray) places = places_with_content(fetch->journal, fetch->cached.version);
     fetch->place = rank < places->len ? places->pdata[rank] : NULL;
     *last = rank + 1 >= places->len;
     if (!fetch->place || fetch->place->kind == PLACE_UPLOAD)
@@ -316,10 +357,10 @@ static struct error *try_places(struct fetch *fetch)
 static void report_damage(struct fetch *fetch, const struct error *error)
 {
     struct journal *journal = fetch->journal;
-    if (blocks_learn(fetch->blocks, FACT_DAMAGE_REPORTED))
+    if (blocks_learn(fetch->cached.blocks, FACT_DAMAGE_REPORTED))
         return;
     journal_enter_briefly(journal);
-    g_autoptr(GPtrArray) places = places_of_version(journal, fetch->version);
+    g_autoptr(GPtrArray) places = places_of_version(journal, fetch->cached.version);
     g_autofree char *path =
         places->len ? tree_path(journal, ((struct place *)places->pdata[0])->ino) : NULL;
     notice_add(journal, "damage", 0, path ? path : "", "%s; restore the file from another copy",
@@ -332,37 +373,31 @@ static struct error *fetch_blocks(struct fetch *fetch)
     struct error *error = try_places(fetch);
     if (is_misplaced(error) || error_is(error, ERROR_DAMAGED)) {
         error_free(error);
-        error = remote_confirm_volume(content_remote(fetch->content), false);
-        if (error) {
+        error = remote_confirm_volume(fetch->cached.content->remote, false);
+        if (error)
             return error_recode(error, ERROR_RETRYABLE);
-        }
         /* A follower has caught up, or the store's disk may just have come back. */
         error = try_places(fetch);
     }
     if (is_misplaced(error))
-        error_recode(error, content_options(fetch->content)->refuse_outside ? ERROR_DAMAGED
-                                                                            : ERROR_SOURCE_CHANGED);
+        error_recode(error, fetch->cached.content->options.refuse_outside ? ERROR_DAMAGED
+                                                                          : ERROR_SOURCE_CHANGED);
     if (error_is(error, ERROR_DAMAGED))
         report_damage(fetch, error);
     return error;
 }
 
-struct error *download_claim(struct content *content, int64_t version, struct cache_file *file,
-                             struct claim *claim, bool urgent)
+struct error *download_run(struct download *download)
 {
-    struct blocks *blocks = cache_blocks(file);
-    g_autoptr(GBytes) sums = blocks_sums(blocks);
-    struct fetch fetch = {.content = content,
-                          .journal = content_journal(content),
-                          .store = content_store(content),
-                          .version = version,
-                          .size = blocks_size(blocks),
-                          .file = file,
-                          .blocks = blocks,
-                          .claim = claim,
-                          .awaited = urgent ? claim->next : -1,
-                          .sums = sums,
-                          .buffer = g_malloc(block_length(blocks_size(blocks), 0))};
+    struct cached cached = download->cached;
+    g_autoptr(GBytes) sums = blocks_sums(cached.blocks);
+    struct fetch fetch = {cached.content->journal,
+                          cached.content->store,
+                          cached,
+                          &download->claim,
+                          download->awaited,
+                          sums,
+                          .buffer = g_malloc(block_length(cached.size, 0))};
     struct error *error = fetch_blocks(&fetch);
     g_free(fetch.buffer);
     return error;

@@ -4,11 +4,15 @@
 #pragma once
 
 #include "content/cache.h"
-#include "content/content.h"
 
 /* Blocks without checksums wait in memory for the look, which so many of them share. */
 #define MOST_HELD 8
 
-/* Advances the claim. `urgent` says that a reader waits for its first block. */
-struct error *download_claim(struct content *content, int64_t version, struct cache_file *file,
-                             struct claim *claim, bool urgent);
+struct download {
+    struct cached cached;
+    struct claim claim;
+    int64_t awaited; /* a block that a reader waits for, or -1 */
+};
+
+/* Advances the claim. */
+struct error *download_run(struct download *download);

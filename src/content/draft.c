@@ -1,13 +1,11 @@
 #include "content/draft.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "content/aside.h"
 #include "content/cache.h"
-#include "content/seal.h"
 #include "content/spill.h"
 #include "content/stager.h"
 
@@ -43,7 +41,7 @@ struct draft {
     bool flushed;          /* since its last write */
     struct hasher *hasher; /* NULL once a write has come out of order */
     struct spill *spill;   /* NULL until it first spills */
-    struct seal *seal;     /* while it is sealing */
+    struct seal_rows rows; /* while it is sealing */
 };
 
 struct drafts {
@@ -96,17 +94,14 @@ static struct error *await_open(struct draft *draft)
 
 struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, int64_t size)
 {
-    struct journal *journal = content_journal(content);
-    struct drafts *drafts = content_drafts(content);
-    struct draft *draft = g_new(struct draft, 1);
-    *draft =
-        (struct draft){.content = content,
-                       .link.data = draft,
-                       .size = size,
-                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .moved = PTHREAD_COND_INITIALIZER,
-                       .overlay = {journal_new_id(journal), size ? base : 0, size, layout_new()},
-                       .hasher = size ? NULL : hasher_new(true)};
+    struct journal *journal = content->journal;
+    struct drafts *drafts = content->drafts;
+    struct draft *draft =
+        NEW(struct draft, .content = content, .size = size, .lock = PTHREAD_MUTEX_INITIALIZER,
+            .moved = PTHREAD_COND_INITIALIZER,
+            .overlay = {journal_new_id(journal), size ? base : 0, size, layout_new()},
+            .hasher = size ? NULL : hasher_new(true));
+    draft->link.data = draft;
     reference_take(journal, REFERENCE_DRAFT, draft->overlay.id, draft->overlay.base);
     draft_row_put(journal, &(struct draft_row){draft->overlay.id, ino, NULL});
     LOCKED(&drafts->lock);
@@ -170,7 +165,7 @@ static bool begin_spill(struct draft *draft, int64_t at_least)
 /* Prefers the draft with the most bytes in the spool. */
 static struct draft *choose_spill(struct draft *own, int64_t at_least)
 {
-    struct drafts *drafts = content_drafts(own->content);
+    struct drafts *drafts = own->content->drafts;
     LOCKED(&drafts->lock);
     struct draft *largest = own;
     for (const GList *link = drafts->all.head; link; link = link->next)
@@ -184,7 +179,7 @@ static bool run_spill(struct draft *draft)
     GArray *extents = NULL;
     struct error *error = spill_run(draft->spill, &extents);
     bool damaged = error_is(error, ERROR_DAMAGED);
-    content_drafts(draft->content)->damaged_spills += damaged;
+    draft->content->drafts->damaged_spills += damaged;
     log_error(damaged ? LOG_WARNING : LOG_INFO, error);
     LOCKED(&draft->lock);
     if (extents) {
@@ -198,8 +193,8 @@ static bool run_spill(struct draft *draft)
 /* Sealed content leaves by being published. Only what open files hold has to be spilled. */
 static bool spill_something(struct draft *own, bool desperate)
 {
-    int64_t at_least = desperate ? 1 : content_options(own->content)->cache_size / 8;
-    if (!remote_holds_claim(content_remote(own->content)))
+    int64_t at_least = desperate ? 1 : own->content->options.cache_size / 8;
+    if (!remote_holds_claim(own->content->remote))
         return false;
     struct draft *chosen = choose_spill(own, at_least);
     return (chosen && run_spill(chosen)) ||
@@ -208,10 +203,10 @@ static bool spill_something(struct draft *own, bool desperate)
 
 static struct error *no_room(const struct content *content, enum room_answer answer)
 {
-    g_autofree char *limit = text_size(content_options(content)->cache_size);
+    g_autofree char *limit = text_size(content->options.cache_size);
     if (answer == ROOM_DISK_FULL)
         return error_new(ERROR_SPOOL_FULL, "the disk of %s is full",
-                         journal_directory(content_journal(content)));
+                         journal_directory(content->journal));
     return error_new(ERROR_SPOOL_FULL,
                      "unpublished content fills cache_size (%s) and the store takes none: see "
                      "stagefs status",
@@ -221,15 +216,15 @@ static struct error *no_room(const struct content *content, enum room_answer ans
 static struct error *take_room(struct draft *draft, int64_t bytes)
 {
     struct content *content = draft->content;
-    const struct drafts *drafts = content_drafts(content);
+    const struct drafts *drafts = content->drafts;
     struct patience patience = {0};
     unsigned damaged_before = drafts->damaged_spills;
     enum room_answer answer;
-    while ((answer = cache_make_room(content_cache(content), ROOM_SPOOL, bytes, true))) {
+    while ((answer = cache_make_room(content->cache, ROOM_SPOOL, bytes, true))) {
         blocking_begins();
         /* A full disk is seldom ours to mend, so it gets less time. */
         patience.limit =
-            MIN(content_options(content)->patience, answer == ROOM_DISK_FULL ? 3 * SECOND : NEVER);
+            MIN(content->options.patience, answer == ROOM_DISK_FULL ? 3 * SECOND : NEVER);
         if (drafts->damaged_spills - damaged_before < MOST_DAMAGED_SPILLS || !patience.progress)
             patience.progress =
                 MAX(patience.progress ?: clock_steady(), content_last_progress(content));
@@ -241,7 +236,7 @@ static struct error *take_room(struct draft *draft, int64_t bytes)
             return error_is(error, ERROR_INTERRUPTED)
                        ? error
                        : error_first(no_room(content, answer), error);
-        room_await(content_room(content), patience_next_check());
+        room_await(content->room, patience_next_check());
     }
     return NULL;
 }
@@ -252,7 +247,7 @@ static struct error *take_room(struct draft *draft, int64_t bytes)
 static void lose_order(struct draft *draft)
 {
     g_clear_pointer(&draft->hasher, hasher_free);
-    stager_abandon(content_stager(draft->content), draft->overlay.id);
+    stager_abandon(draft->content->stager, draft->overlay.id);
 }
 
 struct writing {
@@ -277,11 +272,10 @@ static struct error *write_in_order(struct writing *writing)
     struct draft *draft = writing->draft;
     int64_t end = writing->offset + (int64_t)writing->size;
     TRY(writing->size >= 128 * KIB
-            ? pool_for(content_drafts(draft->content)->hashers, 2, write_or_hash, writing)
+            ? pool_for(draft->content->drafts->hashers, 2, write_or_hash, writing)
             : (write_or_hash(writing, 0) ?: write_or_hash(writing, 1)));
     if (writing->offset / STREAM_STEP != end / STREAM_STEP && draft->own_bytes == writing->offset)
-        stager_offer(content_stager(draft->content), draft->overlay.id,
-                     end / STREAM_STEP * STREAM_STEP);
+        stager_offer(draft->content->stager, draft->overlay.id, end / STREAM_STEP * STREAM_STEP);
     return NULL;
 }
 
@@ -293,7 +287,7 @@ static struct error *write_bytes(struct writing *writing)
     LOCKED(&draft->lock);
     TRY(await_open(draft));
     if (!overlay->file)
-        TRY(spool_create(content_spool(draft->content), overlay->id,
+        TRY(spool_create(draft->content->spool, overlay->id,
                          !overlay->base && offset == 0 && size <= SMALL_SIZE, &overlay->file));
     draft->flushed = false;
     bool in_order = draft->hasher && offset == hasher_size(draft->hasher);
@@ -316,7 +310,7 @@ struct error *draft_write(struct draft *draft, const void *data, size_t size, in
     TRY(take_room(draft, (int64_t)size));
     struct error *error = write_bytes(&(struct writing){draft, data, size, offset});
     if (error)
-        room_count(content_room(draft->content), ROOM_SPOOL, -(int64_t)size);
+        room_count(draft->content->room, ROOM_SPOOL, -(int64_t)size);
     return error;
 }
 
@@ -364,7 +358,7 @@ static bool is_on_disk(const struct draft *draft)
     return draft->own_bytes <= SMALL_SIZE || draft->flushed;
 }
 
-static struct error *flush(struct draft *draft, bool if_checkable)
+struct error *draft_flush(struct draft *draft, bool if_checkable)
 {
     pthread_mutex_lock(&draft->lock);
     struct error *error = draft->state == DRAFT_SEALING ? check_file(draft) : await_open(draft);
@@ -375,16 +369,6 @@ static struct error *flush(struct draft *draft, bool if_checkable)
     TRY(spool_flush(draft->overlay.file));
     draft->flushed = true;
     return NULL;
-}
-
-struct error *draft_flush(struct draft *draft)
-{
-    return flush(draft, true);
-}
-
-struct error *draft_flush_unless_checkable(struct draft *draft)
-{
-    return flush(draft, false);
 }
 
 static struct error *begin_seal(struct draft *draft)
@@ -400,13 +384,12 @@ static struct error *begin_seal(struct draft *draft)
 struct error *draft_prepare_seal(struct draft *draft, bool *on_disk)
 {
     TRY(begin_seal(draft));
-    TRY(flush(draft, !on_disk));
+    TRY(draft_flush(draft, !on_disk));
     if (on_disk)
         *on_disk = is_on_disk(draft);
     for (int attempt = 1;; attempt++) {
-        g_clear_pointer(&draft->seal, seal_free);
-        struct error *error = seal_prepare(content_journal(draft->content), &draft->overlay,
-                                           draft->size, draft->hasher, &draft->seal);
+        struct error *error = seal_prepare(draft->content->journal, &draft->overlay, draft->size,
+                                           draft->hasher, &draft->rows);
         if (!error_is(error, ERROR_IO))
             return error;
         if (attempt == MOST_FAILED_READS)
@@ -417,19 +400,19 @@ struct error *draft_prepare_seal(struct draft *draft, bool *on_disk)
 
 struct version draft_seal(struct draft *draft)
 {
-    struct journal *journal = content_journal(draft->content);
+    struct journal *journal = draft->content->journal;
     g_assert(draft->state == DRAFT_SEALING);
     draft_row_delete(journal, draft->overlay.id);
     if (draft->overlay.base)
         references_drop(journal, REFERENCE_DRAFT, draft->overlay.id);
     if (draft->spill)
         extents_replace(journal, draft->overlay.id, NULL);
-    return seal_record(journal, draft->seal);
+    return seal_record(journal, &draft->overlay, &draft->rows);
 }
 
 static void end(struct draft *draft)
 {
-    struct drafts *drafts = content_drafts(draft->content);
+    struct drafts *drafts = draft->content->drafts;
     pthread_mutex_lock(&drafts->lock);
     g_queue_unlink(&drafts->all, &draft->link);
     pthread_mutex_unlock(&drafts->lock);
@@ -440,16 +423,15 @@ static void end(struct draft *draft)
 
 static void draft_free(struct draft *draft, bool keep_file)
 {
-    struct content *content = draft->content;
     struct overlay *overlay = &draft->overlay;
     if (overlay->file && keep_file) {
         log_error(LOG_WARNING, spool_leave_slot(overlay->file));
     } else if (overlay->file) {
-        stager_abandon(content_stager(content), overlay->id);
-        spool_delete(content_spool(content), overlay->id);
+        stager_abandon(draft->content->stager, overlay->id);
+        spool_remove(draft->content->spool, overlay->id, NULL);
     }
     g_clear_pointer(&overlay->file, spool_release);
-    g_clear_pointer(&draft->seal, seal_free);
+    seal_rows_clear(&draft->rows);
     g_clear_pointer(&draft->spill, spill_free);
     hasher_free(draft->hasher);
     g_array_unref(overlay->extents);
@@ -459,43 +441,38 @@ static void draft_free(struct draft *draft, bool keep_file)
 void draft_finish(struct draft *draft)
 {
     end(draft);
-    room_count(content_room(draft->content), ROOM_JOURNAL, seal_journal_bytes(draft->seal));
+    if (draft->rows.small)
+        room_count(draft->content->room, ROOM_JOURNAL,
+                   (int64_t)g_bytes_get_size(draft->rows.small));
     if (!is_on_disk(draft))
         spool_hold_open(draft->overlay.file);
-    draft_free(draft, seal_uses_spool(draft->seal));
+    draft_free(draft, draft->rows.version.home == HOME_SPOOL);
 }
 
 struct error *draft_set_aside(struct draft *draft, int64_t ino)
 {
     struct draft_row row = {draft->overlay.id, ino, NULL};
     TRY(draft->overlay.file ? spool_leave_slot(draft->overlay.file) : NULL);
-    struct error *error = aside_draft(draft->content, &row, "a write could not be completed");
+    TRY(aside_draft(draft->content, &row, "a write could not be completed"));
+    if (row.set_aside || !journal_has_failed(draft->content->journal))
+        spool_remove(draft->content->spool, row.id, NULL);
     g_free(row.set_aside);
-    return error;
+    return NULL;
 }
 
 /* The file goes before the row: without that, a start-up would set it aside. */
-static void discard(struct draft *draft, bool keep_file, bool keep_row)
+void draft_discard(struct draft *draft, bool set_aside)
 {
-    struct journal *journal = content_journal(draft->content);
+    struct journal *journal = draft->content->journal;
     int64_t id = draft->overlay.id;
     end(draft);
-    draft_free(draft, keep_file);
+    stager_abandon(draft->content->stager, id);
+    draft_free(draft, set_aside);
     journal_enter_briefly(journal);
     references_drop(journal, REFERENCE_DRAFT, id);
-    if (!keep_row) {
+    if (!set_aside) {
         extents_replace(journal, id, NULL);
         draft_row_delete(journal, id);
     }
     log_error(LOG_WARNING, journal_leave(journal, NULL));
-}
-
-void draft_discard(struct draft *draft, bool set_aside)
-{
-    discard(draft, set_aside, set_aside);
-}
-
-void draft_give_up(struct draft *draft)
-{
-    discard(draft, false, true);
 }

@@ -30,11 +30,10 @@ void draft_punch(struct draft *draft, int64_t offset, int64_t size);
 struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t offset,
                          GArray **rest);
 
-/* Brings the draft's bytes to the disk, unless they will ride in the journal. Once that has failed,
- * the draft can be neither written nor sealed. */
-struct error *draft_flush(struct draft *draft);
-/* The same, unless checksums could prove the bytes after a crash. */
-struct error *draft_flush_unless_checkable(struct draft *draft);
+/* Brings the draft's bytes to the disk, unless they will ride in the journal. If checksums could
+ * prove them after a crash, it does so only `if_checkable`. Once it has failed, the draft can be
+ * neither written nor sealed. */
+struct error *draft_flush(struct draft *draft, bool if_checkable);
 
 /* Sealing takes three steps, and after a failure it may begin again. If this gives false in
  * *on_disk, nothing may name the version before content_flush_versions. With NULL it flushes. */
@@ -46,8 +45,5 @@ void draft_finish(struct draft *draft);
 
 /* Drops it with its bytes, or with `set_aside` leaves them for the next start to find. */
 void draft_discard(struct draft *draft, bool set_aside);
-
-/* For a draft that cannot be sealed. The first, in a transaction, sets its bytes aside now. The
- * second frees it once that has committed. */
+/* In a transaction, for a draft that cannot be sealed: sets its bytes aside now. */
 struct error *draft_set_aside(struct draft *draft, int64_t ino);
-void draft_give_up(struct draft *draft);

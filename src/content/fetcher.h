@@ -5,9 +5,8 @@
 
 #include "content/content.h"
 
-struct fetcher *fetcher_new(struct content *content);
-/* Waits for the downloads that are running. */
-void fetcher_free(struct fetcher *fetcher);
+/* Free it with g_free, after content_stop_fetching. */
+struct fetcher *fetcher_new(const struct store *store);
 
-struct error *fetcher_read(struct fetcher *fetcher, const struct version *version, void *buffer,
+struct error *fetcher_read(struct content *content, const struct version *version, void *buffer,
                            size_t size, int64_t offset);

@@ -15,15 +15,15 @@ static struct error *hash_all(struct content *content, const struct version *ver
 {
     g_autofree char *data = g_malloc0(CLAMP(version->size, 1, BLOCK_SIZE));
     bool keep = !version->whole && version->size > SMALL_SIZE &&
-                version->size <= content_options(content)->cache_size / 4;
+                version->size <= content->options.cache_size / 4;
     for (int64_t block = 0; block < block_count(version->size); block++) {
         size_t length = block_length(version->size, block);
-        if (content_store(content)->cancelled)
+        if (content->store->cancelled)
             return error_plain(ERROR_INTERRUPTED);
         TRY(content_read(content, version->id, data, length, block * BLOCK_SIZE));
         hasher_add(hasher, data, length);
         if (keep && !is_zeros(data, length))
-            cache_prefill(content_cache(content), version->id, data, length, block * BLOCK_SIZE);
+            cache_prefill(content->cache, version->id, data, length, block * BLOCK_SIZE);
         content_note_progress(content);
     }
     return NULL;
@@ -32,7 +32,7 @@ static struct error *hash_all(struct content *content, const struct version *ver
 struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
                                   GBytes **sums)
 {
-    struct journal *journal = content_journal(content);
+    struct journal *journal = content->journal;
     journal_enter_briefly(journal);
     bool exists = version_get(journal, id, version);
     *sums = version_sums(journal, id);
@@ -60,6 +60,6 @@ struct error *content_fingerprint_remote(struct content *content, int64_t id)
     if (location != CONTENT_REMOTE)
         return NULL;
     struct error *error = content_fingerprint(content, id, &version, &sums);
-    cache_delete(content_cache(content), id);
+    cache_delete(content->cache, id);
     return error;
 }

@@ -6,6 +6,8 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+#include "base/scope.h"
+
 struct hasher {
     EVP_MD_CTX *sha256;
     XXH3_state_t *block;
@@ -15,9 +17,8 @@ struct hasher {
 
 struct hasher *hasher_new(bool with_sha256)
 {
-    struct hasher *hasher = g_new(struct hasher, 1);
-    *hasher = (struct hasher){with_sha256 ? sha256_begin() : NULL, XXH3_createState(),
-                              g_byte_array_new(), 0};
+    struct hasher *hasher = NEW(struct hasher, with_sha256 ? sha256_begin() : NULL,
+                                XXH3_createState(), g_byte_array_new(), 0);
     if (XXH3_64bits_reset(hasher->block) != XXH_OK)
         g_error("out of memory");
     return hasher;

@@ -6,20 +6,14 @@
 
 struct layers {
     struct journal *journal;
-    pthread_mutex_t lock;
     GHashTable *layouts; /* of the versions that were resolved last */
     int64_t epoch;
 };
 
-static void free_layout(void *layout)
-{
-    g_array_unref(layout);
-}
-
 struct layers *layers_new(struct journal *journal)
 {
-    return NEW(struct layers, journal, PTHREAD_MUTEX_INITIALIZER,
-               g_hash_table_new_full(NULL, NULL, NULL, free_layout), 0);
+    return NEW(struct layers, journal,
+               g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref), 0);
 }
 
 void layers_free(struct layers *layers)
@@ -70,12 +64,8 @@ GArray *layers_resolve(struct layers *layers, int64_t id, int64_t start, int64_t
     struct version version;
     if (!version_get(layers->journal, id, &version))
         return NULL;
-    if (version.whole) {
-        GArray *slice = layout_new();
-        layout_paint(slice, (struct extent){start, size, id, start});
-        return slice;
-    }
-    LOCKED(&layers->lock);
+    if (version.whole)
+        return layout_of(id, start, size);
     if (layers->epoch != versions_epoch(layers->journal) ||
         g_hash_table_size(layers->layouts) > MAX_LAYOUTS)
         g_hash_table_remove_all(layers->layouts);
@@ -87,5 +77,7 @@ GArray *layers_resolve(struct layers *layers, int64_t id, int64_t start, int64_t
         if (journal_has_failed(layers->journal))
             layers->epoch = -1; /* rows may be missing from it */
     }
-    return layout_slice(layout, start, size);
+    GArray *slice = layout_of(0, start, size);
+    layout_paint_range(slice, layout, start, size);
+    return slice;
 }

@@ -1,5 +1,5 @@
 /* Works out from a version's bases and extents where each of its bytes comes from, and remembers
- * that for a few versions. Any thread calls it, in a transaction. Its lock is a leaf. */
+ * that for a few versions. Any thread calls it, in a transaction, whose lock guards it. */
 #pragma once
 
 #include "content/layout.h"

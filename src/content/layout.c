@@ -67,33 +67,26 @@ void layout_truncate(GArray *layout, int64_t size)
     g_array_set_size(layout, split(layout, size));
 }
 
-GArray *layout_cut(const GArray *layout, int64_t start, int64_t size)
+GArray *layout_of(int64_t source, int64_t start, int64_t size)
 {
-    GArray *cut = layout_new();
-    int64_t end = start + size;
-    for (unsigned i = find(layout, start); i < layout->len && layout_at(layout, i)->start < end;
-         i++) {
-        struct extent part = clip(layout_at(layout, i), start, end);
-        g_array_append_val(cut, part);
-    }
-    return cut;
+    GArray *layout = layout_new();
+    layout_paint(layout, (struct extent){start, size, source, source ? start : 0});
+    return layout;
 }
 
-GArray *layout_slice(const GArray *layout, int64_t start, int64_t size)
+void layout_paint_range(GArray *layout, const GArray *from, int64_t start, int64_t size)
 {
-    g_autoptr(GArray) cut = layout_cut(layout, start, size);
-    GArray *slice = layout_new();
-    layout_paint(slice, (struct extent){.start = start, .size = size});
-    for (unsigned i = 0; i < cut->len; i++)
-        layout_paint(slice, *layout_at(cut, i));
-    return slice;
+    int64_t end = start + size;
+    for (unsigned i = find(from, start); i < from->len && layout_at(from, i)->start < end; i++)
+        layout_paint(layout, clip(layout_at(from, i), start, end));
 }
 
 int64_t layout_count(const GArray *layout, int64_t start, int64_t size, int64_t source)
 {
-    g_autoptr(GArray) cut = layout_cut(layout, start, size);
-    int64_t count = 0;
-    for (unsigned i = 0; i < cut->len; i++)
-        count += layout_at(cut, i)->source == source ? layout_at(cut, i)->size : 0;
+    int64_t count = 0, end = start + size;
+    for (unsigned i = find(layout, start); i < layout->len && layout_at(layout, i)->start < end;
+         i++)
+        if (layout_at(layout, i)->source == source)
+            count += clip(layout_at(layout, i), start, end).size;
     return count;
 }

@@ -4,6 +4,8 @@
 #include "journal/versions.h"
 
 GArray *layout_new(void);
+/* A range that comes from the same range of `source`, or is a hole if that is 0. */
+GArray *layout_of(int64_t source, int64_t start, int64_t size);
 
 static inline struct extent *layout_at(const GArray *layout, unsigned index)
 {
@@ -23,13 +25,9 @@ static inline size_t size_within(size_t size, int64_t offset, int64_t file_size)
 
 /* Lays an extent over whatever is there. */
 void layout_paint(GArray *layout, struct extent extent);
+/* The same for what another layout has in a range. */
+void layout_paint_range(GArray *layout, const GArray *from, int64_t start, int64_t size);
 void layout_truncate(GArray *layout, int64_t size);
-
-/* The parts of extents that lie in the range. */
-GArray *layout_cut(const GArray *layout, int64_t start, int64_t size);
-
-/* The same, with the gaps filled by holes. */
-GArray *layout_slice(const GArray *layout, int64_t start, int64_t size);
 
 /* How many bytes of the range come from `source`. */
 int64_t layout_count(const GArray *layout, int64_t start, int64_t size, int64_t source);

@@ -14,7 +14,7 @@ static struct error *read_spool(struct content *content, int64_t id, void *buffe
                                 int64_t offset)
 {
     g_autoptr(spool_file_t) file = NULL;
-    TRY(spool_use(content_spool(content), id, &file));
+    TRY(spool_use(content->spool, id, &file));
     return file ? spool_read(file, buffer, size, offset) : try_again();
 }
 
@@ -45,7 +45,7 @@ static struct error *read_from_journal(struct journal *journal, struct extent *e
 static struct error *read_once(struct content *content, int64_t id, char *buffer, size_t size,
                                int64_t offset, bool *gone, int64_t *epoch)
 {
-    struct journal *journal = content_journal(content);
+    struct journal *journal = content->journal;
     journal_enter_briefly(journal);
     *epoch = versions_epoch(journal);
     g_autoptr(GArray) slice = content_resolve(content, id, offset, (int64_t)size);
@@ -69,8 +69,7 @@ static struct error *read_once(struct content *content, int64_t id, char *buffer
         else if (sources[i].home == HOME_SPOOL)
             TRY(read_spool(content, extent->source, target, extent->size, extent->source_start));
         else
-            TRY(fetcher_read(content_fetcher(content), &sources[i], target, extent->size,
-                             extent->source_start));
+            TRY(fetcher_read(content, &sources[i], target, extent->size, extent->source_start));
     }
     return NULL;
 }
@@ -92,5 +91,5 @@ struct error *content_read(struct content *content, int64_t version, void *buffe
         error_free(error);
     }
     return error_new(ERROR_DAMAGED, "its file in %s/spool is missing",
-                     journal_directory(content_journal(content)));
+                     journal_directory(content->journal));
 }

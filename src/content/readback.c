@@ -15,6 +15,7 @@ struct comparison {
     char *block;
     size_t filled;
     EVP_MD_CTX *sha256;  /* unless NULL */
+    bool may_differ;     /* as a file that is being written does, in a new way each time */
     struct sha256 wrong; /* of the block that differs */
 };
 
@@ -50,8 +51,7 @@ static struct error *compare(void *context, const void *data, size_t size)
 
 static struct error *download(struct comparison *self)
 {
-    struct store *store = content_store(self->content);
-    g_autofree char *block = self->block = g_malloc(BLOCK_SIZE);
+    struct store *store = self->content->store;
     self->filled = 0;
     TRY(store->ops->get(store, self->key, self->at, self->end - self->at,
                         &(struct store_sink){compare, self}, NULL));
@@ -64,8 +64,9 @@ static struct error *download_until_sure(struct comparison *self)
     for (int reading = 0; reading < MOST_READINGS; reading++) {
         struct comparison before = *self;
         struct error *error = download(self);
-        if (!error_is(error, ERROR_DAMAGED) || self->at == self->end ||
-            (self->at == before.at && g_str_equal(self->wrong.hex, before.wrong.hex)))
+        bool again = self->at == before.at && g_str_equal(self->wrong.hex, before.wrong.hex);
+        if (!error_is(error, ERROR_DAMAGED) || self->at == self->end || again ||
+            (self->may_differ && reading > 0))
             return error;
         error_free(error);
     }
@@ -74,45 +75,33 @@ static struct error *download_until_sure(struct comparison *self)
                      self->key);
 }
 
-/* A file that is being written differs in a new way each time, and is no reason to go on. */
-static struct error *download_with_second_chance(struct comparison *self)
+static struct error *compare_range(struct comparison self, const char *sha256)
 {
-    struct error *error = download(self);
-    if (!error_is(error, ERROR_DAMAGED) || self->at == self->end)
-        return error;
-    error_free(error);
-    return download(self);
-}
-
-static struct error *compare_whole(struct comparison *self, const char *sha256,
-                                   struct error *(*read_all)(struct comparison *))
-{
-    self->sha256 = sha256 ? sha256_begin() : NULL;
-    struct error *error = read_all(self);
-    if (!error && sha256 && !g_str_equal(sha256_peek(self->sha256).hex, sha256))
-        error = error_new(ERROR_DAMAGED, "%s has another SHA-256", self->key);
-    EVP_MD_CTX_free(self->sha256);
+    self.block = g_malloc(BLOCK_SIZE);
+    self.sha256 = sha256 ? sha256_begin() : NULL;
+    struct error *error = self.at < self.end ? download_until_sure(&self) : NULL;
+    if (!error && sha256 && !g_str_equal(sha256_peek(self.sha256).hex, sha256))
+        error = error_new(ERROR_DAMAGED, "%s has another SHA-256", self.key);
+    EVP_MD_CTX_free(self.sha256);
+    g_free(self.block);
     return error;
 }
 
 struct error *read_back_blocks(struct content *content, const char *key, GBytes *sums,
                                int64_t start, int64_t end)
 {
-    return download_until_sure(&(struct comparison){
-        .content = content, .key = key, .sums = sums, .at = start, .end = end});
+    return compare_range((struct comparison){content, key, sums, .at = start, .end = end}, NULL);
 }
 
 struct error *read_back_upload(struct content *content, const char *key, GBytes *sums, int64_t size,
                                const char *sha256)
 {
-    struct comparison comparison = {.content = content, .key = key, .sums = sums, .end = size};
-    return size ? compare_whole(&comparison, sha256, download_until_sure) : NULL;
+    return compare_range((struct comparison){content, key, sums, .end = size}, sha256);
 }
 
 struct error *read_back_version(struct content *content, const char *key, GBytes *sums,
                                 const struct version *version)
 {
-    struct comparison comparison = {
-        .content = content, .key = key, .sums = sums, .end = version->size};
-    return compare_whole(&comparison, version->sha256.hex, download_with_second_chance);
+    struct comparison self = {content, key, sums, .end = version->size, .may_differ = true};
+    return compare_range(self, version->sha256.hex);
 }

@@ -57,12 +57,12 @@ bool is_same_unhashed(const struct place *place, const struct store_item *found)
 struct error *content_recognise(struct content *content, struct place *place, const char *path,
                                 const struct store_item *found)
 {
-    struct journal *journal = content_journal(content);
+    struct journal *journal = content->journal;
     struct version version;
-    bool unproven = stamp_may_hide_change(content_store(content), place, found);
+    bool unproven = stamp_may_hide_change(content->store, place, found);
     if (!unproven && !only_stamp_differs(place, found))
         return NULL;
-    enum tick tick = stamp_tick(content_store(content), found); /* before the bytes are read */
+    enum tick tick = stamp_tick(content->store, found); /* before the bytes are read */
     journal_enter_briefly(journal);
     version_get(journal, place->version, &version);
     g_autoptr(GBytes) sums = version_sums(journal, place->version);

@@ -3,48 +3,30 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "content/aside.h"
-#include "content/cache.h"
-#include "content/slots.h"
+#include "content/hasher.h"
+#include "content/spool.h"
 #include "journal/damage.h"
 #include "journal/tree.h"
-
-/* Sets *damaged if the journal has lost flushed changes since the last recovery. */
-static struct error *recover_from_damage(struct content *content, bool *damaged)
-{
-    struct journal *journal = content_journal(content);
-    journal_enter(journal);
-    g_autofree char *copy = journal_damaged_copy(journal);
-    *damaged = copy && setting_number(journal, "damage_is_new");
-    TRY(journal_leave(journal, NULL));
-    if (*damaged)
-        log_error(LOG_WARNING, error_wrap(aside_lost_files(content, copy), "recover lost files"));
-    return NULL;
-}
-
-static void remove_if_unborn(struct journal *journal, int64_t ino)
-{
-    struct node node;
-    if (node_get(journal, ino, &node) && node_is_unborn(&node))
-        tree_unlink_all(journal, ino);
-}
 
 /* A row that says that a draft's file has no name is evidence only in a journal that is whole. */
 static struct error *end_drafts(struct content *content, bool damaged)
 {
-    struct journal *journal = content_journal(content);
+    struct journal *journal = content->journal;
     g_autoptr(GPtrArray) drafts = draft_rows(journal);
     g_autoptr(GHashTable) interrupted = g_hash_table_new(g_int64_hash, g_int64_equal);
     FOR_EACH(struct draft_row, draft, drafts)
         if (!draft->set_aside)
             g_hash_table_add(interrupted, &draft->id);
     TRY(journal_end_transaction(journal, NULL));
-    slots_recover(spool_folder(content_spool(content)), damaged ? NULL : interrupted);
+    TRY(spool_recover_slots(content->spool, damaged ? NULL : interrupted));
     FOR_EACH(struct draft_row, draft, drafts) {
         if (!draft->set_aside) {
             TRY(aside_draft(content, draft, "a write was interrupted"));
             if (!draft->set_aside && !damaged)
                 retired_add(journal, draft->id);
-            remove_if_unborn(journal, draft->ino);
+            struct node node;
+            if (node_get(journal, draft->ino, &node) && node_is_unborn(&node))
+                tree_unlink_all(journal, node.ino);
         } else if (access(draft->set_aside, F_OK) != 0) {
             extents_replace(journal, draft->id, NULL);
             draft_row_delete(journal, draft->id);
@@ -56,7 +38,7 @@ static struct error *end_drafts(struct content *content, bool damaged)
 /* That no row names a file is no evidence that it is garbage: the row may be lost. */
 static struct error *take_in_spooled(struct content *content, const struct folder_entry *entry)
 {
-    struct journal *journal = content_journal(content);
+    struct journal *journal = content->journal;
     struct version version;
     bool known = version_get(journal, entry->id, &version);
     bool is_copy = known && version.home == HOME_JOURNAL && small_size(journal, entry->id) > 0;
@@ -69,38 +51,26 @@ static struct error *take_in_spooled(struct content *content, const struct folde
     TRY(journal_end_transaction(journal, NULL));
     if (!retired && (!known || version.home == HOME_JOURNAL))
         return aside_unknown(content, entry->id);
-    spool_add(content_spool(content), entry);
-    return NULL;
-}
-
-static struct error *take_in_files(struct content *content)
-{
-    struct journal *journal = content_journal(content);
-    struct cache *cache = content_cache(content);
-    g_autoptr(GArray) spooled = NULL, cached = NULL;
-    TRY(folder_list(spool_folder(content_spool(content)), &spooled));
-    TRY(folder_list(cache_folder(cache), &cached));
-    for (unsigned i = 0; i < spooled->len; i++)
-        TRY(take_in_spooled(content, &g_array_index(spooled, struct folder_entry, i)));
-    for (unsigned i = 0; i < cached->len; i++) {
-        const struct folder_entry *entry = &g_array_index(cached, struct folder_entry, i);
-        bool known = version_get(journal, entry->id, &(struct version){0});
-        TRY(journal_end_transaction(journal, NULL));
-        cache_add(cache, entry);
-        if (!known)
-            cache_delete(cache, entry->id);
-    }
-    room_count(content_room(content), ROOM_JOURNAL, small_total(journal));
+    spool_add(content->spool, entry);
     return NULL;
 }
 
 struct error *content_recover(struct content *content)
 {
-    struct journal *journal = content_journal(content);
-    bool damaged;
-    TRY(recover_from_damage(content, &damaged));
+    struct journal *journal = content->journal;
     journal_enter(journal);
-    struct error *error = end_drafts(content, damaged) ?: take_in_files(content);
+    g_autofree char *copy = journal_damaged_copy(journal);
+    bool damaged = copy && setting_number(journal, "damage_is_new"); /* since the last recovery */
+    TRY(journal_leave(journal, NULL));
+    if (damaged)
+        log_error(LOG_WARNING, error_wrap(aside_lost_files(content, copy), "recover lost files"));
+    g_autoptr(GArray) files = NULL;
+    journal_enter(journal);
+    struct error *error =
+        end_drafts(content, damaged) ?: folder_list(spool_folder(content->spool), &files);
+    for (unsigned i = 0; !error && i < files->len; i++)
+        error = take_in_spooled(content, &g_array_index(files, struct folder_entry, i));
+    room_count(content->room, ROOM_JOURNAL, small_total(journal));
     if (damaged)
         setting_set_number(journal, "damage_is_new", 0);
     return journal_leave(journal, error);
@@ -125,7 +95,7 @@ static struct error *check_and_rewrite(struct spool_file *file, int64_t size, GB
 /* Any other version was flushed before it was sealed. */
 struct error *content_check_arrival(struct content *content, int64_t id, bool *arrived)
 {
-    struct journal *journal = content_journal(content);
+    struct journal *journal = content->journal;
     struct version version;
     journal_enter(journal);
     bool checkable =
@@ -133,7 +103,7 @@ struct error *content_check_arrival(struct content *content, int64_t id, bool *a
     g_autoptr(GBytes) sums = checkable ? version_sums(journal, id) : NULL;
     TRY(journal_leave(journal, NULL));
     g_autoptr(spool_file_t) file = NULL;
-    TRY(sums ? spool_use(content_spool(content), id, &file) : NULL);
+    TRY(sums ? spool_use(content->spool, id, &file) : NULL);
     struct error *error = file ? check_and_rewrite(file, version.size, sums) : NULL;
     *arrived = !sums || (file && !error);
     log_error(LOG_INFO, error);

@@ -3,8 +3,6 @@
 #include <stdatomic.h>
 #include <sys/statvfs.h>
 
-#include "base/clock.h"
-#include "base/io.h"
 #include "base/scope.h"
 
 /* Left free for the journal, which must be able to publish and delete on a full disk. */
@@ -12,9 +10,10 @@
 #define LEAST_READERS_SHARE (2 * MIB)
 
 struct room {
-    char *directory;
+    const char *directory;
     int64_t limit;
-    atomic_llong progress;
+    atomic_llong progress; /* the steady time at which content last moved towards the store */
+    atomic_bool pressed;
 
     pthread_mutex_t lock;
     pthread_cond_t freed;
@@ -25,14 +24,8 @@ struct room {
 
 struct room *room_new(const char *directory, int64_t limit)
 {
-    return NEW(struct room, .directory = g_strdup(directory), .limit = limit,
+    return NEW(struct room, .directory = directory, .limit = limit,
                .lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER);
-}
-
-void room_free(struct room *room)
-{
-    g_free(room->directory);
-    g_free(room);
 }
 
 static int64_t missing_on_disk(struct room *room, int64_t bytes)
@@ -46,10 +39,14 @@ static int64_t missing_on_disk(struct room *room, int64_t bytes)
     return MAX(bytes - available, 0);
 }
 
+static int64_t total(const struct room *room)
+{
+    return room->used[ROOM_SPOOL] + room->used[ROOM_CACHE] + room->used[ROOM_JOURNAL];
+}
+
 static int64_t over_limit(const struct room *room, int64_t bytes)
 {
-    return room->used[ROOM_SPOOL] + room->used[ROOM_CACHE] + room->used[ROOM_JOURNAL] + bytes -
-           room->limit * (room->guards ? 2 : 1);
+    return total(room) + bytes - room->limit * (room->guards ? 2 : 1);
 }
 
 /* Writers leave a share of the limit to readers, who cannot wait for the store to catch up. */
@@ -100,18 +97,41 @@ void room_await(struct room *room, int64_t deadline)
     clock_wait(&room->freed, &room->lock, deadline);
 }
 
-void room_guard_cache(struct room *room, bool guard)
+void content_press(struct content *content)
 {
+    content->room->pressed = true;
+    wakeup_signal(remote_wakeup(content->remote));
+}
+
+bool content_is_pressed(const struct content *content)
+{
+    return content->room->pressed;
+}
+
+bool content_take_pressure(struct content *content)
+{
+    return atomic_exchange(&content->room->pressed, false);
+}
+
+void content_guard_cache(struct content *content, bool guard)
+{
+    LOCKED(&content->room->lock);
+    content->room->guards += guard ? 1 : -1;
+}
+
+void content_note_progress(struct content *content)
+{
+    content->room->progress = clock_steady();
+}
+
+int64_t content_last_progress(const struct content *content)
+{
+    return content->room->progress;
+}
+
+struct content_usage content_usage(struct content *content)
+{
+    struct room *room = content->room;
     LOCKED(&room->lock);
-    room->guards += guard ? 1 : -1;
-}
-
-void room_note_progress(struct room *room)
-{
-    room->progress = clock_steady();
-}
-
-int64_t room_last_progress(const struct room *room)
-{
-    return room->progress;
+    return (struct content_usage){total(room), room->used[ROOM_SPOOL], room->limit};
 }

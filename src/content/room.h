@@ -2,14 +2,13 @@
  * room whether the store gets on. Any thread calls it. Its lock is a leaf. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "content/content.h"
 
 enum room_use { ROOM_SPOOL, ROOM_CACHE, ROOM_JOURNAL, ROOM_USES };
 enum room_answer { ROOM_FOUND, ROOM_OVER_LIMIT, ROOM_DISK_FULL };
 
+/* It borrows the directory. Free it with g_free. */
 struct room *room_new(const char *directory, int64_t limit);
-void room_free(struct room *room);
 
 /* How much must be evicted before room_take can succeed. */
 int64_t room_shortfall(struct room *room, enum room_use use, int64_t bytes);
@@ -19,11 +18,5 @@ void room_count(struct room *room, enum room_use use, int64_t bytes);
 int64_t room_used(struct room *room, enum room_use use);
 /* Returns when room was given back, or at the steady deadline. */
 void room_await(struct room *room, int64_t deadline);
-
-/* While the cache holds last copies, the limit doubles and a full disk evicts nothing. Calls nest.
- */
-void room_guard_cache(struct room *room, bool guard);
-
-/* The steady time at which content last moved towards the store. */
-void room_note_progress(struct room *room);
-int64_t room_last_progress(const struct room *room);
+/* See content_is_pressed. */
+void content_press(struct content *content);

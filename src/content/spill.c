@@ -15,21 +15,17 @@ struct spill {
     int64_t lost;          /* a piece that an append has destroyed */
 };
 
-struct piece {
+struct upload {
     struct spill *spill;
-    int64_t id;
+    struct piece piece;
     int64_t start;   /* its size before this spill */
     GArray *extents; /* of this spill: from the piece's offsets to the spool file's */
     int64_t size, sent;
-    struct hasher *hasher;
-    char *key;
-    struct store_item stored;
 };
 
 struct spill *spill_new(struct content *content, const struct overlay *overlay)
 {
-    return NEW(struct spill, .content = content, .store = content_store(content),
-               .overlay = overlay);
+    return NEW(struct spill, .content = content, .store = content->store, .overlay = overlay);
 }
 
 void spill_free(struct spill *spill)
@@ -38,144 +34,133 @@ void spill_free(struct spill *spill)
     g_free(spill);
 }
 
-static void piece_free(void *pointer)
+static void upload_free(void *pointer)
 {
-    struct piece *piece = pointer;
-    g_array_unref(piece->extents);
-    hasher_free(piece->hasher);
-    g_free(piece->key);
-    g_free(piece);
+    struct upload *upload = pointer;
+    g_array_unref(upload->extents);
+    piece_clear(&upload->piece);
+    g_free(upload);
 }
 
-static struct piece *add_piece(struct spill *spill, GPtrArray *pieces)
+static struct upload *add_upload(struct spill *spill, GPtrArray *uploads)
 {
-    struct piece *piece = g_new0(struct piece, 1);
-    g_ptr_array_add(pieces, piece);
-    piece->spill = spill;
-    piece->extents = layout_new();
+    struct upload *upload = NEW(struct upload, spill, .extents = layout_new());
+    g_ptr_array_add(uploads, upload);
     /* If this spill fails, nobody knows how long the growing piece is; the next starts another. */
-    piece->hasher = spill->hasher ? g_steal_pointer(&spill->hasher)
-                                  : hasher_new(store_has(spill->store, STORE_CHECKS_HASH));
-    piece->start = hasher_size(piece->hasher);
-    piece->id = piece->start ? spill->growing : 0;
-    return piece;
+    upload->piece.hasher = spill->hasher ? g_steal_pointer(&spill->hasher)
+                                         : hasher_new(store_has(spill->store, STORE_CHECKS_HASH));
+    upload->start = hasher_size(upload->piece.hasher);
+    upload->piece.id = upload->start ? spill->growing : 0;
+    return upload;
 }
 
-static void divide(struct spill *spill, int64_t piece_size, GPtrArray *pieces)
+static void divide(struct spill *spill, int64_t piece_size, GPtrArray *uploads)
 {
     const struct overlay *overlay = spill->overlay;
-    struct piece *piece = NULL;
+    struct upload *upload = NULL;
     for (unsigned i = 0; i < overlay->extents->len; i++) {
         const struct extent *own = layout_at(overlay->extents, i);
         for (int64_t done = 0, size; own->source == overlay->id && done < own->size; done += size) {
-            if (!piece || piece->size == piece_size)
-                piece = add_piece(spill, pieces);
-            size = MIN(own->size - done, piece_size - piece->size);
-            struct extent part = {piece->size, size, overlay->id, own->start + done};
-            g_array_append_val(piece->extents, part);
-            piece->size += size;
+            if (!upload || upload->size == piece_size)
+                upload = add_upload(spill, uploads);
+            size = MIN(own->size - done, piece_size - upload->size);
+            struct extent part = {upload->size, size, overlay->id, own->start + done};
+            g_array_append_val(upload->extents, part);
+            upload->size += size;
         }
     }
 }
 
-static struct error *name_pieces(struct journal *journal, const GPtrArray *pieces)
-{
-    journal_enter(journal);
-    FOR_EACH(struct piece, piece, pieces) {
-        piece->id = piece->id ? piece->id : journal_new_id(journal);
-        piece->key = piece_key(journal, piece->id);
-    }
-    return journal_leave(journal, NULL);
-}
-
 static struct error *read_piece(void *context, void *buffer, size_t size, int64_t offset)
 {
-    const struct piece *piece = context;
-    g_autoptr(GArray) parts = layout_cut(piece->extents, offset, (int64_t)size);
+    const struct upload *upload = context;
+    g_autoptr(GArray) parts = layout_new();
+    layout_paint_range(parts, upload->extents, offset, (int64_t)size);
     for (unsigned i = 0; i < parts->len; i++) {
         const struct extent *part = layout_at(parts, i);
-        TRY(spool_read(piece->spill->overlay->file, (char *)buffer + part->start - offset,
+        TRY(spool_read(upload->spill->overlay->file, (char *)buffer + part->start - offset,
                        part->size, part->source_start));
     }
-    content_note_progress(piece->spill->content);
+    content_note_progress(upload->spill->content);
     return NULL;
 }
 
 static struct error *read_unsent(void *context, void *buffer, size_t size, int64_t offset)
 {
-    return read_piece(context, buffer, size, ((struct piece *)context)->sent + offset);
+    return read_piece(context, buffer, size, ((struct upload *)context)->sent + offset);
 }
 
 static struct error *read_unsent_paced(void *context, void *buffer, size_t size, int64_t offset)
 {
-    struct store *store = ((struct piece *)context)->spill->store;
+    struct store *store = ((struct upload *)context)->spill->store;
     pace_wait(&store->uploads, (int64_t)size, &store->cancelled);
     return read_unsent(context, buffer, size, offset);
 }
 
 /* After an append: what it has added, and the first block, to see that the rest is still there. */
-static struct error *read_piece_back(const struct piece *piece)
+static struct error *read_piece_back(const struct upload *upload)
 {
-    struct content *content = piece->spill->content;
-    g_autoptr(GBytes) sums = hasher_sums(piece->hasher);
-    int64_t start = piece->start / BLOCK_SIZE * BLOCK_SIZE;
-    TRY(read_back_blocks(content, piece->key, sums, start, piece->start + piece->size));
-    return start ? read_back_blocks(content, piece->key, sums, 0, BLOCK_SIZE) : NULL;
+    struct content *content = upload->spill->content;
+    g_autoptr(GBytes) sums = hasher_sums(upload->piece.hasher);
+    int64_t start = upload->start / BLOCK_SIZE * BLOCK_SIZE;
+    TRY(read_back_blocks(content, upload->piece.key, sums, start, upload->start + upload->size));
+    return start ? read_back_blocks(content, upload->piece.key, sums, 0, BLOCK_SIZE) : NULL;
 }
 
-static struct error *send_bytes(struct piece *piece, int64_t size)
+static struct error *send_bytes(struct upload *upload, int64_t size)
 {
-    struct store *store = piece->spill->store;
-    struct sha256 hash = hasher_sha256(piece->hasher);
-    int64_t start = piece->start + piece->sent;
-    bool whole = !start && size == piece->size;
+    struct store *store = upload->spill->store;
+    struct sha256 hash = hasher_sha256(upload->piece.hasher);
+    int64_t start = upload->start + upload->sent;
+    bool whole = !start && size == upload->size;
     struct store_source source = {
-        read_unsent_paced, piece, size, *hash.hex && whole ? hash.hex : NULL, 0, read_unsent};
-    TRY(start ? store->ops->append(store, piece->key, &source, &piece->stored)
-              : store->ops->put(store, piece->key, &source, NULL, &piece->stored));
-    piece->sent += size;
-    if (piece->stored.size == start + size)
+        read_unsent_paced, upload, size, *hash.hex && whole ? hash.hex : NULL, 0, read_unsent};
+    TRY(start ? store->ops->append(store, upload->piece.key, &source, &upload->piece.stored)
+              : store->ops->put(store, upload->piece.key, &source, NULL, &upload->piece.stored));
+    upload->sent += size;
+    if (upload->piece.stored.size == start + size)
         return NULL;
-    return error_new(ERROR_DAMAGED, "the store kept only a part of %s", piece->key);
+    return error_new(ERROR_DAMAGED, "the store kept only a part of %s", upload->piece.key);
 }
 
-static struct error *send_piece(struct piece *piece)
+static struct error *send_piece(struct upload *upload)
 {
-    struct store *store = piece->spill->store;
+    struct store *store = upload->spill->store;
     /* The first append to a piece is made while the spool still has all of it. */
-    if (!piece->start && piece->size > 1 && store_has(store, STORE_APPENDS))
-        TRY(send_bytes(piece, piece->size / 2));
-    TRY(send_bytes(piece, piece->size - piece->sent));
-    return store_has(store, STORE_CHECKS_HASH) ? NULL : read_piece_back(piece);
+    if (!upload->start && upload->size > 1 && store_has(store, STORE_APPENDS))
+        TRY(send_bytes(upload, upload->size / 2));
+    TRY(send_bytes(upload, upload->size - upload->sent));
+    return store_has(store, STORE_CHECKS_HASH) ? NULL : read_piece_back(upload);
 }
 
 /* After an append that went wrong: has it also destroyed what the piece had before? */
-static void check_earlier_bytes(const struct piece *piece, GBytes *sums)
+static void check_earlier_bytes(const struct upload *upload, GBytes *sums)
 {
-    struct spill *spill = piece->spill;
-    struct error *error = read_back_blocks(spill->content, piece->key, sums, 0, piece->start);
+    struct spill *spill = upload->spill;
+    struct error *error =
+        read_back_blocks(spill->content, upload->piece.key, sums, 0, upload->start);
     if (error_is(error, ERROR_DAMAGED))
-        spill->lost = piece->id;
+        spill->lost = upload->piece.id;
     log_error(LOG_WARNING, error);
 }
 
-static struct error *upload_piece(void *pieces, size_t index)
+static struct error *upload_piece(void *uploads, size_t index)
 {
-    struct piece *piece = ((GPtrArray *)pieces)->pdata[index];
-    struct store *store = piece->spill->store;
+    struct upload *upload = ((GPtrArray *)uploads)->pdata[index];
+    struct store *store = upload->spill->store;
     g_autofree char *block = g_malloc(BLOCK_SIZE);
-    g_autoptr(GBytes) earlier = hasher_sums(piece->hasher);
-    for (int64_t i = 0; i < block_count(piece->size); i++) {
-        TRY(read_piece(piece, block, block_length(piece->size, i), i * BLOCK_SIZE));
-        hasher_add(piece->hasher, block, block_length(piece->size, i));
+    g_autoptr(GBytes) earlier = hasher_sums(upload->piece.hasher);
+    for (int64_t i = 0; i < block_count(upload->size); i++) {
+        TRY(read_piece(upload, block, block_length(upload->size, i), i * BLOCK_SIZE));
+        hasher_add(upload->piece.hasher, block, block_length(upload->size, i));
     }
-    struct error *error = send_piece(piece);
+    struct error *error = send_piece(upload);
     if (error_is(error, ERROR_DAMAGED))
         store_disprove(store, STORE_APPENDS);
-    if (error_is(error, ERROR_DAMAGED) && piece->start)
-        check_earlier_bytes(piece, earlier);
-    if (error && !piece->start)
-        log_error(LOG_DEBUG, store->ops->remove(store, piece->key));
+    if (error_is(error, ERROR_DAMAGED) && upload->start)
+        check_earlier_bytes(upload, earlier);
+    if (error && !upload->start)
+        log_error(LOG_DEBUG, store->ops->remove(store, upload->piece.key));
     return error;
 }
 
@@ -193,22 +178,22 @@ struct error *spill_check(const struct spill *spill)
                : NULL;
 }
 
-static void record_piece(struct journal *journal, const struct piece *piece, GArray *layout)
+static void record_piece(struct journal *journal, const struct upload *upload, GArray *layout)
 {
-    g_autoptr(GBytes) sums = hasher_sums(piece->hasher);
-    int64_t size = piece->start + piece->size;
-    version_add(journal, &(struct version){.id = piece->id, .home = HOME_STORE, .whole = true},
-                NULL);
-    version_grow(journal, piece->id, size, sums);
-    place_put(journal, &(struct place){.path = piece->key,
+    g_autoptr(GBytes) sums = hasher_sums(upload->piece.hasher);
+    int64_t size = upload->start + upload->size;
+    version_add(journal,
+                &(struct version){.id = upload->piece.id, .home = HOME_STORE, .whole = true}, NULL);
+    version_grow(journal, upload->piece.id, size, sums);
+    place_put(journal, &(struct place){.path = upload->piece.key,
                                        .kind = PLACE_FILE,
-                                       .version = piece->id,
+                                       .version = upload->piece.id,
                                        .size = size,
-                                       .stamp = (char *)piece->stored.stamp.text});
-    for (unsigned i = 0; i < piece->extents->len; i++) {
-        const struct extent *part = layout_at(piece->extents, i);
-        layout_paint(layout, (struct extent){part->source_start, part->size, piece->id,
-                                             piece->start + part->start});
+                                       .stamp = (char *)upload->piece.stored.stamp.text});
+    for (unsigned i = 0; i < upload->extents->len; i++) {
+        const struct extent *part = layout_at(upload->extents, i);
+        layout_paint(layout, (struct extent){part->source_start, part->size, upload->piece.id,
+                                             upload->start + part->start});
     }
 }
 
@@ -219,47 +204,44 @@ static void hold_pieces(const struct spill *spill, const GArray *extents)
     for (unsigned i = 0; i < extents->len; i++)
         if (layout_at(extents, i)->source && layout_at(extents, i)->source != spill->overlay->id)
             g_array_append_val(spilled, *layout_at(extents, i));
-    extents_replace(content_journal(spill->content), spill->overlay->id, spilled);
+    extents_replace(spill->content->journal, spill->overlay->id, spilled);
 }
 
-static struct error *record_pieces(struct spill *spill, const GPtrArray *pieces, GArray **result)
+static struct error *record_pieces(struct spill *spill, const GPtrArray *uploads, GArray **result)
 {
-    struct journal *journal = content_journal(spill->content);
+    struct journal *journal = spill->content->journal;
     g_autoptr(GArray) extents = g_array_copy(spill->overlay->extents);
     journal_enter(journal);
-    FOR_EACH(struct piece, piece, pieces)
-        record_piece(journal, piece, extents);
+    FOR_EACH(struct upload, upload, uploads)
+        record_piece(journal, upload, extents);
     hold_pieces(spill, extents);
     TRY(journal_leave(journal, NULL));
-    if (pieces->len == 1 && store_has(spill->store, STORE_DIRECTORIES)) {
-        struct piece *piece = pieces->pdata[0];
-        spill->growing = piece->id;
-        spill->hasher = g_steal_pointer(&piece->hasher);
+    if (uploads->len == 1 && store_has(spill->store, STORE_DIRECTORIES)) {
+        struct upload *upload = uploads->pdata[0];
+        spill->growing = upload->piece.id;
+        spill->hasher = g_steal_pointer(&upload->piece.hasher);
     }
     *result = g_steal_pointer(&extents);
     return NULL;
 }
 
-/* What has been streamed becomes the growing piece, and leaves the spool without being sent again.
- */
-static struct error *adopt_stream(struct spill *spill, struct streamed *streamed, GPtrArray *pieces)
+/* What has been streamed becomes the growing piece, and leaves the spool as it is. */
+static struct error *adopt_stream(struct spill *spill, struct piece piece, GPtrArray *uploads)
 {
-    struct piece *piece =
-        NEW(struct piece, .spill = spill, .id = streamed->id, .extents = layout_new(),
-            .size = streamed->place.size, .hasher = g_steal_pointer(&streamed->hasher),
-            .key = g_strdup(streamed->place.path), .stored = item_of_place(&streamed->place));
-    g_ptr_array_add(pieces, piece);
-    layout_paint(piece->extents, (struct extent){0, piece->size, spill->overlay->id, 0});
+    struct upload *upload =
+        NEW(struct upload, spill, piece, .extents = layout_new(), .size = piece.stored.size);
+    g_ptr_array_add(uploads, upload);
+    layout_paint(upload->extents, (struct extent){0, upload->size, spill->overlay->id, 0});
     g_clear_pointer(&spill->hasher, hasher_free);
-    struct error *error = read_piece_back(piece) ?: store_flush(spill->store);
+    struct error *error = read_piece_back(upload) ?: store_flush(spill->store);
     if (error_is(error, ERROR_DAMAGED))
         store_disprove(spill->store, STORE_APPENDS);
     if (error)
-        log_error(LOG_DEBUG, spill->store->ops->remove(spill->store, piece->key));
+        log_error(LOG_DEBUG, spill->store->ops->remove(spill->store, upload->piece.key));
     return error;
 }
 
-static struct error *upload_own_bytes(struct spill *spill, GPtrArray *pieces)
+static struct error *upload_own_bytes(struct spill *spill, GPtrArray *uploads)
 {
     const GArray *extents = spill->overlay->extents;
     int64_t size = extents->len ? extent_end(layout_at(extents, extents->len - 1)) : 0;
@@ -270,19 +252,21 @@ static struct error *upload_own_bytes(struct spill *spill, GPtrArray *pieces)
     /* A piece that the draft has overwritten or truncated away may be deleted at any time. */
     if (!uses_piece(spill, spill->growing) || !store_has(spill->store, STORE_APPENDS))
         g_clear_pointer(&spill->hasher, hasher_free);
-    divide(spill, appends ? INT64_MAX : CLAMP(size / 1000, 16 * MIB, GIB), pieces);
-    TRY(name_pieces(content_journal(spill->content), pieces));
-    TRY(pool_for(stager_threads(content_stager(spill->content)), pieces->len, upload_piece,
-                 pieces));
+    divide(spill, appends ? INT64_MAX : CLAMP(size / 1000, 16 * MIB, GIB), uploads);
+    journal_enter(spill->content->journal);
+    FOR_EACH(struct upload, upload, uploads)
+        piece_name(spill->content->journal, &upload->piece);
+    TRY(journal_leave(spill->content->journal, NULL));
+    TRY(pool_for(stager_threads(spill->content->stager), uploads->len, upload_piece, uploads));
     return store_flush(spill->store);
 }
 
 struct error *spill_run(struct spill *spill, GArray **extents)
 {
-    g_autoptr(GPtrArray) pieces = g_ptr_array_new_with_free_func(piece_free);
-    g_auto(streamed_t) streamed = {0};
-    TRY(stager_take(content_stager(spill->content), spill->overlay->id, &streamed)
-            ? adopt_stream(spill, &streamed, pieces)
-            : upload_own_bytes(spill, pieces));
-    return record_pieces(spill, pieces, extents);
+    g_autoptr(GPtrArray) uploads = g_ptr_array_new_with_free_func(upload_free);
+    struct piece streamed;
+    TRY(stager_take(spill->content->stager, spill->overlay->id, &streamed)
+            ? adopt_stream(spill, streamed, uploads)
+            : upload_own_bytes(spill, uploads));
+    return record_pieces(spill, uploads, extents);
 }

@@ -6,7 +6,6 @@
  * A spill belongs to one draft. One thread at a time calls it, and holds no lock. */
 #pragma once
 
-#include "content/content.h"
 #include "content/overlay.h"
 
 /* The overlay must not change while one of the calls below runs. */

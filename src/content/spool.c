@@ -5,19 +5,30 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/io.h"
 #include "base/log.h"
 #include "base/scope.h"
-#include "content/slots.h"
+
+#define MOST_SLOTS 8
+
+struct slot {
+    struct file_name name;
+    int fd;    /* -1 while it has no file */
+    bool lent; /* under the spool's lock */
+};
+
+/* Lies at SMALL_SIZE in a slot. */
+struct trailer {
+    int64_t id, size;
+};
 
 struct spool_file {
     struct spool *spool;
     int64_t id;
     int fd;                    /* open while it has users */
     struct slot *_Atomic slot; /* if its file is a borrowed one */
-    atomic_int lost;           /* the errno of its first flush that failed */
-    atomic_bool gone;          /* from the spool */
+    int64_t slot_end;
+    atomic_int lost;  /* the errno of its first flush that failed */
+    atomic_bool gone; /* from the spool */
 
     /* Under the spool's lock. */
     unsigned users;
@@ -28,7 +39,7 @@ struct spool_file {
 struct spool {
     struct folder folder;
     struct room *room;
-    struct slots *slots;
+    struct slot slots[MOST_SLOTS];
 
     pthread_mutex_t lock;
     GHashTable *files;
@@ -45,20 +56,22 @@ static void file_free(void *file)
 
 struct error *spool_open(const char *state, struct room *room, struct spool **result)
 {
-    struct spool *spool = *result = g_new(struct spool, 1);
-    *spool =
-        (struct spool){.room = room,
-                       .slots = slots_new(&spool->folder),
-                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .files = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, file_free),
-                       .flushed = PTHREAD_COND_INITIALIZER};
+    struct spool *spool = *result =
+        NEW(struct spool, .room = room, .lock = PTHREAD_MUTEX_INITIALIZER,
+            .flushed = PTHREAD_COND_INITIALIZER,
+            .files = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, file_free));
+    for (int i = 0; i < MOST_SLOTS; i++) {
+        spool->slots[i].fd = -1;
+        snprintf(spool->slots[i].name.text, sizeof(struct file_name), "slot-%d", i);
+    }
     return folder_open(state, "spool", &spool->folder);
 }
 
 void spool_close(struct spool *spool)
 {
     g_hash_table_unref(spool->files);
-    slots_free(spool->slots);
+    for (int i = 0; i < MOST_SLOTS; i++)
+        scope_close(&spool->slots[i].fd);
     folder_close(&spool->folder);
     g_free(spool);
 }
@@ -100,49 +113,50 @@ GArray *spool_ids(struct spool *spool)
     return ids;
 }
 
-static int64_t remove_file(struct spool *spool, int64_t id, const struct folder *target)
+int64_t spool_remove(struct spool *spool, int64_t id, const struct folder *target)
 {
+    struct spool_file *file = NULL, was = {0};
     pthread_mutex_lock(&spool->lock);
-    struct spool_file *file = g_hash_table_lookup(spool->files, &id);
-    int64_t bytes = file ? file->bytes : -1;
-    bool has_name = file && !file->slot;
-    if (file) {
-        g_hash_table_steal(spool->files, &id);
+    if (g_hash_table_steal_extended(spool->files, &id, NULL, (void **)&file)) {
+        was = (struct spool_file){.slot = file->slot, .bytes = file->bytes};
         file->gone = true;
-    }
-    bool held_open = file && file->held_open;
-    if (held_open)
+        if (file->users == 0)
+            file->fd = -1;
+        file->users += !file->held_open; /* for the release below, which may free it */
         file->held_open = false;
-    else if (file && file->users == 0)
-        g_free(file);
+    }
     pthread_mutex_unlock(&spool->lock);
-    if (held_open)
-        spool_release(file);
+    if (!file)
+        return -1;
+    spool_release(file);
     struct file_name name = file_name(id);
-    bool moved =
-        has_name && target && !renameat(spool->folder.fd, name.text, target->fd, name.text);
-    if (has_name && !moved)
+    bool moved = target && !renameat(spool->folder.fd, name.text, target->fd, name.text);
+    if (!was.slot && !moved)
         unlinkat(spool->folder.fd, name.text, 0);
-    if (bytes > 0)
-        room_count(spool->room, ROOM_SPOOL, -bytes);
-    return moved ? bytes : -1;
+    room_count(spool->room, ROOM_SPOOL, -was.bytes);
+    return moved ? was.bytes : -1;
 }
 
-void spool_delete(struct spool *spool, int64_t id)
+static struct slot *borrow_slot(struct spool *spool)
 {
-    remove_file(spool, id, NULL);
-}
-
-int64_t spool_move_out(struct spool *spool, int64_t id, const struct folder *target)
-{
-    return remove_file(spool, id, target);
+    LOCKED(&spool->lock);
+    for (struct slot *slot = spool->slots; slot < spool->slots + MOST_SLOTS; slot++) {
+        if (!slot->lent && slot->fd < 0)
+            slot->fd = openat(spool->folder.fd, slot->name.text,
+                              O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+        if (!slot->lent && slot->fd >= 0) {
+            slot->lent = true;
+            return slot;
+        }
+    }
+    return NULL;
 }
 
 struct error *spool_create(struct spool *spool, int64_t id, bool small, struct spool_file **result)
 {
-    struct spool_file file = {.id = id, .users = 1};
-    file.slot = small ? slot_borrow(spool->slots, id, &file.fd) : NULL;
-    if (!file.slot)
+    struct slot *slot = small ? borrow_slot(spool) : NULL;
+    struct spool_file file = {.id = id, .fd = slot ? slot->fd : -1, .slot = slot, .users = 1};
+    if (!slot)
         TRY(folder_open_file(&spool->folder, id, true, &file.fd));
     *result = insert(spool, &file);
     return NULL;
@@ -169,7 +183,7 @@ void spool_release(struct spool_file *file)
     if (!file->slot)
         fd = file->fd;
     else if (file->gone) /* else it could not leave, and the next start finds its bytes there */
-        slot_return(atomic_exchange(&file->slot, NULL));
+        file->slot->lent = false;
     if (file->gone)
         g_free(file);
 }
@@ -188,22 +202,55 @@ struct error *spool_read(struct spool_file *file, void *buffer, size_t size, int
     return error_first(error_new(ERROR_VERSION_GONE, "the content has been replaced"), error);
 }
 
+/* The rename is all that counts: a file that is not cut has too many bytes, but loses none. */
+static struct error *name_slot(const struct spool *spool, const struct slot *slot, int fd,
+                               struct trailer trailer)
+{
+    if (renameat(spool->folder.fd, slot->name.text, spool->folder.fd, file_name(trailer.id).text))
+        return error_system(errno, "%s/%s", spool->folder.path, slot->name.text);
+    if (ftruncate(fd, trailer.size))
+        log_error(LOG_WARNING, error_system(errno, "cut %s", slot->name.text));
+    return NULL;
+}
+
 struct error *spool_leave_slot(struct spool_file *file)
 {
-    if (!file->slot)
+    struct slot *slot = file->slot;
+    if (!slot)
         return NULL;
-    TRY(slot_hand_over_file(file->slot));
+    TRY(name_slot(file->spool, slot, file->fd, (struct trailer){file->id, file->slot_end}));
+    LOCKED(&file->spool->lock);
+    *slot = (struct slot){.name = slot->name, .fd = -1};
     file->slot = NULL;
+    return NULL;
+}
+
+struct error *spool_recover_slots(struct spool *spool, GHashTable *interrupted)
+{
+    for (struct slot *slot = spool->slots; slot < spool->slots + MOST_SLOTS; slot++) {
+        struct trailer trailer;
+        AUTO_CLOSE int fd = openat(spool->folder.fd, slot->name.text, O_RDWR | O_CLOEXEC);
+        if (pread(fd, &trailer, sizeof trailer, SMALL_SIZE) == sizeof trailer &&
+            trailer.size >= 0 && trailer.size <= SMALL_SIZE && trailer.id > 0 &&
+            (!interrupted || g_hash_table_contains(interrupted, &trailer.id)) &&
+            faccessat(spool->folder.fd, file_name(trailer.id).text, F_OK, 0) != 0)
+            TRY(name_slot(spool, slot, fd, trailer));
+        else
+            unlinkat(spool->folder.fd, slot->name.text, 0);
+    }
     return NULL;
 }
 
 struct error *spool_write(struct spool_file *file, const void *data, size_t size, int64_t offset)
 {
-    if (file->slot && !slot_fits(file->slot, offset, (int64_t)size))
+    struct trailer trailer = {file->id, offset + (int64_t)size};
+    if (offset > file->slot_end || trailer.size > SMALL_SIZE)
         TRY(spool_leave_slot(file));
     struct error *error = io_write_at(file->fd, data, size, offset);
-    if (!error && file->slot)
-        error = slot_note_end(file->slot, offset + (int64_t)size);
+    if (!error && file->slot && trailer.size > file->slot_end) {
+        error = io_write_at(file->fd, &trailer, sizeof trailer, SMALL_SIZE);
+        file->slot_end = error ? file->slot_end : trailer.size;
+    }
     if (error_is(error, ERROR_IO)) /* or each later draft would get the same bad block */
         log_error(LOG_WARNING, spool_leave_slot(file));
     return with_name(error, file);
@@ -279,6 +326,8 @@ struct error *spool_flush(struct spool_file *file)
 
 struct error *spool_check(const struct spool_file *file)
 {
+    if (file->gone)
+        return error_new(ERROR_PERMANENT, "its bytes have been set aside");
     if (!file->lost)
         return NULL;
     return with_name(error_new(file->lost == ENOSPC ? ERROR_SPOOL_FULL : ERROR_PERMANENT,

@@ -2,14 +2,17 @@
  * have yet. Bytes lie at their offsets in the user's file. No other copy of them exists, so nothing
  * here is evicted.
  *
+ * Making and deleting a file costs more than all else that a small file needs, so small drafts
+ * borrow a slot. That holds their bytes from the start, without holes. A trailer says whose they
+ * are and how many, so that a crash leaves them to be set aside like any others.
+ *
  * Any thread calls it. One thread at a time changes a file. Its lock comes after the cache's and
- * the stager's, and before those of the room and the slots. */
+ * the stager's, and before the room's. */
 #pragma once
 
 #include "content/folder.h"
 #include "content/room.h"
 
-struct spool;
 struct spool_file;
 
 /* Close it even after a failure. */
@@ -17,15 +20,17 @@ struct error *spool_open(const char *state, struct room *room, struct spool **sp
 void spool_close(struct spool *spool);
 const struct folder *spool_folder(const struct spool *spool);
 
+/* At start-up: drafts that were interrupted in a slot, which are the keys of the table, leave it,
+ * and the other slots are deleted. Without a table it keeps them all. */
+struct error *spool_recover_slots(struct spool *spool, GHashTable *interrupted);
 /* At start-up: takes in a file that the journal accounts for. */
 void spool_add(struct spool *spool, const struct folder_entry *entry);
 bool spool_has(struct spool *spool, int64_t id);
 /* An array of int64_t. */
 GArray *spool_ids(struct spool *spool);
-/* Both do nothing for an id that is not here. Users of the file keep their descriptor. */
-void spool_delete(struct spool *spool, int64_t id);
-/* Gives the number of bytes that the file took, or -1 if it was not moved. */
-int64_t spool_move_out(struct spool *spool, int64_t id, const struct folder *target);
+/* Deletes the file if it is here, or moves it unless `target` is NULL. Its users keep their
+ * descriptor. Returns the number of bytes that it took, or -1 if it was not moved. */
+int64_t spool_remove(struct spool *spool, int64_t id, const struct folder *target);
 
 /* A `small` file starts in a slot if one is free. */
 struct error *spool_create(struct spool *spool, int64_t id, bool small, struct spool_file **file);

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/scope.h"
@@ -25,7 +24,7 @@ struct stream {
     int64_t offered;
     /* These belong to its thread while it runs. */
     struct spool_file *file;
-    struct streamed sent;
+    struct piece sent;
 };
 
 struct stager {
@@ -40,24 +39,23 @@ struct stager {
     bool cannot_append;
 };
 
-void streamed_clear(struct streamed *streamed)
+void piece_clear(struct piece *piece)
 {
-    g_free(streamed->place.path);
-    g_free(streamed->place.stamp);
-    hasher_free(streamed->hasher);
+    g_free(piece->key);
+    hasher_free(piece->hasher);
 }
 
 static void stream_free(void *stream)
 {
-    streamed_clear(&((struct stream *)stream)->sent);
+    piece_clear(&((struct stream *)stream)->sent);
     g_free(stream);
 }
 
 struct stager *stager_new(struct content *content)
 {
-    return NEW(struct stager, .content = content, .store = content_store(content),
-               .threads = pool_new(content_store(content)->connections),
-               .lock = PTHREAD_MUTEX_INITIALIZER, .stopped = PTHREAD_COND_INITIALIZER,
+    return NEW(struct stager, .content = content, .store = content->store,
+               .threads = pool_new(content->store->connections), .lock = PTHREAD_MUTEX_INITIALIZER,
+               .stopped = PTHREAD_COND_INITIALIZER,
                .streams = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, stream_free));
 }
 
@@ -73,10 +71,11 @@ struct pool *stager_threads(const struct stager *stager)
     return stager->threads;
 }
 
-char *piece_key(struct journal *journal, int64_t id)
+void piece_name(struct journal *journal, struct piece *piece)
 {
     g_autofree char *writer = setting_text(journal, "writer");
-    return g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, id);
+    piece->id = piece->id ?: journal_new_id(journal);
+    piece->key = g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, piece->id);
 }
 
 /* Bytes are hashed as they first go out, so the sums are of what the store has got. */
@@ -84,7 +83,7 @@ static struct error *read_and_hash(void *context, void *buffer, size_t size, int
 {
     struct stream *stream = context;
     struct store *store = stream->stager->store;
-    offset += stream->sent.place.size;
+    offset += stream->sent.stored.size;
     if (stream->state == STREAM_ABANDONED || offset != hasher_size(stream->sent.hasher))
         return error_plain(ERROR_CANCELLED);
     TRY(spool_read(stream->file, buffer, size, offset));
@@ -96,43 +95,40 @@ static struct error *read_and_hash(void *context, void *buffer, size_t size, int
 
 static struct error *name_stream(struct stream *stream)
 {
-    struct journal *journal = content_journal(stream->stager->content);
+    struct journal *journal = stream->stager->content->journal;
     TRY(store_try(stream->stager->store, STORE_APPENDS));
     if (!store_has(stream->stager->store, STORE_APPENDS))
         return error_new(ERROR_UNSUPPORTED, "the store cannot append");
     journal_enter(journal);
-    int64_t id = journal_new_id(journal);
-    g_autofree char *key = piece_key(journal, id);
-    TRY(journal_leave(journal, NULL));
-    stream->sent.id = id;
-    stream->sent.place.path = g_steal_pointer(&key);
-    return NULL;
+    piece_name(journal, &stream->sent);
+    struct error *error = journal_leave(journal, NULL);
+    if (error) /* another piece may get that name */
+        g_clear_pointer(&stream->sent.key, g_free);
+    return error;
 }
 
 static struct error *send_up_to(struct stream *stream, int64_t end)
 {
     struct store *store = stream->stager->store;
-    struct place *place = &stream->sent.place;
+    struct piece *sent = &stream->sent;
     struct store_source source = {
-        .read = read_and_hash, .context = stream, .size = end - place->size};
+        .read = read_and_hash, .context = stream, .size = end - sent->stored.size};
     struct store_item stored;
-    if (!place->path)
+    if (!sent->key)
         TRY(name_stream(stream));
-    TRY(place->size ? store->ops->append(store, place->path, &source, &stored)
-                    : store->ops->put(store, place->path, &source, NULL, &stored));
-    if (stored.size != end || hasher_size(stream->sent.hasher) != end)
-        return error_new(ERROR_RETRYABLE, "the store kept only a part of %s", place->path);
-    place->size = end;
-    g_free(place->stamp);
-    place->stamp = g_strdup(stored.stamp.text);
+    TRY(sent->stored.size ? store->ops->append(store, sent->key, &source, &stored)
+                          : store->ops->put(store, sent->key, &source, NULL, &stored));
+    if (stored.size != end || hasher_size(sent->hasher) != end)
+        return error_new(ERROR_RETRYABLE, "the store kept only a part of %s", sent->key);
+    sent->stored = stored;
     return NULL;
 }
 
 static void remove_file(struct stream *stream)
 {
     struct store *store = stream->stager->store;
-    g_autofree char *key = g_steal_pointer(&stream->sent.place.path);
-    if (key && remote_holds_claim(content_remote(stream->stager->content)))
+    g_autofree char *key = g_steal_pointer(&stream->sent.key);
+    if (key && remote_holds_claim(stream->stager->content->remote))
         log_error(LOG_DEBUG, store->ops->remove(store, key));
 }
 
@@ -147,7 +143,7 @@ static void send_offered(struct stream *stream)
 {
     struct stager *stager = stream->stager;
     /* Every stream that counts has been appended to while the spool still had all of it. */
-    int64_t end = stream->sent.place.size ? stream->offered : STREAM_STEP / 2;
+    int64_t end = stream->sent.stored.size ? stream->offered : STREAM_STEP / 2;
     pthread_mutex_unlock(&stager->lock);
     struct error *error = send_up_to(stream, end);
     if (error) /* at once, as it may be what has filled the store */
@@ -156,7 +152,7 @@ static void send_offered(struct stream *stream)
     if (error && stream->state != STREAM_ABANDONED)
         stream->state = STREAM_FAILED;
     /* The server takes uploads but will not append. */
-    stager->cannot_append |= error_is(error, ERROR_PERMANENT) && stream->sent.place.size > 0 &&
+    stager->cannot_append |= error_is(error, ERROR_PERMANENT) && stream->sent.stored.size > 0 &&
                              !error_is(error, ERROR_STORE_FULL) &&
                              !error_is(error, ERROR_CANCELLED);
     log_error(LOG_DEBUG, error);
@@ -167,8 +163,8 @@ static void run_stream(void *argument)
     struct stream *stream = argument;
     struct stager *stager = stream->stager;
     pthread_mutex_lock(&stager->lock);
-    while (stream->state == STREAM_OPEN && stream->sent.place.size < stream->offered &&
-           remote_holds_claim(content_remote(stager->content)))
+    while (stream->state == STREAM_OPEN && stream->sent.stored.size < stream->offered &&
+           remote_holds_claim(stager->content->remote))
         send_offered(stream);
     g_autoptr(spool_file_t) file = g_steal_pointer(&stream->file);
     bool abandoned = stream->state == STREAM_ABANDONED;
@@ -183,7 +179,7 @@ static void run_stream(void *argument)
 static struct spool_file *use_file(const struct stager *stager, int64_t id)
 {
     struct spool_file *file = NULL;
-    log_error(LOG_DEBUG, spool_use(content_spool(stager->content), id, &file));
+    log_error(LOG_DEBUG, spool_use(stager->content->spool, id, &file));
     return file;
 }
 
@@ -199,30 +195,23 @@ static void write_behind(void *argument)
     spool_release(job->file);
 }
 
-static struct stream *find_or_add(struct stager *stager, int64_t id)
-{
-    struct stream *stream = g_hash_table_lookup(stager->streams, &id);
-    if (stream)
-        return stream;
-    stream = NEW(struct stream, .stager = stager, .id = id,
-                 .sent = {.place.kind = PLACE_FILE, .hasher = hasher_new(false)});
-    g_hash_table_insert(stager->streams, &stream->id, stream);
-    return stream;
-}
-
 void stager_offer(struct stager *stager, int64_t id, int64_t size)
 {
     struct write_behind job = {use_file(stager, id), size};
     if (job.file)
         pool_submit(stager->threads, write_behind, g_memdup2(&job, sizeof job), false);
-    if (!remote_holds_claim(content_remote(stager->content)) ||
+    if (!remote_holds_claim(stager->content->remote) ||
         !store_has(stager->store, STORE_DIRECTORIES) ||
         store_disproved(stager->store, STORE_APPENDS))
         return;
     LOCKED(&stager->lock);
     if (stager->cannot_append)
         return;
-    struct stream *stream = find_or_add(stager, id);
+    struct stream *stream = g_hash_table_lookup(stager->streams, &id);
+    if (!stream) {
+        stream = NEW(struct stream, .stager = stager, .id = id, .sent.hasher = hasher_new(false));
+        g_hash_table_insert(stager->streams, &stream->id, stream);
+    }
     stream->offered = size;
     if (stream->running || stream->state != STREAM_OPEN ||
         stager->running >= MIN(MOST_RUNNING, stager->store->connections / 2) ||
@@ -233,35 +222,28 @@ void stager_offer(struct stager *stager, int64_t id, int64_t size)
     pool_submit(stager->threads, run_stream, stream, false);
 }
 
-static struct stream *remove_stream(struct stager *stager, int64_t id)
-{
-    void *stream = NULL;
-    g_hash_table_steal_extended(stager->streams, &id, NULL, &stream);
-    return stream;
-}
-
 void stager_abandon(struct stager *stager, int64_t id)
 {
     LOCKED(&stager->lock);
-    struct stream *stream = remove_stream(stager, id);
-    if (!stream)
+    struct stream *stream;
+    if (!g_hash_table_steal_extended(stager->streams, &id, NULL, (void **)&stream))
         return;
     stream->state = STREAM_ABANDONED;
     if (!stream->running)
         pool_submit(stager->threads, discard, stream, false);
 }
 
-bool stager_take(struct stager *stager, int64_t id, struct streamed *streamed)
+bool stager_take(struct stager *stager, int64_t id, struct piece *streamed)
 {
     LOCKED(&stager->lock);
-    struct stream *stream = remove_stream(stager, id);
-    if (!stream)
+    struct stream *stream;
+    if (!g_hash_table_steal_extended(stager->streams, &id, NULL, (void **)&stream))
         return false;
     if (stream->state == STREAM_OPEN)
         stream->state = STREAM_TAKEN;
     while (stream->running)
         clock_wait(&stager->stopped, &stager->lock, NEVER);
-    if (stream->state == STREAM_FAILED || stream->sent.place.size < STREAM_STEP) {
+    if (stream->state == STREAM_FAILED || stream->sent.stored.size < STREAM_STEP) {
         pool_submit(stager->threads, discard, stream, false);
         return false;
     }
@@ -272,15 +254,18 @@ bool stager_take(struct stager *stager, int64_t id, struct streamed *streamed)
 
 struct place *content_take_stream(struct content *content, int64_t version, GBytes *sums)
 {
-    struct store *store = content_store(content);
-    g_auto(streamed_t) streamed = {0};
-    if (!stager_take(content_stager(content), version, &streamed))
+    struct store *store = content->store;
+    g_auto(piece_t) streamed = {0};
+    if (!stager_take(content->stager, version, &streamed))
         return NULL;
     g_autoptr(GBytes) sent = hasher_sums(streamed.hasher);
     size_t size = g_bytes_get_size(sent);
     if (size <= g_bytes_get_size(sums) &&
         memcmp(g_bytes_get_data(sent, NULL), g_bytes_get_data(sums, NULL), size) == 0)
-        return place_copy(&streamed.place);
-    log_error(LOG_DEBUG, store->ops->remove(store, streamed.place.path));
+        return place_copy(&(struct place){.path = streamed.key,
+                                          .kind = PLACE_FILE,
+                                          .size = streamed.stored.size,
+                                          .stamp = streamed.stored.stamp.text});
+    log_error(LOG_DEBUG, store->ops->remove(store, streamed.key));
     return NULL;
 }

@@ -8,7 +8,6 @@
  * Any thread calls it, without the journal's lock. Its lock comes before the spool's. */
 #pragma once
 
-#include "content/content.h"
 #include "content/hasher.h"
 #include "content/spool.h"
 
@@ -18,24 +17,24 @@ struct stager *stager_new(struct content *content);
 void stager_free(struct stager *stager);
 struct pool *stager_threads(const struct stager *stager);
 
-/* In a transaction. Where a piece of content lies that is staged by itself. */
-char *piece_key(struct journal *journal, int64_t id);
-
 /* Says that so many bytes of a spool file, a multiple of STREAM_STEP, will not change. They are
  * handed to the disk and, where the store can append, streamed. */
 void stager_offer(struct stager *stager, int64_t id, int64_t size);
 /* For when they change after all, or are no longer needed. */
 void stager_abandon(struct stager *stager, int64_t id);
 
-/* What a stream has put on the store. */
-struct streamed {
-    int64_t id; /* unused otherwise, so it can be the piece's version */
-    struct place place;
+/* What a stream or a spill has put on the store. */
+struct piece {
+    int64_t id; /* of the piece's version */
+    char *key;
+    struct store_item stored;
     struct hasher *hasher;
 };
-void streamed_clear(struct streamed *streamed);
-typedef struct streamed streamed_t;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(streamed_t, streamed_clear)
+/* In a transaction. Gives it its key, and an id unless it has one. */
+void piece_name(struct journal *journal, struct piece *piece);
+void piece_clear(struct piece *piece);
+typedef struct piece piece_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(piece_t, piece_clear)
 
 /* Ends the stream. Returns false if nothing came of it. */
-bool stager_take(struct stager *stager, int64_t id, struct streamed *streamed);
+bool stager_take(struct stager *stager, int64_t id, struct piece *streamed);

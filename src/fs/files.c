@@ -327,8 +327,7 @@ struct error *files_read_local(struct handle *handle, void *buffer, size_t *size
     struct journal *journal = tree_enter_to_read(fs->tree);
     TRY(journal_leave(journal, node_load(journal, inodes_number(fs->inodes, file->id), &node)));
     *size = size_within(*size, offset, node.size);
-    *rest = layout_new();
-    layout_paint(*rest, (struct extent){offset, (int64_t)*size, node.version, offset});
+    *rest = layout_of(node.version, offset, (int64_t)*size);
     return NULL;
 }
 
@@ -346,7 +345,7 @@ struct error *fs_flush(struct handle *handle)
         return NULL;
     AUTO_TURN *file = take_turn(handle->file);
     if (file->draft)
-        TRY(draft_flush_unless_checkable(file->draft));
+        TRY(draft_flush(file->draft, false));
     pthread_mutex_lock(&file->files->lock);
     if (handle->state == HANDLE_WRITING)
         handle->state = HANDLE_FLUSHED;
@@ -379,7 +378,7 @@ static struct error *submit_draft(struct files *files, int64_t ino)
     struct seal_request request = {0};
     if (!file || !file->draft)
         return NULL;
-    TRY(draft_flush(file->draft));
+    TRY(draft_flush(file->draft, true));
     pthread_mutex_lock(&files->lock);
     give_up_draft(file, &request);
     seals_submit(seals, seals_reserve(seals, ino), request);

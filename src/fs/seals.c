@@ -98,16 +98,13 @@ static struct error *write_seal(const struct fs *fs, struct seal *seal, bool at_
 static struct error *give_up(const struct fs *fs, struct seal *seal, struct error *cause)
 {
     journal_enter(fs->journal);
-    AUTO_ERROR *not_moved = draft_set_aside(seal->request.draft, seal->row.ino);
+    log_error(LOG_WARNING, draft_set_aside(seal->request.draft, seal->row.ino));
     error_wrap(cause, "its last write was given up");
     pending_report(fs, seal->row.ino, true, cause->message);
     error_free(cause);
     TRY(journal_leave(fs->journal, NULL));
     inodes_note_loss(fs->inodes, seal->row.ino);
-    if (not_moved)
-        draft_discard(g_steal_pointer(&seal->request.draft), true);
-    else
-        draft_give_up(g_steal_pointer(&seal->request.draft));
+    draft_discard(g_steal_pointer(&seal->request.draft), true);
     return NULL;
 }
 
@@ -117,7 +114,7 @@ static struct error *seal_draft(const struct fs *fs, struct seal *seal, bool is_
     struct draft *draft = seal->request.draft;
     TRY(overwrites_outlast_seal(fs->overwrites, seal->row.ino));
     struct error *error =
-        losses_check_file(fs, seal->row.ino) ?: draft_prepare_seal(draft, &seal->row.on_disk);
+        draft_prepare_seal(draft, &seal->row.on_disk) ?: losses_check_file(fs, seal->row.ino);
     if (error)
         return error_is(error, ERROR_RETRYABLE) ? error : give_up(fs, seal, error);
     bool at_once = is_first && seal->row.on_disk;
@@ -328,8 +325,7 @@ struct error *seals_read(struct seals *seals, int64_t ino, void *buffer, size_t 
     seal = find_content(&seals->pending, ino, true);
     if (seal) {
         *size = size_within(*size, offset, seal->row.size);
-        *rest = layout_new();
-        layout_paint(*rest, (struct extent){offset, (int64_t)*size, seal->row.version, offset});
+        *rest = layout_of(seal->row.version, offset, (int64_t)*size);
     }
     return NULL;
 }
