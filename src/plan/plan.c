@@ -68,20 +68,16 @@ static bool must_gather(const struct present *item)
     return item->moves && (item->unsettled || item->cleared || item->successor);
 }
 
-static bool is_hidden(const struct wanted *item)
-{
-    return path_is_hidden(item->place->path);
-}
-
 static void plan_gathering(struct planner *planner, const struct match *match)
 {
     /* What goes to the attic needs no stop on the way. It is the only user of its source. */
     FOR_EACH(struct wanted, item, match->wanted)
-        if (is_hidden(item) && must_gather(item->source))
+        if (path_is_hidden(item->place->path) && must_gather(item->source))
             add_gather(planner, item->source, item->place->path, item->place->ino);
     FOR_EACH(struct wanted, item, match->wanted) {
         struct present *source = item->source;
-        if (!source || is_hidden(item) || !must_gather(source) || source->gathered)
+        if (!source || path_is_hidden(item->place->path) || !must_gather(source) ||
+            source->gathered)
             continue;
         g_autofree char *name =
             g_strdup_printf("%s%u", planner->rules->gather_prefix, planner->steps->len);
@@ -131,9 +127,10 @@ static void plan_file(struct planner *planner, const struct wanted *item)
 {
     const struct place *wanted = item->place, *source = item->source->place;
     bool stays = item->source->stays;
-    if (!stays && !(is_hidden(item) && must_gather(item->source)))
+    if (!stays && !(path_is_hidden(item->place->path) && must_gather(item->source)))
         plan_transfer(planner, item);
-    bool retime = planner->rules->sets_time && !is_hidden(item) && wanted->mtime != source->mtime;
+    bool retime = planner->rules->sets_time && !path_is_hidden(item->place->path) &&
+                  wanted->mtime != source->mtime;
     if (!retime && !(stays && source->ino != wanted->ino))
         return;
     struct step *step = add_step(planner, STEP_RELABEL, PHASE_RETIRE, WAVE_MOVE_FILES);

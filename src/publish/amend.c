@@ -108,7 +108,6 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
 {
     const struct place *fallback = stand_in(amender, wanted, occupant, item);
 
-    amender->cut->followups |= held_is_lost(held) ? FOLLOWUP_RELIST : 0;
     if (!wanted->ino) /* it was only to make room in the cache */
         return false;
     if (held_is_lost(held))
@@ -194,15 +193,18 @@ static void refuse_incomplete_snapshots(struct journal *journal, const struct cu
     snapshots_confirm(journal, cut->last_event);
 }
 
-void cut_amend(struct journal *journal, struct cut *cut)
+void cut_amend(const struct publish_parts *parts, struct cut *cut)
 {
+    struct journal *journal = parts->journal;
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) spare = g_hash_table_new(NULL, NULL);
     struct amender amender = {journal, cut, wanted_versions, spare};
+    FOR_EACH(struct held, held, cut->held)
+        parts->progress->followups |= held_is_lost(held) ? FOLLOWUP_RELIST : 0;
     parked_release(journal, cut->number);
     g_autoptr(GPtrArray) rescues = cut_withdraw_rescues(cut);
     if (cut->held->len > 0)
         substitute_held(&amender);
-    cut_admit_rescues(journal, cut, rescues);
+    cut_admit_rescues(parts, cut, rescues);
     refuse_incomplete_snapshots(journal, cut);
 }

@@ -7,4 +7,4 @@
 
 #include "publish/cut.h"
 
-void cut_amend(struct journal *journal, struct cut *cut);
+void cut_amend(const struct publish_parts *parts, struct cut *cut);

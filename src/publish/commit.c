@@ -151,13 +151,13 @@ static struct error *make_record(const struct publish_parts *parts, struct cut *
 {
     journal_enter(parts->journal);
     bool changed = dirty_any(parts->journal);
-    cut_amend(parts->journal, cut);
+    cut_amend(parts, cut);
     tree_sweep(parts->tree);
     cut_fill_attic(parts->journal, cut, parts->options->keep);
     g_autofree char *name = stage_new_name(parts->remote);
     compose_head(parts, record, previous);
     TRY(journal_leave(parts->journal, NULL));
-    TRY(compose_changes(parts->journal, record, cut, name));
+    TRY(compose_changes(parts, record, cut, name));
     *idle = !changed && record->steps->len == 0 && cut->held->len > 0;
     return NULL;
 }
@@ -181,7 +181,7 @@ struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refu
     mode_debts_park(parts->journal);
     TRY(journal_leave(parts->journal, NULL));
     struct error *error = cut_take(parts, evacuate, now, &cut) ?: stage(parts, refusals, cut) ?: make_record(parts, cut, record, &previous, &idle);
-    parts->progress->followups |= cut ? cut->followups : 0;
+
     journal_enter(parts->journal);
     references_drop(parts->journal, REFERENCE_CUT, 0);
     TRY(error_first(error, journal_leave(parts->journal, NULL)));

@@ -80,7 +80,8 @@ static struct error *add_versions(struct journal *journal, struct record *record
     return NULL;
 }
 
-static void add_steps(struct record *record, struct cut *cut, const char *stage_name)
+static void add_steps(const struct publish_parts *parts, struct record *record, struct cut *cut,
+                      const char *stage_name)
 {
     g_autofree char *prefix = g_strconcat(stage_name, "-", NULL);
     struct plan_rules rules = cut->rules;
@@ -90,17 +91,17 @@ static void add_steps(struct record *record, struct cut *cut, const char *stage_
     FOR_EACH(struct step, step, record->steps) {
         step->staged = step->from && g_hash_table_contains(cut->staged, step->from->path);
         if (step->staged && step->replaces && step->replaces->ino == step->ino)
-            cut->followups |= FOLLOWUP_REST;
+            parts->progress->followups |= FOLLOWUP_REST;
     }
 }
 
-struct error *compose_changes(struct journal *journal, struct record *record, struct cut *cut,
-                              const char *stage_name)
+struct error *compose_changes(const struct publish_parts *parts, struct record *record,
+                              struct cut *cut, const char *stage_name)
 {
     g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(int64_t));
     g_ptr_array_extend_and_steal(record->nodes, g_steal_pointer(&cut->nodes));
-    TRY(list_versions(journal, record, cut, ids));
-    TRY(add_versions(journal, record, ids));
-    add_steps(record, cut, stage_name);
-    return add_events(journal, record, cut->last_event);
+    TRY(list_versions(parts->journal, record, cut, ids));
+    TRY(add_versions(parts->journal, record, ids));
+    add_steps(parts, record, cut, stage_name);
+    return add_events(parts->journal, record, cut->last_event);
 }

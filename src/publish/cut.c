@@ -184,8 +184,7 @@ static GArray *begin_cut(const struct publish_parts *parts, bool evacuate, int64
     g_autoptr(GArray) snapshots = snapshots_between(journal, head.last_event, cut->last_event);
     cut->takes_snapshot = snapshots->len > 0;
     GArray *inodes = dirty_cut(journal, &cut->number);
-    /* What a private clone holds has no name to be published under, yet it must leave a full cache.
-     */
+    /* What a clone holds has no name to be published under, yet it must leave a full cache. */
     g_autoptr(GPtrArray) evacuees = evacuate ? nameless_local_content(journal) : places_new();
     FOR_EACH(struct place, content, evacuees)
         g_ptr_array_add(cut->after, attic_place(journal, content, 0));

@@ -15,7 +15,7 @@ struct cut {
     GPtrArray *held;           /* struct held */
     bool reuses_stage;         /* an earlier attempt has staged some of `before` */
     bool takes_snapshot;
-    unsigned followups; /* enum followup */
+
     struct plan_rules rules;
 };
 

@@ -35,9 +35,15 @@ struct error *publisher_new(struct remote *remote, struct tree *tree, struct con
     struct publisher *self = *result = NEW(struct publisher, .options = *options,
                                            .preloads = SEMAPHORE_INITIALIZER(PRELOADS_AT_ONCE),
                                            .requests = requests_new(remote, options->follow));
-    self->parts = (struct publish_parts){
-        remote,   remote->store,  remote->journal, NULL,           tree, content,
-        listings, &self->options, &self->progress, &self->preloads};
+    self->parts = (struct publish_parts){remote,
+                                         remote->store,
+                                         remote->journal,
+                                         .tree = tree,
+                                         .content = content,
+                                         .listings = listings,
+                                         .options = &self->options,
+                                         .progress = &self->progress,
+                                         .preloads = &self->preloads};
     struct error *error = sweeper_new(&self->parts, &self->sweeper);
     self->checkpointer = checkpointer_new(&self->parts);
     self->writer = writer_new(&self->parts, self->requests, self->sweeper, self->checkpointer);

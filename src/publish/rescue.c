@@ -102,18 +102,18 @@ static void report_refusal(struct journal *journal, const struct held *held)
     rescues_end(journal, version, INT64_MAX);
 }
 
-static void postpone(struct journal *journal, struct cut *cut, const struct place *place)
+static void postpone(const struct publish_parts *parts, struct cut *cut, const struct place *place)
 {
     FOR_EACH(struct held, held, cut->held)
         if (g_str_equal(held->wanted->path, place->path))
-            report_refusal(journal, held);
+            report_refusal(parts->journal, held);
     if (cut->held->len == 0) { /* nothing is parked, so nothing else would bring another commit */
-        commit_request(journal);
-        cut->followups |= FOLLOWUP_COMMIT;
+        commit_request(parts->journal);
+        parts->progress->followups |= FOLLOWUP_COMMIT;
     }
 }
 
-void cut_admit_rescues(struct journal *journal, struct cut *cut, const GPtrArray *rescues)
+void cut_admit_rescues(const struct publish_parts *parts, struct cut *cut, const GPtrArray *rescues)
 {
     if (rescues->len == 0)
         return;
@@ -122,7 +122,7 @@ void cut_admit_rescues(struct journal *journal, struct cut *cut, const GPtrArray
     g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
     FOR_EACH(struct place, place, missing) {
         if (attic_until(place)) {
-            postpone(journal, cut, place);
+            postpone(parts, cut, place);
             g_ptr_array_remove(cut->after, place);
         }
     }

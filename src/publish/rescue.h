@@ -11,4 +11,5 @@ void cut_want_rescues(struct journal *journal, struct cut *cut, int64_t keep);
 /* Takes their places out of cut->after. */
 GPtrArray *cut_withdraw_rescues(struct cut *cut);
 /* Puts back those that have a source. The others are left for a later commit. */
-void cut_admit_rescues(struct journal *journal, struct cut *cut, const GPtrArray *rescues);
+void cut_admit_rescues(const struct publish_parts *parts, struct cut *cut,
+                       const GPtrArray *rescues);

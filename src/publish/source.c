@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/scope.h"
 #include "content/hasher.h"
 #include "content/layout.h"
 #include "publish/checks.h"

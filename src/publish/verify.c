@@ -1,6 +1,5 @@
 #include "publish/verify.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/footprint.h"

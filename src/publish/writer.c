@@ -128,11 +128,11 @@ static struct error *commit_changes(struct writer *self, struct cycle cycle)
 
 static struct error *continue_mode_pass(struct writer *self)
 {
+    struct journal *journal = self->parts->journal;
     for (int64_t began = clock_steady();;) {
-        journal_enter(self->parts->journal);
-        bool running = mode_pass_is_running(self->parts->journal),
-             awaited = dirty_any(self->parts->journal);
-        TRY(journal_leave(self->parts->journal, NULL));
+        journal_enter(journal);
+        bool running = mode_pass_is_running(journal), awaited = dirty_any(journal);
+        TRY(journal_leave(journal, NULL));
         awaited |=
             content_is_pressed(self->parts->content) || requests_demand(self->requests).stopping;
         if (!running || clock_steady() - began >= (awaited ? SHORT_SLICE : LONG_SLICE))
@@ -202,13 +202,14 @@ static struct error *settle_tree(struct writer *self, bool *any_parked)
 /* What a commit has made unnecessary takes another, but only one: the store may refuse it. */
 static struct error *plan_removal_of_spent(struct writer *self)
 {
-    journal_enter(self->parts->journal);
-    g_autoptr(GPtrArray) spent = dirty_since(self->parts->journal)
+    struct journal *journal = self->parts->journal;
+    journal_enter(journal);
+    g_autoptr(GPtrArray) spent = dirty_since(journal)
                                      ? places_new()
                                      : attic_spent_places(self->parts, sweeper_now(self->sweeper));
     if (spent->len > 0 && self->schedule.parked_at == NEVER && !self->left_spent)
-        commit_request(self->parts->journal);
-    TRY(journal_leave(self->parts->journal, NULL));
+        commit_request(journal);
+    TRY(journal_leave(journal, NULL));
     self->left_spent = spent->len > 0;
     return NULL;
 }
@@ -262,17 +263,18 @@ static void warm_up(struct writer *self, int64_t dirty)
 /* Where the journal fails, a cycle finds that out too, and answers with it. */
 static int64_t next_cycle(struct writer *self, struct demand demand)
 {
+    struct journal *journal = self->parts->journal;
     if (demand.state == WRITER_FENCED)
         return NEVER;
-    journal_enter_briefly(self->parts->journal);
-    struct workload workload = {dirty_uncut(self->parts->journal),
-                                dirty_since(self->parts->journal),
-                                dirty_latest(self->parts->journal),
+    journal_enter_briefly(journal);
+    struct workload workload = {dirty_uncut(journal),
+                                dirty_since(journal),
+                                dirty_latest(journal),
                                 sweeper_due(self->sweeper),
                                 demand.awaited,
                                 content_is_pressed(self->parts->content),
-                                mode_pass_is_running(self->parts->journal)};
-    AUTO_ERROR *error = journal_leave(self->parts->journal, NULL);
+                                mode_pass_is_running(journal)};
+    AUTO_ERROR *error = journal_leave(journal, NULL);
     workload.urgent |= error || !remote_holds_claim(self->parts->remote);
     warm_up(self, workload.dirty);
     return demand.latest > self->tried ? 0 : schedule_next(&self->schedule, &workload);

@@ -217,8 +217,7 @@ struct error *checkpoint_load_newest(struct store *store, struct journal *journa
         const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
         if (name->is_base || name->commit > commit)
             continue;
-        struct error *error = check_announced(store, name);
-        error = error ? error : load(store, journal, name);
+        struct error *error = check_announced(store, name) ?: load(store, journal, name);
         if (!error_is(error, ERROR_DAMAGED) && !error_is(error, ERROR_ABSENT))
             return error;
         g_autofree char *key = checkpoint_key(name);

@@ -101,3 +101,21 @@ def test_a_copy_takes_no_changed_source(relay, relayed, store, count):
     stagefs("sync", relayed.path, "--timeout", 60)
     assert store.get("d/0") == b"new" and store.get("e/0") is None
     assert count == 1 or store.get("e/1") == b"old"
+
+
+def test_a_deletion_that_is_sent_again_spares_what_was_written_meanwhile(relay, relayed, store):
+    write(relayed.start().path, {"f": b"old", "g": b"old"})
+    relayed.sync()
+
+    def fail_once(exchange):
+        if exchange.command != "POST":
+            return None
+        relay.bend = lambda it: None
+        store.put("f", b"theirs")
+        return 503, {}, b""
+
+    relay.bend = fail_once
+    os.unlink(relayed.path / "f")
+    os.unlink(relayed.path / "g")
+    stagefs("sync", relayed.path, "--timeout", 60)
+    assert published(store) == {"f": b"theirs"}

@@ -2,7 +2,6 @@
 
 #include "base/scope.h"
 #include "journal/backlog.h"
-#include "journal/modes.h"
 #include "publish/checks.h"
 #include "publish/modes/open_root.h"
 #include "remote/retry.h"

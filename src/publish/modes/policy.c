@@ -5,7 +5,6 @@
 #include "base/scope.h"
 #include "journal/modes.h"
 #include "journal/places.h"
-#include "journal/record.h"
 #include "journal/tree.h"
 
 struct policy {

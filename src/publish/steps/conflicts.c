@@ -4,8 +4,6 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/scope.h"
-#include "journal/events.h"
 #include "journal/notices.h"
 #include "publish/checks.h"
 #include "remote/trash.h"

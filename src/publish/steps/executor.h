@@ -44,5 +44,9 @@ struct error *rename_executor_run(const struct attempt *attempt);
 /* This one only checks a deletion that has something to delete, and leaves it pending. */
 struct error *object_executor_run(const struct attempt *attempt);
 
+/* Before a wave, on the publishing thread: tries the conditions that would spare its steps a look.
+ */
+unsigned object_executor_try_conditions(const struct remote *remote, struct step **steps,
+                                        size_t count);
 /* Completes those deletions among at most 1,000 steps. Its errors are ERROR_RETRYABLE. */
 struct error *object_executor_delete(struct store *store, struct step **steps, size_t count);

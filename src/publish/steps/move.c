@@ -1,6 +1,5 @@
 #include "publish/steps/move.h"
 
-#include "base/scope.h"
 #include "remote/trash.h"
 #include "store/clock.h"
 

@@ -1,6 +1,180 @@
 /* The executor for stores that copy objects, and have no real directories, times or modes. */
+#include "base/log.h"
 #include "base/scope.h"
-#include "publish/steps/object_writer.h"
+#include "publish/multipart.h"
+#include "publish/steps/targets.h"
+
+/* From here on, a new trial of a condition costs much less than a look for each step. */
+#define FEWEST_FOR_TRIAL 32
+
+struct trials {
+    struct store *store;
+    unsigned conditions;
+};
+
+static struct error *try_condition(void *context, size_t index)
+{
+    const struct trials *trials = context;
+    unsigned capability = trials->conditions & (1U << index);
+    if (capability) /* without an answer, the steps look */
+        log_error(LOG_INFO, store_try_again(trials->store, capability));
+    return NULL;
+}
+
+/* A server can change between two commits without any sign, so an older trial does not count. */
+unsigned object_executor_try_conditions(const struct remote *remote, struct step **steps,
+                                        size_t count)
+{
+    size_t copies = 0, puts = 0;
+    for (size_t i = 0; i < count; i++) {
+        copies += steps[i]->op == STEP_COPY;
+        puts += steps[i]->op == STEP_UNPACK;
+    }
+    unsigned conditions =
+        (copies >= FEWEST_FOR_TRIAL ? STORE_COPIES_IF | STORE_COPIES_FROM_IF : 0) |
+        (puts >= FEWEST_FOR_TRIAL ? STORE_PUTS_IF : 0);
+    error_free(pool_for(remote->workers, conditions ? g_bit_storage(conditions) : 0, try_condition,
+                        &(struct trials){remote->store, conditions}));
+    return conditions;
+}
+
+static bool relies_on(const struct attempt *attempt, enum store_capability condition)
+{
+    return (attempt->execution->conditions & condition) &&
+           store_proved(attempt->parts->store, condition);
+}
+
+static struct error *copy(const struct attempt *attempt, const struct store_item *expect)
+{
+    struct store *store = attempt->parts->store;
+    struct step *step = attempt->step;
+    struct store_range range = {.key = step->from->path, .size = step->from->size};
+    struct store_item stored;
+    if (step->from->stamp)
+        range.stamp = stamp_of_text(step->from->stamp);
+    if (!path_is_hidden(range.key) && !relies_on(attempt, STORE_COPIES_FROM_IF)) {
+        TRY(store->ops->stat(store, range.key, &stored));
+        if (!place_matches(step->from, &stored))
+            return error_new(ERROR_CONFLICT, "copy %s: it has changed", range.key);
+    }
+    TRY(store->ops->copy(store, &range, step->to, expect, &stored));
+    if (g_str_equal(stored.stamp.text, range.stamp.text)) {
+        step_succeed(step, stored.stamp.text, "etag");
+        return NULL;
+    }
+    TRY(store->ops->stat(store, step->to, &stored));
+    if (stored.size != range.size)
+        return error_new(ERROR_DAMAGED, "the store's copy has another size than its source");
+    struct version version = {0};
+    bool was_read = false;
+    TRY(version_load(attempt->parts->journal, step->from->version, &version));
+    TRY(check_copy(attempt->parts, &range, version.sha256.hex, step->to, &was_read));
+    step_succeed(step, stored.stamp.text, was_read ? "readback" : "size");
+    return NULL;
+}
+
+static struct error *unpack(const struct attempt *attempt, const struct store_item *expect)
+{
+    struct store *store = attempt->parts->store;
+    struct step *step = attempt->step;
+    struct store_item stored;
+    AUTO_SOURCE source;
+    TRY(version_source_open(attempt->parts, step->from->version, step->mtime, &source));
+    TRY(version_source_preload(&source));
+    TRY(store->ops->put(store, step->to, &source.source, expect, &stored));
+    step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_HASH) ? "sha256" : "size");
+    return NULL;
+}
+
+static struct error *finish(const struct attempt *attempt, const struct store_item *expect)
+{
+    struct store *store = attempt->parts->store;
+    struct step *step = attempt->step;
+    struct store_item stored;
+    TRY(multipart_finish(store, step->from, expect, &stored));
+    step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_PARTS) ? "sha256" : "size");
+    return NULL;
+}
+
+/* A pack may be from a mount that had other options or another connection. */
+static struct error *verify(const struct attempt *attempt)
+{
+    struct step *step = attempt->step;
+    struct version version;
+    bool wanted = attempt->parts->options->readback ||
+                  (step->op == STEP_UNPACK && uploads_lack_proof(attempt->parts));
+    if ((!wanted && step->op != STEP_COPY) || g_strcmp0(step->checked, "readback") == 0)
+        return NULL;
+    TRY(version_load(attempt->parts->journal, step->from->version, &version));
+    if (!(wanted || version.strict) || !*version.sha256.hex)
+        return NULL;
+    g_free(step->checked);
+    step->checked = g_strdup("readback");
+    return read_back(attempt->parts->store, step->to, version.sha256.hex);
+}
+
+static enum store_capability condition_of(const struct step *step)
+{
+    return step->op == STEP_COPY     ? STORE_COPIES_IF
+           : step->op == STEP_UNPACK ? STORE_PUTS_IF
+                                     : STORE_FINISHES_IF;
+}
+
+/* Decides what to do about whatever is at the target: done, or it may be replaced. */
+static struct error *meet_target(const struct attempt *attempt, struct store_item *found)
+{
+    struct step *step = attempt->step;
+    TRY(store_proved(attempt->parts->store, condition_of(step))
+            ? targets_look(attempt, step->to, found)
+            : store_look(attempt->parts->store, step->to, found));
+    TRY(place_recognise(attempt->parts, step->replaces, step->to, found));
+    if (found->type == STORE_NOTHING || place_matches(step->replaces, found))
+        return NULL;
+    TRY(targets_accept_if_ours(attempt, step->to, found));
+    return step->outcome == STEP_PENDING && !path_is_hidden(step->to)
+               ? conflict_keep(attempt->parts, step->to, step->to, found)
+               : NULL;
+}
+
+/* The steps "copy", "unpack" and "finish". */
+static struct error *write_object(const struct attempt *given)
+{
+    struct attempt attempt = *given;
+    struct store *store = attempt.parts->store;
+    struct step *step = attempt.step;
+    enum store_capability condition = condition_of(step);
+    struct store_item target =
+        step->replaces ? item_of_place(step->replaces) : (struct store_item){0};
+    for (int round = 0;; round++, attempt.retried = true) {
+        if (attempt.retried || !relies_on(&attempt, condition))
+            TRY(meet_target(&attempt, &target));
+        if (step->outcome != STEP_PENDING)
+            return NULL;
+        /* A condition that was never tried can only help, as long as nothing relies on it. */
+        const struct store_item *expect = store_disproved(store, condition) ? NULL : &target;
+        AUTO_ERROR *error = (step->op == STEP_COPY     ? copy
+                             : step->op == STEP_UNPACK ? unpack
+                                                       : finish)(&attempt, expect);
+        if (!error)
+            return verify(&attempt);
+        bool unsupported = error_is(error, ERROR_UNSUPPORTED);
+        if ((!error_is(error, ERROR_CONFLICT) && !error_is(error, ERROR_ABSENT) && !unsupported) ||
+            round == 3)
+            return g_steal_pointer(&error);
+        bool has_source =
+            !error_is(error, ERROR_SOURCE_CHANGED) &&
+            !(step->op == STEP_FINISH && error_is(error, ERROR_ABSENT) && attempt.retried);
+        if (step->op == STEP_COPY)
+            TRY(targets_check_source(&attempt, &has_source));
+        if (!has_source)
+            return targets_judge(&attempt);
+        /* The store has refused a write although a look says that its condition holds. */
+        if (unsupported ? round == 0 : round == 1) {
+            store_doubt(store, condition);
+            TRY(store_try(store, condition));
+        }
+    }
+}
 
 /* For a step that was planned for a store that renames. The source goes only once the target is
  * checked, and stays if somebody else has changed it. */
@@ -13,7 +187,7 @@ static struct error *move_file(const struct attempt *attempt, struct step *step)
     copy.op = STEP_COPY;
     /* Its stamp is from the other store, and so no condition for the copy. */
     TRY(targets_check_source(&copying, &intact));
-    struct error *error = intact ? object_writer_run(&copying) : targets_judge(&copying);
+    struct error *error = intact ? write_object(&copying) : targets_judge(&copying);
     copy.op = step->op;
     *step = copy;
     if (error || step->outcome != STEP_DONE)
@@ -70,7 +244,7 @@ struct error *object_executor_run(const struct attempt *attempt)
     case STEP_RELABEL:
         break;
     default:
-        return object_writer_run(attempt);
+        return write_object(attempt);
     }
     step_succeed(step, NULL, NULL);
     return NULL;

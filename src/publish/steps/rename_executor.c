@@ -1,5 +1,4 @@
 /* The executor for stores that have directories and rename. */
-#include "base/scope.h"
 #include "publish/steps/move.h"
 #include "publish/upload.h"
 

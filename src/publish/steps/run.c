@@ -3,7 +3,7 @@
 #include "base/scope.h"
 #include "plan/obstacles.h"
 #include "publish/modes/modes.h"
-#include "publish/steps/object_writer.h"
+#include "publish/steps/targets.h"
 #include "publish/write_group.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
@@ -42,6 +42,19 @@ static struct error *conclude(const struct run *run, size_t seq)
     run->parts->progress->steps_done++;
     content_note_progress(run->parts->content);
     return write_group_add(run->conclusions, KEY(seq));
+}
+
+/* Takes the error of the last attempt at a step. */
+static struct error *judge(const struct run *run, size_t seq, struct error *error)
+{
+    struct step *step = run->steps[seq];
+    if (error_is(error, ERROR_RETRYABLE))
+        return error_wrap(error, "publish /%s", step_path(step));
+    if (error) {
+        step_reset(step);
+        step_park(step, error);
+    }
+    return step->outcome == STEP_PENDING ? NULL : conclude(run, seq);
 }
 
 static struct error *execute(const struct run *run, struct step *step)
@@ -95,13 +108,7 @@ static struct error *run_step(void *context, size_t index)
         obstacles_block(run->obstacles, step)
             ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for a step that the store has refused")
             : execute(run, step);
-    if (error_is(error, ERROR_RETRYABLE))
-        return error_wrap(error, "publish /%s", step_path(step));
-    if (error) {
-        step_reset(step);
-        step_park(step, error);
-    }
-    return step->outcome == STEP_PENDING ? NULL : conclude(run, wave->first + index);
+    return judge(run, wave->first + index, error);
 }
 
 /* It asks the store itself, since a listing from before the pause may still be trusted. */
@@ -110,15 +117,10 @@ static struct error *recheck_step(void *context, size_t index)
     const struct wave *wave = context;
     const struct run *run = wave->run;
     struct step *step = run->steps[wave->first + index];
-    if (step->outcome != STEP_PENDING)
-        return NULL;
-    struct error *error =
-        targets_check_delete(&(struct attempt){run->parts, &run->execution, step, .retried = true});
-    if (error_is(error, ERROR_RETRYABLE))
-        return error;
-    if (error)
-        step_park(step, error);
-    return step->outcome == STEP_PENDING ? NULL : conclude(run, wave->first + index);
+    struct attempt attempt = {run->parts, &run->execution, step, .retried = true};
+    return step->outcome == STEP_PENDING
+               ? judge(run, wave->first + index, targets_check_delete(&attempt))
+               : NULL;
 }
 
 /* Servers work through one bulk deletion serially, so several small ones are faster. */
@@ -162,7 +164,7 @@ static struct error *run_wave(struct wave *wave)
     bool objects = !store_has(run->parts->store, STORE_DIRECTORIES);
     if (objects)
         run->execution.conditions =
-            object_writer_try_conditions(run->parts->remote, steps, wave->count);
+            object_executor_try_conditions(run->parts->remote, steps, wave->count);
     TRY(listing_cache_prepare(run->execution.listings, steps, wave->count));
     struct error *error =
         objects && steps[0]->op == STEP_DELETE

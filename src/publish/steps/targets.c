@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/scope.h"
 #include "publish/multipart.h"
 #include "remote/trash.h"
 
