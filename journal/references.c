@@ -73,17 +73,25 @@ bool version_is_needed(struct journal *journal, int64_t version, int64_t replace
 #define UNNEEDED "SELECT id FROM contents WHERE refs = 0 AND NOT " HELD_BY_PROCESS("id")
 
 /* A clock that is ahead does no harm here: a place in the attic has its time in its name too. */
-GArray *versions_unneeded(struct journal *journal)
+static void end_expired(struct journal *journal)
 {
     int64_t now = clock_wall() / SECOND;
     if (DB_NUMBER(journal, "SELECT 1 " EXPIRED, INT(now)))
         DB_RUN(journal, "DELETE " EXPIRED, INT(now));
-    return DB_NUMBERS(journal, UNNEEDED);
+}
+
+GArray *versions_unneeded(struct journal *journal)
+{
+    end_expired(journal);
+    return DB_NUMBERS(journal, UNNEEDED " AND EXISTS (SELECT 1 FROM places WHERE "
+                                        "version = contents.id AND NOT coalesce(ino, 0))");
 }
 
 int64_t versions_delete_garbage(struct journal *journal, GArray *deleted)
 {
-    g_autoptr(GArray) pending = versions_unneeded(journal);
+    end_expired(journal);
+    g_autoptr(GArray) pending = DB_NUMBERS(
+        journal, UNNEEDED " AND NOT EXISTS (SELECT 1 FROM places WHERE version = contents.id)");
     int64_t freed = 0;
     for (unsigned i = 0; i < pending->len; i++) {
         struct version version;

@@ -36,11 +36,11 @@ void reference_set_attic(struct journal *journal, int64_t version, int64_t until
  */
 bool version_is_needed(struct journal *journal, int64_t version, int64_t replacement);
 
-/* Ends the attic's references whose time has come, and returns the versions without any, as
- * int64_t. */
+/* Ends the attic's references whose time has come, and returns the versions without any that have
+ * a place which belongs to no file, as int64_t. */
 GArray *versions_unneeded(struct journal *journal);
 
-/* Deletes those of them that have no place on the store either, and adds their ids to `deleted`.
+/* Deletes the versions that have neither a reference nor a place, and adds their ids to `deleted`.
  * Returns the bytes that this frees in the table `small`. */
 int64_t versions_delete_garbage(struct journal *journal, GArray *deleted);
 

@@ -96,7 +96,7 @@ static void consider(struct filling *filling, const struct place *place)
         add_to_attic(filling, place, filling->until);
 }
 
-void cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
+struct error *cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
 {
     g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
@@ -110,9 +110,15 @@ void cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
     }
     FOR_EACH(struct place, place, cut->before)
         g_hash_table_add(leaving, place->path);
-    FOR_EACH(struct place, place, cut->before)
-        consider(&filling, place);
+    struct error *error = NULL;
+    for (unsigned first = 0, next = 0; next < cut->before->len && !error; first = next) {
+        enter_for_rows(journal, first);
+        while (next < MIN(cut->before->len, first + ROWS_AT_ONCE))
+            consider(&filling, cut->before->pdata[next++]);
+        error = journal_leave(journal, NULL);
+    }
     g_clear_pointer(&filling.frozen, g_hash_table_unref);
+    return error;
 }
 
 /* What a slow clock has put in the attic is due too early, by an amount that nobody knows. So

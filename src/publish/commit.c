@@ -153,7 +153,9 @@ static struct error *make_record(const struct publish_parts *parts, struct cut *
     bool changed = dirty_any(parts->journal);
     cut_amend(parts, cut);
     tree_sweep(parts->tree);
-    cut_fill_attic(parts->journal, cut, parts->options->keep);
+    TRY(journal_leave(parts->journal, NULL));
+    TRY(cut_fill_attic(parts->journal, cut, parts->options->keep));
+    journal_enter(parts->journal);
     g_autofree char *name = stage_new_name(parts->remote);
     compose_head(parts, record, previous);
     TRY(journal_leave(parts->journal, NULL));

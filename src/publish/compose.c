@@ -5,10 +5,6 @@
 #include "journal/record.h"
 #include "journal/rescues.h"
 
-/* Applications wait for the journal's lock, so it is held for so many rows at most. What a cut
- * names no longer changes. */
-#define ROWS_AT_ONCE 256
-
 void compose_head(const struct publish_parts *parts, struct record *record,
                   struct record_head *previous)
 {
@@ -33,7 +29,7 @@ static struct error *add_events(struct journal *journal, struct record *record, 
 {
     for (int64_t after = record->head.last_event; after < last; after = record->head.last_event) {
         record->head.last_event = MIN(last, after + ROWS_AT_ONCE);
-        journal_enter_briefly(journal);
+        enter_for_rows(journal, record->events->len);
         events_complete(journal, after, record->head.last_event);
         record_load_events(journal, after, record->head.last_event, record);
         TRY(journal_leave(journal, NULL));
@@ -69,7 +65,7 @@ static struct error *list_versions(struct journal *journal, const struct record 
 static struct error *add_versions(struct journal *journal, struct record *record, const GArray *ids)
 {
     for (unsigned first = 0; first < ids->len; first += ROWS_AT_ONCE) {
-        journal_enter_briefly(journal);
+        enter_for_rows(journal, first);
         for (unsigned i = first; i < MIN(ids->len, first + ROWS_AT_ONCE); i++) {
             struct version version;
             if (version_get(journal, g_array_index(ids, int64_t, i), &version))

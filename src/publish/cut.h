@@ -43,3 +43,15 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);
+
+/* Applications wait for the journal's lock, so a pass over a cut holds it for so many rows at most.
+ */
+#define ROWS_AT_ONCE 256
+
+/* Enters for the rows from `first` on. Without a pause, no waiter would wake in time to get in. */
+static inline void enter_for_rows(struct journal *journal, int64_t first)
+{
+    if (first > 0)
+        clock_sleep(MILLISECOND / 10);
+    journal_enter_briefly(journal);
+}
