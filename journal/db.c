@@ -278,7 +278,7 @@ sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_
         sql != begin) {
         db_execute(journal, begin, DB_VALUES());
         if (journal->redo)
-            redo_replay(journal, journal->redo); /* R1 */
+            redo_replay(journal->redo); /* R1 */
     }
     sqlite3_stmt *row = g_hash_table_lookup(journal->statements, sql);
     int code = SQLITE_OK;
@@ -416,7 +416,7 @@ static bool make_lasting(struct journal *journal)
     if (journal->failure || (defers && redo_append(journal->redo)))
         return false;
     if (journal->redo)
-        redo_prepare_commit(journal, journal->redo, defers);
+        redo_prepare_commit(journal->redo, defers);
     db_execute(journal, "COMMIT", DB_VALUES());
     return !journal->failure;
 }

@@ -7,10 +7,15 @@
 
 #include "base/io.h"
 #include "base/scope.h"
+#include "journal/wal.h"
 
 /* It bounds a replay and the pause of the commit that takes the log in, and lets the changed pages
  * stay in SQLite's cache. */
 #define LONGEST_LOG MIB
+
+/* R4. That is a page for each row, and changes all over a large tree take about half of that. */
+#define MOST_ROWS 8192
+#define ROOM (16 * MIB)
 
 /* An entry is this head and its statements. A statement is its text, its values, and a type of 0. A
  * value is its type and its number; for text and a blob that is the size of the bytes that follow.
@@ -20,10 +25,12 @@ struct head {
 };
 
 struct redo {
-    int fd;
-    GByteArray *bytes; /* the entries, and then the running operation's */
-    atomic_size_t end; /* of the entries */
-    uint64_t chain;    /* the last entry's sum or else the epoch; 0 while nothing may be deferred */
+    struct journal *journal;
+    int fd, wal_fd;
+    int64_t committed_rows; /* SQLite's count of changed rows at its last commit */
+    GByteArray *bytes;      /* the entries, and then the running operation's */
+    atomic_size_t end;      /* of the entries */
+    uint64_t chain; /* the last entry's sum or else the epoch; 0 while nothing may be deferred */
     uint64_t new_epoch; /* that the running commit stores, or 0 */
 };
 
@@ -55,8 +62,10 @@ struct error *redo_open(struct journal *journal, bool to_write, struct redo **re
     int fd = open(path, (to_write ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
     if (fd < 0 && (to_write || errno != ENOENT))
         return error_system(errno, "%s", path);
-    struct redo *redo =
-        NEW(struct redo, .fd = fd, .bytes = g_byte_array_sized_new(LONGEST_LOG), .chain = epoch);
+    g_autofree char *wal = g_strconcat(db_path(journal), "-wal", NULL);
+    struct redo *redo = NEW(struct redo, .journal = journal, .fd = fd,
+                            .wal_fd = to_write ? open(wal, O_WRONLY | O_CLOEXEC) : -1,
+                            .bytes = g_byte_array_sized_new(LONGEST_LOG), .chain = epoch);
     ssize_t size = fd < 0 ? 0 : pread(fd, redo->bytes->data, LONGEST_LOG, 0);
     if (size < 0) {
         struct error *error = error_system(errno, "%s", path);
@@ -78,6 +87,7 @@ void redo_close(struct redo *redo)
     if (!redo)
         return;
     scope_close(&redo->fd);
+    scope_close(&redo->wal_fd);
     g_byte_array_unref(redo->bytes);
     g_free(redo);
 }
@@ -108,14 +118,14 @@ static const uint8_t *replay_statement(struct journal *journal, const uint8_t *a
     return at;
 }
 
-void redo_replay(struct journal *journal, const struct redo *redo)
+void redo_replay(const struct redo *redo)
 {
     for (const uint8_t *at = redo->bytes->data; at < redo->bytes->data + redo->end;) {
         struct head head;
         memcpy(&head, at, sizeof head);
         at += sizeof head;
         for (const uint8_t *end = at + head.size; at < end;)
-            at = replay_statement(journal, at);
+            at = replay_statement(redo->journal, at);
     }
 }
 
@@ -142,10 +152,17 @@ void redo_note(struct redo *redo, const char *sql, const struct db_value *values
     g_byte_array_append(redo->bytes, (const uint8_t *)"", 1);
 }
 
+static bool has_room(const struct redo *redo)
+{
+    return wal_reserve(db_handle(redo->journal), redo->wal_fd, ROOM);
+}
+
 bool redo_append(struct redo *redo)
 {
     size_t size = redo->bytes->len - redo->end;
-    if (!redo->chain || redo->bytes->len > LONGEST_LOG || size == 0)
+    int64_t rows = sqlite3_total_changes64(db_handle(redo->journal)) - redo->committed_rows;
+    if (!redo->chain || redo->bytes->len > LONGEST_LOG || rows > MOST_ROWS || size == 0 ||
+        (redo->end == 0 && !has_room(redo)))
         return false;
     struct head head = {sum_of(redo, size - sizeof head), size - sizeof head};
     uint8_t *entry = redo->bytes->data + redo->end;
@@ -158,14 +175,14 @@ bool redo_append(struct redo *redo)
 }
 
 /* Other commits keep the epoch, as some write nothing and must work on a full disk. */
-void redo_prepare_commit(struct journal *journal, struct redo *redo, bool defers_next)
+void redo_prepare_commit(struct redo *redo, bool defers_next)
 {
     redo->chain = 0; /* R3 */
-    if (!defers_next && redo->end == 0)
+    if (redo->end == 0 && !(defers_next && has_room(redo)))
         return;
     sqlite3_randomness(sizeof redo->new_epoch, &redo->new_epoch);
     redo->new_epoch |= 1;
-    setting_set_number(journal, "epoch", (int64_t)redo->new_epoch);
+    setting_set_number(redo->journal, "epoch", (int64_t)redo->new_epoch);
 }
 
 void redo_end_operation(struct redo *redo, bool committed)
@@ -173,6 +190,7 @@ void redo_end_operation(struct redo *redo, bool committed)
     if (committed) {
         redo->chain = redo->new_epoch;
         redo->end = 0;
+        redo->committed_rows = sqlite3_total_changes64(db_handle(redo->journal));
     }
     redo->new_epoch = 0;
     g_byte_array_set_size(redo->bytes, redo->end);

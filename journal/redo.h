@@ -11,6 +11,8 @@
  *      which starts the chain of their checksums, and the commit that takes them in changes it.
  *  R3. After a commit that keeps the epoch or fails, nothing is deferred until one has changed it.
  *      A failed one may be whole in SQLite's log, and would then come back after a crash.
+ *  R4. Nothing is deferred unless SQLite's log owns the room on the disk for the commit. A flush
+ *      and a new mount depend on that commit, whoever fills the disk meanwhile.
  *
  * Statements fit only their schema, so a migration to a later format must replay them first.
  *
@@ -27,12 +29,12 @@ void redo_close(struct redo *redo);
 
 /* Needs no lock. */
 bool redo_has_entries(const struct redo *redo);
-void redo_replay(struct journal *journal, const struct redo *redo);
+void redo_replay(const struct redo *redo);
 
 /* Of the running operation. redo_append returns false if SQLite has to commit it after all. */
 void redo_note(struct redo *redo, const char *sql, const struct db_value *values);
 bool redo_append(struct redo *redo);
 
 /* Around SQLite's commit, and the second also after any other end of an operation. */
-void redo_prepare_commit(struct journal *journal, struct redo *redo, bool defers_next);
+void redo_prepare_commit(struct redo *redo, bool defers_next);
 void redo_end_operation(struct redo *redo, bool committed);

@@ -1,6 +1,12 @@
 #include "journal/wal.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/mman.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -8,6 +14,9 @@
 /* The lowest bit of the magic number says that checksums take their words as big-endian. */
 #define MAGIC 0x377f0682
 #define LOG_FORMAT 3007000
+/* The index grows by regions. */
+#define REGION_SIZE 32768
+#define REGION_FRAMES 4096
 
 /* All numbers are big-endian. */
 struct header {
@@ -22,6 +31,36 @@ struct frame {
 int64_t wal_length(int64_t frames)
 {
     return (int64_t)sizeof(struct header) + frames * (int64_t)sizeof(struct frame);
+}
+
+/* It leaves as much to others, since an allocation that fails may keep what it has got. */
+static bool allocate(int fd, int64_t start, int64_t size)
+{
+    struct statvfs disk;
+    return fstatvfs(fd, &disk) == 0 && (int64_t)(disk.f_bavail * disk.f_frsize) >= 2 * size &&
+           (fallocate(fd, FALLOC_FL_KEEP_SIZE, start, size) == 0 || errno == EOPNOTSUPP);
+}
+
+/* SQLite leaves holes in it where the disk's blocks are smaller than a page. */
+static bool allocate_region(sqlite3 *db, int number)
+{
+    sqlite3_file *file;
+    volatile void *region;
+    return !sqlite3_file_control(db, "main", SQLITE_FCNTL_FILE_POINTER, &file) &&
+           !file->pMethods->xShmMap(file, number, REGION_SIZE, true, &region) &&
+           (madvise((void *)region, REGION_SIZE, MADV_POPULATE_WRITE) == 0 || errno == EINVAL);
+}
+
+bool wal_reserve(sqlite3 *db, int fd, int64_t room)
+{
+    struct stat log;
+    if (fstat(fd, &log))
+        return false;
+    int64_t end = log.st_size + room, span = wal_length(REGION_FRAMES);
+    bool owned = log.st_blocks * 512 >= end || allocate(fd, log.st_size, room + MIB);
+    for (int region = (int)(log.st_size / span); owned && region <= end / span + 1; region++)
+        owned = allocate_region(db, region);
+    return owned;
 }
 
 /* The header's sum is where the running checksum is kept. */

@@ -2,6 +2,8 @@
  * It has no state, and the caller keeps SQLite from writing the file meanwhile. */
 #pragma once
 
+#include <sqlite3.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -10,6 +12,10 @@
 
 /* The length of a log with so many frames. */
 int64_t wal_length(int64_t frames);
+
+/* Allocates so many bytes behind the log's end, and their part of its index. Returns false if the
+ * disk is too full. Where the filesystem cannot allocate ahead, it is enough that they are free. */
+bool wal_reserve(sqlite3 *db, int fd, int64_t room);
 
 /* Writes every frame that passes its checksum again, unchanged, so that the next flush covers it.
  * Fails with ERROR_DAMAGED if those are fewer than `frames`. */

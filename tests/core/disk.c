@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/scope.h"
@@ -78,6 +79,12 @@ int syncfs(G_GNUC_UNUSED int fd)
 {
     take_time();
     return watched ? nftw(watched, flush_path, 8, FTW_PHYS) : 0;
+}
+
+/* No run fills this disk, and allocating ahead in memory would take longer than most runs. */
+int fallocate(int fd, int mode, off_t offset, off_t size)
+{
+    return mode == FALLOC_FL_KEEP_SIZE ? 0 : (int)syscall(SYS_fallocate, fd, mode, offset, size);
 }
 
 /* SQLite waits with this for a lock that another connection holds. */

@@ -53,6 +53,13 @@ def write(root, files):
         (root / name).write_bytes(data)
 
 
+def fill_disk(directory):
+    with open(directory / "filler", "ab", 0) as filler:
+        for size in MIB, 1024:
+            while not errno_of(filler.write, bytes(size)):
+                os.fsync(filler.fileno())  # which frees what the filesystem had set apart for it
+
+
 def walk(root):
     for path in sorted(root.iterdir()):
         yield path

@@ -17,7 +17,8 @@ from pathlib import Path
 
 import pytest
 
-from mounts import MIB, clean_environment, errno_of, published, read, stagefs, wait_until, write
+from mounts import MIB, clean_environment, errno_of, fill_disk, published, read, stagefs
+from mounts import wait_until, write
 
 pytestmark = pytest.mark.stores("dir")
 
@@ -255,9 +256,10 @@ def close_on_a_full_disk(disk, mount):
     mount.start().sync()
     with open(mount.path / "f", "wb", 0) as file:
         file.write(b"k" * 60_000)
-        with open(mount.state / "filler", "wb", 0) as filler:
-            while not errno_of(filler.write, bytes(1024)):
-                pass
+        fill_disk(mount.state)
+        log = mount.state / "journal.db-wal"
+        os.truncate(log, log.stat().st_size)  # as if its reserve were used up
+        fill_disk(mount.state)
     assert errno_of(os.mkdir, mount.path / "later") == errno.ENOSPC
     return mount
 

@@ -9,6 +9,7 @@
 
 #include "journal/redo.h"
 #include "journal/references.h"
+#include "journal/tree.h"
 #include "journal/versions.h"
 #include "journals.h"
 
@@ -104,21 +105,28 @@ static void a_rollback_undoes_only_its_own_operation(G_GNUC_UNUSED void **unused
     assert_reopens_with(state, "abcd");
 }
 
+/* Returns the limit from before. */
+static rlim_t limit_files(rlim_t size)
+{
+    struct rlimit before;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
+    signal(SIGXFSZ, SIG_IGN);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){size, before.rlim_max}), 0);
+    return before.rlim_cur;
+}
+
 /* The limit leaves room for the redo log, but not for SQLite's. */
 static void a_failed_commit_keeps_the_entries_and_takes_no_more(G_GNUC_UNUSED void **unused)
 {
     AUTO_STATE(state);
     struct journal *journal = open_with_entries(state);
-    struct rlimit usual;
-    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
-    signal(SIGXFSZ, SIG_IGN);
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4 * KIB, usual.rlim_max}), 0);
+    rlim_t usual = limit_files(4 * KIB);
     journal_enter(journal);
     journal_leave_unused(journal);
     journal_enter_briefly(journal);
     append(journal, "x");
     AUTO_ERROR *refusal = journal_leave(journal, NULL);
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    limit_files(usual);
     assert_non_null(refusal);
     assert_word(journal, "abc");
     defer(journal, "d");
@@ -194,6 +202,48 @@ static void a_long_log_is_committed(G_GNUC_UNUSED void **unused)
     assert_rows(state, "SELECT count(*) FROM small", "200\n");
 }
 
+static void many_rows_are_committed(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    struct journal *journal = open_with_entries(state);
+    journal_enter_briefly(journal);
+    DB_RUN(journal, "WITH n (id) AS (VALUES (1) UNION ALL SELECT id + 1 FROM n LIMIT 20000) "
+                    "INSERT INTO retired SELECT id FROM n");
+    succeeds(journal_leave(journal, NULL));
+    assert_false(journal_has_deferred(journal));
+    journal_close(journal);
+}
+
+static void a_new_process_has_the_functions_that_entries_call(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    struct journal *journal = open_with_entries(state);
+    journal_enter_briefly(journal);
+    entries_fold_all(journal);
+    succeeds(journal_leave(journal, NULL));
+    journal_close(journal);
+    assert_reopens_with(state, "abc");
+}
+
+/* The copy is too large for SQLite's cache, and no temporary file takes it. */
+static void a_reader_replays_without_room_on_any_disk(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    struct journal *journal = open_with_entries(state);
+    journal_enter_briefly(journal);
+    DB_RUN(journal, "INSERT INTO small (version, data) VALUES (1, zeroblob(3000000))");
+    succeeds(journal_leave(journal, db_commit_deferred(journal)));
+    defer(journal, "d");
+    defer(journal, "e");
+    journal_close(journal);
+    rlim_t usual = limit_files(4 * KIB);
+    struct error *error = journal_open_to_read(state, &journal);
+    limit_files(usual);
+    succeeds(error);
+    assert_word(journal, "abcde");
+    journal_close(journal);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +255,9 @@ int main(void)
         cmocka_unit_test(other_connections_see_all_once_anybody_enters),
         cmocka_unit_test(values_come_back_as_they_were),
         cmocka_unit_test(a_long_log_is_committed),
+        cmocka_unit_test(many_rows_are_committed),
+        cmocka_unit_test(a_new_process_has_the_functions_that_entries_call),
+        cmocka_unit_test(a_reader_replays_without_room_on_any_disk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
