@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "base/io.h"
+#include "base/log.h"
 #include "base/scope.h"
 #include "journal/db.h"
 #include "journal/notices.h"
@@ -112,7 +113,8 @@ void damage_notify(struct journal *journal)
         return;
     notice_add(journal, "damage", 0, "",
                "the journal was damaged, and has lost changes that were flushed. What could be "
-               "recovered of them is in %s, with a copy of the journal; stagefs salvage copies it "
+               "recovered of them is in %s, with a copy of the journal and its redo log; stagefs "
+               "salvage copies it "
                "out",
                copy);
     setting_set_number(journal, "damage_notice", event_last(journal));
@@ -154,11 +156,18 @@ static struct error *make_mended(const char *copy, const char *directory)
     return wal_mend(log, mended);
 }
 
+/* The redo log's entries count only if the mended journal has their epoch, and so their state. */
 struct error *journal_open_mended(const char *copy, struct journal **journal)
 {
     g_autofree char *directory = g_build_filename(copy, "mended", NULL);
+    g_autofree char *redo = g_build_filename(directory, REDO_LOG, NULL);
     remove_mended(directory);
     struct error *error = make_mended(copy, directory) ?: journal_open_to_read(directory, journal);
+    /* An entry that meets the damage must not hide what was flushed before it. */
+    if (error && unlink(redo) == 0) {
+        log_error(LOG_WARNING, error_wrap(error, "%s/" REDO_LOG " cannot be replayed", copy));
+        error = journal_open_to_read(directory, journal);
+    }
     if (error)
         remove_mended(directory);
     return error;

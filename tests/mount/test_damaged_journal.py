@@ -97,6 +97,21 @@ def test_files_that_the_log_has_lost_are_set_aside_by_name(unpublished, tmp_path
     assert published(mount.store) == {**shown, "published": b"1"}
 
 
+def test_files_that_only_the_redo_log_has_are_set_aside_too(new_mount):
+    mount = new_mount(faulty=True)
+    go_offline(mount)
+    files = {"flushed": b"1", "deferred": b"only in the redo log"}
+    write_durably(mount.path / "flushed", files["flushed"])
+    write(mount.path, {"deferred": files["deferred"]})
+    mount.kill()
+    redo = (mount.state / "journal.redo").read_bytes()
+    assert files["deferred"] in redo
+    overwrite(log_of(mount), 1)
+    assert "redo log" in mount.start().notices("damage")[0]["detail"]
+    assert recovered(mount.state) == files
+    assert [path.read_bytes() for path in mount.state.glob("set-aside/*/journal.redo")] == [redo]
+
+
 def test_without_its_log_the_spool_is_set_aside_and_no_number_returns(unpublished):
     mount, files = unpublished
     highest = max(int(path.name) for path in mount.state.glob("spool/[0-9]*"))

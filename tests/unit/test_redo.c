@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "journal/damage.h"
 #include "journal/redo.h"
 #include "journal/references.h"
 #include "journal/tree.h"
@@ -244,6 +245,24 @@ static void a_reader_replays_without_room_on_any_disk(G_GNUC_UNUSED void **unuse
     journal_close(journal);
 }
 
+static void a_mended_journal_opens_without_entries_that_fail(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    struct journal *journal = open_with_entries(state);
+    journal_enter_briefly(journal);
+    retired_add(journal, 1);
+    succeeds(journal_leave(journal, NULL));
+    journal_close(journal);
+    assert_rows(state, "DROP TABLE retired", "");
+    g_autoptr(GBytes) nothing = g_bytes_new("", 1);
+    save(state, "journal.db-wal", nothing, 0);
+    succeeds(journal_open_mended(state, &journal));
+    assert_word(journal, "a");
+    journal_close_mended(journal);
+    g_autoptr(GBytes) log = load(state, REDO_LOG);
+    assert_true(g_bytes_get_size(log) > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -255,6 +274,7 @@ int main(void)
         cmocka_unit_test(other_connections_see_all_once_anybody_enters),
         cmocka_unit_test(values_come_back_as_they_were),
         cmocka_unit_test(a_long_log_is_committed),
+        cmocka_unit_test(a_mended_journal_opens_without_entries_that_fail),
         cmocka_unit_test(many_rows_are_committed),
         cmocka_unit_test(a_new_process_has_the_functions_that_entries_call),
         cmocka_unit_test(a_reader_replays_without_room_on_any_disk),
