@@ -53,11 +53,6 @@ int64_t event_last(struct journal *journal)
     return DB_NUMBER(journal, "SELECT " LAST_EVENT);
 }
 
-void event_correct(struct journal *journal, int64_t seq, const char *op)
-{
-    DB_RUN(journal, "UPDATE history SET op = ? WHERE seq = ?", TEXT(op), INT(seq));
-}
-
 void events_complete(struct journal *journal, int64_t after, int64_t last)
 {
     DB_RUN(journal,

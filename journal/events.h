@@ -12,8 +12,6 @@ void event_add(struct journal *journal, struct event *event);
 void events_import(struct journal *journal, const GPtrArray *events);
 int64_t event_last(struct journal *journal);
 
-/* Gives another op to an event that no record holds yet. */
-void event_correct(struct journal *journal, int64_t seq, const char *op);
 /* Gives the events in (after, last] the hashes that their content has got since. */
 void events_complete(struct journal *journal, int64_t after, int64_t last);
 /* Deletes those in (after, last], with their facts. */

@@ -207,7 +207,10 @@ CREATE TABLE batch_keys (event INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, sh
 CREATE TABLE checkpoints (event INTEGER PRIMARY KEY, record INTEGER, is_base, sha256 TEXT);
 
 -- To create a snapshot or to delete it. The commit that takes the event in carries that out.
-CREATE TABLE snapshot_requests (event INTEGER PRIMARY KEY, time, name TEXT, creates);
+CREATE TABLE snapshot_requests (
+    event INTEGER PRIMARY KEY, time, name TEXT, creates,
+    withdrawn INTEGER -- the event up to which a record that has this one must go
+);
 
 -- Promotions, batches and transactions, which commands ask about by their ids.
 CREATE TABLE operations (

@@ -13,7 +13,7 @@ void snapshot_request(struct journal *journal, const char *name, bool create,
                       const struct event *event)
 {
     if (name)
-        DB_RUN(journal, "INSERT INTO snapshot_requests VALUES (?, ?, ?, ?)", INT(event->seq),
+        DB_RUN(journal, "INSERT INTO snapshot_requests VALUES (?, ?, ?, ?, NULL)", INT(event->seq),
                INT(event->time), TEXT(name), INT(create));
 }
 
@@ -59,22 +59,19 @@ static void take(struct journal *journal, const char *name, int64_t event)
 
 void snapshots_follow_requests(struct journal *journal, int64_t after)
 {
-    g_autoptr(GArray) events = DB_NUMBERS(
-        journal, "SELECT event FROM snapshot_requests WHERE event > ? ORDER BY event", INT(after));
-    /* Without a new event the tree is as it was, so a cut that is made again has nothing to copy.
-     */
-    if (events->len == 0 || setting_number(journal, "snapshots_as_of") == event_last(journal))
+    /* Without a new event the tree is as it was, so a cut that is made again copies nothing. */
+    if (!DB_NUMBER(journal, "SELECT 1 FROM snapshot_requests WHERE event > ?", INT(after)) ||
+        setting_number(journal, "snapshots_as_of") == event_last(journal))
         return;
     setting_set_number(journal, "snapshots_as_of", event_last(journal));
-    for (unsigned i = 0; i < events->len; i++) {
-        int64_t event = g_array_index(events, int64_t, i);
-        g_autofree char *name =
-            DB_TEXT(journal, "SELECT name FROM snapshot_requests WHERE event = ?", INT(event));
-        drop(journal, name);
-        if (DB_NUMBER(journal, "SELECT creates FROM snapshot_requests WHERE event = ?",
-                      INT(event)) &&
-            path_name_is_safe(name))
-            take(journal, name, event);
+    /* Only the last request for a name counts. */
+    FOR_ROWS(row, journal,
+             "SELECT name, max(event), creates FROM snapshot_requests WHERE event > ? "
+             "GROUP BY name ORDER BY 2",
+             INT(after)) {
+        drop(journal, db_text(row, 0));
+        if (db_int(row, 2) && path_name_is_safe(db_text(row, 0)))
+            take(journal, db_text(row, 0), db_int(row, 1));
     }
 }
 
@@ -130,23 +127,44 @@ void snapshot_fail_operation(struct journal *journal, int64_t event, const char 
            TEXT(cause), INT(event));
 }
 
+static struct event add_event(struct journal *journal, const char *op, const char *name)
+{
+    struct event event = {.op = op, .path = "/", .detail = name};
+    event_add(journal, &event);
+    return event;
+}
+
+/* Every reader of a record takes a snapshot at its event, unless the same record deletes it. A
+ * later request for that name has done so already. */
 bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause)
 {
     if (event <= setting_number(journal, "snapshots_confirmed") ||
         DB_NUMBER(journal, "SELECT 1 FROM records WHERE last_event >= ?", INT(event)))
         return false;
-    g_autofree char *taken =
-        DB_TEXT(journal, "SELECT name FROM snapshots WHERE event = ?", INT(event));
-    if (taken)
-        drop(journal, taken);
-    DB_RUN(journal, "DELETE FROM snapshot_requests WHERE event = ?", INT(event));
-    /* Every reader of a record would take the snapshot for an event that says "snapshot". */
-    event_correct(journal, event, "snapshot-refused");
+    g_autofree char *name =
+        DB_TEXT(journal, "SELECT name FROM snapshot_requests WHERE event = ?", INT(event));
+    if (snapshot_event(journal, name) == event)
+        drop(journal, name);
+    struct event last = add_event(journal, "snapshot-refused", name);
+    if (DB_NUMBER(journal, "SELECT max(event) FROM snapshot_requests WHERE name = ?", TEXT(name)) ==
+        event) {
+        last = add_event(journal, "snapshot-delete", name);
+        snapshot_request(journal, name, false, &last);
+    }
+    DB_RUN(journal, "UPDATE snapshot_requests SET withdrawn = ? WHERE event = ?", INT(last.seq),
+           INT(event));
     snapshot_fail_operation(journal, event, cause);
     return true;
 }
 
 void snapshots_confirm(struct journal *journal, int64_t last)
 {
-    setting_set_number(journal, "snapshots_confirmed", last);
+    setting_set_number(journal, "snapshots_confirmed",
+                       snapshots_split_at(journal, last) ? 0 : last);
+}
+
+bool snapshots_split_at(struct journal *journal, int64_t last)
+{
+    return DB_NUMBER(
+        journal, "SELECT 1 FROM snapshot_requests WHERE event <= ?1 AND withdrawn > ?1", INT(last));
 }

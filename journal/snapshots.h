@@ -46,8 +46,11 @@ GHashTable *snapshots_versions(struct journal *journal);
 /* Makes the operation that has asked for a snapshot one that failed and changed nothing. */
 void snapshot_fail_operation(struct journal *journal, int64_t event, const char *cause);
 
-/* Until its event goes into a record, a snapshot can be withdrawn: the event becomes a
- * "snapshot-refused", and the operation fails with this cause. Returns whether it was in time. */
+/* Until its event goes into a record, a snapshot can be withdrawn: later events say that it is
+ * refused and deleted, and the operation fails with this cause. Returns whether it was in time. */
 bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause);
-/* The events up to this one are going into a record. */
+/* Whether a record that ends at this event would have a snapshot without its withdrawal. Its cut
+ * must then be made again. */
+bool snapshots_split_at(struct journal *journal, int64_t last);
+/* The events up to this one are going into a record, unless that is so. */
 void snapshots_confirm(struct journal *journal, int64_t last);

@@ -4,6 +4,7 @@
 #include "journal/backlog.h"
 #include "journal/checkpoint.h"
 #include "journal/operations.h"
+#include "journal/snapshots.h"
 #include "publish/amend.h"
 #include "publish/attic.h"
 #include "publish/compose.h"
@@ -186,10 +187,13 @@ struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refu
 
     journal_enter(parts->journal);
     references_drop(parts->journal, REFERENCE_CUT, 0);
+    bool splits = !error && snapshots_split_at(parts->journal, cut->last_event);
     TRY(error_first(error, journal_leave(parts->journal, NULL)));
     record->head.cut = cut->number;
     bool fresh = !cut->reuses_stage;
     g_clear_pointer(&cut, cut_free);
+    if (splits)
+        return commit_backlog(parts, refusals, evacuate, now);
     return idle ? abandon(parts->journal, &record->head)
                 : commit_record(parts, record, &previous, fresh);
 }

@@ -1,6 +1,7 @@
 """A snapshot is whole for good or is not made, and a past tree is the right one or is refused."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -57,6 +58,8 @@ def test_a_snapshot_is_refused_while_a_file_cannot_be_staged(faulty, store, acti
     faulty.heal()
     faulty.sync()
     assert snapshots(faulty.path) == snapshots(*bare(store), env=store.env) == []
+    (record,) = (text for text in map(store.get, hidden(store, "log")) if b'"good"' in text)
+    assert re.findall(rb'"snapshot([-a-z]*)"', record) == [b"", b"-refused", b"-delete"]
     output("verify", faulty.path)
     output("snapshot", "create", faulty.path, "good")
     assert read(faulty.cold().path / ".stagefs/snapshots/good") == {"tool": b"tuesday"}

@@ -239,7 +239,7 @@ static void a_snapshot_that_cannot_be_withdrawn_keeps_its_id(G_GNUC_UNUSED void 
     task.observer =
         &(struct task_observer){go_on, give_up_once_announced, note_announcement, &announced};
     journal_enter(task.journal);
-    DB_RUN(task.journal, "CREATE TEMP TRIGGER failing BEFORE UPDATE ON history "
+    DB_RUN(task.journal, "CREATE TEMP TRIGGER failing BEFORE INSERT ON history "
                          "WHEN new.op = 'snapshot-refused' BEGIN SELECT json('{'); END");
     succeeds(journal_leave(task.journal, NULL));
     AUTO_ERROR *error = snapshot_create(&task, "one", &id);

@@ -304,6 +304,32 @@ static void a_snapshot_is_taken_again_only_after_a_change(G_GNUC_UNUSED void **u
     assert_true(tree_resolve(journal, ".stagefs/snapshots/s/d/file") > first);
 }
 
+static int64_t request_snapshot(bool create)
+{
+    struct event request = {.op = create ? "snapshot" : "snapshot-delete", .detail = "s"};
+    event_add(journal, &request);
+    snapshot_request(journal, "s", create, &request);
+    return request.seq;
+}
+
+static void
+a_withdrawal_adds_events_that_belong_in_its_snapshots_record(G_GNUC_UNUSED void **unused)
+{
+    int64_t first = request_snapshot(true);
+    snapshots_follow_requests(journal, 0);
+    assert_true(snapshot_withdraw(journal, first, "late"));
+    assert_committed("SELECT op FROM history", "snapshot\nsnapshot-refused\nsnapshot-delete\n");
+    assert_true(snapshots_split_at(journal, first) && !snapshots_split_at(journal, first + 2));
+    assert_false(snapshot_event(journal, "s") || snapshot_is_wanted(journal, "s"));
+
+    int64_t second = request_snapshot(true);
+    request_snapshot(false);
+    int64_t third = request_snapshot(true);
+    assert_true(snapshot_withdraw(journal, second, "late"));
+    snapshots_follow_requests(journal, 0);
+    assert_int_equal(snapshot_event(journal, "s"), third);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_journal, check_and_close)
 
 int main(void)
@@ -314,6 +340,7 @@ int main(void)
         TEST(a_request_for_a_commit_lasts_until_its_cut_is_recorded),
         TEST(own_changes_are_known_by_the_event_that_ends_a_cut),
         TEST(a_snapshot_is_taken_again_only_after_a_change),
+        TEST(a_withdrawal_adds_events_that_belong_in_its_snapshots_record),
         TEST(each_kind_of_reference_keeps_a_layer_and_its_base),
         TEST(a_version_that_nothing_takes_is_garbage),
         TEST(cached_rows_follow_statements_and_rollbacks),
