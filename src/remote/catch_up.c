@@ -38,9 +38,16 @@ GPtrArray *catch_up_expected_steps(struct catch_up *self)
     return self->expected ? g_ptr_array_ref(self->expected->steps) : NULL;
 }
 
-static struct error *diverged_from(const struct catch_up *self, const struct record_head *theirs)
+static struct error *diverged_from(const struct catch_up *self, const struct record_head *theirs,
+                                   const char *own_writer)
 {
-
+    if (g_strcmp0(theirs->writer, own_writer) == 0)
+        return error_new(ERROR_CLAIM_REFUSED,
+                         "the state directory %s has lost commits of its own, through damage or "
+                         "because it is a copy. The store has them, so its files may be newer than "
+                         "those here. Run `stagefs salvage`, mount with a new state directory and "
+                         "-o takeover, and copy back only what is missing",
+                         journal_directory(self->journal));
     return error_new(ERROR_CLAIM_REFUSED,
                      "%s has written to the store since, and the state directory %s has changes "
                      "that were never published. Copy them out with `stagefs salvage`, then mount "
@@ -57,7 +64,7 @@ static struct error *settle_prepared(const struct catch_up *self, struct record 
         return NULL;
     if (!g_str_equal(found->head.hash.hex, ours->head.hash.hex))
         return ours->nodes->len + ours->steps->len > 0
-                   ? diverged_from(self, &found->head)
+                   ? diverged_from(self, &found->head, ours->head.writer)
                    : commit_move(self->journal, &ours->head, RECORD_ABANDONED);
     records_flush_later(self->store, &ours->head);
     TRY(store_flush(self->store));
@@ -109,8 +116,10 @@ static struct error *apply(const struct catch_up *self, enum role role, const st
     struct journal *journal = self->journal;
     const struct record *record = item->record;
     bool empty = record->nodes->len + record->events->len + record->steps->len == 0;
-    if (!empty && backlog_has_own_changes(journal, previous->last_event))
-        return diverged_from(self, &record->head);
+    if (!empty && backlog_has_own_changes(journal, previous->last_event)) {
+        g_autofree char *own_writer = setting_text(journal, "writer");
+        return diverged_from(self, &record->head, own_writer);
+    }
     if (role == ROLE_FOLLOWER)
         places_clear_busy(journal);
     if (role == ROLE_FOLLOWER && !item->done) {

@@ -170,18 +170,28 @@ def test_a_journal_that_is_behind_its_own_commits_catches_up(new_mount, store):
     assert stagefs("verify", mount.path, "--deep").returncode == 0
 
 
-def test_a_journal_that_has_lost_a_commit_of_its_changes_publishes_nothing(new_mount, store):
+def test_a_journal_that_has_lost_its_own_commit_names_the_way_out(new_mount, store, tmp_path):
     mount = new_mount(faulty=True)
     go_offline(mount)
     write_durably(mount.path / "f", b"first")
     write_durably(mount.path / "f", b"the second content")
     mount.heal()
     mount.sync()
+    mount.inject("fail")
+    write_durably(mount.path / "g", b"never published")
     mount.kill()
+    mount.heal()
     overwrite(log_of(mount), log_of(mount).read_bytes().index(b"the second content"))
     assert mount.start().status()["role"] == "fenced"
     assert mount.notices("damage") and (mount.path / "f").read_bytes() == b"first"
-    assert published(store)["f"] == b"the second content"
+    assert "lost commits of its own" in mount.status()["problem"]
+    assert stagefs("sync", mount.path).returncode != 0
+    assert stagefs("salvage", mount.path, tmp_path / "out").returncode == 0
+    assert recovered(tmp_path / "out" / ".stagefs")["g"] == b"never published"
+    stagefs("unmount", mount.path)
+    mount.daemon.wait(60)
+    mount.forget()
+    assert read(mount.start("takeover").path) == {"published": b"1", "f": b"the second content"}
 
 
 def test_spilled_pieces_stay_for_as_long_as_the_damaged_copy(new_mount, store):
