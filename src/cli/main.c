@@ -1,6 +1,8 @@
+#include <fcntl.h>
 #include <locale.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/path.h"
@@ -48,8 +50,18 @@ static struct error *run(char **words)
     return error_new(ERROR_USAGE, "\"%.40s\" is no command: see stagefs --help", name);
 }
 
+/* A file that got the number of a closed stream would be written over with messages, or be replaced
+ * when the daemon leaves the terminal. What stands in for it still fails when it is used. */
+static void fill_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int count, char **words)
 {
+    fill_closed_streams();
     setlocale(LC_CTYPE, "");
     json_object_seed(0); /* before any thread starts */
     if (count < 2) {

@@ -1,5 +1,7 @@
 """The command line: starting, stopping, and what it says when something is wrong."""
 
+import errno
+import fcntl
 import json
 import os
 import pty
@@ -12,7 +14,7 @@ import time
 import pytest
 
 import servers
-from mounts import MIB, ROOT, STAGEFS, published, read, stagefs, wait_until, write
+from mounts import MIB, ROOT, STAGEFS, errno_of, published, read, stagefs, wait_until, write
 
 on_dir = pytest.mark.stores("dir")
 
@@ -109,6 +111,21 @@ def test_a_dead_mountpoint_is_cleared(mount, store):
     assert stagefs(*mount.arguments()).returncode == 0
     assert stagefs("unmount", mount.path).returncode == 0
     assert published(store) == {"f": b"1"}
+
+
+@on_dir
+@pytest.mark.parametrize("closed", ["<&-", ">&- 2>&-", "<&- >&- 2>&-"])
+def test_a_mount_that_is_started_with_closed_streams(new_mount, store, closed):
+    mount = new_mount()
+    words = ["sh", "-c", f'exec "$@" {closed}', "sh", STAGEFS, *mount.arguments()]
+    try:
+        assert subprocess.run(words, timeout=60).returncode == 0
+        write(mount.path, {"f": b"1"})
+        with open(mount.state / "lock") as lock:
+            assert errno_of(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB) == errno.EAGAIN
+    finally:
+        done = stagefs("unmount", mount.path)
+    assert done.returncode == 0 and published(store) == {"f": b"1"}
 
 
 @on_dir
