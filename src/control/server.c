@@ -205,10 +205,22 @@ static void leave(struct connection *connection)
     LOCKED(&server->lock);
     g_queue_remove(&server->active, connection);
     server->guests -= is_other_user(&connection->peer);
-    if (connection->watches)
-        g_queue_push_tail(&server->watchers, connection);
     if (connection->lock)
         pthread_cond_broadcast(&server->unlocked);
+}
+
+/* Keeps an unmount for the daemon's end, and drops those that have given up. Its short answer does
+ * not block, and comes under the lock, since from then on it may be dropped too. */
+static void add_watcher(struct connection *connection, json_t *reply)
+{
+    struct server *server = connection->server;
+    LOCKED(&server->lock);
+    for (unsigned i = server->watchers.length; i-- > 0;)
+        if (channel_is_closed(
+                &((struct connection *)g_queue_peek_nth(&server->watchers, i))->channel))
+            connection_free(g_queue_pop_nth(&server->watchers, i));
+    g_queue_push_tail(&server->watchers, connection);
+    answer(connection, reply, NULL);
 }
 
 static void serve(void *argument)
@@ -225,13 +237,16 @@ static void serve(void *argument)
         error = request_release(held);
     }
     leave(connection);
+    if (connection->watches) {
+        add_watcher(connection, reply);
+        return;
+    }
     answer(connection, reply, error);
     if (connection->offer) {
         shutdown(connection->channel.fd, SHUT_RDWR); /* which ends an attribute's value */
         accept_client(connection);
     }
-    if (!connection->watches)
-        connection_free(connection);
+    connection_free(connection);
 }
 
 /* The owner's reader of a long answer may pause for as long as the daemon runs. */

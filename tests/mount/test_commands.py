@@ -135,6 +135,19 @@ def test_a_mount_in_use_stays(mount):
     assert read(mount.path) == {"f": b""}
 
 
+@on_dir
+def test_unmounts_that_fail_leave_no_descriptors(mount):
+    def sockets():
+        listing = subprocess.run(["ls", "-l", f"/proc/{mount.daemon.pid}/fd"], capture_output=True)
+        return listing.stdout.count(b"socket:")
+
+    before = sockets()
+    with open(mount.path / "f", "w"):
+        for _ in range(3):
+            assert stagefs("unmount", mount.path).returncode == 1
+    wait_until(lambda: sockets() <= before + 1)
+
+
 @pytest.mark.parametrize("how", ["unmount", signal.SIGTERM, signal.SIGINT])
 def test_stopping_leaves_the_rest_to_the_next_mount(new_mount, store, how):
     mount = new_mount("drain=0.3").start()
