@@ -8,7 +8,6 @@
 #include "ops/changes.h"
 #include "ops/gc.h"
 #include "ops/history.h"
-#include "ops/message.h"
 #include "ops/outcomes.h"
 #include "ops/proof.h"
 #include "ops/repair.h"
@@ -156,15 +155,12 @@ static struct error *serve_batch(struct request *request)
     return change_apply(&request->task, &change, &request->id);
 }
 
-static struct error *serve_prove_stored(struct request *request)
+static struct error *serve_proof(struct request *request)
 {
-    return prove_stored(&request->task, request->path, json_object_get(request->message, "files"),
-                        number_in(request->message, "since"));
-}
-
-static struct error *serve_prove_present(struct request *request)
-{
-    return prove_present(&request->task, request->path, json_object_get(request->message, "files"));
+    json_t *message = request->message, *files = json_object_get(message, "files");
+    return has_word(message, "op", "prove-present")
+               ? prove_present(&request->task, request->path, files)
+               : prove_stored(&request->task, request->path, files, number_in(message, "since"));
 }
 
 static struct error *serve_footprint(struct request *request)
@@ -399,8 +395,8 @@ static const struct handler {
     {"pause", REQUEST_READS, serve_pause, 0},
     {"unpublished", REQUEST_READS, serve_unpublished, 0},
     {"batch", REQUEST_CHANGES, serve_batch, NEEDS_SEALS},
-    {"prove-stored", REQUEST_READS, serve_prove_stored, NEEDS_PATH | ONLY_WAITS},
-    {"prove-present", REQUEST_READS, serve_prove_present, NEEDS_PATH},
+    {"prove-stored", REQUEST_READS, serve_proof, NEEDS_PATH | ONLY_WAITS},
+    {"prove-present", REQUEST_READS, serve_proof, NEEDS_PATH},
     {"footprint", REQUEST_READS, serve_footprint, NEEDS_PATH},
     {"scratch-make", REQUEST_CHANGES, serve_scratch_make, NEEDS_PATH | CHANGES_PATH},
     {"scratch-find", REQUEST_READS, serve_scratch_find, NEEDS_PATH},

@@ -24,22 +24,15 @@ struct exporter {
     pthread_t writer;
     struct wakeup closing;
 
-    pthread_mutex_t lock;
-    char *text;
+    char *text; /* the HTTP thread's latest */
     int64_t taken;
 };
 
-static char *current_text(struct exporter *exporter, struct volume *volume)
+static char *current_text(struct volume *volume)
 {
     json_auto_t *status = NULL;
-    LOCKED(&exporter->lock);
-    if (!exporter->text || clock_steady() >= exporter->taken + LEAST_INTERVAL) {
-        log_error(LOG_DEBUG, volume_status(volume, NULL, &status));
-        g_free(exporter->text);
-        exporter->text = metrics_text(exporter->config->mountpoint, status);
-        exporter->taken = clock_steady();
-    }
-    return g_strdup(exporter->text);
+    log_error(LOG_DEBUG, volume_status(volume, NULL, &status));
+    return metrics_text(volume->config->mountpoint, status);
 }
 
 /* By a rename, so that a collector never reads half of it. */
@@ -58,7 +51,7 @@ static void *rewrite_file(void *argument)
     struct exporter *exporter = argument;
     for (bool failed = false; exporter->config->metrics_file &&
                               !wakeup_wait(&exporter->closing, clock_steady() + FILE_INTERVAL);) {
-        g_autofree char *text = current_text(exporter, exporter->volume);
+        g_autofree char *text = current_text(exporter->volume);
         struct error *error = write_file(exporter->config, text);
         int level = failed ? LOG_DEBUG : LOG_WARNING;
         failed = error != NULL;
@@ -74,8 +67,12 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
 {
     struct exporter *exporter = context;
     bool known = g_str_equal(method, MHD_HTTP_METHOD_GET) && g_str_equal(url, "/metrics");
-    g_autofree char *body =
-        known ? current_text(exporter, exporter->volume) : g_strdup("There is only /metrics.\n");
+    if (known && (!exporter->text || clock_steady() >= exporter->taken + LEAST_INTERVAL)) {
+        g_free(exporter->text);
+        exporter->text = current_text(exporter->volume);
+        exporter->taken = clock_steady();
+    }
+    char *body = known ? exporter->text : "There is only /metrics.\n";
     struct MHD_Response *response =
         MHD_create_response_from_buffer(strlen(body), body, MHD_RESPMEM_MUST_COPY);
     if (!response)
@@ -125,8 +122,7 @@ static struct error *check_file(const struct config *config)
 struct error *exporter_open(const struct config *config, struct exporter **result)
 {
     struct exporter *exporter = *result =
-        NEW(struct exporter, config, .listener = -1, .closing = WAKEUP_INITIALIZER,
-            .lock = PTHREAD_MUTEX_INITIALIZER);
+        NEW(struct exporter, config, .listener = -1, .closing = WAKEUP_INITIALIZER);
     if (config->metrics_file)
         TRY(check_file(config));
     return config->metrics_port ? listen_on_loopback((int)config->metrics_port, &exporter->listener)
@@ -137,7 +133,7 @@ struct error *exporter_start(struct exporter *exporter, struct volume *volume)
 {
     if (!exporter->config->metrics_file && !exporter->config->metrics_port)
         return NULL;
-    g_autofree char *text = current_text(exporter, volume);
+    g_autofree char *text = current_text(volume);
     TRY(write_file(exporter->config, text));
     exporter->volume = volume;
     exporter->writer = thread_start(rewrite_file, exporter);

@@ -1,7 +1,7 @@
 /* Keeps the metrics in metrics_file and serves them on metrics_port, where those are set.
  *
- * The daemon's main thread calls it. It has one thread for the file and one for HTTP, which share
- * the latest text under the exporter's lock. That is taken before any lock of the volume. */
+ * The daemon's main thread calls it. It has one thread for the file and one for HTTP, and no lock.
+ */
 #pragma once
 
 #include "volume/volume.h"

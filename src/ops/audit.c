@@ -10,7 +10,6 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "ops/chain.h"
-#include "ops/message.h"
 
 #define PROGRESS_INTERVAL (250 * MILLISECOND)
 

@@ -15,6 +15,5 @@ struct deletion {
  * ERROR_TARGET_CHANGED. The job is applied once anything is deleted. */
 struct error *delete_source(struct job *job, const struct deletion *deletion);
 
-/* For a source that is gone from its mount: waits until an earlier deletion has reached the store.
- */
+/* For a source that is gone from its mount: waits until an earlier deletion is on the store. */
 struct error *await_deletion(struct job *job, const char *source);

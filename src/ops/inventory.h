@@ -10,8 +10,7 @@
  * in `earlier`, which may be NULL, is not read. That is no proof of its content. */
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory);
 
-/* Appends an item with its path and type, and refuses a special file, which messages call `shown`.
- */
+/* Appends an item with its path and type, or refuses a special file under the name `shown`. */
 struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown,
                             json_t **item);
 

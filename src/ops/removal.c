@@ -13,8 +13,7 @@ struct error *verify_copy(const struct job *job, const struct location *copy, js
     return job_send(job, copy, request, NULL);
 }
 
-/* A promotion's lock keeps its mount busy. So it pauses in the daemon, where an unmount can end it.
- */
+/* A promotion's lock keeps its mount busy, so it pauses in the daemon, where an unmount ends it. */
 static struct error *pause_job(const struct job *job, int64_t time)
 {
     time = CLAMP(job->deadline - clock_steady(), 0, MIN(time, 2 * SECOND));

@@ -79,7 +79,9 @@ static struct error *copy_set_aside(const struct job *job, const char *directory
     g_autofree char *state = text_in(reply, "state");
     g_autofree char *source = state ? g_build_filename(state, SET_ASIDE, NULL) : NULL;
     g_autofree char *target = g_build_filename(directory, STORE_META, SET_ASIDE, NULL);
-    if (source && access(source, F_OK) == 0)
+    if (state && access(state, R_OK | X_OK))
+        log_say(LOG_WARNING, "%s is out of reach, so what is set aside there is not copied", state);
+    else if (source && access(source, F_OK) == 0)
         copy_tree(source, target, count);
     return NULL;
 }

@@ -10,7 +10,6 @@
 #include "journal/queries.h"
 #include "journal/tree.h"
 #include "journal/unrecorded.h"
-#include "ops/message.h"
 #include "ops/replay.h"
 
 struct listing {
