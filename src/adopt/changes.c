@@ -1,6 +1,5 @@
 #include "adopt/changes.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -106,7 +105,6 @@ static char *unchanged_name(const struct adopter *adopter, int64_t directory,
 {
     g_autofree char *name =
         entry_name_for_stored(adopter->journal, directory, path_name(place->path));
-
     bool same = name && entry_find(adopter->journal, directory, name) == place->ino &&
                 node_get(adopter->journal, place->ino, node) && node->version == place->version;
     return same && !inode_is_being_changed(inodes_use(tree_inodes(adopter->tree), place->ino))
@@ -145,7 +143,7 @@ void adopt_change(const struct adopter *adopter, int64_t directory, const struct
     struct node node;
     struct store_item expected = item_of_place(known);
     bool same = store_same_file(&expected, item);
-    if (same || adopter->refuse_outside) {
+    if (same || adopter->content->options.refuse_outside) {
         set_refused(adopter, known, !same);
         return;
     }
@@ -176,14 +174,14 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
                    bool replaced)
 {
     struct node node;
-    if (adopter->refuse_outside && known->kind == PLACE_FILE) {
+    if (adopter->content->options.refuse_outside && known->kind == PLACE_FILE) {
         set_refused(adopter, known, true);
         return;
     }
     g_autoptr(GPtrArray) below = places_in(adopter->journal, known->path);
     FOR_EACH(struct place, place, below)
         adopt_removal(adopter, known->ino, place, replaced);
-    if (adopter->refuse_outside)
+    if (adopter->content->options.refuse_outside)
         return;
     place_remove(adopter->journal, known->path);
     if (known->ino)

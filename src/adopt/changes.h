@@ -13,11 +13,9 @@
 struct adopter {
     struct journal *journal;
     struct store *store;
-    struct remote *remote;
     struct tree *tree;
     struct content *content;
     struct pool *workers;
-    bool refuse_outside;
 };
 
 void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,

@@ -12,14 +12,16 @@
 
 struct comparison {
     const struct adopter *adopter;
+    struct journal *journal;
+    struct store *store;
     int64_t directory, previous;
     char *path;
-    struct place_watch *watch;
-    GPtrArray *entries;
     GHashTable *items;   /* name to struct store_item; a missing one is unknown, not gone */
     GPtrArray *doubtful; /* struct doubt */
     GPtrArray *fresh;    /* struct store_entry, of new files that were written lately */
     GPtrArray *unproven; /* struct place, of files that were adopted within their tick */
+    struct place_watch *watch;
+    GPtrArray *entries;
 };
 
 struct doubt {
@@ -35,7 +37,7 @@ static void doubt_free(void *doubt)
 
 static struct error *read_listing(struct comparison *self)
 {
-    TRY(error_ignore(store_list(self->adopter->store, self->path, &self->entries), ERROR_ABSENT));
+    TRY(error_ignore(store_list(self->store, self->path, &self->entries), ERROR_ABSENT));
     if (!self->entries)
         self->entries = g_ptr_array_new();
     FOR_EACH(struct store_entry, entry, self->entries) {
@@ -78,9 +80,9 @@ static bool may_hide_behind_directory(const struct store *store, const struct pl
 static bool is_due_for_proof(const struct comparison *self, const struct place *place,
                              const struct store_item *item)
 {
-    if (!stamp_may_hide_change(self->adopter->store, place, item))
+    if (!stamp_may_hide_change(self->store, place, item))
         return false;
-    enum tick tick = stamp_tick(self->adopter->store, item);
+    enum tick tick = stamp_tick(self->store, item);
     return tick == TICK_OVER || (tick == TICK_RUNNING && !self->previous);
 }
 
@@ -90,20 +92,17 @@ static bool is_minute_in_doubt(const struct comparison *self, const struct place
 {
     if (self->previous)
         return self->previous < place->noted + COARSE_STAMP_DOUBT;
-    int64_t noted_there =
-        place->noted - clock_wall() + store_clock_now(self->adopter->store).earliest;
+    int64_t noted_there = place->noted - clock_wall() + store_clock_now(self->store).earliest;
     return item->mtime > noted_there - COARSE_STAMP_DOUBT;
 }
 
 static bool is_doubtful(const struct comparison *self, const struct place *place)
 {
     const struct store_item *item = g_hash_table_lookup(self->items, path_name(place->path));
-    if (!item && place->kind == PLACE_DIRECTORY &&
-        !store_has(self->adopter->store, STORE_DIRECTORIES))
-        return has_files_below(self->adopter->journal,
-                               place->path); /* else it is only in records */
+    if (!item && place->kind == PLACE_DIRECTORY && !store_has(self->store, STORE_DIRECTORIES))
+        return has_files_below(self->journal, place->path); /* else it is only in records */
     if (!item || only_stamp_differs(place, item) || is_due_for_proof(self, place, item) ||
-        may_hide_behind_directory(self->adopter->store, place, item))
+        may_hide_behind_directory(self->store, place, item))
         return true;
     if (item->type != STORE_FILE || !stamp_is_coarse(&item->stamp))
         return false;
@@ -115,7 +114,7 @@ static bool is_doubtful(const struct comparison *self, const struct place *place
 /* Returns whether the listing differs beyond doubt. */
 static bool collect_doubts(struct comparison *self, bool *has_news)
 {
-    g_autoptr(GPtrArray) known = places_in(self->adopter->journal, self->path);
+    g_autoptr(GPtrArray) known = places_in(self->journal, self->path);
     unsigned matched = 0;
     bool differs = false;
     FOR_EACH(struct place, place, known) {
@@ -125,8 +124,8 @@ static bool collect_doubts(struct comparison *self, bool *has_news)
             differs |= item && !agrees(place, item);
             continue;
         }
-        struct doubt doubt = {place_copy(place), item ? *item : (struct store_item){0}};
-        g_ptr_array_add(self->doubtful, g_memdup2(&doubt, sizeof doubt));
+        g_ptr_array_add(self->doubtful, NEW(struct doubt, place_copy(place),
+                                            item ? *item : (struct store_item){0}));
     }
     *has_news = matched < g_hash_table_size(self->items);
     return differs;
@@ -135,7 +134,7 @@ static bool collect_doubts(struct comparison *self, bool *has_news)
 /* Each file is noted at once, so that an interrupted listing of a large copy loses no work. */
 static struct error *renew_stamp(struct comparison *self, struct doubt *doubt)
 {
-    struct journal *journal = self->adopter->journal;
+    struct journal *journal = self->journal;
     struct place *place = doubt->place;
     g_autofree char *before = g_strdup(place->stamp);
     TRY(content_recognise(self->adopter->content, place, place->path, &doubt->item));
@@ -154,16 +153,16 @@ static struct error *note_seen(const struct comparison *self, const struct doubt
     if (self->previous || !agrees(doubt->place, &doubt->item) ||
         doubt->place->noted > clock_wall() - COARSE_STAMP_DOUBT)
         return NULL;
-    journal_enter(self->adopter->journal);
-    place_note_seen(self->adopter->journal, doubt->place);
-    return journal_leave(self->adopter->journal, NULL);
+    journal_enter(self->journal);
+    place_note_seen(self->journal, doubt->place);
+    return journal_leave(self->journal, NULL);
 }
 
 /* Listings can be cut short without a word, so a missing name is asked for by itself. */
 static struct error *ask_for(void *context, size_t index)
 {
     struct comparison *self = context;
-    struct store *store = self->adopter->store;
+    struct store *store = self->store;
     struct doubt *doubt = self->doubtful->pdata[index];
     if (doubt->place->kind == PLACE_DIRECTORY && !store_has(store, STORE_DIRECTORIES)) {
         g_autoptr(GPtrArray) below = NULL;
@@ -187,7 +186,7 @@ static struct error *ask_for(void *context, size_t index)
 static struct error *sharpen(void *context, size_t index)
 {
     const struct comparison *self = context;
-    struct store *store = self->adopter->store;
+    struct store *store = self->store;
     struct store_entry *entry = self->fresh->pdata[index];
     struct store_item exact;
     g_autofree char *path = path_join(self->path, entry->name);
@@ -202,12 +201,12 @@ static struct error *sharpen(void *context, size_t index)
 
 static void collect_fresh(struct comparison *self)
 {
-    struct store *store = self->adopter->store;
+    struct store *store = self->store;
     FOR_EACH(struct store_entry, entry, self->entries) {
         if (entry->item.type != STORE_FILE || !stamp_is_recent(store, &entry->item))
             continue;
         g_autofree char *path = path_join(self->path, entry->name);
-        g_autoptr(place_t) known = place_get(self->adopter->journal, path);
+        g_autoptr(place_t) known = place_get(self->journal, path);
         if (!known)
             g_ptr_array_add(self->fresh, entry);
     }
@@ -217,7 +216,7 @@ static void collect_fresh(struct comparison *self)
  * known already has all that was written through the mount. */
 static struct error *refuse_part(const struct comparison *self, const struct node *directory)
 {
-    unsigned limit = self->adopter->store->listing_limit;
+    unsigned limit = self->store->listing_limit;
     if (directory->listed || !limit || self->entries->len < limit)
         return NULL;
     return error_new(ERROR_PERMANENT,
@@ -245,7 +244,7 @@ static struct error *gather_evidence(struct comparison *self)
     FOR_EACH(struct doubt, doubt, self->doubtful)
         misses |= doubt->item.type == STORE_NOTHING;
     if (misses)
-        TRY(remote_confirm_volume(adopter->remote, false));
+        TRY(remote_confirm_volume(adopter->content->remote, false));
     TRY(pool_for(adopter->workers, self->doubtful->len, ask_for, self));
     TRY(pool_for(adopter->workers, self->fresh->len, sharpen, self));
     FOR_EACH(struct doubt, doubt, self->doubtful) {
@@ -256,7 +255,7 @@ static struct error *gather_evidence(struct comparison *self)
     differs |= !node.listed && self->entries->len == 0;
     if (!differs && !has_news)
         return NULL;
-    return remote_confirm_volume(adopter->remote, !differs);
+    return remote_confirm_volume(adopter->content->remote, !differs);
 }
 
 static void adopt_item(struct comparison *self, const char *name, const struct store_item *item)
@@ -282,10 +281,10 @@ static void adopt_item(struct comparison *self, const char *name, const struct s
 static void collect_unproven(struct comparison *self, const char *name,
                              const struct store_item *item)
 {
-    if (item->size > BLOCK_SIZE || stamp_tick(self->adopter->store, item) != TICK_RUNNING)
+    if (item->size > BLOCK_SIZE || stamp_tick(self->store, item) != TICK_RUNNING)
         return;
     g_autofree char *path = path_join(self->path, name);
-    g_autoptr(place_t) place = place_get(self->adopter->journal, path);
+    g_autoptr(place_t) place = place_get(self->journal, path);
     if (place && place->version >= FIRST_FOUND_ID && stamp_is_unproven(place->stamp))
         g_ptr_array_add(self->unproven, g_steal_pointer(&place));
 }
@@ -296,7 +295,7 @@ static struct error *hash_unproven(void *context, size_t index)
     const struct comparison *self = context;
     const struct place *place = self->unproven->pdata[index];
     struct store_item item = item_of_place(place);
-    if (stamp_tick(self->adopter->store, &item) == TICK_RUNNING)
+    if (stamp_tick(self->store, &item) == TICK_RUNNING)
         error_free(content_fingerprint_remote(self->adopter->content, place->version));
     return NULL;
 }
@@ -315,7 +314,7 @@ static struct error *adopt_all(struct comparison *self)
     struct node node;
     if (self->watch->spoiled)
         return error_new(ERROR_BEING_MOVED, "it is being moved on the store");
-    if (!node_get(self->adopter->journal, self->directory, &node) || node.nlink == 0)
+    if (!node_get(self->journal, self->directory, &node) || node.nlink == 0)
         return NULL;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, self->items);
@@ -340,19 +339,16 @@ struct error *compare_directory(const struct adopter *adopter, int64_t directory
     g_autoptr(GHashTable) items = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) doubtful = g_ptr_array_new_with_free_func(doubt_free);
     g_autoptr(GPtrArray) fresh = g_ptr_array_new(), unproven = places_new();
-    struct comparison self = {.adopter = adopter,
-                              .directory = directory,
-                              .previous = previous,
-                              .path = ((struct place *)places->pdata[0])->path,
-                              .items = items,
-                              .doubtful = doubtful,
-                              .fresh = fresh,
-                              .unproven = unproven};
+    struct comparison self = {adopter,        adopter->journal,
+                              adopter->store, directory,
+                              previous,       ((struct place *)places->pdata[0])->path,
+                              items,          doubtful,
+                              fresh,          .unproven = unproven};
     self.watch = place_watch_begin(adopter->journal, self.path);
     struct error *error = journal_leave(adopter->journal, NULL);
-    error = error ? error : gather_evidence(&self);
+    error = error ?: gather_evidence(&self);
     journal_enter(adopter->journal);
-    error = error ? error : adopt_all(&self);
+    error = error ?: adopt_all(&self);
     place_watch_end(adopter->journal, self.watch);
     g_clear_pointer(&self.entries, g_ptr_array_unref);
     TRY(error_wrap(journal_leave(adopter->journal, error), "list /%s", self.path));

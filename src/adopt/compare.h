@@ -1,6 +1,5 @@
 /* Lists a directory on the store, compares it with the mirror, makes sure of each difference and
- * adopts it. Owns nothing. Called by the threads that list, without any lock; takes the journal's.
- */
+ * adopts it. Owns nothing. Called by the threads that list, without any lock. */
 #pragma once
 
 #include "adopt/changes.h"

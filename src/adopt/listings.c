@@ -25,6 +25,7 @@ struct listing {
     struct listings *listings;
     int64_t directory;
     int64_t steady_time, wall_time; /* when the last one that succeeded began; 0 for never */
+    int64_t previous;               /* the wall time as it was when this one was started */
     bool running;
     unsigned waiters, runs;
     struct error *failure;
@@ -36,31 +37,28 @@ static void listing_free(void *listing)
     g_free(listing);
 }
 
-struct listings *listings_new(struct adopter adopter, struct listings_options options)
+struct listings *listings_new(struct tree *tree, struct content *content,
+                              struct listings_options options)
 {
-    struct listings *listings = g_new(struct listings, 1);
-    adopter.workers = pool_new(adopter.store->connections);
-    *listings =
-        (struct listings){.adopter = adopter,
-                          .options = options,
-                          .prefetcher = prefetcher_new(adopter.tree, adopter.content, listings),
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .ended = PTHREAD_COND_INITIALIZER,
-                          .by_directory = g_hash_table_new_full(NULL, NULL, NULL, listing_free)};
+    struct adopter adopter = {content->journal, content->store, tree, content,
+                              pool_new(content->store->connections)};
+    struct listings *listings =
+        NEW(struct listings, adopter, options, .lock = PTHREAD_MUTEX_INITIALIZER,
+            .ended = PTHREAD_COND_INITIALIZER,
+            .by_directory = g_hash_table_new_full(NULL, NULL, NULL, listing_free));
+    listings->prefetcher = prefetcher_new(tree, content, listings);
     return listings;
-}
-
-static bool begin_stopping(struct listings *listings)
-{
-    LOCKED(&listings->lock);
-    bool first = !listings->stopping;
-    listings->stopping = true;
-    return first;
 }
 
 void listings_stop(struct listings *listings)
 {
-    if (listings && begin_stopping(listings))
+    if (!listings)
+        return;
+    pthread_mutex_lock(&listings->lock);
+    bool stopped = listings->stopping;
+    listings->stopping = true;
+    pthread_mutex_unlock(&listings->lock);
+    if (!stopped)
         pool_free(listings->adopter.workers);
 }
 
@@ -83,8 +81,7 @@ static struct listing *listing_of(struct listings *listings, int64_t directory)
 {
     struct listing *listing = g_hash_table_lookup(listings->by_directory, KEY(directory));
     if (!listing) {
-        listing = g_new(struct listing, 1);
-        *listing = (struct listing){.listings = listings, .directory = directory};
+        listing = NEW(struct listing, .listings = listings, .directory = directory);
         g_hash_table_insert(listings->by_directory, KEY(directory), listing);
     }
     return listing;
@@ -111,23 +108,17 @@ void listings_forget(struct listings *listings, int64_t directory)
         g_hash_table_remove(listings->by_directory, KEY(directory));
 }
 
-static int64_t previous_time(const struct listing *listing)
-{
-    LOCKED(&listing->listings->lock);
-    return listing->wall_time;
-}
-
 static void run_listing(void *argument)
 {
     struct listing *listing = argument;
     struct listings *listings = listing->listings;
     int64_t steady_time = clock_steady(), wall_time = clock_wall();
     struct error *error =
-        compare_directory(&listings->adopter, listing->directory, previous_time(listing));
+        compare_directory(&listings->adopter, listing->directory, listing->previous);
     if (error)
         log_say(LOG_INFO, "%s", error->message);
     else
-        prefetcher_note_listed(listings->prefetcher);
+        prefetcher_note_open(listings->prefetcher, NULL);
     LOCKED(&listings->lock);
     error_free(listing->failure);
     listing->failure = error;
@@ -149,6 +140,7 @@ static void start(struct listing *listing, bool urgent)
     if (listing->running || listings->stopping || listings->options.past)
         return;
     listing->running = true;
+    listing->previous = listing->wall_time;
     pool_submit(listings->adopter.workers, run_listing, listing, urgent);
 }
 

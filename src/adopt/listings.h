@@ -16,10 +16,8 @@ struct listings_options {
     bool past;        /* the tree is that of an earlier commit, which no listing can tell about */
 };
 
-struct listings;
-
-/* Fills in the adopter's workers. */
-struct listings *listings_new(struct adopter adopter, struct listings_options options);
+struct listings *listings_new(struct tree *tree, struct content *content,
+                              struct listings_options options);
 /* Waits for running listings, and starts no more. */
 void listings_stop(struct listings *listings);
 void listings_free(struct listings *listings);

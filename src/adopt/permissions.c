@@ -18,8 +18,7 @@ static char *original_of_conflict(const char *name)
                : NULL;
 }
 
-/* With an ACL on the store, the group's bits there are a mask, which is not meant for that group.
- */
+/* With an ACL on the store, the group's bits there are a mask, not meant for that group. */
 static void take_owners(struct store *store, const struct store_item *item, bool with_group,
                         struct node *node)
 {
@@ -87,8 +86,7 @@ static void guard_like(struct journal *journal, int64_t directory, const char *s
     xattrs_copy(journal, original.ino, copy->ino, XATTRS_ACLS);
 }
 
-/* It is as if it had been created here, with the mode and the owner that the store tells, if any.
- */
+/* It is as if it had been created here, with any mode and owner that the store tells. */
 struct node found_permissions(struct journal *journal, struct store *store,
                               const struct entry *entry, const struct store_item *item)
 {

@@ -30,14 +30,9 @@ struct prefetcher {
 struct prefetcher *prefetcher_new(struct tree *tree, struct content *content,
                                   struct listings *listings)
 {
-    struct prefetcher *walk = g_new(struct prefetcher, 1);
-    *walk = (struct prefetcher){.tree = tree,
-                                .content = content,
-                                .listings = listings,
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
-                                .seen = g_hash_table_new(NULL, NULL),
-                                .ahead = g_hash_table_new(NULL, NULL)};
-    return walk;
+    return NEW(struct prefetcher, .tree = tree, .content = content, .listings = listings,
+               .lock = PTHREAD_MUTEX_INITIALIZER, .seen = g_hash_table_new(NULL, NULL),
+               .ahead = g_hash_table_new(NULL, NULL));
 }
 
 static void reset(struct prefetcher *walk)
@@ -165,11 +160,6 @@ void prefetcher_note_open(struct prefetcher *walk, const struct node *file)
     for (unsigned i = 0; i < versions->len && !error; i++)
         content_prefetch(walk->content, g_array_index(versions, int64_t, i));
     log_error(LOG_WARNING, error);
-}
-
-void prefetcher_note_listed(struct prefetcher *walk)
-{
-    prefetcher_note_open(walk, NULL);
 }
 
 void prefetcher_note_reading(struct prefetcher *walk, int64_t directory, int64_t parent)

@@ -9,12 +9,10 @@
 
 #include "adopt/listings.h"
 
-struct prefetcher;
-
 struct prefetcher *prefetcher_new(struct tree *tree, struct content *content,
                                   struct listings *listings);
 void prefetcher_free(struct prefetcher *prefetcher);
 
+/* With NULL it only goes on, as it may once a directory has been listed. */
 void prefetcher_note_open(struct prefetcher *prefetcher, const struct node *file);
 void prefetcher_note_reading(struct prefetcher *prefetcher, int64_t directory, int64_t parent);
-void prefetcher_note_listed(struct prefetcher *prefetcher);

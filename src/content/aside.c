@@ -68,7 +68,7 @@ struct error *aside_draft(struct content *content, struct draft_row *draft, cons
 {
     struct journal *journal = content->journal;
     g_autofree char *path = tree_path(journal, draft->ino);
-    g_autofree char *target = aside_path(content, draft->id, path ? path : "");
+    g_autofree char *target = aside_path(content, draft->id, path ?: "");
     g_autofree char *spilled = describe_spilled(journal, draft->id);
     if (path && spooled_size(content, draft->id) >= (*spilled ? 0 : 1))
         TRY(move_from_spool(content, draft->id, target));

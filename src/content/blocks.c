@@ -322,7 +322,7 @@ static bool hash_next(struct blocks *blocks, int fd)
     g_autofree char *data = transient ? NULL : g_malloc(length);
     AUTO_ERROR *error = transient ? NULL : io_read_at(fd, data, length, index * BLOCK_SIZE);
     if (!error)
-        hasher_add(blocks->hasher, transient ? transient : data, length);
+        hasher_add(blocks->hasher, transient ?: data, length);
     pthread_mutex_lock(&blocks->lock);
     blocks->at[index].readers--;
     blocks->hashed += !error;

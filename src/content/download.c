@@ -363,7 +363,7 @@ static void report_damage(struct fetch *fetch, const struct error *error)
     g_autoptr(GPtrArray) places = places_of_version(journal, fetch->cached.version);
     g_autofree char *path =
         places->len ? tree_path(journal, ((struct place *)places->pdata[0])->ino) : NULL;
-    notice_add(journal, "damage", 0, path ? path : "", "%s; restore the file from another copy",
+    notice_add(journal, "damage", 0, path ?: "", "%s; restore the file from another copy",
                error->message);
     log_error(LOG_WARNING, journal_leave(journal, NULL));
 }

@@ -53,7 +53,7 @@ static GArray *build_layout(struct layers *layers, const struct version *top)
            !g_hash_table_steal_extended(layers->layouts, GSIZE_TO_POINTER(version.base), NULL,
                                         &layout) &&
            version_get(layers->journal, version.base, &version));
-    layout = layout ? layout : layout_new();
+    layout = layout ?: layout_new();
     for (unsigned i = chain->len; i-- > 0;)
         paint_version(layers, layout, &g_array_index(chain, struct version, i));
     return layout;

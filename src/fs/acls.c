@@ -31,28 +31,22 @@ static void store_acl(const struct fs *fs, const struct actor *actor, struct nod
         store_xattr(fs, actor, node, name, acl);
 }
 
-static struct error *set_access_acl(const struct fs *fs, const struct actor *actor,
-                                    struct node *node, GBytes *acl, bool keep_setgid)
-{
-    g_autoptr(GBytes) stored = acl_beyond_mode(acl);
-    store_acl(fs, actor, node, XATTR_ACL_ACCESS, stored);
-    tree_end_interim_acl(fs->tree, node->ino);
-    uint32_t old_mode = node->mode;
-    if (acl)
-        node->mode = (old_mode & ~(ACCESSPERMS | (keep_setgid ? 0 : S_ISGID))) | acl_mode(acl);
-    return node->mode == old_mode ? NULL : set_attributes(fs, actor, node->ino, SET_MODE, node);
-}
-
 static struct error *set_acl(const struct fs *fs, const struct actor *actor, int64_t ino,
                              const char *name, GBytes *acl, bool keep_setgid)
 {
     struct node node;
-    bool is_default = g_str_equal(name, XATTR_ACL_DEFAULT);
     TRY(node_load_to_change(fs->journal, ino, &node));
-    if (!is_default)
-        return set_access_acl(fs, actor, &node, acl, keep_setgid);
-    store_acl(fs, actor, &node, name, acl);
-    return NULL;
+    if (g_str_equal(name, XATTR_ACL_DEFAULT)) {
+        store_acl(fs, actor, &node, name, acl);
+        return NULL;
+    }
+    g_autoptr(GBytes) stored = acl_beyond_mode(acl);
+    store_acl(fs, actor, &node, name, stored);
+    tree_end_interim_acl(fs->tree, ino);
+    uint32_t old_mode = node.mode;
+    if (acl)
+        node.mode = (old_mode & ~(ACCESSPERMS | (keep_setgid ? 0 : S_ISGID))) | acl_mode(acl);
+    return node.mode == old_mode ? NULL : set_attributes(fs, actor, ino, SET_MODE, &node);
 }
 
 struct error *fs_set_acl(const struct fs *fs, const struct actor *actor, int64_t id,

@@ -5,72 +5,90 @@
 #include "fs/seals.h"
 #include "journal/clones.h"
 
-struct hashing {
-    const struct fs *fs;
-    const GArray *versions;
-};
-
 static struct error *hash_version(void *context, size_t index)
 {
-    const struct hashing *hashing = context;
+    const struct change *change = context;
     struct version version;
     g_autoptr(GBytes) sums = NULL;
-    return content_fingerprint(hashing->fs->content,
-                               g_array_index(hashing->versions, int64_t, index), &version, &sums);
+    return content_fingerprint(change->fs->content, g_array_index(change->hashes, int64_t, index),
+                               &version, &sums);
 }
 
-static struct error *try_change(const struct fs *fs,
-                                struct error *(*change)(void *, struct needs *), void *context,
-                                struct needs *needs)
+static struct error *learn(struct change *change)
 {
+    GArray *listings = change->listings;
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    for (unsigned i = listings->len; i-- > 0;)
+        if (!g_hash_table_add(seen, KEY(g_array_index(listings, int64_t, i))))
+            g_array_remove_index_fast(listings, i);
+    TRY(listings_complete(change->fs->listings, (int64_t *)listings->data, listings->len));
+    return pool_for(change->fs->hashers, change->hashes->len, hash_version, change);
+}
+
+static void begin(struct change *change)
+{
+    struct stale *stale = tree_stale(change->fs->tree);
+    change->listings = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    change->hashes = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    if (change->kind == CHANGE_ATOMIC && stale_is_attached(stale))
+        stale_forbid_caching(stale, true);
+    else if (change->kind == CHANGE_ATOMIC)
+        change->kind = CHANGE_UNSEEN;
+    change->for_good = change->kind == CHANGE_UNSEEN;
+}
+
+static struct error *begin_attempt(const struct change *change)
+{
+    const struct fs *fs = change->fs;
+    g_array_set_size(change->listings, 0);
+    g_array_set_size(change->hashes, 0);
     TRY(seals_await(fs->seals));
     journal_enter(fs->journal);
     tree_change_behind_kernel(fs->journal);
     struct error *error = tree_check_writable(fs->tree);
-    error = error ? error : change(context, needs);
-    bool informed = needs->listings->len + needs->hashes->len == 0;
-    if (informed && (needs->for_good || error))
-        return journal_leave(fs->journal, error);
-    /* What failed for want of knowledge has not failed. */
-    error_free(error);
-    error = journal_leave(fs->journal, error_plain(ERROR_CANCELLED));
-    return error_ignore(error, ERROR_CANCELLED);
+    return error ? journal_leave(fs->journal, error) : NULL;
 }
 
-struct error *change_when_informed(const struct fs *fs,
-                                   struct error *(*change)(void *, struct needs *), void *context,
-                                   bool commit)
+static struct error *end_attempt(struct change *change, bool *again)
 {
-    for (;;) {
-        g_autoptr(GArray) listings = g_array_new(FALSE, FALSE, sizeof(int64_t));
-        g_autoptr(GArray) hashes = g_array_new(FALSE, FALSE, sizeof(int64_t));
-        TRY(try_change(fs, change, context, &(struct needs){commit, listings, hashes}));
-        if (listings->len + hashes->len == 0)
-            return NULL;
-        g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-        for (unsigned i = listings->len; i-- > 0;)
-            if (!g_hash_table_add(seen, KEY(g_array_index(listings, int64_t, i))))
-                g_array_remove_index_fast(listings, i);
-        TRY(listings_complete(fs->listings, (int64_t *)listings->data, listings->len));
-        TRY(pool_for(fs->hashers, hashes->len, hash_version, &(struct hashing){fs, hashes}));
+    struct journal *journal = change->fs->journal;
+    bool informed = change->listings->len + change->hashes->len == 0;
+    if (informed && (change->for_good || change->error))
+        return journal_leave(journal, change->error);
+    error_free(change->error); /* what failed for want of knowledge has not failed */
+    TRY(error_ignore(journal_leave(journal, error_plain(ERROR_CANCELLED)), ERROR_CANCELLED));
+    *again = !informed || change->kind == CHANGE_ATOMIC;
+    if (informed && *again) {
+        stale_await(tree_stale(change->fs->tree));
+        change->for_good = true;
     }
+    return informed ? NULL : learn(change);
 }
 
-struct error *change_atomically(const struct fs *fs,
-                                struct error *(*change)(void *, struct needs *), void *context)
+static void end(const struct change *change)
 {
-    struct stale *stale = tree_stale(fs->tree);
-    if (!stale_is_attached(stale))
-        return change_when_informed(fs, change, context, true);
-    stale_forbid_caching(stale, true);
-    struct error *error = change_when_informed(fs, change, context, false);
-    stale_await(stale);
-    error = error ? error : change_when_informed(fs, change, context, true);
-    stale_await(stale);
-    stale_forbid_caching(stale, false);
+    struct tree *tree = change->fs->tree;
+    g_array_unref(change->listings);
+    g_array_unref(change->hashes);
+    if (change->kind != CHANGE_ATOMIC)
+        return;
+    stale_await(tree_stale(tree));
+    stale_forbid_caching(tree_stale(tree), false);
     /* The change is made, and must not be reported as failed. */
-    log_error(LOG_WARNING, tree_catch_kernel_up(fs->tree));
-    return error;
+    log_error(LOG_WARNING, tree_catch_kernel_up(tree));
+}
+
+bool change_next(struct change *change)
+{
+    bool again = !change->listings;
+    if (again)
+        begin(change);
+    else
+        change->error = end_attempt(change, &again);
+    if (again && !change->error && !(change->error = begin_attempt(change)))
+        return true;
+    end(change);
+    return false;
 }
 
 struct error *error_open_for_writing(const char *path)
@@ -79,32 +97,30 @@ struct error *error_open_for_writing(const char *path)
                      "/%s is open for writing: try again once its writer has closed it", path);
 }
 
-struct error *resolve_directory(const struct fs *fs, const char *path, struct needs *needs,
-                                int64_t *ino)
+struct error *resolve_directory(const struct change *change, const char *path, int64_t *ino)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     *ino = ROOT_INO;
     for (char **name = names;; name++) {
         struct node node;
-        if (!node_get(fs->journal, *ino, &node) || !S_ISDIR(node.mode))
+        if (!node_get(change->fs->journal, *ino, &node) || !S_ISDIR(node.mode))
             return error_system(*ino ? ENOTDIR : ENOENT, "/%s", path);
         if (!node.listed) {
-            g_array_append_val(needs->listings, *ino);
+            g_array_append_val(change->listings, *ino);
             return error_plain(ERROR_NEEDS_LISTING);
         }
         if (!*name)
             return NULL;
-        *ino = entry_find(fs->journal, *ino, *name);
+        *ino = entry_find(change->fs->journal, *ino, *name);
     }
 }
 
-struct error *require_listed_below(const struct fs *fs, const struct node *node,
-                                   struct needs *needs)
+struct error *require_listed_below(const struct change *change, const struct node *node)
 {
     if (!S_ISDIR(node->mode))
         return NULL;
-    g_autoptr(GArray) unlisted = tree_unlisted_below(fs->journal, node->ino);
-    g_array_append_vals(needs->listings, unlisted->data, unlisted->len);
+    g_autoptr(GArray) unlisted = tree_unlisted_below(change->fs->journal, node->ino);
+    g_array_append_vals(change->listings, unlisted->data, unlisted->len);
     return unlisted->len ? error_plain(ERROR_NEEDS_LISTING) : NULL;
 }
 

@@ -10,25 +10,30 @@
 #include "fs/fs.h"
 #include "journal/operations.h"
 
-struct needs {
-    bool for_good;             /* this run counts unless it needs something */
-    GArray *listings, *hashes; /* directories and versions that `change` must know first */
+enum change_kind {
+    CHANGE_ATOMIC,
+    CHANGE_UNSEEN, /* of no name that the kernel may have cached */
+    CHANGE_TRIAL,  /* it is always rolled back */
 };
 
-/* These three are called without any lock, and call `change` with the journal's. */
-struct error *change_atomically(const struct fs *fs,
-                                struct error *(*change)(void *context, struct needs *needs),
-                                void *context);
-/* The same without regard to the kernel, and for good only with `commit`. */
-struct error *change_when_informed(const struct fs *fs,
-                                   struct error *(*change)(void *context, struct needs *needs),
-                                   void *context, bool commit);
-/* Visits each directory on the way, as far as it exists. */
+struct change {
+    const struct fs *fs;
+    enum change_kind kind;
+    struct error *error;       /* of an attempt, and at the end of the whole */
+    bool for_good;             /* this attempt counts unless it needs something */
+    GArray *listings, *hashes; /* directories and versions that it must know first */
+};
+
+/* Ends an attempt and begins the next. It holds the journal's lock while it has returned true:
+ *
+ *     while (change_next(&change))
+ *         change.error = attempt(&change); */
+bool change_next(struct change *change);
+
+/* Visits each directory on the way, as far as it exists. Without any lock. */
 void visit_path(const struct fs *fs, const char *path, bool fresh);
 
-/* The rest is for a `change`. */
-struct error *resolve_directory(const struct fs *fs, const char *path, struct needs *needs,
-                                int64_t *ino);
-struct error *require_listed_below(const struct fs *fs, const struct node *node,
-                                   struct needs *needs);
+/* The rest is for an attempt. */
+struct error *resolve_directory(const struct change *change, const char *path, int64_t *ino);
+struct error *require_listed_below(const struct change *change, const struct node *node);
 struct error *error_open_for_writing(const char *path);

@@ -1,6 +1,5 @@
 #include "fs/attributes.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <sys/xattr.h>
 

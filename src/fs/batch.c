@@ -7,15 +7,15 @@
 #include "fs/batch.h"
 #include "fs/losses.h"
 #include "fs/names.h"
-#include "journal/snapshots.h"
 #include "tree/guards.h"
 
 struct applier {
     const struct fs *fs;
+    struct journal *journal;
     const struct actor *actor;
     const struct batch *batch;
     struct operation *operation;
-    struct needs *needs;
+    const struct change *change;
     GHashTable *links; /* while a tree is copied: an inode with several names to its copy */
     bool exact;        /* copies keep owners and modes */
 };
@@ -29,11 +29,9 @@ static struct error *locate(const struct applier *applier, const char *path, str
 {
     g_autofree char *parent = path_parent(path);
     *found = (struct location){.name.name = path_name(path)};
-    TRY(resolve_directory(applier->fs, parent, applier->needs, &found->name.parent));
-    node_get(applier->fs->journal,
-             *path ? entry_find(applier->fs->journal, found->name.parent, found->name.name)
-                   : ROOT_INO,
-             &found->node);
+    TRY(resolve_directory(applier->change, parent, &found->name.parent));
+    int64_t ino = entry_find(applier->journal, found->name.parent, found->name.name);
+    node_get(applier->journal, *path ? ino : ROOT_INO, &found->node);
     return NULL;
 }
 
@@ -67,7 +65,7 @@ static struct error *check_content(const struct applier *applier, const struct b
     if (!version_get(fs->journal, node->version, &version))
         return error_new(code, "/%s is not a regular file", item->path);
     if (!*version.sha256.hex)
-        g_array_append_val(applier->needs->hashes, version.id);
+        g_array_append_val(applier->change->hashes, version.id);
     else if (!g_str_equal(version.sha256.hex, item->sha256.hex))
         return error_new(code, "/%s: expected sha256:%s, found sha256:%s", item->path,
                          item->sha256.hex, version.sha256.hex);
@@ -85,7 +83,7 @@ static struct error *check_conditions(const struct applier *applier, const struc
     if (!node->ino)
         return error_new(code, "/%s does not exist", item->path);
     if (item->count >= 0) {
-        TRY(require_listed_below(applier->fs, node, applier->needs));
+        TRY(require_listed_below(applier->change, node));
         if (count_below(applier->fs, node) != item->count)
             return error_new(code, "files have come or gone below /%s", item->path);
     }
@@ -110,33 +108,28 @@ static struct error *make_directories(const struct applier *applier, const char 
         &found.node);
 }
 
-static struct error *remove_tree(const struct applier *applier, struct tree_name name,
-                                 struct node *node);
+static struct error *remove_tree(const struct applier *applier, struct tree_name name, int64_t ino);
 
 static struct error *empty_directory(const struct applier *applier, const struct node *directory)
 {
     g_autoptr(GPtrArray) entries = children_of(applier->fs, directory);
-    FOR_EACH(struct entry, entry, entries) {
-        struct node child;
-        node_get(applier->fs->journal, entry->ino, &child);
+    FOR_EACH(struct entry, entry, entries)
         if (entry->ino != CLONES_INO)
-            TRY(remove_tree(applier, (struct tree_name){directory->ino, entry->name}, &child));
-    }
+            TRY(remove_tree(applier, (struct tree_name){directory->ino, entry->name}, entry->ino));
     return NULL;
 }
 
-static struct error *remove_tree(const struct applier *applier, struct tree_name name,
-                                 struct node *node)
+static struct error *remove_tree(const struct applier *applier, struct tree_name name, int64_t ino)
 {
-    const struct fs *fs = applier->fs;
-    TRY(check_no_run_below(fs->journal, node));
-    TRY(empty_directory(applier, node));
-    struct inode_use use = inodes_use(fs->inodes, node->ino);
-    if (use.unsealed)
+    struct node node;
+    node_get(applier->journal, ino, &node);
+    TRY(check_no_run_below(applier->journal, &node));
+    TRY(empty_directory(applier, &node));
+    if (inodes_use(applier->fs->inodes, ino).unsealed)
         return error_new(ERROR_CONFLICT, "%s is being written", name.name);
-    TRY(node_load_to_change(fs->journal, node->ino, node));
-    losses_end(fs, name);
-    name_unlink(fs->journal, applier->actor, name, node, NULL);
+    TRY(node_load_to_change(applier->journal, ino, &node));
+    losses_end(applier->fs, name);
+    name_unlink(applier->journal, applier->actor, name, &node, NULL);
     return NULL;
 }
 
@@ -149,7 +142,7 @@ static struct error *copy_children(const struct applier *applier, const struct n
     g_autoptr(GPtrArray) entries = children_of(applier->fs, source);
     FOR_EACH(struct entry, entry, entries) {
         struct node child;
-        node_get(applier->fs->journal, entry->ino, &child);
+        node_get(applier->journal, entry->ino, &child);
         TRY(copy_tree(applier, &child, (struct tree_name){to, entry->name}, owners));
     }
     return NULL;
@@ -200,12 +193,12 @@ static struct error *copy(const struct applier *applier, const struct location *
                           struct location *to)
 {
     const struct fs *fs = applier->fs;
-    TRY(require_listed_below(fs, &from->node, applier->needs));
+    TRY(require_listed_below(applier->change, &from->node));
     if (is_same_name(from, to) ||
         (S_ISDIR(from->node.mode) && lies_below(fs->journal, to->name.parent, from->node.ino)))
         return error_posix(EINVAL);
     if (to->node.ino && !S_ISDIR(to->node.mode) && !S_ISDIR(from->node.mode))
-        TRY(remove_tree(applier, to->name, &to->node));
+        TRY(remove_tree(applier, to->name, to->node.ino));
     return copy_tree(applier, &from->node, to->name, applier->exact || applier->actor->uid == 0);
 }
 
@@ -238,7 +231,7 @@ static struct error *restore_root_attributes(const struct applier *applier, int6
 static struct error *restore(const struct applier *applier, const struct location *from,
                              struct location *to, bool is_mounted)
 {
-    TRY(require_listed_below(applier->fs, &to->node, applier->needs));
+    TRY(require_listed_below(applier->change, &to->node));
     if (is_mounted && !(S_ISDIR(from->node.mode) && S_ISDIR(to->node.mode)))
         return error_new(ERROR_MOUNT_BUSY, "that is a mount point here, and was no directory then");
     if (to->node.ino == ROOT_INO || is_mounted) {
@@ -247,7 +240,7 @@ static struct error *restore(const struct applier *applier, const struct locatio
         return copy_children(applier, &from->node, to->node.ino, true);
     }
     if (to->node.ino)
-        TRY(remove_tree(applier, to->name, &to->node));
+        TRY(remove_tree(applier, to->name, to->node.ino));
     return copy_tree(applier, &from->node, to->name, true);
 }
 
@@ -256,7 +249,7 @@ static struct error *move(const struct applier *applier, const struct location *
 {
     /* Between two links of one file, rename(2) does nothing. Here the old name must go. */
     if (!exchange && from->node.ino == to->node.ino && !is_same_name(from, to))
-        return remove_tree(applier, from->name, &to->node);
+        return remove_tree(applier, from->name, to->node.ino);
     return rename_now(applier->fs, applier->actor, from->name, to->name,
                       exchange ? RENAME_EXCHANGE : 0);
 }
@@ -269,14 +262,13 @@ static struct error *transfer(const struct applier *given, const struct batch_it
     struct applier applier = *given;
     applier.links = links;
     applier.exact = item->exact || item->verb == BATCH_RESTORE;
-    struct inode_use use = inodes_use(applier.fs->inodes, from->node.ino);
     TRY(locate(&applier, item->to, &to));
-    if (use.unsealed)
+    if (inodes_use(applier.fs->inodes, from->node.ino).unsealed)
         return error_new(ERROR_SOURCE_CHANGED, "/%s is being written", item->path);
     if (item->verb == BATCH_RESTORE)
         return restore(&applier, from, &to, item->is_mounted);
     if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
-        TRY(require_listed_below(applier.fs, &to.node, applier.needs));
+        TRY(require_listed_below(applier.change, &to.node));
     return error_wrap(item->verb == BATCH_COPY
                           ? copy(&applier, from, &to)
                           : move(&applier, from, &to, item->verb == BATCH_EXCHANGE),
@@ -312,10 +304,10 @@ static struct error *apply_item(const struct applier *applier, const struct batc
         return error_system(EBUSY, "the mount's root");
     if (item->verb != BATCH_REMOVE)
         return transfer(applier, item, &from);
-    TRY(require_listed_below(applier->fs, &from.node, applier->needs));
-    if (!item->recursive && tree_has_children(applier->fs->journal, from.node.ino))
+    TRY(require_listed_below(applier->change, &from.node));
+    if (!item->recursive && tree_has_children(applier->journal, from.node.ino))
         return error_system(ENOTEMPTY, "/%s", item->path);
-    return remove_tree(applier, from.name, &from.node);
+    return remove_tree(applier, from.name, from.node.ino);
 }
 
 static const char *key_of(const struct batch *batch)
@@ -323,41 +315,33 @@ static const char *key_of(const struct batch *batch)
     return g_str_equal(batch->event.op, "apply") ? batch->event.detail : NULL;
 }
 
-/* Sets *repeated if the key has been used for this very batch. */
-static struct error *check_key(const struct applier *applier, bool *repeated)
+/* The key was used by the batch that has this event and this hash. */
+static struct error *repeat(const struct applier *applier, int64_t seq, const char *sha256)
 {
-    struct journal *journal = applier->fs->journal;
     const struct event *event = &applier->batch->event;
-    g_autofree char *sha256 = NULL;
-    int64_t seq = batch_key_find(journal, key_of(applier->batch), &sha256);
-    *repeated = seq != 0;
-    if (!seq)
-        return NULL;
     if (g_strcmp0(sha256, event->sha256) != 0)
         return error_new(ERROR_CONFLICT, "the key \"%s\" was used for another batch",
                          event->detail);
     struct operation *operation = applier->operation;
-    operation->id = operation_with_event(journal, seq);
+    operation->id = operation_with_event(applier->journal, seq);
     operation->first_event = operation->last_event = seq;
     if (!operation->id)
-        operation_put(journal, operation);
+        operation_put(applier->journal, operation);
     return NULL;
 }
 
-static struct error *apply_all(void *context, struct needs *needs)
+static struct error *apply_all(const struct applier *applier)
 {
-    struct applier *applier = context;
-    struct journal *journal = applier->fs->journal;
-    bool repeated;
-    applier->needs = needs;
-    TRY(check_key(applier, &repeated));
-    if (repeated)
-        return NULL;
+    struct journal *journal = applier->journal;
+    g_autofree char *sha256 = NULL;
+    int64_t earlier = batch_key_find(journal, key_of(applier->batch), &sha256);
+    if (earlier)
+        return repeat(applier, earlier, sha256);
     int64_t before = event_last(journal);
     FOR_EACH(struct batch_item, item, applier->batch->items) {
         AUTO_ERROR *error = apply_item(applier, item);
         /* Going on finds all that is needed in one pass. */
-        if (!error || needs->listings->len + needs->hashes->len > 0)
+        if (!error || applier->change->listings->len + applier->change->hashes->len > 0)
             continue;
         if (error_is(error, ERROR_ABSENT))
             error_reclassify(error, ERROR_CONFLICT);
@@ -382,7 +366,9 @@ struct error *fs_apply(const struct fs *fs, const struct actor *actor, const str
                 visit_path(fs, parent, batch->fresh);
         }
     }
-    return change_atomically(
-        fs, apply_all,
-        &(struct applier){.fs = fs, .actor = actor, .batch = batch, .operation = operation});
+    struct change change = {fs, .kind = CHANGE_ATOMIC};
+    struct applier applier = {fs, fs->journal, actor, batch, operation, .change = &change};
+    while (change_next(&change))
+        change.error = apply_all(&applier);
+    return change.error;
 }

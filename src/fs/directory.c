@@ -86,14 +86,13 @@ static void read_entries(struct reading *reading)
         return;
     cursor->end = 0;
     if ((reading->offset == 0 && !offer(reading, ".", cursor->ino)) ||
-        (reading->offset == 1 && !offer(reading, "..", parent ? parent : cursor->ino)))
+        (reading->offset == 1 && !offer(reading, "..", parent ?: cursor->ino)))
         return;
     for (bool more = reading->offset - DOTS <= cursor->names->len; more;) {
         const char *after =
             reading->offset == DOTS ? "" : cursor->names->pdata[reading->offset - 1 - DOTS];
         g_autoptr(GPtrArray) entries = entries_in(journal, cursor->ino, after, ENTRIES_AT_ONCE);
-        more =
-            entries->len == ENTRIES_AT_ONCE; /* the hidden name is read again, and skipped again */
+        more = entries->len == ENTRIES_AT_ONCE; /* a hidden name may be read and skipped again */
         FOR_EACH(struct entry, entry, entries)
             if (entry->ino != CLONES_INO && !offer(reading, entry->name, entry->ino))
                 return;

@@ -47,10 +47,8 @@ struct handle {
 
 struct files *files_new(const struct fs *fs)
 {
-    struct files *files = g_new(struct files, 1);
-    *files = (struct files){fs, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                            g_hash_table_new_full(NULL, NULL, NULL, g_free)};
-    return files;
+    return NEW(struct files, fs, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+               g_hash_table_new_full(NULL, NULL, NULL, g_free));
 }
 
 void files_free(struct files *files)
@@ -107,15 +105,13 @@ static struct file *take_turn_to_write(struct handle *handle)
 static struct handle *add_handle(struct files *files, const struct actor *opener, int64_t id,
                                  bool writable)
 {
-    struct handle *handle = g_new(struct handle, 1);
-    *handle = (struct handle){
-        .opener = *opener,
-        .overwrite = writable ? overwrite_begin(files->fs->overwrites, id, opener) : NULL};
+    struct handle *handle =
+        NEW(struct handle, .opener = *opener,
+            .overwrite = writable ? overwrite_begin(files->fs->overwrites, id, opener) : NULL);
     LOCKED(&files->lock);
     handle->file = g_hash_table_lookup(files->by_id, KEY(id));
     if (!handle->file) {
-        handle->file = g_new(struct file, 1);
-        *handle->file = (struct file){.files = files, .id = id};
+        handle->file = NEW(struct file, .files = files, .id = id);
         g_hash_table_insert(files->by_id, KEY(id), handle->file);
     }
     g_queue_push_head(&handle->file->handles, handle);
@@ -130,11 +126,6 @@ struct handle *files_open_new(struct files *files, const struct actor *actor, in
     file->draft = draft;
     file->author = *actor;
     return handle;
-}
-
-const struct fs *files_fs_of(const struct handle *handle)
-{
-    return handle->file->files->fs;
 }
 
 int64_t fs_handle_inode(const struct handle *handle)
@@ -224,7 +215,7 @@ struct error *fs_write(struct handle *handle, const struct actor *actor, const v
     const struct fs *fs = file->files->fs;
     bool privileged = handle->direct && inodes_use(fs->inodes, file->id).privileged;
     if (privileged)
-        TRY(drop_privileges(fs, actor ? actor : &handle->opener, file->id));
+        TRY(drop_privileges(fs, actor ?: &handle->opener, file->id));
     TRY(begin_change(handle, actor, false));
     TRY(overwrite_note_write(handle->overwrite, file->author.pid, offset, data, size));
     struct error *error = end_change(file, draft_write(file->draft, data, size, offset));
@@ -311,8 +302,9 @@ struct error *files_truncate(struct files *files, const struct actor *actor, int
     return error ?: seals_await(files->fs->seals);
 }
 
-struct error *files_read_local(struct handle *handle, void *buffer, size_t *size, int64_t offset,
-                               GArray **rest)
+/* Reads what a draft has of a range, cuts *size to the file, and gives a layout of the rest. */
+static struct error *read_local(struct handle *handle, void *buffer, size_t *size, int64_t offset,
+                                GArray **rest)
 {
     AUTO_TURN *file = take_turn(handle->file);
     const struct fs *fs = file->files->fs;
@@ -331,6 +323,45 @@ struct error *files_read_local(struct handle *handle, void *buffer, size_t *size
     return NULL;
 }
 
+/* What needs the store is fetched outside of the file's turn. */
+static struct error *read_once(struct handle *handle, char *buffer, size_t *size, int64_t offset)
+{
+    g_autoptr(GArray) rest = NULL;
+    TRY(read_local(handle, buffer, size, offset, &rest));
+    for (unsigned i = 0; i < rest->len; i++) {
+        const struct extent *extent = layout_at(rest, i);
+        TRY(content_read(handle->file->files->fs->content, extent->source,
+                         buffer + extent->start - offset, extent->size, extent->source_start));
+    }
+    return NULL;
+}
+
+static struct error *explain_read(const struct handle *handle, struct error *error)
+{
+    const struct fs *fs = handle->file->files->fs;
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    int64_t ino = inodes_number(fs->inodes, handle->file->id);
+    g_autofree char *path = event_path_of(journal, ino);
+    if (error_is(error, ERROR_SOURCE_CHANGED))
+        listings_distrust(fs->listings, tree_parent(journal, ino));
+    else
+        error = error_recode(error, ERROR_PERMANENT);
+    return error_wrap(journal_leave(journal, error), "read %s", path ?: "an unlinked file");
+}
+
+struct error *fs_read(struct handle *handle, void *buffer, size_t *size, int64_t offset)
+{
+    size_t wanted = *size;
+    struct error *error = read_once(handle, buffer, size, offset);
+    /* A writer may have sealed the next version in the meantime. */
+    for (int attempt = 1; attempt < 8 && error_is(error, ERROR_VERSION_GONE); attempt++) {
+        error_free(error);
+        *size = wanted;
+        error = read_once(handle, buffer, size, offset);
+    }
+    return !error || error_is(error, ERROR_INTERRUPTED) ? error : explain_read(handle, error);
+}
+
 bool fs_handle_has_written(struct handle *handle)
 {
     LOCKED(&handle->file->files->lock);
@@ -346,10 +377,9 @@ struct error *fs_flush(struct handle *handle)
     AUTO_TURN *file = take_turn(handle->file);
     if (file->draft)
         TRY(draft_flush(file->draft, false));
-    pthread_mutex_lock(&file->files->lock);
+    LOCKED(&file->files->lock);
     if (handle->state == HANDLE_WRITING)
         handle->state = HANDLE_FLUSHED;
-    pthread_mutex_unlock(&file->files->lock);
     return NULL;
 }
 

@@ -17,12 +17,6 @@ void files_free(struct files *files);
 struct handle *files_open_new(struct files *files, const struct actor *actor, int64_t ino,
                               struct draft *draft);
 
-const struct fs *files_fs_of(const struct handle *handle);
-
-/* Reads what a draft has of a range, cuts *size to the file, and gives a layout of the rest. */
-struct error *files_read_local(struct handle *handle, void *buffer, size_t *size, int64_t offset,
-                               GArray **rest);
-
 /* Seals what has been written to the file so far, if anything has. If a write to it was lost
  * after its close, this fails once: nobody else may have been told. */
 struct error *files_seal(struct files *files, int64_t ino);

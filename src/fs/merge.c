@@ -10,17 +10,15 @@
 #include "fs/overwrite.h"
 #include "tree/guards.h"
 
+/* One attempt. */
 struct merge {
     const struct fs *fs;
     struct journal *journal;
     const struct actor *actor;
     int64_t id;
-    struct operation *operation;
+    char *path;
     GPtrArray *differences;
-
-    /* Of one attempt. */
-    const char *path;
-    GPtrArray *lost, *gained;
+    GPtrArray *lost, *gained, *directories;
     GArray *touched;
     GHashTable *first_names; /* a directory to the entry that it had at first */
     GHashTable *old_paths;   /* an inode to the first path that it has lost */
@@ -37,8 +35,7 @@ static void difference_free(void *pointer)
 
 static void note(const struct merge *merge, const char *what, const char *path, const char *to)
 {
-    struct difference difference = {what, g_strdup(path), g_strdup(to)};
-    g_ptr_array_add(merge->differences, g_memdup2(&difference, sizeof difference));
+    g_ptr_array_add(merge->differences, NEW(struct difference, what, g_strdup(path), g_strdup(to)));
 }
 
 static void note_conflict(const struct merge *merge, const char *path)
@@ -150,9 +147,7 @@ static struct error *check_no_writers(const struct merge *merge)
             continue;
         g_autofree char *path = path_after(merge, ino, NULL);
         note_conflict(merge, path);
-        struct error *error = error_open_for_writing(path + 1);
-        error_reclassify(error, ERROR_CONFLICT);
-        return error;
+        return error_reclassify(error_open_for_writing(path + 1), ERROR_CONFLICT);
     }
     return NULL;
 }
@@ -171,12 +166,6 @@ static struct error *check_no_losses(const struct merge *merge)
     return losses_check_below(merge->fs, merge->id);
 }
 
-/* Whether an inode that loses a name lives on under another that it gains. */
-static bool is_renamed(const struct merge *merge, int64_t ino, GHashTable *gainers)
-{
-    return g_hash_table_contains(gainers, KEY(ino)) && counterpart(merge, ino) != ino;
-}
-
 static void remove_lost(const struct merge *merge, GHashTable *gainers, GHashTable *new_paths)
 {
     const struct fs *fs = merge->fs;
@@ -192,7 +181,9 @@ static void remove_lost(const struct merge *merge, GHashTable *gainers, GHashTab
         node.nlink -= !S_ISDIR(node.mode);
         node.ctime = now;
         node_save(fs->journal, &node);
-        if (is_renamed(merge, entry->ino, gainers) &&
+        /* It lives on under a name that it gains, and that event tells of a rename. */
+        if (g_hash_table_contains(gainers, KEY(entry->ino)) &&
+            counterpart(merge, entry->ino) != entry->ino &&
             g_str_equal(path, g_hash_table_lookup(merge->old_paths, KEY(entry->ino))))
             continue;
         bool replaced = g_hash_table_contains(new_paths, path);
@@ -344,43 +335,49 @@ static void copy_attributes(const struct merge *merge, int64_t ino)
     }
 }
 
-static struct error *merge_all(void *context, struct needs *needs)
+static struct error *merge_all(const struct merge *merge, struct operation *operation)
 {
-    struct merge *merge = context;
-    struct clone clone;
-    if (!clone_get(merge->journal, merge->id, &clone))
-        return no_such_clone(merge->id);
-    g_autofree char *path = clone.path;
-    g_autoptr(GPtrArray) lost = merge->lost = clone_lost_names(merge->journal, clone.id);
-    g_autoptr(GPtrArray) gained = merge->gained = clone_gained_names(merge->journal, clone.id);
-    g_autoptr(GArray) touched = merge->touched = clone_touched_inodes(merge->journal, clone.id);
-    g_autoptr(GPtrArray) directories = clone_first_directories(merge->journal, clone.id);
-    g_autoptr(GHashTable) first_names = merge->first_names = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) old_paths = merge->old_paths =
-        g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(GHashTable) conflicts = merge->conflicts =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_EACH(struct entry, entry, directories)
-        g_hash_table_insert(first_names, KEY(entry->ino), entry);
-    merge->path = path;
+    FOR_EACH(struct entry, entry, merge->directories)
+        g_hash_table_insert(merge->first_names, KEY(entry->ino), entry);
     g_ptr_array_set_size(merge->differences, 0);
     int64_t before = event_last(merge->journal);
-    if (merge->operation)
+    if (operation)
         TRY(check_no_writers(merge) ?: check_no_losses(merge));
     check_originals(merge);
     move_names(merge);
-    overwrites_follow_merge(merge->journal, clone.id);
-    for (unsigned i = 0; i < touched->len; i++)
-        copy_attributes(merge, g_array_index(touched, int64_t, i));
-    g_autofree char *root = first_path(merge, clone.id, NULL);
-    if (g_hash_table_size(conflicts) > 0)
+    overwrites_follow_merge(merge->journal, merge->id);
+    for (unsigned i = 0; i < merge->touched->len; i++)
+        copy_attributes(merge, g_array_index(merge->touched, int64_t, i));
+    g_autofree char *root = first_path(merge, merge->id, NULL);
+    if (g_hash_table_size(merge->conflicts) > 0)
         return error_new(ERROR_CONFLICT, "%u of its paths were also changed outside",
-                         g_hash_table_size(conflicts));
-    if (merge->operation)
-        operation_conclude(merge->journal, merge->operation, before, merge->actor,
+                         g_hash_table_size(merge->conflicts));
+    if (operation)
+        operation_conclude(merge->journal, operation, before, merge->actor,
                            &(struct event){.op = "commit", .path = root});
-    if (needs->for_good)
-        clone_drop(merge->journal, clone.id);
+    return NULL;
+}
+
+static struct error *attempt(const struct change *change, const struct actor *actor, int64_t id,
+                             struct operation *operation, GPtrArray *differences)
+{
+    struct journal *journal = change->fs->journal;
+    struct clone clone;
+    if (!clone_get(journal, id, &clone))
+        return no_such_clone(id);
+    g_autofree char *path = clone.path;
+    g_autoptr(GPtrArray) lost = clone_lost_names(journal, id);
+    g_autoptr(GPtrArray) gained = clone_gained_names(journal, id);
+    g_autoptr(GPtrArray) directories = clone_first_directories(journal, id);
+    g_autoptr(GArray) touched = clone_touched_inodes(journal, id);
+    g_autoptr(GHashTable) first_names = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) old_paths = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) conflicts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    TRY(merge_all(&(struct merge){change->fs, journal, actor, id, path, differences, lost, gained,
+                                  directories, touched, first_names, old_paths, conflicts},
+                  operation));
+    if (change->for_good)
+        clone_drop(journal, id);
     return NULL;
 }
 
@@ -388,17 +385,12 @@ struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t c
                        struct operation *operation, GPtrArray **differences)
 {
     *differences = g_ptr_array_new_with_free_func(difference_free);
-    struct merge merge = {.fs = fs,
-                          .journal = fs->journal,
-                          .actor = actor,
-                          .id = clone,
-                          .operation = operation,
-                          .differences = *differences};
-    struct error *error = operation ? change_atomically(fs, merge_all, &merge)
-                                    : change_when_informed(fs, merge_all, &merge, false);
-    if (!operation || !error_is(error, ERROR_CONFLICT))
-        return error;
+    struct change change = {fs, .kind = operation ? CHANGE_ATOMIC : CHANGE_TRIAL};
+    while (change_next(&change))
+        change.error = attempt(&change, actor, clone, operation, *differences);
+    if (!operation || !error_is(change.error, ERROR_CONFLICT))
+        return change.error;
     journal_enter(fs->journal);
     clone_make_lasting(fs->journal, clone);
-    return error_first(journal_leave(fs->journal, NULL), error);
+    return error_first(journal_leave(fs->journal, NULL), change.error);
 }

@@ -135,7 +135,7 @@ struct error *fs_make(const struct fs *fs, const struct actor *actor, int64_t pa
     struct handle *handle = NULL;
     TRY(visit_parent(fs, where));
     if (S_ISREG(what->mode)) {
-        TRY(make_file(fs, actor, where, what, entry, result ? result : &handle));
+        TRY(make_file(fs, actor, where, what, entry, result ?: &handle));
         if (handle)
             fs_release(handle);
         return NULL;

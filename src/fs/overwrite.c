@@ -22,7 +22,7 @@
 struct overwrites {
     const struct fs *fs;
     pthread_mutex_t lock;
-    GHashTable *by_inode; /* to a GSList of struct overwrite */
+    GHashTable *by_inode; /* to the first of its struct overwrite */
     struct doubt {
         int64_t ino, time; /* at which its content was last kept without evidence of a kill */
     } doubts[DOUBTS];
@@ -31,6 +31,7 @@ struct overwrites {
 /* The lock guards all of it. */
 struct overwrite {
     struct overwrites *all;
+    struct overwrite *next; /* of the same inode */
     int64_t ino;
     struct actor opener;
     bool began, emptied;
@@ -45,15 +46,10 @@ struct overwrite {
     enum fate (*_Atomic fate_of)(uint32_t pid); /* once a page has come through a mapping */
 };
 
-#define FOR_PEERS(peer, all, ino)                                                                  \
-    for (GSList *peer = g_hash_table_lookup((all)->by_inode, KEY(ino)); peer; peer = peer->next)
-
 struct overwrites *overwrites_new(const struct fs *fs)
 {
-    struct overwrites *all = g_new(struct overwrites, 1);
-    *all = (struct overwrites){
-        .fs = fs, .lock = PTHREAD_MUTEX_INITIALIZER, .by_inode = g_hash_table_new(NULL, NULL)};
-    return all;
+    return NEW(struct overwrites, .fs = fs, .lock = PTHREAD_MUTEX_INITIALIZER,
+               .by_inode = g_hash_table_new(NULL, NULL));
 }
 
 void overwrites_free(struct overwrites *all)
@@ -62,13 +58,16 @@ void overwrites_free(struct overwrites *all)
     g_free(all);
 }
 
+static struct overwrite *first_of(const struct overwrites *all, int64_t ino)
+{
+    return g_hash_table_lookup(all->by_inode, KEY(ino));
+}
+
 struct overwrite *overwrite_begin(struct overwrites *all, int64_t ino, const struct actor *opener)
 {
-    struct overwrite *self = g_new(struct overwrite, 1);
-    *self = (struct overwrite){.all = all, .ino = ino, .opener = *opener};
     LOCKED(&all->lock);
-    g_hash_table_insert(all->by_inode, KEY(ino),
-                        g_slist_prepend(g_hash_table_lookup(all->by_inode, KEY(ino)), self));
+    struct overwrite *self = NEW(struct overwrite, all, first_of(all, ino), ino, .opener = *opener);
+    g_hash_table_insert(all->by_inode, KEY(ino), self);
     return self;
 }
 
@@ -76,9 +75,12 @@ void overwrite_abandon(struct overwrite *self)
 {
     struct overwrites *all = self->all;
     LOCKED(&all->lock);
-    GSList *peers = g_slist_remove(g_hash_table_lookup(all->by_inode, KEY(self->ino)), self);
-    if (peers)
-        g_hash_table_insert(all->by_inode, KEY(self->ino), peers);
+    struct overwrite *first = first_of(all, self->ino), **link = &first;
+    while (*link != self)
+        link = &(*link)->next;
+    *link = self->next;
+    if (first)
+        g_hash_table_insert(all->by_inode, KEY(self->ino), first);
     else
         g_hash_table_remove(all->by_inode, KEY(self->ino));
     g_free(self);
@@ -126,9 +128,9 @@ struct error *overwrite_note(struct overwrite *self, uint32_t pid, int64_t offse
         return NULL;
     self->emptied |= offset == 0;
     /* A process may cut a file by name or through one descriptor, and write through another. */
-    FOR_PEERS(peer, self->all, self->ino)
-    if (((struct overwrite *)peer->data)->opener.pid == pid)
-        TRY(pin_if_replaced(peer->data, offset));
+    for (struct overwrite *peer = first_of(self->all, self->ino); peer; peer = peer->next)
+        if (peer->opener.pid == pid)
+            TRY(pin_if_replaced(peer, offset));
     return NULL;
 }
 
@@ -158,9 +160,8 @@ struct error *overwrites_outlast_seal(struct overwrites *all, int64_t ino)
 {
     struct journal *journal = all->fs->journal;
     LOCKED(&all->lock);
-    FOR_PEERS(peer, all, ino)
-    {
-        struct rescue *content = &((struct overwrite *)peer->data)->content;
+    for (struct overwrite *peer = first_of(all, ino); peer; peer = peer->next) {
+        struct rescue *content = &peer->content;
         if (!content->version || content->id)
             continue;
         journal_enter(journal);
@@ -181,7 +182,7 @@ static void tell_of_kill(struct journal *journal, const struct overwrite *self,
         rescue_renew(journal, ino, first);
         rescue_tell(journal, killed, ino, version, false, LEFT_BY_KILLED);
     }
-    rescue_tell(journal, killed, ino, first ? first : version, true, first ? KILLED_AGAIN : KILLED);
+    rescue_tell(journal, killed, ino, first ?: version, true, first ? KILLED_AGAIN : KILLED);
 }
 
 static void keep(struct journal *journal, struct rescue rescue)
@@ -233,16 +234,16 @@ enum evidence { EVIDENCE_AWAITED, EVIDENCE_MISSING, EVIDENCE_OF_KILL };
 
 /* With the journal's lock. A file without a name was given up with all its contents. */
 static void keep_and_tell(struct journal *journal, const struct overwrite *self,
-                          const struct node *node, enum evidence evidence,
-                          const struct actor *actor)
+                          enum evidence evidence, const struct actor *actor)
 {
     struct rescue content = self->content;
-    g_autofree char *path = event_path_of(journal, node->ino);
-    if (!path)
+    struct node node;
+    g_autofree char *path = event_path_of(journal, self->ino);
+    if (!path || !node_get(journal, self->ino, &node))
         return;
-    if (node->tx) {
+    if (node.tx) {
         if (evidence == EVIDENCE_OF_KILL)
-            keep_for_clone(journal, node);
+            keep_for_clone(journal, &node);
         return;
     }
     content.id = 0;
@@ -252,7 +253,7 @@ static void keep_and_tell(struct journal *journal, const struct overwrite *self,
         tell_of_kill(journal, self, actor);
     } else if (evidence == EVIDENCE_MISSING) {
         log_say(LOG_NOTICE, "%s: " RESCUE_UNPROVEN, path);
-        rescue_tell(journal, actor, node->ino, content.version, false, RESCUE_UNPROVEN);
+        rescue_tell(journal, actor, node.ino, content.version, false, RESCUE_UNPROVEN);
     }
 }
 
@@ -260,12 +261,10 @@ static struct error *rescue(const struct overwrite *self, enum evidence evidence
                             const struct actor *actor)
 {
     const struct fs *fs = self->all->fs;
-    struct node node;
     if (tree_is_frozen(fs->tree))
         return NULL;
     journal_enter(fs->journal);
-    node_get(fs->journal, self->ino, &node);
-    keep_and_tell(fs->journal, self, &node, evidence, actor);
+    keep_and_tell(fs->journal, self, evidence, actor);
     return error_wrap(journal_leave(fs->journal, NULL), "keep what a killed writer has replaced");
 }
 
@@ -287,11 +286,8 @@ static bool report_kill(struct overwrite *self, const struct actor *killed)
         return false;
     }
     inodes_note_kill(self->all->fs->inodes, self->ino);
-    FOR_PEERS(peer, self->all, self->ino)
-    {
-        struct overwrite *other = peer->data;
-        other->reported |= other->content.version == self->content.version;
-    }
+    for (struct overwrite *peer = first_of(self->all, self->ino); peer; peer = peer->next)
+        peer->reported |= peer->content.version == self->content.version;
     return self->content.id;
 }
 

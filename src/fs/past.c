@@ -5,39 +5,32 @@
 #include "journal/attic.h"
 #include "journal/snapshots.h"
 
-struct snapshotting {
-    const struct fs *fs;
-    const struct actor *actor;
-    const char *name;
-    bool create;
-    struct operation *operation;
-};
-
-static struct error *ask_for_snapshot(void *context, struct needs *needs)
+static struct error *ask_for_snapshot(const struct change *change, const struct actor *actor,
+                                      const char *name, bool create, struct operation *operation)
 {
-    const struct snapshotting *asked = context;
-    const struct fs *fs = asked->fs;
+    struct journal *journal = change->fs->journal;
     struct node root;
-    if (snapshot_is_wanted(fs->journal, asked->name) == asked->create)
-        return error_new(
-            asked->create ? ERROR_CONFLICT : ERROR_INVALID, "the snapshot \"%s\" %s", asked->name,
-            asked->create ? "exists: delete it first, or choose another name" : "does not exist");
-    TRY(node_load(fs->journal, ROOT_INO, &root));
-    if (asked->create)
-        TRY(require_listed_below(fs, &root, needs));
+    if (snapshot_is_wanted(journal, name) == create)
+        return error_new(create ? ERROR_CONFLICT : ERROR_INVALID, "the snapshot \"%s\" %s", name,
+                         create ? "exists: delete it first, or choose another name"
+                                : "does not exist");
+    TRY(node_load(journal, ROOT_INO, &root));
+    if (create)
+        TRY(require_listed_below(change, &root));
     struct event event = {
-        .op = asked->create ? "snapshot" : "snapshot-delete", .path = "/", .detail = asked->name};
-    operation_conclude(fs->journal, asked->operation, event_last(fs->journal), asked->actor,
-                       &event);
-    snapshot_request(fs->journal, asked->name, asked->create, &event);
+        .op = create ? "snapshot" : "snapshot-delete", .path = "/", .detail = name};
+    operation_conclude(journal, operation, event_last(journal), actor, &event);
+    snapshot_request(journal, name, create, &event);
     return NULL;
 }
 
 struct error *fs_snapshot(const struct fs *fs, const struct actor *actor, const char *name,
                           bool create, struct operation *operation)
 {
-    return change_when_informed(fs, ask_for_snapshot,
-                                &(struct snapshotting){fs, actor, name, create, operation}, true);
+    struct change change = {fs, .kind = CHANGE_UNSEEN};
+    while (change_next(&change))
+        change.error = ask_for_snapshot(&change, actor, name, create, operation);
+    return change.error;
 }
 
 struct importer {

@@ -72,11 +72,11 @@ static struct error *set_aside(const struct fs *fs, const struct pending_seal *s
     return journal_leave(fs->journal, NULL);
 }
 
-static struct error *apply_all(const struct fs *fs, const GArray *seals, unsigned first,
-                               unsigned end, unsigned *ended)
+static struct error *apply_all(const struct fs *fs, const GArray *seals, unsigned end,
+                               unsigned *ended)
 {
     journal_enter_briefly(fs->journal);
-    for (unsigned i = first; i < end; i++) {
+    for (unsigned i = *ended; i < end; i++) {
         struct node node;
         if (node_get(fs->journal, seal_at(seals, i)->ino, &node))
             pending_apply(fs, *seal_at(seals, i), &node);
@@ -96,12 +96,12 @@ static struct error *conclude(const struct fs *fs, const GArray *seals, struct e
             continue;
         if (error_is(failures[i], ERROR_RETRYABLE))
             return g_steal_pointer(&failures[i]);
-        TRY(apply_all(fs, seals, *ended, i, ended));
+        TRY(apply_all(fs, seals, i, ended));
         TRY(set_aside(fs, seal_at(seals, i), true, failures[i]->message));
         inodes_note_loss(fs->inodes, seal_at(seals, i)->ino);
         *ended = i + 1;
     }
-    return apply_all(fs, seals, *ended, seals->len, ended);
+    return apply_all(fs, seals, seals->len, ended);
 }
 
 struct error *pending_finish(const struct fs *fs, const GArray *seals, unsigned *ended)

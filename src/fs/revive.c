@@ -21,20 +21,12 @@ static struct error *take_content(struct journal *journal, const struct event *e
     return NULL;
 }
 
-struct revival {
-    const struct fs *fs;
-    const struct actor *actor;
-    const struct event *event;
-    struct event conclusion;
-    struct operation *operation;
-};
-
-static struct error *find_occupant(const struct fs *fs, const char *path, struct needs *needs,
-                                   struct node *node)
+static struct error *find_occupant(const struct change *change, const char *path, struct node *node)
 {
+    const struct fs *fs = change->fs;
     g_autofree char *parent = path_parent(path);
     int64_t directory;
-    AUTO_ERROR *missing = resolve_directory(fs, parent, needs, &directory);
+    AUTO_ERROR *missing = resolve_directory(change, parent, &directory);
     node_get(fs->journal, missing ? 0 : entry_find(fs->journal, directory, path_name(path)), node);
     if (S_ISDIR(node->mode))
         return error_new(ERROR_CONFLICT, "/%s is a directory now: restore with --to", path);
@@ -43,27 +35,26 @@ static struct error *find_occupant(const struct fs *fs, const char *path, struct
     return node->ino ? node_load_to_change(fs->journal, node->ino, node) : NULL;
 }
 
-static struct error *revive(void *context, struct needs *needs)
+static struct error *revive(const struct change *change, const struct actor *actor,
+                            const struct event *event, struct event conclusion,
+                            struct operation *operation)
 {
-    const struct revival *revival = context;
-    const struct event *event = revival->event;
-    const struct fs *fs = revival->fs;
+    const struct fs *fs = change->fs;
     struct node occupant;
-    revival->operation->last_event = 0;
-    TRY(find_occupant(fs, event->path + 1, needs, &occupant));
+    operation->last_event = 0;
+    TRY(find_occupant(change, event->path + 1, &occupant));
     struct node node = occupant;
     TRY(take_content(fs->journal, event, &node));
     if (occupant.version != node.version)
-        overwrite_by_restore(fs->journal, revival->actor, &occupant);
+        overwrite_by_restore(fs->journal, actor, &occupant);
     if (!S_ISREG(node.mode) || node.ino != event->ino)
         return NULL;
     int64_t before = event_last(fs->journal);
     tree_announce(fs->journal, node.ino, NULL);
     node_save(fs->journal, &node);
     xattr_set(fs->journal, node.ino, XATTR_CAPABILITY, NULL);
-    emit(fs->journal, revival->actor, &node, (struct event){.op = "write", .path = event->path});
-    struct event conclusion = revival->conclusion;
-    operation_conclude(fs->journal, revival->operation, before, revival->actor, &conclusion);
+    emit(fs->journal, actor, &node, (struct event){.op = "write", .path = event->path});
+    operation_conclude(fs->journal, operation, before, actor, &conclusion);
     return NULL;
 }
 
@@ -73,8 +64,10 @@ struct error *fs_revive_in_place(const struct fs *fs, const struct actor *actor,
 {
     g_autofree char *parent = path_parent(event->path + 1);
     visit_path(fs, parent, false);
-    return change_atomically(fs, revive,
-                             &(struct revival){fs, actor, event, conclusion, operation});
+    struct change change = {fs, .kind = CHANGE_ATOMIC};
+    while (change_next(&change))
+        change.error = revive(&change, actor, event, conclusion, operation);
+    return change.error;
 }
 
 /* Leaves *xattrs NULL if the journal has no such file. */

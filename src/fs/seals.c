@@ -5,7 +5,6 @@
 #include "content/layout.h"
 #include "fs/losses.h"
 #include "fs/pending.h"
-#include "journal/rescues.h"
 
 #define RETRY_PAUSE SECOND
 /* New files wait once so many are still on their way to the disk. */
@@ -53,13 +52,8 @@ static void move(struct seal *seal, enum seal_state state)
 
 struct seals *seals_new(const struct fs *fs)
 {
-    struct seals *seals = g_new(struct seals, 1);
-    *seals = (struct seals){.fs = fs,
-                            .worker = pool_new(1),
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .moved = PTHREAD_COND_INITIALIZER,
-                            .retry = PTHREAD_COND_INITIALIZER};
-    return seals;
+    return NEW(struct seals, .fs = fs, .worker = pool_new(1), .lock = PTHREAD_MUTEX_INITIALIZER,
+               .moved = PTHREAD_COND_INITIALIZER, .retry = PTHREAD_COND_INITIALIZER);
 }
 
 /* LOCKED may hand off, and the next request could then get here first. */

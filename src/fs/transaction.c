@@ -4,31 +4,20 @@
 #include "fs/atomic.h"
 #include "fs/batch.h"
 
-struct beginning {
-    const struct fs *fs;
-    const struct actor *actor;
-    struct clone *clone;
-    bool empty;
-};
-
-static struct error *begin(void *context, struct needs *needs)
+static struct error *begin(const struct change *change, const struct actor *actor,
+                           struct clone *clone, bool empty)
 {
-    const struct beginning *beginning = context;
-    const struct fs *fs = beginning->fs;
-    struct node node = {.mode = S_IFDIR | 0700,
-                        .uid = beginning->actor->uid,
-                        .gid = beginning->actor->gid,
-                        .nlink = 2,
-                        .listed = true};
-    if (!beginning->empty) {
-        TRY(resolve_directory(fs, beginning->clone->path, needs, &node.ino));
-        TRY(node_load(fs->journal, node.ino, &node));
+    struct node node = {
+        .mode = S_IFDIR | 0700, .uid = actor->uid, .gid = actor->gid, .nlink = 2, .listed = true};
+    if (!empty) {
+        TRY(resolve_directory(change, clone->path, &node.ino));
+        TRY(node_load(change->fs->journal, node.ino, &node));
         if (node.tx)
             return error_new(ERROR_USAGE,
                              "a transaction cannot begin inside a clone or a snapshot");
-        TRY(require_listed_below(fs, &node, needs));
+        TRY(require_listed_below(change, &node));
     }
-    clone_create(fs->journal, beginning->clone, node.ino, &node);
+    clone_create(change->fs->journal, clone, node.ino, &node);
     return NULL;
 }
 
@@ -36,7 +25,10 @@ struct error *fs_begin(const struct fs *fs, const struct actor *actor, struct cl
                        bool empty)
 {
     visit_path(fs, clone->path, false);
-    TRY(change_when_informed(fs, begin, &(struct beginning){fs, actor, clone, empty}, true));
+    struct change change = {fs, .kind = CHANGE_UNSEEN};
+    while (change_next(&change))
+        change.error = begin(&change, actor, clone, empty);
+    TRY(change.error);
     stale_await(tree_stale(fs->tree));
     return NULL;
 }

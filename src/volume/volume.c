@@ -149,12 +149,7 @@ struct error *volume_open(struct volume *volume, const struct config *config)
     TRY(open_state(volume));
     TRY(tree_open(volume->journal, volume->store, config->read_only, &volume->tree));
     volume->listings = listings_new(
-        (struct adopter){.journal = volume->journal,
-                         .store = volume->store,
-                         .tree = volume->tree,
-                         .content = volume->content,
-                         .refuse_outside = config->refuse_outside,
-                         .remote = volume->remote},
+        volume->tree, volume->content,
         (struct listings_options){config->refresh, config->timeout, config->at != NULL});
     TRY(fs_open(volume->tree, volume->content, volume->store, volume->listings, &volume->fs));
     TRY(open_publisher(volume));
