@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/places.h"
 #include "tests/core/world.h"
 
 #define TAG_LENGTH 9 /* of "~" and eight digits */
@@ -139,15 +140,14 @@ static const char *true_name(const char *key)
 
 struct model_tree *files_on_store(void)
 {
-    struct model_tree *files = g_new(struct model_tree, 1);
-    files->count = 0;
+    struct model_tree *files = model_new_tree();
     g_autoptr(GPtrArray) keys = memory_server_keys(world.server, "");
     FOR_EACH(char, key, keys)
-        if (!path_within(key, STORE_META))
-            model_put(files,
-                      (struct name){.path = true_name(key),
-                                    .mode = S_IFREG | memory_server_mode(world.server, key),
-                                    .data = bytes_intern(memory_server_get(world.server, key))});
+        if (!path_within(key, STORE_META) && !strstr(key, SCRATCH_PREFIX))
+            model_put(files, (struct name){
+                                 .path = true_name(key),
+                                 .mode = S_IFREG | memory_server_mode(world.server, key),
+                                 .data = bytes_intern_often(memory_server_get(world.server, key))});
     return files;
 }
 
@@ -229,6 +229,15 @@ void check_direct_reader(const struct store_call *call)
     }
 }
 
+/* What the group and others may do where no ACL can keep the named user out. */
+static int64_t rights_without_acl(const struct name *name)
+{
+    if (!name->acl)
+        return name->mode & 077;
+    int64_t user = name->mode >> 3 & ACL_USER_RIGHTS(name->acl);
+    return (user & ACL_GROUP_RIGHTS(name->acl)) << 3 | (user & name->mode);
+}
+
 static void check_modes(const struct model_tree *files)
 {
     REQUIRE(!(memory_server_mode(world.server, STORE_META) & 077), "others can enter " STORE_META);
@@ -242,7 +251,8 @@ static void check_modes(const struct model_tree *files)
         unsigned mode = S_ISREG(name->mode)
                             ? model_find(files, name->path)->mode
                             : (unsigned)memory_server_mode(world.server, name->path);
-        REQUIRE(!(mode & ~name->mode & 077) && ((name->mode & 044) != 044 || (mode & 044) == 044),
+        int64_t rights = rights_without_acl(name);
+        REQUIRE(!(mode & ~rights & 077) && ((rights & 044) != 044 || (mode & 044) == 044),
                 "%s has the mode %o on the store, and %o on the mount", name->path, mode,
                 (unsigned)name->mode);
     }
@@ -257,6 +267,7 @@ void check_published(const char *what)
         check_modes(files);
     g_ptr_array_remove_range(world.history, 0, world.history->len - 1);
     world.durable = 0;
+    rescues_note_published();
     world.may_have_parked = world.trouble > TROUBLE_OUTAGE;
 }
 
@@ -283,7 +294,7 @@ static struct model_tree *with_parked_as_found(unsigned index, const struct mode
             continue;
         if (shown && S_ISREG(shown->mode) && was_sealed(shown->data, index))
             model_put(result, (struct name){name->path, shown->inode + INT32_MAX, shown->mode,
-                                            shown->data, .note = shown->note});
+                                            shown->data, .note = shown->note, .acl = shown->acl});
         else if (!shown && (!old || shows(found, old->data)))
             model_drop(result, name->path);
     }

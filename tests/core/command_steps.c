@@ -9,7 +9,7 @@
 #define SHORT_WAIT (400 * MILLISECOND)
 
 /* A command that has answered is on the disk, and one that says "done" is on the store. */
-static bool command(struct change *before, struct call call, const char *wait)
+bool take_command(struct change *before, struct call call, const char *wait)
 {
     unsigned views = before->views;
     world.model.clone.is_disturbed = true;
@@ -41,7 +41,7 @@ static bool apply(char **words)
     before->must_be_refused = errnum;
     before->may_be_refused = world.trouble;
     world.model.tree = trial;
-    command(before, (struct call){DO_APPLY, .path = words[0]}, words[1]);
+    take_command(before, (struct call){DO_APPLY, .path = words[0]}, words[1]);
     return true;
 }
 
@@ -49,6 +49,7 @@ static void take_subtree(struct model_tree *subtree, const struct model_tree *tr
                          const char *path)
 {
     subtree->count = 0;
+    subtree->default_acl = model_default_acl(tree, path);
     model_graft(subtree, "", tree, path, false);
 }
 
@@ -146,8 +147,9 @@ static void merge(struct transaction *clone)
         bool is_new = has_new_content(&clone->base, name);
         EACH_NAME(twin, &result)
             twin->inode = is_new && twin->inode == name->inode ? fresh : twin->inode;
-        if (!is_new &&
-            (first->mode != name->mode || first->note != name->note || first->mtime != name->mtime))
+        if (!is_new && (first->mode != name->mode || first->acl != name->acl ||
+                        first->default_acl != name->default_acl || first->note != name->note ||
+                        first->mtime != name->mtime))
             model_update(&world.model.tree, *name);
     }
     const struct model_tree *sides[] = {&clone->base, &clone->tree};
@@ -186,7 +188,8 @@ static bool commit(char **words)
     if (!must_conflict)
         merge(clone);
     unsigned stops = world.stops;
-    if (!command(before, (struct call){DO_COMMIT, .number = before->model.clone.id}, words[0]) &&
+    if (!take_command(before, (struct call){DO_COMMIT, .number = before->model.clone.id},
+                      words[0]) &&
         stops == world.stops)
         check_mount(false), abort_clone(NULL);
     return true;
@@ -271,8 +274,9 @@ static bool restore(char **words)
     before->may_be_refused = world.trouble || !is_kept(past, path, moment == words[0]);
     model_drop(&world.model.tree, target);
     model_graft(&world.model.tree, target, past, path, true);
-    command(before, (struct call){DO_RESTORE, path, in_place ? NULL : target, .root = moment},
-            words[3]);
+    rescues_note_restore();
+    take_command(before, (struct call){DO_RESTORE, path, in_place ? NULL : target, .root = moment},
+                 words[3]);
     return true;
 }
 

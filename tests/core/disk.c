@@ -15,34 +15,54 @@
 #define PAGE ((size_t)4096)
 
 static const char *watched;
-static GHashTable *flushed; /* GBytes by inode number */
+static GHashTable *flushed;       /* GBytes by inode number */
+static GHashTable *flushed_names; /* from name_key */
+static bool is_always_worst;
 
-void disk_watch(const char *directory)
+void disk_watch(const char *directory, bool worst)
 {
+    is_always_worst = worst;
+    flushed_names = g_hash_table_new(g_str_hash, g_str_equal);
     watched = directory;
     flushed = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
 }
 
-/* A mapping, since closing another descriptor of a database would drop SQLite's locks. */
 static GBytes *read_file(int fd)
 {
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
-    bool readable = (fcntl(fd, F_GETFL) & O_ACCMODE) != O_WRONLY;
-    g_autoptr(GMappedFile) file = readable ? g_mapped_file_new_from_fd(fd, FALSE, NULL)
-                                           : g_mapped_file_new(link, FALSE, NULL);
-    if (!file)
+    AUTO_CLOSE int reader =
+        (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY ? open(link, O_RDONLY | O_CLOEXEC) : -1;
+    struct stat status;
+    char *bytes = fstat(fd, &status) ? NULL : g_malloc(status.st_size + 1);
+    if (!bytes || pread(reader < 0 ? fd : reader, bytes, status.st_size, 0) != status.st_size)
         run_fail("cannot read a file of the state directory");
-    return g_bytes_new(g_mapped_file_get_contents(file), g_mapped_file_get_length(file));
+    return g_bytes_new_take(bytes, status.st_size);
+}
+
+static char *name_key(const char *directory, const char *name)
+{
+    struct stat status = {0};
+    stat(directory, &status);
+    return g_strdup_printf("%ju/%s", (uintmax_t)status.st_ino, name);
+}
+
+static void note_names(const char *directory)
+{
+    g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
+    for (const char *name; listing && (name = g_dir_read_name(listing));)
+        g_hash_table_add(flushed_names, name_key(directory, name));
 }
 
 /* The descriptor that is kept stops the inode's number from being used again. */
-static void note_flush(int fd)
+void disk_note_flush(int fd)
 {
     struct stat status;
-    if (!watched || fstat(fd, &status) || !S_ISREG(status.st_mode))
+    if (!watched || fstat(fd, &status))
         return;
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
-    if (g_hash_table_insert(flushed, GSIZE_TO_POINTER(status.st_ino), read_file(fd)))
+    if (S_ISDIR(status.st_mode))
+        note_names(link);
+    else if (g_hash_table_insert(flushed, GSIZE_TO_POINTER(status.st_ino), read_file(fd)))
         open(link, O_PATH | O_CLOEXEC);
 }
 
@@ -55,7 +75,7 @@ static void take_time(void)
 int fsync(int fd)
 {
     take_time();
-    note_flush(fd);
+    disk_note_flush(fd);
     take_time();
     return 0;
 }
@@ -69,9 +89,10 @@ static int flush_path(const char *path, G_GNUC_UNUSED const struct stat *status,
                       G_GNUC_UNUSED struct FTW *position)
 {
     /* Nothing relies on this for the journal. */
-    AUTO_CLOSE int fd =
-        type == FTW_F && !strstr(path, "/journal.db") ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    note_flush(fd);
+    AUTO_CLOSE int fd = (type == FTW_F || type == FTW_D) && !strstr(path, "/journal.db")
+                            ? open(path, O_RDONLY | O_CLOEXEC)
+                            : -1;
+    disk_note_flush(fd);
     return 0;
 }
 
@@ -94,17 +115,20 @@ int usleep(useconds_t microseconds)
     return 0;
 }
 
-/* A page that has not reached the disk has its old bytes, or zeros beyond them. */
-static GBytes *after_power_cut(GBytes *written, GBytes *durable)
+enum crash { KILL, POWER_CUT, WORST_POWER_CUT };
+enum pages { ALL_PAGES, NO_PAGES, FIRST_PAGES, ANY_PAGES, OLD_FILE, PAGE_FATES };
+
+/* In the worst case the journal has everything, and the files that it names have nothing. */
+static enum pages draw_pages(const char *path, enum crash crash)
 {
-    enum {
-        ALL_PAGES,
-        NO_PAGES,
-        FIRST_PAGES,
-        ANY_PAGES,
-        OLD_FILE,
-        FATES
-    } fate = scheduler_random(FATES);
+    if (crash != WORST_POWER_CUT)
+        return scheduler_random(PAGE_FATES);
+    return strstr(path, "/journal.") ? ALL_PAGES : scheduler_random(2) ? NO_PAGES : OLD_FILE;
+}
+
+/* A page that has not reached the disk has its old bytes, or zeros beyond them. */
+static GBytes *after_power_cut(GBytes *written, GBytes *durable, enum pages fate)
+{
     size_t size, old_size = 0;
     const char *old = durable ? g_bytes_get_data(durable, &old_size) : NULL;
     if (fate == OLD_FILE)
@@ -140,19 +164,30 @@ static void write_sparse(int fd, GBytes *content)
         run_fail("cannot write to the state directory");
 }
 
-static void replace_file(const char *path, const struct stat *status, bool power_cut)
+static void replace_file(const char *path, const struct stat *status, enum crash crash)
 {
+    bool power_cut = crash != KILL;
+    /* Only these have locks, also within SQLite. */
+    bool is_held = g_str_has_suffix(path, "/lock") || g_str_has_suffix(path, ".db") ||
+                   g_str_has_suffix(path, ".db-shm");
+    if (!power_cut && !is_held)
+        return;
     AUTO_CLOSE int old = open(path, O_RDONLY | O_CLOEXEC);
     g_autoptr(GBytes) written = read_file(old);
     GBytes *durable =
         watched ? g_hash_table_lookup(flushed, GSIZE_TO_POINTER(status->st_ino)) : NULL;
-    g_autoptr(GBytes) left = power_cut ? after_power_cut(written, durable) : g_bytes_ref(written);
+    g_autoptr(GBytes) left = power_cut ? after_power_cut(written, durable, draw_pages(path, crash))
+                                       : g_bytes_ref(written);
+    if (!is_held && g_bytes_equal(left, written)) {
+        disk_note_flush(old);
+        return;
+    }
     unlink(path);
     AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, status->st_mode & 0777);
     write_sparse(fd, left);
     struct stat copy;
     if (power_cut)
-        note_flush(fd);
+        disk_note_flush(fd);
     else if (durable && fstat(fd, &copy) == 0)
         g_hash_table_insert(flushed, GSIZE_TO_POINTER(copy.st_ino), g_bytes_ref(durable));
 }
@@ -162,7 +197,14 @@ static int by_text(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-void disk_recover(const char *directory, bool power_cut)
+static bool loses_name(const char *directory, const char *path, enum crash crash)
+{
+    return crash != KILL && g_str_has_suffix(directory, "/spool") &&
+           !g_hash_table_contains(flushed_names, name_key(directory, strrchr(path, '/') + 1)) &&
+           scheduler_random(crash == WORST_POWER_CUT ? 2 : 4) == 0;
+}
+
+static void recover(const char *directory, enum crash crash)
 {
     g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
@@ -171,11 +213,22 @@ void disk_recover(const char *directory, bool power_cut)
     g_ptr_array_sort(paths, by_text);
     FOR_EACH(char, path, paths) {
         struct stat status;
-        if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
-            replace_file(path, &status, power_cut);
+        if (lstat(path, &status) || !S_ISREG(status.st_mode))
+            recover(path, crash);
+        else if (loses_name(directory, path, crash))
+            unlink(path);
         else
-            disk_recover(path, power_cut);
+            replace_file(path, &status, crash);
     }
+    if (crash != KILL)
+        note_names(directory);
+}
+
+void disk_recover(const char *directory, bool power_cut)
+{
+    recover(directory, !power_cut                                    ? KILL
+                       : is_always_worst || scheduler_random(3) == 0 ? WORST_POWER_CUT
+                                                                     : POWER_CUT);
 }
 
 static int remove_path(const char *path, G_GNUC_UNUSED const struct stat *status,

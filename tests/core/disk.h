@@ -6,12 +6,16 @@
 
 #include <stdbool.h>
 
-/* From now on, flushes below this directory are noted. That costs a copy of each flushed file. */
-void disk_watch(const char *directory);
+/* From now on, flushes below this directory are noted. That costs a copy of each flushed file.
+ * With `worst`, each power cut leaves the journal whole and takes all that it can from other files.
+ */
+void disk_watch(const char *directory, bool worst);
 
-/* Replaces the directory by a copy, on which the dead daemon's locks and descriptors have no hold.
- * After a power cut, which needs disk_watch, each file has lost all, some or none of what was
- * written to it since its last flush. Names stay as they are. */
+void disk_note_flush(int fd);
+
+/* Replaces files of the directory by copies, on which the dead daemon's locks and descriptors have
+ * no hold. After a power cut, which needs disk_watch, each file has lost all, some or none of what
+ * was written to it since its last flush. In the spool, a name that was not flushed may be gone. */
 void disk_recover(const char *directory, bool power_cut);
 
 void disk_remove(const char *directory);

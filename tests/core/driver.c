@@ -2,8 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
 #include <string.h>
 
+#include "base/acl.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
@@ -11,19 +14,28 @@
 #include "base/scope.h"
 #include "control/batch_text.h"
 #include "fs/batch.h"
+#include "fs/overwrite.h"
 #include "journal/invariants.h"
+#include "journal/rescues.h"
 #include "ops/audit.h"
 #include "ops/changes.h"
 #include "ops/gc.h"
 #include "ops/outcomes.h"
+#include "ops/promotion.h"
+#include "ops/promotion_plan.h"
 #include "ops/restore.h"
 #include "ops/snapshots.h"
 #include "tests/core/run.h"
+#include "tests/support/direct.h"
 #include "tests/support/memory_store.h"
 #include "volume/volume.h"
 
 #define NOTE "user.note"
+#define MOUNTPOINT "/no/kernel"
+#define NAMED_USER 1234
 #define LARGEST_REQUEST MIB
+#define FIRST_READ (8 * KIB)
+#define LATER_READ (128 * KIB)
 #define PATIENCE (300 * SECOND)
 
 struct driver {
@@ -34,7 +46,7 @@ struct driver {
     int64_t operation; /* of the latest command */
 };
 
-struct job {
+struct work {
     struct daemon *daemon;
     struct driver *driver;
     struct fs *fs;
@@ -57,93 +69,116 @@ struct error *__wrap_store_open(const struct store_config *config, struct store 
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-static struct error *do_mount(struct job *job)
+static struct error *do_mount(struct work *work)
 {
-    struct driver *driver = job->daemon->driver = g_new0(struct driver, 1);
+    struct driver *driver = work->daemon->driver = g_new0(struct driver, 1);
     driver->config = config_default();
     driver->config.store.url = "memory://store";
-    driver->config.mountpoint = "/no/kernel";
-    driver->config.state = g_strdup(job->daemon->state);
-    TRY(config_parse(&driver->config, job->call.path));
+    driver->config.mountpoint = MOUNTPOINT;
+    driver->config.state = g_strdup(work->daemon->state);
+    TRY(config_parse(&driver->config, work->call.path));
     log_set_level(run_is_verbose() ? LOG_DEBUG : LOG_NOTICE);
-    mounting = job->daemon;
+    mounting = work->daemon;
     struct error *error = volume_open(&driver->volume, &driver->config);
     if (error)
         volume_close(&driver->volume);
     return error;
 }
 
-static struct error *do_sync(struct job *job)
+static struct error *do_sync(struct work *work)
 {
-    return task_publish(&job->task);
+    return task_publish(&work->task);
 }
 
-static struct error *do_unmount(struct job *job)
+static struct error *do_unmount(struct work *work)
 {
-    fs_end_handles(job->fs);
-    if (!job->driver->config.read_only)
-        TRY(task_publish(&job->task));
-    volume_stop(&job->driver->volume, clock_steady() + PATIENCE);
-    volume_close(&job->driver->volume);
+    fs_end_handles(work->fs);
+    if (!work->driver->config.read_only)
+        TRY(task_publish(&work->task));
+    volume_stop(&work->driver->volume, clock_steady() + PATIENCE);
+    volume_close(&work->driver->volume);
     return NULL;
 }
 
-static struct error *do_status(struct job *job)
+static struct error *do_status(struct work *work)
 {
     json_auto_t *status = NULL;
-    TRY(volume_status(&job->driver->volume, &(struct sight){0}, &status));
-    job->answer.number = json_integer_value(json_object_get(status, "commit"));
-    job->answer.is_published = json_is_true(json_object_get(status, "published"));
+    TRY(volume_status(&work->driver->volume, &(struct sight){0}, &status));
+    work->answer.number = json_integer_value(json_object_get(status, "commit"));
+    work->answer.is_published = json_is_true(json_object_get(status, "published"));
     const json_t *notices = json_object_get(status, "notices");
     for (size_t i = 0; i < json_array_size(notices); i++) {
-        const char *op = json_string_value(json_object_get(json_array_get(notices, i), "op"));
-        *(g_str_equal(op, "set-aside") ? &job->answer.set_aside : &job->answer.conflicts) += 1;
+        const json_t *notice = json_array_get(notices, i);
+        if (!g_str_equal(json_string_value(json_object_get(notice, "op")), "set-aside"))
+            work->answer.conflicts++;
+        else if (!strstr(json_string_value(json_object_get(notice, "detail")), "was killed"))
+            work->answer.set_aside++;
     }
     return NULL;
 }
 
-static struct error *do_check(struct job *job)
+static void take_rescue(void *context, const struct event *event)
+{
+    struct answer *answer = context;
+    if (g_str_equal(event->op, RESCUE_NOTICE) && event->version) {
+        answer->number = event->seq;
+        answer->root = g_strdup(event->path);
+        answer->message = g_strdup(event->sha256 ?: "");
+    }
+}
+
+static struct error *do_rescued(struct work *work)
+{
+    struct journal *journal = work->driver->volume.journal;
+    TRY(fs_settle(work->fs));
+    journal_enter(journal);
+    events_visit(journal, 0, INT64_MAX, take_rescue, &work->answer);
+    return journal_leave(journal, NULL);
+}
+
+static struct error *do_check(struct work *work)
 {
     g_autoptr(GPtrArray) violations = g_ptr_array_new_with_free_func(g_free);
-    TRY(journal_check(job->driver->volume.journal, violations));
+    TRY(journal_check(work->driver->volume.journal, violations));
     return violations->len ? error_new(ERROR_DAMAGED, "%s", (char *)violations->pdata[0]) : NULL;
 }
 
-static void hold(struct job *job, const struct fs_entry *entry)
+static void hold(struct work *work, const struct fs_entry *entry)
 {
     if (entry->id)
-        g_array_append_val(job->lookups, entry->id);
+        g_array_append_val(work->lookups, entry->id);
 }
 
 /* A missing last name gives the id 0. */
-static struct error *look_up(struct job *job, const char *path, struct tree_name *name,
+static struct error *look_up(struct work *work, const char *path, struct tree_name *name,
                              struct fs_entry *entry)
 {
-    char **names = g_strsplit(path_below(job->call.root ?: "", path), "/", -1);
+    char **names = g_strsplit(path_below(work->call.root ?: "", path), "/", -1);
     *entry = (struct fs_entry){.id = ROOT_INO};
     for (; *names; names++) {
         if (!entry->id)
             return error_posix(ENOENT);
         *name = (struct tree_name){entry->id, *names};
-        TRY(fs_lookup(job->fs, name->parent, name->name, entry));
-        hold(job, entry);
+        TRY(fs_lookup(work->fs, name->parent, name->name, entry));
+        hold(work, entry);
     }
     return NULL;
 }
 
-static struct error *find(struct job *job, const char *path, struct tree_name *name,
+static struct error *find(struct work *work, const char *path, struct tree_name *name,
                           struct fs_entry *entry)
 {
-    TRY(look_up(job, path, name, entry));
+    TRY(look_up(work, path, name, entry));
     return entry->id ? NULL : error_posix(ENOENT);
 }
 
-static struct error *read_whole(struct handle *handle, GBytes **data)
+static struct error *read_whole(struct handle *handle, size_t likely_size, GBytes **data)
 {
-    g_autoptr(GByteArray) bytes = g_byte_array_new();
-    for (size_t wanted = 8 * KIB, size = wanted; size == wanted;) {
+    g_autoptr(GByteArray) bytes =
+        g_byte_array_sized_new(likely_size + (likely_size < FIRST_READ ? FIRST_READ : LATER_READ));
+    for (size_t wanted = FIRST_READ, size = wanted; size == wanted;) {
         size_t offset = bytes->len;
-        size = wanted = offset ? LARGEST_REQUEST / 8 : wanted;
+        size = wanted = offset ? LATER_READ : wanted;
         g_byte_array_set_size(bytes, offset + size);
         TRY(fs_read(handle, bytes->data + offset, &size, (int64_t)offset));
         g_byte_array_set_size(bytes, offset + size);
@@ -152,11 +187,11 @@ static struct error *read_whole(struct handle *handle, GBytes **data)
     return NULL;
 }
 
-static struct error *read_file(struct job *job, int64_t id, GBytes **data)
+static struct error *read_file(struct work *work, const struct fs_entry *entry, GBytes **data)
 {
     struct handle *handle;
-    TRY(fs_open_file(job->fs, &job->actor, id, O_RDONLY, &handle));
-    struct error *error = read_whole(handle, data);
+    TRY(fs_open_file(work->fs, &work->actor, entry->id, O_RDONLY, &handle));
+    struct error *error = read_whole(handle, entry->node.size, data);
     fs_release(handle);
     return error;
 }
@@ -169,170 +204,228 @@ static bool take_name(void *names, const char *name, G_GNUC_UNUSED const struct 
     return true;
 }
 
-static struct error *describe(struct job *job, const struct fs_entry *entry, struct name *name)
+static GBytes *acl_of_digits(int64_t digits)
+{
+    static const struct {
+        uint16_t tag, digit;
+    } rules[] = {
+        {ACL_USER_OBJ, 2}, {ACL_USER, 4}, {ACL_GROUP_OBJ, 3}, {ACL_MASK, 1}, {ACL_OTHER, 0}};
+    struct {
+        struct posix_acl_xattr_header header;
+        struct posix_acl_xattr_entry entries[G_N_ELEMENTS(rules)];
+    } acl = {.header = {GUINT32_TO_LE(POSIX_ACL_XATTR_VERSION)}};
+    for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
+        acl.entries[i] = (struct posix_acl_xattr_entry){
+            GUINT16_TO_LE(rules[i].tag), GUINT16_TO_LE(digits >> 3 * rules[i].digit & 7),
+            GUINT32_TO_LE(rules[i].tag == ACL_USER ? NAMED_USER : UINT32_MAX)};
+    return digits ? g_bytes_new(&acl, sizeof acl) : NULL;
+}
+
+/* Gives -1 for an ACL that the model cannot have made. */
+static struct error *get_acl(struct work *work, int64_t id, const char *name, int64_t *digits)
+{
+    static const unsigned rules[] = {1, 2, 0, 3, 4};
+    g_autoptr(GBytes) acl = NULL;
+    TRY(fs_get_acl(work->fs, id, name, &acl));
+    *digits = acl && g_bytes_get_size(acl) > sizeof(struct posix_acl_xattr_header) +
+                                                 3 * sizeof(struct posix_acl_xattr_entry);
+    for (size_t i = 0; *digits && i < G_N_ELEMENTS(rules); i++) {
+        const struct posix_acl_xattr_entry *entry =
+            g_bytes_get_region(acl, sizeof *entry,
+                               sizeof(struct posix_acl_xattr_header) + rules[i] * sizeof *entry, 1);
+        *digits = *digits << 3 | (entry ? GUINT16_FROM_LE(entry->e_perm) : 0);
+    }
+    g_autoptr(GBytes) again = acl_of_digits(*digits);
+    *digits = again && !g_bytes_equal(again, acl) ? -1 : *digits;
+    return NULL;
+}
+
+static struct error *describe_xattrs(struct work *work, const struct fs_entry *entry,
+                                     struct name *name)
+{
+    g_autoptr(GBytes) names = NULL;
+    TRY(fs_listxattr(work->fs, entry->id, &names));
+    if (g_bytes_get_size(names) == 0)
+        return NULL;
+    TRY(fs_getxattr(work->fs, entry->id, NOTE, &name->note));
+    name->note = name->note ? bytes_intern(name->note) : NULL;
+    TRY(get_acl(work, entry->id, XATTR_ACL_ACCESS, &name->acl));
+    name->acl = name->acl && (name->acl ^ name->mode) & 0777 ? -1 : ACL_OF_DEFAULT(name->acl);
+    return get_acl(work, entry->id, XATTR_ACL_DEFAULT, &name->default_acl);
+}
+
+static struct error *describe(struct work *work, const struct fs_entry *entry, struct name *name)
 {
     const struct node *node = &entry->node;
     name->inode = node->ino, name->mode = node->mode, name->mtime = node->mtime;
     name->size = node->size, name->links = node->nlink;
-    TRY(fs_getxattr(job->fs, entry->id, NOTE, &name->note));
-    name->note = name->note ? bytes_intern(name->note) : NULL;
+    TRY(describe_xattrs(work, entry, name));
     if (S_ISLNK(node->mode)) {
         g_autofree char *target = NULL;
-        TRY(fs_readlink(job->fs, entry->id, &target));
+        TRY(fs_readlink(work->fs, entry->id, &target));
         name->data = bytes_of_text(target);
     }
     AUTO_ERROR *error =
-        S_ISREG(node->mode) && job->call.number ? read_file(job, entry->id, &name->data) : NULL;
+        S_ISREG(node->mode) && work->call.number ? read_file(work, entry, &name->data) : NULL;
     if (error)
         run_note("# read %s: %s", name->path, error->message);
     name->read_error = error ? error_errno(error) ?: EIO : 0;
     return NULL;
 }
 
-static struct error *observe(struct job *job, int64_t directory, const char *path)
+static struct error *observe(struct work *work, int64_t directory, const char *path)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     struct cursor *cursor;
-    TRY(fs_open_directory(job->fs, directory, false, &cursor));
+    TRY(fs_open_directory(work->fs, directory, false, &cursor));
     struct error *error = fs_read_directory(cursor, 0, false, take_name, names);
     fs_close_directory(cursor);
     TRY(error);
     FOR_EACH(char, child, names) {
         struct fs_entry entry;
         struct name name = {.path = path_below(path, child)};
-        TRY(fs_lookup(job->fs, directory, child, &entry));
-        hold(job, &entry);
+        TRY(fs_lookup(work->fs, directory, child, &entry));
+        hold(work, &entry);
         if (!entry.id)
             continue;
-        TRY(describe(job, &entry, &name));
-        model_put(job->answer.tree, name);
+        TRY(describe(work, &entry, &name));
+        model_put(work->answer.tree, name);
         if (S_ISDIR(name.mode))
-            TRY(observe(job, entry.id, name.path));
+            TRY(observe(work, entry.id, name.path));
     }
     return NULL;
 }
 
-static struct error *do_observe(struct job *job)
+static struct error *do_observe(struct work *work)
 {
     struct fs_entry root;
-    job->answer.tree = g_new(struct model_tree, 1);
-    job->answer.tree->count = 0;
-    TRY(find(job, "", &(struct tree_name){0}, &root));
-    return observe(job, root.id, "");
+    work->answer.tree = model_new_tree();
+    TRY(find(work, "", &(struct tree_name){0}, &root));
+    return observe(work, root.id, "");
 }
 
-static struct error *make(struct job *job, struct tree_name name, struct new_node what,
+static struct error *make(struct work *work, struct tree_name name, struct new_node what,
                           struct fs_entry *entry, struct handle **handle)
 {
-    TRY(fs_make(job->fs, &job->actor, name.parent, name.name, &what, entry, handle));
-    hold(job, entry);
+    TRY(fs_make(work->fs, &work->actor, name.parent, name.name, &what, entry, handle));
+    hold(work, entry);
     return NULL;
 }
 
-static struct error *do_open(struct job *job)
+static struct error *do_open(struct work *work)
 {
-    struct handle **handle = &job->driver->handles[job->call.handle];
+    struct handle **handle = &work->driver->handles[work->call.handle];
     struct tree_name name;
     struct fs_entry entry;
-    TRY(look_up(job, job->call.path, &name, &entry));
-    TRY(entry.id ? fs_open_file(job->fs, &job->actor, entry.id, (int)job->call.number, handle)
-                 : make(job, name, (struct new_node){.mode = S_IFREG | 0644}, &entry, handle));
+    TRY(look_up(work, work->call.path, &name, &entry));
+    TRY(entry.id ? fs_open_file(work->fs, &work->actor, entry.id, (int)work->call.number, handle)
+                 : make(work, name, (struct new_node){.mode = S_IFREG | 0666, .umask = 022}, &entry,
+                        handle));
     /* The kernel does not forget an open file. */
-    job->driver->handle_ids[job->call.handle] = entry.id;
-    g_array_set_size(job->lookups, job->lookups->len - 1);
+    work->driver->handle_ids[work->call.handle] = entry.id;
+    g_array_set_size(work->lookups, work->lookups->len - 1);
     return NULL;
 }
 
-static struct handle *handle_of(const struct job *job)
+static struct handle *handle_of(const struct work *work)
 {
-    return job->driver->handles[job->call.handle];
+    return work->driver->handles[work->call.handle];
 }
 
-static struct error *do_read(struct job *job)
+static struct error *do_read(struct work *work)
 {
-    return read_whole(handle_of(job), &job->answer.data);
+    return read_whole(handle_of(work), 0, &work->answer.data);
 }
 
-static struct error *do_write(struct job *job)
+static struct error *do_write(struct work *work)
 {
     size_t size;
-    const char *bytes = g_bytes_get_data(job->call.data, &size);
+    const char *bytes = g_bytes_get_data(work->call.data, &size);
     for (size_t done = 0; done < size; done += LARGEST_REQUEST)
-        TRY(fs_write(handle_of(job), &job->actor, bytes + done, MIN(size - done, LARGEST_REQUEST),
-                     job->call.number + (int64_t)done, &(bool){false}));
+        TRY(fs_write(handle_of(work), &work->actor, bytes + done, MIN(size - done, LARGEST_REQUEST),
+                     work->call.number + (int64_t)done, &(bool){false}));
     return NULL;
 }
 
-static struct error *do_truncate(struct job *job)
+static struct error *do_truncate(struct work *work)
 {
-    return fs_setattr(job->fs, &job->actor, job->driver->handle_ids[job->call.handle],
-                      handle_of(job), SET_SIZE, &(struct node){.size = job->call.number});
+    return fs_setattr(work->fs, &work->actor, work->driver->handle_ids[work->call.handle],
+                      handle_of(work), SET_SIZE, &(struct node){.size = work->call.number});
 }
 
-static struct error *do_fsync(struct job *job)
+static struct error *do_fsync(struct work *work)
 {
-    return volume_fsync(&job->driver->volume, handle_of(job));
+    return volume_fsync(&work->driver->volume, handle_of(work));
 }
 
-static struct error *do_close(struct job *job)
+static struct error *do_close(struct work *work)
 {
-    struct error *error = fs_flush(handle_of(job));
-    fs_release(handle_of(job));
-    fs_forget(job->fs, job->driver->handle_ids[job->call.handle], 1);
+    struct overwrite *overwrite = fs_handle_overwrite(handle_of(work));
+    if (overwrite_is_undecided(overwrite))
+        overwrite_note_closer(overwrite, &work->actor,
+                              work->call.number ? FATE_KILLED : FATE_ALIVE);
+    struct error *error = fs_flush(handle_of(work));
+    fs_release(handle_of(work));
+    fs_forget(work->fs, work->driver->handle_ids[work->call.handle], 1);
     return error;
 }
 
-static struct error *do_make(struct job *job)
+static struct error *do_make(struct work *work)
 {
     struct tree_name name;
     struct fs_entry entry;
-    struct new_node directory = {.mode = S_IFDIR | 0755},
-                    link = {.mode = S_IFLNK | 0777, .target = job->call.to};
-    TRY(look_up(job, job->call.path, &name, &entry));
-    return make(job, name, job->call.verb == DO_MKDIR ? directory : link, &entry, NULL);
+    struct new_node directory = {.mode = S_IFDIR | 0777, .umask = 022},
+                    link = {.mode = S_IFLNK | 0777, .target = work->call.to};
+    TRY(look_up(work, work->call.path, &name, &entry));
+    return make(work, name, work->call.verb == DO_MKDIR ? directory : link, &entry, NULL);
 }
 
-static struct error *do_link_or_rename(struct job *job)
+static struct error *do_link_or_rename(struct work *work)
 {
     struct tree_name from, to;
     struct fs_entry source, target;
-    TRY(find(job, job->call.path, &from, &source));
-    TRY(look_up(job, job->call.to, &to, &target));
-    if (job->call.verb == DO_RENAME) /* the kernel itself ends one between links of a file */
-        return source.id == target.id ? NULL
-                                      : fs_rename(job->fs, &job->actor, from, to, job->call.number);
-    TRY(fs_link(job->fs, &job->actor, source.id, to.parent, to.name, &target));
-    hold(job, &target);
+    TRY(find(work, work->call.path, &from, &source));
+    TRY(look_up(work, work->call.to, &to, &target));
+    if (work->call.verb == DO_RENAME) /* the kernel itself ends one between links of a file */
+        return source.id == target.id
+                   ? NULL
+                   : fs_rename(work->fs, &work->actor, from, to, work->call.number);
+    TRY(fs_link(work->fs, &work->actor, source.id, to.parent, to.name, &target));
+    hold(work, &target);
     return NULL;
 }
 
-static struct error *do_change(struct job *job)
+static struct error *do_change(struct work *work)
 {
-    const struct call *call = &job->call;
+    const struct call *call = &work->call;
     struct tree_name name = {0};
     struct fs_entry entry;
-    TRY(find(job, call->path, &name, &entry));
+    TRY(find(work, call->path, &name, &entry));
     if (call->verb == DO_DELETE)
-        return fs_remove(job->fs, &job->actor, name.parent, name.name, S_ISDIR(entry.node.mode));
+        return fs_remove(work->fs, &work->actor, name.parent, name.name, S_ISDIR(entry.node.mode));
     if (call->verb == DO_NOTE)
-        return fs_setxattr(job->fs, &job->actor, entry.id, NOTE, call->data, 0);
+        return fs_setxattr(work->fs, &work->actor, entry.id, NOTE, call->data, 0);
+    if (call->verb == DO_ACL || call->verb == DO_DEFAULT_ACL)
+        return fs_set_acl(work->fs, &work->actor, entry.id,
+                          call->verb == DO_ACL ? XATTR_ACL_ACCESS : XATTR_ACL_DEFAULT,
+                          acl_of_digits(call->number), true);
     struct node wanted = {.mode = (entry.node.mode & S_IFMT) | (call->number & 07777),
                           .mtime = call->number};
-    return fs_setattr(job->fs, &job->actor, entry.id, NULL,
+    return fs_setattr(work->fs, &work->actor, entry.id, NULL,
                       call->verb == DO_CHMOD ? SET_MODE : SET_MTIME, &wanted);
 }
 
-static struct error *do_await(struct job *job)
+static struct error *do_await(struct work *work)
 {
     AUTO_OPERATION operation = {0};
-    TRY(outcome_find(&job->task, job->driver->operation, NULL, &operation));
-    return outcome_await(&job->task, &operation);
+    TRY(outcome_find(&work->task, work->driver->operation, NULL, &operation));
+    return outcome_await(&work->task, &operation);
 }
 
-static struct error *do_apply(struct job *job)
+static struct error *do_apply(struct work *work)
 {
     json_t *lines = json_array();
-    for (char **line = g_strsplit(job->call.path, ",", -1); *line; line++) {
+    for (char **line = g_strsplit(work->call.path, ",", -1); *line; line++) {
         char **words = g_strsplit(*line, ":", 3);
         json_t *item = json_pack("{ss ss ss*}", "op", words[0], "path", words[1], "to", words[2]);
         if (g_str_equal(words[0], "remove"))
@@ -341,120 +434,160 @@ static struct error *do_apply(struct job *job)
     }
     struct change change = {0};
     TRY(batch_parse(lines, "", &change.items));
-    return change_apply(&job->task, &change, &job->driver->operation);
+    return change_apply(&work->task, &change, &work->driver->operation);
 }
 
-static struct error *do_begin(struct job *job)
+static struct error *do_begin(struct work *work)
 {
-    struct clone clone = {.path = (char *)job->call.path};
-    TRY(fs_begin(job->fs, &job->actor, &clone, false));
-    job->answer.number = clone.id;
-    job->answer.root = clone_location(clone.id);
+    struct clone clone = {.path = (char *)work->call.path};
+    TRY(fs_begin(work->fs, &work->actor, &clone, false));
+    work->answer.number = clone.id;
+    work->answer.root = clone_location(clone.id);
     return NULL;
 }
 
-static struct error *do_commit(struct job *job)
+static struct error *do_commit(struct work *work)
 {
-    return change_merge(&job->task, job->call.number, false, json_array(), &job->driver->operation);
+    return change_merge(&work->task, work->call.number, false, json_array(),
+                        &work->driver->operation);
 }
 
-static struct error *do_abort(struct job *job)
+static struct error *do_abort(struct work *work)
 {
-    return fs_abort(job->fs, job->call.number, false);
+    return fs_abort(work->fs, work->call.number, false);
 }
 
-static struct error *do_snapshot(struct job *job)
+static struct error *do_snapshot(struct work *work)
 {
-    return (job->call.number ? snapshot_create : snapshot_delete)(&job->task, job->call.path,
-                                                                  &job->driver->operation);
+    return (work->call.number ? snapshot_create : snapshot_delete)(&work->task, work->call.path,
+                                                                   &work->driver->operation);
 }
 
-static struct error *do_restore(struct job *job)
+static struct error *do_restore(struct work *work)
 {
-    struct restore restore = {job->call.path, job->call.to, .moment = job->call.root};
-    return restore_run(&job->task, &restore, json_array(), &job->driver->operation);
+    struct restore restore = {work->call.path, work->call.to, .moment = work->call.root,
+                              .event = work->call.number};
+    return restore_run(&work->task, &restore, json_array(), &work->driver->operation);
 }
 
-static struct error *do_gc(struct job *job)
+static struct error *do_gc(struct work *work)
 {
-    struct gc_options options = {.any_writer = g_str_equal(job->call.path, "any-writer"),
-                                 .checkpoint = g_str_equal(job->call.path, "checkpoint"),
-                                 .prune = g_str_equal(job->call.path, "history")};
-    return gc_run(&job->task, &options, json_array());
+    struct gc_options options = {.any_writer = g_str_equal(work->call.path, "any-writer"),
+                                 .checkpoint = g_str_equal(work->call.path, "checkpoint"),
+                                 .prune = g_str_equal(work->call.path, "history")};
+    return gc_run(&work->task, &options, json_array());
 }
 
-static struct error *do_verify(struct job *job)
+static struct error *do_verify(struct work *work)
 {
     json_t *report = json_object();
-    TRY(audit(job->driver->volume.journal, job->driver->volume.store,
+    TRY(audit(work->driver->volume.journal, work->driver->volume.store,
               &(struct audit_options){.deep = true}, report));
-    job->answer.number = (int64_t)json_array_size(json_object_get(report, "findings"));
-    job->answer.message = json_dumps(report, 0);
+    work->answer.number = (int64_t)json_array_size(json_object_get(report, "findings"));
+    work->answer.message = json_dumps(report, 0);
     return NULL;
 }
 
-static void run_job(void *argument)
+static const char *absolute(const char *path)
 {
-    static struct error *(*const verbs[])(struct job *) = {[DO_MOUNT] = do_mount,
-                                                           [DO_UNMOUNT] = do_unmount,
-                                                           [DO_SYNC] = do_sync,
-                                                           [DO_AWAIT] = do_await,
-                                                           [DO_STATUS] = do_status,
-                                                           [DO_CHECK] = do_check,
-                                                           [DO_OBSERVE] = do_observe,
-                                                           [DO_OPEN] = do_open,
-                                                           [DO_READ] = do_read,
-                                                           [DO_WRITE] = do_write,
-                                                           [DO_TRUNCATE] = do_truncate,
-                                                           [DO_FSYNC] = do_fsync,
-                                                           [DO_CLOSE] = do_close,
-                                                           [DO_MKDIR] = do_make,
-                                                           [DO_SYMLINK] = do_make,
-                                                           [DO_LINK] = do_link_or_rename,
-                                                           [DO_RENAME] = do_link_or_rename,
-                                                           [DO_DELETE] = do_change,
-                                                           [DO_CHMOD] = do_change,
-                                                           [DO_UTIME] = do_change,
-                                                           [DO_NOTE] = do_change,
-                                                           [DO_APPLY] = do_apply,
-                                                           [DO_BEGIN] = do_begin,
-                                                           [DO_COMMIT] = do_commit,
-                                                           [DO_ABORT] = do_abort,
-                                                           [DO_SNAPSHOT] = do_snapshot,
-                                                           [DO_RESTORE] = do_restore,
-                                                           [DO_GC] = do_gc,
-                                                           [DO_VERIFY] = do_verify};
-    struct job *job = argument;
-    AUTO_ERROR *error = verbs[job->call.verb](job);
-    for (unsigned i = 0; i < job->lookups->len; i++)
-        fs_forget(job->fs, g_array_index(job->lookups, int64_t, i), 1);
-    if (!error)
-        return;
-    job->answer.errnum = error_errno(error) ?: EIO;
-    job->answer.is_conflict = error_is(error, ERROR_CONFLICT);
-    job->answer.message = g_strdup(error->message);
+    return *path == '/' ? path : path_below(MOUNTPOINT, path);
 }
 
-/* The job outlives the call, since a stopped daemon may be continued. */
+static __typeof__(((struct access *)NULL)->call) direct_call;
+
+/* The numbers of local inodes differ between runs, and would change the journal's bytes. */
+static struct error *call_without_inodes(struct access *access, const struct location *volume,
+                                         json_t *request, struct hold **hold, json_t **reply)
+{
+    json_t *copy = json_deep_copy(request);
+    FOR_ITEMS(item, json_object_get(json_object_get(copy, "plan"), "items"))
+        json_object_del(item, "ino");
+    return direct_call(access, volume, copy, hold, reply);
+}
+
+static struct error *do_promote(struct work *work)
+{
+    const struct call *call = &work->call;
+    struct promote_options options = {.replace = !!(call->flags & PROMOTE_REPLACE),
+                                      .keep = !!(call->flags & PROMOTE_KEEP)};
+    struct direct direct = direct_new(&work->driver->volume);
+    direct_call = direct.access.call, direct.access.call = call_without_inodes;
+    struct job command = job_new(&direct.access, call->number);
+    json_t *plan = NULL;
+    struct error *error =
+        promotion_plan(&command, &options, absolute(call->path), absolute(call->to), &plan)
+            ?: promotion_run(&command, plan);
+    work->answer.is_published = !error;
+    work->answer.message = error ? error->message : "";
+    return command.applied ? NULL : error;
+}
+
+static void run_work(void *argument)
+{
+    static struct error *(*const verbs[])(struct work *) = {[DO_MOUNT] = do_mount,
+                                                            [DO_UNMOUNT] = do_unmount,
+                                                            [DO_SYNC] = do_sync,
+                                                            [DO_AWAIT] = do_await,
+                                                            [DO_STATUS] = do_status,
+                                                            [DO_CHECK] = do_check,
+                                                            [DO_OBSERVE] = do_observe,
+                                                            [DO_OPEN] = do_open,
+                                                            [DO_READ] = do_read,
+                                                            [DO_WRITE] = do_write,
+                                                            [DO_TRUNCATE] = do_truncate,
+                                                            [DO_FSYNC] = do_fsync,
+                                                            [DO_CLOSE] = do_close,
+                                                            [DO_MKDIR] = do_make,
+                                                            [DO_SYMLINK] = do_make,
+                                                            [DO_LINK] = do_link_or_rename,
+                                                            [DO_RENAME] = do_link_or_rename,
+                                                            [DO_DELETE] = do_change,
+                                                            [DO_CHMOD] = do_change,
+                                                            [DO_UTIME] = do_change,
+                                                            [DO_NOTE] = do_change,
+                                                            [DO_ACL] = do_change,
+                                                            [DO_DEFAULT_ACL] = do_change,
+                                                            [DO_APPLY] = do_apply,
+                                                            [DO_BEGIN] = do_begin,
+                                                            [DO_COMMIT] = do_commit,
+                                                            [DO_ABORT] = do_abort,
+                                                            [DO_SNAPSHOT] = do_snapshot,
+                                                            [DO_RESTORE] = do_restore,
+                                                            [DO_GC] = do_gc,
+                                                            [DO_VERIFY] = do_verify,
+                                                            [DO_PROMOTE] = do_promote,
+                                                            [DO_RESCUED] = do_rescued};
+    struct work *work = argument;
+    AUTO_ERROR *error = verbs[work->call.verb](work);
+    for (unsigned i = 0; i < work->lookups->len; i++)
+        fs_forget(work->fs, g_array_index(work->lookups, int64_t, i), 1);
+    if (!error)
+        return;
+    work->answer.errnum = error_errno(error) ?: EIO;
+    work->answer.is_conflict = error_is(error, ERROR_CONFLICT);
+    work->answer.message = g_strdup(error->message);
+}
+
+/* The work outlives the call, since a stopped daemon may be continued. */
 struct answer driver_call(struct daemon *daemon, struct call call)
 {
-    struct job *job = g_new(struct job, 1);
-    *job = (struct job){.daemon = daemon,
-                        .driver = daemon->driver,
-                        .fs = daemon->driver ? daemon->driver->volume.fs : NULL,
-                        .actor = {geteuid(), getegid(), 1, "core"},
-                        .call = call,
-                        .answer.message = "",
-                        .lookups = g_array_new(FALSE, FALSE, sizeof(int64_t))};
+    struct work *work = g_new(struct work, 1);
+    *work = (struct work){.daemon = daemon,
+                          .driver = daemon->driver,
+                          .fs = daemon->driver ? daemon->driver->volume.fs : NULL,
+                          .actor = {geteuid(), getegid(), 1, "core"},
+                          .call = call,
+                          .answer.message = "",
+                          .lookups = g_array_new(FALSE, FALSE, sizeof(int64_t))};
     if (call.verb != DO_MOUNT) {
-        job->task = volume_task(&job->driver->volume);
-        job->task.actor = job->actor;
-        job->task.umask = 022;
-        job->task.deadline =
+        work->task = volume_task(&work->driver->volume);
+        work->task.actor = work->actor;
+        work->task.umask = 022;
+        work->task.deadline =
             clock_steady() +
             (call.verb == DO_SYNC || call.verb == DO_AWAIT ? call.number : PATIENCE);
     }
-    return scheduler_call(&daemon->process, run_job, job)
-               ? job->answer
+    return scheduler_call(&daemon->process, run_work, work)
+               ? work->answer
                : (struct answer){.errnum = STOPPED, .message = "the daemon has stopped"};
 }

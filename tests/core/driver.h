@@ -23,7 +23,7 @@ enum verb {
     DO_WRITE, /* at the offset `number` */
     DO_TRUNCATE,
     DO_FSYNC,
-    DO_CLOSE,
+    DO_CLOSE, /* with `number`, by a process that dies of a signal */
     DO_MKDIR,
     DO_SYMLINK,
     DO_LINK,
@@ -32,22 +32,29 @@ enum verb {
     DO_CHMOD,
     DO_UTIME,
     DO_NOTE, /* sets an extended attribute, or without data removes it */
+    DO_ACL,  /* `number` has the digits of a default ACL in model.h, also for an access ACL; or is 0
+              */
+    DO_DEFAULT_ACL,
 
     DO_APPLY, /* `path` has lines as for model_do_line, between commas */
     DO_BEGIN,
     DO_COMMIT, /* the transaction `number` */
     DO_ABORT,
     DO_SNAPSHOT, /* creates `path`, or with a `number` of 0 deletes it */
-    DO_RESTORE,  /* `path` as of the moment `root`, in place or to `to` */
+    DO_RESTORE,  /* `path` as of the moment `root` or the event `number`, in place or to `to` */
     DO_GC,       /* `path` is "plain", "any-writer", "checkpoint" or "history" */
     DO_VERIFY,   /* deeply */
+    DO_PROMOTE,  /* waits as DO_SYNC does. A `path` with a slash in front is local. */
+    DO_RESCUED,  /* the latest notice of a killed writer */
 };
+
+enum { PROMOTE_REPLACE = 1, PROMOTE_KEEP = 2 };
 
 struct call {
     enum verb verb;
     const char *path, *to;
     const char *root; /* that the paths start from, or NULL */
-    unsigned handle;
+    unsigned handle, flags;
     int64_t number;
     GBytes *data;
 };
@@ -62,7 +69,8 @@ struct answer {
     struct model_tree *tree;
     /* DO_STATUS */
     unsigned conflicts, set_aside; /* notices; the first also of losses and damage */
-    bool is_published;
+    bool is_published;             /* DO_PROMOTE: it is done, and not only applied */
+    /* DO_RESCUED has the event in `number`, its path in `root` and its SHA-256 in `message`. */
 };
 
 struct daemon {

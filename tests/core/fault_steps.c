@@ -4,7 +4,7 @@
 #include "tests/core/disk.h"
 #include "tests/core/steps.h"
 
-static bool has_power_cuts;
+static bool has_power_cuts, counts_points;
 
 static int index_of(const char *word, const char *choices)
 {
@@ -16,7 +16,7 @@ static int index_of(const char *word, const char *choices)
 }
 
 /* Its words are the scheduler's seed, the store's traits, mount options, and "plain" or any of
- * "reads-all", "hurried", "bad-luck" and "power-cuts". */
+ * "reads-all", "hurried", "bad-luck", "power-cuts" and "worst-power-cuts". */
 static bool start(char **words)
 {
     world_start(word_number(words[0]), words[1], words[2]);
@@ -25,7 +25,7 @@ static bool start(char **words)
     world.has_bad_luck = strstr(words[3], "bad-luck");
     has_power_cuts = strstr(words[3], "power-cuts");
     if (has_power_cuts)
-        disk_watch(RUN_DIRECTORY "/.");
+        disk_watch(RUN_DIRECTORY "/.", strstr(words[3], "worst-power-cuts"));
     return true;
 }
 
@@ -106,11 +106,23 @@ static bool arm_journal(int64_t nth)
     return world.fault_is_journals = true;
 }
 
+/* The power goes at the writer's Nth lock, wait or flush from now on. With 0 they are only counted.
+ */
+static bool arm_power(int64_t nth)
+{
+    NEED(prepare_fate("power-cut", &world.fate));
+    world.writer->process.points_left = nth ?: INT64_MAX;
+    counts_points = !nth;
+    return true;
+}
+
 /* The Nth store call from now on fails in some way, or with one of FATES stops the writer. */
 static bool arm(char **words)
 {
     if (word_is(words[0], "journal"))
         return arm_journal(word_number(words[1]));
+    if (word_is(words[0], "power"))
+        return arm_power(word_number(words[1]));
     enum fault fault = fault_named(words[0]);
     enum fate fate = FATE_RESTART;
     NEED(fault || word_is(words[0], "none") || prepare_fate(words[0], &fate));
@@ -128,7 +140,8 @@ static bool refuse_next(char **words)
 
 static bool disarm(G_GNUC_UNUSED char **words)
 {
-    world.counted_calls = world.calls;
+    world.counted_calls =
+        counts_points ? INT64_MAX - world.writer->process.points_left : world.calls;
     world.fault_is_journals = false;
     faults_disarm();
     return true;

@@ -9,6 +9,9 @@
 #include "tests/core/steps.h"
 
 #define LARGE MIB
+/* They keep the named user out, let only that user in, let all read, or are removed: see model.h.
+ */
+#define ACLS "0105755|0170770|0175775|0"
 
 /* Where a step acts. Handle 0 is for steps that close it again, and the only one for a clone. */
 struct scope {
@@ -67,16 +70,27 @@ static void forget_time(struct model_tree *tree, const struct open_file *file)
         name->mtime = name->inode == file->inode ? 0 : name->mtime;
 }
 
+static void note_change(const struct scope *scope, struct open_file *file, size_t offset)
+{
+    const struct name *name = model_find_inode(scope->tree, file->inode);
+    size_t sealed = name && name->data ? g_bytes_get_size(name->data) : 0;
+    file->intact = file->has_changed ? file->intact : sealed;
+    file->has_changed = true;
+    if (!file->replaced && offset < MIN(file->intact, sealed))
+        file->replaced = name->data;
+    forget_time(scope->tree, file);
+}
+
 static bool open_handle(const struct scope *scope, unsigned handle, int flags)
 {
     struct change *before = world_begin();
-    model_make(scope->tree, scope->path, S_IFREG | 0644, NULL);
+    model_make(scope->tree, scope->path, S_IFREG | 0666, NULL);
     const struct name *name = model_find(scope->tree, scope->path);
     bool is_draft = !name->data || (flags & O_TRUNC);
-    world.model.files[handle] =
-        (struct open_file){name->inode, is_draft ? bytes_of_text("") : name->data, is_draft};
+    world.model.files[handle] = (struct open_file){
+        name->inode, is_draft ? bytes_of_text("") : name->data, .is_draft = is_draft};
     if (is_draft)
-        forget_time(scope->tree, &world.model.files[handle]);
+        note_change(scope, &world.model.files[handle], 0);
     return change(before, scope,
                   (struct call){DO_OPEN, scope->path, .handle = handle,
                                 .number = O_RDWR | (flags & O_TRUNC)});
@@ -98,16 +112,17 @@ static bool edit(const struct scope *scope, unsigned handle, size_t offset, GByt
     file->visible =
         bytes_patched(file->visible, data ? MAX(old, offset + added) : offset, data, offset);
     file->is_draft = true;
-    forget_time(scope->tree, file);
+    note_change(scope, file, offset);
     return change(before, scope,
                   (struct call){data ? DO_WRITE : DO_TRUNCATE, .handle = handle,
                                 .number = (int64_t)offset, .data = data});
 }
 
-static bool finish(const struct scope *scope, unsigned handle, enum verb verb)
+static bool finish_by(const struct scope *scope, struct call call)
 {
+    enum verb verb = call.verb;
     struct change *before = world_begin();
-    struct open_file *file = &world.model.files[handle];
+    struct open_file *file = &world.model.files[call.handle];
     bool is_unlinked = !model_find_inode(scope->tree, file->inode);
     if (!is_unlinked)
         seal(scope->tree, file);
@@ -116,12 +131,27 @@ static bool finish(const struct scope *scope, unsigned handle, enum verb verb)
     bool awaits_store = verb == DO_FSYNC && strstr(world.options, "sync=store");
 
     before->may_be_refused = awaits_store && (world.trouble || world.may_have_parked);
-    NEED(change(before, scope, (struct call){verb, .handle = handle}));
+    NEED(change(before, scope, call));
     if (verb == DO_FSYNC)
         world.durable = world.history->len - 1;
     if (awaits_store)
         check_published("G3: after fsync under sync=store, the store differs");
     return true;
+}
+
+static void finish(const struct scope *scope, unsigned handle, enum verb verb)
+{
+    finish_by(scope, (struct call){verb, .handle = handle});
+}
+
+/* What a writer replaces in a clone counts only from the commit on, which the model leaves open. */
+static void kill_writer(const struct scope *scope, unsigned handle)
+{
+    struct open_file file = world.model.files[handle];
+    int64_t latest = rescues_latest();
+    if (world.model.files[handle].inode &&
+        finish_by(scope, (struct call){DO_CLOSE, .handle = handle, .number = 1}) && !scope->root)
+        rescues_expect(&file, latest);
 }
 
 static struct scope whole_mount(void)
@@ -218,6 +248,24 @@ static bool close_file(char **words)
     return finish_open(words[0], DO_CLOSE);
 }
 
+static bool kill_open(char **words)
+{
+    struct scope scope = whole_mount();
+    NEED(world.model.files[word_number(words[0])].inode);
+    kill_writer(&scope, word_number(words[0]));
+    return true;
+}
+
+static bool write_and_die(char **words)
+{
+    struct scope scope;
+    NEED(find_scope(words[0], &scope) && can_open(&scope, 0));
+    if (open_handle(&scope, 0, O_TRUNC))
+        edit(&scope, 0, 0, noise(words + 1));
+    kill_writer(&scope, 0);
+    return true;
+}
+
 static bool make(const char *word, enum verb verb, uint32_t mode, const char *target)
 {
     struct scope scope;
@@ -230,7 +278,7 @@ static bool make(const char *word, enum verb verb, uint32_t mode, const char *ta
 
 static bool make_directory(char **words)
 {
-    return make(words[0], DO_MKDIR, S_IFDIR | 0755, NULL);
+    return make(words[0], DO_MKDIR, S_IFDIR | 0777, NULL);
 }
 
 static bool make_symlink(char **words)
@@ -294,8 +342,14 @@ static bool set_attribute(const char *word, struct call call)
     struct name name = *model_find(scope.tree, call.path = scope.path);
     NEED(!S_ISLNK(name.mode) && (call.verb != DO_NOTE || call.data || name.note));
     NEED(call.verb != DO_UTIME || (S_ISREG(name.mode) && !open_file_of(&scope, scope.path)));
+    NEED(call.verb != DO_DEFAULT_ACL || S_ISDIR(name.mode));
     struct change *before = world_begin();
-    if (call.verb == DO_CHMOD)
+    if (call.verb == DO_ACL) {
+        name.acl = ACL_OF_DEFAULT(call.number);
+        name.mode = call.number ? (name.mode & S_IFMT) | (call.number & 0777) : name.mode;
+    } else if (call.verb == DO_DEFAULT_ACL)
+        name.default_acl = call.number;
+    else if (call.verb == DO_CHMOD)
         name.mode = (name.mode & S_IFMT) | call.number;
     else if (call.verb == DO_UTIME)
         name.mtime = call.number;
@@ -309,6 +363,16 @@ static bool set_attribute(const char *word, struct call call)
 static bool set_mode(char **words)
 {
     return set_attribute(words[0], (struct call){DO_CHMOD, .number = word_number(words[1])});
+}
+
+static bool set_acl(char **words)
+{
+    return set_attribute(words[0], (struct call){DO_ACL, .number = word_number(words[1])});
+}
+
+static bool set_default_acl(char **words)
+{
+    return set_attribute(words[0], (struct call){DO_DEFAULT_ACL, .number = word_number(words[1])});
 }
 
 static bool set_time(char **words)
@@ -346,12 +410,16 @@ const struct step_kind file_steps[] = {
     {"ftruncate", 4, "1|2 OFFSET", edit_open},
     {"fsync", 6, "1|2", fsync_file},
     {"close", 8, "1|2", close_file},
+    {"kill", 4, "1|2", kill_open},
+    {"write-killed", 4, "@FILE FILL SIZE", write_and_die},
     {"mkdir", 12, "@NAME", make_directory},
     {"symlink", 2, "@NAME", make_symlink},
     {"link", 10, "@FILE NAME", link_file},
     {"rename", 26, "@EXISTING TARGET over|over|over|new|exchange|exchange", rename_name},
     {"delete", 8, "@EXISTING", delete_name},
     {"chmod", 4, "@EXISTING 0700|0750|0755", set_mode},
+    {"acl", 4, "@EXISTING " ACLS, set_acl},
+    {"default-acl", 5, "@DIRECTORY " ACLS, set_default_acl},
     {"utime", 3, "@FILE 1000000000000000000|1500000000123456789", set_time},
     {"note", 4, "@EXISTING x|y|none", set_note},
     {"read", 4, "", read_everything},

@@ -30,6 +30,15 @@ GBytes *bytes_intern(GBytes *bytes)
     return twin ?: bytes;
 }
 
+GBytes *bytes_intern_often(GBytes *bytes)
+{
+    static GHashTable *twins; /* by address */
+    twins = twins ?: g_hash_table_new(NULL, NULL);
+    if (!g_hash_table_contains(twins, bytes))
+        g_hash_table_insert(twins, bytes, bytes_intern(g_bytes_ref(bytes)));
+    return g_hash_table_lookup(twins, bytes);
+}
+
 GBytes *bytes_of_text(const char *text)
 {
     return bytes_intern(g_bytes_new(text, strlen(text)));
@@ -80,6 +89,13 @@ int64_t model_new_number(void)
     return ++last;
 }
 
+struct model_tree *model_new_tree(void)
+{
+    struct model_tree *tree = g_new(struct model_tree, 1);
+    tree->count = 0, tree->default_acl = 0;
+    return tree;
+}
+
 struct name *model_find(const struct model_tree *tree, const char *path)
 {
     EACH_NAME(name, tree)
@@ -114,6 +130,12 @@ unsigned model_count_links(const struct model_tree *tree, int64_t inode)
     EACH_NAME(name, tree)
         count += name->inode == inode;
     return count;
+}
+
+int64_t model_default_acl(const struct model_tree *tree, const char *directory)
+{
+    const struct name *name = model_find(tree, directory);
+    return name ? name->default_acl : tree->default_acl;
 }
 
 void model_put(struct model_tree *tree, struct name name)
@@ -185,8 +207,14 @@ int model_add(struct model_tree *tree, struct name name)
 
 int model_make(struct model_tree *tree, const char *path, uint32_t mode, GBytes *data)
 {
-    return model_add(
-        tree, (struct name){.path = path, .inode = model_new_number(), .mode = mode, .data = data});
+    struct name name = {.path = path, .inode = model_new_number(), .mode = mode, .data = data};
+    int64_t inherited = model_default_acl(tree, path_above(path));
+    if (!S_ISLNK(mode)) {
+        name.mode &= S_IFMT | (inherited ? inherited & 0777 : 0755);
+        name.acl = ACL_OF_DEFAULT(inherited);
+        name.default_acl = S_ISDIR(mode) ? inherited : 0;
+    }
+    return model_add(tree, name);
 }
 
 static bool has_children(const struct model_tree *tree, const char *path)
@@ -236,7 +264,7 @@ static int make_directories(struct model_tree *tree, const char *path)
 {
     if (!*path || model_find(tree, path))
         return model_is_directory(tree, path) ? 0 : ENOTDIR;
-    return make_directories(tree, path_above(path)) ?: model_make(tree, path, S_IFDIR | 0755, NULL);
+    return make_directories(tree, path_above(path)) ?: model_make(tree, path, S_IFDIR | 0777, NULL);
 }
 
 static int copy(struct model_tree *tree, const char *from, const char *to)
@@ -285,7 +313,9 @@ static const char *describe(const struct model_tree *tree, const struct name *na
     if (!name)
         return "nothing";
     return g_strdup_printf(
-        "mode %" PRIo64 ", %s, note %s, mtime %" PRId64 ", first name %s%s", name->mode,
+        "mode %" PRIo64 ", ACLs %" PRIo64 " and %" PRIo64 ", %s, note %s, mtime %" PRId64
+        ", first name %s%s",
+        name->mode, name->acl, name->default_acl,
         name->read_error ? g_strerror(name->read_error) : bytes_describe(name->data),
         bytes_describe(name->note), name->mtime, first_name(tree, name),
         name->links
@@ -308,6 +338,7 @@ char *model_compare(const struct model_tree *expected, const struct model_tree *
     EACH_NAME(wanted, expected) {
         const struct name *name = model_find(found, wanted->path);
         if (!name || name->mode != wanted->mode || !has_content(name, wanted->data, destroyed) ||
+            name->acl != wanted->acl || name->default_acl != wanted->default_acl ||
             name->note != wanted->note || (wanted->mtime && name->mtime != wanted->mtime) ||
             first_name(found, name) != first_name(expected, wanted) ||
             (!S_ISDIR(name->mode) && name->links != model_count_links(found, name->inode)))

@@ -65,7 +65,8 @@ static void take_found(const struct model_tree *found, const char *path, GBytes 
     }
     /* The manual leaves its mode and attributes open. */
     model_put(&world.model.tree, (struct name){path, model_new_number(), name->mode, data,
-                                               name->note, .seal = model_new_number()});
+                                               name->note, .seal = model_new_number(),
+                                               .acl = name->acl, .default_acl = name->default_acl});
 }
 
 /* The files that the mount shows, taken to have the wanted content where the size is right. Only
@@ -124,9 +125,14 @@ static bool change_outside(char **words)
     NEED(can_change_outside(path) && (name || words[1]));
     GBytes *data = words[1] ? their_content(words + 1, name ? name->data : NULL) : NULL;
     settle_undisturbed();
+    name = model_find(&world.model.tree, path);
+    int64_t acl =
+        name ? name->acl : ACL_OF_DEFAULT(model_default_acl(&world.model.tree, path_above(path)));
     world.is_racing = true;
     act_outside(path, data);
     await_files(files_on_store());
+    REQUIRE(!data || model_find(&world.model.tree, path)->acl == acl,
+            "an outside writer's file has neither its old ACL nor its directory's");
     world_settle();
     world.is_racing = false;
     return true;
@@ -225,7 +231,11 @@ static struct model_tree *with_file(const struct model_tree *tree, const char *p
 
 static void make_move(const char *move, const char *path, const char *other, char **content)
 {
-    if (word_is(move, "write") || word_is(move, "append"))
+    if (word_is(move, "append-open")) {
+        make_move("append", path, other, content);
+        take_step("open 1 %s kept", path);
+        take_step("pwrite 1 %zu %s 30", g_bytes_get_size(world.model.files[1].visible), content[0]);
+    } else if (word_is(move, "write") || word_is(move, "append"))
         take_step("%s %s %s %" PRId64, move, path, content[0], word_number(content[1]) + 1);
     else if (word_is(move, "delete"))
         take_step("delete %s", path);
@@ -235,7 +245,8 @@ static void make_move(const char *move, const char *path, const char *other, cha
         take_step("%s %s %s%s", move, path, other, word_is(move, "rename") ? " over" : "");
 }
 
-/* The mount changes a file, and before that is published, they write or delete it. */
+/* The mount changes a file, and before that is published, they write or delete it. With
+ * "append-open", the mount is in the middle of a second change by then. */
 static bool race(char **words)
 {
     const char *move = words[0], *path = word_path(words[1]), *other = word_path(words[2]);
@@ -251,15 +262,21 @@ static bool race(char **words)
     hold_back_commits();
     unsigned notices = world_ask((struct call){.verb = DO_STATUS}).conflicts;
     make_move(move, path, other, words + 3);
-    const struct model_tree *ours = world_latest();
+    const struct model_tree *ours = g_memdup2(world_latest(), sizeof *ours);
     world.is_racing = true;
     act_outside(path, theirs);
     bool told = publish_race(word_number(words[6]), notices);
+    if (world.model.files[1].inode) { /* the draft may have lost its base meanwhile */
+        close_files();
+        world_insist((struct call){.verb = DO_CHECK}, "a draft's seal breaks an invariant");
+        ours = world_latest();
+        told = publish_race(0, notices);
+    }
 
     /* What was not cached is lost with the old content, and then the user must be told. */
     const struct model_tree *both = with_file(ours, g_strconcat(path, CONFLICT, NULL), theirs),
                             *theirs_win = with_file(ours, path, theirs);
-    bool edits = word_is(move, "write") || word_is(move, "append");
+    bool edits = word_is(move, "write") || g_str_has_prefix(move, "append");
     const struct model_tree *whole = edits ? both : theirs_win;
     REQUIRE(told || !compare_files(whole, files_after_race()), "G10: nothing is said of a loss%s",
             compare_files(whole, files_after_race()));
@@ -348,7 +365,8 @@ const struct step_kind outside_steps[] = {
     {"delete-outside", 3, "FILE", change_outside},
     {"drop-in", 3, "FOUND FILL SIZE", drop_in},
     {"race", 10,
-     "write|write|append|delete|rename|link|copy FILE NAME FILL SIZE write|write|delete CALL",
+     "write|write|append|append-open|delete|rename|link|copy FILE NAME FILL SIZE "
+     "write|write|delete CALL",
      race},
     {"race-directory", 5, "DIRECTORY PLACE FILL SIZE CALL", race_directory},
     {"follow", 1, "", follow},

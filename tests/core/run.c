@@ -7,10 +7,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/scope.h"
+#include "tests/core/compiled.h"
 #include "tests/core/disk.h"
+#include "tests/core/heap.h"
 
 #define MOST_AT_ONCE 64
 #define MOST_CPU_SECONDS 120
@@ -109,10 +112,13 @@ static G_NORETURN void be_run(run_function *run, const struct slot *slot)
     static const int caught_by_cmocka[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS};
     for (size_t i = 0; i < G_N_ELEMENTS(caught_by_cmocka); i++)
         signal(caught_by_cmocka[i], SIG_DFL);
+    heap_start_afresh();
+    g_setenv("TMPDIR", slot->directory, TRUE);
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     setrlimit(RLIMIT_CPU, &(struct rlimit){MOST_CPU_SECONDS, MOST_CPU_SECONDS + 1});
+    umask(022);
     if (chdir(slot->directory))
         _exit(1);
     if (!run_is_verbose())
@@ -121,7 +127,7 @@ static G_NORETURN void be_run(run_function *run, const struct slot *slot)
     _exit(0);
 }
 
-static char *make_directory(void)
+char *run_make_directory(void)
 {
     const char *memory = access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp";
     char *directory = g_build_filename(memory, "stagefs-core-XXXXXX", NULL);
@@ -140,8 +146,9 @@ static struct slot *start(run_function *run, const char *name)
     struct slot *slot = slots;
     while (slot->pid)
         slot++;
-    *slot = (struct slot){0, g_strdup(name), make_directory(), NULL, NULL};
+    *slot = (struct slot){0, g_strdup(name), run_make_directory(), NULL, NULL};
     results[slot - slots] = 0;
+    compiled_update();
     fflush(NULL);
     slot->pid = fork();
     if (slot->pid < 0)

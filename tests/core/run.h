@@ -26,6 +26,9 @@ typedef uint64_t run_function(const char *name);
  * may be NULL, and is set by the time that runs_finish returns. */
 void run_start(run_function *run, const char *name, uint64_t *result);
 
+/* An empty one, in memory if possible. */
+char *run_make_directory(void);
+
 /* Makes one run in silence. Gives its notes if it fails, else NULL. */
 char *run_quietly(run_function *run, const char *name);
 

@@ -191,6 +191,11 @@ void scheduler_continue(struct process *process)
     g_ptr_array_extend_and_steal(threads, g_steal_pointer(&process->stopped));
 }
 
+bool scheduler_may_stop(void)
+{
+    return current->process->points_left > 0;
+}
+
 static void count_point(void)
 {
     if (current->process->points_left > 0 && --current->process->points_left == 0)

@@ -26,6 +26,9 @@ bool scheduler_call(struct process *process, void (*run)(void *), void *argument
 void scheduler_stop(struct process *process);
 void scheduler_continue(struct process *process);
 
+/* Whether the caller's process is counting down its switch points. */
+bool scheduler_may_stop(void);
+
 /* A seeded number from 0 to below the limit. */
 uint32_t scheduler_random(uint32_t limit);
 

@@ -51,6 +51,14 @@ const struct sweep sweeps[] = {
      "stop restart 0", AND_COLD},
     {"statements_of_a_sweep", BOTH_KINDS, "journal", 3, SOME_FILES "; snapshot S1",
      "delete x; write y 4 30; sync", "restore S1 x in-place wait; " AND_COLD},
+    {"power_cuts_while_files_reach_the_disk", "directory", "power", 11, "mount; outage 9000",
+     "write-fsync a 1 70000; write b 2 70000; write-fsync c 3 30; overwrite a 5 4 70000; "
+     "open 1 d kept; pwrite 1 0 5 70000; rename d e over; pause 20",
+     "?close 1; mend; read"},
+    {"calls_of_a_promotion", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES,
+     "promote d x replace; promote-local tree 4 30 e plain", AND_COLD},
+    {"calls_of_a_rescue", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES, "write-killed y 4 30; sync",
+     "sync; remount store; ?restore-event in-place wait; audit"},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
     {0}};
@@ -88,6 +96,21 @@ const struct script found_faults[] = {
      "pause 6000; restore 1 b/c b/c/_SUCCESS wait; pause 210; pause 20; pause 5; pause 50; "
      "rename d d over; restore 1 . in-place wait; note b/c/locked y; "
      "apply copy:d:locked,absent:b no-wait; delete-outside b/c/locked; remount store"},
+    {"a_draft_keeps_a_base_that_its_file_has_lost",
+     ON("objects") "write a 1 300000; remount store; race append-open a b 2 30 write 0; audit"},
+    {"a_seal_that_a_restart_finishes_is_flushed",
+     "start 1 directory refresh=1 hurried,worst-power-cuts; mount; outage 9000; write a 1 70000; "
+     "stop restart 0; outage 9000; write-fsync b 2 30; stop power-cut 0"},
+    {"a_draft_without_checksums_is_flushed_at_its_close",
+     "start 1 directory refresh=1 hurried,worst-power-cuts; mount; outage 9000; "
+     "write-fsync a 1 30; overwrite a 5 2 70000; stop power-cut 0"},
+    {"acls_are_inherited_and_close_the_store",
+     ON("directory") "mkdir a; default-acl a 0105755; write a/b 1 30; mkdir a/c; begin a; "
+                     "write @d 2 30; commit wait; write-outside a/b 3 30; write-outside a/e 4 30; "
+                     "acl a/d 0; chmod a/c 0750; sync; remount copy"},
+    {"two_kills_lead_to_the_content_from_before_both",
+     ON("objects") "write a 1 700; write-killed a 2 30; write-killed a 3 30; sync; remount store; "
+                   "restore-event b wait; restore-event in-place wait"},
     {"one_refused_download_is_no_conflict",
      ON("directory+coarse+no-times") "write a 1 30; sync; delete a; refuse-next get; sync"},
     {"verify_passes_a_superseded_base",

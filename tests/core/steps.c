@@ -22,8 +22,8 @@ const char *word_path(const char *word)
 
 static bool take(const char *step)
 {
-    static const struct step_kind *const tables[] = {file_steps, command_steps, fault_steps,
-                                                     outside_steps};
+    static const struct step_kind *const tables[] = {file_steps,    command_steps, fault_steps,
+                                                     outside_steps, promote_steps, rescue_steps};
     char **words = g_strsplit(step, " ", -1);
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         for (const struct step_kind *kind = tables[i]; kind->name; kind++)
@@ -68,6 +68,7 @@ static void play_seed(uint32_t seed)
             draw_step(world.model.tree.count > NAMES_FOR_ONE_STEP ? "delete" : NULL));
     take_and_check("audit");
     take_and_check("remount store");
+    take_and_check("restore-event rescued no-wait");
     take_and_check("audit");
 }
 
@@ -83,8 +84,8 @@ uint64_t play(const char *run)
                         world.refusals,
                     "this step does not fit: %s", *step);
         }
+        world_insist((struct call){.verb = DO_CHECK}, "the journal breaks an invariant");
     }
-    world_insist((struct call){.verb = DO_CHECK}, "the journal breaks an invariant");
     return world.counted_calls;
 }
 

@@ -23,7 +23,8 @@ struct step_kind {
     } while (0)
 
 /* Each ends with an empty one. */
-extern const struct step_kind file_steps[], command_steps[], fault_steps[], outside_steps[];
+extern const struct step_kind file_steps[], command_steps[], fault_steps[], outside_steps[],
+    promote_steps[], rescue_steps[];
 
 /* Both are a run_function. The first gives the number of store calls for which the last fault was
  * armed, and the second the hash of the trace. */
@@ -36,6 +37,8 @@ int64_t word_number(const char *word);
 const char *word_path(const char *word);
 bool word_is(const char *word, const char *text);
 void close_files(void);
+/* As world_change. With "wait", it then waits for the outcome. */
+bool take_command(struct change *before, struct call call, const char *wait);
 /* Settles once all found files have their hashes, without which a copy of the store looks changed.
  */
 void hash_found_files(void);

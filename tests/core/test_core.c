@@ -13,7 +13,9 @@
 
 #include <cmocka.h>
 
+#include "base/digest.h"
 #include "base/scope.h"
+#include "tests/core/database.h"
 #include "tests/core/scripts.h"
 #include "tests/core/steps.h"
 
@@ -73,7 +75,9 @@ static void start_point(const struct sweep *sweep, const char *store, const char
 {
     g_autofree char *steps =
         g_strdup_printf("start 1 %s lease=1 %s; %s; fault %s %" PRIu64 "; %s; disarm; %s", store,
-                        g_str_equal(fault, "power-cut") ? "hurried,power-cuts" : "hurried",
+                        word_is(fault, "power")       ? "hurried,worst-power-cuts"
+                        : word_is(fault, "power-cut") ? "hurried,power-cuts"
+                                                      : "hurried",
                         sweep->before, fault, nth, sweep->steps, sweep->after);
     run_start(play, steps, calls);
 }
@@ -88,7 +92,8 @@ static void sweep_every_call(void **state)
     uint64_t points = 0, stride = (takes_all ? 1 : sweep->stride) * sample();
     for (char **store = stores; *store; store++) {
         uint64_t calls = 0;
-        start_point(sweep, *store, g_str_equal(*faults, "journal") ? "journal" : "none", 0, &calls);
+        bool is_local = word_is(*faults, "journal") || word_is(*faults, "power");
+        start_point(sweep, *store, is_local ? *faults : "none", 0, &calls);
         assert_int_equal(runs_finish(), 0);
         assert_true(calls > 0);
 
@@ -193,6 +198,8 @@ int main(int count, char **words)
     return EXIT_SKIPPED; /* there is only one real thread */
 #endif
     uint64_t trace = 0;
+    sha256_of("", 0); /* loads OpenSSL once for all runs */
+    database_prepare();
     if (count == 4 && word_is(words[1], "soak"))
         return soak(word_number(words[2]), word_number(words[3]));
     if (count == 3 && word_is(words[1], "shrink"))

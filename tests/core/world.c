@@ -86,8 +86,8 @@ const struct model_tree *world_latest(void)
 
 void world_note(void)
 {
-    struct model_tree *sealed = g_new(struct model_tree, 1);
-    sealed->count = 0;
+    struct model_tree *sealed = model_new_tree();
+    rescues_note_tree();
     EACH_NAME(name, &world.model.tree)
         if (!S_ISREG(name->mode) || name->data)
             sealed->names[sealed->count++] = *name;
@@ -102,6 +102,7 @@ static void go_on_with(unsigned view)
 {
     g_ptr_array_set_size(world.history, (int)view + 1);
     world.model.tree = *world_latest();
+    rescues_note_tree();
 }
 
 static void restart(unsigned first, bool power_cut)
@@ -182,6 +183,8 @@ static void recover(unsigned first, const struct call *in_flight)
     faults_disarm();
     faults_mend();
     memset(world.model.files, 0, sizeof world.model.files);
+    if (fate != FATE_RESTART)
+        rescues_note_loss();
     if (fate == FATE_COPY) {
         world_drop_follower();
         world.server = memory_server_copy(world.server);

@@ -37,6 +37,9 @@ struct open_file {
     int64_t inode;   /* 0 if the handle is free */
     GBytes *visible; /* what it reads */
     bool is_draft;   /* that is not sealed yet */
+    bool has_changed;
+    size_t intact;    /* the size before its first change */
+    GBytes *replaced; /* the sealed content that it has begun to overwrite, or NULL */
 };
 
 struct transaction {
@@ -137,6 +140,16 @@ void faults_arm(enum fault fault, enum fate fate, int64_t nth);
 void faults_disarm(void);
 void faults_mend(void);
 bool faults_in_outage(void);
+
+/* rescue_steps.c. The first gives the event of the latest notice of a killed writer, or 0. */
+int64_t rescues_latest(void);
+/* The file's writer has been killed since then. */
+void rescues_expect(const struct open_file *file, int64_t latest);
+/* These tell what has happened to content that is kept. */
+void rescues_note_published(void);
+void rescues_note_loss(void);
+void rescues_note_tree(void);
+void rescues_note_restore(void);
 
 /* checks.c */
 bool has_drafts(const char *path);

@@ -4,6 +4,7 @@
 #include <sqlite3.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "tests/core/scheduler.h"
@@ -199,7 +200,12 @@ WRAPPER(GDateTime *, g_date_time_new_now_utc, void)
     return g_date_time_new_from_unix_utc(clock_wall() / SECOND);
 }
 
-/* These two end up in records, and so in their hashes. */
+/* These three end up in records, and so in their hashes. */
+WRAPPER(pid_t, getpid, void)
+{
+    return 1;
+}
+
 WRAPPER(const char *, g_get_host_name, void)
 {
     return "host";
