@@ -6,13 +6,6 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 
-static void apply_version(struct journal *journal, const struct record_version *item)
-{
-    version_add(journal, &item->version, item->sums);
-    if (item->sums)
-        version_set_hashes(journal, item->version.id, &item->version.sha256, item->sums);
-}
-
 static bool has_path(const GPtrArray *places, const char *path)
 {
     FOR_EACH(struct place, place, places)
@@ -111,8 +104,11 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
     if (record->nodes->len > 0)
         parked_clear(journal);
     events_import(journal, record->events);
-    FOR_EACH(struct record_version, item, record->versions)
-        apply_version(journal, item);
+    FOR_EACH(struct record_version, item, record->versions) {
+        version_add(journal, &item->version, item->sums);
+        if (item->sums)
+            version_set_hashes(journal, item->version.id, &item->version.sha256, item->sums);
+    }
     apply_places(journal, record);
     if (shows)
         apply_tree(journal, record, folding);

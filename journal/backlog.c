@@ -158,18 +158,14 @@ static bool is_published(struct journal *journal, const struct node *node)
     return false;
 }
 
-static char *stored_path_of(struct journal *journal, const struct entry *entry)
+/* Whether one of the inode's names belongs at this place. */
+static bool is_named_by(struct journal *journal, const struct place *place)
 {
-    g_autofree char *parent = tree_stored_path(journal, entry->parent);
-    return path_join(parent ? parent : "", entry_stored_name(entry));
-}
-
-static bool has_name_at(struct journal *journal, int64_t ino, const char *path)
-{
-    g_autoptr(GPtrArray) names = entries_of(journal, ino);
+    g_autoptr(GPtrArray) names = entries_of(journal, place->ino);
     FOR_EACH(struct entry, entry, names) {
-        g_autofree char *stored = stored_path_of(journal, entry);
-        if (g_str_equal(stored, path))
+        g_autofree char *parent = tree_stored_path(journal, entry->parent);
+        g_autofree char *stored = path_join(parent ? parent : "", entry_stored_name(entry));
+        if (g_str_equal(stored, place->path))
             return true;
     }
     return false;
@@ -179,7 +175,7 @@ static void inherit_links_of(struct journal *journal, const struct node *node)
 {
     g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
     FOR_EACH(struct place, place, places)
-        if (place->version != node->version && !has_name_at(journal, node->ino, place->path))
+        if (place->version != node->version && !is_named_by(journal, place))
             place_remove(journal, place->path);
     dirty_mark(journal, node->ino);
 }
@@ -201,23 +197,15 @@ void backlog_inherit_links(struct journal *journal)
     }
 }
 
-static bool is_in_place(struct journal *journal, const struct node *node)
-{
-    g_autoptr(GPtrArray) names = entries_of(journal, node->ino);
-    FOR_EACH(struct entry, entry, names) {
-        g_autofree char *path = stored_path_of(journal, entry);
-        g_autoptr(place_t) place = place_get(journal, path);
-        if (place && place->ino == node->ino && place->version == node->version)
-            return true;
-    }
-    return node->ino == ROOT_INO;
-}
-
 const char *backlog_state_of(struct journal *journal, const struct node *node)
 {
     if (DB_NUMBER(journal, "SELECT state = 'parked' FROM backlog WHERE ino = ?", INT(node->ino)))
         return "parked";
-    return is_in_place(journal, node) ? "published" : "pending";
+    g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
+    FOR_EACH(struct place, place, places)
+        if (place->version == node->version && is_named_by(journal, place))
+            return "published";
+    return node->ino == ROOT_INO ? "published" : "pending";
 }
 
 GArray *backlog_unpublished(struct journal *journal)

@@ -2,13 +2,13 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/scope.h"
 #include "journal/db.h"
 
 /* A clone's inodes have consecutive numbers, from its id up to its last. */
-#define OF_CLONE(column) column " BETWEEN ?1 AND (SELECT last FROM clones WHERE id = ?1)"
+#define OF_CLONE " BETWEEN ?1 AND (SELECT last FROM clones WHERE id = ?1) "
 
 char *clone_location(int64_t id)
 {
@@ -58,8 +58,7 @@ struct copying {
 
 static int64_t copy_of(const struct copying *copying, int64_t origin)
 {
-    return (int64_t)GPOINTER_TO_SIZE(
-        g_hash_table_lookup(copying->copies, GSIZE_TO_POINTER(origin)));
+    return (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(copying->copies, KEY(origin)));
 }
 
 static void note_directories_and_links(struct copying *copying)
@@ -72,8 +71,7 @@ static void note_directories_and_links(struct copying *copying)
                    INT(db_int(row, 0)));
             continue;
         }
-        g_hash_table_insert(copying->copies, GSIZE_TO_POINTER(origin),
-                            GSIZE_TO_POINTER(copying->last + db_int(row, 0)));
+        g_hash_table_insert(copying->copies, KEY(origin), KEY(copying->last + db_int(row, 0)));
         if (S_ISDIR(db_int(row, 2)))
             g_array_append_val(copying->directories, origin);
     }
@@ -185,8 +183,8 @@ void clone_drop(struct journal *journal, int64_t id)
            "61440 = 16384)",
            INT(id));
     DB_RUN(journal, "UPDATE nodes SET nlink = 0 WHERE tx = ?", INT(id));
-    DB_RUN(journal, "DELETE FROM clone_entries WHERE " OF_CLONE("parent"), INT(id));
-    DB_RUN(journal, "DELETE FROM clone_nodes WHERE " OF_CLONE("ino"), INT(id));
+    DB_RUN(journal, "DELETE FROM clone_entries WHERE parent" OF_CLONE, INT(id));
+    DB_RUN(journal, "DELETE FROM clone_nodes WHERE ino" OF_CLONE, INT(id));
     DB_RUN(journal, "DELETE FROM refs WHERE kind = 'rescue' AND clone = ?", INT(id));
     DB_RUN(journal, "DELETE FROM clones WHERE id = ?", INT(id));
     db_forget_caches(journal);
@@ -250,47 +248,41 @@ bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin 
     return origin->origin != 0;
 }
 
+#define IS_UNCHANGED                                                                               \
+    "e.parent = old.parent AND e.name = old.name AND e.ino = old.ino AND n.version IS c.version"
+
 GPtrArray *clone_lost_names(struct journal *journal, int64_t id)
 {
-    return entries_from(
-        journal, DB_QUERY(journal,
-                          "SELECT parent, name, NULL, ino FROM clone_entries old WHERE " OF_CLONE(
-                              "parent") " AND NOT EXISTS "
-                                        "(SELECT 1 FROM entries e CROSS JOIN nodes n USING (ino) "
-                                        "CROSS JOIN clone_nodes c USING (ino) "
-                                        "WHERE e.parent = old.parent AND e.name = old.name AND "
-                                        "e.ino = old.ino AND n.version IS c.version)",
-                          INT(id)));
+    const char *query =
+        "SELECT parent, name, NULL, ino FROM clone_entries old WHERE parent" OF_CLONE
+        "AND NOT EXISTS (SELECT 1 FROM entries e CROSS JOIN nodes n USING (ino) "
+        "CROSS JOIN clone_nodes c USING (ino) WHERE " IS_UNCHANGED ")";
+    return entries_from(journal, DB_QUERY(journal, query, INT(id)));
 }
 
 GPtrArray *clone_gained_names(struct journal *journal, int64_t id)
 {
-    return entries_from(
-        journal, DB_QUERY(journal,
-                          "SELECT parent, name, NULL, e.ino FROM nodes n CROSS JOIN entries e "
-                          "USING (ino) WHERE tx = ?1 AND n.ino != ?1 AND NOT EXISTS "
-                          "(SELECT 1 FROM clone_entries old CROSS JOIN clone_nodes c USING (ino) "
-                          "WHERE e.parent = old.parent AND e.name = old.name AND e.ino = old.ino "
-                          "AND n.version IS c.version)",
-                          INT(id)));
+    const char *query =
+        "SELECT parent, name, NULL, e.ino FROM nodes n CROSS JOIN entries e USING (ino) "
+        "WHERE tx = ?1 AND n.ino != ?1 AND NOT EXISTS (SELECT 1 FROM clone_entries old "
+        "CROSS JOIN clone_nodes c USING (ino) WHERE " IS_UNCHANGED ")";
+    return entries_from(journal, DB_QUERY(journal, query, INT(id)));
 }
 
 GArray *clone_touched_inodes(struct journal *journal, int64_t id)
 {
     return DB_NUMBERS(
         journal,
-        "SELECT ino FROM clone_nodes c CROSS JOIN nodes n USING (ino) WHERE " OF_CLONE(
-            "ino") " AND n.ctime != c.ctime AND n.version IS c.version AND nlink > 0",
+        "SELECT ino FROM clone_nodes c CROSS JOIN nodes n USING (ino) WHERE nlink > 0 "
+        "AND n.ctime != c.ctime AND n.version IS c.version AND ino" OF_CLONE,
         INT(id));
 }
 
 GPtrArray *clone_first_directories(struct journal *journal, int64_t id)
 {
-    return entries_from(journal, DB_QUERY(journal,
-                                          "SELECT parent, name, NULL, ino FROM clone_entries CROSS "
-                                          "JOIN clone_nodes USING (ino) WHERE " OF_CLONE(
-                                              "parent") " AND mode & 61440 = 16384",
-                                          INT(id)));
+    const char *query = "SELECT parent, name, NULL, ino FROM clone_entries CROSS JOIN clone_nodes "
+                        "USING (ino) WHERE mode & 61440 = 16384 AND parent" OF_CLONE;
+    return entries_from(journal, DB_QUERY(journal, query, INT(id)));
 }
 
 GPtrArray *nameless_local_content(struct journal *journal)

@@ -10,7 +10,6 @@
 #include "journal/facts.h"
 
 #define CHECKPOINT_FORMAT 1
-#define META "(SELECT id FROM places WHERE parent = 1 AND name = '.stagefs')"
 G_STATIC_ASSERT(CLONES_INO == INT64_C(3) << 52); /* as the scripts have it */
 
 static const char export_script[] =
@@ -76,36 +75,6 @@ struct error *export_finish(struct export *export, const atomic_bool *cancelled)
     return end_export(export, sqlite3_exec(export->db, export_script, NULL, NULL, NULL));
 }
 
-/* Each of these finds what would make the import unsafe. They run on the imported rows. */
-static const struct {
-    const char *what, *query;
-} faults[] = {
-    {"an inode",
-     "SELECT 1 FROM nodes WHERE NOT coalesce(ino > 0 AND ino < 4 << 52 AND nlink > 0 "
-     "AND typeof(size) = 'integer' AND size BETWEEN 0 AND 5120 << 30 AND mode BETWEEN 0 AND 65535 "
-     "AND mode >> 12 IN (1, 2, 4, 6, 8, 10, 12) AND (mode >> 12 = 10) = (target IS NOT NULL) "
-     "AND (mode >> 12 = 8) = (version IS NOT NULL) AND (ino != 1 OR mode >> 12 = 4) "
-     "AND coalesce(tx >= 3 << 52, 1) AND (mode >> 12 != 4 OR (ino != 1) = "
-     "(SELECT count(*) FROM entries e WHERE e.ino = nodes.ino)), 0)"},
-    {"a name",
-     "SELECT 1 FROM entries WHERE NOT is_name(name) OR NOT is_name(coalesce(alias, name)) "
-     "OR (parent = 1 AND (alias = '.stagefs' OR (name = '.stagefs' AND ino != 3 << 52))) "
-     "UNION ALL SELECT 1 FROM snapshots WHERE NOT is_name(name) OR NOT coalesce(root > 3 << 52, 0) "
-     "UNION ALL SELECT 1 FROM xattrs WHERE typeof(name) != 'text' OR name = ''"},
-    {"a content",
-     "SELECT 1 FROM contents WHERE typeof(size) != 'integer' OR size NOT BETWEEN 0 AND 5120 << 30 "
-     "OR (sums IS NOT NULL AND typeof(sums) != 'blob') "
-     "OR length(sums) != ((size + 1048575) >> 20) * 8 OR length(sha256) != 64"},
-    {"a place", "SELECT 1 FROM places WHERE id != 1 AND NOT coalesce(is_name(name) AND parent > 0 "
-                "AND kind IN (0, 1, 2) AND coalesce(size, 0) BETWEEN 0 AND 5120 << 30 AND "
-                "coalesce(pack_offset, 0) BETWEEN 0 AND 1 << 30 "
-                "AND (parent IS NOT " META " OR name IN ('stage', 'attic')), 0)"},
-    {"its history",
-     "SELECT 1 FROM history WHERE op IS NULL UNION ALL SELECT 1 FROM steps WHERE op IS NULL "
-     "OR seq < 0 UNION ALL SELECT 1 FROM settings WHERE name = 'id_bound' AND NOT value BETWEEN 0 "
-     "AND 1 << 51"},
-};
-
 static void is_name(sqlite3_context *call, G_GNUC_UNUSED int count, sqlite3_value **values)
 {
     const char *text = sqlite3_value_type(*values) == SQLITE_TEXT
@@ -115,60 +84,37 @@ static void is_name(sqlite3_context *call, G_GNUC_UNUSED int count, sqlite3_valu
                                  path_name_is_safe(text));
 }
 
-/* SQLite's complaints about the file must not be taken for damage of the journal. */
-static struct error *blame(struct journal *journal)
-{
-    int code = sqlite3_errcode(db_handle(journal)) & 0xff;
-    return code == SQLITE_FULL || code == SQLITE_IOERR
-               ? db_error(journal)
-               : error_new(ERROR_DAMAGED, "%s", sqlite3_errmsg(db_handle(journal)));
-}
-
-static int take_number(void *number, G_GNUC_UNUSED int count, char **values,
+static int take_answer(void *answer, G_GNUC_UNUSED int count, char **values,
                        G_GNUC_UNUSED char **names)
 {
-    *(int64_t *)number = *values ? g_ascii_strtoll(*values, NULL, 10) : 0;
-    return 0;
+    *(char **)answer = g_strdup(*values);
+    return SQLITE_ABORT;
 }
 
-/* Gives the last row's number, or 0. */
-static struct error *ask(struct journal *journal, const char *script, int64_t *number)
+/* Runs the script up to its first row. SQLite's complaints about the file must not be taken for
+ * damage of the journal. */
+static struct error *ask(struct journal *journal, const char *script, char **answer)
 {
-    *number = 0;
-    return sqlite3_exec(db_handle(journal), script, take_number, number, NULL) ? blame(journal)
-                                                                               : NULL;
-}
-
-/* Views, triggers and computed columns would run the file's own code. */
-static struct error *check_plain(struct journal *journal)
-{
-    int64_t number;
-    TRY(ask(journal, "PRAGMA c.user_version", &number));
-    if (number > CHECKPOINT_FORMAT)
-        return error_new(ERROR_INVALID,
-                         "it has format %" PRId64
-                         ", and this stagefs knows formats up to %d: upgrade stagefs",
-                         number, CHECKPOINT_FORMAT);
-    TRY(ask(journal,
-            "SELECT 1 FROM c.sqlite_schema WHERE NOT coalesce(type = 'table' "
-            "AND sql GLOB 'CREATE TABLE *' AND sql NOT GLOB '*(*(*', 0)",
-            &number));
-    return number ? error_new(ERROR_DAMAGED, "it holds more than plain tables") : NULL;
+    int code = sqlite3_exec(db_handle(journal), script, take_answer, answer, NULL) & 0xff;
+    if (code == SQLITE_FULL || code == SQLITE_IOERR)
+        return db_error(journal);
+    return !code || *answer ? NULL
+                            : error_new(ERROR_DAMAGED, "%s", sqlite3_errmsg(db_handle(journal)));
 }
 
 static struct error *import_attached(struct journal *journal, int64_t commit)
 {
-    int64_t found;
-    TRY(check_plain(journal));
-    TRY(ask(journal, import_script, &found));
-    for (size_t i = 0; i < G_N_ELEMENTS(faults); i++) {
-        g_autofree char *query = g_strconcat(faults[i].query, " LIMIT 1", NULL);
-        TRY(ask(journal, query, &found));
-        if (found)
-            return error_new(ERROR_DAMAGED, "%s in it is not valid", faults[i].what);
-    }
-    TRY(ask(journal, "SELECT max(number) FROM records", &found));
-    if (found != commit)
+    g_autofree char *format = NULL, *fault = NULL;
+    TRY(ask(journal, "PRAGMA c.user_version", &format));
+    if (g_ascii_strtoll(format, NULL, 10) > CHECKPOINT_FORMAT)
+        return error_new(
+            ERROR_INVALID,
+            "it has format %s, and this stagefs knows formats up to %d: upgrade stagefs", format,
+            CHECKPOINT_FORMAT);
+    TRY(ask(journal, import_script, &fault));
+    if (fault)
+        return error_new(ERROR_DAMAGED, "%s", fault);
+    if (DB_NUMBER(journal, "SELECT max(number) FROM records") != commit)
         return error_new(ERROR_DAMAGED, "it does not hold commit %" PRId64, commit);
     facts_from_events(journal, 0);
     return NULL;
@@ -176,8 +122,7 @@ static struct error *import_attached(struct journal *journal, int64_t commit)
 
 struct error *checkpoint_import(struct journal *journal, const char *path, int64_t commit)
 {
-    int64_t nothing;
-    g_autofree char *attach = attach_to_read(path, "immutable=1", "c");
+    g_autofree char *attach = attach_to_read(path, "immutable=1", "c"), *nothing = NULL;
     sqlite3_create_function(db_handle(journal), "is_name", 1, SQLITE_UTF8 | SQLITE_DIRECTONLY, NULL,
                             is_name, NULL, NULL);
     TRY(db_script(journal, "PRAGMA cell_size_check = ON"));

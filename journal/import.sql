@@ -1,5 +1,9 @@
--- Fills a new journal from a checkpoint of format 1, which is attached as c. export.c checks the
--- rows afterwards, and facts.c adds what their events imply.
+-- Fills a new journal from a checkpoint of format 1, which is attached as c and not trusted. A row
+-- of any query says what is wrong with it, and ends the import. facts.c adds what its events imply.
+
+-- Views, triggers and computed columns would run the file's own code.
+SELECT 'it holds more than plain tables' FROM c.sqlite_schema
+WHERE NOT coalesce(type = 'table' AND sql GLOB 'CREATE TABLE *' AND sql NOT GLOB '*(*(*', 0);
 
 DELETE FROM nodes WHERE ino IN (SELECT ino FROM c.nodes WHERE ino = 1);
 
@@ -47,3 +51,27 @@ INSERT INTO attempts SELECT record, time, error FROM c.attempts;
 
 -- The conflicts in another journal's history have been reported there.
 REPLACE INTO settings SELECT 'reported', max(last_event) FROM records;
+
+SELECT 'an inode in it is not valid' FROM nodes
+WHERE NOT coalesce(ino > 0 AND ino < 4 << 52 AND nlink > 0
+    AND typeof(size) = 'integer' AND size BETWEEN 0 AND 5120 << 30 AND mode BETWEEN 0 AND 65535
+    AND mode >> 12 IN (1, 2, 4, 6, 8, 10, 12) AND (mode >> 12 = 10) = (target IS NOT NULL)
+    AND (mode >> 12 = 8) = (version IS NOT NULL) AND (ino != 1 OR mode >> 12 = 4)
+    AND coalesce(tx >= 3 << 52, 1)
+    AND (mode >> 12 != 4 OR (ino != 1) = (SELECT count(*) FROM entries e WHERE e.ino = nodes.ino)), 0);
+SELECT 'a name in it is not valid' FROM (
+    SELECT 1 FROM entries WHERE NOT is_name(name) OR NOT is_name(coalesce(alias, name))
+    OR (parent = 1 AND (alias = '.stagefs' OR (name = '.stagefs' AND ino != 3 << 52)))
+    UNION ALL SELECT 1 FROM snapshots WHERE NOT is_name(name) OR NOT coalesce(root > 3 << 52, 0)
+    UNION ALL SELECT 1 FROM xattrs WHERE typeof(name) != 'text' OR name = '');
+SELECT 'a content in it is not valid' FROM contents
+WHERE typeof(size) != 'integer' OR size NOT BETWEEN 0 AND 5120 << 30 OR length(sha256) != 64
+OR (sums IS NOT NULL AND typeof(sums) != 'blob') OR length(sums) != ((size + 1048575) >> 20) * 8;
+SELECT 'a place in it is not valid' FROM places
+WHERE id != 1 AND NOT coalesce(is_name(name) AND parent > 0 AND kind IN (0, 1, 2)
+    AND coalesce(size, 0) BETWEEN 0 AND 5120 << 30 AND coalesce(pack_offset, 0) BETWEEN 0 AND 1 << 30
+    AND (parent IS NOT (SELECT id FROM places WHERE parent = 1 AND name = '.stagefs')
+         OR name IN ('stage', 'attic')), 0);
+SELECT 'the history in it is not valid' FROM (
+    SELECT 1 FROM history WHERE op IS NULL UNION ALL SELECT 1 FROM steps WHERE op IS NULL OR seq < 0
+    UNION ALL SELECT 1 FROM settings WHERE name = 'id_bound' AND NOT value BETWEEN 0 AND 1 << 51);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/scope.h"
 #include "journal/db.h"
 #include "journal/steps.h"
 #include "journal/tree.h"
@@ -72,10 +73,10 @@ static void consider(void *context, const struct event *event)
 {
     const struct search *search = context;
     bool concerns = !search->inodes || follow_rename(search, event);
-    if (search->inodes && g_hash_table_contains(search->inodes, GSIZE_TO_POINTER(event->ino))) {
+    if (search->inodes && g_hash_table_contains(search->inodes, KEY(event->ino))) {
         bool gone =
             g_strv_contains((const char *[]){"unlink", "rmdir", "outside-delete", NULL}, event->op);
-        g_hash_table_insert(search->inodes, GSIZE_TO_POINTER(event->ino),
+        g_hash_table_insert(search->inodes, KEY(event->ino),
                             gone ? NULL : g_strdup(event->to ? event->to : event->path));
         concerns = true;
     }
@@ -104,7 +105,7 @@ void events_search(struct journal *journal, const struct event_filter *filter, e
              "SELECT ino FROM below UNION SELECT ino FROM history WHERE path = ?1 OR to_path = ?1 "
              "OR (path > ?3 AND path < ?4) OR (to_path > ?3 AND to_path < ?4)",
              TEXT(filter->path), INT(present), TEXT(low), TEXT(high)) {
-        if (db_int(row, 0) && g_hash_table_insert(inodes, GSIZE_TO_POINTER(db_int(row, 0)), NULL))
+        if (db_int(row, 0) && g_hash_table_insert(inodes, KEY(db_int(row, 0)), NULL))
             g_string_append_printf(list, ",%" G_GINT64_FORMAT, db_int(row, 0));
     }
     g_string_append_c(list, ']');

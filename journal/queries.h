@@ -27,6 +27,10 @@ void events_of_notices_visit(struct journal *journal, int limit, event_visitor *
 /* What a rename or an exchange makes of a path, or NULL if the event leaves it alone. */
 char *event_moves_name(const struct event *event, const char *name);
 
+/* For a journal that was built from records: the paths, from "/", of the files that the writer's
+ * mount showed otherwise at the last commit. Unless `top` is NULL, only those at or below it. */
+GPtrArray *unrecorded_paths(struct journal *past, const char *top);
+
 /* The earliest and the latest time of any event. */
 void events_span(struct journal *journal, int64_t *first, int64_t *last);
 

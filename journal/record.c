@@ -18,8 +18,7 @@ struct record_node *record_node_load(struct journal *journal, int64_t ino)
     return item;
 }
 
-#define COPY_COLUMN(field, row, column)                                                            \
-    g_strlcpy(field, db_text(row, column) ? db_text(row, column) : "", sizeof(field))
+#define COPY_COLUMN(field, row, column) g_strlcpy(field, db_text(row, column) ?: "", sizeof(field))
 
 bool record_head_get(struct journal *journal, int64_t number, struct record_head *head)
 {
@@ -70,14 +69,9 @@ void record_head_delete(struct journal *journal, int64_t number)
 /* In rows of bounded size, since SQLite limits the size of one. */
 #define TEXT_PART (16 * MIB)
 
-static void free_part(void *part)
-{
-    g_bytes_unref(part);
-}
-
 GPtrArray *record_text_pack(GBytes *text)
 {
-    GPtrArray *parts = g_ptr_array_new_with_free_func(free_part);
+    GPtrArray *parts = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     size_t size;
     const char *data = g_bytes_get_data(text, &size);
     for (size_t done = 0; done < size; done += TEXT_PART)

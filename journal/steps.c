@@ -1,6 +1,5 @@
 #include "journal/steps.h"
 
-#include "base/path.h"
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"

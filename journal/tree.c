@@ -165,29 +165,24 @@ GPtrArray *entries_from(struct journal *journal, sqlite3_stmt *row)
     return entries;
 }
 
+#define SELECT_ENTRIES "SELECT parent, name, alias, ino FROM entries "
+
 GPtrArray *entries_of(struct journal *journal, int64_t ino)
 {
-    return entries_from(
-        journal,
-        DB_QUERY(journal, "SELECT parent, name, alias, ino FROM entries WHERE ino = ?", INT(ino)));
+    return entries_from(journal, DB_QUERY(journal, SELECT_ENTRIES "WHERE ino = ?", INT(ino)));
 }
 
 GPtrArray *entries_like(struct journal *journal, int64_t parent, const char *stored)
 {
+    const char *query = SELECT_ENTRIES "INDEXED BY entries_by_fold WHERE parent = ? AND fold = ?";
     g_autofree char *fold = path_fold(stored);
-    return entries_from(journal,
-                        DB_QUERY(journal,
-                                 "SELECT parent, name, alias, ino FROM entries "
-                                 "INDEXED BY entries_by_fold WHERE parent = ? AND fold = ?",
-                                 INT(parent), TEXT(fold)));
+    return entries_from(journal, DB_QUERY(journal, query, INT(parent), TEXT(fold)));
 }
 
 GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after, int limit)
 {
-    return entries_from(journal, DB_QUERY(journal,
-                                          "SELECT parent, name, alias, ino FROM entries "
-                                          "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?",
-                                          INT(parent), TEXT(after), INT(limit)));
+    const char *query = SELECT_ENTRIES "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?";
+    return entries_from(journal, DB_QUERY(journal, query, INT(parent), TEXT(after), INT(limit)));
 }
 
 bool tree_has_children(struct journal *journal, int64_t directory)

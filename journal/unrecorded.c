@@ -1,6 +1,6 @@
-#include "journal/unrecorded.h"
-
-#include "base/path.h"
+/* A record names only content that is on the store. A file that the store has refused is in its
+ * events, but its tree has the file's earlier content, or lacks it. */
+#include "base/scope.h"
 #include "journal/db.h"
 #include "journal/queries.h"
 #include "journal/rescues.h"
@@ -38,7 +38,7 @@ static void track(void *context, const struct event *event)
         carry_along(tracker->paths, event);
     if (g_strv_contains(endings, event->op)) {
         forget(tracker->paths, event->path);
-    } else if (name && g_hash_table_contains(tracker->inodes, GSIZE_TO_POINTER(event->ino))) {
+    } else if (name && g_hash_table_contains(tracker->inodes, KEY(event->ino))) {
         forget(tracker->paths, name);
         g_ptr_array_add(tracker->paths, g_strdup(name));
     }
@@ -58,7 +58,7 @@ GPtrArray *unrecorded_paths(struct journal *past, const char *top)
              "LEFT JOIN nodes n USING (ino) "
              "WHERE iif(n.nlink > 0, n.version != last.version, names > 0)",
              INT(after))
-        g_hash_table_add(inodes, GSIZE_TO_POINTER(db_int(row, 0)));
+        g_hash_table_add(inodes, KEY(db_int(row, 0)));
     struct tracker tracker = {inodes, g_ptr_array_new_with_free_func(g_free)};
     if (g_hash_table_size(inodes) > 0)
         events_visit(past, after, INT64_MAX, track, &tracker);

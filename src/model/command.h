@@ -13,10 +13,8 @@
 #include "model/event.h"
 
 /* Attributes that every inode has, though none lists them. */
-#define XATTR_DAEMON                                                                               \
-    "system.stagefs.control"             /* RANDOM@DEVICE, equal for all views of one mount        \
-                                          */
-#define XATTR_PATH "system.stagefs.path" /* a path from the root; any one, for a hard link */
+#define XATTR_DAEMON "system.stagefs.control" /* RANDOM@DEVICE, equal for a mount's views */
+#define XATTR_PATH "system.stagefs.path"      /* a path from the root; any one, for a hard link */
 
 /* With a connection's token after it. To get this attribute of a directory shows that the command
  * can see it. To set it also shows that its mount is not read-only, which only the kernel knows. */

@@ -1,10 +1,10 @@
 #include "model/node.h"
 
+#include "base/scope.h"
+
 struct entry *entry_new(int64_t parent, const char *name, const char *alias, int64_t ino)
 {
-    struct entry *entry = g_new(struct entry, 1);
-    *entry = (struct entry){parent, ino, g_strdup(name), g_strdup(alias)};
-    return entry;
+    return NEW(struct entry, parent, ino, g_strdup(name), g_strdup(alias));
 }
 
 void entry_free(void *pointer)
@@ -30,7 +30,5 @@ GPtrArray *xattrs_new(void)
 
 void xattrs_add(GPtrArray *xattrs, const char *name, GBytes *value)
 {
-    struct xattr *xattr = g_new(struct xattr, 1);
-    *xattr = (struct xattr){g_strdup(name), value};
-    g_ptr_array_add(xattrs, xattr);
+    g_ptr_array_add(xattrs, NEW(struct xattr, g_strdup(name), value));
 }

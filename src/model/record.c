@@ -1,5 +1,7 @@
 #include "model/record.h"
 
+#include "base/scope.h"
+
 static void record_version_free(void *pointer)
 {
     g_bytes_unref(((struct record_version *)pointer)->sums);
@@ -8,14 +10,11 @@ static void record_version_free(void *pointer)
 
 struct record *record_new(void)
 {
-    struct record *record = g_new0(struct record, 1);
-    record->events = g_ptr_array_new_with_free_func(g_free);
-    record->strings = g_string_chunk_new(4096);
-    record->versions = g_ptr_array_new_with_free_func(record_version_free);
-    record->nodes = g_ptr_array_new_with_free_func(record_node_free);
-    record->steps = steps_new();
-    record->attempts = g_array_new(FALSE, FALSE, sizeof(struct failed_attempt));
-    return record;
+    return NEW(struct record, .events = g_ptr_array_new_with_free_func(g_free),
+               .strings = g_string_chunk_new(4096),
+               .versions = g_ptr_array_new_with_free_func(record_version_free),
+               .nodes = g_ptr_array_new_with_free_func(record_node_free), .steps = steps_new(),
+               .attempts = g_array_new(FALSE, FALSE, sizeof(struct failed_attempt)));
 }
 
 void record_free(struct record *record)
@@ -43,19 +42,14 @@ void record_add_event(struct record *record, const struct event *event)
 
 void record_add_version(struct record *record, const struct version *version, GBytes *sums)
 {
-    struct record_version *item = g_new(struct record_version, 1);
-    *item = (struct record_version){*version, sums};
-    g_ptr_array_add(record->versions, item);
+    g_ptr_array_add(record->versions, NEW(struct record_version, *version, sums));
 }
 
 struct record_node *record_node_new(int64_t ino)
 {
-    struct record_node *item = g_new0(struct record_node, 1);
-    item->node.ino = ino;
-    item->names = g_ptr_array_new_with_free_func(entry_free);
-    item->xattrs = xattrs_new();
-    item->places = places_new();
-    return item;
+    return NEW(struct record_node, .node.ino = ino,
+               .names = g_ptr_array_new_with_free_func(entry_free), .xattrs = xattrs_new(),
+               .places = places_new());
 }
 
 void record_node_free(void *pointer)

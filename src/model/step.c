@@ -1,7 +1,5 @@
 #include "model/step.h"
 
-#include "base/path.h"
-
 const char *const step_op_names[] = {"mkdir", "move", "copy", "unpack", "finish", "keep", "delete"};
 const char *const step_phase_names[] = {"gather",  "directories", "new",
                                         "replace", "markers",     "retire"};
@@ -26,6 +24,6 @@ GPtrArray *steps_new(void)
 
 const char *step_path(const struct step *step)
 {
-    bool hidden = step->to && path_within(step->to, ".stagefs");
+    bool hidden = step->to && path_is_hidden(step->to);
     return step->to && !(hidden && step->from) ? step->to : step->from->path;
 }

@@ -9,7 +9,6 @@
 #include "journal/queries.h"
 #include "journal/rescues.h"
 #include "journal/timeline.h"
-#include "journal/unrecorded.h"
 #include "ops/replay.h"
 
 static struct error *were_public(struct journal *journal, struct journal *past, const char *path,

@@ -9,7 +9,6 @@
 #include "base/scope.h"
 #include "journal/queries.h"
 #include "journal/tree.h"
-#include "journal/unrecorded.h"
 #include "ops/replay.h"
 
 struct listing {
