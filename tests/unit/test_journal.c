@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/checkpoint.h"
 #include "journal/clones.h"
 #include "journal/damage.h"
 #include "journal/invariants.h"
@@ -330,6 +331,48 @@ a_withdrawal_adds_events_that_belong_in_its_snapshots_record(G_GNUC_UNUSED void 
     assert_int_equal(snapshot_event(journal, "s"), third);
 }
 
+/* Exports the journal, changes the checkpoint by a script, and imports it into a new journal. */
+static struct error *import_after(const char *script)
+{
+    AUTO_STATE(exported);
+    AUTO_STATE(fresh);
+    g_autofree char *path = g_build_filename(exported, "journal.db", NULL);
+    struct export *export;
+    struct journal *other;
+    succeeds(export_begin(journal, path, false, &export));
+    succeeds(export_finish(export, &(atomic_bool){false}));
+    assert_rows(exported, script, "");
+    succeeds(journal_open(fresh, &other));
+    journal_enter(other);
+    struct error *error = journal_leave(other, checkpoint_import(other, path, 1));
+    assert_false(journal_is_corrupt(other));
+    assert_rows(fresh, "SELECT count(*) FROM nodes", error ? "0\n" : "3\n");
+    journal_close(other);
+    return error;
+}
+
+static void a_checkpoint_is_imported_whole_or_refused_with_its_fault(G_GNUC_UNUSED void **unused)
+{
+    static const char *const cases[][2] = {
+        {"PRAGMA user_version = 2", "upgrade"},
+        {"CREATE VIEW more AS SELECT 1", "plain tables"},
+        {"DROP TABLE xattrs", "xattrs"},
+        {"UPDATE nodes SET size = -1", "an inode"},
+        {"UPDATE entries SET name = '..'", "a name"},
+        {"UPDATE contents SET sha256 = 'short'", "a content"},
+        {"UPDATE places SET kind = 9", "a place"},
+        {"UPDATE settings SET value = -1 WHERE name = 'id_bound'", "history"},
+        {"UPDATE records SET number = 2", "commit 1"},
+    };
+    record_head_put(journal, &(struct record_head){.number = 1, .state = RECORD_DONE});
+    succeeds(journal_end_transaction(journal, NULL));
+    succeeds(import_after(""));
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        AUTO_ERROR *error = import_after(cases[i][0]);
+        assert_true(error && strstr(error->message, cases[i][1]));
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_journal, check_and_close)
 
 int main(void)
@@ -341,6 +384,7 @@ int main(void)
         TEST(own_changes_are_known_by_the_event_that_ends_a_cut),
         TEST(a_snapshot_is_taken_again_only_after_a_change),
         TEST(a_withdrawal_adds_events_that_belong_in_its_snapshots_record),
+        TEST(a_checkpoint_is_imported_whole_or_refused_with_its_fault),
         TEST(each_kind_of_reference_keeps_a_layer_and_its_base),
         TEST(a_version_that_nothing_takes_is_garbage),
         TEST(cached_rows_follow_statements_and_rollbacks),
