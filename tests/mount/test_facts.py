@@ -153,7 +153,7 @@ def sources_with(pattern):
 
 def test_only_records_checkpoints_and_inspecting_commands_read_history():
     inspecting = {"journal/queries.c", "journal/timeline.c", "journal/unrecorded.c"}
-    others = {"journal/events.c", "journal/export.c", "journal/facts.c"}
+    others = {"journal/events.c", "journal/facts.c"}
     assert sources_with(r"(FROM|JOIN|UPDATE|INTO)[\s\"]+(\w\.)?history\b") == inspecting | others
     readers = "events_(visit|search|span|of_notices_visit)|timeline_position|unrecorded_paths"
     commands_only = ("src/ops/", "src/cli/", "src/volume/status.c")
