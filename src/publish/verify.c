@@ -49,6 +49,15 @@ static struct error *find_place(struct journal *journal, const char *path, const
     return error_new(ERROR_NOT_ON_STORE, "/%s is not on the store", path);
 }
 
+static struct error *load_place(struct journal *journal, const char *path, const char *sha256,
+                                struct place **place)
+{
+    journal_enter(journal);
+    TRY(journal_leave(journal, find_place(journal, path, sha256, place)));
+    g_assert(*place);
+    return NULL;
+}
+
 static struct error *prove(struct store *store, const struct place *place, const char *sha256,
                            int64_t since)
 {
@@ -64,8 +73,7 @@ struct error *verify_published(struct remote *remote, const char *path, const ch
 {
     g_autoptr(place_t) place = NULL;
     struct retry retry = {remote, .kind = RETRY_PLAIN};
-    journal_enter(remote->journal);
-    TRY(journal_leave(remote->journal, find_place(remote->journal, path, sha256, &place)));
+    TRY(load_place(remote->journal, path, sha256, &place));
     while (retry_next(&retry))
         retry.error = prove(remote->store, place, sha256, since);
     if (error_is(retry.error, ERROR_ABSENT))
@@ -78,8 +86,7 @@ struct error *verify_still_present(struct remote *remote, const char *path, cons
     g_autoptr(place_t) place = NULL;
     struct retry retry = {remote, .kind = RETRY_PLAIN};
     struct store_item found = {.type = STORE_NOTHING};
-    journal_enter(remote->journal);
-    TRY(journal_leave(remote->journal, find_place(remote->journal, path, sha256, &place)));
+    TRY(load_place(remote->journal, path, sha256, &place));
     while (retry_next(&retry))
         retry.error = store_look(remote->store, place->path, &found);
     if (!retry.error && (found.type != STORE_FILE || found.size != item_of_place(place).size))
