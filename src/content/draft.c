@@ -99,7 +99,7 @@ struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, in
     struct draft *draft =
         NEW(struct draft, .content = content, .size = size, .lock = PTHREAD_MUTEX_INITIALIZER,
             .moved = PTHREAD_COND_INITIALIZER,
-            .overlay = {journal_new_id(journal), size ? base : 0, size, layout_new()},
+            .overlay = {journal_new_id(journal), size ? base : 0, size, layout_new(), NULL},
             .hasher = size ? NULL : hasher_new(true));
     draft->link.data = draft;
     reference_take(journal, REFERENCE_DRAFT, draft->overlay.id, draft->overlay.base);
@@ -152,7 +152,7 @@ static bool begin_spill(struct draft *draft, int64_t at_least)
 {
     if (draft->own_bytes < at_least || pthread_mutex_trylock(&draft->lock))
         return false;
-    AUTO_ERROR *error = check_file(draft);
+    error_free(check_file(draft));
     bool begun = draft->state == DRAFT_OPEN;
     if (begun) {
         draft->spill = draft->spill ?: spill_new(draft->content, &draft->overlay);

@@ -166,7 +166,7 @@ static void run_stream(void *argument)
     while (stream->state == STREAM_OPEN && stream->sent.stored.size < stream->offered &&
            remote_holds_claim(stager->content->remote))
         send_offered(stream);
-    g_autoptr(spool_file_t) file = g_steal_pointer(&stream->file);
+    G_GNUC_UNUSED g_autoptr(spool_file_t) file = g_steal_pointer(&stream->file);
     bool abandoned = stream->state == STREAM_ABANDONED;
     stream->running = false;
     stager->running--;

@@ -14,12 +14,14 @@ static const struct {
 } writer_states[] = {
     [WRITER_STARTING] = {"starting", TO(WRITER_IDLE) | TO(WRITER_FENCED) | TO(WRITER_STOPPED),
                          true},
-    [WRITER_IDLE] = {"idle", TO(WRITER_PUBLISHING) | TO(WRITER_FENCED) | TO(WRITER_RELEASING) |
-                                 TO(WRITER_STOPPED)},
+    [WRITER_IDLE] = {"idle",
+                     TO(WRITER_PUBLISHING) | TO(WRITER_FENCED) | TO(WRITER_RELEASING) |
+                         TO(WRITER_STOPPED),
+                     false},
     [WRITER_PUBLISHING] = {"publishing", TO(WRITER_IDLE) | TO(WRITER_FENCED), true},
-    [WRITER_FENCED] = {"fenced", TO(WRITER_STOPPED)},
+    [WRITER_FENCED] = {"fenced", TO(WRITER_STOPPED), false},
     [WRITER_RELEASING] = {"releasing", TO(WRITER_STOPPED), true},
-    [WRITER_STOPPED] = {"stopped", 0},
+    [WRITER_STOPPED] = {"stopped", 0, false},
 };
 
 struct requests {
