@@ -338,9 +338,10 @@ static struct error *import_after(const char *script)
     AUTO_STATE(fresh);
     g_autofree char *path = g_build_filename(exported, "journal.db", NULL);
     struct export *export;
+    atomic_bool cancelled = false;
     struct journal *other;
     succeeds(export_begin(journal, path, false, &export));
-    succeeds(export_finish(export, &(atomic_bool){false}));
+    succeeds(export_finish(export, &cancelled));
     assert_rows(exported, script, "");
     succeeds(journal_open(fresh, &other));
     journal_enter(other);
