@@ -25,6 +25,7 @@ static unsigned known;
 static struct connection {
     sqlite3 *db;
     sqlite3_stmt *statements[MOST_TEXTS];
+    bool is_lent[MOST_TEXTS];
     const char *tails[MOST_TEXTS];
 } connections[CONNECTIONS];
 static unsigned taken;
@@ -38,6 +39,7 @@ __typeof__(sqlite3_open_v2) __real_sqlite3_open_v2;
 __typeof__(sqlite3_prepare_v2) __wrap_sqlite3_prepare_v2;
 __typeof__(sqlite3_prepare_v3) __real_sqlite3_prepare_v3, __wrap_sqlite3_prepare_v3;
 __typeof__(sqlite3_exec) __real_sqlite3_exec, __wrap_sqlite3_exec;
+__typeof__(sqlite3_finalize) __real_sqlite3_finalize, __wrap_sqlite3_finalize;
 __typeof__(sqlite3_close) __real_sqlite3_close, __wrap_sqlite3_close;
 
 static struct connection *connection_of(const sqlite3 *db)
@@ -67,9 +69,10 @@ int __wrap_sqlite3_prepare_v3(sqlite3 *db, const char *sql, int size, unsigned f
 {
     struct connection *connection = connection_of(db);
     unsigned number = size < 0 ? want(sql) : 0;
-    if (!connection || !number || !connection->statements[number - 1])
+    if (!connection || !number || !connection->statements[number - 1] || connection->is_lent[number - 1])
         return __real_sqlite3_prepare_v3(db, sql, size, flags, statement, tail);
-    *statement = g_steal_pointer(&connection->statements[number - 1]);
+    *statement = connection->statements[number - 1];
+    connection->is_lent[number - 1] = true;
     if (tail)
         *tail = connection->tails[number - 1];
     return SQLITE_OK;
@@ -79,6 +82,18 @@ int __wrap_sqlite3_prepare_v2(sqlite3 *db, const char *sql, int size, sqlite3_st
                               const char **tail)
 {
     return __wrap_sqlite3_prepare_v3(db, sql, size, 0, statement, tail);
+}
+
+int __wrap_sqlite3_finalize(sqlite3_stmt *statement)
+{
+    struct connection *connection = connection_of(sqlite3_db_handle(statement));
+    for (unsigned i = 0; connection && i < known; i++) {
+        if (connection->statements[i] == statement) {
+            connection->is_lent[i] = false;
+            return sqlite3_reset(statement) ?: sqlite3_clear_bindings(statement);
+        }
+    }
+    return __real_sqlite3_finalize(statement);
 }
 
 /* A new temporary table would make SQLite compile everything again, so those exist beforehand. */
@@ -92,7 +107,7 @@ int __wrap_sqlite3_exec(sqlite3 *db, const char *sql, int (*take)(void *, int, c
 static int disconnect(struct connection *connection)
 {
     for (unsigned i = 0; i < known; i++)
-        sqlite3_finalize(g_steal_pointer(&connection->statements[i]));
+        __real_sqlite3_finalize(g_steal_pointer(&connection->statements[i]));
     return __real_sqlite3_close(g_steal_pointer(&connection->db));
 }
 

@@ -38,10 +38,14 @@ static ssize_t write_at(int fd, const void *bytes, size_t size, off_t offset)
     if (fd != frames.fd || offset != frames.offset + (off_t)frames.size ||
         frames.size + size > sizeof frames.bytes)
         write_frames();
-    if (frames.size == 0 && size != FRAME_HEADER)
+    if (frames.size == 0 && size != FRAME_HEADER) {
+        disk_note_write(fd, offset);
         return pwrite(fd, bytes, size, offset);
-    if (frames.size == 0)
+    }
+    if (frames.size == 0) {
         frames.fd = fd, frames.offset = offset;
+        disk_note_write(fd, offset);
+    }
     memcpy(frames.bytes + frames.size, bytes, size);
     frames.size += size;
     if (frames.commits)

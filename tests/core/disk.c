@@ -14,8 +14,14 @@
 
 #define PAGE ((size_t)4096)
 
+struct durable {
+    GByteArray *bytes;
+    bool hears_of_writes;
+    size_t unchanged; /* so many of the file's first bytes are known to be these */
+};
+
 static const char *watched;
-static GHashTable *flushed;       /* GBytes by inode number */
+static GHashTable *flushed;       /* struct durable by inode number */
 static GHashTable *flushed_names; /* from name_key */
 static bool is_always_worst;
 
@@ -24,19 +30,45 @@ void disk_watch(const char *directory, bool worst)
     is_always_worst = worst;
     flushed_names = g_hash_table_new(g_str_hash, g_str_equal);
     watched = directory;
-    flushed = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+    flushed = g_hash_table_new(NULL, NULL);
 }
 
-static GBytes *read_file(int fd)
+/* Keeps the first bytes that are there already. */
+static void read_file(int fd, size_t kept, GByteArray *bytes)
 {
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
     AUTO_CLOSE int reader =
         (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY ? open(link, O_RDONLY | O_CLOEXEC) : -1;
-    struct stat status;
-    char *bytes = fstat(fd, &status) ? NULL : g_malloc(status.st_size + 1);
-    if (!bytes || pread(reader < 0 ? fd : reader, bytes, status.st_size, 0) != status.st_size)
+    struct stat status = {0};
+    fstat(fd, &status);
+    kept = MIN(MIN(kept, bytes->len), (size_t)status.st_size);
+    g_byte_array_set_size(bytes, status.st_size);
+    if (bytes->len > kept && pread(reader < 0 ? fd : reader, bytes->data + kept, bytes->len - kept,
+                                   (off_t)kept) != (ssize_t)(bytes->len - kept))
         run_fail("cannot read a file of the state directory");
-    return g_bytes_new_take(bytes, status.st_size);
+}
+
+/* The descriptor that is kept stops the inode's number from being used again. */
+static struct durable *durable_of(int fd, ino_t inode)
+{
+    struct durable *durable = g_hash_table_lookup(flushed, GSIZE_TO_POINTER(inode));
+    if (durable)
+        return durable;
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+    open(link, O_PATH | O_CLOEXEC);
+    durable = NEW(struct durable, .bytes = g_byte_array_new());
+    g_hash_table_insert(flushed, GSIZE_TO_POINTER(inode), durable);
+    return durable;
+}
+
+void disk_note_write(int fd, int64_t offset)
+{
+    struct stat status;
+    if (!watched || fstat(fd, &status))
+        return;
+    struct durable *durable = durable_of(fd, status.st_ino);
+    durable->hears_of_writes = true;
+    durable->unchanged = MIN(durable->unchanged, (size_t)offset);
 }
 
 static char *name_key(const char *directory, const char *name)
@@ -53,17 +85,19 @@ static void note_names(const char *directory)
         g_hash_table_add(flushed_names, name_key(directory, name));
 }
 
-/* The descriptor that is kept stops the inode's number from being used again. */
 void disk_note_flush(int fd)
 {
     struct stat status;
     if (!watched || fstat(fd, &status))
         return;
-    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
-    if (S_ISDIR(status.st_mode))
+    if (S_ISDIR(status.st_mode)) {
+        g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
         note_names(link);
-    else if (g_hash_table_insert(flushed, GSIZE_TO_POINTER(status.st_ino), read_file(fd)))
-        open(link, O_PATH | O_CLOEXEC);
+        return;
+    }
+    struct durable *durable = durable_of(fd, status.st_ino);
+    read_file(fd, durable->unchanged, durable->bytes);
+    durable->unchanged = durable->hears_of_writes ? durable->bytes->len : 0;
 }
 
 static void take_time(void)
@@ -127,10 +161,10 @@ static enum pages draw_pages(const char *path, enum crash crash)
 }
 
 /* A page that has not reached the disk has its old bytes, or zeros beyond them. */
-static GBytes *after_power_cut(GBytes *written, GBytes *durable, enum pages fate)
+static GBytes *after_power_cut(GBytes *written, const struct durable *durable, enum pages fate)
 {
-    size_t size, old_size = 0;
-    const char *old = durable ? g_bytes_get_data(durable, &old_size) : NULL;
+    size_t size, old_size = durable ? durable->bytes->len : 0;
+    const uint8_t *old = durable ? durable->bytes->data : NULL;
     if (fate == OLD_FILE)
         return g_bytes_new(old, old_size);
     char *bytes = g_memdup2(g_bytes_get_data(written, &size), g_bytes_get_size(written));
@@ -173,8 +207,10 @@ static void replace_file(const char *path, const struct stat *status, enum crash
     if (!power_cut && !is_held)
         return;
     AUTO_CLOSE int old = open(path, O_RDONLY | O_CLOEXEC);
-    g_autoptr(GBytes) written = read_file(old);
-    GBytes *durable =
+    GByteArray *present = g_byte_array_new();
+    read_file(old, 0, present);
+    g_autoptr(GBytes) written = g_byte_array_free_to_bytes(present);
+    struct durable *durable =
         watched ? g_hash_table_lookup(flushed, GSIZE_TO_POINTER(status->st_ino)) : NULL;
     g_autoptr(GBytes) left = power_cut ? after_power_cut(written, durable, draw_pages(path, crash))
                                        : g_bytes_ref(written);
@@ -189,7 +225,7 @@ static void replace_file(const char *path, const struct stat *status, enum crash
     if (power_cut)
         disk_note_flush(fd);
     else if (durable && fstat(fd, &copy) == 0)
-        g_hash_table_insert(flushed, GSIZE_TO_POINTER(copy.st_ino), g_bytes_ref(durable));
+        g_hash_table_insert(flushed, GSIZE_TO_POINTER(copy.st_ino), durable);
 }
 
 static int by_text(const void *a, const void *b)

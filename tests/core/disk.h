@@ -5,12 +5,16 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* From now on, flushes below this directory are noted. That costs a copy of each flushed file.
  * With `worst`, each power cut leaves the journal whole and takes all that it can from other files.
  */
 void disk_watch(const char *directory, bool worst);
 
+/* Whoever calls this for one write to a file must do so for all that change it. Its flushes then copy
+ * only from the first byte that has changed. */
+void disk_note_write(int fd, int64_t offset);
 void disk_note_flush(int fd);
 
 /* Replaces files of the directory by copies, on which the dead daemon's locks and descriptors have
