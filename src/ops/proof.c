@@ -4,6 +4,7 @@
 #include "journal/record.h"
 #include "ops/inventory.h"
 #include "publish/verify.h"
+#include "remote/retry.h"
 
 struct proof {
     const struct task *task;
@@ -59,9 +60,15 @@ struct error *prove_stored(const struct task *task, const char *base, json_t *in
     if (publishing && !error_is(publishing, ERROR_PERMANENT))
         return g_steal_pointer(&publishing);
     struct proof proof = {task, base, inventory, since, .all_published = !publishing};
-    struct error *error = task_for(task, json_array_size(inventory), prove_item, &proof);
+    struct retry flush = {task->remote, .kind = RETRY_PLAIN};
+    struct error *error = NULL;
+    /* A flush that has failed may have lost what was checked, so the checks are made again too. */
+    while (retry_next(&flush)) {
+        error = task_for(task, json_array_size(inventory), prove_item, &proof);
+        flush.error = error ? NULL : store_flush(task->store);
+    }
     if (!error)
-        return error_wrap(store_flush(task->store), "flush /%s", base);
+        return error_wrap(flush.error, "flush /%s", base);
     if (!error_is(error, ERROR_NOT_ON_STORE))
         return error;
     return publishing ? error_first(g_steal_pointer(&publishing), error)

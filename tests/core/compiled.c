@@ -69,7 +69,8 @@ int __wrap_sqlite3_prepare_v3(sqlite3 *db, const char *sql, int size, unsigned f
 {
     struct connection *connection = connection_of(db);
     unsigned number = size < 0 ? want(sql) : 0;
-    if (!connection || !number || !connection->statements[number - 1] || connection->is_lent[number - 1])
+    if (!connection || !number || !connection->statements[number - 1] ||
+        connection->is_lent[number - 1])
         return __real_sqlite3_prepare_v3(db, sql, size, flags, statement, tail);
     *statement = connection->statements[number - 1];
     connection->is_lent[number - 1] = true;

@@ -12,8 +12,8 @@
  */
 void disk_watch(const char *directory, bool worst);
 
-/* Whoever calls this for one write to a file must do so for all that change it. Its flushes then copy
- * only from the first byte that has changed. */
+/* Whoever calls this for one write to a file must do so for all that change it. Its flushes then
+ * copy only from the first byte that has changed. */
 void disk_note_write(int fd, int64_t offset);
 void disk_note_flush(int fd);
 
