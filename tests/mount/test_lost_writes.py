@@ -78,6 +78,16 @@ def test_a_run_whose_output_was_lost_fails(faulty):
     assert published(faulty.store) == {"out/old": b"1", "_SUCCESS": b""}
 
 
+def test_a_run_brings_a_marker_only_with_the_lost_file(faulty):
+    write(faulty.path, {"out/old": b"1"})
+    lose(faulty, faulty.path / "out/part")
+    run = ["run", faulty.path / "out", "--", "sh", "-c"]
+    assert "was lost" in stagefs(*run, "touch _SUCCESS").stderr
+    assert read(faulty.path) == {"out/old": b"1"}
+    assert stagefs(*run, "printf 2 >part; touch _SUCCESS").returncode == 0
+    assert published(faulty.store) == {"out/old": b"1", "out/part": b"2", "out/_SUCCESS": b""}
+
+
 def test_nothing_is_appended_to_bytes_that_were_lost(faulty):
     write(faulty.path, {"log": b"old"})
     with open(faulty.path / "log", "r+b", 0) as later:

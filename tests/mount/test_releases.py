@@ -344,13 +344,13 @@ def test_a_signal_ends_a_daemon_whose_new_file_is_being_read(root, new_mount, mo
         errno_of(os.close, fd)
 
     def read_anew(fd):
-        time.sleep(0.003)
+        time.sleep(0.003 if how == signal.SIGTERM else 0)
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
         os.pread(fd, 4096, 0)
 
     monkeypatch.setenv("SLOW_LOCKS", "1")
     mount = new_mount(faulty=True)
-    for attempt in range(10 if how == signal.SIGTERM else 3):
+    for attempt in range(10):
         path = mount.start().path / f"f{attempt}"
         writer = os.open(path, os.O_WRONLY | os.O_CREAT)
         os.write(writer, bytes(4096))
