@@ -354,17 +354,20 @@ static struct error *apply_all(const struct applier *applier)
     return NULL;
 }
 
+static void visit_parent_once(const struct fs *fs, const char *path, bool fresh, GHashTable *seen)
+{
+    g_autofree char *parent = path ? path_parent(path) : NULL;
+    if (parent && g_hash_table_add(seen, g_strdup(parent)))
+        visit_path(fs, parent, fresh);
+}
+
 struct error *fs_apply(const struct fs *fs, const struct actor *actor, const struct batch *batch,
                        struct operation *operation)
 {
     g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     FOR_EACH(struct batch_item, item, batch->items) {
-        const char *paths[] = {item->path, item->to};
-        for (size_t i = 0; i < G_N_ELEMENTS(paths) && paths[i]; i++) {
-            g_autofree char *parent = path_parent(paths[i]);
-            if (g_hash_table_add(visited, g_strdup(parent)))
-                visit_path(fs, parent, batch->fresh);
-        }
+        visit_parent_once(fs, item->path, batch->fresh, visited);
+        visit_parent_once(fs, item->to, batch->fresh, visited);
     }
     struct change change = {fs, .kind = CHANGE_ATOMIC};
     struct applier applier = {fs, fs->journal, actor, batch, operation, .change = &change};
