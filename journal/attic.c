@@ -37,6 +37,20 @@ int64_t attic_until(const struct place *place)
     return until ? g_ascii_strtoll(until + strlen(UNTIL), NULL, 10) : 0;
 }
 
+/* A file that waits for its name with this content will take it out of the attic. A rescue that is
+ * still pending then puts it back. Such a file is not in the backlog while its steps run, so the
+ * inodes are searched, but only if the count of references says that one may have the version. */
+static bool is_rescue_in_danger(struct journal *journal, int64_t version)
+{
+    return rescue_is_pending(journal, version) &&
+           DB_NUMBER(journal,
+                     "SELECT 1 FROM contents c CROSS JOIN nodes n WHERE c.id = ?1 "
+                     "AND c.refs > (SELECT count(*) FROM refs WHERE version = ?1) "
+                     "AND n.version = ?1 AND nlink > 0 AND tx IS NULL AND NOT EXISTS "
+                     "(SELECT 1 FROM places p WHERE p.ino = n.ino AND p.version = ?1)",
+                     INT(version));
+}
+
 void attic_note_change(struct journal *journal, int64_t version)
 {
     g_autoptr(GPtrArray) places = places_of_version(journal, version);
@@ -45,7 +59,7 @@ void attic_note_change(struct journal *journal, int64_t version)
     FOR_EACH(struct place, place, places) {
         int64_t own = attic_until(place);
         until = MIN(until, own);
-        if (own)
+        if (own && !is_rescue_in_danger(journal, version))
             rescues_end(journal, version, own);
     }
     reference_set_attic(journal, version, until);

@@ -15,6 +15,7 @@ struct filling {
     GHashTable *leaving;    /* the paths of cut->before */
     GHashTable *successors; /* path to what lies there after the commit */
     GHashTable *hashes;     /* that this commit has put in the attic */
+    GHashTable *held;       /* versions whose names wait for a later commit */
     GHashTable *frozen;     /* versions that snapshots show; made when it is first needed */
 };
 
@@ -71,6 +72,15 @@ static void consider_staged(struct filling *filling, const struct place *place)
         add_to_attic(filling, place, filling->until);
 }
 
+/* A published file that is renamed to a marker which must wait has no name on the store meanwhile.
+ * A writer that has only the store must not take its content for garbage. */
+static int64_t until_if_held(const struct filling *filling, const struct place *place)
+{
+    if (!g_hash_table_contains(filling->held, KEY(place->version)))
+        return 0;
+    return path_is_hidden(place->path) ? attic_until(place) : rescue_end();
+}
+
 static void consider(struct filling *filling, const struct place *place)
 {
     struct version version;
@@ -93,7 +103,7 @@ static void consider(struct filling *filling, const struct place *place)
     if (filling->until && !hidden)
         keep_one_copy(filling, place, version.sha256.hex, needed);
     else
-        add_to_attic(filling, place, filling->until);
+        add_to_attic(filling, place, MAX(filling->until, until_if_held(filling, place)));
 }
 
 struct error *cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
@@ -102,8 +112,11 @@ struct error *cut_fill_attic(struct journal *journal, struct cut *cut, int64_t k
     g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) hashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) held = g_hash_table_new(NULL, NULL);
     int64_t until = keep ? (clock_wall() + keep) / SECOND + 1 : 0;
-    struct filling filling = {journal, cut, until, wanted, leaving, successors, hashes, NULL};
+    struct filling filling = {journal, cut, until, wanted, leaving, successors, hashes, held, NULL};
+    FOR_EACH(struct held, item, cut->held)
+        g_hash_table_add(held, KEY(item->wanted->version));
     FOR_EACH(struct place, place, cut->after) {
         g_hash_table_add(wanted, KEY(place->version));
         g_hash_table_insert(successors, place->path, place);

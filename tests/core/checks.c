@@ -279,8 +279,18 @@ static bool shows(const struct model_tree *tree, GBytes *data)
     return false;
 }
 
+static bool is_kept_marker(const struct name *name, GBytes *data)
+{
+    g_autoptr(GPtrArray) keys = memory_server_keys(world.server, STORE_META "/attic");
+    FOR_EACH(char, key, keys)
+        if (bytes_intern_often(memory_server_get(world.server, key)) == data)
+            return g_str_equal(path_name(name->path), MARKER);
+    return false;
+}
+
 /* The store holds everything but their new content. So they have earlier content, or are absent if
- * they are new or if another name has taken their published content. */
+ * they are new or if another name has taken their published content. A marker that waits for them
+ * is absent too, and then its published content is kept. */
 static struct model_tree *with_parked_as_found(unsigned index, const struct model_tree *found)
 {
     const struct model_tree *published = world.history->pdata[0],
@@ -295,7 +305,7 @@ static struct model_tree *with_parked_as_found(unsigned index, const struct mode
         if (shown && S_ISREG(shown->mode) && was_sealed(shown->data, index))
             model_put(result, (struct name){name->path, shown->inode + INT32_MAX, shown->mode,
                                             shown->data, .note = shown->note, .acl = shown->acl});
-        else if (!shown && (!old || shows(found, old->data)))
+        else if (!shown && (!old || shows(found, old->data) || is_kept_marker(name, old->data)))
             model_drop(result, name->path);
     }
     /* A name that was left as it is may be linked to one that was not. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "journal/places.h"
 #include "tests/core/world.h"
 
 static char *refused_rename;
@@ -100,7 +101,7 @@ static enum fault before(void *daemon, const struct store_call *call)
                  path_name(((struct daemon *)daemon)->state), call->name, call->key, call->other,
                  fault ? " (fault)" : "");
     REQUIRE(!store_has(call->store, STORE_DIRECTORIES) || path_within(call->key, STORE_META) ||
-                !(is(call, "put") || is(call, "append")),
+                strstr(call->key, SCRATCH_PREFIX) || !(is(call, "put") || is(call, "append")),
             "G4: %s is written under its real name", call->key);
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)

@@ -148,7 +148,7 @@ static void finish(const struct scope *scope, unsigned handle, enum verb verb)
 static void kill_writer(const struct scope *scope, unsigned handle)
 {
     struct open_file file = world.model.files[handle];
-    int64_t latest = rescues_latest();
+    int64_t latest = rescues_before_kill(&file);
     if (world.model.files[handle].inode &&
         finish_by(scope, (struct call){DO_CLOSE, .handle = handle, .number = 1}) && !scope->root)
         rescues_expect(&file, latest);

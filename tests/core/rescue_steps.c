@@ -15,6 +15,7 @@ struct rescue {
 
 static struct rescue rescues[64];
 static unsigned count;
+static GHashTable *leftovers; /* of all kills, also those in a transaction or before a stop */
 
 #define EACH_RESCUE(item) for (struct rescue *item = rescues; item < rescues + count; item++)
 
@@ -24,8 +25,10 @@ static bool has_hash(GBytes *data, const char *sha256)
     return g_strcmp0(hash, sha256) == 0;
 }
 
-int64_t rescues_latest(void)
+int64_t rescues_before_kill(const struct open_file *file)
 {
+    leftovers = leftovers ?: g_hash_table_new(NULL, NULL);
+    g_hash_table_add(leftovers, file->visible);
     return world_insist((struct call){.verb = DO_RESCUED}, "history cannot be read").number;
 }
 
@@ -52,11 +55,12 @@ void rescues_expect(const struct open_file *file, int64_t latest)
         if (is_right || earlier->leftover != file->replaced)
             continue;
         is_right = has_hash(earlier->data, notice.message);
-        new.data = earlier->data, new.has_ended = earlier->has_ended || !is_right;
+        new.data = earlier->data, new.has_ended = earlier->has_ended;
     }
     /* Content that was found or edited has no hash at first. Then only a restore can tell. */
-    REQUIRE(is_right || !*notice.message, "G2: the notice leads to other content");
-    new.has_ended |= new.data == new.leftover;
+    bool is_second = g_hash_table_contains(leftovers, file->replaced);
+    REQUIRE(is_right || is_second || !*notice.message, "G2: the notice leads to other content");
+    new.has_ended |= new.data == new.leftover || (is_second && !is_right);
     if (count < G_N_ELEMENTS(rescues))
         rescues[count++] = new;
 }

@@ -106,6 +106,15 @@ const struct script found_faults[] = {
     {"a_draft_without_checksums_is_flushed_at_its_close",
      "start 1 directory refresh=1 hurried,worst-power-cuts; mount; outage 9000; "
      "write-fsync a 1 30; overwrite a 5 2 70000; stop power-cut 0"},
+    {"a_marker_that_waits_keeps_its_published_content",
+     ON("objects") "mkdir d; write x 1 30; sync; "
+                   "refusal room; write d/a 3 300000; rename x d/_SUCCESS over; sync; "
+                   "stop forget 0; pause 6000; gc plain; expect-hidden attic 1; restore 1 x "
+                   "in-place wait"},
+    {"a_parked_copy_leaves_kept_content_in_the_attic",
+     ON("directory") "write a 1 700; write-killed a 2 30; sync; refusal name; "
+                     "restore-event locked no-wait; sync; mend; sync; delete locked; sync; "
+                     "restore-event in-place wait"},
     {"acls_are_inherited_and_close_the_store",
      ON("directory") "mkdir a; default-acl a 0105755; write a/b 1 30; mkdir a/c; begin a; "
                      "write @d 2 30; commit wait; write-outside a/b 3 30; write-outside a/e 4 30; "

@@ -258,7 +258,10 @@ bool world_change(struct change *taken, struct call call, struct answer *result)
     if (world_recover())
         return false;
     world_note();
+    bool was_armed = world.calls < world.fault_at;
     struct answer answer = driver_call(world.writer, call);
+    /* restore asks for each record once, as gc does. */
+    before->may_be_refused |= call.verb == DO_RESTORE && was_armed && world.calls >= world.fault_at;
     if (result)
         *result = answer;
     if (answer.errnum == STOPPED) {

@@ -142,7 +142,7 @@ void faults_mend(void);
 bool faults_in_outage(void);
 
 /* rescue_steps.c. The first gives the event of the latest notice of a killed writer, or 0. */
-int64_t rescues_latest(void);
+int64_t rescues_before_kill(const struct open_file *file);
 /* The file's writer has been killed since then. */
 void rescues_expect(const struct open_file *file, int64_t latest);
 /* These tell what has happened to content that is kept. */
