@@ -199,13 +199,21 @@ struct error *client_connect_apart(const struct location *volume, struct channel
     if (!state)
         return error_new(ERROR_NOT_FOUND, "the state directory is out of sight");
     TRY(call_as_guest(volume, request, &offer));
-    return channel_open_socket(state, word_in(offer, "socket"), false, &channel->fd);
+    TRY(channel_open_socket(state, word_in(offer, "socket"), false, &channel->fd));
+    /* A mount that has taken the path since it was located may be of another volume. */
+    char name[64] = "";
+    return lgetxattr(volume->top, XATTR_DAEMON, name, sizeof name - 1) >= 0 &&
+                   g_str_equal(name, volume->daemon)
+               ? NULL
+               : daemon_ended();
 }
 
-/* A socket gives the whole volume as the view, so it is only for those who have that anyway. */
-static bool waits_apart(const struct location *volume, json_t *request, struct channel *channel)
+/* A socket gives the whole volume as the view, so it is only for those who have that anyway. A hold
+ * keeps the mount busy, so its client must wait where an unmount can dismiss it. */
+static bool waits_apart(const struct client *client, const struct location *volume, json_t *request,
+                        struct channel *channel)
 {
-    if (!request_only_waits(request) || g_strcmp0(volume->top_inside, "") != 0)
+    if (client->holds > 0 || !request_only_waits(request) || g_strcmp0(volume->top_inside, "") != 0)
         return false;
     AUTO_ERROR *error = client_connect_apart(volume, channel);
     return !error;
@@ -213,6 +221,7 @@ static bool waits_apart(const struct location *volume, json_t *request, struct c
 
 struct connection {
     struct hold hold;
+    struct client *client;
     struct channel channel;
 };
 
@@ -223,16 +232,18 @@ static void release(struct hold *hold)
     /* If the daemon has gone, so has what it held. */
     error_free(client_exchange(&quiet, &connection->channel, json_object(), NULL));
     channel_close(&connection->channel);
+    connection->client->holds--;
 }
 
 static struct error *call(struct access *access, const struct location *volume, json_t *request,
                           struct hold **hold, json_t **reply)
 {
+    struct client *client = (struct client *)access;
     AUTO_CHANNEL channel = {.fd = -1};
     struct command_token token = {""};
     enum request_rights rights = request_rights(request);
-    bool apart = waits_apart(volume, request, &channel);
-    int failure = apart ? 0 : open_any((struct client *)access, volume, &channel, &token);
+    bool apart = waits_apart(client, volume, request, &channel);
+    int failure = apart ? 0 : open_any(client, volume, &channel, &token);
     if (failure == ENOTCONN)
         return daemon_ended();
     if (failure && rights == REQUEST_FOR_GUESTS)
@@ -251,9 +262,10 @@ static struct error *call(struct access *access, const struct location *volume, 
     field_put_number(request, "umask", mask);
     field_put_text(request, "top", volume->top_inside ? volume->top : NULL);
     field_put_text(request, "top_inside", volume->top_inside);
-    TRY(client_exchange((struct client *)access, &channel, json_incref(request), reply));
+    TRY(client_exchange(client, &channel, json_incref(request), reply));
     if (hold) {
-        *hold = &NEW(struct connection, {release}, channel)->hold;
+        *hold = &NEW(struct connection, {release}, client, channel)->hold;
+        client->holds++;
         channel = (struct channel){.fd = -1};
     }
     return NULL;

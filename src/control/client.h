@@ -15,6 +15,7 @@ struct client {
     void (*show)(json_t *status);
     void (*take_row)(json_t *row); /* of a long answer, except for warnings; may be NULL */
     char readable[PATH_MAX];       /* the directory that last stood in for a top; its own */
+    unsigned holds;                /* that are not released yet; its own */
 };
 
 struct client client_new(void);

@@ -76,8 +76,11 @@ static struct error *detach_from_commands(const char *mountpoint, const struct l
         AUTO_ERROR *error = detach(mountpoint, false);
         if (!error_is(error, ERROR_MOUNT_BUSY) || idle == 4 || clock_steady() >= deadline)
             return g_steal_pointer(&error);
-        TRY(client_connect_apart(volume, &channel));
-        TRY(client_exchange(&quiet, &channel, request_new("dismiss"), &reply));
+        AUTO_ERROR *unasked =
+            client_connect_apart(volume, &channel)
+                ?: client_exchange(&quiet, &channel, request_new("dismiss"), &reply);
+        if (unasked)
+            return g_steal_pointer(&error);
         idle = number_in(reply, "count") ? 0 : idle + 1;
     }
 }

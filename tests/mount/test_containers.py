@@ -278,6 +278,34 @@ def test_an_unmount_ends_a_promotion_that_waits_for_a_copy(mount):
         assert process.wait(60) == 75
 
 
+@pytest.mark.parametrize("words", ["promote a b", "run d -- touch new"])
+def test_an_unmount_ends_a_command_that_holds_the_mount_and_waits_for_the_store(faulty, words):
+    write(faulty.path, {"a": b"1", "d/old": b"2"})
+    faulty.sync()
+    faulty.inject("fail", "put")
+    command = [STAGEFS, *(faulty.path / word if len(word) == 1 else word for word in words.split())]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "waiting for the store" in process.stderr.readline()
+            done = stagefs("unmount", faulty.path, "--timeout", 0.1)
+            assert done.returncode == 75, done.stderr
+        finally:
+            faulty.heal()
+        assert process.wait(60) == 75
+
+
+def test_a_waiting_command_does_not_ask_the_next_mount_at_its_path(mount, tmp_path):
+    key = subprocess.check_output(["openssl", "genpkey", "-algorithm", "ed25519"])
+    os.mkfifo(tmp_path / "key")
+    words = [STAGEFS, "verify", mount.path, "--key", tmp_path / "key"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        with open(tmp_path / "key", "wb") as pipe:  # by now it has found the mount
+            mount.stop()
+            mount.start()
+            pipe.write(key)
+        assert process.wait(60) == 75 and "without an answer" in process.stderr.read()
+
+
 def test_unmount_from_another_network_namespace(mount, store):
     write(mount.path, {"a": b"1"})
     subprocess.run(["unshare", "-npf", STAGEFS, "unmount", mount.path], check=True)
