@@ -84,6 +84,9 @@ static void print_and_remember(json_t *event)
 
 static struct error *print_log(const struct archive *archive, json_t *query)
 {
+    AUTO_CHANNEL following = {.fd = -1};
+    if (follow)
+        archive_follow(archive, &following);
     if (!given.json && csv)
         puts("time,op,path,to,uid,pid,command,size,sha256,detail");
     else if (!given.json)

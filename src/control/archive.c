@@ -2,11 +2,13 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "base/path.h"
 #include "base/signature.h"
 #include "control/location.h"
 #include "ops/audit.h"
 #include "ops/history.h"
+#include "ops/job.h"
 #include "volume/config.h"
 
 static bool holds(const char *directory, const char *name)
@@ -100,6 +102,14 @@ struct error *archive_ask(const struct archive *archive, json_t *query, json_t *
         return ask_daemon(archive, "history", query, reply);
     struct history history = {archive->journal, archive->store, NULL, &archive->observer};
     return history_answer(&history, query, *reply = json_object());
+}
+
+/* A daemon that answers the questions itself commits before each. */
+void archive_follow(const struct archive *archive, struct channel *channel)
+{
+    if (archive->location.inside && archive->journal)
+        log_error(LOG_INFO, client_connect_apart(&archive->location, channel)
+                                ?: channel_send(channel, request_new("follow")));
 }
 
 struct error *archive_verify(const struct archive *archive, const struct verification *what,

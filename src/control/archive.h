@@ -24,6 +24,9 @@ void archive_close(struct archive *archive);
 /* Starts a question of ops/history.h about the tree at the mounted path, or else about all. */
 struct error *archive_tree_query(const struct archive *archive, const char *what, json_t **query);
 struct error *archive_ask(const struct archive *archive, json_t *query, json_t **reply);
+/* Until the channel is closed, a mount's new events get into answers without waiting for a flush.
+ */
+void archive_follow(const struct archive *archive, struct channel *channel);
 
 struct verification {
     gboolean deep, repair;

@@ -376,6 +376,19 @@ static struct error *serve_history(struct request *request)
     return error;
 }
 
+/* Another process reads only what SQLite has committed. This goes on until the caller has gone. */
+static struct error *serve_follow(struct request *request)
+{
+    struct journal *journal = request->task.journal;
+    for (;; clock_sleep(100 * MILLISECOND)) {
+        TRY(observer_check(&request->observer));
+        if (journal_has_deferred(journal)) {
+            journal_enter(journal);
+            journal_leave_unused(journal);
+        }
+    }
+}
+
 enum {
     NEEDS_PATH = 1,
     CHANGES_PATH = 2,
@@ -415,6 +428,7 @@ static const struct handler {
     {"repair", REQUEST_CHANGES, serve_repair, 0},
     {"state", REQUEST_READS, serve_state, 0},
     {"history", REQUEST_READS, serve_history, ONLY_WAITS},
+    {"follow", REQUEST_READS, serve_follow, ONLY_WAITS},
 };
 
 static const struct handler *handler_of(json_t *message)

@@ -103,6 +103,29 @@ def test_follow_prints_new_events(mount):
         follower.kill()
 
 
+@on_dir
+def test_follow_waits_for_no_flush_while_the_store_hangs(faulty):
+    def is_printed_before_a_flush(name):
+        before = (faulty.state / "flushed").read_bytes()
+        os.mkdir(faulty.path / name)
+        while json.loads(follower.stdout.readline())["path"] != f"/{name}":
+            pass
+        return (faulty.state / "flushed").read_bytes() == before
+
+    faulty.inject("stall", "put")
+    write(faulty.path, {"late": b"1"})
+    wait_until(faulty.calls)
+    command = [STAGEFS, "log", faulty.path, "--follow", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as follower:
+        try:
+            assert follower.stdout.readline()
+            # The first change after a commit is never deferred.
+            assert any(all(map(is_printed_before_a_flush, names)) for names in ("abc", "xyz"))
+        finally:
+            follower.kill()
+            faulty.heal()
+
+
 def test_show_and_diff(mount, kind):
     write(mount.path, {"same": b"1", "changed": b"2", "removed": b"3", "mode": b"4"})
     mount.sync()
