@@ -32,10 +32,15 @@ static bool is_for_ssh(const struct address *address)
     return g_str_equal(address->scheme->transport, "ssh");
 }
 
+static bool consists_of(const char *text, const char *letters)
+{
+    return *text && !text[strspn(text, letters)];
+}
+
 /* ssh must not take it for an option, nor the shell of a ProxyCommand for anything but a word. */
 static bool is_plain(const char *name, const char *letters)
 {
-    return *name && *name != '-' && !name[strspn(name, letters)];
+    return *name != '-' && consists_of(name, letters);
 }
 
 static struct error *parse_user(const char *start, const char *end, struct address *address)
@@ -56,9 +61,10 @@ static struct error *parse_user(const char *start, const char *end, struct addre
 static struct error *parse_server(const char *start, const char *end, struct address *address)
 {
     g_autofree char *text = g_strdup_printf("any://%.*s", (int)(end - start), start);
-    if (!is_plain(text, NAME_LETTERS ":/[]") || (is_for_ssh(address) && end[-1] == ':') ||
+    if (!consists_of(text, NAME_LETTERS ":/[]") ||
         !g_uri_split_network(text, G_URI_FLAGS_NONE, NULL, &address->host, &address->port, NULL) ||
-        !is_plain(address->host, NAME_LETTERS ":") || address->port == 0)
+        !consists_of(address->host, NAME_LETTERS ":") || address->port == 0 ||
+        (is_for_ssh(address) && (end[-1] == ':' || !is_plain(address->host, NAME_LETTERS ":"))))
         return malformed(address, "host or port");
     int port = address->port == address->scheme->port ? -1 : address->port;
     address->origin = g_uri_join(G_URI_FLAGS_NONE, address->scheme->transport, NULL, address->host,
@@ -82,6 +88,8 @@ static struct error *parse_path(const char *text, struct address *address)
     return NULL;
 }
 
+/* The default state directory is named after this, so no two places may get one spelling, and no
+ * place a new one. It is never parsed again: that would drop a first name of "~" for SFTP. */
 static char *spell(const struct address *address)
 {
     g_autofree char *user = g_uri_escape_string(address->user ? address->user : "", NULL, TRUE);

@@ -17,6 +17,7 @@ static void addresses_are_taken_apart(G_GNUC_UNUSED void **state)
         {"ftps://u@localhost:990", "ftps://localhost", "", "ftps://u@localhost/"},
         {"ftps://u@localhost:21", "ftps://localhost:21", "", "ftps://u@localhost:21/"},
         {"ftp://u@localhost//", "ftp://localhost", "/", "ftp://u@localhost//"},
+        {"webdav://-a.localhost:/~/a", "http://-a.localhost", "~/a", "webdav://-a.localhost/~/a"},
         {"ftp://u@x@[::1]:99/a#b?", "ftp://[::1]:99", "a#b?", "ftp://u%40x@[::1]:99/a%23b%3F"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {

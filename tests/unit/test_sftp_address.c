@@ -13,6 +13,8 @@ static void addresses_have_one_spelling(G_GNUC_UNUSED void **state)
     static const char *const examples[][4] = {
         {"sftp://nas", "sftp://nas/", "./k", " -s -- nas sftp"},
         {"SFTP://nas/~/a//b/", "sftp://nas/a/b", "a/b/k", "=no -s -- nas sftp"},
+        {"sftp://nas/./~/a/b", "sftp://nas/~/a/b", "~/a/b/k", " -s -- nas sftp"},
+        {"sftp://nas/~/~/a/b", "sftp://nas/~/a/b", "~/a/b/k", " -s -- nas sftp"},
         {"sftp://nas//", "sftp://nas//", "/k", " -s -- nas sftp"},
         {"sftp://u@nas:22/%2Fa%20b", "sftp://u@nas:22//a b", "/a b/k", "-l u -p 22 -s -- nas sftp"},
         {"sftp://a@b.c@[::1]/-x", "sftp://a%40b.c@[::1]/-x", "-x/k", "-l a@b.c -s -- ::1 sftp"},
