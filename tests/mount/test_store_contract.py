@@ -512,6 +512,7 @@ S3_TROUBLE = {
     "forbidden": ("stat a", [reply(403), refusal(403, "AccessDenied")], "permanent"),
     "bare 404": ("get a 0 -1", [reply(404, "Not Found")], "permanent"),
     "ignored range": ("get a 2 2", [reply(200, "content", etag="e")], "permanent"),
+    "416 to no range": ("get a 0 -1", [refusal(416, "InvalidRange")], "permanent"),
     "other range": (
         "get a 2 2",
         [reply(206, "co", etag="e", content_range="bytes 0-1/7")],

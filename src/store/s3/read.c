@@ -62,7 +62,7 @@ struct error *s3_get(struct store *store, const char *key, int64_t offset, int64
     if (range)
         s3_call_header(&call, "%s", range);
     struct error *error = s3_perform(s3_of(store), &call);
-    if (call.reply.status != 416)
+    if (!range || call.reply.status != 416)
         return error;
     /* The range starts past the object's end. */
     TRY(error_ignore(error, ERROR_PERMANENT));
