@@ -97,6 +97,19 @@ def test_a_write_elsewhere_passes_the_saving_of_a_folder(s3, client):
     call.process.send_signal(signal.SIGUSR1)
 
 
+def test_a_note_passes_the_saving_of_a_folder(s3, client):
+    """The request that saves a folder may renew the lease, and so wait for a note to be written."""
+    call = client(s3)
+    pose_as_seaweedfs(s3, call)
+    s3.script += [test_store_contract.STALL, STORED, refusal(400, "BadDigest"), STORED]
+    call.send("&remove d/a")
+    assert s3.stalled.wait(30)
+    assert call("put .stagefs/log/note 1").kind == "ok"
+    paths = [path for _, path, _ in s3.requests]
+    assert paths[1] == "/bucket/.stagefs/log/" and paths[-1] == "/bucket/.stagefs/log/note"
+    call.process.send_signal(signal.SIGUSR1)
+
+
 @on_minio
 def test_a_marker_beside_a_file_is_deleted_alone(store, client):
     call = client(store)

@@ -28,7 +28,7 @@ struct folder {
 };
 
 struct s3_cleaner {
-    /* Only the thread whose turn it is changes anything, or makes the cleaner's requests. */
+    /* Only the thread whose turn it is changes these or `folders`, or makes requests about them. */
     struct semaphore turn;
     bool has_unsaved;                /* folders that the store's list lacks */
     char *sentinel;                  /* a folder that was emptied after all the others */
@@ -212,13 +212,16 @@ static struct error *follow_cleaner(struct s3_store *s3, const char *key)
 static bool is_kept(struct s3_cleaner *cleaner, const char *path)
 {
     LOCKED(&cleaner->lock);
-    if (path_within(path, STORE_META))
-        return g_hash_table_contains(cleaner->own, path);
     const struct folder *folder = find_queued(cleaner, path);
     return !folder || folder->is_kept;
 }
 
-/* Our own folders, such as staging, are emptied and filled all the time, so each gets a marker. */
+static struct error *put_marker(struct s3_store *s3, const char *folder)
+{
+    g_autofree char *marker = g_strconcat(folder, "/", NULL);
+    return s3_put_directly(s3, marker, "", NULL);
+}
+
 static struct error *keep_folder(struct s3_store *s3, const char *path)
 {
     struct s3_cleaner *cleaner = s3->cleaner;
@@ -227,16 +230,33 @@ static struct error *keep_folder(struct s3_store *s3, const char *path)
     ACQUIRED(&cleaner->turn);
     if (is_kept(cleaner, path))
         return NULL;
-    bool is_own = path_within(path, STORE_META), has_object = false;
-    g_autofree char *marker = g_strconcat(path, "/", NULL);
-    TRY(is_own ? NULL : s3_holds_an_object(s3, path, &has_object));
-    TRY(has_object ? NULL : s3_put_directly(s3, marker, "", NULL));
+    bool has_object = false;
+    TRY(s3_holds_an_object(s3, path, &has_object));
+    TRY(has_object ? NULL : put_marker(s3, path));
     LOCKED(&cleaner->lock);
     struct folder *folder = find_queued(cleaner, path);
-    if (is_own)
-        g_hash_table_add(cleaner->own, g_strdup(path));
-    else if (folder)
+    if (folder)
         folder->is_kept = true;
+    return NULL;
+}
+
+static bool is_marked(struct s3_cleaner *cleaner, const char *path)
+{
+    LOCKED(&cleaner->lock);
+    return g_hash_table_contains(cleaner->own, path);
+}
+
+/* Our own folders, such as staging, are emptied and filled all the time, so each gets a marker.
+ * This takes no turn: a request during one may renew the lease, and that may write a note. */
+static struct error *keep_own_folder(struct s3_store *s3, const char *key)
+{
+    const char *slash = strchr(key + strlen(STORE_META "/"), '/');
+    g_autofree char *path = slash ? g_strndup(key, slash - key) : NULL;
+    if (!path || is_marked(s3->cleaner, path))
+        return NULL;
+    TRY(put_marker(s3, path));
+    LOCKED(&s3->cleaner->lock);
+    g_hash_table_add(s3->cleaner->own, g_steal_pointer(&path));
     return NULL;
 }
 
@@ -244,11 +264,8 @@ struct error *s3_cleaner_before_write(struct s3_store *s3, const char *key)
 {
     if (!s3->quirks.is_seaweedfs)
         return NULL;
-    if (g_str_has_prefix(key, STORE_META "/")) {
-        const char *slash = strchr(key + strlen(STORE_META "/"), '/');
-        g_autofree char *path = slash ? g_strndup(key, slash - key) : NULL;
-        return path ? keep_folder(s3, path) : NULL;
-    }
+    if (g_str_has_prefix(key, STORE_META "/"))
+        return keep_own_folder(s3, key);
     TRY(load_list(s3));
     for (; is_queued(s3->cleaner, key); clock_sleep(POLL))
         TRY(s3->store.cancelled ? store_cancellation() : follow_cleaner(s3, key));

@@ -8,7 +8,8 @@
  *
  * Any thread may call these. They do nothing on other servers. The lock is a leaf, and guards only
  * the tables. A semaphore lets one thread at a time make the cleaner's own requests, so no deletion
- * passes the saving of its folder. A write waits for that only if its folders are concerned. */
+ * passes the saving of its folder. A write waits for that only if its folders are concerned, and
+ * nothing in STORE_META ever does. */
 #pragma once
 
 #include "store/store.h"
