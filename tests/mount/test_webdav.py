@@ -63,6 +63,12 @@ def test_mistakes_are_named(serve, client, tmp_path):
     assert_fails(secure("connect"), "permanent", "check the scheme and the port")
 
 
+def test_an_error_page_cannot_repeat_the_password(serve, client):
+    page = f"got %{{req:Authorization}} or {servers.PASSWORD}."
+    server = serve(Webdav, directives=f'ErrorDocument 404 "{page}"')
+    assert_fails(client(server)("get missing 0 -1"), "absent", "got Basic *** or ***.")
+
+
 def test_netrc_and_no_proxy_for_loopback(serve, client, tmp_path):
     server = serve(Webdav)
     netrc = f"machine {servers.HOST} login {servers.USER} password {servers.PASSWORD}"

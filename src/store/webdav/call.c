@@ -51,6 +51,18 @@ static struct error *redirection_error(const struct http_reply *reply, const cha
                      words, reply->status);
 }
 
+/* An error page may repeat the request's headers. */
+static void hide_login(const struct address *address, GString *page)
+{
+    if (!address->password)
+        return;
+    g_autofree char *login = g_strconcat(address->user, ":", address->password, NULL);
+    g_autofree char *encoded = g_base64_encode((const guchar *)login, strlen(login));
+    g_string_replace(page, encoded, "***", 0);
+    if (*address->password)
+        g_string_replace(page, address->password, "***", 0);
+}
+
 static struct error *judge(const struct webdav_store *dav, const struct webdav_call *call)
 {
     const struct http_reply *reply = &call->reply;
@@ -61,6 +73,7 @@ static struct error *judge(const struct webdav_store *dav, const struct webdav_c
         return login_error(dav, reply);
     if (reply->status / 100 == 3 && location)
         return redirection_error(reply, location);
+    hide_login(&dav->address, reply->body);
     return webdav_status_error(reply->status, reply->body->str);
 }
 
