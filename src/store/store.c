@@ -109,7 +109,7 @@ struct error *store_flush(struct store *store)
     return store->ops->flush ? store->ops->flush(store) : NULL;
 }
 
-struct error *store_add_to_hash(void *state, const void *data, size_t size)
+static struct error *add_to_hash(void *state, const void *data, size_t size)
 {
     sha256_add(state, data, size);
     return NULL;
@@ -119,7 +119,7 @@ struct error *hash_on_store(struct store *store, const char *key, struct sha256 
 {
     EVP_MD_CTX *state = sha256_begin();
     struct error *error =
-        store->ops->get(store, key, 0, -1, &(struct store_sink){store_add_to_hash, state}, NULL);
+        store->ops->get(store, key, 0, -1, &(struct store_sink){add_to_hash, state}, NULL);
     *hash = sha256_end(state);
     return error;
 }

@@ -323,8 +323,6 @@ struct error *store_listing_add(GPtrArray *entries, const char *name,
 /* Downloads a whole file; one larger than limit is ERROR_DAMAGED. */
 struct error *store_get_bytes(struct store *store, const char *key, int64_t limit, GBytes **bytes);
 
-/* A sink's function, whose context is from sha256_begin. */
-struct error *store_add_to_hash(void *state, const void *data, size_t size);
 struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash);
 /* ERROR_DAMAGED unless the file has this hash. */
 struct error *read_back(struct store *store, const char *key, const char *sha256);
