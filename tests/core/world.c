@@ -228,9 +228,12 @@ struct answer world_insist(struct call call, const char *what)
         struct answer answer = world_ask(call);
         if (!answer.errnum)
             return answer;
-        /* gc makes its own requests once, and tells the user to try again. */
-        if (call.verb == DO_GC && was_armed && world.calls >= world.fault_at)
+        /* gc makes its own requests once, and tells the user to try again. That is in vain until
+         * the publisher has ended its pause after the failure. */
+        if (call.verb == DO_GC && was_armed && world.calls >= world.fault_at) {
+            clock_sleep(5 * SECOND);
             continue;
+        }
         REQUIRE(round < 5 && (answer.errnum == STOPPED || refusals != world.refusals), "%s: %s",
                 what, answer.message);
     }
