@@ -167,11 +167,17 @@ void close_files(void)
             finish(&scope, i, DO_CLOSE);
 }
 
+static GBytes *noise(char **words)
+{
+    return bytes_of_noise(word_number(words[0]), word_number(words[1]));
+}
+
 /* An offset of -1 is the end. */
-static bool edit_once(const char *word, int flags, int64_t offset, GBytes *data)
+static bool edit_once(const char *word, int flags, int64_t offset, char **content)
 {
     struct scope scope;
     NEED(find_scope(word, &scope) && can_open(&scope, flags));
+    GBytes *data = content ? noise(content) : NULL;
     if (open_handle(&scope, 0, flags))
         edit(&scope, 0,
              offset < 0 ? g_bytes_get_size(world.model.files[0].visible) : (size_t)offset, data);
@@ -182,29 +188,24 @@ static bool edit_once(const char *word, int flags, int64_t offset, GBytes *data)
     return true;
 }
 
-static GBytes *noise(char **words)
-{
-    return bytes_of_noise(word_number(words[0]), word_number(words[1]));
-}
-
 static bool write_file(char **words)
 {
-    return edit_once(words[0], O_CREAT | O_TRUNC, 0, noise(words + 1));
+    return edit_once(words[0], O_CREAT | O_TRUNC, 0, words + 1);
 }
 
 static bool write_and_fsync(char **words)
 {
-    return edit_once(words[0], O_CREAT | O_TRUNC | O_SYNC, 0, noise(words + 1));
+    return edit_once(words[0], O_CREAT | O_TRUNC | O_SYNC, 0, words + 1);
 }
 
 static bool overwrite(char **words)
 {
-    return edit_once(words[0], 0, word_number(words[1]), noise(words + 2));
+    return edit_once(words[0], 0, word_number(words[1]), words + 2);
 }
 
 static bool append(char **words)
 {
-    return edit_once(words[0], 0, -1, noise(words + 1));
+    return edit_once(words[0], 0, -1, words + 1);
 }
 
 static bool truncate_file(char **words)

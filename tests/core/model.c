@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/path.h"
 #include "tests/core/run.h"
@@ -67,7 +68,7 @@ GBytes *bytes_patched(GBytes *base, size_t size, GBytes *patch, size_t offset)
 const char *bytes_describe(GBytes *bytes)
 {
     return bytes
-               ? g_strdup_printf("<%zu bytes, %08x>", g_bytes_get_size(bytes), g_bytes_hash(bytes))
+               ? g_strdup_printf("<%zu bytes, %08x>", g_bytes_get_size(bytes), (unsigned)XXH3_64bits(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)))
                : "nothing";
 }
 

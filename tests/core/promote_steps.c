@@ -170,13 +170,14 @@ static bool promote_local(char **words)
     static unsigned count;
     struct promotion promotion = {g_strdup_printf(LOCAL "/source-%u", count + 1),
                                   word_path(words[3]), .flags = flags_of(words[4])};
+    NEED(word_number(words[2]) < 1000000);
     GBytes *data = bytes_of_noise(word_number(words[1]), word_number(words[2]));
     bool is_tree = word_is(words[0], "tree");
     model_make(&promotion.items, "item", is_tree ? S_IFDIR | 0755 : S_IFREG | 0644,
                is_tree ? NULL : data);
     model_make(&promotion.items, "item/a", S_IFREG | 0644, data);
     model_make(&promotion.items, "item/" MARKER, S_IFREG | 0644, bytes_of_text(""));
-    NEED(fits(&promotion) && g_bytes_get_size(data) < 1000000);
+    NEED(fits(&promotion));
     count++;
     write_local(&promotion);
     unsigned stops = world.stops;

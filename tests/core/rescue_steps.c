@@ -1,7 +1,5 @@
 /* What killed writers have replaced, and `restore --event`. The kills are in file_steps.c. */
-#include <inttypes.h>
-#include <string.h>
-
+#include "base/digest.h"
 #include "base/path.h"
 #include "tests/core/steps.h"
 
@@ -21,8 +19,8 @@ static GHashTable *leftovers; /* of all kills, also those in a transaction or be
 
 static bool has_hash(GBytes *data, const char *sha256)
 {
-    g_autofree char *hash = g_compute_checksum_for_bytes(G_CHECKSUM_SHA256, data);
-    return g_strcmp0(hash, sha256) == 0;
+    return *sha256 &&
+           word_is(sha256_of(g_bytes_get_data(data, NULL), g_bytes_get_size(data)).hex, sha256);
 }
 
 int64_t rescues_before_kill(const struct open_file *file)
