@@ -135,7 +135,9 @@ static uint64_t make_journal(const char *directory)
 
 void database_prepare(void)
 {
-    char *directory = run_make_directory(), *bytes = NULL;
+    g_autofree char *directory = run_make_directory(),
+                    *path = g_build_filename(directory, "journal.db", NULL);
+    char *bytes = NULL;
     size_t size = 0;
     sqlite3_config(SQLITE_CONFIG_SINGLETHREAD);
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
@@ -144,8 +146,7 @@ void database_prepare(void)
     replace_call("close", (void (*)(void))close_file);
     replace_call("fcntl", (void (*)(void))control_file);
     run_start(make_journal, directory, NULL);
-    if (runs_finish() ||
-        !g_file_get_contents(g_build_filename(directory, "journal.db", NULL), &bytes, &size, NULL))
+    if (runs_finish() || !g_file_get_contents(path, &bytes, &size, NULL))
         g_error("cannot make a journal");
     empty_journal = g_bytes_new_take(bytes, size);
     disk_remove(directory);

@@ -67,9 +67,10 @@ GBytes *bytes_patched(GBytes *base, size_t size, GBytes *patch, size_t offset)
 
 const char *bytes_describe(GBytes *bytes)
 {
-    return bytes
-               ? g_strdup_printf("<%zu bytes, %08x>", g_bytes_get_size(bytes), (unsigned)XXH3_64bits(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)))
-               : "nothing";
+    return bytes ? g_strdup_printf("<%zu bytes, %08x>", g_bytes_get_size(bytes),
+                                   (unsigned)XXH3_64bits(g_bytes_get_data(bytes, NULL),
+                                                         g_bytes_get_size(bytes)))
+                 : "nothing";
 }
 
 const char *path_below(const char *directory, const char *name)
