@@ -50,8 +50,15 @@ void lost_write_add(struct journal *journal, int64_t ino)
 
 void lost_write_delete(struct journal *journal, int64_t parent, const char *name)
 {
-    DB_RUN(journal, "DELETE FROM lost_writes WHERE parent = ? AND name = ?", INT(parent),
-           TEXT(name));
+    DB_RUN(journal, "DELETE FROM lost_writes WHERE parent = ? AND name = coalesce(?, name)",
+           INT(parent), TEXT(name));
+}
+
+bool lost_write_exists(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(
+        journal, "SELECT 1 FROM entries CROSS JOIN lost_writes USING (parent, name) WHERE ino = ?",
+        INT(ino));
 }
 
 GPtrArray *lost_writes(struct journal *journal)

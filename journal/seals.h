@@ -22,4 +22,5 @@ GArray *pending_seals(struct journal *journal);
  * directory is still there. */
 void lost_write_add(struct journal *journal, int64_t ino);
 void lost_write_delete(struct journal *journal, int64_t parent, const char *name);
+bool lost_write_exists(struct journal *journal, int64_t ino);
 GPtrArray *lost_writes(struct journal *journal);

@@ -6,6 +6,7 @@
 #include "base/scope.h"
 #include "base/text.h"
 #include "fs/files.h"
+#include "fs/losses.h"
 #include "fs/order.h"
 #include "journal/backlog.h"
 #include "journal/clones.h"
@@ -26,6 +27,8 @@ struct error *set_attributes(const struct fs *fs, const struct actor *actor, int
 {
     struct node node;
     TRY(node_load_to_change(fs->journal, ino, &node));
+    if (changes & SET_MTIME) /* as touch does to a marker from an earlier run */
+        TRY(losses_check_names(fs, ino));
     node.mode = changes & SET_MODE ? (node.mode & S_IFMT) | (wanted->mode & 07777) : node.mode;
     node.uid = changes & SET_UID ? wanted->uid : node.uid;
     node.gid = changes & SET_GID ? wanted->gid : node.gid;

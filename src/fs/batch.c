@@ -236,6 +236,7 @@ static struct error *restore(const struct applier *applier, const struct locatio
         return error_new(ERROR_MOUNT_BUSY, "that is a mount point here, and was no directory then");
     if (to->node.ino == ROOT_INO || is_mounted) {
         TRY(empty_directory(applier, &to->node));
+        losses_end(applier->fs, (struct tree_name){to->node.ino, NULL});
         TRY(restore_root_attributes(applier, to->node.ino, &from->node));
         return copy_children(applier, &from->node, to->node.ino, true);
     }
@@ -267,6 +268,9 @@ static struct error *transfer(const struct applier *given, const struct batch_it
         return error_new(ERROR_SOURCE_CHANGED, "/%s is being written", item->path);
     if (item->verb == BATCH_RESTORE)
         return restore(&applier, from, &to, item->is_mounted);
+    TRY(losses_check_whole(applier.fs, from->node.ino));
+    if (item->verb == BATCH_EXCHANGE)
+        TRY(losses_check_whole(applier.fs, to.node.ino));
     if (item->verb == BATCH_RENAME && S_ISDIR(to.node.mode) && !to.node.listed)
         TRY(require_listed_below(applier.change, &to.node));
     return error_wrap(item->verb == BATCH_COPY

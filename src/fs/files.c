@@ -158,7 +158,8 @@ static struct error *begin_draft(struct file *file, bool empties)
     if (inodes_take_loss(fs->inodes, file->id) && !empties)
         return error_lost();
     journal_enter_briefly(fs->journal);
-    struct error *error = node_load(fs->journal, file->id, &node);
+    struct error *error =
+        node_load(fs->journal, file->id, &node) ?: losses_check_names(fs, file->id);
     struct draft *draft =
         error ? NULL : draft_begin(fs->content, file->id, node.version, node.size);
     error = journal_end_transaction(fs->journal, error);

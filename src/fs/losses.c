@@ -15,6 +15,11 @@ struct losses *losses_new(struct journal *journal)
     return NEW(struct losses, names->len > 0);
 }
 
+bool losses_are_possible(const struct fs *fs)
+{
+    return fs->losses->possible;
+}
+
 void losses_add(const struct fs *fs, int64_t ino)
 {
     fs->losses->possible = true;
@@ -27,31 +32,79 @@ void losses_end(const struct fs *fs, struct tree_name name)
         lost_write_delete(fs->journal, name.parent, name.name);
 }
 
-/* Clones lie below the root, but are no part of it. */
-struct error *losses_check_below(const struct fs *fs, int64_t directory)
+bool losses_has(const struct fs *fs, int64_t ino)
 {
-    if (!fs->losses->possible)
-        return NULL;
+    return fs->losses->possible && lost_write_exists(fs->journal, ino);
+}
+
+static struct error *refusal(const char *path)
+{
+    return error_new(ERROR_PERMANENT,
+                     "the last write of %s was lost, so its directory is not complete: write "
+                     "that file again, or delete it or its directory",
+                     path);
+}
+
+/* In one directory, a loss holds back only names of a higher rank. Otherwise each of two lost
+ * markers would keep the other from being made again. */
+static int rank(const char *name)
+{
+    return name ? plan_is_marker(name) + g_strv_contains(plan_marker_names, name) : INT_MAX;
+}
+
+/* Without a name, it is for the directory itself. Clones lie below the root, but are no part of it.
+ */
+static struct error *check_below(struct journal *journal, int64_t directory, const char *name)
+{
     struct node above, parent;
-    node_get(fs->journal, directory, &above);
-    g_autoptr(GPtrArray) names = lost_writes(fs->journal);
+    node_get(journal, directory, &above);
+    g_autoptr(GPtrArray) names = lost_writes(journal);
     FOR_EACH(struct entry, lost, names) {
-        node_get(fs->journal, lost->parent, &parent);
-        if (parent.tx != above.tx || !lies_below(fs->journal, lost->parent, directory))
+        node_get(journal, lost->parent, &parent);
+        if (parent.tx != above.tx || !lies_below(journal, parent.ino, directory) ||
+            (parent.ino == directory && rank(lost->name) >= rank(name)))
             continue;
-        g_autofree char *path = event_path(fs->journal, (struct tree_name){parent.ino, lost->name});
-        return error_new(ERROR_PERMANENT,
-                         "the last write of %s was lost, so its directory is not complete: write "
-                         "that file again, or delete it or its directory",
-                         path);
+        g_autofree char *path = event_path(journal, (struct tree_name){parent.ino, lost->name});
+        return refusal(path);
     }
     return NULL;
 }
 
+struct error *losses_check_whole(const struct fs *fs, int64_t ino)
+{
+    if (!fs->losses->possible)
+        return NULL;
+    g_autofree char *path = losses_has(fs, ino) ? event_path_of(fs->journal, ino) : NULL;
+    return path ? refusal(path) : check_below(fs->journal, ino, NULL);
+}
+
 struct error *losses_check_marker(const struct fs *fs, struct tree_name name)
 {
-    return fs->losses->possible && plan_is_marker(name.name) ? losses_check_below(fs, name.parent)
-                                                             : NULL;
+    return fs->losses->possible && plan_is_marker(name.name)
+               ? check_below(fs->journal, name.parent, name.name)
+               : NULL;
+}
+
+struct error *losses_check_names(const struct fs *fs, int64_t ino)
+{
+    struct node node;
+    if (!fs->losses->possible || !node_get(fs->journal, ino, &node) || !S_ISREG(node.mode))
+        return NULL;
+    g_autoptr(GPtrArray) names = entries_of(fs->journal, ino);
+    FOR_EACH(struct entry, entry, names)
+        TRY(losses_check_marker(fs, (struct tree_name){entry->parent, entry->name}));
+    return NULL;
+}
+
+struct error *losses_note_name(const struct fs *fs, struct tree_name name, const struct node *node,
+                               bool lost)
+{
+    losses_end(fs, name);
+    if (lost)
+        losses_add(fs, node->ino);
+    if (S_ISDIR(node->mode) || (lost && plan_is_marker(name.name)))
+        return losses_check_whole(fs, node->ino);
+    return losses_check_marker(fs, name);
 }
 
 struct error *losses_end_file(const struct fs *fs, int64_t ino)
@@ -69,10 +122,6 @@ struct error *losses_check_file(const struct fs *fs, int64_t ino)
 {
     if (!fs->losses->possible)
         return NULL;
-    struct error *error = NULL;
     journal_enter_briefly(fs->journal);
-    g_autoptr(GPtrArray) names = entries_of(fs->journal, ino);
-    FOR_EACH(struct entry, entry, names)
-        error = error ?: losses_check_marker(fs, (struct tree_name){entry->parent, entry->name});
-    return journal_leave(fs->journal, error);
+    return journal_leave(fs->journal, losses_check_names(fs, ino));
 }

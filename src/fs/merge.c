@@ -152,18 +152,33 @@ static struct error *check_no_writers(const struct merge *merge)
     return NULL;
 }
 
-/* What the clone has written or deleted makes up for a loss in the original. */
-static struct error *check_no_losses(const struct merge *merge)
+/* What the clone has written or deleted makes up for a loss in the original, but a new name for the
+ * old content does not. */
+static struct error *end_losses(const struct merge *merge)
 {
+    if (!losses_are_possible(merge->fs))
+        return NULL;
+    TRY(losses_check_whole(merge->fs, merge->id));
+    FOR_EACH(struct entry, entry, merge->gained)
+        if (losses_has(merge->fs, origin_of(merge, entry->ino)))
+            TRY(losses_check_whole(merge->fs, counterpart(merge, entry->ino)));
     FOR_EACH(struct entry, entry, merge->lost)
         losses_end(merge->fs, name_in_original(merge, entry));
     FOR_EACH(struct entry, entry, merge->gained)
         losses_end(merge->fs, name_in_original(merge, entry));
+    return NULL;
+}
+
+/* This comes after the names have moved, when a directory that the clone has removed is gone. */
+static struct error *check_remaining_losses(const struct merge *merge)
+{
+    if (!losses_are_possible(merge->fs))
+        return NULL;
     FOR_EACH(struct entry, entry, merge->gained) {
         TRY(losses_check_marker(merge->fs, name_in_original(merge, entry)));
-        TRY(losses_check_below(merge->fs, origin_of(merge, entry->ino)));
+        TRY(losses_check_whole(merge->fs, counterpart(merge, entry->ino)));
     }
-    return losses_check_below(merge->fs, merge->id);
+    return NULL;
 }
 
 static void remove_lost(const struct merge *merge, GHashTable *gainers, GHashTable *new_paths)
@@ -341,8 +356,9 @@ static struct error *merge_all(const struct merge *merge, struct operation *oper
         g_hash_table_insert(merge->first_names, KEY(entry->ino), entry);
     g_ptr_array_set_size(merge->differences, 0);
     int64_t before = event_last(merge->journal);
+    /* As after any conflict, the clone is kept, and can be committed once the loss has ended. */
     if (operation)
-        TRY(check_no_writers(merge) ?: check_no_losses(merge));
+        TRY(check_no_writers(merge) ?: error_reclassify(end_losses(merge), ERROR_CONFLICT));
     check_originals(merge);
     move_names(merge);
     overwrites_follow_merge(merge->journal, merge->id);
@@ -352,9 +368,11 @@ static struct error *merge_all(const struct merge *merge, struct operation *oper
     if (g_hash_table_size(merge->conflicts) > 0)
         return error_new(ERROR_CONFLICT, "%u of its paths were also changed outside",
                          g_hash_table_size(merge->conflicts));
-    if (operation)
-        operation_conclude(merge->journal, operation, before, merge->actor,
-                           &(struct event){.op = "commit", .path = root});
+    if (!operation)
+        return NULL;
+    TRY(error_reclassify(check_remaining_losses(merge), ERROR_CONFLICT));
+    operation_conclude(merge->journal, operation, before, merge->actor,
+                       &(struct event){.op = "commit", .path = root});
     return NULL;
 }
 

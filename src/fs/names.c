@@ -166,7 +166,7 @@ struct error *link_now(const struct fs *fs, const struct actor *actor, int64_t i
     node_save(fs->journal, node);
     name_add(fs->tree, name, node, node->ctime);
     emit(fs->journal, actor, node, (struct event){.op = "link", .path = path, .to = to});
-    return NULL;
+    return losses_note_name(fs, name, node, losses_has(fs, ino));
 }
 
 struct error *fs_link(const struct fs *fs, const struct actor *actor, int64_t id, int64_t parent,

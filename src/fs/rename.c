@@ -18,13 +18,12 @@ static struct error *check_replacement(const struct fs *fs, const struct node *s
 }
 
 static struct error *move_node(const struct fs *fs, struct tree_name to, struct node *node,
-                               int64_t now)
+                               bool lost, int64_t now)
 {
-    losses_end(fs, to);
     node->ctime = now;
     node_save(fs->journal, node);
     name_add(fs->tree, to, node, now);
-    return S_ISDIR(node->mode) ? losses_check_below(fs, node->ino) : losses_check_marker(fs, to);
+    return losses_note_name(fs, to, node, lost);
 }
 
 struct error *rename_now(const struct fs *fs, const struct actor *actor, struct tree_name from,
@@ -57,12 +56,15 @@ struct error *rename_now(const struct fs *fs, const struct actor *actor, struct 
     g_autofree char *old_path = event_path(fs->journal, from);
     g_autofree char *new_path = event_path(fs->journal, to);
     int64_t now = clock_wall();
+    bool source_lost = losses_has(fs, source.ino);
+    losses_end(fs, from);
     name_remove(fs->journal, from, &source, now);
     if (exchange) {
+        bool target_lost = losses_has(fs, target.ino);
         name_remove(fs->journal, to, &target, now);
-        TRY(move_node(fs, from, &target, now));
+        TRY(move_node(fs, from, &target, target_lost, now));
     }
-    TRY(move_node(fs, to, &source, now));
+    TRY(move_node(fs, to, &source, source_lost, now));
     emit(fs->journal, actor, &source,
          (struct event){.op = exchange ? "exchange" : "rename", .path = old_path, .to = new_path});
     return NULL;

@@ -1,7 +1,10 @@
 """The state disk loses a file after its close: nothing may then say that its directory is done."""
 
+import ctypes
 import errno
+import json
 import os
+import re
 import shutil
 
 import pytest
@@ -86,6 +89,90 @@ def test_a_run_brings_a_marker_only_with_the_lost_file(faulty):
     assert read(faulty.path) == {"out/old": b"1"}
     assert stagefs(*run, "printf 2 >part; touch _SUCCESS").returncode == 0
     assert published(faulty.store) == {"out/old": b"1", "out/part": b"2", "out/_SUCCESS": b""}
+
+
+def test_a_run_that_a_loss_holds_back_is_kept(faulty):
+    write(faulty.path, {"out/old": b"1"})
+    lose(faulty, faulty.path / "out/part")
+    done = stagefs("run", faulty.path / "out", "--", "sh", "-c", "printf 2 >work; touch _SUCCESS")
+    assert done.returncode == 3 and "was lost" in done.stderr
+    write(faulty.path, {"out/part": b"3"})
+    assert stagefs("tx", "commit", re.search("is kept in (.*?): ", done.stderr)[1]).returncode == 0
+    assert read(faulty.path / "out") == {"old": b"1", "work": b"2", "part": b"3", "_SUCCESS": b""}
+
+
+def test_a_run_ends_a_loss_with_its_directory_but_not_by_a_rename(faulty):
+    write(faulty.path, {"out/day/old": b"1"})
+    lose(faulty, faulty.path / "out/day/old")
+    lose(faulty, faulty.path / "out/day/new")
+    run = ["run", faulty.path / "out", "--", "sh", "-c"]
+    assert "was lost" in stagefs(*run, "mv day/old final").stderr
+    assert stagefs(*run, "rm -r day; touch _SUCCESS").returncode == 0
+
+
+def exchange(one, other):
+    assert ctypes.CDLL(None).renameat2(-100, bytes(one), -100, bytes(other), 2) == 0
+
+
+@pytest.mark.parametrize("move", [os.rename, os.link, exchange, lambda a, b: exchange(b, a)])
+def test_a_loss_follows_the_old_content(faulty, move):
+    source, target = faulty.path / "in/part", faulty.path / "out/part"
+    write(faulty.path, {"in/part": b"old", "out/part": b"other"})
+    if move is os.link:
+        target.unlink()
+    lose(faulty, source)
+    faulty.stop()
+    faulty.start()
+    move(source, target)
+    assert errno_of((faulty.path / "out/_SUCCESS").touch) == errno.EIO
+    assert errno_of(os.rename, target, faulty.path / "out/part.done") == errno.EIO
+    target.write_bytes(b"again")
+    (faulty.path / "_SUCCESS").touch()
+
+
+def test_no_batch_moves_or_copies_a_loss(faulty):
+    write(faulty.path, {"in/part": b"old", "other": b"1"})
+    lose(faulty, faulty.path / "in/part")
+    for op, path, to in [
+        ("copy", "in", "out"),
+        ("copy", "in/part", "out"),
+        ("rename", "in/part", "out"),
+        ("exchange", "other", "in/part"),
+    ]:
+        batch = json.dumps(dict(op=op, path=path, to=to))
+        assert "was lost" in stagefs("apply", faulty.path, input=batch).stderr
+    done = stagefs("promote", "--keep-source", faulty.path / "in", faulty.path / "out")
+    assert "was lost" in done.stderr
+    wait_until(lambda: read(faulty.path) == {"in/part": b"old", "other": b"1"})
+
+
+def test_a_marker_of_an_earlier_run_is_not_renewed(faulty):
+    marker = faulty.path / "_SUCCESS"
+    marker.write_bytes(b"run 1")
+    lose(faulty, faulty.path / "part")
+    assert errno_of(marker.write_bytes, b"run 2") == errno.EIO
+    assert errno_of(os.utime, marker) == errno.EIO
+    assert marker.read_bytes() == b"run 1"
+
+
+def test_lost_markers_do_not_hold_each_other_back(faulty):
+    with open(faulty.path / "a.done", "wb"), open(faulty.path / "b.done", "wb"):
+        with open(faulty.path / "_SUCCESS", "wb"):
+            lose(faulty, faulty.path / "part")
+    write(faulty.path, {"part": b"again", "a.done": b""})
+    assert errno_of((faulty.path / "_SUCCESS").touch) == errno.EIO
+    write(faulty.path, {"b.done": b"", "_SUCCESS": b""})
+    stagefs("sync", faulty.path)
+    assert set(published(faulty.store)) == {"part", "a.done", "b.done", "_SUCCESS"}
+
+
+def test_a_restore_of_the_root_ends_its_losses(faulty):
+    write(faulty.path, {"_SUCCESS": b"", "old": b"1"})
+    assert stagefs("snapshot", "create", faulty.path, "good").returncode == 0
+    lose(faulty, faulty.path / "part")
+    stagefs("sync", faulty.path)
+    assert stagefs("restore", faulty.path, "--at", "good").returncode == 0
+    (faulty.path / "_DONE").touch()
 
 
 def test_nothing_is_appended_to_bytes_that_were_lost(faulty):
