@@ -2,6 +2,8 @@
 
 import os
 import random
+import threading
+import time
 
 import pytest
 
@@ -101,6 +103,47 @@ def test_a_copy_takes_no_changed_source(relay, relayed, store, count):
     stagefs("sync", relayed.path, "--timeout", 60)
     assert store.get("d/0") == b"new" and store.get("e/0") is None
     assert count == 1 or store.get("e/1") == b"old"
+
+
+def test_a_deletion_that_gets_no_answer_spares_what_was_written_meanwhile(relay, relayed, store):
+    write(relayed.start().path, {"f": b"old", "g": b"old"})
+    relayed.sync()
+
+    def hang_up_once(exchange):
+        if exchange.command == "POST":
+            relay.bend = lambda it: None
+            time.sleep(1.2)
+            store.put("f", b"theirs")
+            raise ConnectionAbortedError  # libcurl sends it again by itself
+
+    relay.bend = hang_up_once
+    os.unlink(relayed.path / "f")
+    os.unlink(relayed.path / "g")
+    stagefs("sync", relayed.path, "--timeout", 60)
+    assert published(store) == {"f": b"theirs"}
+
+
+def test_a_deletion_that_waits_for_another_spares_what_was_written_meanwhile(relay, relayed, store):
+    write(relayed.start().path, {"f": b"old", "g": b"old"})
+    relayed.sync()
+    looked = threading.Event()
+
+    def fail_second_look(exchange):
+        if exchange.command == "HEAD" and exchange.path.endswith("/f"):
+            reply = exchange.pass_on()
+            looked.set()
+            return reply
+        if exchange.command == "HEAD" and exchange.path.endswith("/g") and looked.wait(30):
+            relay.bend = lambda it: None
+            store.put("f", b"theirs")
+            return 503, {}, b""
+        return None
+
+    relay.bend = fail_second_look
+    os.unlink(relayed.path / "f")
+    os.unlink(relayed.path / "g")
+    stagefs("sync", relayed.path, "--timeout", 60)
+    assert published(store) == {"f": b"theirs"}
 
 
 def test_a_deletion_that_is_sent_again_spares_what_was_written_meanwhile(relay, relayed, store):

@@ -26,6 +26,7 @@ struct wave {
     struct run *run;
     size_t first, count;
     atomic_size_t busy; /* so many have been marked; it grows under the journal's lock */
+    atomic_bool paused; /* a step has needed another attempt */
 };
 
 /* With the journal's lock. A step whose outcome a crash keeps from the journal finds it again. */
@@ -57,8 +58,9 @@ static struct error *judge(const struct run *run, size_t seq, struct error *erro
     return step->outcome == STEP_PENDING ? NULL : conclude(run, seq);
 }
 
-static struct error *execute(const struct run *run, struct step *step)
+static struct error *execute(struct wave *wave, struct step *step)
 {
+    const struct run *run = wave->run;
     bool renames = store_has(run->parts->store, STORE_DIRECTORIES);
     struct retry retry = {run->parts->remote, .kind = RETRY_UNDER_LEASE};
     while (retry_next(&retry)) {
@@ -68,17 +70,19 @@ static struct error *execute(const struct run *run, struct step *step)
         step_reset(step);
         retry.error = renames ? rename_executor_run(&attempt) : object_executor_run(&attempt);
     }
+    if (retry.attempts > 1)
+        wave->paused = true;
     return retry.error;
 }
 
 /* A power cut at the store may have undone a step that was not flushed yet. */
-static struct error *repeat_step(const struct run *run, const struct step *step)
+static struct error *repeat_step(struct wave *wave, const struct step *step)
 {
-    if (step->outcome != STEP_DONE || !run->parts->store->ops->flush)
+    if (step->outcome != STEP_DONE || !wave->run->parts->store->ops->flush)
         return NULL;
     struct step copy = *step;
     copy.stamp = copy.checked = copy.cause = NULL;
-    AUTO_ERROR *error = execute(run, &copy);
+    AUTO_ERROR *error = execute(wave, &copy);
     step_reset(&copy);
     return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
 }
@@ -102,12 +106,12 @@ static struct error *run_step(void *context, size_t index)
     const struct run *run = wave->run;
     struct step *step = run->steps[wave->first + index];
     if (step->outcome != STEP_PENDING)
-        return repeat_step(run, step);
+        return repeat_step(wave, step);
     TRY(mark_busy(wave, index));
     struct error *error =
         obstacles_block(run->obstacles, step)
             ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for a step that the store has refused")
-            : execute(run, step);
+            : execute(wave, step);
     return judge(run, wave->first + index, error);
 }
 
@@ -130,21 +134,21 @@ static size_t bulk_size(const struct wave *wave)
 }
 
 /* Each bulk deletion is checked just before it is sent, which keeps the window for outside changes
- * short. So one that is sent again after a pause is checked again. */
+ * short. So after a pause, for the deletion or for one of its checks, all of it is checked again. */
 static struct error *run_deletions(void *context, size_t index)
 {
     const struct wave *whole = context;
     struct run *run = whole->run;
     struct remote *remote = run->parts->remote;
     size_t start = index * bulk_size(whole), count = MIN(whole->count - start, bulk_size(whole));
-    struct wave part = {run, whole->first + start, count, 0};
+    struct wave part = {run, whole->first + start, .count = count};
     struct step **steps = run->steps + part.first;
     g_autofree bool *pending = g_new0(bool, count);
     TRY(pool_for(remote->workers, count, run_step, &part));
     struct retry retry = {remote, .kind = RETRY_UNDER_LEASE};
     while (retry_next(&retry)) {
-        retry.error =
-            retry.attempts > 1 ? pool_for(remote->workers, count, recheck_step, &part) : NULL;
+        bool is_stale = part.paused || retry.attempts > 1;
+        retry.error = is_stale ? pool_for(remote->workers, count, recheck_step, &part) : NULL;
         for (size_t i = 0; i < count; i++)
             pending[i] = steps[i]->outcome == STEP_PENDING;
         retry.error = retry.error ?: object_executor_delete(remote->store, steps, count);
@@ -206,7 +210,7 @@ static struct error *run_waves(struct run *run)
         if (!gathers && is_gathering(record))
             TRY(end_gathering(run->parts, record));
         if (!gathers || record->head.state < RECORD_GATHERED)
-            TRY(run_wave(&(struct wave){run, first, end - first, 0}));
+            TRY(run_wave(&(struct wave){run, first, .count = end - first}));
         for (size_t i = first; i < end; i++) {
             if (steps[i]->outcome != STEP_DONE)
                 obstacles_add(run->obstacles, steps[i]);

@@ -119,6 +119,8 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
     link_begin(link, request->url);
     link->request.patience =
         MIN(link->store->stall_timeout, request->patience ?: NEVER) + request->extra_patience;
+    link->request.may_destroy =
+        !g_strv_contains((const char *[]){"GET", "HEAD", "PROPFIND", NULL}, request->method);
     if (request->body)
         link_upload(link, request->body);
     if (request->download)

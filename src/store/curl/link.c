@@ -96,12 +96,22 @@ static int on_progress(void *context, G_GNUC_UNUSED curl_off_t download_size, cu
     return !link_may_go_on(link);
 }
 
+/* libcurl sends a request again if its connection ends without a reply. After a pause, that is for
+ * the caller to do, who can look first. */
+static struct error *check_repetition(const struct link_request *request)
+{
+    return request->may_destroy && clock_steady() - request->first_sent > SECOND
+               ? error_new(ERROR_CONNECTION_LOST, "the server has hung up without a reply")
+               : NULL;
+}
+
 static int on_send(void *context, G_GNUC_UNUSED char *peer, G_GNUC_UNUSED char *local,
                    G_GNUC_UNUSED int peer_port, G_GNUC_UNUSED int local_port)
 {
     struct link *link = context;
-    link->request.sends++;
-    struct error *expired = lease_check();
+    if (link->request.sends++ == 0)
+        link->request.first_sent = clock_steady();
+    struct error *expired = lease_check() ?: check_repetition(&link->request);
     return expired && !link_proceed(link, expired) ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 

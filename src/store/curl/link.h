@@ -24,6 +24,8 @@ struct link {
         int64_t last_progress;
         curl_off_t bytes_moved;
         unsigned sends; /* above 1, libcurl repeated the request on a new connection */
+        int64_t first_sent;
+        bool may_destroy; /* so the caller has just looked at its target */
         const struct store_source *source;
         int64_t source_offset;
         struct error *failure; /* why we ended it ourselves */
