@@ -17,6 +17,7 @@ struct sweeper {
     GPtrArray *old_scratch; /* keys that an earlier process has left */
     atomic_llong due, vouched_time;
     atomic_uint requested, served; /* counts */
+    unsigned swept;                /* `requested` as the latest complete sweep began */
     atomic_bool has_run, any_writer;
     pthread_mutex_t lock;
     struct error *failure;
@@ -66,11 +67,12 @@ int64_t sweeper_now(const struct sweeper *self)
     return MIN(clock_wall(), agreed);
 }
 
-void sweeper_note_failure(struct sweeper *self, const struct error *failure)
+void sweeper_conclude(struct sweeper *self, const struct error *failure)
 {
     LOCKED(&self->lock);
     error_free(self->failure);
     self->failure = error_copy(failure);
+    self->served = self->swept;
 }
 
 struct error *sweeper_check(struct sweeper *self)
@@ -214,7 +216,6 @@ static struct error *sweep(struct sweeper *self, bool any_writer)
     return NULL;
 }
 
-/* A request stands until a sweep that began after it has succeeded. */
 struct error *sweeper_run(struct sweeper *self)
 {
     unsigned requested = self->requested;
@@ -225,7 +226,7 @@ struct error *sweeper_run(struct sweeper *self)
         return error;
     }
     self->due = clock_steady() + SWEEP_INTERVAL;
-    self->served = requested;
+    self->swept = requested;
     self->has_run = true;
     return NULL;
 }

@@ -27,8 +27,9 @@ void sweeper_vouch_for_clock(struct sweeper *sweeper);
 /* The wall time that has certainly come. May be called with the journal's lock. */
 int64_t sweeper_now(const struct sweeper *sweeper);
 
-/* Keeps a copy of why the latest sweep had to leave something, or NULL. */
-void sweeper_note_failure(struct sweeper *sweeper, const struct error *failure);
+/* After a sweep and the deletion of history that goes with it. Only this serves the requests from
+ * before that sweep. Keeps a copy of why something had to stay, or NULL. */
+void sweeper_conclude(struct sweeper *sweeper, const struct error *failure);
 /* Fails with that, or if a sweep was asked for and is not done. */
 struct error *sweeper_check(struct sweeper *sweeper);
 

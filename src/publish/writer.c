@@ -159,7 +159,7 @@ static struct error *sweep_if_due(struct writer *self)
     struct error *error =
         error_wrap(checkpointer_prune(self->parts, claim_contested_until(self->claim)),
                    "delete old records and checkpoints");
-    sweeper_note_failure(self->sweeper, error);
+    sweeper_conclude(self->sweeper, error);
     log_error(LOG_WARNING, error);
     return NULL;
 }

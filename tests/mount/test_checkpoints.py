@@ -6,10 +6,11 @@ import os
 import shutil
 import sqlite3
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mounts import errno_of, hidden, published, read, stagefs, write
+from mounts import errno_of, hidden, published, read, stagefs, wait_until, write
 from test_history import bare, objects, on_dir, output
 from test_posix import shell
 from test_random_operations import describe
@@ -143,6 +144,27 @@ def test_a_follower_that_is_up_to_date_outlives_pruning(new_mount, mount):
     mount.sync()
     follower.sync()
     assert describe(follower.path) == describe(mount.path)
+
+
+@on_dir
+def test_the_first_sweep_of_a_mount_does_not_answer_for_pruning(faulty, store):
+    fill(faulty)
+    faulty.inject("refuse", "remove", "/log/")
+    output("gc", faulty.path, "--history", 0, status=1)
+    records = hidden(store, "log")
+    faulty.kill()
+    faulty.inject("fail", "list", ".stagefs/log")  # it cannot claim, but gc can look
+    write(faulty.start().path, {"new": b"1"})  # so that gc waits for the store
+    looks = faulty.status()["requests"]["list"]
+    with ThreadPoolExecutor() as pool:
+        try:
+            gc = pool.submit(output, "gc", faulty.path)
+            wait_until(lambda: faulty.status()["requests"]["list"] > looks)
+            faulty.status()  # by now it has asked for its sweep
+        finally:
+            faulty.heal()
+    gc.result()
+    assert records[0] not in hidden(store, "log")
 
 
 def test_pruning_keeps_the_tree_and_is_recorded(mount, store):
