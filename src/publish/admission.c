@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "publish/commit.h"
+#include "publish/full_store.h"
 #include "publish/modes/pass.h"
 #include "remote/commit_state.h"
 #include "remote/records.h"
@@ -75,6 +76,7 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     TRY(admission_probe(parts, probed));
     TRY(mode_pass_begin(parts));
     TRY(claim_displace(claim));
+    TRY(settle_early_deletions(parts));
     TRY(commit_resume(parts));
     TRY(mark_old_stamps(parts->journal, parts->store));
     if (ours)
@@ -109,6 +111,6 @@ struct error *admission_release(const struct publish_parts *parts)
     TRY(journal_leave(parts->journal, NULL));
     if (!empty)
         return NULL;
-    log_error(LOG_INFO, trash_close(parts->store, parts->remote->writer));
+    log_error(LOG_INFO, trash_close(parts->remote->trash));
     return commit_claim(parts, false);
 }

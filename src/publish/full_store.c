@@ -1,5 +1,7 @@
 #include "publish/full_store.h"
 
+#include <inttypes.h>
+
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/operations.h"
@@ -42,6 +44,15 @@ static struct error *find_deleted(const struct publish_parts *parts, GPtrArray *
     return journal_leave(journal, NULL);
 }
 
+/* It leads back to the place. What is hidden needs no examination. */
+static char *name_in_trash(const struct place *place)
+{
+    if (path_is_hidden(place->path))
+        return random_name();
+    return g_strdup_printf(TRASH_EARLY "%" PRId64 "-%.32s", place->ino,
+                           sha256_of(place->path, strlen(place->path)).hex);
+}
+
 struct relief {
     const struct publish_parts *parts;
     GPtrArray *places;
@@ -60,8 +71,11 @@ static struct error *delete_early(void *context, size_t index)
         return NULL;
     /* With no commit under way, a successor waits for no lease. */
     TRY(remote_confirm_volume(parts->remote, false));
-    g_autofree char *name = random_name(), *slot = trash_slot(parts->remote->trash, name);
+    g_autofree char *name = name_in_trash(place), *slot = trash_slot(parts->remote->trash, name);
     TRY(displaced_delete(parts, slot, place));
+    TRY(store_look(parts->store, slot, &found));
+    if (found.type != STORE_NOTHING) /* the next claim needs the place to try again */
+        return NULL;
     journal_enter(journal);
     place_set_busy(journal, place->path, true);
     place_remove(journal, place->path);
@@ -77,4 +91,29 @@ struct error *relieve_full_store(const struct publish_parts *parts, bool *reliev
     TRY(content_flush(parts->content));
     return pool_for(parts->remote->workers, deleted->len, delete_early,
                     &(struct relief){parts, deleted});
+}
+
+static struct error *settle(const struct publish_parts *parts, const char *name)
+{
+    int64_t ino = g_ascii_strtoll(name + strlen(TRASH_EARLY), NULL, 10);
+    g_autofree char *slot = trash_slot(parts->remote->trash, name);
+    journal_enter(parts->journal);
+    g_autoptr(GPtrArray) places = places_of_inode(parts->journal, ino);
+    TRY(journal_leave(parts->journal, NULL));
+    FOR_EACH(struct place, place, places) {
+        g_autofree char *its_name = name_in_trash(place);
+        if (g_str_equal(its_name, name))
+            return displaced_settle(parts, slot, place);
+    }
+    return NULL;
+}
+
+struct error *settle_early_deletions(const struct publish_parts *parts)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    TRY(trash_list(parts->remote->trash, &entries));
+    FOR_EACH(struct store_entry, entry, entries)
+        if (g_str_has_prefix(entry->name, TRASH_EARLY))
+            TRY(settle(parts, entry->name));
+    return NULL;
 }

@@ -6,3 +6,7 @@
 
 /* Sets *relieved if there was anything to delete. */
 struct error *relieve_full_store(const struct publish_parts *parts, bool *relieved);
+
+/* Examines what a failure or a crash has left of that in the trash. Every claim calls it before any
+ * step runs, while the mirror still has the places of those files. */
+struct error *settle_early_deletions(const struct publish_parts *parts);

@@ -101,7 +101,7 @@ struct error *claim_displace(struct claim *claim)
         claim->contested_until = clock_boot() + claim->lease;
     if (foreign)
         TRY(unfinished || claim->successor ? succeed(claim)
-                                           : trash_close(claim->store, holder_of(claim)));
+                                           : trash_inherit(claim->remote->trash, holder_of(claim)));
     if (unfinished && (foreign || claim->successor) && claim->awaited_commit != head->number) {
         TRY(await_lease(claim));
         return error_new(ERROR_OTHER_WRITER, "%s goes on writing to the store", head->holder);

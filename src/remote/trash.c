@@ -1,5 +1,6 @@
 #include "remote/trash.h"
 
+#include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
 
@@ -47,19 +48,53 @@ bool trash_is_open(const struct trash *trash)
     return trash->is_open;
 }
 
-/* With an heir, the files go to its trash. Without one, they are deleted. */
+static struct error *list(struct store *store, const char *trash, GPtrArray **entries)
+{
+    if (store_has(store, STORE_DIRECTORIES))
+        TRY(error_ignore(store_list(store, trash, entries), ERROR_ABSENT));
+    *entries = *entries ?: g_ptr_array_new();
+    return NULL;
+}
+
+struct error *trash_list(const struct trash *trash, GPtrArray **entries)
+{
+    return list(trash->store, trash->key, entries);
+}
+
+char *trash_new_kept_key(void)
+{
+    g_autofree char *name = random_name();
+    return g_strconcat(STORE_STAGE "/kept-", name, NULL);
+}
+
+static struct error *keep_unexamined(struct store *store, const char *path)
+{
+    g_autofree char *key = trash_new_kept_key();
+    TRY(store->ops->rename(store, path, key));
+    log_say(LOG_WARNING, "a deleted file may have been written on the store, so it is kept as %s",
+            key);
+    return NULL;
+}
+
+/* With an heir, it goes to that trash. Without one, it is deleted. */
+static struct error *clear_entry(struct store *store, const char *trash,
+                                 const struct store_entry *entry, const struct trash *heir)
+{
+    g_autofree char *path = path_join(trash, entry->name);
+    if (g_str_has_prefix(entry->name, TRASH_EARLY) && !(heir && heir->is_open))
+        return keep_unexamined(store, path);
+    if (!heir)
+        return entry->item.type == STORE_FILE ? store->ops->remove(store, path) : NULL;
+    g_autofree char *slot = trash_slot(heir, entry->name);
+    return store->ops->rename(store, path, slot);
+}
+
 static struct error *clear_out(struct store *store, const char *trash, const struct trash *heir)
 {
     g_autoptr(GPtrArray) entries = NULL;
-    if (store_has(store, STORE_DIRECTORIES))
-        TRY(error_ignore(store_list(store, trash, &entries), ERROR_ABSENT));
-    for (unsigned i = 0; entries && i < entries->len; i++) {
-        const struct store_entry *entry = entries->pdata[i];
-        g_autofree char *path = path_join(trash, entry->name);
-        g_autofree char *slot = heir ? trash_slot(heir, entry->name) : NULL;
-        AUTO_ERROR *error = heir                             ? store->ops->rename(store, path, slot)
-                            : entry->item.type == STORE_FILE ? store->ops->remove(store, path)
-                                                             : NULL;
+    TRY(list(store, trash, &entries));
+    FOR_EACH(struct store_entry, entry, entries) {
+        AUTO_ERROR *error = clear_entry(store, trash, entry, heir);
         if (error_is(error, ERROR_RETRYABLE))
             return g_steal_pointer(&error);
     }
@@ -72,10 +107,9 @@ struct error *trash_empty(const struct trash *trash)
 }
 
 /* What cannot be emptied is renamed, which closes it just as well. */
-static struct error *close_trash(struct store *store, const char *writer, const struct trash *heir)
+static struct error *close_trash(struct store *store, const char *trash, const struct trash *heir)
 {
-    g_autofree char *trash = key_of(writer), *tag = random_name(),
-                    *closed = g_strconcat(trash, "-", tag, NULL);
+    g_autofree char *tag = random_name(), *closed = g_strconcat(trash, "-", tag, NULL);
     if (!store_has(store, STORE_DIRECTORIES))
         return NULL;
     struct error *error = store->ops->rmdir(store, trash);
@@ -91,15 +125,15 @@ static struct error *close_trash(struct store *store, const char *writer, const 
     return error_ignore(error, ERROR_ABSENT);
 }
 
-struct error *trash_close(struct store *store, const char *writer)
+struct error *trash_close(const struct trash *trash)
 {
-    return close_trash(store, writer, NULL);
+    return close_trash(trash->store, trash->key, NULL);
 }
 
 struct error *trash_inherit(struct trash *trash, const char *writer)
 {
-    TRY(trash_open(trash));
-    return close_trash(trash->store, writer, trash);
+    g_autofree char *theirs = key_of(writer);
+    return trash_open(trash) ?: close_trash(trash->store, theirs, trash);
 }
 
 struct error *trash_move(const struct trash *trash, const char *path, const char *slot)

@@ -1,5 +1,6 @@
 """The store is down, slow, refusing, full or damaged."""
 
+import contextlib
 import errno
 import hashlib
 import os
@@ -117,6 +118,40 @@ def test_deleting_works_when_not_even_a_record_fits(faulty, store):
     assert published(store) == {"b": b"2"}
     faulty.heal()
     assert read(faulty.cold().path) == {"b": b"2"}
+
+
+@on_dir
+@pytest.mark.parametrize("then", ["goes on", "restarts", "is replaced"])
+def test_a_deletion_from_a_full_store_spares_a_late_write(disk, new_mount, store, then):
+    disk(store.root, "16M")
+    mount = new_mount("lease=1", faulty=True).start()
+    write(mount.path, {"a": b"ours", "b": b"ours"})
+    mount.sync()
+    filler = store.root / ".stagefs/filler"
+    with open(filler, "wb", buffering=0) as file:
+        for size in MIB, 1024, 1024:
+            with contextlib.suppress(OSError):
+                while file.write(bytes(size)):
+                    pass
+            os.fsync(file.fileno())
+    mount.inject("stall", "rename", "-trash/")
+    os.unlink(mount.path / "a")
+    wait_until(mount.calls)
+    with open(store.root / "a", "r+b") as file:
+        file.write(b"theirs")
+    mount.inject("fail" if then == "goes on" else "die", "stat", "-trash/", 1)
+    wait_until(lambda: any(call.startswith("stat") for call in mount.calls()))
+    filler.unlink()
+    if then != "goes on":
+        mount.daemon.wait(60)
+        mount.kill()
+        mount.heal()
+        if then == "is replaced":
+            mount.forget()
+        mount.start("takeover")
+    stagefs("sync", mount.path)
+    (kept,) = store.root.glob("a.conflict-*")
+    assert kept.read_bytes() == b"theirs" and len(mount.notices("conflict")) == 1
 
 
 @on_dir

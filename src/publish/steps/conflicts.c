@@ -59,11 +59,10 @@ struct error *conflict_keep(const struct publish_parts *parts, const char *key, 
     return NULL;
 }
 
-/* A sweep empties the trash, but leaves such a name in staging alone. */
 static struct error *keep_in_stage(const struct publish_parts *parts, const char *slot,
                                    const char *path)
 {
-    g_autofree char *name = random_name(), *key = g_strconcat(STORE_STAGE "/kept-", name, NULL);
+    g_autofree char *key = trash_new_kept_key();
     struct error *error = parts->store->ops->rename(parts->store, slot, key);
     if (error)
         return error_wrap(error_reclassify(error_ignore(error, ERROR_ABSENT), ERROR_RETRYABLE),

@@ -134,7 +134,8 @@ static size_t bulk_size(const struct wave *wave)
 }
 
 /* Each bulk deletion is checked just before it is sent, which keeps the window for outside changes
- * short. So after a pause, for the deletion or for one of its checks, all of it is checked again. */
+ * short. So after a pause, for the deletion or for one of its checks, all of it is checked again.
+ */
 static struct error *run_deletions(void *context, size_t index)
 {
     const struct wave *whole = context;
