@@ -162,9 +162,10 @@ struct error *journal_open_mended(const char *copy, struct journal **journal)
     g_autofree char *directory = g_build_filename(copy, "mended", NULL);
     g_autofree char *redo = g_build_filename(directory, REDO_LOG, NULL);
     remove_mended(directory);
-    struct error *error = make_mended(copy, directory) ?: journal_open_to_read(directory, journal);
+    struct error *unmade = make_mended(copy, directory);
+    struct error *error = unmade ?: journal_open_to_read(directory, journal);
     /* An entry that meets the damage must not hide what was flushed before it. */
-    if (error && unlink(redo) == 0) {
+    if (error && !unmade && unlink(redo) == 0) {
         log_error(LOG_WARNING, error_wrap(error, "%s/" REDO_LOG " cannot be replayed", copy));
         error = journal_open_to_read(directory, journal);
     }

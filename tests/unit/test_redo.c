@@ -215,6 +215,24 @@ static void many_rows_are_committed(G_GNUC_UNUSED void **unused)
     journal_close(journal);
 }
 
+/* The entry changes more pages than SQLite's cache holds. */
+static void a_replay_needs_no_room_on_the_disk(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    struct journal *journal = open_with_entries(state);
+    journal_enter_briefly(journal);
+    DB_RUN(journal, "INSERT INTO small (version, data) VALUES (1, zeroblob(6000000))");
+    succeeds(journal_leave(journal, NULL));
+    rlim_t usual = limit_files(4 * KIB);
+    journal_enter(journal);
+    g_autofree char *word = setting_text(journal, "word");
+    struct error *error = journal_leave(journal, NULL);
+    limit_files(usual);
+    succeeds(error);
+    assert_string_equal(word, "abc");
+    journal_close(journal);
+}
+
 static void a_new_process_has_the_functions_that_entries_call(G_GNUC_UNUSED void **unused)
 {
     AUTO_STATE(state);
@@ -263,6 +281,17 @@ static void a_mended_journal_opens_without_entries_that_fail(G_GNUC_UNUSED void 
     assert_true(g_bytes_get_size(log) > 0);
 }
 
+static void a_log_that_is_mended_in_part_is_not_opened(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(state);
+    struct journal *journal = open_with_entries(state);
+    journal_close(journal);
+    rlim_t usual = limit_files(4 * KIB);
+    AUTO_ERROR *error = journal_open_mended(state, &journal);
+    limit_files(usual);
+    assert_non_null(error);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -275,6 +304,8 @@ int main(void)
         cmocka_unit_test(values_come_back_as_they_were),
         cmocka_unit_test(a_long_log_is_committed),
         cmocka_unit_test(a_mended_journal_opens_without_entries_that_fail),
+        cmocka_unit_test(a_log_that_is_mended_in_part_is_not_opened),
+        cmocka_unit_test(a_replay_needs_no_room_on_the_disk),
         cmocka_unit_test(many_rows_are_committed),
         cmocka_unit_test(a_new_process_has_the_functions_that_entries_call),
         cmocka_unit_test(a_reader_replays_without_room_on_any_disk),
