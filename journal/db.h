@@ -6,7 +6,7 @@
 
 #include "journal/journal.h"
 
-/* From so many frames on, the log is moved into the database. */
+/* From so many frames on, the log is moved into the database; sooner if the disk is short. */
 #define LONG_LOG 16384
 
 /* It is not connected yet. Takes the descriptor, which may be -1. */

@@ -16,6 +16,8 @@
 /* So many frames are left for the part of a backfill that flushes under the journal's lock. */
 #define SHORT_TAIL 256
 #define MOST_ROUNDS 3
+/* A log that has filled the disk cannot be backfilled, and it grows on while a backfill runs. */
+#define SHARES_OF_SPACE 8
 
 struct flusher {
     struct journal *journal;
@@ -30,7 +32,7 @@ struct flusher {
     pthread_mutex_t lock;
     pthread_cond_t changed, wake;
     int64_t commits, flushed; /* counts of transactions */
-    int64_t frames, frames_backfilled;
+    int64_t frames, frames_backfilled, most_frames;
     bool flushing, stopping;
     /* The kernel reports a lost write once, and then takes the page for written. So after a failed
      * flush, which may have been an earlier daemon's, the log must be written again. */
@@ -39,7 +41,14 @@ struct flusher {
 
 static bool log_is_long(const struct flusher *flusher)
 {
-    return flusher->frames - flusher->frames_backfilled > LONG_LOG;
+    return flusher->frames - flusher->frames_backfilled > flusher->most_frames;
+}
+
+static void fit_log_to_disk(struct flusher *flusher)
+{
+    int64_t frames = wal_space(flusher->log_fd) / SHARES_OF_SPACE / JOURNAL_PAGE_SIZE;
+    LOCKED(&flusher->lock);
+    flusher->most_frames = CLAMP(frames, 2 * SHORT_TAIL, LONG_LOG);
 }
 
 static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED const char *name,
@@ -230,6 +239,7 @@ static void run(void *argument)
     struct flusher *flusher = argument;
     for (bool stopping = false; !stopping;) {
         int64_t deadline = clock_steady() + FLUSH_INTERVAL;
+        fit_log_to_disk(flusher);
         pthread_mutex_lock(&flusher->lock);
         while (!flusher->stopping && !log_is_long(flusher) &&
                clock_wait(&flusher->wake, &flusher->lock, deadline)) {
@@ -255,6 +265,7 @@ struct error *journal_start_flusher(struct journal *journal)
         .changed = PTHREAD_COND_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
         .commits = 1,
+        .most_frames = LONG_LOG,
         .log_in_doubt = true};
     if (flusher->log_fd < 0 || flusher->mark_fd < 0 || fsync(directory))
         return error_system(errno, "flush %s", journal_directory(journal));

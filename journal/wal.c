@@ -17,6 +17,8 @@
 /* The index grows by regions. */
 #define REGION_SIZE 32768
 #define REGION_FRAMES 4096
+/* Content is refused when less than 24 MiB are free, and a reserve must not be the cause. */
+#define LEFT_FREE (32 * MIB)
 
 /* All numbers are big-endian. */
 struct header {
@@ -33,11 +35,18 @@ int64_t wal_length(int64_t frames)
     return (int64_t)sizeof(struct header) + frames * (int64_t)sizeof(struct frame);
 }
 
-/* It leaves as much to others, since an allocation that fails may keep what it has got. */
+int64_t wal_space(int fd)
+{
+    struct stat log;
+    struct statvfs disk;
+    if (fstat(fd, &log) || fstatvfs(fd, &disk))
+        return 0;
+    return log.st_blocks * 512 + (int64_t)(disk.f_bavail * disk.f_frsize);
+}
+
 static bool allocate(int fd, int64_t start, int64_t size)
 {
-    struct statvfs disk;
-    return fstatvfs(fd, &disk) == 0 && (int64_t)(disk.f_bavail * disk.f_frsize) >= 2 * size &&
+    return wal_space(fd) >= start + size + LEFT_FREE &&
            (fallocate(fd, FALLOC_FL_KEEP_SIZE, start, size) == 0 || errno == EOPNOTSUPP);
 }
 

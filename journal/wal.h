@@ -13,6 +13,9 @@
 /* The length of a log with so many frames. */
 int64_t wal_length(int64_t frames);
 
+/* The bytes of the disk that the log has or could get. */
+int64_t wal_space(int fd);
+
 /* Allocates so many bytes behind the log's end, and their part of its index. Returns false if the
  * disk is too full. Where the filesystem cannot allocate ahead, it is enough that they are free. */
 bool wal_reserve(sqlite3 *db, int fd, int64_t room);

@@ -1,7 +1,8 @@
-"""Somebody else fills the state disk while the redo log has entries, and keeps it full."""
+"""A state disk that is small, or that somebody else fills while the redo log has entries."""
 
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -50,3 +51,26 @@ def test_a_new_mount_starts(full):
     fill_disk(full.state)
     full.heal()
     check_the_way_out(full.start())
+
+
+@pytest.fixture
+def small_state(root, tmp_path):
+    path = tmp_path / "small"
+    path.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=38m", "none", path], check=True)
+    yield path
+    subprocess.run(["umount", "-l", path], check=True)
+
+
+def test_the_journal_leaves_a_small_disk_to_content(small_state, new_mount):
+    """More passes through SQLite's log than the disk holds."""
+    mount = new_mount()
+    mount.state = small_state
+    write(mount.start().path, {"large": FILES["large"]})
+    for n in range(600):
+        os.setxattr(mount.path / "large", "user.note", bytes([n % 256]) * 60_000)
+        os.removexattr(mount.path / "large", "user.note")
+    files = {**FILES, "half": b"h" * 14 * MIB}
+    write(mount.path, files)
+    mount.sync()
+    assert published(mount.store) == files
