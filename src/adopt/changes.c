@@ -93,7 +93,11 @@ void adopt_new(const struct adopter *adopter, int64_t directory, const char *pat
     g_autofree char *owner = entry_name_for_stored(adopter->journal, directory, name);
     if (owner || entry_find(adopter->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
         return;
-    struct entry entry = {directory, found_ino(adopter->journal, directory, name, ""), name, NULL};
+    /* A directory must not get a number that a file has had: the kernel may know that by an id with
+     * a generation, which only calls on files understand. */
+    const char *kind = item->type == STORE_DIRECTORY ? "/" : "";
+    struct entry entry = {directory, found_ino(adopter->journal, directory, name, kind), name,
+                          NULL};
     add_found(adopter, entry, path,
               found_permissions(adopter->journal, adopter->store, &entry, item), item, "found");
 }

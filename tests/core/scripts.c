@@ -115,6 +115,12 @@ const struct script found_faults[] = {
      ON("directory") "write a 1 700; write-killed a 2 30; sync; refusal name; "
                      "restore-event locked no-wait; sync; mend; sync; delete locked; sync; "
                      "restore-event in-place wait"},
+    {"a_found_directory_does_not_get_the_number_of_a_found_file",
+     "start 15328 objects+only-put-if refresh=1,cache_size=6M,keep=1d,connections=2 "
+     "plain,power-cuts; mount; follow; promote-local file 529 1 locked replace; "
+     "promote locked c replace; apply mkdir:d wait; race rename c d/c 583 0 write 7; "
+     "rename c a over; delete d/c; rename a b over; delete b; promote-local tree 204 0 c keep; "
+     "race-directory c a 0 1 3"},
     {"acls_are_inherited_and_close_the_store",
      ON("directory") "mkdir a; default-acl a 0105755; write a/b 1 30; mkdir a/c; begin a; "
                      "write @d 2 30; commit wait; write-outside a/b 3 30; write-outside a/e 4 30; "
