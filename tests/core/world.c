@@ -50,6 +50,7 @@ void world_start_writer(struct daemon *daemon, const char *options)
                         (world.history->len == 1 && !world.model.clone.id));
         daemon = is_lost ? world_new_daemon() : with_state_of(daemon, world.is_in_power_cut);
         options = is_lost ? "takeover" : options;
+        world.model.clone.id = is_lost ? 0 : world.model.clone.id;
     }
 }
 
