@@ -48,7 +48,9 @@ void pending_report(const struct fs *fs, int64_t ino, bool lost, const char *det
     g_autofree char *path = tree_path(fs->journal, ino);
     if (!path || !node_get(fs->journal, ino, &node))
         return;
-    notice_add(fs->journal, lost ? "lost" : "set-aside", 0, path, "%s", detail);
+    const char *hold =
+        lost ? "markers above it fail until it is written again, or touched and deleted: " : "";
+    notice_add(fs->journal, lost ? "lost" : "set-aside", 0, path, "%s%s", hold, detail);
     if (lost)
         losses_add(fs, ino);
     if (node_is_unborn(&node))

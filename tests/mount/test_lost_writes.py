@@ -32,6 +32,7 @@ def test_no_marker_is_made_above_a_lost_file(faulty, way_out):
     assert stagefs("sync", faulty.path).returncode != 0
     faulty.stop()
     faulty.start()
+    assert "markers above it fail" in faulty.notices("lost")[0]["detail"]
     assert errno_of((out / "_SUCCESS").touch) == errno.EIO
     assert errno_of(os.rename, out / "note", out / "all.done") == errno.EIO
     assert errno_of(os.link, out / "note", out / "all.done") == errno.EIO
