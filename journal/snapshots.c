@@ -138,8 +138,7 @@ static struct event add_event(struct journal *journal, const char *op, const cha
  * later request for that name has done so already. */
 bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause)
 {
-    if (event <= setting_number(journal, "snapshots_confirmed") ||
-        DB_NUMBER(journal, "SELECT 1 FROM records WHERE last_event >= ?", INT(event)))
+    if (DB_NUMBER(journal, "SELECT 1 FROM records WHERE last_event >= ?", INT(event)))
         return false;
     g_autofree char *name =
         DB_TEXT(journal, "SELECT name FROM snapshot_requests WHERE event = ?", INT(event));
@@ -155,12 +154,6 @@ bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause
            INT(event));
     snapshot_fail_operation(journal, event, cause);
     return true;
-}
-
-void snapshots_confirm(struct journal *journal, int64_t last)
-{
-    setting_set_number(journal, "snapshots_confirmed",
-                       snapshots_split_at(journal, last) ? 0 : last);
 }
 
 bool snapshots_split_at(struct journal *journal, int64_t last)

@@ -50,7 +50,5 @@ void snapshot_fail_operation(struct journal *journal, int64_t event, const char 
  * refused and deleted, and the operation fails with this cause. Returns whether it was in time. */
 bool snapshot_withdraw(struct journal *journal, int64_t event, const char *cause);
 /* Whether a record that ends at this event would have a snapshot without its withdrawal. Its cut
- * must then be made again. */
+ * must then be made again. To be asked in the transaction that stores the record. */
 bool snapshots_split_at(struct journal *journal, int64_t last);
-/* The events up to this one are going into a record, unless that is so. */
-void snapshots_confirm(struct journal *journal, int64_t last);

@@ -184,13 +184,11 @@ static void refuse_incomplete_snapshots(struct journal *journal, const struct cu
     struct record_head head;
     record_head_get(journal, 0, &head);
     g_autoptr(GArray) events = snapshots_between(journal, head.last_event, cut->last_event);
-    snapshots_confirm(journal, 0); /* an earlier attempt may have ended without a record */
     for (unsigned i = 0; i < events->len; i++) {
         g_autofree char *gap = find_gap(journal, cut, g_array_index(events, int64_t, i));
         if (gap)
             snapshot_withdraw(journal, g_array_index(events, int64_t, i), gap);
     }
-    snapshots_confirm(journal, cut->last_event);
 }
 
 void cut_amend(const struct publish_parts *parts, struct cut *cut)

@@ -34,7 +34,6 @@ static struct error *note_followups(const struct publish_parts *parts, const str
 static struct error *roll_forward(const struct publish_parts *parts, struct record *record,
                                   GBytes *text, bool fresh)
 {
-
     remote_set_lease(parts->remote, record->head.lease);
     if (record->head.state == RECORD_PREPARED) {
         /* After a power cut, the journal must know all that the store knows. */
@@ -60,8 +59,9 @@ static struct error *roll_forward(const struct publish_parts *parts, struct reco
     return sweep_after_commit(parts, record);
 }
 
+/* Sets *outdated and commits nothing if one of its snapshots has been withdrawn since the cut. */
 static struct error *commit_record(const struct publish_parts *parts, struct record *record,
-                                   const struct record_head *previous, bool fresh)
+                                   const struct record_head *previous, bool fresh, bool *outdated)
 {
     g_autoptr(GBytes) text = record_encode(record, &previous->events_hash, parts->options->key);
     if (!record_fits_limits(text))
@@ -71,6 +71,8 @@ static struct error *commit_record(const struct publish_parts *parts, struct rec
             "undo the largest rename and do it in parts, or remove hard links");
     g_autoptr(GPtrArray) packed = record_text_pack(text);
     journal_enter(parts->journal);
+    if (outdated && (*outdated = snapshots_split_at(parts->journal, record->head.last_event)))
+        return journal_leave(parts->journal, NULL);
     struct error *error = commit_store_move(parts->journal, &record->head, RECORD_PREPARED);
     record_text_put(parts->journal, record->head.number, packed);
     TRY(journal_leave(parts->journal, error));
@@ -87,7 +89,7 @@ struct error *commit_claim(const struct publish_parts *parts, bool claimed)
         backlog_inherit_links(parts->journal);
     TRY(journal_leave(parts->journal, NULL));
     record->head.claimed = claimed;
-    return commit_record(parts, record, &previous, true);
+    return commit_record(parts, record, &previous, true, NULL);
 }
 
 struct error *commit_resume(const struct publish_parts *parts)
@@ -179,21 +181,22 @@ struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refu
     struct record_head previous;
     g_autoptr(cut_t) cut = NULL;
     g_autoptr(record_t) record = record_new();
-    bool idle = false;
+    bool idle = false, outdated = false;
     journal_enter(parts->journal);
     mode_debts_park(parts->journal);
     TRY(journal_leave(parts->journal, NULL));
-    struct error *error = cut_take(parts, evacuate, now, &cut) ?: stage(parts, refusals, cut) ?: make_record(parts, cut, record, &previous, &idle);
+    struct error *error = cut_take(parts, evacuate, now, &cut) ?: stage(parts, refusals, cut);
+    error = error ?: make_record(parts, cut, record, &previous, &idle);
 
     journal_enter(parts->journal);
     references_drop(parts->journal, REFERENCE_CUT, 0);
-    bool splits = !error && snapshots_split_at(parts->journal, cut->last_event);
     TRY(error_first(error, journal_leave(parts->journal, NULL)));
     record->head.cut = cut->number;
     bool fresh = !cut->reuses_stage;
     g_clear_pointer(&cut, cut_free);
-    if (splits)
-        return commit_backlog(parts, refusals, evacuate, now);
-    return idle ? abandon(parts->journal, &record->head)
-                : commit_record(parts, record, &previous, fresh);
+    if (idle)
+        return abandon(parts->journal, &record->head);
+    TRY(commit_record(parts, record, &previous, fresh, &outdated));
+    g_clear_pointer(&record, record_free);
+    return outdated ? commit_backlog(parts, refusals, evacuate, now) : NULL;
 }

@@ -247,6 +247,25 @@ static void a_snapshot_that_cannot_be_withdrawn_keeps_its_id(G_GNUC_UNUSED void 
     assert_false(error && strstr(error->message, "no snapshot"));
 }
 
+static struct error *give_up_after_one_wait(void *announced, bool first)
+{
+    return first ? NULL : give_up_once_announced(announced, first);
+}
+
+static void a_snapshot_whose_cut_gets_no_record_is_not_made(G_GNUC_UNUSED void **state)
+{
+    int64_t announced = 0, id = 0;
+    struct task task = volume_task(&volume);
+    task.observer =
+        &(struct task_observer){go_on, give_up_after_one_wait, note_announcement, &announced};
+    journal_enter(task.journal);
+    DB_RUN(task.journal, "CREATE TEMP TRIGGER failing BEFORE INSERT ON records "
+                         "WHEN EXISTS (SELECT 1 FROM snapshots) BEGIN SELECT json('{'); END");
+    succeeds(journal_leave(task.journal, NULL));
+    AUTO_ERROR *error = snapshot_create(&task, "one", &id);
+    assert_true(error && strstr(error->message, "no snapshot"));
+}
+
 static void a_local_name_has_one_holder(G_GNUC_UNUSED void **state)
 {
     struct job job = job_new(NULL, 0);
@@ -274,6 +293,7 @@ int main(void)
         ON_A_VOLUME(a_sync_tells_a_conflict_behind_many_other_notices),
         ON_A_VOLUME(a_listed_file_that_cannot_be_found_is_missing),
         ON_A_VOLUME(a_snapshot_that_cannot_be_withdrawn_keeps_its_id),
+        ON_A_VOLUME(a_snapshot_whose_cut_gets_no_record_is_not_made),
         ON_A_VOLUME(a_local_name_has_one_holder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
