@@ -76,7 +76,9 @@ static struct error *copy_files(const char *state, const char *target)
         g_mkdir_with_parents(partial, 0700) ? -1 : open(partial, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return error_system(errno, "%s", partial);
-    TRY(copy_file(state, fd, DATABASE) ?: copy_file(state, fd, LOG) ?: copy_file(state, fd, REDO_LOG));
+    TRY(copy_file(state, fd, DATABASE));
+    TRY(copy_file(state, fd, LOG));
+    TRY(copy_file(state, fd, REDO_LOG));
     if (fsync(fd) || rename(partial, target))
         return error_system(errno, "%s", partial);
     return io_flush_directory(parent) ?: io_flush_directory(state);

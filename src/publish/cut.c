@@ -160,7 +160,6 @@ static struct cut *cut_new(const struct store *store)
 
 void cut_free(struct cut *cut)
 {
-
     g_clear_pointer(&cut->nodes, g_ptr_array_unref);
     g_hash_table_unref(cut->staged);
     g_ptr_array_unref(cut->before);

@@ -75,7 +75,8 @@ static struct error *restore_copy(const struct publish_parts *parts, struct requ
     struct draft *draft = draft_begin(parts->content, 0, 0, 0);
     version_set_refused(parts->journal, version->id, false);
     struct error *error = journal_leave(parts->journal, NULL);
-    error = error ?: copy_all(parts->content, version, draft) ?: seal_copy(parts, requests, place, draft, done);
+    error = error ?: copy_all(parts->content, version, draft);
+    error = error ?: seal_copy(parts, requests, place, draft, done);
     if (*done) {
         draft_finish(draft);
         return NULL;

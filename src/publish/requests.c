@@ -48,7 +48,6 @@ struct requests *requests_new(struct remote *remote, bool follow)
 void requests_free(struct requests *self)
 {
     error_free(self->problem);
-
     g_free(self);
 }
 

@@ -292,7 +292,6 @@ static struct error *release(struct writer *self)
 
 void writer_run(struct writer *self)
 {
-
     for (struct demand demand; !(demand = requests_demand(self->requests)).stopping;) {
         int64_t due = next_cycle(self, demand);
         if (due > clock_steady())

@@ -11,7 +11,6 @@
 static const struct {
     const char *name;
     unsigned next;
-
 } commit_states[] = {
     [RECORD_CUT] = {"cut", TO(RECORD_PREPARED) | TO(RECORD_ABANDONED)},
     [RECORD_PREPARED] = {"staged", TO(RECORD_STORED) | TO(RECORD_ABANDONED)},

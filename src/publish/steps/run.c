@@ -184,13 +184,19 @@ static bool share_wave(const struct step *a, const struct step *b)
            (a->op == STEP_DELETE) == (b->op == STEP_DELETE);
 }
 
+static struct error *note_gathered(struct store *store, struct record *record)
+{
+    TRY(store_flush(store));
+    TRY(records_write_note(store, record, NOTE_GATHERED));
+    return store_flush(store);
+}
+
 /* From here on old names are used again, so only a note can tell that gathering is over. */
 static struct error *end_gathering(const struct publish_parts *parts, struct record *record)
 {
-    struct store *store = parts->store;
     struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
     while (retry_next(&retry))
-        retry.error = store_flush(store) ?: records_write_note(store, record, NOTE_GATHERED) ?: store_flush(store);
+        retry.error = note_gathered(parts->store, record);
     return retry.error ?: commit_move(parts->journal, &record->head, RECORD_GATHERED);
 }
 

@@ -83,8 +83,8 @@ struct error *s3_address_parse(const struct store_config *config, const struct s
 {
     *address = (struct s3_address){0};
     TRY(parse_url(config->url, address));
-    const char *endpoint =
-        config->endpoint ?: s3_variable("AWS_ENDPOINT_URL_S3") ?: s3_variable("AWS_ENDPOINT_URL") ?: s3_profile_endpoint(profile);
+    const char *endpoint = config->endpoint ?: s3_variable("AWS_ENDPOINT_URL_S3");
+    endpoint = endpoint ?: s3_variable("AWS_ENDPOINT_URL") ?: s3_profile_endpoint(profile);
     if (endpoint) {
         TRY(parse_endpoint(endpoint, address));
     } else {
@@ -101,7 +101,8 @@ struct error *s3_address_parse(const struct store_config *config, const struct s
     /* AWS knows its regions in lower case only; those of other servers may have capitals. */
     for (char *letter = address->region.name; *letter && !endpoint; letter++)
         *letter = g_ascii_tolower(*letter);
-    return choose_addressing(config->addressing ?: s3_profile_get(profile, "s3.addressing_style") ?: "auto", address);
+    const char *addressing = config->addressing ?: s3_profile_get(profile, "s3.addressing_style");
+    return choose_addressing(addressing ?: "auto", address);
 }
 
 void s3_address_clear(struct s3_address *address)

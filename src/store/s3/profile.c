@@ -155,5 +155,6 @@ const char *s3_profile_endpoint(const struct s3_profile *profile)
     const char *services = s3_profile_get(profile, "services");
     const char *own =
         services ? look_up(profile->config, "services ", services, "s3.endpoint_url") : NULL;
-    return own ?: s3_profile_get(profile, "s3.endpoint_url") ?: s3_profile_get(profile, "endpoint_url");
+    const char *for_s3 = own ?: s3_profile_get(profile, "s3.endpoint_url");
+    return for_s3 ?: s3_profile_get(profile, "endpoint_url");
 }
