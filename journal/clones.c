@@ -112,6 +112,7 @@ int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin)
     g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(int64_t));
     struct copying copying = {journal, id, id - 1, copies, directories};
+    db_widen_cache(journal);
     DB_RUN(journal,
            "CREATE TEMP TABLE IF NOT EXISTS copied (number INTEGER PRIMARY KEY, first, "
            "name TEXT, origin INTEGER, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, "
@@ -177,6 +178,7 @@ void clone_make_lasting(struct journal *journal, int64_t id)
 
 void clone_drop(struct journal *journal, int64_t id)
 {
+    db_widen_cache(journal);
     tree_unlink_all(journal, id);
     DB_RUN(journal,
            "DELETE FROM entries WHERE parent IN (SELECT ino FROM nodes WHERE tx = ? AND mode & "

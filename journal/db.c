@@ -29,7 +29,7 @@ struct journal {
     } slots[DB_SLOTS];
 
     /* Of the running transaction. */
-    bool changing, behind_kernel;
+    bool changing, behind_kernel, has_wide_cache;
     bool defers; /* it commits to the redo log */
     struct error *failure;
 };
@@ -242,7 +242,22 @@ struct error *db_begin(struct journal *journal)
 {
     TRY(db_script(journal, "BEGIN"));
     journal->changing = true;
+    db_widen_cache(journal);
     return NULL;
+}
+
+void db_widen_cache(struct journal *journal)
+{
+    db_execute(journal, "PRAGMA cache_size = -16384", DB_VALUES());
+    journal->has_wide_cache = true;
+}
+
+/* A failure costs only memory. */
+static void narrow_cache(struct journal *journal)
+{
+    if (journal->has_wide_cache)
+        sqlite3_exec(journal->db, SET_SMALL_CACHE, NULL, NULL, NULL);
+    journal->has_wide_cache = false;
 }
 
 static int bind_value(sqlite3_stmt *row, int index, const struct db_value *value)
@@ -441,6 +456,7 @@ struct error *journal_end_transaction(struct journal *journal, struct error *err
         g_assert(sqlite3_get_autocommit(journal->db)); /* or the next would commit this half */
         db_forget_caches(journal);
     }
+    narrow_cache(journal);
     if (observer->ended)
         observer->ended(observer->context, !error);
     return error;

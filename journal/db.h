@@ -9,6 +9,10 @@
 /* From so many frames on, the log is moved into the database; sooner if the disk is short. */
 #define LONG_LOG 16384
 
+/* The kernel caches the file anyway. A small cache reuses its pages, where a large one takes fresh
+ * memory for the bytes of every small file, which costs more than reading a page again. */
+#define SET_SMALL_CACHE "PRAGMA cache_size = -4096"
+
 /* It is not connected yet. Takes the descriptor, which may be -1. */
 struct journal *db_new(const char *directory, int lock_fd);
 void db_free(struct journal *journal);
@@ -110,6 +114,9 @@ GBytes *db_bytes(sqlite3_stmt *row, int column);
 struct error *db_script(struct journal *journal, const char *script);
 /* Begins a transaction for changes that are not made by DB_RUN. Nothing may be uncommitted. */
 struct error *db_begin(struct journal *journal);
+/* Gives the running transaction a large cache, as db_begin does. It is for one that makes SQLite's
+ * log long, where each page that is read again costs a search through that. */
+void db_widen_cache(struct journal *journal);
 
 /* Takes the lock. Without `defers`, the next commit takes the redo log in. */
 void db_enter(struct journal *journal, bool defers);

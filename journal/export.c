@@ -102,6 +102,15 @@ static struct error *ask(struct journal *journal, const char *script, char **ans
                             : error_new(ERROR_DAMAGED, "%s", sqlite3_errmsg(db_handle(journal)));
 }
 
+/* SQLite would hold all rows of a table with a trigger in memory before it inserts the first. */
+static struct error *import_without_triggers(struct journal *journal, char **fault)
+{
+    sqlite3_db_config(db_handle(journal), SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+    struct error *error = ask(journal, import_script, fault);
+    sqlite3_db_config(db_handle(journal), SQLITE_DBCONFIG_ENABLE_TRIGGER, 1, NULL);
+    return error;
+}
+
 static struct error *import_attached(struct journal *journal, int64_t commit)
 {
     g_autofree char *format = NULL, *fault = NULL;
@@ -111,7 +120,7 @@ static struct error *import_attached(struct journal *journal, int64_t commit)
             ERROR_INVALID,
             "it has format %s, and this stagefs knows formats up to %d: upgrade stagefs", format,
             CHECKPOINT_FORMAT);
-    TRY(ask(journal, import_script, &fault));
+    TRY(import_without_triggers(journal, &fault));
     if (fault)
         return error_new(ERROR_DAMAGED, "%s", fault);
     if (DB_NUMBER(journal, "SELECT max(number) FROM records") != commit)

@@ -14,12 +14,13 @@ INSERT INTO nodes
 SELECT ino, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, version, listed, tx, target
 FROM c.nodes;
 
--- Counting at once is faster than by the trigger of each inode.
+-- No trigger runs, so the references are counted here.
 CREATE TEMP TABLE uses (id INTEGER PRIMARY KEY, count);
 INSERT INTO uses SELECT version, 1 FROM nodes WHERE version IS NOT NULL
 ON CONFLICT DO UPDATE SET count = count + 1;
 INSERT INTO contents (id, size, home, whole, refs, sha256, sums)
-SELECT id, size, 0, 1, coalesce(count, 0), sha256, sums FROM c.contents LEFT JOIN uses USING (id);
+SELECT id, size, 0, 1, coalesce(count, 0) + iif(kept_until > 0, 1, 0), sha256, sums
+FROM c.contents LEFT JOIN uses USING (id);
 DROP TABLE uses;
 
 INSERT INTO refs (version, kind, holder, until)

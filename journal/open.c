@@ -22,14 +22,9 @@
 
 #define SET_PAGE_SIZE "PRAGMA page_size = " G_STRINGIFY(JOURNAL_PAGE_SIZE) ";"
 
-/* The kernel caches the file anyway. A small cache reuses its pages, where a large one takes fresh
- * memory for the bytes of every small file, which costs more than reading a page again. Changed
- * pages stay in it far beyond that size, so that a replay of the redo log writes nothing, and a
- * journal that cannot commit can still be read. */
 static const char pragmas[] = SET_PAGE_SIZE
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;"
-    "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096; PRAGMA cache_spill = -32768;"
-    "PRAGMA journal_size_limit = 67108864";
+    "PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 67108864;" SET_SMALL_CACHE;
 
 static struct error *prepare_directory(const char *directory)
 {

@@ -32,6 +32,7 @@ struct redo {
     atomic_size_t end;      /* of the entries */
     uint64_t chain; /* the last entry's sum or else the epoch; 0 while nothing may be deferred */
     uint64_t new_epoch; /* that the running commit stores, or 0 */
+    bool holds_pages;   /* see hold_changed_pages */
 };
 
 static uint64_t sum_of(const struct redo *redo, size_t size)
@@ -118,8 +119,19 @@ static const uint8_t *replay_statement(struct journal *journal, const uint8_t *a
     return at;
 }
 
-void redo_replay(const struct redo *redo)
+/* A replay must write nothing, so that a journal that cannot commit can still be read. At other
+ * times, changed pages that overfill the cache would push out all that are only read. */
+static void hold_changed_pages(struct redo *redo, bool hold)
 {
+    if (hold || redo->holds_pages)
+        db_execute(redo->journal, hold ? "PRAGMA cache_spill = -32768" : "PRAGMA cache_spill = 1",
+                   DB_VALUES());
+    redo->holds_pages = hold;
+}
+
+void redo_replay(struct redo *redo)
+{
+    hold_changed_pages(redo, redo_has_entries(redo));
     for (const uint8_t *at = redo->bytes->data; at < redo->bytes->data + redo->end;) {
         struct head head;
         memcpy(&head, at, sizeof head);

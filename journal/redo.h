@@ -29,7 +29,7 @@ void redo_close(struct redo *redo);
 
 /* Needs no lock. */
 bool redo_has_entries(const struct redo *redo);
-void redo_replay(const struct redo *redo);
+void redo_replay(struct redo *redo);
 
 /* Of the running operation. redo_append returns false if SQLite has to commit it after all. */
 void redo_note(struct redo *redo, const char *sql, const struct db_value *values);
