@@ -381,3 +381,53 @@ def test_a_listing_that_the_server_cuts_short_passes_for_no_directory(new_mount,
         mount.sync()
         assert read(mount.path / "ours") == read(mount.cold().path / "ours") == files
         mount.stop()
+
+
+@pytest.mark.stores("dir")
+@pytest.mark.parametrize("ours", ["touch", "delete"])
+def test_an_edit_of_a_file_that_was_found_during_a_commit_is_kept(new_mount, store, ours):
+    mount = new_mount("refresh=1", faulty=True).start()
+    path, theirs = mount.path / "f", b"theirs" * MIB
+    write(mount.path, {"f": b"ours", "slow": b"1"})
+    mount.sync()
+    mount.inject("stall", "put", "stage/")
+    write(mount.path, {"slow": b"2"})
+    if ours == "delete":
+        os.unlink(path)
+    else:
+        os.utime(path, (1000, 1000))
+    wait_until(mount.calls)
+    if ours == "delete":
+        os.unlink(store.root / "f")
+        store.put("sign", b"")
+        wait_until((mount.path / "sign").exists)
+    store.put("f", theirs)
+    wait_until(lambda: path.exists() and path.stat().st_size == len(theirs))
+    with open(path, "ab") as file:
+        file.write(b"more")
+    mount.heal()
+    stagefs("sync", mount.path)
+    assert not mount.notices("lost")
+    assert store.get("f") == read(mount.cold().path)["f"] == theirs + b"more"
+
+
+@pytest.mark.stores("s3")
+@pytest.mark.parametrize("name", ["f", "new"])
+def test_a_file_that_is_found_while_its_directory_moves_goes_along(new_mount, store, name):
+    mount = new_mount("refresh=1", faulty=True).start()
+    path, theirs = mount.path / "e" / name, b"theirs" * MIB
+    write(mount.path, {"d/f": b"ours"})
+    mount.sync()
+    mount.inject("stall", "put", "stage/")
+    write(mount.path, {"slow": b"1"})
+    os.rename(mount.path / "d", mount.path / "e")
+    wait_until(mount.calls)
+    store.put(f"d/{name}", theirs)
+    wait_until(lambda: path.exists() and path.stat().st_size == len(theirs))
+    with open(path, "ab") as file:
+        file.write(b"more")
+    mount.heal()
+    mount.sync()
+    files = {"slow": b"1", "e/f": b"ours", f"e/{name}": theirs + b"more"}
+    assert published(store) == read(mount.cold().path) == files
+    assert not (mount.path / "d").exists()

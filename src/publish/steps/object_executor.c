@@ -228,12 +228,29 @@ static struct error *move_directory(const struct attempt *attempt, const char *f
                                                    1, &refusal);
 }
 
+/* A listing may have found names in a moving directory since the cut. The mirror would forget them
+ * along with it, so it stays until the next commit has moved those too. */
+static struct error *wait_for_newcomers(const struct publish_parts *parts, const struct place *from)
+{
+    if (from->kind != PLACE_DIRECTORY)
+        return NULL;
+    journal_enter_briefly(parts->journal);
+    g_autoptr(GPtrArray) left = places_in(parts->journal, from->path);
+    TRY(journal_leave(parts->journal, NULL));
+    FOR_EACH(struct place, place, left)
+        if (place->ino >= FIRST_FOUND_ID) {
+            parts->progress->followups |= FOLLOWUP_COMMIT;
+            return error_new(ERROR_WAITS_FOR_OTHERS, "it waits for /%s to be moved", place->path);
+        }
+    return NULL;
+}
+
 struct error *object_executor_run(const struct attempt *attempt)
 {
     struct step *step = attempt->step;
     switch (step->op) {
     case STEP_DELETE:
-        return targets_check_delete(attempt);
+        return wait_for_newcomers(attempt->parts, step->from) ?: targets_check_delete(attempt);
     case STEP_MOVE:
         if (step->from->kind != PLACE_DIRECTORY)
             return move_file(attempt, step);

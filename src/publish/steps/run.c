@@ -29,13 +29,29 @@ struct wave {
     atomic_bool paused; /* a step has needed another attempt */
 };
 
+/* What a listing has found in place of the step's source since the cut. The step leaves that file
+ * alone, and the mount may have built on it. */
+static struct place *find_newcomer(struct journal *journal, const struct step *step)
+{
+    if (!step->from || step->from->kind != PLACE_FILE || path_is_hidden(step->from->path))
+        return NULL;
+    g_autoptr(place_t) place = place_get(journal, step->from->path);
+    return place && place->kind == PLACE_FILE && place->version != step->from->version
+               ? g_steal_pointer(&place)
+               : NULL;
+}
+
 /* With the journal's lock. A step whose outcome a crash keeps from the journal finds it again. */
 static void write_conclusion(void *context, void *item)
 {
     const struct run *run = context;
+    struct journal *journal = run->parts->journal;
     size_t seq = GPOINTER_TO_SIZE(item);
-    step_conclude(run->parts->journal, run->record->head.number, seq, run->steps[seq]);
-    steps_set_busy(run->parts->journal, run->steps[seq], false);
+    g_autoptr(place_t) newcomer = find_newcomer(journal, run->steps[seq]);
+    step_conclude(journal, run->record->head.number, seq, run->steps[seq]);
+    if (newcomer)
+        place_put(journal, newcomer);
+    steps_set_busy(journal, run->steps[seq], false);
 }
 
 static struct error *conclude(const struct run *run, size_t seq)
