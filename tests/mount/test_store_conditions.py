@@ -123,12 +123,13 @@ def test_a_deletion_that_gets_no_answer_spares_what_was_written_meanwhile(relay,
     assert published(store) == {"f": b"theirs"}
 
 
-def test_a_deletion_that_waits_for_another_spares_what_was_written_meanwhile(relay, relayed, store):
+@pytest.mark.parametrize("other", ["fails", "is slow"])
+def test_a_deletion_that_waits_for_another_spares_a_late_write(relay, relayed, store, other):
     write(relayed.start().path, {"f": b"old", "g": b"old"})
     relayed.sync()
     looked = threading.Event()
 
-    def fail_second_look(exchange):
+    def delay_second_look(exchange):
         if exchange.command == "HEAD" and exchange.path.endswith("/f"):
             reply = exchange.pass_on()
             looked.set()
@@ -136,10 +137,12 @@ def test_a_deletion_that_waits_for_another_spares_what_was_written_meanwhile(rel
         if exchange.command == "HEAD" and exchange.path.endswith("/g") and looked.wait(30):
             relay.bend = lambda it: None
             store.put("f", b"theirs")
-            return 503, {}, b""
+            if other == "fails":
+                return 503, {}, b""
+            time.sleep(1.5)
         return None
 
-    relay.bend = fail_second_look
+    relay.bend = delay_second_look
     os.unlink(relayed.path / "f")
     os.unlink(relayed.path / "g")
     stagefs("sync", relayed.path, "--timeout", 60)

@@ -9,6 +9,8 @@
 #include "remote/retry.h"
 
 #define MARKED_AT_ONCE 32
+/* A deletion that is sent later than this after its check could meet an outside writer's file. */
+#define CHECK_LASTS SECOND
 
 /* One attempt at a commit. */
 struct run {
@@ -131,16 +133,69 @@ static struct error *run_step(void *context, size_t index)
     return judge(run, wave->first + index, error);
 }
 
-/* It asks the store itself, since a listing from before the pause may still be trusted. */
-static struct error *recheck_step(void *context, size_t index)
+/* Deletions on an object store that are checked one by one, and sent together. */
+struct bulk {
+    struct wave wave;
+    size_t sent;
+    atomic_size_t checked;
+    atomic_llong oldest_check; /* the steady time at which it ended, among those not sent; or 0 */
+};
+
+static int64_t age_of_checks(const struct bulk *bulk)
 {
-    const struct wave *wave = context;
-    const struct run *run = wave->run;
-    struct step *step = run->steps[wave->first + index];
-    struct attempt attempt = {run->parts, &run->execution, step, .retried = true};
-    return step->outcome == STEP_PENDING
-               ? judge(run, wave->first + index, targets_check_delete(&attempt))
-               : NULL;
+    int64_t oldest = bulk->oldest_check;
+    return oldest ? clock_steady() - oldest : 0;
+}
+
+/* On a slow store it leaves the rest for later, so that what is checked can go in time. */
+static struct error *check_next(void *context, G_GNUC_UNUSED size_t index)
+{
+    struct bulk *bulk = context;
+    if (age_of_checks(bulk) > CHECK_LASTS / 4)
+        return NULL;
+    TRY(run_step(&bulk->wave, bulk->checked++));
+    atomic_compare_exchange_strong(&bulk->oldest_check, &(long long){0}, clock_steady());
+    return NULL;
+}
+
+/* It asks the store itself, since a listing from before the pause may still be trusted. */
+static struct error *delete_alone(void *context, size_t index)
+{
+    const struct bulk *bulk = context;
+    const struct run *run = bulk->wave.run;
+    size_t seq = bulk->wave.first + bulk->sent + index;
+    struct attempt attempt = {run->parts, &run->execution, run->steps[seq], .retried = true};
+    if (attempt.step->outcome != STEP_PENDING)
+        return NULL;
+    struct retry retry = {run->parts->remote, .kind = RETRY_UNDER_LEASE};
+    while (retry_next(&retry))
+        retry.error = targets_check_delete(&attempt)
+                          ?: object_executor_delete(run->parts->store, &attempt.step, 1);
+    return judge(run, seq, retry.error);
+}
+
+/* After a pause, each is checked again and sent by itself, so that none waits for another. */
+static struct error *send_checked(struct bulk *bulk)
+{
+    const struct run *run = bulk->wave.run;
+    struct remote *remote = run->parts->remote;
+    size_t first = bulk->wave.first + bulk->sent, count = bulk->checked - bulk->sent;
+    g_autofree bool *pending = g_new0(bool, count);
+    for (size_t i = 0; i < count; i++)
+        pending[i] = run->steps[first + i]->outcome == STEP_PENDING;
+    bool is_stale = false;
+    struct retry retry = {remote, .kind = RETRY_UNDER_LEASE};
+    while (retry_next(&retry)) {
+        is_stale = bulk->wave.paused || retry.attempts > 1 || age_of_checks(bulk) > CHECK_LASTS;
+        if (!is_stale)
+            retry.error = object_executor_delete(remote->store, run->steps + first, count);
+    }
+    TRY(retry.error);
+    if (is_stale)
+        return pool_for(remote->workers, count, delete_alone, bulk);
+    for (size_t i = 0; i < count; i++)
+        TRY(pending[i] ? conclude(run, first + i) : NULL);
+    return NULL;
 }
 
 /* Servers work through one bulk deletion serially, so several small ones are faster. */
@@ -149,30 +204,17 @@ static size_t bulk_size(const struct wave *wave)
     return CLAMP(wave->count / 8, 50, 500);
 }
 
-/* Each bulk deletion is checked just before it is sent, which keeps the window for outside changes
- * short. So after a pause, for the deletion or for one of its checks, all of it is checked again.
- */
 static struct error *run_deletions(void *context, size_t index)
 {
     const struct wave *whole = context;
-    struct run *run = whole->run;
-    struct remote *remote = run->parts->remote;
     size_t start = index * bulk_size(whole), count = MIN(whole->count - start, bulk_size(whole));
-    struct wave part = {run, whole->first + start, .count = count};
-    struct step **steps = run->steps + part.first;
-    g_autofree bool *pending = g_new0(bool, count);
-    TRY(pool_for(remote->workers, count, run_step, &part));
-    struct retry retry = {remote, .kind = RETRY_UNDER_LEASE};
-    while (retry_next(&retry)) {
-        bool is_stale = part.paused || retry.attempts > 1;
-        retry.error = is_stale ? pool_for(remote->workers, count, recheck_step, &part) : NULL;
-        for (size_t i = 0; i < count; i++)
-            pending[i] = steps[i]->outcome == STEP_PENDING;
-        retry.error = retry.error ?: object_executor_delete(remote->store, steps, count);
+    struct bulk bulk = {.wave = {whole->run, whole->first + start, .count = count}};
+    for (; bulk.sent < count; bulk.sent = bulk.checked) {
+        bulk.oldest_check = 0;
+        bulk.wave.paused = false;
+        TRY(pool_for(whole->run->parts->remote->workers, count - bulk.sent, check_next, &bulk));
+        TRY(send_checked(&bulk));
     }
-    TRY(retry.error);
-    for (size_t i = 0; i < count; i++)
-        TRY(pending[i] ? conclude(run, part.first + i) : NULL);
     return NULL;
 }
 
