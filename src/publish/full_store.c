@@ -86,7 +86,8 @@ static struct error *delete_early(void *context, size_t index)
 struct error *relieve_full_store(const struct publish_parts *parts, bool *relieved)
 {
     g_autoptr(GPtrArray) deleted = places_new();
-    TRY(find_deleted(parts, deleted));
+    /* What is to be kept goes to the attic, and so makes no room. */
+    TRY(parts->options->keep ? NULL : find_deleted(parts, deleted));
     *relieved = deleted->len > 0;
     TRY(content_flush(parts->content));
     return pool_for(parts->remote->workers, deleted->len, delete_early,

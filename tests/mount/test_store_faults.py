@@ -120,6 +120,20 @@ def test_deleting_works_when_not_even_a_record_fits(faulty, store):
     assert read(faulty.cold().path) == {"b": b"2"}
 
 
+def test_a_full_store_does_not_take_what_is_to_be_kept(new_mount):
+    mount = new_mount("keep=1d", faulty=True).start()
+    write(mount.path, {"a": b"1"})
+    mount.sync()
+    before = mount.status()["commit"]
+    mount.inject("full", "put")
+    os.unlink(mount.path / "a")
+    assert stagefs("sync", mount.path).returncode == 1
+    mount.heal()
+    mount.sync()
+    done = stagefs("restore", mount.path, "--at", before)
+    assert read(mount.path) == {"a": b"1"}, done.stderr
+
+
 @on_dir
 @pytest.mark.parametrize("then", ["goes on", "restarts", "is replaced"])
 def test_a_deletion_from_a_full_store_spares_a_late_write(disk, new_mount, store, then):
