@@ -158,7 +158,7 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
                           bool any_writer)
 {
     g_autofree char *path = path_join(STORE_STAGE, entry->name);
-    if (may_be_in_use(self, entry, any_writer))
+    if (g_str_has_prefix(entry->name, TRASH_KEPT) || may_be_in_use(self, entry, any_writer))
         return NULL;
     if (entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES) &&
         g_str_has_prefix(entry->name, STORE_SCRATCH))

@@ -135,6 +135,20 @@ def test_a_full_store_does_not_take_what_is_to_be_kept(new_mount):
 
 
 @on_dir
+def test_no_sweep_takes_an_outside_write_that_got_no_conflict_name(faulty, store):
+    write(faulty.path, {"a": b"ours"})
+    faulty.sync()
+    faulty.inject("stall", "rename", "-trash/")
+    os.unlink(faulty.path / "a")
+    wait_until(faulty.calls)
+    store.put("a", b"theirs")
+    faulty.inject("refuse", "rename", ".conflict-")
+    assert stagefs("sync", faulty.path).returncode == 3
+    assert stagefs("gc", faulty.path, "--any-writer").returncode == 0
+    assert [store.get(key) for key in hidden(store, "stage")] == [b"theirs"]
+
+
+@on_dir
 @pytest.mark.parametrize("then", ["goes on", "restarts", "is replaced"])
 def test_a_deletion_from_a_full_store_spares_a_late_write(disk, new_mount, store, then):
     disk(store.root, "16M")
