@@ -45,6 +45,8 @@ static struct error *roll_forward(const struct publish_parts *parts, struct reco
         TRY(commit_move(parts->journal, &record->head, RECORD_STORED));
     }
     TRY(steps_run(parts, record, fresh));
+    /* If the note gets no reply, the next claim finds it, and this commit is not resumed. */
+    TRY(note_followups(parts, record));
     journal_enter(parts->journal);
     attempts_close(parts->journal, record->head.number);
     record_load_attempts(parts->journal, record);
@@ -55,7 +57,6 @@ static struct error *roll_forward(const struct publish_parts *parts, struct reco
             store_flush(parts->store) ?: records_write_note(parts->store, record, NOTE_DONE);
     TRY(retry.error);
     TRY(commit_move(parts->journal, &record->head, RECORD_DONE));
-    TRY(note_followups(parts, record));
     return sweep_after_commit(parts, record);
 }
 

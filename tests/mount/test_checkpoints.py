@@ -167,6 +167,15 @@ def test_the_first_sweep_of_a_mount_does_not_answer_for_pruning(faulty, store):
     assert records[0] not in hidden(store, "log")
 
 
+@on_dir
+def test_pruning_follows_a_commit_whose_note_got_no_reply(faulty, store):
+    fill(faulty)
+    records = hidden(store, "log")
+    faulty.inject("lose", "put", "/done/")
+    output("gc", faulty.path, "--history", 0)
+    assert records[0] not in hidden(store, "log")
+
+
 def test_pruning_keeps_the_tree_and_is_recorded(mount, store):
     fill(mount)
     output("gc", mount.path, "--checkpoint")
