@@ -51,6 +51,9 @@ struct error *journal_leave(struct journal *journal, struct error *error) G_GNUC
 /* Whether the transaction is bound to fail, so that what it has read may be incomplete. */
 bool journal_has_failed(const struct journal *journal);
 
+/* The size of the database's free pages, which new rows take before its file grows. */
+int64_t journal_free_bytes(struct journal *journal);
+
 /* A number for an inode or a version that this volume has never used. */
 int64_t journal_new_id(struct journal *journal);
 

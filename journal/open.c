@@ -241,6 +241,11 @@ struct error *journal_open_to_read(const char *directory, struct journal **resul
     return hand_over(journal, connect_to_read(journal, in_use), result);
 }
 
+int64_t journal_free_bytes(struct journal *journal)
+{
+    return DB_NUMBER(journal, "PRAGMA freelist_count") * JOURNAL_PAGE_SIZE;
+}
+
 void journal_close(struct journal *journal)
 {
     if (!journal)

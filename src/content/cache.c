@@ -259,13 +259,33 @@ static bool evict_small(struct cache *cache, int64_t wanted)
     return freed > 0;
 }
 
+static int64_t free_in_journal(struct journal *journal)
+{
+    journal_enter_briefly(journal);
+    int64_t bytes = journal_free_bytes(journal);
+    log_error(LOG_WARNING, journal_leave(journal, NULL));
+    return bytes;
+}
+
+/* Small files may be what has filled the disk. Evicting them takes room in SQLite's log, so none
+ * goes where that would not help. */
+static enum room_answer take_on_full_disk(struct cache *cache, enum room_use use, int64_t bytes)
+{
+    struct content *content = cache->content;
+    int64_t wanted = room_wanted_in_journal(content->room, bytes);
+    while (wanted > 0 && free_in_journal(content->journal) < wanted && evict_small(cache, MIB)) {
+    }
+    room_credit_journal(content->room, bytes, free_in_journal(content->journal));
+    return room_take(content->room, use, bytes);
+}
+
 enum room_answer cache_make_room(struct cache *cache, enum room_use use, int64_t bytes, bool greedy)
 {
     enum room_answer answer;
     do
         answer = evict_and_take(cache, use, bytes, greedy);
     while (answer == ROOM_OVER_LIMIT && evict_small(cache, MAX(bytes, MIB)));
-    return answer;
+    return answer == ROOM_DISK_FULL && greedy ? take_on_full_disk(cache, use, bytes) : answer;
 }
 
 static struct error *write_file(struct cache_file *file, const void *data, size_t size,

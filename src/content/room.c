@@ -28,12 +28,14 @@ struct room *room_new(const char *directory, int64_t limit)
                .lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER);
 }
 
-static int64_t missing_on_disk(struct room *room, int64_t bytes)
+/* The journal's free pages stand in for the reserve, except a quarter that its log may need. */
+static int64_t missing_on_disk(struct room *room, int64_t bytes, int64_t in_journal)
 {
     struct statvfs disk;
     if (room->on_disk >= bytes || statvfs(room->directory, &disk))
         return 0;
     int64_t reserve = MIN(DISK_RESERVE, (int64_t)(disk.f_blocks * disk.f_frsize) / 4);
+    reserve = MAX(reserve - in_journal, reserve / 4);
     int64_t available = (int64_t)(disk.f_bavail * disk.f_frsize) - reserve;
     room->on_disk = MIN(available, MAX(bytes, 4 * MIB));
     return MAX(bytes - available, 0);
@@ -61,7 +63,7 @@ int64_t room_shortfall(struct room *room, enum room_use use, int64_t bytes)
     LOCKED(&room->lock);
     if (takes_readers_share(room, use, bytes))
         return 0;
-    int64_t for_disk = room->guards ? 0 : missing_on_disk(room, bytes);
+    int64_t for_disk = room->guards ? 0 : missing_on_disk(room, bytes, 0);
     return MAX(over_limit(room, bytes), for_disk);
 }
 
@@ -70,11 +72,25 @@ enum room_answer room_take(struct room *room, enum room_use use, int64_t bytes)
     LOCKED(&room->lock);
     if (takes_readers_share(room, use, bytes) || over_limit(room, bytes) > 0)
         return ROOM_OVER_LIMIT;
-    if (missing_on_disk(room, bytes) > (use == ROOM_CACHE ? DISK_RESERVE / 4 : 0))
+    if (missing_on_disk(room, bytes, 0) > (use == ROOM_CACHE ? DISK_RESERVE / 4 : 0))
         return ROOM_DISK_FULL;
     room->on_disk -= bytes;
     room->used[use] += bytes;
     return ROOM_FOUND;
+}
+
+int64_t room_wanted_in_journal(struct room *room, int64_t bytes)
+{
+    LOCKED(&room->lock);
+    bool would_help = !room->guards && missing_on_disk(room, bytes, DISK_RESERVE) == 0;
+    room->on_disk = 0; /* that was only a question */
+    return would_help ? missing_on_disk(room, bytes, 0) : 0;
+}
+
+void room_credit_journal(struct room *room, int64_t bytes, int64_t in_journal)
+{
+    LOCKED(&room->lock);
+    missing_on_disk(room, bytes, in_journal);
 }
 
 void room_count(struct room *room, enum room_use use, int64_t bytes)

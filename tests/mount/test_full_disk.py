@@ -1,12 +1,13 @@
 """A state disk that is small, or that somebody else fills while the redo log has entries."""
 
+import errno
 import os
 import signal
 import subprocess
 
 import pytest
 
-from mounts import MIB, fill_disk, published, read, stagefs, wait_until, write
+from mounts import MIB, errno_of, fill_disk, published, read, stagefs, wait_until, write
 
 pytestmark = pytest.mark.stores("dir")
 FILES = {"large": b"l" * 2 * MIB, **{f"small-{n}": bytes([n]) * 20_000 for n in range(40)}}
@@ -74,3 +75,23 @@ def test_the_journal_leaves_a_small_disk_to_content(small_state, new_mount):
     write(mount.path, files)
     mount.sync()
     assert published(mount.store) == files
+
+
+@pytest.mark.parametrize("store_is_down", [False, True])
+def test_small_files_do_not_fill_the_disk_for_good(small_state, new_mount, store, store_is_down):
+    """They ride in the journal, whose file never shrinks."""
+    mount = new_mount("timeout=1" if store_is_down else "timeout=30")
+    mount.state = small_state
+    os.listdir(mount.start().path)
+    mount.sync()
+    files = {str(n): bytes([n % 256]) * 60_000 for n in range(700)}
+    if store_is_down:
+        store.stop()
+        assert errno_of(write, mount.path, files) == errno.ENOSPC
+        store.start()
+        mount.stop()
+        mount.start("timeout=30")
+    files["large"] = b"l" * 8 * MIB
+    write(mount.path, files)
+    mount.sync()
+    assert published(store) == files
