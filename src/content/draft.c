@@ -162,16 +162,21 @@ static bool begin_spill(struct draft *draft, int64_t at_least)
     return begun;
 }
 
-/* Prefers the draft with the most bytes in the spool. */
+/* Prefers the draft with the most bytes in the spool. Where drafts hold much of the cache, no
+ * commit will make room, so that one goes however small it is. */
 static struct draft *choose_spill(struct draft *own, int64_t at_least)
 {
     struct drafts *drafts = own->content->drafts;
     LOCKED(&drafts->lock);
     struct draft *largest = own;
-    for (const GList *link = drafts->all.head; link; link = link->next)
-        if (((struct draft *)link->data)->own_bytes > largest->own_bytes)
-            largest = link->data;
-    return begin_spill(largest, at_least) ? largest : NULL;
+    int64_t total = 0;
+    for (const GList *link = drafts->all.head; link; link = link->next) {
+        struct draft *draft = link->data;
+        total += draft->own_bytes;
+        largest = draft->own_bytes > largest->own_bytes ? draft : largest;
+    }
+    bool crowded = total >= own->content->options.cache_size / 3;
+    return begin_spill(largest, crowded ? 1 : at_least) ? largest : NULL;
 }
 
 static bool run_spill(struct draft *draft)

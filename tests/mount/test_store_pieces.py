@@ -1,5 +1,6 @@
 """What goes up in several pieces is not believed for its size."""
 
+import contextlib
 import errno
 import hashlib
 import os
@@ -164,3 +165,16 @@ def test_parts_that_the_server_gets_wrong(stack, new_mount, store, bend):
     done = stagefs("sync", mount.path, "--timeout", 60)
     assert done.returncode != 0 and store.get("f") in (None, DATA)
     assert (mount.path / "f").read_bytes() == b"new" + DATA[3:]
+
+
+@pytest.mark.stores("dir", "s3")
+def test_many_open_files_spill_without_waiting_for_a_commit(new_mount, store):
+    """Each is too small to be worth a spill, and together they fill the cache."""
+    mount = new_mount("cache_size=4M", "timeout=0.5").start()
+    parts = {str(n): bytes([n]) * 50_000 for n in range(24)}
+    with contextlib.ExitStack() as exits:
+        files = {name: exits.enter_context(open(mount.path / name, "wb", 0)) for name in parts}
+        for name in [*parts] * 3:
+            files[name].write(parts[name])
+    mount.sync()
+    assert published(store) == {name: part * 3 for name, part in parts.items()}
