@@ -1,5 +1,5 @@
-/* Unpacks a request, checks the caller's rights, calls src/ops and fills in the reply. Any thread
- * may call, with no lock held.
+/* Unpacks a request, checks the caller's rights and runs its handler. Any thread may call, with no
+ * lock held.
  *
  * Guests, who are neither root nor the mount's owner, may only wait for the store and ask for a
  * status without names. The others may name only what lies in their views: see ops/views.h. */
@@ -19,9 +19,6 @@ enum request_rights request_rights(json_t *message);
 bool request_only_waits(json_t *message);
 /* NEVER if it has none. */
 struct error *request_timeout(json_t *message, int64_t *timeout);
-
-/* For client_reach_state. */
-void request_put_state(json_t *reply, const char *state);
 
 /* The other end. Its functions are as in struct task_observer. */
 struct caller {

@@ -4,6 +4,7 @@
 
 #include "base/scope.h"
 #include "control/channel.h"
+#include "control/handlers.h"
 #include "control/requests.h"
 #include "ops/lock.h"
 
@@ -164,8 +165,7 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
     TRY(request_timeout(message, &connection->timeout));
     bool local = peer->is_owner && !connection->through_mount;
     if (has_word(message, "op", "daemon") && !is_other_user(peer)) {
-        request_put_state(put_packed(reply, "{sI}", "drain", server->volume->config->drain),
-                          server->state);
+        put_state(put_packed(reply, "{sI}", "drain", server->volume->config->drain), server->state);
         return NULL;
     }
     if (has_word(message, "op", "socket") && !is_other_user(peer))

@@ -232,38 +232,41 @@ static struct error *give_up_once_announced(void *announced, G_GNUC_UNUSED bool 
     return *(int64_t *)announced ? error_new(ERROR_TIMED_OUT, "the time is up") : NULL;
 }
 
-static void a_snapshot_that_cannot_be_withdrawn_keeps_its_id(G_GNUC_UNUSED void **state)
-{
-    int64_t announced = 0, id = 0;
-    struct task task = volume_task(&volume);
-    task.observer =
-        &(struct task_observer){go_on, give_up_once_announced, note_announcement, &announced};
-    journal_enter(task.journal);
-    DB_RUN(task.journal, "CREATE TEMP TRIGGER failing BEFORE INSERT ON history "
-                         "WHEN new.op = 'snapshot-refused' BEGIN SELECT json('{'); END");
-    succeeds(journal_leave(task.journal, NULL));
-    AUTO_ERROR *error = snapshot_create(&task, "one", &id);
-    assert_true(id && id == announced);
-    assert_false(error && strstr(error->message, "no snapshot"));
-}
-
 static struct error *give_up_after_one_wait(void *announced, bool first)
 {
     return first ? NULL : give_up_once_announced(announced, first);
 }
 
+#define FAIL_INSERT(condition)                                                                     \
+    "CREATE TEMP TRIGGER failing BEFORE INSERT ON " condition " BEGIN SELECT json('{'); END"
+
+/* Returns whether the error says that there is no snapshot. */
+static bool give_up_snapshot(const char *trigger, struct error *(*wait)(void *, bool), int64_t *id)
+{
+    int64_t announced = 0;
+    struct task task = volume_task(&volume);
+    task.observer = &(struct task_observer){go_on, wait, note_announcement, &announced};
+    journal_enter(task.journal);
+    DB_RUN(task.journal, trigger);
+    succeeds(journal_leave(task.journal, NULL));
+    AUTO_ERROR *error = snapshot_create(&task, "one", id);
+    assert_true(!*id || *id == announced);
+    return error && strstr(error->message, "no snapshot");
+}
+
+static void a_snapshot_that_cannot_be_withdrawn_keeps_its_id(G_GNUC_UNUSED void **state)
+{
+    int64_t id = 0;
+    assert_false(give_up_snapshot(FAIL_INSERT("history WHEN new.op = 'snapshot-refused'"),
+                                  give_up_once_announced, &id));
+    assert_true(id);
+}
+
 static void a_snapshot_whose_cut_gets_no_record_is_not_made(G_GNUC_UNUSED void **state)
 {
-    int64_t announced = 0, id = 0;
-    struct task task = volume_task(&volume);
-    task.observer =
-        &(struct task_observer){go_on, give_up_after_one_wait, note_announcement, &announced};
-    journal_enter(task.journal);
-    DB_RUN(task.journal, "CREATE TEMP TRIGGER failing BEFORE INSERT ON records "
-                         "WHEN EXISTS (SELECT 1 FROM snapshots) BEGIN SELECT json('{'); END");
-    succeeds(journal_leave(task.journal, NULL));
-    AUTO_ERROR *error = snapshot_create(&task, "one", &id);
-    assert_true(error && strstr(error->message, "no snapshot"));
+    int64_t id = 0;
+    assert_true(give_up_snapshot(FAIL_INSERT("records WHEN EXISTS (SELECT 1 FROM snapshots)"),
+                                 give_up_after_one_wait, &id));
 }
 
 static void a_local_name_has_one_holder(G_GNUC_UNUSED void **state)
