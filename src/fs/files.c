@@ -29,6 +29,7 @@ struct file {
     /* These belong to whoever has the turn. */
     struct draft *draft;
     struct actor author;
+    bool lacks_page; /* the kernel has dropped a mapped page that could not be written */
 };
 
 enum handle_state {
@@ -148,6 +149,11 @@ static struct error *error_lost(void)
     return error_new(ERROR_PERMANENT, "a file's last write was lost: see stagefs status");
 }
 
+static struct error *check_pages(const struct file *file)
+{
+    return file->lacks_page ? error_lacks_page() : NULL;
+}
+
 /* After a loss, the writer takes the file for what it has written. An append would leave a gap. */
 static struct error *begin_draft(struct file *file, bool empties)
 {
@@ -178,7 +184,7 @@ static struct error *begin_change(const struct handle *handle, const struct acto
                                   bool empties)
 {
     struct file *file = handle->file;
-    TRY(tree_check_writable(file->files->fs->tree));
+    TRY(tree_check_writable(file->files->fs->tree) ?: check_pages(file));
     if (!file->draft)
         TRY(begin_draft(file, empties));
     file->author = actor ? *actor : handle->opener;
@@ -208,11 +214,10 @@ static struct error *truncate_handle(struct handle *handle, const struct actor *
     return end_change(file, NULL);
 }
 
-struct error *fs_write(struct handle *handle, const struct actor *actor, const void *data,
-                       size_t size, int64_t offset, bool *stale)
+static struct error *write_in_turn(struct handle *handle, const struct actor *actor,
+                                   const void *data, size_t size, int64_t offset, bool *stale)
 {
-    TRY(check_range(offset, (int64_t)size));
-    AUTO_TURN *file = take_turn_to_write(handle);
+    struct file *file = handle->file;
     const struct fs *fs = file->files->fs;
     bool privileged = handle->direct && inodes_use(fs->inodes, file->id).privileged;
     if (privileged)
@@ -221,6 +226,16 @@ struct error *fs_write(struct handle *handle, const struct actor *actor, const v
     TRY(overwrite_note_write(handle->overwrite, file->author.pid, offset, data, size));
     struct error *error = end_change(file, draft_write(file->draft, data, size, offset));
     *stale = privileged || (handle->direct && file->reopened);
+    return error;
+}
+
+struct error *fs_write(struct handle *handle, const struct actor *actor, const void *data,
+                       size_t size, int64_t offset, bool *stale)
+{
+    TRY(check_range(offset, (int64_t)size));
+    AUTO_TURN *file = take_turn_to_write(handle);
+    struct error *error = write_in_turn(handle, actor, data, size, offset, stale);
+    file->lacks_page |= error && !actor;
     return error;
 }
 
@@ -310,6 +325,7 @@ static struct error *read_local(struct handle *handle, void *buffer, size_t *siz
     AUTO_TURN *file = take_turn(handle->file);
     const struct fs *fs = file->files->fs;
     struct node node;
+    TRY(check_pages(file));
     if (file->draft) {
         *size = size_within(*size, offset, draft_size(file->draft));
         return draft_read(file->draft, buffer, *size, offset, rest);
@@ -376,6 +392,7 @@ struct error *fs_flush(struct handle *handle)
     if (!fs_handle_has_written(handle))
         return NULL;
     AUTO_TURN *file = take_turn(handle->file);
+    TRY(check_pages(file));
     if (file->draft)
         TRY(draft_flush(file->draft, false));
     LOCKED(&file->files->lock);
@@ -392,6 +409,8 @@ static void give_up_draft(struct file *file, struct seal_request *request)
     inodes_note_finished(file->files->fs->inodes, file->id);
     request->draft = g_steal_pointer(&file->draft);
     request->author = file->author;
+    request->lacks_page = file->lacks_page;
+    file->lacks_page = false;
 }
 
 static struct file *take_turn_if_open(struct files *files, int64_t ino)
@@ -407,6 +426,7 @@ static struct error *submit_draft(struct files *files, int64_t ino)
     AUTO_TURN *file = take_turn_if_open(files, ino);
     struct seals *seals = files->fs->seals;
     struct seal_request request = {0};
+    TRY(file ? check_pages(file) : NULL);
     if (!file || !file->draft)
         return NULL;
     TRY(draft_flush(file->draft, true));

@@ -88,17 +88,26 @@ static struct error *write_seal(const struct fs *fs, struct seal *seal, bool at_
     return NULL;
 }
 
+struct error *error_lacks_page(void)
+{
+    return error_new(ERROR_PERMANENT, "a mapped page could not be written: write the file again");
+}
+
 /* No later attempt can help, so the file keeps the content that it had. */
 static struct error *give_up(const struct fs *fs, struct seal *seal, struct error *cause)
 {
+    struct draft *draft = seal->request.draft;
     journal_enter(fs->journal);
-    log_error(LOG_WARNING, draft_set_aside(seal->request.draft, seal->row.ino));
+    log_error(LOG_WARNING, draft ? draft_set_aside(draft, seal->row.ino) : NULL);
     error_wrap(cause, "its last write was given up");
     pending_report(fs, seal->row.ino, true, cause->message);
     error_free(cause);
     TRY(journal_leave(fs->journal, NULL));
     inodes_note_loss(fs->inodes, seal->row.ino);
-    draft_discard(g_steal_pointer(&seal->request.draft), true);
+    if (draft)
+        draft_discard(g_steal_pointer(&seal->request.draft), true);
+    else /* the end of a draft sees to that */
+        stale_add(tree_stale(fs->tree), seal->row.ino, NULL);
     return NULL;
 }
 
@@ -109,6 +118,8 @@ static struct error *seal_draft(const struct fs *fs, struct seal *seal, bool is_
     TRY(overwrites_outlast_seal(fs->overwrites, seal->row.ino));
     struct error *error =
         draft_prepare_seal(draft, &seal->row.on_disk) ?: losses_check_file(fs, seal->row.ino);
+    if (!error && seal->request.lacks_page)
+        error = error_lacks_page();
     if (error)
         return error_is(error, ERROR_RETRYABLE) ? error : give_up(fs, seal, error);
     bool at_once = is_first && seal->row.on_disk;
@@ -132,7 +143,7 @@ static struct error *advance(const struct fs *fs, struct seal *seal, bool is_fir
         TRY(overwrite_end(seal->request.overwrite));
     seal->request.overwrite = NULL;
     if (!seal->request.draft)
-        return NULL;
+        return seal->request.lacks_page ? give_up(fs, seal, error_lacks_page()) : NULL;
     TRY(seal_draft(fs, seal, is_first, next));
     if (*next == SEAL_ENDED)
         tree_end_draft(fs->tree, seal->row.ino);

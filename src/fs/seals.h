@@ -15,7 +15,10 @@ struct seal_request {
     struct draft *draft; /* may be NULL */
     struct actor author;
     struct overwrite *overwrite; /* of the handle that was released, or NULL */
+    bool lacks_page;             /* so the write is lost, even if there is no draft */
 };
+
+struct error *error_lacks_page(void);
 
 struct seals;
 struct seal;

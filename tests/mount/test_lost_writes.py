@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -208,3 +210,25 @@ def test_a_slot_that_cannot_be_written_is_not_lent_again(faulty):
     assert errno_of(write, faulty.path, {"f": b"1"}) == errno.EIO
     faulty.await_releases()
     assert not (faulty.state / "spool/slot-0").exists()
+
+
+MAPPER = """import ctypes, mmap, os, sys
+libc, size, fd = ctypes.CDLL(None), ctypes.c_size_t(3 << 20), os.open(sys.argv[1], os.O_RDWR)
+libc.mmap.restype = ctypes.c_void_p
+address = ctypes.c_void_p(libc.mmap(None, size, 3, mmap.MAP_SHARED, fd, ctypes.c_long(0)))
+os.close(fd)
+ctypes.memset(address, ord("n"), size.value)
+sys.exit(libc.munmap(address, size))"""
+
+
+def test_a_mapped_page_that_finds_no_room_is_a_lost_write(new_mount, store):
+    """A program that has closed the file before it unmaps it hears of no failure."""
+    mount = new_mount("cache_size=4M", "timeout=0.3", faulty=True).start()
+    write(mount.path, {"part": b"o" * 3 * MIB})
+    mount.sync()
+    mount.inject("fail", "put")
+    subprocess.run([sys.executable, "-c", MAPPER, mount.path / "part"], check=True)
+    mount.heal()
+    assert errno_of((mount.path / "_SUCCESS").touch) == errno.EIO
+    assert stagefs("sync", mount.path).returncode != 0
+    assert read(mount.path) == published(store) == {"part": b"o" * 3 * MIB}
