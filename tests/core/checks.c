@@ -269,6 +269,7 @@ void check_published(const char *what)
     world.durable = 0;
     rescues_note_published();
     world.may_have_parked = world.trouble > TROUBLE_OUTAGE;
+    world.may_have_deleted_early = false;
 }
 
 static bool shows(const struct model_tree *tree, GBytes *data)
@@ -288,10 +289,20 @@ static bool is_kept_marker(const struct name *name, GBytes *data)
     return false;
 }
 
+/* A file that a later view has deleted may have left a full store before its record. */
+static bool may_have_gone_early(const struct name *name, unsigned index, unsigned views)
+{
+    for (unsigned i = index + 1; world.may_have_deleted_early && i < views; i++)
+        if (!model_find_inode(world.history->pdata[i], name->inode))
+            return true;
+    return false;
+}
+
 /* The store holds everything but their new content. So they have earlier content, or are absent if
  * they are new or if another name has taken their published content. A marker that waits for them
  * is absent too, and then its published content is kept. */
-static struct model_tree *with_parked_as_found(unsigned index, const struct model_tree *found)
+static struct model_tree *with_parked_as_found(unsigned index, unsigned views,
+                                               const struct model_tree *found)
 {
     const struct model_tree *published = world.history->pdata[0],
                             *view = world.history->pdata[index];
@@ -300,6 +311,10 @@ static struct model_tree *with_parked_as_found(unsigned index, const struct mode
         const struct name *before = model_find(published, name->path),
                           *old = model_find_inode(published, name->inode),
                           *shown = model_find(found, name->path);
+        if (S_ISREG(name->mode) && !shown && may_have_gone_early(name, index, views)) {
+            model_drop(result, name->path);
+            continue;
+        }
         if (!S_ISREG(name->mode) || (before && memcmp(before, name, sizeof *name) == 0))
             continue;
         if (shown && S_ISREG(shown->mode) && was_sealed(shown->data, index))
@@ -322,5 +337,5 @@ void allow_for_parked(const struct model_tree *found)
         if (!model_compare(view, found, NULL))
             return;
     for (unsigned i = 0, count = world.history->len; i < count; i++)
-        g_ptr_array_add(world.history, with_parked_as_found(i, found));
+        g_ptr_array_add(world.history, with_parked_as_found(i, count, found));
 }

@@ -106,6 +106,7 @@ static enum fault before(void *daemon, const struct store_call *call)
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)
         world.refusals++, world.may_have_parked = true;
+    world.may_have_deleted_early |= fault == FAULT_FULL;
     return fault;
 }
 

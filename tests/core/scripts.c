@@ -121,6 +121,12 @@ const struct script found_faults[] = {
      "promote locked c replace; apply mkdir:d wait; race rename c d/c 583 0 write 7; "
      "rename c a over; delete d/c; rename a b over; delete b; promote-local tree 204 0 c keep; "
      "race-directory c a 0 1 3"},
+    {"a_deletion_passes_a_transaction_that_does_not_fit",
+     "start 910094 objects+no-hashes refresh=1,cache_size=4M,connections=2 plain,bad-luck; mount; "
+     "mkdir locked; mkdir locked/_SUCCESS; write a 45 5000; write B 276 700; "
+     "write locked/_SUCCESS/c 168 1; write locked/b 919 700; "
+     "race link B locked/d 839 30 delete 22; refusal room; delete locked/_SUCCESS/c; delete a; "
+     "restore 2 locked locked/_SUCCESS/c wait; fault replace 24; sync; pause 6000"},
     {"acls_are_inherited_and_close_the_store",
      ON("directory") "mkdir a; default-acl a 0105755; write a/b 1 30; mkdir a/c; begin a; "
                      "write @d 2 30; commit wait; write-outside a/b 3 30; write-outside a/e 4 30; "

@@ -90,6 +90,7 @@ extern struct world {
     enum trouble trouble;
     int64_t outage_ends;
     bool may_have_parked;
+    bool may_have_deleted_early; /* the store has been full */
     /* One fault that waits for its store call. */
     enum fault fault;
     enum fate fate;
