@@ -28,6 +28,12 @@ static int make_parent(const char *path)
     return g_mkdir_with_parents(parent, 0700);
 }
 
+void aside_prepare(const struct content *content)
+{
+    g_autofree char *path = aside_path(content, 0, "");
+    make_parent(path);
+}
+
 static struct error *create(const char *path, int *fd)
 {
     *fd = make_parent(path) ? -1 : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);

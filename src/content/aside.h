@@ -4,6 +4,9 @@
 
 #include "content/content.h"
 
+/* Makes the directory ahead, since a start on a full disk could not. */
+void aside_prepare(const struct content *content);
+
 /* In a transaction, for a draft that will never be sealed. `why` begins the notice. The row stays
  * for as long as the file does, to keep what the draft has spilled. */
 struct error *aside_draft(struct content *content, struct draft_row *draft, const char *why);

@@ -58,6 +58,7 @@ static struct error *take_in_spooled(struct content *content, const struct folde
 struct error *content_recover(struct content *content)
 {
     struct journal *journal = content->journal;
+    aside_prepare(content);
     journal_enter(journal);
     g_autofree char *copy = journal_damaged_copy(journal);
     bool damaged = copy && setting_number(journal, "damage_is_new"); /* since the last recovery */

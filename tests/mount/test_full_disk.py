@@ -95,3 +95,15 @@ def test_small_files_do_not_fill_the_disk_for_good(small_state, new_mount, store
     write(mount.path, files)
     mount.sync()
     assert published(store) == files
+
+
+def test_a_new_mount_sets_an_interrupted_write_aside(disk, new_mount):
+    mount = new_mount()
+    disk(mount.state, "64M")
+    file = os.open(mount.start().path / "f", os.O_WRONLY | os.O_CREAT)
+    os.write(file, FILES["large"])
+    mount.kill()
+    errno_of(os.close, file)
+    os.truncate(mount.state / "journal.db-shm", 32768)  # or SQLite frees blocks as it starts
+    fill_disk(mount.state)
+    assert list(read(mount.start().state / "set-aside").values()) == [FILES["large"]]
