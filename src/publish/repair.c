@@ -3,6 +3,7 @@
 #include "content/draft.h"
 #include "journal/backlog.h"
 #include "journal/events.h"
+#include "journal/record.h"
 
 /* With the journal's lock. Gives the place if a name in the tree still shows its content. */
 static struct place *find_shown(struct journal *journal, const char *path, struct version *version)
@@ -44,16 +45,20 @@ static struct error *copy_all(struct content *content, const struct version *ver
     return draft_prepare_seal(draft, NULL);
 }
 
-/* No commit may be planning with the place meanwhile. */
+/* No commit may be planning with the place meanwhile. One that is unfinished would take the damaged
+ * file for good again when it goes on. */
 static struct error *seal_copy(const struct publish_parts *parts, struct requests *requests,
                                const struct place *place, struct draft *draft, bool *sealed)
 {
     struct journal *journal = parts->journal;
     struct version version = {0};
+    struct record_head head;
     requests_hold_back(requests);
     journal_enter(journal);
+    record_head_get(journal, 0, &head);
     g_autoptr(place_t) now = find_shown(journal, place->path, &version);
-    *sealed = now && now->version == place->version && now->noted == place->noted;
+    *sealed = head.state == RECORD_DONE && now && now->version == place->version &&
+              now->noted == place->noted;
     if (*sealed) {
         struct version copy = draft_seal(draft);
         if (version.home == HOME_STORE)

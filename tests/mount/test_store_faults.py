@@ -423,6 +423,27 @@ def test_a_repair_waits_for_another_name_that_fails_for_now(faulty, store, lost,
 
 
 @on_dir
+def test_an_unfinished_commit_does_not_undo_a_repair(faulty, store):
+    write(faulty.path, {"f": DATA})
+    faulty.sync()
+    stamp = (store.root / "f").stat().st_mtime_ns
+    with open(store.root / "f", "r+b") as file:
+        file.write(b"rot")
+    os.utime(store.root / "f", ns=(stamp, stamp))
+    faulty.inject("fail", "mkdir", "moved")
+    (faulty.path / "moved").mkdir()
+    os.rename(faulty.path / "f", faulty.path / "moved" / "f")
+    wait_until(lambda: faulty.status()["problem"])
+    with ThreadPoolExecutor() as pool:
+        repair = pool.submit(stagefs, "verify", faulty.path, "--deep", "--repair")
+        wait([repair], timeout=1)
+        faulty.heal()
+    assert repair.result().returncode == (0 if published(store) == {"moved/f": DATA} else 3)
+    assert stagefs("verify", faulty.path, "--deep", "--repair").returncode == 0
+    assert published(store)["moved/f"] == DATA
+
+
+@on_dir
 def test_a_refused_look_after_a_new_time_is_no_outside_change(new_mount, store):
     store.put("unread", b"found")
     os.utime(store.root / "unread", (9e8, 9e8))
