@@ -107,11 +107,16 @@ void damage_record(struct journal *journal, const struct flush_mark *mark)
     damage_notify(journal);
 }
 
+int64_t damage_notice(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT event FROM notices WHERE event = ? AND op = 'damage'",
+                     INT(setting_number(journal, "damage_notice")));
+}
+
 void damage_notify(struct journal *journal)
 {
     g_autofree char *copy = journal_damaged_copy(journal);
-    if (!copy || DB_NUMBER(journal, "SELECT 1 FROM notices WHERE event = ? AND op = 'damage'",
-                           INT(setting_number(journal, "damage_notice"))))
+    if (!copy || damage_notice(journal))
         return;
     notice_add(journal, "damage", 0, "",
                "the journal was damaged, and has lost changes that were flushed. What could be "

@@ -21,6 +21,8 @@ char *journal_damaged_copy(struct journal *journal);
 
 /* Adds the notice of that copy unless `status` has it. Records from the store displace it. */
 void damage_notify(struct journal *journal);
+/* The event of that notice, or 0. */
+int64_t damage_notice(struct journal *journal);
 
 /* Without the lock. Opens such a copy to read what SQLite had dropped, as far as that is possible.
  * Whatever it answers may be wrong. */

@@ -72,6 +72,17 @@ static struct error *serve_status(struct request *request)
     return put_status(request, request->reply, "status");
 }
 
+static struct error *verdict_on(json_t *notices)
+{
+    for (size_t i = 0; i < json_array_size(notices); i++)
+        if (!has_word(json_array_get(notices, i), "op", "conflict"))
+            return error_new(ERROR_CONFLICT, "the store has everything but the losses above");
+    if (json_array_size(notices) == 0)
+        return NULL;
+    return error_new(ERROR_CONFLICT,
+                     "everything is on the store, but the names above were also changed there");
+}
+
 static struct error *serve_sync(struct request *request)
 {
     struct error *error = task_publish(&request->task);
@@ -82,11 +93,7 @@ static struct error *serve_sync(struct request *request)
     json_auto_t *conflicts = NULL;
     TRY(volume_take_conflicts(request->volume, request->visible, &conflicts));
     json_object_set(request->reply, "conflicts", conflicts);
-    return json_array_size(conflicts) > 0
-               ? error_new(
-                     ERROR_CONFLICT,
-                     "everything is on the store, but the names above were also changed there")
-               : NULL;
+    return verdict_on(conflicts);
 }
 
 static struct error *serve_set(struct request *request)

@@ -9,6 +9,7 @@
 #include "format/lines.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "journal/damage.h"
 #include "journal/notices.h"
 #include "journal/record.h"
 #include "journal/rescues.h"
@@ -250,12 +251,14 @@ struct error *volume_status(struct volume *volume, const struct sight *sight, js
 struct conflicts {
     const char *view;
     json_t *notices;
+    int64_t damage; /* the event that tells of flushed changes that the journal has lost */
 };
 
 static void add_conflict(void *context, const struct event *event)
 {
     const struct conflicts *conflicts = context;
-    if ((g_str_equal(event->op, "conflict") || g_str_equal(event->op, "lost")) &&
+    if ((g_str_equal(event->op, "conflict") || g_str_equal(event->op, "lost") ||
+         event->seq == conflicts->damage) &&
         (!*conflicts->view || (event->path && path_within(event->path + 1, conflicts->view))) &&
         json_array_size(conflicts->notices) < MOST_LISTED)
         add_notice(conflicts->notices, event);
@@ -268,7 +271,7 @@ static void take_conflicts(struct journal *journal, const char *view, json_t *no
     g_autofree char *mark = g_strconcat("reported", *view ? " /" : "", view, NULL);
     int64_t to_all = setting_number(journal, "reported"), to_these = setting_number(journal, mark);
     notices_visit(journal, MAX(to_all, to_these), -1, add_conflict,
-                  &(struct conflicts){view, notices});
+                  &(struct conflicts){view, notices, damage_notice(journal)});
     if (json_array_size(notices) > before)
         setting_set_number(journal, mark, event_last(journal));
 }

@@ -61,6 +61,12 @@ def recovered(state):
     return read(copy / "files") if (copy / "files").exists() else {}
 
 
+def sync_past_damage(mount):
+    done = stagefs("sync", mount.path)
+    assert done.returncode == 3 and "the journal was damaged" in done.stderr
+    mount.sync()
+
+
 def frame_with(log, data):
     return 32 + (log.read_bytes().index(data) - 32) // FRAME * FRAME
 
@@ -91,7 +97,7 @@ def test_files_that_the_log_has_lost_are_set_aside_by_name(unpublished, tmp_path
     assert recovered(tmp_path / "out" / ".stagefs") == recovered(mount.state)
 
     mount.heal()
-    mount.sync()
+    sync_past_damage(mount)
     mount.stop()
     assert len(mount.start().notices("damage")) == 1
     assert published(mount.store) == {**shown, "published": b"1"}
@@ -164,7 +170,7 @@ def test_a_journal_that_is_behind_its_own_commits_catches_up(new_mount, store):
     overwrite(log_of(mount), 1)
     assert read(mount.start().path) == files
     write(mount.path, {"later": b"2"})
-    mount.sync()
+    sync_past_damage(mount)
     assert published(store) == {**files, "later": b"2"}
     assert len(mount.notices("damage")) == 1
     assert stagefs("verify", mount.path, "--deep").returncode == 0
@@ -206,7 +212,7 @@ def test_spilled_pieces_stay_for_as_long_as_the_damaged_copy(new_mount, store):
     spilled = pieces()
     overwrite(log_of(mount), 1)
     mount.heal()
-    mount.start().sync()
+    sync_past_damage(mount.start())
     mount.stop()
     assert spilled and pieces() == spilled
     shutil.rmtree(mount.state / "set-aside")

@@ -31,7 +31,8 @@ def test_no_marker_is_made_above_a_lost_file(faulty, way_out):
     if way_out in ("rewrite", "delete"):
         part.write_bytes(b"old")
     lose(faulty, part)
-    assert stagefs("sync", faulty.path).returncode != 0
+    done = stagefs("sync", faulty.path)
+    assert done.returncode == 3 and "but the losses above" in done.stderr
     faulty.stop()
     faulty.start()
     assert "markers above it fail" in faulty.notices("lost")[0]["detail"]

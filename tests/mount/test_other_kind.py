@@ -107,7 +107,9 @@ def test_what_others_wrote_to_the_copy_is_kept(new_mount, store, running):
     for key, data in theirs.items():
         copy.put(key, data)
     heir = new_mount(*OPTIONS, on=copy).start("takeover")
-    assert "were also changed there" in stagefs("sync", heir.path).stderr
+    done = stagefs("sync", heir.path)
+    verdict = "but the losses above" if heir.notices("lost") else "were also changed there"
+    assert done.returncode == 3 and verdict in done.stderr
     found = published(copy)
     assert (found["new"], found["to/a"]) == (b"ours", b"a")
     assert set(theirs.values()) <= set(found.values())
