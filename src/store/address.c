@@ -101,8 +101,9 @@ static char *spell(const struct address *address)
 struct error *address_parse(const char *url, struct address *address)
 {
     *address = (struct address){0};
-    for (size_t i = 0; i < G_N_ELEMENTS(schemes); i++)
-        if (g_strcmp0(g_uri_peek_scheme(url), schemes[i].name) == 0)
+    g_autofree char *scheme = g_uri_parse_scheme(url);
+    for (size_t i = 0; scheme && i < G_N_ELEMENTS(schemes); i++)
+        if (g_ascii_strcasecmp(scheme, schemes[i].name) == 0)
             address->scheme = &schemes[i];
     if (!address->scheme || !g_str_has_prefix(strchr(url, ':'), "://"))
         return error_new(ERROR_USAGE, "the address is not valid: write scheme://user@host/path");

@@ -13,7 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct address address;
     g_auto(GStrv) command = NULL;
     AUTO_ERROR *error = ssh_command_for(&(struct store_config){.url = text}, &address, &command);
-    char **host = error ? NULL : command + g_strv_length(command) - 2;
+    bool is_for_ssh = !error && g_str_equal(address.scheme->transport, "ssh");
+    char **host = is_for_ssh ? command + g_strv_length(command) - 2 : NULL;
     if (host && (!g_str_equal(host[-1], "--") || **host == '-' || strpbrk(*host, " $`;'\"\n")))
         abort();
     address_clear(&address);

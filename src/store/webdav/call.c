@@ -117,7 +117,7 @@ static struct error *ask_for_tls(struct webdav_store *dav)
     TRY(send_once(dav, &call));
     const char *location = http_header(&call.reply, "location");
     int status = call.reply.status;
-    if (status / 100 == 3 && location && g_strcmp0(g_uri_peek_scheme(location), "https") == 0)
+    if (status / 100 == 3 && location && g_ascii_strncasecmp(location, "https:", 6) == 0)
         return redirection_error(&call.reply, location);
     if (status == 426)
         return error_new(ERROR_DENIED, "the server asks for TLS (HTTP 426): use webdavs://");
