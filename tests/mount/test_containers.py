@@ -235,7 +235,7 @@ def test_waiting_commands_do_not_keep_fusermount_from_unmounting(faulty):
     with waiting_sync(faulty) as process, subprocess.Popen(words, stdout=subprocess.PIPE) as log:
         try:
             assert log.stdout.readline()
-            assert not list(faulty.state.glob("control*"))
+            wait_until(lambda: not list(faulty.state.glob("control*")))
             subprocess.run(["fusermount3", "-u", faulty.path], check=True)
         finally:
             faulty.heal()
