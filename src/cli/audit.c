@@ -29,6 +29,9 @@ static void print_findings(const struct archive *archive, json_t *report)
         printf("%-10s%s\n", "repaired", path);
     }
     print_changes(stdout, findings);
+    if (number_in(report, "unchecked"))
+        printf("Names that were being published, and so were not checked: %" PRId64 "\n",
+               number_in(report, "unchecked"));
     if (json_array_size(findings) > 0)
         return;
     printf("%s whole, up to commit %" PRId64 " with the hash %s\n",

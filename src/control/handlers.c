@@ -345,6 +345,8 @@ static struct error *serve_repair(struct request *request)
     if (request->task.read_only)
         return error_new(ERROR_READ_ONLY, "only the writer's mount can change the store");
     TRY(check_whole(request));
+    /* An audit leaves out what an unfinished commit touches. A failure shows again at the end. */
+    log_error(LOG_DEBUG, task_publish(&request->task));
     return serve_audit(request) ?: repair(&request->task, request->reply);
 }
 

@@ -17,6 +17,7 @@ struct meter {
     const struct task_observer *observer;
     pthread_mutex_t lock;
     int64_t files_left, bytes, bytes_read, next;
+    atomic_llong unchecked; /* names that differed while a commit was at work on them */
 };
 
 static struct error *advance(struct meter *progress, int64_t files, int64_t bytes)
@@ -114,6 +115,7 @@ static struct error *report_unless_busy(const struct folder *folder, const char 
     bool busy = folder->watch->spoiled ||
                 g_hash_table_contains(folder->watch->spoiled_names, path_name(path));
     TRY(journal_leave(folder->auditor->journal, NULL));
+    folder->progress->unchecked += what && busy;
     if (what && !busy)
         audit_add_finding(folder->auditor, what, path, NULL);
     return NULL;
@@ -239,5 +241,6 @@ struct error *audit(struct journal *journal, struct store *store,
     if (!error && store)
         error = check_directory(&auditor, &progress, &(struct place){.path = "", .ino = ROOT_INO});
     pool_free(auditor.pool);
+    field_put_number(report, "unchecked", progress.unchecked);
     return error || !store ? error : check_snapshots(&auditor);
 }

@@ -13,7 +13,7 @@ struct audit_options {
 };
 
 /* Adds an object with "what", "path" and "detail" to the report's "findings" for each thing that is
- * wrong, and sets "commit", "head" and "signed_from". With a NULL store only the journal's own
- * chain and invariants are checked. Called without the journal's lock. */
+ * wrong, and sets "commit", "head", "signed_from" and "unchecked". With a NULL store only the
+ * journal's own chain and invariants are checked. Called without the journal's lock. */
 struct error *audit(struct journal *journal, struct store *store,
                     const struct audit_options *options, json_t *report);

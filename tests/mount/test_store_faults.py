@@ -438,9 +438,20 @@ def test_an_unfinished_commit_does_not_undo_a_repair(faulty, store):
         repair = pool.submit(stagefs, "verify", faulty.path, "--deep", "--repair")
         wait([repair], timeout=1)
         faulty.heal()
-    assert repair.result().returncode == (0 if published(store) == {"moved/f": DATA} else 3)
-    assert stagefs("verify", faulty.path, "--deep", "--repair").returncode == 0
-    assert published(store)["moved/f"] == DATA
+    assert repair.result().returncode == 0 and published(store)["moved/f"] == DATA
+
+
+@on_dir
+def test_verify_counts_the_names_that_a_commit_keeps_it_from_checking(faulty, store):
+    write(faulty.path, {"f": b"1"})
+    faulty.sync()
+    faulty.inject("stall", "rename", "moved")
+    os.rename(faulty.path / "f", faulty.path / "moved")
+    wait_until(faulty.calls)
+    (store.root / "f").write_bytes(b"other")
+    done = stagefs("verify", faulty.path)
+    faulty.heal()
+    assert "so were not checked: 1\n" in done.stdout
 
 
 @on_dir
