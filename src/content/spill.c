@@ -61,9 +61,10 @@ static void divide(struct spill *spill, int64_t piece_size, GPtrArray *uploads)
     for (unsigned i = 0; i < overlay->extents->len; i++) {
         const struct extent *own = layout_at(overlay->extents, i);
         for (int64_t done = 0, size; own->source == overlay->id && done < own->size; done += size) {
-            if (!upload || upload->size == piece_size)
+            /* The server can copy only those parts of the file that lie in a single piece. */
+            size = MIN(own->size - done, piece_size - (own->start + done) % piece_size);
+            if (!upload || size > piece_size - upload->size)
                 upload = add_upload(spill, uploads);
-            size = MIN(own->size - done, piece_size - upload->size);
             struct extent part = {upload->size, size, overlay->id, own->start + done};
             g_array_append_val(upload->extents, part);
             upload->size += size;
@@ -252,7 +253,7 @@ static struct error *upload_own_bytes(struct spill *spill, GPtrArray *uploads)
     /* A piece that the draft has overwritten or truncated away may be deleted at any time. */
     if (!uses_piece(spill, spill->growing) || !store_has(spill->store, STORE_APPENDS))
         g_clear_pointer(&spill->hasher, hasher_free);
-    divide(spill, appends ? INT64_MAX : CLAMP(size / 1000, 16 * MIB, GIB), uploads);
+    divide(spill, appends ? INT64_MAX : MIN(store_part_size(size, 1000), GIB), uploads);
     journal_enter(spill->content->journal);
     FOR_EACH(struct upload, upload, uploads)
         piece_name(spill->content->journal, &upload->piece);

@@ -5,8 +5,6 @@
 #include "content/layout.h"
 #include "remote/retry.h"
 
-#define SMALLEST_PART (16 * MIB)
-#define LARGEST_COPY GIB
 #define MOST_PARTS 9000
 
 struct part {
@@ -35,24 +33,24 @@ static struct place *copyable_place(struct journal *journal, int64_t version)
     return first && first->kind == PLACE_FILE && first->stamp ? place_copy(first) : NULL;
 }
 
-/* Every part but the last has at least `least` bytes, which also bounds their number. */
+/* Every part but the last has one size, as R2 demands. One that lies in a single object is copied.
+ */
 static struct error *divide(const struct version_source *source, GPtrArray *parts)
 {
     struct journal *journal = source->parts->journal;
     const struct version *version = &source->version;
-    int64_t least = MAX(SMALLEST_PART, block_count(version->size / MOST_PARTS) * BLOCK_SIZE);
+    int64_t part_size = store_part_size(version->size, MOST_PARTS);
     journal_enter(journal);
     for (int64_t start = 0; start < version->size;) {
-        int64_t left = version->size - start;
-        g_autoptr(GArray) ahead = content_resolve(source->parts->content, version->id, start,
-                                                  MIN(left, MAX(least, LARGEST_COPY)));
+        int64_t size = MIN(version->size - start, part_size);
+        g_autoptr(GArray) ahead = content_resolve(source->parts->content, version->id, start, size);
         if (!ahead)
             return journal_leave(
                 journal, error_reclassify(error_plain(ERROR_VERSION_GONE), ERROR_RETRYABLE));
         const struct extent *next = layout_at(ahead, 0);
-        struct part *part = NEW(struct part, start, MIN(left, least), NULL, next->source_start);
-        if (next->size >= part->size && (part->origin = copyable_place(journal, next->source)))
-            part->size = next->size;
+        struct part *part = NEW(struct part, start, size, NULL, next->source_start);
+        if (next->size == size)
+            part->origin = copyable_place(journal, next->source);
         g_ptr_array_add(parts, part);
         start += part->size;
     }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/io.h"
 #include "base/path.h"
 
 bool stamp_is_coarse(const struct stamp *stamp)
@@ -132,6 +133,14 @@ struct error *read_back(struct store *store, const char *key, const char *sha256
         return NULL;
     return error_new(ERROR_DAMAGED, "the store holds sha256:%s where sha256:%s is expected",
                      found.hex, sha256);
+}
+
+int64_t store_part_size(int64_t size, unsigned most_parts)
+{
+    int64_t part_size = 16 * MIB;
+    while (size / part_size >= most_parts)
+        part_size *= 2;
+    return part_size;
 }
 
 char *store_scratch_key(const struct store *store, const char *ending)

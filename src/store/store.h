@@ -306,6 +306,10 @@ static inline bool store_disproved(const struct store *store, enum store_capabil
 #define STORE_SCRATCH "probe-"
 char *store_scratch_key(const struct store *store, const char *ending);
 
+/* The size that divides an object into at most that many parts. It is 16 MiB times a power of two,
+ * so that the parts of a growing file keep their boundaries. */
+int64_t store_part_size(int64_t size, unsigned most_parts);
+
 /* Whether two descriptions are of one state of a file, as far as their stamps can tell. */
 bool store_same_file(const struct store_item *a, const struct store_item *b);
 bool stamp_is_coarse(const struct stamp *stamp);

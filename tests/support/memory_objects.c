@@ -188,6 +188,9 @@ static struct error *upload_finish(struct store *store, const struct store_uploa
             return error_system(ENOENT, "part %u of %s", number, upload->key);
         if (number < count && g_bytes_get_size(part) < SMALLEST_PART)
             return error_system(EINVAL, "part %u of %s is too small", number, upload->key);
+        size_t first = g_bytes_get_size(find_part(server, upload->id, 1));
+        if (number < count ? g_bytes_get_size(part) != first : g_bytes_get_size(part) > first)
+            return error_system(EINVAL, "part %u of %s has another size", number, upload->key);
         g_byte_array_append(joined, g_bytes_get_data(part, NULL), g_bytes_get_size(part));
     }
     g_autoptr(GBytes) bytes = g_byte_array_free_to_bytes(g_steal_pointer(&joined));
