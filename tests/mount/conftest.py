@@ -4,13 +4,16 @@ import contextlib
 import hashlib
 import itertools
 import os
+import signal
 import subprocess
+import sys
 
 import pytest
 
 import servers
 import servers_cloud
 import servers_tls
+import watchdog
 from mounts import Mount
 
 KINDS = {
@@ -28,6 +31,8 @@ CHOSEN = [kind for kind in os.environ.get("STAGEFS_STORES", "").split(",") if ki
 
 
 def pytest_configure(config):
+    # A job in the background ignores SIGINT, and so would the programs that tests send it to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "stores(*kinds): the stores to run on")
     config.addinivalue_line("markers", "everywhere: runs on every kind of store")
     config.addinivalue_line("markers", "concurrent: runs under ThreadSanitizer too")
@@ -69,6 +74,29 @@ def pytest_terminal_summary(terminalreporter):
     points = sum(dict(report.user_properties).get("fault points", 0) for report in reports)
     if points:
         terminalreporter.write_line(f"fault points survived: {points}")
+
+
+@pytest.fixture(scope="session")
+def watched():
+    """Takes the directory of each test that begins: see watchdog.py."""
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
+    command = [sys.executable, watchdog.__file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as process:
+        yield lambda directory: process.stdin.write(f"{directory}\n".encode())
+        process.kill()
+
+
+@pytest.fixture(autouse=True)
+def bounded(request, tmp_path, watched):
+    """A test has a time limit, and only one that has failed keeps its files.
+
+    Each state directory owns a reserve, and those of all tests together would fill a disk.
+    """
+    failures = request.session.testsfailed
+    watched(tmp_path)
+    yield
+    if request.session.testsfailed == failures and not watchdog.mounts_below(tmp_path):
+        subprocess.run(["rm", "-rf", "--one-file-system", tmp_path], capture_output=True)
 
 
 @pytest.fixture(autouse=True)
