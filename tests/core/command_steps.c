@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "tests/core/full_disk.h"
 #include "tests/core/steps.h"
 
 #define SHORT_WAIT (400 * MILLISECOND)
@@ -300,6 +301,8 @@ static bool gc(char **words)
         world_drop_follower(); /* one that is behind would need a new state directory */
         g_array_set_size(world.commits, 0);
     }
+    if (word_is(words[0], "history") || word_is(words[0], "checkpoint"))
+        full_disk_free(); /* a checkpoint is made there */
     faults_mend();
     world_insist((struct call){DO_GC, .path = words[0]}, "G7: gc fails");
     return true;

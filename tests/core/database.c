@@ -10,6 +10,7 @@
 #include "journal/journal.h"
 #include "tests/core/compiled.h"
 #include "tests/core/disk.h"
+#include "tests/core/full_disk.h"
 #include "tests/core/run.h"
 #include "tests/core/scheduler.h"
 
@@ -35,6 +36,8 @@ static void write_frames(void)
 
 static ssize_t write_at(int fd, const void *bytes, size_t size, off_t offset)
 {
+    if (full_disk_admit(fd, offset, size) < (ssize_t)size)
+        return -1;
     if (fd != frames.fd || offset != frames.offset + (off_t)frames.size ||
         frames.size + size > sizeof frames.bytes)
         write_frames();

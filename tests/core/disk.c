@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/scope.h"
@@ -136,12 +135,6 @@ int syncfs(G_GNUC_UNUSED int fd)
     return watched ? nftw(watched, flush_path, 8, FTW_PHYS) : 0;
 }
 
-/* No run fills this disk, and allocating ahead in memory would take longer than most runs. */
-int fallocate(int fd, int mode, off_t offset, off_t size)
-{
-    return mode == FALLOC_FL_KEEP_SIZE ? 0 : (int)syscall(SYS_fallocate, fd, mode, offset, size);
-}
-
 /* SQLite waits with this for a lock that another connection holds. */
 int usleep(useconds_t microseconds)
 {
@@ -182,7 +175,7 @@ static GBytes *after_power_cut(GBytes *written, const struct durable *durable, e
     return g_bytes_new_take(bytes, size);
 }
 
-/* Spool files are sparse, and their room is counted by blocks. */
+/* Spool files are sparse, and their room is counted by blocks. A full disk would refuse pwrite. */
 static void write_sparse(int fd, GBytes *content)
 {
     static const char zeros[PAGE];
@@ -191,7 +184,8 @@ static void write_sparse(int fd, GBytes *content)
     for (size_t start = 0, end = 0; start < size; start = end += PAGE) {
         while (end < size && memcmp(bytes + end, zeros, MIN(PAGE, size - end)) != 0)
             end = MIN(end + PAGE, size);
-        if (end > start && pwrite(fd, bytes + start, end - start, (off_t)start) < 0)
+        if (end > start &&
+            (lseek(fd, (off_t)start, SEEK_SET) < 0 || write(fd, bytes + start, end - start) < 0))
             run_fail("cannot write to the state directory");
     }
     if (ftruncate(fd, (off_t)size))

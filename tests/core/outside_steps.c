@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "tests/core/full_disk.h"
 #include "tests/core/steps.h"
 
 #define THEIR_FILLS 1000000
@@ -176,6 +177,7 @@ static bool drop_in(char **words)
 
 static void hold_back_commits(void)
 {
+    full_disk_free(); /* the mount's move must succeed */
     settle_undisturbed();
     world.trouble = TROUBLE_LOG;
 }

@@ -23,7 +23,8 @@ const char *word_path(const char *word)
 static bool take(const char *step)
 {
     static const struct step_kind *const tables[] = {file_steps,    command_steps, fault_steps,
-                                                     outside_steps, promote_steps, rescue_steps};
+                                                     outside_steps, promote_steps, rescue_steps,
+                                                     pressure_steps};
     char **words = g_strsplit(step, " ", -1);
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         for (const struct step_kind *kind = tables[i]; kind->name; kind++)
@@ -66,6 +67,7 @@ static void play_seed(uint32_t seed)
     while (length > 0)
         length -= take_and_check(
             draw_step(world.model.tree.count > NAMES_FOR_ONE_STEP ? "delete" : NULL));
+    take_and_check("end-pressure");
     take_and_check("audit");
     take_and_check("remount store");
     take_and_check("restore-event rescued no-wait");

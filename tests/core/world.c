@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tests/core/disk.h"
+#include "tests/core/full_disk.h"
 
 struct world world;
 
@@ -65,6 +66,11 @@ void world_drop_follower(void)
     if (world.follower)
         scheduler_stop(&world.follower->process);
     world.follower = NULL;
+}
+
+bool world_has_full_disk(void)
+{
+    return full_disk_holds(world.writer->state);
 }
 
 void world_start(uint32_t seed, const char *traits, const char *options)
@@ -266,6 +272,8 @@ bool world_change(struct change *taken, struct call call, struct answer *result)
     struct answer answer = driver_call(world.writer, call);
     /* restore asks for each record once, as gc does. */
     before->may_be_refused |= call.verb == DO_RESTORE && was_armed && world.calls >= world.fault_at;
+    before->may_be_refused |=
+        answer.errnum == ENOSPC && call.verb != DO_DELETE && world_has_full_disk();
     if (result)
         *result = answer;
     if (answer.errnum == STOPPED) {

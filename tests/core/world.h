@@ -73,6 +73,7 @@ extern struct world {
     bool reads_everything; /* after each step; if not, content stays uncached */
     bool is_hurried;       /* the mount is not checked after each step */
     bool has_bad_luck;     /* a writer is often stopped while it starts */
+    bool has_full_disks;   /* in this run */
     bool is_in_power_cut;
     struct daemon *writer, *follower;
     unsigned stops; /* of a writer, so far */
@@ -110,6 +111,7 @@ void world_start_writer(struct daemon *daemon, const char *options);
 /* Goes on with a writer that has nothing but the store. */
 void world_change_machine(const char *options);
 void world_drop_follower(void);
+bool world_has_full_disk(void);
 
 const struct model_tree *world_latest(void);
 /* Adds the model's sealed tree to the history. */

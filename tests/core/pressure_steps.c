@@ -1,0 +1,72 @@
+/* A state disk that is full, a cache that is smaller than its backlog, and the way out of both. */
+#include <string.h>
+
+#include "tests/core/full_disk.h"
+#include "tests/core/steps.h"
+
+/* The longest pause after a failure, and then a commit. */
+#define LONGEST_RECOVERY (700 * SECOND)
+#define MORE_THAN_HALF_A_CACHE 2200000
+
+/* Another program leaves so many bytes. A restart finds the disk as full as it was. */
+static bool fill_disk(char **words)
+{
+    NEED(world.has_full_disks && !world_has_full_disk());
+    full_disk_fill(world.writer->state, word_number(words[0]));
+    return true;
+}
+
+static bool free_disk(G_GNUC_UNUSED char **words)
+{
+    NEED(world_has_full_disk());
+    full_disk_free();
+    return true;
+}
+
+static void restart_with_cache(const char *size)
+{
+    world.options = g_strconcat(world.options, ",cache_size=", size, NULL);
+    take_step("stop restart 0");
+}
+
+/* The store is down again when the writer has its smaller cache. */
+static bool shrink_cache(char **words)
+{
+    NEED(!world.trouble && !world.model.clone.id);
+    restart_with_cache("1G");
+    take_step("outage 9000");
+    take_step("write %s %s %d", words[0], words[2], MORE_THAN_HALF_A_CACHE);
+    take_step("write %s 1%s %d", words[1], words[2], MORE_THAN_HALF_A_CACHE);
+    restart_with_cache("4M");
+    return take_step("outage 3000");
+}
+
+static bool is_on_store(void)
+{
+    g_autofree struct model_tree *files = files_on_store();
+    g_autofree char *difference = compare_files(world_latest(), files);
+    return !difference;
+}
+
+/* Nobody asks for anything, and the store gets it all. Then sync succeeds. */
+static bool end_pressure(G_GNUC_UNUSED char **words)
+{
+    NEED(world.trouble || world.may_have_parked || world_has_full_disk());
+    faults_disarm();
+    faults_mend();
+    full_disk_free();
+    for (int64_t waited = 0; !is_on_store(); waited = 2 * waited + SECOND) {
+        REQUIRE(waited < LONGEST_RECOVERY, "G11: the volume does not recover by itself%s",
+                compare_files(world_latest(), files_on_store()));
+        clock_sleep(waited + SECOND);
+    }
+    world_settle();
+    return true;
+}
+
+const struct step_kind pressure_steps[] = {
+    {"fill-disk", 12, "0|0|0|20000|1000000|30000000", fill_disk},
+    {"free-disk", 3, "", free_disk},
+    {"shrink-cache", 1, "NAME NAME FILL", shrink_cache},
+    {"end-pressure", 6, "", end_pressure},
+    {0}};
