@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
+import growth
 import race
 import scale
 
-PARTS = ["race", "readback", "scale", "history", "large"]
+PARTS = ["race", "readback", "scale", "history", "large", "growth"]
 
 
 def main() -> None:
@@ -17,6 +18,8 @@ def main() -> None:
     parser.add_argument("--files", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--large", type=int, default=6144, metavar="MIB")
+    workloads = sorted({case[0] for case in growth.CASES})
+    parser.add_argument("--grow", nargs="+", default=[], choices=workloads, help="only these")
     chosen = parser.parse_args()
     if not set(chosen.parts) <= set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
@@ -29,6 +32,8 @@ def main() -> None:
                 chosen.chart.write_text(chart)
         elif part == "readback":
             text = race.readback(chosen.runs)
+        elif part == "growth":
+            text = growth.growth(chosen.grow)
         elif part == "scale":
             text = scale.scale(chosen.files)
         else:

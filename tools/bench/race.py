@@ -65,28 +65,28 @@ def rename_dir(mount: Mount, count: int) -> Prepared:
     return lambda: os.rename(mount.path / "old", mount.path / "new"), expected
 
 
-def big_write(mount: Mount, _: int) -> Prepared:
+def big_write(mount: Mount, _: int, mib: int = BIG) -> Prepared:
     block = random.randbytes(MIB)
 
     def write() -> None:
         with open(mount.path / "big", "wb") as file:
-            file.writelines([block] * BIG)
+            file.writelines([block] * mib)
 
     mount.start()
-    return write, {"big": BIG * MIB}
+    return write, {"big": mib * MIB}
 
 
-def big_read(mount: Mount, _: int) -> Prepared:
+def big_read(mount: Mount, _: int, mib: int = BIG) -> Prepared:
     block = random.randbytes(MIB)
 
     def read() -> None:
         with open(mount.path / "big", "rb") as file:
-            if not all(file.read(MIB) == block for _ in range(BIG)):
+            if not all(file.read(MIB) == block for _ in range(mib)):
                 raise RuntimeError("wrong bytes were read")
 
-    mount.server.put("big", block * BIG)
+    mount.server.put("big", block * mib)
     mount.start()
-    return read, {"big": BIG * MIB}
+    return read, {"big": mib * MIB}
 
 
 def restore(mount: Mount, count: int) -> Prepared:
@@ -176,8 +176,9 @@ def chart(ratios: dict[str, dict[str, float]]) -> str:
 def readback(runs: int) -> str:
     """What it costs to read uploads back on plain FTP."""
     rows = []
+    writing: list[Workload] = [small, safe_save, big_write]
     for setting in (each for each in SETTINGS if each[0] == "ftp"):
-        for workload in small, safe_save, big_write:
+        for workload in writing:
             size, auto = (
                 measure(Stagefs, workload, setting, runs, f"verify={how}").store
                 for how in ("size", "auto")
