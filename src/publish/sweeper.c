@@ -158,7 +158,7 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
                           bool any_writer)
 {
     g_autofree char *path = path_join(STORE_STAGE, entry->name);
-    if (g_str_has_prefix(entry->name, TRASH_KEPT) || may_be_in_use(self, entry, any_writer))
+    if (g_str_has_prefix(entry->name, STORE_KEPT) || may_be_in_use(self, entry, any_writer))
         return NULL;
     if (entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES) &&
         g_str_has_prefix(entry->name, STORE_SCRATCH))
@@ -213,6 +213,8 @@ static struct error *sweep(struct sweeper *self, bool any_writer)
     TRY(remove_keys(self->parts->remote, keys));
     FOR_EACH(struct place, upload, uploads)
         log_error(LOG_INFO, multipart_abort(self->parts, upload));
+    if (store_has(self->parts->store, STORE_KEEPS_VERSIONS))
+        log_error(LOG_INFO, self->parts->store->ops->drop_versions(self->parts->store, NULL));
     return NULL;
 }
 

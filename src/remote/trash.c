@@ -64,7 +64,7 @@ struct error *trash_list(const struct trash *trash, GPtrArray **entries)
 char *trash_new_kept_key(void)
 {
     g_autofree char *name = random_name();
-    return g_strconcat(STORE_STAGE "/" TRASH_KEPT, name, NULL);
+    return g_strconcat(STORE_STAGE "/" STORE_KEPT, name, NULL);
 }
 
 static struct error *keep_unexamined(struct store *store, const char *path)

@@ -10,8 +10,6 @@
 /* Begins the name of a file that went there before its record, so that no step will examine it.
  * Whatever empties a trash moves such a file to a kept key instead. */
 #define TRASH_EARLY "early-"
-/* Begins the name of a kept key. */
-#define TRASH_KEPT "kept-"
 
 struct trash *trash_new(struct store *store, const char *writer);
 void trash_free(struct trash *trash);

@@ -7,7 +7,7 @@
 #include "remote/records.h"
 
 /* An announcement is named NUMBER-LEASE-WRITER-TAG. */
-#define TURNS STORE_META "/turn"
+
 /* A large record gets a longer lease, enough to be sent at this rate. */
 #define BYTES_PER_SECOND (64 * KIB)
 #define LONGEST_TURN (12 * 3600 * SECOND)
@@ -30,19 +30,19 @@ static bool is_rival(const struct record_head *head, GHashTable *seen, const cha
 
 void turn_end(struct store *store, const char *announcement)
 {
-    g_autofree char *key = path_join(TURNS, announcement);
+    g_autofree char *key = path_join(STORE_TURNS, announcement);
     log_error(LOG_INFO, error_ignore(store->ops->remove(store, key), ERROR_ABSENT));
 }
 
 static struct error *announce(struct store *store, const struct record_head *head, GHashTable *seen,
                               const char *name, bool *alone)
 {
-    g_autofree char *key = path_join(TURNS, name);
+    g_autofree char *key = path_join(STORE_TURNS, name);
     g_autoptr(GPtrArray) entries = NULL;
     struct store_source nothing = store_source_from_memory("", 0);
     bool listed = false;
     TRY(put_hidden(store, key, &nothing, &(struct store_item){0}));
-    TRY(store_list(store, TURNS, &entries));
+    TRY(store_list(store, STORE_TURNS, &entries));
     *alone = true;
     FOR_EACH(struct store_entry, entry, entries) {
         if (g_str_equal(entry->name, name))

@@ -17,6 +17,9 @@
 /* Everything on a store that is not a user's file. */
 #define STORE_META ".stagefs"
 #define STORE_STAGE STORE_META "/stage"
+#define STORE_TURNS STORE_META "/turn"
+/* Starts the name in staging of a file that somebody else may have written. Only they delete it. */
+#define STORE_KEPT "kept-"
 
 /* The most names that are read from one directory. */
 #define STORE_MAX_LISTING 10000000
@@ -35,6 +38,7 @@ enum store_capability {
     STORE_SETS_MODES = 1 << 21,     /* has set_mode, which it may yet refuse or ignore */
     STORE_MIRRORS_MODES = 1 << 22,  /* public files get their modes too */
     STORE_LOCAL_OWNERS = 1 << 23,   /* its user and group numbers are this machine's */
+    STORE_KEEPS_VERSIONS = 1 << 24, /* a deletion has shown it; has drop_versions */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
@@ -192,6 +196,10 @@ struct store_ops {
                                    const struct stamp *tags, unsigned count,
                                    const struct store_item *expect, struct store_item *stored);
     struct error *(*upload_abort)(struct store *, const struct store_upload *);
+    /* With STORE_KEEPS_VERSIONS. Removing a key in STORE_STAGE or STORE_TURNS destroys its versions
+     * too, but cannot fail for that. This makes up for it, for one such key or with NULL for any. A
+     * refusal says what the user can do. */
+    struct error *(*drop_versions)(struct store *, const char *key);
     /* For store_try: tries one call on scratch keys, and adds what it honours to *found. */
     struct error *(*trial)(struct store *, enum store_capability capability, unsigned *found);
 };

@@ -154,6 +154,17 @@ static struct error *check_modes(const struct checkup *checkup, const struct sto
     return NULL;
 }
 
+/* The key has just been removed. */
+static void check_versions(const struct checkup *checkup, const char *key)
+{
+    if (!store_has(checkup->store, STORE_KEEPS_VERSIONS))
+        return;
+    AUTO_ERROR *error = checkup->store->ops->drop_versions(checkup->store, key);
+    say(checkup, error ? GRADE_WARNING : GRADE_OK, "versions", "%s",
+        error ? error->message
+              : "the bucket keeps those of your files, and stagefs can delete its temporary ones");
+}
+
 static struct error *try_writing(struct checkup *checkup)
 {
     struct store *store = checkup->store;
@@ -168,6 +179,7 @@ static struct error *try_writing(struct checkup *checkup)
         store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");
     struct error *error = under(checkup, "transfer", check_transfer(checkup, key));
     error_free(store->ops->remove(store, key));
+    check_versions(checkup, key);
     return error;
 }
 

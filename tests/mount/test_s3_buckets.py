@@ -203,6 +203,9 @@ def test_a_bucket_that_keeps_versions(new_mount, store, locked):
     assert len(versions) == 2
     head = store.client.head_object(**bucket, Key="small")
     assert head.get("ObjectLockMode") == ("COMPLIANCE" if locked else None)
+    assert not [key for key in store.keys() if key.startswith(".stagefs/stage/")]
+    said = stagefs("doctor", store.url, "-o", ",".join(store.options), env=store.env)
+    assert said.returncode == 0 and ("NoncurrentVersionExpiration" in said.stdout) == locked
 
 
 NOTICED = [refusal(400, "XAmzContentSHA256Mismatch")]

@@ -17,7 +17,7 @@ DATA = random.Random(5).randbytes(MIB + 1) * 51
 
 
 @pytest.fixture
-def watched(stack, new_mount, store):
+def with_parts(stack, new_mount, store):
     """Gives a function that mounts, and how each upload's parts were made, by their numbers."""
     uploads = collections.defaultdict(dict)
 
@@ -33,8 +33,8 @@ def watched(stack, new_mount, store):
     return lambda *options: new_mount(*options, on=relay.store).start(), uploads
 
 
-def test_a_patch_sends_only_its_own_part(watched, store):
-    start, uploads = watched
+def test_a_patch_sends_only_its_own_part(with_parts, store):
+    start, uploads = with_parts
     store.put("f", DATA)
     mount = start()
     with open(mount.path / "f", "r+b") as file:
@@ -46,8 +46,8 @@ def test_a_patch_sends_only_its_own_part(watched, store):
     assert list(uploads.values()) == [parts]
 
 
-def test_spilled_pieces_are_joined_in_equal_parts(watched, store):
-    start, uploads = watched
+def test_spilled_pieces_are_joined_in_equal_parts(with_parts, store):
+    start, uploads = with_parts
     mount = start("cache_size=40M")
     write(mount.path, {"f": DATA})
     mount.sync()

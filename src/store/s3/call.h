@@ -21,6 +21,7 @@ struct s3_store {
     struct s3_keyring *keyring;
     struct s3_cleaner *cleaner;
     struct s3_quirks quirks;
+    atomic_bool refuses_versions; /* belongs to versions.c */
 
     /* Only call.c changes these, as the server's replies correct them. The lock is a leaf. */
     atomic_llong clock_offset;

@@ -29,6 +29,12 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
 struct error *s3_upload_abort(struct store *store, const struct store_upload *upload);
 struct error *s3_trial(struct store *store, enum store_capability capability, unsigned *found);
 
+/* XML has no way to write most control characters, and parsers change the line ends. */
+bool s3_fits_in_xml(const char *text);
+/* Sets `call` up, and leaves the reply to DeleteObjects of that many <Object> elements in it. */
+struct error *s3_delete_objects(struct s3_store *s3, struct s3_call *call, const char *objects,
+                                unsigned count, bool quiet);
+
 /* As s3_stat of call->key, and leaves the reply in the call. */
 struct error *s3_head(struct s3_store *s3, struct s3_call *call, struct store_item *item);
 

@@ -5,16 +5,20 @@
 #include "base/pool.h"
 #include "store/s3/list.h"
 #include "store/s3/operations.h"
+#include "store/s3/versions.h"
 
 struct error *s3_remove(struct store *store, const char *key)
 {
     TRY(s3_cleaner_before_delete(s3_of(store), &key, 1));
     AUTO_CALL call = {STORE_DELETE, "DELETE", key, .body = NULL};
-    return s3_perform(s3_of(store), &call);
+    TRY(s3_perform(s3_of(store), &call));
+    if (g_strcmp0(http_header(&call.reply, "x-amz-delete-marker"), "true") == 0)
+        store->capabilities |= STORE_KEEPS_VERSIONS;
+    s3_drop_versions_of(s3_of(store), &key, 1);
+    return NULL;
 }
 
-/* XML has no way to write most control characters, and parsers change the line ends. */
-static bool fits_in_xml(const char *text)
+bool s3_fits_in_xml(const char *text)
 {
     for (const char *at = text; *at; at = g_utf8_next_char(at)) {
         gunichar letter = g_utf8_get_char(at);
@@ -31,6 +35,7 @@ struct bulk {
     struct error **refusals;
     bool *spared;               /* for each key */
     GHashTable *refusal_by_key; /* whole key to its place in the caller's array */
+    bool has_temporary;
 };
 
 static struct error *refuse_or_fail(struct error *error, struct error **refusal)
@@ -94,8 +99,9 @@ static struct error *add_key(struct bulk *bulk, const char *key, struct error **
     if ((*refusal = error_wrap(s3_check_key(&s3->address, key), "DELETE %s", key)))
         return NULL;
     g_autofree char *whole = g_strconcat(s3->address.prefix, key, NULL);
-    if (!fits_in_xml(whole) || g_hash_table_contains(bulk->refusal_by_key, whole))
+    if (!s3_fits_in_xml(whole) || g_hash_table_contains(bulk->refusal_by_key, whole))
         return refuse_or_fail(s3_remove(&s3->store, key), refusal);
+    bulk->has_temporary |= s3_is_temporary(key);
     g_autofree char *escaped = g_markup_escape_text(whole, -1);
     g_string_append_printf(bulk->body, "<Object><Key>%s</Key></Object>", escaped);
     g_hash_table_insert(bulk->refusal_by_key, g_steal_pointer(&whole), refusal);
@@ -114,31 +120,46 @@ static struct error *note_refusal(struct bulk *bulk, const xml *element)
     return NULL;
 }
 
+struct error *s3_delete_objects(struct s3_store *s3, struct s3_call *call, const char *objects,
+                                unsigned count, bool quiet)
+{
+    g_autofree char *text =
+        g_strconcat("<Delete>", quiet ? "<Quiet>true</Quiet>" : "", objects, "</Delete>", NULL);
+    struct store_source body = store_source_from_memory(text, strlen(text));
+    *call = (struct s3_call){.kind = STORE_DELETE,
+                             .method = "POST",
+                             .body = &body,
+                             .with_md5 = true,
+                             .result = "DeleteResult",
+                             .server_work = count * MIB};
+    s3_call_parameter(call, "delete", "");
+    struct error *error = s3_perform(s3, call);
+    call->body = NULL;
+    return error;
+}
+
+/* Only the full reply tells whether the bucket keeps versions. */
 static struct error *send_bulk(struct bulk *bulk)
 {
-    g_string_append(bulk->body, "</Delete>");
-    struct store_source body = store_source_from_memory(bulk->body->str, bulk->body->len);
-    AUTO_CALL call = {.kind = STORE_DELETE,
-                      .method = "POST",
-                      .body = &body,
-                      .with_md5 = true,
-                      .result = "DeleteResult",
-                      .server_work = g_hash_table_size(bulk->refusal_by_key) * MIB};
-    s3_call_parameter(&call, "delete", "");
-    TRY(s3_perform(bulk->s3, &call));
-    for (const xml *child = call.document->first_child; child; child = child->next)
+    AUTO_CALL call;
+    TRY(s3_delete_objects(bulk->s3, &call, bulk->body->str, g_hash_table_size(bulk->refusal_by_key),
+                          !bulk->has_temporary));
+    for (const xml *child = call.document->first_child; child; child = child->next) {
         if (xml_is(child, "Error"))
             TRY(note_refusal(bulk, child));
+        if (g_str_equal(xml_text(child, "DeleteMarker"), "true"))
+            bulk->s3->store.capabilities |= STORE_KEEPS_VERSIONS;
+    }
     return NULL;
 }
 
 struct error *s3_remove_many(struct store *store, const char *const *keys, size_t count,
                              struct error **refusals)
 {
-    g_autoptr(GString) body = g_string_new("<Delete><Quiet>true</Quiet>");
+    g_autoptr(GString) body = g_string_new(NULL);
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree bool *spared = g_new0(bool, count);
-    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, places};
+    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, places, false};
     for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
     struct error *error = s3_cleaner_before_delete(bulk.s3, keys, count);
@@ -148,6 +169,8 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
             error = add_key(&bulk, keys[i], &refusals[i]);
     if (!error && g_hash_table_size(places))
         error = send_bulk(&bulk);
+    if (!error)
+        s3_drop_versions_of(bulk.s3, keys, count);
     for (size_t i = 0; error && i < count; i++)
         g_clear_pointer(&refusals[i], error_free);
     return error_wrap(error, "delete %zu keys", count);

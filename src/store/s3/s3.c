@@ -3,6 +3,7 @@
 
 #include "store/s3/list.h"
 #include "store/s3/operations.h"
+#include "store/s3/versions.h"
 
 static struct error *s3_connect(struct store *store)
 {
@@ -64,6 +65,7 @@ static const struct store_ops s3_ops = {
     .upload_part = s3_upload_part,
     .upload_finish = s3_upload_finish,
     .upload_abort = s3_upload_abort,
+    .drop_versions = s3_drop_versions,
     .trial = s3_trial,
 };
 
