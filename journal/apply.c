@@ -5,14 +5,7 @@
 #include "journal/facts.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
-
-static bool has_path(const GPtrArray *places, const char *path)
-{
-    FOR_EACH(struct place, place, places)
-        if (g_str_equal(place->path, path))
-            return true;
-    return false;
-}
+#include "journal/told.h"
 
 /* The writer had forgotten such a directory, but perhaps not what a running commit put below it. */
 static bool is_made_again(const struct record *record, const struct place *place)
@@ -23,12 +16,28 @@ static bool is_made_again(const struct record *record, const struct place *place
     return false;
 }
 
+/* Those of the mirror for which the line speaks. */
+static GPtrArray *places_concerned(struct journal *journal, const struct record_node *item)
+{
+    if (!item->more_places)
+        return places_of_inode(journal, item->node.ino);
+    GPtrArray *places = places_new();
+    FOR_EACH(struct entry, entry, item->names)
+        g_ptr_array_extend_and_steal(places, places_of_name(journal, entry));
+    FOR_EACH(struct entry, entry, item->unlinked)
+        g_ptr_array_extend_and_steal(places, places_of_name(journal, entry));
+    return places;
+}
+
 static void clear_places(struct journal *journal, const struct record *record,
                          const struct record_node *item)
 {
-    g_autoptr(GPtrArray) known = places_of_inode(journal, item->node.ino);
+    g_autoptr(GPtrArray) known = places_concerned(journal, item);
+    g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct place, place, item->places)
+        g_hash_table_add(paths, place->path);
     FOR_EACH(struct place, place, known)
-        if (!has_path(item->places, place->path) &&
+        if (!g_hash_table_contains(paths, place->path) &&
             !(place->kind == PLACE_DIRECTORY && is_made_again(record, place)))
             place_remove(journal, place->path);
 }
@@ -63,6 +72,38 @@ static void unlink_below(struct journal *journal, int64_t directory)
     }
 }
 
+/* A follower may have seen outside changes of other names, which the writer has not (J3). */
+static void count_links(struct journal *journal, struct node node)
+{
+    node.nlink = entries_count_of(journal, node.ino);
+    node_put(journal, &node);
+}
+
+static void remove_old_names(struct journal *journal, const struct record_node *item)
+{
+    int64_t ino = item->node.ino;
+    if (ino == ROOT_INO || item->more_names)
+        tree_announce(journal, ino, NULL);
+    if (!item->more_names)
+        tree_unlink_all(journal, ino);
+    FOR_EACH(struct entry, entry, item->unlinked)
+        if (entry_find(journal, entry->parent, entry->name) == ino) {
+            tree_announce(journal, entry->parent, entry->name);
+            entry_delete_recorded(journal, entry->parent, entry->name);
+        }
+}
+
+/* Its other names stay, since no later record need repeat them. */
+static void clear_name(struct journal *journal, const struct entry *entry, int64_t found)
+{
+    struct node node;
+    tree_announce(journal, found, NULL);
+    entry_delete(journal, entry->parent, entry->name);
+    if (node_get(journal, found, &node))
+        count_links(journal, node);
+    unlink_below(journal, found);
+}
+
 static void apply_node(struct journal *journal, const struct record_node *item, bool folding)
 {
     node_put(journal, &item->node);
@@ -72,22 +113,19 @@ static void apply_node(struct journal *journal, const struct record_node *item, 
     FOR_EACH(struct entry, entry, item->names) {
         /* Only what a follower found on the store by itself can still be in the way. */
         int64_t found = entry_find(journal, entry->parent, entry->name);
-        if (found && found != item->node.ino) {
-            tree_unlink_all(journal, found);
-            unlink_below(journal, found);
-        }
+        if (found && found != item->node.ino)
+            clear_name(journal, entry, found);
         tree_announce(journal, entry->parent, entry->name);
-        entry_put(journal, entry, folding);
+        entry_put_recorded(journal, entry, folding);
     }
+    if (item->more_names)
+        count_links(journal, item->node);
 }
 
 static void apply_tree(struct journal *journal, const struct record *record, bool folding)
 {
-    FOR_EACH(struct record_node, item, record->nodes) {
-        if (item->node.ino == ROOT_INO)
-            tree_announce(journal, ROOT_INO, NULL);
-        tree_unlink_all(journal, item->node.ino);
-    }
+    FOR_EACH(struct record_node, item, record->nodes)
+        remove_old_names(journal, item);
     FOR_EACH(struct record_node, item, record->nodes)
         if (!item->gone)
             apply_node(journal, item, folding);
@@ -103,6 +141,8 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
     journal_raise_id_bound(journal, record->head.id_bound);
     if (record->nodes->len > 0)
         parked_clear(journal);
+    told_complete(journal, record);
+    told_note(journal, record);
     events_import(journal, record->events);
     FOR_EACH(struct record_version, item, record->versions) {
         version_add(journal, &item->version, item->sums);

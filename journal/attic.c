@@ -53,8 +53,11 @@ static bool is_rescue_in_danger(struct journal *journal, int64_t version)
 
 void attic_note_change(struct journal *journal, int64_t version)
 {
-    g_autoptr(GPtrArray) places = places_of_version(journal, version);
-    int64_t until = places->len ? INT64_MAX : 0;
+    g_autoptr(GPtrArray) places = places_of_version_in(journal, version, ATTIC);
+    bool lies_elsewhere =
+        DB_NUMBER(journal, "SELECT 1 FROM places WHERE version = ? AND parent IS NOT " ATTIC_ID,
+                  INT(version));
+    int64_t until = places->len && !lies_elsewhere ? INT64_MAX : 0;
     /* It is due for a look as soon as any of its places may go. */
     FOR_EACH(struct place, place, places) {
         int64_t own = attic_until(place);

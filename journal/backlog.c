@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/changed_names.h"
 #include "journal/db.h"
 #include "journal/places.h"
 #include "journal/rows.h"
@@ -41,8 +42,14 @@ static struct changes *changes_of(struct journal *journal)
     return DB_MEMORY(journal, STATE_BACKLOG, struct changes);
 }
 
+int64_t backlog_next_cut(struct journal *journal)
+{
+    return changes_of(journal)->cut;
+}
+
 void backlog_open(struct journal *journal)
 {
+    changed_names_open(journal);
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM backlog");
     waiting = MAX(waiting, setting_number(journal, REQUESTED));
     int64_t recorded = DB_NUMBER(journal, "SELECT cut FROM records ORDER BY number DESC");
@@ -134,6 +141,7 @@ GArray *dirty_cut(struct journal *journal, int64_t *cut)
 
 void dirty_clear(struct journal *journal, int64_t cut)
 {
+    changed_names_clear(journal, cut);
     DB_RUN(journal, "DELETE FROM settings WHERE name = '" REQUESTED "' AND value <= ?", INT(cut));
     DB_RUN(journal, "DELETE FROM backlog WHERE cut <= ? AND state = 'dirty' AND mode_debt IS NULL",
            INT(cut));
@@ -177,6 +185,7 @@ static void inherit_links_of(struct journal *journal, const struct node *node)
     FOR_EACH(struct place, place, places)
         if (place->version != node->version && !is_named_by(journal, place))
             place_remove(journal, place->path);
+    changed_names_note_all(journal, node->ino);
     dirty_mark(journal, node->ino);
 }
 

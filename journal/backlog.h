@@ -12,6 +12,9 @@ void dirty_mark(struct journal *journal, int64_t ino);
 /* Makes a commit due, whether or not an inode has changed. That counts as something dirty. */
 void commit_request(struct journal *journal);
 
+/* The cut that a change waits for if it is made now. */
+int64_t backlog_next_cut(struct journal *journal);
+
 /* So many dirty inodes are worth all connections. */
 #define DIRTY_SOME 16
 

@@ -2,8 +2,10 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "journal/changed_names.h"
 #include "journal/db.h"
 #include "journal/facts.h"
+#include "journal/tree.h"
 
 #define ROOT_PLACE 1
 #define SELECT_PLACES                                                                              \
@@ -158,6 +160,7 @@ void place_refine_stamp(struct journal *journal, const struct place *place, cons
     int64_t parent = parent_id(journal, place->path, false);
     DB_RUN(journal, "UPDATE places SET stamp = ? WHERE parent = ? AND name = ? AND version = ?",
            TEXT(stamp), INT(parent), TEXT(path_name(place->path)), INT(place->version));
+    changed_names_note_place(journal, place);
 }
 
 void place_note_seen(struct journal *journal, const struct place *place)
@@ -197,6 +200,32 @@ GPtrArray *places_in(struct journal *journal, const char *directory)
     return collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE parent = ?", ID(id)));
 }
 
+GPtrArray *places_of_version_in(struct journal *journal, int64_t version, const char *directory)
+{
+    int64_t id = directory_id(journal, directory, false);
+    return collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE version = ? AND parent = ?",
+                                     INT(version), ID(id)));
+}
+
+GPtrArray *places_of_name(struct journal *journal, const struct entry *entry)
+{
+    const char *query = SELECT_PLACES "WHERE parent IN (SELECT id FROM places WHERE ino = ?) "
+                                      "AND name = ? AND +ino = ?";
+    return collect(journal, DB_QUERY(journal, query, INT(entry->parent),
+                                     TEXT(entry_stored_name(entry)), INT(entry->ino)));
+}
+
+struct entry *place_find_name(struct journal *journal, const struct place *place)
+{
+    int64_t above = parent_id(journal, place->path, false);
+    int64_t parent = DB_NUMBER(journal, "SELECT ino FROM places WHERE id = ?", INT(above));
+    const char *stored = path_name(place->path);
+    g_autofree char *name = entry_name_for_stored(journal, parent, stored);
+    if (!name || entry_find(journal, parent, name) != place->ino)
+        return NULL;
+    return entry_new(parent, name, g_str_equal(name, stored) ? NULL : stored, place->ino);
+}
+
 GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own)
 {
     g_autoptr(GArray) ids = facts_stamped_early(journal, margin, all_own);
@@ -219,6 +248,14 @@ int64_t places_count_in(struct journal *journal, const char *directory, int64_t 
 bool version_has_place(struct journal *journal, int64_t version)
 {
     return DB_NUMBER(journal, "SELECT 1 FROM places WHERE version = ?", INT(version));
+}
+
+bool version_is_published(struct journal *journal, int64_t version)
+{
+    FOR_ROWS(row, journal, "SELECT parent FROM places WHERE version = ?", INT(version))
+        if (!path_is_hidden(directory_path(journal, db_int(row, 0))))
+            return true;
+    return false;
 }
 
 bool pack_has_members(struct journal *journal, const char *pack)

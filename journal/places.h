@@ -2,6 +2,7 @@
 #pragma once
 
 #include "journal/journal.h"
+#include "model/node.h"
 #include "model/place.h"
 
 struct place *place_get(struct journal *journal, const char *path);
@@ -19,6 +20,11 @@ void place_move_directory(struct journal *journal, const char *from, const char 
 GPtrArray *places_of_inode(struct journal *journal, int64_t ino);
 GPtrArray *places_of_version(struct journal *journal, int64_t version);
 GPtrArray *places_in(struct journal *journal, const char *directory);
+GPtrArray *places_of_version_in(struct journal *journal, int64_t version, const char *directory);
+/* Those of the entry's inode under its stored name, wherever its directory lies. */
+GPtrArray *places_of_name(struct journal *journal, const struct entry *entry);
+/* The reverse, or NULL if the tree has no such name. */
+struct entry *place_find_name(struct journal *journal, const struct place *place);
 
 /* The published files with a hash whose time is less than `margin` before the moment at which their
  * stamp was taken, as far as history tells. With `all_own`, also all that the mount wrote. */
@@ -27,6 +33,8 @@ GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool al
 /* Counts up to a limit. */
 int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit);
 bool version_has_place(struct journal *journal, int64_t version);
+/* Whether it lies under a real name. */
+bool version_is_published(struct journal *journal, int64_t version);
 bool pack_has_members(struct journal *journal, const char *pack);
 
 void upload_remember(struct journal *journal, const char *id, const char *key);

@@ -4,17 +4,21 @@
 #include "base/clock.h"
 #include "base/compress.h"
 #include "journal/db.h"
+#include "journal/told.h"
 
-struct record_node *record_node_load(struct journal *journal, int64_t ino)
+struct record_node *record_node_load(struct journal *journal, int64_t ino,
+                                     struct partial_rules rules)
 {
-    struct record_node *item = g_new0(struct record_node, 1);
+    struct record_node *item = record_node_new(ino);
     item->gone = !node_get(journal, ino, &item->node) || item->node.nlink == 0 || item->node.tx ||
                  node_is_unborn(&item->node);
     item->node.ino = ino;
     item->target = S_ISLNK(item->node.mode) ? node_target(journal, ino) : NULL;
-    item->names = entries_of(journal, item->gone ? 0 : ino);
-    item->xattrs = xattrs_of(journal, ino);
-    item->places = places_of_inode(journal, ino);
+    g_ptr_array_extend_and_steal(item->xattrs, xattrs_of(journal, ino));
+    if (partial_load(journal, item, rules))
+        return item;
+    g_ptr_array_extend_and_steal(item->names, entries_of(journal, item->gone ? 0 : ino));
+    g_ptr_array_extend_and_steal(item->places, places_of_inode(journal, ino));
     return item;
 }
 
@@ -62,6 +66,8 @@ bool record_has_changes(struct journal *journal, const struct record_head *head)
 
 void record_head_delete(struct journal *journal, int64_t number)
 {
+    if (DB_NUMBER(journal, "SELECT 1 FROM records WHERE number = ?", INT(number)))
+        told_forget(journal);
     DB_RUN(journal, "DELETE FROM records WHERE number = ?", INT(number));
     record_text_put(journal, number, NULL);
 }

@@ -3,6 +3,7 @@
 
 #include "format/record.h"
 #include "journal/events.h"
+#include "journal/partial.h"
 #include "journal/steps.h"
 #include "journal/tree.h"
 #include "journal/versions.h"
@@ -10,7 +11,8 @@
 /* Adds the events in (after, last]. */
 void record_load_events(struct journal *journal, int64_t after, int64_t last,
                         struct record *record);
-struct record_node *record_node_load(struct journal *journal, int64_t ino);
+struct record_node *record_node_load(struct journal *journal, int64_t ino,
+                                     struct partial_rules rules);
 
 /* Brings in a record that another journal wrote: history, tree, versions and the mirror as it was
  * before the steps. `folding` is as for entry_put. Records past the setting "at" leave the tree

@@ -50,6 +50,13 @@ WHEN old.state != new.state AND old.state || ' > ' || new.state NOT IN (
     SELECT RAISE(FAIL, 'no such move in the backlog');
 END;
 
+-- Names of inodes with several that have come or gone since their last line in a record. A row with
+-- the parent 0 stands for all of them. See changed_names.h.
+CREATE TABLE changed_names (
+    ino INTEGER, parent INTEGER, name TEXT, stored TEXT, cut INTEGER,
+    PRIMARY KEY (ino, parent, name, stored, cut)
+) WITHOUT ROWID;
+
 -- Content. A version is the first base_size bytes of its base, overlaid with its extents.
 
 CREATE TABLE contents (
@@ -152,8 +159,8 @@ CREATE TABLE places (
     checked TEXT,          -- how the step that put it there checked it
     UNIQUE (parent, name)
 );
-CREATE INDEX places_by_ino ON places (ino);
-CREATE INDEX places_by_version ON places (version) WHERE version IS NOT NULL;
+CREATE INDEX places_by_ino ON places (ino, version);
+CREATE INDEX places_by_version ON places (version, parent) WHERE version IS NOT NULL;
 
 -- Scratch entries that the daemon has made on the store, to remove what a crash leaves behind.
 CREATE TABLE scratch (key TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -181,6 +188,11 @@ CREATE TABLE records (
 -- The records as they lie on the store, in compressed parts. Those that a checkpoint has stood in
 -- for are missing.
 CREATE TABLE texts (record INTEGER, part INTEGER, body BLOB, PRIMARY KEY (record, part));
+
+-- What the records have last said of an inode, where that is too much to repeat: see told.h.
+CREATE TABLE told_sums (ino INTEGER PRIMARY KEY, version INTEGER, sums BLOB);
+CREATE INDEX told_sums_by_version ON told_sums (version);
+CREATE TABLE told_xattrs (ino INTEGER, name TEXT, value BLOB, PRIMARY KEY (ino, name)) WITHOUT ROWID;
 
 -- Requests to the store that failed and were made again, and the commit that they held up.
 CREATE TABLE attempts (record INTEGER, time, error TEXT);
@@ -242,6 +254,7 @@ CREATE TABLE clone_entries (
 ) WITHOUT ROWID;
 
 INSERT INTO places (id, parent, name, kind, ino) VALUES (1, 0, '', 0, 1);
+INSERT INTO settings VALUES ('notes_names', 1);
 
 -- Named, read-only clones of the whole tree, each as of one commit.
 CREATE TABLE snapshots (name TEXT PRIMARY KEY, root INTEGER, event INTEGER) WITHOUT ROWID;

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/scope.h"
+#include "journal/changed_names.h"
 #include "journal/db.h"
 #include "journal/rows.h"
 #include "journal/versions.h"
@@ -118,6 +119,12 @@ char *entry_name_for_stored(struct journal *journal, int64_t parent, const char 
 
 void entry_put(struct journal *journal, const struct entry *entry, bool folding)
 {
+    changed_names_note_arrival(journal, entry);
+    entry_put_recorded(journal, entry, folding);
+}
+
+void entry_put_recorded(struct journal *journal, const struct entry *entry, bool folding)
+{
     g_autofree char *fold = folding ? path_fold(entry_stored_name(entry)) : NULL;
     if (g_str_equal(entry->name, ".stagefs"))
         db_forget(journal, CACHE_NONE_NESTED);
@@ -152,6 +159,12 @@ static void forget_paths_through(struct journal *journal, int64_t ino)
 
 void entry_delete(struct journal *journal, int64_t parent, const char *name)
 {
+    changed_names_note_departure(journal, parent, name);
+    entry_delete_recorded(journal, parent, name);
+}
+
+void entry_delete_recorded(struct journal *journal, int64_t parent, const char *name)
+{
     forget_paths_through(journal, entry_find(journal, parent, name));
     DB_RUN(journal, "DELETE FROM entries WHERE parent = ? AND name = ?", INT(parent), TEXT(name));
 }
@@ -170,6 +183,19 @@ GPtrArray *entries_from(struct journal *journal, sqlite3_stmt *row)
 GPtrArray *entries_of(struct journal *journal, int64_t ino)
 {
     return entries_from(journal, DB_QUERY(journal, SELECT_ENTRIES "WHERE ino = ?", INT(ino)));
+}
+
+struct entry *entry_get(struct journal *journal, int64_t parent, const char *name)
+{
+    const char *query = SELECT_ENTRIES "WHERE parent = ? AND name = ?";
+    g_autoptr(GPtrArray) found =
+        entries_from(journal, DB_QUERY(journal, query, INT(parent), TEXT(name)));
+    return found->len ? g_ptr_array_steal_index(found, 0) : NULL;
+}
+
+int64_t entries_count_of(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal, "SELECT count(*) FROM entries WHERE ino = ?", INT(ino));
 }
 
 GPtrArray *entries_like(struct journal *journal, int64_t parent, const char *stored)

@@ -14,6 +14,8 @@ GArray *nodes_unlinked(struct journal *journal);
 
 /* The inode under a name, or 0. */
 int64_t entry_find(struct journal *journal, int64_t parent, const char *name);
+/* NULL if there is none. */
+struct entry *entry_get(struct journal *journal, int64_t parent, const char *name);
 /* The true name of what has the given name on the store, or NULL. */
 char *entry_name_for_stored(struct journal *journal, int64_t parent, const char *stored);
 /* The entries whose names on the store have the same path_fold as `stored`. */
@@ -23,6 +25,10 @@ void entry_put(struct journal *journal, const struct entry *entry, bool folding)
 /* Catches up with the names that were put before that was known. */
 void entries_fold_all(struct journal *journal);
 void entry_delete(struct journal *journal, int64_t parent, const char *name);
+/* The same two for what a record says, which no later one has to tell. */
+void entry_put_recorded(struct journal *journal, const struct entry *entry, bool folding);
+void entry_delete_recorded(struct journal *journal, int64_t parent, const char *name);
+int64_t entries_count_of(struct journal *journal, int64_t ino);
 
 /* These return arrays of struct entry. entries_in goes by name; a limit of -1 is none. */
 GPtrArray *entries_of(struct journal *journal, int64_t ino);

@@ -7,6 +7,7 @@
 #include "base/acl.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/changed_names.h"
 #include "journal/notices.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
@@ -187,6 +188,7 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
         adopt_removal(adopter, known->ino, place, replaced);
     if (adopter->content->options.refuse_outside)
         return;
+    changed_names_note_place(adopter->journal, known);
     place_remove(adopter->journal, known->path);
     if (known->ino)
         dirty_mark(adopter->journal, known->ino);

@@ -86,6 +86,22 @@ static void decode_event(struct fields line, struct record *record)
     record_add_event(record, &event);
 }
 
+static struct sums_patch *decode_patch(struct fields line, int64_t blocks)
+{
+    struct sums_patch *patch = sums_patch_new(field_number(line, "like", 1, MAX_ID));
+    struct fields object;
+    int64_t end = 0;
+    for (size_t i = 0; (object = field_element(line, "except", i)).object; i++) {
+        int64_t block = field_number(object, "block", end, blocks);
+        GBytes *sums = field_bytes(object, "xxh3") ?: g_bytes_new(NULL, 0);
+        size_t size = g_bytes_get_size(sums);
+        end = block + (int64_t)(size / SUM_SIZE);
+        field_require(object, "except", size > 0 && size % SUM_SIZE == 0 && end <= blocks);
+        sums_patch_add(patch, block, sums);
+    }
+    return patch;
+}
+
 static void decode_version(struct fields line, struct record *record)
 {
     struct version version = {.id = field_number(line, "version", 1, MAX_ID),
@@ -97,6 +113,9 @@ static void decode_version(struct fields line, struct record *record)
     field_require(line, "xxh3",
                   !sums || (int64_t)g_bytes_get_size(sums) == block_count(version.size) * SUM_SIZE);
     record_add_version(record, &version, sums);
+    struct record_version *item = record->versions->pdata[record->versions->len - 1];
+    if (json_object_get(line.object, "like"))
+        item->patch = decode_patch(line, block_count(version.size));
 }
 
 static struct place *decode_place(struct fields object)
@@ -130,14 +149,14 @@ static bool is_entry_name(const char *name, int64_t parent)
     return path_name_is_safe(name) && (parent != ROOT_INO || !g_str_equal(name, ".stagefs"));
 }
 
-static void decode_name(struct fields object, struct record_node *item)
+static struct entry *decode_name(struct fields object, int64_t ino)
 {
     g_autofree char *name = field_text(object, "name");
     g_autofree char *alias = field_text(object, "stored");
     int64_t parent = field_number(object, "parent", 1, MAX_ID);
     field_require(object, "name", name && is_entry_name(name, parent));
     field_require(object, "stored", !alias || is_entry_name(alias, parent));
-    g_ptr_array_add(item->names, entry_new(parent, name, alias, item->node.ino));
+    return entry_new(parent, name, alias, ino);
 }
 
 static void decode_xattr(struct fields object, struct record_node *item)
@@ -146,6 +165,20 @@ static void decode_xattr(struct fields object, struct record_node *item)
     GBytes *value = field_bytes(object, "value");
     field_require(object, "xattrs", name && *name && value);
     xattrs_add(item->xattrs, name, value);
+}
+
+static void decode_differences(struct fields line, struct record_node *item)
+{
+    struct fields object;
+    item->more_names = field_flag(line, "more_names");
+    item->more_xattrs = field_flag(line, "more_xattrs");
+    for (size_t i = 0; (object = field_element(line, "unlinked", i)).object; i++)
+        g_ptr_array_add(item->unlinked, decode_name(object, item->node.ino));
+    for (size_t i = 0; (object = field_element(line, "dropped_xattrs", i)).object; i++) {
+        char *name = field_text(object, "name");
+        field_require(object, "dropped_xattrs", name && *name);
+        g_ptr_array_add(item->dropped_xattrs, name);
+    }
 }
 
 static bool is_file_type(uint32_t mode)
@@ -163,6 +196,7 @@ static void check_node(struct fields line, const struct record_node *item)
     field_require(line, "target", S_ISLNK(node->mode) == (item->target != NULL));
     /* With one name for each directory, no loop can be reached from the root. */
     field_require(line, "names", !S_ISDIR(node->mode) || item->names->len == (root ? 0 : 1));
+    field_require(line, "more_names", !S_ISDIR(node->mode) || !item->more_names);
 }
 
 static void decode_node(struct fields line, struct record *record)
@@ -172,6 +206,7 @@ static void decode_node(struct fields line, struct record *record)
     struct fields object;
     for (size_t i = 0; (object = field_element(line, "places", i)).object; i++)
         g_ptr_array_add(item->places, decode_place(object));
+    item->more_places = field_flag(line, "more_places");
     item->gone = field_flag(line, "gone");
     field_require(line, "gone", !item->gone || item->node.ino != ROOT_INO);
     if (item->gone)
@@ -190,9 +225,10 @@ static void decode_node(struct fields line, struct record *record)
                                .listed = field_flag(line, "listed")};
     item->target = field_text(line, "target");
     for (size_t i = 0; (object = field_element(line, "names", i)).object; i++)
-        decode_name(object, item);
+        g_ptr_array_add(item->names, decode_name(object, item->node.ino));
     for (size_t i = 0; (object = field_element(line, "xattrs", i)).object; i++)
         decode_xattr(object, item);
+    decode_differences(line, item);
     check_node(line, item);
 }
 

@@ -65,15 +65,6 @@ static struct sha256 encode_events(const GPtrArray *events, struct sha256 chain,
     return chain;
 }
 
-static json_t *encode_version(const struct record_version *item)
-{
-    json_t *line = line_of("version", item->version.id);
-    field_put_number(line, "size", item->version.size);
-    field_put_hash(line, "hash", item->version.sha256.hex);
-    field_put_bytes(line, "xxh3", item->sums);
-    return line;
-}
-
 static json_t *encode_place(const void *pointer)
 {
     const struct place *place = pointer;
@@ -103,21 +94,57 @@ static json_t *encode_name(const void *pointer)
 static json_t *encode_xattr(const void *pointer)
 {
     const struct xattr *xattr = pointer;
+    if (xattr->is_told)
+        return NULL;
     json_t *object = json_object();
     field_put_text(object, "name", xattr->name);
     field_put_bytes(object, "value", xattr->value);
     return object;
 }
 
+static json_t *encode_dropped_xattr(const void *name)
+{
+    json_t *object = json_object();
+    field_put_text(object, "name", name);
+    return object;
+}
+
+/* `encode` leaves an item out by returning NULL. */
 static void put_array(json_t *line, const char *key, const GPtrArray *items,
                       json_t *(*encode)(const void *))
 {
     if (items->len == 0)
         return;
-    json_t *array = json_array();
-    for (unsigned i = 0; i < items->len; i++)
-        json_array_append_new(array, encode(items->pdata[i]));
-    json_object_set_new_nocheck(line, key, array);
+    json_auto_t *array = json_array();
+    for (unsigned i = 0; i < items->len; i++) {
+        json_t *element = encode(items->pdata[i]);
+        if (element)
+            json_array_append_new(array, element);
+    }
+    if (json_array_size(array) > 0)
+        json_object_set_nocheck(line, key, array);
+}
+
+static json_t *encode_run(const void *pointer)
+{
+    const struct sums_run *run = pointer;
+    json_t *object = line_of("block", run->block);
+    field_put_bytes(object, "xxh3", run->sums);
+    return object;
+}
+
+static json_t *encode_version(const struct record_version *item)
+{
+    json_t *line = line_of("version", item->version.id);
+    field_put_number(line, "size", item->version.size);
+    field_put_hash(line, "hash", item->version.sha256.hex);
+    if (item->patch) {
+        field_put_number(line, "like", item->patch->base);
+        put_array(line, "except", item->patch->runs, encode_run);
+    } else {
+        field_put_bytes(line, "xxh3", item->sums);
+    }
+    return line;
 }
 
 static json_t *encode_node(const struct record_node *item)
@@ -126,6 +153,7 @@ static json_t *encode_node(const struct record_node *item)
     json_t *line = line_of("node", node->ino);
     field_put_flag(line, "gone", item->gone);
     put_array(line, "places", item->places, encode_place);
+    field_put_flag(line, "more_places", item->more_places);
     if (item->gone)
         return line;
     field_put_number(line, "mode", node->mode);
@@ -141,7 +169,11 @@ static json_t *encode_node(const struct record_node *item)
     field_put_flag(line, "listed", node->listed);
     field_put_text(line, "target", item->target);
     put_array(line, "names", item->names, encode_name);
+    put_array(line, "unlinked", item->unlinked, encode_name);
+    field_put_flag(line, "more_names", item->more_names);
     put_array(line, "xattrs", item->xattrs, encode_xattr);
+    put_array(line, "dropped_xattrs", item->dropped_xattrs, encode_dropped_xattr);
+    field_put_flag(line, "more_xattrs", item->more_xattrs);
     return line;
 }
 

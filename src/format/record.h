@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "model/record.h"
 
-#define RECORD_FORMAT 1
+#define RECORD_FORMAT 2
 #define RECORD_MAX_SIZE (2 * GIB)
 #define RECORD_MAX_LINE (64 * MIB)
 #define RECORD_MAX_NESTING 8

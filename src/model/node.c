@@ -30,5 +30,5 @@ GPtrArray *xattrs_new(void)
 
 void xattrs_add(GPtrArray *xattrs, const char *name, GBytes *value)
 {
-    g_ptr_array_add(xattrs, NEW(struct xattr, g_strdup(name), value));
+    g_ptr_array_add(xattrs, NEW(struct xattr, g_strdup(name), value, false));
 }

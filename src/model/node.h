@@ -33,6 +33,7 @@ struct entry {
 struct xattr {
     char *name;
     GBytes *value;
+    bool is_told; /* an earlier record has this value */
 };
 
 /* A new regular file has no content, not even an empty one, until it is first sealed. */
@@ -43,6 +44,8 @@ static inline bool node_is_unborn(const struct node *node)
 
 struct entry *entry_new(int64_t parent, const char *name, const char *alias, int64_t ino);
 void entry_free(void *entry);
+typedef struct entry entry_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(entry_t, entry_free)
 
 static inline const char *entry_stored_name(const struct entry *entry)
 {

@@ -5,6 +5,7 @@
 static void record_version_free(void *pointer)
 {
     g_bytes_unref(((struct record_version *)pointer)->sums);
+    sums_patch_free(((struct record_version *)pointer)->patch);
     g_free(pointer);
 }
 
@@ -42,14 +43,15 @@ void record_add_event(struct record *record, const struct event *event)
 
 void record_add_version(struct record *record, const struct version *version, GBytes *sums)
 {
-    g_ptr_array_add(record->versions, NEW(struct record_version, *version, sums));
+    g_ptr_array_add(record->versions, NEW(struct record_version, *version, sums, NULL));
 }
 
 struct record_node *record_node_new(int64_t ino)
 {
     return NEW(struct record_node, .node.ino = ino,
                .names = g_ptr_array_new_with_free_func(entry_free), .xattrs = xattrs_new(),
-               .places = places_new());
+               .places = places_new(), .unlinked = g_ptr_array_new_with_free_func(entry_free),
+               .dropped_xattrs = g_ptr_array_new_with_free_func(g_free));
 }
 
 void record_node_free(void *pointer)
@@ -59,6 +61,8 @@ void record_node_free(void *pointer)
     g_ptr_array_unref(item->names);
     g_ptr_array_unref(item->xattrs);
     g_ptr_array_unref(item->places);
+    g_ptr_array_unref(item->unlinked);
+    g_ptr_array_unref(item->dropped_xattrs);
     g_free(item);
 }
 

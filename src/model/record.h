@@ -5,6 +5,7 @@
 #include "model/event.h"
 #include "model/node.h"
 #include "model/step.h"
+#include "model/sums_patch.h"
 #include "model/version.h"
 
 #define RECORD_USUAL_LEASE (10 * SECOND)
@@ -38,17 +39,25 @@ struct record_head {
     int64_t cut; /* of the backlog; 0 if it holds none, or another journal has made it */
 };
 
-/* All of one inode at the cut, and where it lay on the store before the commit's steps. */
+/* One inode at the cut, and where it lay on the store before the commit's steps. */
 struct record_node {
     struct node node; /* only `ino` counts if it is gone */
     bool gone;
     char *target;
     GPtrArray *names, *xattrs, *places;
+
+    /* With each of these flags, what is not mentioned is as earlier records have left it. */
+    bool more_names;
+    bool more_places; /* `places` has only those of `names` and `unlinked` */
+    bool more_xattrs;
+    GPtrArray *unlinked;       /* struct entry */
+    GPtrArray *dropped_xattrs; /* names */
 };
 
 struct record_version {
     struct version version;
     GBytes *sums;
+    struct sums_patch *patch; /* if set, the record's text has this in place of `sums` */
 };
 
 struct failed_attempt {

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/changed_names.h"
 #include "journal/notices.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
@@ -71,6 +72,7 @@ static void give_up(struct journal *journal, const struct held *held, const stru
 {
     struct node node;
     dirty_mark(journal, held->wanted->ino);
+    changed_names_note_all(journal, held->wanted->ino);
     if (!node_get(journal, held->wanted->ino, &node) || node.version != held->wanted->version)
         return;
     notice_add(journal, "lost", node.ino, held->wanted->path,

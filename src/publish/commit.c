@@ -5,6 +5,7 @@
 #include "journal/checkpoint.h"
 #include "journal/operations.h"
 #include "journal/snapshots.h"
+#include "journal/told.h"
 #include "publish/amend.h"
 #include "publish/attic.h"
 #include "publish/compose.h"
@@ -76,6 +77,7 @@ static struct error *commit_record(const struct publish_parts *parts, struct rec
         return journal_leave(parts->journal, NULL);
     struct error *error = commit_store_move(parts->journal, &record->head, RECORD_PREPARED);
     record_text_put(parts->journal, record->head.number, packed);
+    told_note(parts->journal, record);
     TRY(journal_leave(parts->journal, error));
     return roll_forward(parts, record, text, fresh);
 }

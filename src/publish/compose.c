@@ -4,6 +4,7 @@
 #include "journal/attic.h"
 #include "journal/record.h"
 #include "journal/rescues.h"
+#include "journal/told.h"
 
 void compose_head(const struct publish_parts *parts, struct record *record,
                   struct record_head *previous)
@@ -76,6 +77,25 @@ static struct error *add_versions(struct journal *journal, struct record *record
     return NULL;
 }
 
+static struct error *omit_told(struct journal *journal, const struct record *record)
+{
+    g_autoptr(GHashTable) versions = g_hash_table_new(NULL, NULL);
+    FOR_EACH(struct record_version, version, record->versions)
+        g_hash_table_insert(versions, KEY(version->version.id), version);
+    for (unsigned first = 0; first < record->nodes->len; first += ROWS_AT_ONCE) {
+        enter_for_rows(journal, first);
+        for (unsigned i = first; i < MIN(record->nodes->len, first + ROWS_AT_ONCE); i++) {
+            struct record_node *item = record->nodes->pdata[i];
+            void *version;
+            if (g_hash_table_steal_extended(versions, KEY(item->node.version), NULL, &version))
+                told_omit_sums(journal, item->node.ino, version);
+            told_omit_xattrs(journal, item);
+        }
+        TRY(journal_leave(journal, NULL));
+    }
+    return NULL;
+}
+
 static void add_steps(const struct publish_parts *parts, struct record *record, struct cut *cut,
                       const char *stage_name)
 {
@@ -98,6 +118,7 @@ struct error *compose_changes(const struct publish_parts *parts, struct record *
     g_ptr_array_extend_and_steal(record->nodes, g_steal_pointer(&cut->nodes));
     TRY(list_versions(parts->journal, record, cut, ids));
     TRY(add_versions(parts->journal, record, ids));
+    TRY(omit_told(parts->journal, record));
     add_steps(parts, record, cut, stage_name);
     return add_events(parts->journal, record, cut->last_event);
 }

@@ -1,5 +1,7 @@
 #include "publish/cut.h"
 
+#include <inttypes.h>
+
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
@@ -13,8 +15,9 @@ struct taking {
     bool record_links;
     struct cut *cut;
     GHashTable *taken;
-    GArray *moved;    /* directories whose path on the store changes */
-    GArray *unlisted; /* directories that must be listed before they can be copied */
+    GHashTable *partly; /* inodes of which only some places are taken, to a set of name_key */
+    GArray *moved;      /* directories whose path on the store changes */
+    GArray *unlisted;   /* directories that must be listed before they can be copied */
     struct error *error;
 };
 
@@ -56,24 +59,60 @@ static void want_names(struct taking *taking, const struct record_node *item)
     g_ptr_array_extend_and_steal(taking->cut->after, g_steal_pointer(&wanted));
 }
 
-/* An inode that has not changed itself needs no line in the record. */
-static void take(struct taking *taking, int64_t ino, bool changed)
+static char *name_key(const struct entry *entry)
 {
-    if (!ino || !g_hash_table_add(taking->taken, KEY(ino)))
-        return;
-    struct record_node *item = record_node_load(taking->journal, ino);
-    if (ino == ROOT_INO)
-        g_ptr_array_set_size(item->places, 0);
+    return g_strdup_printf("%" PRId64 "/%s", entry->parent, entry->name);
+}
+
+static void take_item(struct taking *taking, const struct record_node *item)
+{
     FOR_EACH(struct place, place, item->places) {
         g_ptr_array_add(taking->cut->before, place_copy(place));
         taking->cut->reuses_stage |= path_within(place->path, STORE_STAGE);
     }
     if (S_ISDIR(item->node.mode) || S_ISREG(item->node.mode))
         want_names(taking, item);
+}
+
+static void note_partly_taken(struct taking *taking, const struct record_node *item)
+{
+    GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct entry, entry, item->names)
+        g_hash_table_add(names, name_key(entry));
+    g_hash_table_insert(taking->partly, KEY(item->node.ino), names);
+}
+
+/* An inode that has not changed itself needs no line in the record. */
+static void take(struct taking *taking, int64_t ino, bool changed)
+{
+    if (!ino || !g_hash_table_add(taking->taken, KEY(ino)))
+        return;
+    struct partial_rules rules = {taking->record_links, taking->cut->rules.sets_time};
+    struct record_node *item = record_node_load(taking->journal, ino, rules);
+    if (ino == ROOT_INO)
+        g_ptr_array_set_size(item->places, 0);
+    take_item(taking, item);
+    if (item->more_places)
+        note_partly_taken(taking, item);
     if (changed)
         g_ptr_array_add(taking->cut->nodes, item);
     else
         record_node_free(item);
+}
+
+/* For a name that has not changed itself, but that the planner must see. */
+static void take_name(struct taking *taking, const struct entry *entry)
+{
+    take(taking, entry->ino, false);
+    GHashTable *names = g_hash_table_lookup(taking->partly, KEY(entry->ino));
+    if (!names || !g_hash_table_add(names, name_key(entry)))
+        return;
+    struct record_node *item = record_node_new(entry->ino);
+    node_get(taking->journal, entry->ino, &item->node);
+    g_ptr_array_add(item->names, entry_new(entry->parent, entry->name, entry->alias, entry->ino));
+    g_ptr_array_extend_and_steal(item->places, places_of_name(taking->journal, entry));
+    take_item(taking, item);
+    record_node_free(item);
 }
 
 /* Without renames, everything below a moved directory moves by itself. */
@@ -86,7 +125,7 @@ static void take_contents_of_moved(struct taking *taking)
             g_array_append_val(taking->unlisted, directory.ino);
         g_autoptr(GPtrArray) entries = entries_in(taking->journal, directory.ino, "", -1);
         FOR_EACH(struct entry, entry, entries)
-            take(taking, entry->ino, false);
+            take_name(taking, entry);
     }
 }
 
@@ -100,19 +139,11 @@ static void take_markers_above(struct taking *taking)
                  above = tree_parent(taking->journal, above))
                 for (const char *const *name = plan_marker_names; *name; name++) {
                     struct node marker;
-                    if (node_get(taking->journal, entry_find(taking->journal, above, *name),
-                                 &marker) &&
+                    g_autoptr(entry_t) found = entry_get(taking->journal, above, *name);
+                    if (found && node_get(taking->journal, found->ino, &marker) &&
                         S_ISREG(marker.mode))
-                        take(taking, marker.ino, false);
+                        take_name(taking, found);
                 }
-}
-
-static bool has_named_place(const GPtrArray *places)
-{
-    FOR_EACH(struct place, place, places)
-        if (!path_is_hidden(place->path))
-            return true;
-    return false;
 }
 
 /* Content that gets a name again comes out of the attic. A copy that is kept there beside one that
@@ -125,10 +156,10 @@ static void take_from_attic(struct taking *taking)
     FOR_EACH(struct place, wanted, taking->cut->after) {
         if (!wanted->version || !g_hash_table_add(seen, KEY(wanted->version)))
             continue;
-        g_autoptr(GPtrArray) places = places_of_version(taking->journal, wanted->version);
+        g_autoptr(GPtrArray) places = places_of_version_in(taking->journal, wanted->version, ATTIC);
         FOR_EACH(struct place, place, places)
-            if (!place->ino && path_within(place->path, ATTIC) &&
-                !(attic_until(place) && has_named_place(places)))
+            if (!place->ino &&
+                !(attic_until(place) && version_is_published(taking->journal, wanted->version)))
                 g_ptr_array_add(taking->cut->before, place_copy(place));
     }
 }
@@ -227,9 +258,11 @@ static struct error *try_cut(const struct publish_parts *parts, bool evacuate, i
                              struct cut *cut, GArray *unlisted)
 {
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) partly =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
     g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    struct taking taking = {parts->side, parts->options->record_links, cut, taken, moved, unlisted,
-                            NULL};
+    struct taking taking = {
+        parts->side, parts->options->record_links, cut, taken, partly, moved, unlisted, NULL};
     journal_enter(parts->journal);
     g_autoptr(GArray) inodes = begin_cut(parts, evacuate, now, cut);
     struct error *error = journal_end_transaction(parts->journal, NULL);

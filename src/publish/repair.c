@@ -2,6 +2,7 @@
 
 #include "content/draft.h"
 #include "journal/backlog.h"
+#include "journal/changed_names.h"
 #include "journal/events.h"
 #include "journal/record.h"
 
@@ -63,6 +64,7 @@ static struct error *seal_copy(const struct publish_parts *parts, struct request
         struct version copy = draft_seal(draft);
         if (version.home == HOME_STORE)
             version_lay_on_copy(journal, version.id, copy.id);
+        changed_names_note_place(journal, place);
         place_remove(journal, place->path);
         note_repair(journal, place, &version);
     }

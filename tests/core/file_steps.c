@@ -383,7 +383,9 @@ static bool set_time(char **words)
 
 static bool set_note(char **words)
 {
-    GBytes *value = word_is(words[1], "none") ? NULL : bytes_of_text(words[1]);
+    /* Records do not repeat a long one. */
+    g_autofree char *text = g_strnfill(g_str_has_suffix(words[1], "-long") ? 300 : 1, *words[1]);
+    GBytes *value = word_is(words[1], "none") ? NULL : bytes_of_text(text);
     return set_attribute(words[0], (struct call){DO_NOTE, .data = value});
 }
 
@@ -422,7 +424,7 @@ const struct step_kind file_steps[] = {
     {"acl", 4, "@EXISTING " ACLS, set_acl},
     {"default-acl", 5, "@DIRECTORY " ACLS, set_default_acl},
     {"utime", 3, "@FILE 1000000000000000000|1500000000123456789", set_time},
-    {"note", 4, "@EXISTING x|y|none", set_note},
+    {"note", 4, "@EXISTING x|x-long|y-long|none", set_note},
     {"read", 4, "", read_everything},
     {"pause", 30, "1|5|20|50|150|210|230|260|300|1000|2100|6000", pause_for},
     {0}};

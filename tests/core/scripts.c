@@ -31,6 +31,11 @@ const struct sweep sweeps[] = {
     {"calls_of_a_commit_on_poor_stores", POOR_STORES, FAULTS " " RARE_FAULTS, 31, RICH_COMMIT},
     {"every_call_for_one_large_file", BOTH_KINDS, FAULTS " " RARE_FAULTS, 1, SOME_FILES,
      "write y 4 300000; sync", AND_COLD},
+    {"calls_of_a_commit_of_changed_links", BOTH_KINDS, FAULTS, 4,
+     "mount; mkdir 1; mkdir 2; write 1/f 1 30; note 1/f x-long; link 1/f 1/g; link 1/f 2/f; "
+     "link 1/f 2/g; link 1/f h; sync",
+     "mkdir 3; link 2/f 3/f; delete 1/f; rename 1/g 3/g over; rename 2 4 over; chmod h 0600; sync",
+     AND_COLD},
     {"every_call_of_a_batch", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
      "apply rename:x:y,copy:d:e,remove:d/a wait", AND_COLD},
     {"every_call_of_a_transaction", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
@@ -71,6 +76,9 @@ const struct script found_faults[] = {
     {"a_read_needs_no_room_in_the_cache",
      "start 1 objects cache_size=1G plain; mount; write a 1 2500000; remount store; begin .; "
      "write @b 2 3900000; options cache_size=4M; remount state; read"},
+    {"checksums_are_patched_also_after_a_checkpoint",
+     ON("objects") "write a 1 3900000; sync; gc history; overwrite a 1200000 2 30; sync; "
+                   "append a 3 700000; sync; chmod a 0600; sync; remount store; read"},
     {"a_copy_of_the_store_keeps_inodes_and_hard_links",
      ON("directory") "write a 1 70000; link a b; remount copy"},
     {"both_names_of_a_parked_file_keep_its_old_content",

@@ -2,10 +2,20 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "base/scope.h"
 #include "format/lines.h"
 #include "journal/record.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* Any bytes will do for the checksums that it builds on. */
+static void check_patch(const struct record_version *item, GBytes *earlier)
+{
+    int64_t blocks = block_count(item->version.size);
+    g_autoptr(GBytes) sums = sums_patch_apply(item->patch, earlier, blocks);
+    if (sums && (int64_t)g_bytes_get_size(sums) != blocks * SUM_SIZE)
+        abort();
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -21,6 +31,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     error_free(record_check_link(record, &(struct record_head){0}));
+    FOR_EACH(struct record_version, item, record->versions)
+        if (item->patch)
+            check_patch(item, text);
     /* Whatever is accepted can be written, and is accepted again. */
     g_autoptr(GBytes) copy = record_encode(record, &hash, NULL);
     if (record_decode(copy, &again) || again->steps->len != record->steps->len)

@@ -1,5 +1,6 @@
 """What must not reach the store, and the short cuts that large and small writes take."""
 
+import errno
 import os
 import random
 import sqlite3
@@ -10,7 +11,7 @@ from hashlib import sha256
 
 import pytest
 
-from mounts import MIB, hidden, published, read, stagefs, wait_until, write
+from mounts import MIB, errno_of, hidden, published, read, stagefs, wait_until, write
 from test_history import objects, on_dir
 from test_posix import shell
 
@@ -41,6 +42,54 @@ def test_a_second_link_dest_backup_uploads_no_content(new_mount, store, tmp_path
     shell(f"rsync -a --link-dest=../monday {tmp_path}/source/ tuesday", mount.path)
     assert bytes_sent(mount) == before and len(published(store)) == len(files)
     assert read(mount.cold().path / "tuesday") == files
+
+
+def recorded_bytes(mount, change):
+    """The size of the lines about inodes and versions that a change adds to the records."""
+
+    def total():
+        mount.sync()
+        keys = [key for key in hidden(mount.store, "log") if key.endswith("record.jsonl")]
+        lines = b"".join(map(mount.store.get, keys)).splitlines()
+        return sum(len(line) for line in lines if line.startswith((b'{"node"', b'{"version"')))
+
+    before = total()
+    shell(change, mount.path)
+    return total() - before
+
+
+@on_dir
+@pytest.mark.parametrize("links", ["copy", "record"])
+def test_a_record_repeats_no_names(new_mount, links):
+    mount = new_mount(f"links={links}").start()
+    shell("echo x > f; for day in $(seq 60); do mkdir $day; ln f $day/f; done", mount.path)
+    for change in ("mkdir 61; ln f 61/f", "rm -r f 1", "mv 2/f 2/g", "chmod 600 3/f"):
+        assert recorded_bytes(mount, change) < 1800, change
+    before = read(mount.path)
+    assert read(mount.cold().path) == before
+    assert (mount.path / "2/g").stat().st_nlink == 60
+
+
+@on_dir
+def test_a_record_repeats_no_checksums_or_attributes(mount, store):
+    shell("truncate -s 100M f", mount.path)
+    for number in range(20):
+        os.setxattr(mount.path / "f", f"user.{number}", b"v" * 100)
+    patch = "echo x | dd of=g bs=1M seek=50 conv=notrunc"
+    for change in ("mv f g", "setfattr -x user.0 g; setfattr -n user.1 -v w g", patch):
+        assert recorded_bytes(mount, change) < 1300, change
+    mount.cold()
+    assert len(os.listxattr(mount.path / "g")) == 19
+    assert os.getxattr(mount.path / "g", "user.1") == b"w"
+    assert os.getxattr(mount.path / "g", "user.2") == b"v" * 100
+    # Only the checksums can show a change that keeps the size and the time.
+    times = (store.root / "g").stat()
+    with open(store.root / "g", "r+b") as file:
+        os.pwrite(file.fileno(), b"rot", 90 * MIB)
+    os.utime(store.root / "g", ns=(times.st_atime_ns, times.st_mtime_ns))
+    with open(mount.path / "g", "rb", buffering=0) as file:
+        assert os.pread(file.fileno(), 2, 50 * MIB) == b"x\n"
+        assert errno_of(os.pread, file.fileno(), 3, 90 * MIB) == errno.EIO
 
 
 @pytest.mark.stores("s3")

@@ -260,7 +260,7 @@ def reseal(text):
         (lambda text: text.replace(b"420", b"511").replace(b"33188", b"33279"), 3, "SHA-256"),
         (lambda text: text[:-30], 3, "SHA-256"),
         (lambda text: None, 3, "missing"),
-        (lambda text: text.replace(b'"stagefs":1', b'"stagefs":7'), 1, "format 7"),
+        (lambda text: text.replace(b'"stagefs":2', b'"stagefs":7'), 1, "format 7"),
         (lambda text: reseal(text.replace(b'"to":"victim"', b'"to":"../x"')), 3, '"to"'),
         (lambda text: reseal(text.replace(b'"name":"victim"', b'"name":"a/b"')), 3, '"name"'),
         (lambda text: reseal(text.replace(b'"op":"create"', b'"op":"mkdir"')), 3, "chain"),

@@ -1,0 +1,93 @@
+#include "journal/changed_names.h"
+
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "journal/db.h"
+#include "journal/places.h"
+
+/* The setting that says that this journal has noted the changes of all its backlog. */
+#define COMPLETE "notes_names"
+
+static int64_t count_names_up_to_two(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal, "SELECT count(*) FROM (SELECT 1 FROM entries WHERE ino = ? LIMIT 2)",
+                     INT(ino));
+}
+
+static void note(struct journal *journal, const struct entry *entry)
+{
+    DB_RUN(journal, "INSERT OR IGNORE INTO changed_names VALUES (?, ?, ?, ?, ?)", INT(entry->ino),
+           INT(entry->parent), TEXT(entry->name), TEXT(entry_stored_name(entry)),
+           INT(backlog_next_cut(journal)));
+}
+
+void changed_names_note_all(struct journal *journal, int64_t ino)
+{
+    note(journal, &(struct entry){.ino = ino, .name = ""});
+}
+
+void changed_names_note_departure(struct journal *journal, int64_t parent, const char *name)
+{
+    g_autoptr(entry_t) entry = entry_get(journal, parent, name);
+    if (entry && count_names_up_to_two(journal, entry->ino) == 2)
+        note(journal, entry);
+}
+
+void changed_names_note_arrival(struct journal *journal, const struct entry *entry)
+{
+    changed_names_note_departure(journal, entry->parent, entry->name);
+    int64_t others = count_names_up_to_two(journal, entry->ino);
+    if (others == 1)
+        changed_names_note_all(journal, entry->ino);
+    else if (others == 2)
+        note(journal, entry);
+}
+
+void changed_names_note_place(struct journal *journal, const struct place *place)
+{
+    if (count_names_up_to_two(journal, place->ino) < 2)
+        return;
+    g_autoptr(entry_t) entry = place_find_name(journal, place);
+    if (entry)
+        note(journal, entry);
+}
+
+void changed_names_open(struct journal *journal)
+{
+    if (setting_number(journal, COMPLETE))
+        return;
+    DB_RUN(journal, "INSERT OR IGNORE INTO changed_names SELECT ino, 0, '', '', cut FROM backlog "
+                    "WHERE cut IS NOT NULL");
+    setting_set_number(journal, COMPLETE, 1);
+}
+
+void changed_names_clear(struct journal *journal, int64_t cut)
+{
+    DB_RUN(journal, "DELETE FROM changed_names WHERE cut <= ?", INT(cut));
+}
+
+/* The last line of a parked inode may have left out what the store refused. */
+static bool needs_whole_line(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal,
+                     "SELECT 1 FROM changed_names WHERE ino = ?1 AND parent = 0 UNION ALL "
+                     "SELECT 1 FROM backlog WHERE ino = ?1 AND state IN ('parked', 'retried')",
+                     INT(ino));
+}
+
+bool changed_names_load(struct journal *journal, struct record_node *item)
+{
+    int64_t ino = item->node.ino;
+    if (item->gone || S_ISDIR(item->node.mode) || item->node.nlink < 2 ||
+        needs_whole_line(journal, ino))
+        return false;
+    FOR_ROWS(row, journal,
+             "SELECT DISTINCT c.parent, c.name, nullif(stored, c.name), "
+             "e.ino = c.ino AND coalesce(alias, e.name) = stored FROM changed_names c "
+             "LEFT JOIN entries e USING (parent, name) WHERE c.ino = ?",
+             INT(ino))
+        g_ptr_array_add(db_int(row, 3) ? item->names : item->unlinked,
+                        entry_new(db_int(row, 0), db_text(row, 1), db_text(row, 2), ino));
+    item->more_names = true;
+    return true;
+}
