@@ -188,6 +188,25 @@ static struct error *publish_or_recover(struct writer *self, struct cycle cycle)
     return second;
 }
 
+/* The pieces of a large file are spent only once its commit is done, and take another. Whoever waits
+ * for the store should find the file stored once, but not wait for later changes on that account. */
+static struct error *remove_spent_pieces(struct writer *self)
+{
+    struct journal *journal = self->parts->journal;
+    bool any = false;
+    journal_enter(journal);
+    g_autoptr(GPtrArray) spent = self->left_spent || !backlog_is_empty(journal)
+                                     ? places_new()
+                                     : attic_spent_places(self->parts, sweeper_now(self->sweeper));
+    TRY(journal_leave(journal, NULL));
+    FOR_EACH(struct place, place, spent)
+        any |= path_within(place->path, STORE_STAGE);
+    struct error *error = any ? commit_changes(self, (struct cycle){0}) : NULL;
+    if (error)
+        remote_doubt_claim(self->parts->remote);
+    return error;
+}
+
 /* Whoever gets the answer must find the tree as the cycle has left it. */
 static struct error *settle_tree(struct writer *self, bool *any_parked)
 {
@@ -224,6 +243,8 @@ static void run_cycle(struct writer *self, struct demand demand)
         publish_or_recover(self, (struct cycle){result.tried_parked || demand.has_problem,
                                                 content_take_pressure(self->parts->content)});
     retry_note_failure(self->parts->remote, error);
+    if (!error && demand.unanswered)
+        log_error(LOG_INFO, remove_spent_pieces(self));
     pass_on_sweep(self);
     log_error(LOG_WARNING, settle_tree(self, &result.any_parked));
     result.ended = clock_steady();
