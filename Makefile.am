@@ -29,7 +29,7 @@ TESTS = \
 	tests/unit/test_error tests/unit/test_io \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
 	tests/unit/test_invariants tests/unit/test_journal \
-	tests/unit/test_migration tests/unit/test_pool \
+	tests/unit/test_log_reader tests/unit/test_migration tests/unit/test_pool \
 	tests/unit/test_plan tests/unit/test_publish tests/unit/test_s3_reply tests/unit/test_s3_request \
 	tests/unit/test_s3_settings tests/unit/test_sftp_address tests/unit/test_webdav_listing \
 	tests/unit/test_redo tests/unit/test_tree
@@ -42,6 +42,7 @@ tests_unit_test_migration_CPPFLAGS = $(AM_CPPFLAGS) -DCOMPAT='"$(abs_srcdir)/tes
 include $(srcdir)/tests/core/core.am
 
 tests_unit_test_direct_SOURCES = tests/unit/test_direct.c $(DIRECT)
+tests_unit_test_log_reader_SOURCES = tests/unit/test_log_reader.c $(MEMORY_STORE)
 
 # The same program, on a store that fails where the environment tells it to.
 tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c \

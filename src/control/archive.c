@@ -23,7 +23,9 @@ static struct error *open_store(const char *source, const char *options, struct 
     TRY(config_load(&config, source, (const char *[]){options, NULL}));
     TRY(config_open_store(&config, &archive->store));
     TRY(archive->store->ops->connect(archive->store));
-    TRY(past_open(NULL, archive->store, 0, NULL, &archive->past));
+    archive->stash = stash_new(g_get_tmp_dir());
+    TRY(past_open_from(NULL, (struct log_source){archive->store, .stash = archive->stash}, 0, NULL,
+                       &archive->past));
     archive->journal = archive->past.journal;
     return NULL;
 }
@@ -78,6 +80,7 @@ void archive_close(struct archive *archive)
     if (!archive->store)
         journal_close(archive->journal);
     past_close(&archive->past);
+    stash_free(archive->stash);
     store_close(archive->store);
     location_clear(&archive->location);
 }
@@ -100,7 +103,8 @@ struct error *archive_ask(const struct archive *archive, json_t *query, json_t *
 {
     if (archive->location.inside && (!archive->journal || json_object_get(query, "at")))
         return ask_daemon(archive, "history", query, reply);
-    struct history history = {archive->journal, archive->store, NULL, &archive->observer};
+    struct history history = {archive->journal, archive->store, NULL, &archive->observer,
+                              archive->stash};
     return history_answer(&history, query, *reply = json_object());
 }
 
@@ -127,7 +131,7 @@ struct error *archive_verify(const struct archive *archive, const struct verific
     if (what->key)
         TRY(key_load(what->key, false, &key));
     struct audit_options options = {what->deep, what->head ? hash.hex : NULL, key,
-                                    &archive->observer, NULL};
+                                    &archive->observer, .is_replayed = archive->store};
     if (!mounted) {
         struct error *error =
             audit(archive->journal, archive->store, &options, *report = json_object());

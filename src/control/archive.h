@@ -12,6 +12,7 @@ struct archive {
     struct location location; /* for a mounted path; else empty */
     struct store *store;      /* for a store, whose journal is the past's */
     struct past past;
+    struct stash *stash;
     struct journal *journal; /* read-only; NULL if only the daemon can read it */
 };
 

@@ -334,8 +334,8 @@ static struct error *serve_audit(struct request *request)
     if (wrong || (bytes && !key))
         return error_new(ERROR_USAGE, "that is no hash, or no Ed25519 key");
     bool deep = field_flag(fields, "deep");
-    struct audit_options options = {deep, *head.hex ? head.hex : NULL, key, &request->observer,
-                                    request->visible};
+    struct audit_options options = {
+        deep, *head.hex ? head.hex : NULL, key, &request->observer, request->visible, false};
     return censor(request,
                   audit(request->task.journal, request->task.store, &options, request->reply));
 }
@@ -369,7 +369,8 @@ static struct error *serve_state(struct request *request)
 
 static struct error *serve_history(struct request *request)
 {
-    struct history history = {NULL, request->task.store, request->visible, &request->observer};
+    struct history history = {NULL, request->task.store, request->visible, &request->observer,
+                              NULL};
     TRY(journal_open_to_read(journal_directory(request->task.journal), &history.journal));
     struct error *error = history_answer(&history, request->message, request->reply);
     journal_close(history.journal);

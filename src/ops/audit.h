@@ -10,6 +10,8 @@ struct audit_options {
     /* Is told how far a deep check is, in the form of a mount's status. May be NULL. */
     const struct task_observer *observer;
     const GPtrArray *views; /* findings outside of them are not named: see ops/views.h */
+    bool is_replayed; /* the journal has just been built from the store, so it has the store's bytes
+                       */
 };
 
 /* Adds an object with "what", "path" and "detail" to the report's "findings" for each thing that is

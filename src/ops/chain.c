@@ -41,6 +41,11 @@ static struct error *note_damage(const struct auditor *auditor, const char *path
     return NULL;
 }
 
+static bool reads_store(const struct auditor *auditor)
+{
+    return auditor->store && !auditor->options->is_replayed;
+}
+
 static struct error *check_note(const struct auditor *auditor, struct record *record,
                                 const struct record_head *known)
 {
@@ -51,12 +56,20 @@ static struct error *check_note(const struct auditor *auditor, struct record *re
     return note_damage(auditor, key, error);
 }
 
+static void check_earlier_note(const struct auditor *auditor, const struct record *record,
+                               const struct record_head *previous)
+{
+    g_autofree char *key = records_note_key(previous, NOTE_DONE);
+    if (previous->number &&
+        !g_str_equal(record->head.previous_outcome.hex, previous->outcome_hash.hex))
+        audit_add_finding(auditor, "damaged", key, "it is not the note that the next record names");
+}
+
 /* Gives the text only if it is the one that the journal knows. */
 static struct error *check_stored(const struct auditor *auditor, const struct record_head *head,
                                   const struct record_head *previous, GBytes **result)
 {
-    g_autofree char *key = records_key(head->number),
-                    *earlier_note = records_note_key(previous, NOTE_DONE);
+    g_autofree char *key = records_key(head->number);
     g_autoptr(record_t) record = NULL;
     g_autoptr(GBytes) text = NULL;
     struct error *error = records_read(auditor->store, head->number, &record, &text);
@@ -67,21 +80,20 @@ static struct error *check_stored(const struct auditor *auditor, const struct re
                           record ? "it is not the record that the journal knows" : NULL);
         return NULL;
     }
-    if (previous->number &&
-        !g_str_equal(record->head.previous_outcome.hex, previous->outcome_hash.hex))
-        audit_add_finding(auditor, "damaged", earlier_note,
-                          "it is not the note that the next record names");
+    check_earlier_note(auditor, record, previous);
     *result = g_steal_pointer(&text);
     return check_note(auditor, record, head);
 }
 
 /* The journal's rows count only as far as they agree with its copy of the record. */
-static struct error *check_copy(GBytes *text, const struct record_head *head,
-                                const struct record_head *previous)
+static struct error *check_copy(const struct auditor *auditor, GBytes *text,
+                                const struct record_head *head, const struct record_head *previous)
 {
     g_autoptr(record_t) record = NULL;
     TRY(record_decode(text, &record));
     TRY(record_check_link(record, previous));
+    if (auditor->options->is_replayed)
+        check_earlier_note(auditor, record, previous);
     return g_str_equal(record->head.hash.hex, head->hash.hex) &&
                    g_str_equal(record->head.events_hash.hex, head->events_hash.hex)
                ? NULL
@@ -98,13 +110,14 @@ static struct error *check_rows(const struct auditor *auditor, int64_t number,
     if (number > 1)
         record_head_get(auditor->journal, number - 1, previous);
     record_load_events(auditor->journal, previous->last_event, head->last_event, record);
-    *text = auditor->store ? NULL : record_text_get(auditor->journal, number);
+    *text = reads_store(auditor) ? NULL : record_text_get(auditor->journal, number);
     TRY(journal_leave(auditor->journal, NULL));
     record->head = *head;
     record->head.previous = previous->hash;
     g_autofree char *name = g_strdup_printf("commit %" PRId64 " in the journal", number);
     struct error *error = known ? record_check_link(record, previous) : error_posix(ENOENT);
-    return note_damage(auditor, name, error || !*text ? error : check_copy(*text, head, previous));
+    return note_damage(auditor, name,
+                       error || !*text ? error : check_copy(auditor, *text, head, previous));
 }
 
 static struct error *check_commit(void *context, size_t index)
@@ -115,7 +128,7 @@ static struct error *check_commit(void *context, size_t index)
     g_autoptr(GBytes) text = NULL;
     TRY(observer_check(auditor->options->observer));
     TRY(check_rows(auditor, chain->base + 1 + (int64_t)index, &head, &previous, &text));
-    if (head.number && auditor->store && head.state == RECORD_DONE)
+    if (head.number && reads_store(auditor) && head.state == RECORD_DONE)
         TRY(check_stored(auditor, &head, &previous, &text));
     if (text && auditor->options->key)
         chain->signings[index] =
@@ -191,7 +204,8 @@ static struct error *check_checkpoints(const struct auditor *auditor,
             continue;
         if (!is_among(name, announced) && (name->commit != head.number || auditor->options->key))
             audit_add_finding(auditor, "unknown", key, "no record has announced it: delete it");
-        if (!auditor->options->deep && !name->is_base)
+        bool was_loaded = !reads_store(auditor) && g_str_equal(key, base_key);
+        if (was_loaded || (!auditor->options->deep && !name->is_base))
             continue;
         AUTO_ERROR *error = hash_on_store(auditor->store, key, &hash);
         if (error && !error_is(error, ERROR_ABSENT))

@@ -13,6 +13,7 @@ struct history {
     const GPtrArray *views; /* see ops/views.h */
     /* Is told the rows of a long answer. One that has "warning" is a text for the user instead. */
     const struct task_observer *observer;
+    struct stash *stash; /* with the checkpoint that the journal began with; may be NULL */
 };
 
 /* The question's "what" is "log", "snapshots", "show", "report", "manifest" or "diff". The caller

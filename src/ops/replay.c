@@ -13,8 +13,9 @@
 
 struct player {
     struct journal *known, *scratch;
-    struct store *store;
+    struct log_source source;
     const struct task_observer *observer;
+    struct log_reader *reader; /* NULL without a store */
     struct record_head head;
 };
 
@@ -27,17 +28,16 @@ static struct error *needs_store(int64_t number)
 }
 
 /* Gives NULL unless the known journal has the record, and that is done. */
-static struct error *read_known(struct journal *known, int64_t number, struct record **record,
-                                GBytes **text)
+static struct error *read_known(struct journal *known, int64_t number, struct record **record)
 {
     struct record_head head;
     journal_enter(known);
     bool done = record_head_get(known, number, &head) && head.state == RECORD_DONE;
-    *text = done ? record_text_get(known, number) : NULL;
+    g_autoptr(GBytes) text = done ? record_text_get(known, number) : NULL;
     TRY(journal_leave(known, NULL));
-    if (!*text)
+    if (!text)
         return NULL;
-    TRY(error_wrap(record_decode(*text, record), "commit %" PRId64 " in %s", number,
+    TRY(error_wrap(record_decode(text, record), "commit %" PRId64 " in %s", number,
                    journal_directory(known)));
     (*record)->head.state = RECORD_DONE;
     (*record)->head.outcome_hash = head.outcome_hash;
@@ -46,43 +46,39 @@ static struct error *read_known(struct journal *known, int64_t number, struct re
     return journal_leave(known, NULL);
 }
 
-static struct error *read_next(const struct player *player, struct record **record, GBytes **text)
+static struct error *read_next(const struct player *player, struct log_entry *entry)
 {
     int64_t number = player->head.number + 1;
     if (player->known)
-        TRY(read_known(player->known, number, record, text));
-    if (*record)
-        return error_wrap(record_check_link(*record, &player->head),
+        TRY(read_known(player->known, number, &entry->record));
+    if (entry->record)
+        return error_wrap(record_check_link(entry->record, &player->head),
                           "commit %" PRId64 " in the journal", number);
-    if (!player->store)
+    if (!player->reader)
         return needs_store(number);
-    TRY(records_read(player->store, number, record, text));
-    if (!*record)
-        return NULL;
+    TRY(log_reader_take(player->reader, number, entry));
     g_autofree char *key = records_key(number);
-    TRY(records_blame(player->store, key, record_check_link(*record, &player->head)));
-    return error_ignore(
-        error_ignore(records_read_note(player->store, *record, NOTE_DONE), ERROR_ABSENT),
-        ERROR_DAMAGED);
+    return entry->record ? records_blame(player->source.store, key,
+                                         record_check_link(entry->record, &player->head))
+                         : NULL;
 }
 
 /* Sets *more unless the log ends here. */
 static struct error *replay_next(struct player *player, bool *more)
 {
     struct journal *journal = player->scratch;
-    g_autoptr(record_t) record = NULL;
-    g_autoptr(GBytes) text = NULL;
+    AUTO_LOG_ENTRY entry = {0};
     TRY(observer_check(player->observer));
-    TRY(read_next(player, &record, &text));
+    TRY(read_next(player, &entry));
+    const struct record *record = entry.record;
     *more = record && record->head.state == RECORD_DONE;
     if (!*more)
         return NULL;
     player->head = record->head;
-    /* So that a second replay, to an earlier commit, need not download it again. */
-    g_autoptr(GPtrArray) packed = player->known ? NULL : record_text_pack(text);
     journal_enter(journal);
     record_apply(journal, record, false);
-    record_text_put(journal, record->head.number, packed);
+    /* So that a second replay, to an earlier commit, need not download it again. */
+    record_text_put(journal, record->head.number, player->known ? NULL : entry.packed);
     for (size_t seq = 0; seq < record->steps->len; seq++)
         if (((struct step *)record->steps->pdata[seq])->outcome != STEP_PENDING)
             step_conclude(journal, record->head.number, seq, record->steps->pdata[seq]);
@@ -98,17 +94,17 @@ static struct error *load_base(const struct player *player)
         base = checkpoint_base(player->known);
         TRY(journal_leave(player->known, NULL));
     } else {
-        TRY(checkpoint_find_base(player->store, &base));
+        TRY(checkpoint_find_base(player->source.store, &base));
     }
     if (!base.commit)
         return NULL;
-    return player->store ? checkpoint_load(player->store, player->scratch, &base)
-                         : needs_store(base.commit);
+    return player->source.store ? checkpoint_load(player->source, player->scratch, &base)
+                                : needs_store(base.commit);
 }
 
 static struct error *start(struct player *player, bool from_checkpoint)
 {
-    TRY(from_checkpoint ? checkpoint_load_newest(player->store, player->scratch, INT64_MAX)
+    TRY(from_checkpoint ? checkpoint_load_newest(player->source, player->scratch, INT64_MAX)
                         : load_base(player));
     journal_enter(player->scratch);
     record_head_get(player->scratch, 0, &player->head);
@@ -135,24 +131,26 @@ static struct error *play(struct player *player, int64_t commit, bool from_check
 {
     int64_t highest = commit;
     if (!commit)
-        TRY(records_highest(player->store, &highest));
+        TRY(records_highest(player->source.store, &highest));
     TRY(start(player, from_checkpoint));
     if (commit && commit < player->head.number)
         return error_new(ERROR_NOT_FOUND, "history up to commit %" PRId64 " has been pruned",
                          player->head.number);
+    if (player->source.store)
+        player->reader = log_reader_new(player->source, highest);
     for (bool more = true; more && (!commit || player->head.number < commit);)
         TRY(replay_next(player, &more));
     if (player->known && player->head.number == commit)
         return check_against_known(player);
     if (!player->head.number)
-        TRY(sidecars_refuse_lost_end(player->store, highest));
+        TRY(sidecars_refuse_lost_end(player->source.store, highest));
     /* The very last commit may still be running. */
     if (player->head.number >= highest - !commit)
-        return player->head.number
-                   ? NULL
-                   : error_new(ERROR_NOT_FOUND, "%s has no stagefs history", player->store->name);
+        return player->head.number ? NULL
+                                   : error_new(ERROR_NOT_FOUND, "%s has no stagefs history",
+                                               player->source.store->name);
     g_autofree char *key = records_key(player->head.number + 1);
-    return records_blame(player->store, key,
+    return records_blame(player->source.store, key,
                          error_new(ERROR_DAMAGED, "it or its note is missing or incomplete"));
 }
 
@@ -165,6 +163,7 @@ static struct error *play_in_scratch(struct player player, int64_t commit, bool 
                          g_get_tmp_dir());
     struct error *error =
         journal_open(past->directory, &player.scratch) ?: play(&player, commit, from_checkpoint);
+    g_clear_pointer(&player.reader, log_reader_free);
     journal_close(player.scratch);
     /* A writer's connection would sort a whole tree in memory. */
     error = error ? error : journal_open_to_read(past->directory, &past->journal);
@@ -173,11 +172,17 @@ static struct error *play_in_scratch(struct player player, int64_t commit, bool 
     return error;
 }
 
+struct error *past_open_from(struct journal *known, struct log_source source, int64_t commit,
+                             const struct task_observer *observer, struct past *past)
+{
+    return play_in_scratch((struct player){known, .source = source, .observer = observer}, commit,
+                           false, past);
+}
+
 struct error *past_open(struct journal *known, struct store *store, int64_t commit,
                         const struct task_observer *observer, struct past *past)
 {
-    return play_in_scratch((struct player){known, .store = store, .observer = observer}, commit,
-                           false, past);
+    return past_open_from(known, (struct log_source){.store = store}, commit, observer, past);
 }
 
 void past_close(struct past *past)
@@ -232,9 +237,10 @@ struct error *moment_resolve(struct journal *journal, const char *text, int64_t 
     return journal_leave(journal, resolve(journal, text, commit));
 }
 
-struct error *moment_resolve_on_store(struct store *store, const char *text, int64_t *commit)
+struct error *moment_resolve_on_store(struct store *store, struct stash *stash, const char *text,
+                                      int64_t *commit)
 {
     AUTO_PAST past = {0};
-    TRY(play_in_scratch((struct player){.store = store}, 0, true, &past));
+    TRY(play_in_scratch((struct player){.source = {store, stash, true}}, 0, true, &past));
     return moment_resolve(past.journal, text, commit);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/task.h"
+#include "remote/log_reader.h"
 
 struct past {
     struct journal *journal; /* read-only; NULL after an error */
@@ -13,10 +14,14 @@ struct past {
  * commit of 0 takes all that are done. The observer is asked before each whether to go on. */
 struct error *past_open(struct journal *known, struct store *store, int64_t commit,
                         const struct task_observer *observer, struct past *past);
+/* The same with a stash, by which several replays share the download of a checkpoint. */
+struct error *past_open_from(struct journal *known, struct log_source source, int64_t commit,
+                             const struct task_observer *observer, struct past *past);
 void past_close(struct past *past);
 #define AUTO_PAST __attribute__((cleanup(past_close))) struct past
 
 /* The commit that a snapshot's name, a commit's number or a time means. Without the lock. */
 struct error *moment_resolve(struct journal *journal, const char *text, int64_t *commit);
-/* The same by a store alone. */
-struct error *moment_resolve_on_store(struct store *store, const char *text, int64_t *commit);
+/* The same by a store alone. Leaves what it has downloaded in the stash. */
+struct error *moment_resolve_on_store(struct store *store, struct stash *stash, const char *text,
+                                      int64_t *commit);

@@ -23,7 +23,8 @@ static struct error *open_moment(struct listing *listing, const char *moment, st
     const struct history *history = listing->history;
     int64_t commit;
     TRY(moment_resolve(history->journal, moment, &commit));
-    TRY(past_open(history->journal, history->store, commit, history->observer, past));
+    struct log_source source = {history->store, .stash = history->stash};
+    TRY(past_open_from(history->journal, source, commit, history->observer, past));
     listing->journal = past->journal;
     journal_enter(past->journal);
     g_autoptr(GPtrArray) parked = unrecorded_paths(past->journal, listing->top);

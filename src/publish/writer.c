@@ -188,8 +188,9 @@ static struct error *publish_or_recover(struct writer *self, struct cycle cycle)
     return second;
 }
 
-/* The pieces of a large file are spent only once its commit is done, and take another. Whoever waits
- * for the store should find the file stored once, but not wait for later changes on that account. */
+/* The pieces of a large file are spent only once its commit is done, and take another. Whoever
+ * waits for the store should find the file stored once, but not wait for later changes on that
+ * account. */
 static struct error *remove_spent_pieces(struct writer *self)
 {
     struct journal *journal = self->parts->journal;

@@ -8,8 +8,6 @@
 #include "remote/checkpoint_files.h"
 #include "remote/commit_state.h"
 
-#define DOWNLOADS_AT_ONCE 16
-
 struct catch_up {
     const struct remote *remote;
     struct journal *journal;
@@ -18,17 +16,19 @@ struct catch_up {
     struct semaphore running;
     pthread_mutex_t lock;
     struct record *expected; /* is not done; changed with both of the above */
+    struct stash *stash;     /* for the first run */
 };
 
-struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news)
+struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news, struct stash *stash)
 {
     return NEW(struct catch_up, remote, remote->journal, remote->store, news,
-               SEMAPHORE_INITIALIZER(1), PTHREAD_MUTEX_INITIALIZER, NULL);
+               SEMAPHORE_INITIALIZER(1), PTHREAD_MUTEX_INITIALIZER, NULL, stash);
 }
 
 void catch_up_free(struct catch_up *self)
 {
     record_free(self->expected);
+    stash_free(self->stash);
     g_free(self);
 }
 
@@ -71,47 +71,15 @@ static struct error *settle_prepared(const struct catch_up *self, struct record 
     return commit_move(self->journal, &ours->head, RECORD_STORED);
 }
 
-struct download {
-    struct record *record;
-    GPtrArray *packed; /* its text */
-    struct error *error;
-    bool done;
-};
-
-struct window {
-    struct store *store;
-    int64_t first;
-    struct download downloads[DOWNLOADS_AT_ONCE];
-};
-
-static struct error *download(void *context, size_t index)
+static bool is_done(const struct record *record)
 {
-    struct window *window = context;
-    struct download *item = &window->downloads[index];
-    g_autoptr(GBytes) text = NULL;
-    item->error = records_read(window->store, window->first + (int64_t)index, &item->record, &text);
-    if (!item->record)
-        return NULL;
-    item->packed = record_text_pack(text);
-    AUTO_ERROR *error = records_read_note(window->store, item->record, NOTE_DONE);
-    item->done = !error;
-    item->error = note_is_unusable(error) ? NULL : g_steal_pointer(&error);
-    return NULL;
-}
-
-static void window_clear(struct window *window)
-{
-    for (size_t i = 0; i < DOWNLOADS_AT_ONCE; i++) {
-        record_free(window->downloads[i].record);
-        g_clear_pointer(&window->downloads[i].packed, g_ptr_array_unref);
-        error_free(window->downloads[i].error);
-    }
+    return record && record->head.state == RECORD_DONE;
 }
 
 /* With the journal's lock. A follower shows a commit only once all of it can be read. Until then
  * its steps tell where content may be, and which names in a listing mean nothing. */
-static struct error *apply(const struct catch_up *self, enum role role, const struct download *item,
-                           const struct record_head *previous)
+static struct error *apply(const struct catch_up *self, enum role role,
+                           const struct log_entry *item, const struct record_head *previous)
 {
     struct journal *journal = self->journal;
     const struct record *record = item->record;
@@ -122,7 +90,7 @@ static struct error *apply(const struct catch_up *self, enum role role, const st
     }
     if (role == ROLE_FOLLOWER)
         places_clear_busy(journal);
-    if (role == ROLE_FOLLOWER && !item->done) {
+    if (role == ROLE_FOLLOWER && !is_done(record)) {
         FOR_EACH(struct step, step, record->steps)
             steps_set_busy(journal, step, true);
         return NULL;
@@ -143,41 +111,38 @@ static void expect(struct catch_up *self, struct record *record)
     self->expected = record;
 }
 
-static struct error *take_download(struct catch_up *self, enum role role, struct download *item)
+/* Sets *more if a record may follow. */
+static struct error *take_next(struct catch_up *self, enum role role, struct log_reader *reader,
+                               bool *more)
 {
     struct record_head previous;
-    if (item->error || !item->record)
-        return g_steal_pointer(&item->error);
+    AUTO_LOG_ENTRY item = {0};
     TRY(commit_read_head(self->journal, 0, &previous));
+    if (previous.state == RECORD_DONE)
+        TRY(log_reader_take(reader, previous.number + 1, &item));
+    *more = is_done(item.record);
+    if (!item.record)
+        return NULL;
     g_autofree char *key = records_key(previous.number + 1);
-    TRY(records_blame(self->store, key, record_check_link(item->record, &previous)));
+    TRY(records_blame(self->store, key, record_check_link(item.record, &previous)));
     journal_enter(self->journal);
-    TRY(journal_leave(self->journal, apply(self, role, item, &previous)));
+    TRY(journal_leave(self->journal, apply(self, role, &item, &previous)));
     if (role != ROLE_FOLLOWER)
         return NULL;
-    expect(self, item->done ? NULL : g_steal_pointer(&item->record));
-    if (item->done)
+    expect(self, *more ? NULL : g_steal_pointer(&item.record));
+    if (*more)
         wakeup_signal(self->news);
     return NULL;
 }
 
-static struct error *take_newer_records(struct catch_up *self, enum role role, int64_t highest)
+static struct error *take_newer_records(struct catch_up *self, enum role role, struct stash *stash,
+                                        int64_t highest)
 {
-    for (;;) {
-        struct record_head head;
-        TRY(commit_read_head(self->journal, 0, &head));
-        if (head.state != RECORD_DONE)
-            return NULL;
-        __attribute__((cleanup(window_clear))) struct window window = {self->store,
-                                                                       .first = head.number + 1};
-        size_t count = CLAMP(highest - head.number + 1, 1, DOWNLOADS_AT_ONCE);
-        TRY(pool_for(self->remote->workers, count, download, &window));
-        for (size_t i = 0; i < count; i++) {
-            TRY(take_download(self, role, &window.downloads[i]));
-            if (!window.downloads[i].done)
-                return NULL;
-        }
-    }
+    g_autoptr(log_reader_t) reader =
+        log_reader_new((struct log_source){self->store, .stash = stash}, highest);
+    for (bool more = true; more;)
+        TRY(take_next(self, role, reader, &more));
+    return NULL;
 }
 
 /* The log was listed before it was read, so a record beyond the last that could be read means a
@@ -198,15 +163,22 @@ static struct error *check_complete(const struct catch_up *self, int64_t highest
                   highest));
 }
 
-/* A journal that has shown anything, even without records, is no longer new. */
-static struct error *start_from_checkpoint(struct journal *journal, struct store *store)
+/* A journal that has shown anything, even without records, is no longer new. A new one belongs to
+ * no volume yet, and the record after its checkpoint will vouch for that. */
+static struct error *start_or_confirm(const struct catch_up *self, enum role role,
+                                      struct stash **stash)
 {
+    struct journal *journal = self->journal;
     journal_enter(journal);
     bool is_new = !record_head_get(journal, 0, &(struct record_head){0}) &&
                   !setting_number(journal, "mounted");
     int64_t at = setting_number(journal, "at");
     TRY(journal_leave(journal, NULL));
-    return is_new ? checkpoint_load_newest(store, journal, at ? at : INT64_MAX) : NULL;
+    if (!is_new)
+        return confirm_volume(self->remote, role);
+    *stash = *stash ?: stash_new(journal_directory(journal));
+    return checkpoint_load_newest((struct log_source){self->store, .stash = *stash}, journal,
+                                  at ?: INT64_MAX);
 }
 
 struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
@@ -214,17 +186,16 @@ struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
     ACQUIRED(&self->running);
     int64_t highest = 0;
     g_autoptr(record_t) unfinished = NULL;
+    g_autoptr(stash_t) stash = g_steal_pointer(&self->stash);
     if (thorough)
         TRY(records_highest(self->store, &highest));
-    if (highest > 0)
-        TRY(start_from_checkpoint(self->journal, self->store));
-    TRY(confirm_volume(self->remote, role));
+    TRY(highest > 0 ? start_or_confirm(self, role, &stash) : confirm_volume(self->remote, role));
     TRY(commit_load_unfinished(self->journal, &unfinished, NULL));
     if (unfinished && unfinished->head.state == RECORD_PREPARED)
         TRY(settle_prepared(self, unfinished));
     if (unfinished && unfinished->head.state != RECORD_PREPARED)
         TRY(commit_adopt_note(self->journal, self->store, unfinished, NOTE_DONE));
-    TRY(take_newer_records(self, role, highest));
+    TRY(take_newer_records(self, role, stash, highest));
     if (role != ROLE_FOLLOWER) {
         journal_enter(self->journal);
         damage_notify(self->journal);

@@ -7,8 +7,9 @@
 
 #include "remote/confirm.h"
 
-/* Signals `news` whenever a follower has applied a record. */
-struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news);
+/* Signals `news` whenever a follower has applied a record. Takes the stash, which may be NULL. */
+struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news,
+                              struct stash *stash);
 void catch_up_free(struct catch_up *catch_up);
 
 /* A writer also applies a record that is not done, and leaves it to be finished. `thorough` lists

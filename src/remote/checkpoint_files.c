@@ -128,7 +128,19 @@ struct error *checkpoint_upload(struct store *store, const char *path, const cha
         scratch, name);
 }
 
-static struct error *download(struct store *store, const struct checkpoint_name *name,
+static struct error *get_packed(struct log_source source, const char *key, const char *beside,
+                                int *fd)
+{
+    struct store *store = source.store;
+    if ((*fd = stash_get_file(source.stash, key)) >= 0)
+        return NULL;
+    TRY(open_nameless(beside, fd));
+    return store->ops->get(store, key, 0, -1,
+                           &(struct store_sink){write_packed, &(struct packed){store, *fd, 0}},
+                           NULL);
+}
+
+static struct error *download(struct log_source source, const struct checkpoint_name *name,
                               const char *path)
 {
     g_autofree char *key = checkpoint_key(name);
@@ -138,32 +150,31 @@ static struct error *download(struct store *store, const struct checkpoint_name 
     struct sha256 hash;
     if (plain < 0 || fstatvfs(plain, &disk))
         return error_system(errno, "%s", path);
-    TRY(open_nameless(path, &fd));
-    TRY(store->ops->get(store, key, 0, -1,
-                        &(struct store_sink){write_packed, &(struct packed){store, fd, 0}}, NULL));
+    TRY(get_packed(source, key, path, &fd));
     TRY(hash_file(fd, &hash));
     if (!g_str_equal(hash.hex, name->sha256))
         return error_new(ERROR_DAMAGED, "it does not match the SHA-256 in its name");
+    stash_put_file(source.stash, key, fd);
     return expand_file(fd, plain,
                        MIN(LARGEST_UNPACKED, (int64_t)(disk.f_bavail * disk.f_frsize) / 2));
 }
 
-static struct error *load(struct store *store, struct journal *journal,
+static struct error *load(struct log_source source, struct journal *journal,
                           const struct checkpoint_name *name)
 {
     g_autofree char *path = g_build_filename(journal_directory(journal), "checkpoint", NULL);
-    struct error *error = download(store, name, path);
+    struct error *error = download(source, name, path);
     journal_enter(journal);
     error = journal_leave(journal, error ? error : checkpoint_import(journal, path, name->commit));
     unlink(path);
     return error;
 }
 
-struct error *checkpoint_load(struct store *store, struct journal *journal,
+struct error *checkpoint_load(struct log_source source, struct journal *journal,
                               const struct checkpoint_name *name)
 {
     g_autofree char *key = checkpoint_key(name);
-    return records_blame(store, key, load(store, journal, name));
+    return records_blame(source.store, key, load(source, journal, name));
 }
 
 /* A base counts only once the records before it are going: until then its pruning may not be
@@ -193,23 +204,27 @@ struct error *checkpoint_find_base(struct store *store, struct checkpoint_name *
 }
 
 /* A mount builds on what it loads, so that must be as much a part of the chain as any record. */
-static struct error *check_announced(struct store *store, const struct checkpoint_name *name)
+static struct error *check_announced(struct log_source source, const struct checkpoint_name *name)
 {
     struct checkpoint_name found;
+    source.is_read_again = true;
+    g_autoptr(log_reader_t) reader = log_reader_new(source, 0);
     for (int64_t number = name->commit + 1;; number++) {
-        g_autoptr(record_t) record = NULL;
-        TRY(records_read(store, number, &record, NULL));
-        if (!record)
+        AUTO_LOG_ENTRY entry = {0};
+        TRY(log_reader_take(reader, number, &entry));
+        if (!entry.record)
             return error_new(ERROR_DAMAGED, "no record has announced it");
-        FOR_EACH(struct event, event, record->events)
+        FOR_EACH(struct event, event, entry.record->events)
             if (facts_checkpoint_in(event, &found) && found.commit == name->commit &&
                 found.is_base == name->is_base && g_str_equal(found.sha256, name->sha256))
                 return NULL;
     }
 }
 
-struct error *checkpoint_load_newest(struct store *store, struct journal *journal, int64_t commit)
+struct error *checkpoint_load_newest(struct log_source source, struct journal *journal,
+                                     int64_t commit)
 {
+    struct store *store = source.store;
     g_autoptr(GArray) names = NULL;
     struct checkpoint_name base;
     TRY(checkpoints_list(store, &names));
@@ -217,7 +232,7 @@ struct error *checkpoint_load_newest(struct store *store, struct journal *journa
         const struct checkpoint_name *name = &g_array_index(names, struct checkpoint_name, i);
         if (name->is_base || name->commit > commit)
             continue;
-        struct error *error = check_announced(store, name) ?: load(store, journal, name);
+        struct error *error = check_announced(source, name) ?: load(source, journal, name);
         if (!error_is(error, ERROR_DAMAGED) && !error_is(error, ERROR_ABSENT))
             return error;
         g_autofree char *key = checkpoint_key(name);
@@ -227,6 +242,6 @@ struct error *checkpoint_load_newest(struct store *store, struct journal *journa
     if (!base.commit)
         return NULL;
     g_autofree char *key = checkpoint_key(&base);
-    TRY(records_blame(store, key, check_announced(store, &base)));
-    return checkpoint_load(store, journal, &base);
+    TRY(records_blame(store, key, check_announced(source, &base)));
+    return checkpoint_load(source, journal, &base);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "journal/checkpoint.h"
-#include "store/store.h"
+#include "remote/log_reader.h"
 
 #define CHECKPOINTS STORE_META "/checkpoint"
 
@@ -19,8 +19,10 @@ struct error *checkpoint_upload(struct store *store, const char *path, const cha
 /* The base from which the store's records go on, if they have been pruned. */
 struct error *checkpoint_find_base(struct store *store, struct checkpoint_name *base);
 
-/* Fills a new journal. */
-struct error *checkpoint_load(struct store *store, struct journal *journal,
+/* Fills a new journal. The file goes to the source's stash. */
+struct error *checkpoint_load(struct log_source source, struct journal *journal,
                               const struct checkpoint_name *name);
-/* Fills it from the newest sound and announced checkpoint up to a commit, if there is any. */
-struct error *checkpoint_load_newest(struct store *store, struct journal *journal, int64_t commit);
+/* Fills it from the newest sound and announced checkpoint up to a commit, if there is any. The
+ * records that it reads on the way go to the stash too. */
+struct error *checkpoint_load_newest(struct log_source source, struct journal *journal,
+                                     int64_t commit);

@@ -210,18 +210,23 @@ struct error *records_write(struct store *store, const struct record_head *head,
     return error_wrap(g_steal_pointer(&error), "write %s", key);
 }
 
-struct error *records_read_note(struct store *store, struct record *record, enum note_kind kind)
+struct error *records_decode_note(GBytes *text, struct record *record, enum note_kind kind)
 {
-    g_autofree char *key = records_note_key(&record->head, kind);
-    g_autoptr(GBytes) text = NULL;
     struct sha256 hash;
-    TRY(store_get_bytes(store, key, RECORD_MAX_SIZE, &text));
     TRY(note_decode(text, record, &hash));
     if (kind == NOTE_DONE) {
         record->head.state = RECORD_DONE;
         record->head.outcome_hash = hash;
     }
     return NULL;
+}
+
+struct error *records_read_note(struct store *store, struct record *record, enum note_kind kind)
+{
+    g_autofree char *key = records_note_key(&record->head, kind);
+    g_autoptr(GBytes) text = NULL;
+    TRY(store_get_bytes(store, key, RECORD_MAX_SIZE, &text));
+    return records_decode_note(text, record, kind);
 }
 
 struct error *records_write_note(struct store *store, struct record *record, enum note_kind kind)

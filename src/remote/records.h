@@ -28,6 +28,7 @@ struct error *records_write(struct store *store, const struct record_head *head,
 /* Fills in the record's outcomes from a note, and for NOTE_DONE its state and outcome_hash. A note
  * that is missing is ERROR_ABSENT, and one whose upload was cut short is ERROR_DAMAGED. */
 struct error *records_read_note(struct store *store, struct record *record, enum note_kind kind);
+struct error *records_decode_note(GBytes *text, struct record *record, enum note_kind kind);
 struct error *records_write_note(struct store *store, struct record *record, enum note_kind kind);
 
 /* Has the next flush cover a record and its notes, which a process may have written just before it

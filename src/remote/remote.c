@@ -42,7 +42,7 @@ struct error *remote_open(struct journal *journal, struct store *store,
             .answered = WAKEUP_INITIALIZER, .lease = {0, options->lease, renew, NULL},
             .shortest_lease = options->lease, .renewing = SEMAPHORE_INITIALIZER(1));
     struct remote *remote = *result = self->lease.context = &self->remote;
-    self->catch_up = catch_up_new(remote, &self->news);
+    self->catch_up = catch_up_new(remote, &self->news, options->stash);
     journal_enter(journal);
     remote->writer = setting_text(journal, "writer");
     if (!remote->writer)

@@ -28,6 +28,8 @@ struct remote {
 struct remote_options {
     bool follow;
     int64_t lease; /* the shortest that a record states */
+    struct stash
+        *stash; /* with history that was downloaded already, or NULL; the remote takes it */
 };
 
 /* Makes no request. Close it after an error too. */

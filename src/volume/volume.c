@@ -72,11 +72,12 @@ static struct error *check_apart(const char *what, const char *path, const char 
 }
 
 /* Each past moment has a journal of its own, in which the tree stops at its commit. */
-static struct error *open_past(struct volume *volume, const char *state)
+static struct error *open_past(struct volume *volume, const char *state, struct stash **stash)
 {
     int64_t commit;
     TRY(volume->store->ops->connect(volume->store));
-    TRY(moment_resolve_on_store(volume->store, volume->config->at, &commit));
+    *stash = stash_new(g_get_tmp_dir());
+    TRY(moment_resolve_on_store(volume->store, *stash, volume->config->at, &commit));
     g_autofree char *directory = g_strdup_printf("%s/at-%" PRId64, state, commit);
     TRY(journal_open(directory, &volume->journal));
     journal_enter(volume->journal);
@@ -106,7 +107,8 @@ static struct error *open_state(struct volume *volume)
         TRY(check_apart("store", store, "mountpoint", config->mountpoint));
         TRY(check_apart("store", store, "state directory", state));
     }
-    TRY((config->at ? open_past : open_present)(volume, state));
+    g_autoptr(stash_t) stash = NULL;
+    TRY(config->at ? open_past(volume, state, &stash) : open_present(volume, state));
     struct statvfs disk;
     if (statvfs(state, &disk))
         return error_system(errno, "%s", state);
@@ -114,8 +116,10 @@ static struct error *open_state(struct volume *volume)
     struct content_options options = {config->cache_size ? config->cache_size
                                                          : CLAMP(tenth, 256 * MIB, 10 * GIB),
                                       config->timeout, config->read_only, config->refuse_outside};
-    TRY(remote_open(volume->journal, volume->store,
-                    &(struct remote_options){config->read_only, config->lease}, &volume->remote));
+    TRY(remote_open(
+        volume->journal, volume->store,
+        &(struct remote_options){config->read_only, config->lease, g_steal_pointer(&stash)},
+        &volume->remote));
     return content_open(volume->remote, &options, &volume->content);
 }
 
