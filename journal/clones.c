@@ -292,7 +292,8 @@ GPtrArray *nameless_local_content(struct journal *journal)
     GPtrArray *found = places_new();
     FOR_ROWS(row, journal,
              "SELECT id, size, min(mtime) FROM (SELECT version, mtime FROM nodes "
-             "WHERE tx IS NOT NULL AND nlink > 0 UNION ALL SELECT version, mtime FROM refs "
+             "WHERE tx IS NOT NULL AND nlink > 0 UNION ALL SELECT version, mtime FROM nodes "
+             "WHERE nlink = 0 UNION ALL SELECT version, mtime FROM refs "
              "WHERE kind = 'rescue') CROSS JOIN contents c ON id = version "
              "WHERE home != 0 AND size > 0 GROUP BY id HAVING count(*) = c.refs")
         g_ptr_array_add(found, place_copy(&(struct place){.version = db_int(row, 0),

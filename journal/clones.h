@@ -57,8 +57,8 @@ GPtrArray *clone_first_directories(struct journal *journal, int64_t id);
 /* Directories at or below one that were never listed. */
 GArray *tree_unlisted_below(struct journal *journal, int64_t directory);
 
-/* The versions that only clones and rescues hold and only this machine has, as struct place without
- * a path. */
+/* The versions that only clones, rescues and deleted files hold and only this machine has, as
+ * struct place without a path. */
 GPtrArray *nameless_local_content(struct journal *journal);
 
 /* A step of the migration from format 1. */

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
+#include "journal/flusher.h"
 #include "journal/redo.h"
 #include "journal/versions.h"
 
@@ -371,15 +372,17 @@ static void unlock(struct journal *journal)
     wake_readers(journal);
 }
 
-void db_enter(struct journal *journal, bool defers)
+void db_enter(struct journal *journal)
 {
     blocking_lock(&journal->lock);
-    journal->defers = defers && journal->redo;
+    journal->defers = false;
 }
 
 void journal_enter_briefly(struct journal *journal)
 {
-    db_enter(journal, true);
+    db_enter(journal);
+    flusher_backfill_if_short(journal);
+    journal->defers = journal->redo != NULL;
 }
 
 bool journal_has_deferred(const struct journal *journal)
@@ -401,8 +404,9 @@ struct error *db_commit_deferred(struct journal *journal)
 /* If that commit fails, as on a full disk, the redo log still has everything. */
 void journal_enter(struct journal *journal)
 {
-    db_enter(journal, false);
+    db_enter(journal);
     log_error(LOG_INFO, db_commit_deferred(journal));
+    flusher_backfill_if_short(journal);
 }
 
 bool journal_try_enter(struct journal *journal)

@@ -48,6 +48,7 @@ enum db_slot {
     STATE_BUSY_PATHS,
     STATE_WATCHES,
     STATE_FLUSHER,
+    STATE_RESERVE,
     DB_SLOTS
 };
 
@@ -118,8 +119,8 @@ struct error *db_begin(struct journal *journal);
  * log long, where each page that is read again costs a search through that. */
 void db_widen_cache(struct journal *journal);
 
-/* Takes the lock. Without `defers`, the next commit takes the redo log in. */
-void db_enter(struct journal *journal, bool defers);
+/* Only takes the lock. The next commit takes the redo log in. */
+void db_enter(struct journal *journal);
 /* Has SQLite commit what is in the redo log, and defers no more. Nothing may be uncommitted. */
 struct error *db_commit_deferred(struct journal *journal);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -10,6 +11,7 @@
 #include "journal/damage.h"
 #include "journal/db.h"
 #include "journal/notices.h"
+#include "journal/reserve.h"
 #include "journal/wal.h"
 
 #define FLUSH_INTERVAL (5 * SECOND)
@@ -18,6 +20,11 @@
 #define MOST_ROUNDS 3
 /* A log that has filled the disk cannot be backfilled, and it grows on while a backfill runs. */
 #define SHARES_OF_SPACE 8
+/* A log that is short of room is backfilled after so many frames, or after a pause if it has more
+ * than a few. */
+#define SHORT_LAP 512
+#define SHORT_PAUSE SECOND
+#define FEW_FRAMES 16
 
 struct flusher {
     struct journal *journal;
@@ -25,8 +32,11 @@ struct flusher {
     int mark_fd;
     struct pool *thread;
 
+    atomic_bool database_in_doubt;
+    int64_t backfilled_at; /* because the log was short of room; under the journal's lock */
+
     /* These belong to that thread. */
-    bool database_in_doubt, damage_reported;
+    bool damage_reported;
     int64_t marked; /* `flushed` when the mark last reached the disk */
 
     pthread_mutex_t lock;
@@ -55,6 +65,7 @@ static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED c
                        int frames)
 {
     struct flusher *flusher = context;
+    reserve_note_commit(flusher->journal, frames);
     LOCKED(&flusher->lock);
     bool was_long = log_is_long(flusher);
     if (frames < flusher->frames)
@@ -70,7 +81,7 @@ static int note_commit(void *context, G_GNUC_UNUSED sqlite3 *db, G_GNUC_UNUSED c
 static struct error *flush_log(struct flusher *flusher, bool rewrite, int64_t *commits)
 {
     struct journal *journal = flusher->journal;
-    db_enter(journal, false); /* one commit for the redo log and the mark */
+    db_enter(journal); /* one commit for the redo log and the mark */
     struct flush_mark mark = flush_mark_next(journal);
     /* On a full disk the flush must go on, with the mark left behind. */
     struct error *unmarked = journal_end_transaction(journal, NULL);
@@ -144,7 +155,8 @@ static struct error *copy_log(struct flusher *flusher, int *left)
 {
     struct journal *journal = flusher->journal;
     int frames = 0, copied = 0;
-    TRY(db_script(journal, ""));
+    reserve_prepare_backfill(journal);
+    TRY(journal_end_transaction(journal, NULL) ?: db_script(journal, ""));
     if (sqlite3_wal_checkpoint_v2(db_handle(journal), "main", SQLITE_CHECKPOINT_PASSIVE, &frames,
                                   &copied)) {
         bool lost = sqlite3_extended_errcode(db_handle(journal)) == SQLITE_IOERR_FSYNC;
@@ -185,6 +197,16 @@ static int64_t note_backfill(struct flusher *flusher)
     return flusher->frames_backfilled = flusher->frames;
 }
 
+/* With the journal's lock. The next write starts the log afresh, with a flush that no request
+ * should wait for. */
+static struct error *copy_rest(struct flusher *flusher)
+{
+    int left;
+    TRY(copy_log(flusher, &left));
+    flush_mark_next(flusher->journal);
+    return journal_end_transaction(flusher->journal, NULL);
+}
+
 /* What SQLite calls a checkpoint. Its last part flushes under the journal's lock: the log starts
  * afresh only if nothing is committed from its last flush until the database's is over, so those
  * who commit would wait for both in any case. The rounds before keep that part short. */
@@ -203,11 +225,34 @@ static struct error *backfill(struct flusher *flusher)
     if (flusher->database_in_doubt)
         return NULL;
     journal_enter(journal);
-    struct error *error = copy_log(flusher, &left);
-    /* The next write starts the log afresh, with a flush that no request should wait for. */
-    if (!error)
-        flush_mark_next(journal);
-    return journal_leave(journal, error);
+    return journal_leave(journal, copy_rest(flusher));
+}
+
+static bool short_log_is_due(struct flusher *flusher)
+{
+    LOCKED(&flusher->lock);
+    return !flusher->log_in_doubt && !flusher->database_in_doubt && flusher->frames > FEW_FRAMES &&
+           (flusher->frames - flusher->frames_backfilled >= SHORT_LAP ||
+            clock_steady() - flusher->backfilled_at >= SHORT_PAUSE);
+}
+
+void flusher_backfill_if_short(struct journal *journal)
+{
+    struct flusher *flusher = DB_MEMORY(journal, STATE_FLUSHER, struct flusher);
+    if (!flusher->journal || !reserve_log_is_short(journal) || !short_log_is_due(flusher))
+        return;
+    blocking_begins();
+    note_backfill(flusher);
+    log_error(LOG_INFO, copy_rest(flusher));
+    flusher->backfilled_at = clock_steady();
+}
+
+/* Listings and a follower's commits add to the journal without asking for room. */
+static struct error *renew_reserve(struct journal *journal)
+{
+    journal_enter(journal);
+    reserve_is_whole(journal);
+    return journal_leave(journal, NULL);
 }
 
 static struct error *report_damage(struct flusher *flusher)
@@ -248,6 +293,7 @@ static void run(void *argument)
         bool is_due = stopping || log_is_long(flusher);
         pthread_mutex_unlock(&flusher->lock);
         log_error(LOG_ERR, report_damage(flusher));
+        log_error(LOG_INFO, renew_reserve(flusher->journal));
         log_error(LOG_ERR, is_due ? backfill(flusher) : NULL);
         log_error(LOG_ERR, flush_all(flusher));
     }
@@ -270,6 +316,7 @@ struct error *journal_start_flusher(struct journal *journal)
     if (flusher->log_fd < 0 || flusher->mark_fd < 0 || fsync(directory))
         return error_system(errno, "flush %s", journal_directory(journal));
     sqlite3_wal_hook(db_handle(journal), note_commit, flusher);
+    log_error(LOG_INFO, renew_reserve(journal));
     flusher->thread = pool_new(1);
     pool_submit(flusher->thread, run, flusher, false);
     return journal_sync(journal);

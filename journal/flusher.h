@@ -13,3 +13,7 @@ void journal_stop_flusher(struct journal *journal);
 
 /* Makes what is committed survive a power cut. Callers share flushes. */
 struct error *journal_sync(struct journal *journal);
+
+/* For db.c, as a thread enters the journal. A log that cannot grow must start afresh before its
+ * reserve is used up, and those who commit would be faster than the flusher's thread. */
+void flusher_backfill_if_short(struct journal *journal);

@@ -15,6 +15,7 @@
 #include "journal/flusher.h"
 #include "journal/redo.h"
 #include "journal/references.h"
+#include "journal/reserve.h"
 #include "journal/rows.h"
 #include "journal/schema.h"
 #include "journal/torn_seals.h"
@@ -169,6 +170,7 @@ static struct error *open_database(struct journal *journal)
     TRY(db_script(journal, pragmas));
     if (format < JOURNAL_FORMAT)
         TRY(format ? schema_migrate(journal) : schema_create(journal));
+    reserve_open(journal);
     TRY(redo_open(journal, true, &redo) ?: replay_redo_log(journal, redo));
     backlog_open(journal);
     if (behind)
@@ -251,5 +253,7 @@ void journal_close(struct journal *journal)
     if (!journal)
         return;
     journal_stop_flusher(journal);
+    db_disconnect(journal);
+    reserve_close(journal);
     db_free(journal);
 }

@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/scope.h"
+#include "journal/reserve.h"
 #include "journal/wal.h"
 
 /* It bounds a replay and the pause of the commit that takes the log in, and lets the changed pages
@@ -15,7 +16,7 @@
 
 /* R4. That is a page for each row, and changes all over a large tree take about half of that. */
 #define MOST_ROWS 8192
-#define ROOM (16 * MIB)
+G_STATIC_ASSERT(MOST_ROWS <= RESERVE_IN_LOG / JOURNAL_PAGE_SIZE);
 
 /* An entry is this head and its statements. A statement is its text, its values, and a type of 0. A
  * value is its type and its number; for text and a blob that is the size of the bytes that follow.
@@ -26,7 +27,7 @@ struct head {
 
 struct redo {
     struct journal *journal;
-    int fd, wal_fd;
+    int fd;
     int64_t committed_rows; /* SQLite's count of changed rows at its last commit */
     GByteArray *bytes;      /* the entries, and then the running operation's */
     atomic_size_t end;      /* of the entries */
@@ -63,9 +64,7 @@ struct error *redo_open(struct journal *journal, bool to_write, struct redo **re
     int fd = open(path, (to_write ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, 0600);
     if (fd < 0 && (to_write || errno != ENOENT))
         return error_system(errno, "%s", path);
-    g_autofree char *wal = g_strconcat(db_path(journal), "-wal", NULL);
     struct redo *redo = NEW(struct redo, .journal = journal, .fd = fd,
-                            .wal_fd = to_write ? open(wal, O_WRONLY | O_CLOEXEC) : -1,
                             .bytes = g_byte_array_sized_new(LONGEST_LOG), .chain = epoch);
     ssize_t size = fd < 0 ? 0 : pread(fd, redo->bytes->data, LONGEST_LOG, 0);
     if (size < 0) {
@@ -88,7 +87,6 @@ void redo_close(struct redo *redo)
     if (!redo)
         return;
     scope_close(&redo->fd);
-    scope_close(&redo->wal_fd);
     g_byte_array_unref(redo->bytes);
     g_free(redo);
 }
@@ -164,17 +162,12 @@ void redo_note(struct redo *redo, const char *sql, const struct db_value *values
     g_byte_array_append(redo->bytes, (const uint8_t *)"", 1);
 }
 
-static bool has_room(const struct redo *redo)
-{
-    return wal_reserve(db_handle(redo->journal), redo->wal_fd, ROOM);
-}
-
 bool redo_append(struct redo *redo)
 {
     size_t size = redo->bytes->len - redo->end;
     int64_t rows = sqlite3_total_changes64(db_handle(redo->journal)) - redo->committed_rows;
     if (!redo->chain || redo->bytes->len > LONGEST_LOG || rows > MOST_ROWS || size == 0 ||
-        (redo->end == 0 && !has_room(redo)))
+        (redo->end == 0 && !reserve_covers_log(redo->journal)))
         return false;
     struct head head = {sum_of(redo, size - sizeof head), size - sizeof head};
     uint8_t *entry = redo->bytes->data + redo->end;
@@ -190,7 +183,7 @@ bool redo_append(struct redo *redo)
 void redo_prepare_commit(struct redo *redo, bool defers_next)
 {
     redo->chain = 0; /* R3 */
-    if (redo->end == 0 && !(defers_next && has_room(redo)))
+    if (redo->end == 0 && !(defers_next && reserve_covers_log(redo->journal)))
         return;
     sqlite3_randomness(sizeof redo->new_epoch, &redo->new_epoch);
     redo->new_epoch |= 1;

@@ -17,7 +17,9 @@
 /* The index grows by regions. */
 #define REGION_SIZE 32768
 #define REGION_FRAMES 4096
-/* Content is refused when less than 24 MiB are free, and a reserve must not be the cause. */
+/* A log has so much besides its reserve. It takes more only if that leaves enough free, and
+ * otherwise has to start afresh. */
+#define LAP (2 * MIB)
 #define LEFT_FREE (32 * MIB)
 
 /* All numbers are big-endian. */
@@ -44,10 +46,16 @@ int64_t wal_space(int fd)
     return log.st_blocks * 512 + (int64_t)(disk.f_bavail * disk.f_frsize);
 }
 
-static bool allocate(int fd, int64_t start, int64_t size)
+bool wal_owns(int fd, int64_t bytes)
 {
-    return wal_space(fd) >= start + size + LEFT_FREE &&
-           (fallocate(fd, FALLOC_FL_KEEP_SIZE, start, size) == 0 || errno == EOPNOTSUPP);
+    struct stat log;
+    return fstat(fd, &log) == 0 && log.st_blocks * 512 >= bytes;
+}
+
+static bool allocate(int fd, int64_t size, int64_t left_free)
+{
+    return wal_space(fd) >= size + left_free &&
+           (fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, size) == 0 || errno == EOPNOTSUPP);
 }
 
 /* SQLite leaves holes in it where the disk's blocks are smaller than a page. */
@@ -60,14 +68,17 @@ static bool allocate_region(sqlite3 *db, int number)
            (madvise((void *)region, REGION_SIZE, MADV_POPULATE_WRITE) == 0 || errno == EINVAL);
 }
 
-bool wal_reserve(sqlite3 *db, int fd, int64_t room)
+bool wal_reserve(sqlite3 *db, int fd, int64_t end, int64_t room)
 {
     struct stat log;
     if (fstat(fd, &log))
         return false;
-    int64_t end = log.st_size + room, span = wal_length(REGION_FRAMES);
-    bool owned = log.st_blocks * 512 >= end || allocate(fd, log.st_size, room + MIB);
-    for (int region = (int)(log.st_size / span); owned && region <= end / span + 1; region++)
+    end = end < 0 ? log.st_size : end;
+    int64_t span = wal_length(REGION_FRAMES);
+    bool owned =
+        log.st_blocks * 512 >= end + room ||
+        (end < LAP ? allocate(fd, LAP + room, 0) : allocate(fd, end + LAP + room, LEFT_FREE));
+    for (int region = (int)(end / span); owned && region <= (end + room) / span + 1; region++)
         owned = allocate_region(db, region);
     return owned;
 }

@@ -16,9 +16,13 @@ int64_t wal_length(int64_t frames);
 /* The bytes of the disk that the log has or could get. */
 int64_t wal_space(int fd);
 
-/* Allocates so many bytes behind the log's end, and their part of its index. Returns false if the
- * disk is too full. Where the filesystem cannot allocate ahead, it is enough that they are free. */
-bool wal_reserve(sqlite3 *db, int fd, int64_t room);
+/* Whether it has allocated so many bytes of the disk. */
+bool wal_owns(int fd, int64_t bytes);
+
+/* Allocates so many bytes behind the end of the last frame, or with -1 of the file, and their part
+ * of the index. Returns false if the disk is too full. Where the filesystem cannot allocate ahead,
+ * it is enough that they are free. */
+bool wal_reserve(sqlite3 *db, int fd, int64_t end, int64_t room);
 
 /* Writes every frame that passes its checksum again, unchanged, so that the next flush covers it.
  * Fails with ERROR_DAMAGED if those are fewer than `frames`. */

@@ -113,13 +113,21 @@ void blocks_drop_transient(struct blocks *blocks)
     blocks->first_transient = blocks->end_transient = 0;
 }
 
+/* Unless the file is read in order, another reader may be about to need it. */
+static bool is_left_behind(const struct blocks *blocks, const struct block *block)
+{
+    return !block->readers &&
+           (!block->transient || block->state == BLOCK_USED || blocks->window == MOST_READ_AHEAD);
+}
+
 /* Hashing that is not running waits for a block that nobody has asked for, and holds nothing up. */
 static void free_passed(struct blocks *blocks)
 {
     int64_t end = MIN(blocks->end_transient, blocks->last_read - DISORDER - 1);
     if (blocks->hashing)
         end = MIN(end, blocks->hashed);
-    while (blocks->first_transient < end && !blocks->at[blocks->first_transient].readers) {
+    while (blocks->first_transient < end &&
+           is_left_behind(blocks, &blocks->at[blocks->first_transient])) {
         free_transient(blocks, &blocks->at[blocks->first_transient++]);
         blocks->passed = MAX(blocks->passed, blocks->first_transient);
     }
@@ -129,6 +137,12 @@ int64_t blocks_count_transient(struct blocks *blocks)
 {
     LOCKED(&blocks->lock);
     return blocks->transient_count;
+}
+
+bool blocks_is_awaited(struct blocks *blocks, int64_t index)
+{
+    LOCKED(&blocks->lock);
+    return blocks->at[index].readers > 0;
 }
 
 bool blocks_may_be_transient(struct blocks *blocks, int64_t index)
@@ -344,15 +358,31 @@ struct hasher *blocks_hash(struct blocks *blocks, int fd)
     return g_steal_pointer(&blocks->hasher);
 }
 
+static bool is_spare(const struct block *block, bool greedy)
+{
+    return !block->readers && (block->state == BLOCK_USED || block->state == BLOCK_UNCHECKED ||
+                               (block->state == BLOCK_FRESH && greedy));
+}
+
+bool blocks_evict_transient(struct blocks *blocks, bool greedy)
+{
+    LOCKED(&blocks->lock);
+    for (int64_t i = blocks->first_transient; i < blocks->end_transient; i++) {
+        if (blocks->at[i].transient && is_spare(&blocks->at[i], greedy)) {
+            free_transient(blocks, &blocks->at[i]);
+            return true;
+        }
+    }
+    return false;
+}
+
 int64_t blocks_evict(struct blocks *blocks, int fd, int64_t wanted, bool greedy)
 {
     int64_t freed = 0;
     LOCKED(&blocks->lock);
     for (int64_t i = 0; i < block_count(blocks->size) && freed < wanted; i++) {
         struct block *block = &blocks->at[i];
-        bool spare = block->state == BLOCK_USED || block->state == BLOCK_UNCHECKED ||
-                     (block->state == BLOCK_FRESH && greedy);
-        if (!spare || block->readers || block->transient ||
+        if (!is_spare(block, greedy) || block->transient ||
             fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, i * BLOCK_SIZE, BLOCK_SIZE))
             continue;
         block->state = BLOCK_ABSENT;

@@ -3,7 +3,8 @@
  * A block on the disk counts only once it has matched its checksum in this process, so no crash can
  * leave the cache wrong. A large file that is read in order for the first time has transient
  * blocks, which stay in memory until the reader has passed them: writing them would cost more than
- * downloading them and push out all else, and the kernel keeps their pages anyway.
+ * downloading them and push out all else, and the kernel keeps their pages anyway. Blocks for which
+ * the cache has no room are transient too.
  *
  * Readers and downloads call it while they use the version's file, whose descriptor is `fd`. Each
  * table has a lock, which is a leaf and is not held while bytes are read or hashed. */
@@ -59,6 +60,8 @@ void blocks_end_claim(struct blocks *blocks, const struct claim *claim, struct e
 /* Only getting further into a block than any download before is progress. */
 void blocks_note_reached(struct blocks *blocks, int64_t index, size_t bytes);
 void blocks_note_progress(struct blocks *blocks);
+/* Whether a reader is waiting for it. */
+bool blocks_is_awaited(struct blocks *blocks, int64_t index);
 bool blocks_may_be_transient(struct blocks *blocks, int64_t index);
 /* Announces a checked block. It takes `transient`, or lies in the file if that is NULL. */
 void blocks_add(struct blocks *blocks, int64_t index, char *transient);
@@ -72,3 +75,5 @@ void blocks_drop_transient(struct blocks *blocks);
 
 /* Returns the bytes freed. `greedy` also takes what was fetched ahead and not read yet. */
 int64_t blocks_evict(struct blocks *blocks, int fd, int64_t wanted, bool greedy);
+/* The same for one block in memory. Returns whether there was one. */
+bool blocks_evict_transient(struct blocks *blocks, bool greedy);

@@ -136,7 +136,8 @@ int64_t cache_bytes(struct cache *cache, int64_t id)
 static struct error *use_file(struct cache_file *file)
 {
     if (file->users == 0)
-        TRY(folder_open_file(&file->cache->folder, file->id, true, &file->fd));
+        TRY(error_ignore(folder_open_file(&file->cache->folder, file->id, true, &file->fd),
+                         ERROR_STORE_FULL));
     file->users++;
     file->last_used = clock_steady();
     g_queue_unlink(&file->cache->by_age, &file->link);
@@ -148,7 +149,7 @@ static void release_file(struct cache_file *file)
 {
     if (--file->users > 0)
         return;
-    close(file->fd);
+    scope_close(&file->fd);
     if (file->deleted)
         file_free(file);
 }
@@ -288,17 +289,35 @@ enum room_answer cache_make_room(struct cache *cache, enum room_use use, int64_t
     return answer == ROOM_DISK_FULL && greedy ? take_on_full_disk(cache, use, bytes) : answer;
 }
 
+void cache_trim(struct cache *cache)
+{
+    cache_make_room(cache, ROOM_CACHE, 0, false);
+}
+
+static bool evict_files(struct cache *cache, int64_t wanted)
+{
+    LOCKED(&cache->lock);
+    return evict(cache, wanted, true) > 0;
+}
+
+bool cache_evict(struct cache *cache, int64_t wanted)
+{
+    return !room_is_guarded(cache->content->room) &&
+           (evict_files(cache, wanted) || evict_small(cache, wanted));
+}
+
 static struct error *write_file(struct cache_file *file, const void *data, size_t size,
                                 int64_t offset, bool greedy)
 {
-    if (cache_make_room(file->cache, ROOM_CACHE, (int64_t)size, greedy) != ROOM_FOUND)
+    if (file->fd < 0 ||
+        cache_make_room(file->cache, ROOM_CACHE, (int64_t)size, greedy) != ROOM_FOUND)
         return error_new(ERROR_DISK_FULL, "there is no room in the cache");
     struct error *error = io_write_at(file->fd, data, size, offset);
     LOCKED(&file->cache->lock);
     file->bytes += (int64_t)size;
     if (error || file->deleted)
         give_back(file, (int64_t)size);
-    return error;
+    return error_is(error, ERROR_STORE_FULL) ? error_recode(error, ERROR_DISK_FULL) : error;
 }
 
 /* Frees the memory of files that their readers have abandoned, and counts the rest. */
@@ -308,20 +327,42 @@ static int64_t count_transient(struct cache *cache)
     for (GList *link = cache->transient.head; link;) {
         struct cache_file *file = link->data;
         link = link->next;
-        if (file->users == 0 && clock_steady() - file->last_used > ABANDONED_AFTER) {
+        if (file->users == 0 && clock_steady() - file->last_used > ABANDONED_AFTER)
             blocks_drop_transient(file->blocks);
+        int64_t own = blocks_count_transient(file->blocks);
+        if (own == 0)
             g_queue_remove(&cache->transient, file);
-        }
-        count += blocks_count_transient(file->blocks);
+        count += own;
     }
     return count;
 }
 
-static bool hold_transient(struct cache_file *file, int64_t index, char **data)
+static bool evict_transient(struct cache *cache, bool greedy)
+{
+    for (const GList *link = cache->transient.head; link; link = link->next)
+        if (blocks_evict_transient(((struct cache_file *)link->data)->blocks, greedy))
+            return true;
+    return false;
+}
+
+enum need { HAS_DISK, HAS_NO_DISK, HAS_READER };
+
+/* Beyond the limit there is at most one block for each reader. */
+static bool find_memory(struct cache *cache, enum need need)
+{
+    if (count_transient(cache) < MOST_TRANSIENT ||
+        (need != HAS_DISK && evict_transient(cache, false)))
+        return true;
+    if (need == HAS_READER)
+        evict_transient(cache, true);
+    return need == HAS_READER;
+}
+
+static bool hold_transient(struct cache_file *file, int64_t index, char **data, enum need need)
 {
     struct cache *cache = file->cache;
     LOCKED(&cache->lock);
-    if (count_transient(cache) >= MOST_TRANSIENT)
+    if (!find_memory(cache, need))
         return false;
     if (!g_queue_find(&cache->transient, file))
         g_queue_push_tail(&cache->transient, file);
@@ -329,14 +370,15 @@ static bool hold_transient(struct cache_file *file, int64_t index, char **data)
     return true;
 }
 
-struct error *cache_put_block(struct cache_file *file, int64_t index, char **data, bool greedy)
+struct error *cache_put_block(struct cache_file *file, int64_t index, char **data)
 {
-    if (blocks_may_be_transient(file->blocks, index) && hold_transient(file, index, data))
+    if (blocks_may_be_transient(file->blocks, index) && hold_transient(file, index, data, HAS_DISK))
         return NULL;
     size_t length = block_length(blocks_size(file->blocks), index);
-    struct error *error = write_file(file, *data, length, index * BLOCK_SIZE, greedy);
-    /* After a restart the spool may have taken the readers' share, and need never give it back. */
-    if (greedy && error_is(error, ERROR_DISK_FULL) && hold_transient(file, index, data))
+    bool awaited = blocks_is_awaited(file->blocks, index);
+    struct error *error = write_file(file, *data, length, index * BLOCK_SIZE, awaited);
+    if (error_is(error, ERROR_DISK_FULL) &&
+        hold_transient(file, index, data, awaited ? HAS_READER : HAS_NO_DISK))
         return error_ignore(error, ERROR_DISK_FULL);
     TRY(error);
     blocks_add(file->blocks, index, NULL);
@@ -351,6 +393,14 @@ static struct cache_file *use_unread(struct cache *cache, int64_t id)
     return file->blocks || error ? NULL : file;
 }
 
+/* Nothing evicts from the spool, and the store may refuse the file. */
+static bool take_spare_spool(struct cache *cache, int64_t bytes)
+{
+    const struct content *content = cache->content;
+    return room_used(content->room, ROOM_SPOOL) + bytes <= content->options.cache_size / 2 &&
+           cache_make_room(cache, ROOM_SPOOL, bytes, false) == ROOM_FOUND;
+}
+
 /* A layer that has a spool file is completed there, since that file becomes its cache. */
 void cache_prefill(struct cache *cache, int64_t id, const void *data, size_t size, int64_t offset)
 {
@@ -359,7 +409,7 @@ void cache_prefill(struct cache *cache, int64_t id, const void *data, size_t siz
     g_auto(cached_t) unread = {.file = error || layer ? NULL : use_unread(cache, id)};
     if (unread.file) {
         error = write_file(unread.file, data, size, offset, false);
-    } else if (layer && cache_make_room(cache, ROOM_SPOOL, (int64_t)size, false) == ROOM_FOUND) {
+    } else if (layer && take_spare_spool(cache, (int64_t)size)) {
         spool_charge(layer, (int64_t)size);
         error = spool_write(layer, data, size, offset);
     }

@@ -25,12 +25,17 @@ int64_t cache_bytes(struct cache *cache, int64_t id);
 enum room_answer cache_make_room(struct cache *cache, enum room_use use, int64_t bytes,
                                  bool greedy);
 
+/* Evicts what is beyond the limit, as after a mount with a smaller one, or in the disk's margin. */
+void cache_trim(struct cache *cache);
+/* Evicts so much for the journal's sake. Returns false if there is nothing left. */
+bool cache_evict(struct cache *cache, int64_t wanted);
+
 /* One use of a version's file, during which none of this changes. */
 struct cached {
     struct content *content;
     int64_t version, size;
     struct blocks *blocks;
-    int fd;
+    int fd;                  /* -1 if the disk is too full even for an empty file */
     struct cache_file *file; /* NULL before the use begins */
 };
 
@@ -40,8 +45,9 @@ void cache_release(struct cached *cached);
 typedef struct cached cached_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(cached_t, cache_release)
 
-/* Adds a checked block that the caller has claimed. It may take *data, and leave NULL. */
-struct error *cache_put_block(struct cache_file *file, int64_t index, char **data, bool greedy);
+/* Adds a checked block that the caller has claimed. It may take *data, and leave NULL. A block that
+ * a reader waits for needs no room. */
+struct error *cache_put_block(struct cache_file *file, int64_t index, char **data);
 
 /* Keeps bytes of a version that is about to be published, if there is room, so that they need not
  * be downloaded afterwards. They are checked before they are used. */

@@ -6,6 +6,7 @@
 #include "content/draft.h"
 #include "content/fetcher.h"
 #include "content/layers.h"
+#include "content/pressure.h"
 #include "content/recover.h"
 #include "content/stager.h"
 #include "journal/damage.h"
@@ -98,12 +99,15 @@ struct error *content_sweep(struct content *content)
         cache_delete(content->cache, g_array_index(deleted, int64_t, i));
     if (deleted->len > 0)
         content_note_progress(content);
-    return sweep_spool(content);
+    TRY(sweep_spool(content));
+    cache_trim(content->cache);
+    return pressure_renew_reserve(content, &(bool){false});
 }
 
 static void content_free(struct content *content)
 {
     content_stop_fetching(content);
+    pressure_free(content->pressure);
     stager_free(content->stager);
     drafts_free(content->drafts);
     g_clear_pointer(&content->cache, cache_close);
@@ -125,6 +129,7 @@ struct error *content_open(struct remote *remote, const struct content_options *
             .layers = layers_new(journal), .drafts = drafts_new());
     content->fetcher = fetcher_new(content->store);
     content->stager = stager_new(content);
+    content->pressure = pressure_new(content->store);
     struct error *error = spool_open(state, content->room, &content->spool);
     error = error ?: journal_start_flusher(journal) ?: content_recover(content);
     error = error ?: cache_open(content, &content->cache) ?: sweep_spool(content);

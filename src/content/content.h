@@ -34,6 +34,7 @@ struct content {
     struct fetcher *fetcher;
     struct stager *stager;
     struct drafts *drafts;
+    struct pressure *pressure;
 };
 
 /* Starts the journal's flusher, and sets aside interrupted writes and whatever else the journal
@@ -43,6 +44,21 @@ struct error *content_open(struct remote *remote, const struct content_options *
 void content_close(struct content *content);
 /* Waits for running downloads, after which nothing may be read. */
 void content_stop_fetching(struct content *content);
+
+/* Writes to a draft. It waits while there is no room and the store is catching up. */
+struct draft;
+struct error *content_write(struct content *content, struct draft *draft, const void *data,
+                            size_t size, int64_t offset);
+
+/* For each change that is no deletion, right after journal_enter_briefly. It fails unless the
+ * journal has its reserve. It may give up the lock meanwhile, to evict or to wait for that. */
+struct error *content_admit_change(struct content *content);
+/* The same at the end of a transaction that may be large. It neither evicts nor waits. */
+struct error *content_check_reserve(struct content *content);
+
+/* What has no name to be published under and yet must leave a full cache, as struct place without a
+ * path. Called with the lock. */
+GPtrArray *content_evacuees(struct content *content);
 
 /* Whether an application needs room that only publishing can make, which signals remote_wakeup. The
  * second function also forgets that, until the application asks again. */

@@ -22,7 +22,6 @@ struct fetch {
     struct store *store;
     struct cached cached;
     struct claim *claim;
-    int64_t awaited;
     GBytes *sums;
     char *buffer;
     size_t filled;
@@ -110,7 +109,7 @@ static struct error *store_block(struct fetch *fetch)
         return error_new(ERROR_DAMAGED,
                          "the block at byte %" PRId64 " of %s on the store fails its checksum",
                          index * BLOCK_SIZE, fetch->place->path);
-    TRY(cache_put_block(fetch->cached.file, index, &fetch->buffer, index == fetch->awaited));
+    TRY(cache_put_block(fetch->cached.file, index, &fetch->buffer));
     fetch->buffer = fetch->buffer ?: g_malloc(BLOCK_SIZE);
     fetch->filled = 0;
     fetch->claim->next++;
@@ -395,7 +394,6 @@ struct error *download_run(struct download *download)
                           cached.content->store,
                           cached,
                           &download->claim,
-                          download->awaited,
                           sums,
                           .buffer = g_malloc(block_length(cached.size, 0))};
     struct error *error = fetch_blocks(&fetch);

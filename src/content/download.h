@@ -11,7 +11,6 @@
 struct download {
     struct cached cached;
     struct claim claim;
-    int64_t awaited; /* a block that a reader waits for, or -1 */
 };
 
 /* Advances the claim. */

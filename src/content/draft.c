@@ -3,14 +3,11 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/scope.h"
-#include "base/text.h"
 #include "content/aside.h"
-#include "content/cache.h"
 #include "content/spill.h"
 #include "content/stager.h"
 
-/* From then on the bytes that go to the store are no progress, and the wait for room can end. */
-#define MOST_DAMAGED_SPILLS 3
+#define MOST_SPILLS_AT_ONCE 64
 /* Bytes that the disk fails to read so often are lost. All later changes wait for their seal. */
 #define MOST_FAILED_READS 3
 
@@ -46,7 +43,6 @@ struct draft {
 
 struct drafts {
     struct pool *hashers;
-    atomic_uint damaged_spills;
     pthread_mutex_t lock;
     GQueue all;
 };
@@ -122,7 +118,7 @@ struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t
     return overlay_read(&draft->overlay, buffer, size, offset, rest);
 }
 
-/* Making room. */
+/* Spilling. */
 
 static void free_own_bytes(struct draft *draft, int64_t offset, int64_t size)
 {
@@ -148,12 +144,12 @@ static void take_spilled_extents(struct draft *draft, GArray *extents)
     draft->overlay.extents = extents;
 }
 
-static bool begin_spill(struct draft *draft, int64_t at_least)
+static bool begin_spill(struct draft *draft)
 {
-    if (draft->own_bytes < at_least || pthread_mutex_trylock(&draft->lock))
+    if (pthread_mutex_trylock(&draft->lock))
         return false;
     error_free(check_file(draft));
-    bool begun = draft->state == DRAFT_OPEN;
+    bool begun = draft->state == DRAFT_OPEN && draft->own_bytes > 0;
     if (begun) {
         draft->spill = draft->spill ?: spill_new(draft->content, &draft->overlay);
         move(draft, DRAFT_SPILLING);
@@ -162,88 +158,62 @@ static bool begin_spill(struct draft *draft, int64_t at_least)
     return begun;
 }
 
-/* Prefers the draft with the most bytes in the spool. Where drafts hold much of the cache, no
- * commit will make room, so that one goes however small it is. */
-static struct draft *choose_spill(struct draft *own, int64_t at_least)
+struct draft_bytes drafts_bytes(struct drafts *drafts)
 {
-    struct drafts *drafts = own->content->drafts;
+    struct draft_bytes bytes = {0};
     LOCKED(&drafts->lock);
-    struct draft *largest = own;
-    int64_t total = 0;
     for (const GList *link = drafts->all.head; link; link = link->next) {
-        struct draft *draft = link->data;
-        total += draft->own_bytes;
-        largest = draft->own_bytes > largest->own_bytes ? draft : largest;
+        int64_t own = ((struct draft *)link->data)->own_bytes;
+        bytes.total += own;
+        bytes.largest = MAX(bytes.largest, own);
     }
-    bool crowded = total >= own->content->options.cache_size / 3;
-    return begin_spill(largest, crowded ? 1 : at_least) ? largest : NULL;
+    return bytes;
 }
 
-static bool run_spill(struct draft *draft)
+struct candidate {
+    struct draft *draft;
+    int64_t bytes;
+};
+
+static int largest_first(const void *a, const void *b)
+{
+    const struct candidate *first = a, *second = b;
+    return (first->bytes < second->bytes) - (first->bytes > second->bytes);
+}
+
+GPtrArray *drafts_begin_spills(struct drafts *drafts, int64_t at_least, int64_t wanted)
+{
+    g_autoptr(GArray) candidates = g_array_new(FALSE, FALSE, sizeof(struct candidate));
+    LOCKED(&drafts->lock);
+    for (const GList *link = drafts->all.head; link; link = link->next) {
+        struct candidate candidate = {link->data, ((struct draft *)link->data)->own_bytes};
+        if (candidate.bytes >= at_least)
+            g_array_append_val(candidates, candidate);
+    }
+    g_array_sort(candidates, largest_first);
+    GPtrArray *begun = g_ptr_array_new();
+    for (unsigned i = 0; i < candidates->len && wanted >= 0 && begun->len < MOST_SPILLS_AT_ONCE;
+         i++) {
+        const struct candidate *candidate = &g_array_index(candidates, struct candidate, i);
+        if (!begin_spill(candidate->draft))
+            continue;
+        g_ptr_array_add(begun, candidate->draft);
+        wanted -= candidate->bytes;
+    }
+    return begun;
+}
+
+struct error *draft_spill(struct draft *draft)
 {
     GArray *extents = NULL;
     struct error *error = spill_run(draft->spill, &extents);
-    bool damaged = error_is(error, ERROR_DAMAGED);
-    draft->content->drafts->damaged_spills += damaged;
-    log_error(damaged ? LOG_WARNING : LOG_INFO, error);
     LOCKED(&draft->lock);
     if (extents) {
         log_error(LOG_WARNING, spool_leave_slot(draft->overlay.file));
         take_spilled_extents(draft, extents);
     }
     move(draft, DRAFT_OPEN);
-    return extents != NULL;
-}
-
-/* Sealed content leaves by being published. Only what open files hold has to be spilled. */
-static bool spill_something(struct draft *own, bool desperate)
-{
-    int64_t at_least = desperate ? 1 : own->content->options.cache_size / 8;
-    if (!remote_holds_claim(own->content->remote))
-        return false;
-    struct draft *chosen = choose_spill(own, at_least);
-    return (chosen && run_spill(chosen)) ||
-           (chosen != own && begin_spill(own, at_least) && run_spill(own));
-}
-
-static struct error *no_room(const struct content *content, enum room_answer answer)
-{
-    g_autofree char *limit = text_size(content->options.cache_size);
-    if (answer == ROOM_DISK_FULL)
-        return error_new(ERROR_SPOOL_FULL, "the disk of %s is full",
-                         journal_directory(content->journal));
-    return error_new(ERROR_SPOOL_FULL,
-                     "unpublished content fills cache_size (%s) and the store takes none: see "
-                     "stagefs status",
-                     limit);
-}
-
-static struct error *take_room(struct draft *draft, int64_t bytes)
-{
-    struct content *content = draft->content;
-    const struct drafts *drafts = content->drafts;
-    struct patience patience = {0};
-    unsigned damaged_before = drafts->damaged_spills;
-    enum room_answer answer;
-    while ((answer = cache_make_room(content->cache, ROOM_SPOOL, bytes, true))) {
-        blocking_begins();
-        /* A full disk is seldom ours to mend, so it gets less time. */
-        patience.limit =
-            MIN(content->options.patience, answer == ROOM_DISK_FULL ? 3 * SECOND : NEVER);
-        if (drafts->damaged_spills - damaged_before < MOST_DAMAGED_SPILLS || !patience.progress)
-            patience.progress =
-                MAX(patience.progress ?: clock_steady(), content_last_progress(content));
-        content_press(content);
-        if (spill_something(draft, clock_steady() - patience.progress > SECOND))
-            continue;
-        struct error *error = patience_check(&patience);
-        if (error)
-            return error_is(error, ERROR_INTERRUPTED)
-                       ? error
-                       : error_first(no_room(content, answer), error);
-        room_await(content->room, patience_next_check());
-    }
-    return NULL;
+    return error;
 }
 
 /* Writing. */
@@ -312,11 +282,7 @@ static struct error *write_bytes(struct writing *writing)
 
 struct error *draft_write(struct draft *draft, const void *data, size_t size, int64_t offset)
 {
-    TRY(take_room(draft, (int64_t)size));
-    struct error *error = write_bytes(&(struct writing){draft, data, size, offset});
-    if (error)
-        room_count(draft->content->room, ROOM_SPOOL, -(int64_t)size);
-    return error;
+    return write_bytes(&(struct writing){draft, data, size, offset});
 }
 
 static void drop_bytes(struct draft *draft, int64_t offset, int64_t size)

@@ -20,7 +20,7 @@ struct draft *draft_begin(struct content *content, int64_t ino, int64_t base, in
 /* May be called at any time. */
 int64_t draft_size(const struct draft *draft);
 
-/* Waits while the cache is full and the store is catching up. */
+/* For content_write, which has taken the room. That is the draft's unless this fails. */
 struct error *draft_write(struct draft *draft, const void *data, size_t size, int64_t offset);
 void draft_truncate(struct draft *draft, int64_t size);
 void draft_punch(struct draft *draft, int64_t offset, int64_t size);
@@ -29,6 +29,16 @@ void draft_punch(struct draft *draft, int64_t offset, int64_t size);
  * with content_read. */
 struct error *draft_read(struct draft *draft, void *buffer, size_t size, int64_t offset,
                          GArray **rest);
+
+/* What drafts have in the spool. */
+struct draft_bytes {
+    int64_t total, largest;
+};
+struct draft_bytes drafts_bytes(struct drafts *drafts);
+/* Gives the largest drafts that have `at_least` so many bytes each, until they have `wanted`
+ * together. They take no change until the caller has passed each to draft_spill. */
+GPtrArray *drafts_begin_spills(struct drafts *drafts, int64_t at_least, int64_t wanted);
+struct error *draft_spill(struct draft *draft);
 
 /* Brings the draft's bytes to the disk, unless they will ride in the journal. If checksums could
  * prove them after a crash, it does so only `if_checkable`. Once it has failed, the draft can be

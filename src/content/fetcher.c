@@ -40,8 +40,7 @@ static bool start(const struct cached *cached, struct claim claim, bool urgent)
     if (!blocks_claim(cached->blocks, &claim))
         return false;
     pool_submit(cached->content->fetcher->threads, run_download,
-                NEW(struct download, cache_use_again(cached), claim, urgent ? claim.next : -1),
-                urgent);
+                NEW(struct download, cache_use_again(cached), claim), urgent);
     return true;
 }
 

@@ -4,9 +4,8 @@
 #include <sys/statvfs.h>
 
 #include "base/scope.h"
+#include "journal/reserve.h"
 
-/* Left free for the journal, which must be able to publish and delete on a full disk. */
-#define DISK_RESERVE (24 * MIB)
 #define LEAST_READERS_SHARE (2 * MIB)
 
 struct room {
@@ -28,15 +27,15 @@ struct room *room_new(const char *directory, int64_t limit)
                .lock = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER);
 }
 
-/* The journal's free pages stand in for the reserve, except a quarter that its log may need. */
+/* The journal's free pages stand in for the margin, except a quarter that its log may need. */
 static int64_t missing_on_disk(struct room *room, int64_t bytes, int64_t in_journal)
 {
     struct statvfs disk;
     if (room->on_disk >= bytes || statvfs(room->directory, &disk))
         return 0;
-    int64_t reserve = MIN(DISK_RESERVE, (int64_t)(disk.f_blocks * disk.f_frsize) / 4);
-    reserve = MAX(reserve - in_journal, reserve / 4);
-    int64_t available = (int64_t)(disk.f_bavail * disk.f_frsize) - reserve;
+    int64_t margin = reserve_margin(&disk);
+    margin = MAX(margin - in_journal, margin / 4);
+    int64_t available = (int64_t)(disk.f_bavail * disk.f_frsize) - margin;
     room->on_disk = MIN(available, MAX(bytes, 4 * MIB));
     return MAX(bytes - available, 0);
 }
@@ -72,7 +71,7 @@ enum room_answer room_take(struct room *room, enum room_use use, int64_t bytes)
     LOCKED(&room->lock);
     if (takes_readers_share(room, use, bytes) || over_limit(room, bytes) > 0)
         return ROOM_OVER_LIMIT;
-    if (missing_on_disk(room, bytes, 0) > (use == ROOM_CACHE ? DISK_RESERVE / 4 : 0))
+    if (missing_on_disk(room, bytes, 0) > 0)
         return ROOM_DISK_FULL;
     room->on_disk -= bytes;
     room->used[use] += bytes;
@@ -82,7 +81,7 @@ enum room_answer room_take(struct room *room, enum room_use use, int64_t bytes)
 int64_t room_wanted_in_journal(struct room *room, int64_t bytes)
 {
     LOCKED(&room->lock);
-    bool would_help = !room->guards && missing_on_disk(room, bytes, DISK_RESERVE) == 0;
+    bool would_help = !room->guards && missing_on_disk(room, bytes, INT64_MAX) == 0;
     room->on_disk = 0; /* that was only a question */
     return would_help ? missing_on_disk(room, bytes, 0) : 0;
 }
@@ -91,6 +90,12 @@ void room_credit_journal(struct room *room, int64_t bytes, int64_t in_journal)
 {
     LOCKED(&room->lock);
     missing_on_disk(room, bytes, in_journal);
+}
+
+bool room_is_guarded(struct room *room)
+{
+    LOCKED(&room->lock);
+    return room->guards > 0;
 }
 
 void room_count(struct room *room, enum room_use use, int64_t bytes)

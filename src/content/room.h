@@ -18,6 +18,8 @@ enum room_answer room_take(struct room *room, enum room_use use, int64_t bytes);
  * there are, which holds for the next few MiB that are taken. */
 int64_t room_wanted_in_journal(struct room *room, int64_t bytes);
 void room_credit_journal(struct room *room, int64_t bytes, int64_t in_journal);
+/* See content_guard_cache. */
+bool room_is_guarded(struct room *room);
 /* Counts bytes whether they fit or not. A negative number gives room back. */
 void room_count(struct room *room, enum room_use use, int64_t bytes);
 int64_t room_used(struct room *room, enum room_use use);

@@ -37,12 +37,21 @@ static void begin(struct change *change)
     change->for_good = change->kind == CHANGE_UNSEEN;
 }
 
+static bool adds_to_journal(const struct change *change)
+{
+    return change->kind != CHANGE_TRIAL && !change->only_deletes;
+}
+
 static struct error *begin_attempt(const struct change *change)
 {
     const struct fs *fs = change->fs;
     g_array_set_size(change->listings, 0);
     g_array_set_size(change->hashes, 0);
     TRY(seals_await(fs->seals));
+    if (adds_to_journal(change)) {
+        journal_enter_briefly(fs->journal);
+        TRY(journal_leave(fs->journal, content_admit_change(fs->content)));
+    }
     journal_enter(fs->journal);
     tree_change_behind_kernel(fs->journal);
     struct error *error = tree_check_writable(fs->tree);
@@ -53,6 +62,8 @@ static struct error *end_attempt(struct change *change, bool *again)
 {
     struct journal *journal = change->fs->journal;
     bool informed = change->listings->len + change->hashes->len == 0;
+    if (informed && change->for_good && !change->error && adds_to_journal(change))
+        change->error = content_check_reserve(change->fs->content);
     if (informed && (change->for_good || change->error))
         return journal_leave(journal, change->error);
     error_free(change->error); /* what failed for want of knowledge has not failed */

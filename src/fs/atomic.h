@@ -19,6 +19,7 @@ enum change_kind {
 struct change {
     const struct fs *fs;
     enum change_kind kind;
+    bool only_deletes;         /* so that a full disk does not refuse it */
     struct error *error;       /* of an attempt, and at the end of the whole */
     bool for_good;             /* this attempt counts unless it needs something */
     GArray *listings, *hashes; /* directories and versions that it must know first */

@@ -365,6 +365,14 @@ static void visit_parent_once(const struct fs *fs, const char *path, bool fresh,
         visit_path(fs, parent, fresh);
 }
 
+static bool only_deletes(const struct batch *batch)
+{
+    FOR_EACH(struct batch_item, item, batch->items)
+        if (item->verb != BATCH_REMOVE && item->verb != BATCH_ABSENT && item->verb != BATCH_PRESENT)
+            return false;
+    return true;
+}
+
 struct error *fs_apply(const struct fs *fs, const struct actor *actor, const struct batch *batch,
                        struct operation *operation)
 {
@@ -373,7 +381,7 @@ struct error *fs_apply(const struct fs *fs, const struct actor *actor, const str
         visit_parent_once(fs, item->path, batch->fresh, visited);
         visit_parent_once(fs, item->to, batch->fresh, visited);
     }
-    struct change change = {fs, .kind = CHANGE_ATOMIC};
+    struct change change = {fs, .kind = CHANGE_ATOMIC, .only_deletes = only_deletes(batch)};
     struct applier applier = {fs, fs->journal, actor, batch, operation, .change = &change};
     while (change_next(&change))
         change.error = apply_all(&applier);

@@ -164,8 +164,8 @@ static struct error *begin_draft(struct file *file, bool empties)
     if (inodes_take_loss(fs->inodes, file->id) && !empties)
         return error_lost();
     journal_enter_briefly(fs->journal);
-    struct error *error =
-        node_load(fs->journal, file->id, &node) ?: losses_check_names(fs, file->id);
+    struct error *error = empties ? NULL : content_admit_change(fs->content);
+    error = error ?: node_load(fs->journal, file->id, &node) ?: losses_check_names(fs, file->id);
     struct draft *draft =
         error ? NULL : draft_begin(fs->content, file->id, node.version, node.size);
     error = journal_end_transaction(fs->journal, error);
@@ -224,7 +224,8 @@ static struct error *write_in_turn(struct handle *handle, const struct actor *ac
         TRY(drop_privileges(fs, actor ?: &handle->opener, file->id));
     TRY(begin_change(handle, actor, false));
     TRY(overwrite_note_write(handle->overwrite, file->author.pid, offset, data, size));
-    struct error *error = end_change(file, draft_write(file->draft, data, size, offset));
+    struct error *error =
+        end_change(file, content_write(fs->content, file->draft, data, size, offset));
     *stale = privileged || (handle->direct && file->reopened);
     return error;
 }
@@ -443,6 +444,18 @@ struct error *files_seal(struct files *files, int64_t ino)
     seals_advance(files->fs->seals);
     TRY(seals_await(files->fs->seals));
     return inodes_take_loss(files->fs->inodes, ino) ? error_lost() : NULL;
+}
+
+static struct error *flush_draft(struct files *files, int64_t ino)
+{
+    AUTO_TURN *file = take_turn_if_open(files, ino);
+    TRY(file ? check_pages(file) : NULL);
+    return file && file->draft ? draft_flush(file->draft, true) : NULL;
+}
+
+struct error *files_check(struct files *files, int64_t ino)
+{
+    return flush_draft(files, ino) ?: seals_await(files->fs->seals);
 }
 
 static bool has_writing_handle(const struct file *file)

@@ -20,6 +20,8 @@ struct handle *files_open_new(struct files *files, const struct actor *actor, in
 /* Seals what has been written to the file so far, if anything has. If a write to it was lost
  * after its close, this fails once: nobody else may have been told. */
 struct error *files_seal(struct files *files, int64_t ino);
+/* Only reports whether what has been written to it is lost. */
+struct error *files_check(struct files *files, int64_t ino);
 
 /* `handle` may be NULL. */
 struct error *files_truncate(struct files *files, const struct actor *actor, int64_t ino,

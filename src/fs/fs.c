@@ -69,10 +69,19 @@ struct error *fs_settle(const struct fs *fs)
     return error;
 }
 
+/* No crash leaves anything of a deleted file. As a draft it can spill, while a sealed version would
+ * have to go to the store whole after each fsync. */
+static struct error *seal_unless_deleted(const struct fs *fs, int64_t id)
+{
+    struct node node;
+    TRY(fs_getattr(fs, id, &node));
+    return node.nlink > 0 ? files_seal(fs->files, id) : files_check(fs->files, id);
+}
+
 struct error *fs_fsync(const struct fs *fs, struct handle *handle)
 {
     blocking_begins();
-    TRY(handle ? files_seal(fs->files, fs_handle_inode(handle)) : seals_await(fs->seals));
+    TRY(handle ? seal_unless_deleted(fs, fs_handle_inode(handle)) : seals_await(fs->seals));
     TRY(content_flush(fs->content));
     if (tree_is_frozen(fs->tree))
         return error_new(ERROR_FENCED, "fsync: this mount can no longer publish");

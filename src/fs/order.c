@@ -39,5 +39,6 @@ struct error *order_enter(const struct fs *fs, enum order order)
     journal_enter_briefly(fs->journal);
     if (order != ORDER_PROMPT)
         await_publisher(fs);
-    return NULL;
+    error = order == ORDER_DELETION ? NULL : content_admit_change(fs->content);
+    return error ? journal_leave(fs->journal, error) : NULL;
 }

@@ -1,5 +1,6 @@
 /* What a change waits for before its transaction: the seals of files that were closed before it,
- * and a publisher that is far behind. Owns nothing. Any thread may call, without any lock. */
+ * a publisher that is far behind, and room for the journal. Owns nothing. Any thread may call,
+ * without any lock. */
 #pragma once
 
 #include "fs/fs.h"
@@ -7,7 +8,7 @@
 enum order {
     ORDER_USUAL,
     ORDER_UNBORN,   /* of a file that has no content yet, so that no crash leaves it behind */
-    ORDER_DELETION, /* goes on after a seal that fails, since it may be what makes room */
+    ORDER_DELETION, /* goes on after a failed seal and on a full disk, since it may make room */
     ORDER_PROMPT,   /* adds next to nothing to the backlog, and so does not wait for the store */
 };
 

@@ -27,7 +27,7 @@ static struct error *ask_for_snapshot(const struct change *change, const struct 
 struct error *fs_snapshot(const struct fs *fs, const struct actor *actor, const char *name,
                           bool create, struct operation *operation)
 {
-    struct change change = {fs, .kind = CHANGE_UNSEEN};
+    struct change change = {fs, .kind = CHANGE_UNSEEN, .only_deletes = !create};
     while (change_next(&change))
         change.error = ask_for_snapshot(&change, actor, name, create, operation);
     return change.error;

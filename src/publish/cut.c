@@ -215,7 +215,7 @@ static GArray *begin_cut(const struct publish_parts *parts, bool evacuate, int64
     cut->takes_snapshot = snapshots->len > 0;
     GArray *inodes = dirty_cut(journal, &cut->number);
     /* What a clone holds has no name to be published under, yet it must leave a full cache. */
-    g_autoptr(GPtrArray) evacuees = evacuate ? nameless_local_content(journal) : places_new();
+    g_autoptr(GPtrArray) evacuees = evacuate ? content_evacuees(parts->content) : places_new();
     FOR_EACH(struct place, content, evacuees)
         g_ptr_array_add(cut->after, attic_place(journal, content, 0));
     cut_want_rescues(journal, cut, parts->options->keep);

@@ -41,7 +41,7 @@ static struct error *copy_all(struct content *content, const struct version *ver
     for (int64_t at = 0; at < version->size; at += BLOCK_SIZE) {
         size_t length = MIN(BLOCK_SIZE, version->size - at);
         TRY(content_read(content, version->id, block, length, at));
-        TRY(draft_write(draft, block, length, at));
+        TRY(content_write(content, draft, block, length, at));
     }
     return draft_prepare_seal(draft, NULL);
 }

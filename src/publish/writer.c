@@ -92,7 +92,7 @@ static struct error *find_work(struct writer *self, struct cycle cycle, bool *wo
     tree_sweep(self->parts->tree);
     if (clock_steady() >= sweeper_due(self->sweeper))
         attic_mark_duplicates(journal);
-    g_autoptr(GPtrArray) nameless = cycle.pressed ? nameless_local_content(journal) : NULL;
+    g_autoptr(GPtrArray) nameless = cycle.pressed ? content_evacuees(self->parts->content) : NULL;
     *evacuate = nameless && nameless->len > 0;
     *work = *evacuate || (cycle.with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
     if (!*work) {

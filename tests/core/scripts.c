@@ -68,9 +68,15 @@ const struct sweep sweeps[] = {
      "sync; remount store; ?restore-event in-place wait; audit"},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
+    {"calls_of_an_evacuation", BOTH_KINDS, "fail lose restart", 5,
+     "options refresh=1,cache_size=4M; mount; outage 9000; write a 1 2000000; open 1 a kept; "
+     "delete a",
+     "mend; write b 2 200000", "read; ?close 1; " AND_COLD},
     {0}};
 
 #define ON(store) "start 1 " store " refresh=1 plain; mount; "
+#define SMALL_CACHE(store) "start 1 " store " refresh=1,cache_size=4M plain; mount; "
+#define ON_FULL_DISK(store, options) "start 1 " store " refresh=1" options " full-disks; mount; "
 
 const struct script found_faults[] = {
     {"a_read_needs_no_room_in_the_cache",
@@ -79,6 +85,31 @@ const struct script found_faults[] = {
     {"checksums_are_patched_also_after_a_checkpoint",
      ON("objects") "write a 1 3900000; sync; gc history; overwrite a 1200000 2 30; sync; "
                    "append a 3 700000; sync; chmod a 0600; sync; remount store; read"},
+    {"a_full_disk_is_read_through_memory",
+     ON_FULL_DISK("objects", "") "write a 1 5000000; write b 2 30; write c 3 70000; remount store; "
+                                 "fill-disk 0; read; delete b; sync; stop restart 0; read"},
+    {"a_full_disk_publishes_what_an_outage_has_left",
+     ON_FULL_DISK("directory",
+                  "") "write a 1 2500000; write d 2 30; remount store; outage 9000; "
+                      "overwrite a 5 3 30; write b 4 300000; write c 5 5000; "
+                      "fill-disk 0; write e 6 30; delete d; stop restart 0; mend; sync"},
+    {"a_full_disk_ends_the_wait_of_a_writer_beside_a_clone",
+     ON_FULL_DISK("directory", ",keep=1d") "write a 1 70000; sync; begin .; delete a; "
+                                           "write @b 2 300000; fill-disk 0; write c 3 300000; "
+                                           "write @d 4 300000; sync; end-pressure; commit wait"},
+    {"a_deleted_file_leaves_the_cache",
+     SMALL_CACHE("objects") "outage 9000; write a 1 2000000; open 1 a kept; delete a; mend; "
+                            "write b 2 1100000; read; close 1; sync; sync; expect-hidden attic 0"},
+    {"a_deleted_file_outgrows_the_cache_between_fsyncs",
+     SMALL_CACHE("directory") "open 1 a emptied; delete a; pwrite 1 0 1 1500000; fsync 1; "
+                              "pwrite 1 1500000 2 1500000; fsync 1; pwrite 1 3000000 3 1500000; "
+                              "expect-hidden attic 0; read"},
+    {"a_spill_that_the_store_refuses_is_no_progress",
+     SMALL_CACHE("directory") "sync; open 1 a emptied; pwrite 1 0 1 1100000; refusal room; "
+                              "write b 2 30; sync; pwrite 1 1100000 2 1000000; end-pressure"},
+    {"a_cache_may_be_smaller_than_its_backlog",
+     ON("directory") "write c 1 2500000; remount store; overwrite c 5 2 30; shrink-cache a b 3; "
+                     "mend; write d 4 300000; read; sync"},
     {"a_copy_of_the_store_keeps_inodes_and_hard_links",
      ON("directory") "write a 1 70000; link a b; remount copy"},
     {"both_names_of_a_parked_file_keep_its_old_content",

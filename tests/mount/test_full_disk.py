@@ -1,9 +1,12 @@
-"""A state disk that is small, or that somebody else fills while the redo log has entries."""
+"""A state disk that is small, or that somebody else fills."""
 
 import errno
 import os
+import random
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -58,7 +61,7 @@ def test_a_new_mount_starts(full):
 def small_state(root, tmp_path):
     path = tmp_path / "small"
     path.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=38m", "none", path], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=38m,nr_inodes=9k", "x", path], check=True)
     yield path
     subprocess.run(["umount", "-l", path], check=True)
 
@@ -107,3 +110,63 @@ def test_a_new_mount_sets_an_interrupted_write_aside(disk, new_mount):
     os.truncate(mount.state / "journal.db-shm", 32768)  # or SQLite frees blocks as it starts
     fill_disk(mount.state)
     assert list(read(mount.start().state / "set-aside").values()) == [FILES["large"]]
+
+
+def test_the_reserve_publishes_a_long_backlog(disk, new_mount, store):
+    """It is more than the largest commit, and has only empty files, so publishing frees nothing."""
+    mount = new_mount()
+    disk(mount.state, "128M")
+    os.listdir(mount.start().path)
+    mount.sync()
+    store.stop()
+    files = {f"{n % 20:0100}/{random.Random(n).randbytes(50).hex()}": b"" for n in range(4200)}
+    write(mount.path, files)
+    mount.kill()
+    fill_disk(mount.state)
+    store.start()
+    mount.start().sync()
+    assert published(store) == files
+    mount.stop()
+    with closing(sqlite3.connect(f"file:{mount.state}/journal.db?mode=ro", uri=True)) as journal:
+        (pages,) = journal.execute("PRAGMA page_count").fetchone()
+    assert pages * 2048 <= (mount.state / "journal.db").stat().st_size - MIB
+
+
+def test_changes_that_go_on_after_enospc_leave_the_reserve_alone(small_state, new_mount, store):
+    mount = new_mount("timeout=1")
+    mount.state = small_state
+    write(mount.start().path, {"old": b"1", "notes": b""})
+    mount.sync()
+    store.stop()
+    for n in range(5000):
+        if failure := errno_of(os.symlink, f"{n:04000}", mount.path / str(n)):
+            break
+    assert failure == errno.ENOSPC
+    assert errno_of(os.mkdir, mount.path / "more") == errno.ENOSPC
+    os.unlink(mount.path / "old")
+    assert not mount.status()["published"]
+    store.start()
+    mount.sync()
+    for n in range(n):
+        os.unlink(mount.path / str(n))
+    write(mount.path, {"large": FILES["large"] * 4})
+    mount.sync()
+    assert published(store) == {"notes": b"", "large": FILES["large"] * 4}
+
+
+def test_reading_needs_no_disk(small_state, new_mount, store):
+    """Not even an inode. There are more blocks than memory holds, and they are read backwards."""
+    files = {str(n): bytes([n]) * 100 for n in range(120)} | {"large": random.randbytes(MIB) * 110}
+    for name, data in files.items():
+        store.put(name, data)
+    mount = new_mount("timeout=5")
+    mount.state = small_state
+    subprocess.run(["mount", "-o", "remount,nr_inodes=40", small_state], check=True)
+    mount.start().sync()
+    fill_disk(mount.state)
+    for n in range(40):
+        errno_of((mount.state / f"filler-{n}").touch)
+    with open(mount.path / "large", "rb", 0) as file:
+        for start in reversed(range(0, 110 * MIB, MIB)):
+            assert os.pread(file.fileno(), 100, start) == files["large"][:100]
+    assert read(mount.path) == files

@@ -10,6 +10,7 @@ import re
 import resource
 import signal
 import socket
+import sqlite3
 import subprocess
 import threading
 import time
@@ -251,21 +252,27 @@ def test_a_closed_file_outlasts_a_lack_of_descriptors(faulty):
     assert faulty.store.get("second") == b"\0" + b"2" * MIB
 
 
-def close_on_a_full_disk(disk, mount):
+@pytest.fixture
+def full(disk, new_mount):
+    """A file is closed while the log has no reserve, and a reader keeps it from starting afresh."""
+    mount = new_mount()
     disk(mount.state, "64M")
     mount.start().sync()
+    reader = sqlite3.connect(f"file:{mount.state}/journal.db?mode=ro", uri=True)
+    reader.executescript("BEGIN; SELECT count(*) FROM events")
     with open(mount.path / "f", "wb", 0) as file:
         file.write(b"k" * 60_000)
         fill_disk(mount.state)
         log = mount.state / "journal.db-wal"
-        os.truncate(log, log.stat().st_size)  # as if its reserve were used up
+        os.truncate(log, log.stat().st_size)
         fill_disk(mount.state)
     assert errno_of(os.mkdir, mount.path / "later") == errno.ENOSPC
-    return mount
+    yield mount
+    reader.close()
 
 
-def test_an_unmount_fails_if_a_closed_file_is_not_sealed(disk, new_mount):
-    mount = close_on_a_full_disk(disk, new_mount())
+def test_an_unmount_fails_if_a_closed_file_is_not_sealed(full):
+    mount = full
     done = stagefs("unmount", mount.path, "--timeout", 5)
     assert done.returncode != 0 and "waits to be sealed" in done.stderr
     assert mount.daemon.wait(60) == 1
@@ -273,8 +280,8 @@ def test_an_unmount_fails_if_a_closed_file_is_not_sealed(disk, new_mount):
     assert list(set_aside(mount.start()).values()) == [b"k" * 60_000]
 
 
-def test_a_seal_waits_for_room_on_the_disk(disk, new_mount):
-    mount = close_on_a_full_disk(disk, new_mount())
+def test_a_seal_waits_for_room_on_the_disk(full):
+    mount = full
     assert read(mount.path) == {"f": b"k" * 60_000}
     assert stagefs("sync", mount.path).returncode == 75
     status = mount.status()
@@ -284,8 +291,7 @@ def test_a_seal_waits_for_room_on_the_disk(disk, new_mount):
     assert published(mount.store) == {"f": b"k" * 60_000}
 
 
-def test_a_file_that_is_opened_and_deleted_before_its_seal_stays_readable(disk, new_mount):
-    full = close_on_a_full_disk(disk, new_mount())
+def test_a_file_that_is_opened_and_deleted_before_its_seal_stays_readable(full):
     with open(full.path / "f", "rb", 0) as file:
         os.truncate(full.state / "filler", (full.state / "filler").stat().st_size - 56 * 1024)
         os.unlink(full.path / "f")

@@ -317,6 +317,27 @@ def test_many_writers_share_a_small_cache(new_mount, store):
 
 
 @on_dir
+def test_open_files_may_together_be_larger_than_the_cache(new_mount, store):
+    """The first are deleted while they are open, after a seal."""
+    mount = new_mount("cache_size=4M").start()
+    parts = {f"f{i}": [random.randbytes(50_000), random.randbytes(50_000)] for i in range(64)}
+    files = {name: open(mount.path / name, "w+b", 0) for name in parts}
+    for name, file in files.items():
+        file.write(parts[name][0])
+    for name in list(files)[:48]:
+        os.fsync(files[name].fileno())
+        os.unlink(mount.path / name)
+    for name, file in files.items():
+        file.write(parts[name][1])
+    for name, file in files.items():
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(file.fileno(), MIB, 0) == b"".join(parts[name])
+        file.close()
+    mount.sync()
+    assert published(store) == {name: b"".join(parts[name]) for name in list(files)[48:]}
+
+
+@on_dir
 def test_a_full_cache_with_the_store_down_gives_enospc(new_mount, store):
     mount = new_mount("cache_size=8M", "timeout=1").start()
     store.stop()
