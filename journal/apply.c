@@ -3,6 +3,7 @@
 #include "journal/backlog.h"
 #include "journal/checkpoint.h"
 #include "journal/facts.h"
+#include "journal/queue.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "journal/told.h"
@@ -139,6 +140,8 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
     int64_t at = setting_number(journal, "at"), before = event_last(journal);
     bool shows = !at || record->head.number <= at;
     journal_raise_id_bound(journal, record->head.id_bound);
+    if (record->nodes->len + record->events->len + record->steps->len > 0)
+        queue_merge_all(journal); /* its cuts do not have this record beneath them */
     if (record->nodes->len > 0)
         parked_clear(journal);
     told_complete(journal, record);

@@ -15,12 +15,18 @@
 #include "base/scope.h"
 #include "journal/changed_names.h"
 #include "journal/db.h"
+#include "journal/former.h"
 #include "journal/places.h"
+#include "journal/references.h"
 #include "journal/rows.h"
 
 /* The second half lets SQLite use the index backlog_held_up. */
 #define IS(state) "state = '" state "' AND state != 'dirty' "
 #define AWAITED "FROM backlog WHERE (cut IS NOT NULL OR state = 'parked') "
+
+#define INODES_OF_CUT                                                                              \
+    "SELECT ino FROM backlog WHERE cut <= ?1 UNION ALL SELECT ino FROM former_nodes WHERE since "  \
+    "<= ?1 UNION ALL SELECT ino FROM backlog WHERE " IS("parked")
 
 /* The setting that has the cut for which a commit was requested, until a record has that. */
 #define REQUESTED "requested_cut"
@@ -52,6 +58,7 @@ void backlog_open(struct journal *journal)
     changed_names_open(journal);
     int64_t waiting = DB_NUMBER(journal, "SELECT max(cut) FROM backlog");
     waiting = MAX(waiting, setting_number(journal, REQUESTED));
+    waiting = MAX(waiting, DB_NUMBER(journal, "SELECT max(number) FROM cuts"));
     int64_t recorded = DB_NUMBER(journal, "SELECT cut FROM records ORDER BY number DESC");
     int64_t retried =
         DB_NUMBER(journal, "SELECT max(retried_in) FROM backlog WHERE " IS("retried"));
@@ -66,6 +73,7 @@ static bool mark(struct journal *journal, int64_t ino, int64_t cut)
     struct backlog_mark *known = rows_mark(journal, ino);
     if (known && known->ino == ino && known->cut == cut)
         return false;
+    former_keep_node(journal, ino);
     DB_RUN(journal,
            "INSERT OR FAIL INTO backlog (ino, state, cut) VALUES (?1, 'dirty', ?2) ON CONFLICT DO "
            "UPDATE SET cut = ?2, state = iif(state = 'owing', 'dirty', state) WHERE cut IS NOT ?2",
@@ -83,15 +91,15 @@ static void note_change(struct changes *changes, bool counts)
     changes->last = clock_steady();
     if (first)
         changes->first = changes->last;
-    if (changes->wakeup &&
-        (first || (counts && (changes->uncut == DIRTY_SOME || changes->uncut == DIRTY_MANY))))
+    if (changes->wakeup && (first || (counts && changes->uncut == DIRTY_SOME)))
         wakeup_signal(changes->wakeup);
 }
 
 void dirty_mark(struct journal *journal, int64_t ino)
 {
-    struct changes *changes = changes_of(journal);
-    note_change(changes, mark(journal, ino, changes->cut));
+    bool counts = mark(journal, ino, changes_of(journal)->cut);
+    queue_count(journal, counts, 0);
+    note_change(changes_of(journal), counts);
 }
 
 void commit_request(struct journal *journal)
@@ -132,16 +140,38 @@ GArray *backlog_inodes(struct journal *journal)
     return DB_NUMBERS(journal, "SELECT ino " AWAITED "ORDER BY ino");
 }
 
+int64_t dirty_end_cut(struct journal *journal)
+{
+    struct changes *changes = changes_of(journal);
+    if (changes->wakeup)
+        wakeup_signal(changes->wakeup);
+    return changes->cut++;
+}
+
 GArray *dirty_cut(struct journal *journal, int64_t *cut)
 {
-    *cut = changes_of(journal)->cut++;
-    dirty_forget_times(journal);
-    return backlog_inodes(journal);
+    *cut = queue_oldest(journal).number;
+    if (!*cut) {
+        *cut = changes_of(journal)->cut++;
+        dirty_forget_times(journal);
+    }
+    return DB_NUMBERS(journal, "SELECT DISTINCT ino FROM (" INODES_OF_CUT ") ORDER BY +ino",
+                      INT(*cut));
+}
+
+void dirty_take_references(struct journal *journal, int64_t cut)
+{
+    DB_RUN(journal,
+           "INSERT OR IGNORE INTO process_refs SELECT ?2, 0, version FROM cut_nodes WHERE ino IN "
+           "(" INODES_OF_CUT ") AND version IS NOT NULL AND nlink > 0 AND tx IS NULL",
+           INT(cut), INT(REFERENCE_CUT));
 }
 
 void dirty_clear(struct journal *journal, int64_t cut)
 {
     changed_names_clear(journal, cut);
+    queue_remove(journal, 0, cut);
+    DB_RUN(journal, "UPDATE former_nodes SET since = NULL WHERE since <= ?", INT(cut));
     DB_RUN(journal, "DELETE FROM settings WHERE name = '" REQUESTED "' AND value <= ?", INT(cut));
     DB_RUN(journal, "DELETE FROM backlog WHERE cut <= ? AND state = 'dirty' AND mode_debt IS NULL",
            INT(cut));
@@ -154,7 +184,7 @@ void dirty_clear(struct journal *journal, int64_t cut)
 bool dirty_any(struct journal *journal)
 {
     return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE cut IS NOT NULL") ||
-           setting_number(journal, REQUESTED);
+           setting_number(journal, REQUESTED) || queue_oldest(journal).number;
 }
 
 static bool is_published(struct journal *journal, const struct node *node)
@@ -246,7 +276,7 @@ struct backlog backlog_measure(struct journal *journal)
 
 bool backlog_is_empty(struct journal *journal)
 {
-    return !DB_NUMBER(journal, "SELECT 1 " AWAITED) && !setting_number(journal, REQUESTED);
+    return !dirty_any(journal) && !DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE " IS("parked"));
 }
 
 /* A record ends where a cut does, so one event can stand for all that wait for the same cut. */

@@ -18,16 +18,11 @@ int64_t backlog_next_cut(struct journal *journal);
 /* So many dirty inodes are worth all connections. */
 #define DIRTY_SOME 16
 
-/* A commit is planned in memory. At the first number of dirty inodes one is due at once, and at
- * the second, changes wait for as long as the one before gets on. */
-#define DIRTY_MANY 4000
-#define DIRTY_TOO_MANY 16000
-
 /* How many inodes have turned dirty since the last cut. */
 int64_t dirty_uncut(struct journal *journal);
 
-/* Signals the wakeup when the first inode after a cut turns dirty, and at DIRTY_SOME and
- * DIRTY_MANY. */
+/* Signals the wakeup when the first inode after a cut turns dirty, at DIRTY_SOME, and when a
+ * cut is queued. */
 void dirty_on_first(struct journal *journal, struct wakeup *wakeup);
 
 /* The steady times of the first and the latest change since the last cut; 0 if there was none. */
@@ -37,9 +32,15 @@ int64_t dirty_latest(struct journal *journal);
 /* For when what was marked has been rolled back. */
 void dirty_forget_times(struct journal *journal);
 
-/* Starts a cut: returns the dirty and the parked inodes, as int64_t. They stay dirty until the
- * cut's record is on the store, so that a cut may be dropped at any time. */
+/* For the queue: gives backlog_next_cut, and lets later changes wait for the next. */
+int64_t dirty_end_cut(struct journal *journal);
+
+/* Starts the oldest cut in the queue, or else one of the present: returns its dirty inodes and the
+ * parked ones, as int64_t. They stay dirty until the cut's record is on the store, so that a cut
+ * may be dropped at any time. */
 GArray *dirty_cut(struct journal *journal, int64_t *cut);
+/* Takes that cut's references to the content of its files that have a name. */
+void dirty_take_references(struct journal *journal, int64_t cut);
 /* A record on the store has the changes of this cut and of all before it. */
 void dirty_clear(struct journal *journal, int64_t cut);
 bool dirty_any(struct journal *journal);

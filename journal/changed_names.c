@@ -82,9 +82,9 @@ bool changed_names_load(struct journal *journal, struct record_node *item)
         needs_whole_line(journal, ino))
         return false;
     FOR_ROWS(row, journal,
-             "SELECT DISTINCT c.parent, c.name, nullif(stored, c.name), "
-             "e.ino = c.ino AND coalesce(alias, e.name) = stored FROM changed_names c "
-             "LEFT JOIN entries e USING (parent, name) WHERE c.ino = ?",
+             "SELECT DISTINCT parent, name, nullif(stored, name), EXISTS (SELECT 1 FROM entries e "
+             "WHERE e.parent = c.parent AND e.name = c.name AND e.ino = ?1 "
+             "AND coalesce(alias, e.name) = stored) FROM changed_names c WHERE ino = ?1",
              INT(ino))
         g_ptr_array_add(db_int(row, 3) ? item->names : item->unlinked,
                         entry_new(db_int(row, 0), db_text(row, 1), db_text(row, 2), ino));

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/queue.h"
 
 /* A clone's inodes have consecutive numbers, from its id up to its last. */
 #define OF_CLONE " BETWEEN ?1 AND (SELECT last FROM clones WHERE id = ?1) "
@@ -48,6 +49,7 @@ void clones_make_directory(struct journal *journal, int64_t parent, const char *
 struct copying {
     struct journal *journal;
     int64_t id, last;
+    const struct source *source;
     GHashTable *copies;  /* by their originals; only of directories and of files with links */
     GArray *directories; /* the originals, in the order in which they were met */
 };
@@ -55,6 +57,26 @@ struct copying {
 #define INTO_COPIED(name)                                                                          \
     "INSERT INTO copied SELECT NULL, NULL, " name ", ino, mode, uid, gid, nlink, rdev, atime, "    \
     "mtime, ctime, size, version, listed, target "
+
+/* The statements that read a tree. They leave out the directory of the clones, and files that have
+ * never been sealed. */
+struct source {
+    const char *root, *children, *xattrs;
+};
+
+#define SOURCE(prefix)                                                                             \
+    {                                                                                              \
+        INTO_COPIED("NULL")                                                                        \
+        "FROM " prefix "nodes WHERE ino = ?",                                                      \
+            INTO_COPIED(                                                                           \
+                "name") "FROM " prefix "entries CROSS JOIN " prefix "nodes USING (ino) WHERE "     \
+                        "parent = ? AND tx IS NULL AND (version IS NOT NULL OR mode & 61440 != "   \
+                        "32768)",                                                                  \
+            "INSERT OR FAIL INTO xattrs SELECT ? + number, x.name, value FROM copied c CROSS "     \
+            "JOIN " prefix "xattrs x ON x.ino = origin WHERE first IS NULL"                        \
+    }
+
+static const struct source present = SOURCE(""), next_commit = SOURCE("cut_");
 
 static int64_t copy_of(const struct copying *copying, int64_t origin)
 {
@@ -90,10 +112,7 @@ static void add_copied(struct copying *copying, int64_t parent)
            base, INT(copying->id));
     FOR_ROWS(row, journal, "SELECT first FROM copied WHERE first")
         DB_RUN(journal, "UPDATE nodes SET nlink = nlink + 1 WHERE ino = ?", INT(db_int(row, 0)));
-    DB_RUN(journal,
-           "INSERT OR FAIL INTO xattrs SELECT ? + number, x.name, value FROM copied c "
-           "CROSS JOIN xattrs x ON x.ino = origin WHERE first IS NULL",
-           base);
+    DB_RUN(journal, copying->source->xattrs, base);
     DB_RUN(journal,
            "INSERT OR FAIL INTO entries (parent, name, ino) "
            "SELECT ?, name, coalesce(first, ? + number) FROM copied WHERE name IS NOT NULL",
@@ -111,22 +130,19 @@ int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin)
 {
     g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    struct copying copying = {journal, id, id - 1, copies, directories};
+    bool is_queued_snapshot = id > CLONES_INO && queue_oldest(journal).number;
+    struct copying copying = {
+        journal, id, id - 1, is_queued_snapshot ? &next_commit : &present, copies, directories};
     db_widen_cache(journal);
     DB_RUN(journal,
            "CREATE TEMP TABLE IF NOT EXISTS copied (number INTEGER PRIMARY KEY, first, "
            "name TEXT, origin INTEGER, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, "
            "version, listed, target TEXT)");
-    DB_RUN(journal, INTO_COPIED("NULL") "FROM nodes WHERE ino = ?", INT(origin));
+    DB_RUN(journal, copying.source->root, INT(origin));
     add_copied(&copying, 0);
     for (unsigned i = 0; i < directories->len; i++) {
         int64_t directory = g_array_index(directories, int64_t, i);
-        /* Without the directory of the clones, and without files that have never been sealed. */
-        DB_RUN(
-            journal,
-            INTO_COPIED("name") "FROM entries CROSS JOIN nodes USING (ino) WHERE parent = ? "
-                                "AND tx IS NULL AND (version IS NOT NULL OR mode & 61440 != 32768)",
-            INT(directory));
+        DB_RUN(journal, copying.source->children, INT(directory));
         add_copied(&copying, copy_of(&copying, directory));
     }
     return MAX(copying.last, id);

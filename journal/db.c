@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/flusher.h"
+#include "journal/queue.h"
 #include "journal/redo.h"
 #include "journal/versions.h"
 
@@ -445,6 +446,8 @@ struct error *journal_end_transaction(struct journal *journal, struct error *err
     const struct tree_observer *observer = &journal->observer;
     version_count_new(journal);
     bool open = journal->changing;
+    if (open && !error)
+        queue_cut_if_full(journal);
     if (open && !error && observer->committing)
         observer->committing(observer->context);
     bool committed = open && !error && make_lasting(journal);

@@ -6,6 +6,7 @@
 #include "journal/db.h"
 #include "journal/facts.h"
 #include "journal/operations.h"
+#include "journal/queue.h"
 #include "journal/record.h"
 
 /* The numbers go on even if history holds nothing of what is recorded. */
@@ -30,6 +31,7 @@ void event_add(struct journal *journal, struct event *event)
 {
     event->time = clock_wall();
     event->seq = insert(journal, 0, event);
+    queue_count(journal, 0, 1);
     if (event->has_actor) {
         backlog_note_own_change(journal, event->seq);
         promotions_note_change(journal, event);

@@ -13,8 +13,8 @@
  * J6   A layer can be read. Its base and its sources exist and are long enough, its extents lie
  *      within it and do not overlap, and no chain of bases is a loop. A whole version has neither,
  *      and one whose home is the store is whole.
- * J7   contents.refs is the number of references from nodes, layers and the table `refs`, and each
- *      row of that names a version.
+ * J7   contents.refs is the number of references from nodes, former nodes, layers and the table
+ *      `refs`, and each row of that names a version.
  * J8   The mirror is a tree of directories. A directory has no content, anything else has, and an
  *      upload has its id and its target.
  * J9   The backlog's columns fit its states. It covers every difference between the tree and the
@@ -26,7 +26,9 @@
  *      snapshots have their roots, and nothing belongs to one that is gone.
  * J12  Every counted number of an inode, a version or a draft is below the setting id_bound.
  * J13  Each event that tells of a fact has that fact (see facts.h), and no fact is of a later event
- *      than the last. */
+ *      than the last.
+ * J14  Each former row holds for a cut in the queue. In the tree of the oldest cut, too, link
+ * counts match the names. */
 #pragma once
 
 #include "journal/journal.h"

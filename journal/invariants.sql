@@ -74,6 +74,7 @@ OR (source NOT IN (0, version) AND NOT coalesce(source_start + e.size <= s.size,
 SELECT format('J7: version %d counts %Q references and has %d', id, max(counted), sum(one)) FROM (
     SELECT id, refs AS counted, 0 AS one FROM contents
     UNION ALL SELECT version, NULL, 1 FROM nodes WHERE version IS NOT NULL
+    UNION ALL SELECT version, NULL, 1 FROM former_nodes WHERE version IS NOT NULL
     UNION ALL SELECT base, NULL, 1 FROM contents WHERE base IS NOT NULL
     UNION ALL SELECT source, NULL, 1 FROM extents WHERE source NOT IN (0, version)
     UNION ALL SELECT version, NULL, 1 FROM refs
@@ -149,3 +150,13 @@ SELECT format('J13: there is a fact of event %d, which is still to come', event)
     UNION ALL SELECT event FROM batch_keys UNION ALL SELECT event FROM checkpoints
     UNION ALL SELECT event FROM snapshot_requests
 ) WHERE event > coalesce((SELECT max(seq) FROM history), (SELECT max(last_event) FROM records), 0);
+
+SELECT format('J14: a former row of inode %d holds for no cut in the queue', ino)
+FROM (SELECT ino, until FROM former_nodes UNION ALL SELECT parent, until FROM former_entries)
+WHERE NOT EXISTS (SELECT 1 FROM cuts WHERE number <= until);
+SELECT format('J14: inode %d has %d links and %d names at the oldest cut', ino, sum(links), sum(one))
+FROM (
+    SELECT ino, iif(mode >> 12 = 4, nlink > 0, nlink) AS links, 0 AS one, tx FROM cut_nodes
+    UNION ALL SELECT ino, 0, 1, NULL FROM cut_entries
+) WHERE EXISTS (SELECT 1 FROM cuts) AND ino != 1
+GROUP BY ino HAVING sum(links) != sum(one) AND max(tx) IS NULL AND count(*) > sum(one);

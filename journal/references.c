@@ -21,15 +21,6 @@ void reference_take(struct journal *journal, enum reference_kind kind, int64_t h
                INT(holder), INT(version));
 }
 
-void references_take_backlog(struct journal *journal)
-{
-    DB_RUN(journal,
-           "INSERT OR IGNORE INTO process_refs SELECT ?, 0, version FROM backlog "
-           "CROSS JOIN nodes USING (ino) WHERE (cut IS NOT NULL OR state = 'parked') "
-           "AND version IS NOT NULL AND nlink > 0 AND tx IS NULL",
-           INT(REFERENCE_CUT));
-}
-
 void references_drop(struct journal *journal, enum reference_kind kind, int64_t holder)
 {
     DB_RUN(journal, "DELETE FROM process_refs WHERE kind = ? AND holder = ?", INT(kind),

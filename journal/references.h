@@ -2,13 +2,14 @@
  *
  *   Holder                        Its row is in              It ends
  *   an inode                      nodes.version              with the inode or its content
+ *   a cut in the queue            former_nodes.version       with its record, or when it is merged
  *   a layer, or a spilled draft   contents.base, extents     when the layer is published or deleted
  *   the attic, a rescue           refs                       at its time, or once the attic has it
  *   a pending seal                refs                       once the inode has the version
  *   a draft, a handle, a cut      temp.process_refs          with its holder, or with the process
  *
  * Inodes and layers have a row that names the version anyway, and a second one would cost every
- * seal another page of the log. So triggers count the first four kinds in contents.refs (J7).
+ * seal another page of the log. So triggers count the first five kinds in contents.refs (J7).
  * Those of the process are in SQLite's temporary database: they follow transactions like all else,
  * but write nothing, so they work on a full disk. */
 #pragma once
@@ -24,8 +25,6 @@ enum reference_kind {
 /* Both may be repeated. A version of 0 is ignored. */
 void reference_take(struct journal *journal, enum reference_kind kind, int64_t holder,
                     int64_t version);
-/* Takes a cut's references to the content of all files in the backlog that have a name. */
-void references_take_backlog(struct journal *journal);
 void references_drop(struct journal *journal, enum reference_kind kind, int64_t holder);
 void references_drop_all(struct journal *journal);
 

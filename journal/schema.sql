@@ -38,6 +38,7 @@ CREATE TABLE backlog (
     path TEXT, cause TEXT, errnum INTEGER, held, -- while it is parked or retried: see struct parked
     retried_in INTEGER -- a cut
 );
+CREATE INDEX backlog_by_cut ON backlog (cut);
 CREATE INDEX backlog_held_up ON backlog (state) WHERE state != 'dirty' OR mode_debt IS NOT NULL;
 
 CREATE TRIGGER backlog_moved BEFORE UPDATE OF state ON backlog
@@ -56,6 +57,57 @@ CREATE TABLE changed_names (
     ino INTEGER, parent INTEGER, name TEXT, stored TEXT, cut INTEGER,
     PRIMARY KEY (ino, parent, name, stored, cut)
 ) WITHOUT ROWID;
+CREATE INDEX changed_names_by_cut ON changed_names (cut);
+
+-- Cuts that wait for their turn: see queue.h. Their size is in events.
+CREATE TABLE cuts (number INTEGER PRIMARY KEY, last_event INTEGER, next_id INTEGER, size INTEGER);
+
+-- Rows of the tree as they were up to the cut `until`, or NULLs if there was none: see former.h.
+CREATE TABLE former_nodes (
+    ino INTEGER, until INTEGER,
+    since INTEGER, -- the cut that this state waits for; NULL if a record has it
+    mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, version INTEGER, listed, tx INTEGER,
+    target TEXT,
+    PRIMARY KEY (ino, until)
+) WITHOUT ROWID;
+CREATE INDEX former_nodes_by_end ON former_nodes (until);
+CREATE INDEX former_nodes_by_start ON former_nodes (since) WHERE since IS NOT NULL;
+
+CREATE TABLE former_entries (
+    parent INTEGER, name TEXT, until INTEGER, ino INTEGER, alias TEXT,
+    PRIMARY KEY (parent, name, until)
+) WITHOUT ROWID;
+CREATE INDEX former_entries_by_ino ON former_entries (ino);
+CREATE INDEX former_entries_by_end ON former_entries (until);
+
+CREATE TABLE former_xattrs (
+    ino INTEGER, until INTEGER, name TEXT, value BLOB, PRIMARY KEY (ino, until, name)
+) WITHOUT ROWID;
+
+-- The tree as the next commit has it. Counted numbers end at 1 << 52.
+
+CREATE VIEW cut_nodes AS SELECT * FROM (
+    SELECT * FROM nodes n WHERE NOT EXISTS (SELECT 1 FROM former_nodes WHERE ino = n.ino)
+    UNION ALL
+    SELECT ino, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, version, listed, tx, target
+    FROM former_nodes f
+    WHERE mode IS NOT NULL AND +until = (SELECT min(until) FROM former_nodes WHERE ino = f.ino)
+) WHERE (+ino BETWEEN (SELECT next_id FROM cuts ORDER BY number) AND (1 << 52) - 1) IS NOT 1;
+
+CREATE VIEW cut_entries AS SELECT * FROM (
+    SELECT parent, name, ino, alias FROM entries e
+    WHERE NOT EXISTS (SELECT 1 FROM former_entries WHERE parent = e.parent AND name = e.name)
+    UNION ALL
+    SELECT parent, name, ino, alias FROM former_entries f WHERE +ino IS NOT NULL
+    AND +until = (SELECT min(until) FROM former_entries WHERE parent = f.parent AND name = f.name)
+) WHERE (+ino BETWEEN (SELECT next_id FROM cuts ORDER BY number) AND (1 << 52) - 1) IS NOT 1
+AND (+parent BETWEEN (SELECT next_id FROM cuts ORDER BY number) AND (1 << 52) - 1) IS NOT 1;
+
+CREATE VIEW cut_xattrs AS
+SELECT * FROM xattrs x WHERE NOT EXISTS (SELECT 1 FROM former_nodes WHERE ino = x.ino)
+UNION ALL
+SELECT ino, name, value FROM former_xattrs f
+WHERE +until = (SELECT min(until) FROM former_nodes WHERE ino = f.ino);
 
 -- Content. A version is the first base_size bytes of its base, overlaid with its extents.
 
@@ -128,6 +180,13 @@ END;
 CREATE TRIGGER node_removed AFTER DELETE ON nodes BEGIN
     UPDATE contents SET refs = refs - 1 WHERE id = old.version;
     DELETE FROM xattrs WHERE ino = old.ino;
+END;
+CREATE TRIGGER former_node_added AFTER INSERT ON former_nodes WHEN new.version IS NOT NULL BEGIN
+    UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.version;
+END;
+CREATE TRIGGER former_node_removed AFTER DELETE ON former_nodes BEGIN
+    UPDATE contents SET refs = refs - 1 WHERE id = old.version;
+    DELETE FROM former_xattrs WHERE ino = old.ino AND until = old.until;
 END;
 CREATE TRIGGER version_added AFTER INSERT ON contents WHEN new.base IS NOT NULL BEGIN
     UPDATE contents SET refs = ifnull(refs, 0) + 1 WHERE id = new.base;

@@ -3,6 +3,7 @@
 #include "base/scope.h"
 #include "journal/db.h"
 #include "journal/events.h"
+#include "journal/queue.h"
 
 int64_t snapshot_event(struct journal *journal, const char *name)
 {
@@ -59,16 +60,18 @@ static void take(struct journal *journal, const char *name, int64_t event)
 
 void snapshots_follow_requests(struct journal *journal, int64_t after)
 {
+    int64_t last = queue_next_last_event(journal);
     /* Without a new event the tree is as it was, so a cut that is made again copies nothing. */
-    if (!DB_NUMBER(journal, "SELECT 1 FROM snapshot_requests WHERE event > ?", INT(after)) ||
-        setting_number(journal, "snapshots_as_of") == event_last(journal))
+    if (!DB_NUMBER(journal, "SELECT 1 FROM snapshot_requests WHERE event > ? AND event <= ?",
+                   INT(after), INT(last)) ||
+        setting_number(journal, "snapshots_as_of") == last)
         return;
-    setting_set_number(journal, "snapshots_as_of", event_last(journal));
+    setting_set_number(journal, "snapshots_as_of", last);
     /* Only the last request for a name counts. */
     FOR_ROWS(row, journal,
              "SELECT name, max(event), creates FROM snapshot_requests WHERE event > ? "
-             "GROUP BY name ORDER BY 2",
-             INT(after)) {
+             "AND event <= ? GROUP BY name ORDER BY 2",
+             INT(after), INT(last)) {
         drop(journal, db_text(row, 0));
         if (db_int(row, 2) && path_name_is_safe(db_text(row, 0)))
             take(journal, db_text(row, 0), db_int(row, 1));

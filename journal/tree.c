@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "journal/changed_names.h"
 #include "journal/db.h"
+#include "journal/former.h"
 #include "journal/rows.h"
 #include "journal/versions.h"
 
@@ -75,6 +76,7 @@ static void write_node(struct journal *journal, const struct node *node, const s
 
 void node_put(struct journal *journal, const struct node *node)
 {
+    former_keep_node(journal, node->ino);
     struct node *known = rows_node(journal, node->ino);
     write_node(journal, node, known && known->ino == node->ino ? known : NULL);
     if (known)
@@ -94,6 +96,7 @@ char *node_target(struct journal *journal, int64_t ino)
 
 void node_set_target(struct journal *journal, int64_t ino, const char *target)
 {
+    former_keep_node(journal, ino);
     DB_RUN(journal, "UPDATE nodes SET target = ? WHERE ino = ?", TEXT(target), INT(ino));
 }
 
@@ -128,6 +131,7 @@ void entry_put_recorded(struct journal *journal, const struct entry *entry, bool
     g_autofree char *fold = folding ? path_fold(entry_stored_name(entry)) : NULL;
     if (g_str_equal(entry->name, ".stagefs"))
         db_forget(journal, CACHE_NONE_NESTED);
+    former_keep_name(journal, entry->parent, entry->name, entry->ino);
     DB_RUN(journal, "REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", INT(entry->parent),
            TEXT(entry->name), INT(entry->ino), TEXT(entry->alias), TEXT(fold));
 }
@@ -166,6 +170,7 @@ void entry_delete(struct journal *journal, int64_t parent, const char *name)
 void entry_delete_recorded(struct journal *journal, int64_t parent, const char *name)
 {
     forget_paths_through(journal, entry_find(journal, parent, name));
+    former_keep_name(journal, parent, name, 0);
     DB_RUN(journal, "DELETE FROM entries WHERE parent = ? AND name = ?", INT(parent), TEXT(name));
 }
 
@@ -288,8 +293,11 @@ void tree_unlink_all(struct journal *journal, int64_t ino)
     if (names->len == 0)
         return;
     tree_announce(journal, ino, NULL);
-    FOR_EACH(struct entry, entry, names)
+    FOR_EACH(struct entry, entry, names) {
         tree_announce(journal, entry->parent, entry->name);
+        former_keep_name(journal, entry->parent, entry->name, 0);
+    }
+    former_keep_node(journal, ino);
     forget_paths_through(journal, ino);
     DB_RUN(journal, "DELETE FROM entries WHERE ino = ?", INT(ino));
     DB_RUN(journal, "UPDATE nodes SET nlink = 0 WHERE ino = ?", INT(ino));

@@ -5,6 +5,7 @@
 #include "base/acl.h"
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/former.h"
 #include "journal/tree.h"
 
 GBytes *xattr_get(struct journal *journal, int64_t ino, const char *name)
@@ -17,6 +18,7 @@ GBytes *xattr_get(struct journal *journal, int64_t ino, const char *name)
 
 void xattr_set(struct journal *journal, int64_t ino, const char *name, GBytes *value)
 {
+    former_keep_node(journal, ino);
     if (value)
         DB_RUN(journal, "REPLACE INTO xattrs VALUES (?, ?, ?)", INT(ino), TEXT(name),
                BLOB(g_bytes_get_data(value, NULL), g_bytes_get_size(value)));
@@ -34,6 +36,7 @@ GPtrArray *xattrs_of(struct journal *journal, int64_t ino)
 
 void xattrs_replace(struct journal *journal, int64_t ino, const GPtrArray *xattrs)
 {
+    former_keep_node(journal, ino);
     DB_RUN(journal, "DELETE FROM xattrs WHERE ino = ?", INT(ino));
     FOR_EACH(struct xattr, xattr, xattrs)
         xattr_set(journal, ino, xattr->name, xattr->value);

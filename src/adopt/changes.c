@@ -8,6 +8,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/changed_names.h"
+#include "journal/former.h"
 #include "journal/notices.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
@@ -53,6 +54,29 @@ static void touch_directory(const struct adopter *adopter, int64_t ino, int link
     }
 }
 
+/* An object store moves a directory file by file, so the cut that does it must know them all. */
+static bool awaits_copying(const struct adopter *adopter, int64_t directory, const char *path)
+{
+    if (store_has(adopter->store, STORE_DIRECTORIES))
+        return false;
+    g_autofree char *lies = path_parent(path),
+                    *belongs = tree_stored_path(adopter->journal, directory);
+    return g_strcmp0(lies, belongs) != 0 || former_has_other_path(adopter->journal, directory);
+}
+
+/* The cuts in the queue do not see what is adopted after them. Where one of them would act on the
+ * same path, they are merged into one that does. `known` is what lay there, or NULL. */
+static void inform_queue(const struct adopter *adopter, int64_t directory, const char *path,
+                         const struct place *known)
+{
+    struct journal *journal = adopter->journal;
+    if (queue_newest(journal).number &&
+        ((known ? known->kind == PLACE_DIRECTORY || former_has_change(journal, known->ino)
+                : former_has_name(journal, directory, path_name(path))) ||
+         awaits_copying(adopter, directory, path)))
+        queue_merge_all(journal);
+}
+
 /* A file of several blocks is read only once its tick is over, so nothing can contradict it. */
 static char *found_stamp(struct store *store, const struct store_item *item)
 {
@@ -94,6 +118,7 @@ void adopt_new(const struct adopter *adopter, int64_t directory, const char *pat
     g_autofree char *owner = entry_name_for_stored(adopter->journal, directory, name);
     if (owner || entry_find(adopter->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
         return;
+    inform_queue(adopter, directory, path, NULL);
     /* A directory must not get a number that a file has had: the kernel may know that by an id with
      * a generation, which only calls on files understand. */
     const char *kind = item->type == STORE_DIRECTORY ? "/" : "";
@@ -155,6 +180,7 @@ void adopt_change(const struct adopter *adopter, int64_t directory, const struct
     g_autofree char *name = unchanged_name(adopter, directory, known, &node);
     if (!name)
         return;
+    inform_queue(adopter, directory, known->path, known);
     g_autoptr(GPtrArray) xattrs = xattrs_of(adopter->journal, node.ino);
     const char *stored = path_name(known->path);
     struct entry entry = {directory,
@@ -189,6 +215,7 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
     if (adopter->content->options.refuse_outside)
         return;
     changed_names_note_place(adopter->journal, known);
+    inform_queue(adopter, directory, known->path, known);
     place_remove(adopter->journal, known->path);
     if (known->ino)
         dirty_mark(adopter->journal, known->ino);

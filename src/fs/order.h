@@ -1,6 +1,5 @@
 /* What a change waits for before its transaction: the seals of files that were closed before it,
- * a publisher that is far behind, and room for the journal. Owns nothing. Any thread may call,
- * without any lock. */
+ * and room for the journal. Owns nothing. Any thread may call, without any lock. */
 #pragma once
 
 #include "fs/fs.h"
@@ -9,7 +8,6 @@ enum order {
     ORDER_USUAL,
     ORDER_UNBORN,   /* of a file that has no content yet, so that no crash leaves it behind */
     ORDER_DELETION, /* goes on after a failed seal and on a full disk, since it may make room */
-    ORDER_PROMPT,   /* adds next to nothing to the backlog, and so does not wait for the store */
 };
 
 enum order order_of_change_to(const struct fs *fs, int64_t ino);

@@ -96,6 +96,6 @@ struct error *fs_rename(const struct fs *fs, const struct actor *actor, struct t
         TRY(prepare_to_move(fs, &target));
     else if (!flags)
         TRY(listings_visit(fs->listings, target.ino));
-    TRY(order_enter(fs, S_ISDIR(source.mode) ? ORDER_PROMPT : ORDER_USUAL));
+    TRY(order_enter(fs, ORDER_USUAL));
     return journal_leave(fs->journal, rename_now(fs, actor, from, to, flags));
 }

@@ -91,11 +91,11 @@ static void give_up(struct journal *journal, const struct held *held, const stru
 }
 
 /* A record gives all names of a file one content, so a link with none or another stays out. */
-static void leave_out_name(struct journal *journal, struct record_node *item, const char *path)
+static void leave_out_name(const struct cut *cut, struct record_node *item, const char *path)
 {
     for (unsigned i = item->names->len; item->names->len > 1 && i-- > 0;) {
         const struct entry *entry = item->names->pdata[i];
-        g_autofree char *parent = tree_stored_path(journal, entry->parent);
+        const char *parent = g_hash_table_lookup(cut->directories, KEY(entry->parent));
         g_autofree char *stored = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
         if (g_strcmp0(stored, path) == 0) {
             g_ptr_array_remove_index(item->names, i);
@@ -126,7 +126,7 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
         item->node.size = fallback ? fallback->size : 0;
     }
     if (item && (!fallback || (!recorded && fallback->version != item->node.version)))
-        leave_out_name(amender->journal, item, wanted->path);
+        leave_out_name(amender->cut, item, wanted->path);
     if (fallback) {
         wanted->version = fallback->version;
         wanted->size = fallback->size;

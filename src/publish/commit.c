@@ -1,9 +1,11 @@
 #include "publish/commit.h"
 
+#include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/checkpoint.h"
 #include "journal/operations.h"
+#include "journal/queue.h"
 #include "journal/snapshots.h"
 #include "journal/told.h"
 #include "publish/amend.h"
@@ -117,7 +119,9 @@ static struct error *check_transactions_whole(struct journal *journal, const str
                 error_is(held->cause, ERROR_STORE_FULL) ? ERROR_STORE_FULL : ERROR_PERMANENT,
                 "the store refused /%s, and its transaction and all later changes wait for it: %s",
                 held->wanted->path, held->cause->message);
-    return journal_leave(journal, error);
+    if (error)
+        queue_merge_all(journal);
+    return error_first(error, journal_leave(journal, NULL));
 }
 
 /* A name that is only in records needs its content's hash to be known again on a copy of the store.
@@ -178,17 +182,26 @@ static struct error *abandon(struct journal *journal, const struct record_head *
     return journal_leave(journal, commit_store_move(journal, head, RECORD_ABANDONED));
 }
 
-struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refusals, bool evacuate,
-                             int64_t now)
+/* Only a later change can mend what a cut itself has wrong, so it must not wait behind that. */
+static struct error *merge_if_hopeless(struct journal *journal, struct error *error)
+{
+    if (error_is(error, ERROR_NAME_TOO_LONG) || error_is(error, ERROR_TOO_LARGE))
+        log_error(LOG_WARNING, cut_merge_queue(journal));
+    return error;
+}
+
+/* Sets *outdated and commits nothing if its record needs events that came after the cut. */
+static struct error *commit_cut(const struct publish_parts *parts, GHashTable *refusals,
+                                struct cut_order *order, bool *outdated)
 {
     struct record_head previous;
     g_autoptr(cut_t) cut = NULL;
     g_autoptr(record_t) record = record_new();
-    bool idle = false, outdated = false;
+    bool idle = false;
     journal_enter(parts->journal);
     mode_debts_park(parts->journal);
     TRY(journal_leave(parts->journal, NULL));
-    struct error *error = cut_take(parts, evacuate, now, &cut) ?: stage(parts, refusals, cut);
+    struct error *error = cut_take(parts, order, &cut) ?: stage(parts, refusals, cut);
     error = error ?: make_record(parts, cut, record, &previous, &idle);
 
     journal_enter(parts->journal);
@@ -199,7 +212,17 @@ struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refu
     g_clear_pointer(&cut, cut_free);
     if (idle)
         return abandon(parts->journal, &record->head);
-    TRY(commit_record(parts, record, &previous, fresh, &outdated));
-    g_clear_pointer(&record, record_free);
-    return outdated ? commit_backlog(parts, refusals, evacuate, now) : NULL;
+    return commit_record(parts, record, &previous, fresh, outdated);
+}
+
+struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refusals,
+                             struct cut_order *order)
+{
+    for (;;) {
+        bool outdated = false;
+        TRY(merge_if_hopeless(parts->journal, commit_cut(parts, refusals, order, &outdated)));
+        if (!outdated)
+            return NULL;
+        TRY(cut_merge_queue(parts->journal));
+    }
 }

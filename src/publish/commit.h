@@ -6,11 +6,11 @@
  * to write. Commits add to the follow-ups, also when they fail. */
 #pragma once
 
-#include "publish/parts.h"
+#include "publish/cut.h"
 
-/* `refusals` is as for staging_run, and the rest as for cut_take. */
-struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refusals, bool evacuate,
-                             int64_t now);
+/* Commits the next cut. `refusals` is as for staging_run. */
+struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refusals,
+                             struct cut_order *order);
 /* Writes a record that only takes or gives up the claim. */
 struct error *commit_claim(const struct publish_parts *parts, bool claimed);
 /* Finishes the commit that is not done, if there is one. */

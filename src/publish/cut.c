@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "journal/former.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "publish/attic.h"
@@ -38,6 +39,8 @@ static void want_names(struct taking *taking, const struct record_node *item)
         if (!parent)
             continue;
         g_autofree char *path = path_join(parent, entry_stored_name(entry));
+        if (item->names->len > 1)
+            g_hash_table_insert(taking->cut->directories, KEY(entry->parent), g_strdup(parent));
         if (path_depth(path) > TREE_MAX_DEPTH && !taking->error)
             taking->error = error_new(ERROR_NAME_TOO_LONG,
                                       "directories nest deeper than the limit of %d: move %.200s",
@@ -183,6 +186,7 @@ static struct cut *cut_new(const struct store *store)
     return NEW(struct cut, .nodes = g_ptr_array_new_with_free_func(record_node_free),
                .before = places_new(), .after = places_new(),
                .staged = g_hash_table_new(g_str_hash, g_str_equal),
+               .directories = g_hash_table_new_full(NULL, NULL, NULL, g_free),
                .held = g_ptr_array_new_with_free_func(held_free),
                .rules = {.renames = store_has(store, STORE_DIRECTORIES),
                          .folds_case = store_has(store, STORE_FOLDS),
@@ -193,36 +197,49 @@ void cut_free(struct cut *cut)
 {
     g_clear_pointer(&cut->nodes, g_ptr_array_unref);
     g_hash_table_unref(cut->staged);
+    g_hash_table_unref(cut->directories);
     g_ptr_array_unref(cut->before);
     g_ptr_array_unref(cut->after);
     g_ptr_array_unref(cut->held);
     g_free(cut);
 }
 
+/* A snapshot that has been withdrawn must be in one record with its withdrawal. */
+static void settle_queue(struct journal *journal)
+{
+    queue_skip_replaced(journal);
+    for (struct queued_cut cut;
+         (cut = queue_oldest(journal)).number && snapshots_split_at(journal, cut.last_event);)
+        queue_merge(journal, cut.number, cut.number);
+    queue_cut_if_full(journal);
+}
+
 /* With the journal's lock: all that changes the journal. It leaves in the cut only what has no
  * name, and gives the inodes that are to be taken. */
-static GArray *begin_cut(const struct publish_parts *parts, bool evacuate, int64_t now,
+static GArray *begin_cut(const struct publish_parts *parts, const struct cut_order *order,
                          struct cut *cut)
 {
     struct journal *journal = parts->journal;
     struct record_head head;
     references_drop(journal, REFERENCE_CUT, 0); /* an earlier cut may have left its own */
     tree_sweep(parts->tree);
+    settle_queue(journal);
     record_head_get(journal, 0, &head);
     snapshots_follow_requests(journal, head.last_event);
-    cut->last_event = event_last(journal);
+    cut->last_event = queue_next_last_event(journal);
     g_autoptr(GArray) snapshots = snapshots_between(journal, head.last_event, cut->last_event);
     cut->takes_snapshot = snapshots->len > 0;
     GArray *inodes = dirty_cut(journal, &cut->number);
     /* What a clone holds has no name to be published under, yet it must leave a full cache. */
-    g_autoptr(GPtrArray) evacuees = evacuate ? content_evacuees(parts->content) : places_new();
+    g_autoptr(GPtrArray) evacuees =
+        order->evacuate ? content_evacuees(parts->content) : places_new();
     FOR_EACH(struct place, content, evacuees)
         g_ptr_array_add(cut->after, attic_place(journal, content, 0));
     cut_want_rescues(journal, cut, parts->options->keep);
-    g_ptr_array_extend_and_steal(cut->before, attic_spent_places(parts, now));
+    g_ptr_array_extend_and_steal(cut->before, attic_spent_places(parts, order->now));
     /* A file may be replaced and its content swept while that is being staged. What the cut only
      * moves has a place, which keeps it from the sweep. */
-    references_take_backlog(journal);
+    dirty_take_references(journal, cut->number);
     FOR_EACH(struct place, place, cut->after)
         reference_take(journal, REFERENCE_CUT, 0, place->version);
     return inodes;
@@ -254,7 +271,7 @@ static void take_backlog(struct taking *taking, const GArray *inodes)
 
 /* The side connection begins to read while the journal is still held, and so sees the moment of the
  * cut however long it reads. Applications go on meanwhile. */
-static struct error *try_cut(const struct publish_parts *parts, bool evacuate, int64_t now,
+static struct error *try_cut(const struct publish_parts *parts, const struct cut_order *order,
                              struct cut *cut, GArray *unlisted)
 {
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
@@ -264,9 +281,12 @@ static struct error *try_cut(const struct publish_parts *parts, bool evacuate, i
     struct taking taking = {
         parts->side, parts->options->record_links, cut, taken, partly, moved, unlisted, NULL};
     journal_enter(parts->journal);
-    g_autoptr(GArray) inodes = begin_cut(parts, evacuate, now, cut);
+    g_autoptr(GArray) inodes = begin_cut(parts, order, cut);
+    bool is_queued = queue_oldest(parts->journal).number;
     struct error *error = journal_end_transaction(parts->journal, NULL);
     journal_enter(parts->side);
+    if (!error && is_queued)
+        error = former_show_next_commit(parts->side);
     /* Changes that SQLite has not committed would be missing there. */
     if (event_last(parts->side) != event_last(parts->journal) ||
         journal_has_deferred(parts->journal))
@@ -277,17 +297,26 @@ static struct error *try_cut(const struct publish_parts *parts, bool evacuate, i
     return journal_leave(parts->side, error ?: taking.error);
 }
 
-struct error *cut_take(const struct publish_parts *parts, bool evacuate, int64_t now,
+struct error *cut_merge_queue(struct journal *journal)
+{
+    journal_enter(journal);
+    queue_merge_all(journal);
+    return journal_leave(journal, NULL);
+}
+
+struct error *cut_take(const struct publish_parts *parts, struct cut_order *order,
                        struct cut **result)
 {
     for (;;) {
         g_autoptr(cut_t) cut = cut_new(parts->store);
         g_autoptr(GArray) unlisted = g_array_new(FALSE, FALSE, sizeof(int64_t));
-        TRY(try_cut(parts, evacuate, now, cut, unlisted));
+        TRY(try_cut(parts, order, cut, unlisted));
         if (unlisted->len == 0) {
+            order->taken = cut->number;
             *result = g_steal_pointer(&cut);
             return NULL;
         }
         TRY(listings_complete(parts->listings, (int64_t *)unlisted->data, unlisted->len));
+        TRY(cut_merge_queue(parts->journal)); /* which does not see what has been found */
     }
 }

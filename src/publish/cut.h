@@ -1,7 +1,8 @@
-/* Fixes what belongs to a commit: the dirty inodes as they are now, and where they lie. A cut is
- * plain data that belongs to the publishing thread. Its inodes stay dirty until its record is on
- * the store, so it may be dropped at any time. Its content has references of the kind
- * REFERENCE_CUT until they are dropped, or else until the next cut. */
+/* Fixes what belongs to a commit: the dirty inodes as they were at the oldest cut in the queue, or
+ * else as they are now, and where they lie. A cut is plain data that belongs to the publishing
+ * thread. Its inodes stay dirty until its record is on the store, so it may be dropped at any time.
+ * Its content has references of the kind REFERENCE_CUT until they are dropped, or else until the
+ * next cut. */
 #pragma once
 
 #include "plan/plan.h"
@@ -12,6 +13,7 @@ struct cut {
     GPtrArray *nodes;          /* struct record_node */
     GPtrArray *before, *after; /* struct place: see plan/plan.h */
     GHashTable *staged;        /* the paths in `before` that this commit has put on the store */
+    GHashTable *directories;   /* those of hard links, to their paths in `after` */
     GPtrArray *held;           /* struct held */
     bool reuses_stage;         /* an earlier attempt has staged some of `before` */
     bool takes_snapshot;
@@ -32,10 +34,19 @@ static inline bool held_is_lost(const struct held *held)
     return error_is(held->cause, ERROR_SOURCE_CHANGED);
 }
 
-/* Called without the journal's lock, which it holds only to fix the moment. With `evacuate`, the
- * cache is full, and what clones hold of it goes to the attic. `now` is for attic_spent_places. */
-struct error *cut_take(const struct publish_parts *parts, bool evacuate, int64_t now,
+/* What the writer asks of a cut, and learns of it. */
+struct cut_order {
+    bool evacuate; /* the cache is full, and what clones hold of it goes to the attic */
+    int64_t now;   /* for attic_spent_places */
+    int64_t taken; /* gets the cut's number */
+};
+
+/* Called without the journal's lock, which it holds only to fix the moment. */
+struct error *cut_take(const struct publish_parts *parts, struct cut_order *order,
                        struct cut **cut);
+
+/* Makes the next cut one of the present. Called without the journal's lock. */
+struct error *cut_merge_queue(struct journal *journal);
 
 void cut_free(struct cut *cut);
 typedef struct cut cut_t;

@@ -9,12 +9,13 @@
 
 struct publish_options {
     bool follow, takeover;
-    bool create;       /* make the store's root directory, unless the state knows a volume */
-    bool readback;     /* check uploads by downloading them */
-    bool trust_sizes;  /* the size proves an upload in one piece, whatever the channel */
-    bool record_links; /* publish one name of a hard link only */
-    int64_t refresh;   /* a follower looks for commits twice in this time */
-    int64_t keep;      /* how long content stays in the attic after losing its last name */
+    bool create;         /* make the store's root directory, unless the state knows a volume */
+    bool readback;       /* check uploads by downloading them */
+    bool trust_sizes;    /* the size proves an upload in one piece, whatever the channel */
+    bool record_links;   /* publish one name of a hard link only */
+    int64_t refresh;     /* a follower looks for commits twice in this time */
+    int64_t keep;        /* how long content stays in the attic after losing its last name */
+    int64_t commit_size; /* see journal/queue.h */
     const char *holder;
     EVP_PKEY *key; /* signs records, unless NULL */
 };

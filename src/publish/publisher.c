@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/queue.h"
 #include "publish/attic.h"
 #include "publish/source.h"
 #include "publish/writer.h"
@@ -137,8 +138,10 @@ struct error *publisher_start(struct publisher *self)
     if (error && !can_do_without(journal, error, known))
         return journal_leave(journal, g_steal_pointer(&error));
     setting_set_number(journal, "mounted", clock_wall());
-    if (!self->options.follow)
+    if (!self->options.follow) {
         dirty_on_first(journal, remote_wakeup(remote));
+        queue_set_bound(journal, self->options.commit_size);
+    }
     TRY(journal_leave(journal, NULL));
     requests_answer(self->requests, 0, error, false);
     self->thread = thread_start(run, self);

@@ -196,7 +196,7 @@ void requests_answer(struct requests *self, int64_t request, const struct error 
         return;
     note_problem(self, error);
     if (!error)
-        self->served = request;
+        self->served = MAX(self->served, request);
     else if (fenced || final)
         self->refused = fenced ? INT64_MAX : request;
     self->answers++;

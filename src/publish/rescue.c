@@ -3,6 +3,7 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "journal/former.h"
 #include "journal/notices.h"
 #include "journal/rescues.h"
 
@@ -56,6 +57,8 @@ void cut_want_rescues(struct journal *journal, struct cut *cut, int64_t keep)
             .version = rescue->version, .size = rescue->size, .mtime = rescue->mtime};
         if (is_still_in_file(journal, rescue)) {
             rescues_end(journal, rescue->version, clock_wall() / SECOND);
+        } else if (former_has_version(journal, rescue->ino, rescue->version)) {
+            continue; /* a later cut replaces it */
         } else if (g_hash_table_add(rescued, KEY(rescue->version))) {
             g_ptr_array_add(cut->after,
                             attic_place(journal, &content, end_of(journal, rescue, keep)));

@@ -1,7 +1,5 @@
 #include "publish/schedule.h"
 
-#include "journal/backlog.h"
-
 /* A commit waits for a pause in the changes, but not for ever. */
 #define QUIET (200 * MILLISECOND)
 #define LONGEST_DELAY (2 * SECOND)
@@ -21,7 +19,7 @@ int64_t schedule_next(const struct schedule *schedule, const struct workload *wo
         return 0;
     if (workload->pressed)
         return schedule->ended + 50 * MILLISECOND;
-    if (workload->dirty >= DIRTY_MANY)
+    if (workload->has_queue)
         return 0;
     if (!workload->first_change)
         return MIN(schedule->parked_at, workload->sweep_due);

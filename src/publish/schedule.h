@@ -18,9 +18,10 @@ struct schedule {
 struct workload {
     int64_t dirty, first_change, last_change; /* since the last cut: see journal/backlog.h */
     int64_t sweep_due;
-    bool awaited; /* by a request */
-    bool pressed; /* by an application that needs room in the cache */
-    bool urgent;  /* the claim is in doubt, or a pass over the modes is running */
+    bool awaited;   /* by a request */
+    bool pressed;   /* by an application that needs room in the cache */
+    bool has_queue; /* of cuts */
+    bool urgent;    /* the claim is in doubt, or a pass over the modes is running */
 };
 
 int64_t schedule_next(const struct schedule *schedule, const struct workload *workload);

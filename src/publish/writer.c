@@ -6,6 +6,7 @@
 #include "journal/backlog.h"
 #include "journal/clones.h"
 #include "journal/modes.h"
+#include "journal/queue.h"
 #include "publish/admission.h"
 #include "publish/attic.h"
 #include "publish/commit.h"
@@ -14,11 +15,21 @@
 #include "publish/schedule.h"
 #include "remote/retry.h"
 
-#define MOST_COMMITS_IN_CYCLE 4
+#define MOST_FOLLOWUPS 3
 /* After these times, a pass over the modes gives way to changes and to a sync. */
 #define SHORT_SLICE (2 * SECOND)
 #define LONG_SLICE (10 * SECOND)
 #define WARM_FOR (60 * SECOND)
+
+/* The commits that publish all changes up to one moment. A cycle makes one of them, so that the
+ * cache is swept and the writer can be held back or stopped in between. */
+struct round {
+    bool is_open;
+    int64_t last_cut; /* that it must get to */
+    bool with_parked;
+    bool is_retry; /* of parked files, as the schedule counts them */
+    int followups;
+};
 
 struct writer {
     const struct publish_parts *parts;
@@ -29,14 +40,10 @@ struct writer {
     GHashTable *refusals; /* see staging_run */
     bool probed;          /* the store; it may have been too full for that */
     struct schedule schedule;
-    int64_t tried;   /* the latest request that a cycle has taken on */
+    struct round round;
+    int64_t tried;   /* the latest request that a round has taken on */
     int64_t warmed;  /* when connections were last opened ahead */
     bool left_spent; /* the last cycle left unneeded files in staging or the attic */
-};
-
-/* Why a cycle runs, besides the dirty inodes. */
-struct cycle {
-    bool with_parked, pressed;
 };
 
 static void free_error(void *error)
@@ -64,10 +71,11 @@ static bool take_followup(struct writer *self, enum followup followup)
     return atomic_fetch_and(&self->parts->progress->followups, ~followup) & followup;
 }
 
-static struct error *commit(struct writer *self, bool evacuate)
+static struct error *commit(struct writer *self, struct cut_order *order)
 {
     TRY(admission_probe(self->parts, &self->probed));
-    return commit_backlog(self->parts, self->refusals, evacuate, sweeper_now(self->sweeper));
+    order->now = sweeper_now(self->sweeper);
+    return commit_backlog(self->parts, self->refusals, order);
 }
 
 struct error *writer_start(struct writer *self)
@@ -78,23 +86,26 @@ struct error *writer_start(struct writer *self)
     TRY(error);
     if (!sweeper_has_run(self->sweeper)) {
         /* What the recovered commit has lost is settled before anybody looks at it. */
-        TRY(self->parts->progress->followups & FOLLOWUP_COMMIT ? commit(self, false) : NULL);
+        TRY(self->parts->progress->followups & FOLLOWUP_COMMIT
+                ? commit(self, &(struct cut_order){0})
+                : NULL);
         TRY(sweeper_run(self->sweeper));
     }
     remote_trust_claim(self->parts->remote);
     return NULL;
 }
 
-static struct error *find_work(struct writer *self, struct cycle cycle, bool *work, bool *evacuate)
+static struct error *find_work(struct writer *self, bool pressed, bool *work, bool *evacuate)
 {
     struct journal *journal = self->parts->journal;
     journal_enter(journal);
     tree_sweep(self->parts->tree);
     if (clock_steady() >= sweeper_due(self->sweeper))
         attic_mark_duplicates(journal);
-    g_autoptr(GPtrArray) nameless = cycle.pressed ? content_evacuees(self->parts->content) : NULL;
+    g_autoptr(GPtrArray) nameless = pressed ? content_evacuees(self->parts->content) : NULL;
     *evacuate = nameless && nameless->len > 0;
-    *work = *evacuate || (cycle.with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
+    *work =
+        *evacuate || (self->round.with_parked ? !backlog_is_empty(journal) : dirty_any(journal));
     if (!*work) {
         g_autoptr(GPtrArray) spent = attic_spent_places(self->parts, sweeper_now(self->sweeper));
         *work = spent->len > 0;
@@ -106,23 +117,42 @@ static struct error *find_work(struct writer *self, struct cycle cycle, bool *wo
     return journal_leave(journal, NULL);
 }
 
-static struct error *commit_changes(struct writer *self, struct cycle cycle)
+/* Makes the round reach up to the present. */
+static struct error *extend_round(struct writer *self)
 {
-    for (int round = 0; round < MOST_COMMITS_IN_CYCLE; round++) {
-        bool work, evacuate, again = take_followup(self, FOLLOWUP_COMMIT);
-        if (round > 0 && !again)
-            break;
-        cycle.with_parked |= again;
-        if (cycle.with_parked)
-            g_hash_table_remove_all(self->refusals);
-        TRY(find_work(self, cycle, &work, &evacuate));
-        if (work || cycle.pressed)
-            TRY(remote_confirm_volume(self->parts->remote, !work));
-        if (work)
-            TRY(commit(self, evacuate));
-        else if (cycle.pressed && !self->parts->store->cancelled)
-            TRY(store_make_path(self->parts->store, STORE_STAGE)); /* for drafts to spill to */
-    }
+    struct round *round = &self->round;
+    round->with_parked |= take_followup(self, FOLLOWUP_COMMIT);
+    if (round->with_parked)
+        g_hash_table_remove_all(self->refusals);
+    journal_enter_briefly(self->parts->journal);
+    round->last_cut = backlog_next_cut(self->parts->journal);
+    round->is_open = true;
+    return journal_leave(self->parts->journal, NULL);
+}
+
+static struct error *commit_next(struct writer *self, bool pressed)
+{
+    struct cut_order order = {0};
+    bool work;
+    TRY(find_work(self, pressed, &work, &order.evacuate));
+    if (work || pressed)
+        TRY(remote_confirm_volume(self->parts->remote, !work));
+    if (work)
+        TRY(commit(self, &order));
+    else if (pressed && !self->parts->store->cancelled)
+        TRY(store_make_path(self->parts->store, STORE_STAGE)); /* for drafts to spill to */
+    self->round.is_open = work && order.taken < self->round.last_cut;
+    return NULL;
+}
+
+static struct error *commit_changes(struct writer *self, bool pressed)
+{
+    struct round *round = &self->round;
+    do {
+        TRY(round->is_open ? NULL : extend_round(self));
+        TRY(commit_next(self, pressed));
+    } while (!round->is_open && self->parts->progress->followups & FOLLOWUP_COMMIT &&
+             round->followups++ < MOST_FOLLOWUPS);
     return NULL;
 }
 
@@ -164,25 +194,36 @@ static struct error *sweep_if_due(struct writer *self)
     return NULL;
 }
 
-static struct error *publish(struct writer *self, struct cycle cycle)
+static struct error *publish(struct writer *self, bool pressed)
 {
     TRY(remote_holds_claim(self->parts->remote) ? NULL : writer_start(self));
-    return commit_changes(self, cycle) ?: continue_mode_pass(self) ?: sweep_if_due(self);
+    return commit_changes(self, pressed) ?: continue_mode_pass(self) ?: sweep_if_due(self);
+}
+
+/* Deletions must not wait behind a commit for which they would make room. */
+static struct error *bring_deletions_forward(struct journal *journal)
+{
+    journal_enter(journal);
+    if (queue_holds_back_deletions(journal))
+        queue_merge_all(journal);
+    return journal_leave(journal, NULL);
 }
 
 /* Tries once more where the first failure has shown the way. */
-static struct error *publish_or_recover(struct writer *self, struct cycle cycle)
+static struct error *publish_or_recover(struct writer *self, bool pressed)
 {
-    AUTO_ERROR *error = publish(self, cycle);
+    AUTO_ERROR *error = publish(self, pressed);
     if (!error)
         return NULL;
     bool again = error_is(error, ERROR_OTHER_WRITER); /* who has written? */
     if (error_is(error, ERROR_PERMANENT) && error_is(error, ERROR_STORE_FULL))
-        log_error(LOG_WARNING, relieve_full_store(self->parts, &again));
+        log_error(LOG_WARNING, bring_deletions_forward(self->parts->journal)
+                                   ?: relieve_full_store(self->parts, &again));
+    self->round.is_open = false;
     remote_doubt_claim(self->parts->remote);
     if (!again)
         return g_steal_pointer(&error);
-    struct error *second = publish(self, cycle);
+    struct error *second = publish(self, pressed);
     if (second)
         remote_doubt_claim(self->parts->remote);
     return second;
@@ -202,7 +243,7 @@ static struct error *remove_spent_pieces(struct writer *self)
     TRY(journal_leave(journal, NULL));
     FOR_EACH(struct place, place, spent)
         any |= path_within(place->path, STORE_STAGE);
-    struct error *error = any ? commit_changes(self, (struct cycle){0}) : NULL;
+    struct error *error = any ? commit_changes(self, false) : NULL;
     if (error)
         remote_doubt_claim(self->parts->remote);
     return error;
@@ -234,15 +275,41 @@ static struct error *plan_removal_of_spent(struct writer *self)
     return NULL;
 }
 
+/* While the store takes nothing, only replaced content can make room for a writer. */
+static struct error *release_replaced_content(const struct publish_parts *parts)
+{
+    int64_t wanted = content_usage(parts->content).used / 8 + 1;
+    journal_enter(parts->journal);
+    queue_release_content(parts->journal, wanted);
+    return journal_leave(parts->journal, NULL);
+}
+
+static void begin_round(struct writer *self, struct demand demand)
+{
+    bool tries_parked = demand.unanswered || clock_steady() >= self->schedule.parked_at;
+    self->round =
+        (struct round){.with_parked = tries_parked || demand.has_problem, .is_retry = tries_parked};
+    self->tried = demand.latest;
+}
+
+/* Requests that came during a round are served by the next, but share its failure. */
+static void answer(struct writer *self, struct demand demand, const struct error *error)
+{
+    self->tried = error ? demand.latest : self->tried;
+    requests_answer(self->requests, self->round.is_open ? 0 : self->tried, error,
+                    !error_is(error, ERROR_RETRYABLE));
+}
+
 static void run_cycle(struct writer *self, struct demand demand)
 {
     requests_move(self->requests, WRITER_PUBLISHING);
     struct cycle_result result = {.began = clock_steady(), .any_parked = true};
-    result.tried_parked = demand.unanswered || result.began >= self->schedule.parked_at;
-    self->tried = demand.latest;
-    AUTO_ERROR *error =
-        publish_or_recover(self, (struct cycle){result.tried_parked || demand.has_problem,
-                                                content_take_pressure(self->parts->content)});
+    if (!self->round.is_open)
+        begin_round(self, demand);
+    bool pressed = content_take_pressure(self->parts->content);
+    AUTO_ERROR *error = publish_or_recover(self, pressed);
+    self->round.is_open &= !error;
+    result.tried_parked = self->round.is_retry && !self->round.is_open;
     retry_note_failure(self->parts->remote, error);
     if (!error && demand.unanswered)
         log_error(LOG_INFO, remove_spent_pieces(self));
@@ -252,9 +319,10 @@ static void run_cycle(struct writer *self, struct demand demand)
     result.error = error;
     result.rewrote = take_followup(self, FOLLOWUP_REST);
     schedule_update(&self->schedule, &result);
+    answer(self, demand, error);
 
-    requests_answer(self->requests, demand.latest, error, !error_is(error, ERROR_RETRYABLE));
-
+    if (error && pressed)
+        log_error(LOG_WARNING, release_replaced_content(self->parts));
     log_error(LOG_WARNING, content_sweep(self->parts->content));
     self->left_spent &= !error;
     if (!error)
@@ -295,20 +363,23 @@ static int64_t next_cycle(struct writer *self, struct demand demand)
                                 sweeper_due(self->sweeper),
                                 demand.awaited,
                                 content_is_pressed(self->parts->content),
+                                queue_newest(journal).number != 0,
                                 mode_pass_is_running(journal)};
     AUTO_ERROR *error = journal_leave(journal, NULL);
     workload.urgent |= error || !remote_holds_claim(self->parts->remote);
     warm_up(self, workload.dirty);
-    return demand.latest > self->tried ? 0 : schedule_next(&self->schedule, &workload);
+    return self->round.is_open || demand.latest > self->tried
+               ? 0
+               : schedule_next(&self->schedule, &workload);
 }
 
 static struct error *release(struct writer *self)
 {
-    bool work, evacuate;
     requests_move(self->requests, WRITER_RELEASING);
-    TRY(find_work(self, (struct cycle){0}, &work, &evacuate));
-    TRY(remote_confirm_volume(self->parts->remote, true));
-    TRY(work ? commit(self, false) : NULL);
+    self->round = (struct round){0};
+    TRY(extend_round(self) ?: remote_confirm_volume(self->parts->remote, true));
+    while (self->round.is_open)
+        TRY(commit_next(self, false));
     return admission_release(self->parts);
 }
 

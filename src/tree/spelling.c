@@ -8,6 +8,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/places.h"
+#include "journal/queue.h"
 
 #define TAG_LENGTH 8
 #define LONGEST_STEM 240
@@ -162,6 +163,7 @@ void spelling_learn(struct journal *journal, const struct store *store)
     setting_set_number(journal, "capabilities", found);
     if (found & STORE_FOLDS)
         entries_fold_all(journal);
+    queue_merge_all(journal); /* its cuts have the old spellings */
     g_autoptr(GArray) inodes = backlog_inodes(journal);
     for (unsigned i = 0; i < inodes->len; i++)
         choose_again(journal, store, g_array_index(inodes, int64_t, i));

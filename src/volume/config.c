@@ -6,9 +6,24 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "content/content.h"
+#include "journal/queue.h"
 #include "volume/nearest.h"
 
-enum option_type { FLAG, CHOICE, MODE, TEXT, PATH, SIZE, RATE, DURATION, AGE, COUNT, PORT, LEVEL };
+enum option_type {
+    FLAG,
+    CHOICE,
+    MODE,
+    TEXT,
+    PATH,
+    SIZE,
+    RATE,
+    DURATION,
+    AGE,
+    COUNT,
+    INODES,
+    PORT,
+    LEVEL
+};
 
 static const struct option {
     const char *name;
@@ -28,6 +43,7 @@ static const struct option {
     {"links", CHOICE, AT(record_links), "copy|record", "publish each name of a hard link, or one"},
     {"cache_size", SIZE, AT(cache_size), "SIZE",
      "limit of local content (a tenth of the disk, at most 10G)"},
+    {"commit_size", INODES, AT(commit_size), "N", "changed files that fill a commit (4000)"},
     {"keep", AGE, AT(keep), "DURATION",
      "how long replaced and deleted content stays in the attic (0)"},
     {"refresh", DURATION, AT(refresh), "SECONDS", "how soon outside changes appear (60)"},
@@ -79,6 +95,7 @@ struct config config_default(void)
                            .timeout = 30 * SECOND,
                            .drain = 30 * SECOND,
                            .lease = 10 * SECOND,
+                           .commit_size = COMMIT_SIZE,
                            .log_level = LOG_NOTICE,
                            .fuse_options = g_ptr_array_new_with_free_func(g_free)};
 }
@@ -143,6 +160,10 @@ static const char *store_value(const struct option *option, const char *value, v
     case COUNT:
         return g_ascii_string_to_signed(value, 10, 1, 256, field, NULL) ? NULL
                                                                         : "a number from 1 to 256";
+    case INODES:
+        return g_ascii_string_to_signed(value, 10, 1, COMMIT_SIZE, field, NULL)
+                   ? NULL
+                   : "a number from 1 to " G_STRINGIFY(COMMIT_SIZE);
     default:
         g_free(*(char **)field);
         *(char **)field =

@@ -17,6 +17,7 @@ struct config {
     enum verify_mode verify;
     bool allow_other;
     int64_t cache_size; /* 0 to choose one */
+    int64_t commit_size;
     int64_t refresh, timeout, drain, lease, keep;
     int64_t bwlimit; /* bytes a second; 0 for no limit */
     char *metrics_file;

@@ -137,6 +137,7 @@ static struct error *open_publisher(struct volume *volume)
                                       .record_links = config->record_links,
                                       .refresh = MAX(config->refresh, 200 * MILLISECOND),
                                       .keep = config->keep,
+                                      .commit_size = config->commit_size,
                                       .holder = volume->holder,
                                       .key = volume->key};
     TRY(publisher_new(volume->remote, volume->tree, volume->content, volume->listings, &options,

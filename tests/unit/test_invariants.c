@@ -76,6 +76,10 @@ static const struct {
     {"INSERT INTO history (seq, op, version) VALUES (5, 'kept', 10)", "J13: event 5, a kept"},
     {"INSERT INTO history (seq, op, detail) VALUES (5, 'snapshot', 's')", "J13: event 5"},
     {"INSERT INTO batch_keys VALUES (5, 'key', NULL)", "J13: there is a fact of event 5"},
+    {"INSERT INTO former_entries VALUES (1, 'x', 3, NULL, NULL)", "J14: a former row of inode 1"},
+    {"INSERT INTO cuts VALUES (3, 0, 100, 8); INSERT INTO former_entries VALUES (1, 'x', 3, 2, "
+     "NULL)",
+     "J14: inode 2 has 1 links and 2 names"},
 };
 
 /* One to a line. */
