@@ -266,31 +266,6 @@ bool pack_has_members(struct journal *journal, const char *pack)
         INT(parent), TEXT(path_name(pack)));
 }
 
-void upload_remember(struct journal *journal, const char *id, const char *key)
-{
-    DB_RUN(journal, "REPLACE INTO uploads VALUES (?, ?)", TEXT(id), TEXT(key));
-}
-
-void upload_forget(struct journal *journal, const char *id)
-{
-    DB_RUN(journal, "DELETE FROM uploads WHERE id = ?", TEXT(id));
-}
-
-GPtrArray *uploads_abandoned(struct journal *journal)
-{
-    GPtrArray *uploads = places_new();
-    int64_t stage = directory_id(journal, ".stagefs/stage", false);
-    FOR_ROWS(row, journal,
-             "SELECT id, key FROM uploads WHERE id NOT IN "
-             "(SELECT upload FROM places WHERE parent = ? AND kind = 3)",
-             INT(stage)) {
-        struct place upload = {.upload = (char *)db_text(row, 0),
-                               .target = (char *)db_text(row, 1)};
-        g_ptr_array_add(uploads, place_copy(&upload));
-    }
-    return uploads;
-}
-
 void scratch_remember(struct journal *journal, const char *key)
 {
     DB_RUN(journal, "REPLACE INTO scratch VALUES (?)", TEXT(key));

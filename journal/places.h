@@ -37,11 +37,6 @@ bool version_has_place(struct journal *journal, int64_t version);
 bool version_is_published(struct journal *journal, int64_t version);
 bool pack_has_members(struct journal *journal, const char *pack);
 
-void upload_remember(struct journal *journal, const char *id, const char *key);
-void upload_forget(struct journal *journal, const char *id);
-/* Those that no place names, as struct place with `upload` and `target` set. */
-GPtrArray *uploads_abandoned(struct journal *journal);
-
 /* A scratch entry shows whether two paths lead to one directory: it is made through one and looked
  * for through the other. It is a directory that holds one empty file, because a share may write
  * files back late, and an object store has no directories. */

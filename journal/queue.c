@@ -63,16 +63,20 @@ void queue_count(struct journal *journal, int inodes, int events)
     DB_MEMORY(journal, CACHE_QUEUE_TAIL, struct tail)->size += inodes * EVENTS_PER_INODE + events;
 }
 
-void queue_cut_if_full(struct journal *journal)
+void queue_cut(struct journal *journal)
 {
-    int64_t bound = *bound_of(journal);
-    if (!bound || tail_of(journal)->size < bound)
-        return;
     struct tail *tail = tail_of(journal);
     struct queued_cut cut = {dirty_end_cut(journal), event_last(journal), journal_new_id(journal)};
     DB_RUN(journal, "INSERT INTO cuts VALUES (?, ?, ?, ?)", INT(cut.number), INT(cut.last_event),
            INT(cut.next_id), INT(tail->size));
     *tail = (struct tail){true, cut, 0};
+}
+
+void queue_cut_if_full(struct journal *journal)
+{
+    int64_t bound = *bound_of(journal);
+    if (bound && tail_of(journal)->size >= bound)
+        queue_cut(journal);
 }
 
 struct queued_cut queue_oldest(struct journal *journal)

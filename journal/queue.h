@@ -22,7 +22,9 @@ struct queued_cut {
 /* No cuts are queued before this is called, and so none in a follower. */
 void queue_set_bound(struct journal *journal, int64_t inodes);
 void queue_count(struct journal *journal, int inodes, int events);
-/* Queues a cut if the bound is reached. The tree must be as a transaction may leave it. */
+/* Both queue a cut, the second only at the bound. The tree must be as a transaction may leave it.
+ */
+void queue_cut(struct journal *journal);
 void queue_cut_if_full(struct journal *journal);
 
 struct queued_cut queue_oldest(struct journal *journal);

@@ -224,8 +224,14 @@ CREATE INDEX places_by_version ON places (version, parent) WHERE version IS NOT 
 -- Scratch entries that the daemon has made on the store, to remove what a crash leaves behind.
 CREATE TABLE scratch (key TEXT PRIMARY KEY) WITHOUT ROWID;
 
--- Uploads in parts that were begun, to abort those that a crash leaves behind.
-CREATE TABLE uploads (id TEXT PRIMARY KEY, key TEXT) WITHOUT ROWID;
+-- Uploads that were begun, to go on with them or to clear them away: see uploads.h.
+CREATE TABLE uploads (
+    name TEXT UNIQUE, version INTEGER, -- NULL once it cannot go on
+    id TEXT UNIQUE, key TEXT,          -- NULL for a file that is appended to
+    checked,                           -- the store has checked each part against its hash
+    reached, tries                     -- how far it has got, and how often it has got no further
+);
+CREATE TABLE upload_parts (upload TEXT, number, tag TEXT, PRIMARY KEY (upload, number)) WITHOUT ROWID;
 
 -- History.
 

@@ -5,6 +5,7 @@
 #include "journal/backlog.h"
 #include "journal/db.h"
 #include "journal/rescues.h"
+#include "journal/uploads.h"
 #include "journal/versions.h"
 
 static void place_result(struct journal *journal, const struct step *step, char *path)
@@ -37,7 +38,7 @@ static void mirror_success(struct journal *journal, const struct step *step)
             place_result(journal, step, step->to);
     }
     if (step->op == STEP_FINISH)
-        upload_forget(journal, step->from->upload);
+        upload_forget(journal, step->from);
 }
 
 /* The next commit plans these inodes again, from where their content then lies. */

@@ -345,10 +345,10 @@ static bool evict_transient(struct cache *cache, bool greedy)
     return false;
 }
 
-enum need { HAS_DISK, HAS_NO_DISK, HAS_READER };
+enum block_need { HAS_DISK, HAS_NO_DISK, HAS_READER };
 
 /* Beyond the limit there is at most one block for each reader. */
-static bool find_memory(struct cache *cache, enum need need)
+static bool find_memory(struct cache *cache, enum block_need need)
 {
     if (count_transient(cache) < MOST_TRANSIENT ||
         (need != HAS_DISK && evict_transient(cache, false)))
@@ -358,7 +358,8 @@ static bool find_memory(struct cache *cache, enum need need)
     return need == HAS_READER;
 }
 
-static bool hold_transient(struct cache_file *file, int64_t index, char **data, enum need need)
+static bool hold_transient(struct cache_file *file, int64_t index, char **data,
+                           enum block_need need)
 {
     struct cache *cache = file->cache;
     LOCKED(&cache->lock);

@@ -88,6 +88,10 @@ GArray *content_resolve(struct content *content, int64_t version, int64_t start,
 /* Loads a version and its block checksums, computing its fingerprints if it has none yet. */
 struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
                                   GBytes **sums);
+/* The same for an upload, which may end meanwhile: see need.h. */
+struct need;
+struct error *content_fingerprint_for(struct content *content, struct need *need, int64_t id,
+                                      struct version *version, GBytes **sums);
 /* Computes them for a version that nobody has read, and leaves nothing of it in the cache. */
 struct error *content_fingerprint_remote(struct content *content, int64_t id);
 
@@ -103,10 +107,6 @@ bool stamp_may_hide_change(struct store *store, const struct place *place,
 /* For content that has no hash. Outside writers have no business in the attic, so a new stamp there
  * comes from copying the store. */
 bool is_same_unhashed(const struct place *place, const struct store_item *found);
-
-/* The beginning of a version that went to staging while it was written, if that matches the block
- * checksums; else NULL. The file is then the caller's, and in no journal. */
-struct place *content_take_stream(struct content *content, int64_t version, GBytes *sums);
 
 /* Copies what can still be read of a file whose content is partly gone. Gives the copy's path, or
  * NULL if nothing is left. */

@@ -207,11 +207,14 @@ struct error *draft_spill(struct draft *draft)
 {
     GArray *extents = NULL;
     struct error *error = spill_run(draft->spill, &extents);
-    LOCKED(&draft->lock);
     if (extents) {
+        pthread_mutex_lock(&draft->lock);
         log_error(LOG_WARNING, spool_leave_slot(draft->overlay.file));
         take_spilled_extents(draft, extents);
+        pthread_mutex_unlock(&draft->lock);
+        spill_drop_waste(draft->spill);
     }
+    LOCKED(&draft->lock);
     move(draft, DRAFT_OPEN);
     return error;
 }

@@ -1,7 +1,7 @@
 /* Hashes for versions that were not written in order. */
 
 #include "content/cache.h"
-#include "content/content.h"
+#include "content/need.h"
 
 static bool is_zeros(const char *data, size_t length)
 {
@@ -10,8 +10,8 @@ static bool is_zeros(const char *data, size_t length)
 
 /* What is read of a layer is kept as the cache of the whole version. Otherwise a database would be
  * downloaded again after each commit. */
-static struct error *hash_all(struct content *content, const struct version *version,
-                              struct hasher *hasher)
+static struct error *hash_all(struct content *content, struct need *need,
+                              const struct version *version, struct hasher *hasher)
 {
     g_autofree char *data = g_malloc0(CLAMP(version->size, 1, BLOCK_SIZE));
     bool keep = !version->whole && version->size > SMALL_SIZE &&
@@ -20,6 +20,7 @@ static struct error *hash_all(struct content *content, const struct version *ver
         size_t length = block_length(version->size, block);
         if (content->store->cancelled)
             return error_plain(ERROR_INTERRUPTED);
+        TRY(need_check(need));
         TRY(content_read(content, version->id, data, length, block * BLOCK_SIZE));
         hasher_add(hasher, data, length);
         if (keep && !is_zeros(data, length))
@@ -29,8 +30,8 @@ static struct error *hash_all(struct content *content, const struct version *ver
     return NULL;
 }
 
-struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
-                                  GBytes **sums)
+struct error *content_fingerprint_for(struct content *content, struct need *need, int64_t id,
+                                      struct version *version, GBytes **sums)
 {
     struct journal *journal = content->journal;
     journal_enter_briefly(journal);
@@ -42,13 +43,19 @@ struct error *content_fingerprint(struct content *content, int64_t id, struct ve
     if (*sums && *version->sha256.hex)
         return NULL;
     g_autoptr(hasher_t) hasher = hasher_new(true);
-    TRY(hash_all(content, version, hasher));
+    TRY(hash_all(content, need, version, hasher));
     g_bytes_unref(*sums);
     *sums = hasher_sums(hasher);
     version->sha256 = hasher_sha256(hasher);
     journal_enter_briefly(journal);
     version_set_hashes(journal, id, &version->sha256, *sums);
     return journal_leave(journal, NULL);
+}
+
+struct error *content_fingerprint(struct content *content, int64_t id, struct version *version,
+                                  GBytes **sums)
+{
+    return content_fingerprint_for(content, NULL, id, version, sums);
 }
 
 struct error *content_fingerprint_remote(struct content *content, int64_t id)

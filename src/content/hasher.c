@@ -24,6 +24,17 @@ struct hasher *hasher_new(bool with_sha256)
     return hasher;
 }
 
+struct hasher *hasher_copy(const struct hasher *hasher)
+{
+    struct hasher *copy = hasher_new(hasher->sha256 != NULL);
+    if (hasher->sha256 && !EVP_MD_CTX_copy_ex(copy->sha256, hasher->sha256))
+        g_error("out of memory");
+    XXH3_copyState(copy->block, hasher->block);
+    g_byte_array_append(copy->sums, hasher->sums->data, hasher->sums->len);
+    copy->size = hasher->size;
+    return copy;
+}
+
 void hasher_free(struct hasher *hasher)
 {
     if (!hasher)

@@ -12,6 +12,7 @@ struct hasher;
 
 /* Block checksums are always computed; the SHA-256 only if asked for. */
 struct hasher *hasher_new(bool with_sha256);
+struct hasher *hasher_copy(const struct hasher *hasher);
 void hasher_free(struct hasher *hasher);
 typedef struct hasher hasher_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(hasher_t, hasher_free)

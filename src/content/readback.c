@@ -13,6 +13,7 @@ struct comparison {
     GBytes *sums;
     int64_t at, end; /* `at` is where the block begins that is being filled */
     char *block;
+    struct need *need;
     size_t filled;
     EVP_MD_CTX *sha256;  /* unless NULL */
     bool may_differ;     /* as a file that is being written does, in a new way each time */
@@ -46,7 +47,7 @@ static struct error *compare(void *context, const void *data, size_t size)
         self->filled = 0;
     }
     content_note_progress(self->content);
-    return NULL;
+    return need_check(self->need);
 }
 
 static struct error *download(struct comparison *self)
@@ -93,10 +94,11 @@ struct error *read_back_blocks(struct content *content, const char *key, GBytes 
     return compare_range((struct comparison){content, key, sums, .at = start, .end = end}, NULL);
 }
 
-struct error *read_back_upload(struct content *content, const char *key, GBytes *sums, int64_t size,
-                               const char *sha256)
+struct error *read_back_upload(struct content *content, struct need *need, const char *key,
+                               GBytes *sums, int64_t size, const char *sha256)
 {
-    return compare_range((struct comparison){content, key, sums, .end = size}, sha256);
+    return compare_range((struct comparison){content, key, sums, .end = size, .need = need},
+                         sha256);
 }
 
 struct error *read_back_version(struct content *content, const char *key, GBytes *sums,

@@ -1,17 +1,27 @@
 #include "content/spill.h"
 
+#include <string.h>
+
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/scope.h"
+#include "content/pieces.h"
 #include "content/readback.h"
 #include "content/stager.h"
+#include "journal/uploads.h"
+
+/* They pass through memory. */
+#define MOVED_AT_ONCE (8 * MIB)
 
 struct spill {
     struct content *content;
     struct store *store;
     const struct overlay *overlay;
+    struct pieces *pieces;
     int64_t growing;       /* the piece that is appended to */
     struct hasher *hasher; /* of that piece; NULL if there is none */
+    int64_t in_doubt;      /* bytes that a failed append may have added to it */
+    int64_t resumed_at;    /* after the last such failure */
     int64_t lost;          /* a piece that an append has destroyed */
 };
 
@@ -19,18 +29,21 @@ struct upload {
     struct spill *spill;
     struct piece piece;
     int64_t start;   /* its size before this spill */
-    GArray *extents; /* of this spill: from the piece's offsets to the spool file's */
+    GArray *extents; /* of this spill: from the piece's offsets to the file's */
     int64_t size, sent;
+    const char *moved; /* its bytes, if they come from other pieces and not from the spool */
 };
 
 struct spill *spill_new(struct content *content, const struct overlay *overlay)
 {
-    return NEW(struct spill, .content = content, .store = content->store, .overlay = overlay);
+    return NEW(struct spill, .content = content, .store = content->store, .overlay = overlay,
+               .pieces = pieces_new(content));
 }
 
 void spill_free(struct spill *spill)
 {
     hasher_free(spill->hasher);
+    pieces_free(spill->pieces);
     g_free(spill);
 }
 
@@ -42,15 +55,14 @@ static void upload_free(void *pointer)
     g_free(upload);
 }
 
-static struct upload *add_upload(struct spill *spill, GPtrArray *uploads)
+static struct upload *add_upload(struct spill *spill, GPtrArray *uploads, bool appends)
 {
     struct upload *upload = NEW(struct upload, spill, .extents = layout_new());
     g_ptr_array_add(uploads, upload);
-    /* If this spill fails, nobody knows how long the growing piece is; the next starts another. */
-    upload->piece.hasher = spill->hasher ? g_steal_pointer(&spill->hasher)
-                                         : hasher_new(store_has(spill->store, STORE_CHECKS_HASH));
+    upload->piece.hasher = appends ? hasher_copy(spill->hasher)
+                                   : hasher_new(store_has(spill->store, STORE_CHECKS_HASH));
     upload->start = hasher_size(upload->piece.hasher);
-    upload->piece.id = upload->start ? spill->growing : 0;
+    upload->piece.id = appends ? spill->growing : 0;
     return upload;
 }
 
@@ -64,7 +76,7 @@ static void divide(struct spill *spill, int64_t piece_size, GPtrArray *uploads)
             /* The server can copy only those parts of the file that lie in a single piece. */
             size = MIN(own->size - done, piece_size - (own->start + done) % piece_size);
             if (!upload || size > piece_size - upload->size)
-                upload = add_upload(spill, uploads);
+                upload = add_upload(spill, uploads, spill->hasher != NULL);
             struct extent part = {upload->size, size, overlay->id, own->start + done};
             g_array_append_val(upload->extents, part);
             upload->size += size;
@@ -76,7 +88,10 @@ static struct error *read_piece(void *context, void *buffer, size_t size, int64_
 {
     const struct upload *upload = context;
     g_autoptr(GArray) parts = layout_new();
-    layout_paint_range(parts, upload->extents, offset, (int64_t)size);
+    if (upload->moved)
+        memcpy(buffer, upload->moved + offset, size);
+    else
+        layout_paint_range(parts, upload->extents, offset, (int64_t)size);
     for (unsigned i = 0; i < parts->len; i++) {
         const struct extent *part = layout_at(parts, i);
         TRY(spool_read(upload->spill->overlay->file, (char *)buffer + part->start - offset,
@@ -128,7 +143,7 @@ static struct error *send_piece(struct upload *upload)
 {
     struct store *store = upload->spill->store;
     /* The first append to a piece is made while the spool still has all of it. */
-    if (!upload->start && upload->size > 1 && store_has(store, STORE_APPENDS))
+    if (!upload->start && !upload->moved && upload->size > 1 && store_has(store, STORE_APPENDS))
         TRY(send_bytes(upload, upload->size / 2));
     TRY(send_bytes(upload, upload->size - upload->sent));
     return store_has(store, STORE_CHECKS_HASH) ? NULL : read_piece_back(upload);
@@ -145,6 +160,23 @@ static void check_earlier_bytes(const struct upload *upload, GBytes *sums)
     log_error(LOG_WARNING, error);
 }
 
+/* For a file that is written in order, what the failed append has added is what this one begins
+ * with. Reading back will tell. A writer is waiting for room, so one try in vain is enough. */
+static struct error *skip_what_arrived(struct upload *upload)
+{
+    struct spill *spill = upload->spill;
+    int64_t end;
+    TRY(stager_find_end(spill->store, upload->piece.key, upload->start,
+                        upload->start + spill->in_doubt, &end));
+    if (end < upload->start)
+        return error_new(ERROR_DAMAGED, "the store kept only a part of %s", upload->piece.key);
+    if (end > upload->start + upload->size || end == spill->resumed_at)
+        return error_new(ERROR_CANCELLED, "%s cannot grow any further", upload->piece.key);
+    spill->resumed_at = end;
+    upload->sent = end - upload->start;
+    return NULL;
+}
+
 static struct error *upload_piece(void *uploads, size_t index)
 {
     struct upload *upload = ((GPtrArray *)uploads)->pdata[index];
@@ -155,8 +187,9 @@ static struct error *upload_piece(void *uploads, size_t index)
         TRY(read_piece(upload, block, block_length(upload->size, i), i * BLOCK_SIZE));
         hasher_add(upload->piece.hasher, block, block_length(upload->size, i));
     }
-    struct error *error = send_piece(upload);
-    if (error_is(error, ERROR_DAMAGED))
+    bool resumes = upload->start && upload->spill->in_doubt;
+    struct error *error = (resumes ? skip_what_arrived(upload) : NULL) ?: send_piece(upload);
+    if (error_is(error, ERROR_DAMAGED) && !resumes)
         store_disprove(store, STORE_APPENDS);
     if (error_is(error, ERROR_DAMAGED) && upload->start)
         check_earlier_bytes(upload, earlier);
@@ -186,6 +219,7 @@ static void record_piece(struct journal *journal, const struct upload *upload, G
     version_add(journal,
                 &(struct version){.id = upload->piece.id, .home = HOME_STORE, .whole = true}, NULL);
     version_grow(journal, upload->piece.id, size, sums);
+    upload_forget_file(journal, upload->piece.key);
     place_put(journal, &(struct place){.path = upload->piece.key,
                                        .kind = PLACE_FILE,
                                        .version = upload->piece.id,
@@ -208,21 +242,20 @@ static void hold_pieces(const struct spill *spill, const GArray *extents)
     extents_replace(spill->content->journal, spill->overlay->id, spilled);
 }
 
-static struct error *record_pieces(struct spill *spill, const GPtrArray *uploads, GArray **result)
+/* Replaces *extents by those that use the pieces. */
+static struct error *record_pieces(struct spill *spill, const GPtrArray *uploads, GArray **extents)
 {
     struct journal *journal = spill->content->journal;
-    g_autoptr(GArray) extents = g_array_copy(spill->overlay->extents);
+    g_autoptr(GArray) next = g_array_copy(*extents);
     journal_enter(journal);
     FOR_EACH(struct upload, upload, uploads)
-        record_piece(journal, upload, extents);
-    hold_pieces(spill, extents);
+        record_piece(journal, upload, next);
+    hold_pieces(spill, next);
     TRY(journal_leave(journal, NULL));
-    if (uploads->len == 1 && store_has(spill->store, STORE_DIRECTORIES)) {
-        struct upload *upload = uploads->pdata[0];
-        spill->growing = upload->piece.id;
-        spill->hasher = g_steal_pointer(&upload->piece.hasher);
-    }
-    *result = g_steal_pointer(&extents);
+    FOR_EACH(struct upload, upload, uploads)
+        pieces_add(spill->pieces, upload->piece.id, upload->start + upload->size);
+    g_array_unref(*extents);
+    *extents = g_steal_pointer(&next);
     return NULL;
 }
 
@@ -238,8 +271,26 @@ static struct error *adopt_stream(struct spill *spill, struct piece piece, GPtrA
     if (error_is(error, ERROR_DAMAGED))
         store_disprove(spill->store, STORE_APPENDS);
     if (error)
-        log_error(LOG_DEBUG, spill->store->ops->remove(spill->store, upload->piece.key));
+        log_error(LOG_DEBUG, stager_discard(spill->content, upload->piece.key));
     return error;
+}
+
+static struct error *send_pieces(struct spill *spill, GPtrArray *uploads)
+{
+    journal_enter(spill->content->journal);
+    FOR_EACH(struct upload, upload, uploads)
+        piece_name(spill->content->journal, &upload->piece);
+    TRY(journal_leave(spill->content->journal, NULL));
+    TRY(pool_for(stager_threads(spill->content->stager), uploads->len, upload_piece, uploads));
+    return store_flush(spill->store);
+}
+
+/* One with waste would only get larger, and could never become the staged file. */
+static bool may_grow(const struct spill *spill)
+{
+    return spill->hasher && store_has(spill->store, STORE_APPENDS) &&
+           layout_count(spill->overlay->extents, 0, MAX_FILE_SIZE, spill->growing) ==
+               hasher_size(spill->hasher);
 }
 
 static struct error *upload_own_bytes(struct spill *spill, GPtrArray *uploads)
@@ -250,24 +301,67 @@ static struct error *upload_own_bytes(struct spill *spill, GPtrArray *uploads)
     /* The growing piece is the only copy of its bytes, and a wrong append would destroy it. */
     if (appends)
         TRY(store_try_again(spill->store, STORE_APPENDS));
-    /* A piece that the draft has overwritten or truncated away may be deleted at any time. */
-    if (!uses_piece(spill, spill->growing) || !store_has(spill->store, STORE_APPENDS))
+    if (!may_grow(spill))
         g_clear_pointer(&spill->hasher, hasher_free);
     divide(spill, appends ? INT64_MAX : MIN(store_part_size(size, 1000), GIB), uploads);
-    journal_enter(spill->content->journal);
-    FOR_EACH(struct upload, upload, uploads)
-        piece_name(spill->content->journal, &upload->piece);
-    TRY(journal_leave(spill->content->journal, NULL));
-    TRY(pool_for(stager_threads(spill->content->stager), uploads->len, upload_piece, uploads));
-    return store_flush(spill->store);
+    return send_pieces(spill, uploads);
 }
 
-struct error *spill_run(struct spill *spill, GArray **extents)
+/* Decides which piece the next spill appends to. */
+static void note_outcome(struct spill *spill, GPtrArray *uploads, const struct error *error)
+{
+    if (uploads->len != 1 || !store_has(spill->store, STORE_DIRECTORIES))
+        return;
+    struct upload *upload = uploads->pdata[0];
+    if (upload_outlasts(error)) {
+        spill->in_doubt = MAX(spill->in_doubt, upload->size);
+        return;
+    }
+    hasher_free(spill->hasher);
+    spill->hasher = error ? NULL : g_steal_pointer(&upload->piece.hasher);
+    spill->growing = upload->piece.id;
+    spill->in_doubt = spill->resumed_at = 0;
+}
+
+/* Sets *size to 0 if no bytes are worth moving. */
+static struct error *move_some(struct spill *spill, GArray **extents, int64_t *size)
 {
     g_autoptr(GPtrArray) uploads = g_ptr_array_new_with_free_func(upload_free);
-    struct piece streamed;
-    TRY(stager_take(spill->content->stager, spill->overlay->id, &streamed)
-            ? adopt_stream(spill, streamed, uploads)
-            : upload_own_bytes(spill, uploads));
-    return record_pieces(spill, uploads, extents);
+    g_autofree char *bytes = NULL;
+    struct upload *upload = add_upload(spill, uploads, false);
+    TRY(pieces_read_to_move(spill->pieces, *extents, MOVED_AT_ONCE, upload->extents, &bytes));
+    unsigned count = upload->extents->len;
+    *size = upload->size = count ? extent_end(layout_at(upload->extents, count - 1)) : 0;
+    upload->moved = bytes;
+    return count ? send_pieces(spill, uploads) ?: record_pieces(spill, uploads, extents) : NULL;
+}
+
+/* The work is in proportion to what was spilled, so no write waits for a whole large file. */
+static struct error *limit_waste(struct spill *spill, int64_t spilled, GArray **extents)
+{
+    for (int64_t moved = 0, size = 1; size > 0 && moved < 2 * spilled; moved += size)
+        TRY(move_some(spill, extents, &size));
+    return NULL;
+}
+
+struct error *spill_run(struct spill *spill, GArray **result)
+{
+    g_autoptr(GPtrArray) uploads = g_ptr_array_new_with_free_func(upload_free);
+    struct piece streamed = {0};
+    TRY(stager_take(spill->content->stager, spill->overlay->id, &streamed));
+    g_autoptr(GArray) extents = g_array_copy(spill->overlay->extents);
+    struct error *error =
+        streamed.key ? adopt_stream(spill, streamed, uploads) : upload_own_bytes(spill, uploads);
+    error = error ?: record_pieces(spill, uploads, &extents);
+    note_outcome(spill, uploads, error);
+    TRY(error);
+    int64_t spilled = overlay_own_bytes(spill->overlay, 0, MAX_FILE_SIZE);
+    log_error(LOG_INFO, limit_waste(spill, spilled, &extents));
+    *result = g_steal_pointer(&extents);
+    return NULL;
+}
+
+void spill_drop_waste(struct spill *spill)
+{
+    log_error(LOG_INFO, pieces_drop_unused(spill->pieces, spill->overlay->extents));
 }

@@ -1,7 +1,7 @@
 /* Lets an open file outgrow the cache: its bytes move to the store as pieces, which are versions of
  * their own under staging names. A store that can append gets one growing piece, which later
- * becomes the staged file. Any other gets many, which are joined later. No byte leaves the spool
- * before the store has proved that it has it.
+ * becomes the staged file. Any other, and a file that is rewritten, gets many, which are joined
+ * later: see pieces.h. No byte leaves the spool before the store has proved that it has it.
  *
  * A spill belongs to one draft. One thread at a time calls it, and holds no lock. */
 #pragma once
@@ -14,6 +14,8 @@ void spill_free(struct spill *spill);
 
 /* Moves what was streamed, or else all of the overlay's own bytes, and gives its new extents. */
 struct error *spill_run(struct spill *spill, GArray **extents);
+/* Once the overlay has those: deletes the pieces that no reader is led to any more. */
+void spill_drop_waste(struct spill *spill);
 
 /* Fails once spilled bytes are lost, so that no write or seal pretends otherwise. */
 struct error *spill_check(const struct spill *spill);

@@ -5,12 +5,16 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/scope.h"
+#include "journal/uploads.h"
 
 /* The other connections are left to commits and readers. */
 #define MOST_RUNNING 4
+#define TIME_TO_REST (500 * MILLISECOND)
+#define MOST_LOOKS 60
 
 enum stream_state {
     STREAM_OPEN,
+    STREAM_INTERRUPTED, /* it may go on */
     STREAM_FAILED,
     STREAM_TAKEN,     /* it stops after the running request */
     STREAM_ABANDONED, /* it stops at once */
@@ -25,6 +29,8 @@ struct stream {
     /* These belong to its thread while it runs. */
     struct spool_file *file;
     struct piece sent;
+    bool in_doubt;      /* a request may have added to what was acknowledged */
+    int64_t resumed_at; /* the last time */
 };
 
 struct stager {
@@ -33,8 +39,9 @@ struct stager {
     struct pool *threads;
 
     pthread_mutex_t lock;
-    pthread_cond_t stopped; /* a stream has */
-    GHashTable *streams;    /* those that are open or have failed */
+    pthread_cond_t stopped; /* a stream has, or is gone */
+    GHashTable *streams;    /* those that are not abandoned */
+    GQueue abandoned;       /* until their files are gone */
     unsigned running;
     bool cannot_append;
 };
@@ -78,16 +85,38 @@ void piece_name(struct journal *journal, struct piece *piece)
     piece->key = g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, piece->id);
 }
 
+struct error *stager_find_end(struct store *store, const char *name, int64_t acknowledged,
+                              int64_t most, int64_t *end)
+{
+    for (int64_t look = 0, before = acknowledged; look < MOST_LOOKS; look++) {
+        struct store_item found;
+        TRY(store->ops->stat(store, name, &found));
+        if (found.type != STORE_FILE || found.size > most)
+            break;
+        if (found.size == 0)
+            return error_new(ERROR_ABSENT, "%s is empty", name);
+        if (found.size == before || found.size == most) {
+            *end = found.size;
+            return NULL;
+        }
+        before = found.size;
+        clock_sleep(TIME_TO_REST);
+    }
+    return error_new(ERROR_DAMAGED, "%s is not as it was left", name);
+}
+
 /* Bytes are hashed as they first go out, so the sums are of what the store has got. */
 static struct error *read_and_hash(void *context, void *buffer, size_t size, int64_t offset)
 {
     struct stream *stream = context;
     struct store *store = stream->stager->store;
     offset += stream->sent.stored.size;
-    if (stream->state == STREAM_ABANDONED || offset != hasher_size(stream->sent.hasher))
+    int64_t hashed = hasher_size(stream->sent.hasher) - offset;
+    if (stream->state == STREAM_ABANDONED || hashed < 0)
         return error_plain(ERROR_CANCELLED);
     TRY(spool_read(stream->file, buffer, size, offset));
-    hasher_add(stream->sent.hasher, buffer, size);
+    if (hashed < (int64_t)size)
+        hasher_add(stream->sent.hasher, (char *)buffer + hashed, size - hashed);
     pace_wait(&store->uploads, (int64_t)size, &store->cancelled);
     content_note_progress(stream->stager->content);
     return NULL;
@@ -101,40 +130,73 @@ static struct error *name_stream(struct stream *stream)
         return error_new(ERROR_UNSUPPORTED, "the store cannot append");
     journal_enter(journal);
     piece_name(journal, &stream->sent);
+    upload_remember_file(journal, stream->sent.key, stream->id);
     struct error *error = journal_leave(journal, NULL);
     if (error) /* another piece may get that name */
         g_clear_pointer(&stream->sent.key, g_free);
     return error;
 }
 
+/* A writer may be waiting for room, so one try in vain is enough. */
+static struct error *find_where_to_go_on(struct stream *stream)
+{
+    struct piece *sent = &stream->sent;
+    TRY(stager_find_end(stream->stager->store, sent->key, sent->stored.size,
+                        hasher_size(sent->hasher), &sent->stored.size));
+    if (sent->stored.size == stream->resumed_at)
+        return error_new(ERROR_CANCELLED, "the stream to %s gets no further", sent->key);
+    stream->resumed_at = sent->stored.size;
+    return NULL;
+}
+
 static struct error *send_up_to(struct stream *stream, int64_t end)
 {
     struct store *store = stream->stager->store;
     struct piece *sent = &stream->sent;
+    TRY(stream->in_doubt ? find_where_to_go_on(stream) : NULL);
     struct store_source source = {
         .read = read_and_hash, .context = stream, .size = end - sent->stored.size};
     struct store_item stored;
     if (!sent->key)
         TRY(name_stream(stream));
+    stream->in_doubt = true;
     TRY(sent->stored.size ? store->ops->append(store, sent->key, &source, &stored)
                           : store->ops->put(store, sent->key, &source, NULL, &stored));
     if (stored.size != end || hasher_size(sent->hasher) != end)
-        return error_new(ERROR_RETRYABLE, "the store kept only a part of %s", sent->key);
+        return error_new(ERROR_DAMAGED, "the store kept only a part of %s", sent->key);
     sent->stored = stored;
+    stream->in_doubt = false;
     return NULL;
+}
+
+struct error *stager_discard(struct content *content, const char *name)
+{
+    struct error *error =
+        error_ignore(content->store->ops->remove(content->store, name), ERROR_ABSENT);
+    if (error_is(error, ERROR_RETRYABLE))
+        return error;
+    log_error(LOG_INFO, error); /* it is a leftover like any other from now on */
+    journal_enter_briefly(content->journal);
+    upload_forget_file(content->journal, name);
+    return journal_leave(content->journal, NULL);
 }
 
 static void remove_file(struct stream *stream)
 {
-    struct store *store = stream->stager->store;
+    struct content *content = stream->stager->content;
     g_autofree char *key = g_steal_pointer(&stream->sent.key);
-    if (key && remote_holds_claim(stream->stager->content->remote))
-        log_error(LOG_DEBUG, store->ops->remove(store, key));
+    if (key && remote_holds_claim(content->remote))
+        log_error(LOG_DEBUG, stager_discard(content, key));
 }
 
-static void discard(void *stream)
+static void discard(void *argument)
 {
+    struct stream *stream = argument;
+    struct stager *stager = stream->stager;
     remove_file(stream);
+    LOCKED(&stager->lock);
+    g_queue_remove(&stager->abandoned, stream);
+    pthread_cond_broadcast(&stager->stopped);
     stream_free(stream);
 }
 
@@ -146,11 +208,11 @@ static void send_offered(struct stream *stream)
     int64_t end = stream->sent.stored.size ? stream->offered : STREAM_STEP / 2;
     pthread_mutex_unlock(&stager->lock);
     struct error *error = send_up_to(stream, end);
-    if (error) /* at once, as it may be what has filled the store */
+    if (error && !upload_outlasts(error)) /* at once, as it may be what has filled the store */
         remove_file(stream);
     pthread_mutex_lock(&stager->lock);
     if (error && stream->state != STREAM_ABANDONED)
-        stream->state = STREAM_FAILED;
+        stream->state = upload_outlasts(error) ? STREAM_INTERRUPTED : STREAM_FAILED;
     /* The server takes uploads but will not append. */
     stager->cannot_append |= error_is(error, ERROR_PERMANENT) && stream->sent.stored.size > 0 &&
                              !error_is(error, ERROR_STORE_FULL) &&
@@ -163,7 +225,8 @@ static void run_stream(void *argument)
     struct stream *stream = argument;
     struct stager *stager = stream->stager;
     pthread_mutex_lock(&stager->lock);
-    while (stream->state == STREAM_OPEN && stream->sent.stored.size < stream->offered &&
+    while (stream->state == STREAM_OPEN &&
+           (stream->in_doubt || stream->sent.stored.size < stream->offered) &&
            remote_holds_claim(stager->content->remote))
         send_offered(stream);
     G_GNUC_UNUSED g_autoptr(spool_file_t) file = g_steal_pointer(&stream->file);
@@ -195,6 +258,18 @@ static void write_behind(void *argument)
     spool_release(job->file);
 }
 
+static void start(struct stream *stream)
+{
+    struct stager *stager = stream->stager;
+    if (stream->running || (stream->state != STREAM_OPEN && stream->state != STREAM_INTERRUPTED) ||
+        !(stream->file = use_file(stager, stream->id)))
+        return;
+    stream->state = STREAM_OPEN;
+    stream->running = true;
+    stager->running++;
+    pool_submit(stager->threads, run_stream, stream, false);
+}
+
 void stager_offer(struct stager *stager, int64_t id, int64_t size)
 {
     struct write_behind job = {use_file(stager, id), size};
@@ -213,59 +288,103 @@ void stager_offer(struct stager *stager, int64_t id, int64_t size)
         g_hash_table_insert(stager->streams, &stream->id, stream);
     }
     stream->offered = size;
-    if (stream->running || stream->state != STREAM_OPEN ||
-        stager->running >= MIN(MOST_RUNNING, stager->store->connections / 2) ||
-        !(stream->file = use_file(stager, id)))
-        return;
-    stream->running = true;
-    stager->running++;
-    pool_submit(stager->threads, run_stream, stream, false);
+    if (stager->running < MIN(MOST_RUNNING, stager->store->connections / 2))
+        start(stream);
 }
 
-void stager_abandon(struct stager *stager, int64_t id)
+static void abandon(struct stream *stream)
 {
-    LOCKED(&stager->lock);
-    struct stream *stream;
-    if (!g_hash_table_steal_extended(stager->streams, &id, NULL, (void **)&stream))
+    struct stager *stager = stream->stager;
+    if (!stream->running && !stream->sent.key) {
+        g_hash_table_remove(stager->streams, &stream->id);
         return;
+    }
+    g_hash_table_steal(stager->streams, &stream->id);
+    g_queue_push_tail(&stager->abandoned, stream);
     stream->state = STREAM_ABANDONED;
     if (!stream->running)
         pool_submit(stager->threads, discard, stream, false);
 }
 
-bool stager_take(struct stager *stager, int64_t id, struct piece *streamed)
+void stager_abandon(struct stager *stager, int64_t id)
 {
     LOCKED(&stager->lock);
-    struct stream *stream;
-    if (!g_hash_table_steal_extended(stager->streams, &id, NULL, (void **)&stream))
-        return false;
-    if (stream->state == STREAM_OPEN)
-        stream->state = STREAM_TAKEN;
-    while (stream->running)
-        clock_wait(&stager->stopped, &stager->lock, NEVER);
-    if (stream->state == STREAM_FAILED || stream->sent.stored.size < STREAM_STEP) {
-        pool_submit(stager->threads, discard, stream, false);
-        return false;
-    }
-    *streamed = stream->sent;
-    g_free(stream);
-    return true;
+    struct stream *stream = g_hash_table_lookup(stager->streams, &id);
+    if (stream)
+        abandon(stream);
 }
 
-struct place *content_take_stream(struct content *content, int64_t version, GBytes *sums)
+static bool is_busy_with(const struct stager *stager, int64_t id)
 {
-    struct store *store = content->store;
-    g_auto(piece_t) streamed = {0};
-    if (!stager_take(content->stager, version, &streamed))
+    const struct stream *stream = g_hash_table_lookup(stager->streams, &id);
+    for (const GList *link = stager->abandoned.head; link; link = link->next)
+        if (((struct stream *)link->data)->id == id)
+            return true;
+    return stream && stream->running;
+}
+
+/* With the lock. Returns whether no thread touches a file of that id's streams any more. */
+static bool await_rest(struct stager *stager, int64_t id, int64_t deadline)
+{
+    while (is_busy_with(stager, id) && clock_steady() < deadline)
+        clock_wait(&stager->stopped, &stager->lock, deadline);
+    return !is_busy_with(stager, id);
+}
+
+/* With the lock. The spill that asks would have to send all that was offered anyway. */
+static struct stream *finish(struct stager *stager, int64_t id)
+{
+    struct stream *stream = g_hash_table_lookup(stager->streams, &id);
+    if (stream && !stream->running && stream->in_doubt)
+        start(stream);
+    await_rest(stager, id, NEVER);
+    return g_hash_table_lookup(stager->streams, &id);
+}
+
+struct error *stager_take(struct stager *stager, int64_t id, struct piece *streamed)
+{
+    LOCKED(&stager->lock);
+    struct stream *stream = finish(stager, id);
+    if (!stream)
         return NULL;
-    g_autoptr(GBytes) sent = hasher_sums(streamed.hasher);
-    size_t size = g_bytes_get_size(sent);
-    if (size <= g_bytes_get_size(sums) &&
-        memcmp(g_bytes_get_data(sent, NULL), g_bytes_get_data(sums, NULL), size) == 0)
-        return place_copy(&(struct place){.path = streamed.key,
-                                          .kind = PLACE_FILE,
-                                          .size = streamed.stored.size,
-                                          .stamp = streamed.stored.stamp.text});
-    log_error(LOG_DEBUG, store->ops->remove(store, streamed.key));
+    if (stream->sent.key && stream->in_doubt)
+        return error_new(ERROR_RETRYABLE, "the stream to %s was interrupted", stream->sent.key);
+    if (!stream->sent.key || stream->sent.stored.size < STREAM_STEP) {
+        abandon(stream);
+        return NULL;
+    }
+    *streamed = stream->sent;
+    stream->sent = (struct piece){0};
+    g_hash_table_remove(stager->streams, &id);
+    return NULL;
+}
+
+static bool stop(struct stager *stager, int64_t id)
+{
+    LOCKED(&stager->lock);
+    struct stream *stream = g_hash_table_lookup(stager->streams, &id);
+    if (stream && stream->state == STREAM_OPEN)
+        stream->state = STREAM_TAKEN;
+    return await_rest(stager, id, clock_steady() + NEED_INTERVAL);
+}
+
+struct error *stager_hand_over(struct stager *stager, struct need *need, char **name,
+                               int64_t *acknowledged)
+{
+    while (!stop(stager, need->version)) {
+        struct error *error = need_check(need);
+        if (error) {
+            stager_abandon(stager, need->version);
+            return error;
+        }
+    }
+    LOCKED(&stager->lock);
+    struct stream *stream = g_hash_table_lookup(stager->streams, &need->version);
+    if (stream && stream->sent.key) {
+        g_free(*name);
+        *name = g_steal_pointer(&stream->sent.key);
+        *acknowledged = stream->in_doubt ? 0 : stream->sent.stored.size;
+    }
+    g_hash_table_remove(stager->streams, &need->version);
     return NULL;
 }

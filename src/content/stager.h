@@ -2,13 +2,14 @@
  * threads that do so, and the streams. Content that must leave the spool is spilled: see spill.h.
  *
  * A stream works behind the writer of a large file, so that little is left when that closes. It is
- * in no journal, and counts only once it has been taken and read back. After a crash it is a
- * leftover like any other.
+ * an upload like any other (see journal/uploads.h), which a commit or a spill goes on with, and it
+ * counts only once they have read it back.
  *
  * Any thread calls it, without the journal's lock. Its lock comes before the spool's. */
 #pragma once
 
 #include "content/hasher.h"
+#include "content/need.h"
 #include "content/spool.h"
 
 #define STREAM_STEP (8 * MIB)
@@ -36,5 +37,25 @@ void piece_clear(struct piece *piece);
 typedef struct piece piece_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(piece_t, piece_clear)
 
-/* Ends the stream. Returns false if nothing came of it. */
-bool stager_take(struct stager *stager, int64_t id, struct piece *streamed);
+/* Ends the stream, for a spill. The piece has no key if nothing came of it. This fails, and can be
+ * repeated, while an outage interrupts the stream. */
+struct error *stager_take(struct stager *stager, int64_t id, struct piece *streamed);
+/* The same for a commit. If it has begun an upload, this replaces *name by that one's, and gives
+ * its size if that is certain. Fails only with ERROR_NOT_WANTED. */
+struct error *stager_hand_over(struct stager *stager, struct need *need, char **name,
+                               int64_t *acknowledged);
+
+/* Whether an upload that has failed in this way is kept to go on with. What a disk has failed to
+ * write may still read back from its cache. */
+static inline bool upload_outlasts(const struct error *error)
+{
+    return error_is(error, ERROR_RETRYABLE) && !error_is(error, ERROR_IO);
+}
+
+/* Where a file in staging ends, once the bytes of an interrupted request have stopped arriving. No
+ * more than `most` were sent. One that is missing or empty is ERROR_ABSENT. */
+struct error *stager_find_end(struct store *store, const char *name, int64_t acknowledged,
+                              int64_t most, int64_t *end);
+
+/* Removes a file from staging, and then forgets its upload. If it fails, it can be repeated. */
+struct error *stager_discard(struct content *content, const char *name);

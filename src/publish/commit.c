@@ -220,7 +220,10 @@ struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refu
 {
     for (;;) {
         bool outdated = false;
-        TRY(merge_if_hopeless(parts->journal, commit_cut(parts, refusals, order, &outdated)));
+        AUTO_ERROR *error = commit_cut(parts, refusals, order, &outdated);
+        if (error_is(error, ERROR_NOT_WANTED))
+            continue;
+        TRY(merge_if_hopeless(parts->journal, g_steal_pointer(&error)));
         if (!outdated)
             return NULL;
         TRY(cut_merge_queue(parts->journal));

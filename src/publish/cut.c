@@ -214,6 +214,17 @@ static void settle_queue(struct journal *journal)
     queue_cut_if_full(journal);
 }
 
+/* Its parts may go under its real name, and could not be used after an interruption if later
+ * changes had joined it: see staging.h. */
+static void keep_sole_file_apart(struct journal *journal)
+{
+    if (queue_oldest(journal).number || !dirty_any(journal))
+        return;
+    struct backlog backlog = backlog_measure(journal);
+    if (backlog.files == 1 && backlog.bytes > store_part_size(0, 1))
+        queue_cut(journal);
+}
+
 /* With the journal's lock: all that changes the journal. It leaves in the cut only what has no
  * name, and gives the inodes that are to be taken. */
 static GArray *begin_cut(const struct publish_parts *parts, const struct cut_order *order,
@@ -224,6 +235,8 @@ static GArray *begin_cut(const struct publish_parts *parts, const struct cut_ord
     references_drop(journal, REFERENCE_CUT, 0); /* an earlier cut may have left its own */
     tree_sweep(parts->tree);
     settle_queue(journal);
+    if (!cut->rules.renames)
+        keep_sole_file_apart(journal);
     record_head_get(journal, 0, &head);
     snapshots_follow_requests(journal, head.last_event);
     cut->last_event = queue_next_last_event(journal);

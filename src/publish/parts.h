@@ -32,6 +32,7 @@ struct progress {
     atomic_llong bytes_sent;
     atomic_llong steps_done, steps_total; /* of the latest commit */
     atomic_uint followups;                /* any worker adds one, and the writer takes them */
+    atomic_uint dropped_cuts;             /* in a row: see content/need.h */
 };
 
 struct publish_parts {

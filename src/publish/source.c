@@ -5,7 +5,11 @@
 
 #include "content/hasher.h"
 #include "content/layout.h"
+#include "content/readback.h"
 #include "publish/checks.h"
+
+/* Under a low bwlimit, a whole buffer takes long. */
+#define PACED_AT_ONCE (64 * KIB)
 
 static struct error *load_block(struct version_source *self, int64_t index)
 {
@@ -13,6 +17,7 @@ static struct error *load_block(struct version_source *self, int64_t index)
     if (!self->block)
         self->block = g_malloc(MIN(BLOCK_SIZE, self->version.size));
     self->block_index = -1;
+    TRY(need_check(self->need));
     if (self->small)
         memcpy(self->block, g_bytes_get_data(self->small, NULL), length);
     else
@@ -57,7 +62,10 @@ static struct error *read_checked(void *context, void *buffer, size_t size, int6
     /* A back end may start again. */
     int64_t fresh = MAX(offset + (int64_t)size - self->counted, 0);
     struct store *store = self->parts->store;
-    pace_wait(&store->uploads, fresh, &store->cancelled);
+    for (int64_t paced = 0; paced < fresh; paced += PACED_AT_ONCE) {
+        pace_wait(&store->uploads, MIN(fresh - paced, PACED_AT_ONCE), &store->cancelled);
+        TRY(need_check(self->need));
+    }
     self->parts->progress->bytes_sent += fresh;
     self->counted += fresh;
     return NULL;
@@ -80,13 +88,13 @@ static struct error *load_small(struct journal *side, int64_t id, struct version
     return NULL;
 }
 
-struct error *version_source_open(const struct publish_parts *parts, int64_t version, int64_t mtime,
-                                  struct version_source *self)
+static struct error *open_source(const struct publish_parts *parts, struct need *need,
+                                 int64_t version, int64_t mtime, struct version_source *self)
 {
-    *self = (struct version_source){.parts = parts, .block_index = -1};
+    *self = (struct version_source){.parts = parts, .need = need, .block_index = -1};
     TRY(load_small(parts->side, version, self));
     if (!self->small)
-        TRY(content_fingerprint(self->parts->content, version, &self->version, &self->sums));
+        TRY(content_fingerprint_for(parts->content, need, version, &self->version, &self->sums));
     self->wants_readback = parts->options->readback || self->version.strict;
     self->needs_readback = store_has(parts->store, STORE_CHECKS_HASH)
                                ? parts->options->readback
@@ -94,6 +102,18 @@ struct error *version_source_open(const struct publish_parts *parts, int64_t ver
     self->source = (struct store_source){
         read_checked, self, self->version.size, self->version.sha256.hex, mtime, peek_checked};
     return NULL;
+}
+
+struct error *version_source_open(const struct publish_parts *parts, int64_t version, int64_t mtime,
+                                  struct version_source *self)
+{
+    return open_source(parts, NULL, version, mtime, self);
+}
+
+struct error *version_source_open_for(const struct publish_parts *parts, struct need *need,
+                                      int64_t mtime, struct version_source *self)
+{
+    return open_source(parts, need, need->version, mtime, self);
 }
 
 void version_source_slice(const struct version_source *whole, int64_t start, int64_t size,
@@ -142,6 +162,13 @@ struct error *version_source_preload(struct version_source *self)
         semaphore_acquire(self->parts->preloads);
     self->preloaded = g_malloc(self->source.size + 1);
     return read_blocks(self, self->preloaded, self->source.size, 0);
+}
+
+/* The checksums of the blocks find damage as well as the SHA-256 does, and cost far less. */
+struct error *version_source_read_back(const struct version_source *self, const char *key)
+{
+    return read_back_upload(self->parts->content, self->need, key, self->sums, self->version.size,
+                            self->wants_readback ? self->source.sha256 : NULL);
 }
 
 void version_source_close(struct version_source *self)

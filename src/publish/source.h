@@ -3,11 +3,13 @@
  * A source belongs to one thread, which calls without the journal's lock. */
 #pragma once
 
+#include "content/need.h"
 #include "publish/parts.h"
 
 struct version_source {
     struct store_source source;
     const struct publish_parts *parts;
+    struct need *need; /* NULL once a record needs it */
     struct version version;
     GBytes *sums;
     GBytes *small;       /* all of it, if the journal holds that */
@@ -21,9 +23,14 @@ struct version_source {
 
 struct error *version_source_open(const struct publish_parts *parts, int64_t version, int64_t mtime,
                                   struct version_source *source);
+/* For staging: it fails with ERROR_NOT_WANTED once the need has ended. */
+struct error *version_source_open_for(const struct publish_parts *parts, struct need *need,
+                                      int64_t mtime, struct version_source *source);
 /* A source of its own for a range of another. */
 void version_source_slice(const struct version_source *whole, int64_t start, int64_t size,
                           struct version_source *slice);
+/* Fails with ERROR_DAMAGED unless the file, whose size is right, has all of the version's bytes. */
+struct error *version_source_read_back(const struct version_source *source, const char *key);
 void version_source_close(struct version_source *source);
 #define AUTO_SOURCE __attribute__((cleanup(version_source_close))) struct version_source
 

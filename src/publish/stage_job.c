@@ -2,7 +2,9 @@
 
 #include "base/scope.h"
 #include "content/layout.h"
+#include "content/stager.h"
 #include "publish/multipart.h"
+#include "publish/resume.h"
 #include "publish/upload.h"
 #include "remote/records.h"
 #include "remote/retry.h"
@@ -38,14 +40,20 @@ static struct place *staged_as(const struct place *wanted, const char *path, enu
     return place_copy(&place);
 }
 
-/* An upload that arrives short or wrong gets two more tries before it counts as refused. */
-static struct error *judge_upload(struct store *store, const struct stage_job *job,
+/* An upload that arrives short or wrong, or that the store loses, gets two more tries before it
+ * counts as refused. */
+static struct error *judge_upload(const struct publish_parts *parts, const struct stage_job *job,
                                   unsigned attempts, struct error *error)
 {
-    if (error && !error_is(error, ERROR_RETRYABLE))
-        error_free(store->ops->remove(store, job->name));
-    return error_is(error, ERROR_DAMAGED) && attempts < 3 ? error_reclassify(error, ERROR_RETRYABLE)
-                                                          : error;
+    if (!error || upload_outlasts(error))
+        return error;
+    struct error *kept = resume_give_up(parts, job->name, error);
+    if (kept && !error_is(error, ERROR_NOT_WANTED))
+        return error_first(kept, error);
+    error_free(kept);
+    bool spoiled = error_is(error, ERROR_DAMAGED) ||
+                   (error_is(error, ERROR_ABSENT) && store_has(parts->store, STORE_OBJECTS));
+    return spoiled && attempts < 3 ? error_reclassify(error, ERROR_RETRYABLE) : error;
 }
 
 /* The staged piece that holds the beginning of a spilled file, if nothing else needs it. */
@@ -66,50 +74,45 @@ static struct error *find_spilled_start(const struct version_source *source, str
     return journal_leave(journal, NULL);
 }
 
-/* Completes that piece into the staged file. Sets *stored unless the piece is not as it was left.
- */
-static struct error *complete_piece(const struct version_source *source, const struct place *piece,
-                                    bool spilled, struct store_item *stored)
+/* Makes the staged file of that piece, and sets *name if that has worked. */
+static struct error *complete_spilled(const struct version_source *source, char **name,
+                                      struct store_item *stored)
 {
     struct store *store = source->parts->store;
-    struct store_item found;
-    TRY(spilled ? store_try_again(store, STORE_APPENDS) : NULL);
-    TRY(store_look(store, piece->path, &found));
-    if (found.size != piece->size || !store_has(store, STORE_APPENDS))
+    g_autoptr(place_t) piece = NULL;
+    TRY(find_spilled_start(source, &piece));
+    if (!piece)
         return NULL;
-    AUTO_ERROR *error = upload_rest(source, piece->path, piece->size, &found);
+    /* It is the only copy of its bytes, and a wrong append would destroy it. */
+    TRY(store_try_again(store, STORE_APPENDS));
+    AUTO_ERROR *error = upload_rest(source, piece->path, piece->size, stored);
     if (error)
-        return error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_STORE_FULL)
-                   ? g_steal_pointer(&error)
-                   : NULL;
-    *stored = found;
-    source->parts->progress->bytes_sent += piece->size;
-    return store_flush(store);
+        return upload_may_start_again(error) ? NULL : g_steal_pointer(&error);
+    TRY(store_flush(store));
+    *name = g_strdup(piece->path);
+    return NULL;
 }
 
 static struct error *stage_file(struct stage_job *job, const struct version_source *source,
                                 unsigned attempts)
 {
-    struct store *store = source->parts->store;
+    const struct publish_parts *parts = source->parts;
     struct stage_member *member = job->members->pdata[0];
     struct store_item stored = {.type = STORE_NOTHING};
-    g_autoptr(place_t) piece = NULL;
-    if (!source->version.whole && job->kind != STAGE_COPY)
-        TRY(find_spilled_start(source, &piece));
-    bool spilled = piece != NULL;
-    piece = piece ?: content_take_stream(source->parts->content, source->version.id, source->sums);
-    AUTO_ERROR *error = piece ? complete_piece(source, piece, spilled, &stored) : NULL;
-    bool completed = !error && stored.type == STORE_FILE, was_read = completed;
-    if (piece && !spilled && !completed)
-        error_free(store->ops->remove(store, piece->path));
-    if (error && (spilled || !error_is(error, ERROR_DAMAGED)))
-        return g_steal_pointer(&error);
-    if (!completed)
-        TRY(judge_upload(store, job, attempts, upload_file(source, job->name, &stored, &was_read)));
-    member->staged = staged_as(member->wanted, completed ? piece->path : job->name, PLACE_FILE);
-    member->staged->stamp = stamp_to_text(&stored, stamp_tick(store, &stored));
+    g_autofree char *spilled = NULL;
+    int64_t acknowledged = 0;
+    bool was_read = true;
+    if (job->kind != STAGE_COPY) {
+        TRY(stager_hand_over(parts->content->stager, &job->need, &job->name, &acknowledged));
+        TRY(source->version.whole ? NULL : complete_spilled(source, &spilled, &stored));
+    }
+    if (!spilled)
+        TRY(judge_upload(parts, job, attempts,
+                         upload_file(source, job->name, acknowledged, &stored, &was_read)));
+    member->staged = staged_as(member->wanted, spilled ?: job->name, PLACE_FILE);
+    member->staged->stamp = stamp_to_text(&stored, stamp_tick(parts->store, &stored));
     member->staged->hash_checked = was_read;
-    job->settles = completed && spilled;
+    job->settles = spilled != NULL;
     return NULL;
 }
 
@@ -117,19 +120,10 @@ static struct error *stage_object(struct stage_job *job, const struct version_so
                                   unsigned attempts)
 {
     struct stage_member *member = job->members->pdata[0];
-    struct store_item stored = {0};
-    bool checked = true; /* by the store, part by part */
-    if (job->size > PRELOAD_SIZE || job->kind == STAGE_SOLE_FILE)
-        TRY(multipart_is_checked(source, &checked));
-    if (job->kind == STAGE_SOLE_FILE && checked) {
-        member->staged = staged_as(member->wanted, job->name, PLACE_UPLOAD);
-        return multipart_send(source, member->wanted->path, member->staged);
-    }
-    TRY(judge_upload(source->parts->store, job, attempts,
-                     upload_object(source, job->name, checked, &stored)));
+    const char *real_name = job->kind == STAGE_SOLE_FILE ? member->wanted->path : NULL;
     member->staged = staged_as(member->wanted, job->name, PLACE_FILE);
-    member->staged->stamp = g_strdup(stored.stamp.text);
-    return NULL;
+    return judge_upload(source->parts, job, attempts,
+                        multipart_stage(source, real_name, member->staged));
 }
 
 static struct error *stage_pack(const struct publish_parts *parts, struct stage_job *job,
@@ -162,7 +156,7 @@ static struct error *stage_pack(const struct publish_parts *parts, struct stage_
     struct error *error = put_hidden(parts->store, job->name, &source, &(struct store_item){0});
     if (!error && needs_readback)
         error = read_back(parts->store, job->name, hash.hex);
-    return judge_upload(parts->store, job, attempts, error);
+    return judge_upload(parts, job, attempts, error);
 }
 
 static struct error *try_job(const struct publish_parts *parts, struct stage_job *job,
@@ -176,18 +170,19 @@ static struct error *try_job(const struct publish_parts *parts, struct stage_job
         return stage_pack(parts, job, attempts);
     const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;
     AUTO_SOURCE source;
-    TRY(version_source_open(parts, wanted->version, stamp_safe_time(parts->store, wanted->mtime),
-                            &source));
+    TRY(version_source_open_for(parts, &job->need, stamp_safe_time(parts->store, wanted->mtime),
+                                &source));
     return (store_has(parts->store, STORE_DIRECTORIES) ? stage_file : stage_object)(job, &source,
                                                                                     attempts);
 }
 
 struct error *stage_job_run(const struct publish_parts *parts, struct stage_job *job)
 {
+    TRY(need_begin(&job->need));
     struct retry retry = {parts->remote, .kind = RETRY_FOR_COMMIT};
     while (retry_next(&retry))
         retry.error = try_job(parts, job, retry.attempts);
-    if (error_is(retry.error, ERROR_RETRYABLE))
+    if (error_is(retry.error, ERROR_RETRYABLE) || error_is(retry.error, ERROR_NOT_WANTED))
         return error_wrap(retry.error, "upload /%s",
                           ((struct stage_member *)job->members->pdata[0])->wanted->path);
     FOR_EACH(struct stage_member, member, job->members)

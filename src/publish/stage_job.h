@@ -2,6 +2,7 @@
  * runs it, which does so without the journal's lock. */
 #pragma once
 
+#include "content/need.h"
 #include "publish/parts.h"
 
 struct stage_member {
@@ -22,11 +23,13 @@ struct stage_job {
     GPtrArray *members; /* only a pack has more than one */
     char *name;
     int64_t size;
-    bool settles; /* the staged file is now the only whole copy */
+    struct need need; /* of its first member */
+    bool settles;     /* the staged file is now the only whole copy */
 };
 
 struct stage_job *stage_job_new(enum stage_job_kind kind);
 void stage_job_free(void *job);
 
-/* Gives each member a staged place or an error, unless it fails with ERROR_RETRYABLE. */
+/* Gives each member a staged place or an error, unless it fails with ERROR_RETRYABLE or
+ * ERROR_NOT_WANTED. */
 struct error *stage_job_run(const struct publish_parts *parts, struct stage_job *job);

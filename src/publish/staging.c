@@ -3,7 +3,10 @@
 #include <inttypes.h>
 
 #include "base/scope.h"
+#include "content/stager.h"
+#include "journal/uploads.h"
 #include "publish/checks.h"
+#include "publish/resume.h"
 #include "publish/stage_job.h"
 #include "publish/write_group.h"
 
@@ -59,13 +62,23 @@ static void divide(const struct publish_parts *parts, GHashTable *refusals, stru
     }
 }
 
-/* What a crash keeps from the mirror is swept away and staged again. */
+static bool may_have_row(const struct stage_job *job)
+{
+    return job->kind == STAGE_SOLE_FILE || (job->kind != STAGE_PACK && job->size >= STREAM_STEP);
+}
+
+/* What a crash keeps from the mirror is staged again, or goes on from its row as an upload. */
 static void note_staged(void *journal, void *item)
 {
     const struct stage_job *job = item;
     FOR_EACH(struct stage_member, member, job->members) {
-        if (!member->error)
-            place_put(journal, member->staged);
+        if (member->error)
+            continue;
+        place_put(journal, member->staged);
+        if (member->staged->kind == PLACE_UPLOAD)
+            upload_close(journal, member->staged->path);
+        else if (may_have_row(job))
+            upload_forget_name(journal, member->staged->path);
         if (job->settles)
             version_settle(journal, member->staged->version);
     }
@@ -80,8 +93,10 @@ struct uploads {
 static struct error *run_job(void *context, size_t index)
 {
     const struct uploads *uploads = context;
-    TRY(stage_job_run(uploads->parts, uploads->jobs[index]));
-    return write_group_add(uploads->results, uploads->jobs[index]);
+    struct stage_job *job = uploads->jobs[index];
+    TRY(stage_job_run(uploads->parts, job));
+    job->need.cut->unstaged -= job->size;
+    return write_group_add(uploads->results, job);
 }
 
 static struct error *run_jobs(const struct publish_parts *parts, void **jobs, size_t count)
@@ -135,16 +150,44 @@ static void add_to_cut(GHashTable *refusals, struct stage_member *member, struct
     cut_hold(cut, member->wanted, g_steal_pointer(&member->error));
 }
 
+static void watch_needs(const struct publish_parts *parts, const struct cut *cut,
+                        const GPtrArray *jobs, struct cut_needs *needs)
+{
+    *needs = (struct cut_needs){parts->content, cut->last_event,
+                                .keeps_all = cut->takes_snapshot || parts->options->keep,
+                                .dropped_before = parts->progress->dropped_cuts,
+                                .next_look = clock_steady() + NEED_INTERVAL};
+    FOR_EACH(struct stage_job, job, jobs) {
+        const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;
+        job->need = (struct need){needs, wanted->ino, .version = wanted->version};
+        needs->unstaged += job->size;
+    }
+}
+
+/* That of an upload which has begun, or a new one. */
+static char *name_for(const struct publish_parts *parts, const struct stage_job *job)
+{
+    const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;
+    bool may_have_begun = may_have_row(job) && job->kind != STAGE_COPY;
+    return (may_have_begun ? upload_name_for(parts->journal, wanted->version) : NULL)
+               ?: stage_new_name(parts->remote);
+}
+
 struct error *staging_run(const struct publish_parts *parts, GHashTable *refusals, struct cut *cut)
 {
     g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(stage_job_free);
     divide(parts, refusals, cut, jobs);
+    TRY(resume_clear_abandoned(parts, false)); /* they may take the room that is needed */
     journal_enter(parts->journal);
     FOR_EACH(struct stage_job, job, jobs)
-        job->name = stage_new_name(parts->remote);
+        job->name = name_for(parts, job);
     TRY(journal_leave(parts->journal, NULL));
-    TRY(run_jobs(parts, jobs->pdata, jobs->len));
-    TRY(retry_without_crowding(parts, jobs));
+    struct cut_needs needs;
+    watch_needs(parts, cut, jobs, &needs);
+    struct error *error =
+        run_jobs(parts, jobs->pdata, jobs->len) ?: retry_without_crowding(parts, jobs);
+    parts->progress->dropped_cuts = error ? needs.dropped_before + needs.dropped : 0;
+    TRY(error);
     FOR_EACH(struct stage_job, job, jobs)
         FOR_EACH(struct stage_member, member, job->members)
             add_to_cut(refusals, member, cut);

@@ -13,7 +13,10 @@
 #include "publish/cut.h"
 
 /* Adds what it has staged to cut->before, and what the store has refused to cut->held. `refusals`
- * maps a version to the error of staging it, and what is in there is not tried again. */
+ * maps a version to the error of staging it, and what is in there is not tried again.
+ *
+ * ERROR_NOT_WANTED says that later changes have made some content needless: see content/need.h. The
+ * cut must then be made again, together with those. What was staged meanwhile stays of use. */
 struct error *staging_run(const struct publish_parts *parts, GHashTable *refusals, struct cut *cut);
 
 /* A name in the staging directory that was never used. With the journal's lock. */

@@ -4,7 +4,8 @@
 #include "base/scope.h"
 #include "journal/damage.h"
 #include "journal/places.h"
-#include "publish/multipart.h"
+#include "journal/uploads.h"
+#include "publish/resume.h"
 #include "remote/records.h"
 #include "remote/trash.h"
 #include "store/clock.h"
@@ -126,6 +127,7 @@ struct error *sweep_after_commit(const struct publish_parts *parts, const struct
         if (!pack_has_members(journal, *pack))
             g_ptr_array_add(keys, g_strdup(*pack));
     TRY(journal_leave(journal, NULL));
+    log_error(LOG_INFO, resume_clear_abandoned(parts, false));
     /* The note that the commit is done must last before the one that it replaces goes. */
     AUTO_ERROR *unflushed = gathered ? store_flush(parts->store) : NULL;
     if (gathered)
@@ -164,14 +166,13 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
         g_str_has_prefix(entry->name, STORE_SCRATCH))
         return path_join(path, "file"); /* of the trial of renames */
     g_autoptr(place_t) place = place_get(self->parts->journal, path);
+    place = place ?: upload_get(self->parts->journal, path);
     return entry->item.type == STORE_FILE && !place && !pack_has_members(self->parts->journal, path)
                ? g_steal_pointer(&path)
                : NULL;
 }
 
-/* Gives keys, and places that describe uploads. */
-static struct error *find_leftovers(const struct sweeper *self, bool any_writer, GPtrArray *keys,
-                                    GPtrArray **uploads)
+static struct error *find_leftovers(const struct sweeper *self, bool any_writer, GPtrArray *keys)
 {
     g_autoptr(GPtrArray) entries = NULL;
     TRY(error_ignore(store_list(self->parts->store, STORE_STAGE, &entries), ERROR_ABSENT));
@@ -183,7 +184,6 @@ static struct error *find_leftovers(const struct sweeper *self, bool any_writer,
         if (key)
             g_ptr_array_add(keys, key);
     }
-    *uploads = uploads_abandoned(self->parts->journal);
     return journal_leave(self->parts->journal, NULL);
 }
 
@@ -201,8 +201,8 @@ struct error *sweep_scratch(struct remote *remote, const char *key)
 
 static struct error *sweep(struct sweeper *self, bool any_writer)
 {
-    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), uploads = NULL;
-    TRY(find_leftovers(self, any_writer, keys, &uploads));
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+    TRY(find_leftovers(self, any_writer, keys));
     /* A writer that was replaced before its listing would take its successor's files for waste. */
     if (keys->len > 0)
         TRY(remote_confirm_volume(self->parts->remote, false));
@@ -211,8 +211,7 @@ static struct error *sweep(struct sweeper *self, bool any_writer)
         log_error(LOG_INFO, sweep_scratch(self->parts->remote, key));
     g_ptr_array_set_size(self->old_scratch, 0);
     TRY(remove_keys(self->parts->remote, keys));
-    FOR_EACH(struct place, upload, uploads)
-        log_error(LOG_INFO, multipart_abort(self->parts, upload));
+    log_error(LOG_INFO, resume_clear_abandoned(self->parts, true));
     if (store_has(self->parts->store, STORE_KEEPS_VERSIONS))
         log_error(LOG_INFO, self->parts->store->ops->drop_versions(self->parts->store, NULL));
     return NULL;
@@ -235,9 +234,13 @@ struct error *sweeper_run(struct sweeper *self)
 
 struct error *sweeper_list(const struct sweeper *self, bool any_writer, GPtrArray *names)
 {
-    g_autoptr(GPtrArray) uploads = NULL;
-    TRY(find_leftovers(self, any_writer, names, &uploads));
+    TRY(find_leftovers(self, any_writer, names));
+    journal_enter(self->parts->journal);
+    g_autoptr(GPtrArray) uploads = uploads_abandoned(self->parts->journal, true);
+    TRY(journal_leave(self->parts->journal, NULL));
     FOR_EACH(struct place, upload, uploads)
-        g_ptr_array_add(names, g_strconcat("an unfinished upload of ", upload->target, NULL));
+        g_ptr_array_add(names, upload->upload
+                                   ? g_strconcat("an unfinished upload of ", upload->target, NULL)
+                                   : g_strdup(upload->path));
     return NULL;
 }

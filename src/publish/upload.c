@@ -1,72 +1,117 @@
 #include "publish/upload.h"
 
-#include "content/readback.h"
-#include "publish/multipart.h"
+#include "content/stager.h"
+#include "journal/uploads.h"
+#include "publish/resume.h"
 #include "remote/records.h"
 
-static struct error *send_whole(const struct version_source *source, const char *key,
-                                struct store_item *stored)
+/* Where an interrupted request leaves nothing, it loses this much at most. */
+#define CHUNK_SIZE (32 * MIB)
+
+struct error *upload_whole(const struct version_source *source, const char *name,
+                           struct store_item *stored)
 {
-    AUTO_SOURCE whole;
-    version_source_slice(source, 0, source->version.size, &whole);
-    TRY(source->version.size <= PRELOAD_SIZE ? version_source_preload(&whole) : NULL);
-    return put_hidden(source->parts->store, key, &whole.source, stored);
+    {
+        AUTO_SOURCE whole;
+        version_source_slice(source, 0, source->version.size, &whole);
+        TRY(source->version.size <= PRELOAD_SIZE ? version_source_preload(&whole) : NULL);
+        TRY(put_hidden(source->parts->store, name, &whole.source, stored));
+    }
+    return source->needs_readback ? version_source_read_back(source, name) : NULL;
 }
 
-/* The checksums of the blocks find damage as well as the SHA-256 does, and cost far less. */
-static struct error *read_back_whole(const struct version_source *source, const char *key)
-{
-    return read_back_upload(source->parts->content, key, source->sums, source->version.size,
-                            source->wants_readback ? source->source.sha256 : NULL);
-}
-
-struct error *upload_rest(const struct version_source *source, const char *key, int64_t start,
-                          struct store_item *stored)
+/* Bytes that must be fetched first go in small chunks, so that no upload waits for a download. */
+static struct error *send_chunk(const struct version_source *source, const char *name,
+                                int64_t start, int64_t most, struct store_item *stored)
 {
     struct store *store = source->parts->store;
+    int64_t size = MIN(source->version.size - start, most);
+    bool fetches;
+    AUTO_SOURCE rest;
+    version_source_slice(source, start, size, &rest);
+    TRY(version_source_may_fetch(&rest, &fetches));
+    AUTO_SOURCE chunk;
+    version_source_slice(source, start, fetches ? MIN(size, PRELOAD_SIZE) : size, &chunk);
+    TRY(version_source_preload(&chunk));
+    TRY(start ? store->ops->append(store, name, &chunk.source, stored)
+              : put_hidden(store, name, &chunk.source, stored));
+    return stored->size == start + chunk.source.size
+               ? NULL
+               : error_new(ERROR_DAMAGED, "the store kept only a part of %s", name);
+}
+
+/* Even with nothing left to send, a request makes the file last and gives it its time. */
+static struct error *send_from(const struct version_source *source, const char *name, int64_t start,
+                               struct store_item *stored)
+{
+    bool puts_whole = store_has(source->parts->store, STORE_PUTS_WHOLE);
     do {
-        int64_t size = source->version.size - start;
-        bool fetches;
-        AUTO_SOURCE rest;
-        version_source_slice(source, start, size, &rest);
-        TRY(version_source_may_fetch(&rest, &fetches));
-        AUTO_SOURCE chunk;
-        version_source_slice(source, start, fetches ? MIN(size, PRELOAD_SIZE) : size, &chunk);
-        TRY(version_source_preload(&chunk));
-        TRY(start ? store->ops->append(store, key, &chunk.source, stored)
-                  : put_hidden(store, key, &chunk.source, stored));
-        start += chunk.source.size;
-        if (stored->size != start)
-            return error_new(ERROR_DAMAGED, "the store kept only a part of %s", key);
+        TRY(send_chunk(source, name, start, puts_whole || !start ? CHUNK_SIZE : INT64_MAX, stored));
+        start = stored->size;
     } while (start < source->version.size);
-    return read_back_whole(source, key);
+    return version_source_read_back(source, name);
 }
 
-/* Bytes that must be fetched first go in chunks, so that no upload waits for a download. */
-struct error *upload_file(const struct version_source *source, const char *key,
-                          struct store_item *stored, bool *was_read)
+struct error *upload_rest(const struct version_source *source, const char *name,
+                          int64_t acknowledged, struct store_item *stored)
 {
     struct store *store = source->parts->store;
-    bool in_chunks = false;
-    if (source->version.size > PRELOAD_SIZE)
+    int64_t start;
+    struct store_item after;
+    TRY(stager_find_end(store, name, acknowledged, source->version.size, &start));
+    TRY(resume_try(source->parts, name, start));
+    TRY(store_try(store, STORE_APPENDS));
+    if (!store_has(store, STORE_APPENDS))
+        return error_new(ERROR_UNSUPPORTED, "the store cannot append");
+    TRY(send_from(source, name, start, stored));
+    source->parts->progress->bytes_sent += start;
+    if (start == acknowledged)
+        return NULL;
+    TRY(store->ops->stat(store, name, &after));
+    return after.size == stored->size
+               ? NULL
+               : error_new(ERROR_DAMAGED, "an earlier request has added to %s", name);
+}
+
+static struct error *begin(const struct version_source *source, const char *name, bool in_chunks,
+                           struct store_item *stored, bool *was_read)
+{
+    struct store *store = source->parts->store;
+    journal_enter_briefly(source->parts->journal);
+    upload_remember_file(source->parts->journal, name, source->version.id);
+    TRY(journal_leave(source->parts->journal, NULL));
+    if (!in_chunks && source->version.size > PRELOAD_SIZE)
         TRY(version_source_may_fetch(source, &in_chunks));
     TRY(in_chunks ? store_try(store, STORE_APPENDS) : NULL);
     if (in_chunks && store_has(store, STORE_APPENDS)) {
-        struct error *error = upload_rest(source, key, 0, stored);
+        *stored = (struct store_item){.type = STORE_NOTHING};
+        struct error *error = send_from(source, name, 0, stored);
         *was_read = true;
-        if (!error || error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_STORE_FULL) ||
-            stored->type != STORE_FILE)
+        if (!upload_may_start_again(error) || stored->type != STORE_FILE)
             return error;
         error_free(error);
     }
     *was_read = source->needs_readback;
-    TRY(send_whole(source, key, stored));
-    return *was_read ? read_back_whole(source, key) : NULL;
+    return upload_whole(source, name, stored);
 }
 
-struct error *upload_object(const struct version_source *source, const char *key,
-                            bool parts_checked, struct store_item *stored)
+struct error *upload_file(const struct version_source *source, const char *name,
+                          int64_t acknowledged, struct store_item *stored, bool *was_read)
 {
-    TRY((source->version.size > PRELOAD_SIZE ? multipart_upload : send_whole)(source, key, stored));
-    return !parts_checked || source->needs_readback ? read_back_whole(source, key) : NULL;
+    *was_read = source->needs_readback;
+    if (source->version.size < STREAM_STEP)
+        return upload_whole(source, name, stored);
+    bool keeps_nothing = store_has(source->parts->store, STORE_PUTS_WHOLE);
+    g_autoptr(place_t) begun = NULL;
+    TRY(resume_find(source->parts, name, &begun));
+    if (begun) {
+        AUTO_ERROR *error = upload_rest(source, name, acknowledged, stored);
+        *was_read = true;
+        if (!upload_may_start_again(error))
+            return g_steal_pointer(&error);
+        keeps_nothing |= error_is(error, ERROR_ABSENT);
+        TRY(resume_give_up(source->parts, name, error));
+    }
+    return begin(source, name, keeps_nothing && source->version.size > CHUNK_SIZE, stored,
+                 was_read);
 }

@@ -1,17 +1,18 @@
-/* The ways in which one version gets to a key in staging, and is checked there. These keep no
- * state; the publisher's workers call them, without the journal's lock. */
+/* How one version gets to a name in staging on a store with directories, and is checked there. Its
+ * state is in journal/uploads.h. The publisher's workers call these, without the journal's lock. */
 #pragma once
 
 #include "publish/source.h"
 
-/* On a store with directories. Sets *was_read if it has been read back. */
-struct error *upload_file(const struct version_source *source, const char *key,
-                          struct store_item *stored, bool *was_read);
+/* Goes on with the upload of that name if there is one. `acknowledged` is the size at which that
+ * was left, or 0 if nobody knows. Sets *was_read if the file has been read back. */
+struct error *upload_file(const struct version_source *source, const char *name,
+                          int64_t acknowledged, struct store_item *stored, bool *was_read);
 
-/* Appends the rest to a file that holds the first `start` bytes, and reads all of it back. */
-struct error *upload_rest(const struct version_source *source, const char *key, int64_t start,
-                          struct store_item *stored);
+/* Appends the rest to a file that seems to hold the beginning, and reads all of it back. */
+struct error *upload_rest(const struct version_source *source, const char *name,
+                          int64_t acknowledged, struct store_item *stored);
 
-/* On an object store. `parts_checked` is what multipart_is_checked has said, if it is large. */
-struct error *upload_object(const struct version_source *source, const char *key,
-                            bool parts_checked, struct store_item *stored);
+/* In one request, on any store. Reads it back if the source needs that. */
+struct error *upload_whole(const struct version_source *source, const char *name,
+                           struct store_item *stored);

@@ -39,6 +39,7 @@ enum store_capability {
     STORE_MIRRORS_MODES = 1 << 22,  /* public files get their modes too */
     STORE_LOCAL_OWNERS = 1 << 23,   /* its user and group numbers are this machine's */
     STORE_KEEPS_VERSIONS = 1 << 24, /* a deletion has shown it; has drop_versions */
+    STORE_PUTS_WHOLE = 1 << 27,     /* a put that is interrupted may well leave nothing */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */

@@ -119,9 +119,17 @@ static void after(void *daemon, const struct store_call *call)
     travel();
 }
 
+static bool carries(void *daemon, size_t size)
+{
+    bool is_cut = daemon == world.writer && faults_in_outage();
+    ((struct daemon *)daemon)->was_hit |= is_cut;
+    world.bytes_sent += is_cut ? 0 : (int64_t)size;
+    return !is_cut;
+}
+
 struct fault_plan faults_plan(struct daemon *daemon)
 {
-    return (struct fault_plan){before, after, daemon};
+    return (struct fault_plan){before, after, daemon, carries};
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */

@@ -25,6 +25,14 @@
         "utime moved 1000000000000000000; chmod a 0700; delete held; delete old; sync",            \
         "?close 1; " AND_COLD "; expect-hidden attic 0"
 
+/* It takes 18 s, of which the first part in an object store takes 16. */
+#define SLOW_UPLOAD(connections)                                                                   \
+    "options lease=1,bwlimit=1M,connections=" #connections "; mount; write-fsync a 1 19000000; "
+#define CUT_OFF(connections) SLOW_UPLOAD(connections) "pause 17500; outage 60000; pause 20000; "
+#define SENT_ONCE "sync; expect-sent 19000000 24000000; expect-room 100; read"
+/* Its pieces would take 24 MiB. */
+#define REWRITTEN "options lease=1,cache_size=4M; mount; open 1 a kept; rewrite 1 5; "
+
 const struct sweep sweeps[] = {
     {"every_call_of_a_commit", BOTH_KINDS, FAULTS, 1, RICH_COMMIT},
     {"calls_of_a_commit_with_rare_faults", BOTH_KINDS, RARE_FAULTS, 5, RICH_COMMIT},
@@ -36,6 +44,10 @@ const struct sweep sweeps[] = {
      "link 1/f 2/g; link 1/f h; sync",
      "mkdir 3; link 2/f 3/f; delete 1/f; rename 1/g 3/g over; rename 2 4 over; chmod h 0600; sync",
      AND_COLD},
+    {"calls_of_a_resumed_upload", BOTH_KINDS, "fail lose restart power-cut", 13, CUT_OFF(1) "mend",
+     "sync", SENT_ONCE},
+    {"calls_that_move_pieces", BOTH_KINDS, "lose refuse restart", 23, REWRITTEN "read",
+     "rewrite 1 3", "?close 1; sync; read"},
     {"every_call_of_a_batch", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
      "apply rename:x:y,copy:d:e,remove:d/a wait", AND_COLD},
     {"every_call_of_a_transaction", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
@@ -78,7 +90,49 @@ const struct sweep sweeps[] = {
 #define SMALL_CACHE(store) "start 1 " store " refresh=1,cache_size=4M plain; mount; "
 #define ON_FULL_DISK(store, options) "start 1 " store " refresh=1" options " full-disks; mount; "
 
+#define REPLACED(fill) "write a " #fill " 300000; pause 1500; "
+#define HURRIED_ON(store) "start 1 " store " lease=1 hurried; "
+#define ON_BOTH(name, steps)                                                                       \
+    {name "_in_a_directory", HURRIED_ON("directory") steps},                                       \
+    {                                                                                              \
+        name "_in_a_bucket", HURRIED_ON("objects") steps                                           \
+    }
+
 const struct script found_faults[] = {
+    ON_BOTH("an_upload_goes_on_after_a_kill",
+            SLOW_UPLOAD(1) "pause 17500; stop restart 0; " SENT_ONCE),
+    ON_BOTH("later_changes_do_not_restart_an_upload", CUT_OFF(1) "write c 3 30; mend; " SENT_ONCE),
+    {"an_upload_to_staging_goes_on",
+     HURRIED_ON("objects") "options lease=1,bwlimit=1M,connections=1; mount; outage 900; write b 2 "
+                           "30; write a 1 19000000; pause 19000; stop restart 0; " SENT_ONCE},
+    ON_BOTH(
+        "deleting_stops_an_upload_in_a_queued_cut",
+        "options lease=1,bwlimit=1M,commit_size=1; mount; write a 1 19000000; pause 2000; write b "
+        "2 30; delete a; write c 3 30; sync; expect-sent 0 4000000; pause 1000; expect-room 0"),
+    {"a_file_that_is_replaced_all_the_time_starves_nothing",
+     HURRIED_ON("directory") "options lease=1,bwlimit=100K; mount; write b 1 30; " REPLACED(2)
+         REPLACED(3) REPLACED(4) REPLACED(5) REPLACED(6) REPLACED(7) REPLACED(8)
+             REPLACED(9) "expect-published a; expect-published b"},
+    {"a_stream_goes_on_after_a_kill",
+     HURRIED_ON("directory") SLOW_UPLOAD(2) "pause 9000; stop restart 0; " SENT_ONCE},
+    {"a_file_that_outgrows_the_cache_goes_on_after_outages",
+     HURRIED_ON("directory") "options lease=1,bwlimit=1M,cache_size=12M; mount; open 1 a kept; "
+                             "pwrite 1 0 1 9000000; pause 6000; "
+                             "outage 3000; pwrite 1 9000000 2 14000000; close 1; pause 1500; mend; "
+                             "outage 3000; pause 9000; mend; sync; "
+                             "expect-sent 23000000 23500000; expect-room 0; read"},
+    ON_BOTH("an_upload_that_the_store_has_spoiled_begins_again",
+            CUT_OFF(1) "spoil-uploads changed; mend; sync; expect-sent 35000000 42000000; "
+                       "expect-room 100; read"),
+    ON_BOTH("an_upload_that_is_deleted_in_an_outage_is_cleared_away",
+            CUT_OFF(1) "delete a; mend; sync; expect-room 0"),
+    ON_BOTH("an_upload_stops_when_its_file_is_overwritten",
+            "options lease=1,bwlimit=1M; mount; write a 1 9000000; pause 2000; overwrite a 0 2 "
+            "9000000; sync; "
+            "expect-sent 9000000 13000000; expect-room 0; read"),
+    ON_BOTH(
+        "a_rewritten_file_takes_bounded_room", REWRITTEN
+        "rewrite 1 5; expect-room 16000000; read; close 1; sync; pause 6000; expect-room 0; read"),
     {"a_read_needs_no_room_in_the_cache",
      "start 1 objects cache_size=1G plain; mount; write a 1 2500000; remount store; begin .; "
      "write @b 2 3900000; options cache_size=4M; remount state; read"},

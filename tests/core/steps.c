@@ -24,7 +24,7 @@ static bool take(const char *step)
 {
     static const struct step_kind *const tables[] = {file_steps,    command_steps, fault_steps,
                                                      outside_steps, promote_steps, rescue_steps,
-                                                     pressure_steps};
+                                                     upload_steps,  pressure_steps};
     char **words = g_strsplit(step, " ", -1);
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         for (const struct step_kind *kind = tables[i]; kind->name; kind++)

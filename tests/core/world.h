@@ -88,6 +88,8 @@ extern struct world {
     bool has_found_directories, has_large_files;
     bool is_racing; /* the model does not know what the store holds */
 
+    int64_t bytes_sent; /* to the store */
+
     enum trouble trouble;
     int64_t outage_ends;
     bool may_have_parked;

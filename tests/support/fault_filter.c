@@ -98,6 +98,39 @@ static struct error *f_get(struct store *store, const char *key, int64_t offset,
     FORWARD(get, key, "", key, offset, size, sink, seen);
 }
 
+struct transfer {
+    const struct fault_plan *plan;
+    const struct store_source *source;
+};
+
+static struct error *read_carried(void *context, void *buffer, size_t size, int64_t offset)
+{
+    const struct transfer *transfer = context;
+    TRY(transfer->source->read(transfer->source->context, buffer, size, offset));
+    return transfer->plan->carries(transfer->plan->context, size)
+               ? NULL
+               : error_new(ERROR_CONNECTION_LOST, "injected: connection reset in an upload");
+}
+
+static struct error *peek_carried(void *context, void *buffer, size_t size, int64_t offset)
+{
+    const struct store_source *source = ((struct transfer *)context)->source;
+    return source->peek(source->context, buffer, size, offset);
+}
+
+static const struct store_source *carry(struct transfer *transfer, struct store_source *carried)
+{
+    if (!transfer->source || !transfer->plan->carries)
+        return transfer->source;
+    *carried = *transfer->source;
+    carried->read = read_carried, carried->context = transfer;
+    carried->peek = carried->peek ? peek_carried : NULL;
+    return carried;
+}
+
+#define CARRIED(source)                                                                            \
+    carry(&(struct transfer){&filter_of(store)->plan, source}, &(struct store_source){0})
+
 static struct error *read_flipped(void *context, void *buffer, size_t size, int64_t offset)
 {
     const struct store_source *source = context;
@@ -116,7 +149,7 @@ static struct error *f_put(struct store *store, const char *key, const struct st
         sent.size = MAX(source->size - 1, 0), sent.sha256 = NULL, sent.peek = NULL;
     if (call.fault == FAULT_FLIP)
         sent.read = read_flipped, sent.context = (void *)source, sent.peek = NULL;
-    return end(&call, real->put(store, key, &sent, expect, stored));
+    return end(&call, real->put(store, key, CARRIED(&sent), expect, stored));
 }
 
 static struct error *f_remove(struct store *store, const char *key)
@@ -182,7 +215,7 @@ static struct error *f_append(struct store *store, const char *key,
 {
     BEGIN(append, key, "");
     struct error *error = call.fault == FAULT_WIPE ? wipe(real, store, key) : NULL;
-    return end(&call, error ?: real->append(store, key, source, stored));
+    return end(&call, error ?: real->append(store, key, CARRIED(source), stored));
 }
 
 static struct error *f_set_time(struct store *store, const char *key, int64_t mtime)
@@ -211,8 +244,8 @@ static struct error *f_upload_part(struct store *store, const struct store_uploa
                                    unsigned number, const struct store_source *source,
                                    const struct store_range *range, struct stamp *tag)
 {
-    FORWARD(upload_part, upload->key, range ? "copied" : "sent", upload, number, source, range,
-            tag);
+    FORWARD(upload_part, upload->key, range ? "copied" : "sent", upload, number, CARRIED(source),
+            range, tag);
 }
 
 static struct error *f_upload_finish(struct store *store, const struct store_upload *upload,

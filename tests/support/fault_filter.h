@@ -36,6 +36,8 @@ struct fault_plan {
     enum fault (*before)(void *context, const struct store_call *call);
     void (*after)(void *context, const struct store_call *call); /* if the call was made */
     void *context;
+    /* Optional: asked before an upload takes more bytes. With false, its connection is lost. */
+    bool (*carries)(void *context, size_t size);
 };
 
 /* Lasts until the store is closed. */

@@ -85,7 +85,7 @@ static struct error *stage_again(const struct publish_parts *parts, const struct
     AUTO_SOURCE source;
     TRY(version_source_open(parts, step->from->version, stamp_safe_time(parts->store, step->mtime),
                             &source));
-    TRY(upload_file(&source, staged->path, &stored, &staged->hash_checked));
+    TRY(upload_file(&source, staged->path, 0, &stored, &staged->hash_checked));
     staged->stamp = stamp_to_text(&stored, stamp_tick(parts->store, &stored));
     return store_flush(parts->store);
 }

@@ -42,7 +42,8 @@ static const struct store_ops webdav_ops = {
 
 struct error *webdav_store_open(const struct store_config *config, struct store **store)
 {
-    *store = store_new(sizeof(struct webdav_store), &webdav_ops, STORE_DIRECTORIES, config);
+    *store = store_new(sizeof(struct webdav_store), &webdav_ops,
+                       STORE_DIRECTORIES | STORE_PUTS_WHOLE, config);
     struct webdav_store *dav = webdav_of(*store);
     dav->links = link_pool_new(*store, config, sizeof(struct link));
     TRY(address_with_password(config, &dav->address));
