@@ -7,6 +7,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
+#include "journal/doomed.h"
 #include "journal/references.h"
 #include "journal/rescues.h"
 #include "journal/versions.h"
@@ -84,10 +85,20 @@ struct place *attic_find(struct journal *journal, const char *sha256)
         DB_TEXT(journal,
                 "SELECT name FROM places p CROSS JOIN contents c ON c.id = p.version "
                 "WHERE parent = " ATTIC_ID " AND name > substr(?1, 1, ?2) "
-                "AND name < substr(?1, 1, ?2) || '.' AND kind = 1 AND sha256 = ?1",
+                "AND name < substr(?1, 1, ?2) || '.' AND kind = 1 AND sha256 = ?1 "
+                "AND c.id NOT IN (SELECT version FROM doomed)",
                 TEXT(sha256), INT(HASH_DIGITS));
     g_autofree char *path = name ? path_join(ATTIC, name) : NULL;
     return path ? place_get(journal, path) : NULL;
+}
+
+bool version_is_at_hand(struct journal *journal, int64_t id)
+{
+    struct version version;
+    if (!version_get(journal, id, &version))
+        return false;
+    return version.home == HOME_STORE ? version_has_place(journal, id) && !doom_of(journal, id)
+                                      : doom_of(journal, id) < DOOM_GIVEN_UP;
 }
 
 GPtrArray *places_with_content(struct journal *journal, int64_t id)
@@ -104,5 +115,8 @@ GPtrArray *places_with_content(struct journal *journal, int64_t id)
 
 int64_t attic_bytes(struct journal *journal)
 {
-    return DB_NUMBER(journal, "SELECT sum(size) FROM places WHERE parent = " ATTIC_ID);
+    return DB_NUMBER(journal,
+                     "SELECT sum(size) FROM places WHERE parent = " ATTIC_ID
+                     " AND version NOT IN (SELECT version FROM doomed WHERE doom = ?)",
+                     INT(DOOM_DELETED));
 }

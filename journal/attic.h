@@ -15,7 +15,9 @@ void attic_note_change(struct journal *journal, int64_t version);
  * deletion that the store refused. Their next cut takes that copy along. */
 void attic_mark_duplicates(struct journal *journal);
 
-/* A place in the attic with this hash, or NULL. */
+/* Whether the version's bytes are somewhere and stay there, so that it may get a new reference. */
+bool version_is_at_hand(struct journal *journal, int64_t version);
+/* A place in the attic with this hash that is not doomed, or NULL. */
 struct place *attic_find(struct journal *journal, const char *sha256);
 /* The version's own places, and then the attic's copy of equal content. */
 GPtrArray *places_with_content(struct journal *journal, int64_t version);

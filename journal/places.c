@@ -226,6 +226,15 @@ struct entry *place_find_name(struct journal *journal, const struct place *place
     return entry_new(parent, name, g_str_equal(name, stored) ? NULL : stored, place->ino);
 }
 
+GPtrArray *places_left_behind(struct journal *journal)
+{
+    return collect(journal,
+                   DB_QUERY(journal, SELECT_PLACES
+                            "INDEXED BY places_by_version WHERE version IN (SELECT id FROM "
+                            "contents WHERE refs = 0 UNION ALL "
+                            "SELECT version FROM refs WHERE kind = 'attic') AND ino AND kind = 1"));
+}
+
 GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own)
 {
     g_autoptr(GArray) ids = facts_stamped_early(journal, margin, all_own);

@@ -26,6 +26,10 @@ GPtrArray *places_of_name(struct journal *journal, const struct entry *entry);
 /* The reverse, or NULL if the tree has no such name. */
 struct entry *place_find_name(struct journal *journal, const struct place *place);
 
+/* Those of files that may have been deleted or replaced here: only the attic refers to their
+ * content, if anything does. */
+GPtrArray *places_left_behind(struct journal *journal);
+
 /* The published files with a hash whose time is less than `margin` before the moment at which their
  * stamp was taken, as far as history tells. With `all_own`, also all that the mount wrote. */
 GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own);

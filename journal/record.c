@@ -64,6 +64,12 @@ bool record_has_changes(struct journal *journal, const struct record_head *head)
                                         INT(head->number - 1));
 }
 
+int64_t record_last_stored_event(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT last_event FROM records WHERE state > ? ORDER BY number DESC",
+                     INT(RECORD_PREPARED));
+}
+
 void record_head_delete(struct journal *journal, int64_t number)
 {
     if (DB_NUMBER(journal, "SELECT 1 FROM records WHERE number = ?", INT(number)))

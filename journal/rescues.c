@@ -4,6 +4,7 @@
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/db.h"
+#include "journal/doomed.h"
 #include "journal/notices.h"
 #include "journal/queries.h"
 #include "journal/versions.h"
@@ -116,12 +117,16 @@ void rescues_end_idle(struct journal *journal)
 
 int64_t rescued_version(struct journal *journal, const struct event *event)
 {
-    struct version version;
-    if (version_get(journal, event->version, &version) &&
-        (version.home != HOME_STORE || version_has_place(journal, version.id)))
-        return version.id;
+    if (version_is_at_hand(journal, event->version))
+        return event->version;
     g_autoptr(place_t) twin = event->sha256 ? attic_find(journal, event->sha256) : NULL;
-    return twin ? twin->version : 0;
+    if (twin || doom_of(journal, event->version) != DOOM_PLANNED)
+        return twin ? twin->version : 0;
+    /* The commit under way may be putting equal content in its place. */
+    return DB_NUMBER(journal,
+                     "SELECT version FROM versions WHERE sha256 = ? AND on_store "
+                     "AND version NOT IN (SELECT version FROM doomed)",
+                     TEXT(event->sha256));
 }
 
 int64_t rescued_mtime(struct journal *journal, int64_t version)

@@ -206,6 +206,9 @@ CREATE TRIGGER extent_removed AFTER DELETE ON extents WHEN old.source != old.ver
     UPDATE contents SET refs = refs - 1 WHERE id = old.source;
 END;
 
+-- Versions without references that are leaving the store: see doomed.h.
+CREATE TABLE doomed (version INTEGER PRIMARY KEY, doom INTEGER NOT NULL);
+
 -- What lies on the store, staging and attic included, as a tree of its own.
 
 CREATE TABLE places (

@@ -1,9 +1,11 @@
 #include "journal/snapshots.h"
 
 #include "base/scope.h"
+#include "journal/backlog.h"
 #include "journal/db.h"
 #include "journal/events.h"
 #include "journal/queue.h"
+#include "journal/record.h"
 
 int64_t snapshot_event(struct journal *journal, const char *name)
 {
@@ -84,6 +86,47 @@ GArray *snapshots_between(struct journal *journal, int64_t after, int64_t last)
                       INT(after), INT(last));
 }
 
+bool snapshots_are_as_recorded(struct journal *journal)
+{
+    return !DB_NUMBER(journal, "SELECT 1 FROM snapshot_requests WHERE event > ?",
+                      INT(record_last_stored_event(journal)));
+}
+
+bool snapshots_were_used(struct journal *journal)
+{
+    return setting_number(journal, "snapshot_inodes");
+}
+
+/* Each request to create one, with the next request for its name. */
+#define LIVES                                                                                      \
+    "(SELECT event, name, creates, lead(event) OVER (PARTITION BY name ORDER BY event) AS ended "  \
+    "FROM snapshot_requests) WHERE creates "
+
+GArray *snapshots_standing(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT event FROM " LIVES "AND ended IS NULL");
+}
+
+GArray *snapshots_deleted_after(struct journal *journal, int64_t after)
+{
+    return DB_NUMBERS(journal, "SELECT event FROM " LIVES "AND ended > ?", INT(after));
+}
+
+static void drop_by_event(struct journal *journal, int64_t event)
+{
+    g_autofree char *name =
+        DB_TEXT(journal, "SELECT name FROM snapshots WHERE event = ?", INT(event));
+    if (name)
+        drop(journal, name);
+}
+
+void snapshots_drop_deleted(struct journal *journal)
+{
+    g_autoptr(GArray) events = snapshots_deleted_after(journal, record_last_stored_event(journal));
+    for (unsigned i = 0; i < events->len; i++)
+        drop_by_event(journal, g_array_index(events, int64_t, i));
+}
+
 GPtrArray *snapshot_lacking(struct journal *journal, int64_t event)
 {
     g_autoptr(GArray) inodes = DB_NUMBERS(
@@ -135,6 +178,18 @@ static struct event add_event(struct journal *journal, const char *op, const cha
     struct event event = {.op = op, .path = "/", .detail = name};
     event_add(journal, &event);
     return event;
+}
+
+void snapshot_adopt_deletion(struct journal *journal, int64_t event, bool is_writer)
+{
+    g_autofree char *name =
+        DB_TEXT(journal, "SELECT name FROM " LIVES "AND ended IS NULL AND event = ?", INT(event));
+    drop_by_event(journal, event);
+    if (!name || !is_writer)
+        return;
+    struct event deletion = add_event(journal, "snapshot-delete", name);
+    snapshot_request(journal, name, false, &deletion);
+    commit_request(journal);
 }
 
 /* Every reader of a record takes a snapshot at its event, unless the same record deletes it. A

@@ -34,6 +34,21 @@ void snapshots_visit(struct journal *journal,
 /* The events that made the snapshots, as far as they are in (after, last], as int64_t. */
 GArray *snapshots_between(struct journal *journal, int64_t after, int64_t last);
 
+/* Whether the records on the store have all requests. */
+bool snapshots_are_as_recorded(struct journal *journal);
+bool snapshots_were_used(struct journal *journal);
+
+/* The events that asked for snapshots, as int64_t: of those that nobody has asked to delete, and of
+ * those for which somebody has after a seq. */
+GArray *snapshots_standing(struct journal *journal);
+GArray *snapshots_deleted_after(struct journal *journal, int64_t after);
+
+/* Carries out the requests to delete without waiting for a cut. */
+void snapshots_drop_deleted(struct journal *journal);
+/* Drops one that another writer has deleted without a record. A writer also asks for that record.
+ */
+void snapshot_adopt_deletion(struct journal *journal, int64_t event, bool is_writer);
+
 /* The paths in the snapshot of that event whose content cannot be read from the store, each from
  * the mount's root. */
 GPtrArray *snapshot_lacking(struct journal *journal, int64_t event);

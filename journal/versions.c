@@ -156,7 +156,8 @@ GHashTable *versions_on_store_by_hash(struct journal *journal)
 {
     GHashTable *table = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     FOR_ROWS(row, journal,
-             "SELECT sha256, version FROM versions WHERE sha256 IS NOT NULL AND on_store")
+             "SELECT sha256, version FROM versions WHERE sha256 IS NOT NULL AND on_store "
+             "AND version NOT IN (SELECT version FROM doomed)")
         g_hash_table_insert(table, g_strdup(db_text(row, 0)), KEY(db_int(row, 1)));
     return table;
 }

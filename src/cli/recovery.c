@@ -8,7 +8,7 @@
 #include "control/unmount.h"
 #include "ops/salvage.h"
 
-static char *moment, *number, *to, *history;
+static char *moment, *number, *to, *history, *expire;
 static gboolean any_writer, checkpoint;
 
 static struct error *list_snapshots(const char *source)
@@ -77,14 +77,17 @@ static struct error *run_restore(char **words)
 static struct error *run_gc(char **words)
 {
     AUTO_JOB job = {0};
-    int64_t age = 0;
+    int64_t age = 0, within = NEVER / 2;
     json_auto_t *reply = NULL;
     if (history)
         TRY(error_wrap(text_parse_age(history, &age), "--history %.64s is not valid", history));
+    if (expire && !g_str_equal(expire, "all"))
+        TRY(error_wrap(text_parse_age(expire, &within), "--expire %.64s is not valid", expire));
     TRY(job_start(&job, words[0]));
     json_t *request =
-        json_pack("{ss sb sb sb sb sI}", "op", "gc", "dry_run", given.dry_run, "any_writer",
-                  any_writer, "checkpoint", checkpoint, "prune", history != NULL, "history", age);
+        json_pack("{ss sb sb sb sb sI sb sI}", "op", "gc", "dry_run", given.dry_run, "any_writer",
+                  any_writer, "checkpoint", checkpoint, "prune", history != NULL, "history", age,
+                  "expire", expire != NULL, "within", within);
     TRY(job_send(&job, &job.home, request, &reply));
     print_changes(stdout, json_object_get(reply, "changes"));
     return NULL;
@@ -116,6 +119,8 @@ static const GOptionEntry gc_options[] = {
     FLAG_OPTION("dry-run", given.dry_run, "Only print what would be freed"),
     VALUE_OPTION("history", history, "Also prune the records that are older than this, for good",
                  "DURATION"),
+    VALUE_OPTION("expire", expire, "Also give up kept content that would expire within this time",
+                 "DURATION|all"),
     FLAG_OPTION("any-writer", any_writer, "Also sweep what earlier writers have left in staging"),
     FLAG_OPTION("checkpoint", checkpoint,
                 "Also write a checkpoint, for a quick mount on a new machine"),

@@ -312,11 +312,15 @@ static struct error *serve_restore(struct request *request)
 static struct error *serve_gc(struct request *request)
 {
     json_t *message = request->message;
-    struct gc_options options = {flag_in(message, "dry_run"), flag_in(message, "any_writer"),
-                                 flag_in(message, "checkpoint"), flag_in(message, "prune"),
-                                 CLAMP(number_in(message, "history"), 0, NEVER / 2)};
+    struct gc_options options = {flag_in(message, "dry_run"),
+                                 flag_in(message, "any_writer"),
+                                 flag_in(message, "checkpoint"),
+                                 flag_in(message, "prune"),
+                                 CLAMP(number_in(message, "history"), 0, NEVER / 2),
+                                 flag_in(message, "expire"),
+                                 CLAMP(number_in(message, "within"), 0, NEVER / 2)};
     json_auto_t *changes = json_array();
-    if (options.prune || options.any_writer)
+    if (options.prune || options.any_writer || options.expire)
         TRY(check_whole(request));
     TRY(censor(request, gc_run(&request->task, &options, changes)));
     if (!request->visible)

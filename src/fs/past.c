@@ -47,9 +47,9 @@ static int64_t find_kept(struct importer *importer, int64_t id)
 {
     struct journal *journal = importer->fs->journal;
     struct version version;
-    if (version_get(journal, id, &version) &&
-        (version.home != HOME_STORE || version_has_place(journal, id)))
+    if (version_is_at_hand(journal, id))
         return id;
+    version_get(journal, id, &version);
     if (!*version.sha256.hex)
         version_get(importer->past, id, &version);
     g_autoptr(place_t) twin = attic_find(journal, version.sha256.hex);

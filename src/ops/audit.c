@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "content/content.h"
 #include "format/lines.h"
+#include "journal/doomed.h"
 #include "journal/invariants.h"
 #include "journal/queries.h"
 #include "journal/record.h"
@@ -133,7 +134,10 @@ static struct error *check_place(void *context, size_t index)
         return check_directory(auditor, folder->progress, place);
     journal_enter(auditor->journal);
     version_get(auditor->journal, place->version, &version);
+    bool is_given_up = doom_of(auditor->journal, place->version) >= DOOM_GIVEN_UP;
     TRY(journal_leave(auditor->journal, NULL));
+    if (is_given_up)
+        return NULL;
     AUTO_ERROR *error = (place->kind == PLACE_PACKED ? compare_packed : compare_file)(
         folder, place, version.sha256.hex, &same);
     if (error && !error_is(error, ERROR_ABSENT))

@@ -57,15 +57,27 @@ static struct error *write_checkpoint(const struct task *task)
     }
 }
 
-struct error *gc_run(const struct task *task, const struct gc_options *options, json_t *changes)
+/* Gives up what `expire` asks for, too. */
+static struct error *list_garbage(const struct task *task, const struct gc_options *options,
+                                  json_t *changes)
 {
     g_autoptr(GPtrArray) garbage = NULL;
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    TRY(publisher_find_garbage(task->publisher, options->any_writer, &garbage));
+    if (options->expire)
+        TRY(publisher_expire(task->publisher, options->within, options->dry_run, garbage));
+    FOR_EACH(char, name, garbage)
+        if (g_hash_table_add(seen, name))
+            changes_add(changes, "unneeded", name);
+    return NULL;
+}
+
+struct error *gc_run(const struct task *task, const struct gc_options *options, json_t *changes)
+{
     int64_t base = 0;
     if (task->read_only)
         return error_new(ERROR_READ_ONLY, "only the writer's mount can change the store");
-    TRY(publisher_find_garbage(task->publisher, options->any_writer, &garbage));
-    FOR_EACH(char, name, garbage)
-        changes_add(changes, "unneeded", name);
+    TRY(list_garbage(task, options, changes));
     if (!options->dry_run) {
         publisher_plan_sweep(task->publisher, options->any_writer);
         TRY(task_publish(task));

@@ -9,6 +9,8 @@ struct gc_options {
     bool checkpoint; /* also write one */
     bool prune;      /* also prune the records that are older than `history` */
     int64_t history;
+    bool expire; /* also give up kept content that would expire `within` this time */
+    int64_t within;
 };
 
 /* Appends a change for each thing that is not needed. */

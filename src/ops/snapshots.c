@@ -162,5 +162,6 @@ struct error *snapshot_create(const struct task *task, const char *name, int64_t
 struct error *snapshot_delete(const struct task *task, const char *name, int64_t *id)
 {
     AUTO_OPERATION operation = {.kind = g_strdup("snapshot")};
-    return check_name(name) ?: as_final(ask(task, name, false, &operation, id));
+    TRY(check_name(name) ?: as_final(ask(task, name, false, &operation, id)));
+    return task_conclude(task, &operation, id);
 }

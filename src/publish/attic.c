@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "journal/attic.h"
+#include "journal/doomed.h"
 #include "journal/references.h"
 #include "journal/rescues.h"
 #include "journal/snapshots.h"
@@ -19,12 +20,12 @@ struct filling {
     GHashTable *frozen;     /* versions that snapshots show; made when it is first needed */
 };
 
-static bool has_copy_elsewhere(const struct filling *filling, int64_t version)
+static bool has_copy_elsewhere(const struct filling *filling, int64_t version, int64_t until)
 {
     g_autoptr(GPtrArray) places = places_of_version(filling->journal, version);
     FOR_EACH(struct place, place, places)
         if (place->kind == PLACE_FILE && !g_hash_table_contains(filling->leaving, place->path) &&
-            (!path_within(place->path, ATTIC) || attic_until(place) >= filling->until))
+            (!path_within(place->path, ATTIC) || attic_until(place) >= until))
             return true;
     return false;
 }
@@ -68,7 +69,7 @@ static void consider_staged(struct filling *filling, const struct place *place)
     if (!filling->frozen)
         filling->frozen = snapshots_versions(filling->journal);
     if (g_hash_table_contains(filling->frozen, KEY(place->version)) &&
-        !has_copy_elsewhere(filling, place->version))
+        !has_copy_elsewhere(filling, place->version, filling->until))
         add_to_attic(filling, place, filling->until);
 }
 
@@ -81,12 +82,10 @@ static int64_t until_if_held(const struct filling *filling, const struct place *
     return path_is_hidden(place->path) ? attic_until(place) : rescue_end();
 }
 
-static void consider(struct filling *filling, const struct place *place)
+static void keep_if_due(struct filling *filling, const struct place *place)
 {
     struct version version;
-    if ((place->kind != PLACE_FILE && place->kind != PLACE_PACKED) ||
-        g_hash_table_contains(filling->wanted, KEY(place->version)) ||
-        !version_get(filling->journal, place->version, &version))
+    if (!version_get(filling->journal, place->version, &version))
         return;
     if (place->kind == PLACE_PACKED || version.home != HOME_STORE) {
         consider_staged(filling, place);
@@ -97,13 +96,25 @@ static void consider(struct filling *filling, const struct place *place)
     bool needed =
         version_is_needed(filling->journal, version.id, successor ? successor->version : 0);
     bool hidden = path_is_hidden(place->path);
-    if (!(needed || (filling->until && place->size > 0 && !hidden)) ||
-        has_copy_elsewhere(filling, version.id))
+    bool promised = filling->until && place->size > 0 && !hidden &&
+                    doom_of(filling->journal, version.id) < DOOM_GIVEN_UP;
+    if (!(needed || promised) || has_copy_elsewhere(filling, version.id, filling->until))
         return;
     if (filling->until && !hidden)
         keep_one_copy(filling, place, version.sha256.hex, needed);
     else
         add_to_attic(filling, place, MAX(filling->until, until_if_held(filling, place)));
+}
+
+static void consider(struct filling *filling, const struct place *place)
+{
+    if ((place->kind != PLACE_FILE && place->kind != PLACE_PACKED) ||
+        g_hash_table_contains(filling->wanted, KEY(place->version)))
+        return;
+    keep_if_due(filling, place);
+    if (!g_hash_table_contains(filling->wanted, KEY(place->version)) &&
+        !has_copy_elsewhere(filling, place->version, 0))
+        doom_version(filling->journal, place->version, DOOM_PLANNED);
 }
 
 struct error *cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
@@ -144,22 +155,25 @@ static int64_t expired_up_to(const struct publish_parts *parts, int64_t now)
     return too_soon ? 0 : now / SECOND;
 }
 
+/* Adds the version's places that belong to no file and are promised up to that second at most. */
+static void add_spent(struct journal *journal, int64_t version, int64_t expired, GPtrArray *spent)
+{
+    g_autoptr(GPtrArray) places = places_of_version(journal, version);
+    FOR_EACH(struct place, place, places)
+        if (!place->ino && attic_until(place) <= expired && !version_is_needed(journal, version, 0))
+            g_ptr_array_add(spent, place_copy(place));
+}
+
 GPtrArray *attic_spent_places(const struct publish_parts *parts, int64_t now)
 {
+    struct journal *journal = parts->journal;
     GPtrArray *spent = places_new();
-    g_autoptr(GArray) versions = versions_unneeded(parts->journal);
-    int64_t expired = -1; /* not asked yet */
-    for (unsigned i = 0; i < versions->len; i++) {
-        int64_t version = g_array_index(versions, int64_t, i);
-        g_autoptr(GPtrArray) places = places_of_version(parts->journal, version);
-        FOR_EACH(struct place, place, places) {
-            int64_t until = attic_until(place);
-            if (until && expired < 0)
-                expired = expired_up_to(parts, now);
-            if (!place->ino && until <= MAX(expired, 0) &&
-                !version_is_needed(parts->journal, version, 0))
-                g_ptr_array_add(spent, place_copy(place));
-        }
-    }
+    g_autoptr(GArray) unneeded = versions_unneeded(journal), given_up = doomed_for_good(journal);
+    int64_t expired = unneeded->len > 0 ? expired_up_to(parts, now) : 0;
+    for (unsigned i = 0; i < unneeded->len; i++)
+        if (doom_of(journal, g_array_index(unneeded, int64_t, i)) < DOOM_GIVEN_UP)
+            add_spent(journal, g_array_index(unneeded, int64_t, i), expired, spent);
+    for (unsigned i = 0; i < given_up->len; i++)
+        add_spent(journal, g_array_index(given_up, int64_t, i), INT64_MAX, spent);
     return spent;
 }

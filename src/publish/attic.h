@@ -5,7 +5,8 @@
 
 /* Once the cut is amended: adds content that is about to lose its last name, while something here
  * still needs it or `keep` holds it. What only `keep` holds lies there once for each hash. It takes
- * the journal's lock for a moment at a time: what has lost its last reference gets no new one. */
+ * the journal's lock for a moment at a time, and dooms what it lets go, so that this gets no new
+ * reference. */
 struct error *cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep);
 
 /* With the journal's lock: the places in staging and the attic that are spent at the wall time

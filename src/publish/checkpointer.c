@@ -179,7 +179,8 @@ struct error *checkpointer_prune(const struct publish_parts *parts, int64_t not_
     struct journal *journal = parts->journal;
     struct record_head head;
     journal_enter(journal);
-    record_head_get(journal, 0, &head);
+    if (record_head_get(journal, 0, &head) && head.state == RECORD_PREPARED)
+        record_head_get(journal, head.number - 1, &head);
     g_autoptr(GArray) announced =
         checkpoints_announced(journal, 0, head.state == RECORD_DONE ? head.last_event : 0);
     struct checkpoint_name base = checkpoint_base(journal);

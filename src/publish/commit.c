@@ -16,6 +16,7 @@
 #include "publish/sweeper.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
+#include "remote/snapshot_flags.h"
 
 /* A store that was too full may have room now, and a checkpoint makes older ones waste. */
 static struct error *note_followups(const struct publish_parts *parts, const struct record *record)
@@ -147,6 +148,8 @@ static struct error *stage(const struct publish_parts *parts, GHashTable *refusa
         TRY(hash_linked_files(parts->content, cut));
     /* An unmounted disk would make content look lost, and a long upload may have been overtaken. */
     TRY(remote_confirm_volume(parts->remote, cut->held->len == 0));
+    if (cut->takes_snapshot)
+        TRY(snapshot_flags_raise(parts->store, parts->journal));
     if (cut->held->len > 0)
         TRY(check_transactions_whole(parts->journal, cut));
     FOR_EACH(struct held, held, cut->held)

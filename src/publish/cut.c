@@ -239,6 +239,7 @@ static GArray *begin_cut(const struct publish_parts *parts, const struct cut_ord
         keep_sole_file_apart(journal);
     record_head_get(journal, 0, &head);
     snapshots_follow_requests(journal, head.last_event);
+    tree_sweep(parts->tree); /* so that a deleted snapshot frees its content in this commit */
     cut->last_event = queue_next_last_event(journal);
     g_autoptr(GArray) snapshots = snapshots_between(journal, head.last_event, cut->last_event);
     cut->takes_snapshot = snapshots->len > 0;

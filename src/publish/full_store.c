@@ -2,13 +2,29 @@
 
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "base/scope.h"
-#include "journal/backlog.h"
+#include "journal/attic.h"
+#include "journal/doomed.h"
 #include "journal/operations.h"
 #include "journal/record.h"
+#include "journal/references.h"
+#include "journal/snapshots.h"
+#include "publish/attic.h"
 #include "publish/checks.h"
 #include "publish/steps/conflicts.h"
+#include "remote/commit_state.h"
+#include "remote/snapshot_flags.h"
 #include "remote/trash.h"
+
+#define LONGEST_PAUSE (500 * MILLISECOND)
+
+struct relief {
+    const struct publish_parts *parts;
+    GHashTable *bound;    /* the inodes of transactions that no record on the store has */
+    GHashTable *promised; /* the versions that the unfinished commit is to keep in the attic */
+    GPtrArray *places;
+};
 
 /* Only a file that was deleted, and not replaced, may go before its record. */
 static bool is_plainly_deleted(struct journal *journal, const struct place *place)
@@ -17,30 +33,94 @@ static bool is_plainly_deleted(struct journal *journal, const struct place *plac
     g_autoptr(place_t) parent = place_get(journal, parent_path);
     g_autofree char *successor =
         parent ? entry_name_for_stored(journal, parent->ino, path_name(place->path)) : NULL;
-    return place->kind == PLACE_FILE && !successor && !tree_resolve(journal, place->path) &&
-           !version_is_needed(journal, place->version, 0);
+    return !successor && !node_get(journal, place->ino, &(struct node){0}) &&
+           !tree_resolve(journal, place->path) && !version_is_needed(journal, place->version, 0);
 }
 
-static struct error *find_deleted(const struct publish_parts *parts, GPtrArray *deleted)
+/* Only the user may break a promise to keep content, or a transaction. */
+static bool may_go_early(const struct relief *relief, const struct place *place)
+{
+    struct journal *journal = relief->parts->journal;
+    if (place->kind != PLACE_FILE || (place->ino && !is_plainly_deleted(journal, place)))
+        return false;
+    bool is_kept = relief->parts->options->keep && place->size > 0 && !path_is_hidden(place->path);
+    return doom_of(journal, place->version) >= DOOM_GIVEN_UP ||
+           !(is_kept || g_hash_table_contains(relief->promised, KEY(place->version)) ||
+             g_hash_table_contains(relief->bound, KEY(place->ino)));
+}
+
+static bool has_lasting_copy(struct journal *journal, int64_t version, GHashTable *going)
+{
+    g_autoptr(GPtrArray) places = places_of_version(journal, version);
+    FOR_EACH(struct place, place, places)
+        if (!g_hash_table_contains(going, place->path))
+            return true;
+    return false;
+}
+
+/* With the journal's lock. A place that belongs to no file stays in the mirror until a step has
+ * told every other journal. Only its version's doom says that it is gone, so all its copies must
+ * go. */
+static void choose(struct relief *relief, const GPtrArray *candidates)
+{
+    struct journal *journal = relief->parts->journal;
+    g_autoptr(GHashTable) going = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct place, place, candidates)
+        if (may_go_early(relief, place))
+            g_hash_table_add(going, place->path);
+    FOR_EACH(struct place, place, candidates) {
+        if (!g_hash_table_contains(going, place->path))
+            continue;
+        bool is_last = !has_lasting_copy(journal, place->version, going);
+        if (is_last)
+            doom_version(journal, place->version, DOOM_GIVEN_UP);
+        if (place->ino || doom_of(journal, place->version) == DOOM_GIVEN_UP)
+            g_ptr_array_add(relief->places, place_copy(place));
+    }
+}
+
+static struct error *find_promised(struct journal *journal, GHashTable *promised)
+{
+    g_autoptr(record_t) record = NULL;
+    TRY(commit_load_unfinished(journal, &record, NULL));
+    for (unsigned i = 0; record && i < record->steps->len; i++) {
+        const struct step *step = record->steps->pdata[i];
+        if (step->from && step->to && attic_until(&(struct place){.path = step->to}))
+            g_hash_table_add(promised, KEY(step->from->version));
+    }
+    return NULL;
+}
+
+/* An inode keeps its content until the kernel forgets it, which follows its deletion by a moment.
+ * A layer keeps its base until it is swept. */
+static struct error *drop_references(const struct publish_parts *parts)
 {
     struct journal *journal = parts->journal;
-    journal_enter(journal);
-    tree_sweep(parts->tree);
-    g_autoptr(GArray) inodes = backlog_inodes(journal);
-    struct record_head head;
-    record_head_get(journal, 0, &head);
-    if (head.state == RECORD_PREPARED)
-        record_head_get(journal, head.number - 1, &head);
-    g_autoptr(GHashTable) bound = operations_inodes_after(journal, head.last_event);
-    for (unsigned i = 0; i < inodes->len; i++) {
-        struct node node;
-        int64_t ino = g_array_index(inodes, int64_t, i);
-        g_autoptr(GPtrArray) places =
-            places_of_inode(journal, node_get(journal, ino, &node) ? 0 : ino);
-        FOR_EACH(struct place, place, places)
-            if (!g_hash_table_contains(bound, KEY(ino)) && is_plainly_deleted(journal, place))
-                g_ptr_array_add(deleted, place_copy(place));
+    for (int64_t pause = MILLISECOND;; pause *= 2) {
+        journal_enter(journal);
+        snapshots_drop_deleted(journal);
+        tree_sweep(parts->tree);
+        g_autoptr(GArray) unlinked = nodes_unlinked(journal);
+        TRY(journal_leave(journal, NULL));
+        if (unlinked->len == 0 || pause > LONGEST_PAUSE)
+            return content_sweep(parts->content);
+        clock_sleep(pause);
     }
+}
+
+static struct error *find_dispensable(const struct publish_parts *parts, int64_t now,
+                                      GPtrArray *places)
+{
+    struct journal *journal = parts->journal;
+    g_autoptr(GHashTable) promised = g_hash_table_new(NULL, NULL);
+    TRY(find_promised(journal, promised));
+    TRY(drop_references(parts));
+    journal_enter(journal);
+    g_autoptr(GHashTable) bound =
+        operations_inodes_after(journal, record_last_stored_event(journal));
+    g_autoptr(GPtrArray) candidates = attic_spent_places(parts, now);
+    g_ptr_array_extend_and_steal(candidates, places_left_behind(journal));
+    choose(&(struct relief){parts, bound, promised, places}, candidates);
     return journal_leave(journal, NULL);
 }
 
@@ -53,17 +133,9 @@ static char *name_in_trash(const struct place *place)
                            sha256_of(place->path, strlen(place->path)).hex);
 }
 
-struct relief {
-    const struct publish_parts *parts;
-    GPtrArray *places;
-};
-
-static struct error *delete_early(void *context, size_t index)
+static struct error *delete_named(const struct publish_parts *parts, struct place *place)
 {
-    const struct relief *relief = context;
-    const struct publish_parts *parts = relief->parts;
     struct journal *journal = parts->journal;
-    struct place *place = relief->places->pdata[index];
     struct store_item found;
     TRY(store_look(parts->store, place->path, &found));
     TRY(content_recognise(parts->content, place, place->path, &found));
@@ -83,15 +155,40 @@ static struct error *delete_early(void *context, size_t index)
     return journal_leave(journal, NULL);
 }
 
-struct error *relieve_full_store(const struct publish_parts *parts, bool *relieved)
+static struct error *delete_nameless(const struct publish_parts *parts, struct place *place)
 {
-    g_autoptr(GPtrArray) deleted = places_new();
-    /* What is to be kept goes to the attic, and so makes no room. */
-    TRY(parts->options->keep ? NULL : find_deleted(parts, deleted));
-    *relieved = deleted->len > 0;
+    TRY(remote_confirm_volume(parts->remote, false));
+    TRY(error_ignore(parts->store->ops->remove(parts->store, place->path), ERROR_ABSENT));
+    journal_enter(parts->journal);
+    doom_version(parts->journal, place->version, DOOM_DELETED);
+    return journal_leave(parts->journal, NULL);
+}
+
+/* One file that the store will not delete must not keep the others there. */
+static struct error *delete_early(void *context, size_t index)
+{
+    const struct relief *relief = context;
+    struct place *place = relief->places->pdata[index];
+    struct error *error = (place->ino ? delete_named : delete_nameless)(relief->parts, place);
+    if (!error_is(error, ERROR_DENIED))
+        return error;
+    log_error(LOG_WARNING, error);
+    return NULL;
+}
+
+struct error *relieve_full_store(const struct publish_parts *parts, int64_t now, bool *relieved)
+{
+    g_autoptr(GPtrArray) places = places_new();
+    TRY(find_dispensable(parts, now, places));
+    if (places->len == 0)
+        return NULL;
+    *relieved = true;
+    /* After a power cut, the journal must not want back what is gone. */
     TRY(content_flush(parts->content));
-    return pool_for(parts->remote->workers, deleted->len, delete_early,
-                    &(struct relief){parts, deleted});
+    TRY(remote_confirm_volume(parts->remote, false));
+    TRY(snapshot_flags_lower(parts->store, parts->journal));
+    return pool_for(parts->remote->workers, places->len, delete_early,
+                    &(struct relief){parts, .places = places});
 }
 
 static struct error *settle(const struct publish_parts *parts, const char *name)

@@ -7,6 +7,10 @@
 #include "content/content.h"
 #include "tree/tree.h"
 
+#define FULL_STORE_REMEDY                                                                          \
+    "free space on the store, delete files or snapshots here, or give up kept content with "       \
+    "stagefs gc --expire"
+
 struct publish_options {
     bool follow, takeover;
     bool create;         /* make the store's root directory, unless the state knows a volume */

@@ -5,6 +5,7 @@
 #include "journal/backlog.h"
 #include "journal/queue.h"
 #include "publish/attic.h"
+#include "publish/expiry.h"
 #include "publish/source.h"
 #include "publish/writer.h"
 #include "remote/commit_state.h"
@@ -74,8 +75,9 @@ static bool can_do_without(struct journal *journal, const struct error *error, b
     if (error_is(error, ERROR_CLAIM_REFUSED)) /* to hand out what it has not published */
         return backlog_has_own_changes(journal, head.last_event) ||
                (head.state == RECORD_PREPARED && dirty_any(journal));
+    bool has_volume = head.number > (head.state == RECORD_PREPARED);
     return error_is(error, ERROR_RETRYABLE) ? known
-                                            : error_is(error, ERROR_STORE_FULL) && head.number > 1;
+                                            : error_is(error, ERROR_STORE_FULL) && has_volume;
 }
 
 /* A follower's thread applies the writer's commits, and never writes to the store. */
@@ -208,6 +210,12 @@ struct error *publisher_find_garbage(struct publisher *self, bool any_writer, GP
     FOR_EACH(struct place, place, spent)
         g_ptr_array_add(*garbage, g_strdup(place->path));
     return journal_leave(self->parts.journal, NULL);
+}
+
+struct error *publisher_expire(struct publisher *self, int64_t within, bool dry_run,
+                               GPtrArray *paths)
+{
+    return expire_early(&self->parts, within, dry_run, paths);
 }
 
 void publisher_plan_sweep(struct publisher *self, bool any_writer)

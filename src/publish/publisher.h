@@ -45,6 +45,10 @@ struct error *publisher_repair(struct publisher *publisher, const char *path,
 struct error *publisher_find_garbage(struct publisher *publisher, bool any_writer,
                                      GPtrArray **garbage);
 
+/* As expire_early. */
+struct error *publisher_expire(struct publisher *publisher, int64_t within, bool dry_run,
+                               GPtrArray *paths);
+
 /* Makes the next request sweep staging too, and free what has expired by this machine's clock
  * alone. */
 void publisher_plan_sweep(struct publisher *publisher, bool any_writer);

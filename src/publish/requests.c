@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/record.h"
+#include "publish/parts.h"
 
 #define TO(state) (1U << (state))
 
@@ -91,8 +92,9 @@ static struct error *check_none_parked(struct journal *journal)
     const struct parked *first = parked->len ? parked->pdata[0] : NULL;
     if (!first)
         return NULL;
-    return error_new(parked_reason(first) == PARKED_FOR_SPACE ? ERROR_STORE_FULL : ERROR_PERMANENT,
-                     "the store refused /%s: %s", first->path, first->cause);
+    bool is_full = parked_reason(first) == PARKED_FOR_SPACE;
+    return error_new(is_full ? ERROR_STORE_FULL : ERROR_PERMANENT, "the store refused /%s: %s%s",
+                     first->path, first->cause, is_full ? " (" FULL_STORE_REMEDY ")" : "");
 }
 
 struct error *requests_await(struct requests *self, int64_t request, int64_t deadline)

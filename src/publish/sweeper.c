@@ -7,6 +7,7 @@
 #include "journal/uploads.h"
 #include "publish/resume.h"
 #include "remote/records.h"
+#include "remote/snapshot_flags.h"
 #include "remote/trash.h"
 #include "store/clock.h"
 
@@ -214,6 +215,7 @@ static struct error *sweep(struct sweeper *self, bool any_writer)
     log_error(LOG_INFO, resume_clear_abandoned(self->parts, true));
     if (store_has(self->parts->store, STORE_KEEPS_VERSIONS))
         log_error(LOG_INFO, self->parts->store->ops->drop_versions(self->parts->store, NULL));
+    log_error(LOG_INFO, snapshot_flags_tidy(self->parts->remote));
     return NULL;
 }
 

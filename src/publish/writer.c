@@ -13,6 +13,7 @@
 #include "publish/full_store.h"
 #include "publish/modes/pass.h"
 #include "publish/schedule.h"
+#include "remote/commit_state.h"
 #include "remote/retry.h"
 
 #define MOST_FOLLOWUPS 3
@@ -42,7 +43,9 @@ struct writer {
     struct schedule schedule;
     struct round round;
     int64_t tried;   /* the latest request that a round has taken on */
+    int64_t began;   /* the latest cycle */
     int64_t warmed;  /* when connections were last opened ahead */
+    bool is_full;    /* the last cycle failed because the store is */
     bool left_spent; /* the last cycle left unneeded files in staging or the attic */
 };
 
@@ -209,6 +212,22 @@ static struct error *bring_deletions_forward(struct journal *journal)
     return journal_leave(journal, NULL);
 }
 
+static bool says_full(const struct error *error)
+{
+    return error_is(error, ERROR_PERMANENT) && error_is(error, ERROR_STORE_FULL);
+}
+
+/* What an unfinished commit has moved into staging would look like waste. */
+static struct error *sweep_full_store(struct writer *self, bool *relieved)
+{
+    struct record_head head;
+    TRY(commit_read_head(self->parts->journal, 0, &head));
+    if (head.state != RECORD_PREPARED && head.state != RECORD_DONE)
+        return NULL;
+    *relieved |= clock_steady() >= sweeper_due(self->sweeper);
+    return sweep_if_due(self);
+}
+
 /* Tries once more where the first failure has shown the way. */
 static struct error *publish_or_recover(struct writer *self, bool pressed)
 {
@@ -216,9 +235,12 @@ static struct error *publish_or_recover(struct writer *self, bool pressed)
     if (!error)
         return NULL;
     bool again = error_is(error, ERROR_OTHER_WRITER); /* who has written? */
-    if (error_is(error, ERROR_PERMANENT) && error_is(error, ERROR_STORE_FULL))
-        log_error(LOG_WARNING, bring_deletions_forward(self->parts->journal)
-                                   ?: relieve_full_store(self->parts, &again));
+    if (says_full(error)) {
+        log_error(LOG_WARNING, sweep_full_store(self, &again));
+        log_error(LOG_WARNING,
+                  bring_deletions_forward(self->parts->journal)
+                      ?: relieve_full_store(self->parts, sweeper_now(self->sweeper), &again));
+    }
     self->round.is_open = false;
     remote_doubt_claim(self->parts->remote);
     if (!again)
@@ -300,17 +322,28 @@ static void answer(struct writer *self, struct demand demand, const struct error
                     !error_is(error, ERROR_RETRYABLE));
 }
 
+/* Each failure makes the commit's note longer, and that must fit into a full store too. */
+static void note_failure(struct writer *self, struct error *error)
+{
+    if (!self->is_full || !says_full(error))
+        retry_note_failure(self->parts->remote, error);
+    self->is_full = says_full(error);
+    if (self->is_full)
+        error_reword(error, "%s (" FULL_STORE_REMEDY ")", error->message);
+}
+
 static void run_cycle(struct writer *self, struct demand demand)
 {
     requests_move(self->requests, WRITER_PUBLISHING);
     struct cycle_result result = {.began = clock_steady(), .any_parked = true};
+    self->began = result.began;
     if (!self->round.is_open)
         begin_round(self, demand);
     bool pressed = content_take_pressure(self->parts->content);
     AUTO_ERROR *error = publish_or_recover(self, pressed);
     self->round.is_open &= !error;
     result.tried_parked = self->round.is_retry && !self->round.is_open;
-    retry_note_failure(self->parts->remote, error);
+    note_failure(self, error);
     if (!error && demand.unanswered)
         log_error(LOG_INFO, remove_spent_pieces(self));
     pass_on_sweep(self);
@@ -368,9 +401,12 @@ static int64_t next_cycle(struct writer *self, struct demand demand)
     AUTO_ERROR *error = journal_leave(journal, NULL);
     workload.urgent |= error || !remote_holds_claim(self->parts->remote);
     warm_up(self, workload.dirty);
-    return self->round.is_open || demand.latest > self->tried
-               ? 0
-               : schedule_next(&self->schedule, &workload);
+    /* Any change may be a deletion that makes room, and only the first of them wakes the writer. */
+    workload.awaited |= self->is_full && workload.last_change > self->began;
+    int64_t due = self->round.is_open || demand.latest > self->tried
+                      ? 0
+                      : schedule_next(&self->schedule, &workload);
+    return self->is_full ? MIN(due, clock_steady() + SECOND) : due;
 }
 
 static struct error *release(struct writer *self)

@@ -7,6 +7,7 @@
 #include "journal/damage.h"
 #include "remote/checkpoint_files.h"
 #include "remote/commit_state.h"
+#include "remote/snapshot_flags.h"
 
 struct catch_up {
     const struct remote *remote;
@@ -196,6 +197,8 @@ struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
     if (unfinished && unfinished->head.state != RECORD_PREPARED)
         TRY(commit_adopt_note(self->journal, self->store, unfinished, NOTE_DONE));
     TRY(take_newer_records(self, role, stash, highest));
+    if (thorough)
+        TRY(snapshot_flags_obey(self->store, self->journal, role != ROLE_FOLLOWER));
     if (role != ROLE_FOLLOWER) {
         journal_enter(self->journal);
         damage_notify(self->journal);

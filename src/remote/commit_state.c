@@ -4,6 +4,7 @@
 
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/doomed.h"
 #include "journal/operations.h"
 
 #define TO(state) (1U << (state))
@@ -45,6 +46,7 @@ struct error *commit_store_move(struct journal *journal, const struct record_hea
     if (to == RECORD_DONE) {
         parked_end_retry(journal, moved.cut);
         operations_settle(journal);
+        doomed_end_commit(journal);
         places_clear_busy(journal);
     }
     return NULL;

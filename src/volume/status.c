@@ -126,7 +126,7 @@ static const char *remedy(const struct parked *parked)
     if (parked_reason(parked) == PARKED_FOR_OTHERS)
         return "mend the refused files, then run stagefs sync";
     if (parked_reason(parked) == PARKED_FOR_SPACE)
-        return "free space on the store or delete files here, then run stagefs sync";
+        return FULL_STORE_REMEDY "; then run stagefs sync";
     return "grant the right on the store, or rename or delete the file here, then run stagefs sync";
 }
 

@@ -111,6 +111,8 @@ static bool check_snapshot(unsigned index, bool contents)
 {
     struct snapshot *snapshot = &world.snapshots[index];
     const char *root = path_below(STORE_META "/snapshots", snapshot_name(index));
+    if (snapshot->state == SNAPSHOT_GOING)
+        return true;
     if (snapshot->state != SNAPSHOT_PRESENT) {
         const struct answer *answer = look((struct call){DO_OBSERVE, .root = root});
         if (!answer)
@@ -268,6 +270,8 @@ void check_published(const char *what)
     g_ptr_array_remove_range(world.history, 0, world.history->len - 1);
     world.durable = 0;
     rescues_note_published();
+    for (struct snapshot *item = world.snapshots; item < world.snapshots + SNAPSHOTS; item++)
+        item->state = item->state == SNAPSHOT_GOING ? SNAPSHOT_UNSURE : item->state;
     world.may_have_parked = world.trouble > TROUBLE_OUTAGE;
     world.may_have_deleted_early = false;
 }

@@ -205,7 +205,7 @@ static bool snapshot(char **words)
     struct snapshot *snapshot = &world.snapshots[index];
     bool create = snapshot->state == SNAPSHOT_ABSENT;
     bool may_be_refused = world.trouble || world.may_have_parked;
-    NEED(world.trouble <= TROUBLE_NAME);
+    NEED(world.trouble <= TROUBLE_NAME && snapshot->state <= SNAPSHOT_PRESENT);
     if (create)
         snapshot->tree = *world_latest();
     snapshot->state = SNAPSHOT_UNSURE;

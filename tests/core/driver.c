@@ -474,7 +474,9 @@ static struct error *do_gc(struct work *work)
 {
     struct gc_options options = {.any_writer = g_str_equal(work->call.path, "any-writer"),
                                  .checkpoint = g_str_equal(work->call.path, "checkpoint"),
-                                 .prune = g_str_equal(work->call.path, "history")};
+                                 .prune = g_str_equal(work->call.path, "history"),
+                                 .expire = g_str_equal(work->call.path, "expire"),
+                                 .within = NEVER / 2};
     return gc_run(&work->task, &options, json_array());
 }
 

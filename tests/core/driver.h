@@ -42,7 +42,7 @@ enum verb {
     DO_ABORT,
     DO_SNAPSHOT, /* creates `path`, or with a `number` of 0 deletes it */
     DO_RESTORE,  /* `path` as of the moment `root` or the event `number`, in place or to `to` */
-    DO_GC,       /* `path` is "plain", "any-writer", "checkpoint" or "history" */
+    DO_GC,       /* `path` is "plain", "any-writer", "checkpoint", "expire" or "history" */
     DO_VERIFY,   /* deeply */
     DO_PROMOTE,  /* waits as DO_SYNC does. A `path` with a slash in front is local. */
     DO_RESCUED,  /* the latest notice of a killed writer */

@@ -25,6 +25,7 @@ void faults_disarm(void)
 void faults_mend(void)
 {
     world.trouble = TROUBLE_NONE;
+    memory_server_lift_limit(world.server);
 }
 
 bool faults_in_outage(void)
@@ -112,6 +113,10 @@ static enum fault before(void *daemon, const struct store_call *call)
 
 static void after(void *daemon, const struct store_call *call)
 {
+    if (memory_server_take_refusals(world.server)) {
+        ((struct daemon *)daemon)->was_hit = true;
+        world.refusals++, world.may_have_parked = world.may_have_deleted_early = true;
+    }
     if (!is(call, "stat") && !is(call, "list") && !is(call, "get"))
         check_direct_reader(call);
     if (call->fault == FAULT_DIE)

@@ -75,6 +75,12 @@ void rescues_note_loss(void)
     rescue->has_ended |= !rescue->is_published;
 }
 
+void rescues_note_expiry(void)
+{
+    EACH_RESCUE(rescue)
+    rescue->has_ended = true;
+}
+
 /* A file that has the content again may be deleted with it. */
 void rescues_note_tree(void)
 {

@@ -12,6 +12,8 @@
 #define SOME_FILES "mount; mkdir d; write d/a 1 30; write x 2 30; write y 3 70000; sync"
 #define AND_COLD "sync; read; remount store; audit"
 
+#define HELD_BY_SNAPSHOT SOME_FILES "; snapshot S1; delete y; sync"
+
 /* It needs every kind of step: a move, a swap, a gathering and an early deletion, a replacement, a
  * large upload, a marker, the attic, a new time, a new mode and a late deletion. */
 #define RICH_COMMIT                                                                                \
@@ -78,6 +80,13 @@ const struct sweep sweeps[] = {
      "mount; write x 1 30; sync", "promote x y plain", "sync"},
     {"calls_of_a_rescue", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES, "write-killed y 4 30; sync",
      "sync; remount store; ?restore-event in-place wait; audit"},
+    {"calls_that_free_a_full_store", BOTH_KINDS, COMMAND_FAULTS " power-cut", 3,
+     HELD_BY_SNAPSHOT "; fill-store 0", "delete d/a; ?drop-snapshot S1; sync",
+     "?drop-snapshot S1; ?expect-free 50000; audit; ?delete-snapshot S1; " AND_COLD
+     "; gc plain; expect-hidden attic 0; expect-hidden snapshot 0"},
+    {"calls_that_expire_on_a_full_store", BOTH_KINDS, COMMAND_FAULTS, 5,
+     "options lease=1,keep=1d; " SOME_FILES "; delete y; sync; fill-store 0; delete x; sync",
+     "expire", "expire; ?expect-free 50000; " AND_COLD "; expect-hidden attic 0"},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
     {"calls_of_an_evacuation", BOTH_KINDS, "fail lose restart", 5,
@@ -97,6 +106,7 @@ const struct sweep sweeps[] = {
     {                                                                                              \
         name "_in_a_bucket", HURRIED_ON("objects") steps                                           \
     }
+#define AND_RECOVERS "expect-free 50000; sync-in-room; remount store; audit"
 
 const struct script found_faults[] = {
     ON_BOTH("an_upload_goes_on_after_a_kill",
@@ -133,6 +143,37 @@ const struct script found_faults[] = {
     ON_BOTH(
         "a_rewritten_file_takes_bounded_room", REWRITTEN
         "rewrite 1 5; expect-room 16000000; read; close 1; sync; pause 6000; expect-room 0; read"),
+    ON_BOTH("a_full_store_gives_up_a_deleted_snapshot", HELD_BY_SNAPSHOT
+            "; fill-store 0; chmod x 0600; expect-free 0; drop-snapshot S1; " AND_RECOVERS),
+    ON_BOTH("a_snapshot_that_went_before_its_record_is_offered_to_nobody",
+            HELD_BY_SNAPSHOT "; fill-store -100000; look-at-snapshot S1 whole; drop-snapshot S1; "
+                             "expect-hidden attic 0; look-at-snapshot S1 gone; stop forget 0; "
+                             "audit; gc plain; expect-hidden snapshot 0"),
+    ON_BOTH("a_new_machine_frees_a_full_store",
+            SOME_FILES "; mount-full store; read; delete y; " AND_RECOVERS),
+    ON_BOTH("a_deletion_frees_a_store_that_staging_has_filled",
+            SOME_FILES "; fill-store 300200; write z 4 300000; sync; delete y; " AND_RECOVERS),
+    ON_BOTH("expired_content_leaves_a_full_store",
+            "options keep=1h; " SOME_FILES
+            "; delete y; sync; fill-store 0; chmod x 0600; expect-free 0; stop restart 0; "
+            "mend; sync; pause 3600000; fill-store 0; chmod x 0644; " AND_RECOVERS),
+    ON_BOTH("kept_content_leaves_a_full_store_only_when_asked",
+            "options keep=1d; " SOME_FILES
+            "; fill-store 0; delete y; expect-free 0; expire; " AND_RECOVERS),
+    ON_BOTH(
+        "a_transaction_is_split_only_when_asked", SOME_FILES
+        "; fill-store 0; apply remove:y,remove:x no-wait; expect-free 0; expire; " AND_RECOVERS),
+    {"a_restore_takes_nothing_that_the_running_commit_deletes",
+     "start 8002745 objects+clear-text+clock-behind+only-put-if "
+     "refresh=1,cache_size=4M,verify=readback plain,bad-luck; mount; mkdir b; mkdir _SUCCESS; "
+     "write _SUCCESS/c 0 70000; write _SUCCESS/b 625 2500000; race-directory b in-place 769 70000 "
+     "47; outage 300; begin .; write-fsync _SUCCESS/c 302 30; apply mkdir:_SUCCESS wait; note "
+     "@_SUCCESS y; utime @_SUCCESS/c 1500000000123456789; rename @_SUCCESS/b b/late over; "
+     "default-acl @b 0175775; utime @b/late 1500000000123456789; chmod @b 0755; mkdir "
+     "@_SUCCESS/locked; rename b/late b/B new; remount store; restore 2 _SUCCESS in-place no-wait; "
+     "audit"},
+    ON_BOTH("a_restore_takes_nothing_that_a_waiting_record_deletes",
+            SOME_FILES "; fill-store 0; apply remove:y wait; restore 1 y in-place no-wait; audit"),
     {"a_read_needs_no_room_in_the_cache",
      "start 1 objects cache_size=1G plain; mount; write a 1 2500000; remount store; begin .; "
      "write @b 2 3900000; options cache_size=4M; remount state; read"},

@@ -188,7 +188,8 @@ static void recover(unsigned first, const struct call *in_flight)
     run_note("# the writer has stopped: %s", names[fate]);
     world.stops++;
     faults_disarm();
-    faults_mend();
+    if (world.trouble != TROUBLE_FULL || fate > FATE_POWER_CUT)
+        faults_mend();
     memset(world.model.files, 0, sizeof world.model.files);
     if (fate != FATE_RESTART)
         rescues_note_loss();

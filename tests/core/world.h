@@ -31,6 +31,7 @@ enum trouble {
     TROUBLE_STAGING, /* new content is refused */
     TROUBLE_ROOM,    /* or there is no room for it */
     TROUBLE_LOG,     /* no record can be made */
+    TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
 };
 
 struct open_file {
@@ -58,7 +59,8 @@ struct model {
 };
 
 struct snapshot {
-    enum { SNAPSHOT_ABSENT, SNAPSHOT_PRESENT, SNAPSHOT_UNSURE } state;
+    /* One that is going becomes unsure once the store has everything. */
+    enum { SNAPSHOT_ABSENT, SNAPSHOT_PRESENT, SNAPSHOT_UNSURE, SNAPSHOT_GOING } state;
     struct model_tree tree;
 };
 
@@ -153,6 +155,7 @@ void rescues_expect(const struct open_file *file, int64_t latest);
 /* These tell what has happened to content that is kept. */
 void rescues_note_published(void);
 void rescues_note_loss(void);
+void rescues_note_expiry(void);
 void rescues_note_tree(void);
 void rescues_note_restore(void);
 

@@ -33,6 +33,7 @@ static struct error *open_file(struct memory_server *server, const char *key, bo
     struct memory_node *found = memory_find(server, key);
     if (found && !found->data)
         return error_system(EISDIR, "write %s", key);
+    TRY(found ? NULL : memory_admit(server, key, MEMORY_NAME_SIZE));
     *start = found && keep ? g_bytes_ref(found->data) : g_bytes_new(NULL, 0);
     *node = g_atomic_rc_box_acquire(found ?: memory_add(server, key, NULL));
     memory_write(server, *node, *start, 0);
@@ -48,6 +49,12 @@ static struct store_item show_part(struct memory_server *server, struct memory_n
     return memory_describe(server, node, false);
 }
 
+static struct error *admit(struct memory_server *server, size_t size)
+{
+    MEMORY_LOCKED(server);
+    return memory_admit(server, "a file", size);
+}
+
 /* Others see the file grow, and a writer that dies leaves a part of it. */
 static struct error *fill(struct memory_server *server, struct memory_node *node, GBytes *start,
                           const struct store_source *source, struct store_item *stored)
@@ -61,6 +68,7 @@ static struct error *fill(struct memory_server *server, struct memory_node *node
         size_t length = MIN(CHUNK, source->size - offset);
         sched_yield();
         TRY(source->read(source->context, bytes + kept + offset, length, offset));
+        TRY(admit(server, length));
         show_part(server, node, whole, kept + offset + length, 0);
     }
     struct store_item item = show_part(server, node, whole, size, source->mtime);
@@ -101,6 +109,7 @@ static struct error *mkdir_with_mode(struct store *store, const char *key, unsig
     TRY(check_parent(server, key));
     if (memory_find(server, key))
         return error_system(EEXIST, "make directory %s", key);
+    TRY(memory_admit(server, key, MEMORY_NAME_SIZE));
     memory_add(server, key, NULL)->mode = mode & ~UMASK;
     return NULL;
 }
@@ -174,6 +183,7 @@ static struct error *add_link(struct store *store, const char *from, const char 
     struct memory_node *node = memory_find(server, from);
     if (!node || !node->data || memory_find(server, to))
         return error_system(!node ? ENOENT : node->data ? EEXIST : EPERM, "link %s", from);
+    TRY(memory_admit(server, to, MEMORY_NAME_SIZE));
     memory_add(server, to, node);
     return NULL;
 }

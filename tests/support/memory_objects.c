@@ -31,8 +31,9 @@ static struct error *receive(struct store *store, const struct store_source *sou
     return lease_check();
 }
 
+/* Bytes that `are_parts` have their room already. */
 static struct error *write_object(struct memory_server *server, const char *key, GBytes *bytes,
-                                  int64_t mtime, const struct store_item *expect,
+                                  bool are_parts, int64_t mtime, const struct store_item *expect,
                                   struct store_item *stored)
 {
     const struct memory_node *old = memory_find(server, key);
@@ -40,6 +41,7 @@ static struct error *write_object(struct memory_server *server, const char *key,
         (expect->type == STORE_NOTHING ? old != NULL
                                        : !old || !g_str_equal(old->etag.text, expect->stamp.text)))
         return error_system(EEXIST, "the condition on %s", key);
+    TRY(are_parts ? NULL : memory_admit(server, key, MEMORY_NAME_SIZE + g_bytes_get_size(bytes)));
     struct memory_node *node = memory_add(server, key, NULL);
     memory_write(server, node, bytes, mtime);
     if (stored)
@@ -60,6 +62,8 @@ static bool honours(const struct memory_server *server, enum store_capability ca
 static struct error *trial(struct store *store, enum store_capability capability, unsigned *found)
 {
     TRY(memory_begin(store, "", STORE_OTHER_REQUEST));
+    MEMORY_LOCKED(memory_server_of(store));
+    TRY(memory_admit(memory_server_of(store), "a trial", MEMORY_NAME_SIZE));
     if (honours(memory_server_of(store), capability))
         *found |= capability | (capability == STORE_PUTS_IF ? STORE_PUTS_IF_ABSENT : 0);
     return NULL;
@@ -73,7 +77,7 @@ static struct error *put(struct store *store, const char *key, const struct stor
     TRY(memory_begin(store, key, STORE_PUT));
     TRY(receive(store, source, &bytes));
     MEMORY_LOCKED(server);
-    return write_object(server, key, bytes, source->mtime,
+    return write_object(server, key, bytes, false, source->mtime,
                         honours(server, STORE_PUTS_IF) ? expect : NULL, stored);
 }
 
@@ -97,7 +101,7 @@ static struct error *copy(struct store *store, const struct store_range *from, c
     const struct memory_node *node = memory_find(server, from->key);
     TRY(check_source(node, from));
     g_autoptr(GBytes) bytes = g_bytes_ref(node->data);
-    return write_object(server, to, bytes, node->mtime,
+    return write_object(server, to, bytes, false, node->mtime,
                         honours(server, STORE_COPIES_IF) ? expect : NULL, stored);
 }
 
@@ -168,6 +172,7 @@ static struct error *upload_part(struct store *store, const struct store_upload 
         TRY(check_source(node, range));
         bytes = g_bytes_new_from_bytes(node->data, range->offset, range->size);
     }
+    TRY(memory_admit(server, upload->key, g_bytes_get_size(bytes)));
     *tag = hash_of(bytes);
     tag->text[32] = '\0';
     g_hash_table_insert(memory_parts(server), part_name(upload->id, number), g_bytes_ref(bytes));
@@ -196,7 +201,7 @@ static struct error *upload_finish(struct store *store, const struct store_uploa
     g_autoptr(GBytes) bytes = g_byte_array_free_to_bytes(g_steal_pointer(&joined));
     const int64_t *mtime = g_bytes_get_data(find_part(server, upload->id, 0), NULL);
     struct store_item item;
-    TRY(write_object(server, upload->key, bytes, *mtime,
+    TRY(write_object(server, upload->key, bytes, true, *mtime,
                      honours(server, STORE_FINISHES_IF) ? expect : NULL, &item));
     g_hash_table_foreach_remove(memory_parts(server), is_part_of, (void *)upload->id);
     if (stored)

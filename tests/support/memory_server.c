@@ -1,5 +1,6 @@
 #include "tests/support/memory_server.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,6 +16,8 @@ struct memory_server {
     unsigned traits, copies;
     GTree *names; /* by their folded keys */
     GHashTable *parts;
+    int64_t capacity;
+    unsigned refusals;
 };
 
 struct name {
@@ -50,6 +53,7 @@ static struct memory_server *server_with(unsigned traits)
     *server =
         (struct memory_server){.lock = PTHREAD_RWLOCK_INITIALIZER,
                                .traits = traits,
+                               .capacity = INT64_MAX,
                                .names = g_tree_new_full(compare_keys, server, NULL, free_name),
                                .parts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                                               (GDestroyNotify)g_bytes_unref)};
@@ -97,6 +101,53 @@ void memory_unlock(struct memory_server **server)
 GHashTable *memory_parts(struct memory_server *server)
 {
     return server->parts;
+}
+
+static int64_t used(struct memory_server *server)
+{
+    int64_t bytes = 0;
+    for (GTreeNode *at = g_tree_node_first(server->names); at; at = g_tree_node_next(at)) {
+        GBytes *data = ((const struct name *)g_tree_node_value(at))->node->data;
+        bytes += MEMORY_NAME_SIZE + (data ? (int64_t)g_bytes_get_size(data) : 0);
+    }
+    g_autoptr(GList) parts = g_hash_table_get_values(server->parts);
+    for (const GList *part = parts; part; part = part->next)
+        bytes += (int64_t)g_bytes_get_size(part->data);
+    return bytes;
+}
+
+struct error *memory_admit(struct memory_server *server, const char *key, size_t size)
+{
+    if (server->capacity == INT64_MAX || used(server) + (int64_t)size <= server->capacity)
+        return NULL;
+    server->refusals++;
+    return error_system(ENOSPC, "write %s", key);
+}
+
+void memory_server_leave_room(struct memory_server *server, int64_t room)
+{
+    MEMORY_LOCKED(server);
+    server->capacity = used(server) + room;
+}
+
+void memory_server_lift_limit(struct memory_server *server)
+{
+    MEMORY_LOCKED(server);
+    server->capacity = INT64_MAX;
+}
+
+int64_t memory_server_room(struct memory_server *server)
+{
+    MEMORY_LOCKED(server);
+    return server->capacity - used(server);
+}
+
+unsigned memory_server_take_refusals(struct memory_server *server)
+{
+    MEMORY_LOCKED(server);
+    unsigned count = server->refusals;
+    server->refusals = 0;
+    return count;
 }
 
 struct memory_node *memory_find(struct memory_server *server, const char *key)

@@ -47,6 +47,13 @@ void memory_server_put(struct memory_server *server, const char *key, GBytes *da
 /* The permission bits, or -1 for a missing name. */
 int memory_server_mode(struct memory_server *server, const char *key);
 
+/* From now on only so many more bytes fit. A name takes some too, and parts of uploads count. */
+void memory_server_leave_room(struct memory_server *server, int64_t room);
+void memory_server_lift_limit(struct memory_server *server);
+int64_t memory_server_room(struct memory_server *server);
+/* How often something has not fitted since the last call. */
+unsigned memory_server_take_refusals(struct memory_server *server);
+
 /* The rest is for the back end, and needs the lock. That is no mutex, so that the scheduler of
  * tests/core does not switch threads there. */
 struct memory_server *memory_lock(struct memory_server *server);
@@ -54,6 +61,10 @@ void memory_unlock(struct memory_server **server);
 #define MEMORY_LOCKED(server)                                                                      \
     __attribute__((cleanup(memory_unlock), unused)) struct memory_server *locked =                 \
         memory_lock(server)
+
+#define MEMORY_NAME_SIZE 64
+/* Fails as a full store does unless so many more bytes fit. */
+struct error *memory_admit(struct memory_server *server, const char *key, size_t size);
 
 struct memory_node *memory_find(struct memory_server *server, const char *key);
 /* Replaces what had the name. The node may have other names; with NULL it is a new one. */

@@ -38,6 +38,7 @@ static void refusals_are_classified(G_GNUC_UNUSED void **state)
         {"550 No such file or directory", ERROR_UNEXPLAINED},
         {"452 Later", ERROR_STORE_FULL},
         {"552 No", ERROR_STORE_FULL},
+        {"451 Error during write to file", ERROR_STORE_FULL},
         {"550 Quota exceeded", ERROR_STORE_FULL},
         {"451 Failure writing to local file.", ERROR_STORE_FULL},
         {"550 /disk full: failed", ERROR_UNEXPLAINED},

@@ -59,13 +59,11 @@ static struct error *finish_upload(struct ftp_session *session, int64_t mtime,
     return stored ? ftp_describe(session, path, stored) : NULL;
 }
 
-/* A full server cuts an upload off, and under TLS its reason is lost with the connection. An upload
- * of one TLS record is out before it can be cut, and so gets to hear the reason. */
-static struct error *explain_cut(struct ftp_session *session, struct error *outcome)
+/* For a failure that came without a reason: asks whether the store is full. An upload of one TLS
+ * record is out before it can be cut off, and so gets to hear the answer. */
+static struct error *explain_by_room(struct ftp_session *session, struct error *outcome)
 {
     static const char record[SSL3_RT_MAX_PLAIN_LENGTH];
-    if (session->ftp->tls != FTP_TLS_REQUIRED || !session->last.was_cut)
-        return outcome;
     g_autofree char *name = random_name();
     g_autofree char *path = g_build_path("/", session->server->root, STORE_STAGE, name, NULL);
     struct store_source source = store_source_from_memory(record, sizeof record);
@@ -84,8 +82,11 @@ static struct error *upload(struct store *store, const char *key, const struct s
     TRY(ftp_session_begin(&session, store, STORE_PUT, "write", key));
     struct ftp_request request = {.path = session.path, .source = source, .append = append};
     struct error *error = ftp_perform(&session, &request);
+    /* A full server cuts an upload off, and under TLS its reason is lost with the connection. */
     if (error && session.reply.code < 400)
-        return explain_cut(&session, error);
+        return session.ftp->tls == FTP_TLS_REQUIRED && session.last.was_cut
+                   ? explain_by_room(&session, error)
+                   : error;
     TRY(ftp_about(&session, ftp_absent_without_parent(&session, session.path, error)));
     return ftp_about(&session, finish_upload(&session, source->mtime, stored));
 }
@@ -125,9 +126,11 @@ static struct error *ftp_mkdir(struct store *store, const char *key)
     for (bool first = true;; first = false) {
         struct error *error = ftp_command(&session, "MKD", session.path);
         error = ftp_conflict_if_taken(&session, session.path, error);
-        /* The parent was found, but another call may have made it only after the refusal. */
-        if (!first || !error_is(error, ERROR_UNEXPLAINED))
+        if (!error_is(error, ERROR_UNEXPLAINED))
             return ftp_about(&session, error);
+        if (!first)
+            return explain_by_room(&session, ftp_about(&session, error));
+        /* The parent was found, but another call may have made it only after the refusal. */
         error_free(error);
     }
 }

@@ -59,7 +59,7 @@ bool ftp_reply_says_encrypt(const struct ftp_reply *reply)
 
 static bool says_full(const struct ftp_reply *reply, const char *path)
 {
-    /* The last is all that vsftpd says about a full disk. */
+    /* The last two are all that Pure-FTPd and vsftpd say about a full disk. */
     static const char *const phrases[] = {"quota exceeded",
                                           "over quota",
                                           "quota reached",
@@ -68,6 +68,7 @@ static bool says_full(const struct ftp_reply *reply, const char *path)
                                           "disk full",
                                           "not enough space",
                                           "insufficient storage",
+                                          "error during write to file",
                                           "failure writing to local file",
                                           NULL};
     return reply->code == 452 || reply->code == 552 || says_any(reply, phrases, path);

@@ -1,0 +1,46 @@
+#include "publish/expiry.h"
+
+#include "base/scope.h"
+#include "journal/attic.h"
+#include "journal/doomed.h"
+#include "journal/references.h"
+#include "journal/rescues.h"
+
+static void end_rescues(struct journal *journal, int64_t limit)
+{
+    g_autoptr(GArray) rescues = rescues_of(journal, 0);
+    for (unsigned i = 0; i < rescues->len; i++)
+        rescues_end(journal, g_array_index(rescues, struct rescue, i).version, limit);
+}
+
+static bool is_kept_beyond(struct journal *journal, int64_t version, int64_t limit)
+{
+    g_autoptr(GPtrArray) places = places_of_version(journal, version);
+    FOR_EACH(struct place, place, places)
+        if (attic_until(place) > limit)
+            return true;
+    return false;
+}
+
+struct error *expire_early(const struct publish_parts *parts, int64_t within, bool dry_run,
+                           GPtrArray *paths)
+{
+    struct journal *journal = parts->journal;
+    int64_t limit = clock_wall() / SECOND + within / SECOND + 1;
+    journal_enter(journal);
+    tree_sweep(parts->tree);
+    if (!dry_run)
+        end_rescues(journal, limit);
+    g_autoptr(GPtrArray) places = places_in(journal, ATTIC);
+    if (within >= parts->options->keep)
+        g_ptr_array_extend_and_steal(places, places_left_behind(journal));
+    FOR_EACH(struct place, place, places) {
+        if (version_is_needed(journal, place->version, 0) ||
+            is_kept_beyond(journal, place->version, limit))
+            continue;
+        g_ptr_array_add(paths, g_strdup(place->path));
+        if (!dry_run)
+            doom_version(journal, place->version, DOOM_GIVEN_UP);
+    }
+    return journal_leave(journal, NULL) ?: content_flush(parts->content);
+}

@@ -1,0 +1,62 @@
+"""A store whose disk is full to the last block, or whose quota is spent."""
+
+import os
+import random
+import re
+
+import pytest
+
+from mounts import MIB, fill_disk, hidden, published, read, stagefs, write
+
+FILES = {name: random.Random(name).randbytes(2 * MIB) for name in ("in-snapshot", "kept", "stays")}
+
+
+def succeeds(*words):
+    done = stagefs(*words)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def check_the_ways_out(new_mount, store, fill):
+    mount = new_mount(on=store).start()
+    write(mount.path, {"in-snapshot": FILES["in-snapshot"]})
+    succeeds("snapshot", "create", mount.path, "old")
+    os.unlink(mount.path / "in-snapshot")
+    write(mount.path, {name: FILES[name] for name in ("kept", "stays")})
+    mount.stop()
+    mount.forget()
+    fill()
+    assert read(mount.start("keep=1d").path / ".stagefs/snapshots/old").keys() == {"in-snapshot"}
+    succeeds("snapshot", "delete", mount.path, "old")
+    assert not hidden(store, "attic")
+
+    fill()
+    os.unlink(mount.path / "kept")
+    assert "gc --expire" in stagefs("sync", mount.path).stderr
+    assert "gc --expire" in stagefs("status", mount.path).stdout
+    assert "kept" not in stagefs("gc", mount.path, "--expire", "23h", "--dry-run").stdout
+    assert "kept" in succeeds("gc", mount.path, "--expire", "all", "--dry-run")
+    assert store.get("kept") == FILES["kept"]
+    succeeds("gc", mount.path, "--expire", "1d")
+    assert read(mount.cold().path) == published(store) == {"stays": FILES["stays"]}
+    succeeds("verify", mount.path)
+
+
+@pytest.mark.stores("dir", "ftp")
+def test_a_full_disk_has_ways_out(disk, new_mount, store):
+    disk(store.root, "16M")
+    (store.root / "lost+found").rmdir()
+    store.root.chmod(0o777)
+    check_the_ways_out(new_mount, store, lambda: fill_disk(store.root / ".stagefs"))
+
+
+@pytest.mark.stores("garage")
+def test_a_spent_quota_has_ways_out(new_mount, store):
+    line = re.search(rf".*\b{store.bucket}\b.*", store.admin("bucket", "list")).group()
+    bucket_id = re.search(r"\b[0-9a-f]{16,}\b", line).group()
+
+    def fill():
+        used = sum(len(store.get(key)) for key in store.keys())
+        store.admin("bucket", "set-quotas", "--max-size", str(used), bucket_id)
+
+    check_the_ways_out(new_mount, store, fill)
