@@ -123,8 +123,47 @@ static void apply_node(struct journal *journal, const struct record_node *item, 
         count_links(journal, item->node);
 }
 
+/* The directories whose numbers of links the record may change, or leaves open. It can have a
+ * directory without its parents, if earlier records have withheld it. */
+static GArray *find_relinked(struct journal *journal, const struct record *record)
+{
+    GArray *inodes = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    FOR_EACH(struct record_node, item, record->nodes) {
+        struct node node = item->node;
+        if ((item->gone && !node_get(journal, item->node.ino, &node)) || !S_ISDIR(node.mode))
+            continue;
+        int64_t parents[] = {tree_parent(journal, node.ino),
+                             item->names->len ? ((struct entry *)item->names->pdata[0])->parent
+                                              : 0};
+        if (parents[0] != parents[1])
+            g_array_append_vals(inodes, parents, G_N_ELEMENTS(parents));
+        if (node.nlink == LINKS_UNCOUNTED)
+            g_array_append_val(inodes, node.ino);
+    }
+    return inodes;
+}
+
+static void count_subdirectories(struct journal *journal, const struct record *record,
+                                 const GArray *inodes)
+{
+    g_autoptr(GHashTable) counted = g_hash_table_new(NULL, NULL);
+    FOR_EACH(struct record_node, item, record->nodes)
+        if (item->gone || item->node.nlink != LINKS_UNCOUNTED)
+            g_hash_table_add(counted, KEY(item->node.ino));
+    for (unsigned i = 0; i < inodes->len; i++) {
+        struct node node;
+        if (g_hash_table_add(counted, KEY(g_array_index(inodes, int64_t, i))) &&
+            node_get(journal, g_array_index(inodes, int64_t, i), &node) && node.nlink > 0) {
+            node.nlink = 2 + tree_count_subdirectories(journal, node.ino);
+            tree_announce(journal, node.ino, NULL);
+            node_put(journal, &node);
+        }
+    }
+}
+
 static void apply_tree(struct journal *journal, const struct record *record, bool folding)
 {
+    g_autoptr(GArray) relinked = find_relinked(journal, record);
     FOR_EACH(struct record_node, item, record->nodes)
         remove_old_names(journal, item);
     FOR_EACH(struct record_node, item, record->nodes)
@@ -133,6 +172,7 @@ static void apply_tree(struct journal *journal, const struct record *record, boo
     FOR_EACH(struct record_node, item, record->nodes)
         if (item->gone)
             unlink_below(journal, item->node.ino);
+    count_subdirectories(journal, record, relinked);
 }
 
 void record_apply(struct journal *journal, const struct record *record, bool folding)

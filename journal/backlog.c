@@ -352,6 +352,11 @@ GArray *parked_inodes(struct journal *journal, bool only_held)
                       INT(only_held));
 }
 
+bool parked_is_recorded(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal, "SELECT NOT held FROM backlog WHERE ino = ?", INT(ino));
+}
+
 static void parked_free(void *pointer)
 {
     struct parked *parked = pointer;

@@ -102,6 +102,8 @@ enum mode_debt {
 void mode_debt_set(struct journal *journal, int64_t ino, enum mode_debt debt);
 /* The inodes with at least that debt, as int64_t. */
 GArray *mode_debts(struct journal *journal, enum mode_debt least);
+/* Whether a record has the inode, and only a step of it was refused. */
+bool parked_is_recorded(struct journal *journal, int64_t ino);
 /* The parked inodes, or only those whose content has not reached the store. */
 GArray *parked_inodes(struct journal *journal, bool only_held);
 /* Makes the next commit take them along. */

@@ -95,6 +95,28 @@ void facts_of_operation(struct journal *journal, int64_t id)
         promotion_watch_target(journal, id, target + 1);
 }
 
+void facts_of_waiting(struct journal *journal, int64_t id)
+{
+    DB_RUN(journal,
+           "INSERT INTO waiting SELECT id, time, op, path, to_path, ino, uid, pid, command, "
+           "version, size, sha256, detail FROM operations CROSS JOIN history ON seq = last_event "
+           "WHERE id = ?",
+           INT(id));
+    DB_RUN(journal,
+           "UPDATE history SET op = op || '-waits' "
+           "WHERE seq = (SELECT last_event FROM operations WHERE id = ?)",
+           INT(id));
+}
+
+/* Only this journal has known the key meanwhile, by the earlier event. */
+void facts_of_conclusion(struct journal *journal, const struct event *event)
+{
+    if (!is(event, "apply"))
+        return;
+    DB_RUN(journal, "DELETE FROM batch_keys WHERE key = ?", TEXT(event->detail));
+    batch_key_put(journal, event->detail, event->sha256, event->seq);
+}
+
 static void supersede(void *journal, const struct event *event)
 {
     if (event->has_actor)
@@ -123,9 +145,11 @@ void facts_from_format_1(struct journal *journal)
 void facts_delete(struct journal *journal, int64_t after, int64_t last)
 {
 #define DELETE_FROM(table) "DELETE FROM " table " WHERE event > ? AND event <= ?"
-    static const char *const statements[] = {DELETE_FROM("notices"), DELETE_FROM("replaced"),
-                                             DELETE_FROM("batch_keys"), DELETE_FROM("checkpoints"),
-                                             DELETE_FROM("snapshot_requests")};
+    static const char *const statements[] = {
+        DELETE_FROM("notices"), DELETE_FROM("replaced"),
+        DELETE_FROM("batch_keys") " AND event NOT IN (SELECT last_event FROM waiting CROSS JOIN "
+                                  "operations ON id = operation)",
+        DELETE_FROM("checkpoints"), DELETE_FROM("snapshot_requests")};
     for (size_t i = 0; i < G_N_ELEMENTS(statements); i++)
         DB_RUN(journal, statements[i], INT(after), INT(last));
 }

@@ -14,6 +14,11 @@ void facts_from_events(struct journal *journal, int64_t after);
 void facts_from_format_1(struct journal *journal);
 /* Notes what an operation has changed, in the transaction that has made its events. */
 void facts_of_operation(struct journal *journal, int64_t id);
+/* Moves its last event, which no record has yet, to the table `waiting`, and leaves one in its
+ * place that says so. */
+void facts_of_waiting(struct journal *journal, int64_t id);
+/* For that event, when it has been added again. */
+void facts_of_conclusion(struct journal *journal, const struct event *event);
 
 /* These two read an event of a record that is still to be applied or carried out, and need no lock.
  */

@@ -6,6 +6,7 @@
 #include "journal/facts.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
+#include "journal/waiting.h"
 
 void operation_clear(struct operation *operation)
 {
@@ -89,8 +90,8 @@ GHashTable *operations_inodes_after(struct journal *journal, int64_t seq)
 {
     GHashTable *inodes = g_hash_table_new(NULL, NULL);
     FOR_ROWS(row, journal,
-             "SELECT ino FROM operations CROSS JOIN operation_changes ON operation = id "
-             "WHERE last_event > ? AND ino IS NOT NULL",
+             "SELECT ino FROM operation_changes WHERE ino IS NOT NULL AND operation IN "
+             "(SELECT id FROM operations WHERE last_event > ? UNION SELECT operation FROM waiting)",
              INT(seq))
         g_hash_table_add(inodes, KEY(db_int(row, 0)));
     return inodes;
@@ -178,7 +179,7 @@ static char *find_notice(struct journal *journal, const struct operation *operat
     __attribute__((cleanup(reach_clear))) struct reach reach = {0};
     FOR_ROWS(row, journal,
              "SELECT ino, path, detail FROM notices WHERE event > ? AND op = ? AND path LIKE '/%'",
-             INT(operation->last_event), TEXT(op))
+             INT(operation->first_event), TEXT(op))
         if (reaches(journal, operation, &reach, db_int(row, 0), db_text(row, 1) + 1))
             return g_strconcat(db_text(row, 1), ": ", db_text(row, 2), NULL);
     return NULL;
@@ -197,7 +198,8 @@ bool operation_settle(struct journal *journal, struct operation *operation, cons
 {
     if (operation_is_published(operation) || operation_is_lost(operation))
         return true;
-    if (!operation->last_event || operation->last_event > last_published_event(journal))
+    if (!operation->last_event || operation->last_event > last_published_event(journal) ||
+        operation_waits(journal, operation->id))
         return false;
     g_autofree char *loss = g_strcmp0(operation->kind, "snapshot") == 0
                                 ? snapshot_describe_gap(journal, operation->last_event)

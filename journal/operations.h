@@ -40,7 +40,7 @@ void batch_key_put(struct journal *journal, const char *key, const char *sha256,
 int64_t batch_key_find(struct journal *journal, const char *key, char **sha256);
 int64_t operation_with_event(struct journal *journal, int64_t seq);
 
-/* The set of inodes that operations after an event have changed. */
+/* The set of inodes that operations have changed which wait, or come after an event. */
 GHashTable *operations_inodes_after(struct journal *journal, int64_t seq);
 
 bool operation_is_published(const struct operation *operation);

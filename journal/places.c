@@ -1,5 +1,7 @@
 #include "journal/places.h"
 
+#include <limits.h>
+
 #include "base/clock.h"
 #include "base/scope.h"
 #include "journal/changed_names.h"
@@ -252,6 +254,23 @@ int64_t places_count_in(struct journal *journal, const char *directory, int64_t 
     return DB_NUMBER(journal,
                      "SELECT count(*) FROM (SELECT 1 FROM places WHERE parent = ? LIMIT ?)", ID(id),
                      INT(limit));
+}
+
+char *places_longest_below(struct journal *journal, const char *directory)
+{
+    FOR_ROWS(row, journal,
+             "WITH RECURSIVE below (id, parent, name, kind, bytes) AS (VALUES (?, 0, '', 0, 0) "
+             "UNION ALL SELECT p.id, p.parent, p.name, p.kind, "
+             "bytes + 1 + length(CAST(p.name AS BLOB)) FROM below CROSS JOIN places p "
+             "ON p.parent = below.id WHERE below.kind = 0 AND bytes < ?) "
+             "SELECT parent, name, max(bytes) FROM below",
+             ID(directory_id(journal, directory, false)), INT(TREE_MAX_DEPTH * (NAME_MAX + 1))) {
+        if (!db_int(row, 0))
+            break;
+        g_autofree char *path = path_join(directory_path(journal, db_int(row, 0)), db_text(row, 1));
+        return g_strdup(path + strlen(directory) + 1);
+    }
+    return NULL;
 }
 
 bool version_has_place(struct journal *journal, int64_t version)

@@ -36,6 +36,8 @@ GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool al
 
 /* Counts up to a limit. */
 int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit);
+/* The longest path below a directory, from there on, or NULL. It reads all that lies below. */
+char *places_longest_below(struct journal *journal, const char *directory);
 bool version_has_place(struct journal *journal, int64_t version);
 /* Whether it lies under a real name. */
 bool version_is_published(struct journal *journal, int64_t version);

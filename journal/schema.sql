@@ -308,6 +308,13 @@ CREATE TABLE operation_changes (
     PRIMARY KEY (operation, event)
 ) WITHOUT ROWID;
 
+-- Operations that records leave out, each with the event that will conclude it: see waiting.h.
+CREATE TABLE waiting (
+    operation INTEGER PRIMARY KEY,
+    time, op TEXT, path TEXT, to_path TEXT, ino, uid, pid, command TEXT,
+    version, size, sha256 TEXT, detail TEXT
+);
+
 -- The targets of promotions that are not done, and whether a user has changed them since.
 CREATE TABLE promotion_targets (operation INTEGER PRIMARY KEY, path TEXT, superseded);
 

@@ -221,6 +221,15 @@ bool tree_has_children(struct journal *journal, int64_t directory)
     return DB_NUMBER(journal, "SELECT 1 FROM entries WHERE parent = ?", INT(directory));
 }
 
+/* The root's link count leaves out the directory of the clones. */
+int64_t tree_count_subdirectories(struct journal *journal, int64_t directory)
+{
+    return DB_NUMBER(journal,
+                     "SELECT count(*) FROM entries CROSS JOIN nodes USING (ino) "
+                     "WHERE parent = ? AND mode >> 12 = 4 AND ino != 3 << 52",
+                     INT(directory));
+}
+
 int64_t tree_parent(struct journal *journal, int64_t ino)
 {
     return DB_NUMBER(journal, "SELECT parent FROM entries WHERE ino = ?", INT(ino));

@@ -15,6 +15,9 @@ static inline bool path_is_hidden(const char *path)
     return path_within(path, ".stagefs");
 }
 
+/* No known store has a lower limit for the bytes of a name or a path. */
+#define STORE_SHORT_PATH 128
+
 enum place_kind {
     PLACE_DIRECTORY,
     PLACE_FILE,

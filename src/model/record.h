@@ -39,6 +39,9 @@ struct record_head {
     int64_t cut; /* of the backlog; 0 if it holds none, or another journal has made it */
 };
 
+/* In place of a directory's number of links, where the record leaves out some of the tree. */
+#define LINKS_UNCOUNTED 1
+
 /* One inode at the cut, and where it lay on the store before the commit's steps. */
 struct record_node {
     struct node node; /* only `ino` counts if it is gone */

@@ -68,8 +68,8 @@ static void add_event(void *context, const struct event *event)
     struct event shown = *event;
     shown.path = if_shown(sink, event->path);
     shown.to = if_shown(sink, event->to);
-    if (sink->history->views &&
-        (shown.path != event->path || shown.to != event->to || g_str_equal(event->op, "promote")))
+    if (sink->history->views && (shown.path != event->path || shown.to != event->to ||
+                                 g_str_has_prefix(event->op, "promote")))
         shown.detail = NULL;
     if (!sink->history->views || shown.path || shown.to)
         add_row(sink, event_as_json(&shown));

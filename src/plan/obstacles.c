@@ -5,14 +5,23 @@ struct obstacles {
     GHashTable *paths;   /* that a failed step should have changed */
     GHashTable *parents; /* of those, up to the root */
     GHashTable *inodes;
+    GHashTable *bound_inodes, *bound_paths; /* each to its transaction */
+    GHashTable *refused;                    /* transactions */
+    GHashTable *gathered;                   /* paths */
     bool folds_case;
 };
 
+static GHashTable *paths_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
 struct obstacles *obstacles_new(bool folds_case)
 {
-    return NEW(struct obstacles, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-               g_hash_table_new(NULL, NULL), folds_case);
+    return NEW(struct obstacles, .paths = paths_new(), .parents = paths_new(),
+               .inodes = g_hash_table_new(NULL, NULL), .bound_inodes = g_hash_table_new(NULL, NULL),
+               .bound_paths = paths_new(), .refused = g_hash_table_new(NULL, NULL),
+               .gathered = paths_new(), .folds_case = folds_case);
 }
 
 void obstacles_free(struct obstacles *obstacles)
@@ -20,6 +29,10 @@ void obstacles_free(struct obstacles *obstacles)
     g_hash_table_unref(obstacles->paths);
     g_hash_table_unref(obstacles->parents);
     g_hash_table_unref(obstacles->inodes);
+    g_hash_table_unref(obstacles->bound_inodes);
+    g_hash_table_unref(obstacles->bound_paths);
+    g_hash_table_unref(obstacles->refused);
+    g_hash_table_unref(obstacles->gathered);
     g_free(obstacles);
 }
 
@@ -40,8 +53,46 @@ static void add_path(struct obstacles *obstacles, const char *path)
     }
 }
 
+void obstacles_bind_inode(struct obstacles *obstacles, int64_t transaction, int64_t ino)
+{
+    g_hash_table_insert(obstacles->bound_inodes, KEY(ino), KEY(transaction));
+}
+
+void obstacles_bind_path(struct obstacles *obstacles, int64_t transaction, const char *path)
+{
+    g_hash_table_insert(obstacles->bound_paths, g_strdup(path), KEY(transaction));
+}
+
+void obstacles_note_gathering(struct obstacles *obstacles, const struct step *step)
+{
+    if (step->phase == PHASE_GATHER && step->to)
+        g_hash_table_add(obstacles->gathered, g_strdup(step->to));
+}
+
+static void *transaction_of(const struct obstacles *obstacles, const struct step *step)
+{
+    int64_t ino = step->ino || !step->from ? step->ino : step->from->ino;
+    void *transaction = g_hash_table_lookup(obstacles->bound_inodes, KEY(ino));
+    g_autofree char *above = g_strdup(step->from ? step->from->path : "");
+    while (!transaction && path_pop(above))
+        transaction = g_hash_table_lookup(obstacles->bound_paths, above);
+    return transaction;
+}
+
+static bool waits_for_transaction(const struct obstacles *obstacles, const struct step *step)
+{
+    if (g_hash_table_size(obstacles->refused) == 0 ||
+        (step->from && g_hash_table_contains(obstacles->gathered, step->from->path)) ||
+        (!step->to && path_is_hidden(step->from->path)))
+        return false;
+    return g_hash_table_contains(obstacles->refused, transaction_of(obstacles, step));
+}
+
 void obstacles_add(struct obstacles *obstacles, const struct step *failed)
 {
+    void *transaction = failed->outcome == STEP_PARKED ? transaction_of(obstacles, failed) : NULL;
+    if (transaction)
+        g_hash_table_add(obstacles->refused, transaction);
     add_path(obstacles, failed->to);
     add_path(obstacles, failed->from ? failed->from->path : NULL);
     if (failed->ino)
@@ -68,7 +119,7 @@ bool obstacles_block(const struct obstacles *obstacles, const struct step *step)
 {
     if (g_hash_table_size(obstacles->paths) == 0)
         return false;
-    if (step->to && leads_through(obstacles, step->to))
+    if (waits_for_transaction(obstacles, step) || (step->to && leads_through(obstacles, step->to)))
         return true;
     if (step->from &&
         (leads_through(obstacles, step->from->path) || has_below(obstacles, step->from->path)))

@@ -7,6 +7,7 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
+#include "publish/withhold.h"
 
 struct amender {
     struct journal *journal;
@@ -173,10 +174,12 @@ static void substitute_held(struct amender *amender)
 /* Why the store would not hold all of a snapshot after this commit, or NULL. */
 static char *find_gap(struct journal *journal, const struct cut *cut, int64_t snapshot)
 {
+    const struct held *lacking = withheld_cause(cut);
     FOR_EACH(struct held, held, cut->held)
-        if (held->wanted->ino)
-            return g_strdup_printf("the store lacks /%s: %s", held->wanted->path,
-                                   held->cause->message);
+        lacking = lacking || !held->wanted->ino ? lacking : held;
+    if (lacking)
+        return g_strdup_printf("the store lacks /%s: %s", lacking->wanted->path,
+                               lacking->cause->message);
     return snapshot_describe_gap(journal, snapshot);
 }
 
@@ -202,6 +205,7 @@ void cut_amend(const struct publish_parts *parts, struct cut *cut)
     FOR_EACH(struct held, held, cut->held)
         parts->progress->followups |= held_is_lost(held) ? FOLLOWUP_RELIST : 0;
     parked_release(journal, cut->number);
+    withheld_park(journal, cut);
     g_autoptr(GPtrArray) rescues = cut_withdraw_rescues(cut);
     if (cut->held->len > 0)
         substitute_held(&amender);

@@ -4,8 +4,6 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/checkpoint.h"
-#include "journal/operations.h"
-#include "journal/queue.h"
 #include "journal/snapshots.h"
 #include "journal/told.h"
 #include "publish/amend.h"
@@ -14,6 +12,7 @@
 #include "publish/staging.h"
 #include "publish/steps/run.h"
 #include "publish/sweeper.h"
+#include "publish/withhold.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
 #include "remote/snapshot_flags.h"
@@ -106,25 +105,6 @@ struct error *commit_resume(const struct publish_parts *parts)
     return record ? roll_forward(parts, record, text, false) : NULL;
 }
 
-/* A transaction is recorded whole or not at all, and no later change may pass it. */
-static struct error *check_transactions_whole(struct journal *journal, const struct cut *cut)
-{
-    struct record_head head;
-    struct error *error = NULL;
-    journal_enter(journal);
-    record_head_get(journal, 0, &head);
-    g_autoptr(GHashTable) bound = operations_inodes_after(journal, head.last_event);
-    FOR_EACH(struct held, held, cut->held)
-        if (!error && !held_is_lost(held) && g_hash_table_contains(bound, KEY(held->wanted->ino)))
-            error = error_new(
-                error_is(held->cause, ERROR_STORE_FULL) ? ERROR_STORE_FULL : ERROR_PERMANENT,
-                "the store refused /%s, and its transaction and all later changes wait for it: %s",
-                held->wanted->path, held->cause->message);
-    if (error)
-        queue_merge_all(journal);
-    return error_first(error, journal_leave(journal, NULL));
-}
-
 /* A name that is only in records needs its content's hash to be known again on a copy of the store.
  * What cannot be read keeps its names without one. */
 static struct error *hash_linked_files(struct content *content, const struct cut *cut)
@@ -143,15 +123,13 @@ static struct error *hash_linked_files(struct content *content, const struct cut
 
 static struct error *stage(const struct publish_parts *parts, GHashTable *refusals, struct cut *cut)
 {
-    TRY(staging_run(parts, refusals, cut));
+    TRY(stage_or_withhold(parts, refusals, cut));
     if (parts->options->record_links)
         TRY(hash_linked_files(parts->content, cut));
     /* An unmounted disk would make content look lost, and a long upload may have been overtaken. */
     TRY(remote_confirm_volume(parts->remote, cut->held->len == 0));
     if (cut->takes_snapshot)
         TRY(snapshot_flags_raise(parts->store, parts->journal));
-    if (cut->held->len > 0)
-        TRY(check_transactions_whole(parts->journal, cut));
     FOR_EACH(struct held, held, cut->held)
         if (held_is_lost(held))
             TRY(content_set_aside(parts->content, held->wanted, &held->remains));
@@ -173,8 +151,8 @@ static struct error *make_record(const struct publish_parts *parts, struct cut *
     compose_head(parts, record, previous);
     TRY(journal_leave(parts->journal, NULL));
     TRY(compose_changes(parts, record, cut, name));
-    *idle = !changed && record->steps->len == 0 && cut->held->len > 0;
-    return NULL;
+    *idle = !changed && record->steps->len == 0 && (cut->held->len > 0 || cut->withheld);
+    return withheld_keep_modes(parts, cut, record);
 }
 
 static struct error *abandon(struct journal *journal, const struct record_head *head)
@@ -205,7 +183,9 @@ static struct error *commit_cut(const struct publish_parts *parts, GHashTable *r
     mode_debts_park(parts->journal);
     TRY(journal_leave(parts->journal, NULL));
     struct error *error = cut_take(parts, order, &cut) ?: stage(parts, refusals, cut);
-    error = error ?: make_record(parts, cut, record, &previous, &idle);
+    error = error ?: withheld_release(parts->journal, cut, outdated);
+    if (!error && !*outdated)
+        error = make_record(parts, cut, record, &previous, &idle);
 
     journal_enter(parts->journal);
     references_drop(parts->journal, REFERENCE_CUT, 0);
@@ -215,7 +195,7 @@ static struct error *commit_cut(const struct publish_parts *parts, GHashTable *r
     g_clear_pointer(&cut, cut_free);
     if (idle)
         return abandon(parts->journal, &record->head);
-    return commit_record(parts, record, &previous, fresh, outdated);
+    return *outdated ? NULL : commit_record(parts, record, &previous, fresh, outdated);
 }
 
 struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refusals,

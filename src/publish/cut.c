@@ -10,6 +10,7 @@
 #include "journal/snapshots.h"
 #include "publish/attic.h"
 #include "publish/rescue.h"
+#include "publish/withhold.h"
 
 struct taking {
     struct journal *journal; /* the side connection */
@@ -167,7 +168,7 @@ static void take_from_attic(struct taking *taking)
     }
 }
 
-static void held_free(void *pointer)
+void held_free(void *pointer)
 {
     struct held *held = pointer;
     place_free(held->wanted);
@@ -201,6 +202,7 @@ void cut_free(struct cut *cut)
     g_ptr_array_unref(cut->before);
     g_ptr_array_unref(cut->after);
     g_ptr_array_unref(cut->held);
+    g_clear_pointer(&cut->withheld, withheld_free);
     g_free(cut);
 }
 

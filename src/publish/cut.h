@@ -15,6 +15,7 @@ struct cut {
     GHashTable *staged;        /* the paths in `before` that this commit has put on the store */
     GHashTable *directories;   /* those of hard links, to their paths in `after` */
     GPtrArray *held;           /* struct held */
+    struct withheld *withheld; /* what has been taken out of it again, or NULL: see withhold.h */
     bool reuses_stage;         /* an earlier attempt has staged some of `before` */
     bool takes_snapshot;
 
@@ -27,6 +28,8 @@ struct held {
     struct error *cause;
     char *remains; /* where what is left of lost content was set aside */
 };
+
+void held_free(void *held);
 
 /* Content that it needs was deleted or changed on the store, so waiting cannot help. */
 static inline bool held_is_lost(const struct held *held)

@@ -37,6 +37,8 @@ struct progress {
     atomic_llong steps_done, steps_total; /* of the latest commit */
     atomic_uint followups;                /* any worker adds one, and the writer takes them */
     atomic_uint dropped_cuts;             /* in a row: see content/need.h */
+    atomic_llong failing_since;           /* see steps/lasting.h */
+    atomic_size_t longest_path; /* that the store has taken in a trial: see steps/reach.h */
 };
 
 struct publish_parts {

@@ -127,7 +127,7 @@ static const char *remedy(const struct parked *parked)
         return "mend the refused files, then run stagefs sync";
     if (parked_reason(parked) == PARKED_FOR_SPACE)
         return FULL_STORE_REMEDY "; then run stagefs sync";
-    return "grant the right on the store, or rename or delete the file here, then run stagefs sync";
+    return "mend the cause on the store, or rename or delete the file here, then run stagefs sync";
 }
 
 static json_t *list_parked(struct journal *journal, const GPtrArray *views)

@@ -67,7 +67,7 @@ static bool outage(char **words)
 static bool refusal(char **words)
 {
     NEED(!world.trouble);
-    world.trouble = TROUBLE_NAME + index_of(words[0], "name|staging|room");
+    world.trouble = TROUBLE_NAME + index_of(words[0], "name|staging|room|large|key|failing");
     return true;
 }
 
@@ -212,7 +212,7 @@ const struct step_kind fault_steps[] = {
     {"options", 0, "OPTIONS", set_options},
     {"sync", 10, "", sync_store},
     {"outage", 3, "300|3000|9000", outage},
-    {"refusal", 3, "name|name|staging|room", refusal},
+    {"refusal", 3, "name|name|staging|room|large|failing", refusal},
     {"mend", 16, "", mend},
     {"fault", 8, "fail|lose|lose|refuse|restart|power-cut|" FATES " CALL", arm},
     {"refuse-next", 0, "NAME", refuse_next},

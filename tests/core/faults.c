@@ -58,6 +58,12 @@ static enum fault lasting_fault(const struct store_call *call)
         return stages ? FAULT_REFUSE : FAULT_NONE;
     case TROUBLE_ROOM:
         return stages ? FAULT_FULL : FAULT_NONE;
+    case TROUBLE_LARGE:
+        return stages && call->size >= REFUSED_SIZE ? FAULT_FULL : FAULT_NONE;
+    case TROUBLE_KEY:
+        return touches(call, UNSPELLABLE) ? FAULT_REFUSE : FAULT_NONE;
+    case TROUBLE_FAILING:
+        return strstr(target, REFUSED_NAME) ? FAULT_FAIL : FAULT_NONE;
     case TROUBLE_LOG:
         return touches(call, STORE_META "/log") ? FAULT_FAIL : FAULT_NONE;
     default:
@@ -107,6 +113,7 @@ static enum fault before(void *daemon, const struct store_call *call)
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)
         world.refusals++, world.may_have_parked = true;
+    world.may_have_parked |= fault && world.trouble == TROUBLE_FAILING;
     world.may_have_deleted_early |= fault == FAULT_FULL;
     return fault;
 }

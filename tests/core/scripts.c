@@ -54,6 +54,10 @@ const struct sweep sweeps[] = {
      "apply rename:x:y,copy:d:e,remove:d/a wait", AND_COLD},
     {"every_call_of_a_transaction", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
      "begin .; delete @x; write @y 4 30; rename @d e over; commit wait", AND_COLD},
+    {"calls_of_a_transaction_that_waits", BOTH_KINDS, COMMAND_FAULTS, 5,
+     SOME_FILES
+     "; refusal large; begin .; delete @x; write @y 4 300000; rename @d e over; write @e/b 5 30",
+     "commit no-wait; write z 6 30; sync; delete y; sync", AND_COLD},
     {"every_call_of_a_snapshot", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
      "snapshot S1; delete x; write y 4 30; sync; restore S1 x in-place wait; delete-snapshot S1",
      "?delete-snapshot S1; " AND_COLD "; gc plain; expect-hidden attic 0"},
@@ -270,6 +274,33 @@ const struct script found_faults[] = {
                    "restore-event b wait; restore-event in-place wait"},
     {"one_refused_download_is_no_conflict",
      ON("directory+coarse+no-times") "write a 1 30; sync; delete a; refuse-next get; sync"},
+    {"a_transaction_that_does_not_fit_waits_aside",
+     ON("directory") "follow; withhold large nothing delete; remount store; audit"},
+    {"a_transaction_with_a_refused_key_waits_aside",
+     ON("objects") "withhold key forget mend; audit"},
+    {"a_promoted_directory_waits_for_all_its_files",
+     ON("objects") "mkdir t; write t/a 1 30; sync; refusal large; write t/b 2 300000; write t/c 3 "
+                   "30; "
+                   "apply rename:t:out no-wait; write z 4 30; expect-passing z t/a,out/a,out/c; "
+                   "delete out/b; expect-way-out"},
+    {"a_file_stays_while_its_replacement_waits",
+     ON("directory") "mkdir d; write x 1 30; sync; refusal large; begin d; write @a 2 300000; "
+                     "write @b 3 30; commit no-wait; rename d/b x over; write z 4 30; "
+                     "expect-passing z x; stop forget 0"},
+    {"a_mode_is_set_when_its_transaction_has_waited",
+     ON("directory") "write x 1 30; sync; refusal large; begin .; chmod @x 0700; write @a 2 "
+                     "300000; "
+                     "commit no-wait; sync; mend; sync"},
+    {"a_refused_step_keeps_its_transaction_from_destroying",
+     ON("directory") "write x 1 30; write y 2 30; sync; refusal name; begin .; delete @x; "
+                     "write @y 3 30; write @locked 4 30; commit no-wait; write z 5 30; "
+                     "expect-passing z x,y; expect-passing z x,y; delete locked; expect-way-out"},
+    {"a_rename_that_keeps_failing_is_parked",
+     ON("directory") "write locked 1 30; sync; refusal failing; write locked 2 30; pause 6000; "
+                     "write z 3 30; expect-passing z locked; delete locked; mend; sync"},
+    {"a_put_that_keeps_failing_is_parked",
+     ON("objects") "refusal failing; write locked 2 30; pause 6000; write z 3 30; "
+                   "expect-passing z locked; rename locked a over; expect-way-out"},
     {"verify_passes_a_superseded_base",
      ON("objects") "write a 1 30; gc history; chmod a 0600; sync; refuse-next remove; gc-in-vain; "
                    "expect-hidden checkpoint 2; audit"},

@@ -135,7 +135,7 @@ static void take_over(void)
     REQUIRE(!answer.errnum, "G7: the successor cannot sync: %s", answer.message);
     const struct model_tree *found = observe_on(world.writer, NULL, true);
     if (world.may_have_parked)
-        allow_for_parked(found);
+        allow_for_refusals(found);
     go_on_with(require_one_of(world.history, 0, found, "G1: the store holds no prefix"));
     check_published("G7: after a takeover, the store differs");
 }
@@ -269,6 +269,9 @@ bool world_change(struct change *taken, struct call call, struct answer *result)
     if (world_recover())
         return false;
     world_note();
+    if (world.history->len > before->views && (call.verb == DO_APPLY || call.verb == DO_COMMIT ||
+                                               call.verb == DO_RESTORE || call.verb == DO_PROMOTE))
+        refusals_note_transaction();
     bool was_armed = world.calls < world.fault_at;
     struct answer answer = driver_call(world.writer, call);
     /* restore asks for each record once, as gc does. */

@@ -12,6 +12,8 @@
 #define PATIENCE (300 * SECOND)
 #define SNAPSHOTS 2
 #define REFUSED_NAME "locked"
+#define UNSPELLABLE "odd#name"
+#define REFUSED_SIZE 280000
 #define MARKER "_SUCCESS"
 
 /* What becomes of a writer that is stopped. */
@@ -30,6 +32,9 @@ enum trouble {
     TROUBLE_NAME,    /* REFUSED_NAME is refused */
     TROUBLE_STAGING, /* new content is refused */
     TROUBLE_ROOM,    /* or there is no room for it */
+    TROUBLE_LARGE,   /* or only none for REFUSED_SIZE */
+    TROUBLE_KEY,     /* every call for UNSPELLABLE is refused */
+    TROUBLE_FAILING, /* writing REFUSED_NAME fails as if the store were down */
     TROUBLE_LOG,     /* no record can be made */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
 };
@@ -158,6 +163,11 @@ void rescues_note_loss(void);
 void rescues_note_expiry(void);
 void rescues_note_tree(void);
 void rescues_note_restore(void);
+
+/* refusal_steps.c. The latest tree of the history has been made by a transaction. */
+void refusals_note_transaction(void);
+/* As allow_for_parked, and for transactions that have waited. Those must be whole or absent. */
+void allow_for_refusals(const struct model_tree *found);
 
 /* checks.c */
 bool has_drafts(const char *path);

@@ -58,7 +58,7 @@ static struct error *end(const struct store_call *call, struct error *error)
 
 #define BEGIN(name, key, other)                                                                    \
     const struct store_ops *real = filter_of(store)->real;                                         \
-    struct store_call call = {store, #name, key, other, false, FAULT_NONE};                        \
+    struct store_call call = {store, #name, key, other, false, FAULT_NONE, 0};                     \
     TRY(begin(&call))
 
 #define FORWARD(name, key, other, ...)                                                             \
@@ -143,7 +143,9 @@ static struct error *read_flipped(void *context, void *buffer, size_t size, int6
 static struct error *f_put(struct store *store, const char *key, const struct store_source *source,
                            const struct store_item *expect, struct store_item *stored)
 {
-    BEGIN(put, key, "");
+    const struct store_ops *real = filter_of(store)->real;
+    struct store_call call = {store, "put", key, "", .size = source->size};
+    TRY(begin(&call));
     struct store_source sent = *source;
     if (call.fault == FAULT_SHORT)
         sent.size = MAX(source->size - 1, 0), sent.sha256 = NULL, sent.peek = NULL;

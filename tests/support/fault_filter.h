@@ -30,6 +30,7 @@ struct store_call {
     const char *key, *other; /* or "" */
     bool is_nested;          /* made from within another call, as the renewal of a lease is */
     enum fault fault;
+    int64_t size; /* of a put */
 };
 
 struct fault_plan {

@@ -15,6 +15,7 @@ struct listing {
     int64_t questions, time;
     GPtrArray *entries;
     GHashTable *items;
+    bool is_refused;
 };
 
 struct listing_cache {
@@ -99,6 +100,8 @@ static struct error *consult(struct store *store, struct listing *listing, const
                              const char *name, struct store_item *item, bool *known)
 {
     ACQUIRED(&listing->in_use);
+    if (listing->is_refused)
+        return NULL;
     if (listing->time && clock_steady() - listing->time > TRUSTED_FOR) {
         /* Listing again pays only while it stays cheaper than the questions that are left. */
         if (listing->entries && listing->entries->len > MIN(listing->questions * NAMES_PER_QUESTION,
@@ -110,7 +113,12 @@ static struct error *consult(struct store *store, struct listing *listing, const
     if (!listing->time) {
         g_hash_table_remove_all(listing->items);
         g_clear_pointer(&listing->entries, g_ptr_array_unref);
-        TRY(error_ignore(store_list(store, directory, &listing->entries), ERROR_ABSENT));
+        AUTO_ERROR *error =
+            error_ignore(store_list(store, directory, &listing->entries), ERROR_ABSENT);
+        /* A directory may take names although it cannot be listed. */
+        if ((listing->is_refused = error_is(error, ERROR_PERMANENT)))
+            return NULL;
+        TRY(g_steal_pointer(&error));
         listing->time = clock_steady();
         for (unsigned i = 0; listing->entries && i < listing->entries->len; i++) {
             struct store_entry *entry = listing->entries->pdata[i];

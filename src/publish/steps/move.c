@@ -1,5 +1,6 @@
 #include "publish/steps/move.h"
 
+#include "publish/steps/reach.h"
 #include "remote/trash.h"
 #include "store/clock.h"
 
@@ -139,6 +140,7 @@ static struct error *move(const struct attempt *attempt, bool *displaced)
         TRY(check_source(attempt));
     if (step->outcome != STEP_PENDING)
         return NULL;
+    TRY(reach_check(attempt));
     TRY(step_modes_prepare(attempt->execution->modes, step, attempt->first));
     struct error *error = rename_into_place(attempt, displaced);
     if (error && !error_is(error, ERROR_RETRYABLE)) {
@@ -172,9 +174,7 @@ static bool outlasts_tick(const struct attempt *attempt)
     return true;
 }
 
-/* An earlier attempt may have moved the old file aside, and the new one may now be unable to come.
- */
-static struct error *settle_replaced(const struct attempt *attempt)
+struct error *move_settle_replaced(const struct attempt *attempt)
 {
     struct store *store = attempt->parts->store;
     const struct step *step = attempt->step;
@@ -197,5 +197,5 @@ struct error *move_run(const struct attempt *attempt)
     if (error_is(error, ERROR_RETRYABLE) || !step->replaces || step->replaces->kind != PLACE_FILE ||
         (attempt->first && !displaced))
         return error;
-    return error_first(settle_replaced(attempt), error);
+    return error_first(move_settle_replaced(attempt), error);
 }

@@ -267,6 +267,14 @@ struct error *object_executor_run(const struct attempt *attempt)
     return NULL;
 }
 
+/* A directory is only a name in records, unless somebody else has given it a marker. No marker can
+ * have a key that the store does not take. */
+static bool leaves_something(const struct place *place, const struct error *refusal)
+{
+    return refusal && (place->kind != PLACE_DIRECTORY ||
+                       (place->ino >= FIRST_FOUND_ID && error_is(refusal, ERROR_DENIED)));
+}
+
 struct error *object_executor_delete(struct store *store, struct step **all, size_t count)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free), steps = g_ptr_array_new();
@@ -283,6 +291,12 @@ struct error *object_executor_delete(struct store *store, struct step **all, siz
     g_autofree struct error **refusals = g_new0(struct error *, keys->len);
     AUTO_ERROR *failure =
         store->ops->remove_many(store, (const char *const *)keys->pdata, keys->len, refusals);
+    /* Some servers refuse the whole request for one key. */
+    if (error_is(failure, ERROR_PERMANENT) && keys->len > 1) {
+        for (size_t i = 0; i < steps->len; i++)
+            TRY(object_executor_delete(store, (struct step **)&steps->pdata[i], 1));
+        return NULL;
+    }
     for (size_t i = 0; i < keys->len; i++)
         if (error_is(refusals[i], ERROR_RETRYABLE))
             failure = error_first(failure, error_copy(refusals[i]));
@@ -290,7 +304,7 @@ struct error *object_executor_delete(struct store *store, struct step **all, siz
         AUTO_ERROR *refusal = refusals[i];
         if (error_is(failure, ERROR_RETRYABLE))
             continue;
-        if (failure || refusal)
+        if (leaves_something(((struct step *)steps->pdata[i])->from, failure ?: refusal))
             step_park(steps->pdata[i], error_copy(failure ?: refusal));
         else
             step_succeed(steps->pdata[i], NULL, NULL);

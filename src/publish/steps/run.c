@@ -1,8 +1,10 @@
 #include "publish/steps/run.h"
 
 #include "base/scope.h"
+#include "journal/waiting.h"
 #include "plan/obstacles.h"
 #include "publish/modes/modes.h"
+#include "publish/steps/lasting.h"
 #include "publish/steps/targets.h"
 #include "publish/write_group.h"
 #include "remote/commit_state.h"
@@ -20,7 +22,9 @@ struct run {
     bool fresh;
     struct execution execution;
     struct obstacles *obstacles;
+    bool knows_transactions; /* the obstacles do */
     struct write_group *conclusions;
+    atomic_bool has_lasting_failure;
 };
 
 /* Steps that may run at once. */
@@ -87,6 +91,8 @@ static struct error *execute(struct wave *wave, struct step *step)
                                   retried};
         step_reset(step);
         retry.error = renames ? rename_executor_run(&attempt) : object_executor_run(&attempt);
+        if (!retried && lasting_single_out(&attempt, &retry.error))
+            wave->run->has_lasting_failure = true;
     }
     if (retry.attempts > 1)
         wave->paused = true;
@@ -162,15 +168,18 @@ static struct error *check_next(void *context, G_GNUC_UNUSED size_t index)
 static struct error *delete_alone(void *context, size_t index)
 {
     const struct bulk *bulk = context;
-    const struct run *run = bulk->wave.run;
+    struct run *run = bulk->wave.run;
     size_t seq = bulk->wave.first + bulk->sent + index;
     struct attempt attempt = {run->parts, &run->execution, run->steps[seq], .retried = true};
     if (attempt.step->outcome != STEP_PENDING)
         return NULL;
     struct retry retry = {run->parts->remote, .kind = RETRY_UNDER_LEASE};
-    while (retry_next(&retry))
+    while (retry_next(&retry)) {
         retry.error = targets_check_delete(&attempt)
                           ?: object_executor_delete(run->parts->store, &attempt.step, 1);
+        if (retry.attempts == 1 && lasting_single_out(&attempt, &retry.error))
+            run->has_lasting_failure = true;
+    }
     return judge(run, seq, retry.error);
 }
 
@@ -264,6 +273,30 @@ static bool is_gathering(const struct record *record)
            ((struct step *)record->steps->pdata[0])->phase == PHASE_GATHER;
 }
 
+static void bind_change(void *obstacles, const struct operation_change *change)
+{
+    if (change->ino)
+        obstacles_bind_inode(obstacles, change->operation, change->ino);
+    if (change->moves && change->path)
+        obstacles_bind_path(obstacles, change->operation, change->path);
+}
+
+/* Most commits meet no obstacle, so their transactions are loaded at the first. */
+static struct error *add_obstacle(struct run *run, const struct step *failed)
+{
+    struct journal *journal = run->parts->journal;
+    if (!run->knows_transactions) {
+        run->knows_transactions = true;
+        FOR_EACH(struct step, step, run->record->steps)
+            obstacles_note_gathering(run->obstacles, step);
+        journal_enter_briefly(journal);
+        unsettled_changes_visit(journal, run->record->head.last_event, bind_change, run->obstacles);
+        TRY(journal_leave(journal, NULL));
+    }
+    obstacles_add(run->obstacles, failed);
+    return NULL;
+}
+
 static struct error *run_waves(struct run *run)
 {
     struct record *record = run->record;
@@ -278,7 +311,7 @@ static struct error *run_waves(struct run *run)
             TRY(run_wave(&(struct wave){run, first, .count = end - first}));
         for (size_t i = first; i < end; i++) {
             if (steps[i]->outcome != STEP_DONE)
-                obstacles_add(run->obstacles, steps[i]);
+                TRY(add_obstacle(run, steps[i]));
             if (steps[i]->outcome == STEP_LOST)
                 run->parts->progress->followups |= FOLLOWUP_COMMIT;
         }
@@ -303,6 +336,7 @@ static struct error *run_all(const struct publish_parts *parts, struct record *r
                                     ?: step_modes_new(parts, record, policy, &run.execution.modes)
                               : NULL;
     error = error ?: run_waves(&run);
+    lasting_note_run(parts, error, run.has_lasting_failure);
     if (!error && renames)
         error = modes_open(parts, record, policy, run.execution.modes, fresh);
     write_group_free(run.conclusions);

@@ -1,0 +1,110 @@
+#include "publish/steps/lasting.h"
+
+#include "publish/steps/move.h"
+
+#define LASTING (8 * SECOND)
+/* So often a step must fail between two successes with another name. Throttling hits both. */
+#define FAILURES_IN_TURN 3
+
+/* Silence says nothing about a name, and the request may still be under way. */
+static bool is_suspected(const struct publish_parts *parts, const struct error *error)
+{
+    enum error_code code = error ? error_code_of(error) : ERROR_PERMANENT;
+    int64_t since = parts->progress->failing_since;
+    return (code == ERROR_RETRYABLE || code == ERROR_BUSY || code == ERROR_CONNECTION_LOST) &&
+           since && clock_steady() - since >= LASTING && !parts->store->cancelled;
+}
+
+/* Does with a scratch file what steps do. The sweep takes what a failure leaves. */
+static struct error *try_other_name(struct store *store)
+{
+    g_autofree char *first = store_scratch_key(store, ""), *second = store_scratch_key(store, "");
+    bool renames = store_has(store, STORE_DIRECTORIES);
+    struct store_item item;
+    TRY(store_put_text(store, first, "stagefs", &item));
+    struct error *error =
+        renames ? store->ops->rename(store, first, second)
+                : store->ops->copy(store, &(struct store_range){first, item.stamp, 0, item.size},
+                                   second, NULL, &item);
+    if (error || !renames)
+        error = error_first(error, store->ops->remove(store, first));
+    return error ?: store->ops->stat(store, second, &item) ?: store->ops->remove(store, second);
+}
+
+static struct error *check_not_moved(const struct attempt *attempt)
+{
+    const struct step *step = attempt->step;
+    struct store_item target;
+    bool intact = false;
+    AUTO_ERROR *unseen = targets_check_source(attempt, &intact);
+    if (unseen) {
+        TRY(store_look(attempt->parts->store, step->to, &target));
+        intact = target.type == STORE_NOTHING || place_matches(step->replaces, &target);
+    }
+    return intact ? NULL : error_new(ERROR_RETRYABLE, "it may have been moved");
+}
+
+/* A step that only adds or only deletes finds out at its next attempt whether it was done after
+ * all. But the mirror must know of a move, and only this commit knows of a file in its trash. */
+static struct error *check_untouched(const struct attempt *attempt)
+{
+    const struct step *step = attempt->step;
+    struct store *store = attempt->parts->store;
+    struct store_item displaced;
+    bool renames = store_has(store, STORE_DIRECTORIES), moves = step->op == STEP_MOVE;
+    if (step->op == STEP_RELABEL ||
+        (step->op != STEP_MKDIR && step->op != STEP_DELETE && moves != renames))
+        return error_new(ERROR_RETRYABLE, "it may be half done");
+    if (!renames || step->op == STEP_MKDIR)
+        return NULL;
+    TRY(moves ? check_not_moved(attempt) : NULL);
+    g_autofree char *slot = targets_slot(attempt);
+    TRY(store_look(store, slot, &displaced));
+    if (displaced.type == STORE_NOTHING)
+        return NULL;
+    return moves && step->replaces ? move_settle_replaced(attempt)
+                                   : error_new(ERROR_RETRYABLE, "it is in the trash");
+}
+
+static struct error *try_again(const struct attempt *attempt)
+{
+    struct store *store = attempt->parts->store;
+    struct step *step = attempt->step;
+    step_reset(step);
+    if (store_has(store, STORE_DIRECTORIES))
+        return rename_executor_run(attempt);
+    return object_executor_run(attempt) ?: object_executor_delete(store, &step, 1);
+}
+
+static bool fails_alone(const struct attempt *attempt, struct error **error)
+{
+    for (int turn = 0; is_suspected(attempt->parts, *error); turn++) {
+        AUTO_ERROR *doubt = try_other_name(attempt->parts->store);
+        if (!doubt && turn == FAILURES_IN_TURN)
+            doubt = check_untouched(attempt);
+        if (doubt || turn == FAILURES_IN_TURN)
+            return !doubt;
+        error_free(*error);
+        *error = try_again(attempt);
+    }
+    return false;
+}
+
+bool lasting_single_out(const struct attempt *attempt, struct error **error)
+{
+    struct attempt again = attempt_again(attempt, attempt->step);
+    if (!fails_alone(&again, error))
+        return false;
+    *error = error_wrap(error_reclassify(*error, ERROR_PERMANENT),
+                        "the store works, but keeps failing for this name");
+    return true;
+}
+
+/* A name that was parked for this is tried with every commit, and must not hold up each anew. */
+void lasting_note_run(const struct publish_parts *parts, const struct error *error, bool has_parked)
+{
+    if (!error && !has_parked)
+        parts->progress->failing_since = 0;
+    else if (!parts->progress->failing_since)
+        parts->progress->failing_since = clock_steady();
+}

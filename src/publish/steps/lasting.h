@@ -1,0 +1,16 @@
+/* Tells a server that fails for one name from one that fails.
+ *
+ * An error that may pass holds up its commit, and so all later ones. Once it has lasted, and the
+ * store meanwhile does the same work for another name, the step is parked like a refused one.
+ * Workers call under the lease, without the journal's lock. */
+#pragma once
+
+#include "publish/steps/executor.h"
+
+/* Called with the error of an attempt, which may be NULL. It may try the step again, and
+ * replace the error. Returns whether it has made it a refusal. */
+bool lasting_single_out(const struct attempt *attempt, struct error **error);
+
+/* On the publishing thread, after the steps of a commit have run. */
+void lasting_note_run(const struct publish_parts *parts, const struct error *error,
+                      bool has_parked);

@@ -1,0 +1,317 @@
+#include "publish/withhold.h"
+
+#include "base/scope.h"
+#include "journal/backlog.h"
+#include "journal/facts.h"
+#include "journal/record.h"
+#include "journal/waiting.h"
+#include "plan/bonds.h"
+#include "publish/odd_names.h"
+#include "publish/staging.h"
+#include "publish/unstage.h"
+
+/* So often the others get another try in the room that a withheld transaction has given back. */
+#define MOST_SECOND_TRIES 3
+
+struct withheld {
+    GPtrArray *refusals; /* struct held */
+    GHashTable *causes;  /* an inode or a negated operation, to the refusal that it waits for */
+    GPtrArray *inodes;   /* struct withheld_inode: those that have changed */
+    bool has_directories;
+};
+
+struct withheld_inode {
+    int64_t ino;
+    char path[];
+};
+
+static struct withheld *withheld_of(struct cut *cut)
+{
+    if (!cut->withheld)
+        cut->withheld = NEW(struct withheld, g_ptr_array_new_with_free_func(held_free),
+                            g_hash_table_new(NULL, NULL), g_ptr_array_new_with_free_func(g_free),
+                            .has_directories = false);
+    return cut->withheld;
+}
+
+void withheld_free(struct withheld *withheld)
+{
+    g_ptr_array_unref(withheld->refusals);
+    g_hash_table_unref(withheld->causes);
+    g_ptr_array_unref(withheld->inodes);
+    g_free(withheld);
+}
+
+static const struct held *cause_of(const struct cut *cut, int64_t id)
+{
+    return cut->withheld ? g_hash_table_lookup(cut->withheld->causes, KEY(id)) : NULL;
+}
+
+const struct held *withheld_cause(const struct cut *cut)
+{
+    return cut->withheld ? cut->withheld->refusals->pdata[0] : NULL;
+}
+
+struct binding {
+    const struct cut *cut;
+    struct bonds *bonds; /* made for the first change */
+};
+
+static void bind_change(void *context, const struct operation_change *change)
+{
+    struct binding *binding = context;
+    const struct cut *cut = binding->cut;
+    if (cause_of(cut, -change->operation))
+        return;
+    binding->bonds = binding->bonds ?: bonds_new(cut->before, cut->after, &cut->rules);
+    if (change->ino)
+        bonds_add_member(binding->bonds, -change->operation, change->ino, change->moves);
+    if (change->path)
+        bonds_add_name(binding->bonds, -change->operation, change->path);
+    if (change->to)
+        bonds_add_name(binding->bonds, -change->operation, change->to);
+}
+
+/* Symbolic links and special files have no places. The tree may have changed since the cut, so it
+ * is asked only for directories that the cut lacks. */
+static void bind_placeless(struct journal *journal, const struct cut *cut, struct bonds *bonds)
+{
+    FOR_EACH(struct record_node, item, cut->nodes) {
+        if (S_ISDIR(item->node.mode) || (S_ISREG(item->node.mode) && item->node.nlink < 2))
+            continue;
+        FOR_EACH(struct entry, entry, item->names) {
+            g_autofree char *parent = g_strdup(bonds_name(bonds, entry->parent))
+                                          ?: tree_stored_path(journal, entry->parent);
+            g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+            if (path)
+                bonds_add_name(bonds, item->node.ino, path);
+        }
+    }
+}
+
+/* Gives NULL if the cut has no transaction. */
+static struct error *load_bonds(struct journal *journal, const struct cut *cut,
+                                struct bonds **bonds)
+{
+    struct record_head head;
+    struct binding binding = {cut, NULL};
+    journal_enter(journal);
+    record_head_get(journal, 0, &head);
+    unrecorded_changes_visit(journal, head.last_event, cut->last_event, bind_change, &binding);
+    if (binding.bonds)
+        bind_placeless(journal, cut, binding.bonds);
+    *bonds = binding.bonds;
+    return journal_leave(journal, NULL);
+}
+
+static void take_out_nodes(struct cut *cut, const struct bonds *bonds)
+{
+    g_autoptr(GPtrArray) all = g_steal_pointer(&cut->nodes);
+    cut->nodes = g_ptr_array_new_with_free_func(record_node_free);
+    g_ptr_array_set_free_func(all, NULL);
+    FOR_EACH(struct record_node, item, all) {
+        const struct held *cause = cause_of(cut, item->node.ino);
+        if (!cause) {
+            g_ptr_array_add(cut->nodes, item);
+            continue;
+        }
+        const char *path = bonds_name(bonds, item->node.ino) ?: cause->wanted->path;
+        struct withheld_inode *inode = g_malloc(sizeof *inode + strlen(path) + 1);
+        inode->ino = item->node.ino;
+        g_strlcpy(inode->path, path, strlen(path) + 1);
+        g_ptr_array_add(cut->withheld->inodes, inode);
+        record_node_free(item);
+    }
+}
+
+/* Moves the places of withheld inodes to `taken`, and with them the places without an inode whose
+ * versions are in `unwanted`. */
+static void take_out_places(const struct cut *cut, GPtrArray *places, GHashTable *unwanted,
+                            GPtrArray *taken)
+{
+    size_t count;
+    g_autofree struct place **all = (struct place **)g_ptr_array_steal(places, &count);
+    for (size_t i = 0; i < count; i++) {
+        bool goes = all[i]->ino ? cause_of(cut, all[i]->ino) != NULL
+                                : g_hash_table_contains(unwanted, KEY(all[i]->version));
+        cut->withheld->has_directories |= goes && all[i]->kind == PLACE_DIRECTORY;
+        g_ptr_array_add(goes ? taken : places, all[i]);
+    }
+}
+
+/* What was to come out of the attic for them stays there. Gives where their present content lies.
+ */
+static GPtrArray *take_out(struct cut *cut, const struct bonds *bonds)
+{
+    g_autoptr(GPtrArray) wanted = places_new();
+    g_autoptr(GHashTable) versions = g_hash_table_new(NULL, NULL);
+    GPtrArray *present = places_new();
+    take_out_nodes(cut, bonds);
+    take_out_places(cut, cut->after, versions, wanted);
+    FOR_EACH(struct place, place, wanted)
+        g_hash_table_add(versions, KEY(place->version));
+    FOR_EACH(struct place, place, cut->after)
+        g_hash_table_remove(versions, KEY(place->version));
+    take_out_places(cut, cut->before, versions, present);
+    for (unsigned i = present->len; i-- > 0;) {
+        const struct place *place = present->pdata[i];
+        g_hash_table_remove(cut->staged, place->path);
+        if (!place->ino || !g_hash_table_contains(versions, KEY(place->version)))
+            g_ptr_array_remove_index_fast(present, i);
+    }
+    return present;
+}
+
+/* The refusals that keep a transaction from being whole. Names are tried only if there are none. */
+static struct error *find_refusals(const struct publish_parts *parts, GHashTable *refusals,
+                                   const struct cut *cut, bool tries_names, struct bonds **bonds,
+                                   GPtrArray *found)
+{
+    g_autoptr(GPtrArray) odd = tries_names ? odd_names_of(cut) : g_ptr_array_new();
+    g_autoptr(GPtrArray) bound = g_ptr_array_new();
+    if (g_hash_table_size(refusals) > 0 || odd->len > 0)
+        TRY(load_bonds(parts->journal, cut, bonds));
+    if (!*bonds)
+        return NULL;
+    g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
+    FOR_EACH(struct place, place, missing) {
+        const struct error *refusal = g_hash_table_lookup(refusals, KEY(place->version));
+        if (refusal && bonds_transaction_of(*bonds, place))
+            g_ptr_array_add(found, NEW(struct held, place_copy(place), error_copy(refusal), NULL));
+    }
+    FOR_EACH(struct place, place, odd)
+        if (found->len == 0 && bonds_transaction_of(*bonds, place))
+            g_ptr_array_add(bound, place);
+    odd_names_try(parts->store, bound, found);
+    return NULL;
+}
+
+static gboolean is_for_room(G_GNUC_UNUSED void *version, void *error, G_GNUC_UNUSED void *unused)
+{
+    return error_is(error, ERROR_STORE_FULL);
+}
+
+/* Where room was lacking, the largest may have crowded out the others. */
+static void keep_only_largest(const struct bonds *bonds, GPtrArray *found)
+{
+    int64_t largest = 0;
+    FOR_EACH(struct held, held, found) {
+        int64_t transaction = bonds_transaction_of(bonds, held->wanted);
+        if (!largest || bonds_weight(bonds, transaction) > bonds_weight(bonds, largest))
+            largest = transaction;
+    }
+    for (unsigned i = found->len; i-- > 0;)
+        if (bonds_transaction_of(bonds, ((struct held *)found->pdata[i])->wanted) != largest)
+            g_ptr_array_remove_index(found, i);
+}
+
+static void forget_lack_of_room(GHashTable *refusals, const struct withheld *withheld)
+{
+    g_hash_table_foreach_remove(refusals, is_for_room, NULL);
+    FOR_EACH(struct held, held, withheld->refusals)
+        if (error_is(held->cause, ERROR_STORE_FULL))
+            g_hash_table_insert(refusals, KEY(held->wanted->version), error_copy(held->cause));
+}
+
+struct round {
+    bool tries_names, gives_second_try;
+    bool has_withheld; /* its result */
+};
+
+static struct error *withhold(const struct publish_parts *parts, GHashTable *refusals,
+                              struct cut *cut, struct round *round)
+{
+    g_autoptr(bonds_t) bonds = NULL;
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(held_free);
+    TRY(find_refusals(parts, refusals, cut, round->tries_names, &bonds, found));
+    if (!(round->has_withheld = found->len > 0))
+        return NULL;
+    bool is_full = g_hash_table_find(refusals, is_for_room, NULL), freed = false;
+    if (is_full && round->gives_second_try)
+        keep_only_largest(bonds, found);
+    struct withheld *withheld = withheld_of(cut);
+    FOR_EACH(struct held, held, found)
+        bonds_hold(bonds, bonds_transaction_of(bonds, held->wanted), held, withheld->causes);
+    g_ptr_array_extend_and_steal(withheld->refusals, g_steal_pointer(&found));
+    g_autoptr(GPtrArray) staged = take_out(cut, bonds);
+    TRY(is_full ? unstage(parts, staged, &freed) : NULL);
+    if (freed && round->gives_second_try)
+        forget_lack_of_room(refusals, withheld);
+    return NULL;
+}
+
+/* What is known to be refused is withheld first, so that the rest of it is not sent again. Each
+ * round that is repeated has taken out a transaction, so both loops end. */
+struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *refusals,
+                                struct cut *cut)
+{
+    struct round round = {.tries_names = true};
+    do
+        TRY(withhold(parts, refusals, cut, &round));
+    while (round.has_withheld);
+    for (int tries = 0;; tries++) {
+        TRY(staging_run(parts, refusals, cut));
+        round = (struct round){.gives_second_try = tries < MOST_SECOND_TRIES};
+        TRY(cut->held->len > 0 ? withhold(parts, refusals, cut, &round) : NULL);
+        if (!round.has_withheld)
+            return NULL;
+        g_ptr_array_set_size(cut->held, 0);
+    }
+}
+
+struct error *withheld_release(struct journal *journal, const struct cut *cut, bool *outdated)
+{
+    journal_enter_briefly(journal);
+    g_autoptr(GArray) waiting = waiting_operations(journal);
+    for (unsigned i = 0; i < waiting->len; i++) {
+        if (!cause_of(cut, -g_array_index(waiting, int64_t, i))) {
+            waiting_end(journal, g_array_index(waiting, int64_t, i));
+            *outdated = true;
+        }
+    }
+    return journal_leave(journal, NULL);
+}
+
+/* An inode that a record has stays marked so, since that record needs its staged content. */
+static void park(struct journal *journal, int64_t ino, const char *path, const struct error *cause)
+{
+    parked_add(journal, &(struct parked){ino, (char *)path, cause->message, error_errno(cause),
+                                         !parked_is_recorded(journal, ino)});
+}
+
+void withheld_park(struct journal *journal, struct cut *cut)
+{
+    const struct withheld *withheld = cut->withheld;
+    if (!withheld)
+        return;
+    FOR_EACH(struct held, held, withheld->refusals)
+        if (cause_of(cut, held->wanted->ino))
+            park(journal, held->wanted->ino, held->wanted->path, held->cause);
+    FOR_EACH(struct withheld_inode, inode, withheld->inodes) {
+        const struct held *held = cause_of(cut, inode->ino);
+        AUTO_ERROR *cause =
+            error_new(ERROR_WAITS_FOR_OTHERS, "it waits with a transaction that needs /%s: %s",
+                      held->wanted->path, held->cause->message);
+        park(journal, inode->ino, inode->path, cause);
+    }
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, withheld->causes);
+    for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);)
+        if ((int64_t)id < 0)
+            waiting_begin(journal, -(int64_t)id);
+    FOR_EACH(struct record_node, item, cut->nodes)
+        if (withheld->has_directories && S_ISDIR(item->node.mode))
+            item->node.nlink = LINKS_UNCOUNTED;
+}
+
+struct error *withheld_keep_modes(const struct publish_parts *parts, const struct cut *cut,
+                                  const struct record *record)
+{
+    if (!cut->withheld || !store_has(parts->store, STORE_SETS_MODES))
+        return NULL;
+    journal_enter(parts->journal);
+    FOR_EACH(struct event, event, record->events)
+        if (facts_access_change_in(event) && cause_of(cut, event->ino))
+            mode_debt_set(parts->journal, event->ino, MODE_WAITS);
+    return journal_leave(parts->journal, NULL);
+}
