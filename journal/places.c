@@ -202,6 +202,14 @@ GPtrArray *places_in(struct journal *journal, const char *directory)
     return collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE parent = ?", ID(id)));
 }
 
+GPtrArray *places_in_after(struct journal *journal, const char *directory, const char *after,
+                           int limit)
+{
+    const char *query = SELECT_PLACES "WHERE parent = ? AND name > ? ORDER BY name LIMIT ?";
+    int64_t id = directory_id(journal, directory, false);
+    return collect(journal, DB_QUERY(journal, query, ID(id), TEXT(after), INT(limit)));
+}
+
 GPtrArray *places_of_version_in(struct journal *journal, int64_t version, const char *directory)
 {
     int64_t id = directory_id(journal, directory, false);

@@ -20,6 +20,9 @@ void place_move_directory(struct journal *journal, const char *from, const char 
 GPtrArray *places_of_inode(struct journal *journal, int64_t ino);
 GPtrArray *places_of_version(struct journal *journal, int64_t version);
 GPtrArray *places_in(struct journal *journal, const char *directory);
+/* By name. */
+GPtrArray *places_in_after(struct journal *journal, const char *directory, const char *after,
+                           int limit);
 GPtrArray *places_of_version_in(struct journal *journal, int64_t version, const char *directory);
 /* Those of the entry's inode under its stored name, wherever its directory lies. */
 GPtrArray *places_of_name(struct journal *journal, const struct entry *entry);

@@ -16,6 +16,7 @@ struct adopter {
     struct tree *tree;
     struct content *content;
     struct pool *workers;
+    int64_t batch_size; /* the most names that one transaction adopts */
 };
 
 void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,

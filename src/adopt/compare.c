@@ -1,7 +1,9 @@
 #include "adopt/compare.h"
 
+#include "adopt/pairs.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "plan/plan.h"
 #include "store/clock.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
@@ -10,18 +12,27 @@
 /* A coarse stamp hides changes within its minute; this allows for clocks that differ, too. */
 #define COARSE_STAMP_DOUBT (180 * SECOND)
 
+/* A comparison that finds nothing lets go of the journal's lock after so many names. */
+#define NAMES_AT_ONCE 1024
+
 struct comparison {
     const struct adopter *adopter;
     struct journal *journal;
     struct store *store;
     int64_t directory, previous;
     char *path;
+    struct place_watch *watch;
+    atomic_llong *progress;
+    struct store_listing *listing;
+    struct store_listing *markers; /* those of the listing that wait for all other names */
+
+    /* The batch: the names that may need a change, and are adopted in one transaction. */
     GHashTable *items;   /* name to struct store_item; a missing one is unknown, not gone */
+    GPtrArray *entries;  /* struct store_entry, which hold those that were listed */
     GPtrArray *doubtful; /* struct doubt */
     GPtrArray *fresh;    /* struct store_entry, of new files that were written lately */
     GPtrArray *unproven; /* struct place, of files that were adopted within their tick */
-    struct place_watch *watch;
-    GPtrArray *entries;
+    bool differs, has_news;
 };
 
 struct doubt {
@@ -35,29 +46,16 @@ static void doubt_free(void *doubt)
     g_free(doubt);
 }
 
-static struct error *read_listing(struct comparison *self)
-{
-    TRY(error_ignore(store_list(self->store, self->path, &self->entries), ERROR_ABSENT));
-    if (!self->entries)
-        self->entries = g_ptr_array_new();
-    FOR_EACH(struct store_entry, entry, self->entries) {
-        bool own = !*self->path && g_str_equal(entry->name, STORE_META);
-        const struct store_item *twin = g_hash_table_lookup(self->items, entry->name);
-        /* An object store may have both "a" and "a/b". The directory hides less. */
-        if (!own && entry->item.size <= MAX_FILE_SIZE && entry->item.size >= 0 &&
-            (!twin || entry->item.type == STORE_DIRECTORY))
-            g_hash_table_insert(self->items, entry->name, &entry->item);
-    }
-    return NULL;
-}
-
 static bool has_files_below(struct journal *journal, const char *path)
 {
-    g_autoptr(GPtrArray) below = places_in(journal, path);
-    FOR_EACH(struct place, place, below)
-        if (place->kind != PLACE_DIRECTORY || has_files_below(journal, place->path))
-            return true;
-    return false;
+    for (g_autofree char *after = g_strdup("");;) {
+        g_autoptr(GPtrArray) below = places_in_after(journal, path, after, 1);
+        const struct place *place = below->len ? below->pdata[0] : NULL;
+        if (!place || place->kind != PLACE_DIRECTORY || has_files_below(journal, place->path))
+            return place != NULL;
+        g_free(after);
+        after = g_strdup(path_name(place->path));
+    }
 }
 
 static bool agrees(const struct place *place, const struct store_item *item)
@@ -96,9 +94,9 @@ static bool is_minute_in_doubt(const struct comparison *self, const struct place
     return item->mtime > noted_there - COARSE_STAMP_DOUBT;
 }
 
-static bool is_doubtful(const struct comparison *self, const struct place *place)
+static bool is_doubtful(const struct comparison *self, const struct place *place,
+                        const struct store_item *item)
 {
-    const struct store_item *item = g_hash_table_lookup(self->items, path_name(place->path));
     if (!item && place->kind == PLACE_DIRECTORY && !store_has(self->store, STORE_DIRECTORIES))
         return has_files_below(self->journal, place->path); /* else it is only in records */
     if (!item || only_stamp_differs(place, item) || is_due_for_proof(self, place, item) ||
@@ -111,24 +109,40 @@ static bool is_doubtful(const struct comparison *self, const struct place *place
            (!stamp_is_coarse(&known.stamp) && is_minute_in_doubt(self, place, item));
 }
 
-/* Returns whether the listing differs beyond doubt. */
-static bool collect_doubts(struct comparison *self, bool *has_news)
+/* Whether adopting it would do nothing, as with nearly all names of a later listing. */
+static bool is_settled(const struct comparison *self, const struct place *place,
+                       const struct store_item *item)
 {
-    g_autoptr(GPtrArray) known = places_in(self->journal, self->path);
-    unsigned matched = 0;
-    bool differs = false;
-    FOR_EACH(struct place, place, known) {
-        const struct store_item *item = g_hash_table_lookup(self->items, path_name(place->path));
-        matched += item != NULL;
-        if (path_within(place->path, STORE_META) || !is_doubtful(self, place)) {
-            differs |= item && !agrees(place, item);
-            continue;
-        }
-        g_ptr_array_add(self->doubtful, NEW(struct doubt, place_copy(place),
+    struct version version;
+    return agrees(place, item) && !stamp_is_unproven(place->stamp) &&
+           !(version_get(self->journal, place->version, &version) && version.refused);
+}
+
+/* Takes from the pair what the batch needs. */
+static void add_to_batch(struct comparison *self, struct pair *pair)
+{
+    struct store_item *item = pair->listed ? &pair->listed->item : NULL;
+    ++*self->progress;
+    if (!pair->known) {
+        self->has_news = true;
+        if (item->type == STORE_FILE && stamp_is_recent(self->store, item))
+            g_ptr_array_add(self->fresh, pair->listed);
+    } else if (is_doubtful(self, pair->known, item)) {
+        g_ptr_array_add(self->doubtful, NEW(struct doubt, g_steal_pointer(&pair->known),
                                             item ? *item : (struct store_item){0}));
+        return;
+    } else if (!item || is_settled(self, pair->known, item)) {
+        return;
+    } else {
+        self->differs |= !agrees(pair->known, item);
     }
-    *has_news = matched < g_hash_table_size(self->items);
-    return differs;
+    g_hash_table_insert(self->items, pair->listed->name, item);
+    g_ptr_array_add(self->entries, g_steal_pointer(&pair->listed));
+}
+
+static bool is_batch_full(const struct comparison *self)
+{
+    return self->entries->len + self->doubtful->len >= self->adopter->batch_size;
 }
 
 /* Each file is noted at once, so that an interrupted listing of a large copy loses no work. */
@@ -164,10 +178,11 @@ static struct error *ask_for(void *context, size_t index)
     struct comparison *self = context;
     struct store *store = self->store;
     struct doubt *doubt = self->doubtful->pdata[index];
+    ++*self->progress;
     if (doubt->place->kind == PLACE_DIRECTORY && !store_has(store, STORE_DIRECTORIES)) {
-        g_autoptr(GPtrArray) below = NULL;
-        TRY(store_list(store, doubt->place->path, &below));
-        doubt->item.type = below->len ? STORE_DIRECTORY : STORE_NOTHING;
+        g_autoptr(store_listing_t) below = store_listing_for_name("");
+        TRY(store->ops->list(store, doubt->place->path, below));
+        doubt->item.type = store_listing_count(below) ? STORE_DIRECTORY : STORE_NOTHING;
         return NULL;
     }
     struct store_item listed = doubt->item;
@@ -189,6 +204,7 @@ static struct error *sharpen(void *context, size_t index)
     struct store *store = self->store;
     struct store_entry *entry = self->fresh->pdata[index];
     struct store_item exact;
+    ++*self->progress;
     g_autofree char *path = path_join(self->path, entry->name);
     TRY(error_ignore(store_look(store, path, &exact), ERROR_PERMANENT));
     if (exact.type == STORE_FILE && exact.size <= MAX_FILE_SIZE && !stamp_is_coarse(&exact.stamp)) {
@@ -199,45 +215,41 @@ static struct error *sharpen(void *context, size_t index)
     return NULL;
 }
 
-static void collect_fresh(struct comparison *self)
-{
-    struct store *store = self->store;
-    FOR_EACH(struct store_entry, entry, self->entries) {
-        if (entry->item.type != STORE_FILE || !stamp_is_recent(store, &entry->item))
-            continue;
-        g_autofree char *path = path_join(self->path, entry->name);
-        g_autoptr(place_t) known = place_get(self->journal, path);
-        if (!known)
-            g_ptr_array_add(self->fresh, entry);
-    }
-}
-
 /* A copy of a directory that shows only some of its files would pass for a whole one. One that is
  * known already has all that was written through the mount. */
 static struct error *refuse_part(const struct comparison *self, const struct node *directory)
 {
-    unsigned limit = self->store->listing_limit;
-    if (directory->listed || !limit || self->entries->len < limit)
+    unsigned limit = self->store->listing_limit, count = store_listing_count(self->listing);
+    if (directory->listed || !limit || count < limit)
         return NULL;
     return error_new(ERROR_PERMANENT,
                      "the server lists only %u of its names: raise that limit, which is "
                      "LimitRecursion on Pure-FTPd, or move files into other directories there",
-                     self->entries->len);
+                     count);
+}
+
+static struct error *read_listing(struct comparison *self)
+{
+    struct node node;
+    store_listing_report_to(self->listing, self->progress);
+    AUTO_ERROR *error = self->store->ops->list(self->store, self->path, self->listing);
+    if (error_is(error, ERROR_ABSENT)) { /* perhaps after some names */
+        store_listing_free(self->listing);
+        self->listing = store_listing_new(NULL);
+    } else if (error) {
+        return g_steal_pointer(&error);
+    }
+    journal_enter(self->journal);
+    node_get(self->journal, self->directory, &node);
+    TRY(journal_leave(self->journal, NULL));
+    /* An unmounted disk looks like an empty directory. */
+    self->differs = !node.listed && store_listing_count(self->listing) == 0;
+    return refuse_part(self, &node);
 }
 
 static struct error *gather_evidence(struct comparison *self)
 {
     const struct adopter *adopter = self->adopter;
-    bool has_news;
-    TRY(read_listing(self));
-    journal_enter(adopter->journal);
-    bool differs = collect_doubts(self, &has_news);
-    if (has_news)
-        collect_fresh(self);
-    struct node node;
-    node_get(adopter->journal, self->directory, &node);
-    TRY(journal_leave(adopter->journal, NULL));
-    TRY(refuse_part(self, &node));
     /* A disk that was away for the listing may be back by the check after it. So a name is missing
      * only if it still is between two checks. */
     bool misses = false;
@@ -249,33 +261,48 @@ static struct error *gather_evidence(struct comparison *self)
     TRY(pool_for(adopter->workers, self->fresh->len, sharpen, self));
     FOR_EACH(struct doubt, doubt, self->doubtful) {
         g_hash_table_insert(self->items, (char *)path_name(doubt->place->path), &doubt->item);
-        differs |= !agrees(doubt->place, &doubt->item);
+        self->differs |= !agrees(doubt->place, &doubt->item);
     }
-    /* An unmounted disk looks like an empty directory. */
-    differs |= !node.listed && self->entries->len == 0;
-    if (!differs && !has_news)
+    if (!self->differs && !self->has_news)
         return NULL;
-    return remote_confirm_volume(adopter->content->remote, !differs);
+    return remote_confirm_volume(adopter->content->remote, !self->differs);
 }
 
-static void adopt_item(struct comparison *self, const char *name, const struct store_item *item)
+/* Whether a name is only the store's spelling of a known entry, whose own is then not listed.
+ * Adopted under it, the file would have two names, and lose both with one. */
+static struct error *is_other_spelling(const struct comparison *self, const char *name, bool *is)
+{
+    g_autoptr(GPtrArray) twins = spelling_twins(self->journal, self->store, self->directory, name);
+    *is = false;
+    FOR_EACH(char, twin, twins) {
+        struct store_item listed;
+        TRY(store_listing_find(self->listing, twin, &listed));
+        *is |= listed.type == STORE_NOTHING;
+    }
+    return NULL;
+}
+
+static struct error *adopt_item(struct comparison *self, const char *name,
+                                const struct store_item *item)
 {
     const struct adopter *adopter = self->adopter;
     g_autofree char *path = path_join(self->path, name);
     g_autoptr(place_t) known = place_get(adopter->journal, path);
-    bool file = known && known->kind == PLACE_FILE && item->type == STORE_FILE;
-    if (file) {
+    if (known && known->kind == PLACE_FILE && item->type == STORE_FILE) {
         adopt_change(adopter, self->directory, known, item);
-    } else if (!known || !agrees(known, item)) {
-        if (known)
-            adopt_removal(adopter, self->directory, known, item->type != STORE_NOTHING);
-        /* Adopted under the store's spelling, a known file would have two names, and lose both with
-         * one. */
-        if ((item->type == STORE_FILE || item->type == STORE_DIRECTORY) &&
-            !spelling_is_of_known(adopter->journal, adopter->store, self->directory, name,
-                                  self->entries))
-            adopt_new(adopter, self->directory, path, item);
+        return NULL;
     }
+    if (known && agrees(known, item))
+        return NULL;
+    if (known)
+        adopt_removal(adopter, self->directory, known, item->type != STORE_NOTHING);
+    if (item->type != STORE_FILE && item->type != STORE_DIRECTORY)
+        return NULL;
+    bool is_known;
+    TRY(is_other_spelling(self, name, &is_known));
+    if (!is_known)
+        adopt_new(adopter, self->directory, path, item);
+    return NULL;
 }
 
 static void collect_unproven(struct comparison *self, const char *name,
@@ -309,7 +336,7 @@ static void mark_listed(const struct adopter *adopter, int64_t directory)
     }
 }
 
-static struct error *adopt_all(struct comparison *self)
+static struct error *adopt_all(struct comparison *self, bool is_last)
 {
     struct node node;
     if (self->watch->spoiled)
@@ -320,37 +347,122 @@ static struct error *adopt_all(struct comparison *self)
     g_hash_table_iter_init(&iterator, self->items);
     for (void *name, *item; g_hash_table_iter_next(&iterator, &name, &item);)
         if (!g_hash_table_contains(self->watch->spoiled_names, name)) {
-            adopt_item(self, name, item);
+            TRY(adopt_item(self, name, item));
             collect_unproven(self, name, item);
         }
-    mark_listed(self->adopter, self->directory);
+    if (is_last)
+        mark_listed(self->adopter, self->directory);
     return NULL;
 }
 
-struct error *compare_directory(const struct adopter *adopter, int64_t directory, int64_t previous)
+static struct error *settle_batch(struct comparison *self, bool is_last)
 {
-    journal_enter(adopter->journal);
-    g_autoptr(GPtrArray) places = places_of_inode(adopter->journal, directory);
+    TRY(gather_evidence(self));
+    journal_enter(self->journal);
+    TRY(journal_leave(self->journal, adopt_all(self, is_last)));
+    TRY(pool_for(self->adopter->workers, self->unproven->len, hash_unproven, self));
+    g_hash_table_remove_all(self->items);
+    GPtrArray *lists[] = {self->entries, self->doubtful, self->fresh, self->unproven};
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+        g_ptr_array_set_size(lists[i], 0);
+    self->differs = self->has_news = false;
+    return NULL;
+}
+
+/* With the journal's lock. Both this and the next set *done after the last name. */
+static struct error *take_name(struct comparison *self, struct pairs *pairs, bool *done)
+{
+    __attribute__((cleanup(pair_clear))) struct pair pair;
+    TRY(pairs_next(pairs, &pair));
+    if ((*done = !pair.listed && !pair.known))
+        return NULL;
+    const char *name = pair.listed ? pair.listed->name : path_name(pair.known->path);
+    if (pair.listed && plan_is_marker(name))
+        return store_listing_add(self->markers, name, &pair.listed->item);
+    if (*self->path || !g_str_equal(name, STORE_META))
+        add_to_batch(self, &pair);
+    return NULL;
+}
+
+static struct error *take_marker(struct comparison *self, bool *done)
+{
+    __attribute__((cleanup(pair_clear))) struct pair pair = {0};
+    TRY(store_listing_next(self->markers, &pair.listed));
+    if ((*done = !pair.listed))
+        return NULL;
+    g_autofree char *path = path_join(self->path, pair.listed->name);
+    pair.known = place_get(self->journal, path);
+    add_to_batch(self, &pair);
+    return NULL;
+}
+
+/* Takes the names of `pairs`, or with NULL the markers, and settles each batch that they fill. */
+static struct error *take_all(struct comparison *self, struct pairs *pairs)
+{
+    for (bool done = false; !done;) {
+        TRY(is_batch_full(self) ? settle_batch(self, false) : NULL);
+        struct error *error = NULL;
+        journal_enter_briefly(self->journal);
+        for (int i = 0; i < NAMES_AT_ONCE && !error && !done && !is_batch_full(self); i++)
+            error = pairs ? take_name(self, pairs, &done) : take_marker(self, &done);
+        if (pairs)
+            pairs_pause(pairs);
+        TRY(journal_leave(self->journal, error));
+    }
+    return NULL;
+}
+
+/* A marker must not show before the files that it vouches for. */
+static struct error *compare(struct comparison *self)
+{
+    TRY(read_listing(self));
+    g_autoptr(pairs_t) pairs = pairs_new(self->journal, self->path, self->listing);
+    TRY(take_all(self, pairs));
+    TRY(store_listing_count(self->markers) ? take_all(self, NULL) : NULL);
+    return settle_batch(self, true);
+}
+
+static void comparison_clear(struct comparison *self)
+{
+    store_listing_free(self->listing);
+    store_listing_free(self->markers);
+    g_hash_table_unref(self->items);
+    g_ptr_array_unref(self->entries);
+    g_ptr_array_unref(self->doubtful);
+    g_ptr_array_unref(self->fresh);
+    g_ptr_array_unref(self->unproven);
+}
+
+struct error *compare_directory(const struct adopter *adopter, int64_t directory, int64_t previous,
+                                atomic_llong *progress)
+{
+    struct journal *journal = adopter->journal;
+    journal_enter(journal);
+    g_autoptr(GPtrArray) places = places_of_inode(journal, directory);
     /* It is not on the store yet, or is being copied from one name to another. */
     if (places->len != 1) {
         mark_listed(adopter, directory);
-        return journal_leave(adopter->journal, NULL);
+        return journal_leave(journal, NULL);
     }
-    g_autoptr(GHashTable) items = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GPtrArray) doubtful = g_ptr_array_new_with_free_func(doubt_free);
-    g_autoptr(GPtrArray) fresh = g_ptr_array_new(), unproven = places_new();
-    struct comparison self = {adopter,        adopter->journal,
-                              adopter->store, directory,
-                              previous,       ((struct place *)places->pdata[0])->path,
-                              items,          doubtful,
-                              fresh,          .unproven = unproven};
-    self.watch = place_watch_begin(adopter->journal, self.path);
-    struct error *error = journal_leave(adopter->journal, NULL);
-    error = error ?: gather_evidence(&self);
-    journal_enter(adopter->journal);
-    error = error ?: adopt_all(&self);
-    place_watch_end(adopter->journal, self.watch);
-    g_clear_pointer(&self.entries, g_ptr_array_unref);
-    TRY(error_wrap(journal_leave(adopter->journal, error), "list /%s", self.path));
-    return pool_for(adopter->workers, unproven->len, hash_unproven, &self);
+    char *path = ((struct place *)places->pdata[0])->path;
+    __attribute__((cleanup(comparison_clear))) struct comparison self = {
+        adopter,
+        journal,
+        adopter->store,
+        directory,
+        previous,
+        path,
+        place_watch_begin(journal, path),
+        progress,
+        .listing = store_listing_new(journal_directory(journal)),
+        .markers = store_listing_new(journal_directory(journal)),
+        .items = g_hash_table_new(g_str_hash, g_str_equal),
+        .entries = g_ptr_array_new_with_free_func(g_free),
+        .doubtful = g_ptr_array_new_with_free_func(doubt_free),
+        .fresh = g_ptr_array_new(),
+        .unproven = places_new()};
+    struct error *error = journal_leave(journal, NULL) ?: compare(&self);
+    journal_enter_briefly(journal);
+    place_watch_end(journal, self.watch);
+    return error_wrap(journal_leave(journal, error), "list /%s", path);
 }

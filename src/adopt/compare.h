@@ -4,5 +4,7 @@
 
 #include "adopt/changes.h"
 
-/* `previous` is the wall time at which this process last began to list it, or 0. */
-struct error *compare_directory(const struct adopter *adopter, int64_t directory, int64_t previous);
+/* `previous` is the wall time at which this process last began to list it, or 0. `progress` grows
+ * with each name that is received, compared or asked for. */
+struct error *compare_directory(const struct adopter *adopter, int64_t directory, int64_t previous,
+                                atomic_llong *progress);

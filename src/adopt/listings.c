@@ -26,6 +26,7 @@ struct listing {
     int64_t directory;
     int64_t steady_time, wall_time; /* when the last one that succeeded began; 0 for never */
     int64_t previous;               /* the wall time as it was when this one was started */
+    atomic_llong progress;          /* of the latest one: see compare.h */
     bool running;
     unsigned waiters, runs;
     struct error *failure;
@@ -40,8 +41,9 @@ static void listing_free(void *listing)
 struct listings *listings_new(struct tree *tree, struct content *content,
                               struct listings_options options)
 {
-    struct adopter adopter = {content->journal, content->store, tree, content,
-                              pool_new(content->store->connections)};
+    struct adopter adopter = {
+        content->journal,  content->store, tree, content, pool_new(content->store->connections),
+        options.batch_size};
     struct listings *listings =
         NEW(struct listings, adopter, options, .lock = PTHREAD_MUTEX_INITIALIZER,
             .ended = PTHREAD_COND_INITIALIZER,
@@ -113,8 +115,8 @@ static void run_listing(void *argument)
     struct listing *listing = argument;
     struct listings *listings = listing->listings;
     int64_t steady_time = clock_steady(), wall_time = clock_wall();
-    struct error *error =
-        compare_directory(&listings->adopter, listing->directory, listing->previous);
+    struct error *error = compare_directory(&listings->adopter, listing->directory,
+                                            listing->previous, &listing->progress);
     if (error)
         log_say(LOG_INFO, "%s", error->message);
     else
@@ -140,6 +142,7 @@ static void start(struct listing *listing, bool urgent)
     if (listing->running || listings->stopping || listings->options.past)
         return;
     listing->running = true;
+    listing->progress = 0;
     listing->previous = listing->wall_time;
     pool_submit(listings->adopter.workers, run_listing, listing, urgent);
 }
@@ -167,7 +170,12 @@ static struct error *await_first(struct listing *listing, struct node *node)
     struct listings *listings = listing->listings;
     struct patience patience = patience_begin(listings->options.patience);
     unsigned runs = listing->runs, attempt = 0;
-    for (int64_t next_try = 0; is_unlisted(node);) {
+    for (int64_t next_try = 0, furthest = 0; is_unlisted(node);) {
+        /* Attempts that always fail at the same point are no progress. */
+        if (listing->progress > furthest) {
+            furthest = listing->progress;
+            patience.progress = clock_steady();
+        }
         if (listing->runs != runs) {
             if (!error_is(listing->failure, ERROR_RETRYABLE))
                 return listing->failure
@@ -291,7 +299,7 @@ struct completion {
 static struct error *list_one(void *context, size_t index)
 {
     const struct completion *all = context;
-    return compare_directory(all->adopter, all->directories[index], 0);
+    return compare_directory(all->adopter, all->directories[index], 0, &(atomic_llong){0});
 }
 
 struct error *listings_complete(struct listings *listings, const int64_t *directories, size_t count)

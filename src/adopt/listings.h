@@ -11,9 +11,10 @@
 #include "adopt/changes.h"
 
 struct listings_options {
-    int64_t refresh;  /* how old a directory's listing may get */
-    int64_t patience; /* how long a visit waits for a store that makes no progress */
-    bool past;        /* the tree is that of an earlier commit, which no listing can tell about */
+    int64_t refresh;    /* how old a directory's listing may get */
+    int64_t patience;   /* how long a visit waits for a store that makes no progress */
+    bool past;          /* the tree is that of an earlier commit, which no listing can tell about */
+    int64_t batch_size; /* see struct adopter */
 };
 
 struct listings *listings_new(struct tree *tree, struct content *content,

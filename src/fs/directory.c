@@ -3,6 +3,7 @@
 #include "adopt/prefetch.h"
 #include "base/scope.h"
 #include "fs/fs.h"
+#include "fs/offsets.h"
 #include "journal/clones.h"
 
 #define ENTRIES_AT_ONCE 64
@@ -12,8 +13,8 @@ struct cursor {
     const struct fs *fs;
     int64_t ino;
     bool visited;
-    int64_t end;      /* the offset at which a read has found no more names, or 0 */
-    GPtrArray *names; /* those handed out so far; the one at index i has offset i + DOTS */
+    int64_t end;           /* the offset at which a read has found no more names, or 0 */
+    struct offsets *names; /* those handed out so far; the one at index i has offset i + DOTS */
 };
 
 static struct error *visit(struct cursor *cursor)
@@ -34,14 +35,14 @@ struct error *fs_open_directory(const struct fs *fs, int64_t id, bool lazily,
     struct cursor cursor = {.fs = fs, .ino = id};
     if (!lazily)
         TRY(visit(&cursor));
-    cursor.names = g_ptr_array_new_with_free_func(g_free);
+    cursor.names = offsets_new(journal_directory(fs->journal));
     *result = g_memdup2(&cursor, sizeof cursor);
     return NULL;
 }
 
 void fs_close_directory(struct cursor *cursor)
 {
-    g_ptr_array_unref(cursor->names);
+    offsets_free(cursor->names);
     g_free(cursor);
 }
 
@@ -52,6 +53,7 @@ struct reading {
     bool count_lookups;
     bool (*take)(void *context, const char *name, const struct fs_entry *entry, int64_t next);
     void *context;
+    struct error *error;
 };
 
 static bool offer(struct reading *reading, const char *name, int64_t ino)
@@ -67,13 +69,8 @@ static bool offer(struct reading *reading, const char *name, int64_t ino)
         return true;
     if (reading->count_lookups)
         inodes_count_lookup(fs->inodes, ino);
-    GPtrArray *names = reading->cursor->names;
-    size_t index = reading->offset - 1 - DOTS;
-    if (index == names->len)
-        g_ptr_array_add(names, NULL);
-    g_free(names->pdata[index]);
-    names->pdata[index] = g_strdup(name);
-    return true;
+    reading->error = offsets_set(reading->cursor->names, reading->offset - 1 - DOTS, name);
+    return !reading->error;
 }
 
 static void read_entries(struct reading *reading)
@@ -88,9 +85,11 @@ static void read_entries(struct reading *reading)
     if ((reading->offset == 0 && !offer(reading, ".", cursor->ino)) ||
         (reading->offset == 1 && !offer(reading, "..", parent ?: cursor->ino)))
         return;
-    for (bool more = reading->offset - DOTS <= cursor->names->len; more;) {
-        const char *after =
-            reading->offset == DOTS ? "" : cursor->names->pdata[reading->offset - 1 - DOTS];
+    for (bool more = reading->offset - DOTS <= (int64_t)offsets_count(cursor->names); more;) {
+        const char *after = "";
+        if (reading->offset > DOTS &&
+            (reading->error = offsets_get(cursor->names, reading->offset - 1 - DOTS, &after)))
+            return;
         g_autoptr(GPtrArray) entries = entries_in(journal, cursor->ino, after, ENTRIES_AT_ONCE);
         more = entries->len == ENTRIES_AT_ONCE; /* a hidden name may be read and skipped again */
         FOR_EACH(struct entry, entry, entries)
@@ -108,6 +107,7 @@ struct error *fs_read_directory(struct cursor *cursor, int64_t offset, bool coun
     if (!cursor->visited)
         TRY(visit(cursor));
     struct journal *journal = tree_enter_to_read(cursor->fs->tree);
-    read_entries(&(struct reading){cursor, journal, MAX(offset, 0), count_lookups, take, context});
-    return journal_leave(journal, NULL);
+    struct reading reading = {cursor, journal, MAX(offset, 0), count_lookups, take, context, NULL};
+    read_entries(&reading);
+    return journal_leave(journal, reading.error);
 }

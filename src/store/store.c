@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "store/listing.h"
 
 bool stamp_is_coarse(const struct stamp *stamp)
 {
@@ -34,24 +35,27 @@ struct error *store_look(struct store *store, const char *key, struct store_item
 
 struct error *store_list(struct store *store, const char *key, GPtrArray **entries)
 {
+    g_autoptr(store_listing_t) listing = store_listing_new(NULL);
+    TRY(store->ops->list(store, key, listing));
     g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
-    TRY(store->ops->list(store, key, found));
+    for (struct store_entry *entry;; g_ptr_array_add(found, entry)) {
+        TRY(store_listing_next(listing, &entry));
+        if (!entry)
+            break;
+    }
     *entries = g_steal_pointer(&found);
     return NULL;
 }
 
-struct error *store_listing_add(GPtrArray *entries, const char *name, const struct store_item *item)
+void store_entries_add(GPtrArray *entries, const char *name, const struct store_item *item)
 {
     if (!path_name_is_safe(name))
-        return NULL;
-    if (entries->len >= STORE_MAX_LISTING)
-        return error_new(ERROR_OVERFLOW, "a directory has more than %d names", STORE_MAX_LISTING);
+        return;
     size_t size = strlen(name) + 1;
     struct store_entry *entry = g_malloc(sizeof *entry + size);
     entry->item = *item;
     memcpy(entry->name, name, size);
     g_ptr_array_add(entries, entry);
-    return NULL;
 }
 
 struct collector {

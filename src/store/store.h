@@ -120,6 +120,7 @@ struct store_upload {
 };
 
 struct store;
+struct store_listing;
 
 /* `expect` is the condition on a target: NULL for none, an item of type STORE_NOTHING for "absent",
  * or a file with its stamp. A failed condition is ERROR_CONFLICT. Stores with STORE_DIRECTORIES
@@ -131,7 +132,7 @@ struct store_ops {
     struct error *(*stat)(struct store *, const char *key, struct store_item *item);
     /* Calls store_listing_add for each name in a directory. The listing may be incomplete. A
      * missing directory is ERROR_ABSENT, or empty on a store without directories. */
-    struct error *(*list)(struct store *, const char *key, GPtrArray *entries);
+    struct error *(*list)(struct store *, const char *key, struct store_listing *listing);
     /* Sends `size` bytes from offset, fewer if the file ends before, or with -1 all the rest. If
      * `seen` is not NULL, it describes the whole file before the first byte reaches the sink. */
     struct error *(*get)(struct store *, const char *key, int64_t offset, int64_t size,
@@ -326,12 +327,11 @@ bool stamp_is_coarse(const struct stamp *stamp);
 /* Like stat, but a missing name is an item of type STORE_NOTHING. */
 struct error *store_look(struct store *store, const char *key, struct store_item *item);
 
-/* The entries of a directory, as struct store_entry. */
+/* The entries of a directory, as struct store_entry. For one that may be large, see listing.h. */
 struct error *store_list(struct store *store, const char *key, GPtrArray **entries);
 
-/* For back ends: drops a name that could lead elsewhere, and refuses one past the limit. */
-struct error *store_listing_add(GPtrArray *entries, const char *name,
-                                const struct store_item *item);
+/* Adds a struct store_entry, unless the name could lead elsewhere. */
+void store_entries_add(GPtrArray *entries, const char *name, const struct store_item *item);
 
 /* Downloads a whole file; one larger than limit is ERROR_DAMAGED. */
 struct error *store_get_bytes(struct store *store, const char *key, int64_t limit, GBytes **bytes);

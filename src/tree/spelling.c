@@ -67,8 +67,8 @@ static bool are_twins(const struct store *store, const char *a, const char *b)
     return g_str_equal(first, second);
 }
 
-static GPtrArray *find_twins(struct journal *journal, const struct store *store, int64_t parent,
-                             const char *stored)
+GPtrArray *spelling_twins(struct journal *journal, const struct store *store, int64_t parent,
+                          const char *stored)
 {
     GPtrArray *twins = g_ptr_array_new_with_free_func(g_free);
     if (!store_has(store, STORE_FOLDS))
@@ -80,29 +80,11 @@ static GPtrArray *find_twins(struct journal *journal, const struct store *store,
     return twins;
 }
 
-static bool is_listed(const GPtrArray *listing, const char *name)
-{
-    FOR_EACH(struct store_entry, entry, listing)
-        if (g_str_equal(entry->name, name))
-            return true;
-    return false;
-}
-
-bool spelling_is_of_known(struct journal *journal, const struct store *store, int64_t parent,
-                          const char *listed, const GPtrArray *listing)
-{
-    g_autoptr(GPtrArray) twins = find_twins(journal, store, parent, listed);
-    FOR_EACH(char, twin, twins)
-        if (!is_listed(listing, twin))
-            return true;
-    return false;
-}
-
 static bool is_taken(struct journal *journal, const struct store *store, int64_t parent,
                      const char *stored)
 {
     if (store_has(store, STORE_FOLDS)) {
-        g_autoptr(GPtrArray) twins = find_twins(journal, store, parent, stored);
+        g_autoptr(GPtrArray) twins = spelling_twins(journal, store, parent, stored);
         return twins->len > 0 || (parent == ROOT_INO && are_twins(store, stored, STORE_META));
     }
     /* Otherwise only an alias can be in the way. Each has a tag, or another Unicode form. */

@@ -8,10 +8,9 @@
 char *spelling_alias(struct journal *journal, const struct store *store, int64_t parent,
                      const char *name);
 
-/* Whether a name in a listing is only the store's spelling of an entry that the directory has. That
- * entry's own spelling is then missing from the listing, which holds struct store_entry. */
-bool spelling_is_of_known(struct journal *journal, const struct store *store, int64_t parent,
-                          const char *listed, const GPtrArray *listing);
+/* The names on the store of those entries that the store takes for the same as `stored`. */
+GPtrArray *spelling_twins(struct journal *journal, const struct store *store, int64_t parent,
+                          const char *stored);
 
 /* After a probe: remembers how the store spells. If that is news, the names that are not published
  * yet are chosen again. */

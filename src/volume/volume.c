@@ -153,9 +153,10 @@ struct error *volume_open(struct volume *volume, const struct config *config)
     TRY(config_open_store(config, &volume->store));
     TRY(open_state(volume));
     TRY(tree_open(volume->journal, volume->store, config->read_only, &volume->tree));
-    volume->listings = listings_new(
-        volume->tree, volume->content,
-        (struct listings_options){config->refresh, config->timeout, config->at != NULL});
+    volume->listings =
+        listings_new(volume->tree, volume->content,
+                     (struct listings_options){config->refresh, config->timeout, config->at != NULL,
+                                               config->commit_size});
     TRY(fs_open(volume->tree, volume->content, volume->store, volume->listings, &volume->fs));
     TRY(open_publisher(volume));
     /* With the root listed, new files can be written even if the store goes down. */

@@ -91,6 +91,10 @@ const struct sweep sweeps[] = {
     {"calls_that_expire_on_a_full_store", BOTH_KINDS, COMMAND_FAULTS, 5,
      "options lease=1,keep=1d; " SOME_FILES "; delete y; sync; fill-store 0; delete x; sync",
      "expire", "expire; ?expect-free 50000; " AND_COLD "; expect-hidden attic 0"},
+    {"calls_of_a_listing_in_batches", BOTH_KINDS, "fail restart forget", 3,
+     "drop-in d/_SUCCESS 0 0; drop-in d/a 1 16; drop-in d/b 2 16; drop-in d/c/e 3 16; "
+     "drop-in d/f 4 16; options commit_size=2; mount",
+     "read; sync", AND_COLD},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
     {"calls_of_an_evacuation", BOTH_KINDS, "fail lose restart", 5,

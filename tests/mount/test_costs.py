@@ -92,6 +92,24 @@ def test_a_record_repeats_no_checksums_or_attributes(mount, store):
         assert errno_of(os.pread, file.fileno(), 3, 90 * MIB) == errno.EIO
 
 
+def test_a_listing_is_adopted_in_batches_with_its_markers_last(new_mount, store):
+    mount = new_mount("commit_size=8", "refresh=1").start()
+    write(mount.path, {f"d/old{n}": b"1" for n in range(20)})
+    mount.sync()
+    files = {f"part{n}": b"%d" % n for n in range(30)} | {"_SUCCESS": b"", "old7": b"changed"}
+    mount.stop()
+    for n in range(20):
+        store.delete(f"d/old{n}")
+    for name, data in files.items():
+        store.put(f"d/{name}", data)
+    mount.start()
+    wait_until(lambda: (mount.path / "d/_SUCCESS").exists())
+    assert read(mount.path / "d") == files
+    found = stagefs("log", mount.path, "--op", "found", "--json").stdout.splitlines()
+    assert len(found) == 31 and any("_SUCCESS" in line for line in found[-8:])
+    assert read(mount.cold().path / "d") == files
+
+
 @pytest.mark.stores("s3")
 def test_unchanged_ranges_are_copied_on_the_server(faulty, store):
     write(faulty.path, {"f": LARGE * 2})

@@ -1,6 +1,7 @@
 /* Back ends keep their state in struct store, so the filter wraps its calls and leaves it in place.
  */
 #include "tests/support/fault_filter.h"
+#include "store/listing.h"
 
 #include <string.h>
 
@@ -83,12 +84,16 @@ static struct error *f_stat(struct store *store, const char *key, struct store_i
     return end(&call, real->stat(store, lower ?: key, item));
 }
 
-static struct error *f_list(struct store *store, const char *key, GPtrArray *entries)
+static struct error *f_list(struct store *store, const char *key, struct store_listing *entries)
 {
     BEGIN(list, key, "");
-    struct error *error = real->list(store, key, entries);
-    if (call.fault == FAULT_HIDE && entries->len > 1)
-        g_ptr_array_set_size(entries, 1);
+    if (call.fault != FAULT_HIDE)
+        return end(&call, real->list(store, key, entries));
+    g_autoptr(store_listing_t) all = store_listing_new(NULL);
+    g_autofree struct store_entry *first = NULL;
+    struct error *error = real->list(store, key, all) ?: store_listing_next(all, &first);
+    if (first)
+        error = store_listing_add(entries, first->name, &first->item);
     return end(&call, error);
 }
 

@@ -8,6 +8,7 @@
 #include "base/lease.h"
 #include "base/path.h"
 #include "base/scope.h"
+#include "store/listing.h"
 
 #define CHUNK (256 * KIB)
 #define FOLDER_SUFFIX "_$folder$"
@@ -52,7 +53,8 @@ static struct error *memory_stat(struct store *store, const char *key, struct st
 }
 
 /* Of objects, a directory is a common prefix or one of two kinds of marker. */
-static struct error *memory_list(struct store *store, const char *key, GPtrArray *entries)
+static struct error *memory_list(struct store *store, const char *key,
+                                 struct store_listing *entries)
 {
     struct memory_server *server = memory_server_of(store);
     TRY(memory_begin(store, key, STORE_LIST));

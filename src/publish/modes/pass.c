@@ -143,7 +143,9 @@ static struct error *list_whole(const struct publish_parts *parts, const char *p
 {
     struct store *store = parts->store;
     g_autoptr(GHashTable) listed = g_hash_table_new(g_str_hash, g_str_equal);
-    TRY(store->ops->list(store, path, entries));
+    g_autoptr(GPtrArray) found = NULL;
+    TRY(store_list(store, path, &found));
+    g_ptr_array_extend_and_steal(entries, g_steal_pointer(&found));
     FOR_EACH(struct store_entry, entry, entries)
         g_hash_table_add(listed, entry->name);
     journal_enter(parts->journal);
@@ -154,7 +156,7 @@ static struct error *list_whole(const struct publish_parts *parts, const char *p
         if (!place->ino || g_hash_table_contains(listed, path_name(place->path)))
             continue;
         TRY(store_look(store, place->path, &item));
-        TRY(store_listing_add(entries, path_name(place->path), &item));
+        store_entries_add(entries, path_name(place->path), &item);
     }
     return NULL;
 }

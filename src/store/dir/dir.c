@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "store/dir/operations.h"
+#include "store/listing.h"
 
 static struct error *dir_connect(struct store *store)
 {
@@ -27,7 +28,7 @@ static struct error *dir_stat(struct store *store, const char *key, struct store
                : NULL;
 }
 
-static struct error *read_entries(DIR *directory, const char *key, GPtrArray *entries)
+static struct error *read_entries(DIR *directory, const char *key, struct store_listing *entries)
 {
     for (;;) {
         errno = 0;
@@ -42,7 +43,7 @@ static struct error *read_entries(DIR *directory, const char *key, GPtrArray *en
     }
 }
 
-static struct error *dir_list(struct store *store, const char *key, GPtrArray *entries)
+static struct error *dir_list(struct store *store, const char *key, struct store_listing *entries)
 {
     int fd = *key ? dir_open_file(store, key, O_RDONLY | O_DIRECTORY, STORE_LIST)
                   : dir_open_directory(store, key, O_RDONLY);

@@ -26,13 +26,14 @@ static struct error *ftp_stat(struct store *store, const char *key, struct store
     return ftp_about(&session, ftp_look(&session, session.path, item));
 }
 
-static struct error *ftp_list(struct store *store, const char *key, GPtrArray *entries)
+static struct error *ftp_list(struct store *store, const char *key, struct store_listing *entries)
 {
     AUTO_SESSION session;
     TRY(ftp_session_begin(&session, store, STORE_LIST, "list", key));
     for (bool first = true;; first = false) {
         struct error *error = ftp_read_directory(&session, session.path, entries);
-        if (!ftp_may_have_appeared(&session, STORE_DIRECTORY, &error) || !first || entries->len)
+        if (!ftp_may_have_appeared(&session, STORE_DIRECTORY, &error) || !first ||
+            store_listing_count(entries))
             return ftp_about(&session, error);
         error_free(error);
     }
@@ -142,11 +143,11 @@ static struct error *ftp_rmdir(struct store *store, const char *key)
     AUTO_ERROR *refusal = ftp_about(&session, ftp_command(&session, "RMD", session.path));
     if (!session.last.refused)
         return g_steal_pointer(&refusal);
-    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(store_listing_t) entries = store_listing_for_name("");
     struct error *error = ftp_read_directory(&session, session.path, entries);
     TRY(ftp_about(&session, ftp_absent_unless(&session, session.path, STORE_DIRECTORY, error)));
-    return entries->len ? error_new(ERROR_NOT_EMPTY, "%s", refusal->message)
-                        : g_steal_pointer(&refusal);
+    return store_listing_count(entries) ? error_new(ERROR_NOT_EMPTY, "%s", refusal->message)
+                                        : g_steal_pointer(&refusal);
 }
 
 static struct error *ftp_rename(struct store *store, const char *from, const char *to)

@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/scope.h"
 #include "store/ftp/entry.h"
 #include "store/ftp/operations.h"
 
@@ -12,11 +11,12 @@
 
 struct listing {
     const struct ftp_server *server;
-    GPtrArray *entries;
+    struct store_listing *entries;
     int64_t now;
     GString *line;
     size_t lines, understood, puzzling;
-    const struct store_entry *guessed; /* a file whose stamp rests on a guessed year */
+    GString *guessed; /* the name of a file whose stamp rests on a guessed year, or empty */
+    struct store_item guessed_item;
 };
 
 static struct error *add_entry(struct listing *listing, struct ftp_entry *entry)
@@ -25,11 +25,13 @@ static struct error *add_entry(struct listing *listing, struct ftp_entry *entry)
     if (entry->item.type == STORE_FILE && !listing->server->has_mlst && !listing->server->is_vsftpd)
         entry->item.stamp = FTP_ANY_STAMP;
     g_autofree char *name = g_strndup(entry->name, entry->name_length);
-    unsigned index = listing->entries->len;
+    unsigned count = store_listing_count(listing->entries);
     TRY(store_listing_add(listing->entries, name, &entry->item));
     if (entry->year_is_guessed && strlen(entry->item.stamp.text) > 1 && address_can_send(name) &&
-        listing->entries->len > index)
-        listing->guessed = listing->entries->pdata[index];
+        store_listing_count(listing->entries) > count) {
+        g_string_assign(listing->guessed, name);
+        listing->guessed_item = entry->item;
+    }
     return NULL;
 }
 
@@ -112,28 +114,30 @@ static struct error *check_last_reply(const struct ftp_session *session, const c
 static struct error *confirm_years(struct ftp_session *session, const char *path,
                                    const struct listing *listing)
 {
-    if (!listing->guessed || session->ftp->list_years_confirmed)
+    if (!listing->guessed->len || session->ftp->list_years_confirmed)
         return NULL;
-    g_autofree char *sample = g_build_path("/", path, listing->guessed->name, NULL);
-    struct store_item exact = listing->guessed->item;
+    g_autofree char *sample = g_build_path("/", path, listing->guessed->str, NULL);
+    struct store_item exact = listing->guessed_item;
     TRY(error_ignore(ftp_read_time(session, sample, &exact), ERROR_PERMANENT));
-    if (!stamp_is_coarse(&exact.stamp) && store_same_file(&exact, &listing->guessed->item)) {
+    if (!stamp_is_coarse(&exact.stamp) && store_same_file(&exact, &listing->guessed_item)) {
         session->ftp->list_years_confirmed = true;
         return NULL;
     }
-    FOR_EACH(struct store_entry, entry, listing->entries)
-        if (entry->item.type == STORE_FILE)
-            entry->item.stamp = FTP_ANY_STAMP;
+    store_listing_replace_stamps(listing->entries, FTP_ANY_STAMP);
     return NULL;
 }
 
-struct error *ftp_read_directory(struct ftp_session *session, const char *path, GPtrArray *entries)
+struct error *ftp_read_directory(struct ftp_session *session, const char *path,
+                                 struct store_listing *entries)
 {
-    g_autoptr(GString) line = g_string_new(NULL);
-    struct listing listing = {
-        .server = session->server, .entries = entries, .now = clock_wall(), .line = line};
+    g_autoptr(GString) line = g_string_new(NULL), guessed = g_string_new(NULL);
+    struct listing listing = {.server = session->server,
+                              .entries = entries,
+                              .now = clock_wall(),
+                              .line = line,
+                              .guessed = guessed};
     TRY(fetch(session, path, &listing));
-    TRY(check_last_reply(session, path, entries->len));
+    TRY(check_last_reply(session, path, store_listing_count(entries)));
     if (listing.puzzling && !listing.understood)
         return error_new(ERROR_PROTOCOL,
                          "the server's listing is neither in Unix nor in DOS style");

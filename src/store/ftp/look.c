@@ -50,11 +50,11 @@ struct error *ftp_describe(struct ftp_session *session, const char *path, struct
 static struct error *type_in_listing(struct ftp_session *session, const char *parent,
                                      const char *name, enum store_type *type)
 {
-    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(store_listing_t) entries = store_listing_for_name(name);
+    struct store_item item;
     TRY(ftp_read_directory(session, parent, entries));
-    FOR_EACH(const struct store_entry, entry, entries)
-        if (g_str_equal(entry->name, name))
-            *type = entry->item.type;
+    TRY(store_listing_find(entries, name, &item));
+    *type = item.type;
     return NULL;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/ftp/session.h"
+#include "store/listing.h"
 
 /* Describes a name, or confirms that it is absent. */
 struct error *ftp_look(struct ftp_session *session, const char *path, struct store_item *item);
@@ -30,7 +31,8 @@ bool ftp_may_have_appeared(struct ftp_session *session, enum store_type type,
                            struct error **outcome);
 
 /* A refusal is returned without a second look. */
-struct error *ftp_read_directory(struct ftp_session *session, const char *path, GPtrArray *entries);
+struct error *ftp_read_directory(struct ftp_session *session, const char *path,
+                                 struct store_listing *entries);
 
 struct error *ftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
                       const struct store_sink *sink, struct store_item *seen);

@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/pool.h"
+#include "store/listing.h"
 #include "store/s3/operations.h"
 
 /* Twice what the largest listing needs: a page may be short, or even empty. */
@@ -24,7 +25,7 @@ static char *name_of(const struct s3_listing *listing, const char *key, bool enc
     return g_strdup(plain + strlen(listing->prefix));
 }
 
-/* One directory may show as a prefix, a marker and a legacy marker, on different pages. */
+/* One directory may show as a prefix, a marker and a legacy marker. */
 static struct error *add_directory(struct s3_listing *listing, char *name, const char *suffix)
 {
     if (!g_str_has_suffix(name, suffix))
@@ -34,7 +35,8 @@ static struct error *add_directory(struct s3_listing *listing, char *name, const
     if (!path_name_is_safe(name) ||
         !g_hash_table_insert(listing->directories, g_strdup(name), GINT_TO_POINTER(is_legacy)))
         return NULL;
-    return store_listing_add(listing->entries, name, &(struct store_item){.type = STORE_DIRECTORY});
+    store_entries_add(listing->entries, name, &(struct store_item){.type = STORE_DIRECTORY});
+    return NULL;
 }
 
 static struct error *add_object(struct s3_listing *listing, char *name, const xml *object)
@@ -48,7 +50,8 @@ static struct error *add_object(struct s3_listing *listing, char *name, const xm
     if (!item.size && g_str_has_suffix(name, S3_LEGACY_MARKER))
         return add_directory(listing, name, S3_LEGACY_MARKER);
     TRY(s3_parse_stamp(xml_text(object, "ETag"), &item.stamp));
-    return store_listing_add(listing->entries, name, &item);
+    store_entries_add(listing->entries, name, &item);
+    return NULL;
 }
 
 struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, const char **token)
@@ -145,24 +148,27 @@ static struct error *read_page(struct s3_store *s3, struct s3_listing *listing, 
     return NULL;
 }
 
-static struct error *read_pages(struct s3_store *s3, const char *key, GPtrArray *entries)
+static struct error *read_pages(struct s3_store *s3, const char *key, struct store_listing *entries)
 {
     if (*key)
         TRY(s3_check_key(&s3->address, key));
     g_autofree char *prefix = g_strconcat(s3->address.prefix, key, *key ? "/" : "", NULL);
-    g_autoptr(GHashTable) directories =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct s3_listing listing = {.prefix = prefix, .entries = entries, .directories = directories};
     g_autofree char *token = NULL;
-    for (unsigned page = 0; page < MAX_PAGES; page++) {
-        TRY(read_page(s3, &listing, &token));
+    for (unsigned count = 0; count < MAX_PAGES; count++) {
+        g_autoptr(GHashTable) directories =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+        struct s3_listing page = {.prefix = prefix, .entries = found, .directories = directories};
+        TRY(read_page(s3, &page, &token));
+        TRY(drop_empty_prefixes(s3, key, &page));
+        TRY(store_listing_add_all(entries, found));
         if (!token)
-            return drop_empty_prefixes(s3, key, &listing);
+            return NULL;
     }
     return senseless("does not end");
 }
 
-struct error *s3_list(struct store *store, const char *key, GPtrArray *entries)
+struct error *s3_list(struct store *store, const char *key, struct store_listing *entries)
 {
     return store_about(read_pages(s3_of(store), key, entries), "list", key);
 }

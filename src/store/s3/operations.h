@@ -11,7 +11,7 @@ static inline struct s3_store *s3_of(struct store *store)
 struct error *s3_stat(struct store *store, const char *key, struct store_item *item);
 struct error *s3_get(struct store *store, const char *key, int64_t offset, int64_t size,
                      const struct store_sink *sink, struct store_item *seen);
-struct error *s3_list(struct store *store, const char *key, GPtrArray *entries);
+struct error *s3_list(struct store *store, const char *key, struct store_listing *entries);
 struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
                      const struct store_item *expect, struct store_item *stored);
 struct error *s3_copy(struct store *store, const struct store_range *from, const char *to,

@@ -7,7 +7,7 @@
 /* The bytes that one transfer keeps under way. ssh lets no more through at once. */
 #define SFTP_WINDOW (2 * MIB)
 
-struct error *sftp_list(struct store *store, const char *key, GPtrArray *entries);
+struct error *sftp_list(struct store *store, const char *key, struct store_listing *entries);
 struct error *sftp_get(struct store *store, const char *key, int64_t offset, int64_t size,
                        const struct store_sink *sink, struct store_item *seen);
 struct error *sftp_put(struct store *store, const char *key, const struct store_source *source,

@@ -84,7 +84,7 @@ struct error *sftp_parse_version(struct sftp_reader *reader, struct sftp_feature
 void sftp_parse_limits(struct sftp_reader *reader, struct sftp_features *features);
 struct error *sftp_parse_item(struct sftp_reader *reader, struct store_item *item);
 struct error *sftp_parse_space(struct sftp_reader *reader, struct sftp_space *space);
-/* `count` gets the number of names, with those that store_listing_add has dropped. */
+/* `count` gets the number of names, with those that store_entries_add has dropped. */
 struct error *sftp_parse_names(struct sftp_reader *reader, GPtrArray *entries, uint32_t *count);
 
 struct error *sftp_malformed(void);

@@ -1,4 +1,5 @@
 /* Downloads and listings, with many requests under way. */
+#include "store/listing.h"
 #include "store/sftp/operations.h"
 
 #define MAX_PAGES_UNDER_WAY 32
@@ -92,7 +93,7 @@ struct error *sftp_get(struct store *store, const char *key, int64_t offset, int
 }
 
 /* Most directories end after one page, so the pages under way start at two and double. */
-static struct error *read_pages(struct sftp_call *call, GPtrArray *entries)
+static struct error *read_pages(struct sftp_call *call, struct store_listing *entries)
 {
     for (int64_t pages = 0, names = 0; names <= STORE_MAX_LISTING + 2; pages++) {
         while (call->requests.length < (pages < 2 ? 2 - pages : MIN(pages, MAX_PAGES_UNDER_WAY)))
@@ -101,13 +102,15 @@ static struct error *read_pages(struct sftp_call *call, GPtrArray *entries)
         if (error)
             return error_is(error, ERROR_END_OF_DATA) ? NULL : g_steal_pointer(&error);
         uint32_t count;
-        TRY(sftp_parse_names(&call->reply, entries, &count));
+        g_autoptr(GPtrArray) page = g_ptr_array_new_with_free_func(g_free);
+        TRY(sftp_parse_names(&call->reply, page, &count));
+        TRY(store_listing_add_all(entries, page));
         names += count ?: STORE_MAX_LISTING / 1000; /* empty pages must end too */
     }
     return error_new(ERROR_OVERFLOW, "the listing does not end");
 }
 
-struct error *sftp_list(struct store *store, const char *key, GPtrArray *entries)
+struct error *sftp_list(struct store *store, const char *key, struct store_listing *entries)
 {
     AUTO_SFTP_CALL call;
     TRY(sftp_call_begin(&call, store, STORE_LIST, "list", key, SFTP_DIRECTORY));

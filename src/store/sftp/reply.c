@@ -119,7 +119,7 @@ struct error *sftp_parse_names(struct sftp_reader *reader, GPtrArray *entries, u
         TRY(sftp_parse_item(reader, &item));
         g_autofree char *name = g_strndup(bytes.data, bytes.size);
         if (strlen(name) == bytes.size)
-            TRY(store_listing_add(entries, name, &item));
+            store_entries_add(entries, name, &item);
     }
     return reader->broken ? sftp_malformed() : NULL;
 }

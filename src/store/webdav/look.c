@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "store/listing.h"
 #include "store/webdav/operations.h"
 
 static const char question[] = "<?xml version=\"1.0\" encoding=\"utf-8\"?>"
@@ -11,8 +12,8 @@ static const char question[] = "<?xml version=\"1.0\" encoding=\"utf-8\"?>"
 struct listing {
     GStrv names; /* of the path that was asked for */
     struct store_item *item;
-    GPtrArray *entries;        /* NULL if only the item is wanted */
-    size_t responses, members; /* members count even if they cannot be shown */
+    struct store_listing *entries; /* NULL if only the item is wanted */
+    size_t responses, members;     /* members count even if they cannot be shown */
 };
 
 /* How many names deeper than the path an href lies; -1 if it lies elsewhere. A server that ignores
@@ -63,7 +64,7 @@ static struct error *require_multistatus(G_GNUC_UNUSED const struct http_downloa
 }
 
 static struct error *propfind(struct store *store, const char *key, struct store_item *item,
-                              GPtrArray *entries, size_t *members)
+                              struct store_listing *entries, size_t *members)
 {
     g_autofree char *path = webdav_path(store, key);
     g_auto(GStrv) names = webdav_href_names(path);
@@ -108,7 +109,8 @@ struct error *webdav_stat(struct store *store, const char *key, struct store_ite
     return insist_on_root("look at", key, propfind(store, key, item, NULL, &(size_t){0}));
 }
 
-static struct error *list(struct store *store, const char *key, GPtrArray *entries, size_t *members)
+static struct error *list(struct store *store, const char *key, struct store_listing *entries,
+                          size_t *members)
 {
     struct store_item item;
     struct error *error = propfind(store, key, &item, entries, members);
@@ -117,14 +119,14 @@ static struct error *list(struct store *store, const char *key, GPtrArray *entri
     return insist_on_root("list", key, error);
 }
 
-struct error *webdav_list(struct store *store, const char *key, GPtrArray *entries)
+struct error *webdav_list(struct store *store, const char *key, struct store_listing *entries)
 {
     return list(store, key, entries, &(size_t){0});
 }
 
 struct error *webdav_count(struct store *store, const char *key, size_t *members)
 {
-    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(store_listing_t) entries = store_listing_for_name("");
     return list(store, key, entries, members);
 }
 

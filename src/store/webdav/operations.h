@@ -5,7 +5,7 @@
 #include "store/webdav/call.h"
 
 struct error *webdav_stat(struct store *store, const char *key, struct store_item *item);
-struct error *webdav_list(struct store *store, const char *key, GPtrArray *entries);
+struct error *webdav_list(struct store *store, const char *key, struct store_listing *entries);
 /* All that the server reports in a directory, also what a listing leaves out. */
 struct error *webdav_count(struct store *store, const char *key, size_t *members);
 
