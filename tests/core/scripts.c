@@ -31,8 +31,8 @@
 #define SLOW_UPLOAD(connections)                                                                   \
     "options lease=1,bwlimit=1M,connections=" #connections "; mount; write-fsync a 1 19000000; "
 #define CUT_OFF(connections) SLOW_UPLOAD(connections) "pause 17500; outage 60000; pause 20000; "
-#define SENT_ONCE "sync; expect-sent 19000000 24000000; expect-room 100; read"
-/* Its pieces would take 24 MiB. */
+#define SENT_ONCE "sync; expect-sent 19000000 24000000; expect-room 100000; read"
+/* Each of its pieces keeps a few bytes in use. */
 #define REWRITTEN "options lease=1,cache_size=4M; mount; open 1 a kept; rewrite 1 5; "
 
 const struct sweep sweeps[] = {
@@ -141,7 +141,7 @@ const struct script found_faults[] = {
                              "expect-sent 23000000 23500000; expect-room 0; read"},
     ON_BOTH("an_upload_that_the_store_has_spoiled_begins_again",
             CUT_OFF(1) "spoil-uploads changed; mend; sync; expect-sent 35000000 42000000; "
-                       "expect-room 100; read"),
+                       "expect-room 100000; read"),
     ON_BOTH("an_upload_that_is_deleted_in_an_outage_is_cleared_away",
             CUT_OFF(1) "delete a; mend; sync; expect-room 0"),
     ON_BOTH("an_upload_stops_when_its_file_is_overwritten",

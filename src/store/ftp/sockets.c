@@ -81,10 +81,19 @@ static void before_close(struct ftp_link *link, curl_socket_t fd)
         read_final_reply(session, fd);
 }
 
+/* What is still unsent must not arrive after an outage, when the file has been appended to. */
+static void reset_if_given_up(const struct ftp_link *link, curl_socket_t fd)
+{
+    if (link->session && link->session->request->source && link->link.request.failure)
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+}
+
 static int on_close(void *context, curl_socket_t fd)
 {
     struct ftp_link *link = context;
     before_close(link, fd);
+    reset_if_given_up(link, fd);
     GArray *sockets = link->link.sockets;
     for (unsigned i = sockets->len; i--;)
         if (g_array_index(sockets, curl_socket_t, i) == fd)
