@@ -115,6 +115,16 @@ GPtrArray *uploads_abandoned(struct journal *journal, bool closed_too)
     return uploads;
 }
 
+bool upload_may_be_asked_for(struct journal *journal, int64_t id)
+{
+    return DB_NUMBER(journal,
+                     "SELECT 1 FROM drafts WHERE id = ?1 UNION ALL "
+                     "SELECT 1 FROM process_refs WHERE version = ?1 UNION ALL "
+                     "SELECT 1 FROM contents WHERE id = ?1 AND refs > "
+                     "(SELECT count(*) FROM nodes WHERE nlink = 0 AND version = ?1)",
+                     INT(id));
+}
+
 /* The references to the version `c` other than those of layers, which can read it where it is. */
 #define DIRECT_REFERENCES                                                                          \
     "c.refs - (SELECT count(*) FROM contents WHERE base = c.id) - "                                \

@@ -37,6 +37,9 @@ void upload_forget_file(struct journal *journal, const char *name);
  * that no place names. */
 GPtrArray *uploads_abandoned(struct journal *journal, bool closed_too);
 
+/* Whether a draft has that id, or anything but deleted files holds such a version. */
+bool upload_may_be_asked_for(struct journal *journal, int64_t id);
+
 /* Whether an upload of the version, for a cut that ends at this event, serves anybody but the inode
  * that it was cut for. That is 0 for the attic. */
 bool upload_serves_others(struct journal *journal, int64_t version, int64_t ino,

@@ -30,7 +30,8 @@ struct stream {
     struct spool_file *file;
     struct piece sent;
     bool in_doubt;      /* a request may have added to what was acknowledged */
-    int64_t resumed_at; /* the last time */
+    int64_t resumed_at; /* the size at which it last went on */
+    int64_t next_look;  /* at whether it is needed */
 };
 
 struct stager {
@@ -105,6 +106,18 @@ struct error *stager_find_end(struct store *store, const char *name, int64_t ack
     return error_new(ERROR_DAMAGED, "%s is not as it was left", name);
 }
 
+/* No commit may come by for long to notice that its file was deleted. */
+static struct error *check_needed(struct stream *stream)
+{
+    struct journal *journal = stream->stager->content->journal;
+    if (clock_steady() < stream->next_look)
+        return NULL;
+    stream->next_look = clock_steady() + NEED_INTERVAL;
+    journal_enter_briefly(journal);
+    bool needed = upload_may_be_asked_for(journal, stream->id);
+    return journal_leave(journal, NULL) ?: needed ? NULL : error_plain(ERROR_CANCELLED);
+}
+
 /* Bytes are hashed as they first go out, so the sums are of what the store has got. */
 static struct error *read_and_hash(void *context, void *buffer, size_t size, int64_t offset)
 {
@@ -114,6 +127,7 @@ static struct error *read_and_hash(void *context, void *buffer, size_t size, int
     int64_t hashed = hasher_size(stream->sent.hasher) - offset;
     if (stream->state == STREAM_ABANDONED || hashed < 0)
         return error_plain(ERROR_CANCELLED);
+    TRY(check_needed(stream));
     TRY(spool_read(stream->file, buffer, size, offset));
     if (hashed < (int64_t)size)
         hasher_add(stream->sent.hasher, (char *)buffer + hashed, size - hashed);

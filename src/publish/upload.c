@@ -109,7 +109,7 @@ struct error *upload_file(const struct version_source *source, const char *name,
         *was_read = true;
         if (!upload_may_start_again(error))
             return g_steal_pointer(&error);
-        keeps_nothing |= error_is(error, ERROR_ABSENT);
+        keeps_nothing = error_is(error, ERROR_ABSENT); /* else appending may be what fails */
         TRY(resume_give_up(source->parts, name, error));
     }
     return begin(source, name, keeps_nothing && source->version.size > CHUNK_SIZE, stored,

@@ -131,6 +131,10 @@ const struct script found_faults[] = {
      HURRIED_ON("directory") "options lease=1,bwlimit=100K; mount; write b 1 30; " REPLACED(2)
          REPLACED(3) REPLACED(4) REPLACED(5) REPLACED(6) REPLACED(7) REPLACED(8)
              REPLACED(9) "expect-published a; expect-published b"},
+    {"a_stream_stops_while_another_commit_runs",
+     HURRIED_ON("directory") "options lease=1,bwlimit=1M; mount; write a 1 7000000; pause 1000; "
+                             "write b 2 9000000; pause 500; delete b; sync; expect-sent 7000000 "
+                             "9500000; pause 1000; expect-room 0"},
     {"a_stream_goes_on_after_a_kill",
      HURRIED_ON("directory") SLOW_UPLOAD(2) "pause 9000; stop restart 0; " SENT_ONCE},
     {"a_file_that_outgrows_the_cache_goes_on_after_outages",
