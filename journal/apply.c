@@ -5,6 +5,7 @@
 #include "journal/facts.h"
 #include "journal/queue.h"
 #include "journal/record.h"
+#include "journal/shelf.h"
 #include "journal/snapshots.h"
 #include "journal/told.h"
 
@@ -175,6 +176,19 @@ static void apply_tree(struct journal *journal, const struct record *record, boo
     count_subdirectories(journal, record, relinked);
 }
 
+/* A record has all that earlier ones have left parked, except files that its writer has shelved. */
+static void end_parking(struct journal *journal, const struct record *record)
+{
+    if (!parked_any(journal))
+        return;
+    FOR_EACH(struct record_node, item, record->nodes)
+        parked_clear(journal, item->node.ino);
+    shelf_fill(journal, 1, NULL);
+    g_autoptr(GArray) others = parked_unshelved(journal);
+    for (unsigned i = 0; i < others->len; i++)
+        parked_clear(journal, g_array_index(others, int64_t, i));
+}
+
 void record_apply(struct journal *journal, const struct record *record, bool folding)
 {
     int64_t at = setting_number(journal, "at"), before = event_last(journal);
@@ -183,7 +197,7 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
     if (record->nodes->len + record->events->len + record->steps->len > 0)
         queue_merge_all(journal); /* its cuts do not have this record beneath them */
     if (record->nodes->len > 0)
-        parked_clear(journal);
+        end_parking(journal, record);
     told_complete(journal, record);
     told_note(journal, record);
     events_import(journal, record->events);

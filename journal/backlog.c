@@ -1,7 +1,8 @@
 /* An inode's row is in one of these states. The trigger backlog_moved has the legal moves.
  *
  *   dirty     It has a change that no record on the store has.
- *   parked    The store has refused it, or it waits for one that was. Every cut takes it.
+ *   parked    The store has refused it, or it waits for one that was. Every cut takes it,
+ *             unless it is shelved: see shelf.h.
  *   retried   A commit is trying it again. It counts as refused until that is done.
  *   owing     Only its mode is not right on the store.
  *
@@ -19,6 +20,7 @@
 #include "journal/places.h"
 #include "journal/references.h"
 #include "journal/rows.h"
+#include "journal/shelf.h"
 
 /* The second half lets SQLite use the index backlog_held_up. */
 #define IS(state) "state = '" state "' AND state != 'dirty' "
@@ -26,7 +28,7 @@
 
 #define INODES_OF_CUT                                                                              \
     "SELECT ino FROM backlog WHERE cut <= ?1 UNION ALL SELECT ino FROM former_nodes WHERE since "  \
-    "<= ?1 UNION ALL SELECT ino FROM backlog WHERE " IS("parked")
+    "<= ?1 UNION ALL SELECT ino FROM backlog WHERE " IS("parked") "AND shelf IS NULL"
 
 /* The setting that has the cut for which a commit was requested, until a record has that. */
 #define REQUESTED "requested_cut"
@@ -34,7 +36,7 @@
 #define IS_CLEAN "cut IS NULL AND mode_debt IS NULL "
 #define UNPARK                                                                                     \
     "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
-    "errnum = NULL, held = NULL, retried_in = NULL WHERE "
+    "errnum = NULL, held = NULL, retried_in = NULL, shelf = NULL WHERE "
 
 struct changes {
     int64_t cut;         /* the number of the next cut */
@@ -140,6 +142,11 @@ GArray *backlog_inodes(struct journal *journal)
     return DB_NUMBERS(journal, "SELECT ino " AWAITED "ORDER BY ino");
 }
 
+GArray *dirty_inodes(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT ino FROM backlog WHERE cut IS NOT NULL ORDER BY cut, ino");
+}
+
 int64_t dirty_end_cut(struct journal *journal)
 {
     struct changes *changes = changes_of(journal);
@@ -155,6 +162,7 @@ GArray *dirty_cut(struct journal *journal, int64_t *cut)
         *cut = changes_of(journal)->cut++;
         dirty_forget_times(journal);
     }
+    shelf_take_changed(journal, *cut);
     return DB_NUMBERS(journal, "SELECT DISTINCT ino FROM (" INODES_OF_CUT ") ORDER BY +ino",
                       INT(*cut));
 }
@@ -276,7 +284,7 @@ struct backlog backlog_measure(struct journal *journal)
 
 bool backlog_is_empty(struct journal *journal)
 {
-    return !dirty_any(journal) && !DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE " IS("parked"));
+    return !dirty_any(journal) && !parked_any(journal);
 }
 
 /* A record ends where a cut does, so one event can stand for all that wait for the same cut. */
@@ -318,7 +326,7 @@ void parked_release(struct journal *journal, int64_t cut)
 {
     DB_RUN(journal,
            "UPDATE backlog SET state = 'retried', retried_in = ?1, cut = coalesce(cut, ?1) "
-           "WHERE " IS("parked"),
+           "WHERE " IS("parked") "AND shelf IS NULL",
            INT(cut));
 }
 
@@ -329,10 +337,21 @@ void parked_end_retry(struct journal *journal, int64_t cut)
     DB_RUN(journal, UNPARK IS("retried") "AND retried_in <= ?", INT(cut));
 }
 
-void parked_clear(struct journal *journal)
+void parked_clear(struct journal *journal, int64_t ino)
 {
-    DB_RUN(journal, "DELETE FROM backlog WHERE " IS("parked") "AND " IS_CLEAN);
-    DB_RUN(journal, UNPARK IS("parked"));
+    DB_RUN(journal, "DELETE FROM backlog WHERE ino = ? AND state = 'parked' AND " IS_CLEAN,
+           INT(ino));
+    DB_RUN(journal, UNPARK "ino = ? AND state = 'parked'", INT(ino));
+}
+
+bool parked_any(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE " IS("parked"));
+}
+
+GArray *parked_unshelved(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT ino FROM backlog WHERE " IS("parked") "AND shelf IS NULL");
 }
 
 bool parked_for_space(struct journal *journal)
@@ -395,14 +414,14 @@ void mode_debt_set(struct journal *journal, int64_t ino, enum mode_debt debt)
 GArray *mode_debts(struct journal *journal, enum mode_debt least)
 {
     return DB_NUMBERS(journal,
-                      "SELECT ino FROM backlog INDEXED BY backlog_held_up "
+                      "SELECT ino FROM backlog INDEXED BY backlog_in_debt "
                       "WHERE mode_debt IS NOT NULL AND mode_debt >= ?",
                       INT(least));
 }
 
 void mode_debts_park(struct journal *journal)
 {
-    DB_RUN(journal, "UPDATE backlog INDEXED BY backlog_held_up SET state = 'parked', path = '', "
+    DB_RUN(journal, "UPDATE backlog INDEXED BY backlog_in_debt SET state = 'parked', path = '', "
                     "cause = NULL, errnum = 0, held = 0, retried_in = NULL "
                     "WHERE mode_debt IS NOT NULL AND state != 'parked'");
 }

@@ -45,7 +45,8 @@ void dirty_take_references(struct journal *journal, int64_t cut);
 void dirty_clear(struct journal *journal, int64_t cut);
 bool dirty_any(struct journal *journal);
 
-/* The dirty and the parked inodes, without starting a cut. */
+/* Both without starting a cut. The second has the parked inodes too. */
+GArray *dirty_inodes(struct journal *journal);
 GArray *backlog_inodes(struct journal *journal);
 
 /* Dirty and parked files and links whose content has no real name on the store, as int64_t. */
@@ -82,11 +83,14 @@ enum parked_reason { PARKED_REFUSED, PARKED_FOR_SPACE, PARKED_FOR_OTHERS };
 enum parked_reason parked_reason(const struct parked *parked);
 
 void parked_add(struct journal *journal, const struct parked *parked);
-/* Turns them into dirty inodes of a cut, which may still be dropped. */
+/* Turns those that are not shelved into dirty inodes of a cut, which may still be dropped. */
 void parked_release(struct journal *journal, int64_t cut);
 /* The commit of that cut is done with. */
 void parked_end_retry(struct journal *journal, int64_t cut);
-void parked_clear(struct journal *journal);
+void parked_clear(struct journal *journal, int64_t ino);
+bool parked_any(struct journal *journal);
+/* As int64_t. */
+GArray *parked_unshelved(struct journal *journal);
 bool parked_for_space(struct journal *journal);
 int64_t parked_count(struct journal *journal);
 /* Arrays of struct parked: those that have a cause, also while they are tried again. */

@@ -91,7 +91,8 @@ WHERE kind NOT IN (0, 1, 2, 3) OR (kind = 0) != (version IS NULL)
 OR (kind = 3 AND (upload IS NULL OR target IS NULL));
 
 SELECT format('J9: inode %d does not fit its state %Q in the backlog', ino, state) FROM backlog
-WHERE (retried_in IS NOT NULL) != (state IS 'retried') OR NOT CASE state
+WHERE (retried_in IS NOT NULL) != (state IS 'retried')
+OR (shelf IS NOT NULL AND state IS NOT 'parked') OR NOT CASE state
     WHEN 'dirty' THEN cut IS NOT NULL AND path IS NULL
     WHEN 'owing' THEN cut IS NULL AND path IS NULL AND mode_debt IS NOT NULL
     ELSE state IS 'parked' OR state IS 'retried' END;

@@ -36,10 +36,12 @@ CREATE TABLE backlog (
     cut INTEGER,       -- the cut that its change waits for; NULL once a record on the store has it
     mode_debt INTEGER, -- enum mode_debt, or NULL
     path TEXT, cause TEXT, errnum INTEGER, held, -- while it is parked or retried: see struct parked
-    retried_in INTEGER -- a cut
+    retried_in INTEGER, -- a cut
+    shelf INTEGER       -- the directory of a parked file that cuts leave out: see shelf.h
 );
 CREATE INDEX backlog_by_cut ON backlog (cut);
-CREATE INDEX backlog_held_up ON backlog (state) WHERE state != 'dirty' OR mode_debt IS NOT NULL;
+CREATE INDEX backlog_held_up ON backlog (state, shelf) WHERE state != 'dirty';
+CREATE INDEX backlog_in_debt ON backlog (mode_debt) WHERE mode_debt IS NOT NULL;
 
 CREATE TRIGGER backlog_moved BEFORE UPDATE OF state ON backlog
 WHEN old.state != new.state AND old.state || ' > ' || new.state NOT IN (

@@ -16,16 +16,22 @@ struct amender {
     GHashTable *spare;           /* a version to how many of its places no name has claimed */
 };
 
+static void add_with_all_above(GHashTable *directories, const char *path)
+{
+    g_autofree char *above = g_strdup(path);
+    while (g_hash_table_add(directories, g_strdup(above)))
+        path_pop(above);
+}
+
 static void hold_dependent_markers(struct cut *cut, GHashTable *occupants, GHashTable *held)
 {
     g_autoptr(GHashTable) incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     FOR_EACH(struct held, item, cut->held) {
-        g_autofree char *above = g_strdup(item->wanted->path);
-        for (bool more = true; more;) {
-            more = path_pop(above);
-            g_hash_table_add(incomplete, g_strdup(above));
-        }
+        g_autofree char *parent = path_parent(item->wanted->path);
+        add_with_all_above(incomplete, parent);
     }
+    FOR_EACH(char, directory, cut->shelves)
+        add_with_all_above(incomplete, directory);
     FOR_EACH(struct place, wanted, cut->after) {
         const struct place *occupant = g_hash_table_lookup(occupants, wanted);
         if (wanted->kind != PLACE_FILE || !plan_is_marker(path_name(wanted->path)) ||
@@ -207,7 +213,7 @@ void cut_amend(const struct publish_parts *parts, struct cut *cut)
     parked_release(journal, cut->number);
     withheld_park(journal, cut);
     g_autoptr(GPtrArray) rescues = cut_withdraw_rescues(cut);
-    if (cut->held->len > 0)
+    if (cut->held->len + cut->shelves->len > 0)
         substitute_held(&amender);
     cut_admit_rescues(parts, cut, rescues);
     refuse_incomplete_snapshots(journal, cut);

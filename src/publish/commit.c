@@ -9,6 +9,7 @@
 #include "publish/amend.h"
 #include "publish/attic.h"
 #include "publish/compose.h"
+#include "publish/rest.h"
 #include "publish/staging.h"
 #include "publish/steps/run.h"
 #include "publish/sweeper.h"
@@ -179,9 +180,7 @@ static struct error *commit_cut(const struct publish_parts *parts, GHashTable *r
     g_autoptr(cut_t) cut = NULL;
     g_autoptr(record_t) record = record_new();
     bool idle = false;
-    journal_enter(parts->journal);
-    mode_debts_park(parts->journal);
-    TRY(journal_leave(parts->journal, NULL));
+    int64_t began = clock_steady();
     struct error *error = cut_take(parts, order, &cut) ?: stage(parts, refusals, cut);
     error = error ?: withheld_release(parts->journal, cut, outdated);
     if (!error && !*outdated)
@@ -195,7 +194,10 @@ static struct error *commit_cut(const struct publish_parts *parts, GHashTable *r
     g_clear_pointer(&cut, cut_free);
     if (idle)
         return abandon(parts->journal, &record->head);
-    return *outdated ? NULL : commit_record(parts, record, &previous, fresh, outdated);
+    TRY(*outdated ? NULL : commit_record(parts, record, &previous, fresh, outdated));
+    if (!*outdated)
+        rest_note_commit(parts->rest, record, began, clock_steady());
+    return NULL;
 }
 
 struct error *commit_backlog(const struct publish_parts *parts, GHashTable *refusals,

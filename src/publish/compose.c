@@ -96,19 +96,15 @@ static struct error *omit_told(struct journal *journal, const struct record *rec
     return NULL;
 }
 
-static void add_steps(const struct publish_parts *parts, struct record *record, struct cut *cut,
-                      const char *stage_name)
+static void add_steps(struct record *record, struct cut *cut, const char *stage_name)
 {
     g_autofree char *prefix = g_strconcat(stage_name, "-", NULL);
     struct plan_rules rules = cut->rules;
     rules.gather_prefix = prefix;
     g_ptr_array_unref(record->steps);
     record->steps = plan_steps(cut->before, cut->after, &rules);
-    FOR_EACH(struct step, step, record->steps) {
+    FOR_EACH(struct step, step, record->steps)
         step->staged = step->from && g_hash_table_contains(cut->staged, step->from->path);
-        if (step->staged && step->replaces && step->replaces->ino == step->ino)
-            parts->progress->followups |= FOLLOWUP_REST;
-    }
 }
 
 struct error *compose_changes(const struct publish_parts *parts, struct record *record,
@@ -119,6 +115,6 @@ struct error *compose_changes(const struct publish_parts *parts, struct record *
     TRY(list_versions(parts->journal, record, cut, ids));
     TRY(add_versions(parts->journal, record, ids));
     TRY(omit_told(parts->journal, record));
-    add_steps(parts, record, cut, stage_name);
+    add_steps(record, cut, stage_name);
     return add_events(parts->journal, record, cut->last_event);
 }

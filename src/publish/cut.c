@@ -7,6 +7,7 @@
 #include "journal/backlog.h"
 #include "journal/former.h"
 #include "journal/record.h"
+#include "journal/shelf.h"
 #include "journal/snapshots.h"
 #include "publish/attic.h"
 #include "publish/rescue.h"
@@ -20,6 +21,7 @@ struct taking {
     GHashTable *partly; /* inodes of which only some places are taken, to a set of name_key */
     GArray *moved;      /* directories whose path on the store changes */
     GArray *unlisted;   /* directories that must be listed before they can be copied */
+    GArray *carried;    /* directories with shelved files that a move takes along */
     struct error *error;
 };
 
@@ -150,6 +152,34 @@ static void take_markers_above(struct taking *taking)
                 }
 }
 
+static bool has_marker(const struct cut *cut)
+{
+    FOR_EACH(struct place, place, cut->after)
+        if (place->kind == PLACE_FILE && plan_is_marker(path_name(place->path)))
+            return true;
+    return false;
+}
+
+static void consider_shelves(struct taking *taking)
+{
+    if (taking->moved->len == 0 && !has_marker(taking->cut))
+        return;
+    g_autoptr(GHashTable) moved = g_hash_table_new(NULL, NULL);
+    for (unsigned i = 0; i < taking->moved->len; i++)
+        g_hash_table_add(moved, KEY(g_array_index(taking->moved, int64_t, i)));
+    g_autoptr(GArray) directories = shelf_directories(taking->journal);
+    for (unsigned i = 0; i < directories->len; i++) {
+        int64_t directory = g_array_index(directories, int64_t, i), above = directory;
+        char *path = tree_stored_path(taking->journal, directory);
+        while (path && above && !g_hash_table_contains(moved, KEY(above)))
+            above = tree_parent(taking->journal, above);
+        if (above)
+            g_array_append_val(taking->carried, directory);
+        if (path)
+            g_ptr_array_add(taking->cut->shelves, path);
+    }
+}
+
 /* Content that gets a name again comes out of the attic. A copy that is kept there beside one that
  * has a name stays. */
 static void take_from_attic(struct taking *taking)
@@ -188,6 +218,7 @@ static struct cut *cut_new(const struct store *store)
                .before = places_new(), .after = places_new(),
                .staged = g_hash_table_new(g_str_hash, g_str_equal),
                .directories = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+               .shelves = g_ptr_array_new_with_free_func(g_free),
                .held = g_ptr_array_new_with_free_func(held_free),
                .rules = {.renames = store_has(store, STORE_DIRECTORIES),
                          .folds_case = store_has(store, STORE_FOLDS),
@@ -201,6 +232,7 @@ void cut_free(struct cut *cut)
     g_hash_table_unref(cut->directories);
     g_ptr_array_unref(cut->before);
     g_ptr_array_unref(cut->after);
+    g_ptr_array_unref(cut->shelves);
     g_ptr_array_unref(cut->held);
     g_clear_pointer(&cut->withheld, withheld_free);
     g_free(cut);
@@ -220,7 +252,7 @@ static void settle_queue(struct journal *journal)
  * changes had joined it: see staging.h. */
 static void keep_sole_file_apart(struct journal *journal)
 {
-    if (queue_oldest(journal).number || !dirty_any(journal))
+    if (queue_oldest(journal).number || !dirty_any(journal) || parked_any(journal))
         return;
     struct backlog backlog = backlog_measure(journal);
     if (backlog.files == 1 && backlog.bytes > store_part_size(0, 1))
@@ -245,6 +277,8 @@ static GArray *begin_cut(const struct publish_parts *parts, const struct cut_ord
     cut->last_event = queue_next_last_event(journal);
     g_autoptr(GArray) snapshots = snapshots_between(journal, head.last_event, cut->last_event);
     cut->takes_snapshot = snapshots->len > 0;
+    if (cut->takes_snapshot)
+        shelf_take_all(journal);
     GArray *inodes = dirty_cut(journal, &cut->number);
     /* What a clone holds has no name to be published under, yet it must leave a full cache. */
     g_autoptr(GPtrArray) evacuees =
@@ -271,6 +305,7 @@ static void take_backlog(struct taking *taking, const GArray *inodes)
     cut->after = places_new();
     for (unsigned i = 0; i < inodes->len; i++)
         take(taking, g_array_index(inodes, int64_t, i), true);
+    consider_shelves(taking);
     if (!cut->rules.renames)
         take_contents_of_moved(taking);
     else if (taking->moved->len > 0)
@@ -288,14 +323,15 @@ static void take_backlog(struct taking *taking, const GArray *inodes)
 /* The side connection begins to read while the journal is still held, and so sees the moment of the
  * cut however long it reads. Applications go on meanwhile. */
 static struct error *try_cut(const struct publish_parts *parts, const struct cut_order *order,
-                             struct cut *cut, GArray *unlisted)
+                             struct cut *cut, GArray *unlisted, GArray *carried)
 {
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) partly =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
     g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
     struct taking taking = {
-        parts->side, parts->options->record_links, cut, taken, partly, moved, unlisted, NULL};
+        parts->side, parts->options->record_links, cut, taken, partly, moved, unlisted, carried,
+        NULL};
     journal_enter(parts->journal);
     g_autoptr(GArray) inodes = begin_cut(parts, order, cut);
     bool is_queued = queue_oldest(parts->journal).number;
@@ -320,18 +356,45 @@ struct error *cut_merge_queue(struct journal *journal)
     return journal_leave(journal, NULL);
 }
 
+static struct error *choose_parked(const struct publish_parts *parts, struct cut_order *order)
+{
+    struct journal *journal = parts->journal;
+    int64_t size = parts->options->commit_size;
+    journal_enter(journal);
+    mode_debts_park(journal);
+    shelf_fill(journal, size, plan_is_marker);
+    settle_queue(journal);
+    int64_t next = queue_oldest(journal).number ?: backlog_next_cut(journal);
+    bool retries = order->retries_from && next >= order->retries_from;
+    order->retried_up_to = retries ? shelf_take_next(journal, order->retries_after, size) : 0;
+    return journal_leave(journal, NULL);
+}
+
+static struct error *take_from_shelves(struct journal *journal, const GArray *directories)
+{
+    journal_enter(journal);
+    for (unsigned i = 0; i < directories->len; i++)
+        shelf_take_directory(journal, g_array_index(directories, int64_t, i));
+    return journal_leave(journal, NULL);
+}
+
 struct error *cut_take(const struct publish_parts *parts, struct cut_order *order,
                        struct cut **result)
 {
+    TRY(choose_parked(parts, order));
     for (;;) {
         g_autoptr(cut_t) cut = cut_new(parts->store);
         g_autoptr(GArray) unlisted = g_array_new(FALSE, FALSE, sizeof(int64_t));
-        TRY(try_cut(parts, order, cut, unlisted));
-        if (unlisted->len == 0) {
+        g_autoptr(GArray) carried = g_array_new(FALSE, FALSE, sizeof(int64_t));
+        TRY(try_cut(parts, order, cut, unlisted, carried));
+        if (unlisted->len + carried->len == 0) {
             order->taken = cut->number;
             *result = g_steal_pointer(&cut);
             return NULL;
         }
+        TRY(take_from_shelves(parts->journal, carried));
+        if (unlisted->len == 0)
+            continue;
         TRY(listings_complete(parts->listings, (int64_t *)unlisted->data, unlisted->len));
         TRY(cut_merge_queue(parts->journal)); /* which does not see what has been found */
     }

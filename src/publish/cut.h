@@ -14,6 +14,7 @@ struct cut {
     GPtrArray *before, *after; /* struct place: see plan/plan.h */
     GHashTable *staged;        /* the paths in `before` that this commit has put on the store */
     GHashTable *directories;   /* those of hard links, to their paths in `after` */
+    GPtrArray *shelves;        /* with a marker: the directories of files that it leaves out */
     GPtrArray *held;           /* struct held */
     struct withheld *withheld; /* what has been taken out of it again, or NULL: see withhold.h */
     bool reuses_stage;         /* an earlier attempt has staged some of `before` */
@@ -41,7 +42,11 @@ static inline bool held_is_lost(const struct held *held)
 struct cut_order {
     bool evacuate; /* the cache is full, and what clones hold of it goes to the attic */
     int64_t now;   /* for attic_spent_places */
-    int64_t taken; /* gets the cut's number */
+    /* From this cut on, unless it is 0, shelved files above that inode are tried again. */
+    int64_t retries_from, retries_after;
+
+    int64_t taken;         /* gets the cut's number */
+    int64_t retried_up_to; /* gets the next `retries_after`, or 0 if no files are left */
 };
 
 /* Called without the journal's lock, which it holds only to fix the moment. */

@@ -1,5 +1,5 @@
 /* What the publisher's modules work with. The publisher owns it, and nothing changes while the
- * volume is open except the atomic counters of `progress`. */
+ * volume is open except `rest` and the atomic counters of `progress`. */
 #pragma once
 
 #include "adopt/listings.h"
@@ -27,9 +27,8 @@ struct publish_options {
 /* What a commit leaves for the writer to do. */
 enum followup {
     FOLLOWUP_COMMIT = 1 << 0, /* another commit at once, as when a source was lost */
-    FOLLOWUP_REST = 1 << 1,   /* files that the store had were uploaded again */
-    FOLLOWUP_RELIST = 1 << 2, /* somebody else has written to the store */
-    FOLLOWUP_SWEEP = 1 << 3,  /* something in .stagefs has become waste */
+    FOLLOWUP_RELIST = 1 << 1, /* somebody else has written to the store */
+    FOLLOWUP_SWEEP = 1 << 2,  /* something in .stagefs has become waste */
 };
 
 struct progress {
@@ -51,5 +50,6 @@ struct publish_parts {
     struct listings *listings;
     const struct publish_options *options;
     struct progress *progress;
+    struct rest *rest;
     struct semaphore *preloads; /* see source.h */
 };

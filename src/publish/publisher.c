@@ -6,6 +6,7 @@
 #include "journal/queue.h"
 #include "publish/attic.h"
 #include "publish/expiry.h"
+#include "publish/rest.h"
 #include "publish/source.h"
 #include "publish/writer.h"
 #include "remote/commit_state.h"
@@ -45,6 +46,7 @@ struct error *publisher_new(struct remote *remote, struct tree *tree, struct con
                                          .listings = listings,
                                          .options = &self->options,
                                          .progress = &self->progress,
+                                         .rest = rest_new(),
                                          .preloads = &self->preloads};
     struct error *error = sweeper_new(&self->parts, &self->sweeper);
     self->checkpointer = checkpointer_new(&self->parts);
@@ -63,6 +65,7 @@ void publisher_free(struct publisher *self)
     g_free(self->checkpointer);
     sweeper_free(self->sweeper);
     requests_free(self->requests);
+    rest_free(self->parts.rest);
     journal_close(self->parts.side);
     g_free(self);
 }

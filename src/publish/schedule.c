@@ -3,10 +3,6 @@
 /* A commit waits for a pause in the changes, but not for ever. */
 #define QUIET (200 * MILLISECOND)
 #define LONGEST_DELAY (2 * SECOND)
-/* After uploading changed files again, rest several times as long as that took. */
-#define REST_FACTOR 8
-#define SHORTEST_REST (3 * SECOND)
-#define LONGEST_REST (600 * SECOND)
 #define FIRST_PARKED_RETRY (15 * SECOND)
 #define LAST_PARKED_RETRY (600 * SECOND)
 
@@ -24,16 +20,15 @@ int64_t schedule_next(const struct schedule *schedule, const struct workload *wo
     if (!workload->first_change)
         return MIN(schedule->parked_at, workload->sweep_due);
     int64_t quiet = MIN(workload->last_change + QUIET, workload->first_change + LONGEST_DELAY);
-    return MAX(quiet, schedule->rest_until);
+    return MAX(quiet, workload->rest_until);
 }
 
 void schedule_update(struct schedule *schedule, const struct cycle_result *cycle)
 {
-    int64_t now = schedule->ended = cycle->ended, rest = REST_FACTOR * (now - cycle->began);
+    int64_t now = schedule->ended = cycle->ended;
     schedule->pause =
         clock_backoff(schedule->failures + (error_is(cycle->error, ERROR_RETRYABLE) ? 1 : 6));
     schedule->failures = cycle->error ? schedule->failures + 1 : 0;
-    schedule->rest_until = cycle->rewrote ? now + CLAMP(rest, SHORTEST_REST, LONGEST_REST) : 0;
     if (!cycle->any_parked) {
         schedule->parked_at = NEVER;
         schedule->parked_pause = 0;

@@ -7,11 +7,13 @@
 #include "journal/clones.h"
 #include "journal/modes.h"
 #include "journal/queue.h"
+#include "journal/reserve.h"
 #include "publish/admission.h"
 #include "publish/attic.h"
 #include "publish/commit.h"
 #include "publish/full_store.h"
 #include "publish/modes/pass.h"
+#include "publish/rest.h"
 #include "publish/schedule.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
@@ -28,7 +30,8 @@ struct round {
     bool is_open;
     int64_t last_cut; /* that it must get to */
     bool with_parked;
-    bool is_retry; /* of parked files, as the schedule counts them */
+    int64_t retried_up_to; /* see struct cut_order */
+    bool is_retry;         /* of parked files, as the schedule counts them */
     int followups;
 };
 
@@ -129,14 +132,20 @@ static struct error *extend_round(struct writer *self)
         g_hash_table_remove_all(self->refusals);
     journal_enter_briefly(self->parts->journal);
     round->last_cut = backlog_next_cut(self->parts->journal);
+    round->retried_up_to = 0;
     round->is_open = true;
     return journal_leave(self->parts->journal, NULL);
 }
 
 static struct error *commit_next(struct writer *self, bool pressed)
 {
-    struct cut_order order = {0};
+    struct round *round = &self->round;
+    struct cut_order order = {.retries_from = round->with_parked ? round->last_cut : 0,
+                              .retries_after = round->retried_up_to};
     bool work;
+    /* Those of shelved files are of no use. */
+    if (g_hash_table_size(self->refusals) > 2 * COMMIT_SIZE)
+        g_hash_table_remove_all(self->refusals);
     TRY(find_work(self, pressed, &work, &order.evacuate));
     if (work || pressed)
         TRY(remote_confirm_volume(self->parts->remote, !work));
@@ -144,7 +153,8 @@ static struct error *commit_next(struct writer *self, bool pressed)
         TRY(commit(self, &order));
     else if (pressed && !self->parts->store->cancelled)
         TRY(store_make_path(self->parts->store, STORE_STAGE)); /* for drafts to spill to */
-    self->round.is_open = work && order.taken < self->round.last_cut;
+    round->retried_up_to = order.retried_up_to;
+    round->is_open = work && (order.taken < round->last_cut || order.retried_up_to);
     return NULL;
 }
 
@@ -278,7 +288,7 @@ static struct error *settle_tree(struct writer *self, bool *any_parked)
         listings_distrust_all(self->parts->listings);
     journal_enter(self->parts->journal);
     tree_sweep(self->parts->tree);
-    *any_parked = parked_count(self->parts->journal) > 0;
+    *any_parked = parked_any(self->parts->journal);
     return journal_leave(self->parts->journal, NULL);
 }
 
@@ -298,11 +308,12 @@ static struct error *plan_removal_of_spent(struct writer *self)
 }
 
 /* While the store takes nothing, only replaced content can make room for a writer. */
-static struct error *release_replaced_content(const struct publish_parts *parts)
+static struct error *release_replaced_content(const struct publish_parts *parts, bool pressed)
 {
     int64_t wanted = content_usage(parts->content).used / 8 + 1;
     journal_enter(parts->journal);
-    queue_release_content(parts->journal, wanted);
+    if (queue_newest(parts->journal).number && (pressed || !reserve_is_whole(parts->journal)))
+        queue_release_content(parts->journal, wanted);
     return journal_leave(parts->journal, NULL);
 }
 
@@ -335,8 +346,8 @@ static void note_failure(struct writer *self, struct error *error)
 static void run_cycle(struct writer *self, struct demand demand)
 {
     requests_move(self->requests, WRITER_PUBLISHING);
-    struct cycle_result result = {.began = clock_steady(), .any_parked = true};
-    self->began = result.began;
+    struct cycle_result result = {.any_parked = true};
+    self->began = clock_steady();
     if (!self->round.is_open)
         begin_round(self, demand);
     bool pressed = content_take_pressure(self->parts->content);
@@ -350,12 +361,11 @@ static void run_cycle(struct writer *self, struct demand demand)
     log_error(LOG_WARNING, settle_tree(self, &result.any_parked));
     result.ended = clock_steady();
     result.error = error;
-    result.rewrote = take_followup(self, FOLLOWUP_REST);
     schedule_update(&self->schedule, &result);
     answer(self, demand, error);
 
-    if (error && pressed)
-        log_error(LOG_WARNING, release_replaced_content(self->parts));
+    if (error)
+        log_error(LOG_WARNING, release_replaced_content(self->parts, pressed));
     log_error(LOG_WARNING, content_sweep(self->parts->content));
     self->left_spent &= !error;
     if (!error)
@@ -390,13 +400,16 @@ static int64_t next_cycle(struct writer *self, struct demand demand)
     if (demand.state == WRITER_FENCED)
         return NEVER;
     journal_enter_briefly(journal);
+    bool has_queue = queue_newest(journal).number;
     struct workload workload = {dirty_uncut(journal),
                                 dirty_since(journal),
                                 dirty_latest(journal),
                                 sweeper_due(self->sweeper),
+                                has_queue ? 0
+                                          : rest_until(self->parts->rest, journal, clock_steady()),
                                 demand.awaited,
                                 content_is_pressed(self->parts->content),
-                                queue_newest(journal).number != 0,
+                                has_queue,
                                 mode_pass_is_running(journal)};
     AUTO_ERROR *error = journal_leave(journal, NULL);
     workload.urgent |= error || !remote_holds_claim(self->parts->remote);

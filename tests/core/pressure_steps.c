@@ -1,6 +1,9 @@
 /* A state disk that is full, a cache that is smaller than its backlog, and the way out of both. */
+#include <inttypes.h>
 #include <string.h>
 
+#include "base/scope.h"
+#include "format/record.h"
 #include "tests/core/full_disk.h"
 #include "tests/core/steps.h"
 
@@ -64,9 +67,43 @@ static bool end_pressure(G_GNUC_UNUSED char **words)
     return true;
 }
 
+/* For scripts: whether the store has all files, although nobody has asked for that. */
+static bool expect_all_published(char **words)
+{
+    REQUIRE(is_on_store() == word_is(words[0], "yes"), "the store has %s",
+            word_is(words[0], "yes") ? "not got everything" : "got everything already");
+    return true;
+}
+
+/* For scripts: no record has more inodes or more steps. */
+static bool expect_records_within(char **words)
+{
+    g_autoptr(GPtrArray) keys = memory_server_keys(world.server, STORE_META "/log");
+    FOR_EACH(char, key, keys) {
+        g_autoptr(record_t) record = NULL;
+        REQUIRE(!record_decode(memory_server_get(world.server, key), &record), "%s is damaged",
+                key);
+        REQUIRE(MAX(record->nodes->len, record->steps->len) <= word_number(words[0]),
+                "%s has %u inodes and %u steps", key, record->nodes->len, record->steps->len);
+    }
+    REQUIRE(keys->len > 0, "the store has no records");
+    return true;
+}
+
+/* For scripts: so many small files in a directory. */
+static bool write_many(char **words)
+{
+    for (int64_t i = 0; i < word_number(words[1]); i++)
+        take_step("write %s/%" PRId64 " %" PRId64 " 30", words[0], i, 1000 + i);
+    return true;
+}
+
 const struct step_kind pressure_steps[] = {
     {"fill-disk", 12, "0|0|0|20000|1000000|30000000", fill_disk},
     {"free-disk", 3, "", free_disk},
     {"shrink-cache", 1, "NAME NAME FILL", shrink_cache},
     {"end-pressure", 6, "", end_pressure},
+    {"expect-all-published", 0, "ANSWER", expect_all_published},
+    {"expect-records-within", 0, "COUNT", expect_records_within},
+    {"write-many", 0, "DIRECTORY COUNT", write_many},
     {0}};

@@ -39,6 +39,15 @@ const struct sweep sweeps[] = {
     {"every_call_of_a_commit", BOTH_KINDS, FAULTS, 1, RICH_COMMIT},
     {"calls_of_a_commit_with_rare_faults", BOTH_KINDS, RARE_FAULTS, 5, RICH_COMMIT},
     {"calls_of_a_commit_on_poor_stores", POOR_STORES, FAULTS " " RARE_FAULTS, 31, RICH_COMMIT},
+    {"calls_of_a_queue", BOTH_KINDS, "lose refuse restart forget", 13,
+     "options lease=1,commit_size=2; " SOME_FILES "; outage 9000; write x 4 30; link x d/b; "
+     "rename d e over; note e/a y; write e/_SUCCESS 0 0; rename x y exchange; delete e/a; "
+     "mkdir d; rename e/b d/a over; write y 5 700; chmod e 0700",
+     "mend; sync", AND_COLD},
+    {"calls_for_many_parked_files", BOTH_KINDS, "lose restart forget", 13,
+     "options lease=1,commit_size=2; " SOME_FILES "; refusal staging; write-many d 5; "
+     "write x 4 30; sync; link y d/_SUCCESS; sync",
+     "mend; rename d e over; sync", AND_COLD},
     {"every_call_for_one_large_file", BOTH_KINDS, FAULTS " " RARE_FAULTS, 1, SOME_FILES,
      "write y 4 300000; sync", AND_COLD},
     {"calls_of_a_commit_of_changed_links", BOTH_KINDS, FAULTS, 4,
@@ -116,6 +125,11 @@ const struct sweep sweeps[] = {
     }
 #define AND_RECOVERS "expect-free 50000; sync-in-room; remount store; audit"
 
+#define QUEUED_ON(store) "start 1 " store " refresh=1,commit_size=4 hurried; mount; mkdir d; sync; "
+#define SLOW_REWRITE                                                                               \
+    "start 1 directory bwlimit=100K hurried; mount; write a 1 300000; sync; write a 2 300000; "    \
+    "pause 5000; expect-all-published yes; "
+
 const struct script found_faults[] = {
     ON_BOTH("an_upload_goes_on_after_a_kill",
             SLOW_UPLOAD(1) "pause 17500; stop restart 0; " SENT_ONCE),
@@ -186,6 +200,27 @@ const struct script found_faults[] = {
      "audit"},
     ON_BOTH("a_restore_takes_nothing_that_a_waiting_record_deletes",
             SOME_FILES "; fill-store 0; apply remove:y wait; restore 1 y in-place no-wait; audit"),
+    {"a_backlog_becomes_small_commits_also_after_a_restart",
+     QUEUED_ON("objects") "outage 900000; write-many d 12; stop restart 0; outage 900000; "
+                          "mkdir e; write-many e 12; write-many d 6; end-pressure; "
+                          "expect-records-within 5; remount store"},
+    {"replaced_content_in_the_queue_gives_way_to_a_writer",
+     "start 1 objects cache_size=4M,commit_size=1 hurried; mount; mkdir d; outage 900000; "
+     "write a 1 1200000; write-many d 3; delete a; write-many d 3; write b 2 1200000; "
+     "end-pressure"},
+    {"many_parked_files_leave_commits_small",
+     QUEUED_ON("directory") "write x 1 30; sync; refusal staging; write-many d 24; sync; "
+                            "link x d/_SUCCESS; sync; mkdir e; pause 100000; end-pressure; "
+                            "expect-records-within 12; remount store"},
+    {"a_successor_publishes_files_that_later_records_left_out",
+     "start 1 objects refresh=1,commit_size=1 hurried; mount; mkdir locked; sync; refusal name; "
+     "write-many locked 3; pause 3000; mkdir e; pause 3000; mkdir f; pause 3000; stop forget 0; "
+     "end-pressure"},
+    {"a_slow_rewrite_delays_no_other_file",
+     SLOW_REWRITE "write b 3 30; pause 1000; expect-all-published yes"},
+    {"a_file_that_is_rewritten_again_rests_until_another_changes",
+     SLOW_REWRITE "write a 3 300000; pause 3000; write b 4 30; delete b; pause 9000; "
+                  "expect-all-published no; write b 4 30; pause 6000; expect-all-published yes"},
     {"a_read_needs_no_room_in_the_cache",
      "start 1 objects cache_size=1G plain; mount; write a 1 2500000; remount store; begin .; "
      "write @b 2 3900000; options cache_size=4M; remount state; read"},

@@ -12,6 +12,7 @@
 #include "journal/clones.h"
 #include "journal/damage.h"
 #include "journal/invariants.h"
+#include "journal/queue.h"
 #include "journal/record.h"
 #include "journal/references.h"
 #include "journal/rescues.h"
@@ -331,6 +332,66 @@ a_withdrawal_adds_events_that_belong_in_its_snapshots_record(G_GNUC_UNUSED void 
     assert_int_equal(snapshot_event(journal, "s"), third);
 }
 
+static void move_file(const char *from, const char *to, int64_t version)
+{
+    g_autoptr(GBytes) value = g_bytes_new(to, strlen(to));
+    entry_delete(journal, DIRECTORY, from);
+    entry_put(journal, &(struct entry){DIRECTORY, FILE_INO, (char *)to, NULL}, false);
+    xattr_set(journal, FILE_INO, "user.name", value);
+    add_version(version, 0);
+    put_file(version);
+    dirty_mark(journal, FILE_INO);
+}
+
+static void assert_next_commit(const char *expected)
+{
+    assert_committed(
+        "SELECT e.name, version, CAST(value AS TEXT) FROM cut_entries e JOIN cut_nodes "
+        "USING (ino) LEFT JOIN cut_xattrs USING (ino) WHERE parent = 2",
+        expected);
+}
+
+static void merged_cuts_give_up_only_what_no_other_needs(G_GNUC_UNUSED void **unused)
+{
+    queue_cut(journal);
+    int64_t first = queue_newest(journal).number;
+    move_file("file", "second", LAYER);
+    queue_cut(journal);
+    move_file("second", "third", OTHER);
+    queue_cut(journal);
+    move_file("third", "file", OTHER + 1);
+    assert_next_commit("file|4|\n");
+    queue_merge(journal, first + 1, first + 1);
+    assert_committed("SELECT id FROM contents WHERE refs = 0", "5\n");
+    assert_next_commit("file|4|\n");
+    dirty_clear(journal, first);
+    assert_next_commit("third|6|third\n");
+    int64_t cut;
+    g_autoptr(GArray) inodes = dirty_cut(journal, &cut);
+    assert_true(cut == first + 2 && inodes->len == 1);
+    queue_merge_all(journal);
+    assert_next_commit("file|7|file\n");
+    assert_committed("SELECT id FROM contents WHERE refs > 0", "7\n");
+}
+
+static void a_snapshot_has_the_tree_of_its_cut(G_GNUC_UNUSED void **unused)
+{
+    struct node copy;
+    queue_cut(journal);
+    move_file("file", "second", LAYER);
+    request_snapshot(true);
+    queue_cut(journal);
+    move_file("second", "third", OTHER);
+    snapshots_follow_requests(journal, 0);
+    assert_false(snapshot_event(journal, "s"));
+    dirty_clear(journal, queue_oldest(journal).number);
+    snapshots_follow_requests(journal, 0);
+    assert_true(node_get(journal, tree_resolve(journal, ".stagefs/snapshots/s/d/second"), &copy));
+    g_autoptr(GBytes) value = xattr_get(journal, copy.ino, "user.name");
+    assert_true(copy.version == LAYER && g_bytes_get_size(value) == strlen("second"));
+    assert_false(tree_resolve(journal, ".stagefs/snapshots/s/d/third"));
+}
+
 /* Exports the journal, changes the checkpoint by a script, and imports it into a new journal. */
 static struct error *import_after(const char *script)
 {
@@ -380,6 +441,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(an_inode_moves_through_the_backlog),
+        TEST(merged_cuts_give_up_only_what_no_other_needs),
+        TEST(a_snapshot_has_the_tree_of_its_cut),
         TEST(a_failed_read_is_no_damage),
         TEST(a_request_for_a_commit_lasts_until_its_cut_is_recorded),
         TEST(own_changes_are_known_by_the_event_that_ends_a_cut),

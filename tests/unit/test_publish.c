@@ -50,7 +50,7 @@ static void a_cycle_waits_for_a_pause_but_not_for_ever(G_GNUC_UNUSED void **stat
     assert_int_equal(schedule_next(&schedule, &workload), 10 * SECOND + 200 * MILLISECOND);
     workload.last_change = 20 * SECOND;
     assert_int_equal(schedule_next(&schedule, &workload), 12 * SECOND);
-    schedule_update(&schedule, &(struct cycle_result){9 * SECOND, 10 * SECOND, .rewrote = true});
+    workload.rest_until = 18 * SECOND;
     assert_int_equal(schedule_next(&schedule, &workload), 18 * SECOND);
     workload.has_queue = true;
     assert_int_equal(schedule_next(&schedule, &workload), 0);
