@@ -8,8 +8,9 @@
 #include "journal/wal.h"
 
 #define LARGEST_MARGIN (24 * MIB)
-/* The database is looked at again after so many changed rows, and grows in such steps. */
+/* The database is looked at again after so many changed rows. */
 #define ROWS_BETWEEN_LOOKS 256
+/* The database grows, and the log is looked at, in such steps. */
 #define GROWTH (256 * KIB)
 
 struct reserve {
@@ -76,9 +77,11 @@ static bool renew_log(struct journal *journal, struct reserve *self)
 void reserve_note_commit(struct journal *journal, int64_t frames)
 {
     struct reserve *self = reserve_of(journal);
+    int64_t step = self->log_end / GROWTH;
     self->log_end = wal_length(frames);
     self->was_whole = false;
-    renew_log(journal, self);
+    if (self->log_is_short || self->log_end / GROWTH != step)
+        renew_log(journal, self);
 }
 
 bool reserve_covers_log(struct journal *journal)

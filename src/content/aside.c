@@ -123,11 +123,16 @@ static struct error *copy_version(struct content *content, const struct version 
     g_autoptr(GArray) layout = content_resolve(content, version->id, 0, version->size);
     TRY(journal_leave(content->journal, NULL));
     AUTO_CLOSE int fd = -1;
+    bool is_new = access(path, F_OK) != 0;
     TRY(create(path, &fd));
     bool any = false;
-    for (unsigned i = 0; layout && i < layout->len; i++)
+    struct error *error = NULL;
+    for (unsigned i = 0; layout && i < layout->len && !error; i++)
         if (source ? layout_at(layout, i)->source == source : layout_at(layout, i)->source != 0)
-            TRY(copy_readable(content, version->id, layout_at(layout, i), fd, &any));
+            error = copy_readable(content, version->id, layout_at(layout, i), fd, &any);
+    if (error_is(error, ERROR_STORE_FULL) && is_new) /* or it would keep the disk full */
+        unlink(path);
+    TRY(error);
     if (any ? fsync(fd) : unlink(path))
         return error_system(errno, "set aside %s", path);
     *result = any ? g_strdup(path) : NULL;

@@ -267,13 +267,15 @@ static struct error *write_bytes(struct writing *writing)
     if (!overlay->file)
         TRY(spool_create(draft->content->spool, overlay->id,
                          !overlay->base && offset == 0 && size <= SMALL_SIZE, &overlay->file));
+    int64_t overwritten = overlay_own_bytes(overlay, offset, size);
+    if (overwritten && overwritten < size) /* or a full disk could stop it after those bytes */
+        TRY(spool_allocate(overlay->file, offset, size));
     draft->flushed = false;
     bool in_order = draft->hasher && offset == hasher_size(draft->hasher);
     struct error *error = in_order ? write_in_order(writing) : write_or_hash(writing, 0);
     if (draft->hasher && (error || !in_order))
         lose_order(draft);
     TRY(error);
-    int64_t overwritten = overlay_own_bytes(overlay, offset, size);
     spool_charge(overlay->file, size);
     if (overwritten)
         spool_charge(overlay->file, -overwritten);

@@ -256,6 +256,13 @@ struct error *spool_write(struct spool_file *file, const void *data, size_t size
     return with_name(error, file);
 }
 
+struct error *spool_allocate(struct spool_file *file, int64_t offset, int64_t size)
+{
+    bool is_full = fallocate(file->fd, FALLOC_FL_KEEP_SIZE, offset, size) &&
+                   (errno == ENOSPC || errno == EDQUOT);
+    return is_full ? with_name(error_system(errno, "write"), file) : NULL;
+}
+
 void spool_punch(struct spool_file *file, int64_t offset, int64_t size)
 {
     if (file->slot) /* whose trailer must stay */

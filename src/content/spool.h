@@ -43,6 +43,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(spool_file_t, spool_release)
 /* Fails with ERROR_VERSION_GONE if the file has left the spool, as the cache may evict from it. */
 struct error *spool_read(struct spool_file *file, void *buffer, size_t size, int64_t offset);
 struct error *spool_write(struct spool_file *file, const void *data, size_t size, int64_t offset);
+/* Fails if the disk has no room to write a range. */
+struct error *spool_allocate(struct spool_file *file, int64_t offset, int64_t size);
 /* Frees the disk blocks of a range. It may read as anything afterwards. */
 void spool_punch(struct spool_file *file, int64_t offset, int64_t size);
 /* Makes sure that it is a file of its own, which outlasts its last release. */

@@ -106,6 +106,20 @@ struct error *commit_resume(const struct publish_parts *parts)
     return record ? roll_forward(parts, record, text, false) : NULL;
 }
 
+/* A full state disk must hold up only this file. */
+static struct error *set_aside_or_park(struct content *content, struct held *held)
+{
+    struct error *error = content_set_aside(content, held->wanted, &held->remains);
+    if (!error_is(error, ERROR_STORE_FULL))
+        return error;
+    held->cause = error_first(error_new(ERROR_PERMANENT,
+                                        "it was built on content that the store has lost, and "
+                                        "there is no room in %s to set the rest aside",
+                                        journal_directory(content->journal)),
+                              error_first(held->cause, error));
+    return NULL;
+}
+
 /* A name that is only in records needs its content's hash to be known again on a copy of the store.
  * What cannot be read keeps its names without one. */
 static struct error *hash_linked_files(struct content *content, const struct cut *cut)
@@ -132,8 +146,8 @@ static struct error *stage(const struct publish_parts *parts, GHashTable *refusa
     if (cut->takes_snapshot)
         TRY(snapshot_flags_raise(parts->store, parts->journal));
     FOR_EACH(struct held, held, cut->held)
-        if (held_is_lost(held))
-            TRY(content_set_aside(parts->content, held->wanted, &held->remains));
+        if (held_is_lost(held) && held->wanted->ino)
+            TRY(set_aside_or_park(parts->content, held));
     return NULL;
 }
 

@@ -145,7 +145,8 @@ static void add_to_cut(GHashTable *refusals, struct stage_member *member, struct
         g_ptr_array_add(cut->before, g_steal_pointer(&member->staged));
         return;
     }
-    if (!error_is(member->error, ERROR_SOURCE_CHANGED))
+    /* A lost file is given up. Lost content without a name stays, and must not be read for ever. */
+    if (!error_is(member->error, ERROR_SOURCE_CHANGED) || !member->wanted->ino)
         g_hash_table_insert(refusals, KEY(member->wanted->version), error_copy(member->error));
     cut_hold(cut, member->wanted, g_steal_pointer(&member->error));
 }

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "tests/core/full_disk.h"
 #include "tests/core/run.h"
 #include "tests/core/scheduler.h"
 
@@ -215,8 +216,8 @@ static void replace_file(const char *path, const struct stat *status, enum crash
     unlink(path);
     AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, status->st_mode & 0777);
     write_sparse(fd, left);
-    if (g_str_has_suffix(path, ".db") || g_str_has_suffix(path, ".db-wal")) /* with their reserve */
-        fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, status->st_blocks * 512);
+    if (strstr(path, "/journal.db"))
+        full_disk_keep(fd, status->st_blocks * 512);
     struct stat copy;
     if (power_cut)
         disk_note_flush(fd);

@@ -175,6 +175,7 @@ char *draw_start(uint32_t seed, unsigned *length)
     if (scale >= 94) /* so that other steps meet an upload that is under way */
         add_sometimes(step, ",", "bwlimit=4M", 2);
     g_string_append_printf(step, " %s", one_of("plain|plain|reads-all"));
-    add_sometimes(step, ",", "power-cuts bad-luck full-disks", 3);
+    add_sometimes(step, ",", "power-cuts bad-luck", 3);
+    add_sometimes(step, ",", "full-disks", 6);
     return g_string_free(step, FALSE);
 }

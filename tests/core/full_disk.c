@@ -74,6 +74,12 @@ static int really_allocate(int fd, int mode, off_t offset, off_t size)
     return (int)syscall(SYS_fallocate, fd, mode, offset, size);
 }
 
+void full_disk_keep(int fd, int64_t bytes)
+{
+    if (allocates_ahead)
+        really_allocate(fd, FALLOC_FL_KEEP_SIZE, 0, bytes);
+}
+
 /* Only allocating a page tells whether the file has owned it before. */
 static bool take_page(int fd, int64_t start, int64_t *left)
 {

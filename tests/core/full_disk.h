@@ -18,3 +18,5 @@ bool full_disk_holds(const char *directory);
 
 /* Allocates what a write needs. Gives how many of its bytes fit, or -1 with ENOSPC. */
 ssize_t full_disk_admit(int fd, int64_t offset, size_t size);
+/* The copy of a file gets the room that its original had allocated ahead. */
+void full_disk_keep(int fd, int64_t bytes);

@@ -239,6 +239,9 @@ const struct script found_faults[] = {
      ON_FULL_DISK("directory", ",keep=1d") "write a 1 70000; sync; begin .; delete a; "
                                            "write @b 2 300000; fill-disk 0; write c 3 300000; "
                                            "write @d 4 300000; sync; end-pressure; commit wait"},
+    {"a_refused_write_changes_no_earlier_byte",
+     ON_FULL_DISK("directory", "") "open 1 a emptied; pwrite 1 0 1 70000; fill-disk 0; "
+                                   "pwrite 1 5000 2 300000; read; close 1; sync"},
     {"a_deleted_file_leaves_the_cache",
      SMALL_CACHE("objects") "outage 9000; write a 1 2000000; open 1 a kept; delete a; mend; "
                             "write b 2 1100000; read; close 1; sync; sync; expect-hidden attic 0"},

@@ -170,3 +170,25 @@ def test_reading_needs_no_disk(small_state, new_mount, store):
         for start in reversed(range(0, 110 * MIB, MIB)):
             assert os.pread(file.fileno(), 100, start) == files["large"][:100]
     assert read(mount.path) == files
+
+
+def test_a_lost_file_waits_for_room_and_holds_up_no_other(small_state, new_mount, store):
+    store.put("f", FILES["large"])
+    mount = new_mount("timeout=2")
+    mount.state = small_state
+    os.listdir(mount.start().path)
+    mount.sync()
+    store.stop()
+    with open(mount.path / "f", "r+b", 0) as file:
+        file.write(b"p" * 900_000)
+    write(mount.path, {"other": b"1"})
+    os.mkdir(mount.path / "after the seal")
+    mount.kill()
+    store.start()
+    store.put("f", b"theirs")
+    fill_disk(mount.state)
+    assert "no room" in stagefs("sync", mount.start().path).stderr
+    assert published(store) == {"f": b"theirs", "other": b"1"}
+    (mount.state / "filler").unlink()
+    assert "what is left of it" in stagefs("sync", mount.path).stderr
+    assert list(read(mount.state / "set-aside").values()) == [b"p" * 900_000]
