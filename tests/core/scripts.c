@@ -239,9 +239,6 @@ const struct script found_faults[] = {
      ON_FULL_DISK("directory", ",keep=1d") "write a 1 70000; sync; begin .; delete a; "
                                            "write @b 2 300000; fill-disk 0; write c 3 300000; "
                                            "write @d 4 300000; sync; end-pressure; commit wait"},
-    {"a_refused_write_changes_no_earlier_byte",
-     ON_FULL_DISK("directory", "") "open 1 a emptied; pwrite 1 0 1 70000; fill-disk 0; "
-                                   "pwrite 1 5000 2 300000; read; close 1; sync"},
     {"a_deleted_file_leaves_the_cache",
      SMALL_CACHE("objects") "outage 9000; write a 1 2000000; open 1 a kept; delete a; mend; "
                             "write b 2 1100000; read; close 1; sync; sync; expect-hidden attic 0"},
@@ -249,9 +246,6 @@ const struct script found_faults[] = {
      SMALL_CACHE("directory") "open 1 a emptied; delete a; pwrite 1 0 1 1500000; fsync 1; "
                               "pwrite 1 1500000 2 1500000; fsync 1; pwrite 1 3000000 3 1500000; "
                               "expect-hidden attic 0; read"},
-    {"a_spill_that_the_store_refuses_is_no_progress",
-     SMALL_CACHE("directory") "sync; open 1 a emptied; pwrite 1 0 1 1100000; refusal room; "
-                              "write b 2 30; sync; pwrite 1 1100000 2 1000000; end-pressure"},
     {"a_cache_may_be_smaller_than_its_backlog",
      ON("directory") "write c 1 2500000; remount store; overwrite c 5 2 30; shrink-cache a b 3; "
                      "mend; write d 4 300000; read; sync"},

@@ -192,3 +192,14 @@ def test_a_lost_file_waits_for_room_and_holds_up_no_other(small_state, new_mount
     (mount.state / "filler").unlink()
     assert "what is left of it" in stagefs("sync", mount.path).stderr
     assert list(read(mount.state / "set-aside").values()) == [b"p" * 900_000]
+
+
+def test_a_refused_write_changes_no_earlier_byte(small_state, new_mount, store):
+    mount = new_mount("timeout=1")
+    mount.state = small_state
+    with open(mount.start().path / "f", "wb", 0) as file:
+        file.write(b"1" * 70_000)
+        fill_disk(mount.state)
+        assert errno_of(os.pwrite, file.fileno(), b"2" * 100_000, 0) == errno.ENOSPC
+    mount.sync()
+    assert published(store) == {"f": b"1" * 70_000}

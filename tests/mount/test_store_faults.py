@@ -350,6 +350,16 @@ def test_a_full_cache_with_the_store_down_gives_enospc(new_mount, store):
 
 
 @on_dir
+def test_spills_that_keep_failing_are_no_progress(new_mount):
+    mount = new_mount("cache_size=4M", "timeout=1", faulty=True)
+    os.listdir(mount.start().path)
+    mount.sync()
+    mount.inject("refuse", "put", "-piece-")
+    assert errno_of((mount.path / "too much").write_bytes, DATA * 3) == errno.ENOSPC
+    mount.heal()
+
+
+@on_dir
 def test_a_full_disk_gives_enospc_and_harms_nothing(disk, new_mount, store):
     mount = new_mount()
     disk(mount.state, "64M")
