@@ -129,12 +129,12 @@ static bool extend(const struct reserve *self, int64_t from, int64_t to)
            !ftruncate(self->database_fd, to);
 }
 
-/* Counting reads the whole table, so a long one is counted seldom. No change adds an inode to it
- * with fewer than two rows. */
+/* An inode counts for each queued cut that has it. Counting reads the whole backlog, so a long one
+ * is counted seldom. No change adds an inode to it with fewer than two rows. */
 static int64_t bound_of_backlog(struct journal *journal, struct reserve *self)
 {
     if (self->looked_at - self->counted_at >= ROWS_BETWEEN_LOOKS + self->backlog / 8) {
-        self->backlog = DB_NUMBER(journal, "SELECT count(*) FROM backlog");
+        self->backlog = DB_NUMBER(journal, "SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM former_nodes WHERE since IS NOT NULL)");
         self->counted_at = self->looked_at;
     }
     return self->backlog + (self->looked_at - self->counted_at) / 2;
