@@ -5,7 +5,11 @@
 
 #include "base/scope.h"
 #include "journal/db.h"
+#include "journal/queue.h"
 #include "journal/wal.h"
+
+/* A transaction of a commit may change two pages of their own for each of its inodes. */
+G_STATIC_ASSERT(COMMIT_SIZE <= RESERVE_IN_LOG / (2 * JOURNAL_PAGE_SIZE));
 
 #define LARGEST_MARGIN (24 * MIB)
 /* The database is looked at again after so many changed rows. */
@@ -134,7 +138,8 @@ static bool extend(const struct reserve *self, int64_t from, int64_t to)
 static int64_t bound_of_backlog(struct journal *journal, struct reserve *self)
 {
     if (self->looked_at - self->counted_at >= ROWS_BETWEEN_LOOKS + self->backlog / 8) {
-        self->backlog = DB_NUMBER(journal, "SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM former_nodes WHERE since IS NOT NULL)");
+        self->backlog = DB_NUMBER(journal, "SELECT (SELECT count(*) FROM backlog) + (SELECT "
+                                           "count(*) FROM former_nodes WHERE since IS NOT NULL)");
         self->counted_at = self->looked_at;
     }
     return self->backlog + (self->looked_at - self->counted_at) / 2;

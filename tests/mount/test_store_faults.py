@@ -354,7 +354,7 @@ def test_spills_that_keep_failing_are_no_progress(new_mount):
     mount = new_mount("cache_size=4M", "timeout=1", faulty=True)
     os.listdir(mount.start().path)
     mount.sync()
-    mount.inject("refuse", "put", "*-piece-*")
+    mount.inject("refuse", "put", "-piece-")
     assert errno_of((mount.path / "too much").write_bytes, DATA * 3) == errno.ENOSPC
     mount.heal()
 
