@@ -24,11 +24,13 @@ FROM j.places WHERE id != 1 AND kind != 3 AND NOT (ino IS NULL AND parent IS (
     SELECT s.id FROM j.places m, j.places s
     WHERE m.parent = 1 AND m.name = '.stagefs' AND s.parent = m.id AND s.name = 'stage'));
 
+-- Nothing sweeps a replayed journal, so it still has all content that its records have named.
 CREATE TABLE main.contents AS
 SELECT id, size,
        coalesce((SELECT until FROM j.refs WHERE version = id AND kind = 'attic'), 0) AS kept_until,
        sha256, sums
-FROM j.contents;
+FROM j.contents
+WHERE id IN (SELECT version FROM recorded) OR EXISTS (SELECT 1 FROM j.places WHERE version = contents.id);
 
 CREATE TABLE main.snapshots AS SELECT name, root, event FROM j.snapshots;
 

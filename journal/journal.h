@@ -28,6 +28,8 @@ struct error *journal_open_to_read(const char *directory, struct journal **journ
 /* A second connection with a lock of its own, which reads what the first has committed. */
 struct error *journal_open_side(const struct journal *journal, struct journal **view);
 void journal_close(struct journal *journal);
+/* Deletes the directory of a scratch journal that is closed, if it is there. Needs no lock. */
+void journal_remove_scratch(const char *directory);
 const char *journal_directory(const struct journal *journal);
 
 /* First has SQLite commit what was deferred, so that readers can use a side connection. */

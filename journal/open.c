@@ -257,3 +257,13 @@ void journal_close(struct journal *journal)
     reserve_close(journal);
     db_free(journal);
 }
+
+void journal_remove_scratch(const char *directory)
+{
+    g_autoptr(GDir) files = g_dir_open(directory, 0, NULL);
+    for (const char *name; files && (name = g_dir_read_name(files));) {
+        g_autofree char *path = g_build_filename(directory, name, NULL);
+        unlink(path);
+    }
+    rmdir(directory);
+}

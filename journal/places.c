@@ -242,7 +242,7 @@ GPtrArray *places_left_behind(struct journal *journal)
                    DB_QUERY(journal, SELECT_PLACES
                             "INDEXED BY places_by_version WHERE version IN (SELECT id FROM "
                             "contents WHERE refs = 0 UNION ALL "
-                            "SELECT version FROM refs WHERE kind = 'attic') AND ino AND kind = 1"));
+                            "SELECT version FROM refs WHERE kind = 'attic') AND ino"));
 }
 
 GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/scope.h"
+#include "journal/backlog.h"
 #include "journal/checkpoint.h"
 #include "journal/queries.h"
 #include "journal/rescues.h"
@@ -33,6 +34,20 @@ static struct error *choose_base(const struct task *task, int64_t age, json_t *c
     return journal_leave(journal, NULL);
 }
 
+/* What the store has refused holds up no deletion and no announcement, and is for sync to report.
+ */
+static struct error *publish_past_parked(const struct task *task)
+{
+    AUTO_ERROR *error = task_publish(task);
+    g_autofree char *problem = publisher_status(task->publisher).problem;
+    if (!error_is(error, ERROR_PERMANENT) || problem)
+        return g_steal_pointer(&error);
+    journal_enter(task->journal);
+    bool any_parked = parked_count(task->journal) > 0;
+    TRY(journal_leave(task->journal, NULL));
+    return any_parked ? NULL : g_steal_pointer(&error);
+}
+
 /* The present needs no replay, so it can also replace a base that the store has damaged. */
 static struct error *write_base(const struct task *task, int64_t commit)
 {
@@ -51,7 +66,7 @@ static struct error *write_checkpoint(const struct task *task)
         AUTO_ERROR *error = publisher_write_checkpoint(task->publisher, task->journal, 0);
         if (error && (!error_is(error, ERROR_UNPUBLISHED) || round == 4))
             return g_steal_pointer(&error);
-        TRY(task_publish(task));
+        TRY(publish_past_parked(task));
         if (!error)
             return NULL;
     }
@@ -80,7 +95,7 @@ struct error *gc_run(const struct task *task, const struct gc_options *options, 
     TRY(list_garbage(task, options, changes));
     if (!options->dry_run) {
         publisher_plan_sweep(task->publisher, options->any_writer);
-        TRY(task_publish(task));
+        TRY(publish_past_parked(task));
     }
     if (options->prune)
         TRY(choose_base(task, options->history, changes, &base));
@@ -88,7 +103,7 @@ struct error *gc_run(const struct task *task, const struct gc_options *options, 
         return NULL;
     if (base) {
         TRY(write_base(task, base));
-        TRY(task_publish(task));
+        TRY(publish_past_parked(task));
     }
     TRY(options->checkpoint ? write_checkpoint(task) : NULL);
     return publisher_check_swept(task->publisher);

@@ -9,6 +9,7 @@
 #include "base/scope.h"
 #include "journal/record.h"
 #include "remote/checkpoint_files.h"
+#include "remote/player.h"
 #include "remote/records.h"
 
 #define PAUSE_AFTER_FAILURE (3600 * SECOND)
@@ -24,8 +25,15 @@ struct checkpointer {
     int64_t earliest; /* the steady time of the next that nobody has asked for */
 };
 
+static char *replay_directory(const struct publish_parts *parts)
+{
+    return g_build_filename(journal_directory(parts->journal), "replay", NULL);
+}
+
 struct checkpointer *checkpointer_new(const struct publish_parts *parts)
 {
+    g_autofree char *left_by_crash = replay_directory(parts);
+    journal_remove_scratch(left_by_crash);
     return NEW(struct checkpointer, parts, .lock = PTHREAD_MUTEX_INITIALIZER,
                .ended = PTHREAD_COND_INITIALIZER);
 }
@@ -50,61 +58,128 @@ static bool become_busy(struct checkpointer *self, bool asked)
 }
 
 /* The journal needs the disk more. */
-static struct error *check_room(const struct journal *journal)
+static struct error *check_room(const struct journal *journal, int copies)
 {
     g_autofree char *path = g_build_filename(journal_directory(journal), "journal.db", NULL);
     struct stat file;
     struct statvfs disk;
     if (stat(path, &file) || statvfs(path, &disk))
         return error_system(errno, "%s", path);
-    if ((int64_t)(disk.f_bavail * disk.f_frsize) > 2 * file.st_size + 64 * MIB)
+    if ((int64_t)(disk.f_bavail * disk.f_frsize) > copies * file.st_size + 64 * MIB)
         return NULL;
-    return error_new(ERROR_STORE_FULL, "the disk of %s needs room for twice that file", path);
+    return error_new(ERROR_STORE_FULL, "the disk of %s needs room for %d times that file", path,
+                     copies);
+}
+
+/* One checkpoint that is being made. */
+struct making {
+    const struct publish_parts *parts;
+    struct checkpoint_name name;
+    bool in_background;
+};
+
+/* Only once it no longer holds the writer's journal, for which applications wait. */
+static void give_up_priority(const struct making *making)
+{
+    if (making->in_background)
+        setpriority(PRIO_PROCESS, gettid(), 19);
 }
 
 /* With the source's lock. Fixes the state to export. */
-static struct error *begin(struct journal *source, bool is_replayed, const char *path,
-                           struct checkpoint_name *name, struct export **export)
+static struct error *begin(struct making *making, struct journal *source, const char *path,
+                           struct export **export)
 {
     struct record_head head;
     record_head_get(source, 0, &head);
-    if (!is_replayed &&
-        (!checkpoint_is_possible(source) || (name->is_base && name->commit != head.number)))
-        return error_new(ERROR_UNPUBLISHED,
-                         "a checkpoint needs a moment at which everything is on the store");
-    name->commit = head.number;
+    if (source == making->parts->journal &&
+        (!checkpoint_is_possible(source) ||
+         (making->name.is_base && making->name.commit != head.number)))
+        return error_new(ERROR_UNPUBLISHED, "the journal holds more than its records");
+    making->name.commit = head.number;
     unlink(path);
-    TRY(journal_end_transaction(source, check_room(source)));
-    return export_begin(source, path, name->is_base, export);
+    TRY(journal_end_transaction(source, check_room(source, 2)));
+    return export_begin(source, path, making->name.is_base, export);
 }
 
-static struct error *upload(const struct publish_parts *parts, struct export *export,
-                            const char *path, struct checkpoint_name *name)
+static struct error *upload(struct making *making, struct export *export, const char *path)
 {
+    const struct publish_parts *parts = making->parts;
     g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-checkpoint", parts->remote->writer);
     TRY(export_finish(export, &parts->store->cancelled));
     TRY(remote_confirm_volume(parts->remote, false));
-    TRY(checkpoint_upload(parts->store, path, scratch, name));
+    TRY(checkpoint_upload(parts->store, path, scratch, &making->name));
     journal_enter(parts->journal);
-    checkpoint_announce(parts->journal, name);
+    checkpoint_announce(parts->journal, &making->name);
     return journal_leave(parts->journal, NULL);
 }
 
-/* After become_busy. A thread in the background gives up its priority once it has left the journal.
- */
+static struct error *make_from(struct making *making, struct journal *source)
+{
+    g_autofree char *path = g_build_filename(journal_directory(source), "checkpoint", NULL);
+    struct export *export = NULL;
+    journal_enter(source);
+    struct error *error = journal_leave(source, begin(making, source, path, &export));
+    if (!error)
+        give_up_priority(making);
+    error = error ?: upload(making, export, path);
+    unlink(path);
+    return error;
+}
+
+/* One that is newer than all that were announced is never taken for superseded. */
+static struct error *find_last_done(struct journal *journal, int64_t *commit)
+{
+    struct record_head head;
+    journal_enter(journal);
+    if (record_head_get(journal, 0, &head) && head.state != RECORD_DONE && head.number > 1)
+        record_head_get(journal, head.number - 1, &head);
+    g_autoptr(GArray) waiting = checkpoints_announced(journal, head.last_event, INT64_MAX);
+    TRY(journal_leave(journal, NULL));
+    *commit = head.number;
+    return head.number && head.state == RECORD_DONE && waiting->len == 0
+               ? NULL
+               : error_new(ERROR_UNPUBLISHED, "the checkpoint before is not announced yet");
+}
+
+static struct error *replay_into(const struct making *making, struct journal *known, int64_t commit,
+                                 struct journal *scratch)
+{
+    struct store *store = making->parts->store;
+    g_autoptr(player_t) player = NULL;
+    TRY(player_start(&(struct replay){known, {.store = store}, commit, true}, scratch, &player));
+    for (bool more = true; more;)
+        TRY(store->cancelled ? error_plain(ERROR_INTERRUPTED) : player_next(player, &more));
+    return NULL;
+}
+
+/* The writer's journal is ahead of its records, so they are replayed on the checkpoint before. */
+static struct error *make_by_replay(struct making *making)
+{
+    struct journal *journal = making->parts->journal, *known = NULL, *scratch = NULL;
+    g_autofree char *directory = replay_directory(making->parts);
+    int64_t commit;
+    TRY(find_last_done(journal, &commit) ?: check_room(journal, 4));
+    struct error *error = journal_open_side(journal, &known);
+    give_up_priority(making);
+    error = error ?: journal_open(directory, &scratch);
+    error = error ?: replay_into(making, known, commit, scratch);
+    journal_close(known);
+    error = error ?: make_from(making, scratch);
+    journal_close(scratch);
+    journal_remove_scratch(directory);
+    return error;
+}
+
+/* After become_busy. */
 static struct error *make(struct checkpointer *self, struct journal *source, int64_t base,
                           bool in_background)
 {
-    g_autofree char *path = g_build_filename(journal_directory(source), "checkpoint", NULL);
-    struct checkpoint_name name = {.commit = base, .is_base = base > 0};
-    struct export *export = NULL;
-    journal_enter(source);
-    struct error *error =
-        journal_leave(source, begin(source, source != self->parts->journal, path, &name, &export));
-    if (in_background)
-        setpriority(PRIO_PROCESS, gettid(), 19);
-    error = error ?: upload(self->parts, export, path, &name);
-    unlink(path);
+    struct making making = {self->parts, {.commit = base, .is_base = base > 0}, in_background};
+    struct error *error = make_from(&making, source);
+    if (!base && error_is(error, ERROR_UNPUBLISHED)) {
+        error_free(error);
+        error = make_by_replay(&making);
+    }
     bool failed = error && !error_is(error, ERROR_UNPUBLISHED);
     LOCKED(&self->lock);
     self->busy = false;
@@ -127,7 +202,7 @@ struct error *checkpointer_start_if_due(struct checkpointer *self)
 {
     struct journal *journal = self->parts->journal;
     journal_enter_briefly(journal);
-    bool due = checkpoint_is_due(journal) && checkpoint_is_possible(journal);
+    bool due = checkpoint_is_due(journal);
     TRY(journal_leave(journal, NULL));
     if (due && become_busy(self, false)) {
         checkpointer_stop(self);

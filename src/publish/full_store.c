@@ -12,6 +12,7 @@
 #include "journal/snapshots.h"
 #include "publish/attic.h"
 #include "publish/checks.h"
+#include "publish/multipart.h"
 #include "publish/steps/conflicts.h"
 #include "remote/commit_state.h"
 #include "remote/snapshot_flags.h"
@@ -41,7 +42,7 @@ static bool is_plainly_deleted(struct journal *journal, const struct place *plac
 static bool may_go_early(const struct relief *relief, const struct place *place)
 {
     struct journal *journal = relief->parts->journal;
-    if (place->kind != PLACE_FILE || (place->ino && !is_plainly_deleted(journal, place)))
+    if (place->ino && !is_plainly_deleted(journal, place))
         return false;
     bool is_kept = relief->parts->options->keep && place->size > 0 && !path_is_hidden(place->path);
     return doom_of(journal, place->version) >= DOOM_GIVEN_UP ||
@@ -58,6 +59,21 @@ static bool has_lasting_copy(struct journal *journal, int64_t version, GHashTabl
     return false;
 }
 
+/* A pack goes only as a whole. */
+static void spare_packs_in_use(struct journal *journal, GHashTable *going)
+{
+    g_autoptr(GPtrArray) staged = places_in(journal, STORE_STAGE);
+    g_autoptr(GHashTable) in_use = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct place, place, staged)
+        if (place->kind == PLACE_PACKED && !g_hash_table_contains(going, place->path))
+            g_hash_table_add(in_use, place_key(place));
+    FOR_EACH(struct place, place, staged) {
+        g_autofree char *key = place_key(place);
+        if (place->kind == PLACE_PACKED && g_hash_table_contains(in_use, key))
+            g_hash_table_remove(going, place->path);
+    }
+}
+
 /* With the journal's lock. A place that belongs to no file stays in the mirror until a step has
  * told every other journal. Only its version's doom says that it is gone, so all its copies must
  * go. */
@@ -68,6 +84,7 @@ static void choose(struct relief *relief, const GPtrArray *candidates)
     FOR_EACH(struct place, place, candidates)
         if (may_go_early(relief, place))
             g_hash_table_add(going, place->path);
+    spare_packs_in_use(journal, going);
     FOR_EACH(struct place, place, candidates) {
         if (!g_hash_table_contains(going, place->path))
             continue;
@@ -164,12 +181,31 @@ static struct error *delete_nameless(const struct publish_parts *parts, struct p
     return journal_leave(parts->journal, NULL);
 }
 
+/* The last member of a pack takes that along. */
+static struct error *delete_unfinished(const struct publish_parts *parts, struct place *place)
+{
+    g_autofree char *key = place_key(place);
+    if (place->kind == PLACE_UPLOAD)
+        TRY(remote_confirm_volume(parts->remote, false) ?: multipart_abort(parts, place));
+    journal_enter(parts->journal);
+    place_remove(parts->journal, place->path);
+    bool is_spent = place->kind == PLACE_PACKED && !pack_has_members(parts->journal, key);
+    TRY(journal_leave(parts->journal, NULL));
+    if (!is_spent)
+        return NULL;
+    parts->progress->followups |= FOLLOWUP_SWEEP; /* in case this fails */
+    TRY(remote_confirm_volume(parts->remote, false));
+    return error_ignore(parts->store->ops->remove(parts->store, key), ERROR_ABSENT);
+}
+
 /* One file that the store will not delete must not keep the others there. */
 static struct error *delete_early(void *context, size_t index)
 {
     const struct relief *relief = context;
     struct place *place = relief->places->pdata[index];
-    struct error *error = (place->ino ? delete_named : delete_nameless)(relief->parts, place);
+    struct error *error = (place->kind != PLACE_FILE ? delete_unfinished
+                           : place->ino              ? delete_named
+                                                     : delete_nameless)(relief->parts, place);
     if (!error_is(error, ERROR_DENIED))
         return error;
     log_error(LOG_WARNING, error);

@@ -56,9 +56,10 @@ void publisher_plan_sweep(struct publisher *publisher, bool any_writer);
 /* Once that request is served: fails unless the sweep, and the deletion of history, are done. */
 struct error *publisher_check_swept(struct publisher *publisher);
 
-/* Writes a checkpoint from the publisher's journal or a replayed one: a full one, or else the base
- * of the given commit. Fails with ERROR_UNPUBLISHED if the journal holds more than that. The next
- * request announces it, and deletes what it replaces. */
+/* Writes a full checkpoint of the last commit that is done, or else the base of the given commit,
+ * from the publisher's journal or a replayed one. The next request announces it, and deletes what
+ * it replaces. Fails with ERROR_UNPUBLISHED if the journal holds more than that base, or if the one
+ * before is still to be announced. */
 struct error *publisher_write_checkpoint(struct publisher *publisher, struct journal *source,
                                          int64_t base);
 

@@ -14,6 +14,7 @@
 #include "publish/full_store.h"
 #include "publish/modes/pass.h"
 #include "publish/rest.h"
+#include "publish/resume.h"
 #include "publish/schedule.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
@@ -231,6 +232,7 @@ static bool says_full(const struct error *error)
 static struct error *sweep_full_store(struct writer *self, bool *relieved)
 {
     struct record_head head;
+    log_error(LOG_INFO, resume_clear_abandoned(self->parts, false));
     TRY(commit_read_head(self->parts->journal, 0, &head));
     if (head.state != RECORD_PREPARED && head.state != RECORD_DONE)
         return NULL;

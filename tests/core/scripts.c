@@ -12,6 +12,8 @@
 #define SOME_FILES "mount; mkdir d; write d/a 1 30; write x 2 30; write y 3 70000; sync"
 #define AND_COLD "sync; read; remount store; audit"
 
+#define SOME_PARKED                                                                                \
+    SOME_FILES "; snapshot S1; refusal name; rename x locked over; write d/locked 4 30; sync"
 #define HELD_BY_SNAPSHOT SOME_FILES "; snapshot S1; delete y; sync"
 
 /* It needs every kind of step: a move, a swap, a gathering and an early deletion, a replacement, a
@@ -104,6 +106,8 @@ const struct sweep sweeps[] = {
      "drop-in d/_SUCCESS 0 0; drop-in d/a 1 16; drop-in d/b 2 16; drop-in d/c/e 3 16; "
      "drop-in d/f 4 16; options commit_size=2; mount",
      "read; sync", AND_COLD},
+    {"calls_of_a_checkpoint_beside_parked_files", BOTH_KINDS, COMMAND_FAULTS, 7,
+     SOME_PARKED "; checkpoint; chmod y 0600", "checkpoint", "?mend; " AND_COLD},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
     {"calls_of_an_evacuation", BOTH_KINDS, "fail lose restart", 5,
@@ -175,6 +179,17 @@ const struct script found_faults[] = {
             HELD_BY_SNAPSHOT "; fill-store -100000; look-at-snapshot S1 whole; drop-snapshot S1; "
                              "expect-hidden attic 0; look-at-snapshot S1 gone; stop forget 0; "
                              "audit; gc plain; expect-hidden snapshot 0"),
+    ON_BOTH("a_successor_publishes_what_was_parked_at_a_checkpoint",
+            SOME_PARKED "; checkpoint; expect-hidden checkpoint 1; stop forget 0; audit"),
+    ON_BOTH("deleting_what_was_only_staged_frees_a_full_store",
+            "mount; sync; fill-store 60300; write a 1 30000; write b 2 30000; sync; delete a; "
+            "delete b; " AND_RECOVERS),
+    ON_BOTH("deleting_a_large_staged_file_frees_a_full_store",
+            "mount; sync; fill-store 300200; write a 1 300000; sync; delete a; " AND_RECOVERS),
+    ON_BOTH(
+        "a_checkpoint_has_nothing_of_a_waiting_transaction", SOME_FILES
+        "; refusal large; begin .; delete @x; write @y 4 300000; rename @d e over; commit no-wait; "
+        "write z 5 30; checkpoint; checkpoint; expect-hidden checkpoint 1; mend; " AND_COLD),
     ON_BOTH("a_new_machine_frees_a_full_store",
             SOME_FILES "; mount-full store; read; delete y; " AND_RECOVERS),
     ON_BOTH("a_deletion_frees_a_store_that_staging_has_filled",

@@ -54,15 +54,21 @@ def test_a_cold_mount_starts_from_the_checkpoint(new_mount, store):
 
 
 @on_dir
-def test_a_long_history_gets_a_checkpoint_by_itself(mount, store):
-    write(mount.path, {"f": b"1"})
+def test_a_long_history_gets_a_checkpoint_by_itself(faulty, new_mount, store):
+    """A parked file keeps the volume from ever having everything on the store."""
+    mount = faulty
+    mount.inject("refuse", "rename", "locked")
+    write(mount.path, {"f": b"1", "locked": b"2"})
     for number in range(50000):
         os.utime(mount.path / "f", (number, number))
-    mount.sync()
+    assert stagefs("sync", mount.path).returncode == 1
     output("gc", mount.path, "--checkpoint")  # while the other is being made
     assert len(objects("log", mount.path, "--op", "checkpoint")) == 2
-    assert len(hidden(store, "checkpoint")) == 1
-    assert (mount.cold().path / "f").stat().st_mtime == 49999
+    assert len(hidden(store, "checkpoint")) == 1 and not (mount.state / "replay").exists()
+    reader = new_mount("ro", faulty=True)
+    reader.inject("fail", "get", "/log/000000000002/")
+    assert (reader.start().path / "f").stat().st_mtime == 49999
+    assert read(reader.path) == {"f": b"1", "locked": b"2"}  # which lies in staging
 
 
 def rewrite_checkpoint(store, work, script):
