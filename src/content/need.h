@@ -14,7 +14,7 @@
 struct cut_needs {
     struct content *content;
     int64_t last_event;      /* of the cut */
-    bool keeps_all;          /* a snapshot or keep= needs content that has lost its name */
+    bool keeps_all;          /* a snapshot needs content that has lost its name */
     unsigned dropped_before; /* cuts in a row */
     atomic_llong unstaged;   /* bytes */
     atomic_llong next_look;  /* the steady time at which an upload that begins may ask */

@@ -154,8 +154,7 @@ static void add_to_cut(GHashTable *refusals, struct stage_member *member, struct
 static void watch_needs(const struct publish_parts *parts, const struct cut *cut,
                         const GPtrArray *jobs, struct cut_needs *needs)
 {
-    *needs = (struct cut_needs){parts->content, cut->last_event,
-                                .keeps_all = cut->takes_snapshot || parts->options->keep,
+    *needs = (struct cut_needs){parts->content, cut->last_event, .keeps_all = cut->takes_snapshot,
                                 .dropped_before = parts->progress->dropped_cuts,
                                 .next_look = clock_steady() + NEED_INTERVAL};
     FOR_EACH(struct stage_job, job, jobs) {

@@ -145,6 +145,9 @@ const struct script found_faults[] = {
         "deleting_stops_an_upload_in_a_queued_cut",
         "options lease=1,bwlimit=1M,commit_size=1; mount; write a 1 19000000; pause 2000; write b "
         "2 30; delete a; write c 3 30; sync; expect-sent 0 4000000; pause 1000; expect-room 0"),
+    ON_BOTH("deleting_stops_an_upload_under_keep",
+            "options lease=1,bwlimit=1M,keep=1d; mount; write a 1 9000000; pause 2000; delete a; "
+            "sync; expect-sent 0 4000000"),
     {"a_file_that_is_replaced_all_the_time_starves_nothing",
      HURRIED_ON("directory") "options lease=1,bwlimit=100K; mount; write b 1 30; " REPLACED(2)
          REPLACED(3) REPLACED(4) REPLACED(5) REPLACED(6) REPLACED(7) REPLACED(8)
