@@ -147,7 +147,8 @@ static int64_t bound_of_backlog(struct journal *journal, struct reserve *self)
 
 static bool renew_database(struct journal *journal, struct reserve *self)
 {
-    int64_t ahead = RESERVE_IN_DATABASE + RESERVE_FOR_INODE * bound_of_backlog(journal, self);
+    int64_t fixed = RESERVE_IN_DATABASE * self->in_log / RESERVE_IN_LOG; /* less on a small disk */
+    int64_t ahead = fixed + RESERVE_FOR_INODE * bound_of_backlog(journal, self);
     int64_t lacking = ahead - journal_free_bytes(journal);
     int64_t wanted = size_of_pages(journal) + MAX(lacking, 0);
     int64_t size = file_size(self);

@@ -17,9 +17,9 @@
 /* The index grows by regions. */
 #define REGION_SIZE 32768
 #define REGION_FRAMES 4096
-/* A log has so much besides its reserve. It takes more only if that leaves enough free, and
+/* A log has an eighth more than its reserve. It takes more only if that leaves enough free, and
  * otherwise has to start afresh. */
-#define LAP (2 * MIB)
+#define LAPS_IN_RESERVE 8
 #define LEFT_FREE (32 * MIB)
 
 /* All numbers are big-endian. */
@@ -74,10 +74,10 @@ bool wal_reserve(sqlite3 *db, int fd, int64_t end, int64_t room)
     if (fstat(fd, &log))
         return false;
     end = end < 0 ? log.st_size : end;
-    int64_t span = wal_length(REGION_FRAMES);
+    int64_t span = wal_length(REGION_FRAMES), lap = room / LAPS_IN_RESERVE;
     bool owned =
         log.st_blocks * 512 >= end + room ||
-        (end < LAP ? allocate(fd, LAP + room, 0) : allocate(fd, end + LAP + room, LEFT_FREE));
+        (end < lap ? allocate(fd, lap + room, 0) : allocate(fd, end + lap + room, LEFT_FREE));
     for (int region = (int)(end / span); owned && region <= (end + room) / span + 1; region++)
         owned = allocate_region(db, region);
     return owned;

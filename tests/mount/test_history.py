@@ -326,7 +326,7 @@ def test_repair_evicts_no_file_that_waits_for_its_own(new_mount, store, count, s
 
 @on_dir
 def test_repair_evicts_nothing_for_a_disk_that_is_short(disk, new_mount, store, tmp_path):
-    disk(tmp_path / "disk", "20M")
+    disk(tmp_path / "disk", "30M")
     mount = new_mount("cache_size=64M", f"state={tmp_path}/disk/state").start()
     files = {str(n): os.urandom(1_100_000) for n in reversed(range(7))}
     for name, data in files.items():
