@@ -5,8 +5,11 @@
 #include "base/log.h"
 #include "base/patience.h"
 #include "base/scope.h"
+#include "journal/places.h"
+#include "remote/replaced.h"
 
 #define BRIEF_WAIT (2 * SECOND)
+#define PAUSE_CHECK (20 * MILLISECOND)
 #define PAUSE_AFTER_FAILURE (5 * SECOND)
 
 struct listings {
@@ -196,18 +199,24 @@ static struct error *await_first(struct listing *listing, struct node *node)
     return NULL;
 }
 
+/* A listing may be waiting for a follower's pause to end, and that for this very lookup. */
 static void await_briefly(const struct listing *listing)
 {
     struct listings *listings = listing->listings;
+    const struct content *content = listings->adopter.content;
     int64_t deadline = clock_steady() + BRIEF_WAIT;
-    while (listing->running)
-        if (!clock_wait(&listings->ended, &listings->lock, deadline)) {
+    while (listing->running && !remote_is_paused(content->remote)) {
+        int64_t until =
+            content->options.following ? MIN(deadline, clock_steady() + PAUSE_CHECK) : deadline;
+        if (!clock_wait(&listings->ended, &listings->lock, until) && until == deadline) {
             listings->store_slow_until = clock_steady() + 3 * PAUSE_AFTER_FAILURE;
             return;
         }
+    }
 }
 
-static struct error *refresh(struct listings *listings, struct node *node, bool needs_names)
+static struct error *refresh(struct listings *listings, struct node *node, bool needs_names,
+                             bool is_hot)
 {
     LOCKED(&listings->lock);
     struct listing *listing = listing_of(listings, node->ino);
@@ -220,7 +229,8 @@ static struct error *refresh(struct listings *listings, struct node *node, bool 
         error = await_first(listing, node);
     } else if (clock_steady() >= listings->store_slow_until) {
         start(listing, true);
-        if (age >= listings->options.refresh / 4 * 3)
+        bool may_go_meanwhile = is_hot && !listing->wall_time;
+        if (age >= listings->options.refresh / 4 * 3 && !may_go_meanwhile)
             await_briefly(listing);
     }
     listing->waiters--;
@@ -234,6 +244,20 @@ static bool is_fresh(struct listings *listings, int64_t directory)
            listings->options.refresh / 2;
 }
 
+/* A follower's writer has only just made such a directory, and may replace it again before a
+ * listing ends. So no visit waits for the first. */
+static bool has_replaced_another(const struct listings *listings, int64_t directory)
+{
+    const struct content *content = listings->adopter.content;
+    if (!content->options.following)
+        return false;
+    struct journal *journal = tree_enter_to_read(listings->adopter.tree);
+    g_autoptr(GPtrArray) places = places_of_inode(journal, directory);
+    log_error(LOG_WARNING, journal_leave(journal, NULL));
+    return places->len > 0 && replaced_lately(remote_replaced(content->remote),
+                                              ((struct place *)places->pdata[0])->path);
+}
+
 static struct error *visit(struct listings *listings, int64_t directory, bool needs_names)
 {
     struct node node;
@@ -243,7 +267,7 @@ static struct error *visit(struct listings *listings, int64_t directory, bool ne
     if (!S_ISDIR(node.mode) || node.nlink == 0 || node.tx)
         return NULL;
     if (!listings->options.past)
-        return refresh(listings, &node, needs_names);
+        return refresh(listings, &node, needs_names, has_replaced_another(listings, directory));
     if (node.listed || directory == ROOT_INO || !needs_names)
         return NULL;
     return error_new(
@@ -299,7 +323,8 @@ struct completion {
 static struct error *list_one(void *context, size_t index)
 {
     const struct completion *all = context;
-    return compare_directory(all->adopter, all->directories[index], 0, &(atomic_llong){0});
+    atomic_llong progress = 0;
+    return compare_directory(all->adopter, all->directories[index], 0, &progress);
 }
 
 struct error *listings_complete(struct listings *listings, const int64_t *directories, size_t count)

@@ -148,7 +148,8 @@ bool blocks_is_awaited(struct blocks *blocks, int64_t index)
 bool blocks_may_be_transient(struct blocks *blocks, int64_t index)
 {
     LOCKED(&blocks->lock);
-    return index >= MAX(FIRST_TRANSIENT, blocks->passed) && blocks->window == MOST_READ_AHEAD;
+    return index >= MAX(FIRST_TRANSIENT, blocks->passed) && blocks->window == MOST_READ_AHEAD &&
+           !blocks_know(blocks, FACT_SOON_GONE);
 }
 
 int64_t blocks_begin_read(struct blocks *blocks, int64_t index, int64_t most)

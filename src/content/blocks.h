@@ -24,7 +24,12 @@ int64_t blocks_size(const struct blocks *blocks);
 GBytes *blocks_sums(struct blocks *blocks);
 
 /* What downloads have found out about the file on the store, for later ones. */
-enum blocks_fact { FACT_DAMAGE_REPORTED = 1, FACT_STAMP_RESTED = 2, FACT_NO_SECOND_CONNECTION = 4 };
+enum blocks_fact {
+    FACT_DAMAGE_REPORTED = 1,
+    FACT_STAMP_RESTED = 2,
+    FACT_NO_SECOND_CONNECTION = 4,
+    FACT_SOON_GONE = 8, /* so its blocks go to the disk, however it is read */
+};
 /* Returns whether it was known already. */
 bool blocks_learn(struct blocks *blocks, enum blocks_fact fact);
 bool blocks_know(const struct blocks *blocks, enum blocks_fact fact);

@@ -73,6 +73,17 @@ struct error *content_read(struct content *content, int64_t version, void *buffe
 /* Starts to fetch a version's first block. */
 void content_prefetch(struct content *content, int64_t version);
 
+enum content_reach {
+    REACH_FIRST_BLOCK,
+    REACH_STREAM, /* the rest follows in the same download, which outlasts a replacement */
+    REACH_WHOLE,  /* and is waited for too, unless the file is too large for that */
+};
+/* Waits until that much of a version is here, and fails as content_read does. */
+struct error *content_begin_reading(struct content *content, int64_t version,
+                                    enum content_reach reach);
+/* Caches all bytes of a version, which the caller has checked against its hash. */
+struct error *content_supply(struct content *content, int64_t version, GBytes *bytes);
+
 enum content_location {
     CONTENT_CACHED, /* it is published, and all of it is here too */
     CONTENT_REMOTE, /* it is published, and none of it is here */

@@ -367,6 +367,19 @@ static void report_damage(struct fetch *fetch, const struct error *error)
     log_error(LOG_WARNING, journal_leave(journal, NULL));
 }
 
+/* To a follower, what its writer has replaced is no outside change. */
+static bool is_refused(const struct fetch *fetch)
+{
+    const struct content *content = fetch->cached.content;
+    if (!content->options.refuse_outside || !content->options.following)
+        return content->options.refuse_outside;
+    g_autoptr(GPtrArray) expected = remote_expected_steps(content->remote);
+    journal_enter_briefly(fetch->journal);
+    bool has_place = version_has_place(fetch->journal, fetch->cached.version);
+    log_error(LOG_WARNING, journal_leave(fetch->journal, NULL));
+    return has_place && !expected;
+}
+
 static struct error *fetch_blocks(struct fetch *fetch)
 {
     struct error *error = try_places(fetch);
@@ -379,8 +392,7 @@ static struct error *fetch_blocks(struct fetch *fetch)
         error = try_places(fetch);
     }
     if (is_misplaced(error))
-        error_recode(error, fetch->cached.content->options.refuse_outside ? ERROR_DAMAGED
-                                                                          : ERROR_SOURCE_CHANGED);
+        error_recode(error, is_refused(fetch) ? ERROR_DAMAGED : ERROR_SOURCE_CHANGED);
     if (error_is(error, ERROR_DAMAGED))
         report_damage(fetch, error);
     return error;

@@ -9,6 +9,9 @@
 /* An open-ended download holds a connection, so there are few, and each ends now and then. */
 #define CONNECTIONS_PER_OPEN_ENDED 8
 #define LONGEST_OPEN_ENDED 1024 /* blocks */
+/* Of a file that is soon replaced, so much is downloaded without waiting for its reader. */
+#define LARGEST_WHOLE (256 * MIB)
+#define FIRST_WINDOW 4 /* blocks */
 
 struct fetcher {
     struct pool *threads;
@@ -52,19 +55,23 @@ static void start_range(const struct cached *cached, int64_t first, int64_t coun
     start(cached, (struct claim){first, first + count, 0}, urgent);
 }
 
-/* For stores where ranges are costly. */
-static bool start_open_ended(const struct cached *cached, int64_t first, int64_t end)
+static bool start_unless_many(const struct cached *cached, struct claim claim, unsigned most)
 {
     struct fetcher *fetcher = cached->content->fetcher;
-    const struct store *store = cached->content->store;
-    if (!store_has(store, STORE_READS_TO_END) ||
-        blocks_know(cached->blocks, FACT_NO_SECOND_CONNECTION))
-        return false;
-    if (fetcher->open_ended++ < store->connections / CONNECTIONS_PER_OPEN_ENDED &&
-        start(cached, (struct claim){first, end, first + LONGEST_OPEN_ENDED}, true))
+    if (fetcher->open_ended++ < most && start(cached, claim, true))
         return true;
     fetcher->open_ended--;
     return false;
+}
+
+/* For stores where ranges are costly. */
+static bool start_open_ended(const struct cached *cached, int64_t first, int64_t end)
+{
+    const struct store *store = cached->content->store;
+    return store_has(store, STORE_READS_TO_END) &&
+           !blocks_know(cached->blocks, FACT_NO_SECOND_CONNECTION) &&
+           start_unless_many(cached, (struct claim){first, end, first + LONGEST_OPEN_ENDED},
+                             store->connections / CONNECTIONS_PER_OPEN_ENDED);
 }
 
 /* The window grows while reads go forward, and is fetched in a few ranges at once. */
@@ -143,4 +150,86 @@ void content_prefetch(struct content *content, int64_t id)
         log_error(LOG_DEBUG, cache_use(content->cache, &version, &cached));
     if (cached.file)
         start_range(&cached, 0, 1, false);
+}
+
+static bool fits_whole(const struct cached *cached)
+{
+    return cached->size <= MIN(LARGEST_WHOLE, cached->content->options.cache_size / 2);
+}
+
+/* A file that does not fit keeps its download only while the reader keeps up. */
+static void start_stream(const struct cached *cached)
+{
+    int64_t count = block_count(cached->size);
+    if (!fits_whole(cached)) {
+        start_unless_many(cached, (struct claim){0, FIRST_WINDOW, count},
+                          cached->content->store->connections / 2);
+        return;
+    }
+    blocks_learn(cached->blocks, FACT_SOON_GONE);
+    for (int64_t index = 0; index < count; index++)
+        start(cached, (struct claim){index, count, 0}, true);
+}
+
+struct error *content_begin_reading(struct content *content, int64_t id, enum content_reach reach)
+{
+    struct version version = {0};
+    enum content_location location;
+    g_auto(cached_t) cached = {0};
+    char byte;
+    TRY(locate(content, id, &version, &location));
+    if (location == CONTENT_CACHED)
+        return NULL;
+    if (reach != REACH_FIRST_BLOCK && version.size > BLOCK_SIZE && *version.sha256.hex &&
+        !version.refused) {
+        TRY(cache_use(content->cache, &version, &cached));
+        start_stream(&cached);
+    }
+    int64_t end = cached.file && reach == REACH_WHOLE && fits_whole(&cached) ? version.size : 1;
+    for (int64_t offset = 0; offset < end; offset += BLOCK_SIZE)
+        TRY(content_read(content, id, &byte, 1, offset));
+    return NULL;
+}
+
+/* Somebody may have begun to download it. That may fail by now, so it gets a file of its own. */
+static struct error *claim_afresh(struct content *content, const struct version *version,
+                                  struct cached *cached, struct claim *claim)
+{
+    for (int64_t count = block_count(version->size);; cache_release(cached)) {
+        *cached = (struct cached){0};
+        *claim = (struct claim){0, count, 0};
+        cache_delete(content->cache, version->id);
+        TRY(cache_use(content->cache, version, cached));
+        if (blocks_claim(cached->blocks, claim))
+            return NULL;
+    }
+}
+
+static struct error *supply_block(const struct cached *cached, int64_t index, const char *bytes)
+{
+    g_autofree char *data =
+        g_memdup2(bytes + index * BLOCK_SIZE, block_length(cached->size, index));
+    blocks_begin_read(cached->blocks, index, 1);
+    struct error *error = cache_put_block(cached->file, index, &data);
+    blocks_end_read(cached->blocks, index);
+    return error;
+}
+
+struct error *content_supply(struct content *content, int64_t id, GBytes *bytes)
+{
+    struct version version = {0};
+    enum content_location location;
+    g_auto(cached_t) cached = {0};
+    struct claim claim;
+    TRY(locate(content, id, &version, &location));
+    if (location == CONTENT_CACHED || !version.size ||
+        version.size != (int64_t)g_bytes_get_size(bytes))
+        return NULL;
+    TRY(claim_afresh(content, &version, &cached, &claim));
+    struct error *error = NULL;
+    while (claim.next < claim.end &&
+           !(error = supply_block(&cached, claim.next, g_bytes_get_data(bytes, NULL))))
+        claim.next++;
+    blocks_end_claim(cached.blocks, &claim, NULL);
+    return error;
 }

@@ -7,6 +7,7 @@
 #include "base/scope.h"
 #include "content/layout.h"
 #include "fs/attributes.h"
+#include "fs/following.h"
 #include "fs/losses.h"
 #include "fs/seals.h"
 
@@ -297,13 +298,16 @@ struct error *fs_open_file(const struct fs *fs, const struct actor *actor, int64
     TRY(hold_inode(fs, id, writable, &node));
     struct handle *handle = add_handle(fs->files, actor, id, writable);
     handle->file->reopened = true;
-    struct error *error = flags & O_TRUNC ? truncate_handle(handle, actor, 0) : NULL;
+    if (!writable)
+        prefetcher_note_open(listings_prefetcher(fs->listings), &node);
+    struct error *error = flags & O_TRUNC ? truncate_handle(handle, actor, 0)
+                          : fs->content->options.following
+                              ? following_open(fs, actor->pid, id, &node)
+                              : NULL;
     if (error)
         fs_release(handle);
     else
         *result = handle;
-    if (!writable)
-        prefetcher_note_open(listings_prefetcher(fs->listings), &node);
     return error;
 }
 

@@ -113,7 +113,7 @@ struct error *fs_get_acl(const struct fs *fs, int64_t id, const char *name, GByt
 struct error *fs_set_acl(const struct fs *fs, const struct actor *actor, int64_t id,
                          const char *name, GBytes *acl, bool keep_setgid);
 
-/* `flags` as for open. */
+/* `flags` as for open. After ESTALE, look the path up and open it once more. */
 struct error *fs_open_file(const struct fs *fs, const struct actor *actor, int64_t id, int flags,
                            struct handle **handle);
 /* *size is the buffer's size, and then the number of bytes read. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "fs/files.h"
+#include "fs/following.h"
 #include "fs/losses.h"
 #include "fs/order.h"
 #include "plan/plan.h"
@@ -48,7 +49,8 @@ struct error *fs_lookup(const struct fs *fs, int64_t parent, const char *name,
     int64_t ino = entry_find(journal, parent, name);
     if (ino)
         node_get(journal, ino, &entry->node);
-    return hand_out(fs, journal, NULL, entry);
+    TRY(hand_out(fs, journal, NULL, entry));
+    return ino || !fs->content->options.following ? NULL : following_miss(fs, parent);
 }
 
 struct error *fs_readlink(const struct fs *fs, int64_t id, char **target)

@@ -57,7 +57,8 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     bool reads_only = (info->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY;
-    struct actor actor = reads_only ? (struct actor){0} : caller_of(request);
+    struct actor actor =
+        reads_only ? (struct actor){.pid = fuse_req_ctx(request)->pid} : caller_of(request);
     struct handle *handle = NULL;
     if (request_failed(request, fs_open_file(request_begin(request)->fs, &actor, (int64_t)id,
                                              info->flags, &handle)))

@@ -2,34 +2,57 @@
 
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/damage.h"
 #include "remote/checkpoint_files.h"
 #include "remote/commit_state.h"
+#include "remote/gate.h"
+#include "remote/replaced.h"
 #include "remote/snapshot_flags.h"
+
+/* For the kernel to open a file again. That takes it no time, unless the machine is overloaded. */
+#define LONGEST_PAUSE (5 * SECOND)
+/* A commit whose file has arrived is about to be done. The waits for that double. */
+#define FIRST_WAIT (2 * MILLISECOND)
+#define LAST_WAIT (512 * MILLISECOND)
 
 struct catch_up {
     const struct remote *remote;
     struct journal *journal;
     struct store *store;
     struct wakeup *news;
-    struct semaphore running;
+    struct replaced *replaced;
+    struct gate gate;
     pthread_mutex_t lock;
     struct record *expected; /* is not done; changed with both of the above */
     struct stash *stash;     /* for the first run */
+    atomic_ullong passes;    /* that were to go to the end of the log */
+    uint64_t last_good_pass;
+};
+
+/* One pass over the log. */
+struct pass {
+    enum role role;
+    bool thorough;
+    /* If there is a key, it ends once that has content with this hash, and sets the version. */
+    const char *key;
+    struct sha256 sha256;
+    int64_t version;
 };
 
 struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news, struct stash *stash)
 {
-    return NEW(struct catch_up, remote, remote->journal, remote->store, news,
-               SEMAPHORE_INITIALIZER(1), PTHREAD_MUTEX_INITIALIZER, NULL, stash);
+    return NEW(struct catch_up, remote, remote->journal, remote->store, news, replaced_new(),
+               GATE_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, .stash = stash);
 }
 
 void catch_up_free(struct catch_up *self)
 {
     record_free(self->expected);
     stash_free(self->stash);
+    replaced_free(self->replaced);
     g_free(self);
 }
 
@@ -113,9 +136,10 @@ static void expect(struct catch_up *self, struct record *record)
 }
 
 /* Sets *more if a record may follow. */
-static struct error *take_next(struct catch_up *self, enum role role, struct log_reader *reader,
-                               bool *more)
+static struct error *take_next(struct catch_up *self, const struct pass *pass,
+                               struct log_reader *reader, bool *more)
 {
+    enum role role = pass->role;
     struct record_head previous;
     AUTO_LOG_ENTRY item = {0};
     TRY(commit_read_head(self->journal, 0, &previous));
@@ -126,6 +150,9 @@ static struct error *take_next(struct catch_up *self, enum role role, struct log
         return NULL;
     g_autofree char *key = records_key(previous.number + 1);
     TRY(records_blame(self->store, key, record_check_link(item.record, &previous)));
+    if (role == ROLE_FOLLOWER && *more)
+        replaced_note(self->replaced, item.record,
+                      pass->thorough ? item.record->head.time : clock_wall());
     journal_enter(self->journal);
     TRY(journal_leave(self->journal, apply(self, role, &item, &previous)));
     if (role != ROLE_FOLLOWER)
@@ -136,13 +163,31 @@ static struct error *take_next(struct catch_up *self, enum role role, struct log
     return NULL;
 }
 
-static struct error *take_newer_records(struct catch_up *self, enum role role, struct stash *stash,
-                                        int64_t highest)
+static struct error *look_for_goal(struct journal *journal, struct pass *pass)
+{
+    struct version version;
+    if (!pass->key)
+        return NULL;
+    journal_enter_briefly(journal);
+    g_autoptr(place_t) place = place_get(journal, pass->key);
+    bool is_there = place && version_get(journal, place->version, &version) &&
+                    g_str_equal(version.sha256.hex, pass->sha256.hex);
+    TRY(journal_leave(journal, NULL));
+    pass->version = is_there ? version.id : 0;
+    return NULL;
+}
+
+static struct error *take_newer_records(struct catch_up *self, struct pass *pass,
+                                        struct stash *stash, int64_t highest)
 {
     g_autoptr(log_reader_t) reader =
         log_reader_new((struct log_source){self->store, .stash = stash}, highest);
-    for (bool more = true; more;)
-        TRY(take_next(self, role, reader, &more));
+    for (bool more = true; more;) {
+        TRY(look_for_goal(self->journal, pass));
+        if (pass->version)
+            break;
+        TRY(take_next(self, pass, reader, &more));
+    }
     return NULL;
 }
 
@@ -182,13 +227,13 @@ static struct error *start_or_confirm(const struct catch_up *self, enum role rol
                                   at ?: INT64_MAX);
 }
 
-struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
+static struct error *make_pass(struct catch_up *self, struct pass *pass)
 {
-    ACQUIRED(&self->running);
+    enum role role = pass->role;
     int64_t highest = 0;
     g_autoptr(record_t) unfinished = NULL;
     g_autoptr(stash_t) stash = g_steal_pointer(&self->stash);
-    if (thorough)
+    if (pass->thorough)
         TRY(records_highest(self->store, &highest));
     TRY(highest > 0 ? start_or_confirm(self, role, &stash) : confirm_volume(self->remote, role));
     TRY(commit_load_unfinished(self->journal, &unfinished, NULL));
@@ -196,8 +241,8 @@ struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
         TRY(settle_prepared(self, unfinished));
     if (unfinished && unfinished->head.state != RECORD_PREPARED)
         TRY(commit_adopt_note(self->journal, self->store, unfinished, NOTE_DONE));
-    TRY(take_newer_records(self, role, stash, highest));
-    if (thorough)
+    TRY(take_newer_records(self, pass, stash, highest));
+    if (pass->thorough)
         TRY(snapshot_flags_obey(self->store, self->journal, role != ROLE_FOLLOWER));
     if (role != ROLE_FOLLOWER) {
         journal_enter(self->journal);
@@ -205,4 +250,74 @@ struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
         TRY(journal_leave(self->journal, NULL));
     }
     return check_complete(self, highest);
+}
+
+/* To a follower, a pass that has begun since it asked is as good as one of its own. */
+struct error *catch_up_run(struct catch_up *self, enum role role, bool thorough)
+{
+    uint64_t earlier = self->passes;
+    struct error *error = NULL;
+    gate_enter(&self->gate);
+    if (role != ROLE_FOLLOWER || thorough || self->last_good_pass <= earlier) {
+        uint64_t number = ++self->passes;
+        error = make_pass(self, &(struct pass){role, .thorough = thorough});
+        self->last_good_pass = error ? self->last_good_pass : number;
+    }
+    gate_leave(&self->gate);
+    return error;
+}
+
+static struct error *find_download(struct catch_up *self, const char *key, int64_t limit,
+                                   GBytes **bytes, int64_t *version)
+{
+    struct error *error = store_get_bytes(self->store, key, limit, bytes);
+    if (error) {
+        log_error(LOG_DEBUG, error);
+        return make_pass(self, &(struct pass){.role = ROLE_FOLLOWER});
+    }
+    struct pass pass = {ROLE_FOLLOWER, .key = key,
+                        .sha256 =
+                            sha256_of(g_bytes_get_data(*bytes, NULL), g_bytes_get_size(*bytes))};
+    TRY(make_pass(self, &pass));
+    for (int64_t wait = FIRST_WAIT; !pass.version && self->expected && wait <= LAST_WAIT;
+         wait *= 2) {
+        clock_sleep(wait);
+        TRY(make_pass(self, &pass));
+    }
+    *version = pass.version;
+    return NULL;
+}
+
+struct error *catch_up_pause_at_download(struct catch_up *self, uint32_t caller, const char *key,
+                                         int64_t limit, GBytes **bytes, int64_t *version)
+{
+    *version = 0;
+    gate_enter(&self->gate);
+    struct error *error = find_download(self, key, limit, bytes, version);
+    if (*version)
+        gate_keep_shut(&self->gate, caller, LONGEST_PAUSE);
+    else
+        gate_leave(&self->gate);
+    return error;
+}
+
+void catch_up_pause(struct catch_up *self, uint32_t caller)
+{
+    gate_enter(&self->gate);
+    gate_keep_shut(&self->gate, caller, LONGEST_PAUSE);
+}
+
+void catch_up_resume(struct catch_up *self, uint32_t caller)
+{
+    gate_reopen(&self->gate, caller);
+}
+
+bool catch_up_is_paused(const struct catch_up *self)
+{
+    return gate_is_kept_shut(&self->gate);
+}
+
+struct replaced *catch_up_replaced(const struct catch_up *self)
+{
+    return self->replaced;
 }

@@ -17,5 +17,14 @@ void catch_up_free(struct catch_up *catch_up);
  * ERROR_CLAIM_REFUSED if local changes stand in the way. */
 struct error *catch_up_run(struct catch_up *catch_up, enum role role, bool thorough);
 
+/* As the functions of remote.h with these names. */
+void catch_up_pause(struct catch_up *catch_up, uint32_t caller);
+struct error *catch_up_pause_at_download(struct catch_up *catch_up, uint32_t caller,
+                                         const char *key, int64_t limit, GBytes **bytes,
+                                         int64_t *version);
+void catch_up_resume(struct catch_up *catch_up, uint32_t caller);
+bool catch_up_is_paused(const struct catch_up *catch_up);
+struct replaced *catch_up_replaced(const struct catch_up *catch_up);
+
 /* A reference, or NULL. May be called with the journal's lock. */
 GPtrArray *catch_up_expected_steps(struct catch_up *catch_up);

@@ -55,7 +55,8 @@ static void clear_window(struct log_reader *reader)
         log_entry_clear(&download->entry);
         error_free(download->error);
     }
-    reader->count = reader->shared = 0;
+    reader->count = 0;
+    reader->shared = 0;
 }
 
 void log_reader_free(struct log_reader *reader)
@@ -68,8 +69,8 @@ void log_reader_free(struct log_reader *reader)
 static bool take_room(struct download *download, int64_t size)
 {
     int64_t more = MIN(size, download->size + size - OWN_ROOM);
-    download->lacks_room =
-        download->is_ahead && more > 0 && (download->reader->shared += more) > SHARED_ROOM;
+    download->lacks_room = download->is_ahead && more > 0 &&
+                           atomic_fetch_add(&download->reader->shared, more) + more > SHARED_ROOM;
     download->size += download->lacks_room ? 0 : size;
     return !download->lacks_room;
 }
@@ -160,8 +161,8 @@ static struct error *search_end(struct log_reader *reader, int64_t number)
 {
     struct search search = {.store = reader->source.store};
     size_t count = 0;
-    for (int64_t step = 2; count < LOOKS && number + step - 1 < reader->missing; step *= 2)
-        search.numbers[count++] = number + step - 1;
+    for (int64_t step = 2, last = number; count < LOOKS && last < reader->missing - 1; step *= 2)
+        last = search.numbers[count++] = MIN(number + step - 1, reader->missing - 1);
     TRY(pool_for(reader->workers, count, look, &search));
     for (size_t i = 0; i < count && search.numbers[i] < reader->missing; i++)
         *(search.exists[i] ? &reader->highest : &reader->missing) = search.numbers[i];

@@ -107,6 +107,33 @@ struct error *remote_catch_up(struct remote *remote, bool thorough)
     return catch_up_run(standing_of(remote)->catch_up, standing_of(remote)->role, thorough);
 }
 
+void remote_pause(struct remote *remote, uint32_t caller)
+{
+    catch_up_pause(standing_of(remote)->catch_up, caller);
+}
+
+struct error *remote_pause_at_download(struct remote *remote, uint32_t caller, const char *key,
+                                       int64_t limit, GBytes **bytes, int64_t *version)
+{
+    return catch_up_pause_at_download(standing_of(remote)->catch_up, caller, key, limit, bytes,
+                                      version);
+}
+
+void remote_resume(struct remote *remote, uint32_t caller)
+{
+    catch_up_resume(standing_of(remote)->catch_up, caller);
+}
+
+bool remote_is_paused(struct remote *remote)
+{
+    return catch_up_is_paused(standing_of(remote)->catch_up);
+}
+
+struct replaced *remote_replaced(struct remote *remote)
+{
+    return catch_up_replaced(standing_of(remote)->catch_up);
+}
+
 static void connect_and_signal(void *argument)
 {
     struct remote *remote = argument;

@@ -47,6 +47,16 @@ struct error *remote_confirm_for_step(struct remote *remote, bool recent);
 /* Applies the records that the journal lacks: see catch_up.h. */
 struct error *remote_catch_up(struct remote *remote, bool thorough);
 
+/* A follower applies no record until that caller of the mount resumes, or a few seconds are over.
+ * One pause waits for another. */
+void remote_pause(struct remote *remote, uint32_t caller);
+/* Downloads what lies under a key, if it is within the limit. Then catches up as far as the commit
+ * that has put it there, sets its version and pauses. With a version of 0 it has caught up fully.
+ */
+struct error *remote_pause_at_download(struct remote *remote, uint32_t caller, const char *key,
+                                       int64_t limit, GBytes **bytes, int64_t *version);
+void remote_resume(struct remote *remote, uint32_t caller);
+
 /* Fails with ERROR_RETRYABLE if the store says nothing for that long, and leaves any other failure
  * to the next request. */
 struct error *remote_await_answer(struct remote *remote, int64_t patience);
@@ -71,6 +81,10 @@ bool remote_holds_claim(struct remote *remote);
 /* For a follower: the steps that the writer may be running, or NULL. The caller gets a reference.
  */
 GPtrArray *remote_expected_steps(struct remote *remote);
+
+bool remote_is_paused(struct remote *remote);
+/* See replaced.h. */
+struct replaced *remote_replaced(struct remote *remote);
 
 /* What the publishing thread waits on. Lower parts signal it when they have news. */
 struct wakeup *remote_wakeup(struct remote *remote);

@@ -149,9 +149,9 @@ char *draw_start(uint32_t seed, unsigned *length)
     dice = g_rand_new_with_seed(~seed);
     deck = g_array_new(FALSE, FALSE, sizeof(struct step_kind *));
     fill_deck(file_steps), fill_deck(command_steps), fill_deck(fault_steps),
-        fill_deck(outside_steps), fill_deck(promote_steps), fill_deck(rescue_steps),
-        fill_deck(pressure_steps), fill_deck(full_store_steps), fill_deck(refusal_steps),
-        fill_deck(checkpoint_steps);
+        fill_deck(outside_steps), fill_deck(hot_steps), fill_deck(promote_steps),
+        fill_deck(rescue_steps), fill_deck(pressure_steps), fill_deck(full_store_steps),
+        fill_deck(refusal_steps), fill_deck(checkpoint_steps);
     /* Content lies in the journal up to 64 KiB and in a pack up to 256 KiB. It spills from 4 MiB,
      * streams from 8 MiB, and goes in several parts from 16 MiB. */
     unsigned scale = below(100);

@@ -284,7 +284,7 @@ static struct error *observe(struct work *work, int64_t directory, const char *p
     FOR_EACH(char, child, names) {
         struct fs_entry entry;
         struct name name = {.path = path_below(path, child)};
-        TRY(fs_lookup(work->fs, directory, child, &entry));
+        TRY(error_ignore(fs_lookup(work->fs, directory, child, &entry), ERROR_SOURCE_CHANGED));
         hold(work, &entry);
         if (!entry.id)
             continue;
@@ -335,6 +335,31 @@ static struct handle *handle_of(const struct work *work)
 static struct error *do_read(struct work *work)
 {
     return read_whole(handle_of(work), 0, &work->answer.data);
+}
+
+static struct error *cat_once(struct work *work, bool *opened)
+{
+    struct fs_entry entry;
+    struct handle *handle;
+    TRY(find(work, work->call.path, &(struct tree_name){0}, &entry));
+    TRY(fs_open_file(work->fs, &work->actor, entry.id, O_RDONLY, &handle));
+    *opened = true;
+    clock_sleep(work->call.number);
+    struct error *error = read_whole(handle, entry.node.size, &work->answer.data);
+    fs_release(handle);
+    return error;
+}
+
+/* The kernel tries an open once more after ESTALE, and a read never. */
+static struct error *do_cat(struct work *work)
+{
+    bool opened = false;
+    work->actor.pid = work->call.handle;
+    struct error *error = cat_once(work, &opened);
+    if (opened || !error_is(error, ERROR_SOURCE_CHANGED))
+        return error;
+    error_free(error);
+    return cat_once(work, &opened);
 }
 
 static struct error *do_write(struct work *work)
@@ -526,39 +551,19 @@ static struct error *do_promote(struct work *work)
 
 static void run_work(void *argument)
 {
-    static struct error *(*const verbs[])(struct work *) = {[DO_MOUNT] = do_mount,
-                                                            [DO_UNMOUNT] = do_unmount,
-                                                            [DO_SYNC] = do_sync,
-                                                            [DO_AWAIT] = do_await,
-                                                            [DO_STATUS] = do_status,
-                                                            [DO_CHECK] = do_check,
-                                                            [DO_OBSERVE] = do_observe,
-                                                            [DO_OPEN] = do_open,
-                                                            [DO_READ] = do_read,
-                                                            [DO_WRITE] = do_write,
-                                                            [DO_TRUNCATE] = do_truncate,
-                                                            [DO_FSYNC] = do_fsync,
-                                                            [DO_CLOSE] = do_close,
-                                                            [DO_MKDIR] = do_make,
-                                                            [DO_SYMLINK] = do_make,
-                                                            [DO_LINK] = do_link_or_rename,
-                                                            [DO_RENAME] = do_link_or_rename,
-                                                            [DO_DELETE] = do_change,
-                                                            [DO_CHMOD] = do_change,
-                                                            [DO_UTIME] = do_change,
-                                                            [DO_NOTE] = do_change,
-                                                            [DO_ACL] = do_change,
-                                                            [DO_DEFAULT_ACL] = do_change,
-                                                            [DO_APPLY] = do_apply,
-                                                            [DO_BEGIN] = do_begin,
-                                                            [DO_COMMIT] = do_commit,
-                                                            [DO_ABORT] = do_abort,
-                                                            [DO_SNAPSHOT] = do_snapshot,
-                                                            [DO_RESTORE] = do_restore,
-                                                            [DO_GC] = do_gc,
-                                                            [DO_VERIFY] = do_verify,
-                                                            [DO_PROMOTE] = do_promote,
-                                                            [DO_RESCUED] = do_rescued};
+    static struct error *(*const verbs[])(struct work *) = {
+        [DO_MOUNT] = do_mount,     [DO_UNMOUNT] = do_unmount,     [DO_SYNC] = do_sync,
+        [DO_AWAIT] = do_await,     [DO_STATUS] = do_status,       [DO_CHECK] = do_check,
+        [DO_OBSERVE] = do_observe, [DO_OPEN] = do_open,           [DO_READ] = do_read,
+        [DO_CAT] = do_cat,         [DO_WRITE] = do_write,         [DO_TRUNCATE] = do_truncate,
+        [DO_FSYNC] = do_fsync,     [DO_CLOSE] = do_close,         [DO_MKDIR] = do_make,
+        [DO_SYMLINK] = do_make,    [DO_LINK] = do_link_or_rename, [DO_RENAME] = do_link_or_rename,
+        [DO_DELETE] = do_change,   [DO_CHMOD] = do_change,        [DO_UTIME] = do_change,
+        [DO_NOTE] = do_change,     [DO_ACL] = do_change,          [DO_DEFAULT_ACL] = do_change,
+        [DO_APPLY] = do_apply,     [DO_BEGIN] = do_begin,         [DO_COMMIT] = do_commit,
+        [DO_ABORT] = do_abort,     [DO_SNAPSHOT] = do_snapshot,   [DO_RESTORE] = do_restore,
+        [DO_GC] = do_gc,           [DO_VERIFY] = do_verify,       [DO_PROMOTE] = do_promote,
+        [DO_RESCUED] = do_rescued};
     struct work *work = argument;
     AUTO_ERROR *error = verbs[work->call.verb](work);
     for (unsigned i = 0; i < work->lookups->len; i++)

@@ -20,6 +20,7 @@ enum verb {
 
     DO_OPEN,  /* `number` has the flags */
     DO_READ,  /* the whole file */
+    DO_CAT,   /* opens `path` only to read, waits for `number` and reads it, as thread `handle` */
     DO_WRITE, /* at the offset `number` */
     DO_TRUNCATE,
     DO_FSYNC,
@@ -79,7 +80,8 @@ struct daemon {
     const char *state;
     struct fault_plan plan; /* its context is the daemon */
     struct driver *driver;
-    bool was_hit; /* by a fault */
+    bool was_hit;     /* by a fault */
+    int64_t distance; /* the time that each store call takes on top of the usual */
 };
 
 struct answer driver_call(struct daemon *daemon, struct call call);

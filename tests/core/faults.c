@@ -98,6 +98,8 @@ static void travel(void)
 static enum fault before(void *daemon, const struct store_call *call)
 {
     travel();
+    if (((struct daemon *)daemon)->distance)
+        clock_sleep(((struct daemon *)daemon)->distance);
     scheduler_trace(call->name, strlen(call->name));
     scheduler_trace(call->key, strlen(call->key));
     enum fault fault =

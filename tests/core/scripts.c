@@ -108,6 +108,8 @@ const struct sweep sweeps[] = {
      "read; sync", AND_COLD},
     {"calls_of_a_checkpoint_beside_parked_files", BOTH_KINDS, COMMAND_FAULTS, 7,
      SOME_PARKED "; checkpoint; chmod y 0600", "checkpoint", "?mend; " AND_COLD},
+    {"calls_of_commits_under_a_reading_follower", BOTH_KINDS, COMMAND_FAULTS, 23, "mount",
+     "read-hot rename 700 0", "sync"},
     {"calls_of_a_new_mount", BOTH_KINDS, "fail lose restart forget", 3, SOME_FILES, "remount store",
      "write x 4 30; " AND_COLD},
     {"calls_of_an_evacuation", BOTH_KINDS, "fail lose restart", 5,
@@ -359,6 +361,11 @@ const struct script found_faults[] = {
     {"a_put_that_keeps_failing_is_parked",
      ON("objects") "refusal failing; write locked 2 30; pause 6000; write z 3 30; "
                    "expect-passing z locked; rename locked a over; expect-way-out"},
+    {"a_far_follower_reads_what_a_near_writer_replaces", ON("objects") "read-hot rename 700 15"},
+    {"a_follower_reads_a_large_file_that_is_replaced_meanwhile",
+     ON("directory") "read-hot rename 2200000 0"},
+    {"a_follower_reads_in_a_directory_that_is_replaced",
+     ON("directory") "read-hot directory 700 0"},
     {"verify_passes_a_superseded_base",
      ON("objects") "write a 1 30; gc history; chmod a 0600; sync; refuse-next remove; gc-in-vain; "
                    "expect-hidden checkpoint 2; audit"},

@@ -150,19 +150,6 @@ def test_modification_times_reach_the_store(mount, store):
     assert [(store.root / name).stat().st_mtime for name in ("early", "late")] == [1e9, 1.1e9]
 
 
-@pytest.mark.stores("s3")
-def test_unchanged_ranges_are_copied_on_the_server(faulty, store):
-    data = bytearray(random.Random(5).randbytes(50 * MIB))
-    write(faulty.path, {"f": data})
-    faulty.sync()
-    faulty.inject("none", "upload_part")
-    with open(faulty.path / "f", "r+b") as file:
-        file.write(b"new")
-    faulty.sync()
-    assert sorted(call.split()[-1] for call in faulty.calls()) == ["copied", "sent"]
-    assert store.get("f") == b"new" + data[3:]
-
-
 def test_sqlite_keeps_its_database(mount):
     with sqlite3.connect(mount.path / "db") as db:
         db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (x)")

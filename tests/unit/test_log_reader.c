@@ -29,7 +29,7 @@ static void add_record(size_t size)
 {
     g_autoptr(record_t) record = record_new();
     g_autofree char *detail = g_strnfill(size, 'x');
-    record->head = (struct record_head){++added,
+    record->head = (struct record_head){atomic_fetch_add(&added, 1) + 1,
                                         1,
                                         "0123456789abcdef",
                                         "0123456789abcdef",
@@ -66,7 +66,10 @@ static int open_store(G_GNUC_UNUSED void **state)
     watched = *(real = store->ops);
     watched.get = watched_get;
     store->ops = &watched;
-    added = stored_bytes = received_bytes = grows = false;
+    added = 0;
+    stored_bytes = 0;
+    received_bytes = 0;
+    grows = false;
     return 0;
 }
 
