@@ -241,7 +241,8 @@ GPtrArray *places_left_behind(struct journal *journal)
     return collect(journal,
                    DB_QUERY(journal, SELECT_PLACES
                             "INDEXED BY places_by_version WHERE version IN (SELECT id FROM "
-                            "contents WHERE refs = 0 UNION ALL "
+                            "contents WHERE refs = 0 UNION ALL SELECT version FROM former_nodes "
+                            "WHERE ino NOT IN (SELECT ino FROM nodes) UNION ALL "
                             "SELECT version FROM refs WHERE kind = 'attic') AND ino"));
 }
 

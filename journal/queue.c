@@ -173,10 +173,10 @@ void queue_release_content(struct journal *journal, int64_t bytes)
 
 bool queue_holds_back_deletions(struct journal *journal)
 {
-    return DB_NUMBER(journal,
-                     "SELECT 1 FROM snapshot_requests WHERE event > ? AND NOT creates UNION ALL "
-                     "SELECT 1 FROM former_nodes f CROSS JOIN places p USING (ino) "
-                     "WHERE f.nlink > 0 AND p.kind = 1 AND NOT EXISTS "
-                     "(SELECT 1 FROM nodes WHERE ino = f.ino AND nlink > 0)",
-                     INT(queue_next_last_event(journal)));
+    return DB_NUMBER(
+        journal, "SELECT 1 FROM former_nodes f CROSS JOIN places p USING (ino) WHERE f.nlink > 0 "
+                 "AND NOT EXISTS (SELECT 1 FROM nodes WHERE ino = f.ino AND nlink > 0) "
+                 "AND p.version IN (SELECT version FROM former_nodes GROUP BY version HAVING "
+                 "min(ino) != max(ino) UNION SELECT base FROM former_nodes CROSS JOIN contents "
+                 "ON id = version)");
 }

@@ -44,7 +44,7 @@ void reference_set_attic(struct journal *journal, int64_t version, int64_t until
 
 /* It goes up through the layers, and looks for a reference that is neither a layer's nor the
  * attic's. What has extents but is no version is a draft. */
-bool version_is_needed(struct journal *journal, int64_t version, int64_t replacement)
+static bool is_needed(struct journal *journal, int64_t version, int64_t replacement, int64_t gone)
 {
     return DB_NUMBER(
         journal,
@@ -55,9 +55,20 @@ bool version_is_needed(struct journal *journal, int64_t version, int64_t replace
         "SELECT 1 FROM above LEFT JOIN contents c USING (id) WHERE coalesce(c.refs > "
         "(SELECT count(*) FROM contents WHERE base = c.id) + "
         "(SELECT count(*) FROM extents WHERE source = c.id AND source != version) + "
+        "(SELECT count(*) FROM former_nodes WHERE ino = ?3 AND version = c.id) + "
         "(SELECT count(*) FROM refs WHERE version = c.id AND kind = 'attic'), id != ?1) "
         "OR " HELD_BY_PROCESS("above.id"),
-        INT(version), INT(replacement));
+        INT(version), INT(replacement), INT(gone));
+}
+
+bool version_is_needed(struct journal *journal, int64_t version, int64_t replacement)
+{
+    return is_needed(journal, version, replacement, 0);
+}
+
+bool version_is_needed_without(struct journal *journal, int64_t version, int64_t deleted)
+{
+    return is_needed(journal, version, 0, deleted);
 }
 
 #define EXPIRED "FROM refs WHERE kind = 'attic' AND until <= ?"

@@ -34,6 +34,8 @@ void reference_set_attic(struct journal *journal, int64_t version, int64_t until
 /* Whether anything but the attic and the layer `replacement`, which may be 0, depends on its bytes.
  */
 bool version_is_needed(struct journal *journal, int64_t version, int64_t replacement);
+/* The same, if the cuts in the queue do without that deleted inode. */
+bool version_is_needed_without(struct journal *journal, int64_t version, int64_t deleted);
 
 /* Ends the attic's references whose time has come, and returns the versions without any that have
  * a place which belongs to no file, as int64_t. */

@@ -51,6 +51,11 @@ int64_t upload_count_try(struct journal *journal, const char *name, int64_t reac
     return DB_NUMBER(journal, "SELECT tries FROM uploads WHERE name = ?", TEXT(name));
 }
 
+int64_t upload_reached(struct journal *journal, const char *name)
+{
+    return DB_NUMBER(journal, "SELECT reached FROM uploads WHERE name = ?", TEXT(name));
+}
+
 void upload_note_part(struct journal *journal, const char *id, unsigned number, const char *tag)
 {
     DB_RUN(journal, "REPLACE INTO upload_parts VALUES (?, ?, ?)", TEXT(id), INT(number), TEXT(tag));

@@ -20,6 +20,8 @@ char *upload_name_for(struct journal *journal, int64_t version);
 /* Counts a try to go on from so many bytes or parts, and returns how many have begun there before.
  */
 int64_t upload_count_try(struct journal *journal, const char *name, int64_t reached);
+/* From where its latest try has gone on; 0 if it has none. */
+int64_t upload_reached(struct journal *journal, const char *name);
 
 void upload_note_part(struct journal *journal, const char *id, unsigned number, const char *tag);
 /* NULL unless the store has acknowledged that part. */

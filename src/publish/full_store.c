@@ -35,7 +35,8 @@ static bool is_plainly_deleted(struct journal *journal, const struct place *plac
     g_autofree char *successor =
         parent ? entry_name_for_stored(journal, parent->ino, path_name(place->path)) : NULL;
     return !successor && !node_get(journal, place->ino, &(struct node){0}) &&
-           !tree_resolve(journal, place->path) && !version_is_needed(journal, place->version, 0);
+           !tree_resolve(journal, place->path) &&
+           !version_is_needed_without(journal, place->version, place->ino);
 }
 
 /* Only the user may break a promise to keep content, or a transaction. */

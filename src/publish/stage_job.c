@@ -3,8 +3,10 @@
 #include "base/scope.h"
 #include "content/layout.h"
 #include "content/stager.h"
+#include "journal/uploads.h"
 #include "publish/multipart.h"
 #include "publish/resume.h"
+#include "publish/steps/lasting.h"
 #include "publish/upload.h"
 #include "remote/records.h"
 #include "remote/retry.h"
@@ -176,12 +178,45 @@ static struct error *try_job(const struct publish_parts *parts, struct stage_job
                                                                                     attempts);
 }
 
+/* A journal that fails counts as progress. */
+static int64_t reached_by(struct journal *journal, const struct stage_job *job, int64_t before)
+{
+    journal_enter_briefly(journal);
+    int64_t reached = upload_reached(journal, job->name);
+    AUTO_ERROR *error = journal_leave(journal, NULL);
+    return error ? before + 1 : reached;
+}
+
+/* Whether it gets no further while the store takes other files, as behind a proxy that drops large
+ * requests. It is tried again for that, which may replace the error. */
+static bool fails_alone(const struct publish_parts *parts, struct stage_job *job,
+                        struct retry *retry)
+{
+    int64_t since = parts->progress->uploads_failing_since, reached = -1;
+    for (int turn = 0; lasting_is_suspected(parts->store, retry->error, since); turn++) {
+        int64_t before = reached;
+        reached = reached_by(parts->journal, job, before);
+        AUTO_ERROR *doubt = lasting_try_other_name(parts->store);
+        if (doubt || (turn > 0 && reached != before))
+            return false;
+        if (turn == FAILURES_IN_TURN)
+            return true;
+        error_free(retry->error);
+        retry->error = try_job(parts, job, ++retry->attempts);
+    }
+    return false;
+}
+
 struct error *stage_job_run(const struct publish_parts *parts, struct stage_job *job)
 {
     TRY(need_begin(&job->need));
     struct retry retry = {parts->remote, .kind = RETRY_FOR_COMMIT};
     while (retry_next(&retry))
         retry.error = try_job(parts, job, retry.attempts);
+    job->keeps_failing = job->kind != STAGE_PACK && fails_alone(parts, job, &retry);
+    if (job->keeps_failing)
+        retry.error = error_wrap(error_reclassify(retry.error, ERROR_PERMANENT),
+                                 "the store works, but keeps failing for this content");
     if (error_is(retry.error, ERROR_RETRYABLE) || error_is(retry.error, ERROR_NOT_WANTED))
         return error_wrap(retry.error, "upload /%s",
                           ((struct stage_member *)job->members->pdata[0])->wanted->path);

@@ -23,8 +23,9 @@ struct stage_job {
     GPtrArray *members; /* only a pack has more than one */
     char *name;
     int64_t size;
-    struct need need; /* of its first member */
-    bool settles;     /* the staged file is now the only whole copy */
+    struct need need;   /* of its first member */
+    bool settles;       /* the staged file is now the only whole copy */
+    bool keeps_failing; /* and so counts as refused */
 };
 
 struct stage_job *stage_job_new(enum stage_job_kind kind);

@@ -173,6 +173,17 @@ static char *name_for(const struct publish_parts *parts, const struct stage_job 
                ?: stage_new_name(parts->remote);
 }
 
+/* What has been parked for failing must not hold up each of its retries as long again. */
+static void note_failures(struct progress *progress, const struct cut *cut, const GPtrArray *jobs,
+                          const struct error *error)
+{
+    bool fails =
+        error_is(error, ERROR_RETRYABLE) || (progress->uploads_failing_since && cut->held->len > 0);
+    FOR_EACH(struct stage_job, job, jobs)
+        fails |= job->keeps_failing;
+    progress->uploads_failing_since = fails ? progress->uploads_failing_since ?: clock_steady() : 0;
+}
+
 struct error *staging_run(const struct publish_parts *parts, GHashTable *refusals, struct cut *cut)
 {
     g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(stage_job_free);
@@ -187,6 +198,7 @@ struct error *staging_run(const struct publish_parts *parts, GHashTable *refusal
     struct error *error =
         run_jobs(parts, jobs->pdata, jobs->len) ?: retry_without_crowding(parts, jobs);
     parts->progress->dropped_cuts = error ? needs.dropped_before + needs.dropped : 0;
+    note_failures(parts->progress, cut, jobs, error);
     TRY(error);
     FOR_EACH(struct stage_job, job, jobs)
         FOR_EACH(struct stage_member, member, job->members)

@@ -214,7 +214,7 @@ static struct error *publish(struct writer *self, bool pressed)
     return commit_changes(self, pressed) ?: continue_mode_pass(self) ?: sweep_if_due(self);
 }
 
-/* Deletions must not wait behind a commit for which they would make room. */
+/* A deleted file must not stay for the sake of a commit for which it would make room. */
 static struct error *bring_deletions_forward(struct journal *journal)
 {
     journal_enter(journal);

@@ -67,7 +67,8 @@ static bool outage(char **words)
 static bool refusal(char **words)
 {
     NEED(!world.trouble);
-    world.trouble = TROUBLE_NAME + index_of(words[0], "name|staging|room|large|key|failing");
+    world.trouble =
+        TROUBLE_NAME + index_of(words[0], "name|staging|room|large|key|failing|dropped");
     return true;
 }
 
@@ -212,7 +213,7 @@ const struct step_kind fault_steps[] = {
     {"options", 0, "OPTIONS", set_options},
     {"sync", 10, "", sync_store},
     {"outage", 3, "300|3000|9000", outage},
-    {"refusal", 3, "name|name|staging|room|large|failing", refusal},
+    {"refusal", 3, "name|name|staging|room|large|failing|dropped", refusal},
     {"mend", 16, "", mend},
     {"fault", 8, "fail|lose|lose|refuse|restart|power-cut|" FATES " CALL", arm},
     {"refuse-next", 0, "NAME", refuse_next},

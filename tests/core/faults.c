@@ -64,6 +64,8 @@ static enum fault lasting_fault(const struct store_call *call)
         return touches(call, UNSPELLABLE) ? FAULT_REFUSE : FAULT_NONE;
     case TROUBLE_FAILING:
         return strstr(target, REFUSED_NAME) ? FAULT_FAIL : FAULT_NONE;
+    case TROUBLE_DROPPED:
+        return stages && call->size >= REFUSED_SIZE ? FAULT_FAIL : FAULT_NONE;
     case TROUBLE_LOG:
         return touches(call, STORE_META "/log") ? FAULT_FAIL : FAULT_NONE;
     default:
@@ -115,7 +117,8 @@ static enum fault before(void *daemon, const struct store_call *call)
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)
         world.refusals++, world.may_have_parked = true;
-    world.may_have_parked |= fault && world.trouble == TROUBLE_FAILING;
+    world.may_have_parked |=
+        fault && (world.trouble == TROUBLE_FAILING || world.trouble == TROUBLE_DROPPED);
     world.may_have_deleted_early |= fault == FAULT_FULL;
     return fault;
 }

@@ -236,6 +236,12 @@ const struct script found_faults[] = {
      "start 1 objects refresh=1,commit_size=1 hurried; mount; mkdir locked; sync; refusal name; "
      "write-many locked 3; pause 3000; mkdir e; pause 3000; mkdir f; pause 3000; stop forget 0; "
      "end-pressure"},
+    ON_BOTH("an_upload_that_keeps_failing_delays_no_other_file",
+            "mount; refusal dropped; write a 1 300000; write b 2 30; pause 30000; "
+            "expect-published b; write c 3 30; pause 3000; expect-published c; end-pressure"),
+    ON_BOTH("a_deletion_frees_a_full_store_without_merging_the_queue",
+            "options commit_size=4; " SOME_FILES "; fill-store 0; write-many d 12; delete y; "
+            "expect-free 20000; sync-in-room; expect-records-within 8; remount store; audit"),
     {"a_slow_rewrite_delays_no_other_file",
      SLOW_REWRITE "write b 3 30; pause 1000; expect-all-published yes"},
     {"a_file_that_is_rewritten_again_rests_until_another_changes",

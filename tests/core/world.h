@@ -35,6 +35,7 @@ enum trouble {
     TROUBLE_LARGE,   /* or only none for REFUSED_SIZE */
     TROUBLE_KEY,     /* every call for UNSPELLABLE is refused */
     TROUBLE_FAILING, /* writing REFUSED_NAME fails as if the store were down */
+    TROUBLE_DROPPED, /* and so does staging REFUSED_SIZE */
     TROUBLE_LOG,     /* no record can be made */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
 };

@@ -3,20 +3,17 @@
 #include "publish/steps/move.h"
 
 #define LASTING (8 * SECOND)
-/* So often a step must fail between two successes with another name. Throttling hits both. */
-#define FAILURES_IN_TURN 3
 
 /* Silence says nothing about a name, and the request may still be under way. */
-static bool is_suspected(const struct publish_parts *parts, const struct error *error)
+bool lasting_is_suspected(const struct store *store, const struct error *error, int64_t since)
 {
     enum error_code code = error ? error_code_of(error) : ERROR_PERMANENT;
-    int64_t since = parts->progress->failing_since;
     return (code == ERROR_RETRYABLE || code == ERROR_BUSY || code == ERROR_CONNECTION_LOST) &&
-           since && clock_steady() - since >= LASTING && !parts->store->cancelled;
+           since && clock_steady() - since >= LASTING && !store->cancelled;
 }
 
-/* Does with a scratch file what steps do. The sweep takes what a failure leaves. */
-static struct error *try_other_name(struct store *store)
+/* The sweep takes what a failure leaves. */
+struct error *lasting_try_other_name(struct store *store)
 {
     g_autofree char *first = store_scratch_key(store, ""), *second = store_scratch_key(store, "");
     bool renames = store_has(store, STORE_DIRECTORIES);
@@ -78,8 +75,10 @@ static struct error *try_again(const struct attempt *attempt)
 
 static bool fails_alone(const struct attempt *attempt, struct error **error)
 {
-    for (int turn = 0; is_suspected(attempt->parts, *error); turn++) {
-        AUTO_ERROR *doubt = try_other_name(attempt->parts->store);
+    const struct publish_parts *parts = attempt->parts;
+    for (int turn = 0; lasting_is_suspected(parts->store, *error, parts->progress->failing_since);
+         turn++) {
+        AUTO_ERROR *doubt = lasting_try_other_name(parts->store);
         if (!doubt && turn == FAILURES_IN_TURN)
             doubt = check_untouched(attempt);
         if (doubt || turn == FAILURES_IN_TURN)

@@ -7,6 +7,14 @@
 
 #include "publish/steps/executor.h"
 
+/* So often a request must fail between two successes with another name. Throttling hits both. */
+#define FAILURES_IN_TURN 3
+
+/* Whether the error may concern one name alone, when commits have failed since that steady time. */
+bool lasting_is_suspected(const struct store *store, const struct error *error, int64_t since);
+/* Does with a scratch file what steps do. It needs no lease. */
+struct error *lasting_try_other_name(struct store *store);
+
 /* Called with the error of an attempt, which may be NULL. It may try the step again, and
  * replace the error. Returns whether it has made it a refusal. */
 bool lasting_single_out(const struct attempt *attempt, struct error **error);
