@@ -233,6 +233,11 @@ void backlog_inherit_links(struct journal *journal)
         journal, "SELECT DISTINCT ino FROM places p CROSS JOIN nodes n USING (ino) WHERE kind = 1 "
                  "AND p.version != n.version AND nlink > 0 "
                  "AND ino NOT IN (SELECT ino " AWAITED ") "
+                 /* A checkpoint does not say what is parked, and later records may lack it. */
+                 "UNION SELECT p.ino FROM places m CROSS JOIN places s ON s.parent = m.id "
+                 "CROSS JOIN places p ON p.parent = s.id CROSS JOIN nodes n ON n.ino = p.ino "
+                 "WHERE m.parent = 1 AND m.name = '.stagefs' AND s.name = 'stage' AND nlink > 0 "
+                 "AND p.ino NOT IN (SELECT ino " AWAITED ") "
                  /* A parked file is recorded if another has brought its content to the store. */
                  "UNION SELECT ino FROM nodes n WHERE version IS NOT NULL AND nlink > 0 "
                  "AND tx IS NULL AND NOT EXISTS (SELECT 1 FROM places WHERE ino = n.ino) "

@@ -57,7 +57,7 @@ const char *backlog_state_of(struct journal *journal, const struct node *node);
 
 /* After a takeover. A hard link that the old writer had parked still has older content on the
  * store. It is published again if the records know the name, and else left for a listing to find.
- * A recorded file that has no place at all is published too. */
+ * A recorded file that has no place at all, or one in staging, is published too. */
 void backlog_inherit_links(struct journal *journal);
 
 struct backlog {

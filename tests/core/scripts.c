@@ -50,6 +50,10 @@ const struct sweep sweeps[] = {
      "options lease=1,commit_size=2; " SOME_FILES "; refusal staging; write-many d 5; "
      "write x 4 30; sync; link y d/_SUCCESS; sync",
      "mend; rename d e over; sync", AND_COLD},
+    {"calls_of_a_checkpoint_beside_shelved_files", "directory", "forget", 7,
+     "options lease=1,commit_size=1; mount; mkdir locked; sync; refusal name; "
+     "write-many locked 4; pause 3000",
+     "checkpoint", "?mend; " AND_COLD},
     {"every_call_for_one_large_file", BOTH_KINDS, FAULTS " " RARE_FAULTS, 1, SOME_FILES,
      "write y 4 300000; sync", AND_COLD},
     {"calls_of_a_commit_of_changed_links", BOTH_KINDS, FAULTS, 4,
