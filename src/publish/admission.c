@@ -101,6 +101,8 @@ struct error *admission_claim(const struct publish_parts *parts, struct claim *c
     }
     if (!error)
         claim_settle(claim);
+    else if (error_is(error, ERROR_STORE_FULL))
+        claim_postpone(claim);
     return error;
 }
 

@@ -14,7 +14,7 @@ struct claim {
     struct remote *remote;
     struct journal *journal;
     struct store *store;
-    bool takeover;
+    int64_t takeover_up_to;  /* the newest commit whose writer may be replaced */
     int64_t lease;           /* the configured one */
     struct record_head head; /* the newest, as last examined */
     char *successor;         /* the writer that has taken over from its author, if any has */
@@ -24,7 +24,7 @@ struct claim {
 
 struct claim *claim_new(struct remote *remote, bool takeover)
 {
-    return NEW(struct claim, remote, remote->journal, remote->store, takeover,
+    return NEW(struct claim, remote, remote->journal, remote->store, takeover ? INT64_MAX : 0,
                .lease = remote_next_lease(remote));
 }
 
@@ -52,7 +52,7 @@ struct error *claim_examine(struct claim *claim, bool *ours)
     TRY(commit_read_head(claim->journal, 0, &claim->head));
     if (head->state != RECORD_PREPARED)
         TRY(records_read_successor(claim->store, head->number, &claim->successor));
-    if (head->claimed && is_foreign(claim) && !claim->takeover)
+    if (head->claimed && is_foreign(claim) && head->number > claim->takeover_up_to)
         return error_new(
             ERROR_CLAIM_REFUSED,
             "%s is being written by %s%s. Unmount it there or mount with -o ro; if that "
@@ -113,7 +113,13 @@ struct error *claim_displace(struct claim *claim)
 
 void claim_settle(struct claim *claim)
 {
-    claim->takeover = false;
+    claim->takeover_up_to = 0;
+}
+
+void claim_postpone(struct claim *claim)
+{
+    int64_t stored = claim->head.number - (claim->head.state == RECORD_PREPARED);
+    claim->takeover_up_to = CLAMP(stored, 0, claim->takeover_up_to);
 }
 
 int64_t claim_contested_until(const struct claim *claim)

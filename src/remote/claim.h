@@ -21,6 +21,9 @@ struct error *claim_displace(struct claim *claim);
 
 /* This writer has the claim now. Whoever takes it from here on keeps it. */
 void claim_settle(struct claim *claim);
+/* The store is too full for the claim, which may last for days. `takeover` was meant for the writer
+ * that has been found, and not for one that writes later. */
+void claim_postpone(struct claim *claim);
 
 /* Until this time of clock_boot, a writer that was replaced may still send a record. */
 int64_t claim_contested_until(const struct claim *claim);

@@ -199,6 +199,8 @@ const struct script found_faults[] = {
         "a_checkpoint_has_nothing_of_a_waiting_transaction", SOME_FILES
         "; refusal large; begin .; delete @x; write @y 4 300000; rename @d e over; commit no-wait; "
         "write z 5 30; checkpoint; checkpoint; expect-hidden checkpoint 1; mend; " AND_COLD),
+    ON_BOTH("a_takeover_that_waits_for_room_replaces_no_later_writer",
+            SOME_FILES "; mount-full store; write z 4 30; stop replace 0"),
     ON_BOTH("a_new_machine_frees_a_full_store",
             SOME_FILES "; mount-full store; read; delete y; " AND_RECOVERS),
     ON_BOTH("a_deletion_frees_a_store_that_staging_has_filled",
