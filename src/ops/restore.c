@@ -83,19 +83,24 @@ struct kept {
     bool *gone;
 };
 
-/* With the journal's lock. */
+/* These two need the journal's lock. */
+static void add_if_kept(const struct kept *kept, int64_t version, const char *path)
+{
+    g_autoptr(GPtrArray) places = places_of_version(kept->task->journal, version);
+    const struct place *only = version && places->len == 1 ? places->pdata[0] : NULL;
+    if (only && only->kind == PLACE_FILE && path_within(only->path, STORE_META)) {
+        g_ptr_array_add(kept->paths, g_strconcat("/", path, NULL));
+        g_ptr_array_add(kept->places, place_copy(only));
+    }
+}
+
 static void collect_kept(const struct kept *kept, int64_t ino, const char *path)
 {
     struct journal *journal = kept->task->journal;
     struct node node;
     node_get(journal, ino, &node);
-    g_autoptr(GPtrArray) places = places_of_version(journal, node.version),
-                         entries = entries_in(journal, S_ISDIR(node.mode) ? ino : 0, "", -1);
-    const struct place *only = node.version && places->len == 1 ? places->pdata[0] : NULL;
-    if (only && only->kind == PLACE_FILE && path_within(only->path, STORE_META)) {
-        g_ptr_array_add(kept->paths, g_strconcat("/", path, NULL));
-        g_ptr_array_add(kept->places, place_copy(only));
-    }
+    add_if_kept(kept, node.version, path);
+    g_autoptr(GPtrArray) entries = entries_in(journal, S_ISDIR(node.mode) ? ino : 0, "", -1);
     FOR_EACH(struct entry, entry, entries) {
         g_autofree char *below = path_join(path, entry->name);
         collect_kept(kept, entry->ino, below);
@@ -240,6 +245,26 @@ static struct error *restore_under_own_name(const struct task *task, const struc
                                 : restore_as_new_file(task, restore, source, id);
 }
 
+/* Another writer may have deleted it from a full store, and been lost before its record. */
+static struct error *refuse_vanished_source(const struct task *task, const struct source *source)
+{
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free), places = places_new();
+    struct publish_status status = publisher_status(task->publisher);
+    g_autofree char *problem = status.problem;
+    bool gone = false, store_is_down = problem && !status.refused;
+    struct kept kept = {task, paths, places, &gone};
+    journal_enter(task->journal);
+    add_if_kept(&kept, source->version, source->path + 1);
+    TRY(journal_leave(task->journal, NULL));
+    if (places->len > 0 && !store_is_down)
+        log_error(LOG_INFO, look_for_kept(&kept, 0));
+    return gone ? error_new(
+                      ERROR_NO_LONGER_THERE,
+                      "nothing is restored, since that content of %s has vanished from the store",
+                      source->path)
+                : NULL;
+}
+
 /* It needs no past tree, so it works for content that no commit has, and with the store down. */
 static struct error *restore_event(const struct task *task, const struct restore *restore,
                                    int64_t *id)
@@ -247,11 +272,13 @@ static struct error *restore_event(const struct task *task, const struct restore
     struct journal *journal = task->journal;
     __attribute__((cleanup(source_clear))) struct source source = {0};
     journal_enter(journal);
-    struct error *error = find_source(journal, restore->event, restore->path, &source);
+    TRY(journal_leave(journal, find_source(journal, restore->event, restore->path, &source)));
+    TRY(refuse_vanished_source(task, &source));
+    journal_enter(journal);
     /* Content leaves the attic when it gets a name, but a copy may be made only to be looked at. */
-    if (!error && restore->to && !task->read_only && rescue_lasts(journal, &source.event))
-        rescue_renew(journal, source.event.ino, source.version);
-    TRY(journal_leave(journal, error));
+    if (restore->to && !task->read_only && rescue_lasts(journal, &source.event))
+        rescue_renew(journal, source.event.ino, rescued_version(journal, &source.event));
+    TRY(journal_leave(journal, NULL));
     if (restore->to)
         return restore_as_new_file(task, restore, &source, id);
     TRY(restore_under_own_name(task, restore, &source, id));

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import subprocess
 
 import pytest
 
@@ -60,3 +61,23 @@ def test_a_spent_quota_has_ways_out(new_mount, store):
         store.admin("bucket", "set-quotas", "--max-size", str(used), bucket_id)
 
     check_the_ways_out(new_mount, store, fill)
+
+
+@pytest.mark.stores("dir")
+def test_no_other_machine_restores_what_has_left_before_its_record(faulty, store):
+    write(faulty.path, {"f": b"before"})
+    faulty.sync()
+    subprocess.run(["sh", "-c", "exec >f; echo half; kill -9 $$"], cwd=faulty.path)
+    faulty.sync()
+    commit = faulty.status()["commit"]
+    (notice,) = faulty.notices("set-aside")
+    faulty.inject("full", "put")
+    assert stagefs("gc", faulty.path, "--expire", "all").returncode == 1
+    assert not hidden(store, "attic")
+    faulty.kill()
+    faulty.forget()
+    faulty.start("takeover")
+    for moment in ("--event", notice["restore"].split()[-1]), ("--at", commit - 1):
+        assert "has vanished" in stagefs("restore", faulty.path / "f", *moment).stderr
+    assert read(faulty.path) == {"f": b"half\n"}
+    faulty.heal()
