@@ -64,10 +64,11 @@ bool record_has_changes(struct journal *journal, const struct record_head *head)
                                         INT(head->number - 1));
 }
 
-int64_t record_last_stored_event(struct journal *journal)
+int64_t record_last_event(struct journal *journal, enum record_state least)
 {
-    return DB_NUMBER(journal, "SELECT last_event FROM records WHERE state > ? ORDER BY number DESC",
-                     INT(RECORD_PREPARED));
+    return DB_NUMBER(journal,
+                     "SELECT last_event FROM records WHERE state >= ? ORDER BY number DESC",
+                     INT(least));
 }
 
 void record_head_delete(struct journal *journal, int64_t number)

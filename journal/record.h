@@ -25,8 +25,8 @@ void record_head_put(struct journal *journal, const struct record_head *head);
 
 /* Whether a record holds any event, unlike one that only takes or gives up the claim. */
 bool record_has_changes(struct journal *journal, const struct record_head *head);
-/* The last event of the records that are known to be on the store. */
-int64_t record_last_stored_event(struct journal *journal);
+/* The last event of the records that have got so far. */
+int64_t record_last_event(struct journal *journal, enum record_state least);
 void record_head_delete(struct journal *journal, int64_t number);
 
 /* A record's text is kept compressed. Packing it needs no journal. */

@@ -89,7 +89,7 @@ GArray *snapshots_between(struct journal *journal, int64_t after, int64_t last)
 bool snapshots_are_as_recorded(struct journal *journal)
 {
     return !DB_NUMBER(journal, "SELECT 1 FROM snapshot_requests WHERE event > ?",
-                      INT(record_last_stored_event(journal)));
+                      INT(record_last_event(journal, RECORD_STORED)));
 }
 
 bool snapshots_were_used(struct journal *journal)
@@ -107,9 +107,13 @@ GArray *snapshots_standing(struct journal *journal)
     return DB_NUMBERS(journal, "SELECT event FROM " LIVES "AND ended IS NULL");
 }
 
-GArray *snapshots_deleted_after(struct journal *journal, int64_t after)
+/* Every commit asks, so the usual answer is found without a look at all requests. */
+GArray *snapshots_deleted_in(struct journal *journal, int64_t after, int64_t last)
 {
-    return DB_NUMBERS(journal, "SELECT event FROM " LIVES "AND ended > ?", INT(after));
+    if (!DB_NUMBER(journal, "SELECT 1 FROM snapshot_requests WHERE event > ?", INT(after)))
+        return g_array_new(FALSE, FALSE, sizeof(int64_t));
+    return DB_NUMBERS(journal, "SELECT event FROM " LIVES "AND ended > ? AND ended <= ?",
+                      INT(after), INT(last));
 }
 
 static void drop_by_event(struct journal *journal, int64_t event)
@@ -122,7 +126,8 @@ static void drop_by_event(struct journal *journal, int64_t event)
 
 void snapshots_drop_deleted(struct journal *journal)
 {
-    g_autoptr(GArray) events = snapshots_deleted_after(journal, record_last_stored_event(journal));
+    g_autoptr(GArray) events =
+        snapshots_deleted_in(journal, record_last_event(journal, RECORD_STORED), INT64_MAX);
     for (unsigned i = 0; i < events->len; i++)
         drop_by_event(journal, g_array_index(events, int64_t, i));
 }

@@ -39,9 +39,9 @@ bool snapshots_are_as_recorded(struct journal *journal);
 bool snapshots_were_used(struct journal *journal);
 
 /* The events that asked for snapshots, as int64_t: of those that nobody has asked to delete, and of
- * those for which somebody has after a seq. */
+ * those for which somebody has in (after, last]. */
 GArray *snapshots_standing(struct journal *journal);
-GArray *snapshots_deleted_after(struct journal *journal, int64_t after);
+GArray *snapshots_deleted_in(struct journal *journal, int64_t after, int64_t last);
 
 /* Carries out the requests to delete without waiting for a cut. */
 void snapshots_drop_deleted(struct journal *journal);

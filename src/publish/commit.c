@@ -33,6 +33,13 @@ static struct error *note_followups(const struct publish_parts *parts, const str
     return NULL;
 }
 
+/* A refusal must not keep the commit from being done, which tells the same. */
+static struct error *lower_flags(const struct publish_parts *parts, const struct record *record)
+{
+    AUTO_ERROR *error = snapshot_flags_lower(parts->store, parts->journal, record->head.last_event);
+    return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
+}
+
 /* The record needs the lease because pruning frees old numbers, and the note because a late one
  * would replace that on which a successor has built. */
 static struct error *roll_forward(const struct publish_parts *parts, struct record *record,
@@ -48,6 +55,7 @@ static struct error *roll_forward(const struct publish_parts *parts, struct reco
         TRY(retry.error);
         TRY(commit_move(parts->journal, &record->head, RECORD_STORED));
     }
+    TRY(lower_flags(parts, record));
     TRY(steps_run(parts, record, fresh));
     /* If the note gets no reply, the next claim finds it, and this commit is not resumed. */
     TRY(note_followups(parts, record));

@@ -135,7 +135,7 @@ static struct error *find_dispensable(const struct publish_parts *parts, int64_t
     TRY(drop_references(parts));
     journal_enter(journal);
     g_autoptr(GHashTable) bound =
-        operations_inodes_after(journal, record_last_stored_event(journal));
+        operations_inodes_after(journal, record_last_event(journal, RECORD_STORED));
     g_autoptr(GPtrArray) candidates = attic_spent_places(parts, now);
     g_ptr_array_extend_and_steal(candidates, places_left_behind(journal));
     choose(&(struct relief){parts, bound, promised, places}, candidates);
@@ -223,7 +223,7 @@ struct error *relieve_full_store(const struct publish_parts *parts, int64_t now,
     /* After a power cut, the journal must not want back what is gone. */
     TRY(content_flush(parts->content));
     TRY(remote_confirm_volume(parts->remote, false));
-    TRY(snapshot_flags_lower(parts->store, parts->journal));
+    TRY(snapshot_flags_lower(parts->store, parts->journal, INT64_MAX));
     return pool_for(parts->remote->workers, places->len, delete_early,
                     &(struct relief){parts, .places = places});
 }

@@ -67,7 +67,7 @@ struct error *snapshot_flags_raise(struct store *store, struct journal *journal)
 {
     journal_enter(journal);
     g_autoptr(GArray) events =
-        snapshots_between(journal, record_last_stored_event(journal), INT64_MAX);
+        snapshots_between(journal, record_last_event(journal, RECORD_STORED), INT64_MAX);
     TRY(journal_leave(journal, NULL));
     for (unsigned i = 0; i < events->len; i++) {
         AUTO_ERROR *error = raise_both(store, g_array_index(events, int64_t, i));
@@ -77,10 +77,11 @@ struct error *snapshot_flags_raise(struct store *store, struct journal *journal)
     return NULL;
 }
 
-struct error *snapshot_flags_lower(struct store *store, struct journal *journal)
+struct error *snapshot_flags_lower(struct store *store, struct journal *journal, int64_t last_event)
 {
-    journal_enter(journal);
-    g_autoptr(GArray) events = snapshots_deleted_after(journal, record_last_stored_event(journal));
+    journal_enter_briefly(journal);
+    g_autoptr(GArray) events =
+        snapshots_deleted_in(journal, record_last_event(journal, RECORD_DONE), last_event);
     TRY(journal_leave(journal, NULL));
     for (unsigned i = 0; i < events->len; i++)
         TRY(remove_flag(store, g_array_index(events, int64_t, i), WHOLE));

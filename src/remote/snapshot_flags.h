@@ -12,8 +12,10 @@
 
 /* For the snapshots that no record has yet. */
 struct error *snapshot_flags_raise(struct store *store, struct journal *journal);
-/* For those whose deletion no record has yet. It must succeed before any of their content goes. */
-struct error *snapshot_flags_lower(struct store *store, struct journal *journal);
+/* For those that are deleted up to that event, before any of their content goes. Readers see
+ * nothing else of a deletion until its commit is done. */
+struct error *snapshot_flags_lower(struct store *store, struct journal *journal,
+                                   int64_t last_event);
 /* Deletes those of snapshots that are gone, and adds those that are missing. */
 struct error *snapshot_flags_tidy(struct remote *remote);
 

@@ -81,3 +81,17 @@ def test_no_other_machine_restores_what_has_left_before_its_record(faulty, store
         assert "has vanished" in stagefs("restore", faulty.path / "f", *moment).stderr
     assert read(faulty.path) == {"f": b"half\n"}
     faulty.heal()
+
+
+@pytest.mark.stores("dir")
+def test_a_deleted_snapshot_is_not_offered_while_its_note_does_not_fit(faulty, new_mount, store):
+    write(faulty.path, {"f": b"1"})
+    succeeds("snapshot", "create", faulty.path, "old")
+    os.unlink(faulty.path / "f")
+    faulty.sync()
+    faulty.inject("full", "put", "/done/")
+    assert stagefs("snapshot", "delete", faulty.path, "old").returncode == 75
+    assert not hidden(store, "attic")
+    assert "old" not in succeeds("snapshot", "list", store.url)
+    assert not (new_mount("ro").start().path / ".stagefs/snapshots/old").exists()
+    faulty.heal()
