@@ -225,7 +225,11 @@ const struct script found_faults[] = {
      "@_SUCCESS/locked; rename b/late b/B new; remount store; restore 2 _SUCCESS in-place no-wait; "
      "audit"},
     ON_BOTH("a_restore_takes_nothing_that_a_waiting_record_deletes",
-            SOME_FILES "; fill-store 0; apply remove:y wait; restore 1 y in-place no-wait; audit"),
+            SOME_FILES "; remount store; sync; fill-store 0; apply remove:y wait; "
+                       "restore 1 y in-place no-wait; audit"),
+    {"a_restore_takes_nothing_that_is_leaving_the_attic",
+     HURRIED_ON("objects") "mount; write c 1 70000; sync; begin .; write c 2 30; sync; "
+                           "remount store; pause 0; restore 2 c in-place no-wait; audit"},
     {"a_backlog_becomes_small_commits_also_after_a_restart",
      QUEUED_ON("objects") "outage 900000; write-many d 12; stop restart 0; outage 900000; "
                           "mkdir e; write-many e 12; write-many d 6; end-pressure; "
