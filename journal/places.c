@@ -88,7 +88,7 @@ static GPtrArray *collect(struct journal *journal, sqlite3_stmt *row)
                             db_int(row, 2), db_int(row, 3), db_int(row, 4), db_int(row, 5),
                             db_int(row, 6), g_strdup(db_text(row, 7)), db_int(row, 8),
                             g_strdup(db_text(row, 9)), g_strdup(db_text(row, 10)), db_int(row, 11),
-                            g_strcmp0(db_text(row, 12), "sha256") == 0));
+                            g_strcmp0(db_text(row, 12), "sha256") == 0, .sharers = 0));
     return places;
 }
 

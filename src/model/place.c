@@ -11,13 +11,21 @@ struct place *place_copy(const struct place *place)
     copy->stamp = g_strdup(place->stamp);
     copy->upload = g_strdup(place->upload);
     copy->target = g_strdup(place->target);
+    copy->sharers = 0;
     return copy;
+}
+
+struct place *place_share(const struct place *place)
+{
+    struct place *shared = (struct place *)place;
+    shared->sharers++;
+    return shared;
 }
 
 void place_free(void *pointer)
 {
     struct place *place = pointer;
-    if (!place)
+    if (!place || place->sharers-- > 0)
         return;
     g_free(place->path);
     g_free(place->stamp);

@@ -35,11 +35,14 @@ struct place {
     char *upload, *target; /* an upload's id, and the only name that it can get */
     int64_t noted;         /* when the row was written */
     bool hash_checked;     /* by the step that put it there */
+    unsigned sharers;      /* its owners beside the first */
 };
 
 extern const char *const place_kind_names[PLACE_UPLOAD + 1];
 
 struct place *place_copy(const struct place *place);
+/* Saves the memory of a copy. All owners see a change, and only one thread may free them. */
+struct place *place_share(const struct place *place);
 void place_free(void *place);
 GPtrArray *places_new(void);
 

@@ -12,16 +12,11 @@ bool plan_is_marker(const char *name)
            g_str_has_suffix(name, ".ready");
 }
 
-static char *key_of(const struct match *match, const char *path)
-{
-    return match->rules->folds_case ? path_fold(path) : g_strdup(path);
-}
-
 static struct wanted *wanted_at(const struct match *match, const char *path)
 {
-    g_autofree char *key = key_of(match, path);
-    return g_hash_table_lookup(match->wanted_by_key, path)
-               ?: g_hash_table_lookup(match->wanted_by_key, key);
+    struct wanted *item = g_hash_table_lookup(match->wanted_by_key, path);
+    g_autofree char *fold = !item && match->rules->folds_case ? path_fold(path) : NULL;
+    return fold ? g_hash_table_lookup(match->wanted_by_key, fold) : item;
 }
 
 static struct present *nearest_directory(GHashTable *directories, const char *path)
@@ -35,14 +30,16 @@ static struct present *nearest_directory(GHashTable *directories, const char *pa
     return NULL;
 }
 
-static void inherit(struct present *item, const struct present *above)
+static void inherit(const struct match *match, struct present *item, const struct present *above)
 {
-    const char *path = item->place->path;
-    if (!above) {
-        item->carried = g_strdup(path);
+    const char *path = item->carried = item->place->path;
+    if (!above)
         return;
+    if (!g_str_equal(above->final, above->place->path)) {
+        g_autofree char *carried =
+            g_strconcat(above->final, path + strlen(above->place->path), NULL);
+        item->carried = g_string_chunk_insert(match->paths, carried);
     }
-    item->carried = g_strconcat(above->final, path + strlen(above->place->path), NULL);
     item->cleared = above->cleared && !above->moves;
     item->unsettled = above->unsettled || above->moves || above->cleared;
 }
@@ -111,7 +108,7 @@ static void match_names(const struct match *match)
     g_autoptr(GHashTable) movable = movable_directories(match);
     g_autoptr(GHashTable) directories = g_hash_table_new(g_str_hash, g_str_equal);
     FOR_EACH(struct present, item, match->present) {
-        inherit(item, nearest_directory(directories, item->place->path));
+        inherit(match, item, nearest_directory(directories, item->place->path));
         if (is_directory(item->place)) {
             match_directory(match, item, movable);
             g_hash_table_insert(directories, item->place->path, item);
@@ -155,16 +152,12 @@ static void take_source(struct wanted *item, struct present *source)
     source->moves = true;
 }
 
-static void free_queue(void *queue)
-{
-    g_queue_free(queue);
-}
-
 /* Files that can be given a new name, by version. An upload can get only the name it was begun
  * for, so it is handed out here. */
 static GHashTable *offer_sources(const struct match *match)
 {
-    GHashTable *offers = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_queue);
+    GHashTable *offers = g_hash_table_new(g_int64_hash, g_int64_equal);
+    g_autoptr(GPtrArray) files = g_ptr_array_new();
     FOR_EACH(struct present, item, match->present) {
         const struct place *place = item->place;
         if (is_directory(place) || item->stays || item->moves)
@@ -176,10 +169,12 @@ static GHashTable *offer_sources(const struct match *match)
                 take_source(target, item);
             continue;
         }
-        GQueue *queue = g_hash_table_lookup(offers, &place->version);
-        if (!queue)
-            g_hash_table_insert(offers, (void *)&place->version, queue = g_queue_new());
-        g_queue_push_tail(queue, item);
+        g_ptr_array_add(files, item);
+    }
+    for (unsigned i = files->len; i-- > 0;) {
+        struct present *item = files->pdata[i];
+        item->next_offer = g_hash_table_lookup(offers, &item->place->version);
+        g_hash_table_insert(offers, (void *)&item->place->version, item);
     }
     return offers;
 }
@@ -188,14 +183,13 @@ static void match_contents(const struct match *match)
 {
     g_autoptr(GHashTable) offers = offer_sources(match);
     FOR_EACH(struct wanted, item, match->wanted) {
-        GQueue *queue = g_hash_table_lookup(offers, &item->place->version);
-        if (is_directory(item->place) || item->source || !queue || g_queue_is_empty(queue))
+        struct present *source = g_hash_table_lookup(offers, &item->place->version);
+        if (is_directory(item->place) || item->source || !source)
             continue;
-        struct present *source = g_queue_peek_head(queue);
         take_source(item, source);
         /* A copy leaves its source for the next name. */
         if (match->rules->renames || source->place->kind != PLACE_FILE)
-            g_queue_pop_head(queue);
+            g_hash_table_insert(offers, (void *)&source->place->version, source->next_offer);
     }
 }
 
@@ -208,7 +202,6 @@ static int by_path(const void *a, const void *b)
 static void present_free(void *pointer)
 {
     struct present *item = pointer;
-    g_free(item->carried);
     place_free(item->gathered);
     g_free(item);
 }
@@ -218,22 +211,25 @@ struct match *match_new(const GPtrArray *before, const GPtrArray *after,
 {
     struct match *match = NEW(struct match, rules, g_ptr_array_new_with_free_func(present_free),
                               g_ptr_array_new_with_free_func(g_free),
-                              g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
+                              g_hash_table_new(g_str_hash, g_str_equal), g_string_chunk_new(4096));
     FOR_EACH(struct place, place, before)
         g_ptr_array_add(match->present, NEW(struct present, .place = place));
     g_ptr_array_sort(match->present, by_path);
     FOR_EACH(struct place, place, after) {
         struct wanted *item = NEW(struct wanted, .place = place);
         g_ptr_array_add(match->wanted, item);
-        g_hash_table_insert(match->wanted_by_key, key_of(match, place->path), item);
+        g_autofree char *fold = rules->folds_case ? path_fold(place->path) : NULL;
+        if (fold)
+            g_hash_table_insert(match->wanted_by_key, g_string_chunk_insert(match->paths, fold),
+                                item);
     }
     /* The store may tell twins apart after all, and then each has its own place. */
-    if (rules->folds_case)
-        FOR_EACH(struct wanted, item, match->wanted)
-            g_hash_table_insert(match->wanted_by_key, g_strdup(item->place->path), item);
+    FOR_EACH(struct wanted, item, match->wanted)
+        g_hash_table_insert(match->wanted_by_key, item->place->path, item);
     match_names(match);
     hold_back_markers(match);
     match_contents(match);
+    g_clear_pointer(&match->wanted_by_key, g_hash_table_unref);
     return match;
 }
 
@@ -241,6 +237,6 @@ void match_free(struct match *match)
 {
     g_ptr_array_unref(match->present);
     g_ptr_array_unref(match->wanted);
-    g_hash_table_unref(match->wanted_by_key);
+    g_string_chunk_free(match->paths);
     g_free(match);
 }

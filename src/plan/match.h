@@ -8,14 +8,16 @@ struct wanted;
 /* Something that is on the store. */
 struct present {
     const struct place *place;
-    char *carried;     /* its path once the directories above it have moved */
-    const char *final; /* for a directory: what the paths below it are carried to */
-    bool unsettled;    /* a directory above it moves or is cleared, so its path will not last */
-    bool cleared;      /* its name must be free before anything new arrives */
-    bool stays;        /* it is in the new state just where it is carried */
-    bool moves;        /* it is the source of something elsewhere */
-    struct wanted *successor; /* the file that replaces it, or the directory that it becomes */
-    struct place *gathered;   /* where the planner's second half has put it meanwhile */
+    const char *carried; /* its path once the directories above it have moved */
+    const char *final;   /* for a directory: what the paths below it are carried to */
+    bool unsettled;      /* a directory above it moves or is cleared, so its path will not last */
+    bool cleared;        /* its name must be free before anything new arrives */
+    bool stays;          /* it is in the new state just where it is carried */
+    bool moves;          /* it is the source of something elsewhere */
+    bool is_shared;      /* a step has `place` itself as its source */
+    struct present *next_offer; /* another file with its version that can get a new name */
+    struct wanted *successor;   /* the file that replaces it, or the directory that it becomes */
+    struct place *gathered;     /* where the planner's second half has put it meanwhile */
 };
 
 /* Something that is to be there. */
@@ -29,7 +31,8 @@ struct match {
     const struct plan_rules *rules;
     GPtrArray *present; /* parents before children */
     GPtrArray *wanted;
-    GHashTable *wanted_by_key;
+    GHashTable *wanted_by_key; /* only while the match is made */
+    GStringChunk *paths;       /* those that no place has */
 };
 
 struct match *match_new(const GPtrArray *before, const GPtrArray *after,

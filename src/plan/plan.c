@@ -23,6 +23,16 @@ static struct place *place_at(const struct place *place, const char *path)
     return place_copy(&moved);
 }
 
+/* Where a directory moves file by file, its files' places are most of a commit's memory. A step may
+ * refine its source's stamp, so no two that can run together share one. */
+static struct place *source_for_transfer(struct present *source)
+{
+    if (source->gathered || source->is_shared)
+        return place_copy(source->gathered ?: source->place);
+    source->is_shared = true;
+    return place_share(source->place);
+}
+
 static struct step *add_step(struct planner *planner, enum step_op op, enum step_phase phase,
                              int wave)
 {
@@ -40,7 +50,8 @@ static void add_delete(struct planner *planner, enum step_phase phase, const str
                        const char *path)
 {
     int wave = is_directory(place) ? deepest_first(path) : WAVE_DELETE_FILES;
-    add_step(planner, STEP_DELETE, phase, wave)->from = place_at(place, path);
+    add_step(planner, STEP_DELETE, phase, wave)->from =
+        g_str_equal(path, place->path) ? place_share(place) : place_at(place, path);
 }
 
 static enum step_op transfer_op(const struct planner *planner, const struct place *source)
@@ -106,7 +117,8 @@ static void plan_directory(struct planner *planner, const struct wanted *item)
 
 static void plan_transfer(struct planner *planner, const struct wanted *item)
 {
-    const struct present *source = item->source, *occupant = item->occupant;
+    struct present *source = item->source;
+    const struct present *occupant = item->occupant;
     if (occupant && occupant->moves && planner->rules->renames)
         occupant = NULL;
     enum step_phase phase = occupant ? PHASE_REPLACE : PHASE_NEW;
@@ -115,7 +127,7 @@ static void plan_transfer(struct planner *planner, const struct wanted *item)
     /* A marker vouches for all that is below it, other markers too. */
     int wave = phase == PHASE_MARKERS ? deepest_first(item->place->path) : 0;
     struct step *step = add_step(planner, transfer_op(planner, source->place), phase, wave);
-    step->from = place_copy(source->gathered ? source->gathered : source->place);
+    step->from = source_for_transfer(source);
     step->to = g_strdup(item->place->path);
     step->ino = item->place->ino;
     step->mtime = source->place->mtime;

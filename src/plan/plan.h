@@ -18,7 +18,8 @@ struct plan_rules {
 GPtrArray *plan_missing(const GPtrArray *before, const GPtrArray *after,
                         const struct plan_rules *rules);
 
-/* The steps in the order in which they run. Nothing may be missing. */
+/* The steps in the order in which they run. Nothing may be missing. They share places with
+ * `before`. */
 GPtrArray *plan_steps(const GPtrArray *before, const GPtrArray *after,
                       const struct plan_rules *rules);
 

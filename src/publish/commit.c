@@ -1,9 +1,12 @@
 #include "publish/commit.h"
 
+#include <malloc.h>
+
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/checkpoint.h"
+#include "journal/queue.h"
 #include "journal/snapshots.h"
 #include "journal/told.h"
 #include "publish/amend.h"
@@ -40,10 +43,18 @@ static struct error *lower_flags(const struct publish_parts *parts, const struct
     return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
 }
 
+/* Each stage of a large commit frees what the next cannot reuse: that needs a few large blocks, or
+ * runs on other threads. */
+static void give_memory_back(const struct record *record)
+{
+    if (record->steps->len > 2 * COMMIT_SIZE)
+        malloc_trim(0);
+}
+
 /* The record needs the lease because pruning frees old numbers, and the note because a late one
- * would replace that on which a successor has built. */
+ * would replace that on which a successor has built. The text is freed once it is on the store. */
 static struct error *roll_forward(const struct publish_parts *parts, struct record *record,
-                                  GBytes *text, bool fresh)
+                                  GBytes **text, bool fresh)
 {
     remote_set_lease(parts->remote, record->head.lease);
     if (record->head.state == RECORD_PREPARED) {
@@ -51,12 +62,15 @@ static struct error *roll_forward(const struct publish_parts *parts, struct reco
         TRY(content_flush(parts->content));
         struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
         while (retry_next(&retry))
-            retry.error = records_write(parts->store, &record->head, text);
+            retry.error = records_write(parts->store, &record->head, *text);
         TRY(retry.error);
         TRY(commit_move(parts->journal, &record->head, RECORD_STORED));
     }
     TRY(lower_flags(parts, record));
+    g_clear_pointer(text, g_bytes_unref);
+    give_memory_back(record);
     TRY(steps_run(parts, record, fresh));
+    give_memory_back(record);
     /* If the note gets no reply, the next claim finds it, and this commit is not resumed. */
     TRY(note_followups(parts, record));
     journal_enter(parts->journal);
@@ -76,6 +90,7 @@ static struct error *roll_forward(const struct publish_parts *parts, struct reco
 static struct error *commit_record(const struct publish_parts *parts, struct record *record,
                                    const struct record_head *previous, bool fresh, bool *outdated)
 {
+    give_memory_back(record);
     g_autoptr(GBytes) text = record_encode(record, &previous->events_hash, parts->options->key);
     if (!record_fits_limits(text))
         return error_new(
@@ -90,7 +105,7 @@ static struct error *commit_record(const struct publish_parts *parts, struct rec
     record_text_put(parts->journal, record->head.number, packed);
     told_note(parts->journal, record);
     TRY(journal_leave(parts->journal, error));
-    return roll_forward(parts, record, text, fresh);
+    return roll_forward(parts, record, &text, fresh);
 }
 
 struct error *commit_claim(const struct publish_parts *parts, bool claimed)
@@ -111,7 +126,7 @@ struct error *commit_resume(const struct publish_parts *parts)
     g_autoptr(record_t) record = NULL;
     g_autoptr(GBytes) text = NULL;
     TRY(commit_load_unfinished(parts->journal, &record, &text));
-    return record ? roll_forward(parts, record, text, false) : NULL;
+    return record ? roll_forward(parts, record, &text, false) : NULL;
 }
 
 /* A full state disk must hold up only this file. */

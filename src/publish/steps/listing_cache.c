@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "journal/places.h"
+#include "store/listing.h"
 
 /* Only a deletion on an object store relies on a listing alone, so this is its window. */
 #define TRUSTED_FOR SECOND
@@ -13,8 +14,7 @@
 struct listing {
     struct semaphore in_use;
     int64_t questions, time;
-    GPtrArray *entries;
-    GHashTable *items;
+    struct store_listing *entries;
     bool is_refused;
 };
 
@@ -28,8 +28,7 @@ struct listing_cache {
 static void listing_free(void *pointer)
 {
     struct listing *listing = pointer;
-    g_clear_pointer(&listing->entries, g_ptr_array_unref);
-    g_hash_table_unref(listing->items);
+    g_clear_pointer(&listing->entries, store_listing_free);
     g_free(listing);
 }
 
@@ -55,8 +54,7 @@ static void expect_question(struct listing_cache *cache, const char *path)
     g_autofree char *directory = path_parent(path);
     struct listing *listing = g_hash_table_lookup(cache->listings, directory);
     if (!listing) {
-        listing = NEW(struct listing, SEMAPHORE_INITIALIZER(1),
-                      .items = g_hash_table_new(g_str_hash, g_str_equal));
+        listing = NEW(struct listing, SEMAPHORE_INITIALIZER(1), .entries = NULL);
         g_hash_table_insert(cache->listings, g_steal_pointer(&directory), listing);
     }
     listing->questions++;
@@ -95,42 +93,48 @@ static bool was_just_created(struct listing_cache *cache, const char *directory)
     return time && clock_steady() - time < TRUSTED_FOR;
 }
 
+static struct error *list_anew(const struct remote *remote, struct listing *listing,
+                               const char *directory)
+{
+    g_clear_pointer(&listing->entries, store_listing_free);
+    g_autoptr(store_listing_t) entries = store_listing_new(journal_directory(remote->journal));
+    AUTO_ERROR *error = remote->store->ops->list(remote->store, directory, entries);
+    bool is_absent = error_is(error, ERROR_ABSENT);
+    /* A directory may take names although it cannot be listed. */
+    if ((listing->is_refused = !is_absent && error_is(error, ERROR_PERMANENT)))
+        return NULL;
+    TRY(is_absent ? NULL : g_steal_pointer(&error));
+    listing->entries = is_absent ? store_listing_new(NULL) : g_steal_pointer(&entries);
+    listing->time = clock_steady();
+    return NULL;
+}
+
 /* Sets *known if the listing answers the question. */
-static struct error *consult(struct store *store, struct listing *listing, const char *directory,
-                             const char *name, struct store_item *item, bool *known)
+static struct error *consult(const struct remote *remote, struct listing *listing,
+                             const char *directory, const char *name, struct store_item *item,
+                             bool *known)
 {
     ACQUIRED(&listing->in_use);
     if (listing->is_refused)
         return NULL;
     if (listing->time && clock_steady() - listing->time > TRUSTED_FOR) {
         /* Listing again pays only while it stays cheaper than the questions that are left. */
-        if (listing->entries && listing->entries->len > MIN(listing->questions * NAMES_PER_QUESTION,
-                                                            4 * SURELY_COMPLETE))
+        if (store_listing_count(listing->entries) >
+            MIN(listing->questions * NAMES_PER_QUESTION, 4 * SURELY_COMPLETE))
             return NULL;
         listing->time = 0;
     }
     listing->questions--;
-    if (!listing->time) {
-        g_hash_table_remove_all(listing->items);
-        g_clear_pointer(&listing->entries, g_ptr_array_unref);
-        AUTO_ERROR *error =
-            error_ignore(store_list(store, directory, &listing->entries), ERROR_ABSENT);
-        /* A directory may take names although it cannot be listed. */
-        if ((listing->is_refused = error_is(error, ERROR_PERMANENT)))
-            return NULL;
-        TRY(g_steal_pointer(&error));
-        listing->time = clock_steady();
-        for (unsigned i = 0; listing->entries && i < listing->entries->len; i++) {
-            struct store_entry *entry = listing->entries->pdata[i];
-            if (entry->item.type == STORE_FILE || store_has(store, STORE_DIRECTORIES))
-                g_hash_table_insert(listing->items, entry->name, &entry->item);
-        }
-    }
-    const struct store_item *listed = g_hash_table_lookup(listing->items, name);
-    *item = listed ? *listed : (struct store_item){.type = STORE_NOTHING};
-    *known = listed ? !stamp_is_coarse(&listed->stamp)
-                    : store_has(store, STORE_OBJECTS) ||
-                          g_hash_table_size(listing->items) < SURELY_COMPLETE;
+    TRY(listing->time ? NULL : list_anew(remote, listing, directory));
+    if (listing->is_refused)
+        return NULL;
+    TRY(store_listing_find(listing->entries, name, item));
+    if (item->type != STORE_FILE && !store_has(remote->store, STORE_DIRECTORIES))
+        *item = (struct store_item){.type = STORE_NOTHING};
+    *known = item->type != STORE_NOTHING
+                 ? !stamp_is_coarse(&item->stamp)
+                 : store_has(remote->store, STORE_OBJECTS) ||
+                       store_listing_count(listing->entries) < SURELY_COMPLETE;
     return NULL;
 }
 
@@ -143,6 +147,6 @@ struct error *listing_cache_look(struct listing_cache *cache, const char *path,
     bool known = was_just_created(cache, directory);
     *item = (struct store_item){.type = STORE_NOTHING};
     if (listing && !known)
-        TRY(consult(store, listing, directory, path_name(path), item, &known));
+        TRY(consult(cache->remote, listing, directory, path_name(path), item, &known));
     return known ? NULL : store_look(store, path, item);
 }
