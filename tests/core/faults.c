@@ -63,7 +63,7 @@ static enum fault lasting_fault(const struct store_call *call)
     case TROUBLE_KEY:
         return touches(call, UNSPELLABLE) ? FAULT_REFUSE : FAULT_NONE;
     case TROUBLE_FAILING:
-        return strstr(target, REFUSED_NAME) ? FAULT_FAIL : FAULT_NONE;
+        return strstr(target, REFUSED_NAME) || touches(call, UNSPELLABLE) ? FAULT_FAIL : FAULT_NONE;
     case TROUBLE_DROPPED:
         return stages && call->size >= REFUSED_SIZE ? FAULT_FAIL : FAULT_NONE;
     case TROUBLE_LOG:

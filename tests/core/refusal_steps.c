@@ -135,17 +135,26 @@ static bool take_steps(char *steps)
     return true;
 }
 
-/* From nothing in the way to nothing in the way. Its words are what the store has against the
- * transaction, what happens while that waits, and the way out. */
-static bool withhold(char **words)
+/* Both steps below use names of their own, and begin and end with nothing in the way. */
+static bool prepare_job(void)
 {
-    const char *offender = word_is(words[0], "large") ? "job/large" : "job/" UNSPELLABLE;
     NEED(!world.model.clone.id && !model_find(&world.model.tree, "job") &&
          !model_find(&world.model.tree, "apart") && !world_has_full_disk());
     faults_disarm();
     close_files();
+    world_settle();
+    take_step("mkdir job");
+    return true;
+}
+
+/* Its words are what the store has against the
+ * transaction, what happens while that waits, and the way out. */
+static bool withhold(char **words)
+{
+    const char *offender = word_is(words[0], "large") ? "job/large" : "job/" UNSPELLABLE;
+    NEED(prepare_job());
     if (!take_steps(g_strdup_printf(
-            "mend-all; mkdir job; mkdir job/gone; write job/old 1 30; write job/same 2 30; sync; "
+            "mkdir job/gone; write job/old 1 30; write job/same 2 30; sync; "
             "refusal %s; begin job; delete @old; delete @gone; mkdir @new; write @new/small 3 30; "
             "write @%s 4 %d; commit no-wait; write job/beside 5 30; write job/" MARKER " 6 1; "
             "write apart 7 30; expect-passing apart,job/beside,job/same "
@@ -160,15 +169,36 @@ static bool withhold(char **words)
     return true;
 }
 
-static bool mend_all(G_GNUC_UNUSED char **words)
+/* The ways in which a name comes about, each with a file that must then wait. */
+static const char *const offences[][2] = {
+    {"write job/" UNSPELLABLE " 3 30", ""},
+    {"write job/" UNSPELLABLE " 3 300000", ""},
+    {"mkdir job/" UNSPELLABLE "; write job/" UNSPELLABLE "/a 3 30", "/a"},
+    {"rename job/file job/" UNSPELLABLE " over", ""},
+    {"rename job/tree job/" UNSPELLABLE " over", "/a"},
+    {"link job/file job/" UNSPELLABLE, ""},
+    {"apply copy:job/tree:job/" UNSPELLABLE " no-wait", "/a"},
+};
+
+/* Its words are what the store does with the name, an index of `offences`, and the way out. */
+static bool offend(char **words)
 {
+    const char *const *offence = offences[word_number(words[1])];
+    NEED(prepare_job());
+    take_steps(g_strdup_printf(
+        "mkdir job/tree; write job/tree/a 1 30; write job/file 2 30; sync; refusal %s; %s; "
+        "pause 3000; write apart 7 30; expect-passing apart job/" UNSPELLABLE "%s; %s; "
+        "expect-way-out",
+        words[0], offence[0], offence[1],
+        word_is(words[2], "rename") ? "rename job/" UNSPELLABLE " job/plain over"
+                                    : "apply remove:job/" UNSPELLABLE " no-wait"));
     world_settle();
     return true;
 }
 
 const struct step_kind refusal_steps[] = {
     {"withhold", 2, "large|key nothing|nothing|restart|forget|replace mend|delete", withhold},
-    {"mend-all", 0, "", mend_all},
+    {"offend", 2, "key|failing 0|1|2|3|4|5|6 delete|rename", offend},
     {"expect-passing", 0, "PATHS PATHS", expect_passing},
     {"expect-way-out", 0, "", expect_way_out},
     {0}};

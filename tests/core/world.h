@@ -34,7 +34,7 @@ enum trouble {
     TROUBLE_ROOM,    /* or there is no room for it */
     TROUBLE_LARGE,   /* or only none for REFUSED_SIZE */
     TROUBLE_KEY,     /* every call for UNSPELLABLE is refused */
-    TROUBLE_FAILING, /* writing REFUSED_NAME fails as if the store were down */
+    TROUBLE_FAILING, /* those calls, and writing REFUSED_NAME, fail as in an outage */
     TROUBLE_DROPPED, /* and so does staging REFUSED_SIZE */
     TROUBLE_LOG,     /* no record can be made */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */

@@ -50,3 +50,5 @@ unsigned object_executor_try_conditions(const struct remote *remote, struct step
                                         size_t count);
 /* Completes those deletions among at most 1,000 steps. Its errors are ERROR_RETRYABLE. */
 struct error *object_executor_delete(struct store *store, struct step **steps, size_t count);
+/* Gives one its outcome. It takes the refusal, which may be NULL. */
+void object_executor_conclude_deletion(struct step *step, struct error *refusal);

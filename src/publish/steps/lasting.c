@@ -96,6 +96,8 @@ bool lasting_single_out(const struct attempt *attempt, struct error **error)
         return false;
     *error = error_wrap(error_reclassify(*error, ERROR_PERMANENT),
                         "the store works, but keeps failing for this name");
+    if (attempt->step->op == STEP_DELETE && store_has(attempt->parts->store, STORE_OBJECTS))
+        object_executor_conclude_deletion(attempt->step, g_steal_pointer(error));
     return true;
 }
 

@@ -269,10 +269,16 @@ struct error *object_executor_run(const struct attempt *attempt)
 
 /* A directory is only a name in records, unless somebody else has given it a marker. No marker can
  * have a key that the store does not take. */
-static bool leaves_something(const struct place *place, const struct error *refusal)
+void object_executor_conclude_deletion(struct step *step, struct error *refusal)
 {
-    return refusal && (place->kind != PLACE_DIRECTORY ||
-                       (place->ino >= FIRST_FOUND_ID && error_is(refusal, ERROR_DENIED)));
+    const struct place *place = step->from;
+    if (refusal && (place->kind != PLACE_DIRECTORY ||
+                    (place->ino >= FIRST_FOUND_ID && error_is(refusal, ERROR_DENIED)))) {
+        step_park(step, refusal);
+        return;
+    }
+    error_free(refusal);
+    step_succeed(step, NULL, NULL);
 }
 
 struct error *object_executor_delete(struct store *store, struct step **all, size_t count)
@@ -302,12 +308,8 @@ struct error *object_executor_delete(struct store *store, struct step **all, siz
             failure = error_first(failure, error_copy(refusals[i]));
     for (size_t i = 0; i < keys->len; i++) {
         AUTO_ERROR *refusal = refusals[i];
-        if (error_is(failure, ERROR_RETRYABLE))
-            continue;
-        if (leaves_something(((struct step *)steps->pdata[i])->from, failure ?: refusal))
-            step_park(steps->pdata[i], error_copy(failure ?: refusal));
-        else
-            step_succeed(steps->pdata[i], NULL, NULL);
+        if (!error_is(failure, ERROR_RETRYABLE))
+            object_executor_conclude_deletion(steps->pdata[i], error_copy(failure ?: refusal));
     }
     return error_is(failure, ERROR_RETRYABLE) ? g_steal_pointer(&failure) : NULL;
 }
