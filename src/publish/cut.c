@@ -378,15 +378,54 @@ static struct error *take_from_shelves(struct journal *journal, const GArray *di
     return journal_leave(journal, NULL);
 }
 
+static void free_error(void *error)
+{
+    error_free(error);
+}
+
+/* Adds to `refused` each directory that the store will not list, with the error. */
+static struct error *list_all(struct listings *listings, const GArray *unlisted, GHashTable *refused)
+{
+    const int64_t *inodes = (int64_t *)unlisted->data;
+    AUTO_ERROR *first = listings_complete(listings, inodes, unlisted->len);
+    if (!error_is(first, ERROR_PERMANENT))
+        return g_steal_pointer(&first);
+    for (unsigned i = 0; i < unlisted->len; i++) {
+        struct error *error = listings_complete(listings, &inodes[i], 1);
+        if (error_is(error, ERROR_PERMANENT))
+            g_hash_table_insert(refused, KEY(inodes[i]), error);
+        else
+            TRY(error);
+    }
+    return NULL;
+}
+
+/* Moves those that are refused from `unlisted` to the cut's held places. */
+static void hold_unlistable(struct cut *cut, GArray *unlisted, GHashTable *refused)
+{
+    g_autoptr(GHashTable) needed = g_hash_table_new(NULL, NULL);
+    for (unsigned i = unlisted->len; i-- > 0;) {
+        if (g_hash_table_contains(refused, KEY(g_array_index(unlisted, int64_t, i)))) {
+            g_hash_table_add(needed, KEY(g_array_index(unlisted, int64_t, i)));
+            g_array_remove_index(unlisted, i);
+        }
+    }
+    FOR_EACH(struct place, place, cut->after)
+        if (g_hash_table_contains(needed, KEY(place->ino)))
+            cut_hold(cut, place, error_copy(g_hash_table_lookup(refused, KEY(place->ino))));
+}
+
 struct error *cut_take(const struct publish_parts *parts, struct cut_order *order,
                        struct cut **result)
 {
+    g_autoptr(GHashTable) refused = g_hash_table_new_full(NULL, NULL, NULL, free_error);
     TRY(choose_parked(parts, order));
     for (;;) {
         g_autoptr(cut_t) cut = cut_new(parts->store);
         g_autoptr(GArray) unlisted = g_array_new(FALSE, FALSE, sizeof(int64_t));
         g_autoptr(GArray) carried = g_array_new(FALSE, FALSE, sizeof(int64_t));
         TRY(try_cut(parts, order, cut, unlisted, carried));
+        hold_unlistable(cut, unlisted, refused);
         if (unlisted->len + carried->len == 0) {
             order->taken = cut->number;
             *result = g_steal_pointer(&cut);
@@ -395,7 +434,7 @@ struct error *cut_take(const struct publish_parts *parts, struct cut_order *orde
         TRY(take_from_shelves(parts->journal, carried));
         if (unlisted->len == 0)
             continue;
-        TRY(listings_complete(parts->listings, (int64_t *)unlisted->data, unlisted->len));
+        TRY(list_all(parts->listings, unlisted, refused));
         TRY(cut_merge_queue(parts->journal)); /* which does not see what has been found */
     }
 }

@@ -89,12 +89,12 @@ static void bind_placeless(struct journal *journal, const struct cut *cut, struc
     }
 }
 
-/* Gives NULL if the cut has no transaction. */
+/* Leaves NULL as it is if the cut has no transaction. */
 static struct error *load_bonds(struct journal *journal, const struct cut *cut,
                                 struct bonds **bonds)
 {
     struct record_head head;
-    struct binding binding = {cut, NULL};
+    struct binding binding = {cut, *bonds};
     journal_enter(journal);
     record_head_get(journal, 0, &head);
     unrecorded_changes_visit(journal, head.last_event, cut->last_event, bind_change, &binding);
@@ -213,6 +213,20 @@ static void forget_lack_of_room(GHashTable *refusals, const struct withheld *wit
             g_hash_table_insert(refusals, KEY(held->wanted->version), error_copy(held->cause));
 }
 
+static struct error *withhold_unlistable(struct journal *journal, struct cut *cut)
+{
+    g_autoptr(bonds_t) bonds = bonds_new(cut->before, cut->after, &cut->rules);
+    TRY(load_bonds(journal, cut, &bonds));
+    struct withheld *withheld = withheld_of(cut);
+    while (cut->held->len > 0) {
+        struct held *held = g_ptr_array_steal_index(cut->held, cut->held->len - 1);
+        g_ptr_array_add(withheld->refusals, held);
+        bonds_hold(bonds, held->wanted->ino, held, withheld->causes);
+    }
+    g_ptr_array_unref(take_out(cut, bonds));
+    return NULL;
+}
+
 struct round {
     bool tries_names, gives_second_try;
     bool has_withheld; /* its result */
@@ -246,6 +260,7 @@ struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *r
                                 struct cut *cut)
 {
     struct round round = {.tries_names = true};
+    TRY(cut->held->len > 0 ? withhold_unlistable(parts->journal, cut) : NULL);
     do
         TRY(withhold(parts, refusals, cut, &round));
     while (round.has_withheld);
@@ -290,7 +305,7 @@ void withheld_park(struct journal *journal, struct cut *cut)
     FOR_EACH(struct withheld_inode, inode, withheld->inodes) {
         const struct held *held = cause_of(cut, inode->ino);
         AUTO_ERROR *cause =
-            error_new(ERROR_WAITS_FOR_OTHERS, "it waits with a transaction that needs /%s: %s",
+            error_new(ERROR_WAITS_FOR_OTHERS, "it cannot go without /%s: %s",
                       held->wanted->path, held->cause->message);
         park(journal, inode->ino, inode->path, cause);
     }

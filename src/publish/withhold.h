@@ -1,4 +1,5 @@
-/* Keeps a transaction whole when the store refuses a part of it.
+/* Keeps a transaction whole when the store refuses a part of it, and likewise the move of a
+ * directory that it will not list.
  *
  * It is taken out of the cut, with the changes that cannot go without it (plan/bonds.h). Their
  * inodes are parked, so every later cut has them again and decides anew. The store and its records

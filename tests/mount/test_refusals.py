@@ -110,3 +110,22 @@ def test_the_key_of_a_batch_counts_on_the_store_only_with_the_batch(faulty, stor
     expect(0, "done", *words, input=batch)
     assert published(store) == {"a": b"1", "c#": b"1"}
     assert stagefs("verify", faulty.path).returncode == 0
+
+
+@pytest.mark.stores("s3")
+def test_a_directory_that_cannot_be_listed_keeps_its_name_on_the_store(new_mount, store):
+    files = {"top/open": b"1", "top/closed/file": b"2"}
+    for name, data in files.items():
+        store.put(name, data)
+    mount = new_mount(faulty=True)
+    mount.inject("refuse", "list", "closed")
+    os.rename(mount.start().path / "top", mount.path / "moved")
+    passes(mount, store, "beside")
+    assert published(store) == {**files, "beside": b"passes"}
+    assert mount.status()["parked"][0]["path"] == "/moved/closed"
+    os.rename(mount.path / "moved", mount.path / "top")
+    mount.sync()
+    os.rename(mount.path / "top", mount.path / "moved")
+    mount.heal()
+    mount.sync()
+    assert set(published(store)) == {"moved/open", "moved/closed/file", "beside"}
