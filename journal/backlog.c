@@ -330,7 +330,8 @@ void parked_add(struct journal *journal, const struct parked *parked)
 void parked_release(struct journal *journal, int64_t cut)
 {
     DB_RUN(journal,
-           "UPDATE backlog SET state = 'retried', retried_in = ?1, cut = coalesce(cut, ?1) "
+           "UPDATE backlog SET state = 'retried', tied = NULL, retried_in = ?1, cut = "
+           "coalesce(cut, ?1) "
            "WHERE " IS("parked") "AND shelf IS NULL",
            INT(cut));
 }
@@ -374,6 +375,11 @@ GArray *parked_inodes(struct journal *journal, bool only_held)
 {
     return DB_NUMBERS(journal, "SELECT ino FROM backlog WHERE " IS("parked") "AND (held OR NOT ?)",
                       INT(only_held));
+}
+
+void parked_tie(struct journal *journal, int64_t ino)
+{
+    DB_RUN(journal, "UPDATE backlog SET tied = 1 WHERE ino = ?", INT(ino));
 }
 
 bool parked_is_recorded(struct journal *journal, int64_t ino)

@@ -106,6 +106,8 @@ enum mode_debt {
 void mode_debt_set(struct journal *journal, int64_t ino, enum mode_debt debt);
 /* The inodes with at least that debt, as int64_t. */
 GArray *mode_debts(struct journal *journal, enum mode_debt least);
+/* Keeps a parked inode off the shelf until it is tried again, since others wait with it. */
+void parked_tie(struct journal *journal, int64_t ino);
 /* Whether a record has the inode, and only a step of it was refused. */
 bool parked_is_recorded(struct journal *journal, int64_t ino);
 /* The parked inodes, or only those whose content has not reached the store. */

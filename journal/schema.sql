@@ -36,6 +36,7 @@ CREATE TABLE backlog (
     cut INTEGER,       -- the cut that its change waits for; NULL once a record on the store has it
     mode_debt INTEGER, -- enum mode_debt, or NULL
     path TEXT, cause TEXT, errnum INTEGER, held, -- while it is parked or retried: see struct parked
+    tied, -- it is withheld with others: see publish/withhold.h
     retried_in INTEGER, -- a cut
     shelf INTEGER       -- the directory of a parked file that cuts leave out: see shelf.h
 );

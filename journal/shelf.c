@@ -15,7 +15,8 @@ static GArray *find_candidates(struct journal *journal, bool (*stays)(const char
     FOR_ROWS(row, journal,
              "SELECT b.ino, e.parent, e.name FROM backlog b CROSS JOIN cut_nodes n USING (ino) "
              "CROSS JOIN cut_entries e USING (ino) WHERE " IS_PARKED "AND shelf IS NULL "
-             "AND cause IS NOT NULL AND mode_debt IS NULL AND nlink = 1 AND version IS NOT NULL "
+             "AND tied IS NULL AND cause IS NOT NULL AND mode_debt IS NULL AND nlink = 1 AND "
+             "version IS NOT NULL "
              "AND b.ino NOT IN (SELECT ino FROM operation_changes WHERE ino IS NOT NULL) "
              "AND NOT EXISTS (SELECT 1 FROM places p CROSS JOIN places d ON d.id = p.parent "
              "WHERE p.ino = b.ino AND NOT (d.ino IS NULL AND d.name = 'stage') "

@@ -1,9 +1,9 @@
 /* Parked files that cuts leave out, so that many of them do not make every commit large.
  *
  * A file can be shelved if no other change depends on it: it has one name, no other file lies under
- * that name on the store, it lies under no other name there, and it is part of no operation. The
- * column backlog.shelf then has its directory, since markers above must still wait for it, and a
- * directory's move must take it along.
+ * that name on the store, it lies under no other name there, and it is neither withheld nor part of
+ * an operation. The column backlog.shelf then has its directory, since markers above must still
+ * wait for it, and a directory's move must take it along.
  *
  * Only the publisher's thread changes this, with the journal's lock. Arrays are of int64_t. */
 #pragma once

@@ -173,14 +173,16 @@ static const struct party *transaction_above(const struct name *directory)
 
 int64_t bonds_transaction_of(const struct bonds *bonds, const struct place *file)
 {
-    if (!is_visible(file))
+    if (path_is_hidden(file->path))
         return 0;
-    g_autofree char *key = key_of(bonds, file->path);
-    const struct name *name = g_hash_table_lookup(bonds->names, key);
     const struct party *whole =
         first_transaction(g_hash_table_lookup(bonds->parties, KEY(file->ino)));
-    while (!whole && name && (name = name->parent))
-        whole = transaction_above(name);
+    g_autofree char *above = whole ? NULL : key_of(bonds, file->path);
+    while (!whole && *above) {
+        path_pop(above);
+        const struct name *directory = g_hash_table_lookup(bonds->names, above);
+        whole = directory ? transaction_above(directory) : NULL;
+    }
     return whole ? whole->id : 0;
 }
 

@@ -384,7 +384,8 @@ static void free_error(void *error)
 }
 
 /* Adds to `refused` each directory that the store will not list, with the error. */
-static struct error *list_all(struct listings *listings, const GArray *unlisted, GHashTable *refused)
+static struct error *list_all(struct listings *listings, const GArray *unlisted,
+                              GHashTable *refused)
 {
     const int64_t *inodes = (int64_t *)unlisted->data;
     AUTO_ERROR *first = listings_complete(listings, inodes, unlisted->len);

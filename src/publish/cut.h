@@ -23,8 +23,8 @@ struct cut {
     struct plan_rules rules;
 };
 
-/* A file of the cut whose content could not be staged. Before staging, it is a directory that must be
- * listed to be moved, which the store refuses. */
+/* A file of the cut whose content could not be staged. Before staging, it is a directory that must
+ * be listed to be moved, which the store refuses. */
 struct held {
     struct place *wanted;
     struct error *cause;

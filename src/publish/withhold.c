@@ -6,6 +6,7 @@
 #include "journal/record.h"
 #include "journal/waiting.h"
 #include "plan/bonds.h"
+#include "publish/closed_directories.h"
 #include "publish/odd_names.h"
 #include "publish/staging.h"
 #include "publish/unstage.h"
@@ -95,7 +96,7 @@ static struct error *load_bonds(struct journal *journal, const struct cut *cut,
 {
     struct record_head head;
     struct binding binding = {cut, *bonds};
-    journal_enter(journal);
+    journal_enter_briefly(journal);
     record_head_get(journal, 0, &head);
     unrecorded_changes_visit(journal, head.last_event, cut->last_event, bind_change, &binding);
     if (binding.bonds)
@@ -162,28 +163,49 @@ static GPtrArray *take_out(struct cut *cut, const struct bonds *bonds)
     return present;
 }
 
-/* The refusals that keep a transaction from being whole. Names are tried only if there are none. */
-static struct error *find_refusals(const struct publish_parts *parts, GHashTable *refusals,
-                                   const struct cut *cut, bool tries_names, struct bonds **bonds,
-                                   GPtrArray *found)
+/* Takes the array, and gives those of its places that belong to a transaction. */
+static GPtrArray *only_bound(const struct bonds *bonds, GPtrArray *places)
 {
-    g_autoptr(GPtrArray) odd = tries_names ? odd_names_of(cut) : g_ptr_array_new();
-    g_autoptr(GPtrArray) bound = g_ptr_array_new();
-    if (g_hash_table_size(refusals) > 0 || odd->len > 0)
-        TRY(load_bonds(parts->journal, cut, bonds));
-    if (!*bonds)
-        return NULL;
-    g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
+    GPtrArray *bound = g_ptr_array_new();
+    FOR_EACH(struct place, place, places)
+        if (bonds_transaction_of(bonds, place))
+            g_ptr_array_add(bound, place);
+    g_ptr_array_unref(places);
+    return bound;
+}
+
+/* The files that transactions lack: those that could not be staged, and those on a shelf. */
+static void find_lacking(const struct cut *cut, const struct bonds *bonds, GHashTable *refusals,
+                         GPtrArray *found)
+{
+    g_autoptr(GPtrArray) missing =
+        g_hash_table_size(refusals) > 0
+            ? only_bound(bonds, plan_missing(cut->before, cut->after, &cut->rules))
+            : g_ptr_array_new();
     FOR_EACH(struct place, place, missing) {
         const struct error *refusal = g_hash_table_lookup(refusals, KEY(place->version));
-        if (refusal && bonds_transaction_of(*bonds, place))
+        if (refusal)
             g_ptr_array_add(found, NEW(struct held, place_copy(place), error_copy(refusal), NULL));
     }
-    FOR_EACH(struct place, place, odd)
-        if (found->len == 0 && bonds_transaction_of(*bonds, place))
-            g_ptr_array_add(bound, place);
-    odd_names_try(parts->store, bound, found);
-    return NULL;
+    FOR_EACH(char, directory, cut->shelves) {
+        g_autofree char *path = path_join(directory, "*");
+        struct place files = {.path = path, .kind = PLACE_FILE};
+        if (bonds_transaction_of(bonds, &files))
+            g_ptr_array_add(found, NEW(struct held, place_copy(&files),
+                                       error_new(ERROR_WAITS_FOR_OTHERS, "some are parked"), NULL));
+    }
+}
+
+/* What the store would refuse only after the record. */
+static struct error *ask_ahead(const struct publish_parts *parts, const struct cut *cut,
+                               const struct bonds *bonds, GPtrArray *found)
+{
+    g_autoptr(GPtrArray) odd = only_bound(bonds, odd_names_of(cut));
+    odd_names_try(parts->store, odd, found);
+    if (found->len > 0 || !parts->store->ops->set_mode) /* no other kind has modes to look at */
+        return NULL;
+    g_autoptr(GPtrArray) changed = only_bound(bonds, changed_places_of(cut));
+    return closed_directories_find(parts, changed, found);
 }
 
 static gboolean is_for_room(G_GNUC_UNUSED void *version, void *error, G_GNUC_UNUSED void *unused)
@@ -228,7 +250,7 @@ static struct error *withhold_unlistable(struct journal *journal, struct cut *cu
 }
 
 struct round {
-    bool tries_names, gives_second_try;
+    bool asks_ahead, gives_second_try;
     bool has_withheld; /* its result */
 };
 
@@ -237,7 +259,11 @@ static struct error *withhold(const struct publish_parts *parts, GHashTable *ref
 {
     g_autoptr(bonds_t) bonds = NULL;
     g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(held_free);
-    TRY(find_refusals(parts, refusals, cut, round->tries_names, &bonds, found));
+    TRY(load_bonds(parts->journal, cut, &bonds));
+    if (bonds)
+        find_lacking(cut, bonds, refusals, found);
+    if (bonds && found->len == 0 && round->asks_ahead)
+        TRY(ask_ahead(parts, cut, bonds, found));
     if (!(round->has_withheld = found->len > 0))
         return NULL;
     bool is_full = g_hash_table_find(refusals, is_for_room, NULL), freed = false;
@@ -259,7 +285,7 @@ static struct error *withhold(const struct publish_parts *parts, GHashTable *ref
 struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *refusals,
                                 struct cut *cut)
 {
-    struct round round = {.tries_names = true};
+    struct round round = {.asks_ahead = true};
     TRY(cut->held->len > 0 ? withhold_unlistable(parts->journal, cut) : NULL);
     do
         TRY(withhold(parts, refusals, cut, &round));
@@ -292,6 +318,7 @@ static void park(struct journal *journal, int64_t ino, const char *path, const s
 {
     parked_add(journal, &(struct parked){ino, (char *)path, cause->message, error_errno(cause),
                                          !parked_is_recorded(journal, ino)});
+    parked_tie(journal, ino);
 }
 
 void withheld_park(struct journal *journal, struct cut *cut)
@@ -304,9 +331,8 @@ void withheld_park(struct journal *journal, struct cut *cut)
             park(journal, held->wanted->ino, held->wanted->path, held->cause);
     FOR_EACH(struct withheld_inode, inode, withheld->inodes) {
         const struct held *held = cause_of(cut, inode->ino);
-        AUTO_ERROR *cause =
-            error_new(ERROR_WAITS_FOR_OTHERS, "it cannot go without /%s: %s",
-                      held->wanted->path, held->cause->message);
+        AUTO_ERROR *cause = error_new(ERROR_WAITS_FOR_OTHERS, "it cannot go without /%s: %s",
+                                      held->wanted->path, held->cause->message);
         park(journal, inode->ino, inode->path, cause);
     }
     GHashTableIter iterator;

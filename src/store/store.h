@@ -78,6 +78,7 @@ struct store_item {
     bool has_mode, has_owner;
     bool has_acl;        /* and by it the group's bits may admit more than the group */
     bool is_setgid;      /* a directory, for back ends that must say so again at a chmod */
+    bool is_closed;      /* the back end has seen a sign that the writer may not change it */
     bool may_be_planted; /* a root daemon sees it where others than its owner can make names */
     unsigned mode;       /* the permission bits, and a directory's sticky bit */
     uint32_t uid, gid;

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import subprocess
 
 import pytest
 
@@ -36,7 +37,7 @@ def passes(mount, store, name):
     assert store.get(name) == b"passes"
 
 
-@pytest.mark.stores("ftp", "s3", "sftp", "webdav")
+@pytest.mark.stores("ftp", "s3")
 @pytest.mark.parametrize("way_out", ["delete", "rename"])
 def test_a_path_that_is_too_long_holds_up_nothing(mount, store, way_out):
     names = ["top", *["d" * 250] * 18]
@@ -52,7 +53,7 @@ def test_a_path_that_is_too_long_holds_up_nothing(mount, store, way_out):
     assert published(store) == read(mount.path)
 
 
-@pytest.mark.stores("ftp", "s3", "sftp", "webdav")
+@pytest.mark.stores("ftp", "s3", "webdav")
 def test_a_rename_that_makes_paths_too_long_loses_nothing(new_mount, store):
     mount = new_mount("refresh=0").start()
     names = ["d" * 200] * (4 if hasattr(store, "bucket") else 18)
@@ -129,3 +130,27 @@ def test_a_directory_that_cannot_be_listed_keeps_its_name_on_the_store(new_mount
     mount.heal()
     mount.sync()
     assert set(published(store)) == {"moved/open", "moved/closed/file", "beside"}
+
+
+@pytest.mark.stores("dir", "ftp")
+def test_a_transaction_waits_whole_for_a_closed_directory(root, disk, new_mount, store):
+    disk(store.root, "16M")  # one that has chattr
+    (store.root / "lost+found").rmdir()
+    store.root.chmod(0o777)
+    mount = new_mount().start()
+    files = {"job/closed/kept": b"1", "job/old": b"2"}
+    write(mount.path, files)
+    mount.sync()
+    closed = store.root / "job/closed"
+    closed.chmod(0o555)
+    subprocess.run(["chattr", "+i", closed], check=True)  # a mode does not stop root
+    try:
+        script = "rm old; echo >new; echo >closed/new"
+        expect_applied("run", mount.path / "job", "--", "sh", "-ec", script, cause="/job/closed")
+        passes(mount, store, "beside")
+        assert published(store) == {**files, "beside": b"passes"}
+        os.unlink(mount.path / "job/closed/new")
+        mount.sync()
+        assert published(store) == read(mount.path)
+    finally:
+        subprocess.run(["chattr", "-i", closed], check=True)

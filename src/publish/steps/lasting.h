@@ -16,7 +16,8 @@ bool lasting_is_suspected(const struct store *store, const struct error *error, 
 struct error *lasting_try_other_name(struct store *store);
 
 /* Called with the error of an attempt, which may be NULL. It may try the step again, and
- * replace the error. Returns whether the store fails for this step alone, which then counts as refused. */
+ * replace the error. Returns whether the store fails for this step alone, which then counts as
+ * refused. */
 bool lasting_single_out(const struct attempt *attempt, struct error **error);
 
 /* On the publishing thread, after the steps of a commit have run. */

@@ -23,9 +23,11 @@ static struct error *dir_connect(struct store *store)
 static struct error *dir_stat(struct store *store, const char *key, struct store_item *item)
 {
     AUTO_CLOSE int parent = dir_open_parent(store, key, STORE_STAT);
-    return parent < 0 || dir_describe_at(parent, dir_name_of(key), item)
-               ? dir_failure("look at", key)
-               : NULL;
+    if (parent < 0 || dir_describe_at(parent, dir_name_of(key), item))
+        return dir_failure("look at", key);
+    item->is_closed =
+        item->type == STORE_DIRECTORY && faccessat(parent, dir_name_of(key), W_OK, AT_EACCESS) != 0;
+    return NULL;
 }
 
 static struct error *read_entries(DIR *directory, const char *key, struct store_listing *entries)

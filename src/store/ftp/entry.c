@@ -53,6 +53,7 @@ static bool finish(struct ftp_entry *entry, const char *name, size_t length)
         entry->item.size = 0;
         entry->item.stamp = (struct stamp){0};
     }
+    entry->item.is_closed = entry->item.has_mode && !(entry->item.mode & 0222);
     if (entry->item.has_mode)
         entry->item.mode |= entry->item.type == STORE_DIRECTORY ? 0700 : 0600;
     entry->name = name;
