@@ -63,6 +63,17 @@ void queue_count(struct journal *journal, int inodes, int events)
     DB_MEMORY(journal, CACHE_QUEUE_TAIL, struct tail)->size += inodes * EVENTS_PER_INODE + events;
 }
 
+void queue_count_below(struct journal *journal, int64_t directory)
+{
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_array_append_val(found, directory);
+    for (unsigned i = 0; i < found->len && found->len <= COMMIT_SIZE; i++)
+        FOR_ROWS(row, journal, "SELECT ino FROM entries WHERE parent = ? LIMIT ?",
+                 INT(g_array_index(found, int64_t, i)), INT(COMMIT_SIZE))
+            g_array_append_val(found, (int64_t){db_int(row, 0)});
+    queue_count(journal, (int)found->len - 1, 0);
+}
+
 void queue_cut(struct journal *journal)
 {
     struct tail *tail = tail_of(journal);

@@ -22,6 +22,8 @@ struct queued_cut {
 /* No cuts are queued before this is called, and so none in a follower. */
 void queue_set_bound(struct journal *journal, int64_t inodes);
 void queue_count(struct journal *journal, int inodes, int events);
+/* For a directory that the store must move file by file. */
+void queue_count_below(struct journal *journal, int64_t directory);
 /* Both queue a cut, the second only at the bound. The tree must be as a transaction may leave it.
  */
 void queue_cut(struct journal *journal);

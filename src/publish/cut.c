@@ -364,8 +364,8 @@ static struct error *choose_parked(const struct publish_parts *parts, struct cut
     mode_debts_park(journal);
     shelf_fill(journal, size, plan_is_marker);
     settle_queue(journal);
-    int64_t next = queue_oldest(journal).number ?: backlog_next_cut(journal);
-    bool retries = order->retries_from && next >= order->retries_from;
+    order->taken = queue_oldest(journal).number ?: backlog_next_cut(journal);
+    bool retries = order->retries_from && order->taken >= order->retries_from;
     order->retried_up_to = retries ? shelf_take_next(journal, order->retries_after, size) : 0;
     return journal_leave(journal, NULL);
 }
@@ -428,7 +428,6 @@ struct error *cut_take(const struct publish_parts *parts, struct cut_order *orde
         TRY(try_cut(parts, order, cut, unlisted, carried));
         hold_unlistable(cut, unlisted, refused);
         if (unlisted->len + carried->len == 0) {
-            order->taken = cut->number;
             *result = g_steal_pointer(&cut);
             return NULL;
         }

@@ -46,7 +46,7 @@ struct cut_order {
     /* From this cut on, unless it is 0, shelved files above that inode are tried again. */
     int64_t retries_from, retries_after;
 
-    int64_t taken;         /* gets the cut's number */
+    int64_t taken;         /* gets the cut's number; it may yet be merged with later ones */
     int64_t retried_up_to; /* gets the next `retries_after`, or 0 if no files are left */
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/acl.h"
 #include "journal/backlog.h"
+#include "journal/queue.h"
 #include "journal/snapshots.h"
 #include "journal/versions.h"
 #include "tree/guards.h"
@@ -91,6 +92,8 @@ void name_add(struct tree *tree, struct tree_name name, const struct node *node,
         on_store ? spelling_alias(journal, store, name.parent, name.name) : NULL;
     entry_put(journal, &(struct entry){name.parent, node->ino, (char *)name.name, alias},
               on_store && store_has(store, STORE_FOLDS));
+    if (S_ISDIR(node->mode) && !node->tx && !store_has(store, STORE_DIRECTORIES))
+        queue_count_below(journal, node->ino);
     touch_parent(journal, name.parent, S_ISDIR(node->mode), now);
 }
 

@@ -234,6 +234,10 @@ const struct script found_faults[] = {
      QUEUED_ON("objects") "outage 900000; write-many d 12; stop restart 0; outage 900000; "
                           "mkdir e; write-many e 12; write-many d 6; end-pressure; "
                           "expect-records-within 5; remount store"},
+    {"directories_that_move_file_by_file_fill_a_commit",
+     QUEUED_ON("objects") "mkdir e; write-many d 5; write-many e 5; sync; outage 900000; "
+                          "rename d f over; rename e g over; end-pressure; "
+                          "expect-records-within 12"},
     {"replaced_content_in_the_queue_gives_way_to_a_writer",
      "start 1 objects cache_size=4M,commit_size=1 hurried; mount; mkdir d; outage 900000; "
      "write a 1 1200000; write-many d 3; delete a; write-many d 3; write b 2 1200000; "
