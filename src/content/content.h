@@ -142,6 +142,11 @@ struct error *content_sweep(struct content *content);
 
 /* Tells waiting writers that publishing gets on. */
 void content_note_progress(struct content *content);
+/* The same for bytes of an upload, which may yet fail. */
+void content_note_effort(struct content *content);
+/* Publishing has failed. After a few such times without progress, only an effort that goes well
+ * beyond the failed ones still counts, so that a wait can end. */
+void content_note_setback(struct content *content);
 int64_t content_last_progress(const struct content *content);
 
 /* For as long as the cache holds last copies that are being copied: its limit doubles, and a full

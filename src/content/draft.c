@@ -207,12 +207,11 @@ struct error *draft_spill(struct draft *draft)
 {
     GArray *extents = NULL;
     struct error *error = spill_run(draft->spill, &extents);
-    if (extents) {
+    for (; extents; extents = spill_limit_waste(draft->spill)) {
         pthread_mutex_lock(&draft->lock);
         log_error(LOG_WARNING, spool_leave_slot(draft->overlay.file));
         take_spilled_extents(draft, extents);
         pthread_mutex_unlock(&draft->lock);
-        spill_drop_waste(draft->spill);
     }
     LOCKED(&draft->lock);
     move(draft, DRAFT_OPEN);

@@ -25,7 +25,7 @@ static struct error *hash_all(struct content *content, struct need *need,
         hasher_add(hasher, data, length);
         if (keep && !is_zeros(data, length))
             cache_prefill(content->cache, version->id, data, length, block * BLOCK_SIZE);
-        content_note_progress(content);
+        content_note_effort(content);
     }
     return NULL;
 }

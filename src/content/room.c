@@ -7,6 +7,7 @@
 #include "journal/reserve.h"
 
 #define LEAST_READERS_SHARE (2 * MIB)
+#define MOST_SETBACKS 3
 
 struct room {
     const char *directory;
@@ -19,6 +20,8 @@ struct room {
     int64_t used[ROOM_USES];
     int64_t on_disk; /* what may be written before the disk's free space is looked at again */
     int guards;
+    int setbacks;                  /* since the last progress, and only those after an effort */
+    int64_t efforts, most_in_vain; /* since the last setback, and before any one of them */
 };
 
 struct room *room_new(const char *directory, int64_t limit)
@@ -142,7 +145,27 @@ void content_guard_cache(struct content *content, bool guard)
 
 void content_note_progress(struct content *content)
 {
-    content->room->progress = clock_steady();
+    struct room *room = content->room;
+    LOCKED(&room->lock);
+    room->progress = clock_steady();
+    room->efforts = room->most_in_vain = room->setbacks = 0;
+}
+
+void content_note_effort(struct content *content)
+{
+    struct room *room = content->room;
+    LOCKED(&room->lock);
+    if (++room->efforts > 2 * room->most_in_vain || room->setbacks < MOST_SETBACKS)
+        room->progress = clock_steady();
+}
+
+void content_note_setback(struct content *content)
+{
+    struct room *room = content->room;
+    LOCKED(&room->lock);
+    room->setbacks += room->efforts > 0;
+    room->most_in_vain = MAX(room->most_in_vain, room->efforts);
+    room->efforts = 0;
 }
 
 int64_t content_last_progress(const struct content *content)

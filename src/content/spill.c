@@ -22,6 +22,7 @@ struct spill {
     struct hasher *hasher; /* of that piece; NULL if there is none */
     int64_t in_doubt;      /* bytes that a failed append may have added to it */
     int64_t resumed_at;    /* after the last such failure */
+    int64_t may_move;      /* bytes, until the next spill */
     int64_t lost;          /* a piece that an append has destroyed */
 };
 
@@ -97,7 +98,7 @@ static struct error *read_piece(void *context, void *buffer, size_t size, int64_
         TRY(spool_read(upload->spill->overlay->file, (char *)buffer + part->start - offset,
                        part->size, part->source_start));
     }
-    content_note_progress(upload->spill->content);
+    content_note_effort(upload->spill->content);
     return NULL;
 }
 
@@ -336,14 +337,6 @@ static struct error *move_some(struct spill *spill, GArray **extents, int64_t *s
     return count ? send_pieces(spill, uploads) ?: record_pieces(spill, uploads, extents) : NULL;
 }
 
-/* The work is in proportion to what was spilled, so no write waits for a whole large file. */
-static struct error *limit_waste(struct spill *spill, int64_t spilled, GArray **extents)
-{
-    for (int64_t moved = 0, size = 1; size > 0 && moved < 2 * spilled; moved += size)
-        TRY(move_some(spill, extents, &size));
-    return NULL;
-}
-
 struct error *spill_run(struct spill *spill, GArray **result)
 {
     g_autoptr(GPtrArray) uploads = g_ptr_array_new_with_free_func(upload_free);
@@ -355,13 +348,20 @@ struct error *spill_run(struct spill *spill, GArray **result)
     error = error ?: record_pieces(spill, uploads, &extents);
     note_outcome(spill, uploads, error);
     TRY(error);
-    int64_t spilled = overlay_own_bytes(spill->overlay, 0, MAX_FILE_SIZE);
-    log_error(LOG_INFO, limit_waste(spill, spilled, &extents));
+    /* The work is in proportion to what was spilled, so no write waits for a whole large file. */
+    spill->may_move = 2 * overlay_own_bytes(spill->overlay, 0, MAX_FILE_SIZE);
     *result = g_steal_pointer(&extents);
     return NULL;
 }
 
-void spill_drop_waste(struct spill *spill)
+GArray *spill_limit_waste(struct spill *spill)
 {
     log_error(LOG_INFO, pieces_drop_unused(spill->pieces, spill->overlay->extents));
+    g_autoptr(GArray) extents = g_array_copy(spill->overlay->extents);
+    int64_t moved = 0;
+    struct error *error = spill->may_move > 0 ? move_some(spill, &extents, &moved) : NULL;
+    bool has_moved = !error && moved > 0;
+    log_error(LOG_INFO, error);
+    spill->may_move -= moved;
+    return has_moved ? g_steal_pointer(&extents) : NULL;
 }

@@ -14,8 +14,10 @@ void spill_free(struct spill *spill);
 
 /* Moves what was streamed, or else all of the overlay's own bytes, and gives its new extents. */
 struct error *spill_run(struct spill *spill, GArray **extents);
-/* Once the overlay has those: deletes the pieces that no reader is led to any more. */
-void spill_drop_waste(struct spill *spill);
+/* Once the overlay has those: deletes the pieces that no reader is led to any more, and may empty
+ * others. It then gives new extents, and is to be called again. The overlay must get new extents at
+ * once, since any commit may delete a piece that only the old ones use. */
+GArray *spill_limit_waste(struct spill *spill);
 
 /* Fails once spilled bytes are lost, so that no write or seal pretends otherwise. */
 struct error *spill_check(const struct spill *spill);

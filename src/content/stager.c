@@ -132,7 +132,7 @@ static struct error *read_and_hash(void *context, void *buffer, size_t size, int
     if (hashed < (int64_t)size)
         hasher_add(stream->sent.hasher, (char *)buffer + hashed, size - hashed);
     pace_wait(&store->uploads, (int64_t)size, &store->cancelled);
-    content_note_progress(stream->stager->content);
+    content_note_effort(stream->stager->content);
     return NULL;
 }
 

@@ -87,7 +87,7 @@ static struct error *try_part(const struct upload *upload, unsigned index, struc
         AUTO_ERROR *error = store->ops->upload_part(store, &handle, index + 1, NULL, &range, tag);
         if (!error) {
             parts->progress->bytes_sent += part->size;
-            content_note_progress(parts->content);
+            content_note_effort(parts->content);
         }
         /* If the server will not copy, or its object has changed, the cache may still have it. */
         if (!error || error_is(error, ERROR_RETRYABLE))

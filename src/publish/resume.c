@@ -20,6 +20,8 @@ struct error *resume_try(const struct publish_parts *parts, const char *name, in
     journal_enter_briefly(parts->journal);
     int64_t in_vain = upload_count_try(parts->journal, name, reached);
     TRY(journal_leave(parts->journal, NULL));
+    if (in_vain == 0 && reached > 0)
+        content_note_progress(parts->content);
     return in_vain < MOST_TRIES_IN_VAIN
                ? NULL
                : error_new(ERROR_PERMANENT, "the upload to %s gets no further", name);

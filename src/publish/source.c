@@ -29,7 +29,7 @@ static struct error *load_block(struct version_source *self, int64_t index)
                          ": check the state directory's disk, and write the file again",
                          index * BLOCK_SIZE);
     self->block_index = index;
-    content_note_progress(self->parts->content);
+    content_note_effort(self->parts->content);
     return NULL;
 }
 

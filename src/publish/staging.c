@@ -88,25 +88,29 @@ struct uploads {
     const struct publish_parts *parts;
     struct stage_job **jobs;
     struct write_group *results;
+    atomic_bool has_staged;
 };
 
 static struct error *run_job(void *context, size_t index)
 {
-    const struct uploads *uploads = context;
+    struct uploads *uploads = context;
     struct stage_job *job = uploads->jobs[index];
     TRY(stage_job_run(uploads->parts, job));
     job->need.cut->unstaged -= job->size;
+    uploads->has_staged |= !((struct stage_member *)job->members->pdata[0])->error;
     return write_group_add(uploads->results, job);
 }
 
 static struct error *run_jobs(const struct publish_parts *parts, void **jobs, size_t count)
 {
     struct write_group *results = write_group_new(parts->journal, note_staged, parts->journal);
-    struct error *error = pool_for(parts->remote->workers, count, run_job,
-                                   &(struct uploads){parts, (struct stage_job **)jobs, results});
-    error = error_first(error, write_group_flush(results));
+    struct uploads uploads = {parts, (struct stage_job **)jobs, results, false};
+    struct error *error = pool_for(parts->remote->workers, count, run_job, &uploads);
+    struct error *unnoted = write_group_flush(results);
     write_group_free(results);
-    return error;
+    if (error && !unnoted && uploads.has_staged) /* the next try has less to do */
+        content_note_progress(parts->content);
+    return error_first(error, unnoted);
 }
 
 static bool found_no_room(const struct stage_job *job)

@@ -338,6 +338,8 @@ static void answer(struct writer *self, struct demand demand, const struct error
 /* Each failure makes the commit's note longer, and that must fit into a full store too. */
 static void note_failure(struct writer *self, struct error *error)
 {
+    if (error && !error_is(error, ERROR_NOT_WANTED))
+        content_note_setback(self->parts->content);
     if (!self->is_full || !says_full(error))
         retry_note_failure(self->parts->remote, error);
     self->is_full = says_full(error);

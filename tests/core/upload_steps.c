@@ -78,7 +78,20 @@ static bool rewrite(char **words)
     return true;
 }
 
+/* Writes files of that size while none is published, until one gets ENOSPC. */
+static bool fill_cache(char **words)
+{
+    world.may_fill_cache = true;
+    for (unsigned stops = world.stops, i = 0; world.stops == stops; i++) {
+        REQUIRE(i < 30, "the cache does not fill up");
+        take_step("write %u %u %s", i, 2 + i, words[0]);
+    }
+    world.may_fill_cache = false;
+    return true;
+}
+
 const struct step_kind upload_steps[] = {{"rewrite", 0, "1|2 COUNT", rewrite},
+                                         {"fill-cache", 0, "SIZE", fill_cache},
                                          {"spoil-uploads", 0, "lost|changed", spoil_uploads},
                                          {"expect-sent", 0, "LEAST MOST", expect_sent},
                                          {"expect-published", 0, "NAME", expect_published},

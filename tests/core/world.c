@@ -278,6 +278,7 @@ bool world_change(struct change *taken, struct call call, struct answer *result)
     before->may_be_refused |= call.verb == DO_RESTORE && was_armed && world.calls >= world.fault_at;
     before->may_be_refused |=
         answer.errnum == ENOSPC && call.verb != DO_DELETE && world_has_full_disk();
+    before->may_be_refused |= answer.errnum == ENOSPC && world.may_fill_cache;
     if (result)
         *result = answer;
     if (answer.errnum == STOPPED) {

@@ -100,6 +100,7 @@ extern struct world {
 
     enum trouble trouble;
     int64_t outage_ends;
+    bool may_fill_cache;
     bool may_have_parked;
     bool may_have_deleted_early; /* the store has been full */
     /* One fault that waits for its store call. */
