@@ -81,9 +81,9 @@ static void *transaction_of(const struct obstacles *obstacles, const struct step
 
 static bool waits_for_transaction(const struct obstacles *obstacles, const struct step *step)
 {
+    const char *from = step->from ? step->from->path : "";
     if (g_hash_table_size(obstacles->refused) == 0 ||
-        (step->from && g_hash_table_contains(obstacles->gathered, step->from->path)) ||
-        (!step->to && path_is_hidden(step->from->path)))
+        g_hash_table_contains(obstacles->gathered, from) || (!step->to && path_is_hidden(from)))
         return false;
     return g_hash_table_contains(obstacles->refused, transaction_of(obstacles, step));
 }
