@@ -146,12 +146,9 @@ static struct store_item item_of(const struct store_listing *listing,
     return item;
 }
 
-/* NULL at the chunk's end. */
 static const struct store_entry *entry_in(GBytes *chunk, size_t offset)
 {
-    size_t size = 0;
-    const char *data = chunk ? g_bytes_get_data(chunk, &size) : NULL;
-    return offset < size ? (const void *)(data + offset) : NULL;
+    return (const void *)((const char *)g_bytes_get_data(chunk, NULL) + offset);
 }
 
 static const struct store_entry *entry_at(const struct position *position)
@@ -170,12 +167,14 @@ static struct error *advance(const struct store_listing *listing, GSequenceIter 
     struct position *position = g_sequence_get(place);
     struct error *error = NULL;
     position->offset += size_in_chunk(entry_at(position));
-    if (!entry_at(position) && position->next < position->end) {
+    bool has_entry = position->offset < g_bytes_get_size(position->chunk);
+    if (!has_entry && position->next < position->end) {
         g_clear_pointer(&position->chunk, g_bytes_unref);
         position->offset = 0;
         error = shelf_get(listing->shelf, position->next++, &position->chunk);
+        has_entry = !error;
     }
-    if (entry_at(position))
+    if (has_entry)
         g_sequence_sort_changed(place, by_entry, NULL);
     else
         g_sequence_remove(place);
@@ -236,9 +235,11 @@ static struct error *find_in_run(const struct store_listing *listing, unsigned l
             continue;
         }
         low = middle + 1;
-        for (size_t at = 0; (entry = entry_in(chunk, at)); at += size_in_chunk(entry))
+        for (size_t at = 0; at < g_bytes_get_size(chunk); at += size_in_chunk(entry)) {
+            entry = entry_in(chunk, at);
             if (g_str_equal(entry->name, name) && item->type != STORE_FILE)
                 *item = item_of(listing, entry);
+        }
     }
     return NULL;
 }

@@ -28,6 +28,6 @@ unsigned store_listing_count(const struct store_listing *listing);
 /* The caller owns the entry, which is NULL after the last. An object store may have a file and a
  * directory of one name, and then the directory comes first. */
 struct error *store_listing_next(struct store_listing *listing, struct store_entry **entry);
-/* The last entry of that name, or else an item of type STORE_NOTHING. */
+/* Prefers a file to a directory. A name that is not listed gives the type STORE_NOTHING. */
 struct error *store_listing_find(struct store_listing *listing, const char *name,
                                  struct store_item *item);
