@@ -42,7 +42,8 @@ struct flusher {
     pthread_mutex_t lock;
     pthread_cond_t changed, wake;
     int64_t commits, flushed; /* counts of transactions */
-    int64_t frames, frames_backfilled, most_frames;
+    int64_t frames, most_frames;
+    atomic_llong frames_backfilled; /* a backfill reads it without the lock */
     bool flushing, stopping;
     /* The kernel reports a lost write once, and then takes the page for written. So after a failed
      * flush, which may have been an earlier daemon's, the log must be written again. */
