@@ -195,7 +195,8 @@ static struct error *copy_flushed_part(struct flusher *flusher, int *left)
 static int64_t note_backfill(struct flusher *flusher)
 {
     LOCKED(&flusher->lock);
-    return flusher->frames_backfilled = flusher->frames;
+    flusher->frames_backfilled = flusher->frames;
+    return flusher->frames;
 }
 
 /* With the journal's lock. The next write starts the log afresh, with a flush that no request
