@@ -176,7 +176,8 @@ static void apply_tree(struct journal *journal, const struct record *record, boo
     count_subdirectories(journal, record, relinked);
 }
 
-/* A record has all that earlier ones have left parked, except files that its writer has shelved. */
+/* A record has all that earlier ones have left parked, except what its writer has shelved or
+ * withheld, or has found to need no step. */
 static void end_parking(struct journal *journal, const struct record *record)
 {
     if (!parked_any(journal))
@@ -186,7 +187,8 @@ static void end_parking(struct journal *journal, const struct record *record)
     shelf_fill(journal, 1, NULL);
     g_autoptr(GArray) others = parked_unshelved(journal);
     for (unsigned i = 0; i < others->len; i++)
-        parked_clear(journal, g_array_index(others, int64_t, i));
+        if (backlog_is_in_place(journal, g_array_index(others, int64_t, i)))
+            parked_clear(journal, g_array_index(others, int64_t, i));
 }
 
 void record_apply(struct journal *journal, const struct record *record, bool folding)

@@ -217,6 +217,19 @@ static bool is_named_by(struct journal *journal, const struct place *place)
     return false;
 }
 
+bool backlog_is_in_place(struct journal *journal, int64_t ino)
+{
+    struct node node = {0};
+    if (ino == ROOT_INO)
+        return true;
+    bool needs_places = node_get(journal, ino, &node) && (node.version || S_ISDIR(node.mode));
+    g_autoptr(GPtrArray) places = places_of_inode(journal, ino);
+    FOR_EACH(struct place, place, places)
+        if (place->version != node.version || !is_named_by(journal, place))
+            return false;
+    return !needs_places || places->len == entries_count_of(journal, ino);
+}
+
 static void inherit_links_of(struct journal *journal, const struct node *node)
 {
     g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);

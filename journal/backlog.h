@@ -54,6 +54,8 @@ GArray *backlog_unpublished(struct journal *journal);
 
 /* "published", "pending" or "parked": whether the store has the inode as and where it is. */
 const char *backlog_state_of(struct journal *journal, const struct node *node);
+/* Whether the mirror has the inode under each of its names, and nowhere else. */
+bool backlog_is_in_place(struct journal *journal, int64_t ino);
 
 /* After a takeover. A hard link that the old writer had parked still has older content on the
  * store. It is published again if the records know the name, and else left for a listing to find.

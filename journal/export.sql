@@ -8,6 +8,10 @@ WHERE nlink > 0 AND (version IS NOT NULL OR mode & 61440 != 32768) AND coalesce(
 CREATE TABLE main.settings AS SELECT name, value FROM j.settings
 WHERE name IN ('volume', 'id_bound', 'snapshot_inodes');
 
+-- Later records may withhold these. A successor finds shelved files by their places.
+INSERT INTO main.settings SELECT 'parked', json_group_array(ino) FROM j.backlog
+WHERE state = 'parked' AND shelf IS NULL GROUP BY state;
+
 CREATE TABLE main.nodes AS
 SELECT ino, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, version, listed, tx, target
 FROM recorded;

@@ -10,6 +10,11 @@ DELETE FROM nodes WHERE ino IN (SELECT ino FROM c.nodes WHERE ino = 1);
 REPLACE INTO settings SELECT name, value FROM c.settings
 WHERE name IN ('volume', 'id_bound', 'snapshot_inodes');
 
+INSERT INTO backlog (ino, state, path, errnum, held)
+SELECT DISTINCT atom, 'parked', '', 0, 0
+FROM json_each((SELECT value FROM c.settings WHERE name = 'parked'))
+WHERE type = 'integer' AND atom > 0 AND atom < 3 << 52;
+
 INSERT INTO nodes
 SELECT ino, mode, uid, gid, nlink, rdev, atime, mtime, ctime, size, version, listed, tx, target
 FROM c.nodes;

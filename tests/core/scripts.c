@@ -133,6 +133,9 @@ const struct sweep sweeps[] = {
     {                                                                                              \
         name "_in_a_bucket", HURRIED_ON("objects") steps                                           \
     }
+#define PARKED_AND_WITHHELD                                                                        \
+    "mount; write x 1 30; sync; refusal name; rename x locked over; sync; mend; refusal large; "   \
+    "begin .; chmod @locked 0700; write @big 2 300000; commit no-wait; write z 3 30; sync; "
 #define AND_RECOVERS "expect-free 50000; sync-in-room; remount store; audit"
 
 #define QUEUED_ON(store) "start 1 " store " refresh=1,commit_size=4 hurried; mount; mkdir d; sync; "
@@ -246,6 +249,10 @@ const struct script found_faults[] = {
      QUEUED_ON("directory") "write x 1 30; sync; refusal staging; write-many d 24; sync; "
                             "link x d/_SUCCESS; sync; mkdir e; pause 100000; end-pressure; "
                             "expect-records-within 12; remount store"},
+    ON_BOTH("a_successor_finishes_a_parked_rename_that_a_transaction_has_withheld",
+            PARKED_AND_WITHHELD "stop forget 0; audit"),
+    ON_BOTH("a_checkpoint_keeps_a_parked_rename_that_a_transaction_has_withheld",
+            PARKED_AND_WITHHELD "checkpoint; stop forget 0; audit"),
     {"a_successor_publishes_files_that_later_records_left_out",
      "start 1 objects refresh=1,commit_size=1 hurried; mount; mkdir locked; sync; refusal name; "
      "write-many locked 3; pause 3000; mkdir e; pause 3000; mkdir f; pause 3000; stop forget 0; "
