@@ -3,8 +3,11 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/doomed.h"
+#include "journal/queue.h"
+#include "journal/record.h"
 #include "journal/references.h"
 #include "journal/rescues.h"
+#include "journal/snapshots.h"
 
 static void end_rescues(struct journal *journal, int64_t limit)
 {
@@ -22,6 +25,24 @@ static bool is_kept_beyond(struct journal *journal, int64_t version, int64_t lim
     return false;
 }
 
+/* A snapshot is taken only at its cut, and would then want what has been given up. */
+static bool awaits_snapshot(struct journal *journal)
+{
+    g_autoptr(GArray) events = snapshots_standing(journal);
+    int64_t recorded = record_last_event(journal, RECORD_STORED);
+    for (unsigned i = 0; i < events->len; i++)
+        if (g_array_index(events, int64_t, i) > recorded)
+            return true;
+    return false;
+}
+
+/* The cuts in the queue can do without a file that has been deleted since. */
+static bool is_needed(struct journal *journal, const struct place *place)
+{
+    bool is_deleted = !node_get(journal, place->ino, &(struct node){0});
+    return version_is_needed_without(journal, place->version, is_deleted ? place->ino : 0);
+}
+
 struct error *expire_early(const struct publish_parts *parts, int64_t within, bool dry_run,
                            GPtrArray *paths)
 {
@@ -29,14 +50,15 @@ struct error *expire_early(const struct publish_parts *parts, int64_t within, bo
     int64_t limit = clock_wall() / SECOND + within / SECOND + 1;
     journal_enter(journal);
     tree_sweep(parts->tree);
+    if (queue_holds_back_deletions(journal) || awaits_snapshot(journal))
+        queue_merge_all(journal);
     if (!dry_run)
         end_rescues(journal, limit);
     g_autoptr(GPtrArray) places = places_in(journal, ATTIC);
     if (within >= parts->options->keep)
         g_ptr_array_extend_and_steal(places, places_left_behind(journal));
     FOR_EACH(struct place, place, places) {
-        if (version_is_needed(journal, place->version, 0) ||
-            is_kept_beyond(journal, place->version, limit))
+        if (is_needed(journal, place) || is_kept_beyond(journal, place->version, limit))
             continue;
         g_ptr_array_add(paths, g_strdup(place->path));
         if (!dry_run)
