@@ -243,6 +243,7 @@ GPtrArray *places_left_behind(struct journal *journal)
                             "INDEXED BY places_by_version WHERE version IN (SELECT id FROM "
                             "contents WHERE refs = 0 UNION ALL SELECT version FROM former_nodes "
                             "WHERE ino NOT IN (SELECT ino FROM nodes) UNION ALL "
+                            "SELECT base FROM contents WHERE base IS NOT NULL UNION ALL "
                             "SELECT version FROM refs WHERE kind = 'attic') AND ino"));
 }
 

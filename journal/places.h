@@ -29,8 +29,8 @@ GPtrArray *places_of_name(struct journal *journal, const struct entry *entry);
 /* The reverse, or NULL if the tree has no such name. */
 struct entry *place_find_name(struct journal *journal, const struct place *place);
 
-/* Those of files that may have been deleted or replaced here: only the attic refers to their
- * content, if anything does. */
+/* Those of files that may have been deleted or replaced here: nothing refers to their content,
+ * or perhaps only the attic, a layer or a cut in the queue. */
 GPtrArray *places_left_behind(struct journal *journal);
 
 /* The published files with a hash whose time is less than `margin` before the moment at which their

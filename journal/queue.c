@@ -182,12 +182,16 @@ void queue_release_content(struct journal *journal, int64_t bytes)
         queue_merge(journal, span.first, span.last);
 }
 
+/* A cut can do without the deleted file itself, but not without what another inode shares. */
 bool queue_holds_back_deletions(struct journal *journal)
 {
     return DB_NUMBER(
-        journal, "SELECT 1 FROM former_nodes f CROSS JOIN places p USING (ino) WHERE f.nlink > 0 "
-                 "AND NOT EXISTS (SELECT 1 FROM nodes WHERE ino = f.ino AND nlink > 0) "
-                 "AND p.version IN (SELECT version FROM former_nodes GROUP BY version HAVING "
-                 "min(ino) != max(ino) UNION SELECT base FROM former_nodes CROSS JOIN contents "
-                 "ON id = version)");
+        journal,
+        "WITH RECURSIVE held (ino, version) AS (SELECT ino, version FROM former_nodes f "
+        "WHERE version IS NOT NULL AND NOT EXISTS (SELECT 1 FROM nodes n WHERE n.ino = f.ino "
+        "AND n.version = f.version AND nlink > 0) "
+        "UNION SELECT 0, base FROM held CROSS JOIN contents ON id = version WHERE base) "
+        "SELECT 1 FROM held CROSS JOIN places p USING (version) "
+        "WHERE (NOT held.ino OR p.ino IS NOT held.ino) "
+        "AND NOT EXISTS (SELECT 1 FROM nodes WHERE ino = p.ino AND nlink > 0)");
 }

@@ -44,5 +44,5 @@ void queue_merge_all(struct journal *journal);
 void queue_skip_replaced(struct journal *journal);
 /* Merges cuts until that has let go of so many bytes of replaced content, or of all. */
 void queue_release_content(struct journal *journal, int64_t bytes);
-/* Whether a published file has been deleted whose content a cut shares or builds on. */
+/* Whether the store has content without a name that only cuts share or build on. */
 bool queue_holds_back_deletions(struct journal *journal);

@@ -124,12 +124,13 @@ static void drop_by_event(struct journal *journal, int64_t event)
         drop(journal, name);
 }
 
-void snapshots_drop_deleted(struct journal *journal)
+bool snapshots_drop_deleted(struct journal *journal)
 {
     g_autoptr(GArray) events =
         snapshots_deleted_in(journal, record_last_event(journal, RECORD_STORED), INT64_MAX);
     for (unsigned i = 0; i < events->len; i++)
         drop_by_event(journal, g_array_index(events, int64_t, i));
+    return events->len > 0;
 }
 
 GPtrArray *snapshot_lacking(struct journal *journal, int64_t event)

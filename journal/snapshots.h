@@ -43,8 +43,8 @@ bool snapshots_were_used(struct journal *journal);
 GArray *snapshots_standing(struct journal *journal);
 GArray *snapshots_deleted_in(struct journal *journal, int64_t after, int64_t last);
 
-/* Carries out the requests to delete without waiting for a cut. */
-void snapshots_drop_deleted(struct journal *journal);
+/* Carries out the requests to delete without waiting for a cut. Returns whether there are any. */
+bool snapshots_drop_deleted(struct journal *journal);
 /* Drops one that another writer has deleted without a record. A writer also asks for that record.
  */
 void snapshot_adopt_deletion(struct journal *journal, int64_t event, bool is_writer);

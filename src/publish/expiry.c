@@ -8,6 +8,7 @@
 #include "journal/references.h"
 #include "journal/rescues.h"
 #include "journal/snapshots.h"
+#include "publish/full_store.h"
 
 static void end_rescues(struct journal *journal, int64_t limit)
 {
@@ -48,8 +49,8 @@ struct error *expire_early(const struct publish_parts *parts, int64_t within, bo
 {
     struct journal *journal = parts->journal;
     int64_t limit = clock_wall() / SECOND + within / SECOND + 1;
+    TRY(await_deleted_inodes(parts));
     journal_enter(journal);
-    tree_sweep(parts->tree);
     if (queue_holds_back_deletions(journal) || awaits_snapshot(journal))
         queue_merge_all(journal);
     if (!dry_run)

@@ -109,21 +109,27 @@ static struct error *find_promised(struct journal *journal, GHashTable *promised
     return NULL;
 }
 
-/* An inode keeps its content until the kernel forgets it, which follows its deletion by a moment.
- * A layer keeps its base until it is swept. */
-static struct error *drop_references(const struct publish_parts *parts)
+struct error *await_deleted_inodes(const struct publish_parts *parts)
 {
     struct journal *journal = parts->journal;
     for (int64_t pause = MILLISECOND;; pause *= 2) {
         journal_enter(journal);
-        snapshots_drop_deleted(journal);
         tree_sweep(parts->tree);
         g_autoptr(GArray) unlinked = nodes_unlinked(journal);
         TRY(journal_leave(journal, NULL));
         if (unlinked->len == 0 || pause > LONGEST_PAUSE)
-            return content_sweep(parts->content);
+            return NULL;
         clock_sleep(pause);
     }
+}
+
+/* A layer keeps its base until it is swept. */
+static struct error *drop_references(const struct publish_parts *parts, bool *drops_snapshot)
+{
+    journal_enter(parts->journal);
+    *drops_snapshot = snapshots_drop_deleted(parts->journal);
+    TRY(journal_leave(parts->journal, NULL));
+    return await_deleted_inodes(parts) ?: content_sweep(parts->content);
 }
 
 static struct error *find_dispensable(const struct publish_parts *parts, int64_t now,
@@ -132,7 +138,6 @@ static struct error *find_dispensable(const struct publish_parts *parts, int64_t
     struct journal *journal = parts->journal;
     g_autoptr(GHashTable) promised = g_hash_table_new(NULL, NULL);
     TRY(find_promised(journal, promised));
-    TRY(drop_references(parts));
     journal_enter(journal);
     g_autoptr(GHashTable) bound =
         operations_inodes_after(journal, record_last_event(journal, RECORD_STORED));
@@ -216,10 +221,12 @@ static struct error *delete_early(void *context, size_t index)
 struct error *relieve_full_store(const struct publish_parts *parts, int64_t now, bool *relieved)
 {
     g_autoptr(GPtrArray) places = places_new();
-    TRY(find_dispensable(parts, now, places));
-    if (places->len == 0)
+    bool drops_snapshot;
+    TRY(drop_references(parts, &drops_snapshot) ?: find_dispensable(parts, now, places));
+    /* A commit before that of the deletion will keep nothing for a dropped snapshot either. */
+    if (places->len == 0 && !drops_snapshot)
         return NULL;
-    *relieved = true;
+    *relieved |= places->len > 0;
     /* After a power cut, the journal must not want back what is gone. */
     TRY(content_flush(parts->content));
     TRY(remote_confirm_volume(parts->remote, false));

@@ -8,6 +8,10 @@
 /* Sets *relieved if there was anything to delete. `now` is for attic_spent_places. */
 struct error *relieve_full_store(const struct publish_parts *parts, int64_t now, bool *relieved);
 
+/* For any thread. An inode keeps its content until the kernel forgets it, which follows its
+ * deletion by a moment. */
+struct error *await_deleted_inodes(const struct publish_parts *parts);
+
 /* Examines what a failure or a crash has left of that in the trash. Every claim calls it before any
  * step runs, while the mirror still has the places of those files. */
 struct error *settle_early_deletions(const struct publish_parts *parts);

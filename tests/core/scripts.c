@@ -264,11 +264,14 @@ const struct script found_faults[] = {
             "options commit_size=4; " SOME_FILES "; fill-store 0; write-many d 12; delete y; "
             "expect-free 20000; sync-in-room; expect-records-within 8; remount store; audit"),
     ON_BOTH("kept_content_can_be_given_up_behind_a_queue",
-            "options commit_size=4,keep=1d; " SOME_FILES "; fill-store 0; write-many d 12; "
+            "options commit_size=4,keep=1d; " SOME_FILES "; fill-store 0; write-many d 6; "
             "delete y; expire; " AND_RECOVERS),
     ON_BOTH("kept_content_can_be_given_up_although_a_cut_builds_on_it",
             "options commit_size=4,keep=1d; " SOME_FILES "; fill-store 0; overwrite y 3 4 30; "
             "write-many d 12; delete y; expire; " AND_RECOVERS),
+    ON_BOTH("a_cut_keeps_no_deleted_copy_of_a_snapshots_file_on_a_full_store",
+            "options commit_size=4; " HELD_BY_SNAPSHOT "; fill-store 0; write-many d 8; "
+            "restore S1 y w no-wait; write-many d 8; delete w; drop-snapshot S1; " AND_RECOVERS),
     {"a_slow_rewrite_delays_no_other_file",
      SLOW_REWRITE "write b 3 30; pause 1000; expect-all-published yes"},
     {"a_file_that_is_rewritten_again_rests_until_another_changes",
