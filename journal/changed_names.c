@@ -26,10 +26,17 @@ void changed_names_note_all(struct journal *journal, int64_t ino)
     note(journal, &(struct entry){.ino = ino, .name = ""});
 }
 
+static bool is_placeless(struct journal *journal, int64_t ino)
+{
+    struct node node;
+    return node_get(journal, ino, &node) && !node.tx && !S_ISREG(node.mode) && !S_ISDIR(node.mode);
+}
+
 void changed_names_note_departure(struct journal *journal, int64_t parent, const char *name)
 {
     g_autoptr(entry_t) entry = entry_get(journal, parent, name);
-    if (entry && count_names_up_to_two(journal, entry->ino) == 2)
+    if (entry &&
+        (is_placeless(journal, entry->ino) || count_names_up_to_two(journal, entry->ino) == 2))
         note(journal, entry);
 }
 
@@ -63,7 +70,19 @@ void changed_names_open(struct journal *journal)
 
 void changed_names_clear(struct journal *journal, int64_t cut)
 {
-    DB_RUN(journal, "DELETE FROM changed_names WHERE cut <= ?", INT(cut));
+    DB_RUN(journal,
+           "DELETE FROM changed_names AS c WHERE cut <= ? "
+           "AND NOT EXISTS (SELECT 1 FROM backlog WHERE ino = c.ino AND tied AND state = 'parked')",
+           INT(cut));
+}
+
+GPtrArray *changed_names_up_to(struct journal *journal, int64_t cut)
+{
+    GPtrArray *names = g_ptr_array_new_with_free_func(entry_free);
+    FOR_ROWS(row, journal,
+             "SELECT parent, stored, ino FROM changed_names WHERE cut <= ? AND parent", INT(cut))
+        g_ptr_array_add(names, entry_new(db_int(row, 0), db_text(row, 1), NULL, db_int(row, 2)));
+    return names;
 }
 
 /* The last line of a parked inode may have left out what the store refused. */

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/changed_names.h"
 #include "journal/facts.h"
 #include "journal/record.h"
 #include "journal/waiting.h"
@@ -73,21 +74,30 @@ static void bind_change(void *context, const struct operation_change *change)
         bonds_add_name(binding->bonds, -change->operation, change->to);
 }
 
-/* Symbolic links and special files have no places. The tree may have changed since the cut, so it
- * is asked only for directories that the cut lacks. */
+/* The tree may have changed since the cut, so it is asked only for directories that the cut lacks.
+ */
+static void bind_entry(struct journal *journal, struct bonds *bonds, const struct entry *entry)
+{
+    g_autofree char *parent =
+        g_strdup(bonds_name(bonds, entry->parent)) ?: tree_stored_path(journal, entry->parent);
+    g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+    if (path)
+        bonds_add_name(bonds, entry->ino, path);
+}
+
+/* Symbolic links and special files have no places, and hard links need not have. The records keep
+ * a withheld one under the name that it has left, so nothing may take that away. */
 static void bind_placeless(struct journal *journal, const struct cut *cut, struct bonds *bonds)
 {
     FOR_EACH(struct record_node, item, cut->nodes) {
         if (S_ISDIR(item->node.mode) || (S_ISREG(item->node.mode) && item->node.nlink < 2))
             continue;
-        FOR_EACH(struct entry, entry, item->names) {
-            g_autofree char *parent = g_strdup(bonds_name(bonds, entry->parent))
-                                          ?: tree_stored_path(journal, entry->parent);
-            g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
-            if (path)
-                bonds_add_name(bonds, item->node.ino, path);
-        }
+        FOR_EACH(struct entry, entry, item->names)
+            bind_entry(journal, bonds, entry);
     }
+    g_autoptr(GPtrArray) changed = changed_names_up_to(journal, cut->number);
+    FOR_EACH(struct entry, entry, changed)
+        bind_entry(journal, bonds, entry);
 }
 
 /* Leaves NULL as it is if the cut has no transaction. */

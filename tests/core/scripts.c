@@ -386,6 +386,10 @@ const struct script found_faults[] = {
      ON("directory") "mkdir d; write x 1 30; sync; refusal large; begin d; write @a 2 300000; "
                      "write @b 3 30; commit no-wait; rename d/b x over; write z 4 30; "
                      "expect-passing z x; stop forget 0"},
+    {"a_symbolic_link_keeps_its_old_name_while_it_waits",
+     ON("directory") "symlink s; sync; refusal large; begin .; mkdir @n; write @n/big 2 300000; "
+                     "commit no-wait; rename s n/s over; write y 3 30; sync; write s 1 30; "
+                     "write z 4 30; expect-passing z s; delete n/big; expect-way-out"},
     {"a_mode_is_set_when_its_transaction_has_waited",
      ON("directory") "write x 1 30; sync; refusal large; begin .; chmod @x 0700; write @a 2 "
                      "300000; "
