@@ -26,7 +26,7 @@ if HAVE_CMOCKA
 TESTS = \
 	tests/core/test_core tests/core/test_memory_store \
 	tests/unit/test_direct \
-	tests/unit/test_error tests/unit/test_io tests/unit/test_listing \
+	tests/unit/test_error tests/unit/test_io tests/unit/test_listing tests/unit/test_packed_text \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
 	tests/unit/test_invariants tests/unit/test_journal \
 	tests/unit/test_log_reader tests/unit/test_migration tests/unit/test_pool \

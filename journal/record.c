@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/compress.h"
+#include "base/packed_text.h"
 #include "journal/db.h"
 #include "journal/told.h"
 
@@ -81,6 +82,7 @@ void record_head_delete(struct journal *journal, int64_t number)
 
 /* In rows of bounded size, since SQLite limits the size of one. */
 #define TEXT_PART (16 * MIB)
+G_STATIC_ASSERT(PACKED_TEXT_PIECE <= TEXT_PART);
 
 GPtrArray *record_text_pack(GBytes *text)
 {

@@ -194,33 +194,68 @@ static json_t *encode_step(const struct step *step, size_t seq)
     return line;
 }
 
-GBytes *record_encode(struct record *record, const struct sha256 *previous_events, EVP_PKEY *key)
-{
-    GString *text = g_string_new(NULL);
-    record->head.events_hash = encode_events(record->events, *previous_events, text);
-    g_autoptr(GString) head = g_string_new(NULL);
-    lines_add(head, encode_head(&record->head));
-    g_string_prepend(text, head->str);
-    FOR_EACH(struct record_version, item, record->versions)
-        lines_add(text, encode_version(item));
-    FOR_EACH(struct record_node, item, record->nodes)
-        lines_add(text, encode_node(item));
-    for (size_t seq = 0; seq < record->steps->len; seq++)
-        lines_add(text, encode_step(record->steps->pdata[seq], seq));
-    if (key)
-        lines_sign(text, key);
-    return lines_finish(text, &record->head.hash);
-}
+/* A record's text is packed as it is made, since it is as large as the record itself. */
+struct output {
+    GString *lines; /* whole ones that the rest has not seen yet */
+    EVP_MD_CTX *hash;
+    struct packed_text *text;
+    bool has_long_line;
+};
 
-bool record_fits_limits(GBytes *text)
+static bool has_long_line(const GString *lines)
 {
-    size_t size;
-    const char *line = g_bytes_get_data(text, &size), *end = line + size;
+    const char *line = lines->str, *end = line + lines->len;
     while (line && line < end) {
         line = memchr(line, '\n', MIN(end - line, RECORD_MAX_LINE));
         line = line ? line + 1 : NULL;
     }
-    return line && size <= RECORD_MAX_SIZE;
+    return !line;
+}
+
+static void pass_on(struct output *output)
+{
+    output->has_long_line |= has_long_line(output->lines);
+    sha256_add(output->hash, output->lines->str, output->lines->len);
+    packed_text_append(output->text, output->lines->str, output->lines->len);
+    g_string_truncate(output->lines, 0);
+}
+
+static void put_line(struct output *output, json_t *line)
+{
+    lines_add(output->lines, line);
+    pass_on(output);
+}
+
+static void put_signature(struct output *output, EVP_PKEY *key)
+{
+    struct sha256 hash = sha256_peek(output->hash);
+    lines_sign(output->lines, &hash, key);
+    pass_on(output);
+}
+
+struct packed_text *record_encode(struct record *record, const struct sha256 *previous_events,
+                                  EVP_PKEY *key)
+{
+    g_autoptr(packed_text_t) text = packed_text_new();
+    g_autoptr(GString) lines = g_string_new(NULL), head = g_string_new(NULL);
+    struct output output = {lines, sha256_begin(), text, false};
+    record->head.events_hash = encode_events(record->events, *previous_events, lines);
+    lines_add(head, encode_head(&record->head));
+    g_string_prepend(lines, head->str);
+    pass_on(&output);
+    FOR_EACH(struct record_version, item, record->versions)
+        put_line(&output, encode_version(item));
+    FOR_EACH(struct record_node, item, record->nodes)
+        put_line(&output, encode_node(item));
+    for (size_t seq = 0; seq < record->steps->len; seq++)
+        put_line(&output, encode_step(record->steps->pdata[seq], seq));
+    if (key)
+        put_signature(&output, key);
+    record->head.hash = sha256_end(output.hash);
+    lines_end(lines, &record->head.hash);
+    packed_text_append(text, lines->str, lines->len);
+    bool fits = !output.has_long_line && packed_text_size(text) <= RECORD_MAX_SIZE;
+    return fits ? g_steal_pointer(&text) : NULL;
 }
 
 struct error *record_check_link(const struct record *record, const struct record_head *previous)

@@ -64,10 +64,9 @@ void lines_add(GString *text, json_t *object)
     json_decref(object);
 }
 
-void lines_sign(GString *text, EVP_PKEY *key)
+void lines_sign(GString *text, const struct sha256 *hash, EVP_PKEY *key)
 {
-    struct sha256 hash = sha256_of(text->str, text->len);
-    g_autoptr(GBytes) signature = signature_make(key, &hash);
+    g_autoptr(GBytes) signature = signature_make(key, hash);
     json_t *line = json_object();
     field_put_bytes(line, "ed25519", signature);
     lines_add(text, line);
@@ -87,10 +86,15 @@ bool lines_are_signed(GBytes *text, EVP_PKEY *key)
     return signature && json_object_size(line) == 1 && signature_holds(key, &hash, signature);
 }
 
+void lines_end(GString *text, const struct sha256 *hash)
+{
+    g_string_append_printf(text, TRAILER_FORMAT, hash->hex);
+}
+
 GBytes *lines_finish(GString *text, struct sha256 *hash)
 {
     *hash = sha256_of(text->str, text->len);
-    g_string_append_printf(text, TRAILER_FORMAT, hash->hex);
+    lines_end(text, hash);
     return g_string_free_to_bytes(text);
 }
 

@@ -17,10 +17,12 @@ void field_put_hash(json_t *object, const char *key, const char *hex);
 
 /* Appends a line and frees the object. */
 void lines_add(GString *text, json_t *object);
-/* Appends a line with the signature of all before it. */
-void lines_sign(GString *text, EVP_PKEY *key);
+/* Appends a line with the signature of all before it, which has this hash. */
+void lines_sign(GString *text, const struct sha256 *hash, EVP_PKEY *key);
 /* Whether that line comes just before the last, and this key has made it. */
 bool lines_are_signed(GBytes *text, EVP_PKEY *key);
+/* Appends the last line, given the hash of all before it. */
+void lines_end(GString *text, const struct sha256 *hash);
 /* Appends the last line and frees the string. */
 GBytes *lines_finish(GString *text, struct sha256 *hash);
 

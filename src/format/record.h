@@ -1,7 +1,7 @@
 /* Records and notes as bytes: see docs/format.md. Pure functions, for any thread. */
 #pragma once
 
-#include "base/error.h"
+#include "base/packed_text.h"
 #include "model/record.h"
 
 #define RECORD_FORMAT 2
@@ -10,11 +10,9 @@
 #define RECORD_MAX_NESTING 8
 
 /* Sets head.events_hash, going on from `previous_events`, and head.hash. Signs it unless `key` is
- * NULL. */
-GBytes *record_encode(struct record *record, const struct sha256 *previous_events, EVP_PKEY *key);
-
-/* Whether a reader would accept its size and that of each line. */
-bool record_fits_limits(GBytes *text);
+ * NULL. Returns NULL if a reader would not accept its size or that of a line. */
+struct packed_text *record_encode(struct record *record, const struct sha256 *previous_events,
+                                  EVP_PKEY *key);
 
 /* Checks every field, since a store is untrusted. */
 struct error *record_decode(GBytes *text, struct record **record);

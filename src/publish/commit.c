@@ -51,23 +51,28 @@ static void give_memory_back(const struct record *record)
         malloc_trim(0);
 }
 
-/* The record needs the lease because pruning frees old numbers, and the note because a late one
- * would replace that on which a successor has built. The text is freed once it is on the store. */
-static struct error *roll_forward(const struct publish_parts *parts, struct record *record,
-                                  GBytes **text, bool fresh)
+/* The record needs the lease because pruning frees old numbers. */
+static struct error *store_record(const struct publish_parts *parts, struct record *record,
+                                  struct store_source text)
 {
     remote_set_lease(parts->remote, record->head.lease);
-    if (record->head.state == RECORD_PREPARED) {
-        /* After a power cut, the journal must know all that the store knows. */
-        TRY(content_flush(parts->content));
-        struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
-        while (retry_next(&retry))
-            retry.error = records_write(parts->store, &record->head, *text);
-        TRY(retry.error);
-        TRY(commit_move(parts->journal, &record->head, RECORD_STORED));
-    }
+    if (record->head.state != RECORD_PREPARED)
+        return NULL;
+    /* After a power cut, the journal must know all that the store knows. */
+    TRY(content_flush(parts->content));
+    struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
+    while (retry_next(&retry))
+        retry.error = records_write(parts->store, &record->head, &text);
+    TRY(retry.error);
+    return commit_move(parts->journal, &record->head, RECORD_STORED);
+}
+
+/* Follows store_record. The note needs the lease because a late one would replace that on which a
+ * successor has built. */
+static struct error *roll_forward(const struct publish_parts *parts, struct record *record,
+                                  bool fresh)
+{
     TRY(lower_flags(parts, record));
-    g_clear_pointer(text, g_bytes_unref);
     give_memory_back(record);
     TRY(steps_run(parts, record, fresh));
     give_memory_back(record);
@@ -91,13 +96,14 @@ static struct error *commit_record(const struct publish_parts *parts, struct rec
                                    const struct record_head *previous, bool fresh, bool *outdated)
 {
     give_memory_back(record);
-    g_autoptr(GBytes) text = record_encode(record, &previous->events_hash, parts->options->key);
-    if (!record_fits_limits(text))
+    g_autoptr(packed_text_t) text =
+        record_encode(record, &previous->events_hash, parts->options->key);
+    if (!text)
         return error_new(
             ERROR_TOO_LARGE,
             "the commit is beyond the limits of a record, 2 GiB and 64 MiB for one inode: "
             "undo the largest rename and do it in parts, or remove hard links");
-    g_autoptr(GPtrArray) packed = record_text_pack(text);
+    g_autoptr(GPtrArray) packed = packed_text_pieces(text);
     journal_enter(parts->journal);
     if (outdated && (*outdated = snapshots_split_at(parts->journal, record->head.last_event)))
         return journal_leave(parts->journal, NULL);
@@ -105,7 +111,12 @@ static struct error *commit_record(const struct publish_parts *parts, struct rec
     record_text_put(parts->journal, record->head.number, packed);
     told_note(parts->journal, record);
     TRY(journal_leave(parts->journal, error));
-    return roll_forward(parts, record, &text, fresh);
+    g_clear_pointer(&packed, g_ptr_array_unref);
+    TRY(store_record(parts, record,
+                     (struct store_source){packed_text_read, text, packed_text_size(text),
+                                           .peek = packed_text_read}));
+    g_clear_pointer(&text, packed_text_free);
+    return roll_forward(parts, record, fresh);
 }
 
 struct error *commit_claim(const struct publish_parts *parts, bool claimed)
@@ -126,7 +137,13 @@ struct error *commit_resume(const struct publish_parts *parts)
     g_autoptr(record_t) record = NULL;
     g_autoptr(GBytes) text = NULL;
     TRY(commit_load_unfinished(parts->journal, &record, &text));
-    return record ? roll_forward(parts, record, &text, false) : NULL;
+    if (!record)
+        return NULL;
+    TRY(store_record(
+        parts, record,
+        store_source_from_memory(g_bytes_get_data(text, NULL), g_bytes_get_size(text))));
+    g_clear_pointer(&text, g_bytes_unref);
+    return roll_forward(parts, record, false);
 }
 
 /* A full state disk must hold up only this file. */

@@ -98,25 +98,35 @@ struct error *put_hidden(struct store *store, const char *key, const struct stor
     return error;
 }
 
-static struct store_source source_of(GBytes *text)
+static struct error *read_text_back(struct store *store, const char *key,
+                                    const struct store_source *text)
 {
-    return store_source_from_memory(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+    g_autofree char *buffer = g_malloc(MIN(text->size, MIB));
+    EVP_MD_CTX *state = sha256_begin();
+    struct error *error = NULL;
+    for (int64_t offset = 0; offset < text->size && !error; offset += MIB) {
+        size_t length = MIN(text->size - offset, MIB);
+        if (!(error = text->read(text->context, buffer, length, offset)))
+            sha256_add(state, buffer, length);
+    }
+    struct sha256 hash = sha256_end(state);
+    return error ?: read_back(store, key, hash.hex);
 }
 
 /* The volume depends on records, notes and marks, so no option leaves them unchecked. A short or
  * damaged upload of our own text is no reason to stop: it is sent again. */
-static struct error *put_text(struct store *store, const char *key, GBytes *text)
+static struct error *put_text(struct store *store, const char *key, const struct store_source *text)
 {
-    struct store_source source = source_of(text);
-    struct error *error = put_hidden(store, key, &source, &(struct store_item){0});
+    struct error *error = put_hidden(store, key, text, &(struct store_item){0});
     if (!error && !store_guards_uploads(store))
-        error = read_back(store, key, sha256_of(g_bytes_get_data(text, NULL), source.size).hex);
+        error = read_text_back(store, key, text);
     return error_is(error, ERROR_DAMAGED) ? error_reclassify(error, ERROR_RETRYABLE) : error;
 }
 
 /* A directory cannot be renamed onto a full one, even where a file could be replaced. */
 static struct error *create_by_rename(struct store *store, const struct record_head *head,
-                                      const char *scratch, const char *key, GBytes *text)
+                                      const char *scratch, const char *key,
+                                      const struct store_source *text)
 {
     g_autofree char *file = path_join(scratch, RECORD_NAME);
     g_autofree char *target = path_parent(key);
@@ -140,30 +150,29 @@ void records_flush_later(struct store *store, const struct record_head *head)
 }
 
 /* Where an upload can arrive damaged, the record is checked out of sight and then copied. */
-static struct error *create(struct store *store, const struct record_head *head, GBytes *text,
-                            const struct store_item *expect)
+static struct error *create(struct store *store, const struct record_head *head,
+                            const struct store_source *text, const struct store_item *expect)
 {
     g_autofree char *key = records_key(head->number),
                     *scratch = g_strdup_printf(STORE_STAGE "/%s-record", head->writer);
-    struct store_source source = source_of(text);
     if (store_has(store, STORE_DIRECTORIES))
         return create_by_rename(store, head, scratch, key, text);
     if (store_guards_uploads(store))
-        return store->ops->put(store, key, &source, expect, NULL);
+        return store->ops->put(store, key, text, expect, NULL);
     TRY(put_text(store, scratch, text));
-    TRY(store->ops->copy(store, &(struct store_range){scratch, .size = source.size}, key, NULL,
+    TRY(store->ops->copy(store, &(struct store_range){scratch, .size = text->size}, key, NULL,
                          NULL));
     error_free(store->ops->remove(store, scratch));
     return NULL;
 }
 
 static struct error *create_in_turn(struct store *store, const struct record_head *head,
-                                    GBytes *text)
+                                    const struct store_source *text)
 {
     struct lease lease;
     g_autofree char *announcement = NULL;
     bool exists = false;
-    TRY(turn_take(store, head, (int64_t)g_bytes_get_size(text), &lease, &announcement));
+    TRY(turn_take(store, head, text->size, &lease, &announcement));
     const struct lease *before = lease_bind(&lease);
     struct error *error = records_has(store, head->number, &exists);
     if (!error)
@@ -181,7 +190,8 @@ bool records_are_exclusive(const struct store *store)
            (store_has(store, STORE_PUTS_IF_ABSENT) && store_guards_uploads(store));
 }
 
-struct error *records_write(struct store *store, const struct record_head *head, GBytes *text)
+struct error *records_write(struct store *store, const struct record_head *head,
+                            const struct store_source *text)
 {
     g_autofree char *key = records_key(head->number);
 
@@ -233,7 +243,9 @@ struct error *records_write_note(struct store *store, struct record *record, enu
 {
     g_autofree char *key = records_note_key(&record->head, kind);
     g_autoptr(GBytes) text = note_encode(record, &record->head.outcome_hash);
-    return error_wrap(put_text(store, key, text), "write %s", key);
+    struct store_source source =
+        store_source_from_memory(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+    return error_wrap(put_text(store, key, &source), "write %s", key);
 }
 
 static char *successor_key(int64_t number)
@@ -261,8 +273,8 @@ struct error *records_read_successor(struct store *store, int64_t number, char *
 struct error *records_write_successor(struct store *store, int64_t number, const char *writer)
 {
     g_autofree char *key = successor_key(number);
-    g_autoptr(GBytes) text = g_bytes_new(writer, strlen(writer));
-    return error_wrap(put_text(store, key, text), "write %s", key);
+    struct store_source text = store_source_from_memory(writer, strlen(writer));
+    return error_wrap(put_text(store, key, &text), "write %s", key);
 }
 
 struct error *records_highest(struct store *store, int64_t *number)

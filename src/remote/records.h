@@ -23,7 +23,8 @@ bool records_are_exclusive(const struct store *store);
 
 /* Creates a record whole and exclusively: the commit point. Another record under its number is
  * ERROR_CONFLICT. */
-struct error *records_write(struct store *store, const struct record_head *head, GBytes *text);
+struct error *records_write(struct store *store, const struct record_head *head,
+                            const struct store_source *text);
 
 /* Fills in the record's outcomes from a note, and for NOTE_DONE its state and outcome_hash. A note
  * that is missing is ERROR_ABSENT, and one whose upload was cut short is ERROR_DAMAGED. */
