@@ -29,8 +29,8 @@ struct wanted {
 
 struct match {
     const struct plan_rules *rules;
-    GPtrArray *present; /* parents before children */
-    GPtrArray *wanted;
+    GPtrArray *present;        /* parents before children */
+    GPtrArray *wanted;         /* in the order of `after` */
     GHashTable *wanted_by_key; /* only while the match is made */
     GStringChunk *paths;       /* those that no place has */
 };

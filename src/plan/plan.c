@@ -172,16 +172,27 @@ static int by_turn(const void *a, const void *b)
     return (first->wave > second->wave) - (first->wave < second->wave);
 }
 
-GPtrArray *plan_steps(const GPtrArray *before, const GPtrArray *after,
-                      const struct plan_rules *rules)
+/* Each place of `after` is dropped once it has its steps, so nothing later may look at one. */
+static void plan_wanted(struct planner *planner, const struct match *match, GPtrArray *after)
+{
+    for (unsigned i = 0; i < after->len; i++) /* an array is cheap to shorten only at its end */
+        after->pdata[after->len - 1 - i] =
+            (void *)((struct wanted *)match->wanted->pdata[i])->place;
+    FOR_EACH(struct wanted, item, match->wanted) {
+        (is_directory(item->place) ? plan_directory : plan_file)(planner, item);
+        item->place = NULL;
+        g_ptr_array_remove_index(after, after->len - 1);
+    }
+}
+
+GPtrArray *plan_steps(const GPtrArray *before, GPtrArray *after, const struct plan_rules *rules)
 {
     g_autoptr(match_t) match = match_new(before, after, rules);
     struct planner planner = {rules, steps_new()};
     FOR_EACH(struct wanted, item, match->wanted)
         g_assert(item->source || is_directory(item->place));
     plan_gathering(&planner, match);
-    FOR_EACH(struct wanted, item, match->wanted)
-        (is_directory(item->place) ? plan_directory : plan_file)(&planner, item);
+    plan_wanted(&planner, match, after);
     FOR_EACH(struct present, item, match->present)
         plan_removal(&planner, item);
     g_ptr_array_sort(planner.steps, by_turn);

@@ -1,4 +1,4 @@
-/* The planner: a pure function from two states of the store to the steps between them.
+/* The planner: from two states of the store to the steps between them, without any I/O.
  *
  * Both states are arrays of struct place. They need to hold only the inodes that differ, but those
  * completely. A directory is known by its inode and a file by its version. Where directories
@@ -19,9 +19,8 @@ GPtrArray *plan_missing(const GPtrArray *before, const GPtrArray *after,
                         const struct plan_rules *rules);
 
 /* The steps in the order in which they run. Nothing may be missing. They share places with
- * `before`. */
-GPtrArray *plan_steps(const GPtrArray *before, const GPtrArray *after,
-                      const struct plan_rules *rules);
+ * `before`. It empties `after`, whose memory the steps reuse. */
+GPtrArray *plan_steps(const GPtrArray *before, GPtrArray *after, const struct plan_rules *rules);
 
 /* For each file of `after`, the file of `before` that will lie under its name unless a step
  * intervenes. The table borrows both. */
