@@ -213,13 +213,14 @@ struct error *stage_job_run(const struct publish_parts *parts, struct stage_job 
     struct retry retry = {parts->remote, .kind = RETRY_FOR_COMMIT};
     while (retry_next(&retry))
         retry.error = try_job(parts, job, retry.attempts);
-    job->keeps_failing = job->kind != STAGE_PACK && fails_alone(parts, job, &retry);
+    job->keeps_failing = fails_alone(parts, job, &retry);
     if (job->keeps_failing)
         retry.error = error_wrap(error_reclassify(retry.error, ERROR_PERMANENT),
                                  "the store works, but keeps failing for this content");
     if (error_is(retry.error, ERROR_RETRYABLE) || error_is(retry.error, ERROR_NOT_WANTED))
         return error_wrap(retry.error, "upload /%s",
                           ((struct stage_member *)job->members->pdata[0])->wanted->path);
+    job->is_refused = retry.error != NULL;
     FOR_EACH(struct stage_member, member, job->members)
         member->error = member->error ?: error_copy(retry.error);
     error_free(retry.error);

@@ -25,6 +25,7 @@ struct stage_job {
     int64_t size;
     struct need need;   /* of its first member */
     bool settles;       /* the staged file is now the only whole copy */
+    bool is_refused;    /* as a whole */
     bool keeps_failing; /* and so counts as refused */
 };
 

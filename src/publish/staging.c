@@ -31,6 +31,12 @@ static bool is_only_file(const struct cut *cut, const struct place *file)
     return true;
 }
 
+static void add_member(struct stage_job *job, const struct place *wanted)
+{
+    g_ptr_array_add(job->members, NEW(struct stage_member, .wanted = wanted));
+    job->size += wanted->size;
+}
+
 static void divide(const struct publish_parts *parts, GHashTable *refusals, struct cut *cut,
                    GPtrArray *jobs)
 {
@@ -57,8 +63,7 @@ static void divide(const struct publish_parts *parts, GHashTable *refusals, stru
         if (!job || job->size >= PACK_SIZE || job->members->len >= PACK_MEMBERS)
             g_ptr_array_add(jobs, job = stage_job_new(kind));
         pack = kind == STAGE_PACK ? job : pack;
-        g_ptr_array_add(job->members, NEW(struct stage_member, .wanted = wanted));
-        job->size += wanted->size;
+        add_member(job, wanted);
     }
 }
 
@@ -155,19 +160,6 @@ static void add_to_cut(GHashTable *refusals, struct stage_member *member, struct
     cut_hold(cut, member->wanted, g_steal_pointer(&member->error));
 }
 
-static void watch_needs(const struct publish_parts *parts, const struct cut *cut,
-                        const GPtrArray *jobs, struct cut_needs *needs)
-{
-    *needs = (struct cut_needs){parts->content, cut->last_event, .keeps_all = cut->takes_snapshot,
-                                .dropped_before = parts->progress->dropped_cuts,
-                                .next_look = clock_steady() + NEED_INTERVAL};
-    FOR_EACH(struct stage_job, job, jobs) {
-        const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;
-        job->need = (struct need){needs, wanted->ino, .version = wanted->version};
-        needs->unstaged += job->size;
-    }
-}
-
 /* That of an upload which has begun, or a new one. */
 static char *name_for(const struct publish_parts *parts, const struct stage_job *job)
 {
@@ -175,6 +167,40 @@ static char *name_for(const struct publish_parts *parts, const struct stage_job 
     bool may_have_begun = may_have_row(job) && job->kind != STAGE_COPY;
     return (may_have_begun ? upload_name_for(parts->journal, wanted->version) : NULL)
                ?: stage_new_name(parts->remote);
+}
+
+static struct error *prepare_jobs(const struct publish_parts *parts, const GPtrArray *jobs,
+                                  struct cut_needs *needs)
+{
+    journal_enter(parts->journal);
+    FOR_EACH(struct stage_job, job, jobs) {
+        const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;
+        job->name = name_for(parts, job);
+        job->need = (struct need){needs, wanted->ino, .version = wanted->version};
+        needs->unstaged += job->size;
+    }
+    return journal_leave(parts->journal, NULL);
+}
+
+/* The store may have objected to the size of a pack, or to one member: each gets its own try. */
+static struct error *split_refused_packs(const struct publish_parts *parts, GPtrArray *jobs,
+                                         struct cut_needs *needs)
+{
+    g_autoptr(GPtrArray) singles = g_ptr_array_new();
+    for (unsigned i = jobs->len; i-- > 0;) {
+        const struct stage_job *pack = jobs->pdata[i];
+        if (!pack->is_refused || pack->members->len == 1 || found_no_room(pack))
+            continue;
+        FOR_EACH(struct stage_member, member, pack->members) {
+            g_ptr_array_add(singles, stage_job_new(STAGE_PACK));
+            add_member(singles->pdata[singles->len - 1], member->wanted);
+        }
+        g_ptr_array_remove_index(jobs, i);
+    }
+    if (singles->len == 0)
+        return NULL;
+    g_ptr_array_extend(jobs, singles, NULL, NULL);
+    return prepare_jobs(parts, singles, needs) ?: run_jobs(parts, singles->pdata, singles->len);
 }
 
 /* What has been parked for failing must not hold up each of its retries as long again. */
@@ -193,14 +219,13 @@ struct error *staging_run(const struct publish_parts *parts, GHashTable *refusal
     g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func(stage_job_free);
     divide(parts, refusals, cut, jobs);
     TRY(resume_clear_abandoned(parts, false)); /* they may take the room that is needed */
-    journal_enter(parts->journal);
-    FOR_EACH(struct stage_job, job, jobs)
-        job->name = name_for(parts, job);
-    TRY(journal_leave(parts->journal, NULL));
-    struct cut_needs needs;
-    watch_needs(parts, cut, jobs, &needs);
-    struct error *error =
-        run_jobs(parts, jobs->pdata, jobs->len) ?: retry_without_crowding(parts, jobs);
+    struct cut_needs needs = {parts->content, cut->last_event, .keeps_all = cut->takes_snapshot,
+                              .dropped_before = parts->progress->dropped_cuts,
+                              .next_look = clock_steady() + NEED_INTERVAL};
+    TRY(prepare_jobs(parts, jobs, &needs));
+    struct error *error = run_jobs(parts, jobs->pdata, jobs->len);
+    error = error ?: split_refused_packs(parts, jobs, &needs);
+    error = error ?: retry_without_crowding(parts, jobs);
     parts->progress->dropped_cuts = error ? needs.dropped_before + needs.dropped : 0;
     note_failures(parts->progress, cut, jobs, error);
     TRY(error);

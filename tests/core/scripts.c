@@ -260,6 +260,9 @@ const struct script found_faults[] = {
     ON_BOTH("an_upload_that_keeps_failing_delays_no_other_file",
             "mount; refusal dropped; write a 1 300000; write b 2 30; pause 30000; "
             "expect-published b; write c 3 30; pause 3000; expect-published c; end-pressure"),
+    {"files_whose_pack_keeps_failing_go_up_one_by_one",
+     ON("objects") "refusal dropped; write a 1 150000; write b 2 150000; pause 30000; "
+                   "expect-published a; expect-published b; end-pressure"},
     ON_BOTH("a_deletion_frees_a_full_store_without_merging_the_queue",
             "options commit_size=4; " SOME_FILES "; fill-store 0; write-many d 12; delete y; "
             "expect-free 20000; sync-in-room; expect-records-within 8; remount store; audit"),
