@@ -71,8 +71,8 @@ static void the_backlog_becomes_one_table(G_GNUC_UNUSED void **unused)
                     "INSERT INTO parked VALUES (4, 'd', 'new', 28, 1);"
                     "INSERT INTO settings VALUES ('mode_debt:2', 1), ('mode_debt:15', 2)",
                     "SELECT * FROM backlog; SELECT name FROM settings WHERE name GLOB 'mode*'",
-                    "1|dirty|7||||||\n2|dirty|8|1|||||\n3|retried|7||c|old|1|1|7\n"
-                    "4|parked|||d|new|28|1|\n15|owing||2|||||\n");
+                    "1|dirty|7||||||||\n2|dirty|8|1|||||||\n3|retried|7||c|old|1|1||7|\n"
+                    "4|parked|||d|new|28|1|||\n15|owing||2|||||||\n");
 }
 
 static void the_unfinished_record_gets_its_cut(G_GNUC_UNUSED void **unused)
