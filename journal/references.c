@@ -32,6 +32,11 @@ void references_drop_all(struct journal *journal)
     DB_RUN(journal, "DELETE FROM process_refs");
 }
 
+bool references_exist(struct journal *journal, enum reference_kind kind)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM process_refs WHERE kind = ?", INT(kind));
+}
+
 void reference_set_attic(struct journal *journal, int64_t version, int64_t until)
 {
     DB_RUN(journal, "DELETE FROM refs WHERE version = ? AND kind = 'attic'", INT(version));

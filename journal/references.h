@@ -27,6 +27,7 @@ void reference_take(struct journal *journal, enum reference_kind kind, int64_t h
                     int64_t version);
 void references_drop(struct journal *journal, enum reference_kind kind, int64_t holder);
 void references_drop_all(struct journal *journal);
+bool references_exist(struct journal *journal, enum reference_kind kind);
 
 /* The attic keeps the version up to that second; 0 ends this. */
 void reference_set_attic(struct journal *journal, int64_t version, int64_t until);

@@ -10,6 +10,8 @@
 #include "journal/snapshots.h"
 #include "publish/full_store.h"
 
+#define CUT_PATIENCE (3 * SECOND)
+
 static void end_rescues(struct journal *journal, int64_t limit)
 {
     g_autoptr(GArray) rescues = rescues_of(journal, 0);
@@ -44,15 +46,26 @@ static bool is_needed(struct journal *journal, const struct place *place)
     return version_is_needed_without(journal, place->version, is_deleted ? place->ino : 0);
 }
 
+/* Has the lock unless it fails. A cut that is under way may need what has been deleted since, and
+ * on a full store it soon ends. */
+static struct error *enter_between_cuts(struct journal *journal)
+{
+    for (int64_t deadline = clock_steady() + CUT_PATIENCE;; clock_sleep(10 * MILLISECOND)) {
+        journal_enter(journal);
+        if (queue_holds_back_deletions(journal) || awaits_snapshot(journal))
+            queue_merge_all(journal);
+        if (!references_exist(journal, REFERENCE_CUT) || clock_steady() > deadline)
+            return NULL;
+        TRY(journal_leave(journal, NULL));
+    }
+}
+
 struct error *expire_early(const struct publish_parts *parts, int64_t within, bool dry_run,
                            GPtrArray *paths)
 {
     struct journal *journal = parts->journal;
     int64_t limit = clock_wall() / SECOND + within / SECOND + 1;
-    TRY(await_deleted_inodes(parts));
-    journal_enter(journal);
-    if (queue_holds_back_deletions(journal) || awaits_snapshot(journal))
-        queue_merge_all(journal);
+    TRY(await_deleted_inodes(parts) ?: enter_between_cuts(journal));
     if (!dry_run)
         end_rescues(journal, limit);
     g_autoptr(GPtrArray) places = places_in(journal, ATTIC);
