@@ -119,7 +119,7 @@ def test_unchanged_ranges_are_copied_on_the_server(faulty, store):
         file.write(b"new")
     faulty.sync()
     assert store.get("f") == b"new" + (LARGE * 2)[3:]
-    assert len(faulty.calls()) == 2  # 16 MiB sent, and one copy where three parts would be sent
+    assert sorted(call.split()[-1] for call in faulty.calls()) == ["copied"] * 3 + ["sent"]
 
 
 @on_dir
