@@ -184,14 +184,25 @@ static GPtrArray *only_bound(const struct bonds *bonds, GPtrArray *places)
     return bound;
 }
 
+/* Where names share content, the planner might let any of them go without. But once staging has
+ * failed for some, it is those that would be parked. */
+static GPtrArray *unstaged_places(const struct cut *cut)
+{
+    if (cut->held->len == 0)
+        return plan_missing(cut->before, cut->after, &cut->rules);
+    GPtrArray *places = g_ptr_array_new();
+    FOR_EACH(struct held, held, cut->held)
+        g_ptr_array_add(places, held->wanted);
+    return places;
+}
+
 /* The files that transactions lack: those that could not be staged, and those on a shelf. */
 static void find_lacking(const struct cut *cut, const struct bonds *bonds, GHashTable *refusals,
                          GPtrArray *found)
 {
-    g_autoptr(GPtrArray) missing =
-        g_hash_table_size(refusals) > 0
-            ? only_bound(bonds, plan_missing(cut->before, cut->after, &cut->rules))
-            : g_ptr_array_new();
+    g_autoptr(GPtrArray) missing = g_hash_table_size(refusals) > 0
+                                       ? only_bound(bonds, unstaged_places(cut))
+                                       : g_ptr_array_new();
     FOR_EACH(struct place, place, missing) {
         const struct error *refusal = g_hash_table_lookup(refusals, KEY(place->version));
         if (refusal)

@@ -253,6 +253,11 @@ const struct script found_faults[] = {
             PARKED_AND_WITHHELD "stop forget 0; audit"),
     ON_BOTH("a_checkpoint_keeps_a_parked_rename_that_a_transaction_has_withheld",
             PARKED_AND_WITHHELD "checkpoint; stop forget 0; audit"),
+    {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
+     HURRIED_ON(
+         "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
+                    "fill-store 400000; write x 3 300000; apply copy:x:y,remove:old no-wait; "
+                    "expect-passing same y,old; end-pressure"},
     {"a_successor_publishes_files_that_later_records_left_out",
      "start 1 objects refresh=1,commit_size=1 hurried; mount; mkdir locked; sync; refusal name; "
      "write-many locked 3; pause 3000; mkdir e; pause 3000; mkdir f; pause 3000; stop forget 0; "
