@@ -7,6 +7,8 @@
 
 /* The setting that says that this journal has noted the changes of all its backlog. */
 #define COMPLETE "notes_names"
+/* What is noted for this one is seen by all that wait in the queue. */
+#define FIRST_CUT 1
 
 static int64_t count_names_up_to_two(struct journal *journal, int64_t ino)
 {
@@ -14,11 +16,15 @@ static int64_t count_names_up_to_two(struct journal *journal, int64_t ino)
                      INT(ino));
 }
 
-static void note(struct journal *journal, const struct entry *entry)
+static void note_for(struct journal *journal, const struct entry *entry, int64_t cut)
 {
     DB_RUN(journal, "INSERT OR IGNORE INTO changed_names VALUES (?, ?, ?, ?, ?)", INT(entry->ino),
-           INT(entry->parent), TEXT(entry->name), TEXT(entry_stored_name(entry)),
-           INT(backlog_next_cut(journal)));
+           INT(entry->parent), TEXT(entry->name), TEXT(entry_stored_name(entry)), INT(cut));
+}
+
+static void note(struct journal *journal, const struct entry *entry)
+{
+    note_for(journal, entry, backlog_next_cut(journal));
 }
 
 void changed_names_note_all(struct journal *journal, int64_t ino)
@@ -32,11 +38,17 @@ static bool is_placeless(struct journal *journal, int64_t ino)
     return node_get(journal, ino, &node) && !node.tx && !S_ISREG(node.mode) && !S_ISDIR(node.mode);
 }
 
+static bool is_refused(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal, "SELECT state IN ('parked', 'retried') FROM backlog WHERE ino = ?",
+                     INT(ino));
+}
+
 void changed_names_note_departure(struct journal *journal, int64_t parent, const char *name)
 {
     g_autoptr(entry_t) entry = entry_get(journal, parent, name);
-    if (entry &&
-        (is_placeless(journal, entry->ino) || count_names_up_to_two(journal, entry->ino) == 2))
+    if (entry && (is_placeless(journal, entry->ino) || is_refused(journal, entry->ino) ||
+                  count_names_up_to_two(journal, entry->ino) == 2))
         note(journal, entry);
 }
 
@@ -59,6 +71,18 @@ void changed_names_note_place(struct journal *journal, const struct place *place
         note(journal, entry);
 }
 
+void changed_names_note_parked(struct journal *journal, const struct record *record)
+{
+    if (!parked_any(journal))
+        return;
+    FOR_EACH(struct record_node, item, record->nodes)
+        if (!item->gone &&
+            DB_NUMBER(journal, "SELECT cut FROM backlog WHERE ino = ? AND state = 'parked'",
+                      INT(item->node.ino)))
+            FOR_EACH(struct entry, entry, item->names)
+                note_for(journal, entry, FIRST_CUT);
+}
+
 void changed_names_open(struct journal *journal)
 {
     if (setting_number(journal, COMPLETE))
@@ -71,8 +95,8 @@ void changed_names_open(struct journal *journal)
 void changed_names_clear(struct journal *journal, int64_t cut)
 {
     DB_RUN(journal,
-           "DELETE FROM changed_names AS c WHERE cut <= ? "
-           "AND NOT EXISTS (SELECT 1 FROM backlog WHERE ino = c.ino AND tied AND state = 'parked')",
+           "DELETE FROM changed_names AS c WHERE cut <= ? AND NOT EXISTS (SELECT 1 FROM backlog "
+           "WHERE ino = c.ino AND (tied OR shelf) AND state = 'parked')",
            INT(cut));
 }
 
@@ -88,10 +112,9 @@ GPtrArray *changed_names_up_to(struct journal *journal, int64_t cut)
 /* The last line of a parked inode may have left out what the store refused. */
 static bool needs_whole_line(struct journal *journal, int64_t ino)
 {
-    return DB_NUMBER(journal,
-                     "SELECT 1 FROM changed_names WHERE ino = ?1 AND parent = 0 UNION ALL "
-                     "SELECT 1 FROM backlog WHERE ino = ?1 AND state IN ('parked', 'retried')",
-                     INT(ino));
+    return DB_NUMBER(journal, "SELECT 1 FROM changed_names WHERE ino = ? AND parent = 0",
+                     INT(ino)) ||
+           is_refused(journal, ino);
 }
 
 bool changed_names_load(struct journal *journal, struct record_node *item)

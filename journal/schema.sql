@@ -54,8 +54,8 @@ WHEN old.state != new.state AND old.state || ' > ' || new.state NOT IN (
     SELECT RAISE(FAIL, 'no such move in the backlog');
 END;
 
--- Names of hard links, symbolic links and special files that have come or gone since their last line
--- in a record. A row with the parent 0 stands for all of them. See changed_names.h.
+-- Names of hard links, symbolic links, special files and parked inodes that have come or gone since
+-- their last line in a record. A row with the parent 0 stands for all of them. See changed_names.h.
 CREATE TABLE changed_names (
     ino INTEGER, parent INTEGER, name TEXT, stored TEXT, cut INTEGER,
     PRIMARY KEY (ino, parent, name, stored, cut)

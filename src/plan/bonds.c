@@ -8,6 +8,7 @@ struct party {
     char *path;
     GPtrArray *names;    /* struct name */
     GPtrArray *partners; /* a transaction's members, or an inode's transactions */
+    GSList *homes;       /* deleted directories in which the records have it */
     struct party *mover; /* a transaction that has renamed it */
     bool gets_place;
     bool leaves_place; /* it is a directory that is moved or deleted */
@@ -33,6 +34,7 @@ static void party_free(void *pointer)
     g_free(party->path);
     g_ptr_array_unref(party->names);
     g_ptr_array_unref(party->partners);
+    g_slist_free(party->homes);
     g_free(party);
 }
 
@@ -143,6 +145,12 @@ void bonds_add_name(struct bonds *bonds, int64_t id, const char *path)
     add_name(bonds, party_of(bonds, id), path);
 }
 
+void bonds_add_home(struct bonds *bonds, int64_t ino, int64_t directory)
+{
+    struct party *party = party_of(bonds, ino);
+    party->homes = g_slist_prepend(party->homes, party_of(bonds, directory));
+}
+
 void bonds_add_member(struct bonds *bonds, int64_t transaction, int64_t ino, bool moves)
 {
     struct party *whole = party_of(bonds, transaction), *member = party_of(bonds, ino);
@@ -223,6 +231,8 @@ void bonds_hold(struct bonds *bonds, int64_t id, void *cause, GHashTable *held)
             continue;
         g_hash_table_insert(held, KEY(party->id), cause);
         g_ptr_array_extend(due, party->partners, NULL, NULL);
+        for (const GSList *home = party->homes; home; home = home->next)
+            g_ptr_array_add(due, home->data);
         FOR_EACH(struct name, name, party->names) {
             hold_below(name, due);
             hold_above(name, due);

@@ -22,6 +22,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(bonds_t, bonds_free)
 
 /* A name that no place shows, such as that of a symbolic link. */
 void bonds_add_name(struct bonds *bonds, int64_t id, const char *path);
+/* A deleted directory in which the inode had a name. The store may never have made it. */
+void bonds_add_home(struct bonds *bonds, int64_t ino, int64_t directory);
 /* `moves` says that the transaction has renamed it, with all that lies below it. */
 void bonds_add_member(struct bonds *bonds, int64_t transaction, int64_t ino, bool moves);
 

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/changed_names.h"
 #include "journal/checkpoint.h"
 #include "journal/queue.h"
 #include "journal/snapshots.h"
@@ -79,6 +80,7 @@ static struct error *roll_forward(const struct publish_parts *parts, struct reco
     /* If the note gets no reply, the next claim finds it, and this commit is not resumed. */
     TRY(note_followups(parts, record));
     journal_enter(parts->journal);
+    changed_names_note_parked(parts->journal, record);
     attempts_close(parts->journal, record->head.number);
     record_load_attempts(parts->journal, record);
     TRY(journal_leave(parts->journal, NULL));

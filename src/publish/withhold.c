@@ -85,19 +85,26 @@ static void bind_entry(struct journal *journal, struct bonds *bonds, const struc
         bonds_add_name(bonds, entry->ino, path);
 }
 
-/* Symbolic links and special files have no places, and hard links need not have. The records keep
- * a withheld one under the name that it has left, so nothing may take that away. */
+/* Symbolic links and special files have no places, and hard links and parked inodes need not have.
+ * The records keep a withheld one under the name that it has left, so nothing may take that away.
+ */
 static void bind_placeless(struct journal *journal, const struct cut *cut, struct bonds *bonds)
 {
+    g_autoptr(GHashTable) gone = g_hash_table_new(NULL, NULL);
     FOR_EACH(struct record_node, item, cut->nodes) {
+        if (item->gone)
+            g_hash_table_add(gone, KEY(item->node.ino));
         if (S_ISDIR(item->node.mode) || (S_ISREG(item->node.mode) && item->node.nlink < 2))
             continue;
         FOR_EACH(struct entry, entry, item->names)
             bind_entry(journal, bonds, entry);
     }
     g_autoptr(GPtrArray) changed = changed_names_up_to(journal, cut->number);
-    FOR_EACH(struct entry, entry, changed)
+    FOR_EACH(struct entry, entry, changed) {
         bind_entry(journal, bonds, entry);
+        if (g_hash_table_contains(gone, KEY(entry->parent)))
+            bonds_add_home(bonds, entry->ino, entry->parent);
+    }
 }
 
 /* Leaves NULL as it is if the cut has no transaction. */

@@ -74,9 +74,29 @@ static struct model_tree *mixture(const struct model_tree *base, const struct mo
     return result;
 }
 
+/* Whether a view has deleted it or made it a marker, or else some content of it is found. */
+static bool is_accounted_for(const struct name *file, const struct model_tree *found)
+{
+    FOR_EACH(struct model_tree, view, world.history) {
+        const struct name *then = model_find_inode(view, file->inode);
+        if (!then)
+            return true;
+        EACH_NAME(name, view)
+            if (name->inode == file->inode && word_is(path_name(name->path), MARKER))
+                return true;
+        EACH_NAME(name, found)
+            if (look_alike(name, then))
+                return true;
+    }
+    return false;
+}
+
 void allow_for_refusals(const struct model_tree *found)
 {
     bool may_have_waited = false;
+    EACH_NAME(name, (const struct model_tree *)world.history->pdata[0])
+        REQUIRE(!S_ISREG(name->mode) || is_accounted_for(name, found),
+                "G3: %s was synced, and has no name any more", name->path);
     for (unsigned view = 1; view < world.history->len; view++) {
         if (g_hash_table_contains(made_by_transactions(), world.history->pdata[view])) {
             require_whole(view, found);

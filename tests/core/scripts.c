@@ -136,6 +136,9 @@ const struct sweep sweeps[] = {
 #define PARKED_AND_WITHHELD                                                                        \
     "mount; write x 1 30; sync; refusal name; rename x locked over; sync; mend; refusal large; "   \
     "begin .; chmod @locked 0700; write @big 2 300000; commit no-wait; write z 3 30; sync; "
+#define MOVED_ON_AND_WITHHELD(steps)                                                               \
+    "mount; mkdir d; write x 1 30; sync; refusal name; " steps "; mend; refusal large; begin .; "  \
+    "chmod @y 0700; write @big 2 300000; commit no-wait; sync; stop forget 0"
 #define AND_RECOVERS "expect-free 50000; sync-in-room; remount store; audit"
 
 #define QUEUED_ON(store) "start 1 " store " refresh=1,commit_size=4 hurried; mount; mkdir d; sync; "
@@ -253,6 +256,12 @@ const struct script found_faults[] = {
             PARKED_AND_WITHHELD "stop forget 0; audit"),
     ON_BOTH("a_checkpoint_keeps_a_parked_rename_that_a_transaction_has_withheld",
             PARKED_AND_WITHHELD "checkpoint; stop forget 0; audit"),
+    ON_BOTH(
+        "a_withheld_file_keeps_the_name_that_the_store_had_refused",
+        MOVED_ON_AND_WITHHELD("rename x d/locked over; sync; rename d/locked y over; delete d")),
+    ON_BOTH("a_withheld_file_keeps_the_directory_that_the_store_had_refused",
+            MOVED_ON_AND_WITHHELD("mkdir locked; rename x locked/x over; sync; "
+                                  "rename locked/x y over; delete locked")),
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
