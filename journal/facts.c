@@ -7,6 +7,7 @@
 #include "journal/operations.h"
 #include "journal/rescues.h"
 #include "journal/snapshots.h"
+#include "journal/tree.h"
 
 static bool is(const struct event *event, const char *op)
 {
@@ -75,6 +76,20 @@ void facts_from_events(struct journal *journal, int64_t after)
     find_leftovers(journal, after);
 }
 
+/* An exchange moves two inodes, and its event has only one. The other has the first name now,
+ * unless a later event of the operation has that inode or a directory above it. */
+static void add_exchanged(struct journal *journal, int64_t id)
+{
+    FOR_ROWS(row, journal,
+             "SELECT event, h.path FROM operation_changes CROSS JOIN history h ON seq = event "
+             "WHERE operation = ? AND event > 0 AND moves AND op = 'exchange' AND h.path LIKE '/%'",
+             INT(id))
+        DB_RUN(journal,
+               "INSERT INTO operation_changes SELECT operation, -event, ?, path, to_path, moves "
+               "FROM operation_changes WHERE operation = ? AND event = ?",
+               ID(tree_resolve(journal, db_text(row, 1) + 1)), INT(id), INT(db_int(row, 0)));
+}
+
 /* The last event only concludes the others. */
 void facts_of_operation(struct journal *journal, int64_t id)
 {
@@ -86,6 +101,7 @@ void facts_of_operation(struct journal *journal, int64_t id)
            "WHERE id = ? AND last_event > coalesce((SELECT value FROM settings "
            "WHERE name = 'settled'), 0)",
            INT(id));
+    add_exchanged(journal, id);
     g_autofree char *target =
         DB_TEXT(journal,
                 "SELECT path FROM operations CROSS JOIN history ON seq = last_event "

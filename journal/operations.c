@@ -144,6 +144,21 @@ static void reach_load(struct journal *journal, int64_t operation, struct reach 
     }
 }
 
+/* Any of its names counts. */
+static bool lies_in_moved(struct journal *journal, const struct reach *reach, int64_t ino)
+{
+    g_autoptr(GPtrArray) names = entries_of(journal, ino);
+    FOR_EACH(struct entry, entry, names) {
+        int64_t above = entry->parent;
+        for (int depth = 0; above && depth <= TREE_MAX_DEPTH; depth++) {
+            if (g_hash_table_contains(reach->moved_inodes, KEY(above)))
+                return true;
+            above = tree_parent(journal, above);
+        }
+    }
+    return false;
+}
+
 /* Most operations meet no parked file and no notice, so their reach is loaded when it is needed. */
 static bool reaches(struct journal *journal, const struct operation *operation, struct reach *reach,
                     int64_t ino, const char *path)
@@ -153,9 +168,10 @@ static bool reaches(struct journal *journal, const struct operation *operation, 
     if ((ino && g_hash_table_contains(reach->inodes, KEY(ino))) ||
         g_hash_table_contains(reach->paths, path))
         return true;
-    for (int depth = 0; ino && depth <= TREE_MAX_DEPTH; ino = tree_parent(journal, ino), depth++)
-        if (g_hash_table_contains(reach->moved_inodes, KEY(ino)))
-            return true;
+    if (ino && g_hash_table_size(reach->moved_inodes) > 0 &&
+        (g_hash_table_contains(reach->moved_inodes, KEY(ino)) ||
+         lies_in_moved(journal, reach, ino)))
+        return true;
     for (g_autofree char *above = g_strdup(path); *above; path_pop(above))
         if (g_hash_table_contains(reach->moved_paths, above))
             return true;

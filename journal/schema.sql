@@ -306,6 +306,7 @@ CREATE INDEX operations_by_key ON operations (key) WHERE key IS NOT NULL;
 CREATE INDEX operations_by_event ON operations (last_event);
 
 -- What an operation has changed, until it is settled. A move concerns all that lies below it.
+-- The second inode of an exchange has the negated event.
 CREATE TABLE operation_changes (
     operation INTEGER, event INTEGER, ino, path TEXT, to_path TEXT, moves,
     PRIMARY KEY (operation, event)

@@ -143,6 +143,6 @@ bool upload_serves_others(struct journal *journal, int64_t version, int64_t ino,
     bool is_its_own = node_get(journal, ino, &node) && node.version == version;
     return DB_NUMBER(journal, "SELECT " DIRECT_REFERENCES " > ? FROM contents c WHERE id = ?",
                      INT(is_its_own), INT(version)) ||
-           DB_NUMBER(journal, "SELECT 1 FROM operation_changes WHERE ino = ? AND event <= ?",
+           DB_NUMBER(journal, "SELECT 1 FROM operation_changes WHERE ino = ? AND abs(event) <= ?",
                      INT(ino), INT(last_event));
 }

@@ -9,6 +9,26 @@
 
 #define SHORT_WAIT (400 * MILLISECOND)
 
+static GBytes *content_at(const struct model_tree *tree, const char *path)
+{
+    return model_is_file(tree, path) ? model_find(tree, path)->data : NULL;
+}
+
+/* Other files may be parked, but none that the latest change has given or taken a name. */
+static void check_latest_change_published(void)
+{
+    const struct model_tree *sides[] = {world.history->pdata[world.history->len - 2],
+                                        world_latest()};
+    g_autofree struct model_tree *files = files_on_store();
+    for (size_t i = 0; i < G_N_ELEMENTS(sides); i++)
+        EACH_NAME(name, sides[i]) {
+            GBytes *wanted = content_at(sides[1], name->path);
+            REQUIRE(wanted == content_at(sides[0], name->path) ||
+                        wanted == content_at(files, name->path),
+                    "G10: it says done, but %s differs on the store", name->path);
+        }
+}
+
 /* A command that has answered is on the disk, and one that says "done" is on the store. */
 bool take_command(struct change *before, struct call call, const char *wait)
 {
@@ -25,6 +45,8 @@ bool take_command(struct change *before, struct call call, const char *wait)
             "G10: it is not done, although nothing is in the way: %s", answer.message);
     if (!answer.errnum && has_changed && !world.may_have_parked)
         check_published("G10: it says done, but the store differs");
+    else if (!answer.errnum && has_changed && world.history->len > 1)
+        check_latest_change_published();
     return true;
 }
 

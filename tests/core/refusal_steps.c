@@ -74,20 +74,20 @@ static struct model_tree *mixture(const struct model_tree *base, const struct mo
     return result;
 }
 
-/* Whether a view has deleted it or made it a marker, or else some content of it is found. */
+/* Whether a view has deleted it, rewritten it or made it a marker, or else its content is found. */
 static bool is_accounted_for(const struct name *file, const struct model_tree *found)
 {
     FOR_EACH(struct model_tree, view, world.history) {
         const struct name *then = model_find_inode(view, file->inode);
-        if (!then)
+        if (!then || then->data != file->data)
             return true;
         EACH_NAME(name, view)
             if (name->inode == file->inode && word_is(path_name(name->path), MARKER))
                 return true;
-        EACH_NAME(name, found)
-            if (look_alike(name, then))
-                return true;
     }
+    EACH_NAME(name, found)
+        if (look_alike(name, file))
+            return true;
     return false;
 }
 

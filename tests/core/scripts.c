@@ -262,6 +262,12 @@ const struct script found_faults[] = {
     ON_BOTH("a_withheld_file_keeps_the_directory_that_the_store_had_refused",
             MOVED_ON_AND_WITHHELD("mkdir locked; rename x locked/x over; sync; "
                                   "rename locked/x y over; delete locked")),
+    ON_BOTH("an_exchange_waits_for_its_second_file",
+            "mount; write a 1 30; write old 2 30; write same 3 30; sync; refusal large; "
+            "write x 4 300000; apply exchange:a:x,remove:old no-wait; expect-passing same a,x,old"),
+    {"an_exchange_is_not_done_while_its_second_file_is_parked",
+     HURRIED_ON("objects") "mount; write a 1 30; write x 2 30; sync; refusal name; link x locked; "
+                           "apply exchange:a:x wait"},
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
