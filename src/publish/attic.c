@@ -74,7 +74,8 @@ static void consider_staged(struct filling *filling, const struct place *place)
 }
 
 /* A published file that is renamed to a marker which must wait has no name on the store meanwhile.
- * A writer that has only the store must not take its content for garbage. */
+ * Nor has one that was edited and renamed over another, if the store refuses the edit. A writer
+ * that has only the store must not take its content for garbage. */
 static int64_t until_if_held(const struct filling *filling, const struct place *place)
 {
     if (!g_hash_table_contains(filling->held, KEY(place->version)))
@@ -117,17 +118,30 @@ static void consider(struct filling *filling, const struct place *place)
         doom_version(filling->journal, place->version, DOOM_PLANNED);
 }
 
+/* What the held files want, and what the store has of them. */
+static GHashTable *held_versions(const struct cut *cut)
+{
+    GHashTable *versions = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) inodes = g_hash_table_new(NULL, NULL);
+    FOR_EACH(struct held, item, cut->held) {
+        g_hash_table_add(versions, KEY(item->wanted->version));
+        g_hash_table_add(inodes, KEY(item->wanted->ino));
+    }
+    FOR_EACH(struct place, place, cut->before)
+        if (place->ino && g_hash_table_contains(inodes, KEY(place->ino)))
+            g_hash_table_add(versions, KEY(place->version));
+    return versions;
+}
+
 struct error *cut_fill_attic(struct journal *journal, struct cut *cut, int64_t keep)
 {
     g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) leaving = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) successors = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) hashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GHashTable) held = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) held = held_versions(cut);
     int64_t until = keep ? (clock_wall() + keep) / SECOND + 1 : 0;
     struct filling filling = {journal, cut, until, wanted, leaving, successors, hashes, held, NULL};
-    FOR_EACH(struct held, item, cut->held)
-        g_hash_table_add(held, KEY(item->wanted->version));
     FOR_EACH(struct place, place, cut->after) {
         g_hash_table_add(wanted, KEY(place->version));
         g_hash_table_insert(successors, place->path, place);

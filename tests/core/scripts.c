@@ -268,6 +268,10 @@ const struct script found_faults[] = {
     {"an_exchange_is_not_done_while_its_second_file_is_parked",
      HURRIED_ON("objects") "mount; write a 1 30; write x 2 30; sync; refusal name; link x locked; "
                            "apply exchange:a:x wait"},
+    {"a_successor_keeps_what_was_synced_of_a_refused_file_that_replaces_another",
+     "start 1 directory+no-modes lease=1 hurried; mount; write log 1 200000; write old 2 30; sync; "
+     "refusal large; append log 3 200000; rename log old over; sync; stop forget 0; gc plain; "
+     "expect-hidden attic 1"},
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
