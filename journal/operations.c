@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "journal/db.h"
 #include "journal/facts.h"
+#include "journal/places.h"
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "journal/waiting.h"
@@ -178,13 +179,26 @@ static bool reaches(struct journal *journal, const struct operation *operation, 
     return false;
 }
 
+/* A file that cannot leave its place keeps that name from being as the operation has left it. */
+static bool reaches_parked(struct journal *journal, const struct operation *operation,
+                           struct reach *reach, const struct parked *item)
+{
+    if (reaches(journal, operation, reach, item->ino, item->path))
+        return true;
+    g_autoptr(GPtrArray) places = places_of_inode(journal, item->ino);
+    FOR_EACH(struct place, place, places)
+        if (place->kind == PLACE_FILE && reaches(journal, operation, reach, 0, place->path))
+            return true;
+    return false;
+}
+
 const struct parked *operation_find_parked(struct journal *journal,
                                            const struct operation *operation,
                                            const GPtrArray *parked)
 {
     __attribute__((cleanup(reach_clear))) struct reach reach = {0};
     FOR_EACH(struct parked, item, parked)
-        if (reaches(journal, operation, &reach, item->ino, item->path))
+        if (reaches_parked(journal, operation, &reach, item))
             return item;
     return NULL;
 }

@@ -272,6 +272,9 @@ const struct script found_faults[] = {
      "start 1 directory+no-modes lease=1 hurried; mount; write log 1 200000; write old 2 30; sync; "
      "refusal large; append log 3 200000; rename log old over; sync; stop forget 0; gc plain; "
      "expect-hidden attic 1"},
+    {"a_batch_is_not_done_while_a_parked_file_lies_under_a_name_that_it_frees",
+     HURRIED_ON("objects") "mount; write a 1 30; sync; refusal name; rename a locked over; "
+                           "write a 2 30; apply rename:a:b wait"},
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
