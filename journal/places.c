@@ -229,11 +229,16 @@ struct entry *place_find_name(struct journal *journal, const struct place *place
 {
     int64_t above = parent_id(journal, place->path, false);
     int64_t parent = DB_NUMBER(journal, "SELECT ino FROM places WHERE id = ?", INT(above));
-    const char *stored = path_name(place->path);
-    g_autofree char *name = entry_name_for_stored(journal, parent, stored);
-    if (!name || entry_find(journal, parent, name) != place->ino)
-        return NULL;
-    return entry_new(parent, name, g_str_equal(name, stored) ? NULL : stored, place->ino);
+    /* A cut asks too, and for it `entries` may be a view, where no index can be named. */
+    const char *query =
+        "SELECT parent, name, alias, ino FROM entries WHERE ino = ?1 AND parent = ?2 "
+        "AND name = ?3 AND alias IS NULL UNION ALL "
+        "SELECT parent, name, alias, ino FROM entries WHERE ino = ?1 AND parent = ?2 "
+        "AND alias = ?3 LIMIT 1";
+    g_autoptr(GPtrArray) found =
+        entries_from(journal, DB_QUERY(journal, query, INT(place->ino), INT(parent),
+                                       TEXT(path_name(place->path))));
+    return found->len ? g_ptr_array_steal_index(found, 0) : NULL;
 }
 
 GPtrArray *places_left_behind(struct journal *journal)

@@ -240,6 +240,9 @@ const struct script found_faults[] = {
      QUEUED_ON("objects") "outage 900000; write-many d 12; stop restart 0; outage 900000; "
                           "mkdir e; write-many e 12; write-many d 6; end-pressure; "
                           "expect-records-within 5; remount store"},
+    ON_BOTH("a_queue_is_published_where_links_are_only_recorded",
+            "options links=record,commit_size=1; mount; write a 1 30; link a b; link a c; "
+            "pause 3000; delete c; delete b; sync; remount store"),
     {"directories_that_move_file_by_file_fill_a_commit",
      QUEUED_ON("objects") "mkdir e; write-many d 5; write-many e 5; sync; outage 900000; "
                           "rename d f over; rename e g over; end-pressure; "
