@@ -1,8 +1,8 @@
 /* Puts the fault filter on the store of stagefs-faulty, and steers it by a file.
  *
  * The file $STAGEFS_FAULTS holds one rule, read anew at each call: "ACTION CALL KEY N". It applies
- * to calls of that name whose keys contain KEY, with "*" for any; with N above 0, only to the Nth
- * of them since the rule changed. Each such call adds a line to $STAGEFS_FAULTS.log.
+ * to calls of that name ("*" for any) whose keys contain the glob KEY; with N above 0, only to
+ * the Nth of them since the rule changed. Each such call adds a line to $STAGEFS_FAULTS.log.
  *
  * ACTION names an enum fault, or is "stall", which waits until the rule changes.
  *
@@ -12,6 +12,7 @@
  * take the same. "*" leaves them all out. */
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -56,8 +57,8 @@ static struct rule consult(const char *call, const char *key, const char *other)
     struct rule rule = read_rule();
     count = memcmp(&rule, &current, sizeof rule) == 0 ? count : 0;
     current = rule;
-    if (!(g_str_equal(rule.call, "*") || g_str_equal(rule.call, call)) ||
-        !(g_str_equal(rule.key, "*") || strstr(key, rule.key) || strstr(other, rule.key)))
+    g_autofree char *glob = g_strdup_printf("*%s*", rule.key);
+    if (fnmatch(rule.call, call, 0) || (fnmatch(glob, key, 0) && fnmatch(glob, other, 0)))
         return (struct rule){0};
     g_autofree char *path = g_strconcat(g_getenv("STAGEFS_FAULTS"), ".log", NULL);
     FILE *log = fopen(path, "ae");
