@@ -61,12 +61,15 @@ static bool borrow(struct amender *amender, const struct place *place)
     return place->kind == PLACE_FILE && add_spare(amender, place->version, -1) >= 0;
 }
 
-/* What the name can show for now: its present content, or the file's own earlier content. */
+/* What the name can show for now: its present content, or the file's own earlier content. A marker
+ * must not arrive with that either. */
 static const struct place *stand_in(struct amender *amender, const struct place *wanted,
                                     const struct place *occupant, const struct record_node *item)
 {
     if (occupant && borrow(amender, occupant))
         return occupant;
+    if (plan_is_marker(path_name(wanted->path)))
+        return NULL;
     for (unsigned i = 0; item && i < item->places->len; i++) {
         const struct place *own = item->places->pdata[i];
         if (own->version != wanted->version && borrow(amender, own))

@@ -278,6 +278,9 @@ const struct script found_faults[] = {
     {"a_batch_is_not_done_while_a_parked_file_lies_under_a_name_that_it_frees",
      HURRIED_ON("objects") "mount; write a 1 30; sync; refusal name; rename a locked over; "
                            "write a 2 30; apply rename:a:b wait"},
+    ON_BOTH("a_marker_that_waits_does_not_arrive_with_its_earlier_content",
+            "mount; mkdir d; write d/tmp 1 30; sync; refusal large; write d/a 2 300000; "
+            "rename d/tmp d/_SUCCESS over; write d/_SUCCESS 3 30; sync; end-pressure"),
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
