@@ -68,7 +68,7 @@ static bool refusal(char **words)
 {
     NEED(!world.trouble);
     world.trouble =
-        TROUBLE_NAME + index_of(words[0], "name|staging|room|large|key|failing|dropped");
+        TROUBLE_NAME + index_of(words[0], "name|staging|room|large|key|failing|dropped|puts");
     return true;
 }
 

@@ -339,7 +339,7 @@ const struct script found_faults[] = {
                               "pwrite 1 1500000 2 1500000; fsync 1; pwrite 1 3000000 3 1500000; "
                               "expect-hidden attic 0; read"},
     {"uploads_that_keep_failing_end_the_wait_for_room",
-     HURRIED_ON("objects") "options cache_size=4M; mount; sync; refusal dropped; "
+     HURRIED_ON("objects") "options cache_size=4M; mount; sync; refusal puts; "
                            "fill-cache 250000; end-pressure"},
     {"a_cache_may_be_smaller_than_its_backlog",
      ON("directory") "write c 1 2500000; remount store; overwrite c 5 2 30; shrink-cache a b 3; "

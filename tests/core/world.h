@@ -36,6 +36,7 @@ enum trouble {
     TROUBLE_KEY,     /* every call for UNSPELLABLE is refused */
     TROUBLE_FAILING, /* those calls, and writing REFUSED_NAME, fail as in an outage */
     TROUBLE_DROPPED, /* and so does staging REFUSED_SIZE */
+    TROUBLE_PUTS,    /* all but tiny puts fail so, and copies: no file can be blamed */
     TROUBLE_LOG,     /* no record can be made */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
 };
