@@ -30,6 +30,10 @@
     "SELECT ino FROM backlog WHERE cut <= ?1 UNION ALL SELECT ino FROM former_nodes WHERE since "  \
     "<= ?1 UNION ALL SELECT ino FROM backlog WHERE " IS("parked") "AND shelf IS NULL"
 
+#define WITH_OTHER_CONTENT                                                                         \
+    "SELECT DISTINCT ino FROM places p CROSS JOIN nodes n USING (ino) WHERE kind = 1 "             \
+    "AND p.version != n.version AND nlink > 0 AND ino NOT IN (SELECT ino " AWAITED ") "
+
 /* The setting that has the cut for which a commit was requested, until a record has that. */
 #define REQUESTED "requested_cut"
 
@@ -230,11 +234,34 @@ bool backlog_is_in_place(struct journal *journal, int64_t ino)
     return !needs_places || places->len == entries_count_of(journal, ino);
 }
 
+/* The records give a name no content but its inode's, so they have left this one out. */
+static bool is_stand_in(struct journal *journal, const struct node *node, const struct place *place)
+{
+    return place->version != node->version && !is_named_by(journal, place);
+}
+
+GPtrArray *backlog_needed_stand_ins(struct journal *journal)
+{
+    GPtrArray *needed = places_new();
+    g_autoptr(GArray) inodes = DB_NUMBERS(journal, WITH_OTHER_CONTENT);
+    for (unsigned i = 0; i < inodes->len; i++) {
+        struct node node;
+        node_get(journal, g_array_index(inodes, int64_t, i), &node);
+        g_autoptr(GPtrArray) places = places_of_inode(journal, node.ino);
+        FOR_EACH(struct place, place, places)
+            if (!path_is_hidden(place->path) && is_stand_in(journal, &node, place) &&
+                version_is_needed(journal, place->version, 0))
+                g_ptr_array_add(needed, place_copy(place));
+    }
+    return needed;
+}
+
+/* Needed content keeps its place, from which the next commit takes it to the attic. */
 static void inherit_links_of(struct journal *journal, const struct node *node)
 {
     g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
     FOR_EACH(struct place, place, places)
-        if (place->version != node->version && !is_named_by(journal, place))
+        if (is_stand_in(journal, node, place) && !version_is_needed(journal, place->version, 0))
             place_remove(journal, place->path);
     changed_names_note_all(journal, node->ino);
     dirty_mark(journal, node->ino);
@@ -242,19 +269,17 @@ static void inherit_links_of(struct journal *journal, const struct node *node)
 
 void backlog_inherit_links(struct journal *journal)
 {
-    g_autoptr(GArray) inodes = DB_NUMBERS(
-        journal, "SELECT DISTINCT ino FROM places p CROSS JOIN nodes n USING (ino) WHERE kind = 1 "
-                 "AND p.version != n.version AND nlink > 0 "
-                 "AND ino NOT IN (SELECT ino " AWAITED ") "
-                 /* A checkpoint does not say what is parked, and later records may lack it. */
-                 "UNION SELECT p.ino FROM places m CROSS JOIN places s ON s.parent = m.id "
-                 "CROSS JOIN places p ON p.parent = s.id CROSS JOIN nodes n ON n.ino = p.ino "
-                 "WHERE m.parent = 1 AND m.name = '.stagefs' AND s.name = 'stage' AND nlink > 0 "
-                 "AND p.ino NOT IN (SELECT ino " AWAITED ") "
-                 /* A parked file is recorded if another has brought its content to the store. */
-                 "UNION SELECT ino FROM nodes n WHERE version IS NOT NULL AND nlink > 0 "
-                 "AND tx IS NULL AND NOT EXISTS (SELECT 1 FROM places WHERE ino = n.ino) "
-                 "AND ino NOT IN (SELECT ino " AWAITED ")");
+    g_autoptr(GArray) inodes =
+        DB_NUMBERS(journal, WITH_OTHER_CONTENT
+                   /* A checkpoint does not say what is parked, and later records may lack it. */
+                   "UNION SELECT p.ino FROM places m CROSS JOIN places s ON s.parent = m.id "
+                   "CROSS JOIN places p ON p.parent = s.id CROSS JOIN nodes n ON n.ino = p.ino "
+                   "WHERE m.parent = 1 AND m.name = '.stagefs' AND s.name = 'stage' AND nlink > 0 "
+                   "AND p.ino NOT IN (SELECT ino " AWAITED ") "
+                   /* A parked file is recorded if another has brought its content to the store. */
+                   "UNION SELECT ino FROM nodes n WHERE version IS NOT NULL AND nlink > 0 "
+                   "AND tx IS NULL AND NOT EXISTS (SELECT 1 FROM places WHERE ino = n.ino) "
+                   "AND ino NOT IN (SELECT ino " AWAITED ")");
     for (unsigned i = 0; i < inodes->len; i++) {
         struct node node;
         node_get(journal, g_array_index(inodes, int64_t, i), &node);

@@ -61,6 +61,9 @@ bool backlog_is_in_place(struct journal *journal, int64_t ino);
  * store. It is published again if the records know the name, and else left for a listing to find.
  * A recorded file that has no place at all, or one in staging, is published too. */
 void backlog_inherit_links(struct journal *journal);
+/* The places that a listing must not find as new content, because a snapshot or another file has
+ * their versions. They are to be adopted first. */
+GPtrArray *backlog_needed_stand_ins(struct journal *journal);
 
 struct backlog {
     int64_t inodes;       /* dirty or parked; 1 if only a commit was requested */

@@ -84,7 +84,7 @@ static char *found_stamp(struct store *store, const struct store_item *item)
     return stamp_to_text(item, tick == TICK_RUNNING && item->size > BLOCK_SIZE ? TICK_OVER : tick);
 }
 
-/* `node` brings the mode and the owner. */
+/* `node` brings the mode and the owner, and the version if the content is known. */
 static void add_found(const struct adopter *adopter, struct entry entry, const char *path,
                       struct node node, const struct store_item *item, const char *op)
 {
@@ -93,7 +93,8 @@ static void add_found(const struct adopter *adopter, struct entry entry, const c
     node.ino = entry.ino;
     node.size = directory ? 0 : item->size;
     node.atime = node.mtime = node.ctime = item->mtime ? item->mtime : clock_wall();
-    node.version = directory ? 0 : found_version(adopter->journal, node.ino, item);
+    if (!directory && !node.version)
+        node.version = found_version(adopter->journal, node.ino, item);
     node_save(adopter->journal, &node);
     tree_announce(adopter->journal, entry.parent, entry.name);
     entry_put(adopter->journal, &entry, store_has(adopter->store, STORE_FOLDS));
@@ -111,21 +112,45 @@ static void add_found(const struct adopter *adopter, struct entry entry, const c
     emit(adopter->journal, NULL, &node, (struct event){.op = op, .path = event});
 }
 
-void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,
-               const struct store_item *item)
+/* Gives the new inode, or 0 if it can have no name there. */
+static int64_t add_new(const struct adopter *adopter, int64_t directory, const char *path,
+                       const struct store_item *item, int64_t version)
 {
     char *name = (char *)path_name(path);
     g_autofree char *owner = entry_name_for_stored(adopter->journal, directory, name);
     if (owner || entry_find(adopter->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
-        return;
+        return 0;
     inform_queue(adopter, directory, path, NULL);
     /* A directory must not get a number that a file has had: the kernel may know that by an id with
      * a generation, which only calls on files understand. */
     const char *kind = item->type == STORE_DIRECTORY ? "/" : "";
     struct entry entry = {directory, found_ino(adopter->journal, directory, name, kind), name,
                           NULL};
-    add_found(adopter, entry, path,
-              found_permissions(adopter->journal, adopter->store, &entry, item), item, "found");
+    struct node node = found_permissions(adopter->journal, adopter->store, &entry, item);
+    node.version = version;
+    add_found(adopter, entry, path, node, item, "found");
+    return entry.ino;
+}
+
+void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,
+               const struct store_item *item)
+{
+    add_new(adopter, directory, path, item, 0);
+}
+
+/* The place keeps its stamp, so the next listing still sees whether the file has changed. */
+void adopt_stand_in(const struct adopter *adopter, struct place known, struct store_item item)
+{
+    struct node directory;
+    g_autofree char *parent = path_parent(known.path);
+    g_autoptr(place_t) above = place_get(adopter->journal, parent);
+    if (!above || !node_get(adopter->journal, above->ino, &directory) || directory.nlink == 0)
+        return;
+    item.size = known.size;
+    item.mtime = known.mtime;
+    known.ino = add_new(adopter, directory.ino, known.path, &item, known.version);
+    if (known.ino)
+        place_put(adopter->journal, &known);
 }
 
 /* The name under which the mount shows just what the place holds, or NULL if the mount has moved
@@ -188,6 +213,7 @@ void adopt_change(const struct adopter *adopter, int64_t directory, const struct
                           g_str_equal(name, stored) ? NULL : (char *)stored};
     drop_name(adopter, directory, name, &node);
     node = changed_permissions(adopter->journal, adopter->store, node, item);
+    node.version = 0;
     add_found(adopter, entry, known->path, node, item, "outside-write");
     FOR_EACH(struct xattr, xattr, xattrs)
         if (g_str_has_prefix(xattr->name, "user.") || acl_is_name(xattr->name))

@@ -21,6 +21,9 @@ struct adopter {
 
 void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,
                const struct store_item *item);
+/* Makes a found file of a place that no record has a name for, with the version that lies there.
+ * `item` brings its permissions. The publishing thread calls this one. */
+void adopt_stand_in(const struct adopter *adopter, struct place known, struct store_item item);
 void adopt_change(const struct adopter *adopter, int64_t directory, const struct place *known,
                   const struct store_item *item);
 /* `replaced` says that something of another type has its name now. */

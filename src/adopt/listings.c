@@ -77,6 +77,11 @@ void listings_free(struct listings *listings)
     g_free(listings);
 }
 
+const struct adopter *listings_adopter(const struct listings *listings)
+{
+    return &listings->adopter;
+}
+
 struct prefetcher *listings_prefetcher(const struct listings *listings)
 {
     return listings->prefetcher;

@@ -23,6 +23,7 @@ struct listings *listings_new(struct tree *tree, struct content *content,
 void listings_stop(struct listings *listings);
 void listings_free(struct listings *listings);
 
+const struct adopter *listings_adopter(const struct listings *listings);
 struct prefetcher *listings_prefetcher(const struct listings *listings);
 
 struct error *listings_visit(struct listings *listings, int64_t directory);

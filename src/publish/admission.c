@@ -68,6 +68,26 @@ static struct error *mark_old_stamps(struct journal *journal, struct store *stor
     return journal_leave(journal, NULL);
 }
 
+/* Only a writer that has kept its claim can have left any. */
+static struct error *adopt_stand_ins(const struct publish_parts *parts)
+{
+    struct journal *journal = parts->journal;
+    struct record_head head;
+    journal_enter(journal);
+    record_head_get(journal, 0, &head);
+    g_autoptr(GPtrArray) places = head.claimed ? backlog_needed_stand_ins(journal) : places_new();
+    TRY(journal_leave(journal, NULL));
+    FOR_EACH(struct place, place, places) {
+        struct store_item item = {.type = STORE_NOTHING};
+        TRY(error_ignore(store_look(parts->store, place->path, &item), ERROR_PERMANENT));
+        journal_enter(journal);
+        if (item.type == STORE_FILE)
+            adopt_stand_in(listings_adopter(parts->listings), *place, item);
+        TRY(journal_leave(journal, NULL));
+    }
+    return NULL;
+}
+
 static struct error *try_to_claim(const struct publish_parts *parts, struct claim *claim,
                                   bool *probed)
 {
@@ -81,6 +101,7 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     TRY(mark_old_stamps(parts->journal, parts->store));
     if (ours)
         return NULL;
+    TRY(adopt_stand_ins(parts));
     /* The claim's lease must be long enough for this store, so a renewal is timed first. */
     TRY(remote_confirm_volume(parts->remote, true));
     return commit_claim(parts, true);

@@ -14,6 +14,9 @@
 
 #define SOME_PARKED                                                                                \
     SOME_FILES "; snapshot S1; refusal name; rename x locked over; write d/locked 4 30; sync"
+#define LINK_OVER_SNAPSHOT                                                                         \
+    "mount; write old 1 30; write x 2 30; sync; snapshot S1; refusal large; "                      \
+    "write x 3 300000; link x y; rename y old over; sync; "
 #define HELD_BY_SNAPSHOT SOME_FILES "; snapshot S1; delete y; sync"
 
 /* It needs every kind of step: a move, a swap, a gathering and an early deletion, a replacement, a
@@ -281,6 +284,10 @@ const struct script found_faults[] = {
     ON_BOTH("a_marker_that_waits_does_not_arrive_with_its_earlier_content",
             "mount; mkdir d; write d/tmp 1 30; sync; refusal large; write d/a 2 300000; "
             "rename d/tmp d/_SUCCESS over; write d/_SUCCESS 3 30; sync; end-pressure"),
+    ON_BOTH("a_snapshot_keeps_the_content_that_a_refused_link_shows",
+            LINK_OVER_SNAPSHOT "stop forget 0; audit; remount store; audit"),
+    ON_BOTH("a_snapshot_keeps_that_content_when_its_name_goes",
+            LINK_OVER_SNAPSHOT "stop forget 0; delete old; sync; remount store; audit"),
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
