@@ -6,6 +6,7 @@
 #include "publish/commit.h"
 #include "publish/full_store.h"
 #include "publish/modes/pass.h"
+#include "publish/modes/unclosed.h"
 #include "remote/commit_state.h"
 #include "remote/records.h"
 #include "remote/trash.h"
@@ -68,14 +69,11 @@ static struct error *mark_old_stamps(struct journal *journal, struct store *stor
     return journal_leave(journal, NULL);
 }
 
-/* Only a writer that has kept its claim can have left any. */
 static struct error *adopt_stand_ins(const struct publish_parts *parts)
 {
     struct journal *journal = parts->journal;
-    struct record_head head;
     journal_enter(journal);
-    record_head_get(journal, 0, &head);
-    g_autoptr(GPtrArray) places = head.claimed ? backlog_needed_stand_ins(journal) : places_new();
+    g_autoptr(GPtrArray) places = backlog_needed_stand_ins(journal);
     TRY(journal_leave(journal, NULL));
     FOR_EACH(struct place, place, places) {
         struct store_item item = {.type = STORE_NOTHING};
@@ -91,17 +89,22 @@ static struct error *adopt_stand_ins(const struct publish_parts *parts)
 static struct error *try_to_claim(const struct publish_parts *parts, struct claim *claim,
                                   bool *probed)
 {
+    struct record_head head;
     bool ours = false;
     TRY(claim_examine(claim, &ours));
     TRY(admission_probe(parts, probed));
     TRY(mode_pass_begin(parts));
     TRY(claim_displace(claim));
     TRY(settle_early_deletions(parts));
+    TRY(commit_read_head(parts->journal, 0, &head));
+    /* A writer gives up its claim only with nothing left. */
+    bool inherits = head.claimed && !ours;
+    TRY(inherits ? unclosed_inherit(parts) : NULL);
     TRY(commit_resume(parts));
     TRY(mark_old_stamps(parts->journal, parts->store));
     if (ours)
         return NULL;
-    TRY(adopt_stand_ins(parts));
+    TRY(inherits ? adopt_stand_ins(parts) : NULL);
     /* The claim's lease must be long enough for this store, so a renewal is timed first. */
     TRY(remote_confirm_volume(parts->remote, true));
     return commit_claim(parts, true);

@@ -17,13 +17,15 @@ static int index_of(const char *word, const char *choices)
 }
 
 /* Its words are the scheduler's seed, the store's traits, mount options, and "plain" or any of
- * "reads-all", "hurried", "bad-luck", "full-disks", "power-cuts" and "worst-power-cuts". */
+ * "reads-all", "hurried", "bad-luck", "stubborn", "full-disks", "power-cuts" and
+ * "worst-power-cuts". */
 static bool start(char **words)
 {
     world_start(word_number(words[0]), words[1], words[2]);
     world.reads_everything = strstr(words[3], "reads-all");
     world.is_hurried = strstr(words[3], "hurried");
     world.has_bad_luck = strstr(words[3], "bad-luck");
+    world.is_stubborn = strstr(words[3], "stubborn");
     world.has_full_disks = strstr(words[3], "full-disks");
     if (world.has_full_disks)
         full_disk_prepare();

@@ -17,6 +17,9 @@
 #define LINK_OVER_SNAPSHOT                                                                         \
     "mount; write old 1 30; write x 2 30; sync; snapshot S1; refusal large; "                      \
     "write x 3 300000; link x y; rename y old over; sync; "
+#define REFUSED_CHMOD                                                                              \
+    "start 1 directory lease=1 hurried,stubborn; mount; mkdir odd#name; sync; refusal key; "       \
+    "chmod odd#name 0700; sync; "
 #define HELD_BY_SNAPSHOT SOME_FILES "; snapshot S1; delete y; sync"
 
 /* It needs every kind of step: a move, a swap, a gathering and an early deletion, a replacement, a
@@ -288,6 +291,12 @@ const struct script found_faults[] = {
             LINK_OVER_SNAPSHOT "stop forget 0; audit; remount store; audit"),
     ON_BOTH("a_snapshot_keeps_that_content_when_its_name_goes",
             LINK_OVER_SNAPSHOT "stop forget 0; delete old; sync; remount store; audit"),
+    {"a_successor_closes_what_the_store_had_refused_to",
+     REFUSED_CHMOD "expect-hidden unclosed 1; stop forget 0; expect-hidden unclosed 0"},
+    {"a_refused_mode_outlasts_later_commits_and_a_checkpoint",
+     REFUSED_CHMOD "write a 1 30; sync; checkpoint; stop replace 0"},
+    {"a_refused_mode_is_not_owed_for_what_is_deleted",
+     REFUSED_CHMOD "delete odd#name; end-pressure; expect-hidden unclosed 0"},
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "

@@ -132,6 +132,10 @@ static void take_over(void)
 {
     world_change_machine("takeover");
     struct answer answer = driver_call(world.writer, (struct call){DO_SYNC, .number = PATIENCE});
+    if (answer.errnum && world.trouble) {
+        faults_mend();
+        answer = driver_call(world.writer, (struct call){DO_SYNC, .number = PATIENCE});
+    }
     REQUIRE(!answer.errnum, "G7: the successor cannot sync: %s", answer.message);
     const struct model_tree *found = observe_on(world.writer, NULL, true);
     if (world.may_have_parked)
@@ -175,6 +179,14 @@ static bool has_new_bytes(const struct open_file *file)
     return size > old_size || (size > 0 && memcmp(bytes, old, size) != 0);
 }
 
+static bool trouble_outlasts(enum fate fate)
+{
+    if (world.trouble == TROUBLE_FULL)
+        return fate <= FATE_POWER_CUT;
+    return world.is_stubborn && (world.trouble == TROUBLE_NAME || world.trouble == TROUBLE_LARGE ||
+                                 world.trouble == TROUBLE_KEY);
+}
+
 /* `first` is the earliest tree in the history that a mere kill may leave. */
 static void recover(unsigned first, const struct call *in_flight)
 {
@@ -188,7 +200,7 @@ static void recover(unsigned first, const struct call *in_flight)
     run_note("# the writer has stopped: %s", names[fate]);
     world.stops++;
     faults_disarm();
-    if (world.trouble != TROUBLE_FULL || fate > FATE_POWER_CUT)
+    if (!trouble_outlasts(fate))
         faults_mend();
     memset(world.model.files, 0, sizeof world.model.files);
     if (fate != FATE_RESTART)

@@ -82,6 +82,7 @@ extern struct world {
     bool reads_everything; /* after each step; if not, content stays uncached */
     bool is_hurried;       /* the mount is not checked after each step */
     bool has_bad_luck;     /* a writer is often stopped while it starts */
+    bool is_stubborn;      /* the store goes on refusing when the writer stops */
     bool has_full_disks;   /* in this run */
     bool is_in_power_cut;
     struct daemon *writer, *follower;

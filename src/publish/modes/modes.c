@@ -4,6 +4,7 @@
 #include "journal/backlog.h"
 #include "publish/checks.h"
 #include "publish/modes/open_root.h"
+#include "publish/modes/unclosed.h"
 #include "remote/retry.h"
 
 /* The bits that were taken from the store's root, which are all that it can get back. */
@@ -204,6 +205,16 @@ static struct error *find_parked_paths(struct journal *journal, GHashTable *path
     return journal_leave(journal, NULL);
 }
 
+/* It costs no request unless something was owed or is. */
+static struct error *tell_debts(const struct round *round)
+{
+    journal_enter_briefly(round->parts->journal);
+    g_autoptr(GArray) refused = mode_debts(round->parts->journal, MODE_REFUSED);
+    TRY(journal_leave(round->parts->journal, NULL));
+    return refused->len + g_hash_table_size(round->debtors) > 0 ? unclosed_tell(round->parts)
+                                                                : NULL;
+}
+
 struct error *modes_open(const struct publish_parts *parts, const struct record *record,
                          struct policy *policy, struct step_modes *steps, bool fresh)
 {
@@ -220,7 +231,7 @@ struct error *modes_open(const struct publish_parts *parts, const struct record 
         TRY(find_parked_paths(parts->journal, parked));
         /* What was deleted from a directory must not come back in it once it is open. */
         TRY(store_flush(parts->store));
-        TRY(load_debts(&round) ?: run_round(&round, record));
+        TRY(load_debts(&round) ?: run_round(&round, record) ?: tell_debts(&round));
     }
     return open_root_uncover(parts, policy);
 }
