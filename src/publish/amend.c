@@ -130,12 +130,17 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
                                     error_errno(held->cause), true});
     /* Another name may have brought the content to the store, as with a hard link. */
     bool recorded = g_hash_table_contains(amender->wanted_versions, KEY(wanted->version));
+    /* But a marker must not have it in the record: followers would show it, and a successor would
+     * publish it. So it leaves its file's other names, and without any it counts as not brought. */
+    bool is_marker = plan_is_marker(path_name(wanted->path));
+    recorded &= !is_marker || (item && item->node.nlink > 1);
     if (item && !recorded && item->node.version == wanted->version) {
         item->gone = !fallback;
         item->node.version = fallback ? fallback->version : wanted->version;
         item->node.size = fallback ? fallback->size : 0;
     }
-    if (item && (!fallback || (!recorded && fallback->version != item->node.version)))
+    if (item &&
+        (!fallback || ((!recorded || is_marker) && fallback->version != item->node.version)))
         leave_out_name(amender->cut, item, wanted->path);
     if (fallback) {
         wanted->version = fallback->version;

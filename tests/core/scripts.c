@@ -297,6 +297,14 @@ const struct script found_faults[] = {
      REFUSED_CHMOD "write a 1 30; sync; checkpoint; stop replace 0"},
     {"a_refused_mode_is_not_owed_for_what_is_deleted",
      REFUSED_CHMOD "delete odd#name; end-pressure; expect-hidden unclosed 0"},
+    {"a_successor_publishes_no_waiting_marker_that_is_a_link",
+     HURRIED_ON("directory+no-modes") "mount; mkdir d; write d/_SUCCESS 1 30; link d/_SUCCESS x; "
+                                      "sync; refusal large; "
+                                      "write d/a 2 300000; write x 3 30; sync; stop forget 0"},
+    ON_BOTH(
+        "a_successor_publishes_no_waiting_marker_that_is_a_copy",
+        "mount; mkdir d; write x 1 30; apply copy:x:y wait; refusal dropped; write d/a 2 300000; "
+        "rename y d/_SUCCESS over; rename x z over; pause 20000; stop forget 0"),
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
