@@ -15,7 +15,7 @@ struct listing {
     struct semaphore in_use;
     int64_t questions, time;
     struct store_listing *entries;
-    bool is_refused;
+    bool is_spent; /* or refused: it answers no more questions */
 };
 
 struct listing_cache {
@@ -101,12 +101,19 @@ static struct error *list_anew(const struct remote *remote, struct listing *list
     AUTO_ERROR *error = remote->store->ops->list(remote->store, directory, entries);
     bool is_absent = error_is(error, ERROR_ABSENT);
     /* A directory may take names although it cannot be listed. */
-    if ((listing->is_refused = !is_absent && error_is(error, ERROR_PERMANENT)))
+    if ((listing->is_spent = !is_absent && error_is(error, ERROR_PERMANENT)))
         return NULL;
     TRY(is_absent ? NULL : g_steal_pointer(&error));
     listing->entries = is_absent ? store_listing_new(NULL) : g_steal_pointer(&entries);
     listing->time = clock_steady();
     return NULL;
+}
+
+/* A wave may have a great many directories. */
+static void spend(struct listing *listing)
+{
+    g_clear_pointer(&listing->entries, store_listing_free);
+    listing->is_spent = true;
 }
 
 /* Sets *known if the listing answers the question. */
@@ -115,18 +122,20 @@ static struct error *consult(const struct remote *remote, struct listing *listin
                              bool *known)
 {
     ACQUIRED(&listing->in_use);
-    if (listing->is_refused)
+    if (listing->is_spent)
         return NULL;
     if (listing->time && clock_steady() - listing->time > TRUSTED_FOR) {
         /* Listing again pays only while it stays cheaper than the questions that are left. */
         if (store_listing_count(listing->entries) >
-            MIN(listing->questions * NAMES_PER_QUESTION, 4 * SURELY_COMPLETE))
+            MIN(listing->questions * NAMES_PER_QUESTION, 4 * SURELY_COMPLETE)) {
+            spend(listing);
             return NULL;
+        }
         listing->time = 0;
     }
     listing->questions--;
     TRY(listing->time ? NULL : list_anew(remote, listing, directory));
-    if (listing->is_refused)
+    if (listing->is_spent)
         return NULL;
     TRY(store_listing_find(listing->entries, name, item));
     if (item->type != STORE_FILE && !store_has(remote->store, STORE_DIRECTORIES))
@@ -135,6 +144,8 @@ static struct error *consult(const struct remote *remote, struct listing *listin
                  ? !stamp_is_coarse(&item->stamp)
                  : store_has(remote->store, STORE_OBJECTS) ||
                        store_listing_count(listing->entries) < SURELY_COMPLETE;
+    if (listing->questions == 0 && store_has(remote->store, STORE_OBJECTS))
+        spend(listing); /* elsewhere a step may ask twice */
     return NULL;
 }
 

@@ -11,6 +11,7 @@
 #include "remote/retry.h"
 
 #define MARKED_AT_ONCE 32
+#define BULKS_AT_ONCE 8
 /* A deletion that is sent later than this after its check could meet an outside writer's file. */
 #define CHECK_LASTS SECOND
 
@@ -210,13 +211,12 @@ static struct error *send_checked(struct bulk *bulk)
 /* Servers work through one bulk deletion serially, so several small ones are faster. */
 static size_t bulk_size(const struct wave *wave)
 {
-    return CLAMP(wave->count / 8, 50, 500);
+    return CLAMP((wave->count - 1) / BULKS_AT_ONCE + 1, 50, 500);
 }
 
-static struct error *run_deletions(void *context, size_t index)
+static struct error *run_bulk(const struct wave *whole, size_t start)
 {
-    const struct wave *whole = context;
-    size_t start = index * bulk_size(whole), count = MIN(whole->count - start, bulk_size(whole));
+    size_t count = MIN(whole->count - start, bulk_size(whole));
     struct bulk bulk = {.wave = {whole->run, whole->first + start, .count = count}};
     for (; bulk.sent < count; bulk.sent = bulk.checked) {
         bulk.oldest_check = 0;
@@ -224,6 +224,15 @@ static struct error *run_deletions(void *context, size_t index)
         TRY(pool_for(whole->run->parts->remote->workers, count - bulk.sent, check_next, &bulk));
         TRY(send_checked(&bulk));
     }
+    return NULL;
+}
+
+static struct error *run_deletions(void *context, size_t lane)
+{
+    const struct wave *whole = context;
+    size_t size = bulk_size(whole);
+    for (size_t start = lane * size; start < whole->count; start += BULKS_AT_ONCE * size)
+        TRY(run_bulk(whole, start));
     return NULL;
 }
 
@@ -240,7 +249,8 @@ static struct error *run_wave(struct wave *wave)
     TRY(listing_cache_prepare(run->execution.listings, steps, wave->count));
     struct error *error =
         objects && steps[0]->op == STEP_DELETE
-            ? pool_for(workers, (wave->count - 1) / bulk_size(wave) + 1, run_deletions, wave)
+            ? pool_for(workers, MIN((wave->count - 1) / bulk_size(wave) + 1, BULKS_AT_ONCE),
+                       run_deletions, wave)
             : pool_for(workers, wave->count, run_step, wave);
     return error_first(error, write_group_flush(run->conclusions));
 }
