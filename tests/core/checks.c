@@ -158,11 +158,36 @@ static GBytes *file_in(const struct model_tree *tree, const char *path)
     return model_is_file(tree, path) ? model_find(tree, path)->data : NULL;
 }
 
+bool records_links(void)
+{
+    return strstr(world.options, "links=record");
+}
+
+bool may_be_only_recorded(const struct name *name)
+{
+    FOR_EACH(struct model_tree, view, world.history)
+        if (records_links() && model_count_links(view, name->inode) > 1)
+            return true;
+    return false;
+}
+
+static bool is_under_other_name(const struct model_tree *expected, const struct model_tree *found,
+                                const struct name *name)
+{
+    if (!records_links() || !name->inode || file_in(found, name->path))
+        return false;
+    EACH_NAME(other, expected)
+        if (other->inode == name->inode && file_in(found, other->path) == name->data)
+            return true;
+    return false;
+}
+
 char *compare_files(const struct model_tree *expected, const struct model_tree *found)
 {
     GString *lines = g_string_new(NULL);
     EACH_NAME(name, expected)
-        if (S_ISREG(name->mode) && name->data != file_in(found, name->path))
+        if (S_ISREG(name->mode) && name->data != file_in(found, name->path) &&
+            !is_under_other_name(expected, found, name))
             g_string_append_printf(lines, "\n  %s: expected %s, found %s", name->path,
                                    bytes_describe(name->data),
                                    bytes_describe(file_in(found, name->path)));
@@ -203,7 +228,8 @@ static void require_lasting(const struct model_tree *files, unsigned since, cons
 {
     EACH_NAME(name, (const struct model_tree *)world.history->pdata[since])
         REQUIRE(!S_ISREG(name->mode) || !path_within(name->path, top) ||
-                    file_in(files, name->path) == name->data || !stays(name->path, since),
+                    file_in(files, name->path) == name->data || !stays(name->path, since) ||
+                    may_be_only_recorded(name),
                 "%s: %s", what, name->path);
 }
 
@@ -248,7 +274,7 @@ static void check_modes(const struct model_tree *files)
                            ? !g_hash_table_contains(world.theirs, name->data)
                            : S_ISDIR(name->mode) && !world.has_found_directories &&
                                  !memory_server_has(world.server, MEMORY_FOLDS_CASE);
-        if (!is_ours)
+        if (!is_ours || (S_ISREG(name->mode) && !model_find(files, name->path)))
             continue;
         unsigned mode = S_ISREG(name->mode)
                             ? model_find(files, name->path)->mode

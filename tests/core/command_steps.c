@@ -1,4 +1,5 @@
 /* Batches, transactions, snapshots, restoring, gc and verify. */
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -24,7 +25,8 @@ static void check_latest_change_published(void)
         EACH_NAME(name, sides[i]) {
             GBytes *wanted = content_at(sides[1], name->path);
             REQUIRE(wanted == content_at(sides[0], name->path) ||
-                        wanted == content_at(files, name->path),
+                        wanted == content_at(files, name->path) ||
+                        (wanted && may_be_only_recorded(model_find(sides[1], name->path))),
                     "G10: it says done, but %s differs on the store", name->path);
         }
 }
@@ -232,6 +234,7 @@ static bool snapshot(char **words)
         snapshot->tree = *world_latest();
     snapshot->state = SNAPSHOT_UNSURE;
     struct answer answer = world_ask((struct call){DO_SNAPSHOT, words[0], .number = create});
+    may_be_refused |= create && answer.errnum == ENOSPC && world_has_full_disk();
     REQUIRE(answer.errnum <= 0 || may_be_refused || refusals != world.refusals,
             "G10: it fails for no reason: %s", answer.message);
     world_settle();

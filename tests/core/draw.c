@@ -175,8 +175,12 @@ char *draw_start(uint32_t seed, unsigned *length)
     add_sometimes(step, ",", "commit_size=1|commit_size=2|commit_size=4|commit_size=8", 2);
     if (scale >= 94) /* so that other steps meet an upload that is under way */
         add_sometimes(step, ",", "bwlimit=4M", 2);
+    if (seed % 7 == 3)
+        g_string_append(step, ",links=record");
     g_string_append_printf(step, " %s", one_of("plain|plain|reads-all"));
     add_sometimes(step, ",", "power-cuts bad-luck", 3);
     add_sometimes(step, ",", "full-disks", 6);
+    if (seed % 5 == 1)
+        g_string_append(step, ",stubborn");
     return g_string_free(step, FALSE);
 }

@@ -43,6 +43,14 @@ static unsigned count_files_in(const char *directory)
     return count;
 }
 
+/* These steps take the store's files for the mount's. */
+static bool store_gets_all_names(void)
+{
+    EACH_NAME(name, &world.model.tree)
+        NEED(!may_be_only_recorded(name));
+    return true;
+}
+
 /* An open file or a transaction loses what an outside writer destroys, which is no fault. */
 static bool can_change_outside(const char *path)
 {
@@ -50,6 +58,7 @@ static bool can_change_outside(const char *path)
     const struct name *name = model_find(&model->tree, path);
     NEED(*path && !may_have_twins(path) && model_is_directory(&model->tree, path_above(path)));
     NEED(!name || (S_ISREG(name->mode) && !model->clone.id));
+    NEED(store_gets_all_names());
     for (unsigned i = 0; i < HANDLES; i++)
         NEED(!name || !model->files[i].inode);
     /* On an object store, a directory that an outside writer has made goes with its last file. */
@@ -256,6 +265,7 @@ static bool race(char **words)
     const struct name *name = model_find(tree, path);
     NEED(can_change_outside(path) && path != other && !model_find(tree, other));
     NEED(!may_have_twins(other) && model_is_directory(tree, path_above(other)));
+    NEED(!records_links() || !word_is(move, "link"));
     NEED(name ? model_count_links(tree, name->inode) == 1 : word_is(move, "write"));
     NEED(!world.model.files[1].inode && !world.model.files[2].inode &&
          word_number(words[4]) < 1000000);
@@ -295,7 +305,7 @@ static bool race_directory(char **words)
     const char *late = path_below(path, "late");
     NEED(*path && model_is_directory(tree, path) && !model_find(tree, late) &&
          !may_have_twins(path));
-    NEED(!world.model.files[1].inode && !world.model.files[2].inode);
+    NEED(!world.model.files[1].inode && !world.model.files[2].inode && store_gets_all_names());
     NEED(!to || (!model_find(tree, to) && model_is_directory(tree, path_above(to)) &&
                  !path_within(to, path)));
     GBytes *theirs = their_content(words + 2, NULL);

@@ -204,6 +204,7 @@ static const char *const offences[][2] = {
 static bool offend(char **words)
 {
     const char *const *offence = offences[word_number(words[1])];
+    NEED(!records_links() || !g_str_has_prefix(offence[0], "link"));
     NEED(prepare_job());
     take_steps(g_strdup_printf(
         "mkdir job/tree; write job/tree/a 1 30; write job/file 2 30; sync; refusal %s; %s; "

@@ -174,6 +174,10 @@ void refusals_note_transaction(void);
 void allow_for_refusals(const struct model_tree *found);
 
 /* checks.c */
+/* With links=record, the store has only one name of a hard link, and the model does not know which.
+ */
+bool records_links(void);
+bool may_be_only_recorded(const struct name *name);
 bool has_drafts(const char *path);
 struct model_tree *observe_on(struct daemon *daemon, const char *root, bool contents);
 void require_same(const struct model_tree *expected, const struct model_tree *found,
