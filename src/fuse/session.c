@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/scope.h"
@@ -85,12 +86,23 @@ static void *notify(void *argument)
     return NULL;
 }
 
-/* The watch does not keep the mount busy. Without one, no file is taken for closed. */
-static int watch_for_unmount(const char *mountpoint)
+/* This sends the mount a request, and a kill does not end the wait for its answer. Closing
+ * /dev/fuse does, so this thread first gives up its share in all other descriptors. */
+static void *add_unmount_watch(void *argument)
 {
-    int watch = inotify_init1(IN_CLOEXEC);
-    inotify_add_watch(watch, mountpoint, IN_UNMOUNT);
-    return watch;
+    const struct session *session = argument;
+    int watch = session->unmount_watch;
+    if (close_range(watch + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0 && watch > 0)
+        close_range(0, watch - 1, 0);
+    inotify_add_watch(watch, session->mountpoint, IN_UNMOUNT);
+    return NULL;
+}
+
+/* The watch does not keep the mount busy. Without one, no file is taken for closed. */
+static void watch_for_unmount(struct session *session)
+{
+    session->unmount_watch = inotify_init1(IN_CLOEXEC);
+    pthread_join(thread_start(add_unmount_watch, session), NULL);
 }
 
 /* A share shows a device of its own, so the name tells the mount's. This statx sends no request. */
@@ -131,7 +143,7 @@ struct error *session_mount(struct volume *volume, const struct session_options 
     stale_attach(tree_stale(volume->tree), true);
     session->notifier = thread_start(notify, &session->mount);
     TRY(loop_start(fuse, &session->loop));
-    session->unmount_watch = watch_for_unmount(options->mountpoint);
+    watch_for_unmount(session);
     return NULL;
 }
 
