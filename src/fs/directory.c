@@ -17,6 +17,29 @@ struct cursor {
     struct offsets *names; /* those handed out so far; the one at index i has offset i + DOTS */
 };
 
+struct cursors {
+    pthread_mutex_t lock;
+    GHashTable *open;
+};
+
+static void cursor_free(void *cursor)
+{
+    offsets_free(((struct cursor *)cursor)->names);
+    g_free(cursor);
+}
+
+struct cursors *cursors_new(void)
+{
+    return NEW(struct cursors, PTHREAD_MUTEX_INITIALIZER,
+               g_hash_table_new_full(NULL, NULL, cursor_free, NULL));
+}
+
+void cursors_free(struct cursors *cursors)
+{
+    g_hash_table_unref(cursors->open);
+    g_free(cursors);
+}
+
 static struct error *visit(struct cursor *cursor)
 {
     const struct fs *fs = cursor->fs;
@@ -37,13 +60,16 @@ struct error *fs_open_directory(const struct fs *fs, int64_t id, bool lazily,
         TRY(visit(&cursor));
     cursor.names = offsets_new(journal_directory(fs->journal));
     *result = g_memdup2(&cursor, sizeof cursor);
+    LOCKED(&fs->cursors->lock);
+    g_hash_table_add(fs->cursors->open, *result);
     return NULL;
 }
 
 void fs_close_directory(struct cursor *cursor)
 {
-    offsets_free(cursor->names);
-    g_free(cursor);
+    struct cursors *cursors = cursor->fs->cursors;
+    LOCKED(&cursors->lock);
+    g_hash_table_remove(cursors->open, cursor);
 }
 
 struct reading {

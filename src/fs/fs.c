@@ -37,6 +37,7 @@ struct error *fs_open(struct tree *tree, struct content *content, struct store *
                       .overwrites = overwrites_new(fs),
                       .seals = seals_new(fs),
                       .files = files_new(fs),
+                      .cursors = cursors_new(),
                       .hashers = pool_new(store->connections)};
     return recover(fs);
 }
@@ -54,6 +55,7 @@ void fs_close(struct fs *fs)
         return;
     fs_end_handles(fs);
     pool_free(fs->hashers);
+    cursors_free(fs->cursors);
     files_free(fs->files);
     seals_free(fs->seals);
     overwrites_free(fs->overwrites);

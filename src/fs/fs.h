@@ -23,6 +23,7 @@ struct fs {
     struct overwrites *overwrites;
     struct seals *seals;
     struct files *files;
+    struct cursors *cursors;
     struct losses *losses;
     struct pool *hashers;
 };
@@ -154,3 +155,6 @@ struct error *fs_read_directory(struct cursor *cursor, int64_t offset, bool coun
                                              const struct fs_entry *entry, int64_t next),
                                 void *context);
 void fs_close_directory(struct cursor *cursor);
+/* The open directories, of which an unmount may drop the release. */
+struct cursors *cursors_new(void);
+void cursors_free(struct cursors *cursors);
