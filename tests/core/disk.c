@@ -262,6 +262,8 @@ void disk_recover(const char *directory, bool power_cut)
     recover(directory, !power_cut                                    ? KILL
                        : is_always_worst || scheduler_random(3) == 0 ? WORST_POWER_CUT
                                                                      : POWER_CUT);
+    if (power_cut)
+        full_disk_note_power_cut();
 }
 
 static int remove_path(const char *path, G_GNUC_UNUSED const struct stat *status,

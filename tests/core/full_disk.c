@@ -56,6 +56,14 @@ void full_disk_free(void)
     full = NULL;
 }
 
+/* A filesystem hands out a freed block only once no power cut can give it back to its file. So the
+ * other program never had those, and the directory owes it nothing. */
+void full_disk_note_power_cut(void)
+{
+    int64_t owned = full ? used() : 0;
+    capacity = MAX(capacity, owned);
+}
+
 bool full_disk_holds(const char *path)
 {
     g_autofree char *real = full ? realpath(path, NULL) : NULL;

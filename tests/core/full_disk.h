@@ -14,6 +14,8 @@ void full_disk_prepare(void);
 /* From now on the directory can grow by so many bytes. */
 void full_disk_fill(const char *directory, int64_t slack);
 void full_disk_free(void);
+/* The directory keeps the blocks that a power cut has brought back, also beyond its limit. */
+void full_disk_note_power_cut(void);
 bool full_disk_holds(const char *directory);
 
 /* Allocates what a write needs. Gives how many of its bytes fit, or -1 with ENOSPC. */

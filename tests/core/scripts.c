@@ -351,6 +351,9 @@ const struct script found_faults[] = {
                   "") "write a 1 2500000; write d 2 30; remount store; outage 9000; "
                       "overwrite a 5 3 30; write b 4 300000; write c 5 5000; "
                       "fill-disk 0; write e 6 30; delete d; stop restart 0; mend; sync"},
+    {"a_full_disk_is_mounted_after_a_power_cut_has_undone_an_eviction",
+     "start 1 objects refresh=1 worst-power-cuts,full-disks; mount; write-fsync a 1 5000000; sync; "
+     "options refresh=1,cache_size=4M; stop restart 0; read; fill-disk 0; stop power-cut 0; read"},
     {"a_full_disk_ends_the_wait_of_a_writer_beside_a_clone",
      ON_FULL_DISK("directory", ",keep=1d") "write a 1 70000; sync; begin .; delete a; "
                                            "write @b 2 300000; fill-disk 0; write c 3 300000; "
