@@ -36,9 +36,10 @@ void former_keep_name(struct journal *journal, int64_t parent, const char *name,
                             INT(parent), TEXT(name));
     if ((!old || is_made_after(cut, old)) && (!ino || is_made_after(cut, ino)))
         return;
+    /* Without the plus, SQLite compiles this anew for each name, to see if entries_nested fits. */
     DB_RUN(journal,
            "INSERT OR FAIL INTO former_entries SELECT ?1, ?2, ?3, ino, alias FROM (SELECT 1) "
-           "LEFT JOIN entries ON parent = ?1 AND name = ?2 WHERE NOT EXISTS "
+           "LEFT JOIN entries ON parent = ?1 AND name = +?2 WHERE NOT EXISTS "
            "(SELECT 1 FROM former_entries WHERE parent = ?1 AND name = ?2 AND until >= ?3)",
            INT(parent), TEXT(name), INT(cut.number));
 }
