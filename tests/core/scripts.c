@@ -320,6 +320,9 @@ const struct script found_faults[] = {
     {"files_whose_pack_keeps_failing_go_up_one_by_one",
      ON("objects") "refusal dropped; write a 1 150000; write b 2 150000; pause 30000; "
                    "expect-published a; expect-published b; end-pressure"},
+    ON_BOTH("files_stay_readable_after_a_restart_while_their_record_finds_no_room",
+            "options refresh=1; mount; write-outside a 1 30; write-outside b 2 30; sync; "
+            "fill-store 0; rename a b exchange; pause 3000; stop restart 0; read; end-pressure"),
     ON_BOTH("a_deletion_frees_a_full_store_without_merging_the_queue",
             "options commit_size=4; " SOME_FILES "; fill-store 0; write-many d 12; delete y; "
             "expect-free 20000; sync-in-room; expect-records-within 8; remount store; audit"),
