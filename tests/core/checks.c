@@ -153,7 +153,7 @@ struct model_tree *files_on_store(void)
     return files;
 }
 
-static GBytes *file_in(const struct model_tree *tree, const char *path)
+GBytes *file_in(const struct model_tree *tree, const char *path)
 {
     return model_is_file(tree, path) ? model_find(tree, path)->data : NULL;
 }

@@ -10,11 +10,6 @@
 
 #define SHORT_WAIT (400 * MILLISECOND)
 
-static GBytes *content_at(const struct model_tree *tree, const char *path)
-{
-    return model_is_file(tree, path) ? model_find(tree, path)->data : NULL;
-}
-
 /* Other files may be parked, but none that the latest change has given or taken a name. */
 static void check_latest_change_published(void)
 {
@@ -23,9 +18,9 @@ static void check_latest_change_published(void)
     g_autofree struct model_tree *files = files_on_store();
     for (size_t i = 0; i < G_N_ELEMENTS(sides); i++)
         EACH_NAME(name, sides[i]) {
-            GBytes *wanted = content_at(sides[1], name->path);
-            REQUIRE(wanted == content_at(sides[0], name->path) ||
-                        wanted == content_at(files, name->path) ||
+            GBytes *wanted = file_in(sides[1], name->path);
+            REQUIRE(wanted == file_in(sides[0], name->path) ||
+                        wanted == file_in(files, name->path) ||
                         (wanted && may_be_only_recorded(model_find(sides[1], name->path))),
                     "G10: it says done, but %s differs on the store", name->path);
         }

@@ -178,6 +178,8 @@ void allow_for_refusals(const struct model_tree *found);
  */
 bool records_links(void);
 bool may_be_only_recorded(const struct name *name);
+/* The content of the regular file at that path, or NULL. */
+GBytes *file_in(const struct model_tree *tree, const char *path);
 bool has_drafts(const char *path);
 struct model_tree *observe_on(struct daemon *daemon, const char *root, bool contents);
 void require_same(const struct model_tree *expected, const struct model_tree *found,
