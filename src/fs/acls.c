@@ -58,6 +58,6 @@ struct error *fs_set_acl(const struct fs *fs, const struct actor *actor, int64_t
     /* What lies in the directory already must not be found later, and then inherit. */
     if (acl && g_str_equal(name, XATTR_ACL_DEFAULT))
         TRY(listings_visit(fs->listings, id));
-    TRY(order_enter(fs, order_of_change_to(fs, id)));
+    TRY(order_enter_to_change(fs, id));
     return journal_leave(fs->journal, set_acl(fs, actor, id, name, acl, keep_setgid));
 }

@@ -57,7 +57,7 @@ struct error *fs_setattr(const struct fs *fs, const struct actor *actor, int64_t
         TRY(files_truncate(fs->files, actor, id, handle, node->size));
     if (changes == SET_SIZE)
         return fs_getattr(fs, id, node);
-    TRY(order_enter(fs, order_of_change_to(fs, id)));
+    TRY(order_enter_to_change(fs, id));
     struct error *error =
         journal_end_transaction(fs->journal, set_attributes(fs, actor, id, changes, node));
     if (!error && (changes & SET_MTIME))
@@ -167,7 +167,7 @@ struct error *fs_setxattr(const struct fs *fs, const struct actor *actor, int64_
         return error_posix(EOPNOTSUPP);
     if (g_str_has_prefix(name, XATTR_PREFIX))
         return error_posix(EPERM);
-    TRY(order_enter(fs, order_of_change_to(fs, id)));
+    TRY(order_enter_to_change(fs, id));
     return journal_leave(fs->journal, set_xattr(fs, actor, id, name, value, flags));
 }
 

@@ -162,11 +162,14 @@ static struct error *begin_draft(struct file *file, bool empties)
     struct node node;
     if (inodes_use(fs->inodes, file->id).unsealed)
         TRY(seals_await(fs->seals));
-    if (inodes_take_loss(fs->inodes, file->id) && !empties)
+    bool lost = inodes_take_loss(fs->inodes, file->id);
+    if (lost && !empties)
         return error_lost();
     journal_enter_briefly(fs->journal);
     struct error *error = empties ? NULL : content_admit_change(fs->content);
     error = error ?: node_load(fs->journal, file->id, &node) ?: losses_check_names(fs, file->id);
+    if (!error && lost && node.nlink == 0) /* the name went with it, so an open must start again */
+        error = error_posix(ESTALE);
     struct draft *draft =
         error ? NULL : draft_begin(fs->content, file->id, node.version, node.size);
     error = journal_end_transaction(fs->journal, error);
@@ -268,7 +271,8 @@ static struct error *check_openable(const struct fs *fs, struct journal *journal
     if (!S_ISREG(node->mode))
         return error_posix(EISDIR);
     /* It was deleted since the kernel looked its name up, which this makes it do again. */
-    if (writable && node->nlink == 0 && !inodes_use(fs->inodes, id).holders)
+    if (writable && node->nlink == 0 &&
+        (inodes_has_vanished(fs->inodes, id) || !inodes_use(fs->inodes, id).holders))
         return error_posix(ESTALE);
     return NULL;
 }

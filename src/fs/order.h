@@ -10,7 +10,7 @@ enum order {
     ORDER_DELETION, /* goes on after a failed seal and on a full disk, since it may make room */
 };
 
-enum order order_of_change_to(const struct fs *fs, int64_t ino);
-
 /* Enters the journal, unless it fails. */
 struct error *order_enter(const struct fs *fs, enum order order);
+/* The same, for a change of attributes. After ESTALE the kernel looks the path up once more. */
+struct error *order_enter_to_change(const struct fs *fs, int64_t ino);

@@ -14,6 +14,7 @@ struct inodes {
     GHashTable *generations; /* number to generation */
     GHashTable *copies;      /* old id to the number of its copy */
     GHashTable *losses;      /* a set of numbers */
+    GHashTable *vanished;    /* the same, of those that are looked up */
     int64_t last_copy;
 };
 
@@ -31,6 +32,7 @@ struct inodes *inodes_new(void)
                               .generations = g_hash_table_new(NULL, NULL),
                               .copies = g_hash_table_new(NULL, NULL),
                               .losses = g_hash_table_new(NULL, NULL),
+                              .vanished = g_hash_table_new(NULL, NULL),
                               .last_copy = FIRST_COPY};
     return inodes;
 }
@@ -42,6 +44,7 @@ void inodes_free(struct inodes *inodes)
     g_hash_table_unref(inodes->generations);
     g_hash_table_unref(inodes->copies);
     g_hash_table_unref(inodes->losses);
+    g_hash_table_unref(inodes->vanished);
     g_free(inodes);
 }
 
@@ -98,6 +101,7 @@ bool inodes_forget(struct inodes *inodes, int64_t id, uint64_t lookups)
         return false;
     }
     g_hash_table_remove(inodes->lookups, KEY(ino));
+    g_hash_table_remove(inodes->vanished, KEY(ino));
     g_hash_table_remove(inodes->copies, KEY(id));
     return true;
 }
@@ -112,6 +116,19 @@ bool inodes_is_looked_up(struct inodes *inodes, int64_t ino)
 {
     LOCKED(&inodes->lock);
     return ino == ROOT_INO || g_hash_table_contains(inodes->lookups, KEY(ino));
+}
+
+void inodes_note_vanished(struct inodes *inodes, int64_t ino)
+{
+    LOCKED(&inodes->lock);
+    if (g_hash_table_contains(inodes->lookups, KEY(ino)))
+        g_hash_table_add(inodes->vanished, KEY(ino));
+}
+
+bool inodes_has_vanished(struct inodes *inodes, int64_t ino)
+{
+    LOCKED(&inodes->lock);
+    return g_hash_table_contains(inodes->vanished, KEY(ino));
 }
 
 int64_t inodes_new_copy_number(struct inodes *inodes)

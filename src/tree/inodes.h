@@ -42,6 +42,10 @@ bool inodes_forget(struct inodes *inodes, int64_t id, uint64_t lookups);
 void inodes_forget_all(struct inodes *inodes);
 bool inodes_is_looked_up(struct inodes *inodes, int64_t ino);
 
+/* It has lost its last name behind the kernel's back, so requests by that name may still come. */
+void inodes_note_vanished(struct inodes *inodes, int64_t ino);
+bool inodes_has_vanished(struct inodes *inodes, int64_t ino);
+
 /* A number for the copy of a file that is about to get a new id. */
 int64_t inodes_new_copy_number(struct inodes *inodes);
 /* Gives the file a new id, and lets the old one lead to the copy. */

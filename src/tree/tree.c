@@ -13,7 +13,7 @@
 struct announcement {
     int64_t ino;
     char *name; /* in the directory `ino`, or NULL for the inode itself */
-    bool had_acl;
+    bool had_acl, is_deleted;
 
     /* For a follower's regular file: as it was, and the number of its copy once it has one. */
     struct node *before;
@@ -88,12 +88,19 @@ static void copy_old_file(struct tree *tree, struct announcement *change)
     xattrs_replace(tree->journal, change->copy, change->xattrs);
 }
 
+static bool is_deleted(struct journal *journal, int64_t ino)
+{
+    struct node node;
+    return node_get(journal, ino, &node) && node.nlink == 0;
+}
+
 /* A reader of the side connection must not see these rows before the memory that goes with them. */
 static void before_transaction_ends(void *context)
 {
     struct tree *tree = context;
     for (unsigned i = 0; i < tree->announcements->len; i++) {
         struct announcement *change = &g_array_index(tree->announcements, struct announcement, i);
+        change->is_deleted = !change->name && is_deleted(tree->journal, change->ino);
         if (change->before || change->had_acl)
             hold_side(tree);
         if (change->before && inodes_is_looked_up(tree->inodes, change->ino))
@@ -123,6 +130,8 @@ static void conclude(void *context, bool committed)
     for (unsigned i = 0; i < tree->announcements->len; i++) {
         const struct announcement *change =
             &g_array_index(tree->announcements, struct announcement, i);
+        if (change->is_deleted && committed)
+            inodes_note_vanished(tree->inodes, change->ino);
         if (change->copy && committed)
             inodes_renew_id(tree->inodes, change->ino, change->copy);
         else if (!change->before && inodes_is_looked_up(tree->inodes, change->ino))
