@@ -80,19 +80,9 @@ void record_head_delete(struct journal *journal, int64_t number)
     record_text_put(journal, number, NULL);
 }
 
-/* In rows of bounded size, since SQLite limits the size of one. */
+/* What a row unpacks to at most. The first release wrote rows of this size. */
 #define TEXT_PART (16 * MIB)
 G_STATIC_ASSERT(PACKED_TEXT_PIECE <= TEXT_PART);
-
-GPtrArray *record_text_pack(GBytes *text)
-{
-    GPtrArray *parts = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
-    size_t size;
-    const char *data = g_bytes_get_data(text, &size);
-    for (size_t done = 0; done < size; done += TEXT_PART)
-        g_ptr_array_add(parts, compress_bytes(data + done, MIN(size - done, TEXT_PART)));
-    return parts;
-}
 
 void record_text_put(struct journal *journal, int64_t number, const GPtrArray *packed)
 {

@@ -29,8 +29,7 @@ bool record_has_changes(struct journal *journal, const struct record_head *head)
 int64_t record_last_event(struct journal *journal, enum record_state least);
 void record_head_delete(struct journal *journal, int64_t number);
 
-/* A record's text is kept compressed. Packing it needs no journal. */
-GPtrArray *record_text_pack(GBytes *text);
+/* A record's text is kept as the pieces of a packed text. */
 void record_text_put(struct journal *journal, int64_t number, const GPtrArray *packed);
 /* NULL if the journal does not have it. */
 GBytes *record_text_get(struct journal *journal, int64_t number);

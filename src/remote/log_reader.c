@@ -113,7 +113,9 @@ static struct error *read_record(struct download *download)
     if (error || !text)
         return records_blame(source->store, key, error);
     TRY(records_blame(source->store, key, record_decode(text, &download->entry.record)));
-    download->entry.packed = record_text_pack(text);
+    g_autoptr(packed_text_t) packed = packed_text_new();
+    packed_text_append(packed, g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+    download->entry.packed = packed_text_pieces(packed);
     if (source->is_read_again)
         stash_put(source->stash, key, text);
     return NULL;

@@ -15,7 +15,7 @@ struct log_source {
 
 struct log_entry {
     struct record *record; /* its state is RECORD_DONE if it has a whole note */
-    GPtrArray *packed;     /* its text, as by record_text_pack */
+    GPtrArray *packed;     /* its text, for record_text_put */
 };
 void log_entry_clear(struct log_entry *entry);
 #define AUTO_LOG_ENTRY __attribute__((cleanup(log_entry_clear))) struct log_entry

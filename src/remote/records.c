@@ -98,28 +98,21 @@ struct error *put_hidden(struct store *store, const char *key, const struct stor
     return error;
 }
 
-static struct error *read_text_back(struct store *store, const char *key,
-                                    const struct store_source *text)
+struct error *set_flag(struct store *store, const char *key, bool raised)
 {
-    g_autofree char *buffer = g_malloc(MIN(text->size, MIB));
-    EVP_MD_CTX *state = sha256_begin();
-    struct error *error = NULL;
-    for (int64_t offset = 0; offset < text->size && !error; offset += MIB) {
-        size_t length = MIN(text->size - offset, MIB);
-        if (!(error = text->read(text->context, buffer, length, offset)))
-            sha256_add(state, buffer, length);
-    }
-    struct sha256 hash = sha256_end(state);
-    return error ?: read_back(store, key, hash.hex);
+    struct store_source nothing = store_source_from_memory("", 0);
+    return raised ? put_hidden(store, key, &nothing, &(struct store_item){0})
+                  : error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
 }
 
 /* The volume depends on records, notes and marks, so no option leaves them unchecked. A short or
  * damaged upload of our own text is no reason to stop: it is sent again. */
 static struct error *put_text(struct store *store, const char *key, const struct store_source *text)
 {
+    struct sha256 hash;
     struct error *error = put_hidden(store, key, text, &(struct store_item){0});
     if (!error && !store_guards_uploads(store))
-        error = read_text_back(store, key, text);
+        error = store_source_hash(store, text, NULL, &hash) ?: read_back(store, key, hash.hex);
     return error_is(error, ERROR_DAMAGED) ? error_reclassify(error, ERROR_RETRYABLE) : error;
 }
 

@@ -54,3 +54,5 @@ struct error *records_blame(struct store *store, const char *key, struct error *
  * What it leaves after a refusal is removed. */
 struct error *put_hidden(struct store *store, const char *key, const struct store_source *source,
                          struct store_item *stored);
+/* Makes or removes an empty file in .stagefs, whose name is all that it says. */
+struct error *set_flag(struct store *store, const char *key, bool raised);

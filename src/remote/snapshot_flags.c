@@ -19,15 +19,13 @@ static char *key_of(int64_t event, const char *flag)
 static struct error *put_flag(struct store *store, int64_t event, const char *flag)
 {
     g_autofree char *key = key_of(event, flag);
-    struct store_source nothing = store_source_from_memory("", 0);
-    TRY(error_wrap(put_hidden(store, key, &nothing, &(struct store_item){0}), "write %s", key));
-    return store_flush(store);
+    return error_wrap(set_flag(store, key, true), "write %s", key) ?: store_flush(store);
 }
 
 static struct error *remove_flag(struct store *store, int64_t event, const char *flag)
 {
     g_autofree char *key = key_of(event, flag);
-    return error_ignore(store->ops->remove(store, key), ERROR_ABSENT) ?: store_flush(store);
+    return set_flag(store, key, false) ?: store_flush(store);
 }
 
 static struct error *has_flag(struct store *store, int64_t event, const char *flag, bool *has)

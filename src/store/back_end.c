@@ -53,24 +53,3 @@ char *store_quote(const char *words)
     g_autofree char *start = g_strndup(words, MAX_QUOTE);
     return text_printable(g_strstrip(g_strdelimit(start, "\r\n", ' ')));
 }
-
-struct error *store_source_hash(const struct store *store, const struct store_source *source,
-                                EVP_MD_CTX *second, struct sha256 *hash)
-{
-    g_autofree char *buffer = g_malloc(MIN(source->size, STORE_CHUNK));
-    EVP_MD_CTX *state = sha256_begin();
-    struct error *error = NULL;
-    for (int64_t offset = 0; offset < source->size; offset += STORE_CHUNK) {
-        size_t length = MIN(STORE_CHUNK, source->size - offset);
-        error = store->cancelled
-                    ? store_cancellation()
-                    : (source->peek ?: source->read)(source->context, buffer, length, offset);
-        if (error)
-            break;
-        sha256_add(state, buffer, length);
-        if (second)
-            EVP_DigestUpdate(second, buffer, length);
-    }
-    *hash = sha256_end(state);
-    return error;
-}

@@ -33,7 +33,3 @@ struct error *store_silence(int64_t duration);
 
 /* A server's words, made short and safe to print. */
 char *store_quote(const char *words);
-
-/* Reads all of a source for its SHA-256, and adds it to a second hash unless that is NULL. */
-struct error *store_source_hash(const struct store *store, const struct store_source *source,
-                                EVP_MD_CTX *second, struct sha256 *hash);

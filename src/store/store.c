@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "store/back_end.h"
 #include "store/listing.h"
 
 bool stamp_is_coarse(const struct stamp *stamp)
@@ -93,6 +94,27 @@ struct store_source store_source_from_memory(const void *data, size_t size)
 {
     return (struct store_source){
         .read = read_memory, .context = (void *)data, .size = (int64_t)size, .peek = read_memory};
+}
+
+struct error *store_source_hash(const struct store *store, const struct store_source *source,
+                                EVP_MD_CTX *second, struct sha256 *hash)
+{
+    g_autofree char *buffer = g_malloc(MIN(source->size, STORE_CHUNK));
+    EVP_MD_CTX *state = sha256_begin();
+    struct error *error = NULL;
+    for (int64_t offset = 0; offset < source->size; offset += STORE_CHUNK) {
+        size_t length = MIN(STORE_CHUNK, source->size - offset);
+        error = store->cancelled
+                    ? store_cancellation()
+                    : (source->peek ?: source->read)(source->context, buffer, length, offset);
+        if (error)
+            break;
+        sha256_add(state, buffer, length);
+        if (second)
+            EVP_DigestUpdate(second, buffer, length);
+    }
+    *hash = sha256_end(state);
+    return error;
 }
 
 struct error *store_make_path(struct store *store, const char *key)

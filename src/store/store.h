@@ -348,6 +348,9 @@ static inline bool store_guards_uploads(const struct store *store)
 }
 
 struct store_source store_source_from_memory(const void *data, size_t size);
+/* Reads all of a source for its SHA-256, and adds it to a second hash unless that is NULL. */
+struct error *store_source_hash(const struct store *store, const struct store_source *source,
+                                EVP_MD_CTX *second, struct sha256 *hash);
 struct error *store_put_text(struct store *store, const char *key, const char *text,
                              struct store_item *stored);
 

@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "format/lines.h"
 #include "journal/record.h"
+#include "tests/support/plain_record.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -35,12 +36,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (item->patch)
             check_patch(item, text);
     /* Whatever is accepted can be written, and is accepted again. */
-    g_autoptr(packed_text_t) packed = record_encode(record, &hash, NULL);
-    size_t length = packed_text_size(packed);
-    void *plain = g_malloc(length);
-    g_autoptr(GBytes) copy = g_bytes_new_take(plain, length);
-    if (packed_text_read(packed, plain, length, 0) || record_decode(copy, &again) ||
-        again->steps->len != record->steps->len)
+    g_autoptr(GBytes) copy = record_encode_plain(record, &hash);
+    if (record_decode(copy, &again) || again->steps->len != record->steps->len)
         abort();
     return 0;
 }

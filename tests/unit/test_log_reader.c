@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "remote/log_reader.h"
 #include "tests/support/memory_store.h"
+#include "tests/support/plain_record.h"
 
 static struct memory_server *server;
 static struct store *store;
@@ -38,11 +39,7 @@ static void add_record(size_t size)
                                         .id_bound = 2,
                                         .last_event = 1};
     record_add_event(record, &(struct event){1, 1, "apply", "/", .detail = detail});
-    g_autoptr(packed_text_t) text = record_encode(record, &(struct sha256){0}, NULL);
-    size_t length = packed_text_size(text);
-    void *plain = g_malloc(length);
-    assert_null(packed_text_read(text, plain, length, 0));
-    put(records_key(record->head.number), g_bytes_new_take(plain, length));
+    put(records_key(record->head.number), record_encode_plain(record, &(struct sha256){0}));
     put(records_note_key(&record->head, NOTE_DONE), note_encode(record, &(struct sha256){0}));
 }
 

@@ -41,14 +41,11 @@ static struct error *list_flags(struct store *store, GHashTable *inodes)
 static struct error *change_flag(void *context, size_t index)
 {
     const struct flags *flags = context;
-    struct store *store = flags->parts->store;
     g_autofree char *key =
         g_strdup_printf(FLAGS "/%" PRId64, g_array_index(flags->inodes, int64_t, index));
-    struct store_source nothing = store_source_from_memory("", 0);
     struct retry retry = {flags->parts->remote, .kind = RETRY_UNDER_LEASE};
     while (retry_next(&retry))
-        retry.error = flags->raises ? put_hidden(store, key, &nothing, &(struct store_item){0})
-                                    : error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
+        retry.error = set_flag(flags->parts->store, key, flags->raises);
     return warn_of_refusal(retry.error);
 }
 
