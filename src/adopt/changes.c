@@ -112,20 +112,43 @@ static void add_found(const struct adopter *adopter, struct entry entry, const c
     emit(adopter->journal, NULL, &node, (struct event){.op = op, .path = event});
 }
 
+/* A symbolic link or a special file is only in records, so no commit would ever meet what an
+ * outside writer has put under its name. That is found as a conflict copy, and the next commit
+ * moves it. */
+static char *name_beside(const struct adopter *adopter, int64_t directory, const char *path,
+                         int64_t occupant)
+{
+    struct journal *journal = adopter->journal;
+    struct node node;
+    if (tree_is_frozen(adopter->tree) || !node_get(journal, occupant, &node) ||
+        S_ISREG(node.mode) || S_ISDIR(node.mode))
+        return NULL;
+    for (unsigned count = 0;; count++) {
+        g_autofree char *kept = place_conflict_path(path, count);
+        g_autoptr(place_t) taken = place_get(journal, kept);
+        if (taken || entry_find(journal, directory, path_name(kept)))
+            continue;
+        notice_add(journal, "conflict", 0, path, CONFLICT_NOTICE, kept);
+        return g_strdup(path_name(kept));
+    }
+}
+
 /* Gives the new inode, or 0 if it can have no name there. */
 static int64_t add_new(const struct adopter *adopter, int64_t directory, const char *path,
                        const struct store_item *item, int64_t version)
 {
     char *name = (char *)path_name(path);
     g_autofree char *owner = entry_name_for_stored(adopter->journal, directory, name);
-    if (owner || entry_find(adopter->journal, directory, name) || path_depth(path) > MAX_NEW_DEPTH)
+    int64_t occupant = entry_find(adopter->journal, directory, owner ?: name);
+    g_autofree char *beside = occupant ? name_beside(adopter, directory, path, occupant) : NULL;
+    if ((occupant && !beside) || path_depth(path) > MAX_NEW_DEPTH)
         return 0;
     inform_queue(adopter, directory, path, NULL);
     /* A directory must not get a number that a file has had: the kernel may know that by an id with
      * a generation, which only calls on files understand. */
     const char *kind = item->type == STORE_DIRECTORY ? "/" : "";
-    struct entry entry = {directory, found_ino(adopter->journal, directory, name, kind), name,
-                          NULL};
+    struct entry entry = {directory, found_ino(adopter->journal, directory, name, kind),
+                          beside ?: name, NULL};
     struct node node = found_permissions(adopter->journal, adopter->store, &entry, item);
     node.version = version;
     add_found(adopter, entry, path, node, item, "found");

@@ -2,7 +2,8 @@
  * by the threads that list, with the journal's lock.
  *
  * Where the mount has changed the same name, nothing is adopted: the commit that publishes the
- * name finds the other content in its way, and keeps both. */
+ * name finds the other content in its way, and keeps both. A name that no commit publishes, as that
+ * of a symbolic link, gets its conflict copy here. */
 #pragma once
 
 #include "base/pool.h"

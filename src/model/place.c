@@ -1,6 +1,9 @@
 #include "model/place.h"
 
+#include <limits.h>
 #include <string.h>
+
+#include "base/clock.h"
 
 const char *const place_kind_names[] = {"directory", "file", "packed", "upload"};
 
@@ -43,4 +46,15 @@ char *place_key(const struct place *place)
 {
     const char *plus = place->kind == PLACE_PACKED ? strrchr(place->path, '+') : NULL;
     return plus ? g_strndup(place->path, plus - place->path) : g_strdup(place->path);
+}
+
+char *place_conflict_path(const char *path, unsigned count)
+{
+    g_autoptr(GDateTime) now = g_date_time_new_from_unix_utc(clock_wall() / SECOND);
+    g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
+    const char *name = path_name(path), *end = name + strnlen(name, NAME_MAX - 32);
+    while (end > name && (*end & 0xc0) == 0x80)
+        end--;
+    return g_strdup_printf("%.*s.conflict-%s%s%.0u", (int)(end - path), path, time,
+                           count ? "-" : "", count);
 }

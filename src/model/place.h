@@ -51,3 +51,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(place_t, place_free)
 
 /* The name of the object that holds its bytes. */
 char *place_key(const struct place *place);
+
+/* Where an outside writer's content is kept if the mount has the same path. A higher `count` gives
+ * another name. */
+char *place_conflict_path(const char *path, unsigned count);
+#define CONFLICT_NOTICE "it was also written on the store; that content is kept as /%s"

@@ -52,19 +52,6 @@ static void give_memory_back(const struct record *record)
         malloc_trim(0);
 }
 
-/* A restart takes the paths of all steps for busy. But no step runs before its record is on the
- * store, and files must stay readable for as long as the store refuses that. */
-static struct error *free_paths_unless_stored(const struct publish_parts *parts, int64_t number)
-{
-    bool is_stored;
-    TRY(records_has(parts->store, number, &is_stored));
-    if (is_stored)
-        return NULL;
-    journal_enter(parts->journal);
-    places_clear_busy(parts->journal);
-    return journal_leave(parts->journal, NULL);
-}
-
 /* The record needs the lease because pruning frees old numbers. */
 static struct error *store_record(const struct publish_parts *parts, struct record *record,
                                   struct store_source text)
@@ -77,8 +64,6 @@ static struct error *store_record(const struct publish_parts *parts, struct reco
     struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
     while (retry_next(&retry))
         retry.error = records_write(parts->store, &record->head, &text);
-    if (error_is(retry.error, ERROR_PERMANENT))
-        log_error(LOG_DEBUG, free_paths_unless_stored(parts, record->head.number));
     TRY(retry.error);
     return commit_move(parts->journal, &record->head, RECORD_STORED);
 }

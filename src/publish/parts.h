@@ -37,7 +37,8 @@ struct progress {
     atomic_uint followups;                /* any worker adds one, and the writer takes them */
     atomic_uint dropped_cuts;             /* in a row: see content/need.h */
     atomic_llong failing_since;           /* see steps/lasting.h */
-    atomic_llong uploads_failing_since;   /* the same for staging */
+    atomic_bool has_singled_out;          /* in this run of a commit: see there too */
+    atomic_llong uploads_failing_since;   /* as failing_since, for staging */
     atomic_size_t longest_path; /* that the store has taken in a trial: see steps/reach.h */
 };
 

@@ -79,13 +79,22 @@ static struct error *diverged_from(const struct catch_up *self, const struct rec
                      theirs->holder, journal_directory(self->journal));
 }
 
+/* A restart takes the paths of all steps for busy. But no step runs before its record is on the
+ * store, and files must stay readable for as long as the store does not take that. */
+static struct error *free_paths(struct journal *journal)
+{
+    journal_enter(journal);
+    places_clear_busy(journal);
+    return journal_leave(journal, NULL);
+}
+
 /* Finds out whether a record that was prepared has reached the store, or has lost its number. */
 static struct error *settle_prepared(const struct catch_up *self, struct record *ours)
 {
     g_autoptr(record_t) found = NULL;
     TRY(records_read(self->store, ours->head.number, &found, NULL));
     if (!found)
-        return NULL;
+        return free_paths(self->journal);
     if (!g_str_equal(found->head.hash.hex, ours->head.hash.hex))
         return ours->nodes->len + ours->steps->len > 0
                    ? diverged_from(self, &found->head, ours->head.writer)

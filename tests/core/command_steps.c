@@ -345,6 +345,11 @@ static bool audit(G_GNUC_UNUSED char **words)
     check_mount(true);
     check_snapshots(true);
     struct answer answer = world_insist((struct call){.verb = DO_VERIFY}, "G8: verify fails");
+    /* A successor does not know what was given up without a record, until it is told again. */
+    if (answer.number && world.has_expired_early && world.stops) {
+        world.has_expired_early = false;
+        return take_step("expire") && take_step("audit");
+    }
     REQUIRE(answer.number == 0 || needs_what_was_destroyed(), "G8: verify says %s", answer.message);
     world_insist((struct call){.verb = DO_CHECK}, "the journal breaks an invariant");
     return true;

@@ -73,6 +73,8 @@ static const char *path_word(const char *kind, const struct model_tree *tree)
         return any_name(tree);
     if (word_is(kind, "FILE"))
         return existing(tree, S_IFREG) ?: "a";
+    if (word_is(kind, "SYMLINK"))
+        return existing(tree, S_IFLNK) ?: "a";
     if (word_is(kind, "EXISTING") || word_is(kind, "TARGET") || (word_is(kind, "PAST") && below(2)))
         return existing(tree, 0) ?: "a";
     if (word_is(kind, "DIRECTORY") || word_is(kind, "PAST"))

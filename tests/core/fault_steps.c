@@ -66,11 +66,15 @@ static bool outage(char **words)
     return true;
 }
 
+/* A file that the store fails for cannot be read either. */
 static bool refusal(char **words)
 {
     NEED(!world.trouble);
-    world.trouble =
-        TROUBLE_NAME + index_of(words[0], "name|staging|room|large|key|failing|dropped|puts");
+    EACH_NAME(name, &world.model.tree)
+        NEED(!word_is(words[0], "failing") || !world.reads_everything ||
+             !strstr(name->path, UNSPELLABLE));
+    world.trouble = TROUBLE_NAME +
+                    index_of(words[0], "name|staging|room|large|key|failing|dropped|puts|records");
     return true;
 }
 

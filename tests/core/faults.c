@@ -68,6 +68,8 @@ static enum fault lasting_fault(const struct store_call *call)
         return stages && call->size >= REFUSED_SIZE ? FAULT_FAIL : FAULT_NONE;
     case TROUBLE_PUTS:
         return call->size > 100 || is(call, "copy") ? FAULT_FAIL : FAULT_NONE;
+    case TROUBLE_RECORDS:
+        return path_within(target, STORE_META "/log") ? FAULT_FAIL : FAULT_NONE;
     case TROUBLE_LOG:
         return touches(call, STORE_META "/log") ? FAULT_FAIL : FAULT_NONE;
     default:

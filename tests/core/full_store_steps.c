@@ -55,6 +55,7 @@ static bool expire(G_GNUC_UNUSED char **words)
     g_array_set_size(world.commits, 0);
     rescues_note_expiry();
     struct call call = {DO_GC, .path = "expire"};
+    world.has_expired_early |= world.trouble == TROUBLE_FULL;
     if (world.trouble == TROUBLE_FULL)
         world_ask(call);
     else

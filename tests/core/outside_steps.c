@@ -323,6 +323,31 @@ static bool race_directory(char **words)
     return true;
 }
 
+/* The store has nothing under the name of a symbolic link, so no commit meets their file. */
+static bool write_over_symlink(char **words)
+{
+    const char *path = word_path(words[0]);
+    const struct name *name = model_find(&world.model.tree, path);
+    NEED(name && S_ISLNK(name->mode) && !may_have_twins(path) && store_gets_all_names());
+    NEED(!world.model.files[1].inode && !world.model.files[2].inode);
+    full_disk_free();
+    settle_undisturbed();
+    unsigned notices = world_ask((struct call){.verb = DO_STATUS}).conflicts;
+    GBytes *theirs = their_content(words + 1, NULL);
+    const struct model_tree *both =
+        with_file(world_latest(), g_strconcat(path, CONFLICT, NULL), theirs);
+    world.is_racing = true;
+    act_outside(path, theirs);
+    for (int round = 0; world_ask((struct call){.verb = DO_STATUS}).conflicts == notices; round++) {
+        REQUIRE(round < 10, "G6: a symbolic link hides an outside writer's file");
+        clock_sleep(SECOND);
+        observe_on(world.writer, NULL, false);
+    }
+    publish_race(word_number(words[3]), notices);
+    end_race(both, both);
+    return true;
+}
+
 static struct daemon *start_follower(const char *options)
 {
     struct daemon *follower = world_new_daemon();
@@ -381,6 +406,7 @@ const struct step_kind outside_steps[] = {
      "write|write|delete CALL",
      race},
     {"race-directory", 5, "DIRECTORY PLACE FILL SIZE CALL", race_directory},
+    {"write-over-symlink", 4, "SYMLINK FILL SIZE CALL", write_over_symlink},
     {"follow", 1, "", follow},
     {"visit", 2, "", visit},
     {"second-writer", 1, "", second_writer},

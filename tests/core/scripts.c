@@ -323,6 +323,19 @@ const struct script found_faults[] = {
     ON_BOTH("files_stay_readable_after_a_restart_while_their_record_finds_no_room",
             "options refresh=1; mount; write-outside a 1 30; write-outside b 2 30; sync; "
             "fill-store 0; rename a b exchange; pause 3000; stop restart 0; read; end-pressure"),
+    ON_BOTH("files_stay_readable_after_a_restart_while_their_record_keeps_failing",
+            "options refresh=1; mount; write-outside a 1 30; write-outside b 2 30; sync; "
+            "refusal records; rename a b exchange; pause 3000; stop restart 0; read; end-pressure"),
+    ON_BOTH("kept_content_can_be_given_up_again_after_the_state_is_lost",
+            "options keep=1d; mount; write a 1 5000; sync; write a 2 30; sync; fill-store -100000; "
+            "expire; pause 3000; stop forget 0; audit"),
+    {"a_change_of_mode_that_keeps_failing_delays_no_other_file",
+     HURRIED_ON("directory") "mount; write odd#name 1 30; sync; refusal failing; "
+                             "chmod odd#name 0600; write a 2 30; pause 30000; write b 3 30; "
+                             "pause 3000; expect-published b; end-pressure"},
+    ON_BOTH("an_outside_file_shows_beside_a_symbolic_link",
+            "options refresh=1; mount; follow; symlink s; write-over-symlink s 1 30 0; "
+            "remount store"),
     ON_BOTH("a_deletion_frees_a_full_store_without_merging_the_queue",
             "options commit_size=4; " SOME_FILES "; fill-store 0; write-many d 12; delete y; "
             "expect-free 20000; sync-in-room; expect-records-within 8; remount store; audit"),

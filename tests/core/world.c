@@ -181,7 +181,7 @@ static bool has_new_bytes(const struct open_file *file)
 
 static bool trouble_outlasts(enum fate fate)
 {
-    if (world.trouble == TROUBLE_FULL)
+    if (world.trouble == TROUBLE_FULL || world.trouble == TROUBLE_RECORDS)
         return fate <= FATE_POWER_CUT;
     return world.is_stubborn && (world.trouble == TROUBLE_NAME || world.trouble == TROUBLE_LARGE ||
                                  world.trouble == TROUBLE_KEY);

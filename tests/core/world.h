@@ -37,7 +37,8 @@ enum trouble {
     TROUBLE_FAILING, /* those calls, and writing REFUSED_NAME, fail as in an outage */
     TROUBLE_DROPPED, /* and so does staging REFUSED_SIZE */
     TROUBLE_PUTS,    /* all but tiny puts fail so, and copies: no file can be blamed */
-    TROUBLE_LOG,     /* no record can be made */
+    TROUBLE_RECORDS, /* writing a record fails so; outlasts a restart */
+    TROUBLE_LOG,     /* no record can be read or made */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
 };
 
@@ -105,6 +106,7 @@ extern struct world {
     bool may_fill_cache;
     bool may_have_parked;
     bool may_have_deleted_early; /* the store has been full */
+    bool has_expired_early;      /* gc --expire has run there */
     /* One fault that waits for its store call. */
     enum fault fault;
     enum fate fate;

@@ -5,6 +5,7 @@
 #include "publish/checks.h"
 #include "publish/modes/open_root.h"
 #include "publish/modes/unclosed.h"
+#include "publish/steps/lasting.h"
 #include "remote/retry.h"
 
 /* The bits that were taken from the store's root, which are all that it can get back. */
@@ -79,8 +80,9 @@ static bool may_be_anothers(const struct change *change, const struct store_item
 
 /* What somebody else has written is closed too, since the mount will show it with this mode. But it
  * is never opened, and stays as it is if it is about to become a conflict copy. */
-static struct error *change_place(const struct change *change)
+static struct error *try_change(const void *context)
 {
+    const struct change *change = context;
     const struct publish_parts *parts = change->round->parts;
     struct policy *policy = change->round->policy;
     struct place *place = change->place;
@@ -107,6 +109,20 @@ static struct error *change_place(const struct change *change)
     if (!error && opens)
         error = access_apply(parts->store, place->path, &access, &found);
     return policy_judge(policy, &access, &found, error);
+}
+
+/* All else would wait for the root anyway. */
+static struct error *change_place(const struct change *change)
+{
+    const struct publish_parts *parts = change->round->parts;
+    struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
+    while (retry_next(&retry)) {
+        retry.error = try_change(change);
+        if (retry.attempts == 1 && *change->place->path &&
+            lasting_fails_alone(parts, &retry.error, try_change, change))
+            retry.error = lasting_refusal(parts, retry.error);
+    }
+    return retry.error;
 }
 
 /* Takes the error. */
@@ -145,12 +161,9 @@ static struct error *change_inode(void *context, size_t index)
             (opening && g_hash_table_contains(round->finished, place->path)))
             continue;
         change.place = place;
-        struct retry retry = {parts->remote, .kind = RETRY_UNDER_LEASE};
-        while (retry_next(&retry))
-            retry.error = change_place(&change);
-        if (retry.error)
-            return error_is(retry.error, ERROR_RETRYABLE) ? retry.error
-                                                          : note_debt(&change, retry.error);
+        struct error *error = change_place(&change);
+        if (error)
+            return error_is(error, ERROR_RETRYABLE) ? error : note_debt(&change, error);
     }
     return note_debt(&change, NULL);
 }

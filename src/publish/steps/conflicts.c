@@ -1,8 +1,5 @@
 #include "publish/steps/conflicts.h"
 
-#include <limits.h>
-#include <string.h>
-
 #include "base/log.h"
 #include "journal/notices.h"
 #include "publish/checks.h"
@@ -20,17 +17,6 @@ void conflict_report(const struct publish_parts *parts, const char *path, const 
         FOLLOWUP_RELIST | FOLLOWUP_COMMIT; /* a sync publishes the notice too */
 }
 
-static char *conflict_name(const char *path, unsigned count)
-{
-    g_autoptr(GDateTime) now = g_date_time_new_from_unix_utc(clock_wall() / SECOND);
-    g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
-    const char *name = path_name(path), *end = name + strnlen(name, NAME_MAX - 32);
-    while (end > name && (*end & 0xc0) == 0x80)
-        end--;
-    return g_strdup_printf("%.*s.conflict-%s%s%.0u", (int)(end - path), path, time,
-                           count ? "-" : "", count);
-}
-
 struct error *conflict_keep(const struct publish_parts *parts, const char *key, const char *path,
                             const struct store_item *found)
 {
@@ -42,7 +28,7 @@ struct error *conflict_keep(const struct publish_parts *parts, const char *key, 
         if (count == 1000)
             return error_new(ERROR_NO_FREE_NAME, "the store has no free name for a conflict");
         g_free(name);
-        name = conflict_name(path, count);
+        name = place_conflict_path(path, count);
         TRY(store_look(store, name, &item));
     }
     if (store_has(store, STORE_DIRECTORIES)) {
@@ -53,8 +39,7 @@ struct error *conflict_keep(const struct publish_parts *parts, const char *key, 
         TRY(store->ops->copy(store, &whole, name, NULL, &item));
         TRY(check_copy(parts, &whole, "", name, &(bool){false}));
     }
-    g_autofree char *what =
-        g_strdup_printf("it was also written on the store; that content is kept as /%s", name);
+    g_autofree char *what = g_strdup_printf(CONFLICT_NOTICE, name);
     conflict_report(parts, path, what);
     return NULL;
 }

@@ -63,8 +63,9 @@ static struct error *check_untouched(const struct attempt *attempt)
                                    : error_new(ERROR_RETRYABLE, "it is in the trash");
 }
 
-static struct error *try_again(const struct attempt *attempt)
+static struct error *try_step(const void *context)
 {
+    const struct attempt *attempt = context;
     struct store *store = attempt->parts->store;
     struct step *step = attempt->step;
     step_reset(step);
@@ -73,38 +74,44 @@ static struct error *try_again(const struct attempt *attempt)
     return object_executor_run(attempt) ?: object_executor_delete(store, &step, 1);
 }
 
-static bool fails_alone(const struct attempt *attempt, struct error **error)
+bool lasting_fails_alone(const struct publish_parts *parts, struct error **error,
+                         struct error *(*try_again)(const void *context), const void *context)
 {
-    const struct publish_parts *parts = attempt->parts;
     for (int turn = 0; lasting_is_suspected(parts->store, *error, parts->progress->failing_since);
          turn++) {
         AUTO_ERROR *doubt = lasting_try_other_name(parts->store);
-        if (!doubt && turn == FAILURES_IN_TURN)
-            doubt = check_untouched(attempt);
         if (doubt || turn == FAILURES_IN_TURN)
             return !doubt;
         error_free(*error);
-        *error = try_again(attempt);
+        *error = try_again(context);
     }
     return false;
 }
 
-bool lasting_single_out(const struct attempt *attempt, struct error **error)
+struct error *lasting_refusal(const struct publish_parts *parts, struct error *error)
+{
+    parts->progress->has_singled_out = true;
+    return error_wrap(error_reclassify(error, ERROR_PERMANENT),
+                      "the store works, but keeps failing for this name");
+}
+
+void lasting_single_out(const struct attempt *attempt, struct error **error)
 {
     struct attempt again = attempt_again(attempt, attempt->step);
-    if (!fails_alone(&again, error))
-        return false;
-    *error = error_wrap(error_reclassify(*error, ERROR_PERMANENT),
-                        "the store works, but keeps failing for this name");
+    if (!lasting_fails_alone(attempt->parts, error, try_step, &again))
+        return;
+    AUTO_ERROR *doubt = check_untouched(&again);
+    if (doubt)
+        return;
+    *error = lasting_refusal(attempt->parts, *error);
     if (attempt->step->op == STEP_DELETE && store_has(attempt->parts->store, STORE_OBJECTS))
         object_executor_conclude_deletion(attempt->step, g_steal_pointer(error));
-    return true;
 }
 
 /* A name that was parked for this is tried with every commit, and must not hold up each anew. */
-void lasting_note_run(const struct publish_parts *parts, const struct error *error, bool has_parked)
+void lasting_note_run(const struct publish_parts *parts, const struct error *error)
 {
-    if (!error && !has_parked)
+    if (!atomic_exchange(&parts->progress->has_singled_out, false) && !error)
         parts->progress->failing_since = 0;
     else if (!parts->progress->failing_since)
         parts->progress->failing_since = clock_steady();

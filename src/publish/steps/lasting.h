@@ -15,11 +15,14 @@ bool lasting_is_suspected(const struct store *store, const struct error *error, 
 /* Does with a scratch file what steps do. It needs no lease. */
 struct error *lasting_try_other_name(struct store *store);
 
-/* Called with the error of an attempt, which may be NULL. It may try the step again, and
- * replace the error. Returns whether the store fails for this step alone, which then counts as
- * refused. */
-bool lasting_single_out(const struct attempt *attempt, struct error **error);
+/* Called with the error of a request, which may be NULL. It may try again, and replace the error.
+ * Returns whether the store fails for this request alone. */
+bool lasting_fails_alone(const struct publish_parts *parts, struct error **error,
+                         struct error *(*try_again)(const void *context), const void *context);
+/* Makes a refusal of such an error, which it takes. */
+struct error *lasting_refusal(const struct publish_parts *parts, struct error *error);
+/* Both for a step, unless that may be half done. */
+void lasting_single_out(const struct attempt *attempt, struct error **error);
 
-/* On the publishing thread, after the steps of a commit have run. */
-void lasting_note_run(const struct publish_parts *parts, const struct error *error,
-                      bool has_parked);
+/* On the publishing thread, after the steps of a commit have run and its modes are set. */
+void lasting_note_run(const struct publish_parts *parts, const struct error *error);

@@ -25,7 +25,6 @@ struct run {
     struct obstacles *obstacles;
     bool knows_transactions; /* the obstacles do */
     struct write_group *conclusions;
-    atomic_bool has_lasting_failure;
 };
 
 /* Steps that may run at once. */
@@ -92,8 +91,8 @@ static struct error *execute(struct wave *wave, struct step *step)
                                   retried};
         step_reset(step);
         retry.error = renames ? rename_executor_run(&attempt) : object_executor_run(&attempt);
-        if (!retried && lasting_single_out(&attempt, &retry.error))
-            wave->run->has_lasting_failure = true;
+        if (!retried)
+            lasting_single_out(&attempt, &retry.error);
     }
     if (retry.attempts > 1)
         wave->paused = true;
@@ -169,7 +168,7 @@ static struct error *check_next(void *context, G_GNUC_UNUSED size_t index)
 static struct error *delete_alone(void *context, size_t index)
 {
     const struct bulk *bulk = context;
-    struct run *run = bulk->wave.run;
+    const struct run *run = bulk->wave.run;
     size_t seq = bulk->wave.first + bulk->sent + index;
     struct attempt attempt = {run->parts, &run->execution, run->steps[seq], .retried = true};
     if (attempt.step->outcome != STEP_PENDING)
@@ -178,8 +177,8 @@ static struct error *delete_alone(void *context, size_t index)
     while (retry_next(&retry)) {
         retry.error = targets_check_delete(&attempt)
                           ?: object_executor_delete(run->parts->store, &attempt.step, 1);
-        if (retry.attempts == 1 && lasting_single_out(&attempt, &retry.error))
-            run->has_lasting_failure = true;
+        if (retry.attempts == 1)
+            lasting_single_out(&attempt, &retry.error);
     }
     return judge(run, seq, retry.error);
 }
@@ -346,9 +345,9 @@ static struct error *run_all(const struct publish_parts *parts, struct record *r
                                     ?: step_modes_new(parts, record, policy, &run.execution.modes)
                               : NULL;
     error = error ?: run_waves(&run);
-    lasting_note_run(parts, error, run.has_lasting_failure);
     if (!error && renames)
         error = modes_open(parts, record, policy, run.execution.modes, fresh);
+    lasting_note_run(parts, error);
     write_group_free(run.conclusions);
     obstacles_free(run.obstacles);
     listing_cache_free(run.execution.listings);
