@@ -38,6 +38,7 @@ struct requests {
     unsigned waiters, holds;
     struct error *problem;
     int64_t problem_since;
+    int64_t done_at_answer; /* the newest commit that was done at the latest answer */
 };
 
 struct requests *requests_new(struct remote *remote, bool follow)
@@ -75,12 +76,13 @@ static struct error *await_next_answer(struct requests *self, int64_t answers, i
                      self->problem ? self->problem->message : "it is still being published");
 }
 
-static struct error *check_all_published(struct journal *journal, bool *published)
+/* A commit after `done` shows that the store works again, and its cycle will answer. */
+static struct error *check_all_published(struct journal *journal, int64_t done, bool *published)
 {
     struct record_head head;
     journal_enter(journal);
     record_head_get(journal, 0, &head);
-    *published = head.state == RECORD_DONE && backlog_is_empty(journal);
+    *published = head.state == RECORD_DONE && head.number == done && backlog_is_empty(journal);
     return journal_leave(journal, NULL);
 }
 
@@ -101,14 +103,14 @@ struct error *requests_await(struct requests *self, int64_t request, int64_t dea
 {
     for (;;) {
         pthread_mutex_lock(&self->lock);
-        int64_t answers = self->answers;
+        int64_t answers = self->answers, done = self->done_at_answer;
         bool served = self->served >= request,
              store_is_down = error_is(self->problem, ERROR_RETRYABLE);
         AUTO_ERROR *refusal = error_copy(self->refused >= request ? self->problem : NULL);
         pthread_mutex_unlock(&self->lock);
         /* With the store down, a writer that has published everything need not wait for it. */
         if (!served && store_is_down && self->journal)
-            TRY(check_all_published(self->journal, &served));
+            TRY(check_all_published(self->journal, done, &served));
         if (served)
             return self->journal ? check_none_parked(self->journal) : NULL;
         TRY(g_steal_pointer(&refusal) ?: await_next_answer(self, answers, deadline));
@@ -190,13 +192,24 @@ void requests_move(struct requests *self, enum writer_state to)
     move(self, to);
 }
 
+static int64_t newest_done(struct journal *journal)
+{
+    struct record_head head;
+    journal_enter_briefly(journal);
+    record_head_get(journal, 0, &head);
+    AUTO_ERROR *error = journal_leave(journal, NULL);
+    return error ? -1 : head.number - (head.state != RECORD_DONE);
+}
+
 void requests_answer(struct requests *self, int64_t request, const struct error *error, bool final)
 {
+    int64_t done = error && self->journal ? newest_done(self->journal) : 0;
     LOCKED(&self->lock);
     bool fenced = error_is(error, ERROR_CLAIM_REFUSED);
     if (self->state == WRITER_FENCED)
         return;
     note_problem(self, error);
+    self->done_at_answer = done;
     if (!error)
         self->served = MAX(self->served, request);
     else if (fenced || final)

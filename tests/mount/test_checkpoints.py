@@ -6,7 +6,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -171,6 +171,22 @@ def test_the_first_sweep_of_a_mount_does_not_answer_for_pruning(faulty, store):
             faulty.heal()
     gc.result()
     assert records[0] not in hidden(store, "log")
+
+
+@on_dir
+def test_gc_does_not_give_up_once_the_store_works_again(faulty):
+    faulty.inject("fail", "put")
+    write(faulty.path, {"new": b"1"})
+    with ThreadPoolExecutor() as pool:
+        try:
+            wait_until(lambda: "injected" in faulty.said())
+            gc = pool.submit(output, "gc", faulty.path)
+            wait([gc], 0.5)
+            faulty.inject("stall", "list", ".stagefs/stage")  # the sweep that follows the commit
+            wait([gc], 2.5)
+        finally:
+            faulty.heal()
+    gc.result()
 
 
 @on_dir
