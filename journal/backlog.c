@@ -267,6 +267,19 @@ static void inherit_links_of(struct journal *journal, const struct node *node)
     dirty_mark(journal, node->ino);
 }
 
+/* Those below it lie twice under one name in one inode. */
+void backlog_inherit_moves(struct journal *journal)
+{
+    g_autoptr(GArray) directories = DB_NUMBERS(
+        journal, "SELECT p.ino FROM places p CROSS JOIN places above ON above.id = p.parent "
+                 "WHERE p.kind = 0 AND p.ino NOT IN (SELECT ino " AWAITED ") AND p.ino GROUP BY "
+                 "p.ino HAVING count(DISTINCT ifnull(above.ino, 0) || '/' || p.name) > 1");
+    for (unsigned i = 0; i < directories->len; i++)
+        dirty_mark(journal, g_array_index(directories, int64_t, i));
+    if (directories->len > 0)
+        queue_cut(journal);
+}
+
 void backlog_inherit_links(struct journal *journal)
 {
     g_autoptr(GArray) inodes =

@@ -210,6 +210,17 @@ GPtrArray *places_in_after(struct journal *journal, const char *directory, const
     return collect(journal, DB_QUERY(journal, query, ID(id), TEXT(after), INT(limit)));
 }
 
+struct place *place_after(struct journal *journal, const char *directory, const char *after,
+                          bool of_directories)
+{
+    const char *query =
+        SELECT_PLACES "WHERE parent = ? AND name > ? AND (kind = 0) = ? ORDER BY name LIMIT 1";
+    int64_t id = directory_id(journal, directory, false);
+    g_autoptr(GPtrArray) found =
+        collect(journal, DB_QUERY(journal, query, ID(id), TEXT(after), INT(of_directories)));
+    return found->len ? g_ptr_array_steal_index(found, 0) : NULL;
+}
+
 GPtrArray *places_of_version_in(struct journal *journal, int64_t version, const char *directory)
 {
     int64_t id = directory_id(journal, directory, false);

@@ -23,6 +23,9 @@ GPtrArray *places_in(struct journal *journal, const char *directory);
 /* By name. */
 GPtrArray *places_in_after(struct journal *journal, const char *directory, const char *after,
                            int limit);
+/* The next subdirectory by name, or else the next file, or NULL. */
+struct place *place_after(struct journal *journal, const char *directory, const char *after,
+                          bool of_directories);
 GPtrArray *places_of_version_in(struct journal *journal, int64_t version, const char *directory);
 /* Those of the entry's inode under its stored name, wherever its directory lies. */
 GPtrArray *places_of_name(struct journal *journal, const struct entry *entry);

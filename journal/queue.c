@@ -63,15 +63,30 @@ void queue_count(struct journal *journal, int inodes, int events)
     DB_MEMORY(journal, CACHE_QUEUE_TAIL, struct tail)->size += inodes * EVENTS_PER_INODE + events;
 }
 
-void queue_count_below(struct journal *journal, int64_t directory)
+/* It stops at the bound, or a little beyond. */
+static int count_below(struct journal *journal, int64_t directory)
 {
+    int64_t most = *bound_of(journal) / EVENTS_PER_INODE;
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(int64_t));
     g_array_append_val(found, directory);
-    for (unsigned i = 0; i < found->len && found->len <= COMMIT_SIZE; i++)
+    for (unsigned i = 0; i < found->len && found->len <= most; i++)
         FOR_ROWS(row, journal, "SELECT ino FROM entries WHERE parent = ? LIMIT ?",
-                 INT(g_array_index(found, int64_t, i)), INT(COMMIT_SIZE))
+                 INT(g_array_index(found, int64_t, i)), INT(most))
             g_array_append_val(found, (int64_t){db_int(row, 0)});
-    queue_count(journal, (int)found->len - 1, 0);
+    return (int)found->len - 1;
+}
+
+void queue_count_below(struct journal *journal, int64_t directory)
+{
+    queue_count(journal, count_below(journal, directory), 0);
+}
+
+void queue_cut_before_move(struct journal *journal, int64_t directory)
+{
+    int64_t bound = *bound_of(journal);
+    if (bound && tail_of(journal)->size > 0 &&
+        count_below(journal, directory) >= bound / EVENTS_PER_INODE)
+        queue_cut(journal);
 }
 
 void queue_cut(struct journal *journal)

@@ -24,6 +24,8 @@ void queue_set_bound(struct journal *journal, int64_t inodes);
 void queue_count(struct journal *journal, int inodes, int events);
 /* For a directory that the store must move file by file. */
 void queue_count_below(struct journal *journal, int64_t directory);
+/* If such a move reaches the bound by itself, this lets it have a cut without other changes. */
+void queue_cut_before_move(struct journal *journal, int64_t directory);
 /* Both queue a cut, the second only at the bound. The tree must be as a transaction may leave it.
  */
 void queue_cut(struct journal *journal);

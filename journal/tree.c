@@ -230,6 +230,14 @@ int64_t tree_count_subdirectories(struct journal *journal, int64_t directory)
                      INT(directory));
 }
 
+GArray *tree_subdirectories(struct journal *journal, int64_t directory, bool listed)
+{
+    return DB_NUMBERS(journal,
+                      "SELECT ino FROM entries CROSS JOIN nodes USING (ino) "
+                      "WHERE parent = ? AND mode >> 12 = 4 AND listed = ?",
+                      INT(directory), INT(listed));
+}
+
 int64_t tree_parent(struct journal *journal, int64_t ino)
 {
     return DB_NUMBER(journal, "SELECT parent FROM entries WHERE ino = ?", INT(ino));

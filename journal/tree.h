@@ -36,6 +36,8 @@ GPtrArray *entries_in(struct journal *journal, int64_t parent, const char *after
 
 bool tree_has_children(struct journal *journal, int64_t directory);
 int64_t tree_count_subdirectories(struct journal *journal, int64_t directory);
+/* Those that have been listed, or else the others, as int64_t. */
+GArray *tree_subdirectories(struct journal *journal, int64_t directory, bool listed);
 /* 0 for the root and for an inode without a name. */
 int64_t tree_parent(struct journal *journal, int64_t ino);
 /* A path to the inode as in base/path.h, or NULL if it has none. */

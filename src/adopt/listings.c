@@ -173,10 +173,10 @@ static struct error *wait_and_look(struct listing *listing, struct node *node)
     return error;
 }
 
-static struct error *await_first(struct listing *listing, struct node *node)
+static struct error *await_first(struct listing *listing, struct node *node, int64_t limit)
 {
     struct listings *listings = listing->listings;
-    struct patience patience = patience_begin(listings->options.patience);
+    struct patience patience = patience_begin(limit);
     unsigned runs = listing->runs, attempt = 0;
     for (int64_t next_try = 0, furthest = 0; is_unlisted(node);) {
         /* Attempts that always fail at the same point are no progress. */
@@ -231,7 +231,7 @@ static struct error *refresh(struct listings *listings, struct node *node, bool 
     struct error *error = NULL;
     listing->waiters++;
     if (!node->listed && needs_names) {
-        error = await_first(listing, node);
+        error = await_first(listing, node, listings->options.patience);
     } else if (clock_steady() >= listings->store_slow_until) {
         start(listing, true);
         bool may_go_meanwhile = is_hot && !listing->wall_time;
@@ -288,6 +288,50 @@ struct error *listings_visit(struct listings *listings, int64_t directory)
 struct error *listings_glance(struct listings *listings, int64_t directory)
 {
     return visit(listings, directory, false);
+}
+
+static bool gets_listed(struct listings *listings, struct node *node)
+{
+    LOCKED(&listings->lock);
+    if (clock_steady() < listings->store_slow_until)
+        return false;
+    struct listing *listing = listing_of(listings, node->ino);
+    listing->waiters++;
+    AUTO_ERROR *error = await_first(listing, node, BRIEF_WAIT);
+    listing->waiters--;
+    if (error_is(error, ERROR_TIMED_OUT))
+        listings->store_slow_until = clock_steady() + PAUSE_AFTER_FAILURE;
+    return !error;
+}
+
+/* Starts their first listings, so that those run side by side. */
+static struct error *add_subdirectories(struct listings *listings, int64_t directory, GArray *all)
+{
+    struct journal *journal = tree_enter_to_read(listings->adopter.tree);
+    g_autoptr(GArray) listed = tree_subdirectories(journal, directory, true);
+    g_autoptr(GArray) unlisted = tree_subdirectories(journal, directory, false);
+    TRY(journal_leave(journal, NULL));
+    for (unsigned i = 0; i < unlisted->len; i++)
+        listings_start_first(listings, g_array_index(unlisted, int64_t, i));
+    g_array_append_vals(all, unlisted->data, unlisted->len);
+    g_array_append_vals(all, listed->data, listed->len);
+    return NULL;
+}
+
+struct error *listings_glance_below(struct listings *listings, int64_t directory)
+{
+    g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_array_append_val(all, directory);
+    for (unsigned i = 0; i < all->len; i++) {
+        struct node node;
+        TRY(tree_read_node(listings->adopter.tree, g_array_index(all, int64_t, i), &node));
+        bool was_listed = !is_unlisted(&node);
+        if (!was_listed && !gets_listed(listings, &node))
+            return NULL;
+        if (!was_listed || node.nlink > 2)
+            TRY(add_subdirectories(listings, node.ino, all));
+    }
+    return listings_glance(listings, directory);
 }
 
 void listings_start_first(struct listings *listings, int64_t directory)

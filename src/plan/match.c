@@ -90,15 +90,19 @@ static void match_file(const struct match *match, struct present *item)
     }
 }
 
+/* One that an object store has left half moved lies in two places, and goes on file by file. */
 static GHashTable *movable_directories(const struct match *match)
 {
     GHashTable *movable = g_hash_table_new(g_int64_hash, g_int64_equal);
     g_autoptr(GHashTable) existing = g_hash_table_new(g_int64_hash, g_int64_equal);
+    g_autoptr(GHashTable) split = g_hash_table_new(g_int64_hash, g_int64_equal);
     FOR_EACH(struct present, item, match->present)
-        if (is_directory(item->place) && match->rules->renames)
-            g_hash_table_add(existing, (void *)&item->place->ino);
+        if (is_directory(item->place) && match->rules->renames &&
+            !g_hash_table_add(existing, (void *)&item->place->ino))
+            g_hash_table_add(split, (void *)&item->place->ino);
     FOR_EACH(struct wanted, item, match->wanted)
-        if (is_directory(item->place) && g_hash_table_contains(existing, &item->place->ino))
+        if (is_directory(item->place) && g_hash_table_contains(existing, &item->place->ino) &&
+            !g_hash_table_contains(split, &item->place->ino))
             g_hash_table_insert(movable, (void *)&item->place->ino, item);
     return movable;
 }

@@ -194,7 +194,8 @@ GPtrArray *plan_steps(const GPtrArray *before, GPtrArray *after, const struct pl
     plan_gathering(&planner, match);
     plan_wanted(&planner, match, after);
     FOR_EACH(struct present, item, match->present)
-        plan_removal(&planner, item);
+        if (!rules->keeps_sources)
+            plan_removal(&planner, item);
     g_ptr_array_sort(planner.steps, by_turn);
     return planner.steps;
 }

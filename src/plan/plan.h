@@ -11,6 +11,7 @@ struct plan_rules {
     bool renames; /* else the store copies, and has no real directories */
     bool folds_case;
     bool sets_time;
+    bool keeps_sources;        /* of copies, for a later commit to delete */
     const char *gather_prefix; /* unique stage names start with it */
 };
 

@@ -127,8 +127,10 @@ struct error *commit_claim(const struct publish_parts *parts, bool claimed)
     g_autoptr(record_t) record = record_new();
     journal_enter(parts->journal);
     compose_head(parts, record, &previous);
-    if (claimed && previous.claimed)
+    if (claimed && previous.claimed) {
+        backlog_inherit_moves(parts->journal);
         backlog_inherit_links(parts->journal);
+    }
     TRY(journal_leave(parts->journal, NULL));
     record->head.claimed = claimed;
     return commit_record(parts, record, &previous, true, NULL);
@@ -245,7 +247,7 @@ static struct error *commit_cut(const struct publish_parts *parts, GHashTable *r
     journal_enter(parts->journal);
     references_drop(parts->journal, REFERENCE_CUT, 0);
     TRY(error_first(error, journal_leave(parts->journal, NULL)));
-    record->head.cut = cut->number;
+    record->head.cut = cut->is_part ? 0 : cut->number;
     bool fresh = !cut->reuses_stage;
     g_clear_pointer(&cut, cut_free);
     if (idle)

@@ -10,6 +10,7 @@
 #include "journal/shelf.h"
 #include "journal/snapshots.h"
 #include "publish/attic.h"
+#include "publish/large_move.h"
 #include "publish/rescue.h"
 #include "publish/withhold.h"
 
@@ -23,6 +24,7 @@ struct taking {
     GArray *unlisted;   /* directories that must be listed before they can be copied */
     GArray *carried;    /* directories with shelved files that a move takes along */
     struct error *error;
+    bool has_split; /* one of the moved lies in two places */
 };
 
 static bool is_placed_at(const struct record_node *item, const char *path)
@@ -62,6 +64,7 @@ static void want_names(struct taking *taking, const struct record_node *item)
     if (S_ISDIR(node->mode) && wanted->len > 0 && item->places->len > 0 &&
         (item->places->len > 1 || !is_placed_at(item, ((struct place *)wanted->pdata[0])->path)))
         g_array_append_val(taking->moved, node->ino);
+    taking->has_split |= S_ISDIR(node->mode) && item->places->len > 1;
     g_ptr_array_extend_and_steal(taking->cut->after, g_steal_pointer(&wanted));
 }
 
@@ -296,19 +299,22 @@ static GArray *begin_cut(const struct publish_parts *parts, const struct cut_ord
 }
 
 /* What has a name comes first, and so has the first choice of sources. */
-static void take_backlog(struct taking *taking, const GArray *inodes)
+static void take_backlog(struct taking *taking, const GArray *inodes, struct large_move *move)
 {
     struct cut *cut = taking->cut;
     g_autoptr(GPtrArray) nameless_before = cut->before;
-    GPtrArray *nameless_after = cut->after;
+    g_autoptr(GPtrArray) nameless_after = cut->after;
     cut->before = places_new();
     cut->after = places_new();
     for (unsigned i = 0; i < inodes->len; i++)
         take(taking, g_array_index(inodes, int64_t, i), true);
+    if (!cut->rules.renames && taking->moved->len == 1 &&
+        large_move_take_part(move, taking->journal, g_array_index(taking->moved, int64_t, 0), cut))
+        return;
     consider_shelves(taking);
-    if (!cut->rules.renames)
+    if (!cut->rules.renames || taking->has_split)
         take_contents_of_moved(taking);
-    else if (taking->moved->len > 0)
+    if (cut->rules.renames && taking->moved->len > 0)
         take_markers_above(taking);
     take_from_attic(taking);
     g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);
@@ -317,7 +323,7 @@ static void take_backlog(struct taking *taking, const GArray *inodes)
     FOR_EACH(struct place, place, nameless_before)
         if (g_hash_table_add(paths, place->path))
             g_ptr_array_add(cut->before, place_copy(place));
-    g_ptr_array_extend_and_steal(cut->after, nameless_after);
+    g_ptr_array_extend_and_steal(cut->after, g_steal_pointer(&nameless_after));
 }
 
 /* The side connection begins to read while the journal is still held, and so sees the moment of the
@@ -330,8 +336,8 @@ static struct error *try_cut(const struct publish_parts *parts, const struct cut
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
     g_autoptr(GArray) moved = g_array_new(FALSE, FALSE, sizeof(int64_t));
     struct taking taking = {
-        parts->side, parts->options->record_links, cut, taken, partly, moved, unlisted, carried,
-        NULL};
+        parts->side,  parts->options->record_links, cut, taken, partly, moved, unlisted, carried,
+        .error = NULL};
     journal_enter(parts->journal);
     g_autoptr(GArray) inodes = begin_cut(parts, order, cut);
     bool is_queued = queue_oldest(parts->journal).number;
@@ -345,7 +351,7 @@ static struct error *try_cut(const struct publish_parts *parts, const struct cut
         error = error ?: error_new(ERROR_RETRYABLE, "the journal has changes that it cannot store");
     error = journal_leave(parts->journal, error);
     if (!error)
-        take_backlog(&taking, inodes);
+        take_backlog(&taking, inodes, order->move);
     return journal_leave(parts->side, error ?: taking.error);
 }
 

@@ -19,6 +19,7 @@ struct cut {
     struct withheld *withheld; /* what has been taken out of it again, or NULL: see withhold.h */
     bool reuses_stage;         /* an earlier attempt has staged some of `before` */
     bool takes_snapshot;
+    bool is_part; /* of a large move, so the cut stays in the queue after this commit */
 
     struct plan_rules rules;
 };
@@ -41,6 +42,7 @@ static inline bool held_is_lost(const struct held *held)
 
 /* What the writer asks of a cut, and learns of it. */
 struct cut_order {
+    struct large_move *move;
     bool evacuate; /* the cache is full, and what clones hold of it goes to the attic */
     int64_t now;   /* for attic_spent_places */
     /* From this cut on, unless it is 0, shelved files above that inode are tried again. */

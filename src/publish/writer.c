@@ -12,6 +12,7 @@
 #include "publish/attic.h"
 #include "publish/commit.h"
 #include "publish/full_store.h"
+#include "publish/large_move.h"
 #include "publish/modes/pass.h"
 #include "publish/rest.h"
 #include "publish/resume.h"
@@ -42,6 +43,7 @@ struct writer {
     struct sweeper *sweeper;
     struct checkpointer *checkpointer;
     struct claim *claim;
+    struct large_move *move;
     GHashTable *refusals; /* see staging_run */
     bool probed;          /* the store; it may have been too full for that */
     struct schedule schedule;
@@ -63,12 +65,14 @@ struct writer *writer_new(const struct publish_parts *parts, struct requests *re
 {
     return NEW(struct writer, parts, requests, sweeper, checkpointer,
                claim_new(parts->remote, parts->options->takeover),
+               large_move_new(parts->options->commit_size),
                .refusals = g_hash_table_new_full(NULL, NULL, NULL, free_error));
 }
 
 void writer_free(struct writer *self)
 {
     claim_free(self->claim);
+    large_move_free(self->move);
     g_hash_table_unref(self->refusals);
     g_free(self);
 }
@@ -82,6 +86,7 @@ static struct error *commit(struct writer *self, struct cut_order *order)
 {
     TRY(admission_probe(self->parts, &self->probed));
     order->now = sweeper_now(self->sweeper);
+    order->move = self->move;
     return commit_backlog(self->parts, self->refusals, order);
 }
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "base/scope.h"
 #include "format/record.h"
 #include "tests/core/full_disk.h"
@@ -81,6 +82,8 @@ static bool expect_records_within(char **words)
     g_autoptr(GPtrArray) keys = memory_server_keys(world.server, STORE_META "/log");
     FOR_EACH(char, key, keys) {
         g_autoptr(record_t) record = NULL;
+        if (!g_str_has_suffix(key, ".jsonl")) /* a successor's mark */
+            continue;
         REQUIRE(!record_decode(memory_server_get(world.server, key), &record), "%s is damaged",
                 key);
         REQUIRE(MAX(record->nodes->len, record->steps->len) <= word_number(words[0]),
@@ -98,7 +101,24 @@ static bool write_many(char **words)
     return true;
 }
 
+/* Later steps meet a move of several commits while it is under way, or a fault does. */
+static bool move_many(char **words)
+{
+    const char *path = word_path(words[0]), *to = word_path(words[1]);
+    NEED(strstr(world.options, "commit_size") && memory_server_has(world.server, MEMORY_OBJECTS));
+    NEED(*path && model_is_directory(&world.model.tree, path) && !path_within(to, path) &&
+         !model_find(&world.model.tree, to));
+    take_step("write-many %s 4", path);
+    take_step("sync");
+    if (!word_is(words[2], "nothing"))
+        take_step("fault %s %s", words[2], words[3]);
+    take_step("rename %s %s over", path, to);
+    return true;
+}
+
 const struct step_kind pressure_steps[] = {
+    {"move-many", 12, "DIRECTORY NAME nothing|nothing|lose|refuse|restart|forget|replace CALL",
+     move_many},
     {"fill-disk", 12, "0|0|0|20000|1000000|30000000", fill_disk},
     {"free-disk", 3, "", free_disk},
     {"shrink-cache", 1, "NAME NAME FILL", shrink_cache},

@@ -20,6 +20,11 @@
 #define REFUSED_CHMOD                                                                              \
     "start 1 directory lease=1 hurried,stubborn; mount; mkdir odd#name; sync; refusal key; "       \
     "chmod odd#name 0700; sync; "
+#define LARGE_DIRECTORY                                                                            \
+    "options refresh=1,commit_size=3; mount; mkdir d; mkdir d/s; mkdir d/s/empty; "                \
+    "write d/a 1 30; write d/s/b 2 300000; link d/a d/s/c; link d/a x; write d/z 3 30; "           \
+    "write d/s/_SUCCESS 4 1; symlink d/l; sync"
+#define MANY_IN_BUCKET QUEUED_ON("objects") "write-many d 20; mkdir d/s; write-many d/s 10; sync; "
 #define HELD_BY_SNAPSHOT SOME_FILES "; snapshot S1; delete y; sync"
 
 /* It needs every kind of step: a move, a swap, a gathering and an early deletion, a replacement, a
@@ -52,6 +57,8 @@ const struct sweep sweeps[] = {
      "rename d e over; note e/a y; write e/_SUCCESS 0 0; rename x y exchange; delete e/a; "
      "mkdir d; rename e/b d/a over; write y 5 700; chmod e 0700",
      "mend; sync", AND_COLD},
+    {"calls_of_a_large_move", "objects", FAULTS " " RARE_FAULTS, 7, LARGE_DIRECTORY,
+     "rename d e over; write e/_SUCCESS 0 0; mkdir d; write d/a 7 30; sync", AND_COLD},
     {"calls_for_many_parked_files", BOTH_KINDS, "lose restart forget", 13,
      "options lease=1,commit_size=2; " SOME_FILES "; refusal staging; write-many d 5; "
      "write x 4 30; sync; link y d/_SUCCESS; sync",
@@ -257,6 +264,19 @@ const struct script found_faults[] = {
      "start 1 objects cache_size=4M,commit_size=1 hurried; mount; mkdir d; outage 900000; "
      "write a 1 1200000; write-many d 3; delete a; write-many d 3; write b 2 1200000; "
      "end-pressure"},
+    {"a_large_directory_moves_in_small_commits",
+     MANY_IN_BUCKET "write d/s/_SUCCESS 1 1; write x 2 30; rename d e over; write e/_SUCCESS 1 1; "
+                    "sync; expect-records-within 12; remount store; audit"},
+    {"a_large_move_goes_on_in_small_commits_after_a_restart",
+     MANY_IN_BUCKET "fault restart 40; rename d e over; sync; expect-records-within 12; audit"},
+    {"a_successor_finishes_a_large_move_in_small_commits",
+     MANY_IN_BUCKET "fault forget 40; rename d e over; sync; expect-records-within 12; audit"},
+    {"a_large_move_can_be_taken_back",
+     MANY_IN_BUCKET "fault forget 150; rename d e over; sync; rename e d over; sync; audit"},
+    {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
+     MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
+                    "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "
+                    "end-pressure; audit"},
     {"many_parked_files_leave_commits_small",
      QUEUED_ON("directory") "write x 1 30; sync; refusal staging; write-many d 24; sync; "
                             "link x d/_SUCCESS; sync; mkdir e; pause 100000; end-pressure; "

@@ -45,13 +45,23 @@ def backlog(mount: Stagefs, count: int) -> Action:
     return outage
 
 
+def put_outside(mount: Stagefs, keys: list[str]) -> None:
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(mount.server.put, keys, [b"1"] * len(keys)))
+
+
+def rename_found(mount: Stagefs, count: int) -> Action:
+    put_outside(mount, [f"old/{number % 20}/{number}" for number in range(count)])
+    mount.start()
+    return lambda: os.rename(mount.path / "old", mount.path / "new")
+
+
 def listing(mount: Stagefs, count: int) -> Action:
     def read() -> None:
         if len(os.listdir(mount.path / "found")) != count:
             raise RuntimeError("names are missing")
 
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(mount.server.put, (f"found/{n}" for n in range(count)), [b"1"] * count))
+    put_outside(mount, [f"found/{number}" for number in range(count)])
     mount.start()
     return read
 
@@ -102,6 +112,7 @@ CASES: list[tuple[str, Workload, str, int, str]] = [
     ("small", of_race(race.small), "s3", 1000, "files"),
     ("safe_save", safe_save, "s3", 250, "files"),
     ("rename_dir", of_race(race.rename_dir), "s3", 2000, "files"),
+    ("rename_found", rename_found, "s3", 2000, "files"),
     ("big_write", big_write, "s3", 200, "MiB"),
     ("big_read", big_read, "s3", 200, "MiB"),
     ("restore", of_race(race.restore), "s3", 1000, "files"),
