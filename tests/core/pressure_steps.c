@@ -93,11 +93,12 @@ static bool expect_records_within(char **words)
     return true;
 }
 
-/* For scripts: so many small files in a directory. */
+/* So many small files in a directory. */
 static bool write_many(char **words)
 {
+    static int64_t fill = 1000;
     for (int64_t i = 0; i < word_number(words[1]); i++)
-        take_step("write %s/%" PRId64 " %" PRId64 " 30", words[0], i, 1000 + i);
+        take_step("write %s/%" PRId64 " %" PRId64 " 30", words[0], i, fill++);
     return true;
 }
 
@@ -107,7 +108,8 @@ static bool move_many(char **words)
     const char *path = word_path(words[0]), *to = word_path(words[1]);
     NEED(strstr(world.options, "commit_size") && memory_server_has(world.server, MEMORY_OBJECTS));
     NEED(*path && model_is_directory(&world.model.tree, path) && !path_within(to, path) &&
-         !model_find(&world.model.tree, to));
+         !model_find(&world.model.tree, to) &&
+         model_is_directory(&world.model.tree, path_above(to)));
     take_step("write-many %s 4", path);
     take_step("sync");
     if (!word_is(words[2], "nothing"))
