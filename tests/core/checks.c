@@ -233,6 +233,15 @@ static void require_lasting(const struct model_tree *files, unsigned since, cons
                 "%s: %s", what, name->path);
 }
 
+/* Refused changes go with a lost state. A marker that is older than those may then move without
+ * them. */
+static bool may_outlive_parked(const struct name *marker)
+{
+    const struct name *oldest = model_find_inode(world.history->pdata[0], marker->inode);
+    return world.stops && world.may_have_parked && oldest && oldest->data == marker->data &&
+           g_str_equal(path_name(oldest->path), MARKER);
+}
+
 void check_direct_reader(const struct store_call *call)
 {
     bool is_hidden = path_within(call->key, STORE_META) &&
@@ -251,7 +260,8 @@ void check_direct_reader(const struct store_call *call)
         while (since < world.history->len &&
                file_in(world.history->pdata[since], file->path) != file->data)
             since++;
-        if (since < world.history->len)
+        if (since < world.history->len &&
+            !may_outlive_parked(model_find(world.history->pdata[since], file->path)))
             require_lasting(files, since, path_above(file->path),
                             "G5: a marker is on the store before an earlier file");
     }
