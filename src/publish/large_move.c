@@ -136,6 +136,14 @@ static bool walk(struct part *part, int64_t limit)
     return true;
 }
 
+/* Where the store takes two spellings for one name, deleting the old files would delete the new. */
+static bool overlap(const char *from, const char *to, bool folds)
+{
+    g_autofree char *first = folds ? path_fold(from) : g_strdup(from),
+                    *second = folds ? path_fold(to) : g_strdup(to);
+    return path_within(first, second) || path_within(second, first);
+}
+
 /* A move that has begun is large however little is left of it. */
 static bool begin(struct part *part, const struct record_node *item, const struct cut *cut)
 {
@@ -150,7 +158,7 @@ static bool begin(struct part *part, const struct record_node *item, const struc
             others++;
         }
     }
-    if (!to || others != 1 || path_within(to, from) || path_within(from, to))
+    if (!to || others != 1 || overlap(from, to, cut->rules.folds_case))
         return false;
     replace_text(&move->from, from);
     replace_text(&move->to, to);

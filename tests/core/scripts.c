@@ -273,6 +273,8 @@ const struct script found_faults[] = {
      MANY_IN_BUCKET "fault forget 40; rename d e over; sync; expect-records-within 12; audit"},
     {"a_large_move_can_be_taken_back",
      MANY_IN_BUCKET "fault forget 150; rename d e over; sync; rename e d over; sync; audit"},
+    {"a_large_directory_survives_a_rename_to_its_twin",
+     QUEUED_ON("objects+folds-case") "write-many d 8; sync; rename d D over; sync; audit"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "
