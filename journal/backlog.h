@@ -57,7 +57,7 @@ const char *backlog_state_of(struct journal *journal, const struct node *node);
 /* Whether the mirror has the inode under each of its names, and nowhere else. */
 bool backlog_is_in_place(struct journal *journal, int64_t ino);
 
-/* After a takeover: makes a directory that was left half moved dirty, in a cut of its own. */
+/* Makes a directory that applied records have left half moved dirty, in a cut of its own. */
 void backlog_inherit_moves(struct journal *journal);
 /* After a takeover. A hard link that the old writer had parked still has older content on the
  * store. It is published again if the records know the name, and else left for a listing to find.

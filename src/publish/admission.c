@@ -86,6 +86,17 @@ static struct error *adopt_stand_ins(const struct publish_parts *parts)
     return NULL;
 }
 
+/* A journal that was damaged or put back gets its own records from the store too, and no record
+ * from there holds a cut. */
+static struct error *inherit_moves(struct journal *journal, const struct record_head *head)
+{
+    if (!head->claimed || head->cut)
+        return NULL;
+    journal_enter(journal);
+    backlog_inherit_moves(journal);
+    return journal_leave(journal, NULL);
+}
+
 static struct error *try_to_claim(const struct publish_parts *parts, struct claim *claim,
                                   bool *probed)
 {
@@ -101,6 +112,7 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     bool inherits = head.claimed && !ours;
     TRY(inherits ? unclosed_inherit(parts) : NULL);
     TRY(commit_resume(parts));
+    TRY(inherit_moves(parts->journal, &head));
     TRY(mark_old_stamps(parts->journal, parts->store));
     if (ours)
         return NULL;

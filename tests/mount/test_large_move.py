@@ -1,0 +1,42 @@
+"""A directory that moves on an object store in several commits, and is halted on its way."""
+
+import os
+import shutil
+
+import pytest
+
+from mounts import published, wait_until, write
+
+pytestmark = pytest.mark.stores("s3")
+
+NAMES = ["a", "s/0", "s/1", "s/2", "s/_SUCCESS", "t/0", "t/u/0", "z"]
+
+
+def files_in(directory):
+    return {f"{directory}/{name}": name.encode() for name in NAMES}
+
+
+@pytest.fixture
+def mount(new_mount):
+    mount = new_mount("commit_size=2", faulty=True).start()
+    write(mount.path, files_in("old"))
+    mount.sync()
+    return mount
+
+
+def move_half(mount):
+    mount.inject("stall", "copy", "new/s/2")
+    os.rename(mount.path / "old", mount.path / "new")
+    wait_until(mount.calls)
+
+
+def test_a_journal_that_has_lost_its_commits_finishes_it(mount, store, tmp_path):
+    mount.kill()
+    shutil.copytree(mount.state, tmp_path / "earlier")
+    move_half(mount.start())
+    mount.kill()
+    mount.heal()
+    mount.forget()
+    shutil.move(tmp_path / "earlier", mount.state)
+    mount.start().sync()
+    assert published(store) == files_in("new")
