@@ -245,6 +245,7 @@ static struct error *commit_cut(const struct publish_parts *parts, GHashTable *r
     journal_enter(parts->journal);
     references_drop(parts->journal, REFERENCE_CUT, 0);
     TRY(error_first(error, journal_leave(parts->journal, NULL)));
+    order->is_part = cut->is_part;
     record->head.cut = cut->is_part ? 0 : cut->number;
     bool fresh = !cut->reuses_stage;
     g_clear_pointer(&cut, cut_free);

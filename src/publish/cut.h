@@ -50,6 +50,7 @@ struct cut_order {
 
     int64_t taken;         /* gets the cut's number; it may yet be merged with later ones */
     int64_t retried_up_to; /* gets the next `retries_after`, or 0 if no files are left */
+    bool is_part;          /* gets that of the cut */
 };
 
 /* Called without the journal's lock, which it holds only to fix the moment. */

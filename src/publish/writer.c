@@ -160,7 +160,8 @@ static struct error *commit_next(struct writer *self, bool pressed)
     else if (pressed && !self->parts->store->cancelled)
         TRY(store_make_path(self->parts->store, STORE_STAGE)); /* for drafts to spill to */
     round->retried_up_to = order.retried_up_to;
-    round->is_open = work && (order.taken < round->last_cut || order.retried_up_to);
+    round->is_open =
+        work && (order.taken < round->last_cut || order.is_part || order.retried_up_to);
     return NULL;
 }
 

@@ -118,6 +118,37 @@ static bool move_many(char **words)
     return true;
 }
 
+static unsigned count_records(void)
+{
+    g_autoptr(GPtrArray) keys = memory_server_keys(world.server, STORE_META "/log");
+    return keys->len;
+}
+
+static void *sync_and_check(void *has_ended)
+{
+    struct answer answer = driver_call(world.writer, (struct call){DO_SYNC, .number = PATIENCE});
+    REQUIRE(!answer.errnum, "G3: sync fails: %s", answer.message);
+    REQUIRE(is_on_store(), "G10: sync succeeds before the store has everything");
+    *(bool *)has_ended = true;
+    return NULL;
+}
+
+/* For scripts: a sync outlasts the trouble, and two records later a mode changes. */
+static bool chmod_during_sync(char **words)
+{
+    bool has_ended = false;
+    unsigned records = count_records();
+    scheduler_spawn(sync_and_check, &has_ended);
+    clock_sleep(SECOND);
+    faults_mend();
+    while (count_records() < records + 2)
+        clock_sleep(MILLISECOND);
+    take_step("chmod %s 0700", words[0]);
+    while (!has_ended)
+        clock_sleep(MILLISECOND);
+    return true;
+}
+
 const struct step_kind pressure_steps[] = {
     {"move-many", 12, "DIRECTORY NAME nothing|nothing|lose|refuse|restart|forget|replace CALL",
      move_many},
@@ -127,5 +158,6 @@ const struct step_kind pressure_steps[] = {
     {"end-pressure", 6, "", end_pressure},
     {"expect-all-published", 0, "ANSWER", expect_all_published},
     {"expect-records-within", 0, "COUNT", expect_records_within},
+    {"chmod-during-sync", 0, "NAME", chmod_during_sync},
     {"write-many", 0, "DIRECTORY COUNT", write_many},
     {0}};

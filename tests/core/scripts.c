@@ -275,6 +275,10 @@ const struct script found_faults[] = {
      MANY_IN_BUCKET "fault forget 150; rename d e over; sync; rename e d over; sync; audit"},
     {"a_large_directory_survives_a_rename_to_its_twin",
      QUEUED_ON("objects+folds-case") "write-many d 8; sync; rename d D over; sync; audit"},
+    {"sync_waits_for_a_large_move_that_is_cut_meanwhile",
+     "start 1 objects commit_size=10 hurried; mount; mkdir d; mkdir e; mkdir p; write-many d 10; "
+     "write-many e 6; sync; refusal records; rename d x over; rename e y over; "
+     "options commit_size=3; stop restart 0; chmod-during-sync p"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "
