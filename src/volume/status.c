@@ -11,6 +11,7 @@
 #include "journal/backlog.h"
 #include "journal/damage.h"
 #include "journal/notices.h"
+#include "journal/queue.h"
 #include "journal/record.h"
 #include "journal/rescues.h"
 #include "ops/views.h"
@@ -168,6 +169,9 @@ static int64_t oldest_change(struct journal *journal, const struct record_head *
     if (head->state != RECORD_DONE && head->number > 1)
         record_head_get(journal, head->number - 1, &done);
     events_visit(journal, done.last_event, done.last_event + 100, note_first_time, &since);
+    /* The first commit of a large move has all its events. */
+    if (!since && queue_oldest(journal).number && dirty_since(journal))
+        since = clock_wall() - (clock_steady() - dirty_since(journal));
     g_autoptr(GPtrArray) parked = parked_list(journal, MOST_LISTED);
     FOR_EACH(struct parked, item, parked)
         if (node_get(journal, item->ino, &node) && (!since || node.ctime < since))

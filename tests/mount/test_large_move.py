@@ -40,3 +40,9 @@ def test_a_journal_that_has_lost_its_commits_finishes_it(mount, store, tmp_path)
     shutil.move(tmp_path / "earlier", mount.state)
     mount.start().sync()
     assert published(store) == files_in("new")
+
+
+def test_status_says_since_when_it_waits(mount):
+    move_half(mount)
+    status = mount.status()
+    assert not status["published"] and status["backlog"]["since"]
