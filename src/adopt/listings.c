@@ -321,9 +321,14 @@ static struct error *add_subdirectories(struct listings *listings, int64_t direc
 struct error *listings_glance_below(struct listings *listings, int64_t directory)
 {
     g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    /* Progress does not renew it, since a whole tree can take any time. */
+    struct patience patience = patience_begin(NEVER);
     g_array_append_val(all, directory);
     for (unsigned i = 0; i < all->len; i++) {
         struct node node;
+        AUTO_ERROR *signal = patience_check(&patience);
+        if (signal)
+            return NULL;
         TRY(tree_read_node(listings->adopter.tree, g_array_index(all, int64_t, i), &node));
         bool was_listed = !is_unlisted(&node);
         if (!was_listed && !gets_listed(listings, &node))

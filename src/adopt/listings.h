@@ -29,8 +29,8 @@ struct prefetcher *listings_prefetcher(const struct listings *listings);
 struct error *listings_visit(struct listings *listings, int64_t directory);
 /* As a visit, but the wait is always brief, so a store that is down fails nothing. */
 struct error *listings_glance(struct listings *listings, int64_t directory);
-/* The same, and waits for the first listings of all that is below, as long as those make progress.
- */
+/* The same, and waits for the first listings of all that is below, as long as those make progress
+ * and no signal comes. */
 struct error *listings_glance_below(struct listings *listings, int64_t directory);
 /* Lists these now, side by side. */
 struct error *listings_complete(struct listings *listings, const int64_t *directories,

@@ -11,6 +11,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/patience.h"
 #include "base/scope.h"
 #include "control/batch_text.h"
 #include "fs/batch.h"
@@ -405,12 +406,18 @@ static struct error *do_make(struct work *work)
     return make(work, name, work->call.verb == DO_MKDIR ? directory : link, &entry, NULL);
 }
 
+static bool has_signal(void *work)
+{
+    return ((struct work *)work)->call.handle;
+}
+
 static struct error *do_link_or_rename(struct work *work)
 {
     struct tree_name from, to;
     struct fs_entry source, target;
     TRY(find(work, work->call.path, &from, &source));
     TRY(look_up(work, work->call.to, &to, &target));
+    patience_watch(has_signal, work);
     if (work->call.verb == DO_RENAME) /* the kernel itself ends one between links of a file */
         return source.id == target.id
                    ? NULL

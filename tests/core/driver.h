@@ -28,7 +28,7 @@ enum verb {
     DO_MKDIR,
     DO_SYMLINK,
     DO_LINK,
-    DO_RENAME, /* `number` has the flags */
+    DO_RENAME, /* `number` has the flags; with `handle`, its caller has got a signal */
     DO_DELETE,
     DO_CHMOD,
     DO_UTIME,

@@ -323,6 +323,21 @@ static bool race_directory(char **words)
     return true;
 }
 
+/* For scripts, before the first mount: a tree takes a minute to list, and a program that renames it
+ * has got a signal. The model knows nothing of it. */
+static bool interrupt_rename(G_GNUC_UNUSED char **words)
+{
+    for (GString *key = g_string_new("d/"); key->len < 600; g_string_append(key, "d/"))
+        memory_server_put(world.server, g_strconcat(key->str, "a", NULL), bytes_of_text("a"));
+    world.is_racing = true;
+    take_step("mount");
+    world.writer->distance = 200 * MILLISECOND;
+    int64_t began = clock_steady();
+    world_insist((struct call){DO_RENAME, "d", "e", .handle = 1}, "the rename fails");
+    REQUIRE(clock_steady() - began < 10 * SECOND, "a signal does not end the rename's wait");
+    return true;
+}
+
 /* The store has nothing under the name of a symbolic link, so no commit meets their file. */
 static bool write_over_symlink(char **words)
 {
@@ -407,6 +422,7 @@ const struct step_kind outside_steps[] = {
      race},
     {"race-directory", 5, "DIRECTORY PLACE FILL SIZE CALL", race_directory},
     {"write-over-symlink", 4, "SYMLINK FILL SIZE CALL", write_over_symlink},
+    {"interrupt-rename", 0, "", interrupt_rename},
     {"follow", 1, "", follow},
     {"visit", 2, "", visit},
     {"second-writer", 1, "", second_writer},

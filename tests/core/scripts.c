@@ -279,6 +279,8 @@ const struct script found_faults[] = {
      "start 1 objects commit_size=10 hurried; mount; mkdir d; mkdir e; mkdir p; write-many d 10; "
      "write-many e 6; sync; refusal records; rename d x over; rename e y over; "
      "options commit_size=3; stop restart 0; chmod-during-sync p"},
+    {"a_signal_ends_the_listings_before_a_rename",
+     "start 1 objects refresh=60 hurried; interrupt-rename"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "
