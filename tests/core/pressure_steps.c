@@ -149,6 +149,32 @@ static bool chmod_during_sync(char **words)
     return true;
 }
 
+/* For scripts: a large move gets so many commits, and then the store takes no more records. */
+static bool halt_move(char **words)
+{
+    unsigned last = count_records() + word_number(words[2]);
+    take_step("rename %s %s over", words[0], words[1]);
+    while (count_records() < last)
+        clock_sleep(MILLISECOND);
+    world.trouble = TROUBLE_RECORDS;
+    clock_sleep(SECOND);
+    return true;
+}
+
+/* For scripts: an outside writer deletes a directory whose files all lie in another too. */
+static bool delete_spare(char **words)
+{
+    g_autoptr(GPtrArray) keys = memory_server_keys(world.server, words[0]);
+    world.is_racing = true;
+    FOR_EACH(char, key, keys)
+        memory_server_put(world.server, key, NULL);
+    clock_sleep(2 * SECOND);
+    check_mount(false);
+    world_settle();
+    world.is_racing = false;
+    return true;
+}
+
 const struct step_kind pressure_steps[] = {
     {"move-many", 12, "DIRECTORY NAME nothing|nothing|lose|refuse|restart|forget|replace CALL",
      move_many},
@@ -159,5 +185,7 @@ const struct step_kind pressure_steps[] = {
     {"expect-all-published", 0, "ANSWER", expect_all_published},
     {"expect-records-within", 0, "COUNT", expect_records_within},
     {"chmod-during-sync", 0, "NAME", chmod_during_sync},
+    {"halt-move", 0, "DIRECTORY NAME COUNT", halt_move},
+    {"delete-spare", 0, "DIRECTORY", delete_spare},
     {"write-many", 0, "DIRECTORY COUNT", write_many},
     {0}};

@@ -281,6 +281,10 @@ const struct script found_faults[] = {
      "options commit_size=3; stop restart 0; chmod-during-sync p"},
     {"a_signal_ends_the_listings_before_a_rename",
      "start 1 objects refresh=60 hurried; interrupt-rename"},
+    {"copies_stay_when_the_old_name_of_a_large_move_is_deleted_outside",
+     MANY_IN_BUCKET "remount store; halt-move d e 9; delete-spare d; remount store; audit"},
+    {"sources_stay_when_the_first_copies_of_a_large_move_are_deleted_outside",
+     MANY_IN_BUCKET "remount store; halt-move d e 3; delete-spare e; remount store; audit"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "
