@@ -223,6 +223,64 @@ def test_nothing_opens_while_old_content_is_parked(faulty, store):
     assert open_contents(store.root) == {b"harmless", b"final"}
 
 
+def in_one_commit(faulty):
+    """Holds up the publisher until the next fault is injected."""
+    faulty.inject("stall", "put", "stage/")
+    write(faulty.path, {"other": b"other"})
+    wait_until(faulty.calls)
+
+
+@mirroring
+@pytest.mark.parametrize(
+    "expose",
+    [
+        lambda root: (root / "home").chmod(0o755),
+        lambda root: (root / "home/keys/key").rename(root / "key"),
+        lambda root: (root / "home/keys").rename(root / "public/keys"),
+        lambda root: renameat2(root / "home/keys", root / "public", EXCHANGE),
+    ],
+    ids=["opened", "moved", "carried", "exchanged"],
+)
+def test_a_file_that_cannot_be_closed_stays_behind_its_directory(faulty, store, expose):
+    make(faulty.path, {"home/": 0o700, "home/keys/": 0o755, "home/keys/key": 0o644})
+    make(faulty.path, {"public/": 0o755})
+    faulty.sync()
+    in_one_commit(faulty)
+    (faulty.path / "home/keys/key").chmod(0o600)
+    expose(faulty.path)
+    faulty.inject("refuse", "set_mode", "key")
+    for _ in range(2):
+        assert stagefs("sync", faulty.path).returncode == 1
+        assert open_contents(store.root) == {b"other"}
+    faulty.heal()
+    faulty.sync()
+    assert modes(store.root) == modes(faulty.path)
+
+
+@on_dir
+def test_a_file_that_cannot_be_closed_may_leave_an_open_directory(faulty, store):
+    make(faulty.path, {"home/": 0o700, "public/": 0o755, "public/key": 0o644})
+    faulty.sync()
+    in_one_commit(faulty)
+    (faulty.path / "public/key").chmod(0o600)
+    (faulty.path / "public/key").rename(faulty.path / "home/key")
+    faulty.inject("refuse", "set_mode", "key")
+    assert stagefs("sync", faulty.path).returncode == 1
+    assert open_contents(store.root) == {b"other"}
+
+
+@on_dir
+def test_a_directory_opens_by_itself_once_its_file_is_closed(faulty, store):
+    make(faulty.path, {"home/": 0o700, "home/key": 0o644})
+    faulty.sync()
+    in_one_commit(faulty)
+    (faulty.path / "home/key").chmod(0o600)
+    (faulty.path / "home").chmod(0o755)
+    faulty.inject("refuse", "set_mode", "key", nth=1)
+    faulty.sync()
+    assert modes(store.root) == modes(faulty.path)
+
+
 @on_dir
 def test_a_directory_that_cannot_be_closed_gets_no_content(faulty, store):
     make(faulty.path, {"theirs/": 0o755})

@@ -19,6 +19,7 @@ struct round {
     GHashTable *finished; /* in the opening: paths that have got their modes with their names */
     GHashTable *parked;   /* and paths that hold what is parked, with all above them */
     GPtrArray *items;     /* struct record_node */
+    unsigned unclosed;    /* how many inodes the store had refused to close before the opening */
 };
 
 /* The closing or opening of one inode. */
@@ -204,17 +205,32 @@ struct error *modes_close(const struct publish_parts *parts, const struct record
     return open_root_cover(parts, policy);
 }
 
-static struct error *find_parked_paths(struct journal *journal, GHashTable *paths)
+static void add_paths(struct journal *journal, const GArray *inodes, bool only_above,
+                      GHashTable *paths)
 {
-    journal_enter(journal);
-    g_autoptr(GArray) inodes = parked_inodes(journal, false);
     for (unsigned i = 0; i < inodes->len; i++) {
         g_autoptr(GPtrArray) places = places_of_inode(journal, g_array_index(inodes, int64_t, i));
-        FOR_EACH(struct place, place, places)
-            if (!path_is_hidden(place->path))
-                while (g_hash_table_add(paths, g_strdup(place->path)))
-                    path_pop(place->path);
+        FOR_EACH(struct place, place, places) {
+            if (path_is_hidden(place->path))
+                continue;
+            if (only_above)
+                path_pop(place->path);
+            while (g_hash_table_add(paths, g_strdup(place->path)))
+                path_pop(place->path);
+        }
     }
+}
+
+/* What the store has refused to close is parked only once the opening has tried it again. */
+static struct error *find_parked_paths(struct round *round)
+{
+    struct journal *journal = round->parts->journal;
+    journal_enter(journal);
+    g_autoptr(GArray) parked = parked_inodes(journal, false);
+    g_autoptr(GArray) unclosed = mode_debts(journal, MODE_REFUSED);
+    add_paths(journal, parked, false, round->parked);
+    add_paths(journal, unclosed, true, round->parked);
+    round->unclosed = unclosed->len;
     return journal_leave(journal, NULL);
 }
 
@@ -223,6 +239,10 @@ static struct error *tell_debts(const struct round *round)
 {
     journal_enter_briefly(round->parts->journal);
     g_autoptr(GArray) refused = mode_debts(round->parts->journal, MODE_REFUSED);
+    if (refused->len < round->unclosed) { /* an opening may have waited for it */
+        commit_request(round->parts->journal);
+        round->parts->progress->followups |= FOLLOWUP_COMMIT;
+    }
     TRY(journal_leave(round->parts->journal, NULL));
     return refused->len + g_hash_table_size(round->debtors) > 0 ? unclosed_tell(round->parts)
                                                                 : NULL;
@@ -234,14 +254,14 @@ struct error *modes_open(const struct publish_parts *parts, const struct record 
     g_autoptr(GHashTable) finished = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) parked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) debtors = g_hash_table_new(NULL, NULL);
-    struct round round = {parts, policy, debtors, finished, parked, NULL};
+    struct round round = {parts, policy, debtors, finished, .parked = parked};
     if (!store_has(parts->store, STORE_SETS_MODES))
         return NULL;
     FOR_EACH(struct step, step, record->steps)
         if (step->outcome == STEP_DONE && step_modes_review(steps, step, fresh))
             g_hash_table_add(finished, step->to);
     if (policy_has_changes(policy)) {
-        TRY(find_parked_paths(parts->journal, parked));
+        TRY(find_parked_paths(&round));
         /* What was deleted from a directory must not come back in it once it is open. */
         TRY(store_flush(parts->store));
         TRY(load_debts(&round) ?: run_round(&round, record) ?: tell_debts(&round));

@@ -78,6 +78,12 @@ static bool hands_over(const struct step *step)
            !path_is_hidden(step->from->path) && !path_is_hidden(result_of(step));
 }
 
+static struct error *waits_for_closing(const struct place *place)
+{
+    return error_new(ERROR_WAITS_FOR_OTHERS,
+                     "it waits until the store lets /%s be closed to others", place->path);
+}
+
 static struct error *refuse_unclosed_directory(const struct step_modes *modes, const char *path)
 {
     struct journal *journal = modes->journal;
@@ -90,11 +96,44 @@ static struct error *refuse_unclosed_directory(const struct step_modes *modes, c
             places_of_inode(journal, g_array_index(modes->refused, int64_t, i));
         FOR_EACH(struct place, place, places)
             if (!error && !g_str_equal(path, place->path) && path_within(path, place->path))
-                error =
-                    error_new(ERROR_WAITS_FOR_OTHERS,
-                              "it waits until the store lets /%s be closed to others", place->path);
+                error = waits_for_closing(place);
     }
     return journal_leave(journal, error);
+}
+
+/* Sets *unclosed to a place at or below `path` that the store has refused to close, if any. */
+static struct error *find_unclosed(const struct step_modes *modes, const char *path,
+                                   struct place **unclosed)
+{
+    journal_enter_briefly(modes->journal);
+    for (unsigned i = 0; i < modes->refused->len && !*unclosed; i++) {
+        g_autoptr(GPtrArray) places =
+            places_of_inode(modes->journal, g_array_index(modes->refused, int64_t, i));
+        FOR_EACH(struct place, place, places)
+            if (!*unclosed && path_within(place->path, path))
+                *unclosed = place_copy(place);
+    }
+    return journal_leave(modes->journal, NULL);
+}
+
+/* What could not be closed must not leave a directory that keeps anybody from it. A move through
+ * staging counts as leaving them all. */
+static struct error *refuse_unclosed_source(const struct step_modes *modes, const struct step *step)
+{
+    g_autoptr(place_t) unclosed = NULL;
+    if (modes->refused->len == 0 || step->op != STEP_MOVE || path_is_hidden(step->from->path) ||
+        path_within(step->to, ATTIC))
+        return NULL;
+    TRY(find_unclosed(modes, step->from->path, &unclosed));
+    g_autofree char *left = path_parent(step->from->path);
+    for (; unclosed && !path_within(step->to, left); path_pop(left)) {
+        struct store_item found;
+        TRY(store_look(modes->store, left, &found));
+        bool admits_all = found.has_mode && !found.has_acl && (found.mode & 055) == 055;
+        if (found.type == STORE_DIRECTORY && !admits_all)
+            return waits_for_closing(unclosed);
+    }
+    return NULL;
 }
 
 /* Where a found file lies with the content that is being replaced, if it still does. */
@@ -250,7 +289,7 @@ struct error *step_modes_prepare(struct step_modes *modes, const struct step *st
     if (!store_has(modes->store, STORE_SETS_MODES))
         return NULL;
     if (step->to)
-        TRY(refuse_unclosed_directory(modes, step->to));
+        TRY(refuse_unclosed_directory(modes, step->to) ?: refuse_unclosed_source(modes, step));
     if (reveals(modes, step) && !moves_stand_in(modes, step))
         return prepare_hidden_file(modes, step, first);
     /* A pass may be done with the directory that it goes to. */
