@@ -12,6 +12,7 @@
 #include "journal/notices.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
+#include "tree/guards.h"
 
 /* Derived and not counted, so that every mount of a store gives a found file the same number. */
 static int64_t derive_id(int64_t seed, const char *text)
@@ -112,17 +113,29 @@ static void add_found(const struct adopter *adopter, struct entry entry, const c
     emit(adopter->journal, NULL, &node, (struct event){.op = op, .path = event});
 }
 
+static int64_t occupant_of(struct journal *journal, int64_t directory, const char *stored)
+{
+    g_autofree char *owner = entry_name_for_stored(journal, directory, stored);
+    return entry_find(journal, directory, owner ?: stored);
+}
+
 /* A symbolic link or a special file is only in records, so no commit would ever meet what an
  * outside writer has put under its name. That is found as a conflict copy, and the next commit
  * moves it. */
-static char *name_beside(const struct adopter *adopter, int64_t directory, const char *path,
-                         int64_t occupant)
+bool adopt_would_move(const struct adopter *adopter, int64_t directory, const char *name)
 {
     struct journal *journal = adopter->journal;
     struct node node;
-    if (tree_is_frozen(adopter->tree) || !node_get(journal, occupant, &node) ||
-        S_ISREG(node.mode) || S_ISDIR(node.mode))
-        return NULL;
+    if (tree_is_frozen(adopter->tree) ||
+        !node_get(journal, occupant_of(journal, directory, name), &node) || S_ISREG(node.mode) ||
+        S_ISDIR(node.mode))
+        return false;
+    AUTO_ERROR *nested = check_outside_nested(journal, directory);
+    return !nested;
+}
+
+static char *name_beside(struct journal *journal, int64_t directory, const char *path)
+{
     for (unsigned count = 0;; count++) {
         g_autofree char *kept = place_conflict_path(path, count);
         g_autoptr(place_t) taken = place_get(journal, kept);
@@ -138,11 +151,11 @@ static int64_t add_new(const struct adopter *adopter, int64_t directory, const c
                        const struct store_item *item, int64_t version)
 {
     char *name = (char *)path_name(path);
-    g_autofree char *owner = entry_name_for_stored(adopter->journal, directory, name);
-    int64_t occupant = entry_find(adopter->journal, directory, owner ?: name);
-    g_autofree char *beside = occupant ? name_beside(adopter, directory, path, occupant) : NULL;
-    if ((occupant && !beside) || path_depth(path) > MAX_NEW_DEPTH)
+    bool is_taken = occupant_of(adopter->journal, directory, name);
+    if ((is_taken && !adopt_would_move(adopter, directory, name)) ||
+        path_depth(path) > MAX_NEW_DEPTH)
         return 0;
+    g_autofree char *beside = is_taken ? name_beside(adopter->journal, directory, path) : NULL;
     inform_queue(adopter, directory, path, NULL);
     /* A directory must not get a number that a file has had: the kernel may know that by an id with
      * a generation, which only calls on files understand. */

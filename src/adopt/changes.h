@@ -20,6 +20,8 @@ struct adopter {
     int64_t batch_size; /* the most names that one transaction adopts */
 };
 
+/* Whether something new under this name would become a conflict copy. */
+bool adopt_would_move(const struct adopter *adopter, int64_t directory, const char *name);
 void adopt_new(const struct adopter *adopter, int64_t directory, const char *path,
                const struct store_item *item);
 /* Makes a found file of a place that no record has a name for, with the version that lies there.

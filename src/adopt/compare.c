@@ -32,6 +32,7 @@ struct comparison {
     GPtrArray *doubtful; /* struct doubt */
     GPtrArray *fresh;    /* struct store_entry, of new files that were written lately */
     GPtrArray *unproven; /* struct place, of files that were adopted within their tick */
+    GPtrArray *movers;   /* struct store_entry, of new directories that would be conflict copies */
     bool differs, has_news;
 };
 
@@ -127,6 +128,9 @@ static void add_to_batch(struct comparison *self, struct pair *pair)
         self->has_news = true;
         if (item->type == STORE_FILE && stamp_is_recent(self->store, item))
             g_ptr_array_add(self->fresh, pair->listed);
+        if (item->type == STORE_DIRECTORY &&
+            adopt_would_move(self->adopter, self->directory, pair->listed->name))
+            g_ptr_array_add(self->movers, pair->listed);
     } else if (is_doubtful(self, pair->known, item)) {
         g_ptr_array_add(self->doubtful, NEW(struct doubt, g_steal_pointer(&pair->known),
                                             item ? *item : (struct store_item){0}));
@@ -215,6 +219,23 @@ static struct error *sharpen(void *context, size_t index)
     return NULL;
 }
 
+/* Another volume must stay where its mounts look for it. */
+static struct error *look_into_mover(void *context, size_t index)
+{
+    const struct comparison *self = context;
+    struct store_entry *entry = self->movers->pdata[index];
+    struct store_item meta;
+    g_autofree char *path = path_join(self->path, entry->name);
+    g_autoptr(store_listing_t) listing = store_listing_for_name(STORE_META);
+    AUTO_ERROR *error = self->store->ops->list(self->store, path, listing);
+    if (error)
+        return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
+    TRY(store_listing_find(listing, STORE_META, &meta));
+    if (meta.type == STORE_DIRECTORY)
+        entry->item.type = STORE_NOTHING;
+    return NULL;
+}
+
 /* A copy of a directory that shows only some of its files would pass for a whole one. One that is
  * known already has all that was written through the mount. */
 static struct error *refuse_part(const struct comparison *self, const struct node *directory)
@@ -259,6 +280,7 @@ static struct error *gather_evidence(struct comparison *self)
         TRY(remote_confirm_volume(adopter->content->remote, false));
     TRY(pool_for(adopter->workers, self->doubtful->len, ask_for, self));
     TRY(pool_for(adopter->workers, self->fresh->len, sharpen, self));
+    TRY(pool_for(adopter->workers, self->movers->len, look_into_mover, self));
     FOR_EACH(struct doubt, doubt, self->doubtful) {
         g_hash_table_insert(self->items, (char *)path_name(doubt->place->path), &doubt->item);
         self->differs |= !agrees(doubt->place, &doubt->item);
@@ -343,6 +365,10 @@ static struct error *adopt_all(struct comparison *self, bool is_last)
         return error_new(ERROR_BEING_MOVED, "it is being moved on the store");
     if (!node_get(self->journal, self->directory, &node) || node.nlink == 0)
         return NULL;
+    /* It comes first, since it says that the other names are another volume's. */
+    const struct store_item *meta = g_hash_table_lookup(self->items, STORE_META);
+    if (meta && !g_hash_table_contains(self->watch->spoiled_names, STORE_META))
+        TRY(adopt_item(self, STORE_META, meta));
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, self->items);
     for (void *name, *item; g_hash_table_iter_next(&iterator, &name, &item);)
@@ -362,7 +388,7 @@ static struct error *settle_batch(struct comparison *self, bool is_last)
     TRY(journal_leave(self->journal, adopt_all(self, is_last)));
     TRY(pool_for(self->adopter->workers, self->unproven->len, hash_unproven, self));
     g_hash_table_remove_all(self->items);
-    GPtrArray *lists[] = {self->entries, self->doubtful, self->fresh, self->unproven};
+    GPtrArray *lists[] = {self->entries, self->doubtful, self->fresh, self->unproven, self->movers};
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         g_ptr_array_set_size(lists[i], 0);
     self->differs = self->has_news = false;
@@ -431,6 +457,7 @@ static void comparison_clear(struct comparison *self)
     g_ptr_array_unref(self->doubtful);
     g_ptr_array_unref(self->fresh);
     g_ptr_array_unref(self->unproven);
+    g_ptr_array_unref(self->movers);
 }
 
 struct error *compare_directory(const struct adopter *adopter, int64_t directory, int64_t previous,
@@ -460,7 +487,8 @@ struct error *compare_directory(const struct adopter *adopter, int64_t directory
         .entries = g_ptr_array_new_with_free_func(g_free),
         .doubtful = g_ptr_array_new_with_free_func(doubt_free),
         .fresh = g_ptr_array_new(),
-        .unproven = places_new()};
+        .unproven = places_new(),
+        .movers = g_ptr_array_new()};
     struct error *error = journal_leave(journal, NULL) ?: compare(&self);
     journal_enter_briefly(journal);
     place_watch_end(journal, self.watch);

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from mounts import EXCHANGE, errno_of, read, renameat2, stagefs, write
+from mounts import EXCHANGE, errno_of, read, renameat2, stagefs, wait_until, write
 
 
 def inner_volume(new_mount, store):
@@ -75,3 +75,19 @@ def test_a_volume_that_nobody_has_looked_into_stays_in_its_place(new_mount, stor
     os.mkdir(outer.path / "other")
     names = [outer.path / "top/inner", outer.path / "other"]
     assert errno_of(renameat2, *(reversed(names) if flags else names), flags) == errno.EROFS
+
+
+@pytest.mark.parametrize("link", ["top/inner", "top/inner/kept", "top/inner/changed"])
+def test_a_symbolic_link_moves_nothing_of_another_volume(new_mount, store, link):
+    outer = new_mount("refresh=0").start()
+    (outer.path / link).parent.mkdir(parents=True)
+    os.symlink("elsewhere", outer.path / link)
+    outer.stop()
+    inner_volume(new_mount, store)
+    before = everything_below(store, "top/")
+    parent = (outer.start().path / link).parent
+    store.put(f"{link}-beside", b"1")
+    wait_until(lambda: any(name.endswith("-beside") for name in os.listdir(parent)))
+    store.delete(f"{link}-beside")
+    outer.sync()
+    assert everything_below(store, "top/") == before
