@@ -55,6 +55,22 @@ def test_a_conflict_keeps_both_contents(mount, store, known, size):
     wait_until(lambda: shows(mount, files))
 
 
+@pytest.mark.stores("s3")
+@pytest.mark.parametrize("marker", ["link/", "link/below/"])
+def test_an_object_that_stays_behind_a_symbolic_link_is_one_conflict(new_mount, store, marker):
+    mount = new_mount("refresh=0").start()
+    os.symlink("elsewhere", mount.path / "link")
+    store.put("link/deep/file", b"theirs")
+    wait_until(lambda: len(os.listdir(mount.path)) == 2)
+    assert stagefs("sync", mount.path).returncode == 3
+    store.put(marker, b"a folder's marker with bytes is never moved")
+    store.put("later", b"1")
+    wait_until(lambda: "later" in os.listdir(mount.path))
+    mount.sync()
+    assert len(os.listdir(mount.path)) == 3
+    assert sorted(read(mount.path).values()) == [b"1", b"theirs"]
+
+
 def test_deleting_and_moving_spare_what_has_changed_outside(mount, store):
     write(mount.path, {"deleted": b"1", "moved": b"2", "folder/ours": b"3"})
     mount.sync()
