@@ -12,6 +12,7 @@
 struct amender {
     struct journal *journal;
     struct cut *cut;
+    bool record_links;
     GHashTable *wanted_versions; /* of the files that are not held */
     GHashTable *spare;           /* a version to how many of its places no name has claimed */
 };
@@ -23,15 +24,43 @@ static void add_with_all_above(GHashTable *directories, const char *path)
         path_pop(above);
 }
 
-static void hold_dependent_markers(struct cut *cut, GHashTable *occupants, GHashTable *held)
+/* A cut need not have all names of a file, so the tree is asked. */
+static void add_linking_directories(const struct amender *amender, int64_t ino,
+                                    GHashTable *directories)
 {
-    g_autoptr(GHashTable) incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_EACH(struct held, item, cut->held) {
+    g_autoptr(GPtrArray) names = entries_of(amender->journal, ino);
+    for (unsigned i = 0; names->len > 1 && i < names->len; i++) {
+        int64_t parent = ((struct entry *)names->pdata[i])->parent;
+        g_autofree char *path =
+            g_strdup(g_hash_table_lookup(amender->cut->directories, KEY(parent)))
+                ?: tree_stored_path(amender->journal, parent);
+        if (path)
+            add_with_all_above(directories, path);
+    }
+}
+
+static GHashTable *find_incomplete(const struct amender *amender)
+{
+    GHashTable *incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct held, item, amender->cut->held) {
         g_autofree char *parent = path_parent(item->wanted->path);
         add_with_all_above(incomplete, parent);
+        if (amender->record_links)
+            add_linking_directories(amender, item->wanted->ino, incomplete);
     }
-    FOR_EACH(char, directory, cut->shelves)
+    FOR_EACH(char, directory, amender->cut->shelves)
         add_with_all_above(incomplete, directory);
+    return incomplete;
+}
+
+static struct error *error_marker_waits(void)
+{
+    return error_new(ERROR_WAITS_FOR_OTHERS, "it waits for the files beside it");
+}
+
+static void hold_dependent_markers(struct cut *cut, GHashTable *incomplete, GHashTable *occupants,
+                                   GHashTable *held)
+{
     FOR_EACH(struct place, wanted, cut->after) {
         const struct place *occupant = g_hash_table_lookup(occupants, wanted);
         if (wanted->kind != PLACE_FILE || !plan_is_marker(path_name(wanted->path)) ||
@@ -41,8 +70,7 @@ static void hold_dependent_markers(struct cut *cut, GHashTable *occupants, GHash
         g_autofree char *parent = path_parent(wanted->path);
         if (!g_hash_table_contains(incomplete, parent))
             continue;
-        cut_hold(cut, wanted,
-                 error_new(ERROR_WAITS_FOR_OTHERS, "it waits for the files beside it"));
+        cut_hold(cut, wanted, error_marker_waits());
         struct held *item = cut->held->pdata[cut->held->len - 1];
         g_hash_table_insert(held, item->wanted->path, item);
     }
@@ -114,6 +142,43 @@ static void leave_out_name(const struct cut *cut, struct record_node *item, cons
     }
 }
 
+static void park(struct journal *journal, const struct held *held)
+{
+    parked_add(journal, &(struct parked){held->wanted->ino, held->wanted->path,
+                                         held->cause->message, error_errno(held->cause), true});
+}
+
+static void hold_recorded_markers_of(const struct amender *amender, struct record_node *item,
+                                     GHashTable *incomplete, GHashTable *published)
+{
+    struct cut *cut = amender->cut;
+    for (unsigned i = item->names->len; item->names->len > 1 && i-- > 0;) {
+        const struct entry *entry = item->names->pdata[i];
+        const char *parent = g_hash_table_lookup(cut->directories, KEY(entry->parent));
+        if (!parent || !plan_is_marker(entry_stored_name(entry)) ||
+            !g_hash_table_contains(incomplete, parent))
+            continue;
+        g_autofree char *path = path_join(parent, entry_stored_name(entry));
+        if (g_hash_table_contains(published, path))
+            continue;
+        cut_hold(cut, &(struct place){.path = path, .kind = PLACE_FILE, .ino = item->node.ino},
+                 error_marker_waits());
+        park(amender->journal, cut->held->pdata[cut->held->len - 1]);
+        leave_out_name(cut, item, path);
+    }
+}
+
+/* A link that is only recorded has no step that could wait, and followers would show it. */
+static void hold_recorded_markers(const struct amender *amender, GHashTable *incomplete)
+{
+    g_autoptr(GHashTable) published = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct place, wanted, amender->cut->after)
+        g_hash_table_add(published, wanted->path);
+    FOR_EACH(struct record_node, item, amender->cut->nodes)
+        if (S_ISREG(item->node.mode))
+            hold_recorded_markers_of(amender, item, incomplete, published);
+}
+
 /* Returns whether the name stays in the cut. */
 static bool substitute(struct amender *amender, const struct held *held, struct place *wanted,
                        const struct place *occupant, struct record_node *item)
@@ -125,9 +190,7 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
     if (held_is_lost(held))
         give_up(amender->journal, held, fallback);
     else
-        parked_add(amender->journal,
-                   &(struct parked){wanted->ino, wanted->path, held->cause->message,
-                                    error_errno(held->cause), true});
+        park(amender->journal, held);
     /* Another name may have brought the content to the store, as with a hard link. */
     bool recorded = g_hash_table_contains(amender->wanted_versions, KEY(wanted->version));
     /* But a marker must not have it in the record: followers would show it, and a successor would
@@ -170,7 +233,10 @@ static void substitute_held(struct amender *amender)
     g_autoptr(GHashTable) nodes = g_hash_table_new(NULL, NULL);
     FOR_EACH(struct held, item, cut->held)
         g_hash_table_insert(held, item->wanted->path, item);
-    hold_dependent_markers(cut, occupants, held);
+    g_autoptr(GHashTable) incomplete = find_incomplete(amender);
+    hold_dependent_markers(cut, incomplete, occupants, held);
+    if (amender->record_links)
+        hold_recorded_markers(amender, incomplete);
     FOR_EACH(struct record_node, item, cut->nodes)
         g_hash_table_insert(nodes, KEY(item->node.ino), item);
     count_versions(amender, held);
@@ -215,7 +281,7 @@ void cut_amend(const struct publish_parts *parts, struct cut *cut)
     struct journal *journal = parts->journal;
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) spare = g_hash_table_new(NULL, NULL);
-    struct amender amender = {journal, cut, wanted_versions, spare};
+    struct amender amender = {journal, cut, parts->options->record_links, wanted_versions, spare};
     FOR_EACH(struct held, held, cut->held)
         parts->progress->followups |= held_is_lost(held) ? FOLLOWUP_RELIST : 0;
     parked_release(journal, cut->number);

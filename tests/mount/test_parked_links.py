@@ -41,3 +41,28 @@ def test_a_link_that_was_left_behind_catches_up(new_mount, store):
     assert sorted(published(store).values()) == [b"new", b"old"]
     take_over(faulty)
     assert read(faulty.path) == published(store) == {"a": b"new", "b": b"new"}
+
+
+@pytest.mark.stores("s3")
+@pytest.mark.parametrize("linked", ["marker", "part"])
+def test_a_marker_waits_where_links_are_only_recorded(new_mount, store, linked):
+    writer = new_mount("links=record", faulty=True).start()
+    write(writer.path, {"token": b"done", "original": b"old"})
+    writer.sync()
+    os.mkdir(writer.path / "job")
+    if linked == "part":
+        os.link(writer.path / "original", writer.path / "job/part")
+    writer.sync()
+    writer.inject("refuse", "put", ".stagefs/stage/")
+    write(writer.path, {"job/part": b"new"})
+    (os.link if linked == "marker" else os.rename)(
+        writer.path / "token", writer.path / "job/_SUCCESS"
+    )
+    assert stagefs("sync", writer.path).returncode == 1
+    follower = new_mount("ro").start()
+    assert "_SUCCESS" not in os.listdir(follower.path / "job")
+    assert "job/_SUCCESS" not in published(store)
+    writer.heal()
+    writer.sync()
+    follower.stop()
+    assert read(follower.start().path / "job") == {"part": b"new", "_SUCCESS": b"done"}
