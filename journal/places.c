@@ -236,6 +236,16 @@ GPtrArray *places_of_name(struct journal *journal, const struct entry *entry)
                                      TEXT(entry_stored_name(entry)), INT(entry->ino)));
 }
 
+GPtrArray *places_beside(struct journal *journal, const struct place *place)
+{
+    const char *query = SELECT_PLACES
+        "WHERE parent IN (SELECT b.id FROM places a CROSS JOIN places b USING (ino) "
+        "WHERE a.id = ?1 AND b.id != ?1) AND name = ?2 AND +ino = ?3 AND +version IS ?4";
+    return collect(journal,
+                   DB_QUERY(journal, query, INT(parent_id(journal, place->path, false)),
+                            TEXT(path_name(place->path)), INT(place->ino), ID(place->version)));
+}
+
 struct entry *place_find_name(struct journal *journal, const struct place *place)
 {
     int64_t above = parent_id(journal, place->path, false);

@@ -29,7 +29,9 @@ struct place *place_after(struct journal *journal, const char *directory, const 
 GPtrArray *places_of_version_in(struct journal *journal, int64_t version, const char *directory);
 /* Those of the entry's inode under its stored name, wherever its directory lies. */
 GPtrArray *places_of_name(struct journal *journal, const struct entry *entry);
-/* The reverse, or NULL if the tree has no such name. */
+/* The other places of its name and content, which a half-moved directory has. */
+GPtrArray *places_beside(struct journal *journal, const struct place *place);
+/* The reverse of places_of_name, or NULL if the tree has no such name. */
 struct entry *place_find_name(struct journal *journal, const struct place *place);
 
 /* Those of files that may have been deleted or replaced here: nothing refers to their content,

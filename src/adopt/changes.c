@@ -263,17 +263,6 @@ static bool outlives_its_files(const struct adopter *adopter, const struct place
            store_has(adopter->store, STORE_OBJECTS);
 }
 
-/* A directory that is half moved has some files under both of its names. */
-static bool has_other_copy(struct journal *journal, int64_t directory, const struct place *known)
-{
-    struct entry entry = {directory, known->ino, (char *)path_name(known->path), NULL};
-    g_autoptr(GPtrArray) places = places_of_name(journal, &entry);
-    FOR_EACH(struct place, place, places)
-        if (place->version == known->version)
-            return true;
-    return false;
-}
-
 void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
                    bool replaced)
 {
@@ -293,8 +282,8 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
     if (known->ino)
         dirty_mark(adopter->journal, known->ino);
     g_autofree char *name = unchanged_name(adopter, directory, known, &node);
-    if (!name || tree_has_children(adopter->journal, node.ino) ||
-        has_other_copy(adopter->journal, directory, known) ||
+    g_autoptr(GPtrArray) other_copies = places_beside(adopter->journal, known);
+    if (!name || tree_has_children(adopter->journal, node.ino) || other_copies->len > 0 ||
         (!replaced && outlives_its_files(adopter, known)))
         return;
     g_autofree char *path = event_path(adopter->journal, (struct tree_name){directory, name});

@@ -1,5 +1,6 @@
 #include "adopt/compare.h"
 
+#include "adopt/immovable.h"
 #include "adopt/pairs.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
@@ -219,47 +220,15 @@ static struct error *sharpen(void *context, size_t index)
     return NULL;
 }
 
-enum holding { HOLDS_NOTHING, HOLDS_FILES, HOLDS_VOLUME };
-
-/* Goes on until *holding is not HOLDS_NOTHING. Only a bucket needs to be searched for a file. */
-static struct error *look_below(const struct comparison *self, const char *path,
-                                enum holding *holding)
-{
-    struct store_item meta;
-    g_autoptr(store_listing_t) listing = store_listing_new(journal_directory(self->journal));
-    store_listing_report_to(listing, self->progress);
-    TRY(self->store->ops->list(self->store, path, listing));
-    TRY(store_listing_find(listing, STORE_META, &meta));
-    if (meta.type == STORE_DIRECTORY)
-        *holding = HOLDS_VOLUME;
-    else if (store_has(self->store, STORE_DIRECTORIES))
-        *holding = HOLDS_FILES;
-    while (*holding == HOLDS_NOTHING) {
-        g_autofree struct store_entry *entry = NULL;
-        TRY(store_listing_next(listing, &entry));
-        if (!entry)
-            break;
-        g_autofree char *below = path_join(path, entry->name);
-        if (entry->item.type == STORE_DIRECTORY)
-            TRY(look_below(self, below, holding));
-        else
-            *holding = HOLDS_FILES;
-    }
-    return NULL;
-}
-
-/* Another volume must stay where its mounts look for it. And in a bucket, objects that are no files
- * may stay behind, and would be a new conflict at each listing. */
 static struct error *look_into_mover(void *context, size_t index)
 {
     const struct comparison *self = context;
     struct store_entry *entry = self->movers->pdata[index];
-    enum holding holding = HOLDS_NOTHING;
     g_autofree char *path = path_join(self->path, entry->name);
-    AUTO_ERROR *error = look_below(self, path, &holding);
-    if (!error && holding != HOLDS_FILES)
-        entry->item.type = STORE_NOTHING;
-    return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
+    bool stays;
+    TRY(directory_must_stay(self->adopter, path, self->progress, &stays));
+    entry->item.type = stays ? STORE_NOTHING : entry->item.type;
+    return NULL;
 }
 
 /* A copy of a directory that shows only some of its files would pass for a whole one. One that is

@@ -111,6 +111,7 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     /* A writer gives up its claim only with nothing left. */
     bool inherits = head.claimed && !ours;
     TRY(inherits ? unclosed_inherit(parts) : NULL);
+    parts->progress->resumed = clock_wall();
     TRY(commit_resume(parts));
     TRY(inherit_moves(parts->journal, &head));
     TRY(mark_old_stamps(parts->journal, parts->store));

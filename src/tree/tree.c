@@ -130,7 +130,7 @@ static void conclude(void *context, bool committed)
     for (unsigned i = 0; i < tree->announcements->len; i++) {
         const struct announcement *change =
             &g_array_index(tree->announcements, struct announcement, i);
-        if (change->is_deleted && committed)
+        if (change->is_deleted && committed && !tree->read_only)
             inodes_note_vanished(tree->inodes, change->ino);
         if (change->copy && committed)
             inodes_renew_id(tree->inodes, change->ino, change->copy);

@@ -290,7 +290,8 @@ static void check_modes(const struct model_tree *files)
                             ? model_find(files, name->path)->mode
                             : (unsigned)memory_server_mode(world.server, name->path);
         int64_t rights = rights_without_acl(name);
-        REQUIRE(!(mode & ~rights & 077) && ((rights & 044) != 044 || (mode & 044) == 044),
+        bool must_be_open = (rights & 044) == 044 && !world.may_stay_closed;
+        REQUIRE(!(mode & ~rights & 077) && (!must_be_open || (mode & 044) == 044),
                 "%s has the mode %o on the store, and %o on the mount", name->path, mode,
                 (unsigned)name->mode);
     }

@@ -162,12 +162,19 @@ static bool halt_move(char **words)
 }
 
 /* For scripts: an outside writer deletes a directory whose files all lie in another too. */
-static bool delete_spare(char **words)
+static bool delete_copies(char **words)
 {
     g_autoptr(GPtrArray) keys = memory_server_keys(world.server, words[0]);
-    world.is_racing = true;
     FOR_EACH(char, key, keys)
         memory_server_put(world.server, key, NULL);
+    return keys->len > 0;
+}
+
+/* The same, and a listing sees that before the move goes on. */
+static bool delete_spare(char **words)
+{
+    world.is_racing = true;
+    NEED(delete_copies(words));
     clock_sleep(2 * SECOND);
     check_mount(false);
     world_settle();
@@ -186,6 +193,7 @@ const struct step_kind pressure_steps[] = {
     {"expect-records-within", 0, "COUNT", expect_records_within},
     {"chmod-during-sync", 0, "NAME", chmod_during_sync},
     {"halt-move", 0, "DIRECTORY NAME COUNT", halt_move},
+    {"delete-copies", 0, "DIRECTORY", delete_copies},
     {"delete-spare", 0, "DIRECTORY", delete_spare},
     {"write-many", 0, "DIRECTORY COUNT", write_many},
     {0}};

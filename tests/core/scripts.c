@@ -285,6 +285,10 @@ const struct script found_faults[] = {
      MANY_IN_BUCKET "remount store; halt-move d e 9; delete-spare d; remount store; audit"},
     {"sources_stay_when_the_first_copies_of_a_large_move_are_deleted_outside",
      MANY_IN_BUCKET "remount store; halt-move d e 3; delete-spare e; remount store; audit"},
+    {"a_successor_copies_again_what_was_deleted_of_a_large_move",
+     MANY_IN_BUCKET "halt-move d e 5; delete-copies e; stop forget 0; end-pressure; audit"},
+    {"a_large_move_copies_again_what_was_deleted_during_an_outage",
+     MANY_IN_BUCKET "halt-move d e 5; delete-copies e; pause 9000; end-pressure; audit"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "

@@ -199,6 +199,7 @@ static void recover(unsigned first, const struct call *in_flight)
         (has_new_bytes(&world.model.files[1]) || has_new_bytes(&world.model.files[2]));
     run_note("# the writer has stopped: %s", names[fate]);
     world.stops++;
+    world.may_stay_closed |= fate > FATE_POWER_CUT && world.may_have_parked;
     faults_disarm();
     if (!trouble_outlasts(fate))
         faults_mend();

@@ -105,6 +105,7 @@ extern struct world {
     int64_t outage_ends;
     bool may_fill_cache;
     bool may_have_parked;
+    bool may_stay_closed;        /* a successor does not open what had waited for parked content */
     bool may_have_deleted_early; /* the store has been full */
     bool has_expired_early;      /* gc --expire has run there */
     /* One fault that waits for its store call. */
