@@ -80,7 +80,7 @@ static int64_t until_if_held(const struct filling *filling, const struct place *
 {
     if (!g_hash_table_contains(filling->held, KEY(place->version)))
         return 0;
-    return path_is_hidden(place->path) ? attic_until(place) : rescue_end();
+    return path_within(place->path, ATTIC) ? attic_until(place) : rescue_end();
 }
 
 static void keep_if_due(struct filling *filling, const struct place *place)

@@ -323,6 +323,10 @@ const struct script found_faults[] = {
     ON_BOTH("a_marker_that_waits_does_not_arrive_with_its_earlier_content",
             "mount; mkdir d; write d/tmp 1 30; sync; refusal large; write d/a 2 300000; "
             "rename d/tmp d/_SUCCESS over; write d/_SUCCESS 3 30; sync; end-pressure"),
+    ON_BOTH("a_marker_that_was_gathered_and_then_waits_keeps_its_content",
+            "mount; mkdir d; write d/a 1 30; write d/_SUCCESS 2 30; sync; refusal name; "
+            "mkdir e; rename d/a e/locked over; rename d/_SUCCESS e/_SUCCESS over; delete d; "
+            "write d 3 30; sync; mend; refusal large; write e/b 4 300000; sync; stop forget 0"),
     ON_BOTH("a_snapshot_keeps_the_content_that_a_refused_link_shows",
             LINK_OVER_SNAPSHOT "stop forget 0; audit; remount store; audit"),
     ON_BOTH("a_snapshot_keeps_that_content_when_its_name_goes",
