@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from mounts import published, wait_until, write
+from mounts import hidden, published, wait_until, write
 
 pytestmark = pytest.mark.stores("s3")
 
@@ -46,3 +46,15 @@ def test_status_says_since_when_it_waits(mount):
     move_half(mount)
     status = mount.status()
     assert not status["published"] and status["backlog"]["since"]
+
+
+def test_a_tree_that_was_never_listed_moves_in_small_commits(new_mount, store):
+    names = [f"{folder}/deep/{number}" for folder in "ab" for number in range(12)]
+    for name in names:
+        store.put(f"old/{name}", b"1")
+    mount = new_mount("commit_size=4").start()
+    os.rename(mount.path / "old", mount.path / "new")
+    mount.sync()
+    assert set(published(store)) == {f"new/{name}" for name in names}
+    steps = [store.get(key).count(b'{"step":') for key in hidden(store, "log")]
+    assert sum(steps) >= 2 * len(names) and max(steps) < len(names)
