@@ -173,10 +173,11 @@ static struct error *wait_and_look(struct listing *listing, struct node *node)
     return error;
 }
 
+/* `limit` takes the place of the usual patience once an attempt has failed. */
 static struct error *await_first(struct listing *listing, struct node *node, int64_t limit)
 {
     struct listings *listings = listing->listings;
-    struct patience patience = patience_begin(limit);
+    struct patience patience = patience_begin(listings->options.patience);
     unsigned runs = listing->runs, attempt = 0;
     for (int64_t next_try = 0, furthest = 0; is_unlisted(node);) {
         /* Attempts that always fail at the same point are no progress. */
@@ -190,6 +191,7 @@ static struct error *await_first(struct listing *listing, struct node *node, int
                            ? error_new(ERROR_PERMANENT, "%s", listing->failure->message)
                            : NULL;
             int64_t pause = clock_backoff(attempt++);
+            patience.limit = MIN(patience.limit, limit);
             next_try = clock_steady() + MIN(pause, 2 * SECOND);
         }
         runs = listing->runs;
@@ -231,7 +233,7 @@ static struct error *refresh(struct listings *listings, struct node *node, bool 
     struct error *error = NULL;
     listing->waiters++;
     if (!node->listed && needs_names) {
-        error = await_first(listing, node, listings->options.patience);
+        error = await_first(listing, node, NEVER);
     } else if (clock_steady() >= listings->store_slow_until) {
         start(listing, true);
         bool may_go_meanwhile = is_hot && !listing->wall_time;
