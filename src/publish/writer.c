@@ -214,9 +214,17 @@ static struct error *sweep_if_due(struct writer *self)
     return NULL;
 }
 
+/* A commit finds a missing store as a missing volume, and who waits must hear the same from both.
+ */
+static struct error *claim_again(struct writer *self)
+{
+    struct error *error = writer_start(self);
+    return error_is(error, ERROR_NOT_FOUND) ? error_recode(error, ERROR_WRONG_VOLUME) : error;
+}
+
 static struct error *publish(struct writer *self, bool pressed)
 {
-    TRY(remote_holds_claim(self->parts->remote) ? NULL : writer_start(self));
+    TRY(remote_holds_claim(self->parts->remote) ? NULL : claim_again(self));
     return commit_changes(self, pressed) ?: continue_mode_pass(self) ?: sweep_if_due(self);
 }
 

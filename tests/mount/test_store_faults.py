@@ -43,6 +43,16 @@ def test_work_goes_on_while_the_store_is_down(new_mount, store):
 
 
 @on_dir
+def test_every_sync_says_the_same_of_a_store_that_is_gone(mount, store):
+    store.stop()
+    try:
+        write(mount.path, {"during": b"2"})
+        assert [stagefs("sync", mount.path).returncode for _ in range(3)] == [3, 3, 3]
+    finally:
+        store.start()
+
+
+@on_dir
 @pytest.mark.concurrent
 def test_a_stalled_read_blocks_no_other_file_and_can_be_interrupted(new_mount, store):
     store.put("stuck", DATA)
