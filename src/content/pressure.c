@@ -7,6 +7,7 @@
 #include "content/cache.h"
 #include "content/draft.h"
 #include "content/layout.h"
+#include "journal/backlog.h"
 #include "journal/clones.h"
 #include "journal/reserve.h"
 
@@ -147,11 +148,8 @@ struct error *pressure_renew_reserve(struct content *content, bool *whole)
     return NULL;
 }
 
-/* It waits only for a publisher that is at work, so that a program which goes on after the error
- * is not held up at each of its files. */
-static struct error *await_reserve(struct content *content)
+static struct error *await_reserve(struct content *content, struct patience patience)
 {
-    struct patience patience = {0};
     for (bool whole;;) {
         TRY(pressure_renew_reserve(content, &whole));
         if (whole)
@@ -160,12 +158,17 @@ static struct error *await_reserve(struct content *content)
     }
 }
 
+/* It waits only for a publisher that is at work or about to be, so that a program which goes on
+ * after the error is not held up at each of its files. */
 struct error *content_admit_change(struct content *content)
 {
-    if (reserve_is_whole(content->journal))
+    struct journal *journal = content->journal;
+    if (reserve_is_whole(journal))
         return NULL;
-    struct error *error = journal_leave(content->journal, NULL) ?: await_reserve(content);
-    journal_enter_briefly(content->journal);
+    bool commit_is_coming = dirty_any(journal) && remote_holds_claim(content->remote);
+    struct patience patience = {.progress = commit_is_coming ? clock_steady() : 0};
+    struct error *error = journal_leave(journal, NULL) ?: await_reserve(content, patience);
+    journal_enter_briefly(journal);
     return error;
 }
 

@@ -6,6 +6,7 @@ import random
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
@@ -133,7 +134,7 @@ def test_the_reserve_publishes_a_long_backlog(disk, new_mount, store):
 
 
 def test_changes_that_go_on_after_enospc_leave_the_reserve_alone(small_state, new_mount, store):
-    mount = new_mount("timeout=1")
+    mount = new_mount()
     mount.state = small_state
     write(mount.start().path, {"old": b"1", "notes": b""})
     mount.sync()
@@ -147,6 +148,7 @@ def test_changes_that_go_on_after_enospc_leave_the_reserve_alone(small_state, ne
     assert not mount.status()["published"]
     store.start()
     mount.sync()
+    time.sleep(3)  # so that the write finds a publisher that has made no progress for long
     for n in range(n):
         os.unlink(mount.path / str(n))
     write(mount.path, {"large": FILES["large"] * 4})
