@@ -71,17 +71,12 @@ struct error *rename_now(const struct fs *fs, const struct actor *actor, struct 
     return NULL;
 }
 
-static bool moves_file_by_file(const struct fs *fs, const struct node *node)
-{
-    return S_ISDIR(node->mode) && !node->tx && !store_has(fs->store, STORE_DIRECTORIES);
-}
-
 /* A file's new name must never show less than was written before the rename. Only its listing shows
  * that a directory is another volume. What is found below one after its rename would all have to be
  * in the rename's commit. */
 static struct error *prepare_to_move(const struct fs *fs, const struct node *node)
 {
-    if (moves_file_by_file(fs, node))
+    if (node_moves_file_by_file(fs->store, node))
         return listings_glance_below(fs->listings, node->ino);
     if (S_ISDIR(node->mode))
         return listings_glance(fs->listings, node->ino);
@@ -106,7 +101,7 @@ struct error *fs_rename(const struct fs *fs, const struct actor *actor, struct t
     else if (!flags)
         TRY(listings_visit(fs->listings, target.ino));
     TRY(order_enter(fs, ORDER_USUAL));
-    if (moves_file_by_file(fs, &source))
+    if (node_moves_file_by_file(fs->store, &source))
         queue_cut_before_move(fs->journal, source.ino);
     return journal_leave(fs->journal, rename_now(fs, actor, from, to, flags));
 }

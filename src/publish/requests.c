@@ -5,6 +5,7 @@
 #include "journal/backlog.h"
 #include "journal/record.h"
 #include "publish/parts.h"
+#include "remote/commit_state.h"
 
 #define TO(state) (1U << (state))
 
@@ -195,9 +196,7 @@ void requests_move(struct requests *self, enum writer_state to)
 static int64_t newest_done(struct journal *journal)
 {
     struct record_head head;
-    journal_enter_briefly(journal);
-    record_head_get(journal, 0, &head);
-    AUTO_ERROR *error = journal_leave(journal, NULL);
+    AUTO_ERROR *error = commit_read_head(journal, 0, &head);
     return error ? -1 : head.number - (head.state != RECORD_DONE);
 }
 

@@ -28,6 +28,11 @@ void node_save(struct journal *journal, const struct node *node)
         dirty_mark(journal, node->ino);
 }
 
+bool node_moves_file_by_file(const struct store *store, const struct node *node)
+{
+    return S_ISDIR(node->mode) && !node->tx && !store_has(store, STORE_DIRECTORIES);
+}
+
 void node_inherit_acls(struct journal *journal, int64_t parent, struct node *node, uint32_t umask)
 {
     if (S_ISLNK(node->mode))
@@ -92,7 +97,7 @@ void name_add(struct tree *tree, struct tree_name name, const struct node *node,
         on_store ? spelling_alias(journal, store, name.parent, name.name) : NULL;
     entry_put(journal, &(struct entry){name.parent, node->ino, (char *)name.name, alias},
               on_store && store_has(store, STORE_FOLDS));
-    if (S_ISDIR(node->mode) && !node->tx && !store_has(store, STORE_DIRECTORIES))
+    if (node_moves_file_by_file(store, node))
         queue_count_below(journal, node->ino);
     touch_parent(journal, name.parent, S_ISDIR(node->mode), now);
 }

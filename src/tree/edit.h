@@ -21,6 +21,8 @@ struct error *node_load(struct journal *journal, int64_t ino, struct node *node)
 struct error *node_load_to_change(struct journal *journal, int64_t ino, struct node *node);
 /* Stores it, and adds it to the backlog. */
 void node_save(struct journal *journal, const struct node *node);
+/* Whether it is a directory whose rename makes the store copy all that lies below it. */
+bool node_moves_file_by_file(const struct store *store, const struct node *node);
 
 /* Gives a new inode the default ACL of its parent, and narrows node->mode by that or else by the
  * umask. */

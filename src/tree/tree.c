@@ -100,7 +100,8 @@ static void before_transaction_ends(void *context)
     struct tree *tree = context;
     for (unsigned i = 0; i < tree->announcements->len; i++) {
         struct announcement *change = &g_array_index(tree->announcements, struct announcement, i);
-        change->is_deleted = !change->name && is_deleted(tree->journal, change->ino);
+        change->is_deleted =
+            !change->name && !tree->read_only && is_deleted(tree->journal, change->ino);
         if (change->before || change->had_acl)
             hold_side(tree);
         if (change->before && inodes_is_looked_up(tree->inodes, change->ino))
@@ -130,7 +131,7 @@ static void conclude(void *context, bool committed)
     for (unsigned i = 0; i < tree->announcements->len; i++) {
         const struct announcement *change =
             &g_array_index(tree->announcements, struct announcement, i);
-        if (change->is_deleted && committed && !tree->read_only)
+        if (change->is_deleted && committed)
             inodes_note_vanished(tree->inodes, change->ino);
         if (change->copy && committed)
             inodes_renew_id(tree->inodes, change->ino, change->copy);

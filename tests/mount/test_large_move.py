@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from mounts import hidden, published, wait_until, write
+from test_other_kind import check_finished, copy_of
 
 pytestmark = pytest.mark.stores("s3")
 
@@ -18,14 +19,14 @@ def files_in(directory):
 
 @pytest.fixture
 def mount(new_mount):
-    mount = new_mount("commit_size=2", faulty=True).start()
+    mount = new_mount("commit_size=2", "lease=1", faulty=True).start()
     write(mount.path, files_in("old"))
     mount.sync()
     return mount
 
 
-def move_half(mount):
-    mount.inject("stall", "copy", "new/s/2")
+def move_half(mount, call="copy", key="new/s/2"):
+    mount.inject("stall", call, key)
     os.rename(mount.path / "old", mount.path / "new")
     wait_until(mount.calls)
 
@@ -40,6 +41,13 @@ def test_a_journal_that_has_lost_its_commits_finishes_it(mount, store, tmp_path)
     shutil.move(tmp_path / "earlier", mount.state)
     mount.start().sync()
     assert published(store) == files_in("new")
+
+
+@pytest.mark.parametrize("call, key", [("copy", "new/s/1"), ("remove_many", "old/s/2")])
+def test_it_is_finished_on_a_copy_of_the_other_kind(mount, new_mount, store, running, call, key):
+    move_half(mount, call, key)
+    mount.kill()
+    check_finished(new_mount(on=copy_of(store, running)), files_in("new"))
 
 
 def test_status_says_since_when_it_waits(mount):

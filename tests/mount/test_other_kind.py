@@ -56,21 +56,6 @@ def check_finished(mount, files):
     mount.stop()
 
 
-@pytest.mark.stores("s3")
-@pytest.mark.parametrize("call, key", [("copy", "new/s/1"), ("remove_many", "old/s/2")])
-def test_a_large_directory_that_is_half_moved(new_mount, store, running, call, key):
-    names = ["a", "s/0", "s/1", "s/2", "s/_SUCCESS", "t/0", "t/u/0", "z"]
-    mount = new_mount("commit_size=2", "lease=1", faulty=True).start()
-    write(mount.path, {f"old/{name}": name.encode() for name in names})
-    mount.sync()
-    mount.inject("stall", call, key)
-    os.rename(mount.path / "old", mount.path / "new")
-    wait_until(mount.calls)
-    mount.kill()
-    copy = new_mount(on=copy_of(store, running))
-    check_finished(copy, {f"new/{name}": name.encode() for name in names})
-
-
 @pytest.mark.stores("dir", "s3")
 def test_from_every_call_of_the_commit(new_mount, store, running, tmp_path):
     mount, files = new_mount(*OPTIONS, faulty=True), prefixes(tmp_path / "local")[-1]

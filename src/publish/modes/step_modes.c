@@ -84,36 +84,34 @@ static struct error *waits_for_closing(const struct place *place)
                      "it waits until the store lets /%s be closed to others", place->path);
 }
 
-static struct error *refuse_unclosed_directory(const struct step_modes *modes, const char *path)
+static bool lies_above(const char *place, const char *path)
 {
-    struct journal *journal = modes->journal;
-    struct error *error = NULL;
-    if (modes->refused->len == 0 || path_is_hidden(path))
-        return NULL;
-    journal_enter_briefly(journal);
-    for (unsigned i = 0; i < modes->refused->len; i++) {
-        g_autoptr(GPtrArray) places =
-            places_of_inode(journal, g_array_index(modes->refused, int64_t, i));
-        FOR_EACH(struct place, place, places)
-            if (!error && !g_str_equal(path, place->path) && path_within(path, place->path))
-                error = waits_for_closing(place);
-    }
-    return journal_leave(journal, error);
+    return !g_str_equal(path, place) && path_within(path, place);
 }
 
-/* Sets *unclosed to a place at or below `path` that the store has refused to close, if any. */
-static struct error *find_unclosed(const struct step_modes *modes, const char *path,
-                                   struct place **unclosed)
+/* Sets *unclosed to a place that the store has refused to close and that lies so, if any. */
+static struct error *find_unclosed(const struct step_modes *modes,
+                                   bool (*lies)(const char *place, const char *path),
+                                   const char *path, struct place **unclosed)
 {
+    if (modes->refused->len == 0 || path_is_hidden(path))
+        return NULL;
     journal_enter_briefly(modes->journal);
     for (unsigned i = 0; i < modes->refused->len && !*unclosed; i++) {
         g_autoptr(GPtrArray) places =
             places_of_inode(modes->journal, g_array_index(modes->refused, int64_t, i));
         FOR_EACH(struct place, place, places)
-            if (!*unclosed && path_within(place->path, path))
+            if (!*unclosed && lies(place->path, path))
                 *unclosed = place_copy(place);
     }
     return journal_leave(modes->journal, NULL);
+}
+
+static struct error *refuse_unclosed_directory(const struct step_modes *modes, const char *path)
+{
+    g_autoptr(place_t) unclosed = NULL;
+    TRY(find_unclosed(modes, lies_above, path, &unclosed));
+    return unclosed ? waits_for_closing(unclosed) : NULL;
 }
 
 /* What could not be closed must not leave a directory that keeps anybody from it. A move through
@@ -121,10 +119,9 @@ static struct error *find_unclosed(const struct step_modes *modes, const char *p
 static struct error *refuse_unclosed_source(const struct step_modes *modes, const struct step *step)
 {
     g_autoptr(place_t) unclosed = NULL;
-    if (modes->refused->len == 0 || step->op != STEP_MOVE || path_is_hidden(step->from->path) ||
-        path_within(step->to, ATTIC))
+    if (step->op != STEP_MOVE || path_within(step->to, ATTIC))
         return NULL;
-    TRY(find_unclosed(modes, step->from->path, &unclosed));
+    TRY(find_unclosed(modes, path_within, step->from->path, &unclosed));
     g_autofree char *left = path_parent(step->from->path);
     for (; unclosed && !path_within(step->to, left); path_pop(left)) {
         struct store_item found;
