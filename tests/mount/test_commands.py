@@ -250,11 +250,11 @@ def test_an_idle_mount_makes_no_requests(new_mount):
     mount = new_mount("refresh=0.2").start()
     write(mount.path, {"f": b"1"})
     mount.sync()
-    count = [0]
 
     def quiet():
-        count.append(sum(mount.status()["requests"].values()))
-        return len(count) > 100 and count[-100] == count[-1]
+        before = mount.status()["requests"]
+        time.sleep(1)
+        return mount.status()["requests"] == before
 
     wait_until(quiet)
 
