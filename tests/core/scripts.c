@@ -25,6 +25,10 @@
     "write d/a 1 30; write d/s/b 2 300000; link d/a d/s/c; link d/a x; write d/z 3 30; "           \
     "write d/s/_SUCCESS 4 1; symlink d/l; sync"
 #define MANY_IN_BUCKET QUEUED_ON("objects") "write-many d 20; mkdir d/s; write-many d/s 10; sync; "
+#define MARKED_IN_BUCKET MANY_IN_BUCKET "write d/_SUCCESS 1 1; sync; "
+#define RECORDED_LINKS                                                                             \
+    "start 1 objects lease=1,links=record hurried; mount; mkdir d; write x 1 30; "                 \
+    "write token 2 1; write old 3 30; link x d/part; sync; refusal large; "
 #define HELD_BY_SNAPSHOT SOME_FILES "; snapshot S1; delete y; sync"
 
 /* It needs every kind of step: a move, a swap, a gathering and an early deletion, a replacement, a
@@ -289,6 +293,15 @@ const struct script found_faults[] = {
      MANY_IN_BUCKET "halt-move d e 5; delete-copies e; stop forget 0; end-pressure; audit"},
     {"a_large_move_copies_again_what_was_deleted_during_an_outage",
      MANY_IN_BUCKET "halt-move d e 5; delete-copies e; pause 9000; end-pressure; audit"},
+    {"a_successor_moves_no_marker_before_the_copies_are_back",
+     MARKED_IN_BUCKET "halt-move d e 5; delete-copies e; stop forget 0; end-pressure; audit"},
+    {"a_marker_whose_record_was_ready_waits_until_the_copies_are_back",
+     MARKED_IN_BUCKET "halt-move d e 8; delete-copies e/s; pause 9000; end-pressure; audit"},
+    {"a_marker_waits_for_copies_that_a_listing_has_missed",
+     MARKED_IN_BUCKET "remount store; halt-move d e 8; delete-copies e; pause 2000; read; "
+                      "end-pressure; audit"},
+    {"sources_whose_deletion_was_ready_stay_when_a_listing_has_missed_their_copies",
+     MANY_IN_BUCKET "remount store; halt-move d e 8; delete-spare e; remount store; audit"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "

@@ -23,6 +23,7 @@ struct execution {
     struct listing_cache *listings;
     struct step_modes *modes; /* on a store that renames */
     unsigned conditions; /* on an object store: the capabilities that were tried for this wave */
+    bool ends_move;      /* this wave deletes from a directory that moves: see copies.h */
 };
 
 struct attempt {

@@ -4,6 +4,7 @@
 #include "journal/waiting.h"
 #include "plan/obstacles.h"
 #include "publish/modes/modes.h"
+#include "publish/steps/copies.h"
 #include "publish/steps/lasting.h"
 #include "publish/steps/targets.h"
 #include "publish/write_group.h"
@@ -235,6 +236,15 @@ static struct error *run_deletions(void *context, size_t lane)
     return NULL;
 }
 
+static struct error *consider_copies(struct run *run, struct step **steps, size_t count)
+{
+    if (steps[0]->phase == PHASE_MARKERS)
+        return copies_check_for_markers(run->parts, steps, count, run->obstacles);
+    if (steps[0]->op == STEP_DELETE)
+        return copies_are_concerned(run->parts->journal, steps, count, &run->execution.ends_move);
+    return NULL;
+}
+
 /* The next wave reads the mirror, so this one's outcomes must be there. */
 static struct error *run_wave(struct wave *wave)
 {
@@ -242,6 +252,7 @@ static struct error *run_wave(struct wave *wave)
     struct step **steps = run->steps + wave->first;
     struct pool *workers = run->parts->remote->workers;
     bool objects = !store_has(run->parts->store, STORE_DIRECTORIES);
+    TRY(consider_copies(run, steps, wave->count));
     if (objects)
         run->execution.conditions =
             object_executor_try_conditions(run->parts->remote, steps, wave->count);

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/scope.h"
-#include "journal/references.h"
 #include "publish/multipart.h"
+#include "publish/steps/copies.h"
 #include "remote/trash.h"
 
 void step_succeed(struct step *step, const char *stamp, const char *checked)
@@ -166,38 +166,6 @@ struct error *targets_judge(const struct attempt *attempt)
     return NULL;
 }
 
-/* The file's place under the other name of a half-moved directory, if it is still wanted, and was
- * made before an interruption. */
-static struct error *find_old_copy(const struct publish_parts *parts, const struct place *source,
-                                   struct place **copy)
-{
-    struct journal *journal = parts->journal;
-    journal_enter_briefly(journal);
-    g_autoptr(GPtrArray) twins = places_beside(journal, source);
-    FOR_EACH(struct place, twin, twins)
-        if (!*copy && twin->noted <= parts->progress->resumed &&
-            version_is_needed(journal, source->version, 0))
-            *copy = place_copy(twin);
-    return journal_leave(journal, NULL);
-}
-
-/* Somebody may have tidied the copy away meanwhile. The next commit then makes it again. */
-static struct error *wait_for_copy(const struct publish_parts *parts, const struct place *source)
-{
-    struct store_item found;
-    g_autoptr(place_t) copy = NULL;
-    TRY(find_old_copy(parts, source, &copy));
-    TRY(copy ? store_look(parts->store, copy->path, &found) : NULL);
-    if (!copy || found.type != STORE_NOTHING)
-        return NULL;
-    TRY(remote_confirm_for_step(parts->remote, false));
-    journal_enter(parts->journal);
-    place_remove(parts->journal, copy->path);
-    TRY(journal_leave(parts->journal, NULL));
-    parts->progress->followups |= FOLLOWUP_COMMIT;
-    return error_new(ERROR_WAITS_FOR_OTHERS, "it waits until /%s is copied again", copy->path);
-}
-
 struct error *targets_check_delete(const struct attempt *attempt)
 {
     struct place *place = attempt->step->from;
@@ -211,7 +179,8 @@ struct error *targets_check_delete(const struct attempt *attempt)
         TRY(targets_look(attempt, place->path, &found));
         TRY(place_recognise(attempt->parts, place, place->path, &found));
         needed = place_matches(place, &found);
-        TRY(needed ? wait_for_copy(attempt->parts, place) : NULL);
+        if (needed && attempt->execution->ends_move)
+            TRY(copies_await(attempt->parts, attempt->step));
         if (!needed && found.type == STORE_FILE)
             conflict_report(attempt->parts, place->path,
                             "it was deleted or moved here, but changed on the store, so it stays");
