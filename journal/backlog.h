@@ -59,9 +59,9 @@ bool backlog_is_in_place(struct journal *journal, int64_t ino);
 
 /* Makes a directory that applied records have left half moved dirty, in a cut of its own. */
 void backlog_inherit_moves(struct journal *journal);
-/* After a takeover. A hard link that the old writer had parked still has older content on the
- * store. It is published again if the records know the name, and else left for a listing to find.
- * A recorded file that has no place at all, or one in staging, is published too. */
+/* After records were applied. A hard link that the old writer had parked still has older content on
+ * the store. It is published again if the records know the name, and else left for a listing to
+ * find. A recorded file that has no place at all, or one in staging, is published too. */
 void backlog_inherit_links(struct journal *journal);
 /* The places that a listing must not find as new content, because a snapshot or another file has
  * their versions. They are to be adopted first. */

@@ -86,15 +86,16 @@ static struct error *adopt_stand_ins(const struct publish_parts *parts)
     return NULL;
 }
 
-/* A journal that was damaged or put back gets its own records from the store too, and no record
- * from there holds a cut. */
-static struct error *inherit_moves(struct journal *journal, const struct record_head *head)
+/* Finds what the records have left undone. A half-moved directory needs a cut of its own. */
+static struct error *inherit_backlog(const struct publish_parts *parts)
 {
-    if (!head->claimed || head->cut)
-        return NULL;
-    journal_enter(journal);
-    backlog_inherit_moves(journal);
-    return journal_leave(journal, NULL);
+    journal_enter(parts->journal);
+    backlog_inherit_moves(parts->journal);
+    TRY(journal_leave(parts->journal, NULL));
+    TRY(adopt_stand_ins(parts));
+    journal_enter(parts->journal);
+    backlog_inherit_links(parts->journal);
+    return journal_leave(parts->journal, NULL);
 }
 
 static struct error *try_to_claim(const struct publish_parts *parts, struct claim *claim,
@@ -108,16 +109,16 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     TRY(claim_displace(claim));
     TRY(settle_early_deletions(parts));
     TRY(commit_read_head(parts->journal, 0, &head));
-    /* A writer gives up its claim only with nothing left. */
-    bool inherits = head.claimed && !ours;
+    /* A writer gives up its claim only with nothing left. A journal that was damaged or put back
+     * gets its own records from the store too, and no record from there holds a cut. */
+    bool inherits = head.claimed && (!ours || !head.cut);
     TRY(inherits ? unclosed_inherit(parts) : NULL);
     parts->progress->resumed = clock_wall();
     TRY(commit_resume(parts));
-    TRY(inherit_moves(parts->journal, &head));
+    TRY(inherits ? inherit_backlog(parts) : NULL);
     TRY(mark_old_stamps(parts->journal, parts->store));
     if (ours)
         return NULL;
-    TRY(inherits ? adopt_stand_ins(parts) : NULL);
     /* The claim's lease must be long enough for this store, so a renewal is timed first. */
     TRY(remote_confirm_volume(parts->remote, true));
     return commit_claim(parts, true);

@@ -127,8 +127,6 @@ struct error *commit_claim(const struct publish_parts *parts, bool claimed)
     g_autoptr(record_t) record = record_new();
     journal_enter(parts->journal);
     compose_head(parts, record, &previous);
-    if (claimed && previous.claimed)
-        backlog_inherit_links(parts->journal);
     TRY(journal_leave(parts->journal, NULL));
     record->head.claimed = claimed;
     return commit_record(parts, record, &previous, true, NULL);

@@ -1,6 +1,7 @@
 """What a new machine finds of a file with several names whose new content was parked."""
 
 import os
+import shutil
 
 import pytest
 
@@ -40,6 +41,24 @@ def test_a_link_that_was_left_behind_catches_up(new_mount, store):
     wait_until(lambda: b"new" in (store.get("a"), store.get("b")))  # sync would try again
     assert sorted(published(store).values()) == [b"new", b"old"]
     take_over(faulty)
+    assert read(faulty.path) == published(store) == {"a": b"new", "b": b"new"}
+
+
+@pytest.mark.stores("dir")
+def test_a_journal_that_was_put_back_finishes_a_parked_link(faulty, store, tmp_path):
+    write(faulty.path, {"a": b"old"})
+    os.link(faulty.path / "a", faulty.path / "b")
+    faulty.sync()
+    faulty.kill()
+    shutil.copytree(faulty.state, tmp_path / "earlier")
+    faulty.start().inject("refuse", "put", ".stagefs/stage/", nth=1)
+    write(faulty.path, {"a": b"new"})
+    wait_until(lambda: b"new" in (store.get("a"), store.get("b")))
+    faulty.kill()
+    faulty.heal()
+    faulty.forget()
+    shutil.move(tmp_path / "earlier", faulty.state)
+    faulty.start().sync()
     assert read(faulty.path) == published(store) == {"a": b"new", "b": b"new"}
 
 
