@@ -8,6 +8,7 @@ struct party {
     char *path;
     GPtrArray *names;    /* struct name */
     GPtrArray *partners; /* a transaction's members, or an inode's transactions */
+    GSList *links;       /* those of its names that are only recorded */
     GSList *homes;       /* deleted directories in which the records have it */
     struct party *mover; /* a transaction that has renamed it */
     bool gets_place;
@@ -34,6 +35,7 @@ static void party_free(void *pointer)
     g_free(party->path);
     g_ptr_array_unref(party->names);
     g_ptr_array_unref(party->partners);
+    g_slist_free(party->links);
     g_slist_free(party->homes);
     g_free(party);
 }
@@ -145,6 +147,18 @@ void bonds_add_name(struct bonds *bonds, int64_t id, const char *path)
     add_name(bonds, party_of(bonds, id), path);
 }
 
+void bonds_add_link(struct bonds *bonds, int64_t ino, const char *path)
+{
+    struct party *party = party_of(bonds, ino);
+    g_autofree char *key = key_of(bonds, path);
+    if (g_ptr_array_find(name_with_key(bonds, key)->parties, party, NULL))
+        return;
+    struct name *name = add_name(bonds, party, path);
+    party->links = g_slist_prepend(party->links, name);
+    if (plan_is_marker(path_name(path)))
+        g_ptr_array_add(name->parent->markers, party);
+}
+
 void bonds_add_home(struct bonds *bonds, int64_t ino, int64_t directory)
 {
     struct party *party = party_of(bonds, ino);
@@ -179,12 +193,22 @@ static const struct party *transaction_above(const struct name *directory)
     return NULL;
 }
 
+static const struct party *transaction_above_links(const struct party *file)
+{
+    const struct party *whole = NULL;
+    for (const GSList *link = file ? file->links : NULL; link && !whole; link = link->next)
+        for (const struct name *above = ((struct name *)link->data)->parent; above && !whole;
+             above = above->parent)
+            whole = transaction_above(above);
+    return whole;
+}
+
 int64_t bonds_transaction_of(const struct bonds *bonds, const struct place *file)
 {
     if (path_is_hidden(file->path))
         return 0;
-    const struct party *whole =
-        first_transaction(g_hash_table_lookup(bonds->parties, KEY(file->ino)));
+    const struct party *party = g_hash_table_lookup(bonds->parties, KEY(file->ino));
+    const struct party *whole = first_transaction(party) ?: transaction_above_links(party);
     g_autofree char *above = whole ? NULL : key_of(bonds, file->path);
     while (!whole && *above) {
         path_pop(above);

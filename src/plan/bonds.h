@@ -22,6 +22,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(bonds_t, bonds_free)
 
 /* A name that no place shows, such as that of a symbolic link. */
 void bonds_add_name(struct bonds *bonds, int64_t id, const char *path);
+/* A name of a file that is published under only one. It counts as if it were to arrive. */
+void bonds_add_link(struct bonds *bonds, int64_t ino, const char *path);
 /* A deleted directory in which the inode had a name. The store may never have made it. */
 void bonds_add_home(struct bonds *bonds, int64_t ino, int64_t directory);
 /* `moves` says that the transaction has renamed it, with all that lies below it. */

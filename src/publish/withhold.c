@@ -76,13 +76,49 @@ static void bind_change(void *context, const struct operation_change *change)
 
 /* The tree may have changed since the cut, so it is asked only for directories that the cut lacks.
  */
-static void bind_entry(struct journal *journal, struct bonds *bonds, const struct entry *entry)
+static char *path_of(struct journal *journal, const struct bonds *bonds, const struct entry *entry)
 {
     g_autofree char *parent =
         g_strdup(bonds_name(bonds, entry->parent)) ?: tree_stored_path(journal, entry->parent);
-    g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+    return parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+}
+
+static void bind_entry(struct journal *journal, struct bonds *bonds, const struct entry *entry)
+{
+    g_autofree char *path = path_of(journal, bonds, entry);
     if (path)
         bonds_add_name(bonds, entry->ino, path);
+}
+
+static void bind_links(struct journal *journal, struct bonds *bonds, const GPtrArray *names)
+{
+    FOR_EACH(struct entry, entry, names) {
+        g_autofree char *path = path_of(journal, bonds, entry);
+        if (path)
+            bonds_add_link(bonds, entry->ino, path);
+    }
+}
+
+static bool has_new_content(const struct record_node *item)
+{
+    FOR_EACH(struct place, place, item->places)
+        if (place->version == item->node.version && !path_is_hidden(place->path))
+            return false;
+    return true;
+}
+
+/* A cut need not have all names of a file, but new content shows under each. */
+static void bind_recorded_links(struct journal *journal, const struct cut *cut, struct bonds *bonds)
+{
+    FOR_EACH(struct record_node, item, cut->nodes) {
+        if (!S_ISREG(item->node.mode) || item->node.nlink < 2)
+            continue;
+        bind_links(journal, bonds, item->names);
+        if (item->more_names && has_new_content(item)) {
+            g_autoptr(GPtrArray) names = entries_of(journal, item->node.ino);
+            bind_links(journal, bonds, names);
+        }
+    }
 }
 
 /* Symbolic links and special files have no places, and hard links and parked inodes need not have.
@@ -108,14 +144,17 @@ static void bind_placeless(struct journal *journal, const struct cut *cut, struc
 }
 
 /* Leaves NULL as it is if the cut has no transaction. */
-static struct error *load_bonds(struct journal *journal, const struct cut *cut,
+static struct error *load_bonds(const struct publish_parts *parts, const struct cut *cut,
                                 struct bonds **bonds)
 {
+    struct journal *journal = parts->journal;
     struct record_head head;
     struct binding binding = {cut, *bonds};
     journal_enter_briefly(journal);
     record_head_get(journal, 0, &head);
     unrecorded_changes_visit(journal, head.last_event, cut->last_event, bind_change, &binding);
+    if (binding.bonds && parts->options->record_links)
+        bind_recorded_links(journal, cut, binding.bonds);
     if (binding.bonds)
         bind_placeless(journal, cut, binding.bonds);
     *bonds = binding.bonds;
@@ -263,10 +302,10 @@ static void forget_lack_of_room(GHashTable *refusals, const struct withheld *wit
             g_hash_table_insert(refusals, KEY(held->wanted->version), error_copy(held->cause));
 }
 
-static struct error *withhold_unlistable(struct journal *journal, struct cut *cut)
+static struct error *withhold_unlistable(const struct publish_parts *parts, struct cut *cut)
 {
     g_autoptr(bonds_t) bonds = bonds_new(cut->before, cut->after, &cut->rules);
-    TRY(load_bonds(journal, cut, &bonds));
+    TRY(load_bonds(parts, cut, &bonds));
     struct withheld *withheld = withheld_of(cut);
     while (cut->held->len > 0) {
         struct held *held = g_ptr_array_steal_index(cut->held, cut->held->len - 1);
@@ -287,7 +326,7 @@ static struct error *withhold(const struct publish_parts *parts, GHashTable *ref
 {
     g_autoptr(bonds_t) bonds = NULL;
     g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(held_free);
-    TRY(load_bonds(parts->journal, cut, &bonds));
+    TRY(load_bonds(parts, cut, &bonds));
     if (bonds)
         find_lacking(cut, bonds, refusals, found);
     if (bonds && found->len == 0 && round->asks_ahead)
@@ -314,7 +353,7 @@ struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *r
                                 struct cut *cut)
 {
     struct round round = {.asks_ahead = true};
-    TRY(cut->held->len > 0 ? withhold_unlistable(parts->journal, cut) : NULL);
+    TRY(cut->held->len > 0 ? withhold_unlistable(parts, cut) : NULL);
     do
         TRY(withhold(parts, refusals, cut, &round));
     while (round.has_withheld);

@@ -358,6 +358,20 @@ const struct script found_faults[] = {
         "a_successor_publishes_no_waiting_marker_that_is_a_copy",
         "mount; mkdir d; write x 1 30; apply copy:x:y wait; refusal dropped; write d/a 2 300000; "
         "rename y d/_SUCCESS over; rename x z over; pause 20000; stop forget 0"),
+    {"a_marker_waits_for_a_withheld_file_that_is_only_recorded_beside_it",
+     RECORDED_LINKS "begin .; chmod @x 0600; write @big 4 300000; commit no-wait; "
+                    "write x 5 30; write d/_SUCCESS 6 1; write z 7 30; "
+                    "expect-passing z x,d/_SUCCESS; end-pressure"},
+    {"a_marker_that_is_only_recorded_waits_for_a_withheld_file",
+     RECORDED_LINKS "begin d; write @big 4 300000; write @small 5 30; commit no-wait; begin .; "
+                    "link @token d/_SUCCESS; delete @old; commit no-wait; write z 7 30; "
+                    "expect-passing z old; end-pressure"},
+    {"a_transaction_waits_for_a_refused_file_that_is_only_recorded_beside_its_marker",
+     RECORDED_LINKS "write x 4 300000; apply rename:token:d/_SUCCESS,remove:old no-wait; "
+                    "write z 7 30; expect-passing z d/_SUCCESS,old; end-pressure"},
+    {"a_transaction_whose_marker_is_only_recorded_waits_for_a_refused_file",
+     RECORDED_LINKS "write d/big 4 300000; begin .; link @token d/_SUCCESS; delete @old; "
+                    "commit no-wait; write z 7 30; expect-passing z old; end-pressure"},
     {"a_transaction_waits_whole_for_a_copy_whose_original_was_staged",
      HURRIED_ON(
          "objects") "options connections=1; mount; write old 1 30; write same 2 30; sync; "
