@@ -155,6 +155,13 @@ static struct error *check_pages(const struct file *file)
     return file->lacks_page ? error_lacks_page() : NULL;
 }
 
+/* Only the first handle takes a loss, and the others must not write into a file that has gone. */
+static bool went_with_loss(const struct fs *fs, const struct node *node, bool lost)
+{
+    return node->nlink == 0 &&
+           (lost || (node_is_unborn(node) && inodes_has_vanished(fs->inodes, node->ino)));
+}
+
 /* After a loss, the writer takes the file for what it has written. An append would leave a gap. */
 static struct error *begin_draft(struct file *file, bool empties)
 {
@@ -168,8 +175,8 @@ static struct error *begin_draft(struct file *file, bool empties)
     journal_enter_briefly(fs->journal);
     struct error *error = empties ? NULL : content_admit_change(fs->content);
     error = error ?: node_load(fs->journal, file->id, &node) ?: losses_check_names(fs, file->id);
-    if (!error && lost && node.nlink == 0) /* the name went with it, so an open must start again */
-        error = error_posix(ESTALE);
+    if (!error && went_with_loss(fs, &node, lost)) /* after ESTALE, an open starts again */
+        error = empties ? error_posix(ESTALE) : error_lost();
     struct draft *draft =
         error ? NULL : draft_begin(fs->content, file->id, node.version, node.size);
     error = journal_end_transaction(fs->journal, error);

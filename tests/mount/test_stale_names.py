@@ -61,6 +61,17 @@ def test_a_file_is_written_again_while_it_is_being_lost(faulty):
     assert published(faulty.store) == {"part": b"again", "_SUCCESS": b""}
 
 
+def test_all_who_have_opened_a_file_while_it_was_being_lost_hear_of_it(faulty):
+    faulty.inject("stall", "fdatasync", "/spool/")
+    write(faulty.path, {"part": b"n" * MIB})
+    wait_until(faulty.calls)
+    with open(faulty.path / "part", "r+b", 0) as one, open(one.name, "r+b", 0) as other:
+        faulty.inject("fail", "fsync", "/spool$", 1)
+        # An open with O_TRUNC does the same, but no test can tell when that has begun to wait.
+        assert [errno_of(file.truncate, 0) for file in (one, other)] == [errno.ESTALE] * 2
+        assert [errno_of(file.write, b"again") for file in (one, other)] == [errno.EIO] * 2
+
+
 @pytest.mark.parametrize("flags", [os.O_PATH, os.O_RDONLY], ids=["closed", "open"])
 def test_the_name_of_a_file_that_was_replaced_outside_takes_no_write(new_mount, store, flags):
     store.put("log", b"old")
