@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from mounts import EXCHANGE, errno_of, read, renameat2, stagefs, wait_until, write
+from mounts import EXCHANGE, errno_of, published, read, renameat2, stagefs, wait_until, write
 
 
 def inner_volume(new_mount, store):
@@ -77,10 +77,10 @@ def test_a_volume_that_nobody_has_looked_into_stays_in_its_place(new_mount, stor
     assert errno_of(renameat2, *(reversed(names) if flags else names), flags) == errno.EROFS
 
 
-@pytest.mark.parametrize("link", ["top/inner", "top/inner/kept", "top/inner/changed"])
+@pytest.mark.parametrize("link", ["top", "top/inner", "top/inner/kept", "top/inner/changed"])
 def test_a_symbolic_link_moves_nothing_of_another_volume(new_mount, store, link):
     outer = new_mount("refresh=0").start()
-    (outer.path / link).parent.mkdir(parents=True)
+    (outer.path / link).parent.mkdir(parents=True, exist_ok=True)
     os.symlink("elsewhere", outer.path / link)
     outer.stop()
     inner_volume(new_mount, store)
@@ -91,3 +91,22 @@ def test_a_symbolic_link_moves_nothing_of_another_volume(new_mount, store, link)
     store.delete(f"{link}-beside")
     outer.sync()
     assert everything_below(store, "top/") == before
+
+
+@pytest.mark.stores("dir")
+@pytest.mark.parametrize("name", ["top", "top/inner"])
+def test_a_file_waits_where_another_volume_has_its_name(new_mount, store, name):
+    outer = new_mount("refresh=3600", faulty=True).start()
+    (outer.path / name).parent.mkdir(exist_ok=True)
+    outer.sync()
+    outer.inject("stall", "put", ".stagefs/stage/")
+    write(outer.path, {name: b"ours"})
+    inner_volume(new_mount, store)
+    before = everything_below(store, "top/")
+    outer.heal()
+    done = stagefs("sync", outer.path)
+    assert everything_below(store, "top/") == before
+    assert done.returncode == 1 and "another stagefs volume" in done.stderr
+    os.rename(outer.path / name, outer.path / "moved")
+    outer.sync()
+    assert published(store) == {**before, "moved": b"ours"}

@@ -1,5 +1,6 @@
 #include "publish/steps/move.h"
 
+#include "adopt/immovable.h"
 #include "publish/steps/reach.h"
 #include "remote/trash.h"
 #include "store/clock.h"
@@ -67,6 +68,20 @@ static struct error *check_source(const struct attempt *attempt)
     return place_matches(step->from, &source) && !moved ? NULL : targets_judge(attempt);
 }
 
+/* Another volume must stay where its mounts look for it. */
+static struct error *clear_target(const struct publish_parts *parts, const char *path,
+                                  const struct store_item *found)
+{
+    bool stays = false;
+    if (found->type == STORE_DIRECTORY)
+        TRY(directory_must_stay(listings_adopter(parts->listings), path, NULL, &stays));
+    if (stays)
+        return error_new(ERROR_READ_ONLY,
+                         "on the store, /%s is or holds another stagefs volume: use another name",
+                         path);
+    return conflict_keep(parts, path, path, found);
+}
+
 static struct error *rename_into_place(const struct attempt *attempt, bool *displaced)
 {
     struct store *store = attempt->parts->store;
@@ -86,7 +101,7 @@ static struct error *rename_into_place(const struct attempt *attempt, bool *disp
         TRY(check_source(attempt));
         if (step->outcome != STEP_PENDING)
             return NULL;
-        TRY(conflict_keep(attempt->parts, step->to, step->to, &found));
+        TRY(clear_target(attempt->parts, step->to, &found));
     }
     if (replacing)
         return replace(attempt, displaced);
