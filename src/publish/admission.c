@@ -98,6 +98,15 @@ static struct error *inherit_backlog(const struct publish_parts *parts)
     return journal_leave(parts->journal, NULL);
 }
 
+/* A writer gives up its claim only with nothing left. A journal that was damaged or put back gets
+ * its own records from the store too, and no record from there holds a cut. Inheriting reads the
+ * whole tree, so a writer that claims again after each failure does not repeat it. */
+static bool may_inherit(const struct publish_parts *parts, const struct record_head *head,
+                        bool ours)
+{
+    return head->claimed && (!ours || (!head->cut && head->number != parts->progress->inherited));
+}
+
 static struct error *try_to_claim(const struct publish_parts *parts, struct claim *claim,
                                   bool *probed)
 {
@@ -109,13 +118,12 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     TRY(claim_displace(claim));
     TRY(settle_early_deletions(parts));
     TRY(commit_read_head(parts->journal, 0, &head));
-    /* A writer gives up its claim only with nothing left. A journal that was damaged or put back
-     * gets its own records from the store too, and no record from there holds a cut. */
-    bool inherits = head.claimed && (!ours || !head.cut);
+    bool inherits = may_inherit(parts, &head, ours);
     TRY(inherits ? unclosed_inherit(parts) : NULL);
     parts->progress->resumed = clock_wall();
     TRY(commit_resume(parts));
     TRY(inherits ? inherit_backlog(parts) : NULL);
+    parts->progress->inherited = head.number;
     TRY(mark_old_stamps(parts->journal, parts->store));
     if (ours)
         return NULL;

@@ -37,6 +37,7 @@ struct progress {
     atomic_uint followups;                /* any worker adds one, and the writer takes them */
     atomic_uint dropped_cuts;             /* in a row: see content/need.h */
     atomic_llong resumed;                 /* the wall time of the latest start or recovery */
+    atomic_llong inherited;               /* the newest record at that time: see admission.c */
     atomic_llong failing_since;           /* see steps/lasting.h */
     atomic_bool has_singled_out;          /* in this run of a commit: see there too */
     atomic_llong uploads_failing_since;   /* as failing_since, for staging */
