@@ -406,6 +406,11 @@ bool parked_any(struct journal *journal)
     return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE " IS("parked"));
 }
 
+bool parked_any_retried(struct journal *journal)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM backlog WHERE " IS("retried"));
+}
+
 GArray *parked_unshelved(struct journal *journal)
 {
     return DB_NUMBERS(journal, "SELECT ino FROM backlog WHERE " IS("parked") "AND shelf IS NULL");

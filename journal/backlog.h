@@ -96,6 +96,7 @@ void parked_release(struct journal *journal, int64_t cut);
 void parked_end_retry(struct journal *journal, int64_t cut);
 void parked_clear(struct journal *journal, int64_t ino);
 bool parked_any(struct journal *journal);
+bool parked_any_retried(struct journal *journal);
 /* As int64_t. */
 GArray *parked_unshelved(struct journal *journal);
 bool parked_for_space(struct journal *journal);

@@ -263,6 +263,22 @@ static bool outlives_its_files(const struct adopter *adopter, const struct place
            store_has(adopter->store, STORE_OBJECTS);
 }
 
+/* Whether a move has left the file in another place too. If the old directory has been made again,
+ * only the file's own places show that. */
+static bool has_other_copy(struct journal *journal, const struct place *gone,
+                           const struct node *node)
+{
+    g_autoptr(GPtrArray) places = places_beside(journal, gone);
+    if (places->len > 0 || node->nlink != 1)
+        return places->len > 0;
+    g_ptr_array_extend_and_steal(places, places_of_inode(journal, node->ino));
+    FOR_EACH(struct place, place, places)
+        if (place->kind == PLACE_FILE && place->version == gone->version &&
+            g_str_equal(path_name(place->path), path_name(gone->path)))
+            return true;
+    return false;
+}
+
 void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
                    bool replaced)
 {
@@ -282,8 +298,8 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
     if (known->ino)
         dirty_mark(adopter->journal, known->ino);
     g_autofree char *name = unchanged_name(adopter, directory, known, &node);
-    g_autoptr(GPtrArray) other_copies = places_beside(adopter->journal, known);
-    if (!name || tree_has_children(adopter->journal, node.ino) || other_copies->len > 0 ||
+    if (!name || tree_has_children(adopter->journal, node.ino) ||
+        has_other_copy(adopter->journal, known, &node) ||
         (!replaced && outlives_its_files(adopter, known)))
         return;
     g_autofree char *path = event_path(adopter->journal, (struct tree_name){directory, name});

@@ -26,6 +26,13 @@
     "write d/s/_SUCCESS 4 1; symlink d/l; sync"
 #define MANY_IN_BUCKET QUEUED_ON("objects") "write-many d 20; mkdir d/s; write-many d/s 10; sync; "
 #define MARKED_IN_BUCKET MANY_IN_BUCKET "write d/_SUCCESS 1 1; sync; "
+/* A listing of p merges the rest of the move with the later changes. */
+#define MERGED_MOVE(changes)                                                                       \
+    "options lease=1,refresh=1,commit_size=4; mount; mkdir p; write p/x 1 30; mkdir d; mkdir "     \
+    "d/s; "                                                                                        \
+    "write-many d/s 4; write-many d 6; sync; halt-move d e 2; delete p/x; " changes "; "           \
+    "delete-copies p; pause 2000; read"
+#define REUSE "mkdir d; mkdir d/s; write d/s/0 7 30"
 #define RECORDED_LINKS                                                                             \
     "start 1 objects lease=1,links=record hurried; mount; mkdir d; write x 1 30; "                 \
     "write token 2 1; write old 3 30; link x d/part; sync; refusal large; "
@@ -63,6 +70,12 @@ const struct sweep sweeps[] = {
      "mend; sync", AND_COLD},
     {"calls_of_a_large_move", "objects", FAULTS " " RARE_FAULTS, 7, LARGE_DIRECTORY,
      "rename d e over; write e/_SUCCESS 0 0; mkdir d; write d/a 7 30; sync", AND_COLD},
+    {"calls_of_a_large_move_that_was_merged", "objects", "restart forget", 11,
+     MERGED_MOVE("rename e f over; " REUSE), "mend; sync", AND_COLD},
+    {"calls_of_a_merged_move_whose_copies_are_gone", "objects", "restart forget", 3,
+     MERGED_MOVE("mkdir d; mkdir d/s; link e/0 e/s/l") "; delete-copies e", "mend; sync", AND_COLD},
+    {"calls_of_a_second_move_whose_copies_are_gone", "objects", "forget", 5,
+     MERGED_MOVE("rename e f over; " REUSE) "; delete-copies e", "mend; sync", AND_COLD},
     {"calls_for_many_parked_files", BOTH_KINDS, "lose restart forget", 13,
      "options lease=1,commit_size=2; " SOME_FILES "; refusal staging; write-many d 5; "
      "write x 4 30; sync; link y d/_SUCCESS; sync",
@@ -302,6 +315,11 @@ const struct script found_faults[] = {
                       "end-pressure; audit"},
     {"sources_whose_deletion_was_ready_stay_when_a_listing_has_missed_their_copies",
      MANY_IN_BUCKET "remount store; halt-move d e 8; delete-spare e; remount store; audit"},
+    {"sources_stay_when_their_copies_are_gone_and_their_directory_is_made_again",
+     HURRIED_ON("objects") MERGED_MOVE(REUSE) "; delete-copies e; end-pressure; audit"},
+    {"a_marker_above_a_moved_directory_waits_until_the_copies_are_back",
+     HURRIED_ON("objects")
+         MERGED_MOVE("write _SUCCESS 7 1") "; delete-copies e; end-pressure; audit"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "

@@ -8,6 +8,12 @@
 #include "plan/obstacles.h"
 #include "publish/parts.h"
 
+/* Before the first wave: adds an obstacle for each missing copy of a file that these steps delete
+ * or replace. It does so only where a check at the deletion would come too late: a marker goes
+ * first, or another directory takes the old name. */
+struct error *copies_check_ahead(const struct publish_parts *parts, const GPtrArray *steps,
+                                 bool fresh, struct obstacles *obstacles);
+
 /* These two come before a wave, on the publishing thread. The first adds an obstacle for each copy
  * that is missing below one of these markers. */
 struct error *copies_check_for_markers(const struct publish_parts *parts, struct step **steps,

@@ -321,6 +321,8 @@ static struct error *run_waves(struct run *run)
 {
     struct record *record = run->record;
     struct step **steps = run->steps;
+    if (!store_has(run->parts->store, STORE_DIRECTORIES))
+        TRY(copies_check_ahead(run->parts, record->steps, run->fresh, run->obstacles));
     for (size_t first = 0, end; first < record->steps->len; first = end) {
         for (end = first + 1; end < record->steps->len && share_wave(steps[first], steps[end]);)
             end++;
