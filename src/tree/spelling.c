@@ -109,16 +109,6 @@ char *spelling_alias(struct journal *journal, const struct store *store, int64_t
     }
 }
 
-/* Goes by the name alone, because a directory above may have moved. */
-static bool is_published(struct journal *journal, const struct entry *entry)
-{
-    g_autoptr(GPtrArray) places = places_of_inode(journal, entry->ino);
-    FOR_EACH(struct place, place, places)
-        if (g_str_equal(path_name(place->path), entry_stored_name(entry)))
-            return true;
-    return false;
-}
-
 static void choose_again(struct journal *journal, const struct store *store, int64_t ino)
 {
     struct node node;
@@ -126,7 +116,8 @@ static void choose_again(struct journal *journal, const struct store *store, int
         return;
     g_autoptr(GPtrArray) entries = entries_of(journal, ino);
     FOR_EACH(struct entry, entry, entries) {
-        if (is_published(journal, entry))
+        g_autoptr(GPtrArray) published = places_of_name(journal, entry);
+        if (published->len > 0)
             continue;
         entry_delete(journal, entry->parent, entry->name);
         g_autofree char *alias = spelling_alias(journal, store, entry->parent, entry->name);

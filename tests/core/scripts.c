@@ -320,6 +320,10 @@ const struct script found_faults[] = {
     {"a_marker_above_a_moved_directory_waits_until_the_copies_are_back",
      HURRIED_ON("objects")
          MERGED_MOVE("write _SUCCESS 7 1") "; delete-copies e; end-pressure; audit"},
+    {"a_name_given_before_the_store_is_known_to_fold_is_spelled_again",
+     "start 1 directory+folds-case refresh=1 plain; mount; mkdir B; mkdir C; write B/b 1 30; "
+     "write C/c 2 30; write C/X 3 30; write B/x 4 30; mount-full store; link B/b b; "
+     "rename C/c c over; rename B/x C/x over; end-pressure; audit"},
     {"a_refusal_leaves_the_rest_of_a_large_move_to_one_commit",
      MANY_IN_BUCKET "write d/s/locked 1 30; write d/_SUCCESS 2 1; sync; refusal name; "
                     "rename d e over; expect-passing e/1,e/s/9 e/s/locked,e/_SUCCESS; "
