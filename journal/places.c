@@ -57,6 +57,7 @@ static int64_t parent_id(struct journal *journal, const char *path, bool create)
     return *path ? directory_id(journal, parent, create) : 0;
 }
 
+/* NULL if the journal fails, since callers cut a known directory off a path. */
 static const char *directory_path(struct journal *journal, int64_t id)
 {
     GHashTable *paths = db_paths_by_number(journal, CACHE_PLACE_PATHS);
@@ -72,8 +73,11 @@ static const char *directory_path(struct journal *journal, int64_t id)
             at = db_int(row, 0);
         }
     }
-    if (at != ROOT_PLACE)
+    if (at != ROOT_PLACE) {
         db_fail_damaged(journal, "a directory of the store has no parent");
+        g_free(path);
+        return NULL;
+    }
     cache_put(paths, KEY(id), path);
     return path;
 }
@@ -81,14 +85,17 @@ static const char *directory_path(struct journal *journal, int64_t id)
 static GPtrArray *collect(struct journal *journal, sqlite3_stmt *row)
 {
     GPtrArray *places = places_new();
-    while (db_next(journal, row))
+    while (db_next(journal, row)) {
+        const char *above = directory_path(journal, db_int(row, 0));
+        if (!above)
+            continue;
         g_ptr_array_add(places,
-                        NEW(struct place,
-                            path_join(directory_path(journal, db_int(row, 0)), db_text(row, 1)),
-                            db_int(row, 2), db_int(row, 3), db_int(row, 4), db_int(row, 5),
-                            db_int(row, 6), g_strdup(db_text(row, 7)), db_int(row, 8),
-                            g_strdup(db_text(row, 9)), g_strdup(db_text(row, 10)), db_int(row, 11),
+                        NEW(struct place, path_join(above, db_text(row, 1)), db_int(row, 2),
+                            db_int(row, 3), db_int(row, 4), db_int(row, 5), db_int(row, 6),
+                            g_strdup(db_text(row, 7)), db_int(row, 8), g_strdup(db_text(row, 9)),
+                            g_strdup(db_text(row, 10)), db_int(row, 11),
                             g_strcmp0(db_text(row, 12), "sha256") == 0, .sharers = 0));
+    }
     return places;
 }
 
@@ -301,9 +308,10 @@ char *places_longest_below(struct journal *journal, const char *directory)
              "ON p.parent = below.id WHERE below.kind = 0 AND bytes < ?) "
              "SELECT parent, name, max(bytes) FROM below",
              ID(directory_id(journal, directory, false)), INT(TREE_MAX_DEPTH * (NAME_MAX + 1))) {
-        if (!db_int(row, 0))
+        const char *above = db_int(row, 0) ? directory_path(journal, db_int(row, 0)) : NULL;
+        if (!above)
             break;
-        g_autofree char *path = path_join(directory_path(journal, db_int(row, 0)), db_text(row, 1));
+        g_autofree char *path = path_join(above, db_text(row, 1));
         return g_strdup(path + strlen(directory) + 1);
     }
     return NULL;
@@ -316,9 +324,11 @@ bool version_has_place(struct journal *journal, int64_t version)
 
 bool version_is_published(struct journal *journal, int64_t version)
 {
-    FOR_ROWS(row, journal, "SELECT parent FROM places WHERE version = ?", INT(version))
-        if (!path_is_hidden(directory_path(journal, db_int(row, 0))))
+    FOR_ROWS(row, journal, "SELECT parent FROM places WHERE version = ?", INT(version)) {
+        const char *above = directory_path(journal, db_int(row, 0));
+        if (above && !path_is_hidden(above))
             return true;
+    }
     return false;
 }
 

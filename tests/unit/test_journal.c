@@ -273,6 +273,25 @@ static void a_request_for_a_commit_lasts_until_its_cut_is_recorded(G_GNUC_UNUSED
     dirty_mark(journal, FILE_INO); /* no record has really taken it */
 }
 
+static void a_failed_read_gives_no_part_of_a_path(G_GNUC_UNUSED void **unused)
+{
+    struct place place = {.path = "d/e/f/g", .kind = PLACE_FILE, .version = BASE};
+    for (int nth = 1;; nth++) {
+        place_put(journal, &place);
+        steps_left = nth;
+        g_autoptr(GPtrArray) places = places_of_version(journal, BASE);
+        bool has_failed = steps_left == 0;
+        steps_left = 0;
+        error_free(journal_end_transaction(journal, error_plain(ERROR_CANCELLED)));
+        FOR_EACH(struct place, found, places)
+            assert_string_equal(found->path, place.path);
+        if (!has_failed) {
+            assert_true(nth > 3 && places->len == 1);
+            return;
+        }
+    }
+}
+
 static void own_changes_are_known_by_the_event_that_ends_a_cut(G_GNUC_UNUSED void **unused)
 {
     int64_t cut;
@@ -444,6 +463,7 @@ int main(void)
         TEST(merged_cuts_give_up_only_what_no_other_needs),
         TEST(a_snapshot_has_the_tree_of_its_cut),
         TEST(a_failed_read_is_no_damage),
+        TEST(a_failed_read_gives_no_part_of_a_path),
         TEST(a_request_for_a_commit_lasts_until_its_cut_is_recorded),
         TEST(own_changes_are_known_by_the_event_that_ends_a_cut),
         TEST(a_snapshot_is_taken_again_only_after_a_change),

@@ -223,8 +223,8 @@ static GPtrArray *places_to_check(const struct publish_parts *parts, const struc
     g_autofree char *origin = path_parent(marker->from->path);
     g_autoptr(place_t) old = place_get(parts->journal, origin);
     g_autofree char *belongs = old && old->ino ? tree_stored_path(parts->journal, old->ino) : NULL;
-    return g_strcmp0(belongs, directory) == 0 ? places_of_inode(parts->journal, old->ino)
-                                              : places_new();
+    return belongs && g_str_equal(belongs, directory) ? places_of_inode(parts->journal, old->ino)
+                                                      : places_new();
 }
 
 static struct error *add_all_beside(struct batch *batch, const struct step *marker,
