@@ -22,8 +22,8 @@ struct journal {
     sqlite3 *db;
     GHashTable *statements; /* by the address of their text */
     struct redo *redo;      /* NULL unless it is the sole writer */
-    bool is_side;
-    struct error *damage;
+    struct journal *origin; /* NULL unless it is a side connection */
+    _Atomic(struct error *) damage;
     struct tree_observer observer;
     struct slot {
         void *data;
@@ -36,7 +36,7 @@ struct journal {
     struct error *failure;
 };
 
-static struct error *damage(struct journal *journal, const char *what)
+struct error *db_note_damage(struct journal *journal, const char *what)
 {
     struct error *error =
         error_new(ERROR_DAMAGED,
@@ -44,7 +44,9 @@ static struct error *damage(struct journal *journal, const char *what)
                   "with -o takeover to rebuild it from the store; what was not yet published "
                   "stays in the old directory",
                   journal->path, what);
-    journal->damage = journal->damage ?: error_copy(error);
+    struct error *none = NULL, *first = error_copy(error);
+    if (!atomic_compare_exchange_strong(&(journal->origin ?: journal)->damage, &none, first))
+        error_free(first);
     return error;
 }
 
@@ -53,7 +55,7 @@ struct error *db_error(struct journal *journal)
     int code = sqlite3_errcode(journal->db) & 0xff, errnum = sqlite3_system_errno(journal->db);
     const char *text = sqlite3_errmsg(journal->db);
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
-        return damage(journal, text);
+        return db_note_damage(journal, text);
     if (code == SQLITE_FULL || (code == SQLITE_IOERR && (errnum == ENOSPC || errnum == EDQUOT)))
         return error_new(ERROR_DISK_FULL, "the disk of %s is full: free some space there",
                          journal->path);
@@ -64,7 +66,7 @@ struct error *db_error(struct journal *journal)
 /* After a failure every read finds nothing, which says nothing about the journal. */
 void db_fail_damaged(struct journal *journal, const char *what)
 {
-    journal->failure = journal->failure ?: damage(journal, what);
+    journal->failure = journal->failure ?: db_note_damage(journal, what);
 }
 
 void db_fail(struct journal *journal)
@@ -74,7 +76,7 @@ void db_fail(struct journal *journal)
 
 const struct error *db_damage(const struct journal *journal)
 {
-    return journal->damage;
+    return (journal->origin ?: journal)->damage;
 }
 
 static void finalize(void *statement)
@@ -153,10 +155,10 @@ struct error *db_switch_to_copy(struct journal *journal)
     return done ? NULL : error_wrap(db_error(journal), "make a temporary copy of the journal");
 }
 
-struct error *journal_open_side(const struct journal *journal, struct journal **result)
+struct error *journal_open_side(struct journal *journal, struct journal **result)
 {
     struct journal *side = db_new(journal->directory, -1);
-    side->is_side = true;
+    side->origin = journal;
     struct error *error = db_connect(side, "", SQLITE_OPEN_READONLY);
     if (error)
         db_free(side);
@@ -291,8 +293,7 @@ sqlite3_stmt *db_bind(struct journal *journal, const char *sql, const struct db_
         return NULL;
     /* Each transaction costs several file locks. As the only writer, this connection can stay in
      * one until it has something to commit. A side connection needs one to see a single state. */
-    if ((journal->redo || journal->is_side) && sqlite3_get_autocommit(journal->db) &&
-        sql != begin) {
+    if ((journal->redo || journal->origin) && sqlite3_get_autocommit(journal->db) && sql != begin) {
         db_execute(journal, begin, DB_VALUES());
         if (journal->redo)
             redo_replay(journal->redo); /* R1 */
@@ -471,7 +472,7 @@ struct error *journal_end_transaction(struct journal *journal, struct error *err
 
 struct error *journal_leave(struct journal *journal, struct error *error)
 {
-    if (journal->is_side && !sqlite3_get_autocommit(journal->db)) {
+    if (journal->origin && !sqlite3_get_autocommit(journal->db)) {
         db_execute(journal, "ROLLBACK", DB_VALUES());
         db_forget_caches(journal);
     }

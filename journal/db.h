@@ -132,5 +132,7 @@ struct error *db_error(struct journal *journal);
 void db_fail(struct journal *journal);
 /* Keeps a failure that SQLite cannot see, such as a loop in the tree. */
 void db_fail_damaged(struct journal *journal, const char *what);
-/* The first damage that was found, or NULL. */
+/* For damage that a connection of the caller's own has met. Needs no lock. */
+struct error *db_note_damage(struct journal *journal, const char *what);
+/* The first damage that any connection has found, or NULL. */
 const struct error *db_damage(const struct journal *journal);

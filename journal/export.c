@@ -22,15 +22,22 @@ static const char import_script[] =
 
 struct export
 {
+    struct journal *journal;
     sqlite3 *db;
     char *path;
 };
 
+/* The export's own file is new, so what is corrupt is the journal. */
+static struct error *export_error(const struct export *export, int code)
+{
+    const char *text = sqlite3_errmsg(export->db);
+    return code == SQLITE_CORRUPT ? db_note_damage(export->journal, text)
+                                  : error_new(ERROR_RETRYABLE, "%s: %s", export->path, text);
+}
+
 static struct error *end_export(struct export *export, int code)
 {
-    struct error *error = code == SQLITE_OK ? NULL
-                                            : error_new(ERROR_RETRYABLE, "%s: %s", export->path,
-                                                        sqlite3_errmsg(export->db));
+    struct error *error = code == SQLITE_OK ? NULL : export_error(export, code);
     sqlite3_close(export->db);
     g_free(export->path);
     g_free(export);
@@ -48,7 +55,7 @@ struct error *export_begin(struct journal *journal, const char *path, bool is_ba
                            struct export **result)
 {
     TRY(db_commit_deferred(journal));
-    struct export *export = NEW(struct export, .path = g_strdup(path));
+    struct export *export = NEW(struct export, .journal = journal, .path = g_strdup(path));
     g_autofree char *attach = attach_to_read(db_path(journal), "mode=ro", "j");
     g_autofree char *script = g_strdup_printf(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; %s; CREATE TEMP VIEW kind AS "

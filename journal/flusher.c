@@ -257,15 +257,18 @@ static struct error *renew_reserve(struct journal *journal)
     return journal_leave(journal, NULL);
 }
 
+/* A notice that a full disk has refused is tried again, but not one that meets the damage. */
 static struct error *report_damage(struct flusher *flusher)
 {
     struct journal *journal = flusher->journal;
-    journal_enter(journal);
     const struct error *damage = db_damage(journal);
-    if (damage && !flusher->damage_reported)
-        notice_add(journal, "damage", 0, "", "%s", damage->message);
-    flusher->damage_reported = damage != NULL;
-    return journal_leave(journal, NULL);
+    if (!damage || flusher->damage_reported)
+        return NULL;
+    journal_enter(journal);
+    notice_add(journal, "damage", 0, "", "%s", damage->message);
+    struct error *error = journal_leave(journal, NULL);
+    flusher->damage_reported = !error || error_is(error, ERROR_DAMAGED);
+    return error;
 }
 
 /* The mark is flushed only now and then, since a second flush would double the cost of fsync. */

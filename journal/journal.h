@@ -25,8 +25,9 @@ struct sqlite3_stmt;
 struct error *journal_open(const char *directory, struct journal **journal);
 /* Changes no byte of the journal, whether a daemon is using it or not. */
 struct error *journal_open_to_read(const char *directory, struct journal **journal);
-/* A second connection with a lock of its own, which reads what the first has committed. */
-struct error *journal_open_side(const struct journal *journal, struct journal **view);
+/* A second connection with a lock of its own, which reads what the first has committed. Damage that
+ * it finds is noted in the first, which must outlive it. */
+struct error *journal_open_side(struct journal *journal, struct journal **view);
 void journal_close(struct journal *journal);
 /* Deletes the directory of a scratch journal that is closed, if it is there. Needs no lock. */
 void journal_remove_scratch(const char *directory);

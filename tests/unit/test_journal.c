@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include <cmocka.h>
+#include <fcntl.h>
 
 #include "base/clock.h"
 #include "base/scope.h"
@@ -256,6 +257,51 @@ static void a_failed_read_is_no_damage(G_GNUC_UNUSED void **unused)
     assert_false(journal_is_corrupt(journal));
 }
 
+/* Gives a second journal, in which the page of the table of extended attributes is spoiled. */
+static struct journal *open_corrupt(const char *directory)
+{
+    struct journal *other;
+    succeeds(journal_open(directory, &other));
+    journal_close(other);
+    g_autofree char *page =
+        sql_on(directory, "SELECT (rootpage - 1) * page_size FROM "
+                          "sqlite_schema, pragma_page_size WHERE name = 'xattrs'");
+    g_free(sql_on(directory, "PRAGMA wal_checkpoint(TRUNCATE)"));
+    g_autofree char *path = g_build_filename(directory, "journal.db", NULL);
+    AUTO_CLOSE int file = open(path, O_WRONLY);
+    assert_int_equal(pwrite(file, "\xff", 1, g_ascii_strtoll(page, NULL, 10)), 1);
+    succeeds(journal_open(directory, &other));
+    assert_false(journal_is_corrupt(other));
+    return other;
+}
+
+static void damage_that_a_side_connection_meets_is_the_journals(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(directory);
+    struct journal *other = open_corrupt(directory), *side;
+    succeeds(journal_open_side(other, &side));
+    journal_enter(side);
+    assert_null(xattr_get(side, ROOT_INO, "user.name"));
+    AUTO_ERROR *error = journal_leave(side, NULL);
+    journal_close(side);
+    assert_true(error_is(error, ERROR_DAMAGED) && journal_is_corrupt(other));
+    journal_close(other);
+}
+
+static void damage_that_an_export_meets_is_the_journals(G_GNUC_UNUSED void **unused)
+{
+    AUTO_STATE(directory);
+    struct journal *other = open_corrupt(directory);
+    g_autofree char *path = g_build_filename(directory, "checkpoint", NULL);
+    struct export *export;
+    atomic_bool cancelled = false;
+    journal_enter(other);
+    succeeds(journal_leave(other, export_begin(other, path, false, &export)));
+    AUTO_ERROR *error = export_finish(export, &cancelled);
+    assert_true(error_is(error, ERROR_DAMAGED) && journal_is_corrupt(other));
+    journal_close(other);
+}
+
 static void a_request_for_a_commit_lasts_until_its_cut_is_recorded(G_GNUC_UNUSED void **unused)
 {
     int64_t first, second;
@@ -463,6 +509,8 @@ int main(void)
         TEST(merged_cuts_give_up_only_what_no_other_needs),
         TEST(a_snapshot_has_the_tree_of_its_cut),
         TEST(a_failed_read_is_no_damage),
+        TEST(damage_that_a_side_connection_meets_is_the_journals),
+        TEST(damage_that_an_export_meets_is_the_journals),
         TEST(a_failed_read_gives_no_part_of_a_path),
         TEST(a_request_for_a_commit_lasts_until_its_cut_is_recorded),
         TEST(own_changes_are_known_by_the_event_that_ends_a_cut),
