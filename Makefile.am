@@ -46,9 +46,9 @@ tests_unit_test_log_reader_SOURCES = tests/unit/test_log_reader.c $(MEMORY_STORE
 
 # The same program, on a store that fails where the environment tells it to.
 tests_mount_stagefs_faulty_SOURCES = src/cli/main.c tests/mount/faulty_store.c \
-	tests/mount/slow_locks.c $(FAULT_FILTER)
+	tests/mount/held_commits.c tests/mount/slow_locks.c $(FAULT_FILTER)
 tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open,--wrap=blocking_watch,--wrap=blocking_lock \
-	-Wl,--wrap=io_read_at,--wrap=io_write_at
+	-Wl,--wrap=io_read_at,--wrap=io_write_at,--wrap=schedule_next
 
 # These need clang and -fsanitize=fuzzer: see tools/fuzz.
 EXTRA_PROGRAMS = \

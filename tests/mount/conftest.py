@@ -154,6 +154,12 @@ def faulty(new_mount):
 
 
 @pytest.fixture
+def held(faulty):
+    """For a test that needs its changes in one commit."""
+    return faulty.hold()
+
+
+@pytest.fixture
 def root():
     if os.geteuid() != 0:
         servers.unavailable("this test needs root")

@@ -27,10 +27,13 @@ def clean_environment():
 
 
 def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    """Rests longer after a condition that takes long, such as one that starts a program."""
+    start = asked = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
+        now = time.monotonic()
+        assert now - start < seconds, "the condition never came true"
+        time.sleep(min(0.005 + 2 * (now - asked), 0.05))
+        asked = time.monotonic()
 
 
 def renameat2(old, new, flags):
@@ -179,6 +182,16 @@ class Mount:
 
     def heal(self):
         self.faults.unlink(missing_ok=True)
+
+    def hold(self):
+        """Syncs. Until let_go(), only a command or an unmount begins a commit."""
+        assert self.program != STAGEFS
+        self.faults.with_suffix(".held").touch()
+        self.sync()
+        return self
+
+    def let_go(self):
+        self.faults.with_suffix(".held").unlink(missing_ok=True)
 
     def calls(self):
         """The store calls that the rule has matched."""

@@ -106,6 +106,8 @@ def test_files_that_the_log_has_lost_are_set_aside_by_name(unpublished, tmp_path
 def test_files_that_only_the_redo_log_has_are_set_aside_too(new_mount):
     mount = new_mount(faulty=True)
     go_offline(mount)
+    mount.heal()
+    mount.hold()  # a cut would empty the redo log
     files = {"flushed": b"1", "deferred": b"only in the redo log"}
     write_durably(mount.path / "flushed", files["flushed"])
     write(mount.path, {"deferred": files["deferred"]})

@@ -119,13 +119,12 @@ def test_verify_size_reads_no_file_back(line, new_mount, store):
 
 
 @pytest.mark.stores("dir", "ftp", "ftpes", "sftp", "webdavs")
-def test_only_a_plain_connection_is_read_back(faulty, store):
-    faulty.sync()
-    faulty.inject("none", "get", ".stagefs/")
-    write(faulty.path, {"f": SOUND})
-    faulty.sync()
+def test_only_a_plain_connection_is_read_back(held, store):
+    held.inject("none", "get", ".stagefs/")
+    write(held.path, {"f": SOUND})
+    held.sync()
     plain = store.url.startswith(("ftp:", "webdav:"))
-    assert len(faulty.calls()) == (3 if plain else 0)  # the file, the record and the note
+    assert len(held.calls()) == (3 if plain else 0)  # the file, the record and the note
     assert checks_in_notes(store) == {"readback" if plain else "size"}
 
 

@@ -60,7 +60,7 @@ def prepare(mount):
     shutil.rmtree(mount.state, ignore_errors=True)
     write(mount.start().path, BEFORE)
     os.listdir(mount.path / "found")
-    mount.sync()
+    mount.hold()
 
 
 def change(mount):
@@ -82,6 +82,7 @@ def sweep(mount, action, prepare, change, check, stride=STRIDE):
         outcome = change(mount)
         fired = len(mount.calls()) >= nth
         mount.heal()
+        mount.let_go()
         try:
             if action.startswith("die"):
                 mount.kill()
@@ -143,7 +144,7 @@ def test_every_call_after_a_killed_writer(new_mount, store, kind, record_propert
         store.fresh()
         shutil.rmtree(mount.state, ignore_errors=True)
         write(mount.start().path, {"old": good["old"]})
-        mount.sync()
+        mount.hold()
 
     def change(mount):
         with contextlib.suppress(OSError, AssertionError):

@@ -181,9 +181,10 @@ def test_a_writer_that_lives_on_can_be_replaced_in_mid_commit(new_mount, store):
 @pytest.mark.stores("dir")
 def test_a_takeover_that_died_leaves_the_store_to_the_next(faulty, new_mount, store):
     faulty.kill()
-    faulty.start("lease=0.5")
+    faulty.start("lease=0.5").hold()
     faulty.inject("stall", "put", "done/")
     write(faulty.path, OLD)
+    faulty.let_go()
     wait_until(faulty.calls)
     faulty.kill()
     faulty.heal()

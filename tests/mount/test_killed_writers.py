@@ -199,8 +199,8 @@ def test_content_outlasts_commits_while_its_writer_lives(new_mount, store):
 
 
 @pytest.mark.stores("dir", "s3")
-def test_a_store_that_refuses_keeps_the_good_content_under_its_name(faulty, store):
-    mount, files = faulty, good("published", "parked")
+def test_a_store_that_refuses_keeps_the_good_content_under_its_name(held, store):
+    mount, files = held, good("published", "parked")
     write(mount.path, good("published"))
     mount.sync()
     mount.inject("full", "put", ".stagefs/stage/")

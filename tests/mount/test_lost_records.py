@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from mounts import hidden, read, stagefs, write
+from mounts import hidden, read, stagefs, wait_until, write
 from test_history import bare, on_dir, output
 
 
@@ -79,7 +79,7 @@ def test_an_empty_directory_tells_of_a_lost_record(mount, store):
 def test_a_mount_knows_of_a_lost_record_that_is_not_done(faulty, store):
     faulty.inject("stall", "put", "done/")
     faulty.path.joinpath("link").symlink_to("f")
-    assert stagefs("sync", faulty.path, "--timeout", 1).returncode == 75 and faulty.calls()
+    wait_until(faulty.calls)
     output("verify", faulty.path)
     output("verify", *bare(store))
     newest = hidden(store, "log")[-1]

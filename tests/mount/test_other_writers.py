@@ -162,7 +162,7 @@ def test_links_on_the_store_lead_nowhere(mount, store, tmp_path):
 
 @pytest.mark.stores("dir", "ftp", "s3", "garage")
 def test_a_second_writer_is_refused_and_a_takeover_fences_the_first(new_mount, store, tmp_path):
-    first, second = new_mount().start(), new_mount()
+    first, second = new_mount(faulty=True).start().hold(), new_mount()
     write(first.path, {"early": b"1"})
     first.sync()
     assert second.try_start() == 3

@@ -81,15 +81,15 @@ def test_a_server_begins_to_refuse_conditions_that_hold(relay, relayed, store, c
     assert published(store) == {"f": data} and hidden(store, "stage") == []
 
 
-def test_many_files_rest_on_one_trial(mount):
-    before = mount.status()["requests"]["stat"]
-    files = [open(mount.path / f"f{number}", "wb") for number in range(100)]
+def test_many_files_rest_on_one_trial(held):
+    before = held.status()["requests"]["stat"]
+    files = [open(held.path / f"f{number}", "wb") for number in range(100)]
     for number, file in enumerate(files):
-        (mount.path / f"d{number}").mkdir()
+        (held.path / f"d{number}").mkdir()
         file.close()
-        os.rename(mount.path / f"f{number}", mount.path / f"d{number}/f")
-    mount.sync()
-    assert mount.status()["requests"]["stat"] - before < 80
+        os.rename(held.path / f"f{number}", held.path / f"d{number}/f")
+    held.sync()
+    assert held.status()["requests"]["stat"] - before < 80
 
 
 @pytest.mark.parametrize("count", [1, 40])

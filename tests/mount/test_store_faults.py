@@ -278,15 +278,15 @@ def reseal(text):
         (lambda text: b" " * 65 * MIB, 3, "64 MiB"),
     ],
 )
-def test_a_bad_record_is_named(mount, store, edit, status, cause):
-    write(mount.path, {"victim": b"1"})
-    mount.stop()
-    mount.forget()
+def test_a_bad_record_is_named(held, store, edit, status, cause):
+    write(held.path, {"victim": b"1"})
+    held.stop()
+    held.forget()
     key = next(key for key in hidden(store, "log") if b"victim" in store.get(key))
     edited = edit(store.get(key))
     store.put(key, edited) if edited else store.delete(key)
-    assert mount.try_start() == status
-    assert key in mount.said() and cause in mount.said()
+    assert held.try_start() == status
+    assert key in held.said() and cause in held.said()
     assert published(store) == {"victim": b"1"}
 
 

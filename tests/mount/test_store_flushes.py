@@ -14,27 +14,27 @@ def flushed(mount, store):
     return [os.path.relpath(path, store.root) for path in paths]
 
 
-def test_each_file_and_each_changed_directory_is_flushed(faulty, store):
-    write(faulty.path, {"from/moved": b"1", "emptied/gone": b"2", "untouched/f": b"3"})
-    faulty.sync()
-    faulty.inject("none", "fsync", str(store.root))
-    write(faulty.path, {"new/inner/f": b"4"})
-    os.rename(faulty.path / "from/moved", faulty.path / "new/moved")
-    os.unlink(faulty.path / "emptied/gone")
-    faulty.sync()
-    seen = flushed(faulty, store)
+def test_each_file_and_each_changed_directory_is_flushed(held, store):
+    write(held.path, {"from/moved": b"1", "emptied/gone": b"2", "untouched/f": b"3"})
+    held.sync()
+    held.inject("none", "fsync", str(store.root))
+    write(held.path, {"new/inner/f": b"4"})
+    os.rename(held.path / "from/moved", held.path / "new/moved")
+    os.unlink(held.path / "emptied/gone")
+    held.sync()
+    seen = flushed(held, store)
     assert {".", "from", "emptied", "new", "new/inner", ".stagefs/log"} <= set(seen)
     assert "untouched" not in seen
     staged = [path for path in seen if path.startswith(".stagefs/stage/") and "record" not in path]
     assert staged and seen.index(staged[0]) < seen.index(".stagefs/log")
 
 
-def test_a_file_whose_flush_failed_is_written_again(faulty, store):
-    faulty.inject("fail", "fsync", "/stage/", 1)
-    write(faulty.path, {"f": b"content"})
-    faulty.sync()
+def test_a_file_whose_flush_failed_is_written_again(held, store):
+    held.inject("fail", "fsync", "/stage/", 1)
+    write(held.path, {"f": b"content"})
+    held.sync()
     assert published(store) == {"f": b"content"}
-    assert faulty.status()["bytes_sent"] == 2 * len(b"content")
+    assert held.status()["bytes_sent"] == 2 * len(b"content")
 
 
 def test_a_failed_flush_of_a_directory_is_not_forgotten(faulty, store):
