@@ -319,7 +319,28 @@ def test_a_root_that_cannot_be_closed_has_its_content_closed(root, new_mount, st
     mount.sync()
     assert open_contents(store.root) == {b"found"} and published(store) == read(mount.path)
     mount.path.chmod(0o755)
-    wait_until(lambda: open_contents(store.root) == set(published(store).values()))
+    mount.sync()
+    assert open_contents(store.root) == set(published(store).values())
+
+
+@on_dir
+def test_a_root_that_is_closed_during_a_commit_changes_no_other_mode(new_mount, store, umask):
+    umask(0)
+    mount = new_mount(faulty=True).start()
+    make(mount.path, {"drop/": 0o1777, "readme": 0o644})
+    mount.sync()
+    before = modes(store.root), mode(store.root)
+    mount.inject("stall", "put", "record.jsonl")
+    write(mount.path, {"readme": b"edited"})
+    wait_until(mount.calls)
+    mount.path.chmod(0o700)
+    mount.heal()
+    mount.sync()
+    assert (modes(store.root), mode(store.root)) == (before[0], 0o700)
+    assert "cannot be closed" not in mount.said()
+    mount.path.chmod(0o755)
+    mount.sync()
+    assert (modes(store.root), mode(store.root)) == before
 
 
 @on_dir
@@ -411,11 +432,11 @@ def test_an_open_volume_is_closed_once(new_mount, store):
 
 
 @pytest.mark.stores("proftpd")
-def test_ftp_spends_nothing_on_public_files(faulty, store):
-    faulty.inject("none", "set_mode")
-    make(faulty.path, {"tool": 0o755, "open/": 0o755, "key": 0o600, "home/": 0o700})
-    faulty.sync()
-    assert len(faulty.calls()) == 2
+def test_ftp_spends_nothing_on_public_files(held, store):
+    held.inject("none", "set_mode")
+    make(held.path, {"tool": 0o755, "open/": 0o755, "key": 0o600, "home/": 0o700})
+    held.sync()
+    assert len(held.calls()) == 2
     assert (mode(store.root / "key"), mode(store.root / "home")) == (0o600, 0o700)
 
 

@@ -8,9 +8,6 @@
 #include "publish/steps/lasting.h"
 #include "remote/retry.h"
 
-/* The bits that were taken from the store's root, which are all that it can get back. */
-#define ROOT_BITS "root_bits"
-
 /* The closing or the opening of all that a record has changed. */
 struct round {
     const struct publish_parts *parts;
@@ -40,15 +37,6 @@ static struct error *look_at(const struct publish_parts *parts, const char *path
     return remote_confirm_for_step(parts->remote, false) ?: store_look(parts->store, path, found);
 }
 
-static struct error *remember_root_bits(struct journal *journal, unsigned taken, unsigned given,
-                                        unsigned *bits)
-{
-    journal_enter(journal);
-    *bits = ((unsigned)setting_number(journal, ROOT_BITS) | taken) & ~given;
-    setting_set_number(journal, ROOT_BITS, *bits);
-    return journal_leave(journal, NULL);
-}
-
 /* The mount never shows the root's own mode, so a public one, as from cp -a, is no wish to shut out
  * those who may write there. */
 static struct error *change_root(const struct change *change, struct access *access,
@@ -58,7 +46,7 @@ static struct error *change_root(const struct change *change, struct access *acc
     struct journal *journal = change->round->parts->journal;
     unsigned bits;
     bool is_public = access_is_public(access, STORE_DIRECTORY);
-    TRY(remember_root_bits(journal, found->mode & 077, 0, &bits));
+    TRY(open_root_note_bits(journal, found->mode & 077, 0, &bits));
     if (is_public)
         *access = (struct access){found->mode | bits, ACCESS_ANY_ID, ACCESS_ANY_ID, .acl_of = ""};
     else
@@ -68,7 +56,7 @@ static struct error *change_root(const struct change *change, struct access *acc
     access->mode &= found->mode | bits;
     access->gid = access->gid < 0 || access->gid == found->gid ? access->gid : ACCESS_NO_GROUP;
     TRY(access_apply(store, "", access, found));
-    return remember_root_bits(journal, 0, found->mode, &bits);
+    return open_root_note_bits(journal, 0, found->mode, &bits);
 }
 
 /* Its owner on the mount may have moved it there on the store, to have it opened or given away. */

@@ -3,11 +3,11 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
-#include "journal/modes.h"
 #include "journal/places.h"
 #include "remote/retry.h"
 
 #define COVERED "root_covered"
+#define ROOT_BITS "root_bits"
 
 /* The places that stagefs has made with nothing but found directories above them. */
 static void add_outermost(struct journal *journal, const char *path, GPtrArray *outermost)
@@ -24,8 +24,27 @@ static void add_outermost(struct journal *journal, const char *path, GPtrArray *
     }
 }
 
+struct error *open_root_note_bits(struct journal *journal, unsigned taken, unsigned given,
+                                  unsigned *bits)
+{
+    journal_enter(journal);
+    *bits = ((unsigned)setting_number(journal, ROOT_BITS) | taken) & ~given;
+    setting_set_number(journal, ROOT_BITS, *bits);
+    return journal_leave(journal, NULL);
+}
+
+/* Only a trial shows that the root stays open. Its closing may belong to a later commit, or to a
+ * pass that has not come to it yet. */
+static struct error *try_to_close(const struct publish_parts *parts, const struct access *access,
+                                  struct store_item *root)
+{
+    TRY(open_root_note_bits(parts->journal, root->mode & 077, 0, &(unsigned){0}));
+    TRY(error_ignore(access_restrict(parts->store, "", access, root), ERROR_PERMANENT));
+    return store_look(parts->store, "", root); /* a store may ignore it */
+}
+
 static struct error *look_at_root(const struct publish_parts *parts, const struct policy *policy,
-                                  bool passing, bool *stays_open)
+                                  bool was_refused, bool *stays_open)
 {
     struct store *store = parts->store;
     struct store_item root;
@@ -35,9 +54,10 @@ static struct error *look_at_root(const struct publish_parts *parts, const struc
     if (!store_has(store, STORE_MIRRORS_MODES) || access_is_public(&access, STORE_DIRECTORY))
         return NULL;
     TRY(store_look(store, "", &root));
-    if (passing && root.type == STORE_DIRECTORY) /* the pass may not have come to it yet */
-        TRY(error_ignore(access_restrict(store, "", &access, &root), ERROR_PERMANENT));
-    *stays_open = root.type == STORE_DIRECTORY && access_is_exceeded(&access, &root);
+    if (root.type != STORE_DIRECTORY || !access_is_exceeded(&access, &root))
+        return NULL;
+    TRY(was_refused ? NULL : try_to_close(parts, &access, &root));
+    *stays_open = access_is_exceeded(&access, &root);
     return NULL;
 }
 
@@ -78,10 +98,9 @@ struct error *open_root_cover(const struct publish_parts *parts, struct policy *
 {
     bool stays_open;
     journal_enter(parts->journal);
-    bool covered = setting_number(parts->journal, COVERED),
-         passing = mode_pass_is_running(parts->journal);
+    bool covered = setting_number(parts->journal, COVERED);
     TRY(journal_leave(parts->journal, NULL));
-    TRY(look_at_root(parts, policy, passing, &stays_open));
+    TRY(look_at_root(parts, policy, covered, &stays_open));
     if (covered || stays_open)
         policy_note_open_root(policy);
     return stays_open && !covered ? close_outermost(parts) : NULL;
@@ -92,7 +111,7 @@ struct error *open_root_uncover(const struct publish_parts *parts, const struct 
     struct journal *journal = parts->journal;
     bool stays_open = true;
     if (policy_root_stays_open(policy))
-        TRY(look_at_root(parts, policy, false, &stays_open));
+        TRY(look_at_root(parts, policy, true, &stays_open));
     if (stays_open)
         return NULL;
     g_autoptr(GPtrArray) outermost = g_ptr_array_new_with_free_func(place_free);
@@ -102,5 +121,6 @@ struct error *open_root_uncover(const struct publish_parts *parts, const struct 
         mode_debt_set(journal, place->ino, MODE_WAITS);
     setting_set_number(journal, COVERED, false);
     commit_request(journal);
+    parts->progress->followups |= FOLLOWUP_COMMIT;
     return journal_leave(journal, NULL);
 }

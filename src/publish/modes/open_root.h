@@ -7,6 +7,10 @@
 
 #include "publish/modes/policy.h"
 
+/* Gives the bits that were taken from the store's root, which are all that it can get back. */
+struct error *open_root_note_bits(struct journal *journal, unsigned taken, unsigned given,
+                                  unsigned *bits);
+
 /* After the closing: finds out whether the root stays open, and closes what it should hide. */
 struct error *open_root_cover(const struct publish_parts *parts, struct policy *policy);
 /* After the opening: once the root is as on the mount, its content is owed its own modes again. */
