@@ -43,6 +43,20 @@ static bool touches(const struct store_call *call, const char *part)
     return strstr(call->key, part) || strstr(call->other, part);
 }
 
+static bool only_reads(const struct store_call *call)
+{
+    return is(call, "stat") || is(call, "list") || is(call, "get");
+}
+
+static void halt_if_due(const struct store_call *call)
+{
+    if (!world.halts_at || only_reads(call) ||
+        !path_within(is(call, "copy") ? call->other : call->key, world.halts_at))
+        return;
+    world.halts_at = NULL;
+    world.trouble = TROUBLE_CHANGES;
+}
+
 static enum fault lasting_fault(const struct store_call *call)
 {
     bool stages = is(call, "put") && path_within(call->key, STORE_STAGE);
@@ -72,6 +86,8 @@ static enum fault lasting_fault(const struct store_call *call)
         return path_within(target, STORE_META "/log") ? FAULT_FAIL : FAULT_NONE;
     case TROUBLE_LOG:
         return touches(call, STORE_META "/log") ? FAULT_FAIL : FAULT_NONE;
+    case TROUBLE_CHANGES:
+        return only_reads(call) ? FAULT_NONE : FAULT_FAIL;
     default:
         return FAULT_NONE;
     }
@@ -108,6 +124,7 @@ static enum fault before(void *daemon, const struct store_call *call)
         clock_sleep(((struct daemon *)daemon)->distance);
     scheduler_trace(call->name, strlen(call->name));
     scheduler_trace(call->key, strlen(call->key));
+    halt_if_due(call);
     enum fault fault =
         daemon == world.writer ? single_fault(call) ?: lasting_fault(call) : FAULT_NONE;
     int64_t now = clock_steady(); /* also in silence, since a reading moves the clock */
@@ -133,7 +150,7 @@ static void after(void *daemon, const struct store_call *call)
         ((struct daemon *)daemon)->was_hit = true;
         world.refusals++, world.may_have_parked = world.may_have_deleted_early = true;
     }
-    if (!is(call, "stat") && !is(call, "list") && !is(call, "get"))
+    if (!only_reads(call))
         check_direct_reader(call);
     if (call->fault == FAULT_DIE)
         scheduler_stop(&((struct daemon *)daemon)->process);

@@ -148,6 +148,18 @@ static bool change_outside(char **words)
     return true;
 }
 
+/* For scripts: the mount must take over an outside deletion while the trouble lasts. */
+static bool delete_meanwhile(char **words)
+{
+    act_outside(word_path(words[0]), NULL);
+    model_drop(&world.model.tree, word_path(words[0]));
+    world_note();
+    clock_sleep(2 * SECOND);
+    g_free(observe_on(world.writer, NULL, false)); /* which sees a link go halfway through */
+    check_mount(false);
+    return true;
+}
+
 /* A new file arrives while the mount is in the middle of its own work, or before the first mount.
  */
 static bool drop_in(char **words)
@@ -415,6 +427,7 @@ static bool second_writer(G_GNUC_UNUSED char **words)
 const struct step_kind outside_steps[] = {
     {"write-outside", 5, "TARGET FILL SIZE", change_outside},
     {"delete-outside", 3, "FILE", change_outside},
+    {"delete-meanwhile", 0, "FILE", delete_meanwhile},
     {"drop-in", 3, "FOUND FILL SIZE", drop_in},
     {"race", 10,
      "write|write|append|append-open|delete|rename|link|copy FILE NAME FILL SIZE "

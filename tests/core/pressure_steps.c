@@ -94,6 +94,18 @@ static bool expect_records_within(char **words)
 }
 
 /* So many small files in a directory. */
+/* For scripts: no note tells of a step that was held back. */
+static bool expect_none_held_back(G_GNUC_UNUSED char **words)
+{
+    g_autoptr(GPtrArray) keys = memory_server_keys(world.server, STORE_META "/done");
+    FOR_EACH(char, key, keys) {
+        size_t size;
+        const char *text = g_bytes_get_data(memory_server_get(world.server, key), &size);
+        REQUIRE(!g_strstr_len(text, size, "it waits"), "%s tells of a step that waits", key);
+    }
+    return true;
+}
+
 static bool write_many(char **words)
 {
     static int64_t fill = 1000;
@@ -161,6 +173,32 @@ static bool halt_move(char **words)
     return true;
 }
 
+/* For scripts: the store is mended, until the writer is about to change something within a path. */
+static bool halt_at(char **words)
+{
+    faults_mend();
+    world.halts_at = word_path(words[0]);
+    for (int seconds = 0; world.halts_at; seconds++) {
+        REQUIRE(seconds < 100, "nothing changes within %s", words[0]);
+        clock_sleep(SECOND);
+    }
+    clock_sleep(SECOND);
+    return true;
+}
+
+/* For scripts: an outside writer deletes what the second directory has just as the first has it. */
+static bool delete_duplicates(char **words)
+{
+    g_autoptr(GPtrArray) keys = memory_server_keys(world.server, words[1]);
+    FOR_EACH(char, key, keys) {
+        g_autofree char *original = g_strconcat(words[0], key + strlen(words[1]), NULL);
+        GBytes *data = memory_server_get(world.server, original);
+        if (data && g_bytes_equal(data, memory_server_get(world.server, key)))
+            memory_server_put(world.server, key, NULL);
+    }
+    return true;
+}
+
 /* For scripts: an outside writer deletes a directory whose files all lie in another too. */
 static bool delete_copies(char **words)
 {
@@ -191,8 +229,11 @@ const struct step_kind pressure_steps[] = {
     {"end-pressure", 6, "", end_pressure},
     {"expect-all-published", 0, "ANSWER", expect_all_published},
     {"expect-records-within", 0, "COUNT", expect_records_within},
+    {"expect-none-held-back", 0, "", expect_none_held_back},
     {"chmod-during-sync", 0, "NAME", chmod_during_sync},
     {"halt-move", 0, "DIRECTORY NAME COUNT", halt_move},
+    {"halt-at", 0, "NAME", halt_at},
+    {"delete-duplicates", 0, "DIRECTORY DIRECTORY", delete_duplicates},
     {"delete-copies", 0, "DIRECTORY", delete_copies},
     {"delete-spare", 0, "DIRECTORY", delete_spare},
     {"write-many", 0, "DIRECTORY COUNT", write_many},

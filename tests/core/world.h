@@ -39,6 +39,7 @@ enum trouble {
     TROUBLE_PUTS,    /* all but tiny puts fail so, and copies: no file can be blamed */
     TROUBLE_RECORDS, /* writing a record fails so; outlasts a restart */
     TROUBLE_LOG,     /* no record can be read or made */
+    TROUBLE_CHANGES, /* the store can only be read */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
 };
 
@@ -114,6 +115,7 @@ extern struct world {
     bool fault_is_journals;   /* it waits for a step of an SQL statement instead */
     int64_t fault_at, calls;  /* since it was armed */
     const char *refused_call; /* the next call of this name is refused */
+    const char *halts_at;     /* the next change within this path starts TROUBLE_CHANGES */
     int64_t counted_calls;    /* until the step "disarm" */
     unsigned refusals;        /* that have been given, of any kind */
 } world;
