@@ -10,6 +10,7 @@
 #include "journal/changed_names.h"
 #include "journal/former.h"
 #include "journal/notices.h"
+#include "journal/record.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
 #include "tree/guards.h"
@@ -263,24 +264,49 @@ static bool outlives_its_files(const struct adopter *adopter, const struct place
            store_has(adopter->store, STORE_OBJECTS);
 }
 
-/* Whether a move has left the file in another place too. If the old directory has been made again,
- * only the file's own places show that. */
-static bool has_other_copy(struct journal *journal, const struct place *gone,
-                           const struct node *node)
+/* Only a step that is still to run or is parked leaves a source behind. */
+static bool may_have_source_left(struct journal *journal, int64_t ino)
 {
-    g_autoptr(GPtrArray) places = places_beside(journal, gone);
-    if (places->len > 0 || node->nlink != 1)
-        return places->len > 0;
-    g_ptr_array_extend_and_steal(places, places_of_inode(journal, node->ino));
-    FOR_EACH(struct place, place, places)
-        if (place->kind == PLACE_FILE && place->version == gone->version &&
-            g_str_equal(path_name(place->path), path_name(gone->path)))
-            return true;
-    return false;
+    struct record_head head;
+    record_head_get(journal, 0, &head);
+    return head.state != RECORD_DONE || parked_is_recorded(journal, ino);
+}
+
+/* The last names of the places that have the file's content, but are none of its names. */
+static GHashTable *find_strays(struct journal *journal, const struct node *node)
+{
+    GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
+    FOR_EACH(struct place, place, places) {
+        g_autoptr(entry_t) entry = place_find_name(journal, place);
+        if (!entry && place->kind == PLACE_FILE && place->version == node->version)
+            g_hash_table_add(names, g_strdup(path_name(place->path)));
+    }
+    return names;
+}
+
+GHashTable *adopt_strays_new(void)
+{
+    return g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
+}
+
+/* Whether a move has left the file in another place too. If the old directory has been made again,
+ * only the file's own places show that. It may have very many, so they are read once. */
+static bool has_other_copy(struct journal *journal, const struct place *gone,
+                           const struct node *node, GHashTable *strays)
+{
+    g_autoptr(GPtrArray) twins = places_beside(journal, gone);
+    if (twins->len > 0 || (node->nlink != 1 && !may_have_source_left(journal, node->ino)))
+        return twins->len > 0;
+    GHashTable *known = g_hash_table_lookup(strays, KEY(node->ino));
+    g_autoptr(GHashTable) names = known ? g_hash_table_ref(known) : find_strays(journal, node);
+    if (!known && node->nlink > 1)
+        g_hash_table_insert(strays, KEY(node->ino), g_hash_table_ref(names));
+    return g_hash_table_contains(names, path_name(gone->path));
 }
 
 void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
-                   bool replaced)
+                   bool replaced, GHashTable *strays)
 {
     struct node node;
     if (adopter->content->options.refuse_outside && known->kind == PLACE_FILE) {
@@ -289,7 +315,7 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
     }
     g_autoptr(GPtrArray) below = places_in(adopter->journal, known->path);
     FOR_EACH(struct place, place, below)
-        adopt_removal(adopter, known->ino, place, replaced);
+        adopt_removal(adopter, known->ino, place, replaced, strays);
     if (adopter->content->options.refuse_outside)
         return;
     changed_names_note_place(adopter->journal, known);
@@ -299,7 +325,7 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
         dirty_mark(adopter->journal, known->ino);
     g_autofree char *name = unchanged_name(adopter, directory, known, &node);
     if (!name || tree_has_children(adopter->journal, node.ino) ||
-        has_other_copy(adopter->journal, known, &node) ||
+        has_other_copy(adopter->journal, known, &node, strays) ||
         (!replaced && outlives_its_files(adopter, known)))
         return;
     g_autofree char *path = event_path(adopter->journal, (struct tree_name){directory, name});

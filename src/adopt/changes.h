@@ -29,6 +29,8 @@ void adopt_new(const struct adopter *adopter, int64_t directory, const char *pat
 void adopt_stand_in(const struct adopter *adopter, struct place known, struct store_item item);
 void adopt_change(const struct adopter *adopter, int64_t directory, const struct place *known,
                   const struct store_item *item);
-/* `replaced` says that something of another type has its name now. */
+/* `replaced` says that something of another type has its name now. `strays` remembers for one
+ * listing where a move has left the sources of hard links. */
 void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
-                   bool replaced);
+                   bool replaced, GHashTable *strays);
+GHashTable *adopt_strays_new(void);

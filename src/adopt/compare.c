@@ -26,6 +26,7 @@ struct comparison {
     atomic_llong *progress;
     struct store_listing *listing;
     struct store_listing *markers; /* those of the listing that wait for all other names */
+    GHashTable *strays;            /* for adopt_removal */
 
     /* The batch: the names that may need a change, and are adopted in one transaction. */
     GHashTable *items;   /* name to struct store_item; a missing one is unknown, not gone */
@@ -312,7 +313,7 @@ static struct error *adopt_item(struct comparison *self, const char *name,
     if (known && agrees(known, item))
         return NULL;
     if (known)
-        adopt_removal(adopter, self->directory, known, item->type != STORE_NOTHING);
+        adopt_removal(adopter, self->directory, known, item->type != STORE_NOTHING, self->strays);
     if (item->type != STORE_FILE && item->type != STORE_DIRECTORY)
         return NULL;
     bool is_known;
@@ -447,6 +448,7 @@ static void comparison_clear(struct comparison *self)
 {
     store_listing_free(self->listing);
     store_listing_free(self->markers);
+    g_hash_table_unref(self->strays);
     g_hash_table_unref(self->items);
     g_ptr_array_unref(self->entries);
     g_ptr_array_unref(self->doubtful);
@@ -478,6 +480,7 @@ struct error *compare_directory(const struct adopter *adopter, int64_t directory
         progress,
         .listing = store_listing_new(journal_directory(journal)),
         .markers = store_listing_new(journal_directory(journal)),
+        .strays = adopt_strays_new(),
         .items = g_hash_table_new(g_str_hash, g_str_equal),
         .entries = g_ptr_array_new_with_free_func(g_free),
         .doubtful = g_ptr_array_new_with_free_func(doubt_free),
