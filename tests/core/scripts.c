@@ -33,6 +33,32 @@
     "write-many d/s 4; write-many d 6; sync; halt-move d e 2; delete p/x; " changes "; "           \
     "delete-copies p; pause 2000; read"
 #define REUSE "mkdir d; mkdir d/s; write d/s/0 7 30"
+/* The same on a mount of its own, before any source is deleted. */
+#define HALF_MOVED(options, links, to, changes, then)                                              \
+    "start 1 objects lease=1,refresh=1,commit_size=4" options " hurried; mount; mkdir p; "         \
+    "write p/x 1 30; mkdir d; mkdir d/s; write-many d/s 2; write-many d 4; " links "sync; "        \
+    "halt-move d " to " 1; delete p/x; " changes "; delete-copies p; " LISTED then
+#define SMALL_MOVE_HALTED                                                                          \
+    "start 1 objects lease=1,refresh=1 hurried; mount; mkdir p; write p/x 1 30; mkdir d; "         \
+    "write-many d 4; sync; rename d e over; halt-at d; "
+#define LISTED "pause 2000; read; "
+#define RESUMED "pause 9000; end-pressure; audit"
+/* A successor has no cache that could hide a loss. */
+#define TAKEN_OVER "halt-at .stagefs/done; stop forget 0; audit"
+#define LINKS "mkdir d/t; link d/0 d/t/l; mkdir d/u; link d/0 d/u/m; "
+#define NAMESAKES "mkdir d/t; link d/0 d/t/0; mkdir d/u; link d/0 d/u/0; "
+#define REUSE_ALL "mkdir d; mkdir d/s; mkdir d/t; mkdir d/u"
+#define LINK_PARKED                                                                                \
+    HALF_MOVED(                                                                                    \
+        "", LINKS, "e", REUSE_ALL,                                                                 \
+        "halt-at d; delete-duplicates d/t e/t; pause 9000; halt-at .stagefs/done; write q 9 30; "  \
+        "halt-at .stagefs/stage; ")
+#define MARKER_ABOVE_ONLY_THE_COPIES                                                               \
+    HALF_MOVED("", "mkdir g; ", "g/e", "mkdir d; write g/_SUCCESS 7 1",                            \
+               "halt-at g/_SUCCESS; delete-duplicates d g/e; ")
+#define THREE_BACKUPS                                                                              \
+    "start 1 objects lease=1,refresh=1 hurried; mount; mkdir a; mkdir b; mkdir c; "                \
+    "write a/x 1 30; write b/y 2 30; link a/x b/x; link a/x c/x; sync; "
 #define RECORDED_LINKS                                                                             \
     "start 1 objects lease=1,links=record hurried; mount; mkdir d; write x 1 30; "                 \
     "write token 2 1; write old 3 30; link x d/part; sync; refusal large; "
@@ -320,6 +346,56 @@ const struct script found_faults[] = {
     {"a_marker_above_a_moved_directory_waits_until_the_copies_are_back",
      HURRIED_ON("objects")
          MERGED_MOVE("write _SUCCESS 7 1") "; delete-copies e; end-pressure; audit"},
+    {"a_source_and_its_first_copy_do_not_pass_for_each_others_copy",
+     HALF_MOVED("", "", "e", "rename e f over", "halt-at d; delete-duplicates d f; " RESUMED)},
+    {"a_source_stays_when_the_first_copy_is_gone_from_which_a_second_move_copies",
+     HALF_MOVED("", "", "b", "rename b f over; " REUSE,
+                "halt-at f; delete-duplicates d b; stop forget 0; audit")},
+    {"a_source_stays_when_its_copy_and_the_gathered_one_are_gone", SMALL_MOVE_HALTED
+     "delete p/x; rename e f over; mkdir e; write e/0 7 30; delete-copies p; " LISTED
+     "halt-at e; delete-duplicates e f; pause 9000; " TAKEN_OVER},
+    {"sources_stay_when_their_directory_is_renamed_back_and_the_copies_are_gone",
+     SMALL_MOVE_HALTED "rename e d over; delete-duplicates d e; " LISTED TAKEN_OVER},
+    {"a_file_that_has_left_a_half_moved_directory_keeps_its_source",
+     HALF_MOVED("", "", "e", "mkdir n; rename e/1 n/1 over",
+                "halt-at d; delete-duplicates d n; " RESUMED)},
+    {"a_marker_above_waits_for_the_copies_of_a_second_move",
+     HALF_MOVED("", "", "e", "rename e f over; write _SUCCESS 7 1",
+                "halt-at _SUCCESS; delete-duplicates d f; " RESUMED)},
+    {"a_marker_above_only_the_copies_waits_for_them", MARKER_ABOVE_ONLY_THE_COPIES RESUMED},
+    {"a_marker_above_only_the_copies_waits_when_a_listing_has_missed_them",
+     MARKER_ABOVE_ONLY_THE_COPIES LISTED RESUMED},
+    {"the_copy_of_each_link_is_checked_when_the_old_directory_is_made_again",
+     HALF_MOVED("", NAMESAKES, "e", REUSE_ALL, "halt-at d; delete-duplicates d/t e/t; " RESUMED)},
+    {"a_link_keeps_its_name_when_a_listing_misses_its_copy",
+     HALF_MOVED("", LINKS, "e", REUSE_ALL "; write _SUCCESS 7 1",
+                "halt-at _SUCCESS; delete-duplicates d/u e/u; " LISTED RESUMED)},
+    {"a_recorded_link_keeps_its_name_when_a_listing_misses_its_copy",
+     HALF_MOVED(",links=record", LINKS, "e", REUSE_ALL,
+                "halt-at d; delete-duplicates d e; " LISTED RESUMED)},
+    {"the_copy_of_each_link_is_checked_after_its_sources_were_parked",
+     LINK_PARKED "delete-duplicates d/u e/u; " RESUMED},
+    {"a_link_whose_source_is_parked_keeps_its_name",
+     LINK_PARKED "delete-duplicates d/u e/u; " LISTED RESUMED},
+    {"a_marker_above_waits_for_a_link_whose_copy_a_listing_has_missed", THREE_BACKUPS
+     "rename c e over; write _SUCCESS 7 1; halt-at _SUCCESS; delete-duplicates c e; " LISTED
+         RESUMED},
+    {"old_content_needs_no_copy",
+     THREE_BACKUPS "write b/y 3 30; halt-at b; " RESUMED "; expect-none-held-back"},
+    {"recorded_links_need_only_one_copy",
+     HALF_MOVED(",links=record", LINKS, "e", REUSE_ALL,
+                "halt-at d; " RESUMED "; expect-none-held-back")},
+    {"a_later_link_holds_back_no_deletion",
+     QUEUED_ON(
+         "objects") "write a 1 30; link a b; sync; refusal name; write locked 2 30; sync; delete "
+                    "a; write-many d 6; link b c; pause 3000; end-pressure; expect-none-held-back"},
+    {"a_link_that_waits_in_a_pack_holds_back_no_deletion",
+     ON("objects") "refusal name; write a 1 30; write b 2 30; link a locked; sync; stop restart 0; "
+                   "delete a; mend; sync; expect-none-held-back"},
+    {"a_link_is_deleted_outside_during_a_commit",
+     THREE_BACKUPS "write q 3 30; halt-at q; delete-meanwhile b/x; " RESUMED},
+    {"a_link_is_deleted_outside_while_another_is_deleted_here", THREE_BACKUPS
+     "write q 3 30; delete a/x; halt-at .stagefs/stage; delete-meanwhile b/x; " RESUMED},
     {"a_name_given_before_the_store_is_known_to_fold_is_spelled_again",
      "start 1 directory+folds-case refresh=1 plain; mount; mkdir B; mkdir C; write B/b 1 30; "
      "write C/c 2 30; write C/X 3 30; write B/x 4 30; mount-full store; link B/b b; "

@@ -1,18 +1,11 @@
 /* Makes sure of the copies in a half-moved directory, before a marker vouches for them and before
  * their sources are deleted. Somebody may have tidied them away while the move was interrupted.
- * A copy that has gone leaves the mirror, and the next commit makes it again.
  *
  * Keeps no state, and adds to the writer's follow-ups. Called without the journal's lock. */
 #pragma once
 
 #include "plan/obstacles.h"
 #include "publish/parts.h"
-
-/* Before the first wave: adds an obstacle for each missing copy of a file that these steps delete
- * or replace. It does so only where a check at the deletion would come too late: a marker goes
- * first, or another directory takes the old name. */
-struct error *copies_check_ahead(const struct publish_parts *parts, const GPtrArray *steps,
-                                 bool fresh, struct obstacles *obstacles);
 
 /* These two come before a wave, on the publishing thread. The first adds an obstacle for each copy
  * that is missing below one of these markers. */

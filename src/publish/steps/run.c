@@ -6,6 +6,7 @@
 #include "publish/modes/modes.h"
 #include "publish/steps/copies.h"
 #include "publish/steps/lasting.h"
+#include "publish/steps/survivors.h"
 #include "publish/steps/targets.h"
 #include "publish/write_group.h"
 #include "remote/commit_state.h"
@@ -322,7 +323,7 @@ static struct error *run_waves(struct run *run)
     struct record *record = run->record;
     struct step **steps = run->steps;
     if (!store_has(run->parts->store, STORE_DIRECTORIES))
-        TRY(copies_check_ahead(run->parts, record->steps, run->fresh, run->obstacles));
+        TRY(survivors_check(run->parts, record, run->fresh, run->obstacles));
     for (size_t first = 0, end; first < record->steps->len; first = end) {
         for (end = first + 1; end < record->steps->len && share_wave(steps[first], steps[end]);)
             end++;
