@@ -382,6 +382,9 @@ const struct script found_faults[] = {
          RESUMED},
     {"old_content_needs_no_copy",
      THREE_BACKUPS "write b/y 3 30; halt-at b; " RESUMED "; expect-none-held-back"},
+    {"a_file_that_replaces_its_clone_needs_no_copy",
+     ON("objects") "write a 1 700; sync; apply copy:a:b wait; sync; refusal records; rename a b "
+                   "over; pause 1000; " RESUMED "; expect-none-held-back"},
     {"recorded_links_need_only_one_copy",
      HALF_MOVED(",links=record", LINKS, "e", REUSE_ALL,
                 "halt-at d; " RESUMED "; expect-none-held-back")},

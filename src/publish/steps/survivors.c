@@ -114,7 +114,13 @@ static bool are_too_few(const struct search *search, const struct place *source,
         !source_is_current(journal, source) || !node_get(journal, source->ino, &node))
         return false;
     bool is_moved = search->has_reused_name || source_has_its_name(journal, source);
-    return count < (is_moved && !search->parts->options->record_links ? node.nlink : 1);
+    int64_t wanted = is_moved && !search->parts->options->record_links ? node.nlink : 1;
+    if (count >= wanted)
+        return false;
+    /* The plan may hand it the place of another file with the same content. */
+    g_autoptr(GPtrArray) alike =
+        survivors_among(search, places_of_version(journal, source->version), source->version);
+    return alike->len < wanted;
 }
 
 /* Once another directory has the old name, in this commit or in one that has parked the file, the
