@@ -31,12 +31,13 @@ static struct error *lacking(struct error *error, const char *right)
                       right);
 }
 
-/* Notes the capability if a scratch file is also found under another name. */
+/* Notes the capability if a scratch file is also found under another name. A refused look counts as
+ * that, since it does no harm to keep names apart that the store tells apart. */
 static struct error *look_for_twin(struct probe *probe, const char *twin,
                                    enum store_capability capability)
 {
     struct error *outcome = probe->store->ops->stat(probe->store, twin, &(struct store_item){0});
-    return note(probe, capability, !outcome, outcome);
+    return note(probe, capability, !error_is(outcome, ERROR_ABSENT), outcome);
 }
 
 /* One name has both spellings of a letter, so the listing shows which one the store prefers. */
