@@ -12,6 +12,7 @@ int64_t __wrap_schedule_next(const struct schedule *schedule, const struct workl
 {
     g_autofree char *sign = g_strconcat(g_getenv("STAGEFS_FAULTS"), ".held", NULL);
     int64_t due = __real_schedule_next(schedule, workload);
-    return access(sign, F_OK) == 0 ? MAX(due, clock_steady() + 20 * MILLISECOND) : due;
+    bool is_held = !workload->awaited && access(sign, F_OK) == 0;
+    return is_held ? MAX(due, clock_steady() + 20 * MILLISECOND) : due;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -87,7 +87,7 @@ def test_a_transaction_has_a_path_in_sight(container, filled, store):
 def test_history_is_that_of_what_is_in_sight(container, filled):
     container.run("stagefs snapshot create . before")
     os.rename(filled.path / "other/secret", filled.path / "etl/came")
-    write(filled.path, {"etl/new": b"7", "other/secret2": b"8"})
+    write(filled.path, {"other/secret2": b"8", "etl/new": b"7"})
     filled.sync()
     lines = container.run("stagefs log . --json").stdout.splitlines()
     assert any(json.loads(line).get("to") == "/etl/came" for line in lines)

@@ -20,9 +20,6 @@ def copy_of(store, running):
 def record_changes(mount):
     """Makes all changes one commit, and holds the writer just before that has its record."""
     (mount.path / "found/unread").read_bytes()  # only a hash tells it on a copy
-    mount.inject("stall", "put", "done/")
-    os.chmod(mount.path / "old", 0o600)
-    wait_until(mount.calls)
     with open(mount.path / "held", "rb"):
         for operation in OPERATIONS:
             operation(mount.path)
@@ -31,7 +28,8 @@ def record_changes(mount):
 
 def stall_record(mount):
     mount.inject("stall", "put" if mount.store.url.startswith("s3:") else "rename", "log/")
-    wait_until(lambda: any("log/" in call for call in mount.calls()))
+    mount.let_go()
+    wait_until(mount.calls)
 
 
 def die_at(mount, nth):
@@ -94,10 +92,7 @@ def test_although_the_copy_is_interrupted_too(new_mount, store, running, tmp_pat
 def test_what_others_wrote_to_the_copy_is_kept(new_mount, store, running):
     mount = new_mount(*OPTIONS, faulty=True).start()
     write(mount.path, {"from/a": b"a", "from/b": b"b"})
-    mount.sync()
-    mount.inject("stall", "put", "done/")
-    os.chmod(mount.path / "from/a", 0o600)
-    wait_until(mount.calls)
+    mount.hold()
     os.rename(mount.path / "from", mount.path / "to")
     write(mount.path, {"new": b"ours"})
     stall_record(mount)

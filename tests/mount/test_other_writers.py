@@ -71,18 +71,18 @@ def test_an_object_that_stays_behind_a_symbolic_link_is_one_conflict(new_mount, 
     assert sorted(read(mount.path).values()) == [b"1", b"theirs"]
 
 
-def test_deleting_and_moving_spare_what_has_changed_outside(mount, store):
-    write(mount.path, {"deleted": b"1", "moved": b"2", "folder/ours": b"3"})
-    mount.sync()
+def test_deleting_and_moving_spare_what_has_changed_outside(held, store):
+    write(held.path, {"deleted": b"1", "moved": b"2", "folder/ours": b"3"})
+    held.sync()
     theirs = dict.fromkeys(["deleted", "moved", "folder/theirs"], b"theirs")
     for key, data in theirs.items():
         store.put(key, data)
-    os.unlink(mount.path / "deleted")
-    os.rename(mount.path / "moved", mount.path / "target")
-    shutil.rmtree(mount.path / "folder")
-    assert stagefs("sync", mount.path).returncode == 3
+    os.unlink(held.path / "deleted")
+    os.rename(held.path / "moved", held.path / "target")
+    shutil.rmtree(held.path / "folder")
+    assert stagefs("sync", held.path).returncode == 3
     assert published(store) == theirs | {"target": b"2"}
-    wait_until(lambda: shows(mount, theirs | {"target": b"2"}))
+    wait_until(lambda: shows(held, theirs | {"target": b"2"}))
 
 
 def test_refusing_outside_changes(new_mount, store):

@@ -500,7 +500,7 @@ def test_the_account_keeps_its_own_access(root, new_mount, store):
 @pytest.mark.stores("sftp")
 def test_a_server_that_forbids_setstat_works(serve, new_mount):
     server = serve(Sshd, sftp="-P setstat")
-    mount = new_mount(on=server).start()
+    mount = new_mount(on=server, faulty=True).start().hold()
     make(mount.path, {"key": 0o600, "home/": 0o700, "open/": 0o755})
     mount.stop()
     assert "takes no modes" in mount.said() and server.get("key") == b"key"
