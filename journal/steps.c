@@ -85,6 +85,30 @@ void step_conclude(struct journal *journal, int64_t record, size_t seq, const st
         attic_note_change(journal, step->from->version);
 }
 
+static bool is_ownerless(struct journal *journal, const char *directory)
+{
+    g_autoptr(place_t) place = *directory ? place_get(journal, directory) : NULL;
+    return place && !place->ino;
+}
+
+bool steps_revisit_orphans(struct journal *journal, const GPtrArray *steps)
+{
+    g_autoptr(GHashTable) owned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    bool any = false;
+    FOR_EACH(struct step, step, steps) {
+        if (step->outcome != STEP_DONE || !step->to || !step->ino || path_is_hidden(step->to))
+            continue;
+        g_autofree char *directory = path_parent(step->to);
+        if (g_hash_table_contains(owned, directory) || !is_ownerless(journal, directory)) {
+            g_hash_table_add(owned, g_steal_pointer(&directory));
+            continue;
+        }
+        dirty_mark(journal, step->ino);
+        any = true;
+    }
+    return any;
+}
+
 void steps_load_outcomes(struct journal *journal, int64_t record, GPtrArray *steps)
 {
     FOR_ROWS(row, journal,

@@ -162,6 +162,8 @@ const struct sweep sweeps[] = {
     {"calls_that_expire_on_a_full_store", BOTH_KINDS, COMMAND_FAULTS, 11,
      "options lease=1,keep=1d; " SOME_FILES "; delete y; sync; fill-store 0; delete x; sync",
      "expire", "expire; ?expect-free 50000; " AND_COLD "; expect-hidden attic 0"},
+    {"calls_that_find_out_that_a_store_folds", "directory+folds-case", "refuse", 1,
+     "options lease=1", "mount", "write b 1 30; sync; write B 2 30; sync"},
     {"calls_of_a_listing_in_batches", BOTH_KINDS, "fail restart forget", 3,
      "drop-in d/_SUCCESS 0 0; drop-in d/a 1 16; drop-in d/b 2 16; drop-in d/c/e 3 16; "
      "drop-in d/f 4 16; options commit_size=2; mount",
@@ -399,6 +401,18 @@ const struct script found_faults[] = {
      THREE_BACKUPS "write q 3 30; halt-at q; delete-meanwhile b/x; " RESUMED},
     {"a_link_is_deleted_outside_while_another_is_deleted_here", THREE_BACKUPS
      "write q 3 30; delete a/x; halt-at .stagefs/stage; delete-meanwhile b/x; " RESUMED},
+    {"a_marker_follows_a_directory_that_is_renamed_back_after_its_copies_have_gone",
+     "start 1 objects lease=1,refresh=1,commit_size=4 hurried; mount; mkdir d; mkdir d/s; "
+     "write-many d/s 2; write-many d 4; write d/_SUCCESS 4 1; sync; halt-move d e 2; "
+     "rename e d over; delete-copies e; " LISTED "end-pressure; audit"},
+    {"a_new_file_follows_a_directory_that_a_listing_has_missed_during_its_commit",
+     "start 1 objects lease=1,refresh=1 hurried; mount; mkdir d; write d/a 1 30; sync; "
+     "refusal records; write d/b 2 30; delete d/a; pause 2000; rename d e over; "
+     "delete-copies d; " LISTED "end-pressure; audit"},
+    {"a_new_directory_follows_one_that_a_listing_has_missed_during_its_commit",
+     "start 1 objects lease=1,refresh=1 hurried; mount; mkdir d; write d/a 1 30; sync; "
+     "refusal records; mkdir d/s; write d/s/b 2 30; delete d/a; pause 2000; rename d e over; "
+     "delete-copies d; " LISTED "end-pressure; audit"},
     {"a_name_given_before_the_store_is_known_to_fold_is_spelled_again",
      "start 1 directory+folds-case refresh=1 plain; mount; mkdir B; mkdir C; write B/b 1 30; "
      "write C/c 2 30; write C/X 3 30; write B/x 4 30; mount-full store; link B/b b; "

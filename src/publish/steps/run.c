@@ -383,6 +383,14 @@ static struct error *flush_earlier_steps(struct store *store, const struct recor
     return store_flush(store);
 }
 
+static struct error *revisit_orphans(const struct publish_parts *parts, const struct record *record)
+{
+    journal_enter_briefly(parts->journal);
+    if (steps_revisit_orphans(parts->journal, record->steps))
+        parts->progress->followups |= FOLLOWUP_COMMIT;
+    return journal_leave(parts->journal, NULL);
+}
+
 struct error *steps_run(const struct publish_parts *parts, struct record *record, bool fresh)
 {
     if (!fresh) {
@@ -394,6 +402,7 @@ struct error *steps_run(const struct publish_parts *parts, struct record *record
     parts->progress->steps_done = 0;
     parts->progress->steps_total = record->steps->len;
     TRY(run_all(parts, record, fresh));
+    TRY(revisit_orphans(parts, record));
     TRY(fresh ? NULL : flush_earlier_steps(parts->store, record));
     /* A deletion also succeeds where the whole volume has gone missing meanwhile. */
     return record->steps->len == 0 ? NULL : remote_confirm_for_step(parts->remote, true);
