@@ -3,6 +3,7 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "journal/changed_names.h"
 #include "journal/db.h"
 #include "journal/rescues.h"
 #include "journal/uploads.h"
@@ -85,24 +86,45 @@ void step_conclude(struct journal *journal, int64_t record, size_t seq, const st
         attic_note_change(journal, step->from->version);
 }
 
-static bool is_ownerless(struct journal *journal, const char *directory)
+/* The directories that the record is known to have been planned with. */
+static GHashTable *planned_directories(const struct record *record)
 {
-    g_autoptr(place_t) place = *directory ? place_get(journal, directory) : NULL;
-    return place && !place->ino;
+    GHashTable *inodes = g_hash_table_new(NULL, NULL);
+    FOR_EACH(struct record_node, item, record->nodes)
+        FOR_EACH(struct entry, entry, item->names)
+            g_hash_table_add(inodes, KEY(entry->parent));
+    FOR_EACH(struct step, step, record->steps)
+        if (step->op == STEP_MKDIR && step->ino)
+            g_hash_table_add(inodes, KEY(step->ino));
+    return inodes;
 }
 
-bool steps_revisit_orphans(struct journal *journal, const GPtrArray *steps)
+/* Whether it has no owner, or one that a listing may have found since the cut. */
+static bool is_in_doubt(struct journal *journal, const char *directory, GHashTable *planned)
 {
+    g_autoptr(place_t) place = *directory ? place_get(journal, directory) : NULL;
+    return place && (!place->ino || (place->ino >= FIRST_FOUND_ID &&
+                                     !g_hash_table_contains(planned, KEY(place->ino))));
+}
+
+bool steps_revisit_orphans(struct journal *journal, const struct record *record)
+{
+    g_autoptr(GHashTable) planned = planned_directories(record);
     g_autoptr(GHashTable) owned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     bool any = false;
-    FOR_EACH(struct step, step, steps) {
+    FOR_EACH(struct step, step, record->steps) {
         if (step->outcome != STEP_DONE || !step->to || !step->ino || path_is_hidden(step->to))
             continue;
         g_autofree char *directory = path_parent(step->to);
-        if (g_hash_table_contains(owned, directory) || !is_ownerless(journal, directory)) {
+        if (g_hash_table_contains(owned, directory) || !is_in_doubt(journal, directory, planned)) {
             g_hash_table_add(owned, g_steal_pointer(&directory));
             continue;
         }
+        g_autoptr(entry_t) name =
+            place_find_name(journal, &(struct place){.path = step->to, .ino = step->ino});
+        if (name)
+            continue;
+        changed_names_note_all(journal, step->ino); /* none of its names leads to that place */
         dirty_mark(journal, step->ino);
         any = true;
     }

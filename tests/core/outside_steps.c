@@ -160,6 +160,21 @@ static bool delete_meanwhile(char **words)
     return true;
 }
 
+/* The same for a new file. */
+static bool write_meanwhile(char **words)
+{
+    const char *path = word_path(words[0]);
+    GBytes *data = their_content(words + 1, NULL);
+    act_outside(path, data);
+    clock_sleep(2 * SECOND);
+    const struct model_tree *found = observe_on(world.writer, NULL, true);
+    REQUIRE(model_find(found, path), "the mount does not find %s", path);
+    take_found(found, path, data);
+    world_note();
+    check_mount(false);
+    return true;
+}
+
 /* A new file arrives while the mount is in the middle of its own work, or before the first mount.
  */
 static bool drop_in(char **words)
@@ -428,6 +443,7 @@ const struct step_kind outside_steps[] = {
     {"write-outside", 5, "TARGET FILL SIZE", change_outside},
     {"delete-outside", 3, "FILE", change_outside},
     {"delete-meanwhile", 0, "FILE", delete_meanwhile},
+    {"write-meanwhile", 0, "TARGET FILL SIZE", write_meanwhile},
     {"drop-in", 3, "FOUND FILL SIZE", drop_in},
     {"race", 10,
      "write|write|append|append-open|delete|rename|link|copy FILE NAME FILL SIZE "

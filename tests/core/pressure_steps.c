@@ -93,7 +93,6 @@ static bool expect_records_within(char **words)
     return true;
 }
 
-/* So many small files in a directory. */
 /* For scripts: no note tells of a step that was held back. */
 static bool expect_none_held_back(G_GNUC_UNUSED char **words)
 {
@@ -106,6 +105,7 @@ static bool expect_none_held_back(G_GNUC_UNUSED char **words)
     return true;
 }
 
+/* So many small files in a directory. */
 static bool write_many(char **words)
 {
     static int64_t fill = 1000;
@@ -220,6 +220,17 @@ static bool delete_spare(char **words)
     return true;
 }
 
+/* For scripts: an outside writer deletes a directory with all that is in it. */
+static bool remove_outside(char **words)
+{
+    MEMORY_LOCKED(world.server);
+    g_autoptr(GPtrArray) keys = memory_below(world.server, words[0]);
+    FOR_EACH(char, key, keys)
+        memory_remove(world.server, key);
+    memory_remove(world.server, words[0]);
+    return true;
+}
+
 const struct step_kind pressure_steps[] = {
     {"move-many", 12, "DIRECTORY NAME nothing|nothing|lose|refuse|restart|forget|replace CALL",
      move_many},
@@ -235,6 +246,7 @@ const struct step_kind pressure_steps[] = {
     {"halt-at", 0, "NAME", halt_at},
     {"delete-duplicates", 0, "DIRECTORY DIRECTORY", delete_duplicates},
     {"delete-copies", 0, "DIRECTORY", delete_copies},
+    {"remove-outside", 0, "DIRECTORY", remove_outside},
     {"delete-spare", 0, "DIRECTORY", delete_spare},
     {"write-many", 0, "DIRECTORY COUNT", write_many},
     {0}};

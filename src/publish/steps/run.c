@@ -386,7 +386,7 @@ static struct error *flush_earlier_steps(struct store *store, const struct recor
 static struct error *revisit_orphans(const struct publish_parts *parts, const struct record *record)
 {
     journal_enter_briefly(parts->journal);
-    if (steps_revisit_orphans(parts->journal, record->steps))
+    if (steps_revisit_orphans(parts->journal, record))
         parts->progress->followups |= FOLLOWUP_COMMIT;
     return journal_leave(parts->journal, NULL);
 }
