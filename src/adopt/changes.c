@@ -305,9 +305,27 @@ static bool has_other_copy(struct journal *journal, const struct place *gone,
     return g_hash_table_contains(names, path_name(gone->path));
 }
 
-void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
-                   bool replaced, GHashTable *strays)
+struct removal {
+    const struct adopter *adopter;
+    bool replaced;
+    bool keeps_directories; /* the places of those that the mount does not lose */
+    GHashTable *strays;
+};
+
+static bool goes_with_place(const struct removal *removal, int64_t directory,
+                            const struct place *known)
 {
+    struct node node;
+    struct journal *journal = removal->adopter->journal;
+    g_autofree char *name = unchanged_name(removal->adopter, directory, known, &node);
+    return name && !tree_has_children(journal, node.ino) &&
+           places_count_in(journal, known->path, 1) == 0;
+}
+
+static void remove_known(const struct removal *removal, int64_t directory,
+                         const struct place *known)
+{
+    const struct adopter *adopter = removal->adopter;
     struct node node;
     if (adopter->content->options.refuse_outside && known->kind == PLACE_FILE) {
         set_refused(adopter, known, true);
@@ -315,8 +333,10 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
     }
     g_autoptr(GPtrArray) below = places_in(adopter->journal, known->path);
     FOR_EACH(struct place, place, below)
-        adopt_removal(adopter, known->ino, place, replaced, strays);
-    if (adopter->content->options.refuse_outside)
+        remove_known(removal, known->ino, place);
+    if (adopter->content->options.refuse_outside ||
+        (removal->keeps_directories && known->kind == PLACE_DIRECTORY &&
+         !goes_with_place(removal, directory, known)))
         return;
     changed_names_note_place(adopter->journal, known);
     inform_queue(adopter, directory, known->path, known);
@@ -325,10 +345,23 @@ void adopt_removal(const struct adopter *adopter, int64_t directory, const struc
         dirty_mark(adopter->journal, known->ino);
     g_autofree char *name = unchanged_name(adopter, directory, known, &node);
     if (!name || tree_has_children(adopter->journal, node.ino) ||
-        has_other_copy(adopter->journal, known, &node, strays) ||
-        (!replaced && outlives_its_files(adopter, known)))
+        has_other_copy(adopter->journal, known, &node, removal->strays) ||
+        (!removal->replaced && outlives_its_files(adopter, known)))
         return;
     g_autofree char *path = event_path(adopter->journal, (struct tree_name){directory, name});
     emit(adopter->journal, NULL, &node, (struct event){.op = "outside-delete", .path = path});
     drop_name(adopter, directory, name, &node);
+}
+
+/* A commit that is under way may put something into a directory, and so make it again. Its place
+ * must then still be there, or no later plan would know the way to that. */
+void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
+                   bool replaced, GHashTable *strays)
+{
+    struct record_head head;
+    record_head_get(adopter->journal, 0, &head);
+    bool keeps = known->kind == PLACE_DIRECTORY && !replaced &&
+                 store_has(adopter->store, STORE_DIRECTORIES) &&
+                 (head.state != RECORD_DONE || dirty_any(adopter->journal));
+    remove_known(&(struct removal){adopter, replaced, keeps, strays}, directory, known);
 }

@@ -57,10 +57,15 @@
     HALF_MOVED("", "mkdir g; ", "g/e", "mkdir d; write g/_SUCCESS 7 1",                            \
                "halt-at g/_SUCCESS; delete-duplicates d g/e; ")
 /* An outside writer deletes a directory and makes it again, while a commit waits to fill it. */
-#define FOUND_AGAIN(store, changes)                                                                \
-    "start 1 " store " lease=1,refresh=1 hurried; mount; mkdir d; write d/a 1 30; sync; "          \
+#define FOUND_AGAIN(changes)                                                                       \
+    "start 1 objects lease=1,refresh=1 hurried; mount; mkdir d; write d/a 1 30; sync; "            \
     "refusal records; " changes "; delete d/a; pause 2000; rename d e over; "                      \
     "remove-outside d; " LISTED "write-meanwhile d/x 2 30; end-pressure; audit"
+/* The same, but it stays away, and the mount changes more before a listing sees that. */
+#define REMOVED_MEANWHILE(changes, later)                                                          \
+    "start 1 directory lease=1,refresh=1 hurried; mount; mkdir d; mkdir g; write g/x 1 30; "       \
+    "write d/a 2 30; sync; refusal records; delete d/a; " changes "; pause 2000; " later "; "      \
+    "remove-outside d; " LISTED "end-pressure; audit; remount store; audit"
 #define THREE_BACKUPS                                                                              \
     "start 1 objects lease=1,refresh=1 hurried; mount; mkdir a; mkdir b; mkdir c; "                \
     "write a/x 1 30; write b/y 2 30; link a/x b/x; link a/x c/x; sync; "
@@ -423,9 +428,13 @@ const struct script found_faults[] = {
      "sync; refusal records; link x d/b; delete d/a; pause 2000; rename d e over; "
      "delete-copies d; " LISTED "end-pressure; audit"},
     {"a_new_file_does_not_stay_in_a_prefix_that_was_found_during_its_commit",
-     FOUND_AGAIN("objects", "write d/b 2 30")},
+     FOUND_AGAIN("write d/b 2 30")},
     {"a_new_directory_does_not_stay_in_one_that_was_found_during_its_commit",
-     FOUND_AGAIN("directory", "mkdir d/s; write d/s/b 2 30")},
+     FOUND_AGAIN("mkdir d/s; write d/s/b 2 30")},
+    {"a_new_mount_can_read_what_was_moved_into_a_directory_that_a_listing_has_missed",
+     REMOVED_MEANWHILE("rename g d/g over", "rename d e over")},
+    {"a_directory_that_a_listing_has_missed_does_not_become_a_conflict_copy",
+     REMOVED_MEANWHILE("write d/b 3 30", "rename d e over; rename g d over")},
     {"a_name_given_before_the_store_is_known_to_fold_is_spelled_again",
      "start 1 directory+folds-case refresh=1 plain; mount; mkdir B; mkdir C; write B/b 1 30; "
      "write C/c 2 30; write C/X 3 30; write B/x 4 30; mount-full store; link B/b b; "
