@@ -50,13 +50,17 @@ GPtrArray *unrecorded_paths(struct journal *past, const char *top)
     int64_t after = DB_NUMBER(past, "SELECT max(last_event) FROM records WHERE writer != "
                                     "(SELECT writer FROM records ORDER BY number DESC LIMIT 1)");
     g_autoptr(GHashTable) inodes = g_hash_table_new(NULL, NULL);
+    /* A file that is lost loses all its names with one event. */
     FOR_ROWS(row, past,
-             "SELECT ino FROM (SELECT ino, version, max(seq), "
+             "SELECT ino FROM (SELECT ino, version, max(seq) AS seq, "
              "1 + sum(op = 'link') - sum(op IN ('unlink', 'outside-delete')) AS names "
-             "FROM history WHERE seq > ? AND version IS NOT NULL "
+             "FROM history WHERE seq > ?1 AND version IS NOT NULL "
              "AND op NOT IN ('" RESCUE_NOTICE "', '" RESCUE_QUIET "') GROUP BY ino) last "
              "LEFT JOIN nodes n USING (ino) "
-             "WHERE iif(n.nlink > 0, n.version != last.version, names > 0)",
+             "LEFT JOIN (SELECT ino, max(seq) AS lost FROM history "
+             "WHERE seq > ?1 AND op = 'lost' GROUP BY ino) USING (ino) "
+             "WHERE iif(n.nlink > 0, n.version != last.version, "
+             "names > 0 AND coalesce(lost, 0) < last.seq)",
              INT(after))
         g_hash_table_add(inodes, KEY(db_int(row, 0)));
     struct tracker tracker = {inodes, g_ptr_array_new_with_free_func(g_free)};

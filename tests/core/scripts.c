@@ -435,6 +435,9 @@ const struct script found_faults[] = {
      REMOVED_MEANWHILE("rename g d/g over", "rename d e over")},
     {"a_directory_that_a_listing_has_missed_does_not_become_a_conflict_copy",
      REMOVED_MEANWHILE("write d/b 3 30", "rename d e over; rename g d over")},
+    {"a_lost_file_with_two_names_does_not_stand_in_the_way_of_restoring",
+     "start 1 objects refresh=1,keep=1d plain; mount; drop-in found-1 1 0; "
+     "race link found-1 b 2 30 delete 0; restore 1 . in-place no-wait"},
     {"a_name_given_before_the_store_is_known_to_fold_is_spelled_again",
      "start 1 directory+folds-case refresh=1 plain; mount; mkdir B; mkdir C; write B/b 1 30; "
      "write C/c 2 30; write C/X 3 30; write B/x 4 30; mount-full store; link B/b b; "
