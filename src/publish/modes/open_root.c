@@ -40,6 +40,7 @@ static struct error *try_to_close(const struct publish_parts *parts, const struc
 {
     TRY(open_root_note_bits(parts->journal, root->mode & 077, 0, &(unsigned){0}));
     TRY(error_ignore(access_restrict(parts->store, "", access, root), ERROR_PERMANENT));
+    TRY(store_flush(parts->store));
     return store_look(parts->store, "", root); /* a store may ignore it */
 }
 
