@@ -108,6 +108,11 @@ void dirty_mark(struct journal *journal, int64_t ino)
     note_change(changes_of(journal), counts);
 }
 
+bool dirty_has(struct journal *journal, int64_t ino)
+{
+    return DB_NUMBER(journal, "SELECT cut IS NOT NULL FROM backlog WHERE ino = ?", INT(ino));
+}
+
 void commit_request(struct journal *journal)
 {
     setting_set_number(journal, REQUESTED, changes_of(journal)->cut);

@@ -9,6 +9,7 @@
 void backlog_open(struct journal *journal);
 
 void dirty_mark(struct journal *journal, int64_t ino);
+bool dirty_has(struct journal *journal, int64_t ino);
 /* Makes a commit due, whether or not an inode has changed. That counts as something dirty. */
 void commit_request(struct journal *journal);
 

@@ -5,6 +5,7 @@
 #include "journal/backlog.h"
 #include "journal/changed_names.h"
 #include "journal/db.h"
+#include "journal/queue.h"
 #include "journal/rescues.h"
 #include "journal/uploads.h"
 #include "journal/versions.h"
@@ -107,6 +108,22 @@ static bool is_in_doubt(struct journal *journal, const char *directory, GHashTab
                                      !g_hash_table_contains(planned, KEY(place->ino))));
 }
 
+/* Returns false if one of the inode's names leads to the step's result. */
+static bool revisit_if_nameless(struct journal *journal, const struct step *step)
+{
+    g_autoptr(entry_t) name =
+        place_find_name(journal, &(struct place){.path = step->to, .ino = step->ino});
+    if (name)
+        return false;
+    /* A cut that waits may move that directory. But a name that has merely changed since is no
+     * reason to give up a large move. */
+    if (!dirty_has(journal, step->ino))
+        queue_merge_all(journal);
+    changed_names_note_all(journal, step->ino);
+    dirty_mark(journal, step->ino);
+    return true;
+}
+
 bool steps_revisit_orphans(struct journal *journal, const struct record *record)
 {
     g_autoptr(GHashTable) planned = planned_directories(record);
@@ -120,13 +137,7 @@ bool steps_revisit_orphans(struct journal *journal, const struct record *record)
             g_hash_table_add(owned, g_steal_pointer(&directory));
             continue;
         }
-        g_autoptr(entry_t) name =
-            place_find_name(journal, &(struct place){.path = step->to, .ino = step->ino});
-        if (name)
-            continue;
-        changed_names_note_all(journal, step->ino); /* none of its names leads to that place */
-        dirty_mark(journal, step->ino);
-        any = true;
+        any |= revisit_if_nameless(journal, step);
     }
     return any;
 }

@@ -326,6 +326,10 @@ const struct script found_faults[] = {
      MANY_IN_BUCKET "fault restart 40; rename d e over; sync; expect-records-within 12; audit"},
     {"a_successor_finishes_a_large_move_in_small_commits",
      MANY_IN_BUCKET "fault forget 40; rename d e over; sync; expect-records-within 12; audit"},
+    {"a_deletion_in_a_found_directory_leaves_its_move_in_small_commits",
+     "start 1 objects lease=1,refresh=1,commit_size=4 hurried; drop-in d/a 1 16; mount; read; "
+     "write-many d 20; sync; halt-move d e 1; delete e/12; delete e/15; delete e/19; end-pressure; "
+     "expect-records-within 12"},
     {"a_large_move_can_be_taken_back",
      MANY_IN_BUCKET "fault forget 150; rename d e over; sync; rename e d over; sync; audit"},
     {"a_large_directory_survives_a_rename_to_its_twin",
@@ -431,6 +435,10 @@ const struct script found_faults[] = {
      FOUND_AGAIN("write d/b 2 30")},
     {"a_new_directory_does_not_stay_in_one_that_was_found_during_its_commit",
      FOUND_AGAIN("mkdir d/s; write d/s/b 2 30")},
+    {"a_new_file_does_not_stay_behind_when_a_queued_cut_moves_the_prefix_that_was_found",
+     "start 5 objects lease=1,refresh=1,commit_size=4 hurried; mount; mkdir d; write d/z 1 30; "
+     "sync; refusal records; delete d/z; write d/_SUCCESS 2 30; pause 2000; rename d q over; "
+     "delete-copies d; " LISTED "write-meanwhile d/w 3 30; rename d q/e over; end-pressure; audit"},
     {"a_new_mount_can_read_what_was_moved_into_a_directory_that_a_listing_has_missed",
      REMOVED_MEANWHILE("rename g d/g over", "rename d e over")},
     {"a_directory_that_a_listing_has_missed_does_not_become_a_conflict_copy",
