@@ -269,6 +269,12 @@ struct entry *place_find_name(struct journal *journal, const struct place *place
     return found->len ? g_ptr_array_steal_index(found, 0) : NULL;
 }
 
+bool place_has_name(struct journal *journal, const struct place *place)
+{
+    g_autoptr(entry_t) entry = place_find_name(journal, place);
+    return entry != NULL;
+}
+
 GPtrArray *places_left_behind(struct journal *journal)
 {
     return collect(journal,

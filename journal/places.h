@@ -33,6 +33,8 @@ GPtrArray *places_of_name(struct journal *journal, const struct entry *entry);
 GPtrArray *places_beside(struct journal *journal, const struct place *place);
 /* The reverse of places_of_name, or NULL if the tree has no such name. */
 struct entry *place_find_name(struct journal *journal, const struct place *place);
+/* Whether the tree has that name in its directory, wherever that belongs now. */
+bool place_has_name(struct journal *journal, const struct place *place);
 
 /* Those of files that may have been deleted or replaced here: nothing refers to their content,
  * or perhaps only the attic, a layer or a cut in the queue. */

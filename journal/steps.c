@@ -111,9 +111,7 @@ static bool is_in_doubt(struct journal *journal, const char *directory, GHashTab
 /* Returns false if one of the inode's names leads to the step's result. */
 static bool revisit_if_nameless(struct journal *journal, const struct step *step)
 {
-    g_autoptr(entry_t) name =
-        place_find_name(journal, &(struct place){.path = step->to, .ino = step->ino});
-    if (name)
+    if (place_has_name(journal, &(struct place){.path = step->to, .ino = step->ino}))
         return false;
     /* A cut that waits may move that directory. But a name that has merely changed since is no
      * reason to give up a large move. */

@@ -264,12 +264,17 @@ static bool outlives_its_files(const struct adopter *adopter, const struct place
            store_has(adopter->store, STORE_OBJECTS);
 }
 
-/* Only a step that is still to run or is parked leaves a source behind. */
-static bool may_have_source_left(struct journal *journal, int64_t ino)
+static bool has_unfinished_commit(struct journal *journal)
 {
     struct record_head head;
     record_head_get(journal, 0, &head);
-    return head.state != RECORD_DONE || parked_is_recorded(journal, ino);
+    return head.state != RECORD_DONE;
+}
+
+/* Only a step that is still to run or is parked leaves a source behind. */
+static bool may_have_source_left(struct journal *journal, int64_t ino)
+{
+    return has_unfinished_commit(journal) || parked_is_recorded(journal, ino);
 }
 
 /* The last names of the places that have the file's content, but are none of its names. */
@@ -277,11 +282,10 @@ static GHashTable *find_strays(struct journal *journal, const struct node *node)
 {
     GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GPtrArray) places = places_of_inode(journal, node->ino);
-    FOR_EACH(struct place, place, places) {
-        g_autoptr(entry_t) entry = place_find_name(journal, place);
-        if (!entry && place->kind == PLACE_FILE && place->version == node->version)
+    FOR_EACH(struct place, place, places)
+        if (place->kind == PLACE_FILE && place->version == node->version &&
+            !place_has_name(journal, place))
             g_hash_table_add(names, g_strdup(path_name(place->path)));
-    }
     return names;
 }
 
@@ -358,10 +362,8 @@ static void remove_known(const struct removal *removal, int64_t directory,
 void adopt_removal(const struct adopter *adopter, int64_t directory, const struct place *known,
                    bool replaced, GHashTable *strays)
 {
-    struct record_head head;
-    record_head_get(adopter->journal, 0, &head);
     bool keeps = known->kind == PLACE_DIRECTORY && !replaced &&
                  store_has(adopter->store, STORE_DIRECTORIES) &&
-                 (head.state != RECORD_DONE || dirty_any(adopter->journal));
+                 (has_unfinished_commit(adopter->journal) || dirty_any(adopter->journal));
     remove_known(&(struct removal){adopter, replaced, keeps, strays}, directory, known);
 }

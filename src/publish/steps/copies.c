@@ -19,8 +19,8 @@ static bool needs_copy(const struct publish_parts *parts, const struct place *so
         return false;
     g_autoptr(GPtrArray) places = places_of_version(parts->journal, source->version);
     bool is_last = places->len == 1;
-    return (is_last && phase == PHASE_RETIRE) || ((is_last || !parts->options->record_links) &&
-                                                  source_has_its_name(parts->journal, source));
+    return (is_last && phase == PHASE_RETIRE) ||
+           ((is_last || !parts->options->record_links) && place_has_name(parts->journal, source));
 }
 
 static struct copy find_copy(const struct publish_parts *parts, const struct place *source,
@@ -102,7 +102,7 @@ static struct error *read_page(struct journal *journal, const char *directory, c
     if (places->len == ROWS_AT_ONCE)
         *after = g_strdup(path_name(((struct place *)places->pdata[places->len - 1])->path));
     for (unsigned i = places->len; i-- > 0;)
-        if (!source_has_its_name(journal, places->pdata[i]))
+        if (!place_has_name(journal, places->pdata[i]))
             g_ptr_array_remove_index(places, i);
     return journal_leave(journal, NULL);
 }

@@ -13,12 +13,6 @@ bool source_is_current(struct journal *journal, const struct place *source)
            node.version == source->version && !plan_is_marker(path_name(source->path));
 }
 
-bool source_has_its_name(struct journal *journal, const struct place *source)
-{
-    g_autoptr(entry_t) entry = place_find_name(journal, source);
-    return entry != NULL;
-}
-
 bool copy_needs_look(const struct publish_parts *parts, const struct place *copy)
 {
     return copy->noted <= parts->progress->resumed &&
@@ -47,11 +41,6 @@ struct error *copy_look(const struct publish_parts *parts, const struct place *c
     else
         place_note_seen(parts->journal, copy);
     return journal_leave(parts->journal, NULL);
-}
-
-void copy_block_path(struct obstacles *obstacles, char *path)
-{
-    obstacles_add(obstacles, &(struct step){.to = path, .outcome = STEP_PARKED});
 }
 
 /* A name that the store keeps failing for counts as missing, and does not hold up the commit. */

@@ -4,23 +4,17 @@
  * Adds to the writer's follow-ups. Called without the journal's lock, unless a function says so. */
 #pragma once
 
-#include "plan/obstacles.h"
 #include "publish/cut.h"
 #include "publish/parts.h"
 
-/* With the journal's lock, as are the next two. Whether a file with a name has this content now.
+/* With the journal's lock, as is the next. Whether a file with a name has this content now.
  * Markers do not count: they are copied last, and one that waits has its content in the attic. */
 bool source_is_current(struct journal *journal, const struct place *source);
-/* Whether the tree has that name in its directory, wherever that belongs now. */
-bool source_has_its_name(struct journal *journal, const struct place *source);
 /* Whether it is still wanted, and nobody has seen it since the latest interruption. */
 bool copy_needs_look(const struct publish_parts *parts, const struct place *copy);
 
 struct error *copy_look(const struct publish_parts *parts, const struct place *copy,
                         bool *is_missing);
-
-/* Holds up the steps on that path, and the markers above it. */
-void copy_block_path(struct obstacles *obstacles, char *path);
 
 struct copy_check {
     struct place *source, *copy;

@@ -36,6 +36,12 @@ static void note_step(struct search *search, const struct step *step, bool fresh
     search->has_reused_name |= !fresh && step->op == STEP_MKDIR && step->replaces;
 }
 
+/* Holds up the steps on that path, and the markers above it. */
+static void block_path(struct obstacles *obstacles, char *path)
+{
+    obstacles_add(obstacles, &(struct step){.to = path, .outcome = STEP_PARKED});
+}
+
 static struct error *is_intact(const struct publish_parts *parts, struct place *place, bool *intact)
 {
     struct store_item found;
@@ -57,7 +63,7 @@ static struct error *look_at_origin(const struct publish_parts *parts, struct co
 /* The step that copies goes ahead, and finds out whether it is done or has lost its origin. */
 static void hold_back_source(void *obstacles, const struct copy_check *failed)
 {
-    copy_block_path(obstacles, failed->source->path);
+    block_path(obstacles, failed->source->path);
 }
 
 /* After a second rename, the plan may copy from the first copy and not from the source. */
@@ -89,7 +95,7 @@ static GPtrArray *survivors_among(const struct search *search, GPtrArray *places
 static void note_lack(struct search *search, const struct place *source, char *path)
 {
     g_hash_table_add(search->lacking, KEY(source->version));
-    copy_block_path(search->obstacles, path);
+    block_path(search->obstacles, path);
 }
 
 /* With the journal's lock, as are the next three. */
@@ -113,7 +119,7 @@ static bool are_too_few(const struct search *search, const struct place *source,
     if (g_hash_table_contains(search->origins, KEY(source->version)) ||
         !source_is_current(journal, source) || !node_get(journal, source->ino, &node))
         return false;
-    bool is_moved = search->has_reused_name || source_has_its_name(journal, source);
+    bool is_moved = search->has_reused_name || place_has_name(journal, source);
     int64_t wanted = is_moved && !search->parts->options->record_links ? node.nlink : 1;
     if (count >= wanted)
         return false;
@@ -183,7 +189,7 @@ static struct error *check_survivors(struct search *search, const GPtrArray *ste
     FOR_EACH(struct step, step, steps) {
         const struct place *source = file_doomed_by(step);
         if (source && g_hash_table_contains(search->lacking, KEY(source->version)))
-            copy_block_path(search->obstacles, source->path);
+            block_path(search->obstacles, source->path);
     }
     return NULL;
 }
