@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from mounts import EXCHANGE, MIB, errno_of, published, read, renameat2, stagefs, wait_until
+from mounts import EXCHANGE, MIB, errno_of, published, read, renameat2, stagefs
 from mounts import walk, write
 
 LARGE = random.Random(1).randbytes(2 * MIB + 5)
@@ -95,12 +95,10 @@ def test_steps_know_their_files_under_new_stamps(new_mount, store):
 def test_an_interrupted_commit_is_finished_on_a_copy(new_mount, store):
     mount = new_mount("lease=0.5", faulty=True).start()
     write(mount.path, FILES)
-    mount.sync()
-    mount.inject("stall", "put", "done/")
-    os.mkdir(mount.path / "holds the rest back")
-    wait_until(mount.calls)
+    mount.hold()
     after = change_everything(mount.path)
     mount.inject("die", "put" if store.url.startswith("s3:") else "rename", "log/")
+    mount.let_go()
     mount.daemon.wait(60)
     mount.kill()
     mount.heal()

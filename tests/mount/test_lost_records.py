@@ -80,6 +80,7 @@ def test_a_mount_knows_of_a_lost_record_that_is_not_done(faulty, store):
     faulty.inject("stall", "put", "done/")
     faulty.path.joinpath("link").symlink_to("f")
     wait_until(faulty.calls)
+    assert stagefs("sync", faulty.path, "--timeout", 1).returncode == 75
     output("verify", faulty.path)
     output("verify", *bare(store))
     newest = hidden(store, "log")[-1]
