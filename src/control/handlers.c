@@ -134,6 +134,14 @@ static struct error *check_item(const struct request *request, const struct batc
     return item->to ? check_name(request, item->to) : NULL;
 }
 
+static struct error *take_items(const struct request *request, GPtrArray **items)
+{
+    TRY(batch_parse(json_object_get(request->message, "items"), request->path ?: "", items));
+    FOR_EACH(struct batch_item, item, *items)
+        TRY(check_item(request, item));
+    return NULL;
+}
+
 static struct error *serve_batch(struct request *request)
 {
     json_t *message = request->message;
@@ -143,13 +151,11 @@ static struct error *serve_batch(struct request *request)
     if (kind && !g_strv_contains((const char *[]){"promote", "remove", "restore", NULL}, kind))
         return error_new(ERROR_USAGE, "that is no kind of batch");
     g_autoptr(GPtrArray) items = NULL;
-    TRY(batch_parse(json_object_get(message, "items"), request->path ? request->path : "", &items));
+    TRY(take_items(request, &items));
     int64_t operation = number_in(message, "id");
     struct change change = {items,     kind, about ?: request->path,   key,
                             operation, name, flag_in(message, "fresh")};
     TRY(check_visible(request, change.about ? change.about : ""));
-    FOR_EACH(struct batch_item, item, items)
-        TRY(check_item(request, item));
     return change_apply(&request->task, &change, &request->id);
 }
 
@@ -269,8 +275,11 @@ static struct error *serve_tx_commit(struct request *request)
         TRY(change_find_merge(&request->task, id, &request->id));
     if (request->id)
         return NULL;
-    return check_clone(request, id)
-               ?: change_merge(&request->task, id, dry_run, changes, &request->id);
+    g_autofree char *key = text_in(request->message, "key");
+    g_autoptr(GPtrArray) items = NULL;
+    TRY(check_clone(request, id) ?: take_items(request, &items));
+    struct change change = {items, .detail = key, .fresh = flag_in(request->message, "fresh")};
+    return change_merge(&request->task, id, &change, dry_run, changes, &request->id);
 }
 
 static struct error *serve_tx_abort(struct request *request)

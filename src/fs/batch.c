@@ -3,8 +3,7 @@
 #include <stdio.h>
 
 #include "base/scope.h"
-#include "fs/atomic.h"
-#include "fs/batch.h"
+#include "fs/batch_parts.h"
 #include "fs/losses.h"
 #include "fs/names.h"
 #include "tree/guards.h"
@@ -14,7 +13,6 @@ struct applier {
     struct journal *journal;
     const struct actor *actor;
     const struct batch *batch;
-    struct operation *operation;
     const struct change *change;
     GHashTable *links; /* while a tree is copied: an inode with several names to its copy */
     bool exact;        /* copies keep owners and modes */
@@ -319,42 +317,60 @@ static const char *key_of(const struct batch *batch)
     return g_str_equal(batch->event.op, "apply") ? batch->event.detail : NULL;
 }
 
-/* The key was used by the batch that has this event and this hash. */
-static struct error *repeat(const struct applier *applier, int64_t seq, const char *sha256)
+struct error *batch_find_repeat(struct journal *journal, const struct batch *batch,
+                                struct operation *operation, bool *repeated)
 {
-    const struct event *event = &applier->batch->event;
-    if (g_strcmp0(sha256, event->sha256) != 0)
+    g_autofree char *sha256 = NULL;
+    int64_t seq = batch_key_find(journal, key_of(batch), &sha256);
+    *repeated = seq != 0;
+    if (seq && g_strcmp0(sha256, batch->event.sha256) != 0)
         return error_new(ERROR_CONFLICT, "the key \"%s\" was used for another batch",
-                         event->detail);
-    struct operation *operation = applier->operation;
-    operation->id = operation_with_event(applier->journal, seq);
+                         key_of(batch));
+    if (!seq || !operation)
+        return NULL;
+    operation->id = operation_with_event(journal, seq);
     operation->first_event = operation->last_event = seq;
     if (!operation->id)
-        operation_put(applier->journal, operation);
+        operation_put(journal, operation);
     return NULL;
 }
 
-static struct error *apply_all(const struct applier *applier)
+struct error *batch_run(const struct change *change, const struct actor *actor,
+                        const struct batch *batch)
 {
-    struct journal *journal = applier->journal;
-    g_autofree char *sha256 = NULL;
-    int64_t earlier = batch_key_find(journal, key_of(applier->batch), &sha256);
-    if (earlier)
-        return repeat(applier, earlier, sha256);
-    int64_t before = event_last(journal);
-    FOR_EACH(struct batch_item, item, applier->batch->items) {
-        AUTO_ERROR *error = apply_item(applier, item);
+    struct applier applier = {change->fs, change->fs->journal, actor, batch, .change = change};
+    FOR_EACH(struct batch_item, item, batch->items) {
+        AUTO_ERROR *error = apply_item(&applier, item);
         /* Going on finds all that is needed in one pass. */
-        if (!error || applier->change->listings->len + applier->change->hashes->len > 0)
+        if (!error || change->listings->len + change->hashes->len > 0)
             continue;
         if (error_is(error, ERROR_ABSENT))
             error_reclassify(error, ERROR_CONFLICT);
         return item->line ? error_wrap(g_steal_pointer(&error), "line %" PRId64, item->line)
                           : g_steal_pointer(&error);
     }
-    struct event event = applier->batch->event;
-    operation_conclude(journal, applier->operation, before, applier->actor, &event);
-    batch_key_put(journal, key_of(applier->batch), event.sha256, event.seq);
+    return NULL;
+}
+
+void batch_conclude(struct journal *journal, const struct actor *actor, const struct batch *batch,
+                    struct operation *operation, int64_t before)
+{
+    struct event event = batch->event;
+    operation_conclude(journal, operation, before, actor, &event);
+    batch_key_put(journal, key_of(batch), event.sha256, event.seq);
+}
+
+static struct error *attempt(const struct change *change, const struct actor *actor,
+                             const struct batch *batch, struct operation *operation)
+{
+    struct journal *journal = change->fs->journal;
+    bool repeated;
+    TRY(batch_find_repeat(journal, batch, operation, &repeated));
+    if (repeated)
+        return NULL;
+    int64_t before = event_last(journal);
+    TRY(batch_run(change, actor, batch));
+    batch_conclude(journal, actor, batch, operation, before);
     return NULL;
 }
 
@@ -363,6 +379,15 @@ static void visit_parent_once(const struct fs *fs, const char *path, bool fresh,
     g_autofree char *parent = path ? path_parent(path) : NULL;
     if (parent && g_hash_table_add(seen, g_strdup(parent)))
         visit_path(fs, parent, fresh);
+}
+
+void batch_visit(const struct fs *fs, const struct batch *batch)
+{
+    g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    FOR_EACH(struct batch_item, item, batch->items) {
+        visit_parent_once(fs, item->path, batch->fresh, visited);
+        visit_parent_once(fs, item->to, batch->fresh, visited);
+    }
 }
 
 static bool only_deletes(const struct batch *batch)
@@ -376,14 +401,9 @@ static bool only_deletes(const struct batch *batch)
 struct error *fs_apply(const struct fs *fs, const struct actor *actor, const struct batch *batch,
                        struct operation *operation)
 {
-    g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_EACH(struct batch_item, item, batch->items) {
-        visit_parent_once(fs, item->path, batch->fresh, visited);
-        visit_parent_once(fs, item->to, batch->fresh, visited);
-    }
+    batch_visit(fs, batch);
     struct change change = {fs, .kind = CHANGE_ATOMIC, .only_deletes = only_deletes(batch)};
-    struct applier applier = {fs, fs->journal, actor, batch, operation, .change = &change};
     while (change_next(&change))
-        change.error = apply_all(&applier);
+        change.error = attempt(&change, actor, batch, operation);
     return change.error;
 }

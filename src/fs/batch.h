@@ -54,10 +54,12 @@ struct difference {
     char *path, *to;
 };
 
-/* Makes a clone's changes in the original. After a conflict the clone is kept. With a NULL
- * operation, only the differences are found. */
+/* Makes a clone's changes in the original, and then those of the batch, whose event gets the
+ * original's path. If the clone's changes meet a conflict, it is kept. With a NULL operation, only
+ * the clone's differences are found. A key that was applied before leaves everything as it is. */
 struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t clone,
-                       struct operation *operation, GPtrArray **differences);
+                       const struct batch *batch, struct operation *operation,
+                       GPtrArray **differences);
 
 struct error *no_such_clone(int64_t id);
 

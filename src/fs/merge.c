@@ -3,8 +3,7 @@
  * A file whose content has changed takes the original's place as a new inode, as after a rename, so
  * that whoever is reading the old one can finish. */
 #include "base/scope.h"
-#include "fs/atomic.h"
-#include "fs/batch.h"
+#include "fs/batch_parts.h"
 #include "fs/losses.h"
 #include "fs/names.h"
 #include "fs/overwrite.h"
@@ -350,40 +349,38 @@ static void copy_attributes(const struct merge *merge, int64_t ino)
     }
 }
 
-static struct error *merge_all(const struct merge *merge, struct operation *operation)
+static struct error *merge_all(const struct merge *merge, bool dry_run)
 {
     FOR_EACH(struct entry, entry, merge->directories)
         g_hash_table_insert(merge->first_names, KEY(entry->ino), entry);
-    g_ptr_array_set_size(merge->differences, 0);
-    int64_t before = event_last(merge->journal);
     /* As after any conflict, the clone is kept, and can be committed once the loss has ended. */
-    if (operation)
+    if (!dry_run)
         TRY(check_no_writers(merge) ?: error_reclassify(end_losses(merge), ERROR_CONFLICT));
     check_originals(merge);
     move_names(merge);
     overwrites_follow_merge(merge->journal, merge->id);
     for (unsigned i = 0; i < merge->touched->len; i++)
         copy_attributes(merge, g_array_index(merge->touched, int64_t, i));
-    g_autofree char *root = first_path(merge, merge->id, NULL);
     if (g_hash_table_size(merge->conflicts) > 0)
         return error_new(ERROR_CONFLICT, "%u of its paths were also changed outside",
                          g_hash_table_size(merge->conflicts));
-    if (!operation)
-        return NULL;
-    TRY(error_reclassify(check_remaining_losses(merge), ERROR_CONFLICT));
-    operation_conclude(merge->journal, operation, before, merge->actor,
-                       &(struct event){.op = "commit", .path = root});
-    return NULL;
+    return dry_run ? NULL : error_reclassify(check_remaining_losses(merge), ERROR_CONFLICT);
 }
 
-static struct error *attempt(const struct change *change, const struct actor *actor, int64_t id,
-                             struct operation *operation, GPtrArray *differences)
+/* One call of fs_merge. */
+struct commit {
+    const struct actor *actor;
+    int64_t id;
+    const struct batch *batch;
+    struct operation *operation;
+    GPtrArray *differences;
+    bool keeps_clone;
+};
+
+static struct error *merge_clone(const struct fs *fs, const struct commit *commit, char *path)
 {
-    struct journal *journal = change->fs->journal;
-    struct clone clone;
-    if (!clone_get(journal, id, &clone))
-        return no_such_clone(id);
-    g_autofree char *path = clone.path;
+    struct journal *journal = fs->journal;
+    int64_t id = commit->id;
     g_autoptr(GPtrArray) lost = clone_lost_names(journal, id);
     g_autoptr(GPtrArray) gained = clone_gained_names(journal, id);
     g_autoptr(GPtrArray) directories = clone_first_directories(journal, id);
@@ -391,22 +388,48 @@ static struct error *attempt(const struct change *change, const struct actor *ac
     g_autoptr(GHashTable) first_names = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) old_paths = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GHashTable) conflicts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    TRY(merge_all(&(struct merge){change->fs, journal, actor, id, path, differences, lost, gained,
-                                  directories, touched, first_names, old_paths, conflicts},
-                  operation));
+    return merge_all(&(struct merge){fs, journal, commit->actor, id, path, commit->differences,
+                                     lost, gained, directories, touched, first_names, old_paths,
+                                     conflicts},
+                     !commit->operation);
+}
+
+static struct error *attempt(const struct change *change, struct commit *commit)
+{
+    struct journal *journal = change->fs->journal;
+    struct batch batch = *commit->batch;
+    struct clone clone;
+    bool repeated;
+    g_ptr_array_set_size(commit->differences, 0);
+    TRY(batch_find_repeat(journal, &batch, commit->operation, &repeated));
+    if (repeated)
+        return NULL;
+    if (!clone_get(journal, commit->id, &clone))
+        return no_such_clone(commit->id);
+    g_autofree char *path = clone.path, *root = g_strconcat("/", path, NULL);
+    int64_t before = event_last(journal);
+    struct error *error = merge_clone(change->fs, commit, path);
+    commit->keeps_clone = commit->operation && error_is(error, ERROR_CONFLICT);
+    TRY(error ?: batch_run(change, commit->actor, &batch));
+    batch.event.path = root;
+    if (commit->operation)
+        batch_conclude(journal, commit->actor, &batch, commit->operation, before);
     if (change->for_good)
-        clone_drop(journal, id);
+        clone_drop(journal, commit->id);
     return NULL;
 }
 
 struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t clone,
-                       struct operation *operation, GPtrArray **differences)
+                       const struct batch *batch, struct operation *operation,
+                       GPtrArray **differences)
 {
     *differences = g_ptr_array_new_with_free_func(difference_free);
+    batch_visit(fs, batch);
+    struct commit commit = {actor, clone, batch, operation, *differences, false};
     struct change change = {fs, .kind = operation ? CHANGE_ATOMIC : CHANGE_TRIAL};
     while (change_next(&change))
-        change.error = attempt(&change, actor, clone, operation, *differences);
-    if (!operation || !error_is(change.error, ERROR_CONFLICT))
+        change.error = attempt(&change, &commit);
+    if (!commit.keeps_clone)
         return change.error;
     journal_enter(fs->journal);
     clone_make_lasting(fs->journal, clone);

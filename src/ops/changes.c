@@ -13,6 +13,17 @@ static struct sha256 hash_items(const GPtrArray *items)
     return sha256_of(text->str, text->len);
 }
 
+static struct batch batch_of(const struct task *task, const struct change *change, const char *op,
+                             const struct sha256 *hash)
+{
+    return (struct batch){.items = change->items,
+                          .event = {.op = op,
+                                    .detail = change->detail,
+                                    .sha256 = g_str_equal(op, "apply") ? hash->hex : NULL},
+                          .umask = task->umask,
+                          .fresh = change->fresh};
+}
+
 struct error *change_apply(const struct task *task, const struct change *change, int64_t *id)
 {
     const char *kind = change->kind ? change->kind : "apply";
@@ -26,13 +37,8 @@ struct error *change_apply(const struct task *task, const struct change *change,
     TRY(task_announce(task, &operation));
     struct sha256 hash = hash_items(change->items);
     g_autofree char *path = g_strconcat("/", change->about, NULL);
-    struct batch batch = {.items = change->items,
-                          .event = {.op = kind,
-                                    .path = path,
-                                    .detail = change->detail,
-                                    .sha256 = g_str_equal(kind, "apply") ? hash.hex : NULL},
-                          .umask = task->umask,
-                          .fresh = change->fresh};
+    struct batch batch = batch_of(task, change, kind, &hash);
+    batch.event.path = path;
     TRY(fs_apply(task->fs, &task->actor, &batch, &operation));
     return task_conclude(task, &operation, id);
 }
@@ -44,15 +50,18 @@ struct error *change_find_merge(const struct task *task, int64_t clone, int64_t 
     return g_strcmp0(operation.kind, "commit") == 0 ? task_conclude(task, &operation, id) : NULL;
 }
 
-struct error *change_merge(const struct task *task, int64_t clone, bool dry_run, json_t *changes,
-                           int64_t *id)
+struct error *change_merge(const struct task *task, int64_t clone, const struct change *change,
+                           bool dry_run, json_t *changes, int64_t *id)
 {
     AUTO_OPERATION operation = {.id = clone, .kind = g_strdup("commit")};
     g_autoptr(GPtrArray) differences = NULL;
     if (!dry_run)
         TRY(task_announce(task, &operation));
+    struct sha256 hash = hash_items(change->items);
+    /* Records carry a key only in an "apply". */
+    struct batch batch = batch_of(task, change, change->detail ? "apply" : "commit", &hash);
     struct error *error =
-        fs_merge(task->fs, &task->actor, clone, dry_run ? NULL : &operation, &differences);
+        fs_merge(task->fs, &task->actor, clone, &batch, dry_run ? NULL : &operation, &differences);
     FOR_EACH(struct difference, difference, differences)
         if (dry_run || g_str_equal(difference->what, "conflict"))
             field_put_text(changes_add(changes, difference->what, difference->path), "to",

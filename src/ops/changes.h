@@ -17,10 +17,11 @@ struct change {
 
 struct error *change_apply(const struct task *task, const struct change *change, int64_t *id);
 
-/* fs_begin and fs_abort need no more than fs/batch.h says. This gives the conflicts, or with
- * `dry_run` all changes. */
-struct error *change_merge(const struct task *task, int64_t clone, bool dry_run, json_t *changes,
-                           int64_t *id);
+/* fs_begin and fs_abort need no more than fs/batch.h says. This commits a clone together with a
+ * batch, of which only the items, the key and `fresh` count. It gives the conflicts, or with
+ * `dry_run` all changes of the clone. */
+struct error *change_merge(const struct task *task, int64_t clone, const struct change *change,
+                           bool dry_run, json_t *changes, int64_t *id);
 
 /* Whoever has missed the answer may ask again: sets *id if the clone was committed before. */
 struct error *change_find_merge(const struct task *task, int64_t clone, int64_t *id);

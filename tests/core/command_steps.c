@@ -47,16 +47,23 @@ bool take_command(struct change *before, struct call call, const char *wait)
     return true;
 }
 
+/* Returns false if the batch does not fit. */
+static bool try_batch(struct model_tree *trial, const char *batch, int *errnum)
+{
+    for (char **line = g_strsplit(batch, ",", -1); *line && !*errnum; line++) {
+        for (char **path = g_strsplit(*line, ":", -1) + 1; *path; path++)
+            NEED(!has_drafts(*path) && (line[1] == NULL || !has_drafts("")));
+        NEED(trial->count < TREE_CAPACITY / 3);
+        *errnum = model_do_line(trial, *line);
+    }
+    return true;
+}
+
 static bool apply(char **words)
 {
     struct model_tree trial = world.model.tree;
     int errnum = 0;
-    for (char **line = g_strsplit(words[0], ",", -1); *line && !errnum; line++) {
-        for (char **path = g_strsplit(*line, ":", -1) + 1; *path; path++)
-            NEED(!has_drafts(*path) && (line[1] == NULL || !has_drafts("")));
-        NEED(trial.count < TREE_CAPACITY / 3);
-        errnum = model_do_line(&trial, *line);
-    }
+    NEED(try_batch(&trial, words[0], &errnum));
     struct change *before = world_begin();
     before->must_be_refused = errnum;
     before->may_be_refused = world.trouble;
@@ -193,7 +200,7 @@ static bool has_open_files(void)
     return false;
 }
 
-static bool commit(char **words)
+static bool commit_with(const char *batch, const char *key, const char *wait)
 {
     struct transaction *clone = &world.model.clone;
     struct model_tree outside;
@@ -202,16 +209,52 @@ static bool commit(char **words)
     take_subtree(&outside, &world.model.tree, clone->path);
     bool must_conflict = clashes(clone, &outside);
     NEED(must_conflict || is_separate(clone, &outside));
-    struct change *before = world_begin();
-    before->must_be_refused = must_conflict;
-    before->may_be_refused = clone->is_disturbed || has_open_files() || world.trouble;
+    struct model untouched = world.model;
+    int errnum = 0;
     if (!must_conflict)
         merge(clone);
+    bool fits = try_batch(&world.model.tree, batch, &errnum);
+    struct model result = world.model;
+    world.model = untouched;
+    NEED(fits);
+    struct change *before = world_begin();
+    before->must_be_refused = must_conflict || errnum;
+    before->may_be_refused = clone->is_disturbed || has_open_files() || world.trouble;
+    world.model = result;
     unsigned stops = world.stops;
-    if (!take_command(before, (struct call){DO_COMMIT, .number = before->model.clone.id},
-                      words[0]) &&
+    if (!take_command(before, (struct call){DO_COMMIT, batch, key, .number = untouched.clone.id},
+                      wait) &&
         stops == world.stops)
         check_mount(false), abort_clone(NULL);
+    return true;
+}
+
+static bool commit(char **words)
+{
+    return commit_with("", NULL, words[0]);
+}
+
+static bool commit_with_batch(char **words)
+{
+    NEED(!has_drafts(""));
+    return commit_with(words[0], NULL, words[1]);
+}
+
+/* For scripts: the first use of a key. */
+static bool commit_with_key(char **words)
+{
+    return commit_with(words[0], words[1], "wait");
+}
+
+/* For scripts: a later use, which changes nothing and leaves the clone. */
+static bool commit_again(char **words)
+{
+    NEED(world.model.clone.id);
+    struct change *before = world_begin();
+    before->must_be_refused = word_is(words[2], "refused");
+    take_command(before,
+                 (struct call){DO_COMMIT, words[0], words[1], .number = world.model.clone.id},
+                 "no-wait");
     return true;
 }
 
@@ -367,6 +410,9 @@ const struct step_kind command_steps[] = {
     {"apply", 12, "BATCH wait|no-wait", apply},
     {"begin", 6, "DIRECTORY", begin},
     {"commit", 12, "wait|no-wait", commit},
+    {"commit-with", 4, "BATCH wait|no-wait", commit_with_batch},
+    {"commit-with-key", 0, "BATCH KEY", commit_with_key},
+    {"commit-again", 0, "BATCH KEY same|refused", commit_again},
     {"abort", 1, "", abort_clone},
     {"snapshot", 4, "S1|S2", snapshot},
     {"delete-snapshot", 0, "S1|S2", delete_snapshot},
