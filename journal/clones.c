@@ -166,8 +166,9 @@ void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
         root.ino = root.tx = clone->id;
         node_put(journal, &root);
     }
-    DB_RUN(journal, "INSERT INTO clones VALUES (?, ?, ?, ?, ?)", INT(clone->id), TEXT(clone->path),
-           INT(last), INT(clone->began), INT(clone->temporary));
+    DB_RUN(journal, "INSERT INTO clones VALUES (?, ?, ?, ?, ?, ?, ?)", INT(clone->id),
+           TEXT(clone->path), INT(last), INT(clone->began), INT(clone->temporary), INT(clone->uid),
+           INT(clone->pins));
     g_autofree char *location = clone_location(clone->id);
     tree_announce(journal, CLONES_INO, path_name(location));
     entry_put(journal, &(struct entry){CLONES_INO, clone->root, (char *)path_name(location), NULL},
@@ -177,9 +178,26 @@ void clone_create(struct journal *journal, struct clone *clone, int64_t origin,
 bool clone_get(struct journal *journal, int64_t id, struct clone *clone)
 {
     *clone = (struct clone){0};
-    FOR_ROWS(row, journal, "SELECT path, began, temporary FROM clones WHERE id = ?", INT(id))
-        *clone = (struct clone){id, g_strdup(db_text(row, 0)), id, db_int(row, 1), db_int(row, 2)};
+    FOR_ROWS(row, journal, "SELECT path, began, temporary, uid, pins FROM clones WHERE id = ?",
+             INT(id))
+        *clone = (struct clone){id,
+                                g_strdup(db_text(row, 0)),
+                                id,
+                                db_int(row, 1),
+                                db_int(row, 2),
+                                db_int(row, 3),
+                                db_int(row, 4)};
     return clone->id != 0;
+}
+
+bool clone_is_of(struct journal *journal, int64_t id, uint32_t uid)
+{
+    return DB_NUMBER(journal, "SELECT 1 FROM clones WHERE id = ? AND uid = ?", INT(id), INT(uid));
+}
+
+int64_t clones_count_of(struct journal *journal, uint32_t uid)
+{
+    return DB_NUMBER(journal, "SELECT count(*) FROM clones WHERE uid = ?", INT(uid));
 }
 
 GArray *clone_ids(struct journal *journal)
@@ -189,7 +207,7 @@ GArray *clone_ids(struct journal *journal)
 
 void clone_make_lasting(struct journal *journal, int64_t id)
 {
-    DB_RUN(journal, "UPDATE clones SET temporary = 0 WHERE id = ?", INT(id));
+    DB_RUN(journal, "UPDATE clones SET temporary = 0, pins = 0 WHERE id = ?", INT(id));
 }
 
 void clone_drop(struct journal *journal, int64_t id)

@@ -14,6 +14,8 @@ struct clone {
     int64_t root; /* the clone's own */
     int64_t began;
     bool temporary; /* it ends with the command that made it */
+    uint32_t uid;   /* who has begun it */
+    bool pins;      /* its original and the directories above that must keep their names */
 };
 
 /* An inode of a clone as it was at first. */
@@ -34,6 +36,8 @@ int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin);
 void clones_make_directory(struct journal *journal, int64_t parent, const char *name, int64_t ino);
 /* The caller frees the path. */
 bool clone_get(struct journal *journal, int64_t id, struct clone *clone);
+bool clone_is_of(struct journal *journal, int64_t id, uint32_t uid);
+int64_t clones_count_of(struct journal *journal, uint32_t uid);
 GArray *clone_ids(struct journal *journal);
 void clone_make_lasting(struct journal *journal, int64_t id);
 /* Unlinks what still belongs to it. */

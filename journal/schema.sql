@@ -323,7 +323,10 @@ CREATE TABLE waiting (
 CREATE TABLE promotion_targets (operation INTEGER PRIMARY KEY, path TEXT, superseded);
 
 -- Private clones, and what they held at first. All inode numbers but `origin` are the clone's.
-CREATE TABLE clones (id INTEGER PRIMARY KEY, path TEXT, last INTEGER, began, temporary);
+CREATE TABLE clones (
+    id INTEGER PRIMARY KEY, path TEXT, last INTEGER, began, temporary,
+    uid, pins -- who has begun it, and whether its original must keep its name
+);
 CREATE TABLE clone_nodes (
     ino INTEGER PRIMARY KEY, origin INTEGER, ctime, version, mode, uid, gid,
     acls, xattrs -- their fingerprints; NULL until the clone changes one

@@ -147,6 +147,27 @@ uint32_t acl_plain_mode(GBytes *stored, uint32_t mode)
     return (mode & ~077U) | group << 3 | other;
 }
 
+/* One rule must have all the rights. Whoever is in any of its groups does not count as "other". */
+bool acl_grants(GBytes *acl, uint32_t gid, struct acl_asker asker, unsigned rights)
+{
+    uint32_t mode = acl_mode(acl);
+    bool is_other = true;
+    for (size_t i = 0; i < rule_count(acl); i++) {
+        struct rule rule = rule_at(acl, i);
+        bool grants = !(rights & ~(rule.rights & mode >> 3));
+        if (rule.tag == ACL_USER && rule.id == asker.uid)
+            return grants;
+        if (!(rule.tag & (ACL_GROUP_OBJ | ACL_GROUP)))
+            continue;
+        enum membership membership =
+            asker.membership(asker.context, rule.tag == ACL_GROUP ? rule.id : gid);
+        if (grants && membership == MEMBER)
+            return true;
+        is_other &= grants || membership == NO_MEMBER;
+    }
+    return is_other && !(rights & ~mode);
+}
+
 GBytes *acl_beyond_mode(GBytes *acl)
 {
     return acl && (!acl_is_valid(acl) || rule_count(acl) > 3) ? acl_for_access(acl, 0) : NULL;

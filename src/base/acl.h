@@ -26,5 +26,17 @@ GBytes *acl_for_default(GBytes *stored);
  * that would reach somebody to whom the ACL denies it. `stored` is an access ACL, or NULL. */
 uint32_t acl_plain_mode(GBytes *stored, uint32_t mode);
 
+enum membership { NO_MEMBER, MAYBE_MEMBER, MEMBER };
+
+struct acl_asker {
+    uint32_t uid;
+    enum membership (*membership)(const void *context, uint32_t gid);
+    const void *context;
+};
+
+/* Whether a valid access ACL gives rights such as R_OK | X_OK to somebody other than the owner,
+ * whatever is true of the groups that they may be in. `gid` is the inode's. */
+bool acl_grants(GBytes *acl, uint32_t gid, struct acl_asker asker, unsigned rights);
+
 /* What is stored of an access ACL: all that the mode does not say. NULL if that is nothing. */
 GBytes *acl_beyond_mode(GBytes *acl);
