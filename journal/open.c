@@ -55,8 +55,8 @@ static struct error *take_lock(const char *directory, int *fd)
     for (int tries = 0; flock(*fd, LOCK_EX | LOCK_NB); tries++) {
         if (tries == 100)
             return error_new(ERROR_IN_USE,
-                             "another stagefs is using the state directory %s: unmount it, or "
-                             "choose another with -o state=DIR",
+                             "another stagefs is using the state directory %s: unmount it or let "
+                             "it end, or choose another with -o state=DIR",
                              directory);
         clock_sleep(20 * MILLISECOND);
     }

@@ -388,3 +388,49 @@ struct error *listings_complete(struct listings *listings, const int64_t *direct
     return pool_for(listings->adopter.workers, count, list_one,
                     &(struct completion){&listings->adopter, directories});
 }
+
+struct renewal {
+    struct listings *listings;
+    const int64_t *directories;
+    int64_t since; /* steady */
+};
+
+/* One that is under way may have passed a name before that changed, so it is not waited for. */
+static struct error *renew_one(void *context, size_t index)
+{
+    const struct renewal *renewal = context;
+    struct listings *listings = renewal->listings;
+    struct node node;
+    atomic_llong progress = 0;
+    int64_t steady_time = clock_steady(), wall_time = clock_wall();
+    TRY(tree_read_node(listings->adopter.tree, renewal->directories[index], &node));
+    if (!S_ISDIR(node.mode) || node.tx)
+        return NULL;
+    pthread_mutex_lock(&listings->lock);
+    const struct listing *last = listing_of(listings, node.ino);
+    int64_t previous = last->wall_time;
+    bool is_renewed = last->steady_time > renewal->since;
+    pthread_mutex_unlock(&listings->lock);
+    if (is_renewed)
+        return NULL;
+    TRY(compare_directory(&listings->adopter, node.ino, previous, &progress));
+    LOCKED(&listings->lock);
+    struct listing *listing = listing_of(listings, node.ino);
+    listing->steady_time = steady_time;
+    listing->wall_time = wall_time;
+    return NULL;
+}
+
+struct error *listings_renew(struct listings *listings, const int64_t *directories, size_t count)
+{
+    struct renewal renewal = {listings, directories, clock_steady()};
+    struct patience patience = patience_begin(listings->options.patience);
+    for (unsigned attempt = 0; !listings->options.past; attempt++) {
+        AUTO_ERROR *error = pool_for(listings->adopter.workers, count, renew_one, &renewal);
+        AUTO_ERROR *end =
+            error_is(error, ERROR_RETRYABLE) ? patience_back_off(&patience, attempt) : NULL;
+        if (end || !error_is(error, ERROR_RETRYABLE))
+            return g_steal_pointer(&error);
+    }
+    return NULL;
+}

@@ -36,6 +36,10 @@ struct error *listings_glance_below(struct listings *listings, int64_t directory
 struct error *listings_complete(struct listings *listings, const int64_t *directories,
                                 size_t count);
 
+/* The same for a caller who wants to see the store as it is now. Visits then need no listing, and
+ * a failure that may pass is tried again for as long as a first visit would. */
+struct error *listings_renew(struct listings *listings, const int64_t *directories, size_t count);
+
 /* Lists it in the background, unless this process has. */
 void listings_start_first(struct listings *listings, int64_t directory);
 /* For a directory that has just been made here. */

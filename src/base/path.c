@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/digest.h"
+
 char *path_join(const char *directory, const char *name)
 {
     return g_strconcat(directory, *directory && *name ? "/" : "", name, NULL);
@@ -98,9 +100,36 @@ char *path_fold(const char *path)
     return path_fold_form(folded);
 }
 
+char *path_with_suffix(const char *path, const char *suffix)
+{
+    const char *name = path_name(path);
+    if (strlen(name) + strlen(suffix) <= NAME_MAX)
+        return g_strconcat(path, suffix, NULL);
+    const char *cut = g_utf8_find_prev_char(name, name + 200) ?: name;
+    return g_strdup_printf("%.*s-%.16s%s", (int)(cut - path), path,
+                           sha256_of(name, strlen(name)).hex, suffix);
+}
+
+char *path_in_volume(const char *label, const char *inside)
+{
+    return g_strconcat(VOLUME_PREFIX, label, *inside ? "/" : "", inside, NULL);
+}
+
+char *path_volume_label(const char *path, const char **inside)
+{
+    if (!g_str_has_prefix(path, VOLUME_PREFIX))
+        return NULL;
+    const char *label = path + strlen(VOLUME_PREFIX), *end = strchrnul(label, '/');
+    if (inside)
+        *inside = end + (*end == '/');
+    return g_strndup(label, end - label);
+}
+
 char *path_resolve(const char *path)
 {
     char resolved[PATH_MAX];
+    if (g_str_has_prefix(path, VOLUME_PREFIX))
+        return g_strdup(path);
     if (realpath(path, resolved))
         return g_strdup(resolved);
     /* ".." is left to the kernel as far as the path exists, because it may follow a link. */
@@ -117,7 +146,8 @@ char *path_resolve(const char *path)
 char *path_resolve_parent(const char *path)
 {
     g_autofree char *name = g_path_get_basename(path);
-    if (!path_name_is_safe(name) || g_str_has_suffix(path, "/"))
+    if (!path_name_is_safe(name) || g_str_has_suffix(path, "/") ||
+        g_str_has_prefix(path, VOLUME_PREFIX))
         return path_resolve(path);
     g_autofree char *parent = g_path_get_dirname(path);
     g_autofree char *above = path_resolve(parent);

@@ -25,7 +25,18 @@ bool path_is_safe(const char *path);
 char *path_fold_form(const char *path);
 char *path_fold(const char *path);
 
-/* For a local path: the absolute one, with symbolic links resolved as far as it exists. */
+/* A name that leaves no room for the suffix ends in a part of its hash. */
+char *path_with_suffix(const char *path, const char *suffix);
+
+/* What a command calls a path in a volume that it reaches without a mount: "volume:", the volume's
+ * label, and the path from its root with a slash in front. No system call may get it. */
+#define VOLUME_PREFIX "volume:"
+char *path_in_volume(const char *label, const char *inside);
+/* The label of such a path, or NULL for a local one. `inside` may be NULL. */
+char *path_volume_label(const char *path, const char **inside);
+
+/* For a local path: the absolute one, with symbolic links resolved as far as it exists. One in a
+ * volume stays as it is. */
 char *path_resolve(const char *path);
 /* The same, but a symbolic link at the very end stays what it is. */
 char *path_resolve_parent(const char *path);

@@ -47,6 +47,9 @@ static struct error *run_verify(char **words)
 {
     AUTO_ARCHIVE archive = {0};
     json_auto_t *report = NULL;
+    if (what.repair)
+        the_client()->stores.need = NEED_WRITER;
+    TRY(what.repair && !given.volume ? word_resolve(&words[0], WORD_PLACE) : NULL);
     TRY(archive_open(the_client(), words[0], given.store, &archive));
     TRY(archive_verify(&archive, &what, &report));
     if (given.json)
@@ -134,7 +137,6 @@ static const GOptionEntry verify_options[] = {
     FLAG_OPTION("repair", what.repair,
                 "Upload missing and changed files again, from the cache or the attic"),
     OBJECT_OPTION,
-    STORE_OPTION,
     {0}};
 
 static const GOptionEntry report_options[] = {
@@ -144,12 +146,11 @@ static const GOptionEntry report_options[] = {
     FLAG_OPTION("deep", what.deep, "As for verify"),
     VALUE_OPTION("head", what.head, "As for verify", "HASH"),
     VALUE_OPTION("key", what.key, "As for verify", "FILE"),
-    STORE_OPTION,
     {0}};
 
-const struct command audit_commands[] = {{"verify", "SOURCE",
-                                          "Check the history, and the store against it", 1, 1,
-                                          run_verify, SOURCE_HELP, .options = verify_options},
-                                         {"report", "SOURCE", "Write the history as one HTML page",
-                                          1, 1, run_report, SOURCE_HELP, .options = report_options},
-                                         {0}};
+const struct command audit_commands[] = {
+    {"verify", "SOURCE", "Check the history, and the store against it", 1, 1, run_verify,
+     SOURCE_HELP, .options = verify_options, .words = {WORD_SOURCE}, NEED_READER},
+    {"report", "SOURCE", "Write the history as one HTML page", 1, 1, run_report, SOURCE_HELP,
+     .options = report_options, .words = {WORD_SOURCE}, NEED_READER},
+    {0}};

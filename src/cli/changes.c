@@ -8,14 +8,16 @@
 #include "cli/operation.h"
 #include "control/batch_text.h"
 #include "control/location.h"
+#include "model/command.h"
 #include "ops/promotion.h"
 #include "ops/promotion_plan.h"
+#include "ops/put.h"
 #include "ops/removal.h"
 #include "ops/run.h"
 
 static struct promote_options wanted;
-static char *key, **program;
-static gboolean relative;
+static char *key;
+static gboolean relative, moves;
 
 /* --replace=HEX is the short way to say --replace-sha256. */
 static struct error *parse_promote(const struct command *command, char **typed, char ***words)
@@ -35,9 +37,33 @@ static struct error *run_promote(char **words)
     g_autofree char *source = location_lasting_path(words[0]),
                     *target = location_lasting_path(words[1]);
     struct error *error =
-        job_start(&job, NULL) ?: promotion_plan(&job, &wanted, source, target, &plan);
+        word_resolve(&wanted.after, WORD_NAME) ?: job_start(&job, NULL) ?: promotion_plan(&job, &wanted, source, target, &plan);
     return job_report(&job,
                       error ?: (job.no_wait ? promotion_run_detached : promotion_run)(&job, plan));
+}
+
+static struct error *put(struct job *job, const char *source, const char *target)
+{
+    struct sha256 hash;
+    if (moves)
+        return error_new(ERROR_USAGE,
+                         "--move needs a file or a tree, and a target outside of clones");
+    if (wanted.sha256 && !sha256_parse(wanted.sha256, &hash))
+        return error_new(ERROR_USAGE, "--sha256 takes 64 hexadecimal digits");
+    g_autofree char *path = g_str_equal(source, "-") ? NULL : path_resolve_parent(source);
+    TRY(job_start(job, NULL) ?: job_locate(job, target, &job->home));
+    return put_in_one_batch(job,
+                            &(struct put){path, wanted.sha256 ? hash.hex : NULL, wanted.replace});
+}
+
+static struct error *run_put(char **words)
+{
+    AUTO_JOB job = {0};
+    wanted.keep = !moves;
+    bool into_clone = strstr(words[1], "/" STORE_META "/tx-") || strstr(words[1], "/" CLONE_ALIAS);
+    return g_str_equal(words[0], "-") || into_clone
+               ? job_report(&job, put(&job, words[0], words[1]))
+               : run_promote(words);
 }
 
 static struct error *run_remove(char **words)
@@ -45,30 +71,18 @@ static struct error *run_remove(char **words)
     AUTO_JOB job = {0};
     if (!wanted.after)
         return error_new(ERROR_USAGE, "usage: stagefs remove FILE --after PATH");
+    TRY(word_resolve(&wanted.after, WORD_NAME));
     g_autofree char *file = path_resolve_parent(words[0]),
                     *copy = path_resolve_parent(wanted.after);
     return job_report(&job, job_start(&job, NULL)
                                 ?: remove_after(&job, file, copy, wanted.assume_closed));
 }
 
-static struct error *parse_run(const struct command *command, char **typed, char ***words)
-{
-    size_t count = 0;
-    while (typed[count] && !g_str_equal(typed[count], "--"))
-        count++;
-    g_autofree char **own = memcpy(g_new0(char *, count + 1), typed, count * sizeof *typed);
-    TRY(command_parse(command, own, words));
-    program = typed + count + 1;
-    return typed[count] && *program
-               ? NULL
-               : error_new(ERROR_USAGE, "usage: stagefs run [OPTION...] %s", command->arguments);
-}
-
 static struct error *run_run(char **words)
 {
     AUTO_JOB job = {0};
     g_autofree char *directory = path_resolve(words[0]);
-    struct run run = {program, directory, relative, given.dry_run};
+    struct run run = {given.program, directory, relative, given.dry_run};
     int status = 0;
     struct error *error =
         job_report(&job, job_start(&job, NULL) ?: run_in_clone(&job, &run, &status));
@@ -76,6 +90,7 @@ static struct error *run_run(char **words)
         return error;
     log_error(LOG_ERR, error);
     fflush(stdout);
+    stores_leave(&the_client()->stores, true);
     _exit(status);
 }
 
@@ -83,10 +98,11 @@ static struct error *run_run(char **words)
 static void print_clone(const struct location *volume, json_t *clone, bool whole)
 {
     g_autofree char *inside = text_in(clone, "path"),
-                    *original = location_of_path(volume, inside ? inside : ""),
-                    *directory = location_of_clone(volume, number_in(clone, "id"));
-    if (!original)
+                    *source = location_of_path(volume, inside ? inside : ""),
+                    *copy = location_of_clone(volume, number_in(clone, "id"));
+    if (!source)
         return;
+    g_autofree char *original = word_of_path(source), *directory = word_of_path(copy);
     field_put_text(clone, "clone", directory);
     field_put_text(clone, "path", original);
     g_autofree char *began = shown(clone, "began"), *path = shown(clone, "path"),
@@ -188,6 +204,14 @@ static const GOptionEntry promote_options[] = {
     JOB_OPTIONS,
     {0}};
 
+static const GOptionEntry put_options[] = {
+    FLAG_OPTION("replace", wanted.replace, "Replace a target that has other content"),
+    FLAG_OPTION("move", moves, "Delete LOCAL once the store has it, as promote does"),
+    VALUE_OPTION("sha256", wanted.sha256, "LOCAL must have this hash", "HEX"),
+    ASSUME_CLOSED_OPTION,
+    JOB_OPTIONS,
+    {0}};
+
 static const GOptionEntry run_options[] = {
     FLAG_OPTION("dry-run", given.dry_run, "Print what would change, and commit nothing"),
     FLAG_OPTION("relative", relative,
@@ -199,19 +223,26 @@ const struct command change_commands[] = {
     {"promote", "SOURCE TARGET", "Move a file or a tree to its final name, checked by SHA-256", 2,
      2, run_promote,
      "TARGET is on a stagefs mount, and SOURCE anywhere. It is safe to run again.\n",
-     promote_options, parse_promote},
+     promote_options, parse_promote, .words = {WORD_FILE, WORD_NAME}},
+    {"put", "LOCAL PATH", "Copy a file, a tree or standard input in, checked by SHA-256", 2, 2,
+     run_put,
+     "LOCAL is - for standard input. PATH is the final name, and is there whole or not at all.\n",
+     put_options, .words = {WORD_LOCAL, WORD_NAME}},
     {"remove", "FILE --after PATH", "Delete a file once a copy of it is on a store", 1, 1,
      run_remove,
      .options = OPTIONS(VALUE_OPTION("after", wanted.after, "The copy, on a stagefs mount", "PATH"),
-                        ASSUME_CLOSED_OPTION, WAITING_OPTIONS)},
+                        ASSUME_CLOSED_OPTION, WAITING_OPTIONS),
+     .words = {WORD_FILE}},
     {"run", "DIR -- COMMAND...", "Run a command, and keep all of its changes or none", 1, 1,
-     run_run, "The command starts in DIR and sees a private copy there.\n", run_options, parse_run},
+     run_run, "The command starts in DIR and sees a private copy there.\n", run_options,
+     command_parse_with_program, .words = {WORD_PLACE}},
     {"tx", "begin|commit|abort|list PATH [ID]", "The same for scripts of many steps", 2, 3, run_tx,
      "  clone=$(stagefs tx begin DIR)     a private copy of DIR, which outlives a restart\n"
      "  stagefs tx commit \"$clone\"        or abort; or name it as PATH ID\n"
      "  stagefs tx list PATH\n",
      .options = OPTIONS(FLAG_OPTION("dry-run", given.dry_run, "Print what a commit would change"),
-                        JOB_OPTIONS)},
+                        JOB_OPTIONS),
+     .words = {WORD_PLAIN, WORD_PLACE}},
     {"apply", "PATH [FILE]", "Make a batch of conditional changes, all or none", 1, 2, run_apply,
      "FILE, or standard input, has one JSON object on each line. Paths are below PATH.\n"
      "  {\"op\": \"present\", \"path\": \"new\", \"sha256\": \"HEX\"}\n"
@@ -221,8 +252,9 @@ const struct command change_commands[] = {
      "  {\"op\": \"remove\", \"path\": \"old\", \"recursive\": true}\n",
      .options =
          OPTIONS(VALUE_OPTION("key", key, "Do nothing if a batch with this key was applied", "KEY"),
-                 JOB_OPTIONS)},
+                 JOB_OPTIONS),
+     .words = {WORD_PLACE}},
     {"wait", "PATH ID", "Wait for an operation that was started with --no-wait", 2, 2, run_wait,
      "An operation that was interrupted goes on from where it was.\n",
-     .options = OPTIONS(WAITING_OPTIONS)},
+     .options = OPTIONS(WAITING_OPTIONS), .words = {WORD_PLACE}, NEED_OWN_STATE},
     {0}};

@@ -1,11 +1,35 @@
 #include "cli/command.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 
 struct shared_options given;
+
+static gboolean add_options(G_GNUC_UNUSED const char *name, const char *value,
+                            G_GNUC_UNUSED void *context, G_GNUC_UNUSED GError **error)
+{
+    g_autofree char *earlier = given.store;
+    given.store = earlier ? g_strjoin(",", earlier, value, NULL) : g_strdup(value);
+    return TRUE;
+}
+
+static const GOptionEntry store_options[] = {
+    VALUE_OPTION("store", given.volume, "Take paths inside this volume, which needs no mount",
+                 "STORE"),
+    {"options", 'o', G_OPTION_FLAG_FILENAME, G_OPTION_ARG_CALLBACK, (void *)add_options,
+     "For a store, as for mount: endpoint=, password_file=, state=", "OPTION,..."},
+    {0}};
+
+static bool takes_store(const struct command *command)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(command->words); i++)
+        if (command->words[i] > WORD_LOCAL && command->words[i] != WORD_MOUNTPOINT)
+            return true;
+    return false;
+}
 
 struct error *command_parse(const struct command *command, char **typed, char ***words)
 {
@@ -16,6 +40,8 @@ struct error *command_parse(const struct command *command, char **typed, char **
     g_option_context_set_description(context, command->details);
     if (command->options)
         g_option_context_add_main_entries(context, command->options, NULL);
+    if (takes_store(command))
+        g_option_context_add_main_entries(context, store_options, NULL);
     const GOptionEntry others[] = {
         {G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, words, NULL, NULL}, {0}};
     g_option_context_add_main_entries(context, others, NULL);
@@ -27,6 +53,20 @@ struct error *command_parse(const struct command *command, char **typed, char **
     if (g_strv_length(*words) < command->least || g_strv_length(*words) > command->most)
         return error_new(ERROR_USAGE, "usage: %s [OPTION...] %s", program, command->arguments);
     return NULL;
+}
+
+struct error *command_parse_with_program(const struct command *command, char **typed, char ***words)
+{
+    size_t count = 0;
+    while (typed[count] && !g_str_equal(typed[count], "--"))
+        count++;
+    g_autofree char **own = memcpy(g_new0(char *, count + 1), typed, count * sizeof *typed);
+    TRY(command_parse(command, own, words));
+    given.program = typed + count + 1;
+    return typed[count] && *given.program
+               ? NULL
+               : error_new(ERROR_USAGE, "usage: stagefs %s [OPTION...] %s", command->name,
+                           command->arguments);
 }
 
 struct error *parse_timeout(int64_t *time)

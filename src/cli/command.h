@@ -2,6 +2,7 @@
  * static variables, which are set before any thread starts and only read afterwards. */
 #pragma once
 
+#include "cli/words.h"
 #include "control/client.h"
 #include "ops/job.h"
 
@@ -15,21 +16,29 @@ struct command {
     const GOptionEntry *options; /* may be NULL */
     /* Stands in for command_parse, unless it is NULL. */
     struct error *(*parse)(const struct command *command, char **typed, char ***words);
+    enum word words[2];   /* what the first ones are; with a path among them, it takes --store */
+    enum store_need need; /* of a volume that is not mounted; `parse` may change its mind */
 };
 
 /* Each of these ends with an empty one. */
-extern const struct command mount_commands[], status_commands[], change_commands[],
-    history_commands[], audit_commands[], recovery_commands[];
-/* The program under the names by which mount(8) and umount(8) call it. */
-enum { MOUNT_HELPER, UMOUNT_HELPER };
+extern const struct command mount_commands[], status_commands[], file_commands[], change_commands[],
+    inbox_commands[], history_commands[], audit_commands[], recovery_commands[];
+/* The program under the names by which mount(8) and umount(8) call it, and by which a
+ * command starts a daemon. */
+enum { MOUNT_HELPER, UMOUNT_HELPER, DAEMON_HELPER };
 extern const struct command helper_commands[];
 
 /* The first of `typed` is the command's name. Sets the options, and gives the other words. */
 struct error *command_parse(const struct command *command, char **typed, char ***words);
 
+/* The same for a command that ends in "-- COMMAND...", which becomes `given.program`. */
+struct error *command_parse_with_program(const struct command *command, char **typed,
+                                         char ***words);
+
 /* The options of more than one table. */
 extern struct shared_options {
-    char *timeout, *store;
+    char *timeout, *volume, *store; /* the last two are --store, and all after -o */
+    char **program;
     gboolean json, no_wait, dry_run;
 } given;
 
@@ -45,9 +54,6 @@ extern struct shared_options {
 #define TIMEOUT_OPTION                                                                             \
     OPTION("timeout", 't', FILENAME, given.timeout, "Exit with 75 after waiting this long",        \
            "SECONDS")
-#define STORE_OPTION                                                                               \
-    OPTION("options", 'o', FILENAME, given.store,                                                  \
-           "For a store: endpoint=, password_file=", "OPTION,...")
 #define OBJECT_OPTION FLAG_OPTION("json", given.json, "Print one JSON object")
 #define LINES_OPTION FLAG_OPTION("json", given.json, "Print one JSON object on each line")
 

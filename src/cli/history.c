@@ -226,24 +226,22 @@ static const GOptionEntry log_options[] = {
     FLAG_OPTION("follow", follow, "Go on printing new events"),
     LINES_OPTION,
     FLAG_OPTION("csv", csv, "Print CSV"),
-    STORE_OPTION,
     {0}};
 
 static const GOptionEntry manifest_options[] = {
     VALUE_OPTION("at", moment, "The tree as it was then", "SNAPSHOT|COMMIT|TIME"),
     FLAG_OPTION("stored", stored,
                 "The names as the store has them: escaped ones, and one for links=record"),
-    STORE_OPTION,
     {0}};
 
 const struct command history_commands[] = {
     {"log", "SOURCE", "List who changed what, and when", 1, 1, run_log, SOURCE_HELP,
-     .options = log_options},
+     .options = log_options, .words = {WORD_SOURCE}, NEED_READER},
     {"show", "SOURCE COMMIT", "Show a commit's events, and its steps on the store", 2, 2, run_show,
-     SOURCE_HELP, .options = OPTIONS(OBJECT_OPTION, STORE_OPTION)},
+     SOURCE_HELP, .options = OPTIONS(OBJECT_OPTION), .words = {WORD_SOURCE}, NEED_READER},
     {"diff", "SOURCE A B", "List what differs between two moments", 3, 3, run_diff,
      SOURCE_HELP "A and B are snapshots, commit numbers or times, such as now.\n",
-     .options = OPTIONS(LINES_OPTION, STORE_OPTION)},
+     .options = OPTIONS(LINES_OPTION), .words = {WORD_SOURCE}, NEED_READER},
     {"manifest", "SOURCE", "Print the tree in sha256sum's format", 1, 1, run_manifest, SOURCE_HELP,
-     .options = manifest_options},
+     .options = manifest_options, .words = {WORD_SOURCE}, NEED_READER},
     {0}};

@@ -7,8 +7,8 @@
 #include "base/path.h"
 #include "cli/command.h"
 
-static const struct command *const tables[] = {mount_commands,  status_commands,
-                                               change_commands, history_commands,
+static const struct command *const tables[] = {mount_commands,  status_commands,  file_commands,
+                                               change_commands, inbox_commands,   history_commands,
                                                audit_commands,  recovery_commands};
 
 static void print_usage(FILE *stream)
@@ -22,10 +22,29 @@ static void print_usage(FILE *stream)
           stream);
 }
 
+static struct error *resolve_words(const struct command *command, char **words)
+{
+    struct stores *stores = &the_client()->stores;
+    int64_t timeout = NEVER;
+    error_free(parse_timeout(&timeout)); /* the command says so in its own way */
+    stores->given = given.volume;
+    stores->options = given.store;
+    stores->deadline = deadline_after(timeout);
+    for (size_t i = 0; i < G_N_ELEMENTS(command->words) && words[i]; i++)
+        TRY(word_resolve(&words[i], command->words[i]));
+    return NULL;
+}
+
+/* What is not on the store yet is left to a daemon that goes on in the background. */
 static struct error *execute(const struct command *command, char **typed)
 {
     g_auto(GStrv) words = NULL;
-    return (command->parse ?: command_parse)(command, typed, &words) ?: command->run(words);
+    struct stores *stores = &the_client()->stores;
+    stores->need = command->need;
+    struct error *error = (command->parse ?: command_parse)(command, typed, &words)
+                              ?: resolve_words(command, words) ?: command->run(words);
+    stores_leave(stores, !given.no_wait && !error_is(error, ERROR_RETRYABLE));
+    return error;
 }
 
 static struct error *run(char **words)
@@ -69,9 +88,10 @@ int main(int count, char **words)
     }
     const char *program = path_name(words[0]);
     struct error *error =
-        g_str_has_prefix(program, "mount.")    ? execute(&helper_commands[MOUNT_HELPER], words)
-        : g_str_has_prefix(program, "umount.") ? execute(&helper_commands[UMOUNT_HELPER], words)
-                                               : run(words + 1);
+        g_str_has_prefix(program, "mount.")      ? execute(&helper_commands[MOUNT_HELPER], words)
+        : g_str_has_prefix(program, "umount.")   ? execute(&helper_commands[UMOUNT_HELPER], words)
+        : g_str_equal(program, UNMOUNTED_DAEMON) ? execute(&helper_commands[DAEMON_HELPER], words)
+                                                 : run(words + 1);
     if (!error && (fflush(stdout) || ferror(stdout)))
         error = error_new(ERROR_PERMANENT, "the output could not be written");
     int status = exit_status_of(error);

@@ -118,7 +118,7 @@ const struct command mount_commands[] = {
     {"unmount", "MOUNTPOINT", "Publish what is left, and unmount", 1, 1, run_unmount,
      "Without --timeout it waits as long as the mount's drain= says, by default 30 s.\n"
      "What is left then stays in the journal, and the next mount publishes it.\n",
-     .options = OPTIONS(TIMEOUT_OPTION)},
+     .options = OPTIONS(TIMEOUT_OPTION), .words = {WORD_MOUNTPOINT}},
     {"doctor", "STORE", "Test a store, and say which guarantees it can keep", 1, 1, run_doctor,
      STORE_HELP "It writes and removes a few scratch files under .stagefs, unless ro is given.\n"
                 "The volume may be mounted meanwhile.\n",
@@ -167,6 +167,13 @@ static struct error *run_umount_helper(char **words)
     return error_system(errno, "run umount");
 }
 
+static struct error *run_daemon_helper(char **words)
+{
+    AUTO_CONFIG config = config_default();
+    return config_load(&config, words[1], (const char *[]){words[2], NULL})
+               ?: daemon_serve(&config, g_str_equal(words[0], "reader"));
+}
+
 static const GOptionEntry mount_helper_options[] = {
     LISTS_OPTION,
     LETTER_FLAG("fake", 'f', fake, "Only check the settings"),
@@ -185,4 +192,6 @@ const struct command helper_commands[] = {
     {"mount.stagefs", "STORE MOUNTPOINT", "Mount for mount(8)", 2, 2, run_mount_helper, STORE_HELP,
      .options = mount_helper_options},
     {"umount.fuse.stagefs", "MOUNTPOINT", "Unmount for umount(8)", 1, 1, run_umount_helper,
-     .options = umount_helper_options}};
+     .options = umount_helper_options},
+    {UNMOUNTED_DAEMON, "writer|reader STORE OPTIONS", "Serve commands with no mount", 3, 3,
+     .run = run_daemon_helper}};

@@ -14,6 +14,7 @@ struct error *job_start(struct job *job, const char *path)
     TRY(parse_timeout(&timeout));
     *job = job_new(&the_client()->access, timeout);
     job->no_wait = given.no_wait;
+    TRY(stores_open_writers(&the_client()->stores));
     g_autofree char *resolved = path ? path_resolve(path) : NULL;
     return path ? job_locate(job, resolved, &job->home) : NULL;
 }

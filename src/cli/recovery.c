@@ -15,6 +15,7 @@ static struct error *list_snapshots(const char *source)
 {
     AUTO_ARCHIVE archive = {0};
     json_auto_t *query = json_pack("{ss}", "what", "snapshots"), *reply = NULL;
+    the_client()->stores.need = NEED_READER;
     TRY(archive_open(the_client(), source, given.store, &archive));
     TRY(archive_ask(&archive, query, &reply));
     FOR_ITEMS(row, json_object_get(reply, "snapshots")) {
@@ -38,7 +39,7 @@ static struct error *run_snapshot(char **words)
     json_auto_t *request = json_pack("{ss sb}", "op", "snapshot", "create", create);
     field_put_text(request, "name", words[2]);
     struct error *error =
-        job_start(&job, words[1]) ?: job_apply(&job, &job.home, json_incref(request));
+        (given.volume ? NULL : word_resolve(&words[1], WORD_PLACE)) ?: job_start(&job, words[1]) ?: job_apply(&job, &job.home, json_incref(request));
     return job_report(&job, error ?: job_await(&job));
 }
 
@@ -71,7 +72,7 @@ static struct error *run_restore(char **words)
         return error_new(ERROR_USAGE,
                          "\"%.64s\" is no event's number: stagefs log --json shows them as seq",
                          number);
-    return job_report(&job, job_start(&job, NULL) ?: restore(&job, words[0], event));
+    return job_report(&job, word_resolve(&to, WORD_NAME) ?: job_start(&job, NULL) ?: restore(&job, words[0], event));
 }
 
 static struct error *run_gc(char **words)
@@ -131,13 +132,16 @@ const struct command recovery_commands[] = {
     {"snapshot", "create|list|delete PATH [NAME]", "Keep the present tree under a name", 2, 3,
      run_snapshot,
      "A snapshot is of the whole mount, and appears in .stagefs/snapshots/NAME there.\n",
-     .options = OPTIONS(WAITING_OPTIONS, STORE_OPTION)},
+     .options = OPTIONS(WAITING_OPTIONS), .words = {WORD_PLAIN, WORD_SOURCE}},
     {"restore", "PATH --at MOMENT", "Bring back a file or a tree as it was", 1, 1, run_restore,
-     "If any content is no longer kept, nothing is changed.\n", .options = restore_options},
+     "If any content is no longer kept, nothing is changed.\n", .options = restore_options,
+     .words = {WORD_NAME}},
     {"gc", "PATH", "Free what has expired in the attic or was left in staging", 1, 1, run_gc,
-     "Without options, a mount does this by itself every six hours.\n", .options = gc_options},
+     "Without options, a mount does this by itself every six hours.\n", .options = gc_options,
+     .words = {WORD_PLACE}},
     {"salvage", "MOUNTPOINT DIRECTORY", "Copy out the files that are not on the store", 2, 2,
      run_salvage,
      .details = "For a mount that another writer has replaced, or whose journal was damaged.\n"
-                "No file is overwritten.\n"},
+                "No file is overwritten.\n",
+     .words = {WORD_MOUNTPOINT}},
     {0}};

@@ -177,6 +177,8 @@ static struct error *parse_status(const struct command *command, char **typed, c
     struct error *error = command_parse(&fitted, typed, words);
     if (!error && given.json + prometheus + check > 1)
         error = error_new(ERROR_USAGE, "give only one of --json, --prometheus and --check");
+    if (monitored)
+        the_client()->stores.need = NEED_RUNNING;
     if (error && monitored)
         conclude(VERDICT_UNKNOWN, error->message, "");
     return error;
@@ -234,14 +236,22 @@ const struct command status_commands[] = {
     {"sync", "PATH", "Wait until the store has everything under its real names", 1, 1, run_sync,
      "Files that the store has refused are tried once more. Exits with 1 if it still\n"
      "refuses them, and with 3, once, after a conflict.\n",
-     .options = OPTIONS(TIMEOUT_OPTION)},
-    {"status", "PATH [ID]", "Say what is not on the store yet and why, or how far an operation is",
-     1, 2, run_status,
+     .options = OPTIONS(TIMEOUT_OPTION), .words = {WORD_PLACE}, NEED_OWN_STATE},
+    {"status",
+     "PATH [ID]",
+     "Say what is not on the store yet and why, or how far an operation is",
+     1,
+     2,
+     run_status,
      "With --check it exits with 0 (OK), 1 (WARNING), 2 (CRITICAL) or 3 (UNKNOWN).\n",
-     status_options, parse_status},
+     status_options,
+     parse_status,
+     {WORD_PLACE},
+     NEED_OWN_STATE},
     {"set", "PATH OPTION=VALUE...", "Change bwlimit or log_level while mounted", 2, G_MAXUINT,
      run_set,
      .details =
          "As in: stagefs set /mnt/nas bwlimit=2M. It holds at once, for running uploads too,\n"
-         "and until the next unmount. Only root and the mount's owner may do it.\n"},
+         "and until the next unmount. Only root and the mount's owner may do it.\n",
+     .words = {WORD_PLACE}, NEED_RUNNING},
     {0}};

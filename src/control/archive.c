@@ -60,11 +60,12 @@ struct error *archive_open(struct client *client, const char *source, const char
 {
     archive->client = client;
     archive->observer = (struct task_observer){.tell = hear, .context = client};
-    if (strstr(source, "://") || config_is_volume(source))
+    if (!g_str_has_prefix(source, VOLUME_PREFIX) &&
+        (strstr(source, "://") || config_is_volume(source)))
         return open_store(source, options, archive);
     g_autofree char *path =
         g_file_test(source, G_FILE_TEST_IS_DIR) ? path_resolve(source) : g_strdup(source);
-    AUTO_ERROR *elsewhere = location_find(path, &archive->location);
+    AUTO_ERROR *elsewhere = client->access.locate(&client->access, path, &archive->location);
     if (!error_is(elsewhere, ERROR_NOT_MOUNTED))
         return elsewhere ? g_steal_pointer(&elsewhere) : open_mount(archive);
     if (holds(source, STORE_META))
@@ -112,8 +113,11 @@ struct error *archive_ask(const struct archive *archive, json_t *query, json_t *
 void archive_follow(const struct archive *archive, struct channel *channel)
 {
     if (archive->location.inside && archive->journal)
-        log_error(LOG_INFO, client_connect_apart(&archive->location, channel)
-                                ?: channel_send(channel, request_new("follow")));
+        log_error(LOG_INFO,
+                  (archive->location.label
+                       ? stores_connect(&archive->client->stores, archive->location.label, channel)
+                       : client_connect_apart(&archive->location, channel))
+                      ?: channel_send(channel, request_new("follow")));
 }
 
 struct error *archive_verify(const struct archive *archive, const struct verification *what,

@@ -106,23 +106,57 @@ static bool means_closed(int errnum)
     return errnum == EPIPE || errnum == ECONNRESET || errnum == ENOTCONN || errnum == ECONNABORTED;
 }
 
+struct error *channel_send_bytes(const struct channel *channel, const void *data, size_t size)
+{
+    struct command_chunk chunk;
+    for (size_t done = 0; done < size;) {
+        chunk.size = MIN(size - done, sizeof chunk.bytes);
+        memcpy(chunk.bytes, (const char *)data + done, chunk.size);
+        memset(chunk.bytes + chunk.size, 0, sizeof chunk.bytes - chunk.size);
+        ssize_t sent = transfer(channel, true, &chunk);
+        if (sent < 0) {
+            int failure = means_closed(errno) ? ENOTCONN : errno;
+            shutdown(channel->fd, SHUT_WR); /* what lacks a part must not end with "done" */
+            return error_system(failure, "write to the control channel");
+        }
+        done += sent;
+    }
+    return NULL;
+}
+
 struct error *channel_send(const struct channel *channel, json_t *message)
 {
     char *text = json_dumps(message, JSON_COMPACT);
     json_decref(message);
     if (!text)
         return error_new(ERROR_INVALID, "a message cannot be written as JSON");
-    size_t size = strlen(text) + 1, done = 0;
+    size_t size = strlen(text) + 1;
     text[size - 1] = '\n';
-    struct command_chunk chunk = {0};
-    for (ssize_t sent = 0; done < size && sent >= 0; done += MAX(sent, 0)) {
-        chunk.size = MIN(size - done, sizeof chunk.bytes);
-        memcpy(chunk.bytes, text + done, chunk.size);
-        sent = transfer(channel, true, &chunk);
-    }
-    int failure = means_closed(errno) ? ENOTCONN : errno;
+    struct error *error = channel_send_bytes(channel, text, size);
     free(text);
-    return done < size ? error_system(failure, "write to the control channel") : NULL;
+    return error;
+}
+
+/* Adds what comes next to what was received. Sets *closed once the other side has closed. */
+static struct error *receive_more(struct channel *channel, bool *closed)
+{
+    struct command_chunk chunk;
+    ssize_t size = transfer(channel, false, &chunk);
+    *closed = size == 0 || (size < 0 && means_closed(errno));
+    if (size < 0 && !*closed)
+        return error_system(errno, "read from the control channel");
+    g_string_append_len(channel->received, chunk.bytes, MAX(size, 0));
+    return NULL;
+}
+
+struct error *channel_receive_bytes(struct channel *channel, void *data, size_t size)
+{
+    for (bool closed = false; channel->received->len < size;)
+        TRY(closed ? error_system(ENOTCONN, "read from the control channel")
+                   : receive_more(channel, &closed));
+    memcpy(data, channel->received->str, size);
+    g_string_erase(channel->received, 0, (gssize)size);
+    return NULL;
 }
 
 struct error *channel_receive(struct channel *channel, size_t limit, json_t **message)
@@ -131,16 +165,13 @@ struct error *channel_receive(struct channel *channel, size_t limit, json_t **me
     const char *end;
     *message = NULL;
     for (size_t searched = 0; !(end = memchr(text->str + searched, '\n', text->len - searched));) {
-        struct command_chunk chunk;
+        bool closed;
         searched = text->len;
         if (text->len > limit)
             return error_new(ERROR_USAGE, "a message is larger than the limit of %zu bytes", limit);
-        ssize_t size = transfer(channel, false, &chunk);
-        if (size == 0 || (size < 0 && means_closed(errno)))
+        TRY(receive_more(channel, &closed));
+        if (closed)
             return NULL;
-        if (size < 0)
-            return error_system(errno, "read from the control channel");
-        g_string_append_len(text, chunk.bytes, size);
     }
     json_auto_t *parsed = json_loadb(text->str, end - text->str, 0, NULL);
     g_string_erase(text, 0, end - text->str + 1);
@@ -159,4 +190,10 @@ bool channel_is_closed(const struct channel *channel)
 bool channel_await_input(const struct channel *channel, int milliseconds)
 {
     return poll(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1, milliseconds) > 0;
+}
+
+bool channel_has_input(const struct channel *channel, int milliseconds)
+{
+    return (channel->received && channel->received->len > 0) ||
+           channel_await_input(channel, milliseconds);
 }

@@ -35,6 +35,9 @@ struct channel {
     const atomic_bool *stopping; /* unless NULL, a send that times out goes on until this is set */
 };
 
+/* Of a socket that a daemon deletes when it starts. */
+#define SOCKET_PREFIX "control-"
+
 /* A socket in a state directory. Close *fd after an error too. */
 struct error *channel_open_socket(const char *state, const char *name, bool listens, int *fd);
 
@@ -45,7 +48,12 @@ void channel_close(struct channel *channel);
 struct error *channel_send(const struct channel *channel, json_t *message);
 /* Gives NULL once the other side has closed. */
 struct error *channel_receive(struct channel *channel, size_t limit, json_t **message);
+/* For bytes that a message has announced. */
+struct error *channel_send_bytes(const struct channel *channel, const void *data, size_t size);
+struct error *channel_receive_bytes(struct channel *channel, void *data, size_t size);
 
 /* For sockets. The second is true for a message, a new connection or the end. */
 bool channel_is_closed(const struct channel *channel);
 bool channel_await_input(const struct channel *channel, int milliseconds);
+/* The same, but what is received and not taken yet counts too. */
+bool channel_has_input(const struct channel *channel, int milliseconds);

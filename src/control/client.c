@@ -1,6 +1,7 @@
 #include "control/client.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
@@ -10,11 +11,12 @@
 #include "base/scope.h"
 #include "control/location.h"
 #include "control/requests.h"
+#include "control/wire.h"
 #include "journal/operations.h"
 #include "model/command.h"
-#include "ops/inventory.h"
 #include "ops/job.h"
 #include "ops/lock.h"
+#include "volume/past.h"
 
 #define STOPPING_TIME (60 * SECOND)
 
@@ -84,6 +86,9 @@ static struct error *read_answer(struct client *client, struct channel *channel,
         TRY(channel_receive(channel, CHANNEL_MAX_MESSAGE, &message));
         if (!message || json_object_get(message, "exit"))
             return (*answer = json_incref(message)) ? NULL : daemon_ended();
+        bool taken = false;
+        if (client->sink)
+            TRY(wire_take(channel, message, client->sink, &taken));
         client_hear(client, message);
         if (json_object_get(message, "announced")) {
             json_decref(*announcement);
@@ -235,19 +240,19 @@ static void release(struct hold *hold)
     connection->client->holds--;
 }
 
-static struct error *call(struct access *access, const struct location *volume, json_t *request,
-                          struct hold **hold, json_t **reply)
+/* Leaves the channel closed if only a guest's call is left. */
+static struct error *connect_through_mount(struct client *client, const struct location *volume,
+                                           json_t *request, struct channel *channel)
 {
-    struct client *client = (struct client *)access;
-    AUTO_CHANNEL channel = {.fd = -1};
     struct command_token token = {""};
     enum request_rights rights = request_rights(request);
-    bool apart = waits_apart(client, volume, request, &channel);
-    int failure = apart ? 0 : open_any(client, volume, &channel, &token);
+    if (waits_apart(client, volume, request, channel))
+        return NULL;
+    int failure = open_any(client, volume, channel, &token);
     if (failure == ENOTCONN)
         return daemon_ended();
     if (failure && rights == REQUEST_FOR_GUESTS)
-        return call_as_guest(volume, request, reply);
+        return NULL;
     if (failure == ENOTTY)
         return error_new(ERROR_UNSUPPORTED,
                          "%s passes no commands on: it is a share of a mount that is out of sight, "
@@ -255,13 +260,29 @@ static struct error *call(struct access *access, const struct location *volume, 
                          volume->top);
     if (failure)
         return error_system(failure, "reach the daemon through a directory of %s", volume->top);
-    if (!apart)
-        show_views(volume, &token, rights == REQUEST_CHANGES);
+    show_views(volume, &token, rights == REQUEST_CHANGES);
+    return NULL;
+}
+
+static void add_context(const struct location *volume, json_t *request)
+{
     mode_t mask = umask(0);
     umask(mask);
     field_put_number(request, "umask", mask);
-    field_put_text(request, "top", volume->top_inside ? volume->top : NULL);
+    field_put_text(request, "top", volume->label ? "/" : volume->top_inside ? volume->top : NULL);
     field_put_text(request, "top_inside", volume->top_inside);
+}
+
+static struct error *call(struct access *access, const struct location *volume, json_t *request,
+                          struct hold **hold, json_t **reply)
+{
+    struct client *client = (struct client *)access;
+    AUTO_CHANNEL channel = {.fd = -1};
+    TRY(volume->label ? stores_connect(&client->stores, volume->label, &channel)
+                      : connect_through_mount(client, volume, request, &channel));
+    if (channel.fd < 0)
+        return call_as_guest(volume, request, reply);
+    add_context(volume, request);
     TRY(client_exchange(client, &channel, json_incref(request), reply));
     if (hold) {
         *hold = &NEW(struct connection, {release}, client, channel)->hold;
@@ -271,33 +292,95 @@ static struct error *call(struct access *access, const struct location *volume, 
     return NULL;
 }
 
-static struct error *locate(G_GNUC_UNUSED struct access *access, const char *path,
-                            struct location *location)
+static struct error *locate(struct access *access, const char *path, struct location *location)
 {
-    return location_find(path, location);
+    struct store_facts facts;
+    const char *inside;
+    g_autofree char *label = path_volume_label(path, &inside);
+    *location = (struct location){0};
+    if (!label)
+        return location_find(path, location);
+    TRY(stores_describe(&((struct client *)access)->stores, label, &facts));
+    *location = location_unmounted(facts.daemon, label, inside, facts.state);
+    return NULL;
 }
 
-static struct error *take(G_GNUC_UNUSED struct access *access, const char *path, json_t *earlier,
-                          json_t **inventory)
+/* The past needs nothing of a state directory, so it needs no daemon either. */
+static struct error *read_tree(struct access *access, const struct location *volume,
+                               json_t *request, struct sink *sink)
 {
-    return inventory_retake(path, earlier, inventory);
+    struct client *client = (struct client *)access;
+    struct store_facts facts;
+    json_auto_t *reply = NULL;
+    g_autofree char *at = text_in(request, "at"), *path = text_in(request, "path");
+    if (at && volume->label) {
+        struct export what = export_of(request, path);
+        signal(SIGPIPE, SIG_IGN);
+        return stores_describe(&client->stores, volume->label, &facts)
+                   ?: past_export(facts.config, at, NULL, &what, sink);
+    }
+    client->sink = sink;
+    struct error *error = call(access, volume, request, NULL, &reply);
+    client->sink = NULL;
+    return error;
 }
 
-static struct error *copy(G_GNUC_UNUSED struct access *access, json_t *inventory, const char *from,
-                          const char *to)
+struct import {
+    struct sink sink, *wire;
+    struct channel channel;
+};
+
+static struct error *import_entry(struct sink *sink, json_t *entry)
 {
-    return inventory_copy(inventory, from, to);
+    struct sink *wire = ((struct import *)sink)->wire;
+    return wire->entry(wire, entry);
+}
+
+static struct error *import_bytes(struct sink *sink, const void *data, size_t size)
+{
+    struct sink *wire = ((struct import *)sink)->wire;
+    return wire->bytes(wire, data, size);
+}
+
+/* A daemon that has stopped taking the stream has said why. */
+static struct error *end_import(struct sink *sink, struct error *error)
+{
+    g_autofree struct import *import = (struct import *)sink;
+    struct client quiet = client_new();
+    struct error *answer =
+        client_exchange(&quiet, &import->channel, json_pack("{sb}", "failed", error != NULL), NULL);
+    channel_close(&import->channel);
+    return import->wire->end(import->wire, error_is(error, ERROR_DISCONNECTED)
+                                               ? error_first(answer, error)
+                                               : error_first(error, answer));
+}
+
+static struct error *write_tree(struct access *access, const struct location *volume,
+                                json_t *request, struct sink **sink)
+{
+    AUTO_CHANNEL channel = {.fd = -1};
+    TRY(stores_connect(&((struct client *)access)->stores, volume->label, &channel));
+    add_context(volume, request);
+    TRY(send_to_daemon(&channel, json_incref(request)));
+    struct import *import =
+        NEW(struct import, {import_entry, import_bytes, end_import}, .channel = channel);
+    import->wire = sink_to_channel(&import->channel);
+    channel = (struct channel){.fd = -1};
+    *sink = &import->sink;
+    return NULL;
 }
 
 struct client client_new(void)
 {
-    return (struct client){.access = {locate, call, take, copy}};
+    return (struct client){.access = {locate, call, read_tree, write_tree},
+                           .stores.deadline = NEVER};
 }
 
 struct error *client_call(struct client *client, const char *path, json_t *given, json_t **reply)
 {
     json_auto_t *request = given, *unwanted = NULL;
     AUTO_LOCATION location = {0};
-    TRY(location_find_mount(path, &location));
+    TRY(g_str_has_prefix(path, VOLUME_PREFIX) ? locate(&client->access, path, &location)
+                                              : location_find_mount(path, &location));
     return call(&client->access, &location, request, NULL, reply ? reply : &unwanted);
 }

@@ -6,16 +6,19 @@
 #include <linux/limits.h>
 
 #include "control/channel.h"
+#include "control/stores.h"
 #include "ops/access.h"
 
 struct client {
     struct access access; /* serves it through mounts */
+    struct stores stores; /* and for these without */
     bool wants_progress;  /* else it hears of problems only */
     /* Gets a mount's status while a request waits, and NULL once that has ended. May be NULL. */
     void (*show)(json_t *status);
     void (*take_row)(json_t *row); /* of a long answer, except for warnings; may be NULL */
     char readable[PATH_MAX];       /* the directory that last stood in for a top; its own */
     unsigned holds;                /* that are not released yet; its own */
+    struct sink *sink;             /* of the export that is being read; its own */
 };
 
 struct client client_new(void);

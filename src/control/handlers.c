@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "control/batch_text.h"
+#include "control/file_handlers.h"
 #include "ops/audit.h"
 #include "ops/changes.h"
 #include "ops/gc.h"
@@ -425,6 +426,9 @@ static const struct handler handlers[] = {
     {"tx-list", REQUEST_READS, serve_tx_list, 0},
     {"snapshot", REQUEST_CHANGES, serve_snapshot, 0},
     {"restore", REQUEST_CHANGES, serve_restore, NEEDS_PATH | NEEDS_SEALS},
+    {"export", REQUEST_READS, serve_export, NEEDS_PATH | ONLY_WAITS | OPENS_FILES},
+    {"import", REQUEST_CHANGES, serve_import, NEEDS_PATH | CHANGES_PATH | OPENS_FILES},
+    {"refresh", REQUEST_READS, serve_refresh, NEEDS_PATH | ONLY_WAITS},
     {"gc", REQUEST_CHANGES, serve_gc, 0},
     {"audit", REQUEST_READS, serve_audit, ONLY_WAITS},
     {"repair", REQUEST_CHANGES, serve_repair, 0},

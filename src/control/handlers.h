@@ -26,6 +26,7 @@ enum {
     CHANGES_PATH = 2,
     NEEDS_SEALS = 4, /* it would miss a closed file that cannot be sealed */
     ONLY_WAITS = 8,  /* it may take long, but changes and keeps nothing */
+    OPENS_FILES = 16,
 };
 
 struct handler {

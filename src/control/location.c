@@ -73,6 +73,21 @@ GPtrArray *location_mounts(const struct location *location)
     return find_mounts(location->daemon, false);
 }
 
+bool location_is_mount_of(const char *mountpoint, const char *store, const char *name)
+{
+    g_autoptr(mount_table) mounts = mnt_new_table_from_file("/proc/self/mountinfo");
+    struct libmnt_fs *top = NULL;
+    g_autoptr(mount_iterator) iterator = mnt_new_iter(MNT_ITER_FORWARD);
+    for (struct libmnt_fs *each; mounts && mnt_table_next_fs(mounts, iterator, &each) == 0;)
+        top = mnt_fs_streq_target(each, mountpoint) ? each : top;
+    if (!top || !mnt_fs_match_fstype(top, "fuse.stagefs") ||
+        !g_str_equal(mnt_fs_get_root(top), "/"))
+        return false;
+    const char *source = mnt_fs_get_source(top) ?: "";
+    g_autofree char *bare = g_strndup(source, strlen(source) - g_str_has_suffix(source, ":"));
+    return !store || g_str_equal(source, store) || g_ascii_strcasecmp(bare, name) == 0;
+}
+
 static char *find_whole_mount(const char *daemon, bool writable)
 {
     g_autoptr(GPtrArray) mounts = find_mounts(daemon, writable);

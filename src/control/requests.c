@@ -18,6 +18,12 @@ bool request_only_waits(json_t *message)
     return handler && (handler->needs & ONLY_WAITS);
 }
 
+bool request_uses_files(json_t *message)
+{
+    const struct handler *handler = handler_of(message);
+    return handler && (handler->needs & OPENS_FILES);
+}
+
 struct error *request_timeout(json_t *message, int64_t *timeout)
 {
     const char *wrong = NULL;

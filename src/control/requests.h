@@ -17,6 +17,8 @@ enum request_rights {
 enum request_rights request_rights(json_t *message);
 /* Whether it may take long, but changes and keeps nothing. */
 bool request_only_waits(json_t *message);
+/* Whether it opens files of the volume, as the kernel does. */
+bool request_uses_files(json_t *message);
 /* NEVER if it has none. */
 struct error *request_timeout(json_t *message, int64_t *timeout);
 
@@ -26,6 +28,7 @@ struct caller {
     struct error *(*check)(void *context);
     struct error *(*tell)(void *context, json_t *message);
     void *context;
+    struct channel *channel; /* for a request that streams files */
 };
 
 struct request;

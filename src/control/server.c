@@ -4,6 +4,7 @@
 
 #include "base/scope.h"
 #include "control/channel.h"
+#include "control/door.h"
 #include "control/handlers.h"
 #include "control/requests.h"
 #include "ops/lock.h"
@@ -14,19 +15,21 @@
 #define MAX_GUESTS 64
 #define MAX_GUEST_MESSAGE (64 * KIB)
 
-#define SOCKET_PREFIX "control-"
 #define OFFER_TIME (30 * SECOND)
 
 struct server {
     struct volume *volume;
     const char *state;
     struct pool *handlers;
+    struct door *door;
+    const char *name; /* as in XATTR_DAEMON; NULL without a mount */
     atomic_bool stopping;
 
     pthread_mutex_t lock;
-    pthread_cond_t unlocked;
-    GQueue active;   /* struct connection */
-    GQueue watchers; /* struct connection, waiting for the daemon to end */
+    pthread_cond_t left; /* a connection has, with what it held */
+    bool takes_no_files; /* the volume's open files are about to be given up */
+    GQueue active;       /* struct connection */
+    GQueue watchers;     /* struct connection, waiting for the daemon to end */
     unsigned guests;
 };
 
@@ -39,6 +42,8 @@ struct connection {
     int64_t timeout; /* NEVER for none */
     int mark;        /* on the id of a change that it has announced, or -1 */
     char *lock;      /* the name that it holds, or NULL; under the server's lock */
+    bool attends;    /* it stays after its answer, and keeps a daemon without a mount running */
+    bool uses_files; /* it needs the open files of fs; under the server's lock */
     bool watches;    /* it stays after its answer, for the daemon's end */
     char *offer;     /* the path of a socket that waits for its client, or NULL */
     struct channel listener;
@@ -100,8 +105,7 @@ static struct error *take_lock(struct connection *connection, json_t *message)
         TRY(check(connection));
         if (clock_steady() >= deadline)
             return error_new(ERROR_TIMED_OUT, "another process is still working on it");
-        clock_wait(&server->unlocked, &server->lock,
-                   MIN(deadline, clock_steady() + 200 * MILLISECOND));
+        clock_wait(&server->left, &server->lock, MIN(deadline, clock_steady() + 200 * MILLISECOND));
     }
     connection->lock = g_steal_pointer(&name);
     return NULL;
@@ -122,22 +126,26 @@ static struct error *offer_socket(struct connection *connection, json_t *reply)
 static void admit(struct server *server, int fd, const struct peer *peer, bool through_mount);
 
 /* Whoever can enter the state directory has the whole volume in it. */
-static void accept_client(const struct connection *connection)
+void server_admit(struct server *server, int fd)
 {
     struct ucred who = {.uid = -1};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who});
+    g_autoptr(GPtrArray) whole = g_ptr_array_new();
+    g_ptr_array_add(whole, "");
+    struct peer peer = {{who.uid, who.gid, who.pid, ""}, uid_owns_mount(who.uid), whole, whole};
+    admit(server, fd, &peer, false);
+}
+
+static void accept_client(const struct connection *connection)
+{
     bool came = false;
     for (int64_t deadline = clock_steady() + OFFER_TIME;
          !came && !connection->server->stopping && clock_steady() < deadline;)
         came = channel_await_input(&connection->listener, 100);
     unlink(connection->offer);
     int fd = came ? accept4(connection->listener.fd, NULL, NULL, SOCK_CLOEXEC) : -1;
-    if (fd < 0)
-        return;
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who});
-    g_autoptr(GPtrArray) whole = g_ptr_array_new();
-    g_ptr_array_add(whole, "");
-    struct peer peer = {{who.uid, who.gid, who.pid, ""}, uid_owns_mount(who.uid), whole, whole};
-    admit(connection->server, fd, &peer, false);
+    if (fd >= 0)
+        server_admit(connection->server, fd);
 }
 
 /* A connection through the mount keeps that busy, so an unmount ends its request. */
@@ -151,6 +159,51 @@ static struct error *dismiss(struct server *server, json_t *reply)
         count += other->through_mount;
     }
     field_put_number(reply, "count", count);
+    return NULL;
+}
+
+static struct error *note_use_of_files(struct connection *connection)
+{
+    LOCKED(&connection->server->lock);
+    connection->uses_files = true;
+    connection->dismissed |= connection->server->takes_no_files;
+    return check(connection);
+}
+
+/* Takes the reply. A client that has gone needs none. */
+static void answer(struct connection *connection, json_t *reply, const struct error *error)
+{
+    reply_put_error(reply, error);
+    error_free(channel_send(&connection->channel, reply));
+}
+
+static void connection_free(struct connection *connection)
+{
+    channel_close(&connection->channel);
+    channel_close(&connection->listener);
+    scope_close(&connection->mark);
+    g_ptr_array_unref(connection->peer.visible);
+    g_ptr_array_unref(connection->peer.writable);
+    g_free(connection->lock);
+    g_free(connection->offer);
+    g_free(connection);
+}
+
+/* Whoever was waiting for the daemon's end as its last command is that no longer. */
+static struct error *attend(struct connection *connection, json_t *reply)
+{
+    struct server *server = connection->server;
+    const struct config *config = server->volume->config;
+    field_put_text(reply, "store", server->volume->store->name);
+    field_put_text(reply, "endpoint", config->store.endpoint);
+    field_put_text(reply, "daemon", server->name);
+    LOCKED(&server->lock);
+    connection->attends = true;
+    for (struct connection *watcher;
+         !config->mountpoint && (watcher = g_queue_pop_head(&server->watchers));) {
+        answer(watcher, json_pack("{sb}", "goes_on", true), NULL);
+        connection_free(watcher);
+    }
     return NULL;
 }
 
@@ -174,29 +227,14 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
         return take_lock(connection, message);
     if (has_word(message, "op", "dismiss") && local)
         return dismiss(server, reply);
+    if (has_word(message, "op", "attend") && local)
+        return note_use_of_files(connection) ?: attend(connection, reply);
     connection->watches = has_word(message, "op", "unmount") && local;
-    struct caller caller = {peer, check, tell, connection};
+    if (!connection->watches && request_uses_files(message))
+        TRY(note_use_of_files(connection));
+    struct caller caller = {peer, check, tell, connection, &connection->channel};
     return connection->watches ? NULL
                                : request_serve(server->volume, &caller, message, reply, held);
-}
-
-/* Takes the reply. A client that has gone needs none. */
-static void answer(struct connection *connection, json_t *reply, const struct error *error)
-{
-    reply_put_error(reply, error);
-    error_free(channel_send(&connection->channel, reply));
-}
-
-static void connection_free(struct connection *connection)
-{
-    channel_close(&connection->channel);
-    channel_close(&connection->listener);
-    scope_close(&connection->mark);
-    g_ptr_array_unref(connection->peer.visible);
-    g_ptr_array_unref(connection->peer.writable);
-    g_free(connection->lock);
-    g_free(connection->offer);
-    g_free(connection);
 }
 
 static void leave(struct connection *connection)
@@ -205,22 +243,36 @@ static void leave(struct connection *connection)
     LOCKED(&server->lock);
     g_queue_remove(&server->active, connection);
     server->guests -= is_other_user(&connection->peer);
-    if (connection->lock)
-        pthread_cond_broadcast(&server->unlocked);
+    pthread_cond_broadcast(&server->left);
 }
 
-/* Keeps an unmount for the daemon's end, and drops those that have given up. Its short answer does
- * not block, and comes under the lock, since from then on it may be dropped too. */
-static void add_watcher(struct connection *connection, json_t *reply)
+static bool has_attendant(const struct server *server)
+{
+    for (const GList *link = server->active.head; link; link = link->next)
+        if (((const struct connection *)link->data)->attends)
+            return true;
+    return false;
+}
+
+/* Keeps an unmount, or the last command of a daemon without a mount, for the daemon's end, and
+ * drops those that have given up. Its short answer does not block, and comes under the lock, since
+ * from then on it may be dropped too. */
+static bool add_watcher(struct connection *connection, json_t *reply)
 {
     struct server *server = connection->server;
     LOCKED(&server->lock);
+    bool is_last =
+        connection->attends && !server->volume->config->mountpoint && !has_attendant(server);
+    if (!connection->watches && !is_last)
+        return false;
     for (unsigned i = server->watchers.length; i-- > 0;)
         if (channel_is_closed(
                 &((struct connection *)g_queue_peek_nth(&server->watchers, i))->channel))
             connection_free(g_queue_pop_nth(&server->watchers, i));
     g_queue_push_tail(&server->watchers, connection);
+    field_put_flag(reply, "last", is_last);
     answer(connection, reply, NULL);
+    return true;
 }
 
 static void serve(void *argument)
@@ -229,7 +281,7 @@ static void serve(void *argument)
     struct request *held = NULL;
     json_t *reply = json_object();
     AUTO_ERROR *error = dispatch(connection, reply, &held);
-    if (held || connection->lock) {
+    if (held || connection->lock || connection->attends) {
         answer(connection, reply, NULL);
         while (!channel_await_input(&connection->channel, -1)) {
         }
@@ -237,10 +289,8 @@ static void serve(void *argument)
         error = request_release(held);
     }
     leave(connection);
-    if (connection->watches) {
-        add_watcher(connection, reply);
+    if (add_watcher(connection, reply))
         return;
-    }
     answer(connection, reply, error);
     if (connection->offer) {
         shutdown(connection->channel.fd, SHUT_RDWR); /* which ends an attribute's value */
@@ -278,6 +328,11 @@ static void admit_from_mount(void *server, int socket, const struct peer *peer)
     admit(server, socket, peer, true);
 }
 
+static void admit_at_door(void *server, int socket)
+{
+    server_admit(server, socket);
+}
+
 struct server *server_new(struct volume *volume)
 {
     const char *state = journal_directory(volume->journal);
@@ -288,7 +343,44 @@ struct server *server_new(struct volume *volume)
             unlink(path);
     }
     return NEW(struct server, volume, state, pool_new(MAX_CLIENTS),
-               .lock = PTHREAD_MUTEX_INITIALIZER, .unlocked = PTHREAD_COND_INITIALIZER);
+               .lock = PTHREAD_MUTEX_INITIALIZER, .left = PTHREAD_COND_INITIALIZER);
+}
+
+void server_open_door(struct server *server, const char *name)
+{
+    server->name = name;
+    server->door = door_open(server->state, admit_at_door, server);
+}
+
+bool server_await_desertion(struct server *server, int64_t deadline, bool stops)
+{
+    LOCKED(&server->lock);
+    while (server->active.length > 0 && clock_wait(&server->left, &server->lock, deadline)) {
+    }
+    server->stopping |= stops && server->active.length == 0;
+    return server->active.length == 0;
+}
+
+static bool dismiss_users_of_files(struct server *server)
+{
+    bool found = false;
+    for (const GList *link = server->active.head; link; link = link->next) {
+        struct connection *connection = link->data;
+        if (connection->uses_files) {
+            connection->dismissed = found = true;
+            shutdown(connection->channel.fd, SHUT_RDWR);
+        }
+    }
+    return found;
+}
+
+void server_close_door(struct server *server)
+{
+    g_clear_pointer(&server->door, door_close);
+    LOCKED(&server->lock);
+    server->takes_no_files = true;
+    while (dismiss_users_of_files(server))
+        clock_wait(&server->left, &server->lock, NEVER);
 }
 
 struct command_server server_for_mount(struct server *server)
@@ -311,6 +403,7 @@ void server_stop(struct server *server)
 {
     if (!server)
         return;
+    g_clear_pointer(&server->door, door_close);
     pthread_mutex_lock(&server->lock);
     server->stopping = true;
     for (const GList *link = server->active.head; link; link = link->next)

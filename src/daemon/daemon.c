@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
@@ -13,6 +14,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/patience.h"
 #include "base/scope.h"
 #include "control/server.h"
 #include "control/unmount.h"
@@ -71,6 +73,15 @@ static struct error *notified(int result)
     return result < 0 ? error_system(-result, "notify systemd") : NULL;
 }
 
+static bool leave_terminal(void)
+{
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    log_to_syslog();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    return chdir("/") == 0;
+}
+
 /* Lets the parent return, and leaves the terminal. The process group must stay until now: autofs
  * lets no other one near a mountpoint while that is being mounted. */
 static struct error *announce_ready(int parent)
@@ -79,11 +90,7 @@ static struct error *announce_ready(int parent)
         return notified(sd_notify(0, "READY=1\nSTATUS=Mounted"));
     setsid();
     AUTO_CLOSE int pipe = parent;
-    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-    log_to_syslog();
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(nothing, fd);
-    return chdir("/") || write(pipe, "", 1) != 1 ? error_system(errno, "detach") : NULL;
+    return !leave_terminal() || write(pipe, "", 1) != 1 ? error_system(errno, "detach") : NULL;
 }
 
 static struct error *drain(struct volume *volume, int64_t time)
@@ -113,6 +120,19 @@ static struct error *drain(struct volume *volume, int64_t time)
                      error ? error->message : "they came late");
 }
 
+static struct error *wind_down(struct volume *volume, struct server *server, int64_t time)
+{
+    server_close_door(server);
+    unsigned interrupted = fs_end_handles(volume->fs);
+    if (interrupted)
+        log_say(LOG_WARNING,
+                "%u files were still being written; the next mount sets those bytes aside",
+                interrupted);
+    struct error *unsealed = error_wrap(error_reclassify(fs_settle(volume->fs), ERROR_PERMANENT),
+                                        "not everything is on the store");
+    return error_first(unsealed, drain(volume, time));
+}
+
 static struct error *serve(struct volume *volume, struct server *server, struct session **session,
                            int parent)
 {
@@ -120,7 +140,7 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
     struct session_options options = {volume->store->name, config->mountpoint,
                                       server_for_mount(server), config->fuse_options};
     TRY(session_mount(volume, &options, session));
-
+    server_open_door(server, session_daemon(*session));
     utab_add(config->mountpoint);
     log_error(LOG_ERR, announce_ready(parent));
     log_say(LOG_INFO, "%s is mounted on %s", volume->store->name, config->mountpoint);
@@ -136,16 +156,7 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
                   notified(sd_notifyf(
                       0, "STOPPING=1\nSTATUS=Publishing what is left\nEXTEND_TIMEOUT_USEC=%" PRId64,
                       (time + 3 * RELEASE_TIME) / 1000)));
-    unsigned interrupted = fs_end_handles(volume->fs);
-    if (interrupted)
-        log_say(LOG_WARNING,
-                "%u files were still being written; the next mount sets those bytes aside",
-                interrupted);
-    struct error *unsealed = fs_settle(volume->fs);
-    if (unsealed)
-        error = error_first(error, error_wrap(error_reclassify(unsealed, ERROR_PERMANENT),
-                                              "not everything is on the store"));
-    return error_first(error, drain(volume, time));
+    return error_first(error, wind_down(volume, server, time));
 }
 
 static struct error *run_daemon(const struct config *config, int parent)
@@ -202,4 +213,64 @@ struct error *daemon_mount(struct config *config, const char *mountpoint, bool f
     log_detect_journal();
     TRY(prepare_mountpoint(config->mountpoint));
     return foreground ? run_daemon(config, -1) : run_in_background(config);
+}
+
+/* Publishes while nobody is there, and returns whether that is done or has stood still too long. */
+static bool linger(struct volume *volume, struct server *server, int64_t *left)
+{
+    int64_t request = publisher_request(volume->publisher), began = clock_steady();
+    while (!signals && server_await_desertion(server, 0, false)) {
+        AUTO_ERROR *error = publisher_await(volume->publisher, request, patience_next_check());
+        *left = MAX(began, content_last_progress(volume->content)) + volume->config->drain -
+                clock_steady();
+        if (!error_is(error, ERROR_IN_PROGRESS) || *left <= 0)
+            return true;
+    }
+    return false;
+}
+
+static struct error *serve_unmounted(struct volume *volume, struct server *server, int first)
+{
+    int64_t left = volume->config->drain;
+    signal(SIGINT, count_signal);
+    signal(SIGTERM, count_signal);
+    server_open_door(server, NULL);
+    server_admit(server, first);
+    while (!signals)
+        if (server_await_desertion(server, patience_next_check(), false) &&
+            (volume->config->read_only || linger(volume, server, &left)) &&
+            server_await_desertion(server, 0, true))
+            break;
+    return wind_down(volume, server, signals ? volume->config->drain : MAX(left, 0));
+}
+
+struct error *daemon_serve(struct config *config, bool reads)
+{
+    struct volume volume = {0};
+    AUTO_CHANNEL first = {.fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)};
+    g_autofree char *store = NULL, *state = NULL;
+    prctl(PR_SET_NAME, "stagefs");
+    log_set_level(config->log_level);
+    prepare_process();
+    TRY(volume_identify(config, &store, &state));
+    g_autofree char *journal = reads ? volume_reader_state(state) : g_strdup(state);
+    g_clear_pointer(&config->mountpoint, g_free);
+    config->journal = journal;
+    config->read_only = reads;
+    struct error *error = volume_open(&volume, config);
+    struct server *server = error ? NULL : server_new(&volume);
+    if (server) {
+        leave_terminal();
+        error = serve_unmounted(&volume, server, g_steal_fd(&first.fd));
+    }
+    server_stop(server);
+    volume_stop(&volume, clock_steady() + RELEASE_TIME);
+    volume_close(&volume);
+    server_close(server, error);
+    if (server)
+        return error;
+    json_t *refusal = json_object();
+    reply_put_error(refusal, error);
+    error_free(error);
+    return channel_send(&first, refusal);
 }

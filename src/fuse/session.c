@@ -147,6 +147,11 @@ struct error *session_mount(struct volume *volume, const struct session_options 
     return NULL;
 }
 
+const char *session_daemon(const struct session *session)
+{
+    return session->mount.daemon;
+}
+
 /* The notifier may be waiting for a request, so it stops while those are still served. */
 static void end(struct session *session)
 {

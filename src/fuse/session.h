@@ -17,6 +17,9 @@ struct session;
 struct error *session_mount(struct volume *volume, const struct session_options *options,
                             struct session **session);
 
+/* The value of XATTR_DAEMON. */
+const char *session_daemon(const struct session *session);
+
 /* Waits until the filesystem is unmounted or a signal asks to stop; then unmounts it. */
 struct error *session_serve(struct session *session, bool *signalled);
 

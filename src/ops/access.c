@@ -7,6 +7,18 @@
 #include "journal/clones.h"
 #include "model/command.h"
 
+struct location location_unmounted(const char *daemon, const char *label, const char *inside,
+                                   const char *state)
+{
+    return (struct location){.daemon = g_strdup(daemon),
+                             .inside = g_strdup(inside),
+                             .top = path_in_volume(label, ""),
+                             .top_inside = g_strdup(""),
+                             .existing = path_in_volume(label, inside),
+                             .label = g_strdup(label),
+                             .state = g_strdup(state)};
+}
+
 void location_clear(struct location *location)
 {
     g_free(location->daemon);
@@ -14,13 +26,17 @@ void location_clear(struct location *location)
     g_free(location->top);
     g_free(location->top_inside);
     g_free(location->existing);
+    g_free(location->label);
+    g_free(location->state);
     *location = (struct location){0};
 }
 
 void location_copy(struct location *to, const struct location *from)
 {
-    struct location copy = {g_strdup(from->daemon), g_strdup(from->inside), g_strdup(from->top),
-                            g_strdup(from->top_inside), g_strdup(from->existing)};
+    struct location copy = {g_strdup(from->daemon),   g_strdup(from->inside),
+                            g_strdup(from->top),      g_strdup(from->top_inside),
+                            g_strdup(from->existing), g_strdup(from->label),
+                            g_strdup(from->state)};
     location_clear(to);
     *to = copy;
 }

@@ -3,13 +3,11 @@
  * it cannot run in a daemon.
  *
  * This table is an exception to the rule on callbacks, since the volume may be in another process.
- * control/client.h serves it through mounts, and tests/support/direct.h from an opened volume. One
- * thread calls it. */
+ * control/client.h serves it through mounts and sockets, and tests/support/direct.h from an opened
+ * volume. One thread calls it. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/error.h"
+#include "ops/sink.h"
 
 /* What a path means on a volume. */
 struct location {
@@ -18,8 +16,13 @@ struct location {
     char *top;    /* the caller's path to the highest directory in sight, which outlives names */
     char *top_inside; /* and that from the root */
     char *existing;   /* the caller's path, as far as it exists */
+    /* Unless NULL, no kernel is in between, and the caller's paths are as in path_in_volume. */
+    char *label;
+    char *state; /* with a label, the volume's state directory */
 };
 
+struct location location_unmounted(const char *daemon, const char *label, const char *inside,
+                                   const char *state);
 void location_clear(struct location *location);
 void location_copy(struct location *to, const struct location *from);
 #define AUTO_LOCATION __attribute__((cleanup(location_clear))) struct location
@@ -49,9 +52,12 @@ struct access {
     struct error *(*call)(struct access *access, const struct location *volume, json_t *request,
                           struct hold **hold, json_t **reply);
 
-    /* As inventory_retake and inventory_copy, for paths that may be on a volume. */
-    struct error *(*take)(struct access *access, const char *path, json_t *earlier,
-                          json_t **inventory);
-    struct error *(*copy)(struct access *access, json_t *inventory, const char *from,
-                          const char *to);
+    /* Sends the request "export" of ops/export.h, and passes what comes to the sink, which it does
+     * not end. The request may also have "at", a past moment. */
+    struct error *(*read)(struct access *access, const struct location *volume, json_t *request,
+                          struct sink *sink);
+    /* Sends the request "import" to a volume that has a label, and gives the sink of
+     * ops/import.h. */
+    struct error *(*write)(struct access *access, const struct location *volume, json_t *request,
+                           struct sink **sink);
 };

@@ -12,6 +12,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 #include "journal/places.h"
+#include "ops/job_files.h"
 #include "ops/scratch.h"
 #include "store/store.h"
 
@@ -141,13 +142,30 @@ static struct error *check_outside_store(const struct side *source, const struct
     return NULL;
 }
 
+/* NULL unless it is a symbolic link. Without a kernel, only one link is followed. */
+static char *end_of_link(const struct job *job, const struct side *side)
+{
+    const struct location *volume = &side->location;
+    json_auto_t *entries = NULL;
+    if (!volume->label)
+        return g_file_test(side->tree.path, G_FILE_TEST_IS_SYMLINK) ? path_resolve(side->tree.path)
+                                                                    : NULL;
+    error_free(job_list(job, volume, (struct export){0}, &entries));
+    g_autofree char *target = text_in(json_array_get(entries, 0), "target");
+    if (!target || *target == '/')
+        return target ? path_resolve(target) : NULL;
+    g_autofree char *beside = g_strconcat("/", volume->inside, "/..", NULL),
+                    *end = g_canonicalize_filename(target, beside);
+    return path_in_volume(volume->label, end + strspn(end, "/"));
+}
+
 /* Put in its place, a symbolic link would be all that is left of what it leads to. */
 static bool leads_into(const struct job *job, const struct side *source, const struct side *copy)
 {
-    if (!g_file_test(source->tree.path, G_FILE_TEST_IS_SYMLINK))
-        return false;
     AUTO_LOCATION end = {0};
-    g_autofree char *path = path_resolve(source->tree.path);
+    g_autofree char *path = end_of_link(job, source);
+    if (!path)
+        return false;
     AUTO_ERROR *elsewhere = job_locate(job, path, &end);
     if (!elsewhere)
         return g_str_equal(end.daemon, copy->location.daemon) &&

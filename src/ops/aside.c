@@ -11,20 +11,9 @@
 #include "base/scope.h"
 #include "ops/lock.h"
 
-/* A name that leaves no room for the suffix ends in a part of its hash. */
-static char *with_suffix(const char *path, const char *suffix)
-{
-    const char *name = path_name(path);
-    if (strlen(name) + strlen(suffix) <= NAME_MAX)
-        return g_strconcat(path, suffix, NULL);
-    const char *cut = g_utf8_find_prev_char(name, name + 200) ?: name;
-    return g_strdup_printf("%.*s-%.16s%s", (int)(cut - path), path,
-                           sha256_of(name, strlen(name)).hex, suffix);
-}
-
 char *aside_path(const char *source)
 {
-    return with_suffix(source, ".stagefs-aside");
+    return path_with_suffix(source, ".stagefs-aside");
 }
 
 /* Returns an errno. */
@@ -91,7 +80,7 @@ static struct error *keep_as_conflict(const char *from, const char *to)
 {
     g_autoptr(GDateTime) now = g_date_time_new_now_utc();
     g_autofree char *suffix = g_date_time_format(now, ".conflict-%Y%m%dT%H%M%S.%fZ"),
-                    *kept = with_suffix(to, suffix);
+                    *kept = path_with_suffix(to, suffix);
     int failure = rename_to_free_name(from, kept);
     return failure ? error_system(failure, "rename %s to %s", from, kept)
                    : error_new(ERROR_SOURCE_CHANGED,

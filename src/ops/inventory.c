@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/limits.h>
 #include <string.h>
 #include <sys/xattr.h>
 
@@ -14,6 +13,7 @@
 #include "fs/fs.h"
 #include "journal/places.h"
 #include "model/command.h"
+#include "ops/local_tree.h"
 
 char *inventory_path(const char *top, json_t *item)
 {
@@ -72,8 +72,8 @@ static struct error *add_children(const struct taking *taking, const char *name,
     return NULL;
 }
 
-struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown,
-                            json_t **result)
+static struct error *append_item(json_t *inventory, const char *name, uint32_t mode,
+                                 const char *shown, json_t **result)
 {
     if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return error_new(ERROR_INVALID,
@@ -101,7 +101,7 @@ static struct error *add_item(const struct taking *taking, const char *name)
     if (lstat(path, &status))
         return errno == ENOENT ? NULL : error_system(errno, "%s", path);
     json_t *item = NULL;
-    TRY(inventory_add(taking->inventory, name, status.st_mode, path, &item));
+    TRY(append_item(taking->inventory, name, status.st_mode, path, &item));
     if (S_ISDIR(status.st_mode))
         return add_children(taking, name, path);
     field_put_number(item, "size", status.st_size);
@@ -126,6 +126,20 @@ struct error *inventory_retake(const char *path, json_t *earlier, json_t **inven
         g_hash_table_insert(known, inventory_path("", item), item);
     *inventory = json_array();
     return add_item(&(struct taking){*inventory, path, known}, "");
+}
+
+struct error *inventory_of_entries(json_t *entries, const char *top, json_t **inventory)
+{
+    static const char *const keys[] = {"size", "mtime", "target", "hash"};
+    *inventory = json_array();
+    FOR_ITEMS(entry, entries) {
+        json_t *item = NULL;
+        g_autofree char *name = inventory_path("", entry), *path = inventory_path(top, entry);
+        TRY(append_item(*inventory, name, number_in(entry, "mode"), path, &item));
+        for (size_t i = 0; i < G_N_ELEMENTS(keys) && !has_word(item, "type", "directory"); i++)
+            json_object_set(item, keys[i], json_object_get(entry, keys[i]));
+    }
+    return NULL;
 }
 
 /* sha256sum starts a line with a backslash if it has escaped the name. */
@@ -217,96 +231,10 @@ void inventory_add_conditions(json_t *inventory, const char *top, const char *fl
     }
 }
 
-/* Labels and the like belong to their filesystem, or need rights, so those may be left behind. */
-static struct error *copy_xattrs(const char *from, const char *to, bool acls)
-{
-    g_autofree char *names = g_malloc(XATTR_LIST_MAX), *value = g_malloc(XATTR_SIZE_MAX);
-    ssize_t size = llistxattr(from, names, XATTR_LIST_MAX);
-    if (size < 0 && errno != ENOTSUP)
-        return error_system(errno, "list the attributes of %s", from);
-    for (const char *name = names; name < names + size; name += strlen(name) + 1) {
-        if (g_str_has_prefix(name, "system.posix_acl_") != acls)
-            continue;
-        ssize_t length = lgetxattr(from, name, value, XATTR_SIZE_MAX);
-        if ((length < 0 || lsetxattr(to, name, value, length, 0)) &&
-            (acls || g_str_has_prefix(name, "user.")))
-            return error_system(errno, "copy the attribute %s of %s", name, from);
-    }
-    return NULL;
-}
-
-uint32_t inventory_safe_mode(uint32_t mode, bool keeps_owners, bool keeps_group)
-{
-    uint32_t group = keeps_group ? S_IRWXG : (mode & S_IRWXO) << 3;
-    return mode & (keeps_owners ? ALLPERMS : S_ISVTX | S_IRWXU | group | S_IRWXO);
-}
-
 struct error *inventory_copy_attributes(const char *from, const char *to)
 {
-    struct stat status;
-    if (lstat(from, &status))
-        return error_system(errno, "%s", from);
-    bool owners = lchown(to, status.st_uid, status.st_gid) == 0;
-    mode_t mode =
-        inventory_safe_mode(status.st_mode, owners, owners || lchown(to, -1, status.st_gid) == 0);
-    TRY(copy_xattrs(from, to, false));
-    TRY(copy_xattrs(from, to, true)); /* last, since they may take the right to write away */
-    if ((!S_ISLNK(status.st_mode) && chmod(to, mode)) ||
-        utimensat(AT_FDCWD, to, (struct timespec[]){status.st_atim, status.st_mtim},
-                  AT_SYMLINK_NOFOLLOW))
-        return error_system(errno, "copy %s", from);
-    return NULL;
-}
-
-const char *inventory_first_copy(GHashTable *copies, const char *from, const char *to)
-{
-    struct stat status;
-    if (lstat(from, &status) || S_ISDIR(status.st_mode) || status.st_nlink < 2)
-        return NULL;
-    g_autofree char *key =
-        g_strdup_printf("%" PRIu64 " %" PRIu64, (uint64_t)status.st_dev, (uint64_t)status.st_ino);
-    const char *first = g_hash_table_lookup(copies, key);
-    if (!first)
-        g_hash_table_insert(copies, g_steal_pointer(&key), g_strdup(to));
-    return first;
-}
-
-static struct error *copy_item(json_t *item, const char *from, const char *to)
-{
-    g_autofree char *target = text_in(item, "target");
-    if (!has_word(item, "type", "file"))
-        return (target ? symlink(target, to) : mkdir(to, 0700))
-                   ? error_system(errno, "copy %s", from)
-                   : NULL;
-    AUTO_CLOSE int source = open(from, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    int copy = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    struct error *error =
-        copy < 0 ? NULL : error_wrap(io_copy(source, copy, NULL), "copy %s", from);
-    return copy < 0 || close(copy) ? error_first(error, error_system(errno, "copy %s", from))
-                                   : error;
-}
-
-struct error *inventory_copy(json_t *inventory, const char *from, const char *to)
-{
-    g_autoptr(GHashTable) copies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    json_auto_t *made = json_array();
-    FOR_ITEMS(item, inventory) {
-        g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
-        const char *first = inventory_first_copy(copies, source, target);
-        if (first && link(first, target))
-            return error_system(errno, "copy %s", source);
-        if (first)
-            continue;
-        TRY(copy_item(item, source, target));
-        json_array_append(made, item);
-    }
-    /* Attributes come last and children first, since filling a directory changes its time. */
-    for (size_t i = json_array_size(made); i-- > 0;) {
-        json_t *item = json_array_get(made, i);
-        g_autofree char *source = inventory_path(from, item), *target = inventory_path(to, item);
-        TRY(inventory_copy_attributes(source, target));
-    }
-    return NULL;
+    json_auto_t *entry = NULL;
+    return local_describe(from, "", &entry) ?: local_set_attributes(to, entry);
 }
 
 /* Whatever is mounted there may be a view of the copy, and its name cannot be deleted anyway. */

@@ -10,9 +10,8 @@
  * in `earlier`, which may be NULL, is not read. That is no proof of its content. */
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory);
 
-/* Appends an item with its path and type, or refuses a special file under the name `shown`. */
-struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown,
-                            json_t **item);
+/* From the entries of ops/sink.h, with their hashes. `top` is for messages. */
+struct error *inventory_of_entries(json_t *entries, const char *top, json_t **inventory);
 
 /* Regular files only, from the output of sha256sum, which it cuts up. */
 struct error *inventory_parse_manifest(char *text, json_t **inventory);
@@ -29,16 +28,7 @@ char *inventory_difference(json_t *expected, json_t *found, enum comparison how,
 /* Adds the batch items that require all of it at a path. `flag`, unless NULL, is set on each. */
 void inventory_add_conditions(json_t *inventory, const char *path, const char *flag, json_t *items);
 
-/* Copies what the inventory names, with hard links, owners, modes, times and attributes. */
-struct error *inventory_copy(json_t *inventory, const char *from, const char *to);
 struct error *inventory_copy_attributes(const char *from, const char *to);
-
-/* As for mv, an owner or a group that cannot be kept is no failure. But the new ones must not gain
- * by it, so this returns the mode that is safe. */
-uint32_t inventory_safe_mode(uint32_t mode, bool keeps_owners, bool keeps_group);
-/* Where an earlier name of the same file was copied to. If there is none, this one is noted in the
- * table, which owns its strings. */
-const char *inventory_first_copy(GHashTable *copies, const char *from, const char *to);
 
 struct error *inventory_check_no_mounts(json_t *inventory, const char *path);
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "journal/operations.h"
+#include "ops/job_files.h"
 
 struct job job_new(struct access *access, int64_t timeout)
 {
@@ -58,7 +59,7 @@ struct error *job_locate_any(const struct job *job, const char *path, struct loc
 
 struct error *job_take(const struct job *job, const char *path, json_t **inventory)
 {
-    return job->access->take(job->access, path, NULL, inventory);
+    return files_take(job, path, NULL, inventory);
 }
 
 struct error *job_hold(const struct job *job, const struct location *volume, json_t *given,

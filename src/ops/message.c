@@ -8,6 +8,12 @@ char *text_in(json_t *object, const char *key)
     return field_text((struct fields){object, &wrong}, key);
 }
 
+GBytes *bytes_in(json_t *object, const char *key)
+{
+    const char *wrong = NULL;
+    return field_bytes((struct fields){object, &wrong}, key) ?: g_bytes_new_static("", 0);
+}
+
 void put_readable(json_t *object, const char *key, const char *text)
 {
     g_autofree char *spelled =

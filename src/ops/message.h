@@ -22,6 +22,8 @@ static inline int64_t deadline_after(int64_t timeout)
 }
 
 char *text_in(json_t *object, const char *key);
+/* Empty if missing. */
+GBytes *bytes_in(json_t *object, const char *key);
 /* For text that is UTF-8, such as a word of the protocol. It is borrowed, and "" if missing. */
 const char *word_in(json_t *object, const char *key);
 bool has_word(json_t *object, const char *key, const char *word);

@@ -10,6 +10,7 @@
 #include "journal/operations.h"
 #include "ops/aside.h"
 #include "ops/deletion.h"
+#include "ops/job_files.h"
 #include "ops/lock.h"
 #include "ops/removal.h"
 #include "ops/writers.h"
@@ -108,13 +109,12 @@ static struct error *refuse_open_source(const struct promotion *promotion)
 static struct error *import(const struct promotion *promotion, json_t *present)
 {
     AUTO_HOLD *holder = NULL;
-    struct access *access = promotion->job->access;
     int64_t clone;
     TRY(temporary_clone_begin(promotion->job, &promotion->to, true, &holder, &clone));
     g_autofree char *location = clone_location(clone), *scratch = path_join(location, "item");
     g_autofree char *directory = location_of_clone(&promotion->to, clone),
                     *path = path_join(directory, "item");
-    struct error *error = access->copy(access, promotion->items, promotion->source, path);
+    struct error *error = files_copy(promotion->job, promotion->items, promotion->source, path);
     if (error_is(error, ERROR_ABSENT))
         error_recode(error, ERROR_SOURCE_CHANGED);
     error = error ? error : move_in(promotion, present, "copy", scratch);

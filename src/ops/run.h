@@ -1,5 +1,5 @@
 /* Runs a command on a private clone of a directory, and commits that if the command succeeds. It
- * needs a mount, and the process's only thread. */
+ * needs the process's only thread. */
 #pragma once
 
 #include "ops/job.h"

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "base/path.h"
 #include "base/scope.h"
 
 struct mapping {
@@ -114,6 +115,8 @@ struct error *writers_check(struct tree tree, const char *name)
 {
     AUTO_ERROR *unknown = NULL;
     g_autoptr(GArray) mappings = NULL;
+    if (g_str_has_prefix(tree.path, VOLUME_PREFIX)) /* the batch that deletes it asks the daemon */
+        return NULL;
     signal(SIGIO, SIG_IGN); /* sent if somebody opens a file while it is leased */
     FOR_ITEMS(item, tree.items) {
         g_autofree char *path = inventory_path(tree.path, item),

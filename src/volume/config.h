@@ -10,7 +10,8 @@ enum verify_mode { VERIFY_AUTO, VERIFY_READBACK, VERIFY_SIZE };
 struct config {
     struct store_config store; /* its strings are owned here */
     char *volume;              /* its name, if it is a named one */
-    char *mountpoint, *state;
+    char *mountpoint, *state;  /* either may be NULL */
+    const char *journal;       /* a directory that stands in for `state`, or NULL; no option */
     char *sign_key, *at;
     bool read_only, takeover, create;
     bool sync_store, refuse_outside, record_links;

@@ -78,7 +78,7 @@ static char *quoted_location(const struct location *top, const char *path)
 static char *restore_command(const struct volume *volume, const struct sight *sight,
                              const struct event *event)
 {
-    struct location mountpoint = {.top = volume->config->mountpoint, .top_inside = ""};
+    struct location mountpoint = {.top = volume->config->mountpoint ?: "/", .top_inside = ""};
     struct journal *journal = volume->journal;
     struct node node;
     int64_t version = event->version ? rescued_version(journal, event) : 0;

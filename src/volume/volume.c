@@ -48,21 +48,39 @@ struct error *volume_fsync(const struct volume *volume, struct handle *handle)
 }
 
 /* One for each store and role, so that the same command finds its state again. */
-static char *default_state(const struct volume *volume)
+static char *state_of(const struct config *config, const char *store)
 {
-    const struct config *config = volume->config;
+    if (config->state)
+        return g_strdup(config->state);
+    const char *follower = config->read_only ? config->mountpoint : NULL;
     g_autofree char *identity =
-        g_strjoin("\n", volume->store->name, config->store.endpoint ? config->store.endpoint : "",
-                  config->read_only ? config->mountpoint : "", NULL);
-    g_autofree char *label = g_path_get_basename(volume->store->name);
+        g_strjoin("\n", store, config->store.endpoint ?: "", follower ?: "", NULL);
+    g_autofree char *label = g_path_get_basename(store);
     g_strcanon(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-", '_');
     return g_strdup_printf("%s/stagefs/%.40s-%.12s", g_get_user_state_dir(), label,
                            sha256_of(identity, strlen(identity)).hex);
 }
 
+struct error *volume_identify(const struct config *config, char **name, char **state)
+{
+    struct store *store = NULL;
+    TRY(config_open_store(config, &store));
+    *name = g_strdup(store->name);
+    *state = state_of(config, store->name);
+    store_close(store);
+    return NULL;
+}
+
+char *volume_reader_state(const char *state)
+{
+    return path_join(state, "reader");
+}
+
 static struct error *check_apart(const char *what, const char *path, const char *other_what,
                                  const char *other)
 {
+    if (!other)
+        return NULL;
     g_autofree char *first = path_resolve(path);
     g_autofree char *second = path_resolve(other);
     if (!path_within(first + 1, second + 1) && !path_within(second + 1, first + 1))
@@ -101,7 +119,7 @@ static struct error *open_state(struct volume *volume)
 {
     const struct config *config = volume->config;
     const char *store = volume->store->name;
-    g_autofree char *state = config->state ? g_strdup(config->state) : default_state(volume);
+    g_autofree char *state = config->journal ? g_strdup(config->journal) : state_of(config, store);
     TRY(check_apart("state directory", state, "mountpoint", config->mountpoint));
     if (*store == '/') {
         TRY(check_apart("store", store, "mountpoint", config->mountpoint));
@@ -126,8 +144,8 @@ static struct error *open_state(struct volume *volume)
 static struct error *open_publisher(struct volume *volume)
 {
     const struct config *config = volume->config;
-    g_autofree char *holder =
-        g_strdup_printf("%s@%s:%s", g_get_user_name(), g_get_host_name(), config->mountpoint);
+    g_autofree char *holder = g_strdup_printf("%s@%s:%s", g_get_user_name(), g_get_host_name(),
+                                              config->mountpoint ?: "(no mount)");
     volume->holder = g_strndup(holder, 255);
     struct publish_options options = {.follow = config->read_only,
                                       .takeover = config->takeover,

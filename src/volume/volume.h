@@ -19,6 +19,11 @@ struct volume {
     struct publisher *publisher;
 };
 
+/* The store's name and the state directory that the settings mean. It makes no request. */
+struct error *volume_identify(const struct config *config, char **name, char **state);
+/* Where commands that only read keep a follower's journal beside that. */
+char *volume_reader_state(const char *state);
+
 /* Returns once the volume is recovered and can be served. Close it after an error too. */
 struct error *volume_open(struct volume *volume, const struct config *config);
 

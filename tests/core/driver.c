@@ -454,18 +454,23 @@ static struct error *do_await(struct work *work)
     return outcome_await(&work->task, &operation);
 }
 
-static struct error *do_apply(struct work *work)
+static struct error *parse_lines(const char *text, GPtrArray **items)
 {
     json_t *lines = json_array();
-    for (char **line = g_strsplit(work->call.path, ",", -1); *line; line++) {
+    for (char **line = g_strsplit(text, ",", -1); *line; line++) {
         char **words = g_strsplit(*line, ":", 3);
         json_t *item = json_pack("{ss ss ss*}", "op", words[0], "path", words[1], "to", words[2]);
         if (g_str_equal(words[0], "remove"))
             json_object_set(item, "recursive", json_true());
         json_array_append_new(lines, item);
     }
+    return batch_parse(lines, "", items);
+}
+
+static struct error *do_apply(struct work *work)
+{
     struct change change = {0};
-    TRY(batch_parse(lines, "", &change.items));
+    TRY(parse_lines(work->call.path, &change.items));
     return change_apply(&work->task, &change, &work->driver->operation);
 }
 
@@ -480,7 +485,9 @@ static struct error *do_begin(struct work *work)
 
 static struct error *do_commit(struct work *work)
 {
-    return change_merge(&work->task, work->call.number, false, json_array(),
+    struct change change = {.detail = work->call.to};
+    TRY(parse_lines(work->call.path ?: "", &change.items));
+    return change_merge(&work->task, work->call.number, &change, false, json_array(),
                         &work->driver->operation);
 }
 
@@ -524,7 +531,7 @@ static struct error *do_verify(struct work *work)
 
 static const char *absolute(const char *path)
 {
-    return *path == '/' ? path : path_below(MOUNTPOINT, path);
+    return *path == '/' ? path : path_in_volume("", path);
 }
 
 static __typeof__(((struct access *)NULL)->call) direct_call;

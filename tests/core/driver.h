@@ -39,7 +39,8 @@ enum verb {
 
     DO_APPLY, /* `path` has lines as for model_do_line, between commas */
     DO_BEGIN,
-    DO_COMMIT, /* the transaction `number` */
+    DO_COMMIT, /* the transaction `number`, with the batch `path` and the key `to` if they are set
+                */
     DO_ABORT,
     DO_SNAPSHOT, /* creates `path`, or with a `number` of 0 deletes it */
     DO_RESTORE,  /* `path` as of the moment `root` or the event `number`, in place or to `to` */

@@ -135,6 +135,8 @@ const struct sweep sweeps[] = {
      "apply rename:x:y,copy:d:e,remove:d/a wait", AND_COLD},
     {"every_call_of_a_transaction", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
      "begin .; delete @x; write @y 4 30; rename @d e over; commit wait", AND_COLD},
+    {"calls_of_a_transaction_with_a_batch", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES,
+     "begin d; write @b 4 30; commit-with present:x,mkdir:old,rename:x:old/x wait", AND_COLD},
     {"calls_of_a_transaction_that_waits", BOTH_KINDS, COMMAND_FAULTS, 5,
      SOME_FILES
      "; refusal large; begin .; delete @x; write @y 4 300000; rename @d e over; write @e/b 5 30",
@@ -289,6 +291,14 @@ const struct script found_faults[] = {
     ON_BOTH(
         "a_transaction_is_split_only_when_asked", SOME_FILES
         "; fill-store 0; apply remove:y,remove:x no-wait; expect-free 0; expire; " AND_RECOVERS),
+    ON_BOTH(
+        "a_batch_fails_and_waits_aside_with_its_transaction", SOME_FILES
+        "; begin d; write @b 4 30; commit-with rename:x:z,absent:y wait; refusal large; begin d; "
+        "write @b 4 300000; commit-with remove:x no-wait; write z 5 30; expect-passing z x"),
+    ON_BOTH("a_transaction_with_a_key_is_committed_once", SOME_FILES
+            "; begin d; write @b 4 30; commit-with-key copy:x:z one; delete z; remount store; "
+            "begin d; write @c 5 30; commit-again copy:x:z one same; "
+            "commit-again copy:y:z one refused; commit-with-key copy:x:z two; audit"),
     {"a_restore_takes_nothing_that_the_running_commit_deletes",
      "start 8002745 objects+clear-text+clock-behind+only-put-if "
      "refresh=1,cache_size=4M,verify=readback plain,bad-luck; mount; mkdir b; mkdir _SUCCESS; "

@@ -4,32 +4,23 @@
 
 #include "base/log.h"
 #include "control/requests.h"
-#include "ops/inventory.h"
-#include "tests/support/import.h"
+#include "ops/export.h"
+#include "ops/import.h"
 
 static struct volume *volume_of(struct access *access)
 {
     return ((struct direct *)access)->volume;
 }
 
-/* NULL for a local path. */
-static const char *inside_of(struct access *access, const char *path)
-{
-    const char *top = volume_of(access)->config->mountpoint;
-    if (!path_within(path, top))
-        return NULL;
-    const char *rest = path + strlen(top);
-    return rest + (*rest == '/');
-}
-
 static struct error *locate(struct access *access, const char *path, struct location *location)
 {
-    const char *inside = inside_of(access, path), *top = volume_of(access)->config->mountpoint;
+    const char *inside;
+    g_autofree char *label = path_volume_label(path, &inside);
     *location = (struct location){0};
-    if (!inside)
+    if (!label)
         return error_new(ERROR_NOT_MOUNTED, "%s is not in the volume", path);
-    *location = (struct location){g_strdup("direct"), g_strdup(inside), g_strdup(top), g_strdup(""),
-                                  g_strdup(top)};
+    *location =
+        location_unmounted("direct", label, inside, journal_directory(volume_of(access)->journal));
     return NULL;
 }
 
@@ -62,7 +53,7 @@ static struct error *call(struct access *access, G_GNUC_UNUSED const struct loca
     g_autoptr(GPtrArray) whole = g_ptr_array_new();
     g_ptr_array_add(whole, "");
     struct peer peer = {volume_task(volume).actor, true, whole, whole};
-    struct caller caller = {&peer, always_waits, drop, NULL};
+    struct caller caller = {&peer, always_waits, drop, NULL, NULL};
     struct held held = {{release}, NULL};
     *reply = json_object();
     if (has_word(request, "op", "lock"))
@@ -75,23 +66,26 @@ static struct error *call(struct access *access, G_GNUC_UNUSED const struct loca
     return NULL;
 }
 
-static struct error *take(struct access *access, const char *path, json_t *earlier,
-                          json_t **inventory)
+static struct error *read_tree(struct access *access, const struct location *volume,
+                               json_t *request, struct sink *sink)
 {
     struct task task = volume_task(volume_of(access));
-    const char *inside = inside_of(access, path);
-    return inside ? import_take_inventory(&task, inside, inventory)
-                  : inventory_retake(path, earlier, inventory);
+    struct export what = export_of(request, volume->inside);
+    int64_t timeout;
+    TRY(request_timeout(request, &timeout));
+    task.deadline = deadline_after(timeout);
+    error_free(fs_settle(task.fs));
+    return export_tree(&task, &what, sink);
 }
 
-static struct error *copy(struct access *access, json_t *inventory, const char *from,
-                          const char *to)
+static struct error *write_tree(struct access *access, const struct location *volume,
+                                G_GNUC_UNUSED json_t *request, struct sink **sink)
 {
-    struct task task = volume_task(volume_of(access));
-    return import_copy(&task, inventory, from, inside_of(access, to));
+    *sink = sink_to_volume(&((struct direct *)access)->task, volume->inside);
+    return NULL;
 }
 
 struct direct direct_new(struct volume *volume)
 {
-    return (struct direct){{locate, call, take, copy}, volume};
+    return (struct direct){{locate, call, read_tree, write_tree}, volume, volume_task(volume)};
 }

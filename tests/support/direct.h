@@ -1,7 +1,6 @@
 /* Serves ops/access.h from a volume that this process has opened, with no kernel and no daemon.
- * Absolute paths at or below the volume's mountpoint mean the volume, though nothing is mounted
- * there, and all others are local. One thread calls it, so the locks of commands are always free.
- */
+ * Paths as in path_in_volume mean that volume, and all others are local. One thread calls it, so
+ * the locks of commands are always free. */
 #pragma once
 
 #include "ops/access.h"
@@ -10,6 +9,7 @@
 struct direct {
     struct access access;
     struct volume *volume;
+    struct task task;
 };
 
 struct direct direct_new(struct volume *volume);

@@ -27,7 +27,8 @@ static struct volume volume;
 
 static char *at(const char *name)
 {
-    return g_build_filename(work, name, NULL);
+    return path_within(name, "volume") ? path_in_volume("", name + strlen("volume/"))
+                                       : g_build_filename(work, name, NULL);
 }
 
 static void put(const char *name, const char *text)
@@ -50,7 +51,6 @@ static int open_volume(G_GNUC_UNUSED void **state)
     g_autofree char *store = at("store"), *options = g_strdup_printf("create,state=%s/state", work);
     config = config_default();
     succeeds(config_load(&config, store, (const char *[]){options, NULL}));
-    config.mountpoint = at("volume");
     succeeds(volume_open(&volume, &config));
     return 0;
 }
