@@ -203,6 +203,23 @@ const struct parked *operation_find_parked(struct journal *journal,
     return NULL;
 }
 
+bool operation_reaches(struct journal *journal, const struct operation *operation, const char *path)
+{
+    __attribute__((cleanup(reach_clear))) struct reach reach = {0};
+    return reaches(journal, operation, &reach, 0, path);
+}
+
+char *operation_some_path(struct journal *journal, const struct operation *operation)
+{
+    g_autofree char *path = DB_TEXT(
+        journal,
+        "SELECT coalesce(to_path, path) FROM operation_changes c WHERE operation = ? "
+        "AND path LIKE '/%' ORDER BY (SELECT version FROM nodes WHERE ino = c.ino) IS NULL, "
+        "event DESC LIMIT 1",
+        INT(operation->id));
+    return path ? g_strdup(path + 1) : NULL;
+}
+
 /* What the first notice of a kind says about a file of the operation, or NULL. */
 static char *find_notice(struct journal *journal, const struct operation *operation, const char *op)
 {
@@ -231,9 +248,10 @@ bool operation_settle(struct journal *journal, struct operation *operation, cons
     if (!operation->last_event || operation->last_event > last_published_event(journal) ||
         operation_waits(journal, operation->id))
         return false;
-    g_autofree char *loss = g_strcmp0(operation->kind, "snapshot") == 0
-                                ? snapshot_describe_gap(journal, operation->last_event)
-                                : find_notice(journal, operation, "lost");
+    g_autofree char *gap = g_strcmp0(operation->kind, "snapshot") == 0
+                               ? snapshot_describe_gap(journal, operation->last_event)
+                               : find_notice(journal, operation, "lost");
+    g_autofree char *loss = gap ? g_strconcat("a part of it is lost: ", gap, NULL) : NULL;
     if (!loss && operation_find_parked(journal, operation, parked))
         return false;
     g_autofree char *conflict = find_notice(journal, operation, "conflict");

@@ -10,7 +10,7 @@
 /* Outcomes that the journal gives. The others are a promotion's own, and count only as long as it
  * has not been applied. */
 #define OUTCOME_DONE "done"           /* for good */
-#define OUTCOME_LOST "lost"           /* for good: a part of it will never reach the store */
+#define OUTCOME_LOST "incomplete"     /* for good: it is applied, and will never be done */
 #define OUTCOME_PUBLISHED "published" /* a promotion that has yet to check or to delete */
 
 struct operation {
@@ -52,6 +52,12 @@ void operation_set_outcome(struct operation *operation, const char *outcome, con
 const struct parked *operation_find_parked(struct journal *journal,
                                            const struct operation *operation,
                                            const GPtrArray *parked);
+
+/* The same question about a path. */
+bool operation_reaches(struct journal *journal, const struct operation *operation,
+                       const char *path);
+/* A path that it has changed, by choice that of a file; or NULL. */
+char *operation_some_path(struct journal *journal, const struct operation *operation);
 
 /* Stores the outcome once the operation's commit is done and none of its files is parked, and
  * returns whether it has one. An outside change that it has met becomes its cause. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <string.h>
 
 static const struct {
     enum error_code class;
@@ -39,13 +40,15 @@ struct whole_error {
     struct error error;
     enum error_code code, class;
     int errnum;
+    size_t context; /* the length of what stands in front of the root cause */
+    char *subject;
 };
 #define WHOLE(error) ((struct whole_error *)(error))
 
 static struct error *make(enum error_code code, int errnum, char *message)
 {
     struct whole_error *whole = g_new(struct whole_error, 1);
-    *whole = (struct whole_error){{message}, code, codes[code].class, errnum};
+    *whole = (struct whole_error){{message}, code, codes[code].class, errnum, 0, NULL};
     return &whole->error;
 }
 
@@ -75,7 +78,7 @@ struct error *error_system(int errnum, const char *format, ...)
     g_autofree char *context = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     int usual = errnum == EDQUOT ? ENOSPC : errnum;
-    return make(classify(usual), usual, g_strconcat(context, ": ", g_strerror(errnum), NULL));
+    return error_wrap(make(classify(usual), usual, g_strdup(g_strerror(errnum))), "%s", context);
 }
 
 struct error *(error_posix)(int errnum)
@@ -93,25 +96,38 @@ struct error *error_wrap(struct error *cause, const char *format, ...)
     va_end(arguments);
     g_autofree char *inner = cause->message;
     cause->message = g_strconcat(context, ": ", inner, NULL);
+    WHOLE(cause)->context += strlen(context) + strlen(": ");
     return cause;
+}
+
+struct error *error_about(struct error *cause, const char *doing, const char *path)
+{
+    if (cause && !WHOLE(cause)->subject)
+        WHOLE(cause)->subject = g_strdup(path);
+    return error_wrap(cause, "%s /%s", doing, path);
 }
 
 struct error *error_reword(struct error *error, const char *format, ...)
 {
     if (!error)
         return NULL;
-    g_autofree char *old G_GNUC_UNUSED = error->message;
+    g_autofree char *old = error->message;
     va_list arguments;
     va_start(arguments, format);
     error->message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
+    if (!g_str_has_prefix(error->message, old))
+        WHOLE(error)->context = 0;
     return error;
 }
 
 struct error *error_recode(struct error *error, enum error_code code)
 {
-    if (error)
-        *WHOLE(error) = (struct whole_error){*error, code, codes[code].class, codes[code].errnum};
+    if (!error)
+        return NULL;
+    WHOLE(error)->code = code;
+    WHOLE(error)->class = codes[code].class;
+    WHOLE(error)->errnum = codes[code].errnum;
     return error;
 }
 
@@ -133,6 +149,16 @@ enum error_code error_class(const struct error *error)
     return WHOLE(error)->class;
 }
 
+const char *error_subject(const struct error *error)
+{
+    return WHOLE(error)->subject;
+}
+
+const char *error_root_cause(const struct error *error)
+{
+    return error->message + WHOLE(error)->context;
+}
+
 int error_errno(const struct error *error)
 {
     return WHOLE(error)->errnum;
@@ -144,13 +170,16 @@ struct error *error_copy(const struct error *error)
         return NULL;
     struct error *copy = g_memdup2(error, sizeof(struct whole_error));
     copy->message = g_strdup(error->message);
+    WHOLE(copy)->subject = g_strdup(WHOLE(error)->subject);
     return copy;
 }
 
 void error_free(struct error *error)
 {
-    if (error)
-        g_free(error->message);
+    if (!error)
+        return;
+    g_free(error->message);
+    g_free(WHOLE(error)->subject);
     g_free(error);
 }
 

@@ -46,6 +46,9 @@ static inline struct error *error_certain(struct error *error)
 /* Prefixes context, as in "publish a.csv: upload: connection reset". NULL stays NULL. */
 struct error *error_wrap(struct error *cause, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
+/* The same for work on one file of a volume, as in "upload /PATH: ...". That is its subject. */
+struct error *error_about(struct error *cause, const char *doing, const char *path);
+
 /* Each of these changes an error and returns it, and NULL stays NULL. The first gives it another
  * message, whose arguments may include the old one. The second gives it another code, with that
  * code's class and errno. The third gives it another class, and it keeps its code and errno. */
@@ -58,6 +61,10 @@ void error_free(struct error *error);
 
 enum error_code error_code_of(const struct error *error);
 enum error_code error_class(const struct error *error);
+/* NULL unless error_about has given it one. */
+const char *error_subject(const struct error *error);
+/* The end of the message, without the context that was put in front. */
+const char *error_root_cause(const struct error *error);
 
 /* Whether there is an error, and it has this code or is of this class. */
 static inline bool error_is(const struct error *error, enum error_code code)

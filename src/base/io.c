@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/meter.h"
 #include "base/scope.h"
 
 struct error *io_read_at(int fd, void *buffer, size_t size, int64_t offset)
@@ -51,6 +52,7 @@ struct error *io_copy(int from, int to, struct sha256 *hash)
             error = io_write_at(to, buffer, size, offset);
         if (!error && hash)
             sha256_add(state, buffer, size);
+        error = error ? error : meter_advance(size);
     }
     if (hash)
         *hash = sha256_end(state);

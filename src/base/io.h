@@ -17,7 +17,8 @@ struct error *io_write_at(int fd, const void *buffer, size_t size, int64_t offse
 /* Makes the names in a directory survive a power cut. */
 struct error *io_flush_directory(const char *path);
 
-/* Copies from one descriptor to its end. `to` may be -1, and `hash` NULL. */
+/* Copies from one descriptor to its end, under the thread's meter. `to` may be -1, and `hash`
+ * NULL. */
 struct error *io_copy(int from, int to, struct sha256 *hash);
 
 /* As renameat, but it fails with EEXIST where the name is taken. NFS and many FUSE filesystems

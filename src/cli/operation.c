@@ -2,11 +2,16 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "cli/progress.h"
+#include "cli/worker.h"
+#include "control/location.h"
+#include "ops/promotion.h"
 
 struct error *job_start(struct job *job, const char *path)
 {
@@ -14,8 +19,36 @@ struct error *job_start(struct job *job, const char *path)
     TRY(parse_timeout(&timeout));
     *job = job_new(&the_client()->access, timeout);
     job->no_wait = given.no_wait;
+    job->show = progress_is_shown() ? progress_show : NULL;
     g_autofree char *resolved = path ? path_resolve(path) : NULL;
     return path ? job_locate(job, resolved, &job->home) : NULL;
+}
+
+/* Only the kernel knows where ".." leads. */
+char *job_path(const struct job *job, const char *typed)
+{
+    return job->blind && !strstr(typed, "..") ? g_canonicalize_filename(typed, NULL)
+                                              : location_lasting_path(typed);
+}
+
+static struct error *resume(struct job *job, void *operation)
+{
+    return promotion_resume(job, operation);
+}
+
+struct error *job_resume(struct job *job, json_t *operation)
+{
+    AUTO_ERROR *refusal =
+        operation_is_promotion(operation) ? promotion_check_heir(job, operation) : NULL;
+    return operation_is_promotion(operation) && !refusal ? worker_run(job, resume, operation)
+                                                         : promotion_resume(job, operation);
+}
+
+static const char *words_for_applied(const struct job *job, const struct error *error)
+{
+    return error_is(error, ERROR_LOST) ? "applied, but it will never be done"
+           : error && job->applied     ? "applied, but not done"
+                                       : NULL;
 }
 
 static void print_outcome(const struct job *job, const struct error *error)
@@ -45,11 +78,24 @@ struct error *job_report(const struct job *job, struct error *error)
     if (!error && job->id && (fflush(stdout) || ferror(stdout)))
         return error_new(ERROR_RETRYABLE,
                          "the outcome of operation %" PRId64 " could not be written", job->id);
-    if (given.json || !error_is(error, ERROR_RETRYABLE))
+    const char *applied = words_for_applied(job, error);
+    if (given.json || !(applied || error_is(error, ERROR_RETRYABLE)))
         return error;
-    if (job->applied)
-        error = error_wrap(error, "applied, but not done");
+    if (applied)
+        error = error_wrap(error, "%s", applied);
     return job->id ? error_wrap(error, "operation %" PRId64, job->id) : error;
+}
+
+/* A file that is parked has its own times for another try, and asking must not add to them. */
+static void take_up(const struct job *job, json_t *operation, struct error *state)
+{
+    if (!error_is(state, ERROR_RETRYABLE) || error_code_of(state) == ERROR_PERMANENT ||
+        !operation_is_promotion(operation) || promotion_is_at_work(job, job->id))
+        return;
+    AUTO_ERROR *refusal =
+        promotion_check_heir(job, operation) ?: worker_leave(job, resume, operation);
+    if (refusal)
+        error_reword(state, "%s; %s", state->message, refusal->message);
 }
 
 struct error *show_operation(const char *path, const char *id)
@@ -60,11 +106,15 @@ struct error *show_operation(const char *path, const char *id)
     AUTO_ERROR *state = job_find(&job, path, &operation);
     if (!operation)
         return g_steal_pointer(&state);
-    g_autofree char *cause = text_printable(state ? state->message : job.remark ? job.remark : "");
-    if (given.json)
+    take_up(&job, operation, state);
+    if (given.json) {
         print_outcome(&job, state);
-    else
-        printf("%s%s%s%s\n", outcome_of(state), *cause ? ": " : "",
-               state && job.applied ? "applied, but not done: " : "", cause);
+        return NULL;
+    }
+    const char *applied = words_for_applied(&job, state);
+    if (applied)
+        error_wrap(state, "%s", applied);
+    g_autofree char *cause = text_printable(state ? state->message : job.remark ? job.remark : "");
+    printf("%s%s%s\n", outcome_of(state), *cause ? ": " : "", cause);
     return NULL;
 }

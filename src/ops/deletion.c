@@ -9,6 +9,7 @@
 #include "base/scope.h"
 #include "journal/clones.h"
 #include "ops/aside.h"
+#include "ops/job_transfer.h"
 #include "ops/lock.h"
 #include "ops/removal.h"
 #include "ops/writers.h"
@@ -189,7 +190,7 @@ struct error *delete_source(struct job *job, const struct deletion *deletion)
     json_auto_t *left = NULL;
     AUTO_CLOSE int lock = -1;
     TRY(aside_claim(job, deletion->source, &lock, NULL));
-    TRY(job->access->take(job->access, deletion->source, deletion->copy.items, &left));
+    TRY(job_retake(job, deletion->source, deletion->copy.items, &left));
     if (json_array_size(left) == 0)
         return await_deletion(job, deletion->source);
     TRY(check_unchanged(deletion, left));

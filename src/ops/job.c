@@ -13,7 +13,7 @@ struct job job_new(struct access *access, int64_t timeout)
 
 struct job job_new_step(const struct job *job)
 {
-    return (struct job){job->access, job->timeout, .deadline = job->deadline};
+    return (struct job){job->access, job->timeout, .deadline = job->deadline, .show = job->show};
 }
 
 void job_clear(struct job *job)
@@ -21,6 +21,17 @@ void job_clear(struct job *job)
     location_clear(&job->home);
     g_free(job->remark);
     json_decref(job->changes);
+}
+
+void job_reach(const struct job *job, enum job_stage stage)
+{
+    if (job->reached)
+        job->reached(job, stage);
+}
+
+int64_t job_end_of_idling(const struct job *job)
+{
+    return job->idles_until ? job->idles_until : job->deadline;
 }
 
 json_t *request_new(const char *op)
@@ -56,11 +67,6 @@ struct error *job_locate_any(const struct job *job, const char *path, struct loc
     return error_ignore(job_locate(job, path, location), ERROR_NOT_MOUNTED);
 }
 
-struct error *job_take(const struct job *job, const char *path, json_t **inventory)
-{
-    return job->access->take(job->access, path, NULL, inventory);
-}
-
 struct error *job_hold(const struct job *job, const struct location *volume, json_t *given,
                        struct hold **hold, json_t **reply)
 {
@@ -93,6 +99,8 @@ struct error *job_apply(struct job *job, const struct location *volume, json_t *
 
 const char *outcome_of(const struct error *error)
 {
+    if (error_is(error, ERROR_LOST))
+        return OUTCOME_LOST;
     if (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_DAMAGED))
         return error_is(error, ERROR_SOURCE_CHANGED) ? "stale" : "conflict";
     return !error ? "done" : error_is(error, ERROR_RETRYABLE) ? "retryable" : "failed";
@@ -104,6 +112,15 @@ void job_remark(struct job *job, const char *text)
         return;
     g_free(job->remark);
     job->remark = g_strdup(text);
+}
+
+struct error *job_record(const struct job *job, const char *outcome, const char *cause,
+                         json_t *plan)
+{
+    json_t *request = put_packed(request_about("operation-end", job->id), "{sO*}", "plan", plan);
+    field_put_text(request, "outcome", outcome);
+    field_put_text(request, "cause", cause);
+    return job_send(job, &job->home, request, NULL);
 }
 
 struct error *job_await(struct job *job)
@@ -146,7 +163,8 @@ struct error *transaction_merge(struct job *job, int64_t id, const char *command
 
 struct error *job_judge(const struct job *job, struct error *error)
 {
-    return job->applied ? error_reclassify(error, ERROR_RETRYABLE) : error;
+    return job->applied && !error_is(error, ERROR_LOST) ? error_reclassify(error, ERROR_RETRYABLE)
+                                                        : error;
 }
 
 /* The outcomes of a promotion that has ended before it changed anything. */
@@ -165,8 +183,8 @@ struct error *job_look_up(struct job *job, json_t **operation)
         g_clear_pointer(operation, json_decref);
         return g_steal_pointer(&publishing);
     }
-    job->applied |= flag_in(*operation, "applied");
     const char *outcome = word_in(*operation, "outcome");
+    job->applied |= flag_in(*operation, "applied") || g_str_equal(outcome, OUTCOME_LOST);
     g_autofree char *cause = text_in(*operation, "cause") ?: g_strdup("");
     if (g_str_equal(outcome, OUTCOME_DONE)) {
         job_remark(job, *cause ? cause : NULL);
@@ -177,8 +195,7 @@ struct error *job_look_up(struct job *job, json_t **operation)
     if (publishing && (job->applied || !*cause))
         return job_judge(job, g_steal_pointer(&publishing));
     return error_new(ERROR_IN_PROGRESS, "%s",
-                     *cause ? cause
-                            : "its target has not been checked yet; stagefs wait does that");
+                     *cause ? cause : "its target is on the store, and has yet to be checked");
 }
 
 struct error *job_find(struct job *job, const char *path, json_t **operation)

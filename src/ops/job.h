@@ -5,10 +5,24 @@
 #include "ops/access.h"
 #include "ops/message.h"
 
+enum job_stage {
+    JOB_STARTED,
+    JOB_LOCATED,   /* nothing before its id waits for the store any more */
+    JOB_HAS_ID,    /* and whoever asks for that finds a process at work */
+    JOB_UNDER_WAY, /* it has passed the checks of its source */
+};
+
 struct job {
     struct access *access;
     int64_t timeout, deadline; /* NEVER for none; the deadline is steady */
     bool no_wait;
+    bool blind; /* the mount is slow to look names up, so the job must get its id without that */
+
+    /* Both may be NULL. The first hears how far a transfer is, with 0 for an unknown total, and
+     * NULL at its end. The second is for one who watches, and may leave at any stage. */
+    void (*show)(const char *doing, int64_t done, int64_t total);
+    void (*reached)(const struct job *job, enum job_stage stage);
+    int64_t idles_until; /* unless 0, an earlier deadline for waiting on other programs */
 
     struct location home; /* the volume that keeps the operation */
     int64_t id;           /* 0 until there is one */
@@ -24,6 +38,9 @@ struct job job_new_step(const struct job *job);
 void job_clear(struct job *job);
 #define AUTO_JOB __attribute__((cleanup(job_clear))) struct job
 
+void job_reach(const struct job *job, enum job_stage stage);
+int64_t job_end_of_idling(const struct job *job);
+
 json_t *request_new(const char *op);
 json_t *request_within(const char *op, int64_t timeout);
 json_t *request_about(const char *op, int64_t id);
@@ -31,7 +48,6 @@ json_t *request_at(const char *op, const char *inside);
 
 /* As in struct access. */
 struct error *job_locate(const struct job *job, const char *path, struct location *location);
-struct error *job_take(const struct job *job, const char *path, json_t **inventory);
 /* For a path that may be local, which leaves `inside` NULL. */
 struct error *job_locate_any(const struct job *job, const char *path, struct location *location);
 
@@ -46,6 +62,9 @@ struct error *job_apply(struct job *job, const struct location *volume, json_t *
 /* Waits until the job's changes are on the store, unless it is not to wait. */
 struct error *job_await(struct job *job);
 void job_remark(struct job *job, const char *text);
+/* Stores how far a promotion is. `plan`, unless NULL, has its source's fingerprint. */
+struct error *job_record(const struct job *job, const char *outcome, const char *cause,
+                         json_t *plan);
 
 /* Makes a clone of the location, or an empty one, that lasts as long as the hold. The caller
  * reaches it through location_of_clone. */
@@ -55,9 +74,9 @@ struct error *temporary_clone_begin(const struct job *job, const struct location
 /* Commits a clone on the job's home, and waits. `command` is the author in history, or NULL. */
 struct error *transaction_merge(struct job *job, int64_t id, const char *command, bool dry_run);
 
-/* Any error after a change was applied becomes a retryable one. */
+/* Any error after a change was applied becomes a retryable one, except for ERROR_LOST. */
 struct error *job_judge(const struct job *job, struct error *error);
-/* "done", "stale", "conflict", "retryable" or "failed". */
+/* "done", "stale", "conflict", "retryable", "incomplete" or "failed". */
 const char *outcome_of(const struct error *error);
 
 /* How the job's operation has ended, or as a retryable error what it is waiting for. Sets

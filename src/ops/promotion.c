@@ -1,19 +1,23 @@
 #include "ops/promotion.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "base/path.h"
 #include "journal/clones.h"
 #include "journal/operations.h"
 #include "ops/aside.h"
 #include "ops/deletion.h"
+#include "ops/job_transfer.h"
 #include "ops/lock.h"
+#include "ops/origin.h"
+#include "ops/outcomes.h"
+#include "ops/promotion_source.h"
 #include "ops/removal.h"
 #include "ops/writers.h"
 #include "store/store.h"
+
+#define LOOK_INTERVAL (500 * MILLISECOND)
 
 struct promotion {
     struct job *job;
@@ -21,6 +25,8 @@ struct promotion {
     char *source, *target;
     struct location from, to; /* `from` is empty for a source on another filesystem */
     bool placed;              /* its own batch has put the target there */
+    bool has_old_cause;       /* the journal tells why an earlier try has stopped */
+    bool out_of_reach; /* the source's filesystem is no more, so its path is another file's */
 };
 
 static void promotion_clear(struct promotion *promotion)
@@ -47,11 +53,19 @@ static struct error *find_as_planned(const struct promotion *promotion, const ch
                                      const char *key, struct location *location)
 {
     g_autofree char *planned = text_in(promotion->plan, key);
-    TRY(job_locate_any(promotion->job, path, location));
-    if (planned && g_strcmp0(planned, location->inside) != 0)
-        return error_new(ERROR_RETRYABLE, "%s is no longer /%s of its mount: mount that as before",
-                         path, planned);
-    return NULL;
+    struct error *error = job_locate_any(promotion->job, path, location);
+    if (error)
+        return error_is(error, ERROR_DAEMON_DEAD) ? error_reclassify(error, ERROR_RETRYABLE)
+                                                  : error;
+    if (!planned || g_strcmp0(planned, location->inside) == 0)
+        return NULL;
+    if (location->inside && flag_in(promotion->plan, "blind"))
+        return error_new(ERROR_PERMANENT,
+                         "%s leads through a link or a mount that could not be seen at the start: "
+                         "run the command again",
+                         path);
+    return error_new(ERROR_RETRYABLE, "%s is no longer /%s of its mount: mount that as before",
+                     path, planned);
 }
 
 static struct error *find_ends(struct promotion *promotion)
@@ -104,17 +118,33 @@ static struct error *refuse_open_source(const struct promotion *promotion)
     return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
 }
 
+/* A cache that is full because the store is away will have room again. */
+static struct error *explain_lack_of_room(const struct job *job, struct error *error)
+{
+    json_auto_t *reply = NULL;
+    error_free(job_send(job, &job->home, request_new("status"), &reply));
+    if (!*word_in(json_object_get(reply, "status"), "problem"))
+        return error;
+    AUTO_ERROR *obstacle = job_send(job, &job->home, request_about("operation-get", job->id), NULL);
+    return obstacle ? error_reword(error_recode(error, ERROR_RETRYABLE),
+                                   "the cache is full, and %s", obstacle->message)
+                    : error;
+}
+
 /* The copy is made in a temporary clone, so that nobody sees it half done. */
 static struct error *import(const struct promotion *promotion, json_t *present)
 {
     AUTO_HOLD *holder = NULL;
-    struct access *access = promotion->job->access;
     int64_t clone;
+    if (promotion->has_old_cause)
+        TRY(job_record(promotion->job, "retryable", NULL, NULL));
     TRY(temporary_clone_begin(promotion->job, &promotion->to, true, &holder, &clone));
     g_autofree char *location = clone_location(clone), *scratch = path_join(location, "item");
     g_autofree char *directory = location_of_clone(&promotion->to, clone),
                     *path = path_join(directory, "item");
-    struct error *error = access->copy(access, promotion->items, promotion->source, path);
+    struct error *error = job_copy(promotion->job, promotion->items, promotion->source, path);
+    if (error_is(error, ERROR_STORE_FULL))
+        return explain_lack_of_room(promotion->job, error);
     if (error_is(error, ERROR_ABSENT))
         error_recode(error, ERROR_SOURCE_CHANGED);
     error = error ? error : move_in(promotion, present, "copy", scratch);
@@ -133,13 +163,17 @@ static struct error *refuse_overlap(const struct promotion *promotion, struct tr
     return error_is(error, ERROR_USAGE) ? g_steal_pointer(&error) : NULL;
 }
 
-static struct error *await_other_copy(const struct promotion *promotion)
+static struct error *await_other_copy(struct promotion *promotion)
 {
     g_autofree char *after = text_in(promotion->plan, "after");
     struct tree copy = {after, promotion->items};
-    if (!after)
+    AUTO_LOCATION location = {0};
+    if (!after || flag_in(promotion->plan, "gone") || promotion->out_of_reach)
         return NULL;
-    TRY(await_safe_copy(promotion->job, copy, false));
+    TRY(find_as_planned(promotion, after, "after_inside", &location));
+    TRY(find_ends(promotion));
+    TRY(await_safe_copy(promotion->job, copy, promotion->job->applied ? NULL : promotion->source,
+                        false));
     return flag_in(promotion->plan, "keep") ? NULL : refuse_overlap(promotion, copy);
 }
 
@@ -192,11 +226,13 @@ static struct error *check_target(const struct promotion *promotion, bool *super
         TRY(job_send(job, &job->home, request_about("operation-await", placer_of(promotion)),
                      NULL));
     AUTO_ERROR *error = verify_copy(job, &promotion->to, promotion->items, began);
-    if (!error || !placer_of(promotion) || !is_superseded(promotion))
+    bool replaced = error && placer_of(promotion) && is_superseded(promotion);
+    if (!replaced && !error_is(error, ERROR_TARGET_CHANGED))
         return g_steal_pointer(&error);
-    /* Only a check that began after that change can tell it from damage. */
+    /* Only a check that began after that change can tell it from damage, and only a second one can
+     * tell damage on the store from damage on the way. */
     AUTO_ERROR *again = verify_copy(job, &promotion->to, promotion->items, began);
-    *superseded = error_is(again, ERROR_TARGET_CHANGED);
+    *superseded = replaced && error_is(again, ERROR_TARGET_CHANGED);
     return *superseded ? NULL : g_steal_pointer(&again);
 }
 
@@ -217,7 +253,8 @@ static struct error *drop_source(const struct promotion *promotion, bool *supers
     *superseded = error && !changed && error_is(error, ERROR_CONFLICT) && placer_of(promotion) &&
                   is_superseded(promotion);
     if (error && !changed && !unproven && !*superseded)
-        return error_wrap(g_steal_pointer(&error), "the target is safe, but its source remains");
+        return error_wrap(error_copy(error), "%sits source remains",
+                          error_is(error, ERROR_TARGET_CHANGED) ? "" : "the target is safe, but ");
     const char *how = error ? error->message : job.remark;
     const char *why =
         unproven ? "the source stays: " : "the source has changed since, so it stays: ";
@@ -226,34 +263,45 @@ static struct error *drop_source(const struct promotion *promotion, bool *supers
     return NULL;
 }
 
-static struct error *record_end(const struct job *job, const char *outcome, const char *cause)
+/* For a promotion that has got its id first. From here on, the journal knows what is meant. */
+static struct error *take_source(struct promotion *promotion)
 {
-    json_t *request = request_about("operation-end", job->id);
-    field_put_text(request, "outcome", outcome);
-    field_put_text(request, "cause", cause);
-    return job_send(job, &job->home, request, NULL);
+    struct job *job = promotion->job;
+    TRY(find_ends(promotion));
+    TRY(promotion_take_source(job, promotion->plan));
+    return job_record(job, job->applied ? OUTCOME_PUBLISHED : "retryable", NULL, promotion->plan);
 }
 
-struct error *promotion_count_as_applied(struct job *job)
+static struct error *reach_target(struct promotion *promotion)
 {
-    job->applied = true;
-    return record_end(job, OUTCOME_PUBLISHED, NULL);
+    struct job *job = promotion->job;
+    if (promotion->out_of_reach && !job->applied)
+        return error_new(ERROR_SOURCE_CHANGED, "%s was in memory, and is gone since the restart",
+                         promotion->source);
+    if (flag_in(promotion->plan, "unhashed"))
+        TRY(take_source(promotion));
+    promotion->items = json_object_get(promotion->plan, "items");
+    job_reach(job, JOB_UNDER_WAY);
+    if (!promotion->placed)
+        TRY(await_other_copy(promotion));
+    TRY(find_ends(promotion));
+    return job->applied ? NULL : place_target(promotion);
 }
 
 static struct error *run_steps(struct promotion *promotion)
 {
     struct job *job = promotion->job;
     bool superseded = false;
-    if (!promotion->placed)
-        TRY(await_other_copy(promotion));
-    TRY(find_ends(promotion));
-    if (!job->applied)
-        TRY(place_target(promotion));
+    TRY(reach_target(promotion));
     struct error *error = check_target(promotion, &superseded);
+    if (promotion->out_of_reach)
+        return error;
     if (error || superseded) /* a deletion that was interrupted will not go on */
         TRY(error_first(error, aside_recover(job, promotion->source, NULL)));
-    if (!job->applied)
-        TRY(promotion_count_as_applied(job));
+    if (!job->applied) {
+        job->applied = true; /* the target is in the volume, though another has put it there */
+        TRY(job_record(job, OUTCOME_PUBLISHED, NULL, NULL));
+    }
     /* A file that has the source's name after the move is another one. */
     if (flag_in(promotion->plan, "keep") || (promotion->placed && is_rename(promotion)))
         return NULL;
@@ -264,56 +312,174 @@ static struct error *run_steps(struct promotion *promotion)
     return NULL;
 }
 
-/* An outcome that is not in the journal is not final, since stagefs wait would go on from here. */
+/* No later try could get past these: the target is not what was placed, it is the source itself, or
+ * the mount publishes no more. */
+static struct error *judge(const struct job *job, struct error *error)
+{
+    bool hopeless = error_is(error, ERROR_TARGET_CHANGED) || error_is(error, ERROR_USAGE) ||
+                    error_is(error, ERROR_CLAIM_REFUSED);
+    return job_judge(job, job->applied && hopeless ? error_recode(error, ERROR_LOST) : error);
+}
+
+static struct error *lock_promotion(const struct job *job, int64_t id, int64_t deadline,
+                                    struct hold **lock)
+{
+    AUTO_JOB step = job_new_step(job);
+    g_autofree char *name = g_strdup_printf("promotion %" PRId64, id);
+    step.deadline = deadline;
+    return lock_on_volume(&step, &job->home, name, lock);
+}
+
+bool promotion_is_at_work(const struct job *job, int64_t id)
+{
+    AUTO_HOLD *lock = NULL;
+    AUTO_ERROR *error = lock_promotion(job, id, 0, &lock);
+    return error_is(error, ERROR_TIMED_OUT);
+}
+
+/* Of another process's work, only what it sends to the store can be seen. */
+static void show_other_process(const struct job *job, int64_t *sent_before)
+{
+    json_auto_t *reply = NULL;
+    error_free(job_send(job, &job->home, request_new("status"), &reply));
+    int64_t sent = number_in(json_object_get(reply, "status"), "bytes_sent");
+    *sent_before = MIN(*sent_before, sent);
+    job->show("sending in the background", sent - *sent_before, 0);
+}
+
+static struct error *await_turn(struct job *job, struct hold **lock)
+{
+    int64_t end = job->no_wait ? 0 : job_end_of_idling(job), sent_before = INT64_MAX;
+    struct error *error = lock_promotion(job, job->id, 0, lock);
+    job_reach(job, JOB_HAS_ID);
+    while (error_is(error, ERROR_TIMED_OUT) && clock_steady() < end) {
+        error_free(error);
+        if (job->show)
+            show_other_process(job, &sent_before);
+        int64_t next = job->show ? MIN(end, clock_steady() + LOOK_INTERVAL) : end;
+        error = lock_promotion(job, job->id, next, lock);
+    }
+    if (job->show)
+        job->show(NULL, 0, 0);
+    return error;
+}
+
+static json_t *plan_of(json_t *operation)
+{
+    g_autofree char *text = text_in(operation, "plan");
+    return text ? json_loads(text, 0, NULL) : NULL;
+}
+
+/* The volume may be mounted at another path by now, or be reached without a mount. */
+static void move_names_home(const struct location *home, json_t *plan)
+{
+    static const char *const keys[][3] = {{"source", "source_inside", "source_at_home"},
+                                          {"target", "target_inside", "target_at_home"},
+                                          {"after", "after_inside", "after_at_home"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        g_autofree char *inside = flag_in(plan, keys[i][2]) ? text_in(plan, keys[i][1]) : NULL;
+        g_autofree char *path = inside ? location_of_path(home, inside) : NULL;
+        field_put_text(plan, keys[i][0], path);
+    }
+}
+
+static enum origin find_origin(json_t *plan)
+{
+    g_autofree char *source = text_in(plan, "source");
+    return origin_find(json_object_get(plan, "origin"), source ? source : "");
+}
+
+/* An outcome that is not in the journal is not final, since another process would go on from here.
+ */
+static struct error *run_and_record(struct job *job, json_t *plan, json_t *state)
+{
+    __attribute__((cleanup(promotion_clear))) struct promotion promotion = {
+        .job = job,
+        .plan = plan,
+        .source = text_in(plan, "source"),
+        .target = text_in(plan, "target"),
+        .placed = flag_in(state, "placed"),
+        .has_old_cause = json_object_get(state, "cause"),
+        .out_of_reach = find_origin(plan) == ORIGIN_GONE};
+    struct error *error = judge(job, run_steps(&promotion));
+    struct error *unrecorded =
+        job_record(job, outcome_of(error), error ? error->message : job->remark, NULL);
+    return unrecorded ? error_recode(error_first(error, unrecorded), ERROR_RETRYABLE) : error;
+}
+
 struct error *promotion_run(struct job *job, json_t *plan)
 {
     json_auto_t *state = NULL;
     AUTO_HOLD *lock = NULL;
-    g_autofree char *name = g_strdup_printf("promotion %" PRId64, job->id);
-    AUTO_ERROR *busy = lock_on_volume(job, &job->home, name, &lock);
+    AUTO_ERROR *busy = await_turn(job, &lock);
     AUTO_ERROR *so_far = job_look_up(job, &state);
     if (state && !error_is(so_far, ERROR_RETRYABLE))
         return g_steal_pointer(&so_far);
+    if (state && error_is(busy, ERROR_TIMED_OUT))
+        return job->no_wait
+                   ? NULL
+                   : error_wrap(g_steal_pointer(&so_far), "another process is still working on it");
     if (!state || busy)
         return error_reclassify(error_copy(state ? busy : so_far), ERROR_RETRYABLE);
-    __attribute__((cleanup(promotion_clear))) struct promotion promotion = {
-        .job = job,
-        .plan = plan,
-        .items = json_object_get(plan, "items"),
-        .source = text_in(plan, "source"),
-        .target = text_in(plan, "target"),
-        .placed = json_object_get(state, "placed")};
-    struct error *error = job_judge(job, run_steps(&promotion));
-    struct error *unrecorded =
-        record_end(job, outcome_of(error), error ? error->message : job->remark);
-    return unrecorded ? error_reclassify(error_first(error, unrecorded), ERROR_RETRYABLE) : error;
+    /* The process before may have hashed the source. */
+    json_auto_t *stored = flag_in(plan, "unhashed") ? plan_of(state) : NULL;
+    plan_take_fingerprint(plan, stored);
+    return run_and_record(job, plan, state);
 }
 
-struct error *promotion_run_detached(struct job *job, json_t *plan)
-{
-    pid_t child = fork();
-    if (child != 0)
-        return child < 0 ? error_system(errno, "go on in the background") : NULL;
-    int nothing = open("/dev/null", O_RDWR);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(nothing, fd);
-    closefrom(STDERR_FILENO + 1);
-    setsid();
-    job->deadline = NEVER;
-    _exit(chdir("/") || promotion_run(job, plan));
-}
-
-struct error *promotion_resume(struct job *job, json_t *operation)
+bool operation_is_promotion(json_t *operation)
 {
     g_autofree char *text = text_in(operation, "plan");
-    if (!text)
-        return job_await(job);
-    json_auto_t *plan = json_loads(text, 0, NULL);
-    /* Its paths are another namespace's, and must not be acted on with the rights of this one. */
+    return text != NULL;
+}
+
+struct error *promotion_check_heir(const struct job *job, json_t *operation)
+{
+    json_auto_t *plan = plan_of(operation);
+    g_autofree char *source = text_in(plan, "source");
+    if (flag_in(operation, "foreign"))
+        return error_new(
+            ERROR_RETRYABLE,
+            "only the user who began it can take it up: run stagefs wait as that user");
+    if (!source)
+        return error_new(ERROR_DAMAGED, "the journal's plan for it is damaged");
     if (flag_in(plan, "confined") && !*job->home.top_inside)
         return error_new(
             ERROR_RETRYABLE,
             "it was begun where only a part of the mount is in sight: run stagefs wait there");
-    return plan ? promotion_run(job, plan)
-                : error_new(ERROR_DAMAGED, "the journal's plan for it is damaged");
+    if (find_origin(plan) == ORIGIN_ELSEWHERE)
+        return error_new(ERROR_RETRYABLE,
+                         "it was begun where %s is on another filesystem: mount that as before, or "
+                         "run stagefs wait there",
+                         source);
+    return NULL;
+}
+
+/* Waits for the process that is at work, if there is one, and for the store. */
+static struct error *look_on(struct job *job, const struct error *refusal)
+{
+    json_auto_t *state = NULL;
+    AUTO_HOLD *lock = NULL;
+    AUTO_ERROR *busy = await_turn(job, &lock);
+    hold_release(&lock);
+    if (job->applied)
+        error_free(job_await(job));
+    struct error *so_far = job_look_up(job, &state);
+    if (!error_is(so_far, ERROR_RETRYABLE) || error_is(busy, ERROR_TIMED_OUT))
+        return so_far;
+    return error_reword(so_far, "%s; %s", so_far->message, refusal->message);
+}
+
+struct error *promotion_resume(struct job *job, json_t *operation)
+{
+    if (!operation_is_promotion(operation))
+        return job_await(job);
+    AUTO_ERROR *refusal = promotion_check_heir(job, operation);
+    if (refusal)
+        return look_on(job, refusal);
+    json_auto_t *plan = plan_of(operation);
+    move_names_home(&job->home, plan);
+    if (json_object_get(plan, "umask")) /* for the parents that it makes */
+        umask(number_in(plan, "umask") & ACCESSPERMS);
+    return promotion_run(job, plan);
 }

@@ -1,21 +1,32 @@
-/* A checked move. Each of its steps looks at what is there first, so it can be run again. */
+/* A checked move. Each of its steps looks at what is there first, so it can be run again.
+ *
+ * A plan is a JSON object:
+ * - "source", "target" and "after" are absolute paths. With the ending "_inside" each says what it
+ *   meant on its mount, and with "_at_home" that this is the target's. A local source has an
+ *   "origin", as in ops/origin.h. With "blind", no name on a mount had been looked up.
+ * - "replace", "replace_hash", "keep", "assume_closed" and "umask" are the options, "wish" is a
+ *   hash of them and of the paths, and "began" is the wall time.
+ * - "items" is the source's inventory at the start. While it is "unhashed", that is a glance or
+ *   missing, and "expected" has what the options demand.
+ * - "earlier" is the id of the run before, and "placed_by" that of one that has put the target
+ * there and is not done. With "gone", there was no source any more.
+ * - The daemon adds "confined" if its maker saw only a part of the volume. */
 #pragma once
 
 #include "ops/job.h"
 
-/* A plan is a JSON object: "source", "target" and "after" as absolute paths; "source_inside" and
- * "target_inside", what they meant on their mounts; "items", the source's inventory at the start;
- * "began"; "replace", "replace_hash", "keep" and "assume_closed"; "gone" if there was no source any
- * more; and "placed_by", the id of an earlier run that has put the target there and is not done.
- * The daemon adds "confined" if its maker saw only a part of the volume. */
+/* If another process is at work on it, this waits for that, unless the job is not to wait. */
 struct error *promotion_run(struct job *job, json_t *plan);
 
-/* The same in a process of its own, which has no terminal and no deadline. */
-struct error *promotion_run_detached(struct job *job, json_t *plan);
+bool promotion_is_at_work(const struct job *job, int64_t id);
 
-/* Records that the target is in the volume although this promotion has not put it there. */
-struct error *promotion_count_as_applied(struct job *job);
+/* The rest is for an operation from job_find. */
 
-/* Goes on with an operation from job_find, from wherever it has got to. Any other than a promotion
- * is only waited for. */
+bool operation_is_promotion(json_t *operation);
+
+/* Fails unless this process may act on its paths: it has the user and the sight of its maker. */
+struct error *promotion_check_heir(const struct job *job, json_t *operation);
+
+/* Goes on with it from wherever it has got to. It is only waited for if it is no promotion, or not
+ * this process's to take up. */
 struct error *promotion_resume(struct job *job, json_t *operation);

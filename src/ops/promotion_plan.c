@@ -1,180 +1,168 @@
 #include "ops/promotion_plan.h"
 
-#include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#include "base/clock.h"
 #include "base/io.h"
 #include "base/path.h"
 #include "journal/operations.h"
 #include "ops/aside.h"
+#include "ops/job_transfer.h"
+#include "ops/origin.h"
 #include "ops/promotion.h"
+#include "ops/promotion_source.h"
 
-static struct error *put_hash(json_t *object, const char *key, const char *text)
+struct error *promotion_read_manifest(const char *file, json_t **manifest)
 {
-    struct sha256 hash;
-    if (text && !sha256_parse(text, &hash))
-        return error_new(ERROR_USAGE, "\"%.80s\" is not a SHA-256, which has 64 hexadecimal digits",
-                         text);
-    field_put_hash(object, key, text ? hash.hex : NULL);
-    return NULL;
-}
-
-/* Seconds since the epoch or ISO 8601. It must match to as many digits as it has. */
-static bool parse_mtime(const char *text, int64_t *time, int64_t *precision)
-{
-    g_autoptr(GTimeZone) zone = g_time_zone_new_local();
-    g_autoptr(GDateTime) date = g_date_time_new_from_iso8601(text, zone);
-    char *end = NULL;
-    int64_t seconds =
-        date ? g_date_time_to_unix(date) : g_ascii_strtoll(text + (*text == '@'), &end, 10);
-    const char *fraction = strchr(text, '.');
-    *time = clock_from_timespec((struct timespec){.tv_sec = seconds});
-    *precision = SECOND;
-    while (fraction && g_ascii_isdigit(*++fraction))
-        *time += (*fraction - '0') * (*precision >= 10 ? *precision /= 10 : 0);
-    return date || (end != text && (fraction ? !*fraction && *end == '.' : !*end));
-}
-
-static struct error *check_size_and_time(const struct promote_options *options, json_t *top,
-                                         const char *name)
-{
-    int64_t size, time, precision, found = number_in(top, "mtime");
-    if (!options->size || !options->mtime ||
-        !g_ascii_string_to_signed(options->size, 10, 0, INT64_MAX, &size, NULL) ||
-        !parse_mtime(options->mtime, &time, &precision))
-        return error_new(ERROR_USAGE,
-                         "--size BYTES goes with --mtime, in seconds since 1970 or ISO 8601");
-    /* A time that has passed through a floating-point number is exact to a microsecond at best. */
-    bool close =
-        precision <= 1000 ? ABS(found - time) < 1000 : found >= time && found < time + precision;
-    if (json_object_get(top, "hash") && size == number_in(top, "size") && close)
+    g_autofree char *text = NULL;
+    if (!file)
         return NULL;
-    return error_new(ERROR_SOURCE_CHANGED,
-                     "%s: expected size %s and mtime %s, found size %" PRId64 " and mtime %" PRId64
-                     ".%09" PRId64,
-                     name, options->size, options->mtime, number_in(top, "size"), found / SECOND,
-                     ABS(found % SECOND));
+    TRY(io_read_typed_up_to(file, 128 * MIB, &text));
+    return error_wrap(inventory_parse_manifest(text, manifest), "%s", file);
 }
 
-static struct error *check_version(const struct promote_options *options, json_t *items,
-                                   const char *name)
+/* Looks no name up on the mount, and so takes none there for a symbolic link. */
+static struct error *locate_blindly(const struct job *job, const char *path,
+                                    struct location *location)
 {
-    json_auto_t *file = json_pack("[{ss ss}]", "path", "", "type", "file"), *manifest = NULL;
-    TRY(put_hash(json_array_get(file, 0), "hash", options->sha256));
-    if (options->manifest) {
-        g_autofree char *text = NULL;
-        TRY(io_read_typed_up_to(options->manifest, 128 * MIB, &text));
-        TRY(error_wrap(inventory_parse_manifest(text, &manifest), "%s", options->manifest));
+    for (const char *slash = path; *path == '/' && slash; slash = strchr(slash + 1, '/')) {
+        g_autofree char *above = g_strndup(path, slash + 1 - path);
+        TRY(job_locate_any(job, above, location));
+        if (location->inside) {
+            g_autofree char *inside = location->inside;
+            location->inside = path_join(inside, slash + 1);
+            return NULL;
+        }
     }
-    if (options->size || options->mtime)
-        TRY(check_size_and_time(options, json_array_get(items, 0), name));
-    g_autofree char *difference =
-        options->sha256 ? inventory_difference(file, items, COMPARE_ALL, name) : NULL;
-    if (!difference && manifest)
-        difference = inventory_difference(manifest, items, COMPARE_FILES, name);
-    return difference ? error_new(ERROR_SOURCE_CHANGED, "%s", difference) : NULL;
+    return job_locate(job, path, location);
 }
 
-/* With the source gone, the target must be what was meant: by the options, or by an earlier run. */
-static struct error *take_target_instead(const struct job *job,
-                                         const struct promote_options *options, json_t *plan,
-                                         json_t *earlier)
+/* A later run may see other mounts at the same paths, or this one at another. The first path that
+ * is noted gives the job its home. */
+static struct error *note_name(struct job *job, json_t *plan, const char *key, const char *path)
 {
-    g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
-    json_auto_t *items = NULL;
-    TRY(job_take(job, target, &items));
-    bool named = options->sha256 || options->manifest || options->size;
-    if (json_array_size(items) == 0 || (!named && !earlier))
-        return error_new(
-            ERROR_SOURCE_CHANGED, "%s does not exist%s", source,
-            json_array_size(items)
-                ? ", and without --sha256 or --manifest nothing tells that the target is it"
-                : "");
-    TRY(error_wrap(check_version(options, items, target), "%s is gone, and the target is not it",
-                   source));
-    g_autofree char *difference =
-        named ? NULL
-              : inventory_difference(json_object_get(earlier, "items"), items, COMPARE_ALL, target);
-    if (difference)
-        return error_new(ERROR_CONFLICT, "%s is gone, and the target is not it: %s", source,
-                         difference);
-    put_packed(plan, "{sO sb}", "items", items, "gone", true);
-    json_object_del(plan, "after");
+    AUTO_LOCATION location = {0};
+    g_autofree char *inside = g_strconcat(key, "_inside", NULL),
+                    *at_home = g_strconcat(key, "_at_home", NULL);
+    struct error *error = (job->blind ? locate_blindly : job_locate)(job, path, &location);
+    TRY(job->home.inside ? error_ignore(error, ERROR_NOT_MOUNTED) : error);
+    if (!job->home.inside)
+        location_copy(&job->home, &location);
+    field_put_text(plan, key, path);
+    field_put_text(plan, inside, location.inside);
+    field_put_flag(plan, at_home, g_strcmp0(location.daemon, job->home.daemon) == 0);
     return NULL;
 }
 
-/* Sets *unfinished if an earlier run has applied this very promotion, and is not done. */
-static struct error *capture(struct job *job, const struct promote_options *options, json_t *plan,
-                             const char *key, bool *unfinished)
-{
-    g_autofree char *source = text_in(plan, "source"), *target = text_in(plan, "target");
-    json_auto_t *operation = NULL, *items = NULL, *present = NULL;
-    json_t *request = json_pack("{ss ss}", "op", "operation-get", "key", key);
-    AUTO_ERROR *state = job_send(job, &job->home, request, &operation);
-    if (!number_in(operation, "id") && !error_is(state, ERROR_NOT_FOUND))
-        return g_steal_pointer(&state);
-    g_autofree char *text = text_in(operation, "plan"), *outcome = text_in(operation, "outcome");
-    json_auto_t *earlier = text ? json_loads(text, 0, NULL) : NULL;
-    json_t *before = json_object_get(earlier, "items");
-    bool is_open = earlier && g_strcmp0(outcome, OUTCOME_DONE) != 0;
-    if (is_open)
-        TRY(job_take(job, target, &present));
-    g_autofree char *missing = inventory_difference(before, present, COMPARE_ALL, target);
-    TRY(job_take(job, source, &items));
-    g_autofree char *change = inventory_difference(before, items, COMPARE_REST, source);
-    /* An interrupted promotion may have deleted any part of its source. */
-    bool goes_on = is_open && !missing && !change;
-    *unfinished = goes_on && json_object_get(operation, "applied");
-    if (*unfinished)
-        field_put_number(plan, "placed_by",
-                         json_object_get(operation, "placed") ? number_in(operation, "id")
-                                                              : number_in(earlier, "placed_by"));
-    if (json_array_size(items) == 0)
-        return take_target_instead(job, options, plan, earlier);
-    json_t *meant = goes_on && json_array_size(items) < json_array_size(before) ? before : items;
-    json_object_set(plan, "items", meant);
-    return check_version(options, meant, source);
-}
-
-/* A later run may see other mounts at the same paths. */
 static struct error *note_names(struct job *job, json_t *plan, const char *source,
-                                const char *target)
+                                const char *target, const char *after)
 {
-    AUTO_LOCATION from = {0};
-    TRY(job_locate(job, target, &job->home));
-    error_free(job_locate(job, source, &from));
-    field_put_text(plan, "source", source);
-    field_put_text(plan, "source_inside", from.inside);
-    field_put_text(plan, "target", target);
-    field_put_text(plan, "target_inside", job->home.inside);
+    location_clear(&job->home);
+    TRY(note_name(job, plan, "target", target));
+    TRY(note_name(job, plan, "source", source));
+    if (after)
+        TRY(note_name(job, plan, "after", after));
+    if (after && !plan_is_on_volume(plan, "after"))
+        return error_new(ERROR_NOT_MOUNTED, "%s is not on a stagefs mount", after);
+    if (!plan_is_on_volume(plan, "source"))
+        json_object_set_new(plan, "origin", origin_of(source));
     return NULL;
+}
+
+static struct error *note_options(json_t *plan, const struct promote_options *options)
+{
+    json_auto_t *expected = NULL;
+    TRY(promotion_expect(options->sha256, options->size, options->mtime, options->manifest,
+                         &expected));
+    mode_t mask = umask(0);
+    umask(mask);
+    put_packed(plan, "{sO sb sb si}", "expected", expected, "keep", options->keep, "replace",
+               options->replace || options->replace_sha256, "umask", (int)mask);
+    field_put_flag(plan, "assume_closed", options->assume_closed);
+    return promotion_put_hash(plan, "replace_hash", options->replace_sha256);
+}
+
+/* Equal for two commands that ask for the same, once all of that is in the plan. */
+static void note_wish(json_t *plan)
+{
+    json_auto_t *wish = json_copy(plan);
+    json_object_del(wish, "origin");
+    char *text = json_dumps(wish, JSON_COMPACT | JSON_SORT_KEYS);
+    field_put_hash(plan, "wish", sha256_of(text, strlen(text)).hex);
+    free(text);
+}
+
+/* Two containers may see different directories under one path. */
+static struct sha256 key_of(const struct job *job, const char *source, const char *target)
+{
+    const char *top = job->home.top_inside;
+    g_autofree char *pair = g_strconcat(source, "\n", target, *top ? "\n" : "", top, NULL);
+    return sha256_of(pair, strlen(pair));
+}
+
+static bool may_glance(const struct job *job, json_t *plan)
+{
+    return !job->blind || !plan_is_on_volume(plan, "source");
+}
+
+/* Whether a process is at work on this very promotion. A second one would send it all again. */
+static bool is_under_way(const struct job *job, json_t *plan, json_t *operation, json_t *theirs)
+{
+    g_autofree char *source = text_in(plan, "source");
+    json_auto_t *glance = NULL;
+    if (!has_word(theirs, "wish", word_in(plan, "wish")) || flag_in(operation, "foreign") ||
+        flag_in(operation, "superseded") || !may_glance(job, plan) ||
+        origin_find(json_object_get(theirs, "origin"), source) != ORIGIN_HERE ||
+        !promotion_is_at_work(job, number_in(operation, "id")))
+        return false;
+    AUTO_ERROR *error = job_glance(job, source, &glance);
+    return !error &&
+           glance_matches(json_object_get(theirs, "items"), glance, !flag_in(operation, "applied"));
+}
+
+/* Hashing may take long, so until then the sizes, times and inodes say which version is meant. */
+static struct error *take_glance(const struct job *job, json_t *plan, const char *source)
+{
+    json_auto_t *glance = NULL;
+    field_put_flag(plan, "unhashed", true);
+    field_put_flag(plan, "blind", job->blind);
+    if (!may_glance(job, plan))
+        return NULL;
+    TRY(aside_recover(job, source, NULL));
+    TRY(job_glance(job, source, &glance));
+    json_object_set(plan, "items", glance);
+    return NULL;
+}
+
+static struct error *store_plan(struct job *job, json_t *plan, const char *key)
+{
+    json_auto_t *reply = NULL;
+    json_t *request = json_pack("{ss ss sO}", "op", "operation-new", "key", key, "plan", plan);
+    job_reach(job, JOB_LOCATED);
+    TRY(job_send(job, &job->home, request, &reply));
+    job->id = number_in(reply, "id");
+    return job->applied ? job_record(job, OUTCOME_PUBLISHED, NULL, NULL) : NULL;
 }
 
 struct error *promotion_plan(struct job *job, const struct promote_options *options,
                              const char *source, const char *target, json_t **result)
 {
-    json_t *plan = *result = json_pack("{sI sb sb}", "began", clock_wall(), "keep", options->keep,
-                                       "replace", options->replace || options->replace_sha256);
-    g_autofree char *after = options->after ? path_resolve_parent(options->after) : NULL;
-    TRY(note_names(job, plan, source, target));
-    /* Two containers may see different directories under one path. */
-    const char *top = job->home.top_inside;
-    g_autofree char *pair = g_strconcat(source, "\n", target, *top ? "\n" : "", top, NULL);
-    TRY(check_names_apart(job, source, target, options->keep));
-    if (after && !options->keep)
-        TRY(check_names_apart(job, source, after, false));
-    field_put_text(plan, "after", after);
-    field_put_flag(plan, "assume_closed", options->assume_closed);
-    TRY(put_hash(plan, "replace_hash", options->replace_sha256));
-    struct sha256 key = sha256_of(pair, strlen(pair));
-    bool unfinished = false;
-    TRY(aside_recover(job, source, NULL));
-    TRY(capture(job, options, plan, key.hex, &unfinished));
-    job->applied = unfinished;
-    json_auto_t *reply = NULL;
-    json_t *request = json_pack("{ss ss sO}", "op", "operation-new", "key", key.hex, "plan", plan);
-    TRY(job_send(job, &job->home, request, &reply));
-    job->id = number_in(reply, "id");
-    return unfinished ? promotion_count_as_applied(job) : NULL;
+    json_auto_t *operation = NULL, *latest = NULL;
+    json_t *plan = *result = json_object();
+    TRY(note_options(plan, options));
+    TRY(note_names(job, plan, source, target, options->after));
+    if (!plan_is_on_volume(plan, "source"))
+        job_reach(job, JOB_LOCATED);
+    note_wish(plan);
+    struct sha256 key = key_of(job, source, target);
+    TRY(promotion_find(job, 0, key.hex, &operation, &latest));
+    if (is_under_way(job, plan, operation, latest)) {
+        json_decref(plan);
+        *result = g_steal_pointer(&latest);
+        job->id = number_in(operation, "id");
+        return NULL;
+    }
+    put_packed(plan, "{sI sI}", "began", clock_wall(), "earlier", number_in(operation, "id"));
+    TRY(job->reached ? take_glance(job, plan, source) : promotion_take_source(job, plan));
+    return store_plan(job, plan, key.hex);
 }

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "ops/aside.h"
 #include "ops/deletion.h"
+#include "ops/job_transfer.h"
 
 struct error *verify_copy(const struct job *job, const struct location *copy, json_t *items,
                           int64_t since)
@@ -16,15 +17,27 @@ struct error *verify_copy(const struct job *job, const struct location *copy, js
 /* A promotion's lock keeps its mount busy, so it pauses in the daemon, where an unmount ends it. */
 static struct error *pause_job(const struct job *job, int64_t time)
 {
-    time = CLAMP(job->deadline - clock_steady(), 0, MIN(time, 2 * SECOND));
+    time = CLAMP(job_end_of_idling(job) - clock_steady(), 0, MIN(time, 2 * SECOND));
     if (job->id)
         return job_send(job, &job->home, json_pack("{ss sI}", "op", "pause", "time", time), NULL);
     clock_sleep(time);
     return NULL;
 }
 
-struct error *await_safe_copy(const struct job *job, struct tree copy, bool partial)
+/* *seen is the source's latest inventory, so that one which was only touched is hashed once. */
+static struct error *check_source(const struct job *job, struct tree source, json_t **seen)
 {
+    json_auto_t *earlier = g_steal_pointer(seen);
+    TRY(job_retake(job, source.path, earlier ? earlier : source.items, seen));
+    g_autofree char *difference =
+        inventory_difference(source.items, *seen, COMPARE_ALL, source.path);
+    return difference ? error_new(ERROR_SOURCE_CHANGED, "%s", difference) : NULL;
+}
+
+struct error *await_safe_copy(const struct job *job, struct tree copy, const char *source,
+                              bool partial)
+{
+    json_auto_t *seen = NULL;
     for (unsigned round = 0;; round++) {
         json_auto_t *found = NULL;
         AUTO_LOCATION location = {0};
@@ -35,7 +48,9 @@ struct error *await_safe_copy(const struct job *job, struct tree copy, bool part
                     : inventory_difference(copy.items, found, COMPARE_ALL, copy.path);
         if (!difference)
             return verify_copy(job, &location, copy.items, clock_wall());
-        if (clock_steady() >= job->deadline)
+        if (source)
+            TRY(check_source(job, (struct tree){source, copy.items}, &seen));
+        if (clock_steady() >= job_end_of_idling(job))
             return error_new(ERROR_TIMED_OUT, "still waiting for %s", difference);
         if (round == 5)
             log_say(LOG_NOTICE, "waiting for %s", difference);
@@ -69,6 +84,6 @@ struct error *remove_after(struct job *job, const char *file, const char *after,
     if (json_array_size(items) == 0)
         return await_deletion(job, file);
     struct deletion deletion = {file, {after, items}, .assume_closed = assume_closed};
-    TRY(await_safe_copy(job, deletion.copy, resumed));
+    TRY(await_safe_copy(job, deletion.copy, file, resumed));
     return error_wrap(delete_source(job, &deletion), "remove %s", file);
 }

@@ -8,8 +8,9 @@ struct error *verify_copy(const struct job *job, const struct location *copy, js
                           int64_t since);
 
 /* Waits until a path on a stagefs mount has this content on its store. If the items are `partial`,
- * it may have more. */
-struct error *await_safe_copy(const struct job *job, struct tree copy, bool partial);
+ * it may have more. If `source`, unless NULL, changes meanwhile, that is ERROR_SOURCE_CHANGED. */
+struct error *await_safe_copy(const struct job *job, struct tree copy, const char *source,
+                              bool partial);
 
 /* Deletes a file or a tree once its copy is on a store. The paths are absolute. `assume_closed` is
  * as in struct deletion. */

@@ -41,27 +41,30 @@ char *task_describe_backlog(const struct task *task)
                            head.state == RECORD_DONE ? "" : ", and an unfinished commit,");
 }
 
+struct error *task_await_store(const struct task *task, struct error **end)
+{
+    const struct task_observer *observer = task->observer;
+    int64_t number = publisher_request(task->publisher);
+    for (bool first = true;; first = false) {
+        *end = observer ? observer->waiting(observer->context, first) : NULL;
+        int64_t until = *end ? 0 : MIN(clock_steady() + WAITING_INTERVAL, task->deadline);
+        AUTO_ERROR *answer = publisher_await(task->publisher, number, until);
+        if (!error_is(answer, ERROR_IN_PROGRESS) || *end || (*end = task_check(task)))
+            return g_steal_pointer(&answer);
+    }
+}
+
 struct error *task_publish(const struct task *task)
 {
-    if (task->observer)
-        TRY(task->observer->waiting(task->observer->context, true));
+    AUTO_ERROR *end = NULL;
     TRY(views_censor(task->views, fs_settle(task->fs)));
-    int64_t number = publisher_request(task->publisher);
-    for (;;) {
-        AUTO_ERROR *error = publisher_await(task->publisher, number,
-                                            MIN(clock_steady() + WAITING_INTERVAL, task->deadline));
-        if (!error_is(error, ERROR_IN_PROGRESS))
-            return views_censor(task->views, g_steal_pointer(&error));
-        AUTO_ERROR *end = task_check(task);
-        g_autofree char *backlog = end ? task_describe_backlog(task) : NULL;
-        if (backlog)
-            return error_wrap(views_censor(task->views, g_steal_pointer(&error)),
-                              "%s, and %s are not on the store yet", end->message, backlog);
-        if (end)
-            return g_steal_pointer(&end);
-        if (task->observer)
-            TRY(task->observer->waiting(task->observer->context, false));
-    }
+    AUTO_ERROR *answer = views_censor(task->views, task_await_store(task, &end));
+    if (!end)
+        return g_steal_pointer(&answer);
+    g_autofree char *backlog = answer ? task_describe_backlog(task) : NULL;
+    return backlog ? error_wrap(g_steal_pointer(&answer), "%s, and %s are not on the store yet",
+                                end->message, backlog)
+                   : g_steal_pointer(&end);
 }
 
 struct error *task_persist(const struct task *task, struct error *(*attempt)(void *context),

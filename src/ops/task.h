@@ -47,6 +47,9 @@ struct error *task_check(const struct task *task);
 
 /* Waits until all changes so far are published. */
 struct error *task_publish(const struct task *task);
+/* The same for one who words the error: gives the publisher's answer, which may be about any file,
+ * and sets *end if the task has ended first. A file that cannot be sealed is no obstacle. */
+struct error *task_await_store(const struct task *task, struct error **end);
 
 /* Repeats an attempt while its error is retryable, for as long as the task may. */
 struct error *task_persist(const struct task *task, struct error *(*attempt)(void *context),

@@ -90,7 +90,8 @@ static bool promote(const struct promotion *promotion)
 static unsigned flags_of(const char *word)
 {
     return (strstr(word, "replace") ? PROMOTE_REPLACE : 0) |
-           (strstr(word, "keep") ? PROMOTE_KEEP : 0);
+           (strstr(word, "keep") ? PROMOTE_KEEP : 0) |
+           (strstr(word, "watched") ? PROMOTE_WATCHED : 0);
 }
 
 static bool promote_within(char **words)
@@ -164,7 +165,7 @@ static void break_local_lock(void)
         rename(path_below(old, name), path_below(LOCAL, name));
 }
 
-/* One that is not done is run again, as the manual says that it may be. */
+/* One that is not done is run again, or if it was watched, taken up by its id. */
 static bool promote_local(char **words)
 {
     static unsigned count;
@@ -188,6 +189,7 @@ static bool promote_local(char **words)
     bool is_there = g_file_test(promotion.source, G_FILE_TEST_EXISTS);
     if (!is_done && is_there && !world.trouble && fits(&promotion)) {
         faults_disarm();
+        promotion.flags |= PROMOTE_TAKEN_UP;
         is_done = promote(&promotion);
         require_no_loss(&promotion);
         is_there = g_file_test(promotion.source, G_FILE_TEST_EXISTS);
@@ -198,7 +200,8 @@ static bool promote_local(char **words)
 }
 
 const struct step_kind promote_steps[] = {
-    {"promote", 4, "EXISTING TARGET plain|replace|replace|keep|replace+keep", promote_within},
-    {"promote-local", 3, "file|file|tree FILL SIZE TARGET plain|replace|replace|keep",
-     promote_local},
+    {"promote", 4, "EXISTING TARGET plain|replace|replace+watched|keep|replace+keep",
+     promote_within},
+    {"promote-local", 3,
+     "file|file|tree FILL SIZE TARGET plain|replace|replace+watched|keep+watched", promote_local},
     {0}};

@@ -1,4 +1,4 @@
-"""An outcome is done, or a refusal with nothing changed, or status 75. Done is for good."""
+"""An outcome is done, or a refusal with nothing changed, or status 75 or 4. Done is for good."""
 
 import json
 import os
@@ -89,10 +89,10 @@ def test_an_operation_that_lost_its_source_is_never_done(new_mount, store, op):
     mount.sync()
     store.delete("a")
     item = dict(op=op, path="b", to="a") if op == "exchange" else dict(op=op, path="a", to="c")
-    number = expect_applied("apply", mount.path, input=lines(item), cause="is lost")["id"]
+    number = expect(4, "incomplete", "apply", mount.path, input=lines(item), cause="is lost")["id"]
     stagefs("sync", mount.path)
     mount.kill()
-    expect_applied("wait", mount.start().path, number, cause="is lost")
+    expect(4, "incomplete", "wait", mount.start().path, number, cause="is lost")
 
 
 @on_dir
@@ -100,7 +100,8 @@ def test_a_fenced_writer_has_applied_what_it_shows(mount, new_mount):
     write(mount.path, {"a": b"1"})
     mount.sync()
     new_mount("takeover").start()
-    expect_applied("apply", mount.path, input=rename("a", "b"))
+    number = expect(4, "incomplete", "apply", mount.path, input=rename("a", "b"), cause="/b")["id"]
+    expect(0, "incomplete", "status", mount.path, number)
     assert not expect(1, "failed", "apply", mount.path, input=rename("b", "c"))["applied"]
     assert read(mount.path) == {"b": b"1"}
 
@@ -189,7 +190,7 @@ def test_a_source_whose_deletion_is_parked(mount, inbox, command):
     write(mount.path, {"copy": b"first"})
     option = ["--after"] if command == "remove" else []
     words = [command, inbox.path / "orders", *option, mount.path / "copy"]
-    assert read(inbox.path) == {"orders": b"first"}
+    os.getxattr(inbox.path / "orders", "user.stagefs.sha256")  # while it can still be read
     inbox.inject("refuse", "*", "orders")
     for _ in range(2):
         number = expect_applied(*words, cause="550")["id"]

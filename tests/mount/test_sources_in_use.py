@@ -201,7 +201,7 @@ def test_a_command_that_is_killed_while_its_source_is_aside(faulty, tmp_path):
     with held_at(faulty, "tree/a", "wait", faulty.path, number) as command:
         command.kill()
     (copy / "a").unlink()
-    expect_applied("wait", faulty.path, number)
+    expect(4, "incomplete", "wait", faulty.path, number)
     assert read(home) == {source.name: b"1"}
 
 
@@ -219,7 +219,7 @@ def test_a_link_that_the_store_shows_as_a_file(root, new_mount, other, tmp_path)
         for source in (tmp_path / "local", mount.path / "same", other.path / "elsewhere"):
             link = mount.path / f"to-{source.name}"
             expect(3, "conflict", "remove", source, "--after", link, cause="only a link")
-            expect_applied("promote", source, link, cause="only a link")
+            expect(4, "incomplete", "promote", source, link, cause="only a link")
             assert source.read_bytes() == (served.root / link.name).read_bytes()
         mount.stop()
     other.stop()

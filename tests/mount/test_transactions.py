@@ -33,7 +33,8 @@ def expect(status, name, *words, cause="", **more):
     found, report = outcome(*words, **more)
     assert (found, report["outcome"]) == (status, name), report
     assert cause in (report["cause"] or ""), report
-    assert not report["applied"] or name in ("done", "retryable"), report
+    assert not report["applied"] or name in ("done", "retryable", "incomplete"), report
+    assert report["applied"] or name != "incomplete", report
     return report
 
 

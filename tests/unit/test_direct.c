@@ -14,6 +14,7 @@
 #include "journal/notices.h"
 #include "ops/audit.h"
 #include "ops/lock.h"
+#include "ops/origin.h"
 #include "ops/promotion.h"
 #include "ops/promotion_plan.h"
 #include "ops/removal.h"
@@ -108,6 +109,63 @@ static void a_source_stays_unless_its_copy_is_another_file(G_GNUC_UNUSED void **
     assert_holds("twin", "nothing");
     assert_holds("second", "two");
     assert_holds("store/a", "one");
+}
+
+static void ignore_stage(G_GNUC_UNUSED const struct job *job, G_GNUC_UNUSED enum job_stage stage)
+{
+}
+
+/* As --no-wait does, for a process that ends before it has hashed anything. */
+static int64_t begin_promotion(const char *from, const char *to)
+{
+    struct direct direct = direct_new(&volume);
+    AUTO_JOB job = job_new(&direct.access, NEVER);
+    json_auto_t *plan = NULL;
+    g_autofree char *source = at(from), *target = at(to);
+    job.reached = ignore_stage;
+    succeeds(promotion_plan(&job, &(struct promote_options){0}, source, target, &plan));
+    return job.id;
+}
+
+/* `origin`, unless NULL, takes the place of the plan's. */
+static const char *take_up(int64_t id, bool foreign, json_t *origin)
+{
+    struct direct direct = direct_new(&volume);
+    AUTO_JOB job = job_new(&direct.access, NEVER);
+    json_auto_t *operation = NULL;
+    job.id = id;
+    error_free(job_find(&job, config.mountpoint, &operation));
+    json_auto_t *plan = json_loads(word_in(operation, "plan"), 0, NULL);
+    g_autofree char *text = json_dumps(put_packed(plan, "{sO*}", "origin", origin), 0);
+    put_packed(operation, "{ss sb}", "plan", text, "foreign", foreign);
+    AUTO_ERROR *error = promotion_resume(&job, operation);
+    return outcome_of(error);
+}
+
+static void only_its_own_user_takes_a_promotion_up(G_GNUC_UNUSED void **state)
+{
+    put("a", "one");
+    int64_t id = begin_promotion("a", "volume/a");
+    assert_string_equal(take_up(id, true, NULL), "retryable");
+    assert_holds("a", "one");
+    assert_string_equal(take_up(id, false, NULL), "done");
+    assert_holds("store/a", "one");
+    assert_string_equal(take_up(id, true, NULL), "done");
+}
+
+static void a_promotion_means_the_source_of_its_start(G_GNUC_UNUSED void **state)
+{
+    json_auto_t *elsewhere = put_packed(origin_of(work), "{si}", "ino", -1);
+    json_auto_t *last_boot = put_packed(origin_of(work), "{ss}", "boot", "another");
+    put("a", "one");
+    int64_t first = begin_promotion("a", "volume/a"), second = begin_promotion("a", "volume/b");
+    assert_string_equal(take_up(first, false, elsewhere), "retryable");
+    assert_string_equal(take_up(first, false, last_boot), "stale");
+    put("a", "another");
+    assert_string_equal(take_up(second, false, NULL), "stale");
+    assert_holds("a", "another");
+    assert_holds("store/a", "nothing");
+    assert_holds("store/b", "nothing");
 }
 
 static struct error *go_on(G_GNUC_UNUSED void *context)
@@ -291,6 +349,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_A_VOLUME(a_local_tree_is_promoted),
         ON_A_VOLUME(a_source_stays_unless_its_copy_is_another_file),
+        ON_A_VOLUME(only_its_own_user_takes_a_promotion_up),
+        ON_A_VOLUME(a_promotion_means_the_source_of_its_start),
         ON_A_VOLUME(requests_stay_within_the_views),
         ON_A_VOLUME(long_requests_end_when_their_caller_is_dismissed),
         ON_A_VOLUME(a_sync_tells_a_conflict_behind_many_other_notices),

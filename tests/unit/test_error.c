@@ -50,6 +50,18 @@ static void another_code_keeps_only_the_message(G_GNUC_UNUSED void **state)
     assert_string_equal(error_reword(error, "it is %s", error->message)->message, "it is gone");
 }
 
+static void context_hides_neither_the_subject_nor_the_root_cause(G_GNUC_UNUSED void **state)
+{
+    AUTO_ERROR *error = error_about(error_system(EIO, "write a: b"), "upload", "a: b");
+    AUTO_ERROR *copy = error_copy(error_reword(error, "%s (wait)", error->message));
+    error_recode(error_wrap(copy, "commit"), ERROR_BUSY);
+    assert_string_equal(copy->message,
+                        "commit: upload /a: b: write a: b: Input/output error (wait)");
+    assert_string_equal(error_subject(copy), "a: b");
+    assert_string_equal(error_root_cause(copy), "Input/output error (wait)");
+    assert_string_equal(error_root_cause(error_reword(copy, "short")), "short");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -57,6 +69,7 @@ int main(void)
         cmocka_unit_test(a_spent_quota_is_a_full_store),
         cmocka_unit_test(another_class_keeps_the_code_and_the_errno),
         cmocka_unit_test(another_code_keeps_only_the_message),
+        cmocka_unit_test(context_hides_neither_the_subject_nor_the_root_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
