@@ -57,18 +57,15 @@ static bool turn_to(const char *doing, int64_t done)
 static void draw(const char *head, int64_t done, int64_t total, int64_t moved)
 {
     double rate = (double)moved * SECOND / (double)MAX(clock_steady() - line.began, MILLISECOND);
-    g_autoptr(GString) text = g_string_new(NULL);
     g_autofree char *part = text_size(done), *whole = text_size(MAX(total, done)),
                     *speed = text_size((int64_t)rate);
-    g_string_printf(text, "%s %s%s%s", head, part, total ? " of " : "", total ? whole : "");
-    if (rate >= 1)
-        g_string_append_printf(text, ", %s/s", speed);
-    if (rate >= 1 && total > done) {
-        g_autofree char *left =
-            text_duration((int64_t)MIN((double)(total - done) / rate, 1e9) * SECOND);
-        g_string_append_printf(text, ", %s left", left);
-    }
-    fprintf(stderr, "\r%s\033[K", text->str);
+    g_autofree char *left =
+        rate >= 1 ? text_duration((int64_t)CLAMP((double)(total - done) / rate, 0, 1e9) * SECOND)
+                  : g_strdup("unknown time");
+    if (total)
+        fprintf(stderr, "\r%s %s of %s, %s/s, %s left\033[K", head, part, whole, speed, left);
+    else
+        fprintf(stderr, "\r%s %s, %s/s\033[K", head, part, speed);
     line.drawn = true;
 }
 

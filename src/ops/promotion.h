@@ -1,4 +1,4 @@
-/* A checked move. Each of its steps looks at what is there first, so it can be run again.
+/* A checked move, on which one process at a time works. See ops/job.h for who calls.
  *
  * A plan is a JSON object:
  * - "source", "target" and "after" are absolute paths. With the ending "_inside" each says what it

@@ -25,7 +25,7 @@ struct proof {
 static struct error *count_read_back(void *context, int64_t bytes)
 {
     struct proof *proof = context;
-    long long read = proof->read += bytes, due = proof->next_report;
+    long long read = atomic_fetch_add(&proof->read, bytes) + bytes, due = proof->next_report;
     if (clock_steady() < due || !atomic_compare_exchange_strong(&proof->next_report, &due, NEVER))
         return NULL;
     json_t *report = json_pack("{ss sI sI}", "doing", "reading back", "done", read, "total",
