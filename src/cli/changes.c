@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "cli/operation.h"
+#include "cli/worker.h"
 #include "control/batch_text.h"
 #include "control/location.h"
 #include "ops/promotion.h"
@@ -14,7 +15,7 @@
 #include "ops/run.h"
 
 static struct promote_options wanted;
-static char *key, **program;
+static char *key, *manifest, **program;
 static gboolean relative;
 
 /* --replace=HEX is the short way to say --replace-sha256. */
@@ -28,16 +29,23 @@ static struct error *parse_promote(const struct command *command, char **typed, 
     return command_parse(command, spelled, words);
 }
 
+static struct error *promote(struct job *job, void *context)
+{
+    char **words = context;
+    json_auto_t *plan = NULL;
+    g_autofree char *source = job_path(job, words[0]), *target = job_path(job, words[1]),
+                    *after = wanted.after ? job_path(job, wanted.after) : NULL;
+    struct promote_options options = wanted;
+    options.after = after;
+    return promotion_plan(job, &options, source, target, &plan) ?: promotion_run(job, plan);
+}
+
 static struct error *run_promote(char **words)
 {
     AUTO_JOB job = {0};
-    json_auto_t *plan = NULL;
-    g_autofree char *source = location_lasting_path(words[0]),
-                    *target = location_lasting_path(words[1]);
-    struct error *error =
-        job_start(&job, NULL) ?: promotion_plan(&job, &wanted, source, target, &plan);
-    return job_report(&job,
-                      error ?: (job.no_wait ? promotion_run_detached : promotion_run)(&job, plan));
+    return job_report(&job, job_start(&job, NULL)
+                                ?: promotion_read_manifest(manifest, &wanted.manifest)
+                                ?: worker_run(&job, promote, words));
 }
 
 static struct error *run_remove(char **words)
@@ -164,7 +172,7 @@ static struct error *run_wait(char **words)
     AUTO_ERROR *state = job_find(&job, words[0], &operation);
     if (!operation)
         return g_steal_pointer(&state);
-    return job_report(&job, error_is(state, ERROR_RETRYABLE) ? promotion_resume(&job, operation)
+    return job_report(&job, error_is(state, ERROR_RETRYABLE) ? job_resume(&job, operation)
                                                              : g_steal_pointer(&state));
 }
 
@@ -176,8 +184,8 @@ static const GOptionEntry promote_options[] = {
     VALUE_OPTION("sha256", wanted.sha256, "The source must have this hash", "HEX"),
     VALUE_OPTION("size", wanted.size, "The source must have this size", "BYTES"),
     VALUE_OPTION("mtime", wanted.mtime, "and this modification time", "TIME"),
-    VALUE_OPTION("manifest", wanted.manifest,
-                 "The tree must have just the files of this sha256sum output", "FILE"),
+    VALUE_OPTION("manifest", manifest, "The tree must have just the files of this sha256sum output",
+                 "FILE"),
     FLAG_OPTION("replace", wanted.replace, "Replace a target that has other content"),
     VALUE_OPTION("replace-sha256", wanted.replace_sha256,
                  "Replace the target only if it has this hash", "HEX"),

@@ -18,7 +18,8 @@ static void print_usage(FILE *stream)
         for (const struct command *command = tables[i]; command->name; command++)
             fprintf(stream, "  %-10s%s\n", command->name, command->summary);
     fputs("\nEach command takes --help.\n"
-          "Exit status: 0 done, 1 failed, 2 usage, 3 a check failed, 75 not yet (try again).\n",
+          "Exit status: 0 done, 1 failed, 2 usage, 3 a check failed, 4 applied but never done,\n"
+          "75 not yet (try again).\n",
           stream);
 }
 

@@ -46,6 +46,7 @@ static struct error *compare(void *context, const void *data, size_t size)
         self->at += (int64_t)length;
         self->filled = 0;
     }
+    self->content->store->bytes_read_back += (int64_t)size;
     content_note_effort(self->content);
     return need_check(self->need);
 }

@@ -14,6 +14,8 @@ enum exit_status exit_status_of(const struct error *error)
 {
     if (!error)
         return EXIT_DONE;
+    if (error_is(error, ERROR_LOST))
+        return EXIT_INCOMPLETE;
     switch (error_class(error)) {
     case ERROR_USAGE:
         return EXIT_USAGE;
@@ -31,6 +33,9 @@ static const struct {
     const char *name;
     enum error_code code;
 } codes[] = {{"denied", ERROR_DENIED},
+             {"fenced", ERROR_CLAIM_REFUSED},
+             {"incomplete", ERROR_LOST},
+             {"timed out", ERROR_TIMED_OUT},
              {"not permitted", ERROR_NOT_PERMITTED},
              {"not found", ERROR_NOT_FOUND},
              {"read-only", ERROR_READ_ONLY},

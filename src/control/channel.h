@@ -18,6 +18,7 @@ enum exit_status {
     EXIT_FAILED = 1,
     EXIT_USAGE = 2,
     EXIT_CHECK = 3,
+    EXIT_INCOMPLETE = 4,
     EXIT_LATER = 75
 };
 

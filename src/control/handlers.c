@@ -215,8 +215,10 @@ static struct error *serve_operation_end(struct request *request)
     g_autofree char *outcome = text_in(request->message, "outcome"),
                     *cause = text_in(request->message, "cause");
     TRY(find_operation(request, &operation));
-    return outcome && operation.plan ? outcome_end(&request->task, operation.id, outcome, cause)
-                                     : error_new(ERROR_USAGE, "that is no end of a promotion");
+    json_t *plan = json_object_get(request->message, "plan");
+    return outcome && operation.plan
+               ? outcome_end(&request->task, operation.id, outcome, cause, plan)
+               : error_new(ERROR_USAGE, "that is no end of a promotion");
 }
 
 /* Gives the operation's fields, and then fails as it would at present. */

@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "control/handlers.h"
 #include "fs/batch.h"
+#include "ops/obstacles.h"
 #include "ops/views.h"
 
 enum request_rights request_rights(json_t *message)
@@ -43,6 +44,8 @@ static struct error *tell_progress(void *context, bool first)
     request->told = g_steal_pointer(&problem);
     json_auto_t *message = json_object();
     TRY(put_status(request, message, "progress"));
+    obstacle_fit_progress(&request->task, json_object_get(message, "progress"),
+                          !has_word(request->message, "op", "sync"));
     return request->caller->tell(request->caller->context, json_incref(message));
 }
 

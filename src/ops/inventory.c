@@ -36,6 +36,7 @@ struct taking {
     json_t *inventory;
     const char *top;
     GHashTable *known; /* a path to its item in an earlier inventory */
+    bool unhashed;
 };
 
 struct error *directory_names(const char *path, GPtrArray **names)
@@ -112,7 +113,7 @@ static struct error *add_item(const struct taking *taking, const char *name)
     json_t *earlier = g_hash_table_lookup(taking->known, name);
     if (S_ISREG(status.st_mode) && looks_like(earlier, &status)) {
         json_object_set(item, "hash", json_object_get(earlier, "hash"));
-    } else if (S_ISREG(status.st_mode)) {
+    } else if (S_ISREG(status.st_mode) && !taking->unhashed) {
         TRY(hash_file(path, &hash));
         field_put_hash(item, "hash", hash.hex);
     }
@@ -125,7 +126,17 @@ struct error *inventory_retake(const char *path, json_t *earlier, json_t **inven
     FOR_ITEMS(item, earlier)
         g_hash_table_insert(known, inventory_path("", item), item);
     *inventory = json_array();
-    return add_item(&(struct taking){*inventory, path, known}, "");
+    return add_item(&(struct taking){*inventory, path, known, earlier == INVENTORY_UNHASHED}, "");
+}
+
+int64_t inventory_bytes(json_t *inventory)
+{
+    int64_t bytes = 0;
+    FOR_ITEMS(item, inventory)
+        bytes += has_word(item, "type", "file")
+                     ? CLAMP(number_in(item, "size"), 0, INT64_MAX - bytes)
+                     : 0;
+    return bytes;
 }
 
 /* sha256sum starts a line with a backslash if it has escaped the name. */

@@ -10,6 +10,12 @@
  * in `earlier`, which may be NULL, is not read. That is no proof of its content. */
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory);
 
+/* In place of `earlier`: no file is read, and none needs a "hash". */
+#define INVENTORY_UNHASHED json_true()
+
+/* The sizes of its regular files. */
+int64_t inventory_bytes(json_t *inventory);
+
 /* Appends an item with its path and type, or refuses a special file under the name `shown`. */
 struct error *inventory_add(json_t *inventory, const char *name, uint32_t mode, const char *shown,
                             json_t **item);

@@ -189,6 +189,11 @@ struct publish_status publisher_status(struct publisher *self)
     return status;
 }
 
+struct error *publisher_problem(struct publisher *self)
+{
+    return requests_problem(self->requests, &(int64_t){0});
+}
+
 struct error *publisher_find_borrowed(struct publisher *self, int64_t ino,
                                       struct borrowed *borrowed)
 {

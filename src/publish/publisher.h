@@ -72,3 +72,5 @@ struct publish_status {
 };
 
 struct publish_status publisher_status(struct publisher *publisher);
+/* A copy of that problem, or NULL. */
+struct error *publisher_problem(struct publisher *publisher);

@@ -218,8 +218,8 @@ struct error *stage_job_run(const struct publish_parts *parts, struct stage_job 
         retry.error = error_wrap(error_reclassify(retry.error, ERROR_PERMANENT),
                                  "the store works, but keeps failing for this content");
     if (error_is(retry.error, ERROR_RETRYABLE) || error_is(retry.error, ERROR_NOT_WANTED))
-        return error_wrap(retry.error, "upload /%s",
-                          ((struct stage_member *)job->members->pdata[0])->wanted->path);
+        return error_about(retry.error, "upload",
+                           ((struct stage_member *)job->members->pdata[0])->wanted->path);
     job->is_refused = retry.error != NULL;
     FOR_EACH(struct stage_member, member, job->members)
         member->error = member->error ?: error_copy(retry.error);

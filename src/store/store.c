@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "base/meter.h"
 #include "base/path.h"
 #include "store/back_end.h"
 #include "store/listing.h"
@@ -139,7 +140,7 @@ struct error *store_flush(struct store *store)
 static struct error *add_to_hash(void *state, const void *data, size_t size)
 {
     sha256_add(state, data, size);
-    return NULL;
+    return meter_advance((int64_t)size);
 }
 
 struct error *hash_on_store(struct store *store, const char *key, struct sha256 *hash)

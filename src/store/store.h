@@ -241,6 +241,7 @@ struct store {
     struct pace uploads;         /* back ends need not heed it: sources do */
     struct store_clock clock;
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
+    atomic_llong bytes_read_back;               /* of uploads; counted by their checks */
 };
 
 struct store_config {

@@ -536,21 +536,40 @@ static struct error *call_without_inodes(struct access *access, const struct loc
     json_t *copy = json_deep_copy(request);
     FOR_ITEMS(item, json_object_get(json_object_get(copy, "plan"), "items"))
         json_object_del(item, "ino");
+    json_object_del(json_object_get(copy, "plan"), "origin");
     return direct_call(access, volume, copy, hold, reply);
+}
+
+static int64_t watched_id;
+
+static void note_id(const struct job *job, G_GNUC_UNUSED enum job_stage stage)
+{
+    watched_id = job->id;
+}
+
+static struct error *promote_or_take_up(struct job *command, const struct call *call)
+{
+    struct promote_options options = {.replace = !!(call->flags & PROMOTE_REPLACE),
+                                      .keep = !!(call->flags & PROMOTE_KEEP)};
+    json_t *plan = NULL, *operation = NULL;
+    struct job poll = *command;
+    poll.id = call->flags & PROMOTE_TAKEN_UP ? watched_id : 0;
+    if (poll.id && error_is(job_find(&poll, MOUNTPOINT, &operation), ERROR_RETRYABLE) &&
+        operation_is_promotion(operation))
+        return promotion_resume(memcpy(command, &poll, sizeof poll), operation);
+    watched_id = 0;
+    command->reached = call->flags & PROMOTE_WATCHED ? note_id : NULL;
+    return promotion_plan(command, &options, absolute(call->path), absolute(call->to), &plan)
+               ?: promotion_run(command, plan);
 }
 
 static struct error *do_promote(struct work *work)
 {
     const struct call *call = &work->call;
-    struct promote_options options = {.replace = !!(call->flags & PROMOTE_REPLACE),
-                                      .keep = !!(call->flags & PROMOTE_KEEP)};
     struct direct direct = direct_new(&work->driver->volume);
     direct_call = direct.access.call, direct.access.call = call_without_inodes;
     struct job command = job_new(&direct.access, call->number);
-    json_t *plan = NULL;
-    struct error *error =
-        promotion_plan(&command, &options, absolute(call->path), absolute(call->to), &plan)
-            ?: promotion_run(&command, plan);
+    struct error *error = promote_or_take_up(&command, call);
     work->answer.is_published = !error;
     work->answer.message = error ? error->message : "";
     return command.applied ? NULL : error;

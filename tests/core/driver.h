@@ -49,7 +49,12 @@ enum verb {
     DO_RESCUED,  /* the latest notice of a killed writer */
 };
 
-enum { PROMOTE_REPLACE = 1, PROMOTE_KEEP = 2 };
+enum {
+    PROMOTE_REPLACE = 1,
+    PROMOTE_KEEP = 2,
+    PROMOTE_WATCHED = 4,  /* it gets its id before it hashes, as with --no-wait */
+    PROMOTE_TAKEN_UP = 8, /* the latest watched one goes on by its id, if that is known and open */
+};
 
 struct call {
     enum verb verb;

@@ -161,6 +161,8 @@ const struct sweep sweeps[] = {
      "?close 1; mend; read"},
     {"calls_of_a_promotion", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES,
      "promote d x replace; promote-local tree 4 30 e plain", AND_COLD},
+    {"calls_of_a_promotion_that_is_taken_up", "directory", COMMAND_FAULTS, 5, SOME_FILES,
+     "promote-local tree 4 30 e watched", AND_COLD},
     {"one_failed_call_does_not_end_a_promotion", "directory", "fail", 1,
      "mount; write x 1 30; sync", "promote x y plain", "sync"},
     {"calls_of_a_rescue", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES, "write-killed y 4 30; sync",

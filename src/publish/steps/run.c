@@ -74,7 +74,7 @@ static struct error *judge(const struct run *run, size_t seq, struct error *erro
 {
     struct step *step = run->steps[seq];
     if (error_is(error, ERROR_RETRYABLE))
-        return error_wrap(error, "publish /%s", step_path(step));
+        return error_about(error, "publish", step_path(step));
     if (error) {
         step_reset(step);
         step_park(step, error);
