@@ -219,9 +219,9 @@ struct error *stores_add(struct stores *stores, const char *label, char **mountp
     return find(stores, label, &volume);
 }
 
-struct error *stores_open_writers(struct stores *stores)
+struct error *stores_reach(struct stores *stores)
 {
-    if (stores->reached && stores->need == NEED_WRITER)
+    if (stores->reached && stores->need != NEED_READER)
         FOR_EACH(struct reached, volume, stores->reached)
             TRY(volume->attendant == getpid() ? NULL : reach(stores, volume));
     return NULL;

@@ -33,8 +33,9 @@ struct stores {
 /* For a volume that the command line names. A named one that is mounted where its settings say is
  * not added, and *mountpoint is set instead. */
 struct error *stores_add(struct stores *stores, const char *label, char **mountpoint);
-/* If it needs writers, reaches those of all that were added. Else the first request does. */
-struct error *stores_open_writers(struct stores *stores);
+/* Reaches the daemons of all that were added. A command that only reads may need none, so there it
+ * is left to the first request. */
+struct error *stores_reach(struct stores *stores);
 
 struct store_facts {
     const struct config *config;

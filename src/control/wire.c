@@ -1,5 +1,6 @@
 #include "control/wire.h"
 
+#include "base/meter.h"
 #include "base/scope.h"
 
 #define MOST_BYTES MIB
@@ -37,6 +38,6 @@ struct error *wire_take(struct channel *channel, json_t *message, struct sink *s
     if (size < 0 || size > MOST_BYTES)
         return error_new(ERROR_USAGE, "a message announces too many bytes");
     g_autofree char *data = g_malloc(size);
-    return size ? channel_receive_bytes(channel, data, size) ?: sink->bytes(sink, data, size)
+    return size ? channel_receive_bytes(channel, data, size) ?: sink->bytes(sink, data, size) ?: meter_advance(size)
                 : NULL;
 }

@@ -11,10 +11,12 @@
 
 struct getting {
     struct sink sink, *copy; /* the latter from the first entry on */
+    const struct job *job;
     const struct get *get;
     const char *name; /* of the source */
     char *target, *temporary;
     bool is_tree, fills; /* the latter for a target that is an empty directory */
+    int64_t done, total; /* bytes; a tree's total is not known */
 };
 
 struct error *error_no_entry(const struct location *volume, const char *at)
@@ -47,6 +49,7 @@ static struct error *choose_target(struct getting *self)
 static struct error *begin(struct getting *self, json_t *top)
 {
     self->is_tree = has_word(top, "type", "directory");
+    self->total = number_in(top, "size");
     TRY(choose_target(self));
     g_autofree char *unique = random_name(), *directory = self->fills
                                                               ? g_strdup(self->target)
@@ -75,6 +78,9 @@ static struct error *take_bytes(struct sink *sink, const void *data, size_t size
     struct getting *self = (struct getting *)sink;
     if (!self->copy)
         return error_new(ERROR_INVALID, "bytes have come for no file");
+    self->done += (int64_t)size;
+    if (self->job->show)
+        self->job->show("fetching", self->done, self->total);
     return check_signal(self) ?: self->copy->bytes(self->copy, data, size);
 }
 
@@ -133,9 +139,12 @@ static struct error *give_name(const struct getting *self)
 
 struct error *get_tree(const struct job *job, const struct get *get)
 {
-    struct getting self = {{take_entry, take_bytes, NULL}, .get = get, path_name(job->home.inside)};
+    struct getting self = {
+        {take_entry, take_bytes, NULL}, .job = job, get, path_name(job->home.inside)};
     struct error *error =
         job_read(job, &job->home, (struct export){.depth = -1, .bytes = true}, get->at, &self.sink);
+    if (job->show)
+        job->show(NULL, 0, 0);
     if (self.copy)
         error = self.copy->end(self.copy, error) ?: flush(&self) ?: give_name(&self);
     else

@@ -10,6 +10,12 @@
  * in `earlier`, which may be NULL, is not read. That is no proof of its content. */
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory);
 
+/* In place of `earlier`: no file is read, and none needs a "hash". */
+#define INVENTORY_UNHASHED json_true()
+
+/* The sizes of its regular files. */
+int64_t inventory_bytes(json_t *inventory);
+
 /* From the entries of ops/sink.h, with their hashes. `top` is for messages. */
 struct error *inventory_of_entries(json_t *entries, const char *top, json_t **inventory);
 

@@ -16,10 +16,6 @@ struct error *job_list(const struct job *job, const struct location *volume, str
 /* A sink for a free name in a clone. */
 struct error *job_write(const struct job *job, const char *path, struct sink **sink);
 
-/* As inventory_retake, for a path anywhere. */
-struct error *files_take(const struct job *job, const char *path, json_t *earlier,
-                         json_t **inventory);
-/* Copies what an inventory names into a clone, with hard links, owners, modes, times and
- * attributes. */
-struct error *files_copy(const struct job *job, json_t *inventory, const char *from,
-                         const char *to);
+/* Leaves the location empty for a path that system calls can reach. */
+struct error *job_locate_unmounted(const struct job *job, const char *path,
+                                   struct location *location);

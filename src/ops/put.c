@@ -2,6 +2,7 @@
 
 #include "journal/clones.h"
 #include "ops/job_files.h"
+#include "ops/job_transfer.h"
 #include "ops/removal.h"
 
 /* As after a shell's ">", a file that is replaced keeps its owner, its mode and its ACL. */
@@ -31,21 +32,17 @@ static json_t *describe_input(json_t *old)
 static struct error *receive_input(const struct job *job, json_t *old, const char *path,
                                    json_t **items)
 {
-    struct sink *sink = NULL;
     json_auto_t *entry = describe_input(old);
     if (has_word(old, "type", "directory"))
         return error_new(ERROR_CONFLICT, "/%s is a directory: name the file", job->home.inside);
-    TRY(job_write(job, path, &sink));
-    TRY(sink->end(sink,
-                  sink->entry(sink, entry) ?: sink_pour(sink, STDIN_FILENO, "standard input")));
-    return job_take(job, path, items);
+    return job_copy_input(job, entry, path) ?: job_take(job, path, items);
 }
 
 static struct error *receive_tree(const struct job *job, const char *source, const char *path,
                                   json_t **items)
 {
     TRY(job_take(job, source, items));
-    return json_array_size(*items) ? files_copy(job, *items, source, path)
+    return json_array_size(*items) ? job_copy(job, *items, source, path)
                                    : error_new(ERROR_SOURCE_CHANGED, "%s does not exist", source);
 }
 

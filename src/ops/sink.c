@@ -4,6 +4,7 @@
 
 #include "base/acl.h"
 #include "base/io.h"
+#include "base/meter.h"
 #include "base/scope.h"
 
 struct list_sink {
@@ -38,7 +39,7 @@ struct error *sink_pour(struct sink *sink, int fd, const char *name)
 {
     g_autofree char *buffer = g_malloc(MIB);
     for (ssize_t size; (size = read(fd, buffer, MIB)) != 0;)
-        TRY(size < 0 ? error_system(errno, "read %s", name) : sink->bytes(sink, buffer, size));
+        TRY(size < 0 ? error_system(errno, "read %s", name) : sink->bytes(sink, buffer, size) ?: meter_advance(size));
     return NULL;
 }
 
