@@ -8,6 +8,7 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "journal/timeline.h"
+#include "ops/feed.h"
 #include "ops/replay.h"
 #include "ops/summary.h"
 #include "ops/trees.h"
@@ -248,5 +249,7 @@ struct error *history_answer(const struct history *history, json_t *query, json_
         return tree_manifest(history, path, at, flag_in(query, "stored"));
     if (has_word(query, "what", "diff") && path && at && until)
         return tree_diff(history, path, at, until);
+    if (has_word(query, "what", "changes") && path)
+        return feed_run(history, path, number_in(query, "after"), flag_in(query, "follow"));
     return error_new(ERROR_USAGE, "that is no question about history");
 }

@@ -16,6 +16,6 @@ struct history {
     struct stash *stash; /* with the checkpoint that the journal began with; may be NULL */
 };
 
-/* The question's "what" is "log", "snapshots", "show", "report", "manifest" or "diff". The caller
- * has checked that its "path" is in the views. */
+/* The question's "what" is "log", "snapshots", "show", "report", "manifest", "diff" or "changes".
+ * The caller has checked that its "path" is in the views. */
 struct error *history_answer(const struct history *history, json_t *query, json_t *reply);

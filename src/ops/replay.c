@@ -7,7 +7,6 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "journal/timeline.h"
-#include "remote/player.h"
 
 static struct error *play(const struct replay *replay, const struct task_observer *observer,
                           struct journal *scratch)
@@ -19,19 +18,28 @@ static struct error *play(const struct replay *replay, const struct task_observe
     return NULL;
 }
 
-static struct error *play_in_scratch(struct replay replay, const struct task_observer *observer,
-                                     struct past *past)
+struct error *past_begin(const struct replay *replay, const struct task_observer *observer,
+                         struct past *past)
 {
-    struct journal *scratch = NULL;
     *past = (struct past){.directory = g_dir_make_tmp("stagefs-XXXXXX", NULL)};
     if (!past->directory)
         return error_new(ERROR_PERMANENT, "cannot make a scratch directory in %s: set TMPDIR",
                          g_get_tmp_dir());
-    struct error *error =
-        journal_open(past->directory, &scratch) ?: play(&replay, observer, scratch);
-    journal_close(scratch);
-    /* A writer's connection would sort a whole tree in memory. */
-    error = error ? error : journal_open_to_read(past->directory, &past->journal);
+    struct error *error = journal_open(past->directory, &past->journal);
+    if (!error && replay)
+        error = play(replay, observer, past->journal);
+    if (error)
+        past_close(past);
+    return error;
+}
+
+/* A writer's connection would sort a whole tree in memory. */
+static struct error *play_in_scratch(struct replay replay, const struct task_observer *observer,
+                                     struct past *past)
+{
+    TRY(past_begin(&replay, observer, past));
+    journal_close(g_steal_pointer(&past->journal));
+    struct error *error = journal_open_to_read(past->directory, &past->journal);
     if (error)
         past_close(past);
     return error;

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "ops/task.h"
-#include "remote/log_reader.h"
+#include "remote/player.h"
 
 struct past {
-    struct journal *journal; /* read-only; NULL after an error */
+    struct journal *journal; /* read-only unless it says otherwise; NULL after an error */
     char *directory;
 };
 
@@ -17,6 +17,9 @@ struct error *past_open(struct journal *known, struct store *store, int64_t comm
 /* The same with a stash, by which several replays share the download of a checkpoint. */
 struct error *past_open_from(struct journal *known, struct log_source source, int64_t commit,
                              const struct task_observer *observer, struct past *past);
+/* Leaves the journal open for more records. Without a replay, it is empty. */
+struct error *past_begin(const struct replay *replay, const struct task_observer *observer,
+                         struct past *past);
 void past_close(struct past *past);
 #define AUTO_PAST __attribute__((cleanup(past_close))) struct past
 

@@ -15,7 +15,7 @@ struct player {
     struct record_head head;
 };
 
-static struct error *needs_store(int64_t number)
+struct error *player_needs_store(int64_t number)
 {
     return error_new(ERROR_NOT_FOUND,
                      "this state directory has no copy of commit %" PRId64
@@ -23,8 +23,7 @@ static struct error *needs_store(int64_t number)
                      number);
 }
 
-/* Gives NULL unless the known journal has the record, and that is done. */
-static struct error *read_known(struct journal *known, int64_t number, struct record **record)
+struct error *player_read_known(struct journal *known, int64_t number, struct record **record)
 {
     struct record_head head;
     journal_enter(known);
@@ -47,17 +46,25 @@ static struct error *read_next(const struct player *player, struct log_entry *en
 {
     int64_t number = player->head.number + 1;
     if (player->known)
-        TRY(read_known(player->known, number, &entry->record));
+        TRY(player_read_known(player->known, number, &entry->record));
     if (entry->record)
         return error_wrap(record_check_link(entry->record, &player->head),
                           "commit %" PRId64 " in the journal", number);
     if (!player->reader)
-        return needs_store(number);
+        return player_needs_store(number);
     TRY(log_reader_take(player->reader, number, entry));
     g_autofree char *key = records_key(number);
     return entry->record ? records_blame(player->source.store, key,
                                          record_check_link(entry->record, &player->head))
                          : NULL;
+}
+
+void player_apply(struct journal *journal, const struct record *record)
+{
+    record_apply(journal, record, false);
+    for (size_t seq = 0; seq < record->steps->len; seq++)
+        if (((struct step *)record->steps->pdata[seq])->outcome != STEP_PENDING)
+            step_conclude(journal, record->head.number, seq, record->steps->pdata[seq]);
 }
 
 /* Sets *more unless the log ends here. */
@@ -72,12 +79,9 @@ static struct error *replay_next(struct player *player, bool *more)
         return NULL;
     player->head = record->head;
     journal_enter(journal);
-    record_apply(journal, record, false);
+    player_apply(journal, record);
     /* So that a second replay, to an earlier commit, need not download it again. */
     record_text_put(journal, record->head.number, player->known ? NULL : entry.packed);
-    for (size_t seq = 0; seq < record->steps->len; seq++)
-        if (((struct step *)record->steps->pdata[seq])->outcome != STEP_PENDING)
-            step_conclude(journal, record->head.number, seq, record->steps->pdata[seq]);
     return journal_leave(journal, NULL);
 }
 
@@ -95,7 +99,7 @@ static struct error *load_base(const struct player *player)
     if (!base.commit)
         return NULL;
     return player->source.store ? checkpoint_load(player->source, player->scratch, &base)
-                                : needs_store(base.commit);
+                                : player_needs_store(base.commit);
 }
 
 /* A full one is only a short cut, so the base will do where it is gone or damaged. */
@@ -118,8 +122,9 @@ static struct error *load_known_checkpoint(const struct player *player)
 static struct error *load_start(struct player *player, bool from_checkpoint)
 {
     TRY(!from_checkpoint ? load_base(player)
-        : player->known  ? load_known_checkpoint(player)
-                         : checkpoint_load_newest(player->source, player->scratch, INT64_MAX));
+        : player->known
+            ? load_known_checkpoint(player)
+            : checkpoint_load_newest(player->source, player->scratch, player->commit ?: INT64_MAX));
     journal_enter(player->scratch);
     record_head_get(player->scratch, 0, &player->head);
     return journal_leave(player->scratch, NULL);

@@ -21,6 +21,12 @@ struct error *player_start(const struct replay *replay, struct journal *scratch,
 /* Sets *more until the replay has reached its end, and that has been checked. */
 struct error *player_next(struct player *player, bool *more);
 
+/* The parts of that, for whoever goes on by itself. The first gives NULL unless the journal has the
+ * record, and that is done. The last is called with the lock. */
+struct error *player_read_known(struct journal *known, int64_t number, struct record **record);
+struct error *player_needs_store(int64_t number);
+void player_apply(struct journal *scratch, const struct record *record);
+
 void player_free(struct player *player);
 typedef struct player player_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(player_t, player_free)

@@ -43,6 +43,12 @@ static char *in_form_of(const struct store *store, const char *name)
                             store_has(store, STORE_COMPOSES) ? G_NORMALIZE_NFC : G_NORMALIZE_NFD);
 }
 
+static struct sha256 tag_of(const char *name, unsigned salt)
+{
+    g_autofree char *salted = g_strdup_printf("%u/%s", salt, name);
+    return sha256_of(salted, strlen(salted));
+}
+
 static char *escape(const struct store *store, const char *name, unsigned salt)
 {
     g_autoptr(GString) alias = g_string_new(NULL);
@@ -55,9 +61,23 @@ static char *escape(const struct store *store, const char *name, unsigned salt)
             g_string_append_printf(alias, "%%%02X", (unsigned char)*rest);
         rest += MAX(length, 1);
     }
-    g_autofree char *salted = g_strdup_printf("%u/%s", salt, name);
-    g_string_append_printf(alias, "~%.*s", TAG_LENGTH, sha256_of(salted, strlen(salted)).hex);
+    g_string_append_printf(alias, "~%.*s", TAG_LENGTH, tag_of(name, salt).hex);
     return in_form_of(store, alias->str); /* an accent may join the last digit of an escape */
+}
+
+char *spelling_original(const char *stored)
+{
+    const char *tag = strrchr(stored, '~');
+    if (!tag || strlen(tag + 1) != TAG_LENGTH)
+        return g_strdup(stored);
+    g_autofree char *stem = g_strndup(stored, tag - stored),
+                    *unescaped = g_uri_unescape_string(stem, "/");
+    const char *guesses[] = {stem, unescaped};
+    for (size_t i = 0; i < G_N_ELEMENTS(guesses); i++)
+        if (guesses[i] && path_name_is_safe(guesses[i]) &&
+            g_str_has_prefix(tag_of(guesses[i], 0).hex, tag + 1))
+            return g_strdup(guesses[i]);
+    return g_strdup(stored);
 }
 
 static bool are_twins(const struct store *store, const char *a, const char *b)

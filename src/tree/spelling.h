@@ -15,3 +15,7 @@ GPtrArray *spelling_twins(struct journal *journal, const struct store *store, in
 /* After a probe: remembers how the store spells. If that is news, the names that are not published
  * yet are chosen again. */
 void spelling_learn(struct journal *journal, const struct store *store);
+
+/* For a stored name that no entry explains: the true one if its tag proves that, and else itself.
+ */
+char *spelling_original(const char *stored);
