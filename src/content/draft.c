@@ -424,11 +424,21 @@ void draft_finish(struct draft *draft)
     draft_free(draft, draft->rows.version.home == HOME_SPOOL);
 }
 
-struct error *draft_set_aside(struct draft *draft, int64_t ino)
+void draft_end_changes(struct draft *draft)
+{
+    LOCKED(&draft->lock);
+    await_spill(draft);
+    if (draft->state == DRAFT_OPEN)
+        move(draft, DRAFT_SEALING);
+}
+
+struct error *draft_set_aside(struct draft *draft, int64_t ino, const char *why, bool *is_told)
 {
     struct draft_row row = {draft->overlay.id, ino, NULL};
     TRY(draft->overlay.file ? spool_leave_slot(draft->overlay.file) : NULL);
-    TRY(aside_draft(draft->content, &row, "a write could not be completed"));
+    TRY(aside_draft(draft->content, &row, why));
+    if (is_told)
+        *is_told = row.set_aside;
     if (row.set_aside || !journal_has_failed(draft->content->journal))
         spool_remove(draft->content->spool, row.id, NULL);
     g_free(row.set_aside);

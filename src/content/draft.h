@@ -55,5 +55,8 @@ void draft_finish(struct draft *draft);
 
 /* Drops it with its bytes, or with `set_aside` leaves them for the next start to find. */
 void draft_discard(struct draft *draft, bool set_aside);
-/* In a transaction, for a draft that cannot be sealed: sets its bytes aside now. */
-struct error *draft_set_aside(struct draft *draft, int64_t ino);
+/* Waits for a spill, and lets no other begin. draft_prepare_seal does so too. */
+void draft_end_changes(struct draft *draft);
+/* In a transaction after that, for a draft that will not be sealed: sets its bytes aside now. If it
+ * has any, a notice begins with `why`. `is_told` may be NULL. */
+struct error *draft_set_aside(struct draft *draft, int64_t ino, const char *why, bool *is_told);

@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "fs/fs.h"
 #include "fs/offsets.h"
+#include "fs/reverts.h"
 #include "journal/clones.h"
 
 #define ENTRIES_AT_ONCE 64
@@ -43,6 +44,7 @@ void cursors_free(struct cursors *cursors)
 static struct error *visit(struct cursor *cursor)
 {
     const struct fs *fs = cursor->fs;
+    reverts_await(fs);
     struct journal *journal = tree_enter_to_read(fs->tree);
     int64_t parent = tree_parent(journal, cursor->ino);
     TRY(journal_leave(journal, NULL));

@@ -10,6 +10,7 @@
 #include "fs/following.h"
 #include "fs/losses.h"
 #include "fs/seals.h"
+#include "fs/witness.h"
 
 struct files {
     const struct fs *fs;
@@ -26,10 +27,12 @@ struct file {
     /* Under the lock. */
     GQueue handles;
     unsigned arrived, served; /* turns */
+    uint32_t finishers;       /* of the draft: see witness.h */
 
     /* These belong to whoever has the turn. */
     struct draft *draft;
     struct actor author;
+    int64_t former_mtime;
     bool lacks_page; /* the kernel has dropped a mapped page that could not be written */
 };
 
@@ -44,7 +47,11 @@ struct handle {
     struct actor opener;
     struct overwrite *overwrite; /* NULL if it only reads */
     bool direct;
-    enum handle_state state; /* under the lock */
+
+    /* Under the lock. */
+    enum handle_state state;
+    bool appends;
+    struct witness *witness; /* NULL unless it may write under on_kill=revert */
 };
 
 struct files *files_new(const struct fs *fs)
@@ -109,7 +116,8 @@ static struct handle *add_handle(struct files *files, const struct actor *opener
 {
     struct handle *handle =
         NEW(struct handle, .opener = *opener,
-            .overwrite = writable ? overwrite_begin(files->fs->overwrites, id, opener) : NULL);
+            .overwrite = writable ? overwrite_begin(files->fs->overwrites, id, opener) : NULL,
+            .witness = writable && files->fs->reverts ? witness_new(opener->pid) : NULL);
     LOCKED(&files->lock);
     handle->file = g_hash_table_lookup(files->by_id, KEY(id));
     if (!handle->file) {
@@ -135,9 +143,11 @@ int64_t fs_handle_inode(const struct handle *handle)
     return handle->file->id;
 }
 
-struct overwrite *fs_handle_overwrite(const struct handle *handle)
+void fs_note_appending(struct handle *handle)
 {
-    return handle->overwrite;
+    LOCKED(&handle->file->files->lock);
+    handle->appends = true;
+    witness_note_appending(handle->witness);
 }
 
 void fs_bypass_cache(struct handle *handle)
@@ -182,6 +192,7 @@ static struct error *begin_draft(struct file *file, bool empties)
     error = journal_end_transaction(fs->journal, error);
     if (!error) {
         file->draft = draft;
+        file->former_mtime = node.mtime;
         inodes_begin_draft(fs->inodes, &node);
     }
     error = journal_leave(fs->journal, error);
@@ -200,6 +211,14 @@ static struct error *begin_change(const struct handle *handle, const struct acto
         TRY(begin_draft(file, empties));
     file->author = actor ? *actor : handle->opener;
     return NULL;
+}
+
+static void tell_witness(const struct handle *handle, const void *data, size_t size)
+{
+    if (!handle->witness)
+        return;
+    LOCKED(&handle->file->files->lock);
+    witness_note_change(handle->witness, handle->file->author.pid, data, size);
 }
 
 static struct error *end_change(const struct file *file, struct error *error)
@@ -221,6 +240,8 @@ static struct error *truncate_handle(struct handle *handle, const struct actor *
     TRY(overwrite_note(handle->overwrite, file->author.pid, size, true));
     if (size == 0)
         TRY(losses_end_file(file->files->fs, file->id));
+    else /* who only empties a file leaves the writing to others, as a shell does */
+        tell_witness(handle, NULL, 0);
     draft_truncate(file->draft, size);
     return end_change(file, NULL);
 }
@@ -234,6 +255,7 @@ static struct error *write_in_turn(struct handle *handle, const struct actor *ac
     if (privileged)
         TRY(drop_privileges(fs, actor ?: &handle->opener, file->id));
     TRY(begin_change(handle, actor, false));
+    tell_witness(handle, data, size);
     TRY(overwrite_note_write(handle->overwrite, file->author.pid, offset, data, size));
     struct error *error =
         end_change(file, content_write(fs->content, file->draft, data, size, offset));
@@ -262,6 +284,7 @@ struct error *fs_fallocate(struct handle *handle, const struct actor *actor, int
         return NULL;
     AUTO_TURN *file = take_turn_to_write(handle);
     TRY(begin_change(handle, actor, false));
+    tell_witness(handle, NULL, 0);
     TRY(overwrite_note(handle->overwrite, file->author.pid, mode & zeroing ? offset : INT64_MAX,
                        false));
     if (mode & zeroing)
@@ -299,8 +322,8 @@ static struct error *hold_inode(const struct fs *fs, int64_t id, bool writable, 
     return journal_leave(journal, error);
 }
 
-struct error *fs_open_file(const struct fs *fs, const struct actor *actor, int64_t id, int flags,
-                           struct handle **result)
+static struct error *open_handle(const struct fs *fs, const struct actor *actor, int64_t id,
+                                 int flags, struct handle **result)
 {
     struct node node;
     bool writable = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC);
@@ -322,12 +345,22 @@ struct error *fs_open_file(const struct fs *fs, const struct actor *actor, int64
     return error;
 }
 
+/* With O_TRUNC, the kernel holds a lock for which its notifications may wait. */
+struct error *fs_open_file(const struct fs *fs, const struct actor *actor, int64_t id, int flags,
+                           struct handle **result)
+{
+    reverts_await(fs);
+    if (!(flags & O_TRUNC))
+        TRY(reverts_check_open(fs, id));
+    return open_handle(fs, actor, id, flags, result);
+}
+
 struct error *files_truncate(struct files *files, const struct actor *actor, int64_t ino,
                              struct handle *handle, int64_t size)
 {
     if (handle)
         return truncate_handle(handle, actor, size);
-    TRY(fs_open_file(files->fs, actor, ino, O_WRONLY, &handle));
+    TRY(open_handle(files->fs, actor, ino, O_WRONLY, &handle));
     g_assert(handle);
     struct error *error = truncate_handle(handle, actor, size);
     fs_release(handle);
@@ -401,6 +434,55 @@ bool fs_handle_has_written(struct handle *handle)
     return handle->state != HANDLE_CLEAN;
 }
 
+bool fs_closer_matters(struct handle *handle)
+{
+    return (handle->witness && fs_handle_has_written(handle)) ||
+           overwrite_is_undecided(handle->overwrite);
+}
+
+/* Returns whether the draft may revert. */
+static bool show_witness(struct handle *handle, const struct actor *closer, enum fate fate)
+{
+    LOCKED(&handle->file->files->lock);
+    if (handle->state != HANDLE_CLEAN)
+        witness_note_closer(handle->witness, closer, fate);
+    return witness_victim(handle->witness).pid;
+}
+
+void fs_note_closer(struct handle *handle, const struct actor *closer, enum fate fate)
+{
+    overwrite_note_closer(handle->overwrite, closer, fate);
+    if (show_witness(handle, closer, fate))
+        reverts_prepare(handle->file->files->fs, handle->file->id);
+}
+
+/* With the lock. */
+static bool is_of_other_writer(const struct handle *other, const struct handle *handle)
+{
+    return other->overwrite && other->opener.pid != handle->opener.pid;
+}
+
+/* The kernel sends a page through any handle that has been mapped, whoever has changed it. */
+static void doubt_author_of_page(const struct handle *handle)
+{
+    struct file *file = handle->file;
+    LOCKED(&file->files->lock);
+    for (const GList *link = file->handles.head; link; link = link->next)
+        if (is_of_other_writer(link->data, handle))
+            file->finishers = SEVERAL_FINISHERS;
+}
+
+void fs_note_page(struct handle *handle, enum fate (*fate_of)(uint32_t pid))
+{
+    overwrite_note_page(handle->overwrite, fate_of);
+    if (!handle->witness)
+        return;
+    doubt_author_of_page(handle);
+    enum fate fate = fate_of(handle->opener.pid);
+    if (fate_is_signal(fate))
+        show_witness(handle, &handle->opener, fate);
+}
+
 /* If a crash comes before the seal ends, only checksums can prove the bytes. A draft that has none
  * goes to the disk now, while its writer can still be told of a failure. */
 struct error *fs_flush(struct handle *handle)
@@ -420,8 +502,12 @@ struct error *fs_flush(struct handle *handle)
 /* With the lock, in the file's turn. */
 static void give_up_draft(struct file *file, struct seal_request *request)
 {
-    for (GList *link = file->handles.head; link; link = link->next)
-        ((struct handle *)link->data)->state = HANDLE_CLEAN;
+    for (GList *link = file->handles.head; link; link = link->next) {
+        struct handle *handle = link->data;
+        handle->state = HANDLE_CLEAN;
+        witness_begin_anew(handle->witness);
+    }
+    file->finishers = 0;
     inodes_note_finished(file->files->fs->inodes, file->id);
     request->draft = g_steal_pointer(&file->draft);
     request->author = file->author;
@@ -481,17 +567,56 @@ static bool has_writing_handle(const struct file *file)
     return false;
 }
 
+/* The kernel would go on appending at the draft's size. And others may be about to write a new
+ * file, or wait for their lock on an empty one. */
+static bool is_relied_on(const struct handle *released)
+{
+    const struct file *file = released->file;
+    struct inode_use use = inodes_use(file->files->fs->inodes, file->id);
+    for (const GList *link = file->handles.head; link; link = link->next) {
+        const struct handle *other = link->data;
+        if (is_of_other_writer(other, released) && (other->appends || use.unborn))
+            return true;
+        if (other->opener.pid != released->opener.pid && use.unborn && use.size == 0)
+            return true;
+    }
+    return false;
+}
+
+/* With the lock, in the file's turn. A draft reverts only if all who have written to it were
+ * killed before they had finished. */
+static struct revert decide_on_revert(const struct handle *handle)
+{
+    const struct file *file = handle->file;
+    struct actor victim = witness_victim(handle->witness);
+    if (!victim.pid || !file->draft || !finishers_are_only(file->finishers, victim.pid) ||
+        is_relied_on(handle))
+        return (struct revert){0};
+    reverts_begin(file->files->fs, file->id);
+    return (struct revert){victim, file->former_mtime};
+}
+
 /* The last handle that has written to the draft takes it along. */
 static void submit_release(const struct handle *handle, struct seal *seal)
 {
     struct file *file = handle->file;
     struct seal_request request = {.overwrite = handle->overwrite};
     if (handle->state != HANDLE_CLEAN && !has_writing_handle(file)) {
-        give_up_draft(await_turn(file), &request);
+        await_turn(file);
+        request.revert = decide_on_revert(handle);
+        give_up_draft(file, &request);
         file->served++;
         pthread_cond_broadcast(&file->files->turned);
+    } else if (handle->state != HANDLE_CLEAN && !witness_victim(handle->witness).pid) {
+        file->finishers = finishers_add(file->finishers, handle->opener.pid);
     }
     seals_submit(file->files->fs->seals, seal, request);
+}
+
+static void handle_free(struct handle *handle)
+{
+    witness_free(handle->witness);
+    g_free(handle);
 }
 
 void fs_release(struct handle *handle)
@@ -506,7 +631,7 @@ void fs_release(struct handle *handle)
         submit_release(handle, seal);
     forget_if_unused(file);
     pthread_mutex_unlock(&fs->files->lock);
-    g_free(handle);
+    handle_free(handle);
     if (seal)
         seals_advance(fs->seals);
 }
@@ -543,7 +668,7 @@ unsigned files_abandon_all(struct files *files)
         if (handle->overwrite)
             overwrite_abandon(g_steal_pointer(&handle->overwrite));
         g_queue_remove(&handle->file->handles, handle);
-        g_free(handle);
+        handle_free(handle);
     }
     g_hash_table_remove_all(files->by_id);
     return interrupted;

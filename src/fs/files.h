@@ -1,4 +1,4 @@
-/* Open files and their drafts. fs.h has what front ends call.
+/* Open files and their drafts. fs.h has most of what front ends call.
  *
  * Owns the handles, and each draft until it goes to seals.h. Requests for one file take turns in
  * the order of their arrival. A turn may last across any wait; the lock guards only the table and
@@ -6,7 +6,7 @@
 #pragma once
 
 #include "content/draft.h"
-#include "fs/fs.h"
+#include "fs/overwrite.h"
 
 struct files;
 
@@ -26,6 +26,12 @@ struct error *files_check(struct files *files, int64_t ino);
 /* `handle` may be NULL. */
 struct error *files_truncate(struct files *files, const struct actor *actor, int64_t ino,
                              struct handle *handle, int64_t size);
+
+/* For front ends, which alone can see the processes behind a handle: see overwrite.h and witness.h.
+ * The first says whether to call the second before fs_flush. */
+bool fs_closer_matters(struct handle *handle);
+void fs_note_closer(struct handle *handle, const struct actor *closer, enum fate fate);
+void fs_note_page(struct handle *handle, enum fate (*fate_of)(uint32_t pid));
 
 /* Frees all handles. Returns how many drafts that leaves for the next start to set aside. */
 unsigned files_abandon_all(struct files *files);

@@ -25,7 +25,7 @@ static struct error *recover(struct fs *fs)
 }
 
 struct error *fs_open(struct tree *tree, struct content *content, struct store *store,
-                      struct listings *listings, struct fs **result)
+                      struct listings *listings, bool reverts_kills, struct fs **result)
 {
     struct fs *fs = *result = g_new(struct fs, 1);
     *fs = (struct fs){.journal = tree_journal(tree),
@@ -38,6 +38,7 @@ struct error *fs_open(struct tree *tree, struct content *content, struct store *
                       .seals = seals_new(fs),
                       .files = files_new(fs),
                       .cursors = cursors_new(),
+                      .reverts = reverts_kills ? reverts_new() : NULL,
                       .hashers = pool_new(store->connections)};
     return recover(fs);
 }
@@ -59,6 +60,7 @@ void fs_close(struct fs *fs)
     files_free(fs->files);
     seals_free(fs->seals);
     overwrites_free(fs->overwrites);
+    g_clear_pointer(&fs->reverts, reverts_free);
     g_free(fs->losses);
     g_free(fs);
 }
@@ -100,6 +102,7 @@ void fs_forget(const struct fs *fs, int64_t id, uint64_t count)
 
 struct error *fs_getattr(const struct fs *fs, int64_t id, struct node *node)
 {
+    reverts_await(fs);
     struct journal *journal = tree_enter_to_read(fs->tree);
     struct error *error = node_load(journal, inodes_number(fs->inodes, id), node);
     inodes_describe(fs->inodes, node);

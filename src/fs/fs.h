@@ -25,6 +25,7 @@ struct fs {
     struct files *files;
     struct cursors *cursors;
     struct losses *losses;
+    struct reverts *reverts; /* NULL under on_kill=publish */
     struct pool *hashers;
 };
 
@@ -38,7 +39,7 @@ struct cursor;
 
 /* Finishes the seals that a crash has interrupted. */
 struct error *fs_open(struct tree *tree, struct content *content, struct store *store,
-                      struct listings *listings, struct fs **fs);
+                      struct listings *listings, bool reverts_kills, struct fs **fs);
 /* For when the kernel has gone, and has proved that no file was still open: makes up for the
  * releases that it has dropped. */
 void fs_release_closed(const struct fs *fs);
@@ -142,8 +143,8 @@ void fs_release(struct handle *handle);
 /* Whether it has changed the file since the last seal. */
 bool fs_handle_has_written(struct handle *handle);
 int64_t fs_handle_inode(const struct handle *handle);
-/* See overwrite.h. NULL for a handle that only reads. */
-struct overwrite *fs_handle_overwrite(const struct handle *handle);
+/* It was opened with O_APPEND. */
+void fs_note_appending(struct handle *handle);
 
 /* Lists it on the store if that is due, or `lazily` only when it is first read. */
 struct error *fs_open_directory(const struct fs *fs, int64_t id, bool lazily,

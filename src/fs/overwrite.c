@@ -42,6 +42,7 @@ struct overwrite {
     bool unseen;            /* somebody has closed it who could not be looked at */
     bool heir_killed;       /* a process that had only inherited it */
     struct actor heir;      /* that process, unless others have written since */
+    struct actor victim;    /* its report waits to see whether the draft reverts */
     bool reported;
     enum fate (*_Atomic fate_of)(uint32_t pid); /* once a page has come through a mapping */
 };
@@ -134,8 +135,7 @@ struct error *overwrite_note(struct overwrite *self, uint32_t pid, int64_t offse
     return NULL;
 }
 
-/* After `prog >file 2>&1`, dash says "Killed" in the file itself. */
-static bool is_word_of_death(const char *data, size_t size)
+bool is_word_of_death(const char *data, size_t size)
 {
     g_autofree char *text = size < 64 ? g_strndup(data, size) : NULL;
     for (int number = 1; text && number <= SIGSYS; number++)
@@ -291,6 +291,20 @@ static bool report_kill(struct overwrite *self, const struct actor *killed)
     return self->content.id;
 }
 
+/* Until a seal replaces the content, a revert may leave it in place. */
+static bool may_revert(const struct overwrite *self)
+{
+    return self->all->fs->reverts && !self->content.id;
+}
+
+static bool note_kill(struct overwrite *self, const struct actor *killed)
+{
+    if (!may_revert(self))
+        return report_kill(self, killed);
+    self->victim = *killed;
+    return false;
+}
+
 static bool is_undecided(const struct overwrite *self)
 {
     return self->content.version && !self->reported;
@@ -312,11 +326,11 @@ static bool note_closer(struct overwrite *self, const struct actor *closer, enum
     if (!fate_is_signal(fate) || !is_undecided(self))
         return false;
     if (closer->pid == self->opener.pid || closer->pid == self->latest_writer)
-        return report_kill(self, closer);
+        return note_kill(self, closer);
     if (fate == FATE_BROKEN_PIPE)
         return false;
     /* Either it was to write the file, or it was a helper of one who will go on. */
-    if (!self->heir_killed)
+    if (!self->heir_killed && !may_revert(self))
         log_error(LOG_ERR, rescue(self, EVIDENCE_AWAITED, closer));
     self->heir_killed = true;
     self->heir = *closer;
@@ -335,7 +349,7 @@ static bool watch_mapping(struct overwrite *self, bool wrote)
         return false;
     enum fate fate = self->fate_of(self->opener.pid);
     self->mapped = fate == FATE_UNSEEN || (wrote && fate == FATE_ALIVE);
-    return fate_is_signal(fate) && report_kill(self, &self->opener);
+    return fate_is_signal(fate) && note_kill(self, &self->opener);
 }
 
 void overwrite_note_page(struct overwrite *self, enum fate (*fate_of)(uint32_t pid))
@@ -371,12 +385,15 @@ static struct error *decide(struct overwrite *self)
     return NULL;
 }
 
-static struct error *unpin(struct overwrite *self, bool *needs_flush)
+static struct error *unpin(struct overwrite *self, bool reverts, bool *needs_flush)
 {
     const struct fs *fs = self->all->fs;
     LOCKED(&self->all->lock);
     if (!self->content.version)
         return NULL;
+    self->reported |= reverts && may_revert(self);
+    if (!self->reported && self->victim.pid)
+        *needs_flush |= report_kill(self, &self->victim);
     if (!self->reported) {
         TRY(decide(self));
         *needs_flush |= self->content.id && (self->heir_killed || self->mapped || self->unseen);
@@ -389,10 +406,10 @@ static struct error *unpin(struct overwrite *self, bool *needs_flush)
     return journal_leave(fs->journal, NULL);
 }
 
-struct error *overwrite_end(struct overwrite *self)
+struct error *overwrite_end(struct overwrite *self, bool reverts)
 {
     bool needs_flush = watch_mapping(self, false);
-    TRY(unpin(self, &needs_flush));
+    TRY(unpin(self, reverts, &needs_flush));
     flush_if(self->all, needs_flush);
     overwrite_abandon(self);
     return NULL;

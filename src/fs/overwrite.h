@@ -13,14 +13,18 @@ enum fate {
     FATE_ALIVE,
     FATE_EXITING, /* of its own accord */
     FATE_KILLED,
-    FATE_BROKEN_PIPE, /* killed too, but that is the usual end of a stage in a pipeline */
+    FATE_BROKEN_PIPE,  /* killed too, but that is the usual end of a stage in a pipeline */
+    FATE_SEEMS_KILLED, /* or another of its threads has called exit */
     FATE_UNSEEN,
 };
 
 static inline bool fate_is_signal(enum fate fate)
 {
-    return fate == FATE_KILLED || fate == FATE_BROKEN_PIPE;
+    return fate == FATE_KILLED || fate == FATE_BROKEN_PIPE || fate == FATE_SEEMS_KILLED;
 }
+
+/* After `prog >file 2>&1`, dash says "Killed" in the file itself. */
+bool is_word_of_death(const char *data, size_t size);
 
 struct overwrites;
 struct overwrite;
@@ -30,8 +34,9 @@ void overwrites_free(struct overwrites *overwrites);
 
 struct overwrite *overwrite_begin(struct overwrites *overwrites, int64_t ino,
                                   const struct actor *opener);
-/* At the release, before the seal. Frees it, unless what it has pinned could not be kept. */
-struct error *overwrite_end(struct overwrite *overwrite);
+/* At the release, before the seal. Frees it, unless what it has pinned could not be kept. That
+ * need not be kept if the draft `reverts`, unless an earlier one was sealed over it. */
+struct error *overwrite_end(struct overwrite *overwrite, bool reverts);
 /* Frees it without a decision, which the next start then makes. */
 void overwrite_abandon(struct overwrite *overwrite);
 
@@ -45,7 +50,6 @@ struct error *overwrites_outlast_seal(struct overwrites *overwrites, int64_t ino
 
 /* Whether the fate of those who close the handle matters. Takes NULL for one that only reads. */
 bool overwrite_is_undecided(struct overwrite *overwrite);
-/* The actor counts only after a signal. */
 void overwrite_note_closer(struct overwrite *overwrite, const struct actor *closer, enum fate fate);
 /* A page has come through a mapping. That outlives its descriptor, and then no flush tells of its
  * process's end. So the opener is looked at now, and again at the release. */

@@ -98,7 +98,9 @@ static struct error *give_up(const struct fs *fs, struct seal *seal, struct erro
 {
     struct draft *draft = seal->request.draft;
     journal_enter(fs->journal);
-    log_error(LOG_WARNING, draft ? draft_set_aside(draft, seal->row.ino) : NULL);
+    if (draft)
+        log_error(LOG_WARNING,
+                  draft_set_aside(draft, seal->row.ino, "a write could not be completed", NULL));
     error_wrap(cause, "its last write was given up");
     pending_report(fs, seal->row.ino, true, cause->message);
     error_free(cause);
@@ -135,13 +137,24 @@ static struct error *seal_draft(const struct fs *fs, struct seal *seal, bool is_
     return NULL;
 }
 
+static struct error *revert_draft(const struct fs *fs, struct seal *seal)
+{
+    TRY(reverts_carry_out(fs, seal->row.ino, seal->request.draft, &seal->request.revert));
+    seal->request.draft = NULL;
+    reverts_end(fs);
+    return NULL;
+}
+
 static struct error *advance(const struct fs *fs, struct seal *seal, bool is_first,
                              enum seal_state *next)
 {
     *next = SEAL_ENDED;
+    bool reverts = seal->request.revert.victim.pid;
     if (seal->request.overwrite)
-        TRY(overwrite_end(seal->request.overwrite));
+        TRY(overwrite_end(seal->request.overwrite, reverts));
     seal->request.overwrite = NULL;
+    if (reverts)
+        return revert_draft(fs, seal);
     if (!seal->request.draft)
         return seal->request.lacks_page ? give_up(fs, seal, error_lacks_page()) : NULL;
     TRY(seal_draft(fs, seal, is_first, next));
@@ -296,7 +309,8 @@ static const struct seal *find_content(const GQueue *queue, int64_t ino, bool se
 {
     for (const GList *link = queue->tail; link; link = link->prev) {
         const struct seal *seal = link->data;
-        if (seal->row.ino == ino && (sealed || seal->request.draft))
+        if (seal->row.ino == ino &&
+            (sealed || (seal->request.draft && !seal->request.revert.victim.pid)))
             return seal;
     }
     return NULL;

@@ -10,12 +10,14 @@
 
 #include "content/draft.h"
 #include "fs/overwrite.h"
+#include "fs/reverts.h"
 
 struct seal_request {
     struct draft *draft; /* may be NULL */
     struct actor author;
     struct overwrite *overwrite; /* of the handle that was released, or NULL */
     bool lacks_page;             /* so the write is lost, even if there is no draft */
+    struct revert revert;        /* with a victim, the draft is set aside and not sealed */
 };
 
 struct error *error_lacks_page(void);

@@ -122,8 +122,9 @@ static enum fate fate_of_exiting(pid_t pid)
     if (WIFSIGNALED(code) && WTERMSIG(code) == SIGPIPE)
         return FATE_BROKEN_PIPE;
     bool signalled = g_ascii_strtoull(fields[STAT_FLAGS], NULL, 10) & PF_SIGNALED;
-    return WIFSIGNALED(code) || (signalled && !code && hides_exit_code(pid)) ? FATE_KILLED
-                                                                             : FATE_EXITING;
+    if (WIFSIGNALED(code))
+        return FATE_KILLED;
+    return signalled && !code && hides_exit_code(pid) ? FATE_SEEMS_KILLED : FATE_EXITING;
 }
 
 /* A thread that exits gives up its memory before its files. That is asked first because it is

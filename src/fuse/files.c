@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "base/scope.h"
+#include "fs/files.h"
 #include "fuse/caller.h"
 #include "fuse/request.h"
 
@@ -27,6 +28,8 @@ static void describe_handle(struct fuse_file_info *info, struct handle *handle)
 {
     info->fh = GPOINTER_TO_SIZE(handle);
     info->keep_cache = true;
+    if (info->flags & O_APPEND)
+        fs_note_appending(handle);
     info->noflush = (info->flags & O_ACCMODE) == O_RDONLY && !(info->flags & (O_TRUNC | O_CREAT));
 }
 
@@ -96,7 +99,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     struct error *error =
         fs_write(handle_of(info), info->writepage ? NULL : &actor, data, size, offset, &stale);
     if (info->writepage)
-        overwrite_note_page(fs_handle_overwrite(handle_of(info)), fate_of);
+        fs_note_page(handle_of(info), fate_of);
     /* A write that bypasses the cache holds no page, so this cannot wait for it. But it may wait
      * for a read, which nobody would take once the loop has ended. */
     if (stale && !fuse_session_exited(mount->fuse)) {
@@ -118,10 +121,9 @@ static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fus
 {
     request_begin(request);
     struct handle *handle = handle_of(info);
-    if (overwrite_is_undecided(fs_handle_overwrite(handle))) {
-        enum fate fate = fate_of(fuse_req_ctx(request)->pid);
-        struct actor closer = fate_is_signal(fate) ? caller_of(request) : (struct actor){0};
-        overwrite_note_closer(fs_handle_overwrite(handle), &closer, fate);
+    if (fs_closer_matters(handle)) {
+        struct actor closer = caller_of(request);
+        fs_note_closer(handle, &closer, fate_of(fuse_req_ctx(request)->pid));
     }
     if (fs_handle_has_written(handle))
         await_reads(handle);

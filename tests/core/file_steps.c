@@ -43,6 +43,7 @@ static void seal(struct model_tree *tree, struct open_file *file)
         struct name sealed = *name;
         sealed.data = file->visible, sealed.seal = model_new_number(), sealed.mtime = 0;
         model_update(tree, sealed);
+        file->has_sealed_over_it |= file->replaced != NULL;
         world_note();
     }
     if (file)
@@ -118,13 +119,28 @@ static bool edit(const struct scope *scope, unsigned handle, size_t offset, GByt
                                 .number = (int64_t)offset, .data = data});
 }
 
+static bool reverts_kills(void)
+{
+    return strstr(world.options, "on_kill=revert");
+}
+
+/* A file that has never been sealed has one name. */
+static void revert(struct model_tree *tree, const struct open_file *file)
+{
+    const struct name *name = model_find_inode(tree, file->inode);
+    if (!name->data)
+        model_drop(tree, name->path);
+}
+
 static bool finish_by(const struct scope *scope, struct call call)
 {
     enum verb verb = call.verb;
     struct change *before = world_begin();
     struct open_file *file = &world.model.files[call.handle];
     bool is_unlinked = !model_find_inode(scope->tree, file->inode);
-    if (!is_unlinked)
+    if (!is_unlinked && call.number && reverts_kills())
+        revert(scope->tree, file);
+    else if (!is_unlinked)
         seal(scope->tree, file);
     if (verb == DO_CLOSE)
         *file = (struct open_file){0};
@@ -144,14 +160,31 @@ static void finish(const struct scope *scope, unsigned handle, enum verb verb)
     finish_by(scope, (struct call){verb, .handle = handle});
 }
 
+static unsigned count_reverts(void)
+{
+    rescues_latest(); /* waits for the seals */
+    return world_insist((struct call){.verb = DO_STATUS}, "status fails").reverts;
+}
+
 /* What a writer replaces in a clone counts only from the commit on, which the model leaves open. */
 static void kill_writer(const struct scope *scope, unsigned handle)
 {
     struct open_file file = world.model.files[handle];
+    const struct name *name = model_find_inode(scope->tree, file.inode);
+    bool reverts = reverts_kills() && name && file.is_draft;
+    if (reverts) {
+        file.visible = name->data;
+        file.replaced = file.has_sealed_over_it ? file.replaced : NULL;
+    }
+    unsigned stops = world.stops, told = reverts ? count_reverts() : 0;
     int64_t latest = rescues_before_kill(&file);
-    if (world.model.files[handle].inode &&
-        finish_by(scope, (struct call){DO_CLOSE, .handle = handle, .number = 1}) && !scope->root)
+    if (!world.model.files[handle].inode ||
+        !finish_by(scope, (struct call){DO_CLOSE, .handle = handle, .number = 1}))
+        return;
+    if (!scope->root)
         rescues_expect(&file, latest);
+    REQUIRE(!reverts || count_reverts() > told || stops != world.stops,
+            "G2: no notice tells of a revert");
 }
 
 static struct scope whole_mount(void)
@@ -260,7 +293,7 @@ static bool kill_open(char **words)
 static bool write_and_die(char **words)
 {
     struct scope scope;
-    NEED(find_scope(words[0], &scope) && can_open(&scope, 0));
+    NEED(find_scope(words[0], &scope) && can_open(&scope, O_CREAT));
     if (open_handle(&scope, 0, O_TRUNC))
         edit(&scope, 0, 0, noise(words + 1));
     kill_writer(&scope, 0);

@@ -23,11 +23,16 @@ static bool has_hash(GBytes *data, const char *sha256)
            word_is(sha256_of(g_bytes_get_data(data, NULL), g_bytes_get_size(data)).hex, sha256);
 }
 
+int64_t rescues_latest(void)
+{
+    return world_insist((struct call){.verb = DO_RESCUED}, "history cannot be read").number;
+}
+
 int64_t rescues_before_kill(const struct open_file *file)
 {
     leftovers = leftovers ?: g_hash_table_new(NULL, NULL);
     g_hash_table_add(leftovers, file->visible);
-    return world_insist((struct call){.verb = DO_RESCUED}, "history cannot be read").number;
+    return rescues_latest();
 }
 
 void rescues_expect(const struct open_file *file, int64_t latest)

@@ -1,0 +1,36 @@
+/* Judges whether what one handle has written to a draft was cut short by a signal. Several
+ * processes may share a handle, and the last of its writers to let go has the last word.
+ *
+ * A plain value without a lock. Each function does nothing with NULL. */
+#pragma once
+
+#include "fs/overwrite.h"
+
+/* The processes that have finished a part of a draft: none, one by its pid, or else this. */
+#define SEVERAL_FINISHERS UINT32_MAX
+
+static inline uint32_t finishers_add(uint32_t finishers, uint32_t pid)
+{
+    return pid && (!finishers || finishers == pid) ? pid : SEVERAL_FINISHERS;
+}
+
+static inline bool finishers_are_only(uint32_t finishers, uint32_t pid)
+{
+    return !finishers || finishers == pid;
+}
+
+struct witness;
+
+struct witness *witness_new(uint32_t opener);
+void witness_free(struct witness *witness);
+/* What it has seen so far is sealed. */
+void witness_begin_anew(struct witness *witness);
+
+/* The handle only appends, so each writer's part stands by itself. */
+void witness_note_appending(struct witness *witness);
+/* `data` is NULL for a change that is no write. */
+void witness_note_change(struct witness *witness, uint32_t pid, const void *data, size_t size);
+void witness_note_closer(struct witness *witness, const struct actor *closer, enum fate fate);
+
+/* The process that was killed before it had finished, or one without a pid. */
+struct actor witness_victim(const struct witness *witness);
