@@ -182,6 +182,18 @@ bool clone_get(struct journal *journal, int64_t id, struct clone *clone)
     return clone->id != 0;
 }
 
+char *clone_original_path(struct journal *journal, int64_t ino)
+{
+    struct node node;
+    struct clone clone;
+    g_autofree char *path = tree_path(journal, ino);
+    if (!path || !node_get(journal, ino, &node) || !node.tx || !clone_get(journal, node.tx, &clone))
+        return g_steal_pointer(&path);
+    g_autofree char *original = clone.path, *location = clone_location(clone.id);
+    const char *below = path_within(path, location) ? path + strlen(location) : "";
+    return *below ? path_join(original, below + 1) : g_steal_pointer(&path);
+}
+
 GArray *clone_ids(struct journal *journal)
 {
     return DB_NUMBERS(journal, "SELECT id FROM clones");

@@ -34,6 +34,8 @@ int64_t clone_copy_tree(struct journal *journal, int64_t id, int64_t origin);
 void clones_make_directory(struct journal *journal, int64_t parent, const char *name, int64_t ino);
 /* The caller frees the path. */
 bool clone_get(struct journal *journal, int64_t id, struct clone *clone);
+/* As tree_path, but for a file in a clone it gives the path that a commit would give it. */
+char *clone_original_path(struct journal *journal, int64_t ino);
 GArray *clone_ids(struct journal *journal);
 void clone_make_lasting(struct journal *journal, int64_t id);
 /* Unlinks what still belongs to it. */

@@ -11,6 +11,7 @@
 #include "base/scope.h"
 #include "content/layers.h"
 #include "content/spool.h"
+#include "journal/clones.h"
 #include "journal/damage.h"
 #include "journal/notices.h"
 #include "journal/places.h"
@@ -73,7 +74,7 @@ static char *describe_spilled(struct journal *journal, int64_t draft)
 struct error *aside_draft(struct content *content, struct draft_row *draft, const char *why)
 {
     struct journal *journal = content->journal;
-    g_autofree char *path = tree_path(journal, draft->ino);
+    g_autofree char *path = clone_original_path(journal, draft->ino);
     g_autofree char *target = aside_path(content, draft->id, path ?: "");
     g_autofree char *spilled = describe_spilled(journal, draft->id);
     if (path && spooled_size(content, draft->id) >= (*spilled ? 0 : 1))

@@ -176,7 +176,7 @@ static bool went_with_loss(const struct fs *fs, const struct node *node, bool lo
 static struct error *begin_draft(struct file *file, bool empties)
 {
     const struct fs *fs = file->files->fs;
-    struct node node;
+    struct node node = {0};
     if (inodes_use(fs->inodes, file->id).unsealed)
         TRY(seals_await(fs->seals));
     bool lost = inodes_take_loss(fs->inodes, file->id);

@@ -6,6 +6,7 @@
 #include "base/scope.h"
 #include "fs/attributes.h"
 #include "fs/seals.h"
+#include "journal/clones.h"
 #include "journal/notices.h"
 
 struct reverts {
@@ -69,7 +70,7 @@ static struct error *set_aside(const struct fs *fs, int64_t ino, struct draft *d
     struct node node;
     bool is_told = false;
     TRY(node_load(fs->journal, ino, &node));
-    g_autofree char *path = tree_path(fs->journal, ino);
+    g_autofree char *path = clone_original_path(fs->journal, ino);
     const char *why = node_is_unborn(&node) ? "its writer was killed, so the file was not made"
                                             : "its writer was killed, so it keeps its old content";
     log_error(LOG_WARNING, draft_set_aside(draft, ino, why, &is_told));
