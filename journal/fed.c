@@ -5,11 +5,11 @@
 #include "journal/tree.h"
 
 /* Two keys have one path while the store refuses to give up an older spelling. Then one counts. */
-#define FILE_AT(path) "(SELECT min(key) FROM fed WHERE path = " path " AND version)"
+#define FILE_AT(path) "(SELECT min(key) FROM fed WHERE path = " path " AND version) "
 
 #define NOTE_FORMER(row)                                                                           \
     " ON fed WHEN " row ".version BEGIN INSERT OR IGNORE INTO fed_former "                         \
-    "SELECT " row ".path, version, size FROM (SELECT 1) LEFT JOIN fed "                            \
+    "SELECT " row ".path, version FROM (SELECT 1) LEFT JOIN fed "                                  \
     "ON key = " FILE_AT(row ".path") "; END;"
 
 void fed_name_free(struct fed_name *name)
@@ -24,7 +24,7 @@ struct error *fed_create(struct journal *journal)
     return db_script(
         journal,
         "CREATE TABLE fed (key TEXT PRIMARY KEY, path TEXT, ino, version, size) WITHOUT ROWID;"
-        "CREATE TABLE fed_former (path TEXT PRIMARY KEY, version, size) WITHOUT ROWID;"
+        "CREATE TABLE fed_former (path TEXT PRIMARY KEY, version) WITHOUT ROWID;"
         "CREATE TABLE fed_lines (record, stays, path TEXT, change TEXT, size, sha256 TEXT, "
         "PRIMARY KEY (record, stays, path)) WITHOUT ROWID;"
         "CREATE INDEX fed_by_path ON fed (path); CREATE INDEX fed_by_ino ON fed (ino);"
@@ -84,21 +84,19 @@ bool fed_may_be_refused(struct journal *journal, const char *key)
                      TEXT(key));
 }
 
+#define JOIN_NEW "LEFT JOIN fed new ON new.key = " FILE_AT("old.path")
+
 /* Equal versions have equal content, even where no hash is known. */
 void fed_end_commit(struct journal *journal, int64_t commit)
 {
-    DB_RUN(journal,
-           "INSERT INTO fed_lines SELECT ?, new.key IS NOT NULL, old.path, "
-           "CASE WHEN new.key IS NULL THEN 'removed' WHEN old.version IS NULL THEN 'added' "
-           "ELSE 'changed' END, coalesce(new.size, old.size), "
-           "iif(new.key IS NULL, was.sha256, now.sha256) FROM fed_former old "
-           "LEFT JOIN fed new ON new.key = " FILE_AT(
-               "old.path") " "
-                           "LEFT JOIN contents was ON was.id = old.version "
-                           "LEFT JOIN contents now ON now.id = new.version "
-                           "WHERE old.version IS NOT new.version AND (was.sha256 = now.sha256) IS "
-                           "NOT 1",
-           INT(commit));
+    static const char statement[] =
+        "INSERT INTO fed_lines SELECT ?, new.key IS NOT NULL, old.path, "
+        "CASE WHEN new.key IS NULL THEN 'removed' WHEN old.version IS NULL THEN 'added' "
+        "ELSE 'changed' END, new.size, now.sha256 FROM fed_former old "
+        "LEFT JOIN contents was ON was.id = old.version " JOIN_NEW
+        "LEFT JOIN contents now ON now.id = new.version "
+        "WHERE old.version IS NOT new.version AND (was.sha256 = now.sha256) IS NOT 1";
+    DB_RUN(journal, statement, INT(commit));
     DB_RUN(journal, "DELETE FROM fed_former");
 }
 

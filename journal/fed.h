@@ -36,8 +36,8 @@ bool fed_may_be_refused(struct journal *journal, const char *key);
 struct fed_line {
     int64_t commit;
     const char *change, *path;
-    int64_t size;
-    const char *sha256; /* NULL if no record has told it yet */
+    int64_t size;       /* 0 for a removal */
+    const char *sha256; /* NULL for a removal, or if no record has told it yet */
 };
 
 /* Turns the changes since the last call into lines. */

@@ -29,14 +29,24 @@ static void on_signal(int number)
         store->cancelled = true;
 }
 
-/* A second signal of a kind ends the process at once. */
+/* A second signal of a kind ends the process at once. SIGPIPE could come from a store that has
+ * gone, so it is raised only when the reader has. */
 static void catch_signals(void)
 {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART}, old;
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
             sigaction(numbers[i], &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static void end_if_signalled(void)
+{
+    if (!ending_signal)
+        return;
+    signal(ending_signal, SIG_DFL);
+    raise(ending_signal);
 }
 
 static struct error *check_going_on(G_GNUC_UNUSED void *context)
@@ -50,7 +60,7 @@ static struct error *check_going_on(G_GNUC_UNUSED void *context)
 static bool reader_has_gone(void)
 {
     struct pollfd output = {.fd = STDOUT_FILENO};
-    return follow && poll(&output, 1, 0) > 0;
+    return (follow || output_failed) && poll(&output, 1, 0) > 0;
 }
 
 static void print_whole_commit(void)
@@ -59,16 +69,15 @@ static void print_whole_commit(void)
     if (!ending_signal && !output_failed)
         output_failed = fwrite(lines->str, 1, lines->len, stdout) != lines->len || fflush(stdout);
     g_string_truncate(lines, 0);
-    if (!ending_signal && !output_failed && (output_failed = reader_has_gone()))
-        raise(SIGPIPE);
+    if (!ending_signal && reader_has_gone())
+        ending_signal = SIGPIPE;
     is_printing = false;
+    if (has_scratch || !(ending_signal || output_failed))
+        return;
     /* A daemon goes on answering until its caller has gone. */
-    if (!has_scratch && ending_signal)
-        raise(ending_signal);
-    if (!has_scratch && output_failed) {
-        log_error(LOG_ERR, check_going_on(NULL));
-        exit(EXIT_FAILURE);
-    }
+    end_if_signalled();
+    log_error(LOG_ERR, check_going_on(NULL));
+    exit(EXIT_FAILURE);
 }
 
 static void take_row(json_t *row)
@@ -80,10 +89,12 @@ static void take_row(json_t *row)
         g_string_append_printf(lines, "%s\n", text);
     } else {
         g_autofree char *change = shown(row, "change"), *sha256 = shown(row, "sha256"),
-                        *path = shown(row, "path");
-        g_string_append_printf(lines, "%" PRId64 " %-7s %10" PRId64 " %-64s %s\n",
-                               number_in(row, "commit"), change, number_in(row, "size"),
-                               *sha256 ? sha256 : "-", path);
+                        *path = shown(row, "path"),
+                        *size = json_is_integer(json_object_get(row, "size"))
+                                    ? g_strdup_printf("%" PRId64, number_in(row, "size"))
+                                    : g_strdup("-");
+        g_string_append_printf(lines, "%" PRId64 " %-7s %10s %-64s %s\n", number_in(row, "commit"),
+                               change, size, *sha256 ? sha256 : "-", path);
     }
 }
 
@@ -113,8 +124,7 @@ static struct error *run_changes(char **words)
     the_client()->take_row = take_row;
     struct error *error = ask(words[0], after);
     has_scratch = false;
-    if (ending_signal)
-        raise(ending_signal);
+    end_if_signalled();
     return error ?: check_going_on(NULL);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/scope.h"
 #include "journal/fed.h"
+#include "ops/feed_record.h"
 #include "ops/feed_tree.h"
 #include "ops/replay.h"
 #include "remote/checkpoint_files.h"
@@ -13,6 +14,8 @@
 #define STORE_PAUSE SECOND
 /* Only a listing shows a gap, but it costs as much as the whole log is long. */
 #define BETWEEN_LISTINGS (300 * SECOND)
+/* Beyond so many, rows wait in a scratch journal. */
+#define MOST_ROWS_IN_MEMORY 20000
 
 struct feed {
     const struct history *history;
@@ -22,6 +25,7 @@ struct feed {
     int64_t highest;         /* a record that exists */
     int64_t next_listing;
     struct past tree; /* as of the cursor; built only for a record that needs it */
+    json_t *rows;     /* not told yet, of the records before that one */
 
     int64_t told; /* the commit of the latest row */
     struct error *unheard;
@@ -156,16 +160,58 @@ static struct error *build_tree(struct feed *feed)
     return error;
 }
 
-/* A cursor often stands before commits that only take or give up the claim. */
+/* NULL if the caller has not asked for it, or may not see it. */
+static json_t *row_of(const struct feed *feed, const struct fed_line *line)
+{
+    if (!path_within(line->path + 1, feed->top) || !views_show(feed->history->views, line->path))
+        return NULL;
+    json_t *row = json_pack("{sI ss}", "commit", line->commit, "change", line->change);
+    put_readable(row, "path", line->path);
+    put_packed(row, "{so sn}", "size",
+               g_str_equal(line->change, "removed") ? json_null() : json_integer(line->size),
+               "sha256");
+    put_readable(row, "sha256", line->sha256);
+    if (!g_utf8_validate(line->path, -1, NULL)) {
+        g_autofree char *exact = g_base64_encode((const guchar *)line->path, strlen(line->path));
+        put_readable(row, "path_base64", exact);
+    }
+    return row;
+}
+
+static void keep_line(void *context, const struct fed_line *line)
+{
+    const struct feed *feed = context;
+    json_t *row = row_of(feed, line);
+    if (row)
+        json_array_append_new(feed->rows, row);
+}
+
+static struct error *check_link(const struct feed *feed, const struct record *record)
+{
+    struct error *error = NULL;
+    if (feed->head.number == feed->cursor)
+        error = record_check_link(record, &feed->head);
+    else if (record->head.number != feed->cursor + 1)
+        error = error_new(ERROR_DAMAGED, "it holds commit %" PRId64, record->head.number);
+    return error_wrap(error, "commit %" PRId64 " is damaged", feed->cursor + 1);
+}
+
+/* The empty tree costs nothing to build. */
+static bool take_without_tree(struct feed *feed, const struct record *record)
+{
+    return !feed->tree.journal && feed->cursor > 0 &&
+           json_array_size(feed->rows) < MOST_ROWS_IN_MEMORY &&
+           feed_record_visit(record, keep_line, feed);
+}
+
 static struct error *take_record(struct feed *feed, const struct record *record)
 {
-    if (!feed->tree.journal && record->nodes->len + record->steps->len > 0)
-        TRY(build_tree(feed));
-    if (feed->head.number == feed->cursor)
-        TRY(error_wrap(record_check_link(record, &feed->head), "commit %" PRId64 " is damaged",
-                       feed->cursor + 1));
-    if (feed->tree.journal)
+    TRY(check_link(feed, record));
+    if (!take_without_tree(feed, record)) {
+        if (!feed->tree.journal)
+            TRY(build_tree(feed) ?: check_link(feed, record));
         TRY(feed_tree_apply(feed->tree.journal, record));
+    }
     feed->head = record->head;
     feed->cursor++;
     return NULL;
@@ -192,35 +238,29 @@ static struct error *tell_whole(const struct feed *feed)
     return observer_tell(feed->history->observer, "row", json_pack("{sb}", "whole", true));
 }
 
-static json_t *line_as_json(const struct fed_line *line)
+static struct error *tell_row(struct feed *feed, json_t *row)
 {
-    json_t *row = json_pack("{sI ss}", "commit", line->commit, "change", line->change);
-    put_readable(row, "path", line->path);
-    put_packed(row, "{sI sn}", "size", line->size, "sha256");
-    put_readable(row, "sha256", line->sha256);
-    if (!g_utf8_validate(line->path, -1, NULL)) {
-        g_autofree char *exact = g_base64_encode((const guchar *)line->path, strlen(line->path));
-        put_readable(row, "path_base64", exact);
-    }
-    return row;
+    int64_t previous = feed->told;
+    feed->told = number_in(row, "commit");
+    if (previous && previous != feed->told)
+        TRY(tell_whole(feed));
+    return observer_tell(feed->history->observer, "row", json_incref(row));
 }
 
 static bool tell_line(void *context, const struct fed_line *line)
 {
     struct feed *feed = context;
-    const struct history *history = feed->history;
-    if (!path_within(line->path + 1, feed->top) || !views_show(history->views, line->path))
-        return true;
-    if (feed->told && feed->told != line->commit)
-        feed->unheard = tell_whole(feed);
-    feed->told = line->commit;
-    feed->unheard = feed->unheard ?: observer_tell(history->observer, "row", line_as_json(line));
+    json_auto_t *row = row_of(feed, line);
+    feed->unheard = row ? tell_row(feed, row) : NULL;
     return !feed->unheard;
 }
 
 static struct error *tell_lines(struct feed *feed)
 {
     struct journal *scratch = feed->tree.journal;
+    FOR_ITEMS(row, feed->rows)
+        TRY(tell_row(feed, row));
+    json_array_clear(feed->rows);
     if (scratch) {
         journal_enter(scratch);
         fed_take_lines(scratch, tell_line, feed);
@@ -243,6 +283,7 @@ static struct error *follow(struct feed *feed)
 {
     for (bool was_down = false;;) {
         AUTO_ERROR *error = catch_up(feed);
+        TRY(observer_check(feed->history->observer)); /* whose error may look like an outage */
         if (error && !error_is(error, ERROR_RETRYABLE))
             return g_steal_pointer(&error);
         if (error && !was_down)
@@ -255,7 +296,8 @@ static struct error *follow(struct feed *feed)
 
 struct error *feed_run(const struct history *history, const char *top, int64_t after, bool follows)
 {
-    struct feed feed = {history, top, .cursor = after};
+    json_auto_t *rows = json_array();
+    struct feed feed = {history, top, .cursor = after, .rows = rows};
     if (after < 0)
         return error_new(ERROR_USAGE, "a cursor is 0 or a commit's number");
     struct error *error = follows ? follow(&feed) : catch_up(&feed) ?: tell_lines(&feed);

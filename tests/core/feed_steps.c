@@ -4,6 +4,8 @@
 #include "base/digest.h"
 #include "base/scope.h"
 #include "ops/feed.h"
+#include "ops/feed_record.h"
+#include "remote/records.h"
 #include "tests/core/steps.h"
 #include "tests/support/memory_store.h"
 
@@ -30,13 +32,17 @@ static struct error *take_row(void *lines, json_t *message)
     return NULL;
 }
 
+static struct store *open_store(struct memory_server *server)
+{
+    static const struct store_config config = {.url = "memory://store", .connections = 2};
+    return memory_store_open(server, &config);
+}
+
 static void run_poll(void *argument)
 {
     struct poll *poll = argument;
-    struct store_config config = {.url = "memory://store", .connections = 2};
     struct task_observer observer = {.tell = take_row, .context = poll->lines};
-    struct history history = {.store = memory_store_open(poll->server, &config),
-                              .observer = &observer};
+    struct history history = {.store = open_store(poll->server), .observer = &observer};
     poll->error = (poll->state ? journal_open_to_read(poll->state, &history.journal) : NULL)
                       ?: feed_run(&history, "", poll->after, false);
     journal_close(history.journal);
@@ -137,6 +143,39 @@ static void require_same_lines(json_t *lines, const char *source)
             source, json_dumps(lines, 0), json_dumps(consumer.lines, 0));
 }
 
+static void describe_line(void *text, const struct fed_line *line)
+{
+    g_string_append_printf(text, "%s %s %d %s; ", line->change, line->path, (int)line->size,
+                           line->sha256 ?: "");
+}
+
+static void require_same_by_record(const struct record *record)
+{
+    g_autoptr(GString) alone = g_string_new(NULL), replayed = g_string_new(NULL);
+    if (!feed_record_visit(record, describe_line, alone))
+        return;
+    FOR_ITEMS(line, consumer.lines)
+        if (number_in(line, "commit") == record->head.number)
+            describe_line(replayed,
+                          &(struct fed_line){0, word_in(line, "change"), word_in(line, "path"),
+                                             number_in(line, "size"), word_in(line, "sha256")});
+    REQUIRE(g_string_equal(alone, replayed), "record %d alone gives the feed %s and not %s",
+            (int)record->head.number, alone->str, replayed->str);
+}
+
+/* Polls meet only those records without a tree that come right after their cursors. */
+static void compare_records(void *server)
+{
+    struct store *store = open_store(server);
+    for (int64_t number = 1; number <= consumer.cursor; number++) {
+        g_autoptr(record_t) record = NULL;
+        AUTO_ERROR *error = records_read(store, number, &record, NULL);
+        if (record && !(error = records_read_note(store, record, NOTE_DONE)))
+            require_same_by_record(record);
+    }
+    store_close(store);
+}
+
 static bool check_feed(G_GNUC_UNUSED char **words)
 {
     faults_disarm();
@@ -146,6 +185,7 @@ static bool check_feed(G_GNUC_UNUSED char **words)
         return true;
     require_files(world_latest(), true, "the model");
     require_same_lines(lines_after(0, server, world.writer->state), "the journal");
+    scheduler_call(g_new0(struct process, 1), compare_records, server);
     return true;
 }
 
