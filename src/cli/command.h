@@ -19,7 +19,7 @@ struct command {
 
 /* Each of these ends with an empty one. */
 extern const struct command mount_commands[], status_commands[], change_commands[],
-    history_commands[], audit_commands[], recovery_commands[];
+    history_commands[], feed_commands[], audit_commands[], recovery_commands[];
 /* The program under the names by which mount(8) and umount(8) call it. */
 enum { MOUNT_HELPER, UMOUNT_HELPER };
 extern const struct command helper_commands[];

@@ -7,9 +7,9 @@
 #include "base/path.h"
 #include "cli/command.h"
 
-static const struct command *const tables[] = {mount_commands,  status_commands,
-                                               change_commands, history_commands,
-                                               audit_commands,  recovery_commands};
+static const struct command *const tables[] = {mount_commands,   status_commands, change_commands,
+                                               history_commands, feed_commands,   audit_commands,
+                                               recovery_commands};
 
 static void print_usage(FILE *stream)
 {

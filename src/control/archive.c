@@ -24,6 +24,8 @@ static struct error *open_store(const char *source, const char *options, struct 
     TRY(config_open_store(&config, &archive->store));
     TRY(archive->store->ops->connect(archive->store));
     archive->stash = stash_new(g_get_tmp_dir());
+    if (archive->reads_records_itself)
+        return NULL;
     TRY(past_open_from(NULL, (struct log_source){archive->store, .stash = archive->stash}, 0, NULL,
                        &archive->past));
     archive->journal = archive->past.journal;
@@ -45,7 +47,9 @@ static struct error *open_mount(struct archive *archive)
     if (error_is(error, ERROR_NOT_PERMITTED))
         return error_reword(error, "only root and the mount's owner may read its history");
     g_autofree char *state = client_reach_state(reply);
-    return error || !state ? error : journal_open_to_read(state, &archive->journal);
+    return error || !state || archive->reads_records_itself
+               ? error
+               : journal_open_to_read(state, &archive->journal);
 }
 
 static struct error *hear(void *client, json_t *message)

@@ -13,10 +13,12 @@ struct archive {
     struct store *store;      /* for a store, whose journal is the past's */
     struct past past;
     struct stash *stash;
-    struct journal *journal; /* read-only; NULL if only the daemon can read it */
+    struct journal *journal;   /* read-only; NULL if only the daemon can read it */
+    bool reads_records_itself; /* set before it is opened: only a state directory gets a journal */
 };
 
-/* It must be empty. `options` are for a store, or NULL. Close it after an error too. */
+/* It must be empty but for that flag. `options` are for a store, or NULL. Close it after an error
+ * too. */
 struct error *archive_open(struct client *client, const char *source, const char *options,
                            struct archive *archive);
 void archive_close(struct archive *archive);

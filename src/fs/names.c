@@ -8,6 +8,7 @@
 #include "fs/following.h"
 #include "fs/losses.h"
 #include "fs/order.h"
+#include "fs/reverts.h"
 #include "plan/plan.h"
 #include "tree/guards.h"
 
@@ -20,6 +21,7 @@ struct error *visit_parent(const struct fs *fs, struct tree_name name)
         return error_posix(ENAMETOOLONG);
     if (!path_name_is_safe(name.name))
         return error_posix(EINVAL);
+    reverts_await(fs);
     return listings_visit(fs->listings, name.parent);
 }
 

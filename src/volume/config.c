@@ -41,6 +41,7 @@ static const struct option {
     {"verify", MODE, AT(verify), "auto|readback|size", "how uploads are checked"},
     {"outside", CHOICE, AT(refuse_outside), "adopt|refuse", "files changed on the store"},
     {"links", CHOICE, AT(record_links), "copy|record", "publish each name of a hard link, or one"},
+    {"on_kill", CHOICE, AT(reverts_kills), "publish|revert", "what a killed writer has written"},
     {"cache_size", SIZE, AT(cache_size), "SIZE",
      "limit of local content (a tenth of the disk, at most 10G)"},
     {"commit_size", INODES, AT(commit_size), "N", "changed files that fill a commit (4000)"},

@@ -13,7 +13,7 @@ struct config {
     char *mountpoint, *state;
     char *sign_key, *at;
     bool read_only, takeover, create;
-    bool sync_store, refuse_outside, record_links;
+    bool sync_store, refuse_outside, record_links, reverts_kills;
     enum verify_mode verify;
     bool allow_other;
     int64_t cache_size; /* 0 to choose one */

@@ -157,7 +157,8 @@ struct error *volume_open(struct volume *volume, const struct config *config)
         listings_new(volume->tree, volume->content,
                      (struct listings_options){config->refresh, config->timeout, config->at != NULL,
                                                config->commit_size});
-    TRY(fs_open(volume->tree, volume->content, volume->store, volume->listings, &volume->fs));
+    TRY(fs_open(volume->tree, volume->content, volume->store, volume->listings,
+                config->reverts_kills, &volume->fs));
     TRY(open_publisher(volume));
     /* With the root listed, new files can be written even if the store goes down. */
     struct fs_entry entry;

@@ -15,7 +15,7 @@
 #include "base/scope.h"
 #include "control/batch_text.h"
 #include "fs/batch.h"
-#include "fs/overwrite.h"
+#include "fs/files.h"
 #include "journal/invariants.h"
 #include "journal/rescues.h"
 #include "ops/audit.h"
@@ -114,6 +114,8 @@ static struct error *do_status(struct work *work)
             work->answer.conflicts++;
         else if (!strstr(json_string_value(json_object_get(notice, "detail")), "was killed"))
             work->answer.set_aside++;
+        else if (strstr(json_string_value(json_object_get(notice, "detail")), "killed, so"))
+            work->answer.reverts++;
     }
     return NULL;
 }
@@ -386,10 +388,8 @@ static struct error *do_fsync(struct work *work)
 
 static struct error *do_close(struct work *work)
 {
-    struct overwrite *overwrite = fs_handle_overwrite(handle_of(work));
-    if (overwrite_is_undecided(overwrite))
-        overwrite_note_closer(overwrite, &work->actor,
-                              work->call.number ? FATE_KILLED : FATE_ALIVE);
+    if (fs_closer_matters(handle_of(work)))
+        fs_note_closer(handle_of(work), &work->actor, work->call.number ? FATE_KILLED : FATE_ALIVE);
     struct error *error = fs_flush(handle_of(work));
     fs_release(handle_of(work));
     fs_forget(work->fs, work->driver->handle_ids[work->call.handle], 1);

@@ -69,8 +69,8 @@ struct answer {
     GBytes *data;
     struct model_tree *tree;
     /* DO_STATUS */
-    unsigned conflicts, set_aside; /* notices; the first also of losses and damage */
-    bool is_published;             /* DO_PROMOTE: it is done, and not only applied */
+    unsigned conflicts, set_aside, reverts; /* notices; the first also of losses and damage */
+    bool is_published;                      /* DO_PROMOTE: it is done, and not only applied */
     /* DO_RESCUED has the event in `number`, its path in `root` and its SHA-256 in `message`. */
 };
 

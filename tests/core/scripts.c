@@ -72,6 +72,10 @@
 #define RECORDED_LINKS                                                                             \
     "start 1 objects lease=1,links=record hurried; mount; mkdir d; write x 1 30; "                 \
     "write token 2 1; write old 3 30; link x d/part; sync; refusal large; "
+#define REVERTING "options lease=1,on_kill=revert; "
+#define KILLS                                                                                      \
+    "write-killed y 4 70000; write-killed new 5 30; open 1 x emptied; pwrite 1 0 6 30; fsync 1; "  \
+    "pwrite 1 30 7 30; kill 1"
 #define HELD_BY_SNAPSHOT SOME_FILES "; snapshot S1; delete y; sync"
 
 /* It needs every kind of step: a move, a swap, a gathering and an early deletion, a replacement, a
@@ -165,6 +169,11 @@ const struct sweep sweeps[] = {
      "mount; write x 1 30; sync", "promote x y plain", "sync"},
     {"calls_of_a_rescue", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES, "write-killed y 4 30; sync",
      "sync; remount store; ?restore-event in-place wait; audit"},
+    {"calls_of_a_revert", BOTH_KINDS, COMMAND_FAULTS, 3, REVERTING SOME_FILES, KILLS "; sync",
+     "sync; remount store; ?restore-event in-place wait; audit; check-feed"},
+    {"journal_failures_of_a_revert", "directory", "journal", 3, REVERTING SOME_FILES, KILLS,
+     "sync; audit"},
+    {"power_cuts_in_a_revert", "directory", "power", 3, REVERTING SOME_FILES, KILLS, "sync; audit"},
     {"calls_that_free_a_full_store", BOTH_KINDS, COMMAND_FAULTS " power-cut", 5,
      HELD_BY_SNAPSHOT "; fill-store 0", "delete d/a; ?drop-snapshot S1; sync",
      "?drop-snapshot S1; ?expect-free 50000; audit; ?delete-snapshot S1; " AND_COLD
@@ -662,6 +671,14 @@ const struct script found_faults[] = {
      ON("directory") "mkdir a; default-acl a 0105755; write a/b 1 30; mkdir a/c; begin a; "
                      "write @d 2 30; commit wait; write-outside a/b 3 30; write-outside a/e 4 30; "
                      "acl a/d 0; chmod a/c 0750; sync; remount copy"},
+    {"the_feed_has_a_parked_file_only_once_the_store_has_it",
+     ON("directory") "write x 1 30; sync; refusal name; rename x locked over; write b 2 30; sync; "
+                     "poll-feed; link b c; sync; poll-feed; mend; check-feed"},
+    {"the_feed_follows_each_part_of_a_large_move",
+     QUEUED_ON(
+         "objects") "write d/a 1 30; write d/b 2 30; write d/c 3 30; write d/d 4 30; "
+                    "write d/B 5 30; write d/_SUCCESS 6 30; sync; poll-feed; rename d a over; "
+                    "pause 1; poll-feed; pause 50; poll-feed; pause 50; poll-feed; check-feed"},
     {"two_kills_lead_to_the_content_from_before_both",
      ON("objects") "write a 1 700; write-killed a 2 30; write-killed a 3 30; sync; remount store; "
                    "restore-event b wait; restore-event in-place wait"},

@@ -50,6 +50,7 @@ struct open_file {
     bool has_changed;
     size_t intact;    /* the size before its first change */
     GBytes *replaced; /* the sealed content that it has begun to overwrite, or NULL */
+    bool has_sealed_over_it;
 };
 
 struct transaction {
@@ -162,7 +163,8 @@ void faults_disarm(void);
 void faults_mend(void);
 bool faults_in_outage(void);
 
-/* rescue_steps.c. The first gives the event of the latest notice of a killed writer, or 0. */
+/* rescue_steps.c. These give the event of the latest notice of a killed writer, or 0. */
+int64_t rescues_latest(void);
 int64_t rescues_before_kill(const struct open_file *file);
 /* The file's writer has been killed since then. */
 void rescues_expect(const struct open_file *file, int64_t latest);

@@ -94,6 +94,7 @@ def test_history_is_that_of_what_is_in_sight(container, filled):
     assert container.run("stagefs diff . before now").stdout.split() == [
         *("added", "/etl/came", "changed", "/etl/new")
     ]
+    assert "/etl/came" in container.run("stagefs changes . --after 0").stdout
     container.run("stagefs manifest . | sha256sum -c")
     assert "came" not in container.run("stagefs manifest . --at before").stdout
     assert "/etl/new" in container.run("stagefs show . now").stdout
