@@ -22,7 +22,7 @@ struct command {
 
 /* Each of these ends with an empty one. */
 extern const struct command mount_commands[], status_commands[], file_commands[], change_commands[],
-    inbox_commands[], history_commands[], audit_commands[], recovery_commands[];
+    inbox_commands[], history_commands[], feed_commands[], audit_commands[], recovery_commands[];
 /* The program under the names by which mount(8) and umount(8) call it, and by which a
  * command starts a daemon. */
 enum { MOUNT_HELPER, UMOUNT_HELPER, DAEMON_HELPER };
