@@ -72,7 +72,8 @@ static struct error *place(struct job *job, const struct put *put, json_t *old)
     json_t *batch = json_array();
     inventory_add_conditions(items, scratch, "strict", batch);
     batch_add(batch, old ? "remove" : "absent", job->home.inside, NULL);
-    batch_add(batch, "mkdir", parent, NULL);
+    if (!path_within(parent, STORE_META) || path_depth(parent) > 2) /* else it is a clone's root */
+        batch_add(batch, "mkdir", parent, NULL);
     batch_add(batch, "copy", scratch, job->home.inside);
     return job_apply(job, &job->home, batch_request("promote", job->home.inside, batch));
 }

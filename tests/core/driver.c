@@ -21,6 +21,8 @@
 #include "ops/audit.h"
 #include "ops/changes.h"
 #include "ops/gc.h"
+#include "ops/inbox_file.h"
+#include "ops/job_files.h"
 #include "ops/outcomes.h"
 #include "ops/promotion.h"
 #include "ops/promotion_plan.h"
@@ -582,6 +584,31 @@ static struct error *do_promote(struct work *work)
     return command.applied ? NULL : error;
 }
 
+static void report_nothing(G_GNUC_UNUSED const char *outcome, G_GNUC_UNUSED const char *path,
+                           G_GNUC_UNUSED const char *to)
+{
+}
+
+static struct error *do_inbox(struct work *work)
+{
+    const struct call *call = &work->call;
+    struct direct direct = direct_new(&work->driver->volume);
+    direct.state = RUN_DIRECTORY; /* the disk of the real one can fill up, and lose power */
+    struct job job = job_new(&direct.access, call->number);
+    struct inbox inbox = {absolute(path_above(call->path)), absolute(call->root),
+                          call->to ? absolute(call->to) : NULL, .command = (char *[]){"copy", NULL},
+                          .report = report_nothing};
+    AUTO_PRIVATE_COPY result = {0};
+    json_t *seen = NULL;
+    TRY(job_locate(&job, absolute(call->path), &job.home));
+    TRY(job_list(&job, &job.home, (struct export){0}, &seen));
+    field_put_text(json_array_get(seen, 0), "path", path_name(call->path));
+    struct error *error = inbox_process(&job, &inbox, json_array_get(seen, 0), &result);
+    work->answer.is_published = !error;
+    work->answer.message = error ? error->message : "";
+    return job.applied ? NULL : error;
+}
+
 static void run_work(void *argument)
 {
     static struct error *(*const verbs[])(struct work *) = {
@@ -596,7 +623,7 @@ static void run_work(void *argument)
         [DO_APPLY] = do_apply,     [DO_BEGIN] = do_begin,         [DO_COMMIT] = do_commit,
         [DO_ABORT] = do_abort,     [DO_SNAPSHOT] = do_snapshot,   [DO_RESTORE] = do_restore,
         [DO_GC] = do_gc,           [DO_VERIFY] = do_verify,       [DO_PROMOTE] = do_promote,
-        [DO_RESCUED] = do_rescued};
+        [DO_INBOX] = do_inbox,     [DO_RESCUED] = do_rescued};
     struct work *work = argument;
     AUTO_ERROR *error = verbs[work->call.verb](work);
     for (unsigned i = 0; i < work->lookups->len; i++)

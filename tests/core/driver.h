@@ -47,6 +47,7 @@ enum verb {
     DO_GC,       /* `path` is "plain", "any-writer", "checkpoint", "expire" or "history" */
     DO_VERIFY,   /* deeply */
     DO_PROMOTE,  /* waits as DO_SYNC does. A `path` with a slash in front is local. */
+    DO_INBOX,    /* the file `path`, with the output `root` and the archive `to`; waits likewise */
     DO_RESCUED,  /* the latest notice of a killed writer */
 };
 
@@ -76,7 +77,7 @@ struct answer {
     struct model_tree *tree;
     /* DO_STATUS */
     unsigned conflicts, set_aside, reverts; /* notices; the first also of losses and damage */
-    bool is_published;                      /* DO_PROMOTE: it is done, and not only applied */
+    bool is_published; /* DO_PROMOTE, DO_INBOX: it is done, and not only applied */
     /* DO_RESCUED has the event in `number`, its path in `root` and its SHA-256 in `message`. */
 };
 

@@ -171,6 +171,8 @@ const struct sweep sweeps[] = {
      "promote-local tree 4 30 e watched", AND_COLD},
     {"one_failed_call_does_not_end_a_promotion", "directory", "fail", 1,
      "mount; write x 1 30; sync", "promote x y plain", "sync"},
+    {"calls_of_an_inbox", BOTH_KINDS, COMMAND_FAULTS, 2, SOME_FILES "; mkdir old; remount store",
+     "inbox x d old works", "?inbox x d old works; " AND_COLD},
     {"calls_of_a_rescue", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES, "write-killed y 4 30; sync",
      "sync; remount store; ?restore-event in-place wait; audit"},
     {"calls_of_a_revert", BOTH_KINDS, COMMAND_FAULTS, 3, REVERTING SOME_FILES, KILLS "; sync",

@@ -282,8 +282,9 @@ bool world_change(struct change *taken, struct call call, struct answer *result)
     if (world_recover())
         return false;
     world_note();
-    if (world.history->len > before->views && (call.verb == DO_APPLY || call.verb == DO_COMMIT ||
-                                               call.verb == DO_RESTORE || call.verb == DO_PROMOTE))
+    if (world.history->len > before->views &&
+        (call.verb == DO_APPLY || call.verb == DO_COMMIT || call.verb == DO_RESTORE ||
+         call.verb == DO_PROMOTE || call.verb == DO_INBOX))
         refusals_note_transaction();
     bool was_armed = world.calls < world.fault_at;
     struct answer answer = driver_call(world.writer, call);

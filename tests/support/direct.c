@@ -19,8 +19,7 @@ static struct error *locate(struct access *access, const char *path, struct loca
     *location = (struct location){0};
     if (!label)
         return error_new(ERROR_NOT_MOUNTED, "%s is not in the volume", path);
-    *location =
-        location_unmounted("direct", label, inside, journal_directory(volume_of(access)->journal));
+    *location = location_unmounted("direct", label, inside, ((struct direct *)access)->state);
     return NULL;
 }
 
@@ -69,7 +68,7 @@ static struct error *call(struct access *access, G_GNUC_UNUSED const struct loca
 static struct error *read_tree(struct access *access, const struct location *volume,
                                json_t *request, struct sink *sink)
 {
-    struct task task = volume_task(volume_of(access));
+    struct task task = ((struct direct *)access)->task;
     struct export what = export_of(request, volume->inside);
     int64_t timeout;
     TRY(request_timeout(request, &timeout));
@@ -87,5 +86,8 @@ static struct error *write_tree(struct access *access, const struct location *vo
 
 struct direct direct_new(struct volume *volume)
 {
-    return (struct direct){{locate, call, read_tree, write_tree}, volume, volume_task(volume)};
+    return (struct direct){{locate, call, read_tree, write_tree},
+                           volume,
+                           volume_task(volume),
+                           journal_directory(volume->journal)};
 }

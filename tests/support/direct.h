@@ -10,6 +10,7 @@ struct direct {
     struct access access;
     struct volume *volume;
     struct task task;
+    const char *state; /* as in struct location */
 };
 
 struct direct direct_new(struct volume *volume);
