@@ -118,7 +118,7 @@ def test_readers_take_no_claim_and_see_the_store_as_it_is(mount, new_mount, stor
 
     mount.stop()
     store.stop()
-    assert reader("ls", "/d", "-o", "timeout=0.2", status=75).stdout == ""
+    assert reader("ls", "/d", status=1).stdout == "", "what it has kept is no answer"
 
 
 @on_dir
