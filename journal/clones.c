@@ -273,6 +273,14 @@ bool clone_xattrs_differ(struct journal *journal, int64_t ino, int64_t other, en
     return first_xattrs(journal, ino, set) != xattrs_fingerprint(journal, other, set);
 }
 
+bool clone_access_differs(struct journal *journal, int64_t ino, const struct node *other)
+{
+    struct clone_origin first;
+    clone_origin_get(journal, ino, &first);
+    return other->mode != first.mode || other->uid != first.uid || other->gid != first.gid ||
+           clone_xattrs_differ(journal, ino, other->ino, XATTRS_ACLS);
+}
+
 bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin *origin)
 {
     *origin = (struct clone_origin){0};

@@ -48,6 +48,8 @@ void clones_drop_temporary(struct journal *journal);
 void clone_note_own_xattrs(struct journal *journal, int64_t ino);
 /* Whether the inode `other` has another set than the clone's inode had at first. */
 bool clone_xattrs_differ(struct journal *journal, int64_t ino, int64_t other, enum xattr_set set);
+/* The same for the mode, the owner and the ACLs. */
+bool clone_access_differs(struct journal *journal, int64_t ino, const struct node *other);
 bool clone_origin_get(struct journal *journal, int64_t ino, struct clone_origin *origin);
 /* Names as struct entry: those that the clone has lost, and those that it has gained. A file whose
  * content has changed has lost and gained all its names. */

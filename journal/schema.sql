@@ -295,6 +295,9 @@ CREATE TABLE snapshot_requests (
     withdrawn INTEGER -- the event up to which a record that has this one must go
 );
 
+-- Who has begun an operation. One without a row is root's or the mount's owner's.
+CREATE TABLE starters (operation INTEGER PRIMARY KEY, uid);
+
 -- Promotions, batches and transactions, which commands ask about by their ids.
 CREATE TABLE operations (
     id INTEGER PRIMARY KEY,

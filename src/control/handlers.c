@@ -6,6 +6,7 @@
 #include "ops/audit.h"
 #include "ops/changes.h"
 #include "ops/gc.h"
+#include "ops/guests.h"
 #include "ops/history.h"
 #include "ops/outcomes.h"
 #include "ops/proof.h"
@@ -13,6 +14,7 @@
 #include "ops/restore.h"
 #include "ops/snapshots.h"
 #include "ops/views.h"
+#include "tree/permissions.h"
 
 static struct error *check_visible(const struct request *request, const char *path)
 {
@@ -134,6 +136,25 @@ static struct error *check_item(const struct request *request, const struct batc
     return item->to ? check_name(request, item->to) : NULL;
 }
 
+static char *own_name_in(const struct request *request, const char *key)
+{
+    g_autofree char *name = text_in(request->message, key);
+    return guest_own_name(request->task.guest, name);
+}
+
+/* History would otherwise say that a guest has promoted or removed any path that they like. */
+static struct error *check_about(const struct request *request, const char *about)
+{
+    struct journal *journal = request->task.journal;
+    TRY(check_visible(request, about ?: ""));
+    if (!request->task.guest || about == request->path)
+        return NULL;
+    if (!path_is_safe(about))
+        return error_new(ERROR_USAGE, "the request has no valid path");
+    journal_enter(journal);
+    return journal_leave(journal, check_may_place(journal, request->task.guest, about, NULL));
+}
+
 static struct error *take_items(const struct request *request, GPtrArray **items)
 {
     TRY(batch_parse(json_object_get(request->message, "items"), request->path ?: "", items));
@@ -145,8 +166,9 @@ static struct error *take_items(const struct request *request, GPtrArray **items
 static struct error *serve_batch(struct request *request)
 {
     json_t *message = request->message;
-    g_autofree char *kind = text_in(message, "kind"), *key = text_in(message, "key"),
-                    *about = text_in(message, "about"), *name = text_in(message, "name");
+    g_autofree char *kind = text_in(message, "kind"), *about = text_in(message, "about"),
+                    *key = kind ? text_in(message, "key") : own_name_in(request, "key"),
+                    *name = own_name_in(request, "name");
     /* The kind becomes an event, and other events stand for facts such as a snapshot's end. */
     if (kind && !g_strv_contains((const char *[]){"promote", "remove", "restore", NULL}, kind))
         return error_new(ERROR_USAGE, "that is no kind of batch");
@@ -155,16 +177,18 @@ static struct error *serve_batch(struct request *request)
     int64_t operation = number_in(message, "id");
     struct change change = {items,     kind, about ?: request->path,   key,
                             operation, name, flag_in(message, "fresh")};
-    TRY(check_visible(request, change.about ? change.about : ""));
+    TRY(check_about(request, change.about));
     return change_apply(&request->task, &change, &request->id);
 }
 
 static struct error *serve_proof(struct request *request)
 {
     json_t *message = request->message, *files = json_object_get(message, "files");
-    return has_word(message, "op", "prove-present")
-               ? prove_present(&request->task, request->path, files)
-               : prove_stored(&request->task, request->path, files, number_in(message, "since"));
+    const struct task *task = &request->task;
+    return path_censor(task, request->path,
+                       has_word(message, "op", "prove-present")
+                           ? prove_present(task, request->path, files)
+                           : prove_stored(task, request->path, files, number_in(message, "since")));
 }
 
 static struct error *serve_footprint(struct request *request)
@@ -187,7 +211,8 @@ static struct error *serve_scratch_make(struct request *request)
 static struct error *serve_scratch_find(struct request *request)
 {
     TRY(open_scratch(request));
-    TRY(scratch_find(request->scratch, json_object_get(request->message, "shown"),
+    TRY(scratch_find(request->scratch, json_object_get(request->message, "spots"),
+                     json_object_get(request->message, "shown"),
                      put_list(request->reply, "spots")));
     g_clear_pointer(&request->scratch, scratch_free);
     return NULL;
@@ -198,10 +223,13 @@ static struct error *serve_operation_new(struct request *request)
     json_t *plan = json_object_get(request->message, "plan");
     g_autofree char *target = text_in(plan, "target_inside");
     TRY(target ? check_writable(request, target) : error_new(ERROR_USAGE, "it has no plan"));
-    field_put_flag(plan, "confined", request->visible != NULL);
+    field_put_flag(plan, "confined", !views_show(request->visible, ""));
+    int64_t id;
+    TRY(operation_reserve(&request->task, target, &id));
     char *text = json_dumps(plan, JSON_COMPACT);
-    AUTO_OPERATION operation = {.kind = g_strdup("promote"),
-                                .key = text_in(request->message, "key"),
+    AUTO_OPERATION operation = {.id = id,
+                                .kind = g_strdup("promote"),
+                                .key = own_name_in(request, "key"),
                                 .plan = g_strdup(text)};
     free(text);
     TRY(outcome_begin(&request->task, &operation));
@@ -211,8 +239,12 @@ static struct error *serve_operation_new(struct request *request)
 
 static struct error *find_operation(struct request *request, struct operation *operation)
 {
-    g_autofree char *key = text_in(request->message, "key");
-    return outcome_find(&request->task, number_in(request->message, "id"), key, operation);
+    g_autofree char *key = own_name_in(request, "key");
+    bool foreign;
+    TRY(operation_find_own(&request->task, number_in(request->message, "id"), key, operation,
+                           &foreign));
+    field_put_flag(request->reply, "foreign", foreign);
+    return NULL;
 }
 
 static struct error *serve_operation_end(struct request *request)
@@ -245,15 +277,18 @@ static struct error *serve_operation(struct request *request)
     field_put_flag(reply, "superseded", superseded);
     field_put_text(reply, "outcome", operation.outcome);
     field_put_text(reply, "cause", operation.cause);
-    return g_steal_pointer(&obstacle);
+    return operation_censor(&request->task, operation.id, g_steal_pointer(&obstacle));
 }
 
 static struct error *serve_tx_begin(struct request *request)
 {
     struct clone clone = {.path = request->path,
                           .temporary = flag_in(request->message, "temporary")};
-    TRY(fs_begin(request->task.fs, &request->task.actor, &clone,
-                 flag_in(request->message, "empty")));
+    const struct task *task = &request->task;
+    g_autofree char *destination = flag_in(request->message, "empty")
+                                       ? text_in(request->message, "for") ?: g_strdup(request->path)
+                                       : NULL;
+    TRY(fs_begin_as(task->fs, &task->actor, task->guest, &clone, destination));
     request->clone = clone.temporary ? clone.id : 0;
     clone_describe(&clone, request->reply);
     return NULL;
@@ -263,7 +298,8 @@ static struct error *serve_tx_begin(struct request *request)
 static struct error *check_clone(const struct request *request, int64_t id)
 {
     g_autofree char *location = clone_location(id);
-    return views_show(request->writable, location) ? NULL : no_such_clone(id);
+    return views_show(request->writable, location) ? check_own_clone(&request->task, id)
+                                                   : no_such_clone(id);
 }
 
 static struct error *serve_tx_commit(struct request *request)
@@ -275,7 +311,7 @@ static struct error *serve_tx_commit(struct request *request)
         TRY(change_find_merge(&request->task, id, &request->id));
     if (request->id)
         return NULL;
-    g_autofree char *key = text_in(request->message, "key");
+    g_autofree char *key = own_name_in(request, "key");
     g_autoptr(GPtrArray) items = NULL;
     TRY(check_clone(request, id) ?: take_items(request, &items));
     struct change change = {items, .detail = key, .fresh = flag_in(request->message, "fresh")};
@@ -407,22 +443,24 @@ static const struct handler handlers[] = {
     {"sync", REQUEST_FOR_GUESTS, serve_sync, ONLY_WAITS},
     {"status", REQUEST_FOR_GUESTS, serve_status, 0},
     {"set", REQUEST_CHANGES, serve_set, 0},
-    {"pause", REQUEST_READS, serve_pause, 0},
+    {"pause", REQUEST_READS, serve_pause, FOR_GUESTS_TOO},
     {"unpublished", REQUEST_READS, serve_unpublished, 0},
-    {"batch", REQUEST_CHANGES, serve_batch, NEEDS_SEALS},
-    {"prove-stored", REQUEST_READS, serve_proof, NEEDS_PATH | ONLY_WAITS},
-    {"prove-present", REQUEST_READS, serve_proof, NEEDS_PATH},
-    {"footprint", REQUEST_READS, serve_footprint, NEEDS_PATH},
-    {"scratch-make", REQUEST_CHANGES, serve_scratch_make, NEEDS_PATH | CHANGES_PATH},
-    {"scratch-find", REQUEST_READS, serve_scratch_find, NEEDS_PATH},
-    {"operation-new", REQUEST_CHANGES, serve_operation_new, 0},
-    {"operation-get", REQUEST_READS, serve_operation, 0},
-    {"operation-await", REQUEST_READS, serve_operation, ONLY_WAITS},
-    {"operation-end", REQUEST_CHANGES, serve_operation_end, 0},
-    {"tx-begin", REQUEST_CHANGES, serve_tx_begin, NEEDS_PATH | CHANGES_PATH | NEEDS_SEALS},
-    {"tx-commit", REQUEST_CHANGES, serve_tx_commit, NEEDS_SEALS},
-    {"tx-abort", REQUEST_CHANGES, serve_tx_abort, 0},
-    {"tx-list", REQUEST_READS, serve_tx_list, 0},
+    {"batch", REQUEST_CHANGES, serve_batch, NEEDS_SEALS | FOR_GUESTS_TOO},
+    {"prove-stored", REQUEST_READS, serve_proof, NEEDS_PATH | ONLY_WAITS | FOR_GUESTS_TOO},
+    {"prove-present", REQUEST_READS, serve_proof, NEEDS_PATH | FOR_GUESTS_TOO},
+    {"footprint", REQUEST_READS, serve_footprint, NEEDS_PATH | FOR_GUESTS_TOO},
+    {"scratch-make", REQUEST_CHANGES, serve_scratch_make,
+     NEEDS_PATH | CHANGES_PATH | FOR_GUESTS_TOO},
+    {"scratch-find", REQUEST_READS, serve_scratch_find, NEEDS_PATH | FOR_GUESTS_TOO},
+    {"operation-new", REQUEST_CHANGES, serve_operation_new, FOR_GUESTS_TOO},
+    {"operation-get", REQUEST_READS, serve_operation, FOR_GUESTS_TOO},
+    {"operation-await", REQUEST_READS, serve_operation, ONLY_WAITS | FOR_GUESTS_TOO},
+    {"operation-end", REQUEST_CHANGES, serve_operation_end, FOR_GUESTS_TOO},
+    {"tx-begin", REQUEST_CHANGES, serve_tx_begin,
+     NEEDS_PATH | CHANGES_PATH | NEEDS_SEALS | FOR_GUESTS_TOO},
+    {"tx-commit", REQUEST_CHANGES, serve_tx_commit, NEEDS_SEALS | FOR_GUESTS_TOO},
+    {"tx-abort", REQUEST_CHANGES, serve_tx_abort, FOR_GUESTS_TOO},
+    {"tx-list", REQUEST_READS, serve_tx_list, FOR_GUESTS_TOO},
     {"snapshot", REQUEST_CHANGES, serve_snapshot, 0},
     {"restore", REQUEST_CHANGES, serve_restore, NEEDS_PATH | NEEDS_SEALS},
     {"gc", REQUEST_CHANGES, serve_gc, 0},

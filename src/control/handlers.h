@@ -24,8 +24,9 @@ struct request {
 enum {
     NEEDS_PATH = 1,
     CHANGES_PATH = 2,
-    NEEDS_SEALS = 4, /* it would miss a closed file that cannot be sealed */
-    ONLY_WAITS = 8,  /* it may take long, but changes and keeps nothing */
+    NEEDS_SEALS = 4,     /* it would miss a closed file that cannot be sealed */
+    ONLY_WAITS = 8,      /* it may take long, but changes and keeps nothing */
+    FOR_GUESTS_TOO = 16, /* it goes no further than task.guest may */
 };
 
 struct handler {

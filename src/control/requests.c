@@ -6,6 +6,8 @@
 #include "fs/batch.h"
 #include "ops/views.h"
 
+#define MAX_GUEST_FIELD (16 * KIB)
+
 enum request_rights request_rights(json_t *message)
 {
     const struct handler *handler = handler_of(message);
@@ -60,21 +62,52 @@ static bool has_ended(void *task)
     return error != NULL;
 }
 
+static GPtrArray *view_of_root(void)
+{
+    GPtrArray *views = g_ptr_array_new();
+    g_ptr_array_add(views, "");
+    return views;
+}
+
 /* A follower's mount is read-only as a whole, and the volume refuses changes by itself. */
 static struct error *take_views(struct request *request, enum request_rights rights)
 {
     const struct peer *peer = request->caller->peer;
     const GPtrArray *writable = request->task.read_only ? peer->visible : peer->writable;
-    if (!peer->is_owner) {
+    if (!peer->is_owner && rights == REQUEST_FOR_GUESTS) {
         request->task.views = request->visible = g_ptr_array_new();
         return NULL;
     }
     TRY(views_of(request->task.journal, peer->visible, &request->visible));
     TRY(views_of(request->task.journal, writable, &request->writable));
+    if (peer->guest) { /* for whom nothing is whole, since any directory may be closed */
+        request->visible = request->visible ?: view_of_root();
+        request->writable = request->writable ?: view_of_root();
+    }
     request->task.views = request->visible;
     return rights == REQUEST_CHANGES && writable->len == 0
                ? error_new(ERROR_READ_ONLY, "the volume is mounted read-only here")
                : NULL;
+}
+
+/* Keys, causes and the like stay in the journal or in a record. */
+static struct error *check_guest_fields(json_t *message)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(message, key, value)
+    {
+        if (!json_is_array(value) && !g_str_equal(key, "plan") &&
+            json_dumpb(value, NULL, 0, JSON_ENCODE_ANY) > MAX_GUEST_FIELD)
+            return error_new(ERROR_USAGE, "\"%.40s\" is longer than the limit of 16 KiB", key);
+    }
+    return NULL;
+}
+
+static bool is_open_to(const struct peer *peer, const struct handler *handler)
+{
+    return peer->is_owner || (handler && (handler->rights == REQUEST_FOR_GUESTS ||
+                                          (peer->guest && (handler->needs & FOR_GUESTS_TOO))));
 }
 
 static struct error *unpack(struct request *request, const struct handler *handler)
@@ -86,6 +119,9 @@ static struct error *unpack(struct request *request, const struct handler *handl
     task->deadline = deadline_after(timeout);
     task->umask = number_in(request->message, "umask") & ACCESSPERMS;
     task->actor = request->caller->peer->actor;
+    task->guest = request->caller->peer->guest;
+    if (task->guest)
+        TRY(check_guest_fields(request->message));
     g_strlcpy(task->actor.command, command ? command : "stagefs", sizeof task->actor.command);
     TRY(take_views(request, handler->rights));
     /* What was closed before the command counts for it. Sync and status see to that themselves. */
@@ -100,7 +136,7 @@ struct error *request_serve(struct volume *volume, const struct caller *caller, 
                             json_t *reply, struct request **held)
 {
     const struct handler *handler = handler_of(message);
-    if (!caller->peer->is_owner && (!handler || handler->rights != REQUEST_FOR_GUESTS))
+    if (!is_open_to(caller->peer, handler))
         return error_new(ERROR_NOT_PERMITTED, "only root and the mount's owner may do that");
     if (!handler)
         return error_new(ERROR_USAGE,

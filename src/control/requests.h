@@ -1,8 +1,8 @@
 /* Unpacks a request, checks the caller's rights and runs its handler. Any thread may call, with no
  * lock held.
  *
- * Guests, who are neither root nor the mount's owner, may only wait for the store and ask for a
- * status without names. The others may name only what lies in their views: see ops/views.h. */
+ * Callers may name only what lies in their views: see ops/views.h. Guests, who are neither root nor
+ * the mount's owner, get only the requests that check their rights: see tree/permissions.h. */
 #pragma once
 
 #include "model/command.h"

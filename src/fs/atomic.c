@@ -21,7 +21,13 @@ static struct error *learn(struct change *change)
     for (unsigned i = listings->len; i-- > 0;)
         if (!g_hash_table_add(seen, KEY(g_array_index(listings, int64_t, i))))
             g_array_remove_index_fast(listings, i);
-    TRY(listings_complete(change->fs->listings, (int64_t *)listings->data, listings->len));
+    AUTO_ERROR *error =
+        listings_complete(change->fs->listings, (int64_t *)listings->data, listings->len);
+    if (error && change->guest) {
+        log_say(LOG_INFO, "%s", error->message);
+        error_reword(error, "a directory cannot be listed on the store; ask the mount's owner");
+    }
+    TRY(g_steal_pointer(&error));
     return pool_for(change->fs->hashers, change->hashes->len, hash_version, change);
 }
 
@@ -106,6 +112,23 @@ struct error *error_open_for_writing(const char *path)
 {
     return error_new(ERROR_OPEN_FOR_WRITING,
                      "/%s is open for writing: try again once its writer has closed it", path);
+}
+
+struct error *change_censor(const struct change *change, struct error *error)
+{
+    static const struct {
+        enum error_code code;
+        const char *text;
+    } texts[] = {
+        {ERROR_IN_USE, "stagefs run is at work there: try again once it has ended"},
+        {ERROR_READ_ONLY, "another stagefs volume lies there, and cannot be changed from here"},
+        {ERROR_WRITE_LOST, "the last write of a file there was lost: write it again or delete it; "
+                           "the mount's owner can see which"},
+    };
+    for (size_t i = 0; change->guest && i < G_N_ELEMENTS(texts); i++)
+        if (error_is(error, texts[i].code))
+            error_reword(error, "%s", texts[i].text);
+    return error;
 }
 
 struct error *resolve_directory(const struct change *change, const char *path, int64_t *ino)

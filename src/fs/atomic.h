@@ -9,6 +9,7 @@
 
 #include "fs/fs.h"
 #include "journal/operations.h"
+#include "model/guest.h"
 
 enum change_kind {
     CHANGE_ATOMIC,
@@ -19,6 +20,7 @@ enum change_kind {
 struct change {
     const struct fs *fs;
     enum change_kind kind;
+    const struct guest *guest; /* whose change it is, or NULL */
     bool only_deletes;         /* so that a full disk does not refuse it */
     struct error *error;       /* of an attempt, and at the end of the whole */
     bool for_good;             /* this attempt counts unless it needs something */
@@ -38,3 +40,5 @@ void visit_path(const struct fs *fs, const char *path, bool fresh);
 struct error *resolve_directory(const struct change *change, const char *path, int64_t *ino);
 struct error *require_listed_below(const struct change *change, const struct node *node);
 struct error *error_open_for_writing(const char *path);
+/* For a guest, rewords the errors that may name anything below what is changed. */
+struct error *change_censor(const struct change *change, struct error *error);

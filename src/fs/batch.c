@@ -4,9 +4,15 @@
 
 #include "base/scope.h"
 #include "fs/batch_parts.h"
+#include "fs/batch_rights.h"
 #include "fs/losses.h"
 #include "fs/names.h"
+#include "journal/starters.h"
 #include "tree/guards.h"
+#include "tree/permissions.h"
+
+/* A batch holds the journal's lock, and a few copies of copies would hold it for ever. */
+#define MAX_GUEST_STEPS 1000000
 
 struct applier {
     const struct fs *fs;
@@ -14,6 +20,8 @@ struct applier {
     const struct actor *actor;
     const struct batch *batch;
     const struct change *change;
+    const struct guest *guest;
+    int64_t *steps;    /* how many names it has dealt with */
     GHashTable *links; /* while a tree is copied: an inode with several names to its copy */
     bool exact;        /* copies keep owners and modes */
 };
@@ -23,10 +31,19 @@ struct location {
     struct node node; /* with an ino of 0 if there is none */
 };
 
+static struct error *spend(const struct applier *applier, int64_t steps)
+{
+    return (*applier->steps += steps) > MAX_GUEST_STEPS && applier->guest
+               ? error_new(ERROR_USAGE, "your batch may deal with %d names at most: split it",
+                           MAX_GUEST_STEPS)
+               : NULL;
+}
+
 static struct error *locate(const struct applier *applier, const char *path, struct location *found)
 {
     g_autofree char *parent = path_parent(path);
     *found = (struct location){.name.name = path_name(path)};
+    TRY(check_way(applier->journal, applier->guest, path, WAY_TO_LOOK));
     TRY(resolve_directory(applier->change, parent, &found->name.parent));
     int64_t ino = entry_find(applier->journal, found->name.parent, found->name.name);
     node_get(applier->journal, *path ? ino : ROOT_INO, &found->node);
@@ -56,6 +73,8 @@ static struct error *check_content(const struct applier *applier, const struct b
     const struct fs *fs = applier->fs;
     struct version version;
     struct inode_use use = inodes_use(fs->inodes, node->ino);
+    if (S_ISREG(node->mode))
+        TRY(check_access(fs->journal, applier->guest, item->path, R_OK));
     if (item->closed && use.writers)
         return error_open_for_writing(item->path);
     if (use.unsealed)
@@ -82,6 +101,8 @@ static struct error *check_conditions(const struct applier *applier, const struc
         return error_new(code, "/%s does not exist", item->path);
     if (item->count >= 0) {
         TRY(require_listed_below(applier->change, node));
+        TRY(spend(applier, MIN(item->count, MAX_GUEST_STEPS)));
+        TRY(check_below(applier->journal, applier->guest, item->path, X_OK));
         if (count_below(applier->fs, node) != item->count)
             return error_new(code, "files have come or gone below /%s", item->path);
     }
@@ -100,6 +121,8 @@ static struct error *make_directories(const struct applier *applier, const char 
     }
     if (error || found.node.ino)
         return error || S_ISDIR(found.node.mode) ? error : error_system(EEXIST, "/%s", path);
+    TRY(error_wrap(check_may_add(applier->journal, applier->guest, found.name.parent), "/%s",
+                   path));
     return make_now(
         applier->fs, applier->actor, found.name,
         &(struct new_node){.mode = S_IFDIR | ACCESSPERMS, .umask = applier->batch->umask},
@@ -121,6 +144,8 @@ static struct error *remove_tree(const struct applier *applier, struct tree_name
 {
     struct node node;
     node_get(applier->journal, ino, &node);
+    TRY(spend(applier, 1));
+    TRY(check_may_remove(applier->journal, applier->guest, name.parent, &node));
     TRY(check_no_run_below(applier->journal, &node));
     TRY(empty_directory(applier, &node));
     if (inodes_use(applier->fs->inodes, ino).unsealed)
@@ -154,6 +179,8 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     g_autofree char *target = S_ISLNK(source->mode) ? node_target(fs->journal, source->ino) : NULL;
     g_autoptr(GPtrArray) xattrs = xattrs_of(fs->journal, source->ino);
     void *twin = g_hash_table_lookup(applier->links, KEY(source->ino));
+    TRY(spend(applier, 1));
+    TRY(check_may_copy(fs->journal, applier->guest, source));
     if (twin)
         return link_now(fs, applier->actor, (int64_t)GPOINTER_TO_SIZE(twin), to, &copy);
     if (node_is_unborn(source))
@@ -173,6 +200,8 @@ static struct error *copy_tree(const struct applier *applier, const struct node 
     copy.size = source->size;
     /* As with cp -a, the source's mode and ACLs replace what a default ACL has given it. */
     copy.mode = applier->exact ? source->mode : mode | (copy.mode & S_ISGID);
+    if (applier->guest)
+        limit_copy(applier->guest, source, applier->exact, &copy, xattrs);
     copy.atime = source->atime;
     copy.mtime = source->mtime;
     node_save(fs->journal, &copy);
@@ -191,13 +220,15 @@ static struct error *copy(const struct applier *applier, const struct location *
                           struct location *to)
 {
     const struct fs *fs = applier->fs;
+    TRY(check_may_add(fs->journal, applier->guest, to->name.parent));
     TRY(require_listed_below(applier->change, &from->node));
     if (is_same_name(from, to) ||
         (S_ISDIR(from->node.mode) && lies_below(fs->journal, to->name.parent, from->node.ino)))
         return error_posix(EINVAL);
     if (to->node.ino && !S_ISDIR(to->node.mode) && !S_ISDIR(from->node.mode))
         TRY(remove_tree(applier, to->name, to->node.ino));
-    return copy_tree(applier, &from->node, to->name, applier->exact || applier->actor->uid == 0);
+    return copy_tree(applier, &from->node, to->name,
+                     !applier->guest && (applier->exact || applier->actor->uid == 0));
 }
 
 /* A past in which nothing was recorded yet has no root. */
@@ -253,6 +284,25 @@ static struct error *move(const struct applier *applier, const struct location *
                       exchange ? RENAME_EXCHANGE : 0);
 }
 
+static struct error *check_may_move(const struct applier *applier, const struct batch_item *item,
+                                    const struct location *from, const struct location *to)
+{
+    struct journal *journal = applier->journal;
+    const struct guest *guest = applier->guest;
+    bool exchange = item->verb == BATCH_EXCHANGE, leaves = from->name.parent != to->name.parent;
+    if (applier->batch->is_promotion)
+        TRY(check_below(journal, guest, item->path, X_OK)
+                ?: check_below(journal, guest, item->to, X_OK));
+    if (from->node.ino == to->node.ino)
+        return exchange || is_same_name(from, to)
+                   ? NULL
+                   : check_may_take(journal, guest, from->name.parent, &from->node, false);
+    TRY(check_may_take(journal, guest, from->name.parent, &from->node, leaves));
+    return to->node.ino
+               ? check_may_take(journal, guest, to->name.parent, &to->node, exchange && leaves)
+               : check_may_add(journal, guest, to->name.parent);
+}
+
 static struct error *transfer(const struct applier *given, const struct batch_item *item,
                               const struct location *from)
 {
@@ -262,6 +312,9 @@ static struct error *transfer(const struct applier *given, const struct batch_it
     applier.links = links;
     applier.exact = item->exact || item->verb == BATCH_RESTORE;
     TRY(locate(&applier, item->to, &to));
+    if (item->verb == BATCH_RENAME || item->verb == BATCH_EXCHANGE)
+        TRY(error_wrap(check_may_move(&applier, item, from, &to), "/%s to /%s", item->path,
+                       item->to));
     if (inodes_use(applier.fs->inodes, from->node.ino).unsealed)
         return error_new(ERROR_SOURCE_CHANGED, "/%s is being written", item->path);
     if (item->verb == BATCH_RESTORE)
@@ -291,6 +344,7 @@ static struct error *check_no_link_above(const struct fs *fs, const char *path)
 static struct error *apply_item(const struct applier *applier, const struct batch_item *item)
 {
     struct location from;
+    TRY(spend(applier, 1));
     if (item->verb == BATCH_MKDIR)
         return make_directories(applier, item->path);
     struct error *error = locate(applier, item->path, &from);
@@ -306,10 +360,16 @@ static struct error *apply_item(const struct applier *applier, const struct batc
         return error_system(EBUSY, "the mount's root");
     if (item->verb != BATCH_REMOVE)
         return transfer(applier, item, &from);
+    TRY(error_wrap(
+        check_may_take(applier->journal, applier->guest, from.name.parent, &from.node, false),
+        "/%s", item->path));
     TRY(require_listed_below(applier->change, &from.node));
     if (!item->recursive && tree_has_children(applier->journal, from.node.ino))
         return error_system(ENOTEMPTY, "/%s", item->path);
-    return remove_tree(applier, from.name, from.node.ino);
+    error = remove_tree(applier, from.name, from.node.ino);
+    return error_is(error, ERROR_DENIED) || error_is(error, ERROR_NOT_PERMITTED)
+               ? error_wrap(error, "something below /%s", item->path)
+               : error;
 }
 
 static const char *key_of(const struct batch *batch)
@@ -330,17 +390,21 @@ struct error *batch_find_repeat(struct journal *journal, const struct batch *bat
         return NULL;
     operation->id = operation_with_event(journal, seq);
     operation->first_event = operation->last_event = seq;
-    if (!operation->id)
-        operation_put(journal, operation);
+    if (operation->id)
+        return NULL;
+    operation_put(journal, operation);
+    if (batch->guest)
+        starter_put(journal, operation->id, batch->guest->uid);
     return NULL;
 }
 
 struct error *batch_run(const struct change *change, const struct actor *actor,
                         const struct batch *batch)
 {
-    struct applier applier = {change->fs, change->fs->journal, actor, batch, .change = change};
+    struct applier applier = {change->fs,   change->fs->journal,   actor, batch, change,
+                              batch->guest, .steps = &(int64_t){0}};
     FOR_EACH(struct batch_item, item, batch->items) {
-        AUTO_ERROR *error = apply_item(&applier, item);
+        AUTO_ERROR *error = change_censor(change, apply_item(&applier, item));
         /* Going on finds all that is needed in one pass. */
         if (!error || change->listings->len + change->hashes->len > 0)
             continue;
@@ -357,6 +421,7 @@ void batch_conclude(struct journal *journal, const struct actor *actor, const st
 {
     struct event event = batch->event;
     operation_conclude(journal, operation, before, actor, &event);
+    starter_put(journal, operation->id, actor->uid);
     batch_key_put(journal, key_of(batch), event.sha256, event.seq);
 }
 
@@ -402,7 +467,8 @@ struct error *fs_apply(const struct fs *fs, const struct actor *actor, const str
                        struct operation *operation)
 {
     batch_visit(fs, batch);
-    struct change change = {fs, .kind = CHANGE_ATOMIC, .only_deletes = only_deletes(batch)};
+    struct change change = {fs, .kind = CHANGE_ATOMIC, .guest = batch->guest,
+                            .only_deletes = only_deletes(batch)};
     while (change_next(&change))
         change.error = attempt(&change, actor, batch, operation);
     return change.error;

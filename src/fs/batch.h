@@ -6,6 +6,7 @@
 #include "fs/fs.h"
 #include "journal/clones.h"
 #include "journal/operations.h"
+#include "model/guest.h"
 
 enum batch_verb {
     BATCH_ABSENT,
@@ -28,7 +29,7 @@ struct batch_item {
     bool is_source;  /* a failed condition makes the batch stale, and not a conflict */
     bool strict;     /* see struct version */
     bool closed;     /* the file must not be open for writing, or ERROR_OPEN_FOR_WRITING */
-    bool exact;      /* a copy keeps owners and modes, whoever makes it */
+    bool exact;      /* a copy keeps owners and modes; a guest's as far as mv would */
     bool is_mounted; /* a restore keeps the directory that it goes to, as it does the root */
     int64_t line;    /* for messages, unless 0 */
 };
@@ -38,6 +39,9 @@ struct batch {
     struct event event; /* concludes the batch in history; an "apply" has its key as the detail */
     unsigned umask;     /* for the directories that it makes */
     bool fresh;         /* list the directories first, however young their listings are */
+    const struct guest *guest; /* unless NULL, it goes only as far as their system calls would */
+    bool
+        is_promotion; /* whose outcome may name any file that it moves, so a guest must see those */
 };
 
 /* Fills in and stores the operation. A batch whose key was applied before changes nothing. */
@@ -47,6 +51,11 @@ struct error *fs_apply(const struct fs *fs, const struct actor *actor, const str
 /* Clones clone->path, or with `empty` makes a directory of scratch space. */
 struct error *fs_begin(const struct fs *fs, const struct actor *actor, struct clone *clone,
                        bool empty);
+
+/* The same for somebody who may be a guest. Scratch space is for what they may put at
+ * `destination`, which is NULL for any other clone. */
+struct error *fs_begin_as(const struct fs *fs, const struct actor *actor, const struct guest *guest,
+                          struct clone *clone, const char *destination);
 
 /* One line of what a commit does, or of what stands in its way. */
 struct difference {

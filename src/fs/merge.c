@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "fs/batch_parts.h"
 #include "fs/losses.h"
+#include "fs/merge_rights.h"
 #include "fs/names.h"
 #include "fs/overwrite.h"
 #include "tree/guards.h"
@@ -289,15 +290,6 @@ static void move_names(const struct merge *merge)
         add_gained(merge, merge->gained->pdata[i], paths->pdata[i], lost_paths);
 }
 
-/* Whether a node has another mode, owner or ACL than the clone's inode had at first. */
-static bool access_differs(const struct merge *merge, int64_t ino, const struct node *node)
-{
-    struct clone_origin first;
-    clone_origin_get(merge->journal, ino, &first);
-    return node->mode != first.mode || node->uid != first.uid || node->gid != first.gid ||
-           clone_xattrs_differ(merge->journal, ino, node->ino, XATTRS_ACLS);
-}
-
 /* A file may have other names outside of the transaction's directory, which were not meant. */
 static char *path_in_directory(const struct merge *merge, int64_t ino)
 {
@@ -321,9 +313,9 @@ static void copy_attributes(const struct merge *merge, int64_t ino)
     if (!node_get(merge->journal, first.origin, &node) || node.nlink == 0)
         return;
     g_autofree char *path = path_in_directory(merge, node.ino);
-    bool access = access_differs(merge, ino, &ours);
+    bool access = clone_access_differs(merge->journal, ino, &ours);
     bool notes = clone_xattrs_differ(merge->journal, ino, ino, XATTRS_OTHERS);
-    if ((access && access_differs(merge, ino, &node)) ||
+    if ((access && clone_access_differs(merge->journal, ino, &node)) ||
         (notes && clone_xattrs_differ(merge->journal, ino, node.ino, XATTRS_OTHERS)))
         note_conflict(merge, path);
     bool visible = access || notes || (!S_ISDIR(node.mode) && node.mtime != ours.mtime);
@@ -377,7 +369,8 @@ struct commit {
     bool keeps_clone;
 };
 
-static struct error *merge_clone(const struct fs *fs, const struct commit *commit, char *path)
+static struct error *merge_clone(const struct fs *fs, const struct commit *commit,
+                                 const struct clone *clone)
 {
     struct journal *journal = fs->journal;
     int64_t id = commit->id;
@@ -388,9 +381,11 @@ static struct error *merge_clone(const struct fs *fs, const struct commit *commi
     g_autoptr(GHashTable) first_names = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) old_paths = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GHashTable) conflicts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return merge_all(&(struct merge){fs, journal, commit->actor, id, path, commit->differences,
-                                     lost, gained, directories, touched, first_names, old_paths,
-                                     conflicts},
+    TRY(merge_check_rights(journal, commit->batch->guest, clone,
+                           (struct clone_changes){lost, gained, directories, touched}));
+    return merge_all(&(struct merge){fs, journal, commit->actor, id, clone->path,
+                                     commit->differences, lost, gained, directories, touched,
+                                     first_names, old_paths, conflicts},
                      !commit->operation);
 }
 
@@ -408,7 +403,9 @@ static struct error *attempt(const struct change *change, struct commit *commit)
         return no_such_clone(commit->id);
     g_autofree char *path = clone.path, *root = g_strconcat("/", path, NULL);
     int64_t before = event_last(journal);
-    struct error *error = merge_clone(change->fs, commit, path);
+    struct error *error = change_censor(change, merge_clone(change->fs, commit, &clone));
+    if (change->guest && error_is(error, ERROR_OPEN_FOR_WRITING)) /* by any of its names */
+        error_reword(error, "the file above is open for writing: try again once it is closed");
     commit->keeps_clone = commit->operation && error_is(error, ERROR_CONFLICT);
     TRY(error ?: batch_run(change, commit->actor, &batch));
     batch.event.path = root;
@@ -419,6 +416,31 @@ static struct error *attempt(const struct change *change, struct commit *commit)
     return NULL;
 }
 
+static void hide_name(struct journal *journal, const struct commit *commit,
+                      const struct clone *clone, char **path)
+{
+    g_autofree char *whole = *path;
+    *path = whole ? merge_path_in_sight(journal, commit->batch->guest, clone, whole) : NULL;
+}
+
+/* A file that a guest has changed may have further names in directories that are closed to them. */
+static struct error *hide_names(struct journal *journal, const struct commit *commit)
+{
+    struct clone clone;
+    journal_enter(journal);
+    if (!clone_get(journal, commit->id, &clone))
+        g_ptr_array_set_size(commit->differences, 0);
+    FOR_EACH(struct difference, difference, commit->differences) {
+        hide_name(journal, commit, &clone, &difference->path);
+        hide_name(journal, commit, &clone, &difference->to);
+    }
+    g_free(clone.path);
+    struct error *error = journal_leave(journal, NULL);
+    if (error)
+        g_ptr_array_set_size(commit->differences, 0);
+    return error;
+}
+
 struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t clone,
                        const struct batch *batch, struct operation *operation,
                        GPtrArray **differences)
@@ -426,9 +448,12 @@ struct error *fs_merge(const struct fs *fs, const struct actor *actor, int64_t c
     *differences = g_ptr_array_new_with_free_func(difference_free);
     batch_visit(fs, batch);
     struct commit commit = {actor, clone, batch, operation, *differences, false};
-    struct change change = {fs, .kind = operation ? CHANGE_ATOMIC : CHANGE_TRIAL};
+    struct change change = {fs, .kind = operation ? CHANGE_ATOMIC : CHANGE_TRIAL,
+                            .guest = batch->guest};
     while (change_next(&change))
         change.error = attempt(&change, &commit);
+    if (batch->guest && (change.error || !operation))
+        change.error = error_first(hide_names(fs->journal, &commit), change.error);
     if (!commit.keeps_clone)
         return change.error;
     journal_enter(fs->journal);

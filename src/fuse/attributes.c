@@ -1,12 +1,12 @@
 /* Handlers for attributes, plain and extended. */
 
-#include <limits.h>
 #include <string.h>
 
 #include "base/acl.h"
 #include "fuse/caller.h"
 #include "fuse/commands.h"
 #include "fuse/request.h"
+#include "tree/permissions.h"
 
 static void reply_attributes(fuse_req_t request, struct error *error, const struct node *node)
 {
@@ -106,12 +106,8 @@ static bool may_keep_setgid(fuse_req_t request, gid_t group)
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     if (caller->uid == 0 || caller->gid == group)
         return true;
-    g_autofree gid_t *groups = g_new(gid_t, NGROUPS_MAX);
-    for (int count = MIN(fuse_req_getgroups(request, NGROUPS_MAX, groups), NGROUPS_MAX); count > 0;
-         count--)
-        if (groups[count - 1] == group)
-            return true;
-    return false;
+    g_autoptr(GArray) groups = caller_groups(request);
+    return guest_is_in_group(&(struct guest){.gid = caller->gid, .groups = groups}, group);
 }
 
 /* A NULL value removes it. */

@@ -1,6 +1,7 @@
 #include "fuse/caller.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -101,6 +102,21 @@ static void *check_proc_is_ours(G_GNUC_UNUSED void *nothing)
     return GINT_TO_POINTER(self && g_ascii_strtoll(self, NULL, 10) == getpid());
 }
 
+static bool proc_is_ours(void)
+{
+    static GOnce once = G_ONCE_INIT;
+    return g_once(&once, check_proc_is_ours, NULL);
+}
+
+GArray *caller_groups(fuse_req_t request)
+{
+    g_autofree gid_t *groups = g_new(gid_t, NGROUPS_MAX);
+    int count = proc_is_ours() ? fuse_req_getgroups(request, NGROUPS_MAX, groups) : -1;
+    return count < 0 ? NULL
+                     : g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(gid_t)), groups,
+                                           MIN(count, NGROUPS_MAX));
+}
+
 /* Whoever may not trace a process sees 0 for its exit code, and may not follow its links either. */
 static bool hides_exit_code(pid_t pid)
 {
@@ -130,10 +146,8 @@ static enum fate fate_of_exiting(pid_t pid)
  * cheap, and because "stat" may wait for an exec, which may be waiting for this very request. */
 enum fate fate_of(uint32_t pid)
 {
-    static GOnce proc_is_ours = G_ONCE_INIT;
     char memory[8];
-    if (!pid || !g_once(&proc_is_ours, check_proc_is_ours, NULL) ||
-        !read_proc((pid_t)pid, "statm", memory, sizeof memory))
+    if (!pid || !proc_is_ours() || !read_proc((pid_t)pid, "statm", memory, sizeof memory))
         return FATE_UNSEEN;
     return memory[0] == '0' ? fate_of_exiting((pid_t)pid) : FATE_ALIVE;
 }

@@ -9,6 +9,8 @@
 #include "fs/overwrite.h"
 
 struct actor caller_of(fuse_req_t request);
+/* The supplementary groups as uint32_t, or NULL. */
+GArray *caller_groups(fuse_req_t request);
 bool caller_has_signal(pid_t thread);
 /* How it is ending. Takes a thread's or a process's number, and 0 for one in another namespace. */
 enum fate fate_of(uint32_t pid);

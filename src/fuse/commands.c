@@ -14,6 +14,8 @@
 #include "journal/clones.h"
 
 #define MAX_VIEWS 256
+/* A link keeps a socket until its release, even if the server has refused it. */
+#define MAX_LINKS_OF_GUEST 256
 #define WAIT_MILLISECONDS 100
 
 /* The kernel releases no handle during a call on it, so a call needs no lock to keep its link. */
@@ -45,8 +47,7 @@ static void link_free(void *pointer)
 {
     struct link *link = pointer;
     scope_close(&link->socket);
-    g_ptr_array_unref(link->peer.visible);
-    g_ptr_array_unref(link->peer.writable);
+    peer_unref(&link->peer);
     g_free(link);
 }
 
@@ -87,16 +88,37 @@ static void await_socket(struct link *link, short events)
     link->waiting = false;
 }
 
+static struct guest *guest_new(fuse_req_t request)
+{
+    const struct fuse_ctx *caller = fuse_req_ctx(request);
+    struct guest guest = {caller->uid, caller->gid, caller_groups(request),
+                          g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL)};
+    return g_atomic_rc_box_dup(sizeof guest, &guest);
+}
+
+static unsigned count_links(const struct commands *commands, uint32_t uid)
+{
+    unsigned count = 0;
+    GHashTableIter links;
+    g_hash_table_iter_init(&links, commands->links);
+    for (struct link *link; g_hash_table_iter_next(&links, NULL, (void **)&link);)
+        count += link->peer.actor.uid == uid;
+    return count;
+}
+
 static void open_link(fuse_req_t request, uint64_t handle)
 {
     struct commands *commands = mount_of(request)->commands;
     struct actor caller = caller_of(request);
+    struct link *link = link_new(caller, uid_owns_mount(caller.uid));
+    link->peer.guest = link->peer.is_owner ? NULL : guest_new(request);
     LOCKED(&commands->lock);
-    if (g_hash_table_contains(commands->links, GSIZE_TO_POINTER(handle))) {
-        fuse_reply_err(request, EISCONN);
+    bool exists = g_hash_table_contains(commands->links, GSIZE_TO_POINTER(handle));
+    if (exists || (link->peer.guest && count_links(commands, caller.uid) >= MAX_LINKS_OF_GUEST)) {
+        link_free(link);
+        fuse_reply_err(request, exists ? EISCONN : EAGAIN);
         return;
     }
-    struct link *link = link_new(caller, uid_owns_mount(caller.uid));
     g_hash_table_insert(commands->links, GSIZE_TO_POINTER(handle), link);
     fuse_reply_ioctl(request, 0, &link->token, sizeof link->token);
 }
@@ -155,9 +177,10 @@ void commands_release(fuse_req_t request, uint64_t handle)
     g_hash_table_remove(commands->links, GSIZE_TO_POINTER(handle));
 }
 
-/* Returns an errno. */
-static int add_view(const struct mount *mount, const char *token, int64_t id, bool writable)
+/* Returns an errno. What a share reaches under its own name proves nothing about a guest. */
+static int add_view(fuse_req_t request, const char *token, int64_t id, bool writable)
 {
+    const struct mount *mount = mount_of(request);
     struct commands *commands = mount->commands;
     struct node node = {0};
     g_autofree char *path = NULL;
@@ -169,10 +192,14 @@ static int add_view(const struct mount *mount, const char *token, int64_t id, bo
     g_hash_table_iter_init(&links, commands->links);
     for (struct link *link; g_hash_table_iter_next(&links, NULL, (void **)&link);) {
         GPtrArray *views = writable ? link->peer.writable : link->peer.visible;
-        if (g_str_equal(link->token.text, token) && link->socket < 0 && views->len < MAX_VIEWS) {
-            g_ptr_array_add(views, g_steal_pointer(&path));
-            return 0;
-        }
+        const struct guest *guest = link->peer.guest;
+        if (!g_str_equal(link->token.text, token) || link->socket >= 0 || views->len >= MAX_VIEWS ||
+            (guest && guest->uid != fuse_req_ctx(request)->uid))
+            continue;
+        g_ptr_array_add(views, g_steal_pointer(&path));
+        if (guest)
+            g_hash_table_add(writable ? guest->writable : guest->visible, KEY(node.ino));
+        return 0;
     }
     return ENODATA;
 }
@@ -219,7 +246,7 @@ bool commands_take_attribute(fuse_req_t request, int64_t id, const char *name, s
     }
     if (!g_str_has_prefix(name, XATTR_VIEW))
         return false;
-    int failure = add_view(mount_of(request), name + strlen(XATTR_VIEW), id, room < 0);
+    int failure = add_view(request, name + strlen(XATTR_VIEW), id, room < 0);
     if (failure || room != 0)
         fuse_reply_err(request, failure);
     else
@@ -242,7 +269,8 @@ static struct error *look_up_clone(fuse_req_t request, int64_t parent, int64_t i
     TRY(journal_leave(journal, NULL));
     if (!below)
         return NULL;
-    return uid_owns_mount(fuse_req_ctx(request)->uid)
+    uint32_t uid = fuse_req_ctx(request)->uid;
+    return uid_owns_mount(uid) || uid == clone.uid
                ? fs_lookup(mount->fs, CLONES_INO, path_name(location), entry)
                : error_posix(EACCES);
 }

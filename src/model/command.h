@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "model/event.h"
+#include "model/guest.h"
 
 /* Attributes that every inode has, though none lists them. */
 #define XATTR_DAEMON "system.stagefs.control" /* RANDOM@DEVICE, equal for a mount's views */
@@ -20,11 +21,12 @@
  * can see it. To set it also shows that its mount is not read-only, which only the kernel knows. */
 #define XATTR_VIEW "system.stagefs.view."
 /* With a short request after it, for a caller who can open no directory. The value is the answer.
- * A share passes attributes on under its own name, so this way gives a guest's rights only. */
+ * A share passes attributes on under its own name, so this way gives only sync and status. */
 #define XATTR_CALL "system.stagefs.call."
 
 /* With a clone's id after it: a second, unlisted name of that clone in each directory at or above
- * its original, for those who cannot see .stagefs in the root. */
+ * its original, for those who cannot see or enter .stagefs in the root. A guest finds only
+ * their own. */
 #define CLONE_ALIAS ".stagefs-tx-"
 
 /* O_APPEND says that the directory is not going to be read, so the store is not asked for it. */
@@ -53,10 +55,35 @@ struct peer {
     bool is_owner; /* or root */
     /* Paths from the root: the directories that it has shown it can see, and can change. */
     GPtrArray *visible, *writable;
+    const struct guest *guest; /* counted by g_atomic_rc_box; NULL also through XATTR_CALL */
 };
 
+static inline void guest_clear(void *pointer)
+{
+    struct guest *guest = pointer;
+    g_clear_pointer(&guest->groups, g_array_unref);
+    g_hash_table_unref(guest->visible);
+    g_hash_table_unref(guest->writable);
+}
+
+static inline void peer_ref(const struct peer *peer)
+{
+    g_ptr_array_ref(peer->visible);
+    g_ptr_array_ref(peer->writable);
+    if (peer->guest)
+        (void)g_atomic_rc_box_acquire((struct guest *)peer->guest);
+}
+
+static inline void peer_unref(const struct peer *peer)
+{
+    g_ptr_array_unref(peer->visible);
+    g_ptr_array_unref(peer->writable);
+    if (peer->guest)
+        g_atomic_rc_box_release_full((struct guest *)peer->guest, guest_clear);
+}
+
 /* src/fuse and src/control may not include each other, so whoever mounts passes this. `admit` takes
- * the socket and references to the peer's arrays, and does not wait. */
+ * the socket and a reference to the peer, and does not wait. */
 struct command_server {
     void (*admit)(void *context, int socket, const struct peer *peer);
     void *context;

@@ -12,3 +12,9 @@ struct guest {
      * them reach on a mount that is not read-only. Their ways begin there. */
     GHashTable *visible, *writable;
 };
+
+/* What a key or a lock is called, so that each guest has names of their own. NULL stays NULL. */
+static inline char *guest_own_name(const struct guest *guest, const char *name)
+{
+    return guest && name ? g_strdup_printf("user %u: %s", guest->uid, name) : g_strdup(name);
+}

@@ -1,7 +1,7 @@
 #include "ops/changes.h"
 
 #include "base/scope.h"
-#include "ops/outcomes.h"
+#include "ops/guests.h"
 
 /* Tells a repeated batch from another under the same key, however its lines were spelled. */
 static struct sha256 hash_items(const GPtrArray *items)
@@ -21,19 +21,24 @@ static struct batch batch_of(const struct task *task, const struct change *chang
                                     .detail = change->detail,
                                     .sha256 = g_str_equal(op, "apply") ? hash->hex : NULL},
                           .umask = task->umask,
-                          .fresh = change->fresh};
+                          .fresh = change->fresh,
+                          .guest = task->guest,
+                          .is_promotion = change->operation != 0};
 }
 
 struct error *change_apply(const struct task *task, const struct change *change, int64_t *id)
 {
     const char *kind = change->kind ? change->kind : "apply";
     AUTO_OPERATION operation = {0};
+    bool foreign = false;
     if (change->operation)
-        TRY(outcome_find(task, change->operation, NULL, &operation));
+        TRY(operation_find_own(task, change->operation, NULL, &operation, &foreign));
     else
         operation = (struct operation){.kind = g_strdup(kind), .key = g_strdup(change->name)};
     if (change->operation && !operation.plan)
         return error_new(ERROR_USAGE, "only a promotion takes a batch");
+    if (foreign)
+        return error_new(ERROR_NOT_PERMITTED, "only the user who has begun it can go on with it");
     TRY(task_announce(task, &operation));
     struct sha256 hash = hash_items(change->items);
     g_autofree char *path = g_strconcat("/", change->about, NULL);
@@ -46,7 +51,8 @@ struct error *change_apply(const struct task *task, const struct change *change,
 struct error *change_find_merge(const struct task *task, int64_t clone, int64_t *id)
 {
     AUTO_OPERATION operation = {0};
-    TRY(error_ignore(outcome_find(task, clone, NULL, &operation), ERROR_NOT_FOUND));
+    TRY(error_ignore(operation_find_own(task, clone, NULL, &operation, &(bool){false}),
+                     ERROR_NOT_FOUND));
     return g_strcmp0(operation.kind, "commit") == 0 ? task_conclude(task, &operation, id) : NULL;
 }
 
@@ -72,6 +78,7 @@ struct error *change_merge(const struct task *task, int64_t clone, const struct 
 void clone_describe(const struct clone *clone, json_t *object)
 {
     field_put_number(object, "id", clone->id);
+    put_packed(object, "{sI}", "uid", (json_int_t)clone->uid);
     put_time(object, "began", clone->began);
     field_put_text(object, "path", clone->path);
 }
@@ -83,7 +90,7 @@ struct error *clones_list(const struct task *task, json_t *list)
     for (unsigned i = 0; i < ids->len; i++) {
         struct clone clone;
         if (clone_get(task->journal, g_array_index(ids, int64_t, i), &clone) &&
-            views_show(task->views, clone.path))
+            views_show(task->views, clone.path) && (!task->guest || clone.uid == task->guest->uid))
             clone_describe(&clone, list_add(list));
         g_free(clone.path);
     }

@@ -26,7 +26,7 @@ struct error *change_merge(const struct task *task, int64_t clone, const struct 
 /* Whoever has missed the answer may ask again: sets *id if the clone was committed before. */
 struct error *change_find_merge(const struct task *task, int64_t clone, int64_t *id);
 
-/* Sets "id", "path" and "began". */
+/* Sets "id", "uid", "path" and "began". */
 void clone_describe(const struct clone *clone, json_t *object);
-/* Appends such an object for each clone in the task's views. */
+/* Appends such an object for each clone in the task's views. A guest gets only their own. */
 struct error *clones_list(const struct task *task, json_t *list);

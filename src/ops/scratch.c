@@ -9,6 +9,7 @@
 #include "journal/places.h"
 #include "journal/record.h"
 #include "publish/sweeper.h"
+#include "tree/permissions.h"
 
 void spots_add(json_t *spots, const char *directory, const char *name)
 {
@@ -42,6 +43,19 @@ static char *original_of(struct journal *journal, const char *path)
     return g_strdup(path);
 }
 
+/* The spots that lie apart from the first are where a file was before, or has its other names. */
+static bool may_show(const struct task *task, const struct spot *first, const struct spot *spot)
+{
+    struct node directory;
+    if (!task->guest || spot == first ||
+        (!first->name && path_within(spot->directory, first->directory)))
+        return true;
+    return node_get(task->journal, tree_resolve(task->journal, spot->directory), &directory) &&
+           guest_may_enter(task->journal, task->guest, directory.ino, WAY_TO_LIST) &&
+           guest_may_enter(task->journal, task->guest, directory.ino, WAY_TO_CHANGE) &&
+           guest_may(task->journal, task->guest, &directory, W_OK);
+}
+
 struct error *scratch_footprint(const struct task *task, const char *path, json_t *facts)
 {
     struct journal *journal = task->journal;
@@ -50,22 +64,29 @@ struct error *scratch_footprint(const struct task *task, const char *path, json_
     journal_enter(journal);
     record_head_get(journal, 0, &head);
     g_autofree char *original = original_of(journal, path);
+    struct error *error = check_way(journal, task->guest, path, WAY_TO_LOOK)
+                              ?: check_below(journal, task->guest, original, X_OK);
+    if (!error && !g_str_equal(original, path))
+        error = check_way(journal, task->guest, original, WAY_TO_LOOK);
+    if (error)
+        return journal_leave(journal, error);
     g_autoptr(GPtrArray) spots = footprint_of(journal, original);
     FOR_EACH(struct spot, spot, spots)
-        spots_add(list, spot->directory, spot->name);
+        if (may_show(task, spots->pdata[0], spot))
+            spots_add(list, spot->directory, spot->name);
     field_put_text(facts, "original", original);
     field_put_text(facts, "volume", head.volume);
     field_put_flag(facts, "follows", task->read_only);
     field_put_flag(facts, "folds", store_has(task->store, STORE_FOLDS));
     field_put_flag(facts, "flat", !store_has(task->store, STORE_DIRECTORIES));
-    field_put_text(facts, "store", task->store->name);
+    if (!task->guest || *task->store->name == '/') /* an address is not needed */
+        field_put_text(facts, "store", task->store->name);
     return journal_leave(journal, NULL);
 }
 
 struct scratch {
     const struct task *task;
-    json_t *spots;
-    char *name;
+    char *path, *name;
     GPtrArray *keys; /* one for each spot */
     bool *found;
     bool busy, made;
@@ -77,9 +98,11 @@ static struct error *check_spots(const struct task *task, const char *path, json
     json_auto_t *facts = json_object();
     TRY(scratch_footprint(task, path, facts));
     g_autoptr(GHashTable) own = spots_directories(json_object_get(facts, "spots"));
+    bool too_many =
+        task->guest && json_array_size(spots) > json_array_size(json_object_get(facts, "spots"));
     FOR_ITEMS(spot, spots) {
         g_autofree char *directory = text_in(spot, "directory");
-        if (!directory || !g_hash_table_contains(own, directory))
+        if (too_many || !directory || !g_hash_table_contains(own, directory))
             return error_new(ERROR_BEING_MOVED, "/%s has moved on the store meanwhile", path);
     }
     return NULL;
@@ -93,7 +116,7 @@ struct error *scratch_new(const struct task *task, const char *path, json_t *spo
     if (task->views)
         TRY(check_spots(task, path, spots));
     struct scratch *scratch = *result =
-        NEW(struct scratch, task, json_incref(spots), g_strdup(name),
+        NEW(struct scratch, task, g_strdup(path), g_strdup(name),
             g_ptr_array_new_with_free_func(g_free), .found = g_new0(bool, json_array_size(spots)));
     for (size_t i = 0; i < json_array_size(spots); i++) {
         g_autofree char *directory = text_in(json_array_get(spots, i), "directory");
@@ -129,7 +152,7 @@ void scratch_free(struct scratch *scratch)
         log_error(LOG_WARNING, task_for(scratch->task, scratch->keys->len, remove_one, scratch));
     if (scratch->busy)
         log_error(LOG_WARNING, set_busy(scratch, false));
-    json_decref(scratch->spots);
+    g_free(scratch->path);
     g_ptr_array_unref(scratch->keys);
     g_free(scratch->name);
     g_free(scratch->found);
@@ -157,6 +180,17 @@ static struct error *make_all(void *context)
     return task_for(scratch->task, scratch->keys->len, make_one, context);
 }
 
+/* A guest gets entries only where they could delete what is there. */
+static struct error *check_may_make(const struct scratch *scratch)
+{
+    const struct task *task = scratch->task;
+    if (!task->guest)
+        return NULL;
+    g_autofree char *original = original_of(task->journal, scratch->path);
+    return check_may_place(task->journal, task->guest, original, NULL)
+               ?: check_below(task->journal, task->guest, original, W_OK | X_OK);
+}
+
 struct error *scratch_make(struct scratch *scratch)
 {
     const struct task *task = scratch->task;
@@ -167,7 +201,7 @@ struct error *scratch_make(struct scratch *scratch)
     journal_enter(task->journal);
     FOR_EACH(char, key, scratch->keys)
         scratch_remember(task->journal, key);
-    TRY(journal_leave(task->journal, NULL));
+    TRY(journal_leave(task->journal, check_may_make(scratch)));
     scratch->made = true;
     TRY(set_busy(scratch, true));
     return task_persist(task, make_all, scratch);
@@ -191,19 +225,21 @@ static struct error *find_all(void *context)
     return task_for(scratch->task, scratch->keys->len, find_one, context);
 }
 
-struct error *scratch_find(struct scratch *scratch, json_t *shown, json_t *found)
+struct error *scratch_find(struct scratch *scratch, json_t *spots, json_t *shown, json_t *found)
 {
     struct journal *journal = scratch->task->journal;
     TRY(set_busy(scratch, true));
     TRY(task_persist(scratch->task, find_all, scratch));
     for (size_t i = 0; i < scratch->keys->len; i++)
         if (scratch->found[i])
-            json_array_append(found, json_array_get(scratch->spots, i));
+            json_array_append(found, json_array_get(spots, i));
     journal_enter(journal);
     FOR_ITEMS(spot, shown) {
         g_autofree char *directory = text_in(spot, "directory"),
                         *path = g_canonicalize_filename(directory ? directory : "", "/");
-        if (entry_find(journal, tree_resolve(journal, path + 1), scratch->name))
+        int64_t ino = tree_resolve(journal, path + 1);
+        if (entry_find(journal, ino, scratch->name) &&
+            guest_may_enter(journal, scratch->task->guest, ino, WAY_TO_LOOK))
             json_array_append(found, spot);
     }
     return journal_leave(journal, NULL);

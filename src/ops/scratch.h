@@ -10,7 +10,8 @@ void spots_add(json_t *spots, const char *directory, const char *name);
 GHashTable *spots_directories(json_t *spots);
 
 /* Gives "spots", where a path lies on the store, and the "original" if it is in a clone; and about
- * the volume: "volume", "store", "follows", "folds" and "flat". */
+ * the volume: "volume", "store", "follows", "folds" and "flat". A guest must be able to list all of
+ * it. */
 struct error *scratch_footprint(const struct task *task, const char *path, json_t *facts);
 
 /* Entries of one name, in some of the spots of a path. */
@@ -21,6 +22,6 @@ struct error *scratch_new(const struct task *task, const char *path, json_t *spo
 void scratch_free(struct scratch *scratch);
 
 struct error *scratch_make(struct scratch *scratch);
-/* Appends the spots that have the entry: on the store, or for those in `shown`, whose directories
- * are paths, in the tree. */
-struct error *scratch_find(struct scratch *scratch, json_t *shown, json_t *found);
+/* Takes the same spots. Appends those that have the entry: on the store, or for those in `shown`,
+ * whose directories are paths, in the tree. */
+struct error *scratch_find(struct scratch *scratch, json_t *spots, json_t *shown, json_t *found);

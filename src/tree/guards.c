@@ -48,7 +48,7 @@ struct error *check_no_run_below(struct journal *journal, const struct node *nod
         struct clone_origin first;
         clone_get(journal, g_array_index(ids, int64_t, i), &clone);
         g_autofree char *path = clone.path;
-        if (clone.temporary && clone_origin_get(journal, clone.root, &first) &&
+        if (clone.pins && clone_origin_get(journal, clone.root, &first) &&
             lies_below(journal, first.origin, node->ino))
             return error_new(ERROR_IN_USE,
                              "stagefs run is at work in /%s: try again once it has ended", path);

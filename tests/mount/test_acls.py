@@ -16,33 +16,14 @@ import pytest
 
 from acls import ACCESS, ANNA, BEN, DEFAULT, GUESTS, SAMPLES, STAFF, encode
 from mounts import errno_of, stagefs, wait_until, walk, write
+from users import AS_ANNA, AS_BEN, AS_COLLEAGUE, AS_OWNING_GROUP, ROOT
+from users import acting, permissions, random_acl
 
 pytestmark = [pytest.mark.stores("dir"), pytest.mark.usefixtures("root")]
 
-# Each is a user, a group and supplementary groups.
-ROOT, AS_ANNA, AS_BEN = (0, 0, []), (ANNA, ANNA, [GUESTS, STAFF]), (BEN, GUESTS, [])
-AS_COLLEAGUE, AS_OWNING_GROUP = (4003, STAFF, []), (4003, 0, [])
 FOR_ANNA = encode(f"u::6,u:{ANNA}:6,g::0,m::6,o::0")
 NOT_FOR_BEN = encode(f"u::6,u:{BEN}:0,g::4,m::4,o::4")
 TEAM = encode(f"u::7,u:{ANNA}:7,g::0,m::7,o::0")
-
-
-@contextlib.contextmanager
-def acting(who, top, umask=0o022):
-    """Works in `top`, since the directories above it are closed to other users."""
-    before = os.getcwd(), os.umask(umask), os.getgroups()
-    os.chdir(top)
-    os.setgroups(who[2])
-    os.setegid(who[1])
-    os.seteuid(who[0])
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(0)
-        os.chdir(before[0])
-        os.umask(before[1])
-        os.setgroups(before[2])
 
 
 def may_read(who, top, name):
@@ -54,11 +35,6 @@ def may_read(who, top, name):
 
 def is_for_anna_alone(top, name):
     return [may_read(who, top, name) for who in (AS_ANNA, AS_BEN, AS_OWNING_GROUP)] == [1, 0, 0]
-
-
-def permissions(path):
-    info, names = path.lstat(), os.listxattr(path, follow_symlinks=False)
-    return oct(info.st_mode), info.st_uid, info.st_gid, {n: os.getxattr(path, n) for n in names}
 
 
 def describe(top):
@@ -79,16 +55,6 @@ def succeed(*words, **more):
 def shared(new_mount):
     """Its kernel keeps what it is told for a quarter of an hour."""
     return new_mount("allow_other", "refresh=1h").start()
-
-
-def random_acl(dice):
-    def named(tag, candidates):
-        return [f"{tag}:{who}" for who in candidates if dice.random() < 0.4]
-
-    users, groups = named("u", [ANNA, BEN]), named("g", [STAFF, GUESTS])
-    mask = ["m:"] if users or groups or dice.random() < 0.3 else []
-    rules = ["u:", *users, "g:", *groups, *mask, "o:"]
-    return encode(",".join(f"{rule}:{dice.choice([7, 7, dice.randrange(8)])}" for rule in rules))
 
 
 def play(top, seed):
