@@ -253,6 +253,7 @@ static struct error *serve_operation_end(struct request *request)
     g_autofree char *outcome = text_in(request->message, "outcome"),
                     *cause = text_in(request->message, "cause");
     TRY(find_operation(request, &operation));
+    TRY(check_may_end(&request->task, &operation, outcome));
     return outcome && operation.plan ? outcome_end(&request->task, operation.id, outcome, cause)
                                      : error_new(ERROR_USAGE, "that is no end of a promotion");
 }

@@ -37,6 +37,8 @@ struct error *change_apply(const struct task *task, const struct change *change,
         operation = (struct operation){.kind = g_strdup(kind), .key = g_strdup(change->name)};
     if (change->operation && !operation.plan)
         return error_new(ERROR_USAGE, "only a promotion takes a batch");
+    if (task->guest && (operation.last_event || operation_is_published(&operation)))
+        return error_new(ERROR_USAGE, "that promotion has been applied already");
     if (foreign)
         return error_new(ERROR_NOT_PERMITTED, "only the user who has begun it can go on with it");
     TRY(task_announce(task, &operation));

@@ -34,6 +34,17 @@ struct error *operation_find_own(const struct task *task, int64_t id, const char
     return error;
 }
 
+struct error *check_may_end(const struct task *task, const struct operation *operation,
+                            const char *outcome)
+{
+    struct operation ended = {.outcome = (char *)outcome};
+    bool is_open = operation->last_event && !operation_is_published(operation) &&
+                   !operation_is_lost(operation);
+    return task->guest && is_open && (operation_is_published(&ended) || operation_is_lost(&ended))
+               ? error_new(ERROR_IN_PROGRESS, "it is not on the store yet")
+               : NULL;
+}
+
 struct error *check_own_clone(const struct task *task, int64_t id)
 {
     if (!task->guest)

@@ -12,6 +12,11 @@ struct error *operation_reserve(const struct task *task, const char *target, int
 struct error *operation_find_own(const struct task *task, int64_t id, const char *key,
                                  struct operation *operation, bool *foreign);
 
+/* A guest cannot declare finished what has yet to be published, since other changes may have to
+ * wait with it. */
+struct error *check_may_end(const struct task *task, const struct operation *operation,
+                            const char *outcome);
+
 /* A guest has only their own clones. */
 struct error *check_own_clone(const struct task *task, int64_t id);
 

@@ -382,6 +382,11 @@ def test_operations_and_keys_are_their_users_own(office):
     with asking(AS_ANNA, office.path, "lock", **lock):
         exits = [ask(who, office.path, "lock", **lock)["exit"] for who in (ROOT, AS_COLLEAGUE)]
     assert exits == [75, 0]
+    office.inject("fail")
+    placing = {"id": number, "items": [{"op": "mkdir", "path": "team/x"}]}
+    assert [ask(AS_ANNA, office.path, "batch", **placing)["exit"] for _ in range(2)] == [0, 2]
+    assert ask(AS_ANNA, office.path, "operation-end", id=number, outcome="done")["exit"] == 75
+    office.heal()
     (office.path / "team/a").rmdir()
     office.cold()
     assert ask(AS_ANNA, office.path, "operation-await", id=apply(AS_ANNA, "a"))["exit"] == 0
