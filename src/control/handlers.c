@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "control/batch_text.h"
+#include "control/file_handlers.h"
 #include "ops/audit.h"
 #include "ops/changes.h"
 #include "ops/gc.h"
@@ -254,8 +255,10 @@ static struct error *serve_operation_end(struct request *request)
                     *cause = text_in(request->message, "cause");
     TRY(find_operation(request, &operation));
     TRY(check_may_end(&request->task, &operation, outcome));
-    return outcome && operation.plan ? outcome_end(&request->task, operation.id, outcome, cause)
-                                     : error_new(ERROR_USAGE, "that is no end of a promotion");
+    json_t *plan = json_object_get(request->message, "plan");
+    return outcome && operation.plan
+               ? outcome_end(&request->task, operation.id, outcome, cause, plan)
+               : error_new(ERROR_USAGE, "that is no end of a promotion");
 }
 
 /* Gives the operation's fields, and then fails as it would at present. */
@@ -464,6 +467,9 @@ static const struct handler handlers[] = {
     {"tx-list", REQUEST_READS, serve_tx_list, FOR_GUESTS_TOO},
     {"snapshot", REQUEST_CHANGES, serve_snapshot, 0},
     {"restore", REQUEST_CHANGES, serve_restore, NEEDS_PATH | NEEDS_SEALS},
+    {"export", REQUEST_READS, serve_export, NEEDS_PATH | ONLY_WAITS | OPENS_FILES},
+    {"import", REQUEST_CHANGES, serve_import, NEEDS_PATH | CHANGES_PATH | OPENS_FILES},
+    {"refresh", REQUEST_READS, serve_refresh, NEEDS_PATH | ONLY_WAITS},
     {"gc", REQUEST_CHANGES, serve_gc, 0},
     {"audit", REQUEST_READS, serve_audit, ONLY_WAITS},
     {"repair", REQUEST_CHANGES, serve_repair, 0},

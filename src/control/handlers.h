@@ -24,9 +24,10 @@ struct request {
 enum {
     NEEDS_PATH = 1,
     CHANGES_PATH = 2,
-    NEEDS_SEALS = 4,     /* it would miss a closed file that cannot be sealed */
-    ONLY_WAITS = 8,      /* it may take long, but changes and keeps nothing */
-    FOR_GUESTS_TOO = 16, /* it goes no further than task.guest may */
+    NEEDS_SEALS = 4, /* it would miss a closed file that cannot be sealed */
+    ONLY_WAITS = 8,  /* it may take long, but changes and keeps nothing */
+    OPENS_FILES = 16,
+    FOR_GUESTS_TOO = 32, /* it goes no further than task.guest may */
 };
 
 struct handler {

@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "control/handlers.h"
 #include "fs/batch.h"
+#include "ops/obstacles.h"
 #include "ops/views.h"
 
 #define MAX_GUEST_FIELD (16 * KIB)
@@ -18,6 +19,12 @@ bool request_only_waits(json_t *message)
 {
     const struct handler *handler = handler_of(message);
     return handler && (handler->needs & ONLY_WAITS);
+}
+
+bool request_uses_files(json_t *message)
+{
+    const struct handler *handler = handler_of(message);
+    return handler && (handler->needs & OPENS_FILES);
 }
 
 struct error *request_timeout(json_t *message, int64_t *timeout)
@@ -45,6 +52,8 @@ static struct error *tell_progress(void *context, bool first)
     request->told = g_steal_pointer(&problem);
     json_auto_t *message = json_object();
     TRY(put_status(request, message, "progress"));
+    obstacle_fit_progress(&request->task, json_object_get(message, "progress"),
+                          !has_word(request->message, "op", "sync"));
     return request->caller->tell(request->caller->context, json_incref(message));
 }
 

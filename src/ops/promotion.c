@@ -1,319 +1,150 @@
 #include "ops/promotion.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
-#include "base/path.h"
-#include "journal/clones.h"
-#include "journal/operations.h"
-#include "ops/aside.h"
-#include "ops/deletion.h"
 #include "ops/lock.h"
-#include "ops/removal.h"
-#include "ops/writers.h"
-#include "store/store.h"
+#include "ops/origin.h"
+#include "ops/outcomes.h"
+#include "ops/promotion_steps.h"
 
-struct promotion {
-    struct job *job;
-    json_t *plan, *items;
-    char *source, *target;
-    struct location from, to; /* `from` is empty for a source on another filesystem */
-    bool placed;              /* its own batch has put the target there */
-};
+#define LOOK_INTERVAL (500 * MILLISECOND)
 
-static void promotion_clear(struct promotion *promotion)
+static struct error *lock_promotion(const struct job *job, int64_t id, int64_t deadline,
+                                    struct hold **lock)
 {
-    g_free(promotion->source);
-    g_free(promotion->target);
-    location_clear(&promotion->from);
-    location_clear(&promotion->to);
+    AUTO_JOB step = job_new_step(job);
+    g_autofree char *name = g_strdup_printf("promotion %" PRId64, id);
+    step.deadline = deadline;
+    return lock_on_volume(&step, &job->home, name, lock);
 }
 
-static bool is_within_mount(const struct promotion *promotion)
+bool promotion_is_at_work(const struct job *job, int64_t id)
 {
-    return g_strcmp0(promotion->from.daemon, promotion->to.daemon) == 0;
+    AUTO_HOLD *lock = NULL;
+    AUTO_ERROR *error = lock_promotion(job, id, 0, &lock);
+    return error_is(error, ERROR_TIMED_OUT);
 }
 
-/* Whether the source goes with the batch that places the target. One in a clone does not. */
-static bool is_rename(const struct promotion *promotion)
+/* Of another process's work, only what it sends to the store can be seen. */
+static void show_other_process(const struct job *job, int64_t *sent_before)
 {
-    return is_within_mount(promotion) && !flag_in(promotion->plan, "keep") &&
-           !g_str_has_prefix(promotion->from.inside, STORE_META "/tx-");
+    json_auto_t *reply = NULL;
+    error_free(job_send(job, &job->home, request_new("status"), &reply));
+    int64_t sent = number_in(json_object_get(reply, "status"), "bytes_sent");
+    *sent_before = MIN(*sent_before, sent);
+    job->show("sending in the background", sent - *sent_before, 0);
 }
 
-static struct error *find_as_planned(const struct promotion *promotion, const char *path,
-                                     const char *key, struct location *location)
+static struct error *await_turn(struct job *job, struct hold **lock)
 {
-    g_autofree char *planned = text_in(promotion->plan, key);
-    TRY(job_locate_any(promotion->job, path, location));
-    if (planned && g_strcmp0(planned, location->inside) != 0)
-        return error_new(ERROR_RETRYABLE, "%s is no longer /%s of its mount: mount that as before",
-                         path, planned);
-    return NULL;
+    int64_t end = job->no_wait ? 0 : job_end_of_idling(job), sent_before = INT64_MAX;
+    struct error *error = lock_promotion(job, job->id, 0, lock);
+    job_reach(job, JOB_HAS_ID);
+    while (error_is(error, ERROR_TIMED_OUT) && clock_steady() < end) {
+        error_free(error);
+        if (job->show)
+            show_other_process(job, &sent_before);
+        int64_t next = job->show ? MIN(end, clock_steady() + LOOK_INTERVAL) : end;
+        error = lock_promotion(job, job->id, next, lock);
+    }
+    if (job->show)
+        job->show(NULL, 0, 0);
+    return error;
 }
 
-static struct error *find_ends(struct promotion *promotion)
+static json_t *plan_of(json_t *operation)
 {
-    TRY(find_as_planned(promotion, promotion->target, "target_inside", &promotion->to));
-    if (g_strcmp0(promotion->to.daemon, promotion->job->home.daemon) != 0)
-        return error_new(ERROR_RETRYABLE,
-                         "%s is no longer on the mount that has begun this: run stagefs wait where "
-                         "it is",
-                         promotion->target);
-    return find_as_planned(promotion, promotion->source, "source_inside", &promotion->from);
+    g_autofree char *text = text_in(operation, "plan");
+    return text ? json_loads(text, 0, NULL) : NULL;
 }
 
-static struct error *check_replacement(const struct promotion *promotion, json_t *present,
-                                       const char *difference)
+/* The volume may be mounted at another path by now, or be reached without a mount. */
+static void move_names_home(const struct location *home, json_t *plan)
 {
-    g_autofree char *expected = text_in(promotion->plan, "replace_hash"),
-                    *found = text_in(json_array_get(present, 0), "hash");
-    if (expected && g_strcmp0(expected, found) != 0)
-        return error_new(ERROR_CONFLICT, "%s is not what it may replace: expected %s, found %s",
-                         promotion->target, expected, found ? found : "no file");
-    if (json_array_size(present) > 0 && !flag_in(promotion->plan, "replace"))
-        return error_new(ERROR_CONFLICT, "the target exists, and only --replace replaces it: %s",
-                         difference);
-    return NULL;
+    static const char *const keys[][3] = {{"source", "source_inside", "source_at_home"},
+                                          {"target", "target_inside", "target_at_home"},
+                                          {"after", "after_inside", "after_at_home"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        g_autofree char *inside = flag_in(plan, keys[i][2]) ? text_in(plan, keys[i][1]) : NULL;
+        g_autofree char *path = inside ? location_of_path(home, inside) : NULL;
+        field_put_text(plan, keys[i][0], path);
+    }
 }
 
-static struct error *move_in(const struct promotion *promotion, json_t *present, const char *op,
-                             const char *from)
-{
-    json_t *batch = json_array();
-    g_autofree char *parent = path_parent(promotion->to.inside);
-    inventory_add_conditions(promotion->items, from, "strict", batch);
-    inventory_add_conditions(present, promotion->to.inside, NULL, batch);
-    batch_add(batch, json_array_size(present) ? "remove" : "absent", promotion->to.inside, NULL);
-    batch_add(batch, "mkdir", parent, NULL);
-    batch_add(batch, op, from, promotion->to.inside);
-    json_t *request = batch_request("promote", promotion->to.inside, batch);
-    field_put_number(request, "id", promotion->job->id);
-    field_put_text(request, "key", promotion->source);
-    return job_apply(promotion->job, &promotion->to, request);
-}
-
-/* Refused before anything changes, an unfinished file never shows under its final name, and the
- * next run needs no --replace. The check that counts comes when the source is deleted. */
-static struct error *refuse_open_source(const struct promotion *promotion)
-{
-    AUTO_ERROR *error =
-        writers_check((struct tree){promotion->source, promotion->items}, promotion->source);
-    return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
-}
-
-/* The copy is made in a temporary clone, so that nobody sees it half done. */
-static struct error *import(const struct promotion *promotion, json_t *present)
-{
-    AUTO_HOLD *holder = NULL;
-    struct access *access = promotion->job->access;
-    int64_t clone;
-    TRY(temporary_clone_begin(promotion->job, &promotion->to, true, &holder, &clone));
-    g_autofree char *location = clone_location(clone), *scratch = path_join(location, "item");
-    g_autofree char *directory = location_of_clone(&promotion->to, clone),
-                    *path = path_join(directory, "item");
-    struct error *error = access->copy(access, promotion->items, promotion->source, path);
-    if (error_is(error, ERROR_ABSENT))
-        error_recode(error, ERROR_SOURCE_CHANGED);
-    error = error ? error : move_in(promotion, present, "copy", scratch);
-    return error_is(error, ERROR_SOURCE_CHANGED)
-               ? error_wrap(error, "%s has changed", promotion->source)
-               : error;
-}
-
-/* Refuses an overlap before anything changes. The proof that counts comes just before the source is
- * deleted, so missing evidence is no obstacle yet. */
-static struct error *refuse_overlap(const struct promotion *promotion, struct tree other)
-{
-    struct job without_waiting = job_new(promotion->job->access, 0);
-    AUTO_ERROR *error = check_apart(
-        &without_waiting, (struct tree){promotion->source, promotion->items}, other, NULL);
-    return error_is(error, ERROR_USAGE) ? g_steal_pointer(&error) : NULL;
-}
-
-static struct error *await_other_copy(const struct promotion *promotion)
-{
-    g_autofree char *after = text_in(promotion->plan, "after");
-    struct tree copy = {after, promotion->items};
-    if (!after)
-        return NULL;
-    TRY(await_safe_copy(promotion->job, copy, false));
-    return flag_in(promotion->plan, "keep") ? NULL : refuse_overlap(promotion, copy);
-}
-
-static struct error *place_target(struct promotion *promotion)
-{
-    json_auto_t *present = NULL;
-    TRY(job_take(promotion->job, promotion->target, &present));
-    g_autofree char *difference =
-        inventory_difference(promotion->items, present, COMPARE_ALL, promotion->target);
-    if (difference)
-        TRY(check_replacement(promotion, present, difference));
-    bool exists = json_array_size(present) > 0;
-    bool at_risk = flag_in(promotion->plan, "keep")
-                       ? exists && difference
-                       : exists || json_array_size(promotion->items) > 1;
-    if (at_risk && !flag_in(promotion->plan, "gone") &&
-        (!is_within_mount(promotion) || !difference))
-        TRY(refuse_overlap(promotion, (struct tree){promotion->target, present}));
-    if (!difference)
-        return NULL;
-    promotion->placed = true;
-    if (!flag_in(promotion->plan, "keep") && !is_rename(promotion))
-        TRY(refuse_open_source(promotion));
-    return is_within_mount(promotion)
-               ? move_in(promotion, present, is_rename(promotion) ? "rename" : "copy",
-                         promotion->from.inside)
-               : import(promotion, present);
-}
-
-/* The operation whose batch has put the target there, or 0. */
-static int64_t placer_of(const struct promotion *promotion)
-{
-    return promotion->placed ? promotion->job->id : number_in(promotion->plan, "placed_by");
-}
-
-static bool is_superseded(const struct promotion *promotion)
-{
-    json_auto_t *state = NULL;
-    json_t *request = request_about("operation-get", placer_of(promotion));
-    error_free(job_send(promotion->job, &promotion->to, request, &state));
-    return json_object_get(state, "superseded");
-}
-
-/* Sets *superseded if a later change has replaced the published target before the check. */
-static struct error *check_target(const struct promotion *promotion, bool *superseded)
-{
-    struct job *job = promotion->job;
-    int64_t began = number_in(promotion->plan, "began");
-    if (placer_of(promotion))
-        TRY(job_send(job, &job->home, request_about("operation-await", placer_of(promotion)),
-                     NULL));
-    AUTO_ERROR *error = verify_copy(job, &promotion->to, promotion->items, began);
-    if (!error || !placer_of(promotion) || !is_superseded(promotion))
-        return g_steal_pointer(&error);
-    /* Only a check that began after that change can tell it from damage. */
-    AUTO_ERROR *again = verify_copy(job, &promotion->to, promotion->items, began);
-    *superseded = error_is(again, ERROR_TARGET_CHANGED);
-    return *superseded ? NULL : g_steal_pointer(&again);
-}
-
-/* The version that was meant has arrived. So a source that is newer by now is no failure, and
- * neither is one that no later try could prove to be closed. */
-static struct error *drop_source(const struct promotion *promotion, bool *superseded)
-{
-    AUTO_JOB job = job_new_step(promotion->job);
-    struct deletion deletion = {.source = promotion->source,
-                                .copy = {promotion->target, promotion->items},
-                                .copy_is_new =
-                                    placer_of(promotion) && !flag_in(promotion->plan, "replace"),
-                                .assume_closed = flag_in(promotion->plan, "assume_closed")};
-    AUTO_ERROR *error = flag_in(promotion->plan, "gone") ? await_deletion(&job, promotion->source)
-                                                         : delete_source(&job, &deletion);
-    bool changed = error_is(error, ERROR_SOURCE_CHANGED);
-    bool unproven = error_is(error, ERROR_WRITERS_UNKNOWN);
-    *superseded = error && !changed && error_is(error, ERROR_CONFLICT) && placer_of(promotion) &&
-                  is_superseded(promotion);
-    if (error && !changed && !unproven && !*superseded)
-        return error_wrap(g_steal_pointer(&error), "the target is safe, but its source remains");
-    const char *how = error ? error->message : job.remark;
-    const char *why =
-        unproven ? "the source stays: " : "the source has changed since, so it stays: ";
-    g_autofree char *remark = how ? g_strconcat(why, how, NULL) : NULL;
-    job_remark(promotion->job, remark);
-    return NULL;
-}
-
-static struct error *record_end(const struct job *job, const char *outcome, const char *cause)
-{
-    json_t *request = request_about("operation-end", job->id);
-    field_put_text(request, "outcome", outcome);
-    field_put_text(request, "cause", cause);
-    return job_send(job, &job->home, request, NULL);
-}
-
-struct error *promotion_count_as_applied(struct job *job)
-{
-    job->applied = true;
-    return record_end(job, OUTCOME_PUBLISHED, NULL);
-}
-
-static struct error *run_steps(struct promotion *promotion)
-{
-    struct job *job = promotion->job;
-    bool superseded = false;
-    if (!promotion->placed)
-        TRY(await_other_copy(promotion));
-    TRY(find_ends(promotion));
-    if (!job->applied)
-        TRY(place_target(promotion));
-    struct error *error = check_target(promotion, &superseded);
-    if (error || superseded) /* a deletion that was interrupted will not go on */
-        TRY(error_first(error, aside_recover(job, promotion->source, NULL)));
-    if (!job->applied)
-        TRY(promotion_count_as_applied(job));
-    /* A file that has the source's name after the move is another one. */
-    if (flag_in(promotion->plan, "keep") || (promotion->placed && is_rename(promotion)))
-        return NULL;
-    if (!superseded)
-        TRY(drop_source(promotion, &superseded));
-    if (superseded)
-        job_remark(job, "the target has been changed since, so the source stays");
-    return NULL;
-}
-
-/* An outcome that is not in the journal is not final, since stagefs wait would go on from here. */
 struct error *promotion_run(struct job *job, json_t *plan)
 {
     json_auto_t *state = NULL;
     AUTO_HOLD *lock = NULL;
-    g_autofree char *name = g_strdup_printf("promotion %" PRId64, job->id);
-    AUTO_ERROR *busy = lock_on_volume(job, &job->home, name, &lock);
+    AUTO_ERROR *busy = await_turn(job, &lock);
     AUTO_ERROR *so_far = job_look_up(job, &state);
     if (state && !error_is(so_far, ERROR_RETRYABLE))
         return g_steal_pointer(&so_far);
+    if (state && error_is(busy, ERROR_TIMED_OUT))
+        return job->no_wait
+                   ? NULL
+                   : error_wrap(g_steal_pointer(&so_far), "another process is still working on it");
     if (!state || busy)
         return error_reclassify(error_copy(state ? busy : so_far), ERROR_RETRYABLE);
-    __attribute__((cleanup(promotion_clear))) struct promotion promotion = {
-        .job = job,
-        .plan = plan,
-        .items = json_object_get(plan, "items"),
-        .source = text_in(plan, "source"),
-        .target = text_in(plan, "target"),
-        .placed = json_object_get(state, "placed")};
-    struct error *error = job_judge(job, run_steps(&promotion));
-    struct error *unrecorded =
-        record_end(job, outcome_of(error), error ? error->message : job->remark);
-    return unrecorded ? error_reclassify(error_first(error, unrecorded), ERROR_RETRYABLE) : error;
+    /* The process before may have hashed the source. */
+    json_auto_t *stored = flag_in(plan, "unhashed") ? plan_of(state) : NULL;
+    plan_take_fingerprint(plan, stored);
+    return promotion_take_steps(job, plan, state);
 }
 
-struct error *promotion_run_detached(struct job *job, json_t *plan)
-{
-    pid_t child = fork();
-    if (child != 0)
-        return child < 0 ? error_system(errno, "go on in the background") : NULL;
-    int nothing = open("/dev/null", O_RDWR);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(nothing, fd);
-    closefrom(STDERR_FILENO + 1);
-    setsid();
-    job->deadline = NEVER;
-    _exit(chdir("/") || promotion_run(job, plan));
-}
-
-struct error *promotion_resume(struct job *job, json_t *operation)
+bool operation_is_promotion(json_t *operation)
 {
     g_autofree char *text = text_in(operation, "plan");
-    if (!text)
-        return job_await(job);
-    json_auto_t *plan = json_loads(text, 0, NULL);
-    /* Its paths are another namespace's, and must not be acted on with the rights of this one. */
+    return text != NULL;
+}
+
+struct error *promotion_check_heir(const struct job *job, json_t *operation)
+{
+    json_auto_t *plan = plan_of(operation);
+    g_autofree char *source = text_in(plan, "source");
+    if (flag_in(operation, "foreign"))
+        return error_new(
+            ERROR_RETRYABLE,
+            "only the user who began it can take it up: run stagefs wait as that user");
+    if (!source)
+        return error_new(ERROR_DAMAGED, "the journal's plan for it is damaged");
     if (flag_in(plan, "confined") && !*job->home.top_inside)
         return error_new(
             ERROR_RETRYABLE,
             "it was begun where only a part of the mount is in sight: run stagefs wait there");
-    return plan ? promotion_run(job, plan)
-                : error_new(ERROR_DAMAGED, "the journal's plan for it is damaged");
+    if (origin_find(json_object_get(plan, "origin"), source) == ORIGIN_ELSEWHERE)
+        return error_new(ERROR_RETRYABLE,
+                         "it was begun where %s is on another filesystem: mount that as before, or "
+                         "run stagefs wait there",
+                         source);
+    return NULL;
+}
+
+/* Waits for the process that is at work, if there is one, and for the store. */
+static struct error *look_on(struct job *job, const struct error *refusal)
+{
+    json_auto_t *state = NULL;
+    AUTO_HOLD *lock = NULL;
+    AUTO_ERROR *busy = await_turn(job, &lock);
+    hold_release(&lock);
+    if (job->applied)
+        error_free(job_await(job));
+    struct error *so_far = job_look_up(job, &state);
+    if (!error_is(so_far, ERROR_RETRYABLE) || error_is(busy, ERROR_TIMED_OUT))
+        return so_far;
+    return error_reword(so_far, "%s; %s", so_far->message, refusal->message);
+}
+
+struct error *promotion_resume(struct job *job, json_t *operation)
+{
+    if (!operation_is_promotion(operation))
+        return job_await(job);
+    AUTO_ERROR *refusal = promotion_check_heir(job, operation);
+    if (refusal)
+        return look_on(job, refusal);
+    json_auto_t *plan = plan_of(operation);
+    move_names_home(&job->home, plan);
+    if (json_object_get(plan, "umask")) /* for the parents that it makes */
+        umask(number_in(plan, "umask") & ACCESSPERMS);
+    return promotion_run(job, plan);
 }

@@ -39,7 +39,8 @@ enum verb {
 
     DO_APPLY, /* `path` has lines as for model_do_line, between commas */
     DO_BEGIN,
-    DO_COMMIT, /* the transaction `number` */
+    DO_COMMIT, /* the transaction `number`, with the batch `path` and the key `to` if they are set
+                */
     DO_ABORT,
     DO_SNAPSHOT, /* creates `path`, or with a `number` of 0 deletes it */
     DO_RESTORE,  /* `path` as of the moment `root` or the event `number`, in place or to `to` */
@@ -49,7 +50,12 @@ enum verb {
     DO_RESCUED,  /* the latest notice of a killed writer */
 };
 
-enum { PROMOTE_REPLACE = 1, PROMOTE_KEEP = 2 };
+enum {
+    PROMOTE_REPLACE = 1,
+    PROMOTE_KEEP = 2,
+    PROMOTE_WATCHED = 4,  /* it gets its id before it hashes, as with --no-wait */
+    PROMOTE_TAKEN_UP = 8, /* the latest watched one goes on by its id, if that is known and open */
+};
 
 struct call {
     enum verb verb;
