@@ -7,7 +7,7 @@
 #define MAX_GUESTS 1024
 #define MAX_OF_ONE_GUEST 64
 #define MAX_LARGE_OF_ONE_GUEST 2
-#define MAX_LOCK_NAME 256
+#define MAX_GUEST_LOCK_NAME (16 * KIB)
 #define SHARED_LOCK "deletion"
 #define GUESTS_PATIENCE (30 * SECOND)
 
@@ -134,7 +134,7 @@ struct error *share_lock(struct share *share, const struct caller *caller,
                          const struct guest *whose, const char *name, int64_t deadline)
 {
     struct error *error = NULL;
-    if (!name || strlen(name) > MAX_LOCK_NAME)
+    if (!name || (is_guest(share) && strlen(name) > MAX_GUEST_LOCK_NAME))
         return error_new(ERROR_USAGE, "the request has no valid name");
     LOCKED(&share->shares->mutex);
     share->lock = guest_own_name(g_str_equal(name, SHARED_LOCK) ? NULL : whose, name);

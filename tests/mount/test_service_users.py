@@ -393,6 +393,16 @@ def test_operations_and_keys_are_their_users_own(office):
     assert not (office.path / "team/a").exists()
 
 
+def test_root_does_not_go_on_with_their_promotion(office):
+    script = "stagefs promote anna/new anna/b --after team/later --timeout 0.1 --json"
+    number = json.loads(shell(AS_ANNA, office, script, 75).stdout)["id"]
+    write(office.path, {"team/later": b"1"})
+    waited = stagefs("wait", office.path, number)
+    assert waited.returncode == 75 and "as that user" in waited.stderr
+    assert not (office.path / "anna/b").exists()
+    shell(AS_ANNA, office, f"stagefs wait . {number}; test -e anna/b")
+
+
 def test_what_is_closed_and_what_is_limited(office):
     for op in "set snapshot restore gc audit repair state history follow unpublished".split():
         assert ask(AS_ANNA, office.path, op, path="anna")["code"] == "not permitted"
