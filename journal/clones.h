@@ -38,6 +38,8 @@ void clones_make_directory(struct journal *journal, int64_t parent, const char *
 bool clone_get(struct journal *journal, int64_t id, struct clone *clone);
 bool clone_is_of(struct journal *journal, int64_t id, uint32_t uid);
 int64_t clones_count_of(struct journal *journal, uint32_t uid);
+/* As tree_path, but for a file in a clone it gives the path that a commit would give it. */
+char *clone_original_path(struct journal *journal, int64_t ino);
 GArray *clone_ids(struct journal *journal);
 void clone_make_lasting(struct journal *journal, int64_t id);
 /* Unlinks what still belongs to it. */
