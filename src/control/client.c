@@ -162,11 +162,12 @@ static bool show_view(const char *path, const struct command_token *token, bool 
            (!changes || lsetxattr(path, name, "", 0, 0) == 0);
 }
 
-/* One request may name paths in several bind mounts. */
+/* One request may name paths in several bind mounts, and one may begin below a closed directory. */
 static void show_views(const struct location *volume, const struct command_token *token,
                        bool changes)
 {
-    if (show_view(volume->top, token, changes) && g_strcmp0(volume->top_inside, "") == 0)
+    if (show_view(volume->top, token, changes) && g_strcmp0(volume->top_inside, "") == 0 &&
+        geteuid() == 0)
         return;
     g_autoptr(GPtrArray) mounts = location_mounts(volume);
     FOR_EACH(char, path, mounts)

@@ -92,7 +92,7 @@ static char *find_whole_mount(const char *daemon, bool writable)
 {
     g_autoptr(GPtrArray) mounts = find_mounts(daemon, writable);
     FOR_EACH(char, target, mounts)
-        if (is_root(target, daemon))
+        if (is_root(target, daemon) && eaccess(target, X_OK) == 0)
             return g_strdup(target);
     return NULL;
 }

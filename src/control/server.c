@@ -7,13 +7,13 @@
 #include "control/door.h"
 #include "control/handlers.h"
 #include "control/requests.h"
+#include "control/shares.h"
+#include "ops/guests.h"
 #include "ops/lock.h"
 
 /* A promotion has up to four connections, and waits in one while it holds the others. */
 #define MAX_CLIENTS 4096
-/* Other users get a share only, so that they cannot lock the owner out. */
-#define MAX_GUESTS 64
-#define MAX_GUEST_MESSAGE (64 * KIB)
+#define LOCK_PATIENCE (5 * SECOND)
 
 #define OFFER_TIME (30 * SECOND)
 
@@ -21,6 +21,7 @@ struct server {
     struct volume *volume;
     const char *state;
     struct pool *handlers;
+    struct shares *shares;
     struct door *door;
     const char *name; /* as in XATTR_DAEMON; NULL without a mount */
     atomic_bool stopping;
@@ -30,7 +31,6 @@ struct server {
     bool takes_no_files; /* the volume's open files are about to be given up */
     GQueue active;       /* struct connection */
     GQueue watchers;     /* struct connection, waiting for the daemon to end */
-    unsigned guests;
 };
 
 struct connection {
@@ -38,10 +38,11 @@ struct connection {
     struct channel channel;
     struct peer peer;
     bool through_mount;
+    struct share *share; /* while it is active */
     atomic_bool dismissed;
     int64_t timeout; /* NEVER for none */
     int mark;        /* on the id of a change that it has announced, or -1 */
-    char *lock;      /* the name that it holds, or NULL; under the server's lock */
+    bool has_lock;
     bool attends;    /* it stays after its answer, and keeps a daemon without a mount running */
     bool uses_files; /* it needs the open files of fs; under the server's lock */
     bool watches;    /* it stays after its answer, for the daemon's end */
@@ -85,29 +86,37 @@ static struct error *tell(void *context, json_t *message)
     if (error || !id)
         return error;
     TRY(channel_receive(&connection->channel, KIB, &answer));
-    return answer ? NULL : error_new(ERROR_INTERRUPTED, "the client has gone");
+    return answer ? share_begin_change(connection->share)
+                  : error_new(ERROR_INTERRUPTED, "the client has gone");
 }
 
-static int holds_lock(const void *connection, const void *name)
+static struct error *take_lock(struct connection *connection, const struct caller *caller,
+                               json_t *message)
 {
-    return g_strcmp0(((const struct connection *)connection)->lock, name);
-}
-
-static struct error *take_lock(struct connection *connection, json_t *message)
-{
-    struct server *server = connection->server;
-    int64_t deadline = deadline_after(connection->timeout);
     g_autofree char *name = text_in(message, "name");
-    if (!name)
-        return error_new(ERROR_USAGE, "the request has no valid name");
-    LOCKED(&server->lock);
-    while (g_queue_find_custom(&server->active, name, holds_lock)) {
-        TRY(check(connection));
-        if (clock_steady() >= deadline)
-            return error_new(ERROR_TIMED_OUT, "another process is still working on it");
-        clock_wait(&server->left, &server->lock, MIN(deadline, clock_steady() + 200 * MILLISECOND));
-    }
-    connection->lock = g_steal_pointer(&name);
+    struct guest starter = {0};
+    const struct guest *whose = connection->peer.guest;
+    if (!whose && lock_is_of_guest(connection->server->volume->journal, name, &starter.uid))
+        whose = &starter;
+    TRY(share_lock(connection->share, caller, whose, name, deadline_after(connection->timeout)));
+    connection->has_lock = true;
+    return NULL;
+}
+
+static struct error *receive_request(struct connection *connection, const struct caller *caller,
+                                     json_t **message)
+{
+    struct channel *channel = &connection->channel;
+    size_t limit = connection->peer.is_owner ? CHANNEL_MAX_MESSAGE : SMALL_GUEST_MESSAGE;
+    struct error *error = channel_receive(channel, limit, message);
+    if (!error || !connection->peer.guest || channel->received->len <= limit)
+        return error;
+    error_free(error);
+    TRY(share_await_large_message(connection->share, caller));
+    TRY(channel_receive(channel, LARGE_GUEST_MESSAGE, message));
+    /* A hold may last for long, and must not keep that much memory. */
+    g_autoptr(GString) large = channel->received;
+    channel->received = g_string_new_len(large->str, (gssize)large->len);
     return NULL;
 }
 
@@ -132,7 +141,8 @@ void server_admit(struct server *server, int fd)
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who});
     g_autoptr(GPtrArray) whole = g_ptr_array_new();
     g_ptr_array_add(whole, "");
-    struct peer peer = {{who.uid, who.gid, who.pid, ""}, uid_owns_mount(who.uid), whole, whole};
+    struct peer peer = {
+        {who.uid, who.gid, who.pid, ""}, uid_owns_mount(who.uid), whole, whole, NULL};
     admit(server, fd, &peer, false);
 }
 
@@ -182,9 +192,7 @@ static void connection_free(struct connection *connection)
     channel_close(&connection->channel);
     channel_close(&connection->listener);
     scope_close(&connection->mark);
-    g_ptr_array_unref(connection->peer.visible);
-    g_ptr_array_unref(connection->peer.writable);
-    g_free(connection->lock);
+    peer_unref(&connection->peer);
     g_free(connection->offer);
     g_free(connection);
 }
@@ -213,8 +221,8 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
     struct server *server = connection->server;
     const struct peer *peer = &connection->peer;
     json_auto_t *message = NULL;
-    TRY(channel_receive(&connection->channel,
-                        peer->is_owner ? CHANNEL_MAX_MESSAGE : MAX_GUEST_MESSAGE, &message));
+    struct caller caller = {peer, check, tell, connection, &connection->channel};
+    TRY(receive_request(connection, &caller, &message));
     TRY(request_timeout(message, &connection->timeout));
     bool local = peer->is_owner && !connection->through_mount;
     if (has_word(message, "op", "daemon") && !is_other_user(peer)) {
@@ -223,8 +231,8 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
     }
     if (has_word(message, "op", "socket") && !is_other_user(peer))
         return offer_socket(connection, reply);
-    if (has_word(message, "op", "lock") && peer->is_owner)
-        return take_lock(connection, message);
+    if (has_word(message, "op", "lock") && (peer->is_owner || peer->guest))
+        return take_lock(connection, &caller, message);
     if (has_word(message, "op", "dismiss") && local)
         return dismiss(server, reply);
     if (has_word(message, "op", "attend") && local)
@@ -232,7 +240,6 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
     connection->watches = has_word(message, "op", "unmount") && local;
     if (!connection->watches && request_uses_files(message))
         TRY(note_use_of_files(connection));
-    struct caller caller = {peer, check, tell, connection, &connection->channel};
     return connection->watches ? NULL
                                : request_serve(server->volume, &caller, message, reply, held);
 }
@@ -242,7 +249,7 @@ static void leave(struct connection *connection)
     struct server *server = connection->server;
     LOCKED(&server->lock);
     g_queue_remove(&server->active, connection);
-    server->guests -= is_other_user(&connection->peer);
+    share_free(connection->share);
     pthread_cond_broadcast(&server->left);
 }
 
@@ -281,7 +288,8 @@ static void serve(void *argument)
     struct request *held = NULL;
     json_t *reply = json_object();
     AUTO_ERROR *error = dispatch(connection, reply, &held);
-    if (held || connection->lock || connection->attends) {
+    share_end_request(connection->share);
+    if (held || connection->has_lock || connection->attends) {
         answer(connection, reply, NULL);
         while (!channel_await_input(&connection->channel, -1)) {
         }
@@ -305,20 +313,19 @@ static void admit(struct server *server, int fd, const struct peer *peer, bool t
     struct channel channel = {fd, .stopping = peer->is_owner ? &server->stopping : NULL};
     struct connection *connection = NEW(struct connection, server, channel, *peer, through_mount,
                                         .mark = -1, .listener.fd = -1);
-    g_ptr_array_ref(peer->visible);
-    g_ptr_array_ref(peer->writable);
+    peer_ref(peer);
     struct timeval patience = {.tv_sec = 30}, moment = {.tv_sec = 1};
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, peer->is_owner ? &moment : &patience, sizeof moment);
     LOCKED(&server->lock);
-    if (server->stopping || (is_other_user(peer) && server->guests >= MAX_GUESTS)) {
+    connection->share = server->stopping ? NULL : share_new(server->shares, &connection->peer);
+    if (!connection->share) {
         AUTO_ERROR *refusal =
             check(connection) ?: error_new(ERROR_BUSY, "the daemon has too many requests");
         answer(connection, json_object(), refusal);
         connection_free(connection);
         return;
     }
-    server->guests += is_other_user(peer);
     g_queue_push_tail(&server->active, connection);
     pool_submit(server->handlers, serve, connection, false);
 }
@@ -342,7 +349,7 @@ struct server *server_new(struct volume *volume)
         if (g_str_has_prefix(name, SOCKET_PREFIX)) /* of a daemon that was killed */
             unlink(path);
     }
-    return NEW(struct server, volume, state, pool_new(MAX_CLIENTS),
+    return NEW(struct server, volume, state, pool_new(MAX_CLIENTS), shares_new(LOCK_PATIENCE),
                .lock = PTHREAD_MUTEX_INITIALIZER, .left = PTHREAD_COND_INITIALIZER);
 }
 
@@ -420,5 +427,6 @@ void server_close(struct server *server, const struct error *outcome)
         answer(watcher, json_object(), outcome);
         connection_free(watcher);
     }
+    shares_free(server->shares);
     g_free(server);
 }

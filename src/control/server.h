@@ -1,7 +1,8 @@
 /* The daemon's end of the control channel. It serves each connection on a thread of its own.
  *
  * FUSE's handlers and the door bring connections, and the daemon's main thread calls the rest. The
- * server's lock guards its connections and the locks that commands take, and is a leaf. */
+ * server's lock guards its connections, and only the mutex of control/shares.h is taken under it.
+ */
 #pragma once
 
 #include "model/command.h"

@@ -39,7 +39,7 @@ bool losses_has(const struct fs *fs, int64_t ino)
 
 static struct error *refusal(const char *path)
 {
-    return error_new(ERROR_PERMANENT,
+    return error_new(ERROR_WRITE_LOST,
                      "the last write of %s was lost, so its directory is not complete: write "
                      "that file again, or delete it or its directory",
                      path);

@@ -1,11 +1,13 @@
 #include "ops/access.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/path.h"
 #include "journal/clones.h"
 #include "model/command.h"
+#include "store/store.h"
 
 struct location location_unmounted(const char *daemon, const char *label, const char *inside,
                                    const char *state)
@@ -43,8 +45,10 @@ void location_copy(struct location *to, const struct location *from)
 
 char *location_of_clone(const struct location *location, int64_t id)
 {
+    g_autofree char *clones = g_build_filename(location->top, STORE_META, NULL);
+    bool closed = *location->top_inside || (eaccess(clones, X_OK) && errno == EACCES);
     g_autofree char *name =
-        *location->top_inside ? g_strdup_printf(CLONE_ALIAS "%" PRId64, id) : clone_location(id);
+        closed ? g_strdup_printf(CLONE_ALIAS "%" PRId64, id) : clone_location(id);
     return g_build_filename(location->top, name, NULL);
 }
 

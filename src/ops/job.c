@@ -139,6 +139,7 @@ struct error *temporary_clone_begin(const struct job *job, const struct location
 {
     json_auto_t *clone = NULL;
     json_t *request = request_at("tx-begin", empty ? volume->top_inside : volume->inside);
+    field_put_text(request, "for", empty ? volume->inside : NULL);
     TRY(job_hold(job, volume, put_packed(request, "{sb sb}", "temporary", true, "empty", empty),
                  hold, &clone));
     *id = number_in(clone, "id");

@@ -8,6 +8,7 @@
 #include "ops/obstacles.h"
 #include "publish/verify.h"
 #include "remote/retry.h"
+#include "tree/permissions.h"
 
 #define REPORT_INTERVAL (250 * MILLISECOND)
 
@@ -39,13 +40,15 @@ static struct error *count_read_back(void *context, int64_t bytes)
 static struct error *check_file(struct proof *proof, const char *path, const char *sha256)
 {
     const struct meter *outer = meter_bind(&(struct meter){count_read_back, proof});
-    struct error *error = verify_published(proof->task->remote, path, sha256, proof->since);
+    struct error *error =
+        verify_published(proof->task->remote, proof->task->guest, path, sha256, proof->since);
     meter_bind(outer);
     return error_is(error, ERROR_DAMAGED) ? error_recode(error, ERROR_TARGET_CHANGED) : error;
 }
 
 /* A directory or a symbolic link may exist only in a record, so its commit must be done. */
-static struct error *check_recorded(struct journal *journal, const char *path)
+static struct error *check_recorded(struct journal *journal, const struct guest *guest,
+                                    const char *path)
 {
     struct record_head head;
     journal_enter(journal);
@@ -55,8 +58,10 @@ static struct error *check_recorded(struct journal *journal, const char *path)
     bool recorded = ino && head.state == RECORD_DONE;
     for (unsigned i = 0; i < waiting->len; i++)
         recorded &= g_array_index(waiting, int64_t, i) != ino;
+    struct error *error = check_way(journal, guest, path, WAY_TO_LOOK);
     return journal_leave(
-        journal, recorded ? NULL : error_new(ERROR_NOT_ON_STORE, "/%s is not on the store", path));
+        journal,
+        error || recorded ? error : error_new(ERROR_NOT_ON_STORE, "/%s is not on the store", path));
 }
 
 static struct error *prove_item(void *context, size_t index)
@@ -70,10 +75,11 @@ static struct error *prove_item(void *context, size_t index)
     if (*path && !path_is_safe(path))
         return error_new(ERROR_USAGE, "the request has no valid path");
     if (proof->presence)
-        return *hash.hex ? verify_still_present(remote, path, hash.hex) : NULL;
+        return *hash.hex ? verify_still_present(remote, proof->task->guest, path, hash.hex) : NULL;
     if (*hash.hex)
         return check_file(proof, path, hash.hex);
-    return proof->all_published ? NULL : check_recorded(proof->task->journal, path);
+    return proof->all_published ? NULL
+                                : check_recorded(proof->task->journal, proof->task->guest, path);
 }
 
 struct error *prove_present(const struct task *task, const char *base, json_t *inventory)

@@ -6,6 +6,7 @@
 
 #include "fs/fs.h"
 #include "journal/operations.h"
+#include "model/guest.h"
 #include "ops/message.h"
 #include "ops/views.h"
 #include "publish/publisher.h"
@@ -36,6 +37,7 @@ struct task {
     bool read_only;
 
     struct actor actor;
+    const struct guest *guest; /* NULL for root and the mount's owner */
     unsigned umask;
     int64_t deadline;                     /* steady, or NEVER */
     const GPtrArray *views;               /* what it may tell about: see ops/views.h */

@@ -6,6 +6,7 @@
 #include "publish/checks.h"
 #include "remote/retry.h"
 #include "store/stamp.h"
+#include "tree/permissions.h"
 
 static bool is_in_backlog(struct journal *journal, int64_t ino)
 {
@@ -49,11 +50,12 @@ static struct error *find_place(struct journal *journal, const char *path, const
     return error_new(ERROR_NOT_ON_STORE, "/%s is not on the store", path);
 }
 
-static struct error *load_place(struct journal *journal, const char *path, const char *sha256,
-                                struct place **place)
+static struct error *load_place(struct journal *journal, const struct guest *guest,
+                                const char *path, const char *sha256, struct place **place)
 {
     journal_enter(journal);
-    TRY(journal_leave(journal, find_place(journal, path, sha256, place)));
+    TRY(journal_leave(journal, check_access(journal, guest, path, R_OK)
+                                   ?: find_place(journal, path, sha256, place)));
     g_assert(*place);
     return NULL;
 }
@@ -68,12 +70,12 @@ static struct error *prove(struct store *store, const struct place *place, const
     return store_same_file(&expected, &found) ? NULL : read_back(store, place->path, sha256);
 }
 
-struct error *verify_published(struct remote *remote, const char *path, const char *sha256,
-                               int64_t since)
+struct error *verify_published(struct remote *remote, const struct guest *guest, const char *path,
+                               const char *sha256, int64_t since)
 {
     g_autoptr(place_t) place = NULL;
     struct retry retry = {remote, .kind = RETRY_PLAIN};
-    TRY(load_place(remote->journal, path, sha256, &place));
+    TRY(load_place(remote->journal, guest, path, sha256, &place));
     while (retry_next(&retry))
         retry.error = prove(remote->store, place, sha256, since);
     if (error_is(retry.error, ERROR_ABSENT))
@@ -81,12 +83,13 @@ struct error *verify_published(struct remote *remote, const char *path, const ch
     return error_wrap(retry.error, "check /%s", path);
 }
 
-struct error *verify_still_present(struct remote *remote, const char *path, const char *sha256)
+struct error *verify_still_present(struct remote *remote, const struct guest *guest,
+                                   const char *path, const char *sha256)
 {
     g_autoptr(place_t) place = NULL;
     struct retry retry = {remote, .kind = RETRY_PLAIN};
     struct store_item found = {.type = STORE_NOTHING};
-    TRY(load_place(remote->journal, path, sha256, &place));
+    TRY(load_place(remote->journal, guest, path, sha256, &place));
     while (retry_next(&retry))
         retry.error = store_look(remote->store, place->path, &found);
     if (!retry.error && (found.type != STORE_FILE || found.size != item_of_place(place).size))

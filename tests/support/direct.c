@@ -52,7 +52,7 @@ static struct error *call(struct access *access, G_GNUC_UNUSED const struct loca
     struct volume *volume = volume_of(access);
     g_autoptr(GPtrArray) whole = g_ptr_array_new();
     g_ptr_array_add(whole, "");
-    struct peer peer = {volume_task(volume).actor, true, whole, whole};
+    struct peer peer = {volume_task(volume).actor, true, whole, whole, NULL};
     struct caller caller = {&peer, always_waits, drop, NULL, NULL};
     struct held held = {{release}, NULL};
     *reply = json_object();
