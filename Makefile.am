@@ -88,6 +88,8 @@ install-exec-hook:
 FILLED = \
 	'$(srcdir)/src/service/system.service.in:$(prefix)/lib/systemd/system/stagefs@.service' \
 	'$(srcdir)/src/service/user.service.in:$(datadir)/systemd/user/stagefs@.service' \
+	'$(srcdir)/src/service/inbox.service.in:$(prefix)/lib/systemd/system/stagefs-inbox@.service' \
+	'$(srcdir)/src/service/inbox.service.in:$(datadir)/systemd/user/stagefs-inbox@.service' \
 	'$(srcdir)/src/service/completion.bash:$(datadir)/bash-completion/completions/stagefs' \
 	'$(srcdir)/src/service/completion.zsh:$(zshdir)/_stagefs' \
 	'stagefs.1:$(mandir)/man1/stagefs.1'

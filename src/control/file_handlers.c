@@ -47,5 +47,5 @@ struct error *serve_refresh(struct request *request)
     struct reached end;
     struct error *error = refresh_tree(&request->task, request->path, -1, false, &end);
     stale_await(tree_stale(tree));
-    return error_first(views_censor(request->visible, error), tree_catch_kernel_up(tree));
+    return error_first(error, tree_catch_kernel_up(tree));
 }

@@ -1,5 +1,6 @@
 #include "ops/export.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 
@@ -7,6 +8,7 @@
 #include "base/scope.h"
 #include "journal/clones.h"
 #include "ops/refresh.h"
+#include "tree/permissions.h"
 
 #define NAMES_AT_ONCE 1024
 /* As the kernel does, an open that finds its file replaced looks the name up again. */
@@ -26,16 +28,27 @@ struct export export_of(json_t *request, const char *path)
                            flag_in(request, "hashes"), flag_in(request, "fresh")};
 }
 
-static void add_xattrs(struct journal *journal, const struct node *node, json_t *entry)
+/* A guest gets those that the kernel would give. */
+static void add_xattrs(struct journal *journal, const struct guest *guest, const struct node *node,
+                       json_t *entry)
 {
     g_autoptr(GPtrArray) xattrs = xattrs_of(journal, node->ino);
     FOR_EACH(struct xattr, xattr, xattrs) {
+        if (guest && !acl_is_name(xattr->name) &&
+            !(xattr_must_be_kept(xattr->name) && guest_may(journal, guest, node, R_OK)))
+            continue;
         g_autoptr(GBytes) value =
             g_str_equal(xattr->name, XATTR_ACL_ACCESS)    ? acl_for_access(xattr->value, node->mode)
             : g_str_equal(xattr->name, XATTR_ACL_DEFAULT) ? acl_for_default(xattr->value)
                                                           : g_bytes_ref(xattr->value);
         entry_add_xattr(entry, xattr->name, value);
     }
+}
+
+static struct error *denied(const struct walk *walk, const char *name)
+{
+    g_autofree char *path = path_join(walk->what->path, name);
+    return error_system(EACCES, "/%s", path);
 }
 
 /* Gives what is sealed, whatever is being written. *entry stays NULL if that is nothing. */
@@ -47,6 +60,10 @@ static struct error *describe(const struct walk *walk, int64_t ino, const char *
     struct version version = {0};
     if (!node_get(journal, ino, node) || node_is_unborn(node))
         return journal_leave(journal, NULL);
+    const struct guest *guest = walk->task->guest;
+    bool is_readable = guest_may(journal, guest, node, R_OK);
+    if (S_ISREG(node->mode) && !is_readable && (walk->what->bytes || walk->what->hashes))
+        return journal_leave(journal, denied(walk, name));
     *entry = entry_describe(name, node);
     g_autofree char *target = S_ISLNK(node->mode) ? node_target(journal, ino) : NULL;
     g_autofree char *inode = g_strdup_printf("%" PRId64, ino);
@@ -54,9 +71,9 @@ static struct error *describe(const struct walk *walk, int64_t ino, const char *
     field_put_text(*entry, "inode", !S_ISDIR(node->mode) && node->nlink > 1 ? inode : NULL);
     field_put_number(*entry, "version", node->version);
     field_put_flag(*entry, "writing", inode_is_being_changed(inodes_use(fs->inodes, ino)));
-    if (node->version && version_get(journal, node->version, &version) && *version.sha256.hex)
+    if (is_readable && version_get(journal, node->version, &version) && *version.sha256.hex)
         field_put_hash(*entry, "hash", version.sha256.hex);
-    add_xattrs(journal, node, *entry);
+    add_xattrs(journal, guest, node, *entry);
     return journal_leave(journal, NULL);
 }
 
@@ -134,12 +151,16 @@ static struct error *send_children(const struct walk *walk, int64_t directory, c
                                    int depth)
 {
     const struct fs *fs = walk->task->fs;
+    struct node node;
     g_autofree char *after = g_strdup("");
     TRY(listings_visit(fs->listings, directory));
     for (bool more = true; more;) {
         struct journal *journal = tree_enter_to_read(fs->tree);
         g_autoptr(GPtrArray) entries = entries_in(journal, directory, after, NAMES_AT_ONCE);
-        TRY(journal_leave(journal, NULL));
+        bool may_list = guest_may_enter(journal, walk->task->guest, directory, WAY_TO_LOOK) &&
+                        node_get(journal, directory, &node) &&
+                        guest_may(journal, walk->task->guest, &node, R_OK);
+        TRY(journal_leave(journal, may_list || !walk->task->guest ? NULL : denied(walk, name)));
         more = entries->len == NAMES_AT_ONCE;
         FOR_EACH(struct entry, entry, entries) {
             g_autofree char *below = path_join(name, entry->name);

@@ -1,6 +1,7 @@
 #include "ops/refresh.h"
 
 #include "journal/clones.h"
+#include "tree/permissions.h"
 
 static struct error *find_child(const struct task *task, const char *name, bool is_last, bool fresh,
                                 struct reached *end)
@@ -14,7 +15,8 @@ static struct error *find_child(const struct task *task, const char *name, bool 
     return tree_read_child(tree, end->parent, name, &end->node);
 }
 
-struct error *reach_path(const struct task *task, const char *path, bool fresh, struct reached *end)
+static struct error *follow(const struct task *task, const char *path, bool fresh,
+                            struct reached *end)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     *end = (struct reached){0};
@@ -29,6 +31,17 @@ struct error *reach_path(const struct task *task, const char *path, bool fresh, 
         TRY(find_child(task, *name, !name[1], fresh, end));
     }
     return NULL;
+}
+
+/* A guest must not even learn that a name in a closed directory is missing. */
+struct error *reach_path(const struct task *task, const char *path, bool fresh, struct reached *end)
+{
+    struct error *error = follow(task, path, fresh, end);
+    if (!task->guest)
+        return error;
+    struct journal *journal = tree_enter_to_read(task->fs->tree);
+    return error_first(journal_leave(journal, check_way(journal, task->guest, path, WAY_TO_LOOK)),
+                       error);
 }
 
 static struct error *find_subdirectories(const struct task *task, const GArray *level,
@@ -68,5 +81,5 @@ struct error *refresh_tree(const struct task *task, const char *path, int depth,
     TRY(reach_path(task, path, true, end));
     if (end->node.ino && S_ISDIR(end->node.mode))
         g_array_append_val(top, end->node.ino);
-    return renew_levels(task, top, depth, unvisited);
+    return views_censor(task->views, renew_levels(task, top, depth, unvisited));
 }

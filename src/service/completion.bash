@@ -41,7 +41,7 @@ _stagefs() {
         choices='bwlimit= log_level='
     elif ((${#words[@]} > 3)); then
         choices=
-    elif [[ ${words[1]} == @(mount|doctor|volumes|log|show|diff|changes|manifest|verify|report) ]]; then
+    elif [[ ${words[1]} == @(mount|unmount|doctor|volumes|sync|status|set|gc|ls|refresh|log|show|diff|changes|manifest|verify|report) ]]; then
         choices=$("$program" volumes 2>/dev/null | cut -d ' ' -f 1)
     else
         choices=$(_stagefs_actions "$program" "${words[1]}")

@@ -1,5 +1,6 @@
 """Runs docs/recipes.md, and then reads the store without stagefs wherever that is promised."""
 
+import json
 import os
 import re
 import shutil
@@ -104,6 +105,29 @@ def test_borg(mount, store, kitchen):
     script = """export BORG_REPO=copy/borg BORG_RELOCATED_REPO_ACCESS_IS_OK=yes
         borg extract --stdout "::$(borg list --short)" "${DATA#/}/photo.raw" """
     assert kitchen.run(script) == FILES["photo.raw"]
+
+
+@pytest.mark.stores("ftp")
+def test_an_ftp_inbox(new_mount, store, kitchen):
+    orders = {"in/monday.csv": b"order,count\n7,2\n", "in/letter.csv": b"Dear all\n"}
+    for name, data in orders.items():
+        store.put(name, data)
+    kitchen.cook("An FTP inbox", new_mount(), QUIET="0")
+    result = b"order\tcount\n7\t2\n"
+    assert published(store) == {
+        "archive/monday.csv": orders["in/monday.csv"],
+        "rejected/letter.csv": orders["in/letter.csv"],
+        "out/monday.tsv": result,
+    }
+    assert read(kitchen.home / "results") == {"monday.tsv": result}
+    assert json.loads((kitchen.home / "news").read_text())["path"] == "/out/monday.tsv"
+
+
+@pytest.mark.stores("s3")
+def test_a_release_without_a_mount(store, kitchen):
+    write(kitchen.home / "build/site", FILES)
+    kitchen.run(re.search(r"```sh\n(.*?)```", (ROOT / "docs/pipelines.md").read_text(), re.S)[1])
+    assert read(kitchen.home / "copy") == FILES and store.get("releases/latest") == b"7\n"
 
 
 @pytest.mark.stores("ftp")

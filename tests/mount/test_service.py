@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -163,6 +164,28 @@ def test_the_unit_signals_readiness_and_drains(machine, store, user):
     assert f"<6>{store.url} is mounted on /mnt/nas" in (machine.work / "journal").read_text()
 
 
+@on_dir
+def test_the_inbox_unit_runs_the_manuals_line(machine, store):
+    """The test stands in for systemd, which splits the variable into words as a shell does."""
+    define(machine, store)
+    store.put("in/a", b"1")
+    unit = machine.file("/usr/local/lib/systemd/system/stagefs-inbox@.service").read_text()
+    checked = machine.run("systemd-analyze verify stagefs-inbox@orders.service")
+    assert "stagefs" not in checked.stdout + checked.stderr
+    line = blocks("pipelines.md", "ini")[0].strip().replace("partner:", "nas:")
+    arguments = line.removeprefix("ARGUMENTS=").replace(" -- ", " --stable 0 -- ")
+    write(machine.file("/usr/local/bin"), {"convert-orders": b'#!/bin/sh\ncp "$1" .'})
+    machine.file("/usr/local/bin/convert-orders").chmod(0o755)
+    start = re.search("^ExecStart=(.*)", unit, re.M)[1]
+    with subprocess.Popen(**machine.command(f"exec {start}", False, {"ARGUMENTS": arguments})) as job:
+        try:
+            wait_until(lambda: published(store) == {"archive/a": b"1", "out/a": b"1"})
+        finally:
+            job.terminate()
+    machine.run("stagefs sync nas")  # which waits for the daemon's end
+    assert job.returncode == -signal.SIGTERM
+
+
 def test_systemd_orders_the_fstab_line_after_the_network(machine):
     machine.file("/etc/fstab").write_text(blocks("server.md", "fstab")[0])
     generator = "/lib/systemd/system-generators/systemd-fstab-generator"
@@ -189,7 +212,7 @@ def test_a_daemon_logs_to_the_system_log(machine, store):
 @pytest.mark.stores("ftp")
 def test_the_steps_to_a_monitored_volume(machine, store):
     """The page's own text, with the test's server for the NAS and the daemon for systemctl."""
-    _, secret, doctor, _, check = blocks("server.md", "sh")
+    _, secret, doctor, _, _, check = blocks("server.md", "sh")
     settings = re.sub("(?m)^store = .*", f"store = {store.url}", blocks("server.md", "ini")[0])
     machine.file("/etc/stagefs.conf").write_text(settings.replace("/var/lib/", "/run/"))
     machine.run("rmdir /mnt/nas; mkdir -p /run/prometheus/node-exporter")

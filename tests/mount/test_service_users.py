@@ -431,3 +431,26 @@ def test_a_run_keeps_in_place_only_what_its_user_may_change(office):
             run.stdin.write(b"\n")
             assert run.stdout.readline()
             assert errno_of(os.rename, office.path / directory, office.path / "moved") == failure
+
+
+def test_reading_commands_show_what_the_kernel_would(office):
+    os.setxattr(office.path / "anna/secret", "user.note", b"hidden")
+    listed = shell(AS_ANNA, office, "stagefs refresh anna; stagefs ls anna --json").stdout
+    assert "/anna/closed" in listed and SECRET not in listed
+    for refused in "cat anna/secret", "ls anna -R", "get anna/closed anna/x", "ls . --at now":
+        said = shell(AS_ANNA, office, f"stagefs {refused}", status=1).stderr
+        assert "Permission denied" in said or "only root" in said
+    for op, path in ("export", "vault/open/f"), ("export", "vault/none"), ("refresh", "vault/none"):
+        assert "Permission denied" in ask(AS_ANNA, office.path, op, path=path)["message"]
+    shell(AS_ANNA, office, "stagefs get team/doc anna/copy; echo 5 | stagefs put - anna/piped")
+    assert [(office.path / "anna" / name).read_bytes() for name in ("copy", "piped")] == [b"4", b"5\n"]
+
+
+def test_an_inbox(office):
+    places = "anna/old --output anna/out --archive anna/done --stable 0 --once"
+    shell(AS_ANNA, office, f"stagefs inbox {places} -- cp -t .")
+    for name in "anna/out/a", "anna/done/a":
+        assert office.store.get(name) == b"2" and (office.path / name).stat().st_uid == ANNA
+    places = places.replace("anna/old", "root")
+    shell(AS_ANNA, office, f"stagefs inbox {places} -- cp -t .", status=1)
+    assert office.store.get("root/f") == b"6" and not (office.path / "anna/out/f").exists()
