@@ -255,6 +255,9 @@ static void add_gained(const struct merge *merge, const struct entry *entry, con
     node.nlink += !S_ISDIR(node.mode);
     node_save(merge->journal, &node);
     name_add(merge->fs->tree, name, &node, 0);
+    if (node.version && node.ino == entry->ino && node.nlink == 1) /* its first name */
+        emit(merge->journal, merge->actor, &(struct node){.ino = node.ino},
+             (struct event){.op = "create", .path = path});
     emit(merge->journal, merge->actor, &node,
          (struct event){.op = renamed        ? "rename"
                               : node.version ? "write"

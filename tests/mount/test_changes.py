@@ -105,10 +105,13 @@ def test_a_poll_reads_only_new_records_and_passes_over_none(mount, store):
         refused(source, numbers[-1] + 1, "there is no commit")
     for words in ([], ["--after", "-1"], ["--after", "now"]):
         assert stagefs("changes", mount.path, *words).returncode == 2
+    script = "echo longer >a; echo >e"
+    assert stagefs("run", mount.path, "--relative", "--", "sh", "-c", script).returncode == 0
     mount.stop()
     (record(store, numbers[1]) / "record.jsonl").write_text("{}\n")
     refused(store.url, 0, "is damaged", 3)
-    assert brief(feed(store.url, numbers[1])) == [("added", "/c"), ("added", "/d")]
+    later = [("added", "/c"), ("added", "/d"), ("changed", "/a"), ("added", "/e")]
+    assert brief(feed(store.url, numbers[1])) == later
     shutil.rmtree(record(store, numbers[1]))
     refused(store.url, numbers[0], "missing", 3)
 
