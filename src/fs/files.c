@@ -10,7 +10,6 @@
 #include "fs/following.h"
 #include "fs/losses.h"
 #include "fs/seals.h"
-#include "fs/witness.h"
 
 struct files {
     const struct fs *fs;
@@ -153,6 +152,11 @@ void fs_note_appending(struct handle *handle)
 void fs_bypass_cache(struct handle *handle)
 {
     handle->direct = true;
+}
+
+bool fs_bypasses_cache(const struct handle *handle)
+{
+    return handle->direct;
 }
 
 static struct error *error_lost(void)
@@ -441,18 +445,18 @@ bool fs_closer_matters(struct handle *handle)
 }
 
 /* Returns whether the draft may revert. */
-static bool show_witness(struct handle *handle, const struct actor *closer, enum fate fate)
+static bool show_witness(struct handle *handle, const struct closer *closer)
 {
     LOCKED(&handle->file->files->lock);
     if (handle->state != HANDLE_CLEAN)
-        witness_note_closer(handle->witness, closer, fate);
+        witness_note_closer(handle->witness, closer);
     return witness_victim(handle->witness).pid;
 }
 
-void fs_note_closer(struct handle *handle, const struct actor *closer, enum fate fate)
+void fs_note_closer(struct handle *handle, const struct closer *closer)
 {
-    overwrite_note_closer(handle->overwrite, closer, fate);
-    if (show_witness(handle, closer, fate))
+    overwrite_note_closer(handle->overwrite, &closer->actor, closer->fate);
+    if (show_witness(handle, closer))
         reverts_prepare(handle->file->files->fs, handle->file->id);
 }
 
@@ -480,7 +484,7 @@ void fs_note_page(struct handle *handle, enum fate (*fate_of)(uint32_t pid))
     doubt_author_of_page(handle);
     enum fate fate = fate_of(handle->opener.pid);
     if (fate_is_signal(fate))
-        show_witness(handle, &handle->opener, fate);
+        show_witness(handle, &(struct closer){handle->opener, .fate = fate});
 }
 
 /* If a crash comes before the seal ends, only checksums can prove the bytes. A draft that has none
@@ -608,7 +612,7 @@ static void submit_release(const struct handle *handle, struct seal *seal)
         file->served++;
         pthread_cond_broadcast(&file->files->turned);
     } else if (handle->state != HANDLE_CLEAN && !witness_victim(handle->witness).pid) {
-        file->finishers = finishers_add(file->finishers, handle->opener.pid);
+        file->finishers = finishers_add(file->finishers, witness_finishers(handle->witness));
     }
     seals_submit(file->files->fs->seals, seal, request);
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "content/draft.h"
-#include "fs/overwrite.h"
+#include "fs/witness.h"
 
 struct files;
 
@@ -30,7 +30,7 @@ struct error *files_truncate(struct files *files, const struct actor *actor, int
 /* For front ends, which alone can see the processes behind a handle: see overwrite.h and witness.h.
  * The first says whether to call the second before fs_flush. */
 bool fs_closer_matters(struct handle *handle);
-void fs_note_closer(struct handle *handle, const struct actor *closer, enum fate fate);
+void fs_note_closer(struct handle *handle, const struct closer *closer);
 void fs_note_page(struct handle *handle, enum fate (*fate_of)(uint32_t pid));
 
 /* Frees all handles. Returns how many drafts that leaves for the next start to set aside. */

@@ -123,6 +123,7 @@ struct error *fs_read(struct handle *handle, void *buffer, size_t *size, int64_t
 /* For a new file: the kernel passes this handle's writes straight on. It then neither updates its
  * cache nor takes privileges from the file, so fs_write sees to both. */
 void fs_bypass_cache(struct handle *handle);
+bool fs_bypasses_cache(const struct handle *handle);
 /* A NULL actor is for a mapped page, and stands for whoever opened the handle. Its failure may
  * reach nobody, so it fails the file until its last close, and makes that a lost write. Sets *stale
  * if the kernel must drop the range and the attributes before the write returns. */

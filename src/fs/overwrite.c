@@ -138,9 +138,12 @@ struct error *overwrite_note(struct overwrite *self, uint32_t pid, int64_t offse
 bool is_word_of_death(const char *data, size_t size)
 {
     g_autofree char *text = size < 64 ? g_strndup(data, size) : NULL;
-    for (int number = 1; text && number <= SIGSYS; number++)
-        if (g_str_has_prefix(text, strsignal(number)))
+    static const char *const endings[] = {"", "\n", " (core dumped)", " (core dumped)\n", NULL};
+    for (int number = 1; text && number <= SIGSYS; number++) {
+        const char *word = strsignal(number);
+        if (g_str_has_prefix(text, word) && g_strv_contains(endings, text + strlen(word)))
             return true;
+    }
     return false;
 }
 

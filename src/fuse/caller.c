@@ -10,8 +10,8 @@
 
 #define SLOTS 64
 
-/* Fields of /proc/PID/stat, counted from the one after the name, and a bit of the first. */
-enum { STAT_FLAGS = 6, STAT_EXIT_CODE = 49, PF_SIGNALED = 0x400 };
+/* Fields of /proc/PID/stat, counted from the one after the name, and bits of the first. */
+enum { STAT_FLAGS = 6, STAT_EXIT_CODE = 49, PF_FORKNOEXEC = 0x40, PF_SIGNALED = 0x400 };
 
 /* Names are read anew for each request, since exec changes them; an open file makes that cheap. */
 static struct slot {
@@ -125,22 +125,34 @@ static bool hides_exit_code(pid_t pid)
     return readlink(path, target, sizeof target) < 0 && errno == EACCES;
 }
 
-/* The kernel ends the other threads of a process that exits by a signal too, so the flag proves
- * nothing. It serves only where the exit code is hidden, and then errs towards keeping. */
-static enum fate fate_of_exiting(pid_t pid)
+/* NULL unless it has all that are used here. */
+static char **stat_fields(pid_t pid)
 {
     char text[2048];
     const char *name_end = read_proc(pid, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
     g_auto(GStrv) fields = name_end && name_end[1] ? g_strsplit(name_end + 2, " ", -1) : NULL;
-    if (!fields || g_strv_length(fields) <= STAT_EXIT_CODE)
+    return fields && g_strv_length(fields) > STAT_EXIT_CODE ? g_steal_pointer(&fields) : NULL;
+}
+
+static bool has_flag(char **fields, unsigned flag)
+{
+    return fields && (g_ascii_strtoull(fields[STAT_FLAGS], NULL, 10) & flag);
+}
+
+/* The kernel ends the other threads of a process that exits by a signal too, so the flag proves
+ * nothing. It serves only where the exit code is hidden, and then errs towards keeping. */
+static enum fate fate_of_exiting(pid_t pid)
+{
+    g_auto(GStrv) fields = stat_fields(pid);
+    if (!fields)
         return FATE_UNSEEN;
     int code = (int)g_ascii_strtoll(fields[STAT_EXIT_CODE], NULL, 10);
     if (WIFSIGNALED(code) && WTERMSIG(code) == SIGPIPE)
         return FATE_BROKEN_PIPE;
-    bool signalled = g_ascii_strtoull(fields[STAT_FLAGS], NULL, 10) & PF_SIGNALED;
     if (WIFSIGNALED(code))
         return FATE_KILLED;
-    return signalled && !code && hides_exit_code(pid) ? FATE_SEEMS_KILLED : FATE_EXITING;
+    return has_flag(fields, PF_SIGNALED) && !code && hides_exit_code(pid) ? FATE_SEEMS_KILLED
+                                                                          : FATE_EXITING;
 }
 
 /* A thread that exits gives up its memory before its files. That is asked first because it is
@@ -151,4 +163,19 @@ enum fate fate_of(uint32_t pid)
     if (!pid || !proc_is_ours() || !read_proc((pid_t)pid, "statm", memory, sizeof memory))
         return FATE_UNSEEN;
     return memory[0] == '0' ? fate_of_exiting((pid_t)pid) : FATE_ALIVE;
+}
+
+/* Every thread but the first has the flag of a fork, so that is asked of the process. */
+struct closer closer_of(fuse_req_t request, bool with_kin)
+{
+    struct closer closer = {caller_of(request), .fate = fate_of(fuse_req_ctx(request)->pid)};
+    struct status status;
+    pid_t process = (pid_t)closer.actor.pid;
+    if (!with_kin || closer.fate == FATE_UNSEEN)
+        return closer;
+    read_proc(process, "status", status.text, sizeof status.text);
+    closer.parent = status_field(&status, "\nPPid:", 10);
+    g_auto(GStrv) fields = closer.fate == FATE_KILLED ? stat_fields(process) : NULL;
+    closer.is_mere_fork = has_flag(fields, PF_FORKNOEXEC);
+    return closer;
 }

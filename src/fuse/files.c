@@ -47,7 +47,8 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
         return;
     describe_handle(info, handle);
     /* Nothing can map or read it through this handle, so the page cache would only be a detour. */
-    info->direct_io = (info->flags & O_ACCMODE) == O_WRONLY && !(mode & (S_ISUID | S_ISGID));
+    info->direct_io =
+        (info->flags & (O_ACCMODE | O_DSYNC)) == O_WRONLY && !(mode & (S_ISUID | S_ISGID));
     if (info->direct_io)
         fs_bypass_cache(handle);
     struct fuse_entry_param param = entry_param(mount, &entry);
@@ -106,6 +107,9 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
         blocking_begins();
         fuse_lowlevel_notify_inval_inode(mount->fuse, id, offset, (off_t)size);
     }
+    /* After RWF_DSYNC, the kernel asks for an fsync only where the write went through its cache. */
+    if (!error && (info->flags & O_DSYNC) && fs_bypasses_cache(handle_of(info)))
+        error = volume_fsync(mount->volume, handle_of(info));
     if (!request_failed(request, error))
         fuse_reply_write(request, size);
 }
@@ -119,11 +123,11 @@ static void on_fallocate(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, int mo
 
 static void on_flush(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t id, struct fuse_file_info *info)
 {
-    request_begin(request);
+    const struct mount *mount = request_begin(request);
     struct handle *handle = handle_of(info);
     if (fs_closer_matters(handle)) {
-        struct actor closer = caller_of(request);
-        fs_note_closer(handle, &closer, fate_of(fuse_req_ctx(request)->pid));
+        struct closer closer = closer_of(request, mount->fs->reverts != NULL);
+        fs_note_closer(handle, &closer);
     }
     if (fs_handle_has_written(handle))
         await_reads(handle);

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.stores("dir")
 
 DIES = 'sh -c "echo half; kill -KILL \\$\\$"'
 HELPER_DIES = 'sh -c "kill -KILL \\$\\$"'
+NEW = "os.O_WRONLY | os.O_CREAT"
 FORK = "pid = os.fork(); pid or {}; os.waitpid(pid, 0)"
 OTHER = FORK.format("({}, os._exit(0))")
 REVERTED = {
@@ -29,6 +30,7 @@ REVERTED_IN_SHELL = {
     "reported": f'{DIES} >"$0" 2>&1; true',
     "silent": f'{HELPER_DIES} >"$0"; true',
     "opener": 'exec >"$0"; /bin/echo half; kill -KILL $$',
+    "script": """timeout 60 sh -c '(/bin/echo half; true); kill -KILL $$' >"$0"; true""",
 }
 # Each leaves "half".
 FINISHED = {
@@ -41,6 +43,9 @@ FINISHED = {
     "neighbour": "rewrite(b'x'); " + OTHER.format("os.close(rewrite())") + "; die()",
     "reader": "rewrite(); " + FORK.format("(os.read(os.open(name, os.O_RDWR), 9), die())"),
     "fsynced": "fd = rewrite(); os.fsync(fd); os.write(fd, b'more'); die()",
+    "synchronous": f"os.unlink(name); os.write(os.open(name, {NEW} | os.O_SYNC), b'half'); die()",
+    "synchronous-call": "os.unlink(name); "
+    f"os.pwritev(os.open(name, {NEW}), [b'half'], 0, os.RWF_DSYNC); die()",
     "renamed": "fd = rewrite(); os.rename(name, name + '~'); os.rename(name + '~', name); "
     "os.write(fd, b'more'); die()",
 }
@@ -92,6 +97,18 @@ def test_what_a_healthy_writer_has_finished_stays(mount, store):
     assert read(mount.path) == published(store) == dict.fromkeys(files, b"half") | others
     bring_back(*map(commands(mount).get, ("fsynced", "neighbour")))
     assert read(mount.path).items() > good("fsynced", "neighbour").items()
+
+
+def test_a_killed_bystander_undoes_nothing(mount):
+    write(mount.path, good("pool", "locked", "verdict"))
+    subprocess.run(python("rewrite(b''); " + FORK.format("die()"), mount.path / "pool"))
+    for script in (
+        "exec 9>locked; /bin/echo whole >locked; kill -KILL $$",
+        f"{{ {HELPER_DIES} || echo Interrupted, no result; }} >verdict",
+    ):
+        subprocess.run(["sh", "-c", script], cwd=mount.path, capture_output=True)
+    results = {"pool": b"", "locked": b"whole\n", "verdict": b"Interrupted, no result\n"}
+    assert read(mount.path) == results
 
 
 def test_the_next_program_finds_nothing_of_the_killed_one(mount):
