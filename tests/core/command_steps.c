@@ -59,17 +59,53 @@ static bool try_batch(struct model_tree *trial, const char *batch, int *errnum)
     return true;
 }
 
-static bool apply(char **words)
+static bool differs_below(const struct model_tree *a, const struct model_tree *b, const char *path)
+{
+    struct model_tree first = {0}, second = {0};
+    model_graft(&first, path, a, path, false);
+    model_graft(&second, path, b, path, false);
+    return first.count != second.count ||
+           memcmp(first.names, second.names, first.count * sizeof(struct name)) != 0;
+}
+
+/* Whether the modes leave no doubt that an owner may do anything, and a stranger change nothing. */
+static bool has_plain_modes(const struct model_tree *tree)
+{
+    EACH_NAME(name, tree) {
+        int64_t needed = S_ISDIR(name->mode) ? S_IRWXU : S_IRUSR | S_IWUSR;
+        NEED((name->mode & needed) == needed && !(S_ISDIR(name->mode) && (name->mode & S_IWOTH)));
+    }
+    return true;
+}
+
+static unsigned word_user(const char *word)
+{
+    return word_is(word, "owner") ? AS_OWNER : AS_STRANGER;
+}
+
+static bool apply_by(unsigned user, char **words)
 {
     struct model_tree trial = world.model.tree;
     int errnum = 0;
     NEED(try_batch(&trial, words[0], &errnum));
+    NEED(!user || (has_plain_modes(&world.model.tree) && has_plain_modes(&trial)));
+    NEED(user != AS_STRANGER || differs_below(&trial, &world.model.tree, ""));
     struct change *before = world_begin();
-    before->must_be_refused = errnum;
+    before->must_be_refused = errnum || user == AS_STRANGER;
     before->may_be_refused = world.trouble;
     world.model.tree = trial;
-    take_command(before, (struct call){DO_APPLY, .path = words[0]}, words[1]);
+    take_command(before, (struct call){DO_APPLY, .path = words[0], .flags = user}, words[1]);
     return true;
+}
+
+static bool apply(char **words)
+{
+    return apply_by(0, words);
+}
+
+static bool apply_as(char **words)
+{
+    return apply_by(word_user(words[0]), words + 1);
 }
 
 static void take_subtree(struct model_tree *subtree, const struct model_tree *tree,
@@ -110,15 +146,6 @@ static bool abort_clone(G_GNUC_UNUSED char **words)
     world.model.clone.id = 0;
     world_change(before, (struct call){DO_ABORT, .number = before->model.clone.id}, NULL);
     return true;
-}
-
-static bool differs_below(const struct model_tree *a, const struct model_tree *b, const char *path)
-{
-    struct model_tree first = {0}, second = {0};
-    model_graft(&first, path, a, path, false);
-    model_graft(&second, path, b, path, false);
-    return first.count != second.count ||
-           memcmp(first.names, second.names, first.count * sizeof(struct name)) != 0;
 }
 
 static const char *top_of(const char *path)
@@ -200,7 +227,7 @@ static bool has_open_files(void)
     return false;
 }
 
-static bool commit_with(const char *batch, const char *key, const char *wait)
+static bool commit_with(unsigned user, const char *batch, const char *key, const char *wait)
 {
     struct transaction *clone = &world.model.clone;
     struct model_tree outside;
@@ -218,12 +245,14 @@ static bool commit_with(const char *batch, const char *key, const char *wait)
     world.model = untouched;
     NEED(fits);
     struct change *before = world_begin();
-    before->must_be_refused = must_conflict || errnum;
+    before->must_be_refused = must_conflict || errnum || user == AS_STRANGER;
     before->may_be_refused = clone->is_disturbed || has_open_files() || world.trouble;
     world.model = result;
     unsigned stops = world.stops;
-    if (!take_command(before, (struct call){DO_COMMIT, batch, key, .number = untouched.clone.id},
-                      wait) &&
+    if (!take_command(
+            before,
+            (struct call){DO_COMMIT, batch, key, .flags = user, .number = untouched.clone.id},
+            wait) &&
         stops == world.stops)
         check_mount(false), abort_clone(NULL);
     return true;
@@ -231,19 +260,27 @@ static bool commit_with(const char *batch, const char *key, const char *wait)
 
 static bool commit(char **words)
 {
-    return commit_with("", NULL, words[0]);
+    return commit_with(0, "", NULL, words[0]);
+}
+
+static bool commit_as(char **words)
+{
+    const struct transaction *clone = &world.model.clone;
+    NEED(has_plain_modes(&world.model.tree) && has_plain_modes(&clone->base) &&
+         has_plain_modes(&clone->tree));
+    return commit_with(word_user(words[0]), "", NULL, words[1]);
 }
 
 static bool commit_with_batch(char **words)
 {
     NEED(!has_drafts(""));
-    return commit_with(words[0], NULL, words[1]);
+    return commit_with(0, words[0], NULL, words[1]);
 }
 
 /* For scripts: the first use of a key. */
 static bool commit_with_key(char **words)
 {
-    return commit_with(words[0], words[1], "wait");
+    return commit_with(0, words[0], words[1], "wait");
 }
 
 /* For scripts: a later use, which changes nothing and leaves the clone. */
@@ -408,8 +445,10 @@ static bool expect_hidden(char **words)
 
 const struct step_kind command_steps[] = {
     {"apply", 12, "BATCH wait|no-wait", apply},
+    {"apply-as", 4, "owner|owner|stranger BATCH wait|no-wait", apply_as},
     {"begin", 6, "DIRECTORY", begin},
     {"commit", 12, "wait|no-wait", commit},
+    {"commit-as", 4, "owner|owner|owner|stranger wait|no-wait", commit_as},
     {"commit-with", 4, "BATCH wait|no-wait", commit_with_batch},
     {"commit-with-key", 0, "BATCH KEY", commit_with_key},
     {"commit-again", 0, "BATCH KEY same|refused", commit_again},

@@ -391,7 +391,9 @@ static struct error *do_fsync(struct work *work)
 static struct error *do_close(struct work *work)
 {
     if (fs_closer_matters(handle_of(work)))
-        fs_note_closer(handle_of(work), &work->actor, work->call.number ? FATE_KILLED : FATE_ALIVE);
+        fs_note_closer(
+            handle_of(work),
+            &(struct closer){work->actor, .fate = work->call.number ? FATE_KILLED : FATE_ALIVE});
     struct error *error = fs_flush(handle_of(work));
     fs_release(handle_of(work));
     fs_forget(work->fs, work->driver->handle_ids[work->call.handle], 1);
@@ -469,8 +471,21 @@ static struct error *parse_lines(const char *text, GPtrArray **items)
     return batch_parse(lines, "", items);
 }
 
+static void become_guest_if_asked(struct work *work)
+{
+    struct actor *actor = &work->task.actor;
+    if (!work->call.flags)
+        return;
+    actor->uid += work->call.flags == AS_STRANGER;
+    actor->gid += work->call.flags == AS_STRANGER;
+    GHashTable *root = g_hash_table_new(NULL, NULL);
+    g_hash_table_add(root, KEY(ROOT_INO));
+    work->task.guest = NEW(struct guest, actor->uid, actor->gid, .visible = root, .writable = root);
+}
+
 static struct error *do_apply(struct work *work)
 {
+    become_guest_if_asked(work);
     struct change change = {0};
     TRY(parse_lines(work->call.path, &change.items));
     return change_apply(&work->task, &change, &work->driver->operation);
@@ -487,6 +502,7 @@ static struct error *do_begin(struct work *work)
 
 static struct error *do_commit(struct work *work)
 {
+    become_guest_if_asked(work);
     struct change change = {.detail = work->call.to};
     TRY(parse_lines(work->call.path ?: "", &change.items));
     return change_merge(&work->task, work->call.number, &change, false, json_array(),

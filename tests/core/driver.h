@@ -58,6 +58,12 @@ enum {
     PROMOTE_TAKEN_UP = 8, /* the latest watched one goes on by its id, if that is known and open */
 };
 
+/* The flags of DO_APPLY and DO_COMMIT: a service user gives the command. */
+enum {
+    AS_OWNER = 1, /* of all files, and so not held to less than their owner's rights */
+    AS_STRANGER = 2,
+};
+
 struct call {
     enum verb verb;
     const char *path, *to;

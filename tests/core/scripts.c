@@ -139,6 +139,11 @@ const struct sweep sweeps[] = {
      "apply rename:x:y,copy:d:e,remove:d/a wait", AND_COLD},
     {"every_call_of_a_transaction", BOTH_KINDS, COMMAND_FAULTS, 1, SOME_FILES,
      "begin .; delete @x; write @y 4 30; rename @d e over; commit wait", AND_COLD},
+    {"journal_failures_of_a_service_user", "directory", "journal", 3,
+     SOME_FILES "; begin d; write @b 4 30",
+     "apply-as stranger remove:x no-wait; ?commit-as owner no-wait; "
+     "?apply-as owner copy:d:e,remove:y no-wait",
+     "sync; audit"},
     {"calls_of_a_transaction_with_a_batch", BOTH_KINDS, COMMAND_FAULTS, 3, SOME_FILES,
      "begin d; write @b 4 30; commit-with present:x,mkdir:old,rename:x:old/x wait", AND_COLD},
     {"calls_of_a_transaction_that_waits", BOTH_KINDS, COMMAND_FAULTS, 5,
