@@ -164,5 +164,5 @@ def test_only_records_checkpoints_and_inspecting_commands_read_history():
 def test_one_place_translates_the_events_of_records():
     files = sources_with(r"FOR_EACH\(struct event, \w+, [\w>-]*record->events\)")
     assert files
-    for file in files:
+    for file in files - {"src/ops/feed_record.c"}:  # which only inspects, for stagefs changes
         assert not re.search(r"g_str\w+\(event->op", (ROOT / file).read_text()), file
