@@ -6,6 +6,9 @@
 
 /* Longer than a tick of any local filesystem's clock. */
 #define LONGEST_TICK (2 * SECOND)
+/* So many times as long as a listing has taken passes before the next. */
+#define LISTINGS_APART 4
+#define LONGEST_UNLISTED (30 * SECOND)
 
 static bool agree_on(json_t *one, json_t *other, const char *key)
 {
@@ -89,12 +92,24 @@ static struct error *check_out(const struct job *job, const struct location *dir
     return survey(copy->path, NULL, &copy->files);
 }
 
+/* Nobody else lists an unmounted directory. One that is used again and again may be large. */
+static struct error *list_on_store(const struct job *job, const struct location *directory,
+                                   struct private_copy *copy)
+{
+    json_auto_t *listed = NULL;
+    int64_t began = clock_steady();
+    if (began < copy->next_listing)
+        return NULL;
+    TRY(job_list(job, directory, (struct export){.depth = -1}, &listed));
+    int64_t ended = clock_steady();
+    copy->next_listing = ended + MIN((ended - began) * LISTINGS_APART, LONGEST_UNLISTED);
+    return NULL;
+}
+
 struct error *private_copy_begin(const struct job *job, const struct location *directory,
                                  struct private_copy *copy)
 {
-    json_auto_t *listed = NULL;
-    if (directory->label) /* which lists it on the store */
-        TRY(job_list(job, directory, (struct export){.depth = -1}, &listed));
+    TRY(directory->label ? list_on_store(job, directory, copy) : NULL);
     TRY(temporary_clone_begin(job, directory, false, &copy->hold, &copy->clone));
     if (directory->label)
         return check_out(job, directory, copy);

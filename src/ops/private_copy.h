@@ -12,8 +12,9 @@ struct private_copy {
 
     struct hold *hold;
     struct workspace workspace;
-    json_t *files; /* the entries of the local copy, as the clone has them */
-    json_t *basis; /* what the volume must have for that copy to be used again */
+    json_t *files;        /* the entries of the local copy, as the clone has them */
+    json_t *basis;        /* what the volume must have for that copy to be used again */
+    int64_t next_listing; /* steady */
 };
 
 /* It is empty, or was ended. A local copy that the volume's directory still equals is used again.

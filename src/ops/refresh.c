@@ -1,5 +1,6 @@
 #include "ops/refresh.h"
 
+#include "adopt/spot_check.h"
 #include "journal/clones.h"
 #include "tree/permissions.h"
 
@@ -10,7 +11,8 @@ static struct error *find_child(const struct task *task, const char *name, bool 
     TRY(tree_read_child(tree, end->parent, name, &end->node));
     if (!fresh)
         TRY(listings_visit(task->listings, end->parent));
-    else if (is_last || !S_ISDIR(end->node.mode) || !end->node.ino)
+    else if ((is_last || !S_ISDIR(end->node.mode) || !end->node.ino) &&
+             !spot_check_agrees(listings_adopter(task->listings), end->parent, name))
         TRY(listings_renew(task->listings, &end->parent, 1));
     return tree_read_child(tree, end->parent, name, &end->node);
 }

@@ -8,8 +8,8 @@ struct reached {
     struct node node; /* with an ino of 0 if the path does not exist */
 };
 
-/* Follows a path as a lookup would, but through no symbolic link. With `fresh`, it lists the last
- * directory on the way, and any other in which the next name is unknown. */
+/* Follows a path as a lookup would, but through no symbolic link. With `fresh`, it asks the store
+ * for the last name, and for any other that is not known as a directory. */
 struct error *reach_path(const struct task *task, const char *path, bool fresh,
                          struct reached *end);
 
