@@ -1,10 +1,13 @@
 /* The commands of docs/transactions.md. */
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/path.h"
+#include "base/scope.h"
 #include "cli/operation.h"
 #include "cli/worker.h"
 #include "control/batch_text.h"
@@ -64,10 +67,46 @@ static struct error *put(struct job *job, const char *source, const char *target
                             &(struct put){path, wanted.sha256 ? hash.hex : NULL, wanted.replace});
 }
 
+/* As cp does, it copies what a link leads to. What can be read only once, such as /dev/stdin or a
+ * shell's <(COMMAND), becomes standard input. */
+static struct error *follow_source(char **word)
+{
+    struct stat status;
+    if (g_str_equal(*word, "-") || lstat(*word, &status) || S_ISREG(status.st_mode) ||
+        S_ISDIR(status.st_mode))
+        return NULL;
+    g_autofree char *typed = *word;
+    *word = path_resolve(typed);
+    if (lstat(*word, &status) == 0 && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+        return NULL;
+    g_free(*word);
+    *word = g_strdup("-");
+    AUTO_CLOSE int stream = open(typed, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    return stream < 0 || dup2(stream, STDIN_FILENO) < 0 ? error_system(errno, "%s", typed) : NULL;
+}
+
+/* This comes before the words are resolved, which drops a slash at the end. */
+static struct error *parse_put(const struct command *command, char **typed, char ***result)
+{
+    TRY(command_parse(command, typed, result));
+    char **words = *result;
+    if (!g_str_has_suffix(words[1], "/") || g_file_test(words[0], G_FILE_TEST_IS_DIR))
+        return NULL;
+    if (g_str_equal(words[0], "-"))
+        return error_new(ERROR_USAGE, "standard input has no name: add one to %s", words[1]);
+    g_autofree char *directory = words[1];
+    words[1] = g_strconcat(directory, path_name(words[0]), NULL);
+    return NULL;
+}
+
 static struct error *run_put(char **words)
 {
     AUTO_JOB job = {0};
+    struct error *error = moves ? NULL : follow_source(&words[0]);
+    if (error)
+        return job_report(&job, error);
     wanted.keep = !moves;
+    wanted.spares_directory = true;
     bool into_clone = strstr(words[1], "/" STORE_META "/tx-") || strstr(words[1], "/" CLONE_ALIAS);
     return g_str_equal(words[0], "-") || into_clone
                ? job_report(&job, put(&job, words[0], words[1]))
@@ -234,8 +273,9 @@ const struct command change_commands[] = {
      promote_options, parse_promote, .words = {WORD_FILE, WORD_NAME}},
     {"put", "LOCAL PATH", "Copy a file, a tree or standard input in, checked by SHA-256", 2, 2,
      run_put,
-     "LOCAL is - for standard input. PATH is the final name, and is there whole or not at all.\n",
-     put_options, .words = {WORD_LOCAL, WORD_NAME}},
+     "LOCAL is - for standard input. PATH is the final name, and is there whole or not at all.\n"
+     "If it ends with a slash, a file goes into that directory under its own name.\n",
+     put_options, parse_put, .words = {WORD_LOCAL, WORD_NAME}},
     {"remove", "FILE --after PATH", "Delete a file once a copy of it is on a store", 1, 1,
      run_remove,
      .options = OPTIONS(VALUE_OPTION("after", wanted.after, "The copy, on a stagefs mount", "PATH"),

@@ -46,11 +46,24 @@ static struct error *choose_target(struct getting *self)
                : taken(self);
 }
 
+/* It would go on copying its own copy. */
+static struct error *check_outside(const struct getting *self)
+{
+    const struct location *source = &self->job->home;
+    AUTO_LOCATION target = {0};
+    error_free(job_locate(self->job, self->target, &target));
+    return target.inside && g_strcmp0(target.daemon, source->daemon) == 0 &&
+                   path_within(target.inside, source->inside)
+               ? error_new(ERROR_USAGE, "%s lies inside what is to be copied", self->target)
+               : NULL;
+}
+
 static struct error *begin(struct getting *self, json_t *top)
 {
     self->is_tree = has_word(top, "type", "directory");
     self->total = number_in(top, "size");
     TRY(choose_target(self));
+    TRY(self->is_tree && !self->get->at ? check_outside(self) : NULL);
     g_autofree char *unique = random_name(), *directory = self->fills
                                                               ? g_strdup(self->target)
                                                               : g_path_get_dirname(self->target);

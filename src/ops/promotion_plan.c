@@ -79,6 +79,7 @@ static struct error *note_options(json_t *plan, const struct promote_options *op
     put_packed(plan, "{sO sb sb si}", "expected", expected, "keep", options->keep, "replace",
                options->replace || options->replace_sha256, "umask", (int)mask);
     field_put_flag(plan, "assume_closed", options->assume_closed);
+    field_put_flag(plan, "spares_directory", options->spares_directory);
     return promotion_put_hash(plan, "replace_hash", options->replace_sha256);
 }
 

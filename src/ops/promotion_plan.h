@@ -9,7 +9,8 @@
 struct promote_options {
     char *sha256, *size, *mtime, *after, *replace_sha256;
     gboolean replace, keep, assume_closed;
-    json_t *manifest; /* from promotion_read_manifest */
+    bool spares_directory; /* only a tree may replace one */
+    json_t *manifest;      /* from promotion_read_manifest */
 };
 
 /* The file may be NULL. */

@@ -72,11 +72,23 @@ static struct error *find_ends(struct promotion *promotion)
     return find_as_planned(promotion, promotion->source, "source_inside", &promotion->from);
 }
 
+static bool is_tree(json_t *inventory)
+{
+    return has_word(json_array_get(inventory, 0), "type", "directory");
+}
+
 static struct error *check_replacement(const struct promotion *promotion, json_t *present,
                                        const char *difference)
 {
     g_autofree char *expected = text_in(promotion->plan, "replace_hash"),
                     *found = text_in(json_array_get(present, 0), "hash");
+    if (flag_in(promotion->plan, "spares_directory") && is_tree(present) &&
+        !is_tree(promotion->items))
+        return error_new(ERROR_CONFLICT,
+                         "/%s is a directory: name the file, or end the path with a slash",
+                         promotion->to.inside);
+    if (!*promotion->to.inside)
+        return error_new(ERROR_CONFLICT, "the target is the volume's root: name a path below it");
     if (expected && g_strcmp0(expected, found) != 0)
         return error_new(ERROR_CONFLICT, "%s is not what it may replace: expected %s, found %s",
                          promotion->target, expected, found ? found : "no file");

@@ -33,8 +33,6 @@ static struct error *receive_input(const struct job *job, json_t *old, const cha
                                    json_t **items)
 {
     json_auto_t *entry = describe_input(old);
-    if (has_word(old, "type", "directory"))
-        return error_new(ERROR_CONFLICT, "/%s is a directory: name the file", job->home.inside);
     return job_copy_input(job, entry, path) ?: job_take(job, path, items);
 }
 
@@ -83,6 +81,9 @@ struct error *put_in_one_batch(struct job *job, const struct put *put)
     json_auto_t *present = NULL;
     TRY(job_list(job, &job->home, (struct export){.fresh = true}, &present));
     json_t *old = json_array_get(present, 0);
+    if (has_word(old, "type", "directory") &&
+        !(put->source && g_file_test(put->source, G_FILE_TEST_IS_DIR)))
+        return error_new(ERROR_CONFLICT, "/%s is a directory: name the file", job->home.inside);
     if (old && !put->replace)
         return error_new(ERROR_CONFLICT, "/%s exists, and only --replace replaces it",
                          job->home.inside);
