@@ -1,5 +1,6 @@
 /* The command inbox. */
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/path.h"
@@ -8,9 +9,12 @@
 #include "ops/inbox.h"
 
 #define USUAL_STABLE (10 * SECOND)
+/* For the request that a signal has found under way. */
+#define SECONDS_TO_STOP 3
 
 static char *output, *archive, *failed, *stable;
 static gboolean deletes, once, relative;
+static struct inbox inbox;
 
 static void report(const char *outcome, const char *path, const char *to)
 {
@@ -35,6 +39,27 @@ static struct error *resolve(char **word)
     return NULL;
 }
 
+/* If the time to stop runs out, the first signal ends the process after all. */
+static void note_signal(int number)
+{
+    if (!inbox.signal) {
+        inbox.signal = number;
+        alarm(SECONDS_TO_STOP);
+    } else if (number == SIGALRM) {
+        signal(inbox.signal, SIG_DFL);
+        raise(inbox.signal);
+    }
+}
+
+/* A container's other processes die with its first, so that must see the claim given up. */
+static void catch_signals(void)
+{
+    static const int caught[] = {SIGHUP, SIGINT, SIGTERM, SIGALRM};
+    for (size_t i = 0; i < G_N_ELEMENTS(caught); i++)
+        if (signal(caught[i], note_signal) == SIG_IGN)
+            signal(caught[i], SIG_IGN);
+}
+
 /* A service manager takes death by its own signal for a clean stop. */
 static struct error *run_inbox(char **words)
 {
@@ -44,14 +69,17 @@ static struct error *run_inbox(char **words)
                          "inbox needs --output DIR, and either --archive DIR or --delete");
     TRY(resolve(&output) ?: resolve(&archive) ?: resolve(&failed));
     g_autofree char *directory = path_resolve(words[0]);
-    struct inbox inbox = {directory,    output, archive,  failed, given.program,
-                          USUAL_STABLE, once,   relative, report, 0};
+    inbox = (struct inbox){directory,    output, archive,  failed, given.program,
+                           USUAL_STABLE, once,   relative, report, 0};
     if (stable)
         TRY(error_wrap(text_parse_duration(stable, &inbox.stable), "--stable %.64s is not valid",
                        stable));
+    catch_signals();
     struct error *error = job_start(&job, NULL) ?: inbox_run(&job, &inbox);
     if (!inbox.signal)
         return error;
+    alarm(0);
+    signal(inbox.signal, SIG_DFL);
     log_error(LOG_NOTICE, error_copy(error));
     stores_leave(&the_client()->stores, true);
     raise(inbox.signal);

@@ -179,6 +179,8 @@ static struct error *parse_status(const struct command *command, char **typed, c
         error = error_new(ERROR_USAGE, "give only one of --json, --prometheus and --check");
     if (monitored)
         the_client()->stores.need = NEED_RUNNING;
+    else if (!error && !(*words)[1]) /* only the own journal knows an id */
+        the_client()->stores.need = NEED_ANY_STATE;
     if (error && monitored)
         conclude(VERDICT_UNKNOWN, error->message, "");
     return error;
@@ -236,7 +238,7 @@ const struct command status_commands[] = {
     {"sync", "PATH", "Wait until the store has everything under its real names", 1, 1, run_sync,
      "Files that the store has refused are tried once more. Exits with 1 if it still\n"
      "refuses them, and with 3, once, after a conflict.\n",
-     .options = OPTIONS(TIMEOUT_OPTION), .words = {WORD_PLACE}, NEED_OWN_STATE},
+     .options = OPTIONS(TIMEOUT_OPTION), .words = {WORD_PLACE}, NEED_ANY_STATE},
     {"status",
      "PATH [ID]",
      "Say what is not on the store yet and why, or how far an operation is",

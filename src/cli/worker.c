@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "base/scope.h"
 #include "cli/progress.h"
@@ -38,6 +39,7 @@ struct report {
 static struct report *report;
 
 struct worker {
+    pid_t pid;
     int messages;    /* its standard error, on which a zero byte means news in the report */
     int lifeline[2]; /* a pipe: the kernel kills the worker when the command's end is closed */
 };
@@ -108,7 +110,7 @@ static struct error *start(struct worker *worker, struct job *job, worker_functi
         return error_system(errno, "go on in the background");
     AUTO_CLOSE int theirs = messages[1];
     worker->messages = messages[0];
-    pid_t child = fork();
+    pid_t child = worker->pid = fork();
     if (child == 0) {
         detach(theirs, worker->lifeline[0]);
         work_watched(job, work, context);
@@ -181,12 +183,14 @@ static struct error *ask_journal(struct job *job, const char *why)
 
 static struct error *watch(struct job *job, worker_function *work, void *context)
 {
-    __attribute__((cleanup(worker_clear))) struct worker worker = {-1, {-1, -1}};
+    __attribute__((cleanup(worker_clear))) struct worker worker = {0, -1, {-1, -1}};
     int64_t began = clock_steady(), until;
     bool lives = true;
     TRY(start(&worker, job, work, context));
     while (lives && clock_steady() < (until = end_of_watch(job, began, report->stage)))
         lives = hear(&worker, until);
+    if (report->has_ended) /* until it is gone, a daemon without a mount counts it as a command */
+        waitpid(worker.pid, NULL, 0);
     if (report->has_ended && !(job->no_wait && is_pending()))
         return take_end(job);
     progress_erase();

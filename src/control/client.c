@@ -318,7 +318,7 @@ static struct error *read_tree(struct access *access, const struct location *vol
         struct export what = export_of(request, path);
         signal(SIGPIPE, SIG_IGN);
         return stores_describe(&client->stores, volume->label, &facts)
-                   ?: past_export(facts.config, at, NULL, &what, sink);
+                   ?: past_export(facts.config, at, client->stores.deadline, NULL, &what, sink);
     }
     client->sink = sink;
     struct error *error = call(access, volume, request, NULL, &reply);

@@ -12,9 +12,9 @@ struct error *serve_export(struct request *request)
     if (at && !request->caller->peer->is_owner)
         return error_new(ERROR_NOT_PERMITTED, "only root and the mount's owner may read its past");
     struct sink *sink = sink_to_channel(request->caller->channel);
-    return sink->end(sink,
-                     at ? past_export(request->volume->config, at, &request->observer, &what, sink)
-                        : export_tree(&request->task, &what, sink));
+    return sink->end(sink, at ? past_export(request->volume->config, at, request->task.deadline,
+                                            &request->observer, &what, sink)
+                              : export_tree(&request->task, &what, sink));
 }
 
 /* The sender may pause for any time, as a program in front of a pipe does. */

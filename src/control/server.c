@@ -253,11 +253,14 @@ static void leave(struct connection *connection)
     pthread_cond_broadcast(&server->left);
 }
 
+/* One whose process has ended may not have left yet, and will not wait for the daemon's end. */
 static bool has_attendant(const struct server *server)
 {
-    for (const GList *link = server->active.head; link; link = link->next)
-        if (((const struct connection *)link->data)->attends)
+    for (const GList *link = server->active.head; link; link = link->next) {
+        const struct connection *connection = link->data;
+        if (connection->attends && !channel_is_closed(&connection->channel))
             return true;
+    }
     return false;
 }
 

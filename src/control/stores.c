@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -17,9 +18,12 @@
 
 /* For a daemon that is starting or stopping. */
 #define LONGEST_WAIT (300 * SECOND)
+/* For giving up the claim. The program of run or inbox may have used up the time of --timeout. */
+#define LEAST_TIME_TO_END (5 * SECOND)
 
 struct reached {
     char *label, *store, *state;
+    char *typed_in; /* the working directory to which its settings are relative */
     struct config config;
     char *served;            /* the directory of the daemon that is attended, or NULL */
     struct channel presence; /* keeps that daemon running */
@@ -46,6 +50,7 @@ static void reached_free(void *pointer)
     g_free(volume->label);
     g_free(volume->store);
     g_free(volume->state);
+    g_free(volume->typed_in);
     g_free(volume->served);
 }
 
@@ -55,7 +60,8 @@ static struct error *find(struct stores *stores, const char *label, struct reach
     FOR_EACH(struct reached, volume, stores->reached)
         if (g_str_equal((*found = volume)->label, label))
             return NULL;
-    *found = NEW(struct reached, g_strdup(label), .config = config_default());
+    *found = NEW(struct reached, g_strdup(label), .typed_in = g_get_current_dir(),
+                 .config = config_default());
     struct error *error =
         load_settings(stores, label, &(*found)->config)
             ?: volume_identify(&(*found)->config, &(*found)->store, &(*found)->state);
@@ -74,12 +80,22 @@ struct error *stores_describe(struct stores *stores, const char *label, struct s
     return NULL;
 }
 
-static bool await_message(const struct channel *channel, int64_t deadline)
+static void pass_on(int messages)
 {
-    while (!channel_has_input(channel, 100))
-        if (clock_steady() >= deadline)
-            return false;
-    return true;
+    char bytes[4096];
+    for (ssize_t size; messages >= 0 && (size = read(messages, bytes, sizeof bytes)) > 0;)
+        fwrite(bytes, 1, size, stderr);
+}
+
+/* `messages` has what a daemon says while it starts, or is -1. */
+static bool await_message(const struct channel *channel, int messages, int64_t deadline)
+{
+    for (;;) {
+        bool has_come = channel_has_input(channel, 100);
+        pass_on(messages);
+        if (has_come || clock_steady() >= deadline)
+            return has_come;
+    }
 }
 
 static bool has_text(json_t *object, const char *key, const char *expected)
@@ -90,12 +106,12 @@ static bool has_text(json_t *object, const char *key, const char *expected)
 
 /* Takes the channel over if it succeeds. */
 static struct error *attend(struct reached *volume, const char *directory, int64_t deadline,
-                            struct channel *channel)
+                            int messages, struct channel *channel)
 {
     struct client quiet = client_new();
     json_auto_t *facts = NULL;
     TRY(error_ignore(channel_send(channel, request_new("attend")), ERROR_DISCONNECTED));
-    if (!await_message(channel, deadline))
+    if (!await_message(channel, messages, deadline))
         return error_new(ERROR_TIMED_OUT, "the time is up, and %s is not open yet", volume->store);
     TRY(client_exchange(&quiet, channel, NULL, &facts));
     if (!has_text(facts, "store", volume->store) ||
@@ -122,7 +138,7 @@ static struct error *attend_running(const struct stores *stores, struct reached 
     while (door_has_daemon(directory)) {
         AUTO_CHANNEL channel = {.fd = -1};
         AUTO_ERROR *error = door_knock(directory, deadline, &channel)
-                                ?: attend(volume, directory, deadline, &channel);
+                                ?: attend(volume, directory, deadline, -1, &channel);
         if (!error_is(error, ERROR_RETRYABLE) || clock_steady() >= deadline)
             return g_steal_pointer(&error);
         clock_sleep(10 * MILLISECOND);
@@ -130,8 +146,10 @@ static struct error *attend_running(const struct stores *stores, struct reached 
     return error_new(ERROR_NOT_MOUNTED, "no daemon is running for %s", volume->store);
 }
 
-/* In a session of its own, Ctrl-C does not keep it from giving up its claim. */
-static struct error *spawn(const struct stores *stores, struct reached *volume, bool reads, int *fd)
+/* In a session of its own, Ctrl-C does not keep it from giving up its claim. It gets none of
+ * the command's streams, since whoever reads those waits for all who hold them. */
+static struct error *spawn(const struct stores *stores, struct reached *volume, bool reads, int *fd,
+                           int *messages)
 {
     g_autofree char *name = g_strconcat(volume->label, ":", NULL);
     const char *words[] = {UNMOUNTED_DAEMON,
@@ -140,7 +158,11 @@ static struct error *spawn(const struct stores *stores, struct reached *volume, 
                            *volume->label ? name : stores->given,
                            stores->options ?: "",
                            NULL};
-    int ends[2];
+    int ends[2], output[2];
+    if (pipe2(output, O_CLOEXEC | O_NONBLOCK))
+        return error_system(errno, "start a daemon");
+    AUTO_CLOSE int their_output = output[1];
+    *messages = output[0];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return error_system(errno, "start a daemon");
     AUTO_CLOSE int theirs = ends[1];
@@ -149,7 +171,11 @@ static struct error *spawn(const struct stores *stores, struct reached *volume, 
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, theirs, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&files, their_output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, their_output, STDERR_FILENO);
     posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+    if (volume->attendant) /* a process in the background has left that directory */
+        posix_spawn_file_actions_addchdir_np(&files, volume->typed_in);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
     int failure = posix_spawn(&volume->started, "/proc/self/exe", &files, &attributes,
@@ -178,8 +204,9 @@ static struct error *attend_or_start(const struct stores *stores, struct reached
     AUTO_ERROR *error = attend_running(stores, volume, directory);
     if (!error_is(error, ERROR_NOT_MOUNTED))
         return g_steal_pointer(&error);
-    return spawn(stores, volume, reads, &channel.fd)
-               ?: attend(volume, directory, stores->deadline, &channel);
+    AUTO_CLOSE int messages = -1;
+    return spawn(stores, volume, reads, &channel.fd, &messages)
+               ?: attend(volume, directory, stores->deadline, messages, &channel);
 }
 
 /* A named volume that has a mountpoint may be about to be mounted, which a writer would prevent. */
@@ -197,9 +224,13 @@ static struct error *reach(const struct stores *stores, struct reached *volume)
                          volume->label, volume->label);
     if (stores->need == NEED_RUNNING)
         return error_recode(g_steal_pointer(&error), ERROR_NOT_FOUND);
-    return attend_or_start(stores, volume,
-                           config->read_only || stores->need == NEED_READER ||
-                               (stores->need == NEED_OWN_STATE && access(journal, F_OK)));
+    bool reads = config->read_only || stores->need == NEED_READER ||
+                 (stores->need != NEED_WRITER && access(journal, F_OK));
+    AUTO_ERROR *refusal = attend_or_start(stores, volume, reads);
+    /* A writer with unpublished changes starts even then, so a reader hides none. */
+    return stores->need == NEED_ANY_STATE && error_is(refusal, ERROR_CLAIM_REFUSED)
+               ? attend_or_start(stores, volume, true)
+               : g_steal_pointer(&refusal);
 }
 
 /* Other users may be unable to read what it takes to open the store, such as a password. */
@@ -252,7 +283,8 @@ static void await_end(const struct stores *stores, struct reached *volume)
     struct client quiet = client_new();
     json_auto_t *reply = NULL, *end = NULL;
     AUTO_ERROR *gone = client_exchange(&quiet, &volume->presence, json_object(), &reply);
-    if (gone || !flag_in(reply, "last") || !await_message(&volume->presence, stores->deadline))
+    int64_t deadline = MAX(stores->deadline, clock_steady() + LEAST_TIME_TO_END);
+    if (gone || !flag_in(reply, "last") || !await_message(&volume->presence, -1, deadline))
         return;
     log_error(LOG_NOTICE, client_exchange(&quiet, &volume->presence, NULL, &end));
     if (volume->started && !flag_in(end, "goes_on"))

@@ -20,6 +20,7 @@ enum store_need {
     NEED_WRITER,
     NEED_READER,
     NEED_OWN_STATE, /* a writer if the state directory has a journal, and else a reader */
+    NEED_ANY_STATE, /* the same, but also a reader if another writer has the store */
     NEED_RUNNING,   /* nothing */
 };
 

@@ -21,8 +21,12 @@
 #include "daemon/utab.h"
 #include "fuse/session.h"
 #include "metrics/exporter.h"
+#include "ops/lock.h"
+#include "volume/reader.h"
 
 #define RELEASE_TIME (10 * SECOND)
+/* A daemon without a mount has this mark on its state directory. No operation has it as its id. */
+#define UNMOUNTED_MARK 0
 
 /* Only the second ends the drain: at shutdown, SIGTERM may come just after an unmount. */
 static volatile sig_atomic_t signals;
@@ -159,6 +163,20 @@ static struct error *serve(struct volume *volume, struct server *server, struct 
     return error_first(error, wind_down(volume, server, time));
 }
 
+/* The one that a command has left behind is still publishing, and then ends by itself. */
+static void await_unmounted_daemon(const struct config *config)
+{
+    g_autofree char *store = NULL, *state = NULL;
+    error_free(volume_identify(config, &store, &state));
+    AUTO_CLOSE int directory = state && !config->at ? open(state, O_RDONLY | O_CLOEXEC) : -1;
+    if (directory < 0 || !directory_is_marked(directory, UNMOUNTED_MARK))
+        return;
+    log_say(LOG_NOTICE, "waiting for the commands without a mount that use %s", state);
+    int64_t deadline = clock_steady() + config->drain;
+    while (directory_is_marked(directory, UNMOUNTED_MARK) && clock_steady() < deadline)
+        clock_sleep(20 * MILLISECOND);
+}
+
 static struct error *run_daemon(const struct config *config, int parent)
 {
     struct volume volume = {0};
@@ -166,6 +184,7 @@ static struct error *run_daemon(const struct config *config, int parent)
     struct server *server = NULL;
     struct session *session = NULL;
     prepare_process();
+    await_unmounted_daemon(config);
     struct error *error = exporter_open(config, &exporter) ?: volume_open(&volume, config);
     error = error ?: exporter_start(exporter, &volume);
     if (!error)
@@ -257,7 +276,8 @@ struct error *daemon_serve(struct config *config, bool reads)
     g_clear_pointer(&config->mountpoint, g_free);
     config->journal = journal;
     config->read_only = reads;
-    struct error *error = volume_open(&volume, config);
+    AUTO_CLOSE int mark = directory_mark(journal, UNMOUNTED_MARK);
+    struct error *error = (reads ? reader_open : volume_open)(&volume, config);
     struct server *server = error ? NULL : server_new(&volume);
     if (server) {
         leave_terminal();

@@ -9,6 +9,7 @@
 #define LONGEST_PAUSE (30 * SECOND)
 /* For a file that has stayed after a failure, unless it changes. */
 #define PAUSE_AFTER_FAILURE (600 * SECOND)
+#define SIGNAL_CHECK (100 * MILLISECOND)
 
 struct watch {
     const struct job *job;
@@ -17,6 +18,7 @@ struct watch {
     json_t
         *files; /* the entries of the last look, each with the steady time at which it is "due" */
     struct error *outcome; /* the worst so far */
+    bool is_missing;       /* the directory was at the last look */
 };
 
 static void watch_clear(struct watch *watch)
@@ -77,6 +79,20 @@ static bool is_temporary(const char *name)
     return *name == '.';
 }
 
+/* It may come with the first delivery, and on an object store it goes with the last file. */
+static struct error *check_directory(struct watch *watch, const struct location *directory,
+                                     json_t *entry)
+{
+    bool was_missing = watch->is_missing;
+    watch->is_missing = !entry && !watch->inbox->once;
+    if (watch->is_missing && !was_missing)
+        log_say(LOG_WARNING, "the inbox /%s does not exist: waiting for it", directory->inside);
+    return watch->is_missing || has_word(entry, "type", "directory")
+               ? NULL
+               : error_new(ERROR_NOT_FOUND, "the inbox /%s is no directory: make it",
+                           directory->inside);
+}
+
 /* A file's time counts from the end of the listing that has first shown it as it is. */
 static struct error *look(struct watch *watch)
 {
@@ -85,9 +101,7 @@ static struct error *look(struct watch *watch)
     g_autoptr(GHashTable) known = entries_by_path(watch->files);
     TRY(job_locate(watch->job, watch->inbox->directory, &directory));
     TRY(job_list(watch->job, &directory, (struct export){.depth = 1, .fresh = true}, &entries));
-    if (!has_word(json_array_get(entries, 0), "type", "directory"))
-        return error_new(ERROR_NOT_FOUND, "the inbox /%s is no directory: make it",
-                         directory.inside);
+    TRY(check_directory(watch, &directory, json_array_get(entries, 0)));
     json_auto_t *earlier = g_steal_pointer(&watch->files);
     watch->files = json_array();
     FOR_ITEMS(entry, entries) {
@@ -98,6 +112,7 @@ static struct error *look(struct watch *watch)
         bool stays = number_in(before, "version") == number_in(entry, "version");
         field_put_number(entry, "due",
                          stays ? number_in(before, "due") : clock_steady() + watch->inbox->stable);
+        field_put_number(entry, "pause", stays ? number_in(before, "pause") : 0);
         json_array_append(watch->files, entry);
     }
     return NULL;
@@ -118,6 +133,24 @@ static bool ends_work(const struct watch *watch, const struct error *error)
            error_is(error, ERROR_READ_ONLY) || error_is(error, ERROR_CLAIM_REFUSED);
 }
 
+/* Trouble that may pass need not, and each try runs the command again. */
+static void put_off(json_t *entry, bool may_pass)
+{
+    int64_t pause = may_pass
+                        ? CLAMP(2 * number_in(entry, "pause"), SHORTEST_PAUSE, PAUSE_AFTER_FAILURE)
+                        : PAUSE_AFTER_FAILURE;
+    field_put_number(entry, "pause", pause);
+    field_put_number(entry, "due", clock_steady() + pause);
+}
+
+static void note_outcome(struct watch *watch, enum error_code code)
+{
+    if (error_is(watch->outcome, ERROR_LOST) || (watch->outcome && code == ERROR_RETRYABLE))
+        return;
+    error_free(watch->outcome);
+    watch->outcome = error_new(code, "not every file is done");
+}
+
 /* One file's trouble does not hold up the others. */
 static struct error *try_file(struct watch *watch, json_t *entry)
 {
@@ -131,13 +164,13 @@ static struct error *try_file(struct watch *watch, json_t *entry)
         log_error(LOG_NOTICE, error);
         return NULL;
     }
+    if (!error_is(error, ERROR_CANCELLED)) /* else what is applied is the move to --failed */
+        error = job_judge(&job, error);
     bool may_pass = error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_CONFLICT);
-    field_put_number(entry, "due", clock_steady() + (may_pass ? 0 : PAUSE_AFTER_FAILURE));
-    if (!error_is(watch->outcome, ERROR_PERMANENT)) {
-        error_free(watch->outcome);
-        watch->outcome =
-            error_new(may_pass ? ERROR_RETRYABLE : ERROR_PERMANENT, "not every file is done");
-    }
+    put_off(entry, may_pass);
+    note_outcome(watch, error_is(error, ERROR_LOST) ? ERROR_LOST
+                        : may_pass                  ? ERROR_RETRYABLE
+                                                    : ERROR_PERMANENT);
     log_error(LOG_ERR, error);
     return NULL;
 }
@@ -158,6 +191,14 @@ static struct error *look_and_take(struct watch *watch)
     return NULL;
 }
 
+static struct error *rest(const struct inbox *inbox, int64_t time)
+{
+    int64_t end = deadline_after(time);
+    for (int64_t left; !inbox->signal && (left = end - clock_steady()) > 0;)
+        clock_sleep(MIN(left, SIGNAL_CHECK));
+    return inbox->signal ? error_new(ERROR_INTERRUPTED, "a signal has come") : NULL;
+}
+
 /* What an earlier run has committed, just before it was killed, may not be on the store yet. */
 static struct error *await_earlier_runs(const struct watch *watch)
 {
@@ -172,7 +213,7 @@ static struct error *run_once(struct watch *watch)
     TRY(await_earlier_runs(watch) ?: look(watch));
     if (json_array_size(watch->files) == 0)
         return NULL;
-    clock_sleep(watch->inbox->stable);
+    TRY(rest(watch->inbox, watch->inbox->stable));
     return look_and_take(watch) ?: g_steal_pointer(&watch->outcome);
 }
 
@@ -184,10 +225,11 @@ struct error *inbox_run(const struct job *job, struct inbox *inbox)
     TRY(check_places(job, inbox));
     if (inbox->once)
         return run_once(&watch);
-    for (;; clock_sleep(CLAMP(inbox->stable / 2, SHORTEST_PAUSE, LONGEST_PAUSE))) {
+    for (;;) {
         struct error *error = look_and_take(&watch);
         if (error && (ends_work(&watch, error) || !error_is(error, ERROR_RETRYABLE)))
             return error;
         log_error(LOG_WARNING, error);
+        TRY(rest(inbox, CLAMP(inbox->stable / 2, SHORTEST_PAUSE, LONGEST_PAUSE)));
     }
 }

@@ -128,10 +128,13 @@ static struct error *run_command(struct taking *self)
     g_auto(GStrv) words = g_strv_builder_end(builder);
     struct program program = {words, .start = self->result->path};
     TRY(binds ? bind_both(self, &program) : NULL);
-    struct program_end end = program_run(&program);
+    struct program_end end = {.signal = self->inbox->signal};
+    if (!end.signal)
+        end = program_run(&program);
     drop_input(self);
-    self->inbox->signal = end.signal;
     if (end.signal)
+        self->inbox->signal = end.signal;
+    if (self->inbox->signal)
         return error_new(ERROR_INTERRUPTED, "/%s stays, since a signal has come",
                          self->file.inside);
     if (!end.began)

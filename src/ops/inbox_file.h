@@ -3,6 +3,8 @@
  * for who calls. */
 #pragma once
 
+#include <signal.h>
+
 #include "ops/private_copy.h"
 
 struct inbox {
@@ -15,7 +17,8 @@ struct inbox {
     /* Hears of each file that has left the directory on the store too. `to` may be NULL. */
     void (*report)(const char *outcome, const char *path, const char *to);
 
-    int signal; /* that has come while a command was running, and has ended the work */
+    /* One that has come, and ends the work before the next command. A handler may set it. */
+    volatile sig_atomic_t signal;
 };
 
 /* `seen` is the file's entry, and `result` as for private_copy_begin. Gives

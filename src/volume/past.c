@@ -3,7 +3,7 @@
 #include "ops/workspace.h"
 #include "volume/volume.h"
 
-struct error *past_export(const struct config *config, const char *at,
+struct error *past_export(const struct config *config, const char *at, int64_t deadline,
                           const struct task_observer *observer, const struct export *what,
                           struct sink *sink)
 {
@@ -15,6 +15,7 @@ struct error *past_export(const struct config *config, const char *at,
     then.journal = workspace.path;
     then.read_only = true;
     then.sign_key = NULL;
+    then.timeout = CLAMP(deadline - clock_steady(), 0, config->timeout);
     struct export once = *what;
     once.fresh = false;
     struct volume volume;
@@ -22,6 +23,7 @@ struct error *past_export(const struct config *config, const char *at,
     if (!error) {
         struct task task = volume_task(&volume);
         task.observer = observer;
+        task.deadline = deadline;
         error = export_tree(&task, &once, sink);
     }
     volume_close(&volume);

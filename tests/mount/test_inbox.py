@@ -22,8 +22,8 @@ def inbox(top, script, *more, output="out", archive="archive", stable=0):
     return ["inbox", *places, "--stable", stable, *more, "--", "sh", "-ec", script, "sh"]
 
 
-def start(words):
-    return subprocess.Popen([STAGEFS, *map(str, words)], env=clean_environment())
+def start(words, **more):
+    return subprocess.Popen([STAGEFS, *map(str, words)], env=clean_environment(), **more)
 
 
 def gated(gate):
@@ -75,7 +75,7 @@ def test_places_must_allow_one_transaction(mount, tmp_path):
     for wrong in ["--archive", tmp_path], ["--archive", "in"], ["--archive", "x", "--delete"], []:
         done = stagefs("inbox", "in", "--output", "out", *wrong, "--", "true", cwd=mount.path)
         assert done.returncode == 2, done.stderr
-    assert "no directory" in stagefs(*inbox(mount.path / "typo", "true")).stderr
+    assert "no directory" in stagefs(*inbox(mount.path / "typo", "true", "--once")).stderr
 
 
 @pytest.mark.parametrize("archive", ["archive", None])
@@ -110,6 +110,43 @@ def test_a_file_that_is_replaced_under_its_commit(faulty, store, tmp_path, archi
     assert published(store) == first | {"in/a": b"the correction"}
     assert stagefs(*inbox(faulty.path, UPPER, "--once", archive=archive)).returncode == 0
     assert store.get("out/a") == b"THE CORRECTION" and store.get("in/a") is None
+
+
+@on_dir
+def test_a_file_stays_on_the_store_while_its_result_is_refused(faulty, store):
+    write(faulty.path, {"in/a": b"a"})
+    faulty.sync()
+    faulty.inject("refuse", "rename", "out/a")
+    assert stagefs(*inbox(faulty.path, UPPER, "--once")).returncode == 75
+    assert published(store) == {"in/a": b"a"}
+    faulty.heal()
+    faulty.sync()
+    assert published(store) == {"archive/a": b"a", "out/a": b"A"}
+
+
+@on_dir
+def test_a_file_costs_no_listing(mount):
+    count = 12
+    write(mount.path, {f"in/{n}": b"a" for n in range(count)})
+    mount.sync()
+    before = mount.status()["requests"]["list"]
+    assert stagefs(*inbox(mount.path, UPPER, "--once")).returncode == 0
+    assert mount.status()["requests"]["list"] - before < count
+
+
+@on_dir
+def test_it_waits_for_its_directory_and_leaves_no_claim(new_mount, store):
+    bare = Unmounted(new_mount())
+    words = bare.words(*inbox("", UPPER, "--timeout", 1))
+    job = start(words, stderr=subprocess.PIPE)
+    try:
+        assert b"waiting for it" in job.stderr.readline()
+        store.put("in/a", b"a")
+        wait_until(lambda: store.get("archive/a"))
+        [daemon] = bare.daemons()
+    finally:
+        job.terminate()
+    assert job.wait(60) == -signal.SIGTERM and not os.path.exists(f"/proc/{daemon}")
 
 
 @on_dir

@@ -5,8 +5,10 @@ import os
 import random
 import shutil
 import signal
+import socket
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -115,10 +117,62 @@ def test_readers_take_no_claim_and_see_the_store_as_it_is(mount, new_mount, stor
     assert read(tmp_path / "then") == {"f": b"monday"}
     assert not [*(mount.state / "work").iterdir(), *(reader.mount.state / "work").iterdir()]
     assert "takeover" in reader("put", "-", "/x", input="4", status=3).stderr
+    assert reader.lines("status", "/")[0]["role"] == "follower"
 
     mount.stop()
     store.stop()
     assert reader("ls", "/d", status=1).stdout == "", "what it has kept is no answer"
+
+
+@on_dir
+def test_a_reader_outlives_pruning_but_not_a_loss_of_history(mount, new_mount, store):
+    reader = Unmounted(new_mount())
+    reader("ls", "/")
+    for data in b"1", b"2":
+        write(mount.path, {"f": data})
+        mount.sync()
+    assert stagefs("gc", mount.path, "--history", 0).returncode == 0
+    mount.stop()
+    assert reader("cat", "/f").stdout == "2"
+    shutil.rmtree(store.root / ".stagefs")
+    assert "is not the volume" in reader("cat", "/f", status=3).stderr
+
+
+@pytest.mark.parametrize("more", [[], ["--at", "1"]])
+def test_a_silent_store_outlasts_no_timeout(tmp_path, more):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"ftp://anonymous@127.0.0.1:{silent.getsockname()[1]}/"
+        words = ["ls", "/", "--store", url, "-o", f"state={tmp_path},timeout=1h", *more]
+        assert stagefs(*words, "--timeout", "0.1").returncode == 75
+    wait_until(lambda: subprocess.run(["fuser", "-s", tmp_path / "reader/lock"]).returncode)
+
+
+@on_dir
+def test_a_mount_waits_for_the_last_command(bare):
+    upload = bare.start("put", "-", "/f", stdin=subprocess.PIPE)
+    wait_until(bare.daemons)
+    bare.mount.log.touch()
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(bare.mount.start)
+        try:
+            wait_until(lambda: starting.done() or "waiting for" in bare.mount.log.read_text())
+        finally:
+            upload.communicate(b"1", 60)
+    assert read(starting.result().path) == {"f": b"1"}
+    bare.mount.stop()
+
+
+@on_dir
+def test_put_takes_its_words_as_cp_does(bare, store, tmp_path):
+    write(tmp_path, {"file": b"1", "tree/a": b"2"})
+    (tmp_path / "link").symlink_to("file")
+    bare("put", tmp_path / "tree", "/tree")
+    bare("put", tmp_path / "link", "/tree/")
+    bare("put", "/dev/stdin", "/piped", input="3")
+    assert "directory" in bare("put", tmp_path / "file", "/tree", "--replace", status=3).stderr
+    assert "root" in bare("put", tmp_path / "tree", "/", "--replace", status=3).stderr
+    bare("put", "-", "/new/", input="4", status=2)
+    assert published(store) == {"tree/a": b"2", "tree/link": b"1", "piped": b"3"}
 
 
 @on_dir
@@ -173,6 +227,8 @@ def test_put_and_get_replace_nothing_unasked(mount, store, tmp_path):
     assert stagefs("get", mount.path / "d", ".", cwd=local / "empty").returncode == 0
     assert read(local) == {"secret": b"new", "empty/e/f": b"1"}
     assert stagefs("cat", mount.path / "d").returncode == 1
+    assert stagefs("get", mount.path / "d", mount.path / "d/e/copy").returncode == 2
+    assert os.listdir(mount.path / "d/e") == ["f"]
 
 
 @on_dir
@@ -222,6 +278,18 @@ def test_an_operation_outlives_its_daemon(bare, store, tmp_path):
     bare.kill()
     wait_until(lambda: bare.lines("status", "/", number)[0]["outcome"] != "retryable")
     assert published(store) == {"a": data} and not (tmp_path / "local").exists()
+
+
+@on_dir
+def test_relative_settings_hold_in_the_background(bare, store, tmp_path):
+    write(tmp_path, {"local": random.randbytes(MIB)})
+    words = ["put", tmp_path / "local", "/a", "--move", "--no-wait", "-o", "bwlimit=100K"]
+    number = bare(*words).stdout.strip()
+    bare.kill()
+    here = {"cwd": store.root.parent}
+    words = ["/", number, "--store", f"./{store.root.name}", "-o", f"state={bare.mount.state}"]
+    wait_until(lambda: stagefs("status", *words, **here).stdout.startswith("done"))
+    assert not (tmp_path / "local").exists()
 
 
 @on_dir
