@@ -395,7 +395,8 @@ struct renewal {
     int64_t since; /* steady */
 };
 
-/* One that is under way may have passed a name before that changed, so it is not waited for. */
+/* One that is under way may have passed a name before that changed, so it is not waited for. Like
+ * a first listing, this one reads a file whose stamp may hide a second write within its tick. */
 static struct error *renew_one(void *context, size_t index)
 {
     const struct renewal *renewal = context;
@@ -408,12 +409,11 @@ static struct error *renew_one(void *context, size_t index)
         return NULL;
     pthread_mutex_lock(&listings->lock);
     const struct listing *last = listing_of(listings, node.ino);
-    int64_t previous = last->wall_time;
     bool is_renewed = last->steady_time > renewal->since;
     pthread_mutex_unlock(&listings->lock);
     if (is_renewed)
         return NULL;
-    TRY(compare_directory(&listings->adopter, node.ino, previous, &progress));
+    TRY(compare_directory(&listings->adopter, node.ino, 0, &progress));
     LOCKED(&listings->lock);
     struct listing *listing = listing_of(listings, node.ino);
     listing->steady_time = steady_time;
