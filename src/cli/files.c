@@ -107,7 +107,9 @@ static struct error *run_get(char **words)
     TRY(job_start(&job, words[0]));
     sigaction(SIGINT, &once, NULL);
     sigaction(SIGTERM, &once, NULL);
-    struct error *error = get_tree(&job, &(struct get){target, moment, replace, &interrupted});
+    struct error *error =
+        get_tree(&job, &(struct get){target, moment, replace, g_str_has_suffix(words[1], "/"),
+                                     &interrupted});
     if (error && interrupted)
         raise(interrupted);
     return error;

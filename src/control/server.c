@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "base/log.h"
 #include "base/scope.h"
 #include "control/channel.h"
 #include "control/door.h"
@@ -198,10 +199,13 @@ static void connection_free(struct connection *connection)
 }
 
 /* Whoever was waiting for the daemon's end as its last command is that no longer. */
-static struct error *attend(struct connection *connection, json_t *reply)
+static struct error *attend(struct connection *connection, json_t *message, json_t *reply)
 {
     struct server *server = connection->server;
     const struct config *config = server->volume->config;
+    /* A reader that was running must know as much as a new one, which also starts in an outage. */
+    if (flag_in(message, "joins") && config->read_only && !config->mountpoint)
+        log_error(LOG_INFO, remote_catch_up(server->volume->remote, false));
     field_put_text(reply, "store", server->volume->store->name);
     field_put_text(reply, "endpoint", config->store.endpoint);
     field_put_text(reply, "daemon", server->name);
@@ -236,7 +240,7 @@ static struct error *dispatch(struct connection *connection, json_t *reply, stru
     if (has_word(message, "op", "dismiss") && local)
         return dismiss(server, reply);
     if (has_word(message, "op", "attend") && local)
-        return note_use_of_files(connection) ?: attend(connection, reply);
+        return note_use_of_files(connection) ?: attend(connection, message, reply);
     connection->watches = has_word(message, "op", "unmount") && local;
     if (!connection->watches && request_uses_files(message))
         TRY(note_use_of_files(connection));

@@ -104,13 +104,14 @@ static bool has_text(json_t *object, const char *key, const char *expected)
     return g_strcmp0(text, expected) == 0;
 }
 
-/* Takes the channel over if it succeeds. */
+/* Takes the channel over if it succeeds. `messages` is -1 for a daemon that was running. */
 static struct error *attend(struct reached *volume, const char *directory, int64_t deadline,
                             int messages, struct channel *channel)
 {
     struct client quiet = client_new();
     json_auto_t *facts = NULL;
-    TRY(error_ignore(channel_send(channel, request_new("attend")), ERROR_DISCONNECTED));
+    json_t *request = put_packed(request_new("attend"), "{sb}", "joins", messages < 0);
+    TRY(error_ignore(channel_send(channel, request), ERROR_DISCONNECTED));
     if (!await_message(channel, messages, deadline))
         return error_new(ERROR_TIMED_OUT, "the time is up, and %s is not open yet", volume->store);
     TRY(client_exchange(&quiet, channel, NULL, &facts));

@@ -35,7 +35,8 @@ static struct error *choose_target(struct getting *self)
 {
     struct stat status;
     g_autoptr(GPtrArray) names = NULL;
-    bool into = g_file_test(self->get->target, G_FILE_TEST_IS_DIR);
+    bool into =
+        g_file_test(self->get->target, G_FILE_TEST_IS_DIR) || (self->get->into && !self->is_tree);
     self->target = path_join(self->get->target, into && !self->is_tree ? self->name : "");
     self->fills = into && self->is_tree;
     if (self->fills)

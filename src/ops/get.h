@@ -9,6 +9,7 @@ struct get {
     const char *target; /* a local path, absolute */
     const char *at;     /* a past moment, or NULL */
     bool replace;       /* a file may replace a file */
+    bool into;          /* a file goes into the target, even if that is no directory yet */
     const volatile sig_atomic_t *interrupted;
 };
 

@@ -208,13 +208,33 @@ static struct error *await_earlier_runs(const struct watch *watch)
     return verify_copy(&job, &job.home, nothing, 0);
 }
 
+/* Such a file is out of the inbox in the volume, so no later run comes across it. */
+static struct error *find_parked(const struct watch *watch)
+{
+    const struct inbox *inbox = watch->inbox;
+    const char *places[] = {inbox->output, inbox->archive, inbox->failed};
+    json_auto_t *reply = NULL;
+    AUTO_LOCATION place = {0};
+    TRY(job_locate(watch->job, inbox->directory, &place));
+    TRY(job_send(watch->job, &place, request_new("status"), &reply));
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+        TRY(places[i] ? job_locate(watch->job, places[i], &place) : NULL);
+        FOR_ITEMS(parked, json_object_get(json_object_get(reply, "status"), "parked")) {
+            const char *path = word_in(parked, "path");
+            if (*path && path_within(path + 1, place.inside))
+                return error_new(ERROR_RETRYABLE, "%s is not on the store: %s", path,
+                                 word_in(parked, "cause"));
+        }
+    }
+    return NULL;
+}
+
 static struct error *run_once(struct watch *watch)
 {
     TRY(await_earlier_runs(watch) ?: look(watch));
-    if (json_array_size(watch->files) == 0)
-        return NULL;
-    TRY(rest(watch->inbox, watch->inbox->stable));
-    return look_and_take(watch) ?: g_steal_pointer(&watch->outcome);
+    if (json_array_size(watch->files) > 0)
+        TRY(rest(watch->inbox, watch->inbox->stable) ?: look_and_take(watch));
+    return g_steal_pointer(&watch->outcome) ?: find_parked(watch);
 }
 
 struct error *inbox_run(const struct job *job, struct inbox *inbox)

@@ -141,6 +141,13 @@ static struct error *open_state(struct volume *volume)
     return content_open(volume->remote, &options, &volume->content);
 }
 
+/* A reader without a mount stays only for a command, which may be following the history. */
+static int64_t time_to_see_commits(const struct config *config)
+{
+    bool is_reader = config->read_only && config->journal && !config->at;
+    return CLAMP(config->refresh, 200 * MILLISECOND, is_reader ? 2 * SECOND : NEVER);
+}
+
 static struct error *open_publisher(struct volume *volume)
 {
     const struct config *config = volume->config;
@@ -153,7 +160,7 @@ static struct error *open_publisher(struct volume *volume)
                                       .readback = config->verify == VERIFY_READBACK,
                                       .trust_sizes = config->verify == VERIFY_SIZE,
                                       .record_links = config->record_links,
-                                      .refresh = MAX(config->refresh, 200 * MILLISECOND),
+                                      .refresh = time_to_see_commits(config),
                                       .keep = config->keep,
                                       .commit_size = config->commit_size,
                                       .holder = volume->holder,

@@ -93,6 +93,16 @@ def test_a_file_that_is_replaced_under_its_command(mount, store, tmp_path, archi
     mount.sync()
 
 
+@pytest.mark.stores("ftp")
+def test_a_file_that_is_replaced_within_its_second(new_mount, store):
+    bare = Unmounted(new_mount())
+    store.put("in/a", b"first")
+    file = store.root / "in/a"
+    script = f"{UPPER}; printf later >next; touch -r {file} next; mv next {file}"
+    bare(*inbox("", script, "--once"))
+    assert published(store) == {"in/a": b"later"}
+
+
 @pytest.mark.parametrize("archive", ["archive", None])
 @pytest.mark.stores("dir", "s3")
 def test_a_file_that_is_replaced_under_its_commit(faulty, store, tmp_path, archive):
@@ -117,8 +127,9 @@ def test_a_file_stays_on_the_store_while_its_result_is_refused(faulty, store):
     write(faulty.path, {"in/a": b"a"})
     faulty.sync()
     faulty.inject("refuse", "rename", "out/a")
-    assert stagefs(*inbox(faulty.path, UPPER, "--once")).returncode == 75
-    assert published(store) == {"in/a": b"a"}
+    for _ in "the run that takes it", "the next":
+        assert stagefs(*inbox(faulty.path, UPPER, "--once")).returncode == 75
+        assert published(store) == {"in/a": b"a"}
     faulty.heal()
     faulty.sync()
     assert published(store) == {"archive/a": b"a", "out/a": b"A"}

@@ -125,6 +125,26 @@ def test_readers_take_no_claim_and_see_the_store_as_it_is(mount, new_mount, stor
 
 
 @on_dir
+def test_a_reader_that_is_running_is_not_behind(mount, new_mount):
+    reader = Unmounted(new_mount("refresh=1h"))
+    write(mount.path, {"first": b"1"})
+    mount.sync()
+    follower = reader.start("log", "/", "--follow", stdout=subprocess.PIPE)
+    try:
+        assert follower.stdout.readline()
+        write(mount.path, {"later": b"2"})
+        mount.sync()
+        assert "later" in reader("manifest", "/").stdout
+        write(mount.path, {"last": b"3"})
+        mount.sync()
+        while b"/last" not in follower.stdout.readline():
+            assert follower.poll() is None
+    finally:
+        follower.kill()
+        follower.wait()
+
+
+@on_dir
 def test_a_reader_outlives_pruning_but_not_a_loss_of_history(mount, new_mount, store):
     reader = Unmounted(new_mount())
     reader("ls", "/")
@@ -225,7 +245,8 @@ def test_put_and_get_replace_nothing_unasked(mount, store, tmp_path):
     assert stagefs("get", target, local, "--replace").returncode == 0
     (local / "empty").mkdir()
     assert stagefs("get", mount.path / "d", ".", cwd=local / "empty").returncode == 0
-    assert read(local) == {"secret": b"new", "empty/e/f": b"1"}
+    assert stagefs("get", target, f"{local}/made/").returncode == 0
+    assert read(local) == {"secret": b"new", "empty/e/f": b"1", "made/secret": b"new"}
     assert stagefs("cat", mount.path / "d").returncode == 1
     assert stagefs("get", mount.path / "d", mount.path / "d/e/copy").returncode == 2
     assert os.listdir(mount.path / "d/e") == ["f"]
