@@ -5,7 +5,7 @@
  *   meant on its mount, and with "_at_home" that this is the target's. A local source has an
  *   "origin", as in ops/origin.h. With "blind", no name on a mount had been looked up.
  * - "replace", "replace_hash", "keep", "assume_closed", "spares_directory" and "umask" are the
- *   options, "wish" is a   hash of them and of the paths, and "began" is the wall time.
+ *   options, "wish" is a hash of them and of the paths, and "began" is the wall time.
  * - "items" is the source's inventory at the start. While it is "unhashed", that is a glance or
  *   missing, and "expected" has what the options demand.
  * - "earlier" is the id of the run before, and "placed_by" that of one that has put the target

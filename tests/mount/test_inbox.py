@@ -62,7 +62,8 @@ def test_each_file_has_its_own_end(mount, store):
 def test_a_command_cannot_harm_its_file(mount, store, output, flags):
     write(mount.path, {"in/a": b"1"})
     script = 'echo more >>"$1"; mv "$1" result'
-    assert stagefs(*inbox(mount.path, script + "; false", "--once", *flags, output=output)).returncode
+    failing = inbox(mount.path, script + "; false", "--once", *flags, output=output)
+    assert stagefs(*failing).returncode
     assert read(mount.path) == {"in/a": b"1"}
     done = stagefs(*inbox(mount.path, script, "--once", *flags, output=output))
     assert done.returncode == 0, done.stderr

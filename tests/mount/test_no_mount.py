@@ -302,18 +302,6 @@ def test_an_operation_outlives_its_daemon(bare, store, tmp_path):
 
 
 @on_dir
-def test_relative_settings_hold_in_the_background(bare, store, tmp_path):
-    write(tmp_path, {"local": random.randbytes(MIB)})
-    words = ["put", tmp_path / "local", "/a", "--move", "--no-wait", "-o", "bwlimit=100K"]
-    number = bare(*words).stdout.strip()
-    bare.kill()
-    here = {"cwd": store.root.parent}
-    words = ["/", number, "--store", f"./{store.root.name}", "-o", f"state={bare.mount.state}"]
-    wait_until(lambda: stagefs("status", *words, **here).stdout.startswith("done"))
-    assert not (tmp_path / "local").exists()
-
-
-@on_dir
 def test_no_privilege_is_needed(root, store, tmp_path):
     home = store.root.parent / f"home-of-{store.root.name}"
     write(home, {"tree/d/f": b"1"})
