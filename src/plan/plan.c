@@ -130,6 +130,8 @@ static void plan_transfer(struct planner *planner, const struct wanted *item)
     step->from = source_for_transfer(source);
     step->to = g_strdup(item->place->path);
     step->ino = item->place->ino;
+    /* An input that is put away must not go before the results that were made from it are there. */
+    step->wave += phase == PHASE_NEW && !path_is_hidden(source->place->path);
     step->mtime = source->place->mtime;
     if (occupant)
         step->replaces = place_at(occupant->place, occupant->carried);
