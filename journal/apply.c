@@ -3,6 +3,7 @@
 #include "journal/backlog.h"
 #include "journal/checkpoint.h"
 #include "journal/facts.h"
+#include "journal/marker_globs.h"
 #include "journal/queue.h"
 #include "journal/record.h"
 #include "journal/shelf.h"
@@ -184,7 +185,7 @@ static void end_parking(struct journal *journal, const struct record *record)
         return;
     FOR_EACH(struct record_node, item, record->nodes)
         parked_clear(journal, item->node.ino);
-    shelf_fill(journal, 1, NULL);
+    shelf_fill(journal, 1);
     g_autoptr(GArray) others = parked_unshelved(journal);
     for (unsigned i = 0; i < others->len; i++)
         if (backlog_is_in_place(journal, g_array_index(others, int64_t, i)))
@@ -200,6 +201,7 @@ void record_apply(struct journal *journal, const struct record *record, bool fol
         queue_merge_all(journal); /* its cuts do not have this record beneath them */
     if (record->nodes->len > 0)
         end_parking(journal, record);
+    marker_globs_set(journal, record->markers);
     told_complete(journal, record);
     told_note(journal, record);
     events_import(journal, record->events);

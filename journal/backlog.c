@@ -40,7 +40,7 @@
 #define IS_CLEAN "cut IS NULL AND mode_debt IS NULL "
 #define UNPARK                                                                                     \
     "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
-    "errnum = NULL, held = NULL, retried_in = NULL, shelf = NULL WHERE "
+    "errnum = NULL, held = NULL, turn = NULL, retried_in = NULL, shelf = NULL WHERE "
 
 struct changes {
     int64_t cut;         /* the number of the next cut */
@@ -375,12 +375,17 @@ enum parked_reason parked_reason(const struct parked *parked)
 void parked_add(struct journal *journal, const struct parked *parked)
 {
     DB_RUN(journal,
-           "INSERT INTO backlog (ino, state, path, cause, errnum, held) "
-           "VALUES (?1, 'parked', ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET state = 'parked', "
+           "INSERT INTO backlog (ino, state, path, cause, errnum, held, turn) "
+           "VALUES (?1, 'parked', ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET state = 'parked', "
            "path = ?2, cause = ?3, errnum = ?4, held = iif(state = 'parked', held, ?5), "
-           "retried_in = NULL WHERE state != 'parked' OR cause IS NULL",
+           "turn = ?6, retried_in = NULL WHERE state != 'parked' OR cause IS NULL",
            INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum),
-           INT(parked->held));
+           INT(parked->held), ID(parked->turn));
+}
+
+void parked_set_turn(struct journal *journal, int64_t ino, int64_t turn)
+{
+    DB_RUN(journal, "UPDATE backlog SET turn = ? WHERE ino = ?", INT(turn), INT(ino));
 }
 
 void parked_release(struct journal *journal, int64_t cut)
@@ -448,6 +453,24 @@ bool parked_is_recorded(struct journal *journal, int64_t ino)
     return DB_NUMBER(journal, "SELECT NOT held FROM backlog WHERE ino = ?", INT(ino));
 }
 
+/* A row without a cause is that of a file which the step was to replace. */
+void parked_visit_turns(struct journal *journal, name_change_visitor *visit, void *context)
+{
+    FOR_ROWS(row, journal,
+             "SELECT ino, path, ifnull(turn, ?1), cause IS NULL, nlink, tied, held FROM backlog "
+             "LEFT JOIN nodes USING (ino) WHERE state != 'dirty' AND shelf IS NULL "
+             "AND path != '' AND (turn OR nlink) ORDER BY 3, 5",
+             INT(TURN_LONG_AGO)) {
+        struct name_change change = {
+            .path = db_text(row, 1), .ino = db_int(row, 0), .turn = db_int(row, 2)};
+        change.origin = db_int(row, 5)   ? ORIGIN_TRANSACTION
+                        : db_int(row, 6) ? ORIGIN_CALL
+                                         : ORIGIN_STEP;
+        change.kind = db_int(row, 3) ? NAME_LEFT : db_int(row, 4) ? NAME_FILLED : NAME_REMOVED;
+        visit(context, &change);
+    }
+}
+
 static void parked_free(void *pointer)
 {
     struct parked *parked = pointer;
@@ -463,8 +486,9 @@ GPtrArray *parked_list(struct journal *journal, int limit)
              "SELECT ino, path, cause, errnum, held FROM backlog WHERE state != 'dirty' "
              "AND cause IS NOT NULL ORDER BY errnum = 0, path LIMIT ?",
              INT(limit)) {
-        struct parked *parked = NEW(struct parked, db_int(row, 0), g_strdup(db_text(row, 1)),
-                                    g_strdup(db_text(row, 2)), (int)db_int(row, 3), db_int(row, 4));
+        struct parked *parked =
+            NEW(struct parked, db_int(row, 0), g_strdup(db_text(row, 1)), g_strdup(db_text(row, 2)),
+                (int)db_int(row, 3), .held = db_int(row, 4));
         g_ptr_array_add(list, parked);
     }
     return list;

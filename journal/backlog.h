@@ -4,6 +4,7 @@
 
 #include "base/sync.h"
 #include "journal/tree.h"
+#include "model/name_change.h"
 
 /* For a journal that has just been opened. */
 void backlog_open(struct journal *journal);
@@ -82,15 +83,17 @@ bool backlog_has_own_changes(struct journal *journal, int64_t last_event);
 struct parked {
     int64_t ino;
     char *path;
-    char *cause; /* NULL for an inode that only waits for another */
-    int errnum;  /* only stored: ask parked_reason */
-    bool held;   /* no record has its present state */
+    char *cause;  /* NULL for an inode that only waits for another */
+    int errnum;   /* only stored: ask parked_reason */
+    bool held;    /* no record has its present state */
+    int64_t turn; /* 0 unless its commit had markers */
 };
 
 enum parked_reason { PARKED_REFUSED, PARKED_FOR_SPACE, PARKED_FOR_OTHERS };
 enum parked_reason parked_reason(const struct parked *parked);
 
 void parked_add(struct journal *journal, const struct parked *parked);
+void parked_set_turn(struct journal *journal, int64_t ino, int64_t turn);
 /* Turns those that are not shelved into dirty inodes of a cut, which may still be dropped. */
 void parked_release(struct journal *journal, int64_t cut);
 /* The commit of that cut is done with. */
@@ -102,6 +105,8 @@ bool parked_any_retried(struct journal *journal);
 GArray *parked_unshelved(struct journal *journal);
 bool parked_for_space(struct journal *journal);
 int64_t parked_count(struct journal *journal);
+/* The changes of those that the next cut takes, in order. */
+void parked_visit_turns(struct journal *journal, name_change_visitor *visit, void *context);
 /* Arrays of struct parked: those that have a cause, also while they are tried again. */
 GPtrArray *parked_list(struct journal *journal, int limit);
 

@@ -158,6 +158,75 @@ void facts_from_format_1(struct journal *journal)
         DB_NUMBER(journal, "SELECT seq FROM history WHERE command IS NOT NULL ORDER BY seq DESC"));
 }
 
+struct name_reader {
+    name_change_visitor *visit;
+    void *context;
+    GArray *operations; /* struct event_range, the next one last */
+};
+
+struct event_range {
+    int64_t first, last;
+    bool is_ordered; /* the commit of a clone tells its changes in the order of their names */
+};
+
+/* NULL if the event belongs to no operation. */
+static const struct event_range *operation_around(GArray *operations, int64_t seq)
+{
+    for (; operations->len > 0; g_array_set_size(operations, operations->len - 1)) {
+        const struct event_range *next =
+            &g_array_index(operations, struct event_range, operations->len - 1);
+        if (seq <= next->last)
+            return seq >= next->first ? next : NULL;
+    }
+    return NULL;
+}
+
+static void tell_name(const struct name_reader *reader, struct name_change change,
+                      enum name_change_kind kind, const char *path)
+{
+    change.kind = kind;
+    change.path = path ? path + (*path == '/') : NULL;
+    if (path)
+        reader->visit(reader->context, &change);
+}
+
+static void read_name_changes(void *context, const struct event *event)
+{
+    const struct name_reader *reader = context;
+    const struct event_range *whole = operation_around(reader->operations, event->seq);
+    struct name_change change = {.ino = event->ino,
+                                 .turn = whole ? whole->last : event->seq,
+                                 .line = !whole || whole->is_ordered ? event->seq : 0,
+                                 .origin = whole ? ORIGIN_TRANSACTION : ORIGIN_CALL};
+    bool renames = g_str_equal(event->op, "rename"), exchanges = g_str_equal(event->op, "exchange");
+    if (renames || g_str_equal(event->op, "unlink") || g_str_equal(event->op, "rmdir"))
+        tell_name(reader, change,
+                  whole || g_strcmp0(event->detail, "replaced") == 0 ? NAME_LEFT : NAME_REMOVED,
+                  event->path);
+    if (renames || exchanges || g_str_equal(event->op, "link"))
+        tell_name(reader, change, NAME_FILLED, event->to);
+    if (g_str_equal(event->op, "write") ||
+        (whole && event->version && g_str_equal(event->op, "utime")))
+        tell_name(reader, change, NAME_WRITTEN, event->path);
+    change.ino = 0;
+    if (exchanges)
+        tell_name(reader, change, NAME_FILLED, event->path);
+}
+
+void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t last,
+                              name_change_visitor *visit, void *context)
+{
+    g_autoptr(GArray) operations = g_array_new(FALSE, FALSE, sizeof(struct event_range));
+    FOR_ROWS(row, journal,
+             "SELECT first_event, last_event, kind = 'apply' FROM operations WHERE last_event > ? "
+             "AND last_event <= ? ORDER BY last_event DESC",
+             INT(after), INT(last))
+        g_array_append_val(operations,
+                           ((struct event_range){db_int(row, 0), db_int(row, 1), db_int(row, 2)}));
+    events_visit(journal, after, last, read_name_changes,
+                 &(struct name_reader){visit, context, operations});
+}
+
 void facts_delete(struct journal *journal, int64_t after, int64_t last)
 {
 #define DELETE_FROM(table) "DELETE FROM " table " WHERE event > ? AND event <= ?"

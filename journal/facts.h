@@ -7,6 +7,7 @@
 
 #include "format/checkpoint_name.h"
 #include "journal/events.h"
+#include "model/name_change.h"
 
 /* For the events after a seq, which a record or a checkpoint has brought in with their tree. */
 void facts_from_events(struct journal *journal, int64_t after);
@@ -25,6 +26,11 @@ void facts_of_conclusion(struct journal *journal, const struct event *event);
 bool facts_checkpoint_in(const struct event *event, struct checkpoint_name *name);
 enum access_change { CHANGED_NOTHING, CHANGED_MODE, CHANGED_OWNER, GIVEN_BY_ROOT };
 enum access_change facts_access_change_in(const struct event *event);
+
+/* For the events in (after, last], of which the next record is being made. They decide only in
+ * which order its steps run. */
+void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t last,
+                              name_change_visitor *visit, void *context);
 
 /* Deletes the facts of the events in (after, last]. */
 void facts_delete(struct journal *journal, int64_t after, int64_t last);

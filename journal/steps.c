@@ -46,7 +46,10 @@ static void mirror_success(struct journal *journal, const struct step *step)
 /* The next commit plans these inodes again, from where their content then lies. */
 static void carry_forward(struct journal *journal, const struct step *step)
 {
-    struct parked parked = {step->ino, (char *)step_path(step), step->cause, step->errnum, false};
+    /* A copy that was to be kept out of sight changes no name, and so has no turn. */
+    int64_t turn = step->op == STEP_COPY && path_is_hidden(step->to) ? 0 : step->turn;
+    struct parked parked = {step->ino, (char *)step_path(step), step->cause, step->errnum, false,
+                            turn};
     /* The root stands for what a killed writer replaced, which has no inode any more. */
     bool rescues = step->from && rescue_is_pending(journal, step->from->version);
     int64_t inodes[] = {step->ino, step->from ? step->from->ino : 0,
@@ -58,6 +61,9 @@ static void carry_forward(struct journal *journal, const struct step *step)
         parked_add(journal, &parked);
         parked.cause = NULL;
     }
+    /* An earlier step may have parked it. */
+    if (turn && (step_brings_marker(step) || step->replaces))
+        parked_set_turn(journal, step->ino, turn);
 }
 
 static void carry_contents_forward(struct journal *journal, const char *directory)

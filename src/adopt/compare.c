@@ -4,7 +4,7 @@
 #include "adopt/pairs.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
-#include "plan/plan.h"
+#include "journal/marker_globs.h"
 #include "store/clock.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
@@ -399,7 +399,8 @@ static struct error *take_name(struct comparison *self, struct pairs *pairs, boo
     if ((*done = !pair.listed && !pair.known))
         return NULL;
     const char *name = pair.listed ? pair.listed->name : path_name(pair.known->path);
-    if (pair.listed && plan_is_marker(name))
+    g_autofree char *path = path_join(self->path, name);
+    if (pair.listed && marker_of(marker_globs(self->journal), path).kind)
         return store_listing_add(self->markers, name, &pair.listed->item);
     if (*self->path || !g_str_equal(name, STORE_META))
         add_to_batch(self, &pair);

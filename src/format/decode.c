@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "format/lines.h"
 #include "format/record.h"
+#include "model/marker.h"
 
 #define MAX_ID (2 * FIRST_FOUND_ID - 1)
 
@@ -42,8 +43,11 @@ static char *field_path(struct fields line, const char *key)
     return path;
 }
 
-static void decode_head(struct fields line, struct record_head *head)
+static void decode_head(struct fields line, struct record *record)
 {
+    struct record_head *head = &record->head;
+    record->markers = field_text(line, "markers");
+    field_require(line, "markers", !record->markers || strlen(record->markers) <= MARKER_GLOBS_MAX);
     copy_text(line, "volume", head->volume, sizeof head->volume);
     copy_text(line, "writer", head->writer, sizeof head->writer);
     copy_text(line, "holder", head->holder, sizeof head->holder);
@@ -259,6 +263,12 @@ static void decode_step(struct fields line, struct record *record)
     step->replaces = decode_place(field_object(line, "replaces"));
     step->ino = field_id(line, "ino");
     step->mtime = field_time(line, "mtime");
+    step->turn = field_id(line, "turn");
+    /* Format 1 has nothing else in that phase, and only markers that lie right in their scope. */
+    step->scope = (int)field_number(line, "scope", 0, TREE_MAX_DEPTH)
+                      ?: step->phase == PHASE_MARKERS && !step->turn;
+    step->guards = field_flag(line, "guards");
+    step->waits = field_flag(line, "waits");
     field_require(line, "from", source_fits(step->op, step->from) && (step->from || !step->staged));
     field_require(line, "to",
                   step->op != STEP_FINISH || !step->from ||
@@ -271,7 +281,7 @@ static void decode_line(void *context, struct fields line, size_t index)
 {
     struct record *record = context;
     if (index == 0)
-        decode_head(line, &record->head);
+        decode_head(line, record);
     else if (json_object_get(line.object, "event"))
         decode_event(line, record);
     else if (json_object_get(line.object, "version"))

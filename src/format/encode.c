@@ -12,7 +12,7 @@ static json_t *line_of(const char *type, int64_t number)
     return line;
 }
 
-static json_t *encode_head(const struct record_head *head)
+static json_t *encode_head(const struct record_head *head, const char *markers)
 {
     json_t *line = line_of("stagefs", RECORD_FORMAT);
     field_put_text(line, "volume", head->volume);
@@ -25,6 +25,7 @@ static json_t *encode_head(const struct record_head *head)
     field_put_flag(line, "claimed", head->claimed);
     field_put_number(line, "lease", head->lease);
     field_put_flag(line, "marks_stamps", true);
+    field_put_text(line, "markers", markers && *markers ? markers : NULL);
     field_put_number(line, "id_bound", head->id_bound);
     field_put_number(line, "last_event", head->last_event);
     field_put_hash(line, "events", head->events_hash.hex);
@@ -191,6 +192,10 @@ static json_t *encode_step(const struct step *step, size_t seq)
         json_object_set_new_nocheck(line, "replaces", encode_place(step->replaces));
     field_put_number(line, "ino", step->ino);
     field_put_number(line, "mtime", step->mtime);
+    field_put_number(line, "turn", step->turn);
+    field_put_number(line, "scope", step->scope);
+    field_put_flag(line, "guards", step->guards);
+    field_put_flag(line, "waits", step->waits);
     return line;
 }
 
@@ -240,7 +245,7 @@ struct packed_text *record_encode(struct record *record, const struct sha256 *pr
     g_autoptr(GString) lines = g_string_new(NULL), head = g_string_new(NULL);
     struct output output = {lines, sha256_begin(), text, false};
     record->head.events_hash = encode_events(record->events, *previous_events, lines);
-    lines_add(head, encode_head(&record->head));
+    lines_add(head, encode_head(&record->head, record->markers));
     g_string_prepend(lines, head->str);
     pass_on(&output);
     FOR_EACH(struct record_version, item, record->versions)

@@ -1,8 +1,8 @@
 #include "fs/losses.h"
 
 #include "base/scope.h"
+#include "journal/marker_globs.h"
 #include "journal/seals.h"
-#include "plan/plan.h"
 #include "tree/guards.h"
 
 struct losses {
@@ -45,24 +45,40 @@ static struct error *refusal(const char *path)
                      path);
 }
 
-/* In one directory, a loss holds back only names of a higher rank. Otherwise each of two lost
- * markers would keep the other from being made again. */
-static int rank(const char *name)
+static int64_t scope_of(struct journal *journal, int64_t directory, struct marker marker)
 {
-    return name ? plan_is_marker(name) + g_strv_contains(plan_marker_names, name) : INT_MAX;
+    for (int level = 1; level < marker.levels; level++)
+        directory = tree_parent(journal, directory);
+    return directory;
 }
 
-/* Without a name, it is for the directory itself. Clones lie below the root, but are no part of it.
+static int rank(struct marker marker)
+{
+    return marker.kind == MARKER_FLAG && !marker.is_series;
+}
+
+/* Of two markers in each other's scope, a lost one holds back only one of a higher rank. Otherwise
+ * each would keep the other from being made again. */
+static bool lets_pass(struct journal *journal, const struct entry *lost, struct tree_name name)
+{
+    struct marker marker = marker_in(journal, lost->parent, lost->name);
+    return marker.kind && rank(marker) >= rank(marker_in(journal, name.parent, name.name)) &&
+           lies_below(journal, name.parent, scope_of(journal, lost->parent, marker));
+}
+
+/* Without a marker, it is for the directory itself. Clones lie below the root, but are no part of
+ * it.
  */
-static struct error *check_below(struct journal *journal, int64_t directory, const char *name)
+static struct error *check_below(struct journal *journal, int64_t directory,
+                                 const struct tree_name *marker)
 {
     struct node above, parent;
-    node_get(journal, directory, &above);
+    node_get(journal, marker ? marker->parent : directory, &above);
     g_autoptr(GPtrArray) names = lost_writes(journal);
     FOR_EACH(struct entry, lost, names) {
         node_get(journal, lost->parent, &parent);
         if (parent.tx != above.tx || !lies_below(journal, parent.ino, directory) ||
-            (parent.ino == directory && rank(lost->name) >= rank(name)))
+            (marker && lets_pass(journal, lost, *marker)))
             continue;
         g_autofree char *path = event_path(journal, (struct tree_name){parent.ino, lost->name});
         return refusal(path);
@@ -80,9 +96,11 @@ struct error *losses_check_whole(const struct fs *fs, int64_t ino)
 
 struct error *losses_check_marker(const struct fs *fs, struct tree_name name)
 {
-    return fs->losses->possible && plan_is_marker(name.name)
-               ? check_below(fs->journal, name.parent, name.name)
-               : NULL;
+    if (!fs->losses->possible)
+        return NULL;
+    struct marker marker = marker_in(fs->journal, name.parent, name.name);
+    return marker.kind ? check_below(fs->journal, scope_of(fs->journal, name.parent, marker), &name)
+                       : NULL;
 }
 
 struct error *losses_check_names(const struct fs *fs, int64_t ino)
@@ -102,7 +120,7 @@ struct error *losses_note_name(const struct fs *fs, struct tree_name name, const
     losses_end(fs, name);
     if (lost)
         losses_add(fs, node->ino);
-    if (S_ISDIR(node->mode) || (lost && plan_is_marker(name.name)))
+    if (S_ISDIR(node->mode) || (lost && marker_in(fs->journal, name.parent, name.name).kind))
         return losses_check_whole(fs, node->ino);
     return losses_check_marker(fs, name);
 }

@@ -23,7 +23,7 @@ bool losses_has(const struct fs *fs, int64_t ino);
 
 /* Fails if the inode is a file whose write was lost, or a directory above one. */
 struct error *losses_check_whole(const struct fs *fs, int64_t ino);
-/* Fails if the name is a marker above a loss. */
+/* Fails if the name is a marker with a loss in its scope. */
 struct error *losses_check_marker(const struct fs *fs, struct tree_name name);
 /* The same for all names of a file. */
 struct error *losses_check_names(const struct fs *fs, int64_t ino);

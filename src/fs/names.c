@@ -8,7 +8,7 @@
 #include "fs/following.h"
 #include "fs/losses.h"
 #include "fs/order.h"
-#include "plan/plan.h"
+#include "journal/marker_globs.h"
 #include "tree/guards.h"
 
 /* As on ext4. All names of an inode share one line of a record. */
@@ -108,12 +108,20 @@ struct error *make_now(const struct fs *fs, const struct actor *actor, struct tr
 
 /* A file is born at its seal, so until then a crash leaves nothing of it in the tree. A marker
  * waits for earlier seals all the same, so that its maker hears of a loss. */
+static struct error *enter_to_make_file(const struct fs *fs, struct tree_name name)
+{
+    TRY(order_enter(fs, ORDER_UNBORN));
+    if (!marker_in(fs->journal, name.parent, name.name).kind)
+        return NULL;
+    return journal_leave(fs->journal, NULL) ?: order_enter(fs, ORDER_USUAL);
+}
+
 static struct error *make_file(const struct fs *fs, const struct actor *actor,
                                struct tree_name name, const struct new_node *what,
                                struct fs_entry *entry, struct handle **handle)
 {
     struct node *node = &entry->node;
-    TRY(order_enter(fs, plan_is_marker(name.name) ? ORDER_USUAL : ORDER_UNBORN));
+    TRY(enter_to_make_file(fs, name));
     struct error *error = make_now(fs, actor, name, what, node);
     struct draft *draft = error ? NULL : draft_begin(fs->content, node->ino, 0, 0);
     error = journal_end_transaction(fs->journal, error);

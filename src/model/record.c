@@ -22,6 +22,7 @@ void record_free(struct record *record)
 {
     if (!record)
         return;
+    g_free(record->markers);
     g_ptr_array_unref(record->events);
     g_string_chunk_free(record->strings);
     g_ptr_array_unref(record->versions);

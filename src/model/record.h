@@ -70,6 +70,7 @@ struct failed_attempt {
 
 struct record {
     struct record_head head;
+    char *markers;     /* see journal/marker_globs.h; may be NULL */
     GPtrArray *events; /* struct event, with its strings in `strings` */
     GStringChunk *strings;
     GPtrArray *versions, *nodes, *steps;

@@ -27,3 +27,19 @@ const char *step_path(const struct step *step)
     bool hidden = step->to && path_is_hidden(step->to);
     return step->to && !(hidden && step->from) ? step->to : step->from->path;
 }
+
+static bool is_visible_file(const struct place *place)
+{
+    return place && place->kind == PLACE_FILE && !path_is_hidden(place->path);
+}
+
+bool step_destroys(const struct step *step)
+{
+    return is_visible_file(step->replaces) ||
+           ((step->op == STEP_DELETE || step->op == STEP_MOVE) && is_visible_file(step->from));
+}
+
+bool step_brings_marker(const struct step *step)
+{
+    return step->scope > 0 && step->from && step->to && !path_is_hidden(step->to);
+}

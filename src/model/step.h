@@ -20,7 +20,7 @@ enum step_phase {
     PHASE_DIRECTORIES,
     PHASE_NEW,
     PHASE_REPLACE,
-    PHASE_MARKERS,
+    PHASE_MARKERS, /* and whatever must run between them */
     PHASE_RETIRE,
     STEP_PHASES
 };
@@ -43,6 +43,12 @@ struct step {
     struct place *replaces; /* what `to` holds before, or NULL for nothing */
     int64_t ino, mtime;     /* of the result */
 
+    /* Only in a commit that has markers: see plan/order.h. */
+    int64_t turn; /* see model/name_change.h */
+    int scope;    /* if step_path is a marker: its scope is so many names up */
+    bool guards;  /* unless it is done, later steps destroy nothing in that scope */
+    bool waits;   /* for such a marker, which the commit leaves out */
+
     enum step_outcome outcome;
     char *stamp;   /* of the result */
     char *checked; /* how it was checked: "size", "sha256" or "readback" */
@@ -58,3 +64,7 @@ GPtrArray *steps_new(void);
 
 /* The path that a person would name the step by. */
 const char *step_path(const struct step *step);
+/* Whether it takes a file away from a name that direct readers see. */
+bool step_destroys(const struct step *step);
+/* Whether it gives a marker its name. */
+bool step_brings_marker(const struct step *step);

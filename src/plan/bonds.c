@@ -20,13 +20,14 @@ struct name {
     struct name *parent;
     GPtrArray *children;
     GPtrArray *parties; /* that had or get it */
-    GPtrArray *markers; /* parties that are to arrive in it */
+    GPtrArray *markers; /* parties that are to arrive, with it as their scope */
     bool is_held, is_above_held;
 };
 
 struct bonds {
     GHashTable *parties, *names;
     bool folds_case;
+    const struct turns *turns;
 };
 
 static void party_free(void *pointer)
@@ -101,15 +102,24 @@ static GHashTable *by_path(const GPtrArray *places)
     return table;
 }
 
+static void add_if_marker(struct bonds *bonds, struct party *party, struct name *name,
+                          const char *path)
+{
+    int levels = turns_marker(bonds->turns, path).levels;
+    for (int i = 0; i < levels; i++)
+        name = name->parent ?: name;
+    if (levels > 0)
+        g_ptr_array_add(name->markers, party);
+}
+
 static void add_wanted(struct bonds *bonds, const struct place *place, const struct place *present)
 {
     struct party *party = party_of(bonds, place->ino);
     struct name *name = add_name(bonds, party, place->path);
     party->size += place->size;
     party->gets_place |= !present || present->ino != place->ino;
-    if (place->kind == PLACE_FILE && plan_is_marker(path_name(place->path)) &&
-        (!present || present->version != place->version))
-        g_ptr_array_add(name->parent->markers, party);
+    if (place->kind == PLACE_FILE && (!present || present->version != place->version))
+        add_if_marker(bonds, party, name, place->path);
 }
 
 static void add_present(struct bonds *bonds, const struct place *place, const struct place *wanted)
@@ -122,9 +132,9 @@ static void add_present(struct bonds *bonds, const struct place *place, const st
 struct bonds *bonds_new(const GPtrArray *before, const GPtrArray *after,
                         const struct plan_rules *rules)
 {
-    struct bonds *bonds =
-        NEW(struct bonds, g_hash_table_new_full(NULL, NULL, NULL, party_free),
-            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, name_free), rules->folds_case);
+    struct bonds *bonds = NEW(struct bonds, g_hash_table_new_full(NULL, NULL, NULL, party_free),
+                              g_hash_table_new_full(g_str_hash, g_str_equal, g_free, name_free),
+                              rules->folds_case, rules->turns);
     g_autoptr(GHashTable) present = by_path(before), wanted = by_path(after);
     FOR_EACH(struct place, place, after)
         if (is_visible(place))
@@ -155,8 +165,7 @@ void bonds_add_link(struct bonds *bonds, int64_t ino, const char *path)
         return;
     struct name *name = add_name(bonds, party, path);
     party->links = g_slist_prepend(party->links, name);
-    if (plan_is_marker(path_name(path)))
-        g_ptr_array_add(name->parent->markers, party);
+    add_if_marker(bonds, party, name, path);
 }
 
 void bonds_add_home(struct bonds *bonds, int64_t ino, int64_t directory)

@@ -5,7 +5,7 @@
  *
  *   - whatever had or gets one of its names, or a name below one,
  *   - the directories above its names that are moved or deleted,
- *   - the markers above its names that are to arrive, and
+ *   - the markers that are to arrive and have one of its names in their scope, and
  *   - all members of its transactions.
  *
  * A member is known by its inode, and a transaction by its negated id. */
@@ -13,7 +13,7 @@
 
 #include "plan/plan.h"
 
-/* It borrows nothing. */
+/* It borrows only the rules' turns. */
 struct bonds *bonds_new(const GPtrArray *before, const GPtrArray *after,
                         const struct plan_rules *rules);
 void bonds_free(struct bonds *bonds);

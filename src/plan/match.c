@@ -3,14 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
-
-const char *const plan_marker_names[] = {"_SUCCESS", "_DONE", "_READY", "_COMMITTED", NULL};
-
-bool plan_is_marker(const char *name)
-{
-    return g_strv_contains(plan_marker_names, name) || g_str_has_suffix(name, ".done") ||
-           g_str_has_suffix(name, ".ready");
-}
+#include "plan/withdrawal.h"
 
 static struct wanted *wanted_at(const struct match *match, const char *path)
 {
@@ -40,6 +33,7 @@ static void inherit(const struct match *match, struct present *item, const struc
             g_strconcat(above->final, path + strlen(above->place->path), NULL);
         item->carried = g_string_chunk_insert(match->paths, carried);
     }
+    item->mover = above->moves ? above : above->mover;
     item->cleared = above->cleared && !above->moves;
     item->unsettled = above->unsettled || above->moves || above->cleared;
 }
@@ -122,32 +116,11 @@ static void match_names(const struct match *match)
     }
 }
 
-/* A marker that rode along with its directory would arrive before the files that are added to
- * that directory. It leaves first, also if it is to be replaced or deleted, and comes back after
- * them. */
-static void hold_back_markers(const struct match *match)
+/* A file that is deleted from a directory which moves has had several paths. */
+int64_t turn_of_leaving(const struct turns *turns, const struct present *item)
 {
-    g_autoptr(GHashTable) growing = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_EACH(struct wanted, item, match->wanted) {
-        g_autofree char *above = g_strdup(item->place->path);
-        while (!(item->source && item->source->stays) && path_pop(above) &&
-               g_hash_table_add(growing, g_strdup(above))) {
-        }
-    }
-    FOR_EACH(struct present, item, match->present) {
-        if (item->place->kind != PLACE_FILE || !item->unsettled ||
-            !plan_is_marker(path_name(item->carried)))
-            continue;
-        g_autofree char *parent = path_parent(item->carried);
-        if (!g_hash_table_contains(growing, parent))
-            continue;
-        item->moves = item->stays;
-        item->stays = false;
-        item->cleared = true;
-        if (item->successor)
-            item->successor->occupant = NULL;
-        item->successor = NULL;
-    }
+    bool is_carried = !g_str_equal(item->carried, item->place->path);
+    return turns_first(turns, is_carried ? NULL : item->carried, item->place->ino);
 }
 
 static void take_source(struct wanted *item, struct present *source)
@@ -231,7 +204,8 @@ struct match *match_new(const GPtrArray *before, const GPtrArray *after,
     FOR_EACH(struct wanted, item, match->wanted)
         g_hash_table_insert(match->wanted_by_key, item->place->path, item);
     match_names(match);
-    hold_back_markers(match);
+    if (rules->turns)
+        match_markers(match);
     match_contents(match);
     g_clear_pointer(&match->wanted_by_key, g_hash_table_unref);
     return match;

@@ -1,14 +1,19 @@
 #include "plan/obstacles.h"
+
+#include <errno.h>
+
 #include "base/scope.h"
+#include "model/marker.h"
 
 struct obstacles {
     GHashTable *paths;   /* that a failed step should have changed */
-    GHashTable *parents; /* of those, up to the root */
+    GHashTable *parents; /* of those, up to the root, each to the earliest turn below it */
+    GHashTable *guarded; /* the scopes of failed steps that guard theirs */
     GHashTable *inodes;
     GHashTable *bound_inodes, *bound_paths; /* each to its transaction */
     GHashTable *refused;                    /* transactions */
     GHashTable *gathered;                   /* paths */
-    bool folds_case;
+    bool folds_case, lacks_room;
 };
 
 static GHashTable *paths_new(void)
@@ -19,15 +24,17 @@ static GHashTable *paths_new(void)
 struct obstacles *obstacles_new(bool folds_case)
 {
     return NEW(struct obstacles, .paths = paths_new(), .parents = paths_new(),
-               .inodes = g_hash_table_new(NULL, NULL), .bound_inodes = g_hash_table_new(NULL, NULL),
-               .bound_paths = paths_new(), .refused = g_hash_table_new(NULL, NULL),
-               .gathered = paths_new(), .folds_case = folds_case);
+               .guarded = paths_new(), .inodes = g_hash_table_new(NULL, NULL),
+               .bound_inodes = g_hash_table_new(NULL, NULL), .bound_paths = paths_new(),
+               .refused = g_hash_table_new(NULL, NULL), .gathered = paths_new(),
+               .folds_case = folds_case);
 }
 
 void obstacles_free(struct obstacles *obstacles)
 {
     g_hash_table_unref(obstacles->paths);
     g_hash_table_unref(obstacles->parents);
+    g_hash_table_unref(obstacles->guarded);
     g_hash_table_unref(obstacles->inodes);
     g_hash_table_unref(obstacles->bound_inodes);
     g_hash_table_unref(obstacles->bound_paths);
@@ -41,7 +48,20 @@ static char *key_of(const struct obstacles *obstacles, const char *path)
     return obstacles->folds_case ? path_fold(path) : g_strdup(path);
 }
 
-static void add_path(struct obstacles *obstacles, const char *path)
+static char *scope_key(const struct obstacles *obstacles, const struct step *marker)
+{
+    g_autofree char *scope = marker_scope(step_path(marker), marker->scope);
+    return key_of(obstacles, scope);
+}
+
+static int64_t earliest_below(const struct obstacles *obstacles, const char *key)
+{
+    void *turn;
+    return g_hash_table_lookup_extended(obstacles->parents, key, NULL, &turn) ? (int64_t)turn
+                                                                              : INT64_MAX;
+}
+
+static void add_path(struct obstacles *obstacles, const char *path, int64_t turn)
 {
     if (!path)
         return;
@@ -49,7 +69,8 @@ static void add_path(struct obstacles *obstacles, const char *path)
     g_hash_table_add(obstacles->paths, g_strdup(above));
     for (bool more = true; more;) {
         more = path_pop(above);
-        g_hash_table_add(obstacles->parents, g_strdup(above));
+        g_hash_table_insert(obstacles->parents, g_strdup(above),
+                            KEY(MIN(turn, earliest_below(obstacles, above))));
     }
 }
 
@@ -93,8 +114,14 @@ void obstacles_add(struct obstacles *obstacles, const struct step *failed)
     void *transaction = failed->outcome == STEP_PARKED ? transaction_of(obstacles, failed) : NULL;
     if (transaction)
         g_hash_table_add(obstacles->refused, transaction);
-    add_path(obstacles, failed->to);
-    add_path(obstacles, failed->from ? failed->from->path : NULL);
+    /* A marker waits for another, and for what has had to run between them, whatever their turns.
+     */
+    int64_t turn = failed->scope || failed->phase == PHASE_MARKERS ? 0 : failed->turn;
+    add_path(obstacles, failed->to, turn);
+    add_path(obstacles, failed->from ? failed->from->path : NULL, turn);
+    if (failed->guards && failed->outcome == STEP_PARKED)
+        g_hash_table_add(obstacles->guarded, scope_key(obstacles, failed));
+    obstacles->lacks_room |= failed->errnum == ENOSPC;
     if (failed->ino)
         g_hash_table_add(obstacles->inodes, GSIZE_TO_POINTER(failed->ino));
 }
@@ -115,8 +142,40 @@ static bool has_below(const struct obstacles *obstacles, const char *directory)
     return g_hash_table_contains(obstacles->parents, key);
 }
 
+static bool is_guarded(const struct obstacles *obstacles, const struct place *place)
+{
+    g_autofree char *above = place ? key_of(obstacles, place->path) : NULL;
+    for (bool more = above && !path_is_hidden(above); more;) {
+        more = path_pop(above);
+        if (g_hash_table_contains(obstacles->guarded, above))
+            return true;
+    }
+    return false;
+}
+
+/* Deleting is the way out of a full store, and what has been gathered must get its name. */
+static bool waits_for_marker(const struct obstacles *obstacles, const struct step *step)
+{
+    if (!step->from || (!step->waits && g_hash_table_size(obstacles->guarded) == 0) ||
+        obstacles->lacks_room || !step_destroys(step) ||
+        g_hash_table_contains(obstacles->gathered, step->from->path))
+        return false;
+    return step->waits || is_guarded(obstacles, step->replaces) ||
+           (step->op != STEP_COPY && is_guarded(obstacles, step->from));
+}
+
+/* A flag says that all is there, and so also waits for what came after it. */
+static bool waits_for_scope(const struct obstacles *obstacles, const struct step *marker)
+{
+    g_autofree char *scope = scope_key(obstacles, marker);
+    int64_t earliest = earliest_below(obstacles, scope);
+    return marker->guards ? earliest <= marker->turn : earliest < INT64_MAX;
+}
+
 bool obstacles_block(const struct obstacles *obstacles, const struct step *step)
 {
+    if (waits_for_marker(obstacles, step))
+        return true;
     if (g_hash_table_size(obstacles->paths) == 0)
         return false;
     if (waits_for_transaction(obstacles, step) || (step->to && leads_through(obstacles, step->to)))
@@ -127,7 +186,5 @@ bool obstacles_block(const struct obstacles *obstacles, const struct step *step)
     /* A file's old content stays until its new content has a name. */
     if (step->op == STEP_DELETE && step->from)
         return g_hash_table_contains(obstacles->inodes, GSIZE_TO_POINTER(step->from->ino));
-    g_autofree char *parent =
-        step->phase == PHASE_MARKERS && step->to ? path_parent(step->to) : NULL;
-    return parent && has_below(obstacles, parent);
+    return step_brings_marker(step) && waits_for_scope(obstacles, step);
 }

@@ -7,13 +7,20 @@
 
 #include "base/scope.h"
 #include "plan/match.h"
+#include "plan/order.h"
 
-/* Files go first; then directories, deepest first. */
-enum { WAVE_MOVE_FILES = -2000000, WAVE_DELETE_FILES = -1000000 };
+/* Markers go first, other files next, and then directories, deepest first. */
+enum {
+    WAVE_COPY_MARKERS = -1000000001,
+    WAVE_REMOVE_MARKERS = -1000000000,
+    WAVE_MOVE_FILES = -2000000,
+    WAVE_DELETE_FILES = -1000000
+};
 
 struct planner {
     const struct plan_rules *rules;
     GPtrArray *steps;
+    struct order *withdrawals, *order; /* while gathering, and after it; NULL without markers */
 };
 
 static struct place *place_at(const struct place *place, const char *path)
@@ -46,12 +53,41 @@ static int deepest_first(const char *path)
     return -(int)path_depth(path);
 }
 
-static void add_delete(struct planner *planner, enum step_phase phase, const struct place *place,
-                       const char *path)
+static struct step *add_delete(struct planner *planner, enum step_phase phase,
+                               const struct place *place, const char *path)
 {
     int wave = is_directory(place) ? deepest_first(path) : WAVE_DELETE_FILES;
-    add_step(planner, STEP_DELETE, phase, wave)->from =
-        g_str_equal(path, place->path) ? place_share(place) : place_at(place, path);
+    struct step *step = add_step(planner, STEP_DELETE, phase, wave);
+    step->from = g_str_equal(path, place->path) ? place_share(place) : place_at(place, path);
+    return step;
+}
+
+/* For a step that deletes or gathers the item. Of all that is gathered, only markers have an order.
+ */
+static void order_departure(struct planner *planner, struct step *step, const struct present *item)
+{
+    const struct turns *turns = planner->rules->turns;
+    if (!turns || is_directory(item->place))
+        return;
+    step->turn = turn_of_leaving(turns, item);
+    if (step->phase != PHASE_GATHER) {
+        order_add(planner->order, step);
+    } else if (turns_marker(turns, item->place->path).kind) {
+        step->wave = WAVE_COPY_MARKERS;
+        order_add(planner->withdrawals, step);
+    }
+}
+
+static void order_transfer(struct planner *planner, struct step *step, const struct wanted *item)
+{
+    const struct turns *turns = planner->rules->turns;
+    if (turns_marker(turns, step->to).kind) {
+        order_add_arrival(planner->order, step, item->place, item->renews);
+        return;
+    }
+    step->turn = path_is_hidden(step->to) ? turn_of_leaving(turns, item->source)
+                                          : turns_first(turns, step->to, step->ino);
+    order_add(planner->order, step);
 }
 
 static enum step_op transfer_op(const struct planner *planner, const struct place *source)
@@ -67,11 +103,15 @@ static void add_gather(struct planner *planner, struct present *item, const char
 {
     const struct place *place = item->place;
     int wave = is_directory(place) ? deepest_first(place->path) : WAVE_MOVE_FILES;
-    struct step *step = add_step(planner, transfer_op(planner, place), PHASE_GATHER, wave);
+    /* A store that renames uploads the copy again. */
+    item->is_copied = item->lingers && path_within(to, ATTIC);
+    enum step_op op = item->is_copied ? STEP_COPY : transfer_op(planner, place);
+    struct step *step = add_step(planner, op, PHASE_GATHER, wave);
     step->from = place_copy(place);
     step->to = g_strdup(to);
     step->ino = ino;
     step->mtime = place->mtime;
+    order_departure(planner, step, item);
 }
 
 static bool must_gather(const struct present *item)
@@ -119,20 +159,18 @@ static void plan_transfer(struct planner *planner, const struct wanted *item)
 {
     struct present *source = item->source;
     const struct present *occupant = item->occupant;
-    if (occupant && occupant->moves && planner->rules->renames)
+    if (occupant && occupant->moves && !occupant->is_copied && planner->rules->renames)
         occupant = NULL;
     enum step_phase phase = occupant ? PHASE_REPLACE : PHASE_NEW;
-    if (plan_is_marker(path_name(item->place->path)))
-        phase = PHASE_MARKERS;
-    /* A marker vouches for all that is below it, other markers too. */
-    int wave = phase == PHASE_MARKERS ? deepest_first(item->place->path) : 0;
-    struct step *step = add_step(planner, transfer_op(planner, source->place), phase, wave);
+    struct step *step = add_step(planner, transfer_op(planner, source->place), phase, 0);
     step->from = source_for_transfer(source);
     step->to = g_strdup(item->place->path);
     step->ino = item->place->ino;
     step->mtime = source->place->mtime;
     if (occupant)
         step->replaces = place_at(occupant->place, occupant->carried);
+    if (planner->order)
+        order_transfer(planner, step, item);
 }
 
 static void plan_file(struct planner *planner, const struct wanted *item)
@@ -158,10 +196,10 @@ static void plan_removal(struct planner *planner, const struct present *item)
         add_delete(planner, PHASE_RETIRE, item->gathered, item->gathered->path);
     if (item->stays || item->successor || (item->moves && !copied))
         return;
-    if (item->cleared)
-        add_delete(planner, PHASE_GATHER, item->place, item->place->path);
-    else
-        add_delete(planner, PHASE_RETIRE, item->place, item->carried);
+    struct step *step = item->cleared
+                            ? add_delete(planner, PHASE_GATHER, item->place, item->place->path)
+                            : add_delete(planner, PHASE_RETIRE, item->place, item->carried);
+    order_departure(planner, step, item);
 }
 
 static int by_turn(const void *a, const void *b)
@@ -169,7 +207,11 @@ static int by_turn(const void *a, const void *b)
     const struct step *first = *(struct step *const *)a, *second = *(struct step *const *)b;
     if (first->phase != second->phase)
         return first->phase < second->phase ? -1 : 1;
-    return (first->wave > second->wave) - (first->wave < second->wave);
+    if (first->wave != second->wave)
+        return first->wave < second->wave ? -1 : 1;
+    /* Deletions are sent together only if nothing lies between them. */
+    return first->phase == PHASE_MARKERS ? (first->op == STEP_DELETE) - (second->op == STEP_DELETE)
+                                         : 0;
 }
 
 /* Each place of `after` is dropped once it has its steps, so nothing later may look at one. */
@@ -185,10 +227,24 @@ static void plan_wanted(struct planner *planner, const struct match *match, GPtr
     }
 }
 
+static void apply_orders(const struct planner *planner)
+{
+    const GPtrArray *waiting = planner->rules->waiting;
+    for (unsigned i = 0; waiting && i < waiting->len; i++)
+        order_add_arrival(planner->order, NULL, waiting->pdata[i], false);
+    order_apply(planner->withdrawals, PHASE_GATHER, WAVE_REMOVE_MARKERS);
+    order_apply(planner->order, PHASE_MARKERS, 0);
+    FOR_EACH(struct step, step, planner->steps)
+        if (step->phase == PHASE_RETIRE && step->op == STEP_MOVE)
+            step->wave = WAVE_MOVE_FILES;
+}
+
 GPtrArray *plan_steps(const GPtrArray *before, GPtrArray *after, const struct plan_rules *rules)
 {
     g_autoptr(match_t) match = match_new(before, after, rules);
-    struct planner planner = {rules, steps_new()};
+    g_autoptr(order_t) withdrawals = rules->turns ? order_new(rules->turns) : NULL;
+    g_autoptr(order_t) order = rules->turns ? order_new(rules->turns) : NULL;
+    struct planner planner = {rules, steps_new(), withdrawals, order};
     FOR_EACH(struct wanted, item, match->wanted)
         g_assert(item->source || is_directory(item->place));
     plan_gathering(&planner, match);
@@ -196,6 +252,8 @@ GPtrArray *plan_steps(const GPtrArray *before, GPtrArray *after, const struct pl
     FOR_EACH(struct present, item, match->present)
         if (!rules->keeps_sources)
             plan_removal(&planner, item);
+    if (order)
+        apply_orders(&planner);
     g_ptr_array_sort(planner.steps, by_turn);
     return planner.steps;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "model/step.h"
+#include "plan/turns.h"
 
 struct plan_rules {
     bool renames; /* else the store copies, and has no real directories */
@@ -13,6 +14,8 @@ struct plan_rules {
     bool sets_time;
     bool keeps_sources;        /* of copies, for a later commit to delete */
     const char *gather_prefix; /* unique stage names start with it */
+    const struct turns *turns; /* NULL if neither state has a marker */
+    const GPtrArray *waiting;  /* places of markers that the commit leaves out; may be NULL */
 };
 
 /* The files of `after` that nothing in `before` can supply. The array borrows them. */
@@ -27,8 +30,3 @@ GPtrArray *plan_steps(const GPtrArray *before, GPtrArray *after, const struct pl
  * intervenes. The table borrows both. */
 GHashTable *plan_occupants(const GPtrArray *before, const GPtrArray *after,
                            const struct plan_rules *rules);
-
-extern const char *const plan_marker_names[];
-
-/* Whether a name tells readers that its directory is complete, as _SUCCESS does. */
-bool plan_is_marker(const char *name);

@@ -17,11 +17,16 @@ struct amender {
     GHashTable *spare;           /* a version to how many of its places no name has claimed */
 };
 
-static void add_with_all_above(GHashTable *directories, const char *path)
+static int64_t earliest_in(GHashTable *directories, const char *path)
+{
+    return (int64_t)g_hash_table_lookup(directories, path) ?: INT64_MAX;
+}
+
+static void add_with_all_above(GHashTable *directories, const char *path, int64_t turn)
 {
     g_autofree char *above = g_strdup(path);
-    while (g_hash_table_add(directories, g_strdup(above)))
-        path_pop(above);
+    for (; turn < earliest_in(directories, above); path_pop(above))
+        g_hash_table_insert(directories, g_strdup(above), KEY(turn));
 }
 
 /* A cut need not have all names of a file, so the tree is asked. */
@@ -35,21 +40,24 @@ static void add_linking_directories(const struct amender *amender, int64_t ino,
             g_strdup(g_hash_table_lookup(amender->cut->directories, KEY(parent)))
                 ?: tree_stored_path(amender->journal, parent);
         if (path)
-            add_with_all_above(directories, path);
+            add_with_all_above(directories, path, TURN_LONG_AGO);
     }
 }
 
+/* Each directory that lacks a file, to the earliest turn of those. */
 static GHashTable *find_incomplete(const struct amender *amender)
 {
     GHashTable *incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     FOR_EACH(struct held, item, amender->cut->held) {
         g_autofree char *parent = path_parent(item->wanted->path);
-        add_with_all_above(incomplete, parent);
+        add_with_all_above(incomplete, parent,
+                           cut_turn_of(amender->cut, item->wanted->path, item->wanted->ino)
+                               ?: TURN_LONG_AGO);
         if (amender->record_links)
             add_linking_directories(amender, item->wanted->ino, incomplete);
     }
     FOR_EACH(char, directory, amender->cut->shelves)
-        add_with_all_above(incomplete, directory);
+        add_with_all_above(incomplete, directory, TURN_LONG_AGO);
     return incomplete;
 }
 
@@ -58,17 +66,28 @@ static struct error *error_marker_waits(void)
     return error_new(ERROR_WAITS_FOR_OTHERS, "it waits for the files beside it");
 }
 
+static bool is_marker(const struct cut *cut, const char *path)
+{
+    return turns_marker(cut->turns, path).kind;
+}
+
+/* A flag says that all is there, and so also waits for what came after it. */
+static bool must_wait(const struct cut *cut, GHashTable *incomplete, const char *path, int64_t ino)
+{
+    struct marker marker = turns_marker(cut->turns, path);
+    g_autofree char *scope = marker_scope(path, marker.levels);
+    int64_t turn = marker.kind == MARKER_FLAG ? INT64_MAX - 1 : cut_turn_of(cut, path, ino);
+    return marker.kind && earliest_in(incomplete, scope) <= turn;
+}
+
 static void hold_dependent_markers(struct cut *cut, GHashTable *incomplete, GHashTable *occupants,
                                    GHashTable *held)
 {
     FOR_EACH(struct place, wanted, cut->after) {
         const struct place *occupant = g_hash_table_lookup(occupants, wanted);
-        if (wanted->kind != PLACE_FILE || !plan_is_marker(path_name(wanted->path)) ||
-            g_hash_table_contains(held, wanted->path) ||
-            (occupant && occupant->version == wanted->version))
-            continue;
-        g_autofree char *parent = path_parent(wanted->path);
-        if (!g_hash_table_contains(incomplete, parent))
+        if (wanted->kind != PLACE_FILE || g_hash_table_contains(held, wanted->path) ||
+            (occupant && occupant->version == wanted->version) ||
+            !must_wait(cut, incomplete, wanted->path, wanted->ino))
             continue;
         cut_hold(cut, wanted, error_marker_waits());
         struct held *item = cut->held->pdata[cut->held->len - 1];
@@ -96,7 +115,7 @@ static const struct place *stand_in(struct amender *amender, const struct place 
 {
     if (occupant && borrow(amender, occupant))
         return occupant;
-    if (plan_is_marker(path_name(wanted->path)))
+    if (is_marker(amender->cut, wanted->path))
         return NULL;
     for (unsigned i = 0; item && i < item->places->len; i++) {
         const struct place *own = item->places->pdata[i];
@@ -142,10 +161,14 @@ static void leave_out_name(const struct cut *cut, struct record_node *item, cons
     }
 }
 
-static void park(struct journal *journal, const struct held *held)
+static void park(const struct amender *amender, const struct held *held)
 {
-    parked_add(journal, &(struct parked){held->wanted->ino, held->wanted->path,
-                                         held->cause->message, error_errno(held->cause), true});
+    const struct place *wanted = held->wanted;
+    parked_add(amender->journal,
+               &(struct parked){wanted->ino, wanted->path, held->cause->message,
+                                error_errno(held->cause), true,
+                                cut_turn_of(amender->cut, wanted->path, wanted->ino)});
+    cut_note_waiting(amender->cut, wanted);
 }
 
 static void hold_recorded_markers_of(const struct amender *amender, struct record_node *item,
@@ -155,15 +178,13 @@ static void hold_recorded_markers_of(const struct amender *amender, struct recor
     for (unsigned i = item->names->len; item->names->len > 1 && i-- > 0;) {
         const struct entry *entry = item->names->pdata[i];
         const char *parent = g_hash_table_lookup(cut->directories, KEY(entry->parent));
-        if (!parent || !plan_is_marker(entry_stored_name(entry)) ||
-            !g_hash_table_contains(incomplete, parent))
-            continue;
-        g_autofree char *path = path_join(parent, entry_stored_name(entry));
-        if (g_hash_table_contains(published, path))
+        g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+        if (!path || g_hash_table_contains(published, path) ||
+            !must_wait(cut, incomplete, path, item->node.ino))
             continue;
         cut_hold(cut, &(struct place){.path = path, .kind = PLACE_FILE, .ino = item->node.ino},
                  error_marker_waits());
-        park(amender->journal, cut->held->pdata[cut->held->len - 1]);
+        park(amender, cut->held->pdata[cut->held->len - 1]);
         leave_out_name(cut, item, path);
     }
 }
@@ -190,20 +211,19 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
     if (held_is_lost(held))
         give_up(amender->journal, held, fallback);
     else
-        park(amender->journal, held);
+        park(amender, held);
     /* Another name may have brought the content to the store, as with a hard link. */
     bool recorded = g_hash_table_contains(amender->wanted_versions, KEY(wanted->version));
     /* But a marker must not have it in the record: followers would show it, and a successor would
      * publish it. So it leaves its file's other names, and without any it counts as not brought. */
-    bool is_marker = plan_is_marker(path_name(wanted->path));
-    recorded &= !is_marker || (item && item->node.nlink > 1);
+    bool marks = is_marker(amender->cut, wanted->path);
+    recorded &= !marks || (item && item->node.nlink > 1);
     if (item && !recorded && item->node.version == wanted->version) {
         item->gone = !fallback;
         item->node.version = fallback ? fallback->version : wanted->version;
         item->node.size = fallback ? fallback->size : 0;
     }
-    if (item &&
-        (!fallback || ((!recorded || is_marker) && fallback->version != item->node.version)))
+    if (item && (!fallback || ((!recorded || marks) && fallback->version != item->node.version)))
         leave_out_name(amender->cut, item, wanted->path);
     if (fallback) {
         wanted->version = fallback->version;
@@ -289,6 +309,8 @@ void cut_amend(const struct publish_parts *parts, struct cut *cut)
     g_autoptr(GPtrArray) rescues = cut_withdraw_rescues(cut);
     if (cut->held->len + cut->shelves->len > 0)
         substitute_held(&amender);
+    if (cut->waiting->len > 0 && parked_for_space(journal)) /* deleting is the way out */
+        g_ptr_array_set_size(cut->waiting, 0);
     cut_admit_rescues(parts, cut, rescues);
     refuse_incomplete_snapshots(journal, cut);
 }

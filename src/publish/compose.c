@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "journal/attic.h"
+#include "journal/marker_globs.h"
 #include "journal/record.h"
 #include "journal/rescues.h"
 #include "journal/told.h"
@@ -20,6 +21,7 @@ void compose_head(const struct publish_parts *parts, struct record *record,
                                  .previous = previous->hash,
                                  .previous_outcome = previous->outcome_hash,
                                  .state = RECORD_PREPARED};
+    record->markers = g_strdup(marker_globs(parts->journal));
     g_autofree char *volume = previous->number ? g_strdup(previous->volume) : random_name();
     g_strlcpy(head->volume, volume, sizeof head->volume);
     g_strlcpy(head->writer, parts->remote->writer, sizeof head->writer);
@@ -101,6 +103,7 @@ static void add_steps(struct record *record, struct cut *cut, const char *stage_
     g_autofree char *prefix = g_strconcat(stage_name, "-", NULL);
     struct plan_rules rules = cut->rules;
     rules.gather_prefix = prefix;
+    rules.waiting = cut->waiting;
     g_ptr_array_unref(record->steps);
     record->steps = plan_steps(cut->before, cut->after, &rules);
     FOR_EACH(struct step, step, record->steps)

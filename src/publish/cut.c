@@ -5,7 +5,9 @@
 #include "base/scope.h"
 #include "journal/attic.h"
 #include "journal/backlog.h"
+#include "journal/facts.h"
 #include "journal/former.h"
+#include "journal/marker_globs.h"
 #include "journal/record.h"
 #include "journal/shelf.h"
 #include "journal/snapshots.h"
@@ -138,45 +140,109 @@ static void take_contents_of_moved(struct taking *taking)
     }
 }
 
-/* The planner must see the markers above changed files, to keep them from arriving first. */
-static void take_markers_above(struct taking *taking)
+/* Takes the markers in a directory for which the planner may have to keep the place free at first:
+ * those with their scope above `mover`, and with `all` any that is no index. */
+static void take_markers_in(struct taking *taking, int64_t directory, const char *mover, bool all)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    FOR_EACH(struct record_node, item, taking->cut->nodes)
-        FOR_EACH(struct entry, entry, item->names)
-            for (int64_t above = entry->parent; above && g_hash_table_add(seen, KEY(above));
-                 above = tree_parent(taking->journal, above))
-                for (const char *const *name = plan_marker_names; *name; name++) {
-                    struct node marker;
-                    g_autoptr(entry_t) found = entry_get(taking->journal, above, *name);
-                    if (found && node_get(taking->journal, found->ino, &marker) &&
-                        S_ISREG(marker.mode))
-                        take_name(taking, found);
-                }
+    const char *globs = taking->cut->markers;
+    g_autofree char *above = tree_stored_path(taking->journal, directory);
+    bool reaches = above && mover && markers_reach_into(globs, above);
+    if (!above || !(all || reaches))
+        return;
+    g_autoptr(GPtrArray) entries = entries_in(taking->journal, directory, "", -1);
+    FOR_EACH(struct entry, entry, entries) {
+        struct node node;
+        g_autofree char *path = path_join(above, entry_stored_name(entry));
+        struct marker marker = marker_of(globs, path);
+        g_autofree char *scope = marker_scope(path, marker.levels);
+        if (!(marker.kind || reaches) || !node_get(taking->journal, entry->ino, &node))
+            continue;
+        if (S_ISDIR(node.mode) && reaches)
+            take_markers_in(taking, entry->ino, mover, false);
+        else if (S_ISREG(node.mode) && marker.kind &&
+                 (all ? marker.kind != MARKER_INDEX : !path_within(scope, mover)))
+            take_name(taking, entry);
+    }
 }
 
-static bool has_marker(const struct cut *cut)
+static GHashTable *moved_set(const struct taking *taking)
 {
-    FOR_EACH(struct place, place, cut->after)
-        if (place->kind == PLACE_FILE && plan_is_marker(path_name(place->path)))
+    GHashTable *moved = g_hash_table_new(NULL, NULL);
+    for (unsigned i = 0; i < taking->moved->len; i++)
+        g_hash_table_add(moved, KEY(g_array_index(taking->moved, int64_t, i)));
+    return moved;
+}
+
+static bool is_moved_along(struct journal *journal, GHashTable *moved, int64_t directory)
+{
+    while (directory && !g_hash_table_contains(moved, KEY(directory)))
+        directory = tree_parent(journal, directory);
+    return directory;
+}
+
+/* The planner must see the markers that a directory's move would bring ahead of changed files. */
+static void take_riding_markers(struct taking *taking)
+{
+    struct journal *journal = taking->journal;
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL), moved = moved_set(taking);
+    FOR_EACH(struct record_node, item, taking->cut->nodes) {
+        FOR_EACH(struct entry, entry, item->names)
+            for (int64_t above = entry->parent; above && g_hash_table_add(seen, KEY(above)) &&
+                                                is_moved_along(journal, moved, above);
+                 above = tree_parent(journal, above))
+                take_markers_in(taking, above, NULL, true);
+        if (g_hash_table_contains(moved, KEY(item->node.ino))) {
+            g_autofree char *path = tree_stored_path(journal, item->node.ino);
+            take_markers_in(taking, item->node.ino, path, false);
+        }
+    }
+}
+
+static bool has_marker(const struct cut *cut, const GPtrArray *places)
+{
+    FOR_EACH(struct place, place, places)
+        if (place->kind == PLACE_FILE && !path_is_hidden(place->path) &&
+            marker_of(cut->markers, place->path).kind)
             return true;
     return false;
 }
 
+/* A name that is only recorded has no place. */
+static bool has_linked_marker(const struct cut *cut)
+{
+    FOR_EACH(struct record_node, item, cut->nodes)
+        FOR_EACH(struct entry, entry, item->names) {
+            const char *parent = g_hash_table_lookup(cut->directories, KEY(entry->parent));
+            g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+            if (path && marker_of(cut->markers, path).kind)
+                return true;
+        }
+    return false;
+}
+
+static void take_turns(struct taking *taking)
+{
+    struct cut *cut = taking->cut;
+    struct record_head head;
+    if (!has_marker(cut, cut->after) && !has_marker(cut, cut->before) && !has_linked_marker(cut))
+        return;
+    cut->rules.turns = cut->turns = turns_new(cut->markers);
+    record_head_get(taking->journal, 0, &head);
+    parked_visit_turns(taking->journal, turns_note, cut->turns);
+    facts_visit_name_changes(taking->journal, head.last_event, cut->last_event, turns_note,
+                             cut->turns);
+}
+
 static void consider_shelves(struct taking *taking)
 {
-    if (taking->moved->len == 0 && !has_marker(taking->cut))
+    if (taking->moved->len == 0 && !taking->cut->turns)
         return;
-    g_autoptr(GHashTable) moved = g_hash_table_new(NULL, NULL);
-    for (unsigned i = 0; i < taking->moved->len; i++)
-        g_hash_table_add(moved, KEY(g_array_index(taking->moved, int64_t, i)));
+    g_autoptr(GHashTable) moved = moved_set(taking);
     g_autoptr(GArray) directories = shelf_directories(taking->journal);
     for (unsigned i = 0; i < directories->len; i++) {
-        int64_t directory = g_array_index(directories, int64_t, i), above = directory;
+        int64_t directory = g_array_index(directories, int64_t, i);
         char *path = tree_stored_path(taking->journal, directory);
-        while (path && above && !g_hash_table_contains(moved, KEY(above)))
-            above = tree_parent(taking->journal, above);
-        if (above)
+        if (!path || is_moved_along(taking->journal, moved, directory))
             g_array_append_val(taking->carried, directory);
         if (path)
             g_ptr_array_add(taking->cut->shelves, path);
@@ -215,13 +281,28 @@ void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause)
     g_ptr_array_add(cut->held, NEW(struct held, place_copy(wanted), cause, NULL));
 }
 
+int64_t cut_turn_of(const struct cut *cut, const char *path, int64_t ino)
+{
+    if (!cut->turns)
+        return 0;
+    return (turns_marker(cut->turns, path).kind ? turns_last : turns_first)(cut->turns, path, ino);
+}
+
+/* A flag lets go of no file, so nothing needs to wait for one. */
+void cut_note_waiting(struct cut *cut, const struct place *wanted)
+{
+    enum marker_kind kind = turns_marker(cut->turns, wanted->path).kind;
+    if (wanted->kind == PLACE_FILE && kind && kind != MARKER_FLAG)
+        g_ptr_array_add(cut->waiting, place_copy(wanted));
+}
+
 static struct cut *cut_new(const struct store *store)
 {
     return NEW(struct cut, .nodes = g_ptr_array_new_with_free_func(record_node_free),
                .before = places_new(), .after = places_new(),
                .staged = g_hash_table_new(g_str_hash, g_str_equal),
                .directories = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-               .shelves = g_ptr_array_new_with_free_func(g_free),
+               .shelves = g_ptr_array_new_with_free_func(g_free), .waiting = places_new(),
                .held = g_ptr_array_new_with_free_func(held_free),
                .rules = {.renames = store_has(store, STORE_DIRECTORIES),
                          .folds_case = store_has(store, STORE_FOLDS),
@@ -237,6 +318,9 @@ void cut_free(struct cut *cut)
     g_ptr_array_unref(cut->after);
     g_ptr_array_unref(cut->shelves);
     g_ptr_array_unref(cut->held);
+    g_ptr_array_unref(cut->waiting);
+    g_free(cut->markers);
+    g_clear_pointer(&cut->turns, turns_free);
     g_clear_pointer(&cut->withheld, withheld_free);
     g_free(cut);
 }
@@ -277,6 +361,7 @@ static GArray *begin_cut(const struct publish_parts *parts, const struct cut_ord
     record_head_get(journal, 0, &head);
     snapshots_follow_requests(journal, head.last_event);
     tree_sweep(parts->tree); /* so that a deleted snapshot frees its content in this commit */
+    cut->markers = g_strdup(marker_globs(journal));
     cut->last_event = queue_next_last_event(journal);
     g_autoptr(GArray) snapshots = snapshots_between(journal, head.last_event, cut->last_event);
     cut->takes_snapshot = snapshots->len > 0;
@@ -309,13 +394,17 @@ static void take_backlog(struct taking *taking, const GArray *inodes, struct lar
     for (unsigned i = 0; i < inodes->len; i++)
         take(taking, g_array_index(inodes, int64_t, i), true);
     if (!cut->rules.renames && taking->moved->len == 1 &&
-        large_move_take_part(move, taking->journal, g_array_index(taking->moved, int64_t, 0), cut))
+        large_move_take_part(move, taking->journal, g_array_index(taking->moved, int64_t, 0),
+                             cut)) {
+        take_turns(taking);
         return;
-    consider_shelves(taking);
+    }
     if (!cut->rules.renames || taking->has_split)
         take_contents_of_moved(taking);
     if (cut->rules.renames && taking->moved->len > 0)
-        take_markers_above(taking);
+        take_riding_markers(taking);
+    take_turns(taking);
+    consider_shelves(taking);
     take_from_attic(taking);
     g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);
     FOR_EACH(struct place, place, cut->before)
@@ -368,7 +457,8 @@ static struct error *choose_parked(const struct publish_parts *parts, struct cut
     int64_t size = parts->options->commit_size;
     journal_enter(journal);
     mode_debts_park(journal);
-    shelf_fill(journal, size, plan_is_marker);
+    marker_globs_update(journal, parts->options->markers);
+    shelf_fill(journal, size);
     settle_queue(journal);
     order->taken = queue_oldest(journal).number ?: backlog_next_cut(journal);
     bool retries = order->retries_from && order->taken >= order->retries_from;

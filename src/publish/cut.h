@@ -16,11 +16,14 @@ struct cut {
     GHashTable *directories;   /* those of hard links, to their paths in `after` */
     GPtrArray *shelves;        /* with a marker: the directories of files that it leaves out */
     GPtrArray *held;           /* struct held */
+    GPtrArray *waiting;        /* struct place: see `waiting` in struct plan_rules */
     struct withheld *withheld; /* what has been taken out of it again, or NULL: see withhold.h */
     bool reuses_stage;         /* an earlier attempt has staged some of `before` */
     bool takes_snapshot;
     bool is_part; /* of a large move, so the cut stays in the queue after this commit */
 
+    char *markers;       /* the globs in force */
+    struct turns *turns; /* those of the rules */
     struct plan_rules rules;
 };
 
@@ -63,6 +66,11 @@ struct error *cut_merge_queue(struct journal *journal);
 void cut_free(struct cut *cut);
 typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
+
+/* For a place of the cut that is not to be published yet: the turn with which it is parked. */
+int64_t cut_turn_of(const struct cut *cut, const char *path, int64_t ino);
+/* If that place is a marker which later steps must wait for, adds it to `waiting`. */
+void cut_note_waiting(struct cut *cut, const struct place *wanted);
 
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);

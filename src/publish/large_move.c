@@ -26,6 +26,7 @@ struct large_move {
 struct part {
     struct large_move *move;
     struct journal *side;
+    const char *markers;
     GPtrArray *before, *after;
     int64_t count; /* of the places that this pass has taken */
 };
@@ -97,7 +98,9 @@ static bool visit(struct part *part, const struct place *old)
     g_autofree char *to = g_strconcat(move->to, old->path + strlen(move->from), NULL);
     g_autoptr(place_t) copy = place_get(part->side, to);
     struct place wanted = {to, old->kind, old->ino, old->version, old->size, .mtime = old->mtime};
-    bool is_file = move->stop == AT_FILE, is_marker = is_file && plan_is_marker(path_name(to));
+    bool is_file = move->stop == AT_FILE,
+         is_marker = is_file && (marker_of(part->markers, to).kind ||
+                                 marker_of(part->markers, old->path).kind);
     if (copy && (copy->ino != old->ino || copy->version != old->version))
         return false;
     switch (move->pass) {
@@ -198,7 +201,7 @@ bool large_move_take_part(struct large_move *move, struct journal *side, int64_t
     struct record_head head;
     g_autoptr(GPtrArray) before = places_new();
     g_autoptr(GPtrArray) after = places_new();
-    struct part part = {move, side, before, after, 0};
+    struct part part = {move, side, cut->markers, before, after, 0};
     record_head_get(side, 0, &head);
     /* A part that has got no record must be taken again. */
     bool goes_on = move->cut == cut->number && move->record == head.number;
@@ -208,7 +211,9 @@ bool large_move_take_part(struct large_move *move, struct journal *side, int64_t
         return false;
     enum pass pass;
     do {
-        if ((pass = move->pass) == PASSES || !walk(&part, move->commit_size))
+        /* Only one commit can put the markers in their order, which is not that of the walk. */
+        if ((pass = move->pass) == PASSES ||
+            !walk(&part, pass == PASS_MARKERS ? INT64_MAX : move->commit_size))
             return false;
     } while (part.count == 0);
     move->cut = cut->number;

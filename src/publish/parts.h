@@ -21,7 +21,8 @@ struct publish_options {
     int64_t keep;        /* how long content stays in the attic after losing its last name */
     int64_t commit_size; /* see journal/queue.h */
     const char *holder;
-    EVP_PKEY *key; /* signs records, unless NULL */
+    const char *markers; /* see model/marker.h */
+    EVP_PKEY *key;       /* signs records, unless NULL */
 };
 
 /* What a commit leaves for the writer to do. */

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
+#include "journal/marker_globs.h"
 #include "journal/queue.h"
 #include "publish/attic.h"
 #include "publish/expiry.h"
@@ -146,6 +147,7 @@ struct error *publisher_start(struct publisher *self)
     if (!self->options.follow) {
         dirty_on_first(journal, remote_wakeup(remote));
         queue_set_bound(journal, self->options.commit_size);
+        marker_globs_update(journal, self->options.markers);
     }
     TRY(journal_leave(journal, NULL));
     requests_answer(self->requests, 0, error, false);

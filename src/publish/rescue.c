@@ -96,7 +96,7 @@ static void report_refusal(struct journal *journal, const struct held *held)
         g_strconcat("the content that a killed writer replaced: ", held->cause->message, NULL);
     if (!held_is_lost(held)) {
         parked_add(journal,
-                   &(struct parked){ROOT_INO, path, cause, error_errno(held->cause), true});
+                   &(struct parked){ROOT_INO, path, cause, error_errno(held->cause), .held = true});
         return;
     }
     notice_add(journal, "lost", 0, path, "%s%s%s", cause,

@@ -205,8 +205,10 @@ static GPtrArray *take_out(struct cut *cut, const struct bonds *bonds)
     GPtrArray *present = places_new();
     take_out_nodes(cut, bonds);
     take_out_places(cut, cut->after, versions, wanted);
-    FOR_EACH(struct place, place, wanted)
+    FOR_EACH(struct place, place, wanted) {
         g_hash_table_add(versions, KEY(place->version));
+        cut_note_waiting(cut, place);
+    }
     FOR_EACH(struct place, place, cut->after)
         g_hash_table_remove(versions, KEY(place->version));
     take_out_places(cut, cut->before, versions, present);
@@ -381,10 +383,12 @@ struct error *withheld_release(struct journal *journal, const struct cut *cut, b
 }
 
 /* An inode that a record has stays marked so, since that record needs its staged content. */
-static void park(struct journal *journal, int64_t ino, const char *path, const struct error *cause)
+static void park(struct journal *journal, const struct cut *cut, int64_t ino, const char *path,
+                 const struct error *cause)
 {
-    parked_add(journal, &(struct parked){ino, (char *)path, cause->message, error_errno(cause),
-                                         !parked_is_recorded(journal, ino)});
+    parked_add(journal,
+               &(struct parked){ino, (char *)path, cause->message, error_errno(cause),
+                                !parked_is_recorded(journal, ino), cut_turn_of(cut, path, ino)});
     parked_tie(journal, ino);
 }
 
@@ -395,12 +399,12 @@ void withheld_park(struct journal *journal, struct cut *cut)
         return;
     FOR_EACH(struct held, held, withheld->refusals)
         if (cause_of(cut, held->wanted->ino))
-            park(journal, held->wanted->ino, held->wanted->path, held->cause);
+            park(journal, cut, held->wanted->ino, held->wanted->path, held->cause);
     FOR_EACH(struct withheld_inode, inode, withheld->inodes) {
         const struct held *held = cause_of(cut, inode->ino);
         AUTO_ERROR *cause = error_new(ERROR_WAITS_FOR_OTHERS, "it cannot go without /%s: %s",
                                       held->wanted->path, held->cause->message);
-        park(journal, inode->ino, inode->path, cause);
+        park(journal, cut, inode->ino, inode->path, cause);
     }
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, withheld->causes);

@@ -5,6 +5,7 @@
 #include "journal/attic.h"
 #include "journal/backlog.h"
 #include "journal/clones.h"
+#include "journal/marker_globs.h"
 #include "journal/modes.h"
 #include "journal/queue.h"
 #include "journal/reserve.h"
@@ -112,6 +113,7 @@ static struct error *find_work(struct writer *self, bool pressed, bool *work, bo
     struct journal *journal = self->parts->journal;
     journal_enter(journal);
     tree_sweep(self->parts->tree);
+    marker_globs_update(journal, self->parts->options->markers);
     if (clock_steady() >= sweeper_due(self->sweeper))
         attic_mark_duplicates(journal);
     g_autoptr(GPtrArray) nameless = pressed ? content_evacuees(self->parts->content) : NULL;

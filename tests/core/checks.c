@@ -210,7 +210,7 @@ static bool was_sealed(GBytes *data, unsigned last)
 /* Whether the path and all above it are the same inodes with the same content, from one tree of the
  * history on. On a store that renames, even a file that is written again as it was may be missing
  * for a moment, while its old content moves. */
-static bool stays(const char *path, unsigned since)
+bool name_stays(const char *path, unsigned since)
 {
     const struct model_tree *start = world.history->pdata[since];
     const struct name *first = model_find(start, path);
@@ -220,26 +220,7 @@ static bool stays(const char *path, unsigned since)
             (name->seal != first->seal && !memory_server_has(world.server, MEMORY_OBJECTS)))
             return false;
     }
-    return !*path || stays(path_above(path), since);
-}
-
-static void require_lasting(const struct model_tree *files, unsigned since, const char *top,
-                            const char *what)
-{
-    EACH_NAME(name, (const struct model_tree *)world.history->pdata[since])
-        REQUIRE(!S_ISREG(name->mode) || !path_within(name->path, top) ||
-                    file_in(files, name->path) == name->data || !stays(name->path, since) ||
-                    may_be_only_recorded(name),
-                "%s: %s", what, name->path);
-}
-
-/* Refused changes go with a lost state. A marker that is older than those may then move without
- * them. */
-static bool may_outlive_parked(const struct name *marker)
-{
-    const struct name *oldest = model_find_inode(world.history->pdata[0], marker->inode);
-    return world.stops && world.may_have_parked && oldest && oldest->data == marker->data &&
-           g_str_equal(path_name(oldest->path), MARKER);
+    return !*path || name_stays(path_above(path), since);
 }
 
 void check_direct_reader(const struct store_call *call)
@@ -249,22 +230,16 @@ void check_direct_reader(const struct store_call *call)
     if (world.is_racing || (is_hidden && !g_str_equal(call->name, "remove_many")))
         return;
     g_autofree struct model_tree *files = files_on_store();
-    require_lasting(files, 0, "", "G3: a published file has left the store");
+    EACH_NAME(name, (const struct model_tree *)world.history->pdata[0])
+        REQUIRE(!S_ISREG(name->mode) || file_in(files, name->path) == name->data ||
+                    !name_stays(name->path, 0) || may_be_only_recorded(name),
+                "G3: a published file has left the store: %s", name->path);
     EACH_NAME(file, files) {
         REQUIRE(was_sealed(file->data, world.history->len - 1) ||
                     g_hash_table_contains(world.theirs, file->data),
                 "G4: %s on the store is no whole file: %s", file->path, bytes_describe(file->data));
-        if (!g_str_equal(path_name(file->path), MARKER))
-            continue;
-        unsigned since = 0;
-        while (since < world.history->len &&
-               file_in(world.history->pdata[since], file->path) != file->data)
-            since++;
-        if (since < world.history->len &&
-            !may_outlive_parked(model_find(world.history->pdata[since], file->path)))
-            require_lasting(files, since, path_above(file->path),
-                            "G5: a marker is on the store before an earlier file");
     }
+    check_markers(files);
 }
 
 /* What the group and others may do where no ACL can keep the named user out. */
@@ -326,7 +301,7 @@ static bool is_kept_marker(const struct name *name, GBytes *data)
     g_autoptr(GPtrArray) keys = memory_server_keys(world.server, STORE_META "/attic");
     FOR_EACH(char, key, keys)
         if (bytes_intern_often(memory_server_get(world.server, key)) == data)
-            return g_str_equal(path_name(name->path), MARKER);
+            return is_marker(name->path);
     return false;
 }
 

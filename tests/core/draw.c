@@ -43,7 +43,8 @@ static const char *directory(const struct model_tree *tree)
 static const char *any_name(const struct model_tree *tree)
 {
     const char *above = directory(tree);
-    return path_below(above, one_of("a|a|b|b|c|c|d|B|" REFUSED_NAME "|" MARKER));
+    return path_below(above, one_of("a|a|a|b|b|c|c|d|B|" REFUSED_NAME "|" MARKER "|" OWN_MARKER
+                                    "|" INDEXES "|InRelease"));
 }
 
 static const char *batch(const struct model_tree *tree)
@@ -153,7 +154,7 @@ char *draw_start(uint32_t seed, unsigned *length)
     fill_deck(file_steps), fill_deck(command_steps), fill_deck(fault_steps),
         fill_deck(outside_steps), fill_deck(hot_steps), fill_deck(promote_steps),
         fill_deck(rescue_steps), fill_deck(pressure_steps), fill_deck(full_store_steps),
-        fill_deck(refusal_steps), fill_deck(checkpoint_steps);
+        fill_deck(refusal_steps), fill_deck(checkpoint_steps), fill_deck(marker_steps);
     /* Content lies in the journal up to 64 KiB and in a pack up to 256 KiB. It spills from 4 MiB,
      * streams from 8 MiB, and goes in several parts from 16 MiB. */
     unsigned scale = below(100);
@@ -177,6 +178,8 @@ char *draw_start(uint32_t seed, unsigned *length)
     add_sometimes(step, ",", "commit_size=1|commit_size=2|commit_size=4|commit_size=8", 2);
     if (scale >= 94) /* so that other steps meet an upload that is under way */
         add_sometimes(step, ",", "bwlimit=4M", 2);
+    if (seed % 3 == 0)
+        g_string_append(step, ",marker=" OWN_MARKER);
     if (seed % 7 == 3)
         g_string_append(step, ",links=record");
     g_string_append_printf(step, " %s", one_of("plain|plain|reads-all"));

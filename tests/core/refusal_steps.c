@@ -82,7 +82,7 @@ static bool is_accounted_for(const struct name *file, const struct model_tree *f
         if (!then || then->data != file->data)
             return true;
         EACH_NAME(name, view)
-            if (name->inode == file->inode && word_is(path_name(name->path), MARKER))
+            if (name->inode == file->inode && is_marker(name->path))
                 return true;
     }
     EACH_NAME(name, found)

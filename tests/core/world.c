@@ -79,6 +79,7 @@ void world_start(uint32_t seed, const char *traits, const char *options)
     world.server = memory_server_new(traits);
     REQUIRE(world.server, "no store has the traits %s", traits);
     world.options = options;
+    world.has_own_marker = strstr(options, "marker=" OWN_MARKER);
     world.history = g_ptr_array_new();
     world.commits = g_array_new(FALSE, FALSE, sizeof(struct known_commit));
     world.theirs = g_hash_table_new(NULL, NULL);

@@ -15,6 +15,8 @@
 #define UNSPELLABLE "odd#name"
 #define REFUSED_SIZE 280000
 #define MARKER "_SUCCESS"
+#define INDEXES "index" /* a directory in which hexadecimal names are markers */
+#define OWN_MARKER "m"
 
 /* What becomes of a writer that is stopped. */
 enum fate {
@@ -108,6 +110,7 @@ extern struct world {
     bool may_have_parked;
     bool may_stay_closed;        /* a successor does not open what had waited for parked content */
     bool may_have_deleted_early; /* the store has been full */
+    bool has_own_marker;         /* the first mount has had marker=OWN_MARKER */
     bool has_expired_early;      /* gc --expire has run there */
     /* One fault that waits for its store call. */
     enum fault fault;
@@ -178,7 +181,12 @@ void refusals_note_transaction(void);
 /* As allow_for_parked, and for transactions that have waited. Those must be whole or absent. */
 void allow_for_refusals(const struct model_tree *found);
 
+/* marker_checks.c */
+bool is_marker(const char *path);
+void check_markers(const struct model_tree *files);
+
 /* checks.c */
+bool name_stays(const char *path, unsigned since);
 /* With links=record, the store has only one name of a hard link, and the model does not know which.
  */
 bool records_links(void);

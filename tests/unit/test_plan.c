@@ -71,7 +71,20 @@ struct world {
     GRand *random;
     struct plan_rules rules;
     int64_t next_id;
+    GPtrArray *history; /* the trees, from the one that the store has */
+    struct turns *turns;
 };
+
+/* "m" is the user's own marker, and any name in "index" is a hexadecimal one. */
+#define GLOBS "m\n"
+
+static void tell(const struct world *world, enum name_change_kind kind, const char *path,
+                 int64_t ino)
+{
+    int64_t turn = TURN_LONG_AGO + world->history->len;
+    if (world->turns)
+        turns_note(world->turns, &(struct name_change){kind, path, ino, turn, turn, ORIGIN_CALL});
+}
 
 static struct place *find(const struct world *world, GHashTable *tree, const char *path)
 {
@@ -84,7 +97,7 @@ static struct place *find(const struct world *world, GHashTable *tree, const cha
 
 static char *random_path(struct world *world, GHashTable *tree, bool existing)
 {
-    static const char *const names[] = {"a", "b", "c", "A", "_SUCCESS"};
+    static const char *const names[] = {"a", "b", "c", "A", "_SUCCESS", "index", "m"};
     g_autoptr(GPtrArray) places = subtree(tree, "");
     unsigned index = g_rand_int_range(world->random, 0, (int)places->len + 1);
     const struct place *place = index < places->len ? places->pdata[index] : NULL;
@@ -108,14 +121,27 @@ static void mutate(struct world *world, GHashTable *tree)
                          .version = action < 2 ? 0 : id};
     if (action >= 4 && (!source || path_within(to, from) || path_within(from, to)))
         return;
+    const struct place *target = g_hash_table_lookup(tree, to);
+    if (action >= 4 && target && target->ino == source->ino)
+        return;
     if (action == 4 && source->kind == PLACE_FILE) /* a clone, or a hard link */
         made = (struct place){
             .kind = PLACE_FILE, .ino = id % 2 ? id : source->ino, .version = source->version};
     g_autoptr(GPtrArray) replaced = take_subtree(tree, action == 5 ? from : to);
-    if (action <= 4)
+    if (action == 5)
+        tell(world, NAME_REMOVED, from, ((struct place *)replaced->pdata[0])->ino);
+    else if (replaced->len > 0)
+        tell(world, NAME_LEFT, to, ((struct place *)replaced->pdata[0])->ino);
+    if (action <= 4) {
         tree_put(tree, &made, to);
+        tell(world, NAME_FILLED, to, made.ino);
+    }
     if (action <= 5)
         return;
+    tell(world, NAME_REMOVED, from, source->ino);
+    tell(world, NAME_FILLED, to, source->ino);
+    if (action >= 8 && replaced->len > 0)
+        tell(world, NAME_FILLED, from, ((struct place *)replaced->pdata[0])->ino);
     g_autoptr(GPtrArray) moved = take_subtree(tree, from);
     graft(tree, moved, from, to);
     if (action >= 8)
@@ -148,7 +174,7 @@ static void keep_differing(const struct world *world, GHashTable *trees[2], GPtr
     g_autoptr(GHashTable) dirty = g_hash_table_new(NULL, NULL);
     for (int side = 0; side < 2; side++)
         FOR_EACH(struct place, place, lists[side])
-            if (plan_is_marker(path_name(place->path)) ||
+            if (marker_of(GLOBS, place->path).kind ||
                 !has_counterpart(world, trees[side], place, trees[!side]))
                 g_hash_table_add(dirty, GSIZE_TO_POINTER(place->ino));
     for (int side = 0; side < 2; side++)
@@ -229,20 +255,146 @@ static void check_pair(const struct step *early, const struct step *late)
         assert_true(late->phase >= PHASE_MARKERS);
 }
 
-static void check_markers(GHashTable *store, GHashTable *old, GHashTable *new)
+static const struct place *file_at(GHashTable *tree, const char *path)
 {
-    g_autoptr(GPtrArray) places = subtree(store, "");
-    FOR_EACH(struct place, marker, places) {
-        const struct place *was = g_hash_table_lookup(old, marker->path),
-                           *wanted = g_hash_table_lookup(new, marker->path);
-        if (marker->kind != PLACE_FILE || !plan_is_marker(path_name(marker->path)) || !wanted ||
-            wanted->version != marker->version || (was && was->version == marker->version))
+    const struct place *place = g_hash_table_lookup(tree, path);
+    return place && place->kind == PLACE_FILE ? place : NULL;
+}
+
+static int64_t version_at(GHashTable *tree, const char *path)
+{
+    return file_at(tree, path) ? file_at(tree, path)->version : 0;
+}
+
+/* The first and the last tree of the history in which the name or a directory above it is another;
+ * 0 for none. */
+struct span {
+    unsigned first, last;
+    bool has_moved; /* such a directory */
+};
+
+static struct span changes_of(const struct world *world, const char *path)
+{
+    struct span span = {0};
+    for (unsigned i = 1; i < world->history->len; i++) {
+        g_autofree char *above = g_strdup(path);
+        do {
+            const struct place *was = g_hash_table_lookup(world->history->pdata[i - 1], above),
+                               *is = g_hash_table_lookup(world->history->pdata[i], above);
+            if ((was ? was->ino : 0) != (is ? is->ino : 0))
+                span =
+                    (struct span){span.first ?: i, i, span.has_moved || strcmp(above, path) != 0};
+        } while (path_pop(above));
+    }
+    return span;
+}
+
+static GHashTable *old_tree(const struct world *world)
+{
+    return world->history->pdata[0];
+}
+
+static GHashTable *new_tree(const struct world *world)
+{
+    return world->history->pdata[world->history->len - 1];
+}
+
+static bool is_to_arrive(const struct world *world, const char *path)
+{
+    int64_t version = version_at(new_tree(world), path);
+    return version && version != version_at(old_tree(world), path);
+}
+
+/* A marker that has arrived finds all that was finished before it, and a flag no file that was
+ * deleted before it. */
+static void check_arrived(const struct world *world, GHashTable *store, const char *path)
+{
+    struct marker marker = marker_of(GLOBS, path);
+    struct span span = changes_of(world, path);
+    if (marker.kind == MARKER_INDEX && span.has_moved && world->rules.renames)
+        return; /* it may ride along with all that it names */
+    g_autofree char *scope = marker_scope(path, marker.levels);
+    g_autoptr(GPtrArray) promised = subtree(new_tree(world), scope),
+                         old = subtree(old_tree(world), scope);
+    FOR_EACH(struct place, part, promised) {
+        unsigned last = changes_of(world, part->path).last;
+        if (part->kind == PLACE_FILE && is_to_arrive(world, part->path) &&
+            last < span.last + !marker_of(GLOBS, part->path).kind)
+            assert_int_equal(version_at(store, part->path), part->version);
+    }
+    FOR_EACH(struct place, gone, old) {
+        bool is_copied = false; /* perhaps to a marker, which may come later */
+        g_autoptr(GPtrArray) all = subtree(new_tree(world), "");
+        FOR_EACH(struct place, other, all)
+            is_copied |= other->version == gone->version;
+        if (marker.kind == MARKER_FLAG && gone->kind == PLACE_FILE && !is_copied &&
+            !file_at(new_tree(world), gone->path) && changes_of(world, gone->path).last < span.last)
+            assert_int_not_equal(version_at(store, gone->path), gone->version);
+    }
+}
+
+static bool is_only_rewritten(const struct world *world, const char *path)
+{
+    FOR_EACH(GHashTable, tree, world->history)
+        if (!file_at(tree, path))
+            return false;
+    g_autoptr(GPtrArray) all = subtree(new_tree(world), "");
+    FOR_EACH(struct place, other, all)
+        if (other->version == version_at(old_tree(world), path) && strcmp(other->path, path) != 0)
+            return false;
+    return !changes_of(world, path).has_moved && !turns_of_name(world->turns, path).removed;
+}
+
+/* A file that has just been deleted or replaced has followed the markers that came or went before
+ * it. */
+static void check_destroyed(const struct world *world, GHashTable *store, const char *victim,
+                            const char *path)
+{
+    struct marker marker = marker_of(GLOBS, path);
+    struct span span = changes_of(world, path), end = changes_of(world, victim);
+    g_autofree char *scope = marker_scope(path, marker.levels);
+    if (!path_within(victim, scope) || end.has_moved || span.has_moved || !span.last ||
+        span.last >= end.first || marker_of(GLOBS, victim).kind)
+        return;
+    bool is_renamed = !file_at(new_tree(world), path);
+    g_autoptr(GPtrArray) all = subtree(new_tree(world), "");
+    FOR_EACH(struct place, other, all)
+        if (is_renamed && other->version == version_at(old_tree(world), path))
+            return;
+    if (file_at(new_tree(world), path) || !file_at(new_tree(world), victim))
+        assert_int_equal(version_at(store, path), version_at(new_tree(world), path));
+}
+
+static void check_markers(const struct world *world, GHashTable *store, const struct step *step)
+{
+    g_autoptr(GPtrArray) places = subtree(new_tree(world), "");
+    g_ptr_array_extend_and_steal(places, subtree(old_tree(world), ""));
+    bool destroys = step->phase != PHASE_GATHER && (step->replaces || step->op == STEP_DELETE);
+    FOR_EACH(struct place, place, places) {
+        if (place->kind != PLACE_FILE || !marker_of(GLOBS, place->path).kind)
             continue;
-        g_autofree char *parent = path_parent(marker->path);
-        g_autoptr(GPtrArray) promised = subtree(new, parent);
-        FOR_EACH(struct place, part, promised) {
-            const struct place *there = g_hash_table_lookup(store, part->path);
-            assert_true(there && there->version == part->version);
+        if (is_to_arrive(world, place->path) &&
+            version_at(store, place->path) == version_at(new_tree(world), place->path))
+            check_arrived(world, store, place->path);
+        if (!file_at(store, place->path))
+            assert_false(is_only_rewritten(world, place->path));
+        if (destroys && step_destroys(step))
+            check_destroyed(world, store, step_path(step), place->path);
+    }
+}
+
+/* Nothing may depend on the order within a wave. */
+static void reverse_waves(GPtrArray *steps)
+{
+    struct step **all = (struct step **)steps->pdata;
+    for (unsigned first = 0, end = 0; first < steps->len; first = end) {
+        while (end < steps->len && all[end]->phase == all[first]->phase &&
+               all[end]->wave == all[first]->wave)
+            end++;
+        for (unsigned low = first, high = end - 1; low < high; low++, high--) {
+            struct step *swapped = all[low];
+            all[low] = all[high];
+            all[high] = swapped;
         }
     }
 }
@@ -250,26 +402,35 @@ static void check_markers(GHashTable *store, GHashTable *old, GHashTable *new)
 static void check_seed(struct plan_rules rules, unsigned seed)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
-    struct world world = {random, rules, 1};
+    g_autoptr(GPtrArray) history =
+        g_ptr_array_new_with_free_func((GDestroyNotify)g_hash_table_unref);
+    struct world world = {random, rules, 1, history, NULL};
     g_autoptr(GHashTable) old = tree_new();
     for (int i = 0; i < 40; i++)
         mutate(&world, old);
     g_autoptr(GHashTable) new = tree_copy(old);
     g_autoptr(GHashTable) store = tree_copy(old);
-    for (unsigned i = 0; i < 1 + seed % 14; i++)
+    g_ptr_array_add(history, tree_copy(old));
+    rules.turns = world.rules.turns = world.turns = turns_new(GLOBS);
+    for (unsigned i = 0; i < 1 + seed % 14; i++) {
         mutate(&world, new);
+        g_ptr_array_add(history, tree_copy(new));
+    }
     g_autoptr(GPtrArray) before = subtree(old, ""), after = subtree(new, "");
     if (seed % 4)
         keep_differing(&world, (GHashTable *[]){old, new}, (GPtrArray *[]){before, after});
     stage(&world, store, before, after);
     g_autoptr(GPtrArray) steps = plan_steps(before, after, &rules);
+    if (seed % 3 == 0)
+        reverse_waves(steps);
     for (unsigned i = 0; i < steps->len; i++) {
         const struct step *step = steps->pdata[i];
         for (unsigned j = i + 1; j < steps->len; j++)
             check_pair(step, steps->pdata[j]);
         run_step(&world, store, step);
-        check_markers(store, old, new);
+        check_markers(&world, store, step);
     }
+    turns_free(world.turns);
     g_autoptr(GPtrArray) found = subtree(store, ""), wanted = subtree(new, "");
     assert_int_equal(found->len, wanted->len);
     for (unsigned i = 0; i < found->len; i++) {
@@ -301,6 +462,35 @@ static void a_directory_moves_with_one_rename(G_GNUC_UNUSED void **state)
     assert_int_equal(((struct step *)steps->pdata[0])->op, STEP_MOVE);
 }
 
+/* How many waves the commit takes that makes these files, in this order. */
+static unsigned count_waves(const char *format, unsigned files)
+{
+    g_autoptr(GPtrArray) before = places_new(), after = places_new();
+    struct turns *turns = turns_new(NULL);
+    for (unsigned i = 1; i <= files; i++) {
+        g_autoptr(GString) path = g_string_new(format);
+        g_autofree char *number = g_strdup_printf("%u", i),
+                        *staged = g_strconcat(".stagefs/stage/", number, NULL);
+        g_string_replace(path, "#", number, 0);
+        g_ptr_array_add(before, place_copy(&(struct place){staged, PLACE_FILE, .version = i}));
+        g_ptr_array_add(after,
+                        place_copy(&(struct place){path->str, PLACE_FILE, .ino = i, .version = i}));
+        turns_note(turns,
+                   &(struct name_change){NAME_FILLED, path->str, i, i + 1, i + 1, ORIGIN_CALL});
+    }
+    g_autoptr(GPtrArray) steps =
+        plan_steps(before, after, &(struct plan_rules){.renames = true, .turns = turns});
+    turns_free(turns);
+    return ((struct step *)steps->pdata[files - 1])->wave + 1;
+}
+
+static void only_markers_of_one_scope_go_one_at_a_time(G_GNUC_UNUSED void **state)
+{
+    assert_int_equal(count_waves("snapshots/#.jpg", 10000), 1);
+    assert_int_equal(count_waves("table#/_delta_log/0.json", 100), 1);
+    assert_int_equal(count_waves("table/_delta_log/#.json", 100), 100);
+}
+
 int main(void)
 {
     struct plan_rules renaming = {.renames = true}, copying = {0},
@@ -309,6 +499,7 @@ int main(void)
         {"on a store that renames", random_trees, NULL, NULL, &renaming},
         {"on a store that copies", random_trees, NULL, NULL, &copying},
         {"on a store without letter case", random_trees, NULL, NULL, &folding},
+        cmocka_unit_test(only_markers_of_one_scope_go_one_at_a_time),
         cmocka_unit_test(a_directory_moves_with_one_rename),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -128,7 +128,7 @@ static struct error *note_debt(const struct change *change, struct error *refusa
                                     : MODE_WAITS);
     if (refusal && (change->opening || change->waits))
         parked_add(journal, &(struct parked){ino, change->place->path, refusal->message,
-                                             error_errno(refusal), false});
+                                             error_errno(refusal), .held = false});
     error_free(refusal);
     return journal_leave(journal, NULL);
 }

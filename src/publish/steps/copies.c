@@ -47,7 +47,8 @@ static struct error *check_copy_of(const struct publish_parts *parts, const stru
 struct error *copies_await(const struct publish_parts *parts, const struct step *step)
 {
     bool is_missing;
-    TRY(check_copy_of(parts, step->from, step->phase, &is_missing));
+    TRY(check_copy_of(parts, step->from, step->phase == PHASE_GATHER ? PHASE_GATHER : PHASE_RETIRE,
+                      &is_missing));
     parts->progress->followups |= is_missing ? FOLLOWUP_COMMIT : 0;
     return is_missing ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits until it is copied again")
                       : NULL;
@@ -123,9 +124,10 @@ static struct error *add_all_below(struct copy_batch *batch, const char *from, c
     return NULL;
 }
 
-/* With the journal's lock. The places of the marker's directory, unless it has got this one since
- * the latest interruption. If a listing has dropped that, the marker's source shows the way. */
-static GPtrArray *places_to_check(const struct publish_parts *parts, const struct step *marker,
+/* With the journal's lock. The places of a directory above a marker, unless it has got this one
+ * since the latest interruption. If a listing has dropped that, `origin` above its source shows the
+ * way. */
+static GPtrArray *places_to_check(const struct publish_parts *parts, const char *origin,
                                   const char *directory)
 {
     g_autoptr(place_t) place = place_get(parts->journal, directory);
@@ -133,18 +135,17 @@ static GPtrArray *places_to_check(const struct publish_parts *parts, const struc
         return place->noted <= parts->progress->resumed
                    ? places_of_inode(parts->journal, place->ino)
                    : places_new();
-    g_autofree char *origin = path_parent(marker->from->path);
     g_autoptr(place_t) old = place_get(parts->journal, origin);
     g_autofree char *belongs = old && old->ino ? tree_stored_path(parts->journal, old->ino) : NULL;
     return belongs && g_str_equal(belongs, directory) ? places_of_inode(parts->journal, old->ino)
                                                       : places_new();
 }
 
-static struct error *add_all_beside(struct copy_batch *batch, const struct step *marker,
+static struct error *add_all_beside(struct copy_batch *batch, const char *origin,
                                     const char *directory)
 {
     journal_enter_briefly(batch->parts->journal);
-    g_autoptr(GPtrArray) places = places_to_check(batch->parts, marker, directory);
+    g_autoptr(GPtrArray) places = places_to_check(batch->parts, origin, directory);
     TRY(journal_leave(batch->parts->journal, NULL));
     FOR_EACH(struct place, place, places)
         if (!g_str_equal(place->path, directory))
@@ -153,16 +154,18 @@ static struct error *add_all_beside(struct copy_batch *batch, const struct step 
 }
 
 struct error *copies_check_for_markers(const struct publish_parts *parts, struct step **steps,
-                                       size_t count, struct obstacles *obstacles)
+                                       size_t count, GHashTable *seen, struct obstacles *obstacles)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_auto(copy_batch_t) batch = {parts, look_below_marker, hold_back_marker, .context = obstacles};
     for (size_t i = 0; i < count; i++) {
-        if (steps[i]->outcome != STEP_PENDING)
+        if (steps[i]->outcome != STEP_PENDING || !step_brings_marker(steps[i]))
             continue;
-        char *directory = path_parent(steps[i]->to);
-        if (g_hash_table_add(seen, directory) && *directory)
-            TRY(add_all_beside(&batch, steps[i], directory));
+        for (int levels = 1; levels <= steps[i]->scope; levels++) {
+            char *directory = marker_scope(steps[i]->to, levels);
+            g_autofree char *origin = marker_scope(steps[i]->from->path, levels);
+            if (g_hash_table_add(seen, directory) && *directory)
+                TRY(add_all_beside(&batch, origin, directory));
+        }
     }
     return copy_batch_run(&batch);
 }

@@ -8,9 +8,10 @@
 #include "publish/parts.h"
 
 /* These two come before a wave, on the publishing thread. The first adds an obstacle for each copy
- * that is missing below one of these markers. */
+ * that is missing in the scope of a marker among the steps. It skips the directories in `seen`,
+ * and adds to those. */
 struct error *copies_check_for_markers(const struct publish_parts *parts, struct step **steps,
-                                       size_t count, struct obstacles *obstacles);
+                                       size_t count, GHashTable *seen, struct obstacles *obstacles);
 /* Says whether any of these deletions is in a directory that moves, and so needs copies_await. */
 struct error *copies_are_concerned(struct journal *journal, struct step **steps, size_t count,
                                    bool *concerned);

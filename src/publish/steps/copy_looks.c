@@ -3,6 +3,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/changed_names.h"
+#include "journal/marker_globs.h"
 #include "journal/references.h"
 #include "remote/retry.h"
 
@@ -10,7 +11,7 @@ bool source_is_current(struct journal *journal, const struct place *source)
 {
     struct node node;
     return node_get(journal, source->ino, &node) && node.nlink > 0 &&
-           node.version == source->version && !plan_is_marker(path_name(source->path));
+           node.version == source->version && !marker_of(marker_globs(journal), source->path).kind;
 }
 
 bool copy_needs_look(const struct publish_parts *parts, const struct place *copy)

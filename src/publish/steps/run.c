@@ -25,7 +25,8 @@ struct run {
     bool fresh;
     struct execution execution;
     struct obstacles *obstacles;
-    bool knows_transactions; /* the obstacles do */
+    bool knows_transactions;    /* the obstacles do */
+    GHashTable *checked_scopes; /* see copies.h */
     struct write_group *conclusions;
 };
 
@@ -134,10 +135,11 @@ static struct error *run_step(void *context, size_t index)
     if (step->outcome != STEP_PENDING)
         return repeat_step(wave, step);
     TRY(mark_busy(wave, index));
-    struct error *error =
-        obstacles_block(run->obstacles, step)
-            ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for a step that the store has refused")
-            : execute(wave, step);
+    const char *awaited =
+        step->waits ? "a marker that was made before it" : "a step that the store has refused";
+    struct error *error = obstacles_block(run->obstacles, step)
+                              ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for %s", awaited)
+                              : execute(wave, step);
     return judge(run, wave->first + index, error);
 }
 
@@ -239,11 +241,9 @@ static struct error *run_deletions(void *context, size_t lane)
 
 static struct error *consider_copies(struct run *run, struct step **steps, size_t count)
 {
-    if (steps[0]->phase == PHASE_MARKERS)
-        return copies_check_for_markers(run->parts, steps, count, run->obstacles);
     if (steps[0]->op == STEP_DELETE)
         return copies_are_concerned(run->parts->journal, steps, count, &run->execution.ends_move);
-    return NULL;
+    return copies_check_for_markers(run->parts, steps, count, run->checked_scopes, run->obstacles);
 }
 
 /* The next wave reads the mirror, so this one's outcomes must be there. */
@@ -308,8 +308,6 @@ static struct error *add_obstacle(struct run *run, const struct step *failed)
     struct journal *journal = run->parts->journal;
     if (!run->knows_transactions) {
         run->knows_transactions = true;
-        FOR_EACH(struct step, step, run->record->steps)
-            obstacles_note_gathering(run->obstacles, step);
         journal_enter_briefly(journal);
         unsettled_changes_visit(journal, run->record->head.last_event, bind_change, run->obstacles);
         TRY(journal_leave(journal, NULL));
@@ -322,6 +320,8 @@ static struct error *run_waves(struct run *run)
 {
     struct record *record = run->record;
     struct step **steps = run->steps;
+    FOR_EACH(struct step, step, record->steps)
+        obstacles_note_gathering(run->obstacles, step);
     if (!store_has(run->parts->store, STORE_DIRECTORIES))
         TRY(survivors_check(run->parts, record, run->fresh, run->obstacles));
     for (size_t first = 0, end; first < record->steps->len; first = end) {
@@ -346,13 +346,15 @@ static struct error *run_all(const struct publish_parts *parts, struct record *r
 {
     bool renames = store_has(parts->store, STORE_DIRECTORIES);
     struct policy *policy = renames ? policy_new(parts, record) : NULL;
+    g_autoptr(GHashTable) scopes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     struct run run = {
         parts,
         record,
         (struct step **)record->steps->pdata,
         fresh,
         {record->head.number, clock_steady(), .listings = listing_cache_new(parts->remote)},
-        .obstacles = obstacles_new(store_has(parts->store, STORE_FOLDS))};
+        .obstacles = obstacles_new(store_has(parts->store, STORE_FOLDS)),
+        .checked_scopes = scopes};
     run.conclusions = write_group_new(parts->journal, write_conclusion, &run);
     struct error *error = renames
                               ? modes_close(parts, record, policy)
