@@ -268,7 +268,6 @@ static void decode_step(struct fields line, struct record *record)
     step->scope = (int)field_number(line, "scope", 0, TREE_MAX_DEPTH)
                       ?: step->phase == PHASE_MARKERS && !step->turn;
     step->guards = field_flag(line, "guards");
-    step->waits = field_flag(line, "waits");
     field_require(line, "from", source_fits(step->op, step->from) && (step->from || !step->staged));
     field_require(line, "to",
                   step->op != STEP_FINISH || !step->from ||

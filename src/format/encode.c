@@ -195,7 +195,6 @@ static json_t *encode_step(const struct step *step, size_t seq)
     field_put_number(line, "turn", step->turn);
     field_put_number(line, "scope", step->scope);
     field_put_flag(line, "guards", step->guards);
-    field_put_flag(line, "waits", step->waits);
     return line;
 }
 

@@ -47,7 +47,6 @@ struct step {
     int64_t turn; /* see model/name_change.h */
     int scope;    /* if step_path is a marker: its scope is so many names up */
     bool guards;  /* unless it is done, later steps destroy nothing in that scope */
-    bool waits;   /* for such a marker, which the commit leaves out */
 
     enum step_outcome outcome;
     char *stamp;   /* of the result */

@@ -156,11 +156,10 @@ static bool is_guarded(const struct obstacles *obstacles, const struct place *pl
 /* Deleting is the way out of a full store, and what has been gathered must get its name. */
 static bool waits_for_marker(const struct obstacles *obstacles, const struct step *step)
 {
-    if (!step->from || (!step->waits && g_hash_table_size(obstacles->guarded) == 0) ||
-        obstacles->lacks_room || !step_destroys(step) ||
-        g_hash_table_contains(obstacles->gathered, step->from->path))
+    if (!step->from || g_hash_table_size(obstacles->guarded) == 0 || obstacles->lacks_room ||
+        !step_destroys(step) || g_hash_table_contains(obstacles->gathered, step->from->path))
         return false;
-    return step->waits || is_guarded(obstacles, step->replaces) ||
+    return is_guarded(obstacles, step->replaces) ||
            (step->op != STEP_COPY && is_guarded(obstacles, step->from));
 }
 
@@ -174,11 +173,10 @@ static bool waits_for_scope(const struct obstacles *obstacles, const struct step
 
 bool obstacles_block(const struct obstacles *obstacles, const struct step *step)
 {
-    if (waits_for_marker(obstacles, step))
-        return true;
     if (g_hash_table_size(obstacles->paths) == 0)
         return false;
-    if (waits_for_transaction(obstacles, step) || (step->to && leads_through(obstacles, step->to)))
+    if (waits_for_transaction(obstacles, step) || waits_for_marker(obstacles, step) ||
+        (step->to && leads_through(obstacles, step->to)))
         return true;
     if (step->from &&
         (leads_through(obstacles, step->from->path) || has_below(obstacles, step->from->path)))

@@ -29,7 +29,6 @@ struct scope {
     GPtrArray *put_off;                  /* removals and deletions within it */
     int64_t first_arrival, last_arrival; /* turns */
     int64_t skipped; /* how many markers have come on the mount, but do not in this commit */
-    bool is_held;
 };
 
 struct order {
@@ -87,13 +86,11 @@ static struct item *add_item(struct order *order, enum role role, struct step *s
                              const char *path, struct marker marker)
 {
     struct item *item = NEW(struct item, role, step, g_strdup(path), marker,
-                            .scopes = g_ptr_array_new(), .turn = step ? step->turn : 0);
+                            .scopes = g_ptr_array_new(), .turn = step->turn);
     g_ptr_array_add(order->items, item);
     item->own = marker.kind ? scope_of(order, item) : NULL;
-    if (step) {
-        step->scope = marker.levels;
-        step->guards = marker.kind && (role == ROLE_REMOVAL || marker.kind != MARKER_FLAG);
-    }
+    step->scope = marker.levels;
+    step->guards = marker.kind && (role == ROLE_REMOVAL || marker.kind != MARKER_FLAG);
     return item;
 }
 
@@ -112,7 +109,6 @@ void order_add_arrival(struct order *order, struct step *step, const struct plac
 {
     struct item *item =
         add_item(order, ROLE_ARRIVAL, step, wanted->path, turns_marker(order->turns, wanted->path));
-    item->turn = turns_last(order->turns, wanted->path, wanted->ino);
     item->line = turns_line(order->turns, wanted->ino);
     item->mtime = wanted->mtime;
     item->version = MIN(wanted->version, FIRST_FOUND_ID);
@@ -121,8 +117,6 @@ void order_add_arrival(struct order *order, struct step *step, const struct plac
     item->own->last_arrival = MAX(item->own->last_arrival, item->turn);
     item->own->skipped -=
         item->marker.kind != MARKER_FLAG && turns_of_name(order->turns, item->path).filled;
-    if (step)
-        step->turn = item->turn;
 }
 
 void order_add(struct order *order, struct step *step)
@@ -155,7 +149,7 @@ static void connect_item(const struct order *order, struct item *item)
 {
     const struct step *step = item->step;
     add_scopes_above(order, item, item->path);
-    if (!step || path_is_hidden(step->from->path))
+    if (path_is_hidden(step->from->path))
         return;
     if (step->op == STEP_MOVE)
         add_scopes_above(order, item, step->from->path);
@@ -200,15 +194,6 @@ static int wave_after(const struct item *earlier, const struct item *item)
     return earlier->wave + !together;
 }
 
-static void note_held(const struct item *item)
-{
-    FOR_EACH(struct scope, scope, item->scopes)
-        if (scope->is_held && item->step)
-            item->step->waits = true;
-    if (!item->step)
-        item->own->is_held = true;
-}
-
 static void put_off(struct order *order, struct item *item)
 {
     g_ptr_array_add(order->put_off, item);
@@ -228,7 +213,6 @@ static void give_wave(struct order *order, struct item *item)
     FOR_EACH(struct scope, scope, item->scopes)
         if (!scope->top || scope->top->wave < item->wave)
             scope->top = item;
-    note_held(item);
     struct item *source = item->source;
     if (!source)
         return;
@@ -279,12 +263,10 @@ static void take_turn(struct order *order, struct item *item)
  * in the next commit too. */
 static void conclude(struct order *order, struct item *item)
 {
-    if (item->role == ROLE_REMOVAL) {
+    if (item->role == ROLE_REMOVAL)
         give_wave(order, item);
-    } else {
+    else
         item->step->phase = PHASE_RETIRE;
-        note_held(item);
-    }
     FOR_EACH(struct scope, scope, item->scopes)
         item->step->turn = MAX(item->step->turn, scope->last_arrival + 1);
 }
@@ -300,7 +282,7 @@ void order_apply(struct order *order, enum step_phase phase, int first_wave)
         if (!item->has_wave && item->scopes->len > 0)
             conclude(order, item);
     FOR_EACH(struct item, item, order->items) {
-        if (item->step && item->has_wave && (item->role != ROLE_CHANGE || item->wave > 0)) {
+        if (item->has_wave && (item->role != ROLE_CHANGE || item->wave > 0)) {
             item->step->phase = phase;
             item->step->wave = first_wave + item->wave;
         }

@@ -15,8 +15,7 @@ void order_free(struct order *order);
 typedef struct order order_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(order_t, order_free)
 
-/* A marker gets the name of `wanted`. `renews` says that its scope's content is replaced. Without a
- * step, the marker is held back, and so is what would destroy something after it. */
+/* A marker gets the name of `wanted`. `renews` says that its scope's content is replaced. */
 void order_add_arrival(struct order *order, struct step *step, const struct place *wanted,
                        bool renews);
 /* Any other step for a file. */

@@ -82,6 +82,7 @@ static void order_transfer(struct planner *planner, struct step *step, const str
 {
     const struct turns *turns = planner->rules->turns;
     if (turns_marker(turns, step->to).kind) {
+        step->turn = turns_last(turns, step->to, step->ino);
         order_add_arrival(planner->order, step, item->place, item->renews);
         return;
     }
@@ -229,9 +230,6 @@ static void plan_wanted(struct planner *planner, const struct match *match, GPtr
 
 static void apply_orders(const struct planner *planner)
 {
-    const GPtrArray *waiting = planner->rules->waiting;
-    for (unsigned i = 0; waiting && i < waiting->len; i++)
-        order_add_arrival(planner->order, NULL, waiting->pdata[i], false);
     order_apply(planner->withdrawals, PHASE_GATHER, WAVE_REMOVE_MARKERS);
     order_apply(planner->order, PHASE_MARKERS, 0);
     FOR_EACH(struct step, step, planner->steps)

@@ -15,7 +15,6 @@ struct plan_rules {
     bool keeps_sources;        /* of copies, for a later commit to delete */
     const char *gather_prefix; /* unique stage names start with it */
     const struct turns *turns; /* NULL if neither state has a marker */
-    const GPtrArray *waiting;  /* places of markers that the commit leaves out; may be NULL */
 };
 
 /* The files of `after` that nothing in `before` can supply. The array borrows them. */

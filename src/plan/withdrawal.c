@@ -7,13 +7,13 @@
 /* What the commit does below each directory. */
 struct survey {
     const struct turns *turns;
-    GHashTable *growing;      /* something arrives there */
-    GHashTable *latest_files; /* the last turn of such a file that is no marker */
-    GHashTable *destructions; /* "turn/directory": such a file is deleted or replaced */
-    GHashTable *renewed;      /* another directory takes its name over */
-    GHashTable *
-        first_markers; /* the first turn of those that arrive with it as their scope, flags aside */
-    GHashTable *contents; /* the versions of all markers that arrive */
+    GHashTable *growing;       /* something arrives there */
+    GHashTable *latest_files;  /* the last turn of such a file that is no marker */
+    GHashTable *destructions;  /* "turn/directory": such a file is deleted or replaced */
+    GHashTable *renewed;       /* another directory takes its name over */
+    GHashTable *first_markers; /* the first turn of one that arrives with it as its scope */
+    GHashTable *first_flags;   /* which count here instead */
+    GHashTable *contents;      /* the versions of all markers that arrive */
 };
 
 static GHashTable *paths_new(void)
@@ -71,8 +71,9 @@ static void survey_wanted(struct survey *survey, const struct wanted *item)
         return;
     }
     g_hash_table_add(survey->contents, KEY(place->version));
-    if (marker.kind != MARKER_FLAG && turn < first_marker_of(survey, scope))
-        g_hash_table_insert(survey->first_markers, g_steal_pointer(&scope), KEY(turn));
+    GHashTable *firsts = marker.kind == MARKER_FLAG ? survey->first_flags : survey->first_markers;
+    if (turn < (turn_in(firsts, scope) ?: INT64_MAX))
+        g_hash_table_insert(firsts, g_steal_pointer(&scope), KEY(turn));
 }
 
 /* A file that is renamed to a marker is no part of the content. */
@@ -165,7 +166,8 @@ static bool follows_marker(const struct survey *survey, const struct present *it
     g_autofree char *above = g_strdup(item->carried);
     for (bool more = true; more;) {
         more = path_pop(above);
-        if (first_marker_of(survey, above) < turn)
+        if (MIN(first_marker_of(survey, above), turn_in(survey->first_flags, above) ?: INT64_MAX) <
+            turn)
             return true;
     }
     return false;
@@ -184,9 +186,10 @@ void match_markers(const struct match *match)
 {
     g_autoptr(GHashTable) growing = paths_new(), latest_files = paths_new(),
                           destructions = paths_new(), renewed = paths_new(),
-                          first_markers = paths_new(), contents = g_hash_table_new(NULL, NULL);
-    struct survey survey = {match->rules->turns, growing, latest_files, destructions, renewed,
-                            first_markers,       contents};
+                          first_markers = paths_new(), first_flags = paths_new(),
+                          contents = g_hash_table_new(NULL, NULL);
+    struct survey survey = {match->rules->turns, growing,     latest_files, destructions, renewed,
+                            first_markers,       first_flags, contents};
     FOR_EACH(struct wanted, item, match->wanted)
         survey_wanted(&survey, item);
     FOR_EACH(struct present, item, match->present)

@@ -7,77 +7,20 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
+#include "publish/waiting_markers.h"
 #include "publish/withhold.h"
 
 struct amender {
     struct journal *journal;
     struct cut *cut;
-    bool record_links;
+    const struct publish_parts *parts;
     GHashTable *wanted_versions; /* of the files that are not held */
     GHashTable *spare;           /* a version to how many of its places no name has claimed */
 };
 
-static int64_t earliest_in(GHashTable *directories, const char *path)
-{
-    return (int64_t)g_hash_table_lookup(directories, path) ?: INT64_MAX;
-}
-
-static void add_with_all_above(GHashTable *directories, const char *path, int64_t turn)
-{
-    g_autofree char *above = g_strdup(path);
-    for (; turn < earliest_in(directories, above); path_pop(above))
-        g_hash_table_insert(directories, g_strdup(above), KEY(turn));
-}
-
-/* A cut need not have all names of a file, so the tree is asked. */
-static void add_linking_directories(const struct amender *amender, int64_t ino,
-                                    GHashTable *directories)
-{
-    g_autoptr(GPtrArray) names = entries_of(amender->journal, ino);
-    for (unsigned i = 0; names->len > 1 && i < names->len; i++) {
-        int64_t parent = ((struct entry *)names->pdata[i])->parent;
-        g_autofree char *path =
-            g_strdup(g_hash_table_lookup(amender->cut->directories, KEY(parent)))
-                ?: tree_stored_path(amender->journal, parent);
-        if (path)
-            add_with_all_above(directories, path, TURN_LONG_AGO);
-    }
-}
-
-/* Each directory that lacks a file, to the earliest turn of those. */
-static GHashTable *find_incomplete(const struct amender *amender)
-{
-    GHashTable *incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_EACH(struct held, item, amender->cut->held) {
-        g_autofree char *parent = path_parent(item->wanted->path);
-        add_with_all_above(incomplete, parent,
-                           cut_turn_of(amender->cut, item->wanted->path, item->wanted->ino)
-                               ?: TURN_LONG_AGO);
-        if (amender->record_links)
-            add_linking_directories(amender, item->wanted->ino, incomplete);
-    }
-    FOR_EACH(char, directory, amender->cut->shelves)
-        add_with_all_above(incomplete, directory, TURN_LONG_AGO);
-    return incomplete;
-}
-
-static struct error *error_marker_waits(void)
-{
-    return error_new(ERROR_WAITS_FOR_OTHERS, "it waits for the files beside it");
-}
-
 static bool is_marker(const struct cut *cut, const char *path)
 {
     return turns_marker(cut->turns, path).kind;
-}
-
-/* A flag says that all is there, and so also waits for what came after it. */
-static bool must_wait(const struct cut *cut, GHashTable *incomplete, const char *path, int64_t ino)
-{
-    struct marker marker = turns_marker(cut->turns, path);
-    g_autofree char *scope = marker_scope(path, marker.levels);
-    int64_t turn = marker.kind == MARKER_FLAG ? INT64_MAX - 1 : cut_turn_of(cut, path, ino);
-    return marker.kind && earliest_in(incomplete, scope) <= turn;
 }
 
 static void hold_dependent_markers(struct cut *cut, GHashTable *incomplete, GHashTable *occupants,
@@ -87,7 +30,7 @@ static void hold_dependent_markers(struct cut *cut, GHashTable *incomplete, GHas
         const struct place *occupant = g_hash_table_lookup(occupants, wanted);
         if (wanted->kind != PLACE_FILE || g_hash_table_contains(held, wanted->path) ||
             (occupant && occupant->version == wanted->version) ||
-            !must_wait(cut, incomplete, wanted->path, wanted->ino))
+            !marker_must_wait(cut, incomplete, wanted->path, wanted->ino))
             continue;
         cut_hold(cut, wanted, error_marker_waits());
         struct held *item = cut->held->pdata[cut->held->len - 1];
@@ -168,7 +111,6 @@ static void park(const struct amender *amender, const struct held *held)
                &(struct parked){wanted->ino, wanted->path, held->cause->message,
                                 error_errno(held->cause), true,
                                 cut_turn_of(amender->cut, wanted->path, wanted->ino)});
-    cut_note_waiting(amender->cut, wanted);
 }
 
 static void hold_recorded_markers_of(const struct amender *amender, struct record_node *item,
@@ -180,7 +122,7 @@ static void hold_recorded_markers_of(const struct amender *amender, struct recor
         const char *parent = g_hash_table_lookup(cut->directories, KEY(entry->parent));
         g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
         if (!path || g_hash_table_contains(published, path) ||
-            !must_wait(cut, incomplete, path, item->node.ino))
+            !marker_must_wait(cut, incomplete, path, item->node.ino))
             continue;
         cut_hold(cut, &(struct place){.path = path, .kind = PLACE_FILE, .ino = item->node.ino},
                  error_marker_waits());
@@ -253,9 +195,9 @@ static void substitute_held(struct amender *amender)
     g_autoptr(GHashTable) nodes = g_hash_table_new(NULL, NULL);
     FOR_EACH(struct held, item, cut->held)
         g_hash_table_insert(held, item->wanted->path, item);
-    g_autoptr(GHashTable) incomplete = find_incomplete(amender);
+    g_autoptr(GHashTable) incomplete = incomplete_directories(amender->parts, cut);
     hold_dependent_markers(cut, incomplete, occupants, held);
-    if (amender->record_links)
+    if (amender->parts->options->record_links)
         hold_recorded_markers(amender, incomplete);
     FOR_EACH(struct record_node, item, cut->nodes)
         g_hash_table_insert(nodes, KEY(item->node.ino), item);
@@ -301,7 +243,7 @@ void cut_amend(const struct publish_parts *parts, struct cut *cut)
     struct journal *journal = parts->journal;
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) spare = g_hash_table_new(NULL, NULL);
-    struct amender amender = {journal, cut, parts->options->record_links, wanted_versions, spare};
+    struct amender amender = {journal, cut, parts, wanted_versions, spare};
     FOR_EACH(struct held, held, cut->held)
         parts->progress->followups |= held_is_lost(held) ? FOLLOWUP_RELIST : 0;
     parked_release(journal, cut->number);
@@ -309,8 +251,6 @@ void cut_amend(const struct publish_parts *parts, struct cut *cut)
     g_autoptr(GPtrArray) rescues = cut_withdraw_rescues(cut);
     if (cut->held->len + cut->shelves->len > 0)
         substitute_held(&amender);
-    if (cut->waiting->len > 0 && parked_for_space(journal)) /* deleting is the way out */
-        g_ptr_array_set_size(cut->waiting, 0);
     cut_admit_rescues(parts, cut, rescues);
     refuse_incomplete_snapshots(journal, cut);
 }

@@ -103,7 +103,6 @@ static void add_steps(struct record *record, struct cut *cut, const char *stage_
     g_autofree char *prefix = g_strconcat(stage_name, "-", NULL);
     struct plan_rules rules = cut->rules;
     rules.gather_prefix = prefix;
-    rules.waiting = cut->waiting;
     g_ptr_array_unref(record->steps);
     record->steps = plan_steps(cut->before, cut->after, &rules);
     FOR_EACH(struct step, step, record->steps)

@@ -288,21 +288,13 @@ int64_t cut_turn_of(const struct cut *cut, const char *path, int64_t ino)
     return (turns_marker(cut->turns, path).kind ? turns_last : turns_first)(cut->turns, path, ino);
 }
 
-/* A flag lets go of no file, so nothing needs to wait for one. */
-void cut_note_waiting(struct cut *cut, const struct place *wanted)
-{
-    enum marker_kind kind = turns_marker(cut->turns, wanted->path).kind;
-    if (wanted->kind == PLACE_FILE && kind && kind != MARKER_FLAG)
-        g_ptr_array_add(cut->waiting, place_copy(wanted));
-}
-
 static struct cut *cut_new(const struct store *store)
 {
     return NEW(struct cut, .nodes = g_ptr_array_new_with_free_func(record_node_free),
                .before = places_new(), .after = places_new(),
                .staged = g_hash_table_new(g_str_hash, g_str_equal),
                .directories = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-               .shelves = g_ptr_array_new_with_free_func(g_free), .waiting = places_new(),
+               .shelves = g_ptr_array_new_with_free_func(g_free),
                .held = g_ptr_array_new_with_free_func(held_free),
                .rules = {.renames = store_has(store, STORE_DIRECTORIES),
                          .folds_case = store_has(store, STORE_FOLDS),
@@ -318,7 +310,6 @@ void cut_free(struct cut *cut)
     g_ptr_array_unref(cut->after);
     g_ptr_array_unref(cut->shelves);
     g_ptr_array_unref(cut->held);
-    g_ptr_array_unref(cut->waiting);
     g_free(cut->markers);
     g_clear_pointer(&cut->turns, turns_free);
     g_clear_pointer(&cut->withheld, withheld_free);

@@ -16,7 +16,6 @@ struct cut {
     GHashTable *directories;   /* those of hard links, to their paths in `after` */
     GPtrArray *shelves;        /* with a marker: the directories of files that it leaves out */
     GPtrArray *held;           /* struct held */
-    GPtrArray *waiting;        /* struct place: see `waiting` in struct plan_rules */
     struct withheld *withheld; /* what has been taken out of it again, or NULL: see withhold.h */
     bool reuses_stage;         /* an earlier attempt has staged some of `before` */
     bool takes_snapshot;
@@ -69,8 +68,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 
 /* For a place of the cut that is not to be published yet: the turn with which it is parked. */
 int64_t cut_turn_of(const struct cut *cut, const char *path, int64_t ino);
-/* If that place is a marker which later steps must wait for, adds it to `waiting`. */
-void cut_note_waiting(struct cut *cut, const struct place *wanted);
 
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);

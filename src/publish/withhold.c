@@ -11,6 +11,7 @@
 #include "publish/odd_names.h"
 #include "publish/staging.h"
 #include "publish/unstage.h"
+#include "publish/waiting_markers.h"
 
 /* So often the others get another try in the room that a withheld transaction has given back. */
 #define MOST_SECOND_TRIES 3
@@ -19,6 +20,7 @@ struct withheld {
     GPtrArray *refusals; /* struct held */
     GHashTable *causes;  /* an inode or a negated operation, to the refusal that it waits for */
     GPtrArray *inodes;   /* struct withheld_inode: those that have changed */
+    GPtrArray *wanted;   /* the places that they were to get */
     bool has_directories;
 };
 
@@ -32,7 +34,7 @@ static struct withheld *withheld_of(struct cut *cut)
     if (!cut->withheld)
         cut->withheld = NEW(struct withheld, g_ptr_array_new_with_free_func(held_free),
                             g_hash_table_new(NULL, NULL), g_ptr_array_new_with_free_func(g_free),
-                            .has_directories = false);
+                            places_new(), .has_directories = false);
     return cut->withheld;
 }
 
@@ -41,6 +43,7 @@ void withheld_free(struct withheld *withheld)
     g_ptr_array_unref(withheld->refusals);
     g_hash_table_unref(withheld->causes);
     g_ptr_array_unref(withheld->inodes);
+    g_ptr_array_unref(withheld->wanted);
     g_free(withheld);
 }
 
@@ -205,10 +208,8 @@ static GPtrArray *take_out(struct cut *cut, const struct bonds *bonds)
     GPtrArray *present = places_new();
     take_out_nodes(cut, bonds);
     take_out_places(cut, cut->after, versions, wanted);
-    FOR_EACH(struct place, place, wanted) {
+    FOR_EACH(struct place, place, wanted)
         g_hash_table_add(versions, KEY(place->version));
-        cut_note_waiting(cut, place);
-    }
     FOR_EACH(struct place, place, cut->after)
         g_hash_table_remove(versions, KEY(place->version));
     take_out_places(cut, cut->before, versions, present);
@@ -218,6 +219,7 @@ static GPtrArray *take_out(struct cut *cut, const struct bonds *bonds)
         if (!place->ino || !g_hash_table_contains(versions, KEY(place->version)))
             g_ptr_array_remove_index_fast(present, i);
     }
+    g_ptr_array_extend_and_steal(cut->withheld->wanted, g_steal_pointer(&wanted));
     return present;
 }
 
@@ -349,8 +351,49 @@ static struct error *withhold(const struct publish_parts *parts, GHashTable *ref
     return NULL;
 }
 
+/* Deleting is the way out of a full store, and a loss is settled by this very commit. */
+static bool is_waiting_in_vain(struct journal *journal, const struct cut *cut, GHashTable *refusals)
+{
+    FOR_EACH(struct held, held, cut->held)
+        if (held_is_lost(held))
+            return true;
+    return g_hash_table_find(refusals, is_for_room, NULL) || parked_for_space(journal);
+}
+
+/* Not even a record may have them, since the marker is lost if this journal is. */
+static struct error *withhold_behind_markers(const struct publish_parts *parts,
+                                             GHashTable *refusals, struct cut *cut,
+                                             bool *has_withheld)
+{
+    if (!cut->turns || !(cut->withheld || cut->held->len + cut->shelves->len > 0))
+        return NULL;
+    journal_enter_briefly(parts->journal);
+    g_autoptr(GHashTable) incomplete = incomplete_directories(parts, cut);
+    bool is_in_vain = is_waiting_in_vain(parts->journal, cut, refusals);
+    TRY(journal_leave(parts->journal, NULL));
+    g_autoptr(GHashTable) changes =
+        changes_behind_markers(cut, incomplete, cut->withheld ? cut->withheld->wanted : NULL);
+    if (!(*has_withheld = !is_in_vain && g_hash_table_size(changes) > 0))
+        return NULL;
+    g_autoptr(bonds_t) bonds = bonds_new(cut->before, cut->after, &cut->rules);
+    TRY(load_bonds(parts, cut, &bonds));
+    struct withheld *withheld = withheld_of(cut);
+    while (cut->held->len > 0) /* so that they keep their own causes */
+        g_ptr_array_add(withheld->refusals, g_ptr_array_steal_index(cut->held, cut->held->len - 1));
+    FOR_EACH(struct place, old, cut->before) {
+        const struct place *marker = g_hash_table_lookup(changes, KEY(old->ino));
+        if (!marker || cause_of(cut, old->ino))
+            continue;
+        struct held *cause = NEW(struct held, place_copy(marker), error_marker_waits(), NULL);
+        g_ptr_array_add(withheld->refusals, cause);
+        bonds_hold(bonds, old->ino, cause, withheld->causes);
+    }
+    g_ptr_array_unref(take_out(cut, bonds));
+    return NULL;
+}
+
 /* What is known to be refused is withheld first, so that the rest of it is not sent again. Each
- * round that is repeated has taken out a transaction, so both loops end. */
+ * round that is repeated has taken out some inodes, so both loops end. */
 struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *refusals,
                                 struct cut *cut)
 {
@@ -363,6 +406,9 @@ struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *r
         TRY(staging_run(parts, refusals, cut));
         round = (struct round){.gives_second_try = tries < MOST_SECOND_TRIES};
         TRY(cut->held->len > 0 ? withhold(parts, refusals, cut, &round) : NULL);
+        TRY(round.has_withheld
+                ? NULL
+                : withhold_behind_markers(parts, refusals, cut, &round.has_withheld));
         if (!round.has_withheld)
             return NULL;
         g_ptr_array_set_size(cut->held, 0);

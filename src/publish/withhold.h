@@ -1,5 +1,6 @@
 /* Keeps a transaction whole when the store refuses a part of it, and likewise the move of a
- * directory that it will not list.
+ * directory that it will not list. What is deleted or replaced after a marker that must wait is
+ * treated in the same way.
  *
  * It is taken out of the cut, with the changes that cannot go without it (plan/bonds.h). Their
  * inodes are parked, so every later cut has them again and decides anew. The store and its records

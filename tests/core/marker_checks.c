@@ -97,14 +97,30 @@ static bool may_ride_along(const struct name *marker, const char *scope, unsigne
            !memory_server_has(world.server, MEMORY_OBJECTS);
 }
 
-/* Of two markers that came at once, only one with a narrower scope is the earlier. */
-static bool is_earlier(const struct name *name, const char *scope, unsigned since)
+/* Of two published markers that are moved together, the one that was written first. */
+static bool is_older(const struct name *name, const struct name *marker)
+{
+    const struct name *first = model_find_inode(tree_at(0), name->inode),
+                      *second = model_find_inode(tree_at(0), marker->inode);
+    return world.history->len == 2 && first && second &&
+           path_above(first->path) == path_above(second->path) &&
+           path_above(name->path) == path_above(marker->path) && is_same(first, name) &&
+           is_same(second, marker) && g_str_equal(path_name(first->path), path_name(name->path)) &&
+           g_str_equal(path_name(second->path), path_name(marker->path)) && name->seal &&
+           name->seal < marker->seal && !name->mtime && !marker->mtime &&
+           memory_server_has(world.server, MEMORY_OBJECTS) && !world.has_found_directories;
+}
+
+/* Of two markers that came at once, one with a narrower scope is the earlier. */
+static bool is_earlier(const struct name *name, const struct name *marker, const char *scope,
+                       unsigned since)
 {
     const char *own;
     if (kind_of(name->path, &own) == PLAIN)
         return name_stays(name->path, since);
     return is_untouched(name->path, since) &&
-           (is_untouched(name->path, since - 1) || path_depth(own) > path_depth(scope));
+           (is_untouched(name->path, since - 1) || path_depth(own) > path_depth(scope) ||
+            (own == scope && is_older(name, marker)));
 }
 
 static void check_arrival(const struct model_tree *files, const struct name *marker, unsigned since)
@@ -116,7 +132,7 @@ static void check_arrival(const struct model_tree *files, const struct name *mar
     EACH_NAME(name, tree_at(since))
         REQUIRE(!S_ISREG(name->mode) || !path_within(name->path, scope) ||
                     file_in(files, name->path) == name->data || may_be_only_recorded(name) ||
-                    !is_earlier(name, scope, since),
+                    !is_earlier(name, marker, scope, since),
                 "G5: a marker is on the store before an earlier file: %s, %s", marker->path,
                 name->path);
     bool is_renewed = end_of(scope, 0) <= since;

@@ -18,6 +18,7 @@ struct daemon *world_new_daemon(void)
 
 struct answer world_mount(struct daemon *daemon, const char *options)
 {
+    world.has_own_marker |= strstr(world.options, "marker=" OWN_MARKER) != NULL;
     daemon->server = world.server;
     daemon->plan = faults_plan(daemon);
     return driver_call(
@@ -79,7 +80,6 @@ void world_start(uint32_t seed, const char *traits, const char *options)
     world.server = memory_server_new(traits);
     REQUIRE(world.server, "no store has the traits %s", traits);
     world.options = options;
-    world.has_own_marker = strstr(options, "marker=" OWN_MARKER);
     world.history = g_ptr_array_new();
     world.commits = g_array_new(FALSE, FALSE, sizeof(struct known_commit));
     world.theirs = g_hash_table_new(NULL, NULL);

@@ -110,7 +110,7 @@ extern struct world {
     bool may_have_parked;
     bool may_stay_closed;        /* a successor does not open what had waited for parked content */
     bool may_have_deleted_early; /* the store has been full */
-    bool has_own_marker;         /* the first mount has had marker=OWN_MARKER */
+    bool has_own_marker;         /* some mount has had marker=OWN_MARKER */
     bool has_expired_early;      /* gc --expire has run there */
     /* One fault that waits for its store call. */
     enum fault fault;

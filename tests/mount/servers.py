@@ -46,6 +46,13 @@ def install(name):
     return subprocess.run([INSTALLER, name], capture_output=True, text=True).stderr.strip()
 
 
+def python_with(package):
+    """The interpreter of an environment that has it."""
+    python = CACHE / package / "bin" / "python"
+    complaints = "" if python.exists() else install(package)
+    return python if python.exists() else unavailable(f"{package} is missing: {complaints}")
+
+
 def program(name):
     complaints = "" if installed(name) else install(name)
     return installed(name) or unavailable(f"{name} is missing: {complaints}")

@@ -1,6 +1,7 @@
 #include "publish/steps/copies.h"
 
 #include "base/scope.h"
+#include "journal/marker_globs.h"
 #include "publish/steps/copy_looks.h"
 
 /* What the mirror knows of a source's copy. */
@@ -108,7 +109,9 @@ static struct error *read_page(struct journal *journal, const char *directory, c
     return journal_leave(journal, NULL);
 }
 
-static struct error *add_all_below(struct copy_batch *batch, const char *from, const char *to)
+/* A file that becomes a marker by the move is copied in its turn. */
+static struct error *add_all_below(struct copy_batch *batch, const char *globs, const char *from,
+                                   const char *to)
 {
     g_autofree char *after = g_strdup("");
     while (after) {
@@ -116,9 +119,10 @@ static struct error *add_all_below(struct copy_batch *batch, const char *from, c
         TRY(read_page(batch->parts->journal, from, &after, &page));
         FOR_EACH(struct place, place, page) {
             g_autofree char *target = path_join(to, path_name(place->path));
-            TRY(place->kind == PLACE_DIRECTORY
-                    ? add_all_below(batch, place->path, target)
-                    : copy_batch_add(batch, place, &(struct place){.path = target}));
+            if (place->kind == PLACE_DIRECTORY)
+                TRY(add_all_below(batch, globs, place->path, target));
+            else if (!marker_of(globs, target).kind)
+                TRY(copy_batch_add(batch, place, &(struct place){.path = target}));
         }
     }
     return NULL;
@@ -146,10 +150,11 @@ static struct error *add_all_beside(struct copy_batch *batch, const char *origin
 {
     journal_enter_briefly(batch->parts->journal);
     g_autoptr(GPtrArray) places = places_to_check(batch->parts, origin, directory);
+    g_autofree char *globs = g_strdup(marker_globs(batch->parts->journal));
     TRY(journal_leave(batch->parts->journal, NULL));
     FOR_EACH(struct place, place, places)
         if (!g_str_equal(place->path, directory))
-            TRY(add_all_below(batch, place->path, directory));
+            TRY(add_all_below(batch, globs, place->path, directory));
     return NULL;
 }
 

@@ -135,11 +135,10 @@ static struct error *run_step(void *context, size_t index)
     if (step->outcome != STEP_PENDING)
         return repeat_step(wave, step);
     TRY(mark_busy(wave, index));
-    const char *awaited =
-        step->waits ? "a marker that was made before it" : "a step that the store has refused";
-    struct error *error = obstacles_block(run->obstacles, step)
-                              ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for %s", awaited)
-                              : execute(wave, step);
+    struct error *error =
+        obstacles_block(run->obstacles, step)
+            ? error_new(ERROR_WAITS_FOR_OTHERS, "it waits for a step that the store has refused")
+            : execute(wave, step);
     return judge(run, wave->first + index, error);
 }
 
@@ -308,6 +307,8 @@ static struct error *add_obstacle(struct run *run, const struct step *failed)
     struct journal *journal = run->parts->journal;
     if (!run->knows_transactions) {
         run->knows_transactions = true;
+        FOR_EACH(struct step, step, run->record->steps)
+            obstacles_note_gathering(run->obstacles, step);
         journal_enter_briefly(journal);
         unsettled_changes_visit(journal, run->record->head.last_event, bind_change, run->obstacles);
         TRY(journal_leave(journal, NULL));
@@ -320,8 +321,6 @@ static struct error *run_waves(struct run *run)
 {
     struct record *record = run->record;
     struct step **steps = run->steps;
-    FOR_EACH(struct step, step, record->steps)
-        obstacles_note_gathering(run->obstacles, step);
     if (!store_has(run->parts->store, STORE_DIRECTORIES))
         TRY(survivors_check(run->parts, record, run->fresh, run->obstacles));
     for (size_t first = 0, end; first < record->steps->len; first = end) {

@@ -1,0 +1,17 @@
+/* Which markers of a cut must wait for files that it lacks, and which changes must wait for those
+ * markers. It keeps no state, and only the publishing thread calls. */
+#pragma once
+
+#include "publish/cut.h"
+
+/* With the journal's lock. Each directory that lacks a file, to the earliest turn of those. */
+GHashTable *incomplete_directories(const struct publish_parts *parts, const struct cut *cut);
+/* False for what is no marker. */
+bool marker_must_wait(const struct cut *cut, GHashTable *incomplete, const char *path, int64_t ino);
+struct error *error_marker_waits(void);
+
+/* The inodes that lose a name or their content after a marker which is not to arrive, each to the
+ * place of that marker. It borrows those from the cut, and from `withheld`, which has the places
+ * that were taken out of that, and may be NULL. */
+GHashTable *changes_behind_markers(const struct cut *cut, GHashTable *incomplete,
+                                   const GPtrArray *withheld);
