@@ -40,7 +40,8 @@
 #define IS_CLEAN "cut IS NULL AND mode_debt IS NULL "
 #define UNPARK                                                                                     \
     "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
-    "errnum = NULL, held = NULL, turn = NULL, retried_in = NULL, shelf = NULL WHERE "
+    "errnum = NULL, held = NULL, turn = NULL, removes = NULL, retried_in = NULL, shelf = NULL "    \
+    "WHERE "
 
 struct changes {
     int64_t cut;         /* the number of the next cut */
@@ -374,13 +375,14 @@ enum parked_reason parked_reason(const struct parked *parked)
 
 void parked_add(struct journal *journal, const struct parked *parked)
 {
-    DB_RUN(journal,
-           "INSERT INTO backlog (ino, state, path, cause, errnum, held, turn) "
-           "VALUES (?1, 'parked', ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET state = 'parked', "
-           "path = ?2, cause = ?3, errnum = ?4, held = iif(state = 'parked', held, ?5), "
-           "turn = ?6, retried_in = NULL WHERE state != 'parked' OR cause IS NULL",
-           INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum),
-           INT(parked->held), ID(parked->turn));
+    DB_RUN(
+        journal,
+        "INSERT INTO backlog (ino, state, path, cause, errnum, held, turn, removes) "
+        "VALUES (?1, 'parked', ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET state = 'parked', "
+        "path = ?2, cause = ?3, errnum = ?4, held = iif(state = 'parked', held, ?5), turn = ?6, "
+        "removes = ?7, retried_in = NULL WHERE state != 'parked' OR cause IS NULL",
+        INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum),
+        INT(parked->held), ID(parked->turn), ID(parked->removes));
 }
 
 void parked_set_turn(struct journal *journal, int64_t ino, int64_t turn)
@@ -457,16 +459,17 @@ bool parked_is_recorded(struct journal *journal, int64_t ino)
 void parked_visit_turns(struct journal *journal, name_change_visitor *visit, void *context)
 {
     FOR_ROWS(row, journal,
-             "SELECT ino, path, ifnull(turn, ?1), cause IS NULL, nlink, tied, held FROM backlog "
-             "LEFT JOIN nodes USING (ino) WHERE state != 'dirty' AND shelf IS NULL "
-             "AND path != '' AND (turn OR nlink) ORDER BY 3, 5",
+             "SELECT ino, path, ifnull(turn, ?1), removes, cause IS NOT NULL AND nlink > 0, held, "
+             "ino IN (SELECT ino FROM operation_changes) FROM backlog LEFT JOIN nodes USING (ino) "
+             "WHERE state != 'dirty' AND shelf IS NULL AND path != '' AND (turn OR nlink) "
+             "ORDER BY 3, 5",
              INT(TURN_LONG_AGO)) {
         struct name_change change = {
             .path = db_text(row, 1), .ino = db_int(row, 0), .turn = db_int(row, 2)};
-        change.origin = db_int(row, 5)   ? ORIGIN_TRANSACTION
-                        : db_int(row, 6) ? ORIGIN_CALL
-                                         : ORIGIN_STEP;
-        change.kind = db_int(row, 3) ? NAME_LEFT : db_int(row, 4) ? NAME_FILLED : NAME_REMOVED;
+        change.kind = db_int(row, 3) ? NAME_REMOVED : db_int(row, 4) ? NAME_FILLED : NAME_LEFT;
+        change.origin = !db_int(row, 5)  ? ORIGIN_STEP
+                        : db_int(row, 6) ? ORIGIN_TRANSACTION
+                                         : ORIGIN_CALL;
         visit(context, &change);
     }
 }

@@ -87,6 +87,7 @@ struct parked {
     int errnum;   /* only stored: ask parked_reason */
     bool held;    /* no record has its present state */
     int64_t turn; /* 0 unless its commit had markers */
+    bool removes; /* the path, at that turn */
 };
 
 enum parked_reason { PARKED_REFUSED, PARKED_FOR_SPACE, PARKED_FOR_OTHERS };

@@ -38,6 +38,7 @@ CREATE TABLE backlog (
     path TEXT, cause TEXT, errnum INTEGER, held, -- while it is parked or retried: see struct parked
     tied, -- it is withheld with others: see publish/withhold.h
     turn INTEGER,       -- of a parked change among the markers: see model/name_change.h
+    removes,            -- that change is the removal of `path`
     retried_in INTEGER, -- a cut
     shelf INTEGER       -- the directory of a parked file that cuts leave out: see shelf.h
 );

@@ -48,8 +48,12 @@ static void carry_forward(struct journal *journal, const struct step *step)
 {
     /* A copy that was to be kept out of sight changes no name, and so has no turn. */
     int64_t turn = step->op == STEP_COPY && path_is_hidden(step->to) ? 0 : step->turn;
-    struct parked parked = {step->ino, (char *)step_path(step), step->cause, step->errnum, false,
-                            turn};
+    struct parked parked = {.path = (char *)step_path(step),
+                            .cause = step->cause,
+                            .errnum = step->errnum,
+                            .turn = turn,
+                            .removes =
+                                step_destroys(step) && (!step->to || path_is_hidden(step->to))};
     /* The root stands for what a killed writer replaced, which has no inode any more. */
     bool rescues = step->from && rescue_is_pending(journal, step->from->version);
     int64_t inodes[] = {step->ino, step->from ? step->from->ino : 0,

@@ -89,10 +89,19 @@ static bool matches_end(const char *glob, const char *path)
     return fnmatch(glob, start, FNM_PATHNAME) == 0;
 }
 
+/* Every new file meets every pattern, and fnmatch is slow in a multibyte locale. */
+static bool may_end_alike(const char *glob, const char *name)
+{
+    if (!*glob || !*name)
+        return false;
+    char end = glob[strlen(glob) - 1];
+    return end == name[strlen(name) - 1] || end == '*' || end == '?' || end == ']';
+}
+
 static bool matches(const struct pattern *pattern, const char *path, const char *name)
 {
     const char *last = path_name(pattern->glob);
-    if (fnmatch(last, name, 0) != 0)
+    if (!may_end_alike(last, name) || fnmatch(last, name, 0) != 0)
         return false;
     const char *rest = pattern->alphabet ? name + strlen(last) - 1 : NULL;
     if (rest && (!*rest || rest[strspn(rest, pattern->alphabet)]))

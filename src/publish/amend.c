@@ -110,7 +110,7 @@ static void park(const struct amender *amender, const struct held *held)
     parked_add(amender->journal,
                &(struct parked){wanted->ino, wanted->path, held->cause->message,
                                 error_errno(held->cause), true,
-                                cut_turn_of(amender->cut, wanted->path, wanted->ino)});
+                                .turn = cut_turn_of(amender->cut, wanted->path, wanted->ino)});
 }
 
 static void hold_recorded_markers_of(const struct amender *amender, struct record_node *item,

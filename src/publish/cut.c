@@ -140,28 +140,38 @@ static void take_contents_of_moved(struct taking *taking)
     }
 }
 
-/* Takes the markers in a directory for which the planner may have to keep the place free at first:
- * those with their scope above `mover`, and with `all` any that is no index. */
-static void take_markers_in(struct taking *taking, int64_t directory, const char *mover, bool all)
+static void take_markers_in(struct taking *taking, int64_t directory, const char *mover);
+
+static void take_if_marker(struct taking *taking, const struct entry *entry, const char *above,
+                           const char *mover)
 {
-    const char *globs = taking->cut->markers;
-    g_autofree char *above = tree_stored_path(taking->journal, directory);
-    bool reaches = above && mover && markers_reach_into(globs, above);
-    if (!above || !(all || reaches))
+    struct node node;
+    g_autofree char *path = path_join(above, entry_stored_name(entry));
+    struct marker marker = marker_of(taking->cut->markers, path);
+    g_autofree char *scope = marker_scope(path, marker.levels);
+    if (!(marker.kind || mover) || !node_get(taking->journal, entry->ino, &node))
         return;
-    g_autoptr(GPtrArray) entries = entries_in(taking->journal, directory, "", -1);
-    FOR_EACH(struct entry, entry, entries) {
-        struct node node;
-        g_autofree char *path = path_join(above, entry_stored_name(entry));
-        struct marker marker = marker_of(globs, path);
-        g_autofree char *scope = marker_scope(path, marker.levels);
-        if (!(marker.kind || reaches) || !node_get(taking->journal, entry->ino, &node))
-            continue;
-        if (S_ISDIR(node.mode) && reaches)
-            take_markers_in(taking, entry->ino, mover, false);
-        else if (S_ISREG(node.mode) && marker.kind &&
-                 (all ? marker.kind != MARKER_INDEX : !path_within(scope, mover)))
-            take_name(taking, entry);
+    if (S_ISDIR(node.mode) && mover)
+        take_markers_in(taking, entry->ino, mover);
+    else if (S_ISREG(node.mode) && marker.kind &&
+             (mover ? !path_within(scope, mover) : marker.kind != MARKER_INDEX))
+        take_name(taking, entry);
+}
+
+/* With `mover`, the path of a moved directory, it takes those at any depth whose scope lies above
+ * that. Without, it takes all that are no index. */
+static void take_markers_in(struct taking *taking, int64_t directory, const char *mover)
+{
+    g_autofree char *above = tree_stored_path(taking->journal, directory), *after = g_strdup("");
+    if (!above || (mover && !markers_reach_into(taking->cut->markers, above)))
+        return;
+    while (after) {
+        g_autoptr(GPtrArray) page = entries_in(taking->journal, directory, after, ROWS_AT_ONCE);
+        g_clear_pointer(&after, g_free);
+        if (page->len == ROWS_AT_ONCE)
+            after = g_strdup(((struct entry *)page->pdata[page->len - 1])->name);
+        FOR_EACH(struct entry, entry, page)
+            take_if_marker(taking, entry, above, mover);
     }
 }
 
@@ -190,10 +200,10 @@ static void take_riding_markers(struct taking *taking)
             for (int64_t above = entry->parent; above && g_hash_table_add(seen, KEY(above)) &&
                                                 is_moved_along(journal, moved, above);
                  above = tree_parent(journal, above))
-                take_markers_in(taking, above, NULL, true);
+                take_markers_in(taking, above, NULL);
         if (g_hash_table_contains(moved, KEY(item->node.ino))) {
             g_autofree char *path = tree_stored_path(journal, item->node.ino);
-            take_markers_in(taking, item->node.ino, path, false);
+            take_markers_in(taking, item->node.ino, path);
         }
     }
 }

@@ -29,19 +29,64 @@ static void add_linking_directories(struct journal *journal, const struct cut *c
     }
 }
 
+static GHashTable *by_path(const GPtrArray *places)
+{
+    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct place, place, places)
+        g_hash_table_insert(table, place->path, place);
+    return table;
+}
+
+static bool has_content_of(const struct place *place, const struct place *other)
+{
+    return place && place->version == other->version;
+}
+
+/* The array borrows them. */
+static GPtrArray *arriving_markers(const struct cut *cut)
+{
+    GPtrArray *markers = g_ptr_array_new();
+    g_autoptr(GHashTable) before = by_path(cut->before);
+    FOR_EACH(struct place, place, cut->after)
+        if (place->kind == PLACE_FILE && turns_marker(cut->turns, place->path).kind &&
+            !has_content_of(g_hash_table_lookup(before, place->path), place))
+            g_ptr_array_add(markers, place);
+    return markers;
+}
+
+/* Returns whether that is news. */
+static bool add_lacking(const struct cut *cut, const struct place *file, GHashTable *directories)
+{
+    g_autofree char *parent = path_parent(file->path);
+    int64_t turn = cut_turn_of(cut, file->path, file->ino) ?: TURN_LONG_AGO;
+    bool is_earlier = turn < earliest_in(directories, parent);
+    add_with_all_above(directories, parent, turn);
+    return is_earlier;
+}
+
+/* A marker that waits is lacking too, for the later ones. */
+static void add_waiting_markers(const struct cut *cut, GHashTable *incomplete)
+{
+    g_autoptr(GPtrArray) markers = arriving_markers(cut);
+    for (bool more = true; more;) {
+        more = false;
+        FOR_EACH(struct place, place, markers)
+            if (marker_must_wait(cut, incomplete, place->path, place->ino))
+                more |= add_lacking(cut, place, incomplete);
+    }
+}
+
 GHashTable *incomplete_directories(const struct publish_parts *parts, const struct cut *cut)
 {
     GHashTable *incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     FOR_EACH(struct held, item, cut->held) {
-        const struct place *file = item->wanted;
-        g_autofree char *parent = path_parent(file->path);
-        add_with_all_above(incomplete, parent,
-                           cut_turn_of(cut, file->path, file->ino) ?: TURN_LONG_AGO);
+        add_lacking(cut, item->wanted, incomplete);
         if (parts->options->record_links)
-            add_linking_directories(parts->journal, cut, file->ino, incomplete);
+            add_linking_directories(parts->journal, cut, item->wanted->ino, incomplete);
     }
     FOR_EACH(char, directory, cut->shelves)
         add_with_all_above(incomplete, directory, TURN_LONG_AGO);
+    add_waiting_markers(cut, incomplete);
     return incomplete;
 }
 
@@ -96,31 +141,9 @@ static struct place *marker_ahead_of(const struct cut *cut, GHashTable *scopes,
     return NULL;
 }
 
-static GHashTable *by_path(const GPtrArray *places)
+static void add_changes_behind(const struct cut *cut, GHashTable *scopes, GHashTable *changes)
 {
-    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
-    FOR_EACH(struct place, place, places)
-        g_hash_table_insert(table, place->path, place);
-    return table;
-}
-
-static bool has_content_of(const struct place *place, const struct place *other)
-{
-    return place && place->version == other->version;
-}
-
-GHashTable *changes_behind_markers(const struct cut *cut, GHashTable *incomplete,
-                                   const GPtrArray *withheld)
-{
-    GHashTable *changes = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) scopes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GHashTable) before = by_path(cut->before), after = by_path(cut->after);
-    for (unsigned i = 0; withheld && i < withheld->len; i++)
-        note_waiting(cut, withheld->pdata[i], scopes);
-    FOR_EACH(struct place, place, cut->after)
-        if (!has_content_of(g_hash_table_lookup(before, place->path), place) &&
-            marker_must_wait(cut, incomplete, place->path, place->ino))
-            note_waiting(cut, place, scopes);
+    g_autoptr(GHashTable) after = by_path(cut->after);
     FOR_EACH(struct place, old, cut->before) {
         const struct place *next = g_hash_table_lookup(after, old->path);
         if (old->kind != PLACE_FILE || !old->ino || path_is_hidden(old->path) ||
@@ -130,5 +153,24 @@ GHashTable *changes_behind_markers(const struct cut *cut, GHashTable *incomplete
         if (marker)
             g_hash_table_insert(changes, KEY(old->ino), marker);
     }
-    return changes;
+}
+
+GHashTable *inodes_behind_markers(const struct cut *cut, GHashTable *incomplete,
+                                  const GPtrArray *withheld, bool lacks_room)
+{
+    GHashTable *inodes = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) scopes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) markers = arriving_markers(cut);
+    for (unsigned i = 0; withheld && i < withheld->len; i++)
+        note_waiting(cut, withheld->pdata[i], scopes);
+    FOR_EACH(struct place, place, markers) {
+        if (!marker_must_wait(cut, incomplete, place->path, place->ino))
+            continue;
+        note_waiting(cut, place, scopes);
+        if (turns_of_name(cut->turns, place->path).origin == ORIGIN_STEP)
+            g_hash_table_insert(inodes, KEY(place->ino), place);
+    }
+    if (!lacks_room)
+        add_changes_behind(cut, scopes, inodes);
+    return inodes;
 }

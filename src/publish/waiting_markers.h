@@ -10,8 +10,13 @@ GHashTable *incomplete_directories(const struct publish_parts *parts, const stru
 bool marker_must_wait(const struct cut *cut, GHashTable *incomplete, const char *path, int64_t ino);
 struct error *error_marker_waits(void);
 
-/* The inodes that lose a name or their content after a marker which is not to arrive, each to the
- * place of that marker. It borrows those from the cut, and from `withheld`, which has the places
- * that were taken out of that, and may be NULL. */
-GHashTable *changes_behind_markers(const struct cut *cut, GHashTable *incomplete,
-                                   const GPtrArray *withheld);
+/* The inodes that no record may have for now, each to the place of a marker that is not to arrive:
+ *
+ *   - those that lose a name or their content after it, since the marker is lost if the journal is.
+ *     But where room is lacking, deleting is the way out.
+ *   - the marker itself, if an earlier record has it, so that this one does not take it back.
+ *
+ * It borrows the places from the cut and from `withheld`, which has those that were taken out of
+ * that, and may be NULL. */
+GHashTable *inodes_behind_markers(const struct cut *cut, GHashTable *incomplete,
+                                  const GPtrArray *withheld, bool lacks_room);

@@ -351,43 +351,50 @@ static struct error *withhold(const struct publish_parts *parts, GHashTable *ref
     return NULL;
 }
 
-/* Deleting is the way out of a full store, and a loss is settled by this very commit. */
-static bool is_waiting_in_vain(struct journal *journal, const struct cut *cut, GHashTable *refusals)
+static bool has_loss(const struct cut *cut)
 {
     FOR_EACH(struct held, held, cut->held)
         if (held_is_lost(held))
             return true;
-    return g_hash_table_find(refusals, is_for_room, NULL) || parked_for_space(journal);
+    return false;
 }
 
-/* Not even a record may have them, since the marker is lost if this journal is. */
+static void hold_behind_markers(struct cut *cut, struct bonds *bonds, const GPtrArray *places,
+                                GHashTable *markers)
+{
+    FOR_EACH(struct place, place, places) {
+        const struct place *marker = g_hash_table_lookup(markers, KEY(place->ino));
+        if (!marker || cause_of(cut, place->ino))
+            continue;
+        struct held *cause = NEW(struct held, place_copy(marker), error_marker_waits(), NULL);
+        g_ptr_array_add(cut->withheld->refusals, cause);
+        bonds_hold(bonds, place->ino, cause, cut->withheld->causes);
+    }
+}
+
+/* A loss is settled only by a commit that has it, so nothing may be withheld along with one. */
 static struct error *withhold_behind_markers(const struct publish_parts *parts,
                                              GHashTable *refusals, struct cut *cut,
                                              bool *has_withheld)
 {
-    if (!cut->turns || !(cut->withheld || cut->held->len + cut->shelves->len > 0))
+    if (!cut->turns || !(cut->withheld || cut->held->len + cut->shelves->len > 0) || has_loss(cut))
         return NULL;
     journal_enter_briefly(parts->journal);
     g_autoptr(GHashTable) incomplete = incomplete_directories(parts, cut);
-    bool is_in_vain = is_waiting_in_vain(parts->journal, cut, refusals);
+    bool lacks_room =
+        g_hash_table_find(refusals, is_for_room, NULL) || parked_for_space(parts->journal);
     TRY(journal_leave(parts->journal, NULL));
-    g_autoptr(GHashTable) changes =
-        changes_behind_markers(cut, incomplete, cut->withheld ? cut->withheld->wanted : NULL);
-    if (!(*has_withheld = !is_in_vain && g_hash_table_size(changes) > 0))
+    g_autoptr(GHashTable) markers = inodes_behind_markers(
+        cut, incomplete, cut->withheld ? cut->withheld->wanted : NULL, lacks_room);
+    if (!(*has_withheld = g_hash_table_size(markers) > 0))
         return NULL;
     g_autoptr(bonds_t) bonds = bonds_new(cut->before, cut->after, &cut->rules);
     TRY(load_bonds(parts, cut, &bonds));
     struct withheld *withheld = withheld_of(cut);
     while (cut->held->len > 0) /* so that they keep their own causes */
         g_ptr_array_add(withheld->refusals, g_ptr_array_steal_index(cut->held, cut->held->len - 1));
-    FOR_EACH(struct place, old, cut->before) {
-        const struct place *marker = g_hash_table_lookup(changes, KEY(old->ino));
-        if (!marker || cause_of(cut, old->ino))
-            continue;
-        struct held *cause = NEW(struct held, place_copy(marker), error_marker_waits(), NULL);
-        g_ptr_array_add(withheld->refusals, cause);
-        bonds_hold(bonds, old->ino, cause, withheld->causes);
-    }
+    hold_behind_markers(cut, bonds, cut->before, markers);
+    hold_behind_markers(cut, bonds, cut->after, markers);
     g_ptr_array_unref(take_out(cut, bonds));
     return NULL;
 }
@@ -432,9 +439,12 @@ struct error *withheld_release(struct journal *journal, const struct cut *cut, b
 static void park(struct journal *journal, const struct cut *cut, int64_t ino, const char *path,
                  const struct error *cause)
 {
-    parked_add(journal,
-               &(struct parked){ino, (char *)path, cause->message, error_errno(cause),
-                                !parked_is_recorded(journal, ino), cut_turn_of(cut, path, ino)});
+    struct node node;
+    bool is_gone = !node_get(journal, ino, &node) || node.nlink == 0;
+    int64_t removed = is_gone && cut->turns ? turns_of_name(cut->turns, path).removed : 0;
+    parked_add(journal, &(struct parked){ino, (char *)path, cause->message, error_errno(cause),
+                                         !parked_is_recorded(journal, ino),
+                                         removed ?: cut_turn_of(cut, path, ino), removed != 0});
     parked_tie(journal, ino);
 }
 

@@ -209,7 +209,7 @@ static bool was_sealed(GBytes *data, unsigned last)
 
 /* Whether the path and all above it are the same inodes with the same content, from one tree of the
  * history on. On a store that renames, even a file that is written again as it was may be missing
- * for a moment, while its old content moves. */
+ * for a moment, while its old content moves. So may a marker that a transaction has touched. */
 bool name_stays(const char *path, unsigned since)
 {
     const struct model_tree *start = world.history->pdata[since];
@@ -217,7 +217,8 @@ bool name_stays(const char *path, unsigned since)
     for (unsigned i = since + 1; first && i < world.history->len; i++) {
         const struct name *name = model_find(world.history->pdata[i], path);
         if (!name || name->inode != first->inode || name->data != first->data ||
-            (name->seal != first->seal && !memory_server_has(world.server, MEMORY_OBJECTS)))
+            (name->seal != first->seal && !memory_server_has(world.server, MEMORY_OBJECTS)) ||
+            (is_marker(path) && (name->seal != first->seal || name->mtime != first->mtime)))
             return false;
     }
     return !*path || name_stays(path_above(path), since);
