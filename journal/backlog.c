@@ -40,8 +40,8 @@
 #define IS_CLEAN "cut IS NULL AND mode_debt IS NULL "
 #define UNPARK                                                                                     \
     "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
-    "errnum = NULL, held = NULL, turn = NULL, removes = NULL, retried_in = NULL, shelf = NULL "    \
-    "WHERE "
+    "errnum = NULL, held = NULL, turn = NULL, removes = NULL, marker_turn = NULL, "                \
+    "retried_in = NULL, shelf = NULL WHERE "
 
 struct changes {
     int64_t cut;         /* the number of the next cut */
@@ -385,9 +385,13 @@ void parked_add(struct journal *journal, const struct parked *parked)
         INT(parked->held), ID(parked->turn), ID(parked->removes));
 }
 
-void parked_set_turn(struct journal *journal, int64_t ino, int64_t turn)
+void parked_note_turn(struct journal *journal, int64_t ino, int64_t turn, bool is_marker)
 {
-    DB_RUN(journal, "UPDATE backlog SET turn = ? WHERE ino = ?", INT(turn), INT(ino));
+    if (turn)
+        DB_RUN(journal,
+               "UPDATE backlog SET turn = min(ifnull(turn, ?1), ?1), marker_turn = "
+               "iif(?2, max(ifnull(marker_turn, 0), ?1), marker_turn) WHERE ino = ?3",
+               INT(turn), INT(is_marker), INT(ino));
 }
 
 void parked_release(struct journal *journal, int64_t cut)
@@ -460,8 +464,9 @@ void parked_visit_turns(struct journal *journal, name_change_visitor *visit, voi
 {
     FOR_ROWS(row, journal,
              "SELECT ino, path, ifnull(turn, ?1), removes, cause IS NOT NULL AND nlink > 0, held, "
-             "ino IN (SELECT ino FROM operation_changes) FROM backlog LEFT JOIN nodes USING (ino) "
-             "WHERE state != 'dirty' AND shelf IS NULL AND path != '' AND (turn OR nlink) "
+             "ino IN (SELECT ino FROM operation_changes), marker_turn "
+             "FROM backlog LEFT JOIN nodes USING (ino) WHERE state IN ('parked', 'retried') "
+             "AND state != 'dirty' AND shelf IS NULL AND path != '' AND (turn OR nlink) "
              "ORDER BY 3, 5",
              INT(TURN_LONG_AGO)) {
         struct name_change change = {
@@ -471,6 +476,11 @@ void parked_visit_turns(struct journal *journal, name_change_visitor *visit, voi
                         : db_int(row, 6) ? ORIGIN_TRANSACTION
                                          : ORIGIN_CALL;
         visit(context, &change);
+        if (db_int(row, 7) > change.turn) {
+            change.kind = NAME_WRITTEN;
+            change.turn = db_int(row, 7);
+            visit(context, &change);
+        }
     }
 }
 

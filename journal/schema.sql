@@ -39,6 +39,7 @@ CREATE TABLE backlog (
     tied, -- it is withheld with others: see publish/withhold.h
     turn INTEGER,       -- of a parked change among the markers: see model/name_change.h
     removes,            -- that change is the removal of `path`
+    marker_turn INTEGER, -- the latest at which it has become a marker, under any of its names
     retried_in INTEGER, -- a cut
     shelf INTEGER       -- the directory of a parked file that cuts leave out: see shelf.h
 );

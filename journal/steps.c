@@ -65,9 +65,8 @@ static void carry_forward(struct journal *journal, const struct step *step)
         parked_add(journal, &parked);
         parked.cause = NULL;
     }
-    /* An earlier step may have parked it. */
-    if (turn && (step_brings_marker(step) || step->replaces))
-        parked_set_turn(journal, step->ino, turn);
+    if (step->to && step->ino)
+        parked_note_turn(journal, step->ino, turn, step_brings_marker(step));
 }
 
 static void carry_contents_forward(struct journal *journal, const char *directory)

@@ -28,7 +28,7 @@ struct scope {
     const struct item *top;              /* what has the highest wave within it */
     GPtrArray *put_off;                  /* removals and deletions within it */
     int64_t first_arrival, last_arrival; /* turns */
-    int64_t skipped; /* how many markers have come on the mount, but do not in this commit */
+    struct scope_turns came;
 };
 
 struct order {
@@ -76,7 +76,7 @@ static struct scope *scope_of(struct order *order, const struct item *item)
     if (!scope) {
         struct scope_turns came = turns_of_scope(order->turns, path);
         scope = NEW(struct scope, .put_off = g_ptr_array_new(), .first_arrival = came.first,
-                    .skipped = came.count);
+                    .came = came);
         g_hash_table_insert(order->scopes, g_steal_pointer(&path), scope);
     }
     return scope;
@@ -115,8 +115,6 @@ void order_add_arrival(struct order *order, struct step *step, const struct plac
     item->clears = deletions_before(order, item, renews);
     item->own->first_arrival = MIN(item->own->first_arrival, item->turn);
     item->own->last_arrival = MAX(item->own->last_arrival, item->turn);
-    item->own->skipped -=
-        item->marker.kind != MARKER_FLAG && turns_of_name(order->turns, item->path).filled;
 }
 
 void order_add(struct order *order, struct step *step)
@@ -246,8 +244,10 @@ static bool keeps_turn(const struct order *order, const struct item *item)
     if (item->role != ROLE_REMOVAL)
         return item->role != ROLE_DELETION;
     struct name_turns name = turns_of_name(order->turns, item->path);
+    struct scope_turns came = item->own->came;
+    bool may_need_successor = came.skipped <= item->turn && item->turn <= came.skipped_until;
     return item->turn < item->own->first_arrival ||
-           (item->own->skipped == 0 && name.removed == item->turn && item->turn > TURN_LONG_AGO);
+           (!may_need_successor && name.removed == item->turn && item->turn > TURN_LONG_AGO);
 }
 
 static void take_turn(struct order *order, struct item *item)

@@ -46,7 +46,7 @@ static void note_name(struct turns *turns, const struct name_change *change)
         name = NEW(struct name_turns, .first = change->turn);
         g_hash_table_insert(turns->names, g_strdup(change->path), name);
     }
-    name->last = change->turn;
+    name->last = MAX(name->last, change->turn);
     name->origin = change->origin;
     if (change->kind == NAME_REMOVED) {
         name->removed = change->turn;
@@ -71,27 +71,30 @@ static void note_inode(struct turns *turns, const struct name_change *change)
         inode->line = change->line;
 }
 
+/* Before the name is noted. */
 static void note_marker(struct turns *turns, const struct name_change *change)
 {
     struct marker marker = turns_marker(turns, change->path);
     if (!marker.kind || marker.kind == MARKER_FLAG)
         return;
-    g_autofree char *scope = marker_scope(change->path, marker.levels);
-    struct scope_turns *known = g_hash_table_lookup(turns->scopes, scope);
-    if (!known) {
-        known = NEW(struct scope_turns, .first = change->turn);
-        g_hash_table_insert(turns->scopes, g_steal_pointer(&scope), known);
+    char *path = marker_scope(change->path, marker.levels);
+    struct scope_turns scope = turns_of_scope(turns, path);
+    int64_t filled = turns_of_name(turns, change->path).filled;
+    if (fills(change))
+        scope.first = MIN(scope.first, change->turn);
+    if (filled && filled < change->turn) {
+        scope.skipped = MIN(scope.skipped, filled);
+        scope.skipped_until = MAX(scope.skipped_until, change->turn);
     }
-    known->count++;
+    g_hash_table_insert(turns->scopes, path, g_memdup2(&scope, sizeof scope));
 }
 
 void turns_note(void *turns, const struct name_change *change)
 {
+    note_marker(turns, change);
     note_name(turns, change);
     if (change->ino)
         note_inode(turns, change);
-    if (fills(change))
-        note_marker(turns, change);
 }
 
 struct name_turns turns_of_name(const struct turns *turns, const char *path)
@@ -137,5 +140,5 @@ int64_t turns_line(const struct turns *turns, int64_t ino)
 struct scope_turns turns_of_scope(const struct turns *turns, const char *scope)
 {
     const struct scope_turns *known = g_hash_table_lookup(turns->scopes, scope);
-    return known ? *known : (struct scope_turns){.first = INT64_MAX};
+    return known ? *known : (struct scope_turns){INT64_MAX, INT64_MAX, 0};
 }

@@ -11,7 +11,7 @@
 
 struct turns *turns_new(const char *globs);
 void turns_free(struct turns *turns);
-/* A name_change_visitor. Changes come in the order of their turns. */
+/* A name_change_visitor. Changes come in the order of their turns, or else repeat a name. */
 void turns_note(void *turns, const struct name_change *change);
 
 /* Nothing is a marker without turns, or out of sight. */
@@ -32,9 +32,10 @@ struct name_turns {
 };
 struct name_turns turns_of_name(const struct turns *turns, const char *path);
 
-/* The markers that have come with this scope, flags aside. They need not be there any more. */
+/* The markers that have come with this scope, flags aside; INT64_MAX stands for none. */
 struct scope_turns {
-    int64_t first; /* INT64_MAX without any */
-    int64_t count;
+    int64_t first;
+    int64_t skipped;       /* the first that has been rewritten or removed since */
+    int64_t skipped_until; /* the last time that such a thing has happened */
 };
 struct scope_turns turns_of_scope(const struct turns *turns, const char *scope);

@@ -107,10 +107,9 @@ static void leave_out_name(const struct cut *cut, struct record_node *item, cons
 static void park(const struct amender *amender, const struct held *held)
 {
     const struct place *wanted = held->wanted;
-    parked_add(amender->journal,
-               &(struct parked){wanted->ino, wanted->path, held->cause->message,
-                                error_errno(held->cause), true,
-                                .turn = cut_turn_of(amender->cut, wanted->path, wanted->ino)});
+    parked_add(amender->journal, &(struct parked){wanted->ino, wanted->path, held->cause->message,
+                                                  error_errno(held->cause), .held = true});
+    keep_turn_of_parked(amender->journal, amender->cut, wanted);
 }
 
 static void hold_recorded_markers_of(const struct amender *amender, struct record_node *item,

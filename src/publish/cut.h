@@ -66,7 +66,8 @@ void cut_free(struct cut *cut);
 typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
 
-/* For a place of the cut that is not to be published yet: the turn with which it is parked. */
+/* For a place of the cut that is not to be published yet: a marker's last turn, or the first of any
+ * other. */
 int64_t cut_turn_of(const struct cut *cut, const char *path, int64_t ino);
 
 /* Takes the error. */

@@ -1,7 +1,7 @@
 #include "publish/waiting_markers.h"
 
 #include "base/scope.h"
-#include "journal/tree.h"
+#include "journal/backlog.h"
 
 static int64_t earliest_in(GHashTable *directories, const char *path)
 {
@@ -112,6 +112,17 @@ static int64_t turn_of(const struct cut *cut, const struct place *place)
     return cut_turn_of(cut, place->path, place->ino);
 }
 
+/* An index also stands for those before it that no commit has had. */
+void keep_turn_of_parked(struct journal *journal, const struct cut *cut, const struct place *wanted)
+{
+    struct marker marker = turns_marker(cut->turns, wanted->path);
+    parked_note_turn(journal, wanted->ino, turn_of(cut, wanted), marker.kind);
+    if (!marker.kind || marker.kind == MARKER_FLAG)
+        return;
+    g_autofree char *scope = marker_scope(wanted->path, marker.levels);
+    parked_note_turn(journal, wanted->ino, turns_of_scope(cut->turns, scope).skipped, false);
+}
+
 /* Keeps the earliest of each scope. A flag lets go of no file, so nothing needs to wait for one. */
 static void note_waiting(const struct cut *cut, struct place *place, GHashTable *scopes)
 {
@@ -135,7 +146,7 @@ static struct place *marker_ahead_of(const struct cut *cut, GHashTable *scopes,
         more = path_pop(above);
         struct place *marker = g_hash_table_lookup(scopes, above);
         if (marker && (turn > turn_of(cut, marker) ||
-                       (!is_replaced && turn > turns_of_scope(cut->turns, above).first)))
+                       (!is_replaced && turn > turns_of_scope(cut->turns, above).skipped)))
             return marker;
     }
     return NULL;

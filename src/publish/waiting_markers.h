@@ -9,6 +9,9 @@ GHashTable *incomplete_directories(const struct publish_parts *parts, const stru
 /* False for what is no marker. */
 bool marker_must_wait(const struct cut *cut, GHashTable *incomplete, const char *path, int64_t ino);
 struct error *error_marker_waits(void);
+/* With the journal's lock. For a place that the cut was to have, once its inode is parked. */
+void keep_turn_of_parked(struct journal *journal, const struct cut *cut,
+                         const struct place *wanted);
 
 /* The inodes that no record may have for now, each to the place of a marker that is not to arrive:
  *

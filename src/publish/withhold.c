@@ -462,6 +462,8 @@ void withheld_park(struct journal *journal, struct cut *cut)
                                       held->wanted->path, held->cause->message);
         park(journal, cut, inode->ino, inode->path, cause);
     }
+    FOR_EACH(struct place, place, withheld->wanted)
+        keep_turn_of_parked(journal, cut, place);
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, withheld->causes);
     for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);)

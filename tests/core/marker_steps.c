@@ -74,11 +74,20 @@ static bool pipeline(char **words)
     return true;
 }
 
+static bool expect_stored(char **words)
+{
+    g_autofree struct model_tree *files = files_on_store();
+    REQUIRE(file_in(files, word_path(words[0])), "G5: %s has gone before its marker came",
+            words[0]);
+    return true;
+}
+
 const struct step_kind marker_steps[] = {
     {"pipeline", 4,
      "log|prune|release|rerun|swap|run nothing|outage|name|name|staging "
      "nothing|nothing|restart|forget",
      pipeline},
     {"prepare-program", 0, "PROGRAM", prepare},
+    {"expect-stored", 0, "NAME", expect_stored},
     {"program", 0, "PROGRAM NAME", carry_out},
     {0}};

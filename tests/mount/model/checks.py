@@ -100,11 +100,15 @@ def read_directly(store):
 
 
 def _stays(path, views):
-    """Whether the path and all above it are the same inodes, with the same names, throughout."""
+    """Whether the path and all above it are the same inodes, with the same names, throughout.
+
+    A marker that is written again has a new turn, even with the same bytes.
+    """
     first = views[0].get(path)
     return not path or (
         all(path in view and view[path].identity == first.identity for view in views)
         and all((view[path].data, view[path].names) == (first.data, first.names) for view in views)
+        and not (path.endswith(MARKER) and any(view[path].seals != first.seals for view in views))
         and _stays(parent_of(path), views)
     )
 

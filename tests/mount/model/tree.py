@@ -75,6 +75,7 @@ class Entry:
     xattrs: dict
     names: tuple  # all paths of its inode
     identity: int = field(default=0, compare=False)
+    seals: int = field(default=0, compare=False)
 
 
 def refuse(number):
@@ -121,6 +122,7 @@ def view_of(root, drafts=False):
             dict(node.xattrs),
             tuple(sorted(name for name in nodes if nodes[name] is node)),
             node.identity,
+            node.seals,
         )
         for path, node in nodes.items()
     }
