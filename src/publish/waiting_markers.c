@@ -120,7 +120,9 @@ void keep_turn_of_parked(struct journal *journal, const struct cut *cut, const s
     if (!marker.kind || marker.kind == MARKER_FLAG)
         return;
     g_autofree char *scope = marker_scope(wanted->path, marker.levels);
-    parked_note_turn(journal, wanted->ino, turns_of_scope(cut->turns, scope).skipped, false);
+    struct scope_turns came = turns_of_scope(cut->turns, scope);
+    if (turn_of(cut, wanted) <= came.skipped_until)
+        parked_note_turn(journal, wanted->ino, came.skipped, false);
 }
 
 /* Keeps the earliest of each scope. A flag lets go of no file, so nothing needs to wait for one. */

@@ -66,13 +66,15 @@ static void assert_migrates(const char *old_rows, const char *query, const char 
 
 static void the_backlog_becomes_one_table(G_GNUC_UNUSED void **unused)
 {
-    assert_migrates("INSERT INTO dirty VALUES (1, 7), (2, 8), (3, 7);"
-                    "INSERT INTO retried VALUES (3, 'c', 'old', 1, 1, 7), (4, 'd', 'old', 1, 0, 7);"
-                    "INSERT INTO parked VALUES (4, 'd', 'new', 28, 1);"
-                    "INSERT INTO settings VALUES ('mode_debt:2', 1), ('mode_debt:15', 2)",
-                    "SELECT * FROM backlog; SELECT name FROM settings WHERE name GLOB 'mode*'",
-                    "1|dirty|7||||||||\n2|dirty|8|1|||||||\n3|retried|7||c|old|1|1||7|\n"
-                    "4|parked|||d|new|28|1|||\n15|owing||2|||||||\n");
+    assert_migrates(
+        "INSERT INTO dirty VALUES (1, 7), (2, 8), (3, 7);"
+        "INSERT INTO retried VALUES (3, 'c', 'old', 1, 1, 7), (4, 'd', 'old', 1, 0, 7);"
+        "INSERT INTO parked VALUES (4, 'd', 'new', 28, 1);"
+        "INSERT INTO settings VALUES ('mode_debt:2', 1), ('mode_debt:15', 2)",
+        "SELECT ino, state, cut, mode_debt, path, cause, errnum, held, tied, retried_in, shelf "
+        "FROM backlog; SELECT name FROM settings WHERE name GLOB 'mode*'",
+        "1|dirty|7||||||||\n2|dirty|8|1|||||||\n3|retried|7||c|old|1|1||7|\n"
+        "4|parked|||d|new|28|1|||\n15|owing||2|||||||\n");
 }
 
 static void the_unfinished_record_gets_its_cut(G_GNUC_UNUSED void **unused)
