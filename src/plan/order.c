@@ -109,6 +109,7 @@ void order_add_arrival(struct order *order, struct step *step, const struct plac
 {
     struct item *item =
         add_item(order, ROLE_ARRIVAL, step, wanted->path, turns_marker(order->turns, wanted->path));
+    g_assert(item->own);
     item->line = turns_line(order->turns, wanted->ino);
     item->mtime = wanted->mtime;
     item->version = MIN(wanted->version, FIRST_FOUND_ID);
