@@ -1,5 +1,7 @@
 #include "plan/turns.h"
 
+#include <string.h>
+
 #include "base/scope.h"
 
 struct inode_turns {
@@ -103,6 +105,12 @@ struct name_turns turns_of_name(const struct turns *turns, const char *path)
     return name ? *name : (struct name_turns){0};
 }
 
+/* With a tag, or in another Unicode form. Then events do not have this path. */
+static bool may_be_respelled(const char *path)
+{
+    return strchr(path, '~') || !g_str_is_ascii(path);
+}
+
 /* A hard link gets new content by a write under any of its names. */
 static struct inode_turns span_of(const struct turns *turns, const char *path, int64_t ino)
 {
@@ -114,8 +122,12 @@ static struct inode_turns span_of(const struct turns *turns, const char *path, i
         span.last = MAX(span.last, name.last);
     }
     const struct inode_turns *inode = g_hash_table_lookup(turns->inodes, KEY(ino));
-    if (inode && !span.last)
-        return *inode;
+    if (inode && !span.last) {
+        span = *inode;
+        if (inode->written && path && !may_be_respelled(path))
+            span.last = inode->written;
+        return span;
+    }
     span.last = MAX(span.last, inode ? inode->written : 0) ?: TURN_LONG_AGO;
     return span;
 }
