@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "content/content.h"
 #include "journal/queue.h"
+#include "model/marker.h"
 #include "volume/nearest.h"
 
 enum option_type {
@@ -15,6 +16,7 @@ enum option_type {
     MODE,
     TEXT,
     PATH,
+    GLOBS,
     SIZE,
     RATE,
     DURATION,
@@ -41,6 +43,8 @@ static const struct option {
     {"verify", MODE, AT(verify), "auto|readback|size", "how uploads are checked"},
     {"outside", CHOICE, AT(refuse_outside), "adopt|refuse", "files changed on the store"},
     {"links", CHOICE, AT(record_links), "copy|record", "publish each name of a hard link, or one"},
+    {"marker", GLOBS, AT(markers), "GLOB",
+     "publish such files after those before them; repeatable"},
     {"cache_size", SIZE, AT(cache_size), "SIZE",
      "limit of local content (a tenth of the disk, at most 10G)"},
     {"commit_size", INODES, AT(commit_size), "N", "changed files that fill a commit (4000)"},
@@ -106,7 +110,7 @@ void config_clear(struct config *config)
     g_free(config->mountpoint);
     g_free(config->volume);
     for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
-        if (options[i].type == TEXT || options[i].type == PATH)
+        if (options[i].type == TEXT || options[i].type == PATH || options[i].type == GLOBS)
             g_free(G_STRUCT_MEMBER(char *, config, options[i].offset));
     g_ptr_array_unref(config->fuse_options);
 }
@@ -263,6 +267,8 @@ struct error *config_set(struct config *config, const char *spelling, const char
     if (!option)
         return unknown_option(name);
     void *field = G_STRUCT_MEMBER_P(config, option->offset);
+    if (option->type == GLOBS)
+        return error_wrap(marker_globs_add(field, value), "%s=%.64s is not valid", name, value);
     if (option->type == DURATION || option->type == AGE)
         return error_wrap(store_duration(option, value, field), "%s=%.64s is not valid", name,
                           value);

@@ -12,6 +12,7 @@ struct config {
     char *volume;              /* its name, if it is a named one */
     char *mountpoint, *state;
     char *sign_key, *at;
+    char *markers; /* see model/marker.h */
     bool read_only, takeover, create;
     bool sync_store, refuse_outside, record_links;
     enum verify_mode verify;

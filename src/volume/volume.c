@@ -139,6 +139,7 @@ static struct error *open_publisher(struct volume *volume)
                                       .keep = config->keep,
                                       .commit_size = config->commit_size,
                                       .holder = volume->holder,
+                                      .markers = config->markers,
                                       .key = volume->key};
     TRY(publisher_new(volume->remote, volume->tree, volume->content, volume->listings, &options,
                       &volume->publisher));

@@ -95,7 +95,16 @@
 /* Each of its pieces keeps a few bytes in use. */
 #define REWRITTEN "options lease=1,cache_size=4M; mount; open 1 a kept; rewrite 1 5; "
 
+#define PROGRAM(name, options)                                                                     \
+    "options lease=1" options "; mount; prepare-program " name, "program " name " a; sync", "sync"
+
 const struct sweep sweeps[] = {
+    {"markers_of_a_log", BOTH_KINDS, FAULTS, 3, PROGRAM("log", "")},
+    {"markers_of_a_pruning", BOTH_KINDS, FAULTS, 4, PROGRAM("prune", ",keep=1d")},
+    {"markers_that_are_rewritten", BOTH_KINDS, FAULTS, 4, PROGRAM("release", ",keep=1d")},
+    {"markers_of_a_job_that_runs_again", BOTH_KINDS, FAULTS, 4, PROGRAM("rerun", "")},
+    {"markers_of_a_replaced_directory", BOTH_KINDS, FAULTS, 4, PROGRAM("swap", "")},
+    {"markers_of_a_transaction", BOTH_KINDS, FAULTS, 4, PROGRAM("run", "")},
     {"every_call_of_a_commit", BOTH_KINDS, FAULTS, 1, RICH_COMMIT},
     {"calls_of_a_commit_with_rare_faults", BOTH_KINDS, RARE_FAULTS, 5, RICH_COMMIT},
     {"calls_of_a_commit_on_poor_stores", POOR_STORES, FAULTS " " RARE_FAULTS, 31, RICH_COMMIT},
@@ -215,6 +224,63 @@ const struct sweep sweeps[] = {
     "pause 5000; expect-all-published yes; "
 
 const struct script found_faults[] = {
+    {"a_linked_marker_has_the_turn_of_its_write_and_not_of_a_later_link",
+     "start 1 objects marker=m plain; mount; mkdir d; write d/m 1 0; sync; link d/m m; "
+     "append d/m 2 700; link d/m _SUCCESS; sync"},
+    ON_BOTH("a_deletion_keeps_waiting_for_an_index_that_is_written_again",
+            "mount; write old 1 30; write InRelease 2 1; sync; refusal staging; write a 3 30; "
+            "write InRelease 4 1; "
+            "delete old; write InRelease 5 1; sync; mkdir d; sync; delete a; sync; expect-stored "
+            "old; mend; sync"),
+    ON_BOTH("a_parked_link_keeps_the_turn_at_which_it_became_a_marker",
+            "mount; refusal staging; write a 1 30; write _SUCCESS 2 1; link a InRelease; sync; "
+            "mend; sync"),
+    {"a_marker_that_waits_aside_is_still_replaced_in_place",
+     "start 16 objects lease=1,commit_size=2 plain; mount; pipeline release name nothing"},
+    {"a_recorded_marker_stays_recorded_while_it_waits_for_a_shelf",
+     "start 1 directory lease=1,commit_size=2 hurried; mount; prepare-program run; refusal name; "
+     "program run locked; sync; write z 1 30; sync; stop forget 0"},
+    ON_BOTH("a_flag_that_waits_for_a_later_file_holds_back_a_later_index",
+            "mount; mkdir index; sync; refusal large; write _SUCCESS 1 1; write index/1 2 1; "
+            "write a 3 300000; write z 4 1; expect-passing z _SUCCESS,index/1"),
+    ON_BOTH("an_index_does_not_wait_for_a_later_file",
+            "mount; mkdir index; sync; refusal name; write index/2 1 1; write locked 2 30; "
+            "write index/1 3 1; expect-passing index/2 index/1"),
+    ON_BOTH("a_deletion_waits_for_an_index_that_is_not_staged",
+            "mount; write old 1 30; write InRelease 2 1; sync; refusal dropped; write a 3 300000; "
+            "write InRelease 4 1; delete old; write z 5 1; pause 20000; expect-passing z "
+            "old,InRelease; "
+            "delete a; expect-way-out"),
+    ON_BOTH("a_deletion_that_makes_room_waits_for_no_marker",
+            "mount; write old 1 30; sync; refusal large; write a 3 300000; write InRelease 4 1; "
+            "delete old; expect-passing old InRelease"),
+    {"a_directory_brings_no_marker_ahead_of_the_files_beside_it",
+     "start 1 directory lease=1 hurried; mount; mkdir d; write d/1 1 30; sync; write a 2 30; "
+     "rename d index over; sync; mkdir e; write e/InRelease 3 1; sync; rename e f over; sync"},
+    ON_BOTH("a_successor_deletes_nothing_for_a_marker_that_is_lost",
+            "mount; pipeline log staging forget; audit"),
+    {"a_directory_whose_files_become_markers_moves_after_an_interruption",
+     "start 1 objects lease=1,commit_size=2 hurried; mount; mkdir d; write-many d 4; sync; "
+     "rename d index over; halt-at index/2; pause 3000; stop forget 0; audit"},
+    {"a_file_that_is_kept_is_replaced_after_an_earlier_flag",
+     "start 1 directory keep=1d hurried; mount; write b 1 30; sync; write _SUCCESS 2 1; write b 3 "
+     "30; sync"},
+    ON_BOTH("a_restart_without_the_option_keeps_the_order_of_its_backlog",
+            "options lease=1,marker=m; mount; mkdir d; write d/old 1 30; write d/m 2 1; sync; "
+            "outage 9000; "
+            "write d/a 3 30; write d/b 4 300000; write d/m 5 1; delete d/old; options lease=1; "
+            "stop restart 0; mend; sync"),
+    ON_BOTH("a_successor_without_the_option_keeps_a_marker_behind_a_parked_file",
+            "options lease=1,marker=m; mount; mkdir d; write d/old 1 30; write d/locked 2 30; "
+            "write d/m 3 1; sync; "
+            "refusal name; write d/locked 4 30; write d/m 5 1; delete d/old; sync; options "
+            "lease=1; stop forget 0; sync"),
+    {"a_large_move_keeps_the_order_of_more_markers_than_fill_a_commit",
+     "start 1 objects lease=1,commit_size=2 hurried; mount; mkdir d; mkdir d/index; write d/a 1 "
+     "30; "
+     "write d/index/9 2 30; write d/index/1 3 30; write d/index/7 4 30; write d/index/3 5 30; "
+     "sync; "
+     "rename d e over; sync"},
     ON_BOTH("an_upload_goes_on_after_a_kill",
             SLOW_UPLOAD(1) "pause 17500; stop restart 0; " SENT_ONCE),
     ON_BOTH("later_changes_do_not_restart_an_upload", CUT_OFF(1) "write c 3 30; mend; " SENT_ONCE),
