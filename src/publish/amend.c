@@ -7,55 +7,20 @@
 #include "journal/record.h"
 #include "journal/snapshots.h"
 #include "publish/rescue.h"
+#include "publish/waiting_markers.h"
 #include "publish/withhold.h"
 
 struct amender {
     struct journal *journal;
     struct cut *cut;
-    bool record_links;
+    const struct publish_parts *parts;
     GHashTable *wanted_versions; /* of the files that are not held */
     GHashTable *spare;           /* a version to how many of its places no name has claimed */
 };
 
-static void add_with_all_above(GHashTable *directories, const char *path)
+static bool is_marker(const struct cut *cut, const char *path)
 {
-    g_autofree char *above = g_strdup(path);
-    while (g_hash_table_add(directories, g_strdup(above)))
-        path_pop(above);
-}
-
-/* A cut need not have all names of a file, so the tree is asked. */
-static void add_linking_directories(const struct amender *amender, int64_t ino,
-                                    GHashTable *directories)
-{
-    g_autoptr(GPtrArray) names = entries_of(amender->journal, ino);
-    for (unsigned i = 0; names->len > 1 && i < names->len; i++) {
-        int64_t parent = ((struct entry *)names->pdata[i])->parent;
-        g_autofree char *path =
-            g_strdup(g_hash_table_lookup(amender->cut->directories, KEY(parent)))
-                ?: tree_stored_path(amender->journal, parent);
-        if (path)
-            add_with_all_above(directories, path);
-    }
-}
-
-static GHashTable *find_incomplete(const struct amender *amender)
-{
-    GHashTable *incomplete = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_EACH(struct held, item, amender->cut->held) {
-        g_autofree char *parent = path_parent(item->wanted->path);
-        add_with_all_above(incomplete, parent);
-        if (amender->record_links)
-            add_linking_directories(amender, item->wanted->ino, incomplete);
-    }
-    FOR_EACH(char, directory, amender->cut->shelves)
-        add_with_all_above(incomplete, directory);
-    return incomplete;
-}
-
-static struct error *error_marker_waits(void)
-{
-    return error_new(ERROR_WAITS_FOR_OTHERS, "it waits for the files beside it");
+    return turns_marker(cut->turns, path).kind;
 }
 
 static void hold_dependent_markers(struct cut *cut, GHashTable *incomplete, GHashTable *occupants,
@@ -63,12 +28,9 @@ static void hold_dependent_markers(struct cut *cut, GHashTable *incomplete, GHas
 {
     FOR_EACH(struct place, wanted, cut->after) {
         const struct place *occupant = g_hash_table_lookup(occupants, wanted);
-        if (wanted->kind != PLACE_FILE || !plan_is_marker(path_name(wanted->path)) ||
-            g_hash_table_contains(held, wanted->path) ||
-            (occupant && occupant->version == wanted->version))
-            continue;
-        g_autofree char *parent = path_parent(wanted->path);
-        if (!g_hash_table_contains(incomplete, parent))
+        if (wanted->kind != PLACE_FILE || g_hash_table_contains(held, wanted->path) ||
+            (occupant && occupant->version == wanted->version) ||
+            !marker_must_wait(cut, incomplete, wanted->path, wanted->ino))
             continue;
         cut_hold(cut, wanted, error_marker_waits());
         struct held *item = cut->held->pdata[cut->held->len - 1];
@@ -96,7 +58,7 @@ static const struct place *stand_in(struct amender *amender, const struct place 
 {
     if (occupant && borrow(amender, occupant))
         return occupant;
-    if (plan_is_marker(path_name(wanted->path)))
+    if (is_marker(amender->cut, wanted->path))
         return NULL;
     for (unsigned i = 0; item && i < item->places->len; i++) {
         const struct place *own = item->places->pdata[i];
@@ -142,10 +104,12 @@ static void leave_out_name(const struct cut *cut, struct record_node *item, cons
     }
 }
 
-static void park(struct journal *journal, const struct held *held)
+static void park(const struct amender *amender, const struct held *held)
 {
-    parked_add(journal, &(struct parked){held->wanted->ino, held->wanted->path,
-                                         held->cause->message, error_errno(held->cause), true});
+    const struct place *wanted = held->wanted;
+    parked_add(amender->journal, &(struct parked){wanted->ino, wanted->path, held->cause->message,
+                                                  error_errno(held->cause), .held = true});
+    keep_turn_of_parked(amender->journal, amender->cut, wanted);
 }
 
 static void hold_recorded_markers_of(const struct amender *amender, struct record_node *item,
@@ -155,15 +119,13 @@ static void hold_recorded_markers_of(const struct amender *amender, struct recor
     for (unsigned i = item->names->len; item->names->len > 1 && i-- > 0;) {
         const struct entry *entry = item->names->pdata[i];
         const char *parent = g_hash_table_lookup(cut->directories, KEY(entry->parent));
-        if (!parent || !plan_is_marker(entry_stored_name(entry)) ||
-            !g_hash_table_contains(incomplete, parent))
-            continue;
-        g_autofree char *path = path_join(parent, entry_stored_name(entry));
-        if (g_hash_table_contains(published, path))
+        g_autofree char *path = parent ? path_join(parent, entry_stored_name(entry)) : NULL;
+        if (!path || g_hash_table_contains(published, path) ||
+            !marker_must_wait(cut, incomplete, path, item->node.ino))
             continue;
         cut_hold(cut, &(struct place){.path = path, .kind = PLACE_FILE, .ino = item->node.ino},
                  error_marker_waits());
-        park(amender->journal, cut->held->pdata[cut->held->len - 1]);
+        park(amender, cut->held->pdata[cut->held->len - 1]);
         leave_out_name(cut, item, path);
     }
 }
@@ -190,20 +152,19 @@ static bool substitute(struct amender *amender, const struct held *held, struct 
     if (held_is_lost(held))
         give_up(amender->journal, held, fallback);
     else
-        park(amender->journal, held);
+        park(amender, held);
     /* Another name may have brought the content to the store, as with a hard link. */
     bool recorded = g_hash_table_contains(amender->wanted_versions, KEY(wanted->version));
     /* But a marker must not have it in the record: followers would show it, and a successor would
      * publish it. So it leaves its file's other names, and without any it counts as not brought. */
-    bool is_marker = plan_is_marker(path_name(wanted->path));
-    recorded &= !is_marker || (item && item->node.nlink > 1);
+    bool marks = is_marker(amender->cut, wanted->path);
+    recorded &= !marks || (item && item->node.nlink > 1);
     if (item && !recorded && item->node.version == wanted->version) {
         item->gone = !fallback;
         item->node.version = fallback ? fallback->version : wanted->version;
         item->node.size = fallback ? fallback->size : 0;
     }
-    if (item &&
-        (!fallback || ((!recorded || is_marker) && fallback->version != item->node.version)))
+    if (item && (!fallback || ((!recorded || marks) && fallback->version != item->node.version)))
         leave_out_name(amender->cut, item, wanted->path);
     if (fallback) {
         wanted->version = fallback->version;
@@ -233,9 +194,9 @@ static void substitute_held(struct amender *amender)
     g_autoptr(GHashTable) nodes = g_hash_table_new(NULL, NULL);
     FOR_EACH(struct held, item, cut->held)
         g_hash_table_insert(held, item->wanted->path, item);
-    g_autoptr(GHashTable) incomplete = find_incomplete(amender);
+    g_autoptr(GHashTable) incomplete = incomplete_directories(amender->parts, cut);
     hold_dependent_markers(cut, incomplete, occupants, held);
-    if (amender->record_links)
+    if (amender->parts->options->record_links)
         hold_recorded_markers(amender, incomplete);
     FOR_EACH(struct record_node, item, cut->nodes)
         g_hash_table_insert(nodes, KEY(item->node.ino), item);
@@ -281,7 +242,7 @@ void cut_amend(const struct publish_parts *parts, struct cut *cut)
     struct journal *journal = parts->journal;
     g_autoptr(GHashTable) wanted_versions = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) spare = g_hash_table_new(NULL, NULL);
-    struct amender amender = {journal, cut, parts->options->record_links, wanted_versions, spare};
+    struct amender amender = {journal, cut, parts, wanted_versions, spare};
     FOR_EACH(struct held, held, cut->held)
         parts->progress->followups |= held_is_lost(held) ? FOLLOWUP_RELIST : 0;
     parked_release(journal, cut->number);

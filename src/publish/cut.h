@@ -21,6 +21,8 @@ struct cut {
     bool takes_snapshot;
     bool is_part; /* of a large move, so the cut stays in the queue after this commit */
 
+    char *markers;       /* the globs in force */
+    struct turns *turns; /* those of the rules */
     struct plan_rules rules;
 };
 
@@ -63,6 +65,10 @@ struct error *cut_merge_queue(struct journal *journal);
 void cut_free(struct cut *cut);
 typedef struct cut cut_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cut_t, cut_free)
+
+/* For a place of the cut that is not to be published yet: a marker's last turn, or the first of any
+ * other. */
+int64_t cut_turn_of(const struct cut *cut, const char *path, int64_t ino);
 
 /* Takes the error. */
 void cut_hold(struct cut *cut, const struct place *wanted, struct error *cause);

@@ -11,6 +11,7 @@
 #include "publish/odd_names.h"
 #include "publish/staging.h"
 #include "publish/unstage.h"
+#include "publish/waiting_markers.h"
 
 /* So often the others get another try in the room that a withheld transaction has given back. */
 #define MOST_SECOND_TRIES 3
@@ -19,6 +20,7 @@ struct withheld {
     GPtrArray *refusals; /* struct held */
     GHashTable *causes;  /* an inode or a negated operation, to the refusal that it waits for */
     GPtrArray *inodes;   /* struct withheld_inode: those that have changed */
+    GPtrArray *wanted;   /* the places that they were to get */
     bool has_directories;
 };
 
@@ -32,7 +34,7 @@ static struct withheld *withheld_of(struct cut *cut)
     if (!cut->withheld)
         cut->withheld = NEW(struct withheld, g_ptr_array_new_with_free_func(held_free),
                             g_hash_table_new(NULL, NULL), g_ptr_array_new_with_free_func(g_free),
-                            .has_directories = false);
+                            places_new(), .has_directories = false);
     return cut->withheld;
 }
 
@@ -41,6 +43,7 @@ void withheld_free(struct withheld *withheld)
     g_ptr_array_unref(withheld->refusals);
     g_hash_table_unref(withheld->causes);
     g_ptr_array_unref(withheld->inodes);
+    g_ptr_array_unref(withheld->wanted);
     g_free(withheld);
 }
 
@@ -216,6 +219,7 @@ static GPtrArray *take_out(struct cut *cut, const struct bonds *bonds)
         if (!place->ino || !g_hash_table_contains(versions, KEY(place->version)))
             g_ptr_array_remove_index_fast(present, i);
     }
+    g_ptr_array_extend_and_steal(cut->withheld->wanted, g_steal_pointer(&wanted));
     return present;
 }
 
@@ -347,8 +351,56 @@ static struct error *withhold(const struct publish_parts *parts, GHashTable *ref
     return NULL;
 }
 
+static bool has_loss(const struct cut *cut)
+{
+    FOR_EACH(struct held, held, cut->held)
+        if (held_is_lost(held))
+            return true;
+    return false;
+}
+
+static void hold_behind_markers(struct cut *cut, struct bonds *bonds, const GPtrArray *places,
+                                GHashTable *markers)
+{
+    FOR_EACH(struct place, place, places) {
+        const struct place *marker = g_hash_table_lookup(markers, KEY(place->ino));
+        if (!marker || cause_of(cut, place->ino))
+            continue;
+        struct held *cause = NEW(struct held, place_copy(marker), error_marker_waits(), NULL);
+        g_ptr_array_add(cut->withheld->refusals, cause);
+        bonds_hold(bonds, place->ino, cause, cut->withheld->causes);
+    }
+}
+
+/* A loss is settled only by a commit that has it, so nothing may be withheld along with one. */
+static struct error *withhold_behind_markers(const struct publish_parts *parts,
+                                             GHashTable *refusals, struct cut *cut,
+                                             bool *has_withheld)
+{
+    if (!cut->turns || !(cut->withheld || cut->held->len + cut->shelves->len > 0) || has_loss(cut))
+        return NULL;
+    journal_enter_briefly(parts->journal);
+    g_autoptr(GHashTable) incomplete = incomplete_directories(parts, cut);
+    bool lacks_room =
+        g_hash_table_find(refusals, is_for_room, NULL) || parked_for_space(parts->journal);
+    TRY(journal_leave(parts->journal, NULL));
+    g_autoptr(GHashTable) markers = inodes_behind_markers(
+        cut, incomplete, cut->withheld ? cut->withheld->wanted : NULL, lacks_room);
+    if (!(*has_withheld = g_hash_table_size(markers) > 0))
+        return NULL;
+    g_autoptr(bonds_t) bonds = bonds_new(cut->before, cut->after, &cut->rules);
+    TRY(load_bonds(parts, cut, &bonds));
+    struct withheld *withheld = withheld_of(cut);
+    while (cut->held->len > 0) /* so that they keep their own causes */
+        g_ptr_array_add(withheld->refusals, g_ptr_array_steal_index(cut->held, cut->held->len - 1));
+    hold_behind_markers(cut, bonds, cut->before, markers);
+    hold_behind_markers(cut, bonds, cut->after, markers);
+    g_ptr_array_unref(take_out(cut, bonds));
+    return NULL;
+}
+
 /* What is known to be refused is withheld first, so that the rest of it is not sent again. Each
- * round that is repeated has taken out a transaction, so both loops end. */
+ * round that is repeated has taken out some inodes, so both loops end. */
 struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *refusals,
                                 struct cut *cut)
 {
@@ -361,6 +413,9 @@ struct error *stage_or_withhold(const struct publish_parts *parts, GHashTable *r
         TRY(staging_run(parts, refusals, cut));
         round = (struct round){.gives_second_try = tries < MOST_SECOND_TRIES};
         TRY(cut->held->len > 0 ? withhold(parts, refusals, cut, &round) : NULL);
+        TRY(round.has_withheld
+                ? NULL
+                : withhold_behind_markers(parts, refusals, cut, &round.has_withheld));
         if (!round.has_withheld)
             return NULL;
         g_ptr_array_set_size(cut->held, 0);
@@ -381,10 +436,15 @@ struct error *withheld_release(struct journal *journal, const struct cut *cut, b
 }
 
 /* An inode that a record has stays marked so, since that record needs its staged content. */
-static void park(struct journal *journal, int64_t ino, const char *path, const struct error *cause)
+static void park(struct journal *journal, const struct cut *cut, int64_t ino, const char *path,
+                 const struct error *cause)
 {
+    struct node node;
+    bool is_gone = !node_get(journal, ino, &node) || node.nlink == 0;
+    int64_t removed = is_gone && cut->turns ? turns_of_name(cut->turns, path).removed : 0;
     parked_add(journal, &(struct parked){ino, (char *)path, cause->message, error_errno(cause),
-                                         !parked_is_recorded(journal, ino)});
+                                         !parked_is_recorded(journal, ino),
+                                         removed ?: cut_turn_of(cut, path, ino), removed != 0});
     parked_tie(journal, ino);
 }
 
@@ -395,13 +455,15 @@ void withheld_park(struct journal *journal, struct cut *cut)
         return;
     FOR_EACH(struct held, held, withheld->refusals)
         if (cause_of(cut, held->wanted->ino))
-            park(journal, held->wanted->ino, held->wanted->path, held->cause);
+            park(journal, cut, held->wanted->ino, held->wanted->path, held->cause);
     FOR_EACH(struct withheld_inode, inode, withheld->inodes) {
         const struct held *held = cause_of(cut, inode->ino);
         AUTO_ERROR *cause = error_new(ERROR_WAITS_FOR_OTHERS, "it cannot go without /%s: %s",
                                       held->wanted->path, held->cause->message);
-        park(journal, inode->ino, inode->path, cause);
+        park(journal, cut, inode->ino, inode->path, cause);
     }
+    FOR_EACH(struct place, place, withheld->wanted)
+        keep_turn_of_parked(journal, cut, place);
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, withheld->causes);
     for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);)

@@ -13,6 +13,7 @@ struct config {
     char *mountpoint, *state;  /* either may be NULL */
     const char *journal;       /* a directory that stands in for `state`, or NULL; no option */
     char *sign_key, *at;
+    char *markers; /* see model/marker.h */
     bool read_only, takeover, create;
     bool sync_store, refuse_outside, record_links, reverts_kills;
     enum verify_mode verify;

@@ -18,6 +18,7 @@ struct daemon *world_new_daemon(void)
 
 struct answer world_mount(struct daemon *daemon, const char *options)
 {
+    world.has_own_marker |= strstr(world.options, "marker=" OWN_MARKER) != NULL;
     daemon->server = world.server;
     daemon->plan = faults_plan(daemon);
     return driver_call(

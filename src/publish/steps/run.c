@@ -25,7 +25,8 @@ struct run {
     bool fresh;
     struct execution execution;
     struct obstacles *obstacles;
-    bool knows_transactions; /* the obstacles do */
+    bool knows_transactions;    /* the obstacles do */
+    GHashTable *checked_scopes; /* see copies.h */
     struct write_group *conclusions;
 };
 
@@ -239,11 +240,9 @@ static struct error *run_deletions(void *context, size_t lane)
 
 static struct error *consider_copies(struct run *run, struct step **steps, size_t count)
 {
-    if (steps[0]->phase == PHASE_MARKERS)
-        return copies_check_for_markers(run->parts, steps, count, run->obstacles);
     if (steps[0]->op == STEP_DELETE)
         return copies_are_concerned(run->parts->journal, steps, count, &run->execution.ends_move);
-    return NULL;
+    return copies_check_for_markers(run->parts, steps, count, run->checked_scopes, run->obstacles);
 }
 
 /* The next wave reads the mirror, so this one's outcomes must be there. */
@@ -346,13 +345,15 @@ static struct error *run_all(const struct publish_parts *parts, struct record *r
 {
     bool renames = store_has(parts->store, STORE_DIRECTORIES);
     struct policy *policy = renames ? policy_new(parts, record) : NULL;
+    g_autoptr(GHashTable) scopes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     struct run run = {
         parts,
         record,
         (struct step **)record->steps->pdata,
         fresh,
         {record->head.number, clock_steady(), .listings = listing_cache_new(parts->remote)},
-        .obstacles = obstacles_new(store_has(parts->store, STORE_FOLDS))};
+        .obstacles = obstacles_new(store_has(parts->store, STORE_FOLDS)),
+        .checked_scopes = scopes};
     run.conclusions = write_group_new(parts->journal, write_conclusion, &run);
     struct error *error = renames
                               ? modes_close(parts, record, policy)
