@@ -9,6 +9,7 @@
 #define LONGEST_GLOB 255
 #define DIGITS "0123456789"
 #define HEX DIGITS "abcdef"
+#define WORD G_CSET_a_2_z G_CSET_A_2_Z DIGITS "_-"
 
 struct pattern {
     const char *glob;
@@ -16,7 +17,8 @@ struct pattern {
     const char *alphabet; /* of what the final "*" stands for; NULL for anything */
 };
 
-/* The alphabets keep out users' own directories of these names, and programs' temporary files. */
+/* The alphabets keep out the files in users' own directories of these names, and programs'
+ * temporary files. restic's have "-tmp-". */
 static const struct pattern usual[] = {
     {"_SUCCESS", MARKER_FLAG, NULL},
     {"_DONE", MARKER_FLAG, NULL},
@@ -37,11 +39,12 @@ static const struct pattern usual[] = {
     {".hoodie/[0-9]*", MARKER_INDEX, NULL},
     {".hoodie/timeline/[0-9]*", MARKER_INDEX, NULL},
     /* restic, and borg 2 */
-    {"snapshots/*", MARKER_INDEX, HEX},
+    {"snapshots/*", MARKER_INDEX, WORD},
     {"index/*", MARKER_INDEX, HEX},
     {"archives/*", MARKER_INDEX, HEX},
-    /* borg 1 */
+    /* borg 1, which commits in the last of its segments */
     {"index.*", MARKER_INDEX, DIGITS},
+    {"data/[0-9]*/*", MARKER_INDEX, DIGITS},
     /* apt, whose pool lies beside "dists" unless the repository is flat */
     {"dists/*/InRelease", MARKER_INDEX, NULL},
     {"dists/*/Release", MARKER_INDEX, NULL},
@@ -104,7 +107,7 @@ static bool matches(const struct pattern *pattern, const char *path, const char 
     if (!may_end_alike(last, name) || fnmatch(last, name, 0) != 0)
         return false;
     const char *rest = pattern->alphabet ? name + strlen(last) - 1 : NULL;
-    if (rest && (!*rest || rest[strspn(rest, pattern->alphabet)]))
+    if (rest && (!*rest || rest[strspn(rest, pattern->alphabet)] || strstr(rest, "-tmp-")))
         return false;
     return matches_end(pattern->glob, path);
 }

@@ -79,14 +79,21 @@ static bool is_temporary(const char *name)
     return *name == '.';
 }
 
+static bool store_has_directories(const struct watch *watch, const struct location *directory)
+{
+    json_auto_t *facts = NULL;
+    error_free(job_send(watch->job, directory, request_at("footprint", directory->inside), &facts));
+    return !flag_in(facts, "flat");
+}
+
 /* It may come with the first delivery, and on an object store it goes with the last file. */
 static struct error *check_directory(struct watch *watch, const struct location *directory,
                                      json_t *entry)
 {
     bool was_missing = watch->is_missing;
-    watch->is_missing = !entry && !watch->inbox->once;
+    watch->is_missing = !entry && (!watch->inbox->once || !store_has_directories(watch, directory));
     if (watch->is_missing && !was_missing)
-        log_say(LOG_WARNING, "the inbox /%s does not exist: waiting for it", directory->inside);
+        log_say(LOG_WARNING, "the inbox /%s does not exist yet", directory->inside);
     return watch->is_missing || has_word(entry, "type", "directory")
                ? NULL
                : error_new(ERROR_NOT_FOUND, "the inbox /%s is no directory: make it",

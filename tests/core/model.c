@@ -288,12 +288,19 @@ static int move(struct model_tree *tree, const char *from, const char *to)
                : model_rename(tree, from, to, 0);
 }
 
+/* A batch cannot tell what is behind a symbolic link. */
+static bool has_link_above(const struct model_tree *tree, const char *path)
+{
+    const struct name *above = *path ? model_find(tree, path_above(path)) : NULL;
+    return above ? S_ISLNK(above->mode) : *path && has_link_above(tree, path_above(path));
+}
+
 int model_do_line(struct model_tree *tree, const char *line)
 {
     g_auto(GStrv) words = g_strsplit(line, ":", 3);
     const char *verb = words[0], *path = words[1], *to = words[2];
     if (g_str_equal(verb, "absent"))
-        return model_find(tree, path) ? EEXIST : 0;
+        return model_find(tree, path) || has_link_above(tree, path) ? EEXIST : 0;
     if (g_str_equal(verb, "present"))
         return model_find(tree, path) ? 0 : ENOENT;
     if (g_str_equal(verb, "mkdir"))

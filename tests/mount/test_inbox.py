@@ -152,7 +152,7 @@ def test_it_waits_for_its_directory_and_leaves_no_claim(new_mount, store):
     words = bare.words(*inbox("", UPPER, "--timeout", 1))
     job = start(words, stderr=subprocess.PIPE)
     try:
-        assert b"waiting for it" in job.stderr.readline()
+        assert b"does not exist yet" in job.stderr.readline()
         store.put("in/a", b"a")
         wait_until(lambda: store.get("archive/a"))
         [daemon] = bare.daemons()
@@ -198,3 +198,9 @@ def test_killed_at_any_point_it_takes_each_file_once(new_mount, store, mounted):
     found = published(store)
     assert sorted(found.pop("out/all").splitlines(True)) == list(files.values())
     assert found == {f"archive/{name}": data for name, data in files.items()}
+
+
+@pytest.mark.stores("s3")
+def test_an_empty_prefix_is_an_empty_inbox(mount):
+    done = stagefs(*inbox(mount.path, UPPER, "--once"))
+    assert done.returncode == 0 and "does not exist yet" in done.stderr
