@@ -177,7 +177,8 @@ def test_the_inbox_unit_runs_the_manuals_line(machine, store):
     write(machine.file("/usr/local/bin"), {"convert-orders": b'#!/bin/sh\ncp "$1" .'})
     machine.file("/usr/local/bin/convert-orders").chmod(0o755)
     start = re.search("^ExecStart=(.*)", unit, re.M)[1]
-    with subprocess.Popen(**machine.command(f"exec {start}", False, {"ARGUMENTS": arguments})) as job:
+    command = machine.command(f"exec {start}", False, {"ARGUMENTS": arguments})
+    with subprocess.Popen(**command) as job:
         try:
             wait_until(lambda: published(store) == {"archive/a": b"1", "out/a": b"1"})
         finally:

@@ -443,7 +443,8 @@ def test_reading_commands_show_what_the_kernel_would(office):
     for op, path in ("export", "vault/open/f"), ("export", "vault/none"), ("refresh", "vault/none"):
         assert "Permission denied" in ask(AS_ANNA, office.path, op, path=path)["message"]
     shell(AS_ANNA, office, "stagefs get team/doc anna/copy; echo 5 | stagefs put - anna/piped")
-    assert [(office.path / "anna" / name).read_bytes() for name in ("copy", "piped")] == [b"4", b"5\n"]
+    for name, data in ("copy", b"4"), ("piped", b"5\n"):
+        assert (office.path / "anna" / name).read_bytes() == data
 
 
 def test_an_inbox(office):
