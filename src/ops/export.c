@@ -51,19 +51,19 @@ static struct error *denied(const struct walk *walk, const char *name)
     return error_system(EACCES, "/%s", path);
 }
 
-/* Gives what is sealed, whatever is being written. *entry stays NULL if that is nothing. */
-static struct error *describe(const struct walk *walk, int64_t ino, const char *name,
-                              struct node *node, json_t **entry)
+/* With the lock. Gives what is sealed, whatever is being written. *entry stays NULL if that is
+ * nothing. */
+static struct error *describe(const struct walk *walk, struct journal *journal, int64_t ino,
+                              const char *name, struct node *node, json_t **entry)
 {
     const struct fs *fs = walk->task->fs;
-    struct journal *journal = tree_enter_to_read(fs->tree);
     struct version version = {0};
     if (!node_get(journal, ino, node) || node_is_unborn(node))
-        return journal_leave(journal, NULL);
+        return NULL;
     const struct guest *guest = walk->task->guest;
     bool is_readable = guest_may(journal, guest, node, R_OK);
     if (S_ISREG(node->mode) && !is_readable && (walk->what->bytes || walk->what->hashes))
-        return journal_leave(journal, denied(walk, name));
+        return denied(walk, name);
     *entry = entry_describe(name, node);
     g_autofree char *target = S_ISLNK(node->mode) ? node_target(journal, ino) : NULL;
     g_autofree char *inode = g_strdup_printf("%" PRId64, ino);
@@ -74,7 +74,7 @@ static struct error *describe(const struct walk *walk, int64_t ino, const char *
     if (is_readable && version_get(journal, node->version, &version) && *version.sha256.hex)
         field_put_hash(*entry, "hash", version.sha256.hex);
     add_xattrs(journal, guest, node, *entry);
-    return journal_leave(journal, NULL);
+    return NULL;
 }
 
 static struct error *add_hash(const struct walk *walk, const struct node *node, json_t *entry)
@@ -105,7 +105,10 @@ static struct error *send_open_file(const struct walk *walk, int64_t id, const c
 {
     struct node node;
     json_auto_t *entry = NULL;
-    TRY(describe(walk, inodes_number(walk->task->fs->inodes, id), name, &node, &entry));
+    const struct fs *fs = walk->task->fs;
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    TRY(journal_leave(journal,
+                      describe(walk, journal, inodes_number(fs->inodes, id), name, &node, &entry)));
     if (!entry)
         return NULL;
     TRY(add_hash(walk, &node, entry));
@@ -144,42 +147,62 @@ static struct error *explain_read(const struct walk *walk, const char *name, str
     return error_wrap(error, "read /%s", path);
 }
 
-static struct error *send_tree(const struct walk *walk, struct tree_name at, int64_t ino,
-                               const char *name, int depth);
+static int64_t inode_at(struct journal *journal, struct tree_name at)
+{
+    return at.parent ? entry_find(journal, at.parent, at.name) : ROOT_INO;
+}
 
-static struct error *send_children(const struct walk *walk, int64_t directory, const char *name,
-                                   int depth)
+/* One that has been replaced meanwhile has lost names that the new one has. */
+static struct error *check_directory(const struct walk *walk, struct journal *journal,
+                                     struct tree_name at, int64_t ino, const char *name)
+{
+    const struct guest *guest = walk->task->guest;
+    struct node node;
+    if (inode_at(journal, at) != ino || !node_get(journal, ino, &node))
+        return explain_read(
+            walk, name,
+            error_new(ERROR_SOURCE_CHANGED, "it was moved or replaced meanwhile: try again"));
+    return guest_may_enter(journal, guest, ino, WAY_TO_LOOK) &&
+                   guest_may(journal, guest, &node, R_OK)
+               ? NULL
+               : denied(walk, name);
+}
+
+static struct error *send_tree(const struct walk *walk, struct tree_name at, const char *name,
+                               int depth);
+
+static struct error *send_children(const struct walk *walk, struct tree_name at, int64_t directory,
+                                   const char *name, int depth)
 {
     const struct fs *fs = walk->task->fs;
-    struct node node;
     g_autofree char *after = g_strdup("");
     TRY(listings_visit(fs->listings, directory));
-    for (bool more = true; more;) {
+    for (;;) {
         struct journal *journal = tree_enter_to_read(fs->tree);
         g_autoptr(GPtrArray) entries = entries_in(journal, directory, after, NAMES_AT_ONCE);
-        bool may_list = guest_may_enter(journal, walk->task->guest, directory, WAY_TO_LOOK) &&
-                        node_get(journal, directory, &node) &&
-                        guest_may(journal, walk->task->guest, &node, R_OK);
-        TRY(journal_leave(journal, may_list || !walk->task->guest ? NULL : denied(walk, name)));
-        more = entries->len == NAMES_AT_ONCE;
+        TRY(journal_leave(journal, check_directory(walk, journal, at, directory, name)));
+        if (entries->len == 0)
+            return NULL;
         FOR_EACH(struct entry, entry, entries) {
             g_autofree char *below = path_join(name, entry->name);
             if (entry->ino != CLONES_INO)
-                TRY(send_tree(walk, (struct tree_name){directory, entry->name}, entry->ino, below,
-                              depth));
-            g_free(after);
-            after = g_strdup(entry->name);
+                TRY(send_tree(walk, (struct tree_name){directory, entry->name}, below, depth));
         }
+        g_free(after);
+        after = g_strdup(((struct entry *)entries->pdata[entries->len - 1])->name);
     }
-    return NULL;
 }
 
-static struct error *send_tree(const struct walk *walk, struct tree_name at, int64_t ino,
-                               const char *name, int depth)
+/* It goes by the name, since another file may have got that since its directory was read. */
+static struct error *send_tree(const struct walk *walk, struct tree_name at, const char *name,
+                               int depth)
 {
     struct node node;
     json_auto_t *entry = NULL;
-    TRY(task_check(walk->task) ?: describe(walk, ino, name, &node, &entry));
+    TRY(task_check(walk->task));
+    struct journal *journal = tree_enter_to_read(walk->task->fs->tree);
+    TRY(journal_leave(journal,
+                      describe(walk, journal, inode_at(journal, at), name, &node, &entry)));
     if (!entry)
         return NULL;
     bool needs_content =
@@ -188,8 +211,9 @@ static struct error *send_tree(const struct walk *walk, struct tree_name at, int
         return explain_read(walk, name, send_file(walk, at, name, OPEN_ATTEMPTS));
     entry_note_links(entry, walk->firsts);
     TRY(walk->sink->entry(walk->sink, entry));
-    return S_ISDIR(node.mode) && depth != 0 ? send_children(walk, ino, name, MAX(depth - 1, -1))
-                                            : NULL;
+    return S_ISDIR(node.mode) && depth != 0
+               ? send_children(walk, at, node.ino, name, MAX(depth - 1, -1))
+               : NULL;
 }
 
 struct error *export_tree(const struct task *task, const struct export *what, struct sink *sink)
@@ -199,7 +223,6 @@ struct error *export_tree(const struct task *task, const struct export *what, st
     TRY(what->fresh ? refresh_tree(task, what->path, what->depth, true, &end)
                     : reach_path(task, what->path, false, &end));
     struct tree_name at = {end.parent, path_name(what->path)};
-    return end.node.ino ? send_tree(&(struct walk){task, what, sink, firsts}, at, end.node.ino, "",
-                                    what->depth)
+    return end.node.ino ? send_tree(&(struct walk){task, what, sink, firsts}, at, "", what->depth)
                         : NULL;
 }

@@ -13,6 +13,7 @@
 #include "journal/db.h"
 #include "journal/notices.h"
 #include "ops/audit.h"
+#include "ops/export.h"
 #include "ops/lock.h"
 #include "ops/origin.h"
 #include "ops/promotion.h"
@@ -166,6 +167,41 @@ static void a_promotion_means_the_source_of_its_start(G_GNUC_UNUSED void **state
     assert_holds("a", "another");
     assert_holds("store/a", "nothing");
     assert_holds("store/b", "nothing");
+}
+
+struct meddler {
+    struct sink sink;
+    const char *from, *to; /* of the rename that it makes once it has seen "a" */
+    unsigned files;
+};
+
+static struct error *meddle(struct sink *sink, json_t *entry)
+{
+    struct meddler *self = (struct meddler *)sink;
+    struct direct direct = direct_new(&volume);
+    AUTO_JOB job = job_new(&direct.access, NEVER);
+    self->files += has_word(entry, "type", "file");
+    if (!has_word(entry, "path", "a"))
+        return NULL;
+    json_t *batch = json_array();
+    batch_add(batch, "remove", self->to, NULL);
+    batch_add(batch, "rename", self->from, self->to);
+    return job_apply(&job, &job.home, batch_request("promote", self->to, batch)) ?: job_await(&job);
+}
+
+static void a_tree_that_is_read_lacks_no_name_that_it_has_all_along(G_GNUC_UNUSED void **state)
+{
+    struct task task = volume_task(&volume);
+    struct export all = {"t/d", -1, .bytes = true};
+    put("local/d/a", "1"), put("local/d/b", "2"), put("local/b", "3");
+    put("local/e/a", "4"), put("local/e/b", "5");
+    succeeds(promote("local", "volume/t"));
+    struct meddler file = {{meddle, sink_drop_bytes, NULL}, "t/b", "t/d/b", 0};
+    succeeds(export_tree(&task, &all, &file.sink));
+    assert_int_equal(file.files, 2);
+    struct meddler directory = {{meddle, sink_drop_bytes, NULL}, "t/e", "t/d", 0};
+    AUTO_ERROR *error = export_tree(&task, &all, &directory.sink);
+    assert_true(error_is(error, ERROR_SOURCE_CHANGED));
 }
 
 static struct error *go_on(G_GNUC_UNUSED void *context)
@@ -348,6 +384,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_A_VOLUME(a_local_tree_is_promoted),
+        ON_A_VOLUME(a_tree_that_is_read_lacks_no_name_that_it_has_all_along),
         ON_A_VOLUME(a_source_stays_unless_its_copy_is_another_file),
         ON_A_VOLUME(only_its_own_user_takes_a_promotion_up),
         ON_A_VOLUME(a_promotion_means_the_source_of_its_start),
