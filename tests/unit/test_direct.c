@@ -29,7 +29,7 @@ static struct volume volume;
 
 static char *at(const char *name)
 {
-    return path_within(name, "volume") ? path_in_volume("", name + strlen("volume/"))
+    return path_within(name, "volume") ? g_strconcat(VOLUME_PREFIX, strchrnul(name, '/'), NULL)
                                        : g_build_filename(work, name, NULL);
 }
 
