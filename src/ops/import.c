@@ -21,6 +21,7 @@ struct volume_sink {
 static struct error *find(const struct volume_sink *self, const char *name, struct reached *end)
 {
     g_autofree char *path = path_join(self->top, name);
+    *end = (struct reached){0};
     if (*name && !path_is_safe(name))
         return error_new(ERROR_USAGE, "the request has no valid path");
     return reach_path(self->task, path, false, end);

@@ -96,8 +96,8 @@ def churn(mount, generation, done):
 
 @pytest.mark.stores("ftp", "s3")
 @pytest.mark.parametrize("seed", [1, 2])
-def test_a_kill_loop(mount, store, seed):
-    chance = random.Random(seed)
+def test_a_kill_loop(new_mount, store, seed):
+    mount, chance = new_mount("lease=1").start(), random.Random(seed)
     write(mount.path / "current", {str(i): content(0, i) for i in range(12)})
     generation = 0
     for _ in range(12):

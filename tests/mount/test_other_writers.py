@@ -318,7 +318,8 @@ def test_a_disk_that_goes_in_mid_commit_gets_no_note(new_mount, store):
 
 
 @on_dir
-def test_a_writer_that_wakes_after_a_takeover_moves_nothing(faulty, new_mount, store):
+def test_a_writer_that_wakes_after_a_takeover_moves_nothing(new_mount, store):
+    faulty = new_mount("lease=1", faulty=True).start()
     faulty.sync()
     faulty.inject("stall", "stat", "late")
     write(faulty.path, {"late": b"first writer"})

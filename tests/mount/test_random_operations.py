@@ -139,14 +139,14 @@ def play_both(mount, folder, local, seed, rounds, compare):
 
 
 @pytest.mark.parametrize("seed,cache", [(1, "1G"), (3, "6M")])
-def test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, seed, cache):
+def test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, seed, cache, turns=18):
     mount, local = new_mount(f"cache_size={cache}", "refresh=0.4").start(), tmp_path / "local"
 
     def compare():
         assert describe(mount.path) == describe(local)
         assert published(store) == read(local)
 
-    play_both(mount, mount.path, local, seed, 18, compare)
+    play_both(mount, mount.path, local, seed, turns, compare)
     before = stamps(mount.path)
     assert mount.status()["notices"] == []
     mount.cold()
@@ -157,8 +157,9 @@ def test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, seed
 
 
 @pytest.mark.everywhere
-def test_every_kind_of_store_gives_such_a_mount(new_mount, store, tmp_path):
-    test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, 2, "4M")
+def test_every_kind_of_store_gives_such_a_mount(new_mount, store, kind, tmp_path):
+    turns = 6 if kind == "seaweedfs" else 18  # where a file waits 20 s to replace a directory
+    test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, 2, "4M", turns)
 
 
 @pytest.mark.concurrent

@@ -398,7 +398,8 @@ def test_a_spilled_file_may_get_several_names(new_mount, store):
 
 
 @on_dir
-def test_a_record_that_overstates_a_size_gives_eio(mount, store):
+def test_a_record_that_overstates_a_size_gives_eio(new_mount, store):
+    mount = new_mount("lease=1").start()
     write(mount.path, {"f": b"1" * 77})
     mount.sync()
     mount.kill()
@@ -424,7 +425,8 @@ def test_an_upload_that_the_store_drops_is_sent_again(faulty, store):
 
 
 @pytest.mark.stores("s3")
-def test_losing_an_upload_and_the_machine_leaves_the_old_content(faulty, store):
+def test_losing_an_upload_and_the_machine_leaves_the_old_content(new_mount, store):
+    faulty = new_mount("lease=1", faulty=True).start()
     write(faulty.path, {"f": b"old"})
     faulty.sync()
     faulty.inject("stall", "upload_finish")
