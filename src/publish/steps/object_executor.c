@@ -44,6 +44,31 @@ static bool relies_on(const struct attempt *attempt, enum store_capability condi
            store_proved(attempt->parts->store, condition);
 }
 
+/* For a check of what has been written. A parked step has changed nothing as far as the mirror
+ * knows, so a later commit would take those bytes for an outside writer's. Another attempt at this
+ * step knows them. */
+static struct error *try_again_if_refused(struct error *error)
+{
+    return error_is(error, ERROR_PERMANENT) ? error_reclassify(error, ERROR_RETRYABLE) : error;
+}
+
+static struct error *check_unlike_copy(const struct attempt *attempt,
+                                       const struct store_range *range)
+{
+    struct store *store = attempt->parts->store;
+    struct step *step = attempt->step;
+    struct store_item stored;
+    TRY(store->ops->stat(store, step->to, &stored));
+    if (stored.size != range->size)
+        return error_new(ERROR_DAMAGED, "the store's copy has another size than its source");
+    struct version version = {0};
+    bool was_read = false;
+    TRY(version_load(attempt->parts->journal, step->from->version, &version));
+    TRY(check_copy(attempt->parts, range, version.sha256.hex, step->to, &was_read));
+    step_succeed(step, stored.stamp.text, was_read ? "readback" : "size");
+    return NULL;
+}
+
 static struct error *copy(const struct attempt *attempt, const struct store_item *expect)
 {
     struct store *store = attempt->parts->store;
@@ -58,18 +83,9 @@ static struct error *copy(const struct attempt *attempt, const struct store_item
             return error_new(ERROR_CONFLICT, "copy %s: it has changed", range.key);
     }
     TRY(store->ops->copy(store, &range, step->to, expect, &stored));
-    if (g_str_equal(stored.stamp.text, range.stamp.text)) {
-        step_succeed(step, stored.stamp.text, "etag");
-        return NULL;
-    }
-    TRY(store->ops->stat(store, step->to, &stored));
-    if (stored.size != range.size)
-        return error_new(ERROR_DAMAGED, "the store's copy has another size than its source");
-    struct version version = {0};
-    bool was_read = false;
-    TRY(version_load(attempt->parts->journal, step->from->version, &version));
-    TRY(check_copy(attempt->parts, &range, version.sha256.hex, step->to, &was_read));
-    step_succeed(step, stored.stamp.text, was_read ? "readback" : "size");
+    if (!g_str_equal(stored.stamp.text, range.stamp.text))
+        return try_again_if_refused(check_unlike_copy(attempt, &range));
+    step_succeed(step, stored.stamp.text, "etag");
     return NULL;
 }
 
@@ -156,7 +172,7 @@ static struct error *write_object(const struct attempt *given)
                              : step->op == STEP_UNPACK ? unpack
                                                        : finish)(&attempt, expect);
         if (!error)
-            return verify(&attempt);
+            return try_again_if_refused(verify(&attempt));
         bool unsupported = error_is(error, ERROR_UNSUPPORTED);
         if ((!error_is(error, ERROR_CONFLICT) && !error_is(error, ERROR_ABSENT) && !unsupported) ||
             round == 3)
