@@ -227,6 +227,14 @@ void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t la
                  &(struct name_reader){visit, context, operations});
 }
 
+GArray *facts_inputs_put_away(struct journal *journal)
+{
+    return DB_NUMBERS(journal, "SELECT c.ino FROM operation_changes c CROSS JOIN operations o "
+                               "ON o.id = operation CROSS JOIN history h ON seq = last_event "
+                               "WHERE o.kind = 'commit' AND c.ino AND c.path != h.path "
+                               "AND instr(c.path, rtrim(h.path, '/') || '/') != 1");
+}
+
 void facts_delete(struct journal *journal, int64_t after, int64_t last)
 {
 #define DELETE_FROM(table) "DELETE FROM " table " WHERE event > ? AND event <= ?"

@@ -32,6 +32,10 @@ enum access_change facts_access_change_in(const struct event *event);
 void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t last,
                               name_change_visitor *visit, void *context);
 
+/* The inodes that the commit of a clone moves or deletes outside its directory, as an inbox does
+ * with its input, until that is settled. They too decide only the order of steps. */
+GArray *facts_inputs_put_away(struct journal *journal);
+
 /* Deletes the facts of the events in (after, last]. */
 void facts_delete(struct journal *journal, int64_t after, int64_t last);
 

@@ -37,6 +37,7 @@ struct order {
     GHashTable *scopes;    /* by path */
     GHashTable *deletions; /* and removals, by path */
     GPtrArray *put_off;
+    GPtrArray *inputs; /* struct step */
 };
 
 static void item_free(void *pointer)
@@ -57,7 +58,7 @@ struct order *order_new(const struct turns *turns)
 {
     return NEW(struct order, turns, g_ptr_array_new_with_free_func(item_free),
                g_hash_table_new_full(g_str_hash, g_str_equal, g_free, scope_free),
-               g_hash_table_new(g_str_hash, g_str_equal), g_ptr_array_new());
+               g_hash_table_new(g_str_hash, g_str_equal), g_ptr_array_new(), g_ptr_array_new());
 }
 
 void order_free(struct order *order)
@@ -66,6 +67,7 @@ void order_free(struct order *order)
     g_hash_table_unref(order->scopes);
     g_hash_table_unref(order->deletions);
     g_ptr_array_unref(order->put_off);
+    g_ptr_array_unref(order->inputs);
     g_free(order);
 }
 
@@ -133,25 +135,30 @@ void order_add(struct order *order, struct step *step)
     g_hash_table_insert(order->deletions, item->path, item);
 }
 
-static void add_scopes_above(const struct order *order, struct item *item, const char *path)
+void order_note_input(struct order *order, struct step *step)
+{
+    g_ptr_array_add(order->inputs, step);
+}
+
+static void add_scopes_above(const struct order *order, GPtrArray *scopes, const char *path)
 {
     g_autofree char *above = g_strdup(path);
     for (bool more = true; more;) {
         more = path_pop(above);
         struct scope *scope = g_hash_table_lookup(order->scopes, above);
-        if (scope && !g_ptr_array_find(item->scopes, scope, NULL))
-            g_ptr_array_add(item->scopes, scope);
+        if (scope && !g_ptr_array_find(scopes, scope, NULL))
+            g_ptr_array_add(scopes, scope);
     }
 }
 
 static void connect_item(const struct order *order, struct item *item)
 {
     const struct step *step = item->step;
-    add_scopes_above(order, item, item->path);
+    add_scopes_above(order, item->scopes, item->path);
     if (path_is_hidden(step->from->path))
         return;
     if (step->op == STEP_MOVE)
-        add_scopes_above(order, item, step->from->path);
+        add_scopes_above(order, item->scopes, step->from->path);
     if (step->op == STEP_COPY)
         item->source = g_hash_table_lookup(order->deletions, step->from->path);
     if (item->source)
@@ -272,6 +279,18 @@ static void conclude(struct order *order, struct item *item)
         item->step->turn = MAX(item->step->turn, scope->last_arrival + 1);
 }
 
+/* Its results may be markers, or lie between them. But within a scope it keeps its turn. */
+static void put_input_last(const struct order *order, struct step *step)
+{
+    g_autoptr(GPtrArray) scopes = g_ptr_array_new();
+    add_scopes_above(order, scopes, step->from->path);
+    add_scopes_above(order, scopes, step->to);
+    if (scopes->len == 0) {
+        step->phase = PHASE_MARKERS;
+        step->wave = (int)order->items->len; /* each item adds one wave at most */
+    }
+}
+
 void order_apply(struct order *order, enum step_phase phase, int first_wave)
 {
     FOR_EACH(struct item, item, order->items)
@@ -288,4 +307,6 @@ void order_apply(struct order *order, enum step_phase phase, int first_wave)
             item->step->wave = first_wave + item->wave;
         }
     }
+    FOR_EACH(struct step, step, order->inputs)
+        put_input_last(order, step);
 }

@@ -20,6 +20,8 @@ void order_add_arrival(struct order *order, struct step *step, const struct plac
                        bool renews);
 /* Any other step for a file. */
 void order_add(struct order *order, struct step *step);
+/* Besides, for a step that puts an inbox's input away. */
+void order_note_input(struct order *order, struct step *step);
 
 /* Gives the steps that must run among the markers this phase, and waves from `first_wave` on. */
 void order_apply(struct order *order, enum step_phase phase, int first_wave);

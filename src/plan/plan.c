@@ -162,18 +162,21 @@ static void plan_transfer(struct planner *planner, const struct wanted *item)
     const struct present *occupant = item->occupant;
     if (occupant && occupant->moves && !occupant->is_copied && planner->rules->renames)
         occupant = NULL;
-    enum step_phase phase = occupant ? PHASE_REPLACE : PHASE_NEW;
-    struct step *step = add_step(planner, transfer_op(planner, source->place), phase, 0);
+    /* An input must not go before the results that were made from it are there. */
+    GHashTable *inputs = planner->rules->inputs;
+    bool is_input = inputs && g_hash_table_contains(inputs, KEY(source->place->ino));
+    struct step *step = add_step(planner, transfer_op(planner, source->place),
+                                 occupant || is_input ? PHASE_REPLACE : PHASE_NEW, is_input);
     step->from = source_for_transfer(source);
     step->to = g_strdup(item->place->path);
     step->ino = item->place->ino;
-    /* An input that is put away must not go before the results that were made from it are there. */
-    step->wave += phase == PHASE_NEW && !path_is_hidden(source->place->path);
     step->mtime = source->place->mtime;
     if (occupant)
         step->replaces = place_at(occupant->place, occupant->carried);
     if (planner->order)
         order_transfer(planner, step, item);
+    if (planner->order && is_input)
+        order_note_input(planner->order, step);
 }
 
 static void plan_file(struct planner *planner, const struct wanted *item)

@@ -15,6 +15,7 @@ struct plan_rules {
     bool keeps_sources;        /* of copies, for a later commit to delete */
     const char *gather_prefix; /* unique stage names start with it */
     const struct turns *turns; /* NULL if neither state has a marker */
+    GHashTable *inputs;        /* the inodes that an inbox puts away, or NULL */
 };
 
 /* The files of `after` that nothing in `before` can supply. The array borrows them. */

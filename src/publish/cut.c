@@ -175,12 +175,12 @@ static void take_markers_in(struct taking *taking, int64_t directory, const char
     }
 }
 
-static GHashTable *moved_set(const struct taking *taking)
+static GHashTable *set_of(const GArray *inodes)
 {
-    GHashTable *moved = g_hash_table_new(NULL, NULL);
-    for (unsigned i = 0; i < taking->moved->len; i++)
-        g_hash_table_add(moved, KEY(g_array_index(taking->moved, int64_t, i)));
-    return moved;
+    GHashTable *set = g_hash_table_new(NULL, NULL);
+    for (unsigned i = 0; i < inodes->len; i++)
+        g_hash_table_add(set, KEY(g_array_index(inodes, int64_t, i)));
+    return set;
 }
 
 static bool is_moved_along(struct journal *journal, GHashTable *moved, int64_t directory)
@@ -194,7 +194,7 @@ static bool is_moved_along(struct journal *journal, GHashTable *moved, int64_t d
 static void take_riding_markers(struct taking *taking)
 {
     struct journal *journal = taking->journal;
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL), moved = moved_set(taking);
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL), moved = set_of(taking->moved);
     FOR_EACH(struct record_node, item, taking->cut->nodes) {
         FOR_EACH(struct entry, entry, item->names)
             for (int64_t above = entry->parent; above && g_hash_table_add(seen, KEY(above)) &&
@@ -243,11 +243,17 @@ static void take_turns(struct taking *taking)
                              cut->turns);
 }
 
+static void take_inputs(struct taking *taking)
+{
+    g_autoptr(GArray) inputs = facts_inputs_put_away(taking->journal);
+    taking->cut->rules.inputs = set_of(inputs);
+}
+
 static void consider_shelves(struct taking *taking)
 {
     if (taking->moved->len == 0 && !taking->cut->turns)
         return;
-    g_autoptr(GHashTable) moved = moved_set(taking);
+    g_autoptr(GHashTable) moved = set_of(taking->moved);
     g_autoptr(GArray) directories = shelf_directories(taking->journal);
     for (unsigned i = 0; i < directories->len; i++) {
         int64_t directory = g_array_index(directories, int64_t, i);
@@ -322,6 +328,7 @@ void cut_free(struct cut *cut)
     g_ptr_array_unref(cut->held);
     g_free(cut->markers);
     g_clear_pointer(&cut->turns, turns_free);
+    g_clear_pointer(&cut->rules.inputs, g_hash_table_unref);
     g_clear_pointer(&cut->withheld, withheld_free);
     g_free(cut);
 }
@@ -405,6 +412,7 @@ static void take_backlog(struct taking *taking, const GArray *inodes, struct lar
     if (cut->rules.renames && taking->moved->len > 0)
         take_riding_markers(taking);
     take_turns(taking);
+    take_inputs(taking);
     consider_shelves(taking);
     take_from_attic(taking);
     g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);

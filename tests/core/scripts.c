@@ -243,7 +243,25 @@ const struct sweep sweeps[] = {
     "start 1 directory bwlimit=100K hurried; mount; write a 1 300000; sync; write a 2 300000; "    \
     "pause 5000; expect-all-published yes; "
 
+#define RESULT_REFUSED(options, step)                                                              \
+    "start 1 directory lease=1" options                                                            \
+    " hurried; mount; mkdir locked; mkdir old; mkdir locked/index; "                               \
+    "write locked/c 1 30; write x 2 30; sync; refusal name; " step "; expect-stored x; "           \
+    "pause 9000; sync; expect-stored x; mend; sync"
+
 const struct script found_faults[] = {
+    {"an_input_is_archived_only_after_a_result_that_replaces_a_file",
+     RESULT_REFUSED("", "inbox x locked old works")},
+    {"an_input_is_archived_only_after_a_result_that_is_a_marker",
+     RESULT_REFUSED("", "inbox x locked/index old works")},
+    {"an_input_goes_to_the_attic_only_after_its_result",
+     RESULT_REFUSED(",keep=1d", "inbox-delete x locked works")},
+    {"a_refused_read_back_makes_no_conflict_of_our_own_bytes",
+     "start 2462 objects refresh=1,cache_size=6M,keep=1d,verify=readback "
+     "plain,power-cuts,bad-luck; "
+     "mount; mkdir c; mkdir a; promote-local tree 995 300000 c/locked replace; "
+     "write c/locked/a 471 700; fault refuse 14; expire; "
+     "promote-local file 943 70000 c/locked/a replace"},
     {"a_linked_marker_has_the_turn_of_its_write_and_not_of_a_later_link",
      "start 1 objects marker=m plain; mount; mkdir d; write d/m 1 0; sync; link d/m m; "
      "append d/m 2 700; link d/m _SUCCESS; sync"},
