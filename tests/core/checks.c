@@ -144,12 +144,16 @@ struct model_tree *files_on_store(void)
 {
     struct model_tree *files = model_new_tree();
     g_autoptr(GPtrArray) keys = memory_server_keys(world.server, "");
-    FOR_EACH(char, key, keys)
-        if (!path_within(key, STORE_META) && !strstr(key, SCRATCH_PREFIX))
-            model_put(files, (struct name){
-                                 .path = true_name(key),
-                                 .mode = S_IFREG | memory_server_mode(world.server, key),
-                                 .data = bytes_intern_often(memory_server_get(world.server, key))});
+    FOR_EACH(char, key, keys) {
+        if (path_within(key, STORE_META) || strstr(key, SCRATCH_PREFIX))
+            continue;
+        const char *path = true_name(key);
+        markers_note_spelling(path, key);
+        model_put(files,
+                  (struct name){.path = path,
+                                .mode = S_IFREG | memory_server_mode(world.server, key),
+                                .data = bytes_intern_often(memory_server_get(world.server, key))});
+    }
     return files;
 }
 

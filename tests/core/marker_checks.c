@@ -8,7 +8,7 @@
 enum kind { PLAIN, FLAG, OWN, INDEX };
 
 /* The names of the tests that can be markers. */
-static enum kind kind_of(const char *path, const char **scope)
+static enum kind kind_by_name(const char *path, const char **scope)
 {
     const char *name = path_name(path), *above = *scope = path_above(path);
     if (g_str_equal(path_name(above), INDEXES) && !name[strspn(name, "0123456789abcdef")]) {
@@ -24,7 +24,26 @@ static enum kind kind_of(const char *path, const char **scope)
 bool is_marker(const char *path)
 {
     const char *scope;
-    return kind_of(path, &scope) != PLAIN;
+    return kind_by_name(path, &scope) != PLAIN;
+}
+
+/* Those that the store has had with a tag, so that no direct reader has known them. */
+static GHashTable *disguised_markers(void)
+{
+    static GHashTable *paths;
+    return paths = paths ?: g_hash_table_new(g_str_hash, g_str_equal);
+}
+
+void markers_note_spelling(const char *path, const char *key)
+{
+    if (!g_str_equal(path, key) && is_marker(path) && !is_marker(key))
+        g_hash_table_add(disguised_markers(), (char *)path);
+}
+
+static enum kind kind_of(const char *path, const char **scope)
+{
+    enum kind kind = kind_by_name(path, scope);
+    return kind && g_hash_table_contains(disguised_markers(), path) ? PLAIN : kind;
 }
 
 static const struct model_tree *tree_at(unsigned index)
@@ -202,6 +221,15 @@ static void check_destruction(const struct model_tree *files, const struct name 
                 marker->path);
 }
 
+/* Whether a content that it has had since gets another name, and so is gathered. */
+static bool is_moved_aside(const char *path)
+{
+    FOR_EACH(struct model_tree, tree, world.history)
+        if (travels(model_find(tree, path)))
+            return true;
+    return false;
+}
+
 /* The others leave for a transaction that replaces their scope's content. */
 static void check_missing_marker(const struct name *marker)
 {
@@ -209,7 +237,8 @@ static void check_missing_marker(const struct name *marker)
     bool is_always_there = kind_of(marker->path, &scope) == INDEX;
     FOR_EACH(struct model_tree, tree, world.history)
         is_always_there &= file_in(tree, marker->path) != NULL;
-    REQUIRE(!is_always_there || !is_untouched(path_above(marker->path), 0) || travels(marker) ||
+    REQUIRE(!is_always_there || !is_untouched(path_above(marker->path), 0) ||
+                is_moved_aside(marker->path) ||
                 memory_server_has(world.server, MEMORY_NO_OVERWRITE),
             "G5: a marker that was only rewritten is missing: %s", marker->path);
 }
@@ -217,7 +246,9 @@ static void check_missing_marker(const struct name *marker)
 void check_markers(const struct model_tree *files)
 {
     EACH_NAME(file, files) {
-        unsigned since = is_marker(file->path) ? first_with(file->path, file->data) : UINT_MAX;
+        const char *scope;
+        unsigned since =
+            kind_of(file->path, &scope) ? first_with(file->path, file->data) : UINT_MAX;
         if (since == 0)
             check_old_marker(files, model_find(tree_at(0), file->path));
         else if (since < world.history->len)

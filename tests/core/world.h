@@ -185,6 +185,8 @@ void allow_for_refusals(const struct model_tree *found);
 
 /* marker_checks.c */
 bool is_marker(const char *path);
+/* The store has this interned path under that key. */
+void markers_note_spelling(const char *path, const char *key);
 void check_markers(const struct model_tree *files);
 
 /* checks.c */
