@@ -7,6 +7,7 @@
 #include "journal/changed_names.h"
 #include "journal/db.h"
 #include "journal/facts.h"
+#include "journal/record.h"
 #include "journal/tree.h"
 
 #define ROOT_PLACE 1
@@ -344,6 +345,13 @@ bool pack_has_members(struct journal *journal, const char *pack)
     return DB_NUMBER(
         journal, "SELECT 1 FROM places WHERE parent = ?1 AND name > ?2 || '+' AND name < ?2 || ','",
         INT(parent), TEXT(path_name(pack)));
+}
+
+char *scratch_own_prefix(struct journal *journal)
+{
+    struct record_head head;
+    record_head_get(journal, 0, &head);
+    return g_strconcat(SCRATCH_PREFIX, head.volume, "-", NULL);
 }
 
 void scratch_remember(struct journal *journal, const char *key)

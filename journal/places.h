@@ -59,6 +59,9 @@ bool pack_has_members(struct journal *journal, const char *pack);
 #define SCRATCH_PREFIX ".stagefs-scratch-"
 #define SCRATCH_FILE "empty"
 
+/* How the names begin of those that this volume's writers make. */
+char *scratch_own_prefix(struct journal *journal);
+
 /* The daemon notes those that it makes, so that the next mount removes what a crash has left. */
 void scratch_remember(struct journal *journal, const char *key);
 void scratch_forget(struct journal *journal, const char *key);

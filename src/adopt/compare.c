@@ -2,9 +2,11 @@
 
 #include "adopt/immovable.h"
 #include "adopt/pairs.h"
+#include "base/log.h"
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/marker_globs.h"
+#include "remote/scratch.h"
 #include "store/clock.h"
 #include "store/stamp.h"
 #include "tree/edit.h"
@@ -27,6 +29,7 @@ struct comparison {
     struct store_listing *listing;
     struct store_listing *markers; /* those of the listing that wait for all other names */
     GHashTable *strays;            /* for adopt_removal */
+    GPtrArray *scratch;            /* the keys of entries that this volume's writers have made */
 
     /* The batch: the names that may need a change, and are adopted in one transaction. */
     GHashTable *items;   /* name to struct store_item; a missing one is unknown, not gone */
@@ -391,6 +394,17 @@ static struct error *settle_batch(struct comparison *self, bool is_last)
     return NULL;
 }
 
+/* A follower shows it, since its maker may be looking for it there. */
+static bool is_own_scratch(const struct comparison *self, const struct pair *pair)
+{
+    if (pair->known || pair->listed->item.type != STORE_DIRECTORY ||
+        !g_str_has_prefix(pair->listed->name, SCRATCH_PREFIX) ||
+        !remote_holds_claim(self->adopter->content->remote))
+        return false;
+    g_autofree char *prefix = scratch_own_prefix(self->journal);
+    return g_str_has_prefix(pair->listed->name, prefix);
+}
+
 /* With the journal's lock. Both this and the next set *done after the last name. */
 static struct error *take_name(struct comparison *self, struct pairs *pairs, bool *done)
 {
@@ -402,7 +416,9 @@ static struct error *take_name(struct comparison *self, struct pairs *pairs, boo
     g_autofree char *path = path_join(self->path, name);
     if (pair.listed && marker_of(marker_globs(self->journal), path).kind)
         return store_listing_add(self->markers, name, &pair.listed->item);
-    if (*self->path || !g_str_equal(name, STORE_META))
+    if (is_own_scratch(self, &pair))
+        g_ptr_array_add(self->scratch, g_steal_pointer(&path));
+    else if (*self->path || !g_str_equal(name, STORE_META))
         add_to_batch(self, &pair);
     return NULL;
 }
@@ -442,6 +458,8 @@ static struct error *compare(struct comparison *self)
     g_autoptr(pairs_t) pairs = pairs_new(self->journal, self->path, self->listing);
     TRY(take_all(self, pairs));
     TRY(store_listing_count(self->markers) ? take_all(self, NULL) : NULL);
+    FOR_EACH(char, key, self->scratch)
+        log_error(LOG_INFO, sweep_scratch_of_predecessor(self->adopter->content->remote, key));
     return settle_batch(self, true);
 }
 
@@ -450,6 +468,7 @@ static void comparison_clear(struct comparison *self)
     store_listing_free(self->listing);
     store_listing_free(self->markers);
     g_hash_table_unref(self->strays);
+    g_ptr_array_unref(self->scratch);
     g_hash_table_unref(self->items);
     g_ptr_array_unref(self->entries);
     g_ptr_array_unref(self->doubtful);
@@ -482,6 +501,7 @@ struct error *compare_directory(const struct adopter *adopter, int64_t directory
         .listing = store_listing_new(journal_directory(journal)),
         .markers = store_listing_new(journal_directory(journal)),
         .strays = adopt_strays_new(),
+        .scratch = g_ptr_array_new_with_free_func(g_free),
         .items = g_hash_table_new(g_str_hash, g_str_equal),
         .entries = g_ptr_array_new_with_free_func(g_free),
         .doubtful = g_ptr_array_new_with_free_func(doubt_free),

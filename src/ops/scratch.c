@@ -8,7 +8,7 @@
 #include "journal/footprint.h"
 #include "journal/places.h"
 #include "journal/record.h"
-#include "publish/sweeper.h"
+#include "remote/scratch.h"
 #include "tree/permissions.h"
 
 void spots_add(json_t *spots, const char *directory, const char *name)
@@ -76,6 +76,8 @@ struct error *scratch_footprint(const struct task *task, const char *path, json_
             spots_add(list, spot->directory, spot->name);
     field_put_text(facts, "original", original);
     field_put_text(facts, "volume", head.volume);
+    g_autofree char *prefix = scratch_own_prefix(journal);
+    field_put_text(facts, "scratch_prefix", prefix);
     field_put_flag(facts, "follows", task->read_only);
     field_put_flag(facts, "folds", store_has(task->store, STORE_FOLDS));
     field_put_flag(facts, "flat", !store_has(task->store, STORE_DIRECTORIES));

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/scope.h"
-#include "publish/sweeper.h"
+#include "remote/scratch.h"
 
 #define MOST_EXAMINED 64
 #define MOST_LISTED 1000
@@ -94,9 +94,10 @@ static bool looks_closed(struct store *store, const struct store_item *item)
  */
 static struct error *try_writing(const struct publish_parts *parts, struct directory *directory)
 {
-    g_autofree char *unique = random_name(), *name = g_strconcat(SCRATCH_PREFIX, unique, NULL);
-    g_autofree char *key = path_join(directory->path, name);
     journal_enter(parts->journal);
+    g_autofree char *prefix = scratch_own_prefix(parts->journal), *unique = random_name(),
+                    *name = g_strconcat(prefix, unique, NULL),
+                    *key = path_join(directory->path, name);
     scratch_remember(parts->journal, key);
     place_set_busy(parts->journal, key, true);
     TRY(journal_leave(parts->journal, NULL));

@@ -7,6 +7,7 @@
 #include "journal/uploads.h"
 #include "publish/resume.h"
 #include "remote/records.h"
+#include "remote/scratch.h"
 #include "remote/snapshot_flags.h"
 #include "remote/trash.h"
 #include "store/clock.h"
@@ -186,18 +187,6 @@ static struct error *find_leftovers(const struct sweeper *self, bool any_writer,
             g_ptr_array_add(keys, key);
     }
     return journal_leave(self->parts->journal, NULL);
-}
-
-struct error *sweep_scratch(struct remote *remote, const char *key)
-{
-    struct store *store = remote->store;
-    g_autofree char *file = path_join(key, SCRATCH_FILE);
-    TRY(error_ignore(store->ops->remove(store, file), ERROR_ABSENT));
-    if (store_has(store, STORE_DIRECTORIES))
-        TRY(error_ignore(store->ops->rmdir(store, key), ERROR_ABSENT));
-    journal_enter(remote->journal);
-    scratch_forget(remote->journal, key);
-    return journal_leave(remote->journal, NULL);
 }
 
 static struct error *sweep(struct sweeper *self, bool any_writer)

@@ -38,5 +38,3 @@ struct error *sweeper_list(const struct sweeper *sweeper, bool any_writer, GPtrA
 
 /* Deletes the packs and the note that a finished commit no longer needs. */
 struct error *sweep_after_commit(const struct publish_parts *parts, const struct record *record);
-/* Removes a scratch entry from the store, and then forgets it: see journal/scratch.h. */
-struct error *sweep_scratch(struct remote *remote, const char *key);
