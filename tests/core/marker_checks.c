@@ -194,6 +194,18 @@ static bool may_skip_marker(void)
     return false;
 }
 
+/* A transaction that touches a marker gives it a new turn, as one that writes it does. */
+static bool is_touched_by_transaction(const struct name *marker, unsigned since)
+{
+    for (unsigned i = since; i < world.history->len; i++) {
+        const struct name *before = model_find(tree_at(i - 1), marker->path),
+                          *after = model_find(tree_at(i), marker->path);
+        if (is_made_by_transaction(tree_at(i)) && before && after && before->mtime != after->mtime)
+            return true;
+    }
+    return false;
+}
+
 /* For a published file that has left the store, or has other content there. */
 static void check_destruction(const struct model_tree *files, const struct name *old)
 {
@@ -207,7 +219,8 @@ static void check_destruction(const struct model_tree *files, const struct name 
         REQUIRE(
             !kind || !path_within(old->path, scope) || (kind == FLAG && world.may_have_parked) ||
                 file_in(files, marker->path) == marker->data ||
-                !is_untouched(marker->path, end - 1) || may_be_only_recorded(marker),
+                !is_untouched(marker->path, end - 1) || may_be_only_recorded(marker) ||
+                is_touched_by_transaction(marker, end),
             "G5: a file has gone before an earlier marker came: %s, %s", old->path, marker->path);
     }
     EACH_NAME(marker, tree_at(0))

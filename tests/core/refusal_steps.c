@@ -19,6 +19,11 @@ void refusals_note_transaction(void)
     g_hash_table_add(made_by_transactions(), (void *)world_latest());
 }
 
+bool is_made_by_transaction(const struct model_tree *view)
+{
+    return g_hash_table_contains(made_by_transactions(), view);
+}
+
 static bool look_alike(const struct name *a, const struct name *b)
 {
     return a && b ? (a->mode & S_IFMT) == (b->mode & S_IFMT) && a->data == b->data : a == b;
@@ -98,7 +103,7 @@ void allow_for_refusals(const struct model_tree *found)
         REQUIRE(!S_ISREG(name->mode) || is_accounted_for(name, found),
                 "G3: %s was synced, and has no name any more", name->path);
     for (unsigned view = 1; view < world.history->len; view++) {
-        if (g_hash_table_contains(made_by_transactions(), world.history->pdata[view])) {
+        if (is_made_by_transaction(world.history->pdata[view])) {
             require_whole(view, found);
             may_have_waited = true;
         }

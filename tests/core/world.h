@@ -180,6 +180,7 @@ void rescues_note_restore(void);
 
 /* refusal_steps.c. The latest tree of the history has been made by a transaction. */
 void refusals_note_transaction(void);
+bool is_made_by_transaction(const struct model_tree *view);
 /* As allow_for_parked, and for transactions that have waited. Those must be whole or absent. */
 void allow_for_refusals(const struct model_tree *found);
 
