@@ -324,7 +324,9 @@ static struct error *mark_locally(const struct job *job, const struct side *make
 static struct error *mark(const struct job *job, const struct side *maker,
                           const struct side *finder, bool *made)
 {
-    g_autofree char *unique = random_name(), *name = g_strconcat(SCRATCH_PREFIX, unique, NULL);
+    g_autofree char *prefix = maker->facts ? text_in(maker->facts, "scratch_prefix") : NULL,
+                    *unique = random_name(),
+                    *name = g_strconcat(prefix ?: SCRATCH_PREFIX, unique, NULL);
     if (!maker->facts)
         return mark_locally(job, maker, finder, name, made);
     AUTO_HOLD *holder = NULL;

@@ -202,7 +202,8 @@ def test_awkward_sources_are_still_promoted(disk, mount, store, tmp_path):
 
 
 @pytest.mark.stores("dir", "s3")
-def test_a_scratch_entry_does_not_outlive_a_crash(faulty, store):
+@pytest.mark.parametrize("loses_state", [False, True])
+def test_a_scratch_entry_does_not_outlive_a_crash(faulty, store, loses_state):
     write(faulty.path, FILES)
     faulty.sync()
     faulty.inject("die", "put", ".stagefs-scratch-")
@@ -210,5 +211,8 @@ def test_a_scratch_entry_does_not_outlive_a_crash(faulty, store):
     assert faulty.daemon.wait(60) < 0 and published(store) != FILES
     faulty.kill()
     faulty.heal()
-    assert read(faulty.start().path) == published(store) == FILES
+    if loses_state:
+        faulty.forget()
+    faulty.start(*["takeover"] * loses_state).sync()
+    assert read(faulty.path) == published(store) == FILES
     assert sorted(os.listdir(faulty.path / "d")) == ["f", "sub"]
