@@ -117,3 +117,10 @@ struct error *io_read_typed(const char *path, char **text)
 {
     return io_read_typed_up_to(path, MIB, text);
 }
+
+unsigned io_umask(void)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    return mask;
+}

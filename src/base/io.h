@@ -26,6 +26,9 @@ struct error *io_copy(int from, int to, struct sha256 *hash);
 int io_rename_new(int from_directory, const char *from, int to_directory, const char *to,
                   bool may_link);
 
+/* Reading it sets it for a moment, so no other thread may be making files. */
+unsigned io_umask(void);
+
 /* Reads a file that a person typed, of at most 1 MiB: without its BOM, UTF-16 turned into UTF-8,
  * and with "\n" for every line end. */
 struct error *io_read_typed(const char *path, char **text);

@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/scope.h"
@@ -267,9 +268,7 @@ static struct error *connect_through_mount(struct client *client, const struct l
 
 static void add_context(const struct location *volume, json_t *request)
 {
-    mode_t mask = umask(0);
-    umask(mask);
-    field_put_number(request, "umask", mask);
+    field_put_number(request, "umask", io_umask());
     field_put_text(request, "top", volume->label ? "/" : volume->top_inside ? volume->top : NULL);
     field_put_text(request, "top_inside", volume->top_inside);
 }

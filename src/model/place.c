@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/scope.h"
 
 const char *const place_kind_names[] = {"directory", "file", "packed", "upload"};
 
@@ -40,6 +41,14 @@ void place_free(void *pointer)
 GPtrArray *places_new(void)
 {
     return g_ptr_array_new_with_free_func(place_free);
+}
+
+GHashTable *places_by_path(const GPtrArray *places)
+{
+    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH(struct place, place, places)
+        g_hash_table_insert(table, place->path, place);
+    return table;
 }
 
 char *place_key(const struct place *place)

@@ -45,6 +45,8 @@ struct place *place_copy(const struct place *place);
 struct place *place_share(const struct place *place);
 void place_free(void *place);
 GPtrArray *places_new(void);
+/* It borrows them. */
+GHashTable *places_by_path(const GPtrArray *places);
 
 typedef struct place place_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(place_t, place_free)

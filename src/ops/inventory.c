@@ -122,9 +122,7 @@ static struct error *add_item(const struct taking *taking, const char *name)
 
 struct error *inventory_retake(const char *path, json_t *earlier, json_t **inventory)
 {
-    g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_ITEMS(item, earlier)
-        g_hash_table_insert(known, inventory_path("", item), item);
+    g_autoptr(GHashTable) known = entries_by_path(earlier);
     *inventory = json_array();
     return add_item(&(struct taking){*inventory, path, known, earlier == INVENTORY_UNHASHED}, "");
 }

@@ -113,9 +113,7 @@ static bool looks_alike(json_t *one, json_t *other)
 
 bool glance_matches(json_t *expected, json_t *found, bool whole)
 {
-    g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    FOR_ITEMS(item, expected)
-        g_hash_table_insert(known, inventory_path("", item), item);
+    g_autoptr(GHashTable) known = entries_by_path(expected);
     FOR_ITEMS(item, found) {
         g_autofree char *path = inventory_path("", item);
         if (!looks_alike(g_hash_table_lookup(known, path), item))

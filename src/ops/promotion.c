@@ -6,6 +6,7 @@
 #include "ops/lock.h"
 #include "ops/origin.h"
 #include "ops/outcomes.h"
+#include "ops/promotion_source.h"
 #include "ops/promotion_steps.h"
 
 #define LOOK_INTERVAL (500 * MILLISECOND)
@@ -51,12 +52,6 @@ static struct error *await_turn(struct job *job, struct hold **lock)
     if (job->show)
         job->show(NULL, 0, 0);
     return error;
-}
-
-static json_t *plan_of(json_t *operation)
-{
-    g_autofree char *text = text_in(operation, "plan");
-    return text ? json_loads(text, 0, NULL) : NULL;
 }
 
 /* The volume may be mounted at another path by now, or be reached without a mount. */

@@ -1,7 +1,6 @@
 #include "ops/promotion_plan.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/path.h"
@@ -74,10 +73,8 @@ static struct error *note_options(json_t *plan, const struct promote_options *op
     json_auto_t *expected = NULL;
     TRY(promotion_expect(options->sha256, options->size, options->mtime, options->manifest,
                          &expected));
-    mode_t mask = umask(0);
-    umask(mask);
     put_packed(plan, "{sO sb sb si}", "expected", expected, "keep", options->keep, "replace",
-               options->replace || options->replace_sha256, "umask", (int)mask);
+               options->replace || options->replace_sha256, "umask", (int)io_umask());
     field_put_flag(plan, "assume_closed", options->assume_closed);
     field_put_flag(plan, "spares_directory", options->spares_directory);
     return promotion_put_hash(plan, "replace_hash", options->replace_sha256);

@@ -106,14 +106,19 @@ static struct error *take_target_instead(const struct job *job, json_t *plan, js
     return NULL;
 }
 
+json_t *plan_of(json_t *operation)
+{
+    g_autofree char *text = text_in(operation, "plan");
+    return text ? json_loads(text, 0, NULL) : NULL;
+}
+
 struct error *promotion_find(const struct job *job, int64_t id, const char *key, json_t **operation,
                              json_t **plan)
 {
     json_t *request = request_about("operation-get", id);
     field_put_text(request, "key", key);
     AUTO_ERROR *state = job_send(job, &job->home, request, operation);
-    g_autofree char *text = text_in(*operation, "plan");
-    *plan = text ? json_loads(text, 0, NULL) : NULL;
+    *plan = plan_of(*operation);
     if (number_in(*operation, "id"))
         return NULL;
     g_clear_pointer(operation, json_decref);

@@ -10,6 +10,8 @@ struct error *promotion_expect(const char *sha256, const char *size, const char 
                                json_t *manifest, json_t **expected);
 struct error *promotion_put_hash(json_t *object, const char *key, const char *text);
 
+/* That of an operation in a reply, or NULL. */
+json_t *plan_of(json_t *operation);
 /* The latest promotion with a key, or the one with an id, as in a reply; both NULL for none. */
 struct error *promotion_find(const struct job *job, int64_t id, const char *key, json_t **operation,
                              json_t **plan);

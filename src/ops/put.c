@@ -1,5 +1,6 @@
 #include "ops/put.h"
 
+#include "base/io.h"
 #include "journal/clones.h"
 #include "ops/job_files.h"
 #include "ops/job_transfer.h"
@@ -8,21 +9,18 @@
 /* As after a shell's ">", a file that is replaced keeps its owner, its mode and its ACL. */
 static json_t *describe_input(json_t *old)
 {
-    mode_t mask = umask(0);
-    umask(mask);
     int64_t now = clock_wall();
+    struct node node = {.mode = S_IFREG | (DEFFILEMODE & ~io_umask()),
+                        .uid = geteuid(),
+                        .gid = getegid(),
+                        .atime = now,
+                        .mtime = now};
     if (!has_word(old, "type", "file"))
-        return entry_describe("", &(struct node){.mode = S_IFREG | (DEFFILEMODE & ~mask),
-                                                 .uid = geteuid(),
-                                                 .gid = getegid(),
-                                                 .atime = now,
-                                                 .mtime = now});
-    json_t *entry =
-        entry_describe("", &(struct node){.mode = number_in(old, "mode") & ~(S_ISUID | S_ISGID),
-                                          .uid = number_in(old, "uid"),
-                                          .gid = number_in(old, "gid"),
-                                          .atime = now,
-                                          .mtime = now});
+        return entry_describe("", &node);
+    node.mode = number_in(old, "mode") & ~(S_ISUID | S_ISGID);
+    node.uid = number_in(old, "uid");
+    node.gid = number_in(old, "gid");
+    json_t *entry = entry_describe("", &node);
     FOR_ITEMS(xattr, json_object_get(old, "xattrs"))
         if (xattr_must_be_kept(word_in(xattr, "name")))
             json_array_append(json_object_get(entry, "xattrs"), xattr);

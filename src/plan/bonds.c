@@ -94,14 +94,6 @@ static bool is_visible(const struct place *place)
     return place->ino && !path_is_hidden(place->path);
 }
 
-static GHashTable *by_path(const GPtrArray *places)
-{
-    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
-    FOR_EACH(struct place, place, places)
-        g_hash_table_insert(table, place->path, place);
-    return table;
-}
-
 static void add_if_marker(struct bonds *bonds, struct party *party, struct name *name,
                           const char *path)
 {
@@ -135,7 +127,7 @@ struct bonds *bonds_new(const GPtrArray *before, const GPtrArray *after,
     struct bonds *bonds = NEW(struct bonds, g_hash_table_new_full(NULL, NULL, NULL, party_free),
                               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, name_free),
                               rules->folds_case, rules->turns);
-    g_autoptr(GHashTable) present = by_path(before), wanted = by_path(after);
+    g_autoptr(GHashTable) present = places_by_path(before), wanted = places_by_path(after);
     FOR_EACH(struct place, place, after)
         if (is_visible(place))
             add_wanted(bonds, place, g_hash_table_lookup(present, place->path));

@@ -29,14 +29,6 @@ static void add_linking_directories(struct journal *journal, const struct cut *c
     }
 }
 
-static GHashTable *by_path(const GPtrArray *places)
-{
-    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
-    FOR_EACH(struct place, place, places)
-        g_hash_table_insert(table, place->path, place);
-    return table;
-}
-
 static bool has_content_of(const struct place *place, const struct place *other)
 {
     return place && place->version == other->version;
@@ -46,7 +38,7 @@ static bool has_content_of(const struct place *place, const struct place *other)
 static GPtrArray *arriving_markers(const struct cut *cut)
 {
     GPtrArray *markers = g_ptr_array_new();
-    g_autoptr(GHashTable) before = by_path(cut->before);
+    g_autoptr(GHashTable) before = places_by_path(cut->before);
     FOR_EACH(struct place, place, cut->after)
         if (place->kind == PLACE_FILE && turns_marker(cut->turns, place->path).kind &&
             !has_content_of(g_hash_table_lookup(before, place->path), place))
@@ -156,7 +148,7 @@ static struct place *marker_ahead_of(const struct cut *cut, GHashTable *scopes,
 
 static void add_changes_behind(const struct cut *cut, GHashTable *scopes, GHashTable *changes)
 {
-    g_autoptr(GHashTable) after = by_path(cut->after);
+    g_autoptr(GHashTable) after = places_by_path(cut->after);
     FOR_EACH(struct place, old, cut->before) {
         const struct place *next = g_hash_table_lookup(after, old->path);
         if (old->kind != PLACE_FILE || !old->ino || path_is_hidden(old->path) ||
