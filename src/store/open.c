@@ -10,9 +10,9 @@ static const struct {
     const char *scheme;
     struct error *(*open)(const struct store_config *, struct store **);
 } back_ends[] = {
-    {"ftp", ftp_store_open},        {"ftpes", ftp_store_open}, {"ftps", ftp_store_open},
-    {"s3", s3_store_open},          {"sftp", sftp_store_open}, {"webdav", webdav_store_open},
-    {"webdavs", webdav_store_open},
+    {"az", azure_store_open},      {"ftp", ftp_store_open},        {"ftpes", ftp_store_open},
+    {"ftps", ftp_store_open},      {"s3", s3_store_open},          {"sftp", sftp_store_open},
+    {"webdav", webdav_store_open}, {"webdavs", webdav_store_open},
 };
 
 /* No message repeats the address, because a mistyped one may hold a password. */
