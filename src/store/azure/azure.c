@@ -1,14 +1,6 @@
 /* A container of Azure Blob Storage, or a prefix in one, as a store. */
 #include "base/log.h"
 #include "store/azure/operations.h"
-#include "store/objects/conditions.h"
-
-static struct error *azure_trial(struct store *store, enum store_capability capability,
-                                 unsigned *found)
-{
-    static const struct raw_calls raw = {azure_copy_unseen, azure_damaged_part};
-    return conditions_try(store, &raw, capability, found);
-}
 
 static void azure_close(struct store *store)
 {

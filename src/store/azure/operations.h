@@ -54,13 +54,16 @@ struct error *azure_commit(struct azure_store *azure, struct azure_call *call,
                            const struct store_upload *upload, const struct stamp *tags,
                            unsigned count, const struct store_item *expect,
                            struct store_item *stored);
-/* As in struct raw_calls. */
+/* For a trial: sends the first part under the MD5 of other bytes. */
 struct error *azure_damaged_part(struct store *store, const struct store_upload *upload,
                                  const struct store_source *bytes);
 
 /* copy.c */
 struct error *azure_copy(struct store *store, const struct store_range *from, const char *to,
                          const struct store_item *expect, struct store_item *stored);
-/* As in struct raw_calls. */
+/* For a trial: without the looks that make up for a server that ignores the stamp. */
 struct error *azure_copy_unseen(struct store *store, const struct store_range *from,
                                 const char *to);
+
+/* trials.c */
+struct error *azure_trial(struct store *store, enum store_capability capability, unsigned *found);

@@ -57,11 +57,12 @@ struct error *page_read_all(const char *prefix, page_reader *read, void *context
                             struct store_listing *listing)
 {
     g_autofree char *token = NULL;
-    for (unsigned count = 0; count < MAX_PAGES; count++) {
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    while (g_hash_table_size(seen) < MAX_PAGES) {
         AUTO_PAGE page = page_new(prefix);
         g_autofree char *used = g_steal_pointer(&token);
         TRY(read(context, used, &page, &token));
-        if (token && g_strcmp0(token, used) == 0)
+        if (token && !g_hash_table_add(seen, g_strdup(sha256_of(token, strlen(token)).hex)))
             return page_senseless("repeats a page");
         TRY(store_listing_add_all(listing, page.entries));
         if (!token)
