@@ -101,6 +101,32 @@ static bool offer(struct reading *reading, const char *name, int64_t ino)
     return !reading->error;
 }
 
+/* The names that follow the first `count` of those that were handed out. */
+static struct error *next_entries(const struct reading *reading, int64_t count, GPtrArray **entries)
+{
+    const char *after = "";
+    if (count > 0)
+        TRY(offsets_get(reading->cursor->names, count - 1, &after));
+    *entries = entries_in(reading->journal, reading->cursor->ino, after, ENTRIES_AT_ONCE);
+    return NULL;
+}
+
+/* An NFS server opens the directory anew for each piece, and brings the offset of an earlier open.
+ * That can only be taken for a position. */
+static struct error *skip_to_offset(const struct reading *reading)
+{
+    struct offsets *names = reading->cursor->names;
+    for (bool more = true; more && (int64_t)offsets_count(names) < reading->offset - DOTS;) {
+        g_autoptr(GPtrArray) entries = NULL;
+        TRY(next_entries(reading, (int64_t)offsets_count(names), &entries));
+        more = entries->len == ENTRIES_AT_ONCE;
+        FOR_EACH(struct entry, entry, entries)
+            if (entry->ino != CLONES_INO)
+                TRY(offsets_set(names, offsets_count(names), entry->name));
+    }
+    return NULL;
+}
+
 static void read_entries(struct reading *reading)
 {
     struct cursor *cursor = reading->cursor;
@@ -114,11 +140,9 @@ static void read_entries(struct reading *reading)
         (reading->offset == 1 && !offer(reading, "..", parent ?: cursor->ino)))
         return;
     for (bool more = reading->offset - DOTS <= (int64_t)offsets_count(cursor->names); more;) {
-        const char *after = "";
-        if (reading->offset > DOTS &&
-            (reading->error = offsets_get(cursor->names, reading->offset - 1 - DOTS, &after)))
+        g_autoptr(GPtrArray) entries = NULL;
+        if ((reading->error = next_entries(reading, reading->offset - DOTS, &entries)))
             return;
-        g_autoptr(GPtrArray) entries = entries_in(journal, cursor->ino, after, ENTRIES_AT_ONCE);
         more = entries->len == ENTRIES_AT_ONCE; /* a hidden name may be read and skipped again */
         FOR_EACH(struct entry, entry, entries)
             if (entry->ino != CLONES_INO && !offer(reading, entry->name, entry->ino))
@@ -136,6 +160,7 @@ struct error *fs_read_directory(struct cursor *cursor, int64_t offset, bool coun
         TRY(visit(cursor));
     struct journal *journal = tree_enter_to_read(cursor->fs->tree);
     struct reading reading = {cursor, journal, MAX(offset, 0), count_lookups, take, context, NULL};
-    read_entries(&reading);
+    if (!(reading.error = skip_to_offset(&reading)))
+        read_entries(&reading);
     return journal_leave(journal, reading.error);
 }

@@ -55,6 +55,9 @@ struct error *fs_settle(const struct fs *fs);
 /* A missing name gives an entry with id 0. */
 struct error *fs_lookup(const struct fs *fs, int64_t parent, const char *name,
                         struct fs_entry *entry);
+/* For a file handle: finds an inode that the kernel may have forgotten, or its parent. One that is
+ * gone, or lies in a private clone, is ENOENT. */
+struct error *fs_lookup_id(const struct fs *fs, int64_t id, bool parent, struct fs_entry *entry);
 void fs_forget(const struct fs *fs, int64_t id, uint64_t count);
 struct error *fs_getattr(const struct fs *fs, int64_t id, struct node *node);
 struct error *fs_readlink(const struct fs *fs, int64_t id, char **target);

@@ -9,6 +9,7 @@
 #include "fs/losses.h"
 #include "fs/order.h"
 #include "fs/reverts.h"
+#include "journal/clones.h"
 #include "journal/marker_globs.h"
 #include "tree/guards.h"
 
@@ -53,6 +54,19 @@ struct error *fs_lookup(const struct fs *fs, int64_t parent, const char *name,
         node_get(journal, ino, &entry->node);
     TRY(hand_out(fs, journal, NULL, entry));
     return ino || !fs->content->options.following ? NULL : following_miss(fs, parent);
+}
+
+struct error *fs_lookup_id(const struct fs *fs, int64_t id, bool parent, struct fs_entry *entry)
+{
+    *entry = (struct fs_entry){0};
+    reverts_await(fs);
+    struct journal *journal = tree_enter_to_read(fs->tree);
+    int64_t ino = inodes_shown_number(id);
+    struct node *node = &entry->node;
+    bool found = node_get(journal, parent ? tree_parent(journal, ino) : ino, node) &&
+                 node->nlink > 0 && !node->tx && node->ino != CLONES_INO &&
+                 (parent || inodes_describe(fs->inodes, node) == id);
+    return hand_out(fs, journal, found ? NULL : error_posix(ENOENT), entry);
 }
 
 struct error *fs_readlink(const struct fs *fs, int64_t id, char **target)

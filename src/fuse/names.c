@@ -17,7 +17,12 @@ static void reply_entry(fuse_req_t request, struct error *error, const struct fs
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     struct fs_entry entry;
-    if (!commands_take_lookup(request, (int64_t)parent, name))
+    bool upwards = g_str_equal(name, "..");
+    if (upwards || g_str_equal(name, "."))
+        reply_entry(request,
+                    fs_lookup_id(request_begin(request)->fs, (int64_t)parent, upwards, &entry),
+                    &entry);
+    else if (!commands_take_lookup(request, (int64_t)parent, name))
         reply_entry(request, fs_lookup(request_begin(request)->fs, (int64_t)parent, name, &entry),
                     &entry);
 }

@@ -57,6 +57,7 @@ struct fuse_entry_param entry_param(const struct mount *mount, const struct fs_e
 {
     return (struct fuse_entry_param){
         .ino = entry->id,
+        .generation = mount->generation,
         .attr = stat_of(&entry->node),
         .attr_timeout = mount->attr_timeout,
         .entry_timeout =

@@ -12,7 +12,8 @@ struct mount {
     const struct fs *fs;
     struct fuse_session *fuse;
     struct commands *commands;
-    char daemon[48]; /* XATTR_DAEMON */
+    char daemon[48];     /* XATTR_DAEMON */
+    uint32_t generation; /* of every inode, in file handles */
     double entry_timeout, attr_timeout;
     bool enforces_acls;
 };

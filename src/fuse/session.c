@@ -7,7 +7,9 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
+#include <systemd/sd-id128.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "base/log.h"
 #include "base/scope.h"
@@ -36,7 +38,8 @@ static void on_init(void *mount, struct fuse_conn_info *connection)
      * new modification time is no reason to drop cached pages. */
     connection->want &=
         ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO);
-    connection->want |= connection->capable & (FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_PARALLEL_DIROPS);
+    connection->want |= connection->capable & (FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_PARALLEL_DIROPS |
+                                               FUSE_CAP_EXPORT_SUPPORT);
     /* Only the daemon can tell whether a default ACL takes the umask's place. */
     connection->want |= connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK);
     ((struct mount *)mount)->enforces_acls = connection->want & FUSE_CAP_POSIX_ACL;
@@ -115,6 +118,20 @@ static void name_daemon(struct mount *mount, const char *mountpoint)
                (uintmax_t)makedev(status.stx_dev_major, status.stx_dev_minor));
 }
 
+/* A power cut or a new journal may give the number of a lost file to another. A file handle must
+ * not lead there, so it holds only for one journal and one boot. */
+static uint32_t generation_of(const struct journal *journal)
+{
+    g_autofree char *path = g_build_filename(journal_directory(journal), "journal.db", NULL);
+    struct statx status = {0};
+    sd_id128_t boot = {0};
+    statx(AT_FDCWD, path, 0, STATX_INO | STATX_BTIME, &status);
+    sd_id128_get_boot(&boot);
+    uint64_t facts[] = {boot.qwords[0], boot.qwords[1], status.stx_ino, status.stx_btime.tv_sec,
+                        status.stx_btime.tv_nsec};
+    return (uint32_t)XXH3_64bits(facts, sizeof facts);
+}
+
 struct error *session_mount(struct volume *volume, const struct session_options *options,
                             struct session **result)
 {
@@ -124,6 +141,7 @@ struct error *session_mount(struct volume *volume, const struct session_options 
     *session = (struct session){.mount = {.volume = volume,
                                           .fs = volume->fs,
                                           .commands = commands_new(options->server),
+                                          .generation = generation_of(volume->journal),
                                           .entry_timeout = volume->config->read_only ? 0 : timeout,
                                           .attr_timeout = timeout},
                                 .mountpoint = g_strdup(options->mountpoint),
