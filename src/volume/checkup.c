@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "remote/records.h"
 #include "store/access.h"
+#include "volume/rehearsal.h"
 
 #define LATENCY_SAMPLES 7
 #define TOLERATED_SKEW (60 * SECOND)
@@ -117,25 +118,25 @@ static void check_clock(const struct checkup *checkup, int64_t stamped, int64_t 
             size, skew > 0 ? "ahead of" : "behind");
 }
 
-static struct error *check_transfer(const struct checkup *checkup, const char *key)
+static struct error *check_transfer(const struct checkup *checkup, struct sample *sample)
 {
     struct store *store = checkup->store;
-    unsigned char bytes[64 * KIB];
-    for (size_t i = 0; i < sizeof bytes; i++)
-        bytes[i] = (unsigned char)g_random_int();
-    struct store_source source = store_source_from_memory(bytes, sizeof bytes);
+    for (size_t i = 0; i < SAMPLE_SIZE; i++)
+        sample->bytes[i] = (unsigned char)g_random_int();
+    sample->source = store_source_from_memory(sample->bytes, SAMPLE_SIZE);
+    sample->hash = sha256_of(sample->bytes, SAMPLE_SIZE);
     struct store_item item;
     struct sha256 found;
     int64_t began = clock_wall();
-    TRY(store->ops->put(store, key, &source, NULL, NULL));
+    TRY(store->ops->put(store, sample->key, &sample->source, NULL, &sample->stored));
     int64_t ended = clock_wall();
-    TRY(store->ops->stat(store, key, &item));
-    TRY(hash_on_store(store, key, &found));
-    if (!g_str_equal(found.hex, sha256_of(bytes, sizeof bytes).hex))
+    TRY(store->ops->stat(store, sample->key, &item));
+    TRY(hash_on_store(store, sample->key, &found));
+    if (!g_str_equal(found.hex, sample->hash.hex))
         return error_new(ERROR_DAMAGED, "a file came back with other bytes: do not use this store");
     say(checkup, GRADE_OK, "transfer", "a file came back as it was sent");
     check_clock(checkup, item.mtime, began, ended);
-    return check_latency(checkup, key);
+    return check_latency(checkup, sample->key);
 }
 
 static struct error *check_modes(const struct checkup *checkup, const struct store_item *meta)
@@ -170,14 +171,17 @@ static struct error *try_writing(struct checkup *checkup)
     struct store *store = checkup->store;
     g_autofree char *key = store_scratch_key(store, "");
     TRY(under(checkup, "rights", store_probe(store)));
-    static const enum store_capability later[] = {STORE_COPIES_IF, STORE_FINISHES_IF,
+    static const enum store_capability later[] = {STORE_COPIES_IF, STORE_COPIES_FROM_IF,
+                                                  STORE_FINISHES_IF, STORE_CHECKS_PARTS,
                                                   STORE_APPENDS};
     for (size_t i = 0; i < G_N_ELEMENTS(later); i++)
         TRY(under(checkup, "rights", store_try(store, later[i])));
     checkup->exclusive = records_are_exclusive(store);
     say(checkup, GRADE_OK, "rights", "list, read, write, %s and delete",
         store_has(store, STORE_DIRECTORIES) ? "rename" : "copy");
-    struct error *error = under(checkup, "transfer", check_transfer(checkup, key));
+    struct sample sample = {.key = key};
+    struct error *error = under(checkup, "transfer", check_transfer(checkup, &sample))
+                              ?: rehearse(store, &sample, checkup->report);
     error_free(store->ops->remove(store, key));
     check_versions(checkup, key);
     return error;
@@ -198,29 +202,43 @@ static struct error *check_writing(struct checkup *checkup)
     return error;
 }
 
+/* One that a store lacks is worth a word only on the kind of store that could have it. */
 static const struct {
     enum store_capability capability;
+    enum store_capability kind;
     const char *words;
 } abilities[] = {
-    {STORE_DIRECTORIES, "renames"},
-    {STORE_RENAMES_OVER, "renames over a file"},
-    {STORE_OBJECTS, "copies on the server"},
-    {STORE_CHECKS_HASH, "checks SHA-256"},
-    {STORE_PUTS_IF, "conditional writes"},
-    {STORE_COPIES_IF, "conditional copies"},
-    {STORE_SETS_TIME, "sets times"},
-    {STORE_APPENDS, "appends"},
-    {STORE_FINISHES_IF, "conditional uploads in parts"},
+    {STORE_DIRECTORIES, 0, "renames"},
+    {STORE_RENAMES_OVER, STORE_DIRECTORIES, "renames over a file"},
+    {STORE_SPARES_FULL_DIRECTORY, STORE_DIRECTORIES, "refuses to rename over a full directory"},
+    {STORE_OBJECTS, 0, "copies on the server"},
+    {STORE_CHECKS_HASH, STORE_OBJECTS, "checks SHA-256"},
+    {STORE_CHECKS_PARTS, STORE_OBJECTS, "checks the hash of a part"},
+    {STORE_PUTS_IF, STORE_OBJECTS, "conditional writes"},
+    {STORE_COPIES_IF, STORE_OBJECTS, "conditional copies"},
+    {STORE_COPIES_FROM_IF, STORE_OBJECTS, "conditions on the source of a copy"},
+    {STORE_SETS_TIME, STORE_DIRECTORIES, "sets times"},
+    {STORE_APPENDS, STORE_DIRECTORIES, "appends"},
+    {STORE_FINISHES_IF, STORE_OBJECTS, "conditional uploads in parts"},
 };
+
+static void tell_abilities(const struct checkup *checkup)
+{
+    g_autoptr(GString) had = g_string_new(NULL), lacked = g_string_new(NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(abilities); i++) {
+        GString *list = store_has(checkup->store, abilities[i].capability) ? had : lacked;
+        if (list == had || store_has(checkup->store, abilities[i].kind))
+            g_string_append_printf(list, "%s%s", list->len ? ", " : "", abilities[i].words);
+    }
+    say(checkup, GRADE_OK, "can", "%s", had->str);
+    if (lacked->len)
+        say(checkup, GRADE_NOTE, "lacks", "%s", lacked->str);
+}
 
 static void tell_capabilities(const struct checkup *checkup)
 {
     struct store *store = checkup->store;
-    g_autoptr(GString) list = g_string_new(NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(abilities); i++)
-        if (store_has(store, abilities[i].capability))
-            g_string_append_printf(list, "%s%s", list->len ? ", " : "", abilities[i].words);
-    say(checkup, GRADE_OK, "can", "%s", list->str);
+    tell_abilities(checkup);
     if (store_has(store, STORE_FOLDS_CASE))
         say(checkup, GRADE_NOTE, "names", "letter case is ignored, so twins are published escaped");
     if (store_has(store, STORE_FOLDS_FORM))

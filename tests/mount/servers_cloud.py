@@ -1,4 +1,4 @@
-"""OpenSSH's sshd, SeaweedFS, and MinIO over HTTPS. servers.py says what a server offers."""
+"""Two SFTP servers, SeaweedFS, and MinIO over HTTPS. servers.py says what a server offers."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import socket
 import ssl
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from certificates import make_certificates
@@ -25,6 +26,26 @@ def make_ssh_key(path):
     return Path(f"{path}.pub").read_text()
 
 
+def write_settings(path, settings):
+    path.write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
+    return path
+
+
+def ssh_with(config, key, known_hosts):
+    """A command with which ssh opens nothing in ~/.ssh."""
+    settings = {
+        "IdentityFile": key,
+        "IdentitiesOnly": "yes",
+        "IdentityAgent": "none",
+        "UserKnownHostsFile": known_hosts,
+        "HostKeyAlias": "server",  # also behind a relay
+        "GlobalKnownHostsFile": "none",
+        "KexAlgorithms": "ecdh-sha2-nistp256",  # the default costs ten times as much
+        "Ciphers": "aes128-gcm@openssh.com",
+    }
+    return f"ssh -F {shlex.quote(str(write_settings(config, settings)))}"
+
+
 class Sshd(Server, Directory):
     """`sftp` has options for the SFTP server. Other settings go into sshd's configuration.
 
@@ -39,8 +60,8 @@ class Sshd(Server, Directory):
         self._make_account()
         self.client_key, self.known_hosts = self.work_dir / "key", self.work_dir / "known_hosts"
         self._arguments = ["-D", "-e", "-f", self._configure_server(sftp, settings)]
-        self.ssh_config = self._configure_client()
-        self.ssh = f"ssh -F {shlex.quote(str(self.ssh_config))}"
+        self.ssh_config = self.work_dir / "ssh_config"
+        self.ssh = ssh_with(self.ssh_config, self.client_key, self.known_hosts)
         self.options = [f"ssh_command={self.ssh}"]
         if os.geteuid() == 0:
             self._drop_privileges()
@@ -71,14 +92,9 @@ class Sshd(Server, Directory):
             "NSS_WRAPPER_GROUP": str(self.work_dir / "group"),
         }
 
-    def _write(self, name, settings):
-        path = self.work_dir / name
-        path.write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
-        return path
-
     def _configure_server(self, sftp, settings):
         host_key, authorized = self.work_dir / "host_key", self.work_dir / "authorized_keys"
-        self.known_hosts.write_text(f"[{HOST}]:{self.port} {make_ssh_key(host_key)}")
+        self.known_hosts.write_text(f"server {make_ssh_key(host_key)}")
         authorized.write_text(make_ssh_key(self.client_key))
         self._hand_over(host_key)
         base = {
@@ -91,20 +107,7 @@ class Sshd(Server, Directory):
             "PidFile": "none",
             "Subsystem": f"sftp internal-sftp {sftp}",
         }
-        return self._write("sshd_config", base | settings)
-
-    def _configure_client(self):
-        """With -F and these, ssh opens nothing in ~/.ssh."""
-        settings = {
-            "IdentityFile": self.client_key,
-            "IdentitiesOnly": "yes",
-            "IdentityAgent": "none",
-            "UserKnownHostsFile": self.known_hosts,
-            "GlobalKnownHostsFile": "none",
-            "KexAlgorithms": "ecdh-sha2-nistp256",  # the default costs ten times as much
-            "Ciphers": "aes128-gcm@openssh.com",
-        }
-        return self._write("ssh_config", settings)
+        return write_settings(self.work_dir / "sshd_config", base | settings)
 
     def _drop_privileges(self):
         for folder in self.home.parents:
@@ -116,6 +119,30 @@ class Sshd(Server, Directory):
 
     def logins(self):
         return (self.work_dir / "server.log").read_text().count("Accepted publickey")
+
+
+class RcloneSftp(Server, Directory):
+    """`rclone serve sftp`, which has few extensions and may truncate a file at every open."""
+
+    def __init__(self, work_dir):
+        self._prepare("rclone")
+        Directory.__init__(self, work_dir)
+        key, host_key = self.work_dir / "key", self.work_dir / "host_key"
+        (self.work_dir / "authorized_keys").write_text(make_ssh_key(key))
+        known_hosts = self.work_dir / "known_hosts"
+        known_hosts.write_text(f"server {make_ssh_key(host_key)}")
+        self.options = [f"ssh_command={ssh_with(self.work_dir / 'config', key, known_hosts)}"]
+        self._arguments = [
+            *("serve", "sftp", self.home, "--addr", f"{HOST}:{self.port}", "--config", os.devnull),
+            *("--key", host_key, "--authorized-keys", self.work_dir / "authorized_keys"),
+            *("--cache-dir", self.work_dir / "cache", "--dir-cache-time", "50ms"),
+        ]
+        self.start()
+
+    url = Sshd.url
+
+    def _hand_over(self, path):
+        time.sleep(0.06)  # until its listings have expired; with no cache at all, it hangs
 
 
 class SeaweedFs(S3Server):
@@ -191,4 +218,4 @@ class MinioOverTls(Minio):
                 return b" 200 " in connection.recv(20)
 
 
-KINDS = {"sftp": Sshd, "seaweedfs": SeaweedFs, "s3-tls": MinioOverTls}
+KINDS = {"sftp": Sshd, "rclone-sftp": RcloneSftp, "seaweedfs": SeaweedFs, "s3-tls": MinioOverTls}

@@ -13,7 +13,7 @@ import pytest
 import test_store_contract
 from mounts import MIB, published, read, wait_until, write
 from servers import HOST, USER
-from servers_cloud import Sshd, make_ssh_key
+from servers_cloud import RcloneSftp, Sshd, make_ssh_key
 from test_store_contract import assert_fails, check_contract, check_recovery
 
 stack, serve = test_store_contract.stack, test_store_contract.serve
@@ -51,6 +51,10 @@ def test_contract_without_extensions(serve):
     server = serve(Sshd)
     check_contract(server, options=[through_relay(server, "plain")])
     assert not any("@" in line for line in requests(server))
+
+
+def test_contract_on_rclone(serve):
+    check_contract(serve(RcloneSftp))
 
 
 def test_only_posix_rename_replaces_a_file(serve, client):
@@ -118,7 +122,7 @@ def test_host_keys_are_checked(serve, client, tmp_path):
     server.known_hosts.write_text("")
     assert_fails(client(server)("connect"), "permanent", "Host key verification failed")
     assert server.known_hosts.read_text() == ""
-    server.known_hosts.write_text(f"[{HOST}]:{server.port} {make_ssh_key(tmp_path / 'other')}")
+    server.known_hosts.write_text(f"server {make_ssh_key(tmp_path / 'other')}")
     assert_fails(client(server)("put file 1"), "permanent", "has changed")
     assert server.logins() == 0
 

@@ -123,6 +123,15 @@ static struct error *send_rename_new(struct sftp_call *call, const char *target)
     return send_rename(call, target, false);
 }
 
+/* rclone would merge the two directories, and replace the files that both have. */
+static struct error *spare_full_directory(struct store *store, const char *key)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    if (store_disproved(store, STORE_SPARES_FULL_DIRECTORY))
+        TRY(store_list(store, key, &entries));
+    return entries && entries->len ? error_plain(ERROR_NOT_EMPTY) : NULL;
+}
+
 static struct error *rename_key(struct store *store, const char *from, const char *to, bool over)
 {
     AUTO_SFTP_CALL call;
@@ -135,6 +144,8 @@ static struct error *rename_key(struct store *store, const char *from, const cha
     bool taken = old.type != STORE_NOTHING;
     if (taken && (!over || (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY)))
         return sftp_about(&call, error_plain(ERROR_CONFLICT));
+    if (old.type == STORE_DIRECTORY)
+        TRY(sftp_about(&call, spare_full_directory(store, to)));
     g_autofree char *target = sftp_path(&call.sftp->address, to);
     unflushed_begin_rename(store->unflushed, type);
     struct error *error = over ? send_rename(&call, target, taken) : send_rename_new(&call, target);

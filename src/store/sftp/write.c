@@ -1,5 +1,7 @@
 /* Gets bytes and names onto the server's disk. An upload has many writes under way, and ends with
  * fsync. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "store/sftp/operations.h"
 
@@ -22,11 +24,12 @@ static struct error *open_for_writing(struct sftp_call *call, bool append)
     return sftp_explain_by_disk(call, sftp_await_handle(call));
 }
 
-/* A quota does not show in statvfs, and little else fails on a file that is open. */
+/* A quota does not show in statvfs, and little else fails on a file that is open. But rclone
+ * writes only from the start, and calls anything else an illegal seek. */
 static struct error *await_written(struct sftp_call *call)
 {
     AUTO_ERROR *error = sftp_await(call, SFTP_STATUS);
-    if (!error_is(error, ERROR_UNEXPLAINED))
+    if (!error_is(error, ERROR_UNEXPLAINED) || strstr(error->message, "seek"))
         return g_steal_pointer(&error);
     return error_new(ERROR_STORE_FULL, "%s (the server's disk or quota is probably full)",
                      error->message);
