@@ -159,6 +159,13 @@ static char *end_of_link(const struct job *job, const struct side *side)
     return path_in_volume(volume->label, end + strspn(end, "/"));
 }
 
+static struct error *only_a_link(const struct side *source, const struct side *copy)
+{
+    return error_new(ERROR_USAGE,
+                     "%s is only a symbolic link that leads to %s: name the file itself",
+                     source->tree.path, copy->tree.path);
+}
+
 /* Put in its place, a symbolic link would be all that is left of what it leads to. */
 static bool leads_into(const struct job *job, const struct side *source, const struct side *copy)
 {
@@ -187,9 +194,7 @@ static struct error *compare(const struct job *job, struct side *source, struct 
     TRY(side_load(job, copy));
     TRY(side_load(job, source));
     if (leads_into(job, source, copy))
-        return error_new(ERROR_USAGE,
-                         "%s is only a symbolic link that leads to %s: name the file itself",
-                         source->tree.path, copy->tree.path);
+        return only_a_link(source, copy);
     if (g_strcmp0(source->location.daemon, copy->location.daemon) == 0) {
         g_autofree char *original = text_in(source->facts, "original");
         const char *one = kept ? source->location.inside : original, *other = copy->location.inside;
@@ -354,6 +359,32 @@ static struct error *check_by_scratch(const struct job *job, const struct side *
                              source->tree.path, copy->tree.path);
 }
 
+bool link_replaces_content(json_t *source, json_t *present)
+{
+    return has_word(json_array_get(source, 0), "type", "link") && json_array_size(present) > 0 &&
+           !has_word(json_array_get(present, 0), "type", "link");
+}
+
+/* The link may lead to the copy through another view, such as the directory that a server serves.
+ */
+static struct error *check_end_of_link(const struct job *job, const struct side *source,
+                                       const struct side *copy)
+{
+    g_autofree char *path = link_replaces_content(source->tree.items, copy->tree.items)
+                                ? end_of_link(job, source)
+                                : NULL;
+    if (!path || !g_file_test(path, G_FILE_TEST_EXISTS))
+        return NULL;
+    json_auto_t *items =
+        json_pack("[{ss}]", "type", g_file_test(path, G_FILE_TEST_IS_DIR) ? "directory" : "file");
+    AUTO_SIDE end = {.tree = {path, items}};
+    TRY(side_load(job, &end));
+    if (g_strcmp0(end.location.daemon, copy->location.daemon) == 0)
+        return NULL;
+    AUTO_ERROR *error = check_by_scratch(job, &end, copy);
+    return error_is(error, ERROR_USAGE) ? only_a_link(source, copy) : g_steal_pointer(&error);
+}
+
 /* Other places on one volume are no proof by themselves: a server may show one directory twice, and
  * a copy of a store may lie within that store. */
 struct error *check_apart(const struct job *job, struct tree source, struct tree copy,
@@ -361,7 +392,7 @@ struct error *check_apart(const struct job *job, struct tree source, struct tree
 {
     AUTO_SIDE one = {.tree = source};
     AUTO_SIDE other = {.tree = copy};
-    TRY(compare(job, &one, &other, false));
+    TRY(compare(job, &one, &other, false) ?: check_end_of_link(job, &one, &other));
     bool one_mount = g_strcmp0(one.location.daemon, other.location.daemon) == 0;
     bool follows = json_object_get(other.facts, "follows");
     bool has_links = !json_object_get(one.facts, "flat") && !json_object_get(other.facts, "flat");

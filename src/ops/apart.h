@@ -14,6 +14,9 @@ struct tree {
 struct error *check_names_apart(const struct job *job, const char *source, const char *copy,
                                 bool kept);
 
+/* Takes two inventories. Such a link needs check_apart even within one mount. */
+bool link_replaces_content(json_t *source, json_t *present);
+
 struct relation {
     bool one_tree; /* the source's mount has the say over the copy too */
     /* Only the deletion can show whether the copy outlives it: its server may show a link to the

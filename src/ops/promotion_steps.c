@@ -195,7 +195,8 @@ static struct error *place_target(struct promotion *promotion)
                        ? exists && difference
                        : exists || json_array_size(promotion->items) > 1;
     if (at_risk && !flag_in(promotion->plan, "gone") &&
-        (!is_within_mount(promotion) || !difference))
+        (!is_within_mount(promotion) || !difference ||
+         link_replaces_content(promotion->items, present)))
         TRY(refuse_overlap(promotion, (struct tree){promotion->target, present}));
     if (!difference)
         return NULL;

@@ -58,7 +58,7 @@ def test_a_view_of_the_bucket_that_holds_writes_back(mount, store, tmp_path):
     assert published(store) == {"d/f": b"1", "e/sub/f": b"1"}
 
 
-@on_dir
+@pytest.mark.stores("dir", "ftp")
 def test_a_symbolic_link_does_not_replace_what_it_leads_to(mount, store, tmp_path):
     top = filled(mount)
     for link, end, target in (
@@ -66,6 +66,8 @@ def test_a_symbolic_link_does_not_replace_what_it_leads_to(mount, store, tmp_pat
         (tmp_path / "file", top / "d/f", "d/f"),
         (tmp_path / "below", top / "d/sub/f", "d"),
         (tmp_path / "stored", store.root / "d/f", "d/f"),
+        (tmp_path / "stored below", store.root / "d/sub/f", "d"),
+        (top / "stored directory", store.root / "d", "d"),
     ):
         link.symlink_to(end)
         expect(2, "failed", "promote", link, top / target, "--replace", cause="symbolic link")
@@ -103,7 +105,7 @@ def test_a_share_asks_no_other_volume(root, mount, new_mount, tmp_path):
         silent.daemon.send_signal(signal.SIGCONT)
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_a_mount_point_within_the_source(root, mount, store, tmp_path):
     top, source = filled(mount), tmp_path / "source"
     write(source, {"f": b"1"})
