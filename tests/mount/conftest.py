@@ -14,7 +14,7 @@ import servers
 import servers_cloud
 import servers_tls
 import watchdog
-from mounts import Mount
+from mounts import OWN_STORE, Mount
 
 KINDS = {
     "dir": servers.Directory,
@@ -33,7 +33,8 @@ CHOSEN = [kind for kind in os.environ.get("STAGEFS_STORES", "").split(",") if ki
 def pytest_configure(config):
     # A job in the background ignores SIGINT, and so would the programs that tests send it to.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line("markers", "stores(*kinds): the stores to run on")
+    config.addinivalue_line("markers", "stores(*kinds): the stores to run on, as a rule")
+    config.addinivalue_line("markers", "only(*kinds): the stores that have what it needs")
     config.addinivalue_line("markers", "everywhere: runs on every kind of store")
     config.addinivalue_line("markers", "concurrent: runs under ThreadSanitizer too")
 
@@ -43,12 +44,18 @@ def has_objects(kind):
 
 
 def kinds_for(test):
-    """STAGEFS_STORES replaces the stores of every test that is not written for a single one."""
-    mark = test.get_closest_marker("stores")
+    """STAGEFS_STORES replaces the usual stores of a test by others of their family.
+
+    A directory alone stands for any store. A server alone, like `only`, stands for itself.
+    """
+    only, usual = map(test.get_closest_marker, ("only", "stores"))
+    mark = only or usual
     kinds = list(KINDS) if test.get_closest_marker("everywhere") else mark.args if mark else USUAL
     if not CHOSEN:
         return kinds
-    if len(kinds) == 1:
+    if not only and kinds == ("dir",):
+        return CHOSEN
+    if only or len(kinds) == 1:
         return [kind for kind in kinds if kind in CHOSEN]
     return [kind for kind in CHOSEN if has_objects(kind) in map(has_objects, kinds)]
 
@@ -58,8 +65,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("kind", kinds_for(metafunc.definition))
 
 
+def kind_of(item):
+    return item.callspec.params.get("kind") if hasattr(item, "callspec") else None
+
+
 def pytest_collection_modifyitems(items):
     """STAGEFS_SAMPLE=N keeps one in N of each test's cases, and at least one."""
+    if CHOSEN:
+        items[:] = [item for item in items if kind_of(item) in CHOSEN]
     share = int(os.environ.get("STAGEFS_SAMPLE") or 1)
     kept = []
     for _, group in itertools.groupby(items, lambda item: (item.path, item.originalname)):
@@ -126,7 +139,9 @@ def running(tmp_path_factory):
 
 @pytest.fixture
 def store(kind, running):
-    return running(kind).fresh()
+    token = OWN_STORE.set(running(kind).fresh())
+    yield OWN_STORE.get()
+    OWN_STORE.reset(token)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A real mount of a store, and helpers to compare trees."""
 
 import contextlib
+import contextvars
 import ctypes
 import json
 import os
@@ -15,6 +16,7 @@ BUILD = Path(os.environ.get("STAGEFS_BUILD") or ROOT / "build")
 STAGEFS = BUILD / "stagefs"
 MIB = 1 << 20
 NOREPLACE, EXCHANGE = 1, 2
+OWN_STORE = contextvars.ContextVar("the store of the running test")
 
 
 def clean_environment():
@@ -85,6 +87,10 @@ def hidden(store, folder):
 
 
 def stagefs(*words, env=None, **more):
+    """The bare address of the test's own store comes with what it takes to log in."""
+    store = OWN_STORE.get(None)
+    if store and store.options and store.url in words and "-o" not in words and env is None:
+        words, env = (*words, "-o", ",".join(store.options)), store.env
     command = [STAGEFS, *map(str, words)]
     env = {**clean_environment(), **(env or {})}
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=env, **more)

@@ -298,6 +298,7 @@ def test_what_others_put_on_the_store_is_no_more_open(new_mount, store):
         mount.cold()
 
 
+@pytest.mark.only("dir")
 def test_found_files_have_the_owner_and_the_secrecy_of_the_store(new_mount, store):
     def put(name, mode, uid, gid):
         draft = store.root.with_suffix(".draft")
@@ -317,6 +318,7 @@ def test_found_files_have_the_owner_and_the_secrecy_of_the_store(new_mount, stor
         assert permissions(top / name) == (oct(stat.S_IFREG | mode), uid, gid, {})
 
 
+@pytest.mark.only("dir")
 def test_a_copy_of_the_store_has_the_acls(shared, store):
     """A found file that was never read counts as changed there."""
     store.put("found", b"1")

@@ -57,7 +57,7 @@ def test_a_wrong_path_or_bucket_is_named(new_mount, store):
     one_line(stagefs(*words, env=store.env), 1, "-missing")
 
 
-@pytest.mark.stores("ftp", "s3")
+@pytest.mark.only("ftp", "s3", "webdav")
 def test_a_wrong_password_is_not_repeated(new_mount, store, tmp_path, kind):
     (tmp_path / "wrong").write_text("not-the-word\n")
     words = new_mount().arguments(f"password_file={tmp_path}/wrong")
@@ -215,7 +215,7 @@ def test_a_salvage_is_not_done_until_its_names_are_flushed(faulty, tmp_path):
     assert read(tmp_path / "out") == {"d/f": b"1"}
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_names_cannot_steer_a_terminal(faulty):
     faulty.inject("refuse", "rename", "evil")
     write(faulty.path, {"evil\x1b[2J": b"1"})

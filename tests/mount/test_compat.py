@@ -53,7 +53,7 @@ def assert_opens_whole(new_mount, store, tmp_path, case, kind, source):
     output("verify", *bare(store), "--deep", env=store.env)
 
 
-@pytest.mark.stores("dir")
+@pytest.mark.only("dir")
 @each_case
 @each_source
 def test_format_1_in_a_directory(new_mount, store, tmp_path, case, source):
@@ -73,7 +73,7 @@ def schema_of(state):
         return set(journal.execute(query))
 
 
-@pytest.mark.stores("dir")
+@pytest.mark.only("dir")
 @each_case
 def test_only_a_mount_migrates_the_journal(new_mount, store, tmp_path, case):
     state, expected = unpack(FIXTURES / "format-1" / f"{case}-dir", store, tmp_path / "fixture")
@@ -100,7 +100,7 @@ def unflushed_state(mount, tmp_path, torn):
     return state.rename(mount.state)
 
 
-@pytest.mark.stores("dir")
+@pytest.mark.only("dir")
 @pytest.mark.parametrize("torn, arrived", [("first", []), ("second", ["first"]), (None, NEW)])
 def test_format_1_after_a_power_cut_opens_as_a_prefix(new_mount, store, tmp_path, torn, arrived):
     mount = new_mount()
@@ -113,7 +113,7 @@ def test_format_1_after_a_power_cut_opens_as_a_prefix(new_mount, store, tmp_path
     assert kept.read_bytes() == log if torn else not kept.exists()
 
 
-@pytest.mark.stores("dir")
+@pytest.mark.only("dir")
 def test_a_torn_seal_that_sqlite3_has_made_final_is_not_served(new_mount, store, tmp_path):
     mount = new_mount()
     state = unflushed_state(mount, tmp_path, "first")

@@ -63,6 +63,8 @@ class Gate:
 
 @pytest.fixture
 def gated(new_mount, store):
+    if store.url.startswith("sftp:"):
+        pytest.skip("a gate cannot read what goes through SSH")
     gate, direct = Gate(store.port), f"{HOST}:{store.port}"
     options = [option.replace(direct, gate.address) for option in store.options]
     mount = new_mount("lease=1", *options)

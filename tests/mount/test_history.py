@@ -338,7 +338,7 @@ def test_repair_evicts_nothing_for_a_disk_that_is_short(disk, new_mount, store, 
     assert published(store) == files
 
 
-@on_dir
+@pytest.mark.only("dir")
 @pytest.mark.parametrize("mounted", [True, False])
 def test_a_deep_check_shows_progress_on_a_terminal(mount, store, mounted):
     write(mount.path, {"f": bytes(3 << 20)})

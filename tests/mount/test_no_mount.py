@@ -99,7 +99,7 @@ def test_a_tree_goes_in_and_comes_out_with_its_metadata(bare, store, tmp_path):
     assert "/tree/d/big" not in listed and "\x1b" not in bare("ls", "/", "-R").stdout
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_readers_take_no_claim_and_see_the_store_as_it_is(mount, new_mount, store, tmp_path):
     reader = Unmounted(new_mount())
     write(mount.path, {"d/f": b"monday"})
@@ -301,7 +301,7 @@ def test_an_operation_outlives_its_daemon(bare, store, tmp_path):
     assert published(store) == {"a": data} and not (tmp_path / "local").exists()
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_no_privilege_is_needed(root, store, tmp_path):
     home = store.root.parent / f"home-of-{store.root.name}"
     write(home, {"tree/d/f": b"1"})
@@ -333,7 +333,7 @@ def test_refresh_shows_all_that_was_visited(new_mount, store):
     assert stagefs("refresh", mount.path, "--timeout", 0).returncode != 0
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_every_command_takes_a_volumes_name(new_mount, store, tmp_path):
     mount = new_mount()
     settings = f"""[Lake]\nstore = {store.url}\nstate = {mount.state}\nmountpoint = {mount.path}

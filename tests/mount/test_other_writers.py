@@ -117,7 +117,7 @@ def test_a_server_that_stops_listing_at_10000_names(new_mount, store):
     assert ours.keys() <= set(os.listdir(mount.path / "d"))
 
 
-@on_dir
+@pytest.mark.only("dir")
 @pytest.mark.parametrize("other_volume", [False, True])
 def test_another_store_under_the_same_name_is_left_alone(new_mount, store, other_volume):
     mount = new_mount("refresh=0").start()
@@ -299,7 +299,7 @@ def test_a_drop_folder_that_is_made_again_is_not_moved_twice(faulty, store):
     assert read(faulty.start().path) == published(store) == {"out/first": b"1", "in/second": b"2"}
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_a_disk_that_goes_in_mid_commit_gets_no_note(new_mount, store):
     mount = new_mount("refresh=0", faulty=True).start()
     mount.sync()
@@ -332,7 +332,7 @@ def test_a_writer_that_wakes_after_a_takeover_moves_nothing(new_mount, store):
     assert published(store) == {"late": b"second"}
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_a_parked_file_counts_as_unpublished_after_a_takeover(disk, new_mount, store, tmp_path):
     disk(store.root, "8M")
     first, second = new_mount().start(), new_mount("takeover")
@@ -360,7 +360,7 @@ def test_a_directory_stays_without_its_files_unless_a_file_takes_its_name(new_mo
     assert "/emptied\n" not in stagefs("log", mount.path, "--op", "outside-delete").stdout
 
 
-@on_dir
+@pytest.mark.only("dir")
 @pytest.mark.parametrize("work", ["list", "link", "move"])
 def test_a_disk_that_is_back_just_in_time_for_the_check_has_lost_nothing(new_mount, store, work):
     mount = new_mount(f"refresh={0 if work == 'list' else 3600}", faulty=True).start()

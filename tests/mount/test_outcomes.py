@@ -201,7 +201,7 @@ def test_a_source_whose_deletion_is_parked(mount, inbox, command):
     assert published(inbox.store) == {}
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_no_source_goes_before_a_target_that_was_there_is_flushed(faulty, store, tmp_path):
     write(faulty.path, {"copy": b"1"})
     write(tmp_path, {"input": b"1"})

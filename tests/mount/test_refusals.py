@@ -71,7 +71,7 @@ def test_a_rename_that_makes_paths_too_long_loses_nothing(new_mount, store):
     assert published(store) == read(mount.path)
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_a_transaction_gives_back_the_room_that_it_cannot_use(disk, new_mount, store):
     disk(store.root, "16M")
     (store.root / "lost+found").rmdir()
@@ -132,7 +132,7 @@ def test_a_directory_that_cannot_be_listed_keeps_its_name_on_the_store(new_mount
     assert set(published(store)) == {"moved/open", "moved/closed/file", "beside"}
 
 
-@pytest.mark.stores("dir", "ftp")
+@pytest.mark.only("dir", "ftp", "sftp")  # which tell modes
 def test_a_transaction_waits_whole_for_a_closed_directory(root, disk, new_mount, store):
     disk(store.root, "16M")  # one that has chattr
     (store.root / "lost+found").rmdir()

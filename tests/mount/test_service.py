@@ -60,7 +60,7 @@ def test_umount_returns_when_the_store_has_everything(machine, store, mounting):
     machine.run("stagefs doctor nas | grep 'last written'")
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_an_ordinary_user_mounts_from_fstab(machine, store):
     os.chown(store.root, UID, UID)
     os.chown(machine.file("/mnt/nas"), UID, UID)
@@ -131,7 +131,7 @@ def listener(path):
     return listening
 
 
-@on_dir
+@pytest.mark.only("dir")
 @pytest.mark.parametrize("user", [False, True])
 def test_the_unit_signals_readiness_and_drains(machine, store, user):
     """The test stands in for systemd: it runs the unit's command, listens, and sends SIGTERM."""

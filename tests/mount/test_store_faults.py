@@ -42,7 +42,7 @@ def test_work_goes_on_while_the_store_is_down(new_mount, store):
     assert published(store) == {"fetched": DATA, "remote": b"never read", "during": b"2"}
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_every_sync_says_the_same_of_a_store_that_is_gone(mount, store):
     store.stop()
     try:
@@ -103,7 +103,7 @@ def test_a_file_that_cannot_be_staged_keeps_its_old_content(faulty, store):
     assert published(store) == {"a": b"new a", "b": b"new b", "c": b"new c"}
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_a_disk_that_holds_no_more_keeps_a_prefix_and_takes_deletions(disk, new_mount, store):
     disk(store.root, "16M")
     (store.root / "lost+found").rmdir()
@@ -158,7 +158,7 @@ def test_no_sweep_takes_an_outside_write_that_got_no_conflict_name(faulty, store
     assert [store.get(key) for key in hidden(store, "stage")] == [b"theirs"]
 
 
-@on_dir
+@pytest.mark.only("dir")
 @pytest.mark.parametrize("then", ["goes on", "restarts", "is replaced"])
 def test_a_deletion_from_a_full_store_spares_a_late_write(disk, new_mount, store, then):
     disk(store.root, "16M")
@@ -497,7 +497,7 @@ def test_verify_counts_the_names_that_a_commit_keeps_it_from_checking(faulty, st
     assert "so were not checked: 1\n" in done.stdout
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_a_refused_look_after_a_new_time_is_no_outside_change(new_mount, store):
     store.put("unread", b"found")
     os.utime(store.root / "unread", (9e8, 9e8))

@@ -6,7 +6,7 @@ import pytest
 
 from mounts import published, stagefs, write
 
-pytestmark = pytest.mark.stores("dir")
+pytestmark = pytest.mark.only("dir")
 
 
 def flushed(mount, store):

@@ -16,8 +16,8 @@ from mounts import EXCHANGE, published, read, renameat2, stagefs, wait_until, wa
 from servers_cloud import Sshd
 
 stack, serve = test_store_contract.stack, test_store_contract.serve
-on_dir = pytest.mark.stores("dir")
-mirroring = pytest.mark.stores("dir", "sftp")
+on_dir = pytest.mark.only("dir")
+mirroring = pytest.mark.only("dir", "sftp")
 
 
 def mode(path):
@@ -184,7 +184,7 @@ def test_found_files_keep_what_they_have(root, new_mount, store, kind):
     assert access(store.root / "team") == (0o2770, *owner)
 
 
-@pytest.mark.stores("sftp")
+@pytest.mark.only("sftp")
 def test_a_servers_group_is_not_the_mounts(mount, store):
     make(mount.path, {"file": 0o640, "barred": 0o604, "shared": 0o664, "team/": 0o750})
     mount.sync()
@@ -301,7 +301,7 @@ def test_a_directory_that_cannot_be_closed_gets_no_content(faulty, store):
     assert open_contents(store.root) == {b"other"}
 
 
-@pytest.mark.stores("sftp")
+@pytest.mark.only("sftp")
 def test_a_root_that_cannot_be_closed_has_its_content_closed(root, new_mount, store):
     store.put("theirs/found", b"found")
     os.chown(store.root, 0, store.gid)
@@ -395,7 +395,7 @@ def test_a_store_without_modes_works(new_mount, store, action):
         assert open_contents(store.root) == set()
 
 
-@pytest.mark.stores("dir", "sftp", "proftpd")
+@pytest.mark.only("dir", "sftp", "proftpd")
 def test_an_open_volume_is_closed_once(new_mount, store):
     store.put("found", b"found")
     store.put("edited", b"")
@@ -431,7 +431,7 @@ def test_an_open_volume_is_closed_once(new_mount, store):
     assert mount.calls() == []
 
 
-@pytest.mark.stores("proftpd")
+@pytest.mark.only("proftpd")
 def test_ftp_spends_nothing_on_public_files(held, store):
     held.inject("none", "set_mode")
     make(held.path, {"tool": 0o755, "open/": 0o755, "key": 0o600, "home/": 0o700})
@@ -440,7 +440,7 @@ def test_ftp_spends_nothing_on_public_files(held, store):
     assert (mode(store.root / "key"), mode(store.root / "home")) == (0o600, 0o700)
 
 
-@pytest.mark.stores("ftp", "proftpd")
+@pytest.mark.only("ftp", "proftpd")
 def test_ftp_listings_tell_modes(new_mount, store):
     store.put("key", b"")
     (store.root / "key").chmod(0o600)
@@ -480,7 +480,7 @@ def test_a_successor_finishes_the_modes(new_mount, store, record_property):
     record_property("fault points", nth - 1)
 
 
-@pytest.mark.stores("sftp")
+@pytest.mark.only("sftp")
 def test_the_account_keeps_its_own_access(root, new_mount, store):
     make(store.root, {"found": 0, "fixed/": 0o555})
     for path in walk(store.root):
@@ -497,7 +497,7 @@ def test_the_account_keeps_its_own_access(root, new_mount, store):
     assert read(mount.cold().path) == {"found": b"found", "fixed/new": b"new", "e/d/f": b"d/f"}
 
 
-@pytest.mark.stores("sftp")
+@pytest.mark.only("sftp")
 def test_a_server_that_forbids_setstat_works(serve, new_mount):
     server = serve(Sshd, sftp="-P setstat")
     mount = new_mount(on=server, faulty=True).start().hold()

@@ -345,7 +345,7 @@ def test_a_transaction_may_be_larger_than_the_cache(new_mount, store, tmp_path):
     assert published(store) == files
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_a_transaction_is_not_recorded_in_part(disk, new_mount, store):
     disk(store.root, "8M")
     mount = new_mount().start()
