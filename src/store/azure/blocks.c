@@ -70,7 +70,7 @@ static struct error *put_block(struct azure_store *azure, struct azure_call *cal
                                struct sha256 content, struct stamp *tag)
 {
     struct stamp made = {0};
-    int64_t length, mtime;
+    int64_t length = 0, mtime = 0;
     TRY(parse_id(upload, &length, &mtime));
     memcpy(made.text, content.hex, 32);
     g_autofree char *id = block_id(upload, length, number, &made);
@@ -144,7 +144,7 @@ struct error *azure_commit(struct azure_store *azure, struct azure_call *call,
                            unsigned count, const struct store_item *expect,
                            struct store_item *stored)
 {
-    int64_t length, mtime;
+    int64_t length = 0, mtime = 0;
     TRY(parse_id(upload, &length, &mtime));
     g_autoptr(GString) list = g_string_new("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>");
     for (unsigned i = 0; i < count; i++) {

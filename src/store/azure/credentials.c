@@ -136,7 +136,9 @@ struct error *azure_credentials_find(const char *file, const char *account,
     g_autofree char *text = NULL;
     g_autoptr(azure_credentials) found = NULL;
     TRY(read_text(file, &text, origin));
-    TRY(error_wrap(azure_credentials_parse(text, &found), "%s", *origin));
+    struct error *error = azure_credentials_parse(text, &found);
+    if (!found)
+        return error_wrap(error, "%s", *origin);
     const char *owner = found->account ?: file ? NULL : location_variable("AZURE_STORAGE_ACCOUNT");
     if (owner && g_ascii_strcasecmp(owner, account) != 0)
         return error_new(ERROR_USAGE,
