@@ -41,12 +41,10 @@ class Cloud:
         exchange.blob = unquote("".join(target.path.split("/", 3)[3:]))
         exchange.parameters = dict(parse_qsl(target.query))
         self.seen.append((exchange.command, exchange.blob, dict(fields)))
-        if "sig" not in exchange.parameters and fields["authorization"] != authorization(
-            exchange.command, exchange.path, fields
-        ):
-            return refusal(403, "AuthenticationFailed")
-        status, fields, body = self.answer(exchange)
-        return status, fields | AZURE, body
+        signed = authorization(exchange.command, exchange.path, fields)
+        admitted = "sig" in exchange.parameters or fields["authorization"] == signed
+        reply = self.answer(exchange) if admitted else refusal(403, "AuthenticationFailed")
+        return reply[0], reply[1] | AZURE, b"" if exchange.command == "HEAD" else reply[2]
 
     def answer(self, exchange):
         if "x-ms-copy-source" in exchange.fields and (refused := self.fetch_source(exchange)):
