@@ -25,6 +25,7 @@ src/cli/report.inc: $(srcdir)/src/cli/report.html
 if HAVE_CMOCKA
 TESTS = \
 	tests/core/test_core tests/core/test_memory_store \
+	tests/unit/test_azure_reply tests/unit/test_azure_request \
 	tests/unit/test_direct \
 	tests/unit/test_error tests/unit/test_io tests/unit/test_listing tests/unit/test_packed_text \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
@@ -52,6 +53,7 @@ tests_mount_stagefs_faulty_LDFLAGS = -Wl,--wrap=store_open,--wrap=blocking_watch
 
 # These need clang and -fsanitize=fuzzer: see tools/fuzz.
 EXTRA_PROGRAMS = \
+	tests/fuzz/fuzz_azure_address tests/fuzz/fuzz_azure_reply \
 	tests/fuzz/fuzz_batch tests/fuzz/fuzz_control tests/fuzz/fuzz_ftp_address \
 	tests/fuzz/fuzz_ftp_entry tests/fuzz/fuzz_ftp_netrc tests/fuzz/fuzz_ftp_reply \
 	tests/fuzz/fuzz_manifest tests/fuzz/fuzz_options tests/fuzz/fuzz_record \

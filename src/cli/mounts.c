@@ -16,7 +16,8 @@ static char **lists, *type;
 static gboolean foreground, fake, lazy, force, ignored;
 
 #define STORE_HELP                                                                                 \
-    "STORE is a volume from stagefs.conf(5), /directory, s3://bucket[/prefix], or\n"               \
+    "STORE is a volume from stagefs.conf(5), /directory, s3://bucket[/prefix],\n"                  \
+    "az://account/container[/prefix], or\n"                                                        \
     "SCHEME://user@host[:port]/path with ftp, ftps, ftpes, sftp, webdav or webdavs.\n"
 #define LISTS_OPTION OPTION("options", 'o', FILENAME_ARRAY, lists, "Mount options", "OPTION,...")
 #define LETTER_FLAG(name, letter, flag, help) OPTION(name, letter, NONE, flag, help, NULL)

@@ -11,6 +11,7 @@
 #define STORE_CHUNK (256 * KIB)
 
 /* Each sets *store first, by store_new, and store_open closes that after an error. */
+struct error *azure_store_open(const struct store_config *config, struct store **store);
 struct error *dir_store_open(const struct store_config *config, struct store **store);
 struct error *ftp_store_open(const struct store_config *config, struct store **store);
 struct error *s3_store_open(const struct store_config *config, struct store **store);

@@ -86,11 +86,12 @@ static struct error *probe_names(struct probe *probe)
     strstr(capital, STORE_SCRATCH)[0] = 'P';
     TRY(lacking(store->ops->stat(store, probe->first, &(struct store_item){0}), "read files"));
     TRY(look_for_twin(probe, capital, STORE_FOLDS_CASE));
-    TRY(look_for_twin(probe, dotted, STORE_NEEDS_PLAIN_NAMES));
+    bool bends = store_has(store, STORE_BENDS_PATHS); /* such names are escaped in any case */
+    TRY(bends ? NULL : look_for_twin(probe, dotted, STORE_NEEDS_PLAIN_NAMES));
     if (store_has(store, STORE_HOLDS_ANY_BYTES)) /* elsewhere it is escaped in any case */
         TRY(look_for_twin(probe, spaced, STORE_NEEDS_PLAIN_NAMES));
 
-    g_autofree char *odd = g_strconcat(probe->first, "\\:*?\"<>|.", NULL);
+    g_autofree char *odd = g_strconcat(probe->first, bends ? ":*?\"<>|" : "\\:*?\"<>|.", NULL);
     struct error *outcome = store_put_text(store, odd, "probe", NULL);
     if (!outcome)
         outcome = store->ops->remove(store, odd);

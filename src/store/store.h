@@ -40,6 +40,7 @@ enum store_capability {
     STORE_LOCAL_OWNERS = 1 << 23,   /* its user and group numbers are this machine's */
     STORE_KEEPS_VERSIONS = 1 << 24, /* a deletion has shown it; has drop_versions */
     STORE_PUTS_WHOLE = 1 << 27,     /* a put that is interrupted may well leave nothing */
+    STORE_BENDS_PATHS = 1 << 28,    /* takes a backslash for a slash, and may drop a final dot */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
@@ -114,7 +115,8 @@ struct store_range {
     int64_t offset, size;
 };
 
-/* An upload in parts. It is out of sight until it is finished, and outlives the process. */
+/* An upload in parts. It is out of sight until it is finished, and outlives the process. Any
+ * other write to its key may destroy it. */
 struct store_upload {
     const char *key;
     const char *id;
@@ -198,6 +200,7 @@ struct store_ops {
     struct error *(*upload_finish)(struct store *, const struct store_upload *,
                                    const struct stamp *tags, unsigned count,
                                    const struct store_item *expect, struct store_item *stored);
+    /* Under a real name, Azure can only leave the parts to expire. */
     struct error *(*upload_abort)(struct store *, const struct store_upload *);
     /* With STORE_KEEPS_VERSIONS. Removing a key in STORE_STAGE or STORE_TURNS destroys its versions
      * too, but cannot fail for that. This makes up for it, for one such key or with NULL for any. A
@@ -246,14 +249,14 @@ struct store {
 
 struct store_config {
     const char *url;
-    const char *password_file; /* FTP and WebDAV */
+    const char *password_file; /* FTP, WebDAV and Azure */
     const char *ca_file;       /* trusted in place of the system's authorities */
     const char *pin_file;      /* the server's own certificate, trusted in place of any authority */
     const char *state;         /* a directory that remembers that the server has had TLS, or NULL */
     bool tls_off;              /* ftp:// and webdav:// send the password without asking for TLS */
     const char *tls_max;       /* "1.2" or "1.3" */
     const char *ssh_command;   /* SFTP: split into words as a shell would */
-    /* S3 */
+    /* S3; Azure takes the endpoint and the storage class */
     const char *endpoint;
     const char *addressing; /* "path", "virtual" or NULL to choose */
     const char *profile, *region;

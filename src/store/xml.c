@@ -35,12 +35,13 @@ static const char *own_name(const struct xml_listing *listing, const char *name)
     return g_str_has_prefix(name, listing->namespace) ? name + strlen(listing->namespace) : "?";
 }
 
-static void on_start(void *context, const char *name, G_GNUC_UNUSED const char **attributes)
+static void on_start(void *context, const char *name, const char **attributes)
 {
     xml_reader *reader = context;
     xml *parent = reader->current;
     xml *element = reader->current = NEW(xml, .name = g_strdup(own_name(reader->listing, name)),
                                          .text = g_string_new(NULL), .parent = parent);
+    element->attributes = *attributes ? g_strdupv((char **)attributes) : NULL;
     if (!parent)
         reader->root = element;
     else if (!parent->last_child)
@@ -145,9 +146,18 @@ void xml_free(xml *element)
         next = element->next;
         xml_free(element->first_child);
         g_string_free(element->text, TRUE);
+        g_strfreev(element->attributes);
         g_free(element->name);
         g_free(element);
     }
+}
+
+const char *xml_attribute(const xml *element, const char *name)
+{
+    for (char **pair = element ? element->attributes : NULL; pair && *pair; pair += 2)
+        if (strcmp(pair[0], name) == 0)
+            return pair[1];
+    return "";
 }
 
 bool xml_is(const xml *element, const char *name)

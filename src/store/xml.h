@@ -1,4 +1,4 @@
-/* A server's XML as a tree of elements, without attributes. A DOCTYPE is refused. */
+/* A server's XML as a tree of elements. A DOCTYPE is refused. */
 #pragma once
 
 #include "base/io.h"
@@ -10,6 +10,7 @@
 typedef struct xml {
     char *name;
     GString *text;
+    char **attributes; /* names and values in turn; NULL for none */
     struct xml *parent, *first_child, *last_child, *next;
 } xml;
 
@@ -22,6 +23,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(xml, xml_free)
 bool xml_is(const xml *element, const char *name);
 const xml *xml_child(const xml *element, const char *name);
 const char *xml_text(const xml *element, const char *name);
+/* "" if it is missing, or the element is NULL. */
+const char *xml_attribute(const xml *element, const char *name);
 
 /* A listing of any size, whose entries are visited and dropped as they arrive. */
 struct xml_listing {

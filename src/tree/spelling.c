@@ -21,7 +21,9 @@ static size_t plain_length(const struct store *store, const char *rest)
         return 1;
     gunichar letter = g_utf8_get_char_validated(rest, -1);
     if (letter >= (gunichar)-2 || g_unichar_iscntrl(letter) || (last && *rest == ' ') ||
-        (plain_only && (strchr("\\:*?\"<>|", *rest) || (last && *rest == '.'))))
+        (plain_only && strchr(":*?\"<>|", *rest)) ||
+        (store_has(store, STORE_NEEDS_PLAIN_NAMES | STORE_BENDS_PATHS) &&
+         (*rest == '\\' || (last && *rest == '.'))))
         return 0;
     return g_utf8_next_char(rest) - rest;
 }

@@ -212,7 +212,7 @@ static const struct {
     {STORE_RENAMES_OVER, STORE_DIRECTORIES, "renames over a file"},
     {STORE_SPARES_FULL_DIRECTORY, STORE_DIRECTORIES, "refuses to rename over a full directory"},
     {STORE_OBJECTS, 0, "copies on the server"},
-    {STORE_CHECKS_HASH, STORE_OBJECTS, "checks SHA-256"},
+    {STORE_CHECKS_HASH, STORE_OBJECTS, "checks hashes"},
     {STORE_CHECKS_PARTS, STORE_OBJECTS, "checks the hash of a part"},
     {STORE_PUTS_IF, STORE_OBJECTS, "conditional writes"},
     {STORE_COPIES_IF, STORE_OBJECTS, "conditional copies"},
@@ -246,6 +246,8 @@ static void tell_capabilities(const struct checkup *checkup)
             "Unicode's spellings of a letter are one name, so twins are published escaped");
     if (store_has(store, STORE_NEEDS_PLAIN_NAMES))
         say(checkup, GRADE_NOTE, "names", "those with \\ : * ? \" < > | are published escaped");
+    else if (store_has(store, STORE_BENDS_PATHS))
+        say(checkup, GRADE_NOTE, "names", "those with \\ or a final dot are published escaped");
     int64_t total = 0, available = 0;
     AUTO_ERROR *unknown = store->ops->space ? store->ops->space(store, &total, &available) : NULL;
     g_autofree char *left = text_size(available), *size = text_size(total);

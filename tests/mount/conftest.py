@@ -11,6 +11,7 @@ import sys
 import pytest
 
 import servers
+import servers_azure
 import servers_cloud
 import servers_tls
 import watchdog
@@ -23,6 +24,7 @@ KINDS = {
     "proftpd": servers.Proftpd,
     "pure-ftpd": servers.PureFtpd,
     "garage": servers.Garage,
+    **servers_azure.KINDS,
     **servers_cloud.KINDS,
     **servers_tls.KINDS,
 }
@@ -40,7 +42,7 @@ def pytest_configure(config):
 
 
 def has_objects(kind):
-    return issubclass(KINDS[kind], servers.S3Server)
+    return issubclass(KINDS[kind], (servers.S3Server, servers_azure.Azurite))
 
 
 def kinds_for(test):

@@ -24,7 +24,8 @@ def clean_environment():
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("AWS_", "STAGEFS_")) and not name.lower().endswith("_proxy")
+        if not name.startswith(("AWS_", "AZURE_", "STAGEFS_"))
+        and not name.lower().endswith("_proxy")
     }
 
 

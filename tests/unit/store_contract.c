@@ -551,6 +551,9 @@ CHECK(parts_are_hidden_until_they_are_finished)
     OK(store_try(store, STORE_FINISHES_IF));
     if (store_has(store, STORE_FINISHES_IF)) {
         OK(put("joined", "in the way"));
+        /* That may have destroyed the parts. */
+        OK(ops->upload_part(store, &upload, 1, NULL, &start, &tags[0]));
+        OK(ops->upload_part(store, &upload, 2, &rest, NULL, &tags[1]));
         EXPECT(conflict, ops->upload_finish(store, &upload, tags, 2, &absent, &stored));
     }
     OK(ops->upload_finish(store, &upload, tags, 2, NULL, &stored));
@@ -559,14 +562,36 @@ CHECK(parts_are_hidden_until_they_are_finished)
     assert_int_equal(stored.mtime, SOME_TIME);
 }
 
+/* It fails to, and leaves any helper the time to go ahead. */
+static struct error *renew_slowly(G_GNUC_UNUSED void *context)
+{
+    clock_sleep(50 * MILLISECOND);
+    return NULL;
+}
+
+CHECK(no_batch_deletes_without_its_lease)
+{
+    need(STORE_OBJECTS);
+    const char *keys[THREADS];
+    struct error *refusals[THREADS];
+    for (size_t i = 0; i < THREADS; i++)
+        keys[i] = "fenced";
+    OK(put("fenced", "x"));
+    lease_bind(&(struct lease){.renew = renew_slowly});
+    struct error *outcome = ops->remove_many(store, keys, THREADS, refusals);
+    lease_bind(NULL);
+    EXPECT(retryable, outcome);
+    OK(holds("fenced", "x"));
+}
+
 CHECK(an_aborted_upload_is_absent)
 {
     need(STORE_OBJECTS);
     struct store_source source = store_source_from_memory("x", 1);
     struct stamp tag;
     g_autofree char *id = NULL;
-    OK(ops->upload_begin(store, "aborted", 0, &id));
-    struct store_upload upload = {"aborted", id};
+    OK(ops->upload_begin(store, STORE_STAGE "/aborted", 0, &id));
+    struct store_upload upload = {STORE_STAGE "/aborted", id};
     OK(ops->upload_part(store, &upload, 1, &source, NULL, &tag));
     OK(ops->upload_abort(store, &upload));
     OK(ops->upload_abort(store, &upload));
@@ -632,6 +657,7 @@ static int run_checks(void)
         cmocka_unit_test(copies_keep_content_and_time),
         cmocka_unit_test(markers_are_directories_and_batches_remove_them),
         cmocka_unit_test(parts_are_hidden_until_they_are_finished),
+        cmocka_unit_test(no_batch_deletes_without_its_lease),
         cmocka_unit_test(an_aborted_upload_is_absent),
         cmocka_unit_test(many_threads_fill_a_directory_past_one_page),
     };
