@@ -269,6 +269,12 @@ def test_a_journal_of_a_newer_format_is_refused(mount):
 
 
 @on_dir
+def test_a_state_directory_on_a_fuse_filesystem_is_refused(mount, new_mount):
+    words = new_mount("ro").arguments(f"state={mount.path}/state")
+    one_line(stagefs(*words, env=mount.store.env), 2, "choose a local disk")
+
+
+@on_dir
 def test_a_damaged_journal_is_named(mount):
     mount.stop()
     (mount.state / "journal.db-wal").unlink()
