@@ -95,6 +95,21 @@ static struct error *complete_spilled(const struct version_source *source, char 
     return NULL;
 }
 
+/* An upload that can go on keeps its name. Any other gets a new one for each try. */
+static struct error *leave_name(const struct publish_parts *parts, struct stage_job *job)
+{
+    g_autoptr(place_t) begun = NULL;
+    TRY(resume_find(parts, job->name, &begun));
+    if (begun)
+        return NULL;
+    AUTO_ERROR *error = parts->store->ops->remove(parts->store, job->name);
+    if (error_is(error, ERROR_RETRYABLE))
+        return g_steal_pointer(&error);
+    g_free(job->name);
+    job->name = upload_new_name(parts);
+    return NULL;
+}
+
 static struct error *stage_file(struct stage_job *job, const struct version_source *source,
                                 unsigned attempts)
 {
@@ -104,13 +119,14 @@ static struct error *stage_file(struct stage_job *job, const struct version_sour
     g_autofree char *spilled = NULL;
     int64_t acknowledged = 0;
     bool was_read = true;
+    TRY(attempts > 1 ? leave_name(parts, job) : NULL);
     if (job->kind != STAGE_COPY) {
         TRY(stager_hand_over(parts->content->stager, &job->need, &job->name, &acknowledged));
         TRY(source->version.whole ? NULL : complete_spilled(source, &spilled, &stored));
     }
     if (!spilled)
         TRY(judge_upload(parts, job, attempts,
-                         upload_file(source, job->name, acknowledged, &stored, &was_read)));
+                         upload_file(source, &job->name, acknowledged, &stored, &was_read)));
     member->staged = staged_as(member->wanted, spilled ?: job->name, PLACE_FILE);
     member->staged->stamp = stamp_to_text(&stored, stamp_tick(parts->store, &stored));
     member->staged->hash_checked = was_read;

@@ -8,6 +8,12 @@
 /* Where an interrupted request leaves nothing, it loses this much at most. */
 #define CHUNK_SIZE (32 * MIB)
 
+char *upload_new_name(const struct publish_parts *parts)
+{
+    g_autofree char *name = random_name();
+    return g_strconcat(STORE_STAGE "/", parts->remote->writer, "-", name, NULL);
+}
+
 struct error *upload_whole(const struct version_source *source, const char *name,
                            struct store_item *stored)
 {
@@ -52,6 +58,20 @@ static struct error *send_from(const struct version_source *source, const char *
     return version_source_read_back(source, name);
 }
 
+/* Where nothing can be appended, only an upload that has arrived whole is of use. One that the
+ * store would have to flush is not, since nobody has heard whether that worked. */
+static struct error *adopt_whole(const struct version_source *source, const char *name,
+                                 int64_t size, struct store_item *stored)
+{
+    struct store *store = source->parts->store;
+    if (size < source->version.size || store->ops->flush)
+        return error_new(ERROR_UNSUPPORTED, "the store cannot append");
+    TRY(version_source_read_back(source, name));
+    if (source->source.mtime && store_has(store, STORE_SETS_TIME))
+        TRY(error_ignore(store->ops->set_time(store, name, source->source.mtime), ERROR_PERMANENT));
+    return store->ops->stat(store, name, stored);
+}
+
 struct error *upload_rest(const struct version_source *source, const char *name,
                           int64_t acknowledged, struct store_item *stored)
 {
@@ -61,9 +81,8 @@ struct error *upload_rest(const struct version_source *source, const char *name,
     TRY(stager_find_end(store, name, acknowledged, source->version.size, &start));
     TRY(resume_try(source->parts, name, start));
     TRY(store_try(store, STORE_APPENDS));
-    if (!store_has(store, STORE_APPENDS))
-        return error_new(ERROR_UNSUPPORTED, "the store cannot append");
-    TRY(send_from(source, name, start, stored));
+    TRY(store_has(store, STORE_APPENDS) ? send_from(source, name, start, stored)
+                                        : adopt_whole(source, name, start, stored));
     source->parts->progress->bytes_sent += start;
     if (start == acknowledged)
         return NULL;
@@ -95,23 +114,25 @@ static struct error *begin(const struct version_source *source, const char *name
     return upload_whole(source, name, stored);
 }
 
-struct error *upload_file(const struct version_source *source, const char *name,
-                          int64_t acknowledged, struct store_item *stored, bool *was_read)
+struct error *upload_file(const struct version_source *source, char **name, int64_t acknowledged,
+                          struct store_item *stored, bool *was_read)
 {
     *was_read = source->needs_readback;
     if (source->version.size < STREAM_STEP)
-        return upload_whole(source, name, stored);
+        return upload_whole(source, *name, stored);
     bool keeps_nothing = store_has(source->parts->store, STORE_PUTS_WHOLE);
     g_autoptr(place_t) begun = NULL;
-    TRY(resume_find(source->parts, name, &begun));
+    TRY(resume_find(source->parts, *name, &begun));
     if (begun) {
-        AUTO_ERROR *error = upload_rest(source, name, acknowledged, stored);
+        AUTO_ERROR *error = upload_rest(source, *name, acknowledged, stored);
         *was_read = true;
         if (!upload_may_start_again(error))
             return g_steal_pointer(&error);
         keeps_nothing = error_is(error, ERROR_ABSENT); /* else appending may be what fails */
-        TRY(resume_give_up(source->parts, name, error));
+        TRY(resume_give_up(source->parts, *name, error));
+        g_free(*name);
+        *name = upload_new_name(source->parts);
     }
-    return begin(source, name, keeps_nothing && source->version.size > CHUNK_SIZE, stored,
+    return begin(source, *name, keeps_nothing && source->version.size > CHUNK_SIZE, stored,
                  was_read);
 }

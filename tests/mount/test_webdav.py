@@ -224,8 +224,10 @@ TROUBLE = {
     "locked": ("put a 1", [reply(423)], "retryable"),
     "too early": ("stat a", [reply(425)], "retryable"),
     "gateway": ("stat a", [reply(502)], "retryable"),
-    "207 to DELETE": ("remove a", [FILE, multistatus(failed("/root/a", 403))], "permanent"),
-    "207 to MOVE": ("rename a b", [multistatus(failed("/root/a", 403))], "permanent"),
+    "207 to DELETE": ("remove a", [FILE, multistatus(failed("/root/a", 403)), FILE], "permanent"),
+    "207 to MOVE": ("rename a b", [multistatus(failed("/root/a/member", 404))], "permanent"),
+    "412 inside 207": ("rename a b", [multistatus(failed("/root/a/", 412)), FILE], "conflict"),
+    "locked member": ("rename a b", [multistatus(failed("/root/a/member", 423))], "retryable"),
     "missing inside 207": ("stat a", [multistatus(failed("/root/a", 404))], "absent"),
     "append to what is missing inside 207": (
         "append a 1",
@@ -237,11 +239,15 @@ TROUBLE = {
     "rewritten paths": ("list", [multistatus(found("/other/"))], "permanent"),
     "half a listing": ("list", [reply(207, multistatus(ROOT)[1][:-5])], "permanent"),
     "endless entry": ("list", [multistatus(ROOT + " " * MIB)], "permanent"),
-    **{case: contract.S3_TROUBLE[case] for case in ("other range", "cut body")},
-    "page for a directory": (
+    "other range": (
+        "get a 2 2",
+        [FILE, reply(206, "co", etag="e", content_range="bytes 0-1/7")],
+        "permanent",
+    ),
+    "cut body": (
         "get a 0 -1",
-        [reply(200, "index"), multistatus(ROOT.replace("/root/", "/root/a/"))],
-        "absent",
+        [FILE, reply(200, "con", etag="e", content_length=7, connection="close")],
+        "retryable",
     ),
 }
 
@@ -252,6 +258,14 @@ def test_trouble(dav, client, case):
     dav.script += script
     outcome = client(dav)(line)
     assert outcome.kind == kind and not dav.script, outcome
+
+
+def test_a_download_needs_no_propfind_once_their_stamps_have_agreed(dav, client):
+    content, call = reply(200, "content", etag='"e"'), client(dav)
+    dav.script += [FILE, content, content]
+    assert [call("get a 0 -1").text for _ in range(2)] == ["content"] * 2
+    dav.script += [reply(200, "index"), multistatus(ROOT.replace("/root/", "/root/a/"))]
+    assert call("get a 0 -1").kind == "absent" and not dav.script
 
 
 def test_a_listing_has_only_its_own_names(dav, client):

@@ -5,6 +5,7 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
+#include "store/curl/lateness.h"
 #include "store/webdav/reply.h"
 
 #define DOCUMENT(text) "<multistatus xmlns='DAV:'>" text "</multistatus>"
@@ -45,6 +46,34 @@ static void only_properties_that_were_found_count(G_GNUC_UNUSED void **state)
     assert_null(
         parse_bytewise(NAME(PROPERTIES("200", "<getcontentlength>-1</getcontentlength>")), &item));
     assert_int_equal(item.type, STORE_OTHER);
+}
+
+static void a_file_that_is_still_being_processed_is_a_file(G_GNUC_UNUSED void **state)
+{
+    struct store_item item = {0};
+    assert_null(
+        parse_bytewise(NAME(PROPERTIES("425", "<getcontentlength>7</getcontentlength>")), &item));
+    assert_int_equal(item.type, STORE_FILE);
+    assert_string_equal(item.stamp.text, "*"); /* it has neither ETag nor time */
+}
+
+static void the_grace_for_a_reply_follows_the_server(G_GNUC_UNUSED void **state)
+{
+    struct lateness lateness = {0};
+    int64_t first = lateness_grace(&lateness, 16 * MIB);
+    assert_int_equal(first / SECOND, 4);
+    assert_int_equal(lateness_grace(&lateness, INT64_MAX), 600 * SECOND);
+    lateness_note_timeout(&lateness, 100, 0);
+    for (int parallel = 0; parallel < 3; parallel++)
+        lateness_note_timeout(&lateness, 16 * MIB, first);
+    lateness_note_reply(&lateness, 100, 0);
+    lateness_note_reply(&lateness, 16 * MIB, 2 * first);
+    assert_int_equal(lateness_grace(&lateness, 16 * MIB), 4 * first);
+    lateness_note_reply(&lateness, 16 * MIB, first / 4);
+    assert_int_equal(lateness_grace(&lateness, 16 * MIB), first);
+    for (int i = 0; i < 40; i++)
+        lateness_note_timeout(&lateness, MIB, lateness_grace(&lateness, MIB));
+    assert_int_equal(lateness_grace(&lateness, INT64_MAX), 4 * 3600 * SECOND);
 }
 
 static void other_documents_are_refused(G_GNUC_UNUSED void **state)
@@ -88,9 +117,12 @@ static void an_href_has_one_spelling(G_GNUC_UNUSED void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(only_properties_that_were_found_count),
-                                       cmocka_unit_test(other_documents_are_refused),
-                                       cmocka_unit_test(an_etag_has_one_spelling),
-                                       cmocka_unit_test(an_href_has_one_spelling)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_properties_that_were_found_count),
+        cmocka_unit_test(a_file_that_is_still_being_processed_is_a_file),
+        cmocka_unit_test(the_grace_for_a_reply_follows_the_server),
+        cmocka_unit_test(other_documents_are_refused),
+        cmocka_unit_test(an_etag_has_one_spelling),
+        cmocka_unit_test(an_href_has_one_spelling)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

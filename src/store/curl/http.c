@@ -1,5 +1,7 @@
 #include "store/curl/http.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -103,6 +105,15 @@ static size_t on_body(char *data, G_GNUC_UNUSED size_t one, size_t size, void *c
     return link_proceed(exchange->link, take_body(exchange, data, size)) ? size : 0;
 }
 
+/* The kernel sends no keep-alive while the end of an upload is unacknowledged. */
+static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype purpose)
+{
+    const struct link *link = context;
+    int milliseconds = (int)MIN(2 * link->store->stall_timeout / MILLISECOND + 10000, INT_MAX);
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof milliseconds);
+    return CURL_SOCKOPT_OK;
+}
+
 static struct curl_slist *header_list(const struct http_request *request)
 {
     bool large = request->body && request->body->size >= EXPECT_THRESHOLD;
@@ -139,6 +150,8 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "stagefs");
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, link);
     curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(easy, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);

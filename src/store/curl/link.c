@@ -17,13 +17,15 @@ static void start_libcurl(void)
         g_error("libcurl failed to start");
 }
 
-struct link *link_new(size_t size, const struct store *store, const struct tls *tls)
+struct link *link_new(size_t size, const struct store *store, const struct tls *tls,
+                      struct lateness *lateness)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libcurl);
     struct link *link = g_malloc0(size);
     link->store = store;
     link->tls = tls;
+    link->lateness = lateness;
     link->sockets = g_array_new(FALSE, FALSE, sizeof(curl_socket_t));
     return link;
 }
@@ -78,7 +80,9 @@ bool link_may_go_on(struct link *link)
     if (expired)
         return link_proceed(link, expired);
     int64_t silence = clock_steady() - link->request.last_progress;
-    if (silence < link->request.patience && (silence < CONNECT_TIMEOUT || !is_connecting(link)))
+    int64_t grace = link->request.source_ended ? link->request.grace : 0;
+    if (silence < link->request.patience + grace &&
+        (silence < CONNECT_TIMEOUT || !is_connecting(link)))
         return true;
     return link_proceed(link, store_silence(silence));
 }
@@ -115,6 +119,15 @@ static int on_send(void *context, G_GNUC_UNUSED char *peer, G_GNUC_UNUSED char *
     return expired && !link_proceed(link, expired) ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
+/* While a server may stay silent for long, only the kernel notices that its machine is gone. */
+static void keep_alive(CURL *easy, int64_t stall_timeout)
+{
+    long seconds = CLAMP(stall_timeout / SECOND, 1, 60);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, seconds);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, (long)CLAMP(stall_timeout / SECOND / 8, 1, 3600));
+}
+
 void link_begin(struct link *link, const char *url)
 {
     if (!link->easy && (!(link->easy = curl_easy_init()) || !(link->multi = curl_multi_init())))
@@ -127,7 +140,7 @@ void link_begin(struct link *link, const char *url)
     curl_easy_setopt(easy, CURLOPT_URL, url);
     curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    keep_alive(easy, link->store->stall_timeout);
     curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, MAX_IDLE_SECONDS);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, link->request.detail);
     curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
@@ -150,6 +163,8 @@ static size_t on_read(char *buffer, size_t size, size_t count, void *context)
     if (length && !link_proceed(link, source->read(source->context, buffer, length, offset)))
         return CURL_READFUNC_ABORT;
     link->request.source_offset += (int64_t)length;
+    if (length && link->request.source_offset == source->size)
+        link->request.source_ended = clock_steady();
     return length;
 }
 
@@ -157,6 +172,7 @@ static int on_seek(void *context, curl_off_t offset, int origin)
 {
     struct link *link = context;
     link->request.source_offset = offset;
+    link->request.source_ended = 0;
     return origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
 }
 
@@ -168,6 +184,11 @@ static long buffer_for(int64_t size)
 void link_upload(struct link *link, const struct store_source *source)
 {
     link->request.source = source;
+    link->request.grace = lateness_grace(link->lateness, source->size);
+    /* By itself, libcurl waits a minute for the last reply of an FTP transfer. */
+    int64_t longest = (link->store->stall_timeout + link->request.grace) / SECOND + 60;
+    curl_easy_setopt(link->easy, CURLOPT_SERVER_RESPONSE_TIMEOUT,
+                     (long)MIN(longest, INT_MAX / 1000));
     curl_easy_setopt(link->easy, CURLOPT_UPLOAD, 1L);
     curl_easy_setopt(link->easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)source->size);
     curl_easy_setopt(link->easy, CURLOPT_UPLOAD_BUFFERSIZE, buffer_for(source->size));
@@ -210,6 +231,18 @@ static CURLcode drive(struct link *link)
     return CURLE_ABORTED_BY_CALLBACK;
 }
 
+static void note_lateness(struct link *link, CURLcode result)
+{
+    const struct link_request *request = &link->request;
+    if (!request->source_ended)
+        return;
+    if (error_is(request->failure, ERROR_TIMED_OUT))
+        lateness_note_timeout(link->lateness, request->source->size, request->grace);
+    else if (result == CURLE_OK)
+        lateness_note_reply(link->lateness, request->source->size,
+                            clock_steady() - request->source_ended);
+}
+
 CURLcode link_run(struct link *link)
 {
     if (!link_proceed(link, link->store->cancelled ? store_cancellation() : NULL))
@@ -217,6 +250,7 @@ CURLcode link_run(struct link *link)
     if (curl_multi_add_handle(link->multi, link->easy))
         return CURLE_OUT_OF_MEMORY;
     CURLcode result = drive(link);
+    note_lateness(link, result);
     curl_socket_t kept = CURL_SOCKET_BAD;
     curl_easy_getinfo(link->easy, CURLINFO_ACTIVESOCKET, &kept);
     link->is_warm = kept != CURL_SOCKET_BAD && !link->request.failure;

@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 
 #include "store/back_end.h"
+#include "store/curl/lateness.h"
 #include "store/curl/tls.h"
 
 #define LINK_WATCH_MILLISECONDS 100
@@ -13,7 +14,8 @@ struct link {
     CURLM *multi;
     const struct store *store;
     const struct tls *tls;
-    bool is_warm; /* the last request left its connection open */
+    struct lateness *lateness; /* of its server */
+    bool is_warm;              /* the last request left its connection open */
     /* Sockets on which libcurl must not wait once the link is given up. A protocol with a goodbye
      * lists them, because libcurl blocks for the answer, which a stalled server never gives. */
     GArray *sockets;
@@ -28,18 +30,22 @@ struct link {
         bool may_destroy; /* so the caller has just looked at its target */
         const struct store_source *source;
         int64_t source_offset;
+        int64_t source_ended;  /* when its last byte was read; 0 before */
+        int64_t grace;         /* what the patience grows by then */
         struct error *failure; /* why we ended it ourselves */
         char detail[CURL_ERROR_SIZE];
     } request;
 };
 
 /* size is that of a protocol's own struct, which starts with the link and is zeroed. */
-struct link *link_new(size_t size, const struct store *store, const struct tls *tls);
+struct link *link_new(size_t size, const struct store *store, const struct tls *tls,
+                      struct lateness *lateness);
 void link_free(struct link *link);
 void link_disconnect(struct link *link);
 
 /* Resets the options of link->easy for a new request. */
 void link_begin(struct link *link, const char *url);
+/* The reply may take the longer, the larger the source is. */
 void link_upload(struct link *link, const struct store_source *source);
 /* Sizes the buffer for a download of that many bytes; -1 is unknown. */
 void link_expect(struct link *link, int64_t size);

@@ -10,6 +10,7 @@
 struct link_pool {
     const struct store *store;
     struct tls tls;
+    struct lateness lateness;
     size_t link_size;
 
     pthread_mutex_t lock;
@@ -55,7 +56,7 @@ struct error *link_pool_take(struct link_pool *pool, struct link **link)
             return NULL;
         if (has_room(pool)) {
             pool->count++;
-            *link = link_new(pool->link_size, pool->store, &pool->tls);
+            *link = link_new(pool->link_size, pool->store, &pool->tls, &pool->lateness);
             return NULL;
         }
         clock_wait(&pool->returned, &pool->lock, clock_steady() + STORE_WATCH_INTERVAL);

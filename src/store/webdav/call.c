@@ -77,6 +77,15 @@ static struct error *judge(const struct webdav_store *dav, const struct webdav_c
     return webdav_status_error(reply->status, reply->body->str);
 }
 
+/* lighttpd wraps every refusal to move a directory in a 207. */
+static void unwrap_status(struct store *store, struct webdav_call *call)
+{
+    if (call->reply.status != 207 || call->download)
+        return;
+    g_autofree char *path = webdav_path(store, call->key);
+    call->reply.status = webdav_inner_failure(call->reply.body, path) ?: 207;
+}
+
 static struct error *send_once(struct webdav_store *dav, struct webdav_call *call)
 {
     g_autofree char *url = url_for(dav, call->key, call->is_directory);
@@ -139,5 +148,6 @@ struct error *webdav_perform(struct store *store, struct webdav_call *call)
         call->is_directory = true;
         TRY(send_once(dav, call));
     }
+    unwrap_status(store, call);
     return judge(dav, call);
 }

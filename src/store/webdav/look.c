@@ -16,20 +16,6 @@ struct listing {
     size_t responses, members;     /* members count even if they cannot be shown */
 };
 
-/* How many names deeper than the path an href lies; -1 if it lies elsewhere. A server that ignores
- * letter case may answer in its own. */
-static int depth_below(GStrv path, GStrv href)
-{
-    for (; *path; path++, href++) {
-        if (!*href)
-            return -1;
-        g_autofree char *asked = path_fold(*path), *told = path_fold(*href);
-        if (!g_str_equal(asked, told))
-            return -1;
-    }
-    return (int)g_strv_length(href);
-}
-
 static struct error *take_response(void *context, const xml *entry)
 {
     struct listing *listing = context;
@@ -38,7 +24,7 @@ static struct error *take_response(void *context, const xml *entry)
     if (++listing->responses > STORE_MAX_LISTING + 1)
         return error_new(ERROR_OVERFLOW, "the listing has more than %d entries", STORE_MAX_LISTING);
     g_auto(GStrv) names = webdav_href_names(response.href);
-    int depth = depth_below(listing->names, names);
+    int depth = webdav_depth_below(listing->names, names);
     bool described = response.status / 100 == 2;
     if (depth == 0) {
         TRY(described ? NULL : webdav_status_error(response.status, ""));
@@ -83,10 +69,14 @@ static struct error *propfind(struct store *store, const char *key, struct store
         .download = &download};
     *item = (struct store_item){.type = STORE_NOTHING};
     struct error *error = webdav_perform(store, &call);
-    /* Apache calls it a bad request when the path leads through a file. */
-    if (call.reply.status == 400 && *key)
+    /* A path that leads through a file is a bad request to Apache, and forbidden to lighttpd. */
+    if ((call.reply.status == 400 || call.reply.status == 403) && *key)
         return entries ? webdav_absent_unless(store, &call, key, STORE_DIRECTORY, error)
                        : webdav_absent_without_parent(store, &call, key, error);
+    /* nginx by itself has every method but this one. */
+    if (error_is(error, ERROR_UNSUPPORTED) &&
+        g_str_has_prefix(http_header(&call.reply, "server") ?: "", "nginx"))
+        return error_wrap(error, "nginx needs the module dav_ext and `dav_ext_methods PROPFIND`");
     TRY(error ?: xml_finish(parser));
     *members = listing.members;
     if (item->type != STORE_NOTHING)
@@ -176,4 +166,20 @@ struct error *webdav_conflict_if_taken(struct store *store, const struct webdav_
         return unsettled(outcome, error);
     error_free(error);
     return webdav_absent_without_parent(store, call, key, outcome);
+}
+
+struct error *webdav_require_parent(struct store *store, const char *key)
+{
+    g_autofree char *parent = path_parent(key);
+    struct store_item found = {.type = STORE_DIRECTORY};
+    TRY(*parent ? webdav_stat(store, parent, &found) : NULL);
+    return found.type == STORE_FILE ? error_new(ERROR_ABSENT, "%s is not a directory", parent)
+                                    : NULL;
+}
+
+struct error *webdav_require_free(struct store *store, const char *key)
+{
+    struct store_item found;
+    TRY(store_look(store, key, &found));
+    return found.type == STORE_NOTHING ? NULL : error_new(ERROR_CONFLICT, "%s exists", key);
 }

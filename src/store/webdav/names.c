@@ -8,6 +8,8 @@
 
 struct error *webdav_mkdir(struct store *store, const char *key)
 {
+    if (webdav_has_habit(store, WEBDAV_MKCOL_REPEATS) && *key)
+        TRY(store_about(webdav_require_free(store, key), "make directory", key));
     AUTO_WEBDAV_CALL call = {STORE_OTHER_REQUEST, "MKCOL", key, .is_directory = true};
     struct error *error = webdav_conflict_if_taken(store, &call, key, webdav_perform(store, &call));
     /* The parent was found, but another call may have made it only after the refusal. */
@@ -16,6 +18,29 @@ struct error *webdav_mkdir(struct store *store, const char *key)
         error = webdav_conflict_if_taken(store, &call, key, webdav_perform(store, &call));
     }
     return store_about(error, "make directory", key);
+}
+
+/* nginx moves a directory only if both addresses end in a slash, and does not say so. */
+static struct error *send_move(struct store *store, struct webdav_call *call)
+{
+    AUTO_ERROR *error = webdav_perform(store, call);
+    int status = call->reply.status;
+    if (call->is_directory || call->reply.repeated || (status != 400 && status != 409))
+        return g_steal_pointer(&error);
+    struct store_item source;
+    TRY(webdav_stat(store, call->key, &source));
+    call->is_directory = source.type == STORE_DIRECTORY;
+    return call->is_directory ? webdav_perform(store, call) : g_steal_pointer(&error);
+}
+
+/* Where the target is looked at first, a move that is already done would pass for a conflict. */
+static struct error *unless_source_is_missing(struct store *store, const char *from,
+                                              struct error *outcome)
+{
+    if (!error_is(outcome, ERROR_CONFLICT))
+        return outcome;
+    struct error *look = webdav_stat(store, from, &(struct store_item){0});
+    return error_first(error_ignore(look, ERROR_PERMANENT), outcome);
 }
 
 /* An overwriting MOVE deletes its target first, whatever that is, and may then fail. */
@@ -27,9 +52,14 @@ static struct error *move(struct store *store, const char *from, const char *to,
                              .is_directory = is_directory,
                              .destination = to,
                              .headers = {"Overwrite: F"}};
-    struct error *error = webdav_perform(store, &call);
+    if (webdav_has_habit(store, WEBDAV_MOVE_MAKES_PARENTS))
+        TRY(webdav_require_parent(store, to));
+    if (webdav_has_habit(store, WEBDAV_MOVES_INTO) && !is_directory)
+        TRY(unless_source_is_missing(store, from, webdav_require_free(store, to)));
+    struct error *error = send_move(store, &call);
     if (error && call.reply.repeated)
         return error_wrap(error_reclassify(error, ERROR_RETRYABLE), "the request was sent twice");
+    error = unless_source_is_missing(store, from, error);
     error = webdav_absent_unless(store, &call, from, WEBDAV_ANY_TYPE, error);
     return webdav_conflict_if_taken(store, &call, to, error);
 }

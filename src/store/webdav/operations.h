@@ -19,6 +19,14 @@ struct error *webdav_conflict_if_taken(struct store *store, const struct webdav_
 /* For webdav_absent_unless: anything that exists will do. */
 #define WEBDAV_ANY_TYPE STORE_NOTHING
 
+/* For a server that would not refuse by itself: ERROR_ABSENT and ERROR_CONFLICT. */
+struct error *webdav_require_parent(struct store *store, const char *key);
+struct error *webdav_require_free(struct store *store, const char *key);
+
+/* Finds the server's habits. Until then, it is taken to have none. */
+struct error *webdav_trial(struct store *store, enum store_capability capability, unsigned *found);
+bool webdav_has_habit(struct store *store, enum webdav_habit habit);
+
 struct error *webdav_get(struct store *store, const char *key, int64_t offset, int64_t size,
                          const struct store_sink *sink, struct store_item *seen);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/path.h"
 #include "store/curl/http.h"
 
 #define MAX_BODY_QUOTED 4096
@@ -60,6 +61,8 @@ static bool is_fit_for_stamp(const char *text, size_t length)
 struct stamp webdav_stamp(const char *etag, int64_t mtime)
 {
     struct stamp stamp = {0};
+    if (!etag && !mtime)
+        return (struct stamp){"*"};
     if (!etag) {
         g_snprintf(stamp.text, sizeof stamp.text, "%" PRId64, mtime / SECOND);
         return stamp;
@@ -88,6 +91,19 @@ GStrv webdav_href_names(const char *href)
     return (GStrv)g_ptr_array_free(names, FALSE);
 }
 
+/* A server that ignores letter case or composes letters may answer in its own spelling. */
+int webdav_depth_below(GStrv path, GStrv href)
+{
+    for (; *path; path++, href++) {
+        if (!*href)
+            return -1;
+        g_autofree char *asked = path_fold(*path), *told = path_fold(*href);
+        if (!g_str_equal(asked, told))
+            return -1;
+    }
+    return (int)g_strv_length(href);
+}
+
 static int status_of(const xml *element)
 {
     const char *line = xml_text(element, "status");
@@ -95,12 +111,13 @@ static int status_of(const xml *element)
                     999);
 }
 
-/* A property counts only where the status beside it says that it was found. */
+/* A property counts only where the status beside it says that it was found. ownCloud Infinite Scale
+ * says 425 while it still works on an upload. */
 static const xml *find_property(const xml *entry, const char *name)
 {
     const xml *found = NULL;
     for (const xml *group = entry->first_child; group; group = group->next)
-        if (xml_is(group, "propstat") && status_of(group) / 100 == 2)
+        if (xml_is(group, "propstat") && (status_of(group) / 100 == 2 || status_of(group) == 425))
             found = xml_child(xml_child(group, "prop"), name) ?: found;
     return found;
 }
@@ -127,4 +144,19 @@ struct error *webdav_parse_response(const xml *entry, struct webdav_response *re
     *response =
         (struct webdav_response){trimmed(xml_child(entry, "href")), status_of(entry) ?: 200, item};
     return NULL;
+}
+
+/* That a member is missing or in the way says nothing about the path itself. */
+int webdav_inner_failure(const GString *body, const char *path)
+{
+    g_autoptr(xml) document = xml_parse(body->str, body->len);
+    g_auto(GStrv) own = webdav_href_names(path);
+    for (const xml *entry = document ? document->first_child : NULL; entry; entry = entry->next) {
+        g_auto(GStrv) names = webdav_href_names(trimmed(xml_child(entry, "href")));
+        int status = status_of(entry);
+        if (status == 423 || status == 507 ||
+            (status >= 400 && webdav_depth_below(own, names) == 0))
+            return status;
+    }
+    return 0;
 }

@@ -13,6 +13,12 @@ struct stamp webdav_stamp(const char *etag, int64_t mtime);
 /* The decoded names in the path of an href, which may be a whole URL. */
 GStrv webdav_href_names(const char *href);
 
+/* How many names deeper than the path an href lies; -1 if it lies elsewhere. */
+int webdav_depth_below(GStrv path, GStrv href);
+
+/* The status that a 207 to a change of this path stands for, or 0 if none does. */
+int webdav_inner_failure(const GString *body, const char *path);
+
 /* The reply to PROPFIND, and what one of its entries says. */
 extern const struct xml_listing webdav_multistatus;
 struct webdav_response {

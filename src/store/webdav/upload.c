@@ -1,6 +1,7 @@
 /* PUT, of a whole file or of a range at its end. */
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "store/webdav/operations.h"
 
 #define SMALLEST_PIECE (256 * KIB)
@@ -16,14 +17,30 @@ static struct error *read_piece(void *context, void *buffer, size_t size, int64_
     return piece->whole->read(piece->whole->context, buffer, size, piece->start + offset);
 }
 
+/* Nextcloud tells the hash of what it has received. OC-Checksum is of no use: it is only stored. */
+static struct error *check_told_hash(struct store *store, const struct webdav_call *call)
+{
+    const char *told = http_header(&call->reply, "x-hash-sha256");
+    const struct store_source *source = call->body;
+    struct sha256 sent;
+    if (!told || (!source->sha256 && !source->peek))
+        return NULL;
+    TRY(source->sha256 ? NULL : store_source_hash(store, source, NULL, &sent));
+    if (g_ascii_strcasecmp(told, source->sha256 ?: sent.hex) == 0)
+        return NULL;
+    return error_new(ERROR_DAMAGED, "the server has received other bytes than were sent");
+}
+
 /* At offset 0 it replaces the file. A request that libcurl repeats writes the same bytes again. */
 static struct error *put_at(struct store *store, const char *key, const struct store_source *source,
                             int64_t offset)
 {
     g_autofree char *range = g_strdup_printf("Content-Range: bytes %" PRId64 "-%" PRId64 "/*",
                                              offset, offset + source->size - 1);
-    AUTO_WEBDAV_CALL call = {STORE_PUT, "PUT", key, .headers = {offset ? range : NULL},
+    AUTO_WEBDAV_CALL call = {STORE_PUT, "PUT", key, .headers = {offset ? range : "X-Hash: sha256"},
                              .body = source};
+    if (!offset && webdav_has_habit(store, WEBDAV_PUT_MAKES_PARENTS))
+        TRY(webdav_require_parent(store, key));
     struct error *error = webdav_perform(store, &call);
     error = webdav_absent_without_parent(store, &call, key, error);
     /* The parent was found, but another call may have made it only after the refusal. */
@@ -31,7 +48,7 @@ static struct error *put_at(struct store *store, const char *key, const struct s
         error_free(error);
         error = webdav_perform(store, &call);
     }
-    return error;
+    return error || offset ? error : check_told_hash(store, &call);
 }
 
 static struct error *try_range(struct store *store, const char *scratch, bool *works)
@@ -63,9 +80,22 @@ static struct error *require_ranges(struct store *store)
     }
     if (dav->writes_ranges == WEBDAV_YES)
         return NULL;
-    return error_new(ERROR_UNSUPPORTED,
-                     "the server cannot append (PUT with Content-Range), so a file must fit into "
-                     "one request and into the cache: raise the server's limit or cache_size=");
+    return error_new(ERROR_UNSUPPORTED, "the server cannot append (PUT with Content-Range)");
+}
+
+/* For a body that is too large. Takes the refusal, and returns NULL if pieces may do. */
+static struct error *require_pieces(struct store *store, int64_t size, struct error *refusal)
+{
+    AUTO_ERROR *too_large = refusal;
+    AUTO_ERROR *error = size > SMALLEST_PIECE ? require_ranges(store) : NULL;
+    if (size > SMALLEST_PIECE && !error_is(error, ERROR_UNSUPPORTED))
+        return g_steal_pointer(&error);
+    g_autofree char *amount = text_size(size);
+    return error_new(ERROR_TOO_LARGE,
+                     "the server takes no request of %s (%s): raise its limit, which is "
+                     "client_max_body_size in nginx, server.max-request-size in lighttpd and "
+                     "LimitRequestBody in Apache",
+                     amount, too_large->message);
 }
 
 /* The caller of a put takes it for one piece, and so goes by its size. A source with neither a hash
@@ -93,10 +123,10 @@ static struct error *put_in_pieces(struct store *store, const char *key,
         struct store_source part = {.read = read_piece,
                                     .context = &piece,
                                     .size = MIN(source->size - piece.start, largest)};
-        struct error *error = put_at(store, key, &part, offset + piece.start);
-        if (error_is(error, ERROR_TOO_LARGE) && part.size > SMALLEST_PIECE) {
-            AUTO_ERROR *refusal = error;
-            TRY(error_wrap(require_ranges(store), "%s", refusal->message));
+        struct error *error =
+            put_at(store, key, part.size < source->size ? &part : source, offset + piece.start);
+        if (error_is(error, ERROR_TOO_LARGE)) {
+            TRY(require_pieces(store, part.size, error));
             largest = part.size / 2;
             continue;
         }

@@ -38,6 +38,7 @@ static const struct store_ops webdav_ops = {
     .rmdir = webdav_rmdir,
     .rename = webdav_rename,
     .append = webdav_append,
+    .trial = webdav_trial,
 };
 
 struct error *webdav_store_open(const struct store_config *config, struct store **store)

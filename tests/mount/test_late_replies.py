@@ -1,0 +1,116 @@
+"""Servers that answer an upload long after its last byte, or never."""
+
+import contextlib
+import errno
+import random
+import threading
+import time
+
+import pytest
+
+import servers
+import test_store_contract as contract
+import test_webdav_servers
+from http_relay import Relay
+from mounts import MIB, published, read
+from servers_dav import Lighttpd
+
+stack, serve, client, ftp = contract.stack, contract.serve, contract.client, contract.ftp
+mounted = test_webdav_servers.mounted
+
+
+@pytest.fixture
+def never(stack):
+    """Holds a request until the test ends."""
+    ended = threading.Event()
+    stack.callback(ended.set)
+    return lambda: ended.wait() and (504, {}, b"")
+
+
+@pytest.fixture
+def behind(serve, stack):
+    def start(kind, bend):
+        relay = stack.enter_context(Relay(serve(kind), bend))
+        relay.handle_error = lambda *_: None  # stagefs hangs up on it
+        return relay.store
+
+    return start
+
+
+def is_large(exchange):
+    return exchange.command == "PUT" and len(exchange.body) >= MIB
+
+
+def check_patience_grows(call):
+    """The server needs a second or more, and at first gets little more than half of one."""
+    assert call(f"put large {MIB}")[:2] == ("retryable", errno.ETIMEDOUT)
+    assert any(call(f"put large {MIB}").kind == "ok" for _ in range(4))
+
+
+@pytest.mark.parametrize("kind", [Lighttpd, servers.Minio])
+def test_a_slow_server_gets_more_time(behind, client, kind):
+    server = behind(kind, lambda exchange: time.sleep(is_large(exchange)))
+    check_patience_grows(client(server, "stall_ms=300"))
+
+
+def test_a_slow_ftp_server_gets_more_time(ftp, client, monkeypatch):
+    def scripted(relay, cue):
+        time.sleep(1.6 if cue == "226" else 0)  # libcurl lets the wait end only once a second
+
+    monkeypatch.setattr(contract.FtpRelay, "scripted", scripted)
+    check_patience_grows(client(ftp, "stall_ms=300"))
+
+
+@pytest.mark.parametrize("kind", [Lighttpd, servers.Minio])
+def test_a_file_that_has_arrived_is_not_sent_again(behind, never, mounted, kind):
+    def bend(exchange):
+        if is_large(exchange):
+            uploads.append(exchange.pass_on())
+            return never()
+
+    uploads, files = [], {"large": random.randbytes(MIB), "other": b"x"}
+    server = behind(kind, bend)
+    mount = mounted(server, "timeout=1")
+    for name in reversed(files):
+        (mount.path / name).write_bytes(files[name])
+    mount.sync()
+    assert published(server) == files and len(uploads) == 1
+
+
+def test_a_file_that_arrives_after_a_gateway_has_given_up(behind, mounted):
+    """It is large enough to go on with, but lighttpd cannot append."""
+
+    def bend(exchange):
+        if is_large(exchange):
+            uploads.append(exchange.pass_on())
+            return 504, {}, b""
+
+    uploads, data = [], random.randbytes(9 * MIB)
+    server = behind(Lighttpd, bend)
+    mount = mounted(server)
+    (mount.path / "large").write_bytes(data)
+    mount.sync()
+    assert published(server) == {"large": data} and len(uploads) == 1
+
+
+@pytest.mark.parametrize("victim", ["file", "record"])
+def test_an_upload_that_lands_late_spoils_nothing(behind, never, mounted, victim):
+    """The server begins to write it just when the next try has been checked."""
+
+    def bend(exchange):
+        chosen = is_large(exchange) if victim == "file" else "-record/" in exchange.path
+        if armed and chosen and exchange.command == "PUT" and not late:
+            late.append(exchange.path.split("/", 2)[2])
+            return never()
+        if late and exchange.command == "MOVE" and "/probe-" not in exchange.path:
+            with contextlib.suppress(FileNotFoundError):
+                (server.root / late[0]).write_bytes(b"the beginning")
+
+    armed, late, files = False, [], {"large": random.randbytes(MIB)}
+    server = behind(Lighttpd, bend)
+    mount = mounted(server, "timeout=1")
+    mount.sync()
+    armed = True
+    (mount.path / "large").write_bytes(files["large"])
+    mount.sync()
+    assert late and published(server) == files and read(mount.cold().path) == files
