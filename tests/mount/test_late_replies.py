@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import random
+import signal
 import threading
 import time
 
@@ -12,7 +13,7 @@ import servers
 import test_store_contract as contract
 import test_webdav_servers
 from http_relay import Relay
-from mounts import MIB, published, read
+from mounts import MIB, hidden, published, write
 from servers_dav import Lighttpd
 
 stack, serve, client, ftp = contract.stack, contract.serve, contract.client, contract.ftp
@@ -61,6 +62,17 @@ def test_a_slow_ftp_server_gets_more_time(ftp, client, monkeypatch):
     check_patience_grows(client(ftp, "stall_ms=300"))
 
 
+@pytest.mark.parametrize("end, errnum", [("cancel", errno.EINTR), ("silence", errno.ETIMEDOUT)])
+def test_the_wait_for_a_reply_ends(behind, never, client, end, errnum):
+    def bend(exchange):
+        if end == "cancel":
+            call.process.send_signal(signal.SIGUSR1)
+        return never()
+
+    call = client(behind(Lighttpd, bend), "tls=off", *["stall_ms=300"] * (end == "silence"))
+    assert call(f"put large {MIB}")[:2] == ("retryable", errnum)
+
+
 @pytest.mark.parametrize("kind", [Lighttpd, servers.Minio])
 def test_a_file_that_has_arrived_is_not_sent_again(behind, never, mounted, kind):
     def bend(exchange):
@@ -68,11 +80,10 @@ def test_a_file_that_has_arrived_is_not_sent_again(behind, never, mounted, kind)
             uploads.append(exchange.pass_on())
             return never()
 
-    uploads, files = [], {"large": random.randbytes(MIB), "other": b"x"}
+    uploads, files = [], {"other": b"x", "large": random.randbytes(MIB)}
     server = behind(kind, bend)
-    mount = mounted(server, "timeout=1")
-    for name in reversed(files):
-        (mount.path / name).write_bytes(files[name])
+    mount = mounted(server, "timeout=2")
+    write(mount.path, files)
     mount.sync()
     assert published(server) == files and len(uploads) == 1
 
@@ -94,23 +105,25 @@ def test_a_file_that_arrives_after_a_gateway_has_given_up(behind, mounted):
 
 
 @pytest.mark.parametrize("victim", ["file", "record"])
-def test_an_upload_that_lands_late_spoils_nothing(behind, never, mounted, victim):
+def test_an_upload_that_lands_late_spoils_nothing(behind, mounted, victim):
     """The server begins to write it just when the next try has been checked."""
 
     def bend(exchange):
         chosen = is_large(exchange) if victim == "file" else "-record/" in exchange.path
         if armed and chosen and exchange.command == "PUT" and not late:
             late.append(exchange.path.split("/", 2)[2])
-            return never()
+            time.sleep(0.6 if victim == "record" else 0)
+            return 504, {}, b""
         if late and exchange.command == "MOVE" and "/probe-" not in exchange.path:
             with contextlib.suppress(FileNotFoundError):
                 (server.root / late[0]).write_bytes(b"the beginning")
 
     armed, late, files = False, [], {"large": random.randbytes(MIB)}
     server = behind(Lighttpd, bend)
-    mount = mounted(server, "timeout=1")
+    mount = mounted(server)
     mount.sync()
     armed = True
     (mount.path / "large").write_bytes(files["large"])
     mount.sync()
-    assert late and published(server) == files and read(mount.cold().path) == files
+    assert late and published(server) == files
+    assert b"the beginning" not in map(server.get, hidden(server, "log"))

@@ -268,6 +268,13 @@ def test_a_download_needs_no_propfind_once_their_stamps_have_agreed(dav, client)
     assert call("get a 0 -1").kind == "absent" and not dav.script
 
 
+def test_a_listing_that_breaks_off_is_asked_for_again(dav, client):
+    broken = reply(207, multistatus(ROOT, found("/root/a"))[1] + "Internal Server Error")
+    dav.script += [broken, multistatus(ROOT, found("/root/a"), found("/root/b")), *[broken] * 6]
+    call = client(dav)
+    assert call("list").text == "a=e b=e " and call("list").kind == "retryable"
+
+
 def test_a_listing_has_only_its_own_names(dav, client):
     others = ["/root/../up", "/root/%2e%2e", "/root/a%2Fb", "/rooted/b", "/root/deep/er"]
     dav.script.append(multistatus(ROOT, found("http://h/ROOT//%61"), *map(found, others)))
@@ -280,6 +287,14 @@ def test_a_repeated_move_is_not_judged_by_its_second_answer(dav, client):
     assert call("stat a").kind == "ok"
     assert_fails(call("rename a b"), "retryable", "sent twice")
     assert dav.requests[-1][2]["overwrite"] == "F"
+
+
+def test_a_repeated_put_sends_its_body_again_and_waits_for_no_permission(dav, client):
+    dav.script += [FILE, HANG_UP, reply(201), FILE, multistatus(ROOT)]
+    call = client(dav)
+    assert [call(line).kind for line in ("stat a", "put a 7", "list")] == ["ok"] * 3
+    assert [fields["depth"] for _, _, fields in dav.requests] == ["0", None, None, "0", "1"]
+    assert not any("expect" in fields for _, _, fields in dav.requests)
 
 
 def test_a_redirection_is_named_and_not_followed(dav, client):

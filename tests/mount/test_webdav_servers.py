@@ -67,14 +67,17 @@ def test_ordinary_work_without_appending(serve, mounted, kind):
 def test_an_outside_edit_within_the_second_of_an_upload_is_kept(serve, mounted):
     server = serve(Nginx)
     mount = mounted(server, "refresh=3600")
-    (mount.path / "doc").write_bytes(b"first")
-    mount.sync()
-    before = (server.root / "doc").stat()
-    server.put("doc", b"other")
-    os.utime(server.root / "doc", ns=(before.st_atime_ns, before.st_mtime_ns))
-    (mount.path / "doc").write_bytes(b"later")
+    for name in map(str, range(20)):
+        (mount.path / name).write_bytes(b"first")
+        mount.sync()
+        second = (server.root / name).stat().st_mtime // 1
+        server.put(name, b"other")
+        if (server.root / name).stat().st_mtime // 1 == second:
+            break
+    (mount.path / name).write_bytes(b"later")
     stagefs("sync", mount.path)
-    assert set(published(server).values()) == {b"other", b"later"}
+    kept = {data for key, data in published(server).items() if key.split(".")[0] == name}
+    assert kept == {b"other", b"later"}
 
 
 def test_nginx_without_dav_ext_is_refused(serve):

@@ -5,6 +5,8 @@
 #include "store/listing.h"
 #include "store/webdav/operations.h"
 
+#define MOST_LISTINGS 6
+
 static const char question[] = "<?xml version=\"1.0\" encoding=\"utf-8\"?>"
                                "<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>"
                                "<getlastmodified/><getetag/></prop></propfind>";
@@ -77,6 +79,8 @@ static struct error *propfind(struct store *store, const char *key, struct store
     if (error_is(error, ERROR_UNSUPPORTED) &&
         g_str_has_prefix(http_header(&call.reply, "server") ?: "", "nginx"))
         return error_wrap(error, "nginx needs the module dav_ext and `dav_ext_methods PROPFIND`");
+    if (error_is(error, ERROR_PROTOCOL) && entries && item->type == STORE_DIRECTORY)
+        error_recode(error, ERROR_GARBLED);
     TRY(error ?: xml_finish(parser));
     *members = listing.members;
     if (item->type != STORE_NOTHING)
@@ -99,11 +103,16 @@ struct error *webdav_stat(struct store *store, const char *key, struct store_ite
     return insist_on_root("look at", key, propfind(store, key, item, NULL, &(size_t){0}));
 }
 
+/* When a member vanishes under it, rclone ends the listing there and adds words of complaint. */
 static struct error *list(struct store *store, const char *key, struct store_listing *entries,
                           size_t *members)
 {
     struct store_item item;
     struct error *error = propfind(store, key, &item, entries, members);
+    for (int tries = 1; error_is(error, ERROR_GARBLED) && tries < MOST_LISTINGS; tries++) {
+        error_free(error);
+        error = propfind(store, key, &item, entries, members);
+    }
     if (!error && item.type != STORE_DIRECTORY)
         error = error_new(ERROR_ABSENT, "it is not a directory");
     return insist_on_root("list", key, error);
