@@ -9,6 +9,7 @@
 #include "content/readback.h"
 #include "content/stager.h"
 #include "journal/uploads.h"
+#include "store/arrival.h"
 
 /* They pass through memory. */
 #define MOVED_AT_ONCE (8 * MIB)
@@ -133,7 +134,7 @@ static struct error *send_bytes(struct upload *upload, int64_t size)
     struct store_source source = {
         read_unsent_paced, upload, size, *hash.hex && whole ? hash.hex : NULL, 0, read_unsent};
     TRY(start ? store->ops->append(store, upload->piece.key, &source, &upload->piece.stored)
-              : store->ops->put(store, upload->piece.key, &source, NULL, &upload->piece.stored));
+              : store_put_and_watch(store, upload->piece.key, &source, &upload->piece.stored));
     upload->sent += size;
     if (upload->piece.stored.size == start + size)
         return NULL;

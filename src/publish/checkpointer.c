@@ -11,6 +11,7 @@
 #include "remote/checkpoint_files.h"
 #include "remote/player.h"
 #include "remote/records.h"
+#include "store/arrival.h"
 
 #define PAUSE_AFTER_FAILURE (3600 * SECOND)
 
@@ -104,7 +105,7 @@ static struct error *begin(struct making *making, struct journal *source, const 
 static struct error *upload(struct making *making, struct export *export, const char *path)
 {
     const struct publish_parts *parts = making->parts;
-    g_autofree char *scratch = g_strdup_printf(STORE_STAGE "/%s-checkpoint", parts->remote->writer);
+    g_autofree char *scratch = store_reused_key(parts->store, parts->remote->writer, "checkpoint");
     TRY(export_finish(export, &parts->store->cancelled));
     TRY(remote_confirm_volume(parts->remote, false));
     TRY(checkpoint_upload(parts->store, path, scratch, &making->name));

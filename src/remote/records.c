@@ -4,6 +4,7 @@
 
 #include "base/scope.h"
 #include "remote/turn.h"
+#include "store/arrival.h"
 
 #define LOG STORE_META "/log"
 #define NOTES STORE_META "/done"
@@ -81,12 +82,12 @@ static struct error *make_hidden_directory(struct store *store, const char *key)
 struct error *put_hidden(struct store *store, const char *key, const struct store_source *source,
                          struct store_item *stored)
 {
-    struct error *error = store->ops->put(store, key, source, NULL, stored);
+    struct error *error = store_put_and_watch(store, key, source, stored);
     if (error_is(error, ERROR_ABSENT) && !error_is(error, ERROR_VERSION_GONE)) {
         error_free(error);
         g_autofree char *parent = path_parent(key);
         TRY(make_hidden_directory(store, parent));
-        error = store->ops->put(store, key, source, NULL, stored);
+        error = store_put_and_watch(store, key, source, stored);
     }
     if (!error && stored->size != source->size)
         error =
@@ -147,7 +148,7 @@ static struct error *create(struct store *store, const struct record_head *head,
                             const struct store_source *text, const struct store_item *expect)
 {
     g_autofree char *key = records_key(head->number),
-                    *scratch = g_strdup_printf(STORE_STAGE "/%s-record", head->writer);
+                    *scratch = store_reused_key(store, head->writer, "record");
     if (store_has(store, STORE_DIRECTORIES))
         return create_by_rename(store, head, scratch, key, text);
     if (store_guards_uploads(store))

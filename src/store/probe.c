@@ -77,6 +77,28 @@ static struct error *probe_unicode(struct probe *probe)
     return error;
 }
 
+static struct error *drop_bytes(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const void *data,
+                                G_GNUC_UNUSED size_t size)
+{
+    return NULL;
+}
+
+/* A reader takes the stamp that comes with the bytes for the one that it has looked up. */
+static struct error *probe_reading(struct probe *probe)
+{
+    struct store *store = probe->store;
+    struct store_item looked, seen;
+    TRY(lacking(store->ops->stat(store, probe->first, &looked), "read files"));
+    TRY(error_wrap(
+        store->ops->get(store, probe->first, 1, -1, &(struct store_sink){drop_bytes, NULL}, &seen),
+        "read a part of a file"));
+    if (store_same_file(&looked, &seen))
+        return NULL;
+    return error_new(ERROR_PROTOCOL,
+                     "the store gives a file another size or stamp when it is read: "
+                     "switch off what caches or rewrites its replies");
+}
+
 static struct error *probe_names(struct probe *probe)
 {
     struct store *store = probe->store;
@@ -84,7 +106,7 @@ static struct error *probe_names(struct probe *probe)
     g_autofree char *dotted = g_strconcat(probe->first, ".", NULL);
     g_autofree char *spaced = g_strconcat(probe->first, " ", NULL);
     strstr(capital, STORE_SCRATCH)[0] = 'P';
-    TRY(lacking(store->ops->stat(store, probe->first, &(struct store_item){0}), "read files"));
+    TRY(probe_reading(probe));
     TRY(look_for_twin(probe, capital, STORE_FOLDS_CASE));
     TRY(look_for_twin(probe, dotted, STORE_NEEDS_PLAIN_NAMES));
     if (store_has(store, STORE_HOLDS_ANY_BYTES)) /* elsewhere it is escaped in any case */
@@ -116,6 +138,18 @@ static struct error *probe_copy(struct probe *probe)
     return lacking(store->ops->copy(store, &whole, probe->second, NULL, NULL), "copy objects");
 }
 
+/* Every record gets its name in this way. */
+static struct error *probe_directory_rename(struct store *store)
+{
+    g_autofree char *from = store_scratch_key(store, ""), *to = store_scratch_key(store, "");
+    if (!store_has(store, STORE_DIRECTORIES))
+        return NULL;
+    TRY(lacking(store->ops->mkdir(store, from), "make directories"));
+    struct error *error = lacking(store->ops->rename(store, from, to), "rename directories");
+    error_free(store->ops->rmdir(store, error ? from : to));
+    return error;
+}
+
 static struct error *probe_rights_and_names(struct probe *probe)
 {
     struct store *store = probe->store;
@@ -130,7 +164,7 @@ static struct error *probe_part(void *context, size_t index)
 {
     struct probe *probe = context;
     return index == 0   ? probe_rights_and_names(probe)
-           : index == 1 ? probe_unicode(probe)
+           : index == 1 ? probe_unicode(probe) ?: probe_directory_rename(probe->store)
                         : store_try(probe->store, store_has(probe->store, STORE_OBJECTS)
                                                       ? STORE_PUTS_IF
                                                       : STORE_SPARES_FULL_DIRECTORY);

@@ -51,8 +51,9 @@ static struct error *run_trial(struct store *store, enum store_capability capabi
         return NULL;
     if (!needs_directories)
         return store->ops->trial(store, capability, found);
-    if (capability == STORE_SPARES_FULL_DIRECTORY)
-        return try_full_directory(store, found);
+    if (capability == STORE_SPARES_FULL_DIRECTORY) /* a back end may have more to try of renames */
+        return (store->ops->trial ? store->ops->trial(store, capability, found) : NULL)
+                   ?: try_full_directory(store, found);
     g_autofree char *key = store_scratch_key(store, "");
     struct error *error = try_appending(store, key, found);
     error_free(store->ops->remove(store, key));

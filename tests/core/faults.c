@@ -117,6 +117,19 @@ static void travel(void)
     clock_sleep(scheduler_random(scheduler_random(32) ? 2 * MILLISECOND : 40 * MILLISECOND));
 }
 
+/* A put that got no answer may arrive at any later time, and replace what has been checked. */
+static void check_name_is_unused(const struct store_call *call, enum fault fault)
+{
+    static char *unanswered;
+    if (!is(call, "put") || !store_has(call->store, STORE_DIRECTORIES) ||
+        call->size < REFUSED_SIZE || g_str_has_suffix(call->key, "-checkpoint"))
+        return;
+    REQUIRE(g_strcmp0(call->key, unanswered) != 0, "G4: an earlier put may still reach %s",
+            call->key);
+    if (fault == FAULT_FAIL || fault == FAULT_LOSE)
+        unanswered = g_strdup(call->key);
+}
+
 static enum fault before(void *daemon, const struct store_call *call)
 {
     travel();
@@ -135,6 +148,7 @@ static enum fault before(void *daemon, const struct store_call *call)
     REQUIRE(!store_has(call->store, STORE_DIRECTORIES) || path_within(call->key, STORE_META) ||
                 strstr(call->key, SCRATCH_PREFIX) || !(is(call, "put") || is(call, "append")),
             "G4: %s is written under its real name", call->key);
+    check_name_is_unused(call, fault);
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)
         world.refusals++, world.may_have_parked = true;

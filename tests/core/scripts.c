@@ -348,6 +348,11 @@ const struct script found_faults[] = {
                              "outage 3000; pwrite 1 9000000 2 14000000; close 1; pause 1500; mend; "
                              "outage 3000; pause 9000; mend; sync; "
                              "expect-sent 23000000 23500000; expect-room 0; read"},
+    {"a_small_upload_that_begins_again_gets_a_new_name",
+     ON("directory") "refusal dropped; write a 1 300000; pause 2000; mend; sync; read"},
+    {"a_large_upload_that_begins_again_gets_a_new_name",
+     HURRIED_ON("directory") "options lease=1,connections=1; mount; write a 1 9000000; "
+                             "refusal dropped; pause 2000; mend; sync; expect-room 0; read"},
     ON_BOTH("an_upload_that_the_store_has_spoiled_begins_again",
             CUT_OFF(1) "spoil-uploads changed; mend; sync; expect-sent 35000000 42000000; "
                        "expect-room 100000; read"),

@@ -12,6 +12,7 @@ import pytest
 
 import servers
 import servers_cloud
+import servers_dav
 import servers_tls
 import watchdog
 from mounts import Mount
@@ -25,6 +26,7 @@ KINDS = {
     "garage": servers.Garage,
     **servers_cloud.KINDS,
     **servers_tls.KINDS,
+    **servers_dav.KINDS,
 }
 USUAL = ["dir", "ftp", "s3"]
 CHOSEN = [kind for kind in os.environ.get("STAGEFS_STORES", "").split(",") if kind]

@@ -3,6 +3,7 @@
  *   STAGEFS_TEST_URL      its address
  *   STAGEFS_TEST_OPTIONS  mount options and stall_ms=,
  *                         separated by commas
+ *   STAGEFS_TEST_NO_DOTS  set for a server that lists no name which starts with a dot
  *
  * With --calls it makes single calls instead, one for each line of input, so that a test can script
  * the server in between. */
@@ -20,6 +21,7 @@
 #include "base/digest.h"
 #include "base/io.h"
 #include "base/lease.h"
+#include "base/path.h"
 #include "base/pool.h"
 #include "base/scope.h"
 #include "volume/config.h"
@@ -59,6 +61,11 @@ static void need(enum store_capability capability)
 {
     if (!store_has(store, capability))
         skip();
+}
+
+static bool lists_dot_names(void)
+{
+    return !g_getenv("STAGEFS_TEST_NO_DOTS");
 }
 
 static struct error *open_from_environment(struct store **opened)
@@ -240,14 +247,15 @@ CHECK(listings_show_one_level)
 {
     OK(store_make_path(store, "tree/inner"));
     OK(put("tree/inner/deep", "1"));
-    OK(put("tree/.hidden", "22"));
+    const char *file = lists_dot_names() ? "tree/.hidden" : "tree/plain";
+    OK(put(file, "22"));
     OK(put("tree-twin", "333"));
     for (int round = 0; round < 2; round++) {
         assert_int_equal(count_entries("tree"), 2);
         EXPECT(absent, stat_only("tree/inner/missing"));
     }
     assert_int_equal(listed("tree", "inner").type, STORE_DIRECTORY);
-    assert_int_equal(listed("tree", ".hidden").size, 2);
+    assert_int_equal(listed("tree", path_name(file)).size, 2);
     EXPECT(absent, holds("tree", ""));
 }
 
@@ -257,19 +265,24 @@ static void exercise_name(const char *name, bool may_be_refused)
     g_autofree char *key = g_strconcat(directory, "/", name, NULL);
     const char *content = "more than five bytes";
     AUTO_ERROR *error = store_make_path(store, directory);
-    if (!error)
+    /* lighttpd needs room in a name to upload to it. A mount uploads only to short ones. */
+    if (!error && store_has(store, STORE_DIRECTORIES) && strlen(name) > 200)
+        error = put("odd/short", content) ?: ops->rename(store, "odd/short", key);
+    else if (!error)
         error = put(key, content);
     if (may_be_refused && error_is(error, ERROR_PERMANENT))
         return;
     OK(error_copy(error));
     OK(holds(key, content));
     OK(stat_only(key));
-    if (listed("odd", name).type != STORE_DIRECTORY || listed(directory, name).type != STORE_FILE)
+    if ((*name != '.' || lists_dot_names()) &&
+        (listed("odd", name).type != STORE_DIRECTORY || listed(directory, name).type != STORE_FILE))
         fail_msg("\"%s\" is not listed under its name", name);
     if (store_has(store, STORE_DIRECTORIES)) {
         OK(ops->rename(store, key, "odd/moved"));
-        OK(ops->rename(store, "odd/moved", key));
-        OK(ops->remove(store, key));
+        AUTO_ERROR *refusal = ops->rename(store, "odd/moved", key);
+        OK(may_be_refused && error_is(refusal, ERROR_PERMANENT) ? NULL : error_copy(refusal));
+        OK(ops->remove(store, refusal ? "odd/moved" : key));
     } else {
         struct store_range whole = {.key = key, .size = (int64_t)strlen(content)};
         struct error *refusal;
@@ -372,12 +385,13 @@ CHECK(directories_are_made_and_removed)
     OK(ops->stat(store, "made", &item));
     assert_int_equal(item.type, STORE_DIRECTORY);
     assert_int_equal(count_entries("made"), 0);
-    OK(put("made/.file", "x"));
+    const char *file = lists_dot_names() ? "made/.file" : "made/file";
+    OK(put(file, "x"));
     EXPECT(conflict, ops->mkdir(store, "made"));
-    EXPECT(conflict, ops->mkdir(store, "made/.file"));
+    EXPECT(conflict, ops->mkdir(store, file));
     EXPECT(conflict, ops->rmdir(store, "made"));
     EXPECT(permanent, ops->remove(store, "made"));
-    OK(ops->remove(store, "made/.file"));
+    OK(ops->remove(store, file));
     OK(ops->rmdir(store, "made"));
     EXPECT(absent, ops->rmdir(store, "made"));
     EXPECT(absent, list_only("made"));
@@ -412,9 +426,17 @@ CHECK(a_full_directory_is_never_replaced)
     OK(holds("mine/record", "mine"));
 }
 
-CHECK(append_creates_and_extends)
+/* A store that fails its trial is never asked to append. */
+static void need_appends(void)
 {
     need(STORE_DIRECTORIES);
+    OK(store_try(store, STORE_APPENDS));
+    need(STORE_APPENDS);
+}
+
+CHECK(append_creates_and_extends)
+{
+    need_appends();
     struct store_source source = store_source_from_memory("abc", 3);
     struct store_item stored;
     OK(ops->append(store, "grown", &source, NULL));
@@ -425,7 +447,7 @@ CHECK(append_creates_and_extends)
 
 CHECK(a_failed_append_keeps_what_was_there)
 {
-    need(STORE_DIRECTORIES);
+    need_appends();
     struct store_source source = {.read = refuse_to_read, .size = 2 * MIB};
     OK(put("half grown", "start"));
     expect_own_error(ops->append(store, "half grown", &source, NULL));
@@ -576,8 +598,14 @@ CHECK(an_aborted_upload_is_absent)
 static struct error *write_and_read(G_GNUC_UNUSED void *context, size_t index)
 {
     g_autofree char *key = g_strdup_printf("crowd/inner/%zu", index);
-    if (index < THREADS)
-        TRY(store_make_path(store, "crowd/inner"));
+    struct error *error = index < THREADS ? store_make_path(store, "crowd/inner") : NULL;
+    /* rclone locks a name while it works on it. */
+    for (unsigned attempt = 0; error_is(error, ERROR_BUSY) && attempt < 6; attempt++) {
+        error_free(error);
+        clock_sleep(clock_backoff(attempt));
+        error = store_make_path(store, "crowd/inner");
+    }
+    TRY(error);
     TRY(put(key, key));
     return index % 8 ? NULL : holds(key, key);
 }

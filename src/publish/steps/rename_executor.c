@@ -80,12 +80,11 @@ static struct error *stage_again(const struct publish_parts *parts, const struct
                                  struct place *staged)
 {
     struct store_item stored = {.type = STORE_NOTHING};
-    g_autofree char *name = random_name();
-    staged->path = g_strconcat(STORE_STAGE "/", parts->remote->writer, "-", name, NULL);
+    staged->path = upload_new_name(parts);
     AUTO_SOURCE source;
     TRY(version_source_open(parts, step->from->version, stamp_safe_time(parts->store, step->mtime),
                             &source));
-    TRY(upload_file(&source, staged->path, 0, &stored, &staged->hash_checked));
+    TRY(upload_file(&source, &staged->path, 0, &stored, &staged->hash_checked));
     staged->stamp = stamp_to_text(&stored, stamp_tick(parts->store, &stored));
     return store_flush(parts->store);
 }
