@@ -13,6 +13,7 @@ import pytest
 import servers
 import servers_azure
 import servers_cloud
+import servers_dav
 import servers_tls
 import watchdog
 from mounts import OWN_STORE, Mount
@@ -27,6 +28,7 @@ KINDS = {
     **servers_azure.KINDS,
     **servers_cloud.KINDS,
     **servers_tls.KINDS,
+    **servers_dav.KINDS,
 }
 USUAL = ["dir", "ftp", "s3"]
 CHOSEN = [kind for kind in os.environ.get("STAGEFS_STORES", "").split(",") if kind]
