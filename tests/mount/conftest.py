@@ -48,18 +48,13 @@ def has_objects(kind):
 
 
 def kinds_for(test):
-    """STAGEFS_STORES replaces the usual stores of a test by others of their family.
-
-    A directory alone stands for any store. A server alone, like `only`, stands for itself.
-    """
+    """STAGEFS_STORES replaces the usual stores of a test by others of their family."""
     only, usual = map(test.get_closest_marker, ("only", "stores"))
     mark = only or usual
     kinds = list(KINDS) if test.get_closest_marker("everywhere") else mark.args if mark else USUAL
     if not CHOSEN:
         return kinds
-    if not only and kinds == ("dir",):
-        return CHOSEN
-    if only or len(kinds) == 1:
+    if only:
         return [kind for kind in kinds if kind in CHOSEN]
     return [kind for kind in CHOSEN if has_objects(kind) in map(has_objects, kinds)]
 

@@ -19,7 +19,7 @@ from servers import HOST
 from servers_azure import ACCOUNT, KEY, authorization
 from test_store_contract import Client, assert_fails, check_contract
 
-pytestmark = pytest.mark.stores("azure")
+pytestmark = pytest.mark.only("azure")
 FOLDER = {"x-ms-meta-hdi_isfolder": "true"}
 AZURE = {"server": "Windows-Azure-Blob/1.0"}
 

@@ -127,7 +127,7 @@ def test_pruning_leaves_an_old_cursor_behind(mount, store):
         assert [line["path"] for line in feed(source, cursor)] == ["/d/a", "/d/b", "/e/a", "/e/b"]
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_following_outlasts_an_outage_and_ends_with_its_reader(mount, store, running, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

@@ -30,7 +30,8 @@ def session(new_mount, store):
     def run(offset, *contents):
         if mount.daemon:
             mount.stop()
-        usual, store.env = store.env, {**wrong, "FAKETIME": offset} if offset else store.env
+        usual = store.env
+        store.env = {**usual, **wrong, "FAKETIME": offset} if offset else usual
         mount.start()
         store.env = usual
         for content in contents:

@@ -60,7 +60,7 @@ def test_format_1_in_a_directory(new_mount, store, tmp_path, case, source):
     assert_opens_whole(new_mount, store, tmp_path, case, "dir", source)
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.only("s3")
 @each_case
 @each_source
 def test_format_1_in_a_bucket(new_mount, store, tmp_path, case, source):

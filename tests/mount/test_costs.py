@@ -204,7 +204,7 @@ def test_a_large_file_is_cached_from_its_second_reading_on(mount, store):
 
 
 @pytest.mark.concurrent
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_reading_on_needs_no_new_download_and_seeking_still_works(mount, store):
     store.put("f", data := LARGE * 6)
     with open(mount.cold().path / "f", "rb", buffering=0) as file:

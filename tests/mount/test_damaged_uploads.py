@@ -85,7 +85,7 @@ def check_that_nothing_damaged_gets_its_name(line, mount, store, checked):
     assert (line.bad_downloads, len(line.uploads)) == (0, 1)
 
 
-@pytest.mark.stores("webdav")
+@pytest.mark.only("webdav")
 def test_damage_on_a_store_that_renames(line, new_mount, store):
     mount = new_mount(on=line.store).start()
     check_that_nothing_damaged_gets_its_name(line, mount, store, "readback")
@@ -97,7 +97,7 @@ def test_damage_on_a_bucket_that_checks_no_hash(line, new_mount, store):
     check_that_nothing_damaged_gets_its_name(line, mount, store, "etag")
 
 
-@pytest.mark.stores("webdav")
+@pytest.mark.only("webdav")
 def test_bad_downloads_do_not_lose_a_file_that_outgrew_the_cache(line, new_mount, store):
     mount = new_mount("cache_size=16M", on=line.store).start()
     data = SOUND + os.urandom(18 * MIB)
@@ -110,7 +110,7 @@ def test_bad_downloads_do_not_lose_a_file_that_outgrew_the_cache(line, new_mount
     assert published(store) == {"f": data}
 
 
-@pytest.mark.stores("webdav")
+@pytest.mark.only("webdav")
 def test_verify_size_reads_no_file_back(line, new_mount, store):
     mount = new_mount("verify=size", on=line.store).start()
     write(mount.path, {"f": SOUND})
@@ -128,7 +128,7 @@ def test_only_a_plain_connection_is_read_back(held, store):
     assert checks_in_notes(store) == {"readback" if plain else "size"}
 
 
-@pytest.mark.stores("webdav")
+@pytest.mark.only("webdav")
 def test_a_damaged_download_is_not_taken_for_an_outside_write(line, new_mount, store):
     mount = new_mount("refresh=0", on=line.store).start()
     write(mount.path, {"f": SOUND})

@@ -121,7 +121,7 @@ def test_a_writer_that_was_stopped_between_two_requests(gated, new_mount, store,
     stays_harmless(gated, heir, store, expected)
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_a_deletion_that_is_delayed_on_its_way_is_refused(gated, new_mount, store):
     write(gated.start().path, OLD)
     gated.sync()
@@ -216,7 +216,7 @@ def test_of_two_writers_that_claim_at_once_only_one_mounts(mount, new_mount, sto
     assert stagefs("verify", quick.path).returncode == 0
 
 
-@pytest.mark.stores("garage")
+@pytest.mark.only("garage")
 def test_of_many_writers_without_conditions_only_one_mounts(mount, new_mount, store):
     mount.stop()
     for _ in range(3):

@@ -51,7 +51,7 @@ def test_a_full_disk_has_ways_out(disk, new_mount, store):
     check_the_ways_out(new_mount, store, lambda: fill_disk(store.root / ".stagefs"))
 
 
-@pytest.mark.stores("garage")
+@pytest.mark.only("garage")
 def test_a_spent_quota_has_ways_out(new_mount, store):
     line = re.search(rf".*\b{store.bucket}\b.*", store.admin("bucket", "list")).group()
     bucket_id = re.search(r"\b[0-9a-f]{16,}\b", line).group()

@@ -80,7 +80,7 @@ def test_places_must_allow_one_transaction(mount, tmp_path):
 
 
 @pytest.mark.parametrize("archive", ["archive", None])
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_a_file_that_is_replaced_under_its_command(mount, store, tmp_path, archive):
     store.put("in/a", b"first")
     assert stagefs("refresh", mount.path).returncode == 0
@@ -94,7 +94,7 @@ def test_a_file_that_is_replaced_under_its_command(mount, store, tmp_path, archi
     mount.sync()
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_a_file_that_is_replaced_within_its_second(new_mount, store):
     bare = Unmounted(new_mount())
     store.put("in/a", b"first")

@@ -182,7 +182,7 @@ def test_set_changes_all_or_nothing(mount):
     assert mount.status()["settings"]["bwlimit"] == 0
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_connections_bounds_the_logins(new_mount, store):
     mount = new_mount("connections=2").start()
     write(mount.path, {f"f{i}": os.urandom(9999) for i in range(60)})

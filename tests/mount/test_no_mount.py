@@ -290,7 +290,7 @@ def test_transactions_need_no_mount(bare, store, tmp_path):
     assert stat.S_IMODE((bare.mount.path / "out/closed").stat().st_mode) == 0o600
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_an_operation_outlives_its_daemon(bare, store, tmp_path):
     write(tmp_path, {"local": random.randbytes(2 * MIB)})
     data = read(tmp_path)["local"]

@@ -105,7 +105,7 @@ def test_a_short_listing_is_not_taken_for_deletions(new_mount, store):
     assert read(mount.cold().path) == published(store) == files
 
 
-@pytest.mark.stores("pure-ftpd")
+@pytest.mark.only("pure-ftpd")
 def test_a_server_that_stops_listing_at_10000_names(new_mount, store):
     mount = new_mount("refresh=0").start()
     ours = {f"ours-{i}": b"1" for i in range(20)}

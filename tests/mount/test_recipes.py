@@ -57,7 +57,7 @@ def kitchen(store, tmp_path):
         made.run('fusermount3 -uz "$PLAIN"')
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_rsync_and_recovery(new_mount, store, kitchen):
     mount = new_mount("links=record").start()
     kitchen.cook("rsync", mount)
@@ -91,7 +91,7 @@ def test_leaving(mount, store, kitchen):
     assert read(kitchen.home / "copy") == FILES
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_restic(mount, store, kitchen):
     kitchen.cook("restic", mount)
     kitchen.download(store)
@@ -107,7 +107,7 @@ def test_borg(mount, store, kitchen):
     assert kitchen.run(script) == FILES["photo.raw"]
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_an_ftp_inbox(new_mount, store, kitchen):
     orders = {"in/monday.csv": b"order,count\n7,2\n", "in/letter.csv": b"Dear all\n"}
     for name, data in orders.items():
@@ -130,7 +130,7 @@ def test_a_release_without_a_mount(store, kitchen):
     assert read(kitchen.home / "copy") == FILES and store.get("releases/latest") == b"7\n"
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_gocryptfs(mount, store, kitchen):
     kitchen.cook("Encryption with gocryptfs", mount)
     assert stagefs("verify", mount.path).returncode == 0

@@ -18,7 +18,7 @@ from test_store_contract import assert_fails, check_contract, check_recovery
 
 stack, serve = test_store_contract.stack, test_store_contract.serve
 client = test_store_contract.client
-on_sftp = pytest.mark.stores("sftp")
+on_sftp = pytest.mark.only("sftp")
 RELAY = Path(__file__).with_name("sftp_relay.py")
 
 

@@ -65,7 +65,7 @@ def test_a_server_that_is_behind_gets_no_time_of_its_future(new_mount, tmp_path,
         assert not any(b' ?"' in server.get(key) for key in hidden(server, "log"))
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_an_unproven_stamp_is_settled_by_the_hash(new_mount, store):
     mount = new_mount("refresh=0", faulty=True).start()
     names = [f"box/{name}" for name in ("replaced", "deleted", "moved", "seen", "same")]
@@ -107,7 +107,7 @@ def test_an_unproven_stamp_is_settled_by_the_hash(new_mount, store):
     assert errno_of((mount.path / "box/same").read_bytes) == errno.EIO
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_a_found_file_that_nobody_has_read_is_watched_too(new_mount, store):
     mount = new_mount("refresh=0").start()
     mount.sync()
@@ -150,7 +150,7 @@ def url_without_times(store):
         relay.shutdown()
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_a_server_that_tells_no_times(url_without_times, new_mount, store):
     mount = new_mount()
     mount.url = url_without_times
@@ -179,7 +179,7 @@ def as_the_first_release_left_it(store):
     store.put(note.replace(before[:16], after[:16]), text)
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_the_first_release_left_unproven_stamps(new_mount, store):
     mount = new_mount("refresh=0", faulty=True).start()
     write(mount.path, {"f-new": b"first", "f-old": b"first"})
@@ -226,7 +226,7 @@ def test_bytes_without_checksums_wait_for_a_look_after_them(new_mount, store):
     wait_until(lambda: shows(mount, {name: b"n" * size for name, size in sizes.items()}))
 
 
-@pytest.mark.stores("sftp")
+@pytest.mark.only("sftp")
 def test_a_large_file_is_not_read_within_its_tick(new_mount, store):
     mount = new_mount("refresh=0").start()
     mount.sync()
@@ -237,7 +237,7 @@ def test_a_large_file_is_not_read_within_its_tick(new_mount, store):
     assert time.time() >= second + 1
 
 
-@pytest.mark.stores("sftp")
+@pytest.mark.only("sftp")
 def test_a_follower_waits_for_the_tick_of_a_clock_that_it_cannot_read(new_mount, store):
     new_mount().start().stop()
     follower = new_mount("ro", "refresh=0").start()

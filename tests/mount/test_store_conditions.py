@@ -10,7 +10,7 @@ import pytest
 from http_relay import Relay
 from mounts import MIB, hidden, published, stagefs, write
 
-pytestmark = pytest.mark.stores("s3")
+pytestmark = pytest.mark.only("s3")
 LARGE = random.Random(2).randbytes(MIB)
 CALLS = {
     "put": lambda it: it.command == "PUT" and "x-amz-copy-source" not in it.fields,

@@ -122,7 +122,7 @@ def test_the_doctor_leaves_a_writer_alone(mount, store):
     assert "read back" in doctor(store, "verify=readback")["G4"]["text"]
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_the_doctor_names_a_wrong_login(store, tmp_path):
     write(tmp_path, {"wrong": b"not-the-word"})
     login = doctor(store, f"password_file={tmp_path}/wrong", status=1)["login"]
