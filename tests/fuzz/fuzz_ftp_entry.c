@@ -1,4 +1,4 @@
-/* A line of LIST or MLSD. */
+/* A line of LIST or MLSD, or a reply to MLST. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +18,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     if (ftp_parse_facts(text, &entry) &&
         (strlen(entry.name) != entry.name_length || entry.item.size < 0))
+        abort();
+    if (ftp_parse_mlst(text).size < -1)
         abort();
     return 0;
 }

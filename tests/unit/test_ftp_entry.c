@@ -52,6 +52,37 @@ static void list_lines(G_GNUC_UNUSED void **state)
         {"01-15-2024  01:05PM                  0 a", "a", STORE_FILE, 0, "202401151305*"},
         {"01-15-99  23:05                      7 a", "a", STORE_FILE, 7, "199901152305*"},
         {"01-15-24  12:05PM       <DIR>           d", " d", STORE_DIRECTORY, 0, ""},
+        {"-rw-r--r--. 1 a b 7 Mar 5 2019 a", "a", STORE_FILE, 7, "20190305*"},
+        {"-rw-r--r--@ 1 a b 7 Mar 5 2019 a", "a", STORE_FILE, 7, "20190305*"},
+        {"-rw-r--r--+1 a b 7 Mar 5 2019 a", "a", STORE_FILE, 7, "20190305*"},
+        {"-rw-r--r-- 7 Mar 5 2019 a", "a", STORE_FILE, 7, "20190305*"},
+        {"-rw-r--r-- 1 a Domain Users 7 Mar 5 2019 a", "a", STORE_FILE, 7, "20190305*"},
+        {"-rw-r--r-- 1 ftp 20 2048 Mar 5 2019 a", "a", STORE_FILE, 2048, "20190305*"},
+        {"-rw-r--r-- 1 a 7 Mär 5 2019 May 1 2000 x", "May 1 2000 x", STORE_FILE, 7, "*"},
+        {FILE_PREFIX "5 Mar 2019 a", "a", STORE_FILE, 1234, "20190305*"},
+        {FILE_PREFIX "26. Juli, 20:10 a", "a", STORE_FILE, 1234, "*"},
+        {FILE_PREFIX "янв 15 11:59 a", "a", STORE_FILE, 1234, "*"},
+        {FILE_PREFIX "3月  5日 2019年 a", "a", STORE_FILE, 1234, "20190305*"},
+        {FILE_PREFIX "Mar  5  2019 12:00 a", "12:00 a", STORE_FILE, 1234, "20190305*"},
+        {FILE_PREFIX "Jan 15 11:59 2019 a", "2019 a", STORE_FILE, 1234, "202401151159*"},
+        {FILE_PREFIX "Mar 05, 2019 09:47 a", "a", STORE_FILE, 1234, "201903050947*"},
+        {FILE_PREFIX "Mar  5 09:47:11 2019 a", "a", STORE_FILE, 1234, "201903050947*"},
+        {FILE_PREFIX "2019-03-05 09:47 +0100 a", "+0100 a", STORE_FILE, 1234, "201903050947*"},
+        {FILE_PREFIX "2019-03-05 09:47:11.000000000 +0000 a", "a", STORE_FILE, 1234,
+         "201903050947*"},
+        {FILE_PREFIX "2011/03/05 09:47 a", "a", STORE_FILE, 1234, "201103050947*"},
+        {"lrwxrwxrwx 1 0 0 1 Jan 15 11:59 a -> b -> c", "a -> b", STORE_OTHER, 0, ""},
+        {"lrwxrwxrwx 1 0 0 6 Jan 15 11:59 a -> b -> c", "a", STORE_OTHER, 0, ""},
+        {"lrwxrwxrwx 1 0 0 0 Jan 15 11:59 a -> b -> c", "a -> b -> c", STORE_OTHER, 0, ""},
+        {"brw-rw---- 1 0 6 0x1000002 Jan 15 11:59 disk", "disk", STORE_OTHER, 0, ""},
+        {"2024-01-15  19:06            1,009,730 a", "a", STORE_FILE, 1009730, "202401151906*"},
+        {"01/15/2024  01:05 PM    7 a", "a", STORE_FILE, 7, "202401151305*"},
+        {"15.01.2024  13:05:59    7 a", "a", STORE_FILE, 7, "202401151305*"},
+        {"01-15-24  12:05PM       <JUNCTION>     j", "j", STORE_OTHER, 0, ""},
+        {.line = "01-15-24  12:05PM  34.5 a"},
+        {.line = FILE_PREFIX "Mar 5"},
+        {.line = "-rw-r--r-- 1 a b 34.5k Mar 5 2019 a"},
+        {.line = "-????????? ? ? ? ? ? a"},
         {.line = ""},
         {.line = "total 12"},
         {.line = FILE_PREFIX "Mar  5  2019"},
@@ -75,6 +106,9 @@ static void fact_lines(G_GNUC_UNUSED void **state)
         {"type=cdir; name", ".", STORE_DIRECTORY, 0, ""},
         {"type=pdir; name", "..", STORE_DIRECTORY, 0, ""},
         {"type=OS.unix=slink:/x;size=2; l", "l", STORE_OTHER, 0, ""},
+        {"type=OS.unix=slink:/x y;size=2; l", "l", STORE_OTHER, 0, ""},
+        {" TYPE=FILE;UNIX.groupname=Domain Users;SIZE=3; a", "a", STORE_FILE, 3, "*"},
+        {"type=file;size=3 a b", "a b", STORE_FILE, 3, "*"},
         {.line = "type=file; no size"},
         {.line = "type=file;size=-1; a"},
         {.line = "size=1; no type"},
@@ -84,6 +118,21 @@ static void fact_lines(G_GNUC_UNUSED void **state)
         struct ftp_entry entry;
         check(&examples[i], ftp_parse_facts(examples[i].line, &entry), &entry);
     }
+}
+
+static void replies_to_mlst(G_GNUC_UNUSED void **state)
+{
+    static const char *const replies[] = {
+        "250-Listing /a;type=dir; b\n type=file;size=3; /a\n250 End\n",
+        "250- Listing a\ntype=file;size=3; a\n250 End.\n",
+        "250-/x;type=dir; a\n250-size=3;type=file; /a\n250 End\n", "213  type=file;size=3 a\n",
+        "250-Begin\n   Type=File;Size=3;\n250 End\n"};
+    for (size_t i = 0; i < G_N_ELEMENTS(replies); i++) {
+        struct store_item item = ftp_parse_mlst(replies[i]);
+        assert_true(item.type == STORE_FILE && item.size == 3);
+    }
+    struct store_item bare = ftp_parse_mlst("250-Begin\n  /a\n250 End\n");
+    assert_true(bare.type == STORE_NOTHING && bare.size == -1 && stamp_is_coarse(&bare.stamp));
 }
 
 static void times(G_GNUC_UNUSED void **state)
@@ -99,6 +148,6 @@ static void times(G_GNUC_UNUSED void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(list_lines), cmocka_unit_test(fact_lines),
-                                       cmocka_unit_test(times)};
+                                       cmocka_unit_test(replies_to_mlst), cmocka_unit_test(times)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,6 +78,16 @@ static void features(G_GNUC_UNUSED void **state)
     g_autofree char *facts = ftp_reply_feature(reply, "MLST");
     assert_string_equal(facts, " type*;size*;");
     assert_null(ftp_reply_feature(reply, "MFMT"));
+    g_autofree char *none = ftp_reply_feature(hear("211-Features\n211-MLST\n211 End"), "MLST");
+    assert_string_equal(none, "");
+}
+
+static void directories(G_GNUC_UNUSED void **state)
+{
+    g_autofree char *path = ftp_reply_directory(hear("257 \"/a \"\"b\"\"\" is \"it\""));
+    assert_string_equal(path, "/a \"b\"");
+    assert_null(ftp_reply_directory(hear("257 \"/open")));
+    assert_null(ftp_reply_directory(hear("550 \"/a\"")));
 }
 
 int main(void)
@@ -89,6 +99,7 @@ int main(void)
         cmocka_unit_test(words_cannot_steer_a_terminal),
         cmocka_unit_test(sizes),
         cmocka_unit_test(features),
+        cmocka_unit_test(directories),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

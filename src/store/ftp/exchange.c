@@ -51,6 +51,16 @@ static void note_reply(struct ftp_session *session)
         last->file_size = ftp_reply_size(&session->reply);
 }
 
+static struct error *take_reply(struct ftp_session *session)
+{
+    if (session->reply.code == 220 && !ftp_may_log_in(session))
+        return error_plain(ERROR_CANCELLED);
+    if (ftp_is_utf8_reply(session))
+        return ftp_note_utf8_reply(session);
+    note_reply(session);
+    return g_str_equal(session->last.verb, "AUTH") ? ftp_note_tls_reply(session) : NULL;
+}
+
 static int64_t patience_for(const struct link *link, const struct ftp_request *request)
 {
     return MIN(link->store->stall_timeout, request->patience ?: INT64_MAX);
@@ -69,10 +79,7 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
                                       (int)(FTP_MAX_REPLY / KIB)));
     link->link.request.patience = patience_for(&link->link, session->request);
     ftp_reply_add_line(&session->reply, line, size);
-    if (session->reply.code)
-        note_reply(session);
-    bool answers_auth = session->reply.code && g_str_equal(session->last.verb, "AUTH");
-    struct error *error = answers_auth ? ftp_note_tls_reply(session) : NULL;
+    struct error *error = session->reply.code ? take_reply(session) : NULL;
     link_proceed(&link->link, error);
     return error ? 0 : size;
 }
@@ -135,40 +142,43 @@ static void set_common_options(struct ftp_link *link, const struct ftp_store *ft
 }
 
 /* "*" makes libcurl keep the connection after a refusal. */
-static struct curl_slist *prepare_command(struct ftp_link *link, const struct ftp_request *request)
+static struct curl_slist *prepare_command(struct ftp_link *link, const struct ftp_request *request,
+                                          struct curl_slist *first)
 {
     g_autofree char *tolerant = g_strconcat("*", request->command, NULL);
     curl_easy_setopt(link->link.easy, CURLOPT_NOBODY, 1L);
     bool switch_type = request->needs_binary && !link->is_binary;
     struct curl_slist *pieces =
-        curl_slist_append(switch_type ? curl_slist_append(NULL, "TYPE I") : NULL, tolerant);
+        curl_slist_append(switch_type ? curl_slist_append(first, "TYPE I") : first, tolerant);
     for (size_t i = 1; request->pipeline && request->pipeline[i]; i++) /* see pipeline.c */
         pieces = curl_slist_append(pieces, "*");
     return pieces;
 }
 
-/* LIST takes its argument for a pattern, so it gets none and runs inside the directory. libcurl
- * leaves out the CWD if its last one went there, unaware of our own CWDs and of renames since. */
-static struct curl_slist *prepare_listing(struct ftp_link *link, const struct ftp_request *request)
+/* libcurl leaves out the CWD if its last one went there, unaware of our own CWDs and of renames
+ * since. */
+static struct curl_slist *prepare_listing(struct ftp_link *link, const struct ftp_request *request,
+                                          struct curl_slist *first)
 {
     curl_easy_setopt(link->link.easy, CURLOPT_CUSTOMREQUEST, request->listing);
-    if (g_str_equal(request->listing, "MLSD"))
-        return NULL;
+    if (!request->inside)
+        return first;
     curl_easy_setopt(link->link.easy, CURLOPT_FTP_FILEMETHOD, (long)CURLFTPMETHOD_SINGLECWD);
     unsigned previous = link->listed;
     link->listed = g_str_hash(request->path);
     g_autofree char *enter = g_strconcat("CWD ", request->path, NULL);
-    return previous == link->listed ? curl_slist_append(NULL, enter) : NULL;
+    return previous == link->listed ? curl_slist_append(first, enter) : first;
 }
 
-/* Returns the commands to send first. */
-static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_request *request)
+/* Adds to the commands that are sent first, and returns them. */
+static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_request *request,
+                                  struct curl_slist *first)
 {
     CURL *easy = link->link.easy;
     if (request->command)
-        return prepare_command(link, request);
+        return prepare_command(link, request, first);
     if (request->listing)
-        return prepare_listing(link, request);
+        return prepare_listing(link, request, first);
     if (request->source) {
         link_upload(&link->link, request->source);
         curl_easy_setopt(easy, CURLOPT_APPEND, (long)request->append);
@@ -177,7 +187,7 @@ static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_reques
         curl_easy_setopt(easy, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)request->offset);
         curl_easy_setopt(easy, CURLOPT_IGNORE_CONTENT_LENGTH, (long)request->skip_size);
     }
-    return NULL;
+    return first;
 }
 
 /* All is escaped, so that libcurl sees neither ";type=" nor a relative path. */
@@ -202,11 +212,12 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
         link_disconnect(&link->link);
         link->is_encrypted = true;
     }
+    struct curl_slist *commands = ftp_prepare_encoding(session);
     g_autofree char *url = url_for(&session->ftp->address, request);
     link_begin(&link->link, url);
     link->link.request.patience = patience_for(&link->link, request);
     set_common_options(link, session->ftp);
-    struct curl_slist *commands = prepare(link, request);
+    commands = prepare(link, request, commands);
     curl_easy_setopt(link->link.easy, CURLOPT_QUOTE, commands);
     link->session = session;
     CURLcode result = link_run(&link->link);
@@ -214,5 +225,7 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
         !link->link.request.failure && link->link.request.source_offset && link_was_cut(result);
     link->session = NULL;
     curl_slist_free_all(commands);
+    if (session->last.must_ask_for_utf8)
+        link_disconnect(&link->link);
     return result;
 }

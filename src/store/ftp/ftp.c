@@ -66,7 +66,7 @@ static struct error *explain_by_room(struct ftp_session *session, struct error *
 {
     static const char record[SSL3_RT_MAX_PLAIN_LENGTH];
     g_autofree char *name = random_name();
-    g_autofree char *path = g_build_path("/", session->server->root, STORE_STAGE, name, NULL);
+    g_autofree char *path = g_build_path("/", session->root, STORE_STAGE, name, NULL);
     struct store_source source = store_source_from_memory(record, sizeof record);
     struct error *reason =
         ftp_perform(session, &(struct ftp_request){.path = path, .source = &source});
@@ -120,13 +120,27 @@ static struct error *ftp_remove(struct store *store, const char *key)
     return command_on_name(&session, "DELE");
 }
 
+/* rclone reports success for a directory that exists, and the caller would take that for empty. So
+ * there is a look first, until the server has been seen to refuse one. */
+static struct error *make_directory(struct ftp_session *session)
+{
+    bool exists = false;
+    if (!session->server->is_vsftpd && !session->ftp->refuses_second_mkd)
+        TRY(ftp_ask(session, "CWD", session->path, &exists));
+    struct error *error = ftp_command(session, "MKD", session->path);
+    if (exists && !error)
+        return error_new(ERROR_CONFLICT, "it exists");
+    if (exists && session->last.refused && session->reply.code >= 500)
+        session->ftp->refuses_second_mkd = true;
+    return ftp_conflict_if_taken(session, session->path, error);
+}
+
 static struct error *ftp_mkdir(struct store *store, const char *key)
 {
     AUTO_SESSION session;
     TRY(ftp_session_begin(&session, store, STORE_OTHER_REQUEST, "make directory", key));
     for (bool first = true;; first = false) {
-        struct error *error = ftp_command(&session, "MKD", session.path);
-        error = ftp_conflict_if_taken(&session, session.path, error);
+        struct error *error = make_directory(&session);
         if (!error_is(error, ERROR_UNEXPLAINED))
             return ftp_about(&session, error);
         if (!first)
@@ -150,12 +164,22 @@ static struct error *ftp_rmdir(struct store *store, const char *key)
                                         : g_steal_pointer(&refusal);
 }
 
+/* rclone merges a directory into the one that is in its way, and replaces files in there. */
+static struct error *spare_directory(struct ftp_session *session, const char *target)
+{
+    bool exists = false;
+    if (store_disproved(&session->ftp->store, STORE_SPARES_FULL_DIRECTORY))
+        TRY(ftp_ask(session, "CWD", target, &exists));
+    return exists ? error_new(ERROR_CONFLICT, "a directory has that name") : NULL;
+}
+
 static struct error *ftp_rename(struct store *store, const char *from, const char *to)
 {
     AUTO_SESSION session;
     g_autofree char *target = NULL;
     TRY(ftp_session_begin(&session, store, STORE_MOVE, "rename", from));
     TRY(store_about(ftp_session_path(&session, to, &target), "rename to", to));
+    TRY(store_about(spare_directory(&session, target), "rename to", to));
     /* A refused RNFR also drops any earlier one, so the RNTO behind it can move nothing. */
     struct ftp_ahead commands[] = {{"RNFR", session.path}, {"RNTO", target}};
     TRY(ftp_about(&session, ftp_send_ahead(&session, commands, 2)));
@@ -195,6 +219,8 @@ static void ftp_close(struct store *store)
     ftp_server_free(ftp->server);
     address_clear(&ftp->address);
     g_strfreev(ftp->tls_marks);
+    if (ftp->encoding.keys)
+        g_ptr_array_unref(ftp->encoding.keys);
     g_free(ftp);
 }
 
@@ -212,6 +238,7 @@ static const struct store_ops ftp_ops = {
     .append = ftp_append,
     .set_time = ftp_set_time,
     .set_mode = ftp_set_mode,
+    .expect_keys = ftp_expect_keys,
 };
 
 struct error *ftp_store_open(const struct store_config *config, struct store **store)

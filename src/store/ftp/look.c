@@ -3,6 +3,7 @@
 
 #include "base/scope.h"
 #include "store/ftp/entry.h"
+#include "store/ftp/lines.h"
 #include "store/ftp/operations.h"
 
 static struct error *garbled(const struct ftp_session *session)
@@ -11,25 +12,10 @@ static struct error *garbled(const struct ftp_session *session)
     return error_new(ERROR_PROTOCOL, "the server's reply makes no sense: %s", words);
 }
 
-static struct error *describe_by_mlst(struct ftp_session *session, const char *path,
-                                      struct store_item *item)
-{
-    TRY(ftp_command(session, "MLST", path));
-    g_auto(GStrv) lines = g_strsplit(session->reply.text->str, "\n", -1);
-    struct ftp_entry entry;
-    for (char **line = lines; *line; line++) {
-        if (**line == ' ' && ftp_parse_facts(g_strchug(*line), &entry)) {
-            *item = entry.item;
-            return NULL;
-        }
-    }
-    return garbled(session);
-}
-
 struct error *ftp_read_time(struct ftp_session *session, const char *path, struct store_item *item)
 {
     struct error *error = ftp_command(session, "MDTM", path);
-    bool unknown_command = session->reply.code == 500 || session->reply.code == 502;
+    bool unknown_command = ftp_reply_is_unknown_command(&session->reply);
     item->stamp = FTP_ANY_STAMP;
     if (error)
         return unknown_command ? error_ignore(error, ERROR_PERMANENT) : error;
@@ -38,13 +24,58 @@ struct error *ftp_read_time(struct ftp_session *session, const char *path, struc
                                                                             : garbled(session);
 }
 
+static struct error *read_size(struct ftp_session *session, const char *path,
+                               struct store_item *item)
+{
+    TRY(ftp_command(session, "SIZE", path));
+    item->size = session->last.file_size;
+    return item->size < 0 ? garbled(session) : NULL;
+}
+
+/* Leaves the item as it is unless the name can be entered. */
+static struct error *try_as_directory(struct ftp_session *session, const char *path,
+                                      struct store_item *item)
+{
+    bool entered;
+    TRY(ftp_ask(session, "CWD", path, &entered));
+    if (entered)
+        *item = (struct store_item){.type = STORE_DIRECTORY};
+    return NULL;
+}
+
+static struct error *add_missing_facts(struct ftp_session *session, const char *path,
+                                       struct store_item *item)
+{
+    if (item->type == STORE_NOTHING) {
+        item->type = STORE_FILE;
+        TRY(try_as_directory(session, path, item));
+    }
+    if (item->type != STORE_FILE)
+        return NULL;
+    TRY(item->size < 0 ? read_size(session, path, item) : NULL);
+    return stamp_is_coarse(&item->stamp) ? ftp_read_time(session, path, item) : NULL;
+}
+
+static struct error *describe_by_mlst(struct ftp_session *session, const char *path,
+                                      struct store_item *item)
+{
+    TRY(ftp_command(session, "MLST", path));
+    *item = ftp_parse_mlst(session->reply.text->str);
+    struct error *error = add_missing_facts(session, path, item);
+    if (!error || !session->last.refused)
+        return error;
+    /* The name was just there, so this refusal must not pass for its absence. */
+    session->last.refused = false;
+    session->reply.code = 0;
+    return error_recode(error, ERROR_GARBLED);
+}
+
 struct error *ftp_describe(struct ftp_session *session, const char *path, struct store_item *item)
 {
     if (session->server->has_mlst)
         return describe_by_mlst(session, path, item);
-    TRY(ftp_command(session, "SIZE", path));
-    *item = (struct store_item){.type = STORE_FILE, .size = session->last.file_size};
-    return item->size < 0 ? garbled(session) : ftp_read_time(session, path, item);
+    *item = (struct store_item){.type = STORE_FILE};
+    return read_size(session, path, item) ?: ftp_read_time(session, path, item);
 }
 
 static struct error *type_in_listing(struct ftp_session *session, const char *parent,
@@ -78,7 +109,7 @@ static struct error *find_directory(struct ftp_session *session, const char *pat
 {
     AUTO_ERROR *refusal = ftp_command(session, "CWD", path);
     *exists = !refusal;
-    if (!refusal || session->reply.code != 550 || strlen(path) <= strlen(session->server->root))
+    if (!refusal || session->reply.code != 550 || strlen(path) <= strlen(session->root))
         return error_wrap(g_steal_pointer(&refusal), "enter %s", path);
     if (ftp_reply_says_missing(&session->reply, path))
         return NULL;
@@ -98,31 +129,67 @@ static struct error *find_directory(struct ftp_session *session, const char *pat
 static struct error *find_parent(struct ftp_session *session, const char *path, bool *exists)
 {
     g_autofree char *parent = g_path_get_dirname(path);
-    return find_directory(session, g_str_equal(path, session->server->root) ? path : parent,
-                          exists);
+    return find_directory(session, g_str_equal(path, session->root) ? path : parent, exists);
+}
+
+static struct error *skip_line(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const char *line)
+{
+    return NULL;
+}
+
+/* rclone answers SIZE with "450 not found" whatever has gone wrong. Its MLSD gives the reason. */
+static struct error *confirm_by_mlsd(struct ftp_session *session, const char *path)
+{
+    AUTO_ERROR *error =
+        ftp_fetch_lines(session, "MLSD", path, false, (struct ftp_lines){.take = skip_line});
+    if (session->last.refused && ftp_reply_says_none_found(&session->reply, path))
+        return NULL;
+    return error
+               ? error_reclassify(g_steal_pointer(&error), ERROR_RETRYABLE)
+               : error_new(ERROR_GARBLED, "the server lists the name, but does not tell its size");
 }
 
 /* Describing a name needs no right but that to enter its directory. So where that can be entered,
  * or is missing itself, a refusal means that the name is absent. */
-struct error *ftp_look(struct ftp_session *session, const char *path, struct store_item *item)
+static struct error *look_once(struct ftp_session *session, const char *path,
+                               struct store_item *item)
 {
     /* All that may be needed without MLST, whatever the name turns out to be. */
     g_autofree char *parent = g_path_get_dirname(path);
     struct ftp_ahead questions[] = {{"SIZE", path}, {"MDTM", path}, {"CWD", path}, {"CWD", parent}};
-    TRY(ftp_send_ahead(session, questions, g_str_equal(path, session->server->root) ? 3 : 4));
+    TRY(ftp_send_ahead(session, questions, g_str_equal(path, session->root) ? 3 : 4));
     AUTO_ERROR *refusal = ftp_describe(session, path, item);
-    if (!refusal || session->reply.code != 550 || ftp_reply_says_denied(&session->reply, path))
+    if (!refusal)
+        return session->server->sizes_directories ? try_as_directory(session, path, item) : NULL;
+    const struct ftp_reply *reply = &session->reply;
+    if ((reply->code != 450 && reply->code != 550) || ftp_reply_says_denied(reply, path))
         return g_steal_pointer(&refusal);
-    bool certain = ftp_reply_says_missing(&session->reply, path), found = false;
-    if (!session->server->has_mlst)
-        TRY(ftp_ask(session, "CWD", path, &found));
-    if (found) {
-        *item = (struct store_item){.type = STORE_DIRECTORY};
+    bool certain = ftp_reply_says_missing(reply, path), found;
+    bool is_vague = reply->code == 450,
+         is_busy = is_vague && !ftp_reply_says_none_found(reply, path);
+    item->type = STORE_NOTHING;
+    TRY(session->server->has_mlst ? NULL : try_as_directory(session, path, item));
+    if (item->type == STORE_DIRECTORY)
         return NULL;
+    if (is_busy)
+        return g_steal_pointer(&refusal);
+    if (is_vague && session->server->has_mlsd) {
+        TRY(confirm_by_mlsd(session, path));
+        certain = ftp_reply_says_missing(&session->reply, path);
     }
     if (!certain)
         TRY(find_parent(session, path, &found));
     return error_recode(g_steal_pointer(&refusal), ERROR_ABSENT);
+}
+
+/* Replies disagree if the name has come or gone between them. */
+struct error *ftp_look(struct ftp_session *session, const char *path, struct store_item *item)
+{
+    struct error *error = look_once(session, path, item);
+    if (!error_is(error, ERROR_GARBLED))
+        return error;
+    error_free(error);
+    return look_once(session, path, item);
 }
 
 static struct error *look_or_nothing(struct ftp_session *session, const char *path,
@@ -184,7 +251,7 @@ struct error *ftp_conflict_if_taken(struct ftp_session *session, const char *pat
 bool ftp_may_have_appeared(struct ftp_session *session, enum store_type type,
                            struct error **outcome)
 {
-    bool seemed_missing = session->last.refused && session->reply.code == 550;
+    bool seemed_missing = session->last.refused && session->reply.code >= 500;
     *outcome = ftp_absent_unless(session, session->path, type, *outcome);
     return seemed_missing && error_is(*outcome, ERROR_PERMANENT);
 }

@@ -17,6 +17,13 @@ void ftp_reply_add_line(struct ftp_reply *reply, const char *line, size_t size)
     reply->code = is_last ? (int)g_ascii_strtoull(copy, NULL, 10) : 0;
 }
 
+const char *ftp_reply_line_text(const char *line)
+{
+    if (strspn(line, G_CSET_DIGITS) == 3 && (line[3] == '-' || line[3] == ' '))
+        line += 4;
+    return line + strspn(line, " ");
+}
+
 bool ftp_reply_says(const struct ftp_reply *reply, const char *phrase, const char *path)
 {
     return strcasestr(reply->text->str, phrase) && !strcasestr(path, phrase);
@@ -33,8 +40,17 @@ static bool says_any(const struct ftp_reply *reply, const char *const *phrases, 
 bool ftp_reply_says_missing(const struct ftp_reply *reply, const char *path)
 {
     static const char *const phrases[] = {": no such file or directory", "system cannot find the",
-                                          NULL};
+                                          "file does not exist", NULL};
     return reply->code == 550 && says_any(reply, phrases, path);
+}
+
+bool ftp_reply_says_none_found(const struct ftp_reply *reply, const char *path)
+{
+    static const char *const phrases[] = {"no files",  "no such",     "not found",
+                                          "not exist", "cannot find", "no match",
+                                          "is empty",  "empty dir",   NULL};
+    return reply->code >= 450 && says_any(reply, phrases, path) &&
+           !ftp_reply_says_denied(reply, path);
 }
 
 bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path)
@@ -43,6 +59,11 @@ bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path)
         "permission denied", "access denied",        "access is denied", "not permitted",
         "not allowed",       "prohibited file name", "read-only file",   NULL};
     return says_any(reply, phrases, path);
+}
+
+bool ftp_reply_is_unknown_command(const struct ftp_reply *reply)
+{
+    return reply->code == 500 || reply->code == 502;
 }
 
 bool ftp_reply_says_crowded(const struct ftp_reply *reply)
@@ -102,12 +123,25 @@ int64_t ftp_reply_size(const struct ftp_reply *reply)
     return reply->code == 150 && bracket ? parse_size(bracket + 1, " bytes)") : -1;
 }
 
+/* A quote within the quotes is doubled. */
+char *ftp_reply_directory(const struct ftp_reply *reply)
+{
+    const char *at = reply->code == 257 ? strchr(reply->text->str, '"') : NULL;
+    g_autoptr(GString) path = g_string_new(NULL);
+    while (at && *++at) {
+        if (*at == '"' && *++at != '"')
+            return g_strdup(path->str);
+        g_string_append_c(path, *at);
+    }
+    return NULL;
+}
+
 char *ftp_reply_feature(const struct ftp_reply *reply, const char *name)
 {
     g_auto(GStrv) lines = g_strsplit(reply->code == 211 ? reply->text->str : "", "\n", -1);
     size_t length = strlen(name);
     for (char **line = lines; *line; line++) {
-        const char *word = g_strstrip(*line);
+        const char *word = ftp_reply_line_text(g_strchomp(*line));
         if (g_ascii_strncasecmp(word, name, length) == 0 && (!word[length] || word[length] == ' '))
             return g_ascii_strdown(word + length, -1);
     }

@@ -13,10 +13,16 @@ struct ftp_reply {
 /* Takes in one line; the first after a whole reply starts the next. */
 void ftp_reply_add_line(struct ftp_reply *reply, const char *line, size_t size);
 
+/* What follows the code and the indentation, of which a line may have either or none. */
+const char *ftp_reply_line_text(const char *line);
+
 /* Replies repeat the path, so a phrase that is also part of the path proves nothing. */
 bool ftp_reply_says(const struct ftp_reply *reply, const char *phrase, const char *path);
 bool ftp_reply_says_missing(const struct ftp_reply *reply, const char *path);
+/* Weaker: the server has found nothing, which may also be its word for a failure. */
+bool ftp_reply_says_none_found(const struct ftp_reply *reply, const char *path);
 bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path);
+bool ftp_reply_is_unknown_command(const struct ftp_reply *reply);
 /* For a refused login: the server has too many connections. */
 bool ftp_reply_says_crowded(const struct ftp_reply *reply);
 /* For a refused login: the server takes none without TLS. */
@@ -27,6 +33,9 @@ struct error *ftp_reply_error(const struct ftp_reply *reply, const char *path);
 
 /* The size in a 213 reply to SIZE, or in vsftpd's "150 ... (N bytes)."; else -1. */
 int64_t ftp_reply_size(const struct ftp_reply *reply);
+
+/* The directory in a reply to PWD, or NULL. */
+char *ftp_reply_directory(const struct ftp_reply *reply);
 
 /* The rest of the line that announces a feature in a reply to FEAT, in lower case; or NULL. */
 char *ftp_reply_feature(const struct ftp_reply *reply, const char *name);

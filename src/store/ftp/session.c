@@ -17,7 +17,7 @@ static struct error *take_link(struct ftp_session *session)
     return error;
 }
 
-struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path)
+struct error *ftp_session_path(struct ftp_session *session, const char *key, char **path)
 {
     TRY(store_check_key(key));
     if (!address_can_send(key))
@@ -25,7 +25,8 @@ struct error *ftp_session_path(const struct ftp_session *session, const char *ke
                          "FTP cannot carry a name with a control character or the byte 0xff");
     if (session->server->trims_names && (g_str_has_suffix(key, " ") || strstr(key, " /")))
         return error_new(ERROR_INVALID, "this server cannot keep a space at a name's end");
-    *path = g_build_path("/", session->server->root, key, NULL);
+    TRY(g_utf8_validate(key, -1, NULL) ? NULL : ftp_check_other_bytes(session));
+    *path = g_build_path("/", session->root, key, NULL);
     return NULL;
 }
 
@@ -42,7 +43,7 @@ struct error *ftp_session_begin(struct ftp_session *session, struct store *store
                                     .key = key,
                                     .reply.text = g_string_new(NULL)};
     store->requests[kind]++;
-    TRY(ftp_about(session, take_link(session) ?: ftp_learn_server(session)));
+    TRY(ftp_about(session, take_link(session) ?: ftp_learn_server(session) ?: ftp_choose_encoding(session)));
     return ftp_about(session, ftp_session_path(session, key, &session->path));
 }
 
@@ -126,7 +127,7 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
         if (!session->link)
             TRY(take_link(session));
         CURLcode result = ftp_exchange(session, request);
-        if (session->last.must_encrypt)
+        if (session->last.must_encrypt || session->last.must_ask_for_utf8)
             continue;
         struct link *link = &session->link->link;
         bool turned_away = was_turned_away(session, result);
@@ -153,7 +154,8 @@ struct error *ftp_command(struct ftp_session *session, const char *verb, const c
     struct ftp_request request = {
         .path = path,
         .command = command,
-        .needs_binary = g_str_equal(verb, "SIZE") && !session->server->is_vsftpd,
+        .needs_binary =
+            g_str_equal(verb, "SIZE") && !(session->server && session->server->is_vsftpd),
         .only_once = g_str_equal(verb, "RNTO"),
     };
     return ftp_perform(session, &request);
@@ -164,4 +166,10 @@ struct error *ftp_ask(struct ftp_session *session, const char *verb, const char 
     struct error *error = ftp_command(session, verb, path);
     *yes = !error;
     return session->last.refused ? error_ignore(error, ERROR_PERMANENT) : error;
+}
+
+struct error *ftp_try(struct ftp_session *session, const char *verb, const char *path, bool *yes)
+{
+    struct error *error = ftp_ask(session, verb, path, yes);
+    return session->last.refused ? error_ignore(error, ERROR_RETRYABLE) : error;
 }

@@ -5,12 +5,15 @@
 
 #include "store/address.h"
 #include "store/curl/link_pool.h"
+#include "store/ftp/encoding.h"
 #include "store/ftp/reply.h"
 
 /* What the first login finds out. It never changes afterwards. */
 struct ftp_server {
     char *root;
-    bool has_mlst;
+    char *root_in_code_page; /* as a connection without UTF-8 spells it */
+    bool has_mlst, has_mlsd;
+    bool sizes_directories; /* so an answer to SIZE does not mean a file */
     bool is_vsftpd;
     bool pipelines;           /* see pipeline.c */
     bool trims_names;         /* takes "a " for another name */
@@ -34,7 +37,9 @@ struct ftp_store {
     atomic_bool tls_remembered;        /* login.c */
     _Atomic enum ftp_tls tls;          /* login.c */
     struct ftp_server *_Atomic server; /* server.c: NULL before the first login */
-    atomic_bool list_years_confirmed;  /* list.c */
+    atomic_bool list_times_confirmed;  /* list.c */
+    atomic_bool refuses_second_mkd;    /* ftp.c */
+    struct ftp_encoding encoding;
 };
 
 struct ftp_link {
@@ -43,7 +48,8 @@ struct ftp_link {
     curl_socket_t newest_socket;
     bool is_encrypted;
     bool is_binary;
-    unsigned listed; /* hash of the directory of the last LIST */
+    bool in_code_page; /* it has not been asked for UTF-8 */
+    unsigned listed;   /* hash of the directory of the last LIST */
 };
 
 struct ftp_session {
@@ -51,9 +57,11 @@ struct ftp_session {
     const struct ftp_server *server;
     struct ftp_link *link;
     const char *action, *key; /* of the call, for its errors */
-    char *path;               /* of that key */
-    bool awaits_greeting;     /* for the whole stall timeout, after a first try without one */
-    GQueue answers;           /* to commands that were sent ahead */
+    const char *root;         /* these two are set by ftp_choose_encoding */
+    bool in_code_page;
+    char *path;           /* of that key */
+    bool awaits_greeting; /* for the whole stall timeout, after a first try without one */
+    GQueue answers;       /* to commands that were sent ahead */
 
     /* The last request. */
     const struct ftp_request *request;
@@ -62,7 +70,10 @@ struct ftp_session {
         char verb[5]; /* of the last command */
         size_t reply_bytes;
         bool logging_in;
-        bool must_encrypt; /* the login was broken off, to be made again under TLS */
+        bool must_encrypt;  /* the login was broken off, to be made again under TLS */
+        bool asks_for_utf8; /* before its own commands */
+        bool awaits_utf8;
+        bool must_ask_for_utf8; /* it was broken off, since libcurl began a login unforeseen */
         bool answered;
         bool was_cut;      /* in the middle of an upload */
         bool refused;      /* the server turned the operation down; the reason may be found out */
@@ -85,7 +96,8 @@ struct ftp_request {
     const struct store_sink *sink;
     int64_t offset;
     bool skip_size;      /* saves libcurl's SIZE; only without an offset */
-    const char *listing; /* "MLSD", or a LIST command, which runs inside the directory */
+    const char *listing; /* the command for one */
+    bool inside;         /* that runs inside the directory, and gets no argument */
 };
 
 /* Counts the call, takes a link and sets session->path. End the session after an error too. */
@@ -98,7 +110,7 @@ void ftp_session_end(struct ftp_session *session);
 struct error *ftp_about(const struct ftp_session *session, struct error *error);
 
 /* The absolute path of a key, unless the server would take it for another. */
-struct error *ftp_session_path(const struct ftp_session *session, const char *key, char **path);
+struct error *ftp_session_path(struct ftp_session *session, const char *key, char **path);
 
 /* A negative reply is an error, classified by ftp_reply_error. */
 struct error *ftp_perform(struct ftp_session *session, const struct ftp_request *request);
@@ -108,6 +120,8 @@ struct error *ftp_command(struct ftp_session *session, const char *verb, const c
 
 /* Like ftp_command, but a refusal is an answer and not an error. */
 struct error *ftp_ask(struct ftp_session *session, const char *verb, const char *path, bool *yes);
+/* For a question about the server itself, where "not now" is an answer too. */
+struct error *ftp_try(struct ftp_session *session, const char *verb, const char *path, bool *yes);
 
 /* Where the server allows it, sends commands together that ftp_command will be asked for next, in
  * this order; some may be skipped. Each must be harmless after a refusal of those before it. */

@@ -17,6 +17,8 @@
 static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype purpose)
 {
     struct ftp_link *link = context;
+    if (!link->link.request.sends && !ftp_may_log_in(link->session))
+        return CURL_SOCKOPT_ERROR;
     link->newest_socket = fd;
     g_array_append_val(link->link.sockets, fd);
     if (!link->link.request.sends) {

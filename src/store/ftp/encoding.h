@@ -1,0 +1,36 @@
+/* Whether names travel as UTF-8. IIS and others read them in a code page, until a connection asks
+ * for UTF-8. So each one asks, but for those of a volume that the first release has written to such
+ * a server: that did not ask, and its names are found only in the way that they were sent. */
+#pragma once
+
+#include <curl/curl.h>
+
+#include "store/store.h"
+
+struct ftp_session;
+
+/* A store's. Only utf8.c and code_page.c change it, and neither needs a lock. */
+struct ftp_encoding {
+    atomic_bool is_granted;         /* a connection has asked for UTF-8 with success */
+    atomic_bool needs_introduction; /* the server grants it only after FEAT or CLNT */
+    atomic_bool keeps_code_page;
+    atomic_bool root_is_found, keys_are_found;
+    GPtrArray *_Atomic keys; /* from expect_keys */
+};
+
+/* utf8.c: parts of ftp_exchange. */
+/* Returns the commands that a new connection needs before any other. */
+struct curl_slist *ftp_prepare_encoding(struct ftp_session *session);
+/* libcurl replaces a dead connection by itself. Unless this allows that, the request must end. */
+bool ftp_may_log_in(struct ftp_session *session);
+bool ftp_is_utf8_reply(const struct ftp_session *session);
+struct error *ftp_note_utf8_reply(struct ftp_session *session);
+/* After a FEAT that offers UTF-8, for a server that has refused it before. */
+struct error *ftp_ask_for_utf8_again(struct ftp_session *session);
+/* An error if the server would take a name that is not UTF-8 for another. */
+struct error *ftp_check_other_bytes(struct ftp_session *session);
+
+/* code_page.c */
+void ftp_expect_keys(struct store *store, GPtrArray *keys);
+/* Sets session->root and session->in_code_page, asking the server while that is open. */
+struct error *ftp_choose_encoding(struct ftp_session *session);

@@ -1,0 +1,48 @@
+"""More FTP servers, in the manner of servers.py."""
+
+import importlib.util
+import sys
+
+from servers import CACHE, HOST, PASSWORD, USER, FtpServer, install, unavailable
+
+
+class RcloneFtp(FtpServer):
+    """Has MLSD but no MLST, cannot append or set times, and merges directories at a rename."""
+
+    name = "rclone"
+
+    def _configure(self, max_connections, settings):
+        base = {
+            "addr": f"{HOST}:{self.port}",
+            "user": USER,
+            "pass": PASSWORD,
+            "config": "/dev/null",
+            "cache-dir": self.work_dir / "cache",
+            "passive-port": "20000-29999",  # its default has those of reserve_port
+            "dir-cache-time": "10ms",  # for the side door; with 0 it spins
+        }
+        flags = [f"--{key}={value}" for key, value in (base | settings).items()]
+        return ["serve", "ftp", self.home, *flags]
+
+
+class Pyftpdlib(FtpServer):
+    """Has MLST and MFMT, and refuses OPTS UTF8 ON although FEAT offers UTF8."""
+
+    name = "pyftpdlib"
+
+    def _prepare(self, name):
+        self.program, self.process, self._claims, self._server_env = sys.executable, None, [], {}
+        if not importlib.util.find_spec(name):
+            packages, complaints = CACHE / name / "usr/lib/python3/dist-packages", install(name)
+            if not packages.exists():
+                unavailable(f"{name} is missing: {complaints}")
+            self._server_env["PYTHONPATH"] = str(packages)
+        self.port = self._new_port()
+
+    def _configure(self, max_connections, settings):
+        base = {"interface": HOST, "port": self.port, "username": USER, "password": PASSWORD}
+        flags = [f"--{key}={value}" for key, value in (base | settings).items()]
+        return ["-m", self.name, "--write", f"--directory={self.home}", *flags]
+
+
+KINDS = {"rclone-ftp": RcloneFtp, "pyftpdlib": Pyftpdlib}
