@@ -78,9 +78,9 @@ class Session(socketserver.StreamRequestHandler):
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """A test replaces command, reply or listing. Each gets the session and bytes, and returns bytes.
+    """A test replaces command, reply or listing. Each maps the session and bytes to bytes.
 
-    A command that is turned into a reply does not reach the server. `store` leads through the relay.
+    A command that is turned into a reply does not reach the server. `store` leads through here.
     """
 
     daemon_threads, request_queue_size = True, 128

@@ -68,6 +68,10 @@ def refusing(start, reply):
     return {"command": lambda session, line: reply if line.startswith(start) else line}
 
 
+def with_itself(session, text):
+    return b"type=dir; %s\r\n" % session.lines[-1].removeprefix(b"MLSD ") + text
+
+
 FACTS = {
     "no space": {"reply": changing(rb"^ (?=modify)", b"")},
     "behind the code": {"reply": changing(rb"^ (?=modify)", b"250-")},
@@ -80,6 +84,7 @@ FACTS = {
     "whole paths": {"listing": changing(rb"; ", b"; /volume-1/d/")},
     "paths outside the chroot": {"listing": changing(rb"; ", b"; /srv/volume-1/d/")},
     "itself and its parent": {"listing": changing(rb"\A", b"type=cdir; /d\ntype=pdir; up\n")},
+    "itself by its path": {"listing": with_itself},
     "a garbled line": {"listing": changing(rb".*; file", b"???")},
     "MLST is unknown": refusing(b"MLST", b"500 Not understood"),
     "MLSD is unknown": refusing(b"MLSD", b"502 Not implemented"),

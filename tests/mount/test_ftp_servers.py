@@ -1,8 +1,10 @@
-"""FTP servers that differ from the usual three, and what those do when they are set up otherwise."""
+"""FTP servers beyond the usual three, and those three when they are set up otherwise."""
 
 import contextlib
 import os
 import random
+import re
+import socket
 import time
 
 import pytest
@@ -38,7 +40,7 @@ def test_contract(serve, kind):
 
 @pytest.mark.parametrize("kind", [RcloneFtp, servers.Proftpd])
 def test_large_files_where_appending_fails(serve, mount_of, kind):
-    """rclone replaces the file and reports success, and ProFTPD refuses with a code for "not now"."""
+    """rclone replaces the file and reports success, and ProFTPD refuses with "451 try again"."""
     server = serve(kind, **({} if kind is RcloneFtp else {"AllowStoreRestart": "off"}))
     files = {"found": random.randbytes(5 * MIB), "large": random.randbytes(12 * MIB)}
     server.put("found", files["found"])
@@ -54,7 +56,7 @@ def test_rclone_is_not_trusted_to_keep_two_writers_apart(serve):
     server = serve(RcloneFtp)
     done = stagefs("doctor", server.url, "-o", ",".join(server.options))
     assert done.returncode == 0 and "each is announced first" in done.stdout, done.stdout
-    assert "appends" not in done.stdout
+    assert not re.search(r"\bcan .*appends", done.stdout)
 
 
 def test_a_failure_of_rclone_is_no_absence(relay_to, client):
@@ -85,6 +87,14 @@ def test_a_server_that_refuses_dot_names_is_named(serve):
     assert done.returncode == 1 and ".stagefs" in done.stdout and "rights" in done.stdout
 
 
+def test_the_address_in_a_reply_to_pasv_is_ignored(relay_to, client):
+    """A server behind NAT tells one that leads nowhere."""
+    relay = relay_to(servers.Vsftpd)
+    relay.command = lambda session, line: b"500 Unknown" if line == b"EPSV" else line
+    relay.reply = lambda session, line: line.replace(b"(127,0,0,1,", b"(127,0,0,2,")
+    assert client(relay.store)("put file 1").kind == "ok" and b"PASV" in relay.sessions[-1].lines
+
+
 def test_a_late_reply_to_an_upload_is_awaited(relay_to, client):
     def reply(session, line):
         time.sleep(1.2 if line.startswith(b"226") else 0)
@@ -103,7 +113,7 @@ def test_an_upload_that_ends_early_gets_no_name(relay_to, mount_of, monkeypatch)
     def copy(session, source, target):
         data = b"".join(iter(lambda: source.recv(1 << 16), b""))
         target.sendall(data[: cuts.pop()] if cuts and data == content else data)
-        target.shutdown(1)
+        target.shutdown(socket.SHUT_WR)
 
     relay, content, cuts = relay_to(servers.Vsftpd), random.randbytes(300000), [1000]
     monkeypatch.setattr(relay.RequestHandlerClass, "copy", copy)
@@ -111,6 +121,14 @@ def test_an_upload_that_ends_early_gets_no_name(relay_to, mount_of, monkeypatch)
     write(mount.path, {"file": content})
     mount.sync()
     assert not cuts and published(relay.real) == {"file": content}
+
+
+def test_rclone_takes_no_directory_for_new_that_is_there(serve, client):
+    server = serve(RcloneFtp)
+    server.put("d/file", b"1")
+    call = client(server)
+    assert [call("mkdir d").kind, call("mkdir d").kind] == ["conflict"] * 2
+    assert call("list d/file").kind == "absent"
 
 
 def test_a_missing_root_is_no_absence(serve, client):

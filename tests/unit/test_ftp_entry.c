@@ -112,6 +112,7 @@ static void fact_lines(G_GNUC_UNUSED void **state)
         {.line = "type=file; no size"},
         {.line = "type=file;size=-1; a"},
         {.line = "size=1; no type"},
+        {.line = "type=;size=1; empty type"},
         {.line = "type=file;size=1;"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {

@@ -19,12 +19,14 @@ struct ftp_encoding {
 };
 
 /* utf8.c: parts of ftp_exchange. */
-/* Returns the commands that a new connection needs before any other. */
-struct curl_slist *ftp_prepare_encoding(struct ftp_session *session);
+void ftp_prepare_encoding(struct ftp_session *session);
+/* Puts what a new connection needs before a request's own commands. */
+struct curl_slist *ftp_prepend_utf8(const struct ftp_session *session, struct curl_slist *own);
 /* libcurl replaces a dead connection by itself. Unless this allows that, the request must end. */
 bool ftp_may_log_in(struct ftp_session *session);
-bool ftp_is_utf8_reply(const struct ftp_session *session);
-struct error *ftp_note_utf8_reply(struct ftp_session *session);
+/* After each line of a reply. With an error, the request must end. */
+struct error *ftp_follow_encoding(struct ftp_session *session);
+
 /* After a FEAT that offers UTF-8, for a server that has refused it before. */
 struct error *ftp_ask_for_utf8_again(struct ftp_session *session);
 /* An error if the server would take a name that is not UTF-8 for another. */

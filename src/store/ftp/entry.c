@@ -69,7 +69,7 @@ static void apply_fact(const char *fact, struct ftp_entry *entry)
         entry->item.has_mode = g_ascii_string_to_unsigned(digits, 8, 0, 0177777, &mode, NULL);
         entry->item.mode = mode & 0777;
     }
-    if (!g_str_has_prefix(fact, "type="))
+    if (!g_str_has_prefix(fact, "type=") || !*value)
         return;
     entry->name = g_str_equal(value, "cdir") ? "." : g_str_equal(value, "pdir") ? ".." : NULL;
     entry->item.type = entry->name || g_str_equal(value, "dir") ? STORE_DIRECTORY

@@ -51,16 +51,6 @@ static void note_reply(struct ftp_session *session)
         last->file_size = ftp_reply_size(&session->reply);
 }
 
-static struct error *take_reply(struct ftp_session *session)
-{
-    if (session->reply.code == 220 && !ftp_may_log_in(session))
-        return error_plain(ERROR_CANCELLED);
-    if (ftp_is_utf8_reply(session))
-        return ftp_note_utf8_reply(session);
-    note_reply(session);
-    return g_str_equal(session->last.verb, "AUTH") ? ftp_note_tls_reply(session) : NULL;
-}
-
 static int64_t patience_for(const struct link *link, const struct ftp_request *request)
 {
     return MIN(link->store->stall_timeout, request->patience ?: INT64_MAX);
@@ -79,7 +69,13 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
                                       (int)(FTP_MAX_REPLY / KIB)));
     link->link.request.patience = patience_for(&link->link, session->request);
     ftp_reply_add_line(&session->reply, line, size);
-    struct error *error = session->reply.code ? take_reply(session) : NULL;
+    struct error *mismatch = ftp_follow_encoding(session);
+    if (mismatch)
+        return link_proceed(&link->link, mismatch);
+    if (session->reply.code)
+        note_reply(session);
+    bool answers_auth = session->reply.code && g_str_equal(session->last.verb, "AUTH");
+    struct error *error = answers_auth ? ftp_note_tls_reply(session) : NULL;
     link_proceed(&link->link, error);
     return error ? 0 : size;
 }
@@ -142,14 +138,13 @@ static void set_common_options(struct ftp_link *link, const struct ftp_store *ft
 }
 
 /* "*" makes libcurl keep the connection after a refusal. */
-static struct curl_slist *prepare_command(struct ftp_link *link, const struct ftp_request *request,
-                                          struct curl_slist *first)
+static struct curl_slist *prepare_command(struct ftp_link *link, const struct ftp_request *request)
 {
     g_autofree char *tolerant = g_strconcat("*", request->command, NULL);
     curl_easy_setopt(link->link.easy, CURLOPT_NOBODY, 1L);
     bool switch_type = request->needs_binary && !link->is_binary;
     struct curl_slist *pieces =
-        curl_slist_append(switch_type ? curl_slist_append(first, "TYPE I") : first, tolerant);
+        curl_slist_append(switch_type ? curl_slist_append(NULL, "TYPE I") : NULL, tolerant);
     for (size_t i = 1; request->pipeline && request->pipeline[i]; i++) /* see pipeline.c */
         pieces = curl_slist_append(pieces, "*");
     return pieces;
@@ -157,28 +152,26 @@ static struct curl_slist *prepare_command(struct ftp_link *link, const struct ft
 
 /* libcurl leaves out the CWD if its last one went there, unaware of our own CWDs and of renames
  * since. */
-static struct curl_slist *prepare_listing(struct ftp_link *link, const struct ftp_request *request,
-                                          struct curl_slist *first)
+static struct curl_slist *prepare_listing(struct ftp_link *link, const struct ftp_request *request)
 {
     curl_easy_setopt(link->link.easy, CURLOPT_CUSTOMREQUEST, request->listing);
     if (!request->inside)
-        return first;
+        return NULL;
     curl_easy_setopt(link->link.easy, CURLOPT_FTP_FILEMETHOD, (long)CURLFTPMETHOD_SINGLECWD);
     unsigned previous = link->listed;
     link->listed = g_str_hash(request->path);
     g_autofree char *enter = g_strconcat("CWD ", request->path, NULL);
-    return previous == link->listed ? curl_slist_append(first, enter) : first;
+    return previous == link->listed ? curl_slist_append(NULL, enter) : NULL;
 }
 
-/* Adds to the commands that are sent first, and returns them. */
-static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_request *request,
-                                  struct curl_slist *first)
+/* Returns the commands to send first. */
+static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_request *request)
 {
     CURL *easy = link->link.easy;
     if (request->command)
-        return prepare_command(link, request, first);
+        return prepare_command(link, request);
     if (request->listing)
-        return prepare_listing(link, request, first);
+        return prepare_listing(link, request);
     if (request->source) {
         link_upload(&link->link, request->source);
         curl_easy_setopt(easy, CURLOPT_APPEND, (long)request->append);
@@ -187,7 +180,7 @@ static struct curl_slist *prepare(struct ftp_link *link, const struct ftp_reques
         curl_easy_setopt(easy, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)request->offset);
         curl_easy_setopt(easy, CURLOPT_IGNORE_CONTENT_LENGTH, (long)request->skip_size);
     }
-    return first;
+    return NULL;
 }
 
 /* All is escaped, so that libcurl sees neither ";type=" nor a relative path. */
@@ -212,12 +205,13 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
         link_disconnect(&link->link);
         link->is_encrypted = true;
     }
-    struct curl_slist *commands = ftp_prepare_encoding(session);
+    ftp_prepare_encoding(session);
     g_autofree char *url = url_for(&session->ftp->address, request);
     link_begin(&link->link, url);
     link->link.request.patience = patience_for(&link->link, request);
     set_common_options(link, session->ftp);
-    commands = prepare(link, request, commands);
+    struct curl_slist *commands = prepare(link, request);
+    commands = ftp_prepend_utf8(session, commands);
     curl_easy_setopt(link->link.easy, CURLOPT_QUOTE, commands);
     link->session = session;
     CURLcode result = link_run(&link->link);

@@ -50,22 +50,22 @@ static bool found_none(const struct listing *listing, const char *verb)
            ftp_reply_says_none_found(&listing->session->reply, listing->path);
 }
 
-/* Some servers give whole paths, or a slash after a directory. */
-static char *last_name(const char *text, size_t length)
+static bool leads_to(const struct listing *listing, const char *path, const char *name)
 {
-    g_autofree char *path = g_strndup(text, length);
-    return g_path_get_basename(path);
+    g_autofree char *whole = g_canonicalize_filename(path, listing->path);
+    g_autofree char *expected = g_canonicalize_filename(name, listing->path);
+    return g_str_equal(whole, expected);
 }
 
-static bool is_listed_here(const struct listing *listing, const struct ftp_entry *entry)
+/* Some servers give whole paths, even from outside their chroot, or a slash after a directory. */
+static char *name_of(const struct listing *listing, const struct ftp_entry *entry, bool *is_clear)
 {
-    if (!memchr(entry->name, '/', entry->name_length))
-        return true;
     g_autofree char *path = g_strndup(entry->name, entry->name_length);
-    g_autofree char *whole = g_canonicalize_filename(path, listing->path);
-    g_autofree char *parent = g_path_get_dirname(whole);
-    g_autofree char *here = g_canonicalize_filename(listing->path, "/");
-    return g_str_equal(parent, here) && !g_str_equal(whole, here);
+    if (!strchr(path, '/'))
+        return g_steal_pointer(&path);
+    char *name = leads_to(listing, path, ".") ? g_strdup(".") : g_path_get_basename(path);
+    *is_clear = *is_clear && leads_to(listing, path, name);
+    return name;
 }
 
 /* Returns the name, if the line has one. *is_clear says whether the entry can be taken as it is. */
@@ -79,8 +79,8 @@ static char *read_line(const struct listing *listing, const char *line, struct f
     /* A space before a name may be padding. */
     bool may_be_padded = *entry->name == ' ' && entry->item.type != STORE_OTHER &&
                          !has_facts(listing) && !listing->session->server->is_vsftpd;
-    *is_clear = *is_clear && !may_be_padded && is_listed_here(listing, entry);
-    return last_name(entry->name, entry->name_length);
+    *is_clear = *is_clear && !may_be_padded;
+    return name_of(listing, entry, is_clear);
 }
 
 static struct error *add_entry(struct listing *listing, const char *name, struct ftp_entry *entry)
@@ -175,7 +175,7 @@ static struct error *fetch_details(struct listing *listing)
 static struct error *take_name(void *context, const char *line)
 {
     struct listing *listing = context;
-    g_autofree char *name = last_name(line, strlen(line));
+    g_autofree char *name = g_path_get_basename(line);
     listing->understood += g_str_equal(name, ".");
     return note_unclear(listing, name);
 }

@@ -4,19 +4,28 @@
 #define INTRODUCTION "CLNT stagefs"
 #define REQUEST "OPTS UTF8 ON"
 
-struct curl_slist *ftp_prepare_encoding(struct ftp_session *session)
+void ftp_prepare_encoding(struct ftp_session *session)
 {
     struct ftp_link *link = session->link;
     if (link->in_code_page != session->in_code_page)
         link_disconnect(&link->link);
     link->in_code_page = session->in_code_page;
-    if (link->link.is_warm || link->in_code_page)
-        return NULL;
-    session->last.asks_for_utf8 = session->last.awaits_utf8 = true;
-    struct curl_slist *commands = NULL;
+    session->last.asks_for_utf8 = !link->link.is_warm && !link->in_code_page;
+    session->last.awaits_utf8 = session->last.asks_for_utf8;
+}
+
+struct curl_slist *ftp_prepend_utf8(const struct ftp_session *session, struct curl_slist *own)
+{
+    if (!session->last.asks_for_utf8)
+        return own;
+    struct curl_slist *all = NULL;
     if (session->ftp->encoding.needs_introduction)
-        commands = curl_slist_append(curl_slist_append(NULL, "*FEAT"), "*" INTRODUCTION);
-    return curl_slist_append(commands, "*" REQUEST);
+        all = curl_slist_append(curl_slist_append(NULL, "*FEAT"), "*" INTRODUCTION);
+    all = curl_slist_append(all, "*" REQUEST);
+    for (const struct curl_slist *command = own; command; command = command->next)
+        all = curl_slist_append(all, command->data);
+    curl_slist_free_all(own);
+    return all;
 }
 
 bool ftp_may_log_in(struct ftp_session *session)
@@ -27,15 +36,8 @@ bool ftp_may_log_in(struct ftp_session *session)
     return !last->must_ask_for_utf8;
 }
 
-bool ftp_is_utf8_reply(const struct ftp_session *session)
-{
-    static const char *const verbs[] = {"FEAT", "CLNT", "OPTS", NULL};
-    return session->last.awaits_utf8 && session->reply.code != 421 &&
-           g_strv_contains(verbs, session->last.verb);
-}
-
 /* The reply is then forgotten, so that it cannot pass for that to the request. */
-struct error *ftp_note_utf8_reply(struct ftp_session *session)
+static struct error *take_reply(struct ftp_session *session)
 {
     struct ftp_encoding *encoding = &session->ftp->encoding;
     bool is_granted = session->reply.code < 400;
@@ -50,7 +52,17 @@ struct error *ftp_note_utf8_reply(struct ftp_session *session)
     /* This connection would take every name that is not ASCII for another. */
     return is_granted || !encoding->is_granted || !session->server
                ? NULL
-               : error_new(ERROR_BUSY, "the server refuses UTF-8 for once: %s", words);
+               : error_new(ERROR_BUSY, "the server now refuses UTF-8: %s", words);
+}
+
+struct error *ftp_follow_encoding(struct ftp_session *session)
+{
+    static const char *const verbs[] = {"FEAT", "CLNT", "OPTS", NULL};
+    int code = session->reply.code;
+    if (code == 220 && !ftp_may_log_in(session))
+        return error_plain(ERROR_CANCELLED);
+    bool is_ours = session->last.awaits_utf8 && g_strv_contains(verbs, session->last.verb);
+    return is_ours && code && code != 421 ? take_reply(session) : NULL;
 }
 
 struct error *ftp_ask_for_utf8_again(struct ftp_session *session)
