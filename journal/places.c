@@ -298,6 +298,21 @@ GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool al
     return places;
 }
 
+GPtrArray *places_sample_beyond_ascii(struct journal *journal)
+{
+    GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) places =
+        collect(journal, DB_QUERY(journal, SELECT_PLACES "WHERE name GLOB '*[^ -~]*' "
+                                                         "ORDER BY id * 40503 % 65521 LIMIT 64"));
+    FOR_EACH(struct place, place, places)
+        g_ptr_array_add(paths, g_strdup(place->path));
+    FOR_ROWS(row, journal,
+             "SELECT target FROM steps WHERE record = (SELECT max(record) FROM steps) "
+             "AND target GLOB '*[^ -~]*' LIMIT 8")
+        g_ptr_array_add(paths, g_strdup(db_text(row, 0)));
+    return paths;
+}
+
 int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit)
 {
     int64_t id = directory_id(journal, directory, false);

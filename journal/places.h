@@ -44,6 +44,9 @@ GPtrArray *places_left_behind(struct journal *journal);
  * stamp was taken, as far as history tells. With `all_own`, also all that the mount wrote. */
 GPtrArray *places_stamped_early(struct journal *journal, int64_t margin, bool all_own);
 
+/* Some paths whose names are not ASCII, from all over the store and the last commit's steps. */
+GPtrArray *places_sample_beyond_ascii(struct journal *journal);
+
 /* Counts up to a limit. */
 int64_t places_count_in(struct journal *journal, const char *directory, int64_t limit);
 /* The longest path below a directory, from there on, or NULL. It reads all that lies below. */

@@ -30,6 +30,7 @@ struct catch_up {
     struct stash *stash;     /* for the first run */
     atomic_ullong passes;    /* that were to go to the end of the log */
     uint64_t last_good_pass;
+    bool has_read_log;
 };
 
 /* One pass over the log. */
@@ -236,6 +237,19 @@ static struct error *start_or_confirm(const struct catch_up *self, enum role rol
                                   at ?: INT64_MAX);
 }
 
+struct error *catch_up_tell_keys(const struct catch_up *self)
+{
+    if (!self->store->ops->expect_keys)
+        return NULL;
+    journal_enter(self->journal);
+    bool has_records = record_head_get(self->journal, 0, &(struct record_head){0});
+    g_autoptr(GPtrArray) keys =
+        has_records ? places_sample_beyond_ascii(self->journal) : g_ptr_array_new();
+    TRY(journal_leave(self->journal, NULL));
+    self->store->ops->expect_keys(self->store, keys);
+    return NULL;
+}
+
 static struct error *make_pass(struct catch_up *self, struct pass *pass)
 {
     enum role role = pass->role;
@@ -251,6 +265,9 @@ static struct error *make_pass(struct catch_up *self, struct pass *pass)
     if (unfinished && unfinished->head.state != RECORD_PREPARED)
         TRY(commit_adopt_note(self->journal, self->store, unfinished, NOTE_DONE));
     TRY(take_newer_records(self, pass, stash, highest));
+    if (!self->has_read_log)
+        TRY(catch_up_tell_keys(self));
+    self->has_read_log = true;
     if (pass->thorough)
         TRY(snapshot_flags_obey(self->store, self->journal, role != ROLE_FOLLOWER));
     if (role != ROLE_FOLLOWER) {

@@ -12,6 +12,9 @@ struct catch_up *catch_up_new(const struct remote *remote, struct wakeup *news,
                               struct stash *stash);
 void catch_up_free(struct catch_up *catch_up);
 
+/* For store_ops.expect_keys. The first pass does it again, with the records that it has brought. */
+struct error *catch_up_tell_keys(const struct catch_up *catch_up);
+
 /* A writer also applies a record that is not done, and leaves it to be finished. `thorough` lists
  * the log first, to find holes in it and to start a new journal from a checkpoint. Fails with
  * ERROR_CLAIM_REFUSED if local changes stand in the way. */

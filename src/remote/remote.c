@@ -52,7 +52,7 @@ struct error *remote_open(struct journal *journal, struct store *store,
     TRY(journal_leave(journal, NULL));
     g_strlcpy(store->owner, remote->writer, sizeof store->owner);
     store->capabilities |= capabilities & STORE_PROBED;
-    return NULL;
+    return catch_up_tell_keys(self->catch_up);
 }
 
 void remote_close(struct remote *remote)

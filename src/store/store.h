@@ -179,6 +179,10 @@ struct store_ops {
     /* Optional: makes all earlier changes survive a power cut of the store. */
     struct error *(*flush)(struct store *);
 
+    /* Optional, and makes no request: some keys beyond ASCII that the volume's records have. They
+     * show how the server has been given its names so far. The back end may keep a reference. */
+    void (*expect_keys)(struct store *, GPtrArray *keys);
+
     /* Optional: the store's size and free space in bytes. */
     struct error *(*space)(struct store *, int64_t *total, int64_t *available);
 

@@ -14,6 +14,7 @@ import servers
 import servers_azure
 import servers_cloud
 import servers_dav
+import servers_ftp
 import servers_tls
 import watchdog
 from mounts import OWN_STORE, Mount
@@ -27,6 +28,7 @@ KINDS = {
     "garage": servers.Garage,
     **servers_azure.KINDS,
     **servers_cloud.KINDS,
+    **servers_ftp.KINDS,
     **servers_tls.KINDS,
     **servers_dav.KINDS,
 }

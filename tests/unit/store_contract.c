@@ -478,7 +478,7 @@ static struct error *race_for_name(void *winners, size_t index)
 
 CHECK(one_of_many_directories_wins_a_name)
 {
-    need(STORE_DIRECTORIES);
+    need(STORE_SPARES_FULL_DIRECTORY);
     const unsigned count = 8;
     for (unsigned i = 0; i < count; i++) {
         g_autofree char *own = g_strdup_printf("racer-%u", i);
