@@ -69,6 +69,9 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
                                       (int)(FTP_MAX_REPLY / KIB)));
     link->link.request.patience = patience_for(&link->link, session->request);
     ftp_reply_add_line(&session->reply, line, size);
+    struct error *mismatch = ftp_follow_encoding(session);
+    if (mismatch)
+        return link_proceed(&link->link, mismatch);
     if (session->reply.code)
         note_reply(session);
     bool answers_auth = session->reply.code && g_str_equal(session->last.verb, "AUTH");
@@ -147,12 +150,12 @@ static struct curl_slist *prepare_command(struct ftp_link *link, const struct ft
     return pieces;
 }
 
-/* LIST takes its argument for a pattern, so it gets none and runs inside the directory. libcurl
- * leaves out the CWD if its last one went there, unaware of our own CWDs and of renames since. */
+/* libcurl leaves out the CWD if its last one went there, unaware of our own CWDs and of renames
+ * since. */
 static struct curl_slist *prepare_listing(struct ftp_link *link, const struct ftp_request *request)
 {
     curl_easy_setopt(link->link.easy, CURLOPT_CUSTOMREQUEST, request->listing);
-    if (g_str_equal(request->listing, "MLSD"))
+    if (!request->inside)
         return NULL;
     curl_easy_setopt(link->link.easy, CURLOPT_FTP_FILEMETHOD, (long)CURLFTPMETHOD_SINGLECWD);
     unsigned previous = link->listed;
@@ -202,11 +205,13 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
         link_disconnect(&link->link);
         link->is_encrypted = true;
     }
+    ftp_prepare_encoding(session);
     g_autofree char *url = url_for(&session->ftp->address, request);
     link_begin(&link->link, url);
     link->link.request.patience = patience_for(&link->link, request);
     set_common_options(link, session->ftp);
     struct curl_slist *commands = prepare(link, request);
+    commands = ftp_prepend_utf8(session, commands);
     curl_easy_setopt(link->link.easy, CURLOPT_QUOTE, commands);
     link->session = session;
     CURLcode result = link_run(&link->link);
@@ -214,5 +219,7 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
         !link->link.request.failure && link->link.request.source_offset && link_was_cut(result);
     link->session = NULL;
     curl_slist_free_all(commands);
+    if (session->last.must_ask_for_utf8)
+        link_disconnect(&link->link);
     return result;
 }
