@@ -32,7 +32,7 @@ def describe(root):
 def pack(stem, mount, expected, work):
     """GNU tar's POSIX format keeps the nanoseconds, which are part of a file's stamp."""
     shutil.copytree(mount.state, work / "state")
-    if hasattr(mount.store, "bucket"):
+    if mount.store.has_objects:
         write(work / "store", {key: mount.store.get(key) for key in mount.store.keys()})
     else:
         shutil.copytree(mount.store.root, work / "store")
@@ -46,7 +46,7 @@ def unpack(stem, store, work):
     """Fills an empty store. Returns the state directory and the expectations."""
     work.mkdir()
     subprocess.run(["tar", "--no-same-owner", "-xpf", f"{stem}.tar.zst", "-C", work], check=True)
-    if hasattr(store, "bucket"):
+    if store.has_objects:
         for path in filter(os.path.isfile, walk(work / "store")):
             store.put(str(path.relative_to(work / "store")), path.read_bytes())
             store.client.close()  # MinIO stalls the request that follows an empty upload

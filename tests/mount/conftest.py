@@ -45,10 +45,6 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "concurrent: runs under ThreadSanitizer too")
 
 
-def has_objects(kind):
-    return issubclass(KINDS[kind], (servers.S3Server, servers_azure.Azurite))
-
-
 def kinds_for(test):
     """STAGEFS_STORES replaces the usual stores of a test by others of their family."""
     only, usual = map(test.get_closest_marker, ("only", "stores"))
@@ -58,7 +54,8 @@ def kinds_for(test):
         return kinds
     if only:
         return [kind for kind in kinds if kind in CHOSEN]
-    return [kind for kind in CHOSEN if has_objects(kind) in map(has_objects, kinds)]
+    families = {KINDS[kind].has_objects for kind in kinds}
+    return [kind for kind in CHOSEN if KINDS[kind].has_objects in families]
 
 
 def pytest_generate_tests(metafunc):

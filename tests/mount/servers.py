@@ -87,6 +87,8 @@ def kill_tree(pid):
 class Directory:
     """A plain directory."""
 
+    has_objects = False
+
     def __init__(self, work_dir):
         self.work_dir = Path(work_dir)
         self.work_dir.mkdir(parents=True, exist_ok=True)
@@ -356,7 +358,7 @@ class PureFtpd(FtpServer):
 class S3Server(Server):
     """Settings are added to the server's environment."""
 
-    name = None
+    name, has_objects = None, True
     region = "us-east-1"
     key_id, secret = USER, PASSWORD
 

@@ -39,8 +39,10 @@ def authorization(method, target, fields):
 
 
 class Azurite(Server):
+    name, has_objects = "azurite-blob", True
+
     def __init__(self, work_dir):
-        self._prepare("azurite-blob")
+        self._prepare(self.name)
         self.work_dir = Path(work_dir)
         (self.work_dir / "data").mkdir(parents=True)
         self.options = [f"endpoint=http://{HOST}:{self.port}/{ACCOUNT}"]

@@ -16,7 +16,10 @@ FILES = {"a/small": b"1", "a/large": LARGE, "b/other": b"22", "b/empty": b"", "d
 def restamp(store):
     """Gives every file the same bytes under a new stamp, as copying the store does."""
     for key in store.keys():
-        if not store.url.startswith("s3:"):
+        if store.url.startswith("az:"):  # where an ETag does not depend on the bytes
+            store.put(key, store.get(key))
+            continue
+        if not store.has_objects:
             os.utime(store.root / key, (0, (store.root / key).stat().st_mtime - 1000))
             continue
         place = {"Bucket": store.bucket, "Key": key}
@@ -97,7 +100,7 @@ def test_an_interrupted_commit_is_finished_on_a_copy(new_mount, store):
     write(mount.path, FILES)
     mount.hold()
     after = change_everything(mount.path)
-    mount.inject("die", "put" if store.url.startswith("s3:") else "rename", "log/")
+    mount.inject("die", "put" if store.has_objects else "rename", "log/")
     mount.let_go()
     mount.daemon.wait(60)
     mount.kill()

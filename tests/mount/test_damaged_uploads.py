@@ -91,7 +91,7 @@ def test_damage_on_a_store_that_renames(line, new_mount, store):
     check_that_nothing_damaged_gets_its_name(line, mount, store, "readback")
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.only("s3")
 def test_damage_on_a_bucket_that_checks_no_hash(line, new_mount, store):
     mount = new_mount(on=line.store).start()
     check_that_nothing_damaged_gets_its_name(line, mount, store, "etag")

@@ -94,8 +94,7 @@ def test_a_request_that_is_due_after_the_lease_is_not_sent(new_mount, store, kin
     write(zombie.path, OLD)
     zombie.sync()
     on_objects = {"delete": "remove_many", "move": "copy", "replace": "put"}
-    copies = store.url.startswith(("s3:", "az:"))
-    zombie.inject("stall", on_objects[script] if copies else "rename", "old-")
+    zombie.inject("stall", on_objects[script] if store.has_objects else "rename", "old-")
     subprocess.run(SCRIPTS[script], shell=True, cwd=zombie.path, check=True)
     wait_until(zombie.calls)
     heir, expected = replace_writer(new_mount, store)

@@ -11,7 +11,7 @@ from http_relay import Relay
 from mounts import read, stagefs, write
 
 stack = test_store_contract.stack
-pytestmark = pytest.mark.stores("s3")
+pytestmark = pytest.mark.only("s3")
 SIDE_BY_SIDE = 3
 
 

@@ -16,7 +16,7 @@ def drop(store, folder, first, directories=True):
     for key in hidden(store, folder):
         if number_of(key) >= first:
             store.delete(key)
-            if folder == "log" and directories and not hasattr(store, "bucket"):
+            if folder == "log" and directories and not store.has_objects:
                 shutil.rmtree((store.root / key).parent)
 
 

@@ -11,7 +11,7 @@ from test_fault_sweep import OPERATIONS, OPTIONS, STRIDE, prefixes, prepare
 
 
 def copy_of(store, running):
-    copy = running("dir" if store.url.startswith("s3:") else "s3").fresh()
+    copy = running("dir" if store.has_objects else "s3").fresh()
     for key in store.keys():
         copy.put(key, store.get(key))
     return copy
@@ -27,7 +27,7 @@ def record_changes(mount):
 
 
 def stall_record(mount):
-    mount.inject("stall", "put" if mount.store.url.startswith("s3:") else "rename", "log/")
+    mount.inject("stall", "put" if mount.store.has_objects else "rename", "log/")
     mount.let_go()
     wait_until(mount.calls)
 

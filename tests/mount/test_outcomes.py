@@ -16,7 +16,7 @@ def rename(path, to):
 
 
 def refuse(faulty, name):
-    faulty.inject("refuse", "copy" if hasattr(faulty.store, "bucket") else "rename", name)
+    faulty.inject("refuse", "copy" if faulty.store.has_objects else "rename", name)
 
 
 def started(*words, **more):

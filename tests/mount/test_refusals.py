@@ -56,7 +56,7 @@ def test_a_path_that_is_too_long_holds_up_nothing(mount, store, way_out):
 @pytest.mark.stores("ftp", "s3", "webdav")
 def test_a_rename_that_makes_paths_too_long_loses_nothing(new_mount, store):
     mount = new_mount("refresh=0").start()
-    names = ["d" * 200] * (4 if hasattr(store, "bucket") else 18)
+    names = ["d" * 200] * (4 if store.has_objects else 18)
     with open_below(mount.path, ["top", *names], "wb") as file:
         file.write(b"far")
     passes(mount, store, "beside")

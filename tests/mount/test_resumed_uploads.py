@@ -29,7 +29,7 @@ def test_a_file_is_appended_to_after_a_kill(new_mount, store):
     assert all("record" in call or "probe" in call for call in mount.calls())
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.only("s3")
 @pytest.mark.parametrize("aborted", [False, True])
 def test_only_the_missing_part_is_sent_after_a_kill(new_mount, store, aborted):
     def uploads():

@@ -47,7 +47,7 @@ def test_a_view_of_the_store(root, mount, store, tmp_path, command):
     assert published(store) == {"d/F": b"1", "d/sub/sub/f": b"1"}
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.only("s3")
 def test_a_view_of_the_bucket_that_holds_writes_back(mount, store, tmp_path):
     top = filled(mount)
     with cached_view(store, tmp_path / "view") as other:

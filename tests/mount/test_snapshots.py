@@ -25,7 +25,7 @@ def findings(*words, **more):
 
 
 def refuse_name(mount, name):
-    mount.inject("refuse", "*" if hasattr(mount.store, "bucket") else "rename", name)
+    mount.inject("refuse", "*" if mount.store.has_objects else "rename", name)
 
 
 def park(mount, files):

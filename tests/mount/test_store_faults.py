@@ -72,7 +72,7 @@ def test_a_stalled_read_blocks_no_other_file_and_can_be_interrupted(new_mount, s
 
 
 def test_a_refused_name_is_parked_and_others_go_on(faulty, store, kind):
-    faulty.inject("refuse", "put" if hasattr(faulty.store, "bucket") else "rename", "forbidden")
+    faulty.inject("refuse", "put" if faulty.store.has_objects else "rename", "forbidden")
     files = {"job/forbidden": b"1", "job/fine": b"2", "job/_SUCCESS": b"", "other/_SUCCESS": b""}
     write(faulty.path, files)
     done = stagefs("sync", faulty.path)
@@ -411,7 +411,7 @@ def test_a_record_that_overstates_a_size_gives_eio(new_mount, store):
         assert errno_of(os.pread, file.fileno(), 1, 9 * MIB) == errno.EIO
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.only("s3")
 def test_an_upload_that_the_store_drops_is_sent_again(faulty, store):
     faulty.inject("stall", "upload_finish")
     write(faulty.path, {"f": DATA})
@@ -424,7 +424,7 @@ def test_an_upload_that_the_store_drops_is_sent_again(faulty, store):
     assert published(store) == {"f": DATA}
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.only("s3")
 def test_losing_an_upload_and_the_machine_leaves_the_old_content(new_mount, store):
     faulty = new_mount("lease=1", faulty=True).start()
     write(faulty.path, {"f": b"old"})

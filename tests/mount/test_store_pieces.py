@@ -154,7 +154,7 @@ def drop_last_part(exchange):
         exchange.fields["x-amz-content-sha256"] = hashlib.sha256(exchange.body).hexdigest()
 
 
-@pytest.mark.stores("s3")
+@pytest.mark.only("s3")
 @pytest.mark.parametrize("bend", [copy_another_range, damage_parts_unchecked, drop_last_part])
 def test_parts_that_the_server_gets_wrong(stack, new_mount, store, bend):
     mount = new_mount(on=stack.enter_context(Relay(store, bend)).store)

@@ -167,7 +167,7 @@ def test_an_operation_is_not_done_while_its_refused_step_is_tried_again(faulty, 
 def test_an_operation_is_known_across_a_restart(faulty, store, kind):
     write(faulty.path, {"a": b"1", "b": b"2"})
     faulty.sync()
-    faulty.inject("refuse", "copy" if hasattr(faulty.store, "bucket") else "rename", "forbidden")
+    faulty.inject("refuse", "copy" if faulty.store.has_objects else "rename", "forbidden")
     ids = [
         int(stagefs("apply", faulty.path, "--no-wait", input=lines(item)).stdout)
         for item in [dict(op="rename", path="a", to="forbidden"), dict(op="remove", path="b")]

@@ -13,10 +13,6 @@ from .world import PATIENCE
 CALLS = [0, 0, *range(1, 30)]
 
 
-def _has_objects(store):
-    return hasattr(store, "bucket")
-
-
 @operation(5, "G3")
 def sync(world):
     if not world.trouble:
@@ -39,7 +35,7 @@ def refusal(world, of):
     need(not world.trouble)
     world.trouble, world.may_have_parked = "refusal", True
     if of == "name":
-        world.mount.inject("refuse", "put" if _has_objects(world.store) else "rename", REFUSED_NAME)
+        world.mount.inject("refuse", "put" if world.store.has_objects else "rename", REFUSED_NAME)
     else:
         world.mount.inject("full" if of == "room" else "refuse", "put", ".stagefs/stage/")
 
@@ -99,12 +95,11 @@ def _copy_store(world):
     """Moves on to a copy that has the same bytes under new stamps."""
     world.drop_follower()
     store = world.store
-    if _has_objects(store):
-        old, keys = store.bucket, store.keys()
+    if store.has_objects:
+        objects = {key: store.get(key) for key in store.keys()}
         store.fresh()
-        for key in keys:
-            source = {"Bucket": old, "Key": key}
-            store.client.copy_object(Bucket=store.bucket, Key=key, CopySource=source)
+        for key, data in objects.items():
+            store.put(key, data)
         return
     old = store.root
     store.fresh()
