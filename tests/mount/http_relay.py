@@ -4,7 +4,7 @@ import copy
 import http.client
 import http.server
 import threading
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -16,6 +16,17 @@ from servers import HOST, S3Server
 class Signer(S3SigV4Auth):
     def payload(self, request):
         return request.context["claimed"]
+
+
+def signed(real, command, path, fields):
+    """The fields with a new signature, which claims the same hash of the body."""
+    claimed = fields["x-amz-content-sha256"]
+    old = "authorization", "x-amz-date", "x-amz-content-sha256"
+    kept = {name: value for name, value in fields.items() if name not in old}
+    request = AWSRequest(command, real.endpoint + path, kept)
+    request.context["claimed"] = claimed
+    Signer(Credentials(real.key_id, real.secret), "s3", real.region).add_auth(request)
+    return dict(request.headers.items())
 
 
 class Exchange(http.server.BaseHTTPRequestHandler):
@@ -30,15 +41,6 @@ class Exchange(http.server.BaseHTTPRequestHandler):
     def log_message(self, *words):
         pass
 
-    def sign_again(self, real, fields):
-        claimed = fields.pop("x-amz-content-sha256")
-        for name in "authorization", "x-amz-date":
-            del fields[name]
-        request = AWSRequest(self.command, real.endpoint + self.path, fields)
-        request.context["claimed"] = claimed
-        Signer(Credentials(real.key_id, real.secret), "s3", real.region).add_auth(request)
-        return dict(request.headers.items())
-
     def pass_on(self):
         """Returns the real server's status, header fields and body."""
         real = self.server.real
@@ -47,7 +49,7 @@ class Exchange(http.server.BaseHTTPRequestHandler):
             target = urlsplit(fields["destination"]).path
             fields["destination"] = f"http://{HOST}:{real.port}{target}"
         if isinstance(real, S3Server):
-            fields = self.sign_again(real, fields)
+            fields = signed(real, self.command, self.path, fields)
         connection = http.client.HTTPConnection(HOST, real.port)
         try:
             connection.request(self.command, self.path, self.body, fields)
@@ -59,6 +61,9 @@ class Exchange(http.server.BaseHTTPRequestHandler):
     def answer(self):
         self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.fields = {name.lower(): value for name, value in self.headers.items()}
+        path, _, query = self.path.partition("?")
+        self.key = unquote(path[1:].partition("/")[2])  # below the bucket
+        self.query = dict(parse_qsl(query, keep_blank_values=True))
         for name in "host", "expect":
             self.fields.pop(name, None)
         status, fields, body = self.server.bend(self) or self.pass_on()

@@ -87,13 +87,13 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
                                    .headers = headers,
                                    .body = call->body,
                                    .download = call->download,
-                                   .extra_patience = MIN(call->server_work, 5 * GIB) /
-                                                     SLOWEST_COPY_PER_SECOND * SECOND};
+                                   .extra_patience =
+                                       call->server_work / SLOWEST_COPY_PER_SECOND * SECOND};
     s3->store.requests[call->kind]++;
     g_clear_pointer(&call->document, xml_free);
     TRY(http_perform(s3->links, &request, &call->reply));
     call->document = xml_parse(call->reply.body->str, call->reply.body->len);
-    s3_quirks_note_reply(&s3->quirks, call);
+    s3_quirks_note_reply(s3, call);
     return NULL;
 }
 

@@ -86,7 +86,7 @@ static struct error *try_damaged_part(const struct trial *trial)
     AUTO_CALL call = {STORE_OTHER_REQUEST, "PUT", trial->key, .body = &trial->bytes,
                       .claimed = &claimed};
     s3_call_parameter(&call, "partNumber", "1");
-    s3_call_parameter(&call, "uploadId", id);
+    s3_call_upload(&call, id);
     bool with_md5 = !s3->quirks.sha256_suffices;
     struct error *error = s3_payload_hash(trial->store, &other, with_md5, &claimed);
     if (with_md5) /* so that it is the MD5 that is tried */

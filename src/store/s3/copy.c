@@ -6,13 +6,16 @@
 #define PART_SIZE GIB
 #define MAX_PARTS 10000
 
+static struct error *has_changed(const struct store_range *from)
+{
+    return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
+}
+
 static struct error *has_stamp(struct s3_store *s3, const struct store_range *from)
 {
     struct store_item item;
     TRY(s3_stat(&s3->store, from->key, &item));
-    if (g_str_equal(item.stamp.text, from->stamp.text))
-        return NULL;
-    return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
+    return g_str_equal(item.stamp.text, from->stamp.text) ? NULL : has_changed(from);
 }
 
 void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call,
@@ -56,6 +59,18 @@ static struct error *place_like_source(struct s3_store *s3, const char *source,
     return NULL;
 }
 
+/* A source that is a real file can be rewritten while it is copied. The reply has its old ETag. */
+static struct error *check_whole(struct s3_store *s3, const char *key,
+                                 const struct store_item *copy)
+{
+    struct store_item found;
+    TRY(store_look(&s3->store, key, &found));
+    return g_str_equal(found.stamp.text, copy->stamp.text)
+               ? NULL
+               : error_new(ERROR_RETRYABLE, "PUT %s: it is not the copy that the server reports",
+                           key);
+}
+
 static struct error *copy_at_once(struct s3_store *s3, const struct store_range *from,
                                   const char *to, const struct store_item *expect,
                                   struct store_item *stored)
@@ -74,6 +89,7 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
     TRY(s3_conflict_if_gone(&call, expect, g_steal_pointer(&error)));
     stored->mtime = s3_parse_time(xml_text(call.document, "LastModified"));
     TRY(s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp));
+    TRY(s3_serves_files(s3) ? check_whole(s3, to, stored) : NULL);
     /* The server may have ignored the source's stamp. Either ETag shows what it has copied. */
     bool proved = !*from->stamp.text || g_str_equal(stored->stamp.text, from->stamp.text);
     return proved ? NULL : has_stamp(s3, from);
@@ -100,7 +116,7 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
     TRY(s3_head(s3, &head, &item));
     if (item.size != from->size ||
         (*from->stamp.text && !g_str_equal(from->stamp.text, item.stamp.text)))
-        return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
+        return has_changed(from);
     from->stamp = item.stamp;
 
     AUTO_CALL begin = {.key = to};
@@ -114,29 +130,60 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
     return s3_upload_begin_with(s3, &begin, id);
 }
 
-static struct error *send_parts(struct store *store, const struct store_range *from,
-                                const struct store_upload *upload, const struct store_item *expect,
-                                struct store_item *stored)
+typedef struct error *part_sender(struct store *store, const struct store_upload *upload,
+                                  unsigned number, const struct store_range *part,
+                                  struct stamp *tag);
+
+static struct error *copy_part(struct store *store, const struct store_upload *upload,
+                               unsigned number, const struct store_range *part, struct stamp *tag)
 {
-    int64_t part_size = MAX(PART_SIZE, from->size / MAX_PARTS + 1);
+    return s3_upload_part(store, upload, number, NULL, part, tag);
+}
+
+static struct error *collect(void *bytes, const void *data, size_t size)
+{
+    g_string_append_len(bytes, data, (gssize)size);
+    return NULL;
+}
+
+static struct error *carry_part(struct store *store, const struct store_upload *upload,
+                                unsigned number, const struct store_range *part, struct stamp *tag)
+{
+    g_autoptr(GString) bytes = g_string_sized_new(part->size);
+    struct store_item seen;
+    TRY(s3_get(store, part->key, part->offset, part->size, &(struct store_sink){collect, bytes},
+               &seen));
+    if (!g_str_equal(seen.stamp.text, part->stamp.text))
+        return has_changed(part);
+    struct store_source source = store_source_from_memory(bytes->str, bytes->len);
+    return s3_upload_part(store, upload, number, &source, NULL, tag);
+}
+
+static struct error *send_parts(struct store *store, part_sender *send,
+                                const struct store_range *from, const struct store_upload *upload,
+                                const struct store_item *expect, struct store_item *stored)
+{
+    int64_t part_size = send == copy_part ? MAX(PART_SIZE, from->size / MAX_PARTS + 1)
+                                          : store_part_size(from->size, MAX_PARTS);
     g_autofree struct stamp *tags = g_new(struct stamp, from->size / part_size + 1);
     unsigned count = 0;
     for (struct store_range part = *from; part.offset < from->size; part.offset += part_size) {
         part.size = MIN(part_size, from->size - part.offset);
-        TRY(s3_upload_part(store, upload, count + 1, NULL, &part, &tags[count]));
+        TRY(send(store, upload, count + 1, &part, &tags[count]));
         count++;
     }
     TRY(has_stamp(s3_of(store), from)); /* the server may have ignored that condition */
     return s3_upload_finish(store, upload, tags, count, expect, stored);
 }
 
-static struct error *copy_in_parts(struct s3_store *s3, struct store_range from, const char *to,
-                                   const struct store_item *expect, struct store_item *stored)
+static struct error *copy_in_parts(struct s3_store *s3, part_sender *send, struct store_range from,
+                                   const char *to, const struct store_item *expect,
+                                   struct store_item *stored)
 {
     g_autofree char *id = NULL;
     TRY(begin_like_source(s3, &from, to, &id));
     struct store_upload upload = {.key = to, .id = id};
-    struct error *error = send_parts(&s3->store, &from, &upload, expect, stored);
+    struct error *error = send_parts(&s3->store, send, &from, &upload, expect, stored);
     if (error)
         error_free(s3_upload_abort(&s3->store, &upload));
     /* The upload may be what is gone. If it is the source, the next attempt says so. */
@@ -145,13 +192,37 @@ static struct error *copy_in_parts(struct s3_store *s3, struct store_range from,
     return error;
 }
 
+/* Whether another way of copying may work. No other helps against a full store or missing rights.
+ */
+static bool refuses_this_way(const struct error *error)
+{
+    return error_is(error, ERROR_UNSUPPORTED) || error_is(error, ERROR_TOO_LARGE) ||
+           (error && error_code_of(error) == ERROR_PERMANENT);
+}
+
+/* A server that copies no parts may have no limit on one copy. Else the bytes pass through here. */
+static struct error *copy_large(struct s3_store *s3, const struct store_range *from, const char *to,
+                                const struct store_item *expect, struct store_item *stored)
+{
+    if (!s3->quirks.copies_no_parts) {
+        AUTO_ERROR *error = copy_in_parts(s3, copy_part, *from, to, expect, stored);
+        /* If it is a condition that is not supported, the caller knows what to do. */
+        if (!refuses_this_way(error) ||
+            (error_is(error, ERROR_UNSUPPORTED) && !s3->quirks.copies_no_parts))
+            return g_steal_pointer(&error);
+    }
+    AUTO_ERROR *error = copy_at_once(s3, from, to, expect, stored);
+    return refuses_this_way(error) ? copy_in_parts(s3, carry_part, *from, to, expect, stored)
+                                   : g_steal_pointer(&error);
+}
+
 struct error *s3_copy(struct store *store, const struct store_range *from, const char *to,
                       const struct store_item *expect, struct store_item *stored)
 {
     TRY(s3_cleaner_before_write(s3_of(store), to));
     struct store_item copy = {.type = STORE_FILE, .size = from->size};
-    TRY(from->size > STORE_LARGEST_COPY ? copy_in_parts(s3_of(store), *from, to, expect, &copy)
-                                        : copy_at_once(s3_of(store), from, to, expect, &copy));
+    TRY((from->size > STORE_LARGEST_COPY ? copy_large : copy_at_once)(s3_of(store), from, to,
+                                                                      expect, &copy));
     if (stored)
         *stored = copy;
     return NULL;

@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/pool.h"
+#include "base/scope.h"
 #include "store/listing.h"
 #include "store/s3/operations.h"
 
@@ -41,6 +42,9 @@ static struct error *add_directory(struct s3_listing *listing, char *name, const
 
 static struct error *add_object(struct s3_listing *listing, char *name, const xml *object)
 {
+    char *slash = listing->is_recursive ? strchr(name, '/') : NULL;
+    if (slash)
+        slash[1] = '\0';
     if (!*name || g_str_has_suffix(name, "/"))
         return add_directory(listing, name, "/");
     struct store_item item = {.type = STORE_FILE,
@@ -49,7 +53,8 @@ static struct error *add_object(struct s3_listing *listing, char *name, const xm
         return senseless("has an object without a size");
     if (!item.size && g_str_has_suffix(name, S3_LEGACY_MARKER))
         return add_directory(listing, name, S3_LEGACY_MARKER);
-    TRY(s3_parse_stamp(xml_text(object, "ETag"), &item.stamp));
+    const char *etag = xml_text(object, "ETag");
+    TRY(etag[strspn(etag, "\"")] ? s3_parse_stamp(etag, &item.stamp) : NULL);
     store_entries_add(listing->entries, name, &item);
     return NULL;
 }
@@ -102,73 +107,90 @@ struct search {
     struct s3_store *s3;
     const char *directory;
     const struct s3_listing *listing;
+    GPtrArray *doubtful; /* some of its entries */
 };
+
+/* Some servers list a prefix whose last object is gone: MinIO where a bucket keeps versions, and
+ * SeaweedFS for a while. A deleted directory would come back, so each is asked for an object.
+ * rclone lists a file without an ETag while it is arriving, and HEAD knows whether it is there. */
+static bool is_doubtful(const struct search *search, const struct store_entry *entry)
+{
+    if (entry->item.type == STORE_FILE)
+        return !*entry->item.stamp.text;
+    return search->s3->quirks.lists_empty_prefixes &&
+           !g_hash_table_lookup(search->listing->directories, entry->name);
+}
 
 static struct error *examine(void *context, size_t index)
 {
     const struct search *search = context;
-    struct store_entry *entry = search->listing->entries->pdata[index];
-    if (entry->item.type != STORE_DIRECTORY ||
-        g_hash_table_lookup(search->listing->directories, entry->name))
-        return NULL;
+    struct store_entry *entry = search->doubtful->pdata[index];
     g_autofree char *key = path_join(search->directory, entry->name);
+    if (entry->item.type == STORE_FILE)
+        return store_look(&search->s3->store, key, &entry->item);
     bool is_real = true; /* a directory that may not be listed is there all the same */
     TRY(error_ignore(s3_holds_an_object(search->s3, key, &is_real), ERROR_PERMANENT));
     entry->item.type = is_real ? STORE_DIRECTORY : STORE_NOTHING;
     return NULL;
 }
 
-/* Some servers list a prefix whose last object is gone: MinIO where a bucket keeps versions, and
- * SeaweedFS for a while. A deleted directory would come back, so each is asked for an object. */
-static struct error *drop_empty_prefixes(struct s3_store *s3, const char *directory,
-                                         const struct s3_listing *listing)
+static struct error *settle_doubts(struct s3_store *s3, const char *directory,
+                                   const struct s3_listing *listing)
 {
     GPtrArray *entries = listing->entries;
-    if (!s3->quirks.lists_empty_prefixes)
-        return NULL;
-    TRY(pool_for(s3->store.helpers, entries->len, examine,
-                 &(struct search){s3, directory, listing}));
+    g_autoptr(GPtrArray) doubtful = g_ptr_array_new();
+    struct search search = {s3, directory, listing, doubtful};
+    FOR_EACH(struct store_entry, entry, entries)
+        if (is_doubtful(&search, entry))
+            g_ptr_array_add(doubtful, entry);
+    TRY(pool_for(s3->store.helpers, doubtful->len, examine, &search));
     for (unsigned i = entries->len; i--;)
         if (((struct store_entry *)entries->pdata[i])->item.type == STORE_NOTHING)
             g_ptr_array_remove_index_fast(entries, i);
     return NULL;
 }
 
-/* Replaces the token by that of the next page. */
-static struct error *read_page(struct s3_store *s3, struct s3_listing *listing, char **token)
+/* *next is the token of the next page, or NULL. */
+static struct error *read_page(struct s3_store *s3, const char *key, struct s3_page page,
+                               struct store_listing *entries, char **next)
 {
+    g_autoptr(GHashTable) directories =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+    struct s3_listing listing = {page.prefix, found, directories, page.recursive};
+    const char *token;
     AUTO_CALL call;
-    TRY(s3_ask_for_page(s3, &call, (struct s3_page){.prefix = listing->prefix, .token = *token}));
-    const char *next;
-    TRY(s3_listing_add_page(listing, call.document, &next));
-    if (next && g_strcmp0(next, *token) == 0)
-        return senseless("repeats a page");
-    g_free(*token);
-    *token = g_strdup(next);
+    TRY(s3_ask_for_page(s3, &call, page));
+    TRY(s3_listing_add_page(&listing, call.document, &token));
+    TRY(settle_doubts(s3, key, &listing));
+    TRY(store_listing_add_all(entries, found));
+    *next = g_strdup(token);
     return NULL;
 }
 
-static struct error *read_pages(struct s3_store *s3, const char *key, struct store_listing *entries)
+static struct error *read_pages(struct s3_store *s3, const char *key, bool recursive,
+                                struct store_listing *entries)
 {
-    if (*key)
-        TRY(s3_check_key(&s3->address, key));
     g_autofree char *prefix = g_strconcat(s3->address.prefix, key, *key ? "/" : "", NULL);
     g_autofree char *token = NULL;
-    for (unsigned count = 0; count < MAX_PAGES; count++) {
-        g_autoptr(GHashTable) directories =
-            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-        g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
-        struct s3_listing page = {.prefix = prefix, .entries = found, .directories = directories};
-        TRY(read_page(s3, &page, &token));
-        TRY(drop_empty_prefixes(s3, key, &page));
-        TRY(store_listing_add_all(entries, found));
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    while (g_hash_table_size(seen) < MAX_PAGES) {
+        g_autofree char *current = g_steal_pointer(&token);
+        TRY(read_page(s3, key, (struct s3_page){prefix, current, .recursive = recursive}, entries,
+                      &token));
         if (!token)
             return NULL;
+        if (g_hash_table_add(seen, g_strdup(sha256_of(token, strlen(token)).hex)))
+            continue;
+        /* rclone goes in circles where directories fill a page and files follow them. */
+        return s3_serves_files(s3) && !recursive ? read_pages(s3, key, true, entries)
+                                                 : senseless("repeats a page");
     }
     return senseless("does not end");
 }
 
 struct error *s3_list(struct store *store, const char *key, struct store_listing *entries)
 {
-    return store_about(read_pages(s3_of(store), key, entries), "list", key);
+    struct error *error = *key ? s3_check_key(&s3_of(store)->address, key) : NULL;
+    return store_about(error ?: read_pages(s3_of(store), key, false, entries), "list", key);
 }

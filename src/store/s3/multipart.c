@@ -1,24 +1,36 @@
 /* Uploads in parts. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "store/s3/operations.h"
 
 /* Some servers copy each part when they join them, and its size is not known here. */
 #define ASSUMED_PART_SIZE (16 * MIB)
+/* Starts what is added to the server's id of an upload. */
+#define OWN_ENDING ".stagefs-"
 
 struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id)
 {
     call->kind = STORE_OTHER_REQUEST;
     call->method = "POST";
     call->body = &http_empty_body;
-    call->result = "InitiateMultipartUploadResult";
     s3_call_parameter(call, "uploads", "");
     TRY(s3_perform(s3, call));
     const char *text = xml_text(call->document, "UploadId");
-    if (!*text)
-        return error_new(ERROR_PROTOCOL, "POST %s: the reply has no UploadId", call->key);
-    *id = g_strdup(text);
+    if (!*text) /* servers differ in the name of the root element */
+        return error_new(call->document ? ERROR_PROTOCOL : ERROR_GARBLED,
+                         "POST %s: the reply has no UploadId", call->key);
+    /* rclone counts from 1 again after a restart, and the journal needs ids that never recur. */
+    g_autofree char *unique = s3_serves_files(s3) ? random_name() : NULL;
+    *id = unique ? g_strconcat(text, OWN_ENDING, unique, NULL) : g_strdup(text);
     return NULL;
+}
+
+void s3_call_upload(struct s3_call *call, const char *id)
+{
+    const char *ending = strstr(id, OWN_ENDING);
+    g_autofree char *servers = g_strndup(id, ending ? (size_t)(ending - id) : strlen(id));
+    s3_call_parameter(call, "uploadId", servers);
 }
 
 struct error *s3_upload_begin(struct store *store, const char *key, int64_t mtime, char **id)
@@ -29,22 +41,45 @@ struct error *s3_upload_begin(struct store *store, const char *key, int64_t mtim
     return s3_upload_begin_with(s3_of(store), &call, id);
 }
 
+static struct error *no_part_copies(const char *key)
+{
+    return error_new(ERROR_UNSUPPORTED, "PUT %s: the server does not copy parts", key);
+}
+
+static struct error *copy_part(struct s3_store *s3, struct s3_call *call,
+                               const struct store_range *range, struct stamp *tag)
+{
+    if (s3->quirks.copies_no_parts)
+        return no_part_copies(call->key);
+    call->kind = STORE_MOVE;
+    call->body = &http_empty_body;
+    call->result = "CopyPartResult";
+    s3_call_header(call, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, range->offset,
+                   range->offset + range->size - 1);
+    AUTO_ERROR *error = s3_perform_copy(s3, call, range);
+    if (!error)
+        return s3_parse_stamp(xml_text(call->document, "ETag"), tag);
+    /* rclone overlooks the source, and takes the request for an empty part. */
+    bool took_body = error_is(error, ERROR_GARBLED) && !call->reply.body->len &&
+                     http_header(&call->reply, "etag");
+    if (!took_body && !error_is(error, ERROR_UNSUPPORTED))
+        return g_steal_pointer(&error);
+    s3->quirks.copies_no_parts = true;
+    return no_part_copies(call->key);
+}
+
 struct error *s3_upload_part(struct store *store, const struct store_upload *upload,
                              unsigned number, const struct store_source *source,
                              const struct store_range *range, struct stamp *tag)
 {
-    AUTO_CALL call = {source ? STORE_PUT : STORE_MOVE, "PUT", upload->key,
-                      .body = source ? source : &http_empty_body,
-                      .result = source ? NULL : "CopyPartResult"};
+    AUTO_CALL call = {STORE_PUT, "PUT", upload->key, .body = source};
     g_autofree char *digits = g_strdup_printf("%u", number);
     s3_call_parameter(&call, "partNumber", digits);
-    s3_call_parameter(&call, "uploadId", upload->id);
+    s3_call_upload(&call, upload->id);
     if (!source)
-        s3_call_header(&call, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, range->offset,
-                       range->offset + range->size - 1);
-    TRY(source ? s3_perform(s3_of(store), &call) : s3_perform_copy(s3_of(store), &call, range));
-    return s3_parse_stamp(
-        source ? http_header(&call.reply, "etag") : xml_text(call.document, "ETag"), tag);
+        return copy_part(s3_of(store), &call, range, tag);
+    TRY(s3_perform(s3_of(store), &call));
+    return s3_parse_stamp(http_header(&call.reply, "etag"), tag);
 }
 
 static GString *list_parts(const struct stamp *tags, unsigned count)
@@ -70,8 +105,8 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
                       upload->key,
                       .body = &body,
                       .result = "CompleteMultipartUploadResult",
-                      .server_work = count * ASSUMED_PART_SIZE};
-    s3_call_parameter(&call, "uploadId", upload->id);
+                      .server_work = MIN(count * ASSUMED_PART_SIZE, 5 * GIB)};
+    s3_call_upload(&call, upload->id);
     s3_call_expect(&call, expect);
     TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
     return stored ? s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp) : NULL;
@@ -80,6 +115,6 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
 struct error *s3_upload_abort(struct store *store, const struct store_upload *upload)
 {
     AUTO_CALL call = {STORE_DELETE, "DELETE", upload->key, .body = NULL};
-    s3_call_parameter(&call, "uploadId", upload->id);
+    s3_call_upload(&call, upload->id);
     return error_ignore(s3_perform(s3_of(store), &call), ERROR_ABSENT);
 }

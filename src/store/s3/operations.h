@@ -8,6 +8,12 @@ static inline struct s3_store *s3_of(struct store *store)
     return (struct s3_store *)store;
 }
 
+/* Its objects are the files of a real directory tree, as with `rclone serve s3`. */
+static inline bool s3_serves_files(const struct s3_store *s3)
+{
+    return store_has(&s3->store, STORE_WRITES_IN_PLACE);
+}
+
 struct error *s3_stat(struct store *store, const char *key, struct store_item *item);
 struct error *s3_get(struct store *store, const char *key, int64_t offset, int64_t size,
                      const struct store_sink *sink, struct store_item *seen);
@@ -46,3 +52,5 @@ struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
 
 /* Like s3_upload_begin, for a call that has its key and the new object's headers. */
 struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id);
+/* Adds the parameter that names the upload. */
+void s3_call_upload(struct s3_call *call, const char *id);

@@ -7,8 +7,20 @@
 
 #define WRONG_MD5 "AAAAAAAAAAAAAAAAAAAAAA=="
 
-void s3_quirks_note_reply(struct s3_quirks *quirks, const struct s3_call *call)
+/* It calls itself AmazonS3, but its second id is only the first one, four times over. */
+static bool is_from_rclone(const struct http_reply *reply)
 {
+    const char *id = http_header(reply, "x-amz-request-id") ?: "";
+    g_autofree char *repeated = g_strconcat(id, id, id, id, NULL);
+    g_autofree char *encoded = g_base64_encode((guchar *)repeated, strlen(repeated));
+    return *id && g_strcmp0(http_header(reply, "x-amz-id-2"), encoded) == 0;
+}
+
+void s3_quirks_note_reply(struct s3_store *s3, const struct s3_call *call)
+{
+    struct s3_quirks *quirks = &s3->quirks;
+    if (is_from_rclone(&call->reply))
+        s3->store.capabilities |= STORE_WRITES_IN_PLACE;
     if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "SeaweedFS"))
         quirks->is_seaweedfs = true;
     if (http_header(&call->reply, "x-amz-version-id") || quirks->is_seaweedfs)
@@ -113,6 +125,9 @@ struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call)
         TRY(try_backslash(s3));
     if (strchr(call->key, '\\') && s3->quirks.backslash == S3_BACKSLASH_LOST)
         return error_new(ERROR_INVALID, "PUT %s: the server would turn the backslash into a slash",
+                         call->key);
+    if (s3_serves_files(s3) && g_str_has_suffix(call->key, "/"))
+        return error_new(ERROR_UNSUPPORTED, "PUT %s: the server would make a file of it",
                          call->key);
     s3_placement_apply(&s3->placement, call);
     return NULL;

@@ -9,12 +9,13 @@ struct s3_store;
 
 struct s3_quirks {
     atomic_bool is_seaweedfs, lists_empty_prefixes;
+    atomic_bool copies_no_parts;
     atomic_bool sha256_suffices; /* the server checks it, and no Object Lock demands an MD5 too */
     atomic_bool was_tried;
     _Atomic enum { S3_BACKSLASH_UNTRIED, S3_BACKSLASH_KEPT, S3_BACKSLASH_LOST } backslash;
 };
 
-void s3_quirks_note_reply(struct s3_quirks *quirks, const struct s3_call *call);
+void s3_quirks_note_reply(struct s3_store *s3, const struct s3_call *call);
 /* After an outage: the trials no longer count. */
 void s3_quirks_doubt(struct s3_quirks *quirks);
 

@@ -2,13 +2,30 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/path.h"
 #include "base/pool.h"
 #include "store/s3/list.h"
 #include "store/s3/operations.h"
 #include "store/s3/versions.h"
 
+/* After any deletion rclone deletes the key's parent too, unless that has entries. So deleting
+ * "a/b" a second time, as recovery may, would delete a file that has since got the name "a". */
+static struct error *is_below_file(struct s3_store *s3, const char *key, bool *result)
+{
+    g_autofree char *parent = path_parent(key);
+    struct store_item item = {0};
+    if (s3_serves_files(s3) && *parent && !path_within(key, STORE_META))
+        TRY(store_look(&s3->store, parent, &item));
+    *result = item.type == STORE_FILE;
+    return NULL;
+}
+
 struct error *s3_remove(struct store *store, const char *key)
 {
+    bool is_missing;
+    TRY(is_below_file(s3_of(store), key, &is_missing));
+    if (is_missing)
+        return NULL;
     TRY(s3_cleaner_before_delete(s3_of(store), &key, 1));
     AUTO_CALL call = {STORE_DELETE, "DELETE", key, .body = NULL};
     TRY(s3_perform(s3_of(store), &call));
@@ -50,9 +67,10 @@ static struct error *refuse_or_fail(struct error *error, struct error **refusal)
 static struct error *is_marker(struct store *store, const char *key, bool *result)
 {
     struct store_item item;
+    *result = false;
     TRY(store_look(store, key, &item));
     *result = item.type == STORE_FILE && item.size == 0;
-    if (item.size && g_str_has_suffix(key, "/"))
+    if (item.size && g_str_has_suffix(key, "/") && !s3_serves_files(s3_of(store)))
         log_say(LOG_WARNING, "the object %s holds bytes, so it stays, and its directory with it",
                 key);
     return NULL;
@@ -68,6 +86,13 @@ static struct error *remove_legacy_marker(struct s3_store *s3, const char *direc
     return found ? s3_remove(&s3->store, key) : NULL;
 }
 
+/* An empty directory of rclone's has no marker. It goes with a name in it, even a missing one. */
+static struct error *remove_real_directory(struct s3_store *s3, const char *directory)
+{
+    g_autofree char *name = random_name(), *key = path_join(directory, name);
+    return s3_remove(&s3->store, key);
+}
+
 /* SeaweedFS takes "a/" for "a". Deleting a directory's marker a second time, as recovery may, would
  * delete the file that has since got its name. */
 static struct error *check_marker(struct s3_store *s3, const char *marker, bool *deletable)
@@ -75,21 +100,27 @@ static struct error *check_marker(struct s3_store *s3, const char *marker, bool 
     g_autofree char *key = g_strndup(marker, strlen(marker) - 1);
     struct store_item file;
     TRY(remove_legacy_marker(s3, key));
-    TRY(is_marker(&s3->store, marker, deletable));
+    if (s3_serves_files(s3)) {
+        TRY(remove_real_directory(s3, key));
+        /* Some versions refuse every key that ends in a slash. */
+        TRY(error_ignore(is_marker(&s3->store, marker, deletable), ERROR_PERMANENT));
+    } else {
+        TRY(is_marker(&s3->store, marker, deletable));
+    }
     if (!*deletable)
         return NULL;
     TRY(error_ignore(store_look(&s3->store, key, &file), ERROR_PERMANENT));
     return file.type == STORE_FILE ? s3_holds_an_object(s3, key, deletable) : NULL;
 }
 
-static struct error *spare_unless_marker(void *context, size_t index)
+static struct error *spare_if_unsafe(void *context, size_t index)
 {
     const struct bulk *bulk = context;
-    if (!g_str_has_suffix(bulk->keys[index], "/"))
-        return NULL;
-    bool deletable = false;
-    struct error *error = check_marker(bulk->s3, bulk->keys[index], &deletable);
-    bulk->spared[index] = error || !deletable;
+    const char *key = bulk->keys[index];
+    bool deletable = true, is_missing = false;
+    struct error *error = g_str_has_suffix(key, "/") ? check_marker(bulk->s3, key, &deletable)
+                                                     : is_below_file(bulk->s3, key, &is_missing);
+    bulk->spared[index] = error || !deletable || is_missing;
     return refuse_or_fail(error, &bulk->refusals[index]);
 }
 
@@ -163,7 +194,7 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
     for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
     struct error *error = s3_cleaner_before_delete(bulk.s3, keys, count);
-    error = error ?: pool_for(store->helpers, count, spare_unless_marker, &bulk);
+    error = error ?: pool_for(store->helpers, count, spare_if_unsafe, &bulk);
     for (size_t i = 0; i < count && !error; i++)
         if (!spared[i])
             error = add_key(&bulk, keys[i], &refusals[i]);

@@ -167,11 +167,17 @@ bool s3_parse_mtime(const char *text, int64_t *mtime)
 struct error *s3_describe(const struct http_reply *reply, struct store_item *item,
                           struct http_extent *extent)
 {
-    if (!http_extent(reply, extent))
+    struct http_reply head = *reply;
+    if (http_header(reply, "content-range")) /* rclone sends it with 200 */
+        head.status = 206;
+    if (!http_extent(&head, extent))
         return error_new(ERROR_PROTOCOL, "the server does not tell the object's size");
     *item = (struct store_item){.type = STORE_FILE, .size = extent->total};
     const char *mtime = http_header(reply, "x-amz-meta-mtime");
     if (!mtime || !s3_parse_mtime(mtime, &item->mtime))
         item->mtime = http_time(http_header(reply, "last-modified"));
+    if (g_strcmp0(http_header(reply, "etag"), "\"\"") == 0)
+        return error_new(ERROR_PROTOCOL, "the server's ETags are empty, so changes cannot be seen: "
+                                         "if it is rclone, give it --etag-hash auto");
     return s3_parse_stamp(http_header(reply, "etag"), &item->stamp);
 }
