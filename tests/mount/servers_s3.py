@@ -1,8 +1,33 @@
 """More S3 servers. servers.py says what a server offers."""
 
 import os
+import time
 
 from servers import HOST, S3Server
+
+
+def refusal(status, code, message=""):
+    return status, {}, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
+
+
+def makes_object(exchange):
+    return exchange.command == ("POST" if "uploadId" in exchange.query else "PUT")
+
+
+class OneWriteASecond:
+    """For a relay: limits each key, as R2 and Google do."""
+
+    def __init__(self, answer=lambda exchange: exchange.pass_on()):
+        self.answer, self.free_at, self.refused = answer, {}, []
+
+    def __call__(self, exchange):
+        if makes_object(exchange) and time.monotonic() < self.free_at.get(exchange.key, 0):
+            self.refused.append(exchange.key)
+            return refusal(429, "SlowDown")
+        reply = self.answer(exchange)
+        if makes_object(exchange) and reply[0] == 200:
+            self.free_at[exchange.key] = time.monotonic() + 1
+        return reply
 
 
 class RcloneS3(S3Server):

@@ -3,9 +3,14 @@
 #include <stdarg.h>
 
 #include "base/clock.h"
+#include "base/path.h"
 #include "base/scope.h"
+#include "store/back_end.h"
 
 #define MAX_CORRECTIONS 4 /* the clock, the region, the keys and the checksum */
+/* R2 and Google take one write a second to a key. */
+#define RATE_PAUSE (1050 * MILLISECOND)
+#define MAX_RATE_PAUSES 3
 #define TOLERATED_SKEW (240 * SECOND)
 #define SLOWEST_COPY_PER_SECOND (4 * MIB)
 
@@ -157,7 +162,7 @@ static struct error *hash_payload(struct s3_store *s3, const struct s3_call *cal
 static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *call)
 {
     struct attempt attempt = {0};
-    bool repeated = false;
+    bool repeated = call->reply.repeated;
     for (unsigned corrections = 0;; corrections++) {
         TRY(hash_payload(s3, call, &attempt.payload));
         AUTO_CREDENTIALS credentials = {0};
@@ -168,6 +173,31 @@ static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *ca
         TRY(send_signed(s3, call, &attempt));
         repeated = call->reply.repeated |= repeated;
         if (corrections == MAX_CORRECTIONS || !correct(s3, call, &attempt))
+            return NULL;
+    }
+}
+
+static struct error *pause_for_rate(const struct store *store)
+{
+    int64_t end = clock_steady() + RATE_PAUSE;
+    for (int64_t rest; !store->cancelled && (rest = end - clock_steady()) > 0;)
+        clock_sleep(MIN(rest, STORE_WATCH_INTERVAL));
+    return store->cancelled ? store_cancellation() : NULL;
+}
+
+/* The write that has used up a key's second may be an outsider's. So after the pause, a call that
+ * could destroy a user's object fails, and its caller looks at the name again. */
+static struct error *send_at_allowed_rate(struct s3_store *s3, struct s3_call *call)
+{
+    bool reads = g_str_equal(call->method, "GET") || g_str_equal(call->method, "HEAD");
+    bool needs_look = call->destroys && !(call->key && path_within(call->key, STORE_META));
+    for (unsigned pauses = 0;; pauses++) {
+        TRY(send_until_accepted(s3, call));
+        if (reads || pauses == MAX_RATE_PAUSES ||
+            !s3_reply_limits_rate(call->reply.status, call->document))
+            return NULL;
+        TRY(pause_for_rate(&s3->store));
+        if (needs_look)
             return NULL;
     }
 }
@@ -200,6 +230,7 @@ static struct error *watch_for_outage(struct s3_store *s3, const struct s3_call 
                                       struct error *error)
 {
     if (error_is(error, ERROR_RETRYABLE) &&
+        !s3_reply_limits_rate(call->reply.status, call->document) &&
         !g_str_equal(xml_text(call->document, "Code"), "SlowDown")) {
         store_doubt(&s3->store, ~0U);
         s3_quirks_doubt(&s3->quirks);
@@ -211,7 +242,7 @@ struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
 {
     struct error *error = call->key ? s3_check_key(&s3->address, call->key) : NULL;
     if (!error) {
-        TRY(watch_for_outage(s3, call, send_until_accepted(s3, call)));
+        TRY(watch_for_outage(s3, call, send_at_allowed_rate(s3, call)));
         error = name_keys(s3, call, watch_for_outage(s3, call, judge(call)));
     }
     /* What stands in the way of a repeated write may be the first one. */

@@ -34,6 +34,7 @@ struct s3_call {
     const char *method;
     const char *key; /* NULL for the bucket */
     const struct store_source *body;
+    bool destroys;                    /* it may replace or delete an object */
     bool with_md5;                    /* whatever the server is known to need */
     const struct s3_payload *claimed; /* for trials: sent in place of the true hashes */
     const struct http_download *download;

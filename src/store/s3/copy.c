@@ -75,7 +75,11 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
                                   const char *to, const struct store_item *expect,
                                   struct store_item *stored)
 {
-    AUTO_CALL call = {STORE_MOVE, "PUT", to, .body = &http_empty_body,
+    AUTO_CALL call = {STORE_MOVE,
+                      "PUT",
+                      to,
+                      .body = &http_empty_body,
+                      .destroys = true,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3, &call));
     TRY(place_like_source(s3, from->key, &call));

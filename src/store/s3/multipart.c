@@ -104,6 +104,7 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
                       "POST",
                       upload->key,
                       .body = &body,
+                      .destroys = true,
                       .result = "CompleteMultipartUploadResult",
                       .server_work = MIN(count * ASSUMED_PART_SIZE, 5 * GIB)};
     s3_call_upload(&call, upload->id);

@@ -27,7 +27,7 @@ struct error *s3_remove(struct store *store, const char *key)
     if (is_missing)
         return NULL;
     TRY(s3_cleaner_before_delete(s3_of(store), &key, 1));
-    AUTO_CALL call = {STORE_DELETE, "DELETE", key, .body = NULL};
+    AUTO_CALL call = {STORE_DELETE, "DELETE", key, .destroys = true};
     TRY(s3_perform(s3_of(store), &call));
     if (g_strcmp0(http_header(&call.reply, "x-amz-delete-marker"), "true") == 0)
         store->capabilities |= STORE_KEEPS_VERSIONS;
@@ -160,6 +160,7 @@ struct error *s3_delete_objects(struct s3_store *s3, struct s3_call *call, const
     *call = (struct s3_call){.kind = STORE_DELETE,
                              .method = "POST",
                              .body = &body,
+                             .destroys = true,
                              .with_md5 = true,
                              .result = "DeleteResult",
                              .server_work = count * MIB};

@@ -53,10 +53,11 @@ static const struct meaning meanings[] = {
 /* A bare 404 may come from any web server, so it is not "absent". */
 static enum error_code code_of_status(int status)
 {
-    bool passing = status == 408 || status == 409 || status == 429 || status / 100 == 5 ||
-                   status / 100 == 2 || status == 307;
+    bool passing =
+        status == 408 || status == 409 || status / 100 == 5 || status / 100 == 2 || status == 307;
     return status == 401 || status == 403 ? ERROR_DENIED
            : status == 412                ? ERROR_CONFLICT
+           : status == 429                ? ERROR_BUSY
            : status == 501                ? ERROR_UNSUPPORTED
            : status == 507                ? ERROR_STORE_FULL
            : passing                      ? ERROR_RETRYABLE
@@ -113,6 +114,13 @@ bool s3_reply_demands_md5(const xml *document)
     return g_str_equal(code, "MissingContentMD5") ||
            (g_str_equal(code, "InvalidRequest") &&
             strcasestr(xml_text(document, "Message"), "Content-MD5"));
+}
+
+/* R2 has also said it with 503. */
+bool s3_reply_limits_rate(int status, const xml *document)
+{
+    return status == 429 ||
+           (status == 503 && strcasestr(xml_text(document, "Message"), "same object"));
 }
 
 struct error *s3_parse_stamp(const char *etag, struct stamp *stamp)

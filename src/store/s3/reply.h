@@ -11,6 +11,8 @@ struct error *s3_reply_error(int status, const xml *document);
 bool s3_reply_says_expired(const xml *document);
 bool s3_reply_blames_keys(const xml *document);
 bool s3_reply_demands_md5(const xml *document);
+/* Whether nothing was done because requests come too fast, as for a key written a moment ago. */
+bool s3_reply_limits_rate(int status, const xml *document);
 
 /* An ETag without its quotes. */
 struct error *s3_parse_stamp(const char *etag, struct stamp *stamp);

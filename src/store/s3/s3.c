@@ -23,7 +23,7 @@ static struct error *s3_connect(struct store *store)
 struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
                      const struct store_item *expect, struct store_item *stored)
 {
-    AUTO_CALL call = {STORE_PUT, "PUT", key, .body = source};
+    AUTO_CALL call = {STORE_PUT, "PUT", key, .body = source, .destroys = true};
     TRY(s3_cleaner_before_write(s3_of(store), key));
     TRY(s3_prepare_object(s3_of(store), &call));
     s3_call_expect(&call, expect);
