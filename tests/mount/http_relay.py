@@ -64,21 +64,25 @@ class Exchange(http.server.BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         self.key = unquote(path[1:].partition("/")[2])  # below the bucket
         self.query = dict(parse_qsl(query, keep_blank_values=True))
+        self.source = unquote(self.fields.get("x-amz-copy-source", "")[1:].partition("/")[2])
         for name in "host", "expect":
             self.fields.pop(name, None)
         status, fields, body = self.server.bend(self) or self.pass_on()
         fields.pop("transfer-encoding", None)
-        if self.command != "HEAD":
+        if self.command != "HEAD" and fields.get("connection") != "close":
             fields["content-length"] = len(body)
         self.send_response_only(status)
         for name, value in fields.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
 
 class Relay(http.server.ThreadingHTTPServer):
-    """bend(exchange) may change the request, and may return a reply. Mount `self.store`."""
+    """bend(exchange) may change the request, and may return a reply. Mount `self.store`.
+
+    A reply that closes its connection gets no length.
+    """
 
     request_queue_size = 128
 

@@ -1,5 +1,6 @@
 """More S3 servers. servers.py says what a server offers."""
 
+import gzip
 import os
 import time
 
@@ -12,6 +13,18 @@ def refusal(status, code, message=""):
 
 def makes_object(exchange):
     return exchange.command == ("POST" if "uploadId" in exchange.query else "PUT")
+
+
+def unpack_unless_accepted(exchange):
+    """For a relay: what Google calls decompressive transcoding."""
+    status, fields, body = exchange.pass_on()
+    accepted = "gzip" in exchange.fields.get("accept-encoding", "")
+    if fields.get("content-encoding") != "gzip" or accepted:
+        return status, fields, body
+    exchange.fields.pop("range", None)
+    status, fields, body = exchange.pass_on()
+    del fields["content-encoding"], fields["content-length"]
+    return status, fields | {"connection": "close"}, gzip.decompress(body)
 
 
 class OneWriteASecond:

@@ -41,14 +41,6 @@ void s3_call_parameter(struct s3_call *call, const char *name, const char *value
     g_string_append_uri_escaped(call->query, value, NULL, FALSE);
 }
 
-void s3_call_expect(struct s3_call *call, const struct store_item *expect)
-{
-    if (expect && expect->type == STORE_NOTHING)
-        s3_call_header(call, "if-none-match: *");
-    else if (expect)
-        s3_call_header(call, "if-match: \"%s\"", expect->stamp.text);
-}
-
 void s3_call_mtime(struct s3_call *call, int64_t mtime)
 {
     g_autofree char *text = mtime ? s3_format_mtime(mtime) : NULL;
@@ -84,6 +76,8 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
                                  .region = region->name,
                                  .time = clock_wall() + attempt->clock_offset};
     s3_sign(&attempt->credentials, &signing, headers);
+    if (call->accepts_gzip) /* Google rewrites this header, so it cannot be signed */
+        g_ptr_array_add(headers, g_strdup("accept-encoding: gzip"));
 
     g_autofree char *url =
         g_strconcat(s3->address.scheme, "://", host, path, *query ? "?" : "", query, NULL);
@@ -250,13 +244,4 @@ struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
         (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_ABSENT)))
         error = error_wrap(error_recode(error, ERROR_RETRYABLE), "sent twice after a lost reply");
     return call->key ? error_wrap(error, "%s %s", call->method, call->key) : error;
-}
-
-struct error *s3_conflict_if_gone(const struct s3_call *call, const struct store_item *expect,
-                                  struct error *outcome)
-{
-    if (expect && expect->type == STORE_FILE && error_is(outcome, ERROR_ABSENT) &&
-        g_str_equal(xml_text(call->document, "Code"), "NoSuchKey"))
-        error_recode(outcome, ERROR_CONFLICT);
-    return outcome;
 }

@@ -5,6 +5,7 @@
 
 #include "store/s3/address.h"
 #include "store/s3/cleaner.h"
+#include "store/s3/conditions.h"
 #include "store/s3/keyring.h"
 #include "store/s3/placement.h"
 #include "store/s3/quirks.h"
@@ -21,7 +22,8 @@ struct s3_store {
     struct s3_keyring *keyring;
     struct s3_cleaner *cleaner;
     struct s3_quirks quirks;
-    atomic_bool refuses_versions; /* belongs to versions.c */
+    struct s3_spellings spellings; /* belongs to conditions.c */
+    atomic_bool refuses_versions;  /* belongs to versions.c */
 
     /* Only call.c changes these, as the server's replies correct them. The lock is a leaf. */
     atomic_llong clock_offset;
@@ -34,8 +36,9 @@ struct s3_call {
     const char *method;
     const char *key; /* NULL for the bucket */
     const struct store_source *body;
-    bool destroys;                    /* it may replace or delete an object */
-    bool with_md5;                    /* whatever the server is known to need */
+    bool destroys; /* it may replace or delete an object */
+    bool with_md5; /* whatever the server is known to need */
+    bool accepts_gzip;
     const struct s3_payload *claimed; /* for trials: sent in place of the true hashes */
     const struct http_download *download;
     const char *result;  /* the root element that means success; NULL if the status does */
@@ -54,12 +57,7 @@ void s3_call_clear(struct s3_call *call);
 void s3_call_header(struct s3_call *call, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* Parameters must be added in the order of their names. */
 void s3_call_parameter(struct s3_call *call, const char *name, const char *value);
-void s3_call_expect(struct s3_call *call, const struct store_item *expect);
 void s3_call_mtime(struct s3_call *call, int64_t mtime);
 
 /* The server's errors name the method and the key. A source's or sink's come back as they are. */
 struct error *s3_perform(struct s3_store *s3, struct s3_call *call);
-
-/* To a condition on a file, "no such key" is a failed condition. */
-struct error *s3_conflict_if_gone(const struct s3_call *call, const struct store_item *expect,
-                                  struct error *outcome);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "store/s3/operations.h"
+#include "store/s3/refusals.h"
 
 #define PART_SIZE GIB
 #define MAX_PARTS 10000
@@ -18,28 +19,25 @@ static struct error *has_stamp(struct s3_store *s3, const struct store_range *fr
     return g_str_equal(item.stamp.text, from->stamp.text) ? NULL : has_changed(from);
 }
 
-void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call,
-                         const struct store_range *from)
+void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call, const char *key)
 {
     const struct s3_address *address = &s3->address;
-    g_autofree char *path = g_strconcat(address->bucket, "/", address->prefix, from->key, NULL);
+    g_autofree char *path = g_strconcat(address->bucket, "/", address->prefix, key, NULL);
     g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
     s3_call_header(call, "x-amz-copy-source: /%s", escaped);
-    if (*from->stamp.text)
-        s3_call_header(call, "x-amz-copy-source-if-match: \"%s\"", from->stamp.text);
-    call->server_work = from->size;
 }
 
-struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
-                              const struct store_range *from)
+/* A server may refuse the condition on a source although it holds, as SeaweedFS does for one that
+ * was uploaded in parts. A look before and after stands in for it, and the one on the target stays.
+ */
+static struct error *copy_unchanged(struct s3_store *s3, struct s3_call *call,
+                                    const struct store_range *from, struct s3_call *head)
 {
-    TRY(error_wrap(s3_check_key(&s3->address, from->key), "copy %s", from->key));
-    s3_call_copy_source(s3, call, from);
+    struct store_item source = {.type = STORE_FILE, .stamp = from->stamp};
+    TRY(s3_call_expect_source(s3, call, s3_condition(s3, STORE_COPIES_FROM_IF, &source), head));
     struct error *error = s3_perform(s3, call);
-    if (!error_is(error, ERROR_CONFLICT) || !strchr(from->stamp.text, '-'))
+    if (!error_is(error, ERROR_CONFLICT) && !error_is(error, ERROR_UNSUPPORTED))
         return error;
-    /* SeaweedFS never matches the ETag of a source that was uploaded in parts. A look before and
-     * after stands in for that condition, and the one on the target stays. */
     error_free(error);
     TRY(has_stamp(s3, from));
     g_ptr_array_remove_index(call->headers, call->headers->len - 1);
@@ -47,15 +45,25 @@ struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
     return has_stamp(s3, from);
 }
 
+struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
+                              const struct store_range *from, struct s3_call *head)
+{
+    TRY(error_wrap(s3_check_key(&s3->address, from->key), "copy %s", from->key));
+    s3_call_copy_source(s3, call, from->key);
+    call->server_work = from->size;
+    return s3_explain_refusal(s3, call, from->key,
+                              *from->stamp.text ? copy_unchanged(s3, call, from, head)
+                                                : s3_perform(s3, call));
+}
+
 /* A copy would get the bucket's storage class and encryption in place of its source's. */
-static struct error *place_like_source(struct s3_store *s3, const char *source,
+static struct error *place_like_source(struct s3_store *s3, struct s3_call *head,
                                        struct s3_call *call)
 {
-    AUTO_CALL head = {.key = source};
     if (s3->placement.storage_class && s3->placement.encryption)
         return NULL;
-    TRY(s3_head(s3, &head, &(struct store_item){0}));
-    s3_placement_inherit(&s3->placement, &head.reply, call);
+    TRY(s3_head(s3, head, &(struct store_item){0}));
+    s3_placement_inherit(&s3->placement, &head->reply, call);
     return NULL;
 }
 
@@ -71,10 +79,12 @@ static struct error *check_whole(struct s3_store *s3, const char *key,
                            key);
 }
 
-static struct error *copy_at_once(struct s3_store *s3, const struct store_range *from,
-                                  const char *to, const struct store_item *expect,
-                                  struct store_item *stored)
+struct error *s3_copy_if(struct store *store, const struct store_range *from, const char *to,
+                         struct s3_condition condition, struct store_item *stored)
 {
+    struct s3_store *s3 = s3_of(store);
+    const struct store_item *expect = condition.expect;
+    AUTO_CALL head = {.key = from->key};
     AUTO_CALL call = {STORE_MOVE,
                       "PUT",
                       to,
@@ -82,9 +92,9 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
                       .destroys = true,
                       .result = "CopyObjectResult"};
     TRY(s3_prepare_object(s3, &call));
-    TRY(place_like_source(s3, from->key, &call));
-    s3_call_expect(&call, expect);
-    AUTO_ERROR *error = s3_perform_copy(s3, &call, from);
+    TRY(place_like_source(s3, &head, &call));
+    TRY(s3_call_expect(s3, &call, condition));
+    AUTO_ERROR *error = s3_perform_copy(s3, &call, from, &head);
     /* "No such key" may be about the source or about the target's condition. SeaweedFS calls a
      * missing source an invalid argument. */
     if ((error_is(error, ERROR_ABSENT) && expect && expect->type == STORE_FILE) ||
@@ -97,6 +107,13 @@ static struct error *copy_at_once(struct s3_store *s3, const struct store_range 
     /* The server may have ignored the source's stamp. Either ETag shows what it has copied. */
     bool proved = !*from->stamp.text || g_str_equal(stored->stamp.text, from->stamp.text);
     return proved ? NULL : has_stamp(s3, from);
+}
+
+static struct error *copy_at_once(struct s3_store *s3, const struct store_range *from,
+                                  const char *to, const struct store_item *expect,
+                                  struct store_item *stored)
+{
+    return s3_copy_if(&s3->store, from, to, s3_condition(s3, STORE_COPIES_IF, expect), stored);
 }
 
 static bool describes_content(const char *header)

@@ -16,6 +16,17 @@ static struct error *senseless(const char *what)
     return error_new(ERROR_PROTOCOL, "the server's listing %s", what);
 }
 
+/* A server that ignores encoding-type says so by leaving this out. */
+static bool is_encoded(const xml *page)
+{
+    return g_str_equal(xml_text(page, "EncodingType"), "url");
+}
+
+static bool is_truncated(const xml *page)
+{
+    return g_str_equal(xml_text(page, "IsTruncated"), "true");
+}
+
 /* The name within the directory; NULL for a key that is garbled or lies elsewhere. */
 static char *name_of(const struct s3_listing *listing, const char *key, bool encoded)
 {
@@ -61,8 +72,7 @@ static struct error *add_object(struct s3_listing *listing, char *name, const xm
 
 struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, const char **token)
 {
-    /* A server that ignores encoding-type says so by leaving this out. */
-    bool encoded = g_str_equal(xml_text(page, "EncodingType"), "url");
+    bool encoded = is_encoded(page);
     for (const xml *child = page->first_child; child; child = child->next) {
         bool is_object = xml_is(child, "Contents");
         if (!is_object && !xml_is(child, "CommonPrefixes"))
@@ -72,7 +82,7 @@ struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, c
         if (name)
             TRY(is_object ? add_object(listing, name, child) : add_directory(listing, name, "/"));
     }
-    bool more = g_str_equal(xml_text(page, "IsTruncated"), "true");
+    bool more = is_truncated(page);
     *token = more ? xml_text(page, "NextContinuationToken") : NULL;
     return more && !**token ? senseless("is cut short, with no way to go on") : NULL;
 }
@@ -98,8 +108,21 @@ struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *fou
     AUTO_CALL call;
     TRY(s3_ask_for_page(s3, &call,
                         (struct s3_page){.prefix = prefix, .recursive = true, .only_first = true}));
-    *found = g_str_equal(xml_text(call.document, "IsTruncated"), "true") ||
-             xml_child(call.document, "Contents");
+    *found = is_truncated(call.document) || xml_child(call.document, "Contents");
+    return NULL;
+}
+
+/* A key sorts before all others that start with it. */
+struct error *s3_is_unlisted(struct s3_store *s3, const char *key, bool *is_missing)
+{
+    g_autofree char *prefix = g_strconcat(s3->address.prefix, key, NULL);
+    AUTO_CALL call;
+    TRY(s3_ask_for_page(s3, &call,
+                        (struct s3_page){.prefix = prefix, .recursive = true, .only_first = true}));
+    const xml *first = xml_child(call.document, "Contents");
+    g_autofree char *rest = name_of(&(struct s3_listing){.prefix = prefix}, xml_text(first, "Key"),
+                                    is_encoded(call.document));
+    *is_missing = first ? rest && *rest : !is_truncated(call.document);
     return NULL;
 }
 

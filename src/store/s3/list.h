@@ -25,3 +25,5 @@ struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct 
 
 /* Whether any key starts with the key and a slash. */
 struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found);
+/* Whether a listing proves that there is no such key. */
+struct error *s3_is_unlisted(struct s3_store *s3, const char *key, bool *is_missing);

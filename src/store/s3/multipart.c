@@ -56,7 +56,8 @@ static struct error *copy_part(struct s3_store *s3, struct s3_call *call,
     call->result = "CopyPartResult";
     s3_call_header(call, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, range->offset,
                    range->offset + range->size - 1);
-    AUTO_ERROR *error = s3_perform_copy(s3, call, range);
+    AUTO_CALL head = {.key = range->key};
+    AUTO_ERROR *error = s3_perform_copy(s3, call, range, &head);
     if (!error)
         return s3_parse_stamp(xml_text(call->document, "ETag"), tag);
     /* rclone overlooks the source, and takes the request for an empty part. */
@@ -93,9 +94,9 @@ static GString *list_parts(const struct stamp *tags, unsigned count)
     return g_string_append(text, "</CompleteMultipartUpload>");
 }
 
-struct error *s3_upload_finish(struct store *store, const struct store_upload *upload,
-                               const struct stamp *tags, unsigned count,
-                               const struct store_item *expect, struct store_item *stored)
+struct error *s3_upload_finish_if(struct store *store, const struct store_upload *upload,
+                                  const struct stamp *tags, unsigned count,
+                                  struct s3_condition condition, struct store_item *stored)
 {
     TRY(s3_cleaner_before_write(s3_of(store), upload->key));
     g_autoptr(GString) parts = list_parts(tags, count);
@@ -108,9 +109,21 @@ struct error *s3_upload_finish(struct store *store, const struct store_upload *u
                       .result = "CompleteMultipartUploadResult",
                       .server_work = MIN(count * ASSUMED_PART_SIZE, 5 * GIB)};
     s3_call_upload(&call, upload->id);
-    s3_call_expect(&call, expect);
-    TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
+    TRY(s3_call_expect(s3_of(store), &call, condition));
+    struct error *error = s3_perform(s3_of(store), &call);
+    /* After this race with another write, AWS never completes the upload. */
+    if (g_str_equal(xml_text(call.document, "Code"), "ConditionalRequestConflict"))
+        return error_first(s3_upload_abort(store, upload), error_recode(error, ERROR_ABSENT));
+    TRY(s3_conflict_if_gone(&call, condition.expect, error));
     return stored ? s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp) : NULL;
+}
+
+struct error *s3_upload_finish(struct store *store, const struct store_upload *upload,
+                               const struct stamp *tags, unsigned count,
+                               const struct store_item *expect, struct store_item *stored)
+{
+    return s3_upload_finish_if(store, upload, tags, count,
+                               s3_condition(s3_of(store), STORE_FINISHES_IF, expect), stored);
 }
 
 struct error *s3_upload_abort(struct store *store, const struct store_upload *upload)

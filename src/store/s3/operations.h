@@ -44,11 +44,19 @@ struct error *s3_delete_objects(struct s3_store *s3, struct s3_call *call, const
 /* As s3_stat of call->key, and leaves the reply in the call. */
 struct error *s3_head(struct s3_store *s3, struct s3_call *call, struct store_item *item);
 
-void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call,
-                         const struct store_range *from);
-/* Performs a call that copies `from`, whose headers it adds. */
+/* The calls with a condition in any spelling. The copy is one request, and needs `stored`. */
+struct error *s3_put_if(struct store *store, const char *key, const struct store_source *source,
+                        struct s3_condition condition, struct store_item *stored);
+struct error *s3_copy_if(struct store *store, const struct store_range *from, const char *to,
+                         struct s3_condition condition, struct store_item *stored);
+struct error *s3_upload_finish_if(struct store *store, const struct store_upload *upload,
+                                  const struct stamp *tags, unsigned count,
+                                  struct s3_condition condition, struct store_item *stored);
+
+void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call, const char *key);
+/* Performs a call that copies `from`, whose headers it adds. `head` is as in conditions.h. */
 struct error *s3_perform_copy(struct s3_store *s3, struct s3_call *call,
-                              const struct store_range *from);
+                              const struct store_range *from, struct s3_call *head);
 
 /* Like s3_upload_begin, for a call that has its key and the new object's headers. */
 struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, char **id);

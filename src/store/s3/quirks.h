@@ -1,5 +1,5 @@
 /* Where a server quietly does something other than it is told, as its replies and trials on scratch
- * keys show. Any thread may call and read. Only quirks.c changes them, and needs no lock. */
+ * keys show. Any thread may call and read. Whoever sees one notes it, and needs no lock. */
 #pragma once
 
 #include "store/s3/sign.h"
@@ -9,7 +9,7 @@ struct s3_store;
 
 struct s3_quirks {
     atomic_bool is_seaweedfs, lists_empty_prefixes;
-    atomic_bool copies_no_parts;
+    atomic_bool copies_no_parts, denies_missing_keys;
     atomic_bool sha256_suffices; /* the server checks it, and no Object Lock demands an MD5 too */
     atomic_bool was_tried;
     _Atomic enum { S3_BACKSLASH_UNTRIED, S3_BACKSLASH_KEPT, S3_BACKSLASH_LOST } backslash;

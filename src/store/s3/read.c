@@ -1,5 +1,6 @@
 /* HEAD and GET. */
 #include "store/s3/operations.h"
+#include "store/s3/refusals.h"
 
 /* The context is the item to describe, or NULL. */
 static struct error *check_head(const struct http_download *download,
@@ -11,6 +12,8 @@ static struct error *check_head(const struct http_download *download,
     if (g_strcmp0(http_header(reply, "etag"), "\"\"") == 0 && http_extent(reply, &extent) &&
         !extent.total)
         return error_new(ERROR_ABSENT, "the key is a directory");
+    if (s3_reply_is_unpacked(reply))
+        return error_new(ERROR_PROTOCOL, "the server does not send the object as it is stored");
     TRY(s3_describe(reply, download->context ?: &unwanted, &extent));
     return http_check_range(download, extent, length);
 }
@@ -21,9 +24,21 @@ static struct error *discard(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const vo
     return NULL;
 }
 
+/* Some servers unpack a gzipped object unless the request accepts gzip. Accepting it from the start
+ * would invite a proxy to pack any other object, and those bytes would pass for the file's. */
+static struct error *perform_as_stored(struct s3_store *s3, struct s3_call *call)
+{
+    struct error *error = s3_perform(s3, call);
+    if (call->accepts_gzip || !s3_reply_is_unpacked(&call->reply))
+        return error;
+    error_free(error);
+    call->accepts_gzip = true;
+    return s3_perform(s3, call);
+}
+
 static struct error *head(struct s3_store *s3, struct s3_call *call, struct store_item *item)
 {
-    AUTO_ERROR *error = s3_perform(s3, call);
+    AUTO_ERROR *error = perform_as_stored(s3, call);
     const char *minio_code = http_header(&call->reply, "x-minio-error-code");
     if (call->reply.status == 404 && (!minio_code || g_str_equal(minio_code, "NoSuchKey")))
         return error_new(ERROR_ABSENT, "HEAD %s: no such key", call->key);
@@ -40,6 +55,7 @@ struct error *s3_head(struct s3_store *s3, struct s3_call *call, struct store_it
     if (error_is(error, ERROR_ABSENT) || (status != 400 && status != 403 && status != 404))
         return error;
     error_free(error);
+    TRY(status == 403 && s3->quirks.denies_missing_keys ? s3_check_listed(s3, call->key) : NULL);
     /* The reply to HEAD has no body. A GET brings the server's words, and the right region. */
     TRY(s3_get(&s3->store, call->key, 0, 1, &(struct store_sink){.write = discard}, NULL));
     return head(s3, call, item);
@@ -61,9 +77,9 @@ struct error *s3_get(struct store *store, const char *key, int64_t offset, int64
     g_autofree char *range = http_range(&download);
     if (range)
         s3_call_header(&call, "%s", range);
-    struct error *error = s3_perform(s3_of(store), &call);
+    struct error *error = perform_as_stored(s3_of(store), &call);
     if (!range || call.reply.status != 416)
-        return error;
+        return s3_explain_refusal(s3_of(store), &call, key, error);
     /* The range starts past the object's end. */
     TRY(error_ignore(error, ERROR_PERMANENT));
     TRY(seen ? s3_stat(store, key, seen) : NULL);

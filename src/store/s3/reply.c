@@ -28,7 +28,8 @@ static const struct meaning meanings[] = {
     {"TokenRefreshRequired", ERROR_DENIED, CHECK_TOKEN},
     {"InvalidStorageClass", ERROR_INVALID, "correct storage_class="},
     {"AccessDenied", ERROR_DENIED, "check the keys and their rights"},
-    {"InvalidObjectState", ERROR_PERMANENT, "restore the object from its archive"},
+    {"InvalidObjectState", ERROR_ARCHIVED, NULL},
+    {"ObjectNotInActiveTierError", ERROR_ARCHIVED, NULL},
     {"NotImplemented", ERROR_UNSUPPORTED, NULL},
     {"EntityTooLarge", ERROR_TOO_LARGE, NULL},
     {"XAmzContentSHA256Mismatch", ERROR_DAMAGED, NULL},
@@ -170,6 +171,14 @@ bool s3_parse_mtime(const char *text, int64_t *mtime)
     if (!*rest)
         *mtime = clock_from_timespec(time) * (negative ? -1 : 1);
     return !*rest;
+}
+
+bool s3_reply_is_unpacked(const struct http_reply *reply)
+{
+    if (!http_succeeded(reply) || http_header(reply, "content-encoding"))
+        return false;
+    return g_strcmp0(http_header(reply, "x-goog-stored-content-encoding"), "gzip") == 0 ||
+           (!http_header(reply, "content-length") && !http_header(reply, "content-range"));
 }
 
 struct error *s3_describe(const struct http_reply *reply, struct store_item *item,

@@ -24,6 +24,9 @@ int64_t s3_parse_time(const char *text);
 char *s3_format_mtime(int64_t mtime);
 bool s3_parse_mtime(const char *text, int64_t *mtime);
 
+/* Whether the server seems to have unpacked an object that is stored with Content-Encoding. */
+bool s3_reply_is_unpacked(const struct http_reply *reply);
+
 /* The object that a reply to HEAD or GET is about, and the part of it that the reply holds. */
 struct error *s3_describe(const struct http_reply *reply, struct store_item *item,
                           struct http_extent *extent);

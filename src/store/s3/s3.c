@@ -20,15 +20,15 @@ static struct error *s3_connect(struct store *store)
     return error_wrap(error, "%s at %s", store->name, s3->address.authority ?: "AWS");
 }
 
-struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
-                     const struct store_item *expect, struct store_item *stored)
+struct error *s3_put_if(struct store *store, const char *key, const struct store_source *source,
+                        struct s3_condition condition, struct store_item *stored)
 {
     AUTO_CALL call = {STORE_PUT, "PUT", key, .body = source, .destroys = true};
     TRY(s3_cleaner_before_write(s3_of(store), key));
     TRY(s3_prepare_object(s3_of(store), &call));
-    s3_call_expect(&call, expect);
+    TRY(s3_call_expect(s3_of(store), &call, condition));
     s3_call_mtime(&call, source->mtime);
-    TRY(s3_conflict_if_gone(&call, expect, s3_perform(s3_of(store), &call)));
+    TRY(s3_conflict_if_gone(&call, condition.expect, s3_perform(s3_of(store), &call)));
     struct store_item item = {.type = STORE_FILE,
                               .size = source->size,
                               .mtime =
@@ -38,6 +38,12 @@ struct error *s3_put(struct store *store, const char *key, const struct store_so
     if (stored)
         *stored = item;
     return NULL;
+}
+
+struct error *s3_put(struct store *store, const char *key, const struct store_source *source,
+                     const struct store_item *expect, struct store_item *stored)
+{
+    return s3_put_if(store, key, source, s3_condition(s3_of(store), STORE_PUTS_IF, expect), stored);
 }
 
 static void s3_close(struct store *store)
