@@ -64,7 +64,8 @@ class Exchange(http.server.BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         self.key = unquote(path[1:].partition("/")[2])  # below the bucket
         self.query = dict(parse_qsl(query, keep_blank_values=True))
-        self.source = unquote(self.fields.get("x-amz-copy-source", "")[1:].partition("/")[2])
+        source = self.fields.get("x-amz-copy-source") or self.fields.get("x-goog-copy-source", "")
+        self.source = unquote(source[1:].partition("/")[2])
         for name in "host", "expect":
             self.fields.pop(name, None)
         status, fields, body = self.server.bend(self) or self.pass_on()

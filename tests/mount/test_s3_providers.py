@@ -115,6 +115,12 @@ def test_conditions_that_are_not_implemented(relay, relayed, store):
     assert read(relayed.cold().path) == published(store)
 
 
+def test_keys_are_deleted_singly_where_a_batch_is_not_implemented(relay, store, client):
+    store.put("f", b"1")
+    relay.bend = lambda exchange: "delete" in exchange.query and refusal(501, "NotImplemented")
+    assert client(relay.store)("batch f").kind == "ok" and store.keys() == []
+
+
 def deny_missing(exchange):
     answer = exchange.pass_on()
     hidden = exchange.key == "secret" or (answer[0] == 404 and "uploadId" not in exchange.query)

@@ -74,7 +74,8 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
                                  .query = query,
                                  .payload_sha256 = attempt->payload.sha256.hex,
                                  .region = region->name,
-                                 .time = clock_wall() + attempt->clock_offset};
+                                 .time = clock_wall() + attempt->clock_offset,
+                                 .for_google = call->for_google};
     s3_sign(&attempt->credentials, &signing, headers);
     if (call->accepts_gzip) /* Google rewrites this header, so it cannot be signed */
         g_ptr_array_add(headers, g_strdup("accept-encoding: gzip"));
@@ -144,8 +145,10 @@ static struct error *hash_payload(struct s3_store *s3, const struct s3_call *cal
                                   struct s3_payload *payload)
 {
     bool uploads = call->kind == STORE_PUT || call->kind == STORE_OTHER_REQUEST;
-    bool with_md5 = call->with_md5 ||
-                    (!s3->quirks.sha256_suffices && uploads && g_str_equal(call->method, "PUT"));
+    /* The SHA-256 is tried only under Amazon's name for it. */
+    bool sha256_suffices = s3->quirks.sha256_suffices && !call->for_google;
+    bool with_md5 =
+        call->with_md5 || (!sha256_suffices && uploads && g_str_equal(call->method, "PUT"));
     if (call->claimed)
         *payload = *call->claimed;
     else if (!*payload->sha256.hex || (with_md5 && !*payload->md5))

@@ -10,7 +10,8 @@ struct s3_store;
 enum s3_spelling {
     S3_UNTRIED,
     S3_QUOTED,
-    S3_BARE, /* some versions of Ceph compare the quotes too */
+    S3_BARE,       /* some versions of Ceph compare the quotes too */
+    S3_GENERATION, /* Google ignores ETags on writes, and has a number for each state of a key */
 };
 
 /* By the number of the capability's bit. */
@@ -21,6 +22,7 @@ struct s3_spellings {
 struct s3_condition {
     const struct store_item *expect; /* as in store_ops */
     enum s3_spelling spelling;
+    bool is_trial; /* it goes to the server even if a look shows that it fails */
 };
 
 /* For the call that the capability is about. One that was never tried is spelled like a put. */

@@ -74,9 +74,10 @@ void s3_placement_inherit(const struct s3_placement *placement, const struct htt
                           struct s3_call *call)
 {
     bool in_attic = path_within(call->key, STORE_META) && !path_within(call->key, STORE_STAGE);
-    if (!placement->storage_class && !in_attic &&
-        !is_archive(http_header(source, CLASS_HEADER) ?: ""))
-        pass_on(source, CLASS_HEADER, call);
+    const char *class =
+        http_header(source, CLASS_HEADER) ?: http_header(source, "x-goog-storage-class");
+    if (!placement->storage_class && !in_attic && class && *class && !is_archive(class))
+        s3_call_header(call, CLASS_HEADER ": %s", class);
     if (placement->encryption)
         return;
     pass_on(source, ENCRYPTION_HEADER, call);

@@ -21,6 +21,9 @@ void s3_quirks_note_reply(struct s3_store *s3, const struct s3_call *call)
     struct s3_quirks *quirks = &s3->quirks;
     if (is_from_rclone(&call->reply))
         s3->store.capabilities |= STORE_WRITES_IN_PLACE;
+    if (http_header(&call->reply, "x-goog-generation") ||
+        http_header(&call->reply, "x-guploader-uploadid"))
+        quirks->is_google = quirks->copies_no_parts = quirks->deletes_singly = true;
     if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "SeaweedFS"))
         quirks->is_seaweedfs = true;
     if (http_header(&call->reply, "x-amz-version-id") || quirks->is_seaweedfs)
@@ -126,6 +129,9 @@ struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call)
     if (strchr(call->key, '\\') && s3->quirks.backslash == S3_BACKSLASH_LOST)
         return error_new(ERROR_INVALID, "PUT %s: the server would turn the backslash into a slash",
                          call->key);
+    if (s3->quirks.is_google && g_strcmp0(s3->placement.encryption, "aws:kms") == 0)
+        return error_new(ERROR_INVALID, "Google Cloud Storage would ignore sse=kms: leave that "
+                                        "out, and give the bucket a default key");
     if (s3_serves_files(s3) && g_str_has_suffix(call->key, "/"))
         return error_new(ERROR_UNSUPPORTED, "PUT %s: the server would make a file of it",
                          call->key);

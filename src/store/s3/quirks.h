@@ -8,8 +8,8 @@ struct s3_call;
 struct s3_store;
 
 struct s3_quirks {
-    atomic_bool is_seaweedfs, lists_empty_prefixes;
-    atomic_bool copies_no_parts, denies_missing_keys;
+    atomic_bool is_google, is_seaweedfs, lists_empty_prefixes;
+    atomic_bool copies_no_parts, deletes_singly, denies_missing_keys;
     atomic_bool sha256_suffices; /* the server checks it, and no Object Lock demands an MD5 too */
     atomic_bool was_tried;
     _Atomic enum { S3_BACKSLASH_UNTRIED, S3_BACKSLASH_KEPT, S3_BACKSLASH_LOST } backslash;

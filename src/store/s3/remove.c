@@ -1,6 +1,8 @@
 /* Deletes keys, one at a time or many in one request. */
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/lease.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/pool.h"
@@ -45,6 +47,9 @@ bool s3_fits_in_xml(const char *text)
     return true;
 }
 
+/* The caller has looked at the users' keys just before, and must look again after this. */
+#define LOOK_LASTS SECOND
+
 struct bulk {
     struct s3_store *s3;
     GString *body;
@@ -53,6 +58,8 @@ struct bulk {
     bool *spared;               /* for each key */
     GHashTable *refusal_by_key; /* whole key to its place in the caller's array */
     bool has_temporary;
+    const struct lease *lease; /* the caller's */
+    int64_t began;             /* by clock_steady */
 };
 
 static struct error *refuse_or_fail(struct error *error, struct error **refusal)
@@ -185,24 +192,57 @@ static struct error *send_bulk(struct bulk *bulk)
     return NULL;
 }
 
+static struct error *remove_together(struct bulk *bulk, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        TRY(bulk->spared[i] ? NULL : add_key(bulk, bulk->keys[i], &bulk->refusals[i]));
+    TRY(g_hash_table_size(bulk->refusal_by_key) ? send_bulk(bulk) : NULL);
+    s3_drop_versions_of(bulk->s3, bulk->keys, count);
+    return NULL;
+}
+
+static struct error *remove_singly(void *context, size_t index)
+{
+    const struct bulk *bulk = context;
+    const char *key = bulk->keys[index];
+    if (bulk->spared[index])
+        return NULL;
+    if (!path_within(key, STORE_META) && clock_steady() - bulk->began > LOOK_LASTS)
+        return error_new(ERROR_BUSY, "the server deletes one key at a time, which takes too long");
+    const struct lease *before = lease_bind(bulk->lease);
+    struct error *error = s3_remove(&bulk->s3->store, key);
+    lease_bind(before);
+    return refuse_or_fail(error, &bulk->refusals[index]);
+}
+
+static struct error *remove_all(struct bulk *bulk, size_t count)
+{
+    struct s3_store *s3 = bulk->s3;
+    TRY(s3_cleaner_before_delete(s3, bulk->keys, count));
+    TRY(pool_for(s3->store.helpers, count, spare_if_unsafe, bulk));
+    if (!s3->quirks.deletes_singly) {
+        struct error *error = remove_together(bulk, count);
+        if (!error_is(error, ERROR_UNSUPPORTED))
+            return error;
+        error_free(error);
+        s3->quirks.deletes_singly = true;
+    }
+    bulk->began = clock_steady();
+    bulk->lease = lease_bind(NULL);
+    lease_bind(bulk->lease);
+    return pool_for(s3->store.helpers, count, remove_singly, bulk);
+}
+
 struct error *s3_remove_many(struct store *store, const char *const *keys, size_t count,
                              struct error **refusals)
 {
     g_autoptr(GString) body = g_string_new(NULL);
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree bool *spared = g_new0(bool, count);
-    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, places, false};
+    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, .refusal_by_key = places};
     for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
-    struct error *error = s3_cleaner_before_delete(bulk.s3, keys, count);
-    error = error ?: pool_for(store->helpers, count, spare_if_unsafe, &bulk);
-    for (size_t i = 0; i < count && !error; i++)
-        if (!spared[i])
-            error = add_key(&bulk, keys[i], &refusals[i]);
-    if (!error && g_hash_table_size(places))
-        error = send_bulk(&bulk);
-    if (!error)
-        s3_drop_versions_of(bulk.s3, keys, count);
+    struct error *error = remove_all(&bulk, count);
     for (size_t i = 0; error && i < count; i++)
         g_clear_pointer(&refusals[i], error_free);
     return error_wrap(error, "delete %zu keys", count);

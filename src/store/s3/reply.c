@@ -190,7 +190,8 @@ struct error *s3_describe(const struct http_reply *reply, struct store_item *ite
     if (!http_extent(&head, extent))
         return error_new(ERROR_PROTOCOL, "the server does not tell the object's size");
     *item = (struct store_item){.type = STORE_FILE, .size = extent->total};
-    const char *mtime = http_header(reply, "x-amz-meta-mtime");
+    const char *mtime =
+        http_header(reply, "x-amz-meta-mtime") ?: http_header(reply, "x-goog-meta-mtime");
     if (!mtime || !s3_parse_mtime(mtime, &item->mtime))
         item->mtime = http_time(http_header(reply, "last-modified"));
     if (g_strcmp0(http_header(reply, "etag"), "\"\"") == 0)

@@ -6,7 +6,6 @@
 #include "base/scope.h"
 #include "store/back_end.h"
 
-#define ALGORITHM "AWS4-HMAC-SHA256"
 #define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 static EVP_MD_CTX *md5_begin(void)
@@ -95,6 +94,21 @@ static struct sha256 hash_request(const struct s3_signing *request, GPtrArray *h
     return sha256_of(text->str, text->len);
 }
 
+struct variant {
+    const char *name, *service, *request_type;
+};
+
+static void rename_for_google(GPtrArray *headers)
+{
+    for (unsigned i = 0; i < headers->len; i++) {
+        char *header = headers->pdata[i];
+        if (!g_str_has_prefix(header, "x-amz-"))
+            continue;
+        headers->pdata[i] = g_strconcat("x-goog-", header + strlen("x-amz-"), NULL);
+        g_free(header);
+    }
+}
+
 void s3_sign(const struct s3_credentials *credentials, const struct s3_signing *request,
              GPtrArray *headers)
 {
@@ -109,16 +123,23 @@ void s3_sign(const struct s3_credentials *credentials, const struct s3_signing *
     if (credentials->session_token)
         g_ptr_array_add(headers,
                         g_strconcat("x-amz-security-token: ", credentials->session_token, NULL));
+    if (request->for_google)
+        rename_for_google(headers);
 
+    struct variant variant = request->for_google
+                                 ? (struct variant){"GOOG4", "storage", "goog4_request"}
+                                 : (struct variant){"AWS4", "s3", "aws4_request"};
     g_autoptr(GString) names = g_string_sized_new(128);
     struct sha256 hash = hash_request(request, headers, names);
-    g_autofree char *scope = g_strconcat(day, "/", request->region, "/s3/aws4_request", NULL);
-    g_autofree char *text = g_strjoin("\n", ALGORITHM, moment, scope, hash.hex, NULL);
-    g_autofree char *secret = g_strconcat("AWS4", credentials->secret, NULL);
-    struct sha256 signature = chain_hmac(
-        secret, (const char *[]){day, request->region, "s3", "aws4_request", text, NULL});
-    g_ptr_array_add(headers,
-                    g_strconcat("authorization: " ALGORITHM " Credential=", credentials->key_id,
-                                "/", scope, ",SignedHeaders=", names->str,
-                                ",Signature=", signature.hex, NULL));
+    g_autofree char *algorithm = g_strconcat(variant.name, "-HMAC-SHA256", NULL);
+    g_autofree char *scope =
+        g_strjoin("/", day, request->region, variant.service, variant.request_type, NULL);
+    g_autofree char *text = g_strjoin("\n", algorithm, moment, scope, hash.hex, NULL);
+    g_autofree char *secret = g_strconcat(variant.name, credentials->secret, NULL);
+    struct sha256 signature =
+        chain_hmac(secret, (const char *[]){day, request->region, variant.service,
+                                            variant.request_type, text, NULL});
+    g_ptr_array_add(
+        headers, g_strdup_printf("authorization: %s Credential=%s/%s,SignedHeaders=%s,Signature=%s",
+                                 algorithm, credentials->key_id, scope, names->str, signature.hex));
 }

@@ -22,6 +22,7 @@ struct s3_signing {
     const char *payload_sha256;
     const char *region;
     int64_t time;
+    bool for_google; /* in Google's own variant, in which every x-amz- header is x-goog- */
 };
 
 /* Signs all of `headers` ("name: value", names in lower case) and adds the host, the date, the

@@ -66,7 +66,7 @@ static struct error *write_if(const struct trial *trial, const struct store_item
                         : trial->capability == STORE_COPIES_IF      ? by_copy
                         : trial->capability == STORE_COPIES_FROM_IF ? from_source
                                                                     : by_parts;
-    struct s3_condition condition = {expect, .spelling = trial->spelling};
+    struct s3_condition condition = {expect, trial->spelling, .is_trial = true};
     return write(trial, condition, stored ?: &(struct store_item){0});
 }
 
@@ -123,29 +123,45 @@ static struct error *try_conditions(struct trial *trial, unsigned *found)
         TRY(try_absent(trial, &stored));
     *found |= trial->capability == STORE_PUTS_IF ? STORE_PUTS_IF_ABSENT : 0;
     struct error *error = try_match(trial, &stored);
-    if (!trial->refuses_what_holds)
+    if (!trial->refuses_what_holds || trial->spelling != S3_QUOTED)
         return error;
     error_free(error);
     trial->spelling = S3_BARE;
     return try_match(trial, &stored);
 }
 
-struct error *s3_trial(struct store *store, enum store_capability capability, unsigned *found)
+static struct error *run_trial(struct store *store, enum store_capability capability,
+                               enum s3_spelling spelling, unsigned *found)
 {
     bool copies = capability == STORE_COPIES_IF || capability == STORE_COPIES_FROM_IF;
     g_autofree char *key = store_scratch_key(store, ""),
                     *other = copies ? store_scratch_key(store, "") : NULL;
-    struct trial trial = {store, capability, S3_QUOTED,
+    struct trial trial = {store, capability, spelling,
                           key,   other,      .bytes = store_source_from_memory("probe", 5)};
-    struct error *error =
-        capability == STORE_CHECKS_PARTS ? try_damaged_part(&trial) : try_conditions(&trial, found);
-    *found |= error ? 0 : capability;
+    if (capability == STORE_CHECKS_PARTS)
+        return try_damaged_part(&trial);
+    struct error *error = try_conditions(&trial, found);
     if (error_is(error, ERROR_RETRYABLE))
         return error;
     s3_learn_spelling(s3_of(store), capability, error ? S3_QUOTED : trial.spelling);
-    if (capability != STORE_CHECKS_PARTS)
-        error_free(s3_remove(store, key));
+    error_free(s3_remove(store, key));
     if (other)
         error_free(s3_remove(store, other));
+    return error;
+}
+
+struct error *s3_trial(struct store *store, enum store_capability capability, unsigned *found)
+{
+    bool has_generations = s3_of(store)->quirks.is_google &&
+                           (capability & (STORE_PUTS_IF | STORE_COPIES_IF | STORE_COPIES_FROM_IF));
+    struct error *error =
+        run_trial(store, capability, has_generations ? S3_GENERATION : S3_QUOTED, found);
+    /* A gateway may pass Google's replies on, and yet take only Amazon's requests. */
+    if (has_generations && error && !error_is(error, ERROR_RETRYABLE)) {
+        error_free(error);
+        *found = 0;
+        error = run_trial(store, capability, S3_QUOTED, found);
+    }
+    *found |= error ? 0 : capability;
     return error;
 }
