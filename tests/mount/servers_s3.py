@@ -4,6 +4,7 @@ import collections
 import gzip
 import hashlib
 import hmac
+import itertools
 import os
 import re
 import threading
@@ -72,8 +73,9 @@ class RcloneS3(S3Server):
 
 def is_signed(exchange, secret):
     """Checks a signature of version 4, in Amazon's or in Google's variant."""
-    pattern = r"(AWS4|GOOG4)-HMAC-SHA256 Credential=[^/]+/(.+), ?SignedHeaders=(.+), ?Signature=(.+)"
-    variant, scope, names, signature = re.fullmatch(pattern, exchange.fields["authorization"]).groups()
+    pattern = r"(\w+)-HMAC-SHA256 Credential=[^/]+/(.+), ?SignedHeaders=(.+), ?Signature=(.+)"
+    found = re.fullmatch(pattern, exchange.fields["authorization"])
+    variant, scope, names, signature = found.groups()
     prefix, ending = {
         "AWS4": ("x-amz-", "/s3/aws4_request"),
         "GOOG4": ("x-goog-", "/storage/goog4_request"),
@@ -96,21 +98,24 @@ def is_signed(exchange, secret):
 class GoogleModel:
     """For a relay in front of MinIO: the XML API of Cloud Storage, as Google documents it.
 
-    A generation is the time of the object's version, so the side door makes new ones too.
+    A key gets a new generation with each write, and when the side door has changed its ETag.
     """
 
     def __init__(self, real):
         self.real, self.locks = real, collections.defaultdict(threading.Lock)
+        self.generations, self.numbers = {}, itertools.count(1_700_000_000_000_000)
 
-    def generation(self, exchange, key):
-        bucket = exchange.path.split("/")[1]
-        page = self.real.client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
-        found = [item for item in page.get("Contents", []) if item["Key"] == key]
-        if not found:
+    def generation_for(self, key, etag, is_new=False):
+        if is_new or self.generations.get(key, [None])[0] != etag:
+            self.generations[key] = etag, str(next(self.numbers))
+        return self.generations[key][1]
+
+    def generation(self, key):
+        try:
+            etag = self.real.client.head_object(Bucket=self.real.bucket, Key=key)["ETag"]
+        except self.real.client.exceptions.ClientError:
             return "0"
-        # MinIO lists milliseconds, so the content tells writes within one apart.
-        tag = int(found[0]["ETag"].strip('"')[:8], 16) % 1000
-        return str(round(found[0]["LastModified"].timestamp() * 1000) * 1000 + tag)
+        return self.generation_for(key, etag)
 
     def refuse(self, exchange):
         families = {name.split("-")[1] for name in exchange.fields if name.startswith("x-")}
@@ -129,7 +134,7 @@ class GoogleModel:
 
     def translate(self, exchange):
         """Makes it a request for MinIO, and returns the generations that it expects, by key."""
-        fields = {re.sub("^x-goog-", "x-amz-", name): text for name, text in exchange.fields.items()}
+        fields = {name.replace("x-goog-", "x-amz-"): text for name, text in exchange.fields.items()}
         if "x-goog-date" in exchange.fields:  # only the MD5 is documented as a check
             fields["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"
         for name in "if-match", "if-none-match", "x-amz-if-generation-match":
@@ -142,24 +147,23 @@ class GoogleModel:
         exchange.fields = fields
         return {} if "uploadId" in exchange.query else expected
 
-    def answer_for_object(self, exchange, expected):
+    def answer(self, exchange, expected):
         for key, generation in expected.items():
-            if generation and generation != self.generation(exchange, key):
+            if generation and generation != self.generation(key):
                 return refusal(412, "PreconditionFailed")
-        if exchange.command == "DELETE" and not exchange.query:
-            if self.generation(exchange, exchange.key) == "0":
-                return refusal(404, "NoSuchKey")
+        deletes = exchange.command == "DELETE" and not exchange.query
+        if deletes and self.generation(exchange.key) == "0":
+            return refusal(404, "NoSuchKey")
         status, fields, body = unpack_unless_accepted(exchange)
-        if status in (200, 206) and (not exchange.query or makes_object(exchange)):
-            fields["x-goog-generation"] = self.generation(exchange, exchange.key)
+        if "etag" in fields and "partNumber" not in exchange.query:
+            fields["x-goog-generation"] = self.generation_for(
+                exchange.key, fields["etag"], makes_object(exchange)
+            )
         return status, fields, body
 
     def __call__(self, exchange):
-        answer = self.refuse(exchange)
-        if not answer:
-            expected = self.translate(exchange)
-            with self.locks[exchange.key]:
-                answer = self.answer_for_object(exchange, expected) if exchange.key else exchange.pass_on()
+        with self.locks[exchange.key]:
+            answer = self.refuse(exchange) or self.answer(exchange, self.translate(exchange))
         status, fields, body = answer
         fields = {name: text for name, text in fields.items() if not name.startswith("x-minio-")}
         return status, fields | {"server": "UploadServer", "x-guploader-uploadid": "model"}, body

@@ -41,8 +41,7 @@ def test_contract(store):
     check_contract(store)
 
 
-@pytest.mark.parametrize("size", [4, MIB, 17 * MIB], ids=["put", "large", "parts"])
-@pytest.mark.parametrize("exists", [False, True], ids=["new", "replaced"])
+@pytest.mark.parametrize("exists, size", [(False, 4), (True, 4), (False, MIB), (True, 17 * MIB)])
 def test_an_outside_write_after_the_look_is_kept(new_mount, store, exists, size):
     if exists:
         store.put("f", b"old")

@@ -49,7 +49,8 @@ static void errors_are_classified(G_GNUC_UNUSED void **state)
         {200, "PreconditionFailed", ERROR_CONFLICT},
         {200, "Unheard", ERROR_RETRYABLE},
         {409, "", ERROR_RETRYABLE},
-        {429, "", ERROR_RETRYABLE},
+        {429, "", ERROR_BUSY},
+        {403, "InvalidObjectState", ERROR_ARCHIVED},
         {502, "", ERROR_RETRYABLE},
         {400, "RequestTimeout", ERROR_TIMED_OUT},
         {501, "NotImplemented", ERROR_UNSUPPORTED},
@@ -123,6 +124,7 @@ static void pages_become_entries(G_GNUC_UNUSED void **state)
     expect_names(OBJECT("p/d_$folder$", "1"), "d_$folder$,");
     expect_names(OBJECT("q/a", "1") OBJECT("p/a/b", "1") PREFIX("p/../") PREFIX("p//"), "");
     expect_names(OBJECT("p/a%00b", "1") ENCODED, "");
+    expect_names("<Contents><Key>p/a</Key><Size>1</Size><ETag/></Contents>", "a,");
     expect_names(OBJECT("p/a", "-1"), "refused");
     expect_names("<IsTruncated>true</IsTruncated>", "refused");
 }
