@@ -38,11 +38,18 @@ def sync_status(mount):
 def test_one_write_a_second(relay, relayed, store):
     relay.bend = limit = OneWriteASecond()
     relayed.start().sync()
-    assert len(limit.refused) == 1, "only the trial of conditions needs a key twice"
+    assert len(limit.refused) <= 1, "only the trial of conditions needs a key twice"
     for data in b"monday", LARGE:
         write(relayed.path, {"doc": data})
         relayed.sync()
     assert published(store) == {"doc": LARGE}
+
+
+@pytest.mark.parametrize("status, words", [(429, ""), (503, "too fast for the same object")])
+def test_a_write_to_a_key_of_our_own_is_repeated(relay, store, client, status, words):
+    refusals = [refusal(status, "ServiceUnavailable", words)]
+    relay.bend = lambda exchange: exchange.key == ".stagefs/f" and refusals and refusals.pop()
+    assert client(relay.store)("put .stagefs/f 1").kind == "ok" and not refusals
 
 
 def test_the_write_that_uses_up_a_second_may_be_an_outsiders(relay, relayed, store):

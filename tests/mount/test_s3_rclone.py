@@ -47,13 +47,7 @@ def test_a_file_that_is_arriving_is_not_listed(stack, store, client):
     head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
     sender.sendall(f"PUT {path} HTTP/1.1\r\n{head}\r\n".encode() + bytes(MIB))
     wait_until((store.files / "half").exists, 10)
-
-    def break_off(exchange):  # else rclone keeps the look at that file waiting for five seconds
-        if exchange.key == "half":
-            sender.close()
-            wait_until(lambda: not (store.files / "half").exists())
-
-    listing = client(stack.enter_context(Relay(store, break_off)).store)("list")
+    listing = client(store)("list")
     assert listing.kind == "ok" and "whole=" in listing.text and "half" not in listing.text
 
 
