@@ -368,9 +368,10 @@ bool backlog_has_own_changes(struct journal *journal, int64_t last_event)
 
 enum parked_reason parked_reason(const struct parked *parked)
 {
-    return parked->errnum == ENOSPC ? PARKED_FOR_SPACE
-           : parked->errnum         ? PARKED_REFUSED
-                                    : PARKED_FOR_OTHERS;
+    return parked->errnum == ENOSPC      ? PARKED_FOR_SPACE
+           : parked->errnum == ENOMEDIUM ? PARKED_FOR_RESTORE
+           : parked->errnum              ? PARKED_REFUSED
+                                         : PARKED_FOR_OTHERS;
 }
 
 void parked_add(struct journal *journal, const struct parked *parked)

@@ -90,7 +90,7 @@ struct parked {
     bool removes; /* the path, at that turn */
 };
 
-enum parked_reason { PARKED_REFUSED, PARKED_FOR_SPACE, PARKED_FOR_OTHERS };
+enum parked_reason { PARKED_REFUSED, PARKED_FOR_SPACE, PARKED_FOR_RESTORE, PARKED_FOR_OTHERS };
 enum parked_reason parked_reason(const struct parked *parked);
 
 void parked_add(struct journal *journal, const struct parked *parked);

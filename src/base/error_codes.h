@@ -10,6 +10,7 @@ CODE(ERROR_CONFLICT, ERROR_CONFLICT, EEXIST) /* something unexpected is there */
 CODE(ERROR_DAMAGED, ERROR_DAMAGED, EIO) /* bytes fail their check or cannot be parsed */
 CODE(ERROR_USAGE, ERROR_USAGE, EINVAL) /* the user's command line or settings are wrong */
 
+CODE(ERROR_ARCHIVED, ERROR_PERMANENT, ENOMEDIUM) /* content must be restored on the store first */
 CODE(ERROR_BAD_ENCODING, ERROR_PERMANENT, EILSEQ)
 CODE(ERROR_CANCELLED, ERROR_PERMANENT, ECANCELED) /* whoever asked wants no more of it */
 CODE(ERROR_CANNOT_RUN, ERROR_PERMANENT, ENOEXEC)

@@ -240,7 +240,8 @@ static struct error *download(struct fetch *fetch, const char *key)
     fetch->confirmed = false;
     fetch->key = key;
     /* One download of an object is of one version, and nobody else writes below STORE_META. */
-    fetch->needs_look = !fetch->sums && !store_has(store, STORE_OBJECTS) &&
+    fetch->needs_look = !fetch->sums &&
+                        store_has(store, STORE_DIRECTORIES | STORE_WRITES_IN_PLACE) &&
                         !path_within(fetch->place->path, STORE_META);
     fetch->needs_second_read =
         fetch->needs_look && !await_tick(store, fetch->place, fetch->cached.blocks);

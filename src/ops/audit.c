@@ -140,6 +140,10 @@ static struct error *check_place(void *context, size_t index)
         return NULL;
     AUTO_ERROR *error = (place->kind == PLACE_PACKED ? compare_packed : compare_file)(
         folder, place, version.sha256.hex, &same);
+    if (error_is(error, ERROR_ARCHIVED)) { /* the other files can still be checked */
+        audit_add_finding(auditor, "archived", place->path, error->message);
+        return NULL;
+    }
     if (error && !error_is(error, ERROR_ABSENT))
         return g_steal_pointer(&error);
     return report_unless_busy(folder, error ? "missing" : same ? NULL : "changed", place->path);

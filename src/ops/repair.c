@@ -16,8 +16,9 @@ static struct error *repair_from(const struct task *task, json_t *findings,
 {
     for (size_t i = 0; i < json_array_size(findings); i++) {
         g_autofree char *path = text_in(json_array_get(findings, i), "path");
+        g_autofree char *what = text_in(json_array_get(findings, i), "what");
         TRY(task_check(task));
-        if (!inodes[i] && path)
+        if (!inodes[i] && path && g_strcmp0(what, "archived") != 0)
             TRY(publisher_repair(task->publisher, path, source, &inodes[i]));
     }
     return NULL;

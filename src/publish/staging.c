@@ -43,7 +43,8 @@ static void divide(const struct publish_parts *parts, GHashTable *refusals, stru
     g_autoptr(GPtrArray) missing = plan_missing(cut->before, cut->after, &cut->rules);
     g_autoptr(GHashTable) versions = g_hash_table_new(NULL, NULL);
     /* A member of a pack is sent again under its real name, where a check would come too late. */
-    bool packs = !cut->rules.renames && !uploads_lack_proof(parts);
+    bool packs = !cut->rules.renames && !uploads_lack_proof(parts) &&
+                 !store_has(parts->store, STORE_WRITES_IN_PLACE);
     /* A snapshot needs content that can be read, and an unfinished upload cannot. */
     bool alone = missing->len == 1 && !parts->options->readback && !cut->takes_snapshot &&
                  is_only_file(cut, missing->pdata[0]);

@@ -53,6 +53,7 @@ struct writer {
     int64_t began;   /* the latest cycle */
     int64_t warmed;  /* when connections were last opened ahead */
     bool is_full;    /* the last cycle failed because the store is */
+    char *logged;    /* the refusal that the log has last named */
     bool left_spent; /* the last cycle left unneeded files in staging or the attic */
 };
 
@@ -75,6 +76,7 @@ void writer_free(struct writer *self)
     claim_free(self->claim);
     large_move_free(self->move);
     g_hash_table_unref(self->refusals);
+    g_free(self->logged);
     g_free(self);
 }
 
@@ -299,6 +301,18 @@ static struct error *remove_spent_pieces(struct writer *self)
     return error;
 }
 
+/* With the journal's lock. Parked files are tried again and again, so only news is logged. */
+static void log_refusal(struct writer *self, bool any_parked)
+{
+    g_autoptr(GPtrArray) parked = any_parked ? parked_list(self->parts->journal, 1) : NULL;
+    const struct parked *first = parked && parked->len ? parked->pdata[0] : NULL;
+    g_autofree char *before = g_steal_pointer(&self->logged);
+    if (first)
+        self->logged = g_strdup_printf("the store refused /%s: %s", first->path, first->cause);
+    if (first && g_strcmp0(before, self->logged) != 0)
+        log_say(LOG_WARNING, "%s", self->logged);
+}
+
 /* Whoever gets the answer must find the tree as the cycle has left it. */
 static struct error *settle_tree(struct writer *self, bool *any_parked)
 {
@@ -307,6 +321,7 @@ static struct error *settle_tree(struct writer *self, bool *any_parked)
     journal_enter(self->parts->journal);
     tree_sweep(self->parts->tree);
     *any_parked = parked_any(self->parts->journal);
+    log_refusal(self, *any_parked);
     return journal_leave(self->parts->journal, NULL);
 }
 

@@ -150,7 +150,7 @@ static struct error *create(struct store *store, const struct record_head *head,
                     *scratch = g_strdup_printf(STORE_STAGE "/%s-record", head->writer);
     if (store_has(store, STORE_DIRECTORIES))
         return create_by_rename(store, head, scratch, key, text);
-    if (store_guards_uploads(store))
+    if (store_puts_safely(store))
         return store->ops->put(store, key, text, expect, NULL);
     TRY(put_text(store, scratch, text));
     TRY(store->ops->copy(store, &(struct store_range){scratch, .size = text->size}, key, NULL,
@@ -180,7 +180,7 @@ static struct error *create_in_turn(struct store *store, const struct record_hea
 bool records_are_exclusive(const struct store *store)
 {
     return store_has(store, STORE_SPARES_FULL_DIRECTORY) ||
-           (store_has(store, STORE_PUTS_IF_ABSENT) && store_guards_uploads(store));
+           (store_has(store, STORE_PUTS_IF_ABSENT) && store_puts_safely(store));
 }
 
 struct error *records_write(struct store *store, const struct record_head *head,

@@ -28,18 +28,20 @@
 
 enum store_capability {
     /* Declared by the back end. */
-    STORE_DIRECTORIES = 1 << 0,     /* has mkdir, rmdir, rename and append */
-    STORE_OBJECTS = 1 << 1,         /* has copy, remove_many and uploads in parts */
-    STORE_SETS_TIME = 1 << 2,       /* has set_time */
-    STORE_CHECKS_HASH = 1 << 3,     /* refuses an upload that does not match its SHA-256 */
-    STORE_HOLDS_ANY_BYTES = 1 << 9, /* names need not be printable UTF-8 */
-    STORE_READS_TO_END = 1 << 10,   /* a download that ends before the file costs a connection */
-    STORE_SECURE_CHANNEL = 1 << 20, /* uploads travel over TLS or SSH, or stay on this machine */
-    STORE_SETS_MODES = 1 << 21,     /* has set_mode, which it may yet refuse or ignore */
-    STORE_MIRRORS_MODES = 1 << 22,  /* public files get their modes too */
-    STORE_LOCAL_OWNERS = 1 << 23,   /* its user and group numbers are this machine's */
-    STORE_KEEPS_VERSIONS = 1 << 24, /* a deletion has shown it; has drop_versions */
-    STORE_PUTS_WHOLE = 1 << 27,     /* a put that is interrupted may well leave nothing */
+    STORE_DIRECTORIES = 1 << 0,      /* has mkdir, rmdir, rename and append */
+    STORE_OBJECTS = 1 << 1,          /* has copy, remove_many and uploads in parts */
+    STORE_SETS_TIME = 1 << 2,        /* has set_time */
+    STORE_CHECKS_HASH = 1 << 3,      /* refuses an upload that does not match its SHA-256 */
+    STORE_HOLDS_ANY_BYTES = 1 << 9,  /* names need not be printable UTF-8 */
+    STORE_READS_TO_END = 1 << 10,    /* a download that ends before the file costs a connection */
+    STORE_SECURE_CHANNEL = 1 << 20,  /* uploads travel over TLS or SSH, or stay on this machine */
+    STORE_SETS_MODES = 1 << 21,      /* has set_mode, which it may yet refuse or ignore */
+    STORE_MIRRORS_MODES = 1 << 22,   /* public files get their modes too */
+    STORE_LOCAL_OWNERS = 1 << 23,    /* its user and group numbers are this machine's */
+    STORE_KEEPS_VERSIONS = 1 << 24,  /* a deletion has shown it; has drop_versions */
+    STORE_PUTS_WHOLE = 1 << 27,      /* a put that is interrupted may well leave nothing */
+    STORE_WRITES_IN_PLACE = 1 << 25, /* an object is a file, and a failed put destroys it */
+    STORE_JOINS_BLINDLY = 1 << 26,   /* upload_finish takes no condition, but copy does */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
@@ -189,7 +191,8 @@ struct store_ops {
     struct error *(*remove_many)(struct store *, const char *const *keys, size_t count,
                                  struct error **refusals);
     struct error *(*upload_begin)(struct store *, const char *key, int64_t mtime, char **id);
-    /* Sends part `number`, from 1 to 10,000, out of either source or range. */
+    /* Sends part `number`, from 1 to 10,000, out of either source or range. A store that copies no
+     * parts gives ERROR_UNSUPPORTED. */
     struct error *(*upload_part)(struct store *, const struct store_upload *, unsigned number,
                                  const struct store_source *source, const struct store_range *range,
                                  struct stamp *tag);
@@ -346,6 +349,12 @@ struct error *read_back(struct store *store, const char *key, const char *sha256
 static inline bool store_guards_uploads(const struct store *store)
 {
     return store_has(store, STORE_CHECKS_HASH | STORE_SECURE_CHANNEL);
+}
+
+/* Whether an object may be sent straight to a name that others read. */
+static inline bool store_puts_safely(const struct store *store)
+{
+    return store_guards_uploads(store) && !store_has(store, STORE_WRITES_IN_PLACE);
 }
 
 struct store_source store_source_from_memory(const void *data, size_t size);

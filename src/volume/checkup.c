@@ -245,7 +245,7 @@ static void judge(const struct checkup *checkup, const char *id, const char *tit
 
 static const char *durability_limit(const struct store *store)
 {
-    return store->ops->flush || store_has(store, STORE_OBJECTS)
+    return store->ops->flush || !store_has(store, STORE_DIRECTORIES | STORE_WRITES_IN_PLACE)
                ? NULL
                : "the store cannot be told to flush, so a power cut there may lose what sync has "
                  "seen";
@@ -258,6 +258,12 @@ static void judge_promotion(const struct checkup *checkup)
     if (verify == VERIFY_SIZE && !store_guards_uploads(store)) {
         judge(checkup, "G4", "checked promotion", GRADE_WARNING,
               "verify=size lets an upload through that this connection has damaged");
+        return;
+    }
+    if (store_has(store, STORE_WRITES_IN_PLACE)) {
+        judge(checkup, "G4", "checked promotion", GRADE_NOTE,
+              "the server copies a checked upload into place bit by bit, so a reader or a crash "
+              "there can meet a part of it");
         return;
     }
     bool reads = verify == VERIFY_READBACK || !store_guards_uploads(store);
@@ -279,7 +285,8 @@ static const char *outside_limit(const struct store *store)
 {
     if (store_has(store, STORE_DIRECTORIES))
         return "an outside write in the very moment of ours to the same name can be lost";
-    if (!store_has(store, STORE_PUTS_IF) || !store_has(store, STORE_FINISHES_IF))
+    if (!store_has(store, STORE_PUTS_IF) ||
+        !store_has(store, STORE_FINISHES_IF | STORE_JOINS_BLINDLY))
         return "an outside write in the seconds before ours to the same name can be lost";
     return store_has(store, STORE_COPIES_IF)
                ? "an outside write in the seconds before we delete that name can be lost"

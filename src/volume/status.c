@@ -128,6 +128,9 @@ static const char *remedy(const struct parked *parked)
         return "mend the refused files, then run stagefs sync";
     if (parked_reason(parked) == PARKED_FOR_SPACE)
         return FULL_STORE_REMEDY "; then run stagefs sync";
+    if (parked_reason(parked) == PARKED_FOR_RESTORE)
+        return "restore the archived object that the cause names, and run stagefs sync once it is "
+               "restored";
     return "mend the cause on the store, or rename or delete the file here, then run stagefs sync";
 }
 

@@ -12,6 +12,7 @@ import pytest
 
 import servers
 import servers_cloud
+import servers_s3
 import servers_tls
 import watchdog
 from mounts import Mount
@@ -24,6 +25,7 @@ KINDS = {
     "pure-ftpd": servers.PureFtpd,
     "garage": servers.Garage,
     **servers_cloud.KINDS,
+    **servers_s3.KINDS,
     **servers_tls.KINDS,
 }
 USUAL = ["dir", "ftp", "s3"]

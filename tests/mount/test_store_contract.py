@@ -509,7 +509,7 @@ S3_TROUBLE = {
     "racing conditions": ("create a 1", [refusal(409, "ConditionalRequestConflict")], "retryable"),
     "no conditions": ("create a 1", [refusal(501, "NotImplemented")], "permanent"),
     "put without an ETag": ("put a 1", [reply()], "permanent"),
-    "forbidden": ("stat a", [reply(403), refusal(403, "AccessDenied")], "permanent"),
+    "forbidden": ("stat a", [reply(403), *[refusal(403, "AccessDenied")] * 2], "permanent"),
     "bare 404": ("get a 0 -1", [reply(404, "Not Found")], "permanent"),
     "ignored range": ("get a 2 2", [reply(200, "content", etag="e")], "permanent"),
     "416 to no range": ("get a 0 -1", [refusal(416, "InvalidRange")], "permanent"),

@@ -225,6 +225,7 @@ CHECK(missing_names_are_absent)
         else
             assert_int_equal(count_entries(keys[i]), 0);
     }
+    OK(holds("plain", "x"));
     OK(ops->remove(store, "plain"));
     EXPECT(absent, stat_only("plain"));
 }
@@ -518,6 +519,8 @@ CHECK(copies_keep_content_and_time)
 CHECK(markers_are_directories_and_batches_remove_them)
 {
     need(STORE_OBJECTS);
+    if (store_has(store, STORE_WRITES_IN_PLACE)) /* its directories are real */
+        skip();
     OK(put("marked/", ""));
     OK(put("marked/new/", ""));
     OK(put("marked/old_$folder$", ""));
@@ -543,10 +546,13 @@ CHECK(parts_are_hidden_until_they_are_finished)
     struct store_upload upload = {"joined", id};
     struct store_range start = {.key = "base", .stamp = stranger.stamp, .size = MIN_PART};
     struct store_source rest = store_source_from_memory(noise + MIN_PART, NOISE_SIZE - MIN_PART);
-    EXPECT(conflict, ops->upload_part(store, &upload, 1, NULL, &start, &tags[0]));
+    struct store_source first = store_source_from_memory(noise, MIN_PART);
+    struct error *refusal = ops->upload_part(store, &upload, 1, NULL, &start, &tags[0]);
+    bool copies = !error_is(refusal, ERROR_UNSUPPORTED);
+    expect_outcome(refusal, copies ? "conflict" : "permanent", __LINE__);
     start.stamp = base.stamp;
     OK(ops->upload_part(store, &upload, 2, &rest, NULL, &tags[1]));
-    OK(ops->upload_part(store, &upload, 1, NULL, &start, &tags[0]));
+    OK(ops->upload_part(store, &upload, 1, copies ? NULL : &first, &start, &tags[0]));
     EXPECT(absent, stat_only("joined"));
     OK(store_try(store, STORE_FINISHES_IF));
     if (store_has(store, STORE_FINISHES_IF)) {
