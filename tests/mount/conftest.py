@@ -15,6 +15,7 @@ import servers_azure
 import servers_cloud
 import servers_dav
 import servers_ftp
+import servers_s3
 import servers_tls
 import watchdog
 from mounts import OWN_STORE, Mount
@@ -29,6 +30,7 @@ KINDS = {
     **servers_azure.KINDS,
     **servers_cloud.KINDS,
     **servers_ftp.KINDS,
+    **servers_s3.KINDS,
     **servers_tls.KINDS,
     **servers_dav.KINDS,
 }

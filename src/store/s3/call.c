@@ -3,9 +3,14 @@
 #include <stdarg.h>
 
 #include "base/clock.h"
+#include "base/path.h"
 #include "base/scope.h"
+#include "store/back_end.h"
 
 #define MAX_CORRECTIONS 4 /* the clock, the region, the keys and the checksum */
+/* R2 and Google take one write a second to a key. */
+#define RATE_PAUSE (1050 * MILLISECOND)
+#define MAX_RATE_PAUSES 3
 #define TOLERATED_SKEW (240 * SECOND)
 #define SLOWEST_COPY_PER_SECOND (4 * MIB)
 
@@ -34,14 +39,6 @@ void s3_call_parameter(struct s3_call *call, const char *name, const char *value
     call->query = call->query ? g_string_append_c(call->query, '&') : g_string_new(NULL);
     g_string_append_c(g_string_append(call->query, name), '=');
     g_string_append_uri_escaped(call->query, value, NULL, FALSE);
-}
-
-void s3_call_expect(struct s3_call *call, const struct store_item *expect)
-{
-    if (expect && expect->type == STORE_NOTHING)
-        s3_call_header(call, "if-none-match: *");
-    else if (expect)
-        s3_call_header(call, "if-match: \"%s\"", expect->stamp.text);
 }
 
 void s3_call_mtime(struct s3_call *call, int64_t mtime)
@@ -77,8 +74,11 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
                                  .query = query,
                                  .payload_sha256 = attempt->payload.sha256.hex,
                                  .region = region->name,
-                                 .time = clock_wall() + attempt->clock_offset};
+                                 .time = clock_wall() + attempt->clock_offset,
+                                 .for_google = call->for_google};
     s3_sign(&attempt->credentials, &signing, headers);
+    if (call->accepts_gzip) /* Google rewrites this header, so it cannot be signed */
+        g_ptr_array_add(headers, g_strdup("accept-encoding: gzip"));
 
     g_autofree char *url =
         g_strconcat(s3->address.scheme, "://", host, path, *query ? "?" : "", query, NULL);
@@ -87,13 +87,13 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
                                    .headers = headers,
                                    .body = call->body,
                                    .download = call->download,
-                                   .extra_patience = MIN(call->server_work, 5 * GIB) /
-                                                     SLOWEST_COPY_PER_SECOND * SECOND};
+                                   .extra_patience =
+                                       call->server_work / SLOWEST_COPY_PER_SECOND * SECOND};
     s3->store.requests[call->kind]++;
     g_clear_pointer(&call->document, xml_free);
     TRY(http_perform(s3->links, &request, &call->reply));
     call->document = xml_parse(call->reply.body->str, call->reply.body->len);
-    s3_quirks_note_reply(&s3->quirks, call);
+    s3_quirks_note_reply(s3, call);
     return NULL;
 }
 
@@ -145,8 +145,10 @@ static struct error *hash_payload(struct s3_store *s3, const struct s3_call *cal
                                   struct s3_payload *payload)
 {
     bool uploads = call->kind == STORE_PUT || call->kind == STORE_OTHER_REQUEST;
-    bool with_md5 = call->with_md5 ||
-                    (!s3->quirks.sha256_suffices && uploads && g_str_equal(call->method, "PUT"));
+    /* The SHA-256 is tried only under Amazon's name for it. */
+    bool sha256_suffices = s3->quirks.sha256_suffices && !call->for_google;
+    bool with_md5 =
+        call->with_md5 || (!sha256_suffices && uploads && g_str_equal(call->method, "PUT"));
     if (call->claimed)
         *payload = *call->claimed;
     else if (!*payload->sha256.hex || (with_md5 && !*payload->md5))
@@ -157,7 +159,7 @@ static struct error *hash_payload(struct s3_store *s3, const struct s3_call *cal
 static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *call)
 {
     struct attempt attempt = {0};
-    bool repeated = false;
+    bool repeated = call->reply.repeated;
     for (unsigned corrections = 0;; corrections++) {
         TRY(hash_payload(s3, call, &attempt.payload));
         AUTO_CREDENTIALS credentials = {0};
@@ -168,6 +170,31 @@ static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *ca
         TRY(send_signed(s3, call, &attempt));
         repeated = call->reply.repeated |= repeated;
         if (corrections == MAX_CORRECTIONS || !correct(s3, call, &attempt))
+            return NULL;
+    }
+}
+
+static struct error *pause_for_rate(const struct store *store)
+{
+    int64_t end = clock_steady() + RATE_PAUSE;
+    for (int64_t rest; !store->cancelled && (rest = end - clock_steady()) > 0;)
+        clock_sleep(MIN(rest, STORE_WATCH_INTERVAL));
+    return store->cancelled ? store_cancellation() : NULL;
+}
+
+/* The write that has used up a key's second may be an outsider's. So after the pause, a call that
+ * could destroy a user's object fails, and its caller looks at the name again. */
+static struct error *send_at_allowed_rate(struct s3_store *s3, struct s3_call *call)
+{
+    bool reads = g_str_equal(call->method, "GET") || g_str_equal(call->method, "HEAD");
+    bool needs_look = call->destroys && !(call->key && path_within(call->key, STORE_META));
+    for (unsigned pauses = 0;; pauses++) {
+        TRY(send_until_accepted(s3, call));
+        if (reads || pauses == MAX_RATE_PAUSES ||
+            !s3_reply_limits_rate(call->reply.status, call->document))
+            return NULL;
+        TRY(pause_for_rate(&s3->store));
+        if (needs_look)
             return NULL;
     }
 }
@@ -200,6 +227,7 @@ static struct error *watch_for_outage(struct s3_store *s3, const struct s3_call 
                                       struct error *error)
 {
     if (error_is(error, ERROR_RETRYABLE) &&
+        !s3_reply_limits_rate(call->reply.status, call->document) &&
         !g_str_equal(xml_text(call->document, "Code"), "SlowDown")) {
         store_doubt(&s3->store, ~0U);
         s3_quirks_doubt(&s3->quirks);
@@ -211,7 +239,7 @@ struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
 {
     struct error *error = call->key ? s3_check_key(&s3->address, call->key) : NULL;
     if (!error) {
-        TRY(watch_for_outage(s3, call, send_until_accepted(s3, call)));
+        TRY(watch_for_outage(s3, call, send_at_allowed_rate(s3, call)));
         error = name_keys(s3, call, watch_for_outage(s3, call, judge(call)));
     }
     /* What stands in the way of a repeated write may be the first one. */
@@ -219,13 +247,4 @@ struct error *s3_perform(struct s3_store *s3, struct s3_call *call)
         (error_is(error, ERROR_CONFLICT) || error_is(error, ERROR_ABSENT)))
         error = error_wrap(error_recode(error, ERROR_RETRYABLE), "sent twice after a lost reply");
     return call->key ? error_wrap(error, "%s %s", call->method, call->key) : error;
-}
-
-struct error *s3_conflict_if_gone(const struct s3_call *call, const struct store_item *expect,
-                                  struct error *outcome)
-{
-    if (expect && expect->type == STORE_FILE && error_is(outcome, ERROR_ABSENT) &&
-        g_str_equal(xml_text(call->document, "Code"), "NoSuchKey"))
-        error_recode(outcome, ERROR_CONFLICT);
-    return outcome;
 }

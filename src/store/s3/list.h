@@ -9,9 +9,11 @@ struct s3_listing {
     const char *prefix; /* of the directory, from the bucket's root */
     GPtrArray *entries;
     GHashTable *directories; /* owns the names added, with whether each has a legacy marker */
+    bool is_recursive;       /* the pages have all keys below the prefix */
 };
 
-/* Adds a <ListBucketResult>. `token` then points into it, or is NULL after the last page. */
+/* Adds a <ListBucketResult>; a file without an ETag gets an empty stamp. `token` then points into
+ * it, or is NULL after the last page. */
 struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, const char **token);
 
 struct s3_page {
@@ -23,3 +25,5 @@ struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct 
 
 /* Whether any key starts with the key and a slash. */
 struct error *s3_holds_an_object(struct s3_store *s3, const char *key, bool *found);
+/* Whether a listing proves that there is no such key. */
+struct error *s3_is_unlisted(struct s3_store *s3, const char *key, bool *is_missing);

@@ -1,16 +1,35 @@
 /* Deletes keys, one at a time or many in one request. */
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/lease.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/pool.h"
 #include "store/s3/list.h"
 #include "store/s3/operations.h"
 #include "store/s3/versions.h"
 
+/* After any deletion rclone deletes the key's parent too, unless that has entries. So deleting
+ * "a/b" a second time, as recovery may, would delete a file that has since got the name "a". */
+static struct error *is_below_file(struct s3_store *s3, const char *key, bool *result)
+{
+    g_autofree char *parent = path_parent(key);
+    struct store_item item = {0};
+    if (s3_serves_files(s3) && *parent && !path_within(key, STORE_META))
+        TRY(store_look(&s3->store, parent, &item));
+    *result = item.type == STORE_FILE;
+    return NULL;
+}
+
 struct error *s3_remove(struct store *store, const char *key)
 {
+    bool is_missing;
+    TRY(is_below_file(s3_of(store), key, &is_missing));
+    if (is_missing)
+        return NULL;
     TRY(s3_cleaner_before_delete(s3_of(store), &key, 1));
-    AUTO_CALL call = {STORE_DELETE, "DELETE", key, .body = NULL};
+    AUTO_CALL call = {STORE_DELETE, "DELETE", key, .destroys = true};
     TRY(s3_perform(s3_of(store), &call));
     if (g_strcmp0(http_header(&call.reply, "x-amz-delete-marker"), "true") == 0)
         store->capabilities |= STORE_KEEPS_VERSIONS;
@@ -28,6 +47,9 @@ bool s3_fits_in_xml(const char *text)
     return true;
 }
 
+/* The caller has looked at the users' keys just before, and must look again after this. */
+#define LOOK_LASTS SECOND
+
 struct bulk {
     struct s3_store *s3;
     GString *body;
@@ -36,6 +58,8 @@ struct bulk {
     bool *spared;               /* for each key */
     GHashTable *refusal_by_key; /* whole key to its place in the caller's array */
     bool has_temporary;
+    const struct lease *lease; /* the caller's */
+    int64_t began;             /* by clock_steady */
 };
 
 static struct error *refuse_or_fail(struct error *error, struct error **refusal)
@@ -50,9 +74,10 @@ static struct error *refuse_or_fail(struct error *error, struct error **refusal)
 static struct error *is_marker(struct store *store, const char *key, bool *result)
 {
     struct store_item item;
+    *result = false;
     TRY(store_look(store, key, &item));
     *result = item.type == STORE_FILE && item.size == 0;
-    if (item.size && g_str_has_suffix(key, "/"))
+    if (item.size && g_str_has_suffix(key, "/") && !s3_serves_files(s3_of(store)))
         log_say(LOG_WARNING, "the object %s holds bytes, so it stays, and its directory with it",
                 key);
     return NULL;
@@ -68,6 +93,13 @@ static struct error *remove_legacy_marker(struct s3_store *s3, const char *direc
     return found ? s3_remove(&s3->store, key) : NULL;
 }
 
+/* An empty directory of rclone's has no marker. It goes with a name in it, even a missing one. */
+static struct error *remove_real_directory(struct s3_store *s3, const char *directory)
+{
+    g_autofree char *name = random_name(), *key = path_join(directory, name);
+    return s3_remove(&s3->store, key);
+}
+
 /* SeaweedFS takes "a/" for "a". Deleting a directory's marker a second time, as recovery may, would
  * delete the file that has since got its name. */
 static struct error *check_marker(struct s3_store *s3, const char *marker, bool *deletable)
@@ -75,21 +107,27 @@ static struct error *check_marker(struct s3_store *s3, const char *marker, bool 
     g_autofree char *key = g_strndup(marker, strlen(marker) - 1);
     struct store_item file;
     TRY(remove_legacy_marker(s3, key));
-    TRY(is_marker(&s3->store, marker, deletable));
+    if (s3_serves_files(s3)) {
+        TRY(remove_real_directory(s3, key));
+        /* Some versions refuse every key that ends in a slash. */
+        TRY(error_ignore(is_marker(&s3->store, marker, deletable), ERROR_PERMANENT));
+    } else {
+        TRY(is_marker(&s3->store, marker, deletable));
+    }
     if (!*deletable)
         return NULL;
     TRY(error_ignore(store_look(&s3->store, key, &file), ERROR_PERMANENT));
     return file.type == STORE_FILE ? s3_holds_an_object(s3, key, deletable) : NULL;
 }
 
-static struct error *spare_unless_marker(void *context, size_t index)
+static struct error *spare_if_unsafe(void *context, size_t index)
 {
     const struct bulk *bulk = context;
-    if (!g_str_has_suffix(bulk->keys[index], "/"))
-        return NULL;
-    bool deletable = false;
-    struct error *error = check_marker(bulk->s3, bulk->keys[index], &deletable);
-    bulk->spared[index] = error || !deletable;
+    const char *key = bulk->keys[index];
+    bool deletable = true, is_missing = false;
+    struct error *error = g_str_has_suffix(key, "/") ? check_marker(bulk->s3, key, &deletable)
+                                                     : is_below_file(bulk->s3, key, &is_missing);
+    bulk->spared[index] = error || !deletable || is_missing;
     return refuse_or_fail(error, &bulk->refusals[index]);
 }
 
@@ -129,6 +167,7 @@ struct error *s3_delete_objects(struct s3_store *s3, struct s3_call *call, const
     *call = (struct s3_call){.kind = STORE_DELETE,
                              .method = "POST",
                              .body = &body,
+                             .destroys = true,
                              .with_md5 = true,
                              .result = "DeleteResult",
                              .server_work = count * MIB};
@@ -153,24 +192,57 @@ static struct error *send_bulk(struct bulk *bulk)
     return NULL;
 }
 
+static struct error *remove_together(struct bulk *bulk, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        TRY(bulk->spared[i] ? NULL : add_key(bulk, bulk->keys[i], &bulk->refusals[i]));
+    TRY(g_hash_table_size(bulk->refusal_by_key) ? send_bulk(bulk) : NULL);
+    s3_drop_versions_of(bulk->s3, bulk->keys, count);
+    return NULL;
+}
+
+static struct error *remove_singly(void *context, size_t index)
+{
+    const struct bulk *bulk = context;
+    const char *key = bulk->keys[index];
+    if (bulk->spared[index])
+        return NULL;
+    if (!path_within(key, STORE_META) && clock_steady() - bulk->began > LOOK_LASTS)
+        return error_new(ERROR_BUSY, "the server deletes one key at a time, which takes too long");
+    const struct lease *before = lease_bind(bulk->lease);
+    struct error *error = s3_remove(&bulk->s3->store, key);
+    lease_bind(before);
+    return refuse_or_fail(error, &bulk->refusals[index]);
+}
+
+static struct error *remove_all(struct bulk *bulk, size_t count)
+{
+    struct s3_store *s3 = bulk->s3;
+    TRY(s3_cleaner_before_delete(s3, bulk->keys, count));
+    TRY(pool_for(s3->store.helpers, count, spare_if_unsafe, bulk));
+    if (!s3->quirks.deletes_singly) {
+        struct error *error = remove_together(bulk, count);
+        if (!error_is(error, ERROR_UNSUPPORTED))
+            return error;
+        error_free(error);
+        s3->quirks.deletes_singly = true;
+    }
+    bulk->began = clock_steady();
+    bulk->lease = lease_bind(NULL);
+    lease_bind(bulk->lease);
+    return pool_for(s3->store.helpers, count, remove_singly, bulk);
+}
+
 struct error *s3_remove_many(struct store *store, const char *const *keys, size_t count,
                              struct error **refusals)
 {
     g_autoptr(GString) body = g_string_new(NULL);
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree bool *spared = g_new0(bool, count);
-    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, places, false};
+    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, .refusal_by_key = places};
     for (size_t i = 0; i < count; i++)
         refusals[i] = NULL;
-    struct error *error = s3_cleaner_before_delete(bulk.s3, keys, count);
-    error = error ?: pool_for(store->helpers, count, spare_unless_marker, &bulk);
-    for (size_t i = 0; i < count && !error; i++)
-        if (!spared[i])
-            error = add_key(&bulk, keys[i], &refusals[i]);
-    if (!error && g_hash_table_size(places))
-        error = send_bulk(&bulk);
-    if (!error)
-        s3_drop_versions_of(bulk.s3, keys, count);
+    struct error *error = remove_all(&bulk, count);
     for (size_t i = 0; error && i < count; i++)
         g_clear_pointer(&refusals[i], error_free);
     return error_wrap(error, "delete %zu keys", count);

@@ -28,7 +28,8 @@ static const struct meaning meanings[] = {
     {"TokenRefreshRequired", ERROR_DENIED, CHECK_TOKEN},
     {"InvalidStorageClass", ERROR_INVALID, "correct storage_class="},
     {"AccessDenied", ERROR_DENIED, "check the keys and their rights"},
-    {"InvalidObjectState", ERROR_PERMANENT, "restore the object from its archive"},
+    {"InvalidObjectState", ERROR_ARCHIVED, NULL},
+    {"ObjectNotInActiveTierError", ERROR_ARCHIVED, NULL},
     {"NotImplemented", ERROR_UNSUPPORTED, NULL},
     {"EntityTooLarge", ERROR_TOO_LARGE, NULL},
     {"XAmzContentSHA256Mismatch", ERROR_DAMAGED, NULL},
@@ -53,10 +54,11 @@ static const struct meaning meanings[] = {
 /* A bare 404 may come from any web server, so it is not "absent". */
 static enum error_code code_of_status(int status)
 {
-    bool passing = status == 408 || status == 409 || status == 429 || status / 100 == 5 ||
-                   status / 100 == 2 || status == 307;
+    bool passing =
+        status == 408 || status == 409 || status / 100 == 5 || status / 100 == 2 || status == 307;
     return status == 401 || status == 403 ? ERROR_DENIED
            : status == 412                ? ERROR_CONFLICT
+           : status == 429                ? ERROR_BUSY
            : status == 501                ? ERROR_UNSUPPORTED
            : status == 507                ? ERROR_STORE_FULL
            : passing                      ? ERROR_RETRYABLE
@@ -115,6 +117,13 @@ bool s3_reply_demands_md5(const xml *document)
             strcasestr(xml_text(document, "Message"), "Content-MD5"));
 }
 
+/* R2 has also said it with 503. */
+bool s3_reply_limits_rate(int status, const xml *document)
+{
+    return status == 429 ||
+           (status == 503 && strcasestr(xml_text(document, "Message"), "same object"));
+}
+
 struct error *s3_parse_stamp(const char *etag, struct stamp *stamp)
 {
     etag = etag ? etag + (g_str_has_prefix(etag, "W/") ? 2 : 0) : "";
@@ -164,14 +173,29 @@ bool s3_parse_mtime(const char *text, int64_t *mtime)
     return !*rest;
 }
 
+bool s3_reply_is_unpacked(const struct http_reply *reply)
+{
+    if (!http_succeeded(reply) || http_header(reply, "content-encoding"))
+        return false;
+    return g_strcmp0(http_header(reply, "x-goog-stored-content-encoding"), "gzip") == 0 ||
+           (!http_header(reply, "content-length") && !http_header(reply, "content-range"));
+}
+
 struct error *s3_describe(const struct http_reply *reply, struct store_item *item,
                           struct http_extent *extent)
 {
-    if (!http_extent(reply, extent))
+    struct http_reply head = *reply;
+    if (http_header(reply, "content-range")) /* rclone sends it with 200 */
+        head.status = 206;
+    if (!http_extent(&head, extent))
         return error_new(ERROR_PROTOCOL, "the server does not tell the object's size");
     *item = (struct store_item){.type = STORE_FILE, .size = extent->total};
-    const char *mtime = http_header(reply, "x-amz-meta-mtime");
+    const char *mtime =
+        http_header(reply, "x-amz-meta-mtime") ?: http_header(reply, "x-goog-meta-mtime");
     if (!mtime || !s3_parse_mtime(mtime, &item->mtime))
         item->mtime = http_time(http_header(reply, "last-modified"));
+    if (g_strcmp0(http_header(reply, "etag"), "\"\"") == 0)
+        return error_new(ERROR_PROTOCOL, "the server's ETags are empty, so changes cannot be seen: "
+                                         "if it is rclone, give it --etag-hash auto");
     return s3_parse_stamp(http_header(reply, "etag"), &item->stamp);
 }

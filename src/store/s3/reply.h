@@ -11,6 +11,8 @@ struct error *s3_reply_error(int status, const xml *document);
 bool s3_reply_says_expired(const xml *document);
 bool s3_reply_blames_keys(const xml *document);
 bool s3_reply_demands_md5(const xml *document);
+/* Whether nothing was done because requests come too fast, as for a key written a moment ago. */
+bool s3_reply_limits_rate(int status, const xml *document);
 
 /* An ETag without its quotes. */
 struct error *s3_parse_stamp(const char *etag, struct stamp *stamp);
@@ -21,6 +23,9 @@ int64_t s3_parse_time(const char *text);
 /* x-amz-meta-mtime: seconds since the epoch, with a fraction where there is one. */
 char *s3_format_mtime(int64_t mtime);
 bool s3_parse_mtime(const char *text, int64_t *mtime);
+
+/* Whether the server seems to have unpacked an object that is stored with Content-Encoding. */
+bool s3_reply_is_unpacked(const struct http_reply *reply);
 
 /* The object that a reply to HEAD or GET is about, and the part of it that the reply holds. */
 struct error *s3_describe(const struct http_reply *reply, struct store_item *item,
