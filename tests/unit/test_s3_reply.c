@@ -68,12 +68,12 @@ static void errors_are_classified(G_GNUC_UNUSED void **state)
 static void stamps_are_exact_and_printable(G_GNUC_UNUSED void **state)
 {
     struct stamp stamp;
-    assert_null(s3_parse_stamp("\"abc-2\"", &stamp));
+    assert_null(etag_parse("\"abc-2\"", &stamp));
     assert_string_equal(stamp.text, "abc-2");
     g_autofree char *too_long = g_strnfill(sizeof stamp.text, 'a');
     const char *refused[] = {NULL, "\"\"", "a*", "a\r\nb", "\"a\"b", too_long};
     for (size_t i = 0; i < G_N_ELEMENTS(refused); i++) {
-        AUTO_ERROR *error = s3_parse_stamp(refused[i], &stamp);
+        AUTO_ERROR *error = etag_parse(refused[i], &stamp);
         assert_non_null(error);
     }
 }
@@ -100,9 +100,9 @@ static void expect_names(const char *elements, const char *expected)
     g_autoptr(xml) page = parse(text);
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct s3_listing listing = {.prefix = "p/", .entries = entries, .directories = seen};
+    struct page listing = {.prefix = "p/", .entries = entries, .directories = seen};
     const char *token;
-    AUTO_ERROR *error = s3_listing_add_page(&listing, page, &token);
+    AUTO_ERROR *error = s3_listing_add_page(&listing, page, false, &token);
     g_autoptr(GString) names = g_string_new(error ? "refused" : "");
     for (unsigned i = 0; i < entries->len; i++) {
         const struct store_entry *entry = entries->pdata[i];

@@ -44,9 +44,9 @@ static const struct meaning meanings[] = {
     {"AccountRequiresHttps", ERROR_DENIED, USE_HTTPS},
     {"KeyBasedAuthenticationNotPermitted", ERROR_DENIED,
      "allow the account's keys, or use a user delegation SAS"},
-    {"BlobArchived", ERROR_PERMANENT,
+    {"BlobArchived", ERROR_ARCHIVED,
      "rehydrate it with `az storage blob set-tier --tier Hot`, which takes up to 15 hours"},
-    {"BlobBeingRehydrated", ERROR_PERMANENT, "wait until it has left the archive"},
+    {"BlobBeingRehydrated", ERROR_ARCHIVED, "wait until it has left the archive"},
     /* This one has the status 412, but no look at the blob would show what is in the way. */
     {"LeaseIdMissing", ERROR_PERMANENT,
      "another program holds a lease: wait, or end it with `az storage blob lease break`"},

@@ -1,6 +1,7 @@
 /* Where an S3 store is, and the URLs of its keys. */
 #pragma once
 
+#include "store/objects/location.h"
 #include "store/s3/profile.h"
 #include "store/store.h"
 
@@ -36,6 +37,3 @@ char *s3_path(const struct s3_address *address, const char *key);
 
 /* Refuses a key that S3 cannot hold. It may end in "/". */
 struct error *s3_check_key(const struct s3_address *address, const char *key);
-
-/* An environment variable that is set and not empty; else NULL. */
-const char *s3_variable(const char *name);

@@ -53,7 +53,7 @@ struct attempt {
     struct s3_region region;
     int64_t clock_offset;
     struct s3_credentials credentials;
-    struct s3_payload payload;
+    struct payload payload;
 };
 
 static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
@@ -142,7 +142,7 @@ static bool correct(struct s3_store *s3, const struct s3_call *call, const struc
 }
 
 static struct error *hash_payload(struct s3_store *s3, const struct s3_call *call,
-                                  struct s3_payload *payload)
+                                  struct payload *payload)
 {
     bool uploads = call->kind == STORE_PUT || call->kind == STORE_OTHER_REQUEST;
     /* The SHA-256 is tried only under Amazon's name for it. */
@@ -152,7 +152,7 @@ static struct error *hash_payload(struct s3_store *s3, const struct s3_call *cal
     if (call->claimed)
         *payload = *call->claimed;
     else if (!*payload->sha256.hex || (with_md5 && !*payload->md5))
-        return s3_payload_hash(&s3->store, call->body, with_md5, payload);
+        return payload_hash(&s3->store, call->body, with_md5, payload);
     return NULL;
 }
 

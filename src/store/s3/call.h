@@ -40,7 +40,7 @@ struct s3_call {
     bool with_md5; /* whatever the server is known to need */
     bool accepts_gzip;
     bool for_google; /* it has an x-goog- header, which Google refuses beside x-amz- ones */
-    const struct s3_payload *claimed; /* for trials: sent in place of the true hashes */
+    const struct payload *claimed; /* for trials: sent in place of the true hashes */
     const struct http_download *download;
     const char *result;  /* the root element that means success; NULL if the status does */
     int64_t server_work; /* bytes that the server copies before it answers */

@@ -102,7 +102,7 @@ struct error *s3_copy_if(struct store *store, const struct store_range *from, co
         TRY(s3_stat(&s3->store, from->key, &(struct store_item){0}));
     TRY(s3_conflict_if_gone(&call, expect, g_steal_pointer(&error)));
     stored->mtime = s3_parse_time(xml_text(call.document, "LastModified"));
-    TRY(s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp));
+    TRY(etag_parse(xml_text(call.document, "ETag"), &stored->stamp));
     TRY(s3_serves_files(s3) ? check_whole(s3, to, stored) : NULL);
     /* The server may have ignored the source's stamp. Either ETag shows what it has copied. */
     bool proved = !*from->stamp.text || g_str_equal(stored->stamp.text, from->stamp.text);

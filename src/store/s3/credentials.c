@@ -56,7 +56,8 @@ static struct error *collect(const char *const names[3], const char *const value
 struct error *s3_credentials_from_environment(struct s3_credentials *credentials)
 {
     const char *names[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"};
-    const char *values[] = {s3_variable(names[0]), s3_variable(names[1]), s3_variable(names[2])};
+    const char *values[] = {location_variable(names[0]), location_variable(names[1]),
+                            location_variable(names[2])};
     return collect(names, values, credentials);
 }
 

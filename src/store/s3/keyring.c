@@ -62,9 +62,9 @@ struct error *s3_keyring_open(const struct store_config *config, struct s3_keyri
 {
     struct s3_keyring *keyring = *result = NEW(struct s3_keyring, .lock = PTHREAD_MUTEX_INITIALIZER,
                                                .fetched = PTHREAD_COND_INITIALIZER);
-    const char *named = config->profile ?: s3_variable("AWS_PROFILE");
-    bool in_variables = !config->profile &&
-                        (s3_variable("AWS_ACCESS_KEY_ID") || s3_variable("AWS_SECRET_ACCESS_KEY"));
+    const char *named = config->profile ?: location_variable("AWS_PROFILE");
+    bool in_variables = !config->profile && (location_variable("AWS_ACCESS_KEY_ID") ||
+                                             location_variable("AWS_SECRET_ACCESS_KEY"));
     if (named || (!config->role && !in_variables)) {
         s3_profile_init(&keyring->profile, named ?: "default");
         TRY(s3_profile_read(&keyring->profile));

@@ -8,14 +8,6 @@
 #include "store/listing.h"
 #include "store/s3/operations.h"
 
-/* Twice what the largest listing needs: a page may be short, or even empty. */
-#define MAX_PAGES (2 * STORE_MAX_LISTING / 1000)
-
-static struct error *senseless(const char *what)
-{
-    return error_new(ERROR_PROTOCOL, "the server's listing %s", what);
-}
-
 /* A server that ignores encoding-type says so by leaving this out. */
 static bool is_encoded(const xml *page)
 {
@@ -27,64 +19,47 @@ static bool is_truncated(const xml *page)
     return g_str_equal(xml_text(page, "IsTruncated"), "true");
 }
 
-/* The name within the directory; NULL for a key that is garbled or lies elsewhere. */
-static char *name_of(const struct s3_listing *listing, const char *key, bool encoded)
+/* NULL if it is garbled. */
+static char *plain_key(const char *key, bool encoded)
 {
     g_autofree char *spaced = encoded ? g_strdelimit(g_strdup(key), "+", ' ') : NULL;
-    g_autofree char *plain = encoded ? g_uri_unescape_string(spaced, NULL) : g_strdup(key);
-    if (!plain || !g_str_has_prefix(plain, listing->prefix))
-        return NULL;
-    return g_strdup(plain + strlen(listing->prefix));
+    return encoded ? g_uri_unescape_string(spaced, NULL) : g_strdup(key);
 }
 
-/* One directory may show as a prefix, a marker and a legacy marker. */
-static struct error *add_directory(struct s3_listing *listing, char *name, const char *suffix)
+static struct error *add_object(struct page *listing, const char *key, const xml *object)
 {
-    if (!g_str_has_suffix(name, suffix))
-        return NULL;
-    name[strlen(name) - strlen(suffix)] = '\0';
-    bool is_legacy = *suffix != '/' || g_hash_table_lookup(listing->directories, name);
-    if (!path_name_is_safe(name) ||
-        !g_hash_table_insert(listing->directories, g_strdup(name), GINT_TO_POINTER(is_legacy)))
-        return NULL;
-    store_entries_add(listing->entries, name, &(struct store_item){.type = STORE_DIRECTORY});
-    return NULL;
-}
-
-static struct error *add_object(struct s3_listing *listing, char *name, const xml *object)
-{
-    char *slash = listing->is_recursive ? strchr(name, '/') : NULL;
-    if (slash)
-        slash[1] = '\0';
-    if (!*name || g_str_has_suffix(name, "/"))
-        return add_directory(listing, name, "/");
     struct store_item item = {.type = STORE_FILE,
                               .mtime = s3_parse_time(xml_text(object, "LastModified"))};
     if (!g_ascii_string_to_signed(xml_text(object, "Size"), 10, 0, INT64_MAX, &item.size, NULL))
-        return senseless("has an object without a size");
-    if (!item.size && g_str_has_suffix(name, S3_LEGACY_MARKER))
-        return add_directory(listing, name, S3_LEGACY_MARKER);
+        return page_senseless("has an object without a size");
     const char *etag = xml_text(object, "ETag");
-    TRY(etag[strspn(etag, "\"")] ? s3_parse_stamp(etag, &item.stamp) : NULL);
-    store_entries_add(listing->entries, name, &item);
+    TRY(etag[strspn(etag, "\"")] ? etag_parse(etag, &item.stamp) : NULL);
+    page_add_object(listing, key, &item);
     return NULL;
 }
 
-struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, const char **token)
+struct error *s3_listing_add_page(struct page *listing, const xml *page, bool is_recursive,
+                                  const char **token)
 {
     bool encoded = is_encoded(page);
     for (const xml *child = page->first_child; child; child = child->next) {
         bool is_object = xml_is(child, "Contents");
         if (!is_object && !xml_is(child, "CommonPrefixes"))
             continue;
-        g_autofree char *name =
-            name_of(listing, xml_text(child, is_object ? "Key" : "Prefix"), encoded);
-        if (name)
-            TRY(is_object ? add_object(listing, name, child) : add_directory(listing, name, "/"));
+        g_autofree char *key = plain_key(xml_text(child, is_object ? "Key" : "Prefix"), encoded);
+        if (!key || !g_str_has_prefix(key, listing->prefix))
+            continue;
+        char *slash = is_recursive ? strchr(key + strlen(listing->prefix), '/') : NULL;
+        if (slash)
+            slash[1] = '\0';
+        if (is_object && !g_str_has_suffix(key, "/"))
+            TRY(add_object(listing, key, child));
+        else
+            page_add_prefix(listing, key);
     }
     bool more = is_truncated(page);
     *token = more ? xml_text(page, "NextContinuationToken") : NULL;
-    return more && !**token ? senseless("is cut short, with no way to go on") : NULL;
+    return more && !**token ? page_senseless("is cut short, with no way to go on") : NULL;
 }
 
 struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct s3_page page)
@@ -120,16 +95,16 @@ struct error *s3_is_unlisted(struct s3_store *s3, const char *key, bool *is_miss
     TRY(s3_ask_for_page(s3, &call,
                         (struct s3_page){.prefix = prefix, .recursive = true, .only_first = true}));
     const xml *first = xml_child(call.document, "Contents");
-    g_autofree char *rest = name_of(&(struct s3_listing){.prefix = prefix}, xml_text(first, "Key"),
-                                    is_encoded(call.document));
-    *is_missing = first ? rest && *rest : !is_truncated(call.document);
+    g_autofree char *name = plain_key(xml_text(first, "Key"), is_encoded(call.document));
+    bool is_longer = name && g_str_has_prefix(name, prefix) && name[strlen(prefix)];
+    *is_missing = first ? is_longer : !is_truncated(call.document);
     return NULL;
 }
 
 struct search {
     struct s3_store *s3;
     const char *directory;
-    const struct s3_listing *listing;
+    const struct page *listing;
     GPtrArray *doubtful; /* some of its entries */
 };
 
@@ -158,7 +133,7 @@ static struct error *examine(void *context, size_t index)
 }
 
 static struct error *settle_doubts(struct s3_store *s3, const char *directory,
-                                   const struct s3_listing *listing)
+                                   const struct page *listing)
 {
     GPtrArray *entries = listing->entries;
     g_autoptr(GPtrArray) doubtful = g_ptr_array_new();
@@ -173,43 +148,34 @@ static struct error *settle_doubts(struct s3_store *s3, const char *directory,
     return NULL;
 }
 
-/* *next is the token of the next page, or NULL. */
-static struct error *read_page(struct s3_store *s3, const char *key, struct s3_page page,
-                               struct store_listing *entries, char **next)
+struct reading {
+    struct s3_store *s3;
+    const char *key;
+    bool is_recursive;
+};
+
+static struct error *read_page(void *context, const char *token, struct page *page, char **next)
 {
-    g_autoptr(GHashTable) directories =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
-    struct s3_listing listing = {page.prefix, found, directories, page.recursive};
-    const char *token;
+    const struct reading *reading = context;
+    const char *found;
     AUTO_CALL call;
-    TRY(s3_ask_for_page(s3, &call, page));
-    TRY(s3_listing_add_page(&listing, call.document, &token));
-    TRY(settle_doubts(s3, key, &listing));
-    TRY(store_listing_add_all(entries, found));
-    *next = g_strdup(token);
-    return NULL;
+    TRY(s3_ask_for_page(reading->s3, &call,
+                        (struct s3_page){page->prefix, token, .recursive = reading->is_recursive}));
+    TRY(s3_listing_add_page(page, call.document, reading->is_recursive, &found));
+    *next = g_strdup(found);
+    return settle_doubts(reading->s3, reading->key, page);
 }
 
 static struct error *read_pages(struct s3_store *s3, const char *key, bool recursive,
                                 struct store_listing *entries)
 {
     g_autofree char *prefix = g_strconcat(s3->address.prefix, key, *key ? "/" : "", NULL);
-    g_autofree char *token = NULL;
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    while (g_hash_table_size(seen) < MAX_PAGES) {
-        g_autofree char *current = g_steal_pointer(&token);
-        TRY(read_page(s3, key, (struct s3_page){prefix, current, .recursive = recursive}, entries,
-                      &token));
-        if (!token)
-            return NULL;
-        if (g_hash_table_add(seen, g_strdup(sha256_of(token, strlen(token)).hex)))
-            continue;
-        /* rclone goes in circles where directories fill a page and files follow them. */
-        return s3_serves_files(s3) && !recursive ? read_pages(s3, key, true, entries)
-                                                 : senseless("repeats a page");
-    }
-    return senseless("does not end");
+    AUTO_ERROR *error =
+        page_read_all(prefix, read_page, &(struct reading){s3, key, recursive}, entries);
+    /* rclone goes in circles where directories fill a page and files follow them. */
+    return error_is(error, ERROR_PROTOCOL) && s3_serves_files(s3) && !recursive
+               ? read_pages(s3, key, true, entries)
+               : g_steal_pointer(&error);
 }
 
 struct error *s3_list(struct store *store, const char *key, struct store_listing *entries)

@@ -1,20 +1,13 @@
 /* The pages of ListObjectsV2. */
 #pragma once
 
+#include "store/objects/page.h"
 #include "store/s3/call.h"
-
-#define S3_LEGACY_MARKER "_$folder$"
-
-struct s3_listing {
-    const char *prefix; /* of the directory, from the bucket's root */
-    GPtrArray *entries;
-    GHashTable *directories; /* owns the names added, with whether each has a legacy marker */
-    bool is_recursive;       /* the pages have all keys below the prefix */
-};
 
 /* Adds a <ListBucketResult>; a file without an ETag gets an empty stamp. `token` then points into
  * it, or is NULL after the last page. */
-struct error *s3_listing_add_page(struct s3_listing *listing, const xml *page, const char **token);
+struct error *s3_listing_add_page(struct page *listing, const xml *page, bool is_recursive,
+                                  const char **token);
 
 struct s3_page {
     const char *prefix, *token;

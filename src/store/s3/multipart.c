@@ -59,7 +59,7 @@ static struct error *copy_part(struct s3_store *s3, struct s3_call *call,
     AUTO_CALL head = {.key = range->key};
     AUTO_ERROR *error = s3_perform_copy(s3, call, range, &head);
     if (!error)
-        return s3_parse_stamp(xml_text(call->document, "ETag"), tag);
+        return etag_parse(xml_text(call->document, "ETag"), tag);
     /* rclone overlooks the source, and takes the request for an empty part. */
     bool took_body = error_is(error, ERROR_GARBLED) && !call->reply.body->len &&
                      http_header(&call->reply, "etag");
@@ -80,7 +80,7 @@ struct error *s3_upload_part(struct store *store, const struct store_upload *upl
     if (!source)
         return copy_part(s3_of(store), &call, range, tag);
     TRY(s3_perform(s3_of(store), &call));
-    return s3_parse_stamp(http_header(&call.reply, "etag"), tag);
+    return etag_parse(http_header(&call.reply, "etag"), tag);
 }
 
 static GString *list_parts(const struct stamp *tags, unsigned count)
@@ -115,7 +115,7 @@ struct error *s3_upload_finish_if(struct store *store, const struct store_upload
     if (g_str_equal(xml_text(call.document, "Code"), "ConditionalRequestConflict"))
         return error_first(s3_upload_abort(store, upload), error_recode(error, ERROR_ABSENT));
     TRY(s3_conflict_if_gone(&call, condition.expect, error));
-    return stored ? s3_parse_stamp(xml_text(call.document, "ETag"), &stored->stamp) : NULL;
+    return stored ? etag_parse(xml_text(call.document, "ETag"), &stored->stamp) : NULL;
 }
 
 struct error *s3_upload_finish(struct store *store, const struct store_upload *upload,

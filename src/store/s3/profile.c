@@ -85,7 +85,7 @@ struct error *s3_profile_parse(const char *text, GHashTable **values)
 /* Absolute, because the daemon leaves its directory and reads the file again later. */
 static char *find_file(const char *variable, const char *usual)
 {
-    const char *path = s3_variable(variable) ?: usual;
+    const char *path = location_variable(variable) ?: usual;
     return g_str_has_prefix(path, "~/") ? g_build_filename(g_get_home_dir(), path + 2, NULL)
                                         : g_canonicalize_filename(path, NULL);
 }

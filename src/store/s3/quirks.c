@@ -38,7 +38,7 @@ void s3_quirks_doubt(struct s3_quirks *quirks)
 }
 
 struct error *s3_put_directly(struct s3_store *s3, const char *key, const char *text,
-                              const struct s3_payload *claimed)
+                              const struct payload *claimed)
 {
     struct store_source body = store_source_from_memory(text, strlen(text));
     AUTO_CALL call = {STORE_OTHER_REQUEST, "PUT", key, .body = &body, .claimed = claimed};
@@ -47,7 +47,7 @@ struct error *s3_put_directly(struct s3_store *s3, const char *key, const char *
 }
 
 /* Only a missing answer or a full store is an error. */
-static struct error *offer_damage(struct s3_store *s3, const struct s3_payload *payload,
+static struct error *offer_damage(struct s3_store *s3, const struct payload *payload,
                                   bool *accepted, bool *noticed)
 {
     g_autofree char *key = store_scratch_key(&s3->store, "");
@@ -64,13 +64,11 @@ static struct error *offer_damage(struct s3_store *s3, const struct s3_payload *
 static struct error *try_hashes(struct s3_store *s3)
 {
     bool accepted, noticed;
-    TRY(offer_damage(s3, &(struct s3_payload){.sha256 = sha256_of("other", 5)}, &accepted,
-                     &noticed));
+    TRY(offer_damage(s3, &(struct payload){.sha256 = sha256_of("other", 5)}, &accepted, &noticed));
     s3->quirks.sha256_suffices = noticed;
     if (!accepted)
         return NULL;
-    TRY(offer_damage(s3, &(struct s3_payload){sha256_of("probe", 5), WRONG_MD5}, &accepted,
-                     &noticed));
+    TRY(offer_damage(s3, &(struct payload){sha256_of("probe", 5), WRONG_MD5}, &accepted, &noticed));
     if (accepted)
         s3->store.capabilities &= ~STORE_CHECKS_HASH;
     return NULL;

@@ -26,4 +26,4 @@ struct error *s3_prepare_object(struct s3_store *s3, struct s3_call *call);
 /* Makes an object without those checks, and without the care for SeaweedFS's cleaner. `claimed` is
  * as in struct s3_call. */
 struct error *s3_put_directly(struct s3_store *s3, const char *key, const char *text,
-                              const struct s3_payload *claimed);
+                              const struct payload *claimed);

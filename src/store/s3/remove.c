@@ -86,7 +86,7 @@ static struct error *is_marker(struct store *store, const char *key, bool *resul
 /* Left behind, "dir_$folder$" would bring the directory back. */
 static struct error *remove_legacy_marker(struct s3_store *s3, const char *directory)
 {
-    g_autofree char *key = g_strconcat(directory, S3_LEGACY_MARKER, NULL);
+    g_autofree char *key = g_strconcat(directory, PAGE_LEGACY_MARKER, NULL);
     bool found = false;
     /* The key may be longer than the server allows. */
     TRY(error_ignore(is_marker(&s3->store, key, &found), ERROR_PERMANENT));

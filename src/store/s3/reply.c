@@ -124,21 +124,6 @@ bool s3_reply_limits_rate(int status, const xml *document)
            (status == 503 && strcasestr(xml_text(document, "Message"), "same object"));
 }
 
-struct error *s3_parse_stamp(const char *etag, struct stamp *stamp)
-{
-    etag = etag ? etag + (g_str_has_prefix(etag, "W/") ? 2 : 0) : "";
-    etag += *etag == '"';
-    size_t length = 0;
-    while (g_ascii_isgraph(etag[length]) && etag[length] != '"')
-        length++;
-    if (!length || length >= sizeof stamp->text || etag[length - 1] == '*' ||
-        (etag[length] && !g_str_equal(etag + length, "\"")))
-        return error_new(ERROR_PROTOCOL, "the server's reply has no usable ETag");
-    *stamp = (struct stamp){0};
-    memcpy(stamp->text, etag, length);
-    return NULL;
-}
-
 int64_t s3_parse_time(const char *text)
 {
     g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
@@ -197,5 +182,5 @@ struct error *s3_describe(const struct http_reply *reply, struct store_item *ite
     if (g_strcmp0(http_header(reply, "etag"), "\"\"") == 0)
         return error_new(ERROR_PROTOCOL, "the server's ETags are empty, so changes cannot be seen: "
                                          "if it is rclone, give it --etag-hash auto");
-    return s3_parse_stamp(http_header(reply, "etag"), &item->stamp);
+    return etag_parse(http_header(reply, "etag"), &item->stamp);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/curl/http.h"
+#include "store/objects/etag.h"
 #include "store/xml.h"
 
 /* Classifies an <Error> element, or with any other or NULL the bare status. */
@@ -13,9 +14,6 @@ bool s3_reply_blames_keys(const xml *document);
 bool s3_reply_demands_md5(const xml *document);
 /* Whether nothing was done because requests come too fast, as for a key written a moment ago. */
 bool s3_reply_limits_rate(int status, const xml *document);
-
-/* An ETag without its quotes. */
-struct error *s3_parse_stamp(const char *etag, struct stamp *stamp);
 
 /* ISO 8601; 0 if it is not. */
 int64_t s3_parse_time(const char *text);

@@ -34,9 +34,9 @@ static struct error *check_url(const char *variable, const char *url, bool must_
 
 static struct error *find_container(struct s3_role *role)
 {
-    const char *relative = s3_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-    const char *full = s3_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
-    const char *token_path = s3_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    const char *relative = location_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+    const char *full = location_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    const char *token_path = location_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     if (!relative && !full)
         return error_new(ERROR_USAGE,
                          "role=container needs AWS_CONTAINER_CREDENTIALS_RELATIVE_URI or "
@@ -51,11 +51,12 @@ static struct error *find_container(struct s3_role *role)
 
 static struct error *find_instance(struct s3_role *role)
 {
-    if (g_ascii_strcasecmp(s3_variable("AWS_EC2_METADATA_DISABLED") ?: "", "true") == 0)
+    if (g_ascii_strcasecmp(location_variable("AWS_EC2_METADATA_DISABLED") ?: "", "true") == 0)
         return error_new(ERROR_USAGE,
                          "role=instance is switched off by AWS_EC2_METADATA_DISABLED: unset that");
     role->of_instance = true;
-    role->url = g_strdup(s3_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT") ?: INSTANCE_SERVICE);
+    role->url =
+        g_strdup(location_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT") ?: INSTANCE_SERVICE);
     if (g_str_has_suffix(role->url, "/"))
         role->url[strlen(role->url) - 1] = '\0';
     return check_url("AWS_EC2_METADATA_SERVICE_ENDPOINT", role->url, false);
@@ -114,7 +115,7 @@ static struct error *ask_container(const struct s3_role *role, struct link_pool 
     if (role->token_path)
         TRY(io_read_typed(role->token_path, &text));
     TRY(s3_header_value("the container's token",
-                        text ?: s3_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN"), &token));
+                        text ?: location_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN"), &token));
     return ask(links, "GET", role->url, "Authorization", token, body);
 }
 

@@ -34,7 +34,7 @@ struct error *s3_put_if(struct store *store, const char *key, const struct store
                               .mtime =
                                   source->mtime ?: http_time(http_header(&call.reply, "date"))};
     /* Any web server can answer 200. The ETag shows that an object was made. */
-    TRY(error_wrap(s3_parse_stamp(http_header(&call.reply, "etag"), &item.stamp), "PUT %s", key));
+    TRY(error_wrap(etag_parse(http_header(&call.reply, "etag"), &item.stamp), "PUT %s", key));
     if (stored)
         *stored = item;
     return NULL;

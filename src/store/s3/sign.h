@@ -2,18 +2,8 @@
  * path and query into canonical form. */
 #pragma once
 
+#include "store/objects/payload.h"
 #include "store/s3/credentials.h"
-
-/* These let a server refuse a body that was damaged on its way. */
-struct s3_payload {
-    struct sha256 sha256;
-    char md5[25]; /* in base 64; empty unless it was asked for */
-};
-
-/* Reads the body only for what is not known. An MD5 vouches for the bytes that were read, so those
- * are checked against a known SHA-256 on the way. */
-struct error *s3_payload_hash(const struct store *store, const struct store_source *body,
-                              bool with_md5, struct s3_payload *payload);
 
 struct s3_signing {
     const char *method, *host;

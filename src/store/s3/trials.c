@@ -1,5 +1,5 @@
-/* Trials of single calls. A server that honours a condition on one call may ignore it on the next,
- * or refuse it although it holds, so each gets conditions that must fail and that must hold. */
+/* The trials for store_try. */
+#include "store/objects/conditions.h"
 #include "store/s3/operations.h"
 
 struct trial {
@@ -8,15 +8,10 @@ struct trial {
     enum s3_spelling spelling;
     const char *key, *other; /* the target, and a source for copies */
     struct store_source bytes;
-    bool refuses_what_holds;
 };
 
 typedef struct error *write_call(const struct trial *trial, struct s3_condition condition,
                                  struct store_item *stored);
-
-static const struct store_item absent = {.type = STORE_NOTHING};
-static const struct store_item mismatch = {.type = STORE_FILE,
-                                           .stamp = {"0123456789abcdef0123456789abcdef"}};
 
 static struct error *by_put(const struct trial *trial, struct s3_condition condition,
                             struct store_item *stored)
@@ -59,9 +54,10 @@ static struct error *from_source(const struct trial *trial, struct s3_condition 
     return s3_perform(s3, &call);
 }
 
-static struct error *write_if(const struct trial *trial, const struct store_item *expect,
+static struct error *write_if(const void *context, const struct store_item *expect,
                               struct store_item *stored)
 {
+    const struct trial *trial = context;
     write_call *write = trial->capability == STORE_PUTS_IF          ? by_put
                         : trial->capability == STORE_COPIES_IF      ? by_copy
                         : trial->capability == STORE_COPIES_FROM_IF ? from_source
@@ -70,34 +66,12 @@ static struct error *write_if(const struct trial *trial, const struct store_item
     return write(trial, condition, stored ?: &(struct store_item){0});
 }
 
-/* A success is the answer that ends the trial. */
-static struct error *must_fail(struct error *outcome, enum error_code kind)
-{
-    return outcome ? error_ignore(outcome, kind)
-                   : error_new(ERROR_PERMANENT, "the server accepts what it must refuse");
-}
-
-static struct error *try_absent(const struct trial *trial, struct store_item *stored)
-{
-    *stored = (struct store_item){.type = STORE_FILE};
-    TRY(write_if(trial, &absent, stored));
-    return must_fail(write_if(trial, &absent, NULL), ERROR_CONFLICT);
-}
-
-static struct error *try_match(struct trial *trial, const struct store_item *stored)
-{
-    TRY(must_fail(write_if(trial, &mismatch, NULL), ERROR_CONFLICT));
-    struct error *error = write_if(trial, stored, NULL);
-    trial->refuses_what_holds = error_is(error, ERROR_CONFLICT);
-    return error;
-}
-
 /* Sends a part under the hashes of other bytes. */
 static struct error *try_damaged_part(const struct trial *trial)
 {
     struct s3_store *s3 = s3_of(trial->store);
     struct store_source other = store_source_from_memory("other", 5);
-    struct s3_payload claimed;
+    struct payload claimed;
     g_autofree char *id = NULL;
     TRY(s3_upload_begin(trial->store, trial->key, 0, &id));
     AUTO_CALL call = {STORE_OTHER_REQUEST, "PUT", trial->key, .body = &trial->bytes,
@@ -105,10 +79,10 @@ static struct error *try_damaged_part(const struct trial *trial)
     s3_call_parameter(&call, "partNumber", "1");
     s3_call_upload(&call, id);
     bool with_md5 = !s3->quirks.sha256_suffices;
-    struct error *error = s3_payload_hash(trial->store, &other, with_md5, &claimed);
+    struct error *error = payload_hash(trial->store, &other, with_md5, &claimed);
     if (with_md5) /* so that it is the MD5 that is tried */
         claimed.sha256 = sha256_of("probe", 5);
-    error = error ?: must_fail(s3_perform(s3, &call), ERROR_DAMAGED);
+    error = error ?: conditions_must_fail(s3_perform(s3, &call), ERROR_DAMAGED);
     error_free(s3_upload_abort(trial->store, &(struct store_upload){trial->key, id}));
     return error;
 }
@@ -120,14 +94,14 @@ static struct error *try_conditions(struct trial *trial, unsigned *found)
     if (trial->other)
         TRY(s3_put(trial->store, trial->other, &trial->bytes, NULL, &stored));
     if (trial->capability != STORE_COPIES_FROM_IF)
-        TRY(try_absent(trial, &stored));
+        TRY(conditions_try_absent(write_if, trial, &stored));
     *found |= trial->capability == STORE_PUTS_IF ? STORE_PUTS_IF_ABSENT : 0;
-    struct error *error = try_match(trial, &stored);
-    if (!trial->refuses_what_holds || trial->spelling != S3_QUOTED)
+    struct error *error = conditions_try_match(write_if, trial, &stored);
+    if (!error_is(error, ERROR_CONFLICT) || trial->spelling != S3_QUOTED)
         return error;
     error_free(error);
     trial->spelling = S3_BARE;
-    return try_match(trial, &stored);
+    return conditions_try_match(write_if, trial, &stored);
 }
 
 static struct error *run_trial(struct store *store, enum store_capability capability,
