@@ -16,12 +16,12 @@ from test_store_contract import STORED, assert_fails, check_contract, refusal, r
 
 stack, serve = test_store_contract.stack, test_store_contract.serve
 client, s3 = test_store_contract.client, test_store_contract.s3
-on_minio = pytest.mark.stores("s3")
-on_seaweedfs = pytest.mark.stores("seaweedfs")
+on_minio = pytest.mark.only("s3")
+on_seaweedfs = pytest.mark.only("seaweedfs")
 LARGE = bytes(range(256)) * 1200  # too large for a pack
 
 
-@pytest.mark.stores("s3-tls")
+@pytest.mark.only("s3-tls")
 def test_contract_over_https(store, client, tmp_path):
     check_contract(store)
     stranger = make_certificates(tmp_path).ca

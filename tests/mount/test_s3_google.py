@@ -13,7 +13,7 @@ from servers_s3 import OneWriteASecond, makes_object, refusal
 from test_store_contract import assert_fails, check_contract
 
 stack, client = test_store_contract.stack, test_store_contract.client
-pytestmark = pytest.mark.stores("gcs")
+pytestmark = pytest.mark.only("gcs")
 
 
 def sync_status(mount):

@@ -12,7 +12,7 @@ from http_relay import Relay
 from mounts import MIB, write
 
 stack = test_store_contract.stack
-pytestmark = pytest.mark.stores("s3")
+pytestmark = pytest.mark.only("s3")
 DATA = random.Random(5).randbytes(MIB + 1) * 51
 
 

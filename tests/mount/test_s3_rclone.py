@@ -15,7 +15,7 @@ from test_store_contract import assert_fails, check_contract
 
 stack, client = test_store_contract.stack, test_store_contract.client
 serve = test_store_contract.serve
-pytestmark = pytest.mark.stores("rclone-s3")
+pytestmark = pytest.mark.only("rclone-s3")
 
 
 def test_contract(store):
