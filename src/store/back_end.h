@@ -32,5 +32,12 @@ struct error *store_cancellation(void);
 struct error *store_changed_while_read(void);
 struct error *store_silence(int64_t duration);
 
+/* For store_ops.tell_quirks. */
+static inline void store_add_quirk(GPtrArray *quirks, bool is_present, const char *words)
+{
+    if (is_present)
+        g_ptr_array_add(quirks, (char *)words);
+}
+
 /* A server's words, made short and safe to print. */
 char *store_quote(const char *words);

@@ -43,6 +43,7 @@ enum store_capability {
     STORE_WRITES_IN_PLACE = 1 << 25, /* an object is a file, and a failed put destroys it */
     STORE_JOINS_BLINDLY = 1 << 26,   /* upload_finish takes no condition, but copy does */
     STORE_BENDS_PATHS = 1 << 28,     /* takes a backslash for a slash, and may drop a final dot */
+    STORE_FLUSHES = 1 << 29,         /* an upload has been seen to reach its disk; has flush */
     /* Found by store_probe. */
     STORE_RENAMES_OVER = 1 << 4,      /* rename replaces an existing file in one step */
     STORE_FOLDS_CASE = 1 << 7,        /* "a" and "A" are one name */
@@ -184,6 +185,10 @@ struct store_ops {
     /* Optional, and makes no request: some keys beyond ASCII that the volume's records have. They
      * show how the server has been given its names so far. The back end may keep a reference. */
     void (*expect_keys)(struct store *, GPtrArray *keys);
+
+    /* Optional, and makes no request: adds words, as constant strings, for each way in which the
+     * server has turned out to be special. */
+    void (*tell_quirks)(struct store *, GPtrArray *quirks);
 
     /* Optional: the store's size and free space in bytes. */
     struct error *(*space)(struct store *, int64_t *total, int64_t *available);

@@ -235,10 +235,24 @@ static void tell_abilities(const struct checkup *checkup)
         say(checkup, GRADE_NOTE, "lacks", "%s", lacked->str);
 }
 
+static void tell_quirks(const struct checkup *checkup)
+{
+    struct store *store = checkup->store;
+    g_autoptr(GPtrArray) quirks = g_ptr_array_new_null_terminated(0, NULL, TRUE);
+    if (store->ops->tell_quirks)
+        store->ops->tell_quirks(store, quirks);
+    if (store_has(store, STORE_DIRECTORIES) && !store->clock.tick)
+        g_ptr_array_add(quirks, "its stamps count whole seconds");
+    g_autofree char *words = quirks->len ? g_strjoinv("; ", (char **)quirks->pdata) : NULL;
+    if (words)
+        say(checkup, GRADE_NOTE, "server", "%s", words);
+}
+
 static void tell_capabilities(const struct checkup *checkup)
 {
     struct store *store = checkup->store;
     tell_abilities(checkup);
+    tell_quirks(checkup);
     if (store_has(store, STORE_FOLDS_CASE))
         say(checkup, GRADE_NOTE, "names", "letter case is ignored, so twins are published escaped");
     if (store_has(store, STORE_FOLDS_FORM))
@@ -265,7 +279,8 @@ static void judge(const struct checkup *checkup, const char *id, const char *tit
 
 static const char *durability_limit(const struct store *store)
 {
-    return store->ops->flush || !store_has(store, STORE_DIRECTORIES | STORE_WRITES_IN_PLACE)
+    return store_has(store, STORE_FLUSHES) ||
+                   !store_has(store, STORE_DIRECTORIES | STORE_WRITES_IN_PLACE)
                ? NULL
                : "the store cannot be told to flush, so a power cut there may lose what sync has "
                  "seen";

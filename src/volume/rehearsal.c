@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/scope.h"
 
+#define LARGE_SIZE (2 * MIB)
 /* Letters that have one spelling in Unicode, and characters with a meaning in a URL. */
 #define ODD_ENDING "-\xc3\x9f\xe6\x97\xa5 %41+&#"
 
@@ -61,13 +62,38 @@ static struct error *play_range(struct store *store, const struct sample *sample
     return check_stamp(sample, &seen, "a download");
 }
 
-static struct error *play_odd_name(struct store *store, const struct sample *sample,
+static struct error *try_name(struct store *store, const char *key)
+{
+    TRY(store_put_text(store, key, "probe", NULL));
+    struct error *error = find_listed(store, key, &(struct store_item){0});
+    return error_first(error, store->ops->remove(store, key));
+}
+
+static struct error *play_odd_name(struct store *store, G_GNUC_UNUSED const struct sample *sample,
                                    const char *key)
 {
     g_autofree char *odd = g_strconcat(key, ODD_ENDING, NULL);
-    TRY(store->ops->put(store, odd, &sample->source, NULL, NULL));
-    struct error *error = find_listed(store, odd, &(struct store_item){0});
-    return error_first(error, store->ops->remove(store, odd));
+    return error_wrap(try_name(store, odd),
+                      "names in UTF-8 or with signs may be refused or changed");
+}
+
+static struct error *play_dot_name(struct store *store, G_GNUC_UNUSED const struct sample *sample,
+                                   const char *key)
+{
+    g_autofree char *dotted = g_strconcat(STORE_STAGE "/.", path_name(key), NULL);
+    return error_wrap(try_name(store, dotted),
+                      "the mount will not find the dot files that others put there");
+}
+
+/* nginx, for one, takes 1 MiB unless it is told otherwise. */
+static struct error *play_large_file(struct store *store, G_GNUC_UNUSED const struct sample *sample,
+                                     const char *key)
+{
+    g_autofree char *zeros = g_malloc0(LARGE_SIZE);
+    struct store_source source = store_source_from_memory(zeros, LARGE_SIZE);
+    struct error *error = store->ops->put(store, key, &source, NULL, NULL);
+    error_free(store->ops->remove(store, key));
+    return error_wrap(error, "a file of 2 MiB would not be published");
 }
 
 static struct error *remove_directory(struct store *store, const char *key)
@@ -137,6 +163,8 @@ static const struct scene {
     {"ranges", play_range, "the middle of a file could be read", 0, GRADE_FAILED},
     {"spelling", play_odd_name, "a name in UTF-8 with spaces and signs was listed as it was sent",
      0, GRADE_WARNING},
+    {"dots", play_dot_name, "a name that starts with a dot was listed", 0, GRADE_NOTE},
+    {"size", play_large_file, "a file of 2 MiB was taken", 0, GRADE_WARNING},
     {"move", play_directory, "a directory could be renamed with its file, and deleted",
      STORE_DIRECTORIES, GRADE_FAILED},
     {"copy", play_copy, "an object could be copied on the server, and deleted", STORE_OBJECTS,
@@ -152,9 +180,9 @@ struct error *rehearse(struct store *store, const struct sample *sample, checkup
             continue;
         g_autofree char *key = store_scratch_key(store, "");
         AUTO_ERROR *error = scene->play(store, sample, key);
-        report(error ? scene->failure : GRADE_OK, scene->topic,
-               error ? error->message : scene->success);
-        if (error && scene->failure == GRADE_FAILED)
+        enum grade failure = error_is(error, ERROR_RETRYABLE) ? GRADE_FAILED : scene->failure;
+        report(error ? failure : GRADE_OK, scene->topic, error ? error->message : scene->success);
+        if (error && failure == GRADE_FAILED)
             return g_steal_pointer(&error);
     }
     return NULL;

@@ -1,11 +1,14 @@
 """Named volumes, and the doctor."""
 
+import contextlib
 import json
 
 import pytest
 
 import servers
+from http_relay import Relay
 from mounts import hidden, published, stagefs, write
+from servers_dav import Nginx
 from test_commands import on_dir, one_line
 
 
@@ -96,14 +99,20 @@ def doctor(store, *options, status=0):
 def test_the_doctor_leaves_no_trace(store, kind):
     store.put("f", b"1")
     found = doctor(store)
-    assert {found[topic]["grade"] for topic in ("login", "rights", "transfer", "clock")} == {"ok"}
+    topics = "login rights transfer clock listing ranges spelling size".split()
+    topics += ["copy", "parts"] if store.has_objects else ["move"]
+    assert {found[topic]["grade"] for topic in topics} == {"ok"}
+    assert found["dots"]["grade"] == ("note" if kind == "nginx" else "ok")
+    quirks = {"ftp": "no MLSD", "nginx": "missing parents", "gcs": "Google", "azure": "Azurite"}
+    assert kind not in quirks or quirks[kind] in found["server"]["text"]
     assert float(found["latency"]["text"].split()[0]) >= 0
     assert [topic for topic in found if topic[0] == "G"] == [f"G{n}" for n in range(1, 10)]
     assert store.keys() == ["f"]
     if hasattr(store, "root"):
         assert [path.name for path in store.root.rglob("*")] == ["f"]
     limited = {"dir": "G6", "ftp": "G3 G6", "s3": "G6", "garage": "G6 G9"}
-    limited |= {"rclone-s3": "G3 G4 G6 G9", "gcs": "G6"}
+    limited |= {"rclone-s3": "G3 G4 G6 G9", "gcs": "G6", "azure": "G6", "nginx": "G3 G5 G6"}
+    limited |= {"sftp": "G6", "rclone-sftp": "G3 G6 G9"}
     if kind in limited:
         weak = [topic for topic, item in found.items() if topic[0] == "G" and item["grade"] != "ok"]
         assert weak == limited[kind].split()
@@ -142,6 +151,25 @@ def test_the_doctor_names_what_a_server_lacks(store, tmp_path):
     finally:
         for server in servers_made:
             server.close()
+
+
+def test_the_doctor_warns_of_a_limit_on_uploads(tmp_path):
+    with contextlib.closing(Nginx(tmp_path / "server", limit="1m")) as server:
+        size = doctor(server)["size"]
+    assert size["grade"] == "warning" and "client_max_body_size" in size["text"]
+
+
+@pytest.mark.only("s3")
+@pytest.mark.parametrize("topic,word", [("parts", "uploadId"), ("copy", "delete")])
+def test_the_doctor_fails_a_server_that_only_pretends(store, topic, word):
+    result = {"uploadId": "CompleteMultipartUploadResult", "delete": "DeleteResult"}[word]
+
+    def pretend(exchange):
+        if exchange.command == "POST" and word in exchange.query:
+            return 200, {}, f"<{result}><ETag>1</ETag></{result}>".encode()
+
+    with Relay(store, pretend) as relay:
+        assert doctor(relay.store, status=1)[topic]["grade"] == "failed"
 
 
 @on_dir

@@ -13,8 +13,18 @@ static void azure_close(struct store *store)
     g_free(azure);
 }
 
+static void azure_tell_quirks(struct store *store, GPtrArray *quirks)
+{
+    const struct azure_store *azure = azure_of(store);
+    store_add_quirk(quirks, azure->is_azurite, "it answers as the emulator Azurite");
+    store_add_quirk(
+        quirks, azure->refuses_urls && !azure->is_azurite,
+        "it cannot read its own blobs, so the bytes of a copy pass through this machine");
+}
+
 static const struct store_ops azure_ops = {
     .connect = azure_connect,
+    .tell_quirks = azure_tell_quirks,
     .stat = azure_stat,
     .list = azure_list,
     .get = azure_get,

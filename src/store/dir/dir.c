@@ -241,7 +241,7 @@ struct error *dir_store_open(const struct store_config *config, struct store **s
     *store = store_new(sizeof **store, &dir_ops,
                        STORE_DIRECTORIES | STORE_SETS_TIME | STORE_HOLDS_ANY_BYTES |
                            STORE_SECURE_CHANNEL | STORE_SETS_MODES | STORE_MIRRORS_MODES |
-                           STORE_LOCAL_OWNERS,
+                           STORE_LOCAL_OWNERS | STORE_FLUSHES,
                        config);
     (*store)->name = g_canonicalize_filename(config->url, NULL);
     (*store)->unflushed = unflushed_new();

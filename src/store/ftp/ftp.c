@@ -224,8 +224,17 @@ static void ftp_close(struct store *store)
     g_free(ftp);
 }
 
+static void ftp_tell_quirks(struct store *store, GPtrArray *quirks)
+{
+    const struct ftp_store *ftp = (struct ftp_store *)store;
+    const struct ftp_server *server = ftp->server;
+    store_add_quirk(quirks, server && !server->has_mlsd, "it has no MLSD, so LIST is read");
+    store_add_quirk(quirks, !ftp->encoding.is_granted, "it has not confirmed OPTS UTF8 ON");
+}
+
 static const struct store_ops ftp_ops = {
     .connect = ftp_connect,
+    .tell_quirks = ftp_tell_quirks,
     .stat = ftp_stat,
     .list = ftp_list,
     .get = ftp_get,

@@ -57,8 +57,24 @@ static void s3_close(struct store *store)
     g_free(s3);
 }
 
+static void s3_tell_quirks(struct store *store, GPtrArray *quirks)
+{
+    struct s3_store *s3 = s3_of(store);
+    store_add_quirk(quirks, s3->quirks.is_google,
+                    "it answers as Google Cloud Storage, so conditions name generations");
+    store_add_quirk(quirks, s3->quirks.is_seaweedfs, "it answers as SeaweedFS");
+    store_add_quirk(quirks, s3_serves_files(s3),
+                    "it answers as rclone, which writes objects in place");
+    store_add_quirk(quirks, s3_condition(s3, STORE_PUTS_IF, NULL).spelling == S3_BARE,
+                    "conditions need ETags without quotes");
+    store_add_quirk(quirks, s3->quirks.deletes_singly, "each deletion takes a request");
+    store_add_quirk(quirks, s3->quirks.denies_missing_keys,
+                    "a missing key gives 403, which a listing settles");
+}
+
 static const struct store_ops s3_ops = {
     .connect = s3_connect,
+    .tell_quirks = s3_tell_quirks,
     .stat = s3_stat,
     .list = s3_list,
     .get = s3_get,

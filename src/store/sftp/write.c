@@ -56,8 +56,10 @@ static struct error *send_content(struct sftp_call *call, const struct store_sou
 static struct error *await_fsync(struct sftp_call *call)
 {
     AUTO_ERROR *error = await_written(call);
-    if (!error)
+    if (!error) {
         call->sftp->flushes_files = true;
+        call->sftp->store.capabilities |= STORE_FLUSHES;
+    }
     bool lacking = error_is(error, ERROR_UNSUPPORTED) || error_is(error, ERROR_INVALID) ||
                    error_is(error, ERROR_DENIED);
     return lacking ? NULL : g_steal_pointer(&error);

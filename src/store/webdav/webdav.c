@@ -26,8 +26,20 @@ static void webdav_close(struct store *store)
     g_free(dav);
 }
 
+static void webdav_tell_quirks(struct store *store, GPtrArray *quirks)
+{
+    store_add_quirk(quirks,
+                    webdav_has_habit(store, WEBDAV_PUT_MAKES_PARENTS | WEBDAV_MOVE_MAKES_PARENTS),
+                    "it makes missing parents");
+    store_add_quirk(quirks, webdav_has_habit(store, WEBDAV_MOVES_INTO),
+                    "it moves a file into a directory of the target's name");
+    store_add_quirk(quirks, webdav_has_habit(store, WEBDAV_MKCOL_REPEATS),
+                    "it claims to make a directory that exists");
+}
+
 static const struct store_ops webdav_ops = {
     .connect = webdav_connect,
+    .tell_quirks = webdav_tell_quirks,
     .stat = webdav_stat,
     .list = webdav_list,
     .get = webdav_get,
