@@ -22,6 +22,7 @@
 #include "fuse/session.h"
 #include "metrics/exporter.h"
 #include "ops/lock.h"
+#include "store/logins.h"
 #include "volume/reader.h"
 
 #define RELEASE_TIME (10 * SECOND)
@@ -185,7 +186,8 @@ static struct error *run_daemon(const struct config *config, int parent)
     struct session *session = NULL;
     prepare_process();
     await_unmounted_daemon(config);
-    struct error *error = exporter_open(config, &exporter) ?: volume_open(&volume, config);
+    struct error *error =
+        exporter_open(config, &exporter) ?: logins_give_up(volume_open(&volume, config));
     error = error ?: exporter_start(exporter, &volume);
     if (!error)
         error = serve(&volume, server = server_new(&volume), &session, parent);
@@ -277,7 +279,7 @@ struct error *daemon_serve(struct config *config, bool reads)
     config->journal = journal;
     config->read_only = reads;
     AUTO_CLOSE int mark = directory_mark(journal, UNMOUNTED_MARK);
-    struct error *error = (reads ? reader_open : volume_open)(&volume, config);
+    struct error *error = logins_give_up((reads ? reader_open : volume_open)(&volume, config));
     struct server *server = error ? NULL : server_new(&volume);
     if (server) {
         leave_terminal();

@@ -155,7 +155,7 @@ char *draw_start(uint32_t seed, unsigned *length)
         fill_deck(outside_steps), fill_deck(hot_steps), fill_deck(promote_steps),
         fill_deck(rescue_steps), fill_deck(pressure_steps), fill_deck(full_store_steps),
         fill_deck(refusal_steps), fill_deck(checkpoint_steps), fill_deck(feed_steps),
-        fill_deck(marker_steps), fill_deck(inbox_steps);
+        fill_deck(marker_steps), fill_deck(inbox_steps), fill_deck(login_steps);
     /* Content lies in the journal up to 64 KiB and in a pack up to 256 KiB. It spills from 4 MiB,
      * streams from 8 MiB, and goes in several parts from 16 MiB. */
     unsigned scale = below(100);

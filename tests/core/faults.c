@@ -125,8 +125,8 @@ static enum fault before(void *daemon, const struct store_call *call)
     scheduler_trace(call->name, strlen(call->name));
     scheduler_trace(call->key, strlen(call->key));
     halt_if_due(call);
-    enum fault fault =
-        daemon == world.writer ? single_fault(call) ?: lasting_fault(call) : FAULT_NONE;
+    enum fault fault = daemon == world.writer
+ ? single_fault(call) ?: logins_fault(call->store) ?: lasting_fault(call) : FAULT_NONE;
     int64_t now = clock_steady(); /* also in silence, since a reading moves the clock */
     if (run_is_verbose())
         run_note("#   %.3f %s: %s %s %s%s", (double)now / SECOND,
@@ -136,6 +136,7 @@ static enum fault before(void *daemon, const struct store_call *call)
                 strstr(call->key, SCRATCH_PREFIX) || !(is(call, "put") || is(call, "append")),
             "G4: %s is written under its real name", call->key);
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
+    world.refusals += fault == FAULT_LOGIN; /* which must park nothing */
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)
         world.refusals++, world.may_have_parked = true;
     world.may_have_parked |=

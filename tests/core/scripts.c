@@ -111,6 +111,7 @@ const struct sweep sweeps[] = {
     {"markers_of_a_transaction", BOTH_KINDS, FAULTS, 4, PROGRAM("run", "")},
     {"every_call_of_a_commit", BOTH_KINDS, FAULTS, 1, RICH_COMMIT},
     {"calls_of_a_commit_with_rare_faults", BOTH_KINDS, RARE_FAULTS, 5, RICH_COMMIT},
+    {"calls_of_a_commit_with_a_refused_login", "directory", "login", 3, RICH_COMMIT},
     {"calls_of_a_commit_on_poor_stores", POOR_STORES, FAULTS " " RARE_FAULTS, 31, RICH_COMMIT},
     {"calls_of_a_queue", BOTH_KINDS, "lose refuse restart forget", 13,
      "options lease=1,commit_size=2; " SOME_FILES "; outage 9000; write x 4 30; link x d/b; "
@@ -342,6 +343,9 @@ const struct script found_faults[] = {
                              "9500000; pause 1000; expect-room 0"},
     {"a_stream_goes_on_after_a_kill",
      HURRIED_ON("directory") SLOW_UPLOAD(2) "pause 9000; stop restart 0; " SENT_ONCE},
+    {"a_refused_login_is_tried_minutes_apart_and_parks_nothing",
+     HURRIED_ON("directory") SOME_FILES "; new-password; write x 4 30; rename d e over; "
+                                        "pause 1500000; tried-logins 6; mend; " AND_COLD},
     {"a_file_that_outgrows_the_cache_goes_on_after_outages",
      HURRIED_ON("directory") "options lease=1,bwlimit=1M,cache_size=12M; mount; open 1 a kept; "
                              "pwrite 1 0 1 9000000; pause 6000; "

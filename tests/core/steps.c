@@ -23,9 +23,10 @@ const char *word_path(const char *word)
 static bool take(const char *step)
 {
     static const struct step_kind *const tables[] = {
-        file_steps,    command_steps,    fault_steps,  outside_steps,  hot_steps,
-        promote_steps, rescue_steps,     upload_steps, pressure_steps, full_store_steps,
-        refusal_steps, checkpoint_steps, feed_steps,   inbox_steps,    marker_steps};
+        file_steps,     command_steps,    fault_steps,   outside_steps,
+        hot_steps,      promote_steps,    rescue_steps,  upload_steps,
+        pressure_steps, full_store_steps, refusal_steps, checkpoint_steps,
+        feed_steps,     inbox_steps,      marker_steps,  login_steps};
     char **words = g_strsplit(step, " ", -1);
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         for (const struct step_kind *kind = tables[i]; kind->name; kind++)
@@ -54,7 +55,8 @@ static bool take_and_check(const char *step)
         return false;
     }
     if (world.writer && !world.is_hurried)
-        check_mount(world.reads_everything && !faults_in_outage());
+        check_mount(world.reads_everything && !faults_in_outage() &&
+                    world.trouble != TROUBLE_LOGIN);
     return true;
 }
 

@@ -26,7 +26,7 @@ struct step_kind {
 extern const struct step_kind file_steps[], command_steps[], fault_steps[], outside_steps[],
     hot_steps[], promote_steps[], rescue_steps[], upload_steps[], pressure_steps[],
     full_store_steps[], refusal_steps[], checkpoint_steps[], feed_steps[], inbox_steps[],
-    marker_steps[];
+    login_steps[], marker_steps[];
 
 /* Both are a run_function. The first gives the number of store calls for which the last fault was
  * armed, and the second the hash of the trace. */

@@ -42,6 +42,7 @@ enum trouble {
     TROUBLE_RECORDS, /* writing a record fails so; outlasts a restart */
     TROUBLE_LOG,     /* no record can be read or made */
     TROUBLE_CHANGES, /* the store can only be read */
+    TROUBLE_LOGIN,   /* the password is refused */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
 };
 
@@ -165,6 +166,7 @@ void faults_arm(enum fault fault, enum fate fate, int64_t nth);
 void faults_disarm(void);
 void faults_mend(void);
 bool faults_in_outage(void);
+enum fault logins_fault(struct store *store);
 
 /* rescue_steps.c. These give the event of the latest notice of a killed writer, or 0. */
 int64_t rescues_latest(void);

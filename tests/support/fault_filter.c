@@ -15,8 +15,9 @@ static _Thread_local int depth;
 
 enum fault fault_named(const char *name)
 {
-    static const char *const names[] = {"none",  "fail", "refuse", "full", "cancel", "lose", "die",
-                                        "short", "flip", "wipe",   "fold", "ignore", "hide"};
+    static const char *const names[] = {"none",  "fail", "refuse", "full",  "cancel",
+                                        "login", "lose", "die",    "short", "flip",
+                                        "wipe",  "fold", "ignore", "hide"};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         if (g_str_equal(name, names[i]))
             return i;
@@ -39,6 +40,8 @@ static struct error *begin(struct store_call *call)
         return error_new(ERROR_DENIED, "injected: 550 not allowed");
     case FAULT_FULL:
         return error_new(ERROR_STORE_FULL, "injected: 552 quota exceeded");
+    case FAULT_LOGIN:
+        return error_new(ERROR_LOGIN_REFUSED, "injected: 530 login incorrect");
     case FAULT_CANCEL:
         return error_plain(ERROR_INTERRUPTED);
     default:

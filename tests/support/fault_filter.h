@@ -10,6 +10,7 @@ enum fault {
     FAULT_REFUSE,
     FAULT_FULL,
     FAULT_CANCEL,
+    FAULT_LOGIN,
     /* It is made. */
     FAULT_LOSE,   /* and its reply is lost */
     FAULT_DIE,    /* and `after` ends the daemon */

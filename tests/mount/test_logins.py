@@ -1,0 +1,216 @@
+"""A refused login is not repeated until the server bans. The core tier has the pauses of minutes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import servers
+import servers_cloud
+from login_gates import FtpGate, WebdavGate
+from mounts import STAGEFS, clean_environment, published, stagefs, wait_until, write
+
+with_password = pytest.mark.stores("ftp", "webdav")
+on_ftp = pytest.mark.stores("ftp")
+FILES = {f"f{number}": b"%d" % number * 70000 for number in range(12)}
+MOST = 3  # unasked, in ten minutes
+
+
+@pytest.fixture
+def gate(store, kind, tmp_path):
+    for name, data in FILES.items():
+        store.put(name, data)
+    with (WebdavGate if "dav" in kind else FtpGate)(store, tmp_path) as made:
+        yield made
+
+
+def read_all(mount):
+    """All at once. What cannot be read is None."""
+
+    def read(name):
+        with contextlib.suppress(OSError):
+            return (mount.path / name).read_bytes()
+
+    with ThreadPoolExecutor(len(FILES)) as pool:
+        return dict(zip(FILES, pool.map(read, FILES)))
+
+
+def change_password(gate):
+    time.sleep(0.1)  # what has just been accepted vouches for the next requests
+    gate.password = "new-word"
+    gate.hang_up()
+
+
+@with_password
+@pytest.mark.concurrent
+@pytest.mark.parametrize("role", ["rw", "ro"])
+def test_readers_get_nobody_banned_and_a_new_password_is_picked_up(gate, new_mount, role):
+    new_mount(on=gate.store).start().stop()
+    mount = new_mount(role, on=gate.store).start()
+    change_password(gate)
+    for _ in range(3):
+        assert read_all(mount) == dict.fromkeys(FILES)
+    status = mount.status()
+    assert status["refused"] and 1 <= gate.refused <= MOST
+    for text in status["problem"], mount.said():
+        assert "check the user and the password" in text and "stagefs sync" in text
+    gate.secret.write_text("new-word")
+    assert read_all(mount) == FILES
+    assert "new-word" not in mount.said()
+
+
+@with_password
+def test_sync_tries_once_and_nothing_is_parked(gate, new_mount, store):
+    mount = new_mount("sync=store", on=gate.store).start()
+    mount.sync()
+    change_password(gate)
+    write(mount.path, {"new": b"1"})
+    for _ in range(6):  # each asks the writer for a commit
+        with pytest.raises(OSError), open(mount.path / "new") as file:
+            os.fsync(file)
+    assert stagefs("status", "--check", mount.path).returncode == 2
+    assert 1 <= (before := gate.refused) <= MOST
+    done = stagefs("sync", mount.path)
+    assert (done.returncode, gate.refused) == (1, before + 1) and "password" in done.stderr
+    assert mount.status()["parked"] == []
+    gate.password = servers.PASSWORD
+    mount.sync()
+    assert published(store) == FILES | {"new": b"1"} and not mount.status()["problem"]
+
+
+@on_ftp
+def test_connections_that_outlive_their_password_go_on_working(gate, new_mount, store):
+    mount = new_mount(on=gate.store).start()
+    gate.password = "new-word"
+    many = {f"n{number}": b"1" for number in range(200)}
+    write(mount.path, many)
+    wait_until(lambda: published(store) == FILES | many)
+    assert 1 <= gate.refused <= MOST
+
+
+@on_ftp
+@pytest.mark.parametrize("reply", ["421 Too many connections", "530 Go away"])
+def test_a_limit_is_no_refused_password(gate, new_mount, store, reply):
+    gate.limit, gate.limit_reply = 2, reply
+    mount = new_mount(on=gate.store).start()
+    assert read_all(mount) == FILES and gate.turned_away
+    gate.hang_up()
+    write(mount.path, {"new": b"1"})
+    wait_until(lambda: "new" in published(store))
+    mount.stop()
+    mount.start()
+
+
+@on_ftp
+def test_logins_with_a_good_password_go_together(gate, new_mount):
+    mount = new_mount(on=gate.store).start()
+    waiting, together = [], threading.Event()
+
+    def await_others():
+        waiting.append(1)
+        if len(waiting) >= 5:
+            together.set()
+        together.wait(0.5)
+        waiting.pop()
+
+    gate.on_login = await_others
+    gate.hang_up()
+    assert read_all(mount) == FILES and together.is_set()
+
+
+@pytest.mark.stores("webdav")
+def test_slow_requests_hold_up_no_others(gate, new_mount):
+    mount = new_mount(on=gate.store).start()
+    assert sorted(os.listdir(mount.path)) == sorted(FILES)
+    time.sleep(0.1)
+    six = threading.Barrier(6, timeout=20)
+
+    def await_others(exchange):
+        if exchange.command == "GET" and Path(exchange.path).name in FILES and not passed:
+            passed.append(six.wait())
+
+    passed, gate.on_request = [], await_others
+    assert read_all(mount) == FILES and not six.broken
+
+
+def helper_for(mount, tmp_path):
+    """The command by which an automount calls the program."""
+    (tmp_path / "mount.stagefs").symlink_to(STAGEFS)
+    return [tmp_path / "mount.stagefs", *mount.arguments()[1:]]
+
+
+def run(command):
+    return subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+
+
+@with_password
+def test_new_processes_remember_a_refusal(gate, new_mount, tmp_path):
+    mount = new_mount(on=gate.store)
+    helper, options = helper_for(mount, tmp_path), ["-o", gate.store.options[0]]
+    gate.secret.write_text("wrong-word")
+    others = [new_mount(on=gate.store) for _ in range(6)]
+    with ThreadPoolExecutor(len(others)) as pool:
+        assert set(pool.map(lambda each: each.try_start(), others)) == {1}
+    assert run(helper).returncode == 1 and "stagefs doctor" in run(helper).stderr
+    assert stagefs("ls", "--store", gate.store.url, *options, "/").returncode == 1
+    assert stagefs(*mount.arguments(), "--foreground", "--service").returncode == 77
+    inbox = ["inbox", "--service", "--store", gate.store.url, *options, "in", "--output", "out"]
+    assert stagefs(*inbox, "--delete", "--", "true").returncode == 77
+    assert gate.refused == MOST
+    (memory,) = (tmp_path / "state-home/stagefs/logins").iterdir()
+    assert "wrong-word" not in memory.read_text() and not memory.stat().st_mode & 0o77
+
+    assert stagefs(*mount.arguments()).returncode == 1 and gate.refused == MOST + 1
+    gate.secret.write_text("also-wrong")
+    assert run(helper).returncode == run(helper).returncode == 1 and gate.refused == MOST + 2
+    gate.password = "also-wrong"
+    assert stagefs("doctor", gate.store.url, *options).returncode == 0
+    assert run(helper).returncode == 0
+    assert stagefs("unmount", mount.path).returncode == 0
+
+
+@on_ftp
+def test_an_inbox_waits_for_the_new_password(gate, new_mount, store):
+    mount = new_mount("refresh=0.2", on=gate.store).start()
+    (mount.path / "in").mkdir()
+    mount.sync()
+    places = [mount.path / "in", "--output", mount.path / "out", "--delete", "--stable", "0"]
+    command = [STAGEFS, "inbox", "--service", *places, "--", "sh", "-c", 'cp "$0" .']
+    with subprocess.Popen(command, env=clean_environment(), stderr=subprocess.PIPE) as inbox:
+        try:
+            store.put("in/a", b"1")
+            wait_until(lambda: "out/a" in published(store) and "in/a" not in published(store))
+            mount.sync()
+            change_password(gate)
+            store.put("in/b", b"2")
+            assert any(b"check the user" in line for line in inbox.stderr)
+            gate.secret.write_text("new-word")
+            wait_until(lambda: "out/b" in published(store))
+        finally:
+            inbox.terminate()
+    assert inbox.returncode == -signal.SIGTERM and gate.refused <= MOST
+
+
+@pytest.mark.stores("dir")
+def test_a_refused_key_is_tried_again_by_sync(new_mount, tmp_path):
+    with contextlib.closing(servers_cloud.Sshd(tmp_path / "server")) as server:
+        keys, log = server.work_dir / "authorized_keys", server.work_dir / "server.log"
+        mount, key = new_mount(on=server).start(), keys.read_text()
+        keys.write_text("")
+        server.stop()
+        server.start()
+        write(mount.path, {"new": b"1"})
+        wait_until(lambda: mount.status()["refused"])
+        assert stagefs("sync", mount.path).returncode == 1
+        wait_until(lambda: log.read_text().count("authenticating user") >= 2)
+        keys.write_text(key)
+        mount.sync()
+        assert log.read_text().count("authenticating user") == 2
+        assert published(server) == {"new": b"1"}
+        mount.stop()
