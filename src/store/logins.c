@@ -113,7 +113,9 @@ static int64_t next_try(const struct logins *self, const struct standing *standi
 
 static struct error *describe(const struct logins *self, const struct standing *standing)
 {
-    const char *words = self->words ?: "the server has just refused this login to another stagefs";
+    const char *words =
+        self->words
+            ?: "the server has lately refused this login: check the user, and the password or key";
     if (!standing->is_certain)
         return error_new(ERROR_BUSY, "the server takes no further login now: %s", words);
     int64_t left = MAX(next_try(self, standing) - clock_wall(), 0);

@@ -18,16 +18,19 @@ static void count_refusal(void)
 
 enum fault logins_fault(struct store *store)
 {
-    if (!store->logins && world.trouble == TROUBLE_LOGIN)
+    if (!store->logins && world.trouble == TROUBLE_LOGIN) {
+        store->stall_timeout = 30 * SECOND;
         store->logins = logins_new(store, LOGIN_PER_CONNECTION, NULL, NULL);
+    }
     if (!store->logins)
         return FAULT_NONE;
-    if (world.trouble != TROUBLE_LOGIN) /* whoever has mended it runs sync */
+    if (world.trouble != TROUBLE_LOGIN &&
+        !world.is_left_alone) /* whoever has mended it runs sync */
         logins_urge(store->logins, LOGIN_INSISTS);
     struct login login = {0};
     AUTO_ERROR *held = login_begin(store->logins, &login);
     if (held)
-        return world.trouble == TROUBLE_LOGIN ? FAULT_LOGIN : FAULT_FAIL;
+        return error_is(held, ERROR_LOGIN_REFUSED) ? FAULT_LOGIN : FAULT_FAIL;
     clock_sleep(MILLISECOND);
     if (world.trouble != TROUBLE_LOGIN) {
         login_accepted(&login);

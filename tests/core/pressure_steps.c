@@ -59,11 +59,13 @@ static bool end_pressure(G_GNUC_UNUSED char **words)
     faults_disarm();
     faults_mend();
     full_disk_free();
+    world.is_left_alone = true;
     for (int64_t waited = 0; !is_on_store(); waited = 2 * waited + SECOND) {
         REQUIRE(waited < LONGEST_RECOVERY, "G11: the volume does not recover by itself%s",
                 compare_files(world_latest(), files_on_store()));
         clock_sleep(waited + SECOND);
     }
+    world.is_left_alone = false;
     world_settle();
     return true;
 }

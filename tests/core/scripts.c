@@ -345,7 +345,7 @@ const struct script found_faults[] = {
      HURRIED_ON("directory") SLOW_UPLOAD(2) "pause 9000; stop restart 0; " SENT_ONCE},
     {"a_refused_login_is_tried_minutes_apart_and_parks_nothing",
      HURRIED_ON("directory") SOME_FILES "; new-password; write x 4 30; rename d e over; "
-                                        "pause 1500000; tried-logins 6; mend; " AND_COLD},
+                                        "pause 1500000; tried-logins 6; end-pressure; " AND_COLD},
     {"a_file_that_outgrows_the_cache_goes_on_after_outages",
      HURRIED_ON("directory") "options lease=1,bwlimit=1M,cache_size=12M; mount; open 1 a kept; "
                              "pwrite 1 0 1 9000000; pause 6000; "

@@ -108,6 +108,7 @@ extern struct world {
 
     enum trouble trouble;
     int64_t outage_ends;
+    bool is_left_alone; /* nobody asks for a refused login to be tried again */
     bool may_fill_cache;
     bool may_have_parked;
     bool may_stay_closed;        /* a successor does not open what had waited for parked content */

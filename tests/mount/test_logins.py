@@ -194,6 +194,7 @@ def test_an_inbox_waits_for_the_new_password(gate, new_mount, store):
             wait_until(lambda: "out/b" in published(store))
         finally:
             inbox.terminate()
+            inbox.communicate()
     assert inbox.returncode == -signal.SIGTERM and gate.refused <= MOST
 
 
