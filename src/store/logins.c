@@ -11,7 +11,7 @@
 #define PAUSE (240 * SECOND)
 /* A connection of ours may count against a limit for a moment after it has closed. */
 #define PAUSE_AFTER_DOUBT SECOND
-/* Where each request logs in, one step of work vouches for the requests of the next. */
+/* Where each request logs in, one that is accepted passes its place on to one that follows. */
 #define FRESH (20 * MILLISECOND)
 #define WAIT_BEFORE_PROBE (100 * MILLISECOND)
 #define LOOK_INTERVAL (20 * MILLISECOND)
@@ -31,8 +31,11 @@ struct logins {
     enum login_urge urge;
     bool has_trial, has_probe; /* under way */
     unsigned unproven;         /* logins under way that nothing has vouched for */
-    uint64_t acceptances, refusals;
-    int64_t accepted_at;
+    /* Numbers of logins: the last one that was sent, sent unproven, and accepted. */
+    uint64_t sent, sent_unproven, accepted;
+    uint64_t proven; /* up to this one, none counts as unproven any more */
+    uint64_t refusals;
+    GArray *places; /* the steady times of acceptances that no request has followed, oldest first */
 };
 
 /* What the recent refusals amount to. Times are by clock_wall. */
@@ -50,7 +53,8 @@ struct logins *logins_new(const struct store *store, enum login_style style,
         address ? g_strjoin("\n", address->origin, address->user ?: "", NULL) : NULL;
     return NEW(struct logins, store, style, address, PTHREAD_MUTEX_INITIALIZER,
                PTHREAD_COND_INITIALIZER, secret, login_memory_new(account, WINDOW),
-               g_array_new(FALSE, FALSE, sizeof(struct login_note)), .urge = LOGIN_HURRIES);
+               g_array_new(FALSE, FALSE, sizeof(struct login_note)), .urge = LOGIN_HURRIES,
+               .places = g_array_new(FALSE, FALSE, sizeof(int64_t)));
 }
 
 void logins_free(struct logins *self)
@@ -58,6 +62,7 @@ void logins_free(struct logins *self)
     g_clear_pointer(&self->secret, login_secret_free);
     login_memory_free(self->memory);
     g_array_unref(self->doubts);
+    g_array_unref(self->places);
     g_free(self->words);
     g_free(self);
 }
@@ -163,16 +168,24 @@ bool login_prepare(struct logins *self, struct login *login)
     return stands;
 }
 
-/* While the secret is trusted. `acceptances` is their number when the wait began. */
+static bool take_place(struct logins *self)
+{
+    while (self->places->len && clock_steady() - g_array_index(self->places, int64_t, 0) >= FRESH)
+        g_array_remove_index(self->places, 0);
+    return self->places->len && g_array_set_size(self->places, self->places->len - 1);
+}
+
+/* While the secret is trusted. `ahead` is the last login that was sent before the wait began. An
+ * earlier one vouches for nothing: the password may have changed while it was answered. */
 static bool may_join(struct logins *self, const struct standing *standing, struct login *login,
-                     uint64_t acceptances, int64_t waited)
+                     uint64_t ahead, int64_t waited)
 {
     bool per_request = self->style == LOGIN_PER_REQUEST;
-    if (self->acceptances != acceptances ||
-        (per_request && clock_steady() - self->accepted_at < FRESH))
+    if (take_place(self) || self->accepted >= ahead)
         return true;
     if (self->unproven < (per_request && !standing->recent ? 2 : 1)) {
         self->unproven++;
+        self->sent_unproven = self->sent + 1;
         return login->is_unproven = true;
     }
     login->is_probe = login->may_probe && !self->has_probe && waited >= WAIT_BEFORE_PROBE;
@@ -197,7 +210,7 @@ static struct error *try_for_trial(struct logins *self, struct login *login, boo
 
 static void end(struct logins *self, struct login *login)
 {
-    if (login->is_unproven && login->acceptances == self->acceptances)
+    if (login->is_unproven && login->number > self->proven)
         self->unproven--;
     if (login->is_trial)
         login_memory_end_turn(self->memory);
@@ -210,14 +223,14 @@ static void end(struct logins *self, struct login *login)
 
 static struct error *await_turn(struct logins *self, struct login *login)
 {
-    uint64_t acceptances = self->acceptances;
+    uint64_t ahead = MAX(self->sent, self->accepted + 1);
     for (int64_t began = clock_steady(); !self->store->cancelled;) {
         struct standing standing = assess(self);
         int64_t waited = clock_steady() - began;
         bool is_late = waited >= self->store->stall_timeout;
         TRY(self->is_trusted ? NULL : try_for_trial(self, login, is_late));
         if (login->is_trial ||
-            (self->is_trusted && may_join(self, &standing, login, acceptances, waited)))
+            (self->is_trusted && may_join(self, &standing, login, ahead, waited)))
             return NULL;
         if (is_late)
             return store_silence(waited);
@@ -233,7 +246,7 @@ struct error *login_begin(struct logins *self, struct login *login)
     LOCKED(&self->lock);
     TRY(await_turn(self, login));
     login->logins = self;
-    login->acceptances = self->acceptances;
+    login->number = ++self->sent;
     login->refusals = self->refusals;
     if (*login->mark.text && !is_current(self, &login->mark)) {
         end(self, login);
@@ -253,9 +266,13 @@ static void trust(struct logins *self, const struct login *login)
         self->urge = LOGIN_WAITS;
         self->is_trusted = is_current(self, &login->mark);
     }
-    self->acceptances++;
-    self->accepted_at = clock_steady();
-    self->unproven = 0;
+    self->accepted = MAX(self->accepted, login->number);
+    if (login->number >= self->sent_unproven) {
+        self->proven = MAX(self->proven, login->number);
+        self->unproven = 0;
+    }
+    if (self->style == LOGIN_PER_REQUEST)
+        g_array_append_vals(self->places, &(int64_t){clock_steady()}, 1);
 }
 
 void login_accepted(struct login *login)
@@ -291,7 +308,7 @@ struct error *login_refused(struct login *login, struct error *refusal, bool may
     bool was_certain = assess(self).is_certain;
     /* A limit takes connections of ours, or one that has just closed. */
     note_refusal(self, login,
-                 may_be_limit && self->acceptances && !was_certain &&
+                 may_be_limit && self->accepted && !was_certain &&
                      (login->has_company || !login->is_trial));
     self->refusals += is_current(self, &login->mark);
     self->urge = login->is_trial ? LOGIN_WAITS : self->urge;
@@ -303,7 +320,7 @@ struct error *login_refused(struct login *login, struct error *refusal, bool may
         return error_new(ERROR_BUSY, "%s; it has been changed since", cause->message);
     struct error *error = describe(self, &standing);
     /* A refusal at the start ends the command, which says so itself. */
-    if (self->acceptances && !was_certain)
+    if (self->accepted && !was_certain)
         log_say(standing.is_certain ? LOG_WARNING : LOG_INFO, "%s", error->message);
     return error;
 }

@@ -53,7 +53,8 @@ struct login {
     struct logins *logins; /* while it is under way */
     struct login_mark mark;
     bool is_trial, is_unproven;
-    uint64_t acceptances, refusals; /* when it began */
+    uint64_t number;   /* in the order in which they are sent */
+    uint64_t refusals; /* when it began */
 };
 
 /* For a back end that must settle on the password before it knows whether it will log in. Returns

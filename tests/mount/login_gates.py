@@ -11,7 +11,7 @@ import time
 from http_relay import Relay
 from servers import HOST, PASSWORD
 
-# Real servers take their time, so logins that begin together are all under way at the first refusal.
+# Real servers take their time, so logins that begin together are all sent before one is refused.
 REFUSAL_DELAY = 0.1
 
 
@@ -74,6 +74,7 @@ class FtpSession(socketserver.StreamRequestHandler):
 
     def handle(self):
         real = socket.create_connection((HOST, self.server.real.port))
+        real.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         threading.Thread(target=self.pass_replies, args=(real,), daemon=True).start()
         with real, contextlib.suppress(OSError):
             for line in self.rfile:

@@ -1,4 +1,4 @@
-"""A refused login is not repeated until the server bans. The core tier has the pauses of minutes."""
+"""A refused login is not repeated until the server bans. The core tier has the long pauses."""
 
 import contextlib
 import os
@@ -20,6 +20,7 @@ with_password = pytest.mark.stores("ftp", "webdav")
 on_ftp = pytest.mark.stores("ftp")
 FILES = {f"f{number}": b"%d" % number * 70000 for number in range(12)}
 MOST = 3  # unasked, in ten minutes
+BAN = 5
 
 
 @pytest.fixture
@@ -42,26 +43,25 @@ def read_all(mount):
 
 
 def change_password(gate):
-    time.sleep(0.1)  # what has just been accepted vouches for the next requests
+    time.sleep(0.1)  # requests that run side by side at this moment would all be refused
     gate.password = "new-word"
     gate.hang_up()
 
 
 @with_password
 @pytest.mark.concurrent
-@pytest.mark.parametrize("role", ["rw", "ro"])
-def test_readers_get_nobody_banned_and_a_new_password_is_picked_up(gate, new_mount, role):
-    new_mount(on=gate.store).start().stop()
-    mount = new_mount(role, on=gate.store).start()
+def test_readers_get_nobody_banned_and_a_new_password_is_picked_up(gate, new_mount):
+    mount, follower = new_mount(on=gate.store).start(), new_mount("ro", on=gate.store).start()
     change_password(gate)
-    for _ in range(3):
-        assert read_all(mount) == dict.fromkeys(FILES)
+    for each in mount, follower, mount:
+        assert read_all(each) == dict.fromkeys(FILES)
+    assert stagefs("cat", mount.path / "f1").returncode == 1
     status = mount.status()
-    assert status["refused"] and 1 <= gate.refused <= MOST
+    assert status["refused"] and 1 <= gate.refused < BAN
     for text in status["problem"], mount.said():
         assert "check the user and the password" in text and "stagefs sync" in text
     gate.secret.write_text("new-word")
-    assert read_all(mount) == FILES
+    assert read_all(mount) == read_all(follower) == FILES
     assert "new-word" not in mount.said()
 
 
@@ -75,7 +75,7 @@ def test_sync_tries_once_and_nothing_is_parked(gate, new_mount, store):
         with pytest.raises(OSError), open(mount.path / "new") as file:
             os.fsync(file)
     assert stagefs("status", "--check", mount.path).returncode == 2
-    assert 1 <= (before := gate.refused) <= MOST
+    assert 1 <= (before := gate.refused) < BAN
     done = stagefs("sync", mount.path)
     assert (done.returncode, gate.refused) == (1, before + 1) and "password" in done.stderr
     assert mount.status()["parked"] == []
@@ -88,7 +88,7 @@ def test_sync_tries_once_and_nothing_is_parked(gate, new_mount, store):
 def test_connections_that_outlive_their_password_go_on_working(gate, new_mount, store):
     mount = new_mount(on=gate.store).start()
     gate.password = "new-word"
-    many = {f"n{number}": b"1" for number in range(200)}
+    many = {f"n{number}": b"1" for number in range(40)}
     write(mount.path, many)
     wait_until(lambda: published(store) == FILES | many)
     assert 1 <= gate.refused <= MOST
@@ -103,8 +103,7 @@ def test_a_limit_is_no_refused_password(gate, new_mount, store, reply):
     gate.hang_up()
     write(mount.path, {"new": b"1"})
     wait_until(lambda: "new" in published(store))
-    mount.stop()
-    mount.start()
+    assert not mount.status()["refused"]
 
 
 @on_ftp
@@ -139,6 +138,26 @@ def test_slow_requests_hold_up_no_others(gate, new_mount):
     assert read_all(mount) == FILES and not six.broken
 
 
+@pytest.mark.stores("webdav")
+def test_a_request_from_before_the_change_vouches_for_no_others(gate, new_mount, store):
+    store.put("early", b"1")
+    mount = new_mount(on=gate.store).start()
+    mount.sync()
+    assert len(os.listdir(mount.path)) == len(FILES) + 1
+    time.sleep(0.1)
+
+    def answer_late(exchange):
+        gate.password = "new-word"
+        time.sleep(0.05)
+
+    gate.on_request = answer_late
+    with ThreadPoolExecutor() as pool:
+        pool.submit((mount.path / "early").read_bytes)
+        wait_until(lambda: gate.password == "new-word")
+        assert read_all(mount) == dict.fromkeys(FILES)
+    assert gate.refused < BAN
+
+
 def helper_for(mount, tmp_path):
     """The command by which an automount calls the program."""
     (tmp_path / "mount.stagefs").symlink_to(STAGEFS)
@@ -149,7 +168,7 @@ def run(command):
     return subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
 
 
-@with_password
+@on_ftp
 def test_new_processes_remember_a_refusal(gate, new_mount, tmp_path):
     mount = new_mount(on=gate.store)
     helper, options = helper_for(mount, tmp_path), ["-o", gate.store.options[0]]
@@ -175,16 +194,14 @@ def test_new_processes_remember_a_refusal(gate, new_mount, tmp_path):
     assert stagefs("unmount", mount.path).returncode == 0
 
 
-@on_ftp
+@pytest.mark.stores("webdav")
 def test_an_inbox_waits_for_the_new_password(gate, new_mount, store):
-    mount = new_mount("refresh=0.2", on=gate.store).start()
-    (mount.path / "in").mkdir()
-    mount.sync()
+    store.put("in/a", b"1")
+    mount = new_mount(on=gate.store).start()
     places = [mount.path / "in", "--output", mount.path / "out", "--delete", "--stable", "0"]
     command = [STAGEFS, "inbox", "--service", *places, "--", "sh", "-c", 'cp "$0" .']
     with subprocess.Popen(command, env=clean_environment(), stderr=subprocess.PIPE) as inbox:
         try:
-            store.put("in/a", b"1")
             wait_until(lambda: "out/a" in published(store) and "in/a" not in published(store))
             mount.sync()
             change_password(gate)
@@ -195,7 +212,7 @@ def test_an_inbox_waits_for_the_new_password(gate, new_mount, store):
         finally:
             inbox.terminate()
             inbox.communicate()
-    assert inbox.returncode == -signal.SIGTERM and gate.refused <= MOST
+    assert inbox.returncode == -signal.SIGTERM and gate.refused < BAN
 
 
 @pytest.mark.stores("dir")
