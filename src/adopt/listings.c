@@ -186,6 +186,8 @@ static struct error *await_first(struct listing *listing, struct node *node, int
             patience.progress = clock_steady();
         }
         if (listing->runs != runs) {
+            if (error_is(listing->failure, ERROR_LOGIN_REFUSED))
+                return error_copy(listing->failure);
             if (!error_is(listing->failure, ERROR_RETRYABLE))
                 return listing->failure
                            ? error_new(ERROR_PERMANENT, "%s", listing->failure->message)
@@ -427,9 +429,9 @@ struct error *listings_renew(struct listings *listings, const int64_t *directori
     struct patience patience = patience_begin(listings->options.patience);
     for (unsigned attempt = 0; !listings->options.past; attempt++) {
         AUTO_ERROR *error = pool_for(listings->adopter.workers, count, renew_one, &renewal);
-        AUTO_ERROR *end =
-            error_is(error, ERROR_RETRYABLE) ? patience_back_off(&patience, attempt) : NULL;
-        if (end || !error_is(error, ERROR_RETRYABLE))
+        bool may_pass = error_is(error, ERROR_RETRYABLE) && !error_is(error, ERROR_LOGIN_REFUSED);
+        AUTO_ERROR *end = may_pass ? patience_back_off(&patience, attempt) : NULL;
+        if (end || !may_pass)
             return g_steal_pointer(&error);
     }
     return NULL;

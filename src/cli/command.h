@@ -39,7 +39,7 @@ struct error *command_parse_with_program(const struct command *command, char **t
 extern struct shared_options {
     char *timeout, *volume, *store; /* the last two are --store, and all after -o */
     char **program;
-    gboolean json, no_wait, dry_run;
+    gboolean json, no_wait, dry_run, service;
 } given;
 
 #define OPTIONS(...) ((const GOptionEntry[]){__VA_ARGS__, {0}})
@@ -54,6 +54,8 @@ extern struct shared_options {
 #define TIMEOUT_OPTION                                                                             \
     OPTION("timeout", 't', FILENAME, given.timeout, "Exit with 75 after waiting this long",        \
            "SECONDS")
+#define SERVICE_OPTION                                                                             \
+    FLAG_OPTION("service", given.service, "Exit with 77, not 1, if the login is refused")
 #define OBJECT_OPTION FLAG_OPTION("json", given.json, "Print one JSON object")
 #define LINES_OPTION FLAG_OPTION("json", given.json, "Print one JSON object on each line")
 

@@ -94,6 +94,7 @@ static const GOptionEntry inbox_options[] = {
     VALUE_OPTION("stable", stable, "How long a file must have stayed as it is (10s)", "DURATION"),
     FLAG_OPTION("once", once, "Take the files that are there, and end"),
     FLAG_OPTION("relative", relative, "Use no mount namespace, as for run"),
+    SERVICE_OPTION,
     TIMEOUT_OPTION,
     LINES_OPTION,
     {0}};

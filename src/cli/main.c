@@ -96,6 +96,8 @@ int main(int count, char **words)
     if (!error && (fflush(stdout) || ferror(stdout)))
         error = error_new(ERROR_PERMANENT, "the output could not be written");
     int status = exit_status_of(error);
+    if (given.service && status == EXIT_FAILED && error_is(error, ERROR_NOT_LOGGED_IN))
+        status = EXIT_NO_LOGIN;
     log_error(LOG_ERR, error);
     return status;
 }

@@ -9,6 +9,7 @@
 #include "cli/command.h"
 #include "control/unmount.h"
 #include "daemon/daemon.h"
+#include "store/logins.h"
 #include "volume/catalog.h"
 #include "volume/checkup.h"
 
@@ -37,6 +38,8 @@ static struct error *run_mount(char **words)
 {
     AUTO_CONFIG config = config_default();
     TRY(config_load(&config, words[0], (const char *const *)lists));
+    /* What runs it in the foreground without a terminal may well run it again and again. */
+    config.store.is_attended = !foreground || isatty(STDERR_FILENO);
     return daemon_mount(&config, words[1], foreground);
 }
 
@@ -74,7 +77,9 @@ static struct error *run_doctor(char **words)
     TRY(config_load(&config, words[0], (const char *const *)lists));
     log_set_level(config.log_level);
     signal(SIGPIPE, SIG_IGN);
-    return error_reword(checkup_run(&config, print_finding), "the store has failed a test");
+    config.store.is_attended = true;
+    return error_reword(logins_give_up(checkup_run(&config, print_finding)),
+                        "the store has failed a test");
 }
 
 /* The address is left out: a wrong one may hold a password. */
@@ -113,7 +118,7 @@ const struct command mount_commands[] = {
      run_mount, NULL,
      OPTIONS(LETTER_FLAG("foreground", 'f', foreground,
                          "Stay in the foreground and log to standard error"),
-             LISTS_OPTION),
+             SERVICE_OPTION, LISTS_OPTION),
      .parse = parse_mount},
     {"unmount", "MOUNTPOINT", "Publish what is left, and unmount", 1, 1, run_unmount,
      "Without --timeout it waits as long as the mount's drain= says, by default 30 s.\n"
@@ -155,6 +160,7 @@ static struct error *run_mount_helper(char **words)
     /* By this, `mount -a` knows that the line is mounted already. */
     TRY(config_set(&config, "fsname", source));
     TRY(config_load(&config, source, (const char *const *)lists));
+    config.store.is_attended = isatty(STDERR_FILENO); /* an automount has no terminal */
     return fake ? NULL : daemon_mount(&config, words[1], false);
 }
 

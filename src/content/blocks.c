@@ -192,7 +192,8 @@ static struct error *give_up(struct blocks *blocks, struct error *error)
 /* Decides on a download that failed while this reader waited. */
 static struct error *after_failure(struct blocks *blocks, struct block_wait *wait)
 {
-    if (!error_is(blocks->failure, ERROR_RETRYABLE))
+    if (!error_is(blocks->failure, ERROR_RETRYABLE) ||
+        error_is(blocks->failure, ERROR_LOGIN_REFUSED))
         return error_copy(blocks->failure);
     pthread_mutex_unlock(&blocks->lock);
     struct error *error = patience_back_off(&wait->patience, wait->attempts - 1);

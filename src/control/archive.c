@@ -9,6 +9,7 @@
 #include "ops/audit.h"
 #include "ops/history.h"
 #include "ops/job.h"
+#include "store/logins.h"
 #include "volume/config.h"
 
 static bool holds(const char *directory, const char *name)
@@ -22,7 +23,7 @@ static struct error *open_store(const char *source, const char *options, struct 
     AUTO_CONFIG config = config_default();
     TRY(config_load(&config, source, (const char *[]){options, NULL}));
     TRY(config_open_store(&config, &archive->store));
-    TRY(archive->store->ops->connect(archive->store));
+    TRY(logins_give_up(archive->store->ops->connect(archive->store)));
     archive->stash = stash_new(g_get_tmp_dir());
     if (archive->reads_records_itself)
         return NULL;

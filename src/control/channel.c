@@ -9,6 +9,7 @@
 #include "base/scope.h"
 #include "model/command.h"
 #include "ops/message.h"
+#include "store/logins.h"
 
 enum exit_status exit_status_of(const struct error *error)
 {
@@ -35,6 +36,7 @@ static const struct {
 } codes[] = {{"denied", ERROR_DENIED},
              {"fenced", ERROR_CLAIM_REFUSED},
              {"incomplete", ERROR_LOST},
+             {"login refused", ERROR_NOT_LOGGED_IN},
              {"timed out", ERROR_TIMED_OUT},
              {"not permitted", ERROR_NOT_PERMITTED},
              {"not found", ERROR_NOT_FOUND},
@@ -42,8 +44,9 @@ static const struct {
              {"source changed", ERROR_SOURCE_CHANGED},
              {"target changed", ERROR_TARGET_CHANGED}};
 
-void reply_put_error(json_t *reply, const struct error *error)
+void reply_put_error(json_t *reply, const struct error *outcome)
 {
+    AUTO_ERROR *error = logins_give_up(error_copy(outcome));
     json_object_set_new(reply, "exit", json_integer(exit_status_of(error)));
     field_put_text(reply, "message", error ? error->message : NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)

@@ -19,14 +19,15 @@ enum exit_status {
     EXIT_USAGE = 2,
     EXIT_CHECK = 3,
     EXIT_INCOMPLETE = 4,
-    EXIT_LATER = 75
+    EXIT_LATER = 75,
+    EXIT_NO_LOGIN = 77 /* only with --service */
 };
 
 enum exit_status exit_status_of(const struct error *error);
 
 /* An error as the fields of a last message, and back. Its class and the codes that commands act on
  * survive. */
-void reply_put_error(json_t *reply, const struct error *error);
+void reply_put_error(json_t *reply, const struct error *outcome);
 struct error *reply_error(json_t *reply);
 
 struct channel {

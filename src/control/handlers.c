@@ -88,6 +88,7 @@ static struct error *verdict_on(json_t *notices)
 
 static struct error *serve_sync(struct request *request)
 {
+    task_retry_login(&request->task, request->caller->peer->is_owner);
     struct error *error = task_publish(&request->task);
     if (!request->caller->peer->is_owner)
         return error;

@@ -174,7 +174,7 @@ static struct error *try_file(struct watch *watch, json_t *entry)
     if (!error_is(error, ERROR_CANCELLED)) /* else what is applied is the move to --failed */
         error = job_judge(&job, error);
     bool may_pass = error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_CONFLICT);
-    put_off(entry, may_pass);
+    put_off(entry, may_pass || error_is(error, ERROR_NOT_LOGGED_IN));
     note_outcome(watch, error_is(error, ERROR_LOST) ? ERROR_LOST
                         : may_pass                  ? ERROR_RETRYABLE
                                                     : ERROR_PERMANENT);
@@ -254,7 +254,8 @@ struct error *inbox_run(const struct job *job, struct inbox *inbox)
         return run_once(&watch);
     for (;;) {
         struct error *error = look_and_take(&watch);
-        if (error && (ends_work(&watch, error) || !error_is(error, ERROR_RETRYABLE)))
+        bool may_pass = error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_NOT_LOGGED_IN);
+        if (error && (ends_work(&watch, error) || !may_pass))
             return error;
         log_error(LOG_WARNING, error);
         TRY(rest(inbox, CLAMP(inbox->stable / 2, SHORTEST_PAUSE, LONGEST_PAUSE)));

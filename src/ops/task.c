@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "journal/record.h"
+#include "store/logins.h"
 
 #define WAITING_INTERVAL (500 * MILLISECOND)
 
@@ -54,6 +55,14 @@ struct error *task_await_store(const struct task *task, struct error **end)
     }
 }
 
+/* It connects, because a writer that has nothing to publish would not. */
+void task_retry_login(const struct task *task, bool insists)
+{
+    if (logins_urge(task->store->logins, insists ? LOGIN_INSISTS : LOGIN_HURRIES))
+        error_free(remote_await_answer(
+            task->remote, MIN(task->deadline - clock_steady(), task->store->stall_timeout)));
+}
+
 struct error *task_publish(const struct task *task)
 {
     AUTO_ERROR *end = NULL;
@@ -73,8 +82,8 @@ struct error *task_persist(const struct task *task, struct error *(*attempt)(voi
     for (unsigned round = 0;; round++) {
         AUTO_ERROR *error = attempt(context);
         AUTO_ERROR *end = task_check(task);
-        if (!error_is(error, ERROR_RETRYABLE) || end)
-            return g_steal_pointer(&error);
+        if (!error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_LOGIN_REFUSED) || end)
+            return logins_give_up(g_steal_pointer(&error));
         int64_t pause = clock_backoff(round);
         clock_sleep(MIN(pause, SECOND));
     }

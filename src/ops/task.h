@@ -47,6 +47,9 @@ struct task {
 /* Fails once the deadline has passed or the observer says so. */
 struct error *task_check(const struct task *task);
 
+/* Tries a login that has been refused once more. Only a user who insists may risk a ban. */
+void task_retry_login(const struct task *task, bool insists);
+
 /* Waits until all changes so far are published. */
 struct error *task_publish(const struct task *task);
 /* The same for one who words the error: gives the publisher's answer, which may be about any file,

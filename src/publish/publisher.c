@@ -12,6 +12,7 @@
 #include "publish/writer.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
+#include "store/logins.h"
 
 /* A state that knows its volume waits so long for a server that says nothing. */
 #define SILENCE_AT_START (4 * SECOND)
@@ -80,7 +81,7 @@ static bool can_do_without(struct journal *journal, const struct error *error, b
         return backlog_has_own_changes(journal, head.last_event) ||
                (head.state == RECORD_PREPARED && dirty_any(journal));
     bool has_volume = head.number > (head.state == RECORD_PREPARED);
-    return error_is(error, ERROR_RETRYABLE) ? known
+    return error_is(error, ERROR_RETRYABLE) ? known && !error_is(error, ERROR_LOGIN_REFUSED)
                                             : error_is(error, ERROR_STORE_FULL) && has_volume;
 }
 
@@ -186,7 +187,13 @@ struct publish_status publisher_status(struct publisher *self)
                                     .steps_total = self->progress.steps_total};
     AUTO_ERROR *problem = requests_problem(self->requests, &status.problem_since);
     status.fenced = error_is(problem, ERROR_CLAIM_REFUSED);
-    status.refused = problem && !error_is(problem, ERROR_RETRYABLE);
+    int64_t since = 0; /* a reader may have met a refused login first */
+    if (!problem || error_is(problem, ERROR_RETRYABLE))
+        problem = error_first(logins_problem(self->parts.store->logins, &since), problem);
+    status.problem_since =
+        since && !requests_demand(self->requests).has_problem ? since : status.problem_since;
+    status.refused =
+        problem && (!error_is(problem, ERROR_RETRYABLE) || error_is(problem, ERROR_LOGIN_REFUSED));
     status.problem = problem ? g_strdup(problem->message) : NULL;
     return status;
 }

@@ -6,6 +6,7 @@
 #include "journal/record.h"
 #include "publish/parts.h"
 #include "remote/commit_state.h"
+#include "store/logins.h"
 
 #define TO(state) (1U << (state))
 
@@ -114,7 +115,8 @@ struct error *requests_await(struct requests *self, int64_t request, int64_t dea
             TRY(check_all_published(self->journal, done, &served));
         if (served)
             return self->journal ? check_none_parked(self->journal) : NULL;
-        TRY(g_steal_pointer(&refusal) ?: await_next_answer(self, answers, deadline));
+        TRY(logins_give_up(g_steal_pointer(&refusal))
+                ?: await_next_answer(self, answers, deadline));
     }
 }
 
@@ -167,7 +169,8 @@ static void note_problem(struct requests *self, const struct error *problem)
     if (problem && !self->problem)
         self->problem_since = clock_wall();
     if (problem && !self->asked_to_stop &&
-        (!self->problem || error_class(self->problem) != error_class(problem)))
+        (!self->problem || error_class(self->problem) != error_class(problem) ||
+         error_is(self->problem, ERROR_LOGIN_REFUSED) != error_is(problem, ERROR_LOGIN_REFUSED)))
         log_say(LOG_WARNING, "%s", problem->message);
     if (!problem && self->problem)
         log_say(LOG_NOTICE, "the store works again");

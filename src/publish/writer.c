@@ -348,7 +348,7 @@ static void answer(struct writer *self, struct demand demand, const struct error
 {
     self->tried = error ? demand.latest : self->tried;
     requests_answer(self->requests, self->round.is_open ? 0 : self->tried, error,
-                    !error_is(error, ERROR_RETRYABLE));
+                    !error_is(error, ERROR_RETRYABLE) || error_is(error, ERROR_LOGIN_REFUSED));
 }
 
 /* Each failure makes the commit's note longer, and that must fit into a full store too. */

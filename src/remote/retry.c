@@ -18,7 +18,8 @@ void retry_note_failure(struct remote *remote, const struct error *error)
 static bool pause_after_failure(struct retry *retry)
 {
     if (!error_is(retry->error, ERROR_RETRYABLE) || retry->attempts > RETRIES ||
-        retry->remote->store->cancelled || error_is(retry->error, ERROR_TIMED_OUT))
+        retry->remote->store->cancelled || error_is(retry->error, ERROR_TIMED_OUT) ||
+        error_is(retry->error, ERROR_LOGIN_REFUSED))
         return false;
     if (retry->kind != RETRY_PLAIN)
         retry_note_failure(retry->remote, retry->error);

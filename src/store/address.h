@@ -1,5 +1,5 @@
 /* A directory on a server that takes a login: scheme://user@host[:port]/path, for FTP, SFTP and
- * WebDAV. It never changes once its store is open. */
+ * WebDAV. Once its store is open, only store/login_secret.c changes it, and only the password. */
 #pragma once
 
 #include "store/store.h"
@@ -19,7 +19,7 @@ struct address {
     char *host;
     int port;   /* -1 if the address names none */
     char *user; /* NULL if the address names none */
-    char *password;
+    char *_Atomic password;
     char *path; /* decoded, without a slash at its end; one at its start makes it absolute */
     char *name; /* the address in one spelling, for messages */
 };
@@ -34,6 +34,7 @@ void address_clear(struct address *address);
  * WebDAV both stay NULL. */
 struct error *address_with_password(const struct store_config *config, struct address *address);
 
+char *address_netrc_path(void);
 /* Completes user and password from the text of a .netrc file, if it has an entry that fits. */
 bool address_netrc_login(const char *text, struct address *address);
 

@@ -4,6 +4,7 @@
 #include "base/pool.h"
 #include "store/back_end.h"
 #include "store/curl/tls.h"
+#include "store/logins.h"
 #include "store/unflushed.h"
 
 static const struct {
@@ -42,6 +43,8 @@ struct error *store_open(const struct store_config *config, struct store **store
     struct error *error = tls_check_config(config) ?: open_by_scheme(config, store);
     if (error)
         g_clear_pointer(store, store_close);
+    else if (config->is_attended)
+        logins_urge((*store)->logins, LOGIN_INSISTS);
     return error;
 }
 
@@ -53,5 +56,7 @@ void store_close(struct store *store)
     g_clear_pointer(&store->helpers, pool_free);
     g_clear_pointer(&store->unflushed, unflushed_free);
     g_free(store->name);
+    struct logins *logins = store->logins; /* a connection may be logging in until then */
     store->ops->close(store);
+    g_clear_pointer(&logins, logins_free);
 }

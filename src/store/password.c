@@ -68,16 +68,21 @@ bool address_netrc_login(const char *text, struct address *address)
     }
 }
 
+char *address_netrc_path(void)
+{
+    return g_build_filename(g_getenv("HOME") ?: g_get_home_dir(), ".netrc", NULL);
+}
+
 static struct error *from_netrc(struct address *address)
 {
-    g_autofree char *path = g_build_filename(g_getenv("HOME") ?: g_get_home_dir(), ".netrc", NULL);
+    g_autofree char *path = address_netrc_path();
     g_autofree char *text = NULL;
     TRY(error_ignore(io_read_typed(path, &text), ERROR_ABSENT));
     address_netrc_login(text ?: "", address);
     return NULL;
 }
 
-static struct error *from_file(const char *path, char **password)
+static struct error *from_file(const char *path, char *_Atomic *password)
 {
     g_autofree char *text = NULL;
     TRY(error_wrap(error_recode(io_read_typed(path, &text), ERROR_USAGE), "password_file"));

@@ -238,6 +238,7 @@ struct store {
     atomic_uint listing_limit;   /* names at which the server has said that it stops; or 0 */
     atomic_bool cancelled;       /* once set, running and new calls fail within a second */
     struct unflushed *unflushed; /* with ops->flush */
+    struct logins *logins;       /* NULL unless the server may ban for refused ones */
     struct pace uploads;         /* back ends need not heed it: sources do */
     struct store_clock clock;
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
@@ -253,6 +254,7 @@ struct store_config {
     bool tls_off;              /* ftp:// and webdav:// send the password without asking for TLS */
     const char *tls_max;       /* "1.2" or "1.3" */
     const char *ssh_command;   /* SFTP: split into words as a shell would */
+    bool is_attended;          /* a user's own command: it tries a login that has been refused */
     /* S3 */
     const char *endpoint;
     const char *addressing; /* "path", "virtual" or NULL to choose */

@@ -15,6 +15,7 @@ struct error *past_export(const struct config *config, const char *at, int64_t d
     then.journal = workspace.path;
     then.read_only = true;
     then.sign_key = NULL;
+    then.store.is_attended = false;
     then.timeout = CLAMP(deadline - clock_steady(), 0, config->timeout);
     struct export once = *what;
     once.fresh = false;

@@ -128,7 +128,7 @@ def test_a_refused_login_is_not_repeated_at_once(serve, client):
     (server.work_dir / "authorized_keys").write_text("")
     call, log = client(server), server.work_dir / "server.log"
     for line in "connect", "stat file", "list":
-        assert_fails(call(line), "permanent", "Permission denied (publickey)")
+        assert_fails(call(line), "retryable", "Permission denied (publickey)")
     wait_until(lambda: "authenticating user" in log.read_text())
     assert log.read_text().count("authenticating user") == 1
 

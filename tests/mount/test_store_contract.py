@@ -157,7 +157,7 @@ def test_ftp_mistakes_are_named(serve, client, tmp_path, kind):
     server = serve(kind)
     (tmp_path / "wrong").write_text("hush-hush")
     outcome = client(server, f"password_file={tmp_path}/wrong")("connect")
-    assert_fails(outcome, "permanent", "check the user and the password")
+    assert_fails(outcome, "retryable", "check the user and the password")
     assert "hush" not in outcome.text
     call = client(server, url=server.url + "-typo")
     assert_fails(call("connect"), "permanent", "correct the path")

@@ -51,7 +51,7 @@ def test_mistakes_are_named(serve, client, tmp_path):
     (tmp_path / "wrong").write_text("hush-hush")
     call = client(server, f"password_file={tmp_path}/wrong")
     for line in "connect", "stat missing", f"put large {6 * MIB}":
-        assert_fails(call(line), "permanent", "check the user and the password")
+        assert_fails(call(line), "retryable", "check the user and the password")
     nameless = client(server, url=server.url.replace("tester@", ""), options=[], HOME=str(tmp_path))
     assert_fails(nameless("connect"), "permanent", "write webdav://user@")
     call = client(server, url=server.url + "-typo")

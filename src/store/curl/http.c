@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/lease.h"
 #include "base/scope.h"
 
 /* From here on, a round trip to learn of a refusal is cheaper than sending the body in vain. */
@@ -14,6 +15,7 @@ struct exchange {
     struct link *link;
     const struct http_request *request;
     struct http_reply *reply;
+    struct login login;
     size_t header_bytes, header_lines;
     bool streaming;
     int64_t length, received; /* of a download; -1 accepts any length */
@@ -49,11 +51,22 @@ static struct error *too_large(const char *part, int64_t limit)
                      (int)(limit / KIB));
 }
 
+/* A redirection, 403, 429 or 5xx may come before anybody has looked at the password. */
+static void note_acceptance(struct exchange *exchange)
+{
+    long status = 0;
+    curl_easy_getinfo(exchange->link->easy, CURLINFO_RESPONSE_CODE, &status);
+    if (status / 100 == 2 || status == 404 || status == 405 || status == 409 || status == 412 ||
+        status == 423)
+        login_accepted(&exchange->login);
+}
+
 static size_t on_header(G_GNUC_UNUSED char *data, G_GNUC_UNUSED size_t one, size_t size,
                         void *context)
 {
     struct exchange *exchange = context;
     struct error *error = NULL;
+    note_acceptance(exchange);
     if ((exchange->header_bytes += size) > HTTP_MAX_HEADERS)
         error = too_large("head", HTTP_MAX_HEADERS);
     else if (++exchange->header_lines > HTTP_MAX_HEADER_LINES)
@@ -128,7 +141,7 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
     CURL *easy = link->easy;
     if (request->login && !request->anonymous) {
         curl_easy_setopt(easy, CURLOPT_USERNAME, request->login->user);
-        curl_easy_setopt(easy, CURLOPT_PASSWORD, request->login->password);
+        curl_easy_setopt(easy, CURLOPT_PASSWORD, exchange->login.password);
     }
     /* A proxy from the environment would carry the password off this machine. */
     if (request->is_direct || (request->login && address_is_loopback(request->login->host)))
@@ -145,13 +158,59 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, exchange);
 }
 
+/* Takes the exchange's error. */
+static struct error *end_login(struct exchange *exchange, struct error *error)
+{
+    const struct http_request *request = exchange->request;
+    if (exchange->reply->status == 401 && exchange->login.password)
+        error = error_first(login_refused(&exchange->login,
+                                          request->explain_refusal(request->login, exchange->reply),
+                                          false),
+                            error);
+    login_abandon(&exchange->login);
+    return error;
+}
+
+static void probe_login(struct exchange *waiting)
+{
+    AUTO_HTTP_REPLY reply = {.body = g_string_new(NULL)};
+    const struct http_request *later = waiting->request;
+    struct http_request request = {"PROPFIND", later->root_url, .login = later->login,
+                                   .explain_refusal = later->explain_refusal};
+    struct exchange probe = {waiting->link, &request, &reply, .login = waiting->login};
+    struct curl_slist *headers = curl_slist_append(NULL, "Depth: 0");
+    const struct lease *lease = lease_bind(NULL);
+    configure(&probe, headers);
+    link_run(probe.link);
+    take_head(&reply, probe.link->easy);
+    error_free(end_login(&probe, lease_begin_call())); /* its bytes must spare no other request */
+    lease_bind(lease);
+    curl_slist_free_all(headers);
+}
+
+/* Only with the link in hand, since a turn says little about a request that is sent much later. */
+static struct error *await_login_turn(struct link_pool *pool, struct exchange *exchange)
+{
+    struct logins *logins = exchange->request->anonymous ? NULL : exchange->link->store->logins;
+    exchange->login.may_probe = true;
+    struct error *error = login_begin(logins, &exchange->login);
+    if (!error && exchange->login.is_probe) {
+        probe_login(exchange);
+        exchange->login = (struct login){0};
+        error = login_begin(logins, &exchange->login);
+    }
+    if (error)
+        link_pool_return(pool, exchange->link);
+    return error;
+}
+
 struct error *http_perform(struct link_pool *pool, const struct http_request *request,
                            struct http_reply *reply)
 {
     http_reply_clear(reply);
     reply->body = g_string_new(NULL);
     struct exchange exchange = {.request = request, .reply = reply, .length = -1};
-    TRY(link_pool_take(pool, &exchange.link));
+    TRY(link_pool_take(pool, &exchange.link) ?: await_login_turn(pool, &exchange));
     struct curl_slist *headers = header_list(request);
     configure(&exchange, headers);
     CURLcode result = link_run(exchange.link);
@@ -159,7 +218,7 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
     /* A server that refuses an upload may hang up on the rest of it. */
     if (result == CURLE_SEND_ERROR && reply->status >= 300)
         result = CURLE_OK;
-    struct error *error = link_error(exchange.link, result);
+    struct error *error = end_login(&exchange, link_error(exchange.link, result));
     reply->repeated = exchange.link->request.sends > 1;
     /* MinIO hangs up without notice after it has refused a body. The next request would be sent
      * twice, and its own refusal could then not be believed. */

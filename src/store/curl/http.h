@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "store/address.h"
 #include "store/curl/link_pool.h"
+#include "store/logins.h"
 
 #define HTTP_MAX_BODY (16 * MIB) /* of a reply that is kept in memory */
 #define HTTP_MAX_HEADERS (256 * KIB)
@@ -36,9 +37,12 @@ struct http_request {
     int64_t extra_patience;               /* for work that the server does in silence */
     const struct address *login;          /* for Basic authentication, or NULL */
     bool anonymous;                       /* goes the login's way, but without it */
-    int64_t body_limit;                   /* if less than HTTP_MAX_BODY */
-    int64_t patience;                     /* if less than the stall timeout */
-    bool is_direct; /* on a connection of its own, and never through a proxy */
+    /* With a login that has a user: the error for a 401, and the URL for a probe of logins.h. */
+    struct error *(*explain_refusal)(const struct address *login, const struct http_reply *reply);
+    const char *root_url;
+    int64_t body_limit; /* if less than HTTP_MAX_BODY */
+    int64_t patience;   /* if less than the stall timeout */
+    bool is_direct;     /* on a connection of its own, and never through a proxy */
 };
 
 /* The body of a PUT or POST that has none: it still needs "Content-Length: 0". */

@@ -75,6 +75,12 @@ void link_pool_return(struct link_pool *pool, struct link *link)
     pthread_cond_signal(&pool->returned);
 }
 
+unsigned link_pool_count(struct link_pool *pool)
+{
+    LOCKED(&pool->lock);
+    return pool->count;
+}
+
 bool link_pool_shrink(struct link_pool *pool, struct link *link)
 {
     link_disconnect(link);

@@ -16,3 +16,6 @@ void link_pool_return(struct link_pool *pool, struct link *link);
 /* For a link that the server turned away: frees it and makes do with the others for a while.
  * Returns false, and only disconnects it, if there are no others. */
 bool link_pool_shrink(struct link_pool *pool, struct link *link);
+
+/* Of the links that are idle or taken. */
+unsigned link_pool_count(struct link_pool *pool);

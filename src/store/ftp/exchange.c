@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "store/ftp/session.h"
+#include "store/ftp/login_turn.h"
 
 static void note_command(struct ftp_link *link, const char *line, size_t size)
 {
@@ -72,7 +72,7 @@ static size_t on_reply_line(char *line, G_GNUC_UNUSED size_t one, size_t size, v
     if (session->reply.code)
         note_reply(session);
     bool answers_auth = session->reply.code && g_str_equal(session->last.verb, "AUTH");
-    struct error *error = answers_auth ? ftp_note_tls_reply(session) : NULL;
+    struct error *error = answers_auth ? ftp_note_tls_reply(session) : ftp_follow_login(session);
     link_proceed(&link->link, error);
     return error ? 0 : size;
 }
@@ -115,7 +115,6 @@ static void set_common_options(struct ftp_link *link, const struct ftp_store *ft
     const struct address *address = &ftp->address;
     CURL *easy = link->link.easy;
     curl_easy_setopt(easy, CURLOPT_USERNAME, address->user);
-    curl_easy_setopt(easy, CURLOPT_PASSWORD, address->password);
     /* Through a proxy from the environment, libcurl would speak HTTP and drop the commands. */
     curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_FTP_FILEMETHOD, (long)CURLFTPMETHOD_NOCWD);
@@ -206,12 +205,15 @@ CURLcode ftp_exchange(struct ftp_session *session, const struct ftp_request *req
     link_begin(&link->link, url);
     link->link.request.patience = patience_for(&link->link, request);
     set_common_options(link, session->ftp);
+    ftp_prepare_login(session);
+    curl_easy_setopt(link->link.easy, CURLOPT_PASSWORD, session->last.login.password);
     struct curl_slist *commands = prepare(link, request);
     curl_easy_setopt(link->link.easy, CURLOPT_QUOTE, commands);
     link->session = session;
     CURLcode result = link_run(&link->link);
     session->last.was_cut =
         !link->link.request.failure && link->link.request.source_offset && link_was_cut(result);
+    ftp_end_login(session);
     link->session = NULL;
     curl_slist_free_all(commands);
     return result;

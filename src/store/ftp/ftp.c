@@ -222,6 +222,8 @@ struct error *ftp_store_open(const struct store_config *config, struct store **s
     ftp->links = link_pool_new(*store, config, sizeof(struct ftp_link));
     TRY(address_with_password(config, &ftp->address));
     ftp->store.name = g_strdup(ftp->address.name);
+    ftp->store.logins = logins_new(*store, LOGIN_PER_CONNECTION, &ftp->address,
+                                   login_secret_new(config, &ftp->address, NULL));
     ftp_choose_tls(ftp, config);
     return NULL;
 }

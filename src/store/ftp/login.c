@@ -101,8 +101,8 @@ struct error *ftp_login_error(struct ftp_session *session)
     struct ftp_reply *reply = &session->reply;
     bool crowded = ftp_reply_says_crowded(reply);
     bool names_tls = ftp_reply_says_encrypt(reply), encrypted = session->link->is_encrypted;
-    if (was_asked(session, "PASS") && *address->password)
-        g_string_replace(reply->text, address->password, "***", 0);
+    if (was_asked(session, "PASS") && *session->last.login.password)
+        g_string_replace(reply->text, session->last.login.password, "***", 0);
     g_autofree char *words = store_quote(reply->text->str);
     if (!crowded && (was_asked(session, "AUTH") || was_asked(session, "PROT") ||
                      (was_asked(session, "USER") && names_tls && encrypted)))
@@ -110,9 +110,9 @@ struct error *ftp_login_error(struct ftp_session *session)
     if (names_tls && !encrypted)
         return error_new(ERROR_DENIED,
                          "the server asks for TLS (%s): use ftpes://, without tls=off", words);
-    if (crowded || reply->code < 500)
+    if (crowded || (reply->code < 500 && !ftp_reply_blames_login(reply)))
         return error_new(ERROR_BUSY, "the server takes no login now: %s", words);
-    return error_new(ERROR_DENIED,
+    return error_new(ERROR_LOGIN_REFUSED,
                      "the login as %s was refused (%s): check the user and the password",
                      address->user, words);
 }

@@ -45,10 +45,19 @@ bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path)
     return says_any(reply, phrases, path);
 }
 
+bool ftp_reply_blames_login(const struct ftp_reply *reply)
+{
+    static const char *const phrases[] = {"incorrect",  "password",     "authentication fail",
+                                          "login fail", "failed login", "login attempts",
+                                          NULL};
+    return reply->code == 430 || says_any(reply, phrases, "");
+}
+
 bool ftp_reply_says_crowded(const struct ftp_reply *reply)
 {
     static const char *const phrases[] = {"too many", "maximum", "limit", NULL};
-    return reply->code == 421 || (reply->code == 530 && says_any(reply, phrases, ""));
+    return !ftp_reply_blames_login(reply) &&
+           (reply->code == 421 || (reply->code == 530 && says_any(reply, phrases, "")));
 }
 
 bool ftp_reply_says_encrypt(const struct ftp_reply *reply)

@@ -17,6 +17,8 @@ void ftp_reply_add_line(struct ftp_reply *reply, const char *line, size_t size);
 bool ftp_reply_says(const struct ftp_reply *reply, const char *phrase, const char *path);
 bool ftp_reply_says_missing(const struct ftp_reply *reply, const char *path);
 bool ftp_reply_says_denied(const struct ftp_reply *reply, const char *path);
+/* For a refused login: the user or the password is at fault. */
+bool ftp_reply_blames_login(const struct ftp_reply *reply);
 /* For a refused login: the server has too many connections. */
 bool ftp_reply_says_crowded(const struct ftp_reply *reply);
 /* For a refused login: the server takes none without TLS. */

@@ -129,6 +129,10 @@ struct error *ftp_perform(struct ftp_session *session, const struct ftp_request 
         if (session->last.must_encrypt)
             continue;
         struct link *link = &session->link->link;
+        if (session->last.lacks_login && link_pool_shrink(session->ftp->links, link)) {
+            session->link = NULL; /* another may still be logged in */
+            continue;
+        }
         bool turned_away = was_turned_away(session, result);
         if (link->request.failure && !was_never_greeted(session))
             return judge(session, result);

@@ -6,6 +6,7 @@
 #include "store/address.h"
 #include "store/curl/link_pool.h"
 #include "store/ftp/reply.h"
+#include "store/logins.h"
 
 /* What the first login finds out. It never changes afterwards. */
 struct ftp_server {
@@ -61,6 +62,8 @@ struct ftp_session {
     struct ftp_progress {
         char verb[5]; /* of the last command */
         size_t reply_bytes;
+        struct login login;
+        bool was_refused_before, lacks_login; /* login_turn.c */
         bool logging_in;
         bool must_encrypt; /* the login was broken off, to be made again under TLS */
         bool answered;

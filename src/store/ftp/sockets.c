@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "store/ftp/session.h"
+#include "store/ftp/login_turn.h"
 
 #define FINAL_REPLY_MILLISECONDS 500
 #define FIRST_GREETING_TIMEOUT (3 * SECOND)
@@ -25,6 +25,8 @@ static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype
         if (link->session->server && !link->session->awaits_greeting)
             link->link.request.patience =
                 MIN(link->link.store->stall_timeout, FIRST_GREETING_TIMEOUT);
+        if (!link_proceed(&link->link, ftp_may_connect(link->session)))
+            return CURL_SOCKOPT_ERROR;
     }
     return CURL_SOCKOPT_OK;
 }

@@ -5,6 +5,7 @@
 #include "base/pool.h"
 #include "base/scope.h"
 #include "base/sync.h"
+#include "store/logins.h"
 #include "store/sftp/ssh.h"
 
 struct sftp_connection {
@@ -21,6 +22,7 @@ struct sftp_connection {
     uint32_t last_id;
     int64_t extra_patience; /* of all those: the server may work on one at a time */
 
+    struct login login; /* the reader's */
     struct ssh ssh;
 };
 
@@ -84,8 +86,14 @@ static struct error *hand_out_reply(struct sftp_connection *connection)
 
 static struct error *log_in(struct sftp_connection *connection)
 {
-    TRY(ssh_log_in(&connection->ssh, clock_steady() + connection->store->stall_timeout,
-                   &connection->features));
+    struct error *error = ssh_log_in(
+        &connection->ssh, clock_steady() + connection->store->stall_timeout, &connection->features);
+    if (connection->ssh.logged_in)
+        login_accepted(&connection->login);
+    else if (error_is(error, ERROR_LOGIN_REFUSED))
+        error = login_refused(&connection->login, error, false);
+    login_abandon(&connection->login);
+    TRY(error);
     LOCKED(&connection->lock);
     if (!connection->failure)
         connection->state = SFTP_READY;
@@ -108,12 +116,18 @@ struct error *sftp_connection_start(char *const *command, const struct store *st
                                     struct sftp_connection **connection)
 {
     struct child child;
-    TRY(child_start(command, &child));
+    struct login login = {0};
+    TRY(login_begin(store->logins, &login));
+    struct error *error = child_start(command, &child);
+    if (error) {
+        login_abandon(&login);
+        return error_wrap(error, "SFTP needs OpenSSH's client, or another in ssh_command");
+    }
     *connection =
         NEW(struct sftp_connection, .store = store, .sending = SEMAPHORE_INITIALIZER(1),
             .lock = PTHREAD_MUTEX_INITIALIZER, .login_ended = PTHREAD_COND_INITIALIZER,
             .unanswered = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)request_free),
-            .ssh.child = child);
+            .login = login, .ssh.child = child);
     (*connection)->reader = thread_start(read_replies, *connection);
     return NULL;
 }

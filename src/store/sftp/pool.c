@@ -6,7 +6,7 @@
 /* A server works on one request of a session at a time, and ssh encrypts on one core. */
 #define MAX_CONNECTIONS 4
 #define BUSY_CALLS 2
-/* Servers ban those whose logins keep failing. */
+/* For a wrong host key or setting. A refused login is for store/logins.h. */
 #define PAUSE_AFTER_REFUSAL (5 * SECOND)
 #define PAUSE_OF_GROWTH (60 * SECOND)
 
@@ -77,8 +77,7 @@ static struct usage inspect_slots(struct sftp_pool *pool)
 static struct error *add_connection(struct sftp_pool *pool, unsigned calls,
                                     struct sftp_connection **connection)
 {
-    TRY(error_wrap(sftp_connection_start(pool->command, pool->store, connection),
-                   "SFTP needs OpenSSH's client, or another in ssh_command"));
+    TRY(sftp_connection_start(pool->command, pool->store, connection));
     g_array_append_vals(pool->slots, &(struct slot){*connection, calls}, 1);
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "store/logins.h"
 #include "store/sftp/operations.h"
 #include "store/sftp/ssh.h"
 
@@ -242,6 +243,8 @@ struct error *sftp_store_open(const struct store_config *config, struct store **
     TRY(ssh_command_for(config, &sftp->address, &command));
     sftp->store.name = g_strdup(sftp->address.name);
     sftp->store.unflushed = unflushed_new();
+    sftp->store.logins = logins_new(*store, LOGIN_PER_CONNECTION, &sftp->address,
+                                    login_secret_new(config, &sftp->address, command));
     sftp->pool = sftp_pool_new(command, *store);
     sftp->space_cache = sftp_space_cache_new();
     return NULL;

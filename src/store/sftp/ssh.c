@@ -29,8 +29,8 @@ static const struct {
 } refusals[] = {
     {"Host key verification failed", ERROR_DENIED,
      "log in once with ssh, as the user who mounts, and check the host's key"},
-    {"Permission denied (", ERROR_DENIED, CHECK_KEY},
-    {"Too many authentication failures", ERROR_DENIED, CHECK_KEY},
+    {"Permission denied (", ERROR_LOGIN_REFUSED, CHECK_KEY},
+    {"Too many authentication failures", ERROR_LOGIN_REFUSED, CHECK_KEY},
     {"subsystem request failed", ERROR_PROTOCOL, "switch SFTP on at the server"},
     {"Unable to negotiate", ERROR_PROTOCOL, CHECK_CONFIG},
     {"configuration option", ERROR_INVALID, CHECK_CONFIG},

@@ -22,16 +22,16 @@ bool webdav_is_vague(const struct webdav_call *call)
            status / 100 == 3;
 }
 
-static struct error *login_error(const struct webdav_store *dav, const struct http_reply *reply)
+static struct error *login_error(const struct address *address, const struct http_reply *reply)
 {
     const char *methods = http_header(reply, "www-authenticate");
     g_autofree char *words = store_quote(methods ? methods : "");
-    if (!dav->address.user)
+    if (!address->user)
         return error_new(ERROR_DENIED,
                          "the server asks for a login (HTTP 401): write %s://user@host/path",
-                         dav->address.scheme->name);
-    return error_new(ERROR_DENIED, "the login as %s was refused (HTTP 401 %s): %s",
-                     dav->address.user, words,
+                         address->scheme->name);
+    return error_new(ERROR_DENIED, "the login as %s was refused (HTTP 401 %s): %s", address->user,
+                     words,
                      !methods || strcasestr(methods, "basic")
                          ? "check the user and the password"
                          : "check the password, and that the server allows Basic authentication");
@@ -70,7 +70,7 @@ static struct error *judge(const struct webdav_store *dav, const struct webdav_c
     if (http_succeeded(reply) && (reply->status != 207 || call->download))
         return NULL;
     if (reply->status == 401)
-        return login_error(dav, reply);
+        return login_error(&dav->address, reply);
     if (reply->status / 100 == 3 && location)
         return redirection_error(reply, location);
     hide_login(&dav->address, reply->body);
@@ -80,6 +80,7 @@ static struct error *judge(const struct webdav_store *dav, const struct webdav_c
 static struct error *send_once(struct webdav_store *dav, struct webdav_call *call)
 {
     g_autofree char *url = url_for(dav, call->key, call->is_directory);
+    g_autofree char *root_url = url_for(dav, "", true);
     g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < G_N_ELEMENTS(call->headers) && call->headers[i]; i++)
         g_ptr_array_add(headers, g_strdup(call->headers[i]));
@@ -93,6 +94,8 @@ static struct error *send_once(struct webdav_store *dav, struct webdav_call *cal
                                    .body = call->body,
                                    .download = call->download,
                                    .login = &dav->address,
+                                   .explain_refusal = login_error,
+                                   .root_url = root_url,
                                    .anonymous = !dav->may_log_in};
     dav->store.requests[call->kind]++;
     struct error *error = http_perform(dav->links, &request, &call->reply);

@@ -48,6 +48,9 @@ struct error *webdav_store_open(const struct store_config *config, struct store 
     dav->links = link_pool_new(*store, config, sizeof(struct link));
     TRY(address_with_password(config, &dav->address));
     dav->store.name = g_strdup(dav->address.name);
+    if (dav->address.user)
+        dav->store.logins = logins_new(*store, LOGIN_PER_REQUEST, &dav->address,
+                                       login_secret_new(config, &dav->address, NULL));
     /* A proxy on the way only passes the encrypted bytes on. */
     if (address_is_encrypted(&dav->address))
         dav->store.capabilities |= STORE_SECURE_CHANNEL;
