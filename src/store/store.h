@@ -253,6 +253,7 @@ struct store {
     atomic_uint listing_limit;   /* names at which the server has said that it stops; or 0 */
     atomic_bool cancelled;       /* once set, running and new calls fail within a second */
     struct unflushed *unflushed; /* with ops->flush */
+    struct logins *logins;       /* NULL unless the server may ban for refused ones */
     struct pace uploads;         /* back ends need not heed it: sources do */
     atomic_uint late_puts;       /* that may still arrive; counted by store/arrival.c */
     struct store_clock clock;
@@ -269,6 +270,7 @@ struct store_config {
     bool tls_off;              /* ftp:// and webdav:// send the password without asking for TLS */
     const char *tls_max;       /* "1.2" or "1.3" */
     const char *ssh_command;   /* SFTP: split into words as a shell would */
+    bool is_attended;          /* a user's own command: it tries a login that has been refused */
     /* S3; Azure takes the endpoint and the storage class */
     const char *endpoint;
     const char *addressing; /* "path", "virtual" or NULL to choose */
