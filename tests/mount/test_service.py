@@ -36,7 +36,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 @pytest.mark.parametrize(
     "mounting",
     [
@@ -210,7 +210,7 @@ def test_a_daemon_logs_to_the_system_log(machine, store):
             pass
 
 
-@pytest.mark.stores("ftp")
+@pytest.mark.only("ftp")
 def test_the_steps_to_a_monitored_volume(machine, store):
     """The page's own text, with the test's server for the NAS and the daemon for systemctl."""
     _, secret, doctor, _, _, check = blocks("server.md", "sh")
