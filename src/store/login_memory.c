@@ -22,6 +22,13 @@ struct login_memory {
     GArray *notes;
 };
 
+struct login_mark login_mark_of(const char *facts)
+{
+    struct login_mark mark;
+    g_strlcpy(mark.text, sha256_of(facts, strlen(facts)).hex, sizeof mark.text);
+    return mark;
+}
+
 struct login_memory *login_memory_new(const char *account, int64_t span)
 {
     char *path = account ? g_build_filename(g_get_user_state_dir(), "stagefs", "logins",
@@ -68,22 +75,27 @@ static void read_news(struct login_memory *memory)
          clock_from_timespec(now.st_mtim) == clock_from_timespec(memory->seen.st_mtim)))
         return;
     char text[TAIL + 1] = "";
-    if (pread(memory->fd, text, TAIL, MAX(now.st_size - TAIL, 0)) < 0)
+    ssize_t size = pread(memory->fd, text, TAIL, MAX(now.st_size - TAIL, 0));
+    if (size < 0)
         return;
     memory->seen = now;
     g_array_set_size(memory->notes, 0);
-    for (char *rest = text; rest;)
-        parse_line(strsep(&rest, "\n"), memory->notes);
+    for (char *line = text; line < text + size; line += strlen(line) + 1) {
+        line[strcspn(line, "\n")] = '\0'; /* a crash may have left zeros, which end a line too */
+        parse_line(line, memory->notes);
+    }
 }
 
-/* A clock that is set back must not keep a note alive for days. */
+/* A clock that is set back must not make a note count for longer. */
 const GArray *login_memory_recall(struct login_memory *memory)
 {
     read_news(memory);
     for (unsigned i = memory->notes->len; i--;) {
-        int64_t age = clock_wall() - g_array_index(memory->notes, struct login_note, i).time;
-        if (ABS(age) >= memory->span)
+        int64_t *time = &g_array_index(memory->notes, struct login_note, i).time;
+        if (ABS(clock_wall() - *time) >= memory->span)
             g_array_remove_index(memory->notes, i);
+        else
+            *time = MIN(*time, clock_wall());
     }
     return memory->notes;
 }
@@ -92,9 +104,9 @@ void login_memory_add(struct login_memory *memory, struct login_note note)
 {
     bool is_stale = login_memory_recall(memory)->len == 0;
     g_array_append_val(memory->notes, note);
-    g_autofree char *line =
-        g_strdup_printf("%" PRId64 " %s %s\n", note.time, note.is_accepted ? "accepted" : "refused",
-                        note.mark.text);
+    g_autofree char *line = /* the one before may be torn */
+        g_strdup_printf("\n%" PRId64 " %s %s\n", note.time,
+                        note.is_accepted ? "accepted" : "refused", note.mark.text);
     if (has_file(memory) && ((is_stale && memory->seen.st_size && ftruncate(memory->fd, 0)) ||
                              write(memory->fd, line, strlen(line)) != (ssize_t)strlen(line)))
         close(g_steal_fd(&memory->fd));

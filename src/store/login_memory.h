@@ -13,6 +13,8 @@ struct login_mark {
     char text[LOGIN_MARK_LENGTH + 1];
 };
 
+struct login_mark login_mark_of(const char *facts);
+
 struct login_note {
     int64_t time;     /* by clock_wall */
     bool is_accepted; /* what had been refused works again */

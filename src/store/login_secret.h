@@ -11,7 +11,7 @@ struct login_secret *login_secret_new(const struct store_config *config, struct 
                                       char *const *ssh_command);
 void login_secret_free(struct login_secret *secret);
 
-/* Changes when the secret does, in any process, and does not give it away. */
+/* Changes when the secret does, in any process, and cannot confirm a guess at it. */
 struct login_mark login_secret_mark(const struct login_secret *secret);
 
 /* Takes up a change, and returns whether there is one. A new password goes into the address. The

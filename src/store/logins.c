@@ -7,7 +7,6 @@
 
 /* No login goes unasked while so many refusals lie in the window. That leaves one for the user. */
 #define MOST_REFUSALS 3
-#define WINDOW (660 * SECOND) /* the server notes a refusal at a slightly different time */
 #define PAUSE (240 * SECOND)
 /* A connection of ours may count against a limit for a moment after it has closed. */
 #define PAUSE_AFTER_DOUBT SECOND
@@ -25,10 +24,11 @@ struct logins {
     pthread_cond_t changed;
     struct login_secret *secret;
     struct login_memory *memory;
-    GArray *doubts;  /* struct login_note: refusals that may be a limit, which stay unshared */
+    GArray *doubts;  /* struct login_note: unclear refusals, which stay unshared */
     char *words;     /* of the last refusal */
     bool is_trusted; /* the secret has worked, and has not been refused since */
     enum login_urge urge;
+    atomic_uint insistence;
     bool has_trial, has_probe; /* under way */
     unsigned unproven;         /* logins under way that nothing has vouched for */
     /* Numbers of logins: the last one that was sent, sent unproven, and accepted. */
@@ -52,7 +52,7 @@ struct logins *logins_new(const struct store *store, enum login_style style,
     g_autofree char *account =
         address ? g_strjoin("\n", address->origin, address->user ?: "", NULL) : NULL;
     return NEW(struct logins, store, style, address, PTHREAD_MUTEX_INITIALIZER,
-               PTHREAD_COND_INITIALIZER, secret, login_memory_new(account, WINDOW),
+               PTHREAD_COND_INITIALIZER, secret, login_memory_new(account, LOGIN_WINDOW),
                g_array_new(FALSE, FALSE, sizeof(struct login_note)), .urge = LOGIN_HURRIES,
                .places = g_array_new(FALSE, FALSE, sizeof(int64_t)));
 }
@@ -77,6 +77,21 @@ static bool is_current(const struct logins *self, const struct login_mark *mark)
     return g_str_equal(mark->text, current_mark(self).text);
 }
 
+/* For a refusal that may be owed to the address's path, and so must not pause those of another. */
+static struct login_mark for_this_path(const struct logins *self, struct login_mark mark)
+{
+    if (self->style != LOGIN_PER_REQUEST || !self->address)
+        return mark;
+    g_autofree char *facts = g_strconcat(mark.text, self->address->path, NULL);
+    return login_mark_of(facts);
+}
+
+static bool concerns_us(const struct logins *self, const struct login_note *note)
+{
+    return is_current(self, &note->mark) ||
+           g_str_equal(note->mark.text, for_this_path(self, current_mark(self)).text);
+}
+
 /* Goes from the newest note to the oldest. */
 static void tally(const struct logins *self, const GArray *notes, struct standing *standing)
 {
@@ -84,11 +99,11 @@ static void tally(const struct logins *self, const GArray *notes, struct standin
     for (unsigned i = notes->len; i--;) {
         const struct login_note *note = &g_array_index(notes, struct login_note, i);
         is_mended |= note->is_accepted && is_current(self, &note->mark);
-        if (note->is_accepted || ABS(clock_wall() - note->time) >= WINDOW)
+        if (note->is_accepted || ABS(clock_wall() - note->time) >= LOGIN_WINDOW)
             continue;
         if (++standing->recent == MOST_REFUSALS)
-            standing->room_at = note->time + WINDOW;
-        if (is_mended || !is_current(self, &note->mark))
+            standing->room_at = note->time + LOGIN_WINDOW;
+        if (is_mended || !concerns_us(self, note))
             continue;
         standing->first = note->time;
         standing->last = MAX(standing->last, note->time);
@@ -136,10 +151,16 @@ bool logins_urge(struct logins *self, enum login_urge urge)
     if (!self)
         return false;
     LOCKED(&self->lock);
+    self->insistence += urge == LOGIN_INSISTS;
     bool stands = assess(self).last;
     if (stands)
         self->urge = MAX(self->urge, urge);
     return stands;
+}
+
+unsigned logins_insistence(const struct logins *self)
+{
+    return self ? self->insistence : 0;
 }
 
 struct error *logins_problem(struct logins *self, int64_t *since)
@@ -200,9 +221,11 @@ static struct error *try_for_trial(struct logins *self, struct login *login, boo
         return NULL;
     struct standing standing = assess(self);
     bool tests_doubt = standing.last && !standing.is_certain && !login->has_company;
-    bool is_due = tests_doubt ? ABS(clock_wall() - standing.last) >= PAUSE_AFTER_DOUBT
+    int64_t rest = self->style == LOGIN_PER_CONNECTION ? PAUSE_AFTER_DOUBT : 0;
+    bool is_due = tests_doubt ? ABS(clock_wall() - standing.last) >= rest
                               : clock_wall() >= next_try(self, &standing);
     self->has_trial = login->is_trial = is_due;
+    login->is_probe = is_due && login->may_probe;
     if (!is_due)
         login_memory_end_turn(self->memory);
     return is_due || tests_doubt ? NULL : describe(self, &standing);
@@ -215,7 +238,7 @@ static void end(struct logins *self, struct login *login)
     if (login->is_trial)
         login_memory_end_turn(self->memory);
     self->has_trial &= !login->is_trial;
-    self->has_probe &= !login->is_probe;
+    self->has_probe &= !login->is_probe || login->is_trial;
     login->is_trial = login->is_unproven = login->is_probe = false;
     login->logins = NULL;
     pthread_cond_broadcast(&self->changed);
@@ -289,7 +312,8 @@ void login_accepted(struct login *login)
 
 static void note_refusal(struct logins *self, const struct login *login, bool is_doubt)
 {
-    struct login_note note = {clock_wall(), false, login->mark};
+    struct login_note note = {clock_wall(), false,
+                              self->accepted ? login->mark : for_this_path(self, login->mark)};
     g_array_append_val(self->doubts, note);
     if (is_doubt)
         return;
@@ -298,7 +322,7 @@ static void note_refusal(struct logins *self, const struct login *login, bool is
     g_array_set_size(self->doubts, 0);
 }
 
-struct error *login_refused(struct login *login, struct error *refusal, bool may_be_limit)
+struct error *login_refused(struct login *login, struct error *refusal, bool is_unclear)
 {
     struct logins *self = login->logins;
     if (!self)
@@ -306,9 +330,9 @@ struct error *login_refused(struct login *login, struct error *refusal, bool may
     AUTO_ERROR *cause = refusal;
     LOCKED(&self->lock);
     bool was_certain = assess(self).is_certain;
-    /* A limit takes connections of ours, or one that has just closed. */
+    /* A login that was sent alone, to find out, settles the matter. */
     note_refusal(self, login,
-                 may_be_limit && self->accepted && !was_certain &&
+                 is_unclear && self->accepted && !was_certain &&
                      (login->has_company || !login->is_trial));
     self->refusals += is_current(self, &login->mark);
     self->urge = login->is_trial ? LOGIN_WAITS : self->urge;

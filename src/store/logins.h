@@ -10,7 +10,11 @@
  * Any thread may call, and the lock is a leaf. NULL is the logins of a store that has none. */
 #pragma once
 
+#include "base/clock.h"
 #include "store/login_secret.h"
+
+/* For which a refusal counts. The server notes it at a slightly different time. */
+#define LOGIN_WINDOW (660 * SECOND)
 
 enum login_style {
     LOGIN_PER_CONNECTION,
@@ -31,6 +35,8 @@ enum login_urge {
 
 /* Lets the next login go in spite of a refusal. Returns whether one stands. */
 bool logins_urge(struct logins *logins, enum login_urge urge);
+/* How often a user has insisted. */
+unsigned logins_insistence(const struct logins *logins);
 
 /* The refusal that stands, or NULL. *since is by clock_wall. */
 struct error *logins_problem(struct logins *logins, int64_t *since);
@@ -45,14 +51,15 @@ static inline struct error *logins_give_up(struct error *error)
 struct login {
     bool has_company; /* set by the caller: other connections may be open */
     bool may_probe;   /* set by the caller, who then heeds is_probe */
-    /* Slow requests hold up the others. Send one that is answered at once, and begin again. */
+    /* Others wait for this one. Send a request that is answered at once, and begin again. */
     bool is_probe;
+    bool is_trial;        /* the secret has not been accepted since its last refusal, if ever */
     const char *password; /* that it goes with */
 
     /* The rest is private. */
     struct logins *logins; /* while it is under way */
     struct login_mark mark;
-    bool is_trial, is_unproven;
+    bool is_unproven;
     uint64_t number;   /* in the order in which they are sent */
     uint64_t refusals; /* when it began */
 };
@@ -66,8 +73,9 @@ struct error *login_begin(struct logins *logins, struct login *login);
 
 /* Each of these ends a login, if it is under way. */
 void login_accepted(struct login *login);
-/* Takes the server's refusal, and returns the error for the call. What may be a limit on
- * connections is ERROR_BUSY, and is put to the test as soon as a login has no company. */
-struct error *login_refused(struct login *login, struct error *refusal, bool may_be_limit);
+/* Takes the server's refusal, and returns the error for the call. One that is unclear, as it may
+ * be a limit on connections or concern one path, is ERROR_BUSY, and is put to the test as soon as a
+ * login has no company. */
+struct error *login_refused(struct login *login, struct error *refusal, bool is_unclear);
 /* It has had no answer, or one that says nothing about the secret. */
 void login_abandon(struct login *login);

@@ -37,13 +37,13 @@ class WebdavGate(Relay, Gate):
     def __init__(self, real, work_dir):
         super().__init__(real, self.check)
         self.prepare(work_dir)
-        self.on_request = lambda exchange: None
+        self.on_request, self.guards = lambda exchange: None, lambda exchange: False
 
     def check(self, exchange):
         if "authorization" not in exchange.fields:
             return None
         user, _, password = base64.b64decode(exchange.fields["authorization"][6:]).partition(b":")
-        if not self.admits(password.decode()):
+        if not self.admits(None if self.guards(exchange) else password.decode()):
             return 401, {"www-authenticate": "Basic"}, b""
         login = base64.b64encode(user + b":" + PASSWORD.encode())
         exchange.fields["authorization"] = "Basic " + login.decode()
@@ -73,6 +73,8 @@ class FtpSession(socketserver.StreamRequestHandler):
         return gate.on_login()
 
     def handle(self):
+        if self.server.greeting:
+            return self.request.sendall(f"{self.server.greeting}\r\n".encode())
         real = socket.create_connection((HOST, self.server.real.port))
         real.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         threading.Thread(target=self.pass_replies, args=(real,), daemon=True).start()
@@ -97,7 +99,7 @@ class FtpGate(socketserver.ThreadingTCPServer, Gate):
         self.store.port = self.server_address[1]
         self.prepare(work_dir)
         self.sessions, self.limit, self.limit_reply, self.turned_away = set(), 999, None, 0
-        self.on_login = lambda: None
+        self.on_login, self.greeting = lambda: None, None
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def hang_up(self):

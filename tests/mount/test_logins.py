@@ -1,6 +1,7 @@
 """A refused login is not repeated until the server bans. The core tier has the long pauses."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -14,10 +15,10 @@ import pytest
 import servers
 import servers_cloud
 from login_gates import FtpGate, WebdavGate
-from mounts import STAGEFS, clean_environment, published, stagefs, wait_until, write
+from mounts import MIB, STAGEFS, clean_environment, errno_of, published, stagefs, wait_until, write
 
 with_password = pytest.mark.stores("ftp", "webdav")
-on_ftp = pytest.mark.stores("ftp")
+on_ftp, on_webdav = pytest.mark.stores("ftp"), pytest.mark.stores("webdav")
 FILES = {f"f{number}": b"%d" % number * 70000 for number in range(12)}
 MOST = 3  # unasked, in ten minutes
 BAN = 5
@@ -123,7 +124,7 @@ def test_logins_with_a_good_password_go_together(gate, new_mount):
     assert read_all(mount) == FILES and together.is_set()
 
 
-@pytest.mark.stores("webdav")
+@on_webdav
 def test_slow_requests_hold_up_no_others(gate, new_mount):
     mount = new_mount(on=gate.store).start()
     assert sorted(os.listdir(mount.path)) == sorted(FILES)
@@ -138,7 +139,7 @@ def test_slow_requests_hold_up_no_others(gate, new_mount):
     assert read_all(mount) == FILES and not six.broken
 
 
-@pytest.mark.stores("webdav")
+@on_webdav
 def test_a_request_from_before_the_change_vouches_for_no_others(gate, new_mount, store):
     store.put("early", b"1")
     mount = new_mount(on=gate.store).start()
@@ -156,6 +157,149 @@ def test_a_request_from_before_the_change_vouches_for_no_others(gate, new_mount,
         wait_until(lambda: gate.password == "new-word")
         assert read_all(mount) == dict.fromkeys(FILES)
     assert gate.refused < BAN
+
+
+@on_webdav
+def test_a_directory_with_other_users_pauses_nothing_else(gate, new_mount, store):
+    store.put("closed/a", b"1")
+    gate.guards = lambda exchange: "/closed" in exchange.path
+    mount = new_mount(on=gate.store).start()
+    for _ in range(BAN):
+        assert errno_of(os.listdir, mount.path / "closed")
+    write(mount.path, {"new": b"1"})
+    wait_until(lambda: "new" in published(store))
+    assert read_all(mount) == FILES and not mount.status()["refused"] and gate.refused == 2
+    gate.guards = lambda exchange: False
+    mount.sync()
+    assert os.listdir(mount.path / "closed") == ["a"]
+
+
+@on_webdav
+def test_the_files_of_a_directory_that_has_been_closed_get_nobody_banned(gate, new_mount, store):
+    for name in FILES:
+        store.put(f"top/closed/{name}", b"1")
+    store.put("top/open", b"2")
+    mount = new_mount(on=gate.store).start()
+    files = list((mount.path / "top/closed").iterdir())
+    gate.guards = lambda exchange: exchange.command == "GET" and "/closed" in exchange.path
+    assert all(errno_of(file.read_bytes) for file in files)
+    assert (mount.path / "top/open").read_bytes() == b"2" and gate.refused < BAN
+
+
+@on_webdav
+@pytest.mark.parametrize("method", ["PUT", "MOVE"])
+def test_one_401_in_a_commit_is_got_over(gate, new_mount, store, method):
+    mount = new_mount(on=gate.store).start()
+    mount.sync()
+    gate.guards = lambda exchange: exchange.command == method and not gate.refused
+    write(mount.path, {"new": b"1"})
+    wait_until(lambda: "new" in published(store))
+    assert gate.refused == 1
+
+
+@on_webdav
+def test_a_service_stays_down_where_it_may_only_read(gate, new_mount):
+    gate.guards = lambda exchange: exchange.command not in ("GET", "PROPFIND")
+    done = stagefs(*new_mount(on=gate.store).arguments(), "--foreground", "--service")
+    assert done.returncode == 77 and gate.refused < BAN, done.stderr
+    assert read_all(new_mount("ro", on=gate.store).start()) == FILES
+
+
+@on_webdav
+def test_a_refusal_at_another_address_pauses_no_mount(gate, new_mount):
+    mount = new_mount(on=gate.store).start()
+    gate.guards = lambda exchange: "-other" in exchange.path
+    for _ in range(BAN):
+        done = stagefs("ls", "--store", f"{gate.store.url}-other", "-o", *gate.store.options, "/")
+        assert done.returncode == 1
+    assert read_all(mount) == FILES and gate.refused == MOST
+
+
+@on_webdav
+def test_a_slow_request_with_a_new_password_holds_up_no_others(gate, new_mount, store):
+    store.put("slow", b"1")
+    mount = new_mount(on=gate.store).start()
+    mount.sync()
+    assert len(os.listdir(mount.path)) == len(FILES) + 1
+    change_password(gate)
+    assert errno_of((mount.path / "f0").read_bytes)
+    began, others_done, waits = threading.Event(), threading.Event(), []
+
+    def delay(exchange):
+        if exchange.path.endswith("/slow"):
+            began.set()
+            waits.append(others_done.wait(10))
+
+    gate.on_request = delay
+    gate.secret.write_text("new-word")
+    with ThreadPoolExecutor() as pool:
+        pool.submit((mount.path / "slow").read_bytes)
+        assert began.wait(20) and read_all(mount) == FILES
+        others_done.set()
+    assert all(waits)
+
+
+@on_ftp
+@pytest.mark.parametrize("at_greeting", [True, False])
+def test_a_server_in_trouble_has_refused_no_password(gate, new_mount, store, at_greeting):
+    mount = new_mount(on=gate.store).start()
+    if at_greeting:
+        gate.greeting = "500 FTP server shut down -- please try again later"
+    gate.on_login = lambda: "500 OOPS: cannot change directory:/home/tester"
+    gate.hang_up()
+    write(mount.path, {"new": b"1"})
+    wait_until(lambda: mount.status()["problem"])
+    assert not mount.status()["refused"]
+    gate.greeting, gate.on_login = None, lambda: None
+    wait_until(lambda: "new" in published(store))
+
+
+@on_ftp
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_unmount_tries_a_login(gate, new_mount, store, is_mended):
+    mount = new_mount("connections=1", on=gate.store).start()
+    change_password(gate)
+    write(mount.path, {"new": b"1"})
+    wait_until(lambda: mount.status()["refused"])
+    if not is_mended:
+        done = stagefs("unmount", mount.path)
+        assert done.returncode == 75 and "stay in the journal" in done.stderr
+        mount.daemon.wait(60)
+        gate.secret.write_text("new-word")
+        mount.start()
+    else:
+        gate.password = servers.PASSWORD
+    mount.stop()
+    assert published(store) == FILES | {"new": b"1"} and gate.refused <= MOST
+
+
+@with_password
+def test_a_promotion_keeps_its_source_until_the_login_works(gate, new_mount, store, tmp_path):
+    mount, source = new_mount(on=gate.store).start(), tmp_path / "source"
+    source.write_bytes(b"1")
+    assert len(os.listdir(mount.path)) == len(FILES)
+    mount.sync()
+    change_password(gate)
+    done = stagefs("promote", "--json", source, mount.path / "new")
+    assert done.returncode == 75 and source.exists(), done
+    gate.secret.write_text("new-word")
+    done = stagefs("wait", mount.path, json.loads(done.stdout)["id"])
+    assert done.returncode == 0 and not source.exists() and store.get("new") == b"1", done
+
+
+@with_password
+def test_a_file_that_outgrows_the_cache_goes_on_with_the_new_password(gate, new_mount, store):
+    mount, data = new_mount("cache_size=12M", on=gate.store).start(), os.urandom(40 * MIB)
+    copy = ["dd", f"of={mount.path}/large", "bs=1M", "status=none"]
+    with subprocess.Popen(copy, stdin=subprocess.PIPE) as writer, ThreadPoolExecutor() as pool:
+        writer.stdin.write(data[: 20 * MIB])
+        change_password(gate)
+        pool.submit(writer.communicate, data[20 * MIB :])
+        wait_until(lambda: mount.status()["refused"])
+        gate.secret.write_text("new-word")
+    assert writer.returncode == 0
+    mount.sync()
+    assert store.get("large") == data and gate.refused < BAN
 
 
 def helper_for(mount, tmp_path):
@@ -194,7 +338,7 @@ def test_new_processes_remember_a_refusal(gate, new_mount, tmp_path):
     assert stagefs("unmount", mount.path).returncode == 0
 
 
-@pytest.mark.stores("webdav")
+@on_webdav
 def test_an_inbox_waits_for_the_new_password(gate, new_mount, store):
     store.put("in/a", b"1")
     mount = new_mount(on=gate.store).start()
