@@ -25,10 +25,10 @@ BAN = 5
 
 
 @pytest.fixture
-def gate(store, kind, tmp_path):
+def gate(store, tmp_path):
     for name, data in FILES.items():
         store.put(name, data)
-    with (WebdavGate if "dav" in kind else FtpGate)(store, tmp_path) as made:
+    with (WebdavGate if store.url.startswith("webdav") else FtpGate)(store, tmp_path) as made:
         yield made
 
 
