@@ -30,7 +30,7 @@ TESTS = \
 	tests/unit/test_error tests/unit/test_io tests/unit/test_listing tests/unit/test_packed_text \
 	tests/unit/test_ftp_address tests/unit/test_ftp_entry tests/unit/test_ftp_reply \
 	tests/unit/test_invariants tests/unit/test_journal \
-	tests/unit/test_log_reader tests/unit/test_migration tests/unit/test_pool \
+	tests/unit/test_log_reader tests/unit/test_logins tests/unit/test_migration tests/unit/test_pool \
 	tests/unit/test_marker tests/unit/test_plan tests/unit/test_publish tests/unit/test_s3_reply tests/unit/test_s3_request \
 	tests/unit/test_s3_settings tests/unit/test_sftp_address tests/unit/test_webdav_listing \
 	tests/unit/test_redo tests/unit/test_shares tests/unit/test_tree

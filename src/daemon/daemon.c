@@ -102,6 +102,7 @@ static struct error *drain(struct volume *volume, int64_t time)
 {
     if (volume->config->read_only)
         return NULL;
+    logins_urge(volume->store->logins, LOGIN_HURRIES); /* the end of a pause would come too late */
     int64_t request = publisher_request(volume->publisher), deadline = clock_steady() + time;
     AUTO_ERROR *error = NULL;
     do {

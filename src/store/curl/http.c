@@ -178,43 +178,79 @@ static struct error *end_login(struct exchange *exchange, struct error *error)
     if (exchange->reply->status == 401 && exchange->login.password)
         error = error_first(login_refused(&exchange->login,
                                           request->explain_refusal(request->login, exchange->reply),
-                                          false),
+                                          !request->is_like_probe),
                             error);
     login_abandon(&exchange->login);
     return error;
 }
 
-static void probe_login(struct exchange *waiting)
+static struct error *probe_login(struct exchange *waiting)
 {
     AUTO_HTTP_REPLY reply = {.body = g_string_new(NULL)};
     const struct http_request *later = waiting->request;
     struct http_request request = {"PROPFIND", later->root_url, .login = later->login,
-                                   .explain_refusal = later->explain_refusal};
+                                   .explain_refusal = later->explain_refusal,
+                                   .is_like_probe = true};
     struct exchange probe = {waiting->link, &request, &reply, .login = waiting->login};
     struct curl_slist *headers = curl_slist_append(NULL, "Depth: 0");
     const struct lease *lease = lease_bind(NULL);
     configure(&probe, headers);
-    link_run(probe.link);
+    CURLcode result = link_run(probe.link);
     take_head(&reply, probe.link->easy);
-    error_free(end_login(&probe, lease_begin_call())); /* its bytes must spare no other request */
+    struct error *error = end_login(&probe, link_error(probe.link, result));
+    error_free(lease_begin_call()); /* its bytes must spare no other request */
     lease_bind(lease);
     curl_slist_free_all(headers);
+    TRY(error);
+    return reply.status == 429 || (reply.status >= 502 && reply.status <= 504)
+               ? error_new(ERROR_BUSY, "the server is busy (HTTP %d)", reply.status)
+               : NULL;
 }
 
 /* Only with the link in hand, since a turn says little about a request that is sent much later. */
-static struct error *await_login_turn(struct link_pool *pool, struct exchange *exchange)
+static struct error *await_login_turn(struct exchange *exchange)
 {
     struct logins *logins = exchange->request->anonymous ? NULL : exchange->link->store->logins;
-    exchange->login.may_probe = true;
-    struct error *error = login_begin(logins, &exchange->login);
-    if (!error && exchange->login.is_probe) {
-        probe_login(exchange);
-        exchange->login = (struct login){0};
-        error = login_begin(logins, &exchange->login);
-    }
-    if (error)
-        link_pool_return(pool, exchange->link);
-    return error;
+    exchange->login = (struct login){.may_probe = true};
+    TRY(login_begin(logins, &exchange->login));
+    if (!exchange->login.is_probe || exchange->request->is_like_probe)
+        return NULL;
+    struct error *error = probe_login(exchange);
+    exchange->login = (struct login){0};
+    return error ?: login_begin(logins, &exchange->login);
+}
+
+/* Takes an unclear refusal. If the root accepts the same password, the 401 is just a reply. */
+static struct error *clear_up(struct exchange *exchange, struct error *refusal)
+{
+    const char *refused = exchange->login.password;
+    struct error *error = await_login_turn(exchange);
+    bool is_good = !error && !exchange->login.is_trial && exchange->login.password == refused;
+    login_abandon(&exchange->login);
+    return is_good ? error_ignore(refusal, ERROR_BUSY) : error_first(error, refusal);
+}
+
+static struct error *send_request(struct exchange *exchange)
+{
+    const struct http_request *request = exchange->request;
+    struct http_reply *reply = exchange->reply;
+    struct curl_slist *headers = header_list(request);
+    configure(exchange, headers);
+    CURLcode result = link_run(exchange->link);
+    take_head(reply, exchange->link->easy);
+    /* A server that refuses an upload may hang up on the rest of it. */
+    if (result == CURLE_SEND_ERROR && reply->status >= 300)
+        result = CURLE_OK;
+    struct error *error = end_login(exchange, link_error(exchange->link, result));
+    reply->repeated = exchange->link->request.sends > 1;
+    /* MinIO hangs up without notice after it has refused a body. The next request would be sent
+     * twice, and its own refusal could then not be believed. */
+    if (request->is_direct || (request->body && reply->status >= 300))
+        link_disconnect(exchange->link);
+    curl_slist_free_all(headers);
+    bool is_unclear = reply->status == 401 && exchange->login.password && !request->is_like_probe &&
+                      error_is(error, ERROR_BUSY);
+    return is_unclear ? clear_up(exchange, error) : error;
 }
 
 struct error *http_perform(struct link_pool *pool, const struct http_request *request,
@@ -223,22 +259,9 @@ struct error *http_perform(struct link_pool *pool, const struct http_request *re
     http_reply_clear(reply);
     reply->body = g_string_new(NULL);
     struct exchange exchange = {.request = request, .reply = reply, .length = -1};
-    TRY(link_pool_take(pool, &exchange.link) ?: await_login_turn(pool, &exchange));
-    struct curl_slist *headers = header_list(request);
-    configure(&exchange, headers);
-    CURLcode result = link_run(exchange.link);
-    take_head(reply, exchange.link->easy);
-    /* A server that refuses an upload may hang up on the rest of it. */
-    if (result == CURLE_SEND_ERROR && reply->status >= 300)
-        result = CURLE_OK;
-    struct error *error = end_login(&exchange, link_error(exchange.link, result));
-    reply->repeated = exchange.link->request.sends > 1;
-    /* MinIO hangs up without notice after it has refused a body. The next request would be sent
-     * twice, and its own refusal could then not be believed. */
-    if (request->is_direct || (request->body && reply->status >= 300))
-        link_disconnect(exchange.link);
+    TRY(link_pool_take(pool, &exchange.link));
+    struct error *error = await_login_turn(&exchange) ?: send_request(&exchange);
     link_pool_return(pool, exchange.link);
-    curl_slist_free_all(headers);
     TRY(error ? error : take_body(&exchange, "", 0));
     return exchange.received < exchange.length ? wrong_length() : NULL;
 }

@@ -40,6 +40,7 @@ struct http_request {
     /* With a login that has a user: the error for a 401, and the URL for a probe of logins.h. */
     struct error *(*explain_refusal)(const struct address *login, const struct http_reply *reply);
     const char *root_url;
+    bool is_like_probe; /* a PROPFIND of that URL */
     int64_t body_limit; /* if less than HTTP_MAX_BODY */
     int64_t patience;   /* if less than the stall timeout */
     bool is_direct;     /* on a connection of its own, and never through a proxy */
@@ -49,6 +50,7 @@ struct http_request {
 extern const struct store_source http_empty_body;
 
 /* Any status is a success: an error means that no whole reply came, or is a callback's own.
+ * A 401 to a login is an error too, unless root_url accepts that login.
  * `reply` starts zeroed or holds an earlier reply, and must be cleared in either case. */
 struct error *http_perform(struct link_pool *pool, const struct http_request *request,
                            struct http_reply *reply);

@@ -80,6 +80,11 @@ static bool was_asked(const struct ftp_session *session, const char *verb)
     return g_str_equal(session->last.verb, verb);
 }
 
+bool ftp_answers_login(const struct ftp_session *session)
+{
+    return was_asked(session, "USER") || was_asked(session, "PASS");
+}
+
 static struct error *tls_refusal(const struct ftp_session *session, const char *words)
 {
     bool for_now = session->reply.code < 500;
@@ -110,7 +115,9 @@ struct error *ftp_login_error(struct ftp_session *session)
     if (names_tls && !encrypted)
         return error_new(ERROR_DENIED,
                          "the server asks for TLS (%s): use ftpes://, without tls=off", words);
-    if (crowded || (reply->code < 500 && !ftp_reply_blames_login(reply)))
+    /* vsftpd says OOPS when it fails by itself, as for a home directory that is missing. */
+    bool is_trouble = reply->code < 500 || ftp_reply_says(reply, "500 OOPS", "");
+    if (crowded || !ftp_answers_login(session) || (is_trouble && !ftp_reply_blames_login(reply)))
         return error_new(ERROR_BUSY, "the server takes no login now: %s", words);
     return error_new(ERROR_LOGIN_REFUSED,
                      "the login as %s was refused (%s): check the user and the password",

@@ -21,18 +21,13 @@ struct error *ftp_may_connect(struct ftp_session *session)
     return session->last.was_refused_before ? begin(session) : NULL;
 }
 
-static bool answers_login(const struct ftp_session *session)
-{
-    return g_str_equal(session->last.verb, "USER") || g_str_equal(session->last.verb, "PASS");
-}
-
 /* As a rule the turn is taken only now, so that a server that is down keeps nobody in line. */
 struct error *ftp_follow_login(struct ftp_session *session)
 {
     int code = session->reply.code;
     if (code == GREETING)
         return begin(session);
-    if ((code / 100 == 2 && answers_login(session)) || g_str_equal(session->last.verb, "PWD\r"))
+    if ((code / 100 == 2 && ftp_answers_login(session)) || g_str_equal(session->last.verb, "PWD\r"))
         login_accepted(&session->last.login);
     return NULL;
 }
@@ -43,7 +38,7 @@ void ftp_end_login(struct ftp_session *session)
     struct link *link = &session->link->link;
     struct login *login = &session->last.login;
     AUTO_ERROR *error =
-        session->reply.code >= 400 && answers_login(session) ? ftp_login_error(session) : NULL;
+        session->reply.code >= 400 && ftp_answers_login(session) ? ftp_login_error(session) : NULL;
     if (error_is(error, ERROR_LOGIN_REFUSED)) {
         login->has_company |= link_pool_count(session->ftp->links) > 1;
         bool may_be_limit = login->has_company || !ftp_reply_blames_login(&session->reply);

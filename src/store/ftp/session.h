@@ -138,6 +138,8 @@ bool ftp_try_pipelining(struct ftp_session *session);
 bool ftp_recall_answer(struct ftp_session *session, const char *command);
 void ftp_forget_answers(struct ftp_session *session);
 
+/* Whether the reply is one to USER or PASS. */
+bool ftp_answers_login(const struct ftp_session *session);
 /* For a negative reply while session->last.logging_in. */
 struct error *ftp_login_error(struct ftp_session *session);
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/path.h"
+
 char *webdav_path(struct store *store, const char *key)
 {
     g_autofree char *path = g_build_path("/", "/", webdav_of(store)->address.path, key, NULL);
@@ -105,6 +107,8 @@ static struct error *send_once(struct webdav_store *dav, struct webdav_call *cal
                                    .login = &dav->address,
                                    .explain_refusal = login_error,
                                    .root_url = root_url,
+                                   .is_like_probe =
+                                       !*call->key && g_str_equal(call->method, "PROPFIND"),
                                    .anonymous = !dav->may_log_in};
     dav->store.requests[call->kind]++;
     struct error *error = http_perform(dav->links, &request, &call->reply);
@@ -120,6 +124,52 @@ static bool is_asked_for_slash(const struct webdav_call *call)
     return !call->is_directory && call->reply.status / 100 == 3 && location &&
            g_str_has_suffix(location, "/") &&
            (call->destination || g_str_equal(call->method, "PROPFIND"));
+}
+
+static struct error *send_with_slash_if_asked(struct webdav_store *dav, struct webdav_call *call)
+{
+    TRY(send_once(dav, call));
+    if (!is_asked_for_slash(call))
+        return NULL;
+    call->is_directory = true;
+    return send_once(dav, call);
+}
+
+/* Which end of a MOVE has been refused cannot be seen. A user's name is the likelier one. */
+static const char *subject_of(const struct webdav_call *call)
+{
+    return call->destination && !path_within(call->destination, STORE_META) ? call->destination
+                                                                            : call->key;
+}
+
+/* A refusal in stagefs's own directory is not the fault of a file, so it must park none. */
+static struct error *guard_error(const struct webdav_store *dav, const char *key, bool is_held)
+{
+    enum error_code own = is_held ? ERROR_LOGIN_REFUSED : ERROR_BUSY;
+    return error_new(path_within(key, STORE_META) ? own : ERROR_DENIED,
+                     "the server accepts the login as %s, but not for this (HTTP 401): give that "
+                     "user the right%s",
+                     dav->address.user,
+                     is_held
+                         ? "; so that the server bans nobody, the next try waits some minutes, or "
+                           "for stagefs sync"
+                         : "");
+}
+
+static struct error *send_unless_guarded(struct webdav_store *dav, struct webdav_call *call)
+{
+    struct guarded_request request = {call->method, subject_of(call), clock_steady(),
+                                      logins_insistence(dav->store.logins)};
+    http_reply_clear(&call->reply);
+    if (guarded_holds_back(dav->guarded, &request))
+        return guard_error(dav, request.key, true);
+    TRY(send_with_slash_if_asked(dav, call));
+    if (http_succeeded(&call->reply))
+        guarded_note_success(dav->guarded, &request);
+    if (call->reply.status != 401 || !dav->address.user)
+        return NULL;
+    guarded_note_refusal(dav->guarded, &request);
+    return guard_error(dav, request.key, false);
 }
 
 /* A server that has TLS tells so in its reply to a request without the password. */
@@ -146,11 +196,7 @@ struct error *webdav_perform(struct store *store, struct webdav_call *call)
         TRY(store_check_key(*call->destination ? call->destination : "."));
     if (!dav->may_log_in)
         TRY(ask_for_tls(dav));
-    TRY(send_once(dav, call));
-    if (is_asked_for_slash(call)) {
-        call->is_directory = true;
-        TRY(send_once(dav, call));
-    }
+    TRY(send_unless_guarded(dav, call));
     unwrap_status(store, call);
     return judge(dav, call);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/curl/http.h"
+#include "store/webdav/guarded.h"
 #include "store/webdav/reply.h"
 
 /* Which field in the head of a download gives the stamp that PROPFIND gives. */
@@ -24,6 +25,7 @@ struct webdav_store {
     struct store store;
     struct address address;
     struct link_pool *links;
+    struct guarded *guarded;
     atomic_bool may_log_in; /* call.c: there is TLS, or the server has been asked and has none */
     atomic_bool describes_first; /* download.c: a download's head has lacked size or stamp */
     _Atomic enum webdav_field stamp_field;      /* download.c */

@@ -22,6 +22,7 @@ static void webdav_close(struct store *store)
 {
     struct webdav_store *dav = webdav_of(store);
     link_pool_free(dav->links);
+    guarded_free(dav->guarded);
     address_clear(&dav->address);
     g_free(dav);
 }
@@ -59,6 +60,7 @@ struct error *webdav_store_open(const struct store_config *config, struct store 
                        STORE_DIRECTORIES | STORE_PUTS_WHOLE, config);
     struct webdav_store *dav = webdav_of(*store);
     dav->links = link_pool_new(*store, config, sizeof(struct link));
+    dav->guarded = guarded_new();
     TRY(address_with_password(config, &dav->address));
     dav->store.name = g_strdup(dav->address.name);
     if (dav->address.user)
