@@ -1,6 +1,7 @@
 /* Uploads in parts. Azure has no such thing as an upload: blocks belong to the name of a blob until
  * a list commits some of them, and any write to that name discards the rest. So an upload's id is
- * made up here, and a block's id is a hash of it and of the block's content. */
+ * made up here. A block's id is its number and a hash of its content: two files never mix, and a
+ * new try replaces the blocks of the last, where it would else use up the 100,000 of that name. */
 #include <inttypes.h>
 
 #include "base/path.h"
@@ -25,12 +26,10 @@ static struct error *parse_id(const struct store_upload *upload, int64_t *length
     return error_new(ERROR_ABSENT, "the upload to %s was not begun on Azure", upload->key);
 }
 
-static char *block_id(const struct store_upload *upload, int64_t length, unsigned number,
-                      const struct stamp *tag)
+static char *block_id(int64_t length, unsigned number, const struct stamp *tag)
 {
     guint8 id[2 + LONGEST_ID] = {number >> 8, number & 0xff};
     g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA512);
-    g_checksum_update(hash, (const guchar *)upload->id, -1);
     g_checksum_update(hash, (const guchar *)tag->text, -1);
     g_checksum_get_digest(hash, id + 2, &(gsize){LONGEST_ID});
     return g_base64_encode(id, length);
@@ -73,7 +72,7 @@ static struct error *put_block(struct azure_store *azure, struct azure_call *cal
     int64_t length = 0, mtime = 0;
     TRY(parse_id(upload, &length, &mtime));
     memcpy(made.text, content.hex, 32);
-    g_autofree char *id = block_id(upload, length, number, &made);
+    g_autofree char *id = block_id(length, number, &made);
     azure_call_parameter(call, "comp", "block");
     azure_call_parameter(call, "blockid", id);
     TRY(azure_perform(azure, call));
@@ -148,7 +147,7 @@ struct error *azure_commit(struct azure_store *azure, struct azure_call *call,
     TRY(parse_id(upload, &length, &mtime));
     g_autoptr(GString) list = g_string_new("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>");
     for (unsigned i = 0; i < count; i++) {
-        g_autofree char *id = block_id(upload, length, i + 1, &tags[i]);
+        g_autofree char *id = block_id(length, i + 1, &tags[i]);
         g_string_append_printf(list, "<Latest>%s</Latest>", id);
     }
     g_string_append(list, "</BlockList>");

@@ -56,14 +56,21 @@ static azure_credentials *current_credentials(struct azure_store *azure)
     return g_atomic_rc_box_acquire(azure->credentials);
 }
 
-char *azure_url_for_server(struct azure_store *azure, const char *key)
+/* Lets the server itself read a blob for a while. It is a secret. */
+static char *source_url(const struct azure_address *address, const azure_credentials *credentials,
+                        const char *key, int64_t now)
+{
+    g_autofree char *own = credentials->key ? azure_sas_for_reading(address, credentials->key, key,
+                                                                    now + SOURCE_URL_LASTS)
+                                            : NULL;
+    return azure_url(address, key, NULL, own ?: credentials->sas);
+}
+
+size_t azure_source_url_length(struct azure_store *azure, const char *key)
 {
     g_autoptr(azure_credentials) credentials = current_credentials(azure);
-    int64_t until = clock_wall() + azure->clock_offset + SOURCE_URL_LASTS;
-    g_autofree char *own =
-        credentials->key ? azure_sas_for_reading(&azure->address, credentials->key, key, until)
-                         : NULL;
-    return azure_url(&azure->address, key, NULL, own ?: credentials->sas);
+    g_autofree char *url = source_url(&azure->address, credentials, key, clock_wall());
+    return strlen(url);
 }
 
 /* The names of days and months must not follow the locale. */
@@ -88,7 +95,13 @@ static struct error *send_once(struct azure_store *azure, struct azure_call *cal
     for (unsigned i = 0; call->headers && i < call->headers->len; i++)
         g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
     g_ptr_array_add(headers, g_strdup("x-ms-version: " AZURE_VERSION));
-    g_ptr_array_add(headers, date_header(clock_wall() + clock_offset));
+    int64_t now = clock_wall() + clock_offset;
+    g_ptr_array_add(headers, date_header(now));
+    /* Made anew each time, since a stale one would pass for a firewall. */
+    g_autofree char *source =
+        call->source ? source_url(address, credentials, call->source, now) : NULL;
+    if (source)
+        g_ptr_array_add(headers, g_strconcat("x-ms-copy-source: ", source, NULL));
     struct azure_signing signing = {call->method, path, query, headers,
                                     call->body ? call->body->size : 0};
     if (credentials->key)
@@ -121,11 +134,11 @@ static bool correct_clock(struct azure_store *azure, const struct azure_call *ca
     return was_wrong;
 }
 
-/* So a key can be rotated, or a SAS replaced, under a running mount. */
+/* So a key can be rotated, or a SAS replaced, under a running mount. A pipe would hang. */
 static bool read_credentials_again(struct azure_store *azure, const azure_credentials *used)
 {
     g_autoptr(azure_credentials) fresh = NULL;
-    if (azure->password_file)
+    if (azure->password_file && g_file_test(azure->password_file, G_FILE_TEST_IS_REGULAR))
         error_free(azure_credentials_find(azure->password_file, azure->address.account, &fresh,
                                           &(const char *){NULL}));
     if (!fresh || azure_credentials_equal(fresh, used))

@@ -35,6 +35,7 @@ struct azure_call {
     const char *key; /* NULL for the container */
     const struct store_source *body;
     const struct http_download *download;
+    const char *source;  /* the key of a blob that the server itself reads */
     int64_t server_work; /* bytes that the server copies before it answers */
     GPtrArray *headers;
     GString *query;
@@ -56,5 +57,5 @@ void azure_call_expect(struct azure_call *call, const struct store_item *expect)
 struct error *azure_perform(struct azure_store *azure, struct azure_call *call);
 bool azure_call_ended_with(const struct azure_call *call, const char *code);
 
-/* Lets the server itself read a blob for a while. It is a secret. */
-char *azure_url_for_server(struct azure_store *azure, const char *key);
+/* Of the URL by which the server would read that blob. */
+size_t azure_source_url_length(struct azure_store *azure, const char *key);

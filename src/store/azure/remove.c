@@ -1,9 +1,8 @@
 /* Deletes blobs, and the markers of directories. */
-#include "base/lease.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "base/pool.h"
 #include "store/azure/operations.h"
+#include "store/objects/batch.h"
 
 struct error *azure_remove_found(struct azure_store *azure, const char *key,
                                  const struct store_item *found)
@@ -61,37 +60,20 @@ static struct error *remove_markers(struct azure_store *azure, const char *key)
                ?: remove_empty_blob(azure, directory, PAGE_LEGACY_MARKER, &namesake);
 }
 
-struct removal {
-    struct store *store;
-    const struct lease *lease; /* the caller's, under which its helpers must work too */
-    const char *const *keys;
-    struct error **refusals;
-};
-
 static struct error *remove_one(void *context, size_t index)
 {
-    const struct removal *removal = context;
-    const char *key = removal->keys[index];
-    const struct lease *before = lease_bind(removal->lease);
-    struct error *error = g_str_has_suffix(key, "/") ? remove_markers(azure_of(removal->store), key)
-                                                     : azure_remove(removal->store, key);
-    lease_bind(before);
-    if (error_is(error, ERROR_RETRYABLE))
-        return error;
-    removal->refusals[index] = error_ignore(error, ERROR_ABSENT);
-    return NULL;
+    const struct batch *batch = context;
+    const char *key = batch->keys[index];
+    TRY(batch_check_look(batch, index));
+    return batch_note(batch, index,
+                      g_str_has_suffix(key, "/") ? remove_markers(azure_of(batch->store), key)
+                                                 : azure_remove(batch->store, key));
 }
 
 /* A request for each key, side by side. */
 struct error *azure_remove_many(struct store *store, const char *const *keys, size_t count,
                                 struct error **refusals)
 {
-    struct removal removal = {store, lease_bind(NULL), keys, refusals};
-    lease_bind(removal.lease);
-    for (size_t i = 0; i < count; i++)
-        refusals[i] = NULL;
-    struct error *error = pool_for(store->helpers, count, remove_one, &removal);
-    for (size_t i = 0; error && i < count; i++)
-        g_clear_pointer(&refusals[i], error_free);
-    return error;
+    struct batch batch = batch_begin(store, keys, count, refusals);
+    return batch_end(&batch, batch_for_each(&batch, remove_one, &batch));
 }

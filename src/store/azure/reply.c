@@ -91,9 +91,8 @@ const char *azure_reply_code(const struct http_reply *reply, const xml *document
 static char *words_of(const char *code, const char *message)
 {
     g_autofree char *both = g_strconcat(code, *message ? ": " : "", message, NULL);
-    char *secret = strcasestr(both, "sig=") ?: strcasestr(both, "sig%3D");
-    if (secret)
-        *secret = '\0';
+    for (const char **start = (const char *[]){"sig=", "sig%", NULL}; *start; start++)
+        *(strcasestr(both, *start) ?: strchr(both, '\0')) = '\0';
     both[strcspn(both, "\n")] = '\0';
     return store_quote(both);
 }

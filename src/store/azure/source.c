@@ -14,10 +14,9 @@ struct error *azure_call_source(struct azure_store *azure, struct azure_call *ca
                                 const struct store_range *from)
 {
     TRY(store_about(azure_check_key(&azure->address, from->key), "copy", from->key));
-    g_autofree char *url = azure_url_for_server(azure, from->key);
-    if (azure->refuses_urls || strlen(url) > LONGEST_URL)
+    if (azure->refuses_urls || azure_source_url_length(azure, from->key) > LONGEST_URL)
         return error_new(ERROR_UNSUPPORTED, "the server cannot read %s by its URL", from->key);
-    azure_call_header(call, "x-ms-copy-source: %s", url);
+    call->source = from->key;
     if (*from->stamp.text)
         azure_call_header(call, "x-ms-source-if-match: \"%s\"", from->stamp.text);
     call->server_work = from->size;

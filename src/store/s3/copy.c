@@ -180,6 +180,19 @@ static struct error *carry_part(struct store *store, const struct store_upload *
     return s3_upload_part(store, upload, number, &source, NULL, tag);
 }
 
+/* The caller may rely on the condition of a copy, which says nothing about that of a join. */
+static struct error *check_target(struct store *store, const char *key,
+                                  const struct store_item *expect)
+{
+    struct store_item found;
+    if (!expect || store_proved(store, STORE_FINISHES_IF))
+        return NULL;
+    TRY(store_look(store, key, &found));
+    bool holds = expect->type == STORE_NOTHING ? found.type == STORE_NOTHING
+                                               : g_str_equal(found.stamp.text, expect->stamp.text);
+    return holds ? NULL : error_new(ERROR_CONFLICT, "copy to %s: it has changed", key);
+}
+
 static struct error *send_parts(struct store *store, part_sender *send,
                                 const struct store_range *from, const struct store_upload *upload,
                                 const struct store_item *expect, struct store_item *stored)
@@ -194,6 +207,7 @@ static struct error *send_parts(struct store *store, part_sender *send,
         count++;
     }
     TRY(has_stamp(s3_of(store), from)); /* the server may have ignored that condition */
+    TRY(check_target(store, upload->key, expect));
     return s3_upload_finish(store, upload, tags, count, expect, stored);
 }
 

@@ -1,11 +1,9 @@
 /* Deletes keys, one at a time or many in one request. */
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/lease.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "base/pool.h"
+#include "store/objects/batch.h"
 #include "store/s3/list.h"
 #include "store/s3/operations.h"
 #include "store/s3/versions.h"
@@ -47,28 +45,14 @@ bool s3_fits_in_xml(const char *text)
     return true;
 }
 
-/* The caller has looked at the users' keys just before, and must look again after this. */
-#define LOOK_LASTS SECOND
-
 struct bulk {
     struct s3_store *s3;
+    struct batch batch;
     GString *body;
-    const char *const *keys;
-    struct error **refusals;
     bool *spared;               /* for each key */
     GHashTable *refusal_by_key; /* whole key to its place in the caller's array */
     bool has_temporary;
-    const struct lease *lease; /* the caller's */
-    int64_t began;             /* by clock_steady */
 };
-
-static struct error *refuse_or_fail(struct error *error, struct error **refusal)
-{
-    if (error_is(error, ERROR_RETRYABLE))
-        return error;
-    *refusal = error_first(*refusal, error_ignore(error, ERROR_ABSENT));
-    return NULL;
-}
 
 /* A marker is empty. An object with bytes under such a key is somebody's data. */
 static struct error *is_marker(struct store *store, const char *key, bool *result)
@@ -123,22 +107,33 @@ static struct error *check_marker(struct s3_store *s3, const char *marker, bool 
 static struct error *spare_if_unsafe(void *context, size_t index)
 {
     const struct bulk *bulk = context;
-    const char *key = bulk->keys[index];
+    const char *key = bulk->batch.keys[index];
     bool deletable = true, is_missing = false;
     struct error *error = g_str_has_suffix(key, "/") ? check_marker(bulk->s3, key, &deletable)
                                                      : is_below_file(bulk->s3, key, &is_missing);
     bulk->spared[index] = error || !deletable || is_missing;
-    return refuse_or_fail(error, &bulk->refusals[index]);
+    return batch_note(&bulk->batch, index, error);
 }
 
-static struct error *add_key(struct bulk *bulk, const char *key, struct error **refusal)
+static struct error *remove_singly(void *context, size_t index)
+{
+    const struct bulk *bulk = context;
+    if (bulk->spared[index])
+        return NULL;
+    TRY(batch_check_look(&bulk->batch, index));
+    return batch_note(&bulk->batch, index, s3_remove(&bulk->s3->store, bulk->batch.keys[index]));
+}
+
+static struct error *add_key(struct bulk *bulk, size_t index)
 {
     struct s3_store *s3 = bulk->s3;
+    const char *key = bulk->batch.keys[index];
+    struct error **refusal = &bulk->batch.refusals[index];
     if ((*refusal = error_wrap(s3_check_key(&s3->address, key), "DELETE %s", key)))
         return NULL;
     g_autofree char *whole = g_strconcat(s3->address.prefix, key, NULL);
     if (!s3_fits_in_xml(whole) || g_hash_table_contains(bulk->refusal_by_key, whole))
-        return refuse_or_fail(s3_remove(&s3->store, key), refusal);
+        return remove_singly(bulk, index);
     bulk->has_temporary |= s3_is_temporary(key);
     g_autofree char *escaped = g_markup_escape_text(whole, -1);
     g_string_append_printf(bulk->body, "<Object><Key>%s</Key></Object>", escaped);
@@ -192,45 +187,32 @@ static struct error *send_bulk(struct bulk *bulk)
     return NULL;
 }
 
-static struct error *remove_together(struct bulk *bulk, size_t count)
+static struct error *remove_together(struct bulk *bulk)
 {
-    for (size_t i = 0; i < count; i++)
-        TRY(bulk->spared[i] ? NULL : add_key(bulk, bulk->keys[i], &bulk->refusals[i]));
-    TRY(g_hash_table_size(bulk->refusal_by_key) ? send_bulk(bulk) : NULL);
-    s3_drop_versions_of(bulk->s3, bulk->keys, count);
+    const struct batch *batch = &bulk->batch;
+    for (size_t i = 0; i < batch->count; i++)
+        TRY(bulk->spared[i] ? NULL : add_key(bulk, i));
+    bool has_keys = g_hash_table_size(bulk->refusal_by_key);
+    for (size_t i = 0; has_keys && i < batch->count; i++)
+        TRY(bulk->spared[i] ? NULL : batch_check_look(batch, i));
+    TRY(has_keys ? send_bulk(bulk) : NULL);
+    s3_drop_versions_of(bulk->s3, batch->keys, batch->count);
     return NULL;
 }
 
-static struct error *remove_singly(void *context, size_t index)
-{
-    const struct bulk *bulk = context;
-    const char *key = bulk->keys[index];
-    if (bulk->spared[index])
-        return NULL;
-    if (!path_within(key, STORE_META) && clock_steady() - bulk->began > LOOK_LASTS)
-        return error_new(ERROR_BUSY, "the server deletes one key at a time, which takes too long");
-    const struct lease *before = lease_bind(bulk->lease);
-    struct error *error = s3_remove(&bulk->s3->store, key);
-    lease_bind(before);
-    return refuse_or_fail(error, &bulk->refusals[index]);
-}
-
-static struct error *remove_all(struct bulk *bulk, size_t count)
+static struct error *remove_all(struct bulk *bulk)
 {
     struct s3_store *s3 = bulk->s3;
-    TRY(s3_cleaner_before_delete(s3, bulk->keys, count));
-    TRY(pool_for(s3->store.helpers, count, spare_if_unsafe, bulk));
+    TRY(s3_cleaner_before_delete(s3, bulk->batch.keys, bulk->batch.count));
+    TRY(batch_for_each(&bulk->batch, spare_if_unsafe, bulk));
     if (!s3->quirks.deletes_singly) {
-        struct error *error = remove_together(bulk, count);
+        struct error *error = remove_together(bulk);
         if (!error_is(error, ERROR_UNSUPPORTED))
             return error;
         error_free(error);
         s3->quirks.deletes_singly = true;
     }
-    bulk->began = clock_steady();
-    bulk->lease = lease_bind(NULL);
-    lease_bind(bulk->lease);
-    return pool_for(s3->store.helpers, count, remove_singly, bulk);
+    return batch_for_each(&bulk->batch, remove_singly, bulk);
 }
 
 struct error *s3_remove_many(struct store *store, const char *const *keys, size_t count,
@@ -239,11 +221,7 @@ struct error *s3_remove_many(struct store *store, const char *const *keys, size_
     g_autoptr(GString) body = g_string_new(NULL);
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree bool *spared = g_new0(bool, count);
-    struct bulk bulk = {s3_of(store), body, keys, refusals, spared, .refusal_by_key = places};
-    for (size_t i = 0; i < count; i++)
-        refusals[i] = NULL;
-    struct error *error = remove_all(&bulk, count);
-    for (size_t i = 0; error && i < count; i++)
-        g_clear_pointer(&refusals[i], error_free);
-    return error_wrap(error, "delete %zu keys", count);
+    struct bulk bulk = {s3_of(store), batch_begin(store, keys, count, refusals), body, spared,
+                        .refusal_by_key = places};
+    return error_wrap(batch_end(&bulk.batch, remove_all(&bulk)), "delete %zu keys", count);
 }
