@@ -230,8 +230,9 @@ struct error *multipart_stage(const struct version_source *source, const char *r
                               struct place *staged)
 {
     g_autoptr(place_t) begun = NULL;
-    if (store_has(source->parts->store, STORE_JOINS_BLINDLY))
-        real_name = NULL; /* a copy from staging spares an outside writer's file */
+    /* A copy from staging spares an outside writer's file, and can be repeated if it breaks off. */
+    if (store_has(source->parts->store, STORE_JOINS_BLINDLY | STORE_WRITES_IN_PLACE))
+        real_name = NULL;
     TRY(resume_find(source->parts, staged->path, &begun));
     if (begun) {
         AUTO_ERROR *error = run(source, g_steal_pointer(&begun), real_name, staged);

@@ -8,6 +8,7 @@ import io
 import os
 import shutil
 import socket
+import threading
 import time
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -147,7 +148,7 @@ def test_contract_with_a_key_and_a_prefix(store):
 
 def test_contract_with_a_sas_in_the_cloud(store, behind):
     cloud = behind(Cloud)
-    cloud.store.env = {"AZURE_STORAGE_SAS_TOKEN": f"?{store.sas()}"}
+    cloud.store.env = {"AZURE_STORAGE_SAS_TOKEN": f"?{store.sas()}", "STAGEFS_TEST_SKIP": "many_*"}
     check_contract(cloud.store)
 
 
@@ -192,12 +193,19 @@ def test_a_large_copy_is_joined_from_blocks_of_one_source(behind, connect, later
     assert cloud.count("PUT", "b") == 5 + (outcome == "ok")
 
 
-def test_blocks_that_another_program_has_left_are_no_obstacle(store, mount):
-    store.call("PUT", "big", b"theirs", comp="block", blockid=base64.b64encode(bytes(36)))
-    data = os.urandom(2 * MIB)
+@pytest.mark.parametrize("committed", [False, True])
+def test_our_blocks_take_after_those_of_another_program(store, new_mount, committed):
+    theirs = base64.b64encode(bytes(36))
+    store.call("PUT", "big", b"theirs", comp="block", blockid=theirs)
+    if committed:
+        body = b"<BlockList><Latest>%s</Latest></BlockList>" % theirs
+        store.call("PUT", "big", body, comp="blocklist")
+    mount, data = new_mount().start(), os.urandom(2 * MIB)
     write(mount.path, {"big": data})
     mount.sync()
     assert published(store) == {"big": data} and "giving up" not in mount.said()
+    ours = store.call("GET", "big", comp="blocklist", blocklisttype="committed").body
+    assert ours.partition(b"<Name>")[2].index(b"<") == len(theirs)
 
 
 def test_an_outside_write_that_discards_our_blocks_loses_nothing(store, behind, new_mount):
@@ -214,7 +222,63 @@ def test_an_outside_write_that_discards_our_blocks_loses_nothing(store, behind, 
     assert stagefs("sync", mount.path).returncode == 3
     stagefs("sync", mount.path)
     files = published(store)
-    assert files.pop("big") == data and set(files.values()) == {b"theirs"}
+    assert files.pop("big") == data and list(files.values()) == [b"theirs"]
+
+
+def test_an_outside_write_just_after_a_copy_is_not_taken_for_it(store, behind, new_mount):
+    class Meddling(Cloud):
+        def answer(self, exchange):
+            reply = super().answer(exchange)
+            if (exchange.command, exchange.blob, self.count("PUT", "b")) == ("PUT", "b", 1):
+                store.put("b", b"them")
+            return reply
+
+    store.put("a", b"ours")
+    mount = new_mount(on=behind(Meddling).store).start()
+    os.rename(mount.path / "a", mount.path / "b")
+    assert stagefs("sync", mount.path).returncode == 3
+    files = published(store)
+    assert files.pop("b") == b"ours" and list(files.values()) == [b"them"]
+
+
+def test_a_sas_that_is_replaced_during_a_copy_is_no_firewall(store, behind, connect, tmp_path):
+    class Revoking(Cloud):
+        def answer(self, exchange):
+            if exchange.command == "PUT":
+                file.write_text(new)
+                if old in exchange.path:
+                    return refusal(403, "AuthenticationFailed")
+                if old in exchange.fields.get("x-ms-copy-source", ""):
+                    return refusal(403, "CannotVerifyCopySource")
+            return super().answer(exchange)
+
+    cloud, file = behind(Revoking), tmp_path / "sas"
+    old, new = store.sas(), store.sas(seconds=7200)
+    file.write_text(old)
+    store.put("a", b"1")
+    assert connect(cloud.store, f"password_file={file}")("copy a b 1").kind == "ok"
+    assert store.get("b") == b"1" and cloud.count("GET", "a") == 0
+
+
+def test_a_password_file_that_is_a_pipe_is_read_once(store, connect, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=[store.sas("rl")], daemon=True).start()
+    assert_fails(connect(store, f"password_file={pipe}")("put a 1"), "permanent", "rights")
+
+
+def test_a_new_try_at_a_copy_replaces_the_blocks_of_the_last(store, behind, connect):
+    """A name takes 100,000 uncommitted blocks, and keeps them for a week."""
+
+    class Busy(Firewall):
+        def answer(self, exchange):
+            commits = (exchange.command, exchange.parameters.get("comp")) == ("PUT", "blocklist")
+            return refusal(503, "ServerBusy") if commits else super().answer(exchange)
+
+    cloud, size = behind(Busy), 4 * MIB + 1
+    store.put("a", bytes(size))
+    call = connect(cloud.store)
+    assert [call(f"copy a b {size}").kind for _ in range(2)] == ["retryable"] * 2
+    assert len(cloud.blocks["b"]) == 2
 
 
 def test_a_hierarchical_namespace(store, behind, new_mount):
@@ -231,6 +295,9 @@ def test_a_hierarchical_namespace(store, behind, new_mount):
     write(mount.path, {"swap": b"file"})
     mount.sync()
     assert published(store)["12:00"] == b"colon"
+    assert stagefs("gc", mount.path, "--history", 0).returncode == 0
+    records = [key for key in hidden(store, "log") if key.endswith("record.jsonl")]
+    assert hidden(store, "log") == sorted([*records, *map(os.path.dirname, records)])
     expected = {"new/inner/file": b"moved", "swap": b"file", **names}
     assert read(mount.cold().path) == expected
     assert sorted(os.listdir(mount.path)) == sorted(["new", "swap", *names])

@@ -65,12 +65,18 @@ class Gate:
 def gated(new_mount, store):
     if store.url.startswith("sftp:"):
         pytest.skip("a gate cannot read what goes through SSH")
-    gate, direct = Gate(store.port), f"{HOST}:{store.port}"
+    port = store.relay.server_port if hasattr(store, "relay") else store.port
+    gate, direct = Gate(port), f"{HOST}:{port}"
     options = [option.replace(direct, gate.address) for option in store.options]
     mount = new_mount("lease=1", *options)
     mount.url, mount.gate = store.url.replace(direct, gate.address), gate
     yield mount
     gate.close()
+
+
+def naming_call(kind):
+    """On rclone, no upload goes to a name that others read."""
+    return "copy" if kind == "rclone-s3" else "put"
 
 
 def replace_writer(new_mount, store):
@@ -93,7 +99,7 @@ def test_a_request_that_is_due_after_the_lease_is_not_sent(new_mount, store, kin
     zombie = new_mount("lease=1", faulty=True).start()
     write(zombie.path, OLD)
     zombie.sync()
-    on_objects = {"delete": "remove_many", "move": "copy", "replace": "put"}
+    on_objects = {"delete": "remove_many", "move": "copy", "replace": naming_call(kind)}
     zombie.inject("stall", on_objects[script] if store.has_objects else "rename", "old-")
     subprocess.run(SCRIPTS[script], shell=True, cwd=zombie.path, check=True)
     wait_until(zombie.calls)
@@ -144,11 +150,11 @@ def test_a_late_note_does_not_replace_the_successors(new_mount, store):
     stays_harmless(zombie, heir, store, expected)
 
 
-def test_a_late_record_does_not_take_a_number_that_was_pruned(new_mount, store):
+def test_a_late_record_does_not_take_a_number_that_was_pruned(new_mount, store, kind):
     zombie = new_mount("lease=1", faulty=True).start()
     write(zombie.path, OLD)
     zombie.sync()
-    zombie.inject("stall", "put", "record.jsonl")
+    zombie.inject("stall", naming_call(kind), "record.jsonl")
     subprocess.run(SCRIPTS["replace"], shell=True, cwd=zombie.path, check=True)
     wait_until(zombie.calls)
     heir, expected = replace_writer(new_mount, store)
@@ -198,10 +204,10 @@ def test_a_takeover_that_died_leaves_the_store_to_the_next(faulty, new_mount, st
 
 
 @pytest.mark.stores("dir", "s3", "garage")
-def test_of_two_writers_that_claim_at_once_only_one_mounts(mount, new_mount, store):
+def test_of_two_writers_that_claim_at_once_only_one_mounts(mount, new_mount, store, kind):
     mount.stop()
     slow, quick = new_mount("lease=1", faulty=True), new_mount()
-    slow.inject("stall", "put", "record.jsonl")
+    slow.inject("stall", naming_call(kind), "record.jsonl")
     with ThreadPoolExecutor() as pool:
         starting = pool.submit(slow.try_start)
         wait_until(slow.calls)

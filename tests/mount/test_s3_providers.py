@@ -45,11 +45,15 @@ def test_one_write_a_second(relay, relayed, store):
     assert published(store) == {"doc": LARGE}
 
 
-@pytest.mark.parametrize("status, words", [(429, ""), (503, "too fast for the same object")])
-def test_a_write_to_a_key_of_our_own_is_repeated(relay, store, client, status, words):
-    refusals = [refusal(status, "ServiceUnavailable", words)]
-    relay.bend = lambda exchange: exchange.key == ".stagefs/f" and refusals and refusals.pop()
-    assert client(relay.store)("put .stagefs/f 1").kind == "ok" and not refusals
+def test_a_write_to_a_key_of_our_own_is_repeated(relay, store, client):
+    refusals = {
+        ".stagefs/a": refusal(429, "ServiceUnavailable"),
+        ".stagefs/b": refusal(503, "ServiceUnavailable", "too fast for the same object"),
+    }
+    relay.bend = lambda exchange: refusals.pop(exchange.key, None)
+    call = client(relay.store)
+    call.send("&put .stagefs/a 1\n&put .stagefs/b 1")
+    assert call.process.communicate(timeout=60)[0].count("ok 0 ") == 2 and not refusals
 
 
 def test_the_write_that_uses_up_a_second_may_be_an_outsiders(relay, relayed, store):
@@ -63,6 +67,19 @@ def test_the_write_that_uses_up_a_second_may_be_an_outsiders(relay, relayed, sto
     write(relayed.start().path, {"doc": b"ours"})
     assert sync_status(relayed) == 3
     assert sorted(published(store).values()) == [b"ours", b"theirs"]
+
+
+def test_a_step_that_is_repeated_makes_one_conflict_copy(relay, relayed, store):
+    refusals = [refusal(503, "SlowDown")]
+    relay.bend = lambda it: makes_object(it) and it.key == "doc" and refusals and refusals.pop()
+    write(relayed.start().path, {"other": b"1"})
+    for copies in 1, 2:  # the same bytes again are a new write
+        relayed.sync()
+        with open(relayed.path / "doc", "wb") as file:
+            store.put("doc", b"theirs")
+            file.write(b"our %d" % copies)
+        assert sync_status(relayed) == 3 and not refusals
+        assert list(published(store).values()).count(b"theirs") == copies
 
 
 def change_in_every_way(mount):
@@ -284,6 +301,16 @@ def test_a_large_copy_is_one_request_where_no_part_is_copied(s3, client):
     s3.script += [source, begun, refused, source, refused, reply(204), *whole, *whole]
     call = client(s3)
     assert [call(f"copy a {to} {size}").kind for to in "bc"] == ["ok", "ok"] and not s3.script
+
+
+def test_a_join_whose_condition_is_not_proved_looks_first(s3, client):
+    size = (5 << 30) + 1
+    source = reply(etag="e", content_length=size)
+    s3.script += [source, result("InitiateMultipartUploadResult", "<UploadId>id</UploadId>")]
+    s3.script += [result("CopyPartResult")] * 6
+    s3.script += [source, reply(etag="theirs", content_length=1), reply(204)]
+    assert_fails(client(s3)(f"copy-new a b {size}"), "conflict", "copy to b")
+    assert [request[0] for request in s3.requests[-2:]] == ["HEAD", "DELETE"]
 
 
 def test_a_large_copy_passes_through_where_the_server_makes_none(s3, client):

@@ -27,27 +27,33 @@ def test_no_upload_goes_to_a_name_that_others_read(stack, new_mount, store):
     sent = set()
 
     def note(exchange):
-        if exchange.command == "PUT" and exchange.body and "uploadId" not in exchange.query:
+        if exchange.command == "PUT" and exchange.body:
             sent.add(exchange.key)
 
     mount = new_mount("verify=size", on=stack.enter_context(Relay(store, note)).store).start()
-    for text in b"monday", b"tuesday":
-        write(mount.path, {"doc": text})
+    for data in b"monday", bytes(2 * MIB):
+        write(mount.path, {"doc": data})
         mount.sync()
-    assert published(store) == {"doc": b"tuesday"}
+    assert published(store) == {"doc": data}
     assert sent and not [key for key in sent if key == "doc" or key.startswith(".stagefs/log/")]
+
+
+def begin_upload(store, key):
+    """Sends half of an object, and returns the connection."""
+    path = f"/{store.bucket}/{key}"
+    fields = signed(store, "PUT", path, {"x-amz-content-sha256": "UNSIGNED-PAYLOAD"})
+    fields |= {"host": f"{HOST}:{store.port}", "content-length": 2 * MIB}
+    sender = socket.create_connection((HOST, store.port))
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    sender.sendall(f"PUT {path} HTTP/1.1\r\n{head}\r\n".encode() + bytes(MIB))
+    return sender
 
 
 def test_a_file_that_is_arriving_is_not_listed(stack, store, client):
     store.put("whole", b"1")
-    path = f"/{store.bucket}/half"
-    fields = signed(store, "PUT", path, {"x-amz-content-sha256": "UNSIGNED-PAYLOAD"})
-    fields |= {"host": f"{HOST}:{store.port}", "content-length": 2 * MIB}
-    sender = stack.enter_context(socket.create_connection((HOST, store.port)))
-    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-    sender.sendall(f"PUT {path} HTTP/1.1\r\n{head}\r\n".encode() + bytes(MIB))
+    stack.enter_context(begin_upload(store, "half"))
     wait_until((store.files / "half").exists, 10)
-    listing = client(store)("list")
+    listing = client(store)("list")  # for which rclone waits five seconds
     assert listing.kind == "ok" and "whole=" in listing.text and "half" not in listing.text
 
 
@@ -69,6 +75,19 @@ def test_empty_directories_are_removed(new_mount, store):
     mount.sync()
     assert sorted(os.listdir(store.files)) == [".stagefs", "replaced", "stays"]
     assert published(store) == {"replaced": b"a file"}
+
+
+def test_the_directory_of_a_record_that_broke_off_is_no_record(mount, store):
+    write(mount.path, {"f": b"1"})
+    mount.stop()
+    mount.forget()
+    last = max(os.listdir(store.files / ".stagefs/log"))
+    with begin_upload(store, f".stagefs/log/{int(last) + 1:012}/record.jsonl") as sender:
+        sender.shutdown(socket.SHUT_WR)
+        sender.recv(1)
+    assert len(os.listdir(store.files / ".stagefs/log")) == int(last) + 1
+    write(mount.start().path, {"g": b"2"})
+    assert read(mount.cold().path) == {"f": b"1", "g": b"2"}
 
 
 def test_many_directories_and_files_are_listed(store, client):

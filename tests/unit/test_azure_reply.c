@@ -51,6 +51,8 @@ static void messages_lose_ids_and_signatures(G_GNUC_UNUSED void **state)
 {
     AUTO_ERROR *plain = error_of(400, "Odd", "Words.\nRequestId:1");
     AUTO_ERROR *echo = error_of(400, "Odd", "No /a?sv=1&sig=hush&sp=r");
+    AUTO_ERROR *both = error_of(400, "Odd", "No source%3Fsig%3Dhush at /a?sig=hush");
+    assert_string_equal(both->message, "Odd: No source%3F");
     assert_string_equal(plain->message, "Odd: Words.");
     assert_string_equal(echo->message, "Odd: No /a?sv=1&");
 }

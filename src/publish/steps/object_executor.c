@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "publish/multipart.h"
+#include "publish/steps/conflict_copies.h"
 #include "publish/steps/targets.h"
 
 /* From here on, a new trial of a condition costs much less than a look for each step. */
@@ -52,13 +53,16 @@ static struct error *try_again_if_refused(struct error *error)
     return error_is(error, ERROR_PERMANENT) ? error_reclassify(error, ERROR_RETRYABLE) : error;
 }
 
+/* Its stamp must be the one that the copy has got, or else it is an outside writer's by now. */
 static struct error *check_unlike_copy(const struct attempt *attempt,
-                                       const struct store_range *range)
+                                       const struct store_range *range, const struct stamp *made)
 {
     struct store *store = attempt->parts->store;
     struct step *step = attempt->step;
     struct store_item stored;
     TRY(store->ops->stat(store, step->to, &stored));
+    if (!g_str_equal(stored.stamp.text, made->text))
+        return error_new(ERROR_CONFLICT, "%s has changed since it was copied", step->to);
     if (stored.size != range->size)
         return error_new(ERROR_DAMAGED, "the store's copy has another size than its source");
     struct version version = {0};
@@ -84,7 +88,7 @@ static struct error *copy(const struct attempt *attempt, const struct store_item
     }
     TRY(store->ops->copy(store, &range, step->to, expect, &stored));
     if (!g_str_equal(stored.stamp.text, range.stamp.text))
-        return try_again_if_refused(check_unlike_copy(attempt, &range));
+        return try_again_if_refused(check_unlike_copy(attempt, &range, &stored.stamp));
     step_succeed(step, stored.stamp.text, "etag");
     return NULL;
 }
@@ -147,13 +151,14 @@ static struct error *meet_target(const struct attempt *attempt, struct store_ite
     if (found->type == STORE_NOTHING || place_matches(step->replaces, found))
         return NULL;
     TRY(targets_accept_if_ours(attempt, step->to, found));
-    return step->outcome == STEP_PENDING && !path_is_hidden(step->to)
-               ? conflict_keep(attempt->parts, step->to, step->to, found)
-               : NULL;
+    if (step->outcome != STEP_PENDING || path_is_hidden(step->to))
+        return NULL;
+    bool is_kept = false;
+    TRY(conflict_copy_exists(attempt->parts, step->to, found, &is_kept));
+    return is_kept ? NULL : conflict_keep(attempt->parts, step->to, step->to, found);
 }
 
-/* The steps "copy", "unpack" and "finish". */
-static struct error *write_object(const struct attempt *given)
+static struct error *replace_target(const struct attempt *given)
 {
     struct attempt attempt = *given;
     struct store *store = attempt.parts->store;
@@ -190,6 +195,16 @@ static struct error *write_object(const struct attempt *given)
             TRY(store_try(store, condition));
         }
     }
+}
+
+/* The steps "copy", "unpack" and "finish". */
+static struct error *write_object(const struct attempt *attempt)
+{
+    const struct step *step = attempt->step;
+    TRY(replace_target(attempt));
+    if (step->outcome == STEP_DONE && !path_is_hidden(step->to))
+        log_error(LOG_WARNING, conflict_copy_forget(attempt->parts, step->to));
+    return NULL;
 }
 
 /* For a step that was planned for a store that renames. The source goes only once the target is

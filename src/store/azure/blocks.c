@@ -35,18 +35,34 @@ static char *block_id(int64_t length, unsigned number, const struct stamp *tag)
     return g_base64_encode(id, length);
 }
 
+/* 0 if that list has no block. */
+static gsize first_id_length(const xml *lists, const char *list)
+{
+    gsize length = 0;
+    const xml *block = xml_child(xml_child(lists, list), "Block");
+    if (block)
+        g_free(g_base64_decode(xml_text(block, "Name"), &length));
+    return length;
+}
+
+static bool is_usable(gsize id_length)
+{
+    return id_length >= SHORTEST_ID && id_length <= LONGEST_ID;
+}
+
 /* All uncommitted blocks of a name must have ids of one length. Another program may have left some,
- * which nothing but a write could remove, so ours take after them. */
+ * which nothing but a write could remove, so ours take after them. Microsoft leaves open whether
+ * committed ones count too, so those are the next choice. */
 static struct error *choose_id_length(struct azure_store *azure, const char *key, gsize *length)
 {
     AUTO_AZURE_CALL call = {STORE_OTHER_REQUEST, "GET", key, .body = NULL};
     azure_call_parameter(&call, "comp", "blocklist");
-    azure_call_parameter(&call, "blocklisttype", "uncommitted");
+    azure_call_parameter(&call, "blocklisttype", "all");
     TRY(error_ignore(azure_perform(azure, &call), ERROR_ABSENT));
-    const xml *block = xml_child(xml_child(call.document, "UncommittedBlocks"), "Block");
-    if (block)
-        g_free(g_base64_decode(xml_text(block, "Name"), length));
-    if (*length >= SHORTEST_ID && *length <= LONGEST_ID)
+    gsize pending = first_id_length(call.document, "UncommittedBlocks"),
+          committed = first_id_length(call.document, "CommittedBlocks");
+    *length = pending ?: is_usable(committed) ? committed : USUAL_ID;
+    if (is_usable(*length))
         return NULL;
     return error_new(ERROR_PERMANENT,
                      "another program has left an unfinished upload to %s, whose blocks have ids "
