@@ -69,6 +69,7 @@ char *setting_text(struct journal *journal, const char *name);
 int64_t setting_number(struct journal *journal, const char *name);
 void setting_set_text(struct journal *journal, const char *name, const char *value);
 void setting_set_number(struct journal *journal, const char *name, int64_t value);
+void setting_remove(struct journal *journal, const char *name);
 
 /* Hears of changes that do not come through the mount, just before they are made: of a name in the
  * directory `ino`, or with a NULL name, of the inode itself. It runs under the journal's lock. This

@@ -21,6 +21,11 @@ void setting_set_number(struct journal *journal, const char *name, int64_t value
     DB_RUN(journal, "REPLACE INTO settings VALUES (?, ?)", TEXT(name), INT(value));
 }
 
+void setting_remove(struct journal *journal, const char *name)
+{
+    DB_RUN(journal, "DELETE FROM settings WHERE name = ?", TEXT(name));
+}
+
 int64_t journal_id_bound(struct journal *journal)
 {
     return MAX(setting_number(journal, "id_bound"), ROOT_INO + 1);

@@ -286,6 +286,11 @@ struct error *records_highest(struct store *store, int64_t *number)
         if (g_ascii_string_to_signed(entry->name, 10, 1, FIRST_FOUND_ID, &found, NULL))
             *number = MAX(*number, found);
     }
+    /* Where objects are files, a record that could not be written leaves its directory. */
+    bool exists = true;
+    if (*number && store_has(store, STORE_WRITES_IN_PLACE))
+        TRY(records_has(store, *number, &exists));
+    *number -= !exists;
     return NULL;
 }
 
@@ -316,6 +321,21 @@ static int by_text(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
+/* Some object stores keep a directory whose last object is gone, as Azure does with a hierarchical
+ * namespace. */
+static struct error *remove_emptied(struct store *store, const GPtrArray *entries,
+                                    GHashTable *pruned)
+{
+    FOR_EACH(struct store_entry, entry, entries) {
+        if (entry->item.type != STORE_DIRECTORY || !g_hash_table_contains(pruned, entry->name))
+            continue;
+        g_autofree char *marker = g_strconcat(LOG "/", entry->name, "/", NULL);
+        AUTO_ERROR *refusal = NULL;
+        TRY(store->ops->remove_many(store, &(const char *){marker}, 1, &refusal));
+    }
+    return NULL;
+}
+
 /* Listings may be cut short, so it goes on for as long as one shows something new. */
 static struct error *prune_directory(struct store *store, struct pool *workers,
                                      const char *directory, int64_t commit)
@@ -324,6 +344,7 @@ static struct error *prune_directory(struct store *store, struct pool *workers,
     for (;;) {
         g_autoptr(GPtrArray) entries = NULL, keys = g_ptr_array_new_with_free_func(g_free);
         TRY(store_list(store, directory, &entries));
+        TRY(store_has(store, STORE_OBJECTS) ? remove_emptied(store, entries, seen) : NULL);
         FOR_EACH(struct store_entry, entry, entries) {
             int64_t number = g_ascii_strtoll(entry->name, NULL, 10);
             if (number > 0 && number <= commit && g_hash_table_add(seen, g_strdup(entry->name)))

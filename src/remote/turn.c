@@ -60,7 +60,9 @@ struct error *turn_take(struct store *store, const struct record_head *head, int
                         struct lease *lease, char **announcement)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    int64_t length = head->lease + size / BYTES_PER_SECOND * SECOND;
+    /* A record that is staged and then copied takes twice as many requests. */
+    bool is_copied = store_has(store, STORE_OBJECTS) && !store_puts_safely(store);
+    int64_t length = (is_copied ? 2 : 1) * head->lease + size / BYTES_PER_SECOND * SECOND;
     for (unsigned round = 0;; round++) {
         g_autofree char *tag = random_name(),
                         *name = g_strdup_printf("%012" PRId64 "-%" PRId64 "-%s-%.8s", head->number,

@@ -58,6 +58,8 @@ def test_a_conflict_keeps_both_contents(mount, store, known, size):
 @pytest.mark.stores("s3")
 @pytest.mark.parametrize("marker", ["link/", "link/below/"])
 def test_an_object_that_stays_behind_a_symbolic_link_is_one_conflict(new_mount, store, marker):
+    if getattr(store, "name", None) == "rclone":
+        pytest.skip("rclone makes an ordinary file of a marker")
     mount = new_mount("refresh=0").start()
     os.symlink("elsewhere", mount.path / "link")
     store.put("link/deep/file", b"theirs")

@@ -597,19 +597,25 @@ static struct error *renew_slowly(G_GNUC_UNUSED void *context)
     return NULL;
 }
 
-CHECK(no_batch_deletes_without_its_lease)
+static void delete_without_lease(const char *key, const char *victim)
 {
-    need(STORE_OBJECTS);
     const char *keys[THREADS];
     struct error *refusals[THREADS];
     for (size_t i = 0; i < THREADS; i++)
-        keys[i] = "fenced";
-    OK(put("fenced", "x"));
+        keys[i] = key;
+    OK(put(victim, ""));
     lease_bind(&(struct lease){.renew = renew_slowly});
     struct error *outcome = ops->remove_many(store, keys, THREADS, refusals);
     lease_bind(NULL);
     EXPECT(retryable, outcome);
-    OK(holds("fenced", "x"));
+    OK(holds(victim, ""));
+}
+
+CHECK(no_batch_deletes_without_its_lease)
+{
+    need(STORE_OBJECTS);
+    delete_without_lease("fenced", "fenced");
+    delete_without_lease("marked/", "marked_$folder$");
 }
 
 CHECK(an_aborted_upload_is_absent)
@@ -695,6 +701,7 @@ static int run_checks(void)
         cmocka_unit_test(an_aborted_upload_is_absent),
         cmocka_unit_test(many_threads_fill_a_directory_past_one_page),
     };
+    cmocka_set_skip_filter(g_getenv("STAGEFS_TEST_SKIP"));
     return cmocka_run_group_tests(checks, NULL, NULL);
 }
 
@@ -732,7 +739,7 @@ static struct error *bind_lease(void)
 }
 
 /* Lines are: connect; probe; lease; stat, list, mkdir, rmdir or remove KEY; put, create or append
- * KEY SIZE; get KEY OFFSET SIZE; rename KEY TO; copy KEY TO SIZE; batch KEY. */
+ * KEY SIZE; get KEY OFFSET SIZE; rename KEY TO; copy or copy-new KEY TO SIZE; batch KEY. */
 static struct error *make_call(const char *line, GString *out, struct store_item *item)
 {
     char verb[16] = "", key[256] = "", word[256] = "";
@@ -767,8 +774,9 @@ static struct error *make_call(const char *line, GString *out, struct store_item
         return ops->get(store, key, atoll(word), size, &sink, &(struct store_item){0});
     if (g_str_equal(verb, "rename"))
         return ops->rename(store, key, word);
-    if (g_str_equal(verb, "copy"))
-        return ops->copy(store, &(struct store_range){.key = key, .size = size}, word, NULL, item);
+    if (g_str_has_prefix(verb, "copy"))
+        return ops->copy(store, &(struct store_range){.key = key, .size = size}, word,
+                         g_str_equal(verb, "copy-new") ? &absent : NULL, item);
     if (g_str_equal(verb, "batch"))
         return ops->remove_many(store, (const char *[]){key}, 1, &refusal) ?: refusal;
     return error_new(ERROR_USAGE, "unknown call %s", verb);

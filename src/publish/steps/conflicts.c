@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "journal/notices.h"
 #include "publish/checks.h"
+#include "publish/steps/conflict_copies.h"
 #include "remote/trash.h"
 
 /* The bytes are safe by now, and the step could not report them a second time. So a journal that
@@ -41,6 +42,8 @@ struct error *conflict_keep(const struct publish_parts *parts, const char *key, 
     }
     g_autofree char *what = g_strdup_printf(CONFLICT_NOTICE, name);
     conflict_report(parts, path, what);
+    if (!store_has(store, STORE_DIRECTORIES))
+        log_error(LOG_WARNING, conflict_copy_remember(parts, key, found, name, &item));
     return NULL;
 }
 
