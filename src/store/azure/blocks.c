@@ -1,6 +1,7 @@
 /* Uploads in parts. Azure has no such thing as an upload: blocks belong to the name of a blob until
  * a list commits some of them, and any write to that name discards the rest. So an upload's id is
- * made up here, and a block's id is a hash of it and of the block's content. */
+ * made up here. A block's id is its number and a hash of its content: two files never mix, and a
+ * new try replaces the blocks of the last, where it would else use up the 100,000 of that name. */
 #include <inttypes.h>
 
 #include "base/path.h"
@@ -25,29 +26,43 @@ static struct error *parse_id(const struct store_upload *upload, int64_t *length
     return error_new(ERROR_ABSENT, "the upload to %s was not begun on Azure", upload->key);
 }
 
-static char *block_id(const struct store_upload *upload, int64_t length, unsigned number,
-                      const struct stamp *tag)
+static char *block_id(int64_t length, unsigned number, const struct stamp *tag)
 {
     guint8 id[2 + LONGEST_ID] = {number >> 8, number & 0xff};
     g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA512);
-    g_checksum_update(hash, (const guchar *)upload->id, -1);
     g_checksum_update(hash, (const guchar *)tag->text, -1);
     g_checksum_get_digest(hash, id + 2, &(gsize){LONGEST_ID});
     return g_base64_encode(id, length);
 }
 
+/* 0 if that list has no block. */
+static gsize first_id_length(const xml *lists, const char *list)
+{
+    gsize length = 0;
+    const xml *block = xml_child(xml_child(lists, list), "Block");
+    if (block)
+        g_free(g_base64_decode(xml_text(block, "Name"), &length));
+    return length;
+}
+
+static bool is_usable(gsize id_length)
+{
+    return id_length >= SHORTEST_ID && id_length <= LONGEST_ID;
+}
+
 /* All uncommitted blocks of a name must have ids of one length. Another program may have left some,
- * which nothing but a write could remove, so ours take after them. */
+ * which nothing but a write could remove, so ours take after them. Microsoft leaves open whether
+ * committed ones count too, so those are the next choice. */
 static struct error *choose_id_length(struct azure_store *azure, const char *key, gsize *length)
 {
     AUTO_AZURE_CALL call = {STORE_OTHER_REQUEST, "GET", key, .body = NULL};
     azure_call_parameter(&call, "comp", "blocklist");
-    azure_call_parameter(&call, "blocklisttype", "uncommitted");
+    azure_call_parameter(&call, "blocklisttype", "all");
     TRY(error_ignore(azure_perform(azure, &call), ERROR_ABSENT));
-    const xml *block = xml_child(xml_child(call.document, "UncommittedBlocks"), "Block");
-    if (block)
-        g_free(g_base64_decode(xml_text(block, "Name"), length));
-    if (*length >= SHORTEST_ID && *length <= LONGEST_ID)
+    gsize pending = first_id_length(call.document, "UncommittedBlocks"),
+          committed = first_id_length(call.document, "CommittedBlocks");
+    *length = pending ?: is_usable(committed) ? committed : USUAL_ID;
+    if (is_usable(*length))
         return NULL;
     return error_new(ERROR_PERMANENT,
                      "another program has left an unfinished upload to %s, whose blocks have ids "
@@ -73,7 +88,7 @@ static struct error *put_block(struct azure_store *azure, struct azure_call *cal
     int64_t length = 0, mtime = 0;
     TRY(parse_id(upload, &length, &mtime));
     memcpy(made.text, content.hex, 32);
-    g_autofree char *id = block_id(upload, length, number, &made);
+    g_autofree char *id = block_id(length, number, &made);
     azure_call_parameter(call, "comp", "block");
     azure_call_parameter(call, "blockid", id);
     TRY(azure_perform(azure, call));
@@ -148,7 +163,7 @@ struct error *azure_commit(struct azure_store *azure, struct azure_call *call,
     TRY(parse_id(upload, &length, &mtime));
     g_autoptr(GString) list = g_string_new("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>");
     for (unsigned i = 0; i < count; i++) {
-        g_autofree char *id = block_id(upload, length, i + 1, &tags[i]);
+        g_autofree char *id = block_id(length, i + 1, &tags[i]);
         g_string_append_printf(list, "<Latest>%s</Latest>", id);
     }
     g_string_append(list, "</BlockList>");
