@@ -43,6 +43,8 @@ static void addresses_lead_to_their_servers(G_GNUC_UNUSED void **state)
         {"az://acc/box", NULL, KEY, "https://acc.blob.core.windows.net/box/k%2B"},
         {"AZ://Acc/$web//a b/", NULL, " ?" SAS "\n\n",
          "https://acc.blob.core.windows.net/%24web/a%20b/k%2B?" SAS},
+        {"az://acc/box", NULL, "sv=1&sig=wrap\r\nped\r\n",
+         "https://acc.blob.core.windows.net/box/k%2B?sv=1&sig=wrapped"},
         {"az://acc/box", NULL, "\"sv=1&sig=a+b\"",
          "https://acc.blob.core.windows.net/box/k%2B?sv=1&sig=a%2Bb"},
         {"az://acc/box", NULL, "accountname=acc; AccountKey=" KEY ";EndpointSuffix=example.cn",
@@ -80,6 +82,12 @@ static void bad_addresses_are_not_repeated(G_GNUC_UNUSED void **state)
         AUTO_ADDRESS address;
         expect_usage(azure_address_parse(examples[i][0], &address), examples[i][1]);
     }
+}
+
+static void a_variables_name_is_no_part_of_a_sas(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(azure_credentials) credentials = NULL;
+    expect_usage(azure_credentials_parse("SAS_TOKEN=" SAS, &credentials), "copy it again");
 }
 
 static void expect_key(const char *piece, unsigned count, bool fits)
@@ -175,6 +183,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_lead_to_their_servers),
         cmocka_unit_test(bad_addresses_are_not_repeated),
+        cmocka_unit_test(a_variables_name_is_no_part_of_a_sas),
         cmocka_unit_test(names_are_measured_in_characters_and_levels),
         cmocka_unit_test(variables_have_an_order_and_an_account),
         cmocka_unit_test(a_sas_expires),

@@ -51,10 +51,11 @@ static bool parse_connection_string(const char *text, azure_credentials *credent
     return credentials->key || credentials->sas;
 }
 
-/* The portal also offers a SAS at the end of the container's URL. */
+/* The portal also offers a SAS at the end of the container's URL. Mail and base64 wrap lines. */
 static void parse_secret(const char *text, azure_credentials *credentials)
 {
-    char *line = g_strchomp(g_strndup(text, strcspn(text, "\n")));
+    g_auto(GStrv) lines = g_strsplit_set(text, "\r\n", -1);
+    char *line = g_strjoinv("", lines);
     const char *host = strstr(line, "://"), *query = strchr(line, '?');
     if (host && query && host < query) {
         host += strlen("://");
@@ -80,7 +81,8 @@ static bool tidy_sas(char **sas)
         if (!g_ascii_isgraph(*at) || *at == '#')
             return false;
     g_autofree char *signature = field_of(*sas, "&", "sig");
-    return signature != NULL;
+    /* The names of its fields are in lower case, unlike that of a variable in front of it. */
+    return signature && (*sas)[strspn(*sas, G_CSET_a_2_z)] == '=';
 }
 
 /* Microsoft's hosts are ACCOUNT.blob.SUFFIX. */
