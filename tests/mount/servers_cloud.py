@@ -8,12 +8,12 @@ import socket
 import ssl
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from certificates import make_certificates
 from servers import CACHE, HOST, NOBODY, USER, Directory, Minio, S3Server, Server
 from servers import install, program, unavailable
+from servers_rclone import Rclone
 
 # boto3 would read the user's own ~/.aws.
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
@@ -121,28 +121,22 @@ class Sshd(Server, Directory):
         return (self.work_dir / "server.log").read_text().count("Accepted publickey")
 
 
-class RcloneSftp(Server, Directory):
+class RcloneSftp(Rclone, Server, Directory):
     """`rclone serve sftp`, which has few extensions and may truncate a file at every open."""
 
-    def __init__(self, work_dir):
-        self._prepare("rclone")
+    def __init__(self, work_dir, **settings):
+        self._prepare(self.name)
         Directory.__init__(self, work_dir)
         key, host_key = self.work_dir / "key", self.work_dir / "host_key"
         (self.work_dir / "authorized_keys").write_text(make_ssh_key(key))
         known_hosts = self.work_dir / "known_hosts"
         known_hosts.write_text(f"server {make_ssh_key(host_key)}")
         self.options = [f"ssh_command={ssh_with(self.work_dir / 'config', key, known_hosts)}"]
-        self._arguments = [
-            *("serve", "sftp", self.home, "--addr", f"{HOST}:{self.port}", "--config", os.devnull),
-            *("--key", host_key, "--authorized-keys", self.work_dir / "authorized_keys"),
-            *("--cache-dir", self.work_dir / "cache", "--dir-cache-time", "50ms"),
-        ]
+        keys = {"key": host_key, "authorized-keys": self.work_dir / "authorized_keys"}
+        self._arguments = self._serve("sftp", **keys, **settings)
         self.start()
 
     url = Sshd.url
-
-    def _hand_over(self, path):
-        time.sleep(0.06)  # until its listings have expired; with no cache at all, it hangs
 
 
 class SeaweedFs(S3Server):

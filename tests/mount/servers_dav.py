@@ -1,10 +1,10 @@
 """WebDAV servers other than Apache, in the manner of servers.py."""
 
 import os
-import time
 from pathlib import Path
 
 from servers import HOST, PASSWORD, USER, Directory, Server, unavailable
+from servers_rclone import Rclone
 
 
 class DavServer(Server, Directory):
@@ -39,6 +39,7 @@ class Nginx(DavServer):
     """Its own module has no PROPFIND, which dav_ext adds. A `limit` of "1m" is nginx's default."""
 
     name = "nginx"
+    leaves_stamps_unproven = True
 
     def _configure(self, dav_ext=True, limit="0", directives=""):
         module = "ngx_http_dav_ext_module.so"
@@ -91,25 +92,9 @@ class Lighttpd(DavServer):
         return ["-D", "-m", modules, "-f", self._write("server.conf", config)]
 
 
-class RcloneWebdav(DavServer):
-    """The side door waits for its cache of directories to expire. With none, it would spin."""
-
-    name = "rclone"
-    cache_time = 0.05
-
-    def _hand_over(self, path):
-        time.sleep(self.cache_time)
-
-    def delete(self, key):
-        super().delete(key)
-        time.sleep(self.cache_time)
-
-    def _configure(self, cache_time=cache_time):
-        return [
-            *("serve", "webdav", self.home, "--addr", f"{HOST}:{self.port}"),
-            *("--config", os.devnull, "--cache-dir", self.work_dir / "cache"),
-            *("--user", USER, "--pass", PASSWORD, "--dir-cache-time", f"{cache_time}s"),
-        ]
+class RcloneWebdav(Rclone, DavServer):
+    def _configure(self, **settings):
+        return self._serve("webdav", **{"user": USER, "pass": PASSWORD}, **settings)
 
 
 KINDS = {"nginx": Nginx, "lighttpd": Lighttpd, "rclone-webdav": RcloneWebdav}

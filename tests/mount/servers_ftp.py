@@ -4,25 +4,17 @@ import importlib.util
 import sys
 
 from servers import CACHE, HOST, PASSWORD, USER, FtpServer, install, unavailable
+from servers_rclone import Rclone
 
 
-class RcloneFtp(FtpServer):
+class RcloneFtp(Rclone, FtpServer):
     """Has MLSD but no MLST, cannot append or set times, and merges directories at a rename."""
 
-    name = "rclone"
+    leaves_stamps_unproven = True
 
     def _configure(self, max_connections, settings):
-        base = {
-            "addr": f"{HOST}:{self.port}",
-            "user": USER,
-            "pass": PASSWORD,
-            "config": "/dev/null",
-            "cache-dir": self.work_dir / "cache",
-            "passive-port": "20000-29999",  # its default has those of reserve_port
-            "dir-cache-time": "10ms",  # for the side door; with 0 it spins
-        }
-        flags = [f"--{key}={value}" for key, value in (base | settings).items()]
-        return ["serve", "ftp", self.home, *flags]
+        ports = {"passive-port": "20000-29999"}  # its default has those of reserve_port
+        return self._serve("ftp", **{"user": USER, "pass": PASSWORD}, **ports, **settings)
 
 
 class Pyftpdlib(FtpServer):
