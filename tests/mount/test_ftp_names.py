@@ -96,6 +96,29 @@ def test_a_connection_that_is_refused_utf8_is_not_used(relay_to, client):
     assert [call("stat é").kind, call("stat é").kind] == ["retryable", "ok"]
 
 
+def test_a_connection_that_was_refused_before_the_first_grant_is_dropped(relay_to, mount_of):
+    relay = act_as_iis(relay_to(Pyftpdlib), lambda session: session is not relay.sessions[0])
+    files = {f"é{number}": b"1" for number in range(20)}
+    mount = mount_of(relay.store, "connections=3").start()
+    write(mount.path, files)
+    mount.sync()
+    assert published(relay.real) == files
+
+
+def test_a_server_that_learns_utf8_under_a_running_mount(relay_to, mount_of):
+    has_utf8 = []
+    relay = act_as_iis(relay_to(Vsftpd), lambda session: bool(has_utf8))
+    mount = mount_of(relay.store, "refresh=0").start()
+    write(mount.path, {"é": b"1"})
+    mount.sync()
+    has_utf8.append(True)
+    relay.hang_up()
+    write(mount.path, {"ü": b"2"})
+    mount.sync()
+    assert published(relay.real) == {garbled("é"): b"1", garbled("ü"): b"2"}
+    assert read(mount.path) == {"é": b"1", "ü": b"2"} and "code page" in mount.said()
+
+
 def test_a_login_directory_beyond_ascii(relay_to, client):
     relay = act_as_iis(relay_to(Pyftpdlib))
     output = relay.reply
@@ -134,22 +157,28 @@ def old_volume(relay_to, mount_of):
     return relay
 
 
-@pytest.mark.parametrize("start", ["warm", "cold", "following", "offline"])
-def test_a_volume_in_the_code_page_stays_whole(old_volume, start):
-    mount, server = old_volume.mount, old_volume.real
-    if start in ("cold", "following"):
-        mount.forget()
-    if start == "offline":
-        server.stop()
-    mount.start(*(["ro"] if start == "following" else []))
-    server.start()
-    assert read(mount.path) == FILES and (mount.path / "naïve").stat().st_mode & 0o777 == 0o741
-    assert "code page" in mount.said() or start == "offline"
-    if start != "following":
-        os.rename(mount.path / "plain", mount.path / "grüße/schön")
-        mount.sync()
-        assert (mount.cold().path / "grüße/schön/日本").read_bytes() == b"3"
-        assert len(published(server)) == len(FILES) and not mount.status()["notices"]
+def test_a_volume_in_the_code_page_stays_whole(old_volume):
+    """Each mount finds that out anew, and checks what the one before has written."""
+    mount, server, files = old_volume.mount, old_volume.real, dict(FILES)
+    directory = "plain"
+    for start in "warm", "cold", "offline", "following":
+        if start in ("cold", "following"):
+            mount.forget()
+        if start == "offline":
+            server.stop()
+        mount.log.unlink()
+        mount.start(*(["ro"] if start == "following" else []))
+        server.start()
+        assert read(mount.path) == files, start
+        assert (mount.path / "naïve").stat().st_mode & 0o777 == 0o741
+        if start != "following":
+            os.rename(mount.path / directory, mount.path / f"grüße/{start}é")
+            files[f"grüße/{start}é/日本"] = files.pop(f"{directory}/日本")
+            directory = f"grüße/{start}é"
+            mount.sync()
+        assert published(server) == {garbled(name): data for name, data in files.items()}
+        assert "code page" in mount.said() and not mount.status()["notices"]
+        mount.stop()
 
 
 def test_a_copy_with_the_true_names_gets_utf8(old_volume):

@@ -21,7 +21,7 @@ static void use_code_page(struct ftp_session *session, bool in_code_page)
     session->root = in_code_page ? session->server->root_in_code_page : session->server->root;
 }
 
-static void keep_code_page(struct ftp_session *session)
+void ftp_keep_code_page(struct ftp_session *session)
 {
     if (!atomic_exchange(&session->ftp->encoding.keeps_code_page, true))
         log_say(
@@ -42,7 +42,7 @@ static struct error *find_root(struct ftp_session *session)
     use_code_page(session, true);
     TRY(ftp_ask(session, "CWD", session->root, &found));
     if (found)
-        keep_code_page(session);
+        ftp_keep_code_page(session);
     return NULL;
 }
 
@@ -75,18 +75,29 @@ static struct error *vote(struct ftp_session *session, char **keys, unsigned cou
     return NULL;
 }
 
+static struct error *find_volume(struct ftp_session *session, bool *found)
+{
+    use_code_page(session, false);
+    return find_key(session, STORE_META, found);
+}
+
 static struct error *find_keys(struct ftp_session *session, const GPtrArray *keys)
 {
     unsigned for_utf8 = 0, for_code_page = 0;
     bool has_volume; /* while its disk is away, nothing can be learned */
-    TRY(find_key(session, STORE_META, &has_volume));
+    TRY(find_volume(session, &has_volume));
     if (!has_volume)
         return NULL;
     for (unsigned i = 0; i < keys->len && !for_utf8 && !for_code_page; i += KEYS_AT_ONCE)
         TRY(vote(session, (char **)keys->pdata + i, MIN(keys->len - i, KEYS_AT_ONCE), &for_utf8,
                  &for_code_page));
+    /* The disk may have gone meanwhile. */
+    if (!for_utf8 && !for_code_page)
+        TRY(find_volume(session, &has_volume));
+    if (!has_volume)
+        return NULL;
     if (for_code_page && for_code_page >= for_utf8 && !session->ftp->encoding.keys_are_found)
-        keep_code_page(session);
+        ftp_keep_code_page(session);
     session->ftp->encoding.keys_are_found = true;
     return NULL;
 }
@@ -99,10 +110,8 @@ struct error *ftp_choose_encoding(struct ftp_session *session)
     if (!encoding->keeps_code_page && !encoding->root_is_found)
         TRY(find_root(session));
     const GPtrArray *keys = encoding->keys;
-    if (keys && encoding->root_is_found && !encoding->keys_are_found) {
-        use_code_page(session, false);
+    if (keys && encoding->root_is_found && !encoding->keys_are_found)
         TRY(find_keys(session, keys));
-    }
     use_code_page(session, encoding->keeps_code_page);
     return NULL;
 }

@@ -82,6 +82,8 @@ static struct error *judge(struct ftp_session *session, CURLcode result)
                                    (result == CURLE_BAD_DOWNLOAD_RESUME && code == 213)))
         return NULL;
     struct error *error = link_error(link, result);
+    if (!error)
+        ftp_note_encoding_used(session);
     return session->last.logging_in && g_str_equal(session->last.verb, "AUTH")
                ? ftp_offer_clear_text(session, error)
                : error;

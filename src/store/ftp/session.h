@@ -49,7 +49,8 @@ struct ftp_link {
     bool is_encrypted;
     bool is_binary;
     bool in_code_page; /* it has not been asked for UTF-8 */
-    unsigned listed;   /* hash of the directory of the last LIST */
+    bool was_refused_utf8;
+    unsigned listed; /* hash of the directory of the last LIST */
 };
 
 struct ftp_session {

@@ -1,4 +1,6 @@
 /* Has every new connection ask for UTF-8, whatever FEAT says: not all servers announce it. */
+#include <string.h>
+
 #include "store/ftp/session.h"
 
 #define INTRODUCTION "CLNT stagefs"
@@ -7,8 +9,11 @@
 void ftp_prepare_encoding(struct ftp_session *session)
 {
     struct ftp_link *link = session->link;
-    if (link->in_code_page != session->in_code_page)
+    if (link->in_code_page != session->in_code_page ||
+        (link->was_refused_utf8 && session->ftp->encoding.utf8 == FTP_UTF8_GRANTED)) {
         link_disconnect(&link->link);
+        link->was_refused_utf8 = false;
+    }
     link->in_code_page = session->in_code_page;
     session->last.asks_for_utf8 = !link->link.is_warm && !link->in_code_page;
     session->last.awaits_utf8 = session->last.asks_for_utf8;
@@ -36,6 +41,27 @@ bool ftp_may_log_in(struct ftp_session *session)
     return !last->must_ask_for_utf8;
 }
 
+void ftp_note_encoding_used(struct ftp_session *session)
+{
+    const char *path = session->request->path;
+    enum ftp_utf8 open = FTP_UTF8_OPEN;
+    if (session->link->was_refused_utf8 && path && !g_str_is_ascii(path) &&
+        !strstr(path, STORE_STAGE "/" STORE_SCRATCH))
+        atomic_compare_exchange_strong(&session->ftp->encoding.utf8, &open, FTP_UTF8_DONE_WITHOUT);
+}
+
+/* A server may be set up anew under a running mount. */
+static struct error *take_grant(struct ftp_session *session)
+{
+    enum ftp_utf8 before = FTP_UTF8_OPEN;
+    session->link->was_refused_utf8 = false;
+    atomic_compare_exchange_strong(&session->ftp->encoding.utf8, &before, FTP_UTF8_GRANTED);
+    if (before != FTP_UTF8_DONE_WITHOUT)
+        return NULL;
+    ftp_keep_code_page(session);
+    return error_new(ERROR_BUSY, "the server now grants UTF-8, which it has refused so far");
+}
+
 /* The reply is then forgotten, so that it cannot pass for that to the request. */
 static struct error *take_reply(struct ftp_session *session)
 {
@@ -48,9 +74,10 @@ static struct error *take_reply(struct ftp_session *session)
         return NULL;
     session->last.awaits_utf8 = false;
     if (is_granted)
-        encoding->is_granted = true;
+        return take_grant(session);
+    session->link->was_refused_utf8 = true;
     /* This connection would take every name that is not ASCII for another. */
-    return is_granted || !encoding->is_granted || !session->server
+    return encoding->utf8 != FTP_UTF8_GRANTED || !session->server
                ? NULL
                : error_new(ERROR_BUSY, "the server now refuses UTF-8: %s", words);
 }
@@ -67,15 +94,15 @@ struct error *ftp_follow_encoding(struct ftp_session *session)
 
 struct error *ftp_ask_for_utf8_again(struct ftp_session *session)
 {
-    struct ftp_encoding *encoding = &session->ftp->encoding;
     bool yes;
-    if (encoding->is_granted && !encoding->needs_introduction)
+    if (!session->link->was_refused_utf8)
         return NULL;
     TRY(ftp_try(session, INTRODUCTION, "", &yes));
     TRY(ftp_try(session, REQUEST, "", &yes));
-    if (yes)
-        encoding->is_granted = encoding->needs_introduction = true;
-    return NULL;
+    if (!yes)
+        return NULL;
+    session->ftp->encoding.needs_introduction = true;
+    return take_grant(session);
 }
 
 /* pyftpdlib puts U+FFFD in their place, which its refusal shows. */
