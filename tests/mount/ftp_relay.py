@@ -29,6 +29,7 @@ class Session(socketserver.StreamRequestHandler):
         self.lines, self.verb = [], b""
         self.server.sessions.append(self)
         with socket.create_connection((HOST, self.server.real.port)) as real:
+            real.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             in_background(self.pass_replies, real)
             with contextlib.suppress(OSError):
                 for line in self.rfile:

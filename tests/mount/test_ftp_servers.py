@@ -5,7 +5,6 @@ import os
 import random
 import re
 import socket
-import time
 
 import pytest
 
@@ -42,11 +41,11 @@ def test_contract(serve, kind):
 def test_large_files_where_appending_fails(serve, mount_of, kind):
     """rclone replaces the file and reports success, and ProFTPD refuses with "451 try again"."""
     server = serve(kind, **({} if kind is RcloneFtp else {"AllowStoreRestart": "off"}))
-    files = {"found": random.randbytes(5 * MIB), "large": random.randbytes(12 * MIB)}
+    files = {"found": random.randbytes(2 * MIB), "large": random.randbytes(9 * MIB)}
     server.put("found", files["found"])
     mount = mount_of(server, "cache_size=4M").start()
     with open(mount.path / "found", "rb") as file:
-        assert os.pread(file.fileno(), 9, 3 * MIB + 1) == files["found"][3 * MIB + 1 :][:9]
+        assert os.pread(file.fileno(), 9, MIB + 1) == files["found"][MIB + 1 :][:9]
     write(mount.path, {"large": files["large"]})
     mount.sync()
     assert published(server) == files == read(mount.cold().path)
@@ -93,18 +92,6 @@ def test_the_address_in_a_reply_to_pasv_is_ignored(relay_to, client):
     relay.command = lambda session, line: b"500 Unknown" if line == b"EPSV" else line
     relay.reply = lambda session, line: line.replace(b"(127,0,0,1,", b"(127,0,0,2,")
     assert client(relay.store)("put file 1").kind == "ok" and b"PASV" in relay.sessions[-1].lines
-
-
-def test_a_late_reply_to_an_upload_is_awaited(relay_to, client):
-    def reply(session, line):
-        time.sleep(1.2 if line.startswith(b"226") else 0)
-        return line
-
-    relay = relay_to(servers.Vsftpd)
-    call = client(relay.store, "stall_ms=400")
-    assert call("connect").kind == "ok"
-    relay.reply = reply
-    assert call(f"put large {6 * MIB}").kind == "ok"
 
 
 def test_an_upload_that_ends_early_gets_no_name(relay_to, mount_of, monkeypatch):

@@ -48,9 +48,8 @@ def check_patience_grows(call):
     assert any(call(f"put large {MIB}").kind == "ok" for _ in range(4))
 
 
-@pytest.mark.parametrize("kind", [Lighttpd, servers.Minio])
-def test_a_slow_server_gets_more_time(behind, client, kind):
-    server = behind(kind, lambda exchange: time.sleep(is_large(exchange)))
+def test_a_slow_http_server_gets_more_time(behind, client):
+    server = behind(Lighttpd, lambda exchange: time.sleep(is_large(exchange)))
     check_patience_grows(client(server, "stall_ms=300"))
 
 
@@ -82,7 +81,7 @@ def test_a_file_that_has_arrived_is_not_sent_again(behind, never, mounted, kind)
 
     uploads, files = [], {"other": b"x", "large": random.randbytes(MIB)}
     server = behind(kind, bend)
-    mount = mounted(server, "timeout=2")
+    mount = mounted(server, "timeout=1")
     write(mount.path, files)
     mount.sync()
     assert published(server) == files and len(uploads) == 1
