@@ -11,6 +11,7 @@ class Rclone:
 
     name = "rclone"
     cache_time = 0.02
+    lacks_modes = True
 
     def _serve(self, protocol, cache_time=cache_time, **flags):
         """A test that gives a `cache_time` wants the side door's changes to go unseen."""

@@ -54,7 +54,7 @@ def test_contract_without_extensions(serve):
 
 
 def test_contract_on_rclone(serve):
-    check_contract(serve(RcloneSftp))
+    check_contract(serve(RcloneSftp, cache_time=300))  # later it respells control characters
 
 
 def test_only_posix_rename_replaces_a_file(serve, client):

@@ -164,13 +164,17 @@ static struct error *ftp_rmdir(struct store *store, const char *key)
                                         : g_steal_pointer(&refusal);
 }
 
-/* rclone merges a directory into the one that is in its way, and replaces files in there. */
-static struct error *spare_directory(struct ftp_session *session, const char *target)
+/* rclone merges two directories, and deletes a file before it renames another over it. A rename
+ * that is already done must not pass for a conflict. */
+static struct error *spare_target(struct ftp_session *session, const char *target)
 {
-    bool exists = false;
-    if (store_disproved(&session->ftp->store, STORE_SPARES_FULL_DIRECTORY))
-        TRY(ftp_ask(session, "CWD", target, &exists));
-    return exists ? error_new(ERROR_CONFLICT, "a directory has that name") : NULL;
+    struct store_item found;
+    if (!store_disproved(&session->ftp->store, STORE_SPARES_FULL_DIRECTORY))
+        return NULL;
+    struct error *error = ftp_look(session, target, &found);
+    if (error)
+        return error_ignore(error, ERROR_ABSENT);
+    return ftp_look(session, session->path, &found) ?: error_plain(ERROR_CONFLICT);
 }
 
 static struct error *ftp_rename(struct store *store, const char *from, const char *to)
@@ -179,7 +183,7 @@ static struct error *ftp_rename(struct store *store, const char *from, const cha
     g_autofree char *target = NULL;
     TRY(ftp_session_begin(&session, store, STORE_MOVE, "rename", from));
     TRY(store_about(ftp_session_path(&session, to, &target), "rename to", to));
-    TRY(store_about(spare_directory(&session, target), "rename to", to));
+    TRY(store_about(spare_target(&session, target), "rename to", to));
     /* A refused RNFR also drops any earlier one, so the RNTO behind it can move nothing. */
     struct ftp_ahead commands[] = {{"RNFR", session.path}, {"RNTO", target}};
     TRY(ftp_about(&session, ftp_send_ahead(&session, commands, 2)));

@@ -123,15 +123,6 @@ static struct error *send_rename_new(struct sftp_call *call, const char *target)
     return send_rename(call, target, false);
 }
 
-/* rclone would merge the two directories, and replace the files that both have. */
-static struct error *spare_full_directory(struct store *store, const char *key)
-{
-    g_autoptr(GPtrArray) entries = NULL;
-    if (store_disproved(store, STORE_SPARES_FULL_DIRECTORY))
-        TRY(store_list(store, key, &entries));
-    return entries && entries->len ? error_plain(ERROR_NOT_EMPTY) : NULL;
-}
-
 static struct error *rename_key(struct store *store, const char *from, const char *to, bool over)
 {
     AUTO_SFTP_CALL call;
@@ -142,10 +133,10 @@ static struct error *rename_key(struct store *store, const char *from, const cha
     enum store_type type = call.found.type;
     TRY(sftp_about(&call, sftp_look(&call, to, &old)));
     bool taken = old.type != STORE_NOTHING;
+    /* rclone merges two directories, and deletes a file before it renames another over it. */
+    over = over && !(taken && store_disproved(store, STORE_SPARES_FULL_DIRECTORY));
     if (taken && (!over || (old.type == STORE_DIRECTORY) != (type == STORE_DIRECTORY)))
         return sftp_about(&call, error_plain(ERROR_CONFLICT));
-    if (old.type == STORE_DIRECTORY)
-        TRY(sftp_about(&call, spare_full_directory(store, to)));
     g_autofree char *target = sftp_path(&call.sftp->address, to);
     unflushed_begin_rename(store->unflushed, type);
     struct error *error = over ? send_rename(&call, target, taken) : send_rename_new(&call, target);
