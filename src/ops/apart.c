@@ -341,6 +341,21 @@ static struct error *mark(const struct job *job, const struct side *maker,
     return search(job, maker, finder, name);
 }
 
+/* A server that answers from its memory misses an entry that was made on its disk, so one must also
+ * come the other way. A follower can make none, and relies on the read before a deletion. */
+static struct error *mark_behind_cache(const struct job *job, const struct side *source,
+                                       const struct side *copy)
+{
+    if (!flag_in(copy->facts, "caches") || flag_in(copy->facts, "follows") ||
+        g_strcmp0(source->location.daemon, copy->location.daemon) == 0)
+        return NULL;
+    struct error *error = mark(job, copy, source, &(bool){false});
+    return error_is(error, ERROR_USAGE)
+               ? error
+               : error_wrap(error, "nothing shows that %s is not %s itself", source->tree.path,
+                            copy->tree.path);
+}
+
 static struct error *check_by_scratch(const struct job *job, const struct side *source,
                                       const struct side *copy)
 {
@@ -348,7 +363,9 @@ static struct error *check_by_scratch(const struct job *job, const struct side *
     if (!names_meet(source, copy, copy->spots))
         return NULL;
     AUTO_ERROR *error = mark(job, source, copy, &made);
-    if (made || !error || error_is(error, ERROR_RETRYABLE))
+    if (!error)
+        return mark_behind_cache(job, source, copy);
+    if (made || error_is(error, ERROR_RETRYABLE))
         return g_steal_pointer(&error);
     if (error_is(error, ERROR_READ_ONLY))
         return NULL;

@@ -32,8 +32,12 @@ static struct error *try_request(struct store *store, const char *scratch,
     AUTO_ERROR *error = webdav_perform(store, &call);
     if (!error)
         webdav_of(store)->habits |= request->habit;
+    /* Nextcloud and ownCloud number their files in a database, and answer from there. */
+    if (!error && http_header(&call.reply, "oc-fileid"))
+        store->caches_names = true;
     /* 500 is how nginx and Apache say that a parent is missing. */
-    bool is_answer = !error_is(error, ERROR_RETRYABLE) || webdav_is_vague(&call);
+    bool is_answer = (!error_is(error, ERROR_RETRYABLE) && !error_is(error, ERROR_STORE_FULL)) ||
+                     webdav_is_vague(&call);
     return request->habit && is_answer ? NULL : g_steal_pointer(&error);
 }
 
@@ -45,6 +49,9 @@ struct error *webdav_trial(struct store *store, G_GNUC_UNUSED enum store_capabil
     struct error *error = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(requests) && !error; i++)
         error = try_request(store, scratch, &requests[i]);
+    store->makes_parents = webdav_has_habit(store, WEBDAV_MOVE_MAKES_PARENTS);
+    if (webdav_has_habit(store, WEBDAV_MKCOL_REPEATS)) /* which is rclone's */
+        store->caches_names = true;
     AUTO_WEBDAV_CALL call = {STORE_DELETE, "DELETE", scratch, .is_directory = true};
     error_free(webdav_perform(store, &call));
     return error;
