@@ -206,6 +206,8 @@ def test_awkward_sources_are_still_promoted(disk, mount, store, tmp_path):
 @pytest.mark.stores("dir", "s3")
 @pytest.mark.parametrize("loses_state", [False, True])
 def test_a_scratch_entry_does_not_outlive_a_crash(faulty, store, loses_state):
+    if loses_state and "STAGEFS_TEST_NO_DOTS" in store.env:
+        pytest.skip("only a listing could tell the successor of it")
     write(faulty.path, FILES)
     faulty.sync()
     faulty.inject("die", "put", ".stagefs-scratch-")

@@ -125,6 +125,22 @@ static struct error *try_dot_name(struct store *store, const char *empty)
     return webdav_remove(store, key);
 }
 
+/* Whether nobody else has had a reason to write there. A user's directory lies in staging while it
+ * changes places, so there only the known names count. */
+static bool is_own_directory(const char *key)
+{
+    static const char *const patterns[] = {STORE_SCRATCH "*", "reach-*", "*-record", "*-trash"};
+    if (!g_str_has_prefix(key, STORE_STAGE "/"))
+        return path_within(key, STORE_META) ||
+               g_str_has_prefix(path_name(key), STORE_META "-scratch-");
+    const char *below = key + strlen(STORE_STAGE "/");
+    g_autofree char *top = g_strndup(below, strcspn(below, "/"));
+    for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
+        if (g_pattern_match_simple(patterns[i], top))
+            return true;
+    return false;
+}
+
 /* DELETE takes along whatever somebody has put in since the listing. So the directory first moves
  * out of everybody's way, to a place that is never swept, and is listed again there. */
 struct error *webdav_rmdir(struct store *store, const char *key)
@@ -135,7 +151,7 @@ struct error *webdav_rmdir(struct store *store, const char *key)
     struct error *error = require_empty(store, aside);
     if (error)
         return put_back(store, aside, key, error);
-    bool is_ours = path_within(key, STORE_META);
+    bool is_ours = is_own_directory(key);
     if (!is_ours && webdav_of(store)->lists_dot_names == WEBDAV_NOT_TRIED)
         log_error(LOG_INFO, try_dot_name(store, aside));
     if (!is_ours && webdav_of(store)->lists_dot_names != WEBDAV_YES) {
