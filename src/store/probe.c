@@ -77,21 +77,14 @@ static struct error *probe_unicode(struct probe *probe)
     return error;
 }
 
-static struct error *drop_bytes(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const void *data,
-                                G_GNUC_UNUSED size_t size)
-{
-    return NULL;
-}
-
 /* A reader takes the stamp that comes with the bytes for the one that it has looked up. */
 static struct error *probe_reading(struct probe *probe)
 {
     struct store *store = probe->store;
     struct store_item looked, seen;
     TRY(lacking(store->ops->stat(store, probe->first, &looked), "read files"));
-    TRY(error_wrap(
-        store->ops->get(store, probe->first, 1, -1, &(struct store_sink){drop_bytes, NULL}, &seen),
-        "read a part of a file"));
+    TRY(error_wrap(store->ops->get(store, probe->first, 1, -1, &store_nowhere, &seen),
+                   "read a part of a file"));
     if (store_same_file(&looked, &seen))
         return NULL;
     return error_new(ERROR_PROTOCOL,
@@ -171,6 +164,18 @@ static struct error *probe_part(void *context, size_t index)
                                                       : STORE_SPARES_FULL_DIRECTORY);
 }
 
+/* A back end spares every target once its server has merged two directories, which it may not have
+ * known at the first try. */
+static struct error *probe_rename_again(struct probe *probe)
+{
+    struct store *store = probe->store;
+    if (!(probe->found & STORE_RENAMES_OVER) ||
+        !store_disproved(store, STORE_SPARES_FULL_DIRECTORY))
+        return NULL;
+    probe->found &= ~STORE_RENAMES_OVER;
+    return probe_rename(probe) ?: store->ops->remove(store, probe->second);
+}
+
 static struct error *run_parts(struct probe *probe)
 {
     TRY(lacking(store_make_path(probe->store, STORE_STAGE), "make directories"));
@@ -178,7 +183,7 @@ static struct error *run_parts(struct probe *probe)
     struct pool *helpers = pool_new(2);
     struct error *error = pool_for(helpers, 3, probe_part, probe);
     pool_free(helpers);
-    return error;
+    return error ?: probe_rename_again(probe);
 }
 
 struct error *store_probe(struct store *store)
@@ -190,6 +195,10 @@ struct error *store_probe(struct store *store)
     if (!error_is(error, ERROR_RETRYABLE))
         error_free(store->ops->remove(store, first));
     TRY(error);
+    /* No trial shows this of rclone: it lists the names as they came until its cache expires. */
+    if (store_has(store, STORE_DIRECTORIES) &&
+        (store->caches_names || store_disproved(store, STORE_SPARES_FULL_DIRECTORY)))
+        probe.found |= STORE_QUOTES_NAMES;
     /* Twins that an earlier probe has found stay apart, which does no harm. */
     store->capabilities &= probe.found | ~(STORE_RENAMES_OVER | STORE_COMPOSES | STORE_DECOMPOSES);
     store->capabilities |= probe.found;

@@ -11,6 +11,7 @@ class DavServer(Server, Directory):
     """Runs as the user of the tests, and asks for their password."""
 
     name = None
+    leaves_stamps_unproven = True  # they may count whole seconds, and cannot be set
 
     def __init__(self, work_dir, **settings):
         self._prepare(self.name)
@@ -39,7 +40,6 @@ class Nginx(DavServer):
     """Its own module has no PROPFIND, which dav_ext adds. A `limit` of "1m" is nginx's default."""
 
     name = "nginx"
-    leaves_stamps_unproven = True
 
     def _configure(self, dav_ext=True, limit="0", directives=""):
         module = "ngx_http_dav_ext_module.so"

@@ -24,8 +24,14 @@ on_nginx = pytest.mark.only("nginx")
 def test_dot_files_that_no_listing_shows(held, store):
     """So many steps in one directory ask a listing instead of each name."""
     ours = {f"d/.{number}": b"ours" for number in range(20)}
-    write(held.path, ours)
+    write(held.path, {"d/.0": b"first"})
     held.sync()
+    store.put("d/.7", b"in the way")
+    write(held.path, ours)
+    assert stagefs("sync", held.path).returncode == 3
+    (copy,) = published(store).keys() - ours.keys()
+    assert published(store) == ours | {copy: b"in the way"}
+    store.delete(copy)
     assert read(held.cold("refresh=0").path) == ours
     assert [stagefs(word, held.path).returncode for word in ("verify", "gc")] == [0, 0]
     store.put("d/.theirs", b"theirs")
@@ -147,8 +153,9 @@ def test_rclone_is_not_asked_to_rename_over_a_file(serve, client, kind):
     assert published(server) == {"old": b"old", "new": b"new"} and hidden(server, "stage") == []
 
 
-def test_names_outlast_the_cache_of_rclone(serve, mounted):
-    server, files = serve(RcloneSftp), {"a\tb/c\nd": b"1", "a\u2409b": b"2", "a:b?": b"3"}
+@pytest.mark.parametrize("kind", [RcloneWebdav, RcloneSftp])
+def test_names_outlast_the_cache_of_rclone(serve, mounted, kind):
+    server, files = serve(kind), {"a\tb/c\nd": b"1", "a\u201bb": b"2", "a:b?": b"3"}
     mount = mounted(server, "refresh=0")
     write(mount.path, files)
     mount.sync()
