@@ -81,6 +81,7 @@ struct error *scratch_footprint(const struct task *task, const char *path, json_
     field_put_flag(facts, "follows", task->read_only);
     field_put_flag(facts, "folds", store_has(task->store, STORE_FOLDS));
     field_put_flag(facts, "flat", !store_has(task->store, STORE_DIRECTORIES));
+    field_put_flag(facts, "caches", store_may_cache_names(task->store));
     if (!task->guest || *task->store->name == '/') /* an address is not needed */
         field_put_text(facts, "store", task->store->name);
     return journal_leave(journal, NULL);

@@ -10,8 +10,8 @@ void spots_add(json_t *spots, const char *directory, const char *name);
 GHashTable *spots_directories(json_t *spots);
 
 /* Gives "spots", where a path lies on the store, and the "original" if it is in a clone; and about
- * the volume: "volume", "store", "follows", "folds", "flat" and "scratch_prefix". A guest must be
- * able to list all of it. */
+ * the volume: "volume", "store", "follows", "folds", "flat", "caches" and "scratch_prefix". A guest
+ * must be able to list all of it. */
 struct error *scratch_footprint(const struct task *task, const char *path, json_t *facts);
 
 /* Entries of one name, in some of the spots of a path. */

@@ -14,6 +14,7 @@
 
 #define SWEEP_INTERVAL (6 * 3600 * SECOND)
 #define LONGEST_TRIAL (3600 * SECOND)
+#define DEEPEST_TRIAL 2 /* levels of directories */
 
 struct sweeper {
     const struct publish_parts *parts;
@@ -92,18 +93,28 @@ struct removal {
     GPtrArray *keys;
 };
 
-/* What cannot be deleted now is left to the next sweep. */
+static struct error *remove_tree(struct store *store, const char *key, unsigned depth)
+{
+    g_autoptr(GPtrArray) entries = NULL;
+    TRY(store_list(store, key, &entries));
+    FOR_EACH(struct store_entry, entry, entries) {
+        g_autofree char *path = path_join(key, entry->name);
+        TRY(entry->item.type == STORE_DIRECTORY && depth > 1 ? remove_tree(store, path, depth - 1)
+                                                             : store->ops->remove(store, path));
+    }
+    return store->ops->rmdir(store, key);
+}
+
+/* The key of a directory ends in a slash. What cannot be deleted now is left to the next sweep. */
 static struct error *remove_key(void *context, size_t index)
 {
     const struct removal *removal = context;
     struct store *store = removal->store;
     const char *key = removal->keys->pdata[index];
-    g_autofree char *parent = path_parent(key);
-    struct error *error = error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
-    if (!error && store_has(store, STORE_DIRECTORIES) &&
-        g_str_has_prefix(parent, STORE_STAGE "/" STORE_SCRATCH))
-        error = store->ops->rmdir(store, parent);
-    log_error(LOG_INFO, error);
+    g_autofree char *directory = g_str_has_suffix(key, "/") ? g_path_get_dirname(key) : NULL;
+    struct error *error =
+        directory ? remove_tree(store, directory, DEEPEST_TRIAL) : store->ops->remove(store, key);
+    log_error(LOG_INFO, error_ignore(error, ERROR_ABSENT));
     return NULL;
 }
 
@@ -165,8 +176,8 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
     if (g_str_has_prefix(entry->name, STORE_KEPT) || may_be_in_use(self, entry, any_writer))
         return NULL;
     if (entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES) &&
-        g_str_has_prefix(entry->name, STORE_SCRATCH))
-        return path_join(path, "file"); /* of the trial of renames */
+        (g_str_has_prefix(entry->name, STORE_SCRATCH) || g_str_has_suffix(entry->name, "-record")))
+        return g_strconcat(path, "/", NULL);
     g_autoptr(place_t) place = place_get(self->parts->journal, path);
     place = place ?: upload_get(self->parts->journal, path);
     return entry->item.type == STORE_FILE && !place && !pack_has_members(self->parts->journal, path)

@@ -83,6 +83,18 @@ struct error *verify_published(struct remote *remote, const struct guest *guest,
     return error_wrap(retry.error, "check /%s", path);
 }
 
+/* A server that remembers names still has to open the file for a read. */
+static struct error *look_past_cache(struct store *store, const char *key, struct store_item *found)
+{
+    TRY(store_look(store, key, found));
+    if (!store_may_cache_names(store) || found->size == 0)
+        return NULL;
+    struct error *error = store->ops->get(store, key, found->size - 1, 1, &store_nowhere, NULL);
+    if (error_is(error, ERROR_ABSENT))
+        found->type = STORE_NOTHING;
+    return error_ignore(error, ERROR_ABSENT);
+}
+
 struct error *verify_still_present(struct remote *remote, const struct guest *guest,
                                    const char *path, const char *sha256)
 {
@@ -91,7 +103,7 @@ struct error *verify_still_present(struct remote *remote, const struct guest *gu
     struct store_item found = {.type = STORE_NOTHING};
     TRY(load_place(remote->journal, guest, path, sha256, &place));
     while (retry_next(&retry))
-        retry.error = store_look(remote->store, place->path, &found);
+        retry.error = look_past_cache(remote->store, place->path, &found);
     if (!retry.error && (found.type != STORE_FILE || found.size != item_of_place(place).size))
         retry.error = error_new(ERROR_TARGET_CHANGED, "it is no longer on the store");
     return error_wrap(retry.error, "check /%s", path);

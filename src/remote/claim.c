@@ -89,7 +89,7 @@ static struct error *succeed(struct claim *claim)
 {
     claim->awaited_commit = 0;
     TRY(records_write_successor(claim->store, claim->head.number, claim->remote->writer));
-    return trash_inherit(claim->remote->trash, holder_of(claim));
+    return trash_inherit(claim->remote->trash, holder_of(claim), true);
 }
 
 /* A writer whose commit is done has no step left to send, and the next number fences it. */
@@ -100,8 +100,12 @@ struct error *claim_displace(struct claim *claim)
     if (foreign && head->claimed)
         claim->contested_until = clock_boot() + claim->lease;
     if (foreign)
-        TRY(unfinished || claim->successor ? succeed(claim)
-                                           : trash_inherit(claim->remote->trash, holder_of(claim)));
+        TRY(unfinished || claim->successor
+                ? succeed(claim)
+                : trash_inherit(claim->remote->trash, holder_of(claim), head->claimed));
+    /* Whoever left the mark may have failed before it got to this. */
+    if (claim->successor && !g_str_equal(head->writer, claim->remote->writer))
+        TRY(trash_inherit(claim->remote->trash, head->writer, true));
     if (unfinished && (foreign || claim->successor) && claim->awaited_commit != head->number) {
         TRY(await_lease(claim));
         return error_new(ERROR_OTHER_WRITER, "%s goes on writing to the store", head->holder);

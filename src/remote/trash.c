@@ -33,12 +33,21 @@ char *trash_slot(const struct trash *trash, const char *name)
     return g_strconcat(trash->key, trash->is_open ? "/" : "-", name, NULL);
 }
 
+/* A writer that was replaced may have become the successor in turn. */
+static struct error *unblock(const struct trash *trash)
+{
+    struct store_item found = {.type = STORE_NOTHING};
+    if (trash->store->makes_parents)
+        TRY(store_look(trash->store, trash->key, &found));
+    return found.type == STORE_FILE ? trash->store->ops->remove(trash->store, trash->key) : NULL;
+}
+
 /* A store that is too full for a directory must still take deletions. */
 struct error *trash_open(struct trash *trash)
 {
     if (!store_has(trash->store, STORE_DIRECTORIES))
         return NULL;
-    AUTO_ERROR *error = store_make_path(trash->store, trash->key);
+    AUTO_ERROR *error = unblock(trash) ?: store_make_path(trash->store, trash->key);
     trash->is_open = !error;
     return error_is(error, ERROR_RETRYABLE) ? g_steal_pointer(&error) : NULL;
 }
@@ -130,10 +139,22 @@ struct error *trash_close(const struct trash *trash)
     return close_trash(trash->store, trash->key, NULL);
 }
 
-struct error *trash_inherit(struct trash *trash, const char *writer)
+/* Where a rename would make the directory again, a file takes its name. */
+static struct error *block(struct store *store, const char *trash)
+{
+    struct store_item found;
+    TRY(error_ignore(store_put_text(store, trash, "", NULL), ERROR_PERMANENT));
+    TRY(store_look(store, trash, &found));
+    return found.type == STORE_DIRECTORY
+               ? error_new(ERROR_OTHER_WRITER, "the writer that is replaced goes on deleting")
+               : NULL;
+}
+
+struct error *trash_inherit(struct trash *trash, const char *writer, bool may_be_alive)
 {
     g_autofree char *theirs = key_of(writer);
-    return trash_open(trash) ?: close_trash(trash->store, theirs, trash);
+    TRY(trash_open(trash) ?: close_trash(trash->store, theirs, trash));
+    return may_be_alive && trash->store->makes_parents ? block(trash->store, theirs) : NULL;
 }
 
 struct error *trash_move(const struct trash *trash, const char *path, const char *slot)

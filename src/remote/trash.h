@@ -23,7 +23,7 @@ struct error *trash_empty(const struct trash *trash);
 /* Removes it, with what is in it. */
 struct error *trash_close(const struct trash *trash);
 /* Removes that of another writer, and takes over what is in it. */
-struct error *trash_inherit(struct trash *trash, const char *writer);
+struct error *trash_inherit(struct trash *trash, const char *writer, bool may_be_alive);
 
 /* The key of a name in it, or beside it if it is not open. */
 char *trash_slot(const struct trash *trash, const char *name);

@@ -60,6 +60,14 @@ void store_entries_add(GPtrArray *entries, const char *name, const struct store_
     g_ptr_array_add(entries, entry);
 }
 
+static struct error *drop_bytes(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const void *data,
+                                G_GNUC_UNUSED size_t size)
+{
+    return NULL;
+}
+
+const struct store_sink store_nowhere = {drop_bytes, NULL};
+
 struct collector {
     GString *bytes;
     int64_t limit;

@@ -50,10 +50,12 @@ enum store_capability {
     STORE_FOLDS_FORM = 1 << 16,       /* Unicode's spellings of one letter are one name */
     STORE_COMPOSES = 1 << 17,         /* and it keeps the name in the form NFC */
     STORE_DECOMPOSES = 1 << 18,       /* or in NFD */
+    STORE_QUOTES_NAMES = 1 << 30,     /* respells control characters, and its quote U+201B */
     STORE_FOLDS = STORE_FOLDS_CASE | STORE_FOLDS_FORM,
     /* How names are spelled. Only this may be remembered for a later mount, which needs it offline,
      * so the values never change. */
-    STORE_PROBED = STORE_FOLDS | STORE_NEEDS_PLAIN_NAMES | STORE_COMPOSES | STORE_DECOMPOSES,
+    STORE_PROBED = STORE_FOLDS | STORE_NEEDS_PLAIN_NAMES | STORE_COMPOSES | STORE_DECOMPOSES |
+                   STORE_QUOTES_NAMES,
     /* Found by store_try, each by a trial of that very call in this process. */
     STORE_PUTS_IF = 1 << 5,         /* put honours both conditions; store_probe tries it too */
     STORE_PUTS_IF_ABSENT = 1 << 11, /* put honours "absent" at least; tried with STORE_PUTS_IF */
@@ -109,6 +111,9 @@ struct store_sink {
     struct error *(*write)(void *context, const void *data, size_t size);
     void *context;
 };
+
+/* Takes bytes and drops them. */
+extern const struct store_sink store_nowhere;
 
 /* A range of another object, which the server copies. */
 struct store_range {
@@ -250,6 +255,8 @@ struct store {
     struct unflushed *unflushed; /* with ops->flush */
     struct pace uploads;         /* back ends need not heed it: sources do */
     atomic_uint late_puts;       /* that may still arrive; counted by store/arrival.c */
+    atomic_bool makes_parents;   /* a trial has shown that a delayed rename would make them */
+    atomic_bool caches_names;    /* the server is known to: see store_may_cache_names */
     struct store_clock clock;
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
     atomic_llong bytes_read_back;               /* of uploads; counted by their checks */
@@ -363,6 +370,14 @@ static inline bool store_guards_uploads(const struct store *store)
 static inline bool store_puts_safely(const struct store *store)
 {
     return store_guards_uploads(store) && !store_has(store, STORE_WRITES_IN_PLACE);
+}
+
+/* Whether a look may be answered from the server's memory, which misses what was done on its disk.
+ * rclone is known by its writes and renames, and a follower has tried neither. */
+static inline bool store_may_cache_names(const struct store *store)
+{
+    return store->caches_names || store_has(store, STORE_WRITES_IN_PLACE) ||
+           (store_has(store, STORE_DIRECTORIES) && !store_has(store, STORE_SPARES_FULL_DIRECTORY));
 }
 
 struct store_source store_source_from_memory(const void *data, size_t size);

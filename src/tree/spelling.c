@@ -17,10 +17,12 @@
 static size_t plain_length(const struct store *store, const char *rest)
 {
     bool plain_only = store_has(store, STORE_NEEDS_PLAIN_NAMES), last = rest[1] == '\0';
-    if (store_has(store, STORE_HOLDS_ANY_BYTES) && !plain_only)
+    if (store_has(store, STORE_HOLDS_ANY_BYTES) && !store_has(store, STORE_QUOTES_NAMES) &&
+        !plain_only)
         return 1;
     gunichar letter = g_utf8_get_char_validated(rest, -1);
     if (letter >= (gunichar)-2 || g_unichar_iscntrl(letter) || (last && *rest == ' ') ||
+        (letter == 0x201B && store_has(store, STORE_QUOTES_NAMES)) ||
         (plain_only && strchr(":*?\"<>|", *rest)) ||
         (store_has(store, STORE_NEEDS_PLAIN_NAMES | STORE_BENDS_PATHS) &&
          (*rest == '\\' || (last && *rest == '.'))))

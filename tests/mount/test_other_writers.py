@@ -145,7 +145,7 @@ def test_another_store_under_the_same_name_is_left_alone(new_mount, store, other
     assert published(store) == {"ours": b"1", "new": b"3"}
 
 
-@on_dir
+@pytest.mark.only("dir", "sftp")  # other servers show no links, and follow them by themselves
 def test_links_on_the_store_lead_nowhere(mount, store, tmp_path):
     write(tmp_path, {"private/key": b"secret"})
     write(mount.path, {"d/f": b"1"})

@@ -177,6 +177,9 @@ struct error *targets_check_delete(const struct attempt *attempt)
         TRY(multipart_abort(attempt->parts, place));
     if (place->kind == PLACE_FILE && !needed) {
         TRY(targets_look(attempt, place->path, &found));
+        /* A server may hide a name from its listings, as nginx does with a dot first. */
+        if (found.type == STORE_NOTHING && store_has(attempt->parts->store, STORE_DIRECTORIES))
+            TRY(store_look(attempt->parts->store, place->path, &found));
         TRY(place_recognise(attempt->parts, place, place->path, &found));
         needed = place_matches(place, &found);
         if (needed && attempt->execution->ends_move)

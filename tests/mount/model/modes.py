@@ -24,7 +24,7 @@ def _rights_of_named_users(acl):
 
 
 def check_store_modes(world, view):
-    if not world.store.url.startswith(("/", "sftp:")):
+    if not world.store.url.startswith(("/", "sftp:")) or hasattr(world.store, "lacks_modes"):
         return
     meta = (world.store.root / ".stagefs").stat().st_mode
     require(not meta & 0o077, "privacy", f".stagefs has the mode {meta:o}")

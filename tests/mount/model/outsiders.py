@@ -126,6 +126,7 @@ def rot(world, path):
     node = need(world.node(path))
     need(node.kind == FILE and node.data and not node.data.startswith(THEIRS))
     need(hasattr(world.store, "root") and len(view_of(world.model.tree)[path].names) == 1)
+    need(not getattr(world.store, "leaves_stamps_unproven", False))  # it would pass for an edit
     world.settle()
     with _flipped(world.store.root / path), world.visitor() as mount:
         found = observe(mount.path)[path].data
