@@ -233,7 +233,8 @@ static void ftp_tell_quirks(struct store *store, GPtrArray *quirks)
     const struct ftp_store *ftp = (struct ftp_store *)store;
     const struct ftp_server *server = ftp->server;
     store_add_quirk(quirks, server && !server->has_mlsd, "it has no MLSD, so LIST is read");
-    store_add_quirk(quirks, !ftp->encoding.is_granted, "it has not confirmed OPTS UTF8 ON");
+    store_add_quirk(quirks, ftp->encoding.utf8 != FTP_UTF8_GRANTED,
+                    "it has not confirmed OPTS UTF8 ON");
 }
 
 static const struct store_ops ftp_ops = {
