@@ -61,7 +61,8 @@ def carry_out(world, words, change, may_refuse=False, **more):
         world.note()
     if answer.status == DONE and after != before and not world.may_have_parked:
         world.check_published("G10", "it says done, but the store differs")
-    if answer.id:
+    # Asking for the status of one that is yet to be applied would make it go on.
+    if answer.id and (answer.applied or answer.status != LATER):
         world.answers.append(answer)
     return answer
 
