@@ -131,10 +131,10 @@ void check_snapshots(bool contents)
         i += check_snapshot(i, contents);
 }
 
-/* The names of the tests need no other escape than the tag that tells twins apart. */
+/* The names of the tests have neither "%" nor "~", with which escapes and tags start. */
 static const char *true_name(const char *key)
 {
-    g_autofree char *name = g_strdup(key);
+    g_autofree char *name = g_uri_unescape_string(key, NULL);
     for (char *tag; (tag = strchr(name, '~')) && strlen(tag) >= TAG_LENGTH;)
         memmove(tag, tag + TAG_LENGTH, strlen(tag + TAG_LENGTH) + 1);
     return g_intern_string(name);

@@ -43,6 +43,8 @@ static const char *directory(const struct model_tree *tree)
 static const char *any_name(const struct model_tree *tree)
 {
     const char *above = directory(tree);
+    if (memory_server_has(world.server, MEMORY_BENDS_PATHS) && below(5) == 0)
+        return path_below(above, one_of("a.|a\\b"));
     return path_below(above, one_of("a|a|a|b|b|c|c|d|B|" REFUSED_NAME "|" MARKER "|" OWN_MARKER
                                     "|" INDEXES "|InRelease"));
 }
@@ -169,10 +171,13 @@ char *draw_start(uint32_t seed, unsigned *length)
     bool has_objects = below(2);
     g_string_printf(step, "start %u %s", seed, has_objects ? "objects" : "directory");
     add_sometimes(step, "+", "clear-text clock-behind", 5);
-    add_sometimes(step, "+",
-                  has_objects ? "no-conditions|only-put-if no-hashes"
-                              : "no-overwrite no-times no-links no-modes coarse folds-case",
-                  4);
+    add_sometimes(
+        step, "+",
+        has_objects
+            ? "no-conditions|only-put-if|joins-blindly no-hashes in-place no-part-copies blocks "
+              "new-etags bends-paths"
+            : "no-overwrite no-times no-links no-modes coarse folds-case no-flush no-append",
+        4);
     g_string_append_printf(step, " refresh=1,cache_size=%s", one_of("4M|6M|1G"));
     add_sometimes(step, ",", "keep=1d lease=1 connections=1|connections=2", 3);
     add_sometimes(step, ",", "verify=readback sync=store", 8);

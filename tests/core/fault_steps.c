@@ -1,6 +1,8 @@
 /* Mounting, outages, refusals, kills, and mounts that have nothing but the store. */
 #include <string.h>
 
+#include "base/path.h"
+#include "base/scope.h"
 #include "tests/core/disk.h"
 #include "tests/core/full_disk.h"
 #include "tests/core/steps.h"
@@ -76,6 +78,30 @@ static bool refusal(char **words)
     world.trouble = TROUBLE_NAME +
                     index_of(words[0], "name|staging|room|large|key|failing|dropped|puts|records");
     return true;
+}
+
+/* A lifecycle rule archives the users' objects within a path, until the store is mended. */
+static bool archive(char **words)
+{
+    NEED(!world.trouble && memory_server_has(world.server, MEMORY_OBJECTS));
+    g_autoptr(GPtrArray) keys = memory_server_keys(world.server, "");
+    FOR_EACH(char, key, keys) {
+        if (path_within(key, word_path(words[0])) && !path_within(key, STORE_META)) {
+            memory_server_archive(world.server, key);
+            world.trouble = TROUBLE_ARCHIVE;
+        }
+    }
+    return world.trouble;
+}
+
+static bool hold_late_puts(G_GNUC_UNUSED char **words)
+{
+    return world.holds_late_puts = true;
+}
+
+static bool land(G_GNUC_UNUSED char **words)
+{
+    return late_puts_land();
 }
 
 static bool mend(G_GNUC_UNUSED char **words)
@@ -220,8 +246,12 @@ const struct step_kind fault_steps[] = {
     {"sync", 10, "", sync_store},
     {"outage", 3, "300|3000|9000", outage},
     {"refusal", 3, "name|name|staging|room|large|failing|dropped", refusal},
+    {"archive", 5, "PAST", archive},
     {"mend", 16, "", mend},
     {"fault", 8, "fail|lose|lose|refuse|restart|power-cut|" FATES " CALL", arm},
+    {"fault", 5, "late|late|cut 1|1|2|3|4|6", arm},
+    {"hold-late-puts", 0, "", hold_late_puts},
+    {"land", 3, "", land},
     {"refuse-next", 0, "NAME", refuse_next},
     {"disarm", 0, "", disarm},
     {"stop", 5, "restart|power-cut|power-cut|" FATES " POINT", stop},

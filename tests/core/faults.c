@@ -14,6 +14,11 @@ void faults_arm(enum fault fault, enum fate fate, int64_t nth)
     refused_rename = NULL;
 }
 
+bool faults_hit_only_puts(enum fault fault)
+{
+    return fault == FAULT_CUT || fault == FAULT_LATE;
+}
+
 void faults_disarm(void)
 {
     if (!world.fault_is_journals) /* that one waits for the next start too */
@@ -24,6 +29,8 @@ void faults_disarm(void)
 
 void faults_mend(void)
 {
+    if (world.trouble == TROUBLE_ARCHIVE)
+        memory_server_restore(world.server);
     world.trouble = TROUBLE_NONE;
     memory_server_lift_limit(world.server);
 }
@@ -98,7 +105,9 @@ static enum fault single_fault(const struct store_call *call)
 {
     g_autofree char *rename =
         is(call, "rename") ? g_strjoin(" ", call->key, call->other, NULL) : NULL;
-    if (!world.fault_is_journals && ++world.calls == world.fault_at) {
+    bool counts =
+        !world.fault_is_journals && (is(call, "put") || !faults_hit_only_puts(world.fault));
+    if (counts && ++world.calls == world.fault_at) {
         run_note("# the fault hits %s %s %s", call->name, call->key, call->other);
         refused_rename = world.fault == FAULT_REFUSE ? g_steal_pointer(&rename) : NULL;
         return world.fault;
@@ -121,6 +130,9 @@ static void travel(void)
 static void check_name_is_unused(const struct store_call *call, enum fault fault)
 {
     static char *unanswered;
+    REQUIRE(!is(call, "put") || !path_within(call->key, STORE_STAGE) ||
+                touches(call, "/gathered-") || !late_puts_aim_at(call->key),
+            "G4: a late put may still reach %s", call->key);
     if (!is(call, "put") || !store_has(call->store, STORE_DIRECTORIES) ||
         call->size < REFUSED_SIZE || g_str_has_suffix(call->key, "-checkpoint"))
         return;
@@ -128,6 +140,21 @@ static void check_name_is_unused(const struct store_call *call, enum fault fault
             call->key);
     if (fault == FAULT_FAIL || fault == FAULT_LOSE)
         unanswered = g_strdup(call->key);
+}
+
+static void check_real_name(const struct store_call *call)
+{
+    const char *key = is(call, "copy") ? call->other : call->key;
+    REQUIRE(!memory_server_has(world.server, MEMORY_BENDS_PATHS) || only_reads(call) ||
+                !(g_str_has_suffix(key, ".") || strstr(key, "./")),
+            "the server may drop a dot of %s", key);
+    if (path_within(call->key, STORE_META) || strstr(call->key, SCRATCH_PREFIX))
+        return;
+    REQUIRE(!store_has(call->store, STORE_DIRECTORIES | STORE_WRITES_IN_PLACE) ||
+                !(is(call, "put") || is(call, "append")),
+            "G4: %s is written under its real name", call->key);
+    REQUIRE(!store_has(call->store, STORE_JOINS_BLINDLY) || !is(call, "upload_begin"),
+            "G6: %s would be replaced without a condition", call->key);
 }
 
 static enum fault before(void *daemon, const struct store_call *call)
@@ -145,9 +172,7 @@ static enum fault before(void *daemon, const struct store_call *call)
         run_note("#   %.3f %s: %s %s %s%s", (double)now / SECOND,
                  path_name(((struct daemon *)daemon)->state), call->name, call->key, call->other,
                  fault ? " (fault)" : "");
-    REQUIRE(!store_has(call->store, STORE_DIRECTORIES) || path_within(call->key, STORE_META) ||
-                strstr(call->key, SCRATCH_PREFIX) || !(is(call, "put") || is(call, "append")),
-            "G4: %s is written under its real name", call->key);
+    check_real_name(call);
     check_name_is_unused(call, fault);
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)
@@ -160,9 +185,12 @@ static enum fault before(void *daemon, const struct store_call *call)
 
 static void after(void *daemon, const struct store_call *call)
 {
-    if (memory_server_take_refusals(world.server)) {
+    late_puts_follow(call);
+    bool was_full = memory_server_take_refusals(world.server);
+    if (memory_server_take_archive_refusals(world.server) || was_full) {
         ((struct daemon *)daemon)->was_hit = true;
-        world.refusals++, world.may_have_parked = world.may_have_deleted_early = true;
+        world.refusals++, world.may_have_parked = true;
+        world.may_have_deleted_early |= was_full;
     }
     if (!only_reads(call))
         check_direct_reader(call);
@@ -181,7 +209,7 @@ static bool carries(void *daemon, size_t size)
 
 struct fault_plan faults_plan(struct daemon *daemon)
 {
-    return (struct fault_plan){before, after, daemon, carries};
+    return (struct fault_plan){before, after, daemon, carries, late_puts_add};
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */

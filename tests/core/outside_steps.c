@@ -29,10 +29,12 @@ static void act_outside(const char *path, GBytes *data)
     world.model.clone.is_disturbed = true;
 }
 
-/* Where twins get a tag on the store, the model does not know which one has the plain name. */
+/* Where twins get a tag on the store, the model does not know which one has the plain name.
+ * Nor can others write a name that the server would bend. */
 static bool may_have_twins(const char *path)
 {
-    return memory_server_has(world.server, MEMORY_FOLDS_CASE) && strpbrk(path, "bB");
+    return (memory_server_has(world.server, MEMORY_FOLDS_CASE) && strpbrk(path, "bB")) ||
+           (memory_server_has(world.server, MEMORY_BENDS_PATHS) && strpbrk(path, ".\\"));
 }
 
 static unsigned count_files_in(const char *directory)
@@ -390,6 +392,20 @@ static bool write_over_symlink(char **words)
     return true;
 }
 
+/* For scripts: they write a file for which the mount has sent all parts, but not yet a record. */
+static bool write_over_parts(char **words)
+{
+    const char *path = word_path(words[0]);
+    GBytes *theirs = their_content(words + 1, NULL);
+    const struct model_tree *both =
+        with_file(world_latest(), g_strconcat(path, CONFLICT, NULL), theirs);
+    world.is_racing = true;
+    act_outside(path, theirs);
+    REQUIRE(publish_race(0, 0), "G6: nothing is said of the conflict");
+    end_race(both, both);
+    return true;
+}
+
 static struct daemon *start_follower(const char *options)
 {
     struct daemon *follower = world_new_daemon();
@@ -451,6 +467,7 @@ const struct step_kind outside_steps[] = {
      race},
     {"race-directory", 5, "DIRECTORY PLACE FILL SIZE CALL", race_directory},
     {"write-over-symlink", 4, "SYMLINK FILL SIZE CALL", write_over_symlink},
+    {"write-over-parts", 0, "FILE FILL SIZE", write_over_parts},
     {"interrupt-rename", 0, "", interrupt_rename},
     {"follow", 1, "", follow},
     {"visit", 2, "", visit},

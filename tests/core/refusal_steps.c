@@ -160,7 +160,7 @@ static bool take_steps(char *steps)
     return true;
 }
 
-/* Both steps below use names of their own, and begin and end with nothing in the way. */
+/* The steps below use names of their own, and begin and end with nothing in the way. */
 static bool prepare_job(void)
 {
     NEED(!world.model.clone.id && !model_find(&world.model.tree, "job") &&
@@ -222,9 +222,39 @@ static bool offend(char **words)
     return true;
 }
 
+/* Changes that need the bytes of job/d/file, each with a name that must then wait. */
+static const char *const uses[][2] = {
+    {"rename job/d/file job/new over", "job/new"},
+    {"rename job/d/file job/old over", "job/old"},
+    {"rename job/d job/e over", "job/e/file"},
+    {"rename job/d/file job/old exchange", "job/old"},
+    {"apply copy:job/d/file:job/new,remove:job/old no-wait", "job/new,job/old"},
+    {"rename job/d/file job/new over; write job/d/file 4 30", "job/new"},
+    {"append job/d/file 4 30", "job/d/file"},
+    {"overwrite job/d/file 5 4 30; rename job/d/file job/new over", "job/new"},
+};
+
+/* Its words are an index of `uses`, and what happens while that waits for the archive. */
+static bool use_archived(char **words)
+{
+    const char *const *use = uses[word_number(words[0])];
+    NEED(memory_server_has(world.server, MEMORY_OBJECTS));
+    NEED(prepare_job());
+    /* A check of the mount would bring the content into the cache. */
+    if (take_steps(g_strdup_printf(
+            "mkdir job/d; write job/d/file 1 70000; write job/old 2 30; remount store; "
+            "archive job/d; %s; write apart 7 30; expect-passing apart %s",
+            use[0], use[1])) &&
+        !word_is(words[1], "nothing"))
+        take_step("stop %s 0", words[1]);
+    take_step("end-pressure");
+    return true;
+}
+
 const struct step_kind refusal_steps[] = {
     {"withhold", 2, "large|key nothing|nothing|restart|forget|replace mend|delete", withhold},
     {"offend", 2, "key|failing 0|1|2|3|4|5|6 delete|rename", offend},
+    {"use-archived", 3, "0|1|2|3|4|5|6|7 nothing|nothing|restart|forget|replace", use_archived},
     {"expect-passing", 0, "PATHS PATHS", expect_passing},
     {"expect-way-out", 0, "", expect_way_out},
     {0}};

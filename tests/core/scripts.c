@@ -5,6 +5,10 @@
 #define POOR_STORES                                                                                \
     "directory+clear-text+no-overwrite+no-times+no-links+no-modes+coarse "                         \
     "objects+clear-text+no-conditions+no-hashes"
+#define RCLONE "objects+in-place+no-conditions+no-part-copies"
+#define GOOGLE "objects+joins-blindly+no-part-copies"
+#define AZURE "objects+blocks+new-etags+bends-paths"
+#define WEBDAV "directory+no-flush+no-append+no-links+no-modes"
 #define FAULTS "fail lose refuse restart forget"
 #define RARE_FAULTS "power-cut replace"
 #define COMMAND_FAULTS "lose refuse restart forget"
@@ -112,6 +116,19 @@ const struct sweep sweeps[] = {
     {"every_call_of_a_commit", BOTH_KINDS, FAULTS, 1, RICH_COMMIT},
     {"calls_of_a_commit_with_rare_faults", BOTH_KINDS, RARE_FAULTS, 5, RICH_COMMIT},
     {"calls_of_a_commit_on_poor_stores", POOR_STORES, FAULTS " " RARE_FAULTS, 31, RICH_COMMIT},
+    {"calls_of_a_commit_on_other_providers", RCLONE " " AZURE, FAULTS " " RARE_FAULTS, 23,
+     RICH_COMMIT},
+    {"puts_of_a_commit", BOTH_KINDS " " RCLONE " " WEBDAV, "late cut", 1, RICH_COMMIT},
+    {"puts_before_a_restart", BOTH_KINDS " " RCLONE, "late cut", 1, SOME_FILES "; hold-late-puts",
+     "write x 4 30; snapshot S1; delete y; gc checkpoint; stop restart 0",
+     "write x 5 30; audit; delete-snapshot S1; gc history; ?land; " AND_COLD},
+    {"puts_of_a_file_that_is_watched", WEBDAV " " RCLONE, "late cut", 1, SOME_FILES,
+     "write y 4 1100000; write z 5 9000000; sync", "write y 6 30; sync; ?land; " AND_COLD},
+    {"calls_for_one_large_file_on_other_providers", RCLONE " " GOOGLE " " AZURE, FAULTS, 3,
+     SOME_FILES, "write y 4 300000; sync", AND_COLD},
+    {"calls_for_archived_objects", "objects " AZURE, COMMAND_FAULTS, 5,
+     SOME_FILES "; remount store; archive .",
+     "append y 4 30; rename x z over; write x 5 30; rename d e over; sync; ?mend; sync", AND_COLD},
     {"calls_of_a_queue", BOTH_KINDS, "lose refuse restart forget", 13,
      "options lease=1,commit_size=2; " SOME_FILES "; outage 9000; write x 4 30; link x d/b; "
      "rename d e over; note e/a y; write e/_SUCCESS 0 0; rename x y exchange; delete e/a; "
@@ -249,7 +266,25 @@ const struct sweep sweeps[] = {
     "write locked/c 1 30; write x 2 30; sync; refusal name; " step "; expect-stored x; "           \
     "pause 9000; sync; expect-stored x; mend; sync"
 
+#define NEXT_PUT_IS_LATE(store)                                                                    \
+    HURRIED_ON(store) "mount; mkdir a; sync; hold-late-puts; fault late 1; "
+#define PATCHED_ON(store)                                                                          \
+    HURRIED_ON(store) "mount; write a 1 18000000; remount store; append a 2 30; sync; "
+
 const struct script found_faults[] = {
+    {"a_late_record_replaces_none_after_a_restart",
+     NEXT_PUT_IS_LATE("directory") "mkdir b; sync; stop restart 0; mkdir c; sync; ?land; audit; "
+                                   "gc plain; expect-hidden stage 0"},
+    {"a_late_checkpoint_replaces_none_after_a_restart",
+     NEXT_PUT_IS_LATE(
+         "directory") "gc checkpoint; stop restart 0; mkdir b; gc history; ?land; " AND_COLD},
+    {"a_pack_that_is_sent_again_gets_a_new_name",
+     NEXT_PUT_IS_LATE("objects") "write b 1 30; write c 2 30; sync; ?land; " AND_COLD},
+    {"a_part_that_the_store_will_not_copy_is_sent",
+     PATCHED_ON(GOOGLE) "expect-sent 36000000 36100000"},
+    {"an_upload_whose_blocks_an_outside_writer_discards_begins_again",
+     HURRIED_ON(AZURE) "mount; write a 1 30; sync; write a 2 300000; refusal records; pause 2000; "
+                       "write-over-parts a 2 30"},
     {"an_input_is_archived_only_after_a_result_that_replaces_a_file",
      RESULT_REFUSED("", "inbox x locked old works")},
     {"an_input_is_archived_only_after_a_result_that_is_a_marker",

@@ -69,6 +69,7 @@ static void play_seed(uint32_t seed)
         length -= take_and_check(
             draw_step(world.model.tree.count > NAMES_FOR_ONE_STEP ? "delete" : NULL));
     take_and_check("end-pressure");
+    take_and_check("land");
     take_and_check("audit");
     take_and_check("remount store");
     take_and_check("restore-event rescued no-wait");

@@ -92,8 +92,9 @@ static void sweep_every_call(void **state)
     uint64_t points = 0, stride = (takes_all ? 1 : sweep->stride) * sample();
     for (char **store = stores; *store; store++) {
         uint64_t calls = 0;
-        bool is_local = word_is(*faults, "journal") || word_is(*faults, "power");
-        start_point(sweep, *store, is_local ? *faults : "none", 0, &calls);
+        bool has_own_count = word_is(*faults, "journal") || word_is(*faults, "power") ||
+                             faults_hit_only_puts(fault_named(*faults));
+        start_point(sweep, *store, has_own_count ? *faults : "none", 0, &calls);
         assert_int_equal(runs_finish(), 0);
         assert_true(calls > 0);
 

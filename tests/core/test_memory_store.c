@@ -17,8 +17,13 @@ struct error *__wrap_store_open(const struct store_config *config, struct store 
 int __wrap_main(int count, char **words)
 {
     static const char *const stores[] = {
-        "directory", "directory+no-overwrite+no-times+no-links+no-modes+coarse+folds-case",
-        "objects", "objects+no-conditions+no-hashes", "objects+only-put-if"};
+        "directory",
+        "directory+no-overwrite+no-times+no-links+no-modes+coarse+folds-case",
+        "objects",
+        "objects+no-conditions+no-hashes",
+        "objects+only-put-if",
+        "objects+in-place+no-conditions+no-hashes+no-part-copies",
+        "objects+joins-blindly+blocks+new-etags+bends-paths"};
     int failures = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(stores); i++) {
         server = memory_server_new(stores[i]);

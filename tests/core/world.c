@@ -120,6 +120,10 @@ static void restart(unsigned first, bool power_cut)
     world.is_in_power_cut = false;
     world.fault_is_journals = false;
     faults_disarm();
+    if (world.trouble == TROUBLE_ARCHIVE) { /* it meets the archive before all files are read */
+        clock_sleep(2 * SECOND);
+        faults_mend();
+    }
     if (world.is_racing)
         return;
     go_on_with(require_one_of(world.history, power_cut ? MIN(first, world.durable) : first,
@@ -133,7 +137,7 @@ static void take_over(void)
 {
     world_change_machine("takeover");
     struct answer answer = driver_call(world.writer, (struct call){DO_SYNC, .number = PATIENCE});
-    if (answer.errnum && world.trouble) {
+    if ((answer.errnum && world.trouble) || world.trouble == TROUBLE_ARCHIVE) {
         faults_mend();
         answer = driver_call(world.writer, (struct call){DO_SYNC, .number = PATIENCE});
     }
@@ -184,6 +188,8 @@ static bool trouble_outlasts(enum fate fate)
 {
     if (world.trouble == TROUBLE_FULL || world.trouble == TROUBLE_RECORDS)
         return fate <= FATE_POWER_CUT;
+    if (world.trouble == TROUBLE_ARCHIVE)
+        return fate != FATE_COPY;
     return world.is_stubborn && (world.trouble == TROUBLE_NAME || world.trouble == TROUBLE_LARGE ||
                                  world.trouble == TROUBLE_KEY);
 }

@@ -43,6 +43,7 @@ enum trouble {
     TROUBLE_LOG,     /* no record can be read or made */
     TROUBLE_CHANGES, /* the store can only be read */
     TROUBLE_FULL,    /* there is room for nothing, until something is deleted; outlasts a restart */
+    TROUBLE_ARCHIVE, /* some objects are archived */
 };
 
 struct open_file {
@@ -120,6 +121,7 @@ extern struct world {
     int64_t fault_at, calls;  /* since it was armed */
     const char *refused_call; /* the next call of this name is refused */
     const char *halts_at;     /* the next change within this path starts TROUBLE_CHANGES */
+    bool holds_late_puts;     /* none lands merely because other calls are made */
     int64_t counted_calls;    /* until the step "disarm" */
     unsigned refusals;        /* that have been given, of any kind */
 } world;
@@ -162,9 +164,20 @@ void world_settle(void);
 /* faults.c */
 struct fault_plan faults_plan(struct daemon *daemon);
 void faults_arm(enum fault fault, enum fate fate, int64_t nth);
+/* Such a fault counts no other calls. */
+bool faults_hit_only_puts(enum fault fault);
 void faults_disarm(void);
 void faults_mend(void);
 bool faults_in_outage(void);
+
+/* late_puts.c */
+void late_puts_add(const struct store_call *call, GBytes *data, int64_t mtime,
+                   const struct store_item *expect);
+bool late_puts_aim_at(const char *key);
+/* Lets those land whose time has come with this call. */
+void late_puts_follow(const struct store_call *call);
+/* Lets all land, and returns whether there were any. */
+bool late_puts_land(void);
 
 /* rescue_steps.c. These give the event of the latest notice of a killed writer, or 0. */
 int64_t rescues_latest(void);

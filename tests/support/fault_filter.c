@@ -1,6 +1,7 @@
 /* Back ends keep their state in struct store, so the filter wraps its calls and leaves it in place.
  */
 #include "tests/support/fault_filter.h"
+#include "base/lease.h"
 #include "store/listing.h"
 
 #include <string.h>
@@ -15,8 +16,9 @@ static _Thread_local int depth;
 
 enum fault fault_named(const char *name)
 {
-    static const char *const names[] = {"none",  "fail", "refuse", "full", "cancel", "lose", "die",
-                                        "short", "flip", "wipe",   "fold", "ignore", "hide"};
+    static const char *const names[] = {"none", "fail",   "refuse", "full", "cancel",
+                                        "lose", "die",    "short",  "flip", "wipe",
+                                        "fold", "ignore", "hide",   "cut",  "late"};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         if (g_str_equal(name, names[i]))
             return i;
@@ -145,6 +147,27 @@ static struct error *read_flipped(void *context, void *buffer, size_t size, int6
     return NULL;
 }
 
+static struct error *read_cut(void *context, void *buffer, size_t size, int64_t offset)
+{
+    const struct store_source *source = context;
+    return offset + (int64_t)size < source->size
+               ? source->read(source->context, buffer, size, offset)
+               : error_new(ERROR_CONNECTION_LOST, "injected: connection reset in an upload");
+}
+
+static struct error *defer(const struct store_call *call, const struct store_source *source,
+                           const struct store_item *expect)
+{
+    const struct fault_plan *plan = &filter_of(call->store)->plan;
+    g_autofree char *bytes = g_malloc(source->size + 1);
+    TRY(lease_begin_call());
+    TRY(source->read(source->context, bytes, source->size, 0));
+    TRY(lease_check());
+    plan->defers(call, g_bytes_new_take(g_steal_pointer(&bytes), source->size), source->mtime,
+                 expect);
+    return error_new(ERROR_TIMED_OUT, "injected: no reply in time");
+}
+
 static struct error *f_put(struct store *store, const char *key, const struct store_source *source,
                            const struct store_item *expect, struct store_item *stored)
 {
@@ -156,6 +179,10 @@ static struct error *f_put(struct store *store, const char *key, const struct st
         sent.size = MAX(source->size - 1, 0), sent.sha256 = NULL, sent.peek = NULL;
     if (call.fault == FAULT_FLIP)
         sent.read = read_flipped, sent.context = (void *)source, sent.peek = NULL;
+    if (call.fault == FAULT_CUT) /* even an empty file has a byte to lose */
+        sent = (struct store_source){read_cut, (void *)source, .size = MAX(source->size, 1)};
+    if (call.fault == FAULT_LATE && filter_of(store)->plan.defers)
+        return end(&call, defer(&call, CARRIED(source), expect));
     return end(&call, real->put(store, key, CARRIED(&sent), expect, stored));
 }
 

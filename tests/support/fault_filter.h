@@ -19,6 +19,8 @@ enum fault {
     FAULT_FOLD,   /* the probe finds that letter case is ignored */
     FAULT_IGNORE, /* set_mode does nothing and reports success */
     FAULT_HIDE,   /* a listing keeps only its first name */
+    FAULT_CUT,    /* a put loses its connection before its last byte */
+    FAULT_LATE,   /* a put gets no reply, and `defers` takes it in place of the server */
 };
 
 /* Takes the part after FAULT_ in small letters. Anything else is FAULT_NONE. */
@@ -39,6 +41,9 @@ struct fault_plan {
     void *context;
     /* Optional: asked before an upload takes more bytes. With false, its connection is lost. */
     bool (*carries)(void *context, size_t size);
+    /* For FAULT_LATE. It takes the bytes, and returns when the caller gives up. */
+    void (*defers)(const struct store_call *call, GBytes *data, int64_t mtime,
+                   const struct store_item *expect);
 };
 
 /* Lasts until the store is closed. */

@@ -98,7 +98,19 @@ static struct error *put(struct store *store, const char *key, const struct stor
 static struct error *append(struct store *store, const char *key, const struct store_source *source,
                             struct store_item *stored)
 {
+    if (memory_server_has(memory_server_of(store), MEMORY_NO_APPEND))
+        return error_new(ERROR_UNSUPPORTED, "append to %s", key);
     return write_file(store, key, true, source, stored);
+}
+
+struct error *memory_land_file(struct memory_server *server, const char *key, GBytes *data,
+                               int64_t mtime)
+{
+    TRY(check_parent(server, key));
+    TRY(memory_admit(server, key, MEMORY_NAME_SIZE + g_bytes_get_size(data)));
+    memory_write(server, memory_add(server, key, NULL), data,
+                 memory_server_has(server, MEMORY_NO_TIMES) ? 0 : mtime);
+    return NULL;
 }
 
 static struct error *mkdir_with_mode(struct store *store, const char *key, unsigned mode)
@@ -219,8 +231,10 @@ static struct error *flush(struct store *store)
 
 void memory_add_directory_calls(struct store_ops *ops, const struct memory_server *server)
 {
-    ops->put = put, ops->append = append, ops->flush = flush;
+    ops->put = put, ops->append = append;
     ops->mkdir = make_directory, ops->rmdir = remove_directory, ops->rename = rename_over;
+    if (!memory_server_has(server, MEMORY_NO_FLUSH))
+        ops->flush = flush;
     if (!memory_server_has(server, MEMORY_NO_LINKS))
         ops->link = add_link, ops->rename_new = rename_new;
     if (!memory_server_has(server, MEMORY_NO_TIMES))

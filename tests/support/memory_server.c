@@ -17,7 +17,7 @@ struct memory_server {
     GTree *names; /* by their folded keys */
     GHashTable *parts;
     int64_t capacity;
-    unsigned refusals;
+    unsigned refusals, archive_refusals, writes;
 };
 
 struct name {
@@ -65,8 +65,10 @@ static struct memory_server *server_with(unsigned traits)
 struct memory_server *memory_server_new(const char *traits)
 {
     static const char *const known[] = {
-        "objects",  "clear-text", "clock-behind", "no-overwrite",  "no-times",    "no-links",
-        "no-modes", "coarse",     "folds-case",   "no-conditions", "only-put-if", "no-hashes"};
+        "objects",     "clear-text", "clock-behind", "no-overwrite",  "no-times",
+        "no-links",    "no-modes",   "coarse",       "folds-case",    "no-conditions",
+        "only-put-if", "no-hashes",  "in-place",     "joins-blindly", "no-part-copies",
+        "blocks",      "new-etags",  "bends-paths",  "no-flush",      "no-append"};
     g_auto(GStrv) words = g_strsplit(traits, "+", -1);
     unsigned found = 0, count = g_strv_contains((const char *const *)words, "directory");
     for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
@@ -101,6 +103,23 @@ void memory_unlock(struct memory_server **server)
 GHashTable *memory_parts(struct memory_server *server)
 {
     return server->parts;
+}
+
+static gboolean has_prefix(void *name, G_GNUC_UNUSED void *part, void *prefix)
+{
+    return g_str_has_prefix(name, prefix);
+}
+
+void memory_discard_parts(struct memory_server *server, const char *key, const char *id)
+{
+    g_autofree char *prefix = g_strconcat(key, "//", id, NULL);
+    g_hash_table_foreach_remove(server->parts, has_prefix, prefix);
+}
+
+static void discard_blocks(struct memory_server *server, const char *key)
+{
+    if (memory_server_has(server, MEMORY_BLOCKS))
+        memory_discard_parts(server, key, "");
 }
 
 static int64_t used(struct memory_server *server)
@@ -150,6 +169,36 @@ unsigned memory_server_take_refusals(struct memory_server *server)
     return count;
 }
 
+void memory_server_archive(struct memory_server *server, const char *key)
+{
+    MEMORY_LOCKED(server);
+    memory_find(server, key)->is_archived = true;
+}
+
+void memory_server_restore(struct memory_server *server)
+{
+    MEMORY_LOCKED(server);
+    for (GTreeNode *at = g_tree_node_first(server->names); at; at = g_tree_node_next(at))
+        ((struct name *)g_tree_node_value(at))->node->is_archived = false;
+}
+
+unsigned memory_server_take_archive_refusals(struct memory_server *server)
+{
+    MEMORY_LOCKED(server);
+    unsigned count = server->archive_refusals;
+    server->archive_refusals = 0;
+    return count;
+}
+
+struct error *memory_check_readable(struct memory_server *server, const char *key,
+                                    const struct memory_node *node)
+{
+    if (!node || !node->data)
+        return error_system(ENOENT, "read %s", key);
+    server->archive_refusals += node->is_archived;
+    return node->is_archived ? error_new(ERROR_ARCHIVED, "%s is archived", key) : NULL;
+}
+
 struct memory_node *memory_find(struct memory_server *server, const char *key)
 {
     const struct name *name = g_tree_lookup(server->names, key);
@@ -174,13 +223,15 @@ struct memory_node *memory_add(struct memory_server *server, const char *key,
     if (!node)
         *name->node = (struct memory_node){
             .mtime = server_time(server), .mode = 0755, .uid = geteuid(), .gid = getegid()};
+    discard_blocks(server, key);
     g_tree_replace(server->names, name->key, name);
     return name->node;
 }
 
 void memory_remove(struct memory_server *server, const char *key)
 {
-    g_tree_remove(server->names, key);
+    if (g_tree_remove(server->names, key))
+        discard_blocks(server, key);
 }
 
 GPtrArray *memory_below(struct memory_server *server, const char *directory)
@@ -207,8 +258,11 @@ void memory_write(struct memory_server *server, struct memory_node *node, GBytes
     node->data = data;
     node->written = server_time(server);
     node->mtime = mtime ?: node->written;
-    /* As on S3, the same bytes get the same ETag. */
-    if (memory_server_has(server, MEMORY_OBJECTS))
+    node->is_archived = false;
+    if (memory_server_has(server, MEMORY_NEW_ETAGS))
+        snprintf(node->etag.text, sizeof node->etag.text, "0x%08X%02X", ++server->writes,
+                 server->copies);
+    else if (memory_server_has(server, MEMORY_OBJECTS)) /* the same bytes get the same, as on S3 */
         snprintf(node->etag.text, sizeof node->etag.text, "%.30s%02x",
                  sha256_of(g_bytes_get_data(data, NULL), g_bytes_get_size(data)).hex,
                  server->copies);
@@ -291,6 +345,7 @@ static struct memory_node *find_or_make(struct memory_server *server, const char
 void memory_server_put(struct memory_server *server, const char *key, GBytes *data)
 {
     MEMORY_LOCKED(server);
+    discard_blocks(server, key);
     if (data)
         memory_write(server, find_or_make(server, key), data, 0);
     else

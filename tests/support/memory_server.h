@@ -18,6 +18,14 @@ enum memory_trait {
     MEMORY_NO_CONDITIONS = 1 << 9, /* "no-conditions": objects ignore those on their targets */
     MEMORY_ONLY_PUT_IF = 1 << 10,  /* "only-put-if": copies and uploads in parts ignore them */
     MEMORY_NO_HASHES = 1 << 11,    /* "no-hashes": uploads of objects are not checked */
+    MEMORY_IN_PLACE = 1 << 12,     /* "in-place": an object is gone as soon as a put to it begins */
+    MEMORY_JOINS_BLINDLY = 1 << 13,  /* "joins-blindly": only uploads in parts ignore conditions */
+    MEMORY_NO_PART_COPIES = 1 << 14, /* "no-part-copies" */
+    MEMORY_BLOCKS = 1 << 15, /* "blocks": parts belong to their key, and any write discards them */
+    MEMORY_NEW_ETAGS = 1 << 16,   /* "new-etags": each write gets another, even a copy */
+    MEMORY_BENDS_PATHS = 1 << 17, /* "bends-paths": keys with a backslash are refused */
+    MEMORY_NO_FLUSH = 1 << 18,    /* "no-flush" */
+    MEMORY_NO_APPEND = 1 << 19,   /* "no-append" */
 };
 
 /* A file or a directory. Only the back end looks inside, and only under the server's lock. */
@@ -27,6 +35,7 @@ struct memory_node {
     int64_t mtime;
     struct stamp etag;
     unsigned mode, uid, gid;
+    bool is_archived;
 };
 
 struct memory_server;
@@ -54,6 +63,12 @@ int64_t memory_server_room(struct memory_server *server);
 /* How often something has not fitted since the last call. */
 unsigned memory_server_take_refusals(struct memory_server *server);
 
+/* The object cannot be read or copied until it is replaced, or all are restored. */
+void memory_server_archive(struct memory_server *server, const char *key);
+void memory_server_restore(struct memory_server *server);
+/* How often an archived object has been asked for since the last call. */
+unsigned memory_server_take_archive_refusals(struct memory_server *server);
+
 /* The rest is for the back end, and needs the lock. That is no mutex, so that the scheduler of
  * tests/core does not switch threads there. */
 struct memory_server *memory_lock(struct memory_server *server);
@@ -65,6 +80,10 @@ void memory_unlock(struct memory_server **server);
 #define MEMORY_NAME_SIZE 64
 /* Fails as a full store does unless so many more bytes fit. */
 struct error *memory_admit(struct memory_server *server, const char *key, size_t size);
+
+/* Fails unless the node is a file whose bytes can be had. */
+struct error *memory_check_readable(struct memory_server *server, const char *key,
+                                    const struct memory_node *node);
 
 struct memory_node *memory_find(struct memory_server *server, const char *key);
 /* Replaces what had the name. The node may have other names; with NULL it is a new one. */
@@ -79,5 +98,7 @@ void memory_write(struct memory_server *server, struct memory_node *node, GBytes
 void memory_node_release(void *node);
 struct store_item memory_describe(const struct memory_server *server,
                                   const struct memory_node *node, bool in_listing);
-/* The parts of unfinished uploads, as GBytes by "ID/NUMBER". Part 0 holds the time to set. */
+/* The parts of unfinished uploads, as GBytes by "KEY//ID/NUMBER". Part 0 shows that it exists. */
 GHashTable *memory_parts(struct memory_server *server);
+/* Those of one upload, or with an id of "" those of all uploads to the key. */
+void memory_discard_parts(struct memory_server *server, const char *key, const char *id);

@@ -27,10 +27,14 @@ struct memory_server *memory_server_of(const struct store *store)
 struct error *memory_begin(struct store *store, const char *key, enum store_request kind)
 {
     store->requests[kind]++;
+    if (memory_server_has(memory_server_of(store), MEMORY_IN_PLACE)) /* only a reply shows it */
+        store->capabilities |= STORE_WRITES_IN_PLACE;
     bool is_marker = store_has(store, STORE_OBJECTS) && g_str_has_suffix(key, "/");
     g_autofree char *path = g_strndup(key, strlen(key) - is_marker);
     if (store->cancelled || (*path && !path_is_safe(path)))
         return error_system(store->cancelled ? EINTR : EINVAL, "%s", key);
+    if (store_has(store, STORE_BENDS_PATHS) && strchr(key, '\\'))
+        return error_new(ERROR_INVALID, "the server would turn the backslash into a slash");
     return kind == STORE_GET || kind == STORE_LIST || kind == STORE_STAT ? NULL
                                                                          : lease_begin_call();
 }
@@ -79,24 +83,24 @@ static struct error *memory_list(struct store *store, const char *key,
     return NULL;
 }
 
-static GBytes *find_content(struct memory_server *server, const char *key, struct store_item *seen)
+static struct error *find_content(struct memory_server *server, const char *key,
+                                  struct store_item *seen, GBytes **content)
 {
     MEMORY_LOCKED(server);
     const struct memory_node *node = memory_find(server, key);
-    if (!node || !node->data)
-        return NULL;
+    TRY(memory_check_readable(server, key, node));
     if (seen)
         *seen = memory_describe(server, node, false);
-    return g_bytes_ref(node->data);
+    *content = g_bytes_ref(node->data);
+    return NULL;
 }
 
 static struct error *memory_get(struct store *store, const char *key, int64_t offset, int64_t size,
                                 const struct store_sink *sink, struct store_item *seen)
 {
     TRY(memory_begin(store, key, STORE_GET));
-    g_autoptr(GBytes) content = find_content(memory_server_of(store), key, seen);
-    if (!content)
-        return error_system(ENOENT, "read %s", key);
+    g_autoptr(GBytes) content = NULL;
+    TRY(find_content(memory_server_of(store), key, seen, &content));
     const char *bytes = g_bytes_get_data(content, NULL);
     int64_t length = (int64_t)g_bytes_get_size(content);
     for (int64_t end = size < 0 ? length : MIN(offset + size, length); offset < end;
@@ -117,6 +121,15 @@ static struct error *memory_remove_file(struct store *store, const char *key)
     return NULL;
 }
 
+void memory_land(struct memory_server *server, const char *key, GBytes *data, int64_t mtime,
+                 const struct store_item *expect)
+{
+    MEMORY_LOCKED(server);
+    error_free(memory_server_has(server, MEMORY_OBJECTS)
+                   ? memory_land_object(server, key, data, mtime, expect)
+                   : memory_land_file(server, key, data, mtime));
+}
+
 static void memory_close(struct store *store)
 {
     g_free(store);
@@ -127,6 +140,7 @@ static unsigned declared_capabilities(const struct memory_server *server)
     unsigned secure = memory_server_has(server, MEMORY_CLEAR_TEXT) ? 0 : STORE_SECURE_CHANNEL;
     if (memory_server_has(server, MEMORY_OBJECTS))
         return secure | STORE_OBJECTS |
+               (memory_server_has(server, MEMORY_BENDS_PATHS) ? STORE_BENDS_PATHS : 0) |
                (memory_server_has(server, MEMORY_NO_HASHES) ? 0 : STORE_CHECKS_HASH);
     return secure | STORE_DIRECTORIES | STORE_HOLDS_ANY_BYTES |
            (memory_server_has(server, MEMORY_NO_TIMES) ? 0 : STORE_SETS_TIME) |
