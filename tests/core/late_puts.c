@@ -16,8 +16,8 @@ struct late_put {
 
 static GList *under_way;
 
-void late_puts_add(const struct store_call *call, GBytes *data, int64_t mtime,
-                   const struct store_item *expect)
+struct error *late_puts_add(const struct store_call *call, GBytes *data, int64_t mtime,
+                            const struct store_item *expect)
 {
     static const unsigned delays[] = {8, 100, 1000, 1000};
     struct late_put put = {memory_server_of(call->store),
@@ -28,6 +28,10 @@ void late_puts_add(const struct store_call *call, GBytes *data, int64_t mtime,
                            1 + scheduler_random(delays[scheduler_random(G_N_ELEMENTS(delays))])};
     under_way = g_list_append(under_way, g_memdup2(&put, sizeof put));
     clock_sleep(SILENCE);
+    /* Only a failure that is no timeout is tried again at once. */
+    return world.holds_late_puts || scheduler_random(2)
+               ? error_new(ERROR_RETRYABLE, "injected: 504 the gateway has given up")
+               : error_new(ERROR_TIMED_OUT, "injected: no reply in time");
 }
 
 bool late_puts_aim_at(const char *key)

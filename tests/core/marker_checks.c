@@ -116,9 +116,13 @@ static bool may_ride_along(const struct name *marker, const char *scope, unsigne
            !memory_server_has(world.server, MEMORY_OBJECTS);
 }
 
-/* Of two published markers that are moved together, the one that was written first. */
+/* Of two published markers that are moved together, the one that was written first. Their
+ * times decide, and an outside writer's comes from the store's clock. */
 static bool is_older(const struct name *name, const struct name *marker)
 {
+    if (memory_server_has(world.server, MEMORY_CLOCK_BEHIND) &&
+        g_hash_table_contains(world.theirs, marker->data))
+        return false;
     const struct name *first = model_find_inode(tree_at(0), name->inode),
                       *second = model_find_inode(tree_at(0), marker->inode);
     return world.history->len == 2 && first && second &&

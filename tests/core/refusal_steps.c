@@ -237,14 +237,15 @@ static const char *const uses[][2] = {
 /* Its words are an index of `uses`, and what happens while that waits for the archive. */
 static bool use_archived(char **words)
 {
+    static unsigned fill = 5000; /* the same content may be had from elsewhere */
     const char *const *use = uses[word_number(words[0])];
     NEED(memory_server_has(world.server, MEMORY_OBJECTS));
     NEED(prepare_job());
     /* A check of the mount would bring the content into the cache. */
     if (take_steps(g_strdup_printf(
-            "mkdir job/d; write job/d/file 1 70000; write job/old 2 30; remount store; "
+            "mkdir job/d; write job/d/file %u 70000; write job/old 2 30; remount store; "
             "archive job/d; %s; write apart 7 30; expect-passing apart %s",
-            use[0], use[1])) &&
+            fill++, use[0], use[1])) &&
         !word_is(words[1], "nothing"))
         take_step("stop %s 0", words[1]);
     take_step("end-pressure");

@@ -121,7 +121,7 @@ extern struct world {
     int64_t fault_at, calls;  /* since it was armed */
     const char *refused_call; /* the next call of this name is refused */
     const char *halts_at;     /* the next change within this path starts TROUBLE_CHANGES */
-    bool holds_late_puts;     /* none lands merely because other calls are made */
+    bool holds_late_puts;     /* behind a gateway, and none lands by mere waiting */
     int64_t counted_calls;    /* until the step "disarm" */
     unsigned refusals;        /* that have been given, of any kind */
 } world;
@@ -171,8 +171,8 @@ void faults_mend(void);
 bool faults_in_outage(void);
 
 /* late_puts.c */
-void late_puts_add(const struct store_call *call, GBytes *data, int64_t mtime,
-                   const struct store_item *expect);
+struct error *late_puts_add(const struct store_call *call, GBytes *data, int64_t mtime,
+                            const struct store_item *expect);
 bool late_puts_aim_at(const char *key);
 /* Lets those land whose time has come with this call. */
 void late_puts_follow(const struct store_call *call);

@@ -163,9 +163,8 @@ static struct error *defer(const struct store_call *call, const struct store_sou
     TRY(lease_begin_call());
     TRY(source->read(source->context, bytes, source->size, 0));
     TRY(lease_check());
-    plan->defers(call, g_bytes_new_take(g_steal_pointer(&bytes), source->size), source->mtime,
-                 expect);
-    return error_new(ERROR_TIMED_OUT, "injected: no reply in time");
+    return plan->defers(call, g_bytes_new_take(g_steal_pointer(&bytes), source->size),
+                        source->mtime, expect);
 }
 
 static struct error *f_put(struct store *store, const char *key, const struct store_source *source,

@@ -41,9 +41,9 @@ struct fault_plan {
     void *context;
     /* Optional: asked before an upload takes more bytes. With false, its connection is lost. */
     bool (*carries)(void *context, size_t size);
-    /* For FAULT_LATE. It takes the bytes, and returns when the caller gives up. */
-    void (*defers)(const struct store_call *call, GBytes *data, int64_t mtime,
-                   const struct store_item *expect);
+    /* For FAULT_LATE. It takes the bytes, and gives the error with which the wait ends. */
+    struct error *(*defers)(const struct store_call *call, GBytes *data, int64_t mtime,
+                            const struct store_item *expect);
 };
 
 /* Lasts until the store is closed. */
