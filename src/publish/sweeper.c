@@ -101,7 +101,8 @@ static struct error *remove_key(void *context, size_t index)
     g_autofree char *parent = path_parent(key);
     struct error *error = error_ignore(store->ops->remove(store, key), ERROR_ABSENT);
     if (!error && store_has(store, STORE_DIRECTORIES) &&
-        g_str_has_prefix(parent, STORE_STAGE "/" STORE_SCRATCH))
+        (g_str_has_prefix(parent, STORE_STAGE "/" STORE_SCRATCH) ||
+         g_str_has_suffix(parent, RECORD_SCRATCH)))
         error = store->ops->rmdir(store, parent);
     log_error(LOG_INFO, error);
     return NULL;
@@ -164,9 +165,14 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
     g_autofree char *path = path_join(STORE_STAGE, entry->name);
     if (g_str_has_prefix(entry->name, STORE_KEPT) || may_be_in_use(self, entry, any_writer))
         return NULL;
-    if (entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES) &&
-        g_str_has_prefix(entry->name, STORE_SCRATCH))
+    bool is_directory =
+        entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES);
+    if (is_directory && g_str_has_prefix(entry->name, STORE_SCRATCH))
         return path_join(path, "file"); /* of the trial of renames */
+    /* Another writer could rename its emptied directory, and take that for a record. */
+    if (is_directory && g_str_has_suffix(entry->name, RECORD_SCRATCH) &&
+        g_str_has_prefix(entry->name, self->parts->remote->writer))
+        return path_join(path, RECORD_NAME);
     g_autoptr(place_t) place = place_get(self->parts->journal, path);
     place = place ?: upload_get(self->parts->journal, path);
     return entry->item.type == STORE_FILE && !place && !pack_has_members(self->parts->journal, path)

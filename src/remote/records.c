@@ -8,7 +8,6 @@
 
 #define LOG STORE_META "/log"
 #define NOTES STORE_META "/done"
-#define RECORD_NAME "record.jsonl"
 #define SUCCESSOR_NAME "successor"
 
 char *records_key(int64_t number)
@@ -143,12 +142,14 @@ void records_flush_later(struct store *store, const struct record_head *head)
     store_flush_later(store, done);
 }
 
-/* Where an upload can arrive damaged, the record is checked out of sight and then copied. */
+/* Where an upload can arrive damaged, the record is checked out of sight and then copied. No two
+ * records share a name there, so a put, copy or rename that arrives late cannot mix them up. */
 static struct error *create(struct store *store, const struct record_head *head,
                             const struct store_source *text, const struct store_item *expect)
 {
     g_autofree char *key = records_key(head->number),
-                    *scratch = store_reused_key(store, head->writer, "record");
+                    *purpose = g_strdup_printf("%.16s" RECORD_SCRATCH, head->hash.hex),
+                    *scratch = store_reused_key(store, head->writer, purpose);
     if (store_has(store, STORE_DIRECTORIES))
         return create_by_rename(store, head, scratch, key, text);
     if (store_puts_safely(store))

@@ -5,6 +5,10 @@
 #include "journal/record.h"
 #include "store/store.h"
 
+#define RECORD_NAME "record.jsonl"
+/* Ends the name in staging under which a record is prepared. */
+#define RECORD_SCRATCH "-record"
+
 enum note_kind { NOTE_GATHERED, NOTE_DONE };
 
 char *records_key(int64_t number);
