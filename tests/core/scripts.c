@@ -284,6 +284,9 @@ const struct script found_faults[] = {
      "start 1 directory lease=1,keep=1d hurried; drop-in InRelease 1 70000; mount; sync; "
      "refusal records; write InRelease 2 30; pause 2000; stop restart 0; end-pressure; "
      "expect-hidden attic 1; audit"},
+    {"a_file_that_cannot_be_kept_yet_stays_behind_a_marker_that_was_deleted_first",
+     HURRIED_ON("objects") "options lease=1,keep=1d; mount; prepare-program prune; archive t/old; "
+                           "program prune a; sync; end-pressure"},
     {"a_part_that_the_store_will_not_copy_is_sent",
      PATCHED_ON(GOOGLE) "expect-sent 36000000 36100000"},
     {"an_upload_whose_blocks_an_outside_writer_discards_begins_again",
