@@ -41,6 +41,7 @@ static bool shrink_cache(char **words)
     take_step("outage 9000");
     take_step("write %s %s %d", words[0], words[2], MORE_THAN_HALF_A_CACHE);
     take_step("write %s 1%s %d", words[1], words[2], MORE_THAN_HALF_A_CACHE);
+    check_mount(false); /* a kill in the moment after a close may still set its bytes aside */
     restart_with_cache("4M");
     return take_step("outage 3000");
 }
