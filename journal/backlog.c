@@ -384,6 +384,12 @@ void parked_add(struct journal *journal, const struct parked *parked)
         "removes = ?7, retried_in = NULL WHERE state != 'parked' OR cause IS NULL",
         INT(parked->ino), TEXT(parked->path), TEXT(parked->cause), INT(parked->errnum),
         INT(parked->held), ID(parked->turn), ID(parked->removes));
+    /* A deletion that waits for a copy to the attic leaves the cause to that, but has the turn. */
+    if (parked->removes)
+        DB_RUN(
+            journal,
+            "UPDATE backlog SET turn = ?, removes = 1 WHERE ino = ? AND path = ? AND turn IS NULL",
+            ID(parked->turn), INT(parked->ino), TEXT(parked->path));
 }
 
 void parked_note_turn(struct journal *journal, int64_t ino, int64_t turn, bool is_marker)

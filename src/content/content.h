@@ -105,6 +105,9 @@ struct error *content_fingerprint_for(struct content *content, struct need *need
                                       struct version *version, GBytes **sums);
 /* Computes them for a version that nobody has read, and leaves nothing of it in the cache. */
 struct error *content_fingerprint_remote(struct content *content, int64_t id);
+/* Computes them from one file, for the commit whose own steps keep a read from trusting it. One
+ * that is no longer as the place says is ERROR_SOURCE_CHANGED. */
+struct error *content_fingerprint_place(struct content *content, const struct place *place);
 
 /* A new or an unproven stamp raises the question whether a file has changed, and the hash answers
  * it. Afterwards the place, which may be NULL, has the stamp of what was found under `path` if and

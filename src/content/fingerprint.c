@@ -70,3 +70,34 @@ struct error *content_fingerprint_remote(struct content *content, int64_t id)
     cache_delete(content->cache, id);
     return error;
 }
+
+static struct error *add_to_hasher(void *hasher, const void *data, size_t size)
+{
+    hasher_add(hasher, data, size);
+    return NULL;
+}
+
+struct error *content_fingerprint_place(struct content *content, const struct place *place)
+{
+    struct journal *journal = content->journal;
+    struct store *store = content->store;
+    struct store_item found;
+    journal_enter_briefly(journal);
+    g_autoptr(GBytes) sums = version_sums(journal, place->version);
+    TRY(journal_leave(journal, NULL));
+    if (sums)
+        return NULL;
+    g_autoptr(hasher_t) hasher = hasher_new(true);
+    struct store_sink sink = {add_to_hasher, hasher};
+    TRY(error_ignore(store->ops->get(store, place->path, 0, -1, &sink, NULL), ERROR_ABSENT));
+    TRY(store_look(store, place->path, &found));
+    if (!is_same_unhashed(place, &found))
+        return error_new(ERROR_SOURCE_CHANGED, "%s has changed on the store", place->path);
+    if (hasher_size(hasher) != place->size)
+        return error_new(ERROR_RETRYABLE, "%s has not arrived whole", place->path);
+    struct sha256 sha256 = hasher_sha256(hasher);
+    sums = hasher_sums(hasher);
+    journal_enter_briefly(journal);
+    version_set_hashes(journal, place->version, &sha256, sums);
+    return journal_leave(journal, NULL);
+}

@@ -119,7 +119,6 @@ static struct error *stage_file(struct stage_job *job, const struct version_sour
     g_autofree char *spilled = NULL;
     int64_t acknowledged = 0;
     bool was_read = true;
-    TRY(attempts > 1 ? leave_name(parts, job) : NULL);
     if (job->kind != STAGE_COPY) {
         TRY(stager_hand_over(parts->content->stager, &job->need, &job->name, &acknowledged));
         TRY(source->version.whole ? NULL : complete_spilled(source, &spilled, &stored));
@@ -184,6 +183,7 @@ static struct error *try_job(const struct publish_parts *parts, struct stage_job
         g_clear_pointer(&member->staged, place_free);
         g_clear_pointer(&member->error, error_free);
     }
+    TRY(attempts > 1 ? leave_name(parts, job) : NULL);
     if (job->kind == STAGE_PACK)
         return stage_pack(parts, job, attempts);
     const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;

@@ -88,13 +88,17 @@ struct error *store_put_and_watch(struct store *store, const char *key,
     struct error *error = watches ? put_large(store, key, source, stored)
                                   : store->ops->put(store, key, source, NULL, stored);
     if (error_is(error, ERROR_RETRYABLE) && clock_steady() - began >= SHORTEST_SILENCE)
-        store->late_puts++;
+        store->key_tag = 0;
     return error;
 }
 
-char *store_reused_key(const struct store *store, const char *writer, const char *purpose)
+/* The tag is random, since a put may outlive the process that has sent it. */
+char *store_reused_key(struct store *store, const char *writer, const char *purpose)
 {
-    unsigned late = store->late_puts;
-    return late ? g_strdup_printf(STORE_STAGE "/%s-%u-%s", writer, late, purpose)
-                : g_strdup_printf(STORE_STAGE "/%s-%s", writer, purpose);
+    unsigned tag = store->key_tag;
+    if (!tag) {
+        g_autofree char *name = random_name();
+        store->key_tag = tag = (unsigned)g_ascii_strtoull(name, NULL, 16);
+    }
+    return g_strdup_printf(STORE_STAGE "/%s-%08x-%s", writer, tag, purpose);
 }

@@ -10,5 +10,5 @@ struct error *store_put_and_watch(struct store *store, const char *key,
                                   const struct store_source *source, struct store_item *stored);
 
 /* A writer's key in staging for one purpose, such as "record". It changes whenever an upload to it
- * may still arrive. */
-char *store_reused_key(const struct store *store, const char *writer, const char *purpose);
+ * may still arrive, and with each process. */
+char *store_reused_key(struct store *store, const char *writer, const char *purpose);

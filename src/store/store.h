@@ -249,7 +249,7 @@ struct store {
     atomic_bool cancelled;       /* once set, running and new calls fail within a second */
     struct unflushed *unflushed; /* with ops->flush */
     struct pace uploads;         /* back ends need not heed it: sources do */
-    atomic_uint late_puts;       /* that may still arrive; counted by store/arrival.c */
+    atomic_uint key_tag;         /* for store_reused_key; 0 until the next is drawn */
     struct store_clock clock;
     atomic_llong requests[STORE_REQUEST_KINDS]; /* counted by the back end */
     atomic_llong bytes_read_back;               /* of uploads; counted by their checks */

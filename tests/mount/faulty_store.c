@@ -152,7 +152,7 @@ int sync_file_range(int fd, G_GNUC_UNUSED off64_t offset, G_GNUC_UNUSED off64_t 
 struct error *__wrap_store_open(const struct store_config *config, struct store **store)
 {
     TRY(__real_store_open(config, store));
-    fault_filter_add(*store, (struct fault_plan){before, after, NULL, NULL});
+    fault_filter_add(*store, (struct fault_plan){before, after, NULL, NULL, NULL});
     return NULL;
 }
 

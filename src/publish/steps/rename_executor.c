@@ -81,6 +81,8 @@ static struct error *stage_again(const struct publish_parts *parts, const struct
 {
     struct store_item stored = {.type = STORE_NOTHING};
     staged->path = upload_new_name(parts);
+    if (step->from->kind == PLACE_FILE) /* a later step may have marked it as busy */
+        TRY(content_fingerprint_place(parts->content, step->from));
     AUTO_SOURCE source;
     TRY(version_source_open(parts, step->from->version, stamp_safe_time(parts->store, step->mtime),
                             &source));
