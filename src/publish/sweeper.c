@@ -175,8 +175,11 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
     g_autofree char *path = path_join(STORE_STAGE, entry->name);
     if (g_str_has_prefix(entry->name, STORE_KEPT) || may_be_in_use(self, entry, any_writer))
         return NULL;
+    /* Another writer could rename its emptied directory, and take that for a record. */
+    bool is_own_record = g_str_has_suffix(entry->name, RECORD_SCRATCH) &&
+                         g_str_has_prefix(entry->name, self->parts->remote->writer);
     if (entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES) &&
-        (g_str_has_prefix(entry->name, STORE_SCRATCH) || g_str_has_suffix(entry->name, "-record")))
+        (g_str_has_prefix(entry->name, STORE_SCRATCH) || is_own_record))
         return g_strconcat(path, "/", NULL);
     g_autoptr(place_t) place = place_get(self->parts->journal, path);
     place = place ?: upload_get(self->parts->journal, path);

@@ -260,7 +260,7 @@ struct store {
     struct unflushed *unflushed; /* with ops->flush */
     struct logins *logins;       /* NULL unless the server may ban for refused ones */
     struct pace uploads;         /* back ends need not heed it: sources do */
-    atomic_uint late_puts;       /* that may still arrive; counted by store/arrival.c */
+    atomic_uint key_tag;         /* for store_reused_key; 0 until the next is drawn */
     atomic_bool makes_parents;   /* a trial has shown that a delayed rename would make them */
     atomic_bool caches_names;    /* the server is known to: see store_may_cache_names */
     struct store_clock clock;
