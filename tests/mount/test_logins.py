@@ -17,8 +17,8 @@ import servers_cloud
 from login_gates import FtpGate, WebdavGate
 from mounts import MIB, STAGEFS, clean_environment, errno_of, published, stagefs, wait_until, write
 
-with_password = pytest.mark.stores("ftp", "webdav")
-on_ftp, on_webdav = pytest.mark.stores("ftp"), pytest.mark.stores("webdav")
+with_password = pytest.mark.only("ftp", "webdav")
+on_ftp, on_webdav = pytest.mark.only("ftp"), pytest.mark.stores("webdav")
 FILES = {f"f{number}": b"%d" % number * 70000 for number in range(12)}
 MOST = 3  # unasked, in ten minutes
 BAN = 5

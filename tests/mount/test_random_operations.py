@@ -158,7 +158,8 @@ def test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, seed
 
 @pytest.mark.everywhere
 def test_every_kind_of_store_gives_such_a_mount(new_mount, store, kind, tmp_path):
-    turns = 6 if kind == "seaweedfs" else 18  # where a file waits 20 s to replace a directory
+    # The other kinds share most of their code with these. SeaweedFS has waits of 20 s.
+    turns = 18 if kind in ("sftp", "webdav", "azure", "garage") else 6 if kind == "seaweedfs" else 9
     test_a_mount_behaves_like_a_local_directory(new_mount, store, tmp_path, 2, "4M", turns)
 
 
