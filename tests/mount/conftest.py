@@ -138,6 +138,19 @@ def running(tmp_path_factory):
 
 
 @pytest.fixture
+def stack():
+    with contextlib.ExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture
+def serve(stack, tmp_path):
+    return lambda kind, **settings: stack.enter_context(
+        contextlib.closing(kind(tmp_path / "server", **settings))
+    )
+
+
+@pytest.fixture
 def store(kind, running):
     token = OWN_STORE.set(running(kind).fresh())
     yield OWN_STORE.get()

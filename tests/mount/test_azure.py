@@ -113,18 +113,12 @@ class Script(Cloud):
 
 
 @pytest.fixture
-def exits():
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def behind(store, exits):
+def behind(store, stack):
     """Mount the `store` of what it returns."""
 
     def start(model):
         cloud = model(store)
-        relay = exits.enter_context(Relay(store, cloud))
+        relay = stack.enter_context(Relay(store, cloud))
         cloud.store = relay.store
         cloud.store.options = [f"endpoint=http://{HOST}:{relay.server_port}"]
         return cloud
@@ -133,10 +127,10 @@ def behind(store, exits):
 
 
 @pytest.fixture
-def connect(exits):
+def connect(stack):
     def open_store(server, *options, env=None):
         client = Client(server.url, [*server.options, *options], server.env if env is None else env)
-        return exits.enter_context(contextlib.closing(client))
+        return stack.enter_context(contextlib.closing(client))
 
     return open_store
 

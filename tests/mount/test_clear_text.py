@@ -15,7 +15,7 @@ from mounts import Mount, stagefs, wait_until
 from servers_tls import ExplicitFtps, Webdav
 from test_store_contract import Mock, assert_fails
 
-stack, serve, client = contract.stack, contract.serve, contract.client
+client = contract.client
 OPTIONAL_TLS = {"force_anon_logins_ssl": "NO", "force_anon_data_ssl": "NO"}
 UNKNOWN = b"500 Unknown command.\r\n"
 

@@ -8,7 +8,6 @@ import test_ftp_servers
 from servers import Vsftpd
 from servers_ftp import Pyftpdlib, RcloneFtp
 
-stack, serve = test_ftp_servers.stack, test_ftp_servers.serve
 client, relay_to = test_ftp_servers.client, test_ftp_servers.relay_to
 NAMES = [" lead", ".dot", "a -> b", "file", "sub"]
 

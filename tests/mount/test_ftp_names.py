@@ -13,7 +13,7 @@ from servers import Vsftpd
 from servers_ftp import Pyftpdlib
 from servers_tls import ExplicitFtps, ImplicitFtps
 
-stack, serve, client = test_ftp_servers.stack, test_ftp_servers.serve, test_ftp_servers.client
+client = test_ftp_servers.client
 relay_to, mount_of = test_ftp_servers.relay_to, test_ftp_servers.mount_of
 REQUEST = b"OPTS UTF8 ON"
 FILES = {"grüße/été": b"1", "grüße/plain": b"2", "plain/日本": b"3", "naïve": b"4"}

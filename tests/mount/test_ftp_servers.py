@@ -15,7 +15,7 @@ from mounts import MIB, Mount, published, read, stagefs, write
 from servers_ftp import Pyftpdlib, RcloneFtp
 from test_store_contract import assert_fails, check_contract
 
-stack, serve, client = contract.stack, contract.serve, contract.client
+client = contract.client
 
 
 @pytest.fixture

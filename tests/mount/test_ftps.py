@@ -20,7 +20,7 @@ from mounts import MIB, Mount, hidden, stagefs
 from servers_tls import OTHER_HOST, ExplicitFtps, ImplicitFtps, PureFtps, Webdavs
 from test_store_contract import assert_fails, check_contract
 
-stack, serve, client, ftp = contract.stack, contract.serve, contract.client, contract.ftp
+client, ftp = contract.client, contract.ftp
 
 
 def test_contract(serve):

@@ -6,11 +6,9 @@ import threading
 
 import pytest
 
-import test_store_contract
 from http_relay import Relay
 from mounts import read, stagefs, write
 
-stack = test_store_contract.stack
 pytestmark = pytest.mark.only("s3")
 SIDE_BY_SIDE = 3
 

@@ -16,7 +16,7 @@ from http_relay import Relay
 from mounts import MIB, hidden, published, write
 from servers_dav import Lighttpd
 
-stack, serve, client, ftp = contract.stack, contract.serve, contract.client, contract.ftp
+client, ftp = contract.client, contract.ftp
 mounted = test_webdav_servers.mounted
 
 

@@ -18,7 +18,7 @@ from login_gates import FtpGate, WebdavGate
 from mounts import MIB, STAGEFS, clean_environment, errno_of, published, stagefs, wait_until, write
 
 with_password = pytest.mark.only("ftp", "webdav")
-on_ftp, on_webdav = pytest.mark.only("ftp"), pytest.mark.stores("webdav")
+on_ftp, on_webdav = pytest.mark.only("ftp"), pytest.mark.only("webdav")
 FILES = {f"f{number}": b"%d" % number * 70000 for number in range(12)}
 MOST = 3  # unasked, in ten minutes
 BAN = 5
@@ -139,12 +139,17 @@ def test_slow_requests_hold_up_no_others(gate, new_mount):
     assert read_all(mount) == FILES and not six.broken
 
 
-@on_webdav
-def test_a_request_from_before_the_change_vouches_for_no_others(gate, new_mount, store):
-    store.put("early", b"1")
+def mount_with_one_more(gate, new_mount, store, name):
+    store.put(name, b"1")
     mount = new_mount(on=gate.store).start()
     mount.sync()
     assert len(os.listdir(mount.path)) == len(FILES) + 1
+    return mount
+
+
+@on_webdav
+def test_a_request_from_before_the_change_vouches_for_no_others(gate, new_mount, store):
+    mount = mount_with_one_more(gate, new_mount, store, "early")
     time.sleep(0.1)
 
     def answer_late(exchange):
@@ -217,10 +222,7 @@ def test_a_refusal_at_another_address_pauses_no_mount(gate, new_mount):
 
 @on_webdav
 def test_a_slow_request_with_a_new_password_holds_up_no_others(gate, new_mount, store):
-    store.put("slow", b"1")
-    mount = new_mount(on=gate.store).start()
-    mount.sync()
-    assert len(os.listdir(mount.path)) == len(FILES) + 1
+    mount = mount_with_one_more(gate, new_mount, store, "slow")
     change_password(gate)
     assert errno_of((mount.path / "f0").read_bytes)
     began, others_done, waits = threading.Event(), threading.Event(), []

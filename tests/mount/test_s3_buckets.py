@@ -14,7 +14,6 @@ from certificates import make_certificates
 from mounts import EXCHANGE, MIB, hidden, published, read, renameat2, stagefs, wait_until, write
 from test_store_contract import STORED, assert_fails, check_contract, refusal, reply, result
 
-stack, serve = test_store_contract.stack, test_store_contract.serve
 client, s3 = test_store_contract.client, test_store_contract.s3
 on_minio = pytest.mark.only("s3")
 on_seaweedfs = pytest.mark.only("seaweedfs")

@@ -13,7 +13,7 @@ import test_store_contract
 from mounts import published, wait_until, write
 from test_store_contract import STORED, Mock, S3Script, assert_fails, refusal, reply
 
-stack, client, s3 = test_store_contract.stack, test_store_contract.client, test_store_contract.s3
+client, s3 = test_store_contract.client, test_store_contract.s3
 on_minio = pytest.mark.only("s3")
 
 

@@ -11,7 +11,7 @@ from mounts import MIB, published, read, stagefs, write
 from servers_s3 import OneWriteASecond, makes_object, refusal
 from test_store_contract import assert_fails, check_contract
 
-stack, client = test_store_contract.stack, test_store_contract.client
+client = test_store_contract.client
 pytestmark = pytest.mark.only("gcs")
 
 

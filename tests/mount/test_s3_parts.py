@@ -7,11 +7,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-import test_store_contract
 from http_relay import Relay
 from mounts import MIB, write
 
-stack = test_store_contract.stack
 pytestmark = pytest.mark.only("s3")
 DATA = random.Random(5).randbytes(MIB + 1) * 51
 

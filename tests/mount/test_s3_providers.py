@@ -16,7 +16,7 @@ from servers_s3 import OneWriteASecond, makes_object, refusal, unpack_unless_acc
 from test_store_contract import assert_fails, reply, result
 from test_store_contract import refusal as scripted_refusal
 
-stack, client, s3 = test_store_contract.stack, test_store_contract.client, test_store_contract.s3
+client, s3 = test_store_contract.client, test_store_contract.s3
 pytestmark = pytest.mark.only("s3")
 LARGE = random.Random(3).randbytes(MIB)
 

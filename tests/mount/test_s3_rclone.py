@@ -13,8 +13,7 @@ from mounts import MIB, published, read, wait_until, write
 from servers import HOST
 from test_store_contract import assert_fails, check_contract
 
-stack, client = test_store_contract.stack, test_store_contract.client
-serve = test_store_contract.serve
+client = test_store_contract.client
 pytestmark = pytest.mark.only("rclone-s3")
 
 

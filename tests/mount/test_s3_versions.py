@@ -6,11 +6,9 @@ import random
 
 import pytest
 
-import test_store_contract
 from http_relay import Relay
 from mounts import MIB, published, stagefs, write
 
-stack = test_store_contract.stack
 pytestmark = pytest.mark.only("s3")
 STAGE = ".stagefs/stage/"
 DENIED = b"<Error><Code>AccessDenied</Code><Message>no right</Message></Error>"

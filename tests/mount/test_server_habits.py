@@ -15,7 +15,7 @@ from servers_dav import Lighttpd, RcloneWebdav
 from servers_ftp import RcloneFtp
 from test_transactions import expect
 
-stack, serve, client = test_ftp_servers.stack, test_ftp_servers.serve, test_ftp_servers.client
+client = test_ftp_servers.client
 relay_to, mounted = test_ftp_servers.relay_to, test_webdav_servers.mounted
 on_nginx = pytest.mark.only("nginx")
 

@@ -16,7 +16,6 @@ from servers import HOST, USER
 from servers_cloud import RcloneSftp, Sshd, make_ssh_key
 from test_store_contract import assert_fails, check_contract, check_recovery
 
-stack, serve = test_store_contract.stack, test_store_contract.serve
 client = test_store_contract.client
 on_sftp = pytest.mark.only("sftp")
 RELAY = Path(__file__).with_name("sftp_relay.py")

@@ -32,19 +32,6 @@ def environment(url, options, env):
     return {**kept, **env, "STAGEFS_TEST_URL": url, "STAGEFS_TEST_OPTIONS": ",".join(options)}
 
 
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as exits:
-        yield exits
-
-
-@pytest.fixture
-def serve(stack, tmp_path):
-    return lambda kind, **settings: stack.enter_context(
-        contextlib.closing(kind(tmp_path / "server", **settings))
-    )
-
-
 def check_contract(server, url_suffix="", options=None):
     result = subprocess.run(
         [CONTRACT],

@@ -10,12 +10,10 @@ import subprocess
 import pytest
 
 import acls
-import test_store_contract
 from acls import ANNA, BEN, GUESTS, STAFF
 from mounts import EXCHANGE, published, read, renameat2, stagefs, wait_until, walk, write
 from servers_cloud import Sshd
 
-stack, serve = test_store_contract.stack, test_store_contract.serve
 on_dir = pytest.mark.only("dir")
 mirroring = pytest.mark.only("dir", "sftp")
 

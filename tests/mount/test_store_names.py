@@ -8,12 +8,10 @@ from urllib.parse import quote, unquote, urlsplit
 
 import pytest
 
-import test_store_contract
 from http_relay import Relay
 from mounts import published, read, write
 from servers_tls import Webdav
 
-stack, serve = test_store_contract.stack, test_store_contract.serve
 COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
 
 

@@ -9,12 +9,10 @@ import re
 
 import pytest
 
-import test_store_contract
 from http_relay import Relay
 from mounts import MIB, errno_of, published, stagefs, wait_until, write
 from servers_tls import Webdav
 
-stack, serve = test_store_contract.stack, test_store_contract.serve
 DATA = random.Random(3).randbytes(MIB + 1) * 26
 appending = pytest.mark.stores("dir", "ftp", "sftp")
 

@@ -15,7 +15,7 @@ from mounts import MIB, Mount, hidden
 from servers_tls import Webdav, Webdavs
 from test_store_contract import HANG_UP, STALL, Mock, assert_fails, check_contract, reply
 
-stack, serve, client = contract.stack, contract.serve, contract.client
+client = contract.client
 IGNORES_RANGES = "RequestHeader unset Content-Range"
 REFUSES_RANGES = '<If "-n req(\'Content-Range\')">\nRequire all denied\n</If>'
 

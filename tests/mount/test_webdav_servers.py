@@ -16,7 +16,7 @@ from mounts import MIB, Mount, hidden, published, read, stagefs
 from servers_dav import Lighttpd, Nginx, RcloneWebdav
 from test_store_contract import assert_fails, check_contract
 
-stack, serve, client = contract.stack, contract.serve, contract.client
+client = contract.client
 TYPED = 'mimetype.assign = ("" => "application/octet-stream")'
 SERVERS = {
     "nginx": (Nginx, {}),
