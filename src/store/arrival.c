@@ -100,5 +100,5 @@ char *store_reused_key(struct store *store, const char *writer, const char *purp
         g_autofree char *name = random_name();
         store->key_tag = tag = (unsigned)g_ascii_strtoull(name, NULL, 16);
     }
-    return g_strdup_printf(STORE_STAGE "/%s-%08x-%s", writer, tag, purpose);
+    return g_strdup_printf(STORE_STAGE "/%s-tag%08x-%s", writer, tag, purpose);
 }

@@ -53,6 +53,7 @@ def change_password(gate):
 @pytest.mark.concurrent
 def test_readers_get_nobody_banned_and_a_new_password_is_picked_up(gate, new_mount):
     mount, follower = new_mount(on=gate.store).start(), new_mount("ro", on=gate.store).start()
+    mount.sync()  # so that no commit is under way
     change_password(gate)
     for each in mount, follower, mount:
         assert read_all(each) == dict.fromkeys(FILES)

@@ -94,7 +94,7 @@ def test_promote_moves_a_tree(mount, new_mount, store, tmp_path, origin):
 def test_a_bad_target_never_costs_the_source(faulty, store, tmp_path):
     write(tmp_path, {"input": b"data"})
     faulty.sync()
-    faulty.inject("flip", "put", "stage/*-[0-9]")  # content, and no record
+    faulty.inject("flip", "put", "stage/*-[0-9a-f]")  # content, and no record
     report = expect_applied("promote", tmp_path / "input", faulty.path / "f", cause="other bytes")
     assert published(store) == {} and (tmp_path / "input").exists()
     faulty.heal()

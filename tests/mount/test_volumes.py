@@ -112,7 +112,7 @@ def test_the_doctor_leaves_no_trace(store, kind):
         assert [path.name for path in store.root.rglob("*")] == ["f"]
     limited = {"dir": "G6", "ftp": "G3 G6", "s3": "G6", "garage": "G6 G9"}
     limited |= {"rclone-s3": "G3 G4 G6 G9", "gcs": "G6", "azure": "G6", "nginx": "G3 G5 G6"}
-    limited |= {"sftp": "G6", "rclone-sftp": "G3 G6 G9"}
+    limited |= {"sftp": "G6", "rclone-sftp": "G3 G5 G6 G9"}
     if kind in limited:
         weak = [topic for topic, item in found.items() if topic[0] == "G" and item["grade"] != "ok"]
         assert weak == limited[kind].split()
