@@ -49,16 +49,16 @@ class Session(socketserver.StreamRequestHandler):
             for line in replies:
                 if port := re.match(rb"229 .*\|(\d+)\|", line):
                     listener = socket.create_server((HOST, 0))
-                    in_background(self.pass_data, listener, int(port[1]))
+                    # Now, since pyftpdlib can hang if that comes after a later command.
+                    data = socket.create_connection((HOST, int(port[1])))
+                    in_background(self.pass_data, listener, data)
                     line = b"229 Passive (|||%d|)\r\n" % listener.getsockname()[1]
                 self.request.sendall(self.server.reply(self, line))
         self.hang_up()
 
-    def pass_data(self, listener, port):
-        with listener:
-            listener.settimeout(30)
-            client = listener.accept()[0]
-        with client, socket.create_connection((HOST, port)) as real:
+    def pass_data(self, listener, real):
+        listener.settimeout(30)
+        with listener, real, listener.accept()[0] as client:
             in_background(self.copy, client, real)
             with real.makefile("rb") as stream:
                 stream.peek(1)  # by then the command has come
