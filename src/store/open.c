@@ -43,7 +43,7 @@ struct error *store_open(const struct store_config *config, struct store **store
     struct error *error = tls_check_config(config) ?: open_by_scheme(config, store);
     if (error)
         g_clear_pointer(store, store_close);
-    else if (config->is_attended)
+    if (*store && config->is_attended)
         logins_urge((*store)->logins, LOGIN_INSISTS);
     return error;
 }

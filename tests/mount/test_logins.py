@@ -367,8 +367,8 @@ def test_a_refused_key_is_tried_again_by_sync(new_mount, tmp_path):
     with contextlib.closing(servers_cloud.Sshd(tmp_path / "server")) as server:
         keys, log = server.work_dir / "authorized_keys", server.work_dir / "server.log"
         mount, key = new_mount(on=server).start(), keys.read_text()
-        keys.write_text("")
         server.stop()
+        keys.write_text("")
         server.start()
         write(mount.path, {"new": b"1"})
         wait_until(lambda: mount.status()["refused"])
