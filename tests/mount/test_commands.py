@@ -135,7 +135,7 @@ def test_a_mount_in_use_stays(mount):
     assert read(mount.path) == {"f": b""}
 
 
-@on_dir
+@pytest.mark.only("dir")
 def test_unmounts_that_fail_leave_no_descriptors(mount):
     def sockets():
         listing = subprocess.run(["ls", "-l", f"/proc/{mount.daemon.pid}/fd"], capture_output=True)

@@ -55,8 +55,9 @@ def test_a_large_file_outlasts_its_replacement(new_mount, mount):
         assert file.read() == opened
 
 
-@pytest.mark.stores("dir")
+@pytest.mark.only("dir")
 def test_a_large_file_that_begins_as_before(new_mount, mount):
+    """Where stamps count whole seconds, these versions would share one."""
     data = replace(mount, 0, 3 * MIB)
     follower = new_mount("ro", "refresh=3600").start()
     for end in b"first", b"second", b"third":
