@@ -29,19 +29,12 @@ static struct error *peek_tracked(void *context, void *buffer, size_t size, int6
     return source->peek(source->context, buffer, size, offset);
 }
 
-static struct error *pause_until(const struct store *store, int64_t end)
-{
-    for (int64_t left; !store->cancelled && (left = end - clock_steady()) > 0;)
-        clock_sleep(MIN(left, STORE_WATCH_INTERVAL));
-    return store->cancelled ? store_cancellation() : NULL;
-}
-
 static struct error *await_size(struct store *store, const char *key, int64_t size,
                                 int64_t duration)
 {
     for (int look = 0; look <= MOST_LOOKS; look++) {
         struct store_item found;
-        TRY(look ? pause_until(store, clock_steady() + duration / MOST_LOOKS) : NULL);
+        TRY(look ? store_pause(store, duration / MOST_LOOKS) : NULL);
         TRY(store_look(store, key, &found));
         if (found.type == STORE_FILE && found.size == size)
             return NULL;

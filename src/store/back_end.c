@@ -48,6 +48,19 @@ struct error *store_silence(int64_t duration)
     return error_new(ERROR_TIMED_OUT, "no answer from the server for %s", text);
 }
 
+struct error *store_changed_before_copy(const struct store_range *from)
+{
+    return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
+}
+
+struct error *store_pause(const struct store *store, int64_t duration)
+{
+    int64_t end = clock_steady() + duration;
+    for (int64_t left; !store->cancelled && (left = end - clock_steady()) > 0;)
+        clock_sleep(MIN(left, STORE_WATCH_INTERVAL));
+    return store->cancelled ? store_cancellation() : NULL;
+}
+
 char *store_quote(const char *words)
 {
     g_autofree char *start = g_strndup(words, MAX_QUOTE);

@@ -31,6 +31,10 @@ struct error *store_about(struct error *error, const char *action, const char *k
 struct error *store_cancellation(void);
 struct error *store_changed_while_read(void);
 struct error *store_silence(int64_t duration);
+struct error *store_changed_before_copy(const struct store_range *from);
+
+/* Sleeps, unless the store is cancelled meanwhile. */
+struct error *store_pause(const struct store *store, int64_t duration);
 
 /* For store_ops.tell_quirks. */
 static inline void store_add_quirk(GPtrArray *quirks, bool is_present, const char *words)

@@ -49,8 +49,9 @@ static struct error *check_source(const struct copy *copy)
 {
     struct store_item now;
     TRY(azure_stat(&copy->azure->store, copy->from.key, &now));
-    return g_str_equal(now.stamp.text, copy->from.stamp.text) ? NULL
-                                                              : azure_source_changed(&copy->from);
+    return g_str_equal(now.stamp.text, copy->from.stamp.text)
+               ? NULL
+               : store_changed_before_copy(&copy->from);
 }
 
 static struct error *at_once_by_url(struct copy *copy)
@@ -171,7 +172,7 @@ struct error *azure_copy(struct store *store, const struct store_range *from, co
     struct store_item source;
     TRY(azure_head(azure_of(store), &head, &source));
     if (*from->stamp.text && !g_str_equal(from->stamp.text, source.stamp.text))
-        return azure_source_changed(from);
+        return store_changed_before_copy(from);
     struct copy copy = {azure_of(store), {from->key, source.stamp, 0, source.size}, &head.reply, to,
                         expect,          {.type = STORE_FILE, .size = source.size}};
     TRY(by_any_means(&copy));

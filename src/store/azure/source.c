@@ -5,11 +5,6 @@
 
 #define LONGEST_URL (2 * KIB)
 
-struct error *azure_source_changed(const struct store_range *from)
-{
-    return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
-}
-
 struct error *azure_call_source(struct azure_store *azure, struct azure_call *call,
                                 const struct store_range *from)
 {
@@ -49,7 +44,7 @@ static struct error *check_head(const struct http_download *download,
     TRY(azure_describe(reply, &item, &extent));
     if (extent.total < download->offset + download->size ||
         (*from->stamp.text && !g_str_equal(from->stamp.text, item.stamp.text)))
-        return azure_source_changed(from);
+        return store_changed_before_copy(from);
     return http_check_range(download, extent, length);
 }
 
@@ -70,7 +65,7 @@ static struct error *download_piece(struct azure_store *azure, const struct stor
     azure_call_header(&call, "%s", range);
     azure_call_header(&call, "x-ms-range-get-content-md5: true");
     AUTO_ERROR *error = azure_perform(azure, &call);
-    TRY(call.reply.status == 416 ? azure_source_changed(from) : g_steal_pointer(&error));
+    TRY(call.reply.status == 416 ? store_changed_before_copy(from) : g_steal_pointer(&error));
     struct store_source bytes = store_source_from_memory(buffer, size);
     struct payload payload;
     TRY(payload_hash(&azure->store, &bytes, true, &payload));

@@ -16,5 +16,3 @@ struct error *azure_judge_source(struct azure_store *azure, const struct azure_c
 /* Fills the buffer with the range, and waits until that much may be uploaded. */
 struct error *azure_download_source(struct azure_store *azure, const struct store_range *from,
                                     char *buffer);
-
-struct error *azure_source_changed(const struct store_range *from);

@@ -174,14 +174,6 @@ static struct error *send_until_accepted(struct s3_store *s3, struct s3_call *ca
     }
 }
 
-static struct error *pause_for_rate(const struct store *store)
-{
-    int64_t end = clock_steady() + RATE_PAUSE;
-    for (int64_t rest; !store->cancelled && (rest = end - clock_steady()) > 0;)
-        clock_sleep(MIN(rest, STORE_WATCH_INTERVAL));
-    return store->cancelled ? store_cancellation() : NULL;
-}
-
 /* The write that has used up a key's second may be an outsider's. So after the pause, a call that
  * could destroy a user's object fails, and its caller looks at the name again. */
 static struct error *send_at_allowed_rate(struct s3_store *s3, struct s3_call *call)
@@ -193,7 +185,7 @@ static struct error *send_at_allowed_rate(struct s3_store *s3, struct s3_call *c
         if (reads || pauses == MAX_RATE_PAUSES ||
             !s3_reply_limits_rate(call->reply.status, call->document))
             return NULL;
-        TRY(pause_for_rate(&s3->store));
+        TRY(store_pause(&s3->store, RATE_PAUSE));
         if (needs_look)
             return NULL;
     }

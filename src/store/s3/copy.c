@@ -7,16 +7,11 @@
 #define PART_SIZE GIB
 #define MAX_PARTS 10000
 
-static struct error *has_changed(const struct store_range *from)
-{
-    return error_new(ERROR_CONFLICT, "copy %s: it has changed", from->key);
-}
-
 static struct error *has_stamp(struct s3_store *s3, const struct store_range *from)
 {
     struct store_item item;
     TRY(s3_stat(&s3->store, from->key, &item));
-    return g_str_equal(item.stamp.text, from->stamp.text) ? NULL : has_changed(from);
+    return g_str_equal(item.stamp.text, from->stamp.text) ? NULL : store_changed_before_copy(from);
 }
 
 void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call, const char *key)
@@ -137,7 +132,7 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
     TRY(s3_head(s3, &head, &item));
     if (item.size != from->size ||
         (*from->stamp.text && !g_str_equal(from->stamp.text, item.stamp.text)))
-        return has_changed(from);
+        return store_changed_before_copy(from);
     from->stamp = item.stamp;
 
     AUTO_CALL begin = {.key = to};
@@ -175,7 +170,7 @@ static struct error *carry_part(struct store *store, const struct store_upload *
     TRY(s3_get(store, part->key, part->offset, part->size, &(struct store_sink){collect, bytes},
                &seen));
     if (!g_str_equal(seen.stamp.text, part->stamp.text))
-        return has_changed(part);
+        return store_changed_before_copy(part);
     struct store_source source = store_source_from_memory(bytes->str, bytes->len);
     return s3_upload_part(store, upload, number, &source, NULL, tag);
 }

@@ -18,12 +18,6 @@ static struct error *check_head(const struct http_download *download,
     return http_check_range(download, extent, length);
 }
 
-static struct error *discard(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const void *data,
-                             G_GNUC_UNUSED size_t size)
-{
-    return NULL;
-}
-
 /* Some servers unpack a gzipped object unless the request accepts gzip. Accepting it from the start
  * would invite a proxy to pack any other object, and those bytes would pass for the file's. */
 static struct error *perform_as_stored(struct s3_store *s3, struct s3_call *call)
@@ -57,7 +51,7 @@ struct error *s3_head(struct s3_store *s3, struct s3_call *call, struct store_it
     error_free(error);
     TRY(status == 403 && s3->quirks.denies_missing_keys ? s3_check_listed(s3, call->key) : NULL);
     /* The reply to HEAD has no body. A GET brings the server's words, and the right region. */
-    TRY(s3_get(&s3->store, call->key, 0, 1, &(struct store_sink){.write = discard}, NULL));
+    TRY(s3_get(&s3->store, call->key, 0, 1, &store_nowhere, NULL));
     return head(s3, call, item);
 }
 
