@@ -214,10 +214,11 @@ static bool may_join(struct logins *self, const struct standing *standing, struc
     return login->is_probe;
 }
 
-/* While it is not: one login at a time, of all processes. One that is stuck is not waited for. */
+/* While it is not: one login at a time, of all processes. One that is stuck is not waited for. A
+ * probe that is still under way asks the same question, and may settle it. */
 static struct error *try_for_trial(struct logins *self, struct login *login, bool is_late)
 {
-    if (self->has_trial || (!login_memory_take_turn(self->memory) && !is_late))
+    if (self->has_trial || self->has_probe || (!login_memory_take_turn(self->memory) && !is_late))
         return NULL;
     struct standing standing = assess(self);
     bool tests_doubt = standing.last && !standing.is_certain && !login->has_company;

@@ -95,6 +95,30 @@ static void a_clock_that_is_set_back_makes_no_pause_longer(G_GNUC_UNUSED void **
     login_memory_free(memory);
 }
 
+static void no_trial_goes_beside_a_probe(G_GNUC_UNUSED void **state)
+{
+    struct store store = {.stall_timeout = 60 * SECOND};
+    struct logins *logins = logins_new(&store, LOGIN_PER_REQUEST, NULL, NULL);
+    struct login first = {0}, sent[4] = {0}, trial = {0}, *probe = NULL;
+    assert_null(login_begin(logins, &first));
+    login_accepted(&first);
+    for (struct login *next = sent; !probe; next++) {
+        assert_true(next < sent + G_N_ELEMENTS(sent));
+        next->may_probe = true;
+        assert_null(login_begin(logins, next));
+        probe = next->is_probe ? next : NULL;
+    }
+    for (struct login *each = sent; each < probe; each++)
+        error_free(login_refused(each, error_new(ERROR_DENIED, "401"), true));
+    store.stall_timeout = 0;
+    AUTO_ERROR *waits = login_begin(logins, &trial);
+    assert_true(error_is(waits, ERROR_TIMED_OUT));
+    error_free(login_refused(probe, error_new(ERROR_DENIED, "401"), false));
+    AUTO_ERROR *paused = login_begin(logins, &trial);
+    assert_true(error_is(paused, ERROR_LOGIN_REFUSED));
+    logins_free(logins);
+}
+
 static int forget(G_GNUC_UNUSED void **state)
 {
     return unlink(path);
@@ -110,6 +134,7 @@ int main(void)
         cmocka_unit_test(a_mark_follows_the_password_but_confirms_no_guess),
         cmocka_unit_test_teardown(damage_hides_no_later_refusal, forget),
         cmocka_unit_test_teardown(a_clock_that_is_set_back_makes_no_pause_longer, forget),
+        cmocka_unit_test(no_trial_goes_beside_a_probe),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     g_autofree char *between = g_path_get_dirname(folder);
