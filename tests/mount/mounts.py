@@ -5,6 +5,7 @@ import contextvars
 import ctypes
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -17,6 +18,7 @@ STAGEFS = BUILD / "stagefs"
 MIB = 1 << 20
 NOREPLACE, EXCHANGE = 1, 2
 OWN_STORE = contextvars.ContextVar("the store of the running test")
+SIGNS_OF_A_BUG = "Sanitizer|runtime error|CRITICAL|assertion failed"
 
 
 def clean_environment():
@@ -212,6 +214,6 @@ class Mount:
                 self.daemon.wait(60)
         self.kill()
         if self.daemon:
-            for sign in ("Sanitizer", "runtime error", "CRITICAL", "assertion failed"):
-                assert sign not in self.said(), self.said()
+            report = re.search(f"(?m)^.*({SIGNS_OF_A_BUG})(?s:.*)", self.said())
+            assert not report, report[0]
             self.check_journal()
