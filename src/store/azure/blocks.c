@@ -56,8 +56,8 @@ static bool is_usable(gsize id_length)
 static struct error *choose_id_length(struct azure_store *azure, const char *key, gsize *length)
 {
     AUTO_AZURE_CALL call = {STORE_OTHER_REQUEST, "GET", key, .body = NULL};
-    azure_call_parameter(&call, "comp", "blocklist");
-    azure_call_parameter(&call, "blocklisttype", "all");
+    request_parameter(&call.query, "comp", "blocklist");
+    request_parameter(&call.query, "blocklisttype", "all");
     TRY(error_ignore(azure_perform(azure, &call), ERROR_ABSENT));
     gsize pending = first_id_length(call.document, "UncommittedBlocks"),
           committed = first_id_length(call.document, "CommittedBlocks");
@@ -89,8 +89,8 @@ static struct error *put_block(struct azure_store *azure, struct azure_call *cal
     TRY(parse_id(upload, &length, &mtime));
     memcpy(made.text, content.hex, 32);
     g_autofree char *id = block_id(length, number, &made);
-    azure_call_parameter(call, "comp", "block");
-    azure_call_parameter(call, "blockid", id);
+    request_parameter(&call->query, "comp", "block");
+    request_parameter(&call->query, "blockid", id);
     TRY(azure_perform(azure, call));
     *tag = made;
     return NULL;
@@ -124,7 +124,7 @@ struct error *azure_part_by_url(struct azure_store *azure, const struct store_up
                                              range->offset + range->size - 1);
     g_autofree char *place = g_strjoin(" ", bytes, range->stamp.text, range->key, NULL);
     TRY(azure_call_source(azure, &call, range));
-    azure_call_header(&call, "x-ms-source-range: %s", bytes);
+    request_header(&call.headers, "x-ms-source-range: %s", bytes);
     return azure_judge_source(
         azure, &call,
         put_block(azure, &call, upload, number, sha256_of(place, strlen(place)), tag));
@@ -170,7 +170,7 @@ struct error *azure_commit(struct azure_store *azure, struct azure_call *call,
     struct store_source body = store_source_from_memory(list->str, list->len);
     *call = (struct azure_call){STORE_OTHER_REQUEST, "PUT", upload->key, &body,
                                 .headers = call->headers};
-    azure_call_parameter(call, "comp", "blocklist");
+    request_parameter(&call->query, "comp", "blocklist");
     azure_call_mtime(call, mtime);
     struct error *error =
         azure_call_md5(azure, call, &body, NULL) ?: azure_write(azure, call, expect, stored);

@@ -1,14 +1,10 @@
 #include "store/azure/call.h"
 
-#include <stdarg.h>
-
 #include "base/clock.h"
 #include "base/scope.h"
 #include "store/azure/sign.h"
 
 #define MAX_CORRECTIONS 2 /* the clock and the credentials */
-#define TOLERATED_SKEW (240 * SECOND)
-#define SLOWEST_COPY_PER_SECOND (4 * MIB)
 /* Well above the 15 minutes by which the clock may be wrong without any refusal. */
 #define SOURCE_URL_LASTS (3600 * SECOND)
 
@@ -21,28 +17,12 @@ void azure_call_clear(struct azure_call *call)
     xml_free(call->document);
 }
 
-void azure_call_header(struct azure_call *call, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    call->headers = call->headers ?: g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(call->headers, g_strdup_vprintf(format, arguments));
-    va_end(arguments);
-}
-
-void azure_call_parameter(struct azure_call *call, const char *name, const char *value)
-{
-    g_autofree char *escaped = g_uri_escape_string(value, NULL, FALSE);
-    call->query = call->query ? g_string_append_c(call->query, '&') : g_string_new(NULL);
-    g_string_append_printf(call->query, "%s=%s", name, escaped);
-}
-
 void azure_call_expect(struct azure_call *call, const struct store_item *expect)
 {
     if (expect && expect->type == STORE_NOTHING)
-        azure_call_header(call, "if-none-match: *");
+        request_header(&call->headers, "if-none-match: *");
     else if (expect)
-        azure_call_header(call, "if-match: \"%s\"", expect->stamp.text);
+        request_header(&call->headers, "if-match: \"%s\"", expect->stamp.text);
 }
 
 bool azure_call_ended_with(const struct azure_call *call, const char *code)
@@ -91,9 +71,7 @@ static struct error *send_once(struct azure_store *azure, struct azure_call *cal
     const char *query = call->query ? call->query->str : NULL;
     g_autofree char *path = azure_path(address, call->key);
     g_autofree char *url = azure_url(address, call->key, query, credentials->sas);
-    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
-    for (unsigned i = 0; call->headers && i < call->headers->len; i++)
-        g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
+    g_autoptr(GPtrArray) headers = request_copy_headers(call->headers);
     g_ptr_array_add(headers, g_strdup("x-ms-version: " AZURE_VERSION));
     int64_t now = clock_wall() + clock_offset;
     g_ptr_array_add(headers, date_header(now));
@@ -124,16 +102,6 @@ static struct error *send_once(struct azure_store *azure, struct azure_call *cal
     return NULL;
 }
 
-/* A wrong date has the same code as a wrong key, so the Date header decides. */
-static bool correct_clock(struct azure_store *azure, const struct azure_call *call, int64_t used)
-{
-    int64_t theirs = http_time(http_header(&call->reply, "date")), offset = theirs - clock_wall();
-    bool was_wrong = theirs && theirs < INT64_MAX / 2 && ABS(offset - used) >= TOLERATED_SKEW;
-    if (was_wrong)
-        azure->clock_offset = offset;
-    return was_wrong;
-}
-
 /* So a key can be rotated, or a SAS replaced, under a running mount. A pipe would hang. */
 static bool read_credentials_again(struct azure_store *azure, const azure_credentials *used)
 {
@@ -158,7 +126,7 @@ static struct error *send_until_accepted(struct azure_store *azure, struct azure
         TRY(send_once(azure, call, credentials, clock_offset));
         repeated = call->reply.repeated |= repeated;
         if (call->reply.status != 403 || corrections == MAX_CORRECTIONS ||
-            !(correct_clock(azure, call, clock_offset) ||
+            !(request_correct_clock(&call->reply, clock_offset, &azure->clock_offset) ||
               read_credentials_again(azure, credentials)))
             return NULL;
     }

@@ -5,6 +5,7 @@
 
 #include "store/azure/address.h"
 #include "store/azure/reply.h"
+#include "store/objects/request.h"
 
 struct azure_store {
     /* Fixed at the opening. */
@@ -47,9 +48,6 @@ struct azure_call {
 void azure_call_clear(struct azure_call *call);
 #define AUTO_AZURE_CALL __attribute__((cleanup(azure_call_clear))) struct azure_call
 
-/* "name: value", with the name in lower case. */
-void azure_call_header(struct azure_call *call, const char *format, ...) G_GNUC_PRINTF(2, 3);
-void azure_call_parameter(struct azure_call *call, const char *name, const char *value);
 void azure_call_expect(struct azure_call *call, const struct store_item *expect);
 
 /* The server's errors name the method and the key. A source's or sink's come back as they are. A

@@ -37,12 +37,13 @@ static void describe_like_source(const struct copy *copy, struct azure_call *cal
     g_hash_table_iter_init(&headers, source->headers);
     for (char *name, *value; g_hash_table_iter_next(&headers, (void **)&name, (void **)&value);)
         if (*value && (is_content_property(name) || g_str_has_prefix(name, "x-ms-meta-")))
-            azure_call_header(call, "%s%s: %s", *name == 'x' ? "" : "x-ms-blob-", name, value);
+            request_header(&call->headers, "%s%s: %s", *name == 'x' ? "" : "x-ms-blob-", name,
+                           value);
     const char *tier = http_header(source, "x-ms-access-tier") ?: "";
     bool was_chosen = g_strcmp0(http_header(source, "x-ms-access-tier-inferred"), "true") != 0 &&
                       g_strv_contains((const char *[]){"Hot", "Cool", "Cold", NULL}, tier);
     if (was_chosen && !copy->azure->tier && !path_within(copy->to, STORE_META))
-        azure_call_header(call, "x-ms-access-tier: %s", tier);
+        request_header(&call->headers, "x-ms-access-tier: %s", tier);
 }
 
 static struct error *check_source(const struct copy *copy)
@@ -58,7 +59,7 @@ static struct error *at_once_by_url(struct copy *copy)
 {
     AUTO_AZURE_CALL call = {STORE_MOVE, "PUT", copy->to, .body = &http_empty_body};
     TRY(azure_call_source(copy->azure, &call, &copy->from));
-    azure_call_header(&call, "x-ms-blob-type: BlockBlob");
+    request_header(&call.headers, "x-ms-blob-type: BlockBlob");
     describe_like_source(copy, &call);
     return azure_judge_source(copy->azure, &call,
                               azure_write(copy->azure, &call, copy->expect, &copy->stored));
@@ -71,7 +72,7 @@ static struct error *at_once_by_download(struct copy *copy)
     AUTO_AZURE_CALL call = {STORE_PUT, "PUT", copy->to, .body = &bytes};
     TRY(azure_download_source(copy->azure, &copy->from, buffer));
     TRY(azure_call_md5(copy->azure, &call, &bytes, NULL));
-    azure_call_header(&call, "x-ms-blob-type: BlockBlob");
+    request_header(&call.headers, "x-ms-blob-type: BlockBlob");
     describe_like_source(copy, &call);
     return azure_write(copy->azure, &call, copy->expect, &copy->stored);
 }
@@ -82,9 +83,9 @@ static struct error *at_once_on_azurite(struct copy *copy)
 {
     AUTO_AZURE_CALL call = {STORE_MOVE, "PUT", copy->to, .body = &http_empty_body};
     g_autofree char *url = azure_url(&copy->azure->address, copy->from.key, NULL, NULL);
-    azure_call_header(&call, "x-ms-copy-source: %s", url);
-    azure_call_header(&call, "x-ms-source-if-match: \"%s\"", copy->from.stamp.text);
-    azure_call_header(&call, "x-ms-requires-sync: true");
+    request_header(&call.headers, "x-ms-copy-source: %s", url);
+    request_header(&call.headers, "x-ms-source-if-match: \"%s\"", copy->from.stamp.text);
+    request_header(&call.headers, "x-ms-requires-sync: true");
     struct error *error = azure_write(copy->azure, &call, copy->expect, &copy->stored);
     /* It also says so of a name that has only uncommitted blocks. */
     return error_is(error, ERROR_CONFLICT) && azure_call_ended_with(&call, "BlobAlreadyExists")
@@ -115,7 +116,7 @@ static struct error *join_blocks(struct copy *copy, const struct blocks *blocks,
     AUTO_AZURE_CALL call = {0};
     const char *md5 = http_header(copy->source, "content-md5");
     if (md5 && *md5)
-        azure_call_header(&call, "x-ms-blob-content-md5: %s", md5);
+        request_header(&call.headers, "x-ms-blob-content-md5: %s", md5);
     describe_like_source(copy, &call);
     /* If the server has ignored the source's stamp, the blocks may be of two files. */
     TRY(check_source(copy));

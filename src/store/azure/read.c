@@ -6,15 +6,15 @@ static struct error *ask_for_page(struct azure_store *azure, struct azure_call *
                                   const char *prefix, const char *marker, const char *most)
 {
     *call = (struct azure_call){.kind = STORE_LIST, .method = "GET"};
-    azure_call_parameter(call, "restype", "container");
-    azure_call_parameter(call, "comp", "list");
-    azure_call_parameter(call, "delimiter", "/");
-    azure_call_parameter(call, "include", "metadata");
-    azure_call_parameter(call, "maxresults", most);
+    request_parameter(&call->query, "restype", "container");
+    request_parameter(&call->query, "comp", "list");
+    request_parameter(&call->query, "delimiter", "/");
+    request_parameter(&call->query, "include", "metadata");
+    request_parameter(&call->query, "maxresults", most);
     if (*prefix)
-        azure_call_parameter(call, "prefix", prefix);
+        request_parameter(&call->query, "prefix", prefix);
     if (marker)
-        azure_call_parameter(call, "marker", marker);
+        request_parameter(&call->query, "marker", marker);
     return azure_perform(azure, call);
 }
 
@@ -109,7 +109,7 @@ struct error *azure_get(struct store *store, const char *key, int64_t offset, in
     AUTO_AZURE_CALL call = {STORE_GET, "GET", key, .download = &download};
     g_autofree char *range = http_range(&download);
     if (range)
-        azure_call_header(&call, "%s", range);
+        request_header(&call.headers, "%s", range);
     AUTO_ERROR *error = azure_perform(azure_of(store), &call);
     if (!range || !is_past_end(&call.reply))
         return g_steal_pointer(&error);

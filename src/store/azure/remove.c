@@ -15,7 +15,7 @@ struct error *azure_remove_found(struct azure_store *azure, const char *key,
         !(path_within(key, STORE_STAGE) || path_within(key, STORE_TURNS)))
         return error;
     error_free(error);
-    azure_call_header(&call, "x-ms-delete-snapshots: include");
+    request_header(&call.headers, "x-ms-delete-snapshots: include");
     return azure_perform(azure, &call);
 }
 

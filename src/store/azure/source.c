@@ -13,7 +13,7 @@ struct error *azure_call_source(struct azure_store *azure, struct azure_call *ca
         return error_new(ERROR_UNSUPPORTED, "the server cannot read %s by its URL", from->key);
     call->source = from->key;
     if (*from->stamp.text)
-        azure_call_header(call, "x-ms-source-if-match: \"%s\"", from->stamp.text);
+        request_header(&call->headers, "x-ms-source-if-match: \"%s\"", from->stamp.text);
     call->server_work = from->size;
     return NULL;
 }
@@ -62,8 +62,8 @@ static struct error *download_piece(struct azure_store *azure, const struct stor
                                      from->offset + done, size};
     AUTO_AZURE_CALL call = {STORE_GET, "GET", from->key, .download = &download};
     g_autofree char *range = http_range(&download);
-    azure_call_header(&call, "%s", range);
-    azure_call_header(&call, "x-ms-range-get-content-md5: true");
+    request_header(&call.headers, "%s", range);
+    request_header(&call.headers, "x-ms-range-get-content-md5: true");
     AUTO_ERROR *error = azure_perform(azure, &call);
     TRY(call.reply.status == 416 ? store_changed_before_copy(from) : g_steal_pointer(&error));
     struct store_source bytes = store_source_from_memory(buffer, size);

@@ -9,7 +9,7 @@ struct error *azure_call_md5(struct azure_store *azure, struct azure_call *call,
 {
     struct payload payload;
     TRY(payload_hash(&azure->store, bytes, true, &payload));
-    azure_call_header(call, "content-md5: %s", payload.md5);
+    request_header(&call->headers, "content-md5: %s", payload.md5);
     if (sha256)
         *sha256 = payload.sha256;
     return NULL;
@@ -19,7 +19,7 @@ void azure_call_mtime(struct azure_call *call, int64_t mtime)
 {
     g_autofree char *text = mtime ? azure_format_mtime(mtime) : NULL;
     if (text)
-        azure_call_header(call, "x-ms-meta-mtime: %s", text);
+        request_header(&call->headers, "x-ms-meta-mtime: %s", text);
 }
 
 /* Only a missing answer is an error. Any other refusal will meet the real upload too. */
@@ -29,7 +29,7 @@ static struct error *offer_damage(struct azure_store *azure)
                         claimed = store_source_from_memory("other", 5);
     g_autofree char *key = store_scratch_key(&azure->store, "");
     AUTO_AZURE_CALL call = {STORE_OTHER_REQUEST, "PUT", key, .body = &sent};
-    azure_call_header(&call, "x-ms-blob-type: BlockBlob");
+    request_header(&call.headers, "x-ms-blob-type: BlockBlob");
     TRY(azure_call_md5(azure, &call, &claimed, NULL));
     AUTO_ERROR *refusal = azure_perform(azure, &call);
     if (!refusal) {
@@ -64,7 +64,7 @@ struct error *azure_write(struct azure_store *azure, struct azure_call *call,
     if (is_hidden && !atomic_exchange(&azure->md5_was_tried, true))
         TRY(offer_damage(azure));
     if (azure->tier) /* the others charge for a month or more of what is short-lived */
-        azure_call_header(call, "x-ms-access-tier: %s", is_hidden ? "Hot" : azure->tier);
+        request_header(&call->headers, "x-ms-access-tier: %s", is_hidden ? "Hot" : azure->tier);
     azure_call_expect(call, expect);
     struct error *error = perform_past_directory(azure, call);
     if (expect && expect->type == STORE_FILE && error_is(error, ERROR_ABSENT) &&
@@ -83,7 +83,7 @@ struct error *azure_put(struct store *store, const char *key, const struct store
 {
     struct store_item item = {.type = STORE_FILE, .size = source->size};
     AUTO_AZURE_CALL call = {STORE_PUT, "PUT", key, .body = source};
-    azure_call_header(&call, "x-ms-blob-type: BlockBlob");
+    request_header(&call.headers, "x-ms-blob-type: BlockBlob");
     azure_call_mtime(&call, source->mtime);
     TRY(azure_call_md5(azure_of(store), &call, source, NULL));
     TRY(azure_write(azure_of(store), &call, expect, &item));

@@ -1,7 +1,5 @@
 #include "store/s3/call.h"
 
-#include <stdarg.h>
-
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/scope.h"
@@ -11,8 +9,6 @@
 /* R2 and Google take one write a second to a key. */
 #define RATE_PAUSE (1050 * MILLISECOND)
 #define MAX_RATE_PAUSES 3
-#define TOLERATED_SKEW (240 * SECOND)
-#define SLOWEST_COPY_PER_SECOND (4 * MIB)
 
 void s3_call_clear(struct s3_call *call)
 {
@@ -24,28 +20,11 @@ void s3_call_clear(struct s3_call *call)
     xml_free(call->document);
 }
 
-void s3_call_header(struct s3_call *call, const char *format, ...)
-{
-    if (!call->headers)
-        call->headers = g_ptr_array_new_with_free_func(g_free);
-    va_list arguments;
-    va_start(arguments, format);
-    g_ptr_array_add(call->headers, g_strdup_vprintf(format, arguments));
-    va_end(arguments);
-}
-
-void s3_call_parameter(struct s3_call *call, const char *name, const char *value)
-{
-    call->query = call->query ? g_string_append_c(call->query, '&') : g_string_new(NULL);
-    g_string_append_c(g_string_append(call->query, name), '=');
-    g_string_append_uri_escaped(call->query, value, NULL, FALSE);
-}
-
 void s3_call_mtime(struct s3_call *call, int64_t mtime)
 {
     g_autofree char *text = mtime ? s3_format_mtime(mtime) : NULL;
     if (text)
-        s3_call_header(call, "x-amz-meta-mtime: %s", text);
+        request_header(&call->headers, "x-amz-meta-mtime: %s", text);
 }
 
 /* What one sending of a call is signed with. The server's reply may correct each of these. */
@@ -63,9 +42,7 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
     g_autofree char *host = s3_host(&s3->address, region);
     g_autofree char *path = s3_path(&s3->address, call->key);
     const char *query = call->query ? call->query->str : "";
-    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
-    for (unsigned i = 0; call->headers && i < call->headers->len; i++)
-        g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
+    g_autoptr(GPtrArray) headers = request_copy_headers(call->headers);
     if (*attempt->payload.md5)
         g_ptr_array_add(headers, g_strconcat("content-md5: ", attempt->payload.md5, NULL));
     struct s3_signing signing = {.method = call->method,
@@ -97,17 +74,6 @@ static struct error *send_signed(struct s3_store *s3, struct s3_call *call,
     return NULL;
 }
 
-/* Goes by the Date header, because the reply to HEAD has no body to name the reason. */
-static bool correct_clock(struct s3_store *s3, const struct s3_call *call, int64_t used_offset)
-{
-    int64_t server_time = http_time(http_header(&call->reply, "date"));
-    int64_t offset = server_time - clock_wall();
-    if (!server_time || server_time > INT64_MAX / 2 || ABS(offset - used_offset) < TOLERATED_SKEW)
-        return false;
-    s3->clock_offset = offset;
-    return true;
-}
-
 static bool correct_region(struct s3_store *s3, const struct s3_call *call,
                            const struct s3_region *used)
 {
@@ -131,7 +97,8 @@ static bool correct(struct s3_store *s3, const struct s3_call *call, const struc
     int status = call->reply.status;
     if (status != 301 && status != 307 && status != 400 && status != 403)
         return false;
-    bool clock_was_wrong = correct_clock(s3, call, used->clock_offset);
+    bool clock_was_wrong =
+        request_correct_clock(&call->reply, used->clock_offset, &s3->clock_offset);
     if (correct_region(s3, call, &used->region) || clock_was_wrong)
         return true;
     if (s3_reply_blames_keys(call->document))

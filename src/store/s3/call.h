@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "store/objects/request.h"
 #include "store/s3/address.h"
 #include "store/s3/cleaner.h"
 #include "store/s3/conditions.h"
@@ -45,7 +46,7 @@ struct s3_call {
     const char *result;  /* the root element that means success; NULL if the status does */
     int64_t server_work; /* bytes that the server copies before it answers */
     GPtrArray *headers;
-    GString *query;
+    GString *query; /* its parameters must be added in the order of their names */
 
     struct http_reply reply;
     xml *document; /* of a result or an error */
@@ -54,10 +55,6 @@ struct s3_call {
 void s3_call_clear(struct s3_call *call);
 #define AUTO_CALL __attribute__((cleanup(s3_call_clear))) struct s3_call
 
-/* "name: value", with the name in lower case. */
-void s3_call_header(struct s3_call *call, const char *format, ...) G_GNUC_PRINTF(2, 3);
-/* Parameters must be added in the order of their names. */
-void s3_call_parameter(struct s3_call *call, const char *name, const char *value);
 void s3_call_mtime(struct s3_call *call, int64_t mtime);
 
 /* The server's errors name the method and the key. A source's or sink's come back as they are. */

@@ -28,7 +28,7 @@ void s3_learn_spelling(struct s3_store *s3, enum store_capability capability,
 
 static void expect_generation(struct s3_call *call, const char *of, const char *generation)
 {
-    s3_call_header(call, "x-goog-%sif-generation-match: %s", of, generation);
+    request_header(&call->headers, "x-goog-%sif-generation-match: %s", of, generation);
     call->for_google = true;
 }
 
@@ -58,7 +58,7 @@ static struct error *expect_file(struct s3_store *s3, struct s3_call *call,
         TRY(find_generation(s3, condition, head, &generation));
         expect_generation(call, of, generation);
     } else {
-        s3_call_header(call, "%s%sif-match: %s%s%s", *of ? "x-amz-" : "", of, quote,
+        request_header(&call->headers, "%s%sif-match: %s%s%s", *of ? "x-amz-" : "", of, quote,
                        condition.expect->stamp.text, quote);
     }
     return NULL;
@@ -75,7 +75,7 @@ struct error *s3_call_expect(struct s3_store *s3, struct s3_call *call,
     if (condition.expect && condition.spelling == S3_GENERATION)
         expect_generation(call, "", GENERATION_OF_NOTHING);
     else if (condition.expect)
-        s3_call_header(call, "if-none-match: *");
+        request_header(&call->headers, "if-none-match: *");
     return NULL;
 }
 

@@ -19,7 +19,7 @@ void s3_call_copy_source(const struct s3_store *s3, struct s3_call *call, const 
     const struct s3_address *address = &s3->address;
     g_autofree char *path = g_strconcat(address->bucket, "/", address->prefix, key, NULL);
     g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
-    s3_call_header(call, "x-amz-copy-source: /%s", escaped);
+    request_header(&call->headers, "x-amz-copy-source: /%s", escaped);
 }
 
 /* A server may refuse the condition on a source although it holds, as SeaweedFS does for one that
@@ -142,7 +142,7 @@ static struct error *begin_like_source(struct s3_store *s3, struct store_range *
     g_hash_table_iter_init(&headers, head.reply.headers);
     for (void *name, *value; g_hash_table_iter_next(&headers, &name, &value);)
         if (describes_content(name) && *(char *)value)
-            s3_call_header(&begin, "%s: %s", (char *)name, (char *)value);
+            request_header(&begin.headers, "%s: %s", (char *)name, (char *)value);
     return s3_upload_begin_with(s3, &begin, id);
 }
 

@@ -66,14 +66,14 @@ struct error *s3_ask_for_page(struct s3_store *s3, struct s3_call *call, struct 
 {
     *call = (struct s3_call){.kind = STORE_LIST, .method = "GET", .result = "ListBucketResult"};
     if (page.token)
-        s3_call_parameter(call, "continuation-token", page.token);
+        request_parameter(&call->query, "continuation-token", page.token);
     if (!page.recursive)
-        s3_call_parameter(call, "delimiter", "/");
-    s3_call_parameter(call, "encoding-type", "url");
-    s3_call_parameter(call, "list-type", "2");
+        request_parameter(&call->query, "delimiter", "/");
+    request_parameter(&call->query, "encoding-type", "url");
+    request_parameter(&call->query, "list-type", "2");
     if (page.only_first)
-        s3_call_parameter(call, "max-keys", "1");
-    s3_call_parameter(call, "prefix", page.prefix);
+        request_parameter(&call->query, "max-keys", "1");
+    request_parameter(&call->query, "prefix", page.prefix);
     return s3_perform(s3, call);
 }
 

@@ -14,7 +14,7 @@ struct error *s3_upload_begin_with(struct s3_store *s3, struct s3_call *call, ch
     call->kind = STORE_OTHER_REQUEST;
     call->method = "POST";
     call->body = &http_empty_body;
-    s3_call_parameter(call, "uploads", "");
+    request_parameter(&call->query, "uploads", "");
     TRY(s3_perform(s3, call));
     const char *text = xml_text(call->document, "UploadId");
     if (!*text) /* servers differ in the name of the root element */
@@ -30,7 +30,7 @@ void s3_call_upload(struct s3_call *call, const char *id)
 {
     const char *ending = strstr(id, OWN_ENDING);
     g_autofree char *servers = g_strndup(id, ending ? (size_t)(ending - id) : strlen(id));
-    s3_call_parameter(call, "uploadId", servers);
+    request_parameter(&call->query, "uploadId", servers);
 }
 
 struct error *s3_upload_begin(struct store *store, const char *key, int64_t mtime, char **id)
@@ -54,8 +54,8 @@ static struct error *copy_part(struct s3_store *s3, struct s3_call *call,
     call->kind = STORE_MOVE;
     call->body = &http_empty_body;
     call->result = "CopyPartResult";
-    s3_call_header(call, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, range->offset,
-                   range->offset + range->size - 1);
+    request_header(&call->headers, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64,
+                   range->offset, range->offset + range->size - 1);
     AUTO_CALL head = {.key = range->key};
     AUTO_ERROR *error = s3_perform_copy(s3, call, range, &head);
     if (!error)
@@ -75,7 +75,7 @@ struct error *s3_upload_part(struct store *store, const struct store_upload *upl
 {
     AUTO_CALL call = {STORE_PUT, "PUT", upload->key, .body = source};
     g_autofree char *digits = g_strdup_printf("%u", number);
-    s3_call_parameter(&call, "partNumber", digits);
+    request_parameter(&call.query, "partNumber", digits);
     s3_call_upload(&call, upload->id);
     if (!source)
         return copy_part(s3_of(store), &call, range, tag);

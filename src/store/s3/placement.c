@@ -54,19 +54,19 @@ void s3_placement_clear(struct s3_placement *placement)
 void s3_placement_apply(const struct s3_placement *placement, struct s3_call *call)
 {
     if (placement->storage_class)
-        s3_call_header(call, CLASS_HEADER ": %s",
+        request_header(&call->headers, CLASS_HEADER ": %s",
                        path_within(call->key, STORE_META) ? "STANDARD" : placement->storage_class);
     if (placement->encryption)
-        s3_call_header(call, ENCRYPTION_HEADER ": %s", placement->encryption);
+        request_header(&call->headers, ENCRYPTION_HEADER ": %s", placement->encryption);
     if (placement->kms_key)
-        s3_call_header(call, ENCRYPTION_HEADER "-aws-kms-key-id: %s", placement->kms_key);
+        request_header(&call->headers, ENCRYPTION_HEADER "-aws-kms-key-id: %s", placement->kms_key);
 }
 
 static void pass_on(const struct http_reply *source, const char *header, struct s3_call *call)
 {
     const char *value = http_header(source, header);
     if (value && *value)
-        s3_call_header(call, "%s: %s", header, value);
+        request_header(&call->headers, "%s: %s", header, value);
 }
 
 /* Staging keeps the class, because a file passes through it when names are swapped. */
@@ -77,7 +77,7 @@ void s3_placement_inherit(const struct s3_placement *placement, const struct htt
     const char *class =
         http_header(source, CLASS_HEADER) ?: http_header(source, "x-goog-storage-class");
     if (!placement->storage_class && !in_attic && class && *class && !is_archive(class))
-        s3_call_header(call, CLASS_HEADER ": %s", class);
+        request_header(&call->headers, CLASS_HEADER ": %s", class);
     if (placement->encryption)
         return;
     pass_on(source, ENCRYPTION_HEADER, call);

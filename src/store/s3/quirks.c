@@ -19,6 +19,7 @@ static bool is_from_rclone(const struct http_reply *reply)
 void s3_quirks_note_reply(struct s3_store *s3, const struct s3_call *call)
 {
     struct s3_quirks *quirks = &s3->quirks;
+    /* At every reply, since another server may have come to answer at this address. */
     if (is_from_rclone(&call->reply))
         s3->store.capabilities |= STORE_WRITES_IN_PLACE;
     if (http_header(&call->reply, "x-goog-generation") ||
@@ -82,7 +83,7 @@ static struct error *try_storage_class(struct s3_store *s3)
     encryption.storage_class = NULL;
     AUTO_CALL call = {.key = key};
     s3_placement_apply(&encryption, &call);
-    s3_call_header(&call, "x-amz-storage-class: %s", s3->placement.storage_class);
+    request_header(&call.headers, "x-amz-storage-class: %s", s3->placement.storage_class);
     AUTO_ERROR *error = s3_upload_begin_with(s3, &call, &id);
     if (!error)
         error_free(s3_upload_abort(&s3->store, &(struct store_upload){key, id}));

@@ -70,7 +70,7 @@ struct error *s3_get(struct store *store, const char *key, int64_t offset, int64
     AUTO_CALL call = {STORE_GET, "GET", key, .download = &download};
     g_autofree char *range = http_range(&download);
     if (range)
-        s3_call_header(&call, "%s", range);
+        request_header(&call.headers, "%s", range);
     struct error *error = perform_as_stored(s3_of(store), &call);
     if (!range || call.reply.status != 416)
         return s3_explain_refusal(s3_of(store), &call, key, error);

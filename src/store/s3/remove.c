@@ -166,7 +166,7 @@ struct error *s3_delete_objects(struct s3_store *s3, struct s3_call *call, const
                              .with_md5 = true,
                              .result = "DeleteResult",
                              .server_work = count * MIB};
-    s3_call_parameter(call, "delete", "");
+    request_parameter(&call->query, "delete", "");
     struct error *error = s3_perform(s3, call);
     call->body = NULL;
     return error;

@@ -90,11 +90,11 @@ static struct error *list_page(struct purge *purge, const char *prefix)
     g_autofree char *key = g_steal_pointer(&purge->next_key),
                     *id = g_steal_pointer(&purge->next_id);
     if (key)
-        s3_call_parameter(&call, "key-marker", key);
-    s3_call_parameter(&call, "prefix", prefix);
+        request_parameter(&call.query, "key-marker", key);
+    request_parameter(&call.query, "prefix", prefix);
     if (id && *id)
-        s3_call_parameter(&call, "version-id-marker", id);
-    s3_call_parameter(&call, "versions", "");
+        request_parameter(&call.query, "version-id-marker", id);
+    request_parameter(&call.query, "versions", "");
     TRY(error_wrap(s3_perform(purge->s3, &call), "list versions"));
     for (const xml *child = call.document->first_child; child; child = child->next)
         if (xml_is(child, "Version") || xml_is(child, "DeleteMarker"))
