@@ -124,3 +124,10 @@ unsigned io_umask(void)
     umask(mask);
     return mask;
 }
+
+char *io_boot_id(void)
+{
+    char *text = NULL;
+    g_file_get_contents("/proc/sys/kernel/random/boot_id", &text, NULL, NULL);
+    return text ? g_strchomp(text) : NULL;
+}

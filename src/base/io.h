@@ -29,6 +29,9 @@ int io_rename_new(int from_directory, const char *from, int to_directory, const 
 /* Reading it sets it for a moment, so no other thread may be making files. */
 unsigned io_umask(void);
 
+/* Random, and new with each boot. NULL without /proc. */
+char *io_boot_id(void);
+
 /* Reads a file that a person typed, of at most 1 MiB: without its BOM, UTF-16 turned into UTF-8,
  * and with "\n" for every line end. */
 struct error *io_read_typed(const char *path, char **text);

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
-#include <systemd/sd-id128.h>
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/io.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "fuse/commands.h"
@@ -124,10 +124,9 @@ static uint32_t generation_of(const struct journal *journal)
 {
     g_autofree char *path = g_build_filename(journal_directory(journal), "journal.db", NULL);
     struct statx status = {0};
-    sd_id128_t boot = {0};
     statx(AT_FDCWD, path, 0, STATX_INO | STATX_BTIME, &status);
-    sd_id128_get_boot(&boot);
-    uint64_t facts[] = {boot.qwords[0], boot.qwords[1], status.stx_ino, status.stx_btime.tv_sec,
+    g_autofree char *boot = io_boot_id();
+    uint64_t facts[] = {g_str_hash(boot ?: ""), status.stx_ino, status.stx_btime.tv_sec,
                         status.stx_btime.tv_nsec};
     return (uint32_t)XXH3_64bits(facts, sizeof facts);
 }

@@ -5,15 +5,8 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "base/io.h"
 #include "base/path.h"
-
-static char *boot_id(void)
-{
-    char *text = NULL;
-    return g_file_get_contents("/proc/sys/kernel/random/boot_id", &text, NULL, NULL)
-               ? g_strchomp(text)
-               : NULL;
-}
 
 static bool is_mount_root(const char *path, struct statx *status)
 {
@@ -38,7 +31,7 @@ json_t *origin_of(const char *path)
                          clock_from_timespec(
                              (struct timespec){status.stx_btime.tv_sec, status.stx_btime.tv_nsec}));
     bool in_memory = filesystem.f_type == TMPFS_MAGIC || filesystem.f_type == RAMFS_MAGIC;
-    g_autofree char *boot = in_memory ? boot_id() : NULL;
+    g_autofree char *boot = in_memory ? io_boot_id() : NULL;
     field_put_text(origin, "boot", boot);
     return origin;
 }
@@ -48,6 +41,6 @@ enum origin origin_find(json_t *noted, const char *path)
     json_auto_t *present = noted ? origin_of(path) : NULL;
     if (!noted || json_equal(noted, present))
         return ORIGIN_HERE;
-    g_autofree char *boot = json_object_get(noted, "boot") ? boot_id() : NULL;
+    g_autofree char *boot = json_object_get(noted, "boot") ? io_boot_id() : NULL;
     return boot && !has_word(noted, "boot", boot) ? ORIGIN_GONE : ORIGIN_ELSEWHERE;
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/scope.h"
 
 struct login_secret {
@@ -29,8 +30,7 @@ static void describe_file(GString *facts, const char *path)
  * guess matches this byte, and only for one who knows the random id of this boot. */
 static void hint_at(GString *facts, const char *text)
 {
-    g_autofree char *boot = NULL;
-    g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
+    g_autofree char *boot = io_boot_id();
     g_autofree char *salted = g_strconcat(boot ?: "", text, NULL);
     g_string_append_len(facts, login_mark_of(salted).text, 2);
 }
