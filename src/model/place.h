@@ -9,6 +9,12 @@
 
 #define ATTIC ".stagefs/attic"
 
+/* A scratch entry shows whether two paths lead to one directory: it is made through one and looked
+ * for through the other. It is a directory that holds one empty file, because a share may write
+ * files back late, and an object store has no directories. */
+#define SCRATCH_PREFIX ".stagefs-scratch-"
+#define SCRATCH_FILE "empty"
+
 /* Whether it is among stagefs's own files, where users of the store do not look. */
 static inline bool path_is_hidden(const char *path)
 {

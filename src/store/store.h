@@ -20,6 +20,10 @@
 #define STORE_TURNS STORE_META "/turn"
 /* Starts the name in staging of a file that somebody else may have written. Only they delete it. */
 #define STORE_KEPT "kept-"
+/* Directories in staging that are never a user's, by the start or the end of their names. */
+#define STORE_REACH "reach-"   /* tries how long a path may be */
+#define STORE_RECORD "-record" /* a record is prepared in it */
+#define STORE_TRASH "-trash"   /* a writer deletes through it */
 
 /* The most names that are read from one directory. */
 #define STORE_MAX_LISTING 10000000

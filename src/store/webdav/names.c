@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "model/place.h"
 #include "store/webdav/operations.h"
 
 struct error *webdav_mkdir(struct store *store, const char *key)
@@ -129,10 +130,10 @@ static struct error *try_dot_name(struct store *store, const char *empty)
  * changes places, so there only the known names count. */
 static bool is_own_directory(const char *key)
 {
-    static const char *const patterns[] = {STORE_SCRATCH "*", "reach-*", "*-record", "*-trash"};
+    static const char *const patterns[] = {STORE_SCRATCH "*", STORE_REACH "*", "*" STORE_RECORD,
+                                           "*" STORE_TRASH};
     if (!g_str_has_prefix(key, STORE_STAGE "/"))
-        return path_within(key, STORE_META) ||
-               g_str_has_prefix(path_name(key), STORE_META "-scratch-");
+        return path_within(key, STORE_META) || g_str_has_prefix(path_name(key), SCRATCH_PREFIX);
     const char *below = key + strlen(STORE_STAGE "/");
     g_autofree char *top = g_strndup(below, strcspn(below, "/"));
     for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
