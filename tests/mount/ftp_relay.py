@@ -41,14 +41,15 @@ class Session(socketserver.StreamRequestHandler):
         self.lines.append(line)
         self.verb = line.partition(b" ")[0]
         # As an old vsftpd does, it answers an empty line. So commands come one by one.
-        bent = self.server.command(self, line) if line else b"500 Unknown"
+        passes = line or not self.server.sees_data
+        bent = self.server.command(self, line) if passes else b"500 Unknown"
         (self.request if bent[:3].isdigit() else real).sendall(bent + b"\r\n")
 
     def pass_replies(self, real):
         with real.makefile("rb") as replies:
             for line in replies:
-                if port := re.match(rb"229 .*\|(\d+)\|", line):
-                    listener = socket.create_server((HOST, 0))
+                if self.server.sees_data and (port := re.match(rb"229 .*\|(\d+)\|", line)):
+                    self.server.listeners.append(listener := socket.create_server((HOST, 0)))
                     # Now, since pyftpdlib can hang if that comes after a later command.
                     data = socket.create_connection((HOST, int(port[1])))
                     in_background(self.pass_data, listener, data)
@@ -57,7 +58,6 @@ class Session(socketserver.StreamRequestHandler):
         self.hang_up()
 
     def pass_data(self, listener, real):
-        listener.settimeout(30)
         with listener, real, listener.accept()[0] as client:
             in_background(self.copy, client, real)
             with real.makefile("rb") as stream:
@@ -82,13 +82,14 @@ class Relay(socketserver.ThreadingTCPServer):
     """A test replaces command, reply or listing. Each maps the session and bytes to bytes.
 
     A command that is turned into a reply does not reach the server. `store` leads through here.
+    Without `sees_data`, data goes straight to the server, and commands may come in batches.
     """
 
     daemon_threads, request_queue_size = True, 128
 
-    def __init__(self, real):
+    def __init__(self, real, sees_data=True):
         super().__init__((HOST, 0), Session)
-        self.real, self.sessions = real, []
+        self.real, self.sees_data, self.sessions, self.listeners = real, sees_data, [], []
         self.command = self.reply = self.listing = lambda session, text: text
         self.store = copy.copy(real)
         self.store.port = self.server_address[1]
@@ -101,4 +102,10 @@ class Relay(socketserver.ThreadingTCPServer):
     def close(self):
         self.shutdown()
         self.hang_up()
+        for listener in self.listeners:  # a client need not use the port that it has asked for
+            with contextlib.suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
         self.server_close()
+
+    def __exit__(self, *failure):
+        self.close()

@@ -1,15 +1,12 @@
 """Relays that stand for a server's password check, and count what fail2ban would count."""
 
 import base64
-import contextlib
-import copy
-import socket
-import socketserver
 import threading
 import time
 
-from http_relay import Relay
-from servers import HOST, PASSWORD
+import ftp_relay
+import http_relay
+from servers import PASSWORD
 
 # Real servers take their time, so logins that begin together are all sent before one is refused.
 REFUSAL_DELAY = 0.1
@@ -33,7 +30,7 @@ class Gate:
         return False
 
 
-class WebdavGate(Relay, Gate):
+class WebdavGate(http_relay.Relay, Gate):
     def __init__(self, real, work_dir):
         super().__init__(real, self.check)
         self.prepare(work_dir)
@@ -53,61 +50,34 @@ class WebdavGate(Relay, Gate):
         """No connection is logged in."""
 
 
-class FtpSession(socketserver.StreamRequestHandler):
-    disable_nagle_algorithm = True
-
-    def pass_replies(self, real):
-        with contextlib.suppress(OSError):
-            while data := real.recv(65536):
-                self.request.sendall(data)
-
-    def refusal(self, password):
-        gate = self.server
-        if not gate.admits(password):
-            return "530 Login incorrect."
-        with gate.lock:
-            if len(gate.sessions) >= gate.limit:
-                gate.turned_away += 1
-                return gate.limit_reply
-            gate.sessions.add(self.request)
-        return gate.on_login()
-
-    def handle(self):
-        if self.server.greeting:
-            return self.request.sendall(f"{self.server.greeting}\r\n".encode())
-        real = socket.create_connection((HOST, self.server.real.port))
-        real.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        threading.Thread(target=self.pass_replies, args=(real,), daemon=True).start()
-        with real, contextlib.suppress(OSError):
-            for line in self.rfile:
-                if not line.startswith(b"PASS "):
-                    real.sendall(line)
-                elif reply := self.refusal(line[5:].strip().decode()):
-                    self.request.sendall(f"{reply}\r\n".encode())
-                else:
-                    real.sendall(f"PASS {PASSWORD}\r\n".encode())
-            real.shutdown(socket.SHUT_RDWR)
-        self.server.sessions.discard(self.request)
-
-
-class FtpGate(socketserver.ThreadingTCPServer, Gate):
-    request_queue_size, daemon_threads = 128, True
-
+class FtpGate(ftp_relay.Relay, Gate):
     def __init__(self, real, work_dir):
-        super().__init__((HOST, 0), FtpSession)
-        self.real, self.store = real, copy.copy(real)
-        self.store.port = self.server_address[1]
+        super().__init__(real, sees_data=False)
         self.prepare(work_dir)
-        self.sessions, self.limit, self.limit_reply, self.turned_away = set(), 999, None, 0
+        self.admitted, self.limit, self.limit_reply, self.turned_away = [], 999, None, 0
         self.on_login, self.greeting = lambda: None, None
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        self.command, self.reply = self.check, self.greet
+
+    def greet(self, session, line):
+        return f"{self.greeting}\r\n".encode() if self.greeting and not session.lines else line
+
+    def refusal(self, session, password):
+        if not self.admits(password):
+            return "530 Login incorrect."
+        with self.lock:
+            if sum(not each.rfile.closed for each in self.admitted) >= self.limit:
+                self.turned_away += 1
+                return self.limit_reply
+            self.admitted.append(session)
+        return self.on_login()
+
+    def check(self, session, line):
+        if session.verb != b"PASS":
+            return line
+        return (self.refusal(session, line[5:].decode()) or f"PASS {PASSWORD}").encode()
 
     def hang_up(self):
-        for session in list(self.sessions):
-            self.sessions.discard(session)
-            with contextlib.suppress(OSError):
-                session.shutdown(socket.SHUT_RDWR)
-
-    def __exit__(self, *failure):
-        self.shutdown()
-        self.server_close()
+        """Spares a login that is under way."""
+        with self.lock:
+            while self.admitted:
+                self.admitted.pop().hang_up()
