@@ -91,7 +91,7 @@ class Relay(http.server.ThreadingHTTPServer):
         super().__init__((HOST, 0), Exchange)
         self.real, self.bend, self.store = real, bend, copy.copy(real)
         self.store.port = self.server_port
-        if isinstance(real, S3Server):
+        if real.has_objects:
             self.store.options = [f"endpoint=http://{HOST}:{self.server_port}"]
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 

@@ -2,7 +2,6 @@
 
 import base64
 import collections
-import contextlib
 import email.utils
 import io
 import os
@@ -10,16 +9,19 @@ import shutil
 import socket
 import threading
 import time
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
+import test_store_contract
 from http_relay import Relay
-from mounts import MIB, hidden, published, read, stagefs, write
+from mounts import MIB, hidden, published, read, stagefs, wait_until, write
 from servers import HOST
 from servers_azure import ACCOUNT, KEY, authorization
-from test_store_contract import Client, assert_fails, check_contract
+from test_store_contract import assert_fails, check_contract
+from test_volumes import doctor
 
+client = test_store_contract.client
 pytestmark = pytest.mark.only("azure")
 FOLDER = {"x-ms-meta-hdi_isfolder": "true"}
 AZURE = {"server": "Windows-Azure-Blob/1.0"}
@@ -40,17 +42,16 @@ class Cloud:
     def __call__(self, exchange):
         target, fields = urlsplit(exchange.path), exchange.fields
         exchange.blob = unquote("".join(target.path.split("/", 3)[3:]))
-        exchange.parameters = dict(parse_qsl(target.query))
         self.seen.append((exchange.command, exchange.blob, dict(fields)))
         signed = authorization(exchange.command, exchange.path, fields)
-        admitted = "sig" in exchange.parameters or fields["authorization"] == signed
+        admitted = "sig" in exchange.query or fields["authorization"] == signed
         reply = self.answer(exchange) if admitted else refusal(403, "AuthenticationFailed")
-        return reply[0], reply[1] | AZURE, b"" if exchange.command == "HEAD" else reply[2]
+        return reply[0], reply[1] | AZURE, reply[2]
 
     def answer(self, exchange):
         if "x-ms-copy-source" in exchange.fields and (refused := self.fetch_source(exchange)):
             return refused
-        staged, call = self.blocks[exchange.blob], exchange.parameters.get("comp")
+        staged, call = self.blocks[exchange.blob], exchange.query.get("comp")
         if (exchange.command, call) == ("PUT", "blocklist"):
             wanted = [text.partition("<")[0] for text in exchange.body.decode().split("<Latest>")]
             if not staged.issuperset(wanted[1:]):
@@ -58,13 +59,13 @@ class Cloud:
         exchange.fields.pop("authorization", None)
         reply = self.real.send(exchange.command, exchange.path, exchange.body, exchange.fields)
         if exchange.command == "PUT" and reply.status < 300:
-            staged.add(exchange.parameters["blockid"]) if call == "block" else staged.clear()
+            staged.add(exchange.query["blockid"]) if call == "block" else staged.clear()
         return reply
 
     def fetch_source(self, exchange):
         """Azurite checks the SAS of the source, which is all the authority that Azure uses."""
         fields = exchange.fields
-        assert "x-ms-blob-type" in fields or "blockid" in exchange.parameters, "an unsafe copy"
+        assert "x-ms-blob-type" in fields or "blockid" in exchange.query, "an unsafe copy"
         source = urlsplit(fields.pop("x-ms-copy-source"))
         names = [name for name in ("range", "if-match") if f"x-ms-source-{name}" in fields]
         asked = {name: fields.pop(f"x-ms-source-{name}") for name in names}
@@ -118,21 +119,10 @@ def behind(store, stack):
 
     def start(model):
         cloud = model(store)
-        relay = stack.enter_context(Relay(store, cloud))
-        cloud.store = relay.store
-        cloud.store.options = [f"endpoint=http://{HOST}:{relay.server_port}"]
+        cloud.store = stack.enter_context(Relay(store, cloud)).store
         return cloud
 
     return start
-
-
-@pytest.fixture
-def connect(stack):
-    def open_store(server, *options, env=None):
-        client = Client(server.url, [*server.options, *options], server.env if env is None else env)
-        return stack.enter_context(contextlib.closing(client))
-
-    return open_store
 
 
 def test_contract_with_a_key_and_a_prefix(store):
@@ -153,34 +143,34 @@ METADATA = {"x-ms-meta-a_b": "two  words", "x-ms-meta-a1": "1", "x-ms-access-tie
 @pytest.mark.parametrize(
     "model, size, downloads", [(Cloud, 9, 0), (Firewall, 0, 0), (Firewall, 8 * MIB + 1, 3)]
 )
-def test_a_copy_is_like_its_source(store, behind, connect, model, size, downloads):
+def test_a_copy_is_like_its_source(store, behind, client, model, size, downloads):
     data, cloud = os.urandom(size), behind(model)
     store.put("a", data, {f"x-ms-blob-{k}": v for k, v in PROPERTIES.items()} | METADATA)
-    assert connect(cloud.store)(f"copy a b {size}").kind == "ok"
+    assert client(cloud.store)(f"copy a b {size}").kind == "ok"
     assert store.get("b") == data and cloud.count("GET", "a") == downloads
     copy = store.call("HEAD", "b").fields
     assert (PROPERTIES | METADATA).items() <= copy.items()
     assert copy["content-md5"] == store.call("HEAD", "a").fields["content-md5"]
 
 
-def test_a_copy_refuses_bytes_that_were_damaged_on_their_way_here(store, behind, connect):
+def test_a_copy_refuses_bytes_that_were_damaged_on_their_way_here(store, behind, client):
     class Damaging(Firewall):
         def answer(self, exchange):
             status, fields, body = super().answer(exchange)
             return status, fields, body.upper() if status == 206 else body
 
     store.put("a", b"content")
-    assert_fails(connect(behind(Damaging).store)("copy a b 7"), "retryable", "MD5")
+    assert_fails(client(behind(Damaging).store)("copy a b 7"), "retryable", "MD5")
     assert store.keys() == ["a"]
 
 
 @pytest.mark.parametrize("later, outcome", [('"e"', "ok"), ('"changed"', "conflict")])
-def test_a_large_copy_is_joined_from_blocks_of_one_source(behind, connect, later, outcome):
+def test_a_large_copy_is_joined_from_blocks_of_one_source(behind, client, later, outcome):
     cloud, size = behind(Script), 256 * MIB + 1
     first, then = [(200, {"etag": tag, "content-length": size}, b"") for tag in ('"e"', later)]
     made = 201, {"etag": '"new"'}, b""
     cloud.script += [first, None, *[made] * 5, then, made, then]
-    assert connect(cloud.store)(f"copy a b {size}").kind == outcome
+    assert client(cloud.store)(f"copy a b {size}").kind == outcome
     blocks = [fields for _, _, fields in cloud.seen if "x-ms-source-range" in fields]
     assert {fields["x-ms-source-if-match"] for fields in blocks} == {'"e"'}
     assert f"bytes={size - 1}-{size - 1}" in [fields["x-ms-source-range"] for fields in blocks]
@@ -206,7 +196,7 @@ def test_an_outside_write_that_discards_our_blocks_loses_nothing(store, behind, 
     class Meddling(Cloud):
         def answer(self, exchange):
             if (exchange.command, exchange.blob) == ("PUT", "big") and store.get("big") is None:
-                if exchange.parameters.get("comp") == "blocklist":
+                if exchange.query.get("comp") == "blocklist":
                     store.put("big", b"theirs")
                     self.blocks["big"].clear()
             return super().answer(exchange)
@@ -235,7 +225,7 @@ def test_an_outside_write_just_after_a_copy_is_not_taken_for_it(store, behind, n
     assert files.pop("b") == b"ours" and list(files.values()) == [b"them"]
 
 
-def test_a_sas_that_is_replaced_during_a_copy_is_no_firewall(store, behind, connect, tmp_path):
+def test_a_sas_that_is_replaced_during_a_copy_is_no_firewall(store, behind, client, tmp_path):
     class Revoking(Cloud):
         def answer(self, exchange):
             if exchange.command == "PUT":
@@ -250,27 +240,27 @@ def test_a_sas_that_is_replaced_during_a_copy_is_no_firewall(store, behind, conn
     old, new = store.sas(), store.sas(seconds=7200)
     file.write_text(old)
     store.put("a", b"1")
-    assert connect(cloud.store, f"password_file={file}")("copy a b 1").kind == "ok"
+    assert client(cloud.store, f"password_file={file}")("copy a b 1").kind == "ok"
     assert store.get("b") == b"1" and cloud.count("GET", "a") == 0
 
 
-def test_a_password_file_that_is_a_pipe_is_read_once(store, connect, tmp_path):
+def test_a_password_file_that_is_a_pipe_is_read_once(store, client, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=[store.sas("rl")], daemon=True).start()
-    assert_fails(connect(store, f"password_file={pipe}")("put a 1"), "permanent", "rights")
+    assert_fails(client(store, f"password_file={pipe}")("put a 1"), "permanent", "rights")
 
 
-def test_a_new_try_at_a_copy_replaces_the_blocks_of_the_last(store, behind, connect):
+def test_a_new_try_at_a_copy_replaces_the_blocks_of_the_last(store, behind, client):
     """A name takes 100,000 uncommitted blocks, and keeps them for a week."""
 
     class Busy(Firewall):
         def answer(self, exchange):
-            commits = (exchange.command, exchange.parameters.get("comp")) == ("PUT", "blocklist")
+            commits = (exchange.command, exchange.query.get("comp")) == ("PUT", "blocklist")
             return refusal(503, "ServerBusy") if commits else super().answer(exchange)
 
     cloud, size = behind(Busy), 4 * MIB + 1
     store.put("a", bytes(size))
-    call = connect(cloud.store)
+    call = client(cloud.store)
     assert [call(f"copy a b {size}").kind for _ in range(2)] == ["retryable"] * 2
     assert len(cloud.blocks["b"]) == 2
 
@@ -297,8 +287,8 @@ def test_a_hierarchical_namespace(store, behind, new_mount):
     assert sorted(os.listdir(mount.path)) == sorted(["new", "swap", *names])
 
 
-def test_a_file_takes_the_name_of_an_empty_directory_only(store, behind, connect):
-    call = connect(behind(Hierarchy).store)
+def test_a_file_takes_the_name_of_an_empty_directory_only(store, behind, client):
+    call = client(behind(Hierarchy).store)
     for line in "put full/a 1", "put empty/a 1", "put file 0":
         assert call(line).kind == "ok"
     assert [call(line).kind for line in ("remove empty/a", "stat empty")] == ["ok", "absent"]
@@ -308,8 +298,8 @@ def test_a_file_takes_the_name_of_an_empty_directory_only(store, behind, connect
     assert store.keys() == ["empty", "file", "full", "full/a"]
 
 
-def test_what_protects_a_blob_is_named_with_its_remedy(store, connect):
-    call = connect(store)
+def test_what_protects_a_blob_is_named_with_its_remedy(store, client):
+    call = client(store)
     for key in "leased", "saved", "archived", ".stagefs/stage/saved":
         store.put(key, b"content")
     lease = {"x-ms-lease-action": "acquire", "x-ms-lease-duration": "-1"}
@@ -351,9 +341,7 @@ def test_a_server_that_ignores_the_md5_is_found_out(behind):
             return super().answer(exchange)
 
     for model, verdict in (Cloud, "checks the hash"), (Careless, "uploads are read back"):
-        server = behind(model).store
-        done = stagefs("doctor", server.url, "-o", server.options[0], env=server.env)
-        assert verdict in done.stdout, done.stdout + done.stderr
+        assert verdict in doctor(behind(model).store)["G4"]["text"]
 
 
 def page(marker):
@@ -361,9 +349,9 @@ def page(marker):
     return 200, {}, text.encode()
 
 
-def test_a_listing_goes_on_past_empty_pages_but_not_for_ever(store, behind, connect):
+def test_a_listing_goes_on_past_empty_pages_but_not_for_ever(store, behind, client):
     cloud = behind(Script)
-    call = connect(cloud.store)
+    call = client(cloud.store)
     store.put("file", b"content")
     cloud.script += [page("2!a+b="), page("a")]
     assert call("list").text.startswith("file=0x")
@@ -373,7 +361,7 @@ def test_a_listing_goes_on_past_empty_pages_but_not_for_ever(store, behind, conn
     assert_fails(call("connect"), "permanent", "no Azure Blob server")
 
 
-def test_a_repeated_put_does_not_conflict_with_itself(store, behind, connect):
+def test_a_repeated_put_does_not_conflict_with_itself(store, behind, client):
     class Forgetful(Cloud):
         def answer(self, exchange):
             reply = super().answer(exchange)
@@ -382,31 +370,31 @@ def test_a_repeated_put_does_not_conflict_with_itself(store, behind, connect):
                 exchange.wfile = io.BytesIO()
             return reply
 
-    call = connect(behind(Forgetful).store)
+    call = client(behind(Forgetful).store)
     assert call("connect").kind == "ok"
     assert_fails(call("create new 5"), "retryable", "sent twice")
 
 
-def test_the_clock_is_corrected_for_good(store, behind, connect):
+def test_the_clock_is_corrected_for_good(store, behind, client):
     cloud, later = behind(Script), time.time() + 86400
     date = email.utils.formatdate(later, usegmt=True)
     cloud.script.append(refusal(403, "AuthenticationFailed", date=date))
-    call = connect(cloud.store)
+    call = client(cloud.store)
     assert [call("put a 1").kind, call("put b 1").kind] == ["ok", "ok"]
     assert email.utils.parsedate_to_datetime(cloud.seen[-1][2]["x-ms-date"]).timestamp() > later - 2
 
 
-def test_mistakes_are_named_and_secrets_are_not(store, connect):
+def test_mistakes_are_named_and_secrets_are_not(store, client):
     wrong_key = base64.b64encode(b"hush-hush").decode()
-    for variable, secret, line, words in [
+    for name, secret, line, words in [
         ("KEY", wrong_key, "connect", "with the key from AZURE_STORAGE_KEY"),
         ("SAS_TOKEN", store.sas(seconds=-9), "stat a", "has expired: put a new one"),
         ("SAS_TOKEN", store.sas("rl"), "put a 1", "rights to read, write, delete and list"),
     ]:
-        outcome = connect(store, env={f"AZURE_STORAGE_{variable}": secret})(line)
+        outcome = client(store, **{"AZURE_STORAGE_KEY": "", f"AZURE_STORAGE_{name}": secret})(line)
         assert_fails(outcome, "permanent", words)
         assert secret[-12:] not in outcome.text
-    call = connect(store)
+    call = client(store)
     store.call("DELETE", None, restype="container")
     for line in "connect", "stat a":
         assert_fails(call(line), "permanent", "create the container")
@@ -436,10 +424,11 @@ def test_a_new_sas_in_the_file_takes_over_and_none_is_kept(store, behind, new_mo
     os.rename(mount.path / "first", mount.path / "second")
     refused = stagefs("sync", mount.path, "--timeout", 1)
     assert refused.returncode != 0
+    wait_until(lambda: "AuthenticationFailed" in mount.said())
     file.write_text(f"BlobEndpoint=http://{HOST}:{store.port};SharedAccessSignature={new}")
     mount.sync()
     mount.stop()
-    assert published(store) == {"second": b"1"} and "AuthenticationFailed" in mount.said()
+    assert published(store) == {"second": b"1"}
     kept = [*read(mount.state).values(), *map(store.get, store.keys()), mount.log.read_bytes()]
     for sas in old, new:
         assert sas.partition("sig=")[2].encode() not in b"".join([*kept, refused.stderr.encode()])

@@ -42,23 +42,34 @@ def is_large(exchange):
     return exchange.command == "PUT" and len(exchange.body) >= MIB
 
 
-def check_patience_grows(call):
+def answer_slowly(has_given_up, seconds):
+    """The first upload gets no answer in time, however late its sender comes to look for one."""
+    has_given_up.wait(60)
+    time.sleep(seconds)
+
+
+def check_patience_grows(call, has_given_up):
     """The server needs a second or more, and at first gets little more than half of one."""
-    assert call(f"put large {MIB}")[:2] == ("retryable", errno.ETIMEDOUT)
+    outcome = call(f"put large {MIB}")
+    has_given_up.set()
+    assert outcome[:2] == ("retryable", errno.ETIMEDOUT)
     assert any(call(f"put large {MIB}").kind == "ok" for _ in range(4))
 
 
 def test_a_slow_http_server_gets_more_time(behind, client):
-    server = behind(Lighttpd, lambda exchange: time.sleep(is_large(exchange)))
-    check_patience_grows(client(server, "stall_ms=300"))
+    has_given_up = threading.Event()
+    server = behind(Lighttpd, lambda it: is_large(it) and answer_slowly(has_given_up, 1))
+    check_patience_grows(client(server, "stall_ms=300"), has_given_up)
 
 
 def test_a_slow_ftp_server_gets_more_time(ftp, client, monkeypatch):
     def scripted(relay, cue):
-        time.sleep(1.6 if cue == "226" else 0)  # libcurl lets the wait end only once a second
+        if cue == "226":
+            answer_slowly(has_given_up, 1.6)  # libcurl lets the wait end only once a second
 
+    has_given_up = threading.Event()
     monkeypatch.setattr(contract.FtpRelay, "scripted", scripted)
-    check_patience_grows(client(ftp, "stall_ms=300"))
+    check_patience_grows(client(ftp, "stall_ms=300"), has_given_up)
 
 
 @pytest.mark.parametrize("end, errnum", [("cancel", errno.EINTR), ("silence", errno.ETIMEDOUT)])

@@ -7,16 +7,13 @@ import random
 import pytest
 
 import test_store_contract
-from mounts import MIB, published, read, stagefs, write
+from mounts import MIB, published, read, write
 from servers_s3 import OneWriteASecond, makes_object, refusal
+from test_s3_providers import sync_status
 from test_store_contract import assert_fails, check_contract
 
 client = test_store_contract.client
 pytestmark = pytest.mark.only("gcs")
-
-
-def sync_status(mount):
-    return stagefs("sync", mount.path, "--timeout", 30).returncode
 
 
 def intervene(store, is_due, action):

@@ -9,26 +9,17 @@ import threading
 
 import pytest
 
+import test_store_conditions
 import test_store_contract
-from http_relay import Relay
 from mounts import MIB, errno_of, published, read, stagefs, write
 from servers_s3 import OneWriteASecond, makes_object, refusal, unpack_unless_accepted
 from test_store_contract import assert_fails, reply, result
 from test_store_contract import refusal as scripted_refusal
 
 client, s3 = test_store_contract.client, test_store_contract.s3
+relay, relayed = test_store_conditions.relay, test_store_conditions.relayed
 pytestmark = pytest.mark.only("s3")
 LARGE = random.Random(3).randbytes(MIB)
-
-
-@pytest.fixture
-def relay(stack, store):
-    return stack.enter_context(Relay(store))
-
-
-@pytest.fixture
-def relayed(relay, new_mount):
-    return new_mount("refresh=3600", on=relay.store)
 
 
 def sync_status(mount):
@@ -330,15 +321,11 @@ def test_a_large_copy_passes_through_where_the_server_makes_none(s3, client):
 
 @pytest.mark.parametrize("call", ["put", "part", "complete"])
 def test_a_write_that_lands_without_an_answer_is_recognised(relay, relayed, store, call):
-    is_call = {
-        "put": makes_object,
-        "part": lambda exchange: "partNumber" in exchange.query,
-        "complete": makes_object,
-    }[call]
     given_up, landed = threading.Event(), []
 
     def fall_silent(exchange):
-        if exchange.key != "f" or not is_call(exchange) or landed:
+        is_call = "partNumber" in exchange.query if call == "part" else makes_object(exchange)
+        if exchange.key != "f" or not is_call or landed:
             return None
         landed.append(exchange.pass_on()[0])
         if call != "complete":  # that has much patience, so a gateway gives up first

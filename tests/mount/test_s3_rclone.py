@@ -51,7 +51,7 @@ def begin_upload(store, key):
 def test_a_file_that_is_arriving_is_not_listed(stack, store, client):
     store.put("whole", b"1")
     stack.enter_context(begin_upload(store, "half"))
-    wait_until((store.files / "half").exists, 10)
+    wait_until((store.files / "half").exists)
     listing = client(store)("list")  # for which rclone waits five seconds
     assert listing.kind == "ok" and "whole=" in listing.text and "half" not in listing.text
 

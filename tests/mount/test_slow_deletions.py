@@ -7,7 +7,6 @@ import pytest
 
 from http_relay import Relay
 from mounts import published, stagefs
-from servers import HOST
 from test_azure import Cloud
 
 NAMES = [f"dir/{letter}" for letter in "abcd"]
@@ -30,7 +29,6 @@ def test_an_outside_write_during_a_slow_batch_stays(new_mount, store, kind):
     for name in NAMES:
         store.put(name, b"old")
     with Relay(store, overwrite_all) as relay:
-        relay.store.options = [f"endpoint=http://{HOST}:{relay.server_port}"]
         mount = new_mount("refresh=3600", "connections=1", on=relay.store, faulty=True)
         mount.start().hold()
         for name in NAMES:

@@ -1,6 +1,5 @@
 """Named volumes, and the doctor."""
 
-import contextlib
 import json
 
 import pytest
@@ -153,9 +152,8 @@ def test_the_doctor_names_what_a_server_lacks(store, tmp_path):
             server.close()
 
 
-def test_the_doctor_warns_of_a_limit_on_uploads(tmp_path):
-    with contextlib.closing(Nginx(tmp_path / "server", limit="1m")) as server:
-        size = doctor(server)["size"]
+def test_the_doctor_warns_of_a_limit_on_uploads(serve):
+    size = doctor(serve(Nginx, limit="1m"))["size"]
     assert size["grade"] == "warning" and "client_max_body_size" in size["text"]
 
 

@@ -6,6 +6,7 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
+#include "base/scope.h"
 #include "store/s3/list.h"
 #include "store/s3/reply.h"
 
@@ -98,16 +99,12 @@ static void expect_names(const char *elements, const char *expected)
 {
     g_autofree char *text = g_strconcat("<Page>", elements, "</Page>", NULL);
     g_autoptr(xml) page = parse(text);
-    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct page listing = {.prefix = "p/", .entries = entries, .directories = seen};
+    AUTO_PAGE listing = page_new("p/");
     const char *token;
     AUTO_ERROR *error = s3_listing_add_page(&listing, page, false, &token);
     g_autoptr(GString) names = g_string_new(error ? "refused" : "");
-    for (unsigned i = 0; i < entries->len; i++) {
-        const struct store_entry *entry = entries->pdata[i];
+    FOR_EACH(const struct store_entry, entry, listing.entries)
         g_string_append_printf(names, entry->item.type == STORE_FILE ? "%s," : "%s/,", entry->name);
-    }
     assert_string_equal(names->str, expected);
 }
 
