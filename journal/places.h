@@ -56,12 +56,6 @@ bool version_has_place(struct journal *journal, int64_t version);
 bool version_is_published(struct journal *journal, int64_t version);
 bool pack_has_members(struct journal *journal, const char *pack);
 
-/* A scratch entry shows whether two paths lead to one directory: it is made through one and looked
- * for through the other. It is a directory that holds one empty file, because a share may write
- * files back late, and an object store has no directories. */
-#define SCRATCH_PREFIX ".stagefs-scratch-"
-#define SCRATCH_FILE "empty"
-
 /* How the names begin of those that this volume's writers make. */
 char *scratch_own_prefix(struct journal *journal);
 

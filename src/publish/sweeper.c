@@ -176,7 +176,7 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
     if (g_str_has_prefix(entry->name, STORE_KEPT) || may_be_in_use(self, entry, any_writer))
         return NULL;
     /* Another writer could rename its emptied directory, and take that for a record. */
-    bool is_own_record = g_str_has_suffix(entry->name, RECORD_SCRATCH) &&
+    bool is_own_record = g_str_has_suffix(entry->name, STORE_RECORD) &&
                          g_str_has_prefix(entry->name, self->parts->remote->writer);
     if (entry->item.type == STORE_DIRECTORY && store_has(self->parts->store, STORE_DIRECTORIES) &&
         (g_str_has_prefix(entry->name, STORE_SCRATCH) || is_own_record))

@@ -149,7 +149,7 @@ static struct error *create(struct store *store, const struct record_head *head,
                             const struct store_source *text, const struct store_item *expect)
 {
     g_autofree char *key = records_key(head->number),
-                    *purpose = g_strdup_printf("sha%.16s" RECORD_SCRATCH, head->hash.hex),
+                    *purpose = g_strdup_printf("sha%.16s" STORE_RECORD, head->hash.hex),
                     *scratch = store_reused_key(store, head->writer, purpose);
     if (store_has(store, STORE_DIRECTORIES))
         return create_by_rename(store, head, scratch, key, text);

@@ -5,9 +5,6 @@
 #include "journal/record.h"
 #include "store/store.h"
 
-/* Ends the name in staging under which a record is prepared. */
-#define RECORD_SCRATCH "-record"
-
 enum note_kind { NOTE_GATHERED, NOTE_DONE };
 
 char *records_key(int64_t number);

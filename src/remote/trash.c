@@ -14,7 +14,7 @@ struct trash {
 static char *key_of(const char *writer)
 {
     g_autofree char *name = g_strcanon(g_strdup(writer), G_CSET_DIGITS G_CSET_a_2_z, '_');
-    return g_strconcat(STORE_STAGE "/", name, "-trash", NULL);
+    return g_strconcat(STORE_STAGE "/", name, STORE_TRASH, NULL);
 }
 
 struct trash *trash_new(struct store *store, const char *writer)

@@ -15,6 +15,7 @@ from http_relay import Relay
 from mounts import MIB, Mount, hidden, published, read, stagefs
 from servers_dav import Lighttpd, Nginx, RcloneWebdav
 from test_store_contract import assert_fails, check_contract
+from test_volumes import doctor
 
 client = contract.client
 TYPED = 'mimetype.assign = ("" => "application/octet-stream")'
@@ -34,10 +35,6 @@ def mounted(stack, tmp_path):
         return stack.enter_context(contextlib.closing(mount)).start()
 
     return start
-
-
-def doctor(server):
-    return stagefs("doctor", server.url, "-o", ",".join(server.options))
 
 
 @pytest.mark.parametrize("name", SERVERS)
@@ -81,8 +78,7 @@ def test_an_outside_edit_within_the_second_of_an_upload_is_kept(serve, mounted):
 
 
 def test_nginx_without_dav_ext_is_refused(serve):
-    done = doctor(serve(Nginx, dav_ext=False))
-    assert done.returncode == 1 and "nginx needs the module dav_ext" in done.stdout
+    assert "nginx needs the module dav_ext" in str(doctor(serve(Nginx, dav_ext=False), status=1))
 
 
 def test_a_file_beyond_the_limit_of_nginx_waits_until_that_is_raised(serve, mounted):
@@ -129,8 +125,7 @@ def ignore_ranges(exchange):
     "bend, words", [(refuse_directory_moves, "rename directories"), (ignore_ranges, "honour Range")]
 )
 def test_doctor_fails_a_server_that_a_mount_would_fail_on(behind, bend, words):
-    done = doctor(behind(bend))
-    assert done.returncode == 1 and words in done.stdout
+    assert words in str(doctor(behind(bend), status=1))
 
 
 def test_a_download_with_another_etag_has_the_stamp_of_propfind(behind, client):

@@ -36,7 +36,8 @@ static struct error *try_length(struct store *store, const char *top, size_t len
 /* Where no trial can be made, as on a full store, nothing speaks against the path. */
 static struct error *prove_length(const struct publish_parts *parts, size_t length)
 {
-    g_autofree char *name = random_name(), *top = g_strconcat(STORE_STAGE "/reach-", name, NULL);
+    g_autofree char *name = random_name(),
+                    *top = g_strconcat(STORE_STAGE "/" STORE_REACH, name, NULL);
     if (length <= parts->progress->longest_path)
         return NULL;
     struct error *error = parts->store->ops->mkdir(parts->store, top);
