@@ -175,6 +175,14 @@ def test_a_name_without_a_size_is_not_absent(relay_to, client):
         assert call("stat d/file").kind == call("list d").kind == "retryable"
 
 
+def test_a_name_without_a_time_is_not_absent(relay_to, client):
+    relay = relay_to(Vsftpd)
+    fill(relay.real)
+    for call in each({"no time": refusing(b"MDTM", b"550 Not available")}, relay, client):
+        assert call("stat d/file").kind == "retryable"
+        assert call("stat d/missing").kind == "absent"
+
+
 def test_times_of_mlsd_must_agree_with_mdtm(relay_to, client):
     relay = relay_to(RcloneFtp)
     relay.real.put("file", b"1")

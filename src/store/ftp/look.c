@@ -74,7 +74,7 @@ struct error *ftp_describe(struct ftp_session *session, const char *path, struct
 {
     if (session->server->has_mlst)
         return describe_by_mlst(session, path, item);
-    *item = (struct store_item){.type = STORE_FILE};
+    *item = (struct store_item){.type = STORE_FILE, .size = -1};
     return read_size(session, path, item) ?: ftp_read_time(session, path, item);
 }
 
@@ -167,12 +167,16 @@ static struct error *look_once(struct ftp_session *session, const char *path,
     bool certain = ftp_reply_says_missing(reply, path), found;
     bool is_vague = reply->code == 450,
          is_busy = is_vague && !ftp_reply_says_none_found(reply, path);
-    item->type = STORE_NOTHING;
+    bool has_size = !session->server->has_mlst && item->size >= 0;
+    *item = (struct store_item){.type = STORE_NOTHING};
     TRY(session->server->has_mlst ? NULL : try_as_directory(session, path, item));
     if (item->type == STORE_DIRECTORY)
         return NULL;
     if (is_busy)
         return g_steal_pointer(&refusal);
+    /* MDTM is also refused for a file whose time the server cannot tell. */
+    if (has_size && !certain)
+        return error_recode(g_steal_pointer(&refusal), ERROR_GARBLED);
     if (is_vague && session->server->has_mlsd) {
         TRY(confirm_by_mlsd(session, path));
         certain = ftp_reply_says_missing(&session->reply, path);
