@@ -11,6 +11,8 @@ Usage: sftp_relay.py TRICK LOG SSH-COMMAND...
     huge      announces data that is larger than any packet
     stranger  gives data the id of no request
     surplus   sends more data than was asked for
+    unflushed has each fsync fail
+    halfway   ends the first plain rename to the name "half" after its link, as a crash would
 """
 
 import os
@@ -21,9 +23,11 @@ import sys
 import threading
 
 VERSION, OPEN, READ, WRITE, RENAME, HANDLE, DATA, EXTENDED = 2, 3, 5, 6, 18, 102, 103, 200
+FAILURE = 4
 trick, log_path, *command = sys.argv[1:]
 ssh = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 paths = {}  # by the id of an open request, and then by its handle
+doomed = set()  # the ids of requests whose replies the trick waits for
 
 
 def take(fd, size):
@@ -64,11 +68,23 @@ def note(packet):
             log.write(b" ".join(paths.get(("handle", word), word) for word in words) + b"\n")
 
 
+def halve(packet):
+    if packet[0] != RENAME or not packet.endswith(b"/half") or os.path.exists(log_path + ".half"):
+        return packet
+    open(log_path + ".half", "x").close()
+    doomed.add(packet[1:5])
+    return bytes([EXTENDED]) + packet[1:5] + counted(b"hardlink@openssh.com") + packet[5:]
+
+
 def pass_requests():
     held = []
     while True:
         held.append(receive(0))
         note(held[-1])
+        if trick == "halfway":
+            held[-1] = halve(held[-1])
+        if trick == "unflushed" and held[-1][5:].startswith(counted(b"fsync@openssh.com")):
+            doomed.add(held[-1][1:5])
         if trick == "silent" and held[-1][0] == WRITE:
             held.pop()
         elif trick != "gather" or held[-1][0] not in (READ, WRITE) or len(held) == 6:
@@ -80,6 +96,10 @@ def bend(packet):
     head, body = packet[:5], packet[9:]
     if packet[0] == HANDLE and head[1:] in paths:
         paths["handle", body] = paths.pop(head[1:])
+    if head[1:] in doomed and trick == "halfway":
+        os._exit(0)
+    if head[1:] in doomed:
+        return counted(head + struct.pack(">I", FAILURE) + counted(b"Failure") + counted(b""))
     if packet[0] == VERSION and trick == "plain":
         return counted(head)
     if packet[0] != DATA:

@@ -269,6 +269,26 @@ def test_a_journal_of_a_newer_format_is_refused(mount):
 
 
 @on_dir
+def test_the_database_of_another_program_is_left_alone(new_mount):
+    mount = new_mount()
+    mount.state.mkdir()
+    database = sqlite3.connect(mount.state / "journal.db")
+    database.executescript("PRAGMA user_version = 1; CREATE TABLE theirs(x)")
+    database.close()
+    before = (mount.state / "journal.db").read_bytes()
+    one_line(stagefs(*mount.arguments()), 3, "is not a stagefs journal")
+    assert (mount.state / "journal.db").read_bytes() == before
+
+
+@on_dir
+def test_auto_unmount_clears_the_mountpoint_after_a_kill(new_mount):
+    mount = new_mount("auto_unmount").start()
+    mount.sync()
+    mount.daemon.kill()
+    wait_until(lambda: not mount.is_mounted(), 20)
+
+
+@on_dir
 def test_a_state_directory_on_a_fuse_filesystem_is_refused(mount, new_mount):
     words = new_mount("ro").arguments(f"state={mount.path}/state")
     one_line(stagefs(*words, env=mount.store.env), 2, "choose a local disk")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import test_store_contract
-from mounts import MIB, published, read, wait_until, write
+from mounts import MIB, published, read, stagefs, wait_until, write
 from servers import HOST, USER
 from servers_cloud import RcloneSftp, Sshd, make_ssh_key
 from test_store_contract import assert_fails, check_contract, check_recovery
@@ -92,6 +92,23 @@ def test_broken_replies_deliver_nothing(serve, client, trick):
     server.put("file", b"content")
     outcome = client(server, through_relay(server, trick))("get file 0 -1")
     assert outcome.errnum == errno.EPROTO, outcome
+
+
+def test_a_failed_flush_fails_the_upload_for_good(serve, client):
+    """After an error that can be retried, the upload would be resumed, and flush without one."""
+    server = serve(Sshd)
+    call = client(server, through_relay(server, "unflushed"))
+    assert [call(line).kind for line in ("put file 99", "append file 99")] == ["permanent"] * 2
+
+
+@on_sftp
+def test_a_rename_that_leaves_both_names_loses_nothing(store, new_mount):
+    mount = new_mount(through_relay(store, "halfway")).start()
+    write(mount.path, {"half": b"content"})
+    stagefs("sync", mount.path)
+    mount.sync()
+    assert (store.work_dir / "requests.half").exists()
+    assert store.get("half") == b"content" and set(published(store).values()) == {b"content"}
 
 
 def test_calls_recover_from_an_outage(serve, client):
