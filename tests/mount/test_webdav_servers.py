@@ -11,8 +11,8 @@ from urllib.parse import quote, unquote
 import pytest
 
 import test_store_contract as contract
-from http_relay import Relay
-from mounts import MIB, Mount, hidden, published, read, stagefs
+from http_relay import Exchange, Relay
+from mounts import MIB, Mount, hidden, published, read, stagefs, write
 from servers_dav import Lighttpd, Nginx, RcloneWebdav
 from test_store_contract import assert_fails, check_contract
 
@@ -206,6 +206,67 @@ def test_a_replacement_outlasts_locks_and_a_move_that_breaks_in_two(behind, moun
     (mount.path / "doc").write_bytes(b"tuesday")
     mount.sync()
     assert kept == [True] * 3 and server.get("doc") == b"tuesday"
+
+
+def move_all_but(server, exchange, stuck, status):
+    """Moves a directory one member at a time, as RFC 4918 has it for a member that cannot move."""
+    source = server.root / exchange.key.strip("/")
+    target = server.root / exchange.fields["destination"].split("/", 4)[4]
+    if exchange.fields.get("overwrite") == "F" and target.exists():
+        return 412, {}, b""
+    if source == stuck:
+        return status, {}, b""
+    for path in source, *sorted(source.rglob("*")):
+        moved = target / path.relative_to(source)
+        if path.is_dir():
+            moved.mkdir()
+            os.chown(moved, path.stat().st_uid, path.stat().st_gid)
+        elif path != stuck:
+            path.rename(moved)
+    for path in sorted(source.rglob("*"), reverse=True):
+        if not stuck.is_relative_to(path):
+            path.rmdir()
+    inner = f"<href>{exchange.path}/member</href><status>HTTP/1.1 {status} No</status>"
+    return 207, {}, f'<multistatus xmlns="DAV:"><response>{inner}</response></multistatus>'.encode()
+
+
+@pytest.mark.parametrize("stuck", ["a", "sub/z"])
+@pytest.mark.parametrize("status", [423, 403])
+def test_a_directory_that_moves_only_in_part(behind, mounted, stuck, status):
+    refusals = []
+
+    def bend(exchange):
+        path, source = server.root / "old" / stuck, server.root / exchange.key
+        if exchange.command == "MOVE" and refusals and path.is_relative_to(source):
+            return move_all_but(server, exchange, path, refusals.pop())
+
+    server, names = behind(bend), ["a", "b", "sub/y", "sub/z"]
+    mount = mounted(server)
+    write(mount.path, {f"old/{name}": name.encode() for name in names})
+    mount.sync()
+    refusals += [status] * (2 if status == 423 else 99)
+    (mount.path / "old").rename(mount.path / "new")
+    if status == 403:
+        assert stagefs("sync", mount.path).returncode == 1
+        assert published(server) == {f"old/{name}": name.encode() for name in names}
+        refusals.clear()
+    mount.sync()
+    expected = {f"new/{name}": name.encode() for name in names}
+    assert published(server) == expected and not (server.root / "old").exists()
+    assert read(mount.cold().path) == expected
+
+
+def test_a_proxy_that_refuses_to_be_asked_before_a_body(behind, client, monkeypatch):
+    def refuse(exchange):
+        asked.append(exchange.path)
+        exchange.send_error(417)
+
+    asked = []
+    monkeypatch.setattr(Exchange, "handle_expect_100", refuse)
+    server = behind(lambda exchange: None)
+    outcome = client(server)(f"put large {4 * MIB}")
+    assert outcome.kind == "ok", outcome
+    assert len(asked) == 1 and len(server.get("large")) == 4 * MIB
 
 
 def test_a_large_body_that_is_refused_at_once(serve, client):
