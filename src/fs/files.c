@@ -250,6 +250,18 @@ static struct error *truncate_handle(struct handle *handle, const struct actor *
     return end_change(file, NULL);
 }
 
+/* At O_TRUNC the kernel sends no change of attributes, not even the one that clears setuid. */
+static struct error *truncate_at_open(struct handle *handle, const struct actor *actor,
+                                      const struct node *node)
+{
+    const struct fs *fs = handle->file->files->fs;
+    if (node->mode & (S_ISUID | S_ISGID)) {
+        TRY(drop_privileges(fs, actor, handle->file->id));
+        stale_add(tree_stale(fs->tree), handle->file->id, NULL);
+    }
+    return truncate_handle(handle, actor, 0);
+}
+
 static struct error *write_in_turn(struct handle *handle, const struct actor *actor,
                                    const void *data, size_t size, int64_t offset, bool *stale)
 {
@@ -338,7 +350,7 @@ static struct error *open_handle(const struct fs *fs, const struct actor *actor,
     handle->file->reopened = true;
     if (!writable)
         prefetcher_note_open(listings_prefetcher(fs->listings), &node);
-    struct error *error = flags & O_TRUNC ? truncate_handle(handle, actor, 0)
+    struct error *error = flags & O_TRUNC ? truncate_at_open(handle, actor, &node)
                           : fs->content->options.following
                               ? following_open(fs, actor->pid, id, &node)
                               : NULL;

@@ -245,6 +245,15 @@ def test_a_reader_sees_writes_that_bypass_the_page_cache(mount):
 
 
 @on_dir
+def test_emptying_a_file_takes_its_setuid_bit(root, new_mount):
+    file = new_mount("allow_other").start().path / "f"
+    file.write_bytes(b"program")
+    file.chmod(0o6777)
+    subprocess.run(["sh", "-c", ": > f"], cwd=file.parent, user=65534, check=True)
+    wait_until(lambda: stat.S_IMODE(file.stat().st_mode) == 0o777)
+
+
+@on_dir
 def test_a_write_takes_the_setuid_bit_from_a_file_that_was_open_before(root, new_mount):
     mount = new_mount("allow_other").start()
     with open(mount.path / "f", "wb") as file:
