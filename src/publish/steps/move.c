@@ -2,6 +2,7 @@
 
 #include "adopt/immovable.h"
 #include "publish/steps/reach.h"
+#include "publish/steps/split_move.h"
 #include "remote/trash.h"
 #include "store/clock.h"
 
@@ -33,29 +34,6 @@ static struct error *replace(const struct attempt *attempt, bool *displaced)
     return error;
 }
 
-/* Somebody may have made a directory anew after it was moved. What it held tells the two apart. */
-static struct error *has_directory_moved(const struct attempt *attempt, bool *moved)
-{
-    struct journal *journal = attempt->parts->journal;
-    const struct step *step = attempt->step;
-    struct store_item found;
-    TRY(store_look(attempt->parts->store, step->to, &found));
-    *moved = found.type == STORE_DIRECTORY;
-    if (!*moved)
-        return NULL;
-    journal_enter(journal);
-    g_autoptr(GPtrArray) known = places_in(journal, step->from->path);
-    TRY(journal_leave(journal, NULL));
-    for (unsigned i = 0; i < MIN(known->len, 8); i++) {
-        struct place *child = known->pdata[i];
-        g_autofree char *path = path_join(step->to, path_name(child->path));
-        TRY(place_look(attempt->parts, child, path, &found));
-        if ((*moved = place_matches(child, &found)))
-            break;
-    }
-    return NULL;
-}
-
 /* Sets the outcome unless the source is there as it should be. */
 static struct error *check_source(const struct attempt *attempt)
 {
@@ -64,7 +42,7 @@ static struct error *check_source(const struct attempt *attempt)
     bool moved = false;
     TRY(place_look(attempt->parts, step->from, step->from->path, &source));
     if (!attempt->first && step->from->kind == PLACE_DIRECTORY && source.type == STORE_DIRECTORY)
-        TRY(has_directory_moved(attempt, &moved));
+        TRY(split_move_finish(attempt, &moved));
     return place_matches(step->from, &source) && !moved ? NULL : targets_judge(attempt);
 }
 
@@ -137,14 +115,14 @@ static struct error *retry_with_parent(const struct attempt *attempt, bool *disp
     struct step *step = attempt->step;
     struct store_item found = {.type = STORE_DIRECTORY};
     g_autofree char *parent = path_parent(step->to);
-    TRY(check_source(attempt));
+    struct attempt again = attempt_again(attempt, step);
+    TRY(check_source(&again));
     if (step->outcome != STEP_PENDING)
         return NULL;
     if (*parent)
         TRY(store_look(attempt->parts->store, parent, &found));
     if (found.type != STORE_DIRECTORY)
         TRY(step_modes_make_path(attempt->execution->modes, parent));
-    struct attempt again = attempt_again(attempt, step);
     return rename_into_place(&again, displaced);
 }
 

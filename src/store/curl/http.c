@@ -19,7 +19,7 @@ struct exchange {
     struct http_reply *reply;
     struct login login;
     size_t header_bytes, header_lines;
-    bool streaming;
+    bool asks_first, streaming;
     int64_t length, received; /* of a download; -1 accepts any length */
 };
 
@@ -127,10 +127,10 @@ static int on_socket(void *context, curl_socket_t fd, G_GNUC_UNUSED curlsocktype
     return CURL_SOCKOPT_OK;
 }
 
-static struct curl_slist *header_list(const struct http_request *request)
+static struct curl_slist *header_list(const struct http_request *request, bool asks_first)
 {
-    bool large = request->body && request->body->size >= EXPECT_THRESHOLD;
-    struct curl_slist *list = curl_slist_append(NULL, large ? "Expect: 100-continue" : "Expect:");
+    struct curl_slist *list =
+        curl_slist_append(NULL, asks_first ? "Expect: 100-continue" : "Expect:");
     FOR_EACH(const char, header, request->headers)
         list = curl_slist_append(list, header);
     return list;
@@ -234,7 +234,7 @@ static struct error *send_request(struct exchange *exchange)
 {
     const struct http_request *request = exchange->request;
     struct http_reply *reply = exchange->reply;
-    struct curl_slist *headers = header_list(request);
+    struct curl_slist *headers = header_list(request, exchange->asks_first);
     configure(exchange, headers);
     CURLcode result = link_run(exchange->link);
     take_head(reply, exchange->link->easy);
@@ -253,15 +253,25 @@ static struct error *send_request(struct exchange *exchange)
     return is_unclear ? clear_up(exchange, error) : error;
 }
 
-struct error *http_perform(struct link_pool *pool, const struct http_request *request,
-                           struct http_reply *reply)
+static struct error *perform_once(struct link_pool *pool, const struct http_request *request,
+                                  struct http_reply *reply, bool asks_first)
 {
     http_reply_clear(reply);
     reply->body = g_string_new(NULL);
-    struct exchange exchange = {.request = request, .reply = reply, .length = -1};
+    struct exchange exchange = {
+        .request = request, .reply = reply, .asks_first = asks_first, .length = -1};
     TRY(link_pool_take(pool, &exchange.link));
     struct error *error = await_login_turn(&exchange) ?: send_request(&exchange);
     link_pool_return(pool, exchange.link);
     TRY(error ? error : take_body(&exchange, "", 0));
     return exchange.received < exchange.length ? wrong_length() : NULL;
+}
+
+/* A proxy that does not know "Expect" answers 417. libcurl never leaves out a header of ours. */
+struct error *http_perform(struct link_pool *pool, const struct http_request *request,
+                           struct http_reply *reply)
+{
+    bool is_large = request->body && request->body->size >= EXPECT_THRESHOLD;
+    TRY(perform_once(pool, request, reply, is_large));
+    return is_large && reply->status == 417 ? perform_once(pool, request, reply, false) : NULL;
 }
