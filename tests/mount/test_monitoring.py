@@ -103,10 +103,16 @@ def fetch(port, path="/metrics"):
     return reply.status, reply.read().decode()
 
 
-def sockets(state):
-    """The local and the remote end of each TCP socket in that state."""
+def sockets(mount, state):
+    """The local and the remote end of each of the daemon's TCP sockets in that state."""
+    own = {os.path.realpath(fd) for fd in Path(f"/proc/{mount.daemon.pid}/fd").iterdir()}
     rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:])
-    return {(row[1], row[2]) for row in rows if row[3] == {"open": "01", "listening": "0A"}[state]}
+    return {
+        (row[1], row[2])
+        for row in rows
+        if row[3] == {"open": "01", "listening": "0A"}[state]
+        and f"/proc/{mount.daemon.pid}/fd/socket:[{row[9]}]" in own
+    }
 
 
 @on_dir
@@ -116,8 +122,7 @@ def test_metrics(new_mount, tmp_path):
     mount = new_mount(f"metrics_port={port}", f"metrics_file={file}", "cache_size=9M", faulty=True)
     mount.start().sync()
     assert samples(file.read_text(), mount)["up"] == 1
-    listening = [local for local, _ in sockets("listening") if local.endswith(f":{port:04X}")]
-    assert listening == [f"0100007F:{port:04X}"]
+    assert [local for local, _ in sockets(mount, "listening")] == [f"0100007F:{port:04X}"]
     one_line(stagefs(*new_mount(f"metrics_port={port}").arguments()), 1, "another metrics_port")
 
     mount.inject("refuse", "rename", "secret")
@@ -187,5 +192,5 @@ def test_connections_bounds_the_logins(new_mount, store):
     mount = new_mount("connections=2").start()
     write(mount.path, {f"f{i}": os.urandom(9999) for i in range(60)})
     mount.sync()
-    logins = [local for local, remote in sockets("open") if remote.endswith(f":{store.port:04X}")]
-    assert 1 <= len(logins) <= 2
+    remotes = [remote for _, remote in sockets(mount, "open")]
+    assert 1 <= remotes.count(f"0100007F:{store.port:04X}") <= 2
