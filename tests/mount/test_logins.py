@@ -188,7 +188,9 @@ def test_the_files_of_a_directory_that_has_been_closed_get_nobody_banned(gate, n
     mount = new_mount(on=gate.store).start()
     files = list((mount.path / "top/closed").iterdir())
     gate.guards = lambda exchange: exchange.command == "GET" and "/closed" in exchange.path
-    assert all(errno_of(file.read_bytes) for file in files)
+    assert errno_of(files[0].read_bytes)
+    with ThreadPoolExecutor(len(files)) as pool:
+        assert all(pool.map(lambda file: errno_of(file.read_bytes), files))
     assert (mount.path / "top/open").read_bytes() == b"2" and gate.refused < BAN
 
 

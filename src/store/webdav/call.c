@@ -158,18 +158,16 @@ static struct error *guard_error(const struct webdav_store *dav, const char *key
 
 static struct error *send_unless_guarded(struct webdav_store *dav, struct webdav_call *call)
 {
-    struct guarded_request request = {call->method, subject_of(call), clock_steady(),
-                                      logins_insistence(dav->store.logins)};
+    struct guarded_request request = {call->method, subject_of(call),
+                                      .insistence = logins_insistence(dav->store.logins)};
     http_reply_clear(&call->reply);
-    if (guarded_holds_back(dav->guarded, &request))
+    if (!dav->address.user)
+        return send_with_slash_if_asked(dav, call);
+    if (!guarded_begin(dav->guarded, &request))
         return guard_error(dav, request.key, true);
-    TRY(send_with_slash_if_asked(dav, call));
-    if (http_succeeded(&call->reply))
-        guarded_note_success(dav->guarded, &request);
-    if (call->reply.status != 401 || !dav->address.user)
-        return NULL;
-    guarded_note_refusal(dav->guarded, &request);
-    return guard_error(dav, request.key, false);
+    struct error *error = send_with_slash_if_asked(dav, call);
+    guarded_end(dav->guarded, &request, call->reply.status);
+    return call->reply.status == 401 ? guard_error(dav, request.key, false) : error;
 }
 
 /* A server that has TLS tells so in its reply to a request without the password. */

@@ -10,13 +10,14 @@ struct guarded;
 
 struct guarded_request {
     const char *method, *key;
-    int64_t began;       /* by clock_steady */
     unsigned insistence; /* see logins_insistence: a change lets everything be tried again */
+    int64_t began;       /* private */
 };
 
 struct guarded *guarded_new(void);
 void guarded_free(struct guarded *guarded);
 
-bool guarded_holds_back(struct guarded *guarded, const struct guarded_request *request);
-void guarded_note_refusal(struct guarded *guarded, const struct guarded_request *request);
-void guarded_note_success(struct guarded *guarded, const struct guarded_request *request);
+/* Returns false if it is held back. Where one has been refused, requests go one at a time. */
+bool guarded_begin(struct guarded *guarded, struct guarded_request *request);
+/* For each that was let go, with the reply's status, or with 0 if that says nothing. */
+void guarded_end(struct guarded *guarded, const struct guarded_request *request, int status);
