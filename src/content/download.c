@@ -31,6 +31,7 @@ struct fetch {
     const char *key;
     struct place *place;
     struct place_watch *watch;
+    bool is_awaited; /* the commit that a follower expects changes this path */
     struct store_item seen;
     bool confirmed;
     bool needs_look, needs_second_read;
@@ -268,7 +269,8 @@ static struct error *disprove_stamp(const struct fetch *fetch)
     return journal_leave(journal, NULL) ?: changed(fetch);
 }
 
-/* Wrong bytes under a proven stamp are damage; under any other they are somebody's change. */
+/* Wrong bytes under a proven stamp are damage; under any other they are somebody's change. But the
+ * writer may give a file's successor the same stamp. */
 static struct error *download_checked(struct fetch *fetch, const char *key)
 {
     struct error *error = download(fetch, key);
@@ -286,7 +288,8 @@ static struct error *download_checked(struct fetch *fetch, const char *key)
         return g_steal_pointer(&damage);
     if (stamp_may_hide_change(fetch->store, fetch->place, &found))
         return disprove_stamp(fetch);
-    return store_same_file(&found, &expected) ? g_steal_pointer(&damage) : changed(fetch);
+    bool is_same = store_same_file(&found, &expected) && !fetch->is_awaited;
+    return is_same ? g_steal_pointer(&damage) : changed(fetch);
 }
 
 static bool is_misplaced(const struct error *error)
@@ -322,6 +325,7 @@ static struct error *try_place(struct fetch *fetch, unsigned rank, bool *last)
                              error_new(ERROR_ABSENT, "its content is not on the store"));
     g_autoptr(GPtrArray) keys = possible_keys(expected, fetch->place);
     fetch->watch = place_watch_begin(fetch->journal, fetch->place->path);
+    fetch->is_awaited = expected && fetch->watch->spoiled;
     fetch->watch->spoiled &= !expected;
     struct error *error = journal_leave(fetch->journal, NULL);
     for (unsigned i = 0; i < keys->len && (i == 0 ? !error : is_misplaced(error)); i++) {

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/patience.h"
 #include "base/scope.h"
+#include "fs/presence.h"
 #include "journal/places.h"
 #include "remote/replaced.h"
 
@@ -33,20 +34,6 @@ static struct error *place_at(const struct chase *chase, struct place **place)
     return journal_leave(chase->fs->journal, NULL);
 }
 
-/* Two versions may begin alike, so a first block that is right proves nothing of the rest. */
-static struct error *look_at(const struct fs *fs, const struct place *place)
-{
-    struct store_item found, expected = item_of_place(place);
-    enum content_location location;
-    TRY(content_locate(fs->content, place->version, &location));
-    if (location == CONTENT_CACHED)
-        return NULL;
-    TRY(store_look(fs->store, place->path, &found));
-    if (found.type == STORE_NOTHING) /* it may only have moved */
-        return content_begin_reading(fs->content, place->version, REACH_FIRST_BLOCK);
-    return store_same_file(&expected, &found) ? NULL : error_plain(ERROR_SOURCE_CHANGED);
-}
-
 /* A writer that is nearer to the store can replace each version before this mount, having read its
  * record, gets to it. So the download comes first, and then the record that tells what it is. */
 static struct error *take_unseen(struct chase *chase)
@@ -65,7 +52,7 @@ static struct error *take_unseen(struct chase *chase)
 static struct error *take_known(struct chase *chase, const struct place *place)
 {
     struct error *error = content_begin_reading(chase->fs->content, place->version, REACH_STREAM)
-                              ?: look_at(chase->fs, place);
+                              ?: presence_check(chase->fs->presence, place, PRESENCE_IN_FLUX);
     chase->is_behind = true;
     chase->gone = place->version;
     chase->size = place->size;
@@ -149,8 +136,9 @@ static struct error *check_content(const struct fs *fs, const struct node *node,
     if (node->size <= BLOCK_SIZE || !place || place->version != node->version)
         return content_begin_reading(fs->content, node->version, REACH_WHOLE);
     if (replaced_lately(remote_replaced(fs->content->remote), place->path))
-        return content_begin_reading(fs->content, node->version, REACH_WHOLE) ?: look_at(fs, place);
-    return location == CONTENT_REMOTE ? look_at(fs, place) : NULL;
+        return content_begin_reading(fs->content, node->version, REACH_WHOLE)
+                   ?: presence_check(fs->presence, place, PRESENCE_IN_FLUX);
+    return location == CONTENT_REMOTE ? presence_check(fs->presence, place, node->ctime) : NULL;
 }
 
 /* A past tree or a snapshot has nothing newer to turn to. */

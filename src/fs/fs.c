@@ -7,6 +7,7 @@
 #include "fs/files.h"
 #include "fs/losses.h"
 #include "fs/pending.h"
+#include "fs/presence.h"
 #include "fs/seals.h"
 #include "journal/clones.h"
 #include "journal/rescues.h"
@@ -38,6 +39,7 @@ struct error *fs_open(struct tree *tree, struct content *content, struct store *
                       .seals = seals_new(fs),
                       .files = files_new(fs),
                       .cursors = cursors_new(),
+                      .presence = presence_new(content),
                       .reverts = reverts_kills ? reverts_new() : NULL,
                       .hashers = pool_new(store->connections)};
     return recover(fs);
@@ -61,6 +63,7 @@ void fs_close(struct fs *fs)
     seals_free(fs->seals);
     overwrites_free(fs->overwrites);
     g_clear_pointer(&fs->reverts, reverts_free);
+    presence_free(fs->presence);
     g_free(fs->losses);
     g_free(fs);
 }

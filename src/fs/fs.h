@@ -25,6 +25,7 @@ struct fs {
     struct files *files;
     struct cursors *cursors;
     struct losses *losses;
+    struct presence *presence;
     struct reverts *reverts; /* NULL under on_kill=publish */
     struct pool *hashers;
 };

@@ -1,4 +1,5 @@
 /* A file that is replaced all the time, while programs on a follower open and read it. */
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "tests/core/steps.h"
@@ -8,6 +9,7 @@
 #define MOST_VERSIONS 400
 #define HOT_FILLS 2000000
 #define SLOW_READER (50 * MILLISECOND)
+#define TWIN_SIZE 1100000
 
 struct heat {
     const char *way, *path;
@@ -78,5 +80,72 @@ static bool read_hot_file(char **words)
     return true;
 }
 
+static struct daemon *mount_idle_follower(void)
+{
+    struct daemon *follower = world_new_daemon();
+    struct answer answer = world_mount(follower, "ro,cache_size=1G,refresh=3600");
+    REQUIRE(!answer.errnum, "G9: a follower cannot mount: %s", answer.message);
+    driver_call(follower, (struct call){.verb = DO_OBSERVE});
+    return follower;
+}
+
+static void publish_twin(const char *path, int64_t fill)
+{
+    take_step("write %s %" PRId64 " %d", path, fill, TWIN_SIZE);
+    world_settle();
+}
+
+/* Two versions of one size are written in the same second, and the follower knows the first. */
+static bool read_twin(char **words)
+{
+    bool by_rename = word_is(words[0], "rename");
+    clock_sleep(SECOND - clock_wall() % SECOND);
+    int64_t second = clock_wall() / SECOND;
+    publish_twin("twin", 1);
+    struct daemon *follower = mount_idle_follower();
+    publish_twin(by_rename ? "next" : "twin", 2);
+    REQUIRE(clock_wall() / SECOND == second, "the twins are not of one second");
+    if (by_rename)
+        take_step("rename next twin over");
+    world_settle();
+    clock_sleep(word_number(words[1]) * MILLISECOND);
+    struct answer answer = driver_call(follower, (struct call){DO_CAT, "twin", .handle = 1});
+    REQUIRE(!answer.errnum, "G11: a follower cannot read a twin: %s", answer.message);
+    REQUIRE(answer.data == bytes_of_noise(2, TWIN_SIZE), "G9: a follower reads the wrong twin");
+    scheduler_stop(&follower->process);
+    return true;
+}
+
+static int64_t round_trips_to_open(struct daemon *follower, const char *path)
+{
+    int64_t began = clock_steady();
+    struct answer answer = driver_call(follower, (struct call){DO_OPEN, path, .number = O_RDONLY});
+    REQUIRE(!answer.errnum, "G11: a follower cannot open %s: %s", path, answer.message);
+    int64_t round_trips = (clock_steady() - began) / follower->distance;
+    driver_call(follower, (struct call){.verb = DO_CLOSE});
+    return round_trips;
+}
+
+/* The first open finds out what the store's stamps are like. */
+static bool open_unchanged(char **words)
+{
+    bool is_busy = word_is(words[0], "busy");
+    publish_twin("old", 1);
+    clock_sleep(400 * SECOND);
+    publish_twin("new", 2);
+    struct daemon *follower = mount_idle_follower();
+    follower->distance = SECOND;
+    if (is_busy)
+        publish_twin("other", 3);
+    REQUIRE(round_trips_to_open(follower, "old") == 1, "opening an old file takes too long");
+    REQUIRE(is_busy || round_trips_to_open(follower, "new") == 1,
+            "opening a new file takes too long");
+    scheduler_stop(&follower->process);
+    return true;
+}
+
 const struct step_kind hot_steps[] = {
-    {"read-hot", 1, "write|rename|directory 30|700|70000 0", read_hot_file}, {0}};
+    {"read-hot", 1, "write|rename|directory 30|700|70000 0", read_hot_file},
+    {"read-twin", 0, "write|rename 0|60000", read_twin},
+    {"open-unchanged", 0, "idle|busy", open_unchanged},
+    {0}};

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mounts import MIB, write
+from mounts import MIB, hidden, wait_until, write
 
 
 def replace(mount, number, size=4000):
@@ -55,9 +55,8 @@ def test_a_large_file_outlasts_its_replacement(new_mount, mount):
         assert file.read() == opened
 
 
-@pytest.mark.only("dir")
+@pytest.mark.stores("dir", "ftp")
 def test_a_large_file_that_begins_as_before(new_mount, mount):
-    """Where stamps count whole seconds, these versions would share one."""
     data = replace(mount, 0, 3 * MIB)
     follower = new_mount("ro", "refresh=3600").start()
     for end in b"first", b"second", b"third":
@@ -70,8 +69,49 @@ def test_a_large_file_that_begins_as_before(new_mount, mount):
             assert (follower.path / "latest").read_bytes() == (mount.path / "latest").read_bytes()
 
 
+def replace_by_twin(mount, size, end):
+    """All twins have one stamp, as have versions of the same second on FTP and SFTP."""
+    data = end.rjust(size)
+    write(mount.path, {"next": data})
+    os.utime(mount.path / "next", (10**9, 10**9))
+    os.rename(mount.path / "next", mount.path / "latest")
+    return data
+
+
+@pytest.mark.stores("dir", "ftp", "sftp")
+def test_a_large_file_under_the_stamp_of_the_one_before(new_mount, mount):
+    replace_by_twin(mount, 3 * MIB, b"first")
+    mount.sync()
+    follower = new_mount("ro", "refresh=3600").start()
+    data = replace_by_twin(mount, 3 * MIB, b"second")
+    mount.sync()
+    assert (follower.path / "latest").read_bytes() == data
+
+
 @pytest.mark.stores("dir")
-def test_unchanged_files_cost_no_more_than_their_reads(new_mount, mount):
+@pytest.mark.parametrize("size", [4000, 3 * MIB])
+def test_a_twin_whose_commit_is_not_done_is_no_damage(new_mount, faulty, size):
+    replace_by_twin(faulty, size, b"first")
+    faulty.sync()
+    follower = new_mount("ro", "refresh=3600", faulty=True).start()
+    follower.inject("none", "get", ".stagefs/done/")
+    faulty.hold()
+    data = replace_by_twin(faulty, size, b"second")
+    faulty.inject("stall", "put", ".stagefs/done/")
+    faulty.let_go()
+    wait_until(faulty.calls)
+    with ThreadPoolExecutor() as pool:
+        reader = pool.submit((follower.path / "latest").read_bytes)
+        try:
+            wait_until(lambda: reader.done() or len(follower.calls()) > 5)
+        finally:
+            faulty.heal()
+        assert reader.result() == data
+    assert follower.status()["notices"] == []
+
+
+@pytest.mark.stores("dir")
+def test_unchanged_files_cost_no_more_than_their_reads(new_mount, mount, kind):
     write(mount.path, {"small": b"1", "large": bytes(9 * MIB)})
     mount.sync()
     follower = new_mount("ro", "refresh=3600", faulty=True).start()
@@ -80,5 +120,6 @@ def test_unchanged_files_cost_no_more_than_their_reads(new_mount, mount):
         with open(follower.path / name, "rb") as file:
             os.pread(file.fileno(), 1, 5 * MIB if name == "large" else 0)
     calls = [" ".join(call.split()[:2]) for call in follower.calls()]
-    assert calls == ["get small", "stat large", "get large"]
+    log = [] if kind == "dir" else [f"stat .stagefs/log/{len(hidden(mount.store, 'log')) + 1:012}"]
+    assert calls == ["get small", "stat large", *log, "get large"]  # whole seconds prove nothing
     assert follower.status()["cache"]["used"] < 2 * MIB
