@@ -95,19 +95,26 @@ static void publish_twin(const char *path, int64_t fill)
     world_settle();
 }
 
+static int64_t second_on_store(const char *key)
+{
+    MEMORY_LOCKED(world.server);
+    return memory_find(world.server, key)->mtime / SECOND;
+}
+
 /* Two versions of one size are written in the same second, and the follower knows the first. */
 static bool read_twin(char **words)
 {
     bool by_rename = word_is(words[0], "rename");
-    clock_sleep(SECOND - clock_wall() % SECOND);
-    int64_t second = clock_wall() / SECOND;
+    publish_twin("other", 3); /* until the writer has seen an odd second, it backdates further */
+    clock_sleep(SECOND - clock_wall() % SECOND + SECOND / 3);
     publish_twin("twin", 1);
+    int64_t second = second_on_store("twin");
     struct daemon *follower = mount_idle_follower();
     publish_twin(by_rename ? "next" : "twin", 2);
-    REQUIRE(clock_wall() / SECOND == second, "the twins are not of one second");
     if (by_rename)
         take_step("rename next twin over");
     world_settle();
+    REQUIRE(second_on_store("twin") == second, "the twins have different stamps");
     clock_sleep(word_number(words[1]) * MILLISECOND);
     struct answer answer = driver_call(follower, (struct call){DO_CAT, "twin", .handle = 1});
     REQUIRE(!answer.errnum, "G11: a follower cannot read a twin: %s", answer.message);
