@@ -118,9 +118,17 @@ class Directory:
             self._hand_over(path)
 
     def put(self, key, data):
+        """A new file on a volume that has never been mounted is two days old.
+
+        A mount that lists a file within the tick of its stamp downloads it for a hash, and again
+        later. How soon it starts must not decide that. Two days are more than any time zone.
+        """
         path = self.root / key
         self._make_directory(path.parent)
+        is_old = not path.exists() and not (self.root / ".stagefs").exists()
         path.write_bytes(data)
+        if is_old:
+            os.utime(path, (time.time() - 2 * 24 * 3600,) * 2)
         self._hand_over(path)
 
     def get(self, key):

@@ -99,6 +99,7 @@ def test_a_file_that_is_replaced_within_its_second(new_mount, store):
     bare = Unmounted(new_mount())
     store.put("in/a", b"first")
     file = store.root / "in/a"
+    os.utime(file, (time.time() + 1,) * 2)  # its tick must still run when it is listed
     script = f"{UPPER}; printf later >next; touch -r {file} next; mv next {file}"
     bare(*inbox("", script, "--once"))
     assert published(store) == {"in/a": b"later"}

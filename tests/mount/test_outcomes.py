@@ -37,7 +37,6 @@ def inbox(new_mount, tmp_path):
     """A second volume, which has the file orders."""
     store = servers.Directory(tmp_path / "inbox")
     store.put("orders", b"first")
-    os.utime(store.root / "orders", (0, 1e9))  # under a stamp of this instant, it may be read again
     return new_mount(on=store, faulty=True).start()
 
 
