@@ -47,3 +47,18 @@ def test_a_failed_flush_of_a_directory_is_not_forgotten(faulty, store):
     faulty.inject("none", "fsync", f"{store.root}/d")
     faulty.start().sync()
     assert published(store) == {"d/f": b"content"} and "d" in flushed(faulty, store)
+
+
+def test_a_failed_flush_of_the_whole_filesystem_is_not_forgotten(root, new_mount, store, tmp_path):
+    store.put("d/old", b"1")
+    mount, program = new_mount(faulty=True), tmp_path / "held-to-modes"
+    rights = "setpriv --bounding-set=-dac_override,-dac_read_search"
+    program.write_text(f'#!/bin/sh\nexec {rights} {mount.program} "$@"\n')
+    program.chmod(0o755)
+    mount.program = program
+    write(mount.start().hold().path, {"d/f": b"content"})
+    (store.root / "d").chmod(0o300)
+    mount.inject("fail", "syncfs", "*", 1)
+    for _ in range(2):
+        done = stagefs("sync", mount.path, "--timeout", 20)
+        assert done.returncode != 0 and "mount again" in done.stderr

@@ -167,6 +167,17 @@ static int open_to_flush(const struct store *store, const char *key)
     return parent < 0 ? -1 : openat(parent, dir_name_of(key), O_RDONLY | DIR_OPEN_FLAGS);
 }
 
+/* After a call that has set errno. A directory that met an outage or a full disk has lost nothing
+ * by it. */
+static struct error *flush_failure(struct store *store, int fd, const char *shown)
+{
+    bool io_error = errno == EIO;
+    struct error *error = dir_failure("flush", shown);
+    struct stat status;
+    bool lost = io_error || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode));
+    return lost ? unflushed_give_up(store->unflushed, error) : error;
+}
+
 static struct error *flush_key(struct store *store, const char *key)
 {
     const char *shown = *key ? key : store->name;
@@ -174,18 +185,13 @@ static struct error *flush_key(struct store *store, const char *key)
     /* What may not be opened can only be flushed with its whole filesystem. */
     if (fd < 0 && errno == EACCES) {
         AUTO_CLOSE int root = dir_open_directory(store, "", O_RDONLY);
-        return root < 0 || syncfs(root) ? dir_failure("flush", shown) : NULL;
+        if (root < 0)
+            return dir_failure("flush", shown);
+        return syncfs(root) ? flush_failure(store, root, shown) : NULL;
     }
     if (fd < 0)
         return error_ignore(dir_failure("flush", shown), ERROR_ABSENT);
-    if (dir_fsync(fd) == 0)
-        return NULL;
-    bool io_error = errno == EIO;
-    struct error *error = dir_failure("flush", shown);
-    struct stat status;
-    /* A directory that met an outage or a full disk has lost nothing by it. */
-    bool lost = io_error || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode));
-    return lost ? unflushed_give_up(store->unflushed, error) : error;
+    return dir_fsync(fd) ? flush_failure(store, fd, shown) : NULL;
 }
 
 static struct error *dir_flush(struct store *store)
