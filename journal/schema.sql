@@ -242,6 +242,15 @@ CREATE TABLE uploads (
 );
 CREATE TABLE upload_parts (upload TEXT, number, tag TEXT, PRIMARY KEY (upload, number)) WITHOUT ROWID;
 
+-- Names on an object store that an unanswered request may still change: see doubts.h.
+CREATE TABLE doubted_names (
+    key TEXT PRIMARY KEY, size, stamp TEXT, spare TEXT UNIQUE, at_risk
+) WITHOUT ROWID;
+CREATE TABLE doubted_requests (
+    key TEXT, number, size, mtime, stamp TEXT, sha256 TEXT, keeps_time, wanted, count, until,
+    PRIMARY KEY (key, number)
+) WITHOUT ROWID;
+
 -- History.
 
 CREATE TABLE history (

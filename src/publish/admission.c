@@ -8,6 +8,7 @@
 #include "publish/modes/pass.h"
 #include "publish/modes/unclosed.h"
 #include "remote/commit_state.h"
+#include "remote/doubts.h"
 #include "remote/records.h"
 #include "remote/trash.h"
 #include "store/clock.h"
@@ -122,6 +123,7 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     TRY(inherits ? unclosed_inherit(parts) : NULL);
     parts->progress->resumed = clock_wall();
     TRY(commit_resume(parts));
+    doubts_end_recovery(parts->remote->doubts);
     TRY(inherits ? inherit_backlog(parts) : NULL);
     parts->progress->inherited = head.number;
     TRY(mark_old_stamps(parts->journal, parts->store));

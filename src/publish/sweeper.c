@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "journal/damage.h"
+#include "journal/doubts.h"
 #include "journal/places.h"
 #include "journal/uploads.h"
 #include "publish/resume.h"
@@ -183,7 +184,9 @@ static char *leftover_key(const struct sweeper *self, const struct store_entry *
         return g_strconcat(path, "/", NULL);
     g_autoptr(place_t) place = place_get(self->parts->journal, path);
     place = place ?: upload_get(self->parts->journal, path);
-    return entry->item.type == STORE_FILE && !place && !pack_has_members(self->parts->journal, path)
+    return entry->item.type == STORE_FILE && !place &&
+                   !pack_has_members(self->parts->journal, path) &&
+                   !doubted_has_spare(self->parts->journal, path)
                ? g_steal_pointer(&path)
                : NULL;
 }

@@ -19,6 +19,7 @@
 #include "publish/resume.h"
 #include "publish/schedule.h"
 #include "remote/commit_state.h"
+#include "remote/doubts.h"
 #include "remote/retry.h"
 
 #define MOST_FOLLOWUPS 3
@@ -226,10 +227,18 @@ static struct error *claim_again(struct writer *self)
     return error_is(error, ERROR_NOT_FOUND) ? error_recode(error, ERROR_WRONG_VOLUME) : error;
 }
 
+/* Whoever waits for the store must find no late request's work there. */
+static struct error *check_doubts_if_due(const struct writer *self)
+{
+    struct doubts *doubts = self->parts->remote->doubts;
+    bool is_awaited = self->round.is_retry && !self->round.is_open;
+    return is_awaited || clock_steady() >= doubts_due(doubts) ? doubts_check_all(doubts) : NULL;
+}
+
 static struct error *publish(struct writer *self, bool pressed)
 {
     TRY(remote_holds_claim(self->parts->remote) ? NULL : claim_again(self));
-    return commit_changes(self, pressed) ?: continue_mode_pass(self) ?: sweep_if_due(self);
+    return commit_changes(self, pressed) ?: check_doubts_if_due(self) ?: continue_mode_pass(self) ?: sweep_if_due(self);
 }
 
 /* A deleted file must not stay for the sake of a commit for which it would make room. */
@@ -436,16 +445,16 @@ static int64_t next_cycle(struct writer *self, struct demand demand)
         return NEVER;
     journal_enter_briefly(journal);
     bool has_queue = queue_newest(journal).number;
-    struct workload workload = {dirty_uncut(journal),
-                                dirty_since(journal),
-                                dirty_latest(journal),
-                                sweeper_due(self->sweeper),
-                                has_queue ? 0
-                                          : rest_until(self->parts->rest, journal, clock_steady()),
-                                demand.awaited,
-                                content_is_pressed(self->parts->content),
-                                has_queue,
-                                mode_pass_is_running(journal)};
+    struct workload workload = {
+        dirty_uncut(journal),
+        dirty_since(journal),
+        dirty_latest(journal),
+        MIN(sweeper_due(self->sweeper), doubts_due(self->parts->remote->doubts)),
+        has_queue ? 0 : rest_until(self->parts->rest, journal, clock_steady()),
+        demand.awaited,
+        content_is_pressed(self->parts->content),
+        has_queue,
+        mode_pass_is_running(journal)};
     AUTO_ERROR *error = journal_leave(journal, NULL);
     workload.urgent |= error || !remote_holds_claim(self->parts->remote);
     warm_up(self, workload.dirty);

@@ -6,6 +6,7 @@
 #include "base/scope.h"
 #include "journal/backlog.h"
 #include "journal/damage.h"
+#include "journal/doubts.h"
 #include "remote/checkpoint_files.h"
 #include "remote/commit_state.h"
 #include "remote/gate.h"
@@ -131,6 +132,7 @@ static struct error *apply(const struct catch_up *self, enum role role,
     }
     if (!empty)
         events_delete(journal, previous->last_event, INT64_MAX);
+    doubted_forget_all(journal);
     record_apply(journal, record, store_has(self->store, STORE_FOLDS));
     for (size_t seq = 0; seq < record->steps->len; seq++)
         commit_adopt_step(journal, record, seq);

@@ -4,6 +4,7 @@
 #include "model/record.h"
 #include "remote/catch_up.h"
 #include "remote/confirm.h"
+#include "remote/doubt_filter.h"
 #include "remote/trash.h"
 
 /* This is also how long a store whose disk has gone can pass for the volume. */
@@ -49,7 +50,10 @@ struct error *remote_open(struct journal *journal, struct store *store,
         setting_set_text(journal, "writer", remote->writer = random_name());
     int64_t capabilities = setting_number(journal, "capabilities");
     remote->trash = trash_new(store, remote->writer);
+    remote->doubts = doubts_new(remote, doubted_any(journal));
     TRY(journal_leave(journal, NULL));
+    if (store_has(store, STORE_OBJECTS) && !options->follow)
+        doubt_filter_add(store, remote->doubts);
     g_strlcpy(store->owner, remote->writer, sizeof store->owner);
     store->capabilities |= capabilities & STORE_PROBED;
     return catch_up_tell_keys(self->catch_up);
@@ -62,6 +66,7 @@ void remote_close(struct remote *remote)
     pool_free(remote->workers);
     catch_up_free(standing_of(remote)->catch_up);
     trash_free(remote->trash);
+    doubts_free(remote->doubts);
     g_free(remote->writer);
     g_free(remote);
 }

@@ -22,6 +22,7 @@ struct remote {
     struct store *store;
     struct pool *workers;
     struct trash *trash;
+    struct doubts *doubts;
     char *writer; /* this state directory's name on the store */
 };
 

@@ -10,6 +10,8 @@
 #include "store/back_end.h"
 #include "store/listing.h"
 
+atomic_uint store_changes_resent;
+
 bool stamp_is_coarse(const struct stamp *stamp)
 {
     return g_str_has_suffix(stamp->text, "*");

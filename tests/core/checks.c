@@ -140,20 +140,27 @@ static const char *true_name(const char *key)
     return g_intern_string(name);
 }
 
+static void show_file(void *files, const char *key, GBytes *data)
+{
+    const char *path = true_name(key);
+    markers_note_spelling(path, key);
+    if (data)
+        model_put(files,
+                  (struct name){.path = path,
+                                .mode = S_IFREG | (memory_server_mode(world.server, key) & 07777),
+                                .data = bytes_intern_often(data)});
+    else
+        model_drop(files, path);
+}
+
 struct model_tree *files_on_store(void)
 {
     struct model_tree *files = model_new_tree();
     g_autoptr(GPtrArray) keys = memory_server_keys(world.server, "");
-    FOR_EACH(char, key, keys) {
-        if (path_within(key, STORE_META) || strstr(key, SCRATCH_PREFIX))
-            continue;
-        const char *path = true_name(key);
-        markers_note_spelling(path, key);
-        model_put(files,
-                  (struct name){.path = path,
-                                .mode = S_IFREG | memory_server_mode(world.server, key),
-                                .data = bytes_intern_often(memory_server_get(world.server, key))});
-    }
+    FOR_EACH(char, key, keys)
+        if (!path_within(key, STORE_META) && !strstr(key, SCRATCH_PREFIX))
+            show_file(files, key, memory_server_get(world.server, key));
+    late_puts_hide_harm(show_file, files);
     return files;
 }
 
@@ -287,6 +294,7 @@ void check_published(const char *what)
     g_ptr_array_remove_range(world.history, 0, world.history->len - 1);
     world.durable = 0;
     rescues_note_published();
+    late_puts_note_sync();
     for (struct snapshot *item = world.snapshots; item < world.snapshots + SNAPSHOTS; item++)
         item->state = item->state == SNAPSHOT_GOING ? SNAPSHOT_UNSURE : item->state;
     world.may_have_parked = world.trouble > TROUBLE_OUTAGE;

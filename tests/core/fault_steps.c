@@ -104,6 +104,14 @@ static bool land(G_GNUC_UNUSED char **words)
     return late_puts_land();
 }
 
+/* Nobody asks the writer meanwhile. */
+static bool expect_undone(G_GNUC_UNUSED char **words)
+{
+    clock_sleep(8 * SECOND);
+    REQUIRE(late_puts_are_undone(late_puts_harms()), "G3: a late request is not undone unasked");
+    return true;
+}
+
 static bool mend(G_GNUC_UNUSED char **words)
 {
     NEED(world.trouble);
@@ -153,19 +161,53 @@ static bool arm_power(int64_t nth)
     return true;
 }
 
-/* The Nth store call from now on fails in some way, or with one of FATES stops the writer. */
+/* The Nth store call from now on fails in some way, or with one of FATES stops the writer. With
+ * "landing", all late requests land there. */
 static bool arm(char **words)
 {
     if (word_is(words[0], "journal"))
         return arm_journal(word_number(words[1]));
     if (word_is(words[0], "power"))
         return arm_power(word_number(words[1]));
+    if (word_is(words[0], "landing"))
+        return late_puts_land_within(word_number(words[1])), true;
     enum fault fault = fault_named(words[0]);
     enum fate fate = FATE_RESTART;
     NEED(fault || word_is(words[0], "none") || prepare_fate(words[0], &fate));
     if (world.writer)
         faults_disarm();
     faults_arm(fault || word_is(words[0], "none") ? fault : FAULT_DIE, fate, word_number(words[1]));
+    return true;
+}
+
+/* The Nth change to a real name from now on gets no answer. */
+static bool arm_late_change(char **words)
+{
+    NEED(memory_server_has(world.server, MEMORY_OBJECTS));
+    take_step("fault late %s", words[0]);
+    return world.fault_needs_real_name = true;
+}
+
+static void change_file(const char *how, const char *path, char **content)
+{
+    if (word_is(how, "delete"))
+        take_step("delete %s", path);
+    else if (word_is(how, "leave"))
+        take_step("rename %s %s over", path, content[2]);
+    else
+        take_step("%s %s %s %s", how, path, content[0], content[1]);
+}
+
+/* One change to a file gets no answer, and another follows it. */
+static bool overtake(char **words)
+{
+    NEED(!world.trouble && memory_server_has(world.server, MEMORY_OBJECTS));
+    world_settle();
+    take_step("late-change 1");
+    change_file(words[1], words[0], words + 3);
+    world_settle();
+    change_file(model_find(&world.model.tree, word_path(words[0])) ? words[2] : "write", words[0],
+                words + 6);
     return true;
 }
 
@@ -224,6 +266,7 @@ static bool remount(char **words)
     check_published("G3: after unmount, the store differs");
     if (copies) {
         world_drop_follower();
+        late_puts_spare_successor();
         world.server = memory_server_copy(world.server);
     }
     /* A writer whose last request has failed keeps its claim. */
@@ -239,6 +282,17 @@ static bool remount(char **words)
     return true;
 }
 
+/* The writer's state directory rests while another deletes a file. */
+static bool lend_to_delete(char **words)
+{
+    struct daemon *first = world.writer;
+    take_step("remount store");
+    take_step("delete %s", words[0]);
+    world_insist((struct call){.verb = DO_UNMOUNT}, "G3: unmount fails");
+    world_start_writer(first, "");
+    return true;
+}
+
 const struct step_kind fault_steps[] = {
     {"start", 0, "SEED TRAITS OPTIONS HABITS", start},
     {"mount", 0, "", mount},
@@ -250,8 +304,14 @@ const struct step_kind fault_steps[] = {
     {"mend", 16, "", mend},
     {"fault", 8, "fail|lose|lose|refuse|restart|power-cut|" FATES " CALL", arm},
     {"fault", 5, "late|late|cut 1|1|2|3|4|6", arm},
+    {"late-change", 2, "1|1|2|3", arm_late_change},
+    {"overtake", 4,
+     "FILE write|write|delete|leave write|append|delete|leave FILL SIZE NAME FILL SIZE NAME",
+     overtake},
+    {"lend-to-delete", 0, "FILE", lend_to_delete},
     {"hold-late-puts", 0, "", hold_late_puts},
     {"land", 3, "", land},
+    {"expect-undone", 0, "", expect_undone},
     {"refuse-next", 0, "NAME", refuse_next},
     {"disarm", 0, "", disarm},
     {"stop", 5, "restart|power-cut|power-cut|" FATES " POINT", stop},

@@ -11,6 +11,7 @@ static char *refused_rename;
 void faults_arm(enum fault fault, enum fate fate, int64_t nth)
 {
     world.fault = fault, world.fate = fate, world.fault_at = nth, world.calls = 0;
+    world.fault_needs_real_name = false;
     refused_rename = NULL;
 }
 
@@ -105,8 +106,9 @@ static enum fault single_fault(const struct store_call *call)
 {
     g_autofree char *rename =
         is(call, "rename") ? g_strjoin(" ", call->key, call->other, NULL) : NULL;
-    bool counts =
-        !world.fault_is_journals && (is(call, "put") || !faults_hit_only_puts(world.fault));
+    bool counts = !world.fault_is_journals &&
+                  (world.fault == FAULT_LATE ? late_puts_can_take(call)
+                                             : is(call, "put") || world.fault != FAULT_CUT);
     if (counts && ++world.calls == world.fault_at) {
         run_note("# the fault hits %s %s %s", call->name, call->key, call->other);
         refused_rename = world.fault == FAULT_REFUSE ? g_steal_pointer(&rename) : NULL;
@@ -174,6 +176,8 @@ static enum fault before(void *daemon, const struct store_call *call)
                  fault ? " (fault)" : "");
     check_real_name(call);
     check_name_is_unused(call, fault);
+    if (fault || world.stops || ((struct daemon *)daemon)->was_hit)
+        late_puts_note_deletion(call);
     ((struct daemon *)daemon)->was_hit |= fault != FAULT_NONE;
     world.refusals += fault == FAULT_LOGIN; /* which must park nothing */
     if (fault == FAULT_REFUSE || fault == FAULT_FULL)

@@ -135,6 +135,7 @@ static bool change_outside(char **words)
     const char *path = word_path(words[0]);
     const struct name *name = model_find(&world.model.tree, path);
     NEED(can_change_outside(path) && (name || words[1]));
+    NEED(words[1] || !late_puts_may_delete(path));
     GBytes *data = words[1] ? their_content(words + 1, name ? name->data : NULL) : NULL;
     settle_undisturbed();
     name = model_find(&world.model.tree, path);
@@ -162,7 +163,17 @@ static bool delete_meanwhile(char **words)
     return true;
 }
 
-/* The same for a new file. */
+/* For scripts: they write the bytes that the step "write" would. */
+static bool write_same_outside(char **words)
+{
+    act_outside(word_path(words[0]), bytes_of_noise(word_number(words[1]), word_number(words[2])));
+    world.is_racing = true;
+    await_files(files_on_store());
+    world.is_racing = false;
+    return true;
+}
+
+/* For scripts: the mount must take over a new file while the trouble lasts. */
 static bool write_meanwhile(char **words)
 {
     const char *path = word_path(words[0]);
@@ -295,6 +306,7 @@ static bool race(char **words)
     NEED(can_change_outside(path) && path != other && !model_find(tree, other));
     NEED(!may_have_twins(other) && model_is_directory(tree, path_above(other)));
     NEED(!records_links() || !word_is(move, "link"));
+    NEED(word_is(words[5], "write") || !late_puts_may_delete(path));
     NEED(name ? model_count_links(tree, name->inode) == 1 : word_is(move, "write"));
     NEED(!world.model.files[1].inode && !world.model.files[2].inode &&
          word_number(words[4]) < 1000000);
@@ -428,6 +440,7 @@ static bool visit(G_GNUC_UNUSED char **words)
 {
     NEED(!world.trouble && !world.may_have_parked);
     faults_disarm();
+    late_puts_spare_successor();
     struct daemon *follower = start_follower("ro,refresh=3600");
     struct model_tree *found = observe_on(follower, NULL, false), *earlier;
     do /* a walk can span a commit, but then the next one differs from it */
@@ -460,6 +473,7 @@ const struct step_kind outside_steps[] = {
     {"delete-outside", 3, "FILE", change_outside},
     {"delete-meanwhile", 0, "FILE", delete_meanwhile},
     {"write-meanwhile", 0, "TARGET FILL SIZE", write_meanwhile},
+    {"write-same-outside", 0, "TARGET FILL SIZE", write_same_outside},
     {"drop-in", 3, "FOUND FILL SIZE", drop_in},
     {"race", 10,
      "write|write|append|append-open|delete|rename|link|copy FILE NAME FILL SIZE "

@@ -6,6 +6,7 @@
     "directory+clear-text+no-overwrite+no-times+no-links+no-modes+coarse "                         \
     "objects+clear-text+no-conditions+no-hashes"
 #define RCLONE "objects+in-place+no-conditions+no-part-copies"
+#define GARAGE "objects+no-conditions"
 #define GOOGLE "objects+joins-blindly+no-part-copies"
 #define AZURE "objects+blocks+new-etags+bends-paths"
 #define WEBDAV "directory+no-flush+no-append+no-links+no-modes"
@@ -106,6 +107,20 @@
 #define PROGRAM(name, options)                                                                     \
     "options lease=1" options "; mount; prepare-program " name, "program " name " a; sync", "sync"
 
+/* A put, a copy from staging and from a real name, deletions, and an upload in parts. */
+#define CHANGES_OF_EACH_KIND                                                                       \
+    "write new 4 30; write big 5 300000; rename x moved over; delete d/a; sync; write y 6 "        \
+    "300000; sync"
+#define THE_SAME_NAMES_AGAIN                                                                       \
+    "delete new; write big 7 30; rename moved x over; write d/a 8 30; write y 9 30; sync; "
+
+/* The cache has nothing of y in the end. */
+#define OVERTAKEN(change)                                                                          \
+    "options lease=1,cache_size=4M; " SOME_FILES "; hold-late-puts; late-change 1; " change        \
+    "; sync; write y 5 300000; sync; "                                                             \
+    "write filler 6 4100000; sync; delete filler; sync"
+#define BUILT_ON_Y "append y 7 30; sync; rename y z over; write y 8 30; sync; delete y; sync"
+
 const struct sweep sweeps[] = {
     {"markers_of_a_log", BOTH_KINDS, FAULTS, 3, PROGRAM("log", "")},
     {"markers_of_a_pruning", BOTH_KINDS, FAULTS, 4, PROGRAM("prune", ",keep=1d")},
@@ -123,6 +138,16 @@ const struct sweep sweeps[] = {
     {"puts_before_a_restart", BOTH_KINDS " " RCLONE, "late cut", 2, SOME_FILES "; hold-late-puts",
      "write x 4 30; snapshot S1; delete y; gc checkpoint; stop restart 0",
      "write x 5 30; audit; delete-snapshot S1; gc history; ?land; " AND_COLD},
+    {"changes_that_land_after_later_ones", "objects " GARAGE " " RCLONE " " AZURE, "late", 1,
+     SOME_FILES "; hold-late-puts", CHANGES_OF_EACH_KIND,
+     THE_SAME_NAMES_AGAIN "?land; expect-undone; " AND_COLD},
+    {"changes_that_land_while_the_writer_is_dead", GARAGE " " AZURE "+no-conditions", "late", 1,
+     SOME_FILES "; hold-late-puts", CHANGES_OF_EACH_KIND,
+     THE_SAME_NAMES_AGAIN "fault landing 1; stop restart 0; read; " AND_COLD},
+    {"a_put_that_lands_at_each_call_of_a_later_commit", GARAGE " " AZURE "+no-conditions",
+     "landing", 2, OVERTAKEN("write y 4 30"), BUILT_ON_Y, AND_COLD},
+    {"a_deletion_that_lands_at_each_call_of_a_later_commit", "objects", "landing", 2,
+     OVERTAKEN("delete y"), BUILT_ON_Y, AND_COLD},
     {"puts_of_a_file_that_is_watched", WEBDAV " " RCLONE, "late", 1, SOME_FILES,
      "write y 4 1100000; write z 5 9000000; sync", "write y 6 30; sync; ?land; " AND_COLD},
     {"calls_for_one_large_file_on_other_providers", RCLONE " " GOOGLE " " AZURE, FAULTS, 3,
@@ -272,7 +297,38 @@ const struct sweep sweeps[] = {
 #define PATCHED_ON(store)                                                                          \
     HURRIED_ON(store) "mount; write a 1 18000000; remount store; append a 2 30; sync; "
 
+#define LATE_ON(store, change)                                                                     \
+    "start 1 " store " lease=1,refresh=1 hurried; mount; mkdir d; write x 1 30; sync; "            \
+                     "hold-late-puts; late-change 1; " change "; sync; "
+#define LATE_PUT(store) LATE_ON(store, "write d/a 2 30")
+#define LATE_DELETION LATE_ON("objects", "delete x")
+
 const struct script found_faults[] = {
+    {"a_late_put_brings_no_file_back",
+     LATE_PUT("objects") "rename d e over; sync; land; pause 1500; read; " AND_COLD},
+    {"a_late_put_replaces_no_newer_content",
+     LATE_PUT(GARAGE) "write d/a 3 30; sync; land; " AND_COLD},
+    {"a_late_deletion_takes_no_newer_file", LATE_DELETION "write x 3 30; sync; land; " AND_COLD},
+    {"a_late_deletion_is_undone_after_a_power_cut",
+     "start 1 objects lease=1 hurried,worst-power-cuts; mount; write x 1 30; sync; hold-late-puts; "
+     "late-change 1; delete x; sync; write x 3 30; sync; land; stop power-cut 0; " AND_COLD},
+    {"a_late_put_replaces_no_outside_write",
+     LATE_PUT(GARAGE) "write-outside d/a 1 30; land; " AND_COLD},
+    {"a_late_deletion_takes_no_outside_write",
+     LATE_DELETION "write-outside x 1 30; land; " AND_COLD},
+    {"a_late_put_of_a_killed_writer_is_undone",
+     "start 1 " GARAGE " lease=1 hurried; mount; hold-late-puts; late-change 1; write x 1 30; "
+     "pause 500; stop restart 0; sync; write x 2 30; sync; land; " AND_COLD},
+    {"a_late_put_of_a_predecessor_is_undone",
+     "start 1 " GARAGE " lease=1 hurried; mount; hold-late-puts; late-change 1; write x 1 30; "
+     "pause 500; stop forget 0; sync; write x 2 30; sync; land; " AND_COLD},
+    {"a_late_put_explains_no_outside_file_with_its_bytes",
+     LATE_PUT(GARAGE) "delete d/a; sync; write-same-outside d/a 2 30; land; " AND_COLD},
+    {"a_late_deletion_explains_nothing_after_another_writer",
+     LATE_DELETION "write x 3 30; sync; lend-to-delete x; pause 8000; " AND_COLD},
+    {"a_spare_goes_when_its_time_is_over",
+     LATE_PUT(GARAGE) "write d/a 3 30; sync; gc plain; expect-hidden stage 1; pause 3700000; "
+                      "expect-hidden stage 0"},
     {"a_late_record_replaces_none_after_a_restart",
      NEXT_PUT_IS_LATE("directory") "mkdir b; sync; stop restart 0; mkdir c; sync; ?land; audit; "
                                    "gc plain; expect-hidden stage 0"},

@@ -50,6 +50,8 @@ void world_start_writer(struct daemon *daemon, const char *options)
         bool is_lost = answer.errnum == STOPPED && world.fate >= FATE_FORGET &&
                        (g_str_equal(options, "takeover") ||
                         (world.history->len == 1 && !world.model.clone.id));
+        if (is_lost)
+            late_puts_spare_successor();
         daemon = is_lost ? world_new_daemon() : with_state_of(daemon, world.is_in_power_cut);
         options = is_lost ? "takeover" : options;
         world.model.clone.id = is_lost ? 0 : world.model.clone.id;
@@ -58,6 +60,7 @@ void world_start_writer(struct daemon *daemon, const char *options)
 
 void world_change_machine(const char *options)
 {
+    late_puts_spare_successor();
     world.model.clone.id = 0;
     world_start_writer(world_new_daemon(), options);
 }
@@ -215,6 +218,7 @@ static void recover(unsigned first, const struct call *in_flight)
         rescues_note_loss();
     if (fate == FATE_COPY) {
         world_drop_follower();
+        late_puts_spare_successor();
         world.server = memory_server_copy(world.server);
     }
     if (fate <= FATE_POWER_CUT)
@@ -341,7 +345,9 @@ static void await_follower(void)
 void world_settle(void)
 {
     faults_mend();
+    unsigned harms = late_puts_harms();
     world_insist((struct call){DO_SYNC, .number = PATIENCE}, "G3: sync fails");
+    REQUIRE(late_puts_are_undone(harms), "G3: after sync, a late request is not undone");
     check_published("G3: after sync, the store differs");
     unsigned stops = world.stops;
     struct answer status = world_insist((struct call){.verb = DO_STATUS}, "status fails");

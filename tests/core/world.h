@@ -119,13 +119,14 @@ extern struct world {
     /* One fault that waits for its store call. */
     enum fault fault;
     enum fate fate;
-    bool fault_is_journals;   /* it waits for a step of an SQL statement instead */
-    int64_t fault_at, calls;  /* since it was armed */
-    const char *refused_call; /* the next call of this name is refused */
-    const char *halts_at;     /* the next change within this path starts TROUBLE_CHANGES */
-    bool holds_late_puts;     /* behind a gateway, and none lands by mere waiting */
-    int64_t counted_calls;    /* until the step "disarm" */
-    unsigned refusals;        /* that have been given, of any kind */
+    bool fault_is_journals;     /* it waits for a step of an SQL statement instead */
+    bool fault_needs_real_name; /* FAULT_LATE counts only changes to those */
+    int64_t fault_at, calls;    /* since it was armed */
+    const char *refused_call;   /* the next call of this name is refused */
+    const char *halts_at;       /* the next change within this path starts TROUBLE_CHANGES */
+    bool holds_late_puts;       /* behind a gateway, and none lands by mere waiting */
+    int64_t counted_calls;      /* until the step "disarm" */
+    unsigned refusals;          /* that have been given, of any kind */
 } world;
 
 /* world.c */
@@ -166,7 +167,7 @@ void world_settle(void);
 /* faults.c */
 struct fault_plan faults_plan(struct daemon *daemon);
 void faults_arm(enum fault fault, enum fate fate, int64_t nth);
-/* Such a fault counts no other calls. */
+/* Such a fault counts only the calls that it can hit. */
 bool faults_hit_only_puts(enum fault fault);
 void faults_disarm(void);
 void faults_mend(void);
@@ -181,6 +182,22 @@ bool late_puts_aim_at(const char *key);
 void late_puts_follow(const struct store_call *call);
 /* Lets all land, and returns whether there were any. */
 bool late_puts_land(void);
+/* Lets all land with that store call from now. */
+void late_puts_land_within(unsigned calls);
+/* Whether FAULT_LATE can hit the call. */
+bool late_puts_can_take(const struct store_call *call);
+/* The store has everything, so whatever changes a real name from now on does harm. */
+void late_puts_note_sync(void);
+/* How many have done harm so far, and whether the writer has undone the first so many. */
+unsigned late_puts_harms(void);
+bool late_puts_are_undone(unsigned harms);
+/* Calls with what each harmed name should have, which may be NULL. */
+void late_puts_hide_harm(void (*show)(void *context, const char *key, GBytes *data), void *context);
+/* Takes back what only the writer's state directory could undo. */
+void late_puts_spare_successor(void);
+/* For a call that the writer may be in doubt of. It would then undo an outside deletion. */
+void late_puts_note_deletion(const struct store_call *call);
+bool late_puts_may_delete(const char *key);
 
 /* rescue_steps.c. These give the event of the latest notice of a killed writer, or 0. */
 int64_t rescues_latest(void);

@@ -1,14 +1,12 @@
-/* Back ends keep their state in struct store, so the filter wraps its calls and leaves it in place.
- */
 #include "tests/support/fault_filter.h"
 #include "base/lease.h"
+#include "store/filter.h"
 #include "store/listing.h"
 
 #include <string.h>
 
 struct filter {
-    struct store_ops ops;
-    const struct store_ops *real;
+    struct store_filter base;
     struct fault_plan plan;
 };
 
@@ -25,9 +23,11 @@ enum fault fault_named(const char *name)
     return FAULT_NONE;
 }
 
+static void f_close(struct store *store);
+
 static const struct filter *filter_of(const struct store *store)
 {
-    return (const struct filter *)store->ops;
+    return (const struct filter *)store_filter_find(store, f_close);
 }
 
 static struct error *begin(struct store_call *call)
@@ -61,9 +61,9 @@ static struct error *end(const struct store_call *call, struct error *error)
                : error;
 }
 
-#define BEGIN(name, key, other)                                                                    \
-    const struct store_ops *real = filter_of(store)->real;                                         \
-    struct store_call call = {store, #name, key, other, false, FAULT_NONE, 0};                     \
+#define BEGIN(called, first, second, ...)                                                          \
+    const struct store_ops *real = filter_of(store)->base.inner;                                   \
+    struct store_call call = {store, #called, .key = first, .other = second, __VA_ARGS__};         \
     TRY(begin(&call))
 
 #define FORWARD(name, key, other, ...)                                                             \
@@ -157,12 +157,19 @@ static struct error *read_cut(void *context, void *buffer, size_t size, int64_t 
                : error_new(ERROR_CONNECTION_LOST, "injected: connection reset in an upload");
 }
 
+static bool is_late(const struct store_call *call)
+{
+    return call->fault == FAULT_LATE && filter_of(call->store)->plan.defers;
+}
+
 static struct error *defer(const struct store_call *call, const struct store_source *source,
                            const struct store_item *expect)
 {
     const struct fault_plan *plan = &filter_of(call->store)->plan;
-    g_autofree char *bytes = g_malloc(source->size + 1);
     TRY(lease_begin_call());
+    if (!source)
+        return plan->defers(call, NULL, 0, expect);
+    g_autofree char *bytes = g_malloc(source->size + 1);
     TRY(source->read(source->context, bytes, source->size, 0));
     TRY(lease_check());
     return plan->defers(call, g_bytes_new_take(g_steal_pointer(&bytes), source->size),
@@ -172,7 +179,7 @@ static struct error *defer(const struct store_call *call, const struct store_sou
 static struct error *f_put(struct store *store, const char *key, const struct store_source *source,
                            const struct store_item *expect, struct store_item *stored)
 {
-    const struct store_ops *real = filter_of(store)->real;
+    const struct store_ops *real = filter_of(store)->base.inner;
     struct store_call call = {store, "put", key, "", .size = source->size};
     TRY(begin(&call));
     struct store_source sent = *source;
@@ -182,14 +189,15 @@ static struct error *f_put(struct store *store, const char *key, const struct st
         sent.read = read_flipped, sent.context = (void *)source, sent.peek = NULL;
     if (call.fault == FAULT_CUT) /* even an empty file has a byte to lose */
         sent = (struct store_source){read_cut, (void *)source, .size = MAX(source->size, 1)};
-    if (call.fault == FAULT_LATE && filter_of(store)->plan.defers)
+    if (is_late(&call))
         return end(&call, defer(&call, CARRIED(source), expect));
     return end(&call, real->put(store, key, CARRIED(&sent), expect, stored));
 }
 
 static struct error *f_remove(struct store *store, const char *key)
 {
-    FORWARD(remove, key, "", key);
+    BEGIN(remove, key, "");
+    return end(&call, is_late(&call) ? defer(&call, NULL, NULL) : real->remove(store, key));
 }
 
 static struct error *f_mkdir(struct store *store, const char *key)
@@ -261,13 +269,17 @@ static struct error *f_set_time(struct store *store, const char *key, int64_t mt
 static struct error *f_copy(struct store *store, const struct store_range *from, const char *to,
                             const struct store_item *expect, struct store_item *stored)
 {
-    FORWARD(copy, from->key, to, from, to, expect, stored);
+    BEGIN(copy, from->key, to, .detail = from->stamp.text);
+    return end(&call, is_late(&call) ? defer(&call, NULL, expect)
+                                     : real->copy(store, from, to, expect, stored));
 }
 
 static struct error *f_remove_many(struct store *store, const char *const *keys, size_t count,
                                    struct error **refusals)
 {
-    FORWARD(remove_many, keys[0], "", keys, count, refusals);
+    BEGIN(remove_many, keys[0], "", .keys = keys, .count = count);
+    return end(&call, is_late(&call) ? defer(&call, NULL, NULL)
+                                     : real->remove_many(store, keys, count, refusals));
 }
 
 static struct error *f_upload_begin(struct store *store, const char *key, int64_t mtime, char **id)
@@ -287,7 +299,10 @@ static struct error *f_upload_finish(struct store *store, const struct store_upl
                                      const struct stamp *tags, unsigned count,
                                      const struct store_item *expect, struct store_item *stored)
 {
-    FORWARD(upload_finish, upload->key, "", upload, tags, count, expect, stored);
+    BEGIN(upload_finish, upload->key, "", .detail = upload->id, .count = count);
+    return end(&call, is_late(&call)
+                          ? defer(&call, NULL, expect)
+                          : real->upload_finish(store, upload, tags, count, expect, stored));
 }
 
 static struct error *f_upload_abort(struct store *store, const struct store_upload *upload)
@@ -298,20 +313,20 @@ static struct error *f_upload_abort(struct store *store, const struct store_uplo
 static void f_close(struct store *store)
 {
     const struct filter *filter = filter_of(store);
-    filter->real->close(store);
+    filter->base.inner->close(store);
     g_free((void *)filter);
 }
 
-#define WRAP(name) filter->ops.name = filter->real->name ? f_##name : NULL
+#define WRAP(name) filter->base.ops.name = filter->base.inner->name ? f_##name : NULL
 
 void fault_filter_add(struct store *store, struct fault_plan plan)
 {
     struct filter *filter = g_new(struct filter, 1);
-    *filter = (struct filter){*store->ops, store->ops, plan};
+    *filter = (struct filter){{*store->ops, store->ops}, plan};
     WRAP(connect), WRAP(flush), WRAP(stat), WRAP(list), WRAP(get), WRAP(put), WRAP(remove);
     WRAP(mkdir), WRAP(rmdir), WRAP(rename), WRAP(append), WRAP(rename_new), WRAP(link);
     WRAP(set_time), WRAP(mkdir_with_mode), WRAP(set_mode), WRAP(set_owner);
     WRAP(copy), WRAP(remove_many), WRAP(close);
     WRAP(upload_begin), WRAP(upload_part), WRAP(upload_finish), WRAP(upload_abort);
-    store->ops = &filter->ops;
+    store->ops = &filter->base.ops;
 }

@@ -21,7 +21,7 @@ enum fault {
     FAULT_IGNORE, /* set_mode does nothing and reports success */
     FAULT_HIDE,   /* a listing keeps only its first name */
     FAULT_CUT,    /* a put loses its connection before its last byte */
-    FAULT_LATE,   /* a put gets no reply, and `defers` takes it in place of the server */
+    FAULT_LATE,   /* a change gets no reply, and `defers` takes it in place of the server */
 };
 
 /* Takes the part after FAULT_ in small letters. Anything else is FAULT_NONE. */
@@ -33,7 +33,10 @@ struct store_call {
     const char *key, *other; /* or "" */
     bool is_nested;          /* made from within another call, as the renewal of a lease is */
     enum fault fault;
-    int64_t size; /* of a put */
+    int64_t size;       /* of a put */
+    const char *detail; /* the stamp of a copy's source, or the id of an upload that is finished */
+    const char *const *keys; /* of remove_many */
+    size_t count;            /* of those keys, or of that upload's parts */
 };
 
 struct fault_plan {
@@ -42,7 +45,7 @@ struct fault_plan {
     void *context;
     /* Optional: asked before an upload takes more bytes. With false, its connection is lost. */
     bool (*carries)(void *context, size_t size);
-    /* For FAULT_LATE. It takes the bytes, and gives the error with which the wait ends. */
+    /* For FAULT_LATE. It takes the bytes of a put, and gives the error with which the wait ends. */
     struct error *(*defers)(const struct store_call *call, GBytes *data, int64_t mtime,
                             const struct store_item *expect);
 };

@@ -215,6 +215,19 @@ static struct error *upload_part(struct store *store, const struct store_upload 
     return NULL;
 }
 
+GBytes *memory_join_parts(struct memory_server *server, const struct store_upload *upload,
+                          unsigned count)
+{
+    g_autoptr(GByteArray) joined = g_byte_array_new();
+    for (unsigned number = 1; number <= count; number++) {
+        GBytes *part = find_part(server, upload, number);
+        if (!part)
+            return NULL;
+        g_byte_array_append(joined, g_bytes_get_data(part, NULL), g_bytes_get_size(part));
+    }
+    return g_byte_array_free_to_bytes(g_steal_pointer(&joined));
+}
+
 static struct error *upload_finish(struct store *store, const struct store_upload *upload,
                                    const struct stamp *tags, unsigned count,
                                    const struct store_item *expect, struct store_item *stored)
@@ -222,7 +235,6 @@ static struct error *upload_finish(struct store *store, const struct store_uploa
     struct memory_server *server = memory_server_of(store);
     TRY(memory_begin(store, upload->key, STORE_OTHER_REQUEST));
     MEMORY_LOCKED(server);
-    g_autoptr(GByteArray) joined = g_byte_array_new();
     for (unsigned number = 1; number <= count; number++) {
         GBytes *part = find_part(server, upload, number);
         if (!part || strncmp(hash_of(part).text, tags[number - 1].text, 32) != 0)
@@ -232,9 +244,8 @@ static struct error *upload_finish(struct store *store, const struct store_uploa
         size_t first = g_bytes_get_size(find_part(server, upload, 1));
         if (number < count ? g_bytes_get_size(part) != first : g_bytes_get_size(part) > first)
             return error_system(EINVAL, "part %u of %s has another size", number, upload->key);
-        g_byte_array_append(joined, g_bytes_get_data(part, NULL), g_bytes_get_size(part));
     }
-    g_autoptr(GBytes) bytes = g_byte_array_free_to_bytes(g_steal_pointer(&joined));
+    g_autoptr(GBytes) bytes = memory_join_parts(server, upload, count);
     int64_t mtime = g_ascii_strtoll(upload->id, NULL, 10);
     struct store_item item;
     TRY(write_object(server, upload->key, bytes, true, mtime,

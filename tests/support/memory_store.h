@@ -19,3 +19,6 @@ struct error *memory_land_file(struct memory_server *server, const char *key, GB
                                int64_t mtime);
 struct error *memory_land_object(struct memory_server *server, const char *key, GBytes *data,
                                  int64_t mtime, const struct store_item *expect);
+/* NULL if a part is missing. */
+GBytes *memory_join_parts(struct memory_server *server, const struct store_upload *upload,
+                          unsigned count);
