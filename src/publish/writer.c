@@ -228,17 +228,17 @@ static struct error *claim_again(struct writer *self)
 }
 
 /* Whoever waits for the store must find no late request's work there. */
-static struct error *check_doubts_if_due(const struct writer *self)
+static struct error *check_doubts(const struct writer *self)
 {
     struct doubts *doubts = self->parts->remote->doubts;
-    bool is_awaited = self->round.is_retry && !self->round.is_open;
-    return is_awaited || clock_steady() >= doubts_due(doubts) ? doubts_check_all(doubts) : NULL;
+    doubts_end_recovery(doubts);
+    return doubts_check(doubts, self->round.is_retry && !self->round.is_open);
 }
 
 static struct error *publish(struct writer *self, bool pressed)
 {
     TRY(remote_holds_claim(self->parts->remote) ? NULL : claim_again(self));
-    return commit_changes(self, pressed) ?: check_doubts_if_due(self) ?: continue_mode_pass(self) ?: sweep_if_due(self);
+    return commit_changes(self, pressed) ?: check_doubts(self) ?: continue_mode_pass(self) ?: sweep_if_due(self);
 }
 
 /* A deleted file must not stay for the sake of a commit for which it would make room. */

@@ -4,7 +4,7 @@
 #include "base/scope.h"
 #include "journal/flusher.h"
 #include "journal/places.h"
-#include "journal/versions.h"
+#include "remote/spares.h"
 #include "store/listing.h"
 #include "store/stamp.h"
 
@@ -90,7 +90,7 @@ static struct error *hold_end(const struct hold *hold, struct error *error)
     return error;
 }
 
-/* The commit fails too then, and what it sends when it is resumed makes up for the lost row. */
+/* A failure may have lost a request: see doubts_end_recovery. */
 static struct error *leave_journal(struct doubts *self)
 {
     struct error *error = journal_leave(self->journal, NULL);
@@ -108,17 +108,6 @@ static struct error *load(struct doubts *self, const char *key, struct doubted_n
     return leave_journal(self);
 }
 
-static bool is_like(int64_t size, const char *stamp, const struct store_item *item)
-{
-    return item->type == STORE_FILE ? size == item->size && g_strcmp0(stamp, item->stamp.text) == 0
-                                    : size == DOUBT_NOTHING;
-}
-
-static bool is_in_order(const struct doubted_name *name, const struct store_item *item)
-{
-    return is_like(name->size, name->stamp, item);
-}
-
 static bool is_at_risk(const struct doubted_name *name)
 {
     FOR_EACH(struct doubted_request, request, name->requests)
@@ -126,13 +115,6 @@ static bool is_at_risk(const struct doubted_name *name)
                                    g_strcmp0(request->stamp, name->stamp) != 0))
             return true;
     return false;
-}
-
-/* The sweep takes what a failure leaves. */
-static void remove_spare(struct store *store, const char *spare)
-{
-    if (spare)
-        log_error(LOG_INFO, error_ignore(store->ops->remove(store, spare), ERROR_ABSENT));
 }
 
 static struct error *save(struct hold *hold, struct doubted_name *name)
@@ -145,7 +127,7 @@ static struct error *save(struct hold *hold, struct doubted_name *name)
     self->any = hold->has_saved = true;
     self->due = MIN(self->due, clock_steady() + CHECK_INTERVAL);
     TRY(leave_journal(self));
-    remove_spare(self->store, spent);
+    spare_remove(self->store, spent);
     wakeup_signal(remote_wakeup(self->remote));
     return NULL;
 }
@@ -158,86 +140,20 @@ static void expect_item(struct doubted_name *name, const struct store_item *item
     name->size = is_file ? item->size : DOUBT_NOTHING;
 }
 
-/* Not every server heeds the stamp of a copy's source. */
-static struct error *make_spare(struct store *store, struct doubted_name *name)
-{
-    struct store_range whole = {name->key, stamp_of_text(name->stamp), 0, name->size};
-    struct store_item item;
-    g_autofree char *spare = store_scratch_key(store, "-spare");
-    AUTO_ERROR *error =
-        store->ops->copy(store, &whole, spare, NULL, &item) ?: store_look(store, name->key, &item);
-    if (!error && is_in_order(name, &item)) {
-        name->spare = g_steal_pointer(&spare);
-        return NULL;
-    }
-    remove_spare(store, spare);
-    if (error_is(error, ERROR_PERMANENT)) {
-        log_say(LOG_WARNING,
-                "/%s has no spare copy, and an earlier request may still destroy it: %s", name->key,
-                error->message);
-        return NULL;
-    }
-    return error_is(error, ERROR_RETRYABLE)
-               ? g_steal_pointer(&error)
-               : error_new(ERROR_RETRYABLE, "%s has changed while it was copied", name->key);
-}
-
 /* Makes what has been found the content that belongs there. */
 static struct error *settle(struct hold *hold, struct doubted_name *name,
                             const struct store_item *found)
 {
     struct store *store = hold->doubts->store;
-    g_autofree char *outdated = is_in_order(name, found) ? NULL : g_steal_pointer(&name->spare);
+    g_autofree char *outdated =
+        doubted_name_has(name, found) ? NULL : g_steal_pointer(&name->spare);
     expect_item(name, found);
     FOR_EACH(struct doubted_request, request, name->requests)
         request->is_wanted = false;
     if (found->type == STORE_FILE && !name->spare && is_at_risk(name))
-        TRY(make_spare(store, name));
+        TRY(spare_make(store, name));
     TRY(save(hold, name));
-    remove_spare(store, outdated);
-    return NULL;
-}
-
-/* With the journal's lock. */
-static struct place *find_source(struct journal *journal, const struct doubted_change *change)
-{
-    if (change->range)
-        return place_get(journal, change->range->key);
-    g_autoptr(GPtrArray) staged = places_in(journal, STORE_STAGE);
-    FOR_EACH(struct place, place, staged)
-        if (g_strcmp0(place->upload, change->upload->id) == 0)
-            return place_copy(place);
-    return NULL;
-}
-
-/* With the journal's lock. The result borrows its stamp. */
-static struct doubted_request describe(struct journal *journal, const struct doubted_change *change)
-{
-    struct doubted_request request = {.size = DOUBT_NOTHING};
-    struct version version;
-    if (change->source) {
-        request.size = change->source->size;
-        request.mtime = change->source->mtime;
-        g_strlcpy(request.sha256.hex, change->source->sha256 ?: "", sizeof request.sha256.hex);
-    } else if (change->range || change->upload) {
-        g_autoptr(place_t) source = find_source(journal, change);
-        request.size = change->range ? change->range->size : source ? source->size : 0;
-        request.stamp = change->range ? (char *)change->range->stamp.text : NULL;
-        request.mtime = source ? source->mtime : 0;
-        if (source && version_get(journal, source->version, &version))
-            request.sha256 = version.sha256;
-    }
-    return request;
-}
-
-static struct doubted_request *find_equal(const struct doubted_name *name,
-                                          const struct doubted_request *sent)
-{
-    FOR_EACH(struct doubted_request, request, name->requests)
-        if (request->size == sent->size && request->mtime == sent->mtime &&
-            (*sent->sha256.hex ? g_str_equal(request->sha256.hex, sent->sha256.hex)
-                               : g_strcmp0(request->stamp, sent->stamp) == 0))
-            return request;
+    spare_remove(store, outdated);
     return NULL;
 }
 
@@ -254,51 +170,15 @@ static struct error *note_request(struct hold *hold, const char *key, struct dou
     name = name
                ?: doubted_name_new(key, is_file ? place->size : DOUBT_NOTHING,
                                    is_file ? place->stamp : NULL);
-    struct doubted_request *request = find_equal(name, &sent);
+    struct doubted_request *request = late_request_find_equal(name, &sent);
     if (!request) {
         sent.stamp = g_strdup(sent.stamp);
         g_ptr_array_add(name->requests, request = g_memdup2(&sent, sizeof sent));
     }
     request->count++;
-    request->is_wanted = true;
+    request->is_wanted = sent.is_wanted;
     request->until = clock_wall() + DOUBT_LASTS;
     return save(hold, name);
-}
-
-/* One result of a request shows how to know the next. A file that has never been read has no hash,
- * and needs one if its copies get new stamps. */
-static struct error *learn(struct store *store, const char *key, struct doubted_request *request,
-                           const struct store_item *result)
-{
-    if (result->type != STORE_FILE)
-        return NULL;
-    if (!*request->sha256.hex && !is_like(request->size, request->stamp, result))
-        TRY(error_ignore(hash_on_store(store, key, &request->sha256), ERROR_PERMANENT));
-    g_free(request->stamp);
-    request->stamp = g_strdup(result->stamp.text);
-    request->keeps_time = request->mtime == result->mtime;
-    return NULL;
-}
-
-/* The time tells it from an outside writer's file with the same bytes. One that is wanted wins. */
-static struct error *find_cause(struct store *store, const struct doubted_name *name,
-                                const struct store_item *found, struct doubted_request **cause)
-{
-    struct sha256 hash = {0};
-    FOR_EACH(struct doubted_request, request, name->requests) {
-        if (request->keeps_time && request->mtime != found->mtime)
-            continue;
-        bool fits = is_like(request->size, request->stamp, found);
-        if (!fits && found->type == STORE_FILE && request->size == found->size &&
-            *request->sha256.hex) {
-            TRY(*hash.hex ? NULL
-                          : error_ignore(hash_on_store(store, name->key, &hash), ERROR_PERMANENT));
-            fits = g_str_equal(hash.hex, request->sha256.hex);
-        }
-        if (fits && (!*cause || request->is_wanted))
-            *cause = request;
-    }
-    return NULL;
 }
 
 /* "Not now" is an answer, and without the lease nothing is sent. */
@@ -308,37 +188,29 @@ static bool may_land_later(const struct error *error)
            !error_is(error, ERROR_LEASE_EXPIRED);
 }
 
-static struct error *put_back(struct store *store, const struct doubted_name *name,
-                              struct store_item *found)
-{
-    const struct store_item landed = *found;
-    *found = (struct store_item){.type = STORE_NOTHING};
-    if (!name->spare)
-        return error_ignore(store->ops->remove(store, name->key), ERROR_ABSENT);
-    return store->ops->copy(store, &(struct store_range){name->spare, .size = name->size},
-                            name->key, store_disproved(store, STORE_COPIES_IF) ? NULL : &landed,
-                            found)
-               ?: store_look(store, name->key, found);
-}
-
-/* The request that undoes another can be late itself. */
+/* The request that undoes another can be late itself. A server that writes in place may also have
+ * deleted the file for it. */
 static struct error *note_failed_undoing(struct hold *hold, const struct doubted_name *name)
 {
+    struct doubts *self = hold->doubts;
     struct store_range whole = {name->key, stamp_of_text(name->stamp), 0, name->size};
-    journal_enter_briefly(hold->doubts->journal);
-    struct doubted_request sent = describe(
-        hold->doubts->journal, &(struct doubted_change){.range = name->spare ? &whole : NULL});
-    return leave_journal(hold->doubts) ?: note_request(hold, name->key, sent);
+    struct doubted_change undoing = {.range = name->spare ? &whole : NULL};
+    journal_enter_briefly(self->journal);
+    struct doubted_request sent = late_request_describe(self->journal, &undoing);
+    TRY(leave_journal(self) ?: note_request(hold, name->key, sent));
+    return name->spare && store_has(self->store, STORE_WRITES_IN_PLACE)
+               ? note_request(hold, name->key, (struct doubted_request){.size = DOUBT_NOTHING})
+               : NULL;
 }
 
 static struct error *undo(struct hold *hold, struct doubted_name *name, struct store_item *found)
 {
     struct doubts *self = hold->doubts;
     const struct lease *lease;
-    struct store_item restored = *found;
+    struct store_item restored;
     TRY(remote_renew_lease(self->remote, &lease));
     const struct lease *outer = lease_bind(lease);
-    AUTO_ERROR *error = put_back(self->store, name, &restored);
+    AUTO_ERROR *error = spare_put_back(self->store, name, found, &restored);
     lease_bind(outer);
     self->undone++;
     if (error_is(error, ERROR_ABSENT)) {
@@ -360,19 +232,18 @@ static struct error *mend(struct hold *hold, struct doubted_name *name, struct s
 {
     struct doubts *self = hold->doubts;
     struct doubted_request *cause = NULL;
-    TRY(store_look(self->store, name->key, found));
-    if (is_in_order(name, found))
+    if (doubted_name_has(name, found))
         return NULL;
     struct error *unconfirmed = remote_confirm_volume(self->remote, false);
     if (unconfirmed)
         return error_ignore(unconfirmed, ERROR_CONFLICT);
-    TRY(find_cause(self->store, name, found, &cause));
+    TRY(late_request_find_cause(self->store, name, found, &cause));
     if (!cause)
         return settle(hold, name, found);
     cause->count -= !self->is_blind;
     if (!cause->is_wanted && (name->spare || name->size == DOUBT_NOTHING))
         return undo(hold, name, found);
-    return learn(self->store, name->key, cause, found) ?: settle(hold, name, found);
+    return late_request_learn(self->store, name->key, cause, found) ?: settle(hold, name, found);
 }
 
 bool doubts_can_have(const char *key)
@@ -393,14 +264,16 @@ static struct error *review(struct doubts *self, const char *key, struct store_i
     if (!hold_begin(&hold))
         return NULL;
     struct error *error = load(self, key, &name);
-    return hold_end(&hold, error || !name ? error : mend(&hold, name, seen));
+    if (!error && name)
+        error = store_look(self->store, key, seen) ?: mend(&hold, name, seen);
+    return hold_end(&hold, error);
 }
 
 struct error *doubts_review(struct doubts *self, const char *key, struct store_item *seen)
 {
     g_autoptr(doubted_name_t) name = NULL;
     TRY(load(self, key, &name));
-    return !name || is_in_order(name, seen) ? NULL : review(self, key, seen);
+    return !name || doubted_name_has(name, seen) ? NULL : review(self, key, seen);
 }
 
 struct error *doubts_review_unseen(struct doubts *self, const char *key)
@@ -421,7 +294,8 @@ static struct error *is_suspect(struct doubts *self, const char *directory,
     struct store_item listed;
     TRY(store_listing_find(listing, entry, &listed));
     if (g_str_equal(path, name->key)) {
-        *result = !is_in_order(name, &listed) && (name->is_at_risk || listed.type == STORE_FILE);
+        *result =
+            !doubted_name_has(name, &listed) && (name->is_at_risk || listed.type == STORE_FILE);
         return NULL;
     }
     if (!name->is_at_risk)
@@ -469,8 +343,8 @@ static struct error *note_success(struct hold *hold, const char *key,
         if (change->stored && !g_str_equal(found.stamp.text, change->stored->stamp.text))
             return error_new(ERROR_RETRYABLE, "%s has changed since it was written", key);
     }
-    struct doubted_request *equal = find_equal(name, sent);
-    TRY(equal ? learn(store, key, equal, &found) : NULL);
+    struct doubted_request *equal = late_request_find_equal(name, sent);
+    TRY(equal ? late_request_learn(store, key, equal, &found) : NULL);
     return settle(hold, name, &found);
 }
 
@@ -480,7 +354,7 @@ static struct error *note_outcomes(struct hold *hold, const struct doubted_chang
                                    const struct error *failure, bool has_twin)
 {
     journal_enter_briefly(hold->doubts->journal);
-    struct doubted_request sent = describe(hold->doubts->journal, change);
+    struct doubted_request sent = late_request_describe(hold->doubts->journal, change);
     TRY(leave_journal(hold->doubts));
     for (size_t i = 0; i < change->count; i++) {
         const char *key = change->keys[i];
@@ -529,59 +403,68 @@ int64_t doubts_due(const struct doubts *self)
     return self->due;
 }
 
-/* No commit is under way, so a request that is still wanted has lost its step. A doubt ends only
- * after a look, however long the volume has been unmounted. */
-static struct error *check_held(struct hold *hold)
+/* No commit is under way, so a request that is still wanted has lost its step. A name that the
+ * store refuses to look at must hold up nothing else. */
+static struct error *look_unasked(struct hold *hold, struct doubted_name *name)
 {
-    g_autoptr(doubted_name_t) name = NULL;
     struct store_item found;
-    int64_t now = clock_wall();
-    bool is_wanted = false, is_over = false;
-    TRY(load(hold->doubts, *hold->keys, &name));
-    if (!name)
-        return NULL;
-    if (name->is_at_risk)
-        TRY(mend(hold, name, &found));
-    FOR_EACH(struct doubted_request, request, name->requests) {
-        is_wanted |= request->is_wanted;
-        is_over |= request->until < now;
-        request->count = request->until < now ? 0 : request->count;
-    }
-    return is_wanted && is_in_order(name, &found) ? settle(hold, name, &found)
-           : is_over                              ? save(hold, name)
-                                                  : NULL;
-}
-
-struct round_of_checks {
-    struct doubts *doubts;
-    GPtrArray *names;
-};
-
-/* A name that the store refuses must hold up nothing else. */
-static struct error *check_name(void *context, size_t index)
-{
-    const struct round_of_checks *round = context;
-    const char *key = ((struct doubted_name *)round->names->pdata[index])->key;
-    struct hold hold = {round->doubts, &key, .count = 1};
-    struct error *error = hold_begin(&hold) ? hold_end(&hold, check_held(&hold)) : NULL;
-    if (!error_is(error, ERROR_PERMANENT))
-        return error;
-    log_error(LOG_WARNING, error);
+    struct error *unseen = store_look(hold->doubts->store, name->key, &found);
+    if (unseen)
+        return error_ignore(unseen, ERROR_PERMANENT);
+    TRY(mend(hold, name, &found));
+    FOR_EACH(struct doubted_request, request, name->requests)
+        if (request->is_wanted && doubted_name_has(name, &found))
+            return settle(hold, name, &found);
     return NULL;
 }
 
-struct error *doubts_check_all(struct doubts *self)
+/* A doubt ends only after a look, however long the volume has been unmounted. */
+static struct error *check_held(struct hold *hold)
 {
-    if (!self->any)
+    g_autoptr(doubted_name_t) name = NULL;
+    int64_t now = clock_wall();
+    bool any_over = false;
+    TRY(load(hold->doubts, *hold->keys, &name));
+    if (!name)
+        return NULL;
+    TRY(name->is_at_risk ? look_unasked(hold, name) : NULL);
+    FOR_EACH(struct doubted_request, request, name->requests) {
+        any_over |= request->until < now;
+        request->count = request->until < now ? 0 : request->count;
+    }
+    return any_over ? save(hold, name) : NULL;
+}
+
+struct checks {
+    struct doubts *doubts;
+    GPtrArray *names;
+    bool is_due; /* else the names that are not at risk can wait */
+};
+
+static struct error *check_name(void *context, size_t index)
+{
+    const struct checks *checks = context;
+    const struct doubted_name *name = checks->names->pdata[index];
+    struct hold hold = {checks->doubts, (const char *const *)&name->key, .count = 1};
+    return (name->is_at_risk || checks->is_due) && hold_begin(&hold)
+               ? hold_end(&hold, check_held(&hold))
+               : NULL;
+}
+
+struct error *doubts_check(struct doubts *self, bool is_awaited)
+{
+    bool is_due = self->any && clock_steady() >= self->due;
+    if (!is_due && !(self->any && is_awaited))
         return NULL;
     journal_enter_briefly(self->journal);
     g_autoptr(GPtrArray) names = doubted_below(self->journal, "");
     TRY(journal_leave(self->journal, NULL));
     TRY(pool_for(self->remote->workers, names->len, check_name,
-                 &(struct round_of_checks){self, names}));
+                 &(struct checks){self, names, is_due}));
     journal_enter_briefly(self->journal);
     self->any = doubted_any(self->journal) || journal_has_failed(self->journal);
-    self->due =
-        self->any ? clock_steady() + CHECK_INTERVAL + names->len * PAUSE_FOR_EACH_NAME : NEVER;
+    if (is_due || !self->any)
+        self->due =
+            self->any ? clock_steady() + CHECK_INTERVAL + names->len * PAUSE_FOR_EACH_NAME : NEVER;
     return journal_leave(self->journal, NULL);
 }

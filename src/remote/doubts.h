@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "journal/doubts.h"
+#include "remote/late_requests.h"
 #include "remote/remote.h"
 
 struct doubts *doubts_new(struct remote *remote, bool any);
@@ -18,31 +18,18 @@ void doubts_free(struct doubts *self);
 
 /* The next three are for the publishing thread, between commits. */
 
-/* An earlier process may have sent whatever the resumed commit sends, so all is doubted until this.
- */
+/* After a start or a failure of the journal, a request may be under way that the journal lacks. Its
+ * commit sends it again, so every change is doubted until this call. */
 void doubts_end_recovery(struct doubts *self);
-/* The steady time for the next call of doubts_check_all. */
+/* The steady time for the next call of doubts_check. */
 int64_t doubts_due(const struct doubts *self);
-/* Looks at all names that are at risk, and ends the doubts whose time is over. */
-struct error *doubts_check_all(struct doubts *self);
+/* If that is due or somebody waits for the store: looks at all names that are at risk, and ends the
+ * doubts whose time is over. */
+struct error *doubts_check(struct doubts *self, bool is_awaited);
 
 /* The rest is for doubt_filter.c. */
 
-/* One request that changes some names in the same way. */
-struct doubted_change {
-    const char *const *keys;
-    size_t count;
-    struct error *(*send)(struct store *, const struct doubted_change *);
-    const struct store_source *source; /* one of these three, or none for a deletion */
-    const struct store_range *range;
-    const struct store_upload *upload;
-    const struct stamp *tags;
-    unsigned tag_count;
-    const struct store_item *expect;
-    struct store_item *stored;
-    struct error **refusals; /* of single keys; may be NULL */
-};
-
+/* Sends it, and notes what has become of it. */
 struct error *doubts_send(struct doubts *self, const struct doubted_change *change);
 
 /* Whether it is a real name, and no marker of a directory. */

@@ -299,7 +299,7 @@ const struct sweep sweeps[] = {
 
 #define LATE_ON(store, change)                                                                     \
     "start 1 " store " lease=1,refresh=1 hurried; mount; mkdir d; write x 1 30; sync; "            \
-                     "hold-late-puts; late-change 1; " change "; sync; "
+    "hold-late-puts; late-change 1; " change "; sync; "
 #define LATE_PUT(store) LATE_ON(store, "write d/a 2 30")
 #define LATE_DELETION LATE_ON("objects", "delete x")
 
