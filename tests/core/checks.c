@@ -127,8 +127,10 @@ static bool check_snapshot(unsigned index, bool contents)
 
 void check_snapshots(bool contents)
 {
-    for (unsigned i = 0; i < SNAPSHOTS;)
-        i += check_snapshot(i, contents);
+    for (unsigned i = 0; i < SNAPSHOTS; i++)
+        for (int round = 0; !check_snapshot(i, contents); round++)
+            if (round == 2)
+                faults_mend();
 }
 
 /* The names of the tests have neither "%" nor "~", with which escapes and tags start. */
