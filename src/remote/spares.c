@@ -1,7 +1,8 @@
 #include "remote/spares.h"
 
+#include <string.h>
+
 #include "base/log.h"
-#include "remote/late_requests.h"
 #include "store/stamp.h"
 
 /* The sweep takes what a failure leaves. */
@@ -11,15 +12,23 @@ void spare_remove(struct store *store, const char *spare)
         log_error(LOG_INFO, error_ignore(store->ops->remove(store, spare), ERROR_ABSENT));
 }
 
-/* Not every server heeds the stamp of a copy's source. */
+/* Not every server heeds the stamp of the source, and a copy takes its time. */
+static struct error *copy_unchanged(struct store *store, const struct store_range *from,
+                                    const char *to)
+{
+    struct store_item item;
+    TRY(store->ops->copy(store, from, to, NULL, &item) ?: store_look(store, from->key, &item));
+    return item.type == STORE_FILE && g_str_equal(item.stamp.text, from->stamp.text)
+               ? NULL
+               : error_new(ERROR_CONFLICT, "%s has changed while it was copied", from->key);
+}
+
 struct error *spare_make(struct store *store, struct doubted_name *name)
 {
     struct store_range whole = {name->key, stamp_of_text(name->stamp), 0, name->size};
-    struct store_item item;
     g_autofree char *spare = store_scratch_key(store, "-spare");
-    AUTO_ERROR *error =
-        store->ops->copy(store, &whole, spare, NULL, &item) ?: store_look(store, name->key, &item);
-    if (!error && doubted_name_has(name, &item)) {
+    AUTO_ERROR *error = copy_unchanged(store, &whole, spare);
+    if (!error) {
         name->spare = g_steal_pointer(&spare);
         return NULL;
     }
@@ -32,13 +41,33 @@ struct error *spare_make(struct store *store, struct doubted_name *name)
     }
     return error_is(error, ERROR_RETRYABLE)
                ? g_steal_pointer(&error)
-               : error_new(ERROR_RETRYABLE, "%s has changed while it was copied", name->key);
+               : error_recode(g_steal_pointer(&error), ERROR_RETRYABLE);
+}
+
+/* An outside writer who has moved the file back has made the very same object, and has no other.
+ * The name is the same for each attempt. */
+static struct error *keep_landed(struct store *store, const char *key,
+                                 const struct store_item *landed)
+{
+    if (landed->type != STORE_FILE || landed->size == 0)
+        return NULL;
+    g_autofree char *identity = g_strconcat(key, "/", landed->stamp.text, NULL);
+    g_autofree char *kept = g_strdup_printf(STORE_STAGE "/" STORE_KEPT "late-%.32s",
+                                            sha256_of(identity, strlen(identity)).hex);
+    struct store_range whole = {key, landed->stamp, 0, landed->size};
+    AUTO_ERROR *error = copy_unchanged(store, &whole, kept);
+    if (error && !error_is(error, ERROR_PERMANENT))
+        return error_recode(g_steal_pointer(&error), ERROR_BUSY); /* the real name is untouched */
+    log_say(LOG_WARNING, "what has landed on /%s %s %s", key,
+            error ? "cannot be kept:" : "is kept on the store as", error ? error->message : kept);
+    return NULL;
 }
 
 struct error *spare_put_back(struct store *store, const struct doubted_name *name,
                              const struct store_item *found, struct store_item *restored)
 {
     *restored = (struct store_item){.type = STORE_NOTHING};
+    TRY(keep_landed(store, name->key, found));
     if (!name->spare)
         return error_ignore(store->ops->remove(store, name->key), ERROR_ABSENT);
     struct store_range whole = {name->spare, .size = name->size};

@@ -305,7 +305,8 @@ const struct sweep sweeps[] = {
 
 const struct script found_faults[] = {
     {"a_late_put_brings_no_file_back",
-     LATE_PUT("objects") "rename d e over; sync; land; pause 1500; read; " AND_COLD},
+     LATE_PUT("objects") "rename d e over; sync; land; pause 1500; read; sync; expect-hidden stage "
+                         "1; " AND_COLD},
     {"a_late_put_replaces_no_newer_content",
      LATE_PUT(GARAGE) "write d/a 3 30; sync; land; " AND_COLD},
     {"a_late_deletion_takes_no_newer_file", LATE_DELETION "write x 3 30; sync; land; " AND_COLD},

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from http_relay import Relay
-from mounts import published, read, wait_until, write
+from mounts import hidden, published, read, wait_until, write
 
 pytestmark = pytest.mark.only("s3")
 CONDITIONS = "if-match", "if-none-match"
@@ -80,3 +80,14 @@ def test_a_restarted_writer_undoes_it_unasked(mount, store, gateway):
     mount.start()
     wait_until(lambda: store.get("late") == b"new")
     assert read(mount.path) == {"late": b"new"}
+
+
+def test_a_file_that_is_moved_back_from_outside_is_not_lost(mount, store, gateway):
+    gateway.wanted = "late"
+    change(mount, b"old")
+    (mount.path / "late").rename(mount.path / "moved")
+    mount.sync()
+    gateway.land()  # the same object as a copy of "moved" would be
+    store.delete("moved")
+    mount.sync()
+    assert [store.get(key) for key in hidden(store, "stage") if "kept-" in key] == [b"old"]
