@@ -8,7 +8,7 @@
 #include "store/listing.h"
 #include "store/stamp.h"
 
-/* S3 and Azure refuse a signature after 15 minutes, and the rest is for the server's own work. */
+/* S3 refuses a signature after 15 minutes, and the rest is for the server's own work. */
 #define DOUBT_LASTS (3600 * SECOND)
 #define CHECK_INTERVAL (5 * SECOND)
 #define PAUSE_FOR_EACH_NAME (100 * MILLISECOND)
