@@ -25,7 +25,7 @@ def sync(world):
 @operation(1.5, "G3", ["requests", "requests", "server"])
 def outage(world, of):
     need(not world.trouble)
-    world.trouble = "outage"
+    world.trouble, world.may_doubt = "outage", True
     world.store.stop() if of == "server" else world.mount.inject("fail")
 
 

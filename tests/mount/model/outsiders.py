@@ -95,6 +95,8 @@ def change_outside(world, path, blob):
     """Writes straight to the store. None deletes."""
     node = need_unshared_file(world, path)
     need(node or blob)
+    # The writer would take the deletion for a late one of its own, and undo it.
+    need(blob or not (world.store.has_objects and world.may_doubt))
     world.settle()
     act_outside(world, path, blob and their_content(blob, node and node.data))
     await_files(world, published(world.store))

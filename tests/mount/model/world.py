@@ -66,6 +66,7 @@ class World:
 
         self.trouble = None  # "outage" or "refusal"
         self.may_have_parked = False
+        self.may_doubt = False  # some request may have got no answer
         self.fatal_call = 0  # the store call of the next command that kills the daemon
         self._mender = None
 
@@ -178,6 +179,7 @@ class World:
 
     def kill(self):
         """Kills the writer. Returns the drafts that were interrupted, by path."""
+        self.may_doubt = True
         self.mount.daemon.kill()
         self.mount.daemon.wait()
         self._drop_descriptors()
