@@ -122,6 +122,7 @@ static struct error *try_to_claim(const struct publish_parts *parts, struct clai
     bool inherits = may_inherit(parts, &head, ours);
     TRY(inherits ? unclosed_inherit(parts) : NULL);
     parts->progress->resumed = clock_wall();
+    doubts_begin_recovery(parts->remote->doubts, head.time);
     TRY(commit_resume(parts));
     doubts_end_recovery(parts->remote->doubts);
     TRY(inherits ? inherit_backlog(parts) : NULL);

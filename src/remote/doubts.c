@@ -12,6 +12,8 @@
 #define DOUBT_LASTS (3600 * SECOND)
 #define CHECK_INTERVAL (5 * SECOND)
 #define PAUSE_FOR_EACH_NAME (100 * MILLISECOND)
+#define USUAL_CONNECTIONS 32
+#define BULK_WEIGHT 4 /* a commit has a quarter as many bulk deletions under way */
 
 struct doubts {
     struct remote *remote;
@@ -19,6 +21,7 @@ struct doubts {
     struct journal *journal;
     atomic_bool any;
     atomic_bool is_blind; /* requests may be under way that the journal does not have */
+    atomic_uint repeated; /* the changes that have succeeded meanwhile */
     atomic_uint undone;
     atomic_llong due;
 
@@ -94,8 +97,10 @@ static struct error *hold_end(const struct hold *hold, struct error *error)
 static struct error *leave_journal(struct doubts *self)
 {
     struct error *error = journal_leave(self->journal, NULL);
-    if (error)
+    if (error) {
+        self->repeated = 0;
         self->is_blind = true;
+    }
     return error_reclassify(error, ERROR_RETRYABLE);
 }
 
@@ -181,10 +186,12 @@ static struct error *note_request(struct hold *hold, const char *key, struct dou
     return save(hold, name);
 }
 
-/* "Not now" is an answer, and without the lease nothing is sent. */
-static bool may_land_later(const struct error *error)
+/* Takes store_changes_sent as it was before the call. "Not now" and "these keys have expired" are
+ * answers, and without a connection or the lease nothing is sent. */
+static bool may_land_later(const struct error *error, unsigned sent_before)
 {
-    return error_is(error, ERROR_RETRYABLE) && !error_is(error, ERROR_BUSY) &&
+    return error_is(error, ERROR_RETRYABLE) && store_changes_sent != sent_before &&
+           !error_is(error, ERROR_BUSY) && !error_is(error, ERROR_DENIED) &&
            !error_is(error, ERROR_LEASE_EXPIRED);
 }
 
@@ -210,6 +217,7 @@ static struct error *undo(struct hold *hold, struct doubted_name *name, struct s
     struct store_item restored;
     TRY(remote_renew_lease(self->remote, &lease));
     const struct lease *outer = lease_bind(lease);
+    unsigned sent_before = store_changes_sent;
     AUTO_ERROR *error = spare_put_back(self->store, name, found, &restored);
     lease_bind(outer);
     self->undone++;
@@ -217,7 +225,7 @@ static struct error *undo(struct hold *hold, struct doubted_name *name, struct s
         log_say(LOG_ERR, "a late request has destroyed /%s, and its spare copy is gone", name->key);
         return settle(hold, name, found);
     }
-    TRY(may_land_later(error) ? note_failed_undoing(hold, name) : NULL);
+    TRY(may_land_later(error, sent_before) ? note_failed_undoing(hold, name) : NULL);
     if (error_is(error, ERROR_CONFLICT))
         error_reclassify(error, ERROR_RETRYABLE);
     TRY(error_wrap(g_steal_pointer(&error), "undo a late request to /%s", name->key));
@@ -227,7 +235,8 @@ static struct error *undo(struct hold *hold, struct doubted_name *name, struct s
     return save(hold, name);
 }
 
-/* After a takeover the name is the successor's, whatever it looks like. */
+/* After a takeover the name is the successor's, whatever it looks like. What is first seen after
+ * the request's hour is far more likely an outside change. */
 static struct error *mend(struct hold *hold, struct doubted_name *name, struct store_item *found)
 {
     struct doubts *self = hold->doubts;
@@ -242,7 +251,9 @@ static struct error *mend(struct hold *hold, struct doubted_name *name, struct s
         return settle(hold, name, found);
     cause->count -= !self->is_blind;
     if (!cause->is_wanted && (name->spare || name->size == DOUBT_NOTHING))
-        return undo(hold, name, found);
+        return clock_wall() <= cause->until
+                   ? undo(hold, name, found)
+                   : spare_keep(self->store, name) ?: settle(hold, name, found);
     return late_request_learn(self->store, name->key, cause, found) ?: settle(hold, name, found);
 }
 
@@ -351,7 +362,7 @@ static struct error *note_success(struct hold *hold, const char *key,
 /* A success that is not noted counts as one more request, since the next look will take its result
  * for the landing of one. */
 static struct error *note_outcomes(struct hold *hold, const struct doubted_change *change,
-                                   const struct error *failure, bool has_twin)
+                                   const struct error *failure, unsigned sent_before, bool has_twin)
 {
     journal_enter_briefly(hold->doubts->journal);
     struct doubted_request sent = late_request_describe(hold->doubts->journal, change);
@@ -362,7 +373,7 @@ static struct error *note_outcomes(struct hold *hold, const struct doubted_chang
         if (!doubts_can_have(key))
             continue;
         TRY(has_twin ? note_request(hold, key, sent) : NULL);
-        TRY(may_land_later(error) ? note_request(hold, key, sent) : NULL);
+        TRY(may_land_later(error, sent_before) ? note_request(hold, key, sent) : NULL);
         struct error *unnoted =
             !error || (sent.size == DOUBT_NOTHING && error_is(error, ERROR_ABSENT))
                 ? note_success(hold, key, change, &sent)
@@ -374,6 +385,13 @@ static struct error *note_outcomes(struct hold *hold, const struct doubted_chang
     return NULL;
 }
 
+/* Steps begin in order and one for each connection, so only the first that are still undone can
+ * have been under way. Twice as many allow for those that overtake them now. */
+static bool may_repeat_lost_request(const struct doubts *self)
+{
+    return self->is_blind && self->repeated < 2 * MAX(self->store->connections, USUAL_CONNECTIONS);
+}
+
 struct error *doubts_send(struct doubts *self, const struct doubted_change *change)
 {
     bool is_real = false;
@@ -383,14 +401,30 @@ struct error *doubts_send(struct doubts *self, const struct doubted_change *chan
         return change->send(self->store, change);
     struct hold hold = {self, change->keys, change->count, .is_change = true};
     hold_begin(&hold);
-    unsigned resent = store_changes_resent;
+    unsigned sent = store_changes_sent, resent = store_changes_resent;
+    bool may_repeat = may_repeat_lost_request(self);
     struct error *failure = change->send(self->store, change);
-    bool has_twin = self->is_blind || resent != store_changes_resent;
+    bool repeats = may_repeat && !failure; /* else it has landed, or is sent once more */
+    if (repeats)
+        self->repeated += change->count > 1 ? BULK_WEIGHT : 1;
+    bool has_twin = repeats || resent != store_changes_resent;
     bool is_plain = !self->any && !has_twin && !failure;
     for (size_t i = 0; is_plain && change->refusals && i < change->count; i++)
         is_plain = !change->refusals[i];
-    struct error *unnoted = is_plain ? NULL : note_outcomes(&hold, change, failure, has_twin);
+    struct error *unnoted = is_plain ? NULL : note_outcomes(&hold, change, failure, sent, has_twin);
     return hold_end(&hold, error_first(unnoted, failure));
+}
+
+void doubts_begin_recovery(struct doubts *self, int64_t commit_time)
+{
+    if (commit_time + DOUBT_LASTS < clock_wall())
+        doubts_end_recovery(self);
+}
+
+void doubts_end_wave(struct doubts *self)
+{
+    if (self->repeated)
+        doubts_end_recovery(self);
 }
 
 void doubts_end_recovery(struct doubts *self)

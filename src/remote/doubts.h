@@ -16,11 +16,15 @@
 struct doubts *doubts_new(struct remote *remote, bool any);
 void doubts_free(struct doubts *self);
 
-/* The next three are for the publishing thread, between commits. */
+/* The next five are for the publishing thread, while no step runs. */
 
 /* After a start or a failure of the journal, a request may be under way that the journal lacks. Its
- * commit sends it again, so every change is doubted until this call. */
+ * commit sends it again, so the first changes are doubted, at most until this call. */
 void doubts_end_recovery(struct doubts *self);
+/* Ends that at once if the newest commit is so old that its requests have had their time. */
+void doubts_begin_recovery(struct doubts *self, int64_t commit_time);
+/* Ends it if the wave had anything left to do, since no later wave can then have begun. */
+void doubts_end_wave(struct doubts *self);
 /* The steady time for the next call of doubts_check. */
 int64_t doubts_due(const struct doubts *self);
 /* If that is due or somebody waits for the store: looks at all names that are at risk, and ends the

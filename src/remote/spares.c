@@ -44,23 +44,43 @@ struct error *spare_make(struct store *store, struct doubted_name *name)
                : error_recode(g_steal_pointer(&error), ERROR_RETRYABLE);
 }
 
-/* An outside writer who has moved the file back has made the very same object, and has no other.
- * The name is the same for each attempt. */
+/* The name is the same for each attempt. */
+static char *kept_key(const char *key, const char *stamp)
+{
+    g_autofree char *identity = g_strconcat(key, "/", stamp, NULL);
+    return g_strdup_printf(STORE_STAGE "/" STORE_KEPT "late-%.32s",
+                           sha256_of(identity, strlen(identity)).hex);
+}
+
+struct error *spare_keep(struct store *store, const struct doubted_name *name)
+{
+    if (!name->spare)
+        return NULL;
+    g_autofree char *kept = kept_key(name->key, name->stamp);
+    struct store_range whole = {name->spare, .size = name->size};
+    AUTO_ERROR *error = store->ops->copy(store, &whole, kept, NULL, &(struct store_item){0});
+    if (error_is(error, ERROR_RETRYABLE))
+        return g_steal_pointer(&error);
+    log_say(LOG_WARNING, "an outside writer or a late request has changed /%s. What it had %s %s",
+            name->key, error ? "cannot be kept:" : "is kept on the store as",
+            error ? error->message : kept);
+    return NULL;
+}
+
+/* An outside writer who has moved the file back has made the very same object, and has no other. */
 static struct error *keep_landed(struct store *store, const char *key,
                                  const struct store_item *landed)
 {
     if (landed->type != STORE_FILE || landed->size == 0)
         return NULL;
-    g_autofree char *identity = g_strconcat(key, "/", landed->stamp.text, NULL);
-    g_autofree char *kept = g_strdup_printf(STORE_STAGE "/" STORE_KEPT "late-%.32s",
-                                            sha256_of(identity, strlen(identity)).hex);
+    g_autofree char *kept = kept_key(key, landed->stamp.text);
     struct store_range whole = {key, landed->stamp, 0, landed->size};
-    AUTO_ERROR *error = copy_unchanged(store, &whole, kept);
+    struct error *error = copy_unchanged(store, &whole, kept);
     if (error && !error_is(error, ERROR_PERMANENT))
-        return error_recode(g_steal_pointer(&error), ERROR_BUSY); /* the real name is untouched */
-    log_say(LOG_WARNING, "what has landed on /%s %s %s", key,
-            error ? "cannot be kept:" : "is kept on the store as", error ? error->message : kept);
-    return NULL;
+        return error_recode(error, ERROR_BUSY); /* the real name is untouched */
+    if (!error)
+        log_say(LOG_WARNING, "what has landed on /%s is kept on the store as %s", key, kept);
+    return error;
 }
 
 struct error *spare_put_back(struct store *store, const struct doubted_name *name,

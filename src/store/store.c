@@ -10,7 +10,7 @@
 #include "store/back_end.h"
 #include "store/listing.h"
 
-atomic_uint store_changes_resent;
+atomic_uint store_changes_sent, store_changes_resent;
 
 bool stamp_is_coarse(const struct stamp *stamp)
 {

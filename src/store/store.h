@@ -294,8 +294,9 @@ struct store_config {
     int64_t stall_timeout; /* nanoseconds without progress until a call fails; 0 for 30 s */
 };
 
-/* Counts the changes that this process has sent twice within one call, for want of a reply. */
-extern atomic_uint store_changes_resent;
+/* Count the changes that this process has begun to send over HTTP, and those that it has sent twice
+ * within one call, for want of a reply. */
+extern atomic_uint store_changes_sent, store_changes_resent;
 
 /* Checks the address and finds the credentials, without any request. */
 struct error *store_open(const struct store_config *config, struct store **store);

@@ -163,6 +163,18 @@ static bool delete_meanwhile(char **words)
     return true;
 }
 
+/* For scripts: they delete a file while the writer is unmounted for a day. */
+static bool delete_a_day_later(char **words)
+{
+    world_insist((struct call){.verb = DO_UNMOUNT}, "G3: unmount fails");
+    clock_sleep(24 * (3600 * SECOND));
+    act_outside(word_path(words[0]), NULL);
+    model_drop(&world.model.tree, word_path(words[0]));
+    world_note();
+    world_start_writer(world.writer, "");
+    return delete_meanwhile(words);
+}
+
 /* For scripts: they write the bytes that the step "write" would. */
 static bool write_same_outside(char **words)
 {
@@ -472,6 +484,7 @@ const struct step_kind outside_steps[] = {
     {"write-outside", 5, "TARGET FILL SIZE", change_outside},
     {"delete-outside", 3, "FILE", change_outside},
     {"delete-meanwhile", 0, "FILE", delete_meanwhile},
+    {"delete-a-day-later", 0, "FILE", delete_a_day_later},
     {"write-meanwhile", 0, "TARGET FILL SIZE", write_meanwhile},
     {"write-same-outside", 0, "TARGET FILL SIZE", write_same_outside},
     {"drop-in", 3, "FOUND FILL SIZE", drop_in},

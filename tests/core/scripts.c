@@ -302,6 +302,9 @@ const struct sweep sweeps[] = {
     "hold-late-puts; late-change 1; " change "; sync; "
 #define LATE_PUT(store) LATE_ON(store, "write d/a 2 30")
 #define LATE_DELETION LATE_ON("objects", "delete x")
+#define WITH_X "start 1 objects lease=1,refresh=1 hurried; mount; mkdir d; write x 1 30; sync; "
+#define X_IS_NOT_IN_DOUBT                                                                          \
+    "sync; write x 3 30; sync; gc plain; expect-hidden stage 0; delete-meanwhile x; " AND_COLD
 
 const struct script found_faults[] = {
     {"a_late_put_brings_no_file_back",
@@ -327,6 +330,17 @@ const struct script found_faults[] = {
      LATE_PUT(GARAGE) "delete d/a; sync; write-same-outside d/a 2 30; land; " AND_COLD},
     {"a_late_deletion_explains_nothing_after_another_writer",
      LATE_DELETION "write x 3 30; sync; lend-to-delete x; pause 8000; " AND_COLD},
+    {"a_request_that_was_never_sent_raises_no_doubt",
+     WITH_X "delete x; halt-at x; mend; " X_IS_NOT_IN_DOUBT},
+    {"a_killed_writer_raises_no_doubt_about_a_later_wave",
+     WITH_X "outage 900; write y 2 30; delete x; halt-at y; stop restart 0; " X_IS_NOT_IN_DOUBT},
+    {"a_killed_writer_raises_no_doubt_about_an_old_commit",
+     WITH_X "delete x; halt-at x; pause 3700000; stop restart 0; " X_IS_NOT_IN_DOUBT},
+    {"a_late_deletion_explains_nothing_a_day_later", LATE_DELETION
+     "write x 3 30; sync; delete-a-day-later x; gc plain; expect-hidden stage 1; sync"},
+    {"what_has_landed_is_not_deleted_without_a_copy",
+     LATE_PUT(GARAGE) "delete d/a; sync; refuse-next copy; land; pause 20000; sync; gc plain; "
+                      "expect-hidden stage 1"},
     {"a_spare_goes_when_its_time_is_over",
      LATE_PUT(GARAGE) "write d/a 3 30; sync; gc plain; expect-hidden stage 1; pause 3700000; "
                       "expect-hidden stage 0"},

@@ -249,6 +249,8 @@ def test_emptying_a_file_takes_its_setuid_bit(root, new_mount):
     file = new_mount("allow_other").start().path / "f"
     file.write_bytes(b"program")
     file.chmod(0o6777)
+    file.write_bytes(b"as root")
+    assert stat.S_IMODE(file.stat().st_mode) == 0o6777
     subprocess.run(["sh", "-c", ": > f"], cwd=file.parent, user=65534, check=True)
     wait_until(lambda: stat.S_IMODE(file.stat().st_mode) == 0o777)
 

@@ -2,11 +2,12 @@
 
 import copy
 import socket
+import threading
 
 import pytest
 
 from http_relay import Relay
-from mounts import hidden, published, read, wait_until, write
+from mounts import hidden, published, read, stagefs, wait_until, write
 
 pytestmark = pytest.mark.only("s3")
 CONDITIONS = "if-match", "if-none-match"
@@ -91,3 +92,29 @@ def test_a_file_that_is_moved_back_from_outside_is_not_lost(mount, store, gatewa
     store.delete("moved")
     mount.sync()
     assert [store.get(key) for key in hidden(store, "stage") if "kept-" in key] == [b"old"]
+
+
+@pytest.mark.parametrize("done, takes_over", [(0, False), (170, True)])
+def test_a_killed_writer_leaves_few_names_in_doubt(stack, new_mount, store, done, takes_over):
+    names = [f"file{number:03}" for number in range(200)]
+    refused, asked = set(names[done:]), threading.Event()
+
+    def refuse(exchange):
+        if exchange.command == "PUT" and exchange.key in refused:
+            asked.set()
+            return 503, {}, b"<Error><Code>SlowDown</Code></Error>"
+
+    relay = stack.enter_context(Relay(store, refuse))
+    relay.handle_error = lambda *_: None  # the writer is killed in mid-request
+    mount = new_mount("lease=1", on=relay.store, faulty=True).start().hold()
+    write(mount.path, {name: b"old" for name in names})
+    stagefs("sync", mount.path, "--timeout", 1)
+    wait_until(asked.is_set)
+    mount.kill()
+    refused.clear()
+    if takes_over:
+        mount.forget()
+    mount.start(*["takeover"] * takes_over).sync()
+    write(mount.path, {name: b"new" for name in names})
+    mount.sync()
+    assert 0 < sum(key.endswith("-spare") for key in hidden(store, "stage")) <= 100

@@ -47,6 +47,7 @@ static struct error *begin(struct store_call *call)
         return error_plain(ERROR_INTERRUPTED);
     default:
         depth++;
+        store_changes_sent += call->fault != FAULT_NONE; /* without a fault it gets its answer */
         return NULL;
     }
 }

@@ -10,6 +10,7 @@
 #include "publish/steps/targets.h"
 #include "publish/write_group.h"
 #include "remote/commit_state.h"
+#include "remote/doubts.h"
 #include "remote/retry.h"
 
 #define MARKED_AT_ONCE 32
@@ -262,7 +263,9 @@ static struct error *run_wave(struct wave *wave)
             ? pool_for(workers, MIN((wave->count - 1) / bulk_size(wave) + 1, BULKS_AT_ONCE),
                        run_deletions, wave)
             : pool_for(workers, wave->count, run_step, wave);
-    return error_first(error, write_group_flush(run->conclusions));
+    TRY(error_first(error, write_group_flush(run->conclusions)));
+    doubts_end_wave(run->parts->remote->doubts);
+    return NULL;
 }
 
 static bool share_wave(const struct step *a, const struct step *b)

@@ -116,8 +116,10 @@ static int on_send(void *context, G_GNUC_UNUSED char *peer, G_GNUC_UNUSED char *
     if (link->request.sends++ == 0)
         link->request.first_sent = clock_steady();
     struct error *expired = lease_check() ?: check_repetition(&link->request);
-    if (!expired && link->request.sends > 1 && link->request.may_destroy)
-        store_changes_resent++;
+    if (!expired && link->request.may_destroy) {
+        store_changes_sent++;
+        store_changes_resent += link->request.sends > 1;
+    }
     return expired && !link_proceed(link, expired) ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
