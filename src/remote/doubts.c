@@ -145,6 +145,17 @@ static void expect_item(struct doubted_name *name, const struct store_item *item
     name->size = is_file ? item->size : DOUBT_NOTHING;
 }
 
+/* Returns whether there were any. */
+static bool drop_old_requests(struct doubted_name *name, int64_t now)
+{
+    bool any = false;
+    FOR_EACH(struct doubted_request, request, name->requests) {
+        any |= request->until < now;
+        request->count = request->until < now ? 0 : request->count;
+    }
+    return any;
+}
+
 /* Makes what has been found the content that belongs there. */
 static struct error *settle(struct hold *hold, struct doubted_name *name,
                             const struct store_item *found)
@@ -155,6 +166,7 @@ static struct error *settle(struct hold *hold, struct doubted_name *name,
     expect_item(name, found);
     FOR_EACH(struct doubted_request, request, name->requests)
         request->is_wanted = false;
+    drop_old_requests(name, clock_wall());
     if (found->type == STORE_FILE && !name->spare && is_at_risk(name))
         TRY(spare_make(store, name));
     TRY(save(hold, name));
@@ -457,16 +469,11 @@ static struct error *check_held(struct hold *hold)
 {
     g_autoptr(doubted_name_t) name = NULL;
     int64_t now = clock_wall();
-    bool any_over = false;
     TRY(load(hold->doubts, *hold->keys, &name));
     if (!name)
         return NULL;
     TRY(name->is_at_risk ? look_unasked(hold, name) : NULL);
-    FOR_EACH(struct doubted_request, request, name->requests) {
-        any_over |= request->until < now;
-        request->count = request->until < now ? 0 : request->count;
-    }
-    return any_over ? save(hold, name) : NULL;
+    return drop_old_requests(name, now) ? save(hold, name) : NULL;
 }
 
 struct checks {

@@ -186,18 +186,28 @@ static bool write_same_outside(char **words)
 }
 
 /* For scripts: the mount must take over a new file while the trouble lasts. */
-static bool write_meanwhile(char **words)
+static bool write_and_wait(char **words, int64_t wait)
 {
     const char *path = word_path(words[0]);
     GBytes *data = their_content(words + 1, NULL);
     act_outside(path, data);
-    clock_sleep(2 * SECOND);
+    clock_sleep(wait);
     const struct model_tree *found = observe_on(world.writer, NULL, true);
     REQUIRE(model_find(found, path), "the mount does not find %s", path);
     take_found(found, path, data);
     world_note();
     check_mount(false);
     return true;
+}
+
+static bool write_meanwhile(char **words)
+{
+    return write_and_wait(words, 2 * SECOND);
+}
+
+static bool write_an_hour_before(char **words)
+{
+    return write_and_wait(words, 3700 * SECOND);
 }
 
 /* A new file arrives while the mount is in the middle of its own work, or before the first mount.
@@ -486,6 +496,7 @@ const struct step_kind outside_steps[] = {
     {"delete-meanwhile", 0, "FILE", delete_meanwhile},
     {"delete-a-day-later", 0, "FILE", delete_a_day_later},
     {"write-meanwhile", 0, "TARGET FILL SIZE", write_meanwhile},
+    {"write-an-hour-before", 0, "TARGET FILL SIZE", write_an_hour_before},
     {"write-same-outside", 0, "TARGET FILL SIZE", write_same_outside},
     {"drop-in", 3, "FOUND FILL SIZE", drop_in},
     {"race", 10,

@@ -341,6 +341,8 @@ const struct script found_faults[] = {
     {"what_has_landed_is_not_deleted_without_a_copy",
      LATE_PUT(GARAGE) "delete d/a; sync; refuse-next copy; land; pause 20000; sync; gc plain; "
                       "expect-hidden stage 1"},
+    {"a_doubt_ends_although_its_spare_keeps_failing",
+     LATE_PUT(GARAGE) "delete d/a; sync; refusal puts; write-an-hour-before d/a 3 40; mend; sync"},
     {"a_spare_goes_when_its_time_is_over",
      LATE_PUT(GARAGE) "write d/a 3 30; sync; gc plain; expect-hidden stage 1; pause 3700000; "
                       "expect-hidden stage 0"},
