@@ -42,13 +42,20 @@ static bool is_changed_only_by(unsigned view, const char *path)
     return true;
 }
 
+/* A deleted file may have left a full store before its record. */
+static bool has_gone_early(const struct name *name, const struct model_tree *found)
+{
+    return world.may_have_deleted_early && S_ISREG(name->mode) && !model_find(found, name->path) &&
+           !model_find_inode(world_latest(), name->inode);
+}
+
 /* A directory that is there before and after may be another, and so shows nothing. */
 static void require_whole(unsigned view, const struct model_tree *found)
 {
     const char *done = NULL, *undone = NULL;
     for (unsigned side = view - 1; side <= view; side++)
         EACH_NAME(name, (const struct model_tree *)world.history->pdata[side])
-            if (is_changed_only_by(view, name->path))
+            if (is_changed_only_by(view, name->path) && !has_gone_early(name, found))
                 *(look_alike(in_view(view, name->path), model_find(found, name->path)) ? &done
                                                                                        : &undone) =
                     name->path;

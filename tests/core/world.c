@@ -67,9 +67,9 @@ void world_change_machine(const char *options)
 
 void world_drop_follower(void)
 {
-    if (world.follower)
-        scheduler_stop(&world.follower->process);
-    world.follower = NULL;
+    struct daemon *follower = g_steal_pointer(&world.follower); /* the caller may be its thread */
+    if (follower)
+        scheduler_stop(&follower->process);
 }
 
 bool world_has_full_disk(void)
@@ -336,6 +336,8 @@ static void await_follower(void)
     for (int round = 0; difference; round++) {
         REQUIRE(round < 20, "G9: the follower does not catch up%s", difference);
         clock_sleep(round ? SECOND : 0);
+        if (!world.follower) /* a late request has ended it */
+            return;
         struct answer answer = driver_call(world.follower, (struct call){DO_OBSERVE, .number = 1});
         difference = answer.errnum ? g_strconcat(": ", answer.message, NULL)
                                    : model_compare(world_latest(), answer.tree, NULL);
