@@ -41,10 +41,9 @@ int64_t attic_until(const struct place *place)
 /* A file that waits for its name with this content will take it out of the attic. A rescue that is
  * still pending then puts it back. Such a file is not in the backlog while its steps run, so the
  * inodes are searched, but only if the count of references says that one may have the version. */
-static bool is_rescue_in_danger(struct journal *journal, int64_t version)
+static bool awaits_name(struct journal *journal, int64_t version)
 {
-    return rescue_is_pending(journal, version) &&
-           DB_NUMBER(journal,
+    return DB_NUMBER(journal,
                      "SELECT 1 FROM contents c CROSS JOIN nodes n WHERE c.id = ?1 "
                      "AND c.refs > (SELECT count(*) FROM refs WHERE version = ?1) "
                      "AND n.version = ?1 AND nlink > 0 AND tx IS NULL AND NOT EXISTS "
@@ -52,7 +51,16 @@ static bool is_rescue_in_danger(struct journal *journal, int64_t version)
                      INT(version));
 }
 
-void attic_note_change(struct journal *journal, int64_t version)
+/* The file may also have that content only at a cut in the queue. */
+static bool is_rescue_in_danger(struct journal *journal, int64_t version)
+{
+    return rescue_is_pending(journal, version) &&
+           (awaits_name(journal, version) ||
+            DB_NUMBER(journal, "SELECT 1 FROM former_nodes WHERE since IS NOT NULL AND version = ?",
+                      INT(version)));
+}
+
+void attic_note_change(struct journal *journal, int64_t version, bool is_leaving)
 {
     g_autoptr(GPtrArray) places = places_of_version_in(journal, version, ATTIC);
     bool lies_elsewhere =
@@ -63,7 +71,7 @@ void attic_note_change(struct journal *journal, int64_t version)
     FOR_EACH(struct place, place, places) {
         int64_t own = attic_until(place);
         until = MIN(until, own);
-        if (own && !is_rescue_in_danger(journal, version))
+        if (own && !is_leaving && !is_rescue_in_danger(journal, version))
             rescues_end(journal, version, own);
     }
     reference_set_attic(journal, version, until);

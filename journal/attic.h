@@ -8,8 +8,9 @@
 struct place *attic_place(struct journal *journal, const struct place *content, int64_t until);
 /* That second, or 0 for any other place. */
 int64_t attic_until(const struct place *place);
-/* To be called after the version has gained or lost a place in the attic. */
-void attic_note_change(struct journal *journal, int64_t version);
+/* To be called after the version has gained or lost a place in the attic. While it is being copied
+ * out, its place there is about to go, and so ends no rescue. */
+void attic_note_change(struct journal *journal, int64_t version, bool is_leaving);
 
 /* Marks the files dirty whose content has its name again and still lies in the attic, as after a
  * deletion that the store refused. Their next cut takes that copy along. */

@@ -93,7 +93,7 @@ void step_conclude(struct journal *journal, int64_t record, size_t seq, const st
     (step->outcome == STEP_DONE ? mirror_success : carry_forward)(journal, step);
     if (step->from && (path_within(step->from->path, ATTIC) ||
                        (step->to && path_within(step->to, ATTIC)) || step->op == STEP_DELETE))
-        attic_note_change(journal, step->from->version);
+        attic_note_change(journal, step->from->version, step->to && !path_within(step->to, ATTIC));
 }
 
 /* The directories that the record is known to have been planned with. */

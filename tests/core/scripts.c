@@ -307,6 +307,10 @@ const struct sweep sweeps[] = {
     "sync; write x 3 30; sync; gc plain; expect-hidden stage 0; delete-meanwhile x; " AND_COLD
 
 const struct script found_faults[] = {
+    ON_BOTH("a_kill_after_a_restore_in_the_queue_keeps_its_content",
+            "options lease=1,commit_size=2; mount; write a 1 30; sync; refusal records; "
+            "write-killed a 2 30; pause 300; restore-event in-place no-wait; pause 300; "
+            "write-killed a 3 30; pause 300; mend; sync; remount store; restore-event b wait"),
     {"a_late_put_brings_no_file_back",
      LATE_PUT("objects") "rename d e over; sync; land; pause 1500; read; sync; expect-hidden stage "
                          "1; " AND_COLD},
