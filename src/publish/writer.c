@@ -238,7 +238,8 @@ static struct error *check_doubts(const struct writer *self)
 static struct error *publish(struct writer *self, bool pressed)
 {
     TRY(remote_holds_claim(self->parts->remote) ? NULL : claim_again(self));
-    return commit_changes(self, pressed) ?: check_doubts(self) ?: continue_mode_pass(self) ?: sweep_if_due(self);
+    TRY(commit_changes(self, pressed) ?: check_doubts(self));
+    return continue_mode_pass(self) ?: sweep_if_due(self);
 }
 
 /* A deleted file must not stay for the sake of a commit for which it would make room. */
