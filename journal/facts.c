@@ -159,6 +159,7 @@ void facts_from_format_1(struct journal *journal)
 }
 
 struct name_reader {
+    struct journal *journal;
     name_change_visitor *visit;
     void *context;
     GArray *operations; /* struct event_range, the next one last */
@@ -208,9 +209,11 @@ static void read_name_changes(void *context, const struct event *event)
     if (g_str_equal(event->op, "write") ||
         (whole && event->version && g_str_equal(event->op, "utime")))
         tell_name(reader, change, NAME_WRITTEN, event->path);
-    change.ino = 0;
-    if (exchanges)
-        tell_name(reader, change, NAME_FILLED, event->path);
+    if (!exchanges || !event->path)
+        return;
+    /* Only its inode leads to a name that the store spells differently: see add_exchanged. */
+    change.ino = tree_resolve(reader->journal, event->path + (*event->path == '/'));
+    tell_name(reader, change, NAME_FILLED, event->path);
 }
 
 void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t last,
@@ -224,7 +227,7 @@ void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t la
         g_array_append_val(operations,
                            ((struct event_range){db_int(row, 0), db_int(row, 1), db_int(row, 2)}));
     events_visit(journal, after, last, read_name_changes,
-                 &(struct name_reader){visit, context, operations});
+                 &(struct name_reader){journal, visit, context, operations});
 }
 
 GArray *facts_inputs_put_away(struct journal *journal)

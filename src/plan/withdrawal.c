@@ -8,7 +8,7 @@
 struct survey {
     const struct turns *turns;
     GHashTable *growing;       /* something arrives there */
-    GHashTable *latest_files;  /* the last turn of such a file that is no marker */
+    GHashTable *latest_files;  /* the last turn of such a file that is no marker, or of a move */
     GHashTable *destructions;  /* "turn/directory": such a file is deleted or replaced */
     GHashTable *renewed;       /* another directory takes its name over */
     GHashTable *first_markers; /* the first turn of one that arrives with it as its scope */
@@ -49,6 +49,14 @@ static void raise_above(GHashTable *table, const char *path, int64_t number)
     }
 }
 
+/* Its files have no steps of their own, and yet change the scopes at both ends. */
+static void survey_moving_directory(struct survey *survey, const struct wanted *item)
+{
+    int64_t turn = turns_last(survey->turns, item->place->path, item->place->ino);
+    raise_above(survey->latest_files, item->place->path, turn);
+    raise_above(survey->latest_files, item->source->carried, turn);
+}
+
 static void survey_wanted(struct survey *survey, const struct wanted *item)
 {
     const struct place *place = item->place;
@@ -61,8 +69,11 @@ static void survey_wanted(struct survey *survey, const struct wanted *item)
         return;
     }
     raise_above(survey->growing, place->path, 1);
-    if (is_directory(place))
+    if (is_directory(place)) {
+        if (item->source)
+            survey_moving_directory(survey, item);
         return;
+    }
     struct marker marker = turns_marker(survey->turns, place->path);
     int64_t turn = turns_last(survey->turns, place->path, place->ino);
     g_autofree char *scope = marker.kind ? marker_scope(place->path, marker.levels) : NULL;

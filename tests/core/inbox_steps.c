@@ -11,6 +11,7 @@
 
 #define SHORT_WAIT (400 * MILLISECOND)
 #define RESULT "c"
+#define RESULT_TIME 1000000000
 #define LARGEST 1000000
 
 static struct {
@@ -57,7 +58,7 @@ struct program_end __wrap_program_run(const struct program *program);
 /* NOLINTNEXTLINE(bugprone-reserved-identifier) */
 struct program_end __wrap_program_run(const struct program *program)
 {
-    static const struct timespec times[] = {{.tv_sec = 4000000000}, {.tv_sec = 1000000000}};
+    static const struct timespec times[] = {{.tv_sec = 4000000000}, {.tv_sec = RESULT_TIME}};
     const char *result = path_below(program->start, RESULT);
     GBytes *input = local_content(program->words[1]);
     struct stat before;
@@ -120,7 +121,8 @@ static bool take_file(char **words)
     before->may_be_refused = is_hindered;
     before->must_be_refused = expected.fails;
     model_put(tree, (struct name){path_below(output, RESULT), model_new_number(), S_IFREG | 0644,
-                                  expected.input, .seal = model_new_number()});
+                                  expected.input, .mtime = RESULT_TIME * SECOND,
+                                  .seal = model_new_number()});
     archived ? model_rename(tree, file, archived, 0) : model_remove(tree, file, false);
     world.model.clone.is_disturbed = true;
     struct answer answer;

@@ -307,6 +307,13 @@ const struct sweep sweeps[] = {
     "sync; write x 3 30; sync; gc plain; expect-hidden stage 0; delete-meanwhile x; " AND_COLD
 
 const struct script found_faults[] = {
+    ON_BOTH("a_removed_flag_goes_before_a_directory_moves_into_its_scope",
+            "mount; mkdir a; mkdir b; write a/_SUCCESS 1 30; write b/f 2 30; sync; "
+            "delete a/_SUCCESS; rename b a/b new; sync"),
+    {"a_marker_that_an_exchange_makes_has_its_turn_under_an_escaped_name",
+     "start 1 objects+bends-paths lease=1 hurried; mount; mkdir a.; mkdir a./index; "
+     "write a./index/d 1 30; write f 2 30; sync; write a./index/a 3 30; "
+     "rename a./index/d f exchange; sync"},
     ON_BOTH("a_kill_after_a_restore_in_the_queue_keeps_its_content",
             "options lease=1,commit_size=2; mount; write a 1 30; sync; refusal records; "
             "write-killed a 2 30; pause 300; restore-event in-place no-wait; pause 300; "

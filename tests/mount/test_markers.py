@@ -148,3 +148,14 @@ def test_a_bad_glob_is_refused(store, tmp_path):
     refused = stagefs("mount", store.url, tmp_path, "-o", "marker=log/[0-9.json")
     assert refused.returncode == 2
     assert "marker=log/[0-9.json is not valid: a [ has no ]" in refused.stderr
+
+
+@pytest.mark.only("dir")
+def test_a_removed_flag_goes_before_a_directory_leaves_its_scope(held, store):
+    write(held.path, {"job/part/f": b"1", "job/_SUCCESS": b""})
+    held.sync()
+    (held.path / "job/_SUCCESS").unlink()
+    (held.path / "job/part").rename(held.path / "part")
+    with stalled_at(held, "job/_SUCCESS"):
+        assert published(store) == {"job/part/f": b"1", "job/_SUCCESS": b""}
+    assert published(store) == {"part/f": b"1"}
