@@ -476,8 +476,10 @@ void parked_visit_turns(struct journal *journal, name_change_visitor *visit, voi
              "AND state != 'dirty' AND shelf IS NULL AND path != '' AND (turn OR nlink) "
              "ORDER BY 3, 5",
              INT(TURN_LONG_AGO)) {
-        struct name_change change = {
-            .path = db_text(row, 1), .ino = db_int(row, 0), .turn = db_int(row, 2)};
+        struct name_change change = {.path = db_text(row, 1),
+                                     .ino = db_int(row, 0),
+                                     .turn = db_int(row, 2),
+                                     .is_parked = true};
         change.kind = db_int(row, 3) ? NAME_REMOVED : db_int(row, 4) ? NAME_FILLED : NAME_LEFT;
         change.origin = !db_int(row, 5)  ? ORIGIN_STEP
                         : db_int(row, 6) ? ORIGIN_TRANSACTION

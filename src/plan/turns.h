@@ -29,6 +29,7 @@ struct name_turns {
     int64_t removed;                                   /* the latest time */
     int64_t filled;                                    /* the first time since then */
     enum name_change_origin origin, origin_of_removal; /* of the latest */
+    bool has_event; /* and not only a turn from when it was parked */
 };
 struct name_turns turns_of_name(const struct turns *turns, const char *path);
 

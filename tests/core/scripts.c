@@ -310,6 +310,14 @@ const struct script found_faults[] = {
     ON_BOTH("a_removed_flag_goes_before_a_directory_moves_into_its_scope",
             "mount; mkdir a; mkdir b; write a/_SUCCESS 1 30; write b/f 2 30; sync; "
             "delete a/_SUCCESS; rename b a/b new; sync"),
+    {"a_parked_directory_with_an_escaped_name_hides_no_later_turn",
+     "start 416 objects+clear-text+joins-blindly+no-hashes+blocks+bends-paths "
+     "refresh=1,cache_size=4M,connections=1,on_kill=revert,marker=m,links=record "
+     "reads-all,stubborn; mount; mkdir a; mkdir a/index; write a/index/a 44 5000; mkdir "
+     "a/index/d; mkdir a.; use-archived 3 forget; promote-local tree 751 1 job/d/a. "
+     "replace; drop-in found-29 0 1; promote job/d locked replace; rename a locked/a./a\\b "
+     "new; rename locked/a./a\\b a. exchange; pipeline swap name nothing; archive .; restore"
+     " 2 a. in-place no-wait; pause 6000; rename a./index/d found-29 exchange; gc plain"},
     {"a_marker_that_an_exchange_makes_has_its_turn_under_an_escaped_name",
      "start 1 objects+bends-paths lease=1 hurried; mount; mkdir a.; mkdir a./index; "
      "write a./index/d 1 30; write f 2 30; sync; write a./index/a 3 30; "
