@@ -83,7 +83,8 @@ static void tell(const struct world *world, enum name_change_kind kind, const ch
 {
     int64_t turn = TURN_LONG_AGO + world->history->len;
     if (world->turns)
-        turns_note(world->turns, &(struct name_change){kind, path, ino, turn, turn, ORIGIN_CALL});
+        turns_note(world->turns,
+                   &(struct name_change){kind, path, ino, turn, turn, .origin = ORIGIN_CALL});
 }
 
 static struct place *find(const struct world *world, GHashTable *tree, const char *path)
@@ -475,8 +476,8 @@ static unsigned count_waves(const char *format, unsigned files)
         g_ptr_array_add(before, place_copy(&(struct place){staged, PLACE_FILE, .version = i}));
         g_ptr_array_add(after,
                         place_copy(&(struct place){path->str, PLACE_FILE, .ino = i, .version = i}));
-        turns_note(turns,
-                   &(struct name_change){NAME_FILLED, path->str, i, i + 1, i + 1, ORIGIN_CALL});
+        turns_note(turns, &(struct name_change){NAME_FILLED, path->str, i, i + 1, i + 1,
+                                                .origin = ORIGIN_CALL});
     }
     g_autoptr(GPtrArray) steps =
         plan_steps(before, after, &(struct plan_rules){.renames = true, .turns = turns});
