@@ -8,6 +8,8 @@
 #include "tests/core/world.h"
 
 #define TAG_LENGTH 9 /* of "~" and eight digits */
+/* A file whose download has timed out fails at once for a moment. */
+#define PAUSE_AFTER_GIVING_UP (2 * SECOND)
 
 bool has_drafts(const char *path)
 {
@@ -50,7 +52,7 @@ unsigned require_one_of(const GPtrArray *trees, unsigned first, const struct mod
 /* The answer is NULL if a fault has come between, and the caller must start again. */
 static struct answer *look(struct call call)
 {
-    unsigned refusals = world.refusals;
+    unsigned refusals = world.refusals, failed_reads = world.failed_reads;
     static struct answer answer;
     g_free(answer.tree);
     answer = world_ask(call);
@@ -58,6 +60,11 @@ static struct answer *look(struct call call)
     if (answer.tree)
         EACH_NAME(name, answer.tree)
             has_failed |= name->read_error != 0;
+    if (has_failed && failed_reads != world.failed_reads) {
+        faults_mend();
+        clock_sleep(PAUSE_AFTER_GIVING_UP);
+        return NULL;
+    }
     return answer.errnum == STOPPED || (has_failed && refusals != world.refusals) ? NULL : &answer;
 }
 
@@ -184,8 +191,8 @@ bool may_be_only_recorded(const struct name *name)
     return false;
 }
 
-static bool is_under_other_name(const struct model_tree *expected, const struct model_tree *found,
-                                const struct name *name)
+bool is_under_other_name(const struct model_tree *expected, const struct model_tree *found,
+                         const struct name *name)
 {
     if (!records_links() || !name->inode || file_in(found, name->path))
         return false;

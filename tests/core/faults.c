@@ -185,6 +185,7 @@ static enum fault before(void *daemon, const struct store_call *call)
     world.may_have_parked |=
         fault && (world.trouble == TROUBLE_FAILING || world.trouble == TROUBLE_DROPPED);
     world.may_have_deleted_early |= fault == FAULT_FULL;
+    world.failed_reads += fault && world.trouble == TROUBLE_FAILING && is(call, "get");
     return fault;
 }
 

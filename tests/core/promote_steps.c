@@ -143,14 +143,29 @@ static bool has_local(const char *top, const struct name *item)
            bytes_intern(g_bytes_new_take(data, size)) == item->data;
 }
 
+/* Under links=record the bytes may lie under another name of the file. Then the store must also
+ * have the record of this name, as a mount without local state shows. */
+static bool is_recorded_link(const struct model_tree *stored, const char *path, GBytes *data)
+{
+    const struct name *link = model_find(world_latest(), path);
+    NEED(link && link->data == data && is_under_other_name(world_latest(), stored, link));
+    struct daemon *reader = world_new_daemon();
+    struct answer answer = world_mount(reader, "ro");
+    REQUIRE(!answer.errnum, "G7: the store cannot be mounted: %s", answer.message);
+    g_autofree struct model_tree *shown = observe_on(reader, NULL, true);
+    scheduler_stop(&reader->process);
+    return file_in(shown, path) == data;
+}
+
 static void require_no_loss(const struct promotion *promotion)
 {
     g_autofree struct model_tree *stored = files_on_store();
     EACH_NAME(item, &promotion->items) {
-        const struct name *copy = model_find(stored, local_path(promotion->target, item));
+        const char *target = local_path(promotion->target, item);
         REQUIRE(!item->data || has_local(promotion->source, item) ||
                     has_local(g_strconcat(promotion->source, ASIDE, NULL), item) ||
-                    (copy && copy->data == item->data),
+                    file_in(stored, target) == item->data ||
+                    is_recorded_link(stored, target, item->data),
                 "G4: %s is gone, and the store does not have it", item->path);
     }
 }

@@ -127,6 +127,7 @@ extern struct world {
     bool holds_late_puts;       /* behind a gateway, and none lands by mere waiting */
     int64_t counted_calls;      /* until the step "disarm" */
     unsigned refusals;          /* that have been given, of any kind */
+    unsigned failed_reads;      /* under TROUBLE_FAILING, which no wait outlasts */
 } world;
 
 /* world.c */
@@ -228,6 +229,9 @@ bool name_stays(const char *path, unsigned since);
 /* With links=record, the store has only one name of a hard link, and the model does not know which.
  */
 bool records_links(void);
+/* Whether links=record has put the content of one of the expected names under another. */
+bool is_under_other_name(const struct model_tree *expected, const struct model_tree *found,
+                         const struct name *name);
 bool may_be_only_recorded(const struct name *name);
 /* The content of the regular file at that path, or NULL. */
 GBytes *file_in(const struct model_tree *tree, const char *path);
