@@ -61,6 +61,10 @@ struct error *spare_keep(struct store *store, const struct doubted_name *name)
     AUTO_ERROR *error = store->ops->copy(store, &whole, kept, NULL, &(struct store_item){0});
     if (error_is(error, ERROR_RETRYABLE))
         return g_steal_pointer(&error);
+    if (error && !error_is(error, ERROR_ABSENT)) /* the spare may be the only copy */
+        return error_wrap(g_steal_pointer(&error),
+                          "keep what /%s had (to give that up, delete %s on the store)", name->key,
+                          name->spare);
     log_say(LOG_WARNING, "an outside writer or a late request has changed /%s. What it had %s %s",
             name->key, error ? "cannot be kept:" : "is kept on the store as",
             error ? error->message : kept);

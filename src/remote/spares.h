@@ -9,7 +9,7 @@
 struct error *spare_make(struct store *store, struct doubted_name *name);
 /* NULL is fine. */
 void spare_remove(struct store *store, const char *spare);
-/* Copies the spare, if there is one and the store lets it, to where only a user deletes it. */
+/* Copies the spare, if there is one, to where only a user deletes it. */
 struct error *spare_keep(struct store *store, const struct doubted_name *name);
 /* Replaces what has been found under the name by its spare, or deletes it if there is none. It
  * fails unless a copy of it stays in staging, until a user deletes that. */

@@ -176,12 +176,20 @@ bool late_puts_may_delete(const char *key)
     return doubted_deletions && g_hash_table_contains(doubted_deletions, key);
 }
 
+/* A store that is full may have refused the copy that was to undo it. */
+static bool ends_harm(const struct store_call *call, const struct late_put *put)
+{
+    return call->fault != FAULT_LATE && changes(call, put->key) &&
+           (world.trouble != TROUBLE_FULL || g_str_has_prefix(call->name, "remove") ||
+            !has_its_effect(put));
+}
+
 /* Nothing does more harm than to land just after another change to its key. */
 void late_puts_follow(const struct store_call *call)
 {
     for (GList *link = harmful, *next; link; link = next) {
         next = link->next;
-        if (call->fault != FAULT_LATE && changes(call, ((struct late_put *)link->data)->key))
+        if (ends_harm(call, link->data))
             harmful = g_list_delete_link(harmful, link);
     }
     for (GList *link = under_way, *next; link; link = next) {
