@@ -157,7 +157,8 @@ static void check_fenced(struct daemon *old, bool was_unmounting)
     scheduler_continue(&old->process);
     clock_sleep(3 * SECOND);
     if (!was_unmounting) {
-        driver_call(old, (struct call){DO_MKDIR, .path = "late"});
+        /* No step makes this name. Without a change, sync would have nothing to fail for. */
+        driver_call(old, (struct call){DO_MKDIR, .path = "after-takeover"});
         struct answer answer = driver_call(old, (struct call){DO_SYNC, .number = PATIENCE});
         REQUIRE(answer.is_conflict, "G9: the old writer's sync says \"%s\"", answer.message);
     }
