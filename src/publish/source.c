@@ -164,6 +164,34 @@ struct error *version_source_preload(struct version_source *self)
     return read_blocks(self, self->preloaded, self->source.size, 0);
 }
 
+struct filling {
+    char *next, *end;
+};
+
+static struct error *fill(void *context, const void *data, size_t size)
+{
+    struct filling *filling = context;
+    if (size > (size_t)(filling->end - filling->next))
+        return error_new(ERROR_RETRYABLE, "the store has sent more than it was asked for");
+    filling->next = mempcpy(filling->next, data, size);
+    return NULL;
+}
+
+struct error *version_source_preload_packed(struct version_source *self, const struct place *member)
+{
+    AUTO_ERROR *loss = version_source_preload(self);
+    if (!error_is(loss, ERROR_SOURCE_CHANGED))
+        return g_steal_pointer(&loss);
+    struct store *store = self->parts->store;
+    g_autofree char *pack = place_key(member);
+    struct filling filling = {self->preloaded, self->preloaded + self->source.size};
+    TRY(error_ignore(store->ops->get(store, pack, member->pack_offset, self->source.size,
+                                     &(struct store_sink){fill, &filling}, NULL),
+                     ERROR_ABSENT));
+    struct sha256 hash = sha256_of(self->preloaded, filling.next - self->preloaded);
+    return g_str_equal(hash.hex, self->version.sha256.hex) ? NULL : g_steal_pointer(&loss);
+}
+
 /* The checksums of the blocks find damage as well as the SHA-256 does, and cost far less. */
 struct error *version_source_read_back(const struct version_source *self, const char *key)
 {

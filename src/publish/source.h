@@ -41,3 +41,7 @@ void version_source_close(struct version_source *source);
 #define PRELOADS_AT_ONCE 4
 struct error *version_source_may_fetch(const struct version_source *source, bool *fetches);
 struct error *version_source_preload(struct version_source *source);
+/* For a whole version that is staged in a pack. That has all its bytes, even if an outside writer
+ * has since destroyed the file that it was built on. */
+struct error *version_source_preload_packed(struct version_source *source,
+                                            const struct place *member);

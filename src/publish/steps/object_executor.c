@@ -100,7 +100,7 @@ static struct error *unpack(const struct attempt *attempt, const struct store_it
     struct store_item stored;
     AUTO_SOURCE source;
     TRY(version_source_open(attempt->parts, step->from->version, step->mtime, &source));
-    TRY(version_source_preload(&source));
+    TRY(version_source_preload_packed(&source, step->from));
     TRY(store->ops->put(store, step->to, &source.source, expect, &stored));
     step_succeed(step, stored.stamp.text, store_has(store, STORE_CHECKS_HASH) ? "sha256" : "size");
     return NULL;
