@@ -19,7 +19,8 @@ struct spill {
     struct store *store;
     const struct overlay *overlay;
     struct pieces *pieces;
-    int64_t growing;       /* the piece that is appended to */
+    int64_t growing; /* the piece that is appended to */
+    char *growing_key;
     struct hasher *hasher; /* of that piece; NULL if there is none */
     int64_t in_doubt;      /* bytes that a failed append may have added to it */
     int64_t resumed_at;    /* after the last such failure */
@@ -46,6 +47,7 @@ void spill_free(struct spill *spill)
 {
     hasher_free(spill->hasher);
     pieces_free(spill->pieces);
+    g_free(spill->growing_key);
     g_free(spill);
 }
 
@@ -65,6 +67,7 @@ static struct upload *add_upload(struct spill *spill, GPtrArray *uploads, bool a
                                    : hasher_new(store_has(spill->store, STORE_CHECKS_HASH));
     upload->start = hasher_size(upload->piece.hasher);
     upload->piece.id = appends ? spill->growing : 0;
+    upload->piece.key = appends ? g_strdup(spill->growing_key) : NULL;
     return upload;
 }
 
@@ -281,7 +284,8 @@ static struct error *send_pieces(struct spill *spill, GPtrArray *uploads)
 {
     journal_enter(spill->content->journal);
     FOR_EACH(struct upload, upload, uploads)
-        piece_name(spill->content->journal, &upload->piece);
+        if (!upload->piece.key)
+            piece_name(spill->content->journal, &upload->piece);
     TRY(journal_leave(spill->content->journal, NULL));
     TRY(pool_for(stager_threads(spill->content->stager), uploads->len, upload_piece, uploads));
     return store_flush(spill->store);
@@ -322,6 +326,8 @@ static void note_outcome(struct spill *spill, GPtrArray *uploads, const struct e
     hasher_free(spill->hasher);
     spill->hasher = error ? NULL : g_steal_pointer(&upload->piece.hasher);
     spill->growing = upload->piece.id;
+    g_free(spill->growing_key);
+    spill->growing_key = g_strdup(upload->piece.key);
     spill->in_doubt = spill->resumed_at = 0;
 }
 

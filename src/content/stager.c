@@ -1,7 +1,6 @@
 #include "content/stager.h"
 
-#include <inttypes.h>
-
+#include "base/digest.h"
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/scope.h"
@@ -79,11 +78,12 @@ struct pool *stager_threads(const struct stager *stager)
     return stager->threads;
 }
 
+/* A power cut can free the id again, while a put to the old key is still under way. */
 void piece_name(struct journal *journal, struct piece *piece)
 {
-    g_autofree char *writer = setting_text(journal, "writer");
-    piece->id = piece->id ?: journal_new_id(journal);
-    piece->key = g_strdup_printf(STORE_STAGE "/%s-piece-%" PRId64, writer, piece->id);
+    g_autofree char *writer = setting_text(journal, "writer"), *name = random_name();
+    piece->id = journal_new_id(journal);
+    piece->key = g_strdup_printf(STORE_STAGE "/%s-piece-%s", writer, name);
 }
 
 struct error *stager_find_end(struct store *store, const char *name, int64_t acknowledged,

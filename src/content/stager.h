@@ -31,7 +31,7 @@ struct piece {
     struct store_item stored;
     struct hasher *hasher;
 };
-/* In a transaction. Gives it its key, and an id unless it has one. */
+/* In a transaction. Gives a new piece its id and its key. */
 void piece_name(struct journal *journal, struct piece *piece);
 void piece_clear(struct piece *piece);
 typedef struct piece piece_t;

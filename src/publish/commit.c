@@ -17,6 +17,7 @@
 #include "publish/staging.h"
 #include "publish/steps/run.h"
 #include "publish/sweeper.h"
+#include "publish/upload.h"
 #include "publish/withhold.h"
 #include "remote/commit_state.h"
 #include "remote/retry.h"
@@ -201,8 +202,8 @@ static struct error *make_record(const struct publish_parts *parts, struct cut *
     tree_sweep(parts->tree);
     TRY(journal_leave(parts->journal, NULL));
     TRY(cut_fill_attic(parts->journal, cut, parts->options->keep));
+    g_autofree char *name = upload_new_name(parts);
     journal_enter(parts->journal);
-    g_autofree char *name = stage_new_name(parts->remote);
     compose_head(parts, record, previous);
     TRY(journal_leave(parts->journal, NULL));
     TRY(compose_changes(parts, record, cut, name));

@@ -10,6 +10,6 @@ void compose_head(const struct publish_parts *parts, struct record *record,
 
 /* Without the lock, which it takes for a moment at a time: adds an amended cut's inodes, which it
  * takes, with their history, their versions and the steps, which use up the cut's `after`.
- * `stage_name` is from stage_new_name. */
+ * `stage_name` is from upload_new_name. */
 struct error *compose_changes(const struct publish_parts *parts, struct record *record,
                               struct cut *cut, const char *stage_name);

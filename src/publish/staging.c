@@ -1,24 +1,17 @@
 #include "publish/staging.h"
 
-#include <inttypes.h>
-
 #include "base/scope.h"
 #include "content/stager.h"
 #include "journal/uploads.h"
 #include "publish/checks.h"
 #include "publish/resume.h"
 #include "publish/stage_job.h"
+#include "publish/upload.h"
 #include "publish/write_group.h"
 
 #define LARGEST_PACKED (256 * KIB)
 #define PACK_SIZE (4 * MIB)
 #define PACK_MEMBERS 2048
-
-char *stage_new_name(const struct remote *remote)
-{
-    return g_strdup_printf(STORE_STAGE "/%s-%" PRId64, remote->writer,
-                           journal_new_id(remote->journal));
-}
 
 static bool is_only_file(const struct cut *cut, const struct place *file)
 {
@@ -167,7 +160,7 @@ static char *name_for(const struct publish_parts *parts, const struct stage_job 
     const struct place *wanted = ((struct stage_member *)job->members->pdata[0])->wanted;
     bool may_have_begun = may_have_row(job) && job->kind != STAGE_COPY;
     return (may_have_begun ? upload_name_for(parts->journal, wanted->version) : NULL)
-               ?: stage_new_name(parts->remote);
+               ?: upload_new_name(parts);
 }
 
 static struct error *prepare_jobs(const struct publish_parts *parts, const GPtrArray *jobs,

@@ -18,6 +18,3 @@
  * ERROR_NOT_WANTED says that later changes have made some content needless: see content/need.h. The
  * cut must then be made again, together with those. What was staged meanwhile stays of use. */
 struct error *staging_run(const struct publish_parts *parts, GHashTable *refusals, struct cut *cut);
-
-/* A name in the staging directory that was never used. With the journal's lock. */
-char *stage_new_name(const struct remote *remote);

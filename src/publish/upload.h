@@ -5,7 +5,8 @@
 #include "publish/source.h"
 
 /* A name in staging that no request has had. A put that got no answer may still arrive, and would
- * then replace or cut short what a later one has left, so none goes to the same name again. */
+ * then replace or cut short what a later one has left, so none goes to the same name again. It is
+ * random because a power cut can set the journal's counter back. */
 char *upload_new_name(const struct publish_parts *parts);
 
 /* Goes on with the upload of that name if there is one. `acknowledged` is the size at which that

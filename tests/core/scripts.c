@@ -977,4 +977,15 @@ const struct script found_faults[] = {
     {"verify_passes_a_superseded_base",
      ON("objects") "write a 1 30; gc history; chmod a 0600; sync; refuse-next remove; gc-in-vain; "
                    "expect-hidden checkpoint 2; audit"},
+    {"a_packed_edit_outlives_the_file_that_it_was_built_on",
+     "start 1020030 objects+no-hashes+new-etags+bends-paths "
+     "refresh=1,cache_size=4M,keep=1d,connections=2,marker=m "
+     "reads-all,power-cuts,bad-luck,full-disks; mount; mkdir m; mkdir m/a; write a. 699 5000; "
+     "write m/a/a\\b 640 0; write m/a/a 61 70000; stop power-cut 0; fill-disk 0; "
+     "inbox-delete a. m/a works; rename m/a/a m/a/index over; "
+     "race append m/a/index m/m 848 700 write 8"},
+    {"a_power_cut_brings_back_no_name_in_staging",
+     "start 1 objects refresh=1 plain,power-cuts; mount; hold-late-puts; outage 9000; "
+     "write-fsync a 1 30; stop restart 0; fault late 1; pause 300; stop power-cut 0; sync; land; "
+     "sync"},
     {0}};
