@@ -41,7 +41,7 @@ static void seal(struct model_tree *tree, struct open_file *file)
     const struct name *name = file && file->is_draft ? model_find_inode(tree, file->inode) : NULL;
     if (name) {
         struct name sealed = *name;
-        sealed.data = file->visible, sealed.seal = model_new_number(), sealed.mtime = 0;
+        sealed.data = file->visible, sealed.seal = file->seal, sealed.mtime = 0;
         model_update(tree, sealed);
         file->has_sealed_over_it |= file->replaced != NULL;
         world_note();
@@ -77,6 +77,7 @@ static void note_change(const struct scope *scope, struct open_file *file, size_
     size_t sealed = name && name->data ? g_bytes_get_size(name->data) : 0;
     file->intact = file->has_changed ? file->intact : sealed;
     file->has_changed = true;
+    file->seal = model_new_number();
     if (!file->replaced && offset < MIN(file->intact, sealed))
         file->replaced = name->data;
     forget_time(scope->tree, file);

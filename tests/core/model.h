@@ -34,7 +34,8 @@ struct name {
     GBytes *data;  /* of a file once it is sealed, or the target of a symbolic link */
     GBytes *note;  /* an extended attribute, or NULL */
     int64_t mtime; /* in the model, 0 unless it was set */
-    int64_t seal;  /* in the model: is new whenever the file is sealed */
+    int64_t
+        seal; /* in the model: is new for each seal, and grows with the time of the last write */
     int64_t acl, default_acl;
     /* On a mount. `data` is NULL if the file was not read, or could not be. */
     int64_t size, links, read_error;

@@ -52,6 +52,7 @@ struct open_file {
     GBytes *visible; /* what it reads */
     bool is_draft;   /* that is not sealed yet */
     bool has_changed;
+    int64_t seal;     /* that its draft is to get, drawn at the last change */
     size_t intact;    /* the size before its first change */
     GBytes *replaced; /* the sealed content that it has begun to overwrite, or NULL */
     bool has_sealed_over_it;
