@@ -8,7 +8,8 @@
 struct survey {
     const struct turns *turns;
     GHashTable *growing;       /* something arrives there */
-    GHashTable *latest_files;  /* the last turn of such a file that is no marker, or of a move */
+    GHashTable *latest_files;  /* the last turn of such a file that is no marker, or of a change
+                                  that may come at the start of the commit */
     GHashTable *destructions;  /* "turn/directory": such a file is deleted or replaced */
     GHashTable *renewed;       /* another directory takes its name over */
     GHashTable *first_markers; /* the first turn of one that arrives with it as its scope */
@@ -96,6 +97,8 @@ static void survey_present(struct survey *survey, const struct present *item)
         g_hash_table_contains(survey->contents, KEY(place->version)))
         return;
     int64_t turn = turns_last(survey->turns, item->carried, place->ino);
+    if (item->cleared || item->unsettled)
+        raise_above(survey->latest_files, item->carried, turn);
     g_autofree char *above = g_strdup(item->carried);
     for (bool more = true; more;) {
         more = path_pop(above);

@@ -492,6 +492,46 @@ static void only_markers_of_one_scope_go_one_at_a_time(G_GNUC_UNUSED void **stat
     assert_int_equal(count_waves("table/_delta_log/#.json", 100), 100);
 }
 
+/* The flag a/_SUCCESS is deleted, and then the changes are made. The old tree also has a/f. */
+static void assert_flag_goes_first(const struct place *wanted, const struct name_change *changes)
+{
+    g_autoptr(GPtrArray) before = places_new(), after = places_new();
+    struct turns *turns = turns_new(NULL);
+    g_ptr_array_add(before, place_copy(&(struct place){"a", .ino = 2}));
+    g_ptr_array_add(before,
+                    place_copy(&(struct place){"a/_SUCCESS", PLACE_FILE, .ino = 3, .version = 4}));
+    g_ptr_array_add(before, place_copy(&(struct place){"a/f", PLACE_FILE, .ino = 5, .version = 6}));
+    for (; wanted->path; wanted++)
+        g_ptr_array_add(after, place_copy(wanted));
+    turns_note(turns, &(struct name_change){NAME_REMOVED, "a/_SUCCESS", .ino = 3, .turn = 10});
+    for (; changes->path; changes++)
+        turns_note(turns, changes);
+    g_autoptr(GPtrArray) steps = plan_steps(
+        before, after, &(struct plan_rules){.renames = true, .gather_prefix = "g", .turns = turns});
+    turns_free(turns);
+    const struct step *first = steps->pdata[0], *second = steps->pdata[1];
+    assert_string_equal(first->from->path, "a/_SUCCESS");
+    assert_true(first->phase < second->phase || first->wave < second->wave);
+}
+
+static void a_removed_flag_goes_before_a_file_becomes_a_directory(G_GNUC_UNUSED void **state)
+{
+    assert_flag_goes_first(
+        (struct place[]){{"a", .ino = 2}, {"a/f", .ino = 7}, {0}},
+        (struct name_change[]){{NAME_REMOVED, "a/f", .ino = 5, .turn = 11}, {0}});
+}
+
+static void a_removed_flag_goes_before_a_file_leaves_a_moving_directory(G_GNUC_UNUSED void **state)
+{
+    assert_flag_goes_first(
+        (struct place[]){{"b", .ino = 2}, {"f", PLACE_FILE, .ino = 5, .version = 6}, {0}},
+        (struct name_change[]){{NAME_REMOVED, "a/f", .ino = 5, .turn = 11},
+                               {NAME_FILLED, "f", .ino = 5, .turn = 11},
+                               {NAME_REMOVED, "a", .ino = 2, .turn = 12},
+                               {NAME_FILLED, "b", .ino = 2, .turn = 12},
+                               {0}});
+}
+
 int main(void)
 {
     struct plan_rules renaming = {.renames = true}, copying = {0},
@@ -502,6 +542,8 @@ int main(void)
         {"on a store without letter case", random_trees, NULL, NULL, &folding},
         cmocka_unit_test(only_markers_of_one_scope_go_one_at_a_time),
         cmocka_unit_test(a_directory_moves_with_one_rename),
+        cmocka_unit_test(a_removed_flag_goes_before_a_file_becomes_a_directory),
+        cmocka_unit_test(a_removed_flag_goes_before_a_file_leaves_a_moving_directory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
