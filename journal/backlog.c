@@ -40,8 +40,8 @@
 #define IS_CLEAN "cut IS NULL AND mode_debt IS NULL "
 #define UNPARK                                                                                     \
     "UPDATE backlog SET state = iif(cut IS NULL, 'owing', 'dirty'), path = NULL, cause = NULL, "   \
-    "errnum = NULL, held = NULL, turn = NULL, removes = NULL, marker_turn = NULL, "                \
-    "retried_in = NULL, shelf = NULL WHERE "
+    "errnum = NULL, held = NULL, turn = NULL, removes = NULL, retried_in = NULL, "                 \
+    "shelf = NULL WHERE "
 
 struct changes {
     int64_t cut;         /* the number of the next cut */
@@ -392,13 +392,17 @@ void parked_add(struct journal *journal, const struct parked *parked)
             ID(parked->turn), INT(parked->ino), TEXT(parked->path));
 }
 
-void parked_note_turn(struct journal *journal, int64_t ino, int64_t turn, bool is_marker)
+void parked_note_turn(struct journal *journal, int64_t ino, int64_t turn, const char *marker)
 {
-    if (turn)
+    if (!turn)
+        return;
+    DB_RUN(journal, "UPDATE backlog SET turn = min(ifnull(turn, ?1), ?1) WHERE ino = ?2", INT(turn),
+           INT(ino));
+    if (marker)
         DB_RUN(journal,
-               "UPDATE backlog SET turn = min(ifnull(turn, ?1), ?1), marker_turn = "
-               "iif(?2, max(ifnull(marker_turn, 0), ?1), marker_turn) WHERE ino = ?3",
-               INT(turn), INT(is_marker), INT(ino));
+               "REPLACE INTO parked_markers SELECT ino, ?, ?, NULL FROM backlog "
+               "WHERE ino = ? AND state = 'parked'",
+               TEXT(marker), INT(turn), INT(ino));
 }
 
 void parked_release(struct journal *journal, int64_t cut)
@@ -408,10 +412,15 @@ void parked_release(struct journal *journal, int64_t cut)
            "coalesce(cut, ?1) "
            "WHERE " IS("parked") "AND shelf IS NULL",
            INT(cut));
+    DB_RUN(journal,
+           "UPDATE parked_markers SET retried_in = ?1 WHERE ino IN "
+           "(SELECT ino FROM backlog WHERE " IS("retried") "AND retried_in = ?1)",
+           INT(cut));
 }
 
 void parked_end_retry(struct journal *journal, int64_t cut)
 {
+    DB_RUN(journal, "DELETE FROM parked_markers WHERE retried_in <= ?", INT(cut));
     DB_RUN(journal, "DELETE FROM backlog WHERE " IS("retried") "AND retried_in <= ? AND " IS_CLEAN,
            INT(cut));
     DB_RUN(journal, UNPARK IS("retried") "AND retried_in <= ?", INT(cut));
@@ -419,6 +428,10 @@ void parked_end_retry(struct journal *journal, int64_t cut)
 
 void parked_clear(struct journal *journal, int64_t ino)
 {
+    DB_RUN(journal,
+           "DELETE FROM parked_markers WHERE ino = "
+           "(SELECT ino FROM backlog WHERE ino = ? AND state = 'parked')",
+           INT(ino));
     DB_RUN(journal, "DELETE FROM backlog WHERE ino = ? AND state = 'parked' AND " IS_CLEAN,
            INT(ino));
     DB_RUN(journal, UNPARK "ino = ? AND state = 'parked'", INT(ino));
@@ -466,30 +479,27 @@ bool parked_is_recorded(struct journal *journal, int64_t ino)
     return DB_NUMBER(journal, "SELECT NOT held FROM backlog WHERE ino = ?", INT(ino));
 }
 
-/* A row without a cause is that of a file which the step was to replace. */
+/* A row without a cause is that of a file which the step was to replace. The root's stands for a
+ * rescue, which changes no name. */
 void parked_visit_turns(struct journal *journal, name_change_visitor *visit, void *context)
 {
     FOR_ROWS(row, journal,
+             "WITH taken AS NOT MATERIALIZED (SELECT ino, path, turn, removes, cause, held, "
+             "ino IN (SELECT ino FROM operation_changes) AS bound FROM backlog "
+             "WHERE state IN ('parked', 'retried') AND state != 'dirty' AND shelf IS NULL "
+             "AND path != '' AND ino != ?2) "
              "SELECT ino, path, ifnull(turn, ?1), removes, cause IS NOT NULL AND nlink > 0, held, "
-             "ino IN (SELECT ino FROM operation_changes), marker_turn "
-             "FROM backlog LEFT JOIN nodes USING (ino) WHERE state IN ('parked', 'retried') "
-             "AND state != 'dirty' AND shelf IS NULL AND path != '' AND (turn OR nlink) "
-             "ORDER BY 3, 5",
-             INT(TURN_LONG_AGO)) {
-        struct name_change change = {.path = db_text(row, 1),
-                                     .ino = db_int(row, 0),
-                                     .turn = db_int(row, 2),
-                                     .is_parked = true};
+             "bound FROM taken LEFT JOIN nodes USING (ino) WHERE turn OR nlink "
+             "UNION ALL SELECT ino, m.path, m.turn, 0, 1, held, bound "
+             "FROM taken CROSS JOIN parked_markers m USING (ino) ORDER BY 3, 5",
+             INT(TURN_LONG_AGO), INT(ROOT_INO)) {
+        struct name_change change = {
+            .path = db_text(row, 1), .ino = db_int(row, 0), .turn = db_int(row, 2)};
         change.kind = db_int(row, 3) ? NAME_REMOVED : db_int(row, 4) ? NAME_FILLED : NAME_LEFT;
         change.origin = !db_int(row, 5)  ? ORIGIN_STEP
                         : db_int(row, 6) ? ORIGIN_TRANSACTION
                                          : ORIGIN_CALL;
         visit(context, &change);
-        if (db_int(row, 7) > change.turn) {
-            change.kind = NAME_WRITTEN;
-            change.turn = db_int(row, 7);
-            visit(context, &change);
-        }
     }
 }
 

@@ -94,8 +94,9 @@ enum parked_reason { PARKED_REFUSED, PARKED_FOR_SPACE, PARKED_FOR_RESTORE, PARKE
 enum parked_reason parked_reason(const struct parked *parked);
 
 void parked_add(struct journal *journal, const struct parked *parked);
-/* For each name that a parked inode is to get, since its row has only the first. */
-void parked_note_turn(struct journal *journal, int64_t ino, int64_t turn, bool is_marker);
+/* For each name that a parked inode is to get, since its row has only the first. `marker` is
+ * the name's path if it is a marker, which keeps a turn of its own, and else NULL. */
+void parked_note_turn(struct journal *journal, int64_t ino, int64_t turn, const char *marker);
 /* Turns those that are not shelved into dirty inodes of a cut, which may still be dropped. */
 void parked_release(struct journal *journal, int64_t cut);
 /* The commit of that cut is done with. */
@@ -107,7 +108,7 @@ bool parked_any_retried(struct journal *journal);
 GArray *parked_unshelved(struct journal *journal);
 bool parked_for_space(struct journal *journal);
 int64_t parked_count(struct journal *journal);
-/* The changes of those that the next cut takes, by their first turns. */
+/* The changes of those that the next cut takes, by their turns. */
 void parked_visit_turns(struct journal *journal, name_change_visitor *visit, void *context);
 /* Arrays of struct parked: those that have a cause, also while they are tried again. */
 GPtrArray *parked_list(struct journal *journal, int limit);

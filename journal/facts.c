@@ -1,6 +1,9 @@
 #include "journal/facts.h"
 
+#include <string.h>
+
 #include "base/acl.h"
+#include "base/path.h"
 #include "journal/checkpoint.h"
 #include "journal/db.h"
 #include "journal/notices.h"
@@ -162,7 +165,13 @@ struct name_reader {
     struct journal *journal;
     name_change_visitor *visit;
     void *context;
-    GArray *operations; /* struct event_range, the next one last */
+    GArray *operations;      /* struct event_range, the next one last */
+    GHashTable *directories; /* struct spelling, by their paths in events */
+};
+
+struct spelling {
+    int64_t ino; /* 0 if the tree has no such name */
+    char stored[];
 };
 
 struct event_range {
@@ -182,13 +191,41 @@ static const struct event_range *operation_around(GArray *operations, int64_t se
     return NULL;
 }
 
+static struct spelling *spelling_new(int64_t ino, const char *above, const char *name)
+{
+    g_autofree char *path = path_join(above, name);
+    struct spelling *spelling = g_malloc(sizeof *spelling + strlen(path) + 1);
+    spelling->ino = ino;
+    g_strlcpy(spelling->stored, path, strlen(path) + 1);
+    return spelling;
+}
+
+/* The path as the store spells it, as far as the tree still has its names. */
+static struct spelling *spelling_of(const struct name_reader *reader, const char *path)
+{
+    if (!*path)
+        return spelling_new(ROOT_INO, "", "");
+    g_autofree char *parent = path_parent(path);
+    struct spelling *above = g_hash_table_lookup(reader->directories, parent);
+    if (!above) {
+        above = spelling_of(reader, parent);
+        g_hash_table_insert(reader->directories, g_steal_pointer(&parent), above);
+    }
+    g_autoptr(entry_t) entry =
+        above->ino ? entry_get(reader->journal, above->ino, path_name(path)) : NULL;
+    return entry ? spelling_new(entry->ino, above->stored, entry_stored_name(entry))
+                 : spelling_new(0, above->stored, path_name(path));
+}
+
 static void tell_name(const struct name_reader *reader, struct name_change change,
                       enum name_change_kind kind, const char *path)
 {
+    if (!path)
+        return;
+    g_autofree struct spelling *spelling = spelling_of(reader, path + (*path == '/'));
     change.kind = kind;
-    change.path = path ? path + (*path == '/') : NULL;
-    if (path)
-        reader->visit(reader->context, &change);
+    change.path = spelling->stored;
+    reader->visit(reader->context, &change);
 }
 
 static void read_name_changes(void *context, const struct event *event)
@@ -209,11 +246,9 @@ static void read_name_changes(void *context, const struct event *event)
     if (g_str_equal(event->op, "write") ||
         (whole && event->version && g_str_equal(event->op, "utime")))
         tell_name(reader, change, NAME_WRITTEN, event->path);
-    if (!exchanges || !event->path)
-        return;
-    /* Only its inode leads to a name that the store spells differently: see add_exchanged. */
-    change.ino = tree_resolve(reader->journal, event->path + (*event->path == '/'));
-    tell_name(reader, change, NAME_FILLED, event->path);
+    change.ino = 0;
+    if (exchanges)
+        tell_name(reader, change, NAME_FILLED, event->path);
 }
 
 void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t last,
@@ -226,8 +261,10 @@ void facts_visit_name_changes(struct journal *journal, int64_t after, int64_t la
              INT(after), INT(last))
         g_array_append_val(operations,
                            ((struct event_range){db_int(row, 0), db_int(row, 1), db_int(row, 2)}));
+    g_autoptr(GHashTable) directories =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     events_visit(journal, after, last, read_name_changes,
-                 &(struct name_reader){journal, visit, context, operations});
+                 &(struct name_reader){journal, visit, context, operations, directories});
 }
 
 GArray *facts_inputs_put_away(struct journal *journal)

@@ -96,6 +96,8 @@ OR (shelf IS NOT NULL AND state IS NOT 'parked') OR NOT CASE state
     WHEN 'dirty' THEN cut IS NOT NULL AND path IS NULL
     WHEN 'owing' THEN cut IS NULL AND path IS NULL AND mode_debt IS NOT NULL
     ELSE state IS 'parked' OR state IS 'retried' END;
+SELECT format('J9: inode %d has the turn of a marker, but is not parked', ino) FROM parked_markers
+WHERE ino NOT IN (SELECT ino FROM backlog WHERE state IN ('parked', 'retried'));
 -- Another's records may be ahead of the tree or of the mirror, and a directory that is parked may
 -- lie anywhere.
 SELECT format('J9: inode %d is neither on the store nor in the backlog', ino) FROM nodes n

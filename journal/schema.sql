@@ -39,7 +39,6 @@ CREATE TABLE backlog (
     tied, -- it is withheld with others: see publish/withhold.h
     turn INTEGER,       -- of a parked change among the markers: see model/name_change.h
     removes,            -- that change is the removal of `path`
-    marker_turn INTEGER, -- the latest at which it has become a marker, under any of its names
     retried_in INTEGER, -- a cut
     shelf INTEGER       -- the directory of a parked file that cuts leave out: see shelf.h
 );
@@ -56,6 +55,14 @@ WHEN old.state != new.state AND old.state || ' > ' || new.state NOT IN (
 ) BEGIN
     SELECT RAISE(FAIL, 'no such move in the backlog');
 END;
+
+-- The markers that parked inodes are to become, each with its last turn. A row that is tried again
+-- goes at the end of that commit, unless the marker is parked anew.
+CREATE TABLE parked_markers (
+    ino INTEGER, path TEXT, turn INTEGER, retried_in INTEGER,
+    PRIMARY KEY (ino, path)
+) WITHOUT ROWID;
+CREATE INDEX parked_markers_retried ON parked_markers (retried_in) WHERE retried_in IS NOT NULL;
 
 -- Names of hard links, symbolic links, special files and parked inodes that have come or gone since
 -- their last line in a record. A row with the parent 0 stands for all of them. See changed_names.h.

@@ -66,7 +66,7 @@ static void carry_forward(struct journal *journal, const struct step *step)
         parked.cause = NULL;
     }
     if (step->to && step->ino)
-        parked_note_turn(journal, step->ino, turn, step_brings_marker(step));
+        parked_note_turn(journal, step->ino, turn, step_brings_marker(step) ? step->to : NULL);
 }
 
 static void carry_contents_forward(struct journal *journal, const char *directory)

@@ -2,7 +2,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Changes are ordered by their turns, which are the numbers of their events. All changes of a
@@ -24,12 +23,11 @@ enum name_change_origin {
 
 struct name_change {
     enum name_change_kind kind;
-    const char *path; /* without a leading slash */
+    const char *path; /* as the store spells it, without a leading slash */
     int64_t ino;      /* 0 if it is not known */
     int64_t turn;
     int64_t line; /* orders the changes of one turn; 0 where they have no order */
     enum name_change_origin origin;
-    bool is_parked; /* the path is then spelled as on the store */
 };
 
 typedef void name_change_visitor(void *context, const struct name_change *change);

@@ -50,7 +50,6 @@ static void note_name(struct turns *turns, const struct name_change *change)
     }
     name->last = MAX(name->last, change->turn);
     name->origin = change->origin;
-    name->has_event |= !change->is_parked;
     if (change->kind == NAME_REMOVED) {
         name->removed = change->turn;
         name->origin_of_removal = change->origin;
@@ -106,7 +105,7 @@ struct name_turns turns_of_name(const struct turns *turns, const char *path)
     return name ? *name : (struct name_turns){0};
 }
 
-/* With a tag, or in another Unicode form. Then events do not have this path. */
+/* With a tag, or in another Unicode form. Then events lack this path once the name is gone. */
 static bool may_be_respelled(const char *path)
 {
     return strchr(path, '~') || !g_str_is_ascii(path);
@@ -116,13 +115,11 @@ static bool may_be_respelled(const char *path)
 static struct inode_turns span_of(const struct turns *turns, const char *path, int64_t ino)
 {
     struct inode_turns span = {.first = INT64_MAX};
-    bool has_event = false;
     g_autofree char *above = g_strdup(path ?: "");
     for (bool more = *above; more; more = path_pop(above)) {
         struct name_turns name = turns_of_name(turns, above);
         span.first = MIN(span.first, name.first ?: INT64_MAX);
         span.last = MAX(span.last, name.last);
-        has_event |= name.has_event;
     }
     const struct inode_turns *inode = g_hash_table_lookup(turns->inodes, KEY(ino));
     if (inode && !span.last) {
@@ -131,10 +128,7 @@ static struct inode_turns span_of(const struct turns *turns, const char *path, i
             span.last = inode->written;
         return span;
     }
-    if (inode)
-        span.last =
-            MAX(span.last, !has_event && may_be_respelled(path) ? inode->last : inode->written);
-    span.last = span.last ?: TURN_LONG_AGO;
+    span.last = MAX(span.last, inode ? inode->written : 0) ?: TURN_LONG_AGO;
     return span;
 }
 

@@ -2,7 +2,7 @@
  *
  * A commit has only the difference of two states, so several changes of a name become one step.
  * That is why a name has a first turn and a last one. A path that has no change of its own, such as
- * one that the store spells differently, goes by its inode, and else counts as TURN_LONG_AGO. */
+ * a tagged one that is gone, goes by its inode, and else counts as TURN_LONG_AGO. */
 #pragma once
 
 #include "model/marker.h"
@@ -29,7 +29,6 @@ struct name_turns {
     int64_t removed;                                   /* the latest time */
     int64_t filled;                                    /* the first time since then */
     enum name_change_origin origin, origin_of_removal; /* of the latest */
-    bool has_event; /* and not only a turn from when it was parked */
 };
 struct name_turns turns_of_name(const struct turns *turns, const char *path);
 

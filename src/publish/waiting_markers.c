@@ -108,13 +108,13 @@ static int64_t turn_of(const struct cut *cut, const struct place *place)
 void keep_turn_of_parked(struct journal *journal, const struct cut *cut, const struct place *wanted)
 {
     struct marker marker = turns_marker(cut->turns, wanted->path);
-    parked_note_turn(journal, wanted->ino, turn_of(cut, wanted), marker.kind);
+    parked_note_turn(journal, wanted->ino, turn_of(cut, wanted), marker.kind ? wanted->path : NULL);
     if (!marker.kind || marker.kind == MARKER_FLAG)
         return;
     g_autofree char *scope = marker_scope(wanted->path, marker.levels);
     struct scope_turns came = turns_of_scope(cut->turns, scope);
     if (turn_of(cut, wanted) <= came.skipped_until)
-        parked_note_turn(journal, wanted->ino, came.skipped, false);
+        parked_note_turn(journal, wanted->ino, came.skipped, NULL);
 }
 
 /* Keeps the earliest of each scope. A flag lets go of no file, so nothing needs to wait for one. */

@@ -307,6 +307,30 @@ const struct sweep sweeps[] = {
     "sync; write x 3 30; sync; gc plain; expect-hidden stage 0; delete-meanwhile x; " AND_COLD
 
 const struct script found_faults[] = {
+    {"a_refused_rescue_hides_no_turn_of_its_file",
+     "start 1 objects commit_size=8,marker=m plain; mount; mkdir index; mkdir index/c; write "
+     "index/c/_SUCCESS 1 700; link index/c/_SUCCESS index/b; snapshot S1; refusal staging; "
+     "write-killed index/c/_SUCCESS 351 700; restore 1 index/b index/c/m wait; remount store"},
+    {"each_marker_of_a_parked_file_keeps_its_own_turn",
+     "start 1 directory lease=1 plain; mount; mkdir index; write index/b 1 30; sync; "
+     "fill-store 0; write index/b 2 30; link index/b _SUCCESS; pause 3000; end-pressure"},
+    {"a_marker_keeps_its_turn_between_two_names_of_a_parked_file",
+     "start 1 objects lease=1 plain; mount; mkdir index; sync; fill-store 0; write index/c 1 "
+     "30; write index/a 2 30; link index/c index/b; pause 3000; end-pressure"},
+    {"a_renamed_directory_hides_no_later_turn_under_an_escaped_name",
+     "start 1 objects+bends-paths lease=1 hurried; mount; mkdir a; mkdir a/a.; mkdir "
+     "a/a./index; write f 1 30; sync; rename a b new; write b/a./index/a 2 30; rename f "
+     "b/a./_SUCCESS new; sync"},
+    {"each_marker_of_a_file_has_its_own_turn_under_an_escaped_name",
+     "start 1 objects+bends-paths lease=1 hurried; mount; mkdir a.; mkdir a./index; sync; "
+     "write a./index/c 1 30; write a./index/a 2 30; link a./index/c a./index/b; sync"},
+    {"a_flag_that_is_made_again_goes_first_under_an_escaped_name",
+     "start 1 objects+bends-paths lease=1 hurried; mount; mkdir a.; write a./f 1 30; "
+     "write a./_SUCCESS 2 30; sync; delete a./_SUCCESS; write a./f 3 30; "
+     "write a./_SUCCESS 4 30; sync"},
+    {"a_directory_that_moves_to_an_escaped_path_gives_its_markers_its_turn",
+     "start 1 objects+bends-paths lease=1 hurried; mount; mkdir index; write index/a 2 30; "
+     "mkdir a.; sync; write a./InRelease 3 30; rename index a./index new; sync"},
     ON_BOTH("a_removed_flag_goes_before_a_directory_moves_into_its_scope",
             "mount; mkdir a; mkdir b; write a/_SUCCESS 1 30; write b/f 2 30; sync; "
             "delete a/_SUCCESS; rename b a/b new; sync"),

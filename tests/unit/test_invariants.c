@@ -60,6 +60,7 @@ static const struct {
     {"UPDATE places SET parent = 2 WHERE id = 2", "J8: the place 'd' lies in no"},
     {"UPDATE places SET kind = 3 WHERE id = 3", "J8: the place 'file' does not fit"},
     {"UPDATE backlog SET cut = NULL", "J9: inode 4 does not fit"},
+    {"INSERT INTO parked_markers VALUES (4, 'm', 2, NULL)", "J9: inode 4 has the turn"},
     {"DELETE FROM backlog", "J9: inode 4 is neither"},
     {"UPDATE entries SET name = 'other' WHERE ino = 3", "J9: inode 3 is neither"},
     {"UPDATE entries SET parent = 1 WHERE ino = 3", "J9: inode 3 is neither"},
