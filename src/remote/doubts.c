@@ -449,22 +449,19 @@ int64_t doubts_due(const struct doubts *self)
     return self->due;
 }
 
-/* No commit is under way, so a request that is still wanted has lost its step. A name that the
- * store refuses to look at must hold up nothing else. */
-static struct error *look_unasked(struct hold *hold, struct doubted_name *name)
+/* No commit is under way, so a request that is still wanted has lost its step. */
+static struct error *mend_unasked(struct hold *hold, struct doubted_name *name,
+                                  struct store_item *found)
 {
-    struct store_item found;
-    struct error *unseen = store_look(hold->doubts->store, name->key, &found);
-    if (unseen)
-        return error_ignore(unseen, ERROR_PERMANENT);
-    TRY(mend(hold, name, &found));
+    TRY(mend(hold, name, found));
     FOR_EACH(struct doubted_request, request, name->requests)
-        if (request->is_wanted && doubted_name_has(name, &found))
-            return settle(hold, name, &found);
+        if (request->is_wanted && doubted_name_has(name, found))
+            return settle(hold, name, found);
     return NULL;
 }
 
-/* A doubt ends only after a look, however long the volume has been unmounted. */
+/* A doubt ends only after a look, however long the volume has been unmounted. A name that the
+ * store refuses to look at keeps its spare, and holds up nothing else. */
 static struct error *check_held(struct hold *hold)
 {
     g_autoptr(doubted_name_t) name = NULL;
@@ -472,7 +469,13 @@ static struct error *check_held(struct hold *hold)
     TRY(load(hold->doubts, *hold->keys, &name));
     if (!name)
         return NULL;
-    TRY(name->is_at_risk ? look_unasked(hold, name) : NULL);
+    if (name->is_at_risk) {
+        struct store_item found;
+        struct error *unseen = store_look(hold->doubts->store, name->key, &found);
+        if (unseen)
+            return error_ignore(unseen, ERROR_PERMANENT);
+        TRY(mend_unasked(hold, name, &found));
+    }
     return drop_old_requests(name, now) ? save(hold, name) : NULL;
 }
 

@@ -356,6 +356,10 @@ const struct script found_faults[] = {
     {"a_spare_outlasts_its_hour_on_a_full_store",
      LATE_DELETION "write x 3 30; sync; land; fill-store -100000000; pause 3700000; expect-hidden "
                    "stage 1; mend; pause 60000; expect-hidden stage 1"},
+    {"a_spare_outlasts_its_hour_while_its_name_cannot_be_looked_at",
+     LATE_ON("objects", "write odd#name 2 30") "write odd#name 3 30; sync; refusal key; "
+                                               "pause 3700000; expect-hidden stage 1; mend; pause "
+                                               "60000; expect-hidden stage 0"},
     {"a_late_put_replaces_no_newer_content",
      LATE_PUT(GARAGE) "write d/a 3 30; sync; land; " AND_COLD},
     {"a_late_deletion_takes_no_newer_file", LATE_DELETION "write x 3 30; sync; land; " AND_COLD},
