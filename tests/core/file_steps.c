@@ -78,7 +78,7 @@ static void note_change(const struct scope *scope, struct open_file *file, size_
     file->intact = file->has_changed ? file->intact : sealed;
     file->has_changed = true;
     file->seal = model_new_number();
-    if (!file->replaced && offset < MIN(file->intact, sealed))
+    if (name && !file->replaced && offset < MIN(file->intact, sealed))
         file->replaced = name->data;
     forget_time(scope->tree, file);
 }
