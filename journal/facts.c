@@ -225,6 +225,7 @@ static void tell_name(const struct name_reader *reader, struct name_change chang
     g_autofree struct spelling *spelling = spelling_of(reader, path + (*path == '/'));
     change.kind = kind;
     change.path = spelling->stored;
+    change.is_gone = !spelling->ino;
     reader->visit(reader->context, &change);
 }
 

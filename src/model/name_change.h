@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Changes are ordered by their turns, which are the numbers of their events. All changes of a
@@ -28,6 +29,7 @@ struct name_change {
     int64_t turn;
     int64_t line; /* orders the changes of one turn; 0 where they have no order */
     enum name_change_origin origin;
+    bool is_gone; /* from the tree, so that the store may spell the path differently after all */
 };
 
 typedef void name_change_visitor(void *context, const struct name_change *change);

@@ -6,6 +6,7 @@
 
 struct inode_turns {
     int64_t first, last, written, line;
+    int64_t last_gone; /* under a name that the tree no longer has */
 };
 
 struct turns {
@@ -67,6 +68,8 @@ static void note_inode(struct turns *turns, const struct name_change *change)
         g_hash_table_insert(turns->inodes, KEY(change->ino), inode);
     }
     inode->last = change->turn;
+    if (change->is_gone)
+        inode->last_gone = change->turn;
     if (change->kind == NAME_WRITTEN)
         inode->written = change->turn;
     if (fills(change) && change->line)
@@ -124,8 +127,8 @@ static struct inode_turns span_of(const struct turns *turns, const char *path, i
     const struct inode_turns *inode = g_hash_table_lookup(turns->inodes, KEY(ino));
     if (inode && !span.last) {
         span = *inode;
-        if (inode->written && path && !may_be_respelled(path))
-            span.last = inode->written;
+        if (inode->written && path)
+            span.last = MAX(inode->written, may_be_respelled(path) ? inode->last_gone : 0);
         return span;
     }
     span.last = MAX(span.last, inode ? inode->written : 0) ?: TURN_LONG_AGO;

@@ -307,6 +307,10 @@ const struct sweep sweeps[] = {
     "sync; write x 3 30; sync; gc plain; expect-hidden stage 0; delete-meanwhile x; " AND_COLD
 
 const struct script found_faults[] = {
+    {"a_linked_marker_under_an_escaped_name_has_the_turn_of_its_write",
+     "start 1 objects+bends-paths marker=m plain; mount; mkdir a.; write f 1 30; link f a./m; "
+     "sync; "
+     "append f 2 700; write m 3 30; link f g; sync"},
     {"a_refused_rescue_hides_no_turn_of_its_file",
      "start 1 objects commit_size=8,marker=m plain; mount; mkdir index; mkdir index/c; write "
      "index/c/_SUCCESS 1 700; link index/c/_SUCCESS index/b; snapshot S1; refusal staging; "
